@@ -1,0 +1,1 @@
+"""Accumulators take batches of (label, score) rows and give the current curve."""

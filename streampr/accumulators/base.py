@@ -1,0 +1,166 @@
+"""What all accumulators share: the label rule, the totals, the lock, and the rules of merging."""
+
+import threading
+from abc import abstractmethod
+from typing import Any, Self
+
+from streampr.accumulators.saving import Saveable
+from streampr.curves.curve import Curve
+from streampr.inputs.batch import Batch, Totals, check
+from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.labels import Label, LabelRule
+from streampr.state.node import Node, require
+
+
+class Accumulator(Saveable):
+    """The base of all accumulators. Every public method is safe to call from several threads.
+
+    The abstract methods are called with the lock held. No method holds two accumulators' locks:
+    a merge first takes a private copy of the other.
+    """
+
+    def __init__(self, pos_label: Label | None, ignore_label: Label | None) -> None:
+        self._rule = LabelRule.of(pos_label, ignore_label)
+        self._lock = threading.RLock()
+        self.reset()
+
+    @property
+    def rows(self) -> int:
+        """The number of rows counted, whatever their weights."""
+        totals = self._totals
+        return totals.positive_rows + totals.negative_rows
+
+    @property
+    def skipped(self) -> int:
+        """The number of rows left out, as ignored or as missing a value."""
+        return self._totals.skipped
+
+    def merge(self, other: "Accumulator") -> None:
+        """Add the rows of `other`, which is left unchanged.
+
+        The two must be of one kind and have the same settings, except that a histogram or a
+        grid absorbs an `ExactPR`. Unweighted results are identical in any order of merging.
+        """
+        self._check_mergeable(other)
+        self._append(other.copy())
+
+    def curve(self) -> Curve:
+        """Return the curve of the rows so far. Later updates do not change it."""
+        with self._lock:
+            return self._curve()
+
+    def reset(self) -> None:
+        """Forget all rows and keep the settings."""
+        with self._lock:
+            self._totals = Totals()
+            self._clear()
+
+    def copy(self) -> Self:
+        """Return an independent accumulator with the same settings and rows."""
+        twin = self._empty()
+        with self._lock:
+            twin._append(self)
+        return twin
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __repr__(self) -> str:
+        settings = [
+            f"{k}={_setting(v)}" for k, v in self._settings().items() if v not in (None, [])
+        ]
+        return f"<{' '.join([type(self).__name__, *settings, f'rows={self.rows}'])}>"
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the arguments that build an empty accumulator like this one."""
+        return {"pos_label": self._rule.pos_label, "ignore_label": self._rule.ignore_label}
+
+    def _empty(self) -> Self:
+        return type(self)(**self._settings())
+
+    def _check(
+        self, labels: object, scores: object, weights: object, *, skip_missing: bool = False
+    ) -> Batch:
+        negative = self._totals.negative_label
+        return check(
+            labels, scores, weights, self._rule, negative_label=negative, skip_missing=skip_missing
+        )
+
+    def _add(self, batch: Batch) -> None:
+        with self._lock:
+            totals = self._totals.plus(batch.totals)
+            self._take(batch)
+            self._totals = totals
+
+    def _append(self, other: "Accumulator") -> None:
+        """Add the rows of a compatible accumulator that no other thread is using."""
+        with self._lock:
+            totals = self._totals.plus(other._totals)
+            self._absorb(other)
+            self._totals = totals
+
+    def _check_mergeable(self, other: object) -> None:
+        ours, theirs = type(self).__name__, type(other).__name__
+        if not isinstance(other, Accumulator) or not self._absorbs(other):
+            raise InputError(
+                f"Cannot merge {theirs} into {ours}.",
+                "The kinds must match, except that a histogram or a grid absorbs an ExactPR.",
+            )
+        settings = self._settings()
+        for name, value in other._settings().items():
+            if value != settings[name]:
+                raise InputError(
+                    f"Cannot merge {theirs} with {name}={_setting(value)} "
+                    f"into {ours} with {name}={_setting(settings[name])}.",
+                    "Build both with the same settings.",
+                )
+
+    def _absorbs(self, other: "Accumulator") -> bool:
+        return other._kind == self._kind
+
+    def _to_node(self) -> Node:
+        with self._lock:
+            node = Node(self._kind, self._settings(), self._totals._asdict())
+            self._store(node)
+        return node
+
+    @classmethod
+    def _from_node(cls, node: Node) -> Self:
+        accumulator = cls(**node.settings)
+        totals = Totals(*(node.counters[name] for name in Totals._fields))
+        require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
+        require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
+        accumulator._totals = Totals().plus(totals)
+        accumulator._restore(node)
+        return accumulator
+
+    @abstractmethod
+    def _clear(self) -> None: ...
+
+    @abstractmethod
+    def _take(self, batch: Batch) -> None:
+        """Count checked rows, keeping no reference to their arrays."""
+
+    @abstractmethod
+    def _absorb(self, other: Any) -> None:
+        """Count another accumulator's rows, sharing nothing mutable with it."""
+
+    @abstractmethod
+    def _curve(self) -> Curve: ...
+
+    @abstractmethod
+    def _store(self, node: Node) -> None:
+        """Put the rows into `node`."""
+
+    @abstractmethod
+    def _restore(self, node: Node) -> None:
+        """Take the rows from `node`, raising a ValueError if no state could hold them."""
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{listed(value)}]"
+    return "None" if value is None else shown(value)

@@ -1,0 +1,182 @@
+"""The accumulators of bounded size. Their curves carry bounds that hold the exact AP."""
+
+from abc import abstractmethod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from streampr.accumulators import bin_rule
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.bins import Bins
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.exact import ExactPR
+from streampr.curves.curve import Curve
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Bools, Floats
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.labels import Label
+from streampr.inputs.numbers import as_count, as_thresholds
+from streampr.state.node import Node, require
+
+MAX_RESOLUTION = 1 << 20
+MAX_CUTS = 10_000_000
+
+
+class Binned(Buffered):
+    """Counting in bins. A subclass says where bins part."""
+
+    def __init__(
+        self, cuts: Floats, size: int, pos_label: Label | None, ignore_label: Label | None
+    ) -> None:
+        self._cuts = np.unique(cuts)
+        as_count(len(self._cuts), "number of thresholds", 0, MAX_CUTS)
+        self._size = size
+        super().__init__(pos_label, ignore_label)
+
+    @property
+    def _buffer_rows(self) -> int:  # type: ignore[override]
+        # Folding takes time for each bin, so it should come with many more rows than bins.
+        return min(max(32 * self._size, 1 << 14), 1 << 20)
+
+    @property
+    def _sort_rows(self) -> int:  # type: ignore[override]
+        return max(self._size, 1 << 20)
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._bins = Bins()
+
+    def _absorbs(self, other: Accumulator) -> bool:
+        return super()._absorbs(other) or isinstance(other, ExactPR)
+
+    def _fold(self, positives: Tally, negatives: Tally) -> None:
+        classes = ((positives, True), (negatives, False))
+        self._join([self._reduced(t, side) for t, side in classes if len(t)])
+
+    def _absorb_table(self, other: Any) -> None:
+        if isinstance(other, ExactPR):
+            for runs, side in ((other._positive, True), (other._negative, False)):
+                for part in runs.parts(self._sort_rows):
+                    self._join([self._reduced(part, side)])
+        elif len(self._bins.low):
+            self._join([other._bins])
+        else:
+            self._bins = other._bins
+
+    def _reduced(self, tally: Tally, positive: bool) -> Bins:
+        starts = self._bins.group_starts(tally)
+        if len(starts) > 2 * len(self._bins.low):
+            # Scores that share a bin among these rows alone do so among all, so join them now.
+            starts = starts[np.append(True, self._parted(tally.scores[starts].astype(np.float64)))]
+        return Bins.of(tally, starts, positive=positive)
+
+    def _join(self, tables: list[Bins]) -> None:
+        bins = Bins.interleaved([self._bins, *tables])
+        if len(bins.low):
+            self._bins = bins.joined(self._parted(bins.low))
+
+    def _curve(self) -> Curve:
+        self._flush()
+        return self._bins.curve()
+
+    def _store(self, node: Node) -> None:
+        self._flush()
+        self._bins.store(node)
+
+    def _restore(self, node: Node) -> None:
+        self._bins = Bins.stored(node)
+
+    @abstractmethod
+    def _parted(self, scores: Floats) -> Bools:
+        """Return whether each ascending score is in another bin than the next."""
+
+
+class HistogramPR(Binned, kind="histogram"):
+    """A precision-recall curve in bounded memory, with no range of scores to declare.
+
+    Up to `8 * resolution` distinct scores are kept exactly, and the `resolution` highest always
+    are. Below them bins widen, and there are never more than `72 * resolution`, plus two for
+    each cut. `curve().at(cut)` is exact for each of `cuts`. Labels are as for `ExactPR`.
+
+    >>> pr = HistogramPR(resolution=4)
+    >>> pr.update(np.arange(1000) % 3 == 0, np.arange(1000))
+    >>> low, high = pr.curve().average_precision_bounds
+    >>> low < 0.34 < high
+    True
+    """
+
+    def __init__(
+        self,
+        resolution: int = 2048,
+        cuts: object = (),
+        *,
+        pos_label: Label | None = None,
+        ignore_label: Label | None = None,
+    ) -> None:
+        self._resolution = as_count(resolution, "resolution", 1, MAX_RESOLUTION)
+        values = as_thresholds(cuts, "cut")
+        super().__init__(values, 8 * self._resolution + len(values), pos_label, ignore_label)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"resolution": self._resolution, "cuts": self._cuts.tolist(), **super()._settings()}
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._whole_level = 0
+
+    def _absorb_table(self, other: Any) -> None:
+        if isinstance(other, HistogramPR):
+            self._whole_level = max(self._whole_level, other._whole_level)
+        super()._absorb_table(other)
+
+    def _parted(self, scores: Floats) -> Bools:
+        parted, self._whole_level = bin_rule.parted_by_cells(
+            scores, self._resolution, self._whole_level
+        )
+        return parted | bin_rule.parted_by_cuts(scores, self._cuts)
+
+    def _store(self, node: Node) -> None:
+        super()._store(node)
+        node.counters.update(bin_rule=bin_rule.NAME, whole_level=self._whole_level)
+
+    def _restore(self, node: Node) -> None:
+        rule = node.counters["bin_rule"]
+        require(rule == bin_rule.NAME, f"it uses the unknown bin rule {shown(rule)}")
+        self._whole_level = as_count(node.counters["whole_level"], "level", 0, bin_rule.LEVELS)
+        super()._restore(node)
+
+
+class GridPR(Binned, kind="grid"):
+    """A precision-recall curve that is exact at fixed thresholds, under both `>=` and `>`.
+
+    An int n stands for the thresholds `i / (n - 1)`. Memory is two bins for each threshold. The
+    curve's own thresholds are observed scores, so ask `at()` for a grid value. Labels are as for
+    `ExactPR`.
+
+    >>> pr = GridPR([0.5])
+    >>> pr.update([1, 0, 1], [0.9, 0.6, 0.3])
+    >>> pr.curve().at(0.5).precision
+    0.5
+    """
+
+    def __init__(
+        self,
+        thresholds: object,
+        *,
+        pos_label: Label | None = None,
+        ignore_label: Label | None = None,
+    ) -> None:
+        if isinstance(thresholds, Integral):
+            count = as_count(thresholds, "number of thresholds", 2, MAX_CUTS)
+            thresholds = np.arange(count) / (count - 1)
+        values = as_thresholds(thresholds, "threshold")
+        if not len(values):
+            raise InputError("A grid needs at least one threshold.")
+        super().__init__(values, len(values), pos_label, ignore_label)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"thresholds": self._cuts.tolist(), **super()._settings()}
+
+    def _parted(self, scores: Floats) -> Bools:
+        return bin_rule.parted_by_cuts(scores, self._cuts)

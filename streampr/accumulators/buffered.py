@@ -1,0 +1,69 @@
+"""Accumulators that buffer rows, sort them by class, and fold the result into a table."""
+
+from abc import abstractmethod
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.buffer import Buffer
+from streampr.curves.sorting import select
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.batch import Batch
+
+
+class Buffered(Accumulator):
+    """The base of the accumulators that merge. A subclass holds the table."""
+
+    _buffer_rows: int
+    """How many rows may wait."""
+    _sort_rows: int
+    """How many rows of a large batch are sorted at once, which bounds the memory that it takes."""
+
+    def update(self, labels: object, scores: object, *, weights: object = None) -> None:
+        """Add a batch of rows, or one row, in amortised O(log n) each.
+
+        The arguments may be scalars, lists, or NumPy, pandas, Polars, Arrow or torch arrays of
+        any one shape, and are neither kept nor modified. `weights` has one value for each row
+        or one for all. A bad value raises `InputError`, and none of the batch is counted.
+        """
+        self._add(self._check(labels, scores, weights))
+
+    def _clear(self) -> None:
+        self._buffer = Buffer()
+
+    def _take(self, batch: Batch) -> None:
+        self._take_rows(batch.positive, batch.scores, batch.weights)
+
+    def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
+        if len(scores) < self._buffer_rows:
+            if self._buffer.rows + len(scores) > self._buffer_rows:
+                self._flush()
+            self._buffer.append(positive, scores, weights)
+            return
+        for start in range(0, len(scores), self._sort_rows):
+            rows = slice(start, start + self._sort_rows)
+            self._sort(positive[rows], scores[rows], None if weights is None else weights[rows])
+
+    def _flush(self) -> None:
+        if self._buffer.rows:
+            self._sort(*self._buffer.columns())
+            self._buffer = Buffer()
+
+    def _sort(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
+        def tally(mask: Bools) -> Tally:
+            return Tally.of(
+                select(scores, mask), None if weights is None else select(weights, mask)
+            )
+
+        self._fold(tally(positive), tally(~positive))
+
+    def _absorb(self, other: "Buffered") -> None:
+        self._absorb_table(other)
+        if other._buffer.rows:
+            self._take_rows(*other._buffer.columns())
+
+    @abstractmethod
+    def _fold(self, positives: Tally, negatives: Tally) -> None:
+        """Count rows that are already sorted, and perhaps reduced."""
+
+    @abstractmethod
+    def _absorb_table(self, other: "Buffered") -> None: ...

@@ -1,0 +1,83 @@
+"""The exact accumulator: its curve equals scikit-learn's on the same rows."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from streampr.accumulators.buffered import Buffered
+from streampr.curves.curve import Curve
+from streampr.curves.runs import Runs
+from streampr.curves.tally import Tally
+from streampr.inputs.labels import Label
+from streampr.state.node import Node, require
+
+
+class ExactPR(Buffered, kind="exact"):
+    """An exact precision-recall curve, from a sorted multiset of each class's scores.
+
+    An unweighted row takes the 4 or 8 bytes of its score, and less where scores tie.
+
+    Labels are bools, {0, 1} or {-1, 1}, unless `pos_label` names the positive one; every other
+    is then negative. Rows labelled `ignore_label` are left out and counted in `skipped`.
+
+    >>> pr = ExactPR()
+    >>> pr.update([1, 0], [0.9, 0.6])
+    >>> pr.update(1, 0.3)
+    >>> round(pr.curve().average_precision, 4)
+    0.8333
+    """
+
+    _buffer_rows = 1 << 18
+    _sort_rows = sys.maxsize
+
+    def __init__(
+        self, *, pos_label: Label | None = None, ignore_label: Label | None = None
+    ) -> None:
+        super().__init__(pos_label, ignore_label)
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._positive = self._negative = Runs()
+
+    def _fold(self, positives: Tally, negatives: Tally) -> None:
+        self._extend(Runs.of(positives.compacted()), Runs.of(negatives.compacted()))
+
+    def _absorb_table(self, other: Any) -> None:
+        self._extend(other._positive, other._negative)
+
+    def _extend(self, positive: Runs, negative: Runs) -> None:
+        self._positive, self._negative = (
+            self._positive.plus(positive),
+            self._negative.plus(negative),
+        )
+
+    def _curve(self) -> Curve:
+        self._flush()
+        # AP needs the positives in one run, but only searches the negatives.
+        self._positive = Runs.of(self._positive.whole())
+        self._negative = self._negative.settled()
+        return Curve(self._positive, self._negative)
+
+    def _store(self, node: Node) -> None:
+        self._flush()
+        for name, runs in (("positive", self._positive), ("negative", self._negative)):
+            tally = runs.whole().compacted()
+            columns = {"scores": tally.scores, "mass": tally.mass, "squares": tally.squares}
+            node.arrays.update({f"{name}_{k}": v for k, v in columns.items() if v is not None})
+
+    def _restore(self, node: Node) -> None:
+        self._fold(_stored_tally(node, "positive"), _stored_tally(node, "negative"))
+
+
+def _stored_tally(node: Node, name: str) -> Tally:
+    scores = node.arrays[f"{name}_scores"]
+    require(scores.dtype.kind == "f" and not np.isnan(scores).any(), "a score is not a number")
+    require(np.all(scores[:-1] <= scores[1:]), "its scores are out of order")
+    mass, squares = (node.masses(f"{name}_{column}", len(scores)) for column in ("mass", "squares"))
+    if mass is None:
+        require(squares is None, "it has squared weights and no weights")
+    else:
+        require(mass.all() and mass.max(initial=0) <= 2 * node.counters["mass"], "a mass is wrong")
+        require(squares is not None or not np.any(mass % 1), "a count is not a whole number")
+    return Tally(scores, mass, squares)

@@ -1,0 +1,125 @@
+"""The exact curve of the latest events."""
+
+from typing import Any, SupportsFloat
+
+import numpy as np
+from sortedcontainers import SortedList
+
+from streampr.accumulators.base import Accumulator
+from streampr.curves.curve import Curve
+from streampr.curves.point import OperatingPoint, operating_point
+from streampr.curves.runs import Runs
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Bools
+from streampr.inputs.batch import Batch
+from streampr.inputs.errors import InputError
+from streampr.inputs.labels import Label
+from streampr.inputs.numbers import as_count, as_threshold
+from streampr.state.node import Node, require
+
+MAX_WINDOW = 1_000_000_000
+
+
+class RollingPR(Accumulator, kind="rolling"):
+    """An exact precision-recall curve over the last `window` events.
+
+    `update` and `at` cost O(log n) an event, and `curve` O(n log n). It takes no weights and
+    does not merge. Labels are as for `ExactPR`; an ignored event takes no place in the window.
+
+    >>> pr = RollingPR(2)
+    >>> pr.update([0, 1, 1], [0.9, 0.8, 0.2])
+    >>> pr.at(0.5).precision
+    1.0
+    """
+
+    def __init__(
+        self, window: int, *, pos_label: Label | None = None, ignore_label: Label | None = None
+    ) -> None:
+        self._window = as_count(window, "window", 1, MAX_WINDOW)
+        super().__init__(pos_label, ignore_label)
+
+    @property
+    def rows(self) -> int:
+        """The number of events in the window."""
+        return min(self._arrived, self._window)
+
+    def update(self, labels: object, scores: object, *, weights: None = None) -> None:
+        """Add events, oldest first. A bad value raises `InputError`, and none is counted."""
+        self._add(self._check(labels, scores, weights))
+
+    def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
+        """Return `curve().at(...)` in O(log n), without building the curve."""
+        value = as_threshold(threshold)
+
+        def split(scores: SortedList[float]) -> tuple[float, float]:
+            below = scores.bisect_left(value) if inclusive else scores.bisect_right(value)
+            return float(len(scores) - below), float(below)
+
+        with self._lock:
+            negatives, positives = map(split, self._sorted)
+        return operating_point(value, inclusive, positives, negatives)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"window": self._window, **super()._settings()}
+
+    def _check_mergeable(self, other: object) -> None:
+        raise InputError("A RollingPR does not merge: two windows have no order between them.")
+
+    def _clear(self) -> None:
+        # A ring, which grows until it is the window, and each class's scores in order.
+        self._positive: Bools = np.empty(0, bool)
+        self._scores: Array = np.empty(0)
+        self._arrived = 0
+        self._sorted: list[SortedList[float]] = [SortedList(), SortedList()]
+
+    def _take(self, batch: Batch) -> None:
+        if batch.weights is not None:
+            raise InputError("A RollingPR takes no weights.", "Use ExactPR or HistogramPR.")
+        self._push(batch.positive, batch.scores)
+
+    def _absorb(self, other: "RollingPR") -> None:
+        self._push(*other._events())
+
+    def _push(self, positive: Bools, scores: Array) -> None:
+        if len(scores) > self.rows // 8 + 8:  # Sorting afresh is then the quicker way.
+            self._rebuild(positive, scores)
+            return
+        for label, score in zip(positive.tolist(), scores.tolist(), strict=True):
+            slot = self._arrived % self._window
+            if self._arrived >= self._window:
+                self._sorted[self._positive.item(slot)].remove(self._scores.item(slot))
+            elif slot == len(self._scores):
+                size = min(2 * slot + 1, self._window)
+                self._positive = np.resize(self._positive, size)
+                self._scores = np.resize(self._scores, size)
+            self._positive[slot], self._scores[slot] = label, score
+            self._sorted[label].add(score)
+            self._arrived += 1
+
+    def _rebuild(self, positive: Bools, scores: Array) -> None:
+        old_positive, old_scores = self._events()
+        latest = slice(-self._window, None)
+        self._positive = np.append(old_positive, positive[latest])[latest]
+        self._scores = np.append(old_scores, scores[latest])[latest]
+        self._arrived = len(self._scores)
+        self._sorted = [SortedList(self._tally(side).scores.tolist()) for side in (False, True)]
+
+    def _events(self) -> tuple[Bools, Array]:
+        """Return a copy of the window, oldest first."""
+        rows, oldest = self.rows, self._arrived - self.rows
+        return np.roll(self._positive[:rows], -oldest), np.roll(self._scores[:rows], -oldest)
+
+    def _tally(self, positive: bool) -> Tally:
+        return Tally.of(self._scores[: self.rows].compress(self._positive[: self.rows] == positive))
+
+    def _curve(self) -> Curve:
+        return Curve(Runs.of(self._tally(True)), Runs.of(self._tally(False)))
+
+    def _store(self, node: Node) -> None:
+        node.arrays["positive"], node.arrays["scores"] = self._events()
+
+    def _restore(self, node: Node) -> None:
+        positive, scores = node.arrays["positive"], node.arrays["scores"]
+        require(positive.dtype == bool and len(positive) == len(scores), "its labels are not valid")
+        require(scores.dtype.kind == "f" and not np.isnan(scores).any(), "a score is not a number")
+        self._rebuild(positive.view(np.uint8) > 0, scores)

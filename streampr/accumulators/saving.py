@@ -1,0 +1,81 @@
+"""Saving, loading and pickling, for every kind of accumulator."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar, Self
+
+from streampr.inputs.errors import InputError, shown
+from streampr.state import stamp
+from streampr.state.atomic import replacing
+from streampr.state.node import Node
+
+_KINDS: dict[str, type["Saveable"]] = {}
+
+
+class Saveable(ABC):
+    """Something that can be written as a `Node`, and is read back by the name of its kind."""
+
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is not None:
+            cls._kind = kind
+            _KINDS[kind] = cls
+
+    @abstractmethod
+    def _to_node(self) -> Node: ...
+
+    @classmethod
+    @abstractmethod
+    def _from_node(cls, node: Node) -> Self: ...
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to a file that `streampr.load` reads.
+
+        A crash at any moment leaves the old file or the new one, whole.
+        """
+        data = self._to_bytes()
+        with replacing(path) as file:
+            file.write(data)
+
+    def _to_bytes(self) -> bytes:
+        from streampr.state import arrow  # Here, so that `import streampr` loads no pyarrow.
+
+        return arrow.encode(self._to_node())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (io.BytesIO(self._to_bytes()),)
+
+
+def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
+    """Return the accumulator saved at `path`, or in an open binary file.
+
+    Loading runs no code from the file. One that is truncated, corrupt or from a newer format
+    version raises an `InputError` that says so.
+    """
+    if isinstance(path, str | os.PathLike):
+        return from_bytes(Path(path).read_bytes(), os.fspath(path))
+    return from_bytes(path.read(), getattr(path, "name", "The data"))
+
+
+# Pickles then name only the public `streampr.load`, and outlive any move of this module.
+load.__module__ = "streampr"
+
+
+def from_bytes(data: bytes, name: str) -> Any:
+    from streampr.state import arrow
+
+    stamp.verify(data, name)
+    try:
+        return from_node(arrow.decode(data))
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{name} is not a state that this streampr can read: {fault}.") from None
+
+
+def from_node(node: Node) -> Any:
+    if node.kind not in _KINDS:
+        raise ValueError(f"it holds the unknown kind {shown(node.kind)}, perhaps from a newer one")
+    return _KINDS[node.kind]._from_node(node)

@@ -1,0 +1,98 @@
+"""From a command's flags to an accumulator that holds its logs and states."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.saving import from_bytes
+from streampr.cli.messages import progress_bar, warn
+from streampr.cli.options import LogOptions
+from streampr.inputs.errors import InputError, shown
+from streampr.logs.files import File
+from streampr.logs.folding import fold
+from streampr.logs.log import Log
+from streampr.logs.reading import find_sources
+from streampr.logs.values import meaning, typed
+
+
+def input_files(options: LogOptions) -> list[File]:
+    log = Log(
+        options.logs,
+        delimiter=options.delimiter,
+        encoding=options.encoding,
+        header=not options.no_header,
+        missing=options.missing.value,
+        decimal=cast(Any, options.decimal),
+    )
+    return cast(list[File], find_sources(log))
+
+
+def accumulate(options: LogOptions, files: list[File], cuts: Sequence[float] = ()) -> Accumulator:
+    """Return the state files merged, or a new accumulator, with the logs replayed into it."""
+    states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
+    if options.score and len(options.score) > 1:
+        raise InputError("--score is given more than once.")
+    pr = _resumed(options, merged(states), cuts) if states else _new(options, cuts)
+    if logs:
+        score = options.score[0] if options.score else None
+        with progress_bar(total_size(logs)) as progress:
+            fold(
+                logs, pr, label=options.label, score=score, weight=options.weight, progress=progress
+            )
+    elif options.label or options.score or options.weight:
+        warn("A state file has no columns, so the flags that name columns have no effect.")
+    return pr
+
+
+def total_size(files: list[File]) -> int | None:
+    return None if any(f.size is None for f in files) else sum(f.size or 0 for f in files)
+
+
+def merged(files: list[File]) -> Accumulator:
+    """Return state files as one accumulator, which is binned if any of them is."""
+    result = _loaded(files[0])
+    for file in files[1:]:
+        state = _loaded(file)
+        if state._absorbs(result) and not result._absorbs(state):
+            result, state = state, result
+        try:
+            result.merge(state)
+        except InputError as error:
+            cause = f"{file.name} does not fit the states before it. {error.cause}"
+            raise InputError(cause, error.remedy) from None
+    return result
+
+
+def _loaded(file: File) -> Accumulator:
+    with file.open() as opened:
+        return cast(Accumulator, from_bytes(opened.read(), file.name))
+
+
+def _labels(options: LogOptions) -> dict[str, Any]:
+    given = {"pos_label": options.pos_label, "ignore_label": options.ignore_label}
+    return {name: typed(text) for name, text in given.items() if text is not None}
+
+
+def _new(options: LogOptions, cuts: Sequence[float], **labels: Any) -> Accumulator:
+    labels = labels or _labels(options)
+    if options.resolution is not None:
+        return HistogramPR(options.resolution, cuts, **labels)
+    return HistogramPR(cuts=cuts, **labels) if options.histogram else ExactPR(**labels)
+
+
+def _resumed(options: LogOptions, state: Accumulator, cuts: Sequence[float]) -> Accumulator:
+    """Return the state, binned if the flags ask for that. They may not contradict its settings."""
+    settings = state._settings()
+    if isinstance(state, ExactPR) and (options.histogram or options.resolution is not None):
+        binned = _new(options, cuts, **settings)
+        binned.merge(state)
+        state, settings = binned, binned._settings()
+    for name, value in {**_labels(options), "resolution": options.resolution}.items():
+        if value is not None and meaning(value) != meaning(settings.get(name)):
+            raise InputError(
+                f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {state!r}.",
+                f"Leave out `{name}=`, or replay the logs.",
+            )
+    return state

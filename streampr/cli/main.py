@@ -1,0 +1,75 @@
+"""The program: its commands, and how it ends."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from streampr.cli.eval import evaluate
+from streampr.cli.merge import merge
+from streampr.cli.messages import relayed, say, say_error
+from streampr.inputs.errors import InputError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("eval")(evaluate)
+app.command()(merge)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print("streampr", version("streampr"))
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Precision-recall curves from prediction logs: exact, or binned with a guaranteed error."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        with relayed():
+            try:
+                app(arguments, prog_name="streampr")
+            finally:
+                sys.stdout.flush()
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except InputError as error:
+        say_error(error)
+    except OSError as error:
+        say(f"Error: {error.filename or 'standard output'}: {error.strerror or error}.")
+    except MemoryError:
+        say("Error: there is not enough memory. With --histogram, little is needed.")
+    return BAD_INPUT
+
+
+def main() -> None:
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends the program quietly.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    status = run(sys.argv[1:])
+    # Output that could not be written has been reported, and must not fail again at exit.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

@@ -1,0 +1,92 @@
+"""All that goes to standard error: notes, warnings, errors and progress."""
+
+import logging
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from streampr.curves.curve import Curve, worst_bin
+from streampr.inputs.errors import InputError, printable
+
+_WIDE_BOUNDS = 1e-3
+_OPTION = re.compile(r'`(\w+)=(?:"(.*?)"|([^`]*))`')
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def warn(text: object) -> None:
+    say(f"Warning: {text}")
+
+
+def say_error(error: InputError) -> None:
+    say(f"Error: {error.cause}")
+    if error.remedy:
+        say(as_flags(error.remedy))
+
+
+def as_flags(remedy: str) -> str:
+    """Respell the Python options in a remedy as flags.
+
+    >>> as_flags('Try `pos_label=`, `missing="skip"` or `header=False`.')
+    'Try --pos-label, --missing skip or --no-header.'
+    """
+
+    def respelt(option: re.Match[str]) -> str:
+        name, value = option[1].replace("_", "-"), option[2] or option[3]
+        if option[3] == "False":
+            return f"--no-{name}"
+        return f"--{name} {shlex.quote(value)}" if value else f"--{name}"
+
+    return _OPTION.sub(respelt, remedy)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def relayed() -> Iterator[None]:
+    """Print the library's notes and warnings as plain lines."""
+    logger, handler = logging.getLogger("streampr"), _Notes()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: warn(message)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextmanager
+def progress_bar(total_bytes: int | None) -> Iterator[Callable[[float, int], None] | None]:
+    """Yield a function that takes the bytes and rows read, if there is a terminal to show them."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Reading", total=total_bytes)
+        yield lambda done, rows: bar.update(task, completed=done, description=f"{rows:,} rows")
+
+
+def warn_if_bounds_are_wide(curve: Curve) -> None:
+    low, high = curve.average_precision_bounds
+    if high - low > _WIDE_BOUNDS:
+        first, last = worst_bin(curve)
+        warn(
+            f"Binning leaves AP uncertain by {high - low:.2g}, most of all in the bin of scores "
+            f"from {first!r} to {last!r}. Cut that bin with --thresholds (at a common score, if it "
+            "has one), raise --resolution, or evaluate exactly, without --histogram."
+        )

@@ -1,0 +1,88 @@
+"""The flags of every command that reads logs."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+
+class Missing(StrEnum):
+    error = "error"
+    skip = "skip"
+
+
+def flag(name: str, metavar: str | None, help: str, panel: str | None = None) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+
+
+_column = functools.partial(flag, panel="Columns and labels")
+_text = functools.partial(flag, panel="Text files")
+_memory = functools.partial(flag, panel="Bounded memory")
+
+Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    logs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="LOG...",
+            help="Parquet, Arrow, CSV or JSON Lines files, folders, globs, state files, "
+            "or - for standard input.",
+            show_default=False,
+        ),
+    ]
+    label: Annotated[
+        str | None, _column("--label", "COLUMN", "The true labels. Found by name if customary.")
+    ] = None
+    score: Annotated[
+        list[str] | None, _column("--score", "COLUMN", "The scores. Found by name if customary.")
+    ] = None
+    weight: Annotated[str | None, _column("--weight", "COLUMN", "The rows' weights.")] = None
+    pos_label: Annotated[
+        str | None, _column("--pos-label", "VALUE", "The positive label; all others are negative.")
+    ] = None
+    ignore_label: Annotated[
+        str | None, _column("--ignore-label", "VALUE", "Leave out the rows with this label.")
+    ] = None
+    missing: Annotated[
+        Missing, _column("--missing", "error|skip", "Stop at a missing value (default) or skip it.")
+    ] = Missing.error
+    delimiter: Annotated[
+        str | None, _text("--delimiter", "CHAR", "The separator, if not found rightly.")
+    ] = None
+    encoding: Annotated[
+        str | None, _text("--encoding", "NAME", "The encoding, if not found rightly.")
+    ] = None
+    decimal: Annotated[
+        str | None, _text("--decimal", ".|,", "The decimal mark, if the numbers don't show it.")
+    ] = None
+    no_header: Annotated[
+        bool, _text("--no-header", None, "Name columns by their position, from 1.")
+    ] = False
+    histogram: Annotated[
+        bool, _memory("--histogram", None, "Bin the scores, and give certain bounds on AP.")
+    ] = False
+    resolution: Annotated[
+        int | None, _memory("--resolution", "R", "Finer bins for more memory (default 2048).")
+    ] = None
+
+
+def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Present the fields of a command's first argument, a `LogOptions`, as flags of its own."""
+    shared = inspect.signature(LogOptions).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def flattened(**flags: Any) -> None:
+        command(LogOptions(**{name: flags.pop(name) for name in shared}), **flags)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own)]
+    flattened.__dict__["__signature__"] = inspect.Signature(parameters)
+    flattened.__annotations__ = {p.name: p.annotation for p in parameters}
+    return flattened

@@ -1,0 +1,65 @@
+"""The points at which recall rises: all that AP, a choice of threshold or a plot needs."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.curves.runs import Runs
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Floats, Indices
+
+
+class Steps(NamedTuple):
+    """A point for each distinct score of a positive, in ascending order of score."""
+
+    positives: Tally
+    tp: Floats
+    fp: Floats
+
+    @staticmethod
+    def of(positive: Runs, negative: Runs) -> "Steps":
+        """Rank the positives among the negatives, in O(p log n)."""
+        rises = positive.whole().distinct()
+        return Steps(
+            rises, rises.mass_from_each(), negative.mass_above(rises.scores, inclusive=True)
+        )
+
+    def precision(self) -> Floats:
+        flagged = self.tp + self.fp
+        return np.divide(self.tp, flagged, out=flagged)
+
+    def recall(self) -> Floats:
+        return self.tp / self.positives.total
+
+    def mean(self, values: Floats) -> float:
+        """Return the mean over the positives of a value at each step; NaN if there are none."""
+        if not len(values):
+            return math.nan
+        # Scaling by a power of two is exact, and keeps tiny weights from underflowing.
+        mass = np.ldexp(self.positives.masses(), -math.frexp(self.positives.total)[1])
+        total = mass.sum()
+        mass *= values
+        return float(mass.sum() / total)
+
+    def outline(self, columns: int) -> tuple[Floats, Floats]:
+        """Return the corners of the staircase whose area is AP, as (recall, precision).
+
+        Steps narrower than 1/`columns` of recall are thinned to those that can be seen.
+        """
+        recall, precision = self.recall()[::-1], self.precision()[::-1]
+        if len(recall) > 4 * columns:
+            kept = extremes(precision, recall.searchsorted(np.arange(columns) / columns))
+            recall, precision = recall[kept], precision[kept]
+        return np.append(0.0, recall.repeat(2))[:-1], precision.repeat(2)
+
+
+def extremes(values: Floats, starts: Indices) -> Indices:
+    """Return the first, last, lowest and highest of each stretch, which draw as all of it does."""
+    edges = np.unique(np.concatenate([[0], starts, [len(values)]])).tolist()
+    kept = [
+        (start, end - 1, start + values[start:end].argmin(), start + values[start:end].argmax())
+        for start, end in pairwise(edges)
+    ]
+    return np.unique(np.array(kept, np.intp))

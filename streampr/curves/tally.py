@@ -1,0 +1,132 @@
+"""One class's scores in ascending order, with the mass at each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streampr.curves.sorting import changes, search, sort
+from streampr.inputs.arrays import Array, Floats, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """An immutable sorted run. Scores may repeat, and every mass is above zero."""
+
+    scores: Array
+    """float32 or float64, with no NaN and no -0.0."""
+    mass: Floats | None = None
+    """None where each entry is one unweighted row."""
+    squares: Floats | None = None
+    """The sum of squared weights at each entry; None where rows are unweighted."""
+
+    @staticmethod
+    def of(scores: Array, weights: Floats | None = None) -> "Tally":
+        """Sort rows into a tally in O(n log n), taking `scores` over as its own."""
+        if weights is None:
+            sort(scores)
+            tally = Tally(scores)
+        else:
+            order = scores.argsort()
+            if not weights.all():
+                order = order[weights[order] > 0]
+            mass = weights[order]
+            with np.errstate(over="ignore", under="ignore"):
+                tally = Tally(scores[order], mass, mass * mass)
+        zero = tally.scores.dtype.type(0)
+        tally.scores[tally.scores.searchsorted(zero) : tally.scores.searchsorted(zero, "right")] = 0
+        return tally
+
+    @staticmethod
+    def merged(tallies: Sequence["Tally"]) -> "Tally":
+        """Return one tally of all the rows."""
+        if len(tallies) <= 1:
+            return tallies[0] if tallies else Tally(np.empty(0, np.float32))
+        weighted = any(tally.squares is not None for tally in tallies)
+        # Sorting bare values is so much faster that it pays to write out a few ties again.
+        if not weighted and sum(t.total for t in tallies) <= 3 * sum(map(len, tallies)):
+            return Tally.of(np.concatenate([tally._rows() for tally in tallies]))
+        scores = np.concatenate([tally.scores for tally in tallies])
+        order = scores.argsort(kind="stable")  # This kind merges the runs that it finds.
+        mass = np.concatenate([tally.masses() for tally in tallies])[order]
+        if not weighted:
+            return Tally(scores[order], mass)
+        return Tally(scores[order], mass, np.concatenate([t.squared() for t in tallies])[order])
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def total(self) -> float:
+        return float(len(self) if self.mass is None else self._mass_from_top[0])
+
+    def masses(self) -> Floats:
+        return np.ones(len(self)) if self.mass is None else self.mass
+
+    def squared(self) -> Floats:
+        return self.masses() if self.squares is None else self.squares
+
+    def distinct(self) -> "Tally":
+        """Return the tally with one entry for each score."""
+        return self.grouped(np.flatnonzero(changes(self.scores)))
+
+    def compacted(self) -> "Tally":
+        """Return the tally with its ties collapsed, if that takes less memory."""
+        width = self.scores.dtype.itemsize
+        entries = np.count_nonzero(changes(self.scores))
+        if self.mass is None and entries * (width + 8) >= len(self) * width:
+            return self
+        return self.distinct()
+
+    def grouped(self, starts: Indices) -> "Tally":
+        """Return the sums over consecutive groups of entries, each at its lowest score."""
+        if len(starts) == len(self):
+            return self
+        if self.mass is None:
+            return Tally(self.scores[starts], np.diff(starts, append=len(self)).astype(np.float64))
+        with np.errstate(over="ignore"):
+            squares = None if self.squares is None else np.add.reduceat(self.squares, starts)
+        return Tally(self.scores[starts], np.add.reduceat(self.mass, starts), squares)
+
+    def mass_above(self, thresholds: Array, *, inclusive: bool) -> Floats:
+        """Return the mass above, or also at, each ascending threshold, in O(k log n).
+
+        >>> tally = Tally.of(np.array([0.7, 0.2, 0.7]))
+        >>> tally.mass_above(np.array([0.2, 0.7]), inclusive=True).tolist()
+        [3.0, 2.0]
+        """
+        if len(thresholds) > 4 * len(self):
+            # Few entries among many thresholds: find the entries, and spread what lies between.
+            ends = search(thresholds, self.scores, "right" if inclusive else "left")
+            lengths = np.diff(ends, prepend=0, append=len(thresholds))
+            return np.repeat(self.mass_from(np.arange(len(self) + 1)), lengths)
+        return self.mass_from(search(self.scores, thresholds, "left" if inclusive else "right"))
+
+    def mass_from(self, entries: Indices) -> Floats:
+        """Return the mass from each of `entries` up to the top."""
+        if self.mass is None:
+            return np.subtract(len(self), entries, dtype=np.float64)
+        return self._mass_from_top[entries]
+
+    def mass_from_each(self) -> Floats:
+        if self.mass is None:
+            return np.arange(len(self), 0, -1, dtype=np.float64)
+        return self._mass_from_top[:-1]
+
+    def mass_below(self, threshold: float, *, inclusive: bool) -> float:
+        """Return the mass that `mass_above` leaves out at one threshold."""
+        entry = search(self.scores, np.array([threshold]), "left" if inclusive else "right")[0]
+        return float(entry if self.mass is None else self._mass_from_bottom[entry])
+
+    # Summed from either end, so that a small tail isn't the difference of two large totals.
+    @cached_property
+    def _mass_from_top(self) -> Floats:
+        return np.append(np.cumsum(self.masses()[::-1])[::-1], 0.0)
+
+    @cached_property
+    def _mass_from_bottom(self) -> Floats:
+        return np.append(0.0, np.cumsum(self.masses()))
+
+    def _rows(self) -> Array:
+        return self.scores if self.mass is None else self.scores.repeat(self.mass.astype(np.intp))

@@ -1,0 +1,1 @@
+"""Anything array-like becomes a checked batch, or an error that says why not."""

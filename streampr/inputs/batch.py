@@ -1,0 +1,231 @@
+"""The one place where rows are checked."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array, first
+from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.labels import Coded, LabelRule, Verdict
+from streampr.inputs.numbers import as_floats
+
+MISSING = "is missing"
+MIXED_NEGATIVES = (
+    "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
+)
+_LARGEST_MASS = 1e308
+
+
+class Totals(NamedTuple):
+    """What is counted about rows, apart from their scores."""
+
+    positive_rows: int = 0
+    negative_rows: int = 0
+    skipped: int = 0
+    mass: float = 0.0
+    negative_label: int | None = None
+    """0 or -1, once one of them has been met as the label of negatives."""
+
+    def plus(self, other: "Totals") -> "Totals":
+        """Return the totals of both, or raise if their rows cannot be counted together."""
+        label = self.negative_label
+        if label is None:
+            label = other.negative_label
+        elif other.negative_label is not None and other.negative_label != label:
+            raise InputError("The labels hold both 0 and -1.", MIXED_NEGATIVES)
+        mass = self.mass + other.mass
+        if mass > _LARGEST_MASS:
+            raise InputError("The weights add up to more than float64 holds.", "Scale them down.")
+        return Totals(
+            self.positive_rows + other.positive_rows,
+            self.negative_rows + other.negative_rows,
+            self.skipped + other.skipped,
+            mass,
+            label,
+        )
+
+
+class Batch(NamedTuple):
+    """Checked rows, flat and without the skipped ones. The arrays may be the caller's own."""
+
+    positive: Bools
+    scores: Array
+    weights: Floats | None
+    totals: Totals
+    kept: Indices | None
+    """Where these rows stood among those given, unless all were kept."""
+
+
+def check(
+    labels: object,
+    scores: object,
+    weights: object,
+    rule: LabelRule,
+    *,
+    negative_label: int | None = None,
+    skip_missing: bool = False,
+) -> Batch:
+    """Return the rows as a `Batch`, or raise an `InputError` about the first bad one.
+
+    `negative_label` is how earlier batches spelt a negative, if they had one.
+    """
+    flat_labels, flat_scores, flat_weights = _flattened(labels, scores, weights)
+    rows = _Rows(flat_labels, flat_scores, flat_weights, rule)
+    try:
+        return rows.checked(negative_label, skip_missing)
+    except RowError as error:
+        raise rows.renumbered(error) from None
+
+
+def _flattened(
+    labels: object, scores: object, weights: object
+) -> tuple[Array | Coded, Array, Array | None]:
+    if not isinstance(labels, Coded):
+        labels = as_array(labels, "labels")
+        if labels.dtype.kind not in "biuf":
+            labels = Coded.of(labels, "labels")
+    score_array = as_array(scores, "scores")
+    if isinstance(labels, Coded):
+        labels = Coded(labels.values, aligned(labels.codes, "labels", score_array))
+    else:
+        labels = aligned(labels, "labels", score_array)
+    if weights is None:
+        return labels, score_array.reshape(-1), None
+    return labels, score_array.reshape(-1), per_row(weights, "weights", score_array)
+
+
+def aligned(values: Array, name: str, scores: Array) -> Array:
+    """Return `values` flat, if they have the scores' shape apart from axes of length 1."""
+    if values.shape != scores.shape and values.squeeze().shape != scores.squeeze().shape:
+        raise InputError(
+            f"The {name} have shape {values.shape} but the scores have shape {scores.shape}.",
+            "Give one for each score. Of two columns of probabilities, take the positive class's.",
+        )
+    return values.reshape(-1)
+
+
+def per_row(values: object, name: str, scores: Array) -> Array:
+    """Return a flat column from one value for each score, or from one for all of them."""
+    array = as_array(values, name)
+    if array.size == 1:
+        return np.broadcast_to(array.reshape(1), scores.size)
+    return aligned(array, name, scores)
+
+
+class _Rows:
+    """Flat columns on their way to a `Batch`, which remember where each row came from."""
+
+    def __init__(
+        self, labels: Array | Coded, scores: Array, weights: Array | None, rule: LabelRule
+    ) -> None:
+        self.labels = labels
+        self.scores = scores
+        self.weights = weights
+        self.rule = rule
+        self.given = len(scores)
+        self.kept: Indices | None = None
+
+    def checked(self, earlier_negative: int | None, skip_missing: bool) -> Batch:
+        positive = None if earlier_negative == -1 else self.rule.zeros_and_ones(self.labels)
+        if positive is None:
+            positive, negative = self._judged(earlier_negative, skip_missing)
+        else:
+            negative = 0
+        self.scores = as_floats(self.scores, "score")
+        if self.weights is not None:
+            self.weights = as_floats(self.weights, "weight").astype(np.float64, copy=False)
+        for role, column in (("score", self.scores), ("weight", self.weights)):
+            if column is not None and not skip_missing and _has_nan(column):
+                raise RowError(role, first(np.isnan(column)), math.nan, MISSING, _drop(role))
+        if skip_missing:
+            missing = np.isnan(self.scores)
+            if self.weights is not None:
+                missing |= np.isnan(self.weights)
+            positive = self._without(missing, positive)
+        rows, positives = len(positive), int(np.count_nonzero(positive))
+        mass = rows if self.weights is None else _total(self.weights)
+        negative = negative if positives < rows else None
+        totals = Totals(positives, rows - positives, self.given - rows, mass, negative)
+        return Batch(positive, self.scores, self.weights, totals, self.kept)
+
+    def _judged(self, earlier: int | None, skip_missing: bool) -> tuple[Bools, int | None]:
+        """Drop the rows to skip; return which are positive and how negatives are spelt."""
+        verdicts = self.rule.verdicts(self.labels)
+        left_out = verdicts == Verdict.IGNORED.value
+        if skip_missing:
+            left_out |= verdicts == Verdict.MISSING.value
+        verdicts = self._without(left_out, verdicts)
+        bad = verdicts >= Verdict.MISSING.value
+        if bad.any():
+            raise self._bad_label(first(bad), verdicts)
+        met = {}
+        for label, verdict in ((0, Verdict.ZERO), (-1, Verdict.MINUS_ONE)):
+            where = verdicts == verdict.value
+            if where.any():
+                met[label] = first(where)
+        negative = min(met, key=met.__getitem__, default=None) if earlier is None else earlier
+        for label, row in met.items():
+            if label != negative:
+                fault = f"follows {negative}, and labels cannot hold both 0 and -1"
+                raise RowError("label", row, label, fault, MIXED_NEGATIVES)
+        return verdicts == Verdict.POSITIVE.value, negative
+
+    def _bad_label(self, row: int, verdicts: Array) -> RowError:
+        labels, origin = self.labels, self._origin(row)
+        value = labels.values[labels.codes[origin]] if isinstance(labels, Coded) else labels[origin]
+        if verdicts[row] == Verdict.MISSING:
+            return RowError("label", row, value, MISSING, _drop("label"))
+        if self._look_swapped():
+            remedy = "The labels and scores look swapped: give the true classes as the labels."
+        else:
+            remedy = (
+                f"Leave such rows out with `ignore_label={shown(value)}`, "
+                "or name the positive class with `pos_label=`."
+            )
+        return RowError("label", row, value, "is neither 0 nor 1", remedy)
+
+    def _look_swapped(self) -> bool:
+        """Say whether the labels are fractions and the scores are two classes."""
+        labels = (
+            self.labels.values if isinstance(self.labels, Coded) else self.labels[:999].tolist()
+        )
+        fractions = any(isinstance(label, float) and label % 1 > 0 for label in labels)
+        scores = set(map(str, self.scores[:999].tolist()))
+        classes = all(s in ("0.0", "1.0", "-1.0") or "." not in s for s in scores)
+        return fractions and classes and len(scores) <= 2
+
+    def _without(self, left_out: Bools, column: Array) -> Array:
+        """Drop rows from the scores and weights, and return `column` without them."""
+        if not left_out.any():
+            return column
+        keep = np.flatnonzero(~left_out)
+        self.kept = keep if self.kept is None else self.kept[keep]
+        self.scores = self.scores[keep]
+        self.weights = None if self.weights is None else self.weights[keep]
+        return column[keep]
+
+    def _origin(self, row: int) -> int:
+        return row if self.kept is None else int(self.kept[row])
+
+    def renumbered(self, error: RowError) -> RowError:
+        return RowError(error.role, self._origin(error.row), error.value, error.fault, error.remedy)
+
+
+def _has_nan(values: Array) -> bool:
+    # argmin stops at a NaN, allocates nothing and has the least overhead on small batches.
+    return len(values) > 0 and math.isnan(values[values.argmin()])
+
+
+def _total(weights: Floats) -> float:
+    bad = (weights < 0) | (weights == math.inf)
+    if np.count_nonzero(bad):
+        row = first(bad)
+        fault = "is negative" if weights[row] < 0 else "is infinite"
+        raise RowError("weight", row, weights[row], fault, "Weights must be finite and >= 0.")
+    with np.errstate(over="ignore"):
+        return float(weights.sum())
+
+
+def _drop(role: str) -> str:
+    return f"Leave out the rows whose {role} is NaN or null."

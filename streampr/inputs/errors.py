@@ -1,0 +1,68 @@
+"""The errors that bad input raises, and how a user's values are shown in them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+_LONGEST_VALUE = 80
+_LONGEST_LIST = 30
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and, where there is one, the remedy.
+
+    Whatever was being updated when this is raised is left as it was.
+    """
+
+    # A remedy writes an option as `name=value` in backticks, and the command line respells it
+    # as a flag. It is kept apart from the cause, which may quote any text from a log.
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".rstrip()
+
+
+class RowError(InputError):
+    """A bad value in one row, kept in parts so that a log reader can add its line and column."""
+
+    def __init__(self, role: str, row: int, value: object, fault: str, remedy: str = "") -> None:
+        super().__init__(f"Row {row}: {role} {shown(value)} {fault}.", remedy)
+        self.args = (role, row, value, fault, remedy)
+        self.role = role
+        self.row = row
+        self.value = value
+        self.fault = fault
+
+
+def shown(value: object) -> str:
+    r"""Return a value as a message quotes it: short, and with text in quotes.
+
+    >>> print(shown("a\x1b[31m"), shown(np.float32(0.1)), shown(float("nan")), shown(None))
+    "a\x1b[31m" 0.1 NaN null
+    """
+    if isinstance(value, str):
+        return f'"{printable(_shortened(value))}"'
+    if value is None:
+        return "null"
+    if isinstance(value, float | np.floating):
+        return "NaN" if np.isnan(value) else str(value).removesuffix(".0")
+    return printable(_shortened(str(value)))
+
+
+def listed(values: Iterable[object]) -> str:
+    """Return the first of `values`, quoted and separated by commas."""
+    items = list(values)
+    text = ", ".join(map(shown, items[:_LONGEST_LIST]))
+    return text if len(items) <= _LONGEST_LIST else f"{text} and {len(items) - _LONGEST_LIST} more"
+
+
+def printable(text: str) -> str:
+    """Return `text` with every character that could drive a terminal written as an escape."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "..."

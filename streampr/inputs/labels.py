@@ -1,0 +1,122 @@
+"""Which labels are positive, which are negative and which are left out."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streampr.inputs.arrays import Array, Bools, as_array, is_null
+from streampr.inputs.errors import InputError, shown
+
+Label = bool | int | float | str
+
+
+class Verdict(IntEnum):
+    """What a label means. The two spellings of a negative are told apart, as they may not mix."""
+
+    POSITIVE = 0
+    NEGATIVE = 1  # Any other value, where the positive one is named.
+    ZERO = 2
+    MINUS_ONE = 3
+    IGNORED = 4
+    MISSING = 5
+    UNKNOWN = 6
+
+
+class Coded(NamedTuple):
+    """A column as its distinct values and, for each row, an index into them."""
+
+    values: list[Any]
+    codes: Array
+
+    @classmethod
+    def of(cls, column: Array, name: str) -> Self:
+        items = column.reshape(-1).tolist()
+        try:
+            index = {value: code for code, value in enumerate(dict.fromkeys(items))}
+        except TypeError as error:
+            raise InputError(f"The {name} must be single values ({error}).") from None
+        codes = np.fromiter(map(index.__getitem__, items), np.intp, len(items))
+        return cls([_plain(value) for value in index], codes.reshape(column.shape))
+
+
+@dataclass(frozen=True)
+class LabelRule:
+    """The meaning of labels, given an optional positive label and one to ignore."""
+
+    pos_label: Label | None = None
+    ignore_label: Label | None = None
+
+    @classmethod
+    def of(cls, pos_label: object, ignore_label: object) -> Self:
+        rule = cls(_setting(pos_label, "pos_label"), _setting(ignore_label, "ignore_label"))
+        if rule.ignore_label == rule.positive:
+            raise InputError(f"Label {shown(rule.positive)} cannot be both positive and ignored.")
+        return rule
+
+    @property
+    def positive(self) -> Label:
+        return 1 if self.pos_label is None else self.pos_label
+
+    def verdict(self, label: object) -> Verdict:
+        if is_null(label):
+            return Verdict.MISSING
+        if label == self.ignore_label:
+            return Verdict.IGNORED
+        if label == self.positive:
+            return Verdict.POSITIVE
+        if self.pos_label is not None:
+            return Verdict.NEGATIVE
+        return Verdict.ZERO if label == 0 else Verdict.MINUS_ONE if label == -1 else Verdict.UNKNOWN
+
+    def verdicts(self, labels: Array | Coded) -> Array:
+        """Return the verdict on each of a flat column of labels."""
+        if isinstance(labels, Coded):
+            return np.array(list(map(self.verdict, labels.values)), np.int8).take(labels.codes)
+        rest = Verdict.UNKNOWN if self.pos_label is None else Verdict.NEGATIVE
+        verdicts = np.full(len(labels), rest, np.int8)
+        for label in (0, -1, self.positive, self.ignore_label):
+            if isinstance(label, int | float):
+                # Arithmetic, since assigning through a mask is slow when the mask is irregular.
+                verdicts += _equal(labels, label) * (np.int8(self.verdict(label)) - verdicts)
+        if labels.dtype.kind == "f":
+            verdicts[np.isnan(labels)] = Verdict.MISSING
+        return verdicts
+
+    def zeros_and_ones(self, labels: Array | Coded) -> Bools | None:
+        """Return where the labels are positive if they are plain 0s and 1s, the usual case."""
+        if isinstance(labels, Coded) or self.pos_label is not None or self.ignore_label == 0:
+            return None
+        if labels.dtype.kind == "b":
+            return labels
+        positive: Bools = labels == 1
+        return positive if np.count_nonzero(positive) == np.count_nonzero(labels) else None
+
+
+def _equal(labels: Array, label: int | float) -> Bools:
+    if labels.dtype.kind == "b":
+        labels = labels.view(np.uint8)
+    with np.errstate(over="ignore"):
+        return np.asarray(labels == label)
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def _setting(label: object, name: str) -> Label | None:
+    if label is None:
+        return None
+    array = np.asarray(label, object) if isinstance(label, str) else as_array(label, name)
+    value = _plain(array.item()) if array.ndim == 0 else label
+    if isinstance(value, str):
+        return str.__str__(value)  # The text itself, also of an enum member.
+    if isinstance(value, int):
+        return value if isinstance(value, bool) else int(value)
+    if isinstance(value, Real) and math.isfinite(value):
+        return float(value)
+    raise InputError(f"{name} must be one finite number, a bool or text, not {shown(label)}.")

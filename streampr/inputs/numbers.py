@@ -1,0 +1,95 @@
+"""Scores, weights and thresholds as floats that equal what was given."""
+
+import math
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, as_array, first, is_null
+from streampr.inputs.errors import InputError, RowError, shown
+
+_TOO_PRECISE = (
+    "cannot be held exactly in float64, so it could tie with its neighbours",
+    "Subtract an offset, or convert the values to float64 yourself to accept the rounding.",
+)
+
+
+def as_floats(values: Array, role: str) -> Array:
+    """Return flat `values` as float32 where their type fits in it, else float64. Nulls are NaN."""
+    dtype = values.dtype
+    if dtype == np.float32 or dtype == np.float64:
+        return values
+    if np.can_cast(dtype, np.float32):
+        return values.astype(np.float32)
+    if dtype.kind in "iuf":
+        with np.errstate(over="ignore", invalid="ignore"):
+            floats = values.astype(np.float64)
+        _refuse_rounding(values, floats, role)
+        return floats
+    if dtype.kind in "OUST" or not len(values):
+        return np.array([_as_float(v, role, row) for row, v in enumerate(values.tolist())], float)
+    raise RowError(role, 0, values[0], f"is a {dtype.name}, not a real number")
+
+
+def _refuse_rounding(values: Array, floats: Floats, role: str) -> None:
+    if values.dtype.kind == "f":
+        rounded = (floats != values) & ~np.isnan(floats)
+    elif np.count_nonzero(np.abs(floats) >= EXACT_INTEGERS):
+        rounded = floats.astype(object) != values.astype(object)  # Python compares these exactly.
+    else:
+        return
+    if rounded.any():
+        row = first(rounded)
+        raise RowError(role, row, values[row], *_TOO_PRECISE)
+
+
+def _as_float(value: Any, role: str, row: int) -> float:
+    if isinstance(value, np.ndarray) or not isinstance(value, Real | Decimal | np.bool_):
+        if np.ndim(value) == 0 and is_null(value):
+            return math.nan
+        raise RowError(role, row, value, "is not a number")
+    try:
+        number = float(value)
+    except OverflowError:
+        raise RowError(role, row, value, *_TOO_PRECISE) from None
+    if isinstance(value, Integral) and number != int(value):
+        raise RowError(role, row, value, *_TOO_PRECISE)
+    return number
+
+
+def as_thresholds(values: object, name: str) -> Floats:
+    """Return a number, or any container of numbers, as a flat float64 array without NaN."""
+    if isinstance(values, set | frozenset):
+        values = list(values)
+    try:
+        floats = as_floats(as_array(values, name).reshape(-1), name)
+    except RowError as error:
+        raise InputError(f"{shown(error.value)} {error.fault}: it cannot be a {name}.") from None
+    if np.count_nonzero(np.isnan(floats)):
+        raise InputError(f"NaN cannot be a {name}.")
+    return floats.astype(np.float64) + 0.0  # Adding zero turns -0.0 into 0.0.
+
+
+def as_threshold(value: object) -> float:
+    """Return one threshold as the float64 that scores are compared with."""
+    if type(value) is float and value == value:
+        return value
+    floats = as_thresholds(value, "threshold")
+    if len(floats) != 1:
+        raise InputError(f"Expected one threshold, not {len(floats)}.")
+    return float(floats[0])
+
+
+def as_count(value: object, name: str, least: int, most: int) -> int:
+    """Return a setting that must be a whole number between two limits."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        raise InputError(
+            f"The {name} must be a whole number from {least:,} to {most:,}, not {shown(value)}."
+        )
+    return int(value)

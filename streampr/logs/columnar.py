@@ -1,0 +1,120 @@
+"""Reading Parquet, Arrow IPC and in-memory Arrow streams."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streampr.inputs.errors import InputError
+from streampr.logs.columns import Column, ColumnError
+from streampr.logs.fields import paths_in, pick
+from streampr.logs.pieces import Piece, Request
+from streampr.logs.streams import Stream
+
+PIECE_ROWS = 1 << 19
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+Report = Callable[[float], None]
+"""Takes the share of a file that has been read."""
+
+
+def read_parquet(source: Any, request: Request, report: Report) -> Iterator[Piece]:
+    # With pre-buffering, or with no buffer size, memory would grow with the file or its groups.
+    file = pq.ParquetFile(
+        source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+    )
+    columns = request.resolve(list(paths_in(file.schema_arrow)))
+    # Parquet can select a struct's field, but not a list's element.
+    fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
+    names = sorted({".".join(map(str, steps)) for steps in fields})
+    rows = 0
+    for piece in _pieces(file.iter_batches(PIECE_ROWS, columns=names), columns, request):
+        rows += piece.rows
+        yield piece
+        report(rows / max(file.metadata.num_rows, 1))
+    if rows != file.metadata.num_rows:
+        raise EOFError(f"it should have {file.metadata.num_rows} rows and has {rows}")
+
+
+def read_ipc_file(source: Any, request: Request, report: Report) -> Iterator[Piece]:
+    schema = pa.ipc.open_file(source).schema
+    columns = request.resolve(list(paths_in(schema)))
+    tops = {column.path[0] for column in columns.values()}
+    included = [index for index, name in enumerate(schema.names) if name in tops]
+    file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for index in range(file.num_record_batches):
+            yield file.get_batch(index)
+            report((index + 1) / file.num_record_batches)
+
+    yield from _pieces(_validated(batches(), columns), columns, request)
+
+
+def read_ipc_stream(stream: Stream, request: Request) -> Iterator[Piece]:
+    rows = 0
+    while not stream.at_end():  # Streams may have been written one after another.
+        reader = pa.ipc.open_stream(stream)
+        columns = request.resolve(list(paths_in(reader.schema)))
+        for piece in _pieces(_validated(reader, columns), columns, request, rows):
+            rows += piece.rows
+            yield piece
+        # Arrow itself takes a stream that was cut between two batches for a whole one.
+        if stream.tail != _END_OF_STREAM:
+            raise EOFError("the Arrow stream has no end marker")
+
+
+def read_arrow_object(source: Any, request: Request) -> Iterator[Piece]:
+    try:
+        reader = pa.RecordBatchReader.from_stream(_narrowed(source, request))
+        columns = request.resolve(list(paths_in(reader.schema)))
+        yield from _pieces(reader, columns, request, first_row=0)
+    except pa.ArrowException as error:
+        raise InputError(f"{request.source} cannot be read as an Arrow table: {error}") from None
+
+
+def _narrowed(source: Any, request: Request) -> Any:
+    """Return only the wanted columns of a pandas frame, whose export would convert them all."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(source, pandas.DataFrame):
+        return source
+    try:
+        columns = request.resolve([(str(name),) for name in source.columns])
+    except ColumnError:  # They may be nested, or in the index.
+        return source
+    narrow = source.iloc[:, sorted({column.position for column in columns.values()})]
+    return pa.Table.from_pandas(narrow.rename(columns=str), preserve_index=False)
+
+
+def _validated(
+    batches: Iterable[pa.RecordBatch], columns: dict[str, Column]
+) -> Iterator[pa.RecordBatch]:
+    """Check IPC buffers, which Arrow would otherwise trust to the point of crashing."""
+    for batch in batches:
+        for column in columns.values():
+            batch.column(column.path[0]).validate(full=True)
+        yield batch
+
+
+def _pieces(
+    batches: Iterable[pa.RecordBatch],
+    columns: dict[str, Column],
+    request: Request,
+    rows_before: int = 0,
+    first_row: int = 1,
+) -> Iterator[Piece]:
+    row = rows_before + first_row
+    for batch in batches:
+        for start in range(0, len(batch), PIECE_ROWS):
+            part = batch.slice(start, PIECE_ROWS)
+            values = {role: pick(part, column.path) for role, column in columns.items()}
+            yield request.piece(values, len(part), partial(_place, row))
+            row += len(part)
+
+
+def _place(first: int, row: int) -> str:
+    return f"row {first + row}"

@@ -1,0 +1,123 @@
+"""Which column a name means: despite spaces and letter case, inside nested fields, or by custom."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from streampr.inputs.errors import InputError, listed, shown
+
+FieldPath = tuple[str | int, ...]
+"""The field names and list indices that lead to a value. In a schema, an index is `ANY_INDEX`."""
+ANY_INDEX = -1
+
+# "pred", "y_pred" and "prediction" are left out on purpose: they often hold hard predictions.
+_CUSTOMARY = {
+    "label": "label labels ytrue y target targets truth groundtruth truelabel actual",
+    "score": "score scores yscore yscores prob probs proba probability yprob yproba "
+    "ypredprob ypredproba predprob predproba predscore predictionscore predictedprobability "
+    "logit logits",
+}
+_INDEX = re.compile(r"\[(\d{1,9})\]")
+
+
+class Column(NamedTuple):
+    name: str
+    path: FieldPath
+    position: int
+    """Its place among the columns offered."""
+
+
+class ColumnError(InputError):
+    """The columns that were asked for are not all there, once each."""
+
+
+def folded(text: str) -> str:
+    """Return text without the spaces around it, its letter case, or its form of accents."""
+    return unicodedata.normalize("NFC", text.strip().casefold())
+
+
+def name_of(path: FieldPath) -> str:
+    """Return a path as it is typed.
+
+    >>> name_of(("pred", "proba", 1)), name_of(("proba", ANY_INDEX))
+    ('pred.proba[1]', 'proba[i]')
+    """
+    steps = (f".{s}" if isinstance(s, str) else f"[{'i' if s == ANY_INDEX else s}]" for s in path)
+    return "".join(steps)[1:].strip()
+
+
+class Schema:
+    """The columns that a file offers."""
+
+    def __init__(self, paths: Sequence[FieldPath]) -> None:
+        self._columns = [Column(name_of(path), path, at) for at, path in enumerate(paths)]
+        self._by_name = defaultdict(list)
+        for column in self._columns:
+            self._by_name[folded(column.name)].append(column)
+
+    def candidates(self, role: str, name: str | None) -> list[Column]:
+        """Return the columns that `name` could mean, or without one, those named for the role."""
+        if name is None:
+            customary = _CUSTOMARY[role].split()
+            return [column for column in self._columns if _bare(column.path[-1]) in customary]
+        found = [c for c in self._by_name.get(folded(name), []) if ANY_INDEX not in c.path]
+        if not found and (indices := _INDEX.findall(name)):
+            lists = self._by_name.get(folded(_INDEX.sub("[i]", name)), [])
+            found = [_element(c, indices) for c in lists if c.path.count(ANY_INDEX) == len(indices)]
+        return [column for column in found if column.name == name.strip()] or found
+
+    def resolve(self, wanted: Mapping[str, str | None], source: str) -> dict[str, Column]:
+        """Return the one column for each role, or raise an error that lists what there is."""
+        columns = {}
+        for role, name in wanted.items():
+            found = self.candidates(role, name)
+            if len(found) != 1:
+                raise self._no_single(role, name, found, source)
+            columns[role] = found[0]
+        for role, column in columns.items():
+            if role.startswith("score") and column == columns.get("label"):
+                raise InputError(f"Column {shown(column.name)} cannot be both label and score.")
+        return columns
+
+    def _no_single(
+        self, role: str, name: str | None, found: list[Column], source: str
+    ) -> ColumnError:
+        names = [column.name for column in self._columns if column.name]
+        offered = f"Its columns are {listed(names)}." if names else "It has no named columns."
+        if name is None:
+            cause = f"no column with a customary name for the {role}"
+            if found:
+                cause = f"several columns that could be the {role}: {listed(c.name for c in found)}"
+            return ColumnError(f"{source} has {cause}. {offered}", f"Name one with `{role}=`.")
+        if found:
+            cause = f"{source} has {len(found)} columns named {shown(name)}."
+            return ColumnError(cause, "Rename or remove all but one.")
+        if folded(f"{name}[i]") in self._by_name:
+            cause = f"Column {shown(name)} in {source} holds lists."
+            return ColumnError(f"{cause} Name an element, from 0, such as {shown(f'{name}[1]')}.")
+        near = difflib.get_close_matches(folded(name), self._by_name, n=1)
+        hint = f" Did you mean {shown(self._by_name[near[0]][0].name)}?" if near else ""
+        return ColumnError(f"{source} has no column {shown(name)}.{hint} {offered}")
+
+
+def path_of(name: str) -> FieldPath:
+    """Return the path that a name spells.
+
+    >>> path_of("pred.proba[1]")
+    ('pred', 'proba', 1)
+    """
+    steps = re.findall(rf"{_INDEX.pattern}|([^.[]+)", name)
+    return tuple(int(index) if index else field for index, field in steps)
+
+
+def _bare(step: str | int) -> str:
+    return re.sub(r"[\s_.-]", "", folded(str(step)))
+
+
+def _element(column: Column, indices: list[str]) -> Column:
+    numbers = map(int, indices)
+    path = tuple(next(numbers) if step == ANY_INDEX else step for step in column.path)
+    return Column(name_of(path), path, column.position)

@@ -1,0 +1,94 @@
+"""Numbers written as text: decimal points or commas, thousands marks, percentages, and nulls."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.inputs.arrays import EXACT_INTEGERS, Array
+from streampr.inputs.errors import RowError
+
+NULLS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
+"""The spellings of a missing value, in lower case."""
+
+_SPACES = "' \u00a0\u202f\u2019"
+_THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
+_NUMBER = {
+    mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}({thousands}\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+    r"(e[+-]?\d+|\pZ?%)?$|^[+-]?inf(inity)?$"
+    for mark, thousands in _THOUSANDS.items()
+}
+_INTEGER = r"^[+-]?\d{1,300}$"
+
+
+@dataclass
+class Notation:
+    """How one source writes its numbers. The first number that shows it settles the mark."""
+
+    mark: str | None = None
+    commas_likely: bool = False
+    """Set for a file whose delimiter suggests decimal commas, so that 1.234 is in doubt too."""
+
+    def read(self, text: pa.Array, role: str) -> Array:
+        """Return text as float64, with NaN for a missing value.
+
+        If some of it is no number, or an integer that float64 may not hold, return objects in
+        place of floats: whether that is an error depends on whether its row is ignored.
+        """
+        if self.mark is None:
+            self.mark = self._mark_in(text, role)
+        if self.mark != ",":
+            with suppress(pa.ArrowInvalid):
+                return _parsed(text)
+        tidy, mark = _tidied(text), self.mark or "."
+        valid = pc.match_substring_regex(tidy, _NUMBER[mark])
+        plain = pc.replace_substring_regex(pc.if_else(valid, tidy, None), _THOUSANDS[mark], "")
+        numbers = _parsed(pc.replace_substring(pc.replace_substring(plain, ",", "."), "%", "e-2"))
+        invalid = pc.and_not(pc.invert(valid), pc.is_in(tidy, pa.array(NULLS)))
+        return _overlaid(numbers, invalid, text, str)
+
+    def _mark_in(self, text: pa.Array, role: str) -> str | None:
+        has_point, has_comma = (_any(pc.match_substring(text, mark)) for mark in ".,")
+        if not has_comma and not (has_point and self.commas_likely):
+            return "." if has_point else None
+        tidy = _tidied(text)
+        by_point, by_comma = (pc.match_substring_regex(tidy, _NUMBER[mark]) for mark in ".,")
+        telling = pc.index(pc.xor(by_point, by_comma), True).as_py()
+        if telling >= 0:
+            return "." if by_point[telling].as_py() else ","
+        # What is left looks like 1,234 or 1.234. The latter is in doubt only beside a 987.
+        beside_integers = self.commas_likely and _any(pc.match_substring_regex(tidy, _INTEGER))
+        doubtful = pc.match_substring_regex(tidy, "[.,]" if beside_integers else ",")
+        row = pc.index(pc.and_(by_point, doubtful), True).as_py()
+        if row >= 0:
+            fault = "could have a decimal mark or a thousands mark"
+            remedy = 'Name the decimal mark with `decimal=","` or `decimal="."`.'
+            raise RowError(role, row, text[row].as_py(), fault, remedy)
+        return "." if has_point else None
+
+
+def _tidied(text: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.ascii_lower(pc.utf8_trim_whitespace(text)), "\u2212", "-")
+
+
+def _parsed(text: pa.Array) -> Array:
+    floats: Array = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    large = np.abs(floats) >= EXACT_INTEGERS
+    if not large.any():
+        return floats
+    return _overlaid(floats, pc.and_(large, pc.match_substring_regex(text, _INTEGER)), text, int)
+
+
+def _overlaid(numbers: Array, where: pa.Array, text: pa.Array, kind: type) -> Array:
+    """Return `numbers` with some rows replaced by their text, as Python objects of a kind."""
+    rows = pc.indices_nonzero(where)
+    if len(rows):
+        numbers = numbers.astype(object)
+        numbers[rows.to_numpy()] = np.array(list(map(kind, text.take(rows).to_pylist())), object)
+    return numbers
+
+
+def _any(mask: pa.Array) -> bool:
+    return bool(pc.any(mask).as_py())

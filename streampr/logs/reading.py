@@ -1,0 +1,167 @@
+"""From a source of any kind to pieces of its rows. A file's format is told from its first bytes."""
+
+import logging
+import lzma
+import os
+import re
+import shutil
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from streampr.inputs.errors import InputError, listed, shown
+from streampr.logs import columnar, text
+from streampr.logs.delimited import read_delimited
+from streampr.logs.files import File, find_files, unreadable
+from streampr.logs.jsonlines import read_json_lines
+from streampr.logs.log import Log
+from streampr.logs.pieces import Piece, Request
+from streampr.logs.streams import Stream, uncompressed
+from streampr.state import stamp
+
+Progress = Callable[[float, int], None]
+"""Takes the bytes of the files that have been read so far, and the rows."""
+
+_SEEKING_READERS = {b"PAR1": columnar.read_parquet, b"ARROW1": columnar.read_ipc_file}
+_OTHER_FORMATS = {
+    (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "a zip archive or an Excel workbook",
+    (b"FEA1",): "in version 1 of Feather",
+    (b"\x93NUMPY",): "a NumPy file",
+}
+_JSON_START = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(?:\[\s*)?\{\s*["}]')
+_notes = logging.getLogger("streampr")
+
+
+@dataclass(frozen=True)
+class Table:
+    """An object with `__arrow_c_stream__`."""
+
+    stream: Any
+    log: Log
+
+
+Source = File | Table
+
+
+def find_sources(source: object) -> list[Source]:
+    """Return the files and tables that anything `replay` accepts stands for."""
+    sources = _expanded(source, None)
+    paths = Counter(found.path for found in sources if isinstance(found, File))
+    if repeated := [path for path, times in paths.items() if times > 1]:
+        message = f"Named more than once, and counted each time: {listed(repeated)}."
+        warnings.warn(message, stacklevel=2)
+    return sources
+
+
+def _expanded(source: object, log: Log | None) -> list[Source]:
+    if isinstance(source, Log):
+        return _expanded(source.path, source)
+    if isinstance(source, list | tuple) and source:
+        return [found for each in source for found in _expanded(each, log)]
+    if isinstance(source, File | Table):
+        return [source]
+    log = replace(log, path=()) if log else Log(())
+    if isinstance(source, str | os.PathLike):
+        return list(find_files(source, log))
+    if hasattr(source, "__arrow_c_stream__"):
+        return [Table(source, log)]
+    raise InputError(
+        f"Cannot read a log from {shown(source)}.",
+        "Give a path, a folder, a glob, a list of them, a Log, or an Arrow stream.",
+    )
+
+
+def read_pieces(
+    sources: list[Source], wanted: Mapping[str, str | None], progress: Progress | None = None
+) -> Iterator[Piece]:
+    """Yield the rows of every source, each read by its own schema.
+
+    A column that was not named is settled by the first file, and must then be in all.
+    """
+    rows, bytes_before, blank = 0, 0, []
+
+    def report(done: float) -> None:
+        if progress:
+            progress(bytes_before + done, rows)
+
+    for source in sources:
+        rows_before = rows
+        for piece in _read(source, wanted, report):
+            if piece.rows:
+                wanted = _settled(wanted, piece)
+                rows += piece.rows
+                yield piece
+        if isinstance(source, File):
+            bytes_before += source.size or 0
+            blank += [source.name] * (rows == rows_before)
+    if blank and not rows:
+        raise InputError(f"There are no rows in {blank[0] if len(blank) == 1 else listed(blank)}.")
+    if blank:
+        warnings.warn(f"There are no rows in {listed(blank)}.", stacklevel=2)
+
+
+def _settled(wanted: Mapping[str, str | None], piece: Piece) -> Mapping[str, str | None]:
+    guessed = {role: piece.names[role] for role, name in wanted.items() if name is None}
+    if guessed:
+        choices = (f"column {shown(name)} as the {role}" for role, name in guessed.items())
+        _notes.info("Using %s.", " and ".join(choices))
+    return {**wanted, **guessed}
+
+
+def _read(
+    source: Source, wanted: Mapping[str, str | None], report: Callable[[float], None]
+) -> Iterator[Piece]:
+    if isinstance(source, Table):
+        name = f"The {type(source.stream).__name__}"
+        yield from columnar.read_arrow_object(source.stream, Request(name, wanted, source.log))
+        return
+    try:
+        yield from _read_file(
+            source, Request(source.name, wanted, source.log, source.partition), report
+        )
+    except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError) as error:
+        raise unreadable(source.name, error) from None
+
+
+def _read_file(file: File, request: Request, report: Callable[[float], None]) -> Iterator[Piece]:
+    with ExitStack() as stack:
+        opened = stack.enter_context(file.open())
+        raw = Stream(opened)
+        stream = uncompressed(raw)
+        _refuse_other_formats(stream.head, file.name)
+        for magic, read in _SEEKING_READERS.items():
+            if stream.head.startswith(magic):
+                if file.filesystem is None or stream is not raw:  # These formats need to seek.
+                    opened = stack.enter_context(tempfile.TemporaryFile())
+                    shutil.copyfileobj(stream, opened)
+                yield from read(opened, request, lambda share: report(share * (file.size or 0)))
+                return
+        is_ipc = stream.head.startswith(b"\xff\xff\xff\xff")
+        for piece in (columnar.read_ipc_stream if is_ipc else _read_text)(stream, request):
+            yield piece
+            report(raw.position)
+
+
+def _read_text(stream: Stream, request: Request) -> Iterator[Piece]:
+    blocks = text.blocks(stream, request)
+    first = next(blocks, (1, "\n"))
+    if not first[1].isspace() or len(first[1]) >= text.BLOCK:
+        read = read_json_lines if _JSON_START.match(first[1]) else read_delimited
+        yield from read(chain([first], blocks), request)
+
+
+def _refuse_other_formats(head: bytes, name: str) -> None:
+    if stamp.is_state(head):
+        remedy = "Open it with streampr.load(), or give its own path to streampr eval."
+        raise InputError(f"{name} is a state file, not a log.", remedy)
+    for magics, what in _OTHER_FORMATS.items():
+        if head.startswith(magics):
+            remedy = "Unpack it, or save it as CSV, JSON Lines, Parquet or Arrow."
+            raise InputError(f"{name} is {what}, which streampr does not read.", remedy)

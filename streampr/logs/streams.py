@@ -1,0 +1,57 @@
+"""A file's bytes, uncompressed, with a look at their start before they are read."""
+
+import io
+import lzma
+import re
+from typing import Any, BinaryIO, cast
+
+import pyarrow as pa
+
+HEAD_BYTES = 1 << 16
+_CODECS = {
+    "gzip": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "lz4": rb"\x04\x22\x4d\x18",
+}
+
+
+class Stream(io.RawIOBase):
+    """A forward-only reader that works the same on a file and on a pipe."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self.head: bytes = source.read(HEAD_BYTES)
+        self._unread: bytes = self.head
+        self.position = 0
+        self.tail = b""
+        """The last 8 bytes read."""
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        """Return `size` bytes, or fewer only at the end."""
+        if size is None or size < 0:
+            return self.readall()
+        data: bytes = self._unread[:size]
+        self._unread = self._unread[size:]
+        if len(data) < size:
+            data += self._source.read(size - len(data))
+        self.position += len(data)
+        self.tail = (self.tail + data[-8:])[-8:]
+        return data
+
+    def at_end(self) -> bool:
+        self._unread = self._unread or self._source.read(1)
+        return not self._unread
+
+
+def uncompressed(stream: Stream) -> Stream:
+    """Return what `stream` holds, going by its first bytes and not by the name of its file."""
+    if stream.head.startswith(b"\xfd7zXZ\0"):
+        return Stream(lzma.LZMAFile(cast(BinaryIO, stream)))
+    for codec, magic in _CODECS.items():
+        if re.match(magic, stream.head):
+            return Stream(pa.CompressedInputStream(stream, codec))
+    return stream

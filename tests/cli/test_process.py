@@ -1,0 +1,77 @@
+"""The program as a real process: pipes, terminals and signals."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.samples import AP
+
+EVAL = [sys.executable, "-m", "streampr", "eval"]
+NAMES = ["--label", "label", "--score", "score"]
+
+
+@pytest.mark.parametrize(("path", "parquet"), [("-", False), ("-", True), ("/dev/stdin", False)])
+def test_a_log_may_come_through_a_pipe(log, path, parquet):
+    data = pd.read_csv(log).to_parquet() if parquet else log.read_bytes()
+    output = subprocess.check_output([*EVAL, path, "--json"], input=data)
+    assert json.load(io.BytesIO(output))["average_precision"] == pytest.approx(AP)
+
+
+def test_a_log_redirected_to_standard_input_is_not_overwritten(log):
+    with log.open() as file:
+        result = subprocess.run([*EVAL, "-", "--curve", log], stdin=file, capture_output=True)
+    assert (result.returncode, b"overwrite an input" in result.stderr) == (2, True)
+
+
+def test_a_closed_pipe_ends_quietly(log):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([*EVAL, log, *NAMES], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_gives_one_message(log):
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run([*EVAL, log, *NAMES], stdout=full, stderr=subprocess.PIPE)
+    assert result.returncode == 2
+    assert result.stderr == b"Error: standard output: No space left on device.\n"
+
+
+def test_ctrl_c_ends_quietly_and_saves_nothing(folder):
+    with subprocess.Popen(
+        [*EVAL, "-", *NAMES, "--save", "state"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdin.write(b"label,score\n" + b"1,0.5\n" * 200_000)  # Returns once it is reading.
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60) == (b"", b"")
+    assert (process.returncode, list(folder.iterdir())) == (130, [])
+
+
+def test_progress_is_shown_on_a_terminal(log):
+    ours, theirs = os.openpty()
+    environment = {**os.environ, "TERM": "xterm"}
+    output = subprocess.check_output([*EVAL, log, "--json"], stderr=theirs, env=environment)
+    screen = os.read(ours, 1 << 16)
+    os.close(ours)
+    os.close(theirs)
+    assert b"10 rows" in screen
+    assert json.loads(output)["rows"] == 10
+
+
+def test_the_plot_is_plain_where_the_terminal_is(log):
+    output = subprocess.check_output([*EVAL, log], env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert b"+-----" in output
+    assert b"\\u" not in output

@@ -1,0 +1,115 @@
+import inspect
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+
+import streampr.sklearn
+from tests.samples import model
+
+RNG = np.random.default_rng(0)
+LABELS, SCORES = model(300)
+WEIGHTS = RNG.random(300) * (RNG.random(300) > 0.2)
+MATRIX = RNG.random((300, 4)).round(2)
+CLASSES = RNG.integers(0, 4, 300)
+INDICATORS = (RNG.random((300, 4)) < [0.3, 0.5, 0.1, 0]).astype(int)
+
+
+def assert_same(name, *arguments, **keywords):
+    outcomes = []
+    for module in (metrics, streampr.sklearn):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            result = getattr(module, name)(*arguments, **keywords)
+        outcomes.append((result, {(w.category, str(w.message)) for w in caught}))
+    (expected, expected_warnings), (found, found_warnings) = outcomes
+    assert found_warnings == expected_warnings
+    assert type(found) is type(expected)
+    pairs = zip(found, expected, strict=True) if type(found) is tuple else [(found, expected)]
+    for ours, theirs in pairs:
+        assert_allclose(np.asarray(ours, float), np.asarray(theirs, float), 1e-12, strict=True)
+        assert np.asarray(ours).dtype == np.asarray(theirs).dtype
+
+
+@pytest.mark.parametrize("name", streampr.sklearn.__all__)
+def test_the_signatures_are_sklearns(name):
+    ours, theirs = (inspect.signature(getattr(m, name)) for m in (streampr.sklearn, metrics))
+    for mine, other in zip(ours.parameters.values(), theirs.parameters.values(), strict=True):
+        assert (mine.name, mine.kind, mine.default) == (other.name, other.kind, other.default)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i8", "?"])
+@pytest.mark.parametrize(
+    ("labels", "named"),
+    [
+        (LABELS, {}),
+        (2 * LABELS - 1, {}),
+        (LABELS * 0, {}),
+        (LABELS[:, None] * 1.0, {"pos_label": 0}),
+        (pd.Series(np.where(LABELS, "bad", "good")), {"pos_label": "bad"}),
+    ],
+)
+def test_binary_results_are_sklearns(labels, named, dtype, weights):
+    scores = (SCORES * 30 - 0.9).astype(dtype)
+    assert_same("average_precision_score", labels, scores, sample_weight=weights, **named)
+    for drop in (False, True):
+        keywords = {"sample_weight": weights, "drop_intermediate": drop, **named}
+        assert_same("precision_recall_curve", labels, scores, **keywords)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS[:60]])
+@pytest.mark.parametrize("average", ["micro", "macro", "weighted", "samples", None])
+@pytest.mark.parametrize("labels", [CLASSES, np.array(list("dbca"))[CLASSES], INDICATORS])
+def test_averages_are_sklearns(labels, average, weights):
+    keywords = {"average": average, "sample_weight": weights}
+    assert_same("average_precision_score", labels[:60], MATRIX[:60], **keywords)
+
+
+def test_one_class_of_several_may_be_the_positive_one_of_a_curve():
+    assert_same("precision_recall_curve", CLASSES, SCORES, pos_label=2)
+
+
+def test_labels_one_and_two_take_one_as_positive():
+    assert_same("average_precision_score", LABELS + 1, SCORES)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "scores", "keywords"),
+    [
+        ("precision_recall_curve", [1, 2], [0.1, 0.2], {}),
+        ("precision_recall_curve", [], [], {}),
+        ("precision_recall_curve", INDICATORS, MATRIX, {}),
+        ("precision_recall_curve", [0, 1], [0.1, 0.2], {"sample_weight": [0, 0]}),
+        ("average_precision_score", [0, 2], [0.1, 0.2], {}),
+        ("average_precision_score", ["a", "b"], [0.1, 0.2], {}),
+        ("average_precision_score", [0, 1], [0.1, np.nan], {}),
+        ("average_precision_score", [0.5, 0.5], [0, 1], {}),
+        ("average_precision_score", SCORES, LABELS, {}),
+        ("average_precision_score", CLASSES, SCORES, {}),
+        ("average_precision_score", LABELS, MATRIX[:, :2], {}),
+        ("average_precision_score", CLASSES, MATRIX[:, :3], {}),
+        ("average_precision_score", CLASSES, MATRIX, {"pos_label": 2}),
+        ("average_precision_score", LABELS, SCORES, {"average": "mean"}),
+    ],
+)
+def test_what_sklearn_refuses_is_refused(name, labels, scores, keywords):
+    for module in (metrics, streampr.sklearn):
+        with pytest.raises(ValueError, match="."):
+            getattr(module, name)(labels, scores, **keywords)
+
+
+def test_it_serves_as_a_scorer():
+    scorer = metrics.make_scorer(
+        streampr.sklearn.average_precision_score, response_method="decision_function"
+    )
+    found, expected = (
+        cross_val_score(LogisticRegression(), SCORES[:, None], LABELS, scoring=scoring)
+        for scoring in (scorer, "average_precision")
+    )
+    assert_allclose(found, expected)
