@@ -100,7 +100,7 @@ def test_labels_one_and_two_take_one_as_positive():
 )
 def test_what_sklearn_refuses_is_refused(name, labels, scores, keywords):
     for module in (metrics, streampr.sklearn):
-        with pytest.raises(ValueError, match="."):
+        with pytest.raises(ValueError, match=r"\w"):
             getattr(module, name)(labels, scores, **keywords)
 
 

@@ -133,7 +133,8 @@ def test_a_bad_value_is_worded_for_the_command_line(cli, folder):
     (folder / "games.csv").write_text("outcome,p\n1,0.3\n0.5,0.6\n")
     assert cli("eval", "games.csv", "--label", "outcome", "--score", "p").err == (
         'Error: games.csv, line 3: label 0.5 in column "outcome" is neither 0 nor 1.\n'
-        "Leave such rows out with --ignore-label 0.5, or name the positive class with --pos-label.\n"
+        "Leave such rows out with --ignore-label 0.5, "
+        "or name the positive class with --pos-label.\n"
     )
 
 

@@ -64,7 +64,8 @@ def test_every_format_is_told_from_its_bytes_and_refused_when_cut_short(folder, 
     data = CODECS[codec](path.read_bytes())
     path.write_bytes(data)
     assert_is_sklearn_curve(replay(path).curve(), LABELS, SCORES)
-    for cut in (5, 8):
+    # 8 bytes are a stream's end marker. They are also a whole line of the CSV, which cannot tell.
+    for cut in [5] if (kind, codec) == ("csv", "plain") else [5, 8]:
         path.write_bytes(data[:-cut])
         with pytest.raises(InputError, match=r"^log.*truncated"):
             replay(path)

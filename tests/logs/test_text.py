@@ -91,7 +91,7 @@ FORMS = {
 def read(request, folder, monkeypatch):
     def split(*arguments, blocks=text.blocks):
         for first, block in blocks(*arguments):
-            head = re.match(r"(?si)(?:.*?\n)??[^#\n]*score.*?\n|.*", block)[0]
+            head = re.match(r"(?si)(?:.*?\n)??[^#\n]*score\b.*?\n|.*", block)[0]
             yield first, head
             yield from enumerate(text.lines_of(block[len(head) :]), first + head.count("\n"))
 
