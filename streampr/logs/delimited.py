@@ -4,6 +4,8 @@ A tidy block is parsed by Arrow. Any other (ragged or filler rows, stray quotes)
 record, which gives the same rows and knows their lines. Values stay text for `values` to read.
 """
 
+import logging
+import re
 from collections.abc import Iterator
 from itertools import chain
 
@@ -12,11 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from streampr.inputs.errors import shown
 from streampr.logs.layout import HEADER_LINES, Layout, find_layout
 from streampr.logs.pieces import Piece, Request
 from streampr.logs.records import is_well_quoted, records
 from streampr.logs.text import MAX_LINE, is_comment, lines_of
 
+_TOTALS = re.compile(
+    r'^[,;|\t "]*(grand )?(totals?|sum):?[ "]*[,;|\t]', re.IGNORECASE | re.MULTILINE
+)
+_notes = logging.getLogger("streampr")
 _OPEN_QUOTE = (
     "a quote opens here and is not closed where a value ends, so rows would be lost inside it.",
     "If the file is not truncated, close the quote or remove it.",
@@ -34,12 +41,25 @@ def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Itera
     for line, block in chain([(layout.first_row + 1, body)], blocks):
         if open_record:
             line, block = open_line, open_record + block
-        piece, open_line, open_record = table.parse(line, block)
+        piece, open_line, open_record = table.parse(line, _without_totals(block, request))
         yield piece
         if len(open_record) > MAX_LINE:
             break
     if open_record:
         raise request.fault(open_line, *_OPEN_QUOTE)
+
+
+def _without_totals(block: str, request: Request) -> str:
+    """Return a block without a last row that starts with "Total", if no other row does."""
+    start = block.rstrip(",;|\t \n").rfind("\n") + 1
+    if not _TOTALS.match(block, start) or _TOTALS.search(block, 0, start):
+        return block
+    if block.count('"', 0, start) % 2:  # The line lies inside a quoted value.
+        return block
+    _notes.info(
+        "Not counted in %s: the totals row %s.", request.source, shown(block[start:].strip())
+    )
+    return block[:start]
 
 
 class _Table:

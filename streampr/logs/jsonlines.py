@@ -79,14 +79,15 @@ def _records(
         except (ValueError, RecursionError) as error:
             fault = f"is not valid JSON ({getattr(error, 'msg', 'too long or too deep')})"
         else:
-            if isinstance(record, dict):
-                yield number, record
+            several = record if isinstance(record, list) else [record]
+            if all(isinstance(each, dict) for each in several):
+                yield from ((number, each) for each in several)
                 continue
-            fault = "is a JSON array" if isinstance(record, list) else "is not a JSON object"
+            fault = "is not a JSON object"
         raise request.fault(
             number,
             f"the line {fault}.",
-            "JSON Lines has one whole object on each line. Is the file truncated, or plain JSON?",
+            "JSON Lines has one whole object on each line. Is the file truncated, or indented?",
         )
 
 

@@ -70,6 +70,7 @@ FORMS = {
     "stray quotes": CLEAN.replace(",b", ',5" disk').replace(",c\n", ',"Hi" she said\n'),
     "control codes": CLEAN.replace(",b", ",\x1b[31mb\0\x0c\u2028"),
     "joined files": CLEAN.replace("b\n", f"b\n\ufeff{HEADER}\n"),
+    "totals row": CLEAN + "Total,1,1235.75,\n,,,\n",
     "true and false": labelled("TRUE", "FALSE", "True", "false"),
     "yes and no": labelled("yes", "No", " YES", "no "),
     "letters": labelled("t", "f", "Y", "N"),
@@ -83,6 +84,7 @@ FORMS = {
         "0.5", '"0.5"'
     ),
     "json with a late field": LINES.replace("1234.5", '1234.5, "more": [{}]'),
+    "json array": json.dumps(RECORDS),
     "json in capitals": LINES.upper(),
 }
 
@@ -172,6 +174,13 @@ def test_a_class_may_be_called_none_if_it_is_named(read):
     assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
 
 
+def test_a_class_may_be_called_total(folder):
+    (folder / "log").write_text(labelled("partial", "total", "partial", "total"))
+    assert_is_sklearn_curve(
+        replay("log", into=ExactPR(pos_label="partial")).curve(), LABELS, SCORES
+    )
+
+
 def test_an_ambiguous_mark_is_settled_by_the_option_or_by_another_column(read):
     content = "label;score\n1;1,234\n0;987\n"
     assert read(content, decimal=",").curve().thresholds.tolist() == [987, 1.234]
@@ -215,7 +224,7 @@ FAULTS = [
     (LINES + '{"label": 1, "score": NaN}\n', "line 5: score .* is missing"),
     (LINES + '{"label": 1, "score": [0.5]}\n', "line 5: score holds a list"),
     (LINES + '{"label": 1, "score": 9007199254740993}\n', "line 5: .*float64"),
-    (json.dumps(RECORDS), "line 1: the line is a JSON array"),
+    (json.dumps(RECORDS, indent=1), "line 2: the line is not valid JSON.*indented"),
 ]
 
 
