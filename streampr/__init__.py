@@ -1,9 +1,13 @@
 """Streaming precision-recall curves: exact and fast, or bounded in memory with a known error."""
 
 from streampr.accumulators.binned import GridPR, HistogramPR
+from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import load
+from streampr.analysis.comparison import Comparison, compare
+from streampr.analysis.gate import CheckResult, check
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
@@ -11,14 +15,21 @@ from streampr.logs.log import Log
 from streampr.logs.replay import replay
 
 __all__ = [
+    "CheckResult",
+    "Comparison",
     "Curve",
     "ExactPR",
     "GridPR",
+    "GroupedPR",
     "HistogramPR",
     "InputError",
     "Log",
+    "MulticlassPR",
+    "MultilabelPR",
     "OperatingPoint",
     "RollingPR",
+    "check",
+    "compare",
     "load",
     "replay",
 ]

@@ -15,8 +15,8 @@ from streampr.state.node import Node, require
 class Accumulator(Saveable):
     """The base of all accumulators. Every public method is safe to call from several threads.
 
-    The abstract methods are called with the lock held. No method holds two accumulators' locks:
-    a merge first takes a private copy of the other.
+    The abstract methods are called with the lock held. A merge first takes a private copy of
+    the other accumulator, so that two merges in opposite directions cannot deadlock.
     """
 
     def __init__(self, pos_label: Label | None, ignore_label: Label | None) -> None:
@@ -89,12 +89,6 @@ class Accumulator(Saveable):
             labels, scores, weights, self._rule, negative_label=negative, skip_missing=skip_missing
         )
 
-    def _add(self, batch: Batch) -> None:
-        with self._lock:
-            totals = self._totals.plus(batch.totals)
-            self._take(batch)
-            self._totals = totals
-
     def _append(self, other: "Accumulator") -> None:
         """Add the rows of a compatible accumulator that no other thread is using."""
         with self._lock:
@@ -111,7 +105,7 @@ class Accumulator(Saveable):
             )
         settings = self._settings()
         for name, value in other._settings().items():
-            if value != settings[name]:
+            if name != "template" and value != settings[name]:
                 raise InputError(
                     f"Cannot merge {theirs} with {name}={_setting(value)} "
                     f"into {ours} with {name}={_setting(settings[name])}.",
@@ -141,10 +135,6 @@ class Accumulator(Saveable):
     def _clear(self) -> None: ...
 
     @abstractmethod
-    def _take(self, batch: Batch) -> None:
-        """Count checked rows, keeping no reference to their arrays."""
-
-    @abstractmethod
     def _absorb(self, other: Any) -> None:
         """Count another accumulator's rows, sharing nothing mutable with it."""
 
@@ -158,6 +148,20 @@ class Accumulator(Saveable):
     @abstractmethod
     def _restore(self, node: Node) -> None:
         """Take the rows from `node`, raising a ValueError if no state could hold them."""
+
+
+class Binary(Accumulator):
+    """The base of the accumulators that hold one curve, as opposed to containers of them."""
+
+    def _add(self, batch: Batch) -> None:
+        with self._lock:
+            totals = self._totals.plus(batch.totals)
+            self._take(batch)
+            self._totals = totals
+
+    @abstractmethod
+    def _take(self, batch: Batch) -> None:
+        """Count checked rows, keeping no reference to their arrays."""
 
 
 def _setting(value: object) -> str:

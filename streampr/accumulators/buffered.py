@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from streampr.accumulators.base import Accumulator
+from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.curves.sorting import select
 from streampr.curves.tally import Tally
@@ -10,7 +10,7 @@ from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch
 
 
-class Buffered(Accumulator):
+class Buffered(Binary):
     """The base of the accumulators that merge. A subclass holds the table."""
 
     _buffer_rows: int

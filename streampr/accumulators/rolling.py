@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 from sortedcontainers import SortedList
 
-from streampr.accumulators.base import Accumulator
+from streampr.accumulators.base import Binary
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint, operating_point
 from streampr.curves.runs import Runs
@@ -20,7 +20,7 @@ from streampr.state.node import Node, require
 MAX_WINDOW = 1_000_000_000
 
 
-class RollingPR(Accumulator, kind="rolling"):
+class RollingPR(Binary, kind="rolling"):
     """An exact precision-recall curve over the last `window` events.
 
     `update` and `at` cost O(log n) an event, and `curve` O(n log n). It takes no weights and

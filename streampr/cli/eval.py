@@ -1,12 +1,23 @@
 """`streampr eval`."""
 
+import sys
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+from streampr.analysis.summary import Evaluation, Summariser
 from streampr.cli.messages import warn, warn_if_bounds_are_wide
-from streampr.cli.options import Json, LogOptions, flag, with_log_options
+from streampr.cli.options import Confidence, Json, LogOptions, flag, with_log_options
 from streampr.cli.thresholds import parse_thresholds
 from streampr.inputs.errors import InputError
+from streampr.render import wording
+from streampr.render.json import to_json
+from streampr.state.atomic import replacing
+
+_PLOTTED_PARTS = 9
+_split = partial(flag, panel="Groups and classes")
+_write = partial(flag, panel="Files to write")
 
 
 @with_log_options
@@ -19,43 +30,125 @@ def evaluate(
     exclusive: Annotated[
         bool, flag("--exclusive", None, "In that table, flag score > threshold, not >=.")
     ] = False,
-    curve_file: Annotated[
-        Path | None, flag("--curve", "FILE", "Write the curve's points as .csv or .parquet.")
+    confidence: Confidence = 0.95,
+    by: Annotated[
+        list[str] | None, _split("--by", "COLUMNS", "Group by these, with commas between.")
+    ] = None,
+    time: Annotated[str | None, _split("--time", "COLUMN", "Group by this time's period.")] = None,
+    every: Annotated[
+        str | None, _split("--every", "PERIOD", "That period: 15m, 1h, 1d, 1w, 1mo and so on.")
+    ] = None,
+    timezone: Annotated[
+        str | None, _split("--timezone", "ZONE", "Of periods, and of times that name none (UTC).")
+    ] = None,
+    class_scores: Annotated[
+        str | None,
+        _split("--class-scores", "COLUMNS", "A score column for each class: A,B or cat=A,dog=B."),
+    ] = None,
+    curve: Annotated[
+        Path | None, _write("--curve", "FILE", "The curve's points, as .csv or .parquet.")
+    ] = None,
+    table: Annotated[
+        Path | None, _write("--table", "FILE", "The groups or classes, as .csv or .parquet.")
+    ] = None,
+    plot: Annotated[Path | None, _write("--plot", "FILE", "A picture, as .png or .svg.")] = None,
+    report: Annotated[
+        Path | None, _write("--report", "FILE", "An interactive page that works offline, as .html.")
     ] = None,
     save: Annotated[
-        Path | None, flag("--save", "STATE", "Save the state, to merge or evaluate later.")
+        Path | None, _write("--save", "STATE", "The state, to merge or evaluate later.")
     ] = None,
     json: Json = False,
 ) -> None:
     """Print the precision-recall curve and average precision (AP) of prediction logs."""
-    # Commands import what does the work only when they run, so that --help is quick.
-    from streampr.analysis.summary import summarise
+    # Commands import pyarrow's users only when they run, so that --help is quick.
     from streampr.cli.loading import accumulate, input_files
     from streampr.cli.outputs import check_outputs
-    from streampr.render import tables, terminal
-    from streampr.render.json import to_json
+    from streampr.logs.groups import Grouping
 
     if exclusive and thresholds is None:
         raise InputError("--exclusive applies to the table of --thresholds, which is not given.")
     cuts = [] if thresholds is None else parse_thresholds(thresholds)
+    summariser = Summariser(confidence, options.negative_rate, cuts, not exclusive)
+    grouping = Grouping.of(
+        [name for names in by or [] for name in names.split(",")], time, every, timezone
+    )
     files = input_files(options)
-    check_outputs({"--curve": curve_file, "--save": save}, files)
+    if table and not (grouping or class_scores or any(file.is_state for file in files)):
+        raise InputError("--table needs groups or classes.", "Give --by, --time or --class-scores.")
+    outputs = {"--curve": curve, "--table": table, "--plot": plot, "--report": report}
+    check_outputs(outputs | {"--save": save}, files)
 
-    pr = accumulate(options, files, cuts)
-    curve = pr.curve()
-    summary = summarise(curve, pr.rows, pr.skipped, cuts, not exclusive)
-    if not curve.positives:
+    pr = accumulate(options, files, cuts, grouping, _class_scores(class_scores))
+    result = summariser.evaluate(pr)
+    if not result.curve.positives:
         warn("There are no positives, so AP and recall are undefined.")
-    warn_if_bounds_are_wide(curve)
+    warn_if_bounds_are_wide(result.curve, *result.parts)
 
-    if curve_file:
-        tables.write_table(tables.curve_columns(curve), curve_file)
-    if save:  # Last, so that a run that fails can be repeated without counting its logs twice.
-        pr.save(save)
+    _write_files(result, ", ".join(options.logs), curve, table, plot, report)
+    # The state takes its place last, so that a run that fails can be repeated without counting its
+    # logs twice. It is written first, so that no result is shown if it cannot be.
+    with ExitStack() as stack:
+        if save:
+            file = stack.enter_context(replacing(save))
+            file.write(pr._to_bytes())
+            file.flush()
+        _print(result, json)
+        sys.stdout.flush()
+
+
+def _class_scores(text: str | None) -> Any:
+    from streampr.logs.values import typed
+
+    if text is None:
+        return None
+    items = [item.strip() for item in text.split(",")]
+    if not all("=" in item for item in items):
+        return items
+    pairs = [item.split("=", 1) for item in items]
+    columns = {typed(label.strip()): column for label, column in pairs}
+    if len(columns) < len(pairs):
+        raise InputError("--class-scores names a label twice.")
+    return columns
+
+
+def _write_files(
+    result: Evaluation,
+    title: str,
+    curve: Path | None,
+    table: Path | None,
+    plot: Path | None,
+    report: Path | None,
+) -> None:
+    from streampr.render import tables
+    from streampr.render.plot import write_plot
+    from streampr.render.report import write_report
+
+    if table:
+        if not result.parts:
+            raise InputError("--table needs groups or classes, and the state has none.")
+        tables.write_table(tables.part_columns(result.summary), table)
+    if curve:
+        tables.write_table(tables.curve_columns(result.curve), curve)
+    if plot:
+        named = zip(wording.part_names(result.summary), result.parts, strict=True)
+        largest = sorted(named, key=lambda part: -part[1].positives)[:_PLOTTED_PARTS]
+        whole = f"All {len(result.parts):,}, pooled" if result.parts else ""
+        write_plot([(whole, result.curve), *largest], plot)
+    if report:
+        write_report(result, title, report)
+
+
+def _print(result: Evaluation, json: bool) -> None:
     if json:
-        print(to_json(summary))
+        print(to_json(result.summary))
         return
-    terminal.print_facts(terminal.summary_facts(summary))
-    terminal.print_plot(curve)
-    if cuts:
-        terminal.print_points(summary["points"])
+    from streampr.render import terminal
+
+    terminal.print_facts(wording.summary_facts(result.summary))
+    if result.parts:
+        terminal.print_table(wording.parts_table(result.summary))
+    else:
+        terminal.print_plot(result.curve)
+    if "points" in result.summary:
+        terminal.print_table(wording.points_table(result.summary))

@@ -5,13 +5,17 @@ from typing import Any, cast
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import from_bytes
 from streampr.cli.messages import progress_bar, warn
 from streampr.cli.options import LogOptions
 from streampr.inputs.errors import InputError, shown
 from streampr.logs.files import File
-from streampr.logs.folding import fold
+from streampr.logs.folding import ClassScores, Selection, fold
+from streampr.logs.groups import Grouping
 from streampr.logs.log import Log
 from streampr.logs.reading import find_sources
 from streampr.logs.values import meaning, typed
@@ -25,25 +29,35 @@ def input_files(options: LogOptions) -> list[File]:
         header=not options.no_header,
         missing=options.missing.value,
         decimal=cast(Any, options.decimal),
+        date_order=cast(Any, options.date_order),
     )
     return cast(list[File], find_sources(log))
 
 
-def accumulate(options: LogOptions, files: list[File], cuts: Sequence[float] = ()) -> Accumulator:
+def accumulate(
+    options: LogOptions,
+    files: list[File],
+    cuts: Sequence[float] = (),
+    grouping: Grouping | None = None,
+    class_scores: ClassScores | None = None,
+) -> Accumulator:
     """Return the state files merged, or a new accumulator, with the logs replayed into it."""
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
-    if options.score and len(options.score) > 1:
-        raise InputError("--score is given more than once.")
-    pr = _resumed(options, merged(states), cuts) if states else _new(options, cuts)
-    if logs:
-        score = options.score[0] if options.score else None
-        with progress_bar(total_size(logs)) as progress:
-            fold(
-                logs, pr, label=options.label, score=score, weight=options.weight, progress=progress
-            )
-    elif options.label or options.score or options.weight:
-        warn("A state file has no columns, so the flags that name columns have no effect.")
-    return pr
+    score = options.score[0] if options.score else None
+    if len(options.score or ()) > 1:
+        raise InputError(
+            "--score is given more than once.", "For two models, use streampr compare."
+        )
+    selection = Selection(options.label, score, options.weight, grouping, class_scores)
+    state = _resumed(options, merged(states), cuts) if states else None
+    if state is not None and not logs:
+        if grouping and not isinstance(state, GroupedPR):
+            raise InputError("The state was saved without groups, and has no columns to group by.")
+        if selection != Selection():
+            warn("A state file has no columns, so the flags that name columns have no effect.")
+        return state
+    with progress_bar(total_size(logs)) as progress:
+        return fold(logs, selection, state, template(options, cuts), progress)
 
 
 def total_size(files: list[File]) -> int | None:
@@ -75,7 +89,8 @@ def _labels(options: LogOptions) -> dict[str, Any]:
     return {name: typed(text) for name, text in given.items() if text is not None}
 
 
-def _new(options: LogOptions, cuts: Sequence[float], **labels: Any) -> Accumulator:
+def template(options: LogOptions, cuts: Sequence[float] = (), **labels: Any) -> Buffered:
+    """Return an empty accumulator of the kind that the flags ask for."""
     labels = labels or _labels(options)
     if options.resolution is not None:
         return HistogramPR(options.resolution, cuts, **labels)
@@ -84,13 +99,17 @@ def _new(options: LogOptions, cuts: Sequence[float], **labels: Any) -> Accumulat
 
 def _resumed(options: LogOptions, state: Accumulator, cuts: Sequence[float]) -> Accumulator:
     """Return the state, binned if the flags ask for that. They may not contradict its settings."""
-    settings = state._settings()
-    if isinstance(state, ExactPR) and (options.histogram or options.resolution is not None):
-        binned = _new(options, cuts, **settings)
-        binned.merge(state)
-        state, settings = binned, binned._settings()
+    member = state._template if isinstance(state, Container) else state
+    if isinstance(member, ExactPR) and (options.histogram or options.resolution is not None):
+        exact, member = state, template(options, cuts, **member._settings())
+        state = (
+            type(exact)(**exact._settings() | {"template": member})
+            if isinstance(exact, Container)
+            else member
+        )
+        state.merge(exact)
     for name, value in {**_labels(options), "resolution": options.resolution}.items():
-        if value is not None and meaning(value) != meaning(settings.get(name)):
+        if value is not None and meaning(value) != meaning(member._settings().get(name)):
             raise InputError(
                 f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {state!r}.",
                 f"Leave out `{name}=`, or replay the logs.",

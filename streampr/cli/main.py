@@ -10,9 +10,12 @@ from typing import Annotated
 
 import typer
 
+from streampr.cli.check import check
+from streampr.cli.compare import compare
 from streampr.cli.eval import evaluate
 from streampr.cli.merge import merge
 from streampr.cli.messages import relayed, say, say_error
+from streampr.cli.threshold import threshold
 from streampr.inputs.errors import InputError
 
 BAD_INPUT = 2
@@ -25,6 +28,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("eval")(evaluate)
+app.command()(threshold)
+app.command()(compare)
+app.command()(check)
 app.command()(merge)
 
 

@@ -81,7 +81,14 @@ def progress_bar(total_bytes: int | None) -> Iterator[Callable[[float, int], Non
         yield lambda done, rows: bar.update(task, completed=done, description=f"{rows:,} rows")
 
 
-def warn_if_bounds_are_wide(curve: Curve) -> None:
+def warn_if_bounds_are_wide(*curves: Curve) -> None:
+    """Warn about the curve with the widest bounds, if they are wide."""
+    doubtful = [curve for curve in curves if curve.positives]
+    if not doubtful:
+        return
+    curve = max(
+        doubtful, key=lambda c: c.average_precision_bounds[1] - c.average_precision_bounds[0]
+    )
     low, high = curve.average_precision_bounds
     if high - low > _WIDE_BOUNDS:
         first, last = worst_bin(curve)

@@ -25,6 +25,10 @@ _memory = functools.partial(flag, panel="Bounded memory")
 
 Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
 
+Confidence = Annotated[
+    float, flag("--confidence", "LEVEL", "The level of confidence intervals (default 0.95).")
+]
+
 
 @dataclass(frozen=True)
 class LogOptions:
@@ -50,6 +54,10 @@ class LogOptions:
     ignore_label: Annotated[
         str | None, _column("--ignore-label", "VALUE", "Leave out the rows with this label.")
     ] = None
+    negative_rate: Annotated[
+        float | None,
+        _column("--negative-rate", "SHARE", "Correct for a log that kept this share of negatives."),
+    ] = None
     missing: Annotated[
         Missing, _column("--missing", "error|skip", "Stop at a missing value (default) or skip it.")
     ] = Missing.error
@@ -61,6 +69,9 @@ class LogOptions:
     ] = None
     decimal: Annotated[
         str | None, _text("--decimal", ".|,", "The decimal mark, if the numbers don't show it.")
+    ] = None
+    date_order: Annotated[
+        str | None, _text("--date-order", "dmy|mdy", "How to read a date such as 01/02/2026.")
     ] = None
     no_header: Annotated[
         bool, _text("--no-header", None, "Name columns by their position, from 1.")

@@ -4,12 +4,19 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from streampr.inputs.errors import InputError
 from streampr.logs.files import STDIN, File
 
-_SUFFIXES = {"--curve": (".csv", ".parquet")}
+_TABLES = (".csv", ".parquet")
+_SUFFIXES = {
+    "--curve": _TABLES,
+    "--table": _TABLES,
+    "--plot": (".png", ".svg"),
+    "--report": (".html", ".htm"),
+}
 _STATE_FLAGS = ("--save", "--output")
 
 
@@ -29,6 +36,8 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[File]) ->
             raise InputError(f"{flag} {path}: the folder {path.parent} does not exist.")
         if flag in _SUFFIXES and path.suffix.lower() not in _SUFFIXES[flag]:
             raise InputError(f"{flag} {path}: the name must end in {' or '.join(_SUFFIXES[flag])}.")
+        if flag == "--plot" and not find_spec("matplotlib"):
+            raise InputError("--plot needs Matplotlib.", "Install it: pip install matplotlib")
         if (other := written.setdefault(path.resolve(), flag)) != flag:
             raise InputError(f"{other} and {flag} both name {path}.")
 

@@ -1,21 +1,38 @@
 """The precision-recall curve: what every accumulator gives and every metric is computed from."""
 
 import math
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, SupportsFloat
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
+from streampr.curves import areas
 from streampr.curves.bounds import ROUNDING_MARGIN, precision_range
-from streampr.curves.choice import best_f
+from streampr.curves.choice import Candidates, Goal
+from streampr.curves.intervals import (
+    UNDEFINED,
+    Interval,
+    Sampled,
+    average_precision_interval,
+    ratio_interval,
+    with_half_a_negative,
+    z_score,
+)
 from streampr.curves.point import OperatingPoint, operating_point
 from streampr.curves.runs import Runs
 from streampr.curves.sorting import changes
 from streampr.curves.steps import Steps
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats
-from streampr.inputs.numbers import as_threshold
+from streampr.inputs.errors import InputError
+from streampr.inputs.numbers import as_number, as_threshold
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NOTABLE_SWING = 0.02
 
 
 class Spans(NamedTuple):
@@ -133,9 +150,129 @@ class Curve:
         negatives = self._negative.split(value, inclusive=inclusive)
         return operating_point(value, inclusive, positives, negatives, exact)
 
-    def choose(self) -> OperatingPoint:
-        """Return the point with the best F1."""
-        return self.at(best_f(self._steps, 1.0))
+    def choose(
+        self,
+        *,
+        min_precision: float | None = None,
+        min_recall: float | None = None,
+        max_flagged: float | None = None,
+        fp_cost: float | None = None,
+        fn_cost: float | None = None,
+        beta: float | None = None,
+        confidence: float | None = None,
+    ) -> OperatingPoint:
+        """Return the best point for a goal, or raise an error that gives the best attainable.
+
+        - `min_precision`: the most recall. `min_recall`: the most precision.
+        - `max_flagged`: the lowest threshold that flags no more rows, or weight, than that.
+        - `fp_cost` and `fn_cost`: the least total cost, which may be to flag nothing.
+        - `beta`: the best F-beta. With no arguments, the best F1.
+
+        The three limits combine with each other, and with costs or `beta`. With `confidence`, a
+        minimum must hold at the lower end of its interval, and so tends to hold on new data.
+
+        >>> import streampr
+        >>> pr = streampr.ExactPR()
+        >>> pr.update([1, 0, 1], [0.9, 0.6, 0.3])
+        >>> pr.curve().choose(min_precision=0.9).threshold, pr.curve().choose().threshold
+        (0.9, 0.3)
+        """
+        goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
+        if not self.positives and not (goal.fills_budget and self.negatives):
+            raise InputError("There are no positives, so no threshold can be chosen.")
+        threshold = goal.best(self._candidates(goal), self.positives)
+        return self.at(math.inf, inclusive=False) if threshold is None else self.at(threshold)
+
+    def average_precision_interval(self, confidence: float = 0.95) -> Interval:
+        """Return a confidence interval for the AP of the population that the rows came from.
+
+        It covers sampling error alone, not binning, and costs O(p log n). NaN with no positives.
+        """
+        z, weight = z_score(confidence), self._row_weights[1]
+        if not self.positives or math.isnan(weight):
+            return UNDEFINED
+        fp_squares = self._negative.squared.mass_above(self._steps.positives.scores, inclusive=True)
+        return average_precision_interval(self._steps, fp_squares, weight, z)
+
+    def precision_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
+        """Return a confidence interval for the precision of one of this curve's points."""
+        tp, _, fp = self._sampled(point)
+        low, high = ratio_interval(tp, fp, z_score(confidence))
+        return float(low), float(high)
+
+    def recall_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
+        """Return a confidence interval for the recall of one of this curve's points."""
+        tp, fn, _ = self._sampled(point)
+        low, high = ratio_interval(tp, fn, z_score(confidence))
+        return float(low), float(high)
+
+    def rescaled(
+        self, *, negative_rate: float | None = None, prevalence: float | None = None
+    ) -> "Curve":
+        """Return the curve of the population whose negatives were down-sampled to these.
+
+        Give the share of negatives that was kept, or the population's share of positives.
+        Intervals still come from the sampled counts. Warns when so few negatives were sampled
+        near the top that AP is likely to be too high.
+        """
+        if (negative_rate is None) == (prevalence is None):
+            raise InputError("Give either negative_rate or prevalence.")
+        if negative_rate is not None:
+            factor = 1 / as_number(negative_rate, "negative rate", 0, 1, "(]")
+        elif self.positives and self.negatives:
+            odds = 1 / as_number(prevalence, "prevalence", 0, 1, "()") - 1
+            factor = odds * self.positives / self.negatives
+        else:
+            raise InputError("A curve needs both classes to be rescaled to a prevalence.")
+        curve = self._with_negatives_times(factor)
+        cautious = with_half_a_negative(curve._steps, curve._row_weights[1])
+        swing = curve.average_precision - cautious.mean(cautious.precision())
+        if factor > 1 and swing > _NOTABLE_SWING:
+            warnings.warn(
+                "Few negatives were sampled near the top, so the rescaled AP may be too high"
+                f": half a negative more would lower it by {swing:.2g}. Go by its interval.",
+                stacklevel=2,
+            )
+        return curve
+
+    @property
+    def roc_auc(self) -> float:
+        """The area under the ROC curve; NaN unless there are rows of both classes."""
+        return areas.roc_auc(self._steps, self._fp_above, self.negatives)
+
+    @property
+    def roc_auc_bounds(self) -> tuple[float, float]:
+        """`(low, high)`, certain to hold the exact ROC AUC; equal when binning cost nothing."""
+        value, steps = self.roc_auc, self._steps
+        mixed = np.isin(steps.positives.scores, self._spans.low) * (steps.fp - self._fp_above)
+        reach = steps.mean(mixed / self.negatives) / 2 + ROUNDING_MARGIN if mixed.any() else 0.0
+        return max(value - reach, 0.0), min(value + reach, 1.0)
+
+    @property
+    def trapezoid_pr_area(self) -> float:
+        """The area under straight lines between this curve's points, as Spark reports it.
+
+        It is not average precision, and overstates a model whose scores tie.
+        """
+        return areas.trapezoid_area(self._steps, self._fp_above)
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        label: str | None = None,
+        *,
+        chance: bool = True,
+        iso_f1: bool = False,
+        **style: Any,
+    ) -> "Axes":
+        """Draw the curve as steps on Matplotlib axes, the current ones by default; return them.
+
+        The label defaults to the AP. `chance` adds a line at the prevalence, and `iso_f1` lines
+        of equal F1. Other keywords go to `Axes.plot`. Steps too small to see are thinned.
+        """
+        from streampr.render.plot import draw
+
+        return draw(self, ax, label, chance, iso_f1, style)
 
     def __repr__(self) -> str:
         return (
@@ -155,6 +292,53 @@ class Curve:
         return Steps.of(self._positive, self._negative)
 
     @cached_property
+    def _fp_above(self) -> Floats:
+        return self._negative.mass_above(self._steps.positives.scores, inclusive=False)
+
+    @cached_property
+    def _row_weights(self) -> tuple[float, float]:
+        """A positive's and a negative's typical weight; NaN if float64 cannot square them."""
+        classes = (self._positive, self._negative)
+        if any(runs.total and not 1e-150 < runs.typical_weight < 1e150 for runs in classes):
+            return math.nan, math.nan
+        positive, negative = (runs.typical_weight for runs in classes)
+        return positive or negative or 1.0, negative or positive or 1.0
+
+    def _with_negatives_times(self, factor: float) -> "Curve":
+        if not math.isfinite(self.negatives * factor + self.positives):
+            raise InputError("The rescaled negatives weigh more than float64 holds.")
+        return Curve(self._positive, self._negative.scaled(factor), self._spans)
+
+    def _sampled(self, point: OperatingPoint) -> tuple[Sampled, Sampled, Sampled]:
+        """Return a point's true positives, false negatives and false positives."""
+        if not isinstance(point, OperatingPoint):
+            raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
+        threshold, inclusive = point.threshold, point.inclusive
+        tp, fn = self._positive.squared.split(threshold, inclusive=inclusive)
+        fp, _ = self._negative.squared.split(threshold, inclusive=inclusive)
+        positive, negative = self._row_weights
+        return (
+            Sampled(point.tp, tp, positive),
+            Sampled(point.fn, fn, positive),
+            Sampled(point.fp, fp, negative),
+        )
+
+    def _candidates(self, goal: Goal) -> Candidates:
+        if goal.fills_budget:
+            return Candidates(self.thresholds, self.tp, self.fp, self.precision, self.recall)
+        # Any other aim is best met where recall has just risen.
+        steps = self._steps
+        scores, precision, recall = steps.positives.scores, steps.precision(), steps.recall()
+        if goal.confidence is not None:
+            z, (positive, negative) = z_score(goal.confidence), self._row_weights
+            squares = Steps.of(self._positive.squared, self._negative.squared)
+            tp = Sampled(steps.tp, squares.tp, positive)
+            fn = Sampled(steps.fn(), squares.fn(), positive)
+            precision, _ = ratio_interval(tp, Sampled(steps.fp, squares.fp, negative), z)
+            recall, _ = ratio_interval(tp, fn, z)
+        return Candidates(*(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall)))
+
+    @cached_property
     def _doubt(self) -> _Doubt:
         low, high = self._spans
         if not len(low):
@@ -165,7 +349,7 @@ class Curve:
         # With no negative at or above a bin, its precision is 1 whatever the order inside it.
         spans, entries, fp = spans[fp > 0], entries[fp > 0], fp[fp > 0]
         mass, tp_above = rises.masses()[entries], rises.mass_from(entries + 1)
-        fp_above = self._negative.mass_above(low[spans], inclusive=False)
+        fp_above = self._fp_above[entries]
         least, most = precision_range(mass, tp_above, fp_above, fp)
         counted = (tp_above + mass) / (tp_above + mass + fp)
         share = mass / rises.total

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,6 +43,22 @@ class Runs:
     def whole(self) -> Tally:
         """Return one tally of all the rows."""
         return Tally.merged(self.tallies)
+
+    def scaled(self, factor: float) -> "Runs":
+        return Runs(tuple(tally.scaled(factor) for tally in self.tallies))
+
+    @cached_property
+    def squared(self) -> "Runs":
+        """The same rows, each with the square of its weight as its mass."""
+        return Runs(
+            tuple(t if t.squares is None else Tally(t.scores, t.squares) for t in self.tallies)
+        )
+
+    @property
+    def typical_weight(self) -> float:
+        """The weight of equal rows that would have the same mass and variance; 0 if empty."""
+        with np.errstate(over="ignore"):
+            return self.squared.total / (self.total or 1.0)
 
     def parts(self, entries: int) -> Iterator[Tally]:
         """Yield views that hold all the rows, each of at most so many entries."""

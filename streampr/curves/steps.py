@@ -33,6 +33,9 @@ class Steps(NamedTuple):
     def recall(self) -> Floats:
         return self.tp / self.positives.total
 
+    def fn(self) -> Floats:
+        return np.cumsum(np.append(0.0, self.positives.masses()))[:-1]
+
     def mean(self, values: Floats) -> float:
         """Return the mean over the positives of a value at each step; NaN if there are none."""
         if not len(values):
@@ -44,15 +47,16 @@ class Steps(NamedTuple):
         return float(mass.sum() / total)
 
     def outline(self, columns: int) -> tuple[Floats, Floats]:
-        """Return the corners of the staircase whose area is AP, as (recall, precision).
+        """Return (recall, precision), where each precision holds from the recall before its own.
 
-        Steps narrower than 1/`columns` of recall are thinned to those that can be seen.
+        That staircase's area is AP. Steps narrower than 1/`columns` of recall are thinned to
+        those that can be seen.
         """
         recall, precision = self.recall()[::-1], self.precision()[::-1]
         if len(recall) > 4 * columns:
             kept = extremes(precision, recall.searchsorted(np.arange(columns) / columns))
             recall, precision = recall[kept], precision[kept]
-        return np.append(0.0, recall.repeat(2))[:-1], precision.repeat(2)
+        return np.append(recall[:1] * 0, recall), np.append(precision[:1], precision)
 
 
 def extremes(values: Floats, starts: Indices) -> Indices:

@@ -67,6 +67,11 @@ class Tally:
     def squared(self) -> Floats:
         return self.masses() if self.squares is None else self.squares
 
+    def scaled(self, factor: float) -> "Tally":
+        """Return the tally with every row's weight multiplied."""
+        with np.errstate(over="ignore", under="ignore"):
+            return Tally(self.scores, self.masses() * factor, self.squared() * factor * factor)
+
     def distinct(self) -> "Tally":
         """Return the tally with one entry for each score."""
         return self.grouped(np.flatnonzero(changes(self.scores)))

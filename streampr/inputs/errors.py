@@ -1,6 +1,7 @@
 """The errors that bad input raises, and how a user's values are shown in them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -35,6 +36,16 @@ class RowError(InputError):
         self.row = row
         self.value = value
         self.fault = fault
+
+
+@contextmanager
+def in_column(index: int, *roles: str) -> Iterator[None]:
+    """Add to an error about one of these roles which of its several columns is meant."""
+    try:
+        yield
+    except RowError as error:
+        role = f"{error.role}[{index}]" if error.role in roles else error.role
+        raise RowError(role, error.row, error.value, error.fault, error.remedy) from None
 
 
 def shown(value: object) -> str:

@@ -34,6 +34,10 @@ class Coded(NamedTuple):
 
     @classmethod
     def of(cls, column: Array, name: str) -> Self:
+        if column.dtype.kind in "biufM":
+            values, codes = np.unique(column, return_inverse=True)
+            values = values.astype("M8[us]") if _finer_than_python(values.dtype) else values
+            return cls(values.tolist(), codes.reshape(column.shape))
         items = column.reshape(-1).tolist()
         try:
             index = {value: code for code, value in enumerate(dict.fromkeys(items))}
@@ -52,7 +56,7 @@ class LabelRule:
 
     @classmethod
     def of(cls, pos_label: object, ignore_label: object) -> Self:
-        rule = cls(_setting(pos_label, "pos_label"), _setting(ignore_label, "ignore_label"))
+        rule = cls(as_label(pos_label, "pos_label"), as_label(ignore_label, "ignore_label"))
         if rule.ignore_label == rule.positive:
             raise InputError(f"Label {shown(rule.positive)} cannot be both positive and ignored.")
         return rule
@@ -103,12 +107,16 @@ def _equal(labels: Array, label: int | float) -> Bools:
         return np.asarray(labels == label)
 
 
+def _finer_than_python(dtype: np.dtype) -> bool:
+    return dtype.kind == "M" and not np.can_cast(dtype, "M8[us]")
+
+
 def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
-def _setting(label: object, name: str) -> Label | None:
+def as_label(label: object, name: str) -> Label | None:
     if label is None:
         return None
     array = np.asarray(label, object) if isinstance(label, str) else as_array(label, name)

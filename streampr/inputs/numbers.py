@@ -93,3 +93,15 @@ def as_count(value: object, name: str, least: int, most: int) -> int:
             f"The {name} must be a whole number from {least:,} to {most:,}, not {shown(value)}."
         )
     return int(value)
+
+
+def as_number(value: object, name: str, least: float, most: float, ends: str = "[]") -> float:
+    """Return a setting that must lie in a range, whose `ends` are included as in "(]"."""
+    number = float(value) if isinstance(value, Real | Decimal) else math.nan
+    above = number >= least if ends[0] == "[" else number > least
+    if not above or not (number <= most if ends[1] == "]" else number < most):
+        limits = f"{'at least' if ends[0] == '[' else 'above'} {least}"
+        if most < math.inf:
+            limits += f" and {'at most' if ends[1] == ']' else 'below'} {most}"
+        raise InputError(f"The {name} must be a finite number {limits}, not {shown(value)}.")
+    return number

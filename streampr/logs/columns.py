@@ -67,6 +67,8 @@ class Schema:
         if not found and (indices := _INDEX.findall(name)):
             lists = self._by_name.get(folded(_INDEX.sub("[i]", name)), [])
             found = [_element(c, indices) for c in lists if c.path.count(ANY_INDEX) == len(indices)]
+        if not found and _bare(name):  # "Anomaly Score" for anomaly_score.
+            found = [c for c in self._columns if len(c.path) == 1 and _bare(c.name) == _bare(name)]
         return [column for column in found if column.name == name.strip()] or found
 
     def resolve(self, wanted: Mapping[str, str | None], source: str) -> dict[str, Column]:
@@ -114,7 +116,7 @@ def path_of(name: str) -> FieldPath:
 
 
 def _bare(step: str | int) -> str:
-    return re.sub(r"[\s_.-]", "", folded(str(step)))
+    return re.sub(r"[\s_]|(?<=[a-z])[.-](?=[a-z])", "", folded(str(step)))
 
 
 def _element(column: Column, indices: list[str]) -> Column:

@@ -24,7 +24,12 @@ _SAMPLE = 200
 _DEEPEST = 16
 _TYPES = {bool: pa.bool_(), int: pa.float64(), float: pa.float64(), str: pa.string()}
 _TYPED = json.JSONDecoder(strict=False)
-_AS_TEXT = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=str)
+_AS_TEXT = json.JSONDecoder(
+    strict=False,
+    parse_float=lambda text: repr(float(text)).removesuffix(".0"),
+    parse_int=str,
+    parse_constant=str,
+)
 
 
 def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:

@@ -16,9 +16,10 @@ class Log:
     """A log for `replay`, with whatever cannot be told from its contents.
 
     `path` is a file, a folder, a glob, "-" for standard input, a list of those, or an Arrow
-    stream. The `delimiter`, `encoding` and `decimal` mark of a text file are found unless given.
-    With `header=False` its columns are named by position, from 1. `missing="skip"` leaves out,
-    and counts, rows that lack a label, score or weight. `filesystem` is a `pyarrow.fs.FileSystem`.
+    stream. The `delimiter`, `encoding`, `decimal` mark and `date_order` of a text file are found
+    unless given. With `header=False` its columns are named by position, from 1. `missing="skip"`
+    leaves out, and counts, rows that lack a label, score, weight or time. `filesystem` is a
+    `pyarrow.fs.FileSystem`.
     """
 
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Any
@@ -29,6 +30,7 @@ class Log:
     missing: Literal["error", "skip"] = "error"
     filesystem: Any = None
     decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter is not None:
@@ -43,6 +45,10 @@ class Log:
             raise InputError(f'missing must be "error" or "skip", not {shown(self.missing)}.')
         if self.decimal not in (None, ".", ","):
             raise InputError(f'The decimal mark must be "." or ",", not {shown(self.decimal)}.')
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise InputError(
+                f'The date order must be "dmy" or "mdy", not {shown(self.date_order)}.'
+            )
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:

@@ -24,7 +24,7 @@ class Piece:
 
     def located(self, error: RowError) -> InputError:
         """Return an error about one of its rows, with the source, the place and the column."""
-        role, where = error.role.split()[0], f"{self.request.source}, {self.place(error.row)}"
+        role, where = error.role.split("[")[0], f"{self.request.source}, {self.place(error.row)}"
         column = shown(self.names[error.role])
         cause = f"{where}: {role} {shown(error.value)} in column {column} {error.fault}."
         return InputError(cause, error.remedy)
@@ -42,6 +42,7 @@ class Request:
 
     def __post_init__(self) -> None:
         self.notation = Notation(self.log.decimal)
+        self.date_order = self.log.date_order
         self._names: dict[str, str] = {}
         self._constants: dict[str, pa.Scalar] = {}
 

@@ -1,9 +1,10 @@
 """The public way to read a log. It loads pyarrow only when called."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.exact import ExactPR
+from streampr.inputs.labels import Label
 
 
 def replay(
@@ -13,20 +14,29 @@ def replay(
     score: str | int | None = None,
     weight: str | int | None = None,
     into: Accumulator | None = None,
+    by: str | int | Sequence[str | int] | None = None,
+    time: str | int | None = None,
+    every: str | None = None,
+    timezone: str | None = None,
+    class_scores: Sequence[str | int] | Mapping[Label, str | int] | None = None,
 ) -> Any:
-    """Stream a log's rows into an accumulator, a new `ExactPR` by default, and return that.
+    """Stream a log's rows into an accumulator, a new exact one by default, and return that.
 
     `source` is a path, a folder, a glob, a list of them, a `Log`, or any object with
     `__arrow_c_stream__`. Only the named columns are read; a `label` or `score` that is not named
     is the one column with a customary name. On an `InputError`, `into` is left as it was.
+
+    A `GroupedPR` takes its keys from the columns `by`, followed by the start of the period
+    (`every="1d"`, in UTC or a named `timezone`) of the column `time`. A `MulticlassPR` takes
+    `class_scores` in place of `score`: a column for each class, as a list or a dict by label.
 
     >>> import pyarrow
     >>> table = pyarrow.table({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]})
     >>> round(replay(table).curve().average_precision, 4)
     0.8333
     """
-    from streampr.logs.folding import fold
+    from streampr.logs.folding import Selection, fold
+    from streampr.logs.groups import Grouping
 
-    into = ExactPR() if into is None else into
-    fold(source, into, label=label, score=score, weight=weight)
-    return into
+    grouping = Grouping.of(by, time, every, timezone)
+    return fold(source, Selection(label, score, weight, grouping, class_scores), into)

@@ -3,14 +3,15 @@
 import logging
 import re
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.inputs.arrays import Array, first
+from streampr.inputs.arrays import Array, first, is_null
 from streampr.inputs.errors import RowError, listed, shown
-from streampr.inputs.labels import Coded, LabelRule
+from streampr.inputs.labels import Coded, Label, LabelRule
 from streampr.logs.columns import folded
 from streampr.logs.fields import is_text
 from streampr.logs.numerals import NULLS
@@ -70,18 +71,30 @@ def meaning(label: object) -> object:
 class LabelReader:
     """Reads a log's labels as those of a `LabelRule`, and remembers which it has seen."""
 
-    def __init__(self, rule: LabelRule) -> None:
+    def __init__(self, rule: LabelRule, classes: Sequence[Label] = ()) -> None:
         self._rule = rule
-        named = (rule.ignore_label, rule.pos_label)
+        self._binary = rule.pos_label is None and not classes
+        named = (*classes, rule.ignore_label, rule.pos_label)
         self._named = {meaning(label): label for label in named if label is not None}
         self._seen: dict[object, object] = {}
 
     def read(self, piece: Piece) -> Array | Coded:
         column = piece.columns["label"]
+        if is_text(column) or self._named or column.null_count:
+            return self.coded(piece)
+        _require_plain(column, "label")
+        return np.asarray(column.to_numpy(zero_copy_only=False))
+
+    def distinct(self, piece: Piece) -> list[object]:
+        """Return a piece's labels as it spells them, without missing and ignored ones."""
+        values = pc.unique(piece.columns["label"]).to_pylist()
+        left_out = (None, self._rule.ignore_label)
+        return [v for v in values if self._label(v) not in left_out and not is_null(v)]
+
+    def coded(self, piece: Piece) -> Coded:
+        column = piece.columns["label"]
         if not is_text(column):
             _require_plain(column, "label")
-            if not self._named and not column.null_count:
-                return np.asarray(column.to_numpy(zero_copy_only=False))
         values, codes = coded(column, "label")
         labels = list(map(self._label, values))
         for value, label in zip(values, labels, strict=True):
@@ -97,7 +110,7 @@ class LabelReader:
             return meant
         if meant in NULLS:
             return None
-        return _LETTERS.get(meant, value) if self._rule.pos_label is None else value
+        return _LETTERS.get(meant, value) if self._binary else value
 
     def remark(self, any_positive: bool) -> None:
         """Point out what may be a mistake in `pos_label`, once all rows are read."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+from datetime import date
 from typing import Any
 
 from streampr.inputs.arrays import EXACT_INTEGERS
@@ -23,6 +24,8 @@ def _strict(value: Any, key: str = "") -> Any:
         return {name: _strict(inner, name) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_strict(inner) for inner in value]
+    if isinstance(value, date):
+        return value.isoformat()
     if not isinstance(value, float):
         return value
     if not math.isfinite(value):

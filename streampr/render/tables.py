@@ -1,5 +1,6 @@
 """Tables as CSV or Parquet files."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,50 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from streampr.analysis.summary import Summary
 from streampr.curves.curve import Curve
+from streampr.render.wording import key_text, keyed_parts
 from streampr.state.atomic import replacing
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_FIGURES = ("rows", "skipped", "positives", "negatives", "prevalence", "average_precision")
 
 
 def write_table(columns: Mapping[str, Any], path: Path) -> None:
     """Write Parquet if the name ends in .parquet, and otherwise CSV."""
-    table = pa.table(columns)
     with replacing(path) as file:
         if path.suffix.lower() == ".parquet":
-            pyarrow.parquet.write_table(table, file, write_page_checksum=True)
+            pyarrow.parquet.write_table(pa.table(columns), file, write_page_checksum=True)
         else:
-            pyarrow.csv.write_csv(table, file)
+            cells = {
+                _inert(name): list(map(_inert, values)) if isinstance(values, list) else values
+                for name, values in columns.items()
+            }
+            pyarrow.csv.write_csv(pa.table(cells), file)
+
+
+def _inert(cell: Any) -> Any:
+    """Return a cell that no spreadsheet takes for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def part_columns(summary: Summary) -> dict[str, list[Any]]:
+    """Return the table of a summary's groups or classes."""
+    names, keys, parts = keyed_parts(summary)
+    figures = {name: [part[name] for part in parts] for name in _FIGURES}
+    for name in ("average_precision_interval", "average_precision_bounds"):
+        figures |= {
+            f"{name}_{end}": [part[name][at] for part in parts]
+            for at, end in enumerate(("low", "high"))
+        }
+    columns: dict[str, list[Any]] = {}
+    for at, name in enumerate(names):
+        name = f"{name} (key {at + 1})" if name in figures or name in columns else name
+        values = [key[at] for key in keys]
+        if {type(value) for value in values} - {type(None)} not in ({int}, {bool}, {float}):
+            values = [None if value is None else key_text(value) for value in values]
+        columns[name] = values
+    return columns | figures
 
 
 def curve_columns(curve: Curve) -> dict[str, Any]:

@@ -128,6 +128,7 @@ def test_an_ordinary_file_gives_the_clean_result(read, content):
         (CLEAN.replace("note", "Score"), {"score": "score"}),
         (CLEAN.replace("label", "Y True").replace("score", "y_pred_proba"), {}),
         (CLEAN.replace("id", "y_pred"), {}),
+        (CLEAN.replace("score", "Fraud Risk"), {"score": "fraud_risk"}),
     ],
 )
 def test_options_and_names_settle_the_rest(read, content, options):

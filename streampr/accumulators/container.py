@@ -1,0 +1,108 @@
+"""Several accumulators under keys, each a copy of one template."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.saving import from_node
+from streampr.curves.curve import Curve
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
+from streampr.state.node import Node, require
+
+
+class Container(Accumulator):
+    """The base of the accumulators that are indexed by key. It merges and saves as they do."""
+
+    def __init__(self, template: Buffered | None) -> None:
+        template = ExactPR() if template is None else template
+        if not isinstance(template, Buffered) or template.rows or template.skipped:
+            raise InputError(
+                "The template must be an empty ExactPR, HistogramPR or GridPR, "
+                f"not {shown(template)}."
+            )
+        self._template = template._empty()
+        super().__init__(template._rule.pos_label, template._rule.ignore_label)
+
+    def __getitem__(self, key: Key) -> Buffered:
+        """Return the accumulator under a key. It goes on to see later updates."""
+        with self._lock:
+            return self._members[as_key(key)]
+
+    def __contains__(self, key: Key) -> bool:
+        return as_key(key) in self._members
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def keys(self) -> list[Key]:
+        return [key for key, _ in self.items()]
+
+    def items(self) -> list[tuple[Key, Buffered]]:
+        """Return each key with its accumulator."""
+        with self._lock:
+            return list(self._members.items())
+
+    def total(self) -> Buffered:
+        """Return a new accumulator of all the members' rows. `curve()` gives its curve."""
+        total = self._template._empty()
+        with self._lock:
+            for member in self._members.values():
+                with member._lock:
+                    total._append(member)
+        return total
+
+    def _curve(self) -> Curve:
+        return self.total().curve()
+
+    def _settings(self) -> dict[str, Any]:
+        return {"template": self._template}
+
+    def _clear(self) -> None:
+        self._members: dict[Key, Buffered] = {}
+
+    def _member(self, key: Key) -> Buffered:
+        if key not in self._members:
+            self._members[key] = self._template._empty()
+        return self._members[key]
+
+    def _absorbs(self, other: Accumulator) -> bool:
+        if not isinstance(other, Container) or other._kind != self._kind:
+            return False
+        return self._template._absorbs(other._template)
+
+    def _check_mergeable(self, other: object) -> None:
+        if isinstance(other, Container) and other._kind == self._kind:
+            self._template._check_mergeable(other._template)
+        super()._check_mergeable(other)
+
+    def _absorb(self, other: "Container") -> None:
+        for key, member in other._members.items():
+            with member._lock:
+                self._member(key)._append(member)
+
+    def _store(self, node: Node) -> None:
+        node.children.append(node.settings.pop("template")._to_node())
+        for key, member in self.items():
+            node.children.append(replace(member._to_node(), key=key_to_json(key)))
+
+    @classmethod
+    def _from_node(cls, node: Node) -> Self:
+        settings = {**node.settings, "template": from_node(node.children[0])}
+        return super()._from_node(replace(node, settings=settings))
+
+    def _restore(self, node: Node) -> None:
+        members = {key_from_json(child.key): from_node(child) for child in node.children[1:]}
+        require(len(members) == len(node.children) - 1, "a key occurs twice")
+        for member in members.values():
+            alike = member._kind == self._template._kind
+            require(
+                alike and member._settings() == self._template._settings(), "its members differ"
+            )
+        self._members = members

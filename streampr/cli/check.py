@@ -1,0 +1,73 @@
+"""`streampr check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streampr.accumulators.saving import load
+from streampr.analysis.gate import Requirements, single_curve
+from streampr.analysis.summary import Summariser
+from streampr.cli.messages import warn_if_bounds_are_wide
+from streampr.cli.options import Json, LogOptions, flag, with_log_options
+from streampr.inputs.numbers import as_threshold
+from streampr.render.json import to_json
+from streampr.render.wording import check_table, rows_fact
+
+_ENDINGS = {
+    "passed": (0, "Passed"),
+    "failed": (1, "Failed"),
+    "undecided": (3, "Too little data to judge"),
+}
+
+
+@with_log_options
+def check(
+    options: LogOptions,
+    min_ap: Annotated[float | None, flag("--min-ap", "X", "Require this AP.")] = None,
+    threshold: Annotated[
+        float | None, flag("--threshold", "T", "Flag score >= T, for the next two.")
+    ] = None,
+    min_precision: Annotated[
+        float | None, flag("--min-precision", "X", "Require this precision there.")
+    ] = None,
+    min_recall: Annotated[
+        float | None, flag("--min-recall", "X", "Require this recall there.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, flag("--baseline", "STATE", "A state saved by eval --save, for the next.")
+    ] = None,
+    max_drop: Annotated[
+        float | None, flag("--max-drop", "X", "Require AP no more than this below the baseline's.")
+    ] = None,
+    min_positives: Annotated[
+        int | None, flag("--min-positives", "N", "Judge nothing on fewer positive rows.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Gate a model: exit 0 if it meets the requirements, 1 if not, 3 for too little data."""
+    from streampr.cli.loading import accumulate, input_files
+    from streampr.render.terminal import print_facts, print_table
+
+    earlier = None if baseline is None else load(baseline)
+    requirements = Requirements(
+        min_ap, threshold, min_precision, min_recall, earlier, max_drop, min_positives
+    )
+    summariser = Summariser(negative_rate=options.negative_rate)
+    cuts = [] if threshold is None else [as_threshold(threshold)]
+    pr = accumulate(options, input_files(options), cuts)
+    result = requirements.judge(pr, options.negative_rate)
+    curve = single_curve(pr, options.negative_rate)
+    warn_if_bounds_are_wide(curve)
+
+    status, words = _ENDINGS[result.status]
+    if json:
+        verdict = {
+            "status": result.status,
+            "requirements": [r._asdict() for r in result.requirements],
+        }
+        print(to_json(verdict | summariser.of_curve(curve, pr.rows, pr.skipped)))
+    else:
+        print_facts([("Result", words), rows_fact(pr.rows, pr.skipped)])
+        print_table(check_table(result))
+    raise typer.Exit(status)

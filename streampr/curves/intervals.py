@@ -1,0 +1,127 @@
+"""Confidence intervals for sampling error, from masses and squared weights alone.
+
+Rows are taken as independent draws. A weight is never a count: it enters the variance squared,
+so scaling all weights changes nothing. See docs/guarantees.md for the coverage.
+"""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.curves.sorting import search
+from streampr.curves.steps import Steps
+from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.numbers import as_number
+
+Interval = tuple[float, float]
+UNDEFINED = (math.nan, math.nan)
+
+
+def z_score(confidence: object) -> float:
+    """Return how many standard errors a two-sided interval reaches to each side."""
+    level = as_number(confidence, "confidence", 0, 1, ends="()")
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+class Influence(NamedTuple):
+    """How much a unit of weight at each step moves AP."""
+
+    scores: Array
+    of_positive: Floats
+    of_negative: Floats
+    """Of a negative at or above this step and below the next. Below them all, it is zero."""
+
+    @staticmethod
+    def of(steps: Steps) -> "Influence":
+        precision, total = steps.precision(), steps.positives.total
+        share = steps.positives.masses() / (steps.tp + steps.fp)
+        gain = precision - steps.mean(precision) + np.cumsum(share * (1 - precision))
+        return Influence(
+            steps.positives.scores, gain / total, -np.cumsum(share * precision) / total
+        )
+
+    def of_rows(self, positive: Bools, scores: Array) -> Floats:
+        """Return the influence of rows that are among those counted."""
+        order = scores.argsort()
+        steps = np.empty(len(scores), np.intp)
+        steps[order] = search(self.scores, scores[order], "right") - 1
+        influence = np.where(positive, self.of_positive[steps], self.of_negative[steps])
+        return np.where(steps < 0, 0.0, influence)
+
+
+def with_half_a_negative(steps: Steps, weight: float) -> Steps:
+    """Return the steps as if half a negative had been drawn above every score.
+
+    Few negatives are seen up there, often none, and the variance cannot know of unseen ones.
+    """
+    return steps._replace(fp=steps.fp + weight / 2)
+
+
+def average_precision_interval(
+    steps: Steps, fp_squares: Floats, negative_weight: float, z: float
+) -> Interval:
+    """Return the interval, given the negatives' squared weights at or above each step."""
+    cautious = with_half_a_negative(steps, negative_weight)
+    low, _ = _on_logit_scale(cautious, fp_squares + negative_weight * negative_weight / 2, z)
+    plain_low, high = _on_logit_scale(steps, fp_squares, z)
+    return min(low, plain_low), high
+
+
+def _on_logit_scale(steps: Steps, fp_squares: Floats, z: float) -> Interval:
+    value = steps.mean(steps.precision())
+    if not 0 < value < 1:
+        return value, value
+    influence = Influence.of(steps)
+    between_steps = fp_squares - np.append(fp_squares[1:], 0.0)
+    variance = (steps.positives.squared() * influence.of_positive**2).sum()
+    variance += (between_steps * influence.of_negative**2).sum()
+    factor = math.exp(-min(z * math.sqrt(variance) / (value * (1 - value)), 700))
+    low = value * factor / (value * factor + 1 - value)
+    return low, value / (value + (1 - value) * factor)
+
+
+class Sampled(NamedTuple):
+    """Some mass of one class, with the sum of its squared weights."""
+
+    mass: Floats | float
+    squares: Floats | float
+    typical_weight: float
+    """What a row is taken to weigh where there is none."""
+
+    def row_weight(self) -> Floats:
+        weight = np.full(np.shape(self.mass), self.typical_weight)
+        known = np.greater(self.squares, 0) & (self.typical_weight > 0)
+        np.divide(self.squares, self.mass, out=weight, where=known)
+        return weight
+
+
+def ratio_interval(hits: Sampled, misses: Sampled, z: float) -> tuple[Floats, Floats]:
+    """Return Wilson's interval for hits / (hits + misses), or NaN where both are zero.
+
+    It is taken on each side's effective number of rows and scaled back by their weights, so it
+    holds when one side was down-sampled.
+    """
+    hit_weight, miss_weight = hits.row_weight(), misses.row_weight()
+    hit_rows, miss_rows = hits.mass / hit_weight, misses.mass / miss_weight
+    rows = hit_rows + miss_rows
+    with np.errstate(invalid="ignore", divide="ignore"):
+        fewest_hits, fewest_misses = _fewest(hit_rows, rows, z), _fewest(miss_rows, rows, z)
+        low, high = hit_weight * fewest_hits, hit_weight * (rows - fewest_misses)
+        return (
+            low / (low + miss_weight * (rows - fewest_hits)),
+            high / (high + miss_weight * fewest_misses),
+        )
+
+
+def _fewest(count: Floats, rows: Floats, z: float) -> Floats:
+    """Return the lower limit of the expected value of a count among `rows`."""
+    spread = z * np.sqrt(count * (rows - count) / rows + z * z / 4)
+    wilson = count * count / (count + z * z / 2 + spread)
+    # Wilson's limit is too high for counts up to 3. Those take the one-sided Poisson limit, in
+    # Byar's approximation.
+    normal = NormalDist()
+    one_sided = -normal.inv_cdf(2 * normal.cdf(-z))
+    poisson = count * np.maximum(1 - 1 / (9 * count) - one_sided / (3 * np.sqrt(count)), 0) ** 3
+    return np.where(count < 3.5, np.fmin(wilson, poisson), wilson)

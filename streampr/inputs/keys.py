@@ -1,0 +1,98 @@
+"""The keys of groups: one for each row, made of one part or several."""
+
+import math
+from collections.abc import Sequence
+from datetime import date, datetime, timezone
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from streampr.inputs.arrays import Array, as_array, is_null
+from streampr.inputs.batch import per_row
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.labels import Coded
+
+Key = Any
+"""None, a bool, a number, text, a date or a datetime, or a tuple of those."""
+
+
+def keys_of(groups: object, scores: Array) -> Coded:
+    """Return each row's key, from one key, a column of them, or a tuple or table of parts."""
+    if isinstance(groups, list) and groups and isinstance(groups[0], tuple):
+        groups = np.fromiter(groups, object, len(groups))
+    if isinstance(groups, tuple):
+        parts = [as_array(part, "groups") for part in groups]
+        if not parts or (1 < len(parts) == scores.size and all(p.ndim == 0 for p in parts)):
+            raise InputError(
+                f"The tuple of groups {shown(groups)} could be one key or a key for each row.",
+                "Give a list, with a key for each row.",
+            )
+        return combined([_coded(part, scores) for part in parts])
+    array = as_array(groups, "groups")
+    if array.ndim == 2 and len(array) == scores.size != array.size:
+        return combined([_coded(column, scores) for column in array.T])
+    return _coded(array, scores)
+
+
+def _coded(array: Array, scores: Array) -> Coded:
+    values, codes = Coded.of(array, "groups")
+    return Coded(list(map(as_key, values)), per_row(codes, "groups", scores))
+
+
+def combined(parts: Sequence[Coded]) -> Coded:
+    """Return keys that are tuples, with an element from each part."""
+    keys: list[Key] = [(value,) for value in parts[0].values]
+    codes = parts[0].codes
+    for values, more in parts[1:]:
+        pairs, codes = np.unique(codes.astype(np.int64) * len(values) + more, return_inverse=True)
+        keys = [(*keys[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()]
+    return Coded(keys, codes)
+
+
+def as_key(value: Any) -> Key:
+    """Return a key in plain Python types, the same however it was given. NaN becomes None."""
+    if isinstance(value, tuple):
+        return tuple(map(as_key, value))
+    if isinstance(value, np.generic):
+        [value] = Coded.of(np.array([value]), "groups").values
+    if is_null(value):
+        return None
+    if isinstance(value, bool | str):
+        return value if isinstance(value, bool) else str.__str__(value)
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return int(value) if value % 1 == 0 else float(value)
+    if isinstance(value, datetime):
+        offset = value.utcoffset()  # Fixed, so that it is the same once saved and loaded.
+        return datetime.combine(
+            value.date(), value.time(), offset if offset is None else timezone(offset)
+        )
+    if isinstance(value, date):
+        return value
+    raise InputError(f"A group's key must be text, a finite number or a date, not {shown(value)}.")
+
+
+def in_order(key: Key) -> tuple[Any, ...]:
+    """Return what sorts keys of any mix of types, with None last."""
+    if isinstance(key, tuple):
+        return ("tuple", tuple(map(in_order, key)))
+    if isinstance(key, datetime):
+        return ("datetime", key.tzinfo is None, key)
+    return ("~",) if key is None else ("0" if isinstance(key, Real) else type(key).__name__, key)
+
+
+def key_to_json(key: Key) -> Any:
+    if isinstance(key, tuple):
+        return list(map(key_to_json, key))
+    if isinstance(key, date):
+        return {"datetime" if isinstance(key, datetime) else "date": key.isoformat()}
+    return key
+
+
+def key_from_json(saved: Any) -> Key:
+    if isinstance(saved, list):
+        return tuple(map(key_from_json, saved))
+    if isinstance(saved, dict):
+        [(kind, text)] = saved.items()
+        return {"datetime": datetime, "date": date}[kind].fromisoformat(text)
+    return as_key(saved)

@@ -1,0 +1,63 @@
+"""Calendar periods in a time zone."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from streampr.inputs.errors import InputError, shown
+
+_DAY = 86400
+_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY, "mo": 0}
+_EPOCH = datetime(1970, 1, 1)
+_MONDAY = datetime(1970, 1, 5)
+_OFFSET_GRAIN = 900  # Clocks are set, and changed, in quarter hours.
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Periods of equal length on a zone's wall clock. Weeks start on Monday."""
+
+    name: str
+    seconds: int
+    months: int
+    zone: tzinfo
+
+    @classmethod
+    def of(cls, every: str, timezone: str | None) -> Self:
+        spelt = re.fullmatch(r"\s*([1-9]\d{0,3})?\s*(s|m|min|[hH]|[dD]|[wW]|mo)\s*", str(every))
+        if not spelt:
+            raise InputError(
+                f"{shown(every)} is not a period.", "Give one such as 30s, 15m, 1h, 1d, 1w or 1mo."
+            )
+        try:
+            zone = UTC if timezone in (None, "UTC") else ZoneInfo(str(timezone))
+        except (LookupError, ValueError, OSError):
+            remedy = "Give a name such as Europe/Paris or America/New_York."
+            raise InputError(f"There is no time zone {shown(timezone)}.", remedy) from None
+        count, unit = int(spelt[1] or 1), spelt[2].lower()
+        return cls(f"{count}{unit}, {zone}", count * _UNITS[unit], count * (unit == "mo"), zone)
+
+    @property
+    def grain(self) -> int:
+        """A number of seconds such that no period starts between two multiples of it."""
+        return math.gcd(self.seconds, _DAY if self.zone is UTC else _OFFSET_GRAIN)
+
+    def start(self, seconds: int, local: bool) -> datetime:
+        """Return the start of the period of an instant, or of a `local` reading of the clock.
+
+        >>> Periods.of("1d", "Asia/Tokyo").start(16 * 3600, local=False).isoformat()
+        '1970-01-02T00:00:00+09:00'
+        """
+        wall = _EPOCH + timedelta(seconds=seconds)
+        if not local:
+            wall = wall.replace(tzinfo=UTC).astimezone(self.zone).replace(tzinfo=None)
+        if self.months:
+            year, month = divmod((12 * wall.year + wall.month - 1) // self.months * self.months, 12)
+            return datetime(year, month + 1, 1, tzinfo=self.zone)
+        origin = _EPOCH if self.seconds % _UNITS["w"] else _MONDAY
+        start = wall - (wall - origin) % timedelta(seconds=self.seconds)
+        # The hour that a clock repeats in autumn is two periods, but its day is one.
+        return start.replace(tzinfo=self.zone, fold=wall.fold if self.seconds < _DAY else 0)

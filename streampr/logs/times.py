@@ -1,0 +1,146 @@
+"""A column of times, whichever way the log wrote them, as the periods that they fall in."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.inputs.arrays import Array, Bools, Floats, first
+from streampr.inputs.errors import RowError
+from streampr.inputs.keys import as_key
+from streampr.inputs.labels import Coded
+from streampr.logs.fields import is_text
+from streampr.logs.numerals import NULLS
+from streampr.logs.periods import Periods
+from streampr.logs.pieces import Request
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_LATEST = 1e11  # In seconds, the year 5138. A larger number is in a finer unit.
+_EARLIEST = -3e10
+_WRITTEN = (
+    r"^(?P<a>\d{4}|\d{1,2})[-/.](?P<b>\d{1,2})[-/.](?P<c>\d{4}|\d{1,2})"
+    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
+    r"\pZ?(?P<half>[ap]m)? ?"
+    r"(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
+)
+_COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d))"
+
+
+class Times(NamedTuple):
+    seconds: Floats
+    """Since the epoch; NaN where there is no time."""
+    local: Bools | bool
+    """Whether it is a reading of a clock that names no zone."""
+
+
+def periods_of(column: pa.Array, periods: Periods, request: Request) -> Coded:
+    """Return the start of each row's period, or None where the row has no readable time."""
+    seconds, local = _times(column, request)
+    known = (seconds > _EARLIEST) & (seconds < _LATEST)
+    ticks = np.floor(np.where(known, seconds, 0) / periods.grain).astype(np.int64)
+    encoded = pc.dictionary_encode(pa.array(2 * ticks + local, mask=~known), null_encoding="encode")
+    starts = [
+        None if tick is None else as_key(periods.start(tick // 2 * periods.grain, bool(tick % 2)))
+        for tick in encoded.dictionary.to_pylist()
+    ]
+    values, codes = Coded.of(np.array(starts, object), "times")
+    return Coded(values, codes.take(encoded.indices.to_numpy()))
+
+
+def is_missing(column: pa.Array) -> Bools:
+    missing = pc.is_null(column, nan_is_null=True)
+    if is_text(column):
+        missing = pc.or_(missing, pc.is_in(_tidied(column), pa.array(NULLS)))
+    return np.asarray(missing.to_numpy(zero_copy_only=False))
+
+
+def _times(column: pa.Array, request: Request) -> Times:
+    kind = column.type
+    if pa.types.is_date(kind):
+        return _times(column.cast(pa.timestamp("s"), safe=False), request)
+    if pa.types.is_timestamp(kind):
+        ticks = column.cast(pa.int64()).fill_null(0).to_numpy()
+        seconds = np.where(is_missing(column), np.nan, ticks // _PER_SECOND[kind.unit])
+        return Times(seconds, kind.tz is None)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return _from_numbers(_floats(column))
+    if not is_text(column):
+        raise RowError("time", 0, column[0], f"is a {kind}, not a timestamp")
+    for usual in (pa.float64(), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
+        with suppress(pa.ArrowInvalid):
+            column[:1].cast(usual)  # A cast that fails costs far more than one that succeeds.
+            return _times(column.cast(usual), request)
+    text = pc.replace_substring_regex(_tidied(column), _COMPACT, r"\1-\2-\3t\4:\5:\6")
+    digits = pc.if_else(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$"), text, None)
+    counted = _from_numbers(_floats(pc.replace_substring(digits, ",", ".")))
+    written = _from_text(text, request)
+    use = np.isnan(written.seconds)
+    return Times(*(np.where(use, *both) for both in zip(counted, written, strict=True)))
+
+
+def _from_numbers(numbers: Floats) -> Times:
+    """Read epoch seconds, or milli-, micro- or nanoseconds by their size, or dates as 20260131."""
+    with np.errstate(invalid="ignore"):
+        dated = (numbers > 1900_00_00) & (numbers < 2200_00_00) & (numbers % 1 == 0)
+    seconds = numbers
+    for _ in range(3):
+        seconds = np.where(np.abs(seconds) >= _LATEST, seconds / 1000, seconds)
+    if not dated.any() or not np.all(dated | np.isnan(numbers)):
+        return Times(seconds, False)
+    return Times(_midnights(numbers // 10000, numbers // 100 % 100, numbers % 100), True)
+
+
+def _from_text(text: pa.Array, request: Request) -> Times:
+    parts = pc.extract_regex(text, _WRITTEN)
+
+    def number(name: str) -> Floats:
+        return _floats(pc.utf8_lpad(pc.struct_field(parts, name), 1, "0"))
+
+    def says(name: str, word: str) -> Bools:
+        return np.asarray(pc.equal(pc.struct_field(parts, name), word).fill_null(False))
+
+    a, b, c, hour, minute, second = map(number, ("a", "b", "c", "hour", "minute", "second"))
+    year_first = a > 999
+    day_first = _is_day_first(a, b, text, request)
+    year = np.where(year_first, a, np.where(c < 69, c + 2000, np.where(c < 100, c + 1900, c)))
+    month = np.where(year_first | day_first, b, a)
+    seconds = _midnights(year, month, np.where(year_first, c, a if day_first else b))
+    hour = np.where(says("half", "") | (hour > 12), hour, hour % 12 + 12 * says("half", "pm"))
+    offset = (60 * number("hours") + number("minutes")) * np.where(says("sign", "-"), -60, 60)
+    seconds += 3600 * hour + 60 * minute + np.minimum(second, 59) - offset
+    valid = (hour < 24) & (minute < 60) & (second <= 60)
+    return Times(np.where(valid, seconds, np.nan), says("zone", ""))
+
+
+def _is_day_first(a: Floats, b: Floats, text: pa.Array, request: Request) -> bool:
+    """Say whether a date that does not start with its year starts with its day."""
+    unordered = a <= 999
+    if request.date_order is None:
+        telling, doubtful = unordered & ((a > 12) != (b > 12)), unordered & (a != b)
+        if telling.any():
+            request.date_order = "dmy" if a[first(telling)] > 12 else "mdy"
+        elif doubtful.any():
+            row = first(doubtful)
+            remedy = 'Give `date_order="dmy"` or `date_order="mdy"`.'
+            fault = "is ambiguous: it could start with the day or the month"
+            raise RowError("time", row, text[row].as_py(), fault, remedy)
+    return request.date_order == "dmy"
+
+
+def _midnights(year: Floats, month: Floats, day: Floats) -> Floats:
+    """Return the seconds at which dates begin, or NaN for those that no calendar has."""
+    valid = (month >= 1) & (month <= 12) & (day >= 1)
+    months = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(np.int64).astype("M8[M]")
+    dates = months.astype("M8[D]") + np.where(valid, day - 1, 0).astype("m8[D]")
+    valid &= dates.astype("M8[M]") == months
+    return np.where(valid, dates.astype("M8[s]").astype(np.int64), np.nan)
+
+
+def _tidied(text: pa.Array) -> pa.Array:
+    return pc.ascii_lower(pc.utf8_trim_whitespace(text))
+
+
+def _floats(column: pa.Array) -> Array:
+    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))

@@ -1,0 +1,67 @@
+"""Curves as Matplotlib pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streampr.curves.curve import Curve
+from streampr.inputs.errors import printable
+from streampr.render.figures import ratio
+from streampr.state.atomic import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLUMNS = 4000  # More than there are pixels across a plot.
+_CHANCE = "Chance level"
+
+
+def draw(
+    curve: Curve,
+    ax: "Axes | None",
+    label: str | None,
+    chance: bool,
+    iso_f1: bool,
+    style: dict[str, Any],
+) -> "Axes":
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.gca()
+    label = f"AP = {ratio(curve.average_precision)}" if label is None else label
+    ax.plot(*curve._steps.outline(_COLUMNS), **{"drawstyle": "steps-pre", "label": label, **style})
+    if chance and curve.positives:
+        prevalence = curve.positives / (curve.positives + curve.negatives)
+        again = any(line.get_label() == _CHANCE for line in ax.get_lines())
+        ax.axhline(prevalence, color="0.5", ls="--", lw=1, label="_chance" if again else _CHANCE)
+    if iso_f1:
+        _draw_iso_f1(ax)
+    ax.set(xlabel="Recall", ylabel="Precision", xlim=(-0.01, 1.01), ylim=(-0.01, 1.02))
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()
+    return ax
+
+
+def _draw_iso_f1(ax: "Axes") -> None:
+    for f1 in (0.2, 0.4, 0.6, 0.8):
+        recall = np.geomspace(f1 / (2 - f1), 1, 100)
+        precision = f1 * recall / (2 * recall - f1)
+        ax.plot(recall, precision, color="0.85", lw=0.8, zorder=0)
+        ax.text(0.995, precision[-1] - 0.035, f"F1 {f1}", color="0.5", size="x-small", ha="right")
+
+
+def write_plot(curves: Sequence[tuple[str, Curve]], path: Path) -> None:
+    """Write named curves as PNG or SVG, with the chance level of the first."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 4.8), dpi=150, layout="constrained")
+    ax = figure.subplots()
+    for index, (name, curve) in enumerate(curves):
+        # A leading underscore would hide the entry, and "$" would start a formula.
+        text = " " * name.startswith("_") + printable(name).replace("$", r"\$")
+        label = f"{text}: AP = {ratio(curve.average_precision)}" if name else None
+        curve.plot(ax, label, chance=index == 0, iso_f1=index == 0)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())

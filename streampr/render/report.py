@@ -1,0 +1,133 @@
+"""A report as one HTML page that needs no network. The page's script draws the data put in it."""
+
+import html
+from collections.abc import Iterable
+from datetime import datetime
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from streampr.analysis.summary import Evaluation, Summary
+from streampr.curves.curve import Curve
+from streampr.inputs.arrays import Floats
+from streampr.inputs.errors import printable
+from streampr.render import wording
+from streampr.render.json import to_json
+from streampr.state.atomic import replacing
+
+_SLIDER_POINTS = 2000
+_BARS = 60
+_TREND_LINES = 8
+
+
+def write_report(result: Evaluation, title: str, path: Path) -> None:
+    summary, curve = result.summary, result.curve
+    data = {
+        "outline": [axis.tolist() for axis in curve._steps.outline(1000)],
+        "positives": curve.positives,
+        "negatives": curve.negatives,
+        "trend": _trend(summary),
+        **_points(curve),
+        **_distributions(curve),
+    }
+    sections = (
+        [("Classes" if "classes" in summary else "Groups", wording.parts_table(summary))]
+        if result.parts
+        else []
+    )
+    sections += [("Thresholds", wording.points_table(summary))] if "points" in summary else []
+    facts = wording.summary_facts(summary)
+    facts += [("", "The pictures pool all classes.")] * ("classes" in summary)
+    assets = files("streampr.render")
+    page = Template(assets.joinpath("report.html").read_text("utf-8")).substitute(
+        title=_escaped(title),
+        facts="".join(_tags("dt", [name]) + _tags("dd", [value]) for name, value in facts),
+        tables="".join(_section(heading, table) for heading, table in sections),
+        data=to_json(data).replace("<", "\\u003c"),  # No text can then end the script element.
+        script=assets.joinpath("report.js").read_text("utf-8"),
+    )
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def _points(curve: Curve) -> dict[str, Any]:
+    """Return true points of the curve for the slider: all, or some spread in three ways."""
+    kept = np.arange(len(curve.thresholds))
+    best = int(np.argmax(curve.thresholds == curve.choose().threshold)) if curve.positives else 0
+    if len(kept) > _SLIDER_POINTS:
+        shares = np.linspace(0, 1, _SLIDER_POINTS // 3)
+        low, high = _finite_range(curve.thresholds)
+        by_score = (-curve.thresholds).searchsorted(-(low * shares + high * (1 - shares)))
+        by_class = [mass.searchsorted(shares * mass[-1]) for mass in (curve.tp, curve.fp)]
+        kept = np.unique(np.concatenate([[best, kept[-1]], by_score, *by_class]).clip(0, kept[-1]))
+    thresholds = curve.thresholds[kept].tolist()
+    return {
+        "thresholds": thresholds,
+        "spelt": list(map(repr, thresholds)),
+        "tp": curve.tp[kept].tolist(),
+        "fp": curve.fp[kept].tolist(),
+        "best": int(kept.searchsorted(best)),
+    }
+
+
+def _distributions(curve: Curve) -> dict[str, Any]:
+    """Return each class's share in equal bars. An infinite score counts in the bar at its end."""
+    low, high = _finite_range(curve.thresholds)
+    shares = np.linspace(0, 1, _BARS + 1)
+    edges = np.maximum.accumulate(low * (1 - shares) + high * shares)
+    bars = {}
+    for name, runs in (("positive", curve._positive), ("negative", curve._negative)):
+        above = np.concatenate([[runs.total], runs.mass_above(edges[1:-1], inclusive=True), [0]])
+        bars[name] = (-np.diff(above) / (runs.total or 1)).tolist()
+    return {"range": [low, high], "bars": bars}
+
+
+def _finite_range(descending: Floats) -> tuple[float, float]:
+    ends = np.append(descending[:2], descending[-2:])
+    ends = ends[np.isfinite(ends)]
+    low, high = (float(ends.min()), float(ends.max())) if len(ends) else (0.0, 1.0)
+    return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
+
+
+def _trend(summary: Summary) -> list[dict[str, Any]]:
+    """Return AP over time for the largest groups, if the keys end in a period."""
+    lines: dict[str, list[Summary]] = {}
+    for part in summary.get("groups", []):
+        *others, start = part["key"]
+        if isinstance(start, datetime):
+            lines.setdefault(", ".join(map(wording.key_text, others)), []).append(part)
+    largest = sorted(lines, key=lambda name: -sum(part["rows"] for part in lines[name]))
+    return [
+        {
+            "name": printable(name),
+            # As the wall clock read, so that the page shows the same in every time zone.
+            "times": [part["key"][-1].replace(tzinfo=None) for part in lines[name]],
+            "values": [part["average_precision"] for part in lines[name]],
+            "intervals": [part["average_precision_interval"] for part in lines[name]],
+        }
+        for name in largest[:_TREND_LINES]
+    ]
+
+
+def _section(heading: str, table: wording.Table) -> str:
+    def row(tag: str, cells: list[str]) -> str:
+        text, numbers = cells[: table.text_columns], cells[table.text_columns :]
+        return f"<tr>{_tags(tag, text, ' class=text')}{_tags(tag, numbers)}</tr>\n"
+
+    body = "".join(row("td", cells) for cells in table.rows)
+    return (
+        f"<section class=wide><h2>{heading}</h2><div class=scroll><table>"
+        f"<thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table></div>"
+        f"{_tags('p', table.notes)}</section>"
+    )
+
+
+def _tags(tag: str, texts: Iterable[str], attributes: str = "") -> str:
+    return "".join(f"<{tag}{attributes}>{_escaped(text)}</{tag}>" for text in texts)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))
