@@ -39,7 +39,7 @@ def precision_recall_curve(
     ([1.0, 0.5, 0.5, 0.0], [0.3, 0.6, 0.9])
     """
     scores = as_array(y_score, "scores")
-    curve = _binary_curve(as_array(y_true, "labels"), scores, pos_label, sample_weight)
+    curve = _binary_curve(_classes(y_true), scores, pos_label, sample_weight)
     points = np.ones(len(curve.tp), bool)
     if drop_intermediate:
         points[1:-1] = (curve.tp[1:-1] != curve.tp[:-2]) | (curve.tp[1:-1] != curve.tp[2:])
@@ -72,7 +72,7 @@ def average_precision_score(
     """
     if average not in _AVERAGES:
         raise InputError(f"average must be one of {_AVERAGES}, not {shown(average)}.")
-    labels, scores = as_array(y_true, "labels"), as_array(y_score, "scores")
+    labels, scores = _classes(y_true), as_array(y_score, "scores")
     if _is_column(scores):
         _check_two_classes(labels, pos_label)
         return _average_precision(labels, scores, pos_label, sample_weight)
@@ -83,6 +83,13 @@ def average_precision_score(
     if weights is not None and weights.shape != (len(scores),):
         raise InputError(f"sample_weight has shape {weights.shape}, for {len(scores)} rows.")
     return _averaged(indicators, scores, average, weights)
+
+
+def _classes(y_true: object) -> Array:
+    labels = as_array(y_true, "labels")
+    if labels.dtype.kind == "f" and np.any(np.floor(labels) != labels):
+        raise InputError("y_true holds NaN or fractions.", "Are y_true and y_score swapped?")
+    return labels
 
 
 def _averaged(indicators: Array, scores: Array, average: str | None, weights: Array | None) -> Any:
@@ -132,8 +139,6 @@ def _check_two_classes(labels: Array, pos_label: Label) -> None:
         return
     else:
         classes = np.unique(labels).tolist()
-    if any(isinstance(label, float) and label % 1 > 0 for label in classes):
-        raise InputError("y_true holds fractions, not classes.", "Are y_true and y_score swapped?")
     if len(classes) > 2:
         raise InputError(
             f"y_true has {len(classes)} classes ({listed(classes)}), but y_score has one column.",

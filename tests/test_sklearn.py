@@ -84,6 +84,7 @@ def test_labels_one_and_two_take_one_as_positive():
     [
         ("precision_recall_curve", [1, 2], [0.1, 0.2], {}),
         ("precision_recall_curve", [], [], {}),
+        ("precision_recall_curve", [0.2, 1, 0.4], [1, 0, 1], {"pos_label": 1}),
         ("precision_recall_curve", INDICATORS, MATRIX, {}),
         ("precision_recall_curve", [0, 1], [0.1, 0.2], {"sample_weight": [0, 0]}),
         ("average_precision_score", [0, 2], [0.1, 0.2], {}),

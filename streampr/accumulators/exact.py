@@ -54,9 +54,7 @@ class ExactPR(Buffered, kind="exact"):
 
     def _curve(self) -> Curve:
         self._flush()
-        # AP needs the positives in one run, but only searches the negatives.
-        self._positive = Runs.of(self._positive.whole())
-        self._negative = self._negative.settled()
+        self._positive, self._negative = self._positive.settled(), self._negative.settled()
         return Curve(self._positive, self._negative)
 
     def _store(self, node: Node) -> None:

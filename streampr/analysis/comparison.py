@@ -89,7 +89,7 @@ def compare_with_progress(
             for array in (a.positive, a.scores, b.scores, 1.0 if a.weights is None else a.weights):
                 np.save(spool, array)
             pieces += 1
-        labels.remark(models._totals.positive_rows > 0)
+        labels.remark(models._totals)
         first, second = (models[index].curve() for index in (0, 1))
         if negative_rate is not None:
             first, second = (c.rescaled(negative_rate=negative_rate) for c in (first, second))

@@ -29,6 +29,8 @@ def input_files(options: LogOptions) -> list[File]:
         header=not options.no_header,
         missing=options.missing.value,
         decimal=cast(Any, options.decimal),
+        quoting=cast(Any, options.quoting),
+        null_labels=options.null_labels,
         date_order=cast(Any, options.date_order),
     )
     return cast(list[File], find_sources(log))

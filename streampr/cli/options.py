@@ -54,6 +54,12 @@ class LogOptions:
     ignore_label: Annotated[
         str | None, _column("--ignore-label", "VALUE", "Leave out the rows with this label.")
     ] = None
+    null_labels: Annotated[
+        str | None,
+        _column(
+            "--null-labels", "LIST", "The words for a missing label, if None or NA is a class."
+        ),
+    ] = None
     negative_rate: Annotated[
         float | None,
         _column("--negative-rate", "SHARE", "Correct for a log that kept this share of negatives."),
@@ -73,6 +79,10 @@ class LogOptions:
     date_order: Annotated[
         str | None, _text("--date-order", "dmy|mdy", "How to read a date such as 01/02/2026.")
     ] = None
+    quoting: Annotated[
+        str,
+        _text("--quoting", "STYLE", "Quotes inside values: double (default), backslash or none."),
+    ] = "double"
     no_header: Annotated[
         bool, _text("--no-header", None, "Name columns by their position, from 1.")
     ] = False

@@ -29,22 +29,39 @@ def as_array(values: object, name: str) -> Array:
     if isinstance(values, np.ma.MaskedArray):
         masked = np.ma.getmaskarray(values)
         return np.where(masked, np.array(None), values.data) if masked.any() else values.data
-    if getattr(values, "null_count", 0) and hasattr(values, "to_pylist"):
-        values = values.to_pylist()  # Arrow's own conversion loses a dictionary column's nulls.
+    if type(values).__module__.startswith("pyarrow"):
+        values = _from_arrow(values)
+    elif isinstance(values, list | tuple) and values and _is_foreign(values[0]):
+        values = [as_array(value, name).tolist() for value in values]
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"The {name} do not form an array: {error}") from None
-    if isinstance(values, list | tuple) and _may_be_coerced(array):
-        return np.array(values, dtype=object)
+    if isinstance(values, list | tuple):  # NumPy turns a NaN among text into "nan".
+        return np.array(values, object) if array.dtype.kind in "US" or _is_large(array) else array
+    if hasattr(values, "to_list") and _is_large(array) and np.isnan(array).any():
+        return np.array(values.to_list(), object)  # A column of integers with nulls.
     return array
 
 
-def _may_be_coerced(array: Array) -> bool:
-    """Say whether NumPy may have turned a list's NaN into "nan", or rounded a large integer."""
-    if array.dtype.kind == "f":
-        return bool(np.count_nonzero(np.abs(array) >= np.float64(EXACT_INTEGERS)))
-    return array.dtype.kind in "US"
+def _is_foreign(value: object) -> bool:
+    return type(value).__module__.startswith(("pyarrow", "torch"))
+
+
+def _from_arrow(values: Any) -> Any:
+    """Unwrap what Arrow's own conversion gets wrong: scalars, and nulls among codes or integers."""
+    if hasattr(values, "as_py"):
+        return values.as_py()
+    if hasattr(values, "columns"):
+        return list(zip(*(column.to_pylist() for column in values.columns), strict=True))
+    nested = hasattr(values.type, "value_field")
+    return values.to_pylist() if values.null_count or nested else values
+
+
+def _is_large(array: Array) -> bool:
+    """Say whether NumPy may have rounded an integer to get these floats."""
+    large = np.float64(EXACT_INTEGERS)
+    return array.dtype.kind == "f" and bool(np.count_nonzero(np.abs(array) >= large))
 
 
 def is_null(value: Any) -> bool:

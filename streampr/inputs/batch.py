@@ -75,7 +75,20 @@ def check(
     try:
         return rows.checked(negative_label, skip_missing)
     except RowError as error:
-        raise rows.renumbered(error) from None
+        found = rows.renumbered(error)
+    # Faults are looked for one kind at a time, so one of another kind may come earlier.
+    before = slice(found.row)
+    check(
+        flat_labels._replace(codes=flat_labels.codes[before])
+        if isinstance(flat_labels, Coded)
+        else flat_labels[before],
+        flat_scores[before],
+        None if flat_weights is None else flat_weights[before],
+        rule,
+        negative_label=negative_label,
+        skip_missing=skip_missing,
+    )
+    raise found
 
 
 def _flattened(

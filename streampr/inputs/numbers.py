@@ -3,7 +3,7 @@
 import math
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -54,7 +54,10 @@ def _as_float(value: Any, role: str, row: int) -> float:
         number = float(value)
     except OverflowError:
         raise RowError(role, row, value, *_TOO_PRECISE) from None
-    if isinstance(value, Integral) and number != int(value):
+    whole = isinstance(value, Integral) or (
+        isinstance(value, Decimal) and value.as_tuple().exponent == 0
+    )
+    if whole and number != int(cast(Any, value)):
         raise RowError(role, row, value, *_TOO_PRECISE)
     return number
 

@@ -70,24 +70,29 @@ def read_ipc_stream(stream: Stream, request: Request) -> Iterator[Piece]:
 
 def read_arrow_object(source: Any, request: Request) -> Iterator[Piece]:
     try:
-        reader = pa.RecordBatchReader.from_stream(_narrowed(source, request))
+        reader = _reader(source, request)
         columns = request.resolve(list(paths_in(reader.schema)))
         yield from _pieces(reader, columns, request, first_row=0)
     except pa.ArrowException as error:
         raise InputError(f"{request.source} cannot be read as an Arrow table: {error}") from None
 
 
-def _narrowed(source: Any, request: Request) -> Any:
-    """Return only the wanted columns of a pandas frame, whose export would convert them all."""
+def _reader(source: Any, request: Request) -> pa.RecordBatchReader:
     pandas = sys.modules.get("pandas")
     if pandas is None or not isinstance(source, pandas.DataFrame):
-        return source
+        return pa.RecordBatchReader.from_stream(source)
+    # A pandas frame's own export would convert every column, and fail on any of mixed types.
+    frame = source.reset_index([n for n in source.index.names if n and n not in source])
+    unresolved = None
     try:
-        columns = request.resolve([(str(name),) for name in source.columns])
-    except ColumnError:  # They may be nested, or in the index.
-        return source
-    narrow = source.iloc[:, sorted({column.position for column in columns.values()})]
-    return pa.Table.from_pandas(narrow.rename(columns=str), preserve_index=False)
+        columns = request.resolve([(str(name),) for name in frame.columns])
+        frame = frame.iloc[:, sorted({column.position for column in columns.values()})]
+    except ColumnError as error:  # They may yet be nested.
+        unresolved = error
+    try:
+        return pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False).to_reader()
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise unresolved or InputError(f"{request.source} cannot be converted: {error}") from None
 
 
 def _validated(

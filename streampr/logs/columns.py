@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError, listed, shown
@@ -52,8 +52,16 @@ def name_of(path: FieldPath) -> str:
 class Schema:
     """The columns that a file offers."""
 
-    def __init__(self, paths: Sequence[FieldPath]) -> None:
-        self._columns = [Column(name_of(path), path, at) for at, path in enumerate(paths)]
+    def __init__(
+        self,
+        paths: Sequence[FieldPath],
+        hive_keys: Sequence[str] = (),
+        unlikely: Collection[str] = (),
+    ) -> None:
+        every = [*paths, *((key,) for key in hive_keys)]
+        self._columns = [Column(name_of(path), path, at) for at, path in enumerate(every)]
+        keys = [column for column in self._columns[len(paths) :] if column.name not in unlikely]
+        self._guessable = self._columns[: len(paths)], keys
         self._by_name = defaultdict(list)
         for column in self._columns:
             self._by_name[folded(column.name)].append(column)
@@ -62,7 +70,10 @@ class Schema:
         """Return the columns that `name` could mean, or without one, those named for the role."""
         if name is None:
             customary = _CUSTOMARY[role].split()
-            return [column for column in self._columns if _bare(column.path[-1]) in customary]
+            own, keys = (
+                [c for c in some if _bare(c.path[-1]) in customary] for some in self._guessable
+            )
+            return own or keys
         found = [c for c in self._by_name.get(folded(name), []) if ANY_INDEX not in c.path]
         if not found and (indices := _INDEX.findall(name)):
             lists = self._by_name.get(folded(_INDEX.sub("[i]", name)), [])

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -20,7 +21,8 @@ from streampr.state import stamp
 
 STDIN = "-"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_MARKER = re.compile(r"\.|~\$|_[^=]*$")  # Hidden files, Office's locks, and _SUCCESS and its kin.
+_HIDDEN = re.compile(r"\.|~\$|_[^=]*$")  # Dot files, Office's locks, and _SUCCESS and its kin.
+_LIKE_A_LOG = re.compile(r"_.*\.(csv|tsv|jsonl|ndjson|parquet|arrow|feather)\b", re.IGNORECASE)
 _NOT_A_LOG = re.compile(
     r"(readme|licen[cs]e|notice|changelog)(\.\w+)?|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|html?|pdf|png|jpe?g|svg|ya?ml|toml|py|sh|ipynb|crc|md5|sha256)",
@@ -40,6 +42,8 @@ class File:
     filesystem: Any = None
     size: int | None = None
     is_state: bool = False
+    root: str = ""
+    """The part of `path` that was given, not found."""
 
     def open(self) -> AbstractContextManager[Any]:
         if self.filesystem is not None:
@@ -48,10 +52,19 @@ class File:
         return nullcontext(sys.stdin.buffer) if self.path == STDIN else Path(self.path).open("rb")
 
     @property
-    def partition(self) -> dict[str, str | None]:
-        """The hive keys in its folders' names, as in `day=2026-01-31/`."""
-        pairs = [part.split("=", 1) for part in self.path.split("/")[:-1] if "=" in part[1:]]
-        return {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, v in pairs}
+    def identity(self) -> str:
+        """What is the same for two names of one file."""
+        return (
+            os.path.realpath(self.path)
+            if isinstance(self.filesystem, fs.LocalFileSystem)
+            else self.path
+        )
+
+
+def hive_keys(folder: str) -> dict[str, str | None]:
+    """Return the columns that a path's folders name, as in `day=2026-01-31/`."""
+    pairs = [part.split("=", 1) for part in folder.split("/") if "=" in part[1:]]
+    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 def find_files(path: str | os.PathLike[str], log: Log) -> list[File]:
@@ -79,13 +92,14 @@ class _Search:
     def __init__(self, name: str, log: Log) -> None:
         self.name = name
         self.log = log
+        self.others: list[str] = []
         if log.filesystem is not None:
             self.filesystem, self.path = log.filesystem, name
         elif re.match(r"[a-z][a-z0-9+]+://", name):
             self.filesystem, self.path = fs.FileSystem.from_uri(name)
         else:
             self.filesystem = fs.LocalFileSystem()
-            self.path = Path(name).expanduser().absolute().as_posix()
+            self.path = Path(os.path.expanduser(name)).absolute().as_posix()  # noqa: PTH111 (Path raises)
 
     def files(self) -> list[File]:
         info = self.filesystem.get_file_info(self.path)
@@ -96,22 +110,29 @@ class _Search:
         if info.type == fs.FileType.NotFound and not _is_glob(self.name):
             raise InputError(f"{self.name} does not exist.")
         found = {entry.path: entry for match in self._matches(info) for entry in self._walk(match)}
-        others = [
-            entry.base_name for entry in found.values() if _NOT_A_LOG.fullmatch(entry.base_name)
-        ]
-        files = [
-            self._file(entry, self._shown(path))
-            for path, entry in sorted(found.items())
-            if entry.base_name not in others
-        ]
+        files: list[File] = []
+        seen = set()
+        for path, entry in sorted(found.items()):
+            file = (
+                None
+                if _NOT_A_LOG.fullmatch(entry.base_name)
+                else self._file(entry, self._shown(path))
+            )
+            if file is None or file.identity in seen:  # Such as a link named latest.csv.
+                self.others.append(entry.base_name)
+            else:
+                files.append(file)
+                seen.add(file.identity)
         if not all(file.is_state for file in files):
-            others += [PurePosixPath(file.path).name for file in files if file.is_state]
+            self.others += [PurePosixPath(file.path).name for file in files if file.is_state]
             files = [file for file in files if not file.is_state]
         if not files:
             verb = "holds" if info.type == fs.FileType.Directory else "matches"
             raise InputError(f"{self.name} {verb} no log files.")
-        if others:
-            _notes.info("Not read as logs in %s: %s.", self.name, listed(others))
+        if self.others:
+            _notes.info(
+                "Not read as logs in %s: %s.", self.name, listed(dict.fromkeys(self.others))
+            )
         return files
 
     def _file(self, info: Any, name: str) -> File:
@@ -120,7 +141,8 @@ class _Search:
                 is_state = stamp.is_state(file.read(stamp.HEAD_BYTES))
         except OSError as error:
             raise unreadable(name, error) from None
-        return File(name, info.path, self.log, self.filesystem, info.size, is_state)
+        root = "/".join(takewhile(lambda part: "*" not in part, self.path.split("/")))
+        return File(name, info.path, self.log, self.filesystem, info.size, is_state, root)
 
     def _shown(self, path: str) -> str:
         """Return a path that was found, relative if the one given was."""
@@ -143,9 +165,7 @@ class _Search:
         elif _is_glob(part):
             if part == "**" and rest:
                 yield from self._glob(folder, rest)
-            for entry in self._entries(str(folder) if folder.parts else ""):
-                if not fnmatchcase(entry.base_name, part):
-                    continue
+            for entry in self._entries(str(folder) if folder.parts else "", part):
                 if rest:
                     yield from self._glob(folder / entry.base_name, parts if part == "**" else rest)
                 else:
@@ -163,7 +183,8 @@ class _Search:
         for entry in self._entries(info.path):
             yield from self._walk(entry)
 
-    def _entries(self, folder: str) -> list[Any]:
+    def _entries(self, folder: str, pattern: str = "*") -> list[Any]:
+        """Return what matches in a folder: hidden things only if the pattern starts as they do."""
         if folder and self.filesystem.get_file_info(folder).type != fs.FileType.Directory:
             return []
         # Arrow's own listing passes over a broken link, and with it a part of the log.
@@ -171,8 +192,15 @@ class _Search:
         listing = (
             [p.as_posix() for p in Path(folder).iterdir()] if local else fs.FileSelector(folder)
         )
-        entries = self.filesystem.get_file_info(listing)
-        return [entry for entry in entries if not _MARKER.match(entry.base_name)]
+        entries = []
+        for entry in self.filesystem.get_file_info(listing):
+            name = entry.base_name
+            if fnmatchcase(name, pattern):
+                if not _HIDDEN.match(name) or name[0] == pattern[0]:
+                    entries.append(entry)
+                elif _LIKE_A_LOG.match(name):
+                    self.others.append(name)
+        return entries
 
 
 def _is_glob(text: str) -> bool:

@@ -90,7 +90,7 @@ def _fold_binary(
             f"Column {shown(piece.names['score'])} holds only 0 and 1, like hard predictions.",
             "Name the column of scores with `score=`, even if it is this one.",
         )
-    labels.remark(pr._totals.positive_rows > 0)
+    labels.remark(pr._totals)
 
 
 def _add_piece(

@@ -18,7 +18,7 @@ from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.logs.columns import ANY_INDEX, Column, ColumnError, FieldPath, path_of
 from streampr.logs.fields import pick
 from streampr.logs.pieces import Piece, Request
-from streampr.logs.text import is_comment
+from streampr.logs.text import MAX_LINE, is_comment
 
 _SAMPLE = 200
 _DEEPEST = 16
@@ -33,6 +33,7 @@ _AS_TEXT = json.JSONDecoder(
 
 
 def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
+    request.notation.mark = "."  # JSON knows no other.
     columns, doubt, filled = None, None, set()
     for line, block in blocks:
         sample = [record for _, record in islice(_records(line, block, request, _TYPED), _SAMPLE)]
@@ -49,6 +50,28 @@ def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iter
         yield piece
     if doubt and len(filled) < len(request.wanted):
         raise doubt
+
+
+def read_json_array(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
+    """Read a file that is one array of objects, which has to be parsed whole."""
+    text = ""
+    for _, block in blocks:
+        text += block
+        if len(text) > MAX_LINE:
+            cause = f"a JSON array is longer than the limit of {MAX_LINE:,} characters."
+            raise request.fault(1, cause, "Save it as JSON Lines, which may be of any length.")
+    try:
+        records = json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        cause = f"the array is not valid JSON ({_reason(error)}), and may be truncated."
+        raise request.fault(getattr(error, "lineno", 1), cause) from None
+    lines = "".join(json.dumps(record) + "\n" for record in records)
+    request.unit = "record"
+    yield from read_json_lines([(1, lines)], request)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "msg", "too long or too deep")
 
 
 def _resolve(
@@ -75,23 +98,21 @@ def _records(
     line: int, block: str, request: Request, decoder: json.JSONDecoder
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, text in enumerate(block.split("\n"), line):
-        # Brackets and commas around the lines make the file an array, with the same records.
-        text = text.strip().removesuffix(",")
-        if text in ("", "[", "]") or is_comment(text):
+        text = text.strip()
+        if not text or is_comment(text):
             continue
         try:
             record = decoder.decode(text)
         except (ValueError, RecursionError) as error:
-            fault = f"is not valid JSON ({getattr(error, 'msg', 'too long or too deep')})"
+            fault = f"is not valid JSON ({_reason(error)})"
         else:
-            several = record if isinstance(record, list) else [record]
-            if all(isinstance(each, dict) for each in several):
-                yield from ((number, each) for each in several)
+            if isinstance(record, dict):
+                yield number, record
                 continue
             fault = "is not a JSON object"
         raise request.fault(
             number,
-            f"the line {fault}.",
+            f"the {request.unit} {fault}.",
             "JSON Lines has one whole object on each line. Is the file truncated, or indented?",
         )
 
@@ -150,7 +171,7 @@ def _tidy(
     floats = [values for values in picked.values() if values.type == pa.float64()]
     if any((pc.max(pc.abs(values)).as_py() or 0) >= EXACT_INTEGERS for values in floats):
         return None  # Arrow may have rounded an integer.
-    return request.piece(picked, rows, partial(_place, range(line, line + rows)))
+    return request.piece(picked, rows, partial(_place, request.unit, range(line, line + rows)))
 
 
 def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
@@ -178,8 +199,8 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
             text = str(value).lower() if isinstance(value, bool) else value
             cells[role].append(None if text is None else text.encode(errors="backslashreplace"))
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
-    return request.piece(values, len(numbers), partial(_place, numbers))
+    return request.piece(values, len(numbers), partial(_place, request.unit, numbers))
 
 
-def _place(numbers: range | list[int], row: int) -> str:
-    return f"line {numbers[row]}"
+def _place(unit: str, numbers: range | list[int], row: int) -> str:
+    return f"{unit} {numbers[row]}"

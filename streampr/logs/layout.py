@@ -10,28 +10,38 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError
-from streampr.logs.columns import Column, ColumnError, FieldPath
+from streampr.logs.columns import ColumnError, FieldPath
 from streampr.logs.pieces import Request
-from streampr.logs.records import records
+from streampr.logs.records import Dialect
 from streampr.logs.text import is_comment
 
 HEADER_LINES = 1000
-"""The header must start within this many lines."""
+_HEADER_CHARACTERS = 1 << 18
+"""The header must start within this many lines and characters."""
 _DELIMITERS = "\t;|,"  # The comma comes last, as it may also be a decimal mark.
-_LINES_IN_A_HEADER = 20
+_SAMPLE_LINES = 20
 _NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
-    delimiter: str
+    dialect: Dialect
     names: list[str]
-    columns: dict[str, Column]
+    positions: dict[str, int]
+    """The place of each role's column."""
     first_row: int
     """The index of the first line that may hold data."""
 
+    def looks_like_a_row(self, fields: list[str]) -> bool:
+        """Say whether fields are as many as the columns, with a label and numbers for scores."""
+        return len(fields) == len(self.names) and all(
+            _NUMERIC.fullmatch(fields[at]) if role.startswith("score") else fields[at].strip()
+            for role, at in self.positions.items()
+            if role.startswith(("score", "label"))
+        )
+
 
 class _Candidate(NamedTuple):
-    delimiter: str
+    dialect: Dialect
     names: list[str]
     start: int
     end: int
@@ -42,29 +52,45 @@ class _Candidate(NamedTuple):
 
 
 def find_layout(lines: list[str], request: Request) -> Layout:
-    """Return the layout of a table that starts with `lines`, of which some are not blank."""
-    header = _header(lines, request) if request.log.header else _positions(lines, request)
+    """Return the layout of a table that starts with `lines`."""
+    header = _header(lines, request) if request.log.header else _numbered(lines, request)
     try:
         columns = request.resolve(header.paths)
     except ColumnError as error:
         raise _explained(error, header, request) from None
-    _refuse_rows_above(lines, header, columns, request)
-    return Layout(header.delimiter, header.names, columns, header.end)
+    positions = {role: column.position for role, column in columns.items()}
+    layout = Layout(header.dialect, header.names, positions, header.end)
+
+    # What looks like a row is never passed over, even if it starts as a comment does.
+    for start, _, fields in layout.dialect.records(lines[: header.start]):
+        if layout.looks_like_a_row(fields):
+            if not request.log.header:
+                return layout._replace(first_row=start)
+            cause = f"this looks like a row of data, above the header on line {header.start + 1}."
+            raise request.fault(start + 1, cause, "Move it below the header, or remove it.")
+    return layout
 
 
 def _splits(lines: list[str], start: int, request: Request) -> list[_Candidate]:
     """Return the record that starts at a line, under each delimiter."""
     # NumPy and others write the header as a comment.
-    record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _LINES_IN_A_HEADER]]
+    record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
     splits = []
     for delimiter in request.log.delimiter or _DELIMITERS:
-        _, length, names = next(records(record, delimiter))
-        splits.append(_Candidate(delimiter, names, start, start + min(length, len(record))))
+        dialect = Dialect(delimiter, request.log.quoting)
+        _, length, names = next(dialect.records(record))
+        splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
     return splits
 
 
 def _filled(lines: list[str]) -> list[int]:
-    return [index for index, line in enumerate(lines[:HEADER_LINES]) if line.strip()] or [0]
+    """Return the lines at which a header could start."""
+    starts, characters = [], 0
+    for index, line in enumerate(lines[:HEADER_LINES]):
+        if line.strip() and characters < _HEADER_CHARACTERS:
+            starts.append(index)
+        characters += len(line)
+    return starts or [0]
 
 
 def _header(lines: list[str], request: Request) -> _Candidate:
@@ -77,30 +103,36 @@ def _header(lines: list[str], request: Request) -> _Candidate:
         if found == len(request.wanted):
             if not commented:
                 return best
-            in_comment = best  # Unless a header follows, which the comment only described.
+            # It stands unless a header follows, which the comment only described.
+            in_comment = in_comment if in_comment and in_comment.names == best.names else best
         elif in_comment and not commented:
             break
         ranked.append(((found, not commented, *look), best))
     return in_comment or max(ranked, key=itemgetter(0))[1]
 
 
+def _found(split: _Candidate, request: Request) -> int:
+    schema = request.schema(split.paths)
+    return sum(bool(schema.candidates(role, name)) for role, name in request.wanted.items())
+
+
 def _likeness(split: _Candidate, request: Request) -> tuple[int, bool, int]:
     """Rank a header by the wanted columns in it, by whether it is split, and by its words."""
-    schema = request.schema(split.paths)
-    found = sum(bool(schema.candidates(role, name)) for role, name in request.wanted.items())
     words = sum(bool(name.strip()) and not _NUMERIC.fullmatch(name) for name in split.names)
-    return found, len(split.names) > 1, words
+    return _found(split, request), len(split.names) > 1, words
 
 
-def _positions(lines: list[str], request: Request) -> _Candidate:
-    """Return numbered columns, under the first delimiter that splits most rows alike."""
-    starts = [start for start in _filled(lines) if not is_comment(lines[start])][:20] or [0]
-    shapes = []
+def _numbered(lines: list[str], request: Request) -> _Candidate:
+    """Return columns named by position, under the first delimiter that gives the wanted ones."""
+    filled = _filled(lines)
+    starts = ([start for start in filled if not is_comment(lines[start])] or filled)[:_SAMPLE_LINES]
+    ranked = []
     for splits in zip(*(_splits(lines, start, request) for start in starts), strict=True):
         [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
-        shapes.append(((width > 1, 2 * rows > len(starts)), splits[0].delimiter, width))
-    _, delimiter, width = max(shapes, key=itemgetter(0))
-    return _Candidate(delimiter, [str(n + 1) for n in range(width)], starts[0], starts[0])
+        names = [str(position + 1) for position in range(width)]
+        numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
+        ranked.append(((_found(numbered, request), width > 1, 2 * rows > len(starts)), numbered))
+    return max(ranked, key=itemgetter(0))[1]
 
 
 def _explained(error: ColumnError, header: _Candidate, request: Request) -> InputError:
@@ -115,18 +147,3 @@ def _explained(error: ColumnError, header: _Candidate, request: Request) -> Inpu
     elif request.log.header and any(map(_NUMERIC.fullmatch, header.names)):
         remedy += " If it has no header, give `header=False` and name columns by position, from 1."
     return InputError(error.cause, remedy.strip())
-
-
-def _refuse_rows_above(
-    lines: list[str], header: _Candidate, columns: dict[str, Column], request: Request
-) -> None:
-    """Refuse to pass over data, as when a file without a header was joined to one with it."""
-    for start, _, fields in records(lines[: header.start], header.delimiter):
-        if len(fields) == len(header.names) and not is_comment(lines[start]):
-            cells = {role: fields[column.position] for role, column in columns.items()}
-            numbers = [cell for role, cell in cells.items() if role.startswith("score")]
-            if all(map(str.strip, cells.values())) and all(map(_NUMERIC.fullmatch, numbers)):
-                cause = (
-                    f"this looks like a row of data, above the header on line {header.start + 1}."
-                )
-                raise request.fault(start + 1, cause, "Move it below, or start it with a #.")

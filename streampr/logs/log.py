@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from streampr.inputs.errors import InputError, shown
+from streampr.inputs.errors import InputError, listed, shown
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
+_CHOICES = {
+    "missing": ("error", "skip"),
+    "decimal": (None, ".", ","),
+    "quoting": ("double", "backslash", "none"),
+    "date_order": (None, "dmy", "mdy"),
+}
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,10 @@ class Log:
     unless given. With `header=False` its columns are named by position, from 1. `missing="skip"`
     leaves out, and counts, rows that lack a label, score, weight or time. `filesystem` is a
     `pyarrow.fs.FileSystem`.
+
+    `quoting` says how a quote is written inside a quoted value: doubled, after a backslash (as
+    Spark does), or "none" where quotes are plain text. `null_labels` replaces the usual words
+    for a missing label, for when "None" or "NA" is a class.
     """
 
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Any
@@ -30,6 +40,8 @@ class Log:
     missing: Literal["error", "skip"] = "error"
     filesystem: Any = None
     decimal: Literal[".", ","] | None = None
+    quoting: Literal["double", "backslash", "none"] = "double"
+    null_labels: Sequence[str] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
 
     def __post_init__(self) -> None:
@@ -41,14 +53,12 @@ class Log:
                     f"not {shown(delimiter)}."
                 )
             object.__setattr__(self, "delimiter", delimiter)
-        if self.missing not in ("error", "skip"):
-            raise InputError(f'missing must be "error" or "skip", not {shown(self.missing)}.')
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f'The decimal mark must be "." or ",", not {shown(self.decimal)}.')
-        if self.date_order not in (None, "dmy", "mdy"):
-            raise InputError(
-                f'The date order must be "dmy" or "mdy", not {shown(self.date_order)}.'
-            )
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                choice = f"one of {listed(filter(None, choices))}, not {shown(value)}"
+                raise InputError(f"The setting {name.replace('_', ' ')} must be {choice}.")
+        if isinstance(self.null_labels, str):
+            object.__setattr__(self, "null_labels", self.null_labels.split(","))
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:

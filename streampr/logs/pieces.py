@@ -1,6 +1,6 @@
 """What is asked of a log, and the pieces that reading it yields."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -39,16 +39,20 @@ class Request:
     log: Log
     partition: Mapping[str, str | None] = field(default_factory=dict)
     """Columns that the file's folders name, for it to use where it has none of that name."""
+    above: Collection[str] = ()
+    """Those of them that lie in the path as given, and are used only when named."""
 
     def __post_init__(self) -> None:
         self.notation = Notation(self.log.decimal)
+        self.unit = "line"
         self.date_order = self.log.date_order
         self._names: dict[str, str] = {}
         self._constants: dict[str, pa.Scalar] = {}
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
         own = {folded(str(path[0])) for path in paths} if self.partition else set()
-        return Schema([*paths, *((key,) for key in self.partition if folded(key) not in own)])
+        keys = [key for key in self.partition if folded(key) not in own]
+        return Schema(paths, keys, self.above)
 
     def resolve(self, paths: Sequence[FieldPath]) -> dict[str, Column]:
         """Settle on the columns among those that the source has, and return the ones to read."""
@@ -66,4 +70,4 @@ class Request:
         return Piece(self, columns | constants, self._names, rows, place)
 
     def fault(self, line: int, cause: str, remedy: str = "") -> InputError:
-        return InputError(f"{self.source}, line {line}: {cause}", remedy)
+        return InputError(f"{self.source}, {self.unit} {line}: {cause}", remedy)

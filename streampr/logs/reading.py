@@ -4,7 +4,6 @@ import logging
 import lzma
 import os
 import re
-import shutil
 import tempfile
 import warnings
 from collections import Counter
@@ -12,15 +11,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.logs import columnar, text
 from streampr.logs.delimited import read_delimited
-from streampr.logs.files import File, find_files, unreadable
-from streampr.logs.jsonlines import read_json_lines
+from streampr.logs.files import File, find_files, hive_keys, unreadable
+from streampr.logs.jsonlines import read_json_array, read_json_lines
 from streampr.logs.log import Log
 from streampr.logs.pieces import Piece, Request
 from streampr.logs.streams import Stream, uncompressed
@@ -35,7 +34,7 @@ _OTHER_FORMATS = {
     (b"FEA1",): "in version 1 of Feather",
     (b"\x93NUMPY",): "a NumPy file",
 }
-_JSON_START = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(?:\[\s*)?\{\s*["}]')
+_JSON_START = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(\[\s*)?\{\s*["}]')
 _notes = logging.getLogger("streampr")
 
 
@@ -46,6 +45,10 @@ class Table:
     stream: Any
     log: Log
 
+    @property
+    def name(self) -> str:
+        return f"The {type(self.stream).__name__}"
+
 
 Source = File | Table
 
@@ -53,7 +56,7 @@ Source = File | Table
 def find_sources(source: object) -> list[Source]:
     """Return the files and tables that anything `replay` accepts stands for."""
     sources = _expanded(source, None)
-    paths = Counter(found.path for found in sources if isinstance(found, File))
+    paths = Counter(found.identity for found in sources if isinstance(found, File))
     if repeated := [path for path, times in paths.items() if times > 1]:
         message = f"Named more than once, and counted each time: {listed(repeated)}."
         warnings.warn(message, stacklevel=2)
@@ -100,11 +103,22 @@ def read_pieces(
                 yield piece
         if isinstance(source, File):
             bytes_before += source.size or 0
-            blank += [source.name] * (rows == rows_before)
-    if blank and not rows:
-        raise InputError(f"There are no rows in {blank[0] if len(blank) == 1 else listed(blank)}.")
+        if rows == rows_before:
+            blank.append(source)
+    _remark_on_blanks(blank, rows)
+
+
+def _remark_on_blanks(blank: list[Source], rows: int) -> None:
+    """Refuse a log without rows, and a file without bytes. Other empty parts are usual."""
+    files = [source for source in blank if isinstance(source, File)]
+    # Spark does write an empty partition of CSV or JSON as a file of no bytes.
+    failed = [f for f in files if not rows or (f.size == 0 and "/part-" not in f.path)]
+    if failed:
+        raise InputError(f"There are no rows in {listed(file.name for file in failed)}.")
     if blank:
-        warnings.warn(f"There are no rows in {listed(blank)}.", stacklevel=2)
+        warnings.warn(
+            f"There are no rows in {listed(source.name for source in blank)}.", stacklevel=2
+        )
 
 
 def _settled(wanted: Mapping[str, str | None], piece: Piece) -> Mapping[str, str | None]:
@@ -119,13 +133,14 @@ def _read(
     source: Source, wanted: Mapping[str, str | None], report: Callable[[float], None]
 ) -> Iterator[Piece]:
     if isinstance(source, Table):
-        name = f"The {type(source.stream).__name__}"
-        yield from columnar.read_arrow_object(source.stream, Request(name, wanted, source.log))
-        return
-    try:
-        yield from _read_file(
-            source, Request(source.name, wanted, source.log, source.partition), report
+        yield from columnar.read_arrow_object(
+            source.stream, Request(source.name, wanted, source.log)
         )
+        return
+    partition = hive_keys(source.path.rpartition("/")[0])
+    request = Request(source.name, wanted, source.log, partition, hive_keys(source.root))
+    try:
+        yield from _read_file(source, request, report)
     except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError) as error:
         raise unreadable(source.name, error) from None
 
@@ -140,7 +155,7 @@ def _read_file(file: File, request: Request, report: Callable[[float], None]) ->
             if stream.head.startswith(magic):
                 if file.filesystem is None or stream is not raw:  # These formats need to seek.
                     opened = stack.enter_context(tempfile.TemporaryFile())
-                    shutil.copyfileobj(stream, opened)
+                    _spool(stream, opened, magic, file.name)
                 yield from read(opened, request, lambda share: report(share * (file.size or 0)))
                 return
         is_ipc = stream.head.startswith(b"\xff\xff\xff\xff")
@@ -149,11 +164,24 @@ def _read_file(file: File, request: Request, report: Callable[[float], None]) ->
             report(raw.position)
 
 
+def _spool(stream: Stream, copy: BinaryIO, magic: bytes, name: str) -> None:
+    tail = b""
+    while chunk := stream.read(1 << 20):
+        if (
+            2 * magic in tail + chunk
+        ):  # One file's end and the next one's start, as `cat` joins them.
+            cause = f"{name} holds several files joined, of which only one could be read."
+            raise InputError(cause, "Name the files in place of joining them.")
+        copy.write(chunk)
+        tail = chunk[-2 * len(magic) :]
+
+
 def _read_text(stream: Stream, request: Request) -> Iterator[Piece]:
     blocks = text.blocks(stream, request)
     first = next(blocks, (1, "\n"))
     if not first[1].isspace() or len(first[1]) >= text.BLOCK:
-        read = read_json_lines if _JSON_START.match(first[1]) else read_delimited
+        start = _JSON_START.match(first[1])
+        read = read_delimited if not start else read_json_array if start[1] else read_json_lines
         yield from read(chain([first], blocks), request)
 
 

@@ -1,9 +1,9 @@
 """Lines of delimited text as records, read leniently where that cannot lose a row."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streampr.logs.text import MAX_LINE
 
@@ -17,19 +17,33 @@ class Record(NamedTuple):
     fields: list[str]
 
 
-def records(lines: list[str], delimiter: str) -> Iterator[Record]:
-    reader = csv.reader(chain(lines, ["\n"]), delimiter=delimiter, skipinitialspace=True)
-    start = 0
-    for fields in reader:
-        if start < len(lines):
-            yield Record(start, reader.line_num, fields)
-        start = reader.line_num
+class Dialect(NamedTuple):
+    delimiter: str
+    quoting: str
+    """As `Log.quoting`."""
 
+    def records(self, lines: list[str]) -> Iterator[Record]:
+        reader = self._reader(chain(lines, ["\n"]), strict=False)
+        start = 0
+        for fields in reader:
+            if start < len(lines):
+                yield Record(start, reader.line_num, fields)
+            start = reader.line_num
 
-def is_well_quoted(lines: list[str], delimiter: str) -> bool:
-    """Say whether every quote that opens a value is closed where the value ends."""
-    try:
-        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return False
-    return True
+    def is_well_quoted(self, lines: list[str]) -> bool:
+        """Say whether every quote that opens a value is closed where the value ends."""
+        try:
+            list(self._reader(lines, strict=True))
+        except csv.Error:
+            return False
+        return True
+
+    def _reader(self, lines: Iterable[str], strict: bool) -> Any:
+        return csv.reader(
+            lines,
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_NONE if self.quoting == "none" else csv.QUOTE_MINIMAL,
+            escapechar="\\" if self.quoting == "backslash" else None,
+            skipinitialspace=True,
+            strict=strict,
+        )

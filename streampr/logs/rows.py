@@ -63,4 +63,6 @@ def located(piece: Piece) -> Iterator[None]:
         if error.fault == MISSING:
             error.value = piece.columns[error.role][error.row].as_py()
             error.remedy = 'Leave such rows out with `missing="skip"`.'
+            if error.role == "label" and isinstance(error.value, str) and error.value.strip():
+                error.remedy += " If it is a class, name the missing labels with `null_labels=`."
         raise piece.located(error) from None

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.inputs.arrays import Array, first, is_null
+from streampr.inputs.batch import Totals
 from streampr.inputs.errors import RowError, listed, shown
 from streampr.inputs.labels import Coded, Label, LabelRule
 from streampr.logs.columns import folded
@@ -89,38 +90,42 @@ class LabelReader:
         """Return a piece's labels as it spells them, without missing and ignored ones."""
         values = pc.unique(piece.columns["label"]).to_pylist()
         left_out = (None, self._rule.ignore_label)
-        return [v for v in values if self._label(v) not in left_out and not is_null(v)]
+        return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
 
     def coded(self, piece: Piece) -> Coded:
         column = piece.columns["label"]
         if not is_text(column):
             _require_plain(column, "label")
         values, codes = coded(column, "label")
-        labels = list(map(self._label, values))
+        labels = [self._label(value, piece) for value in values]
         for value, label in zip(values, labels, strict=True):
             if len(self._seen) < _LABELS_REMEMBERED and label is not None:
-                self._seen[_spelling(value)] = label
+                self._seen[value.strip() if isinstance(value, str) else value] = label
         return Coded(labels, codes)
 
-    def _label(self, value: object) -> object:
+    def _label(self, value: object, piece: Piece) -> object:
         meant = meaning(value)
         if meant in self._named:
             return self._named[meant]
+        nulls = piece.request.log.null_labels
+        if meant in (NULLS if nulls is None else ["", *map(meaning, nulls)]):
+            return None
         if not isinstance(meant, str):
             return meant
-        if meant in NULLS:
-            return None
         return _LETTERS.get(meant, value) if self._binary else value
 
-    def remark(self, any_positive: bool) -> None:
+    def remark(self, totals: Totals) -> None:
         """Point out what may be a mistake in `pos_label`, once all rows are read."""
         rule, seen = self._rule, self._seen
         if rule.pos_label is None or not seen:
             return
-        if not any_positive:
+        if totals.skipped and totals.positive_rows and not totals.negative_rows:
+            message = "Every row that is not positive was skipped. Is a class taken for missing?"
+            warnings.warn(message, stacklevel=3)
+        if not totals.positive_rows:
             message = f"The positive label {shown(rule.pos_label)} never occurs."
             message += f" Labels seen: {listed(seen)}."
-            if sum(isinstance(label, float) and label % 1 > 0 for label in seen) > 2:
+            if sum(isinstance(label, float) and label % 1 > 0 for label in seen.values()) > 2:
                 message += " The labels and scores look swapped."
             warnings.warn(message, stacklevel=3)
             return
@@ -129,10 +134,6 @@ class LabelReader:
         for side, values in (("positive", positive), ("negative", negative)):
             if len(values) > 1:
                 _notes.info("Labels counted as %s: %s.", side, listed(values))
-
-
-def _spelling(value: object) -> object:
-    return typed(value.strip()) if isinstance(value, str) else value
 
 
 def _require_plain(column: pa.Array, role: str) -> None:

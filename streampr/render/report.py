@@ -89,7 +89,7 @@ def _finite_range(descending: Floats) -> tuple[float, float]:
     ends = np.append(descending[:2], descending[-2:])
     ends = ends[np.isfinite(ends)]
     low, high = (float(ends.min()), float(ends.max())) if len(ends) else (0.0, 1.0)
-    return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))
+    return (low, high) if high - low > 1e-300 else (min(low, 0.0), max(high, 1.0))
 
 
 def _trend(summary: Summary) -> list[dict[str, Any]]:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,8 @@ def test_the_summary(cli, log):
     result = cli("eval", log, "--thresholds", "0.25")
     words = " ".join(result.out.split())
     assert "Rows 10 Positives 5 Prevalence 0.5000 Average precision 0.8333" in words
-    assert "Best F1 0.7500 at score >= 0.95 precision 1.0000, recall 0.6000" in words
-    assert "0.25 4 2 1 3 0.6667 0.8000 0.7273" in words
+    assert "Best F1 0.7500 at score >= 0.95 precision 1.0000 95% interval [" in words
+    assert re.search(r"0.25 4 2 1 3 0.6667 \[.*\] 0.8000 \[.*\] 0.7273", words)
     assert "Recall" in result.out
     assert result.err == 'Using column "label" as the label and column "score" as the score.\n'
 
@@ -28,10 +30,13 @@ def test_the_worked_example_as_json(cli, log, binning):
     assert found["exact"] is True
     assert [point["threshold"] for point in found["points"]] == [n / 10 for n in range(10)]
     assert [point["tp"] for point in found["points"]] == [5, 4, 4, 3, 3, 3, 3, 3, 3, 3]
-    assert found["points"][1] == {
-        **{"threshold": 0.1, "inclusive": False, "tp": 4, "fp": 2, "fn": 1, "tn": 3},
-        **{"precision": 2 / 3, "recall": 4 / 5, "f1": 8 / 11, "exact": True},
-    }
+    assert (
+        found["points"][1].items()
+        >= {
+            **{"threshold": 0.1, "inclusive": False, "tp": 4, "fp": 2, "fn": 1, "tn": 3},
+            **{"precision": 2 / 3, "recall": 4 / 5, "f1": 8 / 11, "exact": True},
+        }.items()
+    )
 
 
 def test_json_has_no_nan_or_infinity(cli, folder):

@@ -227,14 +227,59 @@ def test_hive_keys_are_columns(folder, kind):
     assert_is_sklearn_curve(replay("logs").curve(), LABELS, SCORES)
 
 
+def test_a_folder_above_the_path_given_is_not_guessed_to_be_the_label(folder):
+    (folder / "target=1").mkdir()
+    pq.write_table(TABLE, "target=1/own")
+    pq.write_table(TABLE.rename_columns(["id", "churned", "score"]), "target=1/other")
+    assert_is_sklearn_curve(replay("*/own").curve(), LABELS, SCORES)
+    with pytest.raises(InputError, match="no column with a customary name"):
+        replay("target=1/other")
+
+
+def test_a_link_is_not_counted_twice_and_a_hidden_log_is_mentioned(logs, caplog):
+    caplog.set_level(logging.INFO, "streampr")
+    (logs / "latest").symlink_to("day=2")
+    pyarrow.csv.write_csv(TABLE[:3], logs / "_old.csv")
+    assert (replay(logs).rows, replay(logs / "_*.csv").rows) == (10, 3)
+    assert '"_old.csv"' in caplog.text
+
+
+def test_an_empty_file_among_others_is_a_failed_export(logs):
+    (logs / "day=2/d.parquet").touch()
+    with pytest.raises(InputError, match=r"no rows in .*d\.parquet"):
+        replay(logs)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "feather"])
+def test_joined_columnar_files_are_refused(folder, kind):
+    COLUMNAR[kind](TABLE, "log")
+    (folder / "log").write_bytes(gzip.compress((folder / "log").read_bytes()) * 2)
+    with pytest.raises(InputError, match="several files joined"):
+        replay("log")
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"score": [2**70, 1]}, "cannot be converted"),
+        ({"scor": [1, 2], "x": [1, "a"]}, "Did you mean"),
+    ],
+)
+def test_a_frame_that_arrow_cannot_hold_gets_a_message(columns, message):
+    with pytest.raises(InputError, match=message):
+        replay(pd.DataFrame({"label": [0, 1], **columns}), score="score")
+
+
 def test_what_is_surprising_but_allowed_is_pointed_out(logs, caplog):
     with pytest.warns(UserWarning, match="more than once"):
         assert replay([logs / "day=2", logs / "day=2/c.csv"]).rows == 10
     with pytest.warns(UserWarning, match='label "spam" never occurs. Labels seen: 0, 1'):
         replay(TABLE, into=ExactPR(pos_label="spam"))
-    (logs / "empty.csv").touch()
-    with pytest.warns(UserWarning, match="no rows in .*empty.csv"):
+    (logs / "part-7.csv").touch()
+    with pytest.warns(UserWarning, match="no rows in .*part-7.csv"):
         assert replay(logs).rows == 10
+    with pytest.warns(UserWarning, match="no rows in .*Table"):
+        assert replay(TABLE[:0]).rows == 0
     caplog.set_level(logging.INFO, "streampr")
     replay(
         pa.table({"y": ["a", "b", "Total"], "prob": [0.1, 0.2, 0.3]}), into=ExactPR(pos_label="a")
@@ -252,6 +297,7 @@ def test_what_is_surprising_but_allowed_is_pointed_out(logs, caplog):
         ("broken", "link cannot be read"),
         ("delta", "Delta table"),
         ("logs [v2]/saved", "is a state file"),
+        ("~nobody-of-this-name/log", "does not exist"),
         ("", "empty"),
         ([], "Cannot read a log"),
         (np.ones(3), "Cannot read a log"),

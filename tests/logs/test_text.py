@@ -70,7 +70,10 @@ FORMS = {
     "stray quotes": CLEAN.replace(",b", ',5" disk').replace(",c\n", ',"Hi" she said\n'),
     "control codes": CLEAN.replace(",b", ",\x1b[31mb\0\x0c\u2028"),
     "joined files": CLEAN.replace("b\n", f"b\n\ufeff{HEADER}\n"),
-    "totals row": CLEAN + "Total,1,1235.75,\n,,,\n",
+    "ids that start as comments do": re.sub(
+        r"(?m)^(?=.)", "#", CLEAN.replace("b\n", f"b\n{HEADER}\n")
+    ),
+    "header repeated otherwise": CLEAN.replace("b\n", "b\n# ID,Label,SCORE,Note\n"),
     "true and false": labelled("TRUE", "FALSE", "True", "false"),
     "yes and no": labelled("yes", "No", " YES", "no "),
     "letters": labelled("t", "f", "Y", "N"),
@@ -79,7 +82,7 @@ FORMS = {
     "json": LINES,
     "json utf-16 crlf": LINES.replace("\n", "\r\n").encode("utf-16"),
     "json with comment and blanks": "// export\n" + LINES.replace("\n", "\n \n"),
-    "json array in lines": "[\n" + LINES.replace("}\n", "},\n", 3) + "]\n",
+    "indented json array": json.dumps(RECORDS, indent=1),
     "json of changing types": LINES.replace('"label": 1', '"label": true', 1).replace(
         "0.5", '"0.5"'
     ),
@@ -119,6 +122,11 @@ def test_an_ordinary_file_gives_the_clean_result(read, content):
     [
         (BODY, {"header": False, "label": 2, "score": "3"}),
         ("# x\n" + GERMAN.split("\n", 1)[1], {"header": False, "label": 2, "score": 3}),
+        (re.sub(r"(?m)^(?=[12])", "#", BODY), {"header": False, "label": 2, "score": 3}),
+        (re.sub(r"(?m)^(?=.)", "a|", BODY), {"header": False, "label": 2, "score": 3}),
+        (CLEAN.replace(",b", ',"b').replace(",d", ',d"'), {"quoting": "none"}),
+        (CLEAN.replace(",b", r',"say \"hi\", ok"'), {"quoting": "backslash"}),
+        (LINES.replace("\n", "\n\n"), {"decimal": ","}),
         (CLEAN.replace(",", ":"), {"delimiter": ":"}),
         ("# " + CLEAN.replace(",", "  "), {"delimiter": " "}),
         (CLEAN.replace(",", "\t"), {"delimiter": "\\t"}),
@@ -173,6 +181,13 @@ def test_an_ignored_row_may_hold_anything(read):
 def test_a_class_may_be_called_none_if_it_is_named(read):
     pr = read(labelled("None", "crack", "none", "dent"), into=ExactPR(pos_label="None"))
     assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+    content = labelled("fraud", "none", "fraud", "None")
+    with pytest.raises(InputError, match="null_labels="):
+        read(content, into=ExactPR(pos_label="fraud"))
+    with pytest.warns(UserWarning, match="Every row that is not positive was skipped"):
+        read(content, into=ExactPR(pos_label="fraud"), missing="skip")
+    pr = read(content, into=ExactPR(pos_label="fraud"), null_labels=["NA"])
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
 
 
 def test_a_class_may_be_called_total(folder):
@@ -214,9 +229,9 @@ FAULTS = [
     (CLEAN.replace("note", "prob"), 'several columns that could be the score: "score", "prob"'),
     ("label,score\n1,1\n0,0\n1,0\n", "only 0 and 1, like hard predictions"),
     (CLEAN.replace("label,score", "score,label"), "look swapped"),
-    (HEADER, "no rows in log"),
-    ("", "no rows in log"),
-    (" \n\n", "no rows in log"),
+    (HEADER, 'no rows in "log"'),
+    ("", 'no rows in "log"'),
+    (" \n\n", 'no rows in "log"'),
     (bytes(range(256)) * 9, "not Parquet, Arrow, CSV or JSON Lines"),
     (b"PK\3\4 and so on", "Excel workbook"),
     (LINES + '{"label": 1, "sco', "line 5: the line is not valid JSON"),
@@ -225,7 +240,12 @@ FAULTS = [
     (LINES + '{"label": 1, "score": NaN}\n', "line 5: score .* is missing"),
     (LINES + '{"label": 1, "score": [0.5]}\n', "line 5: score holds a list"),
     (LINES + '{"label": 1, "score": 9007199254740993}\n', "line 5: .*float64"),
-    (json.dumps(RECORDS, indent=1), "line 2: the line is not valid JSON.*indented"),
+    (json.dumps(RECORDS, indent=1)[:-2], "the array is not valid JSON.*truncated"),
+    (json.dumps([*RECORDS, {"label": 2, "score": 0}]), "record 5: label 2"),
+    (CLEAN + "Total,1,1235.75,\n# exported\n", "line 6: this looks like a row of totals"),
+    ("amount,label,score,note\n900,1,0.9,\n1,001,0,0.2,\n", "line 3: expected 4 fields"),
+    ('text\tlabel\tscore\n"Great\t1\t0.9\nbad\t0\t0.8\n15"\t0\t0.2\n', 'line 2: .*quoting="none"'),
+    (CLEAN.replace(",b", r',"say \"hi\", ok"'), 'line 3: .*quoting="backslash"'),
 ]
 
 

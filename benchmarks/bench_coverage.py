@@ -1,0 +1,85 @@
+"""How often 95% intervals hold the truth, in simulations whose truth is known by integration.
+
+Each class's scores are normal with variance 1, and the positives' mean is the separation.
+"""
+
+import warnings
+
+import numpy as np
+import pyarrow as pa
+from scipy.stats import norm
+
+import streampr
+
+TRIALS = 2000
+POSITIVES = (50, 500, 5000)
+# prevalence, separation, share of negatives kept, spread of the log of the weights
+SETTINGS = {
+    "weak model": (0.05, 1, 1, 0),
+    "middling model": (0.05, 2, 1, 0),
+    "strong model": (0.05, 3.5, 1, 0),
+    "balanced classes": (0.5, 1.5, 1, 0),
+    "uneven weights": (0.05, 2, 1, 1),
+    "negatives 1:10": (0.01, 3, 0.1, 0),
+    "negatives 1:100": (0.002, 4, 0.01, 0),
+}
+rng = np.random.default_rng(0)
+
+
+def true_precision(recall, prevalence, separation):
+    alarms = (1 - prevalence) * norm.sf(separation + norm.isf(recall))
+    return prevalence * recall / (prevalence * recall + alarms)
+
+
+def true_ap(prevalence, separation):
+    return true_precision((np.arange(10**6) + 0.5) / 10**6, prevalence, separation).mean()
+
+
+def draw_labels(positives, prevalence, rate=1):
+    ones, zeros = rng.poisson([positives, positives * (1 / prevalence - 1) * rate])
+    return np.arange(ones + zeros) < ones
+
+
+def one_model(positives, prevalence, separation, rate, spread):
+    """Return the coverage of AP, and of precision and recall where recall is one half."""
+    truths = true_ap(prevalence, separation), true_precision(0.5, prevalence, separation), 0.5
+    covered = np.zeros(3)
+    for _ in range(TRIALS):
+        labels, pr = draw_labels(positives, prevalence, rate), streampr.ExactPR()
+        weights = rng.lognormal(0, spread, len(labels)) if spread else None
+        pr.update(labels, rng.normal(size=len(labels)) + separation * labels, weights=weights)
+        curve = pr.curve().rescaled(negative_rate=rate) if rate < 1 else pr.curve()
+        point = curve.at(separation)
+        found = (
+            curve.average_precision_interval(),
+            curve.precision_interval(point),
+            curve.recall_interval(point),
+        )
+        covered += [low <= truth <= high for truth, (low, high) in zip(truths, found, strict=True)]
+    return covered / TRIALS
+
+
+def two_models(positives, correlation, prevalence=0.1, separations=(2, 2.2)):
+    truth = true_ap(prevalence, separations[1]) - true_ap(prevalence, separations[0])
+    covered = 0
+    for _ in range(TRIALS):
+        labels = draw_labels(positives, prevalence)
+        a, other = rng.normal(size=(2, len(labels)))
+        b = correlation * a + np.sqrt(1 - correlation**2) * other
+        table = pa.table(
+            {"y": labels, "a": a + separations[0] * labels, "b": b + separations[1] * labels}
+        )
+        low, high = streampr.compare(table, scores=["a", "b"]).difference_interval
+        covered += low <= truth <= high
+    return covered / TRIALS
+
+
+warnings.filterwarnings("ignore", "Few negatives")
+print(f"Percent of {TRIALS:,} trials covered, at {POSITIVES} positives")
+print(f"{'':18} {'AP':16}  {'precision':16}  recall")
+for name, setting in SETTINGS.items():
+    rates = np.transpose([one_model(positives, *setting) for positives in POSITIVES])
+    print(f"{name:18}", "    ".join(" ".join(f"{100 * r:4.1f}" for r in row) for row in rates))
+for correlation in (0.5, 0.95):
+    rates = (f"{100 * two_models(positives, correlation):4.1f}" for positives in POSITIVES)
+    print(f"Paired difference, models correlated {correlation}:", *rates)

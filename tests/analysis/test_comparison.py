@@ -1,0 +1,64 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.stats import norm
+from sklearn.metrics import average_precision_score
+
+from streampr import HistogramPR, InputError, Log, compare
+from streampr.logs import columnar
+from tests.samples import model
+
+
+def two_models(rows):
+    labels, a = model(rows)
+    b = a + 0.05 * labels + np.random.default_rng(1).normal(0, 0.05, rows)
+    return labels, a.round(2), b, 1 + a
+
+
+def test_the_interval_comes_from_each_rows_effect_on_the_difference(monkeypatch):
+    monkeypatch.setattr(columnar, "PIECE_ROWS", 7)
+    labels, a, b, weights = two_models(60)
+
+    def difference(weights):
+        first, second = (average_precision_score(labels, s, sample_weight=weights) for s in (a, b))
+        return second - first
+
+    base = difference(weights)
+    effects = [(difference(weights * (1 + 1e-6 * row)) - base) / 1e-6 for row in np.eye(60)]
+    reach = norm.ppf(0.95) * np.linalg.norm(effects)
+    stream = pa.table({"label": labels, "a": a, "b": b, "w": weights}).to_reader()
+    result = compare(stream, scores=["a", "b"], weight="w", confidence=0.9)
+    assert [result.difference, *result.difference_bounds] == pytest.approx([base] * 3)
+    assert result.difference_interval == pytest.approx((base - reach, base + reach), abs=1e-6)
+
+
+def test_binned_bounds_hold_the_exact_difference():
+    labels, a, b, _ = two_models(20_000)
+    table = pa.table({"label": labels, "a": a, "b": b})
+    exact, binned = (
+        compare(table, scores=["a", "b"], template=t) for t in (None, HistogramPR(256))
+    )
+    low, high = binned.difference_bounds
+    assert low < average_precision_score(labels, b) - average_precision_score(labels, a) < high
+    assert binned.difference_interval == pytest.approx(exact.difference_interval, abs=1e-3)
+
+
+def test_a_row_that_lacks_one_score_is_left_out_of_both():
+    table = pa.table({"label": [1, 0, 0], "a": [5, 1, 9], "b": [0.5, 0.7, None]})
+    with pytest.raises(InputError, match='row 2: score null in column "b"'):
+        compare(table, scores=["a", "b"])
+    result = compare(Log(table, missing="skip"), scores=["a", "b"])
+    assert (result.rows, result.skipped, result.difference) == (2, 1, 1 / 2 - 1)
+
+
+@pytest.mark.filterwarnings("ignore:Few negatives")
+@pytest.mark.parametrize("how", [{"negative_rate": 0.1}, {"weight": "w"}])
+def test_down_sampled_negatives_get_no_interval(how):
+    labels, a, b, _ = two_models(500)
+    weights = np.where(labels, 1, 10)
+    with pytest.warns(UserWarning, match="no interval"):
+        result = compare(
+            pa.table({"label": labels, "a": a, "b": b, "w": weights}), scores=["a", "b"], **how
+        )
+    first, second = (average_precision_score(labels, s, sample_weight=weights) for s in (a, b))
+    assert (result.difference, result.difference_interval) == (pytest.approx(second - first), None)

@@ -1,0 +1,52 @@
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from streampr import ExactPR
+from tests.samples import AP, filled, model
+
+
+def test_the_steps_enclose_the_average_precision():
+    ax = Figure().subplots()
+    assert filled(ExactPR()).curve().plot(ax, "mine", iso_f1=True, color="red") is ax
+    steps, chance, *contours = ax.get_lines()
+    recall, precision = steps.get_path().vertices.T
+    assert np.trapezoid(precision, recall) == pytest.approx(AP)
+    assert (steps.get_color(), chance.get_ydata()[0]) == ("red", 0.5)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["mine", "Chance level"]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("Recall", "Precision")
+    recall, precision = contours[0].get_data()
+    assert 2 * precision * recall / (precision + recall) == pytest.approx(0.2)
+
+
+def test_thinning_keeps_the_top_and_bottom_of_every_column_of_pixels():
+    labels, scores = model(1_000_000, prevalence=0.3)
+    tp = np.cumsum(labels[np.argsort(-scores)])
+    rises = np.flatnonzero(np.diff(tp, prepend=0))
+    recall, precision = (
+        filled(ExactPR(), labels, scores)
+        .curve()
+        .plot(Figure().subplots())
+        .get_lines()[0]
+        .get_data()
+    )
+
+    def envelope(recall, precision):
+        starts = recall.searchsorted(np.arange(2000) / 2000)
+        return np.array([end.reduceat(precision, starts) for end in (np.minimum, np.maximum)])
+
+    assert len(recall) < 20_000
+    assert envelope(recall, precision) == pytest.approx(
+        envelope(tp[rises] / tp[-1], tp[rises] / (rises + 1))
+    )
+
+
+def test_the_command_writes_png_and_svg_with_names_as_text(cli, folder):
+    (folder / "log").write_text("g,label,score\n$\\bad{$<b>,1,0.5\n_x,0,0.7\n")
+    for name in ("p.png", "p.svg"):
+        assert cli("eval", "log", "--by", "g", "--plot", name).status == 0
+    assert (folder / "p.png").read_bytes().startswith(b"\x89PNG")
+    assert ElementTree.parse("p.svg").getroot().tag.endswith("svg")
+    assert "_x: AP = n/a" in (folder / "p.svg").read_text()
