@@ -1,0 +1,95 @@
+"""The examples, and the code in the README and the manual, run and say what they claim."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from sklearn.metrics import average_precision_score, roc_auc_score
+from typer.main import get_command
+
+from streampr import ExactPR
+from streampr.cli.main import app
+from tests.reference import confusion, matrix
+from tests.samples import LABELS, SCORES, filled
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
+    return [
+        pytest.param(code, id=page.name)
+        for page in PAGES
+        for code in pattern.findall(page.read_text())
+    ]
+
+
+@pytest.fixture(autouse=True)
+def examples(folder):
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    matplotlib.use("agg")
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_prints_what_its_comments_say(code, capsys):
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+
+
+@pytest.mark.parametrize(
+    "code", [block for block in blocks("sh") if "streampr " in block.values[0]]
+)
+def test_commands_succeed(code, cli):
+    for line in code.splitlines():
+        assert cli(*shlex.split(line)[1:]).status == 0, line
+
+
+def test_the_manual_names_every_flag():
+    page = (ROOT / "docs/command-line.md").read_text()
+    for command in get_command(app).commands.values():
+        for parameter in command.params:
+            assert parameter.name in ("logs", "states") or any(
+                name in page for name in parameter.opts
+            )
+
+
+def test_the_table_of_summaries():
+    page = (ROOT / "docs/other-tools.md").read_text()
+    values = (
+        average_precision_score(LABELS, SCORES),
+        filled(ExactPR()).curve().trapezoid_pr_area,
+        roc_auc_score(LABELS, SCORES),
+    )
+    assert re.findall(r"\| (0\.\d{4}) \|", page) == [f"{value:.4f}" for value in values]
+
+
+def test_the_threshold_table_example(folder):
+    names = runpy.run_path("examples/threshold_table.py")
+    scores = names["tree"].predict_proba(names["x_test"])[:, 1]
+    expected = [confusion(names["y_test"], scores, tenths / 10, False) for tenths in range(10)]
+    assert list(map(matrix, names["points"])) == expected
+    assert (folder / "threshold_table.png").exists()
+
+
+def test_the_streaming_example_ends_on_sklearns_ap(folder, capsys):
+    runpy.run_path("examples/streamed_batches.py")
+    *_, ours, theirs = re.findall(r"AP (\S+)", capsys.readouterr().out)
+    assert ours == theirs
+    assert (folder / "streamed_batches.png").exists()
+
+
+def test_the_example_log_is_what_its_script_makes(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["script", "fresh.csv"])
+    runpy.run_path("examples/make_example_log.py")
+    fresh, committed = pd.read_csv("fresh.csv"), pd.read_csv("examples/breast_cancer.csv")
+    pd.testing.assert_frame_equal(fresh, committed, atol=0.01)
