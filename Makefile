@@ -35,5 +35,5 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.group-%: $(VENV)/.installed
-	$(PIP) --editable ".[plot]" --group $*
+	$(PIP) --editable ".[plot,torch]" --group $*
 	touch $@

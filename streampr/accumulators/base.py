@@ -153,7 +153,7 @@ class Accumulator(Saveable):
 class Binary(Accumulator):
     """The base of the accumulators that hold one curve, as opposed to containers of them."""
 
-    def _add(self, batch: Batch) -> None:
+    def _add(self, batch: Any) -> None:
         with self._lock:
             totals = self._totals.plus(batch.totals)
             self._take(batch)

@@ -1,6 +1,7 @@
 """The accumulators of bounded size. Their curves carry bounds that hold the exact AP."""
 
 from abc import abstractmethod
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.exact import ExactPR
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, Spans
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError, shown
@@ -34,12 +35,12 @@ class Binned(Buffered):
         self._size = size
         super().__init__(pos_label, ignore_label)
 
-    @property
+    @cached_property
     def _buffer_rows(self) -> int:  # type: ignore[override]
         # Folding takes time for each bin, so it should come with many more rows than bins.
-        return min(max(32 * self._size, 1 << 14), 1 << 20)
+        return min(max(64 * self._size, 1 << 14), 1 << 20)
 
-    @property
+    @cached_property
     def _sort_rows(self) -> int:  # type: ignore[override]
         return max(self._size, 1 << 20)
 
@@ -75,6 +76,9 @@ class Binned(Buffered):
         bins = Bins.interleaved([self._bins, *tables])
         if len(bins.low):
             self._bins = bins.joined(self._parted(bins.low))
+
+    def _spans(self) -> Spans:
+        return self._bins.spans()
 
     def _curve(self) -> Curve:
         self._flush()

@@ -63,7 +63,10 @@ class Bins(NamedTuple):
         edges = np.empty(2 * len(self.low) + 2, np.intp)
         edges[0], edges[-1] = 0, len(tally)
         edges[1:-1:2] = search(tally.scores, self.low, "left")
-        edges[2:-1:2] = search(tally.scores, self.high, "right")
+        # Most bins' rows end where the next one's begin, and need no second search.
+        edges[2:-1:2] = edges[3::2]
+        beyond = np.flatnonzero(tally.scores[edges[2:-1:2] - 1] > self.high)
+        edges[2 * beyond + 2] = search(tally.scores, self.high[beyond], "right")
         groups = np.diff(edges)  # Stretches outside the bins alternate with stretches inside.
         np.minimum(groups[1::2], 1, out=groups[1::2])
         ends = np.cumsum(groups)
@@ -77,8 +80,11 @@ class Bins(NamedTuple):
             squares = self.sums[row + 2][used] if len(self.sums) > 2 else None
             return Runs.of(Tally(self.low[used], self.sums[row][used], squares))
 
+        return Curve(runs(0), runs(1), self.spans())
+
+    def spans(self) -> Spans:
         wide = self.low < self.high
-        return Curve(runs(0), runs(1), Spans(self.low[wide], self.high[wide]))
+        return Spans(self.low[wide], self.high[wide])
 
     def store(self, node: Node) -> None:
         node.arrays.update(zip(_SUMS, self.sums, strict=False), low=self.low, high=self.high)

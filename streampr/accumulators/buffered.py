@@ -1,13 +1,24 @@
 """Accumulators that buffer rows, sort them by class, and fold the result into a table."""
 
 from abc import abstractmethod
+from typing import Any, NamedTuple, Self
 
 from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
+from streampr.curves.curve import NO_SPANS, Spans
 from streampr.curves.sorting import select
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.batch import Batch
+from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.errors import InputError, shown
+
+
+class Reduced(NamedTuple):
+    """Checked rows that were sorted, and their ties summed, elsewhere. It stands for a `Batch`."""
+
+    positives: Tally
+    negatives: Tally
+    totals: Totals
 
 
 class Buffered(Binary):
@@ -30,8 +41,11 @@ class Buffered(Binary):
     def _clear(self) -> None:
         self._buffer = Buffer()
 
-    def _take(self, batch: Batch) -> None:
-        self._take_rows(batch.positive, batch.scores, batch.weights)
+    def _take(self, batch: Batch | Reduced) -> None:
+        if isinstance(batch, Reduced):
+            self._fold(batch.positives, batch.negatives)
+        else:
+            self._take_rows(batch.positive, batch.scores, batch.weights)
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if len(scores) < self._buffer_rows:
@@ -61,9 +75,26 @@ class Buffered(Binary):
         if other._buffer.rows:
             self._take_rows(*other._buffer.columns())
 
+    def _with(self, **settings: Any) -> Self:
+        """Return an empty accumulator like this one, with some settings changed."""
+        return type(self)(**self._settings() | settings)
+
+    def _spans(self) -> Spans:
+        """Return the ranges inside which a new score may be counted as the lowest one."""
+        return NO_SPANS
+
     @abstractmethod
     def _fold(self, positives: Tally, negatives: Tally) -> None:
         """Count rows that are already sorted, and perhaps reduced."""
 
     @abstractmethod
     def _absorb_table(self, other: "Buffered") -> None: ...
+
+
+def as_template(template: object) -> Buffered:
+    """Return a private copy of the accumulator that a container is to make copies of."""
+    if not isinstance(template, Buffered) or template.rows or template.skipped:
+        raise InputError(
+            f"The template must be an empty ExactPR, HistogramPR or GridPR, not {shown(template)}."
+        )
+    return template._empty()

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from numbers import Integral
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.buffered import Buffered, Reduced
 from streampr.accumulators.container import Container
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, as_array, first, is_null
@@ -91,7 +92,11 @@ class PerClass(Container):
             )
         return matrix
 
-    def _add_classes(self, batches: Sequence[Batch]) -> None:
+    @abstractmethod
+    def _check_classes(self, labels: object, scores: object, weights: object) -> list[Batch]:
+        """Return a checked batch for each class."""
+
+    def _add_classes(self, batches: Sequence[Batch | Reduced]) -> None:
         with self._lock:
             totals = reduce(Totals.plus, (batch.totals for batch in batches), self._totals)
             for member, batch in zip(self._members.values(), batches, strict=True):
@@ -113,19 +118,21 @@ class MulticlassPR(PerClass, kind="multiclass"):
 
     def __init__(self, classes: int | Iterable[Label], template: Buffered | None = None) -> None:
         super().__init__(classes, template)
-        if self._rule.pos_label is not None:
+        # A template can ignore class 1 only by naming another as positive, which does no harm.
+        if self._rule.pos_label is not None and self._rule.ignore_label != 1:
             raise InputError("Each class is positive in turn.", "Leave out `pos_label=`.")
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have one label and a score for each class. Scores are not transformed."""
+        self._add_classes(self._check_classes(labels, scores, weights))
+
+    def _check_classes(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         values, codes = Coded.of(as_array(labels, "labels"), "labels")
         rows = matrix[..., 0]
         flat = None if weights is None else per_row(weights, "weights", rows)
         columns = list(matrix.reshape(-1, len(self)).T)
-        self._add_classes(
-            self._batches(Coded(values, aligned(codes, "labels", rows)), columns, flat)
-        )
+        return self._batches(Coded(values, aligned(codes, "labels", rows)), columns, flat)
 
     def _batches(
         self, labels: Coded, columns: Sequence[Array], weights: object, skip_missing: bool = False
@@ -168,6 +175,9 @@ class MultilabelPR(PerClass, kind="multilabel"):
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have a label and a score for each class, and at most one weight."""
+        self._add_classes(self._check_classes(labels, scores, weights))
+
+    def _check_classes(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         truth = aligned(as_array(labels, "labels"), "labels", matrix).reshape(-1, len(self))
         flat = None if weights is None else per_row(weights, "weights", matrix[..., 0])
@@ -175,7 +185,7 @@ class MultilabelPR(PerClass, kind="multilabel"):
         for index, column in enumerate(matrix.reshape(-1, len(self)).T):
             with in_column(index, "label", "score"):
                 batches.append(self._check(truth[:, index], column, flat))
-        self._add_classes(batches)
+        return batches
 
 
 def class_mean(

@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
-from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
 from streampr.state.node import Node, require
 
@@ -18,14 +17,8 @@ class Container(Accumulator):
     """The base of the accumulators that are indexed by key. It merges and saves as they do."""
 
     def __init__(self, template: Buffered | None) -> None:
-        template = ExactPR() if template is None else template
-        if not isinstance(template, Buffered) or template.rows or template.skipped:
-            raise InputError(
-                "The template must be an empty ExactPR, HistogramPR or GridPR, "
-                f"not {shown(template)}."
-            )
-        self._template = template._empty()
-        super().__init__(template._rule.pos_label, template._rule.ignore_label)
+        self._template = as_template(ExactPR() if template is None else template)
+        super().__init__(self._template._rule.pos_label, self._template._rule.ignore_label)
 
     def __getitem__(self, key: Key) -> Buffered:
         """Return the accumulator under a key. It goes on to see later updates."""

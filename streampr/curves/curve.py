@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
@@ -42,6 +42,9 @@ class Spans(NamedTuple):
     high: Floats
 
 
+NO_SPANS = Spans(np.empty(0), np.empty(0))
+
+
 class _Doubt(NamedTuple):
     """The bins that may have cost some AP, and how far below and above each could put it."""
 
@@ -68,7 +71,7 @@ class Curve:
 
     _positive: Runs
     _negative: Runs
-    _spans: Spans = field(default=Spans(np.empty(0), np.empty(0)))
+    _spans: Spans = NO_SPANS
 
     @property
     def positives(self) -> float:

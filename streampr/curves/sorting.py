@@ -12,6 +12,7 @@ Side = Literal["left", "right"]
 
 _WORTH_A_THREAD = 1 << 21
 _ROWS_IN_CACHE = 1 << 15
+_NEARLY_ALL = 0.97
 _KEYS_PER_WINDOW = 1 << 10
 
 
@@ -19,7 +20,11 @@ def select(values: Array, mask: Bools) -> Array:
     """Return a copy of `values[mask]`, some three times as fast when the mask is irregular."""
     if len(values) <= _ROWS_IN_CACHE:
         return values.compress(mask)
-    selected = np.empty(np.count_nonzero(mask), values.dtype)
+    count = np.count_nonzero(mask)
+    if count > _NEARLY_ALL * len(values):
+        whole: Array = values[mask]  # It copies each stretch at once.
+        return whole
+    selected = np.empty(count, values.dtype)
     filled = 0
     for start in range(0, len(values), _ROWS_IN_CACHE):
         block = slice(start, start + _ROWS_IN_CACHE)

@@ -1,7 +1,7 @@
 """The one place where rows are checked."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
 )
 _LARGEST_MASS = 1e308
+_FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 
 
 class Totals(NamedTuple):
@@ -70,6 +71,8 @@ def check(
 
     `negative_label` is how earlier batches spelt a negative, if they had one.
     """
+    if weights is None and negative_label != -1 and (plain := _plain(labels, scores, rule)):
+        return plain
     flat_labels, flat_scores, flat_weights = _flattened(labels, scores, weights)
     rows = _Rows(flat_labels, flat_scores, flat_weights, rule)
     try:
@@ -91,6 +94,21 @@ def check(
     raise found
 
 
+def _plain(labels: object, scores: object, rule: LabelRule) -> Batch | None:
+    """Return the usual batch, flat floats labelled 0 and 1, without the general overhead."""
+    if type(labels) is not np.ndarray or type(scores) is not np.ndarray:
+        return None
+    if scores.ndim != 1 or labels.shape != scores.shape or scores.dtype not in _FLOATS:
+        return None
+    counted = rule.zeros_and_ones(labels)
+    if counted is None or _has_nan(scores):
+        return None
+    positive, positives = counted
+    rows = len(scores)
+    totals = Totals(positives, rows - positives, 0, rows, 0 if positives < rows else None)
+    return Batch(positive, scores, None, totals, None)
+
+
 def _flattened(
     labels: object, scores: object, weights: object
 ) -> tuple[Array | Coded, Array, Array | None]:
@@ -108,11 +126,12 @@ def _flattened(
     return labels, score_array.reshape(-1), per_row(weights, "weights", score_array)
 
 
-def aligned(values: Array, name: str, scores: Array) -> Array:
-    """Return `values` flat, if they have the scores' shape apart from axes of length 1."""
+def aligned(values: Any, name: str, scores: Any) -> Any:
+    """Return an array or a tensor flat, if it has the scores' shape apart from axes of length 1."""
     if values.shape != scores.shape and values.squeeze().shape != scores.squeeze().shape:
         raise InputError(
-            f"The {name} have shape {values.shape} but the scores have shape {scores.shape}.",
+            f"The {name} have shape {tuple(values.shape)} "
+            f"but the scores have shape {tuple(scores.shape)}.",
             "Give one for each score. Of two columns of probabilities, take the positive class's.",
         )
     return values.reshape(-1)
@@ -123,7 +142,8 @@ def per_row(values: object, name: str, scores: Array) -> Array:
     array = as_array(values, name)
     if array.size == 1:
         return np.broadcast_to(array.reshape(1), scores.size)
-    return aligned(array, name, scores)
+    flat: Array = aligned(array, name, scores)
+    return flat
 
 
 class _Rows:
@@ -140,11 +160,11 @@ class _Rows:
         self.kept: Indices | None = None
 
     def checked(self, earlier_negative: int | None, skip_missing: bool) -> Batch:
-        positive = None if earlier_negative == -1 else self.rule.zeros_and_ones(self.labels)
-        if positive is None:
+        counted = None if earlier_negative == -1 else self.rule.zeros_and_ones(self.labels)
+        if counted is None:
             positive, negative = self._judged(earlier_negative, skip_missing)
         else:
-            negative = 0
+            positive, negative = counted[0], 0
         self.scores = as_floats(self.scores, "score")
         if self.weights is not None:
             self.weights = as_floats(self.weights, "weight").astype(np.float64, copy=False)
@@ -227,7 +247,7 @@ class _Rows:
 
 def _has_nan(values: Array) -> bool:
     # argmin stops at a NaN, allocates nothing and has the least overhead on small batches.
-    return len(values) > 0 and math.isnan(values[values.argmin()])
+    return len(values) > 0 and math.isnan(values.item(values.argmin()))
 
 
 def _total(weights: Floats) -> float:

@@ -90,14 +90,18 @@ class LabelRule:
             verdicts[np.isnan(labels)] = Verdict.MISSING
         return verdicts
 
-    def zeros_and_ones(self, labels: Array | Coded) -> Bools | None:
-        """Return where the labels are positive if they are plain 0s and 1s, the usual case."""
+    def zeros_and_ones(self, labels: Array | Coded) -> tuple[Bools, int] | None:
+        """Return which labels are positive, and how many, if they are plain 0s and 1s."""
         if isinstance(labels, Coded) or self.pos_label is not None or self.ignore_label == 0:
             return None
-        if labels.dtype.kind == "b":
-            return labels
-        positive: Bools = labels == 1
-        return positive if np.count_nonzero(positive) == np.count_nonzero(labels) else None
+        kind = labels.dtype.kind
+        if kind not in "biuf":
+            return None
+        positive: Bools = labels if kind == "b" else labels == 1
+        positives = int(np.count_nonzero(positive))
+        return (
+            (positive, positives) if kind == "b" or positives == np.count_nonzero(labels) else None
+        )
 
 
 def _equal(labels: Array, label: int | float) -> Bools:

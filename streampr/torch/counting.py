@@ -1,0 +1,122 @@
+"""From tensors to an accumulator: on a GPU, by checking, sorting and reducing them there.
+
+The device only finds out whether all is well. Rows that may not be go to the host, whose check
+is the one that words errors.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from streampr.accumulators.buffered import Buffered, Reduced
+from streampr.accumulators.classes import PerClass
+from streampr.curves.curve import Spans
+from streampr.curves.tally import Tally
+from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.errors import InputError
+from streampr.torch.rows import Rows
+
+Counter = Buffered | PerClass
+
+_REDUCING_DEVICES = ("cuda",)  # NumPy sorts faster on a CPU, and Apple's GPUs lack float64.
+_FEWEST_ROWS = 1 << 15  # Fewer cost less to send than to reduce.
+
+
+def checked(pr: Counter, rows: Rows) -> Sequence[Batch | Reduced]:
+    """Return the rows ready for `add`, for each class of `pr`, or raise an `InputError`."""
+    scores = rows.scores
+    on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
+    reduced = _reduced(pr, rows) if on_device and scores.is_floating_point() else None
+    return reduced or _checked_on_host(pr, *rows)
+
+
+def add(pr: Counter, parts: Sequence[Batch | Reduced]) -> None:
+    if isinstance(pr, PerClass):
+        pr._add_classes(parts)
+    else:
+        pr._add(parts[0])
+
+
+def members(pr: Counter) -> list[Buffered]:
+    return [member for _, member in pr.items()] if isinstance(pr, PerClass) else [pr]
+
+
+def _checked_on_host(pr: Counter, labels: object, scores: object, weights: object) -> list[Batch]:
+    if isinstance(pr, PerClass):
+        return pr._check_classes(labels, scores, weights)
+    return [pr._check(labels, scores, weights)]
+
+
+def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
+    """Return a table for each class, or None if some value is bad."""
+    labels, scores = _widened(rows.labels.to(rows.scores.device)), rows.scores
+    weights = None if rows.weights is None else rows.weights.to(scores.device, torch.float64)
+    # The label rule is applied to one row for each distinct label, on the host.
+    distinct = torch.unique(labels)
+    examples = distinct if labels.ndim == 1 else distinct[:, None].expand(-1, labels.shape[1])
+    try:
+        verdicts = _checked_on_host(
+            pr, examples, np.zeros((len(distinct), *scores.shape[1:])), None
+        )
+    except InputError:
+        return None
+
+    tables = []
+    for index, (member, verdict) in enumerate(zip(members(pr), verdicts, strict=True)):
+        own_labels, own_scores = (t if t.ndim == 1 else t[:, index] for t in (labels, scores))
+        counted = distinct if verdict.kept is None else distinct[verdict.kept.tolist()]
+        spans, tallies, counts = member._spans(), [], []
+        for side in (verdict.positive, ~verdict.positive):
+            mask = torch.isin(own_labels, counted[side.tolist()])
+            side_scores = _widened(own_scores[mask])
+            side_weights = None if weights is None else weights[mask]
+            if not _are_valid(side_scores, side_weights):
+                return None
+            tallies.append(_tally(side_scores, side_weights, spans))
+            counts.append(len(side_scores))
+        (positives, negatives), mass = counts, tallies[0].total + tallies[1].total
+        label = verdict.totals.negative_label if negatives else None
+        totals = Totals(positives, negatives, len(scores) - positives - negatives, mass, label)
+        tables.append(Reduced(tallies[0], tallies[1], totals))
+    return tables
+
+
+def _widened(values: Tensor) -> Tensor:
+    """Return the same values in a type that every operation here, and NumPy, takes."""
+    return values.float() if values.element_size() < 4 else values
+
+
+def _are_valid(scores: Tensor, weights: Tensor | None) -> bool:
+    bad = scores.isnan().any()
+    if weights is not None:
+        bad |= (weights < 0).any() | ~(weights.sum() < math.inf)
+    return not bad
+
+
+def _tally(scores: Tensor, weights: Tensor | None, spans: Spans) -> Tally:
+    if weights is not None:
+        scores, weights = scores[weights > 0], weights[weights > 0]
+    if len(spans.low):
+        scores = _lowered(scores.double(), spans)
+    scores, order = (scores + 0.0).sort()  # Adding zero turns -0.0 into 0.0.
+    distinct, counts = torch.unique_consecutive(scores, return_counts=True)
+    if weights is None:
+        if 3 * len(distinct) > len(scores):  # Counts would take more room than they save.
+            return Tally(scores.numpy(force=True))
+        return Tally(distinct.numpy(force=True), counts.double().numpy(force=True))
+    if not len(scores):
+        return Tally(scores.numpy(force=True))
+    weights = weights[order]
+    mass, squares = (torch.segment_reduce(w, "sum", lengths=counts) for w in (weights, weights**2))
+    return Tally(*(column.numpy(force=True) for column in (distinct, mass, squares)))
+
+
+def _lowered(scores: Tensor, spans: Spans) -> Tensor:
+    """Move each score that lies in a known bin to the bin's lowest, which changes no count."""
+    low, high = (torch.from_numpy(end).to(scores.device) for end in spans)
+    at = torch.searchsorted(high, scores).clamp_(max=len(high) - 1)
+    lowest = low[at]
+    return torch.where((lowest <= scores) & (scores <= high[at]), lowest, scores)

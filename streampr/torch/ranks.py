@@ -1,0 +1,43 @@
+"""Exchanging bytes between the processes of a distributed run."""
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from torchmetrics import Metric
+from torchmetrics.utilities.distributed import gather_all_tensors
+
+_CHUNK = 1 << 24  # What a rank sends at once, which bounds the device memory that it takes.
+
+
+def place(metric: Metric) -> tuple[int, int]:
+    """Return this process's rank, and the number of ranks that the metric merges."""
+    if not (metric.sync_on_compute and distributed.is_available() and distributed.is_initialized()):
+        return 0, 1
+    group = metric.process_group
+    return distributed.get_rank(group), distributed.get_world_size(group)
+
+
+def from_every_rank(data: bytes, metric: Metric) -> list[bytes]:
+    """Return what each rank passed, in order of rank. All of them must call this."""
+    group, gather = metric.process_group, metric.dist_sync_fn or gather_all_tensors
+    needs_gpu = distributed.is_initialized() and distributed.get_backend(group) == "nccl"
+    device = "cuda" if needs_gpu and metric.device.type != "cuda" else metric.device
+
+    def exchanged(tensor: Tensor) -> list[Tensor]:
+        return [each.cpu() for each in gather(tensor.to(device), group=group)]
+
+    sizes = [int(size) for size in exchanged(torch.tensor([len(data)]))]
+    padded = to_tensor(data.ljust(max(sizes), b"\0"))
+    rounds = [exchanged(padded[start : start + _CHUNK]) for start in range(0, len(padded), _CHUNK)]
+    return [
+        b"".join(to_bytes(chunks[rank]) for chunks in rounds)[:size]
+        for rank, size in enumerate(sizes)
+    ]
+
+
+def to_tensor(data: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
+
+
+def to_bytes(tensor: Tensor) -> bytes:
+    return tensor.numpy(force=True).tobytes()

@@ -1,0 +1,41 @@
+"""A curve on TensorBoard's PR Curves tab."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from streampr.curves.curve import Curve
+from streampr.inputs.errors import InputError, shown
+
+_POINTS = np.arange(101) / 100
+
+
+def add_pr_curve(
+    writer: Any,
+    tag: str,
+    curve: Curve,
+    global_step: int | None = None,
+    *,
+    spacing: Literal["threshold", "recall"] | None = None,
+) -> None:
+    """Write 101 points of a curve through a `SummaryWriter`.
+
+    TensorBoard labels them as the thresholds 0, 0.01 ... 1. With `spacing="threshold"` they are
+    that, which is the default for scores from 0 to 1. With "recall", the default for any others,
+    they lie at even steps of recall, and the label is one minus the recall.
+    """
+    if spacing is None:
+        below, above = curve.at(0.0), curve.at(1.0, inclusive=False)
+        spacing = "recall" if below.fn or below.tn or above.tp or above.fp else "threshold"
+    if spacing not in ("threshold", "recall"):
+        raise InputError(f'spacing must be "threshold" or "recall", not {shown(spacing)}.')
+    thresholds = _POINTS
+    if spacing == "recall":
+        steps = curve._steps
+        reaching = np.searchsorted(-steps.recall(), _POINTS - 1 + 1e-12, "right") - 1
+        thresholds = np.append(steps.positives.scores, -math.inf)[reaching]
+    points = [curve.at(threshold) for threshold in thresholds]
+    fields = ("tp", "fp", "tn", "fn", "precision", "recall")
+    columns = (np.nan_to_num([getattr(point, name) for point in points]) for name in fields)
+    writer.add_pr_curve_raw(tag, *columns, global_step=global_step, num_thresholds=len(points))
