@@ -149,7 +149,9 @@ class MulticlassPR(PerClass, kind="multiclass"):
                 place[code] = places[value]
             else:
                 fault = f"is none of the classes {listed(self._classes)}"
-                remedy = f"Leave such rows out with `ignore_label={shown(value)}`."
+                remedy = (
+                    f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
+                )
                 raise RowError("label", first(labels.codes == code), value, fault, remedy)
         batches = []
         for index, scores in enumerate(columns):

@@ -15,6 +15,7 @@ from streampr.curves.curve import Curve
 from streampr.curves.intervals import Influence, z_score
 from streampr.inputs.errors import InputError, in_column
 
+FEW_POSITIVES = 20
 _DOWN_SAMPLED = 1.5
 """Negatives that weigh this many times a positive are taken to stand for dropped ones."""
 
@@ -50,7 +51,7 @@ def compare(
     which sums each row's influence on the difference.
 
     >>> import pyarrow
-    >>> table = pyarrow.table({"label": [1, 0], "old": [0.4, 0.6], "new": [0.7, 0.2]})
+    >>> table = pyarrow.table({"y": [1, 0] * 50, "old": [0.4, 0.6] * 50, "new": [0.7, 0.2] * 50})
     >>> compare(table, scores=["old", "new"]).difference
     0.5
     """
@@ -100,6 +101,9 @@ def compare_with_progress(
             message = "The negatives are down-sampled, or weighted as if they were, "
             warnings.warn(f"{message}so no interval for the difference would hold.", stacklevel=3)
         else:
+            if 0 < models[0]._totals.positive_rows < FEW_POSITIVES:
+                message = f"With under {FEW_POSITIVES} positives, the difference's interval"
+                warnings.warn(f"{message} may be too narrow.", stacklevel=3)
             spool.seek(0)
             reach = z * _standard_error(first, second, spool, pieces)
             interval = max(difference - reach, -1.0), min(difference + reach, 1.0)

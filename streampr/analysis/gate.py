@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.classes import PerClass
+from streampr.curves.choice import ROUNDING
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_count, as_number, as_threshold
 
 Status = Literal["passed", "failed", "undecided"]
-_ROUNDING = 1e-13  # An AP of exactly 3/4 may be summed to just below 0.75.
 
 
 class Requirement(NamedTuple):
@@ -49,9 +49,10 @@ class Requirements:
 
     def __post_init__(self) -> None:
         limits = [self.min_ap, self.min_precision, self.min_recall, self.max_drop]
-        for limit in limits:
+        names = ["minimum AP", "minimum precision", "minimum recall", "maximum drop"]
+        for name, limit in zip(names, limits, strict=True):
             if limit is not None:
-                as_number(limit, "limit of a requirement", 0, 1)
+                as_number(limit, name, 0, 1)
         if self.min_positives is not None:
             as_count(self.min_positives, "least number of positives", 0, 2**63)
         if (self.threshold is None) != (self.min_precision is None and self.min_recall is None):
@@ -83,7 +84,7 @@ class Requirements:
         ]
         for name, (value, exact) in found.items():
             if (limit := getattr(self, name)) is not None:
-                met = (limit - value if name == "max_drop" else value - limit) >= -_ROUNDING
+                met = (limit - value if name == "max_drop" else value - limit) >= -ROUNDING
                 status: Status = "passed" if met else "failed"
                 status = status if enough and not math.isnan(value) else "undecided"
                 results.append(Requirement(name, limit, value, exact, status))
@@ -123,8 +124,11 @@ def check(
 
 def single_curve(pr: Accumulator, negative_rate: float | None) -> Curve:
     """Return the one curve that stands for an accumulator, rescaled if a rate is given."""
-    if not isinstance(pr, Accumulator) or isinstance(pr, PerClass):
-        raise InputError(f"Expected an accumulator of two classes, not {shown(pr)}.")
+    if not isinstance(pr, Accumulator):
+        remedy = "Give the accumulator itself, or what streampr.load() returns."
+        raise InputError(f"Expected an accumulator, not {shown(pr)}.", remedy)
+    if isinstance(pr, PerClass):
+        raise InputError("This needs an accumulator of two classes, and that one has several.")
     return pr.curve() if negative_rate is None else pr.curve().rescaled(negative_rate=negative_rate)
 
 

@@ -1,6 +1,7 @@
 """An accumulator's figures, under the keys that `--json` prints."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.classes import PerClass, class_mean
 from streampr.accumulators.grouped import GroupedPR
 from streampr.analysis.gate import single_curve
-from streampr.curves.curve import Curve
+from streampr.curves.curve import NOTABLE_SWING, Curve
 from streampr.curves.intervals import z_score
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
@@ -57,11 +58,16 @@ class Summariser:
             summary |= {"grouped_by": pr._grouping, "groups": []}
             for key, member in pr.items():
                 part = member.curve()
-                if self.negative_rate:  # The warning about the whole serves for its groups.
+                if self.negative_rate:
                     part = part._with_negatives_times(1 / self.negative_rate)
                 named = {"key": list(key) if isinstance(key, tuple) else [key]}
                 summary["groups"].append(named | self.of_curve(part, member.rows, member.skipped))
                 parts.append(part)
+            if (self.negative_rate or 1) < 1 and (
+                few := sum(p._swing > NOTABLE_SWING for p in parts)
+            ):
+                message = f"In {few:,} of the groups few negatives were sampled near the top, so"
+                warnings.warn(f"{message} AP may be too high. Go by the intervals.", stacklevel=2)
         return Evaluation(summary, curve, parts)
 
     def of_curve(self, curve: Curve, rows: int, skipped: int) -> Summary:

@@ -83,6 +83,8 @@ def evaluate(
     result = summariser.evaluate(pr)
     if not result.curve.positives:
         warn("There are no positives, so AP and recall are undefined.")
+    if save and options.negative_rate:
+        warn("The state holds the counts as sampled: give --negative-rate whenever it is read.")
     warn_if_bounds_are_wide(result.curve, *result.parts)
 
     _write_files(result, ", ".join(options.logs), curve, table, plot, report)

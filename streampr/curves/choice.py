@@ -10,6 +10,9 @@ from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_number
 
+ROUNDING = 1e-13
+"""How far a figure may miss a limit: an AP of exactly 3/4 may be summed to just below 0.75."""
+
 
 class Candidates(NamedTuple):
     """Points from the top down. `precision` and `recall` are what a minimum applies to."""
@@ -72,13 +75,13 @@ class Goal:
         if may_flag_nothing and not np.any((merit > 0) & (flagged <= self._budget)):
             return None
         allowed = self._allowed(points, flagged)
-        (best,) = np.nonzero(allowed & (merit == merit[allowed].max()))
+        (best,) = np.nonzero(allowed & (np.isclose(merit, merit[allowed].max(), ROUNDING, 0)))
         # Of equal precisions the lowest threshold finds the most. Other ties flag the fewest.
         return float(points.thresholds[best[-1 if self._seeks_precision else 0]])
 
     @property
     def _budget(self) -> float:
-        return math.inf if self.max_flagged is None else self.max_flagged
+        return math.inf if self.max_flagged is None else self.max_flagged * (1 + ROUNDING)
 
     @property
     def _seeks_precision(self) -> bool:
@@ -100,15 +103,17 @@ class Goal:
     def _allowed(self, points: Candidates, flagged: Floats) -> Bools:
         allowed = flagged <= self._budget
         if not allowed.any():
+            which = "" if self.fills_budget else " that finds a positive"
             raise InputError(
-                f"No threshold flags at most {self._budget:.15g}: the best attainable is "
-                f"{flagged[0]:.15g}, at score >= {float(points.thresholds[0])!r}."
+                f"No threshold{which} flags at most {self.max_flagged:.15g}: the best attainable "
+                f"is {flagged[0]:.15g}, at score >= {float(points.thresholds[0])!r}."
             )
         for name in ("precision", "recall"):
             minimum, values = getattr(self, f"min_{name}"), getattr(points, name)
             if minimum is None:
                 continue
-            if not np.any(values[allowed] >= minimum):
+            reaches = values >= minimum * (1 - ROUNDING)
+            if not np.any(reaches[allowed]):
                 best = np.where(allowed, values, -1).argmax()
                 bound = f" with {100 * self.confidence:g}% confidence" if self.confidence else ""
                 others = "" if allowed.all() else " within the other limits"
@@ -116,5 +121,5 @@ class Goal:
                     f"No threshold reaches {name} {minimum:g}{bound}{others}: the best attainable "
                     f"is {values[best]:.6g}, at score >= {float(points.thresholds[best])!r}."
                 )
-            allowed &= values >= minimum
+            allowed &= reaches
         return allowed

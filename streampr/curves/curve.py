@@ -32,7 +32,7 @@ from streampr.inputs.numbers import as_number, as_threshold
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NOTABLE_SWING = 0.02
+NOTABLE_SWING = 0.02
 
 
 class Spans(NamedTuple):
@@ -228,9 +228,7 @@ class Curve:
         else:
             raise InputError("A curve needs both classes to be rescaled to a prevalence.")
         curve = self._with_negatives_times(factor)
-        cautious = with_half_a_negative(curve._steps, curve._row_weights[1])
-        swing = curve.average_precision - cautious.mean(cautious.precision())
-        if factor > 1 and swing > _NOTABLE_SWING:
+        if factor > 1 and (swing := curve._swing) > NOTABLE_SWING:
             warnings.warn(
                 "Few negatives were sampled near the top, so the rescaled AP may be too high"
                 f": half a negative more would lower it by {swing:.2g}. Go by its interval.",
@@ -306,6 +304,12 @@ class Curve:
             return math.nan, math.nan
         positive, negative = (runs.typical_weight for runs in classes)
         return positive or negative or 1.0, negative or positive or 1.0
+
+    @property
+    def _swing(self) -> float:
+        """How much lower AP would be with half a negative above every score."""
+        cautious = with_half_a_negative(self._steps, self._row_weights[1])
+        return self.average_precision - cautious.mean(cautious.precision())
 
     def _with_negatives_times(self, factor: float) -> "Curve":
         if not math.isfinite(self.negatives * factor + self.positives):

@@ -1,7 +1,7 @@
 """Any container as a NumPy array, with no value changed on the way."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,8 +39,8 @@ def as_array(values: object, name: str) -> Array:
         raise InputError(f"The {name} do not form an array: {error}") from None
     if isinstance(values, list | tuple):  # NumPy turns a NaN among text into "nan".
         return np.array(values, object) if array.dtype.kind in "US" or _is_large(array) else array
-    if hasattr(values, "to_list") and _is_large(array) and np.isnan(array).any():
-        return np.array(values.to_list(), object)  # A column of integers with nulls.
+    if array.ndim == 1 and _is_large(array) and np.isnan(array).any():
+        return np.array(list(cast(Any, values)), object)  # A column of integers with nulls.
     return array
 
 

@@ -21,18 +21,31 @@ def keys_of(groups: object, scores: Array) -> Coded:
     """Return each row's key, from one key, a column of them, or a tuple or table of parts."""
     if isinstance(groups, list) and groups and isinstance(groups[0], tuple):
         groups = np.fromiter(groups, object, len(groups))
+    if hasattr(groups, "columns"):  # A table, which as one array would have one type.
+        names = getattr(groups, "column_names", groups.columns)
+        parts = [_coded(_column(groups[name]), scores) for name in names]  # type: ignore[index]
+        return combined(parts) if len(parts) > 1 else parts[0]
     if isinstance(groups, tuple):
-        parts = [as_array(part, "groups") for part in groups]
-        if not parts or (1 < len(parts) == scores.size and all(p.ndim == 0 for p in parts)):
+        arrays = list(map(_column, groups))
+        if not arrays or (1 < len(arrays) == scores.size and all(a.ndim == 0 for a in arrays)):
             raise InputError(
                 f"The tuple of groups {shown(groups)} could be one key or a key for each row.",
                 "Give a list, with a key for each row.",
             )
-        return combined([_coded(part, scores) for part in parts])
-    array = as_array(groups, "groups")
+        return combined([_coded(array, scores) for array in arrays])
+    array = _column(groups)
     if array.ndim == 2 and len(array) == scores.size != array.size:
         return combined([_coded(column, scores) for column in array.T])
     return _coded(array, scores)
+
+
+def _column(values: Any) -> Array:
+    """Return keys as an array, keeping the zone that NumPy would drop from their times."""
+    if getattr(getattr(values, "type", None), "tz", None) and hasattr(values, "to_pylist"):
+        return np.array(values.to_pylist(), object)
+    if getattr(getattr(values, "dtype", None), "time_zone", None):
+        return np.array(values.to_list(), object)
+    return as_array(values, "groups")
 
 
 def _coded(array: Array, scores: Array) -> Coded:
@@ -69,6 +82,8 @@ def as_key(value: Any) -> Key:
         )
     if isinstance(value, date):
         return value
+    if type(value).__module__.startswith("pandas"):  # A Period, or an Interval from `cut`.
+        return str(value)
     raise InputError(f"A group's key must be text, a finite number or a date, not {shown(value)}.")
 
 

@@ -2,12 +2,17 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.logs.values import meaning, typed
 
+PAIR_THEM = (
+    "Pair every label with its column, as in `class_scores=cat=a,dog=b`, "
+    "or leave one out with `ignore_label=`."
+)
 _notes = logging.getLogger("streampr")
 
 
@@ -20,29 +25,63 @@ def classes_of(columns: Sequence[str], labels: Sequence[object]) -> list[Any]:
     >>> classes_of(["p_cat", "p_cow"], ["cow"]), classes_of(["a", "b"], [1, 0])
     (['cat', 'cow'], [0, 1])
     """
-    seen = set(map(meaning, labels))
-    for names in (columns, _stripped(columns), [str(index) for index in range(len(columns))]):
+    classes = _named(columns, labels) or _counted(columns, labels)
+    if classes is None:
+        cause = f"The columns {listed(columns)} are not named for the labels {listed(labels)}."
+        raise InputError(cause, PAIR_THEM)
+    _note(columns, classes)
+    return classes
+
+
+def confirm(columns: Sequence[str], labels: Sequence[object]) -> None:
+    """Raise unless all the `labels` of the log leave one way to number the columns."""
+    named, counted = _named(columns, labels), _counted(columns, labels)
+    if labels and counted and named != counted and 0 not in labels:
+        raise InputError(
+            f"No label is 0, so the columns {listed(columns)} could count from 0 or from 1.",
+            PAIR_THEM,
+        )
+
+
+def in_order_of(classes: Sequence[object], columns: Sequence[str]) -> list[str]:
+    """Return a column for each class: the one named for it, or else the one in its place."""
+    if len(columns) != len(classes):
+        raise InputError(f"Give a score column for each of the classes {listed(classes)}.")
+    if named := _named(columns, classes):
+        by_class = dict(zip(map(meaning, named), columns, strict=True))
+        columns = [by_class[meaning(label)] for label in classes]
+    _note(columns, classes)
+    return list(columns)
+
+
+def _named(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:
+    for names in _stripped(columns):
         classes = list(map(typed, names))
-        if len(meant := set(map(meaning, classes))) == len(columns) and seen <= meant:
-            if names is not columns:
-                pairs = (
-                    f"{shown(a)} for label {shown(b)}"
-                    for a, b in zip(columns, classes, strict=True)
-                )
-                _notes.info("Using column %s.", ", ".join(pairs))
+        meant = set(map(meaning, classes))
+        if len(meant) == len(columns) and meant.issuperset(map(meaning, labels)):
             return classes
-    raise InputError(
-        f"The columns {listed(columns)} are not named for the labels {listed(labels)}.",
-        "Pair every label with its column, as in `class_scores=cat=a,dog=b`, "
-        "or leave one out with `ignore_label=`.",
-    )
+    return None
 
 
-def _stripped(columns: Sequence[str]) -> list[str]:
-    """Return names without the whole words and marks that all begin and end with."""
+def _counted(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:
+    numbers = (typed(label) if isinstance(label, str) else label for label in labels)
+    places = range(len(columns))
+    return list(places) if all(not isinstance(n, bool) and n in places for n in numbers) else None
+
+
+def _stripped(columns: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the names, and then without more and more of the words and marks that all share."""
     words = [re.findall(r"[^\W\d_]+|\d+|.", column) for column in columns]
-    for end in (0, -1):
-        while all(len(parts) > 1 and parts[end] == words[0][end] for parts in words):
-            for parts in words:
-                del parts[end]
-    return ["".join(parts) for parts in words]
+
+    def shared(parts: Any) -> int:
+        alike = [len(set(each)) == 1 for each in zip(*parts, strict=False)]
+        return [*alike[:-1], False].index(False)
+
+    for head, tail in product(range(shared(words) + 1), range(shared(map(reversed, words)) + 1)):
+        yield ["".join(parts[head : len(parts) - tail]) for parts in words]
+
+
+def _note(columns: Sequence[str], classes: Sequence[object]) -> None:
+    if list(map(meaning, columns)) != list(map(meaning, classes)):
+        pairs = (f"{shown(a)} for label {shown(b)}" for a, b in zip(columns, classes, strict=True))
+        _notes.info("Using column %s.", ", ".join(pairs))

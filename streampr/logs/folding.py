@@ -14,7 +14,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
-from streampr.logs.classes import classes_of
+from streampr.logs.classes import classes_of, confirm, in_order_of
 from streampr.logs.groups import Grouping, refuse_timeless
 from streampr.logs.pieces import Piece
 from streampr.logs.reading import Progress, find_sources, read_pieces
@@ -123,13 +123,13 @@ def _fold_classes(
         if set(by_meaning) != set(map(meaning, into)):
             raise InputError(f"The score columns must be those of the classes {listed(into)}.")
         given = [by_meaning[meaning(label)] for label in into]
+    elif into is not None:
+        given = in_order_of(into.keys(), list(map(str, given)))
     columns = list(map(str, given.values() if isinstance(given, Mapping) else given))
     wanted = wanted_columns(selection.label, columns, selection.weight)
     pieces: Iterator[Piece] = read_pieces(find_sources(source), wanted, progress)
     if into is not None:
         pr = into._empty()
-        if len(columns) != len(pr):
-            raise InputError(f"Give a score column for each of the classes {listed(pr)}.")
     elif isinstance(given, Mapping):
         pr = MulticlassPR(list(given), template)
     else:
@@ -141,4 +141,6 @@ def _fold_classes(
     for piece in pieces:
         with located(piece):
             pr._add_classes(pr._batches(labels.coded(piece), *Numbers.of(piece)))
+    if into is None and not isinstance(given, Mapping):
+        confirm(columns, [label for label, member in pr.items() if member._totals.positive_rows])
     return pr

@@ -33,9 +33,9 @@ class Periods:
                 f"{shown(every)} is not a period.", "Give one such as 30s, 15m, 1h, 1d, 1w or 1mo."
             )
         try:
-            zone = UTC if timezone in (None, "UTC") else ZoneInfo(str(timezone))
+            zone = _zone("UTC" if timezone is None else str(timezone).strip())
         except (LookupError, ValueError, OSError):
-            remedy = "Give a name such as Europe/Paris or America/New_York."
+            remedy = "Give a name such as Europe/Paris, or an offset such as +02:00."
             raise InputError(f"There is no time zone {shown(timezone)}.", remedy) from None
         count, unit = int(spelt[1] or 1), spelt[2].lower()
         return cls(f"{count}{unit}, {zone}", count * _UNITS[unit], count * (unit == "mo"), zone)
@@ -61,3 +61,11 @@ class Periods:
         start = wall - (wall - origin) % timedelta(seconds=self.seconds)
         # The hour that a clock repeats in autumn is two periods, but its day is one.
         return start.replace(tzinfo=self.zone, fold=wall.fold if self.seconds < _DAY else 0)
+
+
+def _zone(name: str) -> tzinfo:
+    if name.upper() in ("UTC", "Z"):
+        return UTC
+    if re.fullmatch(r"[+-]\d\d:?(00|15|30|45)", name):
+        return datetime.strptime(name, "%z").tzinfo or UTC
+    return ZoneInfo(name)

@@ -1,5 +1,7 @@
 """A column of times, whichever way the log wrote them, as the periods that they fall in."""
 
+import time
+import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,13 +21,16 @@ from streampr.logs.pieces import Request
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LATEST = 1e11  # In seconds, the year 5138. A larger number is in a finer unit.
 _EARLIEST = -3e10
+_YEAR = 365.25 * 86400
+_FIRST_LIKELY = 10 * _YEAR
 _WRITTEN = (
     r"^(?P<a>\d{4}|\d{1,2})[-/.](?P<b>\d{1,2})[-/.](?P<c>\d{4}|\d{1,2})"
-    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
+    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?:[.,]\d+)?)?"
     r"\pZ?(?P<half>[ap]m)? ?"
     r"(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
 )
-_COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d))"
+_SHORT_ISO = r"^\d\d-\d\d-\d\d(\D|$)"
+_COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 
 class Times(NamedTuple):
@@ -73,6 +78,7 @@ def _times(column: pa.Array, request: Request) -> Times:
             column[:1].cast(usual)  # A cast that fails costs far more than one that succeeds.
             return _times(column.cast(usual), request)
     text = pc.replace_substring_regex(_tidied(column), _COMPACT, r"\1-\2-\3t\4:\5:\6")
+    text = pc.replace_substring_regex(text, r"^\d{4}-\d\d$", r"\0-01")
     digits = pc.if_else(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$"), text, None)
     counted = _from_numbers(_floats(pc.replace_substring(digits, ",", ".")))
     written = _from_text(text, request)
@@ -81,15 +87,35 @@ def _times(column: pa.Array, request: Request) -> Times:
 
 
 def _from_numbers(numbers: Floats) -> Times:
-    """Read epoch seconds, or milli-, micro- or nanoseconds by their size, or dates as 20260131."""
-    with np.errstate(invalid="ignore"):
-        dated = (numbers > 1900_00_00) & (numbers < 2200_00_00) & (numbers % 1 == 0)
+    """Read dates as 20260131 or 20260131093000, or epoch seconds, or finer units by their size."""
+    given = np.count_nonzero(~np.isnan(numbers))
+    for scale in (1e6, 1e2, 1):  # To the day, the minute or the second.
+        with np.errstate(invalid="ignore", over="ignore"):
+            digits = numbers * scale
+            dated = (digits > 1900e10) & (digits < 2200e10) & (numbers % 1 == 0)
+        if 2 * np.count_nonzero(dated) > given:
+            digits = np.where(dated, digits, np.nan)
+            month, day, hour, minute, second = (digits // 100**n % 100 for n in (4, 3, 2, 1, 0))
+            seconds = _midnights(digits // 1e10, month, day) + _of_the_day(hour, minute, second)
+            if 2 * np.count_nonzero(~np.isnan(seconds)) > given:
+                return Times(seconds, True)
     seconds = numbers
     for _ in range(3):
         seconds = np.where(np.abs(seconds) >= _LATEST, seconds / 1000, seconds)
-    if not dated.any() or not np.all(dated | np.isnan(numbers)):
-        return Times(seconds, False)
-    return Times(_midnights(numbers // 10000, numbers // 100 % 100, numbers % 100), True)
+    unlikely = (seconds < _FIRST_LIKELY) | (seconds > time.time() + _YEAR)
+    if np.any(unlikely := unlikely & np.isfinite(seconds)):
+        year = np.clip(seconds[first(unlikely)], _EARLIEST, _LATEST) // _YEAR + 1970
+        warnings.warn(
+            f"Times that are numbers are counted from 1970, which puts some near {year:.0f}. "
+            "If they are of another kind, such as a spreadsheet's days, write them as ISO 8601.",
+            stacklevel=2,
+        )
+    return Times(seconds, False)
+
+
+def _of_the_day(hour: Floats, minute: Floats, second: Floats) -> Floats:
+    valid = (hour < 24) & (minute < 60) & (second <= 60)
+    return np.where(valid, 3600 * hour + 60 * minute + np.minimum(second, 59), np.nan)
 
 
 def _from_text(text: pa.Array, request: Request) -> Times:
@@ -102,22 +128,24 @@ def _from_text(text: pa.Array, request: Request) -> Times:
         return np.asarray(pc.equal(pc.struct_field(parts, name), word).fill_null(False))
 
     a, b, c, hour, minute, second = map(number, ("a", "b", "c", "hour", "minute", "second"))
-    year_first = a > 999
-    day_first = _is_day_first(a, b, text, request)
+    year_first = _floats(pc.utf8_length(pc.struct_field(parts, "a"))) == 4
+    day_first = _is_day_first(np.where(year_first, np.nan, a), b, text, request)
     year = np.where(year_first, a, np.where(c < 69, c + 2000, np.where(c < 100, c + 1900, c)))
     month = np.where(year_first | day_first, b, a)
     seconds = _midnights(year, month, np.where(year_first, c, a if day_first else b))
     hour = np.where(says("half", "") | (hour > 12), hour, hour % 12 + 12 * says("half", "pm"))
     offset = (60 * number("hours") + number("minutes")) * np.where(says("sign", "-"), -60, 60)
-    seconds += 3600 * hour + 60 * minute + np.minimum(second, 59) - offset
-    valid = (hour < 24) & (minute < 60) & (second <= 60)
-    return Times(np.where(valid, seconds, np.nan), says("zone", ""))
+    return Times(seconds + _of_the_day(hour, minute, second) - offset, says("zone", ""))
 
 
 def _is_day_first(a: Floats, b: Floats, text: pa.Array, request: Request) -> bool:
     """Say whether a date that does not start with its year starts with its day."""
-    unordered = a <= 999
+    unordered = ~np.isnan(a)
     if request.date_order is None:
+        if (row := pc.index(pc.match_substring_regex(text, _SHORT_ISO), True).as_py()) >= 0:
+            remedy = "Write the year in full or, if it comes last, give `date_order=`."
+            fault = "is ambiguous: it could start with the year"
+            raise RowError("time", row, text[row].as_py(), fault, remedy)
         telling, doubtful = unordered & ((a > 12) != (b > 12)), unordered & (a != b)
         if telling.any():
             request.date_order = "dmy" if a[first(telling)] > 12 else "mdy"

@@ -56,12 +56,17 @@ def write_plot(curves: Sequence[tuple[str, Curve]], path: Path) -> None:
     """Write named curves as PNG or SVG, with the chance level of the first."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(6.4, 4.8), dpi=150, layout="constrained")
+    figure = Figure(figsize=(6.4 if len(curves) < 4 else 9, 4.8), dpi=150, layout="constrained")
     ax = figure.subplots()
     for index, (name, curve) in enumerate(curves):
         # A leading underscore would hide the entry, and "$" would start a formula.
         text = " " * name.startswith("_") + printable(name).replace("$", r"\$")
         label = f"{text}: AP = {ratio(curve.average_precision)}" if name else None
-        curve.plot(ax, label, chance=index == 0, iso_f1=index == 0)
+        pooled: dict[str, Any] = (
+            {"color": "black", "lw": 2, "zorder": 3} if name and not index else {}
+        )
+        curve.plot(ax, label, chance=index == 0, iso_f1=index == 0, **pooled)
+    if len(curves) >= 4:
+        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower())

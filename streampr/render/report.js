@@ -29,6 +29,13 @@ function axis(title, low, high) {
   return { title, low, high, ticks };
 }
 
+function scoreAxis(title) {
+  if (!data.log) return axis(title, ...data.range);
+  const { low, high, ticks } = axis(title, ...data.range.map(Math.log10));
+  const powers = ticks.filter(([power]) => Number.isInteger(power));
+  return { title, low, high, scale: (value) => Math.log10(Math.max(value, 0)), ticks: powers.map(([n]) => [10 ** n, `1e${n}`]) };
+}
+
 function chart(id, across, up, legend, width = 520, height = 320) {
   const section = byId(id);
   const key = section.appendChild(document.createElement("p"));
@@ -40,8 +47,8 @@ function chart(id, across, up, legend, width = 520, height = 320) {
   const label = section.querySelector("h2").textContent;
   const svg = draw(section, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
   const [left, right, top, bottom] = [56, width - 34, 10, height - 42];
-  const share = (value, { low, high }) =>
-    Math.min(1, Math.max(0, (value / 2 - low / 2) / (high / 2 - low / 2)));
+  const share = (value, { low, high, scale = Number }) =>
+    Math.min(1, Math.max(0, (scale(value) / 2 - low / 2) / (high / 2 - low / 2)));
   const x = (value) => left + (right - left) * share(value, across);
   const y = (value) => bottom - (bottom - top) * share(value, up);
   for (const [value, text] of across.ticks) {
@@ -87,7 +94,7 @@ function drawCurve() {
 
 function drawRatios() {
   const legend = [["Precision", BLUE], ["Recall", ORANGE]];
-  const { steps, guide } = chart("ratios", axis("Threshold", ...data.range), axis("", 0, 1), legend);
+  const { steps, guide } = chart("ratios", scoreAxis("Threshold"), axis("", 0, 1), legend);
   const ascending = (values) => [...values].reverse();
   steps(ascending(thresholds), ascending(precision), BLUE);
   if (data.positives) steps(ascending(thresholds), ascending(recall), ORANGE);
@@ -98,7 +105,7 @@ function drawScores() {
   const classes = [["Positives", ORANGE, data.bars.positive], ["Negatives", BLUE, data.bars.negative]];
   const tallest = Math.max(...data.bars.positive, ...data.bars.negative) || 1;
   const up = axis("Share of the class", 0, tallest * 1.05);
-  const { svg, x, y, guide } = chart("scores", axis("Score", ...data.range), up, classes);
+  const { svg, x, y, guide } = chart("scores", scoreAxis("Score"), up, classes);
   const [left, right] = data.range.map(x);
   for (const [, fill, shares] of classes) {
     const width = (right - left) / shares.length;

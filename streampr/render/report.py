@@ -77,12 +77,15 @@ def _distributions(curve: Curve) -> dict[str, Any]:
     """Return each class's share in equal bars. An infinite score counts in the bar at its end."""
     low, high = _finite_range(curve.thresholds)
     shares = np.linspace(0, 1, _BARS + 1)
-    edges = np.maximum.accumulate(low * (1 - shares) + high * shares)
+    edges = low * (1 - shares) + high * shares
+    # Likelihoods and the like, of which even most positives would lie in the first bar.
+    log = low > 0 and curve.at(edges[1]).recall < 0.5
+    edges = np.maximum.accumulate(np.geomspace(low, high, _BARS + 1) if log else edges)
     bars = {}
     for name, runs in (("positive", curve._positive), ("negative", curve._negative)):
         above = np.concatenate([[runs.total], runs.mass_above(edges[1:-1], inclusive=True), [0]])
         bars[name] = (-np.diff(above) / (runs.total or 1)).tolist()
-    return {"range": [low, high], "bars": bars}
+    return {"range": [low, high], "log": log, "bars": bars}
 
 
 def _finite_range(descending: Floats) -> tuple[float, float]:

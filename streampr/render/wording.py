@@ -1,10 +1,11 @@
 """Results as lines and tables of plain text, for the terminal and the report alike."""
 
+import math
 from collections.abc import Sequence
 from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
-from streampr.analysis.comparison import Comparison
+from streampr.analysis.comparison import FEW_POSITIVES, Comparison
 from streampr.analysis.gate import CheckResult
 from streampr.analysis.summary import Summary
 from streampr.inputs.keys import Key
@@ -33,7 +34,8 @@ def summary_facts(summary: Summary) -> Facts:
             ("Micro AP", ratio(summary["micro_average_precision"])),
         ]
     rate = summary["negative_rate"]
-    weighted = not rate and summary["positives"] + summary["negatives"] != summary["rows"]
+    sampled = summary["positives"] + summary["negatives"] * (rate or 1)
+    weighted = not math.isclose(sampled, summary["rows"], rel_tol=1e-12)
     corrected = f" (corrected for keeping {rate:g} of the negatives)" if rate else ""
     facts += [
         ("Positives", mass(summary["positives"]) + " (total weight)" * weighted),
@@ -79,7 +81,7 @@ def comparison_facts(result: Comparison, models: list[Summary], confidence: floa
         )
     ]
     facts += _binning(result.difference_bounds)
-    if interval and models[0]["positives"]:
+    if interval and models[0]["prevalence"] * result.rows >= FEW_POSITIVES:
         # A winner must be clear of sampling error wherever binning leaves the difference.
         low, high = (
             end + bound - result.difference

@@ -2,10 +2,12 @@ import pickle
 import tracemalloc
 from datetime import UTC, date, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.metrics import average_precision_score
 
@@ -197,3 +199,18 @@ def test_format_1_containers_open_whole(name):
     assert set(pr) == set(keys)
     for column, key in enumerate(keys):
         assert_is_sklearn_curve(pr[key].curve(), truth == column, scores[:, column])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_each_column_of_a_table_of_keys_keeps_its_type_and_zone(frame):
+    midnight = datetime(2026, 1, 1, tzinfo=ZoneInfo("Europe/Paris"))
+    table = frame({"id": [2**53 + 1, 2**53], "share": [0.5, 0.5], "day": [midnight] * 2})
+    pr = filled(GroupedPR(), [1, 0], [0.9, 0.1], groups=table)
+    assert list(pr) == [(2**53, 0.5, midnight), (2**53 + 1, 0.5, midnight)]
+
+
+def test_pandas_periods_and_nullable_integers_are_keys():
+    months = pd.period_range("2026-01", periods=2, freq="M")
+    ids = pd.array([2**53 + 1, None], dtype="Int64")
+    pr = filled(GroupedPR(), [1, 0], [0.9, 0.1], groups=(months, ids))
+    assert list(pr) == [("2026-01", 2**53 + 1), ("2026-02", None)]

@@ -146,3 +146,17 @@ def test_bad_usage_gives_one_message_and_status_2(cli, log, monkeypatch, argumen
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = cli(*arguments.split())
     assert (result.status, result.out, message in result.err) == (2, "", True)
+
+
+def test_no_winner_is_declared_on_a_few_positives(cli, folder):
+    (folder / "log.csv").write_text("label,a,b\n1,.1,.9\n" + "0,.5,.5\n" * 20)
+    result = cli("compare", "log.csv", "--score", "a", "--score", "b")
+    assert "better" not in result.out
+    assert "may be too narrow" in result.err
+
+
+def test_down_sampling_is_warned_of_for_groups_and_states(cli, folder):
+    (folder / "log.csv").write_text("label,score,g\n1,.9,a\n0,.1,a\n" + "1,.5,b\n0,.6,b\n" * 900)
+    result = cli("eval", "log.csv", "--by", "g", "--negative-rate", 0.1, "--save", "state")
+    assert "In 1 of the groups" in result.err
+    assert "give --negative-rate whenever" in result.err

@@ -165,3 +165,12 @@ def test_rescaling_warns_when_few_negatives_are_near_the_top():
 def test_a_senseless_rescaling_is_refused(given_as):
     with pytest.raises(InputError):
         filled(ExactPR()).curve().rescaled(**given_as)
+
+
+@pytest.mark.parametrize("weight", [1, 1 / 3, 0.7, 0.1])
+def test_a_uniform_weight_does_not_move_the_choice(weight):
+    labels = [1] * 8 + [0, 1, 0, 1]
+    curve = filled(ExactPR(), labels, np.arange(12, 0, -1), weights=weight).curve()
+    assert curve.choose(min_precision=0.9).threshold == 3
+    assert curve.choose(min_recall=0.8).threshold == 5
+    assert curve.choose(max_flagged=round(3 * weight, 15)).threshold == 10

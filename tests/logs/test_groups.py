@@ -70,6 +70,9 @@ def test_groups_by_a_column_and_a_period_equal_sklearn():
                 "%Y-%m-%d %H:%M:%S.%f",
                 " %Y/%m/%d %H:%M UTC",
                 "%Y%m%dT%H%M%SZ",
+                "%Y%m%dT%H%MZ",
+                "%Y%m%d%H%M%S",
+                "%Y%m%d%H%M",
                 "%d.%m.%Y %H:%M",
                 "%m/%d/%y, %I:%M:%S %p",
             ]
@@ -92,7 +95,8 @@ def test_a_date_is_a_day_in_the_zone_given(times):
     [
         ("1w", None, {"2026-01-26T00:00:00+00:00": 3}),
         ("1mo", None, {"2026-01-01T00:00:00+00:00": 1, "2026-02-01T00:00:00+00:00": 2}),
-        ("3mo", None, {"2026-01-01T00:00:00+00:00": 3}),
+        ("1d", "-03:30", {"2026-01-31T00:00:00-03:30": 2, "2026-02-01T00:00:00-03:30": 1}),
+        ("3mo", "utc", {"2026-01-01T00:00:00+00:00": 3}),
         ("12h", "Asia/Kolkata", {"2026-02-01T00:00:00+05:30": 2, "2026-02-01T12:00:00+05:30": 1}),
     ],
 )
@@ -117,13 +121,22 @@ def test_the_hour_that_a_clock_repeats_is_two_periods():
         (["2026-02-28", "2026-02-30"], 'row 1: time "2026-02-30" in column "t" is not a time'),
         (["2026-02-28", "soon"], "row 1: .*not a time"),
         (["2026-02-28", "NA"], "row 1: .*is missing"),
-        ([1.0, np.inf], "row 1: .*not a time"),
+        ([1.7e9, np.inf], "row 1: .*not a time"),
+        ([20260131, 0, 20260201], "row 1: .*not a time"),
+        (["2026-02-28T00:00:00Z", "0001-01-01T00:00:00Z"], "row 1: .*not a time"),
+        (["26-01-31"], "could start with the year"),
         ([True], "not a timestamp"),
     ],
 )
 def test_a_time_that_cannot_be_read_is_named(times, message):
     with pytest.raises(InputError, match=message):
         periods(times)
+
+
+@pytest.mark.parametrize("number", [46053, 202601, 2099013109])
+def test_a_number_that_is_an_unlikely_time_gives_a_warning(number):
+    with pytest.warns(UserWarning, match="counted from 1970"):
+        periods([number])
 
 
 def test_options_settle_ambiguous_and_missing_times():
@@ -146,6 +159,14 @@ def test_groups_by_other_things_do_not_mix():
         (["dog", "cat", "dog"], ["P(dog)", "P(cat)"], {}, ["dog", "cat"]),
         ([2, 1, 2], ["p2", "p1"], {}, [2, 1]),
         ([0, 1, 0], ["a", "b"], {}, [0, 1]),
+        ([0, 1, 0], ["p1", "p2"], {}, [0, 1]),
+        (["is_a", "is_b", "is_a"], ["p_is_a", "p_is_b"], {}, ["is_a", "is_b"]),
+        (
+            ["x", "y", "x"],
+            ["p_x", "p_y"],
+            {"class_scores": ["p_y", "p_x"], "into": MulticlassPR(["x", "y"])},
+            ["x", "y"],
+        ),
         (["x", "y", "x"], ["a", "b"], {"class_scores": {"x": "a", "y": "b"}}, ["x", "y"]),
         (["x", "y", "x"], ["a", "b"], {"into": MulticlassPR(["x", "y"])}, ["x", "y"]),
     ],
@@ -176,3 +197,13 @@ def test_each_score_column_finds_its_class(labels, columns, named, classes):
 def test_what_does_not_fit_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         replay(pa.table({"label": ["x", "y"], "a": [0.1, 0.2], "b": [0.3, None]}), **arguments)
+
+
+@pytest.mark.parametrize(
+    ("labels", "columns"),
+    [([1, 2], ["a", "b", "c"]), ([1, 2], ["p1", "p2", "p3"]), (["yes", "no"], ["a", "b"])],
+)
+def test_columns_are_not_paired_with_labels_on_a_guess(labels, columns):
+    table = pa.table({"label": labels} | dict.fromkeys(columns, (0.1, 0.2)))
+    with pytest.raises(InputError, match="Pair every label"):
+        replay(table, class_scores=columns)
