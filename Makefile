@@ -35,5 +35,5 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.group-%: $(VENV)/.installed
-	$(PIP) --editable ".[plot,torch]" --group $*
+	$(PIP) --editable ".[plot,prometheus,torch]" --group $*
 	touch $@

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 import torcheval.metrics
 import torchmetrics.classification
-from measure import predictions, print_ratio, print_versions, race
+from measure import predictions, print_ratio, print_times, print_versions, race
 
 import streampr
 import streampr.torch
@@ -39,12 +39,6 @@ def flush(metric):
     metric._flush()
 
 
-def show(title, times, unit, scale):
-    print(f"\n{title}")
-    for name, seconds in times.items():
-        print(f"  {name:32} {seconds * scale:9.2f} {unit}")
-
-
 def small_batches():
     tensors = batches(1 << 21, 256)
     arrays = [(target.numpy(), preds.numpy()) for preds, target in tensors]
@@ -59,7 +53,7 @@ def small_batches():
         ),
     }
     times, _ = race(contenders, rounds=3)
-    show("An update of 256 rows on the CPU", times, "µs", 1e6 / len(tensors))
+    print_times("An update of 256 rows on the CPU", times, "µs", 1e6 / len(tensors))
     print_ratio("  ExactPR", times["torchmetrics, exact"] / times["ExactPR"], 10)
     binned = min(times["torchmetrics, 200 bins"], times["torcheval, 200 bins"])
     print_ratio("  HistogramPR", binned / times["HistogramPR"], 15)
@@ -78,7 +72,7 @@ def fresh_value():
             metric.update(*batch)
     times, values = race({"streampr": partial(step, ours), "torchmetrics": partial(step, theirs)})
     assert abs(values["streampr"] - values["torchmetrics"]) < 1e-4
-    show("With 10M rows held, one more batch and a fresh AP", times, "ms", 1e3)
+    print_times("With 10M rows held, one more batch and a fresh AP", times, "ms", 1e3)
     print_ratio("  Against torchmetrics", times["torchmetrics"] / times["streampr"], 100)
 
 
@@ -99,7 +93,7 @@ def on_a_gpu():
         "binned epoch, torchmetrics": whole(default, thresholds=200),
     }
     times, _ = race(contenders, rounds=2)
-    show(f"On {torch.cuda.get_device_name()}", times, "s", 1)
+    print_times(f"On {torch.cuda.get_device_name()}", times, "s", 1)
     for what, target in (("updates", 2), ("exact epoch", 1), ("binned epoch", 50)):
         print_ratio(
             f"  {what}", times[f"{what}, torchmetrics"] / times[f"{what}, streampr"], target

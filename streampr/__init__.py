@@ -6,6 +6,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import load
+from streampr.accumulators.windowed import WindowedPR
 from streampr.analysis.comparison import Comparison, compare
 from streampr.analysis.gate import CheckResult, check
 from streampr.curves.curve import Curve
@@ -13,6 +14,8 @@ from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
 from streampr.logs.log import Log
 from streampr.logs.replay import replay
+from streampr.monitoring.monitor import Monitor
+from streampr.monitoring.recent import Recent, RecentPoint
 
 __all__ = [
     "CheckResult",
@@ -24,10 +27,14 @@ __all__ = [
     "HistogramPR",
     "InputError",
     "Log",
+    "Monitor",
     "MulticlassPR",
     "MultilabelPR",
     "OperatingPoint",
+    "Recent",
+    "RecentPoint",
     "RollingPR",
+    "WindowedPR",
     "check",
     "compare",
     "load",

@@ -1,15 +1,19 @@
 """Several accumulators under keys, each a copy of one template."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from dataclasses import replace
 from typing import Any, Self
+
+import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
+from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
+from streampr.inputs.labels import Coded
 from streampr.state.node import Node, require
 
 
@@ -44,11 +48,14 @@ class Container(Accumulator):
 
     def total(self) -> Buffered:
         """Return a new accumulator of all the members' rows. `curve()` gives its curve."""
-        total = self._template._empty()
         with self._lock:
-            for member in self._members.values():
-                with member._lock:
-                    total._append(member)
+            return self._merged(self._members.values())
+
+    def _merged(self, members: Iterable[Buffered]) -> Buffered:
+        total = self._template._empty()
+        for member in members:
+            with member._lock:
+                total._append(member)
         return total
 
     def _curve(self) -> Curve:
@@ -58,7 +65,7 @@ class Container(Accumulator):
         return {"template": self._template}
 
     def _clear(self) -> None:
-        self._members: dict[Key, Buffered] = {}
+        self._members: MutableMapping[Key, Buffered] = {}
 
     def _member(self, key: Key) -> Buffered:
         if key not in self._members:
@@ -82,8 +89,11 @@ class Container(Accumulator):
 
     def _store(self, node: Node) -> None:
         node.children.append(node.settings.pop("template")._to_node())
-        for key, member in self.items():
+        for key, member in self._stored():
             node.children.append(replace(member._to_node(), key=key_to_json(key)))
+
+    def _stored(self) -> Iterable[tuple[Key, Buffered]]:
+        return self.items()
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
@@ -99,3 +109,28 @@ class Container(Accumulator):
                 alike and member._settings() == self._template._settings(), "its members differ"
             )
         self._members = members
+
+
+def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
+    """Yield each key that occurs with its rows, in O(n) for up to 65,536 keys."""
+    count = len(keys.values)
+    codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
+    order = codes.astype(np.min_scalar_type(count)).argsort(kind="stable")  # A radix sort.
+    positive, scores = batch.positive[order], batch.scores[order]
+    weights = None if batch.weights is None else batch.weights[order]
+    sizes = np.bincount(codes, minlength=count)
+    columns = (
+        np.cumsum(sizes),
+        sizes,
+        np.bincount(codes[batch.positive], minlength=count),
+        np.bincount(keys.codes, minlength=count) - sizes,
+        sizes if batch.weights is None else np.bincount(codes, batch.weights, count),
+    )
+    rows = zip(keys.values, *(column.tolist() for column in columns), strict=True)
+    for key, end, size, positives, skipped, mass in rows:
+        if size or skipped:
+            label = batch.totals.negative_label if positives < size else None
+            totals = Totals(positives, size - positives, skipped, mass, label)
+            own = slice(end - size, end)
+            own_weights = None if weights is None else weights[own]
+            yield key, Batch(positive[own], scores[own], own_weights, totals, None)

@@ -1,15 +1,12 @@
 """An accumulator for each group of rows."""
 
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.container import Container
+from streampr.accumulators.container import Container, split
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, in_order, keys_of
 from streampr.inputs.labels import Coded
@@ -56,7 +53,7 @@ class GroupedPR(Container, kind="grouped"):
 
     def _add_groups(self, batch: Batch, keys: Coded) -> None:
         """Count a batch, given the keys of all its rows, the skipped ones too."""
-        parts = list(_split(batch, keys))
+        parts = list(split(batch, keys))
         with self._lock:
             totals = self._totals.plus(batch.totals)
             self._make_room({key for key, _ in parts})
@@ -97,28 +94,3 @@ class GroupedPR(Container, kind="grouped"):
         super()._restore(node)
         self._grouping = list(node.counters["grouping"])
         require(all(isinstance(name, str) for name in self._grouping), "its grouping is not valid")
-
-
-def _split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
-    """Yield each key that occurs with its rows, in O(n) for up to 65,536 keys."""
-    count = len(keys.values)
-    codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
-    order = codes.astype(np.min_scalar_type(count)).argsort(kind="stable")  # A radix sort.
-    positive, scores = batch.positive[order], batch.scores[order]
-    weights = None if batch.weights is None else batch.weights[order]
-    sizes = np.bincount(codes, minlength=count)
-    columns = (
-        np.cumsum(sizes),
-        sizes,
-        np.bincount(codes[batch.positive], minlength=count),
-        np.bincount(keys.codes, minlength=count) - sizes,
-        sizes if batch.weights is None else np.bincount(codes, batch.weights, count),
-    )
-    rows = zip(keys.values, *(column.tolist() for column in columns), strict=True)
-    for key, end, size, positives, skipped, mass in rows:
-        if size or skipped:
-            label = batch.totals.negative_label if positives < size else None
-            totals = Totals(positives, size - positives, skipped, mass, label)
-            own = slice(end - size, end)
-            own_weights = None if weights is None else weights[own]
-            yield key, Batch(positive[own], scores[own], own_weights, totals, None)

@@ -6,25 +6,29 @@ import numpy as np
 from sortedcontainers import SortedList
 
 from streampr.accumulators.base import Binary
+from streampr.accumulators.ranks import Change, Ranks, UnsortedCurve
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint, operating_point
-from streampr.curves.runs import Runs
-from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools
-from streampr.inputs.batch import Batch
+from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Label
 from streampr.inputs.numbers import as_count, as_threshold
 from streampr.state.node import Node, require
 
 MAX_WINDOW = 1_000_000_000
+_MOST_CHANGES = 32  # Beyond these, sorting afresh is the quicker way to an AP.
+_FLOAT, _WHOLE = (float, np.float32), (int, np.integer, np.bool_)
+_ONE_EVENT: dict[object, Totals] = {0: Totals(0, 1, 0, 1, 0), 1: Totals(1, 0, 0, 1)}
 
 
 class RollingPR(Binary, kind="rolling"):
     """An exact precision-recall curve over the last `window` events.
 
-    `update` and `at` cost O(log n) an event, and `curve` O(n log n). It takes no weights and
-    does not merge. Labels are as for `ExactPR`; an ignored event takes no place in the window.
+    `update` and `at` cost O(log n) an event, and `curve` O(n log n), or after only a few events
+    O(n) up to its AP. It takes no weights and does not merge.
+
+    Labels are as for `ExactPR`; an ignored event takes no place in the window.
 
     >>> pr = RollingPR(2)
     >>> pr.update([0, 1, 1], [0.9, 0.8, 0.2])
@@ -36,6 +40,7 @@ class RollingPR(Binary, kind="rolling"):
         self, window: int, *, pos_label: Label | None = None, ignore_label: Label | None = None
     ) -> None:
         self._window = as_count(window, "window", 1, MAX_WINDOW)
+        self._plain = pos_label is None and ignore_label is None
         super().__init__(pos_label, ignore_label)
 
     @property
@@ -45,6 +50,13 @@ class RollingPR(Binary, kind="rolling"):
 
     def update(self, labels: object, scores: object, *, weights: None = None) -> None:
         """Add events, oldest first. A bad value raises `InputError`, and none is counted."""
+        if weights is None and isinstance(scores, _FLOAT) and isinstance(labels, _WHOLE):
+            totals = _ONE_EVENT.get(labels) if self._plain and scores == scores else None
+            if totals and self._totals.negative_label != -1:  # One good event needs no arrays.
+                with self._lock:
+                    self._totals = self._totals.plus(totals)
+                    self._push_one(bool(labels), float(scores))
+                return
         self._add(self._check(labels, scores, weights))
 
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
@@ -71,6 +83,9 @@ class RollingPR(Binary, kind="rolling"):
         self._scores: Array = np.empty(0)
         self._arrived = 0
         self._sorted: list[SortedList[float]] = [SortedList(), SortedList()]
+        self._ranks: Ranks | None = None
+        self._changes: list[Change] = []
+        """Since the ranks were brought up to date."""
 
     def _take(self, batch: Batch) -> None:
         if batch.weights is not None:
@@ -85,16 +100,24 @@ class RollingPR(Binary, kind="rolling"):
             self._rebuild(positive, scores)
             return
         for label, score in zip(positive.tolist(), scores.tolist(), strict=True):
-            slot = self._arrived % self._window
-            if self._arrived >= self._window:
-                self._sorted[self._positive.item(slot)].remove(self._scores.item(slot))
-            elif slot == len(self._scores):
-                size = min(2 * slot + 1, self._window)
-                self._positive = np.resize(self._positive, size)
-                self._scores = np.resize(self._scores, size)
-            self._positive[slot], self._scores[slot] = label, score
-            self._sorted[label].add(score)
-            self._arrived += 1
+            self._push_one(label, score)
+
+    def _push_one(self, label: bool, score: float) -> None:
+        slot = self._arrived % self._window
+        if self._arrived >= self._window:
+            old_label, old_score = self._positive.item(slot), self._scores.item(slot)
+            self._sorted[old_label].remove(old_score)
+            self._changes.append((old_label, old_score, -1.0))
+        elif slot == len(self._scores):
+            size = min(2 * slot + 1, self._window)
+            self._positive = np.resize(self._positive, size)
+            self._scores = np.resize(self._scores, size)
+        self._positive[slot], self._scores[slot] = label, score
+        self._sorted[label].add(score)
+        self._changes.append((label, score, 1.0))
+        self._arrived += 1
+        if len(self._changes) > _MOST_CHANGES:
+            self._ranks, self._changes = None, []
 
     def _rebuild(self, positive: Bools, scores: Array) -> None:
         old_positive, old_scores = self._events()
@@ -102,18 +125,24 @@ class RollingPR(Binary, kind="rolling"):
         self._positive = np.append(old_positive, positive[latest])[latest]
         self._scores = np.append(old_scores, scores[latest])[latest]
         self._arrived = len(self._scores)
-        self._sorted = [SortedList(self._tally(side).scores.tolist()) for side in (False, True)]
+        classes = (self._scores[self._positive == side] for side in (False, True))
+        self._sorted = [SortedList(np.sort(scores).tolist()) for scores in classes]
+        self._ranks = None
 
     def _events(self) -> tuple[Bools, Array]:
         """Return a copy of the window, oldest first."""
         rows, oldest = self.rows, self._arrived - self.rows
         return np.roll(self._positive[:rows], -oldest), np.roll(self._scores[:rows], -oldest)
 
-    def _tally(self, positive: bool) -> Tally:
-        return Tally.of(self._scores[: self.rows].compress(self._positive[: self.rows] == positive))
-
     def _curve(self) -> Curve:
-        return Curve(Runs.of(self._tally(True)), Runs.of(self._tally(False)))
+        rows = self.rows
+        curve = UnsortedCurve(self._positive[:rows].copy(), self._scores[:rows].copy())
+        changes, self._changes = self._changes, []
+        if self._ranks is None:
+            self._ranks = Ranks(curve)
+        else:
+            self._ranks.apply(changes, self._sorted[False])
+        return curve.knowing(self._ranks.average_precision())
 
     def _store(self, node: Node) -> None:
         node.arrays["positive"], node.arrays["scores"] = self._events()

@@ -11,14 +11,14 @@ from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import from_bytes
 from streampr.cli.messages import progress_bar, warn
-from streampr.cli.options import LogOptions
+from streampr.cli.options import LogOptions, label_settings
 from streampr.inputs.errors import InputError, shown
 from streampr.logs.files import File
 from streampr.logs.folding import ClassScores, Selection, fold
 from streampr.logs.groups import Grouping
 from streampr.logs.log import Log
 from streampr.logs.reading import find_sources
-from streampr.logs.values import meaning, typed
+from streampr.logs.values import meaning
 
 
 def input_files(options: LogOptions) -> list[File]:
@@ -83,12 +83,15 @@ def merged(files: list[File]) -> Accumulator:
 
 def _loaded(file: File) -> Accumulator:
     with file.open() as opened:
-        return cast(Accumulator, from_bytes(opened.read(), file.name))
+        state = from_bytes(opened.read(), file.name)
+    if not isinstance(state, Accumulator):
+        remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
+        raise InputError(f"{file.name} is a monitor's checkpoint, not an accumulator.", remedy)
+    return state
 
 
 def _labels(options: LogOptions) -> dict[str, Any]:
-    given = {"pos_label": options.pos_label, "ignore_label": options.ignore_label}
-    return {name: typed(text) for name, text in given.items() if text is not None}
+    return label_settings(options.pos_label, options.ignore_label)
 
 
 def template(options: LogOptions, cuts: Sequence[float] = (), **labels: Any) -> Buffered:

@@ -15,6 +15,7 @@ from streampr.cli.compare import compare
 from streampr.cli.eval import evaluate
 from streampr.cli.merge import merge
 from streampr.cli.messages import relayed, say, say_error
+from streampr.cli.monitor import monitor
 from streampr.cli.threshold import threshold
 from streampr.inputs.errors import InputError
 
@@ -32,6 +33,7 @@ app.command()(threshold)
 app.command()(compare)
 app.command()(check)
 app.command()(merge)
+app.command()(monitor)
 
 
 def _print_version(asked: bool) -> None:

@@ -94,6 +94,6 @@ def warn_if_bounds_are_wide(*curves: Curve) -> None:
         first, last = worst_bin(curve)
         warn(
             f"Binning leaves AP uncertain by {high - low:.2g}, most of all in the bin of scores "
-            f"from {first!r} to {last!r}. Replay the logs with a cut in that bin (eval --thresholds, "
-            "at a common score if it has one), with a higher --resolution, or without --histogram."
+            f"from {first!r} to {last!r}. Replay the logs with a higher --resolution, without "
+            "--histogram, or with a cut in that bin (eval --thresholds), at its commonest score."
         )

@@ -15,6 +15,19 @@ class Missing(StrEnum):
     skip = "skip"
 
 
+class Unlabelled(StrEnum):
+    skip = "skip"
+    negative = "negative"
+
+
+def label_settings(pos_label: str | None, ignore_label: str | None) -> dict[str, Any]:
+    """Return the labels that flags name, as the keywords of an accumulator."""
+    from streampr.logs.values import typed
+
+    given = {"pos_label": pos_label, "ignore_label": ignore_label}
+    return {name: typed(text) for name, text in given.items() if text is not None}
+
+
 def flag(name: str, metavar: str | None, help: str, panel: str | None = None) -> Any:
     return typer.Option(name, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 

@@ -96,6 +96,15 @@ def in_order(key: Key) -> tuple[Any, ...]:
     return ("~",) if key is None else ("0" if isinstance(key, Real) else type(key).__name__, key)
 
 
+def key_text(part: Key) -> str:
+    """Return one part of a key as people read it."""
+    if isinstance(part, date):
+        return part.isoformat()
+    if isinstance(part, bool):
+        return str(part).lower()
+    return "(missing)" if part is None else str(part)
+
+
 def key_to_json(key: Key) -> Any:
     if isinstance(key, tuple):
         return list(map(key_to_json, key))

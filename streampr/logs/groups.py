@@ -65,10 +65,14 @@ class Grouping:
                 values, codes = periods_of(piece.columns[role], self.periods, piece.request)
                 timeless = np.array([value is None for value in values]).take(codes)
             else:
-                values, codes = coded(piece.columns[role], role)
-                values = list(map(_key, values))
+                values, codes = keys_in(piece, role)
             parts.append(Coded(values, codes))
         return combined(parts) if len(parts) > 1 else parts[0], timeless
+
+
+def keys_in(piece: Piece, role: str) -> Coded:
+    values, codes = coded(piece.columns[role], role)
+    return Coded(list(map(_key, values)), codes)
 
 
 def refuse_timeless(piece: Piece, timeless: Bools, batch: Batch) -> None:

@@ -36,20 +36,26 @@ def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iter
     request.notation.mark = "."  # JSON knows no other.
     columns, doubt, filled = None, None, set()
     for line, block in blocks:
-        sample = [record for _, record in islice(_records(line, block, request, _TYPED), _SAMPLE)]
-        if not sample:
-            continue
         if columns is None:
+            if not (sample := _sample(line, block, request)):
+                continue
             columns, doubt = _resolve(sample, line, block, request)
-        piece = _tidy(line, block, sample, columns, request) or _careful(
-            line, block, columns, request
-        )
+        piece = read_block(line, block, columns, request)
         filled |= {
             role for role, values in piece.columns.items() if values.null_count < len(values)
         }
         yield piece
     if doubt and len(filled) < len(request.wanted):
         raise doubt
+
+
+def read_block(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece:
+    """Return the rows of some whole lines, of which the first has this number."""
+    return _tidy(line, block, columns, request) or _careful(line, block, columns, request)
+
+
+def _sample(line: int, block: str, request: Request) -> list[Any]:
+    return [record for _, record in islice(_records(line, block, request, _TYPED), _SAMPLE)]
 
 
 def read_json_array(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
@@ -94,10 +100,16 @@ def _resolve(
         return request.resolve([*paths, *filter(None, late)]), error
 
 
+def _lines(block: str) -> Iterator[str]:
+    *head, rest = block.split("\n", _SAMPLE)  # A sample needs no more of it split.
+    yield from head
+    yield from rest.split("\n")
+
+
 def _records(
     line: int, block: str, request: Request, decoder: json.JSONDecoder
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, text in enumerate(block.split("\n"), line):
+    for number, text in enumerate(_lines(block), line):
         text = text.strip()
         if not text or is_comment(text):
             continue
@@ -110,7 +122,7 @@ def _records(
                 yield number, record
                 continue
             fault = "is not a JSON object"
-        raise request.fault(
+        request.refuse(
             number,
             f"the {request.unit} {fault}.",
             "JSON Lines has one whole object on each line. Is the file truncated, or indented?",
@@ -145,13 +157,11 @@ def _value(record: Any, path: FieldPath) -> Any:
     return record
 
 
-def _tidy(
-    line: int, block: str, sample: list[Any], columns: dict[str, Column], request: Request
-) -> Piece | None:
+def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece | None:
     rows = block.count("\n")
     if block.count("}\n{") != rows - 1 or not block.startswith("{"):
         return None
-    leaves = {}
+    leaves, sample = {}, _sample(line, block, request)
     for column in columns.values():
         values = (_value(record, column.path) for record in sample)
         kind = next((type(value) for value in values if value is not None), float)
@@ -190,14 +200,19 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
     numbers: list[int] = []
     cells: dict[str, list[bytes | None]] = {role: [] for role in columns}
     for number, record in _records(line, block, request, _AS_TEXT):
+        found = [_value(record, column.path) for column in columns.values()]
+        nested = [
+            c for c, v in zip(columns.values(), found, strict=True) if type(v) in (dict, list)
+        ]
+        if nested:
+            request.refuse(
+                number, f"{nested[0].name} holds a list or an object, not a single value."
+            )
+            continue
         numbers.append(number)
-        for role, column in columns.items():
-            value = _value(record, column.path)
-            if isinstance(value, dict | list):
-                cause = f"{column.name} holds a list or an object, not a single value."
-                raise request.fault(number, cause)
+        for texts, value in zip(cells.values(), found, strict=True):
             text = str(value).lower() if isinstance(value, bool) else value
-            cells[role].append(None if text is None else text.encode(errors="backslashreplace"))
+            texts.append(None if text is None else text.encode(errors="backslashreplace"))
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
     return request.piece(values, len(numbers), partial(_place, request.unit, numbers))
 

@@ -8,9 +8,10 @@ from typing import Self
 from zoneinfo import ZoneInfo
 
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.times import SECONDS_IN
 
 _DAY = 86400
-_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY, "mo": 0}
+_UNITS = {**SECONDS_IN, "mo": 0}
 _EPOCH = datetime(1970, 1, 1)
 _MONDAY = datetime(1970, 1, 5)
 _OFFSET_GRAIN = 900  # Clocks are set, and changed, in quarter hours.

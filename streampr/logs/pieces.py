@@ -46,7 +46,7 @@ class Request:
         self.notation = Notation(self.log.decimal)
         self.unit = "line"
         self.date_order = self.log.date_order
-        self._names: dict[str, str] = {}
+        self.names: dict[str, str] = {}
         self._constants: dict[str, pa.Scalar] = {}
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
@@ -57,7 +57,7 @@ class Request:
     def resolve(self, paths: Sequence[FieldPath]) -> dict[str, Column]:
         """Settle on the columns among those that the source has, and return the ones to read."""
         columns = self.schema(paths).resolve(self.wanted, self.source)
-        self._names = {role: column.name for role, column in columns.items()}
+        self.names = {role: column.name for role, column in columns.items()}
         self._constants = {
             role: pa.scalar(self.partition[str(column.path[0])], pa.string())
             for role, column in columns.items()
@@ -67,7 +67,11 @@ class Request:
 
     def piece(self, columns: dict[str, pa.Array], rows: int, place: Callable[[int], str]) -> Piece:
         constants = {role: pa.repeat(value, rows) for role, value in self._constants.items()}
-        return Piece(self, columns | constants, self._names, rows, place)
+        return Piece(self, columns | constants, self.names, rows, place)
 
     def fault(self, line: int, cause: str, remedy: str = "") -> InputError:
         return InputError(f"{self.source}, {self.unit} {line}: {cause}", remedy)
+
+    def refuse(self, line: int, cause: str, remedy: str = "") -> None:
+        """Raise about a line that could be left out. A monitor does leave it out."""
+        raise self.fault(line, cause, remedy)

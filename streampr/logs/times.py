@@ -13,13 +13,13 @@ from streampr.inputs.arrays import Array, Bools, Floats, first
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import as_key
 from streampr.inputs.labels import Coded
+from streampr.inputs.times import LATEST
 from streampr.logs.fields import is_text
 from streampr.logs.numerals import NULLS
 from streampr.logs.periods import Periods
 from streampr.logs.pieces import Request
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_LATEST = 1e11  # In seconds, the year 5138. A larger number is in a finer unit.
 _EARLIEST = -3e10
 _YEAR = 365.25 * 86400
 _FIRST_LIKELY = 10 * _YEAR
@@ -30,6 +30,7 @@ _WRITTEN = (
     r"(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
 )
 _SHORT_ISO = r"^\d\d-\d\d-\d\d(\D|$)"
+_UNAMBIGUOUS = r"^\s*(\d{4}|-?\d+(\.\d+)?\s*$)"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 
@@ -43,7 +44,7 @@ class Times(NamedTuple):
 def periods_of(column: pa.Array, periods: Periods, request: Request) -> Coded:
     """Return the start of each row's period, or None where the row has no readable time."""
     seconds, local = _times(column, request)
-    known = (seconds > _EARLIEST) & (seconds < _LATEST)
+    known = (seconds > _EARLIEST) & (seconds < LATEST)
     ticks = np.floor(np.where(known, seconds, 0) / periods.grain).astype(np.int64)
     encoded = pc.dictionary_encode(pa.array(2 * ticks + local, mask=~known), null_encoding="encode")
     starts = [
@@ -52,6 +53,16 @@ def periods_of(column: pa.Array, periods: Periods, request: Request) -> Coded:
     ]
     values, codes = Coded.of(np.array(starts, object), "times")
     return Coded(values, codes.take(encoded.indices.to_numpy()))
+
+
+def instants(column: pa.Array, request: Request) -> Floats:
+    """Return epoch seconds, in UTC unless a zone is named; NaN for all but numbers and ISO 8601."""
+    if is_text(column):
+        column = pc.if_else(pc.match_substring_regex(column, _UNAMBIGUOUS), column, None)
+    elif pa.types.is_boolean(column.type):
+        return np.full(len(column), np.nan)
+    seconds = _times(column, request).seconds
+    return np.where((seconds > _EARLIEST) & (seconds < LATEST), seconds, np.nan)
 
 
 def is_missing(column: pa.Array) -> Bools:
@@ -101,10 +112,10 @@ def _from_numbers(numbers: Floats) -> Times:
                 return Times(seconds, True)
     seconds = numbers
     for _ in range(3):
-        seconds = np.where(np.abs(seconds) >= _LATEST, seconds / 1000, seconds)
+        seconds = np.where(np.abs(seconds) >= LATEST, seconds / 1000, seconds)
     unlikely = (seconds < _FIRST_LIKELY) | (seconds > time.time() + _YEAR)
     if np.any(unlikely := unlikely & np.isfinite(seconds)):
-        year = np.clip(seconds[first(unlikely)], _EARLIEST, _LATEST) // _YEAR + 1970
+        year = np.clip(seconds[first(unlikely)], _EARLIEST, LATEST) // _YEAR + 1970
         warnings.warn(
             f"Times that are numbers are counted from 1970, which puts some near {year:.0f}. "
             "If they are of another kind, such as a spreadsheet's days, write them as ISO 8601.",

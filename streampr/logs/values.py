@@ -49,6 +49,20 @@ def coded(column: pa.Array, role: str) -> Coded:
     return Coded(values, codes)
 
 
+def id_texts(column: pa.Array) -> pa.Array:
+    """Return ids as text that is the same for 7, "7" and 7.0, and null where one is empty."""
+    if pa.types.is_floating(column.type):  # Arrow would write a large one with an exponent.
+        whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))
+        digits = pc.if_else(whole, column, None).cast(pa.int64()).cast(pa.string())
+        if digits.null_count == column.null_count:
+            return digits
+        return pc.coalesce(digits, pc.if_else(pc.is_nan(column), None, column.cast(pa.string())))
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    if pc.any(pc.ends_with(text, ".0")).as_py():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
 def typed(text: str) -> int | float | str:
     """Return text as the number that it spells, if it spells one.
 

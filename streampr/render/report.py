@@ -14,6 +14,7 @@ from streampr.analysis.summary import Evaluation, Summary
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import printable
+from streampr.inputs.keys import key_text
 from streampr.render import wording
 from streampr.render.json import to_json
 from streampr.state.atomic import replacing
@@ -101,7 +102,7 @@ def _trend(summary: Summary) -> list[dict[str, Any]]:
     for part in summary.get("groups", []):
         *others, start = part["key"]
         if isinstance(start, datetime):
-            lines.setdefault(", ".join(map(wording.key_text, others)), []).append(part)
+            lines.setdefault(", ".join(map(key_text, others)), []).append(part)
     largest = sorted(lines, key=lambda name: -sum(part["rows"] for part in lines[name]))
     return [
         {

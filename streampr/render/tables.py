@@ -11,7 +11,8 @@ import pyarrow.parquet
 
 from streampr.analysis.summary import Summary
 from streampr.curves.curve import Curve
-from streampr.render.wording import key_text, keyed_parts
+from streampr.inputs.keys import key_text
+from streampr.render.wording import keyed_parts
 from streampr.state.atomic import replacing
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")

@@ -16,14 +16,27 @@ _PLOT_COLUMNS = 61
 
 
 def print_facts(facts: Iterable[tuple[str, str]]) -> None:
-    """Print names and values in two columns."""
-    facts = [(printable(name), value) for name, value in facts]
-    width = max(len(name) for name, _ in facts) + 2
-    for name, value in facts:
-        _console().print(Text.assemble((name.ljust(width), "bold"), printable(value)))
+    print_text(facts_text(facts))
 
 
 def print_table(table: Table) -> None:
+    print()
+    print_text(table_text(table))
+
+
+def print_text(text: Text) -> None:
+    Console(highlight=False).print(text, soft_wrap=True)  # No number is cut or wrapped to fit.
+
+
+def facts_text(facts: Iterable[tuple[str, str]]) -> Text:
+    """Return names and values in two columns."""
+    facts = [(printable(name), value) for name, value in facts]
+    width = max(len(name) for name, _ in facts) + 2
+    lines = (Text.assemble((name.ljust(width), "bold"), printable(value)) for name, value in facts)
+    return Text("\n").join(lines)
+
+
+def table_text(table: Table) -> Text:
     # Rich's own Table takes ten seconds over ten thousand rows.
     lines = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -33,9 +46,7 @@ def print_table(table: Table) -> None:
         return cell + space if index < table.text_columns else space + cell
 
     top, *body = ("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
-    print()
-    _console().print(Text(top, "bold"))
-    print(*body, *table.notes, sep="\n")
+    return Text.assemble((top, "bold"), *(f"\n{line}" for line in (*body, *table.notes)))
 
 
 def print_plot(curve: Curve) -> None:
@@ -59,8 +70,3 @@ def print_plot(curve: Curve) -> None:
     if plain:
         picture = picture.translate(str.maketrans("┌┐└┘─│", "++++-|"))
     print("", "Precision".rjust(width + 4), picture, "Recall".center(width + 2).rstrip(), sep="\n")
-
-
-def _console() -> Console:
-    # Wide enough that no number is ever cut short or wrapped to fit.
-    return Console(width=10_000, highlight=False)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from datetime import date, datetime, time
-from typing import Any, NamedTuple
+from datetime import datetime, time
+from typing import NamedTuple
 
 from streampr.analysis.comparison import FEW_POSITIVES, Comparison
 from streampr.analysis.gate import CheckResult
 from streampr.analysis.summary import Summary
-from streampr.inputs.keys import Key
+from streampr.inputs.keys import Key, key_text
 from streampr.render.figures import mass, ratio, rule, span
 
 Facts = list[tuple[str, str]]
@@ -28,8 +28,8 @@ def summary_facts(summary: Summary) -> Facts:
     if "classes" in summary:
         return [
             *facts,
-            ("Macro AP", _average_precision(summary, summary["confidence"])),
-            *_binning(summary["average_precision_bounds"]),
+            ("Macro AP", summary_average_precision(summary, summary["confidence"])),
+            *binning(summary["average_precision_bounds"]),
             ("Weighted AP", ratio(summary["weighted_average_precision"])),
             ("Micro AP", ratio(summary["micro_average_precision"])),
         ]
@@ -40,8 +40,8 @@ def summary_facts(summary: Summary) -> Facts:
     facts += [
         ("Positives", mass(summary["positives"]) + " (total weight)" * weighted),
         ("Prevalence", ratio(summary["prevalence"]) + corrected),
-        ("Average precision", _average_precision(summary, summary["confidence"])),
-        *_binning(summary["average_precision_bounds"]),
+        ("Average precision", summary_average_precision(summary, summary["confidence"])),
+        *binning(summary["average_precision_bounds"]),
     ]
     if best := summary["best_f1"]:
         low, high = summary["roc_auc_bounds"]
@@ -70,8 +70,8 @@ def point_facts(point: Summary, confidence: float) -> Facts:
 def comparison_facts(result: Comparison, models: list[Summary], confidence: float) -> Facts:
     facts = [rows_fact(result.rows, result.skipped), ("Positives", mass(models[0]["positives"]))]
     for model in models:
-        facts += [(f"AP of {model['score']}", _average_precision(model, confidence))]
-        facts += _binning(model["average_precision_bounds"])
+        facts += [(f"AP of {model['score']}", summary_average_precision(model, confidence))]
+        facts += binning(model["average_precision_bounds"])
     first, second = (model["score"] for model in models)
     interval = result.difference_interval
     facts += [
@@ -80,7 +80,7 @@ def comparison_facts(result: Comparison, models: list[Summary], confidence: floa
             _estimate(result.difference, interval, confidence) + ", paired" * bool(interval),
         )
     ]
-    facts += _binning(result.difference_bounds)
+    facts += binning(result.difference_bounds)
     if interval and models[0]["prevalence"] * result.rows >= FEW_POSITIVES:
         # A winner must be clear of sampling error wherever binning leaves the difference.
         low, high = (
@@ -122,10 +122,12 @@ def points_table(summary: Summary) -> Table:
             for name in _RATIOS:
                 row += [ratio(point[name]), span(*point[f"{name}_interval"])]
             rows.append([*row, ratio(point["f1"])])
-    level = _level(summary["confidence"])
+    interval = level(summary["confidence"])
     header = [*names, f"score {'>=' if point['inclusive'] else '>'}", "TP", "FP", "FN", "TN"]
     notes = ["* Not exact: the threshold lies inside a bin, which is left unflagged."] * (not exact)
-    return Table([*header, "Precision", level, "Recall", level, "F1"], rows, len(names), notes)
+    return Table(
+        [*header, "Precision", interval, "Recall", interval, "F1"], rows, len(names), notes
+    )
 
 
 def parts_table(summary: Summary) -> Table:
@@ -137,7 +139,7 @@ def parts_table(summary: Summary) -> Table:
         "Positives": [mass(part["positives"]) for part in parts],
         "Prevalence": [ratio(part["prevalence"]) for part in parts],
         "AP": [ratio(part["average_precision"]) for part in parts],
-        _level(summary["confidence"]): [span(*p["average_precision_interval"]) for p in parts],
+        level(summary["confidence"]): [span(*p["average_precision_interval"]) for p in parts],
     }
     if not summary["skipped"]:
         del columns["Skipped"]
@@ -161,18 +163,6 @@ def part_names(summary: Summary) -> list[str]:
     return [", ".join(cells) for cells in _key_cells(keyed_parts(summary)[1])]
 
 
-def key_text(value: Any) -> str:
-    if isinstance(value, date):
-        return value.isoformat()
-    return (
-        "(missing)"
-        if value is None
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
-
-
 def _key_cells(keys: list[list[Key]]) -> list[list[str]]:
     daily = all(v.time() == time() for key in keys for v in key if isinstance(v, datetime))
     return [
@@ -185,7 +175,7 @@ def rows_fact(rows: int, skipped: int) -> tuple[str, str]:
     return "Rows", f"{rows:,}" + f" ({skipped:,} more skipped)" * bool(skipped)
 
 
-def _average_precision(summary: Summary, confidence: float) -> str:
+def summary_average_precision(summary: Summary, confidence: float) -> str:
     if not summary["positives"]:
         return "undefined, as there are no positives"
     return _estimate(
@@ -198,15 +188,15 @@ def _ratio_of(point: Summary, name: str, confidence: float) -> str:
 
 
 def _estimate(value: float, interval: tuple[float, float] | None, confidence: float) -> str:
-    return ratio(value) + (f"  {_level(confidence)} {span(*interval)}" if interval else "")
+    return ratio(value) + (f"  {level(confidence)} {span(*interval)}" if interval else "")
 
 
-def _binning(bounds: tuple[float, float]) -> Facts:
+def binning(bounds: tuple[float, float]) -> Facts:
     low, high = bounds
     return [("", f"binned; the exact value is in {span(low, high)}")] if low < high else []
 
 
-def _level(confidence: float) -> str:
+def level(confidence: float) -> str:
     return f"{100 * confidence:g}% interval"
 
 

@@ -11,7 +11,7 @@ from streampr.inputs.arrays import Array
 from streampr.state import stamp
 from streampr.state.node import Node, require
 
-_DTYPES = ("<f4", "<f8", "|b1")
+_DTYPES = ("<f4", "<f8", "|b1", "|i1", "<i4", "<u8")
 _ARRAY = pa.struct([("name", pa.string()), ("dtype", pa.string()), ("data", pa.large_binary())])
 _SCHEMA = pa.schema(
     [
@@ -30,7 +30,7 @@ def encode(root: Node) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, _SCHEMA) as writer:
         writer.write_table(pa.Table.from_pylist(list(_rows(root, 0)), _SCHEMA))
-    return stamp.seal(sink.getvalue().to_pybytes())
+    return stamp.seal(memoryview(sink.getvalue()))
 
 
 def decode(data: bytes) -> Node:

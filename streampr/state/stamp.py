@@ -20,7 +20,7 @@ def is_state(head: bytes) -> bool:
     return head.startswith(b"ARROW1") and _STAMP.search(head[:HEAD_BYTES]) is not None
 
 
-def seal(data: bytes) -> bytes:
+def seal(data: memoryview) -> bytes:
     """Return a file written with the `UNSEALED` stamp, with its checksum filled in."""
     parts = _around(data, UNSEALED)
     return _checksum(parts).join(parts)
@@ -39,14 +39,15 @@ def verify(data: bytes, name: str) -> None:
         )
     if not data.endswith(b"ARROW1"):
         raise InputError(f"{name} is a truncated or corrupt state file: its end is missing.")
-    if stamp[2] is None or stamp[2] != _checksum(_around(data, stamp[0])):
+    if stamp[2] is None or stamp[2] != _checksum(_around(memoryview(data), stamp[0])):
         raise InputError(f"{name} is a corrupt state file: its checksum does not match.")
 
 
-def _around(data: bytes, stamp: bytes) -> list[memoryview]:
+def _around(view: memoryview, stamp: bytes) -> list[memoryview]:
     """Split a file around both copies of the checksum: Arrow repeats its schema in the footer."""
-    head, foot = data.find(stamp) + len(stamp), data.rfind(stamp) + len(stamp)
-    view = memoryview(data)
+    end = bytes(view[-HEAD_BYTES:])
+    head = bytes(view[:HEAD_BYTES]).find(stamp) + len(stamp)
+    foot = len(view) - len(end) + end.rfind(stamp) + len(stamp)
     return [view[: head - len(_BLANK)], view[head : foot - len(_BLANK)], view[foot:]]
 
 

@@ -174,3 +174,19 @@ def test_rolling_equals_sklearn_on_the_latest_rows_after_every_update(data, size
         for inclusive in (True, False):
             expected = confusion(labels[window], scores[window], threshold, inclusive)
             assert matrix(pr.at(threshold, inclusive=inclusive)) == expected
+
+
+@given(
+    st.integers(1, 12),
+    st.lists(
+        st.tuples(st.booleans(), st.sampled_from([-0.0, 0.0, 0.5, 1.0, np.inf]), st.booleans())
+    ),
+)
+def test_a_rolling_ap_read_between_single_events_is_exact(window, events):
+    pr, curves = RollingPR(window), []
+    for count, (label, score, read) in enumerate(events, 1):
+        pr.update(label, score)
+        curves += [(count, pr.curve())] if read else []
+    for count, curve in curves:
+        labels, scores, _ = zip(*events[:count][-window:], strict=True)
+        assert_is_sklearn_curve(curve, labels, scores)

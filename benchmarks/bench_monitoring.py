@@ -1,0 +1,170 @@
+"""The monitor beside the least that any could cost, and `RollingPR` beside River."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import uuid
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from measure import in_a_process, predictions, print_ratio, print_times, print_versions, race
+
+import streampr
+from streampr.prometheus import MonitorCollector
+
+START = 1.7e9
+
+
+def ids_from(first, count):
+    return [
+        str(uuid.UUID(int=n * 0x9E3779B97F4A7C15F39CC061 % 2**128))
+        for n in range(first, first + count)
+    ]
+
+
+def from_a_pipe(rows=1_000_000):
+    labels, scores = (column.tolist() for column in predictions(rows, 0.01, np.float64))
+    ids, lag = ids_from(0, rows), 5000
+    with tempfile.NamedTemporaryFile("w") as file:
+        for row in range(rows):
+            print(
+                json.dumps({"id": ids[row], "score": scores[row], "time": START + row / 10}),
+                file=file,
+            )
+            if row >= lag:
+                print(
+                    json.dumps({"id": ids[row - lag], "label": int(labels[row - lag])}), file=file
+                )
+        file.flush()
+
+        def piped(*arguments):
+            with subprocess.Popen(["cat", file.name], stdout=subprocess.PIPE) as cat:
+                return subprocess.check_output([sys.executable, *arguments], stdin=cat.stdout)
+
+        flags = ["--maturity", "1h", "--thresholds", "0.9", "--json"]
+        bare = "import json, sys\nfor line in sys.stdin: json.loads(line)"
+        contenders = {
+            "streampr monitor": partial(piped, "-m", "streampr", "monitor", *flags),
+            "json.loads": partial(piped, "-c", bare),
+        }
+        times, results = race(contenders, rounds=3)
+    assert json.loads(results["streampr monitor"])["lines"] == 2 * rows - lag
+    print_times("2M events from a pipe, start-up included", times)
+    print_ratio("  Against a bare loop", times["streampr monitor"] / times["json.loads"], at_most=2)
+
+
+def in_batches(rows=2_000_000, size=10_000):
+    labels, scores = predictions(rows, 0.01)
+    parts = [(ids_from(at, size), slice(at, at + size)) for at in range(0, rows, size)]
+    times = START + np.arange(rows) / 100
+    monitor = None
+
+    def into_a_dict():
+        table = {}
+        for ids, part in parts:
+            table.update(zip(ids, range(part.start, part.stop), strict=True))
+        return table
+
+    def predict():
+        nonlocal monitor
+        monitor = streampr.Monitor(thresholds=[0.9])
+        for ids, part in parts:
+            monitor.predict(ids, scores[part], times[part])
+        return monitor
+
+    def label():
+        for ids, part in parts:
+            monitor.label(ids, labels[part])
+
+    taken, _ = race({"dict": into_a_dict, "predict": predict, "label": label}, rounds=3)
+    print_times("2M UUIDs in batches of 10,000", taken)
+    for call in ("predict", "label"):
+        print_ratio(f"  {call}", taken[call] / taken["dict"], at_most=4)
+
+
+def holding(rows, size=10_000):
+    """Return a monitor where so many UUIDs wait, after as many again have come and gone."""
+    monitor, (labels, scores) = streampr.Monitor(thresholds=[0.9]), predictions(size, 0.01)
+    for at in range(0, 2 * rows, size):
+        ids = ids_from(at, size)
+        monitor.predict(ids, scores, START + at * 86400 / rows)
+        if at < rows and at % (rows // 5) == 0:  # As many settle, however many are pending.
+            monitor.label(ids, labels)
+    assert monitor.recent().pending > 0.9 * rows
+    return monitor
+
+
+def scrape(rows):
+    collector = MonitorCollector(holding(rows))
+    return race({rows: lambda: list(collector.collect())}, rounds=20)[0][rows]
+
+
+def checkpoint(rows):
+    monitor = holding(rows)
+    with tempfile.TemporaryDirectory() as folder:
+        return race({rows: lambda: monitor.save(Path(folder, "state"))}, rounds=1)[0][rows]
+
+
+def run_windows(count, size=10_000):
+    monitor = streampr.Monitor(window="4h", maturity="4h", thresholds=[0.9])
+    rng = np.random.default_rng(0)
+    for hour in range(4 * count):
+        ids = ids_from(hour * size, size)
+        monitor.predict(ids, rng.random(size), START + 3600 * hour, groups=f"v{hour // 8}")
+        monitor.label(ids[::2], rng.random(size // 2) < 0.1)
+        monitor.settled()
+
+
+def memory():
+    (small, _), (large, peak) = (in_a_process(scrape, rows) for rows in (50_000, 5_000_000))
+    print(f"\n5M pending UUIDs: a peak of {peak:.0f} MB")
+    print_ratio("  Against 1 GB", peak / 1000, at_most=1)
+    print(f"  A scrape takes {1e3 * large:.1f} ms, and with 50,000 pending {1e3 * small:.1f} ms")
+    print(
+        "  A checkpoint takes {:.1f} s, and a peak of {:.0f} MB".format(
+            *in_a_process(checkpoint, 5_000_000)
+        )
+    )
+    early, late = (in_a_process(run_windows, count)[1] for count in (10, 100))
+    print(f"Peak memory over 10 windows is {early:.0f} MB, and over 100 windows {late:.0f} MB")
+
+
+def rolling():
+    from river.metrics import RollingPRAUC
+
+    labels, scores = predictions(1_020_000, 0.1, np.float64)
+    events = list(zip(labels[-5000:].tolist(), scores[-5000:].tolist(), strict=True))
+
+    def each_event(metric, read):
+        for label, score in events:
+            metric.update(label, score)
+            value = read()
+        return value
+
+    small, large, river = (
+        streampr.RollingPR(10_000),
+        streampr.RollingPR(10**6),
+        RollingPRAUC(10_000),
+    )
+    for pr in (small, large):
+        pr.update(labels[:-5000], scores[:-5000])
+    for event in zip(labels[-15_000:-5000].tolist(), scores[-15_000:-5000].tolist(), strict=True):
+        river.update(*event)
+    contenders = {
+        "AP, RollingPR": partial(each_event, small, lambda: small.curve().average_precision),
+        "AP, River": partial(each_event, river, river.get),
+        "at(), 10,000": partial(each_event, small, lambda: small.at(0.9)),
+        "at(), 1M": partial(each_event, large, lambda: large.at(0.9)),
+    }
+    times, _ = race(contenders, rounds=3)
+    print_times("An event and a read, at a window of 10,000 unless said", times, "µs", 1e6 / 5000)
+    print_ratio("  Against River", times["AP, River"] / times["AP, RollingPR"], at_least=2)
+    print_ratio("  At a window of 1M", times["at(), 1M"] / times["at(), 10,000"], at_most=3)
+
+
+if __name__ == "__main__":
+    print_versions("numpy", "pyarrow", "river")
+    for part in (memory, from_a_pipe, in_batches, rolling):
+        part()

@@ -1,0 +1,158 @@
+"""The curve of the latest stretch of event time."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from sortedcontainers import SortedDict
+
+from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.clock import Clock
+from streampr.accumulators.container import Container, split
+from streampr.inputs.arrays import Bools, Floats, as_array
+from streampr.inputs.batch import Batch
+from streampr.inputs.errors import InputError
+from streampr.inputs.keys import Key
+from streampr.inputs.labels import Coded
+from streampr.inputs.times import as_duration, as_time, as_times
+from streampr.state.node import Node, require
+
+MAX_PANES = 100_000
+
+
+class WindowedPR(Container, kind="windowed"):
+    """A copy of `template`, a `HistogramPR` by default, for each pane of event time.
+
+    Panes are `step` long and aligned to the epoch; a pane's key is its start divided by `step`.
+    The window is the newest pane and those before it, `window / step` in all. Durations are text
+    such as "90m", timedeltas or seconds.
+
+    A lone row more than a window ahead goes to its pane without moving the window; a second one
+    moves it. If they are also ahead of this machine's clock, they are dropped.
+
+    >>> pr = WindowedPR("2h", "1h")
+    >>> pr.update([0, 1, 0], [0.9, 0.8, 0.1], times=[0, 3600, 3700])
+    >>> pr.curve().average_precision
+    0.5
+    >>> pr.advance(7200)
+    >>> pr.curve().average_precision
+    1.0
+    """
+
+    _members: "SortedDict[Key, Buffered]"
+    _older: tuple[list[Any], Buffered]
+    """What the panes before the newest held when they were last merged, and the result."""
+
+    def __init__(
+        self, window: object = "24h", step: object = "1h", template: Buffered | None = None
+    ) -> None:
+        self._window, self._step = as_duration(window, "window"), as_duration(step, "step")
+        self._panes = round(self._window / self._step)
+        if not math.isclose(self._panes * self._step, self._window) or self._panes > MAX_PANES:
+            raise InputError(
+                f"A window of {self._window:.15g} s is {self._window / self._step:.6g} steps.",
+                f"Give a `step=` that divides it, into at most {MAX_PANES:,}.",
+            )
+        super().__init__(HistogramPR() if template is None else template)
+
+    @property
+    def rows(self) -> int:
+        """The number of rows in the window."""
+        return sum(pane.rows for _, pane in self.items())
+
+    @property
+    def dropped(self) -> int:
+        """The number of rows that came too late for the window, or from far in the future."""
+        return self._dropped
+
+    def update(
+        self, labels: object, scores: object, *, times: object, weights: object = None
+    ) -> None:
+        """Add rows to their panes, in any order. A bad value raises, and no row is counted.
+
+        `times` has a datetime (UTC if it names no zone) or epoch seconds for each row, or for all.
+        """
+        scores = as_array(scores, "scores")
+        batch = self._check(labels, scores, weights)
+        seconds = as_times(times, scores, batch.kept)
+        with self._lock:
+            self._totals = self._totals.plus(batch.totals)
+            refused = self._clock.follow_batch(seconds)
+            self._trim()
+            self._file(batch, seconds, refused)
+
+    def advance(self, now: object) -> None:
+        """Move the window on to a time, as when traffic has stopped. It never moves back."""
+        seconds = as_time(now)
+        with self._lock:
+            self._clock.advance(seconds)
+            self._trim()
+
+    def items(self) -> list[tuple[Key, Buffered]]:
+        """Return the window's panes that have rows, oldest first."""
+        with self._lock:
+            return [(key, self._members[key]) for key in self._members.irange(None, self._newest)]
+
+    def __len__(self) -> int:
+        return len(self.items())
+
+    def total(self) -> Buffered:
+        """Return a new accumulator of the window's rows.
+
+        Only the newest pane is merged afresh, unless an older one has changed since the last read.
+        """
+        with self._lock:
+            panes = self.items()
+            contents = [(key, pane._totals) for key, pane in panes[:-1]]
+            if contents != self._older[0]:
+                self._older = contents, self._merged(pane for _, pane in panes[:-1])
+            return self._merged([self._older[1], *(pane for _, pane in panes[-1:])])
+
+    @property
+    def _newest(self) -> float:
+        return self._clock.now // self._step if self._clock.now > -math.inf else -math.inf
+
+    def _file(self, batch: Batch, seconds: Floats, refused: Bools | bool = False) -> None:
+        panes = seconds // self._step
+        panes[refused | (panes <= self._newest - self._panes)] = -math.inf
+        for pane, part in split(batch._replace(kept=None), Coded.of(panes, "times")):
+            if pane == -math.inf:
+                self._dropped += len(part.scores)
+            else:
+                self._member(int(pane))._add(part)
+
+    def _trim(self) -> None:
+        for key in list(self._members.irange(None, self._newest - self._panes)):
+            del self._members[key]
+
+    def _settings(self) -> dict[str, Any]:
+        return {"window": self._window, "step": self._step, **super()._settings()}
+
+    def _clear(self) -> None:
+        self._members = SortedDict()
+        self._clock = Clock(self._window)
+        self._dropped = 0
+        self._older = [], self._template._empty()
+
+    def _absorb(self, other: Any) -> None:
+        super()._absorb(other)
+        self._clock.advance(other._clock.now)
+        self._clock.leap = max(self._clock.leap, other._clock.leap)
+        self._dropped += other._dropped
+        self._trim()
+
+    def _stored(self) -> Iterable[tuple[Key, Buffered]]:
+        return self._members.items()  # Those ahead of the window too.
+
+    def _store(self, node: Node) -> None:
+        super()._store(node)
+        self._clock.store(node.counters)
+        node.counters["dropped"] = self._dropped
+
+    def _restore(self, node: Node) -> None:
+        super()._restore(node)
+        require(all(type(key) is int for key in self._members), "a pane's key is not a number")
+        self._members = SortedDict(self._members)
+        self._clock.restore(node.counters)
+        self._dropped = int(node.counters["dropped"])

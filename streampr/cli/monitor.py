@@ -1,0 +1,235 @@
+"""`streampr monitor`."""
+
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streampr.accumulators.binned import HistogramPR
+from streampr.cli.messages import as_flags, warn
+from streampr.cli.options import Confidence, Json, Unlabelled, flag, label_settings
+from streampr.cli.thresholds import parse_thresholds
+from streampr.curves.intervals import z_score
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.times import as_duration
+from streampr.monitoring.monitor import Monitor
+from streampr.monitoring.summary import summarise
+from streampr.render.json import to_json
+
+if TYPE_CHECKING:
+    from streampr.monitoring.service import Service
+
+_REPORTS_AT_ONCE = 10
+_REFRESH = 1.0
+_field = partial(flag, panel="Fields and labels")
+_time = partial(flag, panel="Windows and waiting")
+_run = partial(flag, panel="Running")
+
+
+def monitor(
+    events: Annotated[
+        str,
+        typer.Argument(
+            metavar="[FILE]", help="JSON Lines; standard input by default.", show_default=False
+        ),
+    ] = "-",
+    thresholds: Annotated[
+        str | None, flag("--thresholds", "LIST", "The thresholds in live use.")
+    ] = None,
+    confidence: Confidence = 0.95,
+    json: Json = False,
+    id: Annotated[str, _field("--id", "FIELD", "What joins the two (default id).")] = "id",
+    score: Annotated[str, _field("--score", "FIELD", "The score (default score).")] = "score",
+    label: Annotated[str, _field("--label", "FIELD", "The label (default label).")] = "label",
+    time: Annotated[
+        str, _field("--time", "FIELD", "The event's time (default time), or else its arrival.")
+    ] = "time",
+    by: Annotated[
+        str | None, _field("--by", "FIELDS", "Group by these, such as the model's version.")
+    ] = None,
+    pos_label: Annotated[
+        str | None, _field("--pos-label", "VALUE", "The positive label; all others are negative.")
+    ] = None,
+    ignore_label: Annotated[
+        str | None, _field("--ignore-label", "VALUE", "Leave out the rows with this label.")
+    ] = None,
+    window: Annotated[str, _time("--window", "TIME", "Its length (default 24h).")] = "24h",
+    step: Annotated[str, _time("--step", "TIME", "It moves by this (default 1h).")] = "1h",
+    maturity: Annotated[
+        str, _time("--maturity", "TIME", "How long a row waits for its label (default 24h).")
+    ] = "24h",
+    unlabelled: Annotated[
+        Unlabelled, _time("--unlabelled", "skip|negative", "A row without one then (default skip).")
+    ] = Unlabelled.skip,
+    max_waiting: Annotated[
+        int, _time("--max-waiting", "N", "Drop new ids while so many wait (default 10M).")
+    ] = 10_000_000,
+    resolution: Annotated[
+        int, _time("--resolution", "R", "Finer bins for more memory (default 2048).")
+    ] = 2048,
+    follow: Annotated[
+        bool, _run("--follow", None, "Wait for FILE to grow, and reopen it when it is rotated.")
+    ] = False,
+    listen: Annotated[
+        str | None, _run("--listen", "[HOST:]PORT", "Serve /metrics, on 127.0.0.1 by default.")
+    ] = None,
+    state: Annotated[
+        Path | None, _run("--state", "FILE", "Resume from this, and save to it.")
+    ] = None,
+    checkpoint_every: Annotated[
+        str, _run("--checkpoint-every", "TIME", "How often to save (default 1m).")
+    ] = "1m",
+) -> None:
+    """Follow a live model: join scores with late labels, and report or serve the result."""
+    from streampr.monitoring.lines import LineReader
+    from streampr.monitoring.service import Service, resumed
+    from streampr.monitoring.sources import FileSource, Source
+    from streampr.render.monitor import print_summary
+
+    z_score(confidence)
+    every = as_duration(checkpoint_every, "time between checkpoints")
+    fresh = Monitor(
+        window=window,
+        step=step,
+        maturity=maturity,
+        thresholds=parse_thresholds(thresholds) if thresholds else [],
+        unlabelled=unlabelled.value,
+        template=HistogramPR(resolution, **label_settings(pos_label, ignore_label)),
+        max_waiting=max_waiting,
+    )
+    fields = {"id": id, "score": score, "label": label, "time": time}
+    fields |= {f"group[{n}]": name.strip() for n, name in enumerate(by.split(",") if by else [])}
+    if events != "-" and Path(events).is_dir():
+        raise InputError(f"{events} is a folder, and the monitor reads one file.")
+
+    with ExitStack() as stack:
+        stops = stack.enter_context(_signals())
+        watched = stack.enter_context(resumed(fresh, state))
+        if events == "-":
+            source = Source(os.dup(sys.stdin.fileno()), "standard input")
+        elif Path(events).is_file():
+            source = FileSource(Path(events), follow, watched._source.get("position"))
+        else:
+            source = Source(os.open(events, os.O_RDONLY), events)
+        stack.enter_context(closing(source))
+        reader = LineReader(watched, fields, _Reporter())
+        service = Service(watched, reader, source, state, every)
+        if not state or not state.exists():
+            service.checkpoint()  # A state that cannot be written is best found out now.
+
+        def summary() -> dict[str, Any]:
+            counts = {"lines": service.lines, "bad_lines": service.bad_lines}
+            return summarise(watched, confidence) | counts
+
+        if listen:
+            stack.enter_context(_serving(listen, watched, service, confidence))
+        with _display(summary, not json) as refresh:
+            timeless = not reader.timed
+            while not source.done and not stops:
+                service.step()
+                if timeless and not reader.timed and not math.isnan(watched.now):
+                    warn(f"Events have no field {shown(time)}, so their time is their arrival's.")
+                    timeless = False
+                refresh()
+        service.checkpoint()
+    print(to_json(summary())) if json else print_summary(summary())
+    if signal.SIGINT in stops:
+        raise typer.Exit(130)
+
+
+@contextmanager
+def _signals() -> Iterator[list[int]]:
+    """Yield the signals to stop that have come. They wait until no event is half counted."""
+    stops: list[int] = []
+    handlers: dict[int, Any] = dict.fromkeys(
+        (signal.SIGTERM, signal.SIGINT), lambda number, _: stops.append(number)
+    )
+    handlers[signal.SIGPIPE] = signal.SIG_IGN  # Or a scraper that hangs up would end the program.
+    earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield stops
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+class _Reporter:
+    """Prints bad lines: the first few, and then one a second at most."""
+
+    def __init__(self) -> None:
+        self._allowance = float(_REPORTS_AT_ONCE)
+        self._last = time.monotonic()
+
+    def __call__(self, error: InputError) -> None:
+        now = time.monotonic()
+        self._allowance = min(self._allowance + now - self._last, _REPORTS_AT_ONCE)
+        self._last = now
+        if self._allowance >= 1:
+            self._allowance -= 1
+            warn(f"{error.cause} The line is left out. {as_flags(error.remedy)}".rstrip())
+
+
+@contextmanager
+def _serving(
+    listen: str, watched: Monitor, service: "Service", confidence: float
+) -> Iterator[None]:
+    try:
+        from streampr.prometheus import MonitorCollector
+    except ModuleNotFoundError:
+        remedy = "Install it: pip install prometheus-client"
+        raise InputError("--listen needs the Prometheus client.", remedy) from None
+    from prometheus_client import CollectorRegistry, start_http_server
+    from prometheus_client.core import CounterMetricFamily
+
+    class Lines:
+        def collect(self) -> Iterator[CounterMetricFamily]:
+            yield CounterMetricFamily("streampr_lines", "Lines read.", service.lines)
+            yield CounterMetricFamily("streampr_bad_lines", "Lines left out.", service.bad_lines)
+
+    host, _, port = listen.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"--listen takes PORT or HOST:PORT, not {shown(listen)}.")
+    host, registry = host.strip("[]") or "127.0.0.1", CollectorRegistry()
+    registry.register(MonitorCollector(watched, confidence=confidence))
+    registry.register(Lines())
+    try:
+        server, _ = start_http_server(int(port), host, registry)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {shown(listen)}: {error.strerror}.") from None
+    try:
+        address = f"[{host}]" if ":" in host else host
+        print(f"Serving http://{address}:{server.server_port}/metrics", file=sys.stderr)
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@contextmanager
+def _display(summary: Callable[[], Any], wanted: bool) -> Iterator[Callable[[], None]]:
+    """Yield a function that redraws the summary when that is due, if there is a terminal."""
+    if not (wanted and sys.stdout.isatty()):
+        yield lambda: None
+        return
+    from rich.live import Live
+
+    from streampr.render.monitor import as_text
+
+    due = 0.0
+
+    def refresh() -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due:
+            live.update(as_text(summary()), refresh=True)
+            due = start + max(_REFRESH, 10 * (time.monotonic() - start))  # A tenth of the time.
+
+    with Live(auto_refresh=False, transient=True, redirect_stderr=sys.stderr.isatty()) as live:
+        yield refresh

@@ -1,0 +1,77 @@
+"""What a monitor takes in: events that have an id and a score, a label or both."""
+
+import math
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
+
+from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, as_array, is_null
+from streampr.inputs.batch import MISSING
+from streampr.inputs.errors import RowError
+from streampr.inputs.keys import Key, key_text, keys_of
+from streampr.inputs.labels import Coded
+
+LONGEST_ID = 128
+"""In bytes. A longer one is replaced by its digest."""
+
+
+class Events(NamedTuple):
+    """Checked events, in the order that they came."""
+
+    ids: Array
+    """Their text as UTF-8, in NumPy's fixed-width bytes."""
+    scores: Floats
+    """NaN where an event is a label alone."""
+    statuses: Array
+    times: Floats
+    """NaN where an event has none."""
+    groups: Coded
+    """Names, where "" is no group."""
+
+
+def as_ids(ids: Any) -> Array:
+    """Return one id, or a container of them, as `Events` holds them. 7 and "7" are one id."""
+    if type(ids) is not list:
+        one = isinstance(ids, str | bytes | int | UUID)
+        array = np.array([ids], object) if one else as_array(ids, "ids").reshape(-1)
+        if array.dtype.kind in "iu":
+            return array.astype("S20")
+        ids = array.tolist()
+    if set(map(type, ids)) == {str} and max(map(len, ids)) <= LONGEST_ID:
+        with suppress(UnicodeEncodeError):
+            return np.array(ids, "S")
+    texts = (_as_bytes(value, row) for row, value in enumerate(ids))
+    return np.array([t if len(t) <= LONGEST_ID else sha256(t).digest() for t in texts], "S")
+
+
+def _as_bytes(value: Any, row: int) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str | UUID):
+        return str(value).encode(errors="surrogatepass")
+    # A float is how a column of integers with gaps comes back, but a large one has lost digits.
+    whole = isinstance(value, float) and abs(value) < EXACT_INTEGERS and value.is_integer()
+    if whole or isinstance(value, int | np.integer):
+        return b"%d" % value
+    fault = MISSING if np.ndim(value) == 0 and is_null(value) else "is neither text nor an integer"
+    raise RowError("id", row, value, fault)
+
+
+def group_names(groups: object, rows: Array) -> Coded:
+    if groups is None:
+        return Coded([""], np.zeros(rows.size, np.intp))
+    keys, codes = keys_of(groups, rows)
+    return Coded(list(map(group_name, keys)), codes)
+
+
+def group_name(key: Key) -> str:
+    if isinstance(key, tuple):
+        return "" if set(key) == {None} else ",".join(map(group_name, key))
+    return "" if key is None else key_text(key)
+
+
+def blank(rows: int) -> Floats:
+    return np.full(rows, math.nan)

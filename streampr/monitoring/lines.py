@@ -1,0 +1,162 @@
+"""JSON Lines as events. A bad line is reported and left out, and costs no other line anything."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.errors import InputError, RowError
+from streampr.inputs.keys import combined
+from streampr.inputs.labels import Coded, Verdict
+from streampr.inputs.numbers import as_floats
+from streampr.logs.columns import Column, path_of
+from streampr.logs.fields import is_text
+from streampr.logs.groups import keys_in
+from streampr.logs.jsonlines import read_block
+from streampr.logs.log import Log
+from streampr.logs.pieces import Piece, Request
+from streampr.logs.times import instants
+from streampr.logs.values import LabelReader, id_texts, numbers
+from streampr.monitoring.events import LONGEST_ID, Events, as_ids, group_name, group_names
+from streampr.monitoring.monitor import Monitor
+
+_STATUS_OF = np.array([2, 1, 1, 1, 3, 0, 0], np.int8)
+"""A row's `Status`, for each `Verdict` on its label."""
+
+
+@dataclass
+class _Lenient(Request):
+    """Notes the lines that do not parse, where a log would be refused."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.notation.mark = "."
+        self.faults: dict[int, InputError] = {}
+
+    def refuse(self, line: int, cause: str, remedy: str = "") -> None:
+        self.faults[line] = self.fault(line, cause)
+
+
+class LineReader:
+    """Feeds a monitor. `fields` names the id, score, label, time and any "group[n]"."""
+
+    def __init__(
+        self, monitor: Monitor, fields: dict[str, str], report: Callable[[InputError], None]
+    ) -> None:
+        self._monitor = monitor
+        self._fields = fields
+        self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
+        self._report = report
+        self._labels = LabelReader(monitor._shape._rule)
+        self.timed = bool(monitor._source.get("timed"))
+        """Whether events bring their times. Until one does, they take the time of their arrival."""
+
+    def feed(self, block: str, source: str, line: int) -> int:
+        """Take whole lines, of which the first has this number. Return how many were bad."""
+        request = _Lenient(source, self._fields, Log(()))
+        request.names = self._fields
+        piece = read_block(line, block, self._columns, request)
+        faults = _Faults(piece)
+        if piece.rows:
+            self._monitor._follow(self._events(faults))
+        if request.faults or faults.first:
+            self._report(faults.first or request.faults[min(request.faults)])
+        return len(request.faults) + int(faults.bad.sum())
+
+    def _events(self, faults: "_Faults") -> Events:
+        piece = faults.piece
+        for role, column in piece.columns.items():
+            if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
+                faults.note(_mask(broken), role, "has bytes that are not UTF-8")
+                piece.columns[role] = pc.if_else(broken, None, column)
+        ids = id_texts(piece.columns["id"])
+        faults.note(_mask(ids.is_null()), "id", "is missing")
+        scores, seconds = _scores(faults), instants(piece.columns["time"], piece.request)
+        faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
+        statuses = self._statuses(faults, ~np.isnan(scores))
+
+        good = ~faults.bad
+        scores, statuses, seconds = scores[good], statuses[good], seconds[good]
+        timed = np.logical_or.accumulate(np.append(self.timed, ~np.isnan(seconds)))
+        self.timed = bool(timed[-1])
+        # A label alone says nothing of whether the stream has times.
+        seconds[~timed[1:] & ~np.isnan(scores)] = time.time()
+        names, codes = self._groups(piece)
+        return Events(
+            _padded(ids.filter(good)), scores, statuses, seconds, Coded(names, codes[good])
+        )
+
+    def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
+        monitor = self._monitor
+        verdicts = monitor._shape._rule.verdicts(self._labels.coded(faults.piece))
+        remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
+        faults.note(verdicts == Verdict.UNKNOWN, "label", "is neither 0 nor 1", remedy)
+        faults.note((verdicts == Verdict.MISSING) & ~scored, "score", "is missing, as is the label")
+        spelt = {0: verdicts == Verdict.ZERO, -1: verdicts == Verdict.MINUS_ONE}
+        if monitor._negative_label is None and len(rows := np.flatnonzero(spelt[0] | spelt[-1])):
+            monitor._negative_label = 0 if spelt[0][rows[0]] else -1
+        if (earlier := monitor._negative_label) is not None:
+            fault = f"follows {earlier}, and labels cannot hold both 0 and -1"
+            faults.note(spelt[-1 - earlier], "label", fault, remedy)
+        statuses: Array = _STATUS_OF[verdicts]
+        return statuses
+
+    def _groups(self, piece: Piece) -> Coded:
+        parts = [keys_in(piece, role) for role in self._fields if role.startswith("group")]
+        if not parts:
+            return group_names(None, np.empty(piece.rows))
+        keys, codes = combined(parts)
+        return Coded(list(map(group_name, keys)), codes)
+
+
+class _Faults:
+    """The rows of a piece that have a bad value, and the error about one of them."""
+
+    def __init__(self, piece: Piece) -> None:
+        self.piece = piece
+        self.bad = np.zeros(piece.rows, bool)
+        self.first: InputError | None = None
+
+    def note(self, bad: Bools, role: str, fault: str, remedy: str = "") -> None:
+        if self.first is None and bad.any():
+            row = int(bad.argmax())
+            value = self.piece.columns[role][row].as_py()
+            self.first = self.piece.located(RowError(role, row, value, fault, remedy))
+        self.bad |= bad
+
+
+def _padded(ids: pa.Array) -> Array:
+    """Return `as_ids(ids)` without making an object of each."""
+    width = pc.max(pc.binary_length(ids)).as_py()
+    if not width or width > LONGEST_ID:
+        return as_ids(ids.to_pylist())
+    return np.frombuffer(pc.ascii_rpad(ids, width, "\0").buffers()[2], f"S{width}", len(ids))
+
+
+def _scores(faults: _Faults) -> Floats:
+    values = numbers(faults.piece, "score")
+    if values.dtype == object:  # Some are text, or integers that float64 may not hold.
+        values = np.array([_float_or_nan(value) for value in values])
+    scores = values.astype(np.float64)
+    faults.note(np.isnan(scores) & _given(faults.piece, "score"), "score", "is not a usable number")
+    return scores
+
+
+def _float_or_nan(value: Any) -> float:
+    try:
+        return value if type(value) is float else as_floats(np.array([value], object), "score")[0]
+    except RowError:
+        return np.nan
+
+
+def _given(piece: Piece, role: str) -> Bools:
+    return _mask(piece.columns[role].is_valid())
+
+
+def _mask(flags: pa.Array) -> Bools:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))

@@ -1,0 +1,219 @@
+import json
+import math
+import pickle
+import threading
+import uuid
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+from scipy.stats import binomtest
+
+from streampr import ExactPR, HistogramPR, InputError, Monitor
+from streampr.monitoring import monitor as module
+from streampr.monitoring import table
+from streampr.monitoring.lines import LineReader
+from streampr.prometheus import MonitorCollector
+from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
+from tests.reference import assert_is_sklearn_curve, confusion, matrix
+from tests.samples import model
+
+FIELDS = {name: name for name in ("id", "score", "label", "time")} | {"group[0]": "model"}
+
+
+@st.composite
+def streams(draw):
+    events, now = [], 1_700_000_000
+    for _ in range(draw(st.integers(0, 60))):
+        event = {"id": draw(st.sampled_from("abcdefgh"))}
+        kind = draw(st.sampled_from(["score", "score", "label", "label", "both"]))
+        if kind != "label":
+            timed = any("time" in earlier for earlier in events)
+            at = now + draw(st.integers(0, 12) | st.integers(-30, 0)) * timed
+            now = max(now, at)
+            score = draw(st.sampled_from([0.1, 0.5, 0.7, 0.9]))
+            event |= {"score": score, "time": at, "model": draw(st.sampled_from(["v1", "v2"]))}
+        if kind != "score":
+            event["label"] = draw(st.sampled_from([0, 1]))
+        events.append(event)
+    return events
+
+
+def assert_agree(monitor, expected):
+    for group in (None, "v1", "v2"):
+        assert_is_sklearn_curve(monitor.settled(group), *expected.settled(group))
+        assert recent_counts(asdict(monitor.recent(group))) == expected.recent(group)
+    assert {k: count for k, count in monitor.dropped.items() if count} == expected.dropped
+    assert monitor.waiting == len(expected.waiting)
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(table, "_BLOCK", 2)
+
+
+@given(streams(), st.sampled_from(["skip", "negative"]), st.integers(1, 40), st.booleans())
+def test_lines_in_any_batches_and_across_restarts_count_as_one_by_one(
+    events, unlabelled, size, restarts
+):
+    monitor = Monitor(**SETTINGS, unlabelled=unlabelled)
+    for start in range(0, len(events), size):
+        block = "".join(json.dumps(event) + "\n" for event in events[start : start + size])
+        reader = LineReader(monitor, FIELDS, pytest.fail)
+        reader.feed(block, "events", 1)
+        monitor = pickle.loads(pickle.dumps(monitor)) if restarts else monitor
+    assert_agree(monitor, ByHand(events, unlabelled))
+
+
+@given(streams(), st.integers(0, 70))
+def test_calls_count_as_one_by_one(events, silence):
+    events = [{k: v for k, v in e.items() if k != "label" or "score" not in e} for e in events]
+    monitor, expected = Monitor(**SETTINGS, template=ExactPR()), ByHand(events)
+    for event in events:
+        if "score" in event:
+            monitor.predict(event["id"], event["score"], event["time"], groups=event["model"])
+        else:
+            monitor.label(event["id"], event["label"])
+    assert_agree(monitor, expected)
+    if not math.isnan(monitor.now):
+        monitor.advance(monitor.now + silence)
+        expected.advance(expected.now + silence)
+        assert_agree(monitor, expected)
+
+
+def test_the_range_holds_the_precision_that_comes_out():
+    labels, scores = model(2000)
+    monitor, ids = Monitor(thresholds=[0.5]), np.arange(2000)
+    monitor.predict(ids, scores, 0)
+    tp, fp, _, _ = confusion(labels, scores, 0.5)
+    for some in np.array_split(np.argsort(labels), 5):  # The negatives come first.
+        low, high = monitor.recent().points[0].precision_range
+        assert low <= tp / (tp + fp) <= high
+        monitor.label(some, labels[some])
+    [point] = monitor.recent(confidence=0.9).points
+    assert point.precision_range == (tp / (tp + fp),) * 2
+    wilson = binomtest(int(tp), int(tp + fp)).proportion_ci(0.9, "wilson").high
+    assert (point.precision_upper_limit, monitor.recent().coverage) == (pytest.approx(wilson), 1)
+
+
+def test_live_thresholds_are_exact_in_a_coarse_histogram():
+    labels, scores = model(5000)
+    monitor = Monitor(thresholds=[0.2], template=HistogramPR(1, pos_label="fraud"))
+    monitor.label(pd.Series(range(5000)).astype(float), np.where(labels, "fraud", "ok"))
+    monitor.predict(range(5000), scores, 0)
+    monitor.advance(24 * 3600)
+    assert matrix(monitor.settled().at(0.2)) == confusion(labels, scores, 0.2)
+
+
+def test_an_ignored_label_takes_its_row_out():
+    monitor = Monitor(thresholds=[0.5], unlabelled="negative", template=ExactPR(ignore_label=-1))
+    monitor.predict([1, 2], [0.9, 0.8], 0)
+    monitor.label([1, 2], [1, -1])
+    assert monitor.recent().points[0].precision_range == (1, 1)
+    monitor.advance(24 * 3600)
+    assert (monitor.settled().negatives, monitor.dropped["ignored"]) == (0, 1)
+
+
+def test_at_the_caps_new_ids_and_groups_are_dropped_and_counted(monkeypatch):
+    monkeypatch.setattr(module, "MAX_GROUPS", 2)
+    monitor = Monitor(**SETTINGS, max_waiting=3)
+    monitor.predict(list("abcde"), [0.5] * 5, 0, groups=["x", "y", "z", "x", "x"])
+    monitor.label(list("abf"), [1, 1, 1])
+    assert (monitor.waiting, monitor.dropped["full"], monitor.recent().labelled) == (3, 3, 2)
+    monitor.advance(100)
+    monitor.predict("a", 0.5, 100, groups="z")
+    assert (monitor.groups, monitor.recent("z").predictions) == (["z"], 1)
+
+
+def test_memory_is_flat_over_many_windows():
+    monitor, sizes = Monitor(**SETTINGS), []
+    for tick in range(400):
+        ids = np.arange(20 * tick, 20 * tick + 20) + 10**6
+        monitor.predict(ids, np.arange(20), 10 * tick, groups=f"v{tick // 10 + 10}")
+        monitor.label(np.append(ids[::2], -ids[0]), ids[:11] % 2)
+        sizes.append(
+            (len(monitor._to_bytes()), len(monitor._table.time)) if tick % 100 == 99 else 0
+        )
+    assert sizes[399][0] < 1.02 * sizes[99][0]
+    assert sizes[399][1] == sizes[99][1]
+
+
+def test_a_time_from_the_future_cuts_no_wait_short():
+    monitor = Monitor()
+    monitor.predict([1, 2], [0.5, 0.5], [1_700_000_000, 9e9])
+    monitor.predict(3, 0.5, 1_710_000_000)
+    assert (monitor.now, monitor.recent().pending, monitor.dropped["future"]) == (1.7e9, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.predict([5, 6], [0.5, math.nan], 0), "Row 1: score NaN"),
+        (lambda m: m.predict([5, None], [0.5, 0.5], 0), "Row 1: id null is missing"),
+        (lambda m: m.predict([5, 2.0**60], [0.5, 0.5], 0), "neither text nor an integer"),
+        (lambda m: m.predict([5, 6], [0.5], 0), "shape"),
+        (lambda m: m.predict([5, 6], [0.5, 0.5], [9e8, None]), "Row 1: time"),
+        (lambda m: m.label([5, 6], [1, 2]), "Row 1: label 2"),
+        (lambda m: m.label([5, 6], [1]), "2 ids and 1 labels"),
+        (lambda m: m.label(5, -1), "both 0 and -1"),
+    ],
+)
+def test_a_refused_batch_changes_nothing(call, message):
+    monitor, key = Monitor(), uuid.UUID(int=1)
+    monitor.predict(key, 0.5, 0)
+    monitor.label(str(key), 0)
+    before = monitor._to_bytes()
+    with pytest.raises(InputError, match=message):
+        call(monitor)
+    assert (monitor._to_bytes(), monitor.recent().labelled) == (before, 1)
+
+
+def test_threads_lose_nothing_while_it_is_scraped():
+    monitor, (labels, scores) = Monitor(thresholds=[0.5]), model(400)
+    collector = MonitorCollector(monitor)
+    work = [
+        lambda row: monitor.predict(row, scores[row], 0),
+        lambda row: monitor.label(row, labels[row]),
+        lambda row: row % 20 or list(collector.collect()),
+    ]
+    threads = [threading.Thread(target=list, args=[map(job, range(400))]) for job in work]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert matrix(monitor.recent().points[0]) == confusion(labels, scores, 0.5)
+
+
+def test_a_groups_name_stays_text_in_the_metrics():
+    names = ['v"1"} 7\n# HELP x', "a\\nb", "a\nb", "\ud800"]
+    monitor, registry = Monitor(), CollectorRegistry()
+    monitor.predict(range(4), [0.5] * 4, 0, groups=names)
+    registry.register(MonitorCollector(monitor, namespace="fraud"))
+    families = text_string_to_metric_families(generate_latest(registry).decode())
+    [family] = [family for family in families if family.name == "fraud_recent_predictions"]
+    assert {sample.labels["group"]: sample.value for sample in family.samples} == {
+        "": 4,
+        **dict.fromkeys([r'v"1"} 7\n# HELP x', r"a\\nb", r"a\nb", r"\ud800"], 1),
+    }
+
+
+def test_ids_of_every_kind_find_their_own_rows_through_much_coming_and_going():
+    rng, monitor = np.random.default_rng(0), Monitor(**SETTINGS, template=ExactPR())
+    forms = [str, "{:>40}".format, "é{}".format, ("x" * 200 + "{}").format, "{}000".format]
+    for tick in range(30):
+        numbers = rng.permutation(500) + 500 * tick + 1
+        ids = [forms[number % 5](number) for number in numbers.tolist()]
+        monitor.predict(ids, numbers, 10 * tick)
+        plain = numbers % 5 == 0
+        monitor.label(numbers[plain], numbers[plain] % 3 == 0)
+        for form in range(1, 5):
+            rows = np.flatnonzero(numbers % 5 == form)
+            monitor.label([ids[row] for row in rows], numbers[rows] % 3 == 0)
+    settled = np.arange(500 * 23, 500 * 27) + 1
+    assert_is_sklearn_curve(monitor.settled(), settled % 3 == 0, settled)
+    assert (monitor.waiting, any(monitor.dropped.values())) == (1500, False)
