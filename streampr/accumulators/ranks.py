@@ -51,7 +51,7 @@ class Ranks:
 
 
 class UnsortedCurve(Curve):
-    """A curve that owns its rows, and sorts them only when a figure needs that."""
+    """A curve of rows that will not change, which sorts them only when a figure needs that."""
 
     _rows: tuple[Bools, Array]
 

@@ -26,7 +26,7 @@ class RollingPR(Binary, kind="rolling"):
     """An exact precision-recall curve over the last `window` events.
 
     `update` and `at` cost O(log n) an event, and `curve` O(n log n), or after only a few events
-    O(n) up to its AP. It takes no weights and does not merge.
+    O(p) for the AP of p positives. It takes no weights and does not merge.
 
     Labels are as for `ExactPR`; an ignored event takes no place in the window.
 
@@ -78,7 +78,7 @@ class RollingPR(Binary, kind="rolling"):
         raise InputError("A RollingPR does not merge: two windows have no order between them.")
 
     def _clear(self) -> None:
-        # A ring, which grows until it is the window, and each class's scores in order.
+        # The window is the end of what has arrived. Nothing is overwritten, so curves can share it.
         self._positive: Bools = np.empty(0, bool)
         self._scores: Array = np.empty(0)
         self._arrived = 0
@@ -103,15 +103,14 @@ class RollingPR(Binary, kind="rolling"):
             self._push_one(label, score)
 
     def _push_one(self, label: bool, score: float) -> None:
-        slot = self._arrived % self._window
-        if self._arrived >= self._window:
-            old_label, old_score = self._positive.item(slot), self._scores.item(slot)
+        if self._arrived == len(self._scores):
+            self._positive, self._scores = (np.resize(a, 2 * len(a) + 1) for a in self._events())
+            self._arrived = self.rows
+        slot = self._arrived
+        if (oldest := slot - self._window) >= 0:
+            old_label, old_score = self._positive.item(oldest), self._scores.item(oldest)
             self._sorted[old_label].remove(old_score)
             self._changes.append((old_label, old_score, -1.0))
-        elif slot == len(self._scores):
-            size = min(2 * slot + 1, self._window)
-            self._positive = np.resize(self._positive, size)
-            self._scores = np.resize(self._scores, size)
         self._positive[slot], self._scores[slot] = label, score
         self._sorted[label].add(score)
         self._changes.append((label, score, 1.0))
@@ -130,13 +129,12 @@ class RollingPR(Binary, kind="rolling"):
         self._ranks = None
 
     def _events(self) -> tuple[Bools, Array]:
-        """Return a copy of the window, oldest first."""
-        rows, oldest = self.rows, self._arrived - self.rows
-        return np.roll(self._positive[:rows], -oldest), np.roll(self._scores[:rows], -oldest)
+        """Return views of the window, oldest first."""
+        window = slice(max(self._arrived - self._window, 0), self._arrived)
+        return self._positive[window], self._scores[window]
 
     def _curve(self) -> Curve:
-        rows = self.rows
-        curve = UnsortedCurve(self._positive[:rows].copy(), self._scores[:rows].copy())
+        curve = UnsortedCurve(*self._events())
         changes, self._changes = self._changes, []
         if self._ranks is None:
             self._ranks = Ranks(curve)
