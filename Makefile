@@ -35,5 +35,5 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.group-%: $(VENV)/.installed
-	$(PIP) --editable ".[plot,prometheus,torch]" --group $*
+	$(PIP) --editable ".[dask,plot,prometheus,torch]" --group $*
 	touch $@

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 
-def predictions(rows, prevalence, dtype=np.float32):
+def predictions(rows, prevalence, dtype=np.float32, seed=0):
     """Return the labels and probabilities of a middling classifier."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     labels = rng.random(rows) < prevalence
     return labels, (1 / (1 + np.exp(-rng.normal(size=rows) - 1.5 * labels))).astype(dtype)
 

@@ -58,7 +58,7 @@ def test_the_manual_names_every_flag():
     page = (ROOT / "docs/command-line.md").read_text()
     for command in get_command(app).commands.values():
         for parameter in command.params:
-            assert parameter.name in ("logs", "states") or any(
+            assert parameter.name in ("logs", "states", "events") or any(
                 name in page for name in parameter.opts
             )
 

@@ -58,12 +58,16 @@ class Binned(Buffered):
     def _absorb_table(self, other: Any) -> None:
         if isinstance(other, ExactPR):
             for runs, side in ((other._positive, True), (other._negative, False)):
-                for part in runs.parts(self._sort_rows):
+                for part in (p for tally in runs.tallies for p in tally.parts(self._sort_rows)):
                     self._join([self._reduced(part, side)])
         elif len(self._bins.low):
             self._join([other._bins])
         else:
             self._bins = other._bins
+
+    def _shrunk(self, tally: Tally) -> Tally:
+        # Bins only ever widen, so rows inside one now may be summed before the lock is taken.
+        return tally.grouped(self._bins.group_starts(tally))
 
     def _reduced(self, tally: Tally, positive: bool) -> Bins:
         starts = self._bins.group_starts(tally)

@@ -1,8 +1,11 @@
 """Accumulators that buffer rows, sort them by class, and fold the result into a table."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
+from streampr import threads
 from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.curves.curve import NO_SPANS, Spans
@@ -11,6 +14,9 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.errors import InputError, shown
+
+MOST_SORTS = 4
+"""At once. More would wait for the thread that folds them, and only take memory."""
 
 
 class Reduced(NamedTuple):
@@ -53,22 +59,38 @@ class Buffered(Binary):
                 self._flush()
             self._buffer.append(positive, scores, weights)
             return
-        for start in range(0, len(scores), self._sort_rows):
-            rows = slice(start, start + self._sort_rows)
-            self._sort(positive[rows], scores[rows], None if weights is None else weights[rows])
+        starts = range(0, len(scores), self._sort_rows)
+        slices = (slice(start, start + self._sort_rows) for start in starts)
+        parts = (
+            [(positive[s], scores[s], None if weights is None else weights[s])] for s in slices
+        )
+        for tallies in threads.ahead(self._tallies, parts, min(len(starts), MOST_SORTS)):
+            self._fold(*tallies)
 
     def _flush(self) -> None:
         if self._buffer.rows:
-            self._sort(*self._buffer.columns())
+            self._fold(*self._tallies([self._buffer.columns()]))
             self._buffer = Buffer()
 
-    def _sort(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
-        def tally(mask: Bools) -> Tally:
-            return Tally.of(
-                select(scores, mask), None if weights is None else select(weights, mask)
-            )
+    def _reduce(self, batches: Sequence[Batch]) -> Batch | Reduced:
+        """Return batches in the form that `_add` takes soonest. This needs no lock."""
+        if sum(len(batch.scores) for batch in batches) < self._buffer_rows // 2:
+            return Batch.joined(batches)
+        totals = reduce(Totals.plus, (batch.totals for batch in batches))
+        return Reduced(*self._tallies([batch[:3] for batch in batches]), totals)
 
-        self._fold(tally(positive), tally(~positive))
+    def _tallies(self, parts: Sequence[tuple[Bools, Array, Floats | None]]) -> tuple[Tally, Tally]:
+        positive, scores, weights = zip(*parts, strict=True)
+
+        def tally(masks: Sequence[Bools]) -> Tally:
+            mass = None if weights[0] is None else select(weights, masks)
+            return self._shrunk(Tally.of(select(scores, masks), mass))
+
+        return tally(positive), tally([~mask for mask in positive])
+
+    def _shrunk(self, tally: Tally) -> Tally:
+        """Return a tally that counts the same here, in less room."""
+        return tally.compacted()
 
     def _absorb(self, other: "Buffered") -> None:
         self._absorb_table(other)

@@ -16,7 +16,7 @@ from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, as_array, first, is_null
 from streampr.inputs.batch import Batch, Totals, aligned, check, per_row
 from streampr.inputs.errors import InputError, RowError, in_column, listed, shown
-from streampr.inputs.labels import Coded, Label, LabelRule, as_label
+from streampr.inputs.labels import Coded, Label, LabelRule, Verdict, as_label
 from streampr.inputs.numbers import as_count
 from streampr.state.node import Node, require
 
@@ -143,6 +143,8 @@ class MulticlassPR(PerClass, kind="multiclass"):
         for code, value in enumerate(labels.values):
             if is_null(value):
                 otherwise[code] = math.nan
+            elif value is Verdict.NEGATIVE:  # Unlabelled, and so of none of the classes.
+                continue
             elif value == self._rule.ignore_label:
                 otherwise[code] = _IGNORED
             elif value in places:

@@ -11,6 +11,7 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
+from streampr.curves.sorting import order_of_codes
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
 from streampr.inputs.labels import Coded
@@ -111,19 +112,34 @@ class Container(Accumulator):
         self._members = members
 
 
+def members_of(pr: Any) -> list[Any]:
+    """Return a container's members, or any other accumulator alone."""
+    return list(pr._members.values()) if isinstance(pr, Container) else [pr]
+
+
+def with_template(pr: Accumulator, template: Buffered) -> Accumulator:
+    """Return an exact accumulator's rows in `template`, or a container's in copies of that."""
+    kind: Any = type(pr)
+    twin = (
+        kind(**pr._settings() | {"template": template}) if isinstance(pr, Container) else template
+    )
+    twin._append(pr)
+    return twin
+
+
 def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
-    """Yield each key that occurs with its rows, in O(n) for up to 65,536 keys."""
+    """Yield each key that occurs with its rows, in their order."""
     count = len(keys.values)
     codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
-    order = codes.astype(np.min_scalar_type(count)).argsort(kind="stable")  # A radix sort.
-    positive, scores = batch.positive[order], batch.scores[order]
-    weights = None if batch.weights is None else batch.weights[order]
+    order = order_of_codes(codes, count)
+    positive, scores = batch.positive.take(order), batch.scores.take(order)
+    weights = None if batch.weights is None else batch.weights.take(order)
     sizes = np.bincount(codes, minlength=count)
     columns = (
         np.cumsum(sizes),
         sizes,
         np.bincount(codes[batch.positive], minlength=count),
-        np.bincount(keys.codes, minlength=count) - sizes,
+        (sizes if batch.kept is None else np.bincount(keys.codes, minlength=count)) - sizes,
         sizes if batch.weights is None else np.bincount(codes, batch.weights, count),
     )
     rows = zip(keys.values, *(column.tolist() for column in columns), strict=True)

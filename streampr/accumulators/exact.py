@@ -7,7 +7,7 @@ import numpy as np
 
 from streampr.accumulators.buffered import Buffered
 from streampr.curves.curve import Curve
-from streampr.curves.runs import Runs
+from streampr.curves.runs import LONG, LONGEST, Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.labels import Label
 from streampr.state.node import Node, require
@@ -39,9 +39,10 @@ class ExactPR(Buffered, kind="exact"):
     def _clear(self) -> None:
         super()._clear()
         self._positive = self._negative = Runs()
+        self._was_read = False
 
     def _fold(self, positives: Tally, negatives: Tally) -> None:
-        self._extend(Runs.of(positives.compacted()), Runs.of(negatives.compacted()))
+        self._extend(Runs.of(positives), Runs.of(negatives))
 
     def _absorb_table(self, other: Any) -> None:
         self._extend(other._positive, other._negative)
@@ -54,8 +55,29 @@ class ExactPR(Buffered, kind="exact"):
 
     def _curve(self) -> Curve:
         self._flush()
-        self._positive, self._negative = self._positive.settled(), self._negative.settled()
+        # Each run is searched for every positive, so merging pays with many, or with many reads.
+        longest = (
+            LONGEST if self._was_read else min(max(8 * self._positive_entries(), LONG), LONGEST)
+        )
+        self._was_read = True
+        while (fewer := self._negative.settled(longest)) is not self._negative:
+            self._negative = fewer
+        self._positive = self._positive.settled(sys.maxsize)
         return Curve(self._positive, self._negative)
+
+    def _positive_entries(self) -> int:
+        waiting = int(np.count_nonzero(self._buffer.columns()[0]))
+        return sum(map(len, self._positive.tallies)) + waiting
+
+    def _bytes(self) -> int:
+        runs = self._positive.tallies + self._negative.tallies
+        arrays = [a for run in runs for a in (run.scores, run.mass, run.squares)]
+        return sum(a.nbytes for a in (*arrays, *self._buffer.columns()) if a is not None)
+
+    def _drop_negatives(self) -> None:
+        """Keep only the positives, for the first of two passes. The totals are then no guide."""
+        self._flush()
+        self._negative = Runs()
 
     def _store(self, node: Node) -> None:
         self._flush()

@@ -6,10 +6,9 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.container import Container, split
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch
+from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, in_order, keys_of
-from streampr.inputs.labels import Coded
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1_000_000
@@ -45,17 +44,16 @@ class GroupedPR(Container, kind="grouped"):
         For keys that are tuples, give a list of tuples, a table, or a tuple of columns.
         """
         scores = as_array(scores, "scores")
-        self._add_groups(self._check(labels, scores, weights), keys_of(groups, scores))
+        batch = self._check(labels, scores, weights)
+        self._add_parts(batch.totals, list(split(batch, keys_of(groups, scores))))
 
     def items(self) -> list[tuple[Key, Buffered]]:
         """Return each key with its accumulator, in order of key."""
         return sorted(super().items(), key=lambda item: in_order(item[0]))
 
-    def _add_groups(self, batch: Batch, keys: Coded) -> None:
-        """Count a batch, given the keys of all its rows, the skipped ones too."""
-        parts = list(split(batch, keys))
+    def _add_parts(self, added: Totals, parts: list[tuple[Key, Batch]]) -> None:
         with self._lock:
-            totals = self._totals.plus(batch.totals)
+            totals = self._totals.plus(added)
             self._make_room({key for key, _ in parts})
             for key, part in parts:
                 self._member(key)._add(part)

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from dataclasses import FrozenInstanceError
 from functools import cached_property
 from operator import itemgetter
 
@@ -57,6 +58,9 @@ class UnsortedCurve(Curve):
 
     def __init__(self, positive: Bools, scores: Array) -> None:
         self.__dict__["_rows"] = positive, scores
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
     def knowing(self, average_precision: float) -> Curve:
         self.__dict__["average_precision"] = average_precision

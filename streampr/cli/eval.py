@@ -62,7 +62,7 @@ def evaluate(
 ) -> None:
     """Print the precision-recall curve and average precision (AP) of prediction logs."""
     # Commands import pyarrow's users only when they run, so that --help is quick.
-    from streampr.cli.loading import accumulate, input_files
+    from streampr.cli.loading import accumulate, input_files, selected
     from streampr.cli.outputs import check_outputs
     from streampr.logs.groups import Grouping
 
@@ -77,10 +77,14 @@ def evaluate(
     if table and not (grouping or class_scores or any(file.is_state for file in files)):
         raise InputError("--table needs groups or classes.", "Give --by, --time or --class-scores.")
     outputs = {"--curve": curve, "--table": table, "--plot": plot, "--report": report}
-    check_outputs(outputs | {"--save": save}, files)
+    selection = selected(options, grouping, _class_scores(class_scores))
+    labels: list[Any] = selection.join.sources if selection.join else []
+    check_outputs(outputs | {"--save": save}, files + labels)
 
-    pr = accumulate(options, files, cuts, grouping, _class_scores(class_scores))
+    pr = accumulate(options, files, cuts, selection, to_merge=save is not None)
     result = summariser.evaluate(pr)
+    if selection.join:
+        result.summary["join"] = selection.join.counts
     if not result.curve.positives:
         warn("There are no positives, so AP and recall are undefined.")
     if save and options.negative_rate:

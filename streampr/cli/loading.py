@@ -1,29 +1,47 @@
 """From a command's flags to an accumulator that holds its logs and states."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, cast
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.container import Container
+from streampr.accumulators.container import Container, with_template
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import from_bytes
 from streampr.cli.messages import progress_bar, warn
 from streampr.cli.options import LogOptions, label_settings
 from streampr.inputs.errors import InputError, shown
+from streampr.logs.classes import ClassScores
 from streampr.logs.files import File
-from streampr.logs.folding import ClassScores, Selection, fold
+from streampr.logs.folding import Means, Selection, fold
 from streampr.logs.groups import Grouping
+from streampr.logs.join import Join
 from streampr.logs.log import Log
 from streampr.logs.reading import find_sources
 from streampr.logs.values import meaning
 
+_CONNECTION_SECONDS = 10
+
 
 def input_files(options: LogOptions) -> list[File]:
-    log = Log(
-        options.logs,
+    return cast(list[File], find_sources(_log(options.logs, options)))
+
+
+def selected(
+    options: LogOptions, grouping: Grouping | None = None, class_scores: ClassScores | None = None
+) -> Selection:
+    labels = None if options.labels is None else _log(options.labels, options)
+    join = Join.of(labels, options.id, options.unlabelled.value)
+    score = options.score[0] if options.score else None
+    return Selection(options.label, score, options.weight, grouping, class_scores, join)
+
+
+def _log(path: str | list[str], options: LogOptions) -> Log:
+    return Log(
+        path,
         delimiter=options.delimiter,
         encoding=options.encoding,
         header=not options.no_header,
@@ -33,33 +51,45 @@ def input_files(options: LogOptions) -> list[File]:
         null_labels=options.null_labels,
         date_order=cast(Any, options.date_order),
     )
-    return cast(list[File], find_sources(log))
 
 
 def accumulate(
     options: LogOptions,
     files: list[File],
     cuts: Sequence[float] = (),
-    grouping: Grouping | None = None,
-    class_scores: ClassScores | None = None,
+    selection: Selection | None = None,
+    to_merge: bool = False,
 ) -> Accumulator:
     """Return the state files merged, or a new accumulator, with the logs replayed into it."""
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
-    score = options.score[0] if options.score else None
     if len(options.score or ()) > 1:
         raise InputError(
             "--score is given more than once.", "For two models, use streampr compare."
         )
-    selection = Selection(options.label, score, options.weight, grouping, class_scores)
+    selection = selection or selected(options)
     state = _resumed(options, merged(states), cuts) if states else None
     if state is not None and not logs:
-        if grouping and not isinstance(state, GroupedPR):
+        if selection.grouping and not isinstance(state, GroupedPR):
             raise InputError("The state was saved without groups, and has no columns to group by.")
         if selection != Selection():
             warn("A state file has no columns, so the flags that name columns have no effect.")
         return state
-    with progress_bar(total_size(logs)) as progress:
-        return fold(logs, selection, state, template(options, cuts), progress)
+    with _client(options.scheduler) as client, progress_bar(total_size(logs)) as progress:
+        means = Means(options.threads, options.memory, client, cuts, to_merge, progress)
+        return fold(logs, selection, means, state, template(options, cuts))
+
+
+def _client(address: str | None) -> Any:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise InputError("--scheduler needs Dask.", "Install it: pip install distributed") from None
+    try:
+        return Client(address, timeout=_CONNECTION_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {shown(address)}: {error}.") from None
 
 
 def total_size(files: list[File]) -> int | None:
@@ -106,13 +136,8 @@ def _resumed(options: LogOptions, state: Accumulator, cuts: Sequence[float]) -> 
     """Return the state, binned if the flags ask for that. They may not contradict its settings."""
     member = state._template if isinstance(state, Container) else state
     if isinstance(member, ExactPR) and (options.histogram or options.resolution is not None):
-        exact, member = state, template(options, cuts, **member._settings())
-        state = (
-            type(exact)(**exact._settings() | {"template": member})
-            if isinstance(exact, Container)
-            else member
-        )
-        state.merge(exact)
+        member = template(options, cuts, **member._settings())
+        state = with_template(state, member)
     for name, value in {**_labels(options), "resolution": options.resolution}.items():
         if value is not None and meaning(value) != meaning(member._settings().get(name)):
             raise InputError(

@@ -78,7 +78,9 @@ def progress_bar(total_bytes: int | None) -> Iterator[Callable[[float, int], Non
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Reading", total=total_bytes)
-        yield lambda done, rows: bar.update(task, completed=done, description=f"{rows:,} rows")
+        yield lambda done, rows: bar.update(
+            task, completed=done, description=f"{rows:,} rows" if rows else "Reading"
+        )
 
 
 def warn_if_bounds_are_wide(*curves: Curve) -> None:

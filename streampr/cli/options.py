@@ -34,7 +34,8 @@ def flag(name: str, metavar: str | None, help: str, panel: str | None = None) ->
 
 _column = functools.partial(flag, panel="Columns and labels")
 _text = functools.partial(flag, panel="Text files")
-_memory = functools.partial(flag, panel="Bounded memory")
+_memory = functools.partial(flag, panel="Memory and speed")
+_join = functools.partial(flag, panel="Labels in another log")
 
 Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
 
@@ -80,6 +81,13 @@ class LogOptions:
     missing: Annotated[
         Missing, _column("--missing", "error|skip", "Stop at a missing value (default) or skip it.")
     ] = Missing.error
+    labels: Annotated[
+        str | None, _join("--labels", "LOG", "Take the labels from this file, folder or glob.")
+    ] = None
+    id: Annotated[str | None, _join("--id", "COLUMN", "What joins the two logs.")] = None
+    unlabelled: Annotated[
+        Unlabelled, _join("--unlabelled", "skip|negative", "A row without a label (default skip).")
+    ] = Unlabelled.skip
     delimiter: Annotated[
         str | None, _text("--delimiter", "CHAR", "The separator, if not found rightly.")
     ] = None
@@ -104,6 +112,15 @@ class LogOptions:
     ] = False
     resolution: Annotated[
         int | None, _memory("--resolution", "R", "Finer bins for more memory (default 2048).")
+    ] = None
+    memory: Annotated[
+        str, _memory("--memory", "SIZE", "Read twice, or bin, past this much state (default 1GB).")
+    ] = "1GB"
+    threads: Annotated[
+        int | None, _memory("--threads", "N", "Decode and sort on so many (default all cores).")
+    ] = None
+    scheduler: Annotated[
+        str | None, _memory("--scheduler", "ADDRESS", "Share the files among a Dask cluster.")
     ] = None
 
 

@@ -1,15 +1,21 @@
 """A sorted multiset of scores, kept as a few sorted runs so that adding to it is cheap."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from operator import iadd
 
 import numpy as np
 
+from streampr import threads
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats
 
 _FAN = 8
+_WORTH_A_THREAD = 1 << 16
+LONG = 1 << 22
+"""A run of so many entries costs less to search than to sort again."""
+LONGEST = 1 << 25
+"""A merge holds its rows twice, and this bounds that."""
 
 
 @dataclass(frozen=True)
@@ -24,19 +30,19 @@ class Runs:
 
     def plus(self, other: "Runs") -> "Runs":
         """Return both multisets as one. Runs merge lazily, so a row is re-sorted only rarely."""
-        return Runs(self.tallies + other.tallies)._merged(_FAN)
+        return Runs(self.tallies + other.tallies)._merged(_FAN, LONG)
 
-    def settled(self) -> "Runs":
-        """Return the same rows in runs of steeply falling size, which are few to search."""
-        return self._merged(1 / _FAN)
+    def settled(self, longest: int) -> "Runs":
+        """Return the rows in fewer runs to search; or these, once their sizes fall steeply."""
+        return self._merged(1 / _FAN, longest)
 
-    def _merged(self, ratio: float) -> "Runs":
-        """Merge all from the first run that those below it outnumber `ratio` times."""
+    def _merged(self, ratio: float, longest: int) -> "Runs":
+        """Merge all from the first run that those below it outnumber `ratio` times, if they fit."""
         tallies = sorted(self.tallies, key=len, reverse=True)
         below = sum(map(len, tallies))
         for index, tally in enumerate(tallies):
             below -= len(tally)
-            if below >= ratio * len(tally):
+            if ratio * len(tally) <= below <= longest - len(tally):
                 return Runs((*tallies[:index], Tally.merged(tallies[index:]).compacted()))
         return self
 
@@ -60,14 +66,6 @@ class Runs:
         with np.errstate(over="ignore"):
             return self.squared.total / (self.total or 1.0)
 
-    def parts(self, entries: int) -> Iterator[Tally]:
-        """Yield views that hold all the rows, each of at most so many entries."""
-        for tally in self.tallies:
-            for start in range(0, len(tally), entries):
-                part = slice(start, start + entries)
-                mass, squares = (a if a is None else a[part] for a in (tally.mass, tally.squares))
-                yield Tally(tally.scores[part], mass, squares)
-
     @property
     def total(self) -> float:
         return sum((tally.total for tally in self.tallies), 0.0)
@@ -76,9 +74,9 @@ class Runs:
         """Return the mass above, or also at, each ascending threshold."""
         if not self.tallies:
             return np.zeros(len(thresholds))
-        mass = self.tallies[0].mass_above(thresholds, inclusive=inclusive)
-        for tally in self.tallies[1:]:
-            mass += tally.mass_above(thresholds, inclusive=inclusive)
+        work = partial(Tally.mass_above, thresholds=thresholds, inclusive=inclusive)
+        most = len(self.tallies) if len(thresholds) >= _WORTH_A_THREAD else 1
+        mass: Floats = reduce(iadd, threads.ahead(work, self.tallies, most))
         return mass
 
     def split(self, threshold: float, *, inclusive: bool) -> tuple[float, float]:

@@ -1,50 +1,71 @@
 """Sorting and searching, the two steps that exact results spend their time in."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
+from streampr import threads
 from streampr.inputs.arrays import Array, Bools, Indices
 
 Side = Literal["left", "right"]
 
 _WORTH_A_THREAD = 1 << 21
-_ROWS_IN_CACHE = 1 << 15
+_ROWS_IN_CACHE = 1 << 17
 _NEARLY_ALL = 0.97
 _KEYS_PER_WINDOW = 1 << 10
 
 
-def select(values: Array, mask: Bools) -> Array:
-    """Return a copy of `values[mask]`, some three times as fast when the mask is irregular."""
-    if len(values) <= _ROWS_IN_CACHE:
-        return values.compress(mask)
-    count = np.count_nonzero(mask)
-    if count > _NEARLY_ALL * len(values):
-        whole: Array = values[mask]  # It copies each stretch at once.
-        return whole
-    selected = np.empty(count, values.dtype)
-    filled = 0
-    for start in range(0, len(values), _ROWS_IN_CACHE):
-        block = slice(start, start + _ROWS_IN_CACHE)
-        (rows,) = mask[block].nonzero()
-        values[block].take(rows, out=selected[filled : filled + len(rows)], mode="clip")
-        filled += len(rows)
+def select(columns: Sequence[Array], masks: Sequence[Bools]) -> Array:
+    """Return `values[mask]` of each, end to end, three times as fast where masks are irregular."""
+    if len(columns) == 1 and len(columns[0]) <= _ROWS_IN_CACHE:
+        return columns[0].compress(masks[0])
+    counts = [np.count_nonzero(mask) for mask in masks]
+    selected, filled = np.empty(sum(counts), np.result_type(*{c.dtype for c in columns})), 0
+    for values, mask, count in zip(columns, masks, counts, strict=True):
+        regular = count > _NEARLY_ALL * len(values)  # NumPy then copies each stretch at once.
+        for start in range(0, len(values), _ROWS_IN_CACHE):
+            block, wanted = (a[start : start + _ROWS_IN_CACHE] for a in (values, mask))
+            block = block[wanted] if regular else block.take(wanted.nonzero()[0], mode="clip")
+            selected[filled : filled + len(block)] = block
+            filled += len(block)
     return selected
 
 
-def sort(values: Array, threads: int = min(os.cpu_count() or 1, 8)) -> None:
-    """Sort in place. A large array is parted at its median, and the halves sorted side by side."""
-    if threads < 2 or len(values) < _WORTH_A_THREAD:
+def sort(values: Array) -> None:
+    """Sort in place. A large array is parted at medians, and the parts sorted side by side."""
+    if len(values) < _WORTH_A_THREAD:
         values.sort()
         return
-    middle = len(values) // 2
-    values.partition(middle)
-    with ThreadPoolExecutor(1) as pool:
-        lower = pool.submit(sort, values[:middle], threads // 2)
-        sort(values[middle:], threads // 2)
-        lower.result()
+    parts = [values]
+    while len(parts[0]) >= _WORTH_A_THREAD and 2 * len(parts) <= min(threads.allowed(), 8):
+        parts = [half for halves in threads.ahead(_halves, parts, len(parts)) for half in halves]
+    list(threads.ahead(np.ndarray.sort, parts, len(parts)))
+
+
+def _halves(values: Array) -> list[Array]:
+    values.partition(len(values) // 2)
+    return np.split(values, [len(values) // 2])
+
+
+def order_of_codes(codes: Array, count: int) -> Indices:
+    """Return a stable `argsort` of numbers below `count`, by sorting each with its place."""
+    bits = max(len(codes) - 1, 0).bit_length()
+    dtype = np.uint32 if count << bits <= 1 << 32 else np.uint64
+    packed: Array = codes.astype(dtype)
+    packed <<= bits
+    packed |= np.arange(len(codes), dtype=dtype)
+    sort(packed)
+    packed &= (1 << bits) - 1
+    return packed.view(np.intp) if dtype is np.uint64 else packed.astype(np.intp)
+
+
+def order_of(scores: Array) -> Indices:
+    """Return `argsort`, which for float32 is twice as fast by way of the scores' bits."""
+    if scores.itemsize > 4 or not _ROWS_IN_CACHE < len(scores) <= 1 << 32:
+        return scores.argsort()
+    bits = scores.view(np.int32)
+    return order_of_codes((bits ^ (bits >> 31 | -(1 << 31))).view(np.uint32), 1 << 32)
 
 
 def search(scores: Array, keys: Array, side: Side) -> Indices:

@@ -1,12 +1,12 @@
 """One class's scores in ascending order, with the mass at each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from streampr.curves.sorting import changes, search, sort
+from streampr.curves.sorting import changes, order_of, search, sort
 from streampr.inputs.arrays import Array, Floats, Indices
 
 
@@ -28,12 +28,12 @@ class Tally:
             sort(scores)
             tally = Tally(scores)
         else:
-            order = scores.argsort()
+            order = order_of(scores)
             if not weights.all():
                 order = order[weights[order] > 0]
-            mass = weights[order]
+            mass = weights.take(order)
             with np.errstate(over="ignore", under="ignore"):
-                tally = Tally(scores[order], mass, mass * mass)
+                tally = Tally(scores.take(order), mass, mass * mass)
         zero = tally.scores.dtype.type(0)
         tally.scores[tally.scores.searchsorted(zero) : tally.scores.searchsorted(zero, "right")] = 0
         return tally
@@ -72,6 +72,13 @@ class Tally:
         with np.errstate(over="ignore", under="ignore"):
             return Tally(self.scores, self.masses() * factor, self.squared() * factor * factor)
 
+    def parts(self, entries: int) -> Iterator["Tally"]:
+        """Yield views that hold all the rows, each of at most so many entries."""
+        for start in range(0, len(self), entries):
+            part = slice(start, start + entries)
+            mass, squares = (a if a is None else a[part] for a in (self.mass, self.squares))
+            yield Tally(self.scores[part], mass, squares)
+
     def distinct(self) -> "Tally":
         """Return the tally with one entry for each score."""
         return self.grouped(np.flatnonzero(changes(self.scores)))
@@ -79,7 +86,7 @@ class Tally:
     def compacted(self) -> "Tally":
         """Return the tally with its ties collapsed, if that takes less memory."""
         width = self.scores.dtype.itemsize
-        entries = np.count_nonzero(changes(self.scores))
+        entries = 1 + np.count_nonzero(self.scores[1:] != self.scores[:-1])
         if self.mass is None and entries * (width + 8) >= len(self) * width:
             return self
         return self.distinct()

@@ -1,6 +1,9 @@
 """The one place where rows are checked."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +18,7 @@ MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
 )
 _LARGEST_MASS = 1e308
+_FEW_ROWS = 2048
 _FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 
 
@@ -56,6 +60,40 @@ class Batch(NamedTuple):
     totals: Totals
     kept: Indices | None
     """Where these rows stood among those given, unless all were kept."""
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"], given: Sequence[int] = ()) -> "Batch":
+        """Return batches as one. To keep their places, say how many rows each was `given`."""
+        if len(batches) == 1:
+            return batches[0]
+        positive, scores, weights, totals, places = zip(*batches, strict=True)
+        kept = None
+        if given and any(own is not None for own in places):
+            starts = accumulate(given, initial=0)
+            kept = np.concatenate(
+                [
+                    start + (np.arange(rows) if own is None else own)
+                    for own, rows, start in zip(places, given, starts, strict=False)
+                ]
+            )
+        return Batch(
+            np.concatenate(positive),
+            np.concatenate(scores),
+            None if weights[0] is None else np.concatenate(weights),
+            reduce(Totals.plus, totals),
+            kept,
+        )
+
+    def skipping(self, rows: int) -> "Batch":
+        """Return the batch with more rows counted as skipped."""
+        return self._replace(totals=self.totals.plus(Totals(skipped=rows)))
+
+    def positives(self) -> "Batch":
+        """Return the positive rows alone, with the totals of all."""
+        (rows,) = self.positive.nonzero()
+        weights = None if self.weights is None else self.weights[rows]
+        kept = rows if self.kept is None else self.kept[rows]
+        return Batch(self.positive[rows], self.scores[rows], weights, self.totals, kept)
 
 
 def check(
@@ -246,7 +284,9 @@ class _Rows:
 
 
 def _has_nan(values: Array) -> bool:
-    # argmin stops at a NaN, allocates nothing and has the least overhead on small batches.
+    # Both find a NaN and allocate nothing. min is the faster, and argmin has less overhead.
+    if len(values) > _FEW_ROWS:
+        return math.isnan(values.min())
     return len(values) > 0 and math.isnan(values.item(values.argmin()))
 
 

@@ -63,6 +63,17 @@ def combined(parts: Sequence[Coded]) -> Coded:
     return Coded(keys, codes)
 
 
+def concatenated(columns: Sequence[Coded]) -> Coded:
+    """Return columns of keys one after another."""
+    index: dict[Key, int] = {}
+    recoded = [[index.setdefault(key, len(index)) for key in values] for values, _ in columns]
+    dtype = np.min_scalar_type(len(index))
+    codes = [
+        np.array(new, dtype).take(old.codes) for new, old in zip(recoded, columns, strict=True)
+    ]
+    return Coded(list(index), np.concatenate(codes))
+
+
 def as_key(value: Any) -> Key:
     """Return a key in plain Python types, the same however it was given. NaN becomes None."""
     if isinstance(value, tuple):

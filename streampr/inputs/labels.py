@@ -66,6 +66,8 @@ class LabelRule:
         return 1 if self.pos_label is None else self.pos_label
 
     def verdict(self, label: object) -> Verdict:
+        if isinstance(label, Verdict):  # A row that has no label, and is taken as negative.
+            return label
         if is_null(label):
             return Verdict.MISSING
         if label == self.ignore_label:

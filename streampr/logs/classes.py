@@ -2,14 +2,17 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.labels import Label
 from streampr.logs.values import meaning, typed
 
-PAIR_THEM = (
+ClassScores = Sequence[str | int] | Mapping[Label, str | int]
+
+_PAIR_THEM = (
     "Pair every label with its column, as in `class_scores=cat=a,dog=b`, "
     "or leave one out with `ignore_label=`."
 )
@@ -28,7 +31,7 @@ def classes_of(columns: Sequence[str], labels: Sequence[object]) -> list[Any]:
     classes = _named(columns, labels) or _counted(columns, labels)
     if classes is None:
         cause = f"The columns {listed(columns)} are not named for the labels {listed(labels)}."
-        raise InputError(cause, PAIR_THEM)
+        raise InputError(cause, _PAIR_THEM)
     _note(columns, classes)
     return classes
 
@@ -39,19 +42,28 @@ def confirm(columns: Sequence[str], labels: Sequence[object]) -> None:
     if labels and counted and named != counted and 0 not in labels:
         raise InputError(
             f"No label is 0, so the columns {listed(columns)} could count from 0 or from 1.",
-            PAIR_THEM,
+            _PAIR_THEM,
         )
 
 
-def in_order_of(classes: Sequence[object], columns: Sequence[str]) -> list[str]:
-    """Return a column for each class: the one named for it, or else the one in its place."""
-    if len(columns) != len(classes):
+def columns_for(given: ClassScores, into: Any) -> list[str]:
+    """Return the score columns, in the order of the classes of `into` if there is one.
+
+    A class then takes the column that is named for it, or else the one in its place.
+    """
+    if isinstance(given, str) or not given:
+        raise InputError("class_scores must be a list of columns, or a dict from label to column.")
+    columns = list(map(str, given.values() if isinstance(given, Mapping) else given))
+    if into is None:
+        return columns
+    classes = into.keys()
+    named = list(given) if isinstance(given, Mapping) else _named(columns, classes) or classes
+    by_class = dict(zip(map(meaning, named), columns, strict=False))
+    if len(columns) != len(classes) or set(by_class) != set(map(meaning, classes)):
         raise InputError(f"Give a score column for each of the classes {listed(classes)}.")
-    if named := _named(columns, classes):
-        by_class = dict(zip(map(meaning, named), columns, strict=True))
-        columns = [by_class[meaning(label)] for label in classes]
+    columns = [by_class[meaning(label)] for label in classes]
     _note(columns, classes)
-    return list(columns)
+    return columns
 
 
 def _named(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:

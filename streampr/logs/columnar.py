@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampr import threads
 from streampr.inputs.errors import InputError
 from streampr.logs.columns import Column, ColumnError
 from streampr.logs.fields import paths_in, pick
@@ -16,6 +17,8 @@ from streampr.logs.pieces import Piece, Request
 from streampr.logs.streams import Stream
 
 PIECE_ROWS = 1 << 19
+_MOST_AHEAD = 1 << 22
+"""Rows. A larger row group is decoded piece by piece, when its turn comes."""
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 Report = Callable[[float], None]
@@ -24,20 +27,37 @@ Report = Callable[[float], None]
 
 def read_parquet(source: Any, request: Request, report: Report) -> Iterator[Piece]:
     # With pre-buffering, or with no buffer size, memory would grow with the file or its groups.
-    file = pq.ParquetFile(
-        source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
-    )
+    options = {"pre_buffer": False, "buffer_size": 1 << 20, "page_checksum_verification": True}
+    file = pq.ParquetFile(source, **options)
     columns = request.resolve(list(paths_in(file.schema_arrow)))
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})
-    rows = 0
-    for piece in _pieces(file.iter_batches(PIECE_ROWS, columns=names), columns, request):
+
+    def decoded(stretch: tuple[list[int], int]) -> Iterable[pa.RecordBatch]:
+        groups, size = stretch
+        own = pq.ParquetFile(source, metadata=file.metadata, **options)
+        batches = own.iter_batches(PIECE_ROWS, groups, names, use_threads=False)
+        return list(batches) if size <= _MOST_AHEAD else batches
+
+    rows, batches = 0, chain.from_iterable(threads.ahead(decoded, _stretches(file.metadata)))
+    for piece in _pieces(batches, columns, request):
         rows += piece.rows
         yield piece
         report(rows / max(file.metadata.num_rows, 1))
     if rows != file.metadata.num_rows:
         raise EOFError(f"it should have {file.metadata.num_rows} rows and has {rows}")
+
+
+def _stretches(metadata: pq.FileMetaData) -> Iterator[tuple[list[int], int]]:
+    """Yield consecutive row groups that make up a piece or more, with their number of rows."""
+    groups, rows = [], 0
+    for index in range(metadata.num_row_groups):
+        groups.append(index)
+        rows += metadata.row_group(index).num_rows
+        if rows >= PIECE_ROWS or index + 1 == metadata.num_row_groups:
+            yield groups, rows
+            groups, rows = [], 0
 
 
 def read_ipc_file(source: Any, request: Request, report: Report) -> Iterator[Piece]:

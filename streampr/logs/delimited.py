@@ -13,11 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from streampr import threads
 from streampr.inputs.errors import InputError
 from streampr.logs.layout import HEADER_LINES, Layout, find_layout
 from streampr.logs.pieces import Piece, Request
 from streampr.logs.text import MAX_LINE, is_comment, lines_of
 
+_Columns = dict[str, pa.Array]
+
+_NUMERIC = re.compile("score|weight")
 _TOTALS = re.compile(r'^[,;|\t "]*(grand )?totals?:?[ "]*[,;|\t]', re.IGNORECASE | re.MULTILINE)
 _QUOTING = (
     'If quotes are plain text here, give `quoting="none"`; '
@@ -35,13 +39,20 @@ def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Itera
 
     table, open_line, open_record = _Table(layout, request), 0, ""
     earlier = ""
-    for (line, block), is_last in _marking_the_last(chain([body], blocks)):
+
+    def guessed(block: tuple[tuple[int, str], bool]) -> tuple[int, str, bool, _Columns | None]:
+        (line, text), is_last = block
+        return line, text, is_last, table.tidy(text)
+
+    # Blocks are parsed ahead as if each began with a record, which nearly all do.
+    marked = _marking_the_last(chain([body], blocks))
+    for line, block, is_last, columns in threads.ahead(guessed, marked):
         if is_last:
             _refuse_totals(line - earlier.count("\n"), earlier + block, request)
         earlier = block
         if open_record:
-            line, block = open_line, open_record + block
-        piece, open_line, open_record = table.parse(line, block)
+            line, block, columns = open_line, open_record + block, None
+        piece, open_line, open_record = table.parse(line, block, columns)
         if open_record and (is_last or len(open_record) > MAX_LINE):
             raise request.fault(open_line, _OPEN_QUOTE, _QUOTING)
         yield piece
@@ -78,20 +89,29 @@ class _Table:
             for at in layout.positions.values()
         }
 
-    def parse(self, line: int, block: str) -> tuple[Piece, int, str]:
+    def parse(self, line: int, block: str, columns: _Columns | None) -> tuple[Piece, int, str]:
         """Return a block's rows, and the line and text of a last record whose quote is open."""
         if self._width is None:
             self._careful(line, block[: block.find("\n") + 1])
-        table = self._tidy(block.encode())
-        if table is None:
+        if not (columns := columns or self.tidy(block)):
             return self._careful(line, block)
-        positions = self._layout.positions
-        columns = {role: table[str(at)].combine_chunks() for role, at in positions.items()}
 
         def place(row: int) -> str:
             return self._careful(line, block)[0].place(row)
 
-        return self._request.piece(columns, len(table), place), 0, ""
+        return self._request.piece(columns, len(next(iter(columns.values()))), place), 0, ""
+
+    def tidy(self, block: str) -> _Columns | None:
+        """Return a block's columns if it is tidy. This changes nothing, so any thread may ask."""
+        table = self._tidy(block.encode())
+        if table is None:
+            return None
+        columns = {
+            role: table[str(at)].combine_chunks() for role, at in self._layout.positions.items()
+        }
+        for role in filter(_NUMERIC.match, columns):
+            columns[role] = self._request.notation.if_plain(columns[role])
+        return columns
 
     def _tidy(self, data: bytes) -> pa.Table | None:
         delimiter, quoting = self._layout.dialect

@@ -52,6 +52,10 @@ class File:
         return nullcontext(sys.stdin.buffer) if self.path == STDIN else Path(self.path).open("rb")
 
     @property
+    def can_be_read_again(self) -> bool:
+        return self.filesystem is not None
+
+    @property
     def identity(self) -> str:
         """What is the same for two names of one file."""
         return (

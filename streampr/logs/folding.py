@@ -1,28 +1,35 @@
-"""Folding the pieces of a log into an accumulator."""
+"""Folding a log into an accumulator: what to take from it, with what means, in how many passes."""
 
+import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from streampr import threads
 from streampr.accumulators.base import Accumulator, Binary
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MulticlassPR
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
-from streampr.inputs.batch import Batch
-from streampr.inputs.errors import InputError, listed, shown
-from streampr.inputs.labels import Label
-from streampr.logs.classes import classes_of, confirm, in_order_of
-from streampr.logs.groups import Grouping, refuse_timeless
+from streampr.accumulators.recount import grids_of
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.numbers import as_count
+from streampr.logs import cluster
+from streampr.logs.budget import Budget, Overflow, as_bytes
+from streampr.logs.classes import ClassScores, classes_of, columns_for, confirm
+from streampr.logs.groups import Grouping
+from streampr.logs.join import Join
+from streampr.logs.passes import Outcome, Pass
 from streampr.logs.pieces import Piece
-from streampr.logs.reading import Progress, find_sources, read_pieces
-from streampr.logs.rows import Name, Numbers, located, wanted_columns
-from streampr.logs.times import is_missing
-from streampr.logs.values import LabelReader, meaning
+from streampr.logs.reading import Progress, Source, find_sources, read_pieces
+from streampr.logs.rows import Name, wanted_columns
+from streampr.logs.values import LabelReader, remark_on_labels
 
-ClassScores = Sequence[str | int] | Mapping[Label, str | int]
+_notes = logging.getLogger("streampr")
 
 
 @dataclass(frozen=True)
@@ -34,29 +41,122 @@ class Selection:
     weight: Name = None
     grouping: Grouping | None = None
     class_scores: ClassScores | None = None
+    join: Join | None = None
+
+    def pieces(
+        self, sources: list[Source], wanted: Mapping[str, str | None], progress: Progress | None
+    ) -> Iterator[Piece]:
+        return (self.join.pieces if self.join else read_pieces)(sources, wanted, progress)
+
+
+@dataclass(frozen=True)
+class Means:
+    """What a replay may use. The first three are as the arguments of `replay`."""
+
+    threads: int | None = None
+    memory: object = None
+    client: Any = None
+    cuts: Sequence[float] = ()
+    """Thresholds that are to stay exact, however little memory there is."""
+    to_merge: bool = False
+    """Whether the result must be a state that merges with others."""
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        as_bytes(self.memory)
+        if self.threads is not None:
+            as_count(self.threads, "number of threads", 1, threads.MAX_THREADS)
 
 
 def fold(
     source: object,
     selection: Selection,
+    means: Means,
     into: Accumulator | None = None,
     template: Buffered | None = None,
-    progress: Progress | None = None,
 ) -> Accumulator:
     """Add all of a log's rows to `into`, or none of them; or to a new one made from `template`."""
     _check_fit(selection, into)
-    template = ExactPR() if template is None else template
-    if selection.class_scores is not None:
-        assert into is None or isinstance(into, MulticlassPR)
-        part: Accumulator = _fold_classes(source, selection, into, template, progress)
-    else:
-        part = template if into is None else into
-        part = GroupedPR(template) if into is None and selection.grouping else part._empty()
-        _fold_binary(source, selection, part, progress)
-    if into is None:
-        return part
-    into._append(part)
-    return into
+    template, sources = template or ExactPR(), find_sources(source)
+    if means.client is not None:
+        cluster.require_shareable(sources)
+        if selection.join or (isinstance(into, Binary) and not isinstance(into, Buffered)):
+            raise InputError(
+                "A join of labels, or a rolling window, cannot be shared by a cluster."
+            )
+    given = selection.class_scores
+    columns = [] if given is None else columns_for(given, into)
+    wanted = wanted_columns(selection.label, columns or selection.score, selection.weight)
+    wanted |= selection.grouping.columns if selection.grouping else {}
+    limited = into is None and isinstance(template, ExactPR)
+    budget = Budget(
+        as_bytes(means.memory) if limited else math.inf,
+        tuple(means.cuts),
+        _why_one_pass([*sources, *(selection.join.sources if selection.join else ())], means),
+    )
+
+    with threads.using(means.threads):
+        log = _Reader(sources, selection, wanted, means)
+        empty = _empty(selection, columns, into, template, log.head)
+        outcome = _within_budget(log, Pass(empty, selection.grouping, budget))
+    _remark(outcome, selection, log.wanted)
+    if into is not None:
+        into._append(outcome.pr)
+        return into
+    if isinstance(pr := outcome.pr, MulticlassPR) and not isinstance(given, Mapping):
+        confirm(columns, [label for label, member in pr.items() if member._totals.positive_rows])
+    return outcome.pr
+
+
+class _Reader:
+    """Makes passes over a log. Its first piece, which settles the columns, is read at once."""
+
+    def __init__(
+        self,
+        sources: list[Source],
+        selection: Selection,
+        wanted: dict[str, str | None],
+        means: Means,
+    ) -> None:
+        self._sources, self._selection, self._means = sources, selection, means
+        rest = selection.pieces(sources, wanted, means.progress)
+        self.head = next(rest, None)
+        self.wanted = {role: self.head.names[role] for role in wanted} if self.head else wanted
+        self._begun = (
+            chain([self.head] if self.head else [], rest) if means.client is None else None
+        )
+
+    def run(self, work: Pass) -> Outcome:
+        progress, begun, self._begun, self.head = self._means.progress, self._begun, None, None
+        if self._means.client is not None:
+            return cluster.run_on(self._means.client, work, self._sources, self.wanted, progress)
+        return work.over(begun or self._selection.pieces(self._sources, self.wanted, progress))
+
+
+def _within_budget(log: _Reader, work: Pass) -> Outcome:
+    budget, unlimited = work.budget, Budget(math.inf)
+    try:
+        first, members = log.run(work), 0
+    except Overflow as overflow:
+        first, members = None, overflow.args[0]
+    if first is None:  # Out here, since the exception holds on to all that was counted.
+        return log.run(replace(work, empty=budget.binned(work.empty, members), budget=unlimited))
+    if not first.positives_only:
+        return first
+    _notes.info(
+        "An exact state would take over %s of memory, so the log is read twice. "
+        "AP, and every point where recall rises, are still exact.",
+        budget.size,
+    )
+    grids = grids_of(first.pr, np.array(budget.cuts))
+    del first
+    return log.run(replace(work, grids=grids, budget=unlimited))
+
+
+def _why_one_pass(sources: list[Source], means: Means) -> str:
+    if once := [source for source in sources if not source.can_be_read_again]:
+        return f"{once[0].name.removeprefix('The ')} cannot be read twice"
+    return "a state from two passes would not merge with others" * means.to_merge
 
 
 def _check_fit(selection: Selection, into: object) -> None:
@@ -72,75 +172,35 @@ def _check_fit(selection: Selection, into: object) -> None:
         )
 
 
-def _fold_binary(
-    source: object, selection: Selection, pr: Accumulator, progress: Progress | None
-) -> None:
-    grouping, labels = selection.grouping, LabelReader(pr._rule)
-    wanted = wanted_columns(selection.label, selection.score, selection.weight)
-    wanted |= grouping.columns if grouping else {}
-    hard_predictions = selection.score is None
-    if grouping and isinstance(pr, GroupedPR):
-        pr._group_by(grouping.names)
-    for piece in read_pieces(find_sources(source), wanted, progress):
-        with located(piece):
-            batch = _add_piece(piece, labels, grouping, pr)
-        hard_predictions = hard_predictions and bool(np.isin(batch.scores, (0, 1)).all())
-    if hard_predictions and pr.rows:
-        raise InputError(
-            f"Column {shown(piece.names['score'])} holds only 0 and 1, like hard predictions.",
-            "Name the column of scores with `score=`, even if it is this one.",
-        )
-    labels.remark(pr._totals)
-
-
-def _add_piece(
-    piece: Piece, labels: LabelReader, grouping: Grouping | None, pr: Accumulator
-) -> Batch:
-    lacking = is_missing(piece.columns["time"]) if "time" in piece.columns else None
-    [scores], weights, skip = Numbers.of(piece, lacking)
-    batch = pr._check(labels.read(piece), scores, weights, skip_missing=skip)
-    if grouping and isinstance(pr, GroupedPR):
-        keys, timeless = grouping.keys(piece)
-        refuse_timeless(piece, timeless, batch)
-        pr._add_groups(batch, keys)
-    elif isinstance(pr, Binary):
-        pr._add(batch)
-    return batch
-
-
-def _fold_classes(
-    source: object,
+def _empty(
     selection: Selection,
-    into: MulticlassPR | None,
+    columns: list[str],
+    into: Accumulator | None,
     template: Buffered,
-    progress: Progress | None,
-) -> MulticlassPR:
-    given = selection.class_scores
-    if isinstance(given, str) or not given:
-        raise InputError("class_scores must be a list of columns, or a dict from label to column.")
-    if isinstance(given, Mapping) and into is not None:
-        by_meaning = {meaning(label): column for label, column in given.items()}
-        if set(by_meaning) != set(map(meaning, into)):
-            raise InputError(f"The score columns must be those of the classes {listed(into)}.")
-        given = [by_meaning[meaning(label)] for label in into]
-    elif into is not None:
-        given = in_order_of(into.keys(), list(map(str, given)))
-    columns = list(map(str, given.values() if isinstance(given, Mapping) else given))
-    wanted = wanted_columns(selection.label, columns, selection.weight)
-    pieces: Iterator[Piece] = read_pieces(find_sources(source), wanted, progress)
+    head: Piece | None,
+) -> Accumulator:
     if into is not None:
         pr = into._empty()
-    elif isinstance(given, Mapping):
-        pr = MulticlassPR(list(given), template)
-    else:
-        head = next(pieces, None)
-        pieces = chain([head] if head else [], pieces)
+    elif isinstance(selection.class_scores, Mapping):
+        pr = MulticlassPR(list(selection.class_scores), template)
+    elif columns:
         seen = LabelReader(template._rule).distinct(head) if head else []
         pr = MulticlassPR(classes_of(columns, seen), template)
-    labels = LabelReader(pr._rule, pr.keys())
-    for piece in pieces:
-        with located(piece):
-            pr._add_classes(pr._batches(labels.coded(piece), *Numbers.of(piece)))
-    if into is None and not isinstance(given, Mapping):
-        confirm(columns, [label for label, member in pr.items() if member._totals.positive_rows])
+    else:
+        pr = GroupedPR(template) if selection.grouping else template
+    if selection.grouping and isinstance(pr, GroupedPR):
+        pr._group_by(selection.grouping.names)
     return pr
+
+
+def _remark(outcome: Outcome, selection: Selection, names: Mapping[str, str | None]) -> None:
+    if selection.join:
+        selection.join.remark()
+    if selection.class_scores is not None:
+        return
+    if selection.score is None and outcome.hard_predictions and outcome.pr.rows:
+        raise InputError(
+            f"Column {shown(names['score'])} holds only 0 and 1, like hard predictions.",
+            "Name the column of scores with `score=`, even if it is this one.",
+        )
+    remark_on_labels(outcome.labels, outcome.pr._rule, outcome.pr._totals)

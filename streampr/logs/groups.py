@@ -8,6 +8,7 @@ from datetime import date
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from streampr.inputs.arrays import Bools, first, is_null
 from streampr.inputs.batch import MISSING, Batch
@@ -71,12 +72,20 @@ class Grouping:
 
 
 def keys_in(piece: Piece, role: str) -> Coded:
-    values, codes = coded(piece.columns[role], role)
+    column = piece.columns[role]
+    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
+        numbers = column.to_numpy()
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low < len(numbers) // 100:  # Few small numbers are their own codes.
+            return Coded(list(range(low, high + 1)), np.subtract(numbers, low, dtype=np.intp))
+    values, codes = coded(column, role)
     return Coded(list(map(_key, values)), codes)
 
 
 def refuse_timeless(piece: Piece, timeless: Bools, batch: Batch) -> None:
     """Raise if a row that would be counted has no time."""
+    if not timeless.any():
+        return
     rows = np.arange(piece.rows) if batch.kept is None else batch.kept
     if timeless[rows].any():
         row = int(rows[first(timeless[rows])])
@@ -94,6 +103,8 @@ def _key(value: object) -> Key:
 
     "007" and "1.10" stay text, and so does "NA", which is also Namibia.
     """
+    if type(value) is int and abs(value) < 10**19:
+        return value
     if is_null(value):
         return None
     if isinstance(value, float):

@@ -7,13 +7,14 @@ text, which gives the same values and knows which line is bad.
 import json
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from streampr import threads
 from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.logs.columns import ANY_INDEX, Column, ColumnError, FieldPath, path_of
 from streampr.logs.fields import pick
@@ -34,13 +35,15 @@ _AS_TEXT = json.JSONDecoder(
 
 def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
     request.notation.mark = "."  # JSON knows no other.
-    columns, doubt, filled = None, None, set()
+    blocks, filled = iter(blocks), set()
     for line, block in blocks:
-        if columns is None:
-            if not (sample := _sample(line, block, request)):
-                continue
+        if sample := _sample(line, block, request):
             columns, doubt = _resolve(sample, line, block, request)
-        piece = read_block(line, block, columns, request)
+            break
+    else:
+        return
+    rest = chain([(line, block)], blocks)
+    for piece in threads.ahead(lambda each: read_block(*each, columns, request), rest):
         filled |= {
             role for role, values in piece.columns.items() if values.null_count < len(values)
         }

@@ -49,6 +49,15 @@ class Notation:
         invalid = pc.and_not(pc.invert(valid), pc.is_in(tidy, pa.array(NULLS)))
         return _overlaid(numbers, invalid, text, str)
 
+    def if_plain(self, text: pa.Array) -> pa.Array:
+        """Return text as floats if `read` would do no more than cast it, and otherwise as it is."""
+        if self.mark == ".":
+            with suppress(pa.ArrowInvalid):
+                floats = text.cast(pa.float64())
+                if np.all(np.abs(floats.to_numpy(zero_copy_only=False)) < EXACT_INTEGERS):
+                    return floats
+        return text
+
     def _mark_in(self, text: pa.Array, role: str) -> str | None:
         has_point, has_comma = (_any(pc.match_substring(text, mark)) for mark in ".,")
         if not has_comma and not (has_point and self.commas_likely):

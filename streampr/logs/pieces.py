@@ -21,9 +21,15 @@ class Piece:
     rows: int
     place: Callable[[int], str]
     """Where one of its rows stands in the source, such as "line 147"."""
+    skipped: int = 0
+    """Rows that a join has left out."""
+    origin: Callable[[RowError], "tuple[Piece, int] | None"] | None = None
+    """The piece and row that a value came from, if a join brought it."""
 
     def located(self, error: RowError) -> InputError:
         """Return an error about one of its rows, with the source, the place and the column."""
+        if self.origin and (found := self.origin(error)):
+            return found[0].located(RowError(error.role, found[1], *error.args[2:]))
         role, where = error.role.split("[")[0], f"{self.request.source}, {self.place(error.row)}"
         column = shown(self.names[error.role])
         cause = f"{where}: {role} {shown(error.value)} in column {column} {error.fault}."

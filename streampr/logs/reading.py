@@ -10,11 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from streampr import threads
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.logs import columnar, text
 from streampr.logs.delimited import read_delimited
@@ -34,6 +35,8 @@ _OTHER_FORMATS = {
     (b"FEA1",): "in version 1 of Feather",
     (b"\x93NUMPY",): "a NumPy file",
 }
+_SMALL_FILE = 1 << 24
+_PIECES_AHEAD = 4
 _JSON_START = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(\[\s*)?\{\s*["}]')
 _notes = logging.getLogger("streampr")
 
@@ -48,6 +51,10 @@ class Table:
     @property
     def name(self) -> str:
         return f"The {type(self.stream).__name__}"
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return hasattr(self.stream, "shape")  # A table has one, and a reader does not.
 
 
 Source = File | Table
@@ -82,33 +89,51 @@ def _expanded(source: object, log: Log | None) -> list[Source]:
 
 
 def read_pieces(
-    sources: list[Source], wanted: Mapping[str, str | None], progress: Progress | None = None
+    sources: list[Source],
+    wanted: Mapping[str, str | None],
+    progress: Progress | None = None,
+    blank: list[Source] | None = None,
 ) -> Iterator[Piece]:
-    """Yield the rows of every source, each read by its own schema.
+    """Yield the rows of every source in order, each read by its own schema.
 
-    A column that was not named is settled by the first file, and must then be in all.
+    A column that was not named is settled by the first file, and must then be in all. Sources
+    without rows are put in `blank`, or else remarked on.
     """
-    rows, bytes_before, blank = 0, 0, []
+    rows, bytes_before, without_rows = 0, 0, [] if blank is None else blank
 
     def report(done: float) -> None:
         if progress:
             progress(bytes_before + done, rows)
 
-    for source in sources:
+    def begun(source: Source) -> tuple[Source, Iterator[Piece]]:
+        # A small file has too few pieces to share among threads, so it is read by one.
+        if not isinstance(source, File) or not 0 < (source.size or 0) <= _SMALL_FILE:
+            return source, _read(source, wanted, report)
+        pieces = _read(source, wanted, lambda _: None)
+        return source, chain(list(islice(pieces, _PIECES_AHEAD)), pieces)
+
+    def readers() -> Iterator[tuple[Source, Iterator[Piece]]]:
+        rest = iter(sources)
+        while not rows and (source := next(rest, None)):
+            yield source, _read(source, wanted, report)
+        yield from threads.ahead(begun, rest)
+
+    for source, pieces in readers():
         rows_before = rows
-        for piece in _read(source, wanted, report):
+        for piece in pieces:
             if piece.rows:
                 wanted = _settled(wanted, piece)
                 rows += piece.rows
                 yield piece
-        if isinstance(source, File):
-            bytes_before += source.size or 0
+        bytes_before += (source.size or 0) if isinstance(source, File) else 0
+        report(0)
         if rows == rows_before:
-            blank.append(source)
-    _remark_on_blanks(blank, rows)
+            without_rows.append(source)
+    if blank is None:
+        remark_on_blanks(without_rows, rows > 0)
 
 
-def _remark_on_blanks(blank: list[Source], rows: int) -> None:
+def remark_on_blanks(blank: list[Source], rows: bool) -> None:
     """Refuse a log without rows, and a file without bytes. Other empty parts are usual."""
     files = [source for source in blank if isinstance(source, File)]
     # Spark does write an empty partition of CSV or JSON as a file of no bytes.

@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,15 @@ import pyarrow.compute as pc
 from streampr.inputs.arrays import Array, first, is_null
 from streampr.inputs.batch import Totals
 from streampr.inputs.errors import RowError, listed, shown
-from streampr.inputs.labels import Coded, Label, LabelRule
+from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
 from streampr.logs.columns import folded
 from streampr.logs.fields import is_text
+from streampr.logs.log import Log
 from streampr.logs.numerals import NULLS
 from streampr.logs.pieces import Piece
 
+UNLABELLED = "\0unlabelled"
+"""What a join puts in for a label that never came, and is to count as negative."""
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _LETTERS = {"t": 1, "y": 1, "f": 0, "n": 0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
@@ -83,6 +86,11 @@ def meaning(label: object) -> object:
     return _WORDS.get(value, value) if isinstance(value, str) else value
 
 
+def is_no_label(value: object, log: Log) -> bool:
+    nulls = NULLS if log.null_labels is None else ["", *map(meaning, log.null_labels)]
+    return is_null(value) or meaning(value) in nulls
+
+
 class LabelReader:
     """Reads a log's labels as those of a `LabelRule`, and remembers which it has seen."""
 
@@ -91,7 +99,7 @@ class LabelReader:
         self._binary = rule.pos_label is None and not classes
         named = (*classes, rule.ignore_label, rule.pos_label)
         self._named = {meaning(label): label for label in named if label is not None}
-        self._seen: dict[object, object] = {}
+        self.seen: dict[object, object] = {}
 
     def read(self, piece: Piece) -> Array | Coded:
         column = piece.columns["label"]
@@ -103,6 +111,7 @@ class LabelReader:
     def distinct(self, piece: Piece) -> list[object]:
         """Return a piece's labels as it spells them, without missing and ignored ones."""
         values = pc.unique(piece.columns["label"]).to_pylist()
+        values = [value for value in values if value != UNLABELLED]
         left_out = (None, self._rule.ignore_label)
         return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
 
@@ -113,41 +122,44 @@ class LabelReader:
         values, codes = coded(column, "label")
         labels = [self._label(value, piece) for value in values]
         for value, label in zip(values, labels, strict=True):
-            if len(self._seen) < _LABELS_REMEMBERED and label is not None:
-                self._seen[value.strip() if isinstance(value, str) else value] = label
+            if len(self.seen) < _LABELS_REMEMBERED and label is not None and value != UNLABELLED:
+                self.seen[value.strip() if isinstance(value, str) else value] = label
         return Coded(labels, codes)
 
     def _label(self, value: object, piece: Piece) -> object:
+        if value == UNLABELLED:
+            return Verdict.NEGATIVE
         meant = meaning(value)
         if meant in self._named:
             return self._named[meant]
-        nulls = piece.request.log.null_labels
-        if meant in (NULLS if nulls is None else ["", *map(meaning, nulls)]):
+        if is_no_label(value, piece.request.log):
             return None
         if not isinstance(meant, str):
             return meant
         return _LETTERS.get(meant, value) if self._binary else value
 
-    def remark(self, totals: Totals) -> None:
-        """Point out what may be a mistake in `pos_label`, once all rows are read."""
-        rule, seen = self._rule, self._seen
-        if rule.pos_label is None or not seen:
-            return
-        if totals.skipped and totals.positive_rows and not totals.negative_rows:
-            message = "Every row that is not positive was skipped. Is a class taken for missing?"
-            warnings.warn(message, stacklevel=3)
-        if not totals.positive_rows:
-            message = f"The positive label {shown(rule.pos_label)} never occurs."
-            message += f" Labels seen: {listed(seen)}."
-            if sum(isinstance(label, float) and label % 1 > 0 for label in seen.values()) > 2:
-                message += " The labels and scores look swapped."
-            warnings.warn(message, stacklevel=3)
-            return
-        positive = [value for value, label in seen.items() if label == rule.pos_label]
-        negative = [value for value, label in seen.items() if label not in self._named.values()]
-        for side, values in (("positive", positive), ("negative", negative)):
-            if len(values) > 1:
-                _notes.info("Labels counted as %s: %s.", side, listed(values))
+
+def remark_on_labels(seen: Mapping[object, object], rule: LabelRule, totals: Totals) -> None:
+    """Point out what may be a mistake in `pos_label`, once all rows are read."""
+    if rule.pos_label is None or not seen:
+        return
+    if totals.skipped and totals.positive_rows and not totals.negative_rows:
+        message = "Every row that is not positive was skipped. Is a class taken for missing?"
+        warnings.warn(message, stacklevel=3)
+    if not totals.positive_rows:
+        message = f"The positive label {shown(rule.pos_label)} never occurs."
+        message += f" Labels seen: {listed(seen)}."
+        if sum(isinstance(label, float) and label % 1 > 0 for label in seen.values()) > 2:
+            message += " The labels and scores look swapped."
+        warnings.warn(message, stacklevel=3)
+        return
+    positive = [value for value, label in seen.items() if label == rule.pos_label]
+    negative = [
+        value for value, label in seen.items() if label not in (rule.pos_label, rule.ignore_label)
+    ]
+    for side, values in (("positive", positive), ("negative", negative)):
+        if len(values) > 1:
+            _notes.info("Labels counted as %s: %s.", side, listed(values))
 
 
 def _require_plain(column: pa.Array, role: str) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from streampr.accumulators.buffered import Buffered, Reduced
 from streampr.accumulators.classes import PerClass
+from streampr.accumulators.container import members_of
 from streampr.curves.curve import Spans
 from streampr.curves.tally import Tally
 from streampr.inputs.batch import Batch, Totals
@@ -40,10 +41,6 @@ def add(pr: Counter, parts: Sequence[Batch | Reduced]) -> None:
         pr._add(parts[0])
 
 
-def members(pr: Counter) -> list[Buffered]:
-    return [member for _, member in pr.items()] if isinstance(pr, PerClass) else [pr]
-
-
 def _checked_on_host(pr: Counter, labels: object, scores: object, weights: object) -> list[Batch]:
     if isinstance(pr, PerClass):
         return pr._check_classes(labels, scores, weights)
@@ -65,7 +62,7 @@ def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
         return None
 
     tables = []
-    for index, (member, verdict) in enumerate(zip(members(pr), verdicts, strict=True)):
+    for index, (member, verdict) in enumerate(zip(members_of(pr), verdicts, strict=True)):
         own_labels, own_scores = (t if t.ndim == 1 else t[:, index] for t in (labels, scores))
         counted = distinct if verdict.kept is None else distinct[verdict.kept.tolist()]
         spans, tallies, counts = member._spans(), [], []

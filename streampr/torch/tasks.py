@@ -10,11 +10,11 @@ from torch import Tensor
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass, class_mean
+from streampr.accumulators.container import members_of
 from streampr.accumulators.exact import ExactPR
 from streampr.curves.curve import Curve
 from streampr.inputs.batch import aligned
 from streampr.inputs.errors import InputError, listed, shown
-from streampr.torch.counting import members
 from streampr.torch.metric import AccumulatingMetric
 from streampr.torch.rows import Rows, as_tensor, as_weights
 
@@ -77,13 +77,13 @@ class _PerClassMetric(AccumulatingMetric):
 
     def curves(self) -> list[Curve]:
         """Return each class's curve over all ranks, which must all call this."""
-        return [member.curve() for member in members(self._total())]
+        return [member.curve() for member in members_of(self._total())]
 
     def _value(self, pr: PerClass, *, quiet: bool) -> float | list[float]:
         if self.average is None or self.average == "none":
-            return [member.curve().average_precision for member in members(pr)]
+            return [member.curve().average_precision for member in members_of(pr)]
         if quiet and self.average == "macro":  # Most single batches lack some class.
-            curves = [member.curve() for member in members(pr)]
+            curves = [member.curve() for member in members_of(pr)]
             return class_mean(curves, [curve.average_precision for curve in curves])
         return pr.mean_average_precision(self.average)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from streampr import ExactPR, GridPR, HistogramPR, InputError, RollingPR
+from streampr import ExactPR, GridPR, HistogramPR, InputError, RollingPR, threads
 from tests.reference import assert_is_sklearn_curve, confusion, matrix
 from tests.samples import AP, LABELS, SCORES, filled, model
 
@@ -178,8 +178,9 @@ def peak_bytes(work):
 @pytest.mark.parametrize("make", [HistogramPR, lambda: GridPR(1001)])
 def test_binning_a_large_batch_takes_no_more_memory_than_a_smaller_one(make):
     labels, scores = model(4_200_000)
-    small = peak_bytes(lambda: make().update(labels[:1_100_000], scores[:1_100_000]))
-    assert peak_bytes(lambda: make().update(labels, scores)) < 1.2 * small < 150e6
+    with threads.using(1):  # Each thread sorts a part of its own.
+        small = peak_bytes(lambda: make().update(labels[:1_100_000], scores[:1_100_000]))
+        assert peak_bytes(lambda: make().update(labels, scores)) < 1.2 * small < 150e6
 
 
 def test_thousands_of_small_accumulators_are_cheap():

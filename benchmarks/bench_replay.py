@@ -1,0 +1,131 @@
+"""Replaying logs, beside decoding them and beside DuckDB. Each runs in a process of its own.
+
+A time is the best of a few turns, without start-up. The logs take 3 GB of temporary disk.
+"""
+
+import tempfile
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from measure import in_a_process, predictions, print_ratio, print_versions, race
+
+import streampr
+
+MILLION = 1_000_000
+QUERY = """
+    WITH points AS (
+        SELECT score, sum(label * {w}) AS p, sum({w}) AS n FROM '{path}' GROUP BY score
+    ), running AS (
+        SELECT p, sum(p) OVER w AS tp, sum(n) OVER w AS flagged FROM points
+        WINDOW w AS (ORDER BY score DESC ROWS UNBOUNDED PRECEDING)
+    )
+    SELECT sum(p * tp / flagged) / sum(p) FROM running
+"""
+
+
+def write(path, millions, prevalence=0.01, dtype=np.float32, weights=False, groups=False):
+    """Write a log with pyarrow's defaults, in row groups of a million."""
+    with ExitStack() as stack:
+        for seed in range(millions):
+            labels, scores = predictions(MILLION, prevalence, dtype, seed)
+            columns, rng = (
+                {"label": labels.view("i1"), "score": scores},
+                np.random.default_rng([seed, 1]),
+            )
+            columns |= {"weight": rng.lognormal(size=MILLION)} if weights else {}
+            columns |= {"group": rng.integers(1000, size=MILLION)} if groups else {}
+            table = pa.table(columns)
+            if not seed:
+                kind = pa.csv.CSVWriter if path.suffix == ".csv" else pa.parquet.ParquetWriter
+                writer = stack.enter_context(kind(path, table.schema))
+            writer.write(table)
+    return path
+
+
+def decode(path, weight=None):
+    columns = ["label", "score", *filter(None, [weight])]
+    if path.suffix == ".csv":
+        batches = pa.csv.open_csv(
+            path, convert_options=pa.csv.ConvertOptions(include_columns=columns)
+        )
+    else:
+        batches = pa.parquet.ParquetFile(path).iter_batches(MILLION, columns=columns)
+    return sum(map(len, batches))
+
+
+def duckdb(path, weight=None):
+    import duckdb
+
+    return duckdb.sql(QUERY.format(path=path, w=weight or 1)).fetchall()[0][0]
+
+
+def exact(path, **options):
+    pr = streampr.replay(path, **options)
+    curves = [member.curve() for _, member in pr.items()] if "by" in options else [pr.curve()]
+    bounds = [curve.average_precision_bounds for curve in curves]
+    assert all(low == high for low, high in bounds)
+    return bounds[0][0]
+
+
+def binned(path, **options):
+    return streampr.replay(path, into=streampr.HistogramPR(), **options).curve().average_precision
+
+
+def timed(work, rounds):
+    times, results = race({work: work}, rounds)
+    return times[work], results[work]
+
+
+def run(name, work, path, rounds=3, **options):
+    (seconds, result), peak = in_a_process(timed, partial(work, path, **options), rounds)
+    print(f"  {name:24} {seconds:7.2f} s {peak:6.0f} MB", flush=True)
+    return seconds, peak, result
+
+
+def beside_the_peers(title, path, **options):
+    print(f"\n{title}")
+    bare, _, _ = run("pyarrow, decoding alone", decode, path, **options)
+    theirs, _, expected = run("DuckDB", duckdb, path, 1, **options)
+    ours, _, value = run("exact", exact, path, memory=None, **options)
+    rough, peak, _ = run("histogram", binned, path, **options)
+    assert abs(value - expected) < 1e-9
+    print_ratio("  Exact, against decoding", ours / bare, at_most=1.5)
+    print_ratio("  Histogram, against decoding", rough / bare, at_most=2)
+    print_ratio("  DuckDB, against exact", theirs / ours, at_least=8)
+    print_ratio("  Histogram's memory, against 300 MB", peak / 300, at_most=1)
+    return ours
+
+
+def main(folder):
+    print_versions("numpy", "pyarrow", "duckdb")
+    log = write(folder / "log.parquet", 50, groups=True)
+    plain = beside_the_peers("50M rows of Parquet, float32, 1% positives", log)
+    run("exact, one thread", exact, log, threads=1)
+    print_ratio(
+        "  Against no groups", run("1,000 groups", exact, log, by="group")[0] / plain, at_most=4
+    )
+    beside_the_peers("With float64 scores", write(log, 50, dtype=np.float64))
+    beside_the_peers("With weights", write(log, 50, weights=True), weight="weight")
+    beside_the_peers("With 50% positives", write(log, 50, 0.5))
+
+    print("\n500M rows of Parquet, float32, 1% positives")
+    write(log, 500)
+    print_ratio("  Against 300 MB", run("histogram", binned, log, 1)[1] / 300, at_most=1)
+    print_ratio("  Against 1.5 GB", run("exact, in two passes", exact, log, 1)[1] / 1500, at_most=1)
+    log.unlink()
+
+    print("\n50M rows of CSV")
+    log = write(folder / "log.csv", 50)
+    bare, _, _ = run("pyarrow, decoding alone", decode, log)
+    for work in (exact, binned):
+        print_ratio("  Against decoding", run(work.__name__, work, log)[0] / bare, at_most=1.5)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))

@@ -1,0 +1,79 @@
+"""Work done ahead of its use, on other cores. Results keep their order, and so do errors."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+MAX_THREADS = 1024
+
+
+class _Allowance(threading.local):
+    count: int | None = None
+    pool: ThreadPoolExecutor | None = None
+
+
+_allowance = _Allowance()
+
+
+def allowed() -> int:
+    """Return how many threads the calling one may keep busy: all its cores, unless told."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _allowance.count or cores or 1
+
+
+@contextmanager
+def using(count: int | None) -> Iterator[None]:
+    """Share one pool of so many threads among all the work that this thread starts."""
+    earlier, count = (_allowance.count, _allowance.pool), count or allowed()
+    with _pool(count) as pool:
+        _allowance.count, _allowance.pool = count, pool
+        try:
+            yield
+        finally:
+            _allowance.count, _allowance.pool = earlier
+
+
+def ahead(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], most: int = MAX_THREADS
+) -> Iterator[_Result]:
+    """Yield `map(work, items)`, with at most one item for each thread under way."""
+    count = 1 if most <= 1 else min(allowed(), most)
+    if count <= 1:
+        yield from map(work, items)
+        return
+    waiting: deque[Future[_Result]] = deque()
+    with ExitStack() as stack:
+        pool = _allowance.pool or stack.enter_context(_pool(count))
+        try:
+            for future in _submitted(pool, work, items):
+                waiting.append(future)
+                if len(waiting) > count:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            wait([future for future in waiting if not future.cancel()])
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, work: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> Iterator[Future[_Result]]:
+    try:
+        for item in items:
+            yield pool.submit(work, item)
+    except Exception as error:  # It takes its turn after the items that came before it.
+        failed: Future[_Result] = Future()
+        failed.set_exception(error)
+        yield failed
+
+
+def _pool(count: int) -> ThreadPoolExecutor:
+    # A worker starts no work of its own, for which it might wait for ever.
+    return ThreadPoolExecutor(count, "streampr", setattr, (_allowance, "count", 1))

@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+from streampr import GridPR, InputError, compare, replay
+from tests.reference import assert_is_sklearn_curve
+from tests.samples import model
+
+JOIN = "eval", "scores.csv", "--labels", "labels.csv", "--id", "id"
+
+
+@pytest.fixture
+def rows(folder, small_pieces):
+    """3,000 predictions, of which a third have no label; ten repeats; five stray labels."""
+    labels, scores = model(3000)
+    rows = pd.DataFrame({"id": np.arange(3000) + 10**15, "score": scores, "label": 1 * labels})
+    rows["model"], rows["other"] = rows.id % 2, rows.score.round(1)
+    pd.concat([rows, rows[:10].assign(score=0.0)]).drop(columns="label").to_parquet("scores")
+    strays = pd.DataFrame({"id": range(5), "label": 1})
+    known = pd.concat([rows[:2000], rows[:7], strays, rows[-3:].assign(label=np.nan)])
+    known[["id", "label"]].sample(frac=1, random_state=0).to_csv("labels", float_format="%.1f")
+    return rows
+
+
+@pytest.mark.parametrize("unlabelled", ["skip", "negative"])
+def test_the_join_equals_sklearn_and_reports_both_sides(cli, rows, unlabelled):
+    flags = "--labels", "labels", "--id", "id", "--unlabelled", unlabelled, "--by", "model"
+    result = cli("eval", "scores", *flags, "--json")
+    rows = (
+        rows[:2000] if unlabelled == "skip" else rows.assign(label=rows.label * (rows.index < 2000))
+    )
+    for part, own in ((result.json, rows), (result.json["groups"][1], rows[1::2])):
+        expected = average_precision_score(own.label, own.score)
+        assert (part["average_precision"], part["rows"]) == (pytest.approx(expected), len(own))
+    assert result.json["skipped"] == 3010 - len(rows)
+    assert result.json["join"] == {
+        "matched": 2000,
+        "unlabelled": 1000,
+        "repeated_predictions": 10,
+        "unmatched_labels": 5,
+        "repeated_labels": 7,
+    }
+    assert ": 1,000. Labels without a prediction: 5." in result.err
+
+
+def test_two_passes_and_comparisons_join_too(rows):
+    join, known = {"labels": "labels", "id": "id"}, rows[:2000]
+    with pytest.warns(UserWarning, match="without a label, skipped: 1,000"):
+        difference = compare("scores", scores=["other", "score"], **join).difference
+    a, b = (average_precision_score(known.label, known[name]) for name in ("other", "score"))
+    assert difference == pytest.approx(b - a)
+    with pytest.warns(UserWarning, match="counted as negative: 1,000"):
+        pr = replay("scores", **join, unlabelled="negative", weight="other", memory="40kB")
+    assert (type(pr), pr.rows) == (GridPR, 3000)
+
+
+def test_two_models_may_score_one_id():
+    scores = pd.DataFrame({"id": [1, 2, 1, 2], "score": [0.9, 0.1, 0.2, 0.8], "m": list("aabb")})
+    labels = pd.DataFrame({"id": ["2", " 1"], "y": ["no", "TRUE"]})
+    pr = replay(scores, labels=labels, id="id", by="m")
+    assert_is_sklearn_curve(pr["b"].curve(), [1, 0], [0.2, 0.8])
+
+
+def test_a_file_of_positives_alone(cli, folder):
+    (folder / "scores.csv").write_text("id,score\na,0.9\nb,0.6\nc,0.3\n")
+    (folder / "labels.csv").write_text("id,label\na,fraud\nc,Fraud\n")
+    result = cli(*JOIN, "--pos-label", "fraud", "--unlabelled", "negative", "--json")
+    assert result.json["average_precision"] == pytest.approx(5 / 6)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("a,1\nb,0\na,0", 'labels.csv, line 4: label "0" in column "label" conflicts with'),
+        ("b,1\na,maybe", 'labels.csv, line 3: label "maybe"'),
+        ("a,1\n,0", "labels.csv, line 3: id null"),
+        ("A,1", 'No id is in both logs: the predictions have "a", and the labels "A"'),
+        ("b,1\nc,0", 'scores.csv, line 4: score "high"'),
+    ],
+)
+def test_a_fault_names_its_own_file_and_line(cli, folder, labels, message):
+    (folder / "scores.csv").write_text("id,score\na,0.9\nb,0.6\nc,high\n")
+    (folder / "labels.csv").write_text(f"id,label\n{labels}\n")
+    result = cli(*JOIN)
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+
+
+def test_the_labels_are_not_overwritten_and_need_an_id(cli, rows):
+    assert (
+        "overwrite"
+        in cli("eval", "scores", "--labels", "labels", "--id", "id", "--save", "labels").err
+    )
+    assert "--labels and --id" in cli("eval", "scores", "--labels", "labels").err
+    with pytest.raises(InputError, match="unlabelled must be"):
+        replay("scores", labels="labels", id="id", unlabelled="drop")
