@@ -12,7 +12,8 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.exact import ExactPR
-from streampr.curves.curve import Curve, Spans
+from streampr.curves.bounds import Spans
+from streampr.curves.curve import Curve
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError, shown

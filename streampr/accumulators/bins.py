@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.curve import Curve, Spans
+from streampr.curves.bounds import Spans
+from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
 from streampr.curves.sorting import search
 from streampr.curves.tally import Tally

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from streampr import threads
 from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
-from streampr.curves.curve import NO_SPANS, Spans
+from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.sorting import select
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -23,9 +23,6 @@ from streampr.inputs.times import as_duration
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.summary import summarise
 from streampr.render.json import to_json
-
-if TYPE_CHECKING:
-    from streampr.monitoring.service import Service
 
 _REPORTS_AT_ONCE = 10
 _REFRESH = 1.0
@@ -89,6 +86,7 @@ def monitor(
     ] = "1m",
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
+    from streampr.cli.serving import serving
     from streampr.monitoring.lines import LineReader
     from streampr.monitoring.service import Service, resumed
     from streampr.monitoring.sources import FileSource, Source
@@ -130,7 +128,7 @@ def monitor(
             return summarise(watched, confidence) | counts
 
         if listen:
-            stack.enter_context(_serving(listen, watched, service, confidence))
+            stack.enter_context(serving(listen, watched, service, confidence))
         with _display(summary, not json) as refresh:
             timeless = not reader.timed
             while not source.done and not stops:
@@ -175,42 +173,6 @@ class _Reporter:
         if self._allowance >= 1:
             self._allowance -= 1
             warn(f"{error.cause} The line is left out. {as_flags(error.remedy)}".rstrip())
-
-
-@contextmanager
-def _serving(
-    listen: str, watched: Monitor, service: "Service", confidence: float
-) -> Iterator[None]:
-    try:
-        from streampr.prometheus import MonitorCollector
-    except ModuleNotFoundError:
-        remedy = "Install it: pip install prometheus-client"
-        raise InputError("--listen needs the Prometheus client.", remedy) from None
-    from prometheus_client import CollectorRegistry, start_http_server
-    from prometheus_client.core import CounterMetricFamily
-
-    class Lines:
-        def collect(self) -> Iterator[CounterMetricFamily]:
-            yield CounterMetricFamily("streampr_lines", "Lines read.", service.lines)
-            yield CounterMetricFamily("streampr_bad_lines", "Lines left out.", service.bad_lines)
-
-    host, _, port = listen.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise InputError(f"--listen takes PORT or HOST:PORT, not {shown(listen)}.")
-    host, registry = host.strip("[]") or "127.0.0.1", CollectorRegistry()
-    registry.register(MonitorCollector(watched, confidence=confidence))
-    registry.register(Lines())
-    try:
-        server, _ = start_http_server(int(port), host, registry)
-    except OSError as error:
-        raise InputError(f"Cannot listen on {shown(listen)}: {error.strerror}.") from None
-    try:
-        address = f"[{host}]" if ":" in host else host
-        print(f"Serving http://{address}:{server.server_port}/metrics", file=sys.stderr)
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
 
 
 @contextmanager

@@ -4,11 +4,47 @@ The bounds hold for any order, ties and weights of the rows inside each bin. The
 alone, not sampling error.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
+from streampr.curves.steps import Steps
 from streampr.inputs.arrays import Floats
 
 ROUNDING_MARGIN = 1e-12
+
+
+class Spans(NamedTuple):
+    """The bins that hold more than one score. Their mass is counted at their lowest score."""
+
+    low: Floats
+    high: Floats
+
+
+NO_SPANS = Spans(np.empty(0), np.empty(0))
+
+
+class Doubt(NamedTuple):
+    """The bins that may have cost some AP, and how far below and above each could put it."""
+
+    spans: Spans
+    below: Floats
+    above: Floats
+
+
+def doubt_in(spans: Spans, steps: Steps, fp_above: Floats) -> Doubt:
+    """Return what some bins may have cost, given the negatives strictly above each step."""
+    rises = steps.positives
+    _, bins, entries = np.intersect1d(spans.low, rises.scores, True, return_indices=True)
+    fp = steps.fp[entries]
+    # With no negative at or above a bin, its precision is 1 whatever the order inside it.
+    bins, entries, fp = bins[fp > 0], entries[fp > 0], fp[fp > 0]
+    mass, tp_above = rises.masses()[entries], rises.mass_from(entries + 1)
+    least, most = precision_range(mass, tp_above, fp_above[entries], fp)
+    counted = (tp_above + mass) / (tp_above + mass + fp)
+    share = mass / rises.total
+    doubtful = Spans(spans.low[bins], spans.high[bins])
+    return Doubt(doubtful, share * (counted - least), share * (most - counted))
 
 
 def precision_range(

@@ -4,12 +4,12 @@ import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import numpy as np
 
 from streampr.curves import areas
-from streampr.curves.bounds import ROUNDING_MARGIN, precision_range
+from streampr.curves.bounds import NO_SPANS, ROUNDING_MARGIN, Doubt, Spans, doubt_in
 from streampr.curves.choice import Candidates, Goal
 from streampr.curves.intervals import (
     UNDEFINED,
@@ -33,24 +33,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NOTABLE_SWING = 0.02
-
-
-class Spans(NamedTuple):
-    """The bins that hold more than one score. Their mass is counted at their lowest score."""
-
-    low: Floats
-    high: Floats
-
-
-NO_SPANS = Spans(np.empty(0), np.empty(0))
-
-
-class _Doubt(NamedTuple):
-    """The bins that may have cost some AP, and how far below and above each could put it."""
-
-    spans: Spans
-    below: Floats
-    above: Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -346,22 +328,10 @@ class Curve:
         return Candidates(*(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall)))
 
     @cached_property
-    def _doubt(self) -> _Doubt:
-        low, high = self._spans
-        if not len(low):
-            return _Doubt(self._spans, low, low)
-        rises = self._steps.positives
-        _, spans, entries = np.intersect1d(low, rises.scores, True, return_indices=True)
-        fp = self._steps.fp[entries]
-        # With no negative at or above a bin, its precision is 1 whatever the order inside it.
-        spans, entries, fp = spans[fp > 0], entries[fp > 0], fp[fp > 0]
-        mass, tp_above = rises.masses()[entries], rises.mass_from(entries + 1)
-        fp_above = self._fp_above[entries]
-        least, most = precision_range(mass, tp_above, fp_above, fp)
-        counted = (tp_above + mass) / (tp_above + mass + fp)
-        share = mass / rises.total
-        doubtful = Spans(low[spans], high[spans])
-        return _Doubt(doubtful, share * (counted - least), share * (most - counted))
+    def _doubt(self) -> Doubt:
+        if not len(self._spans.low):
+            return Doubt(self._spans, *self._spans)
+        return doubt_in(self._spans, self._steps, self._fp_above)
 
 
 def worst_bin(curve: Curve) -> tuple[float, float]:

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -21,22 +20,13 @@ from streampr.inputs.labels import Coded, LabelRule
 from streampr.inputs.numbers import as_count, as_thresholds
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring.events import Events, as_ids, blank, group_name, group_names
+from streampr.monitoring.groups import Groups
 from streampr.monitoring.recent import Recent, RecentCounts
 from streampr.monitoring.table import JoinTable, Status, rounds
-from streampr.state.node import Node, require
+from streampr.state.node import Node
 
-MAX_GROUPS = 1000
 MAX_THRESHOLDS = 1000
 REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
-_PLAIN = LabelRule()
-
-
-@dataclass
-class _Group:
-    code: int
-    settled: WindowedPR
-    latest: float = -math.inf
-    """The time of its latest prediction."""
 
 
 class Monitor(Saveable, kind="monitor"):
@@ -86,10 +76,9 @@ class Monitor(Saveable, kind="monitor"):
         self._clock = Clock(max(min(shape._window, self._maturity), shape._step))
         self._table = JoinTable()
         self._recent = RecentCounts(self._thresholds, shape._step)
-        self._groups: dict[str, _Group] = {}
+        self._groups = Groups(shape)
         self._dropped = dict.fromkeys(REASONS, 0)
         self._negative_label: int | None = None
-        self._panes = -math.inf, -math.inf
         self._source: dict[str, Any] = {}
         """How far the command has read its input, which is saved with the rows read so far."""
 
@@ -113,7 +102,7 @@ class Monitor(Saveable, kind="monitor"):
     def groups(self) -> list[str]:
         """The names of the groups that have had predictions lately."""
         with self._lock:
-            return sorted(filter(None, self._groups))
+            return self._groups.names()
 
     def predict(self, ids: object, scores: object, times: object, *, groups: object = None) -> None:
         """Add predictions. Ids are text or ints; `times` and `groups` may be one for all.
@@ -123,7 +112,7 @@ class Monitor(Saveable, kind="monitor"):
         """
         texts, array = as_ids(ids), as_array(scores, "scores")
         aligned(np.empty(len(texts)), "ids", array)
-        checked = check(np.zeros(array.shape, bool), array, None, _PLAIN).scores
+        checked = check(np.zeros(array.shape, bool), array, None, LabelRule()).scores
         seconds, names = as_times(times, array), group_names(groups, array)
         events = Events(texts, checked, np.zeros(len(texts), np.int8), seconds, names)
         with self._lock:
@@ -161,19 +150,16 @@ class Monitor(Saveable, kind="monitor"):
         """Return what is known of the window that ends now, for one group or for all."""
         with self._lock:
             counts = self._recent.by_group()
-            parts = [counts[g.code] for g in self._selected(group) if g.code in counts]
+            codes = self._groups.codes(group_name(as_key(group)))
+            parts = [counts[code] for code in codes if code in counts]
         return self._recent.view(parts, self._unlabelled == "negative", confidence)
 
     def __repr__(self) -> str:
         return f"<Monitor now={self.now:.15g} waiting={self.waiting}>"
 
-    def _selected(self, group: Key) -> list[_Group]:
-        name = group_name(as_key(group))
-        return [each for key, each in self._groups.items() if name in ("", key)]
-
     def _settled(self, group: Key) -> Buffered:
         with self._lock:
-            return self._shape._merged(each.settled.total() for each in self._selected(group))
+            return self._groups.settled(group_name(as_key(group)))
 
     def _statuses(self, labels: Array | Coded, count: int) -> Array:
         rule = self._shape._rule
@@ -201,7 +187,9 @@ class Monitor(Saveable, kind="monitor"):
         started = nows > -math.inf
         start = float(nows[started].min(initial=self._clock.now))
         self._move_on(before, start)
-        groups = self._codes(events, refused)
+        predicted, groups = ~np.isnan(events.scores) & ~refused, np.zeros(len(nows), np.int32)
+        names = events.groups._replace(codes=events.groups.codes[predicted])
+        groups[predicted] = self._groups.admit(names, events.times[predicted])
         self._dropped["future"] += int(refused.sum())
         (rows,) = np.nonzero(~refused & (groups >= 0))
         slots = self._table.slots(events.ids[rows], self._max_waiting)
@@ -246,22 +234,6 @@ class Monitor(Saveable, kind="monitor"):
         table.set_times(slots[early], arrivals[early])
         self._recent.count(table, slots[new | (labelled & known)], 1)
 
-    def _codes(self, events: Events, refused: Bools) -> Array:
-        """Return the code of each prediction's group, or -1 where there is no room for one."""
-        names, indices = events.groups
-        predicted = ~np.isnan(events.scores) & ~refused
-        latest = np.full(len(names), -math.inf)
-        np.maximum.at(latest, indices[predicted], events.times[predicted])
-        codes = np.full(len(names), -1, np.int32)
-        for index in np.flatnonzero(latest > -math.inf).tolist():
-            if names[index] not in self._groups and len(self._groups) < MAX_GROUPS:
-                code = max((group.code for group in self._groups.values()), default=0) + 1
-                self._groups[names[index]] = _Group(code, self._shape._empty())
-                self._groups[names[index]].settled.advance(self._clock.now - self._maturity)
-            if group := self._groups.get(names[index]):
-                codes[index], group.latest = group.code, max(group.latest, float(latest[index]))
-        return np.where(predicted, codes[indices], 0)
-
     def _move_on(self, before: float, start: float) -> None:
         """Bring the windows to the clock's time, which was `before`, and began at `start`."""
         now, step = self._clock.now, self._shape._step
@@ -269,20 +241,15 @@ class Monitor(Saveable, kind="monitor"):
             return
         if before == -math.inf:
             self._table.set_times(np.flatnonzero(np.isnan(self._table.time)), start)
-        panes = now // step, (now - self._maturity) // step
-        if panes != self._panes:
-            self._panes = panes
-            self._recent.move_to(panes[0] - self._shape._panes + 1, panes[0])
-            for group in self._groups.values():
-                group.settled.advance(now - self._maturity)
+        self._recent.move_to(now // step - self._shape._panes + 1, now // step)
+        self._groups.move_to(now - self._maturity)
 
     def _sweep(self) -> None:
         cutoff = self._clock.now - self._maturity
         if len(due := self._table.due(cutoff)):
             self._settle(due)
             self._table.remove(due)
-        forgotten = cutoff - self._shape._window
-        self._groups = {name: g for name, g in self._groups.items() if g.latest > forgotten}
+        self._groups.forget(cutoff - self._shape._window)
 
     def _settle(self, slots: Indices) -> None:
         if not len(slots):
@@ -303,13 +270,8 @@ class Monitor(Saveable, kind="monitor"):
             left_out |= statuses == Status.PENDING
             self._dropped["unlabelled"] += len(unlabelled)
         slots = slots[~left_out]
-        codes = table.group[slots]
-        present = set(np.unique(codes).tolist())
-        for group in self._groups.values():
-            if group.code in present:
-                own = slots[codes == group.code]
-                batch = check(table.status[own] == Status.POSITIVE, table.score[own], None, _PLAIN)
-                group.settled._file(batch, table.time[own])
+        positive = table.status[slots] == Status.POSITIVE
+        self._groups.file(table.group[slots], positive, table.score[slots], table.time[slots])
 
     def _settings(self) -> dict[str, Any]:
         return self._shape._settings() | {
@@ -323,9 +285,7 @@ class Monitor(Saveable, kind="monitor"):
         with self._lock:
             node = Node(self._kind, self._settings())
             node.children.append(node.settings.pop("template")._to_node())
-            for name, group in self._groups.items():
-                key = [name, group.code, group.latest]
-                node.children.append(replace(group.settled._to_node(), key=key))
+            node.children.extend(self._groups.nodes())
             node.counters.update(
                 dropped=self.dropped, negative_label=self._negative_label, source=self._source
             )
@@ -337,11 +297,7 @@ class Monitor(Saveable, kind="monitor"):
     @classmethod
     def _from_node(cls, node: Node) -> Self:
         monitor = cls(**node.settings, template=from_node(node.children[0]))
-        for child in node.children[1:]:
-            (name, code, latest), settled = child.key, from_node(child)
-            require(isinstance(settled, WindowedPR), "a group is not a window")
-            monitor._shape._check_mergeable(settled)
-            monitor._groups[str(name)] = _Group(int(code), settled, float(latest))
+        monitor._groups.restore(node.children[1:])
         monitor._dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}
         monitor._negative_label = node.counters["negative_label"]
         monitor._source = dict(node.counters["source"])

@@ -14,7 +14,7 @@ from torch import Tensor
 from streampr.accumulators.buffered import Buffered, Reduced
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import members_of
-from streampr.curves.curve import Spans
+from streampr.curves.bounds import Spans
 from streampr.curves.tally import Tally
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.errors import InputError

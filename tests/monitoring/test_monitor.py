@@ -15,8 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from scipy.stats import binomtest
 
 from streampr import ExactPR, HistogramPR, InputError, Monitor
-from streampr.monitoring import monitor as module
-from streampr.monitoring import table
+from streampr.monitoring import groups, table
 from streampr.monitoring.lines import LineReader
 from streampr.prometheus import MonitorCollector
 from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
@@ -120,7 +119,7 @@ def test_an_ignored_label_takes_its_row_out():
 
 
 def test_at_the_caps_new_ids_and_groups_are_dropped_and_counted(monkeypatch):
-    monkeypatch.setattr(module, "MAX_GROUPS", 2)
+    monkeypatch.setattr(groups, "MAX_GROUPS", 2)
     monitor = Monitor(**SETTINGS, max_waiting=3)
     monitor.predict(list("abcde"), [0.5] * 5, 0, groups=["x", "y", "z", "x", "x"])
     monitor.label(list("abf"), [1, 1, 1])
