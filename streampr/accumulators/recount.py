@@ -136,6 +136,9 @@ class _Recounted(Container):
     def __reduce__(self) -> tuple[Any, ...]:
         return _recounted, (*self._shell(), self._members, self._pooled)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__bases__[1].__name__} from two passes, rows={self.rows}>"
+
     def _shell(self) -> tuple[Container, list[str]]:
         shell = type(self).__bases__[1](**self._settings() | {"template": None})
         shell._totals = self._totals

@@ -28,8 +28,8 @@ class WindowedPR(Container, kind="windowed"):
     The window is the newest pane and those before it, `window / step` in all. Durations are text
     such as "90m", timedeltas or seconds.
 
-    A lone row more than a window ahead goes to its pane without moving the window; a second one
-    moves it. If they are also ahead of this machine's clock, they are dropped.
+    A lone row that is more than a window ahead, or ahead of this machine's clock, goes to its pane
+    without moving the window; a second one moves it. A row that is both is dropped.
 
     >>> pr = WindowedPR("2h", "1h")
     >>> pr.update([0, 1, 0], [0.9, 0.8, 0.1], times=[0, 3600, 3700])
@@ -111,7 +111,7 @@ class WindowedPR(Container, kind="windowed"):
 
     @property
     def _newest(self) -> float:
-        return self._clock.now // self._step if self._clock.now > -math.inf else -math.inf
+        return self._clock.latest // self._step if self._clock.latest > -math.inf else -math.inf
 
     def _file(self, batch: Batch, seconds: Floats, refused: Bools | bool = False) -> None:
         panes = seconds // self._step

@@ -81,9 +81,9 @@ def evaluate(
     labels: list[Any] = selection.join.sources if selection.join else []
     check_outputs(outputs | {"--save": save}, files + labels)
 
-    pr = accumulate(options, files, cuts, selection, to_merge=save is not None)
+    pr = accumulate(options, files, cuts, selection, save is not None, bool(curve or report))
     result = summariser.evaluate(pr)
-    if selection.join:
+    if selection.join and selection.join.counts:
         result.summary["join"] = selection.join.counts
     if not result.curve.positives:
         warn("There are no positives, so AP and recall are undefined.")

@@ -33,13 +33,13 @@ def input_files(options: LogOptions) -> list[File]:
 def selected(
     options: LogOptions, grouping: Grouping | None = None, class_scores: ClassScores | None = None
 ) -> Selection:
-    labels = None if options.labels is None else _log(options.labels, options)
+    labels = _log(options.labels, options) if options.labels else None
     join = Join.of(labels, options.id, options.unlabelled.value)
     score = options.score[0] if options.score else None
     return Selection(options.label, score, options.weight, grouping, class_scores, join)
 
 
-def _log(path: str | list[str], options: LogOptions) -> Log:
+def _log(path: list[str], options: LogOptions) -> Log:
     return Log(
         path,
         delimiter=options.delimiter,
@@ -59,6 +59,7 @@ def accumulate(
     cuts: Sequence[float] = (),
     selection: Selection | None = None,
     to_merge: bool = False,
+    every_point: bool = False,
 ) -> Accumulator:
     """Return the state files merged, or a new accumulator, with the logs replayed into it."""
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
@@ -74,8 +75,11 @@ def accumulate(
         if selection != Selection():
             warn("A state file has no columns, so the flags that name columns have no effect.")
         return state
+    every_point = every_point or options.negative_rate is not None
     with _client(options.scheduler) as client, progress_bar(total_size(logs)) as progress:
-        means = Means(options.threads, options.memory, client, cuts, to_merge, progress)
+        means = Means(
+            options.threads, options.memory, client, cuts, to_merge, progress, every_point
+        )
         return fold(logs, selection, means, state, template(options, cuts))
 
 

@@ -6,7 +6,7 @@ import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from streampr.curves.curve import Curve, worst_bin
 from streampr.inputs.errors import InputError, printable
@@ -16,7 +16,8 @@ _OPTION = re.compile(r'`(\w+)=(?:"(.*?)"|([^`]*))`')
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    with suppress(OSError):  # With nowhere to say it, a monitor still has to go on.
+        print(printable(text), file=sys.stderr)
 
 
 def warn(text: object) -> None:
@@ -96,6 +97,6 @@ def warn_if_bounds_are_wide(*curves: Curve) -> None:
         first, last = worst_bin(curve)
         warn(
             f"Binning leaves AP uncertain by {high - low:.2g}, most of all in the bin of scores "
-            f"from {first!r} to {last!r}. Replay the logs with a higher --resolution, without "
-            "--histogram, or with a cut in that bin (eval --thresholds), at its commonest score."
+            f"from {first!r} to {last!r}. Replay the logs exactly, with a higher --resolution, "
+            "or with a cut in that bin (eval --thresholds), at its commonest score."
         )

@@ -1,6 +1,5 @@
 """`streampr monitor`."""
 
-import math
 import os
 import signal
 import sys
@@ -14,11 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from streampr.accumulators.binned import HistogramPR
-from streampr.cli.messages import as_flags, warn
+from streampr.cli.messages import as_flags, say, warn
 from streampr.cli.options import Confidence, Json, Unlabelled, flag, label_settings
 from streampr.cli.thresholds import parse_thresholds
 from streampr.curves.intervals import z_score
-from streampr.inputs.errors import InputError, shown
+from streampr.inputs.errors import InputError
 from streampr.inputs.times import as_duration
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.summary import summarise
@@ -59,7 +58,9 @@ def monitor(
         str | None, _field("--ignore-label", "VALUE", "Leave out the rows with this label.")
     ] = None,
     window: Annotated[str, _time("--window", "TIME", "Its length (default 24h).")] = "24h",
-    step: Annotated[str, _time("--step", "TIME", "It moves by this (default 1h).")] = "1h",
+    step: Annotated[
+        str | None, _time("--step", "TIME", "It moves by this (default 1h, or a tenth of it).")
+    ] = None,
     maturity: Annotated[
         str, _time("--maturity", "TIME", "How long a row waits for its label (default 24h).")
     ] = "24h",
@@ -94,9 +95,10 @@ def monitor(
 
     z_score(confidence)
     every = as_duration(checkpoint_every, "time between checkpoints")
+    length = as_duration(window, "window")
     fresh = Monitor(
         window=window,
-        step=step,
+        step=step or (length / 10 if length % 3600 else 3600),
         maturity=maturity,
         thresholds=parse_thresholds(thresholds) if thresholds else [],
         unlabelled=unlabelled.value,
@@ -111,10 +113,14 @@ def monitor(
     with ExitStack() as stack:
         stops = stack.enter_context(_signals())
         watched = stack.enter_context(resumed(fresh, state))
+        if follow and events != "-":
+            _wait_for(Path(events), stops)
         if events == "-":
             source = Source(os.dup(sys.stdin.fileno()), "standard input")
         elif Path(events).is_file():
-            source = FileSource(Path(events), follow, watched._source.get("position"))
+            source = FileSource(
+                Path(events), follow, state is not None, watched._source.get("position")
+            )
         else:
             source = Source(os.open(events, os.O_RDONLY), events)
         stack.enter_context(closing(source))
@@ -130,17 +136,21 @@ def monitor(
         if listen:
             stack.enter_context(serving(listen, watched, service, confidence))
         with _display(summary, not json) as refresh:
-            timeless = not reader.timed
             while not source.done and not stops:
                 service.step()
-                if timeless and not reader.timed and not math.isnan(watched.now):
-                    warn(f"Events have no field {shown(time)}, so their time is their arrival's.")
-                    timeless = False
                 refresh()
         service.checkpoint()
     print(to_json(summary())) if json else print_summary(summary())
     if signal.SIGINT in stops:
         raise typer.Exit(130)
+
+
+def _wait_for(path: Path, stops: list[int]) -> None:
+    """Wait until a file is there, as it may not be in the middle of a rotation."""
+    if path.parent.is_dir() and not path.exists():
+        say(f"Waiting for {path} to appear.")
+        while not stops and not path.exists():
+            time.sleep(0.1)
 
 
 @contextmanager
@@ -150,6 +160,8 @@ def _signals() -> Iterator[list[int]]:
     handlers: dict[int, Any] = dict.fromkeys(
         (signal.SIGTERM, signal.SIGINT), lambda number, _: stops.append(number)
     )
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        handlers[signal.SIGHUP] = handlers[signal.SIGTERM]
     handlers[signal.SIGPIPE] = signal.SIG_IGN  # Or a scraper that hangs up would end the program.
     earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:

@@ -82,7 +82,7 @@ class LogOptions:
         Missing, _column("--missing", "error|skip", "Stop at a missing value (default) or skip it.")
     ] = Missing.error
     labels: Annotated[
-        str | None, _join("--labels", "LOG", "Take the labels from this file, folder or glob.")
+        list[str] | None, _join("--labels", "LOG", "Take the labels from this. It may be repeated.")
     ] = None
     id: Annotated[str | None, _join("--id", "COLUMN", "What joins the two logs.")] = None
     unlabelled: Annotated[

@@ -42,7 +42,7 @@ def threshold(
 
     goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
     summariser = Summariser(confidence or 0.95, options.negative_rate)
-    pr = accumulate(options, input_files(options))
+    pr = accumulate(options, input_files(options), every_point=goal.fills_budget)
     curve = single_curve(pr, options.negative_rate)
     warn_if_bounds_are_wide(curve)
     point = curve.choose(**vars(goal))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from numbers import Real
 from typing import Any
@@ -26,7 +27,9 @@ def as_duration(value: object, name: str) -> float:
     (5400.0, 86400.0)
     """
     seconds = math.nan
-    if isinstance(value, str) and not _PART.sub("", value):
+    if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+", value):
+        seconds = float(value)
+    elif isinstance(value, str) and not _PART.sub("", value):
         seconds = sum(float(n) * SECONDS_IN[unit.lower()] for n, unit in _PART.findall(value))
     elif isinstance(value, timedelta | np.timedelta64):
         seconds = float(np.timedelta64(value) / np.timedelta64(1, "s"))
@@ -68,8 +71,8 @@ def _seconds(values: Array) -> Floats:
     if values.dtype.kind == "M":
         seconds: Floats = (values.astype("M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return seconds
-    if values.dtype.kind == "O":
-        values = np.array(list(map(_number, values)), object)
+    if values.dtype.kind in "OU":
+        values = np.array(list(map(_number, values.tolist())), object)
     elif values.dtype.kind in "iu":
         return values.astype(np.float64)
     return as_floats(values, "time").astype(np.float64, copy=False)
@@ -78,6 +81,9 @@ def _seconds(values: Array) -> Floats:
 def _number(value: Any) -> Any:
     if is_null(value):
         return None
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value.strip())
     if isinstance(value, np.datetime64):
         return _seconds(np.array([value]))[0]
     if isinstance(value, date) and not isinstance(value, datetime):

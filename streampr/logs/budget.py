@@ -19,7 +19,7 @@ _BYTES_PER_RESOLUTION = 4000
 """A histogram's usual size, with its buffer."""
 _RESOLUTIONS = 16, 2048
 _READING = 32
-"""For each positive, a quarter of what reading a curve takes for a moment."""
+"""A quarter of the bytes that reading takes for each positive. A full curve's row takes half."""
 
 
 def as_bytes(size: object) -> float:
@@ -28,7 +28,7 @@ def as_bytes(size: object) -> float:
     >>> as_bytes("1.5GB"), as_bytes("2 MiB"), as_bytes(None)
     (1500000000.0, 2097152.0, inf)
     """
-    if size is None:
+    if size is None or size == "none":
         return math.inf
     count = float(size) if isinstance(size, Real) else math.nan
     if isinstance(size, str) and (spelt := _SIZE.fullmatch(size)):
@@ -61,6 +61,8 @@ class Budget:
     cuts: tuple[float, ...] = ()
     one_pass: str = ""
     """Why there can be no second pass, if there cannot."""
+    to_merge: bool = False
+    every_point: bool = False
     shared: bool = False
     """Whether other parts are counted elsewhere, and would have to take the same bins."""
 
@@ -70,8 +72,10 @@ class Budget:
             return
         members: list[Any] = members_of(part.pr)
         if not part.positives_only:
+            size = sum(member._bytes() for member in members)
             positives = sum(member._positive_entries() for member in members)
-            if max(sum(member._bytes() for member in members), positives * _READING) <= self.limit:
+            reading = positives * _READING + self.every_point * part.pr.rows * _READING // 2
+            if max(size, reading) <= self.limit:
                 return
             if self.one_pass and not self.shared:
                 part.pr, part.binned = self.binned(part.pr, len(members)), True
@@ -88,10 +92,12 @@ class Budget:
         """Return an exact accumulator's rows in histograms that fit, and say so."""
         least, most = _RESOLUTIONS
         resolution = int(min(max(self.limit / members / _BYTES_PER_RESOLUTION, least), most))
+        if members == 1 or self.to_merge:  # Only states of one resolution merge.
+            resolution = most
         reason = self.one_pass or "the positives alone are too many for a second pass"
         warnings.warn(
             f"An exact state would take over {self.size} of memory, and {reason}. Going on as a "
-            f"histogram of resolution {resolution}: AP has bounds.",
+            f"histogram of resolution {resolution}: AP has bounds. More memory avoids that.",
             stacklevel=2,
         )
         return with_template(pr, HistogramPR(resolution, self.cuts, **vars(pr._rule)))

@@ -3,7 +3,9 @@
 No task changes its inputs, so whatever a lost worker held is computed again and counts once.
 """
 
+import logging
 from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -18,6 +20,7 @@ from streampr.logs.reading import Progress, Source, read_pieces, remark_on_blank
 _TASKS_PER_THREAD = 16
 """Beyond this, a task takes several files, as each sends back a whole state."""
 
+_notes = logging.getLogger("streampr")
 _Result = tuple[Outcome, list[Source]]
 
 
@@ -36,7 +39,9 @@ def run_on(
 ) -> Outcome:
     from distributed import KilledWorker
 
-    count = min(len(sources), _TASKS_PER_THREAD * max(sum(client.nthreads().values()), 4))
+    if not (workers := client.nthreads()):
+        _notes.info("Waiting for the cluster to have a worker.")
+    count = min(len(sources), _TASKS_PER_THREAD * max(sum(workers.values()), 4))
     edges = [len(sources) * task // count for task in range(count + 1)]
     submit = partial(client.submit, pure=False)
     # Sent once, as a task: what is scattered is lost with its worker.
@@ -62,8 +67,8 @@ def run_on(
     except KilledWorker:
         cause = "The cluster's workers died again and again on one task."
         raise InputError(cause, "If they ran out of memory, give a lower `memory=`.") from None
-    finally:
-        client.cancel(level)
+    except CancelledError:
+        raise InputError("The cluster was closed, or cancelled the work.") from None
     outcome, blank = result
     remark_on_blanks(blank, len(blank) < len(sources))
     return outcome

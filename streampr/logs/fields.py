@@ -1,6 +1,7 @@
 """Arrow's many types, nested or encoded, reduced to a few plain ones."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +64,17 @@ def _plain(array: pa.Array) -> pa.Array:
     if types.is_decimal(kind):
         # Arrow's direct cast to float64 is often a unit off in the last place.
         return array.cast(pa.string()).cast(pa.float64()) if kind.scale else array.cast(pa.string())
+    if kind == pa.binary(16):
+        return _written(array, lambda value: str(UUID(bytes=value)))
     if kind in (pa.string_view(), pa.binary_view(), pa.binary(), pa.large_binary()):
-        return array.cast(pa.large_string())
-    return array
+        try:
+            return array.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            return _written(array, lambda value: value.decode(errors="backslashreplace"))
+    return _written(array, bytes.hex) if types.is_fixed_size_binary(kind) else array
+
+
+def _written(array: pa.Array, write: Callable[[bytes], str]) -> pa.Array:
+    return pa.array(
+        [value if value is None else write(value) for value in array.to_pylist()], pa.string()
+    )

@@ -98,7 +98,11 @@ class _Search:
         self.log = log
         self.others: list[str] = []
         if log.filesystem is not None:
-            self.filesystem, self.path = log.filesystem, name
+            ours = isinstance(log.filesystem, fs.FileSystem)
+            self.filesystem = (
+                log.filesystem if ours else fs.PyFileSystem(fs.FSSpecHandler(log.filesystem))
+            )
+            self.path = name
         elif re.match(r"[a-z][a-z0-9+]+://", name):
             self.filesystem, self.path = fs.FileSystem.from_uri(name)
         else:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -61,9 +62,13 @@ class Means:
     to_merge: bool = False
     """Whether the result must be a state that merges with others."""
     progress: Progress | None = None
+    every_point: bool = False
+    """Whether every point of the curve will be read, and not only those where recall rises."""
 
     def __post_init__(self) -> None:
         as_bytes(self.memory)
+        if self.client is not None and not hasattr(self.client, "submit"):
+            raise InputError(f"client must be a distributed.Client, not {shown(self.client)}.")
         if self.threads is not None:
             as_count(self.threads, "number of threads", 1, threads.MAX_THREADS)
 
@@ -89,11 +94,9 @@ def fold(
     wanted = wanted_columns(selection.label, columns or selection.score, selection.weight)
     wanted |= selection.grouping.columns if selection.grouping else {}
     limited = into is None and isinstance(template, ExactPR)
-    budget = Budget(
-        as_bytes(means.memory) if limited else math.inf,
-        tuple(means.cuts),
-        _why_one_pass([*sources, *(selection.join.sources if selection.join else ())], means),
-    )
+    limit = as_bytes(means.memory) if limited else math.inf
+    one_pass = _why_one_pass([*sources, *(selection.join.sources if selection.join else ())], means)
+    budget = Budget(limit, tuple(means.cuts), one_pass, means.to_merge, means.every_point)
 
     with threads.using(means.threads):
         log = _Reader(sources, selection, wanted, means)
@@ -148,9 +151,15 @@ def _within_budget(log: _Reader, work: Pass) -> Outcome:
         "AP, and every point where recall rises, are still exact.",
         budget.size,
     )
-    grids = grids_of(first.pr, np.array(budget.cuts))
+    grids, counts = grids_of(first.pr, np.array(budget.cuts)), first.pr._totals[:3]
     del first
-    return log.run(replace(work, grids=grids, budget=unlimited))
+    second = log.run(replace(work, grids=grids, budget=unlimited))
+    if second.pr._totals[:3] != counts:
+        message = (
+            "The log changed between the two passes, so AP may be exact only within its bounds."
+        )
+        warnings.warn(message, stacklevel=2)
+    return second
 
 
 def _why_one_pass(sources: list[Source], means: Means) -> str:

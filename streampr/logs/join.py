@@ -11,19 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.inputs.arrays import first
-from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.logs.ids import NO_ID, id_texts
 from streampr.logs.pieces import Piece
 from streampr.logs.reading import Progress, Source, find_sources, read_pieces
 from streampr.logs.rows import located
-from streampr.logs.values import UNLABELLED, coded, id_texts, is_no_label, meaning
+from streampr.logs.values import LETTERS, UNLABELLED, coded, is_no_label, meaning
 
 _LOCATED_LABELS = 30
 
 
 @dataclass
 class Join:
-    """Every id is held in memory, at about 250 bytes."""
+    """Every id is held in memory, at 250 to 600 bytes."""
 
     sources: list[Source]
     id: str
@@ -51,7 +51,7 @@ class Join:
         texts = pa.array([*labels.texts, UNLABELLED], pa.string())
         met: dict[str, int] = {}
         used = np.zeros(len(labels.codes), bool)
-        rows = repeated = unlabelled = 0
+        rows = matched = repeated = unlabelled = 0
         for piece in read_pieces(sources, columns | {"id": self.id}, progress):
             ids = _ids(piece)
             places = np.fromiter(map(labels.places.get, ids, repeat(-1)), np.intp, len(ids))
@@ -59,13 +59,16 @@ class Join:
             new = np.equal(list(map(met.setdefault, _within_groups(piece, ids), numbers)), numbers)
             codes = labels.codes[places]
             used[places] = True
+            named = np.not_equal(np.array(ids, object), np.array(None))
             rows += len(ids)
-            repeated += int(np.count_nonzero(~new))
+            repeated += int(np.count_nonzero(named & ~new))
+            new &= named
+            matched += int(np.count_nonzero(new & (codes >= 0)))
             unlabelled += int(np.count_nonzero(new & (codes < 0)))
             (kept,) = np.nonzero(new if self.negative else new & (codes >= 0))
             yield labels.attached(piece, kept, texts.take(codes[kept] % len(texts)))
         self.counts = {
-            "matched": rows - repeated - unlabelled,
+            "matched": matched,
             "unlabelled": unlabelled,
             "repeated_predictions": repeated,
             "unmatched_labels": int(np.count_nonzero(~used[:-1])),
@@ -110,7 +113,7 @@ class _Labels:
         known = [self._code(piece, value, indices == at) for at, value in enumerate(values)]
         codes = np.take(known, indices).tolist()
         for row, (key, code) in enumerate(zip(_ids(piece), codes, strict=True)):
-            if code < 0:
+            if code < 0 or key is None:
                 continue
             place = self.places.setdefault(key, len(self._codes))
             if place == len(self._codes):
@@ -124,7 +127,9 @@ class _Labels:
     def _code(self, piece: Piece, value: object, rows: Any) -> int:
         if is_no_label(value, piece.request.log):
             return -1
-        code = self._by_meaning.setdefault(meaning(value), len(self.texts))
+        code = self._by_meaning.setdefault(
+            LETTERS.get(meant := meaning(value), meant), len(self.texts)
+        )
         if code == len(self.texts):
             self.texts.append(str(value))
             if code < _LOCATED_LABELS:
@@ -146,17 +151,20 @@ class _Labels:
         )
 
 
-def _ids(piece: Piece) -> list[str]:
+def _ids(piece: Piece) -> list[Any]:
+    """Return each row's id, or None if it has none and may be skipped."""
     ids = id_texts(piece.columns["id"])
-    if ids.null_count:
-        raise piece.located(RowError("id", pc.index(ids.is_null(), True).as_py(), None, MISSING))
-    texts: list[str] = ids.to_numpy(zero_copy_only=False).tolist()
+    if ids.null_count and piece.request.log.missing != "skip":
+        row = pc.index(ids.is_null(), True).as_py()
+        remedy = 'Leave such rows out with `missing="skip"`.'
+        raise piece.located(RowError("id", row, piece.columns["id"][row].as_py(), NO_ID, remedy))
+    texts: list[Any] = ids.to_numpy(zero_copy_only=False).tolist()
     return texts
 
 
 def _within_groups(piece: Piece, ids: list[str]) -> list[str]:
     """Return what tells predictions apart: two models may each have scored an id."""
-    groups = [id_texts(c) for role, c in piece.columns.items() if role.startswith("group")]
+    groups = [c.cast(pa.string()) for role, c in piece.columns.items() if role.startswith("group")]
     return (
         list(map(repr, zip(ids, *(g.to_pylist() for g in groups), strict=True))) if groups else ids
     )

@@ -25,7 +25,7 @@ class Log:
     stream. The `delimiter`, `encoding`, `decimal` mark and `date_order` of a text file are found
     unless given. With `header=False` its columns are named by position, from 1. `missing="skip"`
     leaves out, and counts, rows that lack a label, score, weight or time. `filesystem` is a
-    `pyarrow.fs.FileSystem`.
+    `pyarrow.fs.FileSystem`, or one of fsspec's.
 
     `quoting` says how a quote is written inside a quoted value: doubled, after a backslash (as
     Spark does), or "none" where quotes are plain text. `null_labels` replaces the usual words

@@ -54,7 +54,7 @@ class Table:
 
     @property
     def can_be_read_again(self) -> bool:
-        return hasattr(self.stream, "shape")  # A table has one, and a reader does not.
+        return hasattr(type(self.stream), "shape")  # A table has one, and a reader does not.
 
 
 Source = File | Table

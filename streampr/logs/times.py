@@ -84,7 +84,13 @@ def _times(column: pa.Array, request: Request) -> Times:
         return _from_numbers(_floats(column))
     if not is_text(column):
         raise RowError("time", 0, column[0], f"is a {kind}, not a timestamp")
-    for usual in (pa.float64(), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
+    # Older versions of Arrow wrap a year round if nanoseconds cannot reach it.
+    unit = (
+        "ns"
+        if all("1700" < (t or "2") < "2260" for t in pc.min_max(column).as_py().values())
+        else "us"
+    )
+    for usual in (pa.float64(), pa.timestamp(unit, "UTC"), pa.timestamp(unit)):
         with suppress(pa.ArrowInvalid):
             column[:1].cast(usual)  # A cast that fails costs far more than one that succeeds.
             return _times(column.cast(usual), request)

@@ -22,7 +22,7 @@ from streampr.logs.pieces import Piece
 UNLABELLED = "\0unlabelled"
 """What a join puts in for a label that never came, and is to count as negative."""
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
-_LETTERS = {"t": 1, "y": 1, "f": 0, "n": 0}
+LETTERS: dict[object, object] = {"t": 1, "y": 1, "f": 0, "n": 0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _LABELS_REMEMBERED = 30
 _notes = logging.getLogger("streampr")
@@ -50,20 +50,6 @@ def coded(column: pa.Array, role: str) -> Coded:
                 role, first(codes == code), value, "has bytes that did not decode", remedy
             )
     return Coded(values, codes)
-
-
-def id_texts(column: pa.Array) -> pa.Array:
-    """Return ids as text that is the same for 7, "7" and 7.0, and null where one is empty."""
-    if pa.types.is_floating(column.type):  # Arrow would write a large one with an exponent.
-        whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))
-        digits = pc.if_else(whole, column, None).cast(pa.int64()).cast(pa.string())
-        if digits.null_count == column.null_count:
-            return digits
-        return pc.coalesce(digits, pc.if_else(pc.is_nan(column), None, column.cast(pa.string())))
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    if pc.any(pc.ends_with(text, ".0")).as_py():
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
-    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def typed(text: str) -> int | float | str:
@@ -136,7 +122,7 @@ class LabelReader:
             return None
         if not isinstance(meant, str):
             return meant
-        return _LETTERS.get(meant, value) if self._binary else value
+        return LETTERS.get(meant, value) if self._binary else value
 
 
 def remark_on_labels(seen: Mapping[object, object], rule: LabelRule, totals: Totals) -> None:

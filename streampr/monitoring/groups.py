@@ -52,7 +52,7 @@ class Groups:
                 self._by_name[name] = _Group(
                     max(self.codes(""), default=0) + 1, self._empty._empty()
                 )
-                self._by_name[name].settled.advance(self._end)
+                self._by_name[name].settled._clock.advance(self._end)
             if group := self._by_name.get(name):
                 codes[index], group.latest = group.code, max(group.latest, float(latest[index]))
         return codes.take(names.codes)

@@ -1,7 +1,8 @@
 """JSON Lines as events. A bad line is reported and left out, and costs no other line anything."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,21 +11,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.errors import InputError, RowError
+from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import combined
 from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.logs.columns import Column, path_of
 from streampr.logs.fields import is_text
 from streampr.logs.groups import keys_in
+from streampr.logs.ids import NO_ID, id_texts
 from streampr.logs.jsonlines import read_block
 from streampr.logs.log import Log
 from streampr.logs.pieces import Piece, Request
 from streampr.logs.times import instants
-from streampr.logs.values import LabelReader, id_texts, numbers
+from streampr.logs.values import LabelReader, numbers
 from streampr.monitoring.events import LONGEST_ID, Events, as_ids, group_name, group_names
 from streampr.monitoring.monitor import Monitor
 
+_LOSSES = {
+    "late": "were older than the maturity when they came",
+    "future": "are from far in the future",
+    "full": "found the table of waiting ids, or of groups, full",
+}
 _STATUS_OF = np.array([2, 1, 1, 1, 3, 0, 0], np.int8)
 """A row's `Status`, for each `Verdict` on its label."""
 
@@ -53,6 +60,10 @@ class LineReader:
         self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
         self._report = report
         self._labels = LabelReader(monitor._shape._rule)
+        self.by = [name for role, name in fields.items() if role.startswith("group")]
+        if (earlier := monitor._source.get("by", self.by)) != self.by:
+            cause = f"The state has groups by {listed(earlier) or 'nothing'}."
+            raise InputError(cause, "Give the same `by=`, or another `state=`.")
         self.timed = bool(monitor._source.get("timed"))
         """Whether events bring their times. Until one does, they take the time of their arrival."""
 
@@ -68,6 +79,21 @@ class LineReader:
             self._report(faults.first or request.faults[min(request.faults)])
         return len(request.faults) + int(faults.bad.sum())
 
+    def doubts(self) -> Iterator[str]:
+        """Yield what, so far, suggests a mistake in the settings or the stream."""
+        monitor, rule = self._monitor, self._monitor._shape._rule
+        if not math.isnan(monitor.now) and not self.timed:
+            name = shown(self._fields["time"])
+            yield f"Events have no field {name}, so their time is their arrival's."
+        if monitor._groups.codes("") and self.by and not monitor.groups:
+            yield f"No prediction so far has the field {listed(self.by)} to group by."
+        seen = self._labels.seen
+        if rule.pos_label is not None and len(seen) > 1 and rule.pos_label not in seen.values():
+            yield f"Labels have come, but not yet the positive one, {shown(rule.pos_label)}."
+        for reason, count in monitor.dropped.items():
+            if count and reason in _LOSSES:
+                yield f"Dropped as {reason}: events that {_LOSSES[reason]}."
+
     def _events(self, faults: "_Faults") -> Events:
         piece = faults.piece
         for role, column in piece.columns.items():
@@ -75,7 +101,7 @@ class LineReader:
                 faults.note(_mask(broken), role, "has bytes that are not UTF-8")
                 piece.columns[role] = pc.if_else(broken, None, column)
         ids = id_texts(piece.columns["id"])
-        faults.note(_mask(ids.is_null()), "id", "is missing")
+        faults.note(_mask(ids.is_null()), "id", NO_ID)
         scores, seconds = _scores(faults), instants(piece.columns["time"], piece.request)
         faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
         statuses = self._statuses(faults, ~np.isnan(scores))
@@ -97,12 +123,12 @@ class LineReader:
         remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
         faults.note(verdicts == Verdict.UNKNOWN, "label", "is neither 0 nor 1", remedy)
         faults.note((verdicts == Verdict.MISSING) & ~scored, "score", "is missing, as is the label")
-        spelt = {0: verdicts == Verdict.ZERO, -1: verdicts == Verdict.MINUS_ONE}
-        if monitor._negative_label is None and len(rows := np.flatnonzero(spelt[0] | spelt[-1])):
-            monitor._negative_label = 0 if spelt[0][rows[0]] else -1
-        if (earlier := monitor._negative_label) is not None:
-            fault = f"follows {earlier}, and labels cannot hold both 0 and -1"
-            faults.note(spelt[-1 - earlier], "label", fault, remedy)
+        # Zeros always count, or one stray -1 at the start would cost every negative.
+        zeros = np.append(monitor._negative_label == 0, (verdicts == Verdict.ZERO) & ~faults.bad)
+        zeros = np.logical_or.accumulate(zeros)
+        monitor._negative_label = 0 if zeros[-1] else monitor._negative_label
+        fault = "follows 0, and labels cannot hold both 0 and -1"
+        faults.note((verdicts == Verdict.MINUS_ONE) & zeros[1:], "label", fault, remedy)
         statuses: Array = _STATUS_OF[verdicts]
         return statuses
 
@@ -142,7 +168,8 @@ def _scores(faults: _Faults) -> Floats:
     values = numbers(faults.piece, "score")
     if values.dtype == object:  # Some are text, or integers that float64 may not hold.
         values = np.array([_float_or_nan(value) for value in values])
-    scores = values.astype(np.float64)
+    truths = pa.types.is_boolean(faults.piece.columns["score"].type)
+    scores = np.full(len(values), np.nan) if truths else values.astype(np.float64)
     faults.note(np.isnan(scores) & _given(faults.piece, "score"), "score", "is not a usable number")
     return scores
 

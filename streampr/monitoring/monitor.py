@@ -2,11 +2,12 @@
 
 import math
 import threading
+import time
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.binned import Binned, HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.saving import Saveable, from_node
@@ -66,8 +67,9 @@ class Monitor(Saveable, kind="monitor"):
         self._unlabelled = unlabelled
         self._max_waiting = as_count(max_waiting, "most waiting rows", 1, 400_000_000)
         template = as_template(HistogramPR() if template is None else template)
-        if isinstance(template, HistogramPR):
-            template = template._with(cuts=np.append(template._cuts, self._thresholds))
+        if isinstance(template, Binned):
+            name = "cuts" if isinstance(template, HistogramPR) else "thresholds"
+            template = template._with(**{name: np.append(template._cuts, self._thresholds)})
         self._shape = shape = WindowedPR(window, step, template)
         """An empty window, for each group to copy."""
 
@@ -126,10 +128,10 @@ class Monitor(Saveable, kind="monitor"):
         """Add labels, before or after their predictions. Of several for one id, the last stands."""
         texts, array = as_ids(ids), as_array(labels, "labels")
         count = len(texts)
-        if array.size != count:
+        if array.size not in (1, count):
             raise InputError(f"There are {count:,} ids and {array.size:,} labels.")
         with self._lock:
-            statuses = self._statuses(array.reshape(-1), count)
+            statuses = self._statuses(np.broadcast_to(array.reshape(-1), count), count)
             none = blank(count)
             self._follow(Events(texts, none, statuses, none, group_names(None, none)))
 
@@ -177,7 +179,9 @@ class Monitor(Saveable, kind="monitor"):
         with self._lock:
             before = self._clock.now
             nows, refused = self._clock.follow(events.times)
-            times = np.where(np.isnan(events.times), nows, events.times)
+            times = np.where(
+                np.isnan(events.times), np.nan_to_num(nows, neginf=time.time()), events.times
+            )
             self._take(
                 events._replace(times=times), nows, refused & ~np.isnan(events.scores), before
             )
@@ -197,7 +201,14 @@ class Monitor(Saveable, kind="monitor"):
         self._dropped["full"] += len(nows) - len(rows) - int(refused.sum())
 
         arrivals = np.where(started, nows, start if start > -math.inf else math.nan)
-        columns = events.scores, events.statuses, events.times, groups, nows, arrivals
+        columns: list[Array] = [
+            events.scores,
+            events.statuses,
+            events.times,
+            groups,
+            nows,
+            arrivals,
+        ]
         for some in rounds(slots):  # Events of different ids have no bearing on each other.
             self._join(slots[some], *(column[rows[some]] for column in columns))
         self._table.remove(np.unique(slots[self._table.time[slots] == math.inf]))
@@ -238,6 +249,8 @@ class Monitor(Saveable, kind="monitor"):
         """Bring the windows to the clock's time, which was `before`, and began at `start`."""
         now, step = self._clock.now, self._shape._step
         if now == -math.inf:
+            if self._clock.latest > now:
+                self._recent.move_to(now, self._clock.latest // step)
             return
         if before == -math.inf:
             self._table.set_times(np.flatnonzero(np.isnan(self._table.time)), start)

@@ -16,6 +16,7 @@ from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.sources import Source
 
 _WAIT = 0.1
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 _notes = logging.getLogger("streampr")
 
 
@@ -32,6 +33,7 @@ class Service:
         self._source = source
         self._state = state
         self._every = every
+        self._said: set[str] = set()
         self._saved_at = self._heard_at = time.monotonic()
         self._last_heard = monitor.now
 
@@ -42,11 +44,18 @@ class Service:
             self._monitor.advance(self._time_in_silence())
         if block:
             text, before = block.decode(errors="replace").replace("\ufeff", ""), self._monitor.now
+            if line == 1 and block.startswith(_COMPRESSED):
+                raise InputError(f"{self._source.name} is compressed.", "Unpack it into a pipe.")
             self.bad_lines += self._reader.feed(text, self._source.name, line)
             self.lines += self._source.line - line
+            for doubt in self._reader.doubts():
+                if doubt not in self._said:
+                    self._said.add(doubt)
+                    _notes.warning("Warning: %s", doubt)
             if self._monitor.now != before:
                 self._heard_at, self._last_heard = time.monotonic(), self._monitor.now
-        if time.monotonic() - self._saved_at >= self._every:
+        # A file's first lines are what tells it from its successor, so they are saved at once.
+        if (block and line == 1) or time.monotonic() - self._saved_at >= self._every:
             try:
                 self.checkpoint()
             except (
@@ -59,6 +68,7 @@ class Service:
             if self._state:
                 self._monitor._source = {
                     "position": self._source.position() or self._monitor._source.get("position"),
+                    "by": self._reader.by,
                     "timed": self._reader.timed,
                     "lines": self.lines,
                     "bad_lines": self.bad_lines,

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 import select
 import time
 from pathlib import Path
@@ -12,6 +13,8 @@ from streampr.logs.text import MAX_LINE
 
 _BLOCK = 1 << 21
 _TAIL = 1024
+_GRACE = 2.0
+"""Seconds that a rotated file must be quiet, as some writers may still have it open."""
 _notes = logging.getLogger("streampr")
 
 
@@ -72,19 +75,20 @@ class FileSource(Source):
     offset in a new one.
     """
 
-    def __init__(self, path: Path, follow: bool, position: dict[str, Any] | None) -> None:
+    def __init__(
+        self, path: Path, follow: bool, resumable: bool, position: dict[str, Any] | None
+    ) -> None:
         super().__init__(os.open(path, os.O_RDONLY), str(path))
         self._path = path
         self._follow = follow
-        self._offset = 0
+        self._resumable = resumable
+        self._inode = position["inode"] if position else os.fstat(self._descriptor).st_ino
+        self._offset = position["offset"] if position else 0
         """Of the end of what has been read, a partial line included."""
-        self._digest = self._digest_at(self._descriptor, 0)
+        self._digest = position["tail"] if position else self._digest_at(self._descriptor, 0)
         self._returned = self._offset, self._digest
-        if position:
-            self._offset, self._digest, self.line = (
-                position[k] for k in ("offset", "tail", "line")
-            )
-            self._returned = self._offset, self._digest
+        self._quiet_since: float | None = None
+        self.line = position["line"] if position else 1
 
     def read(self, wait: float) -> tuple[int, bytes]:
         line, block = super().read(wait)
@@ -94,27 +98,39 @@ class FileSource(Source):
         return line, block
 
     def position(self) -> dict[str, Any]:
-        return {"offset": self._returned[0], "tail": self._returned[1], "line": self.line}
+        offset, tail = self._returned
+        return {"offset": offset, "tail": tail, "line": self.line, "inode": self._inode}
 
     def _more(self, wait: float) -> bytes:
         data = os.pread(self._descriptor, _BLOCK, self._offset)
         # Checked after the read, so that the file cannot have been replaced in between.
-        if self._digest_at(self._descriptor, self._offset) != self._digest:
+        if not self._goes_on_in(self._descriptor):
             self._find_again()
             return b""
         if data:
             self._offset += len(data)
-            self._digest = self._digest_at(self._descriptor, self._offset)
+            self._digest, self._quiet_since = self._digest_at(self._descriptor, self._offset), None
         elif self._has_successor():
-            if os.fstat(self._descriptor).st_size == self._offset:  # Nothing came meanwhile.
-                if self._partial:
-                    return b"\n"
-                self._begin(os.open(self._path, os.O_RDONLY))
+            self._quiet_since = self._quiet_since or time.monotonic()
+            if self._follow and time.monotonic() - self._quiet_since < _GRACE:
+                time.sleep(wait)
+            elif self._partial:
+                return b"\n"
+            else:
+                self._begin()
         elif self._follow:
             time.sleep(wait)
         else:
             self.ended = True
+            if self._resumable and self._partial and not self._partial.rstrip().endswith(b"}"):
+                _notes.info("The last line of %s is unfinished, and left for next time.", self.name)
+                self._partial = b""
         return data
+
+    def _goes_on_in(self, descriptor: int) -> bool:
+        if not self._offset:  # No bytes tell a file then.
+            return bool(os.fstat(descriptor).st_ino == self._inode)
+        return bool(self._digest_at(descriptor, self._offset) == self._digest)
 
     def _has_successor(self) -> bool:
         """Say whether the writer has moved on to a new file under the name."""
@@ -126,29 +142,33 @@ class FileSource(Source):
 
     def _find_again(self) -> None:
         """Go on in the rotated copy of the file, or failing that from the start of the new one."""
-        for path in sorted(self._path.parent.iterdir()):
-            if (
-                path.name.startswith(self._path.stem)
-                and path.is_file()
-                and os.access(path, os.R_OK)
-            ):
-                descriptor = os.open(path, os.O_RDONLY)
-                if self._digest_at(descriptor, self._offset) == self._digest:
-                    _notes.info("%s was rotated. Reading the rest of %s first.", self.name, path)
-                    self.close()
-                    self._descriptor = descriptor
-                    return
-                os.close(descriptor)
+        beside = [
+            p for p in sorted(self._path.parent.iterdir()) if p.name.startswith(self._path.stem)
+        ]
+        for path in (p for p in beside if p.is_file() and os.access(p, os.R_OK)):
+            descriptor = os.open(path, os.O_RDONLY)
+            if self._goes_on_in(descriptor):
+                _notes.info("%s was rotated. Reading the rest of %s first.", self.name, path)
+                self.close()
+                self._descriptor, self._inode = descriptor, os.fstat(descriptor).st_ino
+                for other in beside:
+                    rotated = re.fullmatch(rf"{re.escape(self._path.name)}[.-]\d.*", other.name)
+                    if rotated and other.stat().st_mtime > path.stat().st_mtime:
+                        _notes.warning("Warning: %s was rotated after it, and is not read.", other)
+                return
+            os.close(descriptor)
         _notes.warning(
             "Warning: %s was truncated or replaced, and the old one is not beside it. "
             "Any events in that after line %s are lost.",
             *(self.name, f"{self.line - 1:,}"),
         )
-        self._begin(os.open(self._path, os.O_RDONLY))
+        self._begin()
 
-    def _begin(self, descriptor: int) -> None:
+    def _begin(self) -> None:
+        descriptor = os.open(self._path, os.O_RDONLY)
         self.close()
         self._descriptor, self._offset, self._partial, self.line = descriptor, 0, b"", 1
+        self._inode, self._quiet_since = os.fstat(descriptor).st_ino, None
         self._digest = self._digest_at(descriptor, 0)
         self._returned = 0, self._digest
 

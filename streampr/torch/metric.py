@@ -34,6 +34,7 @@ class AccumulatingMetric(Metric):
     full_state_update = False
     plot_lower_bound = 0.0
     plot_upper_bound = 1.0
+    _waiting: Waiting
 
     def __init__(self, pr: Counter, exact: Counter, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"compute_with_cache": False})
@@ -41,6 +42,7 @@ class AccumulatingMetric(Metric):
         self._exact = exact
         """An empty exact twin of `_pr`, for the value of one batch."""
         self._in_state_dict = False
+        self._faults: list[str] = []
         self.reset()
 
     @_eager
@@ -52,15 +54,18 @@ class AccumulatingMetric(Metric):
         """
         self._waiting.append(self._update_count, self._rows(preds, target, weight))
         self._update_count += 1
+        self._is_fed = True
         if self._waiting.is_full:
             self._flush()
 
+    @torch.jit.unused
     @_eager
     def forward(self, preds: Tensor, target: Tensor, weight: Tensor | float | None = None) -> Any:
         """Count a batch and return its own exact value. Unlike `update`, this waits for a GPU."""
         batch = self._exact._empty()
         self._count({self._update_count: self._rows(preds, target, weight)}, batch)
         self._update_count += 1
+        self._is_fed = True
         self._report_if_alone()
         if self.dist_sync_on_step:
             batch = self._of_all_ranks(batch)
@@ -70,7 +75,10 @@ class AccumulatingMetric(Metric):
     @_eager
     def compute(self) -> Tensor:
         """Return the value over all ranks, which must all call this. NaN without positives."""
-        return self._tensor(self._value(self._total(), quiet=False))
+        total = self._total()
+        if not total.rows and not total.skipped:
+            warnings.warn(f"{type(self).__name__} has no rows: was update called?", stacklevel=2)
+        return self._tensor(self._value(total, quiet=False))
 
     def accumulator(self) -> Any:
         """Return a new accumulator of the rows of all ranks, which must all call this."""
@@ -78,10 +86,12 @@ class AccumulatingMetric(Metric):
 
     def reset(self) -> None:
         """Forget this rank's rows."""
+        if self._faults:
+            warnings.warn(self._take_faults(), stacklevel=2)
         super().reset()
+        self._is_fed = False
         self._pr.reset()
         self._waiting = Waiting()
-        self._faults: list[str] = []
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the rows that another metric of this kind holds, or its `metric_state`."""
@@ -89,7 +99,7 @@ class AccumulatingMetric(Metric):
             incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         )
         self._pr.merge(_accumulator_in(state.get("state"), "The incoming state"))
-        self._update_count = self._update_count or 1
+        self._update_count, self._is_fed = self._update_count or 1, True
 
     @property
     def metric_state(self) -> dict[str, Any]:
@@ -150,6 +160,12 @@ class AccumulatingMetric(Metric):
         return "".join(faults[:1]) + more * (len(faults) > 1)
 
     def _total(self) -> Any:
+        if self._update_count and not self._is_fed:
+            raise InputError(
+                "The metric was given another's updates, as Running and compute_groups do, "
+                "and those work only with states that are tensors.",
+                "Give it a compute group of its own. For recent rows alone, use a RollingPR.",
+            )
         self._flush()
         return self._of_all_ranks(self._pr) if self.sync_on_compute else self._pr
 
@@ -193,7 +209,7 @@ class AccumulatingMetric(Metric):
             )
         if saved_rank % count == rank:  # All ranks may load one checkpoint, and it counts once.
             self._pr.merge(saved)
-            self._update_count = int(saved.rows > 0)
+            self._update_count, self._is_fed = int(saved.rows > 0), True
 
     def _inspect(self, rows: Rows) -> None:
         """Warn of what looks mistaken in rows that are about to be counted."""

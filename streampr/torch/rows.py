@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import aligned
 from streampr.inputs.errors import InputError
 
 MOST_SCORES = 1 << 22
@@ -75,5 +74,9 @@ def as_weights(weight: object, rows: Tensor) -> Tensor | None:
     weights = as_tensor(weight, "weights")
     if weights.numel() == 1:
         return weights.reshape(1).expand(rows.numel())
-    flat: Tensor = aligned(weights, "weights", rows)
-    return flat
+    if weights.squeeze().shape != rows.squeeze().shape:
+        shapes = f"{tuple(weights.shape)}, and the rows {tuple(rows.shape)}"
+        raise InputError(
+            f"The weights have shape {shapes}.", "Give one for each row, or one for all."
+        )
+    return weights.flatten()

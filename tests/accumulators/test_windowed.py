@@ -71,6 +71,30 @@ def test_many_rows_from_the_machines_future_are_dropped():
     assert (pr.rows, pr.dropped) == (10, 10)
 
 
+@pytest.mark.parametrize("ahead", [2.9 * HOUR, 365 * 24 * HOUR])
+@pytest.mark.parametrize("first", [False, True])
+def test_one_row_does_not_take_a_live_window_past_the_machines_clock(ahead, first):
+    pr, now = exact(), time.time()
+    steps = [(LABELS, SCORES, now - HOUR), (0, 1.0, now + ahead)]
+    for labels, scores, times in steps[:: -1 if first else 1]:
+        pr.update(labels, scores, times=times)
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+
+
+@pytest.mark.parametrize("offset", [0, 30 * 24 * HOUR])
+def test_a_simulation_may_run_on_into_the_future(offset):
+    pr, start = exact(), (time.time() + offset) // HOUR * HOUR
+    for row in range(12):
+        pr.update(1, 0.5, times=start + row * HOUR / 2)
+        assert pr.rows == 1 or row
+    assert (pr.rows, pr.dropped) == (6, 0)
+
+
+def test_stray_times_in_one_batch_do_not_bear_each_other_out():
+    times = [START + 5e7, *[START] * 8, START + 6e7]
+    assert filled(filled(exact(), times=START), times=times).rows == 18
+
+
 def test_traffic_that_resumes_after_a_gap_moves_the_window_and_loses_no_row():
     pr = filled(exact(), times=START)
     pr.update(1, 0.3, times=START + 50 * HOUR)
@@ -90,6 +114,7 @@ TOKYO = pd.Series([MOMENT] * 10).dt.tz_convert("Asia/Tokyo")
     "times",
     [
         MOMENT,
+        [MOMENT.isoformat()] * 10,
         [MOMENT.replace(tzinfo=None)] * 10,
         np.datetime64(MOMENT.replace(tzinfo=None), "ns"),
         TOKYO,
@@ -109,7 +134,7 @@ def test_every_kind_of_time_finds_its_pane(times):
         ([START, None], "Row 1: time NaN is missing"),
         (pd.to_datetime([MOMENT, None]), "Row 1: time NaN is missing"),
         ([START, 1000 * START], "milliseconds"),
-        (["2026-01-01"] * 2, "not a number"),
+        (["soon"] * 2, "not a number"),
         ([1, 2, 3], "shape"),
     ],
 )

@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+import fsspec
 import pytest
 from distributed import Client, LocalCluster
 from pyarrow import fs
@@ -29,6 +30,9 @@ def test_a_cluster_gives_the_result_of_one_machine(client, logs):
     pr = replay("logs", weight="weight", by="group", client=client)
     for key, rows in logs.groupby("group"):
         assert_is_sklearn_curve(pr[key].curve(), rows.label, rows.score, rows.weight)
+    assert replay(Log(Path("logs").absolute(), filesystem=fsspec.filesystem("file"))).rows == len(
+        logs
+    )
     into = HistogramPR(2)
     log = Log("logs", filesystem=fs.SubTreeFileSystem(str(Path.cwd()), fs.LocalFileSystem()))
     assert replay(log, into=into, client=client) is into
@@ -63,6 +67,20 @@ def test_a_fault_on_a_worker_names_its_file_and_line(client, logs, folder):
         assert replay("logs", client=client).rows == len(logs)
     with pytest.raises(InputError, match="not a file"):
         replay(logs, client=client)
+
+
+def test_work_that_is_cancelled_gives_a_message(client, logs, monkeypatch):
+    submit = client.submit
+
+    def cancelled(work, *arguments, **options):
+        future = submit(work, *arguments, **options)
+        if work is cluster._count:
+            future.cancel()
+        return future
+
+    monkeypatch.setattr(client, "submit", cancelled)
+    with pytest.raises(InputError, match="cancelled"):
+        replay("logs/0.parquet", client=client)
 
 
 def test_a_worker_killed_in_the_middle_costs_no_row_and_doubles_none(client, logs, monkeypatch):

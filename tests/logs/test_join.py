@@ -1,5 +1,8 @@
+import uuid
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.metrics import average_precision_score
 
@@ -74,7 +77,8 @@ def test_a_file_of_positives_alone(cli, folder):
     [
         ("a,1\nb,0\na,0", 'labels.csv, line 4: label "0" in column "label" conflicts with'),
         ("b,1\na,maybe", 'labels.csv, line 3: label "maybe"'),
-        ("a,1\n,0", "labels.csv, line 3: id null"),
+        ("a,1\n,0", 'labels.csv, line 3: id "" in column'),
+        ("a,1\nNA,0", 'line 3: id "NA" in column "id" is missing'),
         ("A,1", 'No id is in both logs: the predictions have "a", and the labels "A"'),
         ("b,1\nc,0", 'scores.csv, line 4: score "high"'),
     ],
@@ -95,3 +99,24 @@ def test_the_labels_are_not_overwritten_and_need_an_id(cli, rows):
     assert "--labels and --id" in cli("eval", "scores", "--labels", "labels").err
     with pytest.raises(InputError, match="unlabelled must be"):
         replay("scores", labels="labels", id="id", unlabelled="drop")
+
+
+def test_several_files_of_labels_and_rows_without_an_id(cli, folder):
+    (folder / "scores.csv").write_text("id,score\n1,0.9\n2.00,0.6\nNA,0.7\n3,0.3\n,0.1\n")
+    (folder / "labels.csv").write_text("id,label\n1,1\nNA,0\n")
+    (folder / "more.csv").write_text("id,label\n1,y\n2,0\n3,1\n")
+    result = cli(
+        *JOIN, "--labels", "more.csv", "--missing", "skip", "--unlabelled", "negative", "--json"
+    ).json
+    assert (result["average_precision"], result["skipped"]) == (pytest.approx(5 / 6), 2)
+
+
+def test_a_uuid_matches_its_text_and_a_rounded_float_is_refused():
+    ids = [uuid.UUID(int=2**127 + n) for n in range(2)]
+    scores = pa.table(
+        {"id": pa.array([each.bytes for each in ids], pa.uuid()), "score": [0.2, 0.4]}
+    )
+    labels = pa.table({"id": list(map(str, ids)), "label": [1, 0]})
+    assert replay(scores, labels=labels, id="id").curve().average_precision == 0.5
+    with pytest.raises(InputError, match="float too large"):
+        replay(pa.table({"id": [2.0**60], "score": [0.5]}), labels=labels, id="id")

@@ -76,6 +76,11 @@ def test_the_command_keeps_its_thresholds_and_counts(cli, frame):
     assert twice.json == once.json
 
 
+@pytest.mark.parametrize("flags", [["--curve", "c.csv"], ["--negative-rate", 0.5], []])
+def test_reading_every_point_counts_towards_the_memory(cli, logs, flags):
+    assert ("read twice" in cli("eval", "logs", "--memory", "500kB", *flags).err) == bool(flags)
+
+
 def test_into_never_changes_kind(logs):
     assert type(replay("logs", into=ExactPR(), memory="1kB")) is ExactPR
 
@@ -96,7 +101,8 @@ def test_a_state_that_is_to_be_saved_is_a_histogram_that_merges(cli, logs):
     result = cli("eval", "logs", "--memory", "150kB", "--save", "state")
     assert "would not merge" in result.err
     assert "binned; the exact value is in" in result.out
-    assert cli("merge", "state", "state", "-o", "both", "--json").json["rows"] == 2 * len(logs)
+    cli("eval", "logs", "--histogram", "--save", "other")
+    assert cli("merge", "state", "other", "-o", "both", "--json").json["rows"] == 2 * len(logs)
 
 
 def test_a_comparison_goes_on_as_a_histogram(logs):
@@ -112,7 +118,8 @@ def test_a_log_that_grows_between_the_passes_gets_honest_bounds(logs, monkeypatc
     monkeypatch.setattr(
         folding, "grids_of", lambda *a: grown.to_parquet("logs/0.parquet") or grids_of(*a)
     )
-    low, high = replay("logs", memory="150kB").curve().average_precision_bounds
+    with pytest.warns(UserWarning, match="changed between the two passes"):
+        low, high = replay("logs", memory="150kB").curve().average_precision_bounds
     rows = pd.concat([logs, more])
     assert low < average_precision_score(rows.label, rows.score) < high
 

@@ -76,6 +76,7 @@ def test_a_file_of_events_gives_the_figures_worked_by_hand(cli):
         (b'{"id": "\xff", "score": 1}', "not UTF-8"),
         (b'{"score": 0.5}', 'id null in column "id" is missing'),
         (b'{"id": " ", "score": 0.5}', "is missing"),
+        (b'{"id": NaN, "score": 0.5}', "is missing"),
         (b'{"id": 9}', "is missing, as is the label"),
         (b'{"id": 9, "score": NaN}', "not a usable number"),
         (b'{"id": 9, "score": "high\\u001b[2J"}', r'"high\x1b[2J"'),
@@ -196,6 +197,37 @@ def test_a_file_that_was_replaced_is_read_from_its_start_with_a_warning(cli, fol
     assert "after line 50 are lost" in result.err
 
 
+def test_a_file_that_was_empty_at_the_checkpoint_is_found_after_a_rotation(cli):
+    append("")
+    cli("monitor", "events.jsonl", "--state", "state")
+    append(predictions(0, 50))
+    renamed()
+    append(predictions(50, 60))
+    assert cli("monitor", "events.jsonl", "--state", "state", "--json").json["waiting"] == 60
+
+
+def test_an_unfinished_last_line_waits_for_the_next_run(cli):
+    text = predictions(0, 3)
+    for part in (text[:-9], text[-9:]):
+        append(part)
+        result = cli("monitor", "events.jsonl", "--state", "state", "--window", "15m", "--json")
+    assert (result.json["waiting"], result.json["bad_lines"]) == (3, 0)
+
+
+def test_a_stray_minus_one_costs_no_negatives(cli):
+    append(lines({"id": n, "score": 0.9, "label": y} for n, y in enumerate([-1, 0, 0, 1, -1])))
+    result = cli("monitor", "events.jsonl", *FLAGS, "--json").json
+    assert (result["recent"]["points"][0]["fp"], result["bad_lines"]) == (3, 1)
+
+
+def test_what_looks_like_a_mistake_is_warned_of(cli):
+    events = [(1.7e9, "fraud"), (1.6e9, "ok"), (9e9, "ok")]
+    append(lines({"id": t, "score": 0.9, "time": t, "label": y} for t, y in events))
+    err = cli("monitor", "events.jsonl", "--by", "modle", "--pos-label", "spam").err
+    for words in ('"modle" to group by', 'positive one, "spam"', "as late", "as future"):
+        assert words in err
+
+
 def test_two_monitors_share_neither_a_state_nor_a_port(start, cli):
     append("")
     running = start(*FOLLOW)
@@ -211,7 +243,8 @@ def test_two_monitors_share_neither_a_state_nor_a_port(start, cli):
         (["monitor", "events.jsonl", "--state", "exact"], "not the state of a monitor"),
         (["monitor", "events.jsonl", "--state", "events.jsonl"], "not a streampr state"),
         (["monitor", "events.jsonl", "--listen", "http"], "PORT"),
-        (["monitor", "events.jsonl", "--maturity", "3"], "such as 30s"),
+        (["monitor", "events.jsonl", "--maturity", "3 years"], "such as 30s"),
+        (["monitor", "events.jsonl", "--state", "state", "--by", "model"], "groups by nothing"),
         (["monitor", "absent"], "absent: No such file"),
         (["eval", "state"], "a monitor's checkpoint"),
     ],

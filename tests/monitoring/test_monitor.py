@@ -2,6 +2,7 @@ import json
 import math
 import pickle
 import threading
+import time
 import uuid
 from dataclasses import asdict
 
@@ -14,7 +15,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from scipy.stats import binomtest
 
-from streampr import ExactPR, HistogramPR, InputError, Monitor
+from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor
 from streampr.monitoring import groups, table
 from streampr.monitoring.lines import LineReader
 from streampr.prometheus import MonitorCollector
@@ -100,9 +101,10 @@ def test_the_range_holds_the_precision_that_comes_out():
     assert (point.precision_upper_limit, monitor.recent().coverage) == (pytest.approx(wilson), 1)
 
 
-def test_live_thresholds_are_exact_in_a_coarse_histogram():
+@pytest.mark.parametrize("kind", [HistogramPR, GridPR])
+def test_live_thresholds_are_exact_in_coarse_bins(kind):
     labels, scores = model(5000)
-    monitor = Monitor(thresholds=[0.2], template=HistogramPR(1, pos_label="fraud"))
+    monitor = Monitor(thresholds=[0.2], template=kind(2, pos_label="fraud"))
     monitor.label(pd.Series(range(5000)).astype(float), np.where(labels, "fraud", "ok"))
     monitor.predict(range(5000), scores, 0)
     monitor.advance(24 * 3600)
@@ -142,6 +144,16 @@ def test_memory_is_flat_over_many_windows():
     assert sizes[399][1] == sizes[99][1]
 
 
+def test_a_first_time_from_the_future_does_not_pin_the_clock():
+    monitor, now = Monitor(), time.time()
+    monitor.predict(1, 0.5, now + 1e7)
+    assert monitor.recent().predictions == 1
+    monitor.predict([2, 3], [0.5, 0.5], now)
+    monitor.label([2, 3], 1)
+    monitor.advance(now + 24 * 3600 + 1)
+    assert (monitor.settled().positives, monitor.waiting) == (2, 1)
+
+
 def test_a_time_from_the_future_cuts_no_wait_short():
     monitor = Monitor()
     monitor.predict([1, 2], [0.5, 0.5], [1_700_000_000, 9e9])
@@ -158,7 +170,7 @@ def test_a_time_from_the_future_cuts_no_wait_short():
         (lambda m: m.predict([5, 6], [0.5], 0), "shape"),
         (lambda m: m.predict([5, 6], [0.5, 0.5], [9e8, None]), "Row 1: time"),
         (lambda m: m.label([5, 6], [1, 2]), "Row 1: label 2"),
-        (lambda m: m.label([5, 6], [1]), "2 ids and 1 labels"),
+        (lambda m: m.label([5, 6], [1, 0, 1]), "2 ids and 3 labels"),
         (lambda m: m.label(5, -1), "both 0 and -1"),
     ],
 )

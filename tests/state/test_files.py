@@ -1,4 +1,5 @@
 import io
+import json
 import pickle
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 import streampr
 from streampr import ExactPR, HistogramPR, InputError
 from streampr.state import arrow
+from tests.monitoring.by_hand import ByHand, recent_counts
 from tests.reference import assert_is_sklearn_curve, bin_lows, confusion, exact_ap, matrix
 from tests.samples import LABELS, SCORES, filled
 
@@ -135,3 +137,26 @@ def test_a_save_follows_a_link_and_keeps_the_files_mode(folder):
     (folder / "link").symlink_to("real")
     filled(ExactPR()).save("link")
     assert (streampr.load("real").rows, (folder / "real").stat().st_mode & 0o777) == (10, 0o600)
+
+
+def test_a_format_1_window_opens_whole():
+    pr = streampr.load(FORMAT_1 / "windowed.state")  # A row a second, in ten panes of ten seconds.
+    pr.advance(1_700_000_200)
+    assert_is_sklearn_curve(pr.curve(), POSITIVE[110:], VALUES[110:])
+    assert pr.dropped == 100
+
+
+def test_a_format_1_monitor_goes_on_where_it_stopped(cli, folder):
+    events = []
+    for n in range(200):
+        events.append(
+            {"id": n, "score": VALUES[n], "time": 1_700_000_000 + n, "model": f"v{n % 2}"}
+        )
+        events.append({"id": n - 9, "label": int(POSITIVE[n - 9])})
+    (folder / "events").write_text("".join(json.dumps(event) + "\n" for event in events))
+    (folder / "state").write_bytes((FORMAT_1 / "monitor.state").read_bytes())  # After 380 lines.
+    flags = ["--window", "40s", "--step", "10s", "--maturity", "25s", "--thresholds", "0.5"]
+    result = cli("monitor", "events", *flags, "--by", "model", "--state", "state", "--json").json
+    expected = ByHand(events)
+    assert (result["lines"], recent_counts(result["recent"])) == (400, expected.recent())
+    assert_is_sklearn_curve(streampr.load("state").settled("v1"), *expected.settled("v1"))

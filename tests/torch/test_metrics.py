@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 from torchmetrics import MetricCollection
+from torchmetrics.wrappers import Running
 
 from streampr import ExactPR, GridPR, HistogramPR, InputError, RollingPR
 from streampr.torch import (
@@ -70,7 +71,7 @@ def test_any_batches_give_sklearns_curve_and_the_bin_rules_bins(device, batches)
         for metric in (exact, binned):
             weight = weights.to(device) if weighted else None
             metric.update(scores.to(device), labels.to(device, torch.uint8), weight)
-        binned.compute()  # So that later batches meet its bins.
+        binned.curve()  # So that later batches meet its bins.
     kept = np.array([row for row in rows if row[0] != 255]).reshape(-1, 3)
     labels, scores, weights = kept.T
     assert_is_sklearn_curve(exact.curve(), labels, scores, weights)
@@ -147,7 +148,8 @@ def test_forward_gives_the_batchs_exact_value_and_loses_no_rows(device, template
     assert low - 1e-12 <= average_precision_score(target, preds) <= high + 1e-12
     assert (metric.accumulator().rows, metric.update_count) == (1000, 10)
     metric.reset()
-    assert metric.compute().isnan()
+    with pytest.warns(UserWarning, match="no rows"):
+        assert metric.compute().isnan()
 
 
 @pytest.mark.parametrize(
@@ -362,3 +364,28 @@ def test_a_compiled_step_counts_exactly():
     for batch in zip(preds.split(250), target.split(250), strict=True):
         result = step(*batch)
     assert result == pytest.approx(average_precision_score(target, preds))
+
+
+def test_wrappers_that_share_tensor_states_are_refused():
+    metrics = {"a": BinaryAveragePrecision(), "b": BinaryAveragePrecision()}
+    for wrapper in (
+        MetricCollection(metrics, compute_groups=[["a", "b"]]),
+        Running(BinaryAveragePrecision(), 2),
+    ):
+        wrapper.update(*binary())
+        with pytest.raises(InputError, match="another's updates"):
+            wrapper.compute()
+
+
+class Scorer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.metric = MulticlassAveragePrecision(2)
+
+    def forward(self, x):
+        return 2 * x
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*torch.jit")
+def test_a_model_that_holds_a_metric_can_be_scripted():
+    assert torch.jit.script(Scorer())(torch.ones(1)) == 2
