@@ -22,8 +22,7 @@ bench: $(VENV)/.group-test $(VENV)/.group-bench
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
 
 fuzz: $(VENV)/.group-fuzz
-	$(BIN)/python tests/fuzz.py text -max_total_time=300
-	$(BIN)/python tests/fuzz.py state -max_total_time=300
+	for target in text state events; do $(BIN)/python tests/fuzz.py $$target -max_total_time=300 || exit; done
 
 clean:
 	rm -rf $(VENV) dist .*_cache

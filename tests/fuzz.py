@@ -1,4 +1,4 @@
-"""Fuzz the text readers or the state loader: `python tests/fuzz.py text|state [libFuzzer flags]`.
+"""Fuzz what reads outside bytes: `python tests/fuzz.py text|state|events [libFuzzer flags]`.
 
 Any input must give a usable result or an InputError. Each finding becomes a test.
 """
@@ -16,8 +16,15 @@ with atheris.instrument_imports(include=["streampr"]):
     import streampr
     import streampr.logs.folding
     import streampr.state.arrow
+    from streampr.monitoring.lines import LineReader
+    from streampr.monitoring.summary import summarise
+    from streampr.render.monitor import as_text
     from streampr.state import stamp
 
+EVENTS = [
+    b'{"id": 1, "score": 0.9, "time": 1700000000, "m": {"v": 2}}\n{"id": 1, "label": true}\n',
+    b'{"id": "a", "label": "0"}\n\n{"id": "a", "score": "1e-3", "time": "2023-11-14T22:13:20Z"}\n',
+]
 TEXTS = [
     b'Title\n\nid,label,score\n"a\nb",1,0.5\n2,no,1E-05\n,,\n',
     b"# label;score;p[1]\r\nTRUE;1.234,5;5%\r\n0;NA;3\r\n",
@@ -49,12 +56,31 @@ def text(data):
 
 def state(data):
     # Sealed afresh, or no mutation would get past the checksum.
-    for candidate in (data, stamp.seal(data) if data.count(stamp.UNSEALED) == 2 else b""):
+    sealed = bytearray(data)
+    with suppress(ValueError):
+        stamp.seal(memoryview(sealed))
+    for candidate in (data, sealed):
         with suppress(streampr.InputError):
             pr = streampr.load(io.BytesIO(candidate))
+            if isinstance(pr, streampr.Monitor):
+                pr.predict("a", 0.3, 1_700_000_200)
+                summarise(pr, 0.95)
+                continue
             use(pr)
-            pr.update("spam", 0.3)
-            use(pr)
+            if not isinstance(pr, streampr.WindowedPR | streampr.GroupedPR):
+                pr.update("spam", 0.3)
+                use(pr)
+
+
+def events(data):
+    """No line may stop a monitor, so nothing at all is suppressed."""
+    monitor = streampr.Monitor(window="40s", step="10s", maturity="25s", thresholds=[0.5])
+    fields = {name: name for name in ("id", "score", "label", "time")} | {"group[0]": "m.v"}
+    reader = LineReader(monitor, fields, str)
+    for block in data.decode(errors="replace").split("\n\n"):
+        reader.feed(block + "\n", "events", 1)
+    streampr.load(io.BytesIO(monitor._to_bytes()))
+    as_text(summarise(monitor, 0.95) | {"lines": 0, "bad_lines": 0})
 
 
 def unsealed(path):
@@ -66,7 +92,8 @@ def unsealed(path):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     states = map(unsealed, Path(__file__).parent.glob("state/format-*/*.state"))
-    target, seeds = {"text": (text, TEXTS), "state": (state, states)}[sys.argv[1]]
+    targets = {"text": (text, TEXTS), "state": (state, states), "events": (events, EVENTS)}
+    target, seeds = targets[sys.argv[1]]
     corpus = Path(tempfile.mkdtemp())
     log = Path(tempfile.mkdtemp()) / "log"
     for number, seed in enumerate(seeds):

@@ -34,7 +34,7 @@ def monitor(
     events: Annotated[
         str,
         typer.Argument(
-            metavar="[FILE]", help="JSON Lines; standard input by default.", show_default=False
+            metavar="FILE", help="JSON Lines; standard input by default.", show_default=False
         ),
     ] = "-",
     thresholds: Annotated[

@@ -1,5 +1,6 @@
 """A tree of nodes as one Arrow IPC file, with a row for each node. See docs/state-format.md."""
 
+import io
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -27,10 +28,11 @@ _SCHEMA = pa.schema(
 
 
 def encode(root: Node) -> bytes:
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()
     with pa.ipc.new_file(sink, _SCHEMA) as writer:
         writer.write_table(pa.Table.from_pylist(list(_rows(root, 0)), _SCHEMA))
-    return stamp.seal(memoryview(sink.getvalue()))
+    stamp.seal(sink.getbuffer())  # In place, as a state may be large.
+    return sink.getvalue()
 
 
 def decode(data: bytes) -> Node:

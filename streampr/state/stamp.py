@@ -20,10 +20,12 @@ def is_state(head: bytes) -> bool:
     return head.startswith(b"ARROW1") and _STAMP.search(head[:HEAD_BYTES]) is not None
 
 
-def seal(data: memoryview) -> bytes:
-    """Return a file written with the `UNSEALED` stamp, with its checksum filled in."""
-    parts = _around(data, UNSEALED)
-    return _checksum(parts).join(parts)
+def seal(data: memoryview) -> None:
+    """Fill in the checksum of a file that was written with the `UNSEALED` stamp."""
+    head, middle, _ = parts = _around(data, UNSEALED)
+    checksum = _checksum(parts)
+    for start in (len(head), len(head) + len(checksum) + len(middle)):
+        data[start : start + len(checksum)] = checksum
 
 
 def verify(data: bytes, name: str) -> None:
