@@ -75,3 +75,14 @@ def test_the_plot_is_plain_where_the_terminal_is(log):
     output = subprocess.check_output([*EVAL, log], env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert b"+-----" in output
     assert b"\\u" not in output
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [("- <&-", 2), ("log.csv >&-", 0), ("log.csv 2>&-", 0)]
+)
+def test_a_closed_standard_stream_gives_no_traceback(log, words, status):
+    command = ["sh", "-c", f'"$0" -m streampr eval {words}', sys.executable]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == status
+    assert "Traceback" not in run.stderr
+    assert "Using column" not in run.stdout
