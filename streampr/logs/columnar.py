@@ -19,6 +19,7 @@ from streampr.logs.streams import Stream
 PIECE_ROWS = 1 << 19
 _MOST_AHEAD = 1 << 22
 """Rows. A larger row group is decoded piece by piece, when its turn comes."""
+_NATIVE_FILESYSTEMS = ("local", "s3", "gcs", "abfs", "hdfs")
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 Report = Callable[[float], None]
@@ -40,7 +41,12 @@ def read_parquet(source: Any, request: Request, report: Report) -> Iterator[Piec
         batches = own.iter_batches(PIECE_ROWS, groups, names, use_threads=False)
         return list(batches) if size <= _MOST_AHEAD else batches
 
-    rows, batches = 0, chain.from_iterable(threads.ahead(decoded, _stretches(file.metadata)))
+    # A Python file has one position, which threads would move under each other.
+    given = request.log.filesystem
+    native = given is None or getattr(given, "type_name", None) in _NATIVE_FILESYSTEMS
+    shareable = native and isinstance(source, pa.NativeFile)
+    most = threads.MAX_THREADS if shareable else 1
+    rows, batches = 0, chain.from_iterable(threads.ahead(decoded, _stretches(file.metadata), most))
     for piece in _pieces(batches, columns, request):
         rows += piece.rows
         yield piece

@@ -1,8 +1,12 @@
+import gzip
 import threading
+from pathlib import Path
 
+import fsspec
+import pyarrow.parquet as pq
 import pytest
 
-from streampr import HistogramPR, InputError, RollingPR, replay, threads
+from streampr import HistogramPR, InputError, Log, RollingPR, replay, threads
 from streampr.logs import reading
 from tests.reference import assert_is_sklearn_curve, bin_lows
 
@@ -62,3 +66,17 @@ def test_work_runs_on_as_many_threads_as_allowed_and_only_so_far_ahead(count):
 
 def test_a_number_of_threads_that_is_none_is_refused(cli, logs):
     assert "number of threads" in cli("eval", "logs", "--threads", 0).err
+
+
+@pytest.mark.parametrize("filesystem", [None, fsspec.filesystem("file")])
+def test_parquet_behind_a_python_file_is_read_by_one_thread(frame, folder, filesystem, monkeypatch):
+    """That is a compressed one's temporary copy, or a file of fsspec's."""
+    rows, readers, opened = frame[frame.label != 9], set(), pq.ParquetFile
+    data = rows.to_parquet(row_group_size=100)
+    (folder / "log").write_bytes(data if filesystem else gzip.compress(data))
+    monkeypatch.setattr(
+        pq, "ParquetFile", lambda *a, **k: readers.add(threading.get_ident()) or opened(*a, **k)
+    )
+    pr = replay(Log(Path("log").absolute(), filesystem=filesystem), threads=7)
+    assert_is_sklearn_curve(pr.curve(), rows.label, rows.score)
+    assert len(readers) == 1
