@@ -134,3 +134,10 @@ def as_label(label: object, name: str) -> Label | None:
     if isinstance(value, Real) and math.isfinite(value):
         return float(value)
     raise InputError(f"{name} must be one finite number, a bool or text, not {shown(label)}.")
+
+
+def as_unlabelled(unlabelled: str) -> str:
+    """Return the setting that says what becomes of a row whose label never came."""
+    if unlabelled not in ("skip", "negative"):
+        raise InputError(f'unlabelled must be "skip" or "negative", not {shown(unlabelled)}.')
+    return unlabelled

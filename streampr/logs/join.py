@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from streampr.inputs.arrays import first
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.labels import as_unlabelled
 from streampr.logs.ids import NO_ID, id_texts
 from streampr.logs.pieces import Piece
 from streampr.logs.reading import Progress, Source, find_sources, read_pieces
@@ -33,14 +34,13 @@ class Join:
 
     @classmethod
     def of(cls, labels: object, id: str | int | None, unlabelled: str) -> Self | None:
-        if unlabelled not in ("skip", "negative"):
-            raise InputError(f'unlabelled must be "skip" or "negative", not {shown(unlabelled)}.')
-        if labels is None and id is None and unlabelled == "skip":
+        negative = as_unlabelled(unlabelled) == "negative"
+        if labels is None and id is None and not negative:
             return None
         if labels is None or id is None:
             remedy = "Give both `labels=` and `id=`."
             raise InputError("A join takes a log of labels, and a column that both have.", remedy)
-        return cls(find_sources(labels), str(id), unlabelled == "negative")
+        return cls(find_sources(labels), str(id), negative)
 
     def pieces(
         self, sources: list[Source], wanted: Mapping[str, str | None], progress: Progress | None

@@ -15,9 +15,9 @@ from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array
 from streampr.inputs.batch import Totals, aligned, check
-from streampr.inputs.errors import InputError, shown
+from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, as_key
-from streampr.inputs.labels import Coded, LabelRule
+from streampr.inputs.labels import Coded, LabelRule, as_unlabelled
 from streampr.inputs.numbers import as_count, as_thresholds
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring.events import Events, as_ids, blank, group_name, group_names
@@ -62,9 +62,7 @@ class Monitor(Saveable, kind="monitor"):
         self._maturity = as_duration(maturity, "maturity")
         self._thresholds = np.unique(as_thresholds(thresholds, "threshold"))
         as_count(len(self._thresholds), "number of thresholds", 0, MAX_THRESHOLDS)
-        if unlabelled not in ("skip", "negative"):
-            raise InputError(f'unlabelled must be "skip" or "negative", not {shown(unlabelled)}.')
-        self._unlabelled = unlabelled
+        self._unlabelled = as_unlabelled(unlabelled)
         self._max_waiting = as_count(max_waiting, "most waiting rows", 1, 400_000_000)
         template = as_template(HistogramPR() if template is None else template)
         if isinstance(template, Binned):
@@ -150,14 +148,17 @@ class Monitor(Saveable, kind="monitor"):
 
     def recent(self, group: Key = None, *, confidence: float = 0.95) -> Recent:
         """Return what is known of the window that ends now, for one group or for all."""
-        with self._lock:
-            counts = self._recent.by_group()
-            codes = self._groups.codes(group_name(as_key(group)))
-            parts = [counts[code] for code in codes if code in counts]
-        return self._recent.view(parts, self._unlabelled == "negative", confidence)
+        return self._recent_views([group_name(as_key(group))], confidence)[0]
 
     def __repr__(self) -> str:
         return f"<Monitor now={self.now:.15g} waiting={self.waiting}>"
+
+    def _recent_views(self, names: list[str], confidence: float) -> list[Recent]:
+        with self._lock:
+            counts = self._recent.by_group()
+            parts = [[counts[c] for c in self._groups.codes(name) if c in counts] for name in names]
+        negative = self._unlabelled == "negative"
+        return [self._recent.view(own, negative, confidence) for own in parts]
 
     def _settled(self, group: Key) -> Buffered:
         with self._lock:

@@ -11,7 +11,9 @@ def summarise(monitor: Monitor, confidence: float) -> Summary:
     summariser = Summariser(confidence, thresholds=monitor._thresholds.tolist())
     with monitor._lock:
         names = ["", *monitor.groups]
-        views = [(monitor._settled(n), monitor.recent(n, confidence=confidence)) for n in names]
+        views = list(
+            zip(map(monitor._settled, names), monitor._recent_views(names, confidence), strict=True)
+        )
         summary = {"now": monitor.now, "waiting": monitor.waiting, "dropped": monitor.dropped}
     whole, *groups = (
         {"settled": summariser.of_curve(pr.curve(), pr.rows, pr.skipped), "recent": asdict(recent)}
