@@ -11,11 +11,11 @@ from streampr.analysis.comparison import Comparison, compare
 from streampr.analysis.gate import CheckResult, check
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
+from streampr.engine.replay import replay
 from streampr.inputs.errors import InputError
-from streampr.logs.log import Log
-from streampr.logs.replay import replay
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent, RecentPoint
+from streampr.sources.log import Log
 
 __all__ = [
     "CheckResult",

@@ -14,7 +14,7 @@ import atheris
 
 with atheris.instrument_imports(include=["streampr"]):
     import streampr
-    import streampr.logs.folding
+    import streampr.engine.folding
     import streampr.state.arrow
     from streampr.monitoring.lines import LineReader
     from streampr.monitoring.summary import summarise

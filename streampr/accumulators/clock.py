@@ -1,8 +1,8 @@
 """Event time: the latest time that a stream can be believed to have reached.
 
-A row *leaps* if it is more than a horizon ahead, or would take the clock past the machine's own.
-That is a gap in the traffic, a simulation or a wrong timestamp, so the clock follows only once two
-rows in a row have leapt. A row that does both is refused.
+A row is an *outlier* if it is more than a horizon ahead, or would take the clock past the
+machine's own. That is a gap in the traffic, a simulation or a wrong timestamp, so the clock follows
+only after two outliers in a row. A row that is ahead in both ways is refused.
 """
 
 import math
@@ -24,13 +24,13 @@ _FURTHEST_START = 10 * 365 * 86400.0  # A simulation may begin in the future, wi
 class Clock:
     horizon: float
     now: float = -math.inf
-    leap: float = -math.inf
-    """The time of the last row, if that leapt."""
+    outlier: float = -math.inf
+    """The time of the last row, if that was an outlier. A state file calls it `leap`."""
 
     @property
     def latest(self) -> float:
-        """`now`, or until there is one, the time of a first row that leapt."""
-        return self.now if self.now > -math.inf else self.leap
+        """`now`, or until there is one, the time of a first row that was an outlier."""
+        return self.now if self.now > -math.inf else self.outlier
 
     def advance(self, now: float) -> None:
         self.now = max(self.now, now)
@@ -39,12 +39,12 @@ class Clock:
         """Take rows one by one; return the time after each, and which are refused.
 
         NaN is a row without a time. The result does not depend on how rows are batched. Without
-        `gaps`, two leaps must also be within a horizon of each other.
+        `gaps`, two outliers must also be within a horizon of each other.
         """
         nows, wall = np.fmax.accumulate(np.append(self.now, times)), time.time() + _SKEW
         refused = np.zeros(len(times), bool)
-        leaps = self.now <= wall < nows[-1] or np.any(times > nows[:-1] + self.horizon)
-        if self.leap == -math.inf and not leaps:
+        jumps = self.now <= wall < nows[-1] or np.any(times > nows[:-1] + self.horizon)
+        if self.outlier == -math.inf and not jumps:
             self.now = float(nows[-1])
         else:
             for row, at in enumerate(times.tolist()):
@@ -64,21 +64,21 @@ class Clock:
         started = self.now > -math.inf
         if at > wall + _FURTHEST_START * (not started) and at > self.now + self.horizon:
             return False
-        if self._leaps(at, wall) and (gaps or abs(at - self.leap) <= self.horizon):
-            self.advance(min(at, self.leap))
-        if self._leaps(at, wall):
-            self.leap = at
+        if self._is_outlier(at, wall) and (gaps or abs(at - self.outlier) <= self.horizon):
+            self.advance(min(at, self.outlier))
+        if self._is_outlier(at, wall):
+            self.outlier = at
         else:
-            self.now, self.leap = max(self.now, at), -math.inf
+            self.now, self.outlier = max(self.now, at), -math.inf
         return True
 
-    def _leaps(self, at: float, wall: float) -> bool:
+    def _is_outlier(self, at: float, wall: float) -> bool:
         return self.now <= wall < at or -math.inf < self.now < at - self.horizon
 
     def store(self, counters: dict[str, Any]) -> None:
-        counters.update(now=self.now, leap=self.leap)
+        counters.update(now=self.now, leap=self.outlier)
 
     def restore(self, counters: dict[str, Any]) -> None:
-        self.now, self.leap = float(counters["now"]), float(counters["leap"])
-        times = self.now, self.leap
+        self.now, self.outlier = float(counters["now"]), float(counters["leap"])
+        times = self.now, self.outlier
         require(all(abs(at) < LATEST or at == -math.inf for at in times), "a time is not valid")

@@ -138,7 +138,7 @@ class WindowedPR(Container, kind="windowed"):
     def _absorb(self, other: Any) -> None:
         super()._absorb(other)
         self._clock.advance(other._clock.now)
-        self._clock.leap = max(self._clock.leap, other._clock.leap)
+        self._clock.outlier = max(self._clock.outlier, other._clock.outlier)
         self._dropped += other._dropped
         self._trim()
 

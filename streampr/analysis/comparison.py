@@ -18,7 +18,7 @@ from streampr.inputs.errors import InputError, in_column
 from streampr.threads import using
 
 if TYPE_CHECKING:
-    from streampr.logs.folding import Means, Selection
+    from streampr.engine.folding import Means, Selection
 
 FEW_POSITIVES = 20
 _DOWN_SAMPLED = 1.5
@@ -66,8 +66,8 @@ def compare(
     >>> compare(table, scores=["old", "new"]).difference
     0.5
     """
-    from streampr.logs.folding import Means, Selection
-    from streampr.logs.join import Join
+    from streampr.engine.folding import Means, Selection
+    from streampr.engine.join import Join
 
     selection = Selection(label, weight=weight, join=Join.of(labels, id, unlabelled))
     means = Means(threads, memory)
@@ -118,10 +118,10 @@ def _first_pass(
     spool: BinaryIO,
 ) -> tuple[Any, int]:
     """Return the two models' accumulators, and how many pieces are in the spool."""
-    from streampr.logs.budget import Budget, Part, as_bytes
-    from streampr.logs.reading import find_sources
-    from streampr.logs.rows import Numbers, located, wanted_columns
-    from streampr.logs.values import LabelReader, remark_on_labels
+    from streampr.columns.rows import Numbers, located, wanted_columns
+    from streampr.columns.values import LabelReader, remark_on_labels
+    from streampr.engine.budget import Budget, Part, as_bytes
+    from streampr.sources.partitions import find_sources
 
     part: Any = Part(MultilabelPR(2, template), binned=isinstance(template, Binned))
     budget = Budget(as_bytes(means.memory), one_pass="a comparison reads its log once")

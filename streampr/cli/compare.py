@@ -13,7 +13,7 @@ from streampr.render.wording import comparison_facts
 def compare(options: LogOptions, confidence: Confidence = 0.95, json: Json = False) -> None:
     """Compare two models on the same rows: --score A --score B gives B's AP minus A's."""
     from streampr.cli.loading import input_files, selected, template, total_size
-    from streampr.logs.folding import Means
+    from streampr.engine.folding import Means
     from streampr.render.terminal import print_facts
 
     scores, rate = options.score or [], options.negative_rate

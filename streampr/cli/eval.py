@@ -64,7 +64,7 @@ def evaluate(
     # Commands import pyarrow's users only when they run, so that --help is quick.
     from streampr.cli.loading import accumulate, input_files, selected
     from streampr.cli.outputs import check_outputs
-    from streampr.logs.groups import Grouping
+    from streampr.columns.keys import Grouping
 
     if exclusive and thresholds is None:
         raise InputError("--exclusive applies to the table of --thresholds, which is not given.")
@@ -104,7 +104,7 @@ def evaluate(
 
 
 def _class_scores(text: str | None) -> Any:
-    from streampr.logs.values import typed
+    from streampr.columns.values import typed
 
     if text is None:
         return None

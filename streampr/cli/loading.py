@@ -13,15 +13,15 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import from_bytes
 from streampr.cli.messages import progress_bar, warn
 from streampr.cli.options import LogOptions, label_settings
+from streampr.columns.classes import ClassScores
+from streampr.columns.keys import Grouping
+from streampr.columns.values import meaning
+from streampr.engine.folding import Means, Selection, fold
+from streampr.engine.join import Join
 from streampr.inputs.errors import InputError, shown
-from streampr.logs.classes import ClassScores
-from streampr.logs.files import File
-from streampr.logs.folding import Means, Selection, fold
-from streampr.logs.groups import Grouping
-from streampr.logs.join import Join
-from streampr.logs.log import Log
-from streampr.logs.reading import find_sources
-from streampr.logs.values import meaning
+from streampr.sources.files import File
+from streampr.sources.log import Log
+from streampr.sources.partitions import find_sources
 
 _CONNECTION_SECONDS = 10
 

@@ -22,9 +22,9 @@ def merge(
     """Merge state files into one, as if all their rows had gone into one accumulator."""
     from streampr.cli.loading import merged
     from streampr.cli.outputs import check_outputs
-    from streampr.logs.files import File
-    from streampr.logs.reading import find_sources
     from streampr.render.json import to_json
+    from streampr.sources.files import File
+    from streampr.sources.partitions import find_sources
 
     files = cast(list[File], find_sources(states))
     for file in files:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from streampr.inputs.errors import InputError
-from streampr.logs.files import STDIN, File
+from streampr.sources.files import STDIN, File
 
 _TABLES = (".csv", ".parquet")
 _SUFFIXES = {

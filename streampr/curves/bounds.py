@@ -24,7 +24,7 @@ class Spans(NamedTuple):
 NO_SPANS = Spans(np.empty(0), np.empty(0))
 
 
-class Doubt(NamedTuple):
+class BinErrors(NamedTuple):
     """The bins that may have cost some AP, and how far below and above each could put it."""
 
     spans: Spans
@@ -32,7 +32,7 @@ class Doubt(NamedTuple):
     above: Floats
 
 
-def doubt_in(spans: Spans, steps: Steps, fp_above: Floats) -> Doubt:
+def bin_errors(spans: Spans, steps: Steps, fp_above: Floats) -> BinErrors:
     """Return what some bins may have cost, given the negatives strictly above each step."""
     rises = steps.positives
     _, bins, entries = np.intersect1d(spans.low, rises.scores, True, return_indices=True)
@@ -44,7 +44,7 @@ def doubt_in(spans: Spans, steps: Steps, fp_above: Floats) -> Doubt:
     counted = (tp_above + mass) / (tp_above + mass + fp)
     share = mass / rises.total
     doubtful = Spans(spans.low[bins], spans.high[bins])
-    return Doubt(doubtful, share * (counted - least), share * (most - counted))
+    return BinErrors(doubtful, share * (counted - least), share * (most - counted))
 
 
 def precision_range(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 import numpy as np
 
 from streampr.curves import areas
-from streampr.curves.bounds import NO_SPANS, ROUNDING_MARGIN, Doubt, Spans, doubt_in
+from streampr.curves.bounds import NO_SPANS, ROUNDING_MARGIN, BinErrors, Spans, bin_errors
 from streampr.curves.choice import Candidates, Goal
 from streampr.curves.intervals import (
     UNDEFINED,
@@ -106,11 +106,11 @@ class Curve:
 
         The two are equal when binning cost nothing. They say nothing of sampling error.
         """
-        value, doubt = self.average_precision, self._doubt
-        if not len(doubt.below):
+        value, errors = self.average_precision, self._bin_errors
+        if not len(errors.below):
             return value, value
-        low = value - float(doubt.below.sum()) - ROUNDING_MARGIN
-        high = value + float(doubt.above.sum()) + ROUNDING_MARGIN
+        low = value - float(errors.below.sum()) - ROUNDING_MARGIN
+        high = value + float(errors.above.sum()) + ROUNDING_MARGIN
         return max(low, 0.0), min(high, 1.0)
 
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
@@ -328,15 +328,15 @@ class Curve:
         return Candidates(*(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall)))
 
     @cached_property
-    def _doubt(self) -> Doubt:
+    def _bin_errors(self) -> BinErrors:
         if not len(self._spans.low):
-            return Doubt(self._spans, *self._spans)
-        return doubt_in(self._spans, self._steps, self._fp_above)
+            return BinErrors(self._spans, *self._spans)
+        return bin_errors(self._spans, self._steps, self._fp_above)
 
 
 def worst_bin(curve: Curve) -> tuple[float, float]:
     """Return the lowest and highest score of the bin that widens a curve's bounds the most."""
-    spans, below, above = curve._doubt
+    spans, below, above = curve._bin_errors
     worst = (below + above).argmax()
     return float(spans.low[worst]), float(spans.high[worst])
 

@@ -1,1 +1,1 @@
-"""Finding log files, reading them in pieces, and replaying them into an accumulator."""
+"""Only what pickles of release 0.1 name."""

@@ -10,22 +10,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streampr.columns.ids import NO_ID, id_texts
+from streampr.columns.keys import keys_in
+from streampr.columns.times import instants
+from streampr.columns.values import LabelReader, numbers
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import combined
 from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.numbers import as_floats
-from streampr.logs.columns import Column, path_of
-from streampr.logs.fields import is_text
-from streampr.logs.groups import keys_in
-from streampr.logs.ids import NO_ID, id_texts
-from streampr.logs.jsonlines import read_block
-from streampr.logs.log import Log
-from streampr.logs.pieces import Piece, Request
-from streampr.logs.times import instants
-from streampr.logs.values import LabelReader, numbers
 from streampr.monitoring.events import LONGEST_ID, Events, as_ids, group_name, group_names
 from streampr.monitoring.monitor import Monitor
+from streampr.sources.fields import is_text
+from streampr.sources.log import Log
+from streampr.sources.pieces import Piece, Request
+from streampr.sources.schema import Column, path_of
+from streampr.sources.text.jsonlines import read_block
 
 _LOSSES = {
     "late": "were older than the maturity when they came",

@@ -72,7 +72,7 @@ class Monitor(Saveable, kind="monitor"):
         """An empty window, for each group to copy."""
 
         self._lock = threading.RLock()
-        # A leap is a step in time that would empty the window or cut short every wait.
+        # A longer step in time would empty the window, or cut short every wait.
         self._clock = Clock(max(min(shape._window, self._maturity), shape._step))
         self._table = JoinTable()
         self._recent = RecentCounts(self._thresholds, shape._step)

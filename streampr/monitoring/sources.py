@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from streampr.logs.text import MAX_LINE
+from streampr.sources.text.blocks import MAX_LINE
 
 _BLOCK = 1 << 21
 _TAIL = 1024

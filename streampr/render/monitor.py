@@ -8,7 +8,7 @@ from rich.text import Text
 from streampr.analysis.summary import Summary
 from streampr.render import terminal
 from streampr.render.figures import mass, ratio, span
-from streampr.render.wording import Facts, Table, binning, level, summary_average_precision
+from streampr.render.wording import Facts, TextTable, binning, level, summary_average_precision
 
 
 def as_text(summary: Summary) -> Text:
@@ -43,7 +43,7 @@ def _facts(summary: Summary) -> Facts:
     ]
 
 
-def _tables(summary: Summary) -> list[Table]:
+def _tables(summary: Summary) -> list[TextTable]:
     interval, groups = level(summary["confidence"]), summary["groups"]
     named = [(["(all)"] * bool(groups), summary), *(([group["group"]], group) for group in groups)]
     lead = ["Group"] * bool(groups)
@@ -82,7 +82,7 @@ def _tables(summary: Summary) -> list[Table]:
     ahead = ["Recent, score >=", "TP", "FP", "Pending", "Precision will be", "Upper limit"]
     behind = ["Settled, score >=", "Precision", interval, "Recall", interval]
     return [
-        Table([*lead, "Recent", "Coverage", "Settled", "AP", interval], overview, 1),
-        Table([*lead, *ahead], recent, len(lead)),
-        Table([*lead, *behind], settled, len(lead)),
+        TextTable([*lead, "Recent", "Coverage", "Settled", "AP", interval], overview, 1),
+        TextTable([*lead, *ahead], recent, len(lead)),
+        TextTable([*lead, *behind], settled, len(lead)),
     ]

@@ -116,7 +116,7 @@ def _trend(summary: Summary) -> list[dict[str, Any]]:
     ]
 
 
-def _section(heading: str, table: wording.Table) -> str:
+def _section(heading: str, table: wording.TextTable) -> str:
     def row(tag: str, cells: list[str]) -> str:
         text, numbers = cells[: table.text_columns], cells[table.text_columns :]
         return f"<tr>{_tags(tag, text, ' class=text')}{_tags(tag, numbers)}</tr>\n"

@@ -10,7 +10,7 @@ from uniplot import plot_to_string
 
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
-from streampr.render.wording import Table
+from streampr.render.wording import TextTable
 
 _PLOT_COLUMNS = 61
 
@@ -19,7 +19,7 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
     print_text(facts_text(facts))
 
 
-def print_table(table: Table) -> None:
+def print_table(table: TextTable) -> None:
     print()
     print_text(table_text(table))
 
@@ -36,7 +36,7 @@ def facts_text(facts: Iterable[tuple[str, str]]) -> Text:
     return Text("\n").join(lines)
 
 
-def table_text(table: Table) -> Text:
+def table_text(table: TextTable) -> Text:
     # Rich's own Table takes ten seconds over ten thousand rows.
     lines = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]

@@ -15,7 +15,7 @@ Facts = list[tuple[str, str]]
 _RATIOS = ("precision", "recall")
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 0
@@ -94,7 +94,7 @@ def comparison_facts(result: Comparison, models: list[Summary], confidence: floa
     return facts
 
 
-def check_table(result: CheckResult) -> Table:
+def check_table(result: CheckResult) -> TextTable:
     rows = [
         [
             f"--{name.replace('_', '-')} {limit!r}",
@@ -105,10 +105,10 @@ def check_table(result: CheckResult) -> Table:
     ]
     binned = not all(requirement.exact for requirement in result.requirements)
     notes = ["* The worst that it could be, given the bins."] * binned
-    return Table(["Requirement", "Result", "Found"], rows, 2, notes)
+    return TextTable(["Requirement", "Result", "Found"], rows, 2, notes)
 
 
-def points_table(summary: Summary) -> Table:
+def points_table(summary: Summary) -> TextTable:
     """Return the confusion matrix and its ratios at each threshold, for each group or class."""
     names, keys, parts = keyed_parts(summary)
     if not parts:
@@ -125,12 +125,12 @@ def points_table(summary: Summary) -> Table:
     interval = level(summary["confidence"])
     header = [*names, f"score {'>=' if point['inclusive'] else '>'}", "TP", "FP", "FN", "TN"]
     notes = ["* Not exact: the threshold lies inside a bin, which is left unflagged."] * (not exact)
-    return Table(
+    return TextTable(
         [*header, "Precision", interval, "Recall", interval, "F1"], rows, len(names), notes
     )
 
 
-def parts_table(summary: Summary) -> Table:
+def parts_table(summary: Summary) -> TextTable:
     """Return a row for each group or class."""
     names, keys, parts = keyed_parts(summary)
     columns: dict[str, list[str]] = {
@@ -146,7 +146,7 @@ def parts_table(summary: Summary) -> Table:
     if not all(part["exact"] for part in parts):
         columns["Exact AP within"] = [span(*part["average_precision_bounds"]) for part in parts]
     rows = [[*key, *cells] for key, *cells in zip(_key_cells(keys), *columns.values(), strict=True)]
-    return Table([*names, *columns], rows, len(names))
+    return TextTable([*names, *columns], rows, len(names))
 
 
 def keyed_parts(summary: Summary) -> tuple[list[str], list[list[Key]], list[Summary]]:

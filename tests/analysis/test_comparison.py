@@ -5,7 +5,7 @@ from scipy.stats import norm
 from sklearn.metrics import average_precision_score
 
 from streampr import HistogramPR, InputError, Log, compare
-from streampr.logs import columnar
+from streampr.sources import columnar
 from tests.samples import model
 
 

@@ -1,0 +1,99 @@
+"""Which label value each of several score columns belongs to."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from streampr.columns.values import meaning, typed
+from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.labels import Label
+
+ClassScores = Sequence[str | int] | Mapping[Label, str | int]
+
+_PAIR_THEM = (
+    "Pair every label with its column, as in `class_scores=cat=a,dog=b`, "
+    "or leave one out with `ignore_label=`."
+)
+_notes = logging.getLogger("streampr")
+
+
+def classes_of(columns: Sequence[str], labels: Sequence[object]) -> list[Any]:
+    """Return the columns' classes, by the first reading that covers some `labels` of the log.
+
+    A column is named for its class, perhaps between a prefix and suffix that all share. Failing
+    that, whole-number labels count the columns from 0.
+
+    >>> classes_of(["p_cat", "p_cow"], ["cow"]), classes_of(["a", "b"], [1, 0])
+    (['cat', 'cow'], [0, 1])
+    """
+    classes = _named(columns, labels) or _counted(columns, labels)
+    if classes is None:
+        cause = f"The columns {listed(columns)} are not named for the labels {listed(labels)}."
+        raise InputError(cause, _PAIR_THEM)
+    _note(columns, classes)
+    return classes
+
+
+def confirm(columns: Sequence[str], labels: Sequence[object]) -> None:
+    """Raise unless all the `labels` of the log leave one way to number the columns."""
+    named, counted = _named(columns, labels), _counted(columns, labels)
+    if labels and counted and named != counted and 0 not in labels:
+        raise InputError(
+            f"No label is 0, so the columns {listed(columns)} could count from 0 or from 1.",
+            _PAIR_THEM,
+        )
+
+
+def columns_for(given: ClassScores, into: Any) -> list[str]:
+    """Return the score columns, in the order of the classes of `into` if there is one.
+
+    A class then takes the column that is named for it, or else the one in its place.
+    """
+    if isinstance(given, str) or not given:
+        raise InputError("class_scores must be a list of columns, or a dict from label to column.")
+    columns = list(map(str, given.values() if isinstance(given, Mapping) else given))
+    if into is None:
+        return columns
+    classes = into.keys()
+    named = list(given) if isinstance(given, Mapping) else _named(columns, classes) or classes
+    by_class = dict(zip(map(meaning, named), columns, strict=False))
+    if len(columns) != len(classes) or set(by_class) != set(map(meaning, classes)):
+        raise InputError(f"Give a score column for each of the classes {listed(classes)}.")
+    columns = [by_class[meaning(label)] for label in classes]
+    _note(columns, classes)
+    return columns
+
+
+def _named(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:
+    for names in _stripped(columns):
+        classes = list(map(typed, names))
+        meant = set(map(meaning, classes))
+        if len(meant) == len(columns) and meant.issuperset(map(meaning, labels)):
+            return classes
+    return None
+
+
+def _counted(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:
+    numbers = (typed(label) if isinstance(label, str) else label for label in labels)
+    places = range(len(columns))
+    return list(places) if all(not isinstance(n, bool) and n in places for n in numbers) else None
+
+
+def _stripped(columns: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the names, and then without more and more of the words and marks that all share."""
+    words = [re.findall(r"[^\W\d_]+|\d+|.", column) for column in columns]
+
+    def shared(parts: Any) -> int:
+        alike = [len(set(each)) == 1 for each in zip(*parts, strict=False)]
+        return [*alike[:-1], False].index(False)
+
+    for head, tail in product(range(shared(words) + 1), range(shared(map(reversed, words)) + 1)):
+        yield ["".join(parts[head : len(parts) - tail]) for parts in words]
+
+
+def _note(columns: Sequence[str], classes: Sequence[object]) -> None:
+    if list(map(meaning, columns)) != list(map(meaning, classes)):
+        pairs = (f"{shown(a)} for label {shown(b)}" for a, b in zip(columns, classes, strict=True))
+        _notes.info("Using column %s.", ", ".join(pairs))

@@ -1,0 +1,22 @@
+"""The ids that join a prediction to its label, the same whichever way a log stored them."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.inputs.arrays import EXACT_INTEGERS
+from streampr.sources.text.numerals import NULLS
+
+NO_ID = "is missing, or is a float too large to hold all its digits"
+
+
+def id_texts(column: pa.Array) -> pa.Array:
+    """Return ids as text that is the same for 7, "7" and 7.0, and null where there is `NO_ID`."""
+    if pa.types.is_floating(column.type):
+        limit = EXACT_INTEGERS if column.type == pa.float64() else 2**24
+        column = pc.if_else(pc.less(pc.abs(column), float(limit)), column, None)
+        if pc.all(pc.equal(pc.floor(column), column)).as_py():  # Or large ones get an exponent.
+            return column.cast(pa.int64()).cast(pa.string())
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    if pc.any(pc.match_substring(text, ".0")).as_py():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)

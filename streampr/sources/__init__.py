@@ -1,0 +1,1 @@
+"""Files, tables and streams as partitions of named Arrow columns."""

@@ -1,0 +1,65 @@
+"""Where a log is, and how to read it."""
+
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from streampr.inputs.errors import InputError, listed, shown
+
+_DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
+_CHOICES = {
+    "missing": ("error", "skip"),
+    "decimal": (None, ".", ","),
+    "quoting": ("double", "backslash", "none"),
+    "date_order": (None, "dmy", "mdy"),
+}
+
+
+@dataclass(frozen=True)
+class Log:
+    """A log for `replay`, with whatever cannot be told from its contents.
+
+    `path` is a file, a folder, a glob, "-" for standard input, a list of those, or an Arrow
+    stream. The `delimiter`, `encoding`, `decimal` mark and `date_order` of a text file are found
+    unless given. With `header=False` its columns are named by position, from 1. `missing="skip"`
+    leaves out, and counts, rows that lack a label, score, weight or time. `filesystem` is a
+    `pyarrow.fs.FileSystem`, or one of fsspec's.
+
+    `quoting` says how a quote is written inside a quoted value: doubled, after a backslash (as
+    Spark does), or "none" where quotes are plain text. `null_labels` replaces the usual words
+    for a missing label, for when "None" or "NA" is a class.
+    """
+
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Any
+    _: KW_ONLY
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool = True
+    missing: Literal["error", "skip"] = "error"
+    filesystem: Any = None
+    decimal: Literal[".", ","] | None = None
+    quoting: Literal["double", "backslash", "none"] = "double"
+    null_labels: Sequence[str] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None:
+            delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+                raise InputError(
+                    "The delimiter must be one ASCII character, and no quote or line end, "
+                    f"not {shown(delimiter)}."
+                )
+            object.__setattr__(self, "delimiter", delimiter)
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                choice = f"one of {listed(filter(None, choices))}, not {shown(value)}"
+                raise InputError(f"The setting {name.replace('_', ' ')} must be {choice}.")
+        if isinstance(self.null_labels, str):
+            object.__setattr__(self, "null_labels", self.null_labels.split(","))
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"There is no text encoding {shown(self.encoding)}.") from None

@@ -1,0 +1,46 @@
+"""A text file as blocks of whole lines."""
+
+import io
+from collections.abc import Iterator
+from typing import BinaryIO, cast
+
+import chardet
+
+from streampr.sources.pieces import Request
+from streampr.sources.streams import Stream
+
+BLOCK = 1 << 22
+MAX_LINE = 1 << 24
+"""In characters. It also bounds a row whose quoted values span lines."""
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+
+
+def blocks(stream: Stream, request: Request) -> Iterator[tuple[int, str]]:
+    r"""Yield each block with the number of its first line. Every line ends in "\n"."""
+    encoding = request.log.encoding
+    encoding = encoding or chardet.detect(stream.head, include_encodings=_ENCODINGS)["encoding"]
+    # A byte that does not decode does no harm in a column that is not used; in one that is, the
+    # replacement character is refused.
+    text = io.TextIOWrapper(
+        cast(BinaryIO, stream),
+        "utf-8" if encoding in (None, "ascii") else encoding,
+        errors="replace",
+    )
+    line = 1
+    while block := text.read(BLOCK):
+        rest = text.readline(MAX_LINE)
+        if len(rest) == MAX_LINE:
+            cause = f"the line is longer than the limit of {MAX_LINE:,} characters."
+            raise request.fault(line + block.count("\n"), cause)
+        block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
+        yield line, block if block.endswith("\n") else block + "\n"
+        line += block.count("\n")
+
+
+def lines_of(block: str) -> list[str]:
+    """Return a block's lines with their ends. `str.splitlines` would also split at other marks."""
+    return io.StringIO(block).readlines()
+
+
+def is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "//", "```"))

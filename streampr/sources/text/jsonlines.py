@@ -1,0 +1,224 @@
+"""Reading JSON Lines.
+
+A block whose fields keep their types is parsed by Arrow. Any other is parsed line by line into
+text, which gives the same values and knows which line is bad.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from streampr import threads
+from streampr.inputs.arrays import EXACT_INTEGERS
+from streampr.sources.fields import pick
+from streampr.sources.pieces import Piece, Request
+from streampr.sources.schema import ANY_INDEX, Column, ColumnError, FieldPath, path_of
+from streampr.sources.text.blocks import MAX_LINE, is_comment
+
+_SAMPLE = 200
+_DEEPEST = 16
+_TYPES = {bool: pa.bool_(), int: pa.float64(), float: pa.float64(), str: pa.string()}
+_TYPED = json.JSONDecoder(strict=False)
+_AS_TEXT = json.JSONDecoder(
+    strict=False,
+    parse_float=lambda text: repr(float(text)).removesuffix(".0"),
+    parse_int=str,
+    parse_constant=str,
+)
+
+
+def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
+    request.notation.mark = "."  # JSON knows no other.
+    blocks, filled = iter(blocks), set()
+    for line, block in blocks:
+        if sample := _sample(line, block, request):
+            columns, doubt = _resolve(sample, line, block, request)
+            break
+    else:
+        return
+    rest = chain([(line, block)], blocks)
+    for piece in threads.ahead(lambda each: read_block(*each, columns, request), rest):
+        filled |= {
+            role for role, values in piece.columns.items() if values.null_count < len(values)
+        }
+        yield piece
+    if doubt and len(filled) < len(request.wanted):
+        raise doubt
+
+
+def read_block(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece:
+    """Return the rows of some whole lines, of which the first has this number."""
+    return _tidy(line, block, columns, request) or _careful(line, block, columns, request)
+
+
+def _sample(line: int, block: str, request: Request) -> list[Any]:
+    return [record for _, record in islice(_records(line, block, request, _TYPED), _SAMPLE)]
+
+
+def read_json_array(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
+    """Read a file that is one array of objects, which has to be parsed whole."""
+    text = ""
+    for _, block in blocks:
+        text += block
+        if len(text) > MAX_LINE:
+            cause = f"a JSON array is longer than the limit of {MAX_LINE:,} characters."
+            raise request.fault(1, cause, "Save it as JSON Lines, which may be of any length.")
+    try:
+        records = json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        cause = f"the array is not valid JSON ({_reason(error)}), and may be truncated."
+        raise request.fault(getattr(error, "lineno", 1), cause) from None
+    lines = "".join(json.dumps(record) + "\n" for record in records)
+    request.unit = "record"
+    yield from read_json_lines([(1, lines)], request)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "msg", "too long or too deep")
+
+
+def _resolve(
+    sample: list[Any], line: int, block: str, request: Request
+) -> tuple[dict[str, Column], ColumnError | None]:
+    """Return the columns and, if some were taken on trust, the error should they never occur."""
+    paths = _paths(sample)
+    try:
+        return request.resolve(paths), None
+    except ColumnError:
+        paths = _paths(record for _, record in _records(line, block, request, _AS_TEXT))
+    try:
+        return request.resolve(paths), None
+    except ColumnError as error:
+        if request.log.missing != "skip":
+            raise
+        # A field may be absent for a long stretch, as labels are until they arrive.
+        schema, named = request.schema(paths), request.wanted.items()
+        late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]
+        return request.resolve([*paths, *filter(None, late)]), error
+
+
+def _lines(block: str) -> Iterator[str]:
+    *head, rest = block.split("\n", _SAMPLE)  # A sample needs no more of it split.
+    yield from head
+    yield from rest.split("\n")
+
+
+def _records(
+    line: int, block: str, request: Request, decoder: json.JSONDecoder
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, text in enumerate(_lines(block), line):
+        text = text.strip()
+        if not text or is_comment(text):
+            continue
+        try:
+            record = decoder.decode(text)
+        except (ValueError, RecursionError) as error:
+            fault = f"is not valid JSON ({_reason(error)})"
+        else:
+            if isinstance(record, dict):
+                yield number, record
+                continue
+            fault = "is not a JSON object"
+        request.refuse(
+            number,
+            f"the {request.unit} {fault}.",
+            "JSON Lines has one whole object on each line. Is the file truncated, or indented?",
+        )
+
+
+def _paths(records: Iterable[Any]) -> list[FieldPath]:
+    """Return the paths at which some record has a single value, or all have null."""
+    kinds: dict[FieldPath, set[bool]] = {}
+
+    def visit(value: Any, path: FieldPath) -> None:
+        nested = isinstance(value, dict | list) and len(path) < _DEEPEST
+        kinds.setdefault(path, set()).update([] if value is None else [nested])
+        if nested:
+            steps = (
+                value.items() if isinstance(value, dict) else ((ANY_INDEX, v) for v in value[:2])
+            )
+            for step, inner in steps:
+                visit(inner, (*path, step))
+
+    for record in records:
+        visit(record, ())
+    return [path for path, nested in kinds.items() if nested != {True}]
+
+
+def _value(record: Any, path: FieldPath) -> Any:
+    for step in path:
+        if isinstance(step, str):
+            record = record.get(step) if isinstance(record, dict) else None
+        else:
+            record = record[step] if isinstance(record, list) and step < len(record) else None
+    return record
+
+
+def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece | None:
+    rows = block.count("\n")
+    if block.count("}\n{") != rows - 1 or not block.startswith("{"):
+        return None
+    leaves, sample = {}, _sample(line, block, request)
+    for column in columns.values():
+        values = (_value(record, column.path) for record in sample)
+        kind = next((type(value) for value in values if value is not None), float)
+        leaves[column.path] = _TYPES.get(kind, pa.string())
+    data = block.encode()
+    try:
+        options = pyarrow.json.ParseOptions(pa.schema(_nested(leaves)), False, "ignore")
+        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        table = pyarrow.json.read_json(pa.BufferReader(data), reading, options)
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError):
+        return None
+    if len(table) != rows or not columns:
+        return None
+    [batch] = table.combine_chunks().to_batches()
+    picked = {role: pick(batch, column.path) for role, column in columns.items()}
+    floats = [values for values in picked.values() if values.type == pa.float64()]
+    if any((pc.max(pc.abs(values)).as_py() or 0) >= EXACT_INTEGERS for values in floats):
+        return None  # Arrow may have rounded an integer.
+    return request.piece(picked, rows, partial(_place, request.unit, range(line, line + rows)))
+
+
+def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
+    """Return the type that has these types at these paths."""
+    if () in leaves:
+        return leaves[()]
+    below: dict[str | int, dict[FieldPath, pa.DataType]] = {}
+    for path, kind in leaves.items():
+        below.setdefault(path[0] if isinstance(path[0], str) else ANY_INDEX, {})[path[1:]] = kind
+    if len(below) == 1 and ANY_INDEX in below:
+        return pa.list_(_nested(below[ANY_INDEX]))
+    return pa.struct([(str(name), _nested(inner)) for name, inner in below.items()])
+
+
+def _careful(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece:
+    numbers: list[int] = []
+    cells: dict[str, list[bytes | None]] = {role: [] for role in columns}
+    for number, record in _records(line, block, request, _AS_TEXT):
+        found = [_value(record, column.path) for column in columns.values()]
+        nested = [
+            c for c, v in zip(columns.values(), found, strict=True) if type(v) in (dict, list)
+        ]
+        if nested:
+            request.refuse(
+                number, f"{nested[0].name} holds a list or an object, not a single value."
+            )
+            continue
+        numbers.append(number)
+        for texts, value in zip(cells.values(), found, strict=True):
+            text = str(value).lower() if isinstance(value, bool) else value
+            texts.append(None if text is None else text.encode(errors="backslashreplace"))
+    values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
+    return request.piece(values, len(numbers), partial(_place, request.unit, numbers))
+
+
+def _place(unit: str, numbers: range | list[int], row: int) -> str:
+    return f"{unit} {numbers[row]}"

@@ -1,0 +1,149 @@
+"""Finding the header and the delimiter of a text table.
+
+The header is the first line that, under some delimiter, holds the wanted columns. That passes
+over titles and comments, and never needs to guess from the look of the data.
+"""
+
+import re
+from collections import Counter
+from operator import itemgetter
+from typing import NamedTuple
+
+from streampr.inputs.errors import InputError
+from streampr.sources.pieces import Request
+from streampr.sources.schema import ColumnError, FieldPath
+from streampr.sources.text.blocks import is_comment
+from streampr.sources.text.records import Dialect
+
+HEADER_LINES = 1000
+_HEADER_CHARACTERS = 1 << 18
+"""The header must start within this many lines and characters."""
+_DELIMITERS = "\t;|,"  # The comma comes last, as it may also be a decimal mark.
+_SAMPLE_LINES = 20
+_NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    names: list[str]
+    positions: dict[str, int]
+    """The place of each role's column."""
+    first_row: int
+    """The index of the first line that may hold data."""
+
+    def looks_like_a_row(self, fields: list[str]) -> bool:
+        """Say whether fields are as many as the columns, with a label and numbers for scores."""
+        return len(fields) == len(self.names) and all(
+            _NUMERIC.fullmatch(fields[at]) if role.startswith("score") else fields[at].strip()
+            for role, at in self.positions.items()
+            if role.startswith(("score", "label"))
+        )
+
+
+class _Candidate(NamedTuple):
+    dialect: Dialect
+    names: list[str]
+    start: int
+    end: int
+
+    @property
+    def paths(self) -> list[FieldPath]:
+        return [(name,) for name in self.names]
+
+
+def find_layout(lines: list[str], request: Request) -> Layout:
+    """Return the layout of a table that starts with `lines`."""
+    header = _header(lines, request) if request.log.header else _numbered(lines, request)
+    try:
+        columns = request.resolve(header.paths)
+    except ColumnError as error:
+        raise _explained(error, header, request) from None
+    positions = {role: column.position for role, column in columns.items()}
+    layout = Layout(header.dialect, header.names, positions, header.end)
+
+    # What looks like a row is never passed over, even if it starts as a comment does.
+    for start, _, fields in layout.dialect.records(lines[: header.start]):
+        if layout.looks_like_a_row(fields):
+            if not request.log.header:
+                return layout._replace(first_row=start)
+            cause = f"this looks like a row of data, above the header on line {header.start + 1}."
+            raise request.fault(start + 1, cause, "Move it below the header, or remove it.")
+    return layout
+
+
+def _splits(lines: list[str], start: int, request: Request) -> list[_Candidate]:
+    """Return the record that starts at a line, under each delimiter."""
+    # NumPy and others write the header as a comment.
+    record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
+    splits = []
+    for delimiter in request.log.delimiter or _DELIMITERS:
+        dialect = Dialect(delimiter, request.log.quoting)
+        _, length, names = next(dialect.records(record))
+        splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
+    return splits
+
+
+def _filled(lines: list[str]) -> list[int]:
+    """Return the lines at which a header could start."""
+    starts, characters = [], 0
+    for index, line in enumerate(lines[:HEADER_LINES]):
+        if line.strip() and characters < _HEADER_CHARACTERS:
+            starts.append(index)
+        characters += len(line)
+    return starts or [0]
+
+
+def _header(lines: list[str], request: Request) -> _Candidate:
+    """Return the line that holds the wanted columns, or else the one most like a header."""
+    ranked, in_comment = [], None
+    for start in _filled(lines):
+        commented = is_comment(lines[start])
+        splits = [(_likeness(split, request), split) for split in _splits(lines, start, request)]
+        (found, *look), best = max(splits, key=itemgetter(0))
+        if found == len(request.wanted):
+            if not commented:
+                return best
+            # It stands unless a header follows, which the comment only described.
+            in_comment = in_comment if in_comment and in_comment.names == best.names else best
+        elif in_comment and not commented:
+            break
+        ranked.append(((found, not commented, *look), best))
+    return in_comment or max(ranked, key=itemgetter(0))[1]
+
+
+def _found(split: _Candidate, request: Request) -> int:
+    schema = request.schema(split.paths)
+    return sum(bool(schema.candidates(role, name)) for role, name in request.wanted.items())
+
+
+def _likeness(split: _Candidate, request: Request) -> tuple[int, bool, int]:
+    """Rank a header by the wanted columns in it, by whether it is split, and by its words."""
+    words = sum(bool(name.strip()) and not _NUMERIC.fullmatch(name) for name in split.names)
+    return _found(split, request), len(split.names) > 1, words
+
+
+def _numbered(lines: list[str], request: Request) -> _Candidate:
+    """Return columns named by position, under the first delimiter that gives the wanted ones."""
+    filled = _filled(lines)
+    starts = ([start for start in filled if not is_comment(lines[start])] or filled)[:_SAMPLE_LINES]
+    ranked = []
+    for splits in zip(*(_splits(lines, start, request) for start in starts), strict=True):
+        [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
+        names = [str(position + 1) for position in range(width)]
+        numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
+        ranked.append(((_found(numbered, request), width > 1, 2 * rows > len(starts)), numbered))
+    return max(ranked, key=itemgetter(0))[1]
+
+
+def _explained(error: ColumnError, header: _Candidate, request: Request) -> InputError:
+    if any(mark in name for name in header.names for mark in "\0\ufffd"):
+        return InputError(
+            f"{request.source} is not Parquet, Arrow, CSV or JSON Lines, or it is corrupt.",
+            "If it is text in an unusual encoding, name that with `encoding=`.",
+        )
+    remedy = error.remedy
+    if len(header.names) == 1:
+        remedy = "If its delimiter is not a comma, semicolon, tab or pipe, give `delimiter=`."
+    elif request.log.header and any(map(_NUMERIC.fullmatch, header.names)):
+        remedy += " If it has no header, give `header=False` and name columns by position, from 1."
+    return InputError(error.cause, remedy.strip())

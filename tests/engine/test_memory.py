@@ -1,0 +1,141 @@
+"""Replays whose exact state does not fit."""
+
+import logging
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from streampr import ExactPR, GridPR, GroupedPR, HistogramPR, InputError, check, compare, replay
+from streampr.engine import folding
+from tests.reference import confusion, matrix
+from tests.samples import model
+
+pytestmark = pytest.mark.usefixtures("small_pieces")
+
+
+def assert_exact_where_recall_rises(curve, rows, weights=None):
+    expected = average_precision_score(rows.label, rows.score, sample_weight=weights)
+    assert curve.average_precision_bounds == pytest.approx((expected, expected), abs=1e-12)
+    assert curve.roc_auc == pytest.approx(
+        roc_auc_score(rows.label, rows.score, sample_weight=weights)
+    )
+    assert np.isin(curve.thresholds, rows.score).all()
+    rises = rows.score[rows.label * (1 if weights is None else weights) > 0]
+    for threshold in [*rises[::40], *curve.thresholds[::90]]:
+        point = curve.at(threshold)
+        assert point.exact
+        assert matrix(point) == confusion(rows.label, rows.score, threshold, True, weights)
+
+
+@pytest.mark.parametrize("weight", [None, "weight"])
+def test_two_passes_keep_ap_exact(logs, weight, caplog):
+    with caplog.at_level(logging.INFO):
+        pr = replay("logs", weight=weight, memory="150kB")
+    assert (type(pr), pr.rows) == (GridPR, len(logs))
+    assert "read twice" in caplog.text
+    assert_exact_where_recall_rises(pr.curve(), logs, weight and logs.weight)
+    whole = replay("logs", weight=weight, memory=None).curve()
+    assert pr.curve().average_precision_interval() == pytest.approx(
+        whole.average_precision_interval()
+    )
+
+
+def test_two_passes_keep_groups_and_their_total_exact(logs):
+    pr = replay("logs", by="group", memory="150kB")
+    assert_exact_where_recall_rises(pr.curve(), logs)
+    for key, rows in logs.groupby("group"):
+        assert_exact_where_recall_rises(pr[key].curve(), rows)
+        assert (type(pr[key]), pr[key].rows) == (GridPR, len(rows))
+    assert check(pr, min_ap=0.1, min_positives=700)
+    for misuse in (lambda: pr.save("state"), lambda: pr.merge(pr), lambda: GroupedPR().merge(pr)):
+        with pytest.raises(InputError):
+            misuse()
+
+
+def test_two_passes_keep_classes_exact():
+    rng = np.random.default_rng(0)
+    labels, scores = rng.integers(30, size=3000), rng.random((3000, 30))
+    scores[np.arange(3000), labels] += 0.3
+    table = pd.DataFrame(scores).assign(label=labels)
+    pr = replay(table, class_scores=range(30), memory="500kB")
+    assert isinstance(pr[0], GridPR)
+    for average in ("macro", "micro"):
+        expected = average_precision_score(np.eye(30)[labels], scores, average=average)
+        assert pr.mean_average_precision(average) == pytest.approx(expected, abs=1e-12)
+
+
+def test_the_command_keeps_its_thresholds_and_counts(cli, frame):
+    frame.to_parquet("log")
+    flags = "eval", "log", "--ignore-label", 9, "--thresholds", 0.01, "--by", "group", "--json"
+    twice, once = cli(*flags, "--memory", "150kB"), cli(*flags)
+    assert twice.err.count("Using column") == twice.err.count("read twice") == 1
+    assert twice.json == once.json
+
+
+@pytest.mark.parametrize("flags", [["--curve", "c.csv"], ["--negative-rate", 0.5], []])
+def test_reading_every_point_counts_towards_the_memory(cli, logs, flags):
+    assert ("read twice" in cli("eval", "logs", "--memory", "500kB", *flags).err) == bool(flags)
+
+
+def test_into_never_changes_kind(logs):
+    assert type(replay("logs", into=ExactPR(), memory="1kB")) is ExactPR
+
+
+@pytest.mark.parametrize("by", [None, "group"])
+@pytest.mark.parametrize("cause", ["cannot be read twice", "positives alone are too many"])
+def test_without_a_second_pass_it_goes_on_as_a_histogram(logs, by, cause):
+    once = "twice" in cause
+    source = pa.Table.from_pandas(logs).to_reader(1000) if once else "logs"
+    with pytest.warns(UserWarning, match=cause):
+        pr = replay(source, by=by, memory="150kB" if once else "20kB")
+    low, high = pr.curve().average_precision_bounds
+    assert low <= average_precision_score(logs.label, logs.score) <= high
+    assert (type(pr["a"] if by else pr), pr.rows) == (HistogramPR, len(logs))
+
+
+def test_a_state_that_is_to_be_saved_is_a_histogram_that_merges(cli, logs):
+    result = cli("eval", "logs", "--memory", "150kB", "--save", "state")
+    assert "would not merge" in result.err
+    assert "binned; the exact value is in" in result.out
+    cli("eval", "logs", "--histogram", "--save", "other")
+    assert cli("merge", "state", "other", "-o", "both", "--json").json["rows"] == 2 * len(logs)
+
+
+def test_a_comparison_goes_on_as_a_histogram(logs):
+    with pytest.warns(UserWarning, match="Going on as a histogram"):
+        result = compare(logs.assign(other=-logs.score), scores=["other", "score"], memory="150kB")
+    a, b = (average_precision_score(logs.label, sign * logs.score) for sign in (-1, 1))
+    assert result.difference_bounds[0] < b - a < result.difference_bounds[1]
+
+
+def test_a_log_that_grows_between_the_passes_gets_honest_bounds(logs, monkeypatch):
+    more, grids_of = logs[:3000].assign(score=logs.score + 3e-6), folding.grids_of
+    grown = pd.concat([logs[:9000], more])
+    monkeypatch.setattr(
+        folding, "grids_of", lambda *a: grown.to_parquet("logs/0.parquet") or grids_of(*a)
+    )
+    with pytest.warns(UserWarning, match="changed between the two passes"):
+        low, high = replay("logs", memory="150kB").curve().average_precision_bounds
+    rows = pd.concat([logs, more])
+    assert low < average_precision_score(rows.label, rows.score) < high
+
+
+def test_memory_stays_far_below_that_of_the_rows():
+    labels, scores = model(2_000_000, 0.001)
+    table = pa.table({"label": labels.view("i1"), "score": scores})
+    table = pa.Table.from_batches(table.to_batches(10_000))
+    replay(table.slice(0, 10))  # What is imported is not to count.
+    tracemalloc.start()
+    replay(table, memory="1MB", threads=2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < scores.nbytes / 4
+
+
+@pytest.mark.parametrize("size", ["lots", "0", "-1GB", "512"])
+def test_what_is_no_amount_of_memory_is_refused(cli, logs, size):
+    assert "not an amount of memory" in cli("eval", "logs", "--memory", size).err

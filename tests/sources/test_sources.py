@@ -1,0 +1,319 @@
+"""Columnar formats, compression, folders and in-memory tables."""
+
+import bz2
+import gzip
+import logging
+import lzma
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.feather
+import pyarrow.fs
+import pyarrow.parquet as pq
+import pytest
+
+from streampr import ExactPR, GridPR, InputError, Log, RollingPR, replay
+from streampr.sources import columnar
+from tests.reference import assert_is_sklearn_curve
+from tests.samples import AP, LABELS, SCORES, filled, model
+
+TABLE = pa.table({"id": range(10), "label": LABELS, "score": SCORES})
+
+
+def write_stream(table, path):
+    with pa.ipc.new_stream(str(path), table.schema) as writer:
+        writer.write_table(table, max_chunksize=4)
+
+
+COLUMNAR = {
+    "parquet": lambda table, path: pq.write_table(table, path, row_group_size=4),
+    "feather": lambda table, path: pyarrow.feather.write_feather(table, path, chunksize=4),
+    "stream": write_stream,
+}
+WRITERS = {
+    **COLUMNAR,
+    "csv": pyarrow.csv.write_csv,
+    "jsonl": lambda table, path: pl.from_arrow(table).write_ndjson(path),
+}
+CODECS = {
+    "plain": bytes,
+    "gzip": gzip.compress,
+    "joined gzip": lambda data: gzip.compress(data[:30]) + gzip.compress(data[30:]),
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "lz4": lambda data: pa.compress(data, "lz4", asbytes=True),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(columnar, "PIECE_ROWS", 3)
+
+
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("kind", WRITERS)
+def test_every_format_is_told_from_its_bytes_and_refused_when_cut_short(folder, kind, codec):
+    path = folder / "log"
+    WRITERS[kind](TABLE, "log")
+    data = CODECS[codec](path.read_bytes())
+    path.write_bytes(data)
+    assert_is_sklearn_curve(replay(path).curve(), LABELS, SCORES)
+    # 8 bytes are a stream's end marker. They are also a whole line of the CSV, which cannot tell.
+    for cut in [5] if (kind, codec) == ("csv", "plain") else [5, 8]:
+        path.write_bytes(data[:-cut])
+        with pytest.raises(InputError, match=r"^log.*truncated"):
+            replay(path)
+
+
+@pytest.mark.parametrize("kind", COLUMNAR)
+@pytest.mark.parametrize(
+    ("labels", "scores"),
+    [
+        (pa.array(LABELS).cast(pa.bool_()), pa.array(np.float16(SCORES))),
+        (pa.array(LABELS, pa.int8()), pa.array([Decimal(str(s)) for s in SCORES])),
+        (pa.array([Decimal(y) for y in LABELS]), pa.array(SCORES).dictionary_encode()),
+        (pa.array(map(str, LABELS)).dictionary_encode(), pa.array(map(str, SCORES))),
+        (pa.array([["no", "yes"][y] for y in LABELS], pa.string_view()), pa.array(SCORES)),
+        (pa.array([b"%d" % y for y in LABELS]), pa.array([s > 0.2 for s in SCORES])),
+    ],
+)
+def test_every_column_type_gives_its_exact_values(folder, kind, labels, scores):
+    COLUMNAR[kind](pa.table({"label": labels, "score": scores}), "log")
+    expected = [float(score) for score in scores.to_pylist()]
+    assert_is_sklearn_curve(replay("log", score="score").curve(), LABELS, expected)
+
+
+def test_decimals_become_the_nearest_float():
+    texts = [f"0.{n:017}" for n in np.random.default_rng(0).integers(0, 10**17, 30)]
+    curve = replay(pa.table({"label": [1] * 30, "score": map(Decimal, texts)})).curve()
+    assert curve.thresholds.tolist() == sorted(map(float, texts), reverse=True)
+
+
+@pytest.mark.parametrize("kind", COLUMNAR)
+@pytest.mark.parametrize("name", ["pred.score", "proba[1]", "pair[1]", "top[0].p", "a.b"])
+def test_nested_fields_and_list_elements(folder, kind, name):
+    table = pa.table(
+        {
+            "truth": [{"label": y} for y in [1, *LABELS]],
+            "pred": [None] + [{"id": "x", "score": s} for s in SCORES],
+            "proba": [[0.5]] + [[1 - s, s] for s in SCORES],
+            "pair": pa.array([[0, None]] + [[0, s] for s in SCORES], pa.list_(pa.float64(), 2)),
+            "top": [[]] + [[{"p": s}] for s in SCORES],
+            "a.b": [None, *SCORES],
+        }
+    )
+    COLUMNAR[kind](table, "log")
+    pr = replay(Log("log", missing="skip"), label="truth.label", score=name)
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+    assert pr.skipped == 1
+
+
+@pytest.mark.parametrize("kind", COLUMNAR)
+@pytest.mark.parametrize(
+    ("column", "values", "message"),
+    [
+        ("label", [*LABELS[:7], None, 0, 0], 'row 8: label null in column "label" is missing'),
+        ("score", [*SCORES[:9], np.nan], "row 10: score NaN"),
+        ("score", [2**53 + 1, None, *range(8)], "row 1: .*float64"),
+        ("score", np.arange(10).astype("M8[ms]"), "row 1: .*timestamp"),
+    ],
+)
+def test_a_bad_value_is_reported_with_its_row(folder, kind, column, values, message):
+    COLUMNAR[kind](TABLE.drop(column).append_column(column, pa.array(values)), "log")
+    with pytest.raises(InputError, match=f"^log, {message}"):
+        replay("log")
+
+
+def test_a_damaged_parquet_page_is_refused(folder):
+    pq.write_table(TABLE, "log", compression="none", write_page_checksum=True, use_dictionary=False)
+    data = (folder / "log").read_bytes()
+    two = np.float64(SCORES[:2]).tobytes()
+    (folder / "log").write_bytes(data.replace(two, two[::-1]))
+    with pytest.raises(InputError, match="corrupt"):
+        replay("log")
+
+
+def test_arrow_streams_may_follow_one_another(folder):
+    write_stream(TABLE, "log")
+    (folder / "log").write_bytes((folder / "log").read_bytes() * 2)
+    assert replay("log").rows == 20
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda: TABLE.to_reader(),
+        lambda: TABLE.to_pandas().assign(mixed=[1, "a"] * 5),
+        lambda: TABLE.to_pandas().set_index("label"),
+        lambda: pl.from_arrow(TABLE).with_columns(pl.col("label").cast(str).cast(pl.Categorical)),
+        lambda: duckdb.from_arrow(TABLE),
+        lambda: [TABLE[:4], Log(TABLE[4:])],
+    ],
+)
+def test_any_arrow_stream_is_a_source(convert):
+    assert_is_sklearn_curve(replay(convert()).curve(), LABELS, SCORES)
+
+
+def test_weights_are_read_and_into_keeps_its_kind_and_rows():
+    labels, scores = model(50)
+    frame = pd.DataFrame({"label": labels, "score": scores.round(2), "w": scores})
+    pr = filled(GridPR(101))
+    assert replay(frame, weight="w", into=pr) is pr
+    expected = [*LABELS, *labels], [*SCORES, *frame.score], [1] * 10 + list(scores)
+    assert_is_sklearn_curve(pr.curve(), *expected)
+
+
+def test_a_rolling_window_takes_rows_in_order():
+    pr = replay(TABLE[5:], into=replay(TABLE[:5], into=RollingPR(7)))
+    assert_is_sklearn_curve(pr.curve(), LABELS[3:], SCORES[3:])
+
+
+@pytest.fixture
+def logs(folder):
+    """A folder of logs in several formats and schemas, among files that are no logs."""
+    root = folder / "logs [v2]"
+    for day in ("day=1", "day=2", "_temporary"):
+        (root / day).mkdir(parents=True)
+    narrow = pa.table({"score": np.float32([0.25]), "label": [False]})
+    pq.write_table(narrow, root / "day=1/a.parquet")
+    pq.write_table(TABLE[1:5], root / "day=1/b.parquet")
+    pyarrow.csv.write_csv(TABLE[5:].rename_columns(["n", "Label", "SCORE"]), root / "day=2/c.csv")
+    for name in ("README.md", "_SUCCESS", ".c.csv.crc", "plot.png", "_temporary/part.csv"):
+        (root / name).write_text("not a log")
+    filled(ExactPR()).save(root / "saved")
+    return root
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "logs [v2]",
+        "logs [v2]/day=*/*",
+        "logs*/**",
+        "l*/day=[12]",
+        ["**/*.parquet", "logs [v2]/day=2/c.csv"],
+        lambda root: root.absolute().as_uri(),
+        lambda root: Log(
+            "day=?",
+            filesystem=pa.fs.SubTreeFileSystem(str(root.absolute()), pa.fs.LocalFileSystem()),
+        ),
+    ],
+)
+def test_each_file_of_a_folder_or_glob_is_read_once_by_its_own_schema(logs, source):
+    pr = replay(source(logs) if callable(source) else source)
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+
+
+def test_a_column_missing_from_one_file_is_an_error_and_loses_nothing(logs):
+    pq.write_table(TABLE.rename_columns(["id", "label", "prob"]), logs / "day=2/d.parquet")
+    pr = filled(ExactPR())
+    with pytest.raises(InputError, match=r'd\.parquet has no column "score"'):
+        replay(logs, into=pr)
+    assert (pr.rows, pr.curve().average_precision) == (10, pytest.approx(AP))
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_hive_keys_are_columns(folder, kind):
+    for label in (0, 1):
+        (folder / f"logs/label={label}").mkdir(parents=True)
+        rows = TABLE.filter(np.equal(LABELS, label)).drop("label")
+        WRITERS[kind](rows, f"logs/label={label}/part")
+    assert_is_sklearn_curve(replay("logs").curve(), LABELS, SCORES)
+
+
+def test_a_folder_above_the_path_given_is_not_guessed_to_be_the_label(folder):
+    (folder / "target=1").mkdir()
+    pq.write_table(TABLE, "target=1/own")
+    pq.write_table(TABLE.rename_columns(["id", "churned", "score"]), "target=1/other")
+    assert_is_sklearn_curve(replay("*/own").curve(), LABELS, SCORES)
+    with pytest.raises(InputError, match="no column with a customary name"):
+        replay("target=1/other")
+
+
+def test_a_link_is_not_counted_twice_and_a_hidden_log_is_mentioned(logs, caplog):
+    caplog.set_level(logging.INFO, "streampr")
+    (logs / "latest").symlink_to("day=2")
+    pyarrow.csv.write_csv(TABLE[:3], logs / "_old.csv")
+    assert (replay(logs).rows, replay(logs / "_*.csv").rows) == (10, 3)
+    assert '"_old.csv"' in caplog.text
+
+
+def test_an_empty_file_among_others_is_a_failed_export(logs):
+    (logs / "day=2/d.parquet").touch()
+    with pytest.raises(InputError, match=r"no rows in .*d\.parquet"):
+        replay(logs)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "feather"])
+def test_joined_columnar_files_are_refused(folder, kind):
+    COLUMNAR[kind](TABLE, "log")
+    (folder / "log").write_bytes(gzip.compress((folder / "log").read_bytes()) * 2)
+    with pytest.raises(InputError, match="several files joined"):
+        replay("log")
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"score": [2**70, 1]}, "cannot be converted"),
+        ({"scor": [1, 2], "x": [1, "a"]}, "Did you mean"),
+    ],
+)
+def test_a_frame_that_arrow_cannot_hold_gets_a_message(columns, message):
+    with pytest.raises(InputError, match=message):
+        replay(pd.DataFrame({"label": [0, 1], **columns}), score="score")
+
+
+def test_what_is_surprising_but_allowed_is_pointed_out(logs, caplog):
+    with pytest.warns(UserWarning, match="more than once"):
+        assert replay([logs / "day=2", logs / "day=2/c.csv"]).rows == 10
+    with pytest.warns(UserWarning, match='label "spam" never occurs. Labels seen: 0, 1'):
+        replay(TABLE, into=ExactPR(pos_label="spam"))
+    (logs / "part-7.csv").touch()
+    with pytest.warns(UserWarning, match="no rows in .*part-7.csv"):
+        assert replay(logs).rows == 10
+    with pytest.warns(UserWarning, match="no rows in .*Table"):
+        assert replay(TABLE[:0]).rows == 0
+    caplog.set_level(logging.INFO, "streampr")
+    replay(
+        pa.table({"y": ["a", "b", "Total"], "prob": [0.1, 0.2, 0.3]}), into=ExactPR(pos_label="a")
+    )
+    assert 'Using column "y" as the label and column "prob" as the score' in caplog.text
+    assert 'negative: "b", "Total"' in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("absent.csv", "absent.csv does not exist"),
+        ("*.nothing", "matches no log files"),
+        ("bare", "holds no log files"),
+        ("broken", "link cannot be read"),
+        ("delta", "Delta table"),
+        ("logs [v2]/saved", "is a state file"),
+        ("~nobody-of-this-name/log", "does not exist"),
+        ("", "empty"),
+        ([], "Cannot read a log"),
+        (np.ones(3), "Cannot read a log"),
+    ],
+)
+def test_a_source_that_is_no_log_is_refused(logs, folder, source, message):
+    for name in ("bare", "broken", "delta/_delta_log"):
+        (folder / name).mkdir(parents=True)
+    (folder / "broken/link").symlink_to("nowhere")
+    with pytest.raises(InputError, match=message):
+        replay(source)
+
+
+@pytest.mark.parametrize(
+    "options", [{"delimiter": "::"}, {"encoding": "hex"}, {"missing": "drop"}, {"decimal": ";"}]
+)
+def test_impossible_options_are_refused(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Log("log", **options)

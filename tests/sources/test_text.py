@@ -1,0 +1,310 @@
+"""Text files as people and programs save them give the clean file's result, or a clear message."""
+
+import csv
+import io
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streampr import ExactPR, InputError, Log, replay
+from streampr.sources.text import blocks as text
+from tests.reference import assert_is_sklearn_curve
+
+LABELS, SCORES = [1, 0, 1, 0], [0.75, 0.5, 0.00001, 1234.5]
+CLEAN = "id,label,score,note\n1,1,0.75,café\n2,0,0.5,b\n3,1,0.00001,c\n4,0,1234.5,d\n"
+HEADER, BODY = CLEAN.split("\n", 1)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+RECORDS = [{"label": y, "score": s, "note": "café"} for y, s in zip(LABELS, SCORES, strict=True)]
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+
+
+def labelled(*spellings):
+    return "label,score\n" + "".join(f"{y},{s}\n" for y, s in zip(spellings, SCORES, strict=True))
+
+
+def scored(*spellings):
+    return "label\tscore\n" + "".join(f"{y}\t{s}\n" for y, s in zip(LABELS, spellings, strict=True))
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", " | "),
+    "decimal commas": GERMAN,
+    "quoted decimal commas": 'label,score\n1,"0,75"\n0,"0,5"\n1,"1,0E-05"\n0,"1234,5"\n',
+    "thousands points": GERMAN.replace("1234", "1.234"),
+    "thousands spaces": GERMAN.replace("1234", "1\u00a0234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "percentages": scored("75%", "50.0 %", "0.001%", "123450%"),
+    "exponents": scored("7.5e-1", "+.5", "1E-05", "1.2345E+03"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "bom": labelled(*LABELS).encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without bom": CLEAN.encode("utf-16-be"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "title": "Labels, scores and notes\n\n" + CLEAN,
+    "padded title": "Export,,,\nDate,2026-01-01,,\n,,,\n" + CLEAN,
+    "unclosed quote in title": '"Model 7\n' + CLEAN,
+    "sep line": "sep=;\n" + GERMAN,
+    "comments": "# made by a job\n# columns: id, label, score\n" + CLEAN + "# done\n",
+    "commented header": "# " + CLEAN,
+    "fence": f"```csv\n{CLEAN}```\n",
+    "blank lines": "\n\n" + CLEAN.replace("\n", "\n\n  \n"),
+    "separator rows": CLEAN.replace("b\n", "b\n,,,\n") + ", , ,\n",
+    "separator after every line": CLEAN.replace("\n", ",\n"),
+    "separator after rows only": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "separator after header only": HEADER + ",\n" + BODY,
+    "unnamed index": CLEAN.removeprefix("id"),
+    "spaces and case": CLEAN.upper().replace(",", " , "),
+    "all quoted": '"' + CLEAN.rstrip().replace(",", '","').replace("\n", '"\n"') + '"\n',
+    "space before quote": CLEAN.replace(",b", ', "b, and more"'),
+    "quoted newline": CLEAN.replace(",b", ',"b\n9,1,0.9,""x""\n"'),
+    "newline in header": CLEAN.replace("id", '"row\nnumber"'),
+    "stray quotes": CLEAN.replace(",b", ',5" disk').replace(",c\n", ',"Hi" she said\n'),
+    "control codes": CLEAN.replace(",b", ",\x1b[31mb\0\x0c\u2028"),
+    "joined files": CLEAN.replace("b\n", f"b\n\ufeff{HEADER}\n"),
+    "ids that start as comments do": re.sub(
+        r"(?m)^(?=.)", "#", CLEAN.replace("b\n", f"b\n{HEADER}\n")
+    ),
+    "header repeated otherwise": CLEAN.replace("b\n", "b\n# ID,Label,SCORE,Note\n"),
+    "true and false": labelled("TRUE", "FALSE", "True", "false"),
+    "yes and no": labelled("yes", "No", " YES", "no "),
+    "letters": labelled("t", "f", "Y", "N"),
+    "float labels": labelled("1.0", "0.0", "1", "0e0"),
+    "signed labels": labelled("+1", "-1", "1", "-1.0"),
+    "json": LINES,
+    "json utf-16 crlf": LINES.replace("\n", "\r\n").encode("utf-16"),
+    "json with comment and blanks": "// export\n" + LINES.replace("\n", "\n \n"),
+    "indented json array": json.dumps(RECORDS, indent=1),
+    "json of changing types": LINES.replace('"label": 1', '"label": true', 1).replace(
+        "0.5", '"0.5"'
+    ),
+    "json with a late field": LINES.replace("1234.5", '1234.5, "more": [{}]'),
+    "json array": json.dumps(RECORDS),
+    "json in capitals": LINES.upper(),
+}
+
+
+@pytest.fixture(params=["one block", "a block for each line"])
+def read(request, folder, monkeypatch):
+    def split(*arguments, blocks=text.blocks):
+        for first, block in blocks(*arguments):
+            head = re.match(r"(?si)(?:.*?\n)??[^#\n]*score\b.*?\n|.*", block)[0]
+            yield first, head
+            yield from enumerate(text.lines_of(block[len(head) :]), first + head.count("\n"))
+
+    if request.param != "one block":
+        monkeypatch.setattr(text, "blocks", split)
+
+    def replayed(content, label=None, score=None, weight=None, into=None, **options):
+        (folder / "log").write_bytes(content.encode() if isinstance(content, str) else content)
+        return replay(Log("log", **options), label=label, score=score, weight=weight, into=into)
+
+    return replayed
+
+
+@pytest.mark.parametrize("content", FORMS.values(), ids=FORMS)
+def test_an_ordinary_file_gives_the_clean_result(read, content):
+    pr = read(content)
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+    assert pr.skipped == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (BODY, {"header": False, "label": 2, "score": "3"}),
+        ("# x\n" + GERMAN.split("\n", 1)[1], {"header": False, "label": 2, "score": 3}),
+        (re.sub(r"(?m)^(?=[12])", "#", BODY), {"header": False, "label": 2, "score": 3}),
+        (re.sub(r"(?m)^(?=.)", "a|", BODY), {"header": False, "label": 2, "score": 3}),
+        (CLEAN.replace(",b", ',"b').replace(",d", ',d"'), {"quoting": "none"}),
+        (CLEAN.replace(",b", r',"say \"hi\", ok"'), {"quoting": "backslash"}),
+        (LINES.replace("\n", "\n\n"), {"decimal": ","}),
+        (CLEAN.replace(",", ":"), {"delimiter": ":"}),
+        ("# " + CLEAN.replace(",", "  "), {"delimiter": " "}),
+        (CLEAN.replace(",", "\t"), {"delimiter": "\\t"}),
+        (CLEAN.encode("utf-32"), {"encoding": "utf-32"}),
+        (CLEAN.replace("score", "Sûreté").encode("cp1252"), {"score": "su\u0302reté"}),
+        (CLEAN.replace("score", "proba[1]"), {"score": "proba[1]"}),
+        (CLEAN.replace("note", "Score"), {"score": "score"}),
+        (CLEAN.replace("label", "Y True").replace("score", "y_pred_proba"), {}),
+        (CLEAN.replace("id", "y_pred"), {}),
+        (CLEAN.replace("score", "Fraud Risk"), {"score": "fraud_risk"}),
+    ],
+)
+def test_options_and_names_settle_the_rest(read, content, options):
+    assert_is_sklearn_curve(read(content, **options).curve(), LABELS, SCORES)
+
+
+@pytest.mark.parametrize("null", ["", " ", "NA", "N/A", "NaN", "null", "None", "?", "#N/A", "\\N"])
+@pytest.mark.parametrize("row", ["5,{},0.3,e\n", "5,1,{},e\n", "5,{0},{0},e\n"])
+def test_a_missing_value_is_an_error_or_is_skipped_and_counted(read, row, null):
+    content = CLEAN + row.format(null)
+    with pytest.raises(InputError, match=r'log, line 6: .* is missing.*missing="skip"'):
+        read(content, into=ExactPR(pos_label=1))
+    pr = read(content, missing="skip")
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+    assert pr.skipped == 1
+
+
+def test_a_json_field_may_be_absent_for_a_long_while(read):
+    pr = read(
+        '{"score": 0.1}\n' * 300 + '{"score": 0.2, "y": null}\n' + LINES, "label", missing="skip"
+    )
+    assert (pr.rows, pr.skipped) == (4, 301)
+    with pytest.raises(InputError, match='Did you mean "label"'):
+        read(LINES, "lable", missing="skip")
+
+
+@pytest.mark.parametrize("first", ["", '{"label": "NA", "pred": 3}\n'])
+def test_json_fields_may_be_nested(read, first):
+    records = [{"label": r["label"], "pred": {"proba": [0, r["score"]]}} for r in RECORDS]
+    records += [{"label": 1, "pred": {"proba": [0.5]}}, {"label": 1, "pred": None}]
+    content = first + "\n".join(map(json.dumps, records))
+    pr = read(content, score="pred.proba[1]", missing="skip")
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+    assert pr.skipped == 2 + bool(first)
+
+
+def test_an_ignored_row_may_hold_anything(read):
+    pr = read(CLEAN + "5,Tie,#DIV/0!,e\n", into=ExactPR(ignore_label="tie"))
+    assert (pr.rows, pr.skipped) == (4, 1)
+
+
+def test_a_class_may_be_called_none_if_it_is_named(read):
+    pr = read(labelled("None", "crack", "none", "dent"), into=ExactPR(pos_label="None"))
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+    content = labelled("fraud", "none", "fraud", "None")
+    with pytest.raises(InputError, match="null_labels="):
+        read(content, into=ExactPR(pos_label="fraud"))
+    with pytest.warns(UserWarning, match="Every row that is not positive was skipped"):
+        read(content, into=ExactPR(pos_label="fraud"), missing="skip")
+    pr = read(content, into=ExactPR(pos_label="fraud"), null_labels=["NA"])
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+
+
+def test_a_class_may_be_called_total(folder):
+    (folder / "log").write_text(labelled("partial", "total", "partial", "total"))
+    assert_is_sklearn_curve(
+        replay("log", into=ExactPR(pos_label="partial")).curve(), LABELS, SCORES
+    )
+
+
+def test_an_ambiguous_mark_is_settled_by_the_option_or_by_another_column(read):
+    content = "label;score\n1;1,234\n0;987\n"
+    assert read(content, decimal=",").curve().thresholds.tolist() == [987, 1.234]
+    assert read(content, decimal=".").curve().thresholds.tolist() == [1234, 987]
+    assert read("label;score;w\n1;0,5;1.500\n", weight="w").curve().positives == 1500
+
+
+def test_infinite_scores_are_read(read):
+    curve = read(scored("inf", "-Infinity", " INF", "\u22121")).curve()
+    assert curve.thresholds.tolist() == [np.inf, -1, -np.inf]
+
+
+FAULTS = [
+    (CLEAN + "5,0.5,0.3,e\n", 'line 6: label 0.5 in column "label" is neither 0 nor 1'),
+    ("Title\n\n" + CLEAN.replace(",b", ',"b\n\nb"') + "\n5,2,0.3,e\n", "line 11: label 2"),
+    (CLEAN + "5,-1,0.3,e\n", "line 6: .*both 0 and -1"),
+    (CLEAN + "5,1,high,e\n", 'line 6: score "high" in column "score" is not a number'),
+    (CLEAN + '5,1,"0,3",e\n', 'line 6: score "0,3"'),
+    (GERMAN + "5;1;0.3;e\n", 'line 6: score "0.3"'),
+    (CLEAN + "5,1,9007199254740993,e\n", "line 6: .*float64"),
+    (CLEAN + "5,1,0.", "line 6: expected 4 fields and found 3.*truncated"),
+    (CLEAN + "5,1,0,3,e\n", "line 6: expected 4 fields and found 5"),
+    (CLEAN.replace(",b", ',"b'), "line 3: a quote opens"),
+    (CLEAN.replace(",b", ',"b').replace(",d", ',"d" e'), "line 3: a quote opens"),
+    ("label;score\n1;1,234\n0;987\n", "line 2: .*decimal mark or a thousands mark"),
+    ("9,1,0.2,z\n" + CLEAN, "line 1: this looks like a row of data"),
+    (BODY, "no column with a customary name for the label.*header=False"),
+    (CLEAN.replace(",", ":"), "delimiter="),
+    (CLEAN.replace("score", "y_pred"), 'for the score. Its columns are "id", "label", "y_pred"'),
+    (CLEAN.replace("note", "prob"), 'several columns that could be the score: "score", "prob"'),
+    ("label,score\n1,1\n0,0\n1,0\n", "only 0 and 1, like hard predictions"),
+    (CLEAN.replace("label,score", "score,label"), "look swapped"),
+    (HEADER, 'no rows in "log"'),
+    ("", 'no rows in "log"'),
+    (" \n\n", 'no rows in "log"'),
+    (bytes(range(256)) * 9, "not Parquet, Arrow, CSV or JSON Lines"),
+    (b"PK\3\4 and so on", "Excel workbook"),
+    (LINES + '{"label": 1, "sco', "line 5: the line is not valid JSON"),
+    (LINES + "null\n", "line 5: the line is not a JSON object"),
+    (LINES + '\n{"label": 1}\n', 'line 6: score null in column "score" is missing'),
+    (LINES + '{"label": 1, "score": NaN}\n', "line 5: score .* is missing"),
+    (LINES + '{"label": 1, "score": [0.5]}\n', "line 5: score holds a list"),
+    (LINES + '{"label": 1, "score": 9007199254740993}\n', "line 5: .*float64"),
+    (json.dumps(RECORDS, indent=1)[:-2], "the array is not valid JSON.*truncated"),
+    (json.dumps([*RECORDS, {"label": 2, "score": 0}]), "record 5: label 2"),
+    (CLEAN + "Total,1,1235.75,\n# exported\n", "line 6: this looks like a row of totals"),
+    ("amount,label,score,note\n900,1,0.9,\n1,001,0,0.2,\n", "line 3: expected 4 fields"),
+    ('text\tlabel\tscore\n"Great\t1\t0.9\nbad\t0\t0.8\n15"\t0\t0.2\n', 'line 2: .*quoting="none"'),
+    (CLEAN.replace(",b", r',"say \"hi\", ok"'), 'line 3: .*quoting="backslash"'),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), FAULTS)
+def test_a_fault_is_named_and_nothing_is_counted(read, content, message):
+    pr = ExactPR()
+    with pytest.raises(InputError, match=message):
+        read(content, into=pr)
+    assert pr.rows == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "score", "message"),
+    [
+        ("A title\n" + CLEAN, "scroe", 'no column "scroe". Did you mean "score"?'),
+        (CLEAN.replace("note", "score"), "score", '2 columns named "score"'),
+        (CLEAN, "label", "both label and score"),
+        ('{"label": 1, "p": [0.5, 0.5]}', "p", r'holds lists.*"p\[1\]"'),
+    ],
+)
+def test_a_wrong_name_gets_help(read, content, score, message):
+    with pytest.raises(InputError, match=message):
+        read(content, score=score)
+
+
+def test_a_label_that_does_not_decode_is_not_taken_for_a_negative(folder):
+    content = ("label,score\n" + "ok,0.5\n" * 10_000 + "défaut,0.9\n").encode("cp1252")
+    (folder / "log").write_bytes(content)
+    with pytest.raises(InputError, match=r"line 10002: .*did not decode.*encoding="):
+        replay("log", into=ExactPR(pos_label="défaut"))
+    pr = replay(Log("log", encoding="cp1252"), into=ExactPR(pos_label="défaut"))
+    assert pr.curve().positives == 1
+
+
+def test_lines_are_counted_across_blocks(folder):
+    (folder / "log").write_text(HEADER + "\n" + '1,1,0.5,"a\nb"\n' * 400_000 + "2,1,x,c\n")
+    with pytest.raises(InputError, match="line 800002: "):
+        replay("log")
+
+
+def test_a_line_beyond_the_limit_is_refused(folder):
+    (folder / "long.csv").write_text(CLEAN + "5,1,0.5," + "x" * (text.MAX_LINE - 9) + "\n")
+    assert replay("long.csv").rows == 5
+    (folder / "long.csv").write_text(CLEAN + "x" * (text.MAX_LINE + text.BLOCK))
+    with pytest.raises(InputError, match="line 6: the line is longer than the limit"):
+        replay("long.csv")
+
+
+notes = st.text(' ,;\t"\n#a1', max_size=6)
+
+
+@given(
+    st.lists(st.tuples(notes, st.booleans(), st.floats(allow_nan=False), notes), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+)
+def test_whatever_the_csv_module_writes_is_read_back(read, rows, delimiter, quoting):
+    file = io.StringIO()
+    writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+    writer.writerows([("before", "label", "score", "after"), *rows])
+    _, labels, scores, _ = zip(*rows, strict=True)
+    assert_is_sklearn_curve(read(file.getvalue(), score="score").curve(), labels, scores)
