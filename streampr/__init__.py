@@ -1,5 +1,8 @@
 """Streaming precision-recall curves: exact and fast, or bounded in memory with a known error."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from streampr.accumulators.binned import GridPR, HistogramPR
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.exact import ExactPR
@@ -7,15 +10,24 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import load
 from streampr.accumulators.windowed import WindowedPR
-from streampr.analysis.comparison import Comparison, compare
 from streampr.analysis.gate import CheckResult, check
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
-from streampr.engine.replay import replay
 from streampr.inputs.errors import InputError
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent, RecentPoint
 from streampr.sources.log import Log
+
+if TYPE_CHECKING:
+    from streampr.analysis.comparison import Comparison, compare
+    from streampr.engine.replay import replay
+
+# What reads logs is imported when first used, so that a training loop loads no pyarrow.
+_LAZY = {
+    "Comparison": "analysis.comparison",
+    "compare": "analysis.comparison",
+    "replay": "engine.replay",
+}
 
 __all__ = [
     "CheckResult",
@@ -40,3 +52,15 @@ __all__ = [
     "load",
     "replay",
 ]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+if not TYPE_CHECKING:  # Or a type checker would take any name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'streampr' has no attribute {name!r}")
+        return getattr(import_module(f"streampr.{_LAZY[name]}"), name)

@@ -14,8 +14,9 @@ import atheris
 
 with atheris.instrument_imports(include=["streampr"]):
     import streampr
-    import streampr.engine.folding
+    import streampr.engine.replay
     import streampr.state.arrow
+    from streampr.accumulators.saving import to_bytes
     from streampr.monitoring.lines import LineReader
     from streampr.monitoring.summary import summarise
     from streampr.render.monitor import as_text
@@ -79,7 +80,7 @@ def events(data):
     reader = LineReader(monitor, fields, str)
     for block in data.decode(errors="replace").split("\n\n"):
         reader.feed(block + "\n", "events", 1)
-    streampr.load(io.BytesIO(monitor._to_bytes()))
+    streampr.load(io.BytesIO(to_bytes(monitor)))
     as_text(summarise(monitor, 0.95) | {"lines": 0, "bad_lines": 0})
 
 

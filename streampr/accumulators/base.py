@@ -2,14 +2,33 @@
 
 import threading
 from abc import abstractmethod
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 from streampr.accumulators.saving import Saveable
 from streampr.curves.curve import Curve
-from streampr.inputs.batch import Batch, Totals, check
+from streampr.inputs.batch import Batch, Checked, Totals, check
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
+
+
+class Traits(NamedTuple):
+    """What a caller has to know to feed an accumulator, whatever its kind."""
+
+    rule: LabelRule
+    settings: dict[str, Any]
+    """The arguments that built the accumulator of each single curve."""
+    exact: bool = False
+    """Whether it keeps every distinct score, and so grows with the rows."""
+    ordered: bool = False
+    """Whether its result depends on the order of the rows."""
+    timed: bool = False
+    """Whether each row needs a time."""
+    classes: Sequence[Label] = ()
+    multilabel: bool = False
+    grouping: list[str] | None = None
+    """If it has groups, what each part of a key stands for. Only a log gives them names."""
 
 
 class Accumulator(Saveable):
@@ -81,13 +100,13 @@ class Accumulator(Saveable):
     def _empty(self) -> Self:
         return type(self)(**self._settings())
 
-    def _check(
-        self, labels: object, scores: object, weights: object, *, skip_missing: bool = False
-    ) -> Batch:
+    def _check(self, labels: object, scores: object, weights: object) -> Batch:
         negative = self._totals.negative_label
-        return check(
-            labels, scores, weights, self._rule, negative_label=negative, skip_missing=skip_missing
-        )
+        return check(labels, scores, weights, self._rule, negative_label=negative)
+
+    def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
+        """Return the arguments of `update` as a checked batch for each class."""
+        return [self._check(labels, scores, weights)]
 
     def _append(self, other: "Accumulator") -> None:
         """Add the rows of a compatible accumulator that no other thread is using."""
@@ -131,6 +150,21 @@ class Accumulator(Saveable):
         accumulator._restore(node)
         return accumulator
 
+    def _traits(self) -> Traits:
+        return Traits(self._rule, self._settings())
+
+    @abstractmethod
+    def _leaves(self) -> Sequence["Binary"]:
+        """Return the accumulators, of one curve each, that hold the rows."""
+
+    @abstractmethod
+    def _prepare(self, chunk: Sequence[Checked]) -> Any:
+        """Do as much of adding rows as changes nothing. This needs no lock."""
+
+    @abstractmethod
+    def _add(self, prepared: Any) -> None:
+        """Count what `_prepare` returned. Without groups, that is a batch for each class."""
+
     @abstractmethod
     def _clear(self) -> None: ...
 
@@ -153,7 +187,16 @@ class Accumulator(Saveable):
 class Binary(Accumulator):
     """The base of the accumulators that hold one curve, as opposed to containers of them."""
 
-    def _add(self, batch: Any) -> None:
+    def _leaves(self) -> Sequence["Binary"]:
+        return [self]
+
+    def _prepare(self, chunk: Sequence[Checked]) -> list[Any]:
+        return [Batch.joined([rows.batches[0] for rows in chunk])]
+
+    def _add(self, prepared: Sequence[Any]) -> None:
+        self._count(prepared[0])
+
+    def _count(self, batch: Any) -> None:
         with self._lock:
             totals = self._totals.plus(batch.totals)
             self._take(batch)

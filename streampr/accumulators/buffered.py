@@ -1,9 +1,9 @@
 """Accumulators that buffer rows, sort them by class, and fold the result into a table."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from streampr import threads
 from streampr.accumulators.base import Binary
@@ -12,7 +12,7 @@ from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.sorting import select
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.errors import InputError, shown
 
 MOST_SORTS = 4
@@ -42,7 +42,7 @@ class Buffered(Binary):
         any one shape, and are neither kept nor modified. `weights` has one value for each row
         or one for all. A bad value raises `InputError`, and none of the batch is counted.
         """
-        self._add(self._check(labels, scores, weights))
+        self._count(self._check(labels, scores, weights))
 
     def _clear(self) -> None:
         self._buffer = Buffer()
@@ -72,21 +72,16 @@ class Buffered(Binary):
             self._fold(*self._tallies([self._buffer.columns()]))
             self._buffer = Buffer()
 
-    def _reduce(self, batches: Sequence[Batch]) -> Batch | Reduced:
-        """Return batches in the form that `_add` takes soonest. This needs no lock."""
+    def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
+        batches = [rows.batches[0] for rows in chunk]
         if sum(len(batch.scores) for batch in batches) < self._buffer_rows // 2:
-            return Batch.joined(batches)
+            return [Batch.joined(batches)]
         totals = reduce(Totals.plus, (batch.totals for batch in batches))
-        return Reduced(*self._tallies([batch[:3] for batch in batches]), totals)
+        return [Reduced(*self._tallies([batch[:3] for batch in batches]), totals)]
 
     def _tallies(self, parts: Sequence[tuple[Bools, Array, Floats | None]]) -> tuple[Tally, Tally]:
-        positive, scores, weights = zip(*parts, strict=True)
-
-        def tally(masks: Sequence[Bools]) -> Tally:
-            mass = None if weights[0] is None else select(weights, masks)
-            return self._shrunk(Tally.of(select(scores, masks), mass))
-
-        return tally(positive), tally([~mask for mask in positive])
+        positives, negatives = map(self._shrunk, tallies_of(parts))
+        return positives, negatives
 
     def _shrunk(self, tally: Tally) -> Tally:
         """Return a tally that counts the same here, in less room."""
@@ -96,10 +91,6 @@ class Buffered(Binary):
         self._absorb_table(other)
         if other._buffer.rows:
             self._take_rows(*other._buffer.columns())
-
-    def _with(self, **settings: Any) -> Self:
-        """Return an empty accumulator like this one, with some settings changed."""
-        return type(self)(**self._settings() | settings)
 
     def _spans(self) -> Spans:
         """Return the ranges inside which a new score may be counted as the lowest one."""
@@ -111,6 +102,14 @@ class Buffered(Binary):
 
     @abstractmethod
     def _absorb_table(self, other: "Buffered") -> None: ...
+
+
+def tallies_of(parts: Sequence[tuple[Bools, Array, Floats | None]]) -> Iterator[Tally]:
+    """Yield the positives, then the negatives, of some columns of labels, scores and weights."""
+    positive, scores, weights = zip(*parts, strict=True)
+    for masks in (positive, [~mask for mask in positive]):
+        mass = None if weights[0] is None else select(weights, masks)
+        yield Tally.of(select(scores, masks), mass)
 
 
 def as_template(template: object) -> Buffered:

@@ -2,30 +2,30 @@
 
 import math
 import warnings
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
-from streampr.accumulators.buffered import Buffered, Reduced
+from streampr.accumulators.base import Traits
+from streampr.accumulators.buffered import Buffered, Reduced, as_template
 from streampr.accumulators.container import Container
+from streampr.accumulators.exact import ExactPR
 from streampr.curves.curve import Curve
-from streampr.inputs.arrays import Array, as_array, first, is_null
-from streampr.inputs.batch import Batch, Totals, aligned, check, per_row
-from streampr.inputs.errors import InputError, RowError, in_column, listed, shown
-from streampr.inputs.labels import Coded, Label, LabelRule, Verdict, as_label
+from streampr.inputs.arrays import Array, as_array
+from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
+from streampr.inputs.classes import one_against_the_rest
+from streampr.inputs.errors import InputError, in_column, listed, shown
+from streampr.inputs.labels import Coded, Label, as_label
 from streampr.inputs.numbers import as_count
 from streampr.state.node import Node, require
 
 MAX_CLASSES = 100_000
-_IGNORED = 2
-_ONE_AGAINST_THE_REST = LabelRule(ignore_label=_IGNORED)
 
 
-class PerClass(Container):
+class PerClass(Container[Buffered]):
     """What multiclass and multilabel accumulators share. `curve()` pools all classes."""
 
     def __init__(self, classes: int | Iterable[Label], template: Buffered | None = None) -> None:
@@ -33,11 +33,11 @@ class PerClass(Container):
             classes = range(as_count(classes, "number of classes", 1, MAX_CLASSES))
         if isinstance(classes, str | set) or not isinstance(classes, Iterable):
             raise InputError("classes must be their number, or a list in the order of the columns.")
-        self._classes = [as_label(label, "A class") for label in classes]
+        self._classes: list[Any] = [as_label(label, "A class") for label in classes]
         as_count(len(self._classes), "number of classes", 1, MAX_CLASSES)
         if len(set(self._classes)) < len(self._classes) or None in self._classes:
             raise InputError(f"The classes must differ, and not be null: {listed(self._classes)}.")
-        super().__init__(template)
+        super().__init__(as_template(ExactPR() if template is None else template))
 
     @property
     def rows(self) -> int:
@@ -92,15 +92,22 @@ class PerClass(Container):
             )
         return matrix
 
-    @abstractmethod
-    def _check_classes(self, labels: object, scores: object, weights: object) -> list[Batch]:
-        """Return a checked batch for each class."""
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(classes=self._classes)
 
-    def _add_classes(self, batches: Sequence[Batch | Reduced]) -> None:
+    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
+        for index, label in enumerate(self._classes):
+            yield label, [Checked([rows.batches[index]]) for rows in chunk]
+
+    def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
+        return [self._members[label]._prepare(own)[0] for label, own in self._routed(chunk)]
+
+    def _add(self, batches: Sequence[Batch | Reduced]) -> None:
+        self._require_writable()
         with self._lock:
             totals = reduce(Totals.plus, (batch.totals for batch in batches), self._totals)
             for member, batch in zip(self._members.values(), batches, strict=True):
-                member._add(batch)
+                member._count(batch)
             self._totals = totals
 
 
@@ -124,45 +131,16 @@ class MulticlassPR(PerClass, kind="multiclass"):
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have one label and a score for each class. Scores are not transformed."""
-        self._add_classes(self._check_classes(labels, scores, weights))
+        self._add(self._batches(labels, scores, weights))
 
-    def _check_classes(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         values, codes = Coded.of(as_array(labels, "labels"), "labels")
         rows = matrix[..., 0]
         flat = None if weights is None else per_row(weights, "weights", rows)
         columns = list(matrix.reshape(-1, len(self)).T)
-        return self._batches(Coded(values, aligned(codes, "labels", rows)), columns, flat)
-
-    def _batches(
-        self, labels: Coded, columns: Sequence[Array], weights: object, skip_missing: bool = False
-    ) -> list[Batch]:
-        places = {label: place for place, label in enumerate(self._classes)}
-        place = np.full(len(labels.values), -1)
-        otherwise = np.zeros(len(labels.values), np.float32)
-        for code, value in enumerate(labels.values):
-            if is_null(value):
-                otherwise[code] = math.nan
-            elif value is Verdict.NEGATIVE:  # Unlabelled, and so of none of the classes.
-                continue
-            elif value == self._rule.ignore_label:
-                otherwise[code] = _IGNORED
-            elif value in places:
-                place[code] = places[value]
-            else:
-                fault = f"is none of the classes {listed(self._classes)}"
-                remedy = (
-                    f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
-                )
-                raise RowError("label", first(labels.codes == code), value, fault, remedy)
-        batches = []
-        for index, scores in enumerate(columns):
-            binary = np.where(place == index, np.float32(1), otherwise).take(labels.codes)
-            with in_column(index, "score"):
-                batches.append(
-                    check(binary, scores, weights, _ONE_AGAINST_THE_REST, skip_missing=skip_missing)
-                )
-        return batches
+        coded = Coded(values, aligned(codes, "labels", rows))
+        return one_against_the_rest(coded, self._classes, self._rule, columns, flat)
 
 
 class MultilabelPR(PerClass, kind="multilabel"):
@@ -179,9 +157,12 @@ class MultilabelPR(PerClass, kind="multilabel"):
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have a label and a score for each class, and at most one weight."""
-        self._add_classes(self._check_classes(labels, scores, weights))
+        self._add(self._batches(labels, scores, weights))
 
-    def _check_classes(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(multilabel=True)
+
+    def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         truth = aligned(as_array(labels, "labels"), "labels", matrix).reshape(-1, len(self))
         flat = None if weights is None else per_row(weights, "weights", matrix[..., 0])

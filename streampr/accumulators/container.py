@@ -1,31 +1,39 @@
 """Several accumulators under keys, each a copy of one template."""
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from streampr.accumulators.base import Accumulator
-from streampr.accumulators.buffered import Buffered, as_template
-from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.base import Accumulator, Binary, Traits
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
 from streampr.curves.sorting import order_of_codes
-from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
 from streampr.inputs.labels import Coded
 from streampr.state.node import Node, require
 
+Member = TypeVar("Member", bound=Accumulator)
 
-class Container(Accumulator):
+
+class Container(Accumulator, Generic[Member]):
     """The base of the accumulators that are indexed by key. It merges and saves as they do."""
 
-    def __init__(self, template: Buffered | None) -> None:
-        self._template = as_template(ExactPR() if template is None else template)
-        super().__init__(self._template._rule.pos_label, self._template._rule.ignore_label)
+    _pooled: Member | None = None
+    """The total, where it was counted apart because each member has bins of its own.
 
-    def __getitem__(self, key: Key) -> Buffered:
+    A replay in two passes gives such a container. It can be read, and nothing more.
+    """
+
+    def __init__(self, template: Member) -> None:
+        self._template = template
+        super().__init__(template._rule.pos_label, template._rule.ignore_label)
+
+    def __getitem__(self, key: Key) -> Member:
         """Return the accumulator under a key. It goes on to see later updates."""
         with self._lock:
             return self._members[as_key(key)]
@@ -42,17 +50,59 @@ class Container(Accumulator):
     def keys(self) -> list[Key]:
         return [key for key, _ in self.items()]
 
-    def items(self) -> list[tuple[Key, Buffered]]:
+    def items(self) -> list[tuple[Key, Member]]:
         """Return each key with its accumulator."""
         with self._lock:
             return list(self._members.items())
 
-    def total(self) -> Buffered:
+    def total(self) -> Member:
         """Return a new accumulator of all the members' rows. `curve()` gives its curve."""
         with self._lock:
+            if self._pooled is not None:
+                return self._pooled.copy()
             return self._merged(self._members.values())
 
-    def _merged(self, members: Iterable[Buffered]) -> Buffered:
+    def copy(self) -> Self:
+        if self._pooled is None:
+            return super().copy()
+        members = {key: member.copy() for key, member in self._members.items()}
+        return read_only(self._shell(), members, self.total())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._pooled is None:
+            return super().__reduce__()
+        return read_only, (self._shell(), self._members, self._pooled)
+
+    def _shell(self) -> Self:
+        """Return an empty container whose keys mean the same as this one's."""
+        return type(self)(**self._settings())
+
+    def _require_writable(self) -> None:
+        if self._pooled is not None:
+            raise InputError(
+                "Groups or classes that were counted in two passes can only be read.",
+                "To add to them or save them, replay with more `memory=`, or into a histogram.",
+            )
+
+    def reset(self) -> None:
+        self._require_writable()
+        super().reset()
+
+    def _empty(self) -> Self:
+        self._require_writable()
+        return super()._empty()
+
+    def _traits(self) -> Traits:
+        return self._template._traits()
+
+    def _leaves(self) -> list[Binary]:
+        return [leaf for member in self._members.values() for leaf in member._leaves()]
+
+    @abstractmethod
+    def _routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
+        """Yield the key of each member that some of these rows belong to, with those rows."""
+
+    def _merged(self, members: Iterable[Member]) -> Member:
         total = self._template._empty()
         for member in members:
             with member._lock:
@@ -66,9 +116,9 @@ class Container(Accumulator):
         return {"template": self._template}
 
     def _clear(self) -> None:
-        self._members: MutableMapping[Key, Buffered] = {}
+        self._members: MutableMapping[Key, Member] = {}
 
-    def _member(self, key: Key) -> Buffered:
+    def _member(self, key: Key) -> Member:
         if key not in self._members:
             self._members[key] = self._template._empty()
         return self._members[key]
@@ -79,21 +129,24 @@ class Container(Accumulator):
         return self._template._absorbs(other._template)
 
     def _check_mergeable(self, other: object) -> None:
+        self._require_writable()
         if isinstance(other, Container) and other._kind == self._kind:
+            other._require_writable()
             self._template._check_mergeable(other._template)
         super()._check_mergeable(other)
 
-    def _absorb(self, other: "Container") -> None:
+    def _absorb(self, other: "Container[Any]") -> None:
         for key, member in other._members.items():
             with member._lock:
                 self._member(key)._append(member)
 
     def _store(self, node: Node) -> None:
+        self._require_writable()
         node.children.append(node.settings.pop("template")._to_node())
         for key, member in self._stored():
             node.children.append(replace(member._to_node(), key=key_to_json(key)))
 
-    def _stored(self) -> Iterable[tuple[Key, Buffered]]:
+    def _stored(self) -> Iterable[tuple[Key, Member]]:
         return self.items()
 
     @classmethod
@@ -105,26 +158,22 @@ class Container(Accumulator):
         members = {key_from_json(child.key): from_node(child) for child in node.children[1:]}
         require(len(members) == len(node.children) - 1, "a key occurs twice")
         for member in members.values():
-            alike = member._kind == self._template._kind
-            require(
-                alike and member._settings() == self._template._settings(), "its members differ"
-            )
+            require(_recipe(member) == _recipe(self._template), "its members differ")
         self._members = members
 
 
-def members_of(pr: Any) -> list[Any]:
-    """Return a container's members, or any other accumulator alone."""
-    return list(pr._members.values()) if isinstance(pr, Container) else [pr]
+AnyContainer = TypeVar("AnyContainer", bound=Container[Any])
 
 
-def with_template(pr: Accumulator, template: Buffered) -> Accumulator:
-    """Return an exact accumulator's rows in `template`, or a container's in copies of that."""
-    kind: Any = type(pr)
-    twin = (
-        kind(**pr._settings() | {"template": template}) if isinstance(pr, Container) else template
-    )
-    twin._append(pr)
-    return twin
+def read_only(shell: AnyContainer, members: dict[Key, Any], pooled: Accumulator) -> AnyContainer:
+    """Fill an empty container with members that have bins of their own, and with their total."""
+    shell._members, shell._pooled, shell._totals = members, pooled, pooled._totals
+    return shell
+
+
+def _recipe(pr: Accumulator) -> tuple[str, dict[str, Any]]:
+    settings = pr._settings()
+    return pr._kind, {k: _recipe(v) if k == "template" else v for k, v in settings.items()}
 
 
 def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:

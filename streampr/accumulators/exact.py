@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streampr.accumulators.base import Traits
 from streampr.accumulators.buffered import Buffered
 from streampr.curves.curve import Curve
 from streampr.curves.runs import LONG, LONGEST, Runs
@@ -35,6 +36,9 @@ class ExactPR(Buffered, kind="exact"):
         self, *, pos_label: Label | None = None, ignore_label: Label | None = None
     ) -> None:
         super().__init__(pos_label, ignore_label)
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(exact=True)
 
     def _clear(self) -> None:
         super()._clear()
@@ -75,7 +79,6 @@ class ExactPR(Buffered, kind="exact"):
         return sum(a.nbytes for a in (*arrays, *self._buffer.columns()) if a is not None)
 
     def _drop_negatives(self) -> None:
-        """Keep only the positives, for the first of two passes. The totals are then no guide."""
         self._flush()
         self._negative = Runs()
 

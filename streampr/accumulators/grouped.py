@@ -1,24 +1,29 @@
 """An accumulator for each group of rows."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from typing import Any, Self
 
-from streampr.accumulators.base import Accumulator
-from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.base import Accumulator, Traits
+from streampr.accumulators.buffered import Buffered, as_template
+from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container, split
+from streampr.accumulators.exact import ExactPR
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Key, in_order, keys_of
+from streampr.inputs.keys import Key, concatenated, in_order, keys_of
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1_000_000
 
 
-class GroupedPR(Container, kind="grouped"):
+class GroupedPR(Container[Any], kind="grouped"):
     """A copy of `template`, an `ExactPR` by default, for each key that occurs.
 
     Index it by key, or iterate over the keys in order. `total()` and `curve()` cover all groups.
-    A group costs about a kilobyte beyond its rows.
+    A group costs about a kilobyte beyond its rows. For several classes in each group, the
+    template is a `MulticlassPR` or a `MultilabelPR`.
 
     >>> pr = GroupedPR()
     >>> pr.update([1, 0, 1, 0], [0.9, 0.6, 0.3, 0.8], groups=["a", "a", "b", "b"])
@@ -26,14 +31,22 @@ class GroupedPR(Container, kind="grouped"):
     {'a': 1.0, 'b': 0.5}
     """
 
-    def __init__(self, template: Buffered | None = None) -> None:
-        super().__init__(template)
+    def __init__(self, template: Buffered | PerClass | None = None) -> None:
+        if isinstance(template, PerClass) and not template.rows and not template.skipped:
+            super().__init__(template._empty())
+        else:
+            super().__init__(as_template(ExactPR() if template is None else template))
 
     @property
     def rows(self) -> int:
         """The number of rows counted in all groups."""
         with self._lock:
             return sum(member.rows for member in self._members.values())
+
+    @property
+    def skipped(self) -> int:
+        """The number of rows left out, as ignored or as missing a value."""
+        return self._totals.skipped // max(len(self._traits().classes), 1)
 
     def update(
         self, labels: object, scores: object, *, groups: object, weights: object = None
@@ -44,27 +57,51 @@ class GroupedPR(Container, kind="grouped"):
         For keys that are tuples, give a list of tuples, a table, or a tuple of columns.
         """
         scores = as_array(scores, "scores")
-        batch = self._check(labels, scores, weights)
-        self._add_parts(batch.totals, list(split(batch, keys_of(groups, scores))))
+        if isinstance(self._template, PerClass):
+            batches = self._template._batches(labels, scores, weights)
+            scores = self._template._matrix(scores)[..., 0]
+        else:
+            batches = self._batches(labels, scores, weights)
+        rows = Checked(batches, keys_of(groups, scores))
+        self._add((rows.totals, [(key, own.batches) for key, [own] in self._routed([rows])]))
 
-    def items(self) -> list[tuple[Key, Buffered]]:
+    def items(self) -> list[tuple[Key, Any]]:
         """Return each key with its accumulator, in order of key."""
         return sorted(super().items(), key=lambda item: in_order(item[0]))
 
-    def _add_parts(self, added: Totals, parts: list[tuple[Key, Batch]]) -> None:
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(grouping=self._grouping)
+
+    def _shell(self) -> Self:
+        shell = super()._shell()
+        shell._grouping = self._grouping
+        return shell
+
+    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:
+        columns: list[Any] = [rows.keys for rows in chunk]
+        keys, given = concatenated(columns), [len(column.codes) for column in columns]
+        classes = zip(*(rows.batches for rows in chunk), strict=True)
+        splits = [split(Batch.joined(batches, given), keys) for batches in classes]
+        for parts in zip(*splits, strict=True):
+            yield parts[0][0], [Checked([batch for _, batch in parts])]
+
+    def _prepare(self, chunk: Sequence[Checked]) -> tuple[Totals, list[tuple[Key, Any]]]:
+        members, routed = self._members, self._routed(chunk)
+        parts = [(key, members.get(key, self._template)._prepare(own)) for key, own in routed]
+        return reduce(Totals.plus, (rows.totals for rows in chunk)), parts
+
+    def _add(self, prepared: tuple[Totals, list[tuple[Key, Any]]]) -> None:
+        self._require_writable()
+        added, parts = prepared
         with self._lock:
             totals = self._totals.plus(added)
-            self._make_room({key for key, _ in parts})
+            self._make_room(key for key, _ in parts)
             for key, part in parts:
                 self._member(key)._add(part)
             self._totals = totals
 
-    def _make_room(self, keys: Any) -> None:
-        if len(self._members) + sum(key not in self._members for key in keys) > MAX_GROUPS:
-            raise InputError(
-                f"There are more groups than the limit of {MAX_GROUPS:,}.",
-                "Group by something coarser than an id or a raw timestamp.",
-            )
+    def _make_room(self, keys: Iterable[Key]) -> None:
+        require_room(len(self._members) + sum(key not in self._members for key in keys))
 
     def _clear(self) -> None:
         super()._clear()
@@ -80,7 +117,7 @@ class GroupedPR(Container, kind="grouped"):
 
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, GroupedPR)
-        self._make_room(other._members)
+        self._make_room(other._members.keys())
         self._group_by(other._grouping)
         super()._absorb(other)
 
@@ -92,3 +129,11 @@ class GroupedPR(Container, kind="grouped"):
         super()._restore(node)
         self._grouping = list(node.counters["grouping"])
         require(all(isinstance(name, str) for name in self._grouping), "its grouping is not valid")
+
+
+def require_room(groups: int) -> None:
+    if groups > MAX_GROUPS:
+        raise InputError(
+            f"There are more groups than the limit of {MAX_GROUPS:,}.",
+            "Group by something coarser than an id or a raw timestamp.",
+        )

@@ -9,7 +9,7 @@ from operator import itemgetter
 import numpy as np
 from sortedcontainers import SortedList
 
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, runs_of
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools
@@ -22,10 +22,11 @@ class Ranks:
     """Each positive's score, ascending, with the positives and all the rows at or above it."""
 
     def __init__(self, curve: Curve) -> None:
-        scores = curve._positive.whole().scores
+        positive, negative = runs_of(curve)
+        scores = positive.whole().scores
         self._scores: list[float] = scores.tolist()
-        self._tp = curve._positive.mass_above(scores, inclusive=True)
-        self._flagged = self._tp + curve._negative.mass_above(scores, inclusive=True)
+        self._tp = positive.mass_above(scores, inclusive=True)
+        self._flagged = self._tp + negative.mass_above(scores, inclusive=True)
 
     def apply(self, changes: list[Change], negatives: "SortedList[float]") -> None:
         """Catch up with some changes in O(p) each, given the negatives as they are after all."""

@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 from sortedcontainers import SortedList
 
-from streampr.accumulators.base import Binary
+from streampr.accumulators.base import Binary, Traits
 from streampr.accumulators.ranks import Change, Ranks, UnsortedCurve
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint, operating_point
@@ -57,7 +57,7 @@ class RollingPR(Binary, kind="rolling"):
                     self._totals = self._totals.plus(totals)
                     self._push_one(bool(labels), float(scores))
                 return
-        self._add(self._check(labels, scores, weights))
+        self._count(self._check(labels, scores, weights))
 
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return `curve().at(...)` in O(log n), without building the curve."""
@@ -73,6 +73,9 @@ class RollingPR(Binary, kind="rolling"):
 
     def _settings(self) -> dict[str, Any]:
         return {"window": self._window, **super()._settings()}
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(ordered=True)
 
     def _check_mergeable(self, other: object) -> None:
         raise InputError("A RollingPR does not merge: two windows have no order between them.")

@@ -20,6 +20,7 @@ class Saveable(ABC):
     _kind: ClassVar[str]
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
+        super().__init_subclass__()
         if kind is not None:
             cls._kind = kind
             _KINDS[kind] = cls
@@ -36,17 +37,12 @@ class Saveable(ABC):
 
         A crash at any moment leaves the old file or the new one, whole.
         """
-        data = self._to_bytes()
+        data = to_bytes(self)
         with replacing(path) as file:
             file.write(data)
 
-    def _to_bytes(self) -> bytes:
-        from streampr.state import arrow  # Here, so that `import streampr` loads no pyarrow.
-
-        return arrow.encode(self._to_node())
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return load, (io.BytesIO(self._to_bytes()),)
+        return load, (io.BytesIO(to_bytes(self)),)
 
 
 def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
@@ -62,6 +58,16 @@ def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
 
 # Pickles then name only the public `streampr.load`, and outlive any move of this module.
 load.__module__ = "streampr"
+
+
+def to_bytes(state: Saveable) -> bytes:
+    from streampr.state import arrow  # Here, so that `import streampr` loads no pyarrow.
+
+    return arrow.encode(state._to_node())
+
+
+def to_node(state: Saveable) -> Node:
+    return state._to_node()
 
 
 def from_bytes(data: bytes, name: str) -> Any:

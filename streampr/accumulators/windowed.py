@@ -1,17 +1,19 @@
 """The curve of the latest stretch of event time."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from sortedcontainers import SortedDict
 
+from streampr.accumulators.base import Traits
 from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.container import Container, split
-from streampr.inputs.arrays import Bools, Floats, as_array
-from streampr.inputs.batch import Batch
+from streampr.inputs.arrays import as_array
+from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Coded
@@ -21,7 +23,7 @@ from streampr.state.node import Node, require
 MAX_PANES = 100_000
 
 
-class WindowedPR(Container, kind="windowed"):
+class WindowedPR(Container[Buffered], kind="windowed"):
     """A copy of `template`, a `HistogramPR` by default, for each pane of event time.
 
     Panes are `step` long and aligned to the epoch; a pane's key is its start divided by `step`.
@@ -54,7 +56,7 @@ class WindowedPR(Container, kind="windowed"):
                 f"A window of {self._window:.15g} s is {self._window / self._step:.6g} steps.",
                 f"Give a `step=` that divides it, into at most {MAX_PANES:,}.",
             )
-        super().__init__(HistogramPR() if template is None else template)
+        super().__init__(as_template(HistogramPR() if template is None else template))
 
     @property
     def rows(self) -> int:
@@ -80,7 +82,7 @@ class WindowedPR(Container, kind="windowed"):
             self._totals = self._totals.plus(batch.totals)
             refused = self._clock.follow_batch(seconds)
             self._trim()
-            self._file(batch, seconds, refused)
+            self._add([Checked([batch], times=np.where(refused, np.nan, seconds))])
 
     def advance(self, now: object) -> None:
         """Move the window on to a time, as when traffic has stopped. It never moves back."""
@@ -113,18 +115,32 @@ class WindowedPR(Container, kind="windowed"):
     def _newest(self) -> float:
         return self._clock.latest // self._step if self._clock.latest > -math.inf else -math.inf
 
-    def _file(self, batch: Batch, seconds: Floats, refused: Bools | bool = False) -> None:
-        panes = seconds // self._step
-        panes[refused | (panes <= self._newest - self._panes)] = -math.inf
-        for pane, part in split(batch._replace(kept=None), Coded.of(panes, "times")):
-            if pane == -math.inf:
-                self._dropped += len(part.scores)
-            else:
-                self._member(int(pane))._add(part)
+    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
+        """Rows that are too old, or whose time is NaN, come under the key minus infinity."""
+        for [batch], _, times in chunk:
+            panes = np.asarray(times) // self._step
+            panes[~(panes > self._newest - self._panes)] = -math.inf
+            for pane, part in split(batch._replace(kept=None), Coded.of(panes, "times")):
+                yield pane, [Checked([part])]
 
     def _trim(self) -> None:
         for key in list(self._members.irange(None, self._newest - self._panes)):
             del self._members[key]
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(timed=True)
+
+    def _prepare(self, chunk: Sequence[Checked]) -> Sequence[Checked]:
+        return chunk
+
+    def _add(self, prepared: Sequence[Checked]) -> None:
+        """Count rows in their panes, and leave the window where it is."""
+        with self._lock:
+            for pane, [rows] in self._routed(prepared):
+                if pane == -math.inf:
+                    self._dropped += len(rows.batches[0].scores)
+                else:
+                    self._member(int(pane))._add(rows.batches)
 
     def _settings(self) -> dict[str, Any]:
         return {"window": self._window, "step": self._step, **super()._settings()}

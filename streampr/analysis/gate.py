@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.classes import PerClass
 from streampr.curves.choice import ROUNDING
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import InputError, shown
@@ -77,7 +77,7 @@ class Requirements:
             least, most = single_curve(self.baseline, negative_rate).average_precision_bounds
             found["max_drop"] = (most - low, not (low < high or least < most))
 
-        rows, needed = pr._totals.positive_rows, self.min_positives or 1
+        rows, needed = protocol.totals(pr).positive_rows, self.min_positives or 1
         enough = rows >= needed and curve.positives > 0
         results = [
             Requirement("min_positives", needed, rows, True, "passed" if enough else "undecided")
@@ -127,7 +127,7 @@ def single_curve(pr: Accumulator, negative_rate: float | None) -> Curve:
     if not isinstance(pr, Accumulator):
         remedy = "Give the accumulator itself, or what streampr.load() returns."
         raise InputError(f"Expected an accumulator, not {shown(pr)}.", remedy)
-    if isinstance(pr, PerClass):
+    if protocol.traits(pr).classes:
         raise InputError("This needs an accumulator of two classes, and that one has several.")
     return pr.curve() if negative_rate is None else pr.curve().rescaled(negative_rate=negative_rate)
 

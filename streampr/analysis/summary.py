@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from streampr.accumulators.base import Accumulator
+from streampr.accumulators import protocol
 from streampr.accumulators.classes import PerClass, class_mean
-from streampr.accumulators.grouped import GroupedPR
 from streampr.analysis.gate import single_curve
-from streampr.curves.curve import NOTABLE_SWING, Curve
+from streampr.curves.curve import NOTABLE_OPTIMISM, Curve, optimism, with_negatives_times
 from streampr.curves.intervals import z_score
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
@@ -42,8 +41,9 @@ class Summariser:
         if self.negative_rate is not None:
             as_number(self.negative_rate, "negative rate", 0, 1, "(]")
 
-    def evaluate(self, pr: Accumulator) -> Evaluation:
-        if isinstance(pr, PerClass):
+    def evaluate(self, pr: Any) -> Evaluation:
+        traits = protocol.traits(pr)
+        if traits.classes:
             return self._of_classes(pr)
         curve, parts = single_curve(pr, self.negative_rate), []
         summary: Summary = self.of_curve(curve, pr.rows, pr.skipped) | {
@@ -54,17 +54,17 @@ class Summariser:
             "trapezoid_pr_area": curve.trapezoid_pr_area,
             "best_f1": self.of_point(curve, curve.choose()) if curve.positives else None,
         }
-        if isinstance(pr, GroupedPR):
-            summary |= {"grouped_by": pr._grouping, "groups": []}
+        if traits.grouping is not None:
+            summary |= {"grouped_by": traits.grouping, "groups": []}
             for key, member in pr.items():
                 part = member.curve()
                 if self.negative_rate:
-                    part = part._with_negatives_times(1 / self.negative_rate)
+                    part = with_negatives_times(part, 1 / self.negative_rate)
                 named = {"key": list(key) if isinstance(key, tuple) else [key]}
                 summary["groups"].append(named | self.of_curve(part, member.rows, member.skipped))
                 parts.append(part)
             if (self.negative_rate or 1) < 1 and (
-                few := sum(p._swing > NOTABLE_SWING for p in parts)
+                few := sum(optimism(p) > NOTABLE_OPTIMISM for p in parts)
             ):
                 message = f"In {few:,} of the groups few negatives were sampled near the top, so"
                 warnings.warn(f"{message} AP may be too high. Go by the intervals.", stacklevel=2)

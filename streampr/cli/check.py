@@ -46,7 +46,8 @@ def check(
     json: Json = False,
 ) -> None:
     """Gate a model: exit 0 if it meets the requirements, 1 if not, 3 for too little data."""
-    from streampr.cli.loading import accumulate, input_files
+    from streampr.cli.loading import accumulate, only_score, query_of
+    from streampr.engine.accumulate import Needs
     from streampr.render.terminal import print_facts, print_table
 
     earlier = None if baseline is None else load(baseline)
@@ -55,7 +56,7 @@ def check(
     )
     summariser = Summariser(negative_rate=options.negative_rate)
     cuts = [] if threshold is None else [as_threshold(threshold)]
-    pr = accumulate(options, input_files(options), cuts)
+    pr, _ = accumulate(options, query_of(options, score=only_score(options)), Needs(cuts))
     result = requirements.judge(pr, options.negative_rate)
     curve = single_curve(pr, options.negative_rate)
     warn_if_bounds_are_wide(curve)

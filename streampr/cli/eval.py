@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+from streampr.accumulators.saving import to_bytes
 from streampr.analysis.summary import Evaluation, Summariser
 from streampr.cli.messages import warn, warn_if_bounds_are_wide
 from streampr.cli.options import Confidence, Json, LogOptions, flag, with_log_options
@@ -62,29 +63,32 @@ def evaluate(
 ) -> None:
     """Print the precision-recall curve and average precision (AP) of prediction logs."""
     # Commands import pyarrow's users only when they run, so that --help is quick.
-    from streampr.cli.loading import accumulate, input_files, selected
+    from streampr.cli.loading import accumulate, files_of, only_score, query_of
     from streampr.cli.outputs import check_outputs
-    from streampr.columns.keys import Grouping
+    from streampr.engine.accumulate import Needs
 
     if exclusive and thresholds is None:
         raise InputError("--exclusive applies to the table of --thresholds, which is not given.")
     cuts = [] if thresholds is None else parse_thresholds(thresholds)
     summariser = Summariser(confidence, options.negative_rate, cuts, not exclusive)
-    grouping = Grouping.of(
-        [name for names in by or [] for name in names.split(",")], time, every, timezone
+    query = query_of(
+        options,
+        score=only_score(options),
+        by=[name for names in by or [] for name in names.split(",")] or None,
+        time=time,
+        every=every,
+        timezone=timezone,
+        class_scores=_class_scores(class_scores),
     )
-    files = input_files(options)
-    if table and not (grouping or class_scores or any(file.is_state for file in files)):
+    files = files_of(query.source)
+    if table and not (query.grouping or class_scores or any(file.is_state for file in files)):
         raise InputError("--table needs groups or classes.", "Give --by, --time or --class-scores.")
     outputs = {"--curve": curve, "--table": table, "--plot": plot, "--report": report}
-    selection = selected(options, grouping, _class_scores(class_scores))
-    labels: list[Any] = selection.join.sources if selection.join else []
-    check_outputs(outputs | {"--save": save}, files + labels)
+    check_outputs(outputs | {"--save": save}, files + files_of(query.labels))
 
-    pr = accumulate(options, files, cuts, selection, save is not None, bool(curve or report))
+    pr, counts = accumulate(options, query, Needs(cuts, save is not None, bool(curve or report)))
     result = summariser.evaluate(pr)
-    if selection.join and selection.join.counts:
-        result.summary["join"] = selection.join.counts
+    result.summary.update(counts)
     if not result.curve.positives:
         warn("There are no positives, so AP and recall are undefined.")
     if save and options.negative_rate:
@@ -97,14 +101,14 @@ def evaluate(
     with ExitStack() as stack:
         if save:
             file = stack.enter_context(replacing(save))
-            file.write(pr._to_bytes())
+            file.write(to_bytes(pr))
             file.flush()
         _print(result, json)
         sys.stdout.flush()
 
 
 def _class_scores(text: str | None) -> Any:
-    from streampr.columns.values import typed
+    from streampr.columns.labels import typed
 
     if text is None:
         return None

@@ -1,42 +1,63 @@
-"""From a command's flags to an accumulator that holds its logs and states."""
+"""From a command's flags to a query, and to an accumulator that holds its logs and states."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, cast
 
+from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.container import Container, with_template
 from streampr.accumulators.exact import ExactPR
-from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import from_bytes
 from streampr.cli.messages import progress_bar, warn
 from streampr.cli.options import LogOptions, label_settings
-from streampr.columns.classes import ClassScores
-from streampr.columns.keys import Grouping
-from streampr.columns.values import meaning
-from streampr.engine.folding import Means, Selection, fold
-from streampr.engine.join import Join
+from streampr.columns.labels import meaning
+from streampr.engine.accumulate import Needs
+from streampr.engine.query import Query
+from streampr.engine.replay import Replayed, replayed
 from streampr.inputs.errors import InputError, shown
 from streampr.sources.files import File
 from streampr.sources.log import Log
-from streampr.sources.partitions import find_sources
+from streampr.sources.partitions import find_partitions
 
 _CONNECTION_SECONDS = 10
 
 
-def input_files(options: LogOptions) -> list[File]:
-    return cast(list[File], find_sources(_log(options.logs, options)))
+def query_of(options: LogOptions, **more: Any) -> Query:
+    """Return what the flags ask for. Its `source`, and any `labels`, are lists of files."""
+    shared = {
+        name: getattr(options, name) for name in ("label", "weight", "id", "threads", "memory")
+    }
+    return Query(
+        find_partitions(_log(options.logs, options)),
+        labels=find_partitions(_log(options.labels, options)) if options.labels else None,
+        unlabelled=options.unlabelled.value,
+        **shared,
+        **more,
+    )
 
 
-def selected(
-    options: LogOptions, grouping: Grouping | None = None, class_scores: ClassScores | None = None
-) -> Selection:
-    labels = _log(options.labels, options) if options.labels else None
-    join = Join.of(labels, options.id, options.unlabelled.value)
-    score = options.score[0] if options.score else None
-    return Selection(options.label, score, options.weight, grouping, class_scores, join)
+def only_score(options: LogOptions) -> str | None:
+    if len(options.score or ()) > 1:
+        raise InputError(
+            "--score is given more than once.", "For two models, use streampr compare."
+        )
+    return options.score[0] if options.score else None
+
+
+def files_of(source: object) -> list[File]:
+    return cast(list[File], source or [])
+
+
+@contextmanager
+def running(query: Query, options: LogOptions) -> Iterator[Query]:
+    """Yield the query with its cluster connected, and a bar for its progress."""
+    sizes = [file.size for file in files_of(query.source)]
+    total = None if None in sizes else sum(filter(None, sizes))
+    with _client(options.scheduler) as client, progress_bar(total) as progress:
+        yield replace(query, client=client, progress=progress)
 
 
 def _log(path: list[str], options: LogOptions) -> Log:
@@ -53,34 +74,20 @@ def _log(path: list[str], options: LogOptions) -> Log:
     )
 
 
-def accumulate(
-    options: LogOptions,
-    files: list[File],
-    cuts: Sequence[float] = (),
-    selection: Selection | None = None,
-    to_merge: bool = False,
-    every_point: bool = False,
-) -> Accumulator:
+def accumulate(options: LogOptions, query: Query, needs: Needs) -> Replayed:
     """Return the state files merged, or a new accumulator, with the logs replayed into it."""
+    files = files_of(query.source)
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
-    if len(options.score or ()) > 1:
-        raise InputError(
-            "--score is given more than once.", "For two models, use streampr compare."
-        )
-    selection = selection or selected(options)
-    state = _resumed(options, merged(states), cuts) if states else None
+    state = _resumed(options, merged(states), needs.cuts) if states else None
     if state is not None and not logs:
-        if selection.grouping and not isinstance(state, GroupedPR):
+        if query.grouping and protocol.traits(state).grouping is None:
             raise InputError("The state was saved without groups, and has no columns to group by.")
-        if selection != Selection():
+        if query != Query(files, threads=query.threads, memory=query.memory):
             warn("A state file has no columns, so the flags that name columns have no effect.")
-        return state
-    every_point = every_point or options.negative_rate is not None
-    with _client(options.scheduler) as client, progress_bar(total_size(logs)) as progress:
-        means = Means(
-            options.threads, options.memory, client, cuts, to_merge, progress, every_point
-        )
-        return fold(logs, selection, means, state, template(options, cuts))
+        return Replayed(state, {})
+    needs = replace(needs, every_point=needs.every_point or options.negative_rate is not None)
+    with running(replace(query, source=logs), options) as ready:
+        return replayed(ready, state, template(options, needs.cuts), needs)
 
 
 def _client(address: str | None) -> Any:
@@ -96,16 +103,12 @@ def _client(address: str | None) -> Any:
         raise InputError(f"No Dask scheduler answers at {shown(address)}: {error}.") from None
 
 
-def total_size(files: list[File]) -> int | None:
-    return None if any(f.size is None for f in files) else sum(f.size or 0 for f in files)
-
-
 def merged(files: list[File]) -> Accumulator:
     """Return state files as one accumulator, which is binned if any of them is."""
     result = _loaded(files[0])
     for file in files[1:]:
         state = _loaded(file)
-        if state._absorbs(result) and not result._absorbs(state):
+        if protocol.absorbs(state, result) and not protocol.absorbs(result, state):
             result, state = state, result
         try:
             result.merge(state)
@@ -138,12 +141,13 @@ def template(options: LogOptions, cuts: Sequence[float] = (), **labels: Any) -> 
 
 def _resumed(options: LogOptions, state: Accumulator, cuts: Sequence[float]) -> Accumulator:
     """Return the state, binned if the flags ask for that. They may not contradict its settings."""
-    member = state._template if isinstance(state, Container) else state
-    if isinstance(member, ExactPR) and (options.histogram or options.resolution is not None):
-        member = template(options, cuts, **member._settings())
-        state = with_template(state, member)
+    traits = protocol.traits(state)
+    if traits.exact and (options.histogram or options.resolution is not None):
+        state = protocol.rebinned(state, template(options, cuts, **traits.settings))
     for name, value in {**_labels(options), "resolution": options.resolution}.items():
-        if value is not None and meaning(value) != meaning(member._settings().get(name)):
+        if value is not None and meaning(value) != meaning(
+            protocol.traits(state).settings.get(name)
+        ):
             raise InputError(
                 f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {state!r}.",
                 f"Leave out `{name}=`, or replay the logs.",

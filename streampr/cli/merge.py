@@ -1,7 +1,7 @@
 """`streampr merge`."""
 
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -20,13 +20,12 @@ def merge(
     json: Json = False,
 ) -> None:
     """Merge state files into one, as if all their rows had gone into one accumulator."""
-    from streampr.cli.loading import merged
+    from streampr.cli.loading import files_of, merged
     from streampr.cli.outputs import check_outputs
     from streampr.render.json import to_json
-    from streampr.sources.files import File
-    from streampr.sources.partitions import find_sources
+    from streampr.sources.partitions import find_partitions
 
-    files = cast(list[File], find_sources(states))
+    files = files_of(find_partitions(states))
     for file in files:
         if not file.is_state:
             remedy = "To make one from a log, use streampr eval LOG --save STATE."

@@ -89,7 +89,7 @@ def monitor(
     """Follow a live model: join scores with late labels, and report or serve the result."""
     from streampr.cli.serving import serving
     from streampr.monitoring.lines import LineReader
-    from streampr.monitoring.service import Service, resumed
+    from streampr.monitoring.service import Service, resumed, saved_position
     from streampr.monitoring.sources import FileSource, Source
     from streampr.render.monitor import print_summary
 
@@ -118,9 +118,7 @@ def monitor(
         if events == "-":
             source = Source(os.dup(sys.stdin.fileno()), "standard input")
         elif Path(events).is_file():
-            source = FileSource(
-                Path(events), follow, state is not None, watched._source.get("position")
-            )
+            source = FileSource(Path(events), follow, state is not None, saved_position(watched))
         else:
             source = Source(os.open(events, os.O_RDONLY), events)
         stack.enter_context(closing(source))

@@ -22,7 +22,7 @@ class Unlabelled(StrEnum):
 
 def label_settings(pos_label: str | None, ignore_label: str | None) -> dict[str, Any]:
     """Return the labels that flags name, as the keywords of an accumulator."""
-    from streampr.columns.values import typed
+    from streampr.columns.labels import typed
 
     given = {"pos_label": pos_label, "ignore_label": ignore_label}
     return {name: typed(text) for name, text in given.items() if text is not None}

@@ -37,12 +37,14 @@ def threshold(
     json: Json = False,
 ) -> None:
     """Choose a threshold: the one with the best F1, unless another goal is given."""
-    from streampr.cli.loading import accumulate, input_files
+    from streampr.cli.loading import accumulate, only_score, query_of
+    from streampr.engine.accumulate import Needs
     from streampr.render.terminal import print_facts
 
     goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
     summariser = Summariser(confidence or 0.95, options.negative_rate)
-    pr = accumulate(options, input_files(options), every_point=goal.fills_budget)
+    query = query_of(options, score=only_score(options))
+    pr, _ = accumulate(options, query, Needs(every_point=goal.fills_budget))
     curve = single_curve(pr, options.negative_rate)
     warn_if_bounds_are_wide(curve)
     point = curve.choose(**vars(goal))

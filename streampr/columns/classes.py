@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from streampr.columns.values import meaning, typed
+from streampr.columns.labels import meaning, typed
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
 
@@ -46,17 +46,16 @@ def confirm(columns: Sequence[str], labels: Sequence[object]) -> None:
         )
 
 
-def columns_for(given: ClassScores, into: Any) -> list[str]:
-    """Return the score columns, in the order of the classes of `into` if there is one.
+def columns_for(given: ClassScores, classes: Sequence[Label]) -> list[str]:
+    """Return the score columns, in the order of the `classes` if those are known.
 
     A class then takes the column that is named for it, or else the one in its place.
     """
     if isinstance(given, str) or not given:
         raise InputError("class_scores must be a list of columns, or a dict from label to column.")
     columns = list(map(str, given.values() if isinstance(given, Mapping) else given))
-    if into is None:
+    if not classes:
         return columns
-    classes = into.keys()
     named = list(given) if isinstance(given, Mapping) else _named(columns, classes) or classes
     by_class = dict(zip(map(meaning, named), columns, strict=False))
     if len(columns) != len(classes) or set(by_class) != set(map(meaning, classes)):

@@ -9,6 +9,15 @@ from streampr.sources.text.numerals import NULLS
 NO_ID = "is missing, or is a float too large to hold all its digits"
 
 
+def ids_in(column: pa.Array) -> pa.Array:
+    """Return `id_texts`, except that a column of whole numbers from 0 up is left as it is."""
+    if pa.types.is_integer(column.type):
+        low, high = pc.min_max(column).as_py().values()
+        if (low or 0) >= 0 and (high or 0) < 10**19:
+            return column
+    return id_texts(column)
+
+
 def id_texts(column: pa.Array) -> pa.Array:
     """Return ids as text that is the same for 7, "7" and 7.0, and null where there is `NO_ID`."""
     if pa.types.is_floating(column.type):
@@ -19,4 +28,6 @@ def id_texts(column: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
     if pc.any(pc.match_substring(text, ".0")).as_py():
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, NULLS)):
+        return text
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)

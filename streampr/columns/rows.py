@@ -1,68 +1,98 @@
-"""The pieces of a log as labels, scores and weights, ready to be checked."""
+"""The one way from a piece of a log to checked rows."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
+from streampr.accumulators.base import Traits
+from streampr.columns.keys import Grouping, refuse_timeless
+from streampr.columns.labels import LabelReader, remark_on_labels
+from streampr.columns.times import is_missing
 from streampr.columns.values import numbers
-from streampr.inputs.arrays import Array, Bools
-from streampr.inputs.batch import MISSING
-from streampr.inputs.errors import RowError
-from streampr.sources.pieces import Piece
+from streampr.inputs.arrays import Array
+from streampr.inputs.batch import Batch, Checked, Totals, check
+from streampr.inputs.classes import one_against_the_rest
+from streampr.inputs.errors import InputError, in_column, shown
+from streampr.sources.pieces import Piece, Wanted
 
 Name = str | int | None
 
 
-def wanted_columns(
-    label: Name, scores: Name | Sequence[str | int], weight: Name
-) -> dict[str, str | None]:
-    """Return column names by role. Several scores take the roles "score[0]" and so on."""
-    names: dict[str, Name] = {"label": label}
-    if scores is None or isinstance(scores, str | int):
-        names["score"] = scores
-    else:
-        names |= {f"score[{index}]": name for index, name in enumerate(scores)}
-    if weight is not None:
-        names["weight"] = weight
-    return {role: None if name is None else str(name) for role, name in names.items()}
+def by_role(role: str, names: Name | Sequence[str | int]) -> dict[str, str | None]:
+    """Return the columns for a role. Several take the roles "score[0]", "score[1]" and so on."""
+    if names is None or isinstance(names, str | int):
+        return {role: None if names is None else str(names)}
+    return {f"{role}[{index}]": str(name) for index, name in enumerate(names)}
 
 
-class Numbers(NamedTuple):
-    scores: list[Array]
-    weights: Array | None
-    skip_missing: bool
+class RowReader:
+    """Checks pieces for an accumulator with these traits, and keeps what may call for a remark."""
 
-    @staticmethod
-    def of(piece: Piece, lacking: Bools | None = None) -> "Numbers":
-        """Read a piece. If rows may be skipped, one `lacking` anything lacks all of its scores."""
+    def __init__(self, columns: Wanted, traits: Traits, grouping: Grouping | None) -> None:
+        self.columns = columns
+        self._traits = traits
+        self._grouping = grouping
+        self._is_multiclass = bool(traits.classes) and not traits.multilabel
+        self._labels = LabelReader(traits.rule, traits.classes if self._is_multiclass else ())
+        self._totals = Totals()
+        """Of the first column of scores."""
+        self._only_zeros_and_ones = True
+
+    def read(self, piece: Piece) -> Checked:
+        with piece.locating():
+            batches, keys = self._batches(piece), None
+            if self._grouping:
+                keys, timeless = self._grouping.keys(piece)
+                refuse_timeless(piece, timeless, batches[0])
+        batches = [batch.skipping(piece.skipped) for batch in batches]
+        self._totals = self._totals.plus(batches[0].totals)
+        if self._only_zeros_and_ones:
+            self._only_zeros_and_ones = bool(np.isin(batches[0].scores, (0, 1)).all())
+        return Checked(batches, keys)
+
+    def merge(self, other: "RowReader") -> None:
+        self._labels.seen |= other._labels.seen
+        self._totals = self._totals.plus(other._totals)
+        self._only_zeros_and_ones &= other._only_zeros_and_ones
+
+    def remark(self, score_was_guessed: bool) -> None:
+        """Refuse, or point out, what only the whole log shows to be a mistake."""
+        if score_was_guessed and self._only_zeros_and_ones and any(self._totals[:2]):
+            raise InputError(
+                f"Column {shown(self.columns['score'])} holds only 0 and 1, like hard predictions.",
+                "Name the column of scores with `score=`, even if it is this one.",
+            )
+        if not self._is_multiclass:
+            remark_on_labels(self._labels.seen, self._traits.rule, self._totals)
+
+    def _batches(self, piece: Piece) -> list[Batch]:
         # Scores come first, as they best show the decimal mark.
         scores = [numbers(piece, role) for role in piece.names if role.startswith("score")]
         weights = numbers(piece, "weight") if "weight" in piece.columns else None
-        skip = piece.request.log.missing == "skip"
-        if skip and (len(scores) > 1 or lacking is not None):
-            gaps = np.any([column != column for column in scores], axis=0)
-            gaps = gaps if lacking is None else gaps | lacking
-            if gaps.any():
-                scores = [np.where(gaps, np.nan, _holding_nan(column)) for column in scores]
-        return Numbers(scores, weights, skip)
+        if skip := piece.request.log.missing == "skip":
+            scores = _with_shared_gaps(scores, piece)
+        rule, negative = self._traits.rule, self._totals.negative_label
+        if self._is_multiclass:
+            labels = self._labels.coded(piece)
+            return one_against_the_rest(labels, self._traits.classes, rule, scores, weights, skip)
+        truth, batches = self._labels.read(piece), []
+        for index, column in enumerate(scores):
+            with in_column(index, *["score"] * ("score" not in piece.columns)):
+                batches.append(
+                    check(truth, column, weights, rule, negative_label=negative, skip_missing=skip)
+                )
+        return batches
 
 
-def _holding_nan(column: Array) -> Array:
-    """Return a column in a type that holds NaN beside every one of its values."""
-    return column.astype(object) if column.dtype in (np.int64, np.uint64) else column
-
-
-@contextmanager
-def located(piece: Piece) -> Iterator[None]:
-    """Give an error about a row of `piece` its file, its line and its column."""
-    try:
-        yield
-    except RowError as error:
-        if error.fault == MISSING:
-            error.value = piece.columns[error.role][error.row].as_py()
-            error.remedy = 'Leave such rows out with `missing="skip"`.'
-            if error.role == "label" and isinstance(error.value, str) and error.value.strip():
-                error.remedy += " If it is a class, name the missing labels with `null_labels=`."
-        raise piece.located(error) from None
+def _with_shared_gaps(scores: list[Array], piece: Piece) -> list[Array]:
+    """Return the scores with all of a row's missing if one is, or if its time is."""
+    if len(scores) == 1 and "time" not in piece.columns:
+        return scores
+    gaps = np.any([column != column for column in scores], axis=0)
+    if "time" in piece.columns:
+        gaps |= is_missing(piece.columns["time"])
+    if not gaps.any():
+        return scores
+    # As floats, 64-bit integers might be rounded.
+    exact = (c.astype(object) if c.dtype in (np.int64, np.uint64) else c for c in scores)
+    return [np.where(gaps, np.nan, column) for column in exact]

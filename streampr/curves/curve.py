@@ -32,7 +32,7 @@ from streampr.inputs.numbers import as_number, as_threshold
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-NOTABLE_SWING = 0.02
+NOTABLE_OPTIMISM = 0.02
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -209,11 +209,11 @@ class Curve:
             factor = odds * self.positives / self.negatives
         else:
             raise InputError("A curve needs both classes to be rescaled to a prevalence.")
-        curve = self._with_negatives_times(factor)
-        if factor > 1 and (swing := curve._swing) > NOTABLE_SWING:
+        curve = with_negatives_times(self, factor)
+        if factor > 1 and (drop := optimism(curve)) > NOTABLE_OPTIMISM:
             warnings.warn(
                 "Few negatives were sampled near the top, so the rescaled AP may be too high"
-                f": half a negative more would lower it by {swing:.2g}. Go by its interval.",
+                f": half a negative more would lower it by {drop:.2g}. Go by its interval.",
                 stacklevel=2,
             )
         return curve
@@ -287,17 +287,6 @@ class Curve:
         positive, negative = (runs.typical_weight for runs in classes)
         return positive or negative or 1.0, negative or positive or 1.0
 
-    @property
-    def _swing(self) -> float:
-        """How much lower AP would be with half a negative above every score."""
-        cautious = with_half_a_negative(self._steps, self._row_weights[1])
-        return self.average_precision - cautious.mean(cautious.precision())
-
-    def _with_negatives_times(self, factor: float) -> "Curve":
-        if not math.isfinite(self.negatives * factor + self.positives):
-            raise InputError("The rescaled negatives weigh more than float64 holds.")
-        return Curve(self._positive, self._negative.scaled(factor), self._spans)
-
     def _sampled(self, point: OperatingPoint) -> tuple[Sampled, Sampled, Sampled]:
         """Return a point's true positives, false negatives and false positives."""
         if not isinstance(point, OperatingPoint):
@@ -332,6 +321,34 @@ class Curve:
         if not len(self._spans.low):
             return BinErrors(self._spans, *self._spans)
         return bin_errors(self._spans, self._steps, self._fp_above)
+
+
+# What other folders need of a curve. These are not methods, so that they are not public.
+
+
+def steps_of(curve: Curve) -> Steps:
+    return curve._steps
+
+
+def runs_of(curve: Curve) -> tuple[Runs, Runs]:
+    """Return the scores of the positives, and those of the negatives."""
+    return curve._positive, curve._negative
+
+
+def row_weights(curve: Curve) -> tuple[float, float]:
+    return curve._row_weights
+
+
+def optimism(curve: Curve) -> float:
+    """Return how much lower AP would be with half a negative above every score."""
+    cautious = with_half_a_negative(curve._steps, curve._row_weights[1])
+    return curve.average_precision - cautious.mean(cautious.precision())
+
+
+def with_negatives_times(curve: Curve, factor: float) -> Curve:
+    if not math.isfinite(curve.negatives * factor + curve.positives):
+        raise InputError("The rescaled negatives weigh more than float64 holds.")
+    return Curve(curve._positive, curve._negative.scaled(factor), curve._spans)
 
 
 def worst_bin(curve: Curve) -> tuple[float, float]:

@@ -17,6 +17,8 @@ from streampr.inputs.numbers import as_number
 
 Interval = tuple[float, float]
 UNDEFINED = (math.nan, math.nan)
+FEW_POSITIVES = 20
+"""With fewer, an interval from the rows' influence alone may be too narrow."""
 
 
 def z_score(confidence: object) -> float:

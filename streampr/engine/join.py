@@ -1,170 +1,214 @@
-"""Labels that are in a log of their own, joined to the predictions by id."""
+"""Labels that are in a log of their own, joined to the predictions by id.
+
+A first pass over the predictions' ids finds those that repeat. The labels are then held in a table,
+and each piece of predictions looks its ids up there. If either would pass the limit of memory, the
+ids are split into shares by their fingerprints, and the logs are read once for each share.
+"""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import repeat
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.ids import NO_ID, id_texts
-from streampr.columns.rows import located
-from streampr.columns.values import LETTERS, UNLABELLED, coded, is_no_label, meaning
-from streampr.inputs.arrays import first
-from streampr.inputs.errors import InputError, RowError, shown
-from streampr.inputs.labels import as_unlabelled
-from streampr.sources.partitions import Progress, Source, find_sources, read_pieces
-from streampr.sources.pieces import Piece
+from streampr import threads
+from streampr.columns.keys import keys_in
+from streampr.columns.labels import UNLABELLED
+from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, Share, Table
+from streampr.engine.labels import LabelLog, Labels, identified
+from streampr.inputs.arrays import Array, Bools, Indices
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import combined
+from streampr.sources.pieces import Partition, Piece, Place, Wanted
 
-_LOCATED_LABELS = 30
+_SHARE_OF_MEMORY = 0.25
+"""For the ids as they are collected. Sorting them takes some three times as much again."""
 
 
 @dataclass
-class Join:
-    """Every id is held in memory, at 250 to 600 bytes."""
+class JoinCounts:
+    rows: Counter[str] = field(default_factory=Counter)
+    labels: dict[Share, tuple[Bools, int]] = field(default_factory=dict)
+    """For each share, which labels have met a prediction, and how many were repeats."""
+    example: object = None
+    """The id of a prediction."""
 
-    sources: list[Source]
+    def merge(self, other: "JoinCounts") -> None:
+        self.rows += other.rows
+        for share, (used, repeated) in other.labels.items():
+            self.labels[share] = used | self.labels.get(share, (used,))[0], repeated
+        self.example = other.example if self.example is None else self.example
+
+    def summary(self) -> dict[str, int]:
+        """Return the counts under the keys that `--json` prints."""
+        return {
+            key: self.rows[key] for key in ("matched", "unlabelled", "repeated_predictions")
+        } | {
+            "unmatched_labels": sum(int((~used).sum()) for used, _ in self.labels.values()),
+            "repeated_labels": sum(repeated for _, repeated in self.labels.values()),
+        }
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Gives labels to the predictions of one share of the ids."""
+
     id: str
     negative: bool
-    counts: dict[str, int] = field(default_factory=dict)
-    """What the last pass found, under the keys that `--json` prints."""
+    """Whether a prediction without a label is a negative, and is not skipped."""
+    labels: Labels
+    name: str
+    """That of the column of labels."""
+    texts: list[str]
+    places: dict[str, Place]
+    repeats: Table
+    """The high words of the predictions that may occur more than once."""
 
-    @classmethod
-    def of(cls, labels: object, id: str | int | None, unlabelled: str) -> Self | None:
-        negative = as_unlabelled(unlabelled) == "negative"
-        if labels is None and id is None and not negative:
-            return None
-        if labels is None or id is None:
-            remedy = "Give both `labels=` and `id=`."
-            raise InputError("A join takes a log of labels, and a column that both have.", remedy)
-        return cls(find_sources(labels), str(id), negative)
+    @property
+    def why_in_order(self) -> str:
+        """Why one process has to see all the predictions, if it has to."""
+        if len(self.repeats):
+            return "ids repeat, and the first prediction of each has to be found"
+        return "the ids do not fit in its memory at once" * (self.labels.share.parts > 1)
 
-    def pieces(
-        self, sources: list[Source], wanted: Mapping[str, str | None], progress: Progress | None
-    ) -> Iterator[Piece]:
+    def wanted(self, columns: Wanted) -> Wanted:
+        return {role: name for role, name in columns.items() if role != "label"} | {"id": self.id}
+
+    def joined(self, pieces: Iterable[Piece], counts: JoinCounts) -> Iterator[Piece]:
         """Yield the predictions with their labels. Of an id's in one group, the first stands."""
-        labels = _Labels(self.sources, {"id": self.id, "label": wanted["label"]})
-        columns = {role: name for role, name in wanted.items() if role != "label"}
-        texts = pa.array([*labels.texts, UNLABELLED], pa.string())
-        met: dict[str, int] = {}
-        used = np.zeros(len(labels.codes), bool)
-        rows = matched = repeated = unlabelled = 0
-        for piece in read_pieces(sources, columns | {"id": self.id}, progress):
-            ids = _ids(piece)
-            places = np.fromiter(map(labels.places.get, ids, repeat(-1)), np.intp, len(ids))
-            numbers = range(rows, rows + len(ids))
-            new = np.equal(list(map(met.setdefault, _within_groups(piece, ids), numbers)), numbers)
-            codes = labels.codes[places]
+        labels, texts = self.labels, pa.array([*self.texts, UNLABELLED], pa.string())
+        used, met = np.zeros(len(labels.table), bool), _Met(len(self.repeats))
+        counts.labels[labels.share] = used, labels.repeated
+        for piece, without_id, (rows, places), repeats in threads.ahead(self._found, pieces):
             used[places] = True
-            named = np.not_equal(np.array(ids, object), np.array(None))
-            rows += len(ids)
-            repeated += int(np.count_nonzero(named & ~new))
-            new &= named
-            matched += int(np.count_nonzero(new & (codes >= 0)))
-            unlabelled += int(np.count_nonzero(new & (codes < 0)))
-            (kept,) = np.nonzero(new if self.negative else new & (codes >= 0))
-            yield labels.attached(piece, kept, texts.take(codes[kept] % len(texts)))
-        self.counts = {
-            "matched": matched,
-            "unlabelled": unlabelled,
-            "repeated_predictions": repeated,
-            "unmatched_labels": int(np.count_nonzero(~used[:-1])),
-            "repeated_labels": labels.repeated,
-        }
-        if met and labels.places and not self.counts["matched"]:
-            raise InputError(
-                f"No id is in both logs: the predictions have {shown(ids[0])}, "
-                f"and the labels {shown(next(iter(labels.places)))}."
+            codes = np.full(piece.rows, len(self.texts), np.int32)
+            codes[rows] = labels.codes[places]
+            new, known = np.ones(piece.rows, bool), codes < len(self.texts)
+            new[met.again(*repeats)] = False
+            matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
+            counts.rows.update(matched=matched, unlabelled=distinct - matched)
+            counts.rows.update(repeated_predictions=piece.rows - distinct)
+            if counts.example is None and piece.rows:
+                counts.example = piece.columns["id"][0].as_py()
+
+            (kept,) = np.nonzero(new if self.negative else new & known)
+            indices = pc.dictionary_encode(codes[kept])
+            label = pa.DictionaryArray.from_arrays(indices.indices, texts.take(indices.dictionary))
+            skipped, piece = piece.skipped + without_id + piece.rows - len(kept), piece.take(kept)
+            yield replace(
+                piece,
+                columns=piece.columns | {"label": label},
+                names=piece.names | {"label": self.name},
+                skipped=skipped,
+                label_places=self.places,
             )
 
-    def remark(self) -> None:
-        fate = "counted as negative" if self.negative else "skipped"
+    def _found(
+        self, given: Piece
+    ) -> tuple[Piece, int, tuple[Indices, Indices], tuple[Indices, Indices, Array]]:
+        piece, prints = identified(given)
+        share, without_id = self.labels.share, given.rows - piece.rows
+        if share.parts > 1:
+            (rows,) = np.nonzero(share.holds(prints.high))
+            piece, prints = piece.take(rows), prints.take(rows)
+        if share.remainder:  # What belongs to no share is counted by the first.
+            piece, without_id = replace(piece, skipped=0), 0
+        own = _within_groups(piece, prints) if len(self.repeats) else prints.take(np.arange(0))
+        rows, slots = self.repeats.find(Fingerprints(own.high, np.zeros_like(own.low)))
+        return piece, without_id, self.labels.table.find(prints), (rows, slots, own.low[rows])
+
+
+class _Met:
+    """Which of the predictions that may repeat have been met."""
+
+    def __init__(self, count: int) -> None:
+        self._met, self._low = np.zeros(count, bool), np.zeros(count, np.uint64)
+
+    def again(self, rows: Indices, slots: Indices, low: Array) -> Indices:
+        """Return those of some rows that are not the first with their fingerprint."""
+        _, firsts = np.unique(slots, return_index=True)
+        firsts = firsts[~self._met[slots[firsts]]]
+        self._met[slots[firsts]], self._low[slots[firsts]] = True, low[firsts]
+        repeats = self._low[slots] == low
+        repeats[firsts] = False
+        found: Indices = rows[repeats]
+        return found
+
+
+class Repeats:
+    """The reducer that finds the predictions that may occur more than once."""
+
+    def __init__(self, columns: Wanted, share: Share, limit: float) -> None:
+        self.columns = columns
+        self.collector = Collector(share, limit)
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for prints in threads.ahead(lambda piece: _within_groups(*identified(piece)), pieces):
+            self.collector.add(prints.high)
+
+    def merge(self, other: Self) -> None:
+        self.collector.merge(other.collector)
+
+    def result(self) -> Table:
+        [high] = self.collector.pop(np.uint64)
+        high.sort()
+        high = np.unique(high[1:][high[1:] == high[:-1]])
+        return Table(Fingerprints(high, np.zeros_like(high)))
+
+
+def _within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
+    """Return what tells predictions apart: two models may each have scored an id."""
+    with piece.locating():
+        parts = [keys_in(piece, role) for role in piece.columns if role.startswith("group")]
+    if not parts or not piece.rows:
+        return prints
+    keys, codes = combined(parts)
+    high, low = Fingerprints.of(pa.array(map(ascii, keys), pa.string())).take(codes)
+    # The lowest bits say which share an id is in, and have to stay.
+    return Fingerprints(prints.high ^ (high & ~np.uint64(MOST_SHARES - 1)), prints.low ^ low)
+
+
+class Join:
+    def __init__(self, labels: Sequence[Partition], id: str, negative: bool, memory: float) -> None:
+        self._partitions, self._id, self._negative = labels, id, negative
+        self._limit = memory * _SHARE_OF_MEMORY
+        self._log: LabelLog | None = None
+        self._only: Lookup | None = None
+
+    def lookups(self, columns: Wanted, run: Callable[[Repeats], Repeats]) -> Iterator[Lookup]:
+        """Yield a lookup for each share. `run` passes a reducer over the predictions."""
+        if self._only:
+            yield self._only
+            return
+        log = self._log or LabelLog(self._partitions, {"id": self._id, "label": columns["label"]})
+        self._log, shares = log, [Share()]
+        identity = {"id": self._id} | {r: n for r, n in columns.items() if r.startswith("group")}
+        while shares:
+            share = shares.pop(0)
+            found = run(Repeats(identity, share, self._limit))
+            repeats, labels = found.result(), log.load(found.collector.share, self._limit)
+            shares += share.rest(labels.share)
+            name = str(log.columns["label"])
+            lookup = Lookup(self._id, self._negative, labels, name, log.texts, log.places, repeats)
+            self._only = lookup if labels.share.parts == 1 else None
+            yield lookup
+
+    def remark(self, counts: JoinCounts) -> None:
+        found, label = counts.summary(), self._log and self._log.example
+        if counts.example is not None and label is not None and not found["matched"]:
+            raise InputError(
+                f"No id is in both logs: the predictions have {shown(counts.example)}, "
+                f"and the labels {shown(label)}."
+            )
+        fate = "counted as negative" if self._negative else "skipped"
         words = {
             "unlabelled": f"Predictions without a label, {fate}",
             "unmatched_labels": "Labels without a prediction",
             "repeated_predictions": "Predictions that repeat an id, skipped",
         }
-        if found := [f"{words[key]}: {self.counts[key]:,}." for key in words if self.counts[key]]:
-            warnings.warn(" ".join(found), stacklevel=2)
-
-
-class _Labels:
-    def __init__(self, sources: list[Source], wanted: Mapping[str, str | None]) -> None:
-        self.places: dict[str, int] = {}
-        self.texts: list[str] = []
-        """Each distinct label, as first spelt."""
-        self.repeated = 0
-        self._name = ""
-        self._by_meaning: dict[object, int] = {}
-        self._first_met: dict[str, tuple[Piece, int]] = {}
-        self._codes: list[int] = []
-        for piece in read_pieces(sources, wanted):
-            with located(piece):
-                self._take(piece)
-        self.codes = np.array([*self._codes, -1], np.intp)
-        """An index into `texts` for each place, and last the one for an id that has no label."""
-
-    def _take(self, piece: Piece) -> None:
-        self._name = piece.names["label"]
-        values, indices = coded(piece.columns["label"], "label")
-        known = [self._code(piece, value, indices == at) for at, value in enumerate(values)]
-        codes = np.take(known, indices).tolist()
-        for row, (key, code) in enumerate(zip(_ids(piece), codes, strict=True)):
-            if code < 0 or key is None:
-                continue
-            place = self.places.setdefault(key, len(self._codes))
-            if place == len(self._codes):
-                self._codes.append(code)
-            elif (earlier := self._codes[place]) == code:
-                self.repeated += 1
-            else:
-                fault = f"conflicts with the label {shown(self.texts[earlier])} of id {shown(key)}"
-                raise RowError("label", row, values[indices[row]], fault, "Keep one for each id.")
-
-    def _code(self, piece: Piece, value: object, rows: Any) -> int:
-        if is_no_label(value, piece.request.log):
-            return -1
-        code = self._by_meaning.setdefault(
-            LETTERS.get(meant := meaning(value), meant), len(self.texts)
-        )
-        if code == len(self.texts):
-            self.texts.append(str(value))
-            if code < _LOCATED_LABELS:
-                self._first_met[str(value)] = piece, first(rows)
-        return code
-
-    def attached(self, piece: Piece, kept: Any, labels: pa.Array) -> Piece:
-        def origin(error: RowError) -> tuple[Piece, int] | None:
-            return self._first_met.get(labels[error.row].as_py()) if error.role == "label" else None
-
-        return replace(
-            piece,
-            columns={role: c.take(kept) for role, c in piece.columns.items()} | {"label": labels},
-            names=piece.names | {"label": self._name},
-            rows=len(kept),
-            place=lambda row: piece.place(int(kept[row])),
-            skipped=piece.rows - len(kept),
-            origin=origin,
-        )
-
-
-def _ids(piece: Piece) -> list[Any]:
-    """Return each row's id, or None if it has none and may be skipped."""
-    ids = id_texts(piece.columns["id"])
-    if ids.null_count and piece.request.log.missing != "skip":
-        row = pc.index(ids.is_null(), True).as_py()
-        remedy = 'Leave such rows out with `missing="skip"`.'
-        raise piece.located(RowError("id", row, piece.columns["id"][row].as_py(), NO_ID, remedy))
-    texts: list[Any] = ids.to_numpy(zero_copy_only=False).tolist()
-    return texts
-
-
-def _within_groups(piece: Piece, ids: list[str]) -> list[str]:
-    """Return what tells predictions apart: two models may each have scored an id."""
-    groups = [c.cast(pa.string()) for role, c in piece.columns.items() if role.startswith("group")]
-    return (
-        list(map(repr, zip(ids, *(g.to_pylist() for g in groups), strict=True))) if groups else ids
-    )
+        if remarks := [f"{words[key]}: {found[key]:,}." for key in words if found[key]]:
+            warnings.warn(" ".join(remarks), stacklevel=2)

@@ -1,10 +1,24 @@
-"""The public way to read a log. It loads pyarrow only when called."""
+"""Replaying a log into an accumulator."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
+from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.classes import MulticlassPR
+from streampr.accumulators.exact import ExactPR
+from streampr.columns.classes import classes_of, columns_for, confirm
+from streampr.columns.labels import LabelReader
+from streampr.columns.rows import RowReader
+from streampr.engine.accumulate import Needs, accumulate
+from streampr.engine.query import Query
+from streampr.engine.scan import scanning
+from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label
+from streampr.sources.pieces import Piece
 
 
 def replay(
@@ -48,10 +62,71 @@ def replay(
     >>> round(replay(table).curve().average_precision, 4)
     0.8333
     """
-    from streampr.columns.keys import Grouping
-    from streampr.engine.folding import Means, Selection, fold
-    from streampr.engine.join import Join
+    arguments = {name: value for name, value in locals().items() if name != "into"}
+    return replayed(Query(**arguments), into, ExactPR(), Needs()).pr
 
-    grouping, join = Grouping.of(by, time, every, timezone), Join.of(labels, id, unlabelled)
-    selection = Selection(label, score, weight, grouping, class_scores, join)
-    return fold(source, selection, Means(threads, memory, client), into)
+
+class Replayed(NamedTuple):
+    pr: Accumulator
+    counts: dict[str, Any]
+    """As `Scan.counts`."""
+
+
+def replayed(query: Query, into: Accumulator | None, template: Buffered, needs: Needs) -> Replayed:
+    """Add all of a log's rows to `into`, or none of them; or to a new one made from `template`."""
+    known: Sequence[Label] = ()
+    if into is not None:
+        _require_fit(query, into)
+        known = protocol.traits(into).classes
+        if protocol.traits(into).ordered:  # A join within its memory would change the order.
+            query = replace(query, memory=None)
+    given = query.class_scores
+    scores = [] if given is None else columns_for(given, known)
+    with scanning(query) as scan:
+        columns, head = scan.peek(query.columns(scores or query.score))
+        empty = _empty(query, scores, into, template, head)
+        del head
+        reader = RowReader(columns, protocol.traits(empty), query.grouping)
+        pr = accumulate(scan, reader, empty, query.bytes if into is None else math.inf, needs)
+    if into is not None:
+        protocol.absorb(into, pr)
+        return Replayed(into, scan.counts)
+    if scores and not isinstance(given, Mapping):
+        confirm(scores, protocol.classes_met(pr))
+    return Replayed(pr, scan.counts)
+
+
+def _require_fit(query: Query, into: Accumulator) -> None:
+    traits = protocol.traits(into) if isinstance(into, Accumulator) else None
+    if (
+        traits is None
+        or traits.timed
+        or traits.multilabel
+        or (traits.grouping is None) != (query.grouping is None)
+        or bool(traits.classes) == (query.class_scores is None)
+    ):
+        raise InputError(
+            f"These columns cannot be replayed into {shown(into)}.",
+            "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
+        )
+    if traits.ordered and query.client is not None:
+        raise InputError("A rolling window cannot be shared by a cluster.")
+
+
+def _empty(
+    query: Query,
+    scores: list[str],
+    into: Accumulator | None,
+    template: Buffered,
+    head: Piece | None,
+) -> Accumulator:
+    pr: Accumulator = template
+    if into is not None:
+        pr = protocol.empty_like(into)
+        pr = protocol.settings(pr)["template"] if query.grouping else pr
+    elif isinstance(query.class_scores, Mapping):
+        pr = MulticlassPR(list(query.class_scores), template)
+    elif scores:
+        seen = LabelReader(protocol.traits(template).rule).distinct(head) if head else []
+        pr = MulticlassPR(classes_of(scores, seen), template)
+    return protocol.grouped(pr, query.grouping.names) if query.grouping else pr

@@ -96,6 +96,21 @@ class Batch(NamedTuple):
         return Batch(self.positive[rows], self.scores[rows], weights, self.totals, kept)
 
 
+class Checked(NamedTuple):
+    """Some rows that are ready for an accumulator of any kind."""
+
+    batches: list[Batch]
+    """One for each class, or for each model. With two classes and one model there is one."""
+    keys: Coded | None = None
+    """The group of each row that was given, whether or not it was kept."""
+    times: Floats | None = None
+    """The time of each row that was kept, in epoch seconds."""
+
+    @property
+    def totals(self) -> Totals:
+        return reduce(Totals.plus, (batch.totals for batch in self.batches))
+
+
 def check(
     labels: object,
     scores: object,

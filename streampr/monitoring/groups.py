@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streampr.accumulators import protocol
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.saving import from_node
+from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.batch import check
+from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import Coded, LabelRule
 from streampr.state.node import Node, require
 
@@ -29,6 +30,7 @@ class Groups:
 
     def __init__(self, empty: WindowedPR) -> None:
         self._empty = empty
+        self._step: float = protocol.settings(empty)["step"]
         self._by_name: dict[str, _Group] = {}
         self._end = -math.inf
 
@@ -39,7 +41,10 @@ class Groups:
         return [group.code for group in self._selected(name)]
 
     def settled(self, name: str) -> Buffered:
-        return self._empty._merged(group.settled.total() for group in self._selected(name))
+        total = self._empty.total()
+        for group in self._selected(name):
+            protocol.absorb(total, group.settled.total())
+        return total
 
     def admit(self, names: Coded, times: Floats) -> Array:
         """Return the code of each prediction's group, or -1 where there is no room for one."""
@@ -50,9 +55,10 @@ class Groups:
             name = names.values[index]
             if name not in self._by_name and len(self._by_name) < MAX_GROUPS:
                 self._by_name[name] = _Group(
-                    max(self.codes(""), default=0) + 1, self._empty._empty()
+                    max(self.codes(""), default=0) + 1, protocol.empty_like(self._empty)
                 )
-                self._by_name[name].settled._clock.advance(self._end)
+                if self._end > -math.inf:
+                    self._by_name[name].settled.advance(self._end)
             if group := self._by_name.get(name):
                 codes[index], group.latest = group.code, max(group.latest, float(latest[index]))
         return codes.take(names.codes)
@@ -63,14 +69,12 @@ class Groups:
         for group in self._by_name.values():
             if group.code in present:
                 own = codes == group.code
-                group.settled._file(
-                    check(positive[own], scores[own], None, LabelRule()), times[own]
-                )
+                batch = check(positive[own], scores[own], None, LabelRule())
+                protocol.add(group.settled, [Checked([batch], times=times[own])])
 
     def move_to(self, end: float) -> None:
         """Let the windows end at a time."""
-        step = self._empty._step
-        if end // step != self._end // step:
+        if end // self._step != self._end // self._step:
             self._end = end
             for group in self._by_name.values():
                 group.settled.advance(end)
@@ -80,7 +84,7 @@ class Groups:
 
     def nodes(self) -> list[Node]:
         return [
-            replace(group.settled._to_node(), key=[name, group.code, group.latest])
+            replace(to_node(group.settled), key=[name, group.code, group.latest])
             for name, group in self._by_name.items()
         ]
 
@@ -88,7 +92,7 @@ class Groups:
         for node in nodes:
             (name, code, latest), settled = node.key, from_node(node)
             require(isinstance(settled, WindowedPR), "a group is not a window")
-            self._empty._check_mergeable(settled)
+            protocol.require_mergeable(self._empty, settled)
             self._by_name[str(name)] = _Group(int(code), settled, float(latest))
 
     def _selected(self, name: str) -> list[_Group]:

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from streampr.columns.ids import NO_ID, id_texts
 from streampr.columns.keys import keys_in
+from streampr.columns.labels import LabelReader
 from streampr.columns.times import instants
-from streampr.columns.values import LabelReader, numbers
+from streampr.columns.values import mask, numbers
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import combined
@@ -59,7 +60,7 @@ class LineReader:
         self._fields = fields
         self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
         self._report = report
-        self._labels = LabelReader(monitor._shape._rule)
+        self._labels = LabelReader(monitor._rule)
         self.by = [name for role, name in fields.items() if role.startswith("group")]
         if (earlier := monitor._source.get("by", self.by)) != self.by:
             cause = f"The state has groups by {listed(earlier) or 'nothing'}."
@@ -81,7 +82,7 @@ class LineReader:
 
     def doubts(self) -> Iterator[str]:
         """Yield what, so far, suggests a mistake in the settings or the stream."""
-        monitor, rule = self._monitor, self._monitor._shape._rule
+        monitor, rule = self._monitor, self._monitor._rule
         if not math.isnan(monitor.now) and not self.timed:
             name = shown(self._fields["time"])
             yield f"Events have no field {name}, so their time is their arrival's."
@@ -98,10 +99,10 @@ class LineReader:
         piece = faults.piece
         for role, column in piece.columns.items():
             if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
-                faults.note(_mask(broken), role, "has bytes that are not UTF-8")
+                faults.note(mask(broken), role, "has bytes that are not UTF-8")
                 piece.columns[role] = pc.if_else(broken, None, column)
         ids = id_texts(piece.columns["id"])
-        faults.note(_mask(ids.is_null()), "id", NO_ID)
+        faults.note(mask(ids.is_null()), "id", NO_ID)
         scores, seconds = _scores(faults), instants(piece.columns["time"], piece.request)
         faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
         statuses = self._statuses(faults, ~np.isnan(scores))
@@ -119,7 +120,7 @@ class LineReader:
 
     def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
         monitor = self._monitor
-        verdicts = monitor._shape._rule.verdicts(self._labels.coded(faults.piece))
+        verdicts = monitor._rule.verdicts(self._labels.coded(faults.piece))
         remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
         faults.note(verdicts == Verdict.UNKNOWN, "label", "is neither 0 nor 1", remedy)
         faults.note((verdicts == Verdict.MISSING) & ~scored, "score", "is missing, as is the label")
@@ -182,8 +183,4 @@ def _float_or_nan(value: Any) -> float:
 
 
 def _given(piece: Piece, role: str) -> Bools:
-    return _mask(piece.columns[role].is_valid())
-
-
-def _mask(flags: pa.Array) -> Bools:
-    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
+    return mask(piece.columns[role].is_valid())

@@ -7,10 +7,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from streampr.accumulators.binned import Binned, HistogramPR
+from streampr.accumulators import protocol
+from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
-from streampr.accumulators.saving import Saveable, from_node
+from streampr.accumulators.saving import Saveable, from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array
@@ -65,17 +66,21 @@ class Monitor(Saveable, kind="monitor"):
         self._unlabelled = as_unlabelled(unlabelled)
         self._max_waiting = as_count(max_waiting, "most waiting rows", 1, 400_000_000)
         template = as_template(HistogramPR() if template is None else template)
-        if isinstance(template, Binned):
-            name = "cuts" if isinstance(template, HistogramPR) else "thresholds"
-            template = template._with(**{name: np.append(template._cuts, self._thresholds)})
-        self._shape = shape = WindowedPR(window, step, template)
-        """An empty window, for each group to copy."""
+        settings = protocol.settings(template)
+        for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
+            template = protocol.empty_like(template, **{name: [*settings[name], *self._thresholds]})
+        shape = WindowedPR(window, step, template)
+        self._shape = protocol.settings(shape)
+        """The `window`, `step` and `template` of each group's settled rows."""
+        self._window: float = self._shape["window"]
+        self._step: float = self._shape["step"]
+        self._rule = protocol.traits(template).rule
 
         self._lock = threading.RLock()
         # A longer step in time would empty the window, or cut short every wait.
-        self._clock = Clock(max(min(shape._window, self._maturity), shape._step))
+        self._clock = Clock(max(min(self._window, self._maturity), self._step))
         self._table = JoinTable()
-        self._recent = RecentCounts(self._thresholds, shape._step)
+        self._recent = RecentCounts(self._thresholds, self._step)
         self._groups = Groups(shape)
         self._dropped = dict.fromkeys(REASONS, 0)
         self._negative_label: int | None = None
@@ -165,7 +170,7 @@ class Monitor(Saveable, kind="monitor"):
             return self._groups.settled(group_name(as_key(group)))
 
     def _statuses(self, labels: Array | Coded, count: int) -> Array:
-        rule = self._shape._rule
+        rule = self._rule
         batch = check(labels, np.zeros(count), None, rule, negative_label=self._negative_label)
         totals = Totals(negative_label=self._negative_label).plus(batch.totals)
         self._negative_label = totals.negative_label
@@ -248,14 +253,14 @@ class Monitor(Saveable, kind="monitor"):
 
     def _move_on(self, before: float, start: float) -> None:
         """Bring the windows to the clock's time, which was `before`, and began at `start`."""
-        now, step = self._clock.now, self._shape._step
+        now, step = self._clock.now, self._step
         if now == -math.inf:
             if self._clock.latest > now:
                 self._recent.move_to(now, self._clock.latest // step)
             return
         if before == -math.inf:
             self._table.set_times(np.flatnonzero(np.isnan(self._table.time)), start)
-        self._recent.move_to(now // step - self._shape._panes + 1, now // step)
+        self._recent.move_to(now // step - round(self._window / step) + 1, now // step)
         self._groups.move_to(now - self._maturity)
 
     def _sweep(self) -> None:
@@ -263,7 +268,7 @@ class Monitor(Saveable, kind="monitor"):
         if len(due := self._table.due(cutoff)):
             self._settle(due)
             self._table.remove(due)
-        self._groups.forget(cutoff - self._shape._window)
+        self._groups.forget(cutoff - self._window)
 
     def _settle(self, slots: Indices) -> None:
         if not len(slots):
@@ -288,7 +293,7 @@ class Monitor(Saveable, kind="monitor"):
         self._groups.file(table.group[slots], positive, table.score[slots], table.time[slots])
 
     def _settings(self) -> dict[str, Any]:
-        return self._shape._settings() | {
+        return self._shape | {
             "maturity": self._maturity,
             "thresholds": self._thresholds.tolist(),
             "unlabelled": self._unlabelled,
@@ -298,7 +303,7 @@ class Monitor(Saveable, kind="monitor"):
     def _to_node(self) -> Node:
         with self._lock:
             node = Node(self._kind, self._settings())
-            node.children.append(node.settings.pop("template")._to_node())
+            node.children.append(to_node(node.settings.pop("template")))
             node.children.extend(self._groups.nodes())
             node.counters.update(
                 dropped=self.dropped, negative_label=self._negative_label, source=self._source

@@ -8,7 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from streampr.accumulators import protocol
 from streampr.accumulators.saving import load
 from streampr.inputs.errors import InputError, shown
 from streampr.monitoring.lines import LineReader
@@ -81,8 +83,13 @@ class Service:
         if not self._reader.timed:
             return time.time()
         # In whole steps, so that a short pause, which a restart would not repeat, changes nothing.
-        step = self._monitor._shape._step
+        step = self._monitor._step
         return self._last_heard + (time.monotonic() - self._heard_at) // step * step
+
+
+def saved_position(monitor: Monitor) -> dict[str, Any] | None:
+    """Return how far the input had been read when the monitor was saved."""
+    return monitor._source.get("position")
 
 
 @contextmanager
@@ -108,7 +115,7 @@ def _continued(saved: object, fresh: Monitor, state: Path) -> Monitor:
     if not isinstance(saved, Monitor):
         raise InputError(f"{state} is not the state of a monitor.", "Choose another `state=`.")
     saved._max_waiting = fresh._max_waiting
-    theirs, ours = (m._shape._template._settings() | m._settings() for m in (saved, fresh))
+    theirs, ours = (protocol.settings(m._shape["template"]) | m._settings() for m in (saved, fresh))
     for name in [name for name in ours if name not in ("template", "cuts")]:
         if theirs.get(name) != ours[name]:
             raise InputError(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streampr.analysis.summary import Evaluation, Summary
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, runs_of, steps_of
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import key_text
@@ -27,7 +27,7 @@ _TREND_LINES = 8
 def write_report(result: Evaluation, title: str, path: Path) -> None:
     summary, curve = result.summary, result.curve
     data = {
-        "outline": [axis.tolist() for axis in curve._steps.outline(1000)],
+        "outline": [axis.tolist() for axis in steps_of(curve).outline(1000)],
         "positives": curve.positives,
         "negatives": curve.negatives,
         "trend": _trend(summary),
@@ -83,7 +83,7 @@ def _distributions(curve: Curve) -> dict[str, Any]:
     log = low > 0 and curve.at(edges[1]).recall < 0.5
     edges = np.maximum.accumulate(np.geomspace(low, high, _BARS + 1) if log else edges)
     bars = {}
-    for name, runs in (("positive", curve._positive), ("negative", curve._negative)):
+    for name, runs in zip(("positive", "negative"), runs_of(curve), strict=True):
         above = np.concatenate([[runs.total], runs.mass_above(edges[1:-1], inclusive=True), [0]])
         bars[name] = (-np.diff(above) / (runs.total or 1)).tolist()
     return {"range": [low, high], "log": log, "bars": bars}

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from datetime import datetime, time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from streampr.analysis.comparison import FEW_POSITIVES, Comparison
 from streampr.analysis.gate import CheckResult
 from streampr.analysis.summary import Summary
+from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key, key_text
 from streampr.render.figures import mass, ratio, rule, span
+
+if TYPE_CHECKING:
+    from streampr.analysis.comparison import Comparison
 
 Facts = list[tuple[str, str]]
 _RATIOS = ("precision", "recall")
@@ -67,7 +70,7 @@ def point_facts(point: Summary, confidence: float) -> Facts:
     ]
 
 
-def comparison_facts(result: Comparison, models: list[Summary], confidence: float) -> Facts:
+def comparison_facts(result: "Comparison", models: list[Summary], confidence: float) -> Facts:
     facts = [rows_fact(result.rows, result.skipped), ("Positives", mass(models[0]["positives"]))]
     for model in models:
         facts += [(f"AP of {model['score']}", summary_average_precision(model, confidence))]

@@ -1,49 +1,120 @@
 """What is asked of a log, and the pieces that reading it yields."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
+from streampr.inputs.arrays import Indices
+from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded
 from streampr.sources.text.numerals import Notation
 
+Wanted = Mapping[str, str | None]
+"""The name of the column for each role, such as "score". None asks for the customary name."""
+Report = Callable[[float], None]
+"""Takes the share of a partition that has been read."""
+
+
+class Partition(Protocol):
+    """A part of a log that one task can read: a file, or a table in memory."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+
+    @property
+    def size(self) -> int | None:
+        """In bytes, if that is known."""
+
+    @property
+    def can_be_read_again(self) -> bool: ...
+
+    def read(self, wanted: Wanted, report: Report) -> Iterator["Piece"]: ...
+
+    def spooled(self, path: Path) -> "Partition":
+        """Copy the rows to a temporary file, and return a partition that can be read again."""
+
+
+class Place(NamedTuple):
+    """Where a value stands, for a message."""
+
+    row: str
+    column: str
+
 
 @dataclass(frozen=True)
 class Piece:
-    """Some consecutive rows of one source, with a column for each role that was asked for."""
+    """Some rows of one partition, in order, with a column for each role that was asked for."""
 
     request: "Request"
     columns: dict[str, pa.Array]
     names: dict[str, str]
-    rows: int
-    place: Callable[[int], str]
-    """Where one of its rows stands in the source, such as "line 147"."""
+    numbers: range | Indices
+    """The line, or the row, of the source that each row is."""
     skipped: int = 0
-    """Rows that a join has left out."""
-    origin: Callable[[RowError], "tuple[Piece, int] | None"] | None = None
-    """The piece and row that a value came from, if a join brought it."""
+    """Rows that were left out on the way, and are to be counted as skipped."""
+    label_places: Mapping[str, Place] = field(default_factory=dict)
+    """Where each label first stands in a log of labels, if a join brought it from there."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.numbers)
+
+    def take(self, rows: Indices) -> "Piece":
+        """Return some of the rows, given in ascending order."""
+        if len(rows) == self.rows:
+            return self
+        own = self.numbers
+        numbers = rows + own.start if isinstance(own, range) else own[rows]
+        columns = {role: column.take(rows) for role, column in self.columns.items()}
+        return replace(self, columns=columns, numbers=numbers)
+
+    def place(self, role: str, row: int) -> Place:
+        where = f"{self.request.source}, {self.request.unit} {self.numbers[row]}"
+        own = Place(where, self.names[role])
+        return (
+            self.label_places.get(self.columns[role][row].as_py(), own) if role == "label" else own
+        )
 
     def located(self, error: RowError) -> InputError:
         """Return an error about one of its rows, with the source, the place and the column."""
-        if self.origin and (found := self.origin(error)):
-            return found[0].located(RowError(error.role, found[1], *error.args[2:]))
-        role, where = error.role.split("[")[0], f"{self.request.source}, {self.place(error.row)}"
-        column = shown(self.names[error.role])
-        cause = f"{where}: {role} {shown(error.value)} in column {column} {error.fault}."
-        return InputError(cause, error.remedy)
+        where, column = self.place(error.role, error.row)
+        value = f"{error.role.split('[')[0]} {shown(error.value)}"
+        return InputError(
+            f"{where}: {value} in column {shown(column)} {error.fault}.", error.remedy
+        )
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Give any error about one of its rows the file, the line and the column."""
+        try:
+            yield
+        except RowError as error:
+            if error.fault == MISSING:
+                error.value = self.columns[error.role][error.row].as_py()
+                error.remedy = 'Leave such rows out with `missing="skip"`.'
+                if error.role == "label" and isinstance(error.value, str) and error.value.strip():
+                    error.remedy += (
+                        " If it is a class, name the missing labels with `null_labels=`."
+                    )
+            raise self.located(error) from None
 
 
 @dataclass
 class Request:
-    """The columns wanted from one source, by role. A name of None asks for the customary one."""
+    """The columns wanted from one partition, and what reading it has shown of its notation."""
 
     source: str
-    wanted: Mapping[str, str | None]
+    wanted: Wanted
     log: Log
-    partition: Mapping[str, str | None] = field(default_factory=dict)
+    constants: Mapping[str, str | None] = field(default_factory=dict)
     """Columns that the file's folders name, for it to use where it has none of that name."""
     above: Collection[str] = ()
     """Those of them that lie in the path as given, and are used only when named."""
@@ -53,27 +124,28 @@ class Request:
         self.unit = "line"
         self.date_order = self.log.date_order
         self.names: dict[str, str] = {}
-        self._constants: dict[str, pa.Scalar] = {}
+        self._repeated: dict[str, pa.Scalar] = {}
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
-        own = {folded(str(path[0])) for path in paths} if self.partition else set()
-        keys = [key for key in self.partition if folded(key) not in own]
+        own = {folded(str(path[0])) for path in paths} if self.constants else set()
+        keys = [key for key in self.constants if folded(key) not in own]
         return Schema(paths, keys, self.above)
 
     def resolve(self, paths: Sequence[FieldPath]) -> dict[str, Column]:
         """Settle on the columns among those that the source has, and return the ones to read."""
         columns = self.schema(paths).resolve(self.wanted, self.source)
         self.names = {role: column.name for role, column in columns.items()}
-        self._constants = {
-            role: pa.scalar(self.partition[str(column.path[0])], pa.string())
+        self._repeated = {
+            role: pa.scalar(self.constants[str(column.path[0])], pa.string())
             for role, column in columns.items()
             if column.position >= len(paths)
         }
-        return {role: column for role, column in columns.items() if role not in self._constants}
+        return {role: column for role, column in columns.items() if role not in self._repeated}
 
-    def piece(self, columns: dict[str, pa.Array], rows: int, place: Callable[[int], str]) -> Piece:
-        constants = {role: pa.repeat(value, rows) for role, value in self._constants.items()}
-        return Piece(self, columns | constants, self.names, rows, place)
+    def piece(self, columns: dict[str, pa.Array], numbers: range | Sequence[int]) -> Piece:
+        repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}
+        kept = numbers if isinstance(numbers, range) else np.array(numbers, np.intp)
+        return Piece(self, columns | repeated, self.names, kept)
 
     def fault(self, line: int, cause: str, remedy: str = "") -> InputError:
         return InputError(f"{self.source}, {self.unit} {line}: {cause}", remedy)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streampr.accumulators import protocol
 from streampr.accumulators.buffered import Buffered, Reduced
 from streampr.accumulators.classes import PerClass
-from streampr.accumulators.container import members_of
 from streampr.curves.bounds import Spans
 from streampr.curves.tally import Tally
 from streampr.inputs.batch import Batch, Totals
@@ -27,24 +27,11 @@ _FEWEST_ROWS = 1 << 15  # Fewer cost less to send than to reduce.
 
 
 def checked(pr: Counter, rows: Rows) -> Sequence[Batch | Reduced]:
-    """Return the rows ready for `add`, for each class of `pr`, or raise an `InputError`."""
+    """Return the rows for each class, ready for `protocol.add`, or raise an `InputError`."""
     scores = rows.scores
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
     reduced = _reduced(pr, rows) if on_device and scores.is_floating_point() else None
-    return reduced or _checked_on_host(pr, *rows)
-
-
-def add(pr: Counter, parts: Sequence[Batch | Reduced]) -> None:
-    if isinstance(pr, PerClass):
-        pr._add_classes(parts)
-    else:
-        pr._add(parts[0])
-
-
-def _checked_on_host(pr: Counter, labels: object, scores: object, weights: object) -> list[Batch]:
-    if isinstance(pr, PerClass):
-        return pr._check_classes(labels, scores, weights)
-    return [pr._check(labels, scores, weights)]
+    return reduced or protocol.checked(pr, *rows)
 
 
 def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
@@ -55,17 +42,17 @@ def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
     distinct = torch.unique(labels)
     examples = distinct if labels.ndim == 1 else distinct[:, None].expand(-1, labels.shape[1])
     try:
-        verdicts = _checked_on_host(
+        verdicts = protocol.checked(
             pr, examples, np.zeros((len(distinct), *scores.shape[1:])), None
         )
     except InputError:
         return None
 
     tables = []
-    for index, (member, verdict) in enumerate(zip(members_of(pr), verdicts, strict=True)):
+    for index, (spans, verdict) in enumerate(zip(protocol.spans(pr), verdicts, strict=True)):
         own_labels, own_scores = (t if t.ndim == 1 else t[:, index] for t in (labels, scores))
         counted = distinct if verdict.kept is None else distinct[verdict.kept.tolist()]
-        spans, tallies, counts = member._spans(), [], []
+        tallies, counts = [], []
         for side in (verdict.positive, ~verdict.positive):
             mask = torch.isin(own_labels, counted[side.tolist()])
             side_scores = _widened(own_scores[mask])

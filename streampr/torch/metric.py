@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from streampr.accumulators.saving import from_bytes
+from streampr.accumulators import protocol
+from streampr.accumulators.saving import from_bytes, to_bytes
 from streampr.inputs.errors import InputError
 from streampr.torch import counting, ranks
 from streampr.torch.counting import Counter
@@ -62,7 +63,7 @@ class AccumulatingMetric(Metric):
     @_eager
     def forward(self, preds: Tensor, target: Tensor, weight: Tensor | float | None = None) -> Any:
         """Count a batch and return its own exact value. Unlike `update`, this waits for a GPU."""
-        batch = self._exact._empty()
+        batch = protocol.empty_like(self._exact)
         self._count({self._update_count: self._rows(preds, target, weight)}, batch)
         self._update_count += 1
         self._is_fed = True
@@ -105,7 +106,7 @@ class AccumulatingMetric(Metric):
     def metric_state(self) -> dict[str, Any]:
         """This rank's rows, as the bytes of a state file in a uint8 tensor."""
         self._flush()
-        return {"state": ranks.to_tensor(self._pr._to_bytes())}
+        return {"state": ranks.to_tensor(to_bytes(self._pr))}
 
     def persistent(self, mode: bool = False) -> None:
         """Say whether `state_dict` is to hold this rank's rows."""
@@ -138,7 +139,7 @@ class AccumulatingMetric(Metric):
         self._inspect(rows)
         try:
             parts = counting.checked(self._pr if also is None else also, rows)
-            counting.add(self._pr, parts)
+            protocol.add(self._pr, parts)
         except InputError as error:
             if len(batches) == 1:
                 self._faults.append(f"Batch {min(batches)} was not counted. {error}")
@@ -147,7 +148,7 @@ class AccumulatingMetric(Metric):
                     self._count({number: batch})
         else:
             if also is not None:
-                counting.add(also, parts)
+                protocol.add(also, parts)
 
     def _report_if_alone(self) -> None:
         # A rank that raised by itself would leave the others waiting for it.
@@ -176,8 +177,8 @@ class AccumulatingMetric(Metric):
         if any(faults):
             found = (f"Rank {rank}: {fault.decode()}" for rank, fault in enumerate(faults) if fault)
             raise InputError(" ".join(found))
-        total = pr._empty()
-        for rank, state in enumerate(ranks.from_every_rank(pr._to_bytes(), self)):
+        total = protocol.empty_like(pr)
+        for rank, state in enumerate(ranks.from_every_rank(to_bytes(pr), self)):
             total.merge(from_bytes(state, f"The state of rank {rank}"))
         return total
 
@@ -198,7 +199,7 @@ class AccumulatingMetric(Metric):
         super()._load_from_state_dict(state_dict, prefix, *more)
 
     def _resume(self, saved: Counter, saved_rank: int, saved_ranks: int) -> None:
-        self._pr._check_mergeable(saved)
+        protocol.require_mergeable(self._pr, saved)
         self.reset()
         rank, count = ranks.place(self)
         if saved.rows and saved_ranks > 1 and (saved_rank, saved_ranks) != (rank, count):

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
+from streampr.accumulators import protocol
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass, class_mean
-from streampr.accumulators.container import members_of
 from streampr.accumulators.exact import ExactPR
 from streampr.curves.curve import Curve
 from streampr.inputs.batch import aligned
@@ -77,13 +77,13 @@ class _PerClassMetric(AccumulatingMetric):
 
     def curves(self) -> list[Curve]:
         """Return each class's curve over all ranks, which must all call this."""
-        return [member.curve() for member in members_of(self._total())]
+        return [member.curve() for _, member in self._total().items()]
 
     def _value(self, pr: PerClass, *, quiet: bool) -> float | list[float]:
         if self.average is None or self.average == "none":
-            return [member.curve().average_precision for member in members_of(pr)]
+            return [member.curve().average_precision for _, member in pr.items()]
         if quiet and self.average == "macro":  # Most single batches lack some class.
-            curves = [member.curve() for member in members_of(pr)]
+            curves = [member.curve() for _, member in pr.items()]
             return class_mean(curves, [curve.average_precision for curve in curves])
         return pr.mean_average_precision(self.average)
 
@@ -149,7 +149,7 @@ class MulticlassAveragePrecision(_PerClassMetric):
         if self.softmax is not None:
             return
         off = (rows.scores.sum(1, dtype=torch.float32) - 1).abs() > _SUM_TOLERANCE
-        if isinstance(ignored := self._pr._rule.ignore_label, int):
+        if isinstance(ignored := protocol.traits(self._pr).rule.ignore_label, int):
             off &= rows.labels.to(off.device, torch.int64) != ignored
         if off.any():
             self.softmax = False
@@ -209,7 +209,7 @@ def _templates(
         template = ExactPR() if thresholds is None else HistogramPR(cuts=thresholds)
     template = as_template(template)
     if ignore_index is not None:
-        if template._rule.ignore_label not in (None, ignore_index):
+        if protocol.traits(template).rule.ignore_label not in (None, ignore_index):
             raise InputError("ignore_index differs from the template's ignore_label.")
-        template = template._with(ignore_label=ignore_index, **labels)
-    return template, ExactPR(**vars(template._rule))
+        template = protocol.empty_like(template, ignore_label=ignore_index, **labels)
+    return template, ExactPR(**vars(protocol.traits(template).rule))

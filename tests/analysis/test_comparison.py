@@ -5,7 +5,7 @@ from scipy.stats import norm
 from sklearn.metrics import average_precision_score
 
 from streampr import HistogramPR, InputError, Log, compare
-from streampr.sources import columnar
+from streampr.sources import arrow
 from tests.samples import model
 
 
@@ -17,7 +17,7 @@ def two_models(rows):
 
 @pytest.mark.filterwarnings("ignore:With under 20 positives")
 def test_the_interval_comes_from_each_rows_effect_on_the_difference(monkeypatch):
-    monkeypatch.setattr(columnar, "PIECE_ROWS", 7)
+    monkeypatch.setattr(arrow, "PIECE_ROWS", 7)
     labels, a, b, weights = two_models(60)
 
     def difference(weights):

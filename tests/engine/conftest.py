@@ -2,18 +2,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streampr.engine import passes
-from streampr.sources import columnar
+from streampr.engine import reducers
+from streampr.sources import arrow, parquet
 from streampr.sources.text import blocks as text
 from tests.samples import model
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(columnar, "PIECE_ROWS", 700)
-    monkeypatch.setattr(columnar, "_MOST_AHEAD", 3000)
+    monkeypatch.setattr(arrow, "PIECE_ROWS", 700)
+    monkeypatch.setattr(parquet, "_MOST_AHEAD", 3000)
     monkeypatch.setattr(text, "BLOCK", 20_000)
-    monkeypatch.setattr(passes, "LONG", 8000)
+    monkeypatch.setattr(reducers, "CHUNK_SCORES", 2000)
 
 
 @pytest.fixture

@@ -4,14 +4,15 @@ import os
 import signal
 from pathlib import Path
 
+import cloudpickle
 import fsspec
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, Future, LocalCluster
 from pyarrow import fs
 from sklearn.metrics import average_precision_score
 
 from streampr import GridPR, HistogramPR, InputError, Log, replay
-from streampr.engine import cluster
+from streampr.engine import dask
 from tests.engine.test_memory import assert_exact_where_recall_rises
 from tests.reference import assert_is_sklearn_curve, bin_lows
 
@@ -74,7 +75,7 @@ def test_work_that_is_cancelled_gives_a_message(client, logs, monkeypatch):
 
     def cancelled(work, *arguments, **options):
         future = submit(work, *arguments, **options)
-        if work is cluster._count:
+        if isinstance(arguments[0], Future):
             future.cancel()
         return future
 
@@ -88,16 +89,17 @@ def test_a_worker_killed_in_the_middle_costs_no_row_and_doubles_none(client, log
 
     def deadly(*arguments):
         """Count, and die once with the result in hand, holding that of an earlier task."""
-        from streampr.engine.cluster import _count
+        from streampr.engine.job import run_task
 
-        result, own = _count(*arguments), folder / f"worked-{os.getpid()}"
+        result, own = run_task(*arguments), folder / f"worked-{os.getpid()}"
         if own.exists() and not list(folder.glob("killed-*")):
             own.rename(folder / f"killed-{os.getpid()}")
             os.kill(os.getpid(), signal.SIGKILL)
         own.touch()
         return result
 
-    monkeypatch.setattr(cluster, "_count", deadly)
+    monkeypatch.setattr(dask, "run_task", deadly)
+    monkeypatch.setattr(dask, "pickle", cloudpickle)
     pr = replay("logs", client=client)
     assert list(folder.glob("killed-*"))
     assert_is_sklearn_curve(pr.curve(), logs.label, logs.score)

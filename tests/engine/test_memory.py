@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from streampr import ExactPR, GridPR, GroupedPR, HistogramPR, InputError, check, compare, replay
-from streampr.engine import folding
+from streampr.engine import accumulate
 from tests.reference import confusion, matrix
 from tests.samples import model
 
@@ -105,18 +105,24 @@ def test_a_state_that_is_to_be_saved_is_a_histogram_that_merges(cli, logs):
     assert cli("merge", "state", "other", "-o", "both", "--json").json["rows"] == 2 * len(logs)
 
 
-def test_a_comparison_goes_on_as_a_histogram(logs):
-    with pytest.warns(UserWarning, match="Going on as a histogram"):
-        result = compare(logs.assign(other=-logs.score), scores=["other", "score"], memory="150kB")
+def test_a_comparison_stays_exact_in_two_passes_or_goes_on_as_a_histogram(logs):
+    log, scores = logs.assign(other=-logs.score), ["other", "score"]
     a, b = (average_precision_score(logs.label, sign * logs.score) for sign in (-1, 1))
+    result = compare(log, scores=scores, memory="300kB")
+    assert result.difference_bounds == pytest.approx((b - a, b - a), abs=1e-12)
+    assert len(result.curves[0].thresholds) < 2 * logs.label.sum() + 2
+    whole = compare(log, scores=scores)
+    assert result.difference_interval == pytest.approx(whole.difference_interval)
+    with pytest.warns(UserWarning, match="Going on as a histogram"):
+        result = compare(log, scores=scores, memory="50kB")
     assert result.difference_bounds[0] < b - a < result.difference_bounds[1]
 
 
 def test_a_log_that_grows_between_the_passes_gets_honest_bounds(logs, monkeypatch):
-    more, grids_of = logs[:3000].assign(score=logs.score + 3e-6), folding.grids_of
+    more, recount = logs[:3000].assign(score=logs.score + 3e-6), accumulate.recount
     grown = pd.concat([logs[:9000], more])
     monkeypatch.setattr(
-        folding, "grids_of", lambda *a: grown.to_parquet("logs/0.parquet") or grids_of(*a)
+        accumulate, "recount", lambda *a: grown.to_parquet("logs/0.parquet") or recount(*a)
     )
     with pytest.warns(UserWarning, match="changed between the two passes"):
         low, high = replay("logs", memory="150kB").curve().average_precision_bounds

@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from scipy.stats import binomtest
 
 from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor
+from streampr.accumulators.saving import to_bytes
 from streampr.monitoring import groups, table
 from streampr.monitoring.lines import LineReader
 from streampr.prometheus import MonitorCollector
@@ -137,9 +138,7 @@ def test_memory_is_flat_over_many_windows():
         ids = np.arange(20 * tick, 20 * tick + 20) + 10**6
         monitor.predict(ids, np.arange(20), 10 * tick, groups=f"v{tick // 10 + 10}")
         monitor.label(np.append(ids[::2], -ids[0]), ids[:11] % 2)
-        sizes.append(
-            (len(monitor._to_bytes()), len(monitor._table.time)) if tick % 100 == 99 else 0
-        )
+        sizes.append((len(to_bytes(monitor)), len(monitor._table.time)) if tick % 100 == 99 else 0)
     assert sizes[399][0] < 1.02 * sizes[99][0]
     assert sizes[399][1] == sizes[99][1]
 
@@ -178,10 +177,10 @@ def test_a_refused_batch_changes_nothing(call, message):
     monitor, key = Monitor(), uuid.UUID(int=1)
     monitor.predict(key, 0.5, 0)
     monitor.label(str(key), 0)
-    before = monitor._to_bytes()
+    before = to_bytes(monitor)
     with pytest.raises(InputError, match=message):
         call(monitor)
-    assert (monitor._to_bytes(), monitor.recent().labelled) == (before, 1)
+    assert (to_bytes(monitor), monitor.recent().labelled) == (before, 1)
 
 
 def test_threads_lose_nothing_while_it_is_scraped():

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streampr import ExactPR, GridPR, InputError, Log, RollingPR, replay
-from streampr.sources import columnar
+from streampr.sources import arrow
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import AP, LABELS, SCORES, filled, model
 
@@ -53,7 +53,7 @@ CODECS = {
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(columnar, "PIECE_ROWS", 3)
+    monkeypatch.setattr(arrow, "PIECE_ROWS", 3)
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -306,6 +306,7 @@ def test_what_is_surprising_but_allowed_is_pointed_out(logs, caplog):
 def test_a_source_that_is_no_log_is_refused(logs, folder, source, message):
     for name in ("bare", "broken", "delta/_delta_log"):
         (folder / name).mkdir(parents=True)
+    (folder / "delta/_delta_log/0.json").touch()
     (folder / "broken/link").symlink_to("nowhere")
     with pytest.raises(InputError, match=message):
         replay(source)

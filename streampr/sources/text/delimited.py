@@ -1,12 +1,13 @@
 """Reading CSV, TSV and their kin.
 
 A tidy block, with one row on each line, is parsed by Arrow. Any other is parsed record by record,
-which gives the same rows and knows their lines. Values stay text for `values` to read.
+which gives the same rows and knows their lines. Values stay text for `streampr.columns` to read.
 """
 
 import re
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -95,11 +96,11 @@ class _BlockParser:
             self._careful(line, block[: block.find("\n") + 1])
         if not (columns := columns or self.tidy(block)):
             return self._careful(line, block)
-
-        def place(row: int) -> str:
-            return self._careful(line, block)[0].place(row)
-
-        return self._request.piece(columns, len(next(iter(columns.values()))), place), 0, ""
+        numbers: Any = range(line, line + block.count("\n"))
+        if len(numbers) > len(next(iter(columns.values()))):  # Arrow passed over empty lines.
+            ends = np.flatnonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n"))
+            numbers = line + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
+        return self._request.piece(columns, numbers), 0, ""
 
     def tidy(self, block: str) -> _Columns | None:
         """Return a block's columns if it is tidy. This changes nothing, so any thread may ask."""
@@ -171,8 +172,7 @@ class _BlockParser:
             role: pa.array([row[index] for row in rows], pa.string())
             for index, role in enumerate(positions)
         }
-        piece = self._request.piece(columns, len(rows), lambda row: f"line {numbers[row]}")
-        return piece, line + whole, "".join(lines[whole:])
+        return self._request.piece(columns, numbers), line + whole, "".join(lines[whole:])
 
     def _swallows_rows(self, lines: list[str]) -> bool:
         """Say whether a record of several lines may be so many rows that hold stray quotes."""

@@ -6,7 +6,6 @@ text, which gives the same values and knows which line is bad.
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -184,7 +183,7 @@ def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -
     floats = [values for values in picked.values() if values.type == pa.float64()]
     if any((pc.max(pc.abs(values)).as_py() or 0) >= EXACT_INTEGERS for values in floats):
         return None  # Arrow may have rounded an integer.
-    return request.piece(picked, rows, partial(_place, request.unit, range(line, line + rows)))
+    return request.piece(picked, range(line, line + rows))
 
 
 def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
@@ -217,8 +216,4 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
             text = str(value).lower() if isinstance(value, bool) else value
             texts.append(None if text is None else text.encode(errors="backslashreplace"))
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
-    return request.piece(values, len(numbers), partial(_place, request.unit, numbers))
-
-
-def _place(unit: str, numbers: range | list[int], row: int) -> str:
-    return f"{unit} {numbers[row]}"
+    return request.piece(values, numbers)

@@ -1,0 +1,121 @@
+"""All that other folders may ask of an accumulator, beyond what its users may.
+
+Each kind answers through the abstract methods of `Accumulator`, so no caller has to know which kind
+it has. These are functions, and not methods, to keep them out of the public surface.
+
+To feed an accumulator, call `prepare` with checked rows on any thread, and `add` the results
+in order.
+"""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any, TypeVar
+
+from streampr.accumulators.base import Accumulator, Traits
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.container import Container
+from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.grouped import GroupedPR
+from streampr.curves.bounds import Spans
+from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.labels import Label
+
+Same = TypeVar("Same", bound=Accumulator)
+
+
+def traits(pr: Accumulator) -> Traits:
+    return pr._traits()
+
+
+def settings(pr: Accumulator) -> dict[str, Any]:
+    """Return the arguments that build an empty accumulator like this one."""
+    return pr._settings()
+
+
+def totals(pr: Accumulator) -> Totals:
+    """Return the counts of rows by class. With several classes, a row counts once for each."""
+    return pr._totals
+
+
+def classes_met(pr: Accumulator) -> list[Label]:
+    """Return the classes that have a positive row, in any group."""
+    leaves = zip(cycle(pr._traits().classes), pr._leaves())
+    return list(dict.fromkeys(label for label, leaf in leaves if leaf._totals.positive_rows))
+
+
+def empty_like(pr: Same, **changes: Any) -> Same:
+    """Return an accumulator without rows that has the same settings, apart from `changes`."""
+    return type(pr)(**pr._settings() | changes) if changes else pr._empty()
+
+
+def grouped(template: Any, names: list[str]) -> GroupedPR:
+    """Return groups without rows, whose keys have parts of these names."""
+    pr = GroupedPR(template)
+    pr._group_by(names)
+    return pr
+
+
+def checked(pr: Accumulator, labels: object, scores: object, weights: object) -> list[Batch]:
+    """Return the arguments of `update` as a batch for each class, which `add` takes as it is."""
+    return pr._batches(labels, scores, weights)
+
+
+def prepare(pr: Accumulator, chunk: Sequence[Checked]) -> Any:
+    """Do as much of adding rows as changes nothing: part them by key, and sort them."""
+    return pr._prepare(chunk)
+
+
+def add(pr: Accumulator, prepared: Any) -> None:
+    pr._add(prepared)
+
+
+def absorbs(pr: Accumulator, other: Accumulator) -> bool:
+    """Say whether the kind of `pr` can take in the kind of `other`."""
+    return pr._absorbs(other)
+
+
+def absorb(pr: Accumulator, other: Accumulator) -> None:
+    """Merge without a check or a copy. No other thread may be using `other`."""
+    pr._append(other)
+
+
+def require_mergeable(pr: Accumulator, other: Accumulator) -> None:
+    pr._check_mergeable(other)
+
+
+def rebinned(pr: Accumulator, template: Buffered) -> Accumulator:
+    """Return an exact accumulator's rows, with each of its curves in a copy of `template`."""
+
+    def binned(part: Accumulator) -> Accumulator:
+        if isinstance(part, Container):
+            return empty_like(part, template=binned(part._template))
+        return template._empty()
+
+    twin = binned(pr)
+    twin._append(pr)
+    return twin
+
+
+def spans(pr: Accumulator) -> list[Spans]:
+    """Return, for each curve, the ranges inside which a score may be counted as the lowest."""
+    return [leaf._spans() for leaf in pr._leaves() if isinstance(leaf, Buffered)]
+
+
+class Footprint:
+    """The memory that an exact accumulator takes, and the way to make it take less."""
+
+    def __init__(self, pr: Accumulator) -> None:
+        self._leaves = [leaf for leaf in pr._leaves() if isinstance(leaf, ExactPR)]
+        self.curves = len(self._leaves)
+
+    def bytes(self) -> int:
+        return sum(leaf._bytes() for leaf in self._leaves)
+
+    def positives(self) -> int:
+        """Return at least the number of distinct scores of positives, summed over the curves."""
+        return sum(leaf._positive_entries() for leaf in self._leaves)
+
+    def drop_negatives(self) -> None:
+        """Keep only the positives, for the first of two passes."""
+        for leaf in self._leaves:
+            leaf._drop_negatives()

@@ -1,0 +1,124 @@
+"""A piece's labels, the same whichever way the log stored them."""
+
+import logging
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streampr.columns.values import coded, is_coded, require_plain
+from streampr.inputs.arrays import Array, is_null
+from streampr.inputs.batch import Totals
+from streampr.inputs.errors import listed, shown
+from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
+from streampr.sources.fields import is_text
+from streampr.sources.log import Log
+from streampr.sources.pieces import Piece
+from streampr.sources.schema import folded
+from streampr.sources.text.numerals import NULLS
+
+UNLABELLED = "\0unlabelled"
+"""What a join puts in for a label that never came, and is to count as negative."""
+_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+LETTERS: dict[object, object] = {"t": 1, "y": 1, "f": 0, "n": 0}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_LABELS_REMEMBERED = 30
+_notes = logging.getLogger("streampr")
+
+
+def typed(text: str) -> int | float | str:
+    """Return text as the number that it spells, if it spells one.
+
+    >>> typed("1"), typed("1,0"), typed("5E-1"), typed("spam")
+    (1, 1.0, 0.5, 'spam')
+    """
+    bare = folded(text)
+    if len(bare) > 300 or not _NUMBER.fullmatch(bare):
+        return text
+    return int(bare) if bare.lstrip("+-").isdecimal() else float(bare.replace(",", "."))
+
+
+def meaning(label: object) -> object:
+    """Return what a label stands for, so that "TRUE", " yes", "1.0" and 1 are all equal."""
+    if not isinstance(label, str):
+        return label
+    value = typed(folded(label))
+    return _WORDS.get(value, value) if isinstance(value, str) else value
+
+
+def is_no_label(value: object, log: Log) -> bool:
+    nulls = NULLS if log.null_labels is None else ["", *map(meaning, log.null_labels)]
+    return is_null(value) or meaning(value) in nulls
+
+
+class LabelReader:
+    """Reads a log's labels as those of a `LabelRule`, and remembers which it has seen."""
+
+    def __init__(self, rule: LabelRule, classes: Sequence[Label] = ()) -> None:
+        self._rule = rule
+        self._binary = rule.pos_label is None and not classes
+        named = (*classes, rule.ignore_label, rule.pos_label)
+        self._named = {meaning(label): label for label in named if label is not None}
+        self.seen: dict[object, object] = {}
+
+    def read(self, piece: Piece) -> Array | Coded:
+        column = piece.columns["label"]
+        if is_text(column) or is_coded(column) or self._named or column.null_count:
+            return self.coded(piece)
+        require_plain(column, "label")
+        return np.asarray(column.to_numpy(zero_copy_only=False))
+
+    def distinct(self, piece: Piece) -> list[object]:
+        """Return a piece's labels as it spells them, without missing and ignored ones."""
+        values = pc.unique(piece.columns["label"]).to_pylist()
+        values = [value for value in values if value != UNLABELLED]
+        left_out = (None, self._rule.ignore_label)
+        return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
+
+    def coded(self, piece: Piece) -> Coded:
+        column = piece.columns["label"]
+        if not is_text(column) and not is_coded(column):
+            require_plain(column, "label")
+        values, codes = coded(column, "label")
+        labels = [self._label(value, piece) for value in values]
+        for value, label in zip(values, labels, strict=True):
+            if len(self.seen) < _LABELS_REMEMBERED and label is not None and value != UNLABELLED:
+                self.seen[value.strip() if isinstance(value, str) else value] = label
+        return Coded(labels, codes)
+
+    def _label(self, value: object, piece: Piece) -> object:
+        if value == UNLABELLED:
+            return Verdict.NEGATIVE
+        meant = meaning(value)
+        if meant in self._named:
+            return self._named[meant]
+        if is_no_label(value, piece.request.log):
+            return None
+        if not isinstance(meant, str):
+            return meant
+        return LETTERS.get(meant, value) if self._binary else value
+
+
+def remark_on_labels(seen: Mapping[object, object], rule: LabelRule, totals: Totals) -> None:
+    """Point out what may be a mistake in `pos_label`, once all rows are read."""
+    if rule.pos_label is None or not seen:
+        return
+    if totals.skipped and totals.positive_rows and not totals.negative_rows:
+        message = "Every row that is not positive was skipped. Is a class taken for missing?"
+        warnings.warn(message, stacklevel=3)
+    if not totals.positive_rows:
+        message = f"The positive label {shown(rule.pos_label)} never occurs."
+        message += f" Labels seen: {listed(seen)}."
+        if sum(isinstance(label, float) and label % 1 > 0 for label in seen.values()) > 2:
+            message += " The labels and scores look swapped."
+        warnings.warn(message, stacklevel=3)
+        return
+    positive = [value for value, label in seen.items() if label == rule.pos_label]
+    negative = [
+        value for value, label in seen.items() if label not in (rule.pos_label, rule.ignore_label)
+    ]
+    for side, values in (("positive", positive), ("negative", negative)):
+        if len(values) > 1:
+            _notes.info("Labels counted as %s: %s.", side, listed(values))

@@ -1,0 +1,129 @@
+"""Counting a scan's rows in an accumulator, in as many passes as its memory calls for."""
+
+import logging
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from streampr.accumulators import protocol
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.recount import recount
+from streampr.columns.rows import RowReader
+from streampr.engine import reducers
+from streampr.engine.budget import Budget, Overflow
+from streampr.engine.reducers import RowReducer
+from streampr.engine.scan import Scan
+from streampr.inputs.batch import Checked
+from streampr.sources.pieces import Piece
+
+_UNLIMITED = Budget(math.inf)
+_notes = logging.getLogger("streampr")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What will be asked of an accumulator, which decides how it may save memory."""
+
+    cuts: Sequence[float] = ()
+    """Thresholds that are to stay exact, however little memory there is."""
+    to_merge: bool = False
+    """Whether it must be a state that merges with others."""
+    every_point: bool = False
+    """Whether every point of the curve will be read, and not only those where recall rises."""
+
+
+def accumulate(
+    scan: Scan, reader: RowReader, empty: Accumulator, memory: float, needs: Needs
+) -> Accumulator:
+    """Return the rows in an accumulator like `empty`, or past `memory` in a binned one."""
+    one_pass = scan.why_one_pass or "a state from two passes would not merge" * needs.to_merge
+    budget = Budget(memory, tuple(needs.cuts), one_pass, needs.to_merge, needs.every_point)
+    try:
+        first, curves = scan.run(_Accumulate(reader, empty, budget, scan.is_distributed)), 0
+    except Overflow as overflow:
+        first, curves = None, overflow.curves
+    if first is None:  # Out here, since the exception holds on to all that was counted.
+        first = scan.run(_Accumulate(reader, budget.binned(empty, curves), _UNLIMITED))
+    first.reader.remark(scan.score_was_guessed)
+    if not first.positives_only:
+        return first.pr
+    _notes.info(
+        "An exact state would take over %s of memory, so the log is read twice. "
+        "AP, and every point where recall rises, are still exact.",
+        budget.size,
+    )
+    second, counts = _Recount(reader, first.pr, needs.cuts), protocol.totals(first.pr)[:3]
+    del first
+    pr: Accumulator = scan.run(second).counter.result()
+    if protocol.totals(pr)[:3] != counts:
+        message = (
+            "The log changed between the two passes, so AP may be exact only within its bounds."
+        )
+        warnings.warn(message, stacklevel=2)
+    return pr
+
+
+class _Accumulate(RowReducer):
+    def __init__(
+        self, reader: RowReader, empty: Accumulator, budget: Budget, distributed: bool = False
+    ) -> None:
+        traits = protocol.traits(empty)
+        # Only a single exact curve gains from long runs.
+        long = traits.exact and not traits.classes and traits.grouping is None
+        scores = reducers.CHUNK_SCORES * (4 if long else 1)
+        super().__init__(reader, min(scores, max(budget.limit / 64, 1 << 16)))
+        self.pr = empty.copy()
+        self.positives_only = False
+        self._budget, self._distributed = budget, distributed
+
+    def read(self, piece: Piece) -> Checked:
+        rows = super().read(piece)
+        if not self.positives_only:
+            return rows
+        return rows._replace(batches=[batch.positives() for batch in rows.batches])
+
+    def prepare(self, chunk: list[Checked]) -> Any:
+        return protocol.prepare(self.pr, chunk)
+
+    def take(self, prepared: Any) -> None:
+        protocol.add(self.pr, prepared)
+        self._fit()
+
+    def merge(self, other: Self) -> None:
+        self.reader.merge(other.reader)
+        self.positives_only |= other.positives_only
+        protocol.absorb(self.pr, other.pr)
+        self._fit()
+
+    def _fit(self) -> None:
+        """Make the accumulator small enough, or raise `Overflow`."""
+        budget = self._budget
+        if budget.limit == math.inf or not protocol.traits(self.pr).exact:
+            return
+        footprint = protocol.Footprint(self.pr)
+        if not self.positives_only and budget.holds_rows(self.pr, footprint):
+            return
+        if budget.one_pass and not self._distributed:  # Tasks would all need the same bins.
+            self.pr = budget.binned(self.pr, footprint.curves)
+            return
+        self.positives_only = True
+        footprint.drop_negatives()
+        if budget.one_pass or not budget.holds_grids(self.pr, footprint):
+            raise Overflow(footprint.curves)
+
+
+class _Recount(RowReducer):
+    def __init__(self, reader: RowReader, positives: Accumulator, cuts: Sequence[float]) -> None:
+        super().__init__(reader)
+        self.counter: Any = recount(positives, cuts)
+
+    def prepare(self, chunk: list[Checked]) -> Any:
+        return self.counter.prepare(chunk)
+
+    def take(self, prepared: Any) -> None:
+        self.counter.add(prepared)
+
+    def merge(self, other: Self) -> None:
+        self.counter.merge(other.counter)

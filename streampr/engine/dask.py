@@ -1,0 +1,74 @@
+"""A pass on a Dask cluster: a task for each share of the files, and then a tree of merges.
+
+No task changes its inputs, so whatever a lost worker held is computed again and counts once.
+"""
+
+import logging
+import operator
+import pickle
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from streampr.engine.job import merge_tasks, run_task
+from streampr.inputs.errors import InputError, shown
+from streampr.sources.partitions import Progress
+from streampr.sources.pieces import Partition
+
+_TASKS_PER_THREAD = 16
+"""Beyond this, a task takes several files, as each sends back a whole state."""
+_FAN_IN = 4
+_notes = logging.getLogger("streampr")
+
+
+@dataclass(frozen=True)
+class DaskExecutor:
+    client: Any
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.client, "submit"):
+            raise InputError(f"client must be a distributed.Client, not {shown(self.client)}.")
+
+    def run(self, job: bytes, partitions: Sequence[Partition], progress: Progress | None) -> bytes:
+        from distributed import KilledWorker
+
+        if not (workers := self.client.nthreads()):
+            _notes.info("Waiting for the cluster to have a worker.")
+        count = min(len(partitions), _TASKS_PER_THREAD * max(sum(workers.values()), 4))
+        edges = [len(partitions) * task // count for task in range(count + 1)]
+        call = partial(self.client.submit, operator.call, pure=False)
+        read = 0
+
+        def report(size: int, _: object) -> None:
+            nonlocal read
+            read += size
+            if progress:
+                progress(read, 0)
+
+        def sent(value: object) -> Any:
+            # As a task, since what is scattered is lost with its worker. And as bytes, since the
+            # scheduler would have to import whatever a task names.
+            return call(pickle.loads, pickle.dumps(value))
+
+        task, merge, level = sent(partial(run_task, job)), sent(merge_tasks), []
+        for share in (partitions[start:end] for start, end in pairwise(edges)):
+            level.append(call(task, sent(share)))
+            level[-1].add_done_callback(partial(report, sum(each.size or 0 for each in share)))
+        while len(level) > 1:
+            level = [call(merge, level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
+        try:
+            result: bytes = level[0].result()
+        except ImportError as error:
+            remedy = "Install the same version of streampr on every worker."
+            raise InputError(
+                f"The cluster's workers cannot run the scan: {error}.", remedy
+            ) from None
+        except KilledWorker:
+            cause = "The cluster's workers died again and again on one task."
+            raise InputError(cause, "If they ran out of memory, give a lower `memory=`.") from None
+        except CancelledError:
+            raise InputError("The cluster was closed, or cancelled the work.") from None
+        return result

@@ -1,0 +1,67 @@
+"""What a scan feeds. A reducer knows nothing of files, filters, joins or where it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from typing import Any, Protocol, Self
+
+from streampr import threads
+from streampr.accumulators.buffered import MOST_SORTS
+from streampr.columns.rows import RowReader
+from streampr.inputs.batch import Checked
+from streampr.sources.pieces import Piece, Wanted
+
+CHUNK_SCORES = 1 << 20
+
+
+class Reducer(Protocol):
+    """It starts empty and can be pickled. On a cluster each task fills a copy, and those merge."""
+
+    @property
+    def columns(self) -> Wanted: ...
+
+    def add(self, pieces: Iterable[Piece]) -> None: ...
+
+    def merge(self, other: Self) -> None:
+        """Add the rows of another, which is not used again."""
+
+
+class RowReducer(ABC):
+    """A reducer of checked rows.
+
+    Rows are checked in order on one thread, worked on in chunks by the others, and taken in order
+    again. So errors, notes and results are the same for any number of threads.
+    """
+
+    def __init__(self, reader: RowReader, chunk_scores: float | None = None) -> None:
+        self.reader = deepcopy(reader)
+        self._chunk_scores = chunk_scores or CHUNK_SCORES
+
+    @property
+    def columns(self) -> Wanted:
+        return self.reader.columns
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for prepared in threads.ahead(self.prepare, self._chunks(pieces), MOST_SORTS):
+            self.take(prepared)
+
+    def read(self, piece: Piece) -> Checked:
+        return self.reader.read(piece)
+
+    @abstractmethod
+    def prepare(self, chunk: list[Checked]) -> Any:
+        """Do the heavy work on some rows. This runs on any thread, and must change nothing."""
+
+    @abstractmethod
+    def take(self, prepared: Any) -> None: ...
+
+    def _chunks(self, pieces: Iterable[Piece]) -> Iterator[list[Checked]]:
+        chunk, scores = [], 0
+        for rows in map(self.read, pieces):
+            chunk.append(rows)
+            scores += sum(len(batch.scores) for batch in rows.batches) + 1
+            if scores >= 0.9 * self._chunk_scores:
+                yield chunk
+                chunk, scores = [], 0
+        if chunk:
+            yield chunk

@@ -1,0 +1,47 @@
+"""Rows that have one label out of several, as a batch for each class."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from streampr.inputs.arrays import Array, first, is_null
+from streampr.inputs.batch import Batch, check
+from streampr.inputs.errors import RowError, in_column, listed, shown
+from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
+
+_IGNORED = 2
+_RULE = LabelRule(ignore_label=_IGNORED)
+
+
+def one_against_the_rest(
+    labels: Coded,
+    classes: Sequence[Label],
+    rule: LabelRule,
+    columns: Sequence[Array],
+    weights: object,
+    skip_missing: bool = False,
+) -> list[Batch]:
+    """Check each class's column of scores, with the rows of that class as the positives."""
+    places = {label: place for place, label in enumerate(classes)}
+    place = np.full(len(labels.values), -1)
+    otherwise = np.zeros(len(labels.values), np.float32)
+    for code, value in enumerate(labels.values):
+        if is_null(value):
+            otherwise[code] = math.nan
+        elif value is Verdict.NEGATIVE:  # Unlabelled, and so of none of the classes.
+            continue
+        elif value == rule.ignore_label:
+            otherwise[code] = _IGNORED
+        elif value in places:
+            place[code] = places[value]
+        else:
+            fault = f"is none of the classes {listed(classes)}"
+            remedy = f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
+            raise RowError("label", first(labels.codes == code), value, fault, remedy)
+    batches = []
+    for index, scores in enumerate(columns):
+        binary = np.where(place == index, np.float32(1), otherwise).take(labels.codes)
+        with in_column(index, "score"):
+            batches.append(check(binary, scores, weights, _RULE, skip_missing=skip_missing))
+    return batches

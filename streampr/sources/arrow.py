@@ -1,0 +1,65 @@
+"""Arrow's record batches as pieces, and the two formats of Arrow IPC."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from streampr.sources.fields import paths_in, pick
+from streampr.sources.pieces import Piece, Report, Request
+from streampr.sources.schema import Column
+from streampr.sources.streams import Stream
+
+PIECE_ROWS = 1 << 19
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def pieces_of(
+    batches: Iterable[pa.RecordBatch], columns: dict[str, Column], request: Request, row: int
+) -> Iterator[Piece]:
+    """Yield the wanted columns of batches, whose first row has this number."""
+    request.unit = "row"
+    for batch in batches:
+        for start in range(0, len(batch), PIECE_ROWS):
+            part = batch.slice(start, PIECE_ROWS)
+            values = {role: pick(part, column.path) for role, column in columns.items()}
+            yield request.piece(values, range(row, row + len(part)))
+            row += len(part)
+
+
+def read_ipc_file(source: Any, request: Request, report: Report) -> Iterator[Piece]:
+    schema = pa.ipc.open_file(source).schema
+    columns = request.resolve(list(paths_in(schema)))
+    tops = {column.path[0] for column in columns.values()}
+    included = [index for index, name in enumerate(schema.names) if name in tops]
+    file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for index in range(file.num_record_batches):
+            yield file.get_batch(index)
+            report((index + 1) / file.num_record_batches)
+
+    yield from pieces_of(_validated(batches(), columns), columns, request, 1)
+
+
+def read_ipc_stream(stream: Stream, request: Request) -> Iterator[Piece]:
+    row = 1
+    while not stream.at_end():  # Streams may have been written one after another.
+        reader = pa.ipc.open_stream(stream)
+        columns = request.resolve(list(paths_in(reader.schema)))
+        for piece in pieces_of(_validated(reader, columns), columns, request, row):
+            row += piece.rows
+            yield piece
+        # Arrow itself takes a stream that was cut between two batches for a whole one.
+        if stream.tail != _END_OF_STREAM:
+            raise EOFError("the Arrow stream has no end marker")
+
+
+def _validated(
+    batches: Iterable[pa.RecordBatch], columns: dict[str, Column]
+) -> Iterator[pa.RecordBatch]:
+    """Check IPC buffers, which Arrow would otherwise trust to the point of crashing."""
+    for batch in batches:
+        for name in {column.path[0] for column in columns.values()}:
+            batch.column(name).validate(full=True)
+        yield batch

@@ -1,0 +1,50 @@
+"""The rules between folders that import-linter cannot see."""
+
+import ast
+from collections import defaultdict
+from pathlib import Path
+
+SOURCE = Path(__file__).parents[1] / "streampr"
+KINDS = {"Binary", "Binned", "Buffered", "Container", "PerClass"}
+KINDS |= {f"{kind}PR" for kind in ["Exact", "Histogram", "Grid", "Rolling", "Grouped"]}
+KINDS |= {"MulticlassPR", "MultilabelPR"}
+
+
+def nodes():
+    for path in SOURCE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            yield (
+                path.relative_to(SOURCE).parts[0],
+                f"{path.name}:{getattr(node, 'lineno', 0)}",
+                node,
+            )
+
+
+def test_no_folder_uses_anothers_private_names():
+    owners, uses = defaultdict(set), []
+    for folder, place, node in nodes():
+        if isinstance(node, ast.FunctionDef):
+            owners[node.name].add(folder)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            owners[node.id].add(folder)
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("self", "super()"):
+            owners[node.attr].add(folder)
+        elif isinstance(node, ast.Attribute):
+            uses.append((folder, place, node.attr))
+        elif isinstance(node, ast.ImportFrom):
+            uses += [(folder, place, alias.name) for alias in node.names]
+    del owners["_replace"]  # A named tuple's.
+    private = [use for use in uses if use[2][0] == "_" != use[2][-1] and use[2] in owners]
+    assert private
+    assert [use for use in private if use[0] not in owners[use[2]]] == []
+
+
+def test_only_the_accumulators_ask_which_kind_one_is():
+    checks = [
+        (folder, place)
+        for folder, place, node in nodes()
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func) == "isinstance"
+        and KINDS & set(ast.unparse(node.args[1]).split(" | "))
+    ]
+    assert {folder for folder, _ in checks} == {"accumulators"}, checks
