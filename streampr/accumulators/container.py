@@ -36,10 +36,10 @@ class Container(Accumulator, Generic[Member]):
     def __getitem__(self, key: Key) -> Member:
         """Return the accumulator under a key. It goes on to see later updates."""
         with self._lock:
-            return self._members[as_key(key)]
+            return self._members[self._spelt(as_key(key))]
 
     def __contains__(self, key: Key) -> bool:
-        return as_key(key) in self._members
+        return self._spelt(as_key(key)) in self._members
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self.keys())
@@ -72,6 +72,10 @@ class Container(Accumulator, Generic[Member]):
         if self._pooled is None:
             return super().__reduce__()
         return read_only, (self._shell(), self._members, self._pooled)
+
+    def _spelt(self, key: Key) -> Key:
+        """Return the spelling under which a key is held, or would be."""
+        return key
 
     def _shell(self) -> Self:
         """Return an empty container whose keys mean the same as this one's."""
@@ -119,7 +123,7 @@ class Container(Accumulator, Generic[Member]):
         self._members: MutableMapping[Key, Member] = {}
 
     def _member(self, key: Key) -> Member:
-        if key not in self._members:
+        if key not in self._members and (key := self._spelt(key)) not in self._members:
             self._members[key] = self._template._empty()
         return self._members[key]
 

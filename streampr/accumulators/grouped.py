@@ -12,7 +12,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Key, concatenated, in_order, keys_of
+from streampr.inputs.keys import Key, concatenated, in_order, keys_of, respelt
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1_000_000
@@ -72,6 +72,9 @@ class GroupedPR(Container[Any], kind="grouped"):
     def _traits(self) -> Traits:
         return super()._traits()._replace(grouping=self._grouping)
 
+    def _spelt(self, key: Key) -> Key:
+        return respelt(key) if self._grouping and key not in self._members else key
+
     def _shell(self) -> Self:
         shell = super()._shell()
         shell._grouping = self._grouping
@@ -113,7 +116,12 @@ class GroupedPR(Container[Any], kind="grouped"):
         ours, theirs = (", ".join(names) for names in (self._grouping, grouping))
         if ours and theirs and ours.casefold() != theirs.casefold():
             raise InputError(f"Groups by {theirs} cannot be added to groups by {ours}.")
-        self._grouping = self._grouping or grouping
+        if grouping and not self._grouping:
+            # From now on "7", "7.0" and 7 are one key, as they are in a log.
+            self._grouping, members, self._members = grouping, self._members, {}
+            for key, member in members.items():
+                if (held := self._members.setdefault(respelt(key), member)) is not member:
+                    held._append(member)
 
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, GroupedPR)
@@ -127,8 +135,9 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        self._grouping = list(node.counters["grouping"])
-        require(all(isinstance(name, str) for name in self._grouping), "its grouping is not valid")
+        names = list(node.counters["grouping"])
+        require(all(isinstance(name, str) for name in names), "its grouping is not valid")
+        self._group_by(names)
 
 
 def require_room(groups: int) -> None:

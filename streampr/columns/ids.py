@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.inputs.arrays import EXACT_INTEGERS
+from streampr.inputs.ids import WHOLE_FLOAT
 from streampr.sources.text.numerals import NULLS
 
 NO_ID = "is missing, or is a float too large to hold all its digits"
@@ -27,7 +28,7 @@ def id_texts(column: pa.Array) -> pa.Array:
             return column.cast(pa.int64()).cast(pa.string())
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
     if pc.any(pc.match_substring(text, ".0")).as_py():
-        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+        text = pc.replace_substring_regex(text, WHOLE_FLOAT, r"\1")
     if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, NULLS)):
         return text
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)

@@ -1,27 +1,21 @@
 """The key of each row of a log, the same whichever way the log stored its parts."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from streampr.columns.periods import Periods
-from streampr.columns.times import is_missing, periods_of
+from streampr.columns.periods import Periods, as_zone
+from streampr.columns.times import periods_of, unreadable_time
 from streampr.columns.values import coded
-from streampr.inputs.arrays import Bools, first, is_null
-from streampr.inputs.batch import MISSING, Batch
-from streampr.inputs.errors import InputError, RowError
-from streampr.inputs.keys import Key, combined
+from streampr.inputs.arrays import Bools, first
+from streampr.inputs.batch import Batch
+from streampr.inputs.errors import InputError
+from streampr.inputs.keys import combined, parse_key
 from streampr.inputs.labels import Coded
 from streampr.sources.pieces import Piece
-
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_WORDS = {"": None, "true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ class Grouping:
         names = tuple(map(str, [by] if isinstance(by, str | int) else by or ()))
         if every is None:
             return cls(names, None, None) if names else None
-        return cls(names, str(time), Periods.of(every, timezone))
+        return cls(names, str(time), Periods.of(every, as_zone(timezone)))
 
     @property
     def columns(self) -> dict[str, str]:
@@ -63,7 +57,7 @@ class Grouping:
         parts, timeless = [], np.zeros(piece.rows, bool)
         for role in self.columns:
             if self.periods and role == "time":
-                values, codes = periods_of(piece.columns[role], self.periods, piece.request)
+                values, codes = periods_of(piece, role, self.periods)
                 timeless = np.array([value is None for value in values]).take(codes)
             else:
                 values, codes = keys_in(piece, role)
@@ -79,7 +73,7 @@ def keys_in(piece: Piece, role: str) -> Coded:
         if high - low < len(numbers) // 100:  # Few small numbers are their own codes.
             return Coded(list(range(low, high + 1)), np.subtract(numbers, low, dtype=np.intp))
     values, codes = coded(column, role)
-    return Coded(list(map(_key, values)), codes)
+    return Coded(list(map(parse_key, values)), codes)
 
 
 def refuse_timeless(piece: Piece, timeless: Bools, batch: Batch) -> None:
@@ -88,29 +82,4 @@ def refuse_timeless(piece: Piece, timeless: Bools, batch: Batch) -> None:
         return
     rows = np.arange(piece.rows) if batch.kept is None else batch.kept
     if timeless[rows].any():
-        row = int(rows[first(timeless[rows])])
-        value = piece.columns["time"][row : row + 1]
-        if is_missing(value)[0]:
-            raise RowError("time", row, None, MISSING)
-        order = piece.request.date_order
-        fault = f"is not a time, with dates read as {order}" if order else "is not a time"
-        remedy = "Times may be ISO 8601, such as 2026-01-31T09:30:00Z, or epoch seconds."
-        raise RowError("time", row, value.cast("string")[0].as_py(), fault, remedy)
-
-
-def _key(value: object) -> Key:
-    """Return a value as CSV would give it: an int or a bool where it spells one, or else text.
-
-    "007" and "1.10" stay text, and so does "NA", which is also Namibia.
-    """
-    if type(value) is int and abs(value) < 10**19:
-        return value
-    if is_null(value):
-        return None
-    if isinstance(value, float):
-        value = repr(value + 0.0).removesuffix(".0")
-    text = unicodedata.normalize(
-        "NFC", str(value.isoformat() if isinstance(value, date) else value)
-    )
-    text = text.strip()
-    return int(text) if _INTEGER.fullmatch(text) else _WORDS.get(text.lower(), text)
+        raise unreadable_time(piece, "time", int(rows[first(timeless[rows])]))

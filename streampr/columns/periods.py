@@ -8,13 +8,11 @@ from typing import Self
 from zoneinfo import ZoneInfo
 
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.times import SECONDS_IN
+from streampr.inputs.times import DAY, parse_duration
 
-_DAY = 86400
-_UNITS = {**SECONDS_IN, "mo": 0}
 _EPOCH = datetime(1970, 1, 1)
 _MONDAY = datetime(1970, 1, 5)
-_OFFSET_GRAIN = 900  # Clocks are set, and changed, in quarter hours.
+OFFSET_GRAIN = 900  # Clocks are set, and changed, in quarter hours.
 
 
 @dataclass(frozen=True)
@@ -27,29 +25,23 @@ class Periods:
     zone: tzinfo
 
     @classmethod
-    def of(cls, every: str, timezone: str | None) -> Self:
-        spelt = re.fullmatch(r"\s*([1-9]\d{0,3})?\s*(s|m|min|[hH]|[dD]|[wW]|mo)\s*", str(every))
-        if not spelt:
-            raise InputError(
-                f"{shown(every)} is not a period.", "Give one such as 30s, 15m, 1h, 1d, 1w or 1mo."
-            )
-        try:
-            zone = _zone("UTC" if timezone is None else str(timezone).strip())
-        except (LookupError, ValueError, OSError):
-            remedy = "Give a name such as Europe/Paris, or an offset such as +02:00."
-            raise InputError(f"There is no time zone {shown(timezone)}.", remedy) from None
-        count, unit = int(spelt[1] or 1), spelt[2].lower()
-        return cls(f"{count}{unit}, {zone}", count * _UNITS[unit], count * (unit == "mo"), zone)
+    def of(cls, every: str, zone: tzinfo) -> Self:
+        text = re.sub(r"^(?=[a-zA-Z])", "1", str(every).replace(" ", ""))
+        months, seconds = parse_duration(text) or (0, 0)
+        if bool(months) == bool(seconds) or seconds % 1 or not 0 < months * DAY + seconds < 1e10:
+            remedy = "Give one such as 30s, 15m, 1h30m, 1d, 1w or 1mo."
+            raise InputError(f"{shown(every)} is not a period.", remedy)
+        return cls(f"{text.lower()}, {zone}", int(seconds), months, zone)
 
     @property
     def grain(self) -> int:
         """A number of seconds such that no period starts between two multiples of it."""
-        return math.gcd(self.seconds, _DAY if self.zone is UTC else _OFFSET_GRAIN)
+        return math.gcd(self.seconds, DAY if self.zone is UTC else OFFSET_GRAIN)
 
     def start(self, seconds: int, local: bool) -> datetime:
         """Return the start of the period of an instant, or of a `local` reading of the clock.
 
-        >>> Periods.of("1d", "Asia/Tokyo").start(16 * 3600, local=False).isoformat()
+        >>> Periods.of("1d", as_zone("Asia/Tokyo")).start(16 * 3600, local=False).isoformat()
         '1970-01-02T00:00:00+09:00'
         """
         wall = _EPOCH + timedelta(seconds=seconds)
@@ -58,15 +50,21 @@ class Periods:
         if self.months:
             year, month = divmod((12 * wall.year + wall.month - 1) // self.months * self.months, 12)
             return datetime(year, month + 1, 1, tzinfo=self.zone)
-        origin = _EPOCH if self.seconds % _UNITS["w"] else _MONDAY
+        origin = _EPOCH if self.seconds % (7 * DAY) else _MONDAY
         start = wall - (wall - origin) % timedelta(seconds=self.seconds)
         # The hour that a clock repeats in autumn is two periods, but its day is one.
-        return start.replace(tzinfo=self.zone, fold=wall.fold if self.seconds < _DAY else 0)
+        return start.replace(tzinfo=self.zone, fold=wall.fold if self.seconds < DAY else 0)
 
 
-def _zone(name: str) -> tzinfo:
+def as_zone(timezone: object) -> tzinfo:
+    """Return the zone that a name or an offset stands for, and UTC for None."""
+    name = "UTC" if timezone is None else str(timezone).strip()
     if name.upper() in ("UTC", "Z"):
         return UTC
-    if re.fullmatch(r"[+-]\d\d:?(00|15|30|45)", name):
-        return datetime.strptime(name, "%z").tzinfo or UTC
-    return ZoneInfo(name)
+    try:
+        if re.fullmatch(r"[+-]\d\d:?(00|15|30|45)", name):
+            return datetime.strptime(name, "%z").tzinfo or UTC
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        remedy = "Give a name such as Europe/Paris, or an offset such as +02:00."
+        raise InputError(f"There is no time zone {shown(timezone)}.", remedy) from None

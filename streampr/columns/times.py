@@ -1,36 +1,38 @@
 """A column of times, whichever way the log wrote them, as the periods that they fall in."""
 
 import time
-import warnings
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.periods import Periods
+from streampr.columns.periods import OFFSET_GRAIN, Periods
+from streampr.columns.values import mask
 from streampr.inputs.arrays import Array, Bools, Floats, first
+from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import as_key
 from streampr.inputs.labels import Coded
-from streampr.inputs.times import LATEST
+from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, parse_time
 from streampr.sources.fields import is_text
-from streampr.sources.pieces import Request
+from streampr.sources.pieces import Piece, Request
 from streampr.sources.text.numerals import NULLS
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EARLIEST = -3e10
 _YEAR = 365.25 * 86400
 _FIRST_LIKELY = 10 * _YEAR
-_WRITTEN = (
-    r"^(?P<a>\d{4}|\d{1,2})[-/.](?P<b>\d{1,2})[-/.](?P<c>\d{4}|\d{1,2})"
-    r"(?:(?:t|,? +)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?:[.,]\d+)?)?"
-    r"\pZ?(?P<half>[ap]m)? ?"
-    r"(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
+_SERIALS = 25_569, 73_051
+"""A spreadsheet's numbers for the first days of 1970 and of 2100."""
+# Minutes and seconds are read here, which leaves few distinct texts for the general parser.
+_CLOCK = (
+    r"^(?P<head>(?:.*?\D)??\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?P<part>[.,]\d+)?)?"
+    r"(?P<tail>.*)$"
 )
 _SHORT_ISO = r"^\d\d-\d\d-\d\d(\D|$)"
-_UNAMBIGUOUS = r"^\s*(\d{4}|-?\d+(\.\d+)?\s*$)"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 
@@ -41,9 +43,9 @@ class Times(NamedTuple):
     """Whether it is a reading of a clock that names no zone."""
 
 
-def periods_of(column: pa.Array, periods: Periods, request: Request) -> Coded:
+def periods_of(piece: Piece, role: str, periods: Periods) -> Coded:
     """Return the start of each row's period, or None where the row has no readable time."""
-    seconds, local = _times(column, request)
+    seconds, local = _times(piece.columns[role], piece.request, role)
     known = (seconds > _EARLIEST) & (seconds < LATEST)
     ticks = np.floor(np.where(known, seconds, 0) / periods.grain).astype(np.int64)
     encoded = pc.dictionary_encode(pa.array(2 * ticks + local, mask=~known), null_encoding="encode")
@@ -55,14 +57,25 @@ def periods_of(column: pa.Array, periods: Periods, request: Request) -> Coded:
     return Coded(values, codes.take(encoded.indices.to_numpy()))
 
 
-def instants(column: pa.Array, request: Request) -> Floats:
-    """Return epoch seconds, in UTC unless a zone is named; NaN for all but numbers and ISO 8601."""
-    if is_text(column):
-        column = pc.if_else(pc.match_substring_regex(column, _UNAMBIGUOUS), column, None)
-    elif pa.types.is_boolean(column.type):
-        return np.full(len(column), np.nan)
-    seconds = _times(column, request).seconds
-    return np.where((seconds > _EARLIEST) & (seconds < LATEST), seconds, np.nan)
+def instants(piece: Piece, role: str, zone: tzinfo = UTC) -> Floats:
+    """Return epoch seconds, or NaN. A time that names no zone is read on the clock of `zone`."""
+    seconds, local = _times(piece.columns[role], piece.request, role)
+    seconds = np.where((seconds > _EARLIEST) & (seconds < LATEST), seconds, np.nan)
+    if zone is not UTC and (local := local & ~np.isnan(seconds)).any():
+        ticks, codes = np.unique(seconds[local] // OFFSET_GRAIN, return_inverse=True)
+        walls = (datetime(1970, 1, 1) + timedelta(0, tick * OFFSET_GRAIN) for tick in ticks)
+        offsets = [(zone.utcoffset(wall) or timedelta()).total_seconds() for wall in walls]
+        seconds[local] -= np.take(offsets, codes)
+    return seconds
+
+
+def unreadable_time(piece: Piece, role: str, row: int) -> RowError:
+    value, order = piece.columns[role][row : row + 1], piece.request.date_order
+    if is_missing(value)[0]:
+        return RowError(role, row, None, MISSING)
+    fault = f"is not a time, with dates read as {order}" if order else "is not a time"
+    remedy = "Times may be ISO 8601, such as 2026-01-31T09:30:00Z, or epoch seconds."
+    return RowError(role, row, value.cast("string")[0].as_py(), fault, remedy)
 
 
 def is_missing(column: pa.Array) -> Bools:
@@ -72,18 +85,20 @@ def is_missing(column: pa.Array) -> Bools:
     return np.asarray(missing.to_numpy(zero_copy_only=False))
 
 
-def _times(column: pa.Array, request: Request) -> Times:
+def _times(column: pa.Array, request: Request, role: str) -> Times:
     kind = column.type
     if pa.types.is_date(kind):
-        return _times(column.cast(pa.timestamp("s"), safe=False), request)
+        return _times(column.cast(pa.timestamp("s"), safe=False), request, role)
     if pa.types.is_timestamp(kind):
-        ticks = column.cast(pa.int64()).fill_null(0).to_numpy()
-        seconds = np.where(is_missing(column), np.nan, ticks // _PER_SECOND[kind.unit])
+        ticks, scale = column.cast(pa.int64()).fill_null(0).to_numpy(), _PER_SECOND[kind.unit]
+        # Finer than microseconds, float64 might round a time up into the next period.
+        seconds = ticks // 1000 / 1e6 if kind.unit == "ns" else ticks / scale
+        seconds = np.where(is_missing(column), np.nan, seconds) if column.null_count else seconds
         return Times(seconds, kind.tz is None)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _from_numbers(_floats(column))
+        return _from_numbers(_floats(column), request)
     if not is_text(column):
-        raise RowError("time", 0, column[0], f"is a {kind}, not a timestamp")
+        raise RowError(role, 0, column[0], f"is a {kind}, not a timestamp")
     # Older versions of Arrow wrap a year round if nanoseconds cannot reach it.
     unit = (
         "ns"
@@ -93,18 +108,19 @@ def _times(column: pa.Array, request: Request) -> Times:
     for usual in (pa.float64(), pa.timestamp(unit, "UTC"), pa.timestamp(unit)):
         with suppress(pa.ArrowInvalid):
             column[:1].cast(usual)  # A cast that fails costs far more than one that succeeds.
-            return _times(column.cast(usual), request)
+            return _times(column.cast(usual), request, role)
     text = pc.replace_substring_regex(_tidied(column), _COMPACT, r"\1-\2-\3t\4:\5:\6")
-    text = pc.replace_substring_regex(text, r"^\d{4}-\d\d$", r"\0-01")
     digits = pc.if_else(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$"), text, None)
-    counted = _from_numbers(_floats(pc.replace_substring(digits, ",", ".")))
-    written = _from_text(text, request)
+    counted = _from_numbers(_floats(pc.replace_substring(digits, ",", ".")), request)
+    written = _from_text(pc.if_else(digits.is_null(), text, None), request, role)
     use = np.isnan(written.seconds)
     return Times(*(np.where(use, *both) for both in zip(counted, written, strict=True)))
 
 
-def _from_numbers(numbers: Floats) -> Times:
+def _from_numbers(numbers: Floats, request: Request) -> Times:
     """Read dates as 20260131 or 20260131093000, or epoch seconds, or finer units by their size."""
+    if not len(numbers) or 1e9 / 3 < numbers.min() <= numbers.max() < time.time() + _YEAR:
+        return Times(numbers, False)  # The usual case, without the passes below.
     given = np.count_nonzero(~np.isnan(numbers))
     for scale in (1e6, 1e2, 1):  # To the day, the minute or the second.
         with np.errstate(invalid="ignore", over="ignore"):
@@ -121,13 +137,20 @@ def _from_numbers(numbers: Floats) -> Times:
         seconds = np.where(np.abs(seconds) >= LATEST, seconds / 1000, seconds)
     unlikely = (seconds < _FIRST_LIKELY) | (seconds > time.time() + _YEAR)
     if np.any(unlikely := unlikely & np.isfinite(seconds)):
-        year = np.clip(seconds[first(unlikely)], _EARLIEST, LATEST) // _YEAR + 1970
-        warnings.warn(
-            f"Times that are numbers are counted from 1970, which puts some near {year:.0f}. "
-            "If they are of another kind, such as a spreadsheet's days, write them as ISO 8601.",
-            stacklevel=2,
-        )
+        request.remarks.setdefault("time", _on_unlikely_times(seconds[first(unlikely)]))
     return Times(seconds, False)
+
+
+def _on_unlikely_times(seconds: float) -> str:
+    year = np.clip(seconds, _EARLIEST, LATEST) // _YEAR + 1970
+    remark = f"Times that are numbers are counted from 1970, which puts some near {year:.0f}."
+    if not _SERIALS[0] <= seconds < _SERIALS[1]:
+        return f"{remark} If they are of another kind, write them as ISO 8601."
+    day = datetime(1970, 1, 1) + timedelta(seconds - _SERIALS[0])
+    return (
+        f"{remark} They look like a spreadsheet's date serials, in which {seconds:.0f} is "
+        f"{day:%Y-%m-%d}. If they are, format the column as dates and export it again."
+    )
 
 
 def _of_the_day(hour: Floats, minute: Floats, second: Floats) -> Floats:
@@ -135,43 +158,54 @@ def _of_the_day(hour: Floats, minute: Floats, second: Floats) -> Floats:
     return np.where(valid, 3600 * hour + 60 * minute + np.minimum(second, 59), np.nan)
 
 
-def _from_text(text: pa.Array, request: Request) -> Times:
-    parts = pc.extract_regex(text, _WRITTEN)
-
-    def number(name: str) -> Floats:
-        return _floats(pc.utf8_lpad(pc.struct_field(parts, name), 1, "0"))
-
-    def says(name: str, word: str) -> Bools:
-        return np.asarray(pc.equal(pc.struct_field(parts, name), word).fill_null(False))
-
-    a, b, c, hour, minute, second = map(number, ("a", "b", "c", "hour", "minute", "second"))
-    year_first = _floats(pc.utf8_length(pc.struct_field(parts, "a"))) == 4
-    day_first = _is_day_first(np.where(year_first, np.nan, a), b, text, request)
-    year = np.where(year_first, a, np.where(c < 69, c + 2000, np.where(c < 100, c + 1900, c)))
-    month = np.where(year_first | day_first, b, a)
-    seconds = _midnights(year, month, np.where(year_first, c, a if day_first else b))
-    hour = np.where(says("half", "") | (hour > 12), hour, hour % 12 + 12 * says("half", "pm"))
-    offset = (60 * number("hours") + number("minutes")) * np.where(says("sign", "-"), -60, 60)
-    return Times(seconds + _of_the_day(hour, minute, second) - offset, says("zone", ""))
+def _from_text(text: pa.Array, request: Request, role: str) -> Times:
+    text = text.cast(pa.string())
+    parts = pc.extract_regex(text, _CLOCK)
+    head, tail = (pc.struct_field(parts, name) for name in ("head", "tail"))
+    minute, second, part = (
+        _floats(pc.replace_substring_regex(field, "^[.,]|^$", "0."))
+        for field in (pc.struct_field(parts, name) for name in ("minute", "second", "part"))
+    )
+    hours = pc.coalesce(pc.binary_join_element_wise(head, tail, ":00"), text)
+    encoded = pc.dictionary_encode(hours, null_encoding="encode")
+    order, codes = _date_order(encoded, text, request, role), encoded.indices.to_numpy()
+    times = [parse_time(each or "", order) for each in encoded.dictionary.to_pylist()]
+    starts = [t.replace(tzinfo=t.tzinfo or UTC).timestamp() if t else np.nan for t in times]
+    past = _of_the_day(np.zeros(1), *np.nan_to_num([minute, second])) + np.nan_to_num(part)
+    local = np.array([t is not None and t.tzinfo is None for t in times], bool)
+    return Times(np.take(starts, codes) + past, local.take(codes))
 
 
-def _is_day_first(a: Floats, b: Floats, text: pa.Array, request: Request) -> bool:
-    """Say whether a date that does not start with its year starts with its day."""
-    unordered = ~np.isnan(a)
-    if request.date_order is None:
-        if (row := pc.index(pc.match_substring_regex(text, _SHORT_ISO), True).as_py()) >= 0:
-            remedy = "Write the year in full or, if it comes last, give `date_order=`."
-            fault = "is ambiguous: it could start with the year"
-            raise RowError("time", row, text[row].as_py(), fault, remedy)
-        telling, doubtful = unordered & ((a > 12) != (b > 12)), unordered & (a != b)
-        if telling.any():
-            request.date_order = "dmy" if a[first(telling)] > 12 else "mdy"
-        elif doubtful.any():
-            row = first(doubtful)
-            remedy = 'Give `date_order="dmy"` or `date_order="mdy"`.'
+def _date_order(
+    encoded: pa.DictionaryArray, text: pa.Array, request: Request, role: str
+) -> DateOrder:
+    """Return whether dates in figures start with the day or the month, once the file shows it."""
+    if request.date_order:
+        return request.date_order
+    dates, codes = encoded.dictionary, encoded.indices.to_numpy()
+    fault, remedy = "", "Write the year in full or, if it comes last, give `date_order=`."
+    if (doubtful := mask(pc.match_substring_regex(dates, _SHORT_ISO))).any():
+        fault = "is ambiguous: it could start with the year"
+    else:
+        request.date_order, doubtful = _order_shown(dates)
+        if doubtful.any() and not request.date_order:
+            later = (_order_shown(column)[0] for column in request.look_ahead(role))
+            request.date_order = next(filter(None, later), None)
             fault = "is ambiguous: it could start with the day or the month"
-            raise RowError("time", row, text[row].as_py(), fault, remedy)
-    return request.date_order == "dmy"
+            remedy = 'Give `date_order="dmy"` or `date_order="mdy"`.'
+    if fault and not request.date_order:
+        row = first(doubtful.take(codes))
+        raise RowError(role, row, text[row].as_py(), fault, remedy)
+    return request.date_order
+
+
+def _order_shown(dates: pa.Array) -> tuple[DateOrder, Bools]:
+    """Return the order of the first date that shows one, and which dates depend on the order."""
+    parts = pc.extract_regex(dates, DAY_AND_MONTH)
+    a, b = (_floats(pc.struct_field(parts, name)) for name in "ab")
+    telling = (a > 12) != (b > 12)
+    order: DateOrder = None if not telling.any() else "dmy" if a[first(telling)] > 12 else "mdy"
+    return order, (a != b) & ~np.isnan(a)
 
 
 def _midnights(year: Floats, month: Floats, day: Floats) -> Floats:

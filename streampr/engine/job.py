@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from streampr import threads
 from streampr.engine.join import JoinCounts, Lookup
 from streampr.sources.partitions import Progress, read_pieces
-from streampr.sources.pieces import Partition, Piece, Wanted
+from streampr.sources.pieces import Partition, Piece, Request, Wanted
 
 
 @dataclass
@@ -17,11 +17,17 @@ class Findings:
 
     filled: set[str] = field(default_factory=set)
     """The names of the partitions that have rows."""
+    remarks: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
     join: JoinCounts = field(default_factory=JoinCounts)
 
     def merge(self, other: "Findings") -> None:
         self.filled |= other.filled
+        self.take_remarks(other)
         self.join.merge(other.join)
+
+    def take_remarks(self, other: "Findings | Request") -> None:
+        self.remarks, self.notes = other.remarks | self.remarks, other.notes | self.notes
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,9 @@ class Selection:
     ) -> Iterator[Piece]:
         wanted = self.lookup.wanted(columns) if self.lookup else columns
         pieces = read_pieces(partitions, wanted, findings.filled, progress)
-        return self.lookup.joined(pieces, findings.join) if self.lookup else pieces
+        for piece in self.lookup.joined(pieces, findings.join) if self.lookup else pieces:
+            yield piece
+            findings.take_remarks(piece.request)
 
 
 class Executor(Protocol):

@@ -3,6 +3,7 @@
 import logging
 import pickle
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -115,6 +116,10 @@ class Scan:
 
     def _remark(self, findings: Findings) -> None:
         remark_on_blanks(self._partitions, findings.filled)
+        for note in findings.notes.values():
+            _notes.info("%s", note)
+        for remark in findings.remarks.values():
+            warnings.warn(remark, stacklevel=2)
         if self._join:
             self.counts["join"] = findings.join.summary()
             self._join.remark(findings.join)

@@ -1,7 +1,10 @@
 """The keys of groups: one for each row, made of one part or several."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime, timezone
 from numbers import Real
 from typing import Any
@@ -15,6 +18,11 @@ from streampr.inputs.labels import Coded
 
 Key = Any
 """None, a bool, a number, text, a date or a datetime, or a tuple of those."""
+
+_NO_KEY = frozenset(["", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "\\N"])
+_TRUTHS = {"true": True, "false": False}
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,18}|-0(?=\.))(\.0+)?")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
 
 
 def keys_of(groups: object, scores: Array) -> Coded:
@@ -96,6 +104,42 @@ def as_key(value: Any) -> Key:
     if type(value).__module__.startswith("pandas"):  # A Period, or an Interval from `cut`.
         return str(value)
     raise InputError(f"A group's key must be text, a finite number or a date, not {shown(value)}.")
+
+
+def parse_key(value: Any) -> Key:
+    """Return a value of a log as a key that is the same however the log's format spelt it.
+
+    That is None, a bool or an int where the value spells one, and otherwise text. "007" and "1.10"
+    stay as they are, and so does "NA", which is also Namibia.
+
+    >>> [parse_key(value) for value in (3.0, "3.0", " TRUE", 2.5, "NaN", "2026-01-31 09:30:00")]
+    [3, 3, True, '2.5', None, '2026-01-31T09:30:00']
+    """
+    if type(value) is int and abs(value) < 10**19:
+        return value
+    if is_null(value):
+        return None
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    if text in _NO_KEY:
+        return None
+    if not text[-1].isdigit() and text[-1] != "Z":
+        return _TRUTHS.get(text.lower(), text)
+    if whole := _WHOLE.fullmatch(text):
+        return int(whole[1])
+    with suppress(ValueError):
+        if _ISO_TIME.match(text):
+            return datetime.fromisoformat(text).isoformat().removesuffix("T00:00:00")
+        # A float32 that was widened has digits that mean nothing.
+        if len(text) > 12 and repr(number := float(text)) == text and abs(number) < 1e7:
+            return str(np.float32(number)) if float(np.float32(number)) == number else text
+    return text
+
+
+def respelt(key: Key) -> Key:
+    """Return a key as a log would give it. The start of a period stays a datetime."""
+    if isinstance(key, tuple):
+        return tuple(map(respelt, key))
+    return key if isinstance(key, datetime) and key.tzinfo else parse_key(key)
 
 
 def in_order(key: Key) -> tuple[Any, ...]:

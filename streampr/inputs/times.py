@@ -4,8 +4,9 @@ import math
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,10 +15,64 @@ from streampr.inputs.batch import MISSING, per_row
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.numbers import as_floats
 
-SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 LATEST = 1e11
 """In seconds, the year 5138. A larger number is in a finer unit."""
-_PART = re.compile(r"\s*(\d*\.?\d+)\s*(s|min|m|[hH]|[dD]|[wW])\s*")
+DAY = 86400
+DAY_AND_MONTH = r"(?:^|[^\d./:-])(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]\d\d"
+"""Finds a date in figures that does not start with a year of four."""
+
+DateOrder = Literal["dmy", "mdy"] | None
+
+
+def parse_duration(text: str) -> tuple[int, float] | None:
+    """Return the months and the seconds that text spells. A bare number is seconds.
+
+    >>> parse_duration("1h30m"), parse_duration("3mo"), parse_duration("1M")
+    ((0, 5400.0), (3, 0.0), None)
+    """
+    import pytimeparse2  # Here, as it loads dateutil, which a training loop does not need.
+
+    if re.search(r":|\d\s*M\b", text):  # Hours or minutes? Minutes or months?
+        return None
+    span: Any = pytimeparse2.parse(text.strip(), as_timedelta=True)
+    if span is None or isinstance(span, timedelta):
+        return (0, span.total_seconds()) if span else None
+    seconds = span.days * DAY + span.hours * 3600 + span.minutes * 60 + span.seconds
+    return 12 * span.years + span.months, seconds + span.microseconds / 1e6
+
+
+@lru_cache(1 << 16)
+def parse_time(text: str, order: DateOrder = None) -> datetime | None:
+    """Return the time that text spells, or None if it spells none, or either of two.
+
+    >>> print(parse_time("31 Jan 2026 9:30 pm"), parse_time("01/02/26", "dmy"), parse_time("Jan 9"))
+    2026-01-31 21:30:00 2026-02-01 00:00:00 None
+    """
+    from dateutil import parser
+
+    with suppress(ValueError):
+        return datetime.fromisoformat(text.strip())
+    text = re.sub(r"(UTC|GMT)(?=[+-])", "", text.upper())  # dateutil would reverse the sign.
+    figures = re.search(DAY_AND_MONTH, text)
+    a, b = (int(figures["a"]), int(figures["b"])) if figures else (0, 0)
+    day_first = bool(figures) and (order == "dmy" if order else a > 12)
+    try:
+        first, second = (
+            parser.parse(text, default=default, dayfirst=day_first, tzinfos=_offset)
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 1))
+        )
+    except (ValueError, OverflowError):
+        return None
+    doubtful = not order and a != b and max(a, b) <= 12
+    swapped = figures and (first.day, first.month) != ((a, b) if day_first else (b, a))
+    # The two differ if the text lacks a year or a month.
+    return None if first != second or doubtful or swapped else first
+
+
+def _offset(zone: str | None, seconds: int | None) -> int | None:
+    if zone and seconds is None:
+        raise ValueError  # CST is in Chicago, in Havana and in Beijing.
+    return seconds
 
 
 def as_duration(value: object, name: str) -> float:
@@ -27,10 +82,9 @@ def as_duration(value: object, name: str) -> float:
     (5400.0, 86400.0)
     """
     seconds = math.nan
-    if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+", value):
-        seconds = float(value)
-    elif isinstance(value, str) and not _PART.sub("", value):
-        seconds = sum(float(n) * SECONDS_IN[unit.lower()] for n, unit in _PART.findall(value))
+    if isinstance(value, str):
+        months, seconds = parse_duration(value) or (0, math.nan)
+        seconds = math.nan if months else seconds  # Months differ in length.
     elif isinstance(value, timedelta | np.timedelta64):
         seconds = float(np.timedelta64(value) / np.timedelta64(1, "s"))
     elif isinstance(value, Real) and not isinstance(value, bool):
@@ -82,8 +136,7 @@ def _number(value: Any) -> Any:
     if is_null(value):
         return None
     if isinstance(value, str):
-        with suppress(ValueError):
-            value = datetime.fromisoformat(value.strip())
+        value = parse_time(value) or value
     if isinstance(value, np.datetime64):
         return _seconds(np.array([value]))[0]
     if isinstance(value, date) and not isinstance(value, datetime):

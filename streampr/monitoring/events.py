@@ -8,10 +8,11 @@ from uuid import UUID
 
 import numpy as np
 
-from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, as_array, is_null
+from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, Indices, as_array, is_null
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import RowError
-from streampr.inputs.keys import Key, key_text, keys_of
+from streampr.inputs.ids import parse_id
+from streampr.inputs.keys import Key, key_text, keys_of, parse_key
 from streampr.inputs.labels import Coded
 
 LONGEST_ID = 128
@@ -47,6 +48,16 @@ def as_ids(ids: Any) -> Array:
     return np.array([t if len(t) <= LONGEST_ID else sha256(t).digest() for t in texts], "S")
 
 
+def respelt(ids: Array) -> tuple[Indices, Array]:
+    """Return which ids `parse_id` spells in another way, and those spellings."""
+    suspect = np.strings.endswith(ids, b"0") & (np.strings.find(ids, b".") > 0)
+    (rows,) = np.nonzero(
+        suspect | (np.strings.str_len(np.strings.strip(ids)) < np.strings.str_len(ids))
+    )
+    texts = (parse_id(id.decode(errors="surrogateescape")) for id in ids[rows].tolist())
+    return rows, np.array([text.encode(errors="surrogateescape") for text in texts], ids.dtype)
+
+
 def _as_bytes(value: Any, row: int) -> bytes:
     if isinstance(value, bytes):
         return value
@@ -68,9 +79,19 @@ def group_names(groups: object, rows: Array) -> Coded:
 
 
 def group_name(key: Key) -> str:
+    """Return a key as text. A version such as "1.0" keeps its spelling, for it to be shown in."""
     if isinstance(key, tuple):
-        return "" if set(key) == {None} else ",".join(map(group_name, key))
-    return "" if key is None else key_text(key)
+        names = list(map(group_name, key))
+        return ",".join(names) if any(names) else ""
+    parsed = parse_key(key)
+    if isinstance(key, str) and type(parsed) is int:
+        return key.strip()
+    return "" if parsed is None else key_text(parsed)
+
+
+def group_identity(name: str) -> tuple[Key, ...]:
+    """Return what is the same for every spelling of a group's name."""
+    return tuple(map(parse_key, name.split(",")))
 
 
 def blank(rows: int) -> Floats:

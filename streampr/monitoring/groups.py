@@ -12,6 +12,7 @@ from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import Coded, LabelRule
+from streampr.monitoring.events import group_identity
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1000
@@ -52,7 +53,7 @@ class Groups:
         np.maximum.at(latest, names.codes, times)
         codes = np.full(len(latest), -1, np.int32)
         for index in np.flatnonzero(latest > -math.inf).tolist():
-            name = names.values[index]
+            name = self._spelt(names.values[index])
             if name not in self._by_name and len(self._by_name) < MAX_GROUPS:
                 self._by_name[name] = _Group(
                     max(self.codes(""), default=0) + 1, protocol.empty_like(self._empty)
@@ -96,4 +97,12 @@ class Groups:
             self._by_name[str(name)] = _Group(int(code), settled, float(latest))
 
     def _selected(self, name: str) -> list[_Group]:
+        name = self._spelt(name)
         return [group for key, group in self._by_name.items() if name in ("", key)]
+
+    def _spelt(self, name: str) -> str:
+        """Return a name as its group was first spelt."""
+        if not name or name in self._by_name:
+            return name
+        identity = repr(group_identity(name))  # As text, in which True is not 1.
+        return next((own for own in self._by_name if repr(group_identity(own)) == identity), name)

@@ -8,7 +8,7 @@ import secrets
 
 import numpy as np
 
-from streampr.inputs.arrays import Array, Indices
+from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.monitoring.events import LONGEST_ID
 from streampr.state.node import Node, require
 
@@ -52,6 +52,17 @@ class Index:
         slots = self._probe(offered)
         self._filled += int(np.count_nonzero(slots == offered))
         return slots
+
+    def holds(self, prints: Array) -> Bools:
+        held, rows, last = np.zeros(len(prints), bool), np.arange(len(prints)), len(self._cells) - 1
+        at, stride = (prints & np.uint64(last)).astype(np.intp).T
+        while len(rows):
+            found = self._cells[at[rows]]
+            used = rows[found >= 0]
+            held[used] = (self._prints[found[found >= 0]] == prints[used]).all(axis=1)
+            rows = rows[(found != _EMPTY) & ~held[rows]]
+            at[rows] = (at[rows] + (stride[rows] | 1)) & last
+        return held
 
     def remove(self, slots: Indices) -> None:
         self._cells[self._cell_of[slots]] = _REMOVED

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.columns.ids import NO_ID, id_texts
-from streampr.columns.keys import keys_in
 from streampr.columns.labels import LabelReader
 from streampr.columns.times import instants
-from streampr.columns.values import mask, numbers
+from streampr.columns.values import coded, mask, numbers
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, RowError, listed, shown
-from streampr.inputs.keys import combined
+from streampr.inputs.keys import as_key, combined
 from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.numbers import as_floats
-from streampr.monitoring.events import LONGEST_ID, Events, as_ids, group_name, group_names
+from streampr.inputs.times import DAY_AND_MONTH
+from streampr.monitoring.events import LONGEST_ID, Events, as_ids, blank, group_name, group_names
 from streampr.monitoring.monitor import Monitor
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
@@ -60,6 +60,7 @@ class LineReader:
         self._fields = fields
         self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
         self._report = report
+        self._remarks: dict[str, str] = {}
         self._labels = LabelReader(monitor._rule)
         self.by = [name for role, name in fields.items() if role.startswith("group")]
         if (earlier := monitor._source.get("by", self.by)) != self.by:
@@ -76,6 +77,7 @@ class LineReader:
         faults = _Faults(piece)
         if piece.rows:
             self._monitor._follow(self._events(faults))
+        self._remarks = request.remarks | self._remarks
         if request.faults or faults.first:
             self._report(faults.first or request.faults[min(request.faults)])
         return len(request.faults) + int(faults.bad.sum())
@@ -88,6 +90,7 @@ class LineReader:
             yield f"Events have no field {name}, so their time is their arrival's."
         if monitor._groups.codes("") and self.by and not monitor.groups:
             yield f"No prediction so far has the field {listed(self.by)} to group by."
+        yield from self._remarks.values()
         seen = self._labels.seen
         if rule.pos_label is not None and len(seen) > 1 and rule.pos_label not in seen.values():
             yield f"Labels have come, but not yet the positive one, {shown(rule.pos_label)}."
@@ -103,7 +106,7 @@ class LineReader:
                 piece.columns[role] = pc.if_else(broken, None, column)
         ids = id_texts(piece.columns["id"])
         faults.note(mask(ids.is_null()), "id", NO_ID)
-        scores, seconds = _scores(faults), instants(piece.columns["time"], piece.request)
+        scores, seconds = _scores(faults), _seconds(piece)
         faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
         statuses = self._statuses(faults, ~np.isnan(scores))
 
@@ -134,11 +137,13 @@ class LineReader:
         return statuses
 
     def _groups(self, piece: Piece) -> Coded:
-        parts = [keys_in(piece, role) for role in self._fields if role.startswith("group")]
+        parts = [
+            coded(piece.columns[role], role) for role in self._fields if role.startswith("group")
+        ]
         if not parts:
             return group_names(None, np.empty(piece.rows))
         keys, codes = combined(parts)
-        return Coded(list(map(group_name, keys)), codes)
+        return Coded([group_name(as_key(key)) for key in keys], codes)
 
 
 class _Faults:
@@ -173,6 +178,15 @@ def _scores(faults: _Faults) -> Floats:
     scores = np.full(len(values), np.nan) if truths else values.astype(np.float64)
     faults.note(np.isnan(scores) & _given(faults.piece, "score"), "score", "is not a usable number")
     return scores
+
+
+def _seconds(piece: Piece) -> Floats:
+    column = piece.columns["time"]
+    if pa.types.is_boolean(column.type):
+        return blank(piece.rows)
+    if is_text(column):  # Whether the day or the month comes first would depend on other lines.
+        column = pc.if_else(pc.match_substring_regex(column, DAY_AND_MONTH), None, column)
+    return instants(replace(piece, columns={"time": column}), "time")
 
 
 def _float_or_nan(value: Any) -> float:

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.monitoring.events import respelt
 from streampr.monitoring.index import Index
 from streampr.state.node import Node, require
 
@@ -56,7 +57,11 @@ class JoinTable:
 
     def slots(self, ids: Array, most: int) -> Indices:
         """Return each id's slot, giving a blank one to a new id; or -1, once `most` are in use."""
-        return self._slots(self._index.fingerprints(ids), most)
+        prints, (rows, spellings) = self._index.fingerprints(ids), respelt(ids)
+        if len(rows):  # A state of release 0.1 may hold an id as it was given.
+            new = ~self._index.holds(prints[rows])
+            prints[rows[new]] = self._index.fingerprints(spellings[new])
+        return self._slots(prints, most)
 
     def _slots(self, prints: Array, most: int) -> Indices:
         before, offered = len(self), self._take(len(prints))

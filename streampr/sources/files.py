@@ -68,7 +68,7 @@ class File:
         return os.path.realpath(self.path) if local else self.path
 
     def read(self, wanted: Wanted, report: Report) -> Iterator[Piece]:
-        request = Request(self.name, wanted, self.log, self.constants, self.above)
+        request = Request(self.name, wanted, self.log, self.constants, self.above, self)
         try:
             yield from self._read(request, report)
         except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError) as error:

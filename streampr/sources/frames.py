@@ -28,7 +28,7 @@ class Frames:
     size = None
 
     def read(self, wanted: Wanted, report: Report) -> Iterator[Piece]:
-        request, row = Request(self.name, wanted, self.log), 0
+        request, row = Request(self.name, wanted, self.log, partition=self), 0
         try:
             for frame in self.frames:
                 reader = _reader(frame, request)

@@ -12,13 +12,14 @@ import pyarrow as pa
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded
 from streampr.sources.text.numerals import Notation
 
 Wanted = Mapping[str, str | None]
 """The name of the column for each role, such as "score". None asks for the customary name."""
-Report = Callable[[float], None]
+Report = Callable[[float], object]
 """Takes the share of a partition that has been read."""
 
 
@@ -118,9 +119,13 @@ class Request:
     """Columns that the file's folders name, for it to use where it has none of that name."""
     above: Collection[str] = ()
     """Those of them that lie in the path as given, and are used only when named."""
+    partition: Partition | None = None
 
     def __post_init__(self) -> None:
-        self.notation = Notation(self.log.decimal)
+        self.notation = Notation(self.log.decimal, self.look_ahead)
+        self.remarks: dict[str, str] = {}
+        self.notes: dict[str, str] = {}
+        """These two hold warnings and notes by subject. A scan gives the first on each, once."""
         self.unit = "line"
         self.date_order = self.log.date_order
         self.names: dict[str, str] = {}
@@ -146,6 +151,14 @@ class Request:
         repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}
         kept = numbers if isinstance(numbers, range) else np.array(numbers, np.intp)
         return Piece(self, columns | repeated, self.names, kept)
+
+    def look_ahead(self, role: str) -> Iterator[pa.Array]:
+        """Yield all of a column of text, if that can be done, for a later row to settle a doubt."""
+        if self.partition and self.partition.can_be_read_again:
+            columns = (
+                piece.columns[role] for piece in self.partition.read(self.names, lambda _: 0)
+            )
+            yield from filter(is_text, columns)
 
     def fault(self, line: int, cause: str, remedy: str = "") -> InputError:
         return InputError(f"{self.source}, {self.unit} {line}: {cause}", remedy)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError, listed, shown
@@ -66,6 +67,13 @@ class Schema:
         for column in self._columns:
             self._by_name[folded(column.name)].append(column)
 
+    @cached_property
+    def _by_bare_name(self) -> dict[str, list[Column]]:
+        columns = defaultdict(list)
+        for column in self._columns:
+            columns[_bare(column.name) * (len(column.path) == 1)].append(column)
+        return columns
+
     def candidates(self, role: str, name: str | None) -> list[Column]:
         """Return the columns that `name` could mean, or without one, those named for the role."""
         if name is None:
@@ -79,7 +87,7 @@ class Schema:
             lists = self._by_name.get(folded(_INDEX.sub("[i]", name)), [])
             found = [_element(c, indices) for c in lists if c.path.count(ANY_INDEX) == len(indices)]
         if not found and _bare(name):  # "Anomaly Score" for anomaly_score.
-            found = [c for c in self._columns if len(c.path) == 1 and _bare(c.name) == _bare(name)]
+            found = self._by_bare_name.get(_bare(name), [])
         return [column for column in found if column.name == name.strip()] or found
 
     def resolve(self, wanted: Mapping[str, str | None], source: str) -> dict[str, Column]:

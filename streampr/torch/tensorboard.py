@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, steps_of
 from streampr.inputs.errors import InputError, shown
 
 _POINTS = np.arange(101) / 100
@@ -32,7 +32,7 @@ def add_pr_curve(
         raise InputError(f'spacing must be "threshold" or "recall", not {shown(spacing)}.')
     thresholds = _POINTS
     if spacing == "recall":
-        steps = curve._steps
+        steps = steps_of(curve)
         reaching = np.searchsorted(-steps.recall(), _POINTS - 1 + 1e-12, "right") - 1
         thresholds = np.append(steps.positives.scores, -math.inf)[reaching]
     points = [curve.at(threshold) for threshold in thresholds]

@@ -44,6 +44,40 @@ def test_keys_are_the_same_in_every_format(folder):
     }
 
 
+@pytest.mark.parametrize(
+    ("values", "texts", "key"),
+    [
+        ([1.0], ["1", "1.0", " 1.00"], 1),
+        ([-0.0], ["0", "-0.0"], 0),
+        ([np.nan], ["", "NaN", "NULL"], None),
+        (np.float32([0.1]), ["0.1", "0.10000000149011612"], "0.1"),
+        (pd.to_datetime(["2026-01-31 09:30"]), ["2026-01-31 09:30:00"], "2026-01-31T09:30:00"),
+        (pd.to_datetime(["2026-01-31"]), ["2026-01-31", "2026-01-31T00:00:00"], "2026-01-31"),
+    ],
+)
+def test_one_value_is_one_key_and_each_spelling_finds_it(folder, values, texts, key):
+    (folder / "log").write_text("k,label,score\n" + "".join(f"{t},1,0.5\n" for t in texts))
+    pr = replay(["log", pd.DataFrame({"k": values, "label": 1, "score": 0.5})], by="k")
+    assert (list(pr), pr.rows) == ([key], len(texts) + 1)
+    assert all(text in pr and pr[text] is pr[key] for text in texts)
+
+
+def test_nan_in_json_is_no_key(folder):
+    (folder / "log").write_text(
+        "".join(f'{{"k": {k}, "label": 1, "score": 0.5}}\n' for k in ['"a"', "NaN", "null"])
+    )
+    assert {key: pr.rows for key, pr in replay("log", by="k").items()} == {"a": 1, None: 2}
+
+
+def test_keys_given_by_hand_stay_as_they_are_until_they_meet_a_log():
+    pr = GroupedPR()
+    pr.update([1, 1], [0.5, 0.5], groups=["7", "7.0"])
+    assert list(pr) == ["7", "7.0"]
+    replay(pa.table({"k": [7], "label": [1], "score": [0.5]}), by="k", into=pr)
+    pr.update([1, 1], [0.5, 0.5], groups=["7", 7.0])
+    assert (list(pr), pr["7.0"].rows) == ([7], 5)
+
+
 def test_groups_by_a_column_and_a_period_equal_sklearn():
     labels, scores = model(900)
     times = pd.date_range("2026-10-23", periods=900, freq="7min", tz="UTC")
@@ -75,8 +109,14 @@ def test_groups_by_a_column_and_a_period_equal_sklearn():
                 "%Y%m%d%H%M",
                 "%d.%m.%Y %H:%M",
                 "%m/%d/%y, %I:%M:%S %p",
+                "%d %b %Y %H:%M",
+                "%B %d, %Y %I:%M %p",
+                "%d-%b-%y %H:%M:%S",
+                "%a, %d %b %Y %H:%M:%S +0000",
+                "%a %b %d %H:%M:%S UTC %Y",
             ]
         ),
+        ["1 Feb 2026 00:30 GMT+1", "31 Jan 2026 19:10 UTC-5", "1 Feb 2026 12:00:05,5"],
         ["2026-02-01T05:00:00+05:30", "2026-01-31T16:10:00-08", "2026-02-01 12:00:05"],
     ],
 )
@@ -93,6 +133,11 @@ def test_a_date_is_a_day_in_the_zone_given(times):
 @pytest.mark.parametrize(
     ("every", "zone", "expected"),
     [
+        (
+            "1h30m",
+            None,
+            {f"2026-{t}:00+00:00": 1 for t in ("01-31T22:30", "02-01T00:00", "02-01T12:00")},
+        ),
         ("1w", None, {"2026-01-26T00:00:00+00:00": 3}),
         ("1mo", None, {"2026-01-01T00:00:00+00:00": 1, "2026-02-01T00:00:00+00:00": 2}),
         ("1d", "-03:30", {"2026-01-31T00:00:00-03:30": 2, "2026-02-01T00:00:00-03:30": 1}),
@@ -124,6 +169,8 @@ def test_the_hour_that_a_clock_repeats_is_two_periods():
         ([1.7e9, np.inf], "row 1: .*not a time"),
         ([20260131, 0, 20260201], "row 1: .*not a time"),
         (["2026-02-28T00:00:00Z", "0001-01-01T00:00:00Z"], "row 1: .*not a time"),
+        (["31 Jan 2026", "31 Jan"], "row 1: .*not a time"),
+        (["31 Jan 2026 09:00 CST"], "row 0: .*not a time"),
         (["26-01-31"], "could start with the year"),
         ([True], "not a timestamp"),
     ],
@@ -137,6 +184,11 @@ def test_a_time_that_cannot_be_read_is_named(times, message):
 def test_a_number_that_is_an_unlikely_time_gives_a_warning(number):
     with pytest.warns(UserWarning, match="counted from 1970"):
         periods([number])
+
+
+def test_a_spreadsheets_date_serials_are_named():
+    with pytest.warns(UserWarning, match="date serials, in which 46053 is 2026-01-31"):
+        periods([46053.25])
 
 
 def test_options_settle_ambiguous_and_missing_times():

@@ -3,7 +3,10 @@
 import csv
 import io
 import json
+import logging
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -79,6 +82,12 @@ FORMS = {
     "letters": labelled("t", "f", "Y", "N"),
     "float labels": labelled("1.0", "0.0", "1", "0e0"),
     "signed labels": labelled("+1", "-1", "1", "-1.0"),
+    "starred as by Weka": scored("*0.75", "0.5", "0.00001", "*1234.5"),
+    **{
+        f"R's row names after {mark!r}": f'"label"{mark}"score"\n'
+        + "".join(f'"r{n}"{mark}{LABELS[n]}{mark}{SCORES[n]}\n' for n in range(4))
+        for mark in "\t, "
+    },
     "json": LINES,
     "json utf-16 crlf": LINES.replace("\n", "\r\n").encode("utf-16"),
     "json with comment and blanks": "// export\n" + LINES.replace("\n", "\n \n"),
@@ -97,6 +106,8 @@ def read(request, folder, monkeypatch):
     def split(*arguments, blocks=text.blocks):
         for first, block in blocks(*arguments):
             head = re.match(r"(?si)(?:.*?\n)??[^#\n]*score\b.*?\n|.*", block)[0]
+            if head.startswith('"label"') and "r0" in block:
+                head = block  # Row names are told from the lines below the header.
             yield first, head
             yield from enumerate(text.lines_of(block[len(head) :]), first + head.count("\n"))
 
@@ -131,7 +142,10 @@ def test_an_ordinary_file_gives_the_clean_result(read, content):
         ("# " + CLEAN.replace(",", "  "), {"delimiter": " "}),
         (CLEAN.replace(",", "\t"), {"delimiter": "\\t"}),
         (CLEAN.encode("utf-32"), {"encoding": "utf-32"}),
-        (CLEAN.replace("score", "Sûreté").encode("cp1252"), {"score": "su\u0302reté"}),
+        (
+            CLEAN.replace("score", "Sûreté").encode("cp1252"),
+            {"score": "su\u0302reté", "encoding": "cp1252"},
+        ),
         (CLEAN.replace("score", "proba[1]"), {"score": "proba[1]"}),
         (CLEAN.replace("note", "Score"), {"score": "score"}),
         (CLEAN.replace("label", "Y True").replace("score", "y_pred_proba"), {}),
@@ -221,6 +235,7 @@ FAULTS = [
     (CLEAN + "5,1,0,3,e\n", "line 6: expected 4 fields and found 5"),
     (CLEAN.replace(",b", ',"b'), "line 3: a quote opens"),
     (CLEAN.replace(",b", ',"b').replace(",d", ',"d" e'), "line 3: a quote opens"),
+    ("id,label,score\n1,1,0,9\n2,0,0,8\n", "line 2: expected 3 fields and found 4"),
     ("label;score\n1;1,234\n0;987\n", "line 2: .*decimal mark or a thousands mark"),
     ("9,1,0.2,z\n" + CLEAN, "line 1: this looks like a row of data"),
     (BODY, "no column with a customary name for the label.*header=False"),
@@ -308,3 +323,35 @@ def test_whatever_the_csv_module_writes_is_read_back(read, rows, delimiter, quot
     writer.writerows([("before", "label", "score", "after"), *rows])
     _, labels, scores, _ = zip(*rows, strict=True)
     assert_is_sklearn_curve(read(file.getvalue(), score="score").curve(), labels, scores)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cities"),
+    [
+        ("cp1251", ["Москва", "Казань"]),
+        ("cp1252", ["Zürich", "Köln"]),
+        ("cp1253", ["Αθήνα", "Θεσσαλονίκη"]),
+        ("gb18030", ["上海", "北京"]),
+    ],
+)
+def test_text_in_an_older_encoding_is_read_and_the_guess_is_named(folder, encoding, cities, caplog):
+    caplog.set_level(logging.INFO, "streampr")
+    rows = "{},1,0.9\n{},0,0.2\n".format(*cities) * 3
+    (folder / "log").write_text("city,label,score\n" + rows, encoding)
+    assert set(replay("log", by="city")) == set(cities)
+    assert caplog.text.count("by a guess") == 1
+
+
+def test_a_much_later_row_settles_the_order_of_dates_and_the_decimal_mark(folder, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 1000)
+    rows = "1;1,234;02/05/2026\n" * 500 + "0;0,5;13/05/2026\n"
+    (folder / "log").write_text("label;score;t\n" + rows)
+    pr = replay("log", time="t", every="1d")
+    assert [(day.month, day.day) for day in pr] == [(5, 2), (5, 13)]
+    assert pr.curve().thresholds.tolist() == [1.234, 0.5]
+
+
+def test_a_replay_leaves_the_limit_of_the_csv_module_alone(folder):
+    (folder / "log").write_text(CLEAN.replace("café", "x" * 200_000))
+    code = "import csv, streampr; print(streampr.replay('log').rows, csv.field_size_limit())"
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"4", b"131072"]

@@ -3,9 +3,10 @@
 import pickle
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
-from streampr import GroupedPR, InputError, Log, MulticlassPR
+from streampr import GroupedPR, InputError, Log, MulticlassPR, replay
 from tests.reference import assert_is_sklearn_curve, exact_ap
 from tests.samples import AP, LABELS, SCORES
 
@@ -34,3 +35,13 @@ def test_groups_and_classes_from_two_passes_load(saved):
     assert isinstance(classes, MulticlassPR)
     for pr in (groups, groups["a"], groups["1.0"], classes[1]):
         assert pr.curve().average_precision == pytest.approx(AP)
+
+
+def test_keys_and_ids_in_their_earlier_spelling_still_meet_their_rows(saved):
+    pr = replay(pa.table({"g": [1], "label": [1], "score": [0.5]}), by="g", into=saved["groups"])
+    assert (len(pr), pr["1.0"].rows, pr[1].rows) == (2, 1001, 1001)
+    monitor = saved["monitor"]  # The id "7.0" waits in it, in the group "1.0".
+    monitor.label("7.0", 1)
+    monitor.predict(["8.0", " 9"], [0.9, 0.9], times=1, groups=1)
+    monitor.label([8, "9.00"], 1)
+    assert (monitor.groups, monitor.recent(1.0).labelled, monitor.waiting) == (["1.0"], 3, 4)

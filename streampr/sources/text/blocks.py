@@ -12,13 +12,13 @@ from streampr.sources.streams import Stream
 BLOCK = 1 << 22
 MAX_LINE = 1 << 24
 """In characters. It also bounds a row whose quoted values span lines."""
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 def blocks(stream: Stream, request: Request) -> Iterator[tuple[int, str]]:
     r"""Yield each block with the number of its first line. Every line ends in "\n"."""
-    encoding = request.log.encoding
-    encoding = encoding or chardet.detect(stream.head, include_encodings=_ENCODINGS)["encoding"]
+    encoding = request.log.encoding or chardet.detect(stream.head)["encoding"]
+    if not request.log.encoding and not (encoding or "ascii").lower().startswith(("ascii", "utf")):
+        request.notes["encoding"] = f"{request.source} is read as {encoding}, by a guess."
     # A byte that does not decode does no harm in a column that is not used; in one that is, the
     # replacement character is refused.
     text = io.TextIOWrapper(

@@ -28,7 +28,7 @@ _AS_TEXT = json.JSONDecoder(
     strict=False,
     parse_float=lambda text: repr(float(text)).removesuffix(".0"),
     parse_int=str,
-    parse_constant=str,
+    parse_constant=lambda text: repr(float(text)),
 )
 
 

@@ -19,6 +19,7 @@ HEADER_LINES = 1000
 _HEADER_CHARACTERS = 1 << 18
 """The header must start within this many lines and characters."""
 _DELIMITERS = "\t;|,"  # The comma comes last, as it may also be a decimal mark.
+_QUOTED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\n')  # As R's write.table has them by default.
 _SAMPLE_LINES = 20
 _NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
 
@@ -54,6 +55,8 @@ class _Candidate(NamedTuple):
 def find_layout(lines: list[str], request: Request) -> Layout:
     """Return the layout of a table that starts with `lines`."""
     header = _header(lines, request) if request.log.header else _numbered(lines, request)
+    if request.log.header and _has_row_names(header, lines):
+        header = header._replace(names=["", *header.names])
     try:
         columns = request.resolve(header.paths)
     except ColumnError as error:
@@ -71,12 +74,30 @@ def find_layout(lines: list[str], request: Request) -> Layout:
     return layout
 
 
+def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
+    """Say whether each row starts with a name that has no header, as R writes them."""
+    body = lines[header.end : header.end + _SAMPLE_LINES]
+    rows = [row.fields for row in header.dialect.records(body) if row.end <= len(body)]
+    rows = [fields for fields in rows if fields and not is_comment(fields[0])]
+    wider = all(len(fields) == len(header.names) + 1 for fields in rows)
+    if (
+        not wider
+        or not any(row[-1].strip() for row in rows)
+        or len({r[0] for r in rows}) < len(rows)
+    ):
+        return False
+    # A decimal comma without quotes would add a field too.
+    quoted = lines[header.start][0] == body[0][0] == '"'
+    return header.dialect.delimiter != "," or (quoted and "." in "".join(map("".join, rows)))
+
+
 def _splits(lines: list[str], start: int, request: Request) -> list[_Candidate]:
     """Return the record that starts at a line, under each delimiter."""
     # NumPy and others write the header as a comment.
     record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
     splits = []
-    for delimiter in request.log.delimiter or _DELIMITERS:
+    spaced = request.log.header and _QUOTED_NAMES.fullmatch(lines[start])
+    for delimiter in request.log.delimiter or (" " if spaced else _DELIMITERS):
         dialect = Dialect(delimiter, request.log.quoting)
         _, length, names = next(dialect.records(record))
         splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))

@@ -1,5 +1,6 @@
 """Numbers written as text: decimal points or commas, thousands marks, percentages, and nulls."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -27,7 +28,8 @@ _INTEGER = r"^[+-]?\d{1,300}$"
 class Notation:
     """How one source writes its numbers. The first number that shows it settles the mark."""
 
-    mark: str | None = None
+    mark: str | None
+    look_ahead: Callable[[str], Iterator[pa.Array]]
     commas_likely: bool = False
     """Set for a file whose delimiter suggests decimal commas, so that 1.234 is in doubt too."""
 
@@ -63,23 +65,35 @@ class Notation:
         if not has_comma and not (has_point and self.commas_likely):
             return "." if has_point else None
         tidy = _tidied(text)
-        by_point, by_comma = (pc.match_substring_regex(tidy, _NUMBER[mark]) for mark in ".,")
-        telling = pc.index(pc.xor(by_point, by_comma), True).as_py()
-        if telling >= 0:
-            return "." if by_point[telling].as_py() else ","
+        if mark := _mark_shown(tidy):
+            return mark
         # What is left looks like 1,234 or 1.234. The latter is in doubt only beside a 987.
         beside_integers = self.commas_likely and _any(pc.match_substring_regex(tidy, _INTEGER))
         doubtful = pc.match_substring_regex(tidy, "[.,]" if beside_integers else ",")
-        row = pc.index(pc.and_(by_point, doubtful), True).as_py()
+        row = pc.index(
+            pc.and_(pc.match_substring_regex(tidy, _NUMBER["."]), doubtful), True
+        ).as_py()
         if row >= 0:
+            if mark := next(
+                filter(None, map(_mark_shown, map(_tidied, self.look_ahead(role)))), None
+            ):
+                return mark
             fault = "could have a decimal mark or a thousands mark"
             remedy = 'Name the decimal mark with `decimal=","` or `decimal="."`.'
             raise RowError(role, row, text[row].as_py(), fault, remedy)
         return "." if has_point else None
 
 
+def _mark_shown(tidy: pa.Array) -> str | None:
+    by_point, by_comma = (pc.match_substring_regex(tidy, _NUMBER[mark]) for mark in ".,")
+    telling = pc.index(pc.xor(by_point, by_comma), True).as_py()
+    return None if telling < 0 else "." if by_point[telling].as_py() else ","
+
+
 def _tidied(text: pa.Array) -> pa.Array:
-    return pc.replace_substring(pc.ascii_lower(pc.utf8_trim_whitespace(text)), "\u2212", "-")
+    # Weka puts a star before the probability of the class that it predicts.
+    bare = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^\*(\d)", r"\1")
+    return pc.replace_substring(pc.ascii_lower(bare), "\u2212", "-")
 
 
 def _parsed(text: pa.Array) -> Array:

@@ -1,13 +1,18 @@
 """Lines of delimited text as records, read leniently where that cannot lose a row."""
 
 import csv
+import importlib.util
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
 from streampr.sources.text.blocks import MAX_LINE
 
-csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE))
+# The limit on a field's length belongs to the module, so it is raised in a private copy.
+_spec: Any = importlib.util.find_spec("_csv")
+_csv: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(_csv)
+_csv.field_size_limit(4 * MAX_LINE)
 
 
 class Record(NamedTuple):
@@ -34,12 +39,12 @@ class Dialect(NamedTuple):
         """Say whether every quote that opens a value is closed where the value ends."""
         try:
             list(self._reader(lines, strict=True))
-        except csv.Error:
+        except _csv.Error:
             return False
         return True
 
     def _reader(self, lines: Iterable[str], strict: bool) -> Any:
-        return csv.reader(
+        return _csv.reader(
             lines,
             delimiter=self.delimiter,
             quoting=csv.QUOTE_NONE if self.quoting == "none" else csv.QUOTE_MINIMAL,
