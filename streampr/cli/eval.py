@@ -35,12 +35,8 @@ def evaluate(
     by: Annotated[
         list[str] | None, _split("--by", "COLUMNS", "Group by these, with commas between.")
     ] = None,
-    time: Annotated[str | None, _split("--time", "COLUMN", "Group by this time's period.")] = None,
     every: Annotated[
         str | None, _split("--every", "PERIOD", "That period: 15m, 1h, 1d, 1w, 1mo and so on.")
-    ] = None,
-    timezone: Annotated[
-        str | None, _split("--timezone", "ZONE", "Of periods, and of times that name none (UTC).")
     ] = None,
     class_scores: Annotated[
         str | None,
@@ -75,9 +71,7 @@ def evaluate(
         options,
         score=only_score(options),
         by=[name for names in by or [] for name in names.split(",")] or None,
-        time=time,
         every=every,
-        timezone=timezone,
         class_scores=_class_scores(class_scores),
     )
     files = files_of(query.source)

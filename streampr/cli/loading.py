@@ -27,9 +27,12 @@ _CONNECTION_SECONDS = 10
 
 def query_of(options: LogOptions, **more: Any) -> Query:
     """Return what the flags ask for. Its `source`, and any `labels`, are lists of files."""
-    shared = {
-        name: getattr(options, name) for name in ("label", "weight", "id", "threads", "memory")
-    }
+    names = ["label", "weight", "id", "time", "since", "until", "timezone", "threads", "memory"]
+    shared = {name: getattr(options, name) for name in names}
+    where = options.where or []
+    shared["where"] = (
+        " and ".join(f"({each})" for each in where) if where[1:] else next(iter(where), None)
+    )
     return Query(
         find_partitions(_log(options.logs, options)),
         labels=find_partitions(_log(options.labels, options)) if options.labels else None,
@@ -79,6 +82,10 @@ def accumulate(options: LogOptions, query: Query, needs: Needs) -> Replayed:
     files = files_of(query.source)
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
     state = _resumed(options, merged(states), needs.cuts) if states else None
+    if states and (query.where or query.moments):
+        if not logs:
+            raise InputError("A state file has no columns, so its rows cannot be filtered.")
+        warn("The filter applies to the logs alone. Every row of a state file is counted.")
     if state is not None and not logs:
         if query.grouping and protocol.traits(state).grouping is None:
             raise InputError("The state was saved without groups, and has no columns to group by.")

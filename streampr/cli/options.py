@@ -35,6 +35,7 @@ def flag(name: str, metavar: str | None, help: str, panel: str | None = None) ->
 _column = functools.partial(flag, panel="Columns and labels")
 _text = functools.partial(flag, panel="Text files")
 _memory = functools.partial(flag, panel="Memory and speed")
+_rows = functools.partial(flag, panel="Rows to read")
 _join = functools.partial(flag, panel="Labels in another log")
 
 Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
@@ -81,6 +82,23 @@ class LogOptions:
     missing: Annotated[
         Missing, _column("--missing", "error|skip", "Stop at a missing value (default) or skip it.")
     ] = Missing.error
+    where: Annotated[
+        list[str] | None,
+        _rows(
+            "--where", "EXPR", "Keep the rows that pass, in SQL: \"country = 'DE' and age > 20\"."
+        ),
+    ] = None
+    time: Annotated[str | None, _rows("--time", "COLUMN", "The rows' times.")] = None
+    since: Annotated[
+        str | None,
+        _rows("--since", "TIME", "Keep rows from this time, or from 7d before the last."),
+    ] = None
+    until: Annotated[
+        str | None, _rows("--until", "TIME", "Keep rows before this, given in either way.")
+    ] = None
+    timezone: Annotated[
+        str | None, _rows("--timezone", "ZONE", "Of periods, and of times that name none (UTC).")
+    ] = None
     labels: Annotated[
         list[str] | None, _join("--labels", "LOG", "Take the labels from this. It may be repeated.")
     ] = None

@@ -1,18 +1,15 @@
 """The key of each row of a log, the same whichever way the log stored its parts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from streampr.columns.periods import Periods, as_zone
+from streampr.columns.periods import Periods
 from streampr.columns.times import periods_of, unreadable_time
 from streampr.columns.values import coded
 from streampr.inputs.arrays import Bools, first
 from streampr.inputs.batch import Batch
-from streampr.inputs.errors import InputError
 from streampr.inputs.keys import combined, parse_key
 from streampr.inputs.labels import Coded
 from streampr.sources.pieces import Piece
@@ -25,22 +22,6 @@ class Grouping:
     by: tuple[str, ...]
     time: str | None
     periods: Periods | None
-
-    @classmethod
-    def of(
-        cls,
-        by: str | int | Sequence[str | int] | None,
-        time: str | int | None,
-        every: str | None,
-        timezone: str | None,
-    ) -> Self | None:
-        if (time is None) != (every is None) or (time is None and timezone is not None):
-            remedy = "Give both `time=` and `every=`."
-            raise InputError("Grouping by time takes a column and a period.", remedy)
-        names = tuple(map(str, [by] if isinstance(by, str | int) else by or ()))
-        if every is None:
-            return cls(names, None, None) if names else None
-        return cls(names, str(time), Periods.of(every, as_zone(timezone)))
 
     @property
     def columns(self) -> dict[str, str]:

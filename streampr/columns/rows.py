@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from streampr.accumulators.base import Traits
 from streampr.columns.keys import Grouping, refuse_timeless
@@ -70,7 +71,9 @@ class RowReader:
         scores = [numbers(piece, role) for role in piece.names if role.startswith("score")]
         weights = numbers(piece, "weight") if "weight" in piece.columns else None
         if skip := piece.request.log.missing == "skip":
-            scores = _with_shared_gaps(scores, piece)
+            scores = _with_shared_gaps(
+                scores, piece.columns["time"] if "time" in self.columns else None
+            )
         rule, negative = self._traits.rule, self._totals.negative_label
         if self._is_multiclass:
             labels = self._labels.coded(piece)
@@ -84,13 +87,13 @@ class RowReader:
         return batches
 
 
-def _with_shared_gaps(scores: list[Array], piece: Piece) -> list[Array]:
+def _with_shared_gaps(scores: list[Array], times: pa.Array | None) -> list[Array]:
     """Return the scores with all of a row's missing if one is, or if its time is."""
-    if len(scores) == 1 and "time" not in piece.columns:
+    if len(scores) == 1 and times is None:
         return scores
     gaps = np.any([column != column for column in scores], axis=0)
-    if "time" in piece.columns:
-        gaps |= is_missing(piece.columns["time"])
+    if times is not None:
+        gaps |= is_missing(times)
     if not gaps.any():
         return scores
     # As floats, 64-bit integers might be rounded.

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from streampr import threads
+from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
 from streampr.sources.partitions import Progress, read_pieces
-from streampr.sources.pieces import Partition, Piece, Request, Wanted
+from streampr.sources.pieces import Demand, Partition, Piece, Request, Wanted
 
 
 @dataclass
@@ -17,12 +18,15 @@ class Findings:
 
     filled: set[str] = field(default_factory=set)
     """The names of the partitions that have rows."""
+    passed: int = 0
+    """The rows that passed a filter."""
     remarks: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     join: JoinCounts = field(default_factory=JoinCounts)
 
     def merge(self, other: "Findings") -> None:
         self.filled |= other.filled
+        self.passed += other.passed
         self.take_remarks(other)
         self.join.merge(other.join)
 
@@ -34,7 +38,14 @@ class Findings:
 class Selection:
     """What happens to pieces between their partition and a reducer."""
 
+    filter: Filter
     lookup: Lookup | None = None
+    ends_suffice: bool = False
+    """As in a `Demand`."""
+
+    def wanted(self, columns: Wanted) -> Wanted:
+        """Return the columns to read for a reducer that needs these."""
+        return {**(self.lookup.wanted(columns) if self.lookup else columns), **self.filter.columns}
 
     def pieces(
         self,
@@ -43,11 +54,21 @@ class Selection:
         findings: Findings,
         progress: Progress | None = None,
     ) -> Iterator[Piece]:
-        wanted = self.lookup.wanted(columns) if self.lookup else columns
-        pieces = read_pieces(partitions, wanted, findings.filled, progress)
+        may_match = self.filter.may_match if self.filter else None
+        demand = Demand(self.wanted(columns), may_match=may_match, ends_suffice=self.ends_suffice)
+        pieces = read_pieces(partitions, demand, findings.filled, progress)
+        if self.filter:
+            pieces = self._filtered(pieces, findings)
         for piece in self.lookup.joined(pieces, findings.join) if self.lookup else pieces:
             yield piece
             findings.take_remarks(piece.request)
+
+    def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
+        for piece in map(self.filter.applied, pieces):
+            findings.take_remarks(piece.request)
+            findings.passed += piece.rows
+            if piece.rows or piece.skipped:
+                yield piece
 
 
 class Executor(Protocol):

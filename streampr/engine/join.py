@@ -197,9 +197,11 @@ class Join:
             self._only = lookup if labels.share.parts == 1 else None
             yield lookup
 
-    def remark(self, counts: JoinCounts) -> None:
+    def remark(self, counts: JoinCounts, filtered: bool) -> None:
         found, label = counts.summary(), self._log and self._log.example
-        if counts.example is not None and label is not None and not found["matched"]:
+        if filtered:  # The labels of the rows that were filtered out meet nothing.
+            found["unmatched_labels"] = 0
+        elif counts.example is not None and label is not None and not found["matched"]:
             raise InputError(
                 f"No id is in both logs: the predictions have {shown(counts.example)}, "
                 f"and the labels {shown(label)}."

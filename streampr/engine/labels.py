@@ -13,7 +13,7 @@ from streampr.engine.fingerprints import Collector, Fingerprints, Share, Table
 from streampr.inputs.arrays import Array, first
 from streampr.inputs.errors import RowError, shown
 from streampr.sources.partitions import read_pieces, remark_on_blanks
-from streampr.sources.pieces import Partition, Piece, Place, Wanted
+from streampr.sources.pieces import Demand, Partition, Piece, Place, Wanted
 
 _LOCATED_LABELS = 30
 
@@ -76,7 +76,9 @@ class LabelLog:
     def _rows(self) -> Iterator[tuple[Piece, Fingerprints, Array]]:
         """Yield the rows that have an id and a label."""
         is_first, filled = self.example is None, set[str]()
-        for piece, prints in map(identified, read_pieces(self._partitions, self.columns, filled)):
+        for piece, prints in map(
+            identified, read_pieces(self._partitions, Demand(self.columns), filled)
+        ):
             self.columns = {role: piece.names[role] for role in self.columns}
             with piece.locating():
                 values, indices = coded(piece.columns["label"], "label")

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from datetime import tzinfo
 from functools import cached_property
 from typing import Any
 
 from streampr import threads
 from streampr.columns.classes import ClassScores
 from streampr.columns.keys import Grouping
+from streampr.columns.periods import Periods, as_zone
 from streampr.columns.rows import Name, by_role
 from streampr.engine.budget import as_bytes
+from streampr.engine.conditions import AllOf, Condition
+from streampr.engine.filters import Moment, as_moment
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import as_unlabelled
 from streampr.inputs.numbers import as_count
@@ -34,13 +38,24 @@ class Query:
     labels: object = None
     id: Name = None
     unlabelled: str = "skip"
+    where: str | None = None
+    since: object = None
+    until: object = None
     threads: int | None = None
     memory: object = "1GB"
     client: Any = None
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
-        _ = self.grouping, self.bytes
+        if self.time is None and self.moments:
+            remedy = "Name the column with `time=`."
+            raise InputError("Choosing rows by their time takes a column of times.", remedy)
+        if (self.time is None) != (self.every is None) and not self.moments:
+            remedy = "Give both `time=` and `every=`, or `time=` with `since=` or `until=`."
+            raise InputError("Grouping by time takes a column and a period.", remedy)
+        if self.timezone is not None and self.time is None and self.where is None:
+            raise InputError("A time zone applies to times.", "Name their column with `time=`.")
+        _ = self.grouping, self.condition, self.bytes
         if self.threads is not None:
             as_count(self.threads, "number of threads", 1, threads.MAX_THREADS)
         joins = as_unlabelled(self.unlabelled) == "negative" or self.id is not None
@@ -53,7 +68,33 @@ class Query:
 
     @cached_property
     def grouping(self) -> Grouping | None:
-        return Grouping.of(self.by, self.time, self.every, self.timezone)
+        by = tuple(map(str, [self.by] if isinstance(self.by, str | int) else self.by or ()))
+        if self.every is None:
+            return Grouping(by, None, None) if by else None
+        return Grouping(by, str(self.time), Periods.of(self.every, self.zone))
+
+    @cached_property
+    def zone(self) -> tzinfo:
+        return as_zone(self.timezone)
+
+    @cached_property
+    def condition(self) -> tuple[Condition, dict[str, str]]:
+        """That of `where`, and the columns that it names."""
+        if self.where is None:
+            return AllOf(()), {}
+        from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
+
+        return parse_where(self.where, self.zone)
+
+    @cached_property
+    def moments(self) -> dict[str, Moment]:
+        given = {"since": ("start", self.since), "until": ("end", self.until)}
+        return {k: as_moment(v, name, self.zone) for k, (name, v) in given.items() if v is not None}
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether it counts from the latest time in the log."""
+        return not all(isinstance(moment, float) for moment in self.moments.values())
 
     @property
     def bytes(self) -> float:

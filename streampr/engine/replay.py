@@ -36,6 +36,9 @@ def replay(
     labels: object = None,
     id: str | int | None = None,
     unlabelled: Literal["skip", "negative"] = "skip",
+    where: str | None = None,
+    since: object = None,
+    until: object = None,
     threads: int | None = None,
     memory: str | float | None = "1GB",
     client: Any = None,
@@ -49,6 +52,10 @@ def replay(
     A `GroupedPR` takes its keys from the columns `by`, followed by the start of the period
     (`every="1d"`, in UTC or a named `timezone`) of the column `time`. A `MulticlassPR` takes
     `class_scores` in place of `score`: a column for each class, as a list or a dict by label.
+
+    `where` keeps the rows that pass a condition in SQL, such as `"country = 'DE' and amount > 50"`.
+    `since` and `until` keep those whose `time` is from the first and before the second. Each is a
+    time, or a duration such as "7d" back from the latest time in the log.
 
     `labels` is a second source that holds the labels, joined by the column `id` of both. A
     prediction that has none there is skipped, or with `unlabelled="negative"` counted as that.

@@ -1,6 +1,7 @@
 """A scan: reading a log's partitions into a reducer, as often as a question needs."""
 
 import logging
+import math
 import pickle
 import tempfile
 import warnings
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 from streampr import threads
 from streampr.engine.dask import DaskExecutor
+from streampr.engine.filters import Filter, Latest, as_seconds, time_text
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
 from streampr.engine.query import Query
@@ -45,8 +47,9 @@ class Scan:
         if query.labels is not None:
             labels = self._rereadable(find_partitions(query.labels))
             self._join = Join(labels, str(query.id), query.unlabelled == "negative", query.bytes)
-        if again or self._join:
+        if again or self._join or query.looks_back:
             self._partitions = self._rereadable(self._partitions)
+        self._filter = self._settled_filter()
         self._begun: tuple[Iterator[Piece], Findings] | None = None
         self._has_remarked = False
 
@@ -87,6 +90,22 @@ class Scan:
             self._remark(findings)
         return reducer
 
+    def _settled_filter(self) -> Filter:
+        """Return the filter, having found the log's latest time if that is needed."""
+        query, latest = self.query, math.nan
+        if query.looks_back:
+            selection = Selection(Filter(), ends_suffice=True)
+            latest = self._run(Latest(str(query.time), query.zone), selection)[0].seconds
+        ends = {name: as_seconds(moment, latest) for name, moment in query.moments.items()}
+        if latest > -math.inf:
+            words = (f"{name} {time_text(seconds, query.zone)}" for name, seconds in ends.items())
+            _notes.info("Reading rows %s.", " and ".join(words))
+        if ends.get("since", -math.inf) >= ends.get("until", math.inf) and latest != -math.inf:
+            raise InputError("The start of the rows to read is not before their end.")
+        where, columns = query.condition
+        columns = columns | ({"time": str(query.time)} if ends else {})
+        return Filter(query.zone, columns, where, **ends)
+
     def _run(self, reducer: AnyReducer, selection: Selection) -> tuple[AnyReducer, Findings]:
         partitions, progress, findings = self._partitions, self.query.progress, Findings()
         if self._executor:
@@ -98,13 +117,14 @@ class Scan:
 
     def _pieces(self, columns: Wanted, findings: Findings) -> Iterator[Piece]:
         for lookup in self._lookups(columns):
-            selection = Selection(lookup)
+            selection = Selection(self._filter, lookup)
             yield from selection.pieces(self._partitions, columns, findings, self.query.progress)
 
     def _lookups(self, columns: Wanted) -> Iterator[Lookup | None]:
         if self._join is None:
             return iter([None])
-        return self._join.lookups(columns, lambda reducer: self._run(reducer, Selection())[0])
+        unjoined = Selection(self._filter)
+        return self._join.lookups(columns, lambda reducer: self._run(reducer, unjoined)[0])
 
     def _for_a_cluster(self, columns: Wanted) -> Selection | None:
         lookup = next(self._lookups(columns))
@@ -112,7 +132,7 @@ class Scan:
             if not self._has_remarked:
                 _notes.info("The join runs on this machine, and not on the cluster: %s.", reason)
             return None
-        return Selection(lookup)
+        return Selection(self._filter, lookup)
 
     def _remark(self, findings: Findings) -> None:
         remark_on_blanks(self._partitions, findings.filled)
@@ -120,9 +140,11 @@ class Scan:
             _notes.info("%s", note)
         for remark in findings.remarks.values():
             warnings.warn(remark, stacklevel=2)
+        if self._filter and findings.filled and not findings.passed:
+            warnings.warn("No row of the log passes the filter.", stacklevel=2)
         if self._join:
             self.counts["join"] = findings.join.summary()
-            self._join.remark(findings.join)
+            self._join.remark(findings.join, bool(self._filter))
 
     def _rereadable(self, partitions: Sequence[Partition]) -> list[Partition]:
         def spooled(partition: Partition) -> Partition:

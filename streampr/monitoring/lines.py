@@ -24,7 +24,7 @@ from streampr.monitoring.events import LONGEST_ID, Events, as_ids, blank, group_
 from streampr.monitoring.monitor import Monitor
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import Demand, Piece, Request
 from streampr.sources.schema import Column, path_of
 from streampr.sources.text.jsonlines import read_block
 
@@ -71,7 +71,7 @@ class LineReader:
 
     def feed(self, block: str, source: str, line: int) -> int:
         """Take whole lines, of which the first has this number. Return how many were bad."""
-        request = _Lenient(source, self._fields, Log(()))
+        request = _Lenient(source, Demand(self._fields), Log(()))
         request.names = self._fields
         piece = read_block(line, block, self._columns, request)
         faults = _Faults(piece)

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from streampr.sources.fields import paths_in, pick
-from streampr.sources.pieces import Piece, Report, Request
+from streampr.sources.pieces import Piece, Request
 from streampr.sources.schema import Column
 from streampr.sources.streams import Stream
 
@@ -27,7 +27,7 @@ def pieces_of(
             row += len(part)
 
 
-def read_ipc_file(source: Any, request: Request, report: Report) -> Iterator[Piece]:
+def read_ipc_file(source: Any, request: Request) -> Iterator[Piece]:
     schema = pa.ipc.open_file(source).schema
     columns = request.resolve(list(paths_in(schema)))
     tops = {column.path[0] for column in columns.values()}
@@ -37,7 +37,7 @@ def read_ipc_file(source: Any, request: Request, report: Report) -> Iterator[Pie
     def batches() -> Iterator[pa.RecordBatch]:
         for index in range(file.num_record_batches):
             yield file.get_batch(index)
-            report((index + 1) / file.num_record_batches)
+            request.demand.report((index + 1) / file.num_record_batches)
 
     yield from pieces_of(_validated(batches(), columns), columns, request, 1)
 

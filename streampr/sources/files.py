@@ -20,7 +20,8 @@ from streampr.inputs.errors import InputError
 from streampr.sources import arrow
 from streampr.sources.log import Log
 from streampr.sources.parquet import read_parquet
-from streampr.sources.pieces import Piece, Report, Request, Wanted
+from streampr.sources.pieces import Demand, Piece, Request
+from streampr.sources.schema import Schema
 from streampr.sources.streams import Stream, uncompressed
 from streampr.sources.text import blocks
 from streampr.sources.text.delimited import read_delimited
@@ -67,10 +68,10 @@ class File:
         local = isinstance(self.filesystem, fs.LocalFileSystem)
         return os.path.realpath(self.path) if local else self.path
 
-    def read(self, wanted: Wanted, report: Report) -> Iterator[Piece]:
-        request = Request(self.name, wanted, self.log, self.constants, self.above, self)
+    def read(self, demand: Demand) -> Iterator[Piece]:
+        request = Request(self.name, demand, self.log, self.constants, self.above, self)
         try:
-            yield from self._read(request, report)
+            yield from [request.nothing()] if self._is_ruled_out(demand) else self._read(request)
         except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError) as error:
             raise unreadable(self.name, error) from None
 
@@ -80,7 +81,20 @@ class File:
         size = path.stat().st_size
         return replace(self, path=str(path), filesystem=fs.LocalFileSystem(), size=size)
 
-    def _read(self, request: Request, report: Report) -> Iterator[Piece]:
+    def _is_ruled_out(self, demand: Demand) -> bool:
+        """Say whether the folders that the file was found in show that it has no row to give."""
+        if not demand.may_match or not self.constants:
+            return False
+        keys = {key: value for key, value in self.constants.items() if key not in self.above}
+        schema = Schema([], list(keys))
+        wanted = {
+            r: name for r, name in demand.wanted.items() if name and schema.candidates(r, name)
+        }
+        request = Request(self.name, demand._replace(wanted=wanted), self.log, keys)
+        request.resolve([])
+        return request.rules_out({})
+
+    def _read(self, request: Request) -> Iterator[Piece]:
         with ExitStack() as stack:
             opened = stack.enter_context(self.open())
             raw = Stream(opened)
@@ -91,12 +105,12 @@ class File:
                     if self.filesystem is None or stream is not raw:  # These formats need to seek.
                         opened = stack.enter_context(tempfile.TemporaryFile())
                         _unpack(stream, opened, magic, self.name)
-                    yield from read(opened, request, report)
+                    yield from read(opened, request)
                     return
             is_ipc = stream.head.startswith(b"\xff\xff\xff\xff")
             for piece in (arrow.read_ipc_stream if is_ipc else _read_text)(stream, request):
                 yield piece
-                report(raw.position / (self.size or 1))
+                request.demand.report(raw.position / (self.size or 1))
 
 
 def unreadable(name: str, error: Exception) -> InputError:

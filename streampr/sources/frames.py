@@ -13,7 +13,7 @@ from streampr.inputs.errors import InputError
 from streampr.sources.arrow import pieces_of
 from streampr.sources.fields import paths_in
 from streampr.sources.log import Log
-from streampr.sources.pieces import Piece, Report, Request, Wanted
+from streampr.sources.pieces import Demand, Piece, Request
 from streampr.sources.schema import ColumnError
 
 
@@ -27,8 +27,8 @@ class Frames:
     can_be_read_again: bool
     size = None
 
-    def read(self, wanted: Wanted, report: Report) -> Iterator[Piece]:
-        request, row = Request(self.name, wanted, self.log, partition=self), 0
+    def read(self, demand: Demand) -> Iterator[Piece]:
+        request, row = Request(self.name, demand, self.log, partition=self), 0
         try:
             for frame in self.frames:
                 reader = _reader(frame, request)

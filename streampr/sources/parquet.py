@@ -1,57 +1,115 @@
-"""Reading Parquet, some row groups at a time on each thread."""
+"""Reading Parquet, some row groups at a time on each thread, and none that a filter rules out."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, takewhile
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, takewhile
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampr import threads
 from streampr.sources import arrow
-from streampr.sources.fields import paths_in
-from streampr.sources.pieces import Piece, Report, Request
+from streampr.sources.fields import is_text, paths_in, pick
+from streampr.sources.pieces import Piece, Request
+from streampr.sources.schema import Column
 
 _MOST_AHEAD = 1 << 22
 """Rows. A larger row group is decoded piece by piece, when its turn comes."""
 _NATIVE_FILESYSTEMS = ("local", "s3", "gcs", "abfs", "hdfs")
 
 
-def read_parquet(source: Any, request: Request, report: Report) -> Iterator[Piece]:
+class _Stretch(NamedTuple):
+    """Consecutive row groups, which one thread decodes."""
+
+    groups: list[int]
+    rows: int
+
+
+def read_parquet(source: Any, request: Request) -> Iterator[Piece]:
     # With pre-buffering, or with no buffer size, memory would grow with the file or its groups.
     options = {"pre_buffer": False, "buffer_size": 1 << 20, "page_checksum_verification": True}
     file = pq.ParquetFile(source, **options)
-    columns = request.resolve(list(paths_in(file.schema_arrow)))
+    metadata, columns = file.metadata, request.resolve(list(paths_in(file.schema_arrow)))
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})
+    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    starts = list(accumulate(sizes, initial=0))
+    if starts[-1] != metadata.num_rows:
+        raise EOFError(f"it should have {metadata.num_rows} rows and has {starts[-1]}")
 
-    def decoded(stretch: tuple[list[int], int]) -> Iterable[pa.RecordBatch]:
-        groups, size = stretch
-        own = pq.ParquetFile(source, metadata=file.metadata, **options)
-        batches = own.iter_batches(arrow.PIECE_ROWS, groups, names, use_threads=False)
-        return list(batches) if size <= _MOST_AHEAD else batches
+    groups = list(range(len(sizes)))
+    if request.demand.may_match or request.demand.ends_suffice:
+        statistics, every, groups = _Statistics(file, columns), groups, []
+        for group in filter(sizes.__getitem__, every):
+            ends = statistics.of(group)
+            if request.rules_out(ends):
+                yield request.nothing()
+            elif request.demand.ends_suffice and _are_ordered(ends, columns):
+                yield request.bounds(ends)
+            else:
+                groups.append(group)
+
+    def decoded(stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
+        own = pq.ParquetFile(source, metadata=metadata, **options)
+        batches = own.iter_batches(arrow.PIECE_ROWS, stretch.groups, names, use_threads=False)
+        return stretch, list(batches) if stretch.rows <= _MOST_AHEAD else batches
 
     # A Python file has one position, which threads would move under each other.
     given = request.log.filesystem
     native = given is None or getattr(given, "type_name", None) in _NATIVE_FILESYSTEMS
-    shareable = native and isinstance(source, pa.NativeFile)
-    most = threads.MAX_THREADS if shareable else 1
-    rows, batches = 0, chain.from_iterable(threads.ahead(decoded, _stretches(file.metadata), most))
-    for piece in arrow.pieces_of(batches, columns, request, 1):
-        rows += piece.rows
-        yield piece
-        report(rows / max(file.metadata.num_rows, 1))
-    if rows != file.metadata.num_rows:
-        raise EOFError(f"it should have {file.metadata.num_rows} rows and has {rows}")
+    most = threads.MAX_THREADS if native and isinstance(source, pa.NativeFile) else 1
+    for stretch, batches in threads.ahead(decoded, _stretches(groups, sizes), most):
+        row = starts[stretch.groups[0]]
+        for piece in arrow.pieces_of(batches, columns, request, row + 1):
+            row += piece.rows
+            yield piece
+            request.demand.report(row / starts[-1])
+        if row != starts[stretch.groups[-1] + 1]:
+            raise EOFError(f"the rows after the first {row} are not all there")
 
 
-def _stretches(metadata: pq.FileMetaData) -> Iterator[tuple[list[int], int]]:
-    """Yield consecutive row groups that make up a piece or more, with their number of rows."""
-    groups, rows = [], 0
-    for index in range(metadata.num_row_groups):
-        groups.append(index)
-        rows += metadata.row_group(index).num_rows
-        if rows >= arrow.PIECE_ROWS or index + 1 == metadata.num_row_groups:
-            yield groups, rows
-            groups, rows = [], 0
+def _stretches(groups: Sequence[int], sizes: list[int]) -> Iterator[_Stretch]:
+    """Yield consecutive row groups that make up a piece or more."""
+    taken, rows = [], 0
+    for group, following in zip(groups, [*groups[1:], None], strict=False):
+        taken.append(group)
+        rows += sizes[group]
+        if rows >= arrow.PIECE_ROWS or following != group + 1:
+            yield _Stretch(taken, rows)
+            taken, rows = [], 0
+
+
+class _Statistics:
+    """What a file's footer says of the wanted columns, as the columns of `Request.bounds`."""
+
+    def __init__(self, file: pq.ParquetFile, columns: dict[str, Column]) -> None:
+        self._metadata = file.metadata
+        leaves = {file.schema.column(at).path: at for at in range(file.metadata.num_columns)}
+        empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
+        self._columns = {
+            role: (leaves[name], pick(empty, column.path).type)
+            for role, column in columns.items()
+            if (name := ".".join(map(str, column.path))) in leaves
+        }
+
+    def of(self, group: int) -> dict[str, pa.Array]:
+        ends, row_group = {}, self._metadata.row_group(group)
+        for role, (leaf, kind) in self._columns.items():
+            known = row_group.column(leaf).statistics
+            if known is None or not known.has_null_count:
+                continue
+            if known.null_count == row_group.num_rows:
+                ends[role] = pa.nulls(3, kind)
+            elif known.has_min_max:
+                # Statistics leave NaN out. A type that is changed on reading has none to go by.
+                with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+                    gaps = known.null_count or pa.types.is_floating(kind)
+                    ends[role] = pa.array([known.min, known.max, None if gaps else known.min], kind)
+        return ends
+
+
+def _are_ordered(ends: dict[str, pa.Array], columns: dict[str, Column]) -> bool:
+    """Say whether every column's least and greatest values are known, and mean just that."""
+    return len(ends) == len(columns) and not any(map(is_text, ends.values()))

@@ -14,7 +14,7 @@ from streampr.sources.files import File
 from streampr.sources.finding import find_files
 from streampr.sources.frames import Frames, is_table
 from streampr.sources.log import Log
-from streampr.sources.pieces import Partition, Piece, Wanted
+from streampr.sources.pieces import Demand, Partition, Piece, Wanted
 
 Progress = Callable[[float, int], None]
 """Takes the bytes of the files that have been read so far, and the rows."""
@@ -54,7 +54,7 @@ def _expanded(source: object, log: Log | None) -> list[Partition]:
 
 def read_pieces(
     partitions: Sequence[Partition],
-    wanted: Wanted,
+    demand: Demand,
     filled: set[str],
     progress: Progress | None = None,
 ) -> Iterator[Piece]:
@@ -66,13 +66,15 @@ def read_pieces(
 
     def read(partition: Partition) -> Iterator[Piece]:
         size, tell = partition.size or 0, progress or (lambda *_: None)
-        return partition.read(wanted, lambda share: tell(bytes_before + share * size, rows))
+        return partition.read(
+            demand._replace(report=lambda share: tell(bytes_before + share * size, rows))
+        )
 
     def begun(partition: Partition) -> tuple[Partition, Iterator[Piece]]:
         # A small file has too few pieces to share among threads, so it is read by one.
         if not 0 < (partition.size or 0) <= _SMALL_FILE:
             return partition, read(partition)
-        pieces = partition.read(wanted, lambda _: None)
+        pieces = partition.read(demand)
         return partition, chain(list(islice(pieces, _PIECES_AHEAD)), pieces)
 
     def readers() -> Iterator[tuple[Partition, Iterator[Piece]]]:
@@ -83,10 +85,11 @@ def read_pieces(
 
     for partition, pieces in readers():
         for piece in pieces:
-            if piece.rows:
-                wanted = _settled(wanted, piece)
-                rows += piece.rows
+            if piece.rows or not piece.columns:
                 filled.add(partition.name)
+            if piece.rows:
+                demand = demand._replace(wanted=_settled(demand.wanted, piece))
+                rows += piece.rows
                 yield piece
         bytes_before += partition.size or 0
         if progress:

@@ -23,6 +23,17 @@ Report = Callable[[float], object]
 """Takes the share of a partition that has been read."""
 
 
+class Demand(NamedTuple):
+    """What a scan asks of a partition."""
+
+    wanted: Wanted
+    report: Report = bool
+    may_match: "Callable[[Piece], bool] | None" = None
+    """Says, from `Request.bounds`, whether a part may hold a row that is needed."""
+    ends_suffice: bool = False
+    """Whether the `Request.bounds` of a part may be given in place of its rows."""
+
+
 class Partition(Protocol):
     """A part of a log that one task can read: a file, or a table in memory."""
 
@@ -37,7 +48,8 @@ class Partition(Protocol):
     @property
     def can_be_read_again(self) -> bool: ...
 
-    def read(self, wanted: Wanted, report: Report) -> Iterator["Piece"]: ...
+    def read(self, demand: Demand) -> Iterator["Piece"]:
+        """Yield its rows. For a part that is skipped, yield a piece with no rows and no columns."""
 
     def spooled(self, path: Path) -> "Partition":
         """Copy the rows to a temporary file, and return a partition that can be read again."""
@@ -113,7 +125,7 @@ class Request:
     """The columns wanted from one partition, and what reading it has shown of its notation."""
 
     source: str
-    wanted: Wanted
+    demand: Demand
     log: Log
     constants: Mapping[str, str | None] = field(default_factory=dict)
     """Columns that the file's folders name, for it to use where it has none of that name."""
@@ -122,6 +134,7 @@ class Request:
     partition: Partition | None = None
 
     def __post_init__(self) -> None:
+        self.wanted = self.demand.wanted
         self.notation = Notation(self.log.decimal, self.look_ahead)
         self.remarks: dict[str, str] = {}
         self.notes: dict[str, str] = {}
@@ -129,6 +142,8 @@ class Request:
         self.unit = "line"
         self.date_order = self.log.date_order
         self.names: dict[str, str] = {}
+        self.has_figures: dict[str, bool] = {}
+        """Whether a column of text holds numbers or dates, once that has been asked."""
         self._repeated: dict[str, pa.Scalar] = {}
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
@@ -152,12 +167,23 @@ class Request:
         kept = numbers if isinstance(numbers, range) else np.array(numbers, np.intp)
         return Piece(self, columns | repeated, self.names, kept)
 
+    def bounds(self, columns: dict[str, pa.Array]) -> Piece:
+        """Return three rows that stand for many, from a file's statistics and its folders' names.
+
+        Each column has its least value, its greatest, and a null if one may occur.
+        """
+        return self.piece(columns, range(3))
+
+    def rules_out(self, columns: dict[str, pa.Array]) -> bool:
+        return bool(self.demand.may_match and not self.demand.may_match(self.bounds(columns)))
+
+    def nothing(self) -> Piece:
+        return Piece(self, {}, self.names, range(0))
+
     def look_ahead(self, role: str) -> Iterator[pa.Array]:
         """Yield all of a column of text, if that can be done, for a later row to settle a doubt."""
         if self.partition and self.partition.can_be_read_again:
-            columns = (
-                piece.columns[role] for piece in self.partition.read(self.names, lambda _: 0)
-            )
+            columns = (piece.columns[role] for piece in self.partition.read(Demand(self.names)))
             yield from filter(is_text, columns)
 
     def fault(self, line: int, cause: str, remedy: str = "") -> InputError:

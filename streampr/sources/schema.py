@@ -121,7 +121,10 @@ class Schema:
             return ColumnError(f"{cause} Name an element, from 0, such as {shown(f'{name}[1]')}.")
         near = difflib.get_close_matches(folded(name), self._by_name, n=1)
         hint = f" Did you mean {shown(self._by_name[near[0]][0].name)}?" if near else ""
-        return ColumnError(f"{source} has no column {shown(name)}.{hint} {offered}")
+        remedy = "In `where=`, text goes in single quotes." * (
+            role.startswith("value") and not near
+        )
+        return ColumnError(f"{source} has no column {shown(name)}.{hint} {offered}", remedy)
 
 
 def path_of(name: str) -> FieldPath:

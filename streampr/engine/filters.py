@@ -1,0 +1,118 @@
+"""Which rows of a log a scan keeps: those that pass `where=`, from `since=` and before `until=`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from numbers import Real
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from dateutil.relativedelta import relativedelta
+
+from streampr.columns.times import instants, is_missing, unreadable_time
+from streampr.columns.values import numbers
+from streampr.engine.conditions import AllOf, Condition, TimeComparison
+from streampr.inputs.arrays import first
+from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.times import as_duration, parse_duration
+from streampr.sources.log import Log
+from streampr.sources.pieces import Demand, Piece, Request, Wanted
+
+Moment = float | relativedelta
+"""Epoch seconds, or how long before the latest time in a log."""
+
+
+def as_moment(value: object, name: str, zone: tzinfo) -> Moment:
+    """Read a time as one in a log is read, or else a duration."""
+    if isinstance(value, timedelta | np.timedelta64):
+        return relativedelta(microseconds=round(1e6 * as_duration(value, name)))
+    text = value.strip() if isinstance(value, str) else str(value)
+    span = parse_duration(text) if text[-1:].isalpha() else None
+    if span and min(span) >= 0 and span[0] < 12_000 and span[1] < 1e10:
+        return relativedelta(months=span[0], microseconds=round(1e6 * span[1]))
+    remedy = "Give a time such as 2026-01-31 or 2026-01-31T09:30:00Z, or a duration such as 7d."
+    if isinstance(value, str | date | Real | np.datetime64):
+        piece = Request(name, Demand({}), Log(())).piece({"time": pa.array([text])}, range(1))
+        try:
+            [seconds] = instants(piece, "time", zone).tolist()
+        except RowError as error:
+            raise InputError(f"The {name} {shown(value)} {error.fault}.", remedy) from None
+        if piece.request.remarks and isinstance(value, str):  # Such as 7, for 7d.
+            raise InputError(f"The {name} {shown(value)} is a number without a unit.", remedy)
+        if not math.isnan(seconds):
+            return float(seconds)
+    raise InputError(f"The {name} {shown(value)} is neither a time nor a duration.", remedy)
+
+
+def as_seconds(moment: Moment, latest: float) -> float:
+    if not isinstance(moment, relativedelta):
+        return moment
+    return (
+        (datetime.fromtimestamp(latest, UTC) - moment).timestamp() if latest > -math.inf else latest
+    )
+
+
+def time_text(seconds: float, zone: tzinfo = UTC) -> str:
+    return (datetime.fromtimestamp(0, UTC) + timedelta(0, seconds)).astimezone(zone).isoformat(" ")
+
+
+@dataclass(frozen=True)
+class Filter:
+    zone: tzinfo = UTC
+    columns: Mapping[str, str] = field(default_factory=dict)
+    where: Condition = AllOf(())  # noqa: RUF009 (it is immutable)
+    since: float = -math.inf
+    until: float = math.inf
+
+    def __bool__(self) -> bool:
+        return bool(self.columns)
+
+    def may_match(self, bounds: Piece) -> bool:
+        if not self.where.may_hold(bounds):
+            return False
+        ends = (">=", self.since), ("<", self.until)
+        limits = [
+            TimeComparison("time", sign, [at], self.zone) for sign, at in ends if abs(at) < math.inf
+        ]
+        # A row without a time has to be read, for it to be refused or counted as skipped.
+        timeless = "time" not in bounds.columns or is_missing(bounds.columns["time"]).any()
+        return bool(timeless) or AllOf(limits).may_hold(bounds)
+
+    def applied(self, piece: Piece) -> Piece:
+        """Return the rows that pass. The others are not checked, and are not counted as skipped."""
+        with piece.locating():
+            if piece.request.notation.mark is None:  # Scores best show the decimal mark.
+                for role in {"score", "score[0]"} & piece.columns.keys():
+                    numbers(piece, role)
+            live, skipped = self.where.holds(piece, np.ones(piece.rows, bool)), 0
+            if "time" in self.columns:
+                seconds = instants(piece, "time", self.zone)
+                if (bad := live & np.isnan(seconds)).any():
+                    if piece.request.log.missing == "skip":
+                        skipped = int(np.count_nonzero(bad))
+                        bad &= ~is_missing(piece.columns["time"])
+                    if bad.any():
+                        raise unreadable_time(piece, "time", first(bad))
+                live &= (seconds >= self.since) & (seconds < self.until)
+        columns = {role: c for role, c in piece.columns.items() if not role.startswith("value")}
+        return replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live))
+
+
+class Latest:
+    """The reducer that finds a log's latest time. The ends of each row group will do for it."""
+
+    def __init__(self, column: str, zone: tzinfo) -> None:
+        self.columns: Wanted = {"time": column}
+        self.seconds = -math.inf
+        self._zone = zone
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            with piece.locating():
+                times = instants(piece, "time", self._zone)
+            self.seconds = float(np.fmax.reduce(times, initial=self.seconds))
+
+    def merge(self, other: Self) -> None:
+        self.seconds = max(self.seconds, other.seconds)

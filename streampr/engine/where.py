@@ -1,0 +1,154 @@
+"""From the text of `where=` to a condition. sqlglot parses it, and nothing in it is run."""
+
+import re
+from collections import defaultdict
+from datetime import tzinfo
+from functools import partial
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from streampr.columns.labels import typed
+from streampr.engine.conditions import (
+    EQUALITIES,
+    AllOf,
+    AnyOf,
+    ColumnComparison,
+    Condition,
+    IsNull,
+    Like,
+    NumberComparison,
+    TextComparison,
+    TimeComparison,
+)
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import key_text, parse_key
+from streampr.inputs.times import DAY_AND_MONTH, parse_time
+
+_SIGNS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_SYNTAX = (
+    "A filter compares columns with values, as in country in ('DE', 'FR') and amount > 50. It has "
+    "=, <>, <, <=, >, >=, in, between, like, is null, and, or and not. Text goes in single quotes, "
+    "and a column's name in double quotes if it is a word of SQL or has spaces."
+)
+
+
+def parse_where(text: object, zone: tzinfo) -> tuple[Condition, dict[str, str]]:
+    """Return the condition, and the name of the column for each role in it."""
+    try:
+        [tree] = sqlglot.parse(text) if isinstance(text, str) else [None]
+        if tree is None:
+            raise ValueError
+        translator = _Translator(zone)
+        condition = translator.condition(tree, negated=False)
+    except InputError:
+        raise
+    except (sqlglot.errors.SqlglotError, ValueError, RecursionError) as error:
+        words = [each["highlight"] for each in getattr(error, "errors", [])]
+        near = f", near {shown(words[0])}" if words and words[0] else ""
+        raise InputError(f"The filter {shown(text)} cannot be read{near}.", _SYNTAX) from None
+    return condition, {role: name for name, role in translator.roles.items()}
+
+
+class _Translator:
+    def __init__(self, zone: tzinfo) -> None:
+        self.roles: dict[str, str] = {}
+        self._zone = zone
+
+    def condition(self, node: Any, negated: bool) -> Condition:
+        node = _bare(node)
+        negated ^= bool(node.args.get("negate"))
+        every, some = (AnyOf, AllOf) if negated else (AllOf, AnyOf)
+        compared = partial(self._compared, node.this, negated=negated)
+        if isinstance(node, exp.Not):
+            return self.condition(node.this, not negated)
+        if isinstance(node, exp.And | exp.Or):
+            parts = [self.condition(part, negated) for part in node.flatten()]
+            return every(parts) if isinstance(node, exp.And) else some(parts)
+        if type(node) in _SIGNS:
+            return compared(_SIGNS[type(node)], [node.expression])
+        if isinstance(node, exp.In) and node.expressions:
+            return compared("=", node.expressions)
+        if isinstance(node, exp.Between):
+            return every([compared(">=", [node.args["low"]]), compared("<=", [node.args["high"]])])
+        if isinstance(node, exp.Is) and isinstance(node.expression, exp.Null):
+            return IsNull(self._role(node.this), negated)
+        if isinstance(node, exp.Is):  # "is not true" holds for a null, and "<> true" does not.
+            nulls = [IsNull(self._role(node.this), False)] * negated
+            return AnyOf([compared("=", [node.expression]), *nulls])
+        if isinstance(node, exp.Like | exp.ILike) and node.expression.is_string:
+            pattern, any_case = node.expression.this, isinstance(node, exp.ILike)
+            return Like(self._role(node.this), pattern, any_case, negated)
+        return NumberComparison(self._role(node), "=" if negated else "<>", [0])
+
+    def _compared(self, left: Any, sign: str, others: list[Any], negated: bool) -> Condition:
+        sign = _NEGATED[sign] if negated else sign
+        if len(others) == 1 and _name(others[0]):
+            if _name(left):
+                return ColumnComparison((self._role(left), self._role(others[0])), sign, self._zone)
+            left, sign, others = others[0], _MIRRORED.get(sign, sign), [left]
+        role, kinds = self._role(left), defaultdict(list)
+        for other in others:
+            kind, value = self._literal(_bare(other), sign in EQUALITIES)
+            kinds[kind].append(value)
+        parts = [
+            TimeComparison(role, sign, values, self._zone)
+            if kind is None
+            else kind(role, sign, values)
+            for kind, values in kinds.items()
+        ]
+        return AnyOf(parts) if sign == "=" else AllOf(parts)
+
+    def _literal(self, node: Any, is_equality: bool) -> tuple[Any, Any]:
+        """Return the kind of comparison that a literal asks for, None for times, and its value."""
+        if isinstance(node, exp.Null):
+            raise InputError("Nothing in a filter equals null.", "Write is null, or is not null.")
+        if isinstance(node, exp.Boolean) or node.is_number:
+            value = node.to_py()
+            return NumberComparison, int(value) if isinstance(value, int) else float(value)
+        dated = isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES)
+        if not (node.this if dated else node).is_string:
+            raise _unsupported(node)
+        text = node.name
+        if not (dated or is_equality) and not isinstance(number := typed(text), str):
+            return NumberComparison, number
+        if dated or re.match(r"\d{4}-\d\d(-|$)", text) or not is_equality:
+            if time := parse_time(text):
+                return None, time.replace(tzinfo=time.tzinfo or self._zone).timestamp()
+            if dated or (not is_equality and re.search(rf"{DAY_AND_MONTH}|^\d{{4}}-\d\d-", text)):
+                remedy = "Write it as ISO 8601, such as '2026-01-31' or '2026-01-31T09:30:00Z'."
+                raise InputError(
+                    f"{shown(text)} in the filter is not a time, or could be two.", remedy
+                )
+        if (key := parse_key(text)) is None:
+            cause = f"{shown(text)} in the filter is how a log writes a missing value."
+            raise InputError(cause, "Write is null, or is not null.")
+        return TextComparison, key_text(key)
+
+    def _role(self, node: Any) -> str:
+        if not (name := _name(node)):
+            raise _unsupported(node)
+        return self.roles.setdefault(name, f"value[{len(self.roles)}]")
+
+
+def _name(node: Any) -> str | None:
+    """Return a column as `score=` would name it, or None if the node is no column."""
+    node = _bare(node)
+    if isinstance(node, exp.Column):
+        return ".".join(part.name for part in node.parts)
+    if isinstance(node, exp.Dot) and (parent := _name(node.this)):
+        return f"{parent}.{node.expression.name}"
+    if isinstance(node, exp.Bracket) and (parent := _name(node.this)):
+        return f"{parent}[{','.join(index.sql() for index in node.expressions)}]"
+    return None
+
+
+def _bare(node: Any) -> Any:
+    return _bare(node.this) if isinstance(node, exp.Paren) else node
+
+
+def _unsupported(node: Any) -> InputError:
+    return InputError(f"A filter cannot use {shown(node.sql())}.", _SYNTAX)
