@@ -3,13 +3,12 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Self
 
 from streampr.inputs.errors import InputError, shown
 from streampr.state import stamp
-from streampr.state.atomic import replacing
 from streampr.state.node import Node
+from streampr.storage import read_bytes, replacing, shown_name
 
 _KINDS: dict[str, type["Saveable"]] = {}
 
@@ -33,7 +32,7 @@ class Saveable(ABC):
     def _from_node(cls, node: Node) -> Self: ...
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state to a file that `streampr.load` reads.
+        """Write the state to a path or a URI, as a file that `streampr.load` reads.
 
         A crash at any moment leaves the old file or the new one, whole.
         """
@@ -46,13 +45,13 @@ class Saveable(ABC):
 
 
 def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
-    """Return the accumulator saved at `path`, or in an open binary file.
+    """Return the accumulator saved at a path or a URI, or in an open binary file.
 
     Loading runs no code from the file. One that is truncated, corrupt or from a newer format
     version raises an `InputError` that says so.
     """
     if isinstance(path, str | os.PathLike):
-        return from_bytes(Path(path).read_bytes(), os.fspath(path))
+        return from_bytes(read_bytes(path), shown_name(path))
     return from_bytes(path.read(), getattr(path, "name", "The data"))
 
 

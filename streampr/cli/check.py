@@ -1,9 +1,6 @@
 """`streampr check`."""
 
-from pathlib import Path
 from typing import Annotated
-
-import typer
 
 from streampr.accumulators.saving import load
 from streampr.analysis.gate import Requirements, single_curve
@@ -21,6 +18,13 @@ _ENDINGS = {
 }
 
 
+class Verdict(Exception):
+    """Ends the program with the status of a check. Nothing else may end it with 1."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
 @with_log_options
 def check(
     options: LogOptions,
@@ -35,7 +39,7 @@ def check(
         float | None, flag("--min-recall", "X", "Require this recall there.")
     ] = None,
     baseline: Annotated[
-        Path | None, flag("--baseline", "STATE", "A state saved by eval --save, for the next.")
+        str | None, flag("--baseline", "STATE", "A state saved by eval --save, for the next.")
     ] = None,
     max_drop: Annotated[
         float | None, flag("--max-drop", "X", "Require AP no more than this below the baseline's.")
@@ -71,4 +75,4 @@ def check(
     else:
         print_facts([("Result", words), rows_fact(pr.rows, pr.skipped)])
         print_table(check_table(result))
-    raise typer.Exit(status)
+    raise Verdict(status)

@@ -1,12 +1,8 @@
 """`streampr eval`."""
 
-import sys
-from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
-from streampr.accumulators.saving import to_bytes
 from streampr.analysis.summary import Evaluation, Summariser
 from streampr.cli.messages import warn, warn_if_bounds_are_wide
 from streampr.cli.options import Confidence, Json, LogOptions, flag, with_log_options
@@ -14,7 +10,7 @@ from streampr.cli.thresholds import parse_thresholds
 from streampr.inputs.errors import InputError
 from streampr.render import wording
 from streampr.render.json import to_json
-from streampr.state.atomic import replacing
+from streampr.storage import shown_name
 
 _PLOTTED_PARTS = 9
 _split = partial(flag, panel="Groups and classes")
@@ -43,17 +39,17 @@ def evaluate(
         _split("--class-scores", "COLUMNS", "A score column for each class: A,B or cat=A,dog=B."),
     ] = None,
     curve: Annotated[
-        Path | None, _write("--curve", "FILE", "The curve's points, as .csv or .parquet.")
+        str | None, _write("--curve", "FILE", "The curve's points, as .csv or .parquet.")
     ] = None,
     table: Annotated[
-        Path | None, _write("--table", "FILE", "The groups or classes, as .csv or .parquet.")
+        str | None, _write("--table", "FILE", "The groups or classes, as .csv or .parquet.")
     ] = None,
-    plot: Annotated[Path | None, _write("--plot", "FILE", "A picture, as .png or .svg.")] = None,
+    plot: Annotated[str | None, _write("--plot", "FILE", "A picture, as .png or .svg.")] = None,
     report: Annotated[
-        Path | None, _write("--report", "FILE", "An interactive page that works offline, as .html.")
+        str | None, _write("--report", "FILE", "An interactive page that works offline, as .html.")
     ] = None,
     save: Annotated[
-        Path | None, _write("--save", "STATE", "The state, to merge or evaluate later.")
+        str | None, _write("--save", "STATE", "The state, to merge or evaluate later.")
     ] = None,
     json: Json = False,
 ) -> None:
@@ -89,16 +85,12 @@ def evaluate(
         warn("The state holds the counts as sampled: give --negative-rate whenever it is read.")
     warn_if_bounds_are_wide(result.curve, *result.parts)
 
-    _write_files(result, ", ".join(options.logs), curve, table, plot, report)
-    # The state takes its place last, so that a run that fails can be repeated without counting its
-    # logs twice. It is written first, so that no result is shown if it cannot be.
-    with ExitStack() as stack:
-        if save:
-            file = stack.enter_context(replacing(save))
-            file.write(to_bytes(pr))
-            file.flush()
-        _print(result, json)
-        sys.stdout.flush()
+    _write_files(result, ", ".join(map(shown_name, options.logs)), curve, table, plot, report)
+    # The state is written last, so that a run that fails can be repeated without counting its logs
+    # twice. Nothing is printed before, as a reader such as `head` may close the pipe.
+    if save:
+        pr.save(save)
+    _print(result, json)
 
 
 def _class_scores(text: str | None) -> Any:
@@ -119,10 +111,10 @@ def _class_scores(text: str | None) -> Any:
 def _write_files(
     result: Evaluation,
     title: str,
-    curve: Path | None,
-    table: Path | None,
-    plot: Path | None,
-    report: Path | None,
+    curve: str | None,
+    table: str | None,
+    plot: str | None,
+    report: str | None,
 ) -> None:
     from streampr.render import tables
     from streampr.render.plot import write_plot

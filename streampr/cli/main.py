@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from streampr.cli.check import check
+from streampr.cli.check import Verdict, check
 from streampr.cli.compare import compare
 from streampr.cli.eval import evaluate
 from streampr.cli.merge import merge
@@ -60,8 +61,10 @@ def run(arguments: Sequence[str]) -> int:
                 app(arguments, prog_name="streampr")
             finally:
                 sys.stdout.flush()
-    except SystemExit as stop:
-        return int(stop.code or 0)
+    except Verdict as verdict:
+        return verdict.status
+    except SystemExit as stop:  # Typer's own 1 is for a closed pipe, or the end of the input.
+        return BAD_INPUT if stop.code == 1 else int(stop.code or 0)
     except KeyboardInterrupt:
         return INTERRUPTED
     except InputError as error:
@@ -70,6 +73,10 @@ def run(arguments: Sequence[str]) -> int:
         say(f"Error: {error.filename or 'standard output'}: {error.strerror or error}.")
     except MemoryError:
         say("Error: there is not enough memory. With --histogram, little is needed.")
+    except Exception:  # Python would exit with 1, which says that a check has failed.
+        for line in traceback.format_exc().splitlines():
+            say(line)
+        say("Error: streampr did not foresee this, which is a fault in streampr.")
     return BAD_INPUT
 
 

@@ -1,6 +1,5 @@
 """`streampr merge`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,7 +14,7 @@ def merge(
         typer.Argument(metavar="STATE...", help="State files, or globs.", show_default=False),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="STATE", help="The file to write.")
+        str, typer.Option("--output", "-o", metavar="STATE", help="The file to write.")
     ],
     json: Json = False,
 ) -> None:

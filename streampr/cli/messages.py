@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from streampr.curves.curve import Curve, worst_bin
-from streampr.inputs.errors import InputError, printable
+from streampr.inputs.errors import InputError, printable, redacted
 
 _WIDE_BOUNDS = 1e-3
 _OPTION = re.compile(r'`(\w+)=(?:"(.*?)"|([^`]*))`')
@@ -17,7 +17,7 @@ _OPTION = re.compile(r'`(\w+)=(?:"(.*?)"|([^`]*))`')
 
 def say(text: str) -> None:
     with suppress(OSError):  # With nowhere to say it, a monitor still has to go on.
-        print(printable(text), file=sys.stderr)
+        print(printable(redacted(text)), file=sys.stderr)
 
 
 def warn(text: object) -> None:

@@ -22,6 +22,7 @@ from streampr.inputs.times import as_duration
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.summary import summarise
 from streampr.render.json import to_json
+from streampr.storage import is_uri, shown_name
 
 _REPORTS_AT_ONCE = 10
 _REFRESH = 1.0
@@ -80,7 +81,7 @@ def monitor(
         str | None, _run("--listen", "[HOST:]PORT", "Serve /metrics, on 127.0.0.1 by default.")
     ] = None,
     state: Annotated[
-        Path | None, _run("--state", "FILE", "Resume from this, and save to it.")
+        str | None, _run("--state", "FILE", "Resume from this, and save to it.")
     ] = None,
     checkpoint_every: Annotated[
         str, _run("--checkpoint-every", "TIME", "How often to save (default 1m).")
@@ -93,6 +94,9 @@ def monitor(
     from streampr.monitoring.sources import FileSource, Source
     from streampr.render.monitor import print_summary
 
+    for name in filter(is_uri, (events, state or "")):
+        raise InputError(f"{shown_name(name)} is a URI. A monitor follows, and locks, local files.")
+    saved = Path(state) if state else None
     z_score(confidence)
     every = as_duration(checkpoint_every, "time between checkpoints")
     length = as_duration(window, "window")
@@ -112,7 +116,7 @@ def monitor(
 
     with ExitStack() as stack:
         stops = stack.enter_context(_signals())
-        watched = stack.enter_context(resumed(fresh, state))
+        watched = stack.enter_context(resumed(fresh, saved))
         if follow and events != "-":
             _wait_for(Path(events), stops)
         if events == "-":
@@ -123,8 +127,8 @@ def monitor(
             source = Source(os.open(events, os.O_RDONLY), events)
         stack.enter_context(closing(source))
         reader = LineReader(watched, fields, _Reporter())
-        service = Service(watched, reader, source, state, every)
-        if not state or not state.exists():
+        service = Service(watched, reader, source, saved, every)
+        if not saved or not saved.exists():
             service.checkpoint()  # A state that cannot be written is best found out now.
 
         def summary() -> dict[str, Any]:

@@ -24,6 +24,8 @@ def numbers(piece: Piece, role: str) -> Array:
 
 def coded(column: pa.Array, role: str) -> Coded:
     """Return a column as its distinct values, refusing text that did not decode."""
+    if pa.types.is_nested(column.type):
+        raise RowError(role, 0, column[0], f"is a {column.type}, not a single value")
     encoded = column if is_coded(column) else pc.dictionary_encode(column, null_encoding="encode")
     values, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     for code, value in enumerate(values):

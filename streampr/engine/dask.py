@@ -15,11 +15,14 @@ from typing import Any
 
 from streampr.engine.job import merge_tasks, run_task
 from streampr.inputs.errors import InputError, shown
+from streampr.sources.files import File
 from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Partition
+from streampr.sources.pieces import Partition, Wanted
 
 _TASKS_PER_THREAD = 16
 """Beyond this, a task takes several files, as each sends back a whole state."""
+_SMALLEST_SHARE = 1 << 21
+"""Bytes of a Parquet file that are worth a task."""
 _FAN_IN = 4
 _notes = logging.getLogger("streampr")
 
@@ -27,17 +30,29 @@ _notes = logging.getLogger("streampr")
 @dataclass(frozen=True)
 class DaskExecutor:
     client: Any
+    partitions: Sequence[Any]
 
     def __post_init__(self) -> None:
         if not hasattr(self.client, "submit"):
             raise InputError(f"client must be a distributed.Client, not {shown(self.client)}.")
+        for each in self.partitions:
+            if not isinstance(each, File) or not each.can_be_read_again:
+                raise InputError(f"{each.name} is not a file that a cluster's workers can open.")
 
-    def run(self, job: bytes, partitions: Sequence[Partition], progress: Progress | None) -> bytes:
+    def sample(self) -> Sequence[Partition]:
+        return self.partitions
+
+    def run(self, job: bytes, wanted: Wanted, progress: Progress | None) -> bytes:
         from distributed import KilledWorker
 
         if not (workers := self.client.nthreads()):
             _notes.info("Waiting for the cluster to have a worker.")
-        count = min(len(partitions), _TASKS_PER_THREAD * max(sum(workers.values()), 4))
+        slots = max(sum(workers.values()), 4)
+        size = max(sum(file.size or 0 for file in self.partitions) / (2 * slots), _SMALLEST_SHARE)
+        splits = [file.split(size) for file in self.partitions]
+        partitions = [part for parts in splits for part in parts]
+        sizes = [(part.size or 0) // len(parts) for parts in splits for part in parts]
+        count = min(len(partitions), _TASKS_PER_THREAD * slots)
         edges = [len(partitions) * task // count for task in range(count + 1)]
         call = partial(self.client.submit, operator.call, pure=False)
         read = 0
@@ -54,9 +69,9 @@ class DaskExecutor:
             return call(pickle.loads, pickle.dumps(value))
 
         task, merge, level = sent(partial(run_task, job)), sent(merge_tasks), []
-        for share in (partitions[start:end] for start, end in pairwise(edges)):
-            level.append(call(task, sent(share)))
-            level[-1].add_done_callback(partial(report, sum(each.size or 0 for each in share)))
+        for start, end in pairwise(edges):
+            level.append(call(task, sent(partitions[start:end])))
+            level[-1].add_done_callback(partial(report, sum(sizes[start:end])))
         while len(level) > 1:
             level = [call(merge, level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
         try:

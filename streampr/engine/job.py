@@ -72,9 +72,12 @@ class Selection:
 
 
 class Executor(Protocol):
-    """A cluster. It is handed bytes, so that only its workers need to know streampr."""
+    """A cluster, with the partitions that it is to read."""
 
-    def run(self, job: bytes, partitions: Sequence[Partition], progress: Progress | None) -> bytes:
+    def sample(self) -> Sequence[Partition]:
+        """Return partitions that this process can read the first rows of."""
+
+    def run(self, job: bytes, wanted: Wanted, progress: Progress | None) -> bytes:
         """Call `run_task` on shares of the partitions, and `merge_tasks` on the results."""
 
 

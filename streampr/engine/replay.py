@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from streampr.accumulators import protocol
@@ -85,11 +84,9 @@ def replayed(query: Query, into: Accumulator | None, template: Buffered, needs: 
     if into is not None:
         _require_fit(query, into)
         known = protocol.traits(into).classes
-        if protocol.traits(into).ordered:  # A join within its memory would change the order.
-            query = replace(query, memory=None)
     given = query.class_scores
     scores = [] if given is None else columns_for(given, known)
-    with scanning(query) as scan:
+    with scanning(query, ordered=into is not None and protocol.traits(into).ordered) as scan:
         columns, head = scan.peek(query.columns(scores or query.score))
         empty = _empty(query, scores, into, template, head)
         del head

@@ -18,7 +18,9 @@ from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
 from streampr.engine.query import Query
 from streampr.engine.reducers import Reducer
+from streampr.engine.spark import SparkExecutor
 from streampr.inputs.errors import InputError
+from streampr.sources.frames import Frames, is_spark
 from streampr.sources.partitions import find_partitions, remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Wanted
 
@@ -27,26 +29,35 @@ _notes = logging.getLogger("streampr")
 
 
 @contextmanager
-def scanning(query: Query, *, again: bool = False) -> Iterator["Scan"]:
-    """Yield a scan, with its threads. If it must run `again`, a pipe is first copied to a file."""
+def scanning(query: Query, *, again: bool = False, ordered: bool = False) -> Iterator["Scan"]:
+    """Yield a scan, with its threads.
+
+    If it must run `again`, a pipe is first copied to a file. If its rows must come `ordered`, it
+    runs in this process, and a join holds all its ids at once.
+    """
     with ExitStack() as stack:
         stack.enter_context(threads.using(query.threads))
-        yield Scan(query, again, stack)
+        yield Scan(query, again, ordered, stack)
 
 
 class Scan:
-    def __init__(self, query: Query, again: bool, stack: ExitStack) -> None:
+    def __init__(self, query: Query, again: bool, ordered: bool, stack: ExitStack) -> None:
         self.query = query
         self.counts: dict[str, Any] = {}
         """What the first pass left out or joined, under the keys that `--json` prints."""
         self.score_was_guessed = False
         self._stack = stack
         self._partitions = find_partitions(query.source)
-        self._executor = _executor_for(self._partitions, query.client)
+        self._executor = None if ordered else _executor_for(self._partitions, query.client)
         self._join = None
         if query.labels is not None:
             labels = self._rereadable(find_partitions(query.labels))
-            self._join = Join(labels, str(query.id), query.unlabelled == "negative", query.bytes)
+            self._join = Join(
+                labels,
+                str(query.id),
+                query.unlabelled == "negative",
+                math.inf if ordered else query.bytes,
+            )
         if again or self._join or query.looks_back:
             self._partitions = self._rereadable(self._partitions)
         self._filter = self._settled_filter()
@@ -69,9 +80,11 @@ class Scan:
         The next `run` must be for these columns, as it goes on from that piece.
         """
         findings = Findings()
-        pieces = self._pieces(columns, findings)
+        partitions = self._executor.sample() if self._executor else self._partitions
+        pieces = self._pieces(partitions, columns, findings)
         head = next(pieces, None)
-        self._begun = chain([head] if head else [], pieces), findings
+        if not self._executor:
+            self._begun = chain([head] if head else [], pieces), findings
         self.score_was_guessed = columns.get("score", "") is None
         return ({role: head.names[role] for role in columns} if head else columns), head
 
@@ -82,7 +95,9 @@ class Scan:
             reducer, findings = self._run(reducer, selection)
         else:
             findings = begun[1] if begun else Findings()
-            pieces = begun[0] if begun else self._pieces(reducer.columns, findings)
+            pieces = (
+                begun[0] if begun else self._pieces(self._partitions, reducer.columns, findings)
+            )
             del begun
             reducer.add(pieces)
         if not self._has_remarked:
@@ -110,15 +125,19 @@ class Scan:
         partitions, progress, findings = self._partitions, self.query.progress, Findings()
         if self._executor:
             job = pickle.dumps((reducer, selection))
-            reducer, findings = pickle.loads(self._executor.run(job, partitions, progress))
+            reducer, findings = pickle.loads(
+                self._executor.run(job, selection.wanted(reducer.columns), progress)
+            )
         else:
             reducer.add(selection.pieces(partitions, reducer.columns, findings, progress))
         return reducer, findings
 
-    def _pieces(self, columns: Wanted, findings: Findings) -> Iterator[Piece]:
+    def _pieces(
+        self, partitions: Sequence[Partition], columns: Wanted, findings: Findings
+    ) -> Iterator[Piece]:
         for lookup in self._lookups(columns):
             selection = Selection(self._filter, lookup)
-            yield from selection.pieces(self._partitions, columns, findings, self.query.progress)
+            yield from selection.pieces(partitions, columns, findings, self.query.progress)
 
     def _lookups(self, columns: Wanted) -> Iterator[Lookup | None]:
         if self._join is None:
@@ -155,9 +174,8 @@ class Scan:
 
 
 def _executor_for(partitions: Sequence[Partition], client: Any) -> Executor | None:
-    if client is None:
-        return None
-    for partition in partitions:
-        if partition.size is None:
-            raise InputError(f"{partition.name} is not a file that a cluster's workers can open.")
-    return DaskExecutor(client)
+    if client is not None:
+        return DaskExecutor(client, partitions)
+    [first, *others] = partitions
+    on_spark = isinstance(first, Frames) and first.can_be_read_again and is_spark(*first.frames)
+    return SparkExecutor(first) if isinstance(first, Frames) and on_spark and not others else None

@@ -1,5 +1,6 @@
 """The errors that bad input raises, and how a user's values are shown in them."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,9 @@ import numpy as np
 
 _LONGEST_VALUE = 80
 _LONGEST_LIST = 30
+CREDENTIALS = re.compile(r"(?<=://)([^/:@\s]*):(?!\d+/)(\S*?)@(?=[^/@\s]*(?:[/\s'\"]|$))")
+"""The user and the password in a URI. A password may hold slashes, as those of S3 do."""
+_SECRET_OPTION = re.compile(r"([?&]\w*(?:sig|key|token|secret|password)\w*=)[^&\s]*", re.IGNORECASE)
 
 
 class InputError(ValueError):
@@ -55,12 +59,12 @@ def shown(value: object) -> str:
     "a\x1b[31m" 0.1 NaN null
     """
     if isinstance(value, str):
-        return f'"{printable(_shortened(value))}"'
+        return f'"{printable(_shortened(redacted(value)))}"'
     if value is None:
         return "null"
     if isinstance(value, float | np.floating):
         return "NaN" if np.isnan(value) else str(value).removesuffix(".0")
-    return printable(_shortened(str(value)))
+    return printable(_shortened(redacted(str(value))))
 
 
 def listed(values: Iterable[object]) -> str:
@@ -68,6 +72,15 @@ def listed(values: Iterable[object]) -> str:
     items = list(values)
     text = ", ".join(map(shown, items[:_LONGEST_LIST]))
     return text if len(items) <= _LONGEST_LIST else f"{text} and {len(items) - _LONGEST_LIST} more"
+
+
+def redacted(text: str) -> str:
+    """Return text without the secrets of any URI in it.
+
+    >>> redacted("s3://key:se/cret@lake/day=1?region=x"), redacted("hdfs://host:9000/a@b")
+    ('s3://lake/day=1?region=x', 'hdfs://host:9000/a@b')
+    """
+    return _SECRET_OPTION.sub(r"\1***", CREDENTIALS.sub("", text)) if "://" in text else text
 
 
 def printable(text: str) -> str:

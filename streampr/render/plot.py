@@ -1,7 +1,6 @@
 """Curves as Matplotlib pictures."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from streampr.curves.curve import Curve, steps_of
 from streampr.inputs.errors import printable
 from streampr.render.figures import ratio
-from streampr.state.atomic import replacing
+from streampr.storage import Name, replacing, suffix_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +53,7 @@ def _draw_iso_f1(ax: "Axes") -> None:
         ax.text(0.995, precision[-1] - 0.035, f"F1 {f1}", color="0.5", size="x-small", ha="right")
 
 
-def write_plot(curves: Sequence[tuple[str, Curve]], path: Path) -> None:
+def write_plot(curves: Sequence[tuple[str, Curve]], path: Name) -> None:
     """Write named curves as PNG or SVG, with the chance level of the first."""
     from matplotlib.figure import Figure
 
@@ -71,4 +70,4 @@ def write_plot(curves: Sequence[tuple[str, Curve]], path: Path) -> None:
     if len(curves) >= 4:
         ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
     with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower())
+        figure.savefig(file, format=suffix_of(path)[1:])

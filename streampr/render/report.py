@@ -4,7 +4,6 @@ import html
 from collections.abc import Iterable
 from datetime import datetime
 from importlib.resources import files
-from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -17,14 +16,14 @@ from streampr.inputs.errors import printable
 from streampr.inputs.keys import key_text
 from streampr.render import wording
 from streampr.render.json import to_json
-from streampr.state.atomic import replacing
+from streampr.storage import Name, replacing
 
 _SLIDER_POINTS = 2000
 _BARS = 60
 _TREND_LINES = 8
 
 
-def write_report(result: Evaluation, title: str, path: Path) -> None:
+def write_report(result: Evaluation, title: str, path: Name) -> None:
     summary, curve = result.summary, result.curve
     data = {
         "outline": [axis.tolist() for axis in steps_of(curve).outline(1000)],

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -13,16 +12,16 @@ from streampr.analysis.summary import Summary
 from streampr.curves.curve import Curve
 from streampr.inputs.keys import key_text
 from streampr.render.wording import keyed_parts
-from streampr.state.atomic import replacing
+from streampr.storage import Name, replacing, suffix_of
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _FIGURES = ("rows", "skipped", "positives", "negatives", "prevalence", "average_precision")
 
 
-def write_table(columns: Mapping[str, Any], path: Path) -> None:
+def write_table(columns: Mapping[str, Any], path: Name) -> None:
     """Write Parquet if the name ends in .parquet, and otherwise CSV."""
     with replacing(path) as file:
-        if path.suffix.lower() == ".parquet":
+        if suffix_of(path) == ".parquet":
             pyarrow.parquet.write_table(pa.table(columns), file, write_page_checksum=True)
         else:
             cells = {

@@ -6,23 +6,31 @@ from typing import Any
 import pyarrow as pa
 
 from streampr.sources.fields import paths_in, pick
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import ALL_SCORES, Piece, Request
 from streampr.sources.schema import Column
 from streampr.sources.streams import Stream
 
 PIECE_ROWS = 1 << 19
+_CLASSES_IN_A_LIST = 256
+"""A guess, as a list's length is not known before it is read."""
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def piece_rows(request: Request) -> int:
+    """Return the most rows for a piece. It has fewer if each has a score for many classes."""
+    columns = _CLASSES_IN_A_LIST if ALL_SCORES in request.wanted else len(request.wanted)
+    return PIECE_ROWS // (columns // 8 + 1) + (columns >= 8)
 
 
 def pieces_of(
     batches: Iterable[pa.RecordBatch], columns: dict[str, Column], request: Request, row: int
 ) -> Iterator[Piece]:
     """Yield the wanted columns of batches, whose first row has this number."""
-    request.unit = "row"
+    request.unit, size = "row", piece_rows(request)
     for batch in batches:
-        for start in range(0, len(batch), PIECE_ROWS):
-            part = batch.slice(start, PIECE_ROWS)
-            values = {role: pick(part, column.path) for role, column in columns.items()}
+        for start in range(0, len(batch), size):
+            part = batch.slice(start, size)
+            values = {role: pick(part, c.path, role == "time") for role, c in columns.items()}
             yield request.piece(values, range(row, row + len(part)))
             row += len(part)
 

@@ -6,21 +6,25 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import fs
 
-from streampr.inputs.errors import InputError
+from streampr.inputs.arrays import Indices
+from streampr.inputs.errors import InputError, redacted
 from streampr.sources import arrow
 from streampr.sources.log import Log
+from streampr.sources.npz import read_npz
 from streampr.sources.parquet import read_parquet
-from streampr.sources.pieces import Demand, Piece, Request
+from streampr.sources.pieces import Columns, Demand, Piece, Request
 from streampr.sources.schema import Schema
 from streampr.sources.streams import Stream, uncompressed
 from streampr.sources.text import blocks
@@ -29,11 +33,12 @@ from streampr.sources.text.jsonlines import read_json_array, read_json_lines
 from streampr.state import stamp
 
 STDIN = "-"
-_SEEKING_READERS = {b"PAR1": read_parquet, b"ARROW1": arrow.read_ipc_file}
+_PARQUET = b"PAR1"
+_REMOTE_BUFFER = 1 << 23
 _OTHER_FORMATS = {
-    (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "a zip archive or an Excel workbook",
+    (b"\xd0\xcf\x11\xe0",): "an Excel workbook",
     (b"FEA1",): "in version 1 of Feather",
-    (b"\x93NUMPY",): "a NumPy file",
+    (b"\x93NUMPY",): "a single NumPy array",
 }
 _JSON_START = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(\[\s*)?\{\s*["}]')
 
@@ -48,15 +53,33 @@ class File:
     filesystem: Any = None
     size: int | None = None
     is_state: bool = False
-    constants: Mapping[str, str | None] = field(default_factory=dict)
-    above: tuple[str, ...] = ()
-    """These two are as in a `Request`."""
+    columns: Columns = field(default_factory=Columns)
+    deleted: Indices | None = field(default=None, compare=False)
+    """The rows, counted from 1, that a Delta table has marked as deleted."""
+    row_groups: Callable[[int], Iterable[int]] = range
+    """Chooses among so many row groups of a Parquet file."""
 
     def open(self) -> AbstractContextManager[Any]:
-        if self.filesystem is not None:
-            opened: AbstractContextManager[Any] = self.filesystem.open_input_file(self.path)
-            return opened
-        return nullcontext(sys.stdin.buffer) if self.path == STDIN else Path(self.path).open("rb")
+        if self.filesystem is None:
+            return (
+                nullcontext(sys.stdin.buffer) if self.path == STDIN else Path(self.path).open("rb")
+            )
+        opened: AbstractContextManager[Any]
+        if self.is_remote and self.size:  # Told the size, Arrow spares a request.
+            from pyarrow.dataset import IpcFileFormat
+
+            opened = (
+                IpcFileFormat()
+                .make_fragment(self.path, self.filesystem, file_size=self.size)
+                .open()
+            )
+        else:
+            opened = self.filesystem.open_input_file(self.path)
+        return opened
+
+    @property
+    def is_remote(self) -> bool:
+        return self.filesystem is not None and is_remote(self.filesystem)
 
     @property
     def can_be_read_again(self) -> bool:
@@ -69,11 +92,28 @@ class File:
         return os.path.realpath(self.path) if local else self.path
 
     def read(self, demand: Demand) -> Iterator[Piece]:
-        request = Request(self.name, demand, self.log, self.constants, self.above, self)
+        if self.deleted is not None:  # The statistics include those rows.
+            demand = demand._replace(ends_suffice=False)
+        request = Request(self.name, demand, self.log, self.columns, self)
         try:
-            yield from [request.nothing()] if self._is_ruled_out(demand) else self._read(request)
+            for piece in [request.nothing()] if self._is_ruled_out(demand) else self._read(request):
+                if self.deleted is None:
+                    yield piece
+                else:
+                    numbers = np.arange(piece.rows) + (piece.numbers[0] if piece.rows else 0)
+                    yield piece.take(np.flatnonzero(~np.isin(numbers, self.deleted)))
         except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError) as error:
             raise unreadable(self.name, error) from None
+
+    def split(self, size: float) -> list["File"]:
+        """Return a Parquet file as partitions of about this size, and any other as it is."""
+        count = int((self.size or 0) // size)
+        if count < 2 or self.row_groups is not range:
+            return [self]
+        with self.open() as file:
+            count = count if file.read(len(_PARQUET)) == _PARQUET else 1
+        shares = (partial(_share, index, count) for index in range(count))
+        return [replace(self, row_groups=share) for share in shares]
 
     def spooled(self, path: Path) -> "File":
         with self.open() as pipe, path.open("wb") as copy:
@@ -83,24 +123,39 @@ class File:
 
     def _is_ruled_out(self, demand: Demand) -> bool:
         """Say whether the folders that the file was found in show that it has no row to give."""
-        if not demand.may_match or not self.constants:
+        if not demand.may_match or not self.columns.constants:
             return False
-        keys = {key: value for key, value in self.constants.items() if key not in self.above}
+        keys = {
+            key: value
+            for key, value in self.columns.constants.items()
+            if key not in self.columns.above
+        }
         schema = Schema([], list(keys))
         wanted = {
             r: name for r, name in demand.wanted.items() if name and schema.candidates(r, name)
         }
-        request = Request(self.name, demand._replace(wanted=wanted), self.log, keys)
+        request = Request(self.name, demand._replace(wanted=wanted), self.log, Columns(keys))
         request.resolve([])
         return request.rules_out({})
 
     def _read(self, request: Request) -> Iterator[Piece]:
         with ExitStack() as stack:
             opened = stack.enter_context(self.open())
-            raw = Stream(opened)
+            parquet = partial(read_parquet, choose=self.row_groups, remote=self.is_remote)
+            if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
+                yield from parquet(opened, request)
+                return
+            raw = Stream(
+                pa.BufferedInputStream(opened, _REMOTE_BUFFER) if self.is_remote else opened
+            )
             stream = uncompressed(raw)
             _refuse_other_formats(stream.head, self.name)
-            for magic, read in _SEEKING_READERS.items():
+            seeking: dict[bytes, Callable[[Any, Request], Iterator[Piece]]] = {
+                _PARQUET: parquet,
+                b"ARROW1": arrow.read_ipc_file,
+                b"PK\3\4": read_npz,
+            }
+            for magic, read in seeking.items():
                 if stream.head.startswith(magic):
                     if self.filesystem is None or stream is not raw:  # These formats need to seek.
                         opened = stack.enter_context(tempfile.TemporaryFile())
@@ -113,11 +168,23 @@ class File:
                 request.demand.report(raw.position / (self.size or 1))
 
 
+def is_remote(filesystem: Any) -> bool:
+    """Say whether each read may be a slow request."""
+    filesystem = getattr(filesystem, "base_fs", filesystem)
+    return not re.fullmatch(r"local|py::fsspec\+(file|local|.*'file'.*)", filesystem.type_name)
+
+
+def _share(index: int, count: int, groups: int) -> range:
+    return range(groups * index // count, groups * (index + 1) // count)
+
+
 def unreadable(name: str, error: Exception) -> InputError:
     """Return the error for a file that the system, a decompressor or a parser gave up on."""
     if isinstance(error, OSError) and error.errno:
         return InputError(f"{name} cannot be read: {os.strerror(error.errno)}.")
-    reason = " ".join(str(error).split()).rstrip(".")
+    reason = redacted(" ".join(str(error).split())).rstrip(".")
+    if reason.startswith(("AWS Error", "When ", "google::", "Azure")):  # The store, not the file.
+        return InputError(f"{name} cannot be read: {reason}.")
     return InputError(f"{name} cannot be read, and may be truncated or corrupt: {reason}.")
 
 

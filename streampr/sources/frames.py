@@ -1,25 +1,30 @@
-"""Tables and streams that are in this process's memory."""
+"""Tables, streams and lazy queries of other libraries in this process."""
 
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, shown
 from streampr.sources.arrow import pieces_of
 from streampr.sources.fields import paths_in
 from streampr.sources.log import Log
 from streampr.sources.pieces import Demand, Piece, Request
 from streampr.sources.schema import ColumnError
 
+SOURCES = (
+    "Give a path, a URI, a folder, a glob, a Log, a data frame, a dict of columns, a pyarrow "
+    "Dataset or Scanner, an Arrow stream, or an iterable of frames."
+)
+
 
 @dataclass(frozen=True)
 class Frames:
-    """Objects with `__arrow_c_stream__`, each read by its own schema. Rows count from 0."""
+    """A `Partition` of frames, each read by its own schema. Rows count from 0."""
 
     name: str
     frames: Iterable[Any]
@@ -30,8 +35,7 @@ class Frames:
     def read(self, demand: Demand) -> Iterator[Piece]:
         request, row = Request(self.name, demand, self.log, partition=self), 0
         try:
-            for frame in self.frames:
-                reader = _reader(frame, request)
+            for reader in (each for frame in self.frames for each in _readers(frame, request)):
                 columns = request.resolve(list(paths_in(reader.schema)))
                 for piece in pieces_of(reader, columns, request, row):
                     row += piece.rows
@@ -42,7 +46,8 @@ class Frames:
     def spooled(self, path: Path) -> "Frames":
         with path.open("wb") as file:
             for frame in self.frames:
-                for part in [frame] if is_table(frame) else pa.RecordBatchReader.from_stream(frame):
+                is_stream = hasattr(frame, "__arrow_c_stream__") and not holds_its_rows(frame)
+                for part in pa.RecordBatchReader.from_stream(frame) if is_stream else [frame]:
                     pickle.dump(part, file)
         return replace(self, frames=_Spool(path), can_be_read_again=True)
 
@@ -59,15 +64,66 @@ class _Spool:
                 yield pickle.load(file)
 
 
-def is_table(frame: object) -> bool:
-    """Say whether a frame holds its rows, and is no reader that gives them only once."""
-    return hasattr(type(frame), "shape")
+def is_a(value: object, module: str, name: str) -> bool:
+    """Say whether a value is of another library's class, without importing that library."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _reader(source: Any, request: Request) -> pa.RecordBatchReader:
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(source, pandas.DataFrame):
-        return pa.RecordBatchReader.from_stream(source)
+def is_frame(value: object) -> bool:
+    return hasattr(value, "__arrow_c_stream__") or isinstance(value, Mapping) or _is_lazy(value)
+
+
+def holds_its_rows(frame: object) -> bool:
+    """Say whether a frame can be read again, and is no reader that gives its rows only once."""
+    return hasattr(type(frame), "shape") or isinstance(frame, Mapping) or _is_lazy(frame)
+
+
+def is_spark(frame: object) -> bool:
+    return type(frame).__module__.startswith("pyspark.sql") and hasattr(frame, "mapInArrow")
+
+
+def spark_columns(frame: Any, request: Request) -> Any:
+    """Return a Spark DataFrame with the wanted columns alone."""
+    names = _top_names(frame.limit(0).toArrow().schema, request)
+    return frame.select(*("`{}`".format(name.replace("`", "``")) for name in names))
+
+
+def _is_lazy(frame: object) -> bool:
+    kinds = ("polars", "LazyFrame"), ("pyarrow.dataset", "Dataset"), ("pyarrow.dataset", "Scanner")
+    return is_spark(frame) or any(is_a(frame, *kind) for kind in kinds)
+
+
+def _top_names(schema: pa.Schema, request: Request) -> list[str]:
+    columns = request.resolve(list(paths_in(schema)))
+    return list(dict.fromkeys(str(column.path[0]) for column in columns.values()))
+
+
+def _readers(frame: Any, request: Request) -> Iterator[pa.RecordBatchReader]:
+    """Yield a frame's rows. One that is lazy computes the wanted columns alone."""
+    if is_a(frame, "pandas", "DataFrame"):
+        yield _from_pandas(frame, request)
+    elif is_a(frame, "polars", "LazyFrame"):
+        empty = sys.modules["polars"].DataFrame(schema=frame.collect_schema())
+        names = _top_names(pa.table(empty).schema, request)
+        yield from map(pa.RecordBatchReader.from_stream, frame.select(names).collect_batches())
+    elif is_a(frame, "pyarrow.dataset", "Dataset"):
+        yield frame.scanner(columns=_top_names(frame.schema, request)).to_reader()
+    elif is_a(frame, "pyarrow.dataset", "Scanner"):
+        yield frame.to_reader()
+    elif is_spark(frame):
+        yield spark_columns(frame, request).toArrow().to_reader()
+    elif hasattr(frame, "__arrow_c_stream__"):
+        yield pa.RecordBatchReader.from_stream(frame)
+    elif isinstance(frame, Mapping):
+        try:
+            yield pa.table({str(name): column for name, column in frame.items()}).to_reader()
+        except (pa.ArrowException, TypeError, OverflowError) as error:
+            raise InputError(f"{request.source} cannot be converted: {error}") from None
+    else:
+        raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
+
+
+def _from_pandas(source: Any, request: Request) -> pa.RecordBatchReader:
     # A pandas frame's own export would convert every column, and fail on any of mixed types.
     frame = source.reset_index([n for n in source.index.names if n and n not in source])
     unresolved = None

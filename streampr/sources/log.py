@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.errors import InputError, listed, redacted, shown
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
 _CHOICES = {
@@ -21,8 +21,8 @@ _CHOICES = {
 class Log:
     """A log for `replay`, with whatever cannot be told from its contents.
 
-    `path` is a file, a folder, a glob, "-" for standard input, a list of those, or an Arrow
-    stream. The `delimiter`, `encoding`, `decimal` mark and `date_order` of a text file are found
+    `path` is any source that `replay` takes.
+    The `delimiter`, `encoding`, `decimal` mark and `date_order` of a text file are found
     unless given. With `header=False` its columns are named by position, from 1. `missing="skip"`
     leaves out, and counts, rows that lack a label, score, weight or time. `filesystem` is a
     `pyarrow.fs.FileSystem`, or one of fsspec's.
@@ -43,6 +43,10 @@ class Log:
     quoting: Literal["double", "backslash", "none"] = "double"
     null_labels: Sequence[str] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return redacted(f"Log({settings})")
 
     def __post_init__(self) -> None:
         if self.delimiter is not None:

@@ -1,8 +1,8 @@
 """Reading Parquet, some row groups at a time on each thread, and none that a filter rules out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, takewhile
+from itertools import accumulate, chain, islice, takewhile
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -10,13 +10,13 @@ import pyarrow.parquet as pq
 
 from streampr import threads
 from streampr.sources import arrow
-from streampr.sources.fields import is_text, paths_in, pick
+from streampr.sources.fields import is_text, pandas_type, paths_in, pick
 from streampr.sources.pieces import Piece, Request
 from streampr.sources.schema import Column
 
 _MOST_AHEAD = 1 << 22
 """Rows. A larger row group is decoded piece by piece, when its turn comes."""
-_NATIVE_FILESYSTEMS = ("local", "s3", "gcs", "abfs", "hdfs")
+_REQUEST_BYTES = 1 << 25
 
 
 class _Stretch(NamedTuple):
@@ -26,20 +26,35 @@ class _Stretch(NamedTuple):
     rows: int
 
 
-def read_parquet(source: Any, request: Request) -> Iterator[Piece]:
-    # With pre-buffering, or with no buffer size, memory would grow with the file or its groups.
-    options = {"pre_buffer": False, "buffer_size": 1 << 20, "page_checksum_verification": True}
+def read_parquet(
+    source: Any, request: Request, choose: Callable[[int], Iterable[int]], remote: bool
+) -> Iterator[Piece]:
+    # Pre-buffering joins a stretch's reads into few requests, and on a disk only takes memory.
+    # With no buffer size, memory would grow with the row groups.
+    options: dict[str, Any] = {
+        "pre_buffer": remote,
+        "buffer_size": 1 << 20,
+        "page_checksum_verification": True,
+    }
+    options["coerce_int96_timestamp_unit"] = "us"  # In nanoseconds, the year 9999 wraps round.
     file = pq.ParquetFile(source, **options)
     metadata, columns = file.metadata, request.resolve(list(paths_in(file.schema_arrow)))
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})
+    stored = [file.schema.column(at) for at in range(metadata.num_columns)]
+    prefixes = tuple(f"{name}." for name in names)
+    leaves = [at for at, leaf in enumerate(stored) if f"{leaf.path}.".startswith(prefixes)]
+    # Spark and Hive write instants as INT96. Arrow, which may write a clock's, leaves its schema.
+    int96 = {leaf.path for leaf in stored if leaf.physical_type == "INT96"}
+    int96 = set() if b"ARROW:schema" in (metadata.metadata or {}) else int96
+    instants = [role for role, c in columns.items() if ".".join(map(str, c.path)) in int96]
     sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     starts = list(accumulate(sizes, initial=0))
     if starts[-1] != metadata.num_rows:
         raise EOFError(f"it should have {metadata.num_rows} rows and has {starts[-1]}")
 
-    groups = list(range(len(sizes)))
+    groups = list(choose(len(sizes)))
     if request.demand.may_match or request.demand.ends_suffice:
         statistics, every, groups = _Statistics(file, columns), groups, []
         for group in filter(sizes.__getitem__, every):
@@ -53,32 +68,46 @@ def read_parquet(source: Any, request: Request) -> Iterator[Piece]:
 
     def decoded(stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
         own = pq.ParquetFile(source, metadata=metadata, **options)
-        batches = own.iter_batches(arrow.PIECE_ROWS, stretch.groups, names, use_threads=False)
-        return stretch, list(batches) if stretch.rows <= _MOST_AHEAD else batches
+        batches = own.iter_batches(
+            arrow.piece_rows(request), stretch.groups, names, use_threads=False
+        )
+        ready = list(islice(batches, None if stretch.rows <= _MOST_AHEAD else 1))
+        return stretch, chain(ready, batches)
+
+    def size_of(group: int) -> float:
+        """Return the share of a stretch that a row group is."""
+        if not remote:
+            return float(sizes[group] / arrow.PIECE_ROWS)
+        chunks = map(metadata.row_group(group).column, leaves)
+        return float(sum(chunk.total_compressed_size for chunk in chunks) / _REQUEST_BYTES)
 
     # A Python file has one position, which threads would move under each other.
-    given = request.log.filesystem
-    native = given is None or getattr(given, "type_name", None) in _NATIVE_FILESYSTEMS
+    store = getattr(request.partition, "filesystem", None)
+    native = not getattr(getattr(store, "base_fs", store), "type_name", "").startswith("py::")
     most = threads.MAX_THREADS if native and isinstance(source, pa.NativeFile) else 1
-    for stretch, batches in threads.ahead(decoded, _stretches(groups, sizes), most):
+    for stretch, batches in threads.ahead(decoded, _stretches(groups, sizes, size_of), most):
         row = starts[stretch.groups[0]]
         for piece in arrow.pieces_of(batches, columns, request, row + 1):
             row += piece.rows
+            for role in instants:
+                piece.columns[role] = piece.columns[role].cast(pa.timestamp("us", "UTC"))
             yield piece
             request.demand.report(row / starts[-1])
         if row != starts[stretch.groups[-1] + 1]:
             raise EOFError(f"the rows after the first {row} are not all there")
 
 
-def _stretches(groups: Sequence[int], sizes: list[int]) -> Iterator[_Stretch]:
-    """Yield consecutive row groups that make up a piece or more."""
-    taken, rows = [], 0
+def _stretches(
+    groups: Sequence[int], rows: list[int], size_of: Callable[[int], float]
+) -> Iterator[_Stretch]:
+    """Yield consecutive row groups whose sizes add up to 1 or more."""
+    taken, size = [], 0.0
     for group, following in zip(groups, [*groups[1:], None], strict=False):
         taken.append(group)
-        rows += sizes[group]
-        if rows >= arrow.PIECE_ROWS or following != group + 1:
-            yield _Stretch(taken, rows)
-            taken, rows = [], 0
+        size += size_of(group)
+        if size >= 1 or following != group + 1:
+            yield _Stretch(taken, sum(rows[each] for each in taken))
+            taken, size = [], 0.0
 
 
 class _Statistics:
@@ -92,6 +121,7 @@ class _Statistics:
             role: (leaves[name], pick(empty, column.path).type)
             for role, column in columns.items()
             if (name := ".".join(map(str, column.path))) in leaves
+            and not pandas_type(file.schema_arrow.field(column.path[0]))
         }
 
     def of(self, group: int) -> dict[str, pa.Array]:

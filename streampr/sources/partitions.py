@@ -4,15 +4,17 @@ import logging
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
+from typing import Any
 
 from streampr import threads
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.sources.datasets import files_in
 from streampr.sources.files import File
-from streampr.sources.finding import find_files
-from streampr.sources.frames import Frames, is_table
+from streampr.sources.finding import Tables, find_files
+from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
 from streampr.sources.pieces import Demand, Partition, Piece, Wanted
 
@@ -26,30 +28,36 @@ _notes = logging.getLogger("streampr")
 
 def find_partitions(source: object) -> list[Partition]:
     """Return the files and tables that anything `replay` accepts stands for."""
-    partitions = _expanded(source, None)
-    paths = Counter(found.identity for found in partitions if isinstance(found, File))
+    partitions = _expanded(source, None, {})
+    if not partitions:
+        raise InputError("The files that are named have all been deleted from their Delta table.")
+    paths = Counter(p.identity for p in partitions if isinstance(p, File) and p.row_groups is range)
     if repeated := [path for path, times in paths.items() if times > 1]:
         message = f"Named more than once, and counted each time: {listed(repeated)}."
         warnings.warn(message, stacklevel=2)
     return partitions
 
 
-def _expanded(source: object, log: Log | None) -> list[Partition]:
+def _expanded(source: Any, log: Log | None, tables: Tables) -> list[Partition]:
     if isinstance(source, Log):
-        return _expanded(source.path, source)
+        return _expanded(source.path, source, tables)
     if isinstance(source, list | tuple) and source:
-        return [found for each in source for found in _expanded(each, log)]
+        return [found for each in source for found in _expanded(each, log, tables)]
     if isinstance(source, File):
         return [source]
-    log = replace(log, path=()) if log else Log(())
+    log, name = replace(log, path=()) if log else Log(()), f"The {type(source).__name__}"
     if isinstance(source, str | os.PathLike):
-        return list(find_files(source, log))
-    if hasattr(source, "__arrow_c_stream__"):
-        return [Frames(f"The {type(source).__name__}", [source], log, is_table(source))]
-    raise InputError(
-        f"Cannot read a log from {shown(source)}.",
-        "Give a path, a folder, a glob, a list of them, a Log, or an Arrow stream.",
-    )
+        return list(find_files(source, log, tables))
+    if is_frame(source):
+        return [*files_in(source, log)] or [Frames(name, [source], log, holds_its_rows(source))]
+    if isinstance(source, Iterable) and not isinstance(source, list | tuple):
+        rest = iter(source)
+        frames = chain(first := list(islice(rest, 1)), rest)
+        if first and isinstance(first[0], str | os.PathLike):  # Such as those of `Path.glob`.
+            return _expanded(sorted(frames), log, tables)
+        if not first or is_frame(first[0]):
+            return [Frames(name, frames, log, False)]
+    raise InputError(f"Cannot read a log from {shown(source)}.", SOURCES)
 
 
 def read_pieces(
@@ -98,7 +106,8 @@ def read_pieces(
 
 def remark_on_blanks(partitions: Sequence[Partition], filled: Collection[str]) -> None:
     """Refuse a log without rows, and a file without bytes. Other empty parts are usual."""
-    blank = [partition for partition in partitions if partition.name not in filled]
+    names = {*filled, *(name.rpartition(", partition ")[0] for name in filled)}  # As on Spark.
+    blank = [partition for partition in partitions if partition.name not in names]
     files = [partition for partition in blank if isinstance(partition, File)]
     # Spark does write an empty partition of CSV or JSON as a file of no bytes.
     failed = [f for f in files if not filled or (f.size == 0 and "/part-" not in f.path)]

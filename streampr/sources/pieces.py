@@ -19,6 +19,8 @@ from streampr.sources.text.numerals import Notation
 
 Wanted = Mapping[str, str | None]
 """The name of the column for each role, such as "score". None asks for the customary name."""
+ALL_SCORES = "score[*]"
+"""The role of one column that holds a score for each class."""
 Report = Callable[[float], object]
 """Takes the share of a partition that has been read."""
 
@@ -92,9 +94,9 @@ class Piece:
     def place(self, role: str, row: int) -> Place:
         where = f"{self.request.source}, {self.request.unit} {self.numbers[row]}"
         own = Place(where, self.names[role])
-        return (
-            self.label_places.get(self.columns[role][row].as_py(), own) if role == "label" else own
-        )
+        if role == "label" and self.label_places:
+            return self.label_places.get(self.columns[role][row].as_py(), own)
+        return own
 
     def located(self, error: RowError) -> InputError:
         """Return an error about one of its rows, with the source, the place and the column."""
@@ -120,6 +122,28 @@ class Piece:
             raise self.located(error) from None
 
 
+@dataclass(frozen=True)
+class Columns:
+    """What a file's folders, or the table that it belongs to, say of its columns."""
+
+    constants: Mapping[str, str | None] = field(default_factory=dict)
+    """Those that its folders name, for it to use where it has none of that name."""
+    above: Collection[str] = ()
+    """The constants that lie in the path as it was given, and are used only when named."""
+    optional: Collection[str] = ()
+    """Those that a table has gained, and that are null in a file that lacks them."""
+    renamed: Mapping[str, str] | None = None
+    """The table's name for each field of the file, if they differ. Any other has been dropped."""
+
+    def shown(self, path: FieldPath) -> FieldPath:
+        names = self.renamed
+        return (
+            path
+            if names is None
+            else tuple(names.get(s, "") if isinstance(s, str) else s for s in path)
+        )
+
+
 @dataclass
 class Request:
     """The columns wanted from one partition, and what reading it has shown of its notation."""
@@ -127,14 +151,14 @@ class Request:
     source: str
     demand: Demand
     log: Log
-    constants: Mapping[str, str | None] = field(default_factory=dict)
-    """Columns that the file's folders name, for it to use where it has none of that name."""
-    above: Collection[str] = ()
-    """Those of them that lie in the path as given, and are used only when named."""
+    columns: Columns = Columns()
     partition: Partition | None = None
 
     def __post_init__(self) -> None:
         self.wanted = self.demand.wanted
+        several = "score[0]" in self.wanted or ALL_SCORES in self.wanted
+        self.list_roles = (ALL_SCORES, "label") if several else ()
+        """The roles whose column may hold lists."""
         self.notation = Notation(self.log.decimal, self.look_ahead)
         self.remarks: dict[str, str] = {}
         self.notes: dict[str, str] = {}
@@ -147,20 +171,30 @@ class Request:
         self._repeated: dict[str, pa.Scalar] = {}
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
-        own = {folded(str(path[0])) for path in paths} if self.constants else set()
-        keys = [key for key in self.constants if folded(key) not in own]
-        return Schema(paths, keys, self.above)
+        paths, extra = (
+            list(map(self.columns.shown, paths)),
+            [*self.columns.constants, *self.columns.optional],
+        )
+        own = {folded(str(path[0])) for path in paths} if extra else set()
+        keys = [key for key in dict.fromkeys(extra) if folded(key) not in own]
+        return Schema(paths, keys, self.columns.above, self.list_roles)
 
     def resolve(self, paths: Sequence[FieldPath]) -> dict[str, Column]:
         """Settle on the columns among those that the source has, and return the ones to read."""
         columns = self.schema(paths).resolve(self.wanted, self.source)
-        self.names = {role: column.name for role, column in columns.items()}
-        self._repeated = {
-            role: pa.scalar(self.constants[str(column.path[0])], pa.string())
-            for role, column in columns.items()
-            if column.position >= len(paths)
-        }
-        return {role: column for role, column in columns.items() if role not in self._repeated}
+        self.names, self._repeated, own = {}, {}, {}
+        for role, (name, path, position) in columns.items():
+            self.names[role] = name
+            if position >= len(paths):
+                self._repeated[role] = pa.scalar(
+                    self.columns.constants.get(str(path[0])), pa.string()
+                )
+            else:
+                steps = zip(paths[position], path, strict=False)
+                own[role] = Column(
+                    name, tuple(a if isinstance(a, str) else b for a, b in steps), position
+                )
+        return own
 
     def piece(self, columns: dict[str, pa.Array], numbers: range | Sequence[int]) -> Piece:
         repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}

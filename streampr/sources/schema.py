@@ -58,11 +58,13 @@ class Schema:
         paths: Sequence[FieldPath],
         hive_keys: Sequence[str] = (),
         unlikely: Collection[str] = (),
+        list_roles: Collection[str] = (),
     ) -> None:
         every = [*paths, *((key,) for key in hive_keys)]
         self._columns = [Column(name_of(path), path, at) for at, path in enumerate(every)]
         keys = [column for column in self._columns[len(paths) :] if column.name not in unlikely]
         self._guessable = self._columns[: len(paths)], keys
+        self._list_roles = list_roles
         self._by_name = defaultdict(list)
         for column in self._columns:
             self._by_name[folded(column.name)].append(column)
@@ -76,6 +78,14 @@ class Schema:
 
     def candidates(self, role: str, name: str | None) -> list[Column]:
         """Return the columns that `name` could mean, or without one, those named for the role."""
+        found = self._single_values(role, name)
+        if found or role not in self._list_roles:
+            return found
+        lists = [c for c in self._columns if ANY_INDEX in c.path and ANY_INDEX not in c.path[:-1]]
+        whole = Schema([column.path[:-1] for column in lists])._single_values(role, name)
+        return [column._replace(position=lists[column.position].position) for column in whole]
+
+    def _single_values(self, role: str, name: str | None) -> list[Column]:
         if name is None:
             customary = _CUSTOMARY[role].split()
             own, keys = (

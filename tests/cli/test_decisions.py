@@ -160,3 +160,12 @@ def test_down_sampling_is_warned_of_for_groups_and_states(cli, folder):
     result = cli("eval", "log.csv", "--by", "g", "--negative-rate", 0.1, "--save", "state")
     assert "In 1 of the groups" in result.err
     assert "give --negative-rate whenever" in result.err
+
+
+@pytest.mark.parametrize("error", [KeyError("x"), EOFError(), SystemExit(1)])
+def test_only_a_failed_check_exits_with_1(cli, log, monkeypatch, error):
+    def broken(*_):
+        raise error
+
+    monkeypatch.setattr("streampr.cli.loading.accumulate", broken)
+    assert cli("check", log, "--min-ap", 0.5).status == 2

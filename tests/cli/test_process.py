@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from streampr import load
 from tests.samples import AP
 
 EVAL = [sys.executable, "-m", "streampr", "eval"]
@@ -30,12 +31,15 @@ def test_a_log_redirected_to_standard_input_is_not_overwritten(log):
     assert (result.returncode, b"overwrite an input" in result.stderr) == (2, True)
 
 
-def test_a_closed_pipe_ends_quietly(log):
+def test_a_closed_pipe_ends_quietly_once_the_files_are_written(log):
     reader, writer = os.pipe()
     os.close(reader)
-    result = subprocess.run([*EVAL, log, *NAMES], stdout=writer, stderr=subprocess.PIPE)
+    result = subprocess.run(
+        [*EVAL, log, *NAMES, "--save", "state"], stdout=writer, stderr=subprocess.PIPE
+    )
     os.close(writer)
     assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")
+    assert load("state").rows == 10
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

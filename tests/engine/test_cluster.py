@@ -2,10 +2,15 @@
 
 import os
 import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 import cloudpickle
 import fsspec
+import pandas as pd
 import pytest
 from distributed import Client, Future, LocalCluster
 from pyarrow import fs
@@ -103,3 +108,68 @@ def test_a_worker_killed_in_the_middle_costs_no_row_and_doubles_none(client, log
     pr = replay("logs", client=client)
     assert list(folder.glob("killed-*"))
     assert_is_sklearn_curve(pr.curve(), logs.label, logs.score)
+
+
+def test_a_large_parquet_file_is_shared_among_tasks(client, logs, monkeypatch):
+    monkeypatch.setattr(dask, "_SMALLEST_SHARE", 1000)
+    rows, tasks = logs[:9000], []
+    monkeypatch.setattr(dask, "pairwise", lambda edges: tasks.extend(edges[1:]) or pairwise(edges))
+    pr = replay("logs/0.parquet", client=client, where="\"group\" <> 'a'")
+    assert len(tasks) == 8
+    rows = rows[rows.group != "a"]
+    assert_is_sklearn_curve(pr.curve(), rows.label, rows.score)
+    logs.assign(label=[0] * 30_000 + [7] * (len(logs) - 30_000)).to_parquet(
+        "bad", row_group_size=30_000
+    )
+    with pytest.raises(InputError, match="bad, row 30001: label 7"):
+        replay("bad", client=client)
+
+
+@pytest.mark.parametrize("repeats", [0, 5])
+def test_comparisons_and_joins_run_on_a_cluster(client, logs, cli, repeats):
+    rows = logs.assign(id=range(len(logs)), old=logs.score.round(1))
+    pd.concat([rows[:20_000], rows[-5:][:repeats]]).drop(columns="label").to_parquet("1.parquet")
+    rows[20_000:].drop(columns="label").to_csv("2.csv")
+    rows[["id", "label"]].to_parquet("labels")
+    flags = (
+        "compare",
+        "?.*",
+        "--labels",
+        "labels",
+        "--id",
+        "id",
+        "--score",
+        "old",
+        "--score",
+        "score",
+        "--json",
+    )
+    result = cli(*flags, "--scheduler", client.scheduler.address)
+    a, b = (average_precision_score(rows.label, rows[name]) for name in ("old", "score"))
+    assert (result.json["difference"], result.json["skipped"]) == (pytest.approx(b - a), repeats)
+    assert result.json["difference_interval"] == pytest.approx(
+        cli(*flags).json["difference_interval"]
+    )
+    assert ("runs on this machine" in result.err) == bool(repeats)
+
+
+def test_only_the_workers_need_streampr(logs, cli, folder):
+    without = "import sys; sys.modules['streampr'] = None; "
+    run = "from distributed.cli.dask_{} import main; main()".format
+    with ExitStack() as stack:
+
+        def start(code, *flags):
+            flags = *flags, "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"
+            command = [sys.executable, "-c", code, *flags, "--scheduler-file", "scheduler.json"]
+            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        start(without + run("scheduler"), "--port", "0")
+        worker = start(without + run("worker"), "--no-nanny")
+        with Client(scheduler_file="scheduler.json", timeout=60, set_as_default=False) as client:
+            result = cli("eval", "logs", "--scheduler", client.scheduler.address)
+            assert (result.status, "on every worker" in result.err) == (2, True)
+            worker.kill()
+            start(run("worker"), "--no-nanny")
+            assert replay("logs", client=client).rows == len(logs)

@@ -14,7 +14,7 @@ import pytest
 RULES = Path(__file__).parents[2] / "examples/alerts.yml"
 pytestmark = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool"))
-    and not os.environ.get("STREAMPR_REQUIRE_PROMETHEUS"),
+    and not os.environ.get("STREAMPR_REQUIRE_ALL"),
     reason="Prometheus is not installed.",
 )
 

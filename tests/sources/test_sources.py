@@ -2,8 +2,12 @@
 
 import bz2
 import gzip
+import json
 import logging
 import lzma
+import subprocess
+import sys
+from datetime import datetime
 from decimal import Decimal
 
 import duckdb
@@ -12,17 +16,20 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.dataset as ds
 import pyarrow.feather
 import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import average_precision_score
 
-from streampr import ExactPR, GridPR, InputError, Log, RollingPR, replay
+from streampr import ExactPR, GridPR, InputError, Log, RollingPR, compare, replay
 from streampr.sources import arrow
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import AP, LABELS, SCORES, filled, model
 
 TABLE = pa.table({"id": range(10), "label": LABELS, "score": SCORES})
+OTHER = pa.table({"id": [-1], "label": [1], "score": [0.0]})
 
 
 def write_stream(table, path):
@@ -154,10 +161,79 @@ def test_arrow_streams_may_follow_one_another(folder):
         lambda: pl.from_arrow(TABLE).with_columns(pl.col("label").cast(str).cast(pl.Categorical)),
         lambda: duckdb.from_arrow(TABLE),
         lambda: [TABLE[:4], Log(TABLE[4:])],
+        lambda: TABLE.to_pydict(),
+        lambda: (
+            pl.from_arrow(TABLE).lazy().with_columns(broken=pl.lit("x").cast(int) + pl.col("id"))
+        ),
+        lambda: ds.dataset(TABLE),
+        lambda: ds.dataset(pa.concat_tables([TABLE, OTHER])).filter(ds.field("id") >= 0),
+        lambda: ds.dataset([TABLE, OTHER]).scanner(filter=ds.field("id") >= 0),
+        lambda: iter(TABLE.to_batches(3)),
+        lambda: (
+            each
+            for each in [TABLE[:2].to_pandas(), pl.from_arrow(TABLE[2:5]), TABLE[5:].to_pydict()]
+        ),
     ],
 )
-def test_any_arrow_stream_is_a_source(convert):
+def test_frames_and_streams_of_every_library_are_sources(convert):
     assert_is_sklearn_curve(replay(convert()).curve(), LABELS, SCORES)
+    with pytest.warns(UserWarning, match="too narrow"):  # Which takes a second pass.
+        result = compare(convert(), scores=["id", "score"])
+    expected = average_precision_score(LABELS, SCORES) - average_precision_score(LABELS, range(10))
+    assert result.difference_interval[0] < result.difference == pytest.approx(expected)
+
+
+def test_a_dataset_is_read_by_its_files_and_their_keys(folder):
+    table = TABLE.append_column("day", pa.array([1] * 4 + [2] * 6))
+    ds.write_dataset(table, "lake", format="parquet", partitioning=["day"], max_rows_per_group=2)
+    dataset = ds.dataset("lake", partitioning=["day"])
+    assert {key: pr.rows for key, pr in replay(dataset, by="day").items()} == {1: 4, 2: 6}
+    parts = [part for whole in dataset.get_fragments() for part in whole.split_by_row_group()]
+    some = ds.FileSystemDataset(parts[1:], dataset.schema, dataset.format, dataset.filesystem)
+    assert_is_sklearn_curve(replay(some).curve(), LABELS[2:], SCORES[2:])
+    assert replay(dataset.filter(ds.field("id") > 6)).rows == 3
+    (folder / "lake/1/part-0.parquet").write_bytes(b"PAR1 damaged")
+    assert replay(dataset, where="day = 2").rows == 6
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_of_numpy_arrays(folder, save):
+    proba, labels = np.column_stack([np.zeros(10), SCORES]), np.array(LABELS, ">i4")[:, None]
+    save("log.npz", y_true=labels, proba=proba, short=[0.5], epoch=3, names=np.array([{}] * 10))
+    assert_is_sklearn_curve(replay("log.npz", score="proba[1]").curve(), LABELS, SCORES)
+    for name, message in {"short": "has shape", "epoch": "has shape", "names": "pickle"}.items():
+        with pytest.raises(InputError, match=message):
+            replay("log.npz", score=name)
+    (folder / "log.npz").write_bytes((folder / "log.npz").read_bytes()[:-9])
+    with pytest.raises(InputError, match="cannot be read"):
+        replay("log.npz")
+
+
+def test_int96_times_are_instants(folder):
+    times = pa.array([datetime(2026, 3, 2, 3), datetime(4000, 1, 1, 12)])
+    table = pa.table({"label": [1, 1], "score": [0.5, 0.5], "t": times})
+    for stored, day in ((False, 1), (True, 2)):  # With its schema, Arrow says that it has no zone.
+        pq.write_table(table, "log", use_deprecated_int96_timestamps=True, store_schema=stored)
+        pr = replay("log", time="t", every="1d", timezone="America/Los_Angeles")
+        assert [(key.year, key.day) for key in pr] == [(2026, day), (4000, 1)]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "feather", "csv"])
+def test_periods_and_intervals_of_pandas_in_a_process_without_it(folder, kind):
+    frame = pd.DataFrame(
+        {"label": [1, 0], "score": [0.9, 0.2], "span": pd.interval_range(0.5, 2.5)}
+    )
+    frame["month"] = pd.period_range("2026-01", periods=2, freq="M")
+    frame["band"] = pd.cut([1, 8], [0, 5, 10], right=False)
+    frame = frame.astype({"band": "interval"}) if kind == "parquet" else frame
+    getattr(frame, f"to_{kind}")("log")
+    flags = "--by", "band,span,month", "--time", "month", "--every", "1mo", "--json"
+    found = json.loads(
+        subprocess.check_output([sys.executable, "-m", "streampr", "eval", "log", *flags])
+    )
+    keys = [["[0, 5)", "(0.5, 1.5]", "2026-01"], ["[5, 10)", "(1.5, 2.5]", "2026-02"]]
+    assert [g["key"] for g in found["groups"]] == [[*k, f"{k[2]}-01T00:00:00+00:00"] for k in keys]
+    assert list(map(list, replay(frame, by=["band", "span", "month"]))) == keys
 
 
 def test_weights_are_read_and_into_keeps_its_kind_and_rows():
@@ -199,6 +275,8 @@ def logs(folder):
         "l*/day=[12]",
         ["**/*.parquet", "logs [v2]/day=2/c.csv"],
         lambda root: root.absolute().as_uri(),
+        lambda root: f"file://{root.absolute()}/day=?/",
+        lambda root: root.glob("day=*/*"),
         lambda root: Log(
             "day=?",
             filesystem=pa.fs.SubTreeFileSystem(str(root.absolute()), pa.fs.LocalFileSystem()),
@@ -301,6 +379,14 @@ def test_what_is_surprising_but_allowed_is_pointed_out(logs, caplog):
         ("", "empty"),
         ([], "Cannot read a log"),
         (np.ones(3), "Cannot read a log"),
+        (iter([TABLE, 7]), "Cannot read a log from 7"),
+        (
+            pa.table(
+                {"label": [[(1, 2)]], "score": [0.5]},
+                pa.schema({"label": pa.map_(pa.int8(), pa.int8()), "score": pa.float32()}),
+            ),
+            "is a map",
+        ),
     ],
 )
 def test_a_source_that_is_no_log_is_refused(logs, folder, source, message):

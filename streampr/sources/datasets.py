@@ -1,0 +1,41 @@
+"""A Dataset of Parquet as its files, which are then read, skipped and shared as any are."""
+
+from functools import partial
+from typing import Any
+
+from streampr.sources.files import File
+from streampr.sources.frames import is_a
+from streampr.sources.log import Log
+from streampr.sources.pieces import Columns
+
+
+def files_in(dataset: Any, log: Log) -> list[File]:
+    """Return the files, or none if only the dataset's own scanner can give its rows."""
+    if not is_a(dataset, "pyarrow.dataset", "FileSystemDataset"):
+        return []
+    from pyarrow.dataset import ParquetFileFormat, get_partition_keys
+
+    try:
+        fragments = list(dataset.get_fragments())
+    except ValueError:  # It has a filter.
+        return []
+    if dataset.format != ParquetFileFormat() or dataset.filesystem is None:
+        return []
+    files, store = [], dataset.filesystem
+    for fragment, info in zip(
+        fragments, store.get_file_info([f.path for f in fragments]), strict=True
+    ):
+        keys = get_partition_keys(fragment.partition_expression).items()
+        constants = {key: value if value is None else str(value) for key, value in keys}
+        columns, groups = (
+            Columns(constants, (), dataset.schema.names),
+            partial(_row_groups, fragment),
+        )
+        files.append(
+            File(info.path, info.path, log, store, info.size, columns=columns, row_groups=groups)
+        )
+    return files
+
+
+def _row_groups(fragment: Any, _: int) -> list[int]:
+    return [group.id for group in fragment.row_groups]

@@ -1,0 +1,105 @@
+"""Files that are named by a path or by a URI: finding them, and reading or writing them whole."""
+
+import io
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO
+from urllib.parse import quote
+
+from streampr.inputs.errors import CREDENTIALS, InputError, redacted
+
+Name = str | os.PathLike[str]
+# A question mark starts the options if a setting follows it. Any other belongs to a glob.
+_URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)(.*?)(\?\w+=.*)?", re.DOTALL)
+
+
+def is_uri(name: Name) -> bool:
+    return _URI.fullmatch(os.fspath(name)) is not None
+
+
+def shown_name(name: Name) -> str:
+    """Return what messages and reports call a file. A URI loses its secrets and its options."""
+    parts = _URI.fullmatch(redacted(os.fspath(name)))
+    return parts[1] + parts[2] if parts else os.fspath(name)
+
+
+def suffix_of(name: Name) -> str:
+    return PurePath(shown_name(name)).suffix.lower()
+
+
+def locate(uri: Name) -> tuple[Any, str]:
+    """Return the `pyarrow.fs.FileSystem` that a URI names, and the path in it."""
+    from pyarrow import ArrowException, fs  # Here, so that `import streampr` loads no pyarrow.
+
+    text = CREDENTIALS.sub(lambda m: f"{m[1]}:{quote(m[2], safe='%')}@", os.fspath(uri), count=1)
+    parts: Any = _URI.fullmatch(text)
+    try:
+        path = quote(parts[2], safe="/%:=")
+        located: tuple[Any, str] = fs.FileSystem.from_uri(parts[1] + path + (parts[3] or ""))
+    except (ArrowException, OSError) as error:
+        raise InputError(f"{shown_name(uri)} cannot be opened: {_reason(error)}.") from None
+    return located
+
+
+def read_bytes(name: Name) -> bytes:
+    if not is_uri(name):
+        return Path(name).read_bytes()
+    filesystem, path = locate(name)
+    with _named(name), filesystem.open_input_file(path) as file:
+        return bytes(file.read())
+
+
+@contextmanager
+def replacing(name: Name) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `name` once the block has ended without an error.
+
+    A reader, or a crash, finds the old file or the new one, whole.
+    """
+    filesystem, path = locate(name) if is_uri(name) else (None, name)
+    target = Path(path)
+    with _named(name):
+        if filesystem is not None and filesystem.type_name != "local":
+            buffer = io.BytesIO()  # An object store publishes even a stream that was cut short.
+            yield buffer
+            with filesystem.open_output_stream(path, compression=None) as upload:
+                upload.write(buffer.getbuffer())
+        elif target.exists() and not target.is_file():  # A pipe or a device is not replaced.
+            with target.open("wb") as file:
+                yield file
+        else:
+            with _renamed_to(target.resolve()) as file:
+                yield file
+
+
+@contextmanager
+def _named(name: Name) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else _reason(error)
+        raise OSError(error.errno, reason, shown_name(name)) from None
+
+
+def _reason(error: Exception) -> str:
+    return redacted(" ".join(str(error).split())).rstrip(".")
+
+
+@contextmanager
+def _renamed_to(target: Path) -> Iterator[BinaryIO]:
+    # Hidden, so that one left behind by a kill is not read as part of a folder of logs.
+    temporary = target.with_name(f".streampr-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

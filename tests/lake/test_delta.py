@@ -1,0 +1,125 @@
+import json
+import struct
+import sys
+import uuid
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+from streampr import InputError, replay
+from tests.lake.conftest import needs
+from tests.reference import assert_is_sklearn_curve
+from tests.samples import model
+
+deltalake = needs("deltalake")
+Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+
+
+@pytest.fixture
+def rows():
+    labels, scores = model(900)
+    frame = pd.DataFrame({"label": labels * 1, "score": scores, "n": np.arange(900)})
+    frame["country"] = np.array(["DE", "a b/%", None])[frame.n % 3]
+    return frame.assign(t=pd.date_range("2026-03-01", periods=900, freq="h", tz="UTC", unit="us"))
+
+
+@pytest.fixture
+def live(rows, folder):
+    """The live rows of a table that was overwritten, checkpointed, widened and deleted from."""
+    for scale in (-1, 1):
+        part = rows[:600].assign(score=scale * rows.score)
+        deltalake.write_deltalake("lake/t", part, mode="overwrite", partition_by=["country"])
+    deltalake.DeltaTable("lake/t").create_checkpoint()
+    more = rows[600:].assign(model="v2").reset_index(drop=True)
+    deltalake.write_deltalake("lake/t", more, mode="append", schema_mode="merge")
+    deltalake.DeltaTable("lake/t").delete("n < 100")
+    return rows[100:]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "lake/t",
+        "lake",
+        "lake/*/*/*.parquet",
+        "lake/t/country=*",
+        lambda: Path("lake/t").glob("c*/*"),
+    ],
+)
+def test_only_live_rows_count_however_the_files_are_named(live, source):
+    pr = replay(source() if callable(source) else source, by="country")
+    assert list(pr) == ["DE", "a b/%", None]
+    assert_is_sklearn_curve(pr.curve(), live.label, live.score)
+
+
+def test_one_partition_and_a_column_that_older_files_lack(live):
+    assert replay("lake/t/country=DE").rows == (live.country == "DE").sum()
+    assert replay("lake/t", where="model = 'v2'").rows == 300
+    assert replay("lake/t", where="model is null").rows == 500
+
+
+def test_eval_on_a_filtered_table_in_an_object_store(live, bucket, folder, cli):
+    bucket.upload(folder / "lake")
+    flags = "--where", "country = 'DE' and n <> 801", "--time", "t", "--since", "7d", "--json"
+    result = cli("eval", bucket.uri("lake/t"), *flags)
+    kept = live[(live.country == "DE") & (live.n != 801) & (live.n >= 899 - 7 * 24)]
+    expected = average_precision_score(kept.label, kept.score)
+    assert (result.json["rows"], result.json["average_precision"]) == (
+        len(kept),
+        pytest.approx(expected),
+    )
+    assert f"version 3 of the Delta table s3://{bucket.name}/lake/t." in result.err
+    assert replay(bucket.uri("lake/t/country=DE/*.parquet")).rows == (live.country == "DE").sum()
+
+
+def test_columns_that_are_stored_under_other_names(rows, folder):
+    rows["pred"] = [{"p": [0.0, score]} for score in rows.score]
+    mapping = {"delta.columnMapping.mode": "name"}
+    deltalake.write_deltalake("t", rows, partition_by=["country"], configuration=mapping)
+    own = rows[rows.country == "DE"]
+    for score in (None, "pred.p[1]"):
+        pr = replay("t", score=score, where="country = 'DE'")
+        assert_is_sklearn_curve(pr.curve(), own.label, own.score)
+
+
+def mark_as_deleted(table, deleted):
+    """Commit a deletion vector for a table's only file, as the Delta protocol lays one out."""
+    bitmap = struct.pack(f"<IIHHI{len(deleted)}H", 12346, 1, 0, len(deleted) - 1, 16, *deleted)
+    vector, name = struct.pack("<IQI", 1681511377, 1, 0) + bitmap, uuid.UUID(int=7)
+    framed = struct.pack(">BI", 1, len(vector)) + vector + struct.pack(">I", zlib.crc32(vector))
+    (table / f"deletion_vector_{name}.bin").write_bytes(framed)
+    words = struct.unpack(">4I", name.bytes)
+    spelt = "".join(Z85[word // 85**power % 85] for word in words for power in range(4, -1, -1))
+    actions = map(json.loads, (table / f"_delta_log/{0:020}.json").read_text().splitlines())
+    [add] = [action["add"] for action in actions if "add" in action]
+    sizes = {"offset": 1, "sizeInBytes": len(vector), "cardinality": len(deleted)}
+    marked = add | {"deletionVector": {"storageType": "u", "pathOrInlineDv": spelt, **sizes}}
+    commit = [{"remove": {"path": add["path"], "dataChange": True}}, {"add": marked}]
+    (table / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
+
+
+def test_rows_that_a_deletion_vector_marks_are_left_out(rows, folder, bucket):
+    deltalake.write_deltalake("t", rows, configuration={"delta.enableDeletionVectors": "true"})
+    mark_as_deleted(folder / "t", [0, 5, 899])
+    bucket.upload(folder / "t")
+    live = rows.drop([0, 5, 899])
+    for source in ("t", bucket.uri("t")):
+        assert_is_sklearn_curve(replay(source).curve(), live.label, live.score)
+    assert replay("t", time="t", since="1h").rows == 2
+
+
+def test_a_table_that_cannot_be_read_whole_is_refused(live, monkeypatch):
+    kept = list(map(Path, deltalake.DeltaTable("lake/t").file_uris()))
+    dead = next(path for path in Path("lake/t").glob("country=DE/*") if path.absolute() not in kept)
+    with pytest.raises(InputError, match="all been deleted"):
+        replay(dead)
+    kept[0].unlink()
+    with pytest.raises(InputError, match="belongs to a Delta table, and is missing"):
+        replay("lake/t")
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(InputError, match="pip install deltalake"):
+        replay("lake/t/country=DE/*.parquet")

@@ -1,0 +1,106 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow.dataset as ds
+import pytest
+from sklearn.metrics import average_precision_score
+
+import streampr
+from streampr import InputError, Log, replay
+from tests.lake.conftest import PASSWORD
+from tests.reference import assert_is_sklearn_curve
+from tests.samples import model
+
+
+@pytest.fixture
+def rows(bucket, folder):
+    labels, scores = model(50_000)
+    rows = pd.DataFrame({"label": labels, "score": scores, "day": np.arange(50_000) // 5000})
+    (folder / "my logs").mkdir()
+    rows.to_parquet("my logs/days", partition_cols=["day"])
+    rows.to_parquet("my logs/one.parquet", row_group_size=500)
+    (folder / "my logs/one").write_bytes(gzip.compress(rows.to_csv().encode()))
+    bucket.upload(folder / "my logs")
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("path", "days"),
+    [
+        ("one.parquet", 10),
+        ("one", 10),
+        ("days", 10),
+        ("days/", 10),
+        ("days/day=?/*.parquet", 10),
+        ("d*/day=[0-2]", 3),
+        ("**/day=0/", 1),
+    ],
+)
+def test_files_folders_and_globs(bucket, rows, path, days):
+    pr, rows = replay(bucket.uri(f"my logs/{path}"), by="day"), rows[rows.day < days]
+    assert list(pr) == list(range(days))
+    expected = average_precision_score(rows.label, rows.score)
+    assert pr.curve().average_precision == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("path", ["my logs/one.parquet", "my logs/days"])
+def test_requests_stay_within_twice_pyarrows(bucket, rows, path):
+    def theirs():
+        dataset = ds.dataset(f"{bucket.name}/{path}", filesystem=bucket.store, partitioning="hive")
+        dataset.to_table(["label", "score"])
+
+    ours = bucket.requests_of(lambda: replay(bucket.uri(path)))
+    assert len(ours) <= 2 * len(bucket.requests_of(theirs)), ours
+
+
+def test_a_partition_that_cannot_match_is_not_requested(bucket, rows):
+    log = Log(f"{bucket.name}/my logs/days", filesystem=bucket.store)
+    requests = bucket.requests_of(lambda: replay(log, where="day = 3"))
+    assert {request.split("/")[-2] for request in requests if "day=" in request} == {"day=3"}
+
+
+def test_states_baselines_and_outputs(bucket, rows, cli):
+    log, uri = bucket.uri("my logs/one.parquet"), bucket.uri
+    files = {"--save": "a.state", "--curve": "c.parquet", "--plot": "p.svg", "--report": "r.html"}
+    assert (
+        cli("eval", log, *(w for flag, name in files.items() for w in (flag, uri(name)))).status
+        == 0
+    )
+    streampr.load(uri("a.state")).save(uri("b.state"))
+    assert cli("merge", uri("?.state"), "-o", uri("all"), "--json").json["rows"] == 2 * len(rows)
+    assert cli("check", uri("all"), "--baseline", uri("a.state"), "--max-drop", 0).status == 0
+    assert_is_sklearn_curve(streampr.load(uri("b.state")).curve(), rows.label, rows.score)
+    assert len(pd.read_parquet(f"{bucket.name}/c.parquet", filesystem=bucket.store)) == len(rows)
+    page = bucket.store.open_input_file(f"{bucket.name}/r.html").read().decode()
+    assert f"<h1>s3://{bucket.name}/my logs/one.parquet</h1>" in page
+    assert "overwrite an input" in cli("eval", log, "--curve", log).err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "eval {absent}",
+        "eval {log} --score nothing",
+        "eval {log} --save {nowhere}",
+        "eval {log} --curve {absent}",
+        "eval {log}&colour=red",
+        "check {log} --baseline {absent} --max-drop 0",
+        "check {log} --baseline {log} --max-drop 0",
+        "eval {log} --memory {log}",
+        "merge {log} -o out",
+        "monitor --state {absent}",
+    ],
+)
+def test_no_message_holds_the_password(bucket, rows, cli, words):
+    uris = {"log": bucket.uri("my%20logs/one"), "absent": bucket.uri("absent")}
+    uris["nowhere"] = uris["absent"].replace(bucket.name, "no-such-bucket")
+    result = cli(*words.format(**uris).split())
+    assert (result.status, "Traceback" in result.err) == (2, False)
+    assert not any(part in result.out + result.err for part in ("ss+word", "ss%2Bword"))
+
+
+def test_python_shows_no_password_either(bucket):
+    with pytest.raises(InputError, match="does not exist") as caught:
+        replay(bucket.uri("absent"))
+    assert PASSWORD not in repr((caught.value, Log(bucket.uri("absent"))))
