@@ -38,8 +38,8 @@ class Accumulator(Saveable):
     the other accumulator, so that two merges in opposite directions cannot deadlock.
     """
 
-    def __init__(self, pos_label: Label | None, ignore_label: Label | None) -> None:
-        self._rule = LabelRule.of(pos_label, ignore_label)
+    def __init__(self, rule: LabelRule) -> None:
+        self._rule = rule
         self._lock = threading.RLock()
         self.reset()
 
@@ -95,7 +95,7 @@ class Accumulator(Saveable):
 
     def _settings(self) -> dict[str, Any]:
         """Return the arguments that build an empty accumulator like this one."""
-        return {"pos_label": self._rule.pos_label, "ignore_label": self._rule.ignore_label}
+        return self._rule.settings
 
     def _empty(self) -> Self:
         return type(self)(**self._settings())
@@ -122,8 +122,8 @@ class Accumulator(Saveable):
                 f"Cannot merge {theirs} into {ours}.",
                 "The kinds must match, except that a histogram or a grid absorbs an ExactPR.",
             )
-        settings = self._settings()
-        for name, value in other._settings().items():
+        settings, others = (vars(each._rule) | each._settings() for each in (self, other))
+        for name, value in others.items():
             if name != "template" and value != settings[name]:
                 raise InputError(
                     f"Cannot merge {theirs} with {name}={_setting(value)} "

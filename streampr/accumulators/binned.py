@@ -17,7 +17,7 @@ from streampr.curves.curve import Curve
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.labels import Label
+from streampr.inputs.labels import Label, LabelRule
 from streampr.inputs.numbers import as_count, as_thresholds
 from streampr.state.node import Node, require
 
@@ -28,13 +28,11 @@ MAX_CUTS = 10_000_000
 class Binned(Buffered):
     """Counting in bins. A subclass says where bins part."""
 
-    def __init__(
-        self, cuts: Floats, size: int, pos_label: Label | None, ignore_label: Label | None
-    ) -> None:
+    def __init__(self, cuts: Floats, size: int, rule: LabelRule) -> None:
         self._cuts = np.unique(cuts)
         as_count(len(self._cuts), "number of thresholds", 0, MAX_CUTS)
         self._size = size
-        super().__init__(pos_label, ignore_label)
+        super().__init__(rule)
 
     @cached_property
     def _buffer_rows(self) -> int:  # type: ignore[override]
@@ -87,7 +85,7 @@ class Binned(Buffered):
 
     def _curve(self) -> Curve:
         self._flush()
-        return self._bins.curve()
+        return self._bins.curve(self._rule.sign)
 
     def _store(self, node: Node) -> None:
         self._flush()
@@ -122,10 +120,15 @@ class HistogramPR(Binned, kind="histogram"):
         *,
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
+        lower_is_positive: bool = False,
     ) -> None:
         self._resolution = as_count(resolution, "resolution", 1, MAX_RESOLUTION)
         values = as_thresholds(cuts, "cut")
-        super().__init__(values, 8 * self._resolution + len(values), pos_label, ignore_label)
+        super().__init__(
+            values,
+            8 * self._resolution + len(values),
+            LabelRule.of(pos_label, ignore_label, lower_is_positive),
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {"resolution": self._resolution, "cuts": self._cuts.tolist(), **super()._settings()}
@@ -143,7 +146,7 @@ class HistogramPR(Binned, kind="histogram"):
         parted, self._whole_level = bin_rule.parted_by_cells(
             scores, self._resolution, self._whole_level
         )
-        return parted | bin_rule.parted_by_cuts(scores, self._cuts)
+        return parted | bin_rule.parted_by_cuts(scores, self._rule.sign * self._cuts)
 
     def _store(self, node: Node) -> None:
         super()._store(node)
@@ -175,6 +178,7 @@ class GridPR(Binned, kind="grid"):
         *,
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
+        lower_is_positive: bool = False,
     ) -> None:
         if isinstance(thresholds, Integral):
             count = as_count(thresholds, "number of thresholds", 2, MAX_CUTS)
@@ -182,10 +186,12 @@ class GridPR(Binned, kind="grid"):
         values = as_thresholds(thresholds, "threshold")
         if not len(values):
             raise InputError("A grid needs at least one threshold.")
-        super().__init__(values, len(values), pos_label, ignore_label)
+        super().__init__(
+            values, len(values), LabelRule.of(pos_label, ignore_label, lower_is_positive)
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {"thresholds": self._cuts.tolist(), **super()._settings()}
 
     def _parted(self, scores: Floats) -> Bools:
-        return bin_rule.parted_by_cuts(scores, self._cuts)
+        return bin_rule.parted_by_cuts(scores, self._rule.sign * self._cuts)

@@ -75,13 +75,13 @@ class Bins(NamedTuple):
         starts += np.arange(len(starts))
         return starts
 
-    def curve(self) -> Curve:
+    def curve(self, sign: float) -> Curve:
         def runs(row: int) -> Runs:
             used = self.sums[row] > 0
             squares = self.sums[row + 2][used] if len(self.sums) > 2 else None
             return Runs.of(Tally(self.low[used], self.sums[row][used], squares))
 
-        return Curve(runs(0), runs(1), self.spans())
+        return Curve(runs(0), runs(1), self.spans(), sign)
 
     def spans(self) -> Spans:
         wide = self.low < self.high

@@ -31,7 +31,7 @@ class Container(Accumulator, Generic[Member]):
 
     def __init__(self, template: Member) -> None:
         self._template = template
-        super().__init__(template._rule.pos_label, template._rule.ignore_label)
+        super().__init__(template._rule)
 
     def __getitem__(self, key: Key) -> Member:
         """Return the accumulator under a key. It goes on to see later updates."""

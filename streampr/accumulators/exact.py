@@ -10,7 +10,7 @@ from streampr.accumulators.buffered import Buffered
 from streampr.curves.curve import Curve
 from streampr.curves.runs import LONG, LONGEST, Runs
 from streampr.curves.tally import Tally
-from streampr.inputs.labels import Label
+from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
 
 
@@ -20,7 +20,8 @@ class ExactPR(Buffered, kind="exact"):
     An unweighted row takes the 4 or 8 bytes of its score, and less where scores tie.
 
     Labels are bools, {0, 1} or {-1, 1}, unless `pos_label` names the positive one; every other
-    is then negative. Rows labelled `ignore_label` are left out and counted in `skipped`.
+    is then negative. Rows labelled `ignore_label` are left out and counted in `skipped`. With
+    `lower_is_positive`, as for distances or p-values, a row is flagged when `score <= threshold`.
 
     >>> pr = ExactPR()
     >>> pr.update([1, 0], [0.9, 0.6])
@@ -33,9 +34,13 @@ class ExactPR(Buffered, kind="exact"):
     _sort_rows = sys.maxsize
 
     def __init__(
-        self, *, pos_label: Label | None = None, ignore_label: Label | None = None
+        self,
+        *,
+        pos_label: Label | None = None,
+        ignore_label: Label | None = None,
+        lower_is_positive: bool = False,
     ) -> None:
-        super().__init__(pos_label, ignore_label)
+        super().__init__(LabelRule.of(pos_label, ignore_label, lower_is_positive))
 
     def _traits(self) -> Traits:
         return super()._traits()._replace(exact=True)
@@ -67,7 +72,7 @@ class ExactPR(Buffered, kind="exact"):
         while (fewer := self._negative.settled(longest)) is not self._negative:
             self._negative = fewer
         self._positive = self._positive.settled(sys.maxsize)
-        return Curve(self._positive, self._negative)
+        return Curve(self._positive, self._negative, _sign=self._rule.sign)
 
     def _positive_entries(self) -> int:
         waiting = int(np.count_nonzero(self._buffer.columns()[0]))

@@ -7,7 +7,7 @@ To feed an accumulator, call `prepare` with checked rows on any thread, and `add
 in order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.curves.bounds import Spans
 from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.keys import Key
 from streampr.inputs.labels import Label
 
 Same = TypeVar("Same", bound=Accumulator)
@@ -63,6 +64,11 @@ def checked(pr: Accumulator, labels: object, scores: object, weights: object) ->
 def prepare(pr: Accumulator, chunk: Sequence[Checked]) -> Any:
     """Do as much of adding rows as changes nothing: part them by key, and sort them."""
     return pr._prepare(chunk)
+
+
+def by_group(pr: Accumulator, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
+    """Return rows parted by their keys, or nothing if the accumulator has no groups."""
+    return pr._routed(chunk) if isinstance(pr, GroupedPR) else ()
 
 
 def add(pr: Accumulator, prepared: Any) -> None:

@@ -40,7 +40,9 @@ class Cells:
 
     def __init__(self, first_pass: Accumulator, cuts: Sequence[float]) -> None:
         scores = steps_of(first_pass.curve()).positives.scores
-        self._grid = np.unique(np.concatenate([scores, cuts, [np.inf]]))
+        self._grid = np.unique(
+            np.concatenate([scores, first_pass._rule.sign * np.array(cuts), [np.inf]])
+        )
         self._rule = first_pass._rule
         self._totals = Totals()
         self._bins = Bins()
@@ -78,7 +80,8 @@ class Cells:
         columns, self._bins = list(self._bins), Bins()
         for index in range(len(columns)):  # One at a time, so that each is let go.
             columns[index] = columns[index].take(used, axis=-1)
-        pr._cuts, pr._size = self._grid, len(self._grid)
+        pr._cuts = 0.0 - self._grid[::-1] if self._rule.lower_is_positive else self._grid
+        pr._size = len(self._grid)
         pr._bins, pr._totals = Bins(*columns), self._totals
         return pr
 

@@ -12,7 +12,7 @@ from streampr.curves.point import OperatingPoint, operating_point
 from streampr.inputs.arrays import Array, Bools
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.errors import InputError
-from streampr.inputs.labels import Label
+from streampr.inputs.labels import Label, LabelRule
 from streampr.inputs.numbers import as_count, as_threshold
 from streampr.state.node import Node, require
 
@@ -41,7 +41,7 @@ class RollingPR(Binary, kind="rolling"):
     ) -> None:
         self._window = as_count(window, "window", 1, MAX_WINDOW)
         self._plain = pos_label is None and ignore_label is None
-        super().__init__(pos_label, ignore_label)
+        super().__init__(LabelRule.of(pos_label, ignore_label))
 
     @property
     def rows(self) -> int:

@@ -2,13 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from streampr.accumulators import protocol
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
+from streampr.analysis.curves import rescaled_quietly, single_curve
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve, row_weights, steps_of
 from streampr.curves.intervals import FEW_POSITIVES, Influence, z_score
@@ -16,9 +19,13 @@ from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
 from streampr.engine.reducers import RowReducer
 from streampr.engine.scan import scanning
-from streampr.inputs.batch import Checked
+from streampr.engine.shapes import with_groups
+from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
+from streampr.inputs.keys import Key
 
+_ALL = ()
+"""The key of all rows, which no group has."""
 _DOWN_SAMPLED = 1.5
 """Negatives that weigh this many times a positive are taken to stand for dropped ones."""
 
@@ -35,6 +42,8 @@ class Comparison:
     """Certain to hold the exact difference; equal unless binning cost something."""
     difference_interval: tuple[float, float] | None
     """For sampling error. None with down-sampled negatives, where it would not hold."""
+    groups: "dict[Key, Comparison] | None" = None
+    """The comparison in each group, if there are groups."""
 
 
 def compare(
@@ -51,21 +60,23 @@ def compare(
     unlabelled: Literal["skip", "negative"] = "skip",
     threads: int | None = None,
     memory: str | float | None = "1GB",
+    **options: Any,
 ) -> Comparison:
     """Compare two score columns of a log, which is anything that `replay` reads.
 
     A row that lacks either score is an error, or is skipped for both. Memory holds a copy of
     `template` for each model, and a second pass sums each row's influence on the difference. The
-    last five arguments are as for `replay`.
+    arguments from `labels` on are as for `replay`, and so are the `options`: `by`, `where`,
+    `time`, `since`, `client` and the like.
 
     >>> import pyarrow
     >>> table = pyarrow.table({"y": [1, 0] * 50, "old": [0.4, 0.6] * 50, "new": [0.7, 0.2] * 50})
     >>> compare(table, scores=["old", "new"]).difference
     0.5
     """
-    joining: dict[str, Any] = {"labels": labels, "id": id, "unlabelled": unlabelled}
+    joining: dict[str, Any] = {"labels": labels, "id": id, "unlabelled": unlabelled, **options}
     query = Query(source, label=label, weight=weight, threads=threads, memory=memory, **joining)
-    return compared(query, scores, template, negative_rate, confidence)
+    return compared(query, scores, template, negative_rate, confidence)[0]
 
 
 def compared(
@@ -74,53 +85,98 @@ def compared(
     template: Buffered | None,
     negative_rate: float | None,
     confidence: float,
-) -> Comparison:
+) -> tuple[Comparison, dict[str, Any]]:
+    """Return the comparison, and the counts of its scan."""
     if isinstance(scores, str) or len(scores) != 2:
         raise InputError("A comparison takes exactly two columns of scores.")
-    z, empty = z_score(confidence), MultilabelPR(2, template)
+    if query.score is not None or query.class_scores is not None:
+        raise InputError("A comparison takes its two columns as `scores=`, and no others.")
+    z = z_score(confidence)
     with scanning(query, again=True) as scan:
-        reader = RowReader(scan.peek(query.columns(scores))[0], protocol.traits(empty), None)
-        models: Any = accumulate(scan, reader, empty, query.bytes, Needs())
-        first, second = (models[index].curve() for index in (0, 1))
-        if negative_rate is not None:
-            first, second = (c.rescaled(negative_rate=negative_rate) for c in (first, second))
-        difference = second.average_precision - first.average_precision
-        positive_weight, negative_weight = row_weights(first)
-        interval = None
-        if (negative_rate or 1) < 1 or negative_weight > _DOWN_SAMPLED * positive_weight:
-            message = "The negatives are down-sampled, or weighted as if they were, "
-            warnings.warn(f"{message}so no interval for the difference would hold.", stacklevel=3)
-        elif not first.positives:
-            interval = math.nan, math.nan
-        else:
-            if protocol.totals(models[0]).positive_rows < FEW_POSITIVES:
-                message = f"With under {FEW_POSITIVES} positives, the difference's interval"
-                warnings.warn(f"{message} may be too narrow.", stacklevel=3)
-            reach = z * math.sqrt(scan.run(_Variance(reader, first, second)).variance)
-            interval = max(difference - reach, -1.0), min(difference + reach, 1.0)
-    (a_low, a_high), (b_low, b_high) = (c.average_precision_bounds for c in (first, second))
+        columns, _ = scan.peek(query.columns(scores))
+        empty, reader, _ = with_groups(query, MultilabelPR(2, template), columns)
+        pr: Any = accumulate(scan, reader, empty, query.bytes, Needs())
+        whole = pr.total() if query.grouping else pr
+        models = {_ALL: whole, **dict(pr.items() if query.grouping else ())}
+        curves = {
+            key: (
+                rescaled_quietly(own[0].curve(), negative_rate),
+                rescaled_quietly(own[1].curve(), negative_rate),
+            )
+            for key, own in models.items()
+        }
+        curves[_ALL] = single_curve(whole[0], negative_rate), single_curve(whole[1], negative_rate)
+        variances = None
+        if _has_an_interval(
+            curves[_ALL][0], protocol.totals(whole[0]).positive_rows, negative_rate
+        ):
+            variances = scan.run(_Variances(reader, empty, curves)).variances
+    results = {
+        key: _comparison(
+            curves[key], own, None if variances is None else z * math.sqrt(variances[key])
+        )
+        for key, own in models.items()
+    }
+    result = replace(results.pop(_ALL), skipped=pr.skipped)
+    return replace(result, groups=results if query.grouping else None), scan.counts
+
+
+def _has_an_interval(curve: Curve, positives: int, negative_rate: float | None) -> bool:
+    positive_weight, negative_weight = row_weights(curve)
+    if (negative_rate or 1) < 1 or negative_weight > _DOWN_SAMPLED * positive_weight:
+        message = "The negatives are down-sampled, or weighted as if they were, "
+        warnings.warn(f"{message}so no interval for the difference would hold.", stacklevel=4)
+        return False
+    if 0 < positives < FEW_POSITIVES:
+        message = f"With under {FEW_POSITIVES} positives, the difference's interval"
+        warnings.warn(f"{message} may be too narrow.", stacklevel=4)
+    return True
+
+
+def _comparison(curves: tuple[Curve, Curve], pr: Accumulator, reach: float | None) -> Comparison:
+    difference = curves[1].average_precision - curves[0].average_precision
+    (a_low, a_high), (b_low, b_high) = (curve.average_precision_bounds for curve in curves)
+    interval = (
+        None if reach is None else (max(difference - reach, -1.0), min(difference + reach, 1.0))
+    )
     bounds = b_low - a_high, b_high - a_low
-    return Comparison((first, second), models.rows, models.skipped, difference, bounds, interval)
+    return Comparison(curves, pr.rows, pr.skipped, difference, bounds, interval)
 
 
-class _Variance(RowReducer):
-    """Sums the square of each row's influence on the difference."""
+class _Variances(RowReducer):
+    """Sums the square of each row's influence on the difference, in all rows and in its group."""
 
-    def __init__(self, reader: RowReader, first: Curve, second: Curve) -> None:
+    def __init__(
+        self, reader: RowReader, empty: Accumulator, curves: dict[Key, tuple[Curve, Curve]]
+    ) -> None:
         super().__init__(reader)
-        self._influences = Influence.of(steps_of(first)), Influence.of(steps_of(second))
-        self.variance = 0.0
+        self._empty = empty
+        self._influences = {
+            key: [Influence.of(steps_of(curve)) for curve in pair]
+            for key, pair in curves.items()
+            if pair[0].positives
+        }
+        self.variances: defaultdict[Key, float] = defaultdict(float)
 
-    def prepare(self, chunk: list[Checked]) -> float:
-        (on_first, on_second), variance = self._influences, 0.0
-        for a, b in (rows.batches for rows in chunk):
-            moves = on_second.of_rows(b.positive, b.scores) - on_first.of_rows(a.positive, a.scores)
-            moves *= 1.0 if a.weights is None else a.weights
-            variance += float(moves @ moves)
-        return variance
+    def prepare(self, chunk: list[Checked]) -> list[tuple[Key, float]]:
+        parts = [(_ALL, chunk), *protocol.by_group(self._empty, chunk)]
+        return [
+            (key, _sum_of_squares(self._influences[key], rows.batches))
+            for key, own in parts
+            if key in self._influences
+            for rows in own
+        ]
 
-    def take(self, prepared: float) -> None:
-        self.variance += prepared
+    def take(self, prepared: Iterable[tuple[Key, float]]) -> None:
+        for key, variance in prepared:
+            self.variances[key] += variance
 
     def merge(self, other: Self) -> None:
-        self.variance += other.variance
+        self.take(other.variances.items())
+
+
+def _sum_of_squares(influences: list[Influence], batches: list[Batch]) -> float:
+    (on_first, on_second), (a, b) = influences, batches
+    moves = on_second.of_rows(b.positive, b.scores) - on_first.of_rows(a.positive, a.scores)
+    moves *= 1.0 if a.weights is None else a.weights
+    return float(moves @ moves)

@@ -1,17 +1,24 @@
 """Holding a model to requirements, so that only what is certain passes."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
+from streampr.analysis.curves import group_curves, rescaled_quietly, single_curve
 from streampr.curves.choice import ROUNDING
-from streampr.curves.curve import Curve
-from streampr.inputs.errors import InputError, shown
+from streampr.curves.curve import Curve, sign_of
+from streampr.curves.intervals import UNDEFINED
+from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.keys import Key, parts_of
 from streampr.inputs.numbers import as_count, as_number, as_threshold
 
 Status = Literal["passed", "failed", "undecided"]
+_PERIOD = re.compile(r" \(\d.*, .+\)$")
+"""The end of the name of a key's part that is a period, as in "time (1d, UTC)"."""
 
 
 class Requirement(NamedTuple):
@@ -30,6 +37,9 @@ class CheckResult:
 
     status: Status
     requirements: tuple[Requirement, ...]
+    """Of all rows, pooled."""
+    groups: "dict[Key, CheckResult] | None" = None
+    """The result for each group, if they were judged apart."""
 
     def __bool__(self) -> bool:
         return self.status == "passed"
@@ -66,16 +76,53 @@ class Requirements:
                 "There is nothing to check.", "Give a requirement, such as `min_ap=0.8`."
             )
 
-    def judge(self, pr: Accumulator, negative_rate: float | None) -> CheckResult:
+    def judge(self, pr: Any, negative_rate: float | None, by_group: bool) -> CheckResult:
         pr = pr.copy() if isinstance(pr, Accumulator) else pr  # One moment of a live accumulator.
-        curve = single_curve(pr, negative_rate)
+        baseline = None if self.baseline is None else single_curve(self.baseline, negative_rate)
+        whole = self._judge(pr, single_curve(pr, negative_rate), baseline)
+        if not by_group:
+            return whole
+        if (grouping := protocol.traits(pr).grouping) is None:
+            raise InputError(f"{shown(pr)} has no groups to judge.")
+        baseline_of, groups = self._baselines(grouping), {}
+        for key, member, curve in group_curves(pr, negative_rate):
+            earlier = baseline_of(key)
+            groups[key] = self._judge(
+                member, curve, earlier and rescaled_quietly(earlier, negative_rate)
+            )
+        statuses = {result.status for result in groups.values()}
+        status = _worst([whole.status, *(statuses - {"undecided"} or statuses)])
+        return replace(whole, status=status, groups=groups)
+
+    def _baselines(self, grouping: list[str]) -> Callable[[Key], Curve | None]:
+        """Return what finds a group's baseline. Each period of a group has that of the group."""
+        baseline: Any = self.baseline
+        if baseline is None:
+            return lambda key: None
+        theirs = protocol.traits(baseline).grouping
+        ours, names = ([name.casefold() for name in each or ()] for each in (grouping, theirs))
+        has_period = bool(ours) and _PERIOD.search(ours[-1])
+        if theirs is not None and (names == ours or not (names and ours)):
+            return lambda key: baseline[key].curve() if key in baseline else None
+        if has_period and len(ours) == 1:
+            whole = baseline.curve()
+            return lambda key: whole
+        if has_period and names == ours[:-1]:
+            members = {parts_of(key): member for key, member in baseline.items()}
+            return lambda key: members[key[:-1]].curve() if key[:-1] in members else None
+        raise InputError(
+            f"The baseline has groups by {listed(theirs or ()) or 'nothing'}, "
+            f"and not by {listed(grouping)}.",
+            "Save it with the same `by=`.",
+        )
+
+    def _judge(self, pr: Accumulator, curve: Curve, baseline: Curve | None) -> CheckResult:
         low, high = curve.average_precision_bounds
         found = {"min_ap": (low, not low < high)}
         if self.threshold is not None:
             found |= _at_worst(curve, as_threshold(self.threshold))
-        if self.baseline is not None:
-            least, most = single_curve(self.baseline, negative_rate).average_precision_bounds
-            found["max_drop"] = (most - low, not (low < high or least < most))
+        least, most = baseline.average_precision_bounds if baseline else UNDEFINED
+        found["max_drop"] = (most - low, not (low < high or least < most))
 
         rows, needed = protocol.totals(pr).positive_rows, self.min_positives or 1
         enough = rows >= needed and curve.positives > 0
@@ -85,11 +132,17 @@ class Requirements:
         for name, (value, exact) in found.items():
             if (limit := getattr(self, name)) is not None:
                 met = (limit - value if name == "max_drop" else value - limit) >= -ROUNDING
-                status: Status = "passed" if met else "failed"
-                status = status if enough and not math.isnan(value) else "undecided"
+                # Without negatives, any model has an AP and a precision of 1.
+                known = (
+                    enough and not math.isnan(value) and (curve.negatives or name == "min_recall")
+                )
+                status: Status = ("passed" if met else "failed") if known else "undecided"
                 results.append(Requirement(name, limit, value, exact, status))
-        order = ["failed", "undecided", "passed"]
-        return CheckResult(min((r.status for r in results), key=order.index), tuple(results))
+        return CheckResult(_worst(result.status for result in results), tuple(results))
+
+
+def _worst(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=["failed", "undecided", "passed"].index)
 
 
 def check(
@@ -103,13 +156,17 @@ def check(
     max_drop: float | None = None,
     min_positives: int | None = None,
     negative_rate: float | None = None,
+    by_group: bool = False,
 ) -> CheckResult:
     """Hold an accumulator's rows to requirements.
 
     Precision and recall are those at `threshold`, and the drop is from the AP of `baseline`. A
     binned figure passes only if its worst case does. The status is "undecided" if there are
-    fewer positive rows than `min_positives` (or none), or if a figure is NaN and nothing failed.
-    `negative_rate` rescales the baseline too.
+    fewer positive rows than `min_positives` (or none), if there are no negatives, or if a figure
+    is NaN and nothing failed. `negative_rate` rescales the baseline too.
+
+    With `by_group`, each group of a `GroupedPR` is judged as well, against the same group of the
+    baseline. The check fails if any group does. A group that is undecided does not count.
 
     >>> import streampr
     >>> pr = streampr.ExactPR()
@@ -119,23 +176,14 @@ def check(
     """
     return Requirements(
         min_ap, threshold, min_precision, min_recall, baseline, max_drop, min_positives
-    ).judge(pr, negative_rate)
-
-
-def single_curve(pr: Accumulator, negative_rate: float | None) -> Curve:
-    """Return the one curve that stands for an accumulator, rescaled if a rate is given."""
-    if not isinstance(pr, Accumulator):
-        remedy = "Give the accumulator itself, or what streampr.load() returns."
-        raise InputError(f"Expected an accumulator, not {shown(pr)}.", remedy)
-    if protocol.traits(pr).classes:
-        raise InputError("This needs an accumulator of two classes, and that one has several.")
-    return pr.curve() if negative_rate is None else pr.curve().rescaled(negative_rate=negative_rate)
+    ).judge(pr, negative_rate, by_group)
 
 
 def _at_worst(curve: Curve, threshold: float) -> dict[str, tuple[float, bool]]:
     point = curve.at(threshold)
     precision = point.precision
     if not point.exact:  # At worst, the bin's negatives are all flagged and its positives are not.
-        with_bin = curve.at(curve.thresholds[curve.thresholds < threshold][0])
+        unflagged = sign_of(curve) * curve.thresholds < sign_of(curve) * threshold
+        with_bin = curve.at(curve.thresholds[unflagged][0])
         precision = point.tp / (point.tp + with_bin.fp) if point.tp or with_bin.fp else 1.0
     return {"min_precision": (precision, point.exact), "min_recall": (point.recall, point.exact)}

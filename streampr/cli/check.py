@@ -3,13 +3,15 @@
 from typing import Annotated
 
 from streampr.accumulators.saving import load
-from streampr.analysis.gate import Requirements, single_curve
+from streampr.analysis.curves import single_curve
+from streampr.analysis.gate import Requirements
 from streampr.analysis.summary import Summariser
-from streampr.cli.messages import warn_if_bounds_are_wide
+from streampr.cli.messages import warn_about
 from streampr.cli.options import Json, LogOptions, flag, with_log_options
 from streampr.inputs.numbers import as_threshold
+from streampr.render.decisions import check_table, verdict_facts
 from streampr.render.json import to_json
-from streampr.render.wording import check_table, rows_fact
+from streampr.render.wording import count_facts
 
 _ENDINGS = {
     "passed": (0, "Passed"),
@@ -60,19 +62,17 @@ def check(
     )
     summariser = Summariser(negative_rate=options.negative_rate)
     cuts = [] if threshold is None else [as_threshold(threshold)]
-    pr, _ = accumulate(options, query_of(options, score=only_score(options)), Needs(cuts))
-    result = requirements.judge(pr, options.negative_rate)
+    query = query_of(options, score=only_score(options))
+    pr, counts = accumulate(options, query, Needs(cuts))
+    result = requirements.judge(pr, options.negative_rate, by_group=query.grouping is not None)
     curve = single_curve(pr, options.negative_rate)
-    warn_if_bounds_are_wide(curve)
+    warn_about(curve, pr.rows)
+    summary = summariser.of_check(result, pr, curve) | counts
 
     status, words = _ENDINGS[result.status]
     if json:
-        verdict = {
-            "status": result.status,
-            "requirements": [r._asdict() for r in result.requirements],
-        }
-        print(to_json(verdict | summariser.of_curve(curve, pr.rows, pr.skipped)))
+        print(to_json(summary))
     else:
-        print_facts([("Result", words), rows_fact(pr.rows, pr.skipped)])
-        print_table(check_table(result))
+        print_facts([("Result", words), *count_facts(summary), *verdict_facts(summary)])
+        print_table(check_table(summary))
     raise Verdict(status)

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Annotated, Any
 
 from streampr.analysis.summary import Evaluation, Summariser
-from streampr.cli.messages import warn, warn_if_bounds_are_wide
-from streampr.cli.options import Confidence, Json, LogOptions, flag, with_log_options
+from streampr.cli.messages import warn, warn_about
+from streampr.cli.options import Confidence, Json, LogOptions, flag, group_flag, with_log_options
 from streampr.cli.thresholds import parse_thresholds
 from streampr.inputs.errors import InputError
 from streampr.render import wording
@@ -13,7 +13,6 @@ from streampr.render.json import to_json
 from streampr.storage import shown_name
 
 _PLOTTED_PARTS = 9
-_split = partial(flag, panel="Groups and classes")
 _write = partial(flag, panel="Files to write")
 
 
@@ -28,16 +27,13 @@ def evaluate(
         bool, flag("--exclusive", None, "In that table, flag score > threshold, not >=.")
     ] = False,
     confidence: Confidence = 0.95,
-    by: Annotated[
-        list[str] | None, _split("--by", "COLUMNS", "Group by these, with commas between.")
-    ] = None,
-    every: Annotated[
-        str | None, _split("--every", "PERIOD", "That period: 15m, 1h, 1d, 1w, 1mo and so on.")
-    ] = None,
     class_scores: Annotated[
         str | None,
-        _split("--class-scores", "COLUMNS", "A score column for each class: A,B or cat=A,dog=B."),
+        group_flag("--class-scores", "COLUMNS", "Each class's scores: A,B, cat=A,dog=B or a list."),
     ] = None,
+    multilabel: Annotated[
+        bool, group_flag("--multilabel", None, "Read a label such as cat|dog as a list of tags.")
+    ] = False,
     curve: Annotated[
         str | None, _write("--curve", "FILE", "The curve's points, as .csv or .parquet.")
     ] = None,
@@ -63,11 +59,12 @@ def evaluate(
         raise InputError("--exclusive applies to the table of --thresholds, which is not given.")
     cuts = [] if thresholds is None else parse_thresholds(thresholds)
     summariser = Summariser(confidence, options.negative_rate, cuts, not exclusive)
+    label = options.label
     query = query_of(
         options,
         score=only_score(options),
-        by=[name for names in by or [] for name in names.split(",")] or None,
-        every=every,
+        label=label.split(",") if class_scores and label and "," in label else label,
+        multilabel=multilabel,
         class_scores=_class_scores(class_scores),
     )
     files = files_of(query.source)
@@ -83,7 +80,7 @@ def evaluate(
         warn("There are no positives, so AP and recall are undefined.")
     if save and options.negative_rate:
         warn("The state holds the counts as sampled: give --negative-rate whenever it is read.")
-    warn_if_bounds_are_wide(result.curve, *result.parts)
+    warn_about(result.curve, pr.rows, result.parts)
 
     _write_files(result, ", ".join(map(shown_name, options.logs)), curve, table, plot, report)
     # The state is written last, so that a run that fails can be repeated without counting its logs
@@ -142,6 +139,8 @@ def _print(result: Evaluation, json: bool) -> None:
     from streampr.render import terminal
 
     terminal.print_facts(wording.summary_facts(result.summary))
+    if "groups" in result.summary and "classes" in result.summary:
+        terminal.print_table(wording.macro_table(result.summary))
     if result.parts:
         terminal.print_table(wording.parts_table(result.summary))
     else:

@@ -27,8 +27,9 @@ _CONNECTION_SECONDS = 10
 
 def query_of(options: LogOptions, **more: Any) -> Query:
     """Return what the flags ask for. Its `source`, and any `labels`, are lists of files."""
-    names = ["label", "weight", "id", "time", "since", "until", "timezone", "threads", "memory"]
-    shared = {name: getattr(options, name) for name in names}
+    names = ["label", "weight", "id", "time", "every", "since", "until", "timezone", "threads"]
+    shared = {name: getattr(options, name) for name in [*names, "memory"]}
+    shared["by"] = [name for names in options.by or [] for name in names.split(",")] or None
     where = options.where or []
     shared["where"] = (
         " and ".join(f"({each})" for each in where) if where[1:] else next(iter(where), None)
@@ -37,8 +38,7 @@ def query_of(options: LogOptions, **more: Any) -> Query:
         find_partitions(_log(options.logs, options)),
         labels=find_partitions(_log(options.labels, options)) if options.labels else None,
         unlabelled=options.unlabelled.value,
-        **shared,
-        **more,
+        **shared | more,
     )
 
 
@@ -87,9 +87,14 @@ def accumulate(options: LogOptions, query: Query, needs: Needs) -> Replayed:
             raise InputError("A state file has no columns, so its rows cannot be filtered.")
         warn("The filter applies to the logs alone. Every row of a state file is counted.")
     if state is not None and not logs:
-        if query.grouping and protocol.traits(state).grouping is None:
-            raise InputError("The state was saved without groups, and has no columns to group by.")
-        if query != Query(files, threads=query.threads, memory=query.memory):
+        if query.grouping:
+            if protocol.traits(state).grouping is None:
+                raise InputError(
+                    "The state was saved without groups, and has no columns to group by."
+                )
+            member = protocol.settings(state)["template"]
+            state.merge(protocol.grouped(member, query.grouping.names))  # If they are its groups.
+        elif query != Query(files, threads=query.threads, memory=query.memory):
             warn("A state file has no columns, so the flags that name columns have no effect.")
         return Replayed(state, {})
     needs = replace(needs, every_point=needs.every_point or options.negative_rate is not None)
@@ -135,7 +140,8 @@ def _loaded(file: File) -> Accumulator:
 
 
 def _labels(options: LogOptions) -> dict[str, Any]:
-    return label_settings(options.pos_label, options.ignore_label)
+    turned = {"lower_is_positive": True} if options.lower_is_positive else {}
+    return label_settings(options.pos_label, options.ignore_label) | turned
 
 
 def template(options: LogOptions, cuts: Sequence[float] = (), **labels: Any) -> Buffered:

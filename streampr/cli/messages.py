@@ -5,9 +5,10 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from streampr.analysis.curves import looks_reversed
 from streampr.curves.curve import Curve, worst_bin
 from streampr.inputs.errors import InputError, printable, redacted
 
@@ -41,6 +42,8 @@ def as_flags(remedy: str) -> str:
         name, value = option[1].replace("_", "-"), option[2] or option[3]
         if option[3] == "False":
             return f"--no-{name}"
+        if option[3] == "True":
+            return f"--{name}"
         return f"--{name} {shlex.quote(value)}" if value else f"--{name}"
 
     return _OPTION.sub(respelt, remedy)
@@ -84,7 +87,20 @@ def progress_bar(total_bytes: int | None) -> Iterator[Callable[[float, int], Non
         )
 
 
-def warn_if_bounds_are_wide(*curves: Curve) -> None:
+def warn_about(curve: Curve, rows: int, parts: Sequence[Curve] = ()) -> None:
+    """Warn of whatever makes a curve, or those of its groups or classes, say less than it seems."""
+    if curve.positives and not curve.negatives:
+        warn("There are no negatives, so AP and precision are 1 for any model.")
+    if looks_reversed(curve, rows):
+        change = "leave out" if curve.lower_is_positive else "give"
+        warn(
+            f"ROC AUC is {curve.roc_auc:.2f}, well below chance. If the scores run the other way, "
+            f"{change} --lower-is-positive. If they are another class's, name it with --pos-label."
+        )
+    _warn_if_bounds_are_wide(curve, *parts)
+
+
+def _warn_if_bounds_are_wide(*curves: Curve) -> None:
     """Warn about the curve with the widest bounds, if they are wide."""
     doubtful = [curve for curve in curves if curve.positives]
     if not doubtful:

@@ -36,6 +36,7 @@ _column = functools.partial(flag, panel="Columns and labels")
 _text = functools.partial(flag, panel="Text files")
 _memory = functools.partial(flag, panel="Memory and speed")
 _rows = functools.partial(flag, panel="Rows to read")
+group_flag = functools.partial(flag, panel="Groups and classes")
 _join = functools.partial(flag, panel="Labels in another log")
 
 Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
@@ -69,6 +70,9 @@ class LogOptions:
     ignore_label: Annotated[
         str | None, _column("--ignore-label", "VALUE", "Leave out the rows with this label.")
     ] = None
+    lower_is_positive: Annotated[
+        bool, _column("--lower-is-positive", None, "Flag low scores, as of distances or p-values.")
+    ] = False
     null_labels: Annotated[
         str | None,
         _column(
@@ -99,10 +103,18 @@ class LogOptions:
     timezone: Annotated[
         str | None, _rows("--timezone", "ZONE", "Of periods, and of times that name none (UTC).")
     ] = None
+    by: Annotated[
+        list[str] | None, group_flag("--by", "COLUMNS", "Group by these, with commas between.")
+    ] = None
+    every: Annotated[
+        str | None, group_flag("--every", "PERIOD", "Group --time by 15m, 1h, 1d, 1w, 1mo or so.")
+    ] = None
     labels: Annotated[
         list[str] | None, _join("--labels", "LOG", "Take the labels from this. It may be repeated.")
     ] = None
-    id: Annotated[str | None, _join("--id", "COLUMN", "What joins the two logs.")] = None
+    id: Annotated[
+        str | None, _join("--id", "COLUMN", "What joins the two logs, or A=B for two names.")
+    ] = None
     unlabelled: Annotated[
         Unlabelled, _join("--unlabelled", "skip|negative", "A row without a label (default skip).")
     ] = Unlabelled.skip

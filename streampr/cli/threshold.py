@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from streampr.analysis.gate import single_curve
+from streampr.analysis.curves import single_curve
 from streampr.analysis.summary import Summariser
-from streampr.cli.messages import warn_if_bounds_are_wide
+from streampr.cli.messages import warn_about
 from streampr.cli.options import Json, LogOptions, flag, with_log_options
 from streampr.curves.choice import Goal
+from streampr.render.decisions import choices_table, point_facts
 from streampr.render.json import to_json
-from streampr.render.wording import point_facts, rows_fact
+from streampr.render.wording import count_facts
 
 
 @with_log_options
@@ -39,21 +40,17 @@ def threshold(
     """Choose a threshold: the one with the best F1, unless another goal is given."""
     from streampr.cli.loading import accumulate, only_score, query_of
     from streampr.engine.accumulate import Needs
-    from streampr.render.terminal import print_facts
+    from streampr.render.terminal import print_facts, print_table
 
     goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
     summariser = Summariser(confidence or 0.95, options.negative_rate)
     query = query_of(options, score=only_score(options))
-    pr, _ = accumulate(options, query, Needs(every_point=goal.fills_budget))
-    curve = single_curve(pr, options.negative_rate)
-    warn_if_bounds_are_wide(curve)
-    point = curve.choose(**vars(goal))
-
-    result = summariser.of_point(curve, point) | {"flagged": point.tp + point.fp}
-    if fp_cost is not None and fn_cost is not None:
-        result["cost"] = fp_cost * point.fp + fn_cost * point.fn
+    pr, counts = accumulate(options, query, Needs(every_point=goal.fills_budget))
+    warn_about(single_curve(pr, options.negative_rate), pr.rows)
+    summary = summariser.choose(pr, goal, by_group=query.grouping is not None) | counts
     if json:
-        counts = {"rows": pr.rows, "skipped": pr.skipped, "confidence": summariser.confidence}
-        print(to_json(result | counts))
-    else:
-        print_facts([rows_fact(pr.rows, pr.skipped), *point_facts(result, summariser.confidence)])
+        print(to_json(summary))
+        return
+    print_facts([*count_facts(summary), *point_facts(summary, summariser.confidence)])
+    if "groups" in summary:
+        print_table(choices_table(summary))

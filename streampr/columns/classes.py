@@ -10,13 +10,18 @@ from streampr.columns.labels import meaning, typed
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
 
-ClassScores = Sequence[str | int] | Mapping[Label, str | int]
+ClassScores = str | Sequence[str | int] | Mapping[Label, str | int]
 
 _PAIR_THEM = (
     "Pair every label with its column, as in `class_scores=cat=a,dog=b`, "
-    "or leave one out with `ignore_label=`."
+    "or leave one out with `ignore_label=`. If a label is a list of tags, give `multilabel=True`."
 )
 _notes = logging.getLogger("streampr")
+
+
+def is_one_list(given: ClassScores) -> bool:
+    """Say whether the scores of all classes are named as one column."""
+    return isinstance(given, str) or (len(given) == 1 and not isinstance(given, Mapping))
 
 
 def classes_of(columns: Sequence[str], labels: Sequence[object]) -> list[Any]:
@@ -36,6 +41,14 @@ def classes_of(columns: Sequence[str], labels: Sequence[object]) -> list[Any]:
     return classes
 
 
+def scored(columns: Sequence[str], tags: Sequence[object]) -> Sequence[object]:
+    """Return the most tags that some reading of the columns' names covers, or else all of them."""
+    readings = ({meaning(name) for name in names} for names in _stripped(columns))
+    return (
+        max(([tag for tag in tags if meaning(tag) in names] for names in readings), key=len) or tags
+    )
+
+
 def confirm(columns: Sequence[str], labels: Sequence[object]) -> None:
     """Raise unless all the `labels` of the log leave one way to number the columns."""
     named, counted = _named(columns, labels), _counted(columns, labels)
@@ -51,10 +64,11 @@ def columns_for(given: ClassScores, classes: Sequence[Label]) -> list[str]:
 
     A class then takes the column that is named for it, or else the one in its place.
     """
-    if isinstance(given, str) or not given:
+    given = [given] if isinstance(given, str) else given
+    if not given:
         raise InputError("class_scores must be a list of columns, or a dict from label to column.")
     columns = list(map(str, given.values() if isinstance(given, Mapping) else given))
-    if not classes:
+    if not classes or is_one_list(given):
         return columns
     named = list(given) if isinstance(given, Mapping) else _named(columns, classes) or classes
     by_class = dict(zip(map(meaning, named), columns, strict=False))

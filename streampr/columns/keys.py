@@ -1,10 +1,12 @@
 """The key of each row of a log, the same whichever way the log stored its parts."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from streampr.accumulators import grouped
 from streampr.columns.periods import Periods
 from streampr.columns.times import periods_of, unreadable_time
 from streampr.columns.values import coded
@@ -13,6 +15,8 @@ from streampr.inputs.batch import Batch
 from streampr.inputs.keys import combined, parse_key
 from streampr.inputs.labels import Coded
 from streampr.sources.pieces import Piece
+
+_FEW_KEYS = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,36 @@ class Grouping:
                 values, codes = keys_in(piece, role)
             parts.append(Coded(values, codes))
         return combined(parts) if len(parts) > 1 else parts[0], timeless
+
+
+def refusing_ids(pieces: Iterable[Piece], roles: Sequence[str]) -> Iterator[Piece]:
+    """Yield the pieces, or refuse at once if their keys are so many that they must be ids.
+
+    Pieces are held back while over a quarter of their rows have a key of their own, and only Arrow
+    looks at those: making a million groups in Python, just to refuse them, would take 20 seconds.
+    """
+    held: list[Piece] = []
+    pieces, rows, due = iter(pieces), 0, 0
+    for piece in pieces:
+        held.append(piece)
+        rows += piece.rows
+        if rows > due:
+            distinct = _distinct(held, roles)
+            grouped.require_room(distinct)
+            if distinct < max(rows // 4, _FEW_KEYS):
+                break
+            due = rows + grouped.MAX_GROUPS - distinct
+    while held:
+        yield held.pop(0)
+    yield from pieces
+
+
+def _distinct(pieces: Sequence[Piece], roles: Sequence[str]) -> int:
+    tables = (pa.table({role: piece.columns[role] for role in roles}) for piece in pieces)
+    try:
+        return len(pa.concat_tables(tables).group_by(list(roles), use_threads=False).aggregate([]))
+    except pa.ArrowException:  # The files' types differ, or a key is no single value.
+        return 0
 
 
 def keys_in(piece: Piece, role: str) -> Coded:

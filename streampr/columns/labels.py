@@ -63,11 +63,11 @@ class LabelReader:
         self._named = {meaning(label): label for label in named if label is not None}
         self.seen: dict[object, object] = {}
 
-    def read(self, piece: Piece) -> Array | Coded:
-        column = piece.columns["label"]
+    def read(self, piece: Piece, role: str = "label") -> Array | Coded:
+        column = piece.columns[role]
         if is_text(column) or is_coded(column) or self._named or column.null_count:
-            return self.coded(piece)
-        require_plain(column, "label")
+            return self.coded(piece, role)
+        require_plain(column, role)
         return np.asarray(column.to_numpy(zero_copy_only=False))
 
     def distinct(self, piece: Piece) -> list[object]:
@@ -77,11 +77,11 @@ class LabelReader:
         left_out = (None, self._rule.ignore_label)
         return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
 
-    def coded(self, piece: Piece) -> Coded:
-        column = piece.columns["label"]
+    def coded(self, piece: Piece, role: str = "label") -> Coded:
+        column = piece.columns[role]
         if not is_text(column) and not is_coded(column):
-            require_plain(column, "label")
-        values, codes = coded(column, "label")
+            require_plain(column, role)
+        values, codes = coded(column, role)
         labels = [self._label(value, piece) for value in values]
         for value, label in zip(values, labels, strict=True):
             if len(self.seen) < _LABELS_REMEMBERED and label is not None and value != UNLABELLED:

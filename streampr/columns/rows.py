@@ -1,6 +1,8 @@
 """The one way from a piece of a log to checked rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -8,15 +10,18 @@ import pyarrow as pa
 from streampr.accumulators.base import Traits
 from streampr.columns.keys import Grouping, refuse_timeless
 from streampr.columns.labels import LabelReader, remark_on_labels
+from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.times import is_missing
 from streampr.columns.values import numbers
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
-from streampr.sources.pieces import Piece, Wanted
+from streampr.sources.pieces import ALL_SCORES, Piece, Wanted
 
 Name = str | int | None
+Lists = Literal["tags", "flags"] | None
+"""What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
 
 
 def by_role(role: str, names: Name | Sequence[str | int]) -> dict[str, str | None]:
@@ -29,8 +34,11 @@ def by_role(role: str, names: Name | Sequence[str | int]) -> dict[str, str | Non
 class RowReader:
     """Checks pieces for an accumulator with these traits, and keeps what may call for a remark."""
 
-    def __init__(self, columns: Wanted, traits: Traits, grouping: Grouping | None) -> None:
+    def __init__(
+        self, columns: Wanted, traits: Traits, grouping: Grouping | None, lists: Lists = None
+    ) -> None:
         self.columns = columns
+        self._lists = lists
         self._traits = traits
         self._grouping = grouping
         self._is_multiclass = bool(traits.classes) and not traits.multilabel
@@ -40,6 +48,8 @@ class RowReader:
         self._only_zeros_and_ones = True
 
     def read(self, piece: Piece) -> Checked:
+        if ALL_SCORES in piece.columns:
+            piece = with_scores_apart(piece, len(self._traits.classes))
         with piece.locating():
             batches, keys = self._batches(piece), None
             if self._grouping:
@@ -78,13 +88,24 @@ class RowReader:
         if self._is_multiclass:
             labels = self._labels.coded(piece)
             return one_against_the_rest(labels, self._traits.classes, rule, scores, weights, skip)
-        truth, batches = self._labels.read(piece), []
-        for index, column in enumerate(scores):
-            with in_column(index, *["score"] * ("score" not in piece.columns)):
+        several = ["score"] * ("score" not in piece.columns) + ["label"] * (
+            "label" not in piece.columns
+        )
+        batches = []
+        for index, (truth, column) in enumerate(zip(self._truths(piece), scores, strict=False)):
+            with in_column(index, *several):
                 batches.append(
                     check(truth, column, weights, rule, negative_label=negative, skip_missing=skip)
                 )
         return batches
+
+    def _truths(self, piece: Piece) -> Iterable[object]:
+        """Return the labels for each column of scores."""
+        if self._lists:
+            return list(indicators(piece, self._traits.classes, self._lists == "flags"))
+        if "label" in piece.columns:
+            return repeat(self._labels.read(piece))
+        return [self._labels.read(piece, role) for role in piece.names if role.startswith("label")]
 
 
 def _with_shared_gaps(scores: list[Array], times: pa.Array | None) -> list[Array]:

@@ -67,14 +67,14 @@ class Goal:
         others = self.has_minimum or self.fp_cost is not None or self.beta is not None
         return self.max_flagged is not None and not others
 
-    def best(self, points: Candidates, positives: float) -> float | None:
+    def best(self, points: Candidates, positives: float, lower_is_positive: bool) -> float | None:
         """Return the threshold to use, or None if flagging nothing costs least."""
         flagged = points.tp + points.fp
         merit = self._merit(points, flagged, positives)
         may_flag_nothing = self.fp_cost is not None and not (self.min_precision or self.min_recall)
         if may_flag_nothing and not np.any((merit > 0) & (flagged <= self._budget)):
             return None
-        allowed = self._allowed(points, flagged)
+        allowed = self._allowed(points, flagged, "<=" if lower_is_positive else ">=")
         (best,) = np.nonzero(allowed & (np.isclose(merit, merit[allowed].max(), ROUNDING, 0)))
         # Of equal precisions the lowest threshold finds the most. Other ties flag the fewest.
         return float(points.thresholds[best[-1 if self._seeks_precision else 0]])
@@ -100,13 +100,13 @@ class Goal:
         share = 1 / (1 + (self.beta or 1) * (self.beta or 1))
         return points.tp / (share * flagged + (1 - share) * positives)
 
-    def _allowed(self, points: Candidates, flagged: Floats) -> Bools:
+    def _allowed(self, points: Candidates, flagged: Floats, sign: str) -> Bools:
         allowed = flagged <= self._budget
         if not allowed.any():
             which = "" if self.fills_budget else " that finds a positive"
             raise InputError(
                 f"No threshold{which} flags at most {self.max_flagged:.15g}: the best attainable "
-                f"is {flagged[0]:.15g}, at score >= {float(points.thresholds[0])!r}."
+                f"is {flagged[0]:.15g}, at score {sign} {float(points.thresholds[0])!r}."
             )
         for name in ("precision", "recall"):
             minimum, values = getattr(self, f"min_{name}"), getattr(points, name)
@@ -119,7 +119,7 @@ class Goal:
                 others = "" if allowed.all() else " within the other limits"
                 raise InputError(
                     f"No threshold reaches {name} {minimum:g}{bound}{others}: the best attainable "
-                    f"is {values[best]:.6g}, at score >= {float(points.thresholds[best])!r}."
+                    f"is {values[best]:.6g}, at score {sign} {float(points.thresholds[best])!r}."
                 )
             allowed &= reaches
         return allowed

@@ -54,6 +54,13 @@ class Curve:
     _positive: Runs
     _negative: Runs
     _spans: Spans = NO_SPANS
+    _sign: float = 1.0
+    """The fields above hold each score times this."""
+
+    @property
+    def lower_is_positive(self) -> bool:
+        """Whether all is turned round: thresholds ascend, and flag `score <= threshold`."""
+        return self._sign < 0
 
     @property
     def positives(self) -> float:
@@ -70,7 +77,7 @@ class Curve:
         """The scores at which the curve has a point, descending, as float64."""
         runs = self._positive.tallies + self._negative.tallies
         scores = Tally.merged([Tally(run.scores) for run in runs]).scores
-        return _read_only(scores[changes(scores)][::-1].astype(np.float64))
+        return _read_only(scores[changes(scores)][::-1].astype(np.float64) * self._sign + 0.0)
 
     @cached_property
     def tp(self) -> Floats:
@@ -126,14 +133,15 @@ class Curve:
         >>> pr.curve().at(0.6).precision, pr.curve().at(0.6, inclusive=False).precision
         (0.5, 1.0)
         """
-        value = as_threshold(threshold)
+        given = as_threshold(threshold)
+        value = self._sign * given
         # A span is cut in two when its top is flagged and its bottom is not.
         low, high = self._spans
         side: Any = "left" if inclusive else "right"
         exact = bool(low.searchsorted(value, side) == high.searchsorted(value, side))
         positives = self._positive.split(value, inclusive=inclusive)
         negatives = self._negative.split(value, inclusive=inclusive)
-        return operating_point(value, inclusive, positives, negatives, exact)
+        return operating_point(given, inclusive, positives, negatives, exact)
 
     def choose(
         self,
@@ -165,8 +173,12 @@ class Curve:
         goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
         if not self.positives and not (goal.fills_budget and self.negatives):
             raise InputError("There are no positives, so no threshold can be chosen.")
-        threshold = goal.best(self._candidates(goal), self.positives)
-        return self.at(math.inf, inclusive=False) if threshold is None else self.at(threshold)
+        threshold = goal.best(self._candidates(goal), self.positives, self.lower_is_positive)
+        return (
+            self.at(self._sign * math.inf, inclusive=False)
+            if threshold is None
+            else self.at(threshold)
+        )
 
     def average_precision_interval(self, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the AP of the population that the rows came from.
@@ -264,10 +276,10 @@ class Curve:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Curve, (self._positive, self._negative, self._spans)
+        return Curve, (self._positive, self._negative, self._spans, self._sign)
 
     def _flagged(self, runs: Runs) -> Floats:
-        ascending = np.ascontiguousarray(self.thresholds[::-1])
+        ascending = self._sign * self.thresholds[::-1]
         return _read_only(runs.mass_above(ascending, inclusive=True)[::-1].copy())
 
     @cached_property
@@ -291,7 +303,7 @@ class Curve:
         """Return a point's true positives, false negatives and false positives."""
         if not isinstance(point, OperatingPoint):
             raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
-        threshold, inclusive = point.threshold, point.inclusive
+        threshold, inclusive = self._sign * point.threshold, point.inclusive
         tp, fn = self._positive.squared.split(threshold, inclusive=inclusive)
         fp, _ = self._negative.squared.split(threshold, inclusive=inclusive)
         positive, negative = self._row_weights
@@ -306,7 +318,8 @@ class Curve:
             return Candidates(self.thresholds, self.tp, self.fp, self.precision, self.recall)
         # Any other aim is best met where recall has just risen.
         steps = self._steps
-        scores, precision, recall = steps.positives.scores, steps.precision(), steps.recall()
+        scores = self._sign * steps.positives.scores + 0.0
+        precision, recall = steps.precision(), steps.recall()
         if goal.confidence is not None:
             z, (positive, negative) = z_score(goal.confidence), self._row_weights
             squares = Steps.of(self._positive.squared, self._negative.squared)
@@ -324,6 +337,11 @@ class Curve:
 
 
 # What other folders need of a curve. These are not methods, so that they are not public.
+
+
+def sign_of(curve: Curve) -> float:
+    """Return what the scores in a curve's steps and runs have been multiplied by."""
+    return curve._sign
 
 
 def steps_of(curve: Curve) -> Steps:
@@ -348,14 +366,15 @@ def optimism(curve: Curve) -> float:
 def with_negatives_times(curve: Curve, factor: float) -> Curve:
     if not math.isfinite(curve.negatives * factor + curve.positives):
         raise InputError("The rescaled negatives weigh more than float64 holds.")
-    return Curve(curve._positive, curve._negative.scaled(factor), curve._spans)
+    return Curve(curve._positive, curve._negative.scaled(factor), curve._spans, curve._sign)
 
 
 def worst_bin(curve: Curve) -> tuple[float, float]:
     """Return the lowest and highest score of the bin that widens a curve's bounds the most."""
     spans, below, above = curve._bin_errors
     worst = (below + above).argmax()
-    return float(spans.low[worst]), float(spans.high[worst])
+    low, high = sorted(curve._sign * float(end[worst]) for end in spans)
+    return low, high
 
 
 def _read_only(array: Floats) -> Floats:

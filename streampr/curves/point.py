@@ -13,7 +13,10 @@ class OperatingPoint:
 
     threshold: float
     inclusive: bool
-    """True if a row is flagged when `score >= threshold`, False for `score > threshold`."""
+    """True if a row is flagged when `score >= threshold`, False for `score > threshold`.
+
+    Where lower scores are positive, those are `<=` and `<`.
+    """
     tp: float
     fp: float
     fn: float

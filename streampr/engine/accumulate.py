@@ -3,13 +3,14 @@
 import logging
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.recount import recount
+from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
 from streampr.engine import reducers
 from streampr.engine.budget import Budget, Overflow
@@ -77,6 +78,10 @@ class _Accumulate(RowReducer):
         self.pr = empty.copy()
         self.positives_only = False
         self._budget, self._distributed = budget, distributed
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        roles = [role for role in self.columns if role.startswith("group")]
+        super().add(refusing_ids(pieces, roles) if roles else pieces)
 
     def read(self, piece: Piece) -> Checked:
         rows = super().read(piece)

@@ -173,8 +173,10 @@ def _within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
 
 
 class Join:
-    def __init__(self, labels: Sequence[Partition], id: str, negative: bool, memory: float) -> None:
-        self._partitions, self._id, self._negative = labels, id, negative
+    def __init__(
+        self, labels: Sequence[Partition], ids: tuple[str, str], negative: bool, memory: float
+    ) -> None:
+        self._partitions, (self._id, self._labels_id), self._negative = labels, ids, negative
         self._limit = memory * _SHARE_OF_MEMORY
         self._log: LabelLog | None = None
         self._only: Lookup | None = None
@@ -184,7 +186,9 @@ class Join:
         if self._only:
             yield self._only
             return
-        log = self._log or LabelLog(self._partitions, {"id": self._id, "label": columns["label"]})
+        log = self._log or LabelLog(
+            self._partitions, {"id": self._labels_id, "label": columns["label"]}
+        )
         self._log, shares = log, [Share()]
         identity = {"id": self._id} | {r: n for r, n in columns.items() if r.startswith("group")}
         while shares:

@@ -1,10 +1,10 @@
 """What to read from a log, and with what resources."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from datetime import tzinfo
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, cast
 
 from streampr import threads
 from streampr.columns.classes import ClassScores
@@ -27,7 +27,7 @@ class Query:
 
     source: object
     _: KW_ONLY
-    label: Name = None
+    label: Name | Sequence[str | int] = None
     score: Name = None
     weight: Name = None
     by: Name | Sequence[str | int] = None
@@ -35,8 +35,9 @@ class Query:
     every: str | None = None
     timezone: str | None = None
     class_scores: ClassScores | None = None
+    multilabel: bool = False
     labels: object = None
-    id: Name = None
+    id: Name | tuple[str | int, str | int] = None
     unlabelled: str = "skip"
     where: str | None = None
     since: object = None
@@ -45,6 +46,12 @@ class Query:
     memory: object = "1GB"
     client: Any = None
     progress: Progress | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """Return the query in a function's arguments, which may include others."""
+        names = {field.name for field in fields(cls)}
+        return cls(**{name: value for name, value in arguments.items() if name in names})
 
     def __post_init__(self) -> None:
         if self.time is None and self.moments:
@@ -62,9 +69,24 @@ class Query:
         if (joins or self.labels is not None) and (self.labels is None or self.id is None):
             remedy = "Give both `labels=` and `id=`."
             raise InputError("A join takes a log of labels, and a column that both have.", remedy)
-        if self.class_scores is not None and (self.grouping or self.score is not None):
-            remedy = "Give `class_scores=` without `score=`, `by=` and `time=`."
-            raise InputError("Several classes take no single score and no groups.", remedy)
+        if self.class_scores is not None and self.score is not None:
+            remedy = "Give `class_scores=` without `score=`."
+            raise InputError("Several classes take no single score.", remedy)
+        if (self.multilabel or self.label_columns) and (self.class_scores is None or joins):
+            remedy = "Give `class_scores=`, and keep the labels in the same log."
+            raise InputError("Rows with several labels need a score for each, and no join.", remedy)
+
+    @property
+    def label_columns(self) -> list[str]:
+        """The columns of labels, if there is one for each class."""
+        several = isinstance(self.label, Sequence) and not isinstance(self.label, str)
+        return list(map(str, cast(Any, self.label))) if several else []
+
+    @property
+    def id_columns(self) -> tuple[str, str]:
+        """The id's name in the predictions, and in the labels."""
+        names = self.id if isinstance(self.id, tuple | list) else str(self.id).split("=", 1)
+        return str(names[0]), str(names[-1])
 
     @cached_property
     def grouping(self) -> Grouping | None:
@@ -100,8 +122,8 @@ class Query:
     def bytes(self) -> float:
         return as_bytes(self.memory)
 
-    def columns(self, scores: Name | Sequence[str | int]) -> Wanted:
+    def columns(self, scores: Name | Sequence[str | int], role: str = "score") -> Wanted:
         """Return the columns of rows that have these scores."""
-        columns = by_role("label", self.label) | by_role("score", scores)
+        columns = by_role("label", self.label) | by_role(role, scores)
         columns |= {} if self.weight is None else by_role("weight", self.weight)
         return {**columns, **(self.grouping.columns if self.grouping else {})}

@@ -7,23 +7,20 @@ from typing import Any, Literal, NamedTuple
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.classes import MulticlassPR
 from streampr.accumulators.exact import ExactPR
-from streampr.columns.classes import classes_of, columns_for, confirm
-from streampr.columns.labels import LabelReader
-from streampr.columns.rows import RowReader
+from streampr.columns.classes import confirm
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
 from streampr.engine.scan import scanning
-from streampr.inputs.errors import InputError, shown
+from streampr.engine.shapes import require_fit, shape_of
+from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Label
-from streampr.sources.pieces import Piece
 
 
 def replay(
     source: object,
     *,
-    label: str | int | None = None,
+    label: str | int | Sequence[str | int] | None = None,
     score: str | int | None = None,
     weight: str | int | None = None,
     into: Accumulator | None = None,
@@ -31,9 +28,11 @@ def replay(
     time: str | int | None = None,
     every: str | None = None,
     timezone: str | None = None,
-    class_scores: Sequence[str | int] | Mapping[Label, str | int] | None = None,
+    class_scores: str | Sequence[str | int] | Mapping[Label, str | int] | None = None,
+    multilabel: bool = False,
+    lower_is_positive: bool = False,
     labels: object = None,
-    id: str | int | None = None,
+    id: str | int | tuple[str | int, str | int] | None = None,
     unlabelled: Literal["skip", "negative"] = "skip",
     where: str | None = None,
     since: object = None,
@@ -44,32 +43,47 @@ def replay(
 ) -> Any:
     """Stream a log's rows into an accumulator, a new exact one by default, and return that.
 
-    `source` is a path, a folder, a glob, a list of them, a `Log`, or any object with
-    `__arrow_c_stream__`. Only the named columns are read; a `label` or `score` that is not named
-    is the one column with a customary name. On an `InputError`, `into` is left as it was.
+    On an `InputError`, `into` is left as it was.
 
-    A `GroupedPR` takes its keys from the columns `by`, followed by the start of the period
-    (`every="1d"`, in UTC or a named `timezone`) of the column `time`. A `MulticlassPR` takes
-    `class_scores` in place of `score`: a column for each class, as a list or a dict by label.
-
-    `where` keeps the rows that pass a condition in SQL, such as `"country = 'DE' and amount > 50"`.
-    `since` and `until` keep those whose `time` is from the first and before the second. Each is a
-    time, or a duration such as "7d" back from the latest time in the log.
-
-    `labels` is a second source that holds the labels, joined by the column `id` of both. A
-    prediction that has none there is skipped, or with `unlabelled="negative"` counted as that.
-
-    The work is shared among `threads`, all cores by default, or the workers of a Dask `client`.
-    Without `into`, a state that would pass `memory` gives way to a `GridPR` from two passes,
-    whose AP is still exact; or where that cannot be, to a `HistogramPR`, with a warning.
+    Args:
+        source: A path, a URI, a folder, a glob, a Delta table, a data frame of pandas, Polars or
+            Spark, a dict of columns, a pyarrow `Dataset` or `Scanner`, an Arrow stream, an iterable
+            of those, or a `Log`. Only the columns that are named are read.
+        label: The column of labels; by default the one with a customary name. With `class_scores`,
+            it may be a column of lists of tags, or a list of columns of 0s and 1s.
+        score: The column of scores; by default the one with a customary name.
+        weight: The column of the rows' weights.
+        into: The accumulator to add to. It never changes kind, whatever `memory` is.
+        by: The column or columns whose values are the keys of a `GroupedPR`.
+        time: The column of times, for `every`, `since` and `until`.
+        every: A period such as "1d". The start of each row's period is the last part of its key.
+        timezone: The zone of the periods, and of times that name none. The default is UTC.
+        class_scores: In place of `score`, a column for each class, as a list or a dict by label,
+            or one column of lists. The result is a `MulticlassPR` or a `MultilabelPR`.
+        multilabel: Whether a label such as "cat|dog" is a list of tags.
+        lower_is_positive: Whether a lower score means that a row is more likely positive.
+        labels: A second source that holds the labels.
+        id: The column that joins the two sources, or "A=B" if their names for it differ.
+        unlabelled: Whether a prediction that has no label there is skipped, or is a negative.
+        where: A condition in SQL that rows must pass, such as "country = 'DE' and amount > 50".
+        since: The first time to read: a time, or a duration such as "7d" before the log's latest.
+        until: The time before which to stop, given in the same way.
+        threads: How many threads share the work. The default is all cores.
+        memory: The most that an exact state may take. Past that it gives way to a `GridPR` from
+            two passes, whose AP is still exact, or failing that to a `HistogramPR`, with a warning.
+        client: A Dask client whose workers share the work.
 
     >>> import pyarrow
     >>> table = pyarrow.table({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]})
     >>> round(replay(table).curve().average_precision, 4)
     0.8333
     """
-    arguments = {name: value for name, value in locals().items() if name != "into"}
-    return replayed(Query(**arguments), into, ExactPR(), Needs()).pr
+    query = Query.of(locals())
+    if lower_is_positive and into is not None and not protocol.traits(into).rule.lower_is_positive:
+        raise InputError(
+            "For lower scores to be positive, build `into` with lower_is_positive=True."
+        )
+    return replayed(query, into, ExactPR(lower_is_positive=lower_is_positive), Needs()).pr
 
 
 class Replayed(NamedTuple):
@@ -80,57 +94,13 @@ class Replayed(NamedTuple):
 
 def replayed(query: Query, into: Accumulator | None, template: Buffered, needs: Needs) -> Replayed:
     """Add all of a log's rows to `into`, or none of them; or to a new one made from `template`."""
-    known: Sequence[Label] = ()
     if into is not None:
-        _require_fit(query, into)
-        known = protocol.traits(into).classes
-    given = query.class_scores
-    scores = [] if given is None else columns_for(given, known)
+        require_fit(query, into)
     with scanning(query, ordered=into is not None and protocol.traits(into).ordered) as scan:
-        columns, head = scan.peek(query.columns(scores or query.score))
-        empty = _empty(query, scores, into, template, head)
-        del head
-        reader = RowReader(columns, protocol.traits(empty), query.grouping)
+        empty, reader, guessed = shape_of(scan, into, template)
         pr = accumulate(scan, reader, empty, query.bytes if into is None else math.inf, needs)
     if into is not None:
         protocol.absorb(into, pr)
         return Replayed(into, scan.counts)
-    if scores and not isinstance(given, Mapping):
-        confirm(scores, protocol.classes_met(pr))
+    confirm(guessed, protocol.classes_met(pr) if guessed else [])
     return Replayed(pr, scan.counts)
-
-
-def _require_fit(query: Query, into: Accumulator) -> None:
-    traits = protocol.traits(into) if isinstance(into, Accumulator) else None
-    if (
-        traits is None
-        or traits.timed
-        or traits.multilabel
-        or (traits.grouping is None) != (query.grouping is None)
-        or bool(traits.classes) == (query.class_scores is None)
-    ):
-        raise InputError(
-            f"These columns cannot be replayed into {shown(into)}.",
-            "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
-        )
-    if traits.ordered and query.client is not None:
-        raise InputError("A rolling window cannot be shared by a cluster.")
-
-
-def _empty(
-    query: Query,
-    scores: list[str],
-    into: Accumulator | None,
-    template: Buffered,
-    head: Piece | None,
-) -> Accumulator:
-    pr: Accumulator = template
-    if into is not None:
-        pr = protocol.empty_like(into)
-        pr = protocol.settings(pr)["template"] if query.grouping else pr
-    elif isinstance(query.class_scores, Mapping):
-        pr = MulticlassPR(list(query.class_scores), template)
-    elif scores:
-        seen = LabelReader(protocol.traits(template).rule).distinct(head) if head else []
-        pr = MulticlassPR(classes_of(scores, seen), template)
-    return protocol.grouped(pr, query.grouping.names) if query.grouping else pr

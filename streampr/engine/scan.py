@@ -54,7 +54,7 @@ class Scan:
             labels = self._rereadable(find_partitions(query.labels))
             self._join = Join(
                 labels,
-                str(query.id),
+                query.id_columns,
                 query.unlabelled == "negative",
                 math.inf if ordered else query.bytes,
             )

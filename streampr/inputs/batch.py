@@ -159,7 +159,7 @@ def _plain(labels: object, scores: object, rule: LabelRule) -> Batch | None:
     positive, positives = counted
     rows = len(scores)
     totals = Totals(positives, rows - positives, 0, rows, 0 if positives < rows else None)
-    return Batch(positive, scores, None, totals, None)
+    return Batch(positive, -scores if rule.lower_is_positive else scores, None, totals, None)
 
 
 def _flattened(
@@ -233,7 +233,8 @@ class _Rows:
         mass = rows if self.weights is None else _total(self.weights)
         negative = negative if positives < rows else None
         totals = Totals(positives, rows - positives, self.given - rows, mass, negative)
-        return Batch(positive, self.scores, self.weights, totals, self.kept)
+        scores = -self.scores if self.rule.lower_is_positive else self.scores
+        return Batch(positive, scores, self.weights, totals, self.kept)
 
     def _judged(self, earlier: int | None, skip_missing: bool) -> tuple[Bools, int | None]:
         """Drop the rows to skip; return which are positive and how negatives are spelt."""

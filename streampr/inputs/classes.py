@@ -11,7 +11,6 @@ from streampr.inputs.errors import RowError, in_column, listed, shown
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
 
 _IGNORED = 2
-_RULE = LabelRule(ignore_label=_IGNORED)
 
 
 def one_against_the_rest(
@@ -39,9 +38,9 @@ def one_against_the_rest(
             fault = f"is none of the classes {listed(classes)}"
             remedy = f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
             raise RowError("label", first(labels.codes == code), value, fault, remedy)
-    batches = []
+    batches, own = [], LabelRule(None, _IGNORED, rule.lower_is_positive)
     for index, scores in enumerate(columns):
         binary = np.where(place == index, np.float32(1), otherwise).take(labels.codes)
         with in_column(index, "score"):
-            batches.append(check(binary, scores, weights, _RULE, skip_missing=skip_missing))
+            batches.append(check(binary, scores, weights, own, skip_missing=skip_missing))
     return batches

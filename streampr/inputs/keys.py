@@ -142,6 +142,10 @@ def respelt(key: Key) -> Key:
     return key if isinstance(key, datetime) and key.tzinfo else parse_key(key)
 
 
+def parts_of(key: Key) -> tuple[Key, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
 def in_order(key: Key) -> tuple[Any, ...]:
     """Return what sorts keys of any mix of types, with None last."""
     if isinstance(key, tuple):

@@ -49,17 +49,30 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelRule:
-    """The meaning of labels, given an optional positive label and one to ignore."""
+    """The meaning of labels and scores, given an optional positive label and one to ignore."""
 
     pos_label: Label | None = None
     ignore_label: Label | None = None
+    lower_is_positive: bool = False
+    """If so, scores are negated as they are checked, and a curve turns its thresholds back."""
 
     @classmethod
-    def of(cls, pos_label: object, ignore_label: object) -> Self:
-        rule = cls(as_label(pos_label, "pos_label"), as_label(ignore_label, "ignore_label"))
+    def of(cls, pos_label: object, ignore_label: object, lower_is_positive: bool = False) -> Self:
+        labels = as_label(pos_label, "pos_label"), as_label(ignore_label, "ignore_label")
+        rule = cls(*labels, bool(lower_is_positive))
         if rule.ignore_label == rule.positive:
             raise InputError(f"Label {shown(rule.positive)} cannot be both positive and ignored.")
         return rule
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The keywords that give an accumulator this rule. Release 0.1 knows the first two."""
+        labels = {"pos_label": self.pos_label, "ignore_label": self.ignore_label}
+        return labels | ({"lower_is_positive": True} if self.lower_is_positive else {})
+
+    @property
+    def sign(self) -> float:
+        return -1.0 if self.lower_is_positive else 1.0
 
     @property
     def positive(self) -> Label:

@@ -75,6 +75,10 @@ class Monitor(Saveable, kind="monitor"):
         self._window: float = self._shape["window"]
         self._step: float = self._shape["step"]
         self._rule = protocol.traits(template).rule
+        if self._rule.lower_is_positive:
+            raise InputError(
+                "A monitor flags high scores.", "Negate the scores and the thresholds."
+            )
 
         self._lock = threading.RLock()
         # A longer step in time would empty the window, or cut short every wait.

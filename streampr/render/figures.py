@@ -41,9 +41,13 @@ def span(low: float, high: float) -> str:
     return "[{:f}, {:f}]".format(*(Decimal(repr(end)).quantize(unit, way) for end, way in ends))
 
 
-def rule(threshold: float, inclusive: bool) -> str:
+def rule(threshold: float, inclusive: bool, lower_is_positive: bool) -> str:
     """Write a threshold with all the digits needed to flag the same rows."""
-    return f"score {'>=' if inclusive else '>'} {threshold!r}"
+    return f"score {comparator(inclusive, lower_is_positive)} {threshold!r}"
+
+
+def comparator(inclusive: bool, lower_is_positive: bool) -> str:
+    return ("<" if lower_is_positive else ">") + "=" * inclusive
 
 
 def _places(gap: float) -> int:

@@ -95,9 +95,9 @@ function drawCurve() {
 function drawRatios() {
   const legend = [["Precision", BLUE], ["Recall", ORANGE]];
   const { steps, guide } = chart("ratios", scoreAxis("Threshold"), axis("", 0, 1), legend);
-  const ascending = (values) => [...values].reverse();
-  steps(ascending(thresholds), ascending(precision), BLUE);
-  if (data.positives) steps(ascending(thresholds), ascending(recall), ORANGE);
+  const fromAll = (values) => [...values].reverse();
+  steps(fromAll(thresholds), fromAll(precision), BLUE);
+  if (data.positives) steps(fromAll(thresholds), fromAll(recall), ORANGE);
   return guide();
 }
 
@@ -148,12 +148,14 @@ function drawTrend() {
 function connectSlider() {
   const [moveMarker, ...guides] = [drawCurve(), drawRatios(), drawScores()];
   const slider = byId("slider");
-  const last = thresholds.length - 1; // Thresholds descend, and the slider ascends.
+  const last = thresholds.length - 1;
+  // The slider ascends, and thresholds descend unless lower scores are positive.
+  const turned = (n) => (data.lower_is_positive ? +n : last - n);
   const mass = (value) => value.toLocaleString("en-US", { maximumFractionDigits: value < 1 ? 6 : 2 });
   const ratio = (value) => (Number.isNaN(value) ? "n/a" : value.toFixed(4));
 
   function show() {
-    const n = last - slider.value;
+    const n = turned(slider.value);
     const [tp, fp] = [data.tp[n], data.fp[n]];
     const [fn, tn] = [Math.max(0, data.positives - tp), Math.max(0, data.negatives - fp)];
     for (const [id, value] of Object.entries({ tp, fp, fn, tn })) byId(id).textContent = mass(value);
@@ -166,7 +168,7 @@ function connectSlider() {
   }
 
   slider.max = last;
-  slider.value = last - data.best;
+  slider.value = turned(data.best);
   slider.addEventListener("input", show);
   show();
 }

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from streampr.analysis.summary import Evaluation, Summary
-from streampr.curves.curve import Curve, runs_of, steps_of
+from streampr.curves.curve import Curve, runs_of, sign_of, steps_of
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import key_text
 from streampr.render import wording
+from streampr.render.figures import comparator
 from streampr.render.json import to_json
 from streampr.storage import Name, replacing
 
@@ -29,12 +30,13 @@ def write_report(result: Evaluation, title: str, path: Name) -> None:
         "outline": [axis.tolist() for axis in steps_of(curve).outline(1000)],
         "positives": curve.positives,
         "negatives": curve.negatives,
+        "lower_is_positive": curve.lower_is_positive,
         "trend": _trend(summary),
         **_points(curve),
         **_distributions(curve),
     }
     sections = (
-        [("Classes" if "classes" in summary else "Groups", wording.parts_table(summary))]
+        [("Groups" if "groups" in summary else "Classes", wording.parts_table(summary))]
         if result.parts
         else []
     )
@@ -44,6 +46,7 @@ def write_report(result: Evaluation, title: str, path: Name) -> None:
     assets = files("streampr.render")
     page = Template(assets.joinpath("report.html").read_text("utf-8")).substitute(
         title=_escaped(title),
+        comparator=_escaped(comparator(True, curve.lower_is_positive)),
         facts="".join(_tags("dt", [name]) + _tags("dd", [value]) for name, value in facts),
         tables="".join(_section(heading, table) for heading, table in sections),
         data=to_json(data).replace("<", "\\u003c"),  # No text can then end the script element.
@@ -60,7 +63,8 @@ def _points(curve: Curve) -> dict[str, Any]:
     if len(kept) > _SLIDER_POINTS:
         shares = np.linspace(0, 1, _SLIDER_POINTS // 3)
         low, high = _finite_range(curve.thresholds)
-        by_score = (-curve.thresholds).searchsorted(-(low * shares + high * (1 - shares)))
+        way = -sign_of(curve)
+        by_score = (way * curve.thresholds).searchsorted(way * (low * shares + high * (1 - shares)))
         by_class = [mass.searchsorted(shares * mass[-1]) for mass in (curve.tp, curve.fp)]
         kept = np.unique(np.concatenate([[best, kept[-1]], by_score, *by_class]).clip(0, kept[-1]))
     thresholds = curve.thresholds[kept].tolist()
@@ -79,12 +83,14 @@ def _distributions(curve: Curve) -> dict[str, Any]:
     shares = np.linspace(0, 1, _BARS + 1)
     edges = low * (1 - shares) + high * shares
     # Likelihoods and the like, of which even most positives would lie in the first bar.
-    log = low > 0 and curve.at(edges[1]).recall < 0.5
+    flagged = curve.at(edges[1]).recall
+    log = low > 0 and (1 - flagged if curve.lower_is_positive else flagged) < 0.5
     edges = np.maximum.accumulate(np.geomspace(low, high, _BARS + 1) if log else edges)
-    bars = {}
+    bars, way = {}, slice(None, None, int(sign_of(curve)))
+    inner = sign_of(curve) * edges[1:-1][way]
     for name, runs in zip(("positive", "negative"), runs_of(curve), strict=True):
-        above = np.concatenate([[runs.total], runs.mass_above(edges[1:-1], inclusive=True), [0]])
-        bars[name] = (-np.diff(above) / (runs.total or 1)).tolist()
+        above = np.concatenate([[runs.total], runs.mass_above(inner, inclusive=True), [0]])
+        bars[name] = (-np.diff(above) / (runs.total or 1))[way].tolist()
     return {"range": [low, high], "log": log, "bars": bars}
 
 
@@ -109,7 +115,7 @@ def _trend(summary: Summary) -> list[dict[str, Any]]:
             # As the wall clock read, so that the page shows the same in every time zone.
             "times": [part["key"][-1].replace(tzinfo=None) for part in lines[name]],
             "values": [part["average_precision"] for part in lines[name]],
-            "intervals": [part["average_precision_interval"] for part in lines[name]],
+            "intervals": [part["average_precision_interval"] or [None] * 2 for part in lines[name]],
         }
         for name in largest[:_TREND_LINES]
     ]

@@ -1,21 +1,16 @@
 """Results as lines and tables of plain text, for the terminal and the report alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from streampr.analysis.gate import CheckResult
 from streampr.analysis.summary import Summary
-from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key, key_text
-from streampr.render.figures import mass, ratio, rule, span
-
-if TYPE_CHECKING:
-    from streampr.analysis.comparison import Comparison
+from streampr.render.figures import comparator, mass, ratio, rule, span
 
 Facts = list[tuple[str, str]]
-_RATIOS = ("precision", "recall")
+RATIOS = ("precision", "recall")
 
 
 class TextTable(NamedTuple):
@@ -27,7 +22,7 @@ class TextTable(NamedTuple):
 
 
 def summary_facts(summary: Summary) -> Facts:
-    facts = [rows_fact(summary["rows"], summary["skipped"])]
+    facts = count_facts(summary)
     if "classes" in summary:
         return [
             *facts,
@@ -53,62 +48,14 @@ def summary_facts(summary: Summary) -> Facts:
                 "ROC AUC",
                 ratio(summary["roc_auc"]) + f", binned: within {span(low, high)}" * (low < high),
             ),
-            ("Best F1", f"{ratio(best['f1'])} at {rule(best['threshold'], best['inclusive'])}"),
-            *((f"  {name}", _ratio_of(best, name, summary["confidence"])) for name in _RATIOS),
+            ("Best F1", f"{ratio(best['f1'])} at {point_rule(best)}"),
+            *((f"  {name}", ratio_of(best, name, summary["confidence"])) for name in RATIOS),
         ]
     return facts
 
 
-def point_facts(point: Summary, confidence: float) -> Facts:
-    counts = (f"{name.upper()} {mass(point[name])}" for name in ("tp", "fp", "fn", "tn"))
-    return [
-        ("Flag when", rule(point["threshold"], point["inclusive"])),
-        *((name.title(), _ratio_of(point, name, confidence)) for name in _RATIOS),
-        ("F1", ratio(point["f1"])),
-        ("Flagged", f"{mass(point['flagged'])} ({', '.join(counts)})"),
-        *([("Cost", mass(point["cost"]))] if "cost" in point else []),
-    ]
-
-
-def comparison_facts(result: "Comparison", models: list[Summary], confidence: float) -> Facts:
-    facts = [rows_fact(result.rows, result.skipped), ("Positives", mass(models[0]["positives"]))]
-    for model in models:
-        facts += [(f"AP of {model['score']}", summary_average_precision(model, confidence))]
-        facts += binning(model["average_precision_bounds"])
-    first, second = (model["score"] for model in models)
-    interval = result.difference_interval
-    facts += [
-        (
-            "Difference",
-            _estimate(result.difference, interval, confidence) + ", paired" * bool(interval),
-        )
-    ]
-    facts += binning(result.difference_bounds)
-    if interval and models[0]["prevalence"] * result.rows >= FEW_POSITIVES:
-        # A winner must be clear of sampling error wherever binning leaves the difference.
-        low, high = (
-            end + bound - result.difference
-            for end, bound in zip(interval, result.difference_bounds, strict=True)
-        )
-        winner = f"{second if low > 0 else first} is better."
-        facts += [
-            ("", winner if low > 0 or high < 0 else "These rows do not show which is better.")
-        ]
-    return facts
-
-
-def check_table(result: CheckResult) -> TextTable:
-    rows = [
-        [
-            f"--{name.replace('_', '-')} {limit!r}",
-            status,
-            (mass(value) if name == "min_positives" else _beside(value, limit)) + "*" * (not exact),
-        ]
-        for name, limit, value, exact, status in result.requirements
-    ]
-    binned = not all(requirement.exact for requirement in result.requirements)
-    notes = ["* The worst that it could be, given the bins."] * binned
-    return TextTable(["Requirement", "Result", "Found"], rows, 2, notes)
+def point_rule(point: Summary) -> str:
+    return rule(point["threshold"], point["inclusive"], "lower_is_positive" in point)
 
 
 def points_table(summary: Summary) -> TextTable:
@@ -117,16 +64,23 @@ def points_table(summary: Summary) -> TextTable:
     if not parts:
         keys, parts = [[]], [summary]
     rows, exact = [], True
-    for key, part in zip(_key_cells(keys), parts, strict=True):
+    for key, part in zip(key_cells(keys), parts, strict=True):
         for point in part["points"]:
             exact &= point["exact"]
             row = [*key, repr(point["threshold"]) + "*" * (not point["exact"])]
             row += [mass(point[name]) for name in ("tp", "fp", "fn", "tn")]
-            for name in _RATIOS:
+            for name in RATIOS:
                 row += [ratio(point[name]), span(*point[f"{name}_interval"])]
             rows.append([*row, ratio(point["f1"])])
     interval = level(summary["confidence"])
-    header = [*names, f"score {'>=' if point['inclusive'] else '>'}", "TP", "FP", "FN", "TN"]
+    header = [
+        *names,
+        f"score {comparator(point['inclusive'], 'lower_is_positive' in point)}",
+        "TP",
+        "FP",
+        "FN",
+        "TN",
+    ]
     notes = ["* Not exact: the threshold lies inside a bin, which is left unflagged."] * (not exact)
     return TextTable(
         [*header, "Precision", interval, "Recall", interval, "F1"], rows, len(names), notes
@@ -148,25 +102,48 @@ def parts_table(summary: Summary) -> TextTable:
         del columns["Skipped"]
     if not all(part["exact"] for part in parts):
         columns["Exact AP within"] = [span(*part["average_precision_bounds"]) for part in parts]
-    rows = [[*key, *cells] for key, *cells in zip(_key_cells(keys), *columns.values(), strict=True)]
+    rows = [[*key, *cells] for key, *cells in zip(key_cells(keys), *columns.values(), strict=True)]
     return TextTable([*names, *columns], rows, len(names))
 
 
 def keyed_parts(summary: Summary) -> tuple[list[str], list[list[Key]], list[Summary]]:
     """Return the names of a key's parts, the keys, and the groups or classes, if there are any."""
-    if "classes" in summary:
-        return ["class"], [[part["class"]] for part in summary["classes"]], summary["classes"]
-    parts = summary.get("groups", [])
-    width = max((len(part["key"]) for part in parts), default=0)
+    names, keys, groups = keyed_groups(summary)
+    if "classes" not in summary:
+        return names, keys, groups
+    keyed = zip(keys, groups, strict=True) if groups else [([], summary)]
+    pairs = [([*key, part["class"]], part) for key, group in keyed for part in group["classes"]]
+    return [*names, "class"], [key for key, _ in pairs], [part for _, part in pairs]
+
+
+def keyed_groups(summary: Summary) -> tuple[list[str], list[list[Key]], list[Summary]]:
+    groups = summary.get("groups", [])
+    width = max((len(group["key"]) for group in groups), default=0)
     names = [*summary.get("grouped_by", []), *["key"] * width][:width]
-    return names, [[*part["key"], *[None] * width][:width] for part in parts], parts
+    return names, [[*group["key"], *[None] * width][:width] for group in groups], groups
+
+
+def groups_table(
+    summary: Summary, header: list[str], cells: Callable[[Summary], list[str]]
+) -> TextTable:
+    """Return a row for each group: its key, its rows, and the `cells` that it gives."""
+    names, keys, groups = keyed_groups(summary)
+    rows = zip(key_cells(keys), groups, strict=True)
+    body = [[*key, f"{group['rows']:,}", *cells(group)] for key, group in rows]
+    return TextTable([*names, "Rows", *header], body, len(names))
+
+
+def macro_table(summary: Summary) -> TextTable:
+    keys = "average_precision", "weighted_average_precision", "micro_average_precision"
+    header = ["Macro AP", "Weighted AP", "Micro AP"]
+    return groups_table(summary, header, lambda group: [ratio(group[key]) for key in keys])
 
 
 def part_names(summary: Summary) -> list[str]:
-    return [", ".join(cells) for cells in _key_cells(keyed_parts(summary)[1])]
+    return [", ".join(cells) for cells in key_cells(keyed_parts(summary)[1])]
 
 
-def _key_cells(keys: list[list[Key]]) -> list[list[str]]:
+def key_cells(keys: list[list[Key]]) -> list[list[str]]:
     daily = all(v.time() == time() for key in keys for v in key if isinstance(v, datetime))
     return [
         [key_text(v.date() if daily and isinstance(v, datetime) else v) for v in key]
@@ -174,23 +151,25 @@ def _key_cells(keys: list[list[Key]]) -> list[list[str]]:
     ]
 
 
-def rows_fact(rows: int, skipped: int) -> tuple[str, str]:
-    return "Rows", f"{rows:,}" + f" ({skipped:,} more skipped)" * bool(skipped)
+def count_facts(summary: Summary) -> Facts:
+    """Return the rows that were counted, and those that were left out."""
+    skipped = summary["skipped"]
+    return [("Rows", f"{summary['rows']:,}" + f" ({skipped:,} more skipped)" * bool(skipped))]
 
 
 def summary_average_precision(summary: Summary, confidence: float) -> str:
     if not summary["positives"]:
         return "undefined, as there are no positives"
-    return _estimate(
+    return with_interval(
         summary["average_precision"], summary["average_precision_interval"], confidence
     )
 
 
-def _ratio_of(point: Summary, name: str, confidence: float) -> str:
-    return _estimate(point[name], point[f"{name}_interval"], confidence)
+def ratio_of(point: Summary, name: str, confidence: float) -> str:
+    return with_interval(point[name], point[f"{name}_interval"], confidence)
 
 
-def _estimate(value: float, interval: tuple[float, float] | None, confidence: float) -> str:
+def with_interval(value: float, interval: tuple[float, float] | None, confidence: float) -> str:
     return ratio(value) + (f"  {level(confidence)} {span(*interval)}" if interval else "")
 
 
@@ -201,8 +180,3 @@ def binning(bounds: tuple[float, float]) -> Facts:
 
 def level(confidence: float) -> str:
     return f"{100 * confidence:g}% interval"
-
-
-def _beside(value: float, limit: float) -> str:
-    """Write a value with all its digits if rounding would make it look like the limit."""
-    return repr(value) if 0 < abs(value - limit) < 1e-4 else ratio(value)

@@ -44,14 +44,14 @@ def pick(batch: pa.RecordBatch, path: FieldPath, is_time: bool = False) -> pa.Ar
     array = batch.column(path[0])
     if len(path) == 1 and (settings := pandas_type(batch.schema.field(path[0]))):
         return _from_pandas(array, settings, is_time)
-    array = _plain(array)
+    array = plain(array)
     for step in path[1:]:
         if isinstance(step, str):
-            array = _plain(pc.struct_field(array, [step]))
+            array = plain(pc.struct_field(array, [step]))
         else:
             lengths = pc.list_value_length(array).fill_null(0).to_numpy()
             wanted = pa.array(np.cumsum(lengths) - lengths + step, mask=lengths <= step)
-            array = _plain(array.flatten().take(wanted))
+            array = plain(array.flatten().take(wanted))
     return array
 
 
@@ -69,7 +69,7 @@ def _from_pandas(array: pa.Array, settings: dict[str, str], is_time: bool) -> pa
     """Return periods or intervals as pandas writes them. As a time, a period is its start."""
     if pa.types.is_dictionary(array.type):
         return _from_pandas(array.dictionary, settings, is_time).take(array.indices)
-    array = _plain(array)
+    array = plain(array)
     if closed := settings.get("closed"):
         left, right = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
         return _written(array, lambda ends: f"{left}{ends['left']}, {ends['right']}{right}")
@@ -92,14 +92,14 @@ def is_text(array: pa.Array) -> bool:
     return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
 
 
-def _plain(array: pa.Array) -> pa.Array:
+def plain(array: pa.Array) -> pa.Array:
     kind, types = array.type, pa.types
     if isinstance(array, pa.ExtensionArray):
-        return _plain(array.storage)
+        return plain(array.storage)
     if types.is_dictionary(kind):
-        return _plain(array.dictionary).take(array.indices)
+        return plain(array.dictionary).take(array.indices)
     if types.is_run_end_encoded(kind):
-        return _plain(pc.run_end_decode(array))
+        return plain(pc.run_end_decode(array))
     if types.is_float16(kind) or types.is_null(kind):
         return array.cast(pa.float32())
     if types.is_decimal(kind):

@@ -115,7 +115,11 @@ class Piece:
             if error.fault == MISSING:
                 error.value = self.columns[error.role][error.row].as_py()
                 error.remedy = 'Leave such rows out with `missing="skip"`.'
-                if error.role == "label" and isinstance(error.value, str) and error.value.strip():
+                if (
+                    error.role.startswith("label")
+                    and isinstance(error.value, str)
+                    and error.value.strip()
+                ):
                     error.remedy += (
                         " If it is a class, name the missing labels with `null_labels=`."
                     )

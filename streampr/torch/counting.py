@@ -30,6 +30,7 @@ def checked(pr: Counter, rows: Rows) -> Sequence[Batch | Reduced]:
     """Return the rows for each class, ready for `protocol.add`, or raise an `InputError`."""
     scores = rows.scores
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
+    on_device = on_device and not protocol.traits(pr).rule.lower_is_positive
     reduced = _reduced(pr, rows) if on_device and scores.is_floating_point() else None
     return reduced or protocol.checked(pr, *rows)
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streampr.curves.curve import Curve, steps_of
+from streampr.curves.curve import Curve, sign_of, steps_of
 from streampr.inputs.errors import InputError, shown
 
 _POINTS = np.arange(101) / 100
@@ -27,14 +27,18 @@ def add_pr_curve(
     """
     if spacing is None:
         below, above = curve.at(0.0), curve.at(1.0, inclusive=False)
-        spacing = "recall" if below.fn or below.tn or above.tp or above.fp else "threshold"
+        spacing = (
+            "recall"
+            if curve.lower_is_positive or below.fn or below.tn or above.tp or above.fp
+            else "threshold"
+        )
     if spacing not in ("threshold", "recall"):
         raise InputError(f'spacing must be "threshold" or "recall", not {shown(spacing)}.')
     thresholds = _POINTS
     if spacing == "recall":
         steps = steps_of(curve)
         reaching = np.searchsorted(-steps.recall(), _POINTS - 1 + 1e-12, "right") - 1
-        thresholds = np.append(steps.positives.scores, -math.inf)[reaching]
+        thresholds = sign_of(curve) * np.append(steps.positives.scores, -math.inf)[reaching]
     points = [curve.at(threshold) for threshold in thresholds]
     fields = ("tp", "fp", "tn", "fn", "precision", "recall")
     columns = (np.nan_to_num([getattr(point, name) for point in points]) for name in fields)

@@ -238,7 +238,7 @@ def test_each_score_column_finds_its_class(labels, columns, named, classes):
         ({"class_scores": ["a", "b"]}, "not named for the labels"),
         ({"class_scores": {"x": "a", "z": "b"}}, 'row 1: label "y" .* none of the classes'),
         ({"class_scores": {"x": "a", "y": "b"}}, 'row 1: score null in column "b"'),
-        ({"class_scores": ["a", "b"], "by": "a"}, "no groups"),
+        ({"class_scores": ["a", "b"], "score": "a"}, "no single score"),
         ({"by": "a", "into": ExactPR()}, "cannot be replayed into"),
         ({"into": GroupedPR()}, "cannot be replayed into"),
         ({"time": "a"}, "every="),

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from streampr import GridPR, InputError, compare, replay
+from streampr.engine.labels import LabelLog
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import model
 
@@ -120,3 +121,27 @@ def test_a_uuid_matches_its_text_and_a_rounded_float_is_refused():
     assert replay(scores, labels=labels, id="id").curve().average_precision == 0.5
     with pytest.raises(InputError, match="float too large"):
         replay(pa.table({"id": [2.0**60], "score": [0.5]}), labels=labels, id="id")
+
+
+def test_the_two_logs_may_name_the_id_differently():
+    scores, labels = (
+        {"request": ["x", "y"], "score": [0.9, 0.2]},
+        {"event": ["y", "x"], "y": [1, 0]},
+    )
+    assert replay(scores, labels=labels, id="request=event").curve().average_precision == 0.5
+
+
+@pytest.mark.parametrize("spelt", ["{}", "-{}", "{:020}", "order {}", "é" * 90 + "{}"])
+def test_a_join_past_its_memory_takes_the_ids_in_shares(cli, rows, spelt, monkeypatch):
+    for name, read in (("scores", pd.read_parquet), ("labels", pd.read_csv)):
+        table = read(name)
+        table.assign(id=table.id.astype(int).map(spelt.format)).to_parquet(name)
+    loads, load = [], LabelLog.load
+    monkeypatch.setattr(LabelLog, "load", lambda *a: loads.append(load(*a)) or loads[-1])
+    flags = "eval", "scores", "--labels", "labels", "--id", "id", "--histogram", "--json"
+    whole, shared = cli(*flags).json, cli(*flags, "--memory", "30kB").json
+    expected = average_precision_score(rows.label[:2000], rows.score[:2000])
+    assert (shared, shared["average_precision"]) == (whole, pytest.approx(expected))
+    assert (
+        max(len(labels.table) for labels in loads[1:]) * 20 <= 30_000 / 4 < len(loads[0].table) * 20
+    )

@@ -162,9 +162,7 @@ def test_arrow_streams_may_follow_one_another(folder):
         lambda: duckdb.from_arrow(TABLE),
         lambda: [TABLE[:4], Log(TABLE[4:])],
         lambda: TABLE.to_pydict(),
-        lambda: (
-            pl.from_arrow(TABLE).lazy().with_columns(broken=pl.lit("x").cast(int) + pl.col("id"))
-        ),
+        lambda: pl.from_arrow(TABLE).lazy().with_columns(broken=pl.format("x{}", "id").cast(int)),
         lambda: ds.dataset(TABLE),
         lambda: ds.dataset(pa.concat_tables([TABLE, OTHER])).filter(ds.field("id") >= 0),
         lambda: ds.dataset([TABLE, OTHER]).scanner(filter=ds.field("id") >= 0),

@@ -163,10 +163,13 @@ def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -
     if block.count("}\n{") != rows - 1 or not block.startswith("{"):
         return None
     leaves, sample = {}, _sample(line, block, request)
-    for column in columns.values():
+    for role, column in columns.items():
         values = (_value(record, column.path) for record in sample)
-        kind = next((type(value) for value in values if value is not None), float)
-        leaves[column.path] = _TYPES.get(kind, pa.string())
+        example = next((value for value in values if value not in (None, [])), 0.0)
+        if isinstance(example, list) and role in request.list_roles:
+            leaves[column.path] = pa.list_(_TYPES.get(type(example[0]), pa.string()))
+        else:
+            leaves[column.path] = _TYPES.get(type(example), pa.string())
     data = block.encode()
     try:
         options = pyarrow.json.ParseOptions(pa.schema(_nested(leaves)), False, "ignore")
@@ -202,6 +205,12 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
     cells: dict[str, list[bytes | None]] = {role: [] for role in columns}
     for number, record in _records(line, block, request, _AS_TEXT):
         found = [_value(record, column.path) for column in columns.values()]
+        found = [
+            json.dumps(value, ensure_ascii=False)
+            if type(value) is list and role in request.list_roles
+            else value
+            for role, value in zip(columns, found, strict=True)
+        ]
         nested = [
             c for c, v in zip(columns.values(), found, strict=True) if type(v) in (dict, list)
         ]

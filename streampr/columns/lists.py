@@ -1,0 +1,126 @@
+"""Columns that hold a list in each row: a score for each class, or a row's tags.
+
+Text files have them as Python, NumPy or JSON print a list, or with `,`, `;` or `|` between.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.columns.labels import is_no_label, meaning
+from streampr.columns.values import coded, mask
+from streampr.inputs.arrays import Array, first
+from streampr.inputs.errors import RowError, listed
+from streampr.inputs.labels import Label
+from streampr.sources.fields import is_list, is_text, plain
+from streampr.sources.pieces import ALL_SCORES, Piece
+from streampr.sources.text.numerals import NULLS
+
+_QUOTED = re.compile("'([^']*)'|\"([^\"]*)\"")
+
+
+def width_of(piece: Piece) -> int:
+    """Return the number of scores in the first row that has any."""
+    lengths = pc.list_value_length(_scores(piece.columns[ALL_SCORES])).drop_null()
+    return int(lengths[0].as_py()) if len(lengths) else 0
+
+
+def with_scores_apart(piece: Piece, classes: int) -> Piece:
+    """Return the piece with a column for each class in place of its lists of scores."""
+    column, name = piece.columns[ALL_SCORES], piece.names[ALL_SCORES]
+    lists = _scores(column)
+    if (other := mask(pc.not_equal(pc.list_value_length(lists), classes))).any():
+        row = first(other)
+        fault = f"has {len(lists[row])} values, and there are {classes} classes"
+        raise piece.located(RowError(ALL_SCORES, row, column[row].as_py(), fault))
+    values, known = plain(lists.flatten()), mask(lists.is_valid())
+    starts = (np.cumsum(known) - 1) * classes
+    columns = {role: own for role, own in piece.columns.items() if role != ALL_SCORES}
+    names = {role: own for role, own in piece.names.items() if role != ALL_SCORES}
+    for index in range(classes):
+        columns[f"score[{index}]"] = values.take(pa.array(starts + index, mask=~known))
+        names[f"score[{index}]"] = f"{name}[{index}]"
+    return replace(piece, columns=columns, names=names)
+
+
+def _scores(column: pa.Array) -> pa.Array:
+    if is_list(column):
+        return column
+    if not is_text(column):
+        return pa.FixedSizeListArray.from_arrays(column, 1)
+    bare = pc.utf8_trim(pc.replace_substring_regex(column, r"""[\s,;|'"]+""", " "), "[](){} ")
+    return pc.split_pattern(
+        pc.if_else(pc.is_in(pc.ascii_lower(bare), pa.array(NULLS)), None, bare), " "
+    )
+
+
+def holds_tags(piece: Piece) -> bool:
+    """Say whether the labels are lists, and not text that could be a single class."""
+    column = piece.columns["label"]
+    return is_list(column) or (is_text(column) and bool(mask(pc.starts_with(column, "[")).all()))
+
+
+def tags_in(piece: Piece) -> list[Any]:
+    return list(pc.unique(plain(_tags(piece).flatten())).drop_null().to_pylist())
+
+
+def holds_flags(piece: Piece) -> bool:
+    """Say whether the lists of labels have a 0 or a 1 for each class, in place of tags."""
+    return _width_of_flags(_tags(piece)) > 0
+
+
+def indicators(piece: Piece, classes: Sequence[Label], are_flags: bool) -> Array:
+    """Return a row for each class, with 1 where it is among the tags, and NaN for a null list."""
+    lists = _tags(piece)
+    known = mask(lists.is_valid())
+    found = np.where(known, np.zeros((len(classes), 1), np.float32), np.float32(np.nan))
+    values, codes = coded(plain(lists.flatten()), "label")
+    if are_flags:
+        if len(codes) and _width_of_flags(lists) != len(classes):
+            row = next(
+                n
+                for n in np.flatnonzero(known).tolist()
+                if _width_of_flags(lists[n : n + 1]) != len(classes)
+            )
+            fault = f"does not have a 0 or a 1 for each of the {len(classes)} classes"
+            raise RowError("label", row, piece.columns["label"][row].as_py(), fault)
+        flags = np.array(list(map(meaning, values)), np.float32).take(codes)
+        found[:, known] = flags.reshape(-1, len(classes)).T
+        return found
+    places = {meaning(label): place for place, label in enumerate(classes)}
+    if others := [value for value in values if meaning(value) not in places]:
+        piece.request.remarks["tags"] = f"Tags that have no score are left out: {listed(others)}."
+    own = np.array([places.get(meaning(value), -1) for value in values], np.intp).take(codes)
+    rows = np.repeat(np.arange(piece.rows), pc.list_value_length(lists).fill_null(0).to_numpy())
+    found[own[own >= 0], rows[own >= 0]] = 1
+    return found
+
+
+def _tags(piece: Piece) -> pa.Array:
+    column = piece.columns["label"]
+    if is_list(column):
+        return column
+    values, codes = coded(column, "label")
+    return pa.array([_split(value, piece) for value in values], pa.list_(pa.string())).take(codes)
+
+
+def _split(value: object, piece: Piece) -> list[str] | None:
+    if value != "" and is_no_label(value, piece.request.log):  # An empty cell has no tags.
+        return None
+    text = str(value).strip().strip("[]{}")
+    if text.startswith(("'", '"')):
+        return [single or double for single, double in _QUOTED.findall(text)]
+    marks = r"[\s,;|]" if re.fullmatch(r"[\d.\s,;|]*", text) else "[,;|]"
+    return [tag.strip() for tag in re.split(marks, text) if tag.strip()]
+
+
+def _width_of_flags(lists: pa.Array) -> int:
+    """Return the length of lists that all have one length and only 0s and 1s, or else 0."""
+    least, most = pc.min_max(pc.list_value_length(lists)).as_py().values()
+    values = set(map(meaning, pc.unique(plain(lists.flatten())).to_pylist()))
+    return most if most and least == most > 1 and values <= {0, 1} else 0

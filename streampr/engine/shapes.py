@@ -1,0 +1,98 @@
+"""Which accumulator the columns of a query call for, and the reader that feeds it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from streampr.accumulators import protocol
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.classes import MulticlassPR, MultilabelPR
+from streampr.columns import lists
+from streampr.columns.classes import classes_of, columns_for, is_one_list, scored
+from streampr.columns.labels import LabelReader
+from streampr.columns.rows import Lists, RowReader
+from streampr.engine.query import Query
+from streampr.engine.scan import Scan
+from streampr.inputs.errors import InputError, shown
+from streampr.sources.pieces import ALL_SCORES, Piece, Wanted
+
+
+class Shape(NamedTuple):
+    empty: Accumulator
+    reader: RowReader
+    guessed: Sequence[str] = ()
+    """The columns of scores, if their classes were told from their names and the first rows."""
+
+
+def require_fit(query: Query, into: Accumulator) -> None:
+    traits = protocol.traits(into) if isinstance(into, Accumulator) else None
+    if (
+        traits is None
+        or traits.timed
+        or (traits.grouping is None) != (query.grouping is None)
+        or bool(traits.classes) == (query.class_scores is None)
+        or (bool(query.multilabel or query.label_columns) and not traits.multilabel)
+    ):
+        raise InputError(
+            f"These columns cannot be replayed into {shown(into)}.",
+            "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
+        )
+    if traits.ordered and query.client is not None:
+        raise InputError("A rolling window cannot be shared by a cluster.")
+
+
+def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
+    """Return an accumulator like `into`, or one made from `template`, after a look at the log."""
+    query, member = scan.query, None if into is None else protocol.empty_like(into)
+    if member is not None and query.grouping:
+        member = protocol.settings(member)["template"]
+    if query.class_scores is None:
+        columns, _ = scan.peek(query.columns(query.score))
+        return with_groups(query, template if member is None else member, columns)
+
+    given, label_columns = query.class_scores, query.label_columns
+    classes: Any = label_columns if member is None else protocol.traits(member).classes
+    if isinstance(given, Mapping) and member is None:
+        classes = label_columns or list(given)
+    scores, in_one = columns_for(given, classes), is_one_list(given)
+    columns, head = scan.peek(
+        query.columns(scores[0], ALL_SCORES) if in_one else query.columns(scores)
+    )
+    if head and in_one:
+        scores = [f"{scores[0]}[{index}]" for index in range(lists.width_of(head))]
+    kind = _kind_of_lists(query, member, head)
+    if member is not None:
+        if label_columns and label_columns != list(map(str, classes)):
+            raise InputError(
+                f"The columns of labels are not the classes of {shown(into)}, in order."
+            )
+        return with_groups(query, member, columns, kind)
+    guessed = () if classes else scores
+    classes = classes or classes_of(scores, _labels_in(head, template, kind, scores))
+    container = MultilabelPR if kind or label_columns else MulticlassPR
+    return with_groups(query, container(classes, template), columns, kind)._replace(guessed=guessed)
+
+
+def with_groups(query: Query, member: Accumulator, columns: Wanted, kind: Lists = None) -> Shape:
+    empty = protocol.grouped(member, query.grouping.names) if query.grouping else member
+    return Shape(empty, RowReader(columns, protocol.traits(empty), query.grouping, kind))
+
+
+def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
+    if query.label_columns or (member is not None and not protocol.traits(member).multilabel):
+        return None
+    if not (query.multilabel or member is not None or (head and lists.holds_tags(head))):
+        return None
+    return "flags" if head and lists.holds_flags(head) else "tags"
+
+
+def _labels_in(
+    head: Piece | None, template: Buffered, kind: Lists, scores: list[str]
+) -> Sequence[object]:
+    rule = protocol.traits(template).rule
+    if kind and (rule.pos_label, rule.ignore_label) != (None, None):
+        remedy = "Leave out `pos_label=` and `ignore_label=`."
+        raise InputError("In a list of labels, each class is positive in turn.", remedy)
+    if head is None or kind == "flags":
+        return []
+    return scored(scores, lists.tags_in(head)) if kind else LabelReader(rule).distinct(head)

@@ -1,0 +1,139 @@
+"""The results of `threshold`, `compare` and `check` as lines and tables of plain text."""
+
+from streampr.analysis.summary import Summary
+from streampr.curves.intervals import FEW_POSITIVES
+from streampr.render.figures import mass, ratio, span
+from streampr.render.wording import (
+    RATIOS,
+    Facts,
+    TextTable,
+    binning,
+    count_facts,
+    groups_table,
+    key_cells,
+    keyed_groups,
+    level,
+    point_rule,
+    ratio_of,
+    summary_average_precision,
+    with_interval,
+)
+
+_MOST_NAMED = 20
+
+
+def point_facts(point: Summary, confidence: float) -> Facts:
+    if "reason" in point:
+        return [("All rows", point["reason"])]
+    counts = (f"{name.upper()} {mass(point[name])}" for name in ("tp", "fp", "fn", "tn"))
+    return [
+        ("Flag when", point_rule(point)),
+        *((name.title(), ratio_of(point, name, confidence)) for name in RATIOS),
+        ("F1", ratio(point["f1"])),
+        ("Flagged", f"{mass(point['flagged'])} ({', '.join(counts)})"),
+        *([("Cost", mass(point["cost"]))] if "cost" in point else []),
+    ]
+
+
+def choices_table(summary: Summary) -> TextTable:
+    """Return the threshold of each group, and below the table why some have none."""
+    interval, (_, keys, groups) = level(summary["confidence"]), keyed_groups(summary)
+    costs = ["Cost"] * any("cost" in group for group in groups)
+    header = ["Flag when", "Precision", interval, "Recall", interval, "Flagged", *costs]
+
+    def cells(point: Summary) -> list[str]:
+        if "reason" in point:
+            return ["none", *[""] * (len(header) - 1)]
+        ratios = [c for n in RATIOS for c in (ratio(point[n]), span(*point[f"{n}_interval"]))]
+        totals = [mass(point[name]) for name in ("flagged", "cost") if name in point]
+        return [point_rule(point), *ratios, *totals]
+
+    named = zip(key_cells(keys), groups, strict=True)
+    notes = [f"{', '.join(key)}: {group['reason']}" for key, group in named if "reason" in group]
+    return groups_table(summary, header, cells)._replace(notes=notes)
+
+
+def comparison_facts(summary: Summary) -> Facts:
+    models, confidence = summary["models"], summary["confidence"]
+    facts = [*count_facts(summary), ("Positives", mass(models[0]["positives"]))]
+    for model in models:
+        facts += [(f"AP of {model['score']}", summary_average_precision(model, confidence))]
+        facts += binning(model["average_precision_bounds"])
+    interval = summary["difference_interval"]
+    difference = with_interval(summary["difference"], interval, confidence)
+    facts += [("Difference", difference + ", paired" * bool(interval))]
+    facts += binning(summary["difference_bounds"])
+    if (winner := _winner(summary)) is not None:
+        facts += [
+            ("", f"{winner} is better." if winner else "These rows do not show which is better.")
+        ]
+    return facts
+
+
+def comparisons_table(summary: Summary) -> TextTable:
+    def cells(group: Summary) -> list[str]:
+        models, interval = group["models"], group["difference_interval"]
+        values = [*(model["average_precision"] for model in models), group["difference"]]
+        reach = span(*interval) if interval else "n/a"
+        return [mass(models[0]["positives"]), *map(ratio, values), reach, _winner(group) or ""]
+
+    names = [f"AP of {model['score']}" for model in summary["models"]]
+    header = ["Positives", *names, "Difference", level(summary["confidence"]), "Better"]
+    note = "Each group is judged alone, so among many, a few will show a winner by chance."
+    return groups_table(summary, header, cells)._replace(notes=[note])
+
+
+def _winner(summary: Summary) -> str | None:
+    """Return the better model's column, "" if the rows show none, and None if they are too few."""
+    (first, second), interval = summary["models"], summary["difference_interval"]
+    if not interval or not first["prevalence"] * summary["rows"] >= FEW_POSITIVES:
+        return None
+    # A winner must be clear of sampling error wherever binning leaves the difference.
+    ends = zip(interval, summary["difference_bounds"], strict=True)
+    low, high = (end + bound - summary["difference"] for end, bound in ends)
+    return str(second["score"] if low > 0 else first["score"] if high < 0 else "")
+
+
+def verdict_facts(summary: Summary) -> Facts:
+    """Return how many groups passed, and name those that failed or could not be judged."""
+    _, keys, groups = keyed_groups(summary)
+    statuses = [group["status"] for group in groups]
+    facts = [("Groups", f"{statuses.count('passed'):,} of {len(groups):,} passed")] * bool(groups)
+    for status, words in (("failed", "  failed"), ("undecided", "  too little to judge")):
+        names = [
+            ", ".join(key)
+            for key, own in zip(key_cells(keys), statuses, strict=True)
+            if own == status
+        ]
+        more = f"; and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        facts += [(words, "; ".join(names[:_MOST_NAMED]) + more)] * bool(names)
+    return facts
+
+
+def check_table(summary: Summary) -> TextTable:
+    """Return every requirement for all rows, and those that a group did not pass."""
+    names, keys, groups = keyed_groups(summary)
+    found = [(["(all)"] * len(names), each) for each in summary["requirements"]]
+    for key, group in zip(key_cells(keys), groups, strict=True):
+        found += [(key, each) for each in group["requirements"] if each["status"] != "passed"]
+    rows = [
+        [
+            *key,
+            f"--{each['name'].replace('_', '-')} {each['limit']!r}",
+            each["status"],
+            _found(each),
+        ]
+        for key, each in found
+    ]
+    binned = not all(each["exact"] for _, each in found)
+    notes = ["* The worst that it could be, given the bins."] * binned
+    return TextTable([*names, "Requirement", "Result", "Found"], rows, len(names) + 2, notes)
+
+
+def _found(requirement: Summary) -> str:
+    """Write a value, with all its digits if rounding would make it look like the limit."""
+    value = requirement["value"]
+    if requirement["name"] == "min_positives":
+        return mass(value)
+    close = 0 < abs(value - requirement["limit"]) < 1e-4
+    return (repr(value) if close else ratio(value)) + "*" * (not requirement["exact"])
