@@ -81,8 +81,19 @@ class PerClass(Container[Buffered]):
         super()._restore(node)
         require(list(self._members) == self._classes, "its members are not its classes")
 
+    def _by_name(self, values: Any, name: str) -> Array:
+        """Return an array. Columns that are named for the classes are put in their order."""
+        array = as_array(values, name)
+        columns = list(map(str, getattr(values, "column_names", getattr(values, "columns", ()))))
+        if len(columns) != len(self) or set(columns) != set(map(str, self._classes)):
+            return array
+        # Numbers in their order are what a frame's columns are called when they have no names.
+        places = {column: place for place, column in enumerate(columns)}
+        unnamed = columns == list(map(str, range(len(self))))
+        return array if unnamed else array[..., [places[str(label)] for label in self._classes]]
+
     def _matrix(self, scores: object) -> Array:
-        matrix = as_array(scores, "scores")
+        matrix = self._by_name(scores, "scores")
         if matrix.shape == (0,):
             return matrix.reshape(0, len(self))
         if matrix.shape[-1:] != (len(self),):
@@ -164,7 +175,7 @@ class MultilabelPR(PerClass, kind="multilabel"):
 
     def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
-        truth = aligned(as_array(labels, "labels"), "labels", matrix).reshape(-1, len(self))
+        truth = aligned(self._by_name(labels, "labels"), "labels", matrix).reshape(-1, len(self))
         flat = None if weights is None else per_row(weights, "weights", matrix[..., 0])
         batches = []
         for index, column in enumerate(matrix.reshape(-1, len(self)).T):

@@ -56,11 +56,11 @@ class GroupedPR(Container[Any], kind="grouped"):
         `groups` is a key for each row, or one for all. A key is text, a number, a date or None.
         For keys that are tuples, give a list of tuples, a table, or a tuple of columns.
         """
-        scores = as_array(scores, "scores")
         if isinstance(self._template, PerClass):
             batches = self._template._batches(labels, scores, weights)
             scores = self._template._matrix(scores)[..., 0]
         else:
+            scores = as_array(scores, "scores")
             batches = self._batches(labels, scores, weights)
         rows = Checked(batches, keys_of(groups, scores))
         self._add((rows.totals, [(key, own.batches) for key, [own] in self._routed([rows])]))

@@ -75,7 +75,10 @@ def refusing_ids(pieces: Iterable[Piece], roles: Sequence[str]) -> Iterator[Piec
 def _distinct(pieces: Sequence[Piece], roles: Sequence[str]) -> int:
     tables = (pa.table({role: piece.columns[role] for role in roles}) for piece in pieces)
     try:
-        return len(pa.concat_tables(tables).group_by(list(roles), use_threads=False).aggregate([]))
+        table = pa.concat_tables(tables)
+        if len(roles) == 1:  # Several times as fast.
+            return len(table.column(0).unique())
+        return len(table.group_by(list(roles), use_threads=False).aggregate([]))
     except pa.ArrowException:  # The files' types differ, or a key is no single value.
         return 0
 

@@ -214,3 +214,13 @@ def test_pandas_periods_and_nullable_integers_are_keys():
     ids = pd.array([2**53 + 1, None], dtype="Int64")
     pr = filled(GroupedPR(), [1, 0], [0.9, 0.1], groups=(months, ids))
     assert list(pr) == [("2026-01", 2**53 + 1), ("2026-02", None)]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pa.table])
+def test_columns_that_are_named_for_the_classes_are_matched_by_name(frame):
+    scores = frame({"wind": [0.1, 0.8], "rain": [0.9, 0.2]})
+    several, one = MultilabelPR(["rain", "wind"]), MulticlassPR(["rain", "wind"])
+    several.update(frame({"wind": [0, 1], "rain": [1, 0]}), scores)
+    several.update([[1, 0], [0, 1]], scores)
+    one.update(["rain", "wind"], scores)
+    assert several.mean_average_precision() == one.mean_average_precision() == 1
