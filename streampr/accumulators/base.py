@@ -1,6 +1,7 @@
 """What all accumulators share: the label rule, the totals, the lock, and the rules of merging."""
 
 import threading
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -72,6 +73,8 @@ class Accumulator(Saveable):
         """Forget all rows and keep the settings."""
         with self._lock:
             self._totals = Totals()
+            self._origin: dict[str, Any] = {}
+            """The column of scores and the `negative_rate`, if a command saved the rows."""
             self._clear()
 
     def copy(self) -> Self:
@@ -114,6 +117,8 @@ class Accumulator(Saveable):
             totals = self._totals.plus(other._totals)
             self._absorb(other)
             self._totals = totals
+            if other._origin:
+                self._origin = other._origin | self._origin
 
     def _check_mergeable(self, other: object) -> None:
         ours, theirs = type(self).__name__, type(other).__name__
@@ -122,6 +127,7 @@ class Accumulator(Saveable):
                 f"Cannot merge {theirs} into {ours}.",
                 "The kinds must match, except that a histogram or a grid absorbs an ExactPR.",
             )
+        require_same_origin(self._origin, other._origin)
         settings, others = (vars(each._rule) | each._settings() for each in (self, other))
         for name, value in others.items():
             if name != "template" and value != settings[name]:
@@ -137,6 +143,7 @@ class Accumulator(Saveable):
     def _to_node(self) -> Node:
         with self._lock:
             node = Node(self._kind, self._settings(), self._totals._asdict())
+            node.counters.update({"origin": self._origin} if self._origin else {})
             self._store(node)
         return node
 
@@ -147,6 +154,10 @@ class Accumulator(Saveable):
         require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
         accumulator._totals = Totals().plus(totals)
+        accumulator._origin = dict(node.counters.get("origin", {}))
+        require(
+            0 < accumulator._origin.get("negative_rate", 1) <= 1, "its negative rate is not valid"
+        )
         accumulator._restore(node)
         return accumulator
 
@@ -205,6 +216,18 @@ class Binary(Accumulator):
     @abstractmethod
     def _take(self, batch: Batch) -> None:
         """Count checked rows, keeping no reference to their arrays."""
+
+
+def require_same_origin(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+    rates, scores = (
+        [each.get(name) for each in (theirs, ours)] for name in ("negative_rate", "score")
+    )
+    if all(rates) and rates[0] != rates[1]:
+        cause = "Rows that kept {:g} of their negatives cannot be pooled with rows that kept {:g}."
+        raise InputError(cause.format(*rates), "Replay the logs with weights for the negatives.")
+    if all(scores) and len({str(name).casefold() for name in scores}) > 1:
+        message = "Scores from the columns {} and {} are pooled. Are they those of one model?"
+        warnings.warn(message.format(*map(shown, scores)), stacklevel=4)
 
 
 def _setting(value: object) -> str:

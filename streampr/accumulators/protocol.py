@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Any, TypeVar
 
-from streampr.accumulators.base import Accumulator, Traits
+from streampr.accumulators.base import Accumulator, Traits, require_same_origin
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
@@ -36,6 +36,18 @@ def settings(pr: Accumulator) -> dict[str, Any]:
 def totals(pr: Accumulator) -> Totals:
     """Return the counts of rows by class. With several classes, a row counts once for each."""
     return pr._totals
+
+
+def origin(pr: Accumulator) -> dict[str, Any]:
+    """Return the `score` column and the `negative_rate` that a command has recorded, if any."""
+    return pr._origin
+
+
+def record_origin(pr: Accumulator, **facts: Any) -> None:
+    """Record what gives the rows their meaning, which has to agree with what is recorded."""
+    known = {name: value for name, value in facts.items() if value is not None}
+    require_same_origin(pr._origin, known)
+    pr._origin = known | pr._origin
 
 
 def classes_met(pr: Accumulator) -> list[Label]:

@@ -21,6 +21,12 @@ def single_curve(pr: Accumulator, negative_rate: float | None) -> Curve:
         raise InputError(f"Expected an accumulator, not {shown(pr)}.", remedy)
     if protocol.traits(pr).classes:
         raise InputError("This needs an accumulator of two classes, and that one has several.")
+    if negative_rate is None and (recorded := protocol.origin(pr).get("negative_rate", 1)) < 1:
+        warnings.warn(
+            f"The state was saved from a log that kept {recorded:g} of its negatives, so AP and "
+            "precision read too high. Correct them with `negative_rate=`.",
+            stacklevel=3,
+        )
     return pr.curve() if negative_rate is None else pr.curve().rescaled(negative_rate=negative_rate)
 
 

@@ -78,6 +78,8 @@ class Requirements:
 
     def judge(self, pr: Any, negative_rate: float | None, by_group: bool) -> CheckResult:
         pr = pr.copy() if isinstance(pr, Accumulator) else pr  # One moment of a live accumulator.
+        if self.baseline is not None:
+            _require_comparable(self.baseline, negative_rate)
         baseline = None if self.baseline is None else single_curve(self.baseline, negative_rate)
         whole = self._judge(pr, single_curve(pr, negative_rate), baseline)
         if not by_group:
@@ -139,6 +141,13 @@ class Requirements:
                 status: Status = ("passed" if met else "failed") if known else "undecided"
                 results.append(Requirement(name, limit, value, exact, status))
         return CheckResult(_worst(result.status for result in results), tuple(results))
+
+
+def _require_comparable(baseline: object, negative_rate: float | None) -> None:
+    origin = protocol.origin(baseline) if isinstance(baseline, Accumulator) else {}
+    if negative_rate not in (None, recorded := origin.get("negative_rate", negative_rate)):
+        cause = f"The baseline kept {recorded:g} of its negatives, and the rows {negative_rate:g}."
+        raise InputError(cause, "Replay both with weights for the negatives.")
 
 
 def _worst(statuses: Iterable[Status]) -> Status:

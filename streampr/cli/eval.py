@@ -71,7 +71,7 @@ def evaluate(
     if table and not (query.grouping or class_scores or any(file.is_state for file in files)):
         raise InputError("--table needs groups or classes.", "Give --by, --time or --class-scores.")
     outputs = {"--curve": curve, "--table": table, "--plot": plot, "--report": report}
-    check_outputs(outputs | {"--save": save}, files + files_of(query.labels))
+    check_outputs(outputs | {"--save": save}, files + files_of(query.labels or query.positives))
 
     pr, counts = accumulate(options, query, Needs(cuts, save is not None, bool(curve or report)))
     result = summariser.evaluate(pr)

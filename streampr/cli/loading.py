@@ -16,7 +16,7 @@ from streampr.cli.options import LogOptions, label_settings
 from streampr.columns.labels import meaning
 from streampr.engine.accumulate import Needs
 from streampr.engine.query import Query
-from streampr.engine.replay import Replayed, replayed
+from streampr.engine.replay import replayed
 from streampr.inputs.errors import InputError, shown
 from streampr.sources.files import File
 from streampr.sources.log import Log
@@ -26,9 +26,12 @@ _CONNECTION_SECONDS = 10
 
 
 def query_of(options: LogOptions, **more: Any) -> Query:
-    """Return what the flags ask for. Its `source`, and any `labels`, are lists of files."""
+    """Return what the flags ask for. Its `source`, and any log of labels, are lists of files."""
     names = ["label", "weight", "id", "time", "every", "since", "until", "timezone", "threads"]
-    shared = {name: getattr(options, name) for name in [*names, "memory"]}
+    shared = {
+        name: getattr(options, name)
+        for name in [*names, "memory", "maturity", "as_of", "label_time"]
+    }
     shared["by"] = [name for names in options.by or [] for name in names.split(",")] or None
     where = options.where or []
     shared["where"] = (
@@ -37,6 +40,7 @@ def query_of(options: LogOptions, **more: Any) -> Query:
     return Query(
         find_partitions(_log(options.logs, options)),
         labels=find_partitions(_log(options.labels, options)) if options.labels else None,
+        positives=find_partitions(_log(options.positives, options)) if options.positives else None,
         unlabelled=options.unlabelled.value,
         **shared | more,
     )
@@ -77,12 +81,19 @@ def _log(path: list[str], options: LogOptions) -> Log:
     )
 
 
-def accumulate(options: LogOptions, query: Query, needs: Needs) -> Replayed:
-    """Return the state files merged, or a new accumulator, with the logs replayed into it."""
+def accumulate(
+    options: LogOptions, query: Query, needs: Needs
+) -> tuple[Accumulator, dict[str, Any]]:
+    """Return the state files merged, or a new accumulator, with the logs replayed into it.
+
+    The counts of the scan come with it.
+    """
     files = files_of(query.source)
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
     state = _resumed(options, merged(states), needs.cuts) if states else None
-    if states and (query.where or query.moments):
+    if state is not None:
+        protocol.record_origin(state, negative_rate=options.negative_rate)
+    if states and (query.where or query.moments or query.waiting or query.as_of):
         if not logs:
             raise InputError("A state file has no columns, so its rows cannot be filtered.")
         warn("The filter applies to the logs alone. Every row of a state file is counted.")
@@ -96,10 +107,12 @@ def accumulate(options: LogOptions, query: Query, needs: Needs) -> Replayed:
             state.merge(protocol.grouped(member, query.grouping.names))  # If they are its groups.
         elif query != Query(files, threads=query.threads, memory=query.memory):
             warn("A state file has no columns, so the flags that name columns have no effect.")
-        return Replayed(state, {})
+        return state, {}
     needs = replace(needs, every_point=needs.every_point or options.negative_rate is not None)
     with running(replace(query, source=logs), options) as ready:
-        return replayed(ready, state, template(options, needs.cuts), needs)
+        pr, counts, score = replayed(ready, state, template(options, needs.cuts), needs)
+    protocol.record_origin(pr, score=score, negative_rate=options.negative_rate)
+    return pr, counts
 
 
 def _client(address: str | None) -> Any:

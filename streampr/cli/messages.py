@@ -14,6 +14,8 @@ from streampr.inputs.errors import InputError, printable, redacted
 
 _WIDE_BOUNDS = 1e-3
 _OPTION = re.compile(r'`(\w+)=(?:"(.*?)"|([^`]*))`')
+_OPTION_NAME = re.compile(r"(?<= )`(maturity|time|negative_rate)=`")
+"""In a warning. Few names count, as a warning may also quote a log."""
 
 
 def say(text: str) -> None:
@@ -56,15 +58,21 @@ class _Notes(logging.Handler):
 
 @contextmanager
 def relayed() -> Iterator[None]:
-    """Print the library's notes and warnings as plain lines."""
+    """Print the library's notes and warnings as plain lines, each warning once."""
     logger, handler = logging.getLogger("streampr"), _Notes()
-    level = logger.level
+    level, said = logger.level, set()
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            warn(_OPTION_NAME.sub(lambda option: as_flags(option[0]), str(message)))
+
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: warn(message)
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = show
             yield
     finally:
         logger.removeHandler(handler)

@@ -37,7 +37,7 @@ _text = functools.partial(flag, panel="Text files")
 _memory = functools.partial(flag, panel="Memory and speed")
 _rows = functools.partial(flag, panel="Rows to read")
 group_flag = functools.partial(flag, panel="Groups and classes")
-_join = functools.partial(flag, panel="Labels in another log")
+_join = functools.partial(flag, panel="Labels that come later")
 
 Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
 
@@ -112,12 +112,24 @@ class LogOptions:
     labels: Annotated[
         list[str] | None, _join("--labels", "LOG", "Take the labels from this. It may be repeated.")
     ] = None
+    positives: Annotated[
+        list[str] | None, _join("--positives", "LOG", "Or this lists the positives, and no others.")
+    ] = None
     id: Annotated[
         str | None, _join("--id", "COLUMN", "What joins the two logs, or A=B for two names.")
     ] = None
     unlabelled: Annotated[
         Unlabelled, _join("--unlabelled", "skip|negative", "A row without a label (default skip).")
     ] = Unlabelled.skip
+    maturity: Annotated[
+        str | None, _join("--maturity", "TIME", "Leave out rows younger than this, such as 30d.")
+    ] = None
+    as_of: Annotated[
+        str | None, _join("--as-of", "TIME", "Replay this moment (default: the logs' latest).")
+    ] = None
+    label_time: Annotated[
+        str | None, _join("--label-time", "COLUMN", "When each label came. The latest wins.")
+    ] = None
     delimiter: Annotated[
         str | None, _text("--delimiter", "CHAR", "The separator, if not found rightly.")
     ] = None

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.columns.values import coded, is_coded, require_plain
@@ -21,6 +22,9 @@ from streampr.sources.text.numerals import NULLS
 
 UNLABELLED = "\0unlabelled"
 """What a join puts in for a label that never came, and is to count as negative."""
+POSITIVE = "\0positive"
+"""What it puts in for a row of a log of positives."""
+_VERDICTS: dict[object, Verdict] = {UNLABELLED: Verdict.NEGATIVE, POSITIVE: Verdict.POSITIVE}
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 LETTERS: dict[object, object] = {"t": 1, "y": 1, "f": 0, "n": 0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
@@ -53,6 +57,13 @@ def is_no_label(value: object, log: Log) -> bool:
     return is_null(value) or meaning(value) in nulls
 
 
+def label_column(codes: Array, texts: Sequence[str]) -> pa.Array:
+    """Return a column of labels from indices into texts. One past the last is `UNLABELLED`."""
+    used = pc.dictionary_encode(codes)
+    dictionary = pa.array([*texts, UNLABELLED], pa.string()).take(used.dictionary)
+    return pa.DictionaryArray.from_arrays(used.indices, dictionary)
+
+
 class LabelReader:
     """Reads a log's labels as those of a `LabelRule`, and remembers which it has seen."""
 
@@ -73,7 +84,7 @@ class LabelReader:
     def distinct(self, piece: Piece) -> list[object]:
         """Return a piece's labels as it spells them, without missing and ignored ones."""
         values = pc.unique(piece.columns["label"]).to_pylist()
-        values = [value for value in values if value != UNLABELLED]
+        values = [value for value in values if value not in _VERDICTS]
         left_out = (None, self._rule.ignore_label)
         return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
 
@@ -84,13 +95,13 @@ class LabelReader:
         values, codes = coded(column, role)
         labels = [self._label(value, piece) for value in values]
         for value, label in zip(values, labels, strict=True):
-            if len(self.seen) < _LABELS_REMEMBERED and label is not None and value != UNLABELLED:
+            if len(self.seen) < _LABELS_REMEMBERED and label is not None and value not in _VERDICTS:
                 self.seen[value.strip() if isinstance(value, str) else value] = label
         return Coded(labels, codes)
 
     def _label(self, value: object, piece: Piece) -> object:
-        if value == UNLABELLED:
-            return Verdict.NEGATIVE
+        if value in _VERDICTS:
+            return _VERDICTS[value]
         meant = meaning(value)
         if meant in self._named:
             return self._named[meant]

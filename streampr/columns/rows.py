@@ -10,8 +10,9 @@ import pyarrow as pa
 from streampr.accumulators.base import Traits
 from streampr.columns.keys import Grouping, refuse_timeless
 from streampr.columns.labels import LabelReader, remark_on_labels
+from streampr.columns.lateness import Lateness
 from streampr.columns.lists import indicators, with_scores_apart
-from streampr.columns.times import is_missing
+from streampr.columns.times import instants, is_missing
 from streampr.columns.values import numbers
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Batch, Checked, Totals, check
@@ -22,6 +23,7 @@ from streampr.sources.pieces import ALL_SCORES, Piece, Wanted
 Name = str | int | None
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
+_SAMPLE_ROWS = 2048
 
 
 def by_role(role: str, names: Name | Sequence[str | int]) -> dict[str, str | None]:
@@ -35,10 +37,16 @@ class RowReader:
     """Checks pieces for an accumulator with these traits, and keeps what may call for a remark."""
 
     def __init__(
-        self, columns: Wanted, traits: Traits, grouping: Grouping | None, lists: Lists = None
+        self,
+        columns: Wanted,
+        traits: Traits,
+        grouping: Grouping | None,
+        lists: Lists = None,
+        labels_may_be_late: bool = False,
     ) -> None:
         self.columns = columns
         self._lists = lists
+        self._lateness = Lateness() if labels_may_be_late and not traits.classes else None
         self._traits = traits
         self._grouping = grouping
         self._is_multiclass = bool(traits.classes) and not traits.multilabel
@@ -46,6 +54,7 @@ class RowReader:
         self._totals = Totals()
         """Of the first column of scores."""
         self._only_zeros_and_ones = True
+        self._given = 0
 
     def read(self, piece: Piece) -> Checked:
         if ALL_SCORES in piece.columns:
@@ -55,6 +64,8 @@ class RowReader:
             if self._grouping:
                 keys, timeless = self._grouping.keys(piece)
                 refuse_timeless(piece, timeless, batches[0])
+            if self._lateness:
+                self._note_times(self._lateness, piece, batches[0])
         batches = [batch.skipping(piece.skipped) for batch in batches]
         self._totals = self._totals.plus(batches[0].totals)
         if self._only_zeros_and_ones:
@@ -65,6 +76,8 @@ class RowReader:
         self._labels.seen |= other._labels.seen
         self._totals = self._totals.plus(other._totals)
         self._only_zeros_and_ones &= other._only_zeros_and_ones
+        if self._lateness and other._lateness:
+            self._lateness.merge(other._lateness)
 
     def remark(self, score_was_guessed: bool) -> None:
         """Refuse, or point out, what only the whole log shows to be a mistake."""
@@ -73,8 +86,22 @@ class RowReader:
                 f"Column {shown(self.columns['score'])} holds only 0 and 1, like hard predictions.",
                 "Name the column of scores with `score=`, even if it is this one.",
             )
+        if self._lateness:
+            self._lateness.remark("time" in self.columns)
         if not self._is_multiclass:
             remark_on_labels(self._labels.seen, self._traits.rule, self._totals)
+
+    def _note_times(self, lateness: Lateness, piece: Piece, batch: Batch) -> None:
+        """Count a sample of the rows by their times or, if they have none, by their order."""
+        rows = np.arange(piece.rows) if batch.kept is None else batch.kept
+        for positive, own in ((False, rows), (True, rows[batch.positive])):
+            step = len(own) // _SAMPLE_ROWS + 1
+            sample = own[step // 2 :: step]
+            if "time" in self.columns and len(sample):
+                lateness.add(instants(piece.take(sample), "time"), step, positive)
+            elif len(sample):
+                lateness.add(np.add(sample, self._given, dtype=np.float64), step, positive)
+        self._given += piece.rows
 
     def _batches(self, piece: Piece) -> list[Batch]:
         # Scores come first, as they best show the decimal mark.
@@ -82,7 +109,7 @@ class RowReader:
         weights = numbers(piece, "weight") if "weight" in piece.columns else None
         if skip := piece.request.log.missing == "skip":
             scores = _with_shared_gaps(
-                scores, piece.columns["time"] if "time" in self.columns else None
+                scores, piece.columns["time"] if self._grouping and self._grouping.periods else None
             )
         rule, negative = self._traits.rule, self._totals.negative_label
         if self._is_multiclass:

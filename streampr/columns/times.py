@@ -69,6 +69,15 @@ def instants(piece: Piece, role: str, zone: tzinfo = UTC) -> Floats:
     return seconds
 
 
+def label_times(piece: Piece, zone: tzinfo) -> Floats:
+    """Return when each label came, or NaN where the log does not say."""
+    with piece.locating():
+        seconds = instants(piece, "label_time", zone)
+        if (bad := np.isnan(seconds) & ~is_missing(piece.columns["label_time"])).any():
+            raise unreadable_time(piece, "label_time", first(bad))
+    return seconds
+
+
 def unreadable_time(piece: Piece, role: str, row: int) -> RowError:
     value, order = piece.columns[role][row : row + 1], piece.request.date_order
     if is_missing(value)[0]:

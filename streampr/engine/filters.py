@@ -65,6 +65,8 @@ class Filter:
     where: Condition = AllOf(())  # noqa: RUF009 (it is immutable)
     since: float = -math.inf
     until: float = math.inf
+    mature_until: float = math.inf
+    """Later rows are too young for their labels to be complete."""
 
     def __bool__(self) -> bool:
         return bool(self.columns)
@@ -80,13 +82,17 @@ class Filter:
         timeless = "time" not in bounds.columns or is_missing(bounds.columns["time"]).any()
         return bool(timeless) or AllOf(limits).may_hold(bounds)
 
-    def applied(self, piece: Piece) -> Piece:
-        """Return the rows that pass. The others are not checked, and are not counted as skipped."""
+    def applied(self, piece: Piece) -> tuple[Piece, int]:
+        """Return the rows that pass, and how many more would have if they were mature.
+
+        The others are not checked, and are not counted as skipped.
+        """
+        skipped = immature = 0
         with piece.locating():
             if piece.request.notation.mark is None:  # Scores best show the decimal mark.
                 for role in {"score", "score[0]"} & piece.columns.keys():
                     numbers(piece, role)
-            live, skipped = self.where.holds(piece, np.ones(piece.rows, bool)), 0
+            live = self.where.holds(piece, np.ones(piece.rows, bool))
             if "time" in self.columns:
                 seconds = instants(piece, "time", self.zone)
                 if (bad := live & np.isnan(seconds)).any():
@@ -96,23 +102,26 @@ class Filter:
                     if bad.any():
                         raise unreadable_time(piece, "time", first(bad))
                 live &= (seconds >= self.since) & (seconds < self.until)
+                immature = int(np.count_nonzero(live & (seconds > self.mature_until)))
+                live &= seconds <= self.mature_until
         columns = {role: c for role, c in piece.columns.items() if not role.startswith("value")}
-        return replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live))
+        return replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live)), immature
 
 
 class Latest:
-    """The reducer that finds a log's latest time. The ends of each row group will do for it."""
+    """The reducer that finds each column's latest time. The ends of a row group will do."""
 
-    def __init__(self, column: str, zone: tzinfo) -> None:
-        self.columns: Wanted = {"time": column}
-        self.seconds = -math.inf
+    def __init__(self, columns: Wanted, zone: tzinfo) -> None:
+        self.columns = columns
+        self.seconds = dict.fromkeys(columns, -math.inf)
         self._zone = zone
 
     def add(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
             with piece.locating():
-                times = instants(piece, "time", self._zone)
-            self.seconds = float(np.fmax.reduce(times, initial=self.seconds))
+                for role, latest in self.seconds.items():
+                    times = instants(piece, role, self._zone)
+                    self.seconds[role] = float(np.fmax.reduce(times, initial=latest))
 
     def merge(self, other: Self) -> None:
-        self.seconds = max(self.seconds, other.seconds)
+        self.seconds = {role: max(own, other.seconds[role]) for role, own in self.seconds.items()}

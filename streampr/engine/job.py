@@ -3,11 +3,13 @@
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from streampr import threads
 from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
+from streampr.engine.labels import OwnLabels
 from streampr.sources.partitions import Progress, read_pieces
 from streampr.sources.pieces import Demand, Partition, Piece, Request, Wanted
 
@@ -20,6 +22,7 @@ class Findings:
     """The names of the partitions that have rows."""
     passed: int = 0
     """The rows that passed a filter."""
+    immature: int = 0
     remarks: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     join: JoinCounts = field(default_factory=JoinCounts)
@@ -27,6 +30,7 @@ class Findings:
     def merge(self, other: "Findings") -> None:
         self.filled |= other.filled
         self.passed += other.passed
+        self.immature += other.immature
         self.take_remarks(other)
         self.join.merge(other.join)
 
@@ -39,13 +43,15 @@ class Selection:
     """What happens to pieces between their partition and a reducer."""
 
     filter: Filter
-    lookup: Lookup | None = None
+    labels: Lookup | OwnLabels | None = None
+    keep_unlabelled: bool = False
+    """Whether a row whose label is not known goes on, with the label `UNLABELLED`."""
     ends_suffice: bool = False
     """As in a `Demand`."""
 
     def wanted(self, columns: Wanted) -> Wanted:
         """Return the columns to read for a reducer that needs these."""
-        return {**(self.lookup.wanted(columns) if self.lookup else columns), **self.filter.columns}
+        return {**(self.labels.wanted(columns) if self.labels else columns), **self.filter.columns}
 
     def pieces(
         self,
@@ -59,14 +65,19 @@ class Selection:
         pieces = read_pieces(partitions, demand, findings.filled, progress)
         if self.filter:
             pieces = self._filtered(pieces, findings)
-        for piece in self.lookup.joined(pieces, findings.join) if self.lookup else pieces:
+        if isinstance(labels := self.labels, Lookup):
+            pieces = labels.joined(pieces, self.keep_unlabelled, findings.join)
+        elif labels:
+            pieces = map(partial(labels.labelled, keep_unlabelled=self.keep_unlabelled), pieces)
+        for piece in pieces:
             yield piece
             findings.take_remarks(piece.request)
 
     def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
-        for piece in map(self.filter.applied, pieces):
+        for piece, immature in map(self.filter.applied, pieces):
             findings.take_remarks(piece.request)
             findings.passed += piece.rows
+            findings.immature += immature
             if piece.rows or piece.skipped:
                 yield piece
 

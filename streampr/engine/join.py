@@ -13,13 +13,14 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from streampr import threads
 from streampr.columns.keys import keys_in
-from streampr.columns.labels import UNLABELLED
+from streampr.columns.labels import label_column
+from streampr.columns.rows import by_role
 from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, Share, Table
 from streampr.engine.labels import LabelLog, Labels, identified
+from streampr.engine.query import Query
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
@@ -58,8 +59,6 @@ class Lookup:
     """Gives labels to the predictions of one share of the ids."""
 
     id: str
-    negative: bool
-    """Whether a prediction without a label is a negative, and is not skipped."""
     labels: Labels
     name: str
     """That of the column of labels."""
@@ -78,9 +77,11 @@ class Lookup:
     def wanted(self, columns: Wanted) -> Wanted:
         return {role: name for role, name in columns.items() if role != "label"} | {"id": self.id}
 
-    def joined(self, pieces: Iterable[Piece], counts: JoinCounts) -> Iterator[Piece]:
+    def joined(
+        self, pieces: Iterable[Piece], keep_unlabelled: bool, counts: JoinCounts
+    ) -> Iterator[Piece]:
         """Yield the predictions with their labels. Of an id's in one group, the first stands."""
-        labels, texts = self.labels, pa.array([*self.texts, UNLABELLED], pa.string())
+        labels = self.labels
         used, met = np.zeros(len(labels.table), bool), _Met(len(self.repeats))
         counts.labels[labels.share] = used, labels.repeated
         for piece, without_id, (rows, places), repeats in threads.ahead(self._found, pieces):
@@ -95,13 +96,16 @@ class Lookup:
             if counts.example is None and piece.rows:
                 counts.example = piece.columns["id"][0].as_py()
 
-            (kept,) = np.nonzero(new if self.negative else new & known)
-            indices = pc.dictionary_encode(codes[kept])
-            label = pa.DictionaryArray.from_arrays(indices.indices, texts.take(indices.dictionary))
+            (kept,) = np.nonzero(new if keep_unlabelled else new & known)
+            columns = {"label": label_column(codes[kept], self.texts)}
+            if labels.arrivals is not None:
+                arrivals = np.full(piece.rows, np.nan)
+                arrivals[rows] = labels.arrivals[places]
+                columns["arrival"] = pa.array(arrivals[kept])
             skipped, piece = piece.skipped + without_id + piece.rows - len(kept), piece.take(kept)
             yield replace(
                 piece,
-                columns=piece.columns | {"label": label},
+                columns=piece.columns | columns,
                 names=piece.names | {"label": self.name},
                 skipped=skipped,
                 label_places=self.places,
@@ -174,11 +178,15 @@ def _within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
 
 class Join:
     def __init__(
-        self, labels: Sequence[Partition], ids: tuple[str, str], negative: bool, memory: float
+        self, query: Query, labels: Sequence[Partition], as_of: float, memory: float
     ) -> None:
-        self._partitions, (self._id, self._labels_id), self._negative = labels, ids, negative
+        self._id, their_id = query.id_columns
+        columns: dict[str, str | None] = {"id": their_id}
+        columns |= by_role("label", query.label) if query.positives is None else {}
+        columns |= {} if query.label_time is None else by_role("label_time", query.label_time)
+        self._log = LabelLog(labels, columns, as_of, query.zone)
+        self._query = query
         self._limit = memory * _SHARE_OF_MEMORY
-        self._log: LabelLog | None = None
         self._only: Lookup | None = None
 
     def lookups(self, columns: Wanted, run: Callable[[Repeats], Repeats]) -> Iterator[Lookup]:
@@ -186,23 +194,20 @@ class Join:
         if self._only:
             yield self._only
             return
-        log = self._log or LabelLog(
-            self._partitions, {"id": self._labels_id, "label": columns["label"]}
-        )
-        self._log, shares = log, [Share()]
+        log, shares = self._log, [Share()]
         identity = {"id": self._id} | {r: n for r, n in columns.items() if r.startswith("group")}
         while shares:
             share = shares.pop(0)
             found = run(Repeats(identity, share, self._limit))
             repeats, labels = found.result(), log.load(found.collector.share, self._limit)
             shares += share.rest(labels.share)
-            name = str(log.columns["label"])
-            lookup = Lookup(self._id, self._negative, labels, name, log.texts, log.places, repeats)
+            name = log.columns.get("label") or "label"
+            lookup = Lookup(self._id, labels, name, log.texts, log.places, repeats)
             self._only = lookup if labels.share.parts == 1 else None
             yield lookup
 
     def remark(self, counts: JoinCounts, filtered: bool) -> None:
-        found, label = counts.summary(), self._log and self._log.example
+        found, label = counts.summary(), self._log.example
         if filtered:  # The labels of the rows that were filtered out meet nothing.
             found["unmatched_labels"] = 0
         elif counts.example is not None and label is not None and not found["matched"]:
@@ -210,11 +215,13 @@ class Join:
                 f"No id is in both logs: the predictions have {shown(counts.example)}, "
                 f"and the labels {shown(label)}."
             )
-        fate = "counted as negative" if self._negative else "skipped"
+        fate = "counted as negative" if self._query.unlabelled_are_negative else "skipped"
         words = {
             "unlabelled": f"Predictions without a label, {fate}",
             "unmatched_labels": "Labels without a prediction",
             "repeated_predictions": "Predictions that repeat an id, skipped",
         }
+        if self._query.positives is not None:  # Most predictions are meant to have no label.
+            found["unlabelled"] = 0
         if remarks := [f"{words[key]}: {found[key]:,}." for key in words if found[key]]:
             warnings.warn(" ".join(remarks), stacklevel=2)

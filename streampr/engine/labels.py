@@ -1,17 +1,22 @@
 """A log of labels as a table by id."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.columns.ids import NO_ID, ids_in
-from streampr.columns.labels import LETTERS, is_no_label, meaning
+from streampr.columns.labels import LETTERS, POSITIVE, is_no_label, label_column, meaning
+from streampr.columns.times import label_times
 from streampr.columns.values import coded, mask
+from streampr.curves.sorting import changes
 from streampr.engine.fingerprints import Collector, Fingerprints, Share, Table
-from streampr.inputs.arrays import Array, first
-from streampr.inputs.errors import RowError, shown
+from streampr.inputs.arrays import Array, Floats, first
+from streampr.inputs.errors import InputError, RowError, shown
 from streampr.sources.partitions import read_pieces, remark_on_blanks
 from streampr.sources.pieces import Demand, Partition, Piece, Place, Wanted
 
@@ -40,56 +45,106 @@ class Labels(NamedTuple):
     table: Table
     codes: Array
     """For each place in the table, an index into `LabelLog.texts`."""
+    arrivals: Floats | None
+    """And when that label first came, if the log has times."""
     repeated: int
 
 
-class LabelLog:
-    """Reads the labels once for each share of the ids, on this machine."""
+class _Rows(NamedTuple):
+    piece: Piece
+    prints: Fingerprints
+    codes: Array
+    times: Floats
 
-    def __init__(self, partitions: Sequence[Partition], columns: Wanted) -> None:
+
+class LabelLog:
+    """Reads the labels once for each share of the ids, on this machine.
+
+    Without the role "label" among its columns, every row is a positive.
+    """
+
+    def __init__(
+        self, partitions: Sequence[Partition], columns: Wanted, as_of: float, zone: tzinfo
+    ) -> None:
         self.columns = columns
-        self.texts: list[str] = []
+        self.texts: list[str] = [] if "label" in columns else [POSITIVE]
         """Each distinct label, as first spelt."""
         self.places: dict[str, Place] = {}
         """Where the first few of those first stand."""
         self.example: object = None
         """An id that has a label."""
-        self._partitions = partitions
+        self._partitions, self._as_of, self._zone = partitions, as_of, zone
+        self._is_timed = "label_time" in columns
         self._codes: dict[object, int] = {}
+        self._was_read = False
 
     def load(self, share: Share, limit: float) -> Labels:
         """Return the labels of a share, or of as much of it as fits in so many bytes."""
         collector = Collector(share, limit)
-        for _, prints, codes in self._rows():
-            collector.add(*prints, codes)
-        high, low, codes = collector.pop(np.uint64, np.uint64, np.int32)
+        for _, prints, codes, times in self._rows():
+            collector.add(*prints, codes, *[times] * self._is_timed)
+        high, low, *others = collector.pop(
+            np.uint64, np.uint64, np.int32, *[float] * self._is_timed
+        )
         order = high.argsort()
         if np.any((np.diff(high[order]) == 0) & (np.diff(low[order]) != 0)):
             order = np.lexsort((low, high))
-        prints, codes = Fingerprints(high[order], low[order]), codes[order]
-        again = np.append(False, (np.diff(prints.high) == 0) & (np.diff(prints.low) == 0))
-        again = again[: len(codes)]
-        if np.any(conflicts := again & (codes != np.roll(codes, 1))):
-            self._refuse(prints.take(conflicts))
-        return Labels(collector.share, Table(prints.take(~again)), codes[~again], int(again.sum()))
+        high, low, codes = high[order], low[order], others[0][order]
+        times = others[1][order] if self._is_timed else np.zeros(len(order), np.int8)
+        del order, others
+        (starts,) = np.nonzero(changes(high) | changes(low))
+        prints = Fingerprints(high, low)
+        if len(starts) < len(codes):
+            prints, repeats = prints.take(starts), np.diff(starts, append=len(codes))
+            # An id's latest label wins, and has been known since it first came.
+            ends = np.maximum.reduceat(times, starts)
+            is_latest = times == ends.repeat(repeats)
+            winners = np.maximum.reduceat(np.where(is_latest, codes, -1), starts)
+            agrees = codes == winners.repeat(repeats)
+            if (ties := np.logical_or.reduceat(is_latest & ~agrees, starts)).any():
+                self._refuse(prints.take(ties), ends[ties])
+            codes, times = winners, np.minimum.reduceat(np.where(agrees, times, np.inf), starts)
+        arrivals = np.where(times > -np.inf, times, np.nan) if self._is_timed else None
+        return Labels(collector.share, Table(prints), codes, arrivals, len(high) - len(starts))
 
-    def _rows(self) -> Iterator[tuple[Piece, Fingerprints, Array]]:
-        """Yield the rows that have an id and a label."""
-        is_first, filled = self.example is None, set[str]()
-        for piece, prints in map(
-            identified, read_pieces(self._partitions, Demand(self.columns), filled)
-        ):
+    def _rows(self) -> Iterator[_Rows]:
+        """Yield the rows that have an id and a label that had come. No time counts as earliest."""
+        filled: set[str] = set()
+        if not self._was_read and "label" not in self.columns:
+            self._refuse_negatives()
+        for given in read_pieces(self._partitions, Demand(self.columns), filled):
+            piece, prints = identified(given)
             self.columns = {role: piece.names[role] for role in self.columns}
-            with piece.locating():
-                values, indices = coded(piece.columns["label"], "label")
-            known = [self._code(piece, value, indices, at) for at, value in enumerate(values)]
-            codes = np.array(known, np.int32).take(indices)
+            codes, times = np.zeros(piece.rows, np.int32), np.zeros(piece.rows)
+            if "label" in self.columns:
+                with piece.locating():
+                    values, indices = coded(piece.columns["label"], "label")
+                known = [self._code(piece, value, indices, at) for at, value in enumerate(values)]
+                codes = np.array(known, np.int32).take(indices)
+            if self._is_timed:
+                times = np.nan_to_num(label_times(piece, self._zone), nan=-np.inf)
+                codes[times > self._as_of] = -1
             (rows,) = np.nonzero(codes >= 0)
             if len(rows) and self.example is None:
                 self.example = piece.columns["id"][rows[0]].as_py()
-            yield piece.take(rows), prints.take(rows), codes[rows]
-        if is_first:
+            yield _Rows(piece.take(rows), prints.take(rows), codes[rows], times[rows])
+        if not self._was_read:
+            self._was_read = True
             remark_on_blanks(self._partitions, filled)
+
+    def _refuse_negatives(self) -> None:
+        """Raise if what was given as a log of positives starts with labels that say otherwise."""
+        try:
+            piece = next(self._partitions[0].read(Demand({**self.columns, "label": None})), None)
+        except InputError:  # It has no column of labels, as it should be.
+            return
+        if piece and any(
+            meaning(v) in (0, -1) for v in pc.unique(piece.columns["label"]).to_pylist()
+        ):
+            raise InputError(
+                f"{piece.request.source} has negatives in column {shown(piece.names['label'])}.",
+                'Give it as `labels=`, with `unlabelled="negative"`.',
+            )
 
     def _code(self, piece: Piece, value: object, indices: Array, index: int) -> int:
         if is_no_label(value, piece.request.log):
@@ -102,14 +157,47 @@ class LabelLog:
                 self.places[str(value)] = piece.place("label", first(indices == index))
         return code
 
-    def _refuse(self, conflicts: Fingerprints) -> None:
-        """Raise about the first row that gives one of these ids another label."""
+    def _refuse(self, conflicts: Fingerprints, latest: Array) -> None:
+        """Raise about the first row that gives one of these ids a second label at its last time."""
         table, earlier = Table(conflicts), dict[int, int]()
-        for piece, prints, codes in self._rows():
+        remedy = "Keep one for each id" + ", or for the latest to win, give `label_time=`" * (
+            not self._is_timed
+        )
+        for piece, prints, codes, times in self._rows():
             for row, place in zip(*(each.tolist() for each in table.find(prints)), strict=True):
-                if (code := earlier.setdefault(place, codes[row])) != codes[row]:
+                if (
+                    times[row] == latest[place]
+                    and earlier.setdefault(place, codes[row]) != codes[row]
+                ):
                     id, label = (piece.columns[role][row].as_py() for role in ("id", "label"))
-                    fault = f"conflicts with the label {shown(self.texts[code])} of id {shown(id)}"
-                    raise piece.located(
-                        RowError("label", row, label, fault, "Keep one for each id.")
-                    )
+                    other = shown(self.texts[earlier[place]])
+                    fault = f"conflicts with the label {other} of id {shown(id)}"
+                    raise piece.located(RowError("label", row, label, fault, f"{remedy}."))
+
+
+@dataclass(frozen=True)
+class OwnLabels:
+    """Labels that stand beside their scores, with the times at which they came."""
+
+    column: str
+    as_of: float
+    zone: tzinfo
+
+    def wanted(self, columns: Wanted) -> Wanted:
+        return {**columns, "label_time": self.column}
+
+    def labelled(self, piece: Piece, keep_unlabelled: bool) -> Piece:
+        """Return the piece without the labels that had not come."""
+        arrivals = label_times(piece, self.zone)
+        if not keep_unlabelled:
+            (known,) = np.nonzero(~(arrivals > self.as_of))
+            return replace(piece, skipped=piece.skipped + piece.rows - len(known)).take(known)
+        with piece.locating():
+            values, codes = coded(piece.columns["label"], "label")
+        absent = np.array([is_no_label(value, piece.request.log) for value in values], bool)
+        codes = np.where(absent.take(codes) | (arrivals > self.as_of), len(values), codes)
+        columns = {
+            "label": label_column(codes, list(map(str, values))),
+            "arrival": pa.array(arrivals),
+        }
+        return replace(piece, columns=piece.columns | columns)

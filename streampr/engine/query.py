@@ -1,6 +1,6 @@
 """What to read from a log, and with what resources."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import tzinfo
 from functools import cached_property
@@ -17,6 +17,7 @@ from streampr.engine.filters import Moment, as_moment
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import as_unlabelled
 from streampr.inputs.numbers import as_count
+from streampr.inputs.times import as_duration
 from streampr.sources.partitions import Progress
 from streampr.sources.pieces import Wanted
 
@@ -39,6 +40,10 @@ class Query:
     labels: object = None
     id: Name | tuple[str | int, str | int] = None
     unlabelled: str = "skip"
+    positives: object = None
+    label_time: Name = None
+    maturity: object = None
+    as_of: object = None
     where: str | None = None
     since: object = None
     until: object = None
@@ -54,27 +59,48 @@ class Query:
         return cls(**{name: value for name, value in arguments.items() if name in names})
 
     def __post_init__(self) -> None:
-        if self.time is None and self.moments:
-            remedy = "Name the column with `time=`."
-            raise InputError("Choosing rows by their time takes a column of times.", remedy)
-        if (self.time is None) != (self.every is None) and not self.moments:
-            remedy = "Give both `time=` and `every=`, or `time=` with `since=` or `until=`."
-            raise InputError("Grouping by time takes a column and a period.", remedy)
-        if self.timezone is not None and self.time is None and self.where is None:
-            raise InputError("A time zone applies to times.", "Name their column with `time=`.")
-        _ = self.grouping, self.condition, self.bytes
+        _ = self.grouping, self.condition, self.moments, self.waiting, self.now, self.bytes
         if self.threads is not None:
             as_count(self.threads, "number of threads", 1, threads.MAX_THREADS)
-        joins = as_unlabelled(self.unlabelled) == "negative" or self.id is not None
-        if (joins or self.labels is not None) and (self.labels is None or self.id is None):
-            remedy = "Give both `labels=` and `id=`."
-            raise InputError("A join takes a log of labels, and a column that both have.", remedy)
-        if self.class_scores is not None and self.score is not None:
-            remedy = "Give `class_scores=` without `score=`."
-            raise InputError("Several classes take no single score.", remedy)
-        if (self.multilabel or self.label_columns) and (self.class_scores is None or joins):
-            remedy = "Give `class_scores=`, and keep the labels in the same log."
-            raise InputError("Rows with several labels need a score for each, and no join.", remedy)
+        for wrong, cause, remedy in self._faults():
+            if wrong:
+                raise InputError(cause, remedy)
+
+    def _faults(self) -> Iterator[tuple[object, str, str]]:
+        timeless, name_it = self.time is None, "Name their column with `time=`."
+        yield timeless and self.every, "Periods are made of the rows' times.", name_it
+        yield timeless and self.moments, "A start and an end apply to the rows' times.", name_it
+        yield timeless and self.waiting, "A row's age is counted from its time.", name_it
+        if timeless and self.label_time is None:
+            yield self.now is not None, "A day can be replayed only from the rows' times.", name_it
+            yield self.timezone and not self.where, "A time zone applies to times.", name_it
+
+        logs = [log for log in (self.labels, self.positives) if log is not None]
+        negative = as_unlabelled(self.unlabelled) == "negative" and self.label_time is None
+        yield len(logs) > 1, "There are two logs of labels.", "Give `labels=` or `positives=`."
+        yield (
+            bool(logs) != (self.id is not None) or (negative and not logs),
+            "A join takes a log of labels, and a column that both have.",
+            "Give both `positives=` and `id=`."
+            if self.labels is None and logs
+            else "Give both `labels=` and `id=`.",
+        )
+        yield (
+            self.positives is not None and (self.label, self.class_scores) != (None, None),
+            "A log of positives has no column of labels, and no classes.",
+            'If it has such a column, give it as `labels=`, with `unlabelled="negative"`.',
+        )
+        yield (
+            self.class_scores is not None and self.score is not None,
+            "Several classes take no single score.",
+            "Give `class_scores=` without `score=`.",
+        )
+        yield (
+            (self.multilabel or self.label_columns)
+            and (self.class_scores is None or logs or self.label_time is not None),
+            "Rows with several labels need a score for each, and take no late labels.",
+            "Give `class_scores=`, and keep the labels in the same log.",
+        )
 
     @property
     def label_columns(self) -> list[str]:
@@ -113,10 +139,18 @@ class Query:
         given = {"since": ("start", self.since), "until": ("end", self.until)}
         return {k: as_moment(v, name, self.zone) for k, (name, v) in given.items() if v is not None}
 
+    @cached_property
+    def waiting(self) -> float:
+        """The maturity in seconds, or 0."""
+        return 0.0 if self.maturity is None else as_duration(self.maturity, "maturity")
+
+    @cached_property
+    def now(self) -> Moment | None:
+        return None if self.as_of is None else as_moment(self.as_of, "day to replay", self.zone)
+
     @property
-    def looks_back(self) -> bool:
-        """Whether it counts from the latest time in the log."""
-        return not all(isinstance(moment, float) for moment in self.moments.values())
+    def unlabelled_are_negative(self) -> bool:
+        return self.unlabelled == "negative" or self.positives is not None
 
     @property
     def bytes(self) -> float:
@@ -126,4 +160,5 @@ class Query:
         """Return the columns of rows that have these scores."""
         columns = by_role("label", self.label) | by_role(role, scores)
         columns |= {} if self.weight is None else by_role("weight", self.weight)
+        columns |= {} if self.time is None else by_role("time", self.time)
         return {**columns, **(self.grouping.columns if self.grouping else {})}

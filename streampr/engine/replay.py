@@ -34,6 +34,10 @@ def replay(
     labels: object = None,
     id: str | int | tuple[str | int, str | int] | None = None,
     unlabelled: Literal["skip", "negative"] = "skip",
+    positives: object = None,
+    label_time: str | int | None = None,
+    maturity: object = None,
+    as_of: object = None,
     where: str | None = None,
     since: object = None,
     until: object = None,
@@ -55,7 +59,7 @@ def replay(
         weight: The column of the rows' weights.
         into: The accumulator to add to. It never changes kind, whatever `memory` is.
         by: The column or columns whose values are the keys of a `GroupedPR`.
-        time: The column of times, for `every`, `since` and `until`.
+        time: The column of times, for `every`, `maturity`, `since` and `until`.
         every: A period such as "1d". The start of each row's period is the last part of its key.
         timezone: The zone of the periods, and of times that name none. The default is UTC.
         class_scores: In place of `score`, a column for each class, as a list or a dict by label,
@@ -65,6 +69,11 @@ def replay(
         labels: A second source that holds the labels.
         id: The column that joins the two sources, or "A=B" if their names for it differ.
         unlabelled: Whether a prediction that has no label there is skipped, or is a negative.
+        positives: In place of `labels`, a source that lists the ids of the positives alone.
+        label_time: The column that says when each label came, in the log that holds the labels.
+        maturity: How long labels take to come, such as "30d". Younger rows are left out.
+        as_of: The moment to replay: later rows and labels are unknown. The default is the latest
+            time in the logs.
         where: A condition in SQL that rows must pass, such as "country = 'DE' and amount > 50".
         since: The first time to read: a time, or a duration such as "7d" before the log's latest.
         until: The time before which to stop, given in the same way.
@@ -90,6 +99,8 @@ class Replayed(NamedTuple):
     pr: Accumulator
     counts: dict[str, Any]
     """As `Scan.counts`."""
+    score: str | None = None
+    """The name of the column of scores."""
 
 
 def replayed(query: Query, into: Accumulator | None, template: Buffered, needs: Needs) -> Replayed:
@@ -101,6 +112,6 @@ def replayed(query: Query, into: Accumulator | None, template: Buffered, needs: 
         pr = accumulate(scan, reader, empty, query.bytes if into is None else math.inf, needs)
     if into is not None:
         protocol.absorb(into, pr)
-        return Replayed(into, scan.counts)
+        return Replayed(into, scan.counts, reader.columns.get("score"))
     confirm(guessed, protocol.classes_met(pr) if guessed else [])
-    return Replayed(pr, scan.counts)
+    return Replayed(pr, scan.counts, reader.columns.get("score"))

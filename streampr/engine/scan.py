@@ -5,17 +5,20 @@ import math
 import pickle
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from streampr import threads
+from streampr.columns.rows import by_role
 from streampr.engine.dask import DaskExecutor
 from streampr.engine.filters import Filter, Latest, as_seconds, time_text
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
+from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
 from streampr.engine.reducers import Reducer
 from streampr.engine.spark import SparkExecutor
@@ -29,19 +32,24 @@ _notes = logging.getLogger("streampr")
 
 
 @contextmanager
-def scanning(query: Query, *, again: bool = False, ordered: bool = False) -> Iterator["Scan"]:
+def scanning(
+    query: Query, *, again: bool = False, ordered: bool = False, aged: bool = False
+) -> Iterator["Scan"]:
     """Yield a scan, with its threads.
 
     If it must run `again`, a pipe is first copied to a file. If its rows must come `ordered`, it
-    runs in this process, and a join holds all its ids at once.
+    runs in this process, and a join holds all its ids at once. If their ages are needed, `aged`
+    settles `Scan.as_of` even where the query does not.
     """
     with ExitStack() as stack:
         stack.enter_context(threads.using(query.threads))
-        yield Scan(query, again, ordered, stack)
+        yield Scan(query, again, ordered, aged, stack)
 
 
 class Scan:
-    def __init__(self, query: Query, again: bool, ordered: bool, stack: ExitStack) -> None:
+    def __init__(
+        self, query: Query, again: bool, ordered: bool, aged: bool, stack: ExitStack
+    ) -> None:
         self.query = query
         self.counts: dict[str, Any] = {}
         """What the first pass left out or joined, under the keys that `--json` prints."""
@@ -49,18 +57,24 @@ class Scan:
         self._stack = stack
         self._partitions = find_partitions(query.source)
         self._executor = None if ordered else _executor_for(self._partitions, query.client)
-        self._join = None
-        if query.labels is not None:
-            labels = self._rereadable(find_partitions(query.labels))
-            self._join = Join(
-                labels,
-                query.id_columns,
-                query.unlabelled == "negative",
-                math.inf if ordered else query.bytes,
-            )
-        if again or self._join or query.looks_back:
+        source = query.labels if query.positives is None else query.positives
+        labels = [] if source is None else self._rereadable(find_partitions(source))
+        looks_back = any(not isinstance(at, float) for at in query.moments.values())
+        needs_now = not isinstance(query.now, float) and bool(aged or query.waiting or query.now)
+        if again or labels or looks_back or needs_now:
             self._partitions = self._rereadable(self._partitions)
-        self._filter = self._settled_filter()
+        latest = (
+            self._latest(labels, needs_now) if looks_back or needs_now else (math.inf, math.inf)
+        )
+        now = (latest[1] if needs_now else math.inf) if query.now is None else query.now
+        self.as_of = as_seconds(now, latest[1])
+        """The moment that labels are known until, and that the rows' ages are counted to."""
+        self._filter = self._settled_filter(min(latest[0], self.as_of))
+        self._join = (
+            Join(query, labels, self.as_of, math.inf if ordered else query.bytes)
+            if labels
+            else None
+        )
         self._begun: tuple[Iterator[Piece], Findings] | None = None
         self._has_remarked = False
 
@@ -74,30 +88,29 @@ class Scan:
         once = [each.name for each in self._partitions if not each.can_be_read_again]
         return f"{once[0].removeprefix('The ')} cannot be read twice" if once else ""
 
-    def peek(self, columns: Wanted) -> tuple[Wanted, Piece | None]:
+    def peek(self, columns: Wanted, *, unsettled: bool = False) -> tuple[Wanted, Piece | None]:
         """Return the columns with their names settled, and the first piece.
 
         The next `run` must be for these columns, as it goes on from that piece.
         """
-        findings = Findings()
         partitions = self._executor.sample() if self._executor else self._partitions
-        pieces = self._pieces(partitions, columns, findings)
+        pieces, findings = self._begin(partitions, columns, unsettled)
         head = next(pieces, None)
         if not self._executor:
             self._begun = chain([head] if head else [], pieces), findings
         self.score_was_guessed = columns.get("score", "") is None
         return ({role: head.names[role] for role in columns} if head else columns), head
 
-    def run(self, reducer: AnyReducer) -> AnyReducer:
-        """Pass over the log, and return the reducer, or a copy of it, with all the rows."""
+    def run(self, reducer: AnyReducer, *, unsettled: bool = False) -> AnyReducer:
+        """Pass over the log, and return the reducer, or a copy of it, with all the rows.
+
+        With `unsettled`, rows that are immature or have no label are among them.
+        """
         begun, self._begun = self._begun, None
-        if self._executor and (selection := self._for_a_cluster(reducer.columns)):
+        if self._executor and (selection := self._for_a_cluster(reducer.columns, unsettled)):
             reducer, findings = self._run(reducer, selection)
         else:
-            findings = begun[1] if begun else Findings()
-            pieces = (
-                begun[0] if begun else self._pieces(self._partitions, reducer.columns, findings)
-            )
+            pieces, findings = begun or self._begin(self._partitions, reducer.columns, unsettled)
             del begun
             reducer.add(pieces)
         if not self._has_remarked:
@@ -105,18 +118,35 @@ class Scan:
             self._remark(findings)
         return reducer
 
-    def _settled_filter(self) -> Filter:
-        """Return the filter, having found the log's latest time if that is needed."""
-        query, latest = self.query, math.nan
-        if query.looks_back:
-            selection = Selection(Filter(), ends_suffice=True)
-            latest = self._run(Latest(str(query.time), query.zone), selection)[0].seconds
+    def _latest(self, labels: Sequence[Partition], of_labels: bool) -> tuple[float, float]:
+        """Return the latest time of a row, and the latest of a row or, if asked, of a label."""
+        query, selection = self.query, Selection(Filter(), ends_suffice=True)
+        own = {} if query.time is None else by_role("time", query.time)
+        theirs = (
+            by_role("label_time", query.label_time)
+            if of_labels and query.label_time is not None
+            else {}
+        )
+        own, others = own | ({} if labels else theirs), Latest(theirs if labels else {}, query.zone)
+        latest = self._run(Latest(own, query.zone), selection)[0].seconds if own else {}
+        if others.columns:
+            others.add(selection.pieces(labels, others.columns, Findings()))
+        return latest.get("time", -math.inf), max([*latest.values(), *others.seconds.values()])
+
+    def _settled_filter(self, latest: float) -> Filter:
+        query, as_of = self.query, self.as_of
         ends = {name: as_seconds(moment, latest) for name, moment in query.moments.items()}
-        if latest > -math.inf:
+        if latest > -math.inf and ends.get("since", -math.inf) >= ends.get("until", math.inf):
+            raise InputError("The start of the rows to read is not before their end.")
+        if math.isfinite(latest) and ends != query.moments:
             words = (f"{name} {time_text(seconds, query.zone)}" for name, seconds in ends.items())
             _notes.info("Reading rows %s.", " and ".join(words))
-        if ends.get("since", -math.inf) >= ends.get("until", math.inf) and latest != -math.inf:
-            raise InputError("The start of the rows to read is not before their end.")
+        if math.isfinite(as_of) and query.time is not None:
+            ends["until"] = min(ends.get("until", math.inf), math.nextafter(as_of, math.inf))
+            ends["mature_until"] = as_of - query.waiting
+            if query.waiting:
+                times = (time_text(at, query.zone) for at in (as_of, as_of - query.waiting))
+                _notes.info("As of %s, rows after %s are immature.", *times)
         where, columns = query.condition
         columns = columns | ({"time": str(query.time)} if ends else {})
         return Filter(query.zone, columns, where, **ends)
@@ -132,26 +162,38 @@ class Scan:
             reducer.add(selection.pieces(partitions, reducer.columns, findings, progress))
         return reducer, findings
 
-    def _pieces(
-        self, partitions: Sequence[Partition], columns: Wanted, findings: Findings
-    ) -> Iterator[Piece]:
-        for lookup in self._lookups(columns):
-            selection = Selection(self._filter, lookup)
-            yield from selection.pieces(partitions, columns, findings, self.query.progress)
+    def _begin(
+        self, partitions: Sequence[Partition], columns: Wanted, unsettled: bool
+    ) -> tuple[Iterator[Piece], Findings]:
+        """Start a pass in this process."""
+        findings, progress, selections = (
+            Findings(),
+            self.query.progress,
+            self._selections(columns, unsettled),
+        )
+        parts = (each.pieces(partitions, columns, findings, progress) for each in selections)
+        return chain.from_iterable(parts), findings
 
-    def _lookups(self, columns: Wanted) -> Iterator[Lookup | None]:
-        if self._join is None:
-            return iter([None])
-        unjoined = Selection(self._filter)
-        return self._join.lookups(columns, lambda reducer: self._run(reducer, unjoined)[0])
+    def _selections(self, columns: Wanted, unsettled: bool) -> Iterator[Selection]:
+        """Yield one selection, or for a join that does not fit in memory, one for each share."""
+        query, every_age = self.query, replace(self._filter, mature_until=math.inf)
+        labels: Iterable[Lookup | OwnLabels | None] = [None]
+        if self._join:
+            labels = self._join.lookups(
+                columns, lambda ids: self._run(ids, Selection(every_age))[0]
+            )
+        elif query.label_time is not None:
+            labels = [OwnLabels(str(query.label_time), self.as_of, query.zone)]
+        keep = unsettled or query.unlabelled_are_negative
+        return (Selection(every_age if unsettled else self._filter, each, keep) for each in labels)
 
-    def _for_a_cluster(self, columns: Wanted) -> Selection | None:
-        lookup = next(self._lookups(columns))
-        if lookup and (reason := lookup.why_in_order):
+    def _for_a_cluster(self, columns: Wanted, unsettled: bool) -> Selection | None:
+        selection = next(self._selections(columns, unsettled))
+        if isinstance(selection.labels, Lookup) and (reason := selection.labels.why_in_order):
             if not self._has_remarked:
                 _notes.info("The join runs on this machine, and not on the cluster: %s.", reason)
             return None
-        return Selection(self._filter, lookup)
+        return selection
 
     def _remark(self, findings: Findings) -> None:
         remark_on_blanks(self._partitions, findings.filled)
@@ -160,7 +202,10 @@ class Scan:
         for remark in findings.remarks.values():
             warnings.warn(remark, stacklevel=2)
         if self._filter and findings.filled and not findings.passed:
-            warnings.warn("No row of the log passes the filter.", stacklevel=2)
+            words = "is mature" if findings.immature else "passes the filter"
+            warnings.warn(f"No row of the log {words}.", stacklevel=2)
+        if self.query.waiting:
+            self.counts["immature"] = findings.immature
         if self._join:
             self.counts["join"] = findings.join.summary()
             self._join.remark(findings.join, bool(self._filter))

@@ -154,7 +154,9 @@ def key_cells(keys: list[list[Key]]) -> list[list[str]]:
 def count_facts(summary: Summary) -> Facts:
     """Return the rows that were counted, and those that were left out."""
     skipped = summary["skipped"]
-    return [("Rows", f"{summary['rows']:,}" + f" ({skipped:,} more skipped)" * bool(skipped))]
+    facts = [("Rows", f"{summary['rows']:,}" + f" ({skipped:,} more skipped)" * bool(skipped))]
+    young = summary.get("immature")
+    return facts if young is None else [*facts, ("Immature", f"{young:,} more rows, left out")]
 
 
 def summary_average_precision(summary: Summary, confidence: float) -> str:

@@ -30,7 +30,9 @@ def pieces_of(
     for batch in batches:
         for start in range(0, len(batch), size):
             part = batch.slice(start, size)
-            values = {role: pick(part, c.path, role == "time") for role, c in columns.items()}
+            values = {
+                role: pick(part, c.path, role.endswith("time")) for role, c in columns.items()
+            }
             yield request.piece(values, range(row, row + len(part)))
             row += len(part)
 

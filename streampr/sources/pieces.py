@@ -101,7 +101,7 @@ class Piece:
     def located(self, error: RowError) -> InputError:
         """Return an error about one of its rows, with the source, the place and the column."""
         where, column = self.place(error.role, error.row)
-        value = f"{error.role.split('[')[0]} {shown(error.value)}"
+        value = f"{error.role.split('[')[0].replace('_', ' ')} {shown(error.value)}"
         return InputError(
             f"{where}: {value} in column {shown(column)} {error.fault}.", error.remedy
         )

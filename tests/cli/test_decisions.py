@@ -136,7 +136,7 @@ def test_check_exits_with_its_verdict(cli, log, flags, status, word):
         ("check log.csv --baseline absent --max-drop 0", "absent: No such file"),
         ("compare log.csv --score score", "--score A --score B"),
         ("eval log.csv --table t.csv", "--by"),
-        ("eval log.csv --time score", "--time and --every"),
+        ("eval log.csv --every 1d", "with --time"),
         ("eval log.csv --by countyr", 'no column "countyr"'),
         ("eval log.csv --negative-rate 100", "at most 1"),
         ("eval log.csv --plot p.png", "needs Matplotlib"),

@@ -241,7 +241,7 @@ def test_each_score_column_finds_its_class(labels, columns, named, classes):
         ({"class_scores": ["a", "b"], "score": "a"}, "no single score"),
         ({"by": "a", "into": ExactPR()}, "cannot be replayed into"),
         ({"into": GroupedPR()}, "cannot be replayed into"),
-        ({"time": "a"}, "every="),
+        ({"every": "1d"}, "time="),
         ({"time": "a", "every": "1M"}, "not a period"),
         ({"time": "a", "every": "1d", "timezone": "Mars/Olympus"}, "no time zone"),
     ],
