@@ -12,6 +12,7 @@ from streampr.accumulators.saving import load
 from streampr.accumulators.windowed import WindowedPR
 from streampr.analysis.gate import CheckResult, check
 from streampr.curves.curve import Curve
+from streampr.curves.estimates import Estimate, EstimatedPoint
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
 from streampr.monitoring.monitor import Monitor
@@ -20,12 +21,15 @@ from streampr.sources.log import Log
 
 if TYPE_CHECKING:
     from streampr.analysis.comparison import Comparison, compare
+    from streampr.analysis.estimation import Estimates, estimate
     from streampr.engine.replay import replay
 
 # What reads logs is imported when first used, so that a training loop loads no pyarrow.
 _LAZY = {
     "Comparison": "analysis.comparison",
     "compare": "analysis.comparison",
+    "Estimates": "analysis.estimation",
+    "estimate": "analysis.estimation",
     "replay": "engine.replay",
 }
 
@@ -33,6 +37,9 @@ __all__ = [
     "CheckResult",
     "Comparison",
     "Curve",
+    "Estimate",
+    "EstimatedPoint",
+    "Estimates",
     "ExactPR",
     "GridPR",
     "GroupedPR",
@@ -49,6 +56,7 @@ __all__ = [
     "WindowedPR",
     "check",
     "compare",
+    "estimate",
     "load",
     "replay",
 ]

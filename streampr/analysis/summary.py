@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from streampr.accumulators import protocol
@@ -12,6 +12,7 @@ from streampr.analysis.curves import group_curves, single_curve
 from streampr.analysis.gate import CheckResult
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
+from streampr.curves.estimates import Estimate
 from streampr.curves.intervals import z_score
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
@@ -20,6 +21,7 @@ from streampr.inputs.numbers import as_number
 
 if TYPE_CHECKING:
     from streampr.analysis.comparison import Comparison
+    from streampr.analysis.estimation import Estimates
 
 Summary = dict[str, Any]
 
@@ -124,6 +126,18 @@ class Summariser:
         groups = {key: self.of_comparison(own, scores) for key, own in result.groups.items()}
         return summary | with_keys(grouping, groups)
 
+    def of_estimates(self, result: "Estimates", grouping: list[str] | None = None) -> Summary:
+        summary: Summary = {
+            "rows": result.rows,
+            "settled": self.of_curve(result.settled, result.settled_rows, result.settled_skipped),
+            **of_both(result.from_scores, result.from_early_labels),
+            "agree": result.agree,
+        }
+        if result.groups is None:
+            return summary
+        groups = {key: self.of_estimates(own) for key, own in result.groups.items()}
+        return summary | with_keys(grouping, groups)
+
     def of_curve(self, curve: Curve, rows: int, skipped: int) -> Summary:
         low, high = curve.average_precision_bounds
         total = curve.positives + curve.negatives
@@ -193,6 +207,11 @@ def with_keys(grouping: list[str] | None, groups: Mapping[Key, Summary]) -> Summ
     """Return the keys `grouped_by` and `groups`, which every command prints in the same way."""
     parts = [{"key": list(parts_of(key))} | figures for key, figures in groups.items()]
     return {"grouped_by": grouping, "groups": parts}
+
+
+def of_both(from_scores: Estimate | None, from_early_labels: Estimate | None) -> Summary:
+    both = {"from_scores": from_scores, "from_early_labels": from_early_labels}
+    return {name: each and asdict(each) for name, each in both.items()}
 
 
 def _turned(curve: Curve) -> Summary:

@@ -46,6 +46,16 @@ def query_of(options: LogOptions, **more: Any) -> Query:
     )
 
 
+def logs_or_state(names: list[str], options: LogOptions) -> list[File] | Accumulator:
+    """Return the files of some logs, or the accumulator in some state files."""
+    files = files_of(find_partitions(_log(names, options)))
+    if not all(file.is_state for file in files):
+        return files
+    state = merged(files)
+    protocol.record_origin(state, negative_rate=options.negative_rate)
+    return state
+
+
 def only_score(options: LogOptions) -> str | None:
     if len(options.score or ()) > 1:
         raise InputError(

@@ -14,6 +14,7 @@ import typer
 
 from streampr.cli.check import Verdict, check
 from streampr.cli.compare import compare
+from streampr.cli.estimate import estimate
 from streampr.cli.eval import evaluate
 from streampr.cli.merge import merge
 from streampr.cli.messages import relayed, say, say_error
@@ -34,6 +35,7 @@ app.command("eval")(evaluate)
 app.command()(threshold)
 app.command()(compare)
 app.command()(check)
+app.command()(estimate)
 app.command()(merge)
 app.command()(monitor)
 

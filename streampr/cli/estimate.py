@@ -1,0 +1,50 @@
+"""`streampr estimate`."""
+
+from typing import Annotated
+
+from streampr.analysis.summary import Summariser
+from streampr.cli.messages import warn_about
+from streampr.cli.options import Confidence, Json, LogOptions, flag, with_log_options
+from streampr.cli.thresholds import parse_thresholds
+from streampr.curves.estimates import Estimator
+from streampr.render.estimates import estimated_points_table, estimates_table, summary_facts
+from streampr.render.json import to_json
+
+
+@with_log_options
+def estimate(
+    options: LogOptions,
+    reference: Annotated[
+        list[str] | None,
+        flag("--reference", "LOG|STATE", "Learn from this. The log then needs no labels."),
+    ] = None,
+    recent: Annotated[
+        str | None, flag("--recent", "TIME", "Estimate the last 14d or so, and no older rows.")
+    ] = None,
+    thresholds: Annotated[
+        str | None, flag("--thresholds", "LIST", "Estimate precision and recall at these.")
+    ] = None,
+    confidence: Confidence = 0.95,
+    json: Json = False,
+) -> None:
+    """Estimate AP on the rows whose labels have yet to come, from scores and from early labels."""
+    from streampr.analysis.estimation import estimated
+    from streampr.cli.loading import logs_or_state, only_score, query_of, running, template
+    from streampr.render.terminal import print_facts, print_table
+
+    cuts = [] if thresholds is None else parse_thresholds(thresholds)
+    summariser = Summariser(confidence, options.negative_rate, cuts)
+    estimator = Estimator(cuts, confidence, options.negative_rate or 1.0)
+    learnt_from = logs_or_state(reference, options) if reference else None
+    with running(query_of(options, score=only_score(options)), options) as query:
+        result, counts = estimated(query, learnt_from, recent, template(options, cuts), estimator)
+    warn_about(result.settled, result.settled_rows)
+    summary = summariser.of_estimates(result, query.grouping.names if query.grouping else None)
+    if json:
+        print(to_json(summary | counts | {"confidence": confidence}))
+        return
+    print_facts(summary_facts(summary, confidence))
+    if "groups" in summary:
+        print_table(estimates_table(summary, confidence))
+    if cuts:
+        print_table(estimated_points_table(summary, confidence))

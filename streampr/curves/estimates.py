@@ -1,0 +1,200 @@
+"""What a curve will be once its labels have come, estimated in two ways that fail differently.
+
+Both give each row some positive mass, and read the curve of that. An interval is for the figure
+that these very rows will show, and comes from the figure's slope in each score's positive mass.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.curves.curve import Curve, row_weights, runs_of, sign_of, steps_of
+from streampr.curves.delays import Completeness
+from streampr.curves.intervals import UNDEFINED, Interval, z_score
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Floats, Indices
+
+FEWEST_EARLY_POSITIVES = 10
+DISAGREEMENT = 0.01
+"""The chance that two sound estimates are said to disagree."""
+
+
+@dataclass(frozen=True)
+class EstimatedPoint:
+    """What flagging `score >= threshold` is expected to come to. Only `flagged` is a count."""
+
+    threshold: float
+    flagged: float
+    tp: float
+    fp: float
+    fn: float
+    tn: float
+    precision: float
+    precision_interval: Interval
+    recall: float
+    recall_interval: Interval
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An estimate of what some rows will show once their labels have come. It is no measurement.
+
+    Its figures are NaN where there is too little to go by.
+    """
+
+    positives: float
+    average_precision: float
+    average_precision_interval: Interval
+    standard_error: float
+    """That of the AP."""
+    points: tuple[EstimatedPoint, ...]
+    """One for each threshold that was asked for."""
+
+
+def agree(first: Estimate, second: Estimate | None, comparisons: int = 1) -> bool | None:
+    """Say whether two estimates of AP are within noise of each other; None if one is missing."""
+    if second is None or math.isnan(gap := abs(first.average_precision - second.average_precision)):
+        return None
+    noise = math.hypot(first.standard_error, second.standard_error)
+    return gap <= z_score(1 - DISAGREEMENT / comparisons) * noise
+
+
+class Rows(NamedTuple):
+    """Rows whose labels are not all there, by descending score."""
+
+    scores: Array
+    mass: Floats
+    known: Floats
+    """The mass that is known to be positive."""
+    weight: float
+    """That of a typical row."""
+    sign: float
+
+    @staticmethod
+    def of(curve: Curve) -> "Rows":
+        """Take a curve whose positives are the known ones, and whose negatives are all the rest."""
+        sign, known = sign_of(curve), np.diff(curve.tp, prepend=0)
+        mass = known + np.diff(curve.fp, prepend=0)
+        return Rows(sign * curve.thresholds, mass, known, row_weights(curve)[1], sign)
+
+    def knowing(self, positives: Tally) -> "Rows":
+        """Return the rows with some of them known to be positive."""
+        cells = np.searchsorted(-self.scores, -positives.scores).clip(max=len(self.scores) - 1)
+        return self._replace(
+            known=np.bincount(cells, positives.masses(), len(self.scores)).astype(float)
+        )
+
+
+class Calibration(NamedTuple):
+    """The chance that a row is positive, as a rising step function of its score."""
+
+    lows: Array
+    """The lowest score of each step but the last, descending."""
+    chances: Floats
+    rows: Floats
+    """The effective number of rows that each chance is based on."""
+
+    @staticmethod
+    def of(curve: Curve) -> "Calibration":
+        """Fit it by isotonic regression, which is the upper convex hull of the curve's counts."""
+        steps, total = steps_of(curve), curve.positives + curve.negatives
+        scores = np.concatenate([[np.inf], steps.positives.scores[::-1], [-np.inf]])
+        tp = np.concatenate([[0], steps.tp[::-1], [curve.positives]])
+        flagged = np.concatenate([[0], (steps.tp + steps.fp)[::-1], [total]])
+        kept = np.flatnonzero(np.append(np.diff(flagged) > 1e-12 * total, True))
+        while True:
+            chances = np.diff(tp[kept]) / np.diff(flagged[kept])
+            if (falls := chances[:-1] > chances[1:]).all():
+                break
+            kept = kept[np.concatenate([[True], falls, [True]])]
+        weight = sum(runs.squared.total for runs in runs_of(curve)) / total
+        return Calibration(scores[kept[1:-1]], chances, np.diff(flagged[kept]) / weight)
+
+    def steps_of(self, scores: Array) -> Indices:
+        return np.searchsorted(-self.lows, -scores)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    thresholds: Sequence[float]
+    confidence: float
+    negative_rate: float = 1.0
+
+    def from_scores(self, rows: Rows, calibration: Calibration) -> Estimate:
+        """Assume that a score means what it did in the rows that the calibration was fitted to."""
+        steps = calibration.steps_of(rows.scores)
+        # Half a row of each class, so that a step whose rows were all alike is not held certain.
+        chances = (calibration.chances * calibration.rows + 0.5) / (calibration.rows + 1)
+        spread = chances * (1 - chances)
+
+        def variance(slopes: Floats) -> float:
+            of_labels = rows.weight * np.sum(rows.mass * spread[steps] * slopes**2)
+            by_step = np.bincount(steps, rows.mass * slopes, len(chances))
+            return float(of_labels + np.sum(by_step**2 * spread / calibration.rows))
+
+        own = calibration.chances[steps]
+        return self._estimate(rows, rows.mass * own, own, variance)
+
+    def from_early_labels(self, rows: Rows, completeness: Completeness) -> Estimate:
+        """Assume that labels take as long to come as they did for the same scores."""
+        bands = completeness.bands_of(rows.scores)
+        if not completeness.shares.all() or rows.known.sum() < FEWEST_EARLY_POSITIVES * rows.weight:
+            return self._estimate(rows, np.full(len(bands), np.nan), rows.known, lambda _: math.nan)
+        shares = completeness.shares[bands]
+        positives = rows.known / shares
+
+        def variance(slopes: Floats) -> float:
+            of_arrivals = rows.weight * np.sum(positives * (1 / shares - 1) * slopes**2)
+            by_band = np.bincount(bands, positives * slopes, len(completeness.sizes))
+            of_delays = by_band**2 * (1 / completeness.shares - 1) / completeness.sizes
+            return float(of_arrivals + of_delays.sum())
+
+        return self._estimate(rows, positives, 1 / shares, variance)
+
+    def _estimate(
+        self, rows: Rows, positives: Floats, own: Floats, variance: Callable[[Floats], float]
+    ) -> Estimate:
+        """Read the curve, given each score's positive mass and how much of it one row brings."""
+        z, factor = z_score(self.confidence), 1 / self.negative_rate
+        total = float(positives.sum()) or math.nan
+
+        def with_interval(value: float, slopes: Floats) -> tuple[float, Interval, float]:
+            if math.isnan(value):
+                return value, UNDEFINED, value
+            error = math.sqrt(variance(slopes))
+            low, middle, high = np.clip(
+                [value - z * error, value, value + z * error], 0, 1
+            ).tolist()
+            return middle, (low, high), error
+
+        def flagged_with(tp: Floats, mass: Floats) -> Floats:
+            return mass + (factor - 1) * np.fmax(mass - tp, 0)
+
+        # The row whose precision is taken is positive for certain, and so counts once.
+        tp, mass = positives.cumsum(), rows.mass.cumsum()
+        with_own = tp + rows.weight * (1 - own)
+        flagged = flagged_with(with_own, mass)
+        precision = with_own / flagged
+        value = float(np.sum((positives * precision)[positives > 0])) / total
+        gains = positives * factor * mass / flagged**2
+        slopes = (precision - value + gains[::-1].cumsum()[::-1]) / total
+
+        points = []
+        for threshold in self.thresholds:
+            above = rows.scores >= rows.sign * threshold
+            hits, count = positives[above].sum(), rows.mass[above].sum()
+            size = float(flagged_with(hits, count))
+            ratio = with_interval(hits / size, above * factor * count / size**2) if size else None
+            recall = with_interval(hits / total, (above - hits / total) / total)
+            found = min(float(hits), size)
+            missed, rest = float(positives[~above].sum()), float(rows.mass[~above].sum())
+            counts = size, found, size - found, missed, factor * max(rest - missed, 0)
+            points.append(
+                EstimatedPoint(
+                    threshold, *counts, *(ratio or (math.nan, UNDEFINED))[:2], *recall[:2]
+                )
+            )
+        return Estimate(float(positives.sum()), *with_interval(value, slopes), tuple(points))

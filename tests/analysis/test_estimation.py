@@ -1,0 +1,174 @@
+"""Estimates are held to the AP that the rows show once all their labels have come."""
+
+import numpy as np
+import pytest
+from sklearn.isotonic import IsotonicRegression
+from sklearn.metrics import average_precision_score, precision_score, recall_score
+
+from streampr import ExactPR, InputError, estimate, replay
+from streampr.curves.estimates import Calibration
+from tests.samples import filled, model
+from tests.traffic import DAY, START, scored, traffic
+
+END = START + 60 * DAY
+TIMES = {"time": "time", "label_time": "label_time", "as_of": END, "maturity": "20d"}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return traffic(300_000)
+
+
+def young(rows, days=20):
+    return rows[rows.time > END - days * DAY]
+
+
+def assert_near(found, rows, width):
+    low, high = found.average_precision_interval
+    assert low < average_precision_score(rows.label, rows.score) < high < low + width
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_calibration_is_sklearns_isotonic_regression(weighted):
+    labels, scores = model(3000)
+    scores, weights = scores.round(3), 1 + 3 * scores if weighted else None
+    fitted = Calibration.of(filled(ExactPR(), labels, scores, weights=weights).curve())
+    expected = IsotonicRegression().fit(scores, labels, weights).predict(scores)
+    assert fitted.chances[fitted.steps_of(scores)] == pytest.approx(expected)
+
+
+def test_both_estimates_hold_what_a_healthy_model_comes_to(rows):
+    result, recent = estimate(rows, **TIMES, thresholds=[0.5]), young(rows)
+    settled = rows.drop(recent.index)
+    expected = average_precision_score(settled.label, settled.score)
+    assert result.settled.average_precision == pytest.approx(expected, abs=1e-12)
+    assert (result.rows, result.agree) == (len(recent), True)
+    flagged = recent.score >= 0.5
+    for found, width in ((result.from_scores, 0.04), (result.from_early_labels, 0.07)):
+        assert_near(found, recent, width)
+        [point] = found.points
+        assert point.flagged == flagged.sum()
+        for score, (low, high) in (
+            (precision_score, point.precision_interval),
+            (recall_score, point.recall_interval),
+        ):
+            assert low < score(recent.label, flagged) < high < low + 0.08
+
+
+def test_early_labels_see_a_broken_model_and_scores_do_not(rows):
+    broken = scored(rows, 1.2 * ((rows.day >= 46) & (rows.country == "US")))
+    result = estimate(broken, **TIMES, recent="14d", by="country")
+    assert_near(result.from_early_labels, young(broken, 14), 0.09)
+    assert result.from_scores.average_precision > result.from_early_labels.average_precision + 0.08
+    assert {key: own.agree for key, own in result.groups.items()} == {
+        "DE": True,
+        "FR": True,
+        "US": False,
+    }
+    assert result.agree is False
+
+
+def test_labels_that_come_sooner_for_flagged_rows_do_not_mislead(rows):
+    reviewed = rows.assign(label_time=np.where(rows.score > 0.4, rows.time, rows.label_time))
+    assert_near(estimate(reviewed, **TIMES, recent="10d").from_early_labels, young(rows, 10), 0.08)
+
+
+def test_a_group_with_younger_rows_does_not_look_worse(rows):
+    rows = rows.assign(model=np.where(rows.day < 52, "old", "new"))
+    groups = estimate(rows, **TIMES, by="model").groups
+    for name, own in young(rows).groupby("model"):
+        assert_near(groups[name].from_early_labels, own, 0.2)
+    assert groups["new"].settled_rows == 0
+
+
+def test_each_group_with_enough_positives_is_calibrated_on_its_own(rows):
+    rows = scored(rows, 1.5 * (rows.country == "FR"))
+    groups = estimate(rows, **TIMES, by="country", every="1w").groups
+    week = rows[rows.day.between(46, 52) & (rows.country == "FR")]
+    [found] = [
+        own for (country, start), own in groups.items() if (country, start.day) == ("FR", 16)
+    ]
+    assert found.rows == len(week)
+    assert_near(found.from_scores, week, 0.15)
+
+
+@pytest.mark.filterwarnings("ignore:Predictions without", "ignore:Few negatives")
+@pytest.mark.parametrize("form", ["nulls", "positives", "half labelled", "turned", "sampled"])
+def test_logs_of_every_form_give_the_same_answer(rows, form):
+    log, options, came = rows, dict(TIMES), rows.label_time <= END
+    if form == "nulls":
+        log = rows.assign(label=rows.label.where(came), label_time=rows.label_time.where(came))
+    elif form == "positives":
+        options |= {"positives": rows[came & (rows.label == 1)][["id", "label_time"]], "id": "id"}
+    elif form == "half labelled":
+        options |= {"labels": rows[came & (rows.id % 2 == 0)], "id": "id"}
+    elif form == "turned":
+        log, options["template"] = rows.assign(score=-rows.score), ExactPR(lower_is_positive=True)
+    else:
+        log, options["negative_rate"] = rows[(rows.label == 1) | (rows.id % 2 == 0)], 0.5
+    result = estimate(log, **options)
+    for found in (result.from_scores, result.from_early_labels):
+        assert found.average_precision == pytest.approx(
+            average_precision_score(young(rows).label, young(rows).score), abs=0.035
+        )
+
+
+def test_with_a_reference_a_log_needs_no_labels(rows, cli):
+    rows[rows.day < 30].to_parquet("reference")
+    young(rows)[["score", "country"]].to_csv("log")
+    replay("reference", by="country").save("state")
+    flags = "estimate", "log", "--by", "country", "--thresholds", 0.5, "--reference"
+    found = cli(*flags, "reference", "--json").json
+    assert found == cli(*flags, "state", "--json").json
+    low, high = found["from_scores"]["average_precision_interval"]
+    assert low < average_precision_score(young(rows).label, young(rows).score) < high
+    assert (found["rows"], found["from_early_labels"], found["agree"]) == (
+        len(young(rows)),
+        None,
+        None,
+    )
+    assert {"key", "rows", "settled", "from_scores", "from_early_labels", "agree"} == set(
+        found["groups"][0]
+    )
+    assert "AP estimated from scores" in cli(*flags, "state").out
+    timed = estimate(
+        young(rows), reference="reference", time="time", label_time="label_time", as_of=END
+    )
+    assert_near(timed.from_early_labels, young(rows), 0.07)
+
+
+def test_the_command_says_in_words_when_the_two_disagree(rows, cli):
+    scored(rows, 1.5 * (rows.day >= 45)).to_parquet("log")
+    flags = (
+        "--time",
+        "time",
+        "--label-time",
+        "label_time",
+        "--as-of",
+        "2026-03-02",
+        "--maturity",
+        "12d",
+    )
+    result = cli("estimate", "log", *flags)
+    assert "the scores no longer mean what they did" in result.out
+    assert result.out.count("It assumes") == 2
+    assert "took longer than the maturity" in result.err
+
+
+def test_too_few_early_labels_give_no_figure(rows):
+    result = estimate(rows, **TIMES, recent="2h")
+    assert (np.isnan(result.from_early_labels.average_precision), result.agree) == (True, None)
+
+
+@pytest.mark.filterwarnings("ignore:No row")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "maturity=.*reference="),
+        (TIMES | {"since": "14d"}, "recent="),
+        ({"reference": ExactPR(), "recent": "1d"}, "time="),
+    ],
+)
+def test_an_estimate_without_rows_to_learn_from_is_refused(rows, options, message):
+    with pytest.raises(InputError, match=message):
+        estimate(rows, **options)
