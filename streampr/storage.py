@@ -54,13 +54,22 @@ def read_bytes(name: Name) -> bytes:
         return bytes(file.read())
 
 
+def destination(name: Name) -> tuple[Any, Name]:
+    """Return the file system of a file to write, or None for a plain path, and its path there."""
+    if not is_uri(name):
+        return None, name
+    if shown_name(name).endswith("/"):  # An object of that name would hide the folder.
+        raise InputError(f"{shown_name(name)} is a folder, and a file has to be named.")
+    return locate(name)
+
+
 @contextmanager
 def replacing(name: Name) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `name` once the block has ended without an error.
 
     A reader, or a crash, finds the old file or the new one, whole.
     """
-    filesystem, path = locate(name) if is_uri(name) else (None, name)
+    filesystem, path = destination(name)
     target = Path(path)
     with _named(name):
         if filesystem is not None and filesystem.type_name != "local":

@@ -2,6 +2,8 @@
 
 import math
 import re
+import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -13,7 +15,7 @@ from streampr.curves.choice import ROUNDING
 from streampr.curves.curve import Curve, sign_of
 from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.errors import InputError, listed, shown
-from streampr.inputs.keys import Key, parts_of
+from streampr.inputs.keys import Key, parts_of, respelt
 from streampr.inputs.numbers import as_count, as_number, as_threshold
 
 Status = Literal["passed", "failed", "undecided"]
@@ -92,6 +94,9 @@ class Requirements:
             groups[key] = self._judge(
                 member, curve, earlier and rescaled_quietly(earlier, negative_rate)
             )
+        if baseline and (new := [key for key in groups if baseline_of(key) is None]):
+            message = f"The baseline lacks these groups, so their drop is unknown: {listed(new)}."
+            warnings.warn(message, stacklevel=3)
         statuses = {result.status for result in groups.values()}
         status = _worst([whole.status, *(statuses - {"undecided"} or statuses)])
         return replace(whole, status=status, groups=groups)
@@ -104,14 +109,16 @@ class Requirements:
         theirs = protocol.traits(baseline).grouping
         ours, names = ([name.casefold() for name in each or ()] for each in (grouping, theirs))
         has_period = bool(ours) and _PERIOD.search(ours[-1])
-        if theirs is not None and (names == ours or not (names and ours)):
-            return lambda key: baseline[key].curve() if key in baseline else None
-        if has_period and len(ours) == 1:
+        by = ours[:-1] if has_period else ours
+        if has_period and not by:
             whole = baseline.curve()
             return lambda key: whole
-        if has_period and names == ours[:-1]:
-            members = {parts_of(key): member for key, member in baseline.items()}
-            return lambda key: members[key[:-1]].curve() if key[:-1] in members else None
+        if theirs is not None and (names in (ours, by) or not (names and ours)):
+            members = defaultdict(list)  # A baseline's own periods are pooled.
+            for key, member in baseline.items():
+                members[respelt(parts_of(key)[: len(by) or None])].append(member)
+            curves = {key: _pooled(own).curve() for key, own in members.items()}
+            return lambda key: curves.get(respelt(parts_of(key)[: len(by) or None]))
         raise InputError(
             f"The baseline has groups by {listed(theirs or ()) or 'nothing'}, "
             f"and not by {listed(grouping)}.",
@@ -148,6 +155,13 @@ def _require_comparable(baseline: object, negative_rate: float | None) -> None:
     if negative_rate not in (None, recorded := origin.get("negative_rate", negative_rate)):
         cause = f"The baseline kept {recorded:g} of its negatives, and the rows {negative_rate:g}."
         raise InputError(cause, "Replay both with weights for the negatives.")
+
+
+def _pooled(members: list[Accumulator]) -> Accumulator:
+    total = members[0].copy()
+    for member in members[1:]:
+        total.merge(member)
+    return total
 
 
 def _worst(statuses: Iterable[Status]) -> Status:

@@ -118,7 +118,7 @@ def _write_files(
     from streampr.render.report import write_report
 
     if table:
-        if not result.parts:
+        if not result.summary.keys() & {"groups", "classes"}:
             raise InputError("--table needs groups or classes, and the state has none.")
         tables.write_table(tables.part_columns(result.summary), table)
     if curve:

@@ -20,7 +20,7 @@ from streampr.cli.merge import merge
 from streampr.cli.messages import relayed, say, say_error
 from streampr.cli.monitor import monitor
 from streampr.cli.threshold import threshold
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, redacted
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -55,12 +55,22 @@ def _program(
     """Precision-recall curves from prediction logs: exact, or binned with a guaranteed error."""
 
 
+def _dispatch(arguments: Sequence[str]) -> None:
+    has_secrets = any(redacted(argument) != argument for argument in arguments)
+    try:
+        sys.exit(app(arguments, prog_name="streampr", standalone_mode=not has_secrets))
+    except Exception as error:  # Left to itself, Typer would print the argument that it refuses.
+        if not hasattr(error, "format_message"):
+            raise
+        raise InputError(error.format_message()) from None
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status."""
     try:
         with relayed():
             try:
-                app(arguments, prog_name="streampr")
+                _dispatch(arguments)
             finally:
                 sys.stdout.flush()
     except Verdict as verdict:

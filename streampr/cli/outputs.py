@@ -10,7 +10,7 @@ from typing import Any
 
 from streampr.inputs.errors import InputError
 from streampr.sources.files import STDIN, File
-from streampr.storage import is_uri, locate, shown_name, suffix_of
+from streampr.storage import destination, shown_name, suffix_of
 
 _TABLES = (".csv", ".parquet")
 _SUFFIXES = {
@@ -29,7 +29,7 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[File]) -> 
     for flag, name in outputs.items():
         if name is None:
             continue
-        filesystem, path = locate(name) if is_uri(name) else (None, name)
+        filesystem, path = destination(name)
         shown, identity = shown_name(name), path
         if filesystem is None or filesystem.type_name == "local":
             identity = _checked_path(flag, Path(path))

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.labels import meaning
+from streampr.columns.labels import meaning, typed
 from streampr.columns.times import instants, is_missing, unreadable_time
 from streampr.columns.values import coded, mask, numbers
 from streampr.inputs.arrays import Array, Bools, first
@@ -132,6 +132,8 @@ class Like(OnColumn):
     def holds(self, piece: Piece, live: Bools) -> Bools:
         column = piece.columns[self.role]
         texts = pa.array(_texts(column, self.role), pa.string())
+        if is_text(column):  # As it is written: the key of the version "2.0" is 2.
+            texts = pc.if_else(texts.is_valid(), pc.utf8_trim_whitespace(column), None)
         matches = pc.match_like(texts, self.pattern, ignore_case=self.ignore_case)
         return live & mask(pc.invert(matches) if self.negated else matches)
 
@@ -219,6 +221,9 @@ class TextComparison(Comparison):
         column = piece.columns[self.role]
         if self._seeks_words and is_text(column):  # The usual case needs no Python for each value.
             return live & mask(pc.is_in(pc.utf8_trim_whitespace(column), pa.array(self.literals)))
+        values = list(map(typed, self.literals))
+        if pa.types.is_floating(column.type) and not any(isinstance(v, str) for v in values):
+            return NumberComparison(self.role, self.operator, values).holds(piece, live)
         return super().holds(piece, live)
 
     def _may_hold_between(self, bounds: Piece) -> bool:

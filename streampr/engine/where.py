@@ -29,6 +29,7 @@ from streampr.inputs.times import DAY_AND_MONTH, parse_time
 _SIGNS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_LIKE_A_DATE = re.compile(r"^\d{4}[-/]\d\d?([-/]|$)|[-/. ]\d{4}($|[ ,T])")
 _SYNTAX = (
     "A filter compares columns with values, as in country in ('DE', 'FR') and amount > 50. It has "
     "=, <>, <, <=, >, >=, in, between, like, is null, and, or and not. Text goes in single quotes, "
@@ -115,7 +116,7 @@ class _Translator:
         text = node.name
         if not (dated or is_equality) and not isinstance(number := typed(text), str):
             return NumberComparison, number
-        if dated or re.match(r"\d{4}-\d\d(-|$)", text) or not is_equality:
+        if dated or _LIKE_A_DATE.search(text) or not is_equality:
             if time := parse_time(text):
                 return None, time.replace(tzinfo=time.tzinfo or self._zone).timestamp()
             if dated or (not is_equality and re.search(rf"{DAY_AND_MONTH}|^\d{{4}}-\d\d-", text)):

@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Any, Literal
 
@@ -50,15 +50,15 @@ def parse_time(text: str, order: DateOrder = None) -> datetime | None:
     """
     from dateutil import parser
 
-    with suppress(ValueError):
-        return datetime.fromisoformat(text.strip())
+    with suppress(ValueError):  # A span such as a week, "2026-01-05/2026-01-11", is its start.
+        return datetime.fromisoformat(re.sub(r"/\d{4}-.*", "", text.strip()))
     text = re.sub(r"(UTC|GMT)(?=[+-])", "", text.upper())  # dateutil would reverse the sign.
     figures = re.search(DAY_AND_MONTH, text)
     a, b = (int(figures["a"]), int(figures["b"])) if figures else (0, 0)
     day_first = bool(figures) and (order == "dmy" if order else a > 12)
     try:
         first, second = (
-            parser.parse(text, default=default, dayfirst=day_first, tzinfos=_offset)
+            parser.parse(text, _info(), default=default, dayfirst=day_first, tzinfos=_offset)
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 1))
         )
     except (ValueError, OverflowError):
@@ -69,8 +69,20 @@ def parse_time(text: str, order: DateOrder = None) -> datetime | None:
     return None if first != second or doubtful or swapped else first
 
 
+@cache
+def _info() -> Any:
+    from dateutil import parser
+
+    class FixedCentury(parser.parserinfo):
+        def convertyear(self, year: int, century_specified: bool = False) -> int:
+            """Follow POSIX. dateutil's own rule moves with today's date."""
+            return year if century_specified or year > 99 else year + (2000 if year < 69 else 1900)
+
+    return FixedCentury()
+
+
 def _offset(zone: str | None, seconds: int | None) -> int | None:
-    if zone and seconds is None:
+    if (seconds is None and zone) or abs(seconds or 0) > 14 * 3600:
         raise ValueError  # CST is in Chicago, in Havana and in Beijing.
     return seconds
 

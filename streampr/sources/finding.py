@@ -54,6 +54,16 @@ def _hive_keys(folder: str) -> dict[str, str | None]:
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
+def _unwrapped(given: Any, path: str) -> tuple[Any, str]:
+    """Return a file system of Arrow's, and the whole path as that lists it."""
+    if isinstance(given, fs.SubTreeFileSystem):  # A Delta table's log may lie above the subtree.
+        return _unwrapped(given.base_fs, given.base_path + path.lstrip("/"))
+    store = given if isinstance(given, fs.FileSystem) else fs.PyFileSystem(fs.FSSpecHandler(given))
+    if isinstance(handler := getattr(store, "handler", None), fs.FSSpecHandler):
+        return store, handler.fs._strip_protocol(path)
+    return store, Path(path).absolute().as_posix() if store.type_name == "local" else path
+
+
 class _Search:
     """A path in two parts: a `root` that is taken as it is, and the `pattern` below that."""
 
@@ -62,11 +72,7 @@ class _Search:
         self.delta_logs: set[str] | None = None
         """Of an object store, the folders from the root down that have one, once it is listed."""
         if log.filesystem is not None:
-            ours = isinstance(log.filesystem, fs.FileSystem)
-            self.store = (
-                log.filesystem if ours else fs.PyFileSystem(fs.FSSpecHandler(log.filesystem))
-            )
-            path = name
+            self.store, path = _unwrapped(log.filesystem, name)
         elif is_uri(name):
             self.store, path = locate(name)
         else:
@@ -83,7 +89,7 @@ class _Search:
             info = self.store.get_file_info(self.root)
             if info.type == fs.FileType.File:
                 table = self._table_of(info.path) if info.path.endswith(".parquet") else None
-                is_live = table is None or info.path in table
+                is_live = table is None or self._real(info.path) in table
                 return [self._file(info, self.name, table)] if is_live else []
             if info.type == fs.FileType.Unknown:
                 return [File(self.name, self.root, self.log)]
@@ -93,8 +99,8 @@ class _Search:
         others = []
         for below, info in sorted(self._listing().items()):
             if (table := self._table_of(info.path)) is not None:
-                if info.path in table:
-                    files[info.path] = self._file(info, self._shown(info.path), table)
+                if self._real(info.path) in table:
+                    files[self._real(info.path)] = self._file(info, self._shown(info.path), table)
             elif hidden := [part for part in below.split("/") if self._is_hidden(part)]:
                 others += [name for name in hidden if name[0] == "_" and _LIKE_A_LOG.match(name)]
             elif _NOT_A_LOG.fullmatch(info.base_name):
@@ -104,7 +110,7 @@ class _Search:
                 if files.setdefault(file.identity, file) is not file:  # A link such as latest.csv.
                     others.append(info.base_name)
         for root, table in self.tables.items():
-            is_whole = not self.pattern and f"{root}/".startswith(f"{self.root}/")
+            is_whole = not self.pattern and f"{root}/".startswith(f"{self._real(self.root)}/")
             if is_whole and (lost := sorted((table or {}).keys() - files.keys())):
                 raise InputError(
                     f"{self._shown(lost[0])} belongs to a Delta table, and is missing."
@@ -146,7 +152,7 @@ class _Search:
 
     def _table_of(self, path: str) -> dict[str, delta.LiveFile] | None:
         """Return the live files of the Delta table that a file lies in, if it lies in one."""
-        folder = path
+        folder, root = self._real(path), self._real(self.root)
         while folder := folder.rpartition("/")[0]:
             if folder not in self.tables:
                 is_table = self._has_delta_log(folder)
@@ -158,9 +164,12 @@ class _Search:
                 return self.tables[folder]
             # Above the root, only the folders that a table makes for its files lead up to it.
             name = folder.rpartition("/")[2]
-            if len(folder) <= len(self.root) and "=" not in name and len(name) != 2:
+            if not folder.startswith(f"{root}/") and "=" not in name and len(name) != 2:
                 break
         return None
+
+    def _real(self, path: str) -> str:
+        return Path(os.path.realpath(path)).as_posix() if self.is_local else path
 
     def _has_delta_log(self, folder: str) -> bool:
         if self.delta_logs is not None and len(folder) >= len(self.root):
@@ -170,7 +179,7 @@ class _Search:
     def _file(self, info: Any, name: str, table: dict[str, delta.LiveFile] | None = None) -> File:
         file = File(name, info.path, self.log, self.store, info.size)
         if table is not None:
-            return replace(file, **table[info.path]._asdict())
+            return replace(file, **table[self._real(info.path)]._asdict())
         keys, above = _hive_keys(info.path.rpartition("/")[0]), tuple(_hive_keys(self.root))
         file = replace(file, columns=Columns(keys, above))
         if is_remote(self.store) and _LIKE_A_LOG.match(info.base_name):  # That spares a request.

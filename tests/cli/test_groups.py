@@ -88,6 +88,12 @@ def test_each_group_and_each_of_its_periods_has_its_own_baseline(cli, frame):
     daily = "--time", "t", "--every", "1d"
     statuses = [g["status"] for g in cli(*words, "groups", "--by", "g", *daily).json["groups"]]
     assert statuses[3:5] == ["failed"] * 2
+    cli("eval", "log", "--by", "g", *daily, "--until", "2026-03-02", "--save", "first day")
+    assert cli(*words, "first day", "--by", "g", *daily, "--since", "2026-03-02").status == 1
+    assert (
+        'lacks these groups, so their drop is unknown: "a"'
+        in cli(*words, "groups", "--by", "g").err
+    )
     assert len(cli(*words, "pooled", *daily).json["groups"]) == 3
     assert "same --by" in cli(*words, "pooled", "--by", "g").err
     assert len(cli("check", "groups", "--by", "g", "--min-ap", 0, "--json").json["groups"]) == 2

@@ -223,3 +223,27 @@ def test_every_command_filters(cli, rows, command):
 def test_a_state_cannot_be_filtered(cli):
     ExactPR().save("state")
     assert "cannot be filtered" in cli("eval", "state", "--where", "a = 1").err
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["v like '2.%'", "price = '2.50'", "t = '2026/01/05'", "t in ('5 Jan 2026', '2027-01-01')"],
+)
+def test_text_that_spells_a_number_or_a_date(where):
+    times = [datetime(2026, 1, 5), datetime(2026, 1, 6)]
+    log = {
+        "label": [1, 0],
+        "score": [0.9, 0.2],
+        "v": ["2.0", "12.1"],
+        "price": [2.5, 3],
+        "t": times,
+    }
+    assert replay(log, where=where).curve().thresholds.tolist() == [0.9]
+
+
+def test_a_filter_that_leaves_no_group_writes_an_empty_table(cli, rows):
+    WRITERS["csv"](rows)
+    assert (
+        cli("eval", "log", "--where", "floor > 99", "--by", "floor", "--table", "t.csv").status == 0
+    )
+    assert pd.read_csv("t.csv").empty

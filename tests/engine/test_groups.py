@@ -125,7 +125,10 @@ def test_every_way_to_write_a_time_gives_the_same_hours(times):
     assert periods(times, "1h") == {f"{hour}:00:00+00:00": 1 for hour in hours}
 
 
-@pytest.mark.parametrize("times", [[date(2026, 1, 31)], ["2026-01-31"], [20260131], ["31/1/2026"]])
+@pytest.mark.parametrize(
+    "times",
+    [[date(2026, 1, 31)], ["2026-01-31"], [20260131], ["31/1/2026"], ["2026-01-31/2026-02-06"]],
+)
 def test_a_date_is_a_day_in_the_zone_given(times):
     assert periods(times, timezone="America/New_York") == {"2026-01-31T00:00:00-05:00": 1}
 
@@ -171,6 +174,7 @@ def test_the_hour_that_a_clock_repeats_is_two_periods():
         (["2026-02-28T00:00:00Z", "0001-01-01T00:00:00Z"], "row 1: .*not a time"),
         (["31 Jan 2026", "31 Jan"], "row 1: .*not a time"),
         (["31 Jan 2026 09:00 CST"], "row 0: .*not a time"),
+        (["31 Jan 2026 10:00 +2500"], "row 0: .*not a time"),
         (["26-01-31"], "could start with the year"),
         ([True], "not a timestamp"),
     ],
@@ -189,6 +193,10 @@ def test_a_number_that_is_an_unlikely_time_gives_a_warning(number):
 def test_a_spreadsheets_date_serials_are_named():
     with pytest.warns(UserWarning, match="date serials, in which 46053 is 2026-01-31"):
         periods([46053.25])
+
+
+def test_a_year_of_two_digits_does_not_depend_on_today():
+    assert [day[:4] for day in periods(["31/01/69", "31/01/68"])] == ["1969", "2068"]
 
 
 def test_options_settle_ambiguous_and_missing_times():

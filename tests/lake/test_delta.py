@@ -5,12 +5,14 @@ import uuid
 import zlib
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+from pyarrow import fs
 from sklearn.metrics import average_precision_score
 
-from streampr import InputError, replay
+from streampr import InputError, Log, replay
 from tests.lake.conftest import needs
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import model
@@ -54,6 +56,15 @@ def test_only_live_rows_count_however_the_files_are_named(live, source):
     pr = replay(source() if callable(source) else source, by="country")
     assert list(pr) == ["DE", "a b/%", None]
     assert_is_sklearn_curve(pr.curve(), live.label, live.score)
+
+
+def test_a_table_is_known_behind_a_link_and_through_any_file_system(live, folder):
+    (folder / "link").symlink_to("lake/t/country=DE")
+    subtree = fs.SubTreeFileSystem(str(Path("lake/t").absolute()), fs.LocalFileSystem())
+    relative = Log("lake/t/country=DE/*.parquet", filesystem=fsspec.filesystem("file"))
+    for source in ("link", Log("country=DE", filesystem=subtree), relative):
+        assert replay(source).rows == (live.country == "DE").sum()
+    assert replay(Log("lake/t", filesystem=fsspec.filesystem("file"))).rows == len(live)
 
 
 def test_one_partition_and_a_column_that_older_files_lack(live):

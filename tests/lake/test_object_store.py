@@ -89,11 +89,16 @@ def test_states_baselines_and_outputs(bucket, rows, cli):
         "check {log} --baseline {log} --max-drop 0",
         "eval {log} --memory {log}",
         "merge {log} -o out",
+        "{log}",
+        "eval {log} --missing {log}",
+        "monitor {log} {log}",
+        "eval {log} --save {folder}",
         "monitor --state {absent}",
     ],
 )
 def test_no_message_holds_the_password(bucket, rows, cli, words):
     uris = {"log": bucket.uri("my%20logs/one"), "absent": bucket.uri("absent")}
+    uris["folder"] = bucket.uri("days/")
     uris["nowhere"] = uris["absent"].replace(bucket.name, "no-such-bucket")
     result = cli(*words.format(**uris).split())
     assert (result.status, "Traceback" in result.err) == (2, False)
