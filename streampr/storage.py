@@ -3,10 +3,11 @@
 import io
 import os
 import re
-import secrets
 import shutil
+import sys
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 from urllib.parse import quote
@@ -100,15 +101,54 @@ def _reason(error: Exception) -> str:
 
 @contextmanager
 def _renamed_to(target: Path) -> Iterator[BinaryIO]:
-    # Hidden, so that one left behind by a kill is not read as part of a folder of logs.
-    temporary = target.with_name(f".streampr-{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("xb") as file:
+    with _temporary_for(target) as (temporary, file):
+        try:
             if target.exists():
                 shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+            if sys.platform == "win32":  # Which renames no file that is open.
+                file.close()
+            temporary.replace(target)
+        except BaseException:
+            temporary.unlink(missing_ok=True)
+            raise
+
+
+@contextmanager
+def _temporary_for(target: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """Yield a new file beside the target, which is locked until it has been renamed.
+
+    Its name is the same at every save, so one that a kill has left behind goes at the next. It is
+    hidden, so that until then it is not read as part of a folder of logs.
+    """
+    path = target.with_name(f".streampr-{zlib.crc32(os.fsencode(target.name)):08x}.tmp")
+    while True:
+        try:
+            file = path.open("xb")
+        except FileExistsError:
+            with path.open("ab") as other:
+                is_left_over = _locked(other, path)
+                if sys.platform == "win32":
+                    other.close()
+                if is_left_over:
+                    path.unlink()
+            continue
+        with file:
+            if _locked(file, path):
+                yield path, file
+                return
+
+
+def _locked(file: BinaryIO, path: Path) -> bool:
+    """Wait for a file's lock, and say whether the path still leads to that file."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False

@@ -1,6 +1,5 @@
 """A tree of nodes as one Arrow IPC file, with a row for each node. See docs/state-format.md."""
 
-import io
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,7 @@ from streampr.state import stamp
 from streampr.state.node import Node, require
 
 _DTYPES = ("<f4", "<f8", "|b1", "|i1", "<i4", "<u8")
+_AS_JSON = ("key", "settings", "counters")
 _ARRAY = pa.struct([("name", pa.string()), ("dtype", pa.string()), ("data", pa.large_binary())])
 _SCHEMA = pa.schema(
     [
@@ -27,12 +27,32 @@ _SCHEMA = pa.schema(
 )
 
 
-def encode(root: Node) -> bytes:
-    sink = io.BytesIO()
+def encode(root: Node) -> memoryview:
+    """Return the file. Its large arrays are copied without the GIL, so other threads go on."""
+    nodes = list(_walk(root, 0))
+    arrays = [(name, _little_endian(a)) for _, node in nodes for name, a in node.arrays.items()]
+    data = np.concatenate([np.empty(0, np.uint8), *(a.view(np.uint8) for _, a in arrays)])
+    offsets = np.cumsum([0, *(a.nbytes for _, a in arrays)], dtype=np.int64)
+    fields = [
+        pa.array([name for name, _ in arrays], pa.string()),
+        pa.array([a.dtype.str for _, a in arrays], pa.string()),
+        pa.Array.from_buffers(
+            pa.large_binary(), len(arrays), [None, *map(pa.py_buffer, (offsets, data))]
+        ),
+    ]
+    starts = pa.array(np.cumsum([0, *(len(node.arrays) for _, node in nodes)]), pa.int32())
+    columns = [
+        [depth for depth, _ in nodes],
+        [node.kind for _, node in nodes],
+        *([json.dumps(getattr(node, name)) for _, node in nodes] for name in _AS_JSON),
+        pa.ListArray.from_arrays(starts, pa.StructArray.from_arrays(fields, fields=list(_ARRAY))),
+    ]
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, _SCHEMA) as writer:
-        writer.write_table(pa.Table.from_pylist(list(_rows(root, 0)), _SCHEMA))
-    stamp.seal(sink.getbuffer())  # In place, as a state may be large.
-    return sink.getvalue()
+        writer.write_table(pa.table(columns, schema=_SCHEMA))
+    file = memoryview(sink.getvalue()).cast("B")
+    stamp.seal(file)  # In place, as a state may be large.
+    return file
 
 
 def decode(data: bytes) -> Node:
@@ -60,22 +80,14 @@ def decode(data: bytes) -> Node:
     return path[0]
 
 
-def _rows(node: Node, depth: int) -> Iterator[dict[str, Any]]:
-    yield {
-        "depth": depth,
-        "kind": node.kind,
-        "key": json.dumps(node.key),
-        "settings": json.dumps(node.settings),
-        "counters": json.dumps(node.counters),
-        "arrays": [_packed(name, array) for name, array in node.arrays.items()],
-    }
+def _walk(node: Node, depth: int) -> Iterator[tuple[int, Node]]:
+    yield depth, node
     for child in node.children:
-        yield from _rows(child, depth + 1)
+        yield from _walk(child, depth + 1)
 
 
-def _packed(name: str, array: Array) -> dict[str, Any]:
-    array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-    return {"name": name, "dtype": array.dtype.str, "data": array.view(np.uint8).data}
+def _little_endian(array: Array) -> Array:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
 
 
 def _unpacked(array: dict[str, Any]) -> Array:
