@@ -78,7 +78,9 @@ class Binned(Buffered):
     def _join(self, tables: list[Bins]) -> None:
         bins = Bins.interleaved([self._bins, *tables])
         if len(bins.low):
-            self._bins = bins.joined(self._parted(bins.low))
+            # A bin that was made under other cuts may hold one of these, and cannot be parted.
+            apart = np.maximum.accumulate(bins.high[:-1]) < bins.low[1:]
+            self._bins = bins.joined(self._parted(bins.low) & apart)
 
     def _spans(self) -> Spans:
         return self._bins.spans()

@@ -2,30 +2,44 @@
 
 A row is an *outlier* if it is more than a horizon ahead, or would take the clock past the
 machine's own. That is a gap in the traffic, a simulation or a wrong timestamp, so the clock follows
-only after two outliers in a row. A row that is ahead in both ways is refused.
+only after two outliers in a row, with different ids. A row that is ahead in both ways is refused.
+
+In a *busy* stream a shorter stride makes an outlier, and the clock follows only after ten. Waiting
+for them costs nothing there, while following a wrong time would cut many rows' wait short.
 """
 
 import math
 import time
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from streampr.inputs.arrays import Bools, Floats
+from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.times import LATEST
 from streampr.state.node import require
 
 _SKEW = 300.0
 _FURTHEST_START = 10 * 365 * 86400.0  # A simulation may begin in the future, within reason.
+_BUSY = 20
+"""A stream is busy if it has had so many rows in a stride, on average."""
+_QUORUM_WHEN_BUSY = 10
 
 
 @dataclass
 class Clock:
     horizon: float
+    stride: float = math.inf
+    """Infinite if the stream is never to count as busy."""
     now: float = -math.inf
     outlier: float = -math.inf
     """The time of the last row, if that was an outlier. A state file calls it `leap`."""
+    witnesses: list[int | None] = field(default_factory=list)
+    """A hash of the id of each outlier in the present run of them."""
+    rows: int = 0
+    start: float = math.inf
+    """How many rows have had a time, and when the clock started."""
 
     @property
     def latest(self) -> float:
@@ -35,50 +49,83 @@ class Clock:
     def advance(self, now: float) -> None:
         self.now = max(self.now, now)
 
-    def follow(self, times: Floats, gaps: bool = True) -> tuple[Floats, Bools]:
+    def follow(
+        self, times: Floats, ids: Array | None = None, gaps: bool = True
+    ) -> tuple[Floats, Bools]:
         """Take rows one by one; return the time after each, and which are refused.
 
         NaN is a row without a time. The result does not depend on how rows are batched. Without
         `gaps`, two outliers must also be within a horizon of each other.
         """
         nows, wall = np.fmax.accumulate(np.append(self.now, times)), time.time() + _SKEW
-        refused = np.zeros(len(times), bool)
-        jumps = self.now <= wall < nows[-1] or np.any(times > nows[:-1] + self.horizon)
-        if self.outlier == -math.inf and not jumps:
-            self.now = float(nows[-1])
-        else:
-            for row, at in enumerate(times.tolist()):
-                refused[row] = not math.isnan(at) and not self._step(at, wall, gaps)
-                nows[row + 1] = self.now
+        refused, timed = np.zeros(len(times), bool), ~np.isnan(times)
+        ahead = np.flatnonzero(times > nows[:-1] + min(self.horizon, self.stride))
+        # Rows are taken at once from the last that might be an outlier on.
+        careful = len(times) if self.now <= wall < nows[-1] else int(ahead.max(initial=-1)) + 1
+        for row in range(len(times)):
+            if row >= careful and self.outlier == -math.inf and self.now == nows[row]:
+                if timed[row:].any():
+                    self.start = min(self.start, float(nows[row + 1 + timed[row:].argmax()]))
+                self.now, self.rows = float(nows[-1]), self.rows + int(timed[row:].sum())
+                break
+            if timed[row]:
+                witness = None if ids is None else zlib.crc32(ids[row])
+                refused[row] = not self._step(float(times[row]), wall, gaps, witness)
+            if nows[row + 1] != self.now:  # What follows has to be taken one by one as well.
+                nows[row + 1], careful = self.now, len(times)
         return nows[1:], refused
 
-    def follow_batch(self, times: Floats) -> Bools:
+    def follow_batch(self, times: Floats, ids: Array | None = None) -> Bools:
         """Take rows that have no order among them; return which are refused."""
-        ascending = np.sort(times)
-        _, refused = self.follow(ascending[:1])  # It may start the clock, and spare a loop.
+        order = times.argsort()
+        ascending, (first, rest) = (
+            times[order],
+            (None, None) if ids is None else np.split(ids[order], [1]),
+        )
+        _, refused = self.follow(ascending[:1], first)  # It may start the clock, and spare a loop.
         mostly_ahead = len(times) > 0 and ascending[len(times) // 2] > self.now + self.horizon
-        refused = np.append(refused, self.follow(ascending[1:], bool(mostly_ahead))[1])
+        refused = np.append(refused, self.follow(ascending[1:], rest, bool(mostly_ahead))[1])
         return times >= float(ascending[refused].min(initial=math.inf))
 
-    def _step(self, at: float, wall: float, gaps: bool) -> bool:
+    def _step(self, at: float, wall: float, gaps: bool, witness: int | None) -> bool:
         started = self.now > -math.inf
         if at > wall + _FURTHEST_START * (not started) and at > self.now + self.horizon:
             return False
-        if self._is_outlier(at, wall) and (gaps or abs(at - self.outlier) <= self.horizon):
-            self.advance(min(at, self.outlier))
-        if self._is_outlier(at, wall):
+        elapsed = max(self.now - self.start, 0)
+        busy = self.stride < math.inf and self.rows >= _BUSY * (1 + elapsed / self.stride)
+        reach = min(self.horizon, self.stride) if busy else self.horizon
+        if self._is_outlier(at, wall, reach) and (witness is None or witness not in self.witnesses):
+            self.witnesses = [*self.witnesses, witness][-_QUORUM_WHEN_BUSY:]
+            enough = len(self.witnesses) >= (_QUORUM_WHEN_BUSY if busy else 2)
+            if enough and (gaps or abs(at - self.outlier) <= self.horizon):
+                self.advance(min(at, self.outlier))
+        if self._is_outlier(at, wall, reach):
             self.outlier = at
         else:
-            self.now, self.outlier = max(self.now, at), -math.inf
+            self.now, self.outlier, self.witnesses = max(self.now, at), -math.inf, []
+            self.start = min(self.start, self.now)
+        self.rows += 1
         return True
 
-    def _is_outlier(self, at: float, wall: float) -> bool:
-        return self.now <= wall < at or -math.inf < self.now < at - self.horizon
+    def _is_outlier(self, at: float, wall: float, reach: float) -> bool:
+        return self.now <= wall < at or -math.inf < self.now < at - reach
+
+    def merge(self, other: "Clock") -> None:
+        self.advance(other.now)
+        self.rows, self.start = self.rows + other.rows, min(self.start, other.start)
+        if other.outlier > self.outlier:
+            self.outlier, self.witnesses = other.outlier, other.witnesses
 
     def store(self, counters: dict[str, Any]) -> None:
         counters.update(now=self.now, leap=self.outlier)
+        if self.stride < math.inf:
+            counters["traffic"] = {"rows": self.rows, "start": self.start, "ids": self.witnesses}
 
     def restore(self, counters: dict[str, Any]) -> None:
         self.now, self.outlier = float(counters["now"]), float(counters["leap"])
         times = self.now, self.outlier
         require(all(abs(at) < LATEST or at == -math.inf for at in times), "a time is not valid")
+        self.witnesses = [None] * (self.outlier > -math.inf)
+        if traffic := counters.get("traffic"):
+            self.rows, self.start = int(traffic["rows"]), float(traffic["start"])
+            self.witnesses = list(traffic["ids"])

@@ -36,7 +36,7 @@ class Saveable(ABC):
 
         A crash at any moment leaves the old file or the new one, whole.
         """
-        data = to_bytes(self)
+        data = _encoded(self)
         with replacing(path) as file:
             file.write(data)
 
@@ -60,6 +60,10 @@ load.__module__ = "streampr"
 
 
 def to_bytes(state: Saveable) -> bytes:
+    return bytes(_encoded(state))
+
+
+def _encoded(state: Saveable) -> memoryview:
     from streampr.state import arrow  # Here, so that `import streampr` loads no pyarrow.
 
     return arrow.encode(state._to_node())

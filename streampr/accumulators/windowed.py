@@ -153,8 +153,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _absorb(self, other: Any) -> None:
         super()._absorb(other)
-        self._clock.advance(other._clock.now)
-        self._clock.outlier = max(self._clock.outlier, other._clock.outlier)
+        self._clock.merge(other._clock)
         self._dropped += other._dropped
         self._trim()
 
