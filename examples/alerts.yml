@@ -1,40 +1,53 @@
-# Prometheus rules for `streampr monitor --thresholds 0.5 --listen 9108`. Change the limits to suit.
-# Each has a series for every group, and one without the label for all rows.
+# Prometheus rules for, say,
+#   streampr monitor --thresholds 0.5 --min-precision 0.7 --max-drop 0.05 --listen 9108
+# The monitor does the testing, so its limits are flags and not numbers here. No rule keeps the
+# label `instance`, which a redeploy may change.
 groups:
   - name: streampr
     rules:
-      # Precision itself would fire on half of the days of a model that sits at its limit.
-      - alert: PrecisionTooLow
-        expr: streampr_recent_precision_upper_limit{threshold="0.5"} < 0.9
+      # Do not alert on a figure or its interval. Checked every minute, an interval of a model that
+      # sits at its limit is crossed in nearly every month, and an alarm in at most one in twenty.
+      - alert: ModelBelowLimit
+        expr: max without (instance) (streampr_alarm) == 1
         labels:
           severity: page
         annotations:
           summary: >-
-            Precision is at most {{ $value | printf "%.3f" }}, even if every pending label is
-            positive and sampling error is allowed for.
+            The model is shown to miss its {{ $labels.signal }}. streampr_alarm_since_seconds says
+            since when.
 
-      - alert: AveragePrecisionDropped
+      - alert: LabelsStopped
         expr: |
-          streampr_settled_average_precision_interval_high
-            < quantile_over_time(0.5, (streampr_settled_average_precision >= 0)[7d:1h] offset 1d) - 0.05
-        labels:
-          severity: ticket
-        annotations:
-          summary: AP is clearly over 0.05 below its median of the week before.
-
-      - alert: LabelCoverageLow
-        expr: streampr_recent_coverage < 0.1 and streampr_recent_predictions >= 100
+          sum without (instance) (streampr_recent_labelled{group=""}) == 0
+            and sum without (instance) (streampr_settled_positives{group=""}) >= 100
+            and sum without (instance) (streampr_recent_predictions{group=""}) > 0
+            and max_over_time(sum without (instance) (streampr_recent_labelled{group=""})[7d:1h]) >= 100
         for: 1h
         labels:
           severity: ticket
         annotations:
-          summary: Few recent predictions have a label. Has the feed of labels stopped?
+          summary: No recent prediction has a label, and many used to. Has the feed of labels stopped?
 
-      # Without data the figures above are NaN or absent, and neither fires a rule.
-      - alert: NoData
-        expr: streampr_recent_predictions{group=""} == 0 or absent(streampr_recent_predictions)
+      # Without data no alarm is raised, so these two have to be watched as well.
+      - alert: NoPredictions
+        expr: min without (instance) (streampr_recent_predictions{group=""}) == 0
         for: 10m
         labels:
           severity: page
         annotations:
-          summary: The monitor has no recent predictions, or is not being scraped.
+          summary: A monitor has no recent predictions.
+
+      # A monitor that cannot be scraped, one that has left the targets, or none at all.
+      - alert: MonitorDown
+        expr: |
+          count by (job) (up == 0) and count by (job) (last_over_time(streampr_waiting_rows[7d]))
+            or count by (job) (streampr_waiting_rows)
+              < min_over_time(count by (job) (streampr_waiting_rows)[30m:1m] offset 1h)
+            or count by (job) (last_over_time(streampr_waiting_rows[1d]))
+              unless count by (job) (streampr_waiting_rows)
+            or absent(streampr_waiting_rows) unless on () last_over_time(streampr_waiting_rows[1d])
+        for: 10m
+        labels:
+          severity: page
+        annotations:
+          summary: A monitor is not being scraped.

@@ -15,8 +15,10 @@ from streampr.curves.curve import Curve
 from streampr.curves.estimates import Estimate, EstimatedPoint
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
+from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent, RecentPoint
+from streampr.monitoring.views import Estimated
 from streampr.sources.log import Log
 
 if TYPE_CHECKING:
@@ -34,10 +36,12 @@ _LAZY = {
 }
 
 __all__ = [
+    "Alarm",
     "CheckResult",
     "Comparison",
     "Curve",
     "Estimate",
+    "Estimated",
     "EstimatedPoint",
     "Estimates",
     "ExactPR",

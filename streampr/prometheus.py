@@ -1,6 +1,7 @@
 """A `Monitor`'s figures as Prometheus metrics. docs/monitoring.md lists them."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 try:
@@ -55,9 +56,16 @@ _OF_POINTS = {
         **_COUNTS,
         "pending": "flagged predictions whose label is still to come",
         "precision_range": "an end of the range in which precision must end up",
+        "flag_rate": "the share of predictions that are flagged",
         "precision_upper_limit": "the upper confidence limit of precision, at its best",
     },
 }
+_ESTIMATED = {
+    "average_precision": "average precision",
+    "average_precision_interval": "a confidence limit of AP",
+}
+_ESTIMATED_POINTS = {key: text for key, text in _OF_POINTS["settled"].items() if key not in _COUNTS}
+_WAYS = {"scores": "from_scores", "early_labels": "from_early_labels"}
 
 
 class MonitorCollector(Collector):
@@ -94,16 +102,56 @@ class MonitorCollector(Collector):
         groups: list[dict[str, Any]] = [{"group": ""} | summary, *summary["groups"]]
         for view, where in _VIEWS.items():
             parts = [({"group": _label(group["group"])}, group[view]) for group in groups]
-            points = [
-                (labels | {"threshold": repr(point["threshold"])}, point)
-                for labels, part in parts
-                for point in part.get("points", [])
-            ]
             for key, what in _OF_VIEWS[view].items():
                 yield from _gauges(f"{prefix}_{view}_{key}", f"{where}: {what}.", key, parts)
             for key, what in _OF_POINTS[view].items():
                 name = f"{prefix}_{view}_{'flagged_pending' if key == 'pending' else key}"
-                yield from _gauges(name, f"{where}, at a threshold: {what}.", key, points)
+                yield from _gauges(name, f"{where}, at a threshold: {what}.", key, _points(parts))
+        yield from _estimates(f"{prefix}_estimated", groups)
+        yield from _alarms(f"{prefix}_alarm", summary, [group["group"] for group in groups])
+
+
+def _estimates(prefix: str, groups: list[dict[str, Any]]) -> Iterator[Metric]:
+    where = "An estimate for the window that ends now"
+    both = [({"group": _label(group["group"])}, group["estimated"]) for group in groups]
+    parts = [
+        (labels | {"source": way}, estimates[key])
+        for labels, estimates in both
+        for way, key in _WAYS.items()
+        if estimates[key]
+    ]
+    for key, what in _ESTIMATED.items():
+        yield from _gauges(f"{prefix}_{key}", f"{where}: {what}.", key, parts)
+    for key, what in _ESTIMATED_POINTS.items():
+        yield from _gauges(
+            f"{prefix}_{key}", f"{where}, at a threshold: {what}.", key, _points(parts)
+        )
+    judged = [(labels, estimates) for labels, estimates in both if estimates["agree"] is not None]
+    yield from _gauges(f"{prefix}_agree", "1 if the two estimates agree.", "agree", judged)
+
+
+def _alarms(name: str, summary: dict[str, Any], groups: list[str]) -> Iterator[Metric]:
+    since = {(a["group"] or "", a["signal"], a["threshold"]): a["since"] for a in summary["alarms"]}
+    parts = []
+    for group, watched in product(groups, summary["watched"]):
+        key = group, watched["signal"], watched["threshold"]
+        labels = {
+            "group": _label(group),
+            "signal": key[1],
+            "threshold": "" if key[2] is None else repr(key[2]),
+        }
+        parts.append((labels, {"raised": key in since, "since": since.get(key)}))
+    yield from _gauges(name, "1 while the model is shown to be below a limit.", "raised", parts)
+    raised = [part for part in parts if part[1]["raised"]]
+    yield from _gauges(f"{name}_since_seconds", "When it began to be.", "since", raised)
+
+
+def _points(parts: list[tuple[dict[str, str], Any]]) -> list[tuple[dict[str, str], Any]]:
+    return [
+        (labels | {"threshold": repr(point["threshold"])}, point)
+        for labels, part in parts
+        for point in part.get("points", [])
+    ]
 
 
 def _label(name: str) -> str:

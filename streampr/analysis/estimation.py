@@ -18,7 +18,7 @@ from streampr.analysis.unsettled import AGES, Unsettled
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.curves.delays import FEWEST_DELAYS, Completeness, Delays
-from streampr.curves.estimates import Calibration, Estimate, Estimator, Rows, agree
+from streampr.curves.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
 from streampr.curves.intervals import z_score
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
@@ -30,8 +30,6 @@ from streampr.inputs.numbers import as_number, as_thresholds
 from streampr.inputs.times import as_duration
 from streampr.sources.pieces import Wanted
 
-OWN_CALIBRATION = 200
-"""A group with so many settled positives is calibrated on its own rows."""
 _TOO_LATE = 0.02
 
 

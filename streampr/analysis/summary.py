@@ -12,7 +12,6 @@ from streampr.analysis.curves import group_curves, single_curve
 from streampr.analysis.gate import CheckResult
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.estimates import Estimate
 from streampr.curves.intervals import z_score
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
@@ -130,7 +129,8 @@ class Summariser:
         summary: Summary = {
             "rows": result.rows,
             "settled": self.of_curve(result.settled, result.settled_rows, result.settled_skipped),
-            **of_both(result.from_scores, result.from_early_labels),
+            "from_scores": asdict(result.from_scores),
+            "from_early_labels": result.from_early_labels and asdict(result.from_early_labels),
             "agree": result.agree,
         }
         if result.groups is None:
@@ -207,11 +207,6 @@ def with_keys(grouping: list[str] | None, groups: Mapping[Key, Summary]) -> Summ
     """Return the keys `grouped_by` and `groups`, which every command prints in the same way."""
     parts = [{"key": list(parts_of(key))} | figures for key, figures in groups.items()]
     return {"grouped_by": grouping, "groups": parts}
-
-
-def of_both(from_scores: Estimate | None, from_early_labels: Estimate | None) -> Summary:
-    both = {"from_scores": from_scores, "from_early_labels": from_early_labels}
-    return {name: each and asdict(each) for name, each in both.items()}
 
 
 def _turned(curve: Curve) -> Summary:

@@ -18,6 +18,7 @@ from streampr.engine.accumulate import Needs
 from streampr.engine.query import Query
 from streampr.engine.replay import replayed
 from streampr.inputs.errors import InputError, shown
+from streampr.monitoring.monitor import Monitor
 from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.partitions import find_partitions
@@ -139,27 +140,30 @@ def _client(address: str | None) -> Any:
 
 
 def merged(files: list[File]) -> Accumulator:
-    """Return state files as one accumulator, which is binned if any of them is."""
-    result = _loaded(files[0])
-    for file in files[1:]:
-        state = _loaded(file)
-        if protocol.absorbs(state, result) and not protocol.absorbs(result, state):
+    if isinstance(state := merged_states(files), Accumulator):
+        return state
+    remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
+    raise InputError(f"{files[0].name} is a monitor's checkpoint, not an accumulator.", remedy)
+
+
+def merged_states(files: list[File]) -> Accumulator | Monitor:
+    """Return state files as one monitor, or one accumulator that is binned if any of them is."""
+    result: Any = None
+    for file in files:
+        with file.open() as opened:
+            state = from_bytes(opened.read(), file.name)
+        if result is None:
+            result = state
+            continue
+        alike = isinstance(state, Accumulator) and isinstance(result, Accumulator)
+        if alike and protocol.absorbs(state, result) and not protocol.absorbs(result, state):
             result, state = state, result
         try:
             result.merge(state)
         except InputError as error:
             cause = f"{file.name} does not fit the states before it. {error.cause}"
             raise InputError(cause, error.remedy) from None
-    return result
-
-
-def _loaded(file: File) -> Accumulator:
-    with file.open() as opened:
-        state = from_bytes(opened.read(), file.name)
-    if not isinstance(state, Accumulator):
-        remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
-        raise InputError(f"{file.name} is a monitor's checkpoint, not an accumulator.", remedy)
-    return state
+    return cast(Accumulator | Monitor, result)
 
 
 def _labels(options: LogOptions) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import typer
 
 from streampr.cli.options import Json
 from streampr.inputs.errors import InputError
+from streampr.monitoring.monitor import Monitor
 
 
 def merge(
@@ -19,7 +20,7 @@ def merge(
     json: Json = False,
 ) -> None:
     """Merge state files into one, as if all their rows had gone into one accumulator."""
-    from streampr.cli.loading import files_of, merged
+    from streampr.cli.loading import files_of, merged_states
     from streampr.cli.outputs import check_outputs
     from streampr.render.json import to_json
     from streampr.sources.partitions import find_partitions
@@ -30,9 +31,16 @@ def merge(
             remedy = "To make one from a log, use streampr eval LOG --save STATE."
             raise InputError(f"{file.name} is not a state file, or its start is damaged.", remedy)
     check_outputs({"--output": output}, files)
-    pr = merged(files)
-    pr.save(output)
-    if json:
-        print(to_json({"states": len(files), "rows": pr.rows, "skipped": pr.skipped}))
+    state = merged_states(files)
+    state.save(output)
+    if isinstance(state, Monitor):
+        counts, words = {"waiting": state.waiting}, f"in which {state.waiting:,} ids wait"
     else:
-        print(f"Merged {len(files):,} state{'s' * (len(files) > 1)}, of {pr.rows:,} rows in all.")
+        counts, words = (
+            {"rows": state.rows, "skipped": state.skipped},
+            f"of {state.rows:,} rows in all",
+        )
+    if json:
+        print(to_json({"states": len(files)} | counts))
+    else:
+        print(f"Merged {len(files):,} state{'s' * (len(files) > 1)}, {words}.")

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.saving import load
 from streampr.cli.messages import as_flags, say, warn
 from streampr.cli.options import Confidence, Json, Unlabelled, flag, label_settings
 from streampr.cli.thresholds import parse_thresholds
@@ -28,6 +29,7 @@ _REPORTS_AT_ONCE = 10
 _REFRESH = 1.0
 _field = partial(flag, panel="Fields and labels")
 _time = partial(flag, panel="Windows and waiting")
+_alarm = partial(flag, panel="Alarms")
 _run = partial(flag, panel="Running")
 
 
@@ -74,6 +76,19 @@ def monitor(
     resolution: Annotated[
         int, _time("--resolution", "R", "Finer bins for more memory (default 2048).")
     ] = 2048,
+    min_precision: Annotated[
+        float | None, _alarm("--min-precision", "X", "When precision at a threshold is lower.")
+    ] = None,
+    min_recall: Annotated[
+        float | None, _alarm("--min-recall", "X", "When recall at a threshold is lower.")
+    ] = None,
+    min_ap: Annotated[float | None, _alarm("--min-ap", "X", "When AP is lower.")] = None,
+    max_drop: Annotated[
+        float | None, _alarm("--max-drop", "X", "When AP has dropped by more.")
+    ] = None,
+    baseline: Annotated[
+        str | None, _alarm("--baseline", "STATE", "From this, and not from the first settled rows.")
+    ] = None,
     follow: Annotated[
         bool, _run("--follow", None, "Wait for FILE to grow, and reopen it when it is rotated.")
     ] = False,
@@ -89,9 +104,10 @@ def monitor(
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
     from streampr.cli.serving import serving
+    from streampr.monitoring.feeds import Source
     from streampr.monitoring.lines import LineReader
+    from streampr.monitoring.rotation import FileSource
     from streampr.monitoring.service import Service, resumed, saved_position
-    from streampr.monitoring.sources import FileSource, Source
     from streampr.render.monitor import print_summary
 
     for name in filter(is_uri, (events, state or "")):
@@ -108,6 +124,11 @@ def monitor(
         unlabelled=unlabelled.value,
         template=HistogramPR(resolution, **label_settings(pos_label, ignore_label)),
         max_waiting=max_waiting,
+        min_precision=min_precision,
+        min_recall=min_recall,
+        min_ap=min_ap,
+        max_drop=max_drop,
+        baseline=None if baseline is None else load(baseline),
     )
     fields = {"id": id, "score": score, "label": label, "time": time}
     fields |= {f"group[{n}]": name.strip() for n, name in enumerate(by.split(",") if by else [])}
@@ -116,7 +137,7 @@ def monitor(
 
     with ExitStack() as stack:
         stops = stack.enter_context(_signals())
-        watched = stack.enter_context(resumed(fresh, saved))
+        watched = stack.enter_context(resumed(fresh, fields, saved))
         if follow and events != "-":
             _wait_for(Path(events), stops)
         if events == "-":

@@ -35,6 +35,7 @@ class Delays:
 
     def __init__(self) -> None:
         self._rows = np.empty((3, 0))
+        self._is_sorted = True
 
     def __len__(self) -> int:
         return min(self._rows.shape[1], _MOST_KEPT)
@@ -42,13 +43,15 @@ class Delays:
     @property
     def columns(self) -> Floats:
         """The times, scores and delays, which do not depend on the order of adding."""
-        self._rows = self._rows[:, np.lexsort(self._rows[::-1])[-_MOST_KEPT:]]
+        if not self._is_sorted:
+            self._rows = self._rows[:, np.lexsort(self._rows[::-1])[-_MOST_KEPT:]]
+            self._is_sorted = True
         return self._rows
 
     def add(self, times: Floats, scores: Array, delays: Floats) -> None:
         """Take positives, except those whose delay is NaN."""
         new = np.array([times, scores, np.maximum(delays, 0)], np.float64)[:, ~np.isnan(delays)]
-        self._rows = np.hstack([self._rows, new])
+        self._rows, self._is_sorted = np.hstack([self._rows, new]), False
         if self._rows.shape[1] > 2 * _MOST_KEPT:
             self._rows = self.columns
 

@@ -18,6 +18,8 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
 
 FEWEST_EARLY_POSITIVES = 10
+OWN_CALIBRATION = 200
+"""A group with so many settled positives is calibrated on its own rows."""
 DISAGREEMENT = 0.01
 """The chance that two sound estimates are said to disagree."""
 
@@ -80,12 +82,13 @@ class Rows(NamedTuple):
         mass = known + np.diff(curve.fp, prepend=0)
         return Rows(sign * curve.thresholds, mass, known, row_weights(curve)[1], sign)
 
-    def knowing(self, positives: Tally) -> "Rows":
-        """Return the rows with some of them known to be positive."""
-        cells = np.searchsorted(-self.scores, -positives.scores).clip(max=len(self.scores) - 1)
-        return self._replace(
-            known=np.bincount(cells, positives.masses(), len(self.scores)).astype(float)
-        )
+    @staticmethod
+    def among(every: Tally, positives: Tally) -> "Rows":
+        """Take unweighted rows, which may be binned, and the known positives among them."""
+        every = every.distinct() if len(every) else every
+        cells = np.maximum(every.scores.searchsorted(positives.scores, "right") - 1, 0)
+        known = np.bincount(cells, positives.masses(), len(every))[: len(every)].astype(float)
+        return Rows(every.scores[::-1], every.masses()[::-1], known[::-1], 1.0, 1.0)
 
 
 class Calibration(NamedTuple):
@@ -163,7 +166,7 @@ class Estimator:
 
         def with_interval(value: float, slopes: Floats) -> tuple[float, Interval, float]:
             if math.isnan(value):
-                return value, UNDEFINED, value
+                return math.nan, UNDEFINED, math.nan
             error = math.sqrt(variance(slopes))
             low, middle, high = np.clip(
                 [value - z * error, value, value + z * error], 0, 1

@@ -10,12 +10,13 @@ from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.batch import Checked, check
-from streampr.inputs.labels import Coded, LabelRule
+from streampr.inputs.labels import Coded
 from streampr.monitoring.events import group_identity
+from streampr.monitoring.ledger import add_by_code
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1000
+_REMEMBERED = 10_000
 
 
 @dataclass
@@ -33,7 +34,9 @@ class Groups:
         self._empty = empty
         self._step: float = protocol.settings(empty)["step"]
         self._by_name: dict[str, _Group] = {}
-        self._end = -math.inf
+        self.end = -math.inf
+        self.former: dict[str, None] = {}
+        """The names of the last groups that were forgotten."""
 
     def names(self) -> list[str]:
         return sorted(filter(None, self._by_name))
@@ -47,6 +50,38 @@ class Groups:
             protocol.absorb(total, group.settled.total())
         return total
 
+    def code_of(self, name: str) -> int:
+        """Return a group's code, making the group if it is new, or 0 if there is no room."""
+        name = self._spelt(name)
+        if name not in self._by_name and len(self._by_name) < MAX_GROUPS:
+            group = _Group(max(self.codes(""), default=0) + 1, protocol.empty_like(self._empty))
+            if self.end > -math.inf:
+                group.settled.advance(self.end)
+            self._by_name[name] = group
+        return self._by_name[name].code if name in self._by_name else 0
+
+    def knows(self, name: str) -> bool:
+        """Say whether a group has ever had a prediction, or may be the first to come."""
+        spelt = self._spelt(name)
+        return (
+            not (name and (self._by_name or self.former))
+            or spelt in self._by_name
+            or name in self.former
+        )
+
+    def merge(self, other: "Groups") -> dict[int, int]:
+        """Add another's groups, and return the code here for each of its codes."""
+        codes = {group.code: self.code_of(name) for name, group in other._by_name.items()}
+        for name, group in other._by_name.items():
+            own = self._by_name[self._spelt(name)]
+            protocol.absorb(own.settled, group.settled)
+            own.latest = max(own.latest, group.latest)
+        self.former |= other.former
+        return codes
+
+    def has_room_for(self, other: "Groups") -> bool:
+        return len(self._by_name.keys() | map(self._spelt, other._by_name)) <= MAX_GROUPS
+
     def admit(self, names: Coded, times: Floats) -> Array:
         """Return the code of each prediction's group, or -1 where there is no room for one."""
         latest = np.full(len(names.values), -math.inf)
@@ -54,34 +89,32 @@ class Groups:
         codes = np.full(len(latest), -1, np.int32)
         for index in np.flatnonzero(latest > -math.inf).tolist():
             name = self._spelt(names.values[index])
-            if name not in self._by_name and len(self._by_name) < MAX_GROUPS:
-                self._by_name[name] = _Group(
-                    max(self.codes(""), default=0) + 1, protocol.empty_like(self._empty)
-                )
-                if self._end > -math.inf:
-                    self._by_name[name].settled.advance(self._end)
-            if group := self._by_name.get(name):
+            if self.code_of(name):
+                group = self._by_name[name]
                 codes[index], group.latest = group.code, max(group.latest, float(latest[index]))
         return codes.take(names.codes)
 
     def file(self, codes: Array, positive: Bools, scores: Floats, times: Floats) -> None:
         """Add rows that have matured."""
-        present = set(np.unique(codes).tolist())
-        for group in self._by_name.values():
-            if group.code in present:
-                own = codes == group.code
-                batch = check(positive[own], scores[own], None, LabelRule())
-                protocol.add(group.settled, [Checked([batch], times=times[own])])
+        add_by_code(
+            {g.code: g.settled for g in self._by_name.values()}, codes, positive, scores, times
+        )
 
     def move_to(self, end: float) -> None:
         """Let the windows end at a time."""
-        if end // self._step != self._end // self._step:
-            self._end = end
+        if end // self._step != self.end // self._step:
+            self.end = end
             for group in self._by_name.values():
                 group.settled.advance(end)
 
-    def forget(self, before: float) -> None:
-        self._by_name = {name: g for name, g in self._by_name.items() if g.latest > before}
+    def forget(self, before: float) -> list[int]:
+        """Forget the groups that have had no prediction since a time, and return their codes."""
+        idle = {name: g.code for name, g in self._by_name.items() if g.latest <= before}
+        for name in idle:
+            del self._by_name[name]
+        if idle:
+            self.former = dict.fromkeys([*self.former, *idle][-_REMEMBERED:])
+        return list(idle.values())
 
     def nodes(self) -> list[Node]:
         return [

@@ -1,54 +1,56 @@
 """A hash table from ids to slots, in arrays, at a third of the memory of a dict of text.
 
-An id is kept as a 128-bit fingerprint: two sums of its 16-bit words, each times a random 64-bit
-salt. Any two ids share one with a chance under 2^-98.
+An id is kept as a 128-bit fingerprint: two sums of its 16-bit words, each times a 64-bit salt. Two
+ids share one with a chance under 2^-98, unless they were chosen to. The salts are the same in every
+process, so that monitors merge.
 """
 
-import secrets
+import hashlib
 
 import numpy as np
 
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.monitoring.events import LONGEST_ID
-from streampr.state.node import Node, require
 
+SALTS = np.frombuffer(hashlib.shake_128(b"streampr ids").digest(8 * LONGEST_ID), "<u8")
 _EMPTY, _REMOVED = -1, -2
 _FULLEST = 0.6
 _AT_ONCE = 1 << 16
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
+def fingerprints(ids: Array, salts: Array = SALTS) -> Array:
+    words = (ids.dtype.itemsize + 1) // 2
+    matrix = ids.astype(f"S{2 * words}", copy=False).view("<u2").reshape(-1, words)
+    prints: Array = matrix @ salts.reshape(-1, 2)[:words]
+    # The low bits of such a sum are the weak ones. This spreads the others over them.
+    prints ^= prints >> np.uint64(32)
+    prints *= _MIXER
+    prints ^= prints >> np.uint64(32)
+    return prints
+
+
 class Index:
     """Open addressing with double hashing, a whole batch at each probe."""
 
     def __init__(self) -> None:
-        self._salts = np.frombuffer(secrets.token_bytes(8 * LONGEST_ID), np.uint64)
+        self.prints = np.empty((0, 2), np.uint64)
+        """For each slot."""
         self._cells = np.full(8, _EMPTY, np.int32)
         self._filled = 0
         """At least the number of cells that are not empty."""
-        self._prints = np.empty((0, 2), np.uint64)
         self._cell_of = np.empty(0, np.int32)
         """For each slot; -1 if it is not in use."""
 
-    def fingerprints(self, ids: Array) -> Array:
-        words = (ids.dtype.itemsize + 1) // 2
-        matrix = ids.astype(f"S{2 * words}", copy=False).view("<u2").reshape(-1, words)
-        prints: Array = matrix @ self._salts.reshape(-1, 2)[:words]
-        # The low bits of such a sum are the weak ones. This spreads the others over them.
-        prints ^= prints >> np.uint64(32)
-        prints *= _MIXER
-        prints ^= prints >> np.uint64(32)
-        return prints
-
     def grow(self, more: int) -> None:
-        self._prints = np.append(self._prints, np.zeros((more, 2), np.uint64), axis=0)
+        self.prints = np.append(self.prints, np.zeros((more, 2), np.uint64), axis=0)
         self._cell_of = np.append(self._cell_of, np.full(more, -1, np.int32))
 
     def find(self, prints: Array, offered: Indices) -> Indices:
         """Return each fingerprint's slot. One that is new takes a slot offered with it."""
         if self._filled + len(prints) > _FULLEST * len(self._cells):
             self._rebuild(len(prints))
-        self._prints[offered] = prints
+        self.prints[offered] = prints
         slots = self._probe(offered)
         self._filled += int(np.count_nonzero(slots == offered))
         return slots
@@ -59,7 +61,7 @@ class Index:
         while len(rows):
             found = self._cells[at[rows]]
             used = rows[found >= 0]
-            held[used] = (self._prints[found[found >= 0]] == prints[used]).all(axis=1)
+            held[used] = (self.prints[found[found >= 0]] == prints[used]).all(axis=1)
             rows = rows[(found != _EMPTY) & ~held[rows]]
             at[rows] = (at[rows] + (stride[rows] | 1)) & last
         return held
@@ -74,13 +76,13 @@ class Index:
     def _probe(self, offered: Indices) -> Indices:
         cells, last = self._cells, len(self._cells) - 1
         slots, rows = np.empty_like(offered), np.arange(len(offered))
-        prints = self._prints.take(offered, axis=0)
+        prints = self.prints.take(offered, axis=0)
         at, stride = (prints & np.uint64(last)).astype(np.intp).T
         while len(rows):
             empty = cells[at] == _EMPTY
             cells[at[empty]] = offered[rows[empty]]  # Of several that claim one cell, one wins.
             found = cells[at]
-            same = self._prints.take(found, axis=0) == prints
+            same = self.prints.take(found, axis=0) == prints
             hit = same[:, 0] & same[:, 1] & (found >= 0)
             slots[rows[hit]] = found[hit]
             self._cell_of[found[hit & empty]] = at[hit & empty]
@@ -95,14 +97,3 @@ class Index:
         self._filled = len(slots)
         for start in range(0, len(slots), _AT_ONCE):
             self._probe(slots[start : start + _AT_ONCE])
-
-    def store(self, node: Node, slots: Indices) -> None:
-        node.arrays.update(salts=self._salts, ids=self._prints[slots].reshape(-1))
-
-    def restore(self, node: Node) -> Array:
-        """Take the saved salts, and return the saved fingerprints."""
-        salts, prints = node.arrays["salts"], node.arrays["ids"]
-        require(salts.dtype == prints.dtype == np.uint64, "its ids are not fingerprints")
-        require(len(salts) == len(self._salts), "its salts are not valid")
-        self._salts = salts
-        return prints.reshape(-1, 2)

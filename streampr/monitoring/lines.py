@@ -22,6 +22,7 @@ from streampr.inputs.numbers import as_floats
 from streampr.inputs.times import DAY_AND_MONTH
 from streampr.monitoring.events import LONGEST_ID, Events, as_ids, blank, group_name, group_names
 from streampr.monitoring.monitor import Monitor
+from streampr.monitoring.table import STATUS_OF
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.pieces import Demand, Piece, Request
@@ -33,8 +34,6 @@ _LOSSES = {
     "future": "are from far in the future",
     "full": "found the table of waiting ids, or of groups, full",
 }
-_STATUS_OF = np.array([2, 1, 1, 1, 3, 0, 0], np.int8)
-"""A row's `Status`, for each `Verdict` on its label."""
 
 
 @dataclass
@@ -63,9 +62,6 @@ class LineReader:
         self._remarks: dict[str, str] = {}
         self._labels = LabelReader(monitor._rule)
         self.by = [name for role, name in fields.items() if role.startswith("group")]
-        if (earlier := monitor._source.get("by", self.by)) != self.by:
-            cause = f"The state has groups by {listed(earlier) or 'nothing'}."
-            raise InputError(cause, "Give the same `by=`, or another `state=`.")
         self.timed = bool(monitor._source.get("timed"))
         """Whether events bring their times. Until one does, they take the time of their arrival."""
 
@@ -76,7 +72,8 @@ class LineReader:
         piece = read_block(line, block, self._columns, request)
         faults = _Faults(piece)
         if piece.rows:
-            self._monitor._follow(self._events(faults))
+            with self._monitor._held() as join:
+                join.follow(self._events(faults))
         self._remarks = request.remarks | self._remarks
         if request.faults or faults.first:
             self._report(faults.first or request.faults[min(request.faults)])
@@ -88,7 +85,7 @@ class LineReader:
         if not math.isnan(monitor.now) and not self.timed:
             name = shown(self._fields["time"])
             yield f"Events have no field {name}, so their time is their arrival's."
-        if monitor._groups.codes("") and self.by and not monitor.groups:
+        if monitor._join.views.groups.codes("") and self.by and not monitor.groups:
             yield f"No prediction so far has the field {listed(self.by)} to group by."
         yield from self._remarks.values()
         seen = self._labels.seen
@@ -133,7 +130,7 @@ class LineReader:
         monitor._negative_label = 0 if zeros[-1] else monitor._negative_label
         fault = "follows 0, and labels cannot hold both 0 and -1"
         faults.note((verdicts == Verdict.MINUS_ONE) & zeros[1:], "label", fault, remedy)
-        statuses: Array = _STATUS_OF[verdicts]
+        statuses: Array = np.array(STATUS_OF, np.int8)[verdicts]
         return statuses
 
     def _groups(self, piece: Piece) -> Coded:

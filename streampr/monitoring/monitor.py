@@ -1,43 +1,64 @@
-"""Joining predictions with their late labels, and the two views of the result."""
+"""The monitor that a program holds: its arguments, its lock, merging and saving."""
 
 import math
 import threading
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from streampr.accumulators import protocol
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.saving import Saveable, from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
-from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array
+from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Totals, aligned, check
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Key, as_key
-from streampr.inputs.labels import Coded, LabelRule, as_unlabelled
+from streampr.inputs.labels import Coded, LabelRule, Verdict, as_unlabelled
 from streampr.inputs.numbers import as_count, as_thresholds
 from streampr.inputs.times import as_duration, as_time, as_times
+from streampr.monitoring import singles
+from streampr.monitoring.alarms import Alarm, Limits
 from streampr.monitoring.events import Events, as_ids, blank, group_name, group_names
-from streampr.monitoring.groups import Groups
-from streampr.monitoring.recent import Recent, RecentCounts
-from streampr.monitoring.table import JoinTable, Status, rounds
+from streampr.monitoring.join import REASONS, LiveJoin
+from streampr.monitoring.recent import Recent
+from streampr.monitoring.table import STATUS_OF, Status
+from streampr.monitoring.views import Estimated, Views
+from streampr.monitoring.watch import baselines_in
 from streampr.state.node import Node
 
 MAX_THRESHOLDS = 1000
-REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
+_MAY_DIFFER = {"template", "thresholds", "cuts", "max_waiting", *vars(Limits())}
+"""The settings that two monitors need not share to merge."""
+_NEGATIVE_LABELS = {Verdict.ZERO: 0, Verdict.MINUS_ONE: -1}
 
 
 class Monitor(Saveable, kind="monitor"):
     """Precision and recall of a live model whose labels come late. It is safe across threads.
 
-    A prediction waits for its label until it is `maturity` old, and then enters a `WindowedPR`
-    of this `window`, `step` and `template`, once. If still unlabelled it is dropped, or with
-    `unlabelled="negative"` counted as that. `thresholds` are those in live use. Once
-    `max_waiting` ids wait, new ones are dropped. Time is that of the latest prediction.
+    A prediction waits for its label until it is `maturity` old, and then *settles*: it enters a
+    `WindowedPR`, once. Time is that of the latest event.
+
+    Args:
+        window: The length of the windows, as text such as "24h", a timedelta or seconds.
+        step: How far they move at a time.
+        maturity: How long a prediction waits for its label.
+        thresholds: Those in live use.
+        unlabelled: Whether a row that matures without a label is skipped, or is a negative.
+        template: An empty accumulator for the settled rows, which also says how to read labels.
+        max_waiting: New ids are dropped while so many wait.
+        min_precision: Raise an alarm when precision at a live threshold is shown to be lower.
+        min_recall: The same for recall.
+        min_ap: The same for AP.
+        max_drop: Raise an alarm when AP is shown to be more than this below the baseline's.
+        baseline: An accumulator of healthy rows. Without it, the first settled rows serve.
 
     >>> monitor = Monitor(window="1h", step="1h", maturity="10m", thresholds=[0.5])
     >>> monitor.predict(["a", "b"], [0.9, 0.8], times=0)
@@ -59,59 +80,76 @@ class Monitor(Saveable, kind="monitor"):
         unlabelled: Literal["skip", "negative"] = "skip",
         template: Buffered | None = None,
         max_waiting: int = 10_000_000,
+        min_precision: float | None = None,
+        min_recall: float | None = None,
+        min_ap: float | None = None,
+        max_drop: float | None = None,
+        baseline: Accumulator | None = None,
     ) -> None:
-        self._maturity = as_duration(maturity, "maturity")
+        self._maturity = wait = as_duration(maturity, "maturity")
         self._thresholds = np.unique(as_thresholds(thresholds, "threshold"))
         as_count(len(self._thresholds), "number of thresholds", 0, MAX_THRESHOLDS)
         self._unlabelled = as_unlabelled(unlabelled)
-        self._max_waiting = as_count(max_waiting, "most waiting rows", 1, 400_000_000)
+        self._limits = Limits(min_precision, min_recall, min_ap, max_drop)
+        if (min_precision, min_recall) != (None, None) and not len(self._thresholds):
+            raise InputError(
+                "Precision and recall are watched at a threshold.", "Give `thresholds=`."
+            )
+        if baseline is not None and (min_ap, max_drop) == (None, None):
+            raise InputError("A baseline is for an alarm on AP.", "Give `max_drop=` or `min_ap=`.")
         template = as_template(HistogramPR() if template is None else template)
-        settings = protocol.settings(template)
-        for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
-            template = protocol.empty_like(template, **{name: [*settings[name], *self._thresholds]})
-        shape = WindowedPR(window, step, template)
-        self._shape = protocol.settings(shape)
-        """The `window`, `step` and `template` of each group's settled rows."""
-        self._window: float = self._shape["window"]
-        self._step: float = self._shape["step"]
-        self._rule = protocol.traits(template).rule
+        self._rule, settings = protocol.traits(template).rule, protocol.settings(template)
         if self._rule.lower_is_positive:
             raise InputError(
                 "A monitor flags high scores.", "Negate the scores and the thresholds."
             )
+        for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
+            template = protocol.empty_like(template, **{name: [*settings[name], *self._thresholds]})
+        empty = WindowedPR(window, step, template)
+        self._shape = protocol.settings(empty)
+        """The `window`, `step` and `template` of each group's settled rows."""
+        self._step: float = self._shape["step"]
 
+        negative = self._unlabelled == "negative"
+        views = Views(empty, wait, self._thresholds, negative, self._limits)
+        if views.watch and baseline is not None:
+            views.watch.baselines = baselines_in(baseline)
+        # A step in time as long as the horizon would empty the window, or cut short every wait.
+        horizon = max(min(self._shape["window"], wait), self._step)
+        clock = Clock(horizon, stride=max(horizon / 10, 2 * self._step))
+        most = as_count(max_waiting, "most waiting rows", 1, 400_000_000)
+        self._join = LiveJoin(views, clock, wait, negative, most)
         self._lock = threading.RLock()
-        # A longer step in time would empty the window, or cut short every wait.
-        self._clock = Clock(max(min(self._window, self._maturity), self._step))
-        self._table = JoinTable()
-        self._recent = RecentCounts(self._thresholds, self._step)
-        self._groups = Groups(shape)
-        self._dropped = dict.fromkeys(REASONS, 0)
+        self._singles: list[singles.Single] = []
         self._negative_label: int | None = None
+        self._silent_until = -math.inf
+        """How far the command's feed would have come, if it had not fallen silent."""
         self._source: dict[str, Any] = {}
-        """How far the command has read its input, which is saved with the rows read so far."""
+        """What the command reads, and how far it has, which is saved with the rows read so far."""
 
     @property
     def now(self) -> float:
         """The epoch seconds that the stream has reached; NaN before it has a time."""
-        return self._clock.now if self._clock.now > -math.inf else math.nan
+        with self._held() as join:
+            return join.clock.now if join.clock.now > -math.inf else math.nan
 
     @property
     def waiting(self) -> int:
         """The number of ids in the join table, labelled or not."""
-        return len(self._table)
+        with self._held() as join:
+            return len(join.table)
 
     @property
     def dropped(self) -> dict[str, int]:
         """The number of rows or events left out so far, by reason."""
-        with self._lock:
-            return dict(self._dropped)
+        with self._held() as join:
+            return dict(join.dropped)
 
     @property
     def groups(self) -> list[str]:
         """The names of the groups that have had predictions lately."""
-        with self._lock:
-            return self._groups.names()
+        with self._held() as join:
+            return join.views.groups.names()
 
     def predict(self, ids: object, scores: object, times: object, *, groups: object = None) -> None:
         """Add predictions. Ids are text or ints; `times` and `groups` may be one for all.
@@ -119,63 +157,141 @@ class Monitor(Saveable, kind="monitor"):
         Of several predictions for one id, the first stands. A bad value raises `InputError`,
         and none of the batch is counted.
         """
+        if single := singles.prediction(ids, scores, times, groups):
+            self._hold_back(single)
+            return
         texts, array = as_ids(ids), as_array(scores, "scores")
         aligned(np.empty(len(texts)), "ids", array)
         checked = check(np.zeros(array.shape, bool), array, None, LabelRule()).scores
         seconds, names = as_times(times, array), group_names(groups, array)
-        events = Events(texts, checked, np.zeros(len(texts), np.int8), seconds, names)
-        with self._lock:
-            before = self._clock.now
-            refused = self._clock.follow_batch(seconds)
-            # Each row finds the clock at its own time, as none in a batch comes before another.
-            nows = seconds.clip(before, self._clock.now if before > -math.inf else before)
-            self._take(events, nows, refused, before)
+        with self._held() as join:
+            join.follow_batch(Events(texts, checked, np.zeros(len(texts), np.int8), seconds, names))
 
-    def label(self, ids: object, labels: object) -> None:
-        """Add labels, before or after their predictions. Of several for one id, the last stands."""
+    def label(self, ids: object, labels: object, times: object = None) -> None:
+        """Add labels, before or after their predictions. Of several for one id, the last stands.
+
+        `times` says when the labels became known, and moves time on. The default is now.
+        """
+        if type(labels) in singles.LABELS and self._took_label(ids, labels, times):
+            return
         texts, array = as_ids(ids), as_array(labels, "labels")
-        count = len(texts)
-        if array.size not in (1, count):
-            raise InputError(f"There are {count:,} ids and {array.size:,} labels.")
-        with self._lock:
-            statuses = self._statuses(np.broadcast_to(array.reshape(-1), count), count)
-            none = blank(count)
-            self._follow(Events(texts, none, statuses, none, group_names(None, none)))
+        none = blank(len(texts))
+        if array.size not in (1, len(texts)):
+            raise InputError(f"There are {len(texts):,} ids and {array.size:,} labels.")
+        seconds = none if times is None else as_times(times, none)
+        with self._held() as join:
+            statuses = self._statuses(np.broadcast_to(array.reshape(-1), len(texts)), len(texts))
+            events = Events(texts, none, statuses, seconds, group_names(None, none))
+            (join.follow if times is None else join.follow_batch)(events)
 
     def advance(self, now: object) -> None:
         """Move time on, as when traffic has stopped. It never moves back."""
         seconds = as_time(now)
-        with self._lock:
-            before = self._clock.now
-            self._clock.advance(seconds)
-            self._move_on(before, self._clock.now)
-            self._sweep()
+        with self._held() as join:
+            join.advance(seconds)
 
     def settled(self, group: Key = None) -> Curve:
         """Return the curve of the window that ends `maturity` ago, for one group or for all."""
-        return self._settled(group).curve()
+        with self._held() as join:
+            settled = join.views.groups.settled(self._name_of(group))
+        return settled.curve()
 
     def recent(self, group: Key = None, *, confidence: float = 0.95) -> Recent:
         """Return what is known of the window that ends now, for one group or for all."""
-        return self._recent_views([group_name(as_key(group))], confidence)[0]
+        with self._held():
+            return self._recent([self._name_of(group)], confidence)[0]
+
+    def estimated(self, group: Key = None, *, confidence: float = 0.95) -> Estimated:
+        """Return what the window that ends now is expected to show once its labels have come."""
+        with self._held():
+            return self._estimated([self._name_of(group)], confidence)[0]
+
+    def alarms(self) -> list[Alarm]:
+        """Return the limits that the model is shown to be below, in all rows or in a group.
+
+        However often this is called, a model that meets its limits has a false alarm in at most
+        5% of months. An alarm clears when later rows show a recovery.
+        """
+        with self._held() as join:
+            return join.views.alarms(join.clock.now, join.table)
+
+    def merge(self, other: "Monitor") -> None:
+        """Add the rows of a monitor that was given other ids. It is left unchanged.
+
+        Both are first brought to the later of their times. The thresholds and the limits may
+        differ, and stay as they are here.
+        """
+        if not isinstance(other, Monitor):
+            raise InputError(f"Cannot merge {shown(other)} into a Monitor.")
+        self._require_alike(other)
+        twin: Monitor = from_node(to_node(other))
+        with self._held() as join:
+            totals = Totals(negative_label=self._negative_label)
+            negative_label = totals.plus(Totals(negative_label=twin._negative_label)).negative_label
+            now = max(join.clock.now, twin._join.clock.now)
+            twin._join.advance(now)
+            node, theirs = to_node(twin), twin._join
+            if join.table.overlaps(node):
+                raise InputError("The same id waits in both monitors, so they cannot be merged.")
+            if not join.views.groups.has_room_for(theirs.views.groups):
+                raise InputError("The two monitors have more groups than one can hold.")
+            join.advance(now)
+            join.clock.merge(theirs.clock)
+            codes = join.views.groups.merge(theirs.views.groups)
+            recoded = np.array(
+                [codes.get(code, 0) for code in range(max(codes, default=0) + 1)], np.int32
+            )
+            slots = join.table.add(node, recoded.take)
+            join.views.merge(
+                theirs.views, codes, join.table, slots[~np.isnan(join.table.score[slots])]
+            )
+            join.dropped = {
+                name: count + theirs.dropped[name] for name, count in join.dropped.items()
+            }
+            self._negative_label = negative_label
+            self._source = {
+                k: v for k, v in (twin._source | self._source).items() if k != "position"
+            }
 
     def __repr__(self) -> str:
         return f"<Monitor now={self.now:.15g} waiting={self.waiting}>"
 
-    def _recent_views(self, names: list[str], confidence: float) -> list[Recent]:
+    @contextmanager
+    def _held(self) -> Iterator[LiveJoin]:
+        """Hold the lock, with every event so far in the join."""
         with self._lock:
-            counts = self._recent.by_group()
-            parts = [[counts[c] for c in self._groups.codes(name) if c in counts] for name in names]
-        negative = self._unlabelled == "negative"
-        return [self._recent.view(own, negative, confidence) for own in parts]
+            if self._singles:
+                events, self._singles = singles.as_events(self._singles), []
+                self._join.follow(events)
+            yield self._join
 
-    def _settled(self, group: Key) -> Buffered:
+    def _hold_back(self, single: singles.Single) -> None:
         with self._lock:
-            return self._groups.settled(group_name(as_key(group)))
+            self._singles.append(single)
+            if len(self._singles) >= singles.MOST_SINGLES:
+                with self._held():
+                    pass
+
+    def _took_label(self, id: object, label: object, time: object) -> bool:
+        """Take one label, if it is good and needs none of the full checks."""
+        verdict = self._rule.verdict(label)
+        single = singles.label(id, STATUS_OF[verdict], time)
+        with self._lock:
+            spelt = _NEGATIVE_LABELS.get(verdict, self._negative_label)
+            if (
+                not single
+                or verdict >= Verdict.MISSING
+                or self._negative_label not in (None, spelt)
+            ):
+                return False
+            self._negative_label = spelt
+            self._hold_back(single)
+        return True
 
     def _statuses(self, labels: Array | Coded, count: int) -> Array:
-        rule = self._rule
-        batch = check(labels, np.zeros(count), None, rule, negative_label=self._negative_label)
+        batch = check(
+            labels, np.zeros(count), None, self._rule, negative_label=self._negative_label
+        )
         totals = Totals(negative_label=self._negative_label).plus(batch.totals)
         self._negative_label = totals.negative_label
         statuses = np.full(count, Status.IGNORED, np.int8)
@@ -184,148 +300,75 @@ class Monitor(Saveable, kind="monitor"):
         )
         return statuses
 
-    def _follow(self, events: Events) -> None:
-        """Take events as if one at a time. A prediction without a time is taken to be made now."""
-        with self._lock:
-            before = self._clock.now
-            nows, refused = self._clock.follow(events.times)
-            times = np.where(
-                np.isnan(events.times), np.nan_to_num(nows, neginf=time.time()), events.times
-            )
-            self._take(
-                events._replace(times=times), nows, refused & ~np.isnan(events.scores), before
-            )
+    def _name_of(self, group: Key) -> str:
+        name, groups = group_name(as_key(group)), self._join.views.groups
+        if not groups.knows(name):
+            known = f"The groups are {listed(groups.names())}." if groups.names() else ""
+            raise InputError(f"No prediction has been in the group {shown(name)}. {known}".rstrip())
+        return name
 
-    def _take(self, events: Events, nows: Floats, refused: Bools, before: float) -> None:
-        """Join events, given the time that each found on the clock."""
-        started = nows > -math.inf
-        start = float(nows[started].min(initial=self._clock.now))
-        self._move_on(before, start)
-        predicted, groups = ~np.isnan(events.scores) & ~refused, np.zeros(len(nows), np.int32)
-        names = events.groups._replace(codes=events.groups.codes[predicted])
-        groups[predicted] = self._groups.admit(names, events.times[predicted])
-        self._dropped["future"] += int(refused.sum())
-        (rows,) = np.nonzero(~refused & (groups >= 0))
-        slots = self._table.slots(events.ids[rows], self._max_waiting)
-        rows, slots = rows[slots >= 0], slots[slots >= 0]
-        self._dropped["full"] += len(nows) - len(rows) - int(refused.sum())
+    def _recent(self, names: list[str], confidence: float) -> list[Recent]:
+        until = max(self._join.clock.now, self._silent_until)
+        return self._join.views.recent(names, until, confidence)
 
-        arrivals = np.where(started, nows, start if start > -math.inf else math.nan)
-        columns: list[Array] = [
-            events.scores,
-            events.statuses,
-            events.times,
-            groups,
-            nows,
-            arrivals,
-        ]
-        for some in rounds(slots):  # Events of different ids have no bearing on each other.
-            self._join(slots[some], *(column[rows[some]] for column in columns))
-        self._table.remove(np.unique(slots[self._table.time[slots] == math.inf]))
-        self._sweep()
+    def _estimated(self, names: list[str], confidence: float) -> list[Estimated]:
+        now, table = self._join.clock.now, self._join.table
+        return self._join.views.estimated(
+            names, now, max(now, self._silent_until), table, confidence
+        )
 
-    def _join(
-        self,
-        slots: Indices,
-        scores: Floats,
-        statuses: Array,
-        times: Floats,
-        groups: Array,
-        nows: Floats,
-        arrivals: Floats,
-    ) -> None:
-        """Apply one event to each of several slots."""
-        table, cutoffs = self._table, nows - self._maturity
-        matured = slots[table.time[slots] <= cutoffs]
-        self._settle(matured)
-        table.blank(matured)
-
-        predicted, known = ~np.isnan(scores), ~np.isnan(table.score[slots])
-        late = predicted & ~known & (times <= cutoffs)
-        new = predicted & ~known & ~late
-        labelled = (statuses != Status.PENDING) & ~late
-        self._dropped["late"] += int(np.count_nonzero(late))
-        self._dropped["repeated"] += int(np.count_nonzero(predicted & known & ~labelled))
-
-        self._recent.count(table, slots[labelled & known], -1)
-        table.status[slots[labelled]] = statuses[labelled]
-        table.score[slots[new]], table.group[slots[new]] = scores[new], groups[new]
-        table.set_times(slots[new], times[new])
-        early = labelled & (table.time[slots] == math.inf)
-        table.set_times(slots[early], arrivals[early])
-        self._recent.count(table, slots[new | (labelled & known)], 1)
-
-    def _move_on(self, before: float, start: float) -> None:
-        """Bring the windows to the clock's time, which was `before`, and began at `start`."""
-        now, step = self._clock.now, self._step
-        if now == -math.inf:
-            if self._clock.latest > now:
-                self._recent.move_to(now, self._clock.latest // step)
-            return
-        if before == -math.inf:
-            self._table.set_times(np.flatnonzero(np.isnan(self._table.time)), start)
-        self._recent.move_to(now // step - round(self._window / step) + 1, now // step)
-        self._groups.move_to(now - self._maturity)
-
-    def _sweep(self) -> None:
-        cutoff = self._clock.now - self._maturity
-        if len(due := self._table.due(cutoff)):
-            self._settle(due)
-            self._table.remove(due)
-        self._groups.forget(cutoff - self._window)
-
-    def _settle(self, slots: Indices) -> None:
-        if not len(slots):
-            return
-        table = self._table
-        predicted = ~np.isnan(table.score[slots])
-        self._dropped["unmatched"] += len(slots) - int(predicted.sum())
-        slots = slots[predicted]
-        statuses = table.status[slots]
-        unlabelled = slots[statuses == Status.PENDING]
-        self._recent.count(table, unlabelled, -1)
-        table.status[unlabelled] = Status.NEVER_LABELLED
-        self._recent.count(table, unlabelled, 1)
-
-        left_out = statuses == Status.IGNORED
-        self._dropped["ignored"] += int(left_out.sum())
-        if self._unlabelled == "skip":
-            left_out |= statuses == Status.PENDING
-            self._dropped["unlabelled"] += len(unlabelled)
-        slots = slots[~left_out]
-        positive = table.status[slots] == Status.POSITIVE
-        self._groups.file(table.group[slots], positive, table.score[slots], table.time[slots])
+    def _require_alike(self, other: "Monitor") -> None:
+        """Refuse a monitor whose rows mean something else."""
+        ours, theirs = (
+            {"kind": type(m._shape["template"]).__name__}
+            | protocol.settings(m._shape["template"])
+            | m._settings()
+            | m._source.get("fields", {})
+            for m in (self, other)
+        )
+        for name in (name for name in ours if name in theirs and name not in _MAY_DIFFER):
+            if ours[name] != theirs[name]:
+                a, b = ("nothing" if v is None else shown(v) for v in (theirs[name], ours[name]))
+                raise InputError(
+                    f"The other monitor has {name.replace('_', ' ')} {a}, not {b}.",
+                    "Give the settings that it has. Durations here are seconds.",
+                )
 
     def _settings(self) -> dict[str, Any]:
-        return self._shape | {
-            "maturity": self._maturity,
-            "thresholds": self._thresholds.tolist(),
-            "unlabelled": self._unlabelled,
-            "max_waiting": self._max_waiting,
-        }
+        return (
+            self._shape
+            | self._limits.given
+            | {
+                "maturity": self._maturity,
+                "thresholds": self._thresholds.tolist(),
+                "unlabelled": self._unlabelled,
+                "max_waiting": self._join.most_waiting,
+            }
+        )
 
     def _to_node(self) -> Node:
-        with self._lock:
-            node = Node(self._kind, self._settings())
-            node.children.append(to_node(node.settings.pop("template")))
-            node.children.extend(self._groups.nodes())
+        node = Node(self._kind, self._settings())
+        node.children.append(to_node(node.settings.pop("template")))
+        # Callers wait only while the views are copied, and not while anything is encoded.
+        with self._join.table.copied(self._held, node):
+            views = deepcopy(self._join.views)
+            self._join.clock.store(node.counters)
+            source = dict(self._source)
             node.counters.update(
-                dropped=self.dropped, negative_label=self._negative_label, source=self._source
+                dropped=self.dropped, negative_label=self._negative_label, source=source
             )
-            self._clock.store(node.counters)
-            self._table.store(node)
-            self._recent.store(node)
+        views.store(node)
         return node
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
         monitor = cls(**node.settings, template=from_node(node.children[0]))
-        monitor._groups.restore(node.children[1:])
-        monitor._dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}
+        join = monitor._join
+        join.dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}
         monitor._negative_label = node.counters["negative_label"]
         monitor._source = dict(node.counters["source"])
-        monitor._clock.restore(node.counters)
-        monitor._table.restore(node)
-        monitor._recent.restore(node)
-        monitor._move_on(monitor._clock.now, monitor._clock.now)
+        join.clock.restore(node.counters)
+        join.table.add(node)
+        join.views.restore(node, join.table)
+        join.move_on(join.clock.now, join.clock.now)
         return monitor

@@ -1,6 +1,7 @@
 """The window that ends now, where some labels are still to come."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +28,9 @@ class RecentPoint:
     precision_range: tuple[float, float]
     """Where precision must end up, from all of those being negative to all being positive."""
     precision_upper_limit: float
-    """The upper confidence limit of precision, should they all be positive. Alert on this."""
+    """The upper confidence limit of precision, should they all be positive."""
+    flag_rate: float = math.nan
+    """The share of the predictions that are flagged."""
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,27 @@ class RecentCounts:
             if key[0] >= self._oldest:
                 self._cells[key] = self._cells.get(key, 0) + some
 
-    def by_group(self) -> dict[int, Array]:
+    def by_group(self, oldest: float) -> dict[int, Array]:
         totals: dict[int, Array] = {}
-        for key in self._cells.irange(None, (self._newest + 1, -1)):
+        for key in self._cells.irange((oldest, -1), (self._newest + 1, -1)):
             totals[key[1]] = totals.get(key[1], 0) + self._cells[key]
         return totals
+
+    def by_pane(self, codes: Collection[int], panes: range) -> Array:
+        """Return the rows of some groups by pane, by thresholds passed or more, and by status."""
+        counts = np.zeros((len(panes), *self._shape))
+        for pane, code in self._cells.irange((panes.start, -1), (panes.stop, -1)):
+            if code in codes:
+                counts[int(pane) - panes.start] += self._cells[pane, code]
+        return counts[:, ::-1].cumsum(axis=1)[:, ::-1]
+
+    def merge(self, other: "RecentCounts", codes: Mapping[int, int]) -> bool:
+        """Add another's counts under new codes, and say so, if they are for the same thresholds."""
+        alike = np.array_equal(self._thresholds, other._thresholds)
+        for (pane, code), counts in other._cells.items() if alike else ():
+            if pane >= self._oldest and code in codes:
+                self._cells[pane, codes[code]] = self._cells.get((pane, codes[code]), 0) + counts
+        return alike
 
     def view(self, parts: list[Array], unlabelled_are_negative: bool, confidence: float) -> Recent:
         z, counts = z_score(confidence), sum(parts, np.zeros(self._shape, np.int64))
@@ -94,7 +113,8 @@ class RecentCounts:
             _, limit = ratio_interval(hits, misses, z)
             rest = int(positive[0]) - tp, int(negative[0]) - fp
             reach = tp / flagged, (tp + open_) / flagged
-            points.append(RecentPoint(threshold, tp, fp, *rest, open_, reach, float(limit)))
+            rate = int(counts[at:].sum()) / (predictions or math.nan)
+            points.append(RecentPoint(threshold, tp, fp, *rest, open_, reach, float(limit), rate))
         coverage = labelled / (predictions or math.nan)
         return Recent(predictions, labelled, waiting, coverage, tuple(points))
 

@@ -4,18 +4,18 @@ import fcntl
 import logging
 import math
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from streampr.accumulators import protocol
 from streampr.accumulators.saving import load
-from streampr.inputs.errors import InputError, shown
+from streampr.inputs.errors import InputError
+from streampr.monitoring.feeds import Source
 from streampr.monitoring.lines import LineReader
 from streampr.monitoring.monitor import Monitor
-from streampr.monitoring.sources import Source
 
 _WAIT = 0.1
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
@@ -36,55 +36,71 @@ class Service:
         self._state = state
         self._every = every
         self._said: set[str] = set()
-        self._saved_at = self._heard_at = time.monotonic()
-        self._last_heard = monitor.now
+        self._saver: threading.Thread | None = None
+        self._heard_at = time.monotonic()
+        self._due = self._heard_at + every
+        self._note_position()
 
     def step(self) -> None:
         """Take the lines that have come, waiting a moment for some."""
         line, block = self._source.read(_WAIT)
-        if not math.isnan(self._last_heard):
-            self._monitor.advance(self._time_in_silence())
-        if block:
-            text, before = block.decode(errors="replace").replace("\ufeff", ""), self._monitor.now
-            if line == 1 and block.startswith(_COMPRESSED):
-                raise InputError(f"{self._source.name} is compressed.", "Unpack it into a pipe.")
-            self.bad_lines += self._reader.feed(text, self._source.name, line)
-            self.lines += self._source.line - line
-            for doubt in self._reader.doubts():
-                if doubt not in self._said:
-                    self._said.add(doubt)
-                    _notes.warning("Warning: %s", doubt)
-            if self._monitor.now != before:
-                self._heard_at, self._last_heard = time.monotonic(), self._monitor.now
-        # A file's first lines are what tells it from its successor, so they are saved at once.
-        if (block and line == 1) or time.monotonic() - self._saved_at >= self._every:
-            try:
-                self.checkpoint()
-            except (
-                OSError
-            ) as error:  # The last one is whole, and the disk may have room again soon.
-                _notes.warning("Warning: no checkpoint was written: %s.", error.strerror)
+        if line == 1 and block.startswith(_COMPRESSED):
+            raise InputError(f"{self._source.name} is compressed.", "Unpack it into a pipe.")
+        with self._monitor._held():  # A checkpoint has the rows and their position together.
+            self._pass_time()
+            if block:
+                self._take(line, block)
+            self._note_position()
+        if block and line == 1:  # A file's first lines are what tells it from its successor.
+            self._due = 0
+        if (
+            self._state
+            and time.monotonic() >= self._due
+            and not (self._saver and self._saver.is_alive())
+        ):
+            self._due = time.monotonic() + self._every
+            self._saver = threading.Thread(target=self._save_or_warn, args=[self._state])
+            self._saver.start()
 
     def checkpoint(self) -> None:
-        try:
-            if self._state:
-                self._monitor._source = {
-                    "position": self._source.position() or self._monitor._source.get("position"),
-                    "by": self._reader.by,
-                    "timed": self._reader.timed,
-                    "lines": self.lines,
-                    "bad_lines": self.bad_lines,
-                }
-                self._monitor.save(self._state)
-        finally:
-            self._saved_at = time.monotonic()
+        if self._saver:
+            self._saver.join()
+        if self._state:
+            self._monitor.save(self._state)
 
-    def _time_in_silence(self) -> float:
+    def _take(self, line: int, block: bytes) -> None:
+        text, before = block.decode(errors="replace").replace("\ufeff", ""), self._monitor.now
+        self.bad_lines += self._reader.feed(text, self._source.name, line)
+        self.lines += self._source.line - line
+        for doubt in self._reader.doubts():
+            if doubt not in self._said:
+                self._said.add(doubt)
+                _notes.warning("Warning: %s", doubt)
+        if self._monitor.now != before:
+            self._heard_at, self._monitor._silent_until = time.monotonic(), -math.inf
+
+    def _pass_time(self) -> None:
+        monitor = self._monitor
+        if math.isnan(now := monitor.now):
+            return
         if not self._reader.timed:
-            return time.time()
-        # In whole steps, so that a short pause, which a restart would not repeat, changes nothing.
-        step = self._monitor._step
-        return self._last_heard + (time.monotonic() - self._heard_at) // step * step
+            monitor.advance(time.time())
+        else:
+            # Only the recent view ages. If the feed has stalled, its backlog will still be in time.
+            steps = (time.monotonic() - self._heard_at) // monitor._step
+            monitor._silent_until = now + steps * monitor._step
+
+    def _note_position(self) -> None:
+        known = self._monitor._source
+        position = self._source.position() or known.get("position")
+        counts = {"timed": self._reader.timed, "lines": self.lines, "bad_lines": self.bad_lines}
+        self._monitor._source = known | counts | {"position": position}
+
+    def _save_or_warn(self, state: Path) -> None:
+        try:
+            self._monitor.save(state)
+        except OSError as error:  # The last one is whole, and the disk may have room again soon.
+            _notes.warning("Warning: no checkpoint was written: %s.", error.strerror)
 
 
 def saved_position(monitor: Monitor) -> dict[str, Any] | None:
@@ -93,8 +109,11 @@ def saved_position(monitor: Monitor) -> dict[str, Any] | None:
 
 
 @contextmanager
-def resumed(fresh: Monitor, state: Path | None) -> Iterator[Monitor]:
+def resumed(fresh: Monitor, fields: dict[str, str], state: Path | None) -> Iterator[Monitor]:
     """Yield the monitor saved in `state`, or the fresh one, while no other process can use it."""
+    by = [name for role, name in fields.items() if role.startswith("group")]
+    named = {f"{role} field": name for role, name in fields.items() if not role.startswith("group")}
+    fresh._source = {"by": by, "fields": named | {"groups by": ",".join(by) or None}}
     if state is None:
         yield fresh
         return
@@ -114,13 +133,12 @@ def resumed(fresh: Monitor, state: Path | None) -> Iterator[Monitor]:
 def _continued(saved: object, fresh: Monitor, state: Path) -> Monitor:
     if not isinstance(saved, Monitor):
         raise InputError(f"{state} is not the state of a monitor.", "Choose another `state=`.")
-    saved._max_waiting = fresh._max_waiting
-    theirs, ours = (protocol.settings(m._shape["template"]) | m._settings() for m in (saved, fresh))
-    for name in [name for name in ours if name not in ("template", "cuts")]:
-        if theirs.get(name) != ours[name]:
-            raise InputError(
-                f"{state} was saved with {name.replace('_', ' ')} {shown(theirs.get(name))}, "
-                f"not {shown(ours[name])}.",
-                "Give the settings that it has (durations here are seconds), or another `state=`.",
-            )
-    return saved
+    if "by" in saved._source:  # Release 0.1 recorded no other field.
+        saved._source.setdefault("fields", {"groups by": ",".join(saved._source["by"]) or None})
+    try:
+        fresh.merge(saved)  # Which takes on new thresholds and limits.
+    except InputError as error:
+        cause = error.cause.replace("The other monitor has", f"{state} was saved with")
+        raise InputError(cause, f"{error.remedy} Or choose another `state=`.".strip()) from None
+    fresh._source["position"] = saved_position(saved)
+    return fresh

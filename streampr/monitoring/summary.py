@@ -7,17 +7,35 @@ from streampr.monitoring.monitor import Monitor
 
 
 def summarise(monitor: Monitor, confidence: float) -> Summary:
-    """Return both views, for all rows and for each group. It takes no time for waiting rows."""
+    """Return every view, for all rows and for each group, and the alarms."""
     summariser = Summariser(confidence, thresholds=monitor._thresholds.tolist())
-    with monitor._lock:
+    with monitor._held() as join:
         names = ["", *monitor.groups]
-        views = list(
-            zip(map(monitor._settled, names), monitor._recent_views(names, confidence), strict=True)
+        settled = list(map(join.views.groups.settled, names))
+        views = zip(
+            settled,
+            monitor._recent(names, confidence),
+            monitor._estimated(names, confidence),
+            strict=True,
         )
         summary = {"now": monitor.now, "waiting": monitor.waiting, "dropped": monitor.dropped}
+        alarms = list(map(asdict, monitor.alarms()))
     whole, *groups = (
-        {"settled": summariser.of_curve(pr.curve(), pr.rows, pr.skipped), "recent": asdict(recent)}
-        for pr, recent in views
+        {
+            "settled": summariser.of_curve(pr.curve(), pr.rows, pr.skipped),
+            "recent": asdict(recent),
+            "estimated": asdict(estimated),
+        }
+        for pr, recent, estimated in views
     )
     named = [{"group": name} | group for name, group in zip(names[1:], groups, strict=True)]
-    return summary | {"confidence": confidence} | whole | {"groups": named}
+    watched = [
+        {"signal": name, "threshold": at}
+        for name, at in monitor._limits.signals(monitor._thresholds)
+    ]
+    return (
+        summary
+        | {"confidence": confidence, "alarms": alarms, "watched": watched}
+        | whole
+        | {"groups": named}
+    )

@@ -1,14 +1,15 @@
 """The join table: a slot in a few columns for each id that waits."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 
 import numpy as np
 
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.monitoring.events import respelt
-from streampr.monitoring.index import Index
+from streampr.monitoring.index import SALTS, Index, fingerprints
 from streampr.state.node import Node, require
 
 _BLOCK = 4096
@@ -18,6 +19,7 @@ _BLANK: dict[str, np.generic] = {
     "score": np.float64(math.nan),
     "status": np.int8(0),
     "group": np.int32(0),
+    "labelled": np.float64(math.nan),
 }
 
 
@@ -31,6 +33,10 @@ class Status(IntEnum):
     NEVER_LABELLED = 4
 
 
+STATUS_OF = [Status(code) for code in (2, 1, 1, 1, 3, 0, 0)]
+"""A row's status for each `Verdict` on its label."""
+
+
 class JoinTable:
     """A row without a score is a label that came first, and its time is when it came.
 
@@ -41,6 +47,8 @@ class JoinTable:
     score: Floats
     status: Array
     group: Array
+    labelled: Floats
+    """When its label came."""
 
     def __init__(self) -> None:
         self._index = Index()
@@ -49,6 +57,11 @@ class JoinTable:
         self._length = 0
         self._earliest = np.empty(0)
         """At most the earliest time in each block, so that finding what is due scans few."""
+        self._former_salts: list[Array] = []
+        """Those of a state of release 0.1, which drew its own, while its ids may still wait."""
+        self._former_until = -math.inf
+        self._journals: dict[int, list[Indices]] = {}
+        """For each copy that is under way, the slots that have changed since it began."""
         for name, blank in _BLANK.items():
             setattr(self, name, np.full(0, blank))
 
@@ -57,10 +70,12 @@ class JoinTable:
 
     def slots(self, ids: Array, most: int) -> Indices:
         """Return each id's slot, giving a blank one to a new id; or -1, once `most` are in use."""
-        prints, (rows, spellings) = self._index.fingerprints(ids), respelt(ids)
-        if len(rows):  # A state of release 0.1 may hold an id as it was given.
-            new = ~self._index.holds(prints[rows])
-            prints[rows[new]] = self._index.fingerprints(spellings[new])
+        prints, (rows, spellings) = fingerprints(ids), respelt(ids)
+        prints[rows] = fingerprints(spellings)
+        for salts in self._former_salts:  # Release 0.1 also kept an id as it was spelt.
+            former = fingerprints(ids, salts)
+            held = self._index.holds(former)
+            prints[held] = former[held]
         return self._slots(prints, most)
 
     def _slots(self, prints: Array, most: int) -> Indices:
@@ -71,14 +86,18 @@ class JoinTable:
             surplus = offered[slots == offered][max(most - before, 0) :]
             self.remove(surplus)
             slots[np.isin(slots, surplus)] = -1
+        self._note(slots[slots >= 0])
         return slots
 
     def set_times(self, slots: Indices, times: Floats | float) -> None:
+        self._note(slots)
         self.time[slots] = times
         np.fmin.at(self._earliest, slots // _BLOCK, times)
 
     def due(self, cutoff: float) -> Indices:
         """Return the slots whose time is no later than `cutoff`. They must then be removed."""
+        if cutoff > self._former_until:
+            self._former_salts = []
         blocks = np.flatnonzero(self._earliest <= cutoff)
         times = self.time.reshape(-1, _BLOCK)[blocks]
         self._earliest[blocks] = times.min(axis=1, initial=math.inf, where=times > cutoff)
@@ -86,6 +105,7 @@ class JoinTable:
         return blocks[block] * _BLOCK + offset
 
     def blank(self, slots: Indices) -> None:
+        self._note(slots)
         for name, blank in _BLANK.items():
             getattr(self, name)[slots] = blank
 
@@ -110,22 +130,80 @@ class JoinTable:
             self._index.grow(more)
         return self._free[start : self._length].astype(np.intp)
 
-    def store(self, node: Node) -> None:
-        slots = self._index.in_use()
-        node.arrays.update({name: getattr(self, name)[slots] for name in _BLANK})
-        self._index.store(node, slots)
+    def predictions(self, status: Status | None = None) -> Indices:
+        """Return the slots that hold a prediction, or those whose label is also of one status."""
+        slots = (
+            self._index.in_use() if status is None else np.flatnonzero(self.status == status.value)
+        )
+        return slots[~np.isnan(self.score[slots])]
 
-    def restore(self, node: Node) -> None:
-        ids = self._index.restore(node)
+    @contextmanager
+    def copied(
+        self, held: Callable[[], AbstractContextManager[object]], node: Node
+    ) -> Iterator[None]:
+        """Put the rows in `node` as they are at one moment, for which the block is `held` too.
+
+        The columns are copied without the lock. The slots that change meanwhile are copied again.
+        """
+        journal: list[Indices] = [np.empty(0, np.intp)]
+        try:
+            with held():
+                self._journals[id(journal)] = journal
+            columns = {name: column.copy() for name, column in self._columns().items()}
+            with held():
+                yield
+                size, changed = len(self.time), np.concatenate(journal)
+                patches = {name: column[changed] for name, column in self._columns().items()}
+                salts = np.concatenate([SALTS, *self._former_salts])
+                node.counters["former_until"] = self._former_until
+        finally:
+            with held():
+                self._journals.pop(id(journal), None)
+        for name, column in columns.items():
+            more = np.full(
+                (size - len(column), *column.shape[1:]), _BLANK.get(name, 0), column.dtype
+            )
+            columns[name] = np.concatenate([column, more]) if len(more) else column
+            columns[name][changed] = patches[name]
+        (slots,) = np.nonzero(columns["time"] != math.inf)
+        node.arrays["salts"] = salts
+        for name in list(columns):
+            node.arrays[name] = columns.pop(name).take(slots, axis=0).reshape(-1)
+
+    def add(self, node: Node, codes: Callable[[Array], Array] = np.asarray) -> Indices:
+        """Take a saved table's rows, with their groups' new `codes`, and return their slots."""
+        ids = node.arrays["ids"].reshape(-1, 2)
         parts = np.array_split(ids, len(ids) // _AT_ONCE + 1)
-        slots = np.concatenate([self._slots(part, len(ids)) for part in parts])
-        require(len(self) == len(ids), "an id occurs twice")
+        before, columns = len(self), {"labelled": np.full(len(ids), math.nan)} | node.arrays
+        slots = np.concatenate([self._slots(part, before + len(ids)) for part in parts])
+        require(len(self) == before + len(ids), "an id occurs twice")
         for name, blank in _BLANK.items():
-            column = node.arrays[name]
+            column = columns[name]
             require((column.dtype, len(column)) == (blank.dtype, len(ids)), f"its {name} is bad")
-            getattr(self, name)[slots] = column
+            getattr(self, name)[slots] = codes(column) if name == "group" else column
         require(np.isin(self.status, list(Status)).all(), "a row's status is unknown")
         self.set_times(slots, node.arrays["time"])
+        salts = node.arrays["salts"]
+        require(salts.dtype == ids.dtype == np.uint64, "its ids are not fingerprints")
+        if former := [
+            own for own in salts.reshape(-1, len(SALTS)) if not np.array_equal(own, SALTS)
+        ]:
+            latest = np.nan_to_num(node.arrays["time"], nan=math.inf).max(initial=-math.inf)
+            self._former_salts += former
+            self._former_until = max(
+                self._former_until, node.counters.get("former_until", float(latest))
+            )
+        return slots
+
+    def overlaps(self, node: Node) -> bool:
+        return bool(self._index.holds(node.arrays["ids"].reshape(-1, 2)).any())
+
+    def _columns(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in _BLANK} | {"ids": self._index.prints}
+
+    def _note(self, slots: Indices) -> None:
+        for journal in self._journals.values():
+            journal.append(slots)
 
 
 def rounds(slots: Indices) -> Iterator[Indices | slice]:

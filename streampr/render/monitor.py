@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rich.text import Text
 
 from streampr.analysis.summary import Summary
-from streampr.render import terminal
+from streampr.render import estimates, terminal
 from streampr.render.figures import mass, ratio, span
 from streampr.render.wording import Facts, TextTable, binning, level, summary_average_precision
 
@@ -24,7 +24,7 @@ def print_summary(summary: Summary) -> None:
 def _facts(summary: Summary) -> Facts:
     now, settled, recent = summary["now"], summary["settled"], summary["recent"]
     dropped = [f"{count:,} {reason}" for reason, count in summary["dropped"].items() if count]
-    moment = "none yet" if math.isnan(now) else f"{datetime.fromtimestamp(now, UTC):%F %T} UTC"
+    moment = "none yet" if math.isnan(now) else _moment(now)
     precision = summary_average_precision(settled, summary["confidence"])
     return [
         ("Event time", moment),
@@ -37,10 +37,25 @@ def _facts(summary: Summary) -> Facts:
         ("Dropped", ", ".join(dropped) or "none"),
         ("Recent", f"{recent['predictions']:,} predictions, {recent['pending']:,} pending"),
         ("  coverage", ratio(recent["coverage"])),
+        *estimates.estimate_facts(
+            summary["estimated"], summary["confidence"], "none until rows settle"
+        ),
         ("Settled", f"{settled['rows']:,} rows, {mass(settled['positives'])} positive"),
         ("  AP", precision if settled["rows"] else "none until rows mature"),
         *binning(settled["average_precision_bounds"]),
+        *(("ALARM", _alarm(alarm)) for alarm in summary["alarms"]),
+        *[("Alarms", "none")] * bool(summary["watched"] and not summary["alarms"]),
     ]
+
+
+def _alarm(alarm: Summary) -> str:
+    where = "all rows" if alarm["group"] is None else alarm["group"]
+    at = "" if alarm["threshold"] is None else f" at {alarm['threshold']!r}"
+    return f"--{alarm['signal'].replace('_', '-')}{at}, in {where}, since {_moment(alarm['since'])}"
+
+
+def _moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC"
 
 
 def _tables(summary: Summary) -> list[TextTable]:
@@ -55,6 +70,7 @@ def _tables(summary: Summary) -> list[TextTable]:
             f"{group['settled']['rows']:,}",
             ratio(group["settled"]["average_precision"]),
             span(*group["settled"]["average_precision_interval"]),
+            *estimates.estimate_cells(group["estimated"]),
         ]
         for group in groups
     ]
@@ -62,6 +78,7 @@ def _tables(summary: Summary) -> list[TextTable]:
         [
             *name,
             repr(point["threshold"]),
+            ratio(point["flag_rate"]),
             *(f"{point[key]:,}" for key in ("tp", "fp", "pending")),
             span(*point["precision_range"]),
             ratio(point["precision_upper_limit"]),
@@ -79,10 +96,33 @@ def _tables(summary: Summary) -> list[TextTable]:
         for name, part in named
         for point in part["settled"].get("points", [])
     ]
-    ahead = ["Recent, score >=", "TP", "FP", "Pending", "Precision will be", "Upper limit"]
+    ahead = [
+        "Recent, score >=",
+        "Flag rate",
+        "TP",
+        "FP",
+        "Pending",
+        "Precision will be",
+        "Upper limit",
+    ]
     behind = ["Settled, score >=", "Precision", interval, "Recall", interval]
     return [
-        TextTable([*lead, "Recent", "Coverage", "Settled", "AP", interval], overview, 1),
+        TextTable(
+            [
+                *lead,
+                "Recent",
+                "Coverage",
+                "Settled",
+                "AP",
+                interval,
+                *estimates.estimate_header(summary["confidence"]),
+            ],
+            overview,
+            1,
+        ),
         TextTable([*lead, *ahead], recent, len(lead)),
+        estimates.points_table(
+            lead, [(name, part["estimated"]) for name, part in named], summary["confidence"]
+        ),
         TextTable([*lead, *behind], settled, len(lead)),
     ]

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -188,6 +189,63 @@ def test_a_rotation_loses_nothing(start, rotate, stopped):
     assert stop(running)[1]["lines"] == 200
 
 
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("events.2026-01-01.jsonl", "events.2026-01-02.jsonl"),
+        ("events.jsonl.2", "events.jsonl.1"),
+        ("events.jsonl.2.gz", "events.jsonl.1"),
+    ],
+)
+def test_two_rotations_lose_nothing(start, names, stopped):
+    append(predictions(0, 50))
+    running = start(*FOLLOW)
+    running.reach("streampr_waiting_rows", 50)
+    stop(running) if stopped else running.process.send_signal(signal.SIGSTOP)
+    for at, name in zip((50, 100), names, strict=True):
+        append(predictions(at, at + 50))
+        path = Path("events.jsonl").rename(name)
+        if name.endswith(".gz"):
+            packed = gzip.compress(path.read_bytes())
+            path.unlink()
+            path.write_bytes(packed)
+    append(predictions(150, 200))
+    running = start(*FOLLOW) if stopped else running
+    running.process.send_signal(signal.SIGCONT)
+    running.reach("streampr_waiting_rows", 200)
+    assert stop(running)[1]["lines"] == 200
+
+
+def test_a_feed_that_stalls_comes_back_whole(start):
+    running = start("--window", "0.2s", "--step", "0.1s", "--maturity", "0.3s")
+    running.send(predictions(0, 5))
+    running.reach("streampr_waiting_rows", 5)
+    running.reach("streampr_recent_predictions", 0)
+    time.sleep(1)
+    running.send(predictions(5, 10))
+    running.reach("streampr_lines_total", 10)
+    result = stop(running)[1]
+    assert (result["waiting"], result["dropped"]["late"]) == (10, 0)
+
+
+def test_new_thresholds_and_limits_keep_the_waiting_ids(cli):
+    append(predictions(0, 50))
+    cli("monitor", "events.jsonl", "--state", "state", "--thresholds", "0.9")
+    append(lines({"id": row, "label": row % 2} for row in range(20)))
+    flags = "--thresholds", "0.4", "--min-recall", "0.5", "--max-waiting", "99", "--json"
+    [point] = cli("monitor", "events.jsonl", "--state", "state", *flags).json["recent"]["points"]
+    assert [point[key] for key in ("threshold", "tp", "fp", "pending")] == [0.4, 10, 10, 30]
+
+
+def test_the_checkpoints_of_workers_merge(cli):
+    for name, first in (("a", 0), ("b", 50)):
+        append(predictions(first, first + 50), f"{name}.jsonl")
+        cli("monitor", f"{name}.jsonl", "--state", name)
+    assert cli("merge", "a", "b", "-o", "both").status == 0
+    assert load("both").waiting == 100
+
+
 def test_a_file_that_was_replaced_is_read_from_its_start_with_a_warning(cli, folder):
     append(predictions(0, 50))
     cli("monitor", "events.jsonl", "--state", "state")
@@ -245,6 +303,7 @@ def test_two_monitors_share_neither_a_state_nor_a_port(start, cli):
         (["monitor", "events.jsonl", "--listen", "http"], "PORT"),
         (["monitor", "events.jsonl", "--maturity", "3 years"], "such as 30s"),
         (["monitor", "events.jsonl", "--state", "state", "--by", "model"], "groups by nothing"),
+        (["monitor", "events.jsonl", "--state", "state", "--score", "new"], '"score", not "new"'),
         (["monitor", "absent"], "absent: No such file"),
         (["eval", "state"], "a monitor's checkpoint"),
     ],

@@ -17,6 +17,7 @@ from scipy.stats import binomtest
 
 from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor
 from streampr.accumulators.saving import to_bytes
+from streampr.curves import delays
 from streampr.monitoring import groups, table
 from streampr.monitoring.lines import LineReader
 from streampr.prometheus import MonitorCollector
@@ -46,7 +47,10 @@ def streams(draw):
 
 
 def assert_agree(monitor, expected):
-    for group in (None, "v1", "v2"):
+    assert set(monitor.groups) >= {
+        row["model"] for row in expected.waiting.values() if "model" in row
+    }
+    for group in (None, *monitor.groups):
         assert_is_sklearn_curve(monitor.settled(group), *expected.settled(group))
         assert recent_counts(asdict(monitor.recent(group))) == expected.recent(group)
     assert {k: count for k, count in monitor.dropped.items() if count} == expected.dropped
@@ -132,13 +136,17 @@ def test_at_the_caps_new_ids_and_groups_are_dropped_and_counted(monkeypatch):
     assert (monitor.groups, monitor.recent("z").predictions) == (["z"], 1)
 
 
-def test_memory_is_flat_over_many_windows():
+def test_memory_is_flat_over_many_windows(monkeypatch):
+    monkeypatch.setattr(delays, "_MOST_KEPT", 100)
+    monkeypatch.setattr(groups, "_REMEMBERED", 3)
     monitor, sizes = Monitor(**SETTINGS), []
     for tick in range(400):
         ids = np.arange(20 * tick, 20 * tick + 20) + 10**6
         monitor.predict(ids, np.arange(20), 10 * tick, groups=f"v{tick // 10 + 10}")
         monitor.label(np.append(ids[::2], -ids[0]), ids[:11] % 2)
-        sizes.append((len(to_bytes(monitor)), len(monitor._table.time)) if tick % 100 == 99 else 0)
+        sizes.append(
+            (len(to_bytes(monitor)), len(monitor._join.table.time)) if tick % 100 == 99 else 0
+        )
     assert sizes[399][0] < 1.02 * sizes[99][0]
     assert sizes[399][1] == sizes[99][1]
 
@@ -227,3 +235,51 @@ def test_ids_of_every_kind_find_their_own_rows_through_much_coming_and_going():
     settled = np.arange(500 * 23, 500 * 27) + 1
     assert_is_sklearn_curve(monitor.settled(), settled % 3 == 0, settled)
     assert (monitor.waiting, any(monitor.dropped.values())) == (1500, False)
+
+
+def test_an_unknown_group_is_refused():
+    monitor = Monitor()
+    monitor.predict(1, 0.5, 0, groups="v2")
+    for view in (monitor.recent, monitor.settled, monitor.estimated):
+        with pytest.raises(InputError, match=r'"typo"\. The groups are "v2"'):
+            view("typo")
+
+
+@pytest.mark.parametrize("ids", [["x", "x"], ["x", "y"]])
+def test_a_few_events_from_20_hours_ahead_cost_no_other(ids):
+    monitor, times = Monitor(), 1.7e9 + 10 * np.arange(20_000)
+    monitor.predict(np.arange(10_000), np.ones(10_000), times[:10_000])
+    for name in ids:
+        monitor.predict(name, 0.5, times[10_000] + 20 * 3600)
+    monitor.label(np.arange(2000, 10_000), 1)
+    assert (monitor.now, monitor.dropped["unmatched"]) == (times[9999], 0)
+    assert monitor.recent().labelled == 8000
+
+
+def test_a_label_that_carries_a_time_moves_time_on():
+    monitor = Monitor(maturity="2h")
+    monitor.predict([1, 2], [0.5, 0.5], 1.7e9)
+    monitor.label(1, 1, 1.7e9 + 3600)
+    monitor.label([2], [1], [1.7e9 + 7201])
+    assert (monitor.settled().positives, monitor.dropped["unlabelled"]) == (1, 1)
+
+
+def test_a_save_is_of_one_moment_while_other_threads_go_on():
+    monitor, done = Monitor(thresholds=[0.5]), threading.Event()
+
+    def work():
+        for at in range(0, 60_000, 100):
+            monitor.predict(np.arange(at, at + 100), np.ones(100), 1.7e9)
+            monitor.label(np.arange(at // 2, at // 2 + 50), 1)
+        done.set()
+
+    thread, copies = threading.Thread(target=work), []
+    thread.start()
+    while not done.is_set():
+        copies.append(pickle.dumps(monitor))
+    thread.join()
+    for copy in map(pickle.loads, copies[:: len(copies) // 10 + 1]):
+        recent = copy.recent()
+        copy.advance(1.7e9 + 86_401)
+        assert copy.settled().positives == recent.labelled
+        assert copy.dropped["unlabelled"] == recent.pending

@@ -64,15 +64,15 @@ def test_the_rules_are_valid_and_fire_when_they_should():
 
 
 def test_an_incident_fires_the_alert_and_a_healthy_day_does_not(start, folder):
-    running = start("--thresholds", "0.5", "--by", "model")
-    firing = 'ALERTS{alertname="PrecisionTooLow", alertstate="firing"}'
+    running = start("--thresholds", "0.5", "--by", "model", "--min-precision", "0.9")
+    firing = 'ALERTS{alertname="ModelBelowLimit", alertstate="firing"}'
     # The labelled rows alone read 0.67, and the pending ones could bring that to 0.89.
     running.send(flagged(range(300), [1, 1, 0] * 33))
     with scraping(running, folder) as query:
         running.wait_for(lambda: query("count_over_time(streampr_recent_fp[1m]) >= 3"))
         assert query("streampr_recent_precision_range_high == 0.89")
         assert query(firing) == []
-        running.send(flagged(range(300, 400), [1, 0] * 50))
+        running.send(flagged(range(300, 400), [0, 0] * 50))
         running.wait_for(lambda: len(query(firing) or ()) == 2)
         assert {series.get("group") for series in query(firing)} == {None, 'v"1'}
     promtool("check", "metrics", text=running.metrics())

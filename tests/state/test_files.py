@@ -125,11 +125,13 @@ def test_a_kill_during_a_save_leaves_a_whole_file(folder):
     for _ in range(3):
         with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as saver:
             saver.stdout.readline()
-            before, deadline = set(folder.iterdir()), time.monotonic() + 30
-            while set(folder.iterdir()) <= before and time.monotonic() < deadline:
+            deadline = time.monotonic() + 30
+            while len(list(folder.iterdir())) == 1 and time.monotonic() < deadline:
                 pass  # Until a new file is being written.
             saver.kill()
         assert streampr.load("state").curve().positives == 10**6
+    filled(ExactPR()).save("state")
+    assert [path.name for path in folder.iterdir()] == ["state"]
 
 
 def test_a_save_follows_a_link_and_keeps_the_files_mode(folder):
@@ -160,3 +162,18 @@ def test_a_format_1_monitor_goes_on_where_it_stopped(cli, folder):
     expected = ByHand(events)
     assert (result["lines"], recent_counts(result["recent"])) == (400, expected.recent())
     assert_is_sklearn_curve(streampr.load("state").settled("v1"), *expected.settled("v1"))
+
+
+def test_a_format_1_monitor_keeps_its_alarms_and_its_estimates():
+    # Of 4,000 rows a second apart, every fourth is positive, and labelled after up to 400 seconds.
+    # Positives score 0.75 and negatives 0.25, but from row 3,000 on all rows score 0.25.
+    monitor = streampr.load(FORMAT_1 / "monitor-watching.state")
+    since = 1_700_003_000
+    assert monitor.alarms() == [
+        streampr.Alarm(group, signal, since, threshold)
+        for group in (None, "v1")
+        for signal, threshold in (("min_recall", 0.5), ("max_drop", None))
+    ]
+    estimated = monitor.estimated("v1")
+    assert estimated.rows == 1000
+    assert estimated.from_early_labels.positives == pytest.approx(250, rel=0.05)

@@ -1,0 +1,136 @@
+"""The live join: a prediction waits in a table for its label, and settles when it is mature."""
+
+import math
+import time
+
+import numpy as np
+
+from streampr.accumulators.clock import Clock
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.monitoring.events import Events
+from streampr.monitoring.table import JoinTable, Status, rounds
+from streampr.monitoring.views import Views
+
+REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
+
+
+class LiveJoin:
+    def __init__(
+        self, views: Views, clock: Clock, maturity: float, negative: bool, most: int
+    ) -> None:
+        self.views, self.clock, self.most_waiting = views, clock, most
+        self.table = JoinTable()
+        self.dropped = dict.fromkeys(REASONS, 0)
+        self._maturity, self._negative = maturity, negative
+
+    def follow(self, events: Events) -> None:
+        """Take events as if one at a time. A prediction without a time is taken to be made now."""
+        before = self.clock.now
+        nows, refused = self.clock.follow(events.times, events.ids)
+        self._take(events, nows, refused, before)
+
+    def follow_batch(self, events: Events) -> None:
+        """Take events that all have times, and have no order among them."""
+        before = self.clock.now
+        refused = self.clock.follow_batch(events.times, events.ids)
+        # Each finds the clock at its own time, as none in a batch comes before another.
+        nows = events.times.clip(before, self.clock.now if before > -math.inf else before)
+        self._take(events, nows, refused, before)
+
+    def advance(self, now: float) -> None:
+        before = self.clock.now
+        self.clock.advance(now)
+        self.move_on(before, self.clock.now)
+        self._sweep(before)
+
+    def move_on(self, before: float, start: float) -> None:
+        """Bring the views to the clock's time, which was `before`, and began at `start`."""
+        if self.clock.now == -math.inf:
+            if self.clock.latest > -math.inf:
+                self.views.show_until(self.clock.latest)
+            return
+        if before == -math.inf:
+            self.table.set_times(np.flatnonzero(np.isnan(self.table.time)), start)
+        self.views.move_to(self.clock.now)
+
+    def _take(self, events: Events, nows: Floats, refused: Bools, before: float) -> None:
+        """Join events, given the time that each found on the clock."""
+        started, refused = nows > -math.inf, refused & ~np.isnan(events.scores)
+        start = float(nows[started].min(initial=self.clock.now))
+        self.move_on(before, start)
+        arrivals = np.where(started, nows, start if start > -math.inf else math.nan)
+        times = np.where(np.isnan(events.times), np.where(started, nows, time.time()), events.times)
+        predicted, groups = ~np.isnan(events.scores) & ~refused, np.zeros(len(nows), np.int32)
+        names = events.groups._replace(codes=events.groups.codes[predicted])
+        groups[predicted] = self.views.groups.admit(names, times[predicted])
+        self.dropped["future"] += int(refused.sum())
+        (rows,) = np.nonzero(~refused & (groups >= 0))
+        slots = self.table.slots(events.ids[rows], self.most_waiting)
+        rows, slots = rows[slots >= 0], slots[slots >= 0]
+        self.dropped["full"] += len(nows) - len(rows) - int(refused.sum())
+
+        columns: list[Array] = [events.scores, events.statuses, times, groups, nows, arrivals]
+        for some in rounds(slots):  # Events of different ids have no bearing on each other.
+            self._join(slots[some], *(column[rows[some]] for column in columns))
+        self.table.remove(np.unique(slots[self.table.time[slots] == math.inf]))
+        self._sweep(before)
+
+    def _join(
+        self,
+        slots: Indices,
+        scores: Floats,
+        statuses: Array,
+        times: Floats,
+        groups: Array,
+        nows: Floats,
+        arrivals: Floats,
+    ) -> None:
+        """Apply one event to each of several slots."""
+        table, views, cutoffs = self.table, self.views, nows - self._maturity
+        matured = slots[table.time[slots] <= cutoffs]
+        self._settle(matured)
+        table.blank(matured)
+
+        predicted, known = ~np.isnan(scores), ~np.isnan(table.score[slots])
+        late = predicted & ~known & (times <= cutoffs)
+        new = predicted & ~known & ~late
+        labelled = (statuses != Status.PENDING) & ~late
+        self.dropped["late"] += int(np.count_nonzero(late))
+        self.dropped["repeated"] += int(np.count_nonzero(predicted & known & ~labelled))
+
+        views.count(table, slots[labelled & known], -1)
+        changed = labelled & (statuses != table.status[slots])
+        table.labelled[slots[changed]] = np.minimum(times[changed], arrivals[changed])
+        table.status[slots[labelled]] = statuses[labelled]
+        table.score[slots[new]], table.group[slots[new]] = scores[new], groups[new]
+        table.set_times(slots[new], times[new])
+        early = labelled & (table.time[slots] == math.inf)
+        table.set_times(slots[early], arrivals[early])
+        views.count(table, slots[new | (labelled & known)], 1)
+        views.predicted(table, slots[new])
+
+    def _sweep(self, before: float) -> None:
+        if len(due := self.table.due(self.clock.now - self._maturity)):
+            self._settle(due)
+            self.table.remove(due)
+        self.views.tidy(before, self.clock.now, self.table)
+
+    def _settle(self, slots: Indices) -> None:
+        if not len(slots):
+            return
+        table = self.table
+        predicted = ~np.isnan(table.score[slots])
+        self.dropped["unmatched"] += len(slots) - int(predicted.sum())
+        slots = slots[predicted]
+        statuses = table.status[slots]
+        unlabelled = slots[statuses == Status.PENDING]
+        self.views.count(table, unlabelled, -1)
+        table.status[unlabelled] = Status.NEVER_LABELLED
+        self.views.count(table, unlabelled, 1)
+
+        left_out, skipped = statuses == Status.IGNORED, 0 if self._negative else len(unlabelled)
+        self.dropped["ignored"] += int(left_out.sum())
+        self.dropped["unlabelled"] += skipped
+        if skipped:
+            left_out |= statuses == Status.PENDING
+        self.views.settle(table, slots[~left_out], skipped)

@@ -1,0 +1,64 @@
+"""Calls with one event each. They wait in a list, so that they share the fixed cost of a batch."""
+
+import math
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from streampr.inputs.keys import as_key
+from streampr.inputs.labels import Coded
+from streampr.inputs.times import LATEST
+from streampr.monitoring.events import Events, as_ids, group_name
+
+MOST_SINGLES = 4096
+Single = tuple[str, float, int, float, str]
+"""An id, a score, a status, a time and the name of a group, as in `Events`."""
+
+_IDS = (str, int, UUID, np.int64, np.int32, np.str_)
+_SCORES = (float, np.float64, np.float32)
+_NUMBERS = (*_SCORES, int, np.int64)
+_KEYS = (str, int, np.int64, np.str_, type(None))
+LABELS = (*_NUMBERS, str, bool, np.bool_, np.int8, np.int32)
+
+
+def prediction(id: Any, score: Any, time: Any, group: Any) -> Single | None:
+    """Return one plain, good prediction, or None for anything that needs the full checks."""
+    seconds = _seconds(time)
+    if type(id) in _IDS and type(score) in _SCORES and score == score and type(group) in _KEYS:
+        return None if seconds is None else (str(id), score, 0, seconds, _name(group))
+    return None
+
+
+def label(id: Any, status: int, time: Any) -> Single | None:
+    seconds = math.nan if time is None else _seconds(time)
+    return (
+        (str(id), math.nan, status, seconds, "")
+        if type(id) in _IDS and seconds is not None
+        else None
+    )
+
+
+def as_events(singles: list[Single]) -> Events:
+    ids, scores, statuses, times, names = zip(*singles, strict=True)
+    groups = Coded.of(np.array(names, object), "groups")
+    return Events(
+        as_ids(list(ids)),
+        np.array(scores, float),
+        np.array(statuses, np.int8),
+        np.array(times, float),
+        groups,
+    )
+
+
+def _seconds(time: Any) -> float | None:
+    if type(time) is datetime:
+        time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return time if type(time) in _NUMBERS and -LATEST < time < LATEST else None
+
+
+@lru_cache(4096, typed=True)
+def _name(group: Any) -> str:
+    return group_name(as_key(group))

@@ -1,0 +1,246 @@
+"""What a monitor keeps for its alarms, and reading them from that.
+
+The alarms are a function of these counts, and have no memory of their own. So reading them changes
+nothing, and they come out the same after a restart or a merge.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streampr.accumulators import protocol
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.saving import from_node, to_node
+from streampr.curves.curve import Curve, runs_of
+from streampr.curves.delays import Delays
+from streampr.curves.runs import Runs
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.times import DAY
+from streampr.monitoring.alarms import Alarm, Facts, Limits, Reference
+from streampr.monitoring.events import group_identity, group_name
+from streampr.monitoring.ledger import Ledger
+from streampr.monitoring.recent import RecentCounts
+from streampr.monitoring.sequential import FEWEST_POSITIVES, Cells, start_of_fall
+from streampr.monitoring.table import JoinTable, Status
+from streampr.state.node import Node, require
+
+FALSE_ALARMS = 0.05
+"""The most that the chance of any false alarm in a month may be."""
+ALL = 0
+"""The code of all rows, which no group has."""
+_MONTH = 31 * DAY
+_PERIODS = 24, 96
+"""The least and the most that are looked back over."""
+_ENOUGH_HISTORY = 5000
+"""Positives."""
+_RESOLUTION = 256
+_QUANTILES = np.geomspace(1e-6, 1, 120)
+_ONE_SIGMA = 0.6827
+
+
+def baselines_in(baseline: Any) -> dict[str, Accumulator]:
+    """Return a small copy of a baseline under the name "", and of its groups under their names."""
+    traits = protocol.traits(baseline) if isinstance(baseline, Accumulator) else None
+    if not traits or traits.classes or traits.ordered or traits.rule.lower_is_positive:
+        raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
+    if protocol.origin(baseline).get("negative_rate", 1) < 1:
+        raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
+    baseline = baseline.copy()
+    members = baseline.items() if traits.grouping is not None else []
+    whole = baseline.total() if traits.grouping is not None or traits.timed else baseline
+    copies: dict[str, Accumulator] = {}
+    for name, pr in [*((group_name(key), member) for key, member in members), ("", whole)]:
+        copies[name] = HistogramPR(_RESOLUTION)
+        protocol.absorb(copies[name], pr)
+    return copies
+
+
+@dataclass
+class _History:
+    """A group's first settled rows. It stops growing once it is enough, or AP has fallen."""
+
+    pr: Accumulator = field(default_factory=lambda: HistogramPR(_RESOLUTION))
+    latest: float = -math.inf
+    is_closed: bool = False
+
+
+class Watch:
+    def __init__(
+        self, limits: Limits, thresholds: Floats, window: float, step: float, maturity: float
+    ) -> None:
+        steps = max(math.ceil((maturity + max(maturity, window)) / step), _PERIODS[0])
+        period = step * math.ceil(steps / _PERIODS[1])
+        periods = math.ceil(steps * step / period) + 1
+        self.lookback = periods * period
+        self.baselines: dict[str, Accumulator] = {}
+        self.counts = RecentCounts(thresholds, period)
+        self.ledger = Ledger(periods, period, HistogramPR(_RESOLUTION // 2))
+        self._limits, self._thresholds, self._maturity = limits, thresholds, maturity
+        self._histories: defaultdict[int, _History] = defaultdict(_History)
+
+    def move_to(self, now: float) -> None:
+        panes = self.ledger.panes(now)
+        self.counts.move_to(panes[0], panes[-1])
+        self.ledger.move_to(now)
+
+    def settle(self, codes: Array, positive: Bools, scores: Floats, times: Floats) -> None:
+        for code in [ALL, *np.unique(codes).tolist()] if len(codes) else ():
+            history, own = self._histories[code], slice(None) if code == ALL else codes == code
+            if not history.is_closed:
+                protocol.add(
+                    history.pr, protocol.checked(history.pr, positive[own], scores[own], None)
+                )
+                history.latest = max(history.latest, float(times[own].max()))
+
+    def learn(
+        self, code: int, settled: Accumulator, latest: float, is_closed: bool = False
+    ) -> None:
+        """Add rows that have settled elsewhere to a history."""
+        history = self._histories[code]
+        protocol.absorb(history.pr, settled)
+        history.latest, history.is_closed = (
+            max(history.latest, latest),
+            history.is_closed or is_closed,
+        )
+
+    @property
+    def is_learning(self) -> bool:
+        return any(not history.is_closed for history in self._histories.values())
+
+    def close_histories(self, fallen: Iterable[int]) -> None:
+        for code in fallen:
+            self._histories[code].is_closed = True
+        for history in self._histories.values():
+            history.is_closed |= protocol.totals(history.pr).positive_rows >= _ENOUGH_HISTORY
+
+    def forget(self, code: int) -> None:
+        self.ledger.forget(code)
+        self._histories.pop(code, None)
+
+    def merge(self, other: "Watch", codes: Mapping[int, int]) -> None:
+        """Add all but the `counts`."""
+        self.ledger.merge(other.ledger, codes)
+        for code, history in other._histories.items():
+            self.learn(codes.get(code, ALL), history.pr, history.latest, history.is_closed)
+
+    def alarms(
+        self,
+        now: float,
+        groups: Mapping[str, list[int]],
+        table: JoinTable,
+        delays: Delays,
+        labelled_share: float,
+        unlabelled_are_negative: bool,
+    ) -> list[Alarm]:
+        """Test each group, given by its name and codes. The name "" has all the codes."""
+        panes, period = self.ledger.panes(now), self.ledger.step
+        cells, by_code = self._counted(panes, groups[""], table)
+        ages, is_mature = (
+            self.ledger.ages(now),
+            (np.array(panes) + 1) * period <= now - self._maturity,
+        )
+        signals, alarms = self._limits.signals(self._thresholds), []
+        # There is a bet for each start that a month has, and at most two tests for each signal.
+        bets = 2 * len(signals) * (len(panes) + _MONTH / period)
+        for name, codes in groups.items():
+            rows, known = sum(
+                (by_code[code] for code in codes), np.zeros((2, len(panes), len(cells.lows)))
+            )
+            reference = self._reference(name, codes[0] if name else ALL, cells, panes)
+            counts = self.counts.by_pane(codes, panes)
+            facts = Facts(
+                ages,
+                is_mature,
+                counts,
+                cells,
+                rows,
+                known,
+                reference,
+                delays,
+                labelled_share,
+                unlabelled_are_negative,
+            )
+            # All rows get half of the chance of a false alarm, and the groups share the rest.
+            share = 1 if len(groups) == 1 else 1 / 2 / (len(groups) - 1 if name else 1)
+            for signal, threshold in signals:
+                index = int(self._thresholds.searchsorted(threshold or 0))
+                tests = facts.tests(signal, self._limits.given[signal], index, threshold or 0)
+                with np.errstate(all="ignore"):
+                    start = start_of_fall(tests, math.log(bets / (FALSE_ALARMS * share)))
+                if start is not None:
+                    start += int(np.argmax(counts[start:, 0].any(axis=1)))  # Past idle periods.
+                    alarms.append(Alarm(name or None, signal, panes[start] * period, threshold))
+        return alarms
+
+    def _counted(
+        self, panes: range, codes: list[int], table: JoinTable
+    ) -> tuple[Cells, dict[int, Floats]]:
+        """Return cells at quantiles of all scores, and each group's rows and known positives."""
+        found = [
+            (code, pane - panes.start, runs_of(pr.curve()))
+            for code in codes
+            for pane, pr in self.ledger.items([code])
+            if pane in panes
+        ]
+        rows = Tally.merged([tally for *_, (_, every) in found for tally in every.tallies])
+        above = rows.mass_from_each()[::-1]
+        at = above.searchsorted(_QUANTILES * rows.total).clip(max=len(rows) - 1)
+        cells = Cells(np.unique(rows.scores[::-1][at].astype(float)) if len(rows) else np.empty(0))
+        counted = {code: np.zeros((2, len(panes), len(cells.lows))) for code in codes}
+        for code, pane, (positives, every) in found:
+            counted[code][:, pane] = _in_cells(every, cells), _in_cells(positives, cells)
+        slots = table.predictions(Status.POSITIVE)
+        places = (table.time[slots] // self.ledger.step - panes.start).astype(np.intp)
+        inside = (places >= 0) & (places < len(panes))
+        for code, own in counted.items():
+            mine = inside & (table.group[slots] == code)
+            np.add.at(own[1], (places[mine], cells.of(table.score[slots[mine]])), 1)
+        return cells, counted
+
+    def _reference(self, name: str, code: int, cells: Cells, panes: range) -> Reference | None:
+        identity = group_identity(name)
+        given = [pr for key, pr in self.baselines.items() if group_identity(key) == identity]
+        history = _History(given[0]) if given else self._histories.get(code)
+        if history is None or protocol.totals(history.pr).positive_rows < FEWEST_POSITIVES:
+            return None
+        curve: Curve = history.pr.curve()
+        low, high = curve.average_precision_interval(_ONE_SIGMA)
+        first = 0 if given else int(history.latest // self.ledger.step) + 1 - panes.start
+        positives, negatives = (_in_cells(runs, cells) for runs in runs_of(curve))
+        return Reference(positives, negatives, curve.average_precision, (high - low) / 2, first)
+
+    def node(self) -> Node:
+        node = Node("watch", {}, children=[self.ledger.node("ledger")], key="watch")
+        self.counts.store(node)
+        for code, history in self._histories.items():
+            node.children.append(
+                replace(to_node(history.pr), key=[code, history.latest, history.is_closed])
+            )
+        node.children.extend(replace(to_node(pr), key=name) for name, pr in self.baselines.items())
+        return node
+
+    def restore(self, node: Node) -> None:
+        self.counts.restore(node)
+        self.ledger.restore(node.children[0])
+        for child in node.children[1:]:
+            pr = from_node(child)
+            require(child.kind == "histogram", "a baseline or a history is no histogram")
+            if isinstance(child.key, str):
+                self.baselines[child.key] = pr
+            else:
+                code, latest, is_closed = child.key
+                self._histories[int(code)] = _History(pr, float(latest), bool(is_closed))
+
+
+def _in_cells(runs: Runs, cells: Cells) -> Floats:
+    counts = np.zeros(len(cells.lows))
+    for tally in runs.tallies:
+        counts += np.bincount(cells.of(tally.scores), tally.masses(), len(counts))
+    return counts

@@ -1,0 +1,137 @@
+"""Alarms and estimates on traffic with a planted fault. Their error rates are in benchmarks/."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score
+
+from streampr import ExactPR, InputError, Monitor
+from tests.traffic import DAY, START, scored, traffic
+
+SETTINGS = {
+    "window": "4d",
+    "step": "1d",
+    "maturity": "20d",
+    "thresholds": [0.3],
+    "unlabelled": "negative",
+}
+HEALTHY = traffic(rows=240_000)
+AP = average_precision_score(HEALTHY.label, HEALTHY.score)
+PRECISION = HEALTHY.label[HEALTHY.score >= 0.3].mean()
+RECALL = (HEALTHY.score[HEALTHY.label == 1] >= 0.3).mean()
+LIMITS = {"min_ap": AP, "min_precision": PRECISION, "min_recall": RECALL, "max_drop": 0.01}
+
+
+def fed(monitor, log, days):
+    """Give a monitor the predictions of some days, and the labels of positives as they come."""
+    for day in days:
+        rows = log[log.day == day]
+        monitor.predict(rows.id, rows.score, rows.time, groups=rows.country)
+        due = log[(log.label == 1) & ((log.label_time - START) // DAY == day)]
+        monitor.label(due.id, 1, due.label_time)
+    return monitor
+
+
+def raised(monitor):
+    return {(alarm.group, alarm.signal) for alarm in monitor.alarms()}
+
+
+def test_a_model_at_its_limits_raises_nothing():
+    monitor = fed(Monitor(**SETTINGS, **LIMITS), HEALTHY, range(25))
+    assert not any(fed(monitor, HEALTHY, [day]).alarms() for day in range(25, 60))
+
+
+def test_a_fall_in_one_group_is_raised_before_its_rows_settle_and_clears_on_recovery():
+    log = scored(HEALTHY, 1.5 * (HEALTHY.day.between(30, 37) & (HEALTHY.country == "DE")))
+    monitor = fed(Monitor(**SETTINGS, min_recall=RECALL - 0.02, max_drop=0.03), log, range(38))
+    assert {("DE", "min_recall"), ("DE", "max_drop")} <= raised(monitor)
+    assert {group for group, _ in raised(monitor)} <= {"DE", None}
+    starts = [(alarm.since - START) / DAY for alarm in monitor.alarms() if alarm.group]
+    assert starts == pytest.approx([30, 30], abs=1)
+    assert pickle.loads(pickle.dumps(monitor)).alarms() == monitor.alarms()
+    assert fed(monitor, log, range(38, 56)).alarms() == []
+
+
+def test_precision_is_watched_without_a_negative_label():
+    noisy = (HEALTHY.day >= 30) & (HEALTHY.id % 20 == 0)
+    log = HEALTHY.assign(score=np.where(noisy, 0.9, HEALTHY.score))
+    [alarm] = fed(Monitor(**SETTINGS, min_precision=0.5), log, range(37)).alarms()[:1]
+    assert (alarm.group, alarm.signal, alarm.threshold) == (None, "min_precision", 0.3)
+    assert alarm.since == START + 30 * DAY
+
+
+def test_a_baseline_shows_a_fall_before_any_row_has_settled():
+    baseline = ExactPR()
+    baseline.update(HEALTHY.label, HEALTHY.score)
+    for damage, expected in ((0, False), (1, True)):
+        monitor = Monitor(**SETTINGS, max_drop=0.02, baseline=baseline)
+        fed(monitor, scored(HEALTHY, damage), range(10))
+        assert ((None, "max_drop") in raised(monitor)) == expected
+
+
+@pytest.mark.parametrize("damage", [0, 1])
+def test_only_early_labels_see_that_scores_have_lost_their_meaning(damage):
+    log = scored(HEALTHY, damage * (HEALTHY.day >= 30))
+    monitor = fed(Monitor(**SETTINGS | {"window": "10d"}), log, range(40))
+    for group, rows in ((None, log), ("US", log[log.country == "US"])):
+        rows, estimated = rows[rows.day.between(30, 39)], monitor.estimated(group)
+        low, high = estimated.from_early_labels.average_precision_interval
+        assert low < average_precision_score(rows.label, rows.score) < high < low + 0.3
+        assert (estimated.rows, estimated.agree) == (len(rows), not damage)
+        assert estimated.from_scores.points[0].flagged == (rows.score >= 0.3).sum()
+
+
+def test_nothing_is_estimated_before_there_is_anything_to_learn_from():
+    estimated = fed(Monitor(**SETTINGS), HEALTHY, range(2)).estimated()
+    assert (estimated.from_scores, estimated.from_early_labels, estimated.agree) == (None,) * 3
+
+
+def test_workers_that_split_the_ids_merge_to_the_whole():
+    log, settings = scored(HEALTHY, 1.0 * (HEALTHY.day >= 26)), SETTINGS | {"min_recall": RECALL}
+    first, second = (fed(Monitor(**settings), log[log.id % 2 == n], range(34)) for n in (0, 1))
+    first.merge(second)
+    whole = fed(Monitor(**settings), log, range(34))
+    for monitor in (first, whole):
+        fed(monitor, log, [34])  # Labels find the ids of both.
+    settled = log[log.day.between(11, 14) & (log.time <= whole.now - 20 * DAY)]
+    assert first.settled().positives == settled.label.sum()
+    assert first.settled().negatives == len(settled) - settled.label.sum()
+    assert first.alarms() == whole.alarms() != []
+    assert (first.recent("DE"), first.waiting) == (whole.recent("DE"), whole.waiting)
+    assert first.estimated() == whole.estimated()
+    with pytest.raises(InputError, match="same id waits in both"):
+        first.merge(second)
+
+
+def test_the_command_reports_alarms_and_estimates(cli, folder):
+    log = scored(HEALTHY, 2.0 * (HEALTHY.day >= 26)).query("day < 34 and id % 3 == 0")
+    labels = log.query("label == 1 and label_time < @START + 34 * @DAY")
+    events = [
+        *log[["id", "score", "time"]].to_dict("records"),
+        *labels.assign(time=labels.label_time)[["id", "label", "time"]].to_dict("records"),
+    ]
+    events.sort(key=lambda event: event["time"])
+    (folder / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    flags = ["--window", "7d", "--step", "1d", "--maturity", "20d", "--unlabelled", "negative"]
+    command = "monitor", "events.jsonl", *flags, "--thresholds", "0.3", "--min-ap", "0.5"
+    result = cli(*command, "--json").json
+    [alarm] = result["alarms"]
+    assert (alarm["group"], alarm["signal"]) == (None, "min_ap")
+    assert result["estimated"]["agree"] is False
+    assert "no longer mean" in cli(*command).out
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"min_precision": 0.5}, "at a threshold"),
+        ({"min_ap": 80}, "minimum AP"),
+        ({"baseline": ExactPR()}, "alarm on AP"),
+        ({"baseline": "file", "max_drop": 0.1}, "cannot be the baseline"),
+    ],
+)
+def test_limits_that_cannot_be_watched_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        Monitor(**settings)
