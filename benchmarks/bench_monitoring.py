@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import uuid
 from functools import partial
 from pathlib import Path
@@ -82,6 +84,36 @@ def in_batches(rows=2_000_000, size=10_000):
     print_times("2M UUIDs in batches of 10,000", taken)
     for call in ("predict", "label"):
         print_ratio(f"  {call}", taken[call] / taken["dict"], at_most=4)
+
+
+def one_by_one(rows=100_000):
+    events = list(zip(ids_from(0, rows), (START + np.arange(rows) / 100).tolist(), strict=True))
+
+    def feed():
+        monitor = streampr.Monitor(thresholds=[0.9], min_recall=0.5)
+        for name, at in events:
+            monitor.predict(name, 0.5, at)
+            monitor.label(name, 0)
+        return monitor.waiting
+
+    taken = race({"one": feed}, rounds=3)[0]["one"] / (2 * rows)
+    print(f"\nOne event in a call takes {1e6 * taken:.1f} µs (target: under 10)")
+
+
+def stall(rows=1_500_000):
+    monitor, waits = holding(rows), []
+    with tempfile.TemporaryDirectory() as folder:
+        saver = threading.Thread(target=lambda: [monitor.save(Path(folder, "s")) for _ in range(3)])
+        before = time.perf_counter()
+        saver.start()
+        while saver.is_alive():
+            monitor.predict(f"new {len(waits)}", 0.5, monitor.now)
+            time.sleep(0.001)
+            waits.append(time.perf_counter() - before)
+            before += waits[-1]
+    print(
+        f"With 1.5M ids, a checkpoint stalls a caller {1e3 * max(waits):.0f} ms (target: under 50)"
+    )
 
 
 def holding(rows, size=10_000):
@@ -166,5 +198,5 @@ def rolling():
 
 if __name__ == "__main__":
     print_versions("numpy", "pyarrow", "river")
-    for part in (memory, from_a_pipe, in_batches, rolling):
+    for part in (memory, from_a_pipe, in_batches, one_by_one, stall, rolling):
         part()
