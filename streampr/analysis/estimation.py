@@ -16,7 +16,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.analysis.curves import rescaled_quietly, single_curve
 from streampr.analysis.unsettled import AGES, Unsettled
 from streampr.columns.rows import RowReader
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, sign_of
 from streampr.curves.delays import FEWEST_DELAYS, Completeness, Delays
 from streampr.curves.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
 from streampr.curves.intervals import z_score
@@ -180,7 +180,9 @@ class _Learner:
         self._calibrations: dict[Key, Calibration] = {}
         self._by_age = None
         if len(delays) >= FEWEST_DELAYS:
-            self._by_age = delays.at(AGES)
+            self._by_age = delays.at(
+                AGES, [sign_of(self._whole) * cut for cut in estimator.thresholds]
+            )
             if query.waiting and (late := delays.share_over(query.waiting)) > _TOO_LATE:
                 message = (
                     f"{late:.0%} of the positives' labels took longer than the maturity, so the"

@@ -1,5 +1,7 @@
 """How long the labels of positives take to come, as learnt from rows that have settled."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -58,12 +60,20 @@ class Delays:
     def share_over(self, age: float) -> float:
         return float(np.mean(self.columns[2] > age))
 
-    def at(self, ages: Floats) -> Completeness:
-        """Return the completeness of rows of each of these ages."""
+    def at(self, ages: Floats, cuts: Iterable[float] = ()) -> Completeness:
+        """Return the completeness of rows of each of these ages.
+
+        Bands part at `cuts` where they can, as review starts at a threshold, and at quantiles.
+        """
         _, scores, delays = self.columns
-        count = min(max(len(scores) // _BAND_SIZE, 1), _MOST_BANDS)
-        edges = np.unique(np.sort(scores)[np.arange(1, count) * len(scores) // count])
-        edges = edges[edges > scores.min()]
+        ascending, count = np.sort(scores), min(max(len(scores) // _BAND_SIZE, 1), _MOST_BANDS)
+        quantiles = ascending[np.arange(1, count) * len(scores) // count]
+        starts = {0: -np.inf, len(scores): np.inf}
+        for edge in [*islice(cuts, _MOST_BANDS - 1), *quantiles]:
+            start = int(ascending.searchsorted(edge))
+            if min(abs(start - other) for other in starts) >= FEWEST_DELAYS:
+                starts[start] = edge
+        edges = np.array(sorted(starts.values())[1:-1], float)
         bands = edges.searchsorted(scores, "right")
         parts = [np.sort(delays[bands == band]) for band in range(len(edges) + 1)]
         shares = [part.searchsorted(ages, "right") / len(part) for part in parts]

@@ -123,7 +123,9 @@ class Views:
         positives = table.predictions(Status.POSITIVE)
         positives = positives[np.isin(table.time[positives] // self._step, shown)]
         by_age = (
-            self._delays.at(self._ledger.ages(now)) if len(self._delays) >= FEWEST_DELAYS else None
+            self._delays.at(self._ledger.ages(now), self._thresholds)
+            if len(self._delays) >= FEWEST_DELAYS
+            else None
         )
         pooled, results = self._calibration("", 1), []
         for name in names:
