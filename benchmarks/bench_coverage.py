@@ -8,6 +8,8 @@ import warnings
 import numpy as np
 import pyarrow as pa
 from scipy.stats import norm
+from sklearn.metrics import average_precision_score
+from traffic_model import traffic
 
 import streampr
 
@@ -18,6 +20,7 @@ SETTINGS = {
     "weak model": (0.05, 1, 1, 0),
     "middling model": (0.05, 2, 1, 0),
     "strong model": (0.05, 3.5, 1, 0),
+    "nearly perfect": (0.3, 5, 1, 0),
     "balanced classes": (0.5, 1.5, 1, 0),
     "uneven weights": (0.05, 2, 1, 1),
     "negatives 1:10": (0.01, 3, 0.1, 0),
@@ -40,6 +43,16 @@ def draw_labels(positives, prevalence, rate=1):
     return np.arange(ones + zeros) < ones
 
 
+def holds(curve, threshold, truths):
+    point = curve.at(threshold)
+    found = (
+        curve.average_precision_interval(),
+        curve.precision_interval(point),
+        curve.recall_interval(point),
+    )
+    return [low <= truth <= high for truth, (low, high) in zip(truths, found, strict=True)]
+
+
 def one_model(positives, prevalence, separation, rate, spread):
     """Return the coverage of AP, and of precision and recall where recall is one half."""
     truths = true_ap(prevalence, separation), true_precision(0.5, prevalence, separation), 0.5
@@ -49,13 +62,7 @@ def one_model(positives, prevalence, separation, rate, spread):
         weights = rng.lognormal(0, spread, len(labels)) if spread else None
         pr.update(labels, rng.normal(size=len(labels)) + separation * labels, weights=weights)
         curve = pr.curve().rescaled(negative_rate=rate) if rate < 1 else pr.curve()
-        point = curve.at(separation)
-        found = (
-            curve.average_precision_interval(),
-            curve.precision_interval(point),
-            curve.recall_interval(point),
-        )
-        covered += [low <= truth <= high for truth, (low, high) in zip(truths, found, strict=True)]
+        covered += holds(curve, separation, truths)
     return covered / TRIALS
 
 
@@ -74,6 +81,37 @@ def two_models(positives, correlation, prevalence=0.1, separations=(2, 2.2)):
     return covered / TRIALS
 
 
+def wrong_labels(positives, share=0.003):
+    """Return the coverage of AP for a perfect model, a few of whose positives are labelled 0."""
+    covered = 0
+    for _ in range(TRIALS):
+        truly, pr = draw_labels(positives, 0.3), streampr.ExactPR()
+        pr.update(truly & (rng.random(len(truly)) > share), truly + rng.random(len(truly)))
+        low, high = pr.curve().average_precision_interval()
+        covered += low <= 1 - share <= high
+    return covered / TRIALS
+
+
+def repeated_users(trials=TRIALS // 5):
+    """Return the coverage without and with units, on 100,000 rows from 5,000 users."""
+    logs = (traffic(10**6 + seed, 100_000, 1, users=5000) for seed in range(200))
+    labels, scores = np.hstack([(log["label"], log["score"]) for log in logs])
+    flagged = scores >= 0.3
+    truths = (
+        average_precision_score(labels, scores),
+        labels[flagged].mean(),
+        flagged[labels == 1].mean(),
+    )
+    covered = np.zeros((2, 3))
+    for seed in range(trials):
+        log = traffic(seed, 100_000, 1, users=5000)
+        for row, units in zip(covered, (None, log["user"]), strict=True):
+            pr = streampr.ExactPR()
+            pr.update(log["label"], log["score"], units=units)
+            row += holds(pr.curve(), 0.3, truths)
+    return covered / trials
+
+
 warnings.filterwarnings("ignore", "Few negatives")
 print(f"Percent of {TRIALS:,} trials covered, at {POSITIVES} positives")
 print(f"{'':18} {'AP':16}  {'precision':16}  recall")
@@ -83,3 +121,6 @@ for name, setting in SETTINGS.items():
 for correlation in (0.5, 0.95):
     rates = (f"{100 * two_models(positives, correlation):4.1f}" for positives in POSITIVES)
     print(f"Paired difference, models correlated {correlation}:", *rates)
+print("AP with a few wrong labels:", *(f"{100 * wrong_labels(n):4.1f}" for n in POSITIVES))
+for name, rates in zip(("as rows", "as units"), repeated_users(), strict=True):
+    print(f"Repeated users, {name}: AP, precision, recall", *(f"{100 * r:4.1f}" for r in rates))

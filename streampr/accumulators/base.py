@@ -143,6 +143,8 @@ class Accumulator(Saveable):
     def _to_node(self) -> Node:
         with self._lock:
             node = Node(self._kind, self._settings(), self._totals._asdict())
+            if not self._totals.has_units:
+                del node.counters["has_units"]
             node.counters.update({"origin": self._origin} if self._origin else {})
             self._store(node)
         return node
@@ -150,7 +152,8 @@ class Accumulator(Saveable):
     @classmethod
     def _from_node(cls, node: Node) -> Self:
         accumulator = cls(**node.settings)
-        totals = Totals(*(node.counters[name] for name in Totals._fields))
+        counters = {"has_units": False} | node.counters
+        totals = Totals(*(counters[name] for name in Totals._fields))
         require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
         accumulator._totals = Totals().plus(totals)

@@ -85,15 +85,15 @@ class Binned(Buffered):
     def _spans(self) -> Spans:
         return self._bins.spans()
 
-    def _curve(self) -> Curve:
-        self._flush()
+    def _table_curve(self) -> Curve:
         return self._bins.curve(self._rule.sign)
 
     def _store(self, node: Node) -> None:
-        self._flush()
+        super()._store(node)
         self._bins.store(node)
 
     def _restore(self, node: Node) -> None:
+        super()._restore(node)
         self._bins = Bins.stored(node)
 
     @abstractmethod

@@ -8,12 +8,15 @@ from typing import NamedTuple
 from streampr import threads
 from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
+from streampr.accumulators.units import Units, joined
 from streampr.curves.bounds import NO_SPANS, Spans
+from streampr.curves.curve import Curve, with_unit_sums
 from streampr.curves.sorting import select
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.batch import Batch, Checked, Totals, with_units
 from streampr.inputs.errors import InputError, shown
+from streampr.state.node import Node
 
 MOST_SORTS = 4
 """At once. More would wait for the thread that folds them, and only take memory."""
@@ -25,6 +28,7 @@ class Reduced(NamedTuple):
     positives: Tally
     negatives: Tally
     totals: Totals
+    units: Units | None = None
 
 
 class Buffered(Binary):
@@ -35,23 +39,46 @@ class Buffered(Binary):
     _sort_rows: int
     """How many rows of a large batch are sorted at once, which bounds the memory that it takes."""
 
-    def update(self, labels: object, scores: object, *, weights: object = None) -> None:
+    def update(
+        self, labels: object, scores: object, *, weights: object = None, units: object = None
+    ) -> None:
         """Add a batch of rows, or one row, in amortised O(log n) each.
 
         The arguments may be scalars, lists, or NumPy, pandas, Polars, Arrow or torch arrays of
         any one shape, and are neither kept nor modified. `weights` has one value for each row
         or one for all. A bad value raises `InputError`, and none of the batch is counted.
+
+        `units` says which rows hang together, as those of one user do. Confidence intervals then
+        take the units as the sample.
         """
-        self._count(self._check(labels, scores, weights))
+        batch = self._check(labels, scores, weights)
+        self._count(batch if units is None else with_units([batch], units, scores)[0])
 
     def _clear(self) -> None:
         self._buffer = Buffer()
+        self._units: Units | None = None
+
+    def _curve(self) -> Curve:
+        self._flush()
+        curve = self._table_curve()
+        return curve if self._units is None else with_unit_sums(curve, self._units.sums())
+
+    def _store(self, node: Node) -> None:
+        self._flush()
+        if self._units is not None:
+            self._units.store(node)
+
+    def _restore(self, node: Node) -> None:
+        self._units = Units.stored(node)
 
     def _take(self, batch: Batch | Reduced) -> None:
         if isinstance(batch, Reduced):
             self._fold(batch.positives, batch.negatives)
-        else:
-            self._take_rows(batch.positive, batch.scores, batch.weights)
+            self._units = joined(self._units, batch.units)
+            return
+        self._take_rows(batch.positive, batch.scores, batch.weights)
+        if batch.buckets is not None:
+            self._units = joined(self._units, Units.of([batch]))
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if len(scores) < self._buffer_rows:
@@ -77,7 +104,9 @@ class Buffered(Binary):
         if sum(len(batch.scores) for batch in batches) < self._buffer_rows // 2:
             return [Batch.joined(batches)]
         totals = reduce(Totals.plus, (batch.totals for batch in batches))
-        return [Reduced(*self._tallies([batch[:3] for batch in batches]), totals)]
+        return [
+            Reduced(*self._tallies([batch[:3] for batch in batches]), totals, Units.of(batches))
+        ]
 
     def _tallies(self, parts: Sequence[tuple[Bools, Array, Floats | None]]) -> tuple[Tally, Tally]:
         positives, negatives = map(self._shrunk, tallies_of(parts))
@@ -89,6 +118,7 @@ class Buffered(Binary):
 
     def _absorb(self, other: "Buffered") -> None:
         self._absorb_table(other)
+        self._units = joined(self._units, other._units)
         if other._buffer.rows:
             self._take_rows(*other._buffer.columns())
 
@@ -99,6 +129,9 @@ class Buffered(Binary):
     @abstractmethod
     def _fold(self, positives: Tally, negatives: Tally) -> None:
         """Count rows that are already sorted, and perhaps reduced."""
+
+    @abstractmethod
+    def _table_curve(self) -> Curve: ...
 
     @abstractmethod
     def _absorb_table(self, other: "Buffered") -> None: ...

@@ -187,6 +187,7 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     order = order_of_codes(codes, count)
     positive, scores = batch.positive.take(order), batch.scores.take(order)
     weights = None if batch.weights is None else batch.weights.take(order)
+    buckets = None if batch.buckets is None else batch.buckets.take(order)
     sizes = np.bincount(codes, minlength=count)
     columns = (
         np.cumsum(sizes),
@@ -199,7 +200,10 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     for key, end, size, positives, skipped, mass in rows:
         if size or skipped:
             label = batch.totals.negative_label if positives < size else None
-            totals = Totals(positives, size - positives, skipped, mass, label)
+            totals = Totals(
+                positives, size - positives, skipped, mass, label, buckets is not None and size > 0
+            )
             own = slice(end - size, end)
             own_weights = None if weights is None else weights[own]
-            yield key, Batch(positive[own], scores[own], own_weights, totals, None)
+            own_buckets = None if buckets is None else buckets[own]
+            yield key, Batch(positive[own], scores[own], own_weights, totals, None, own_buckets)

@@ -62,8 +62,7 @@ class ExactPR(Buffered, kind="exact"):
             self._negative.plus(negative),
         )
 
-    def _curve(self) -> Curve:
-        self._flush()
+    def _table_curve(self) -> Curve:
         # Each run is searched for every positive, so merging pays with many, or with many reads.
         longest = (
             LONGEST if self._was_read else min(max(8 * self._positive_entries(), LONG), LONGEST)
@@ -88,13 +87,14 @@ class ExactPR(Buffered, kind="exact"):
         self._negative = Runs()
 
     def _store(self, node: Node) -> None:
-        self._flush()
+        super()._store(node)
         for name, runs in (("positive", self._positive), ("negative", self._negative)):
             tally = runs.whole().compacted()
             columns = {"scores": tally.scores, "mass": tally.mass, "squares": tally.squares}
             node.arrays.update({f"{name}_{k}": v for k, v in columns.items() if v is not None})
 
     def _restore(self, node: Node) -> None:
+        super()._restore(node)
         self._fold(_stored_tally(node, "positive"), _stored_tally(node, "negative"))
 
 

@@ -10,7 +10,7 @@ from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container, split
 from streampr.accumulators.exact import ExactPR
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.batch import Batch, Checked, Totals, with_units
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, concatenated, in_order, keys_of, respelt
 from streampr.state.node import Node, require
@@ -49,12 +49,19 @@ class GroupedPR(Container[Any], kind="grouped"):
         return self._totals.skipped // max(len(self._traits().classes), 1)
 
     def update(
-        self, labels: object, scores: object, *, groups: object, weights: object = None
+        self,
+        labels: object,
+        scores: object,
+        *,
+        groups: object,
+        weights: object = None,
+        units: object = None,
     ) -> None:
         """Add rows to their groups. A bad value raises `InputError`, and no row is counted.
 
         `groups` is a key for each row, or one for all. A key is text, a number, a date or None.
-        For keys that are tuples, give a list of tuples, a table, or a tuple of columns.
+        For keys that are tuples, give a list of tuples, a table, or a tuple of columns. `units`
+        are as for `ExactPR`.
         """
         if isinstance(self._template, PerClass):
             batches = self._template._batches(labels, scores, weights)
@@ -62,7 +69,7 @@ class GroupedPR(Container[Any], kind="grouped"):
         else:
             scores = as_array(scores, "scores")
             batches = self._batches(labels, scores, weights)
-        rows = Checked(batches, keys_of(groups, scores))
+        rows = Checked(with_units(batches, units, scores), keys_of(groups, scores))
         self._add((rows.totals, [(key, own.batches) for key, [own] in self._routed([rows])]))
 
     def items(self) -> list[tuple[Key, Any]]:

@@ -15,6 +15,7 @@ from streampr.accumulators.binned import GridPR
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import tallies_of
 from streampr.accumulators.container import Container, read_only
+from streampr.accumulators.units import Units, joined
 from streampr.curves.curve import steps_of
 from streampr.curves.sorting import changes, search
 from streampr.curves.tally import Tally
@@ -24,7 +25,7 @@ from streampr.inputs.errors import InputError
 
 BYTES_PER_CUT = 72
 
-_Counted = tuple[Totals, list[tuple[Indices, Bins]]]
+_Counted = tuple[Totals, list[tuple[Indices, Bins]], Units | None]
 
 
 def recount(first_pass: Accumulator, cuts: Sequence[float]) -> "Cells | Members":
@@ -46,15 +47,17 @@ class Cells:
         self._rule = first_pass._rule
         self._totals = Totals()
         self._bins = Bins()
+        self._units: Units | None = None
 
     def prepare(self, chunk: Sequence[Checked]) -> _Counted:
         batches = [batch for rows in chunk for batch in rows.batches]
         tallies = zip(tallies_of([batch[:3] for batch in batches]), (True, False), strict=True)
         counts = [self._binned(tally, positive) for tally, positive in tallies if len(tally)]
-        return reduce(Totals.plus, (batch.totals for batch in batches)), counts
+        return reduce(Totals.plus, (batch.totals for batch in batches)), counts, Units.of(batches)
 
     def add(self, prepared: _Counted) -> None:
-        totals, counts = prepared
+        totals, counts, units = prepared
+        self._units = joined(self._units, units)
         self._totals = self._totals.plus(totals)
         for cells, new in counts:
             if not len(self._bins.low):  # Only now, as a cluster's workers are sent the empty grid.
@@ -72,7 +75,7 @@ class Cells:
 
     def merge(self, other: "Cells") -> None:
         cells = np.arange(len(other._bins.low))
-        self.add((other._totals, [(cells, other._bins)] if len(cells) else []))
+        self.add((other._totals, [(cells, other._bins)] if len(cells) else [], other._units))
 
     def result(self) -> GridPR:
         pr = GridPR([0.0], **vars(self._rule))
@@ -82,7 +85,7 @@ class Cells:
             columns[index] = columns[index].take(used, axis=-1)
         pr._cuts = 0.0 - self._grid[::-1] if self._rule.lower_is_positive else self._grid
         pr._size = len(self._grid)
-        pr._bins, pr._totals = Bins(*columns), self._totals
+        pr._bins, pr._totals, pr._units = Bins(*columns), self._totals, self._units
         return pr
 
     def _binned(self, tally: Tally, positive: bool) -> tuple[Indices, Bins]:

@@ -13,7 +13,7 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.container import Container, split
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Checked
+from streampr.inputs.batch import Checked, with_units
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Coded
@@ -69,14 +69,20 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         return self._dropped
 
     def update(
-        self, labels: object, scores: object, *, times: object, weights: object = None
+        self,
+        labels: object,
+        scores: object,
+        *,
+        times: object,
+        weights: object = None,
+        units: object = None,
     ) -> None:
         """Add rows to their panes, in any order. A bad value raises, and no row is counted.
 
         `times` has a datetime (UTC if it names no zone) or epoch seconds for each row, or for all.
         """
         scores = as_array(scores, "scores")
-        batch = self._check(labels, scores, weights)
+        [batch] = with_units(self._batches(labels, scores, weights), units, scores)
         seconds = as_times(times, scores, batch.kept)
         with self._lock:
             self._totals = self._totals.plus(batch.totals)
@@ -117,8 +123,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
         """Rows that are too old, or whose time is NaN, come under the key minus infinity."""
-        for [batch], _, times in chunk:
-            panes = np.asarray(times) // self._step
+        for rows in chunk:
+            [batch], panes = rows.batches, np.asarray(rows.times) // self._step
             panes[~(panes > self._newest - self._panes)] = -math.inf
             for pane, part in split(batch._replace(kept=None), Coded.of(panes, "times")):
                 yield pane, [Checked([part])]

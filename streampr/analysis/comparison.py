@@ -5,7 +5,10 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
+
+import numpy as np
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
@@ -13,16 +16,19 @@ from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
 from streampr.analysis.curves import rescaled_quietly, single_curve
 from streampr.columns.rows import RowReader
-from streampr.curves.curve import Curve, row_weights, steps_of
+from streampr.curves.curve import Curve, row_weights, steps_of, unit_sums
 from streampr.curves.intervals import FEW_POSITIVES, Influence, z_score
+from streampr.curves.units import between_buckets
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
 from streampr.engine.reducers import RowReducer
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
+from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
+from streampr.inputs.units import BUCKETS
 
 _ALL = ()
 """The key of all rows, which no group has."""
@@ -66,8 +72,8 @@ def compare(
 
     A row that lacks either score is an error, or is skipped for both. Memory holds a copy of
     `template` for each model, and a second pass sums each row's influence on the difference. The
-    arguments from `labels` on are as for `replay`, and so are the `options`: `by`, `where`,
-    `time`, `since`, `client` and the like.
+    arguments from `labels` on are as for `replay`, and so are the `options`: `by`, `units`,
+    `where`, `time`, `since`, `client` and the like.
 
     >>> import pyarrow
     >>> table = pyarrow.table({"y": [1, 0] * 50, "old": [0.4, 0.6] * 50, "new": [0.7, 0.2] * 50})
@@ -106,14 +112,14 @@ def compared(
             for key, own in models.items()
         }
         curves[_ALL] = single_curve(whole[0], negative_rate), single_curve(whole[1], negative_rate)
-        variances = None
+        sums = None
         if _has_an_interval(
             curves[_ALL][0], protocol.totals(whole[0]).positive_rows, negative_rate
         ):
-            variances = scan.run(_Variances(reader, empty, curves)).variances
+            sums = scan.run(_Variances(reader, empty, curves)).sums
     results = {
         key: _comparison(
-            curves[key], own, None if variances is None else z * math.sqrt(variances[key])
+            curves[key], own, None if sums is None else _reach(sums[key], curves[key][0], z)
         )
         for key, own in models.items()
     }
@@ -133,6 +139,14 @@ def _has_an_interval(curve: Curve, positives: int, negative_rate: float | None) 
     return True
 
 
+def _reach(sums: Floats, curve: Curve, z: float) -> float:
+    """Return half the width of a difference's interval, from what `_moves` has summed."""
+    variance, units = sums[0], unit_sums(curve)
+    if units is not None:
+        variance = max(variance, between_buckets(sums[1:], units.buckets)) * units.widening(z)
+    return z * math.sqrt(variance)
+
+
 def _comparison(curves: tuple[Curve, Curve], pr: Accumulator, reach: float | None) -> Comparison:
     difference = curves[1].average_precision - curves[0].average_precision
     (a_low, a_high), (b_low, b_high) = (curve.average_precision_bounds for curve in curves)
@@ -144,7 +158,7 @@ def _comparison(curves: tuple[Curve, Curve], pr: Accumulator, reach: float | Non
 
 
 class _Variances(RowReducer):
-    """Sums the square of each row's influence on the difference, in all rows and in its group."""
+    """Sums the rows' influence on the difference, in all rows and in their groups."""
 
     def __init__(
         self, reader: RowReader, empty: Accumulator, curves: dict[Key, tuple[Curve, Curve]]
@@ -156,27 +170,29 @@ class _Variances(RowReducer):
             for key, pair in curves.items()
             if pair[0].positives
         }
-        self.variances: defaultdict[Key, float] = defaultdict(float)
+        self.sums: defaultdict[Key, Floats] = defaultdict(partial(np.zeros, 1 + BUCKETS))
 
-    def prepare(self, chunk: list[Checked]) -> list[tuple[Key, float]]:
+    def prepare(self, chunk: list[Checked]) -> list[tuple[Key, Floats]]:
         parts = [(_ALL, chunk), *protocol.by_group(self._empty, chunk)]
         return [
-            (key, _sum_of_squares(self._influences[key], rows.batches))
+            (key, _moves(self._influences[key], rows.batches))
             for key, own in parts
             if key in self._influences
             for rows in own
         ]
 
-    def take(self, prepared: Iterable[tuple[Key, float]]) -> None:
-        for key, variance in prepared:
-            self.variances[key] += variance
+    def take(self, prepared: Iterable[tuple[Key, Floats]]) -> None:
+        for key, sums in prepared:
+            self.sums[key] += sums
 
     def merge(self, other: Self) -> None:
-        self.take(other.variances.items())
+        self.take(other.sums.items())
 
 
-def _sum_of_squares(influences: list[Influence], batches: list[Batch]) -> float:
+def _moves(influences: list[Influence], batches: list[Batch]) -> Floats:
+    """Return the sum of the squares of the influences, and then their sum in each bucket."""
     (on_first, on_second), (a, b) = influences, batches
     moves = on_second.of_rows(b.positive, b.scores) - on_first.of_rows(a.positive, a.scores)
     moves *= 1.0 if a.weights is None else a.weights
-    return float(moves @ moves)
+    by_bucket = np.zeros(BUCKETS) if a.buckets is None else np.bincount(a.buckets, moves, BUCKETS)
+    return np.append(moves @ moves, by_bucket)

@@ -7,7 +7,15 @@ from typing import Any
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
-from streampr.curves.curve import NOTABLE_OPTIMISM, Curve, optimism, steps_of, with_negatives_times
+from streampr.curves.curve import (
+    NOTABLE_OPTIMISM,
+    Curve,
+    optimism,
+    steps_of,
+    unit_sums,
+    with_negatives_times,
+)
+from streampr.curves.units import FEW_BUCKETS
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key
 
@@ -27,7 +35,11 @@ def single_curve(pr: Accumulator, negative_rate: float | None) -> Curve:
             "precision read too high. Correct them with `negative_rate=`.",
             stacklevel=3,
         )
-    return pr.curve() if negative_rate is None else pr.curve().rescaled(negative_rate=negative_rate)
+    curve = pr.curve()
+    if (units := unit_sums(curve)) and 0 < units.buckets < FEW_BUCKETS:
+        message = "The positives come from under about 30 units, so the intervals are rough."
+        warnings.warn(message, stacklevel=3)
+    return curve if negative_rate is None else curve.rescaled(negative_rate=negative_rate)
 
 
 def group_curves(pr: Any, negative_rate: float | None) -> Iterator[tuple[Key, Accumulator, Curve]]:

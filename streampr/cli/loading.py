@@ -43,6 +43,7 @@ def query_of(options: LogOptions, **more: Any) -> Query:
         labels=find_partitions(_log(options.labels, options)) if options.labels else None,
         positives=find_partitions(_log(options.positives, options)) if options.positives else None,
         unlabelled=options.unlabelled.value,
+        units=options.unit,
         **shared | more,
     )
 

@@ -14,6 +14,7 @@ from streampr.inputs.errors import InputError, printable, redacted
 
 _WIDE_BOUNDS = 1e-3
 _OPTION = re.compile(r'`(\w+)=(?:"(.*?)"|([^`]*))`')
+_FLAGS = {"units": "unit"}
 _OPTION_NAME = re.compile(r"(?<= )`(maturity|time|negative_rate)=`")
 """In a warning. Few names count, as a warning may also quote a log."""
 
@@ -41,7 +42,7 @@ def as_flags(remedy: str) -> str:
     """
 
     def respelt(option: re.Match[str]) -> str:
-        name, value = option[1].replace("_", "-"), option[2] or option[3]
+        name, value = _FLAGS.get(option[1], option[1].replace("_", "-")), option[2] or option[3]
         if option[3] == "False":
             return f"--no-{name}"
         if option[3] == "True":

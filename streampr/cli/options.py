@@ -64,6 +64,9 @@ class LogOptions:
         list[str] | None, _column("--score", "COLUMN", "The scores. Found by name if customary.")
     ] = None
     weight: Annotated[str | None, _column("--weight", "COLUMN", "The rows' weights.")] = None
+    unit: Annotated[
+        str | None, _column("--unit", "COLUMN", "Rows that hang together, such as a user's.")
+    ] = None
     pos_label: Annotated[
         str | None, _column("--pos-label", "VALUE", "The positive label; all others are negative.")
     ] = None

@@ -3,8 +3,10 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.inputs.arrays import EXACT_INTEGERS
+from streampr.columns.values import coded
+from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.ids import WHOLE_FLOAT
+from streampr.inputs.units import buckets_of
 from streampr.sources.text.numerals import NULLS
 
 NO_ID = "is missing, or is a float too large to hold all its digits"
@@ -32,3 +34,11 @@ def id_texts(column: pa.Array) -> pa.Array:
     if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, NULLS)):
         return text
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)
+
+
+def unit_buckets(column: pa.Array) -> Array:
+    if pa.types.is_integer(column.type) and not column.null_count:
+        return buckets_of(column.to_numpy())
+    return buckets_of(
+        coded(column if pa.types.is_nested(column.type) else id_texts(column), "unit")
+    )

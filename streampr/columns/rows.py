@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.base import Traits
+from streampr.columns.ids import unit_buckets
 from streampr.columns.keys import Grouping, refuse_timeless
 from streampr.columns.labels import LabelReader, remark_on_labels
 from streampr.columns.lateness import Lateness
@@ -61,6 +62,9 @@ class RowReader:
             piece = with_scores_apart(piece, len(self._traits.classes))
         with piece.locating():
             batches, keys = self._batches(piece), None
+            if "unit" in piece.columns:
+                buckets = unit_buckets(piece.columns["unit"])
+                batches = [batch.with_units(buckets) for batch in batches]
             if self._grouping:
                 keys, timeless = self._grouping.keys(piece)
                 refuse_timeless(piece, timeless, batches[0])

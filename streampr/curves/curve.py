@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
@@ -17,7 +17,6 @@ from streampr.curves.intervals import (
     Sampled,
     average_precision_interval,
     ratio_interval,
-    with_half_a_negative,
     z_score,
 )
 from streampr.curves.point import OperatingPoint, operating_point
@@ -25,6 +24,7 @@ from streampr.curves.runs import Runs
 from streampr.curves.sorting import changes
 from streampr.curves.steps import Steps
 from streampr.curves.tally import Tally
+from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_number, as_threshold
@@ -56,6 +56,7 @@ class Curve:
     _spans: Spans = NO_SPANS
     _sign: float = 1.0
     """The fields above hold each score times this."""
+    _units: UnitSums | None = None
 
     @property
     def lower_is_positive(self) -> bool:
@@ -185,22 +186,29 @@ class Curve:
 
         It covers sampling error alone, not binning, and costs O(p log n). NaN with no positives.
         """
-        z, weight = z_score(confidence), self._row_weights[1]
-        if not self.positives or math.isnan(weight):
+        z = z_score(confidence)
+        if not self.positives or math.isnan(self._row_weights[1]):
             return UNDEFINED
         fp_squares = self._negative.squared.mass_above(self._steps.positives.scores, inclusive=True)
-        return average_precision_interval(self._steps, fp_squares, weight, z)
+        effect, units = 1.0, self._units
+        if units is not None:
+            effect = units.of_average_precision(self._row_weights) * units.widening(z)
+        return average_precision_interval(self._steps, fp_squares, self._row_weights, z, effect)
 
     def precision_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the precision of one of this curve's points."""
         tp, _, fp = self._sampled(point)
-        low, high = ratio_interval(tp, fp, z_score(confidence))
+        z = z_score(confidence)
+        effect, _ = self._design_effects(np.float64(self._sign * point.threshold), z)
+        low, high = ratio_interval(tp, fp, z, effect)
         return float(low), float(high)
 
     def recall_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the recall of one of this curve's points."""
         tp, fn, _ = self._sampled(point)
-        low, high = ratio_interval(tp, fn, z_score(confidence))
+        z = z_score(confidence)
+        _, effect = self._design_effects(np.float64(self._sign * point.threshold), z)
+        low, high = ratio_interval(tp, fn, z, effect)
         return float(low), float(high)
 
     def rescaled(
@@ -276,7 +284,7 @@ class Curve:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Curve, (self._positive, self._negative, self._spans, self._sign)
+        return Curve, (self._positive, self._negative, self._spans, self._sign, self._units)
 
     def _flagged(self, runs: Runs) -> Floats:
         ascending = self._sign * self.thresholds[::-1]
@@ -313,6 +321,13 @@ class Curve:
             Sampled(point.fp, fp, negative),
         )
 
+    def _design_effects(self, thresholds: Any, z: float) -> tuple[Floats | float, Floats | float]:
+        """Return how many rows count as one independent row, for precision and for recall."""
+        if self._units is None:
+            return 1.0, 1.0
+        precision, recall = self._units.of_ratios(thresholds, self._row_weights)
+        return precision * self._units.widening(z), recall * self._units.widening(z)
+
     def _candidates(self, goal: Goal) -> Candidates:
         if goal.fills_budget:
             return Candidates(self.thresholds, self.tp, self.fp, self.precision, self.recall)
@@ -325,8 +340,11 @@ class Curve:
             squares = Steps.of(self._positive.squared, self._negative.squared)
             tp = Sampled(steps.tp, squares.tp, positive)
             fn = Sampled(steps.fn(), squares.fn(), positive)
-            precision, _ = ratio_interval(tp, Sampled(steps.fp, squares.fp, negative), z)
-            recall, _ = ratio_interval(tp, fn, z)
+            effects = self._design_effects(steps.positives.scores, z)
+            precision, _ = ratio_interval(
+                tp, Sampled(steps.fp, squares.fp, negative), z, effects[0]
+            )
+            recall, _ = ratio_interval(tp, fn, z, effects[1])
         return Candidates(*(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall)))
 
     @cached_property
@@ -359,14 +377,23 @@ def row_weights(curve: Curve) -> tuple[float, float]:
 
 def optimism(curve: Curve) -> float:
     """Return how much lower AP would be with half a negative above every score."""
-    cautious = with_half_a_negative(curve._steps, curve._row_weights[1])
+    cautious = curve._steps._replace(fp=curve._steps.fp + curve._row_weights[1] / 2)
     return curve.average_precision - cautious.mean(cautious.precision())
 
 
 def with_negatives_times(curve: Curve, factor: float) -> Curve:
     if not math.isfinite(curve.negatives * factor + curve.positives):
         raise InputError("The rescaled negatives weigh more than float64 holds.")
-    return Curve(curve._positive, curve._negative.scaled(factor), curve._spans, curve._sign)
+    units = curve._units and curve._units.with_negatives_times(factor)
+    return Curve(curve._positive, curve._negative.scaled(factor), curve._spans, curve._sign, units)
+
+
+def with_unit_sums(curve: Curve, units: UnitSums | None) -> Curve:
+    return replace(curve, _units=units)
+
+
+def unit_sums(curve: Curve) -> UnitSums | None:
+    return curve._units
 
 
 def worst_bin(curve: Curve) -> tuple[float, float]:

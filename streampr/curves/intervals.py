@@ -1,6 +1,7 @@
 """Confidence intervals for sampling error, from masses and squared weights alone.
 
-Rows are taken as independent draws. A weight is never a count: it enters the variance squared,
+Rows are taken as independent draws, unless a design effect from `units.py` says otherwise.
+ A weight is never a count: it enters the variance squared,
 so scaling all weights changes nothing. See docs/guarantees.md for the coverage.
 """
 
@@ -53,33 +54,42 @@ class Influence(NamedTuple):
         return np.where(steps < 0, 0.0, influence)
 
 
-def with_half_a_negative(steps: Steps, weight: float) -> Steps:
-    """Return the steps as if half a negative had been drawn above every score.
-
-    Few negatives are seen up there, often none, and the variance cannot know of unseen ones.
-    """
-    return steps._replace(fp=steps.fp + weight / 2)
-
-
 def average_precision_interval(
-    steps: Steps, fp_squares: Floats, negative_weight: float, z: float
+    steps: Steps, fp_squares: Floats, weights: tuple[float, float], z: float, design_effect: float
 ) -> Interval:
-    """Return the interval, given the negatives' squared weights at or above each step."""
-    cautious = with_half_a_negative(steps, negative_weight)
-    low, _ = _on_logit_scale(cautious, fp_squares + negative_weight * negative_weight / 2, z)
-    plain_low, high = _on_logit_scale(steps, fp_squares, z)
-    return min(low, plain_low), high
+    """Return the interval, given the negatives' squared weights at or above each step.
+
+    Few negatives are seen among the top scores, often none, and the variance cannot know of unseen
+    ones. So the lower limit is taken as if one more had been drawn, and scored as a positive is.
+    What a negative weighs beyond a positive, as after down-sampling, goes half above all scores.
+    """
+    z *= math.sqrt(design_effect)
+    value, error = _with_error(steps, fp_squares)
+    _, high = _on_logit_scale(value, error, z)
+    spread, excess = min(weights) * steps.recall(), max(weights[1] - weights[0], 0)
+    cautious = steps._replace(fp=steps.fp + design_effect * spread + excess / 2)
+    unseen_squares = design_effect * min(weights) * spread + excess * excess / 2
+    value, error = _with_error(cautious, fp_squares + unseen_squares)
+    # Near 1, what AP lacks is a sum over a few rows, which is gamma (in the form of Wilson and
+    # Hilferty). The logit scale is far too wide there.
+    skew = error / (3 * (1 - value)) if value < 1 else 0.0
+    near_one = 1 - (1 - value) * max(1 - skew * skew + z * skew, 1) ** 3
+    return max(_on_logit_scale(value, error, z)[0], near_one), high
 
 
-def _on_logit_scale(steps: Steps, fp_squares: Floats, z: float) -> Interval:
-    value = steps.mean(steps.precision())
-    if not 0 < value < 1:
-        return value, value
+def _with_error(steps: Steps, fp_squares: Floats) -> tuple[float, float]:
+    """Return AP and its standard error."""
     influence = Influence.of(steps)
     between_steps = fp_squares - np.append(fp_squares[1:], 0.0)
     variance = (steps.positives.squared() * influence.of_positive**2).sum()
     variance += (between_steps * influence.of_negative**2).sum()
-    factor = math.exp(-min(z * math.sqrt(variance) / (value * (1 - value)), 700))
+    return steps.mean(steps.precision()), math.sqrt(variance)
+
+
+def _on_logit_scale(value: float, error: float, z: float) -> Interval:
+    if not 0 < value < 1:
+        return value, value
+    factor = math.exp(-min(z * error / (value * (1 - value)), 700))
     low = value * factor / (value * factor + 1 - value)
     return low, value / (value + (1 - value) * factor)
 
@@ -99,13 +109,15 @@ class Sampled(NamedTuple):
         return weight
 
 
-def ratio_interval(hits: Sampled, misses: Sampled, z: float) -> tuple[Floats, Floats]:
+def ratio_interval(
+    hits: Sampled, misses: Sampled, z: float, design_effect: Floats | float = 1.0
+) -> tuple[Floats, Floats]:
     """Return Wilson's interval for hits / (hits + misses), or NaN where both are zero.
 
     It is taken on each side's effective number of rows and scaled back by their weights, so it
     holds when one side was down-sampled.
     """
-    hit_weight, miss_weight = hits.row_weight(), misses.row_weight()
+    hit_weight, miss_weight = (side.row_weight() * design_effect for side in (hits, misses))
     hit_rows, miss_rows = hits.mass / hit_weight, misses.mass / miss_weight
     rows = hit_rows + miss_rows
     with np.errstate(invalid="ignore", divide="ignore"):

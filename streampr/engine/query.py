@@ -31,6 +31,7 @@ class Query:
     label: Name | Sequence[str | int] = None
     score: Name = None
     weight: Name = None
+    units: Name = None
     by: Name | Sequence[str | int] = None
     time: Name = None
     every: str | None = None
@@ -160,5 +161,6 @@ class Query:
         """Return the columns of rows that have these scores."""
         columns = by_role("label", self.label) | by_role(role, scores)
         columns |= {} if self.weight is None else by_role("weight", self.weight)
+        columns |= {} if self.units is None else by_role("unit", self.units)
         columns |= {} if self.time is None else by_role("time", self.time)
         return {**columns, **(self.grouping.columns if self.grouping else {})}

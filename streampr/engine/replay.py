@@ -23,6 +23,7 @@ def replay(
     label: str | int | Sequence[str | int] | None = None,
     score: str | int | None = None,
     weight: str | int | None = None,
+    units: str | int | None = None,
     into: Accumulator | None = None,
     by: str | int | Sequence[str | int] | None = None,
     time: str | int | None = None,
@@ -57,6 +58,8 @@ def replay(
             it may be a column of lists of tags, or a list of columns of 0s and 1s.
         score: The column of scores; by default the one with a customary name.
         weight: The column of the rows' weights.
+        units: The column that says which rows hang together, such as their user. Confidence
+            intervals then take its values as the sample.
         into: The accumulator to add to. It never changes kind, whatever `memory` is.
         by: The column or columns whose values are the keys of a `GroupedPR`.
         time: The column of times, for `every`, `maturity`, `since` and `until`.

@@ -12,6 +12,7 @@ from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array, firs
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.labels import Coded, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.units import NO_UNIT, buckets_of, spread
 
 MISSING = "is missing"
 MIXED_NEGATIVES = (
@@ -31,6 +32,7 @@ class Totals(NamedTuple):
     mass: float = 0.0
     negative_label: int | None = None
     """0 or -1, once one of them has been met as the label of negatives."""
+    has_units: bool = False
 
     def plus(self, other: "Totals") -> "Totals":
         """Return the totals of both, or raise if their rows cannot be counted together."""
@@ -42,12 +44,16 @@ class Totals(NamedTuple):
         mass = self.mass + other.mass
         if mass > _LARGEST_MASS:
             raise InputError("The weights add up to more than float64 holds.", "Scale them down.")
+        if self.has_units != other.has_units and any(self[:2]) and any(other[:2]):
+            cause = "Rows with units cannot be counted with rows that have none."
+            raise InputError(cause, "Give `units=` for all of them, or for none.")
         return Totals(
             self.positive_rows + other.positive_rows,
             self.negative_rows + other.negative_rows,
             self.skipped + other.skipped,
             mass,
             label,
+            self.has_units or other.has_units,
         )
 
 
@@ -60,13 +66,15 @@ class Batch(NamedTuple):
     totals: Totals
     kept: Indices | None
     """Where these rows stood among those given, unless all were kept."""
+    buckets: Array | None = None
+    """That of each row's unit, if rows have units."""
 
     @staticmethod
     def joined(batches: Sequence["Batch"], given: Sequence[int] = ()) -> "Batch":
         """Return batches as one. To keep their places, say how many rows each was `given`."""
         if len(batches) == 1:
             return batches[0]
-        positive, scores, weights, totals, places = zip(*batches, strict=True)
+        positive, scores, weights, totals, places, buckets = zip(*batches, strict=True)
         kept = None
         if given and any(own is not None for own in places):
             starts = accumulate(given, initial=0)
@@ -82,6 +90,19 @@ class Batch(NamedTuple):
             None if weights[0] is None else np.concatenate(weights),
             reduce(Totals.plus, totals),
             kept,
+            None if buckets[0] is None else np.concatenate(buckets),
+        )
+
+    def with_units(self, buckets: Array) -> "Batch":
+        """Return the batch with a bucket for each row that was given.
+
+        Rows without a unit are taken to be independent, and spread by their scores.
+        """
+        buckets = buckets.copy() if self.kept is None else buckets[self.kept]
+        (alone,) = np.nonzero(buckets == NO_UNIT)
+        buckets[alone] = spread(self.scores[alone].astype(np.float64).view(np.uint64))
+        return self._replace(
+            buckets=buckets, totals=self.totals._replace(has_units=bool(len(buckets)))
         )
 
     def skipping(self, rows: int) -> "Batch":
@@ -188,6 +209,14 @@ def aligned(values: Any, name: str, scores: Any) -> Any:
             "Give one for each score. Of two columns of probabilities, take the positive class's.",
         )
     return values.reshape(-1)
+
+
+def with_units(batches: list[Batch], units: object, scores: object) -> list[Batch]:
+    """Return checked batches with the `units` argument of `update`, if that was given."""
+    if units is None:
+        return batches
+    buckets = buckets_of(per_row(units, "units", as_array(scores, "scores")))
+    return [batch.with_units(buckets) for batch in batches]
 
 
 def per_row(values: object, name: str, scores: Array) -> Array:

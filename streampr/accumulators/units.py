@@ -1,0 +1,95 @@
+"""What an accumulator keeps of its rows' units: a small histogram for each bucket of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.accumulators import bin_rule
+from streampr.curves.units import UnitSums
+from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.batch import Batch
+from streampr.inputs.errors import shown
+from streampr.inputs.numbers import as_count
+from streampr.inputs.units import BUCKETS, HASH
+from streampr.state.node import Node, require
+
+_RESOLUTION = 32
+"""Coarse, as it serves only for a ratio of two variances."""
+_MOST_WAITING_ROWS = 1 << 14
+_MOST_WAITING_PARTS = 256
+
+
+class Units(NamedTuple):
+    """Immutable. All buckets share their bins, which follow the histogram's rule."""
+
+    lows: Floats = np.empty(0)
+    mass: Floats = np.empty((2 * BUCKETS, 0))
+    whole_level: int = 0
+    waiting: tuple[tuple[Array, Array, Floats], ...] = ()
+    """Scores, their rows of `mass`, and their weights."""
+
+    @staticmethod
+    def of(batches: Sequence[Batch]) -> "Units | None":
+        parts = []
+        for positive, scores, weights, _, _, buckets in batches:
+            if buckets is not None and len(scores):
+                weights = np.ones(len(scores)) if weights is None else weights
+                columns = np.add(scores, 0.0, dtype=float), BUCKETS * ~positive + buckets, weights
+                scores, rows, weights = (column[weights > 0] for column in columns)
+                parts.append((scores, rows, weights))
+        return Units(waiting=tuple(parts))._tidied() if parts else None
+
+    def sums(self) -> UnitSums | None:
+        lows, mass, *_ = self._folded()
+        return UnitSums(lows, mass.reshape(2, BUCKETS, -1)) if len(lows) else None
+
+    def store(self, node: Node) -> None:
+        lows, mass, level, _ = self._folded()
+        node.arrays.update(unit_lows=lows, unit_mass=mass.reshape(-1))
+        node.counters["units"] = {"hash": HASH, "whole_level": level}
+
+    @staticmethod
+    def stored(node: Node) -> "Units | None":
+        if (facts := node.counters.get("units")) is None:
+            return None
+        require(facts["hash"] == HASH, f"its units have the unknown hash {shown(facts['hash'])}")
+        lows = node.arrays["unit_lows"]
+        require(lows.dtype == float and np.all(lows[:-1] < lows[1:]), "its bins are out of order")
+        mass = node.masses("unit_mass", 2 * BUCKETS * len(lows))
+        level = as_count(facts["whole_level"], "level", 0, bin_rule.LEVELS)
+        return Units(lows, np.asarray(mass).reshape(2 * BUCKETS, len(lows)), level)
+
+    def _tidied(self) -> "Units":
+        rows = sum(len(part[0]) for part in self.waiting)
+        is_full = rows > _MOST_WAITING_ROWS or len(self.waiting) > _MOST_WAITING_PARTS
+        return self._folded() if is_full else self
+
+    def _folded(self, *others: "Units") -> "Units":
+        tables = [each for each in (self, *others) if len(each.lows)]
+        waiting = [part for each in (self, *others) for part in each.waiting]
+        scores = np.unique(
+            np.concatenate([self.lows, *(o.lows for o in others), *(part[0] for part in waiting)])
+        )
+        if not len(scores):
+            return Units()
+        level = max(each.whole_level for each in (self, *others))
+        parted, level = bin_rule.parted_by_cells(scores, _RESOLUTION, level)
+        lows = scores[np.append(True, parted)]
+        mass = np.zeros((2 * BUCKETS, len(lows)))
+        for table in tables:
+            bins, starts = np.unique(lows.searchsorted(table.lows, "right") - 1, return_index=True)
+            mass[:, bins] += np.add.reduceat(table.mass, starts, axis=1)
+        if waiting:
+            scores, rows, weights = map(np.concatenate, zip(*waiting, strict=True))
+            cells = rows * len(lows) + lows.searchsorted(scores, "right") - 1
+            mass += np.bincount(cells, weights, mass.size).reshape(mass.shape)
+        return Units(lows, mass, level)
+
+
+def joined(first: Units | None, second: Units | None) -> Units | None:
+    if first is None or second is None:
+        return second if first is None else first
+    if len(second.lows):
+        return first._folded(second)
+    return first._replace(waiting=first.waiting + second.waiting)._tidied()
