@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.analysis.curves import group_curves, rescaled_quietly, single_curve
 from streampr.curves.choice import ROUNDING
 from streampr.curves.curve import Curve, sign_of
-from streampr.curves.intervals import UNDEFINED
+from streampr.curves.intervals import UNDEFINED, Interval, z_score
+from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Key, parts_of, respelt
 from streampr.inputs.numbers import as_count, as_number, as_threshold
@@ -42,6 +45,8 @@ class CheckResult:
     """Of all rows, pooled."""
     groups: "dict[Key, CheckResult] | None" = None
     """The result for each group, if they were judged apart."""
+    intervals: dict[str, Interval] | None = None
+    """With a confidence, the interval of each requirement's figure, under its name."""
 
     def __bool__(self) -> bool:
         return self.status == "passed"
@@ -58,8 +63,11 @@ class Requirements:
     baseline: Accumulator | None
     max_drop: float | None
     min_positives: int | None
+    confidence: float | None = None
 
     def __post_init__(self) -> None:
+        if self.confidence is not None:
+            z_score(self.confidence)
         limits = [self.min_ap, self.min_precision, self.min_recall, self.max_drop]
         names = ["minimum AP", "minimum precision", "minimum recall", "maximum drop"]
         for name, limit in zip(names, limits, strict=True):
@@ -83,7 +91,9 @@ class Requirements:
         if self.baseline is not None:
             _require_comparable(self.baseline, negative_rate)
         baseline = None if self.baseline is None else single_curve(self.baseline, negative_rate)
-        whole = self._judge(pr, single_curve(pr, negative_rate), baseline)
+        curve = single_curve(pr, negative_rate)
+        parts = 1 + (len(pr) if by_group and protocol.traits(pr).grouping is not None else 0)
+        whole = self._judge(pr, curve, baseline, parts)
         if not by_group:
             return whole
         if (grouping := protocol.traits(pr).grouping) is None:
@@ -92,7 +102,7 @@ class Requirements:
         for key, member, curve in group_curves(pr, negative_rate):
             earlier = baseline_of(key)
             groups[key] = self._judge(
-                member, curve, earlier and rescaled_quietly(earlier, negative_rate)
+                member, curve, earlier and rescaled_quietly(earlier, negative_rate), parts
             )
         if baseline and (new := [key for key in groups if baseline_of(key) is None]):
             message = f"The baseline lacks these groups, so their drop is unknown: {listed(new)}."
@@ -125,7 +135,10 @@ class Requirements:
             "Save it with the same `by=`.",
         )
 
-    def _judge(self, pr: Accumulator, curve: Curve, baseline: Curve | None) -> CheckResult:
+    def _judge(
+        self, pr: Accumulator, curve: Curve, baseline: Curve | None, parts: int
+    ) -> CheckResult:
+        """Judge all rows, or a group, as one of so many parts."""
         low, high = curve.average_precision_bounds
         found = {"min_ap": (low, not low < high)}
         if self.threshold is not None:
@@ -138,16 +151,48 @@ class Requirements:
         results = [
             Requirement("min_positives", needed, rows, True, "passed" if enough else "undecided")
         ]
-        for name, (value, exact) in found.items():
-            if (limit := getattr(self, name)) is not None:
-                met = (limit - value if name == "max_drop" else value - limit) >= -ROUNDING
-                # Without negatives, any model has an AP and a precision of 1.
-                known = (
-                    enough and not math.isnan(value) and (curve.negatives or name == "min_recall")
-                )
-                status: Status = ("passed" if met else "failed") if known else "undecided"
-                results.append(Requirement(name, limit, value, exact, status))
-        return CheckResult(_worst(result.status for result in results), tuple(results))
+        asked = [name for name in found if getattr(self, name) is not None]
+        plain = strict = {name: (value, value) for name, (value, _) in found.items()}
+        if self.confidence is not None:
+            # Any one failure fails the check, so failures share the risk. A pass needs them all.
+            shared = 1 - (1 - self.confidence) / (parts * max(len(asked), 1))
+            plain, strict = (self._intervals(curve, baseline, c) for c in (self.confidence, shared))
+        for name in asked:
+            (value, exact), limit = found[name], getattr(self, name)
+            sign = -1 if name == "max_drop" else 1
+            passed = all(sign * (end - limit) >= -ROUNDING for end in plain[name])
+            failed = all(sign * (end - limit) < -ROUNDING for end in strict[name])
+            # Without negatives, any model has an AP and a precision of 1.
+            known = enough and (passed or failed) and (curve.negatives or name == "min_recall")
+            status: Status = ("passed" if passed else "failed") if known else "undecided"
+            results.append(Requirement(name, limit, value, exact, status))
+        intervals = None if self.confidence is None else {name: plain[name] for name in asked}
+        return CheckResult(_worst(r.status for r in results), tuple(results), None, intervals)
+
+    def _intervals(self, curve: Curve, baseline: Curve | None, level: float) -> dict[str, Interval]:
+        """Return each figure's interval, widened by whatever binning leaves open."""
+        value, below, above = curve.average_precision, *_reaches(curve, level)
+        found = {"min_ap": (max(value - below, 0), min(value + above, 1)), "max_drop": UNDEFINED}
+        if baseline:
+            drop, down, up = baseline.average_precision - value, *_reaches(baseline, level)
+            found["max_drop"] = drop - math.hypot(down, above), drop + math.hypot(up, below)
+        if self.threshold is not None:
+            points = _points_around(curve, as_threshold(self.threshold))
+            methods = {
+                "min_precision": curve.precision_interval,
+                "min_recall": curve.recall_interval,
+            }
+            for name, interval_of in methods.items():
+                lows, highs = zip(*(interval_of(point, level) for point in points), strict=True)
+                found[name] = float(np.min(lows)), float(np.max(highs))
+        return found
+
+
+def _reaches(curve: Curve, level: float) -> tuple[float, float]:
+    """Return how far below and above a curve's AP the truth may lie."""
+    value, (low, high) = curve.average_precision, curve.average_precision_interval(level)
+    least, most = curve.average_precision_bounds
+    return 2 * value - low - least, high + most - 2 * value
 
 
 def _require_comparable(baseline: object, negative_rate: float | None) -> None:
@@ -180,6 +225,7 @@ def check(
     min_positives: int | None = None,
     negative_rate: float | None = None,
     by_group: bool = False,
+    confidence: float | None = None,
 ) -> CheckResult:
     """Hold an accumulator's rows to requirements.
 
@@ -191,6 +237,9 @@ def check(
     With `by_group`, each group of a `GroupedPR` is judged as well, against the same group of the
     baseline. The check fails if any group does. A group that is undecided does not count.
 
+    With `confidence`, a requirement passes if all of its figure's interval meets it, and fails if
+    none does, allowing for the number of groups and requirements. Otherwise it is undecided.
+
     >>> import streampr
     >>> pr = streampr.ExactPR()
     >>> pr.update([1, 0, 1], [0.9, 0.6, 0.3])
@@ -198,15 +247,22 @@ def check(
     ('passed', 'undecided')
     """
     return Requirements(
-        min_ap, threshold, min_precision, min_recall, baseline, max_drop, min_positives
+        min_ap, threshold, min_precision, min_recall, baseline, max_drop, min_positives, confidence
     ).judge(pr, negative_rate, by_group)
 
 
 def _at_worst(curve: Curve, threshold: float) -> dict[str, tuple[float, bool]]:
-    point = curve.at(threshold)
+    point, with_bin = _points_around(curve, threshold)
     precision = point.precision
     if not point.exact:  # At worst, the bin's negatives are all flagged and its positives are not.
-        unflagged = sign_of(curve) * curve.thresholds < sign_of(curve) * threshold
-        with_bin = curve.at(curve.thresholds[unflagged][0])
         precision = point.tp / (point.tp + with_bin.fp) if point.tp or with_bin.fp else 1.0
     return {"min_precision": (precision, point.exact), "min_recall": (point.recall, point.exact)}
+
+
+def _points_around(curve: Curve, threshold: float) -> tuple[OperatingPoint, OperatingPoint]:
+    """Return a threshold's point without and with the bin that it may lie in."""
+    point = curve.at(threshold)
+    if point.exact:
+        return point, point
+    unflagged = sign_of(curve) * curve.thresholds < sign_of(curve) * threshold
+    return point, curve.at(curve.thresholds[unflagged][0])

@@ -49,6 +49,9 @@ def check(
     min_positives: Annotated[
         int | None, flag("--min-positives", "N", "Judge nothing on fewer positive rows.")
     ] = None,
+    confidence: Annotated[
+        float | None, flag("--confidence", "LEVEL", "Pass or fail only what the data show.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Gate a model: exit 0 if it meets the requirements, 1 if not, 3 for too little data."""
@@ -58,9 +61,9 @@ def check(
 
     earlier = None if baseline is None else load(baseline)
     requirements = Requirements(
-        min_ap, threshold, min_precision, min_recall, earlier, max_drop, min_positives
+        min_ap, threshold, min_precision, min_recall, earlier, max_drop, min_positives, confidence
     )
-    summariser = Summariser(negative_rate=options.negative_rate)
+    summariser = Summariser(confidence or 0.95, options.negative_rate)
     cuts = [] if threshold is None else [as_threshold(threshold)]
     query = query_of(options, score=only_score(options))
     pr, counts = accumulate(options, query, Needs(cuts))

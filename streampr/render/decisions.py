@@ -136,4 +136,5 @@ def _found(requirement: Summary) -> str:
     if requirement["name"] == "min_positives":
         return mass(value)
     close = 0 < abs(value - requirement["limit"]) < 1e-4
-    return (repr(value) if close else ratio(value)) + "*" * (not requirement["exact"])
+    text = (repr(value) if close else ratio(value)) + "*" * (not requirement["exact"])
+    return f"{text} {span(*requirement['interval'])}" if "interval" in requirement else text
