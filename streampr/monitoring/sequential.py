@@ -6,7 +6,7 @@ inequality it is unlikely ever to get large. An alarm is raised when the wealth 
 starts passes a threshold. That is the e-detector of Shin, Ramdas and Rinaldo.
 
 Every array here has a row for each period, oldest first, and every result is for the rows from that
-period on. Cells of scores run from the top down.
+period on.
 """
 
 import math
@@ -83,55 +83,3 @@ def of_mean(shortfall: Floats, error: Floats, positives: Floats) -> Evidence:
 def _mean_wealth(log_wealth: Floats) -> Floats:
     mean: Floats = np.logaddexp.reduce(log_wealth, axis=1) - math.log(log_wealth.shape[1])
     return mean
-
-
-class Cells(NamedTuple):
-    """AP from counts in cells of scores. Every other cell is one score, so ties stay ties."""
-
-    edges: Floats
-    """Those single scores, ascending."""
-
-    @property
-    def lows(self) -> Floats:
-        return np.append(self.edges[::-1].repeat(2), -np.inf)
-
-    def of(self, scores: Array) -> Array:
-        """Return the cell of each score."""
-        passed = self.edges.searchsorted(scores, "left") + self.edges.searchsorted(scores, "right")
-        return 2 * len(self.edges) - passed
-
-    def reached(self, counts: Floats) -> Floats:
-        """Return what is flagged with a typical row of each cell: all of a tie, half of a range."""
-        is_range = np.arange(counts.shape[-1]) % 2 == 0
-        reached: Floats = counts.cumsum(axis=-1) - is_range * counts / 2
-        return reached
-
-    def among_negatives(self, positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
-        """Return AP, and the variance of one positive's part in it."""
-        tp, fp = self.reached(positives), self.reached(negatives)
-        flagged = np.maximum(tp + fp, 1e-300)
-        return _summed(positives, tp / flagged, fp / flagged / flagged, 1.0)
-
-    def among_rows(self, known: Floats, weights: Floats, rows: Floats) -> tuple[Floats, Floats]:
-        """Return AP and its variance, where a known positive stands for `weights` of the rows."""
-        positives, flagged = known * weights, np.maximum(self.reached(rows), 1e-300)
-        own = self.reached(np.ones_like(rows)) - np.arange(rows.shape[-1])
-        precision = (self.reached(positives) - own * (weights - 1)) / flagged
-        value, variance = _summed(positives, precision, 1 / flagged, weights, centred=False)
-        return value, variance / positives.sum(axis=-1)
-
-
-def _summed(
-    positives: Floats,
-    precision: Floats,
-    gains: Floats,
-    weights: Floats | float,
-    centred: bool = True,
-) -> tuple[Floats, Floats]:
-    shares = positives / positives.sum(axis=-1, keepdims=True)
-    precision, gains = (np.where(positives > 0, each, 0) for each in (precision, gains))
-    value = (shares * precision).sum(axis=-1, keepdims=True)
-    parts = precision - value + (positives * gains)[..., ::-1].cumsum(axis=-1)[..., ::-1]
-    if centred:
-        parts -= (shares * parts).sum(axis=-1, keepdims=True)
-    return value[..., 0], (shares * weights * parts**2).sum(axis=-1)

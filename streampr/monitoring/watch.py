@@ -16,9 +16,9 @@ from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import from_node, to_node
+from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve, runs_of
 from streampr.curves.delays import Delays
-from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
@@ -27,7 +27,7 @@ from streampr.monitoring.alarms import Alarm, Facts, Limits, Reference
 from streampr.monitoring.events import group_identity, group_name
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import RecentCounts
-from streampr.monitoring.sequential import FEWEST_POSITIVES, Cells, start_of_fall
+from streampr.monitoring.sequential import FEWEST_POSITIVES, start_of_fall
 from streampr.monitoring.table import JoinTable, Status
 from streampr.state.node import Node, require
 
@@ -195,7 +195,7 @@ class Watch:
         cells = Cells(np.unique(rows.scores[::-1][at].astype(float)) if len(rows) else np.empty(0))
         counted = {code: np.zeros((2, len(panes), len(cells.lows))) for code in codes}
         for code, pane, (positives, every) in found:
-            counted[code][:, pane] = _in_cells(every, cells), _in_cells(positives, cells)
+            counted[code][:, pane] = cells.counted(every), cells.counted(positives)
         slots = table.predictions(Status.POSITIVE)
         places = (table.time[slots] // self.ledger.step - panes.start).astype(np.intp)
         inside = (places >= 0) & (places < len(panes))
@@ -213,7 +213,7 @@ class Watch:
         curve: Curve = history.pr.curve()
         low, high = curve.average_precision_interval(_ONE_SIGMA)
         first = 0 if given else int(history.latest // self.ledger.step) + 1 - panes.start
-        positives, negatives = (_in_cells(runs, cells) for runs in runs_of(curve))
+        positives, negatives = map(cells.counted, runs_of(curve))
         return Reference(positives, negatives, curve.average_precision, (high - low) / 2, first)
 
     def node(self) -> Node:
@@ -237,10 +237,3 @@ class Watch:
             else:
                 code, latest, is_closed = child.key
                 self._histories[int(code)] = _History(pr, float(latest), bool(is_closed))
-
-
-def _in_cells(runs: Runs, cells: Cells) -> Floats:
-    counts = np.zeros(len(cells.lows))
-    for tally in runs.tallies:
-        counts += np.bincount(cells.of(tally.scores), tally.masses(), len(counts))
-    return counts
