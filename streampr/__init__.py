@@ -23,6 +23,9 @@ from streampr.sources.log import Log
 
 if TYPE_CHECKING:
     from streampr.analysis.comparison import Comparison, compare
+    from streampr.analysis.diagnosis.changes import Change
+    from streampr.analysis.diagnosis.diagnose import Diagnosis, diagnose
+    from streampr.analysis.diagnosis.weak import WeakSlice
     from streampr.analysis.estimation import Estimates, estimate
     from streampr.engine.replay import replay
 
@@ -30,6 +33,10 @@ if TYPE_CHECKING:
 _LAZY = {
     "Comparison": "analysis.comparison",
     "compare": "analysis.comparison",
+    "Change": "analysis.diagnosis.changes",
+    "Diagnosis": "analysis.diagnosis.diagnose",
+    "diagnose": "analysis.diagnosis.diagnose",
+    "WeakSlice": "analysis.diagnosis.weak",
     "Estimates": "analysis.estimation",
     "estimate": "analysis.estimation",
     "replay": "engine.replay",
@@ -37,9 +44,11 @@ _LAZY = {
 
 __all__ = [
     "Alarm",
+    "Change",
     "CheckResult",
     "Comparison",
     "Curve",
+    "Diagnosis",
     "Estimate",
     "Estimated",
     "EstimatedPoint",
@@ -57,9 +66,11 @@ __all__ = [
     "Recent",
     "RecentPoint",
     "RollingPR",
+    "WeakSlice",
     "WindowedPR",
     "check",
     "compare",
+    "diagnose",
     "estimate",
     "load",
     "replay",

@@ -7,11 +7,12 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import average_precision_score
 
-from streampr import ExactPR, GridPR, HistogramPR, InputError
+from streampr import ExactPR, GridPR, HistogramPR, InputError, diagnose
 from tests.samples import filled
 
 CASES = Path(__file__).parents[2] / "shared" / "cases"
@@ -92,3 +93,16 @@ def test_the_default_histogram_is_close_and_small_on_every_shape(shape):
     assert low - 1e-14 <= exact <= high + 1e-14
     assert high - low <= 1e-3
     assert len(pickle.dumps(pr)) < 2e6
+
+
+@pytest.mark.filterwarnings("ignore:The newest")
+def test_a_fault_planted_in_real_dated_predictions_is_the_first_of_few_findings():
+    log = pd.read_csv(CASES / "logs" / "nannyml_california_housing_reference.csv")
+    options = {"label": "clf_target", "score": "y_pred_proba", "time": "timestamp", "every": "1w"}
+    options["by"] = ["HouseAge", "MedInc", "Population"]
+    assert len(diagnose(log, **options).changes) <= 4
+    fault = (log.timestamp >= "2021-03-01") & (log.Population >= 1200) & (log.clf_target == 1)
+    log.loc[fault, "y_pred_proba"] *= 0.3
+    first, *others = diagnose(log, **options).changes
+    assert (first.kind, list(first.where), len(others) <= 4) == ("ranking", ["Population"], True)
+    assert str(first.start.date()) == "2021-03-01"

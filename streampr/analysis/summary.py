@@ -20,6 +20,7 @@ from streampr.inputs.numbers import as_number
 
 if TYPE_CHECKING:
     from streampr.analysis.comparison import Comparison
+    from streampr.analysis.diagnosis.diagnose import Diagnosis
     from streampr.analysis.estimation import Estimates
 
 Summary = dict[str, Any]
@@ -101,6 +102,9 @@ class Summariser:
 
     def of_check(self, result: CheckResult, pr: Accumulator, curve: Curve) -> Summary:
         requirements = [requirement._asdict() for requirement in result.requirements]
+        for each in requirements:
+            if result.intervals is not None:
+                each["interval"] = result.intervals.get(each["name"])
         summary: Summary = {"status": result.status, "requirements": requirements}
         summary |= self.of_curve(curve, pr.rows, pr.skipped)
         if result.groups is None:
@@ -137,6 +141,16 @@ class Summariser:
             return summary
         groups = {key: self.of_estimates(own) for key, own in result.groups.items()}
         return summary | with_keys(grouping, groups)
+
+    def of_diagnosis(self, result: "Diagnosis") -> Summary:
+        return self.of_curve(result.curve, result.rows, result.skipped) | {
+            "confidence": self.confidence,
+            "changes": list(map(vars, result.changes)),
+            "weak": list(map(vars, result.weak)),
+            "detectable": result.detectable,
+            "periods": result.periods,
+            "slices": result.slices,
+        }
 
     def of_curve(self, curve: Curve, rows: int, skipped: int) -> Summary:
         low, high = curve.average_precision_bounds

@@ -14,6 +14,7 @@ import typer
 
 from streampr.cli.check import Verdict, check
 from streampr.cli.compare import compare
+from streampr.cli.diagnose import diagnose
 from streampr.cli.estimate import estimate
 from streampr.cli.eval import evaluate
 from streampr.cli.merge import merge
@@ -36,6 +37,7 @@ app.command()(threshold)
 app.command()(compare)
 app.command()(check)
 app.command()(estimate)
+app.command()(diagnose)
 app.command()(merge)
 app.command()(monitor)
 

@@ -126,6 +126,8 @@ class Checked(NamedTuple):
     """The group of each row that was given, whether or not it was kept."""
     times: Floats | None = None
     """The time of each row that was kept, in epoch seconds."""
+    values: Sequence[Array] = ()
+    """For a search among slices, a code for each row that was kept, in each of its columns."""
 
     @property
     def totals(self) -> Totals:

@@ -1,6 +1,7 @@
 """Curves as Matplotlib pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from streampr.storage import Name, replacing, suffix_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _COLUMNS = 4000  # More than there are pixels across a plot.
 _CHANCE = "Chance level"
@@ -55,19 +57,28 @@ def _draw_iso_f1(ax: "Axes") -> None:
 
 def write_plot(curves: Sequence[tuple[str, Curve]], path: Name) -> None:
     """Write named curves as PNG or SVG, with the chance level of the first."""
+    with writing_figure(path, 6.4 if len(curves) < 4 else 9, 4.8) as figure:
+        ax = figure.subplots()
+        for index, (name, curve) in enumerate(curves):
+            label = f"{plain_label(name)}: AP = {ratio(curve.average_precision)}" if name else None
+            pooled: dict[str, Any] = (
+                {"color": "black", "lw": 2, "zorder": 3} if name and not index else {}
+            )
+            curve.plot(ax, label, chance=index == 0, iso_f1=index == 0, **pooled)
+        if len(curves) >= 4:
+            ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def plain_label(name: str) -> str:
+    """Return text for a legend, where a leading "_" would hide it and "$" would start a formula."""
+    return " " * name.startswith("_") + printable(name).replace("$", r"\$")
+
+
+@contextmanager
+def writing_figure(path: Name, width: float, height: float) -> Iterator["Figure"]:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(6.4 if len(curves) < 4 else 9, 4.8), dpi=150, layout="constrained")
-    ax = figure.subplots()
-    for index, (name, curve) in enumerate(curves):
-        # A leading underscore would hide the entry, and "$" would start a formula.
-        text = " " * name.startswith("_") + printable(name).replace("$", r"\$")
-        label = f"{text}: AP = {ratio(curve.average_precision)}" if name else None
-        pooled: dict[str, Any] = (
-            {"color": "black", "lw": 2, "zorder": 3} if name and not index else {}
-        )
-        curve.plot(ax, label, chance=index == 0, iso_f1=index == 0, **pooled)
-    if len(curves) >= 4:
-        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+    figure = Figure(figsize=(width, height), dpi=150, layout="constrained")
+    yield figure
     with replacing(path) as file:
         figure.savefig(file, format=suffix_of(path)[1:])

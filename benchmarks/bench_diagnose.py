@@ -1,0 +1,114 @@
+"""How often `diagnose` is right, on 2M rows with four columns, and what it costs."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from measure import in_a_process, print_ratio, print_times, race
+from traffic_model import DAY, SLICES, START, traffic
+
+import streampr
+
+PAIR = {"country": "DE", "device": "ios"}
+COLUMNS = list(SLICES)
+
+
+def changes(seed, **fault):
+    log = traffic(seed, 2_000_000, 60, since=40, **fault)
+    return streampr.diagnose(log, by=COLUMNS, time="time").changes
+
+
+def is_first(found, where):
+    on_time = found and abs(found[0].start.timestamp() - START - 40 * DAY) <= DAY
+    return bool(on_time) and (found[0].kind, found[0].where) == ("ranking", where)
+
+
+def accuracy():
+    cases = [
+        ("Healthy, with any change", 100, {}, bool),
+        (
+            "Rarer positives, blamed on ranking",
+            40,
+            {"rarer": 0.6},
+            lambda found: "ranking" in {c.kind for c in found},
+        ),
+        (
+            "One pair broken, first and within a day",
+            60,
+            {"broken": PAIR},
+            partial(is_first, where=PAIR),
+        ),
+        (
+            "Harder, reported as everywhere",
+            40,
+            {"harder": 0.08},
+            lambda found: [c.where for c in found] == [{}],
+        ),
+    ]
+    for name, trials, fault, judge in cases:
+        count = sum(judge(changes(seed, **fault)) for seed in range(trials))
+        print(f"{name}: {count} of {trials}", flush=True)
+    print("Targets: at most 5% for the first two, and at least 90% for the others.")
+
+
+def beside_pysubgroup(trials=5):
+    """Only the device "pos" is harder. Japan has a tenth of its positives, and is no harder."""
+    if not find_spec("pysubgroup"):  # It pins NumPy 1, so the group of benchmarks cannot list it.
+        print("\nTo compare: pip install statsmodels && pip install --no-deps pysubgroup")
+        return
+    import pysubgroup
+
+    print("\nThe first weak slice, of streampr and of pysubgroup's PRAUCQF")
+    for seed in range(trials):
+        log = pd.DataFrame(traffic(seed, 300_000, 60))[["country", "device", "label", "score"]]
+        log = log[(log.country != "JP") | ~log.label | (np.arange(len(log)) % 10 == 0)]
+        log = log.astype({"country": object, "device": object, "label": int}).reset_index(drop=True)
+        task = pysubgroup.SubgroupDiscoveryTask(
+            log,
+            pysubgroup.SoftClassifierTarget("label", "score"),
+            pysubgroup.create_selectors(log, ignore=["label", "score"]),
+            qf=pysubgroup.PRAUCQF("label", 1, subgroup_size_weight=0.3),
+            result_set_size=1,
+            depth=2,
+        )
+        ours = [each.where for each in streampr.diagnose(log, by=["country", "device"]).weak[:1]]
+        print(" ", ours, pysubgroup.SimpleDFS().execute(task).to_descriptions()[0][1])
+
+
+def first_finding(path):
+    return streampr.diagnose(path, by=COLUMNS, time="time").changes[0].where
+
+
+def cost():
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(25):
+            log = traffic(seed, 2_000_000, 60, since=40, broken=PAIR)
+            table = pa.table({name: log[name] for name in [*COLUMNS, "time", "label", "score"]})
+            pq.write_table(table, first := Path(folder, f"{seed}.parquet"))
+        program, by = (
+            [sys.executable, "-m", "streampr"],
+            [first, "--by", ",".join(COLUMNS), "--json"],
+        )
+        commands = {"eval": ["eval", *by], "diagnose": ["diagnose", *by, "--time", "time"]}
+        times, _ = race(
+            {k: partial(subprocess.check_output, program + v) for k, v in commands.items()}, 3
+        )
+        print_times("2M rows, whole processes", times)
+        print_ratio("  Against eval --by", times["diagnose"] / times["eval"], at_most=1)
+        for rows, path in (("2M", first), ("10M", f"{folder}/[0-4].parquet"), ("50M", folder)):
+            seconds, found = race({rows: partial(in_a_process, first_finding, path)}, 1)
+            print(
+                f"  {rows} rows: {seconds[rows]:.1f} s, {found[rows][1]:.0f} MB, {found[rows][0]}"
+            )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("accuracy", "beside_pysubgroup", "cost"):
+        globals()[part]()

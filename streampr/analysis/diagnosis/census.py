@@ -1,0 +1,135 @@
+"""The first pass of a diagnosis: the overall curve, the periods, and a sample of the columns."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Self
+
+import numpy as np
+
+from streampr.accumulators import protocol
+from streampr.accumulators.base import Accumulator
+from streampr.analysis.diagnosis.slices import Column, Sample, Slices
+from streampr.columns.keys import keys_in
+from streampr.columns.rows import RowReader
+from streampr.columns.values import numbers
+from streampr.engine.reducers import RowReducer
+from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.batch import Checked
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.units import BUCKETS
+from streampr.sources.pieces import Piece
+
+MOST_PERIODS = 2000
+_SAMPLE_ROWS = 20_000
+_COPIES = 5
+"""Of the sums, that are held at once: the total, and those of chunks on their way to it."""
+_SCORE_BINS = 520
+_NUMERAL = re.compile(r"[-+]?(\.?\d|inf$)")
+
+
+class Census(RowReducer):
+    def __init__(
+        self, reader: RowReader, empty: Accumulator, by: list[str], depth: int, memory: float
+    ) -> None:
+        super().__init__(reader)
+        self.pr = empty.copy()
+        self.periods: set[datetime] = set()
+        self._by, self._depth, self._memory = by, depth, memory
+        self._reservoirs = [_Reservoir(len(by)), _Reservoir(len(by))]
+        self._random = np.random.default_rng(0)
+        self._pieces = 0
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Of the positives, and of the negatives."""
+        return [reservoir.sample() for reservoir in self._reservoirs]
+
+    def slices(self) -> Slices:
+        """Return the slices of the rows so far, or refuse if their sums would not fit in memory."""
+        samples, periods = self.samples, max(len(self.periods), 1)
+        columns = [Column.of(name, index, samples) for index, name in enumerate(self._by)]
+        slices = Slices(columns, self._depth)
+        if periods > MOST_PERIODS:
+            cause = f"There are more periods than the {MOST_PERIODS:,} that can be searched."
+            raise InputError(cause, "Give a longer period with `every=`.")
+        each = periods * (5 + 2 * BUCKETS * ("unit" in self.columns)) + 2 * _SCORE_BINS
+        if _COPIES * 2 * 8 * each * slices.count > self._memory and columns:
+            widest = max(columns, key=lambda column: len(column.levels))
+            raise InputError(
+                f"The search would have {slices.count:,} slices or more, too many for its memory.",
+                f"Drop the column {shown(widest.name)}, which has {len(widest.levels):,} values or "
+                "ranges. Or give a lower `depth=`, a longer `every=` or more `memory=`.",
+            )
+        return slices
+
+    def read(self, piece: Piece) -> Checked:
+        rows = super().read(piece)
+        [batch] = rows.batches
+        places = np.arange(piece.rows) if batch.kept is None else batch.kept
+        if rows.keys is not None:
+            used = np.flatnonzero(np.bincount(rows.keys.codes[places]))
+            self.periods.update(rows.keys.values[code] for code in used)
+        with piece.locating():
+            for reservoir, own in zip(
+                self._reservoirs, (batch.positive, ~batch.positive), strict=True
+            ):
+                reservoir.offer(piece, places[own], self._random)
+        self._pieces += 1
+        if self._pieces in (1, 8, 64, 512):  # So that a search that is too large ends at once.
+            self.slices()
+        return rows
+
+    def prepare(self, chunk: list[Checked]) -> Any:
+        return protocol.prepare(self.pr, chunk)
+
+    def take(self, prepared: Any) -> None:
+        protocol.add(self.pr, prepared)
+
+    def merge(self, other: Self) -> None:
+        self.reader.merge(other.reader)
+        protocol.absorb(self.pr, other.pr)
+        self.periods |= other.periods
+        for ours, theirs in zip(self._reservoirs, other._reservoirs, strict=True):
+            ours.add(theirs.rows, theirs.draws, theirs.keys, theirs.numbers)
+
+
+class _Reservoir:
+    """The rows with the lowest random draws."""
+
+    def __init__(self, columns: int) -> None:
+        self.rows = 0
+        self.draws: Floats = np.empty(0)
+        self.keys: Array = np.empty((columns, 0), object)
+        self.numbers: Floats = np.empty((columns, 0))
+
+    def sample(self) -> Sample:
+        return Sample(self.keys, self.numbers, max(self.rows, 1) / max(len(self.draws), 1))
+
+    def offer(self, piece: Piece, rows: Array, random: np.random.Generator) -> None:
+        draws = random.random(len(rows))
+        bar = (
+            self.draws.max()
+            if len(self.draws) == _SAMPLE_ROWS
+            else 2 * _SAMPLE_ROWS / (len(rows) + 1)
+        )
+        chosen = piece.take(rows[draws < bar])
+        keys = np.empty((len(self.keys), chosen.rows), object)
+        values = np.full(keys.shape, np.nan)
+        for index in range(len(keys) if chosen.rows else 0):
+            role = f"group[{index}]"
+            with chosen.locating():
+                distinct, codes = keys_in(chosen, role)
+            keys[index] = np.array(distinct, object).take(codes)
+            if all(key is None or _NUMERAL.match(str(key)) for key in distinct):
+                with suppress(InputError):  # Such as versions, or dates.
+                    values[index] = numbers(chosen, role)
+        self.add(len(rows), draws[draws < bar], keys, values)
+
+    def add(self, rows: int, draws: Floats, keys: Array, values: Floats) -> None:
+        self.rows += rows
+        draws = np.append(self.draws, draws)
+        kept = np.argsort(draws, kind="stable")[:_SAMPLE_ROWS]
+        self.draws = draws[kept]
+        self.keys = np.hstack([self.keys, keys])[:, kept]
+        self.numbers = np.hstack([self.numbers, values])[:, kept]

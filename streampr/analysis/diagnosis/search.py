@@ -1,0 +1,234 @@
+"""Choosing the slice, the kind and the starts that best explain what has changed."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from statistics import NormalDist
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from streampr.analysis.diagnosis.slices import FEWEST_ROWS
+from streampr.analysis.diagnosis.steps import sides, spread_of, steps_in
+from streampr.analysis.diagnosis.sums import Correction, Layout, Series
+from streampr.inputs.arrays import Floats, Indices
+
+Kind = Literal["ranking", "prevalence", "mix"]
+FALSE_FINDINGS = 0.05
+"""The most that the chance may be of any change being found in a log that has none."""
+_RISKS: dict[Kind, float] = {"mix": 0.1, "prevalence": 0.2, "ranking": 0.7}
+"""Their shares of it. Each kind can pass for those after it, and so comes before them."""
+_CLEAR = 3.0
+"""Standard errors, for what only has to confirm a finding."""
+_BLOCK = 1 << 17
+_PER_COLUMN = 0.95
+"""A slice has to be clearly stronger than its parent, as some child always is by chance."""
+_AS_STRONG = 0.9
+_POWER = 0.8
+
+
+class Evidence(NamedTuple):
+    """By slice and start."""
+
+    strength: Floats
+    z: Floats
+    """Zero where the change could not matter."""
+    effect: Floats
+    """On overall AP, to first order."""
+    error: Floats
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    number: int
+    """The slice's."""
+    edges: list[int]
+    """The periods at which the stretches between its changes begin, and the end of the last."""
+    effects: list[tuple[float, float]]
+    """Of each change, to first order, with its standard error."""
+    correction: Correction
+
+
+class Search:
+    def __init__(self, layout: Layout, series: Series, value: float, min_change: float) -> None:
+        """Take the sums of a pass, and the overall AP."""
+        self._layout, self._series, self._value = layout, series, value
+        self._least = min_change / 2  # A first-order effect may be too low.
+        self._spreads = spread_of(series.at(0))
+        self._numbers = np.flatnonzero(series.w.any(axis=(1, 2)))
+
+    def best(self, done: set[tuple[Kind, int]]) -> Finding | None:
+        """Return the strongest finding, apart from some kinds in some slices."""
+        chosen, size = None, 0.0
+        for kind in _RISKS:
+            numbers = np.setdiff1d(self._numbers, [number for each, number in done if each == kind])
+            strengths = self._strengths(kind, numbers, 0, self._layout.count).max(axis=1)
+            if strengths.any():
+                best = np.argmax(strengths * _PER_COLUMN ** self._layout.slices.depths[numbers])
+                finding = self._finding(kind, int(numbers[best]))
+                effect = max(abs(effect) for effect, _ in finding.effects)
+                if chosen is None or effect > 1.5 * size:  # Too large to be due to the other.
+                    chosen, size = finding, effect
+        return chosen
+
+    def refitted(self, finding: Finding) -> Finding:
+        """Return an earlier finding, less what it had taken for its own of the later ones."""
+        if finding.kind != "ranking":
+            return finding
+        edges, effects = finding.edges, []
+        for before, start, end, (effect, error) in zip(
+            edges, edges[1:], edges[2:], finding.effects, strict=False
+        ):
+            left = self._evidence("ranking", np.array([finding.number]), before, end).effect
+            effects.append((effect + float(left[0, start - before - 1]), error))
+        return finding._replace(effects=effects)
+
+    def detectable(self) -> float:
+        """Return the least change in ranking, everywhere, that four of five searches would find."""
+        errors = self._evidence("ranking", np.array([0]), 0, self._layout.count).error
+        z = self._bar("ranking") + NormalDist().inv_cdf(_POWER)
+        return float(z * errors[errors > 0].min()) if errors.any() else math.nan
+
+    def _bar(self, kind: Kind) -> float:
+        risk = FALSE_FINDINGS * _RISKS[kind] / self._layout.slices.count / (self._layout.count - 1)
+        # The test of ranking has two degrees of freedom, one for each class.
+        return (
+            math.sqrt(-2 * math.log(risk)) if kind == "ranking" else -NormalDist().inv_cdf(risk / 2)
+        )
+
+    def _strengths(self, kind: Kind, numbers: Indices, start: int, end: int) -> Floats:
+        """Return the strength at each start, or zeros for a slice that shows no change."""
+        size = max(_BLOCK // (end - start) // (1 if self._series.by_bucket is None else 8), 1)
+        strengths = np.zeros((len(numbers), end - start - 1))
+        for at in range(0, len(numbers), size):
+            evidence = self._evidence(kind, numbers[at : at + size], start, end)
+            shown = (evidence.z >= self._bar(kind)).any(axis=1, keepdims=True)
+            strengths[at : at + size] = evidence.strength * shown
+        return strengths
+
+    def _finding(self, kind: Kind, number: int) -> Finding:
+        numbers, count = np.array([number]), self._layout.count
+
+        def starts_within(start: int, end: int) -> Iterator[int]:
+            if end - start > 1 and (strengths := self._strengths(kind, numbers, start, end)).any():
+                best, is_first = int(strengths.argmax()), end - start == count
+                # A further change is left to another slice that shows it better.
+                rivals = self._strengths(kind, numbers if is_first else self._numbers, start, end)
+                if strengths.max() >= _AS_STRONG * rivals[:, best].max():
+                    middle = start + 1 + best
+                    yield from (*starts_within(start, middle), middle, *starts_within(middle, end))
+
+        edges, effects = [0, *starts_within(0, count), count], []
+        for at in range(1, len(edges) - 1):  # Each start is settled between its neighbours.
+            evidence = self._evidence(kind, numbers, edges[at - 1], edges[at + 1])
+            best = (
+                int(evidence.strength.argmax())
+                if evidence.strength.any()
+                else edges[at] - edges[at - 1] - 1
+            )
+            edges[at] = edges[at - 1] + 1 + best
+            effects.append((float(evidence.effect[0, best]), float(evidence.error[0, best])))
+        return Finding(kind, number, edges, effects, self._correction(kind, number, edges))
+
+    def _correction(self, kind: Kind, number: int, edges: list[int]) -> Correction:
+        w, wx, every = (
+            np.add.reduceat(each, edges[:-1], axis=-1)
+            for each in (self._series.w[number], self._series.wx[number], self._series.w[0])
+        )
+        factors, shifts = np.ones_like(w), np.zeros_like(w)
+        if kind == "ranking":
+            shifts = np.nan_to_num(wx / w - (wx / w)[:, :1])
+        elif kind == "mix":
+            factors[:] = _levelling(w[1] / (every[1] - w[1]))
+        else:  # The class whose share of the slice has moved the more is what has changed.
+            moved = (
+                np.ptp(np.log((w + 1) / (every - w + 1)), axis=1).argmax()
+                if w[1, 0] < every[1, 0]
+                else 0
+            )
+            factors[moved] = _levelling(w[moved] / w[1 - moved])
+        lengths = [end - start for start, end in pairwise(edges)]
+        by_period = (np.repeat(each, lengths, axis=1) for each in (factors, shifts))
+        return Correction(self._layout.slices[number], *by_period)
+
+    def _evidence(self, kind: Kind, numbers: Indices, start: int, end: int) -> Evidence:
+        tests: dict[Kind, Callable[[Series, Series], Evidence]] = {
+            "mix": self._of_mix,
+            "prevalence": self._of_prevalence,
+            "ranking": self._of_ranking,
+        }
+        periods = slice(None), slice(start, end)
+        own, every = (self._series.at((each, *periods)) for each in (numbers, slice(0, 1)))
+        return Evidence(*map(np.nan_to_num, tests[kind](own, every)))
+
+    def _of_ranking(self, own: Series, every: Series) -> Evidence:
+        steps, shares = steps_in(own, self._spreads), sides(own.w)[1] / sides(every.w)[1]
+        effects, errors = (np.nan_to_num(shares * each) for each in (steps.size, steps.error))
+        matters = np.abs(effects).sum(axis=1) >= self._least
+        strength, z, error = (np.hypot(a[:, 0], a[:, 1]) for a in (steps.plain_z, steps.z, errors))
+        return Evidence(strength, z * matters, effects.sum(axis=1), error)
+
+    def _of_prevalence(self, own: Series, every: Series) -> Evidence:
+        steps = steps_in(_share(own.at((slice(None), 0)), own.at((slice(None), 1))))
+        w, wx = sides(own.w), sides(own.wx)
+        gained = w[1, :, 0] - w[1, :, 1] * w[0, :, 0] / w[0, :, 1]
+        worth = wx[:, :, 0].sum(axis=0) / w[:, :, 0].sum(axis=0) - self._value
+        effect = gained * worth / np.maximum(sides(every.w)[1, :, 0], -gained)
+        # A flood of negatives matters by their own parts, whatever the slice's positives are worth.
+        flood = (
+            (1 - w[0, :, 1] / w[0, :, 0] * w[1, :, 0] / w[1, :, 1])
+            * wx[1, :, 1]
+            / sides(every.w)[1, :, 1]
+        )
+        effect = np.where(np.abs(flood) > np.abs(effect), flood, effect)
+        # The side with fewer positives would have had enough, at the prevalence of the other.
+        expected = (w[:, :, 0] / w.sum(axis=2)).max(axis=0) * w.sum(axis=2).min(axis=0)
+        rows = expected * (own.w[:, 0].sum(axis=-1) / own.ww[:, 0].sum(axis=-1))[:, None]
+        matters = (np.abs(effect) >= self._least) & (rows >= FEWEST_ROWS)
+        return Evidence(
+            steps.plain_z, steps.z * matters, effect, np.abs(effect / steps.size) * steps.error
+        )
+
+    def _of_mix(self, own: Series, every: Series) -> Evidence:
+        rest = every.less(own)
+        positives, negatives = (
+            steps_in(_share(own.at((slice(None), c)), rest.at((slice(None), c)))) for c in (0, 1)
+        )
+        together = (positives.size * negatives.size > 0) & (positives.plain_z >= _CLEAR)
+        # What a row of the slice does to AP beyond one of the rest, on the side that has more.
+        totals = sides(every.w)
+        scale, centre = totals.sum(axis=2, keepdims=True) / totals, np.array([[self._value], [0]])
+        gap, variance = np.zeros((2, 2, *negatives.size.shape))
+        for sign, part in ((1, own), (-1, rest)):
+            w, wx, ww, wwx, wwxx = (sides(getattr(part, name)) for name in Series._fields[:5])
+            rows = w.sum(axis=2)
+            gap += sign * ((wx - centre * w) * scale).sum(axis=2) / rows
+            variance += ((wwxx - 2 * centre * wwx + centre**2 * ww) * scale**2).sum(
+                axis=2
+            ) / rows**2
+        is_later = np.isnan(variance[0]) | (variance[0] > 4 * variance[1])
+        gap, error = (np.where(is_later, each[1], each[0]) for each in (gap, np.sqrt(variance)))
+        effect = negatives.size * gap
+        matters = together & (np.abs(effect) >= self._least) & (np.abs(gap) >= _CLEAR * error)
+        # Of two slices that are each other's rest, the one that grew is named.
+        strength = negatives.plain_z * (1 + 1e-6 * np.sign(negatives.size))
+        return Evidence(
+            strength,
+            negatives.z * matters,
+            effect,
+            np.hypot(negatives.size * error, gap * negatives.error),
+        )
+
+
+def _share(hits: Series, misses: Series) -> Series:
+    """Return the series of a value that is 1 for some rows and 0 for others."""
+    by_bucket = None
+    if hits.by_bucket is not None and misses.by_bucket is not None:
+        by_bucket = np.array([hits.by_bucket[0] + misses.by_bucket[0], hits.by_bucket[0]])
+    return Series(hits.w + misses.w, hits.w, hits.ww + misses.ww, hits.ww, hits.ww, by_bucket)
+
+
+def _levelling(odds: Floats) -> Floats:
+    """Return the factors that bring all odds down to the lowest."""
+    factors: Floats = np.nan_to_num(np.nanmin(odds) / odds, nan=1.0)
+    return factors

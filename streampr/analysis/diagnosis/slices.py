@@ -1,0 +1,188 @@
+"""The slices that are searched: each value of a column, and each combination of a few."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.columns.keys import keys_in
+from streampr.columns.values import numbers
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.inputs.keys import Key, in_order
+from streampr.inputs.numbers import as_floats
+from streampr.sources.pieces import Piece
+
+FEWEST_ROWS = 30
+"""Of each class, for a slice to be tested. With fewer, a mean is too far from normal."""
+OTHER = "(other)"
+_MOST_PLAIN_NUMBERS = 40
+_RANGES = 8
+_FEWEST_SAMPLED = 5
+_COMMON = 0.005
+"""A value with this share of the negatives is kept, even if it has no positives."""
+
+
+class Sample(NamedTuple):
+    """Some rows of one class, with a row of the arrays for each column."""
+
+    keys: Array
+    numbers: Floats
+    """NaN where a key is no number."""
+    stands_for: float
+    """The rows in the log for each of these."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A row has one *code* in a column. A slice has a *level*, which is one code or a range."""
+
+    name: str
+    levels: list[Key]
+    cuts: Floats | None = None
+    """For numbers. The codes are the stretches between them, and last a missing value."""
+    ranges: Floats | None = None
+    """For numbers, a matrix that says which codes each level has."""
+
+    @staticmethod
+    def of(name: str, index: int, samples: Sequence[Sample]) -> "Column":
+        positives, negatives = (Counter(sample.keys[index].tolist()) for sample in samples)
+        keys = np.concatenate([sample.keys[index] for sample in samples])
+        values = np.concatenate([sample.numbers[index] for sample in samples])
+        known = values[~np.isnan(values)]
+        many = len(positives | negatives) > _MOST_PLAIN_NUMBERS
+        if many and len(known) == sum(key is not None for key in keys):
+            return _cut_at_quantiles(name, known)
+        least = max(FEWEST_ROWS / samples[0].stands_for, _FEWEST_SAMPLED)
+        common = max(FEWEST_ROWS / samples[1].stands_for, _COMMON * negatives.total())
+        kept = [k for k in positives | negatives if positives[k] >= least or negatives[k] >= common]
+        return Column(name, [*sorted(set(kept) - {OTHER}, key=in_order), OTHER])
+
+    @property
+    def size(self) -> int:
+        """The number of codes."""
+        return len(self.levels) if self.cuts is None else len(self.cuts) + 2
+
+    def read(self, piece: Piece, role: str) -> Array:
+        """Return the code of each row."""
+        if self.cuts is not None:
+            return self.codes_of([], as_floats(numbers(piece, role), role))
+        keys, codes = keys_in(piece, role)
+        return self.codes_of(keys, np.empty(0)).take(codes)
+
+    def codes_of(self, keys: Sequence[Key], values: Floats) -> Array:
+        if self.cuts is None:
+            codes = np.array([self._codes.get(key, self.size - 1) for key in keys])
+        else:
+            codes = np.where(
+                np.isnan(values), self.size - 1, self.cuts.searchsorted(values, "right")
+            )
+        return codes.astype(np.uint16)
+
+    def members(self, level: int) -> Bools:
+        """Say which codes a level has."""
+        found: Bools = (
+            np.arange(self.size) == level if self.ranges is None else self.ranges[level] > 0
+        )
+        return found
+
+    @cached_property
+    def _codes(self) -> dict[Key, int]:
+        return {key: code for code, key in enumerate(self.levels)}
+
+
+def _cut_at_quantiles(name: str, values: Floats) -> Column:
+    exact = np.unique(np.quantile(values, np.arange(1, _RANGES) / _RANGES, method="lower"))
+    exact = exact[np.isfinite(exact)]
+    for digits in range(2, 18):  # The fewest digits that leave each cut about where it was.
+        cuts = np.array([float(f"{cut:.{digits}g}") for cut in exact])
+        if np.all(np.abs(cuts - exact) <= np.diff(exact).min(initial=np.inf) / 10):
+            break
+    texts, size = [f"{cut:.15g}" for cut in cuts], len(cuts) + 1
+    spans = [span for span in combinations(range(size + 1), 2) if span != (0, size)]
+    levels = [
+        f"under {texts[b - 1]}"
+        if a == 0
+        else f"{texts[a - 1]} or more"
+        if b == size
+        else f"{texts[a - 1]} to under {texts[b - 1]}"
+        for a, b in spans
+    ]
+    ranges = [[a <= code < b for code in range(size + 1)] for a, b in [*spans, (size, size + 1)]]
+    return Column(name, [*levels, None], cuts, np.array(ranges, float))
+
+
+Slice = tuple[tuple[int, int], ...]
+"""The index of each column that it names, with its level there. Empty for all rows."""
+
+
+class Slices:
+    """They are numbered table by table. A *table* is a choice of columns; the first has none."""
+
+    def __init__(self, columns: list[Column], depth: int) -> None:
+        self.columns = columns
+        self.tables = [
+            table for size in range(depth + 1) for table in combinations(range(len(columns)), size)
+        ]
+        self.count = sum(math.prod(self._levels(table)) for table in self.tables)
+
+    def __getitem__(self, number: int) -> Slice:
+        for table in self.tables:
+            if number < (size := math.prod(self._levels(table))):
+                levels = np.unravel_index(number, self._levels(table))
+                return tuple(zip(table, map(int, levels), strict=True))
+            number -= size
+        raise IndexError(number)
+
+    @cached_property
+    def depths(self) -> Indices:
+        """The number of columns that each slice names."""
+        sizes = [math.prod(self._levels(table)) for table in self.tables]
+        return np.repeat(list(map(len, self.tables)), sizes)
+
+    def where(self, part: Slice) -> dict[str, Key]:
+        return {self.columns[index].name: self.columns[index].levels[at] for index, at in part}
+
+    def holds(self, part: Slice, codes: Sequence[Array], rows: int) -> Bools:
+        inside = np.ones(rows, bool)
+        for index, level in part:
+            inside &= self.columns[index].members(level).take(codes[index])
+        return inside
+
+    def summed(
+        self, codes: Sequence[Array], bins: Indices, count: int, values: Sequence[Floats | None]
+    ) -> Floats:
+        """Return the sum of each of the values, or a count for None, by slice and by bin."""
+        by_table = self._by_table(codes, bins, count, values)
+        return np.concatenate([sums.reshape(len(values), -1, count) for sums in by_table], axis=1)
+
+    def _by_table(
+        self, codes: Sequence[Array], bins: Indices, count: int, values: Sequence[Floats | None]
+    ) -> Iterator[Floats]:
+        def counted(table: Sequence[int]) -> Floats:
+            sizes, places = [self.columns[index].size for index in table], np.zeros_like(bins)
+            for index, size in zip(table, sizes, strict=True):
+                places *= size
+                places += codes[index]
+            places = places * count + bins
+            sums = [np.bincount(places, each, math.prod(sizes) * count) for each in values]
+            return np.array(sums, float).reshape(len(values), *sizes, count)
+
+        # Where all the columns together have few cells, one count serves every table.
+        every = range(len(self.columns))
+        is_small = math.prod(column.size for column in self.columns) * count <= len(bins) / 2
+        whole = counted(every) if is_small else None
+        for table in self.tables:
+            others = tuple(1 + index for index in every if index not in table)
+            sums = counted(table) if whole is None else whole.sum(axis=others)
+            for axis, index in enumerate(table, 1):
+                if (ranges := self.columns[index].ranges) is not None:
+                    sums = np.moveaxis(np.tensordot(ranges, sums, (1, axis)), 0, axis)
+            yield sums
+
+    def _levels(self, table: Sequence[int]) -> list[int]:
+        return [len(self.columns[index].levels) for index in table]

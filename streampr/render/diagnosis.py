@@ -1,0 +1,93 @@
+"""A diagnosis as sentences, a table and a picture."""
+
+import math
+from collections.abc import Mapping
+
+from streampr.analysis.summary import Summary
+from streampr.inputs.errors import printable
+from streampr.inputs.keys import Key, key_text
+from streampr.render.figures import ratio
+from streampr.render.plot import plain_label, writing_figure
+from streampr.render.wording import TextTable, key_cells
+from streampr.storage import Name
+
+FIGURES = {
+    "ranking": "AP at the overall prevalence",
+    "prevalence": "Prevalence",
+    "mix": "Share of the rows",
+}
+
+
+def slice_name(where: Mapping[str, Key]) -> str:
+    return " and ".join(f"{name}={key_text(value)}" for name, value in where.items()) or "all rows"
+
+
+def sentences(summary: Summary) -> list[str]:
+    """Return a paragraph for each change, or one that says that there is none."""
+    periods = summary["periods"]
+    names = dict(zip(periods, key_cells([[start] for start in periods]), strict=True))
+    if summary["changes"]:
+        return [_sentence(change, names[change["start"]][0]) for change in summary["changes"]]
+    if not periods:
+        return ["No change was looked for, as that takes the rows' times."]
+    if math.isnan(summary["detectable"]):
+        return ["There are too few periods, or too few positives in them, to look for a change."]
+    return [
+        f"No change was found in {summary['slices']:,} slices over {len(periods):,} periods. "
+        f"A change of about {summary['detectable']:.2g} in the AP of all rows would probably have "
+        "been seen."
+    ]
+
+
+def _sentence(change: Summary, start: str) -> str:
+    effect, kind, name = change["effect"], change["kind"], slice_name(change["where"])
+    low, high = sorted(math.copysign(1, effect) * end for end in change["effect_interval"])
+    places = 3 if abs(effect) >= 0.002 else 5
+    opening = (
+        f"Since {start}, AP is {abs(effect):.{places}f} {'lower' if effect < 0 else 'higher'} "
+        f"({low:.{places}f} to {high:.{places}f})"
+    )
+    size = f" That slice is {change['share']:.1%} of the rows." * bool(change["where"])
+    if kind == "ranking":
+        way = "lower" if (effect < 0) == (change["moved"] == "positives") else "higher"
+        cause = f"because of {name}, where" if change["where"] else "everywhere, because"
+        return f"{opening} {cause} {change['moved']} score {way} than before.{size}"
+    before, after = (f"{100 * change[key]:.3g}%" for key in ("before", "after"))
+    same = " That does not mean that the model ranks differently."
+    if kind == "mix":
+        shift = f"{name} went from {before} of the rows to {after}"
+        return f"{opening} because of the mix of traffic: {shift}.{same}"
+    place = f"in {name}" if change["where"] else "everywhere"
+    return f"{opening} because prevalence went from {before} to {after} {place}.{size}{same}"
+
+
+def weak_table(summary: Summary) -> TextTable:
+    keys = "average_precision", "adjusted_average_precision", "rest_average_precision"
+    rows = [
+        [slice_name(each["where"]), f"{each['rows']:,}", *(ratio(each[key]) for key in keys)]
+        for each in summary["weak"]
+    ]
+    note = "* At the prevalence of all rows, so that slices can be compared."
+    return TextTable(["Weak slice", "Rows", "AP", "Adjusted AP*", "The rest*"], rows, 1, [note])
+
+
+def write_changes(summary: Summary, path: Name) -> None:
+    """Draw each change's slice against the rest, over time."""
+    changes, periods = summary["changes"], summary["periods"]
+    with writing_figure(path, 8, 0.6 + 2.4 * max(len(changes), 1)) as figure:
+        if not changes:
+            figure.text(0.5, 0.5, printable(sentences(summary)[0]), ha="center", wrap=True)
+        for index, change in enumerate(changes, 1):
+            ax = figure.add_subplot(len(changes), 1, index)
+            name = plain_label(slice_name(change["where"]))
+            ax.plot(periods, change["inside"], ".-", color="C3", label=name)
+            if change["where"]:
+                ax.plot(periods, change["outside"], ".-", color="0.55", label="the rest")
+            ax.axvline(change["start"], color="black", ls="--", lw=1)
+            ax.set_title(
+                f"{FIGURES[change['kind']]}; effect on overall AP {change['effect']:+.3f}",
+                loc="left",
+                size="medium",
+            )
+            ax.tick_params(axis="x", labelsize="small")
+            ax.legend()

@@ -1,0 +1,178 @@
+"""Planted changes are found, and named for what they are. Error rates are in benchmarks/."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+import streampr
+from streampr import InputError
+from tests.traffic import DAY, START, scored, traffic
+
+LOG = traffic(rows=300_000, days=30).drop(columns="label_time")
+LATER, CHANCE = LOG.day >= 20, np.random.default_rng(1).random(len(LOG))
+PAIR = (LOG.country == "DE") & (LOG.device == "ios")
+BROKEN = scored(LOG, 1.0 * (LATER & PAIR))
+FLAGS = "--by", "country,device", "--time", "time", "--every", "1d"
+
+
+def diagnosed(log, by=("country", "device"), **options):
+    return streampr.diagnose(log, by=by, time="time", **options)
+
+
+def found(log, **options):
+    changes = diagnosed(log, **options).changes
+    return [(c.kind, c.where, (c.start.timestamp() - START) / DAY, c.effect < 0) for c in changes]
+
+
+def ap(rows, **options):
+    return average_precision_score(rows.label, rows.score, **options)
+
+
+def test_one_cause_is_one_finding_with_the_effect_that_it_had():
+    [change] = diagnosed(BROKEN).changes
+    assert (change.kind, change.where) == ("ranking", {"country": "DE", "device": "ios"})
+    assert (change.start.timestamp(), change.moved) == (START + 20 * DAY, "positives")
+    low, high = change.effect_interval
+    assert low < ap(BROKEN[LATER]) - ap(LOG[LATER]) < high < low + 0.03
+    assert change.share == pytest.approx(PAIR[LATER].mean())
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (LOG, []),
+        (LOG.assign(score=LOG.evidence + 0.5 * LATER), []),
+        (scored(LOG, 0.8 * (LOG.day % 7 > 4)), []),
+        (scored(LOG, 0.5 * LATER), [("ranking", {}, 20, True)]),
+        (
+            scored(LOG, -1.0 * (LATER & (LOG.country == "FR"))),
+            [("ranking", {"country": "FR"}, 20, False)],
+        ),
+        (LOG[~LATER | (LOG.label == 0) | (CHANCE < 0.5)], [("prevalence", {}, 20, True)]),
+        (
+            LOG[LATER | (LOG.country != "FR") | (LOG.label == 1) | (CHANCE < 0.3)],
+            [("prevalence", {"country": "FR"}, 20, True)],
+        ),
+        (
+            scored(LOG, 1.0 * (LOG.country == "FR"))[
+                LATER | (LOG.country != "FR") | (CHANCE < 0.2)
+            ],
+            [("mix", {"country": "FR"}, 20, True)],
+        ),
+        (
+            scored(LOG, 1.0 * (LOG.country == "FR"))[LATER | (LOG.country != "FR")],
+            [("mix", {"country": "FR"}, 20, True)],
+        ),
+        (
+            scored(
+                LOG, 1.0 * (LATER & (LOG.device == "web")) + (LOG.country == "FR") * (LOG.day >= 8)
+            ),
+            [("ranking", {"device": "web"}, 20, True), ("ranking", {"country": "FR"}, 8, True)],
+        ),
+    ],
+    ids=["healthy", "shifted", "weekends", "all", "better", "rarer", "flood", "mix", "new", "two"],
+)
+def test_each_kind_of_change_is_named(log, expected):
+    assert found(log) == expected
+
+
+def test_a_fault_that_ends_is_a_fall_and_a_rise():
+    log, where = (
+        scored(LOG, 1.5 * (LOG.day.between(10, 19) & (LOG.country == "US"))),
+        {"country": "US"},
+    )
+    assert sorted(found(log), key=str) == [
+        ("ranking", where, 10, True),
+        ("ranking", where, 20, False),
+    ]
+
+
+def test_an_effect_of_prevalence_is_that_of_the_rows_that_went():
+    log = LOG[~LATER | (LOG.label == 0) | (CHANCE < 0.5)]
+    [change] = diagnosed(log).changes
+    later = log[log.day >= 20]
+    odds = [rows.label.sum() / (1 - rows.label).sum() for rows in (log[log.day < 20], later)]
+    otherwise = ap(later, sample_weight=np.where(later.label, odds[0] / odds[1], 1))
+    assert change.effect == pytest.approx(ap(later) - otherwise, abs=1e-3)
+
+
+def test_numbers_are_cut_and_rare_values_pooled():
+    log = LOG.assign(
+        amount=1000 * CHANCE, shop=np.where(LOG.id % 4, "big", "s" + LOG.id.astype(str))
+    )
+    [(_, where, *_)] = found(scored(log, 1.0 * (LATER & (log.amount >= 750))), by=["amount"])
+    assert float(where["amount"].removesuffix(" or more")) == pytest.approx(750, abs=20)
+    small = scored(log, 1.0 * (LATER & (log.shop != "big")))
+    assert found(small, by=["shop"]) == [("ranking", {"shop": "(other)"}, 20, True)]
+
+
+def test_small_changes_can_be_hidden():
+    assert found(BROKEN, min_change=0.2) == []
+
+
+def test_weights_units_and_turned_scores_give_the_same_finding():
+    [expected] = diagnosed(BROKEN).changes
+    turned = streampr.ExactPR(lower_is_positive=True)
+    for log, options in (
+        (BROKEN.assign(w=1e-9), {"weight": "w"}),
+        (BROKEN, {"units": "id"}),
+        (BROKEN.assign(score=-BROKEN.score), {"template": turned}),
+        (BROKEN.iloc[np.argsort(CHANCE)], {"threads": 1}),
+    ):
+        [change] = diagnosed(log, **options).changes
+        assert (change.where, change.start) == (expected.where, expected.start)
+        assert change.effect == pytest.approx(expected.effect, abs=1e-3)
+
+
+def test_one_unit_that_goes_wrong_is_no_change_in_the_model():
+    lost = LOG[LOG.label == 1].head(600).assign(score=0.0, id=-1, time=START + 29 * DAY + 1)
+    log = pd.concat([LOG, lost])
+    assert (found(log) != [], found(log, units="id")) == (True, [])
+
+
+def test_a_weak_slice_is_one_that_ranks_worse_and_not_one_with_few_positives():
+    log = scored(LOG, 1.0 * PAIR)[(LOG.country != "FR") | (LOG.label == 0) | (CHANCE < 0.2)]
+    result = streampr.diagnose(log, by=["country", "device"])
+    [weak], rows = result.weak, log[PAIR[log.index]]
+    assert (weak.where, weak.rows, result.changes) == (
+        {"country": "DE", "device": "ios"},
+        len(rows),
+        (),
+    )
+    odds = [each.label.mean() / (1 - each.label.mean()) for each in (log, rows)]
+    adjusted = ap(rows, sample_weight=np.where(rows.label, odds[0] / odds[1], 1))
+    assert weak.average_precision == pytest.approx(ap(rows), abs=2e-3)
+    assert weak.adjusted_average_precision == pytest.approx(adjusted, abs=2e-3)
+
+
+def test_the_command_says_it_in_words_and_draws_it(cli, folder):
+    BROKEN.replace({"DE": "$D_E$"}).to_parquet("log.parquet")
+    out = " ".join(cli("diagnose", "log.parquet", *FLAGS, "--plot", "changes.svg").out.split())
+    assert "Since 2026-01-21, AP is 0.0" in out
+    assert "because of country=$D_E$ and device=ios, where positives score lower than before" in out
+    assert "country=$D_E$" in (folder / "changes.svg").read_text().replace("\\", "")
+    [change] = cli("diagnose", "log.parquet", *FLAGS, "--json").json["changes"]
+    assert (change["start"], change["kind"]) == ("2026-01-21T00:00:00+00:00", "ranking")
+    healthy = cli("diagnose", "log.parquet", *FLAGS, "--maturity", "10d").out
+    assert "No change was found" in healthy
+    assert "would probably have been seen" in " ".join(healthy.split())
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "message"),
+    [
+        (
+            LOG.assign(a=LOG.id % 40),
+            {"by": ["device", "a"], "memory": "2MB"},
+            'Drop the column "a"',
+        ),
+        (LOG, {"every": "1m"}, "more periods than"),
+        (LOG.head(500), {}, "needs 60 positives"),
+        (LOG, {"by": ["device", "device"]}, "named twice"),
+        (LOG, {"depth": 0}, "depth"),
+    ],
+)
+def test_a_search_that_cannot_be_made_is_refused(log, options, message):
+    with pytest.raises(InputError, match=message):
+        diagnosed(log, **options)
