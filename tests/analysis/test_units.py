@@ -57,7 +57,10 @@ def test_units_merge_in_any_order_and_spelling():
 
 
 def test_a_format_1_state_with_units_opens_whole():
-    pr, rows = streampr.load(Path(__file__).parent / "state/format-1/units.state"), np.arange(200)
+    pr, rows = (
+        streampr.load(Path(__file__).parents[1] / "state/format-1/units.state"),
+        np.arange(200),
+    )
     again = ExactPR()
     again.update(rows % 3 == 0, rows % 7, units=[f"u{n % 50}" if n % 2 else n % 50 for n in rows])
     assert to_bytes(pr) == to_bytes(again)
