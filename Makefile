@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint bench fuzz clean
+.PHONY: demo test lint bench fuzz sanitize clean
 .PRECIOUS: $(VENV)/.group-%
 
 demo: $(VENV)/.installed
@@ -21,13 +21,22 @@ lint: $(VENV)/.group-test $(VENV)/.group-lint
 bench: $(VENV)/.group-test $(VENV)/.group-bench
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
 
-fuzz: $(VENV)/.group-fuzz
+fuzz: $(VENV)/.group-fuzz sanitize
 	for target in text state events; do $(BIN)/python tests/fuzz.py $$target -max_total_time=300 || exit; done
 
-clean:
-	rm -rf $(VENV) dist .*_cache
+# The tests of the kernels, on a build of its own under AddressSanitizer.
+sanitize: $(VENV)/.group-test
+	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r streampr tests/test_kernels.py build/sanitized
+	$(CC) -g -O2 -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all \
+		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+		streampr/kernels/native.c -o build/sanitized/streampr/kernels/native.abi3.so
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 \
+		$(BIN)/pytest -s -o pythonpath=build/sanitized build/sanitized/test_kernels.py
 
-$(VENV)/.installed: pyproject.toml
+clean:
+	rm -rf $(VENV) build dist .*_cache streampr/kernels/*.so
+
+$(VENV)/.installed: pyproject.toml setup.py $(wildcard streampr/kernels/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) "pip>=25.1"
 	$(PIP) --editable .

@@ -3,8 +3,8 @@
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 from streampr.accumulators.saving import Saveable
 from streampr.curves.curve import Curve
@@ -12,6 +12,8 @@ from streampr.inputs.batch import Batch, Checked, Totals, check
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
+
+Result = TypeVar("Result")
 
 
 class Traits(NamedTuple):
@@ -35,6 +37,8 @@ class Traits(NamedTuple):
 class Accumulator(Saveable):
     """The base of all accumulators. Every public method is safe to call from several threads.
 
+    One that is interrupted, as by Ctrl-C, leaves its batch in whole or not at all.
+
     The abstract methods are called with the lock held. A merge first takes a private copy of
     the other accumulator, so that two merges in opposite directions cannot deadlock.
     """
@@ -42,7 +46,7 @@ class Accumulator(Saveable):
     def __init__(self, rule: LabelRule) -> None:
         self._rule = rule
         self._lock = threading.RLock()
-        self.reset()
+        self._forget()
 
     @property
     def rows(self) -> int:
@@ -62,7 +66,7 @@ class Accumulator(Saveable):
         grid absorbs an `ExactPR`. Unweighted results are identical in any order of merging.
         """
         self._check_mergeable(other)
-        self._append(other.copy())
+        self._atomically(self._append, other.copy())
 
     def curve(self) -> Curve:
         """Return the curve of the rows so far. Later updates do not change it."""
@@ -71,11 +75,7 @@ class Accumulator(Saveable):
 
     def reset(self) -> None:
         """Forget all rows and keep the settings."""
-        with self._lock:
-            self._totals = Totals()
-            self._origin: dict[str, Any] = {}
-            """The column of scores and the `negative_rate`, if a command saved the rows."""
-            self._clear()
+        self._atomically(self._forget)
 
     def copy(self) -> Self:
         """Return an independent accumulator with the same settings and rows."""
@@ -95,6 +95,29 @@ class Accumulator(Saveable):
             f"{k}={_setting(v)}" for k, v in self._settings().items() if v not in (None, [])
         ]
         return f"<{' '.join([type(self).__name__, *settings, f'rows={self.rows}'])}>"
+
+    def _atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
+        """Make a change whole or, if anything interrupts it, not at all.
+
+        That takes only putting the attributes back, as their values are immutable. A kind that has
+        mutable ones extends `_put_back`.
+        """
+        with self._lock:
+            before = self.__dict__.copy()
+            try:
+                return change(*arguments)
+            except BaseException:
+                self._put_back(before)
+                raise
+
+    def _put_back(self, attributes: dict[str, Any]) -> None:
+        self.__dict__ = attributes
+
+    def _forget(self) -> None:
+        self._totals = Totals()
+        self._origin: dict[str, Any] = {}
+        """The column of scores and the `negative_rate`, if a command saved the rows."""
+        self._clear()
 
     def _settings(self) -> dict[str, Any]:
         """Return the arguments that build an empty accumulator like this one."""

@@ -1,6 +1,7 @@
 """The accumulators of bounded size. Their curves carry bounds that hold the exact AP."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -10,19 +11,22 @@ import numpy as np
 from streampr.accumulators import bin_rule
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.bins import Bins
-from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.buffered import Buffered, tallies_of
 from streampr.accumulators.exact import ExactPR
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
+from streampr.curves.sorting import counted_in_bins
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Bools, Floats
+from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label, LabelRule
 from streampr.inputs.numbers import as_count, as_thresholds
+from streampr.kernels import IS_COMPILED
 from streampr.state.node import Node, require
 
 MAX_RESOLUTION = 1 << 20
 MAX_CUTS = 10_000_000
+_WORTH_A_TABLE = 1 << 15
 
 
 class Binned(Buffered):
@@ -63,6 +67,23 @@ class Binned(Buffered):
             self._join([other._bins])
         else:
             self._bins = other._bins
+
+    def _tallies(self, parts: Sequence[tuple[Bools, Array, Floats | None]]) -> tuple[Tally, Tally]:
+        """Count the rows that fall in known bins where they are, and sort only the others."""
+        low, high, _ = self._bins
+        sizes = [len(scores) for _, scores, _ in parts]
+        few = not len(low) or min(sizes) < max(len(low), _WORTH_A_TABLE)
+        if few or not IS_COMPILED or parts[0][2] is not None:  # NumPy sorts faster than it counts.
+            return super()._tallies(parts)
+        counts, others = np.zeros((2, len(low))), []
+        for positive, scores, _ in parts:
+            rest = counted_in_bins(low, high, positive, scores, counts)
+            others.append((positive[rest], scores[rest], None))
+        positives, negatives = (
+            Tally.merged([Tally(low[count > 0], count[count > 0]), rest])
+            for count, rest in zip(counts, tallies_of(others), strict=True)
+        )
+        return positives, negatives
 
     def _shrunk(self, tally: Tally) -> Tally:
         # Bins only ever widen, so rows inside one now may be summed before the lock is taken.

@@ -11,7 +11,7 @@ from streampr.accumulators.buffer import Buffer
 from streampr.accumulators.units import Units, joined
 from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.curve import Curve, with_unit_sums
-from streampr.curves.sorting import select
+from streampr.curves.sorting import by_class
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch, Checked, Totals, with_units
@@ -20,6 +20,7 @@ from streampr.state.node import Node
 
 MOST_SORTS = 4
 """At once. More would wait for the thread that folds them, and only take memory."""
+_WORTH_A_THREAD = 1 << 20
 
 
 class Reduced(NamedTuple):
@@ -52,7 +53,9 @@ class Buffered(Binary):
         take the units as the sample.
         """
         batch = self._check(labels, scores, weights)
-        self._count(batch if units is None else with_units([batch], units, scores)[0])
+        self._atomically(
+            self._count, batch if units is None else with_units([batch], units, scores)[0]
+        )
 
     def _clear(self) -> None:
         self._buffer = Buffer()
@@ -84,10 +87,12 @@ class Buffered(Binary):
         if len(scores) < self._buffer_rows:
             if self._buffer.rows + len(scores) > self._buffer_rows:
                 self._flush()
-            self._buffer.append(positive, scores, weights)
+            self._buffer = self._buffer.plus(positive, scores, weights)
             return
-        starts = range(0, len(scores), self._sort_rows)
-        slices = (slice(start, start + self._sort_rows) for start in starts)
+        shares = min(threads.allowed(), MOST_SORTS, len(scores) // _WORTH_A_THREAD)
+        size = min(self._sort_rows, len(scores) // max(shares, 1) + 1)
+        starts = range(0, len(scores), size)
+        slices = (slice(start, start + size) for start in starts)
         parts = (
             [(positive[s], scores[s], None if weights is None else weights[s])] for s in slices
         )
@@ -96,8 +101,11 @@ class Buffered(Binary):
 
     def _flush(self) -> None:
         if self._buffer.rows:
-            self._fold(*self._tallies([self._buffer.columns()]))
-            self._buffer = Buffer()
+            self._atomically(self._fold_buffer)
+
+    def _fold_buffer(self) -> None:
+        self._fold(*self._tallies([self._buffer.columns()]))
+        self._buffer = Buffer()
 
     def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
         batches = [rows.batches[0] for rows in chunk]
@@ -138,11 +146,10 @@ class Buffered(Binary):
 
 
 def tallies_of(parts: Sequence[tuple[Bools, Array, Floats | None]]) -> Iterator[Tally]:
-    """Yield the positives, then the negatives, of some columns of labels, scores and weights."""
+    """Give the positives, then the negatives, of some columns of labels, scores and weights."""
     positive, scores, weights = zip(*parts, strict=True)
-    for masks in (positive, [~mask for mask in positive]):
-        mass = None if weights[0] is None else select(weights, masks)
-        yield Tally.of(select(scores, masks), mass)
+    masses = (None, None) if weights[0] is None else by_class(weights, positive)
+    return map(Tally.of, by_class(scores, positive), masses)
 
 
 def as_template(template: object) -> Buffered:

@@ -117,8 +117,8 @@ class PerClass(Container[Buffered]):
         self._require_writable()
         with self._lock:
             totals = reduce(Totals.plus, (batch.totals for batch in batches), self._totals)
-            for member, batch in zip(self._members.values(), batches, strict=True):
-                member._count(batch)
+            for label, batch in zip(self._classes, batches, strict=True):
+                self._member(label)._count(batch)
             self._totals = totals
 
 
@@ -142,7 +142,7 @@ class MulticlassPR(PerClass, kind="multiclass"):
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have one label and a score for each class. Scores are not transformed."""
-        self._add(self._batches(labels, scores, weights))
+        self._atomically(self._add, self._batches(labels, scores, weights))
 
     def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
@@ -168,7 +168,7 @@ class MultilabelPR(PerClass, kind="multilabel"):
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have a label and a score for each class, and at most one weight."""
-        self._add(self._batches(labels, scores, weights))
+        self._atomically(self._add, self._batches(labels, scores, weights))
 
     def _traits(self) -> Traits:
         return super()._traits()._replace(multilabel=True)

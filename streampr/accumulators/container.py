@@ -1,13 +1,13 @@
 """Several accumulators under keys, each a copy of one template."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from streampr.accumulators.base import Accumulator, Binary, Traits
+from streampr.accumulators.base import Accumulator, Binary, Result, Traits
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
 from streampr.curves.sorting import order_of_codes
@@ -18,6 +18,7 @@ from streampr.inputs.labels import Coded
 from streampr.state.node import Node, require
 
 Member = TypeVar("Member", bound=Accumulator)
+_FAN = 4
 
 
 class Container(Accumulator, Generic[Member]):
@@ -28,6 +29,9 @@ class Container(Accumulator, Generic[Member]):
 
     A replay in two passes gives such a container. It can be read, and nothing more.
     """
+
+    _touched: list[tuple[Key, Accumulator, dict[str, Any] | None]] | None = None
+    """During a change, each part that it has reached, with its attributes before, if it had any."""
 
     def __init__(self, template: Member) -> None:
         self._template = template
@@ -107,7 +111,11 @@ class Container(Accumulator, Generic[Member]):
         """Yield the key of each member that some of these rows belong to, with those rows."""
 
     def _merged(self, members: Iterable[Member]) -> Member:
-        total = self._template._empty()
+        """Merge as a tree, since adding to a histogram takes time for each bin that it has."""
+        total, members = self._template._empty(), list(members)
+        if len(members) > _FAN:
+            size = -(-len(members) // _FAN)
+            members = [self._merged(members[at : at + size]) for at in range(0, len(members), size)]
         for member in members:
             with member._lock:
                 total._append(member)
@@ -123,9 +131,36 @@ class Container(Accumulator, Generic[Member]):
         self._members: MutableMapping[Key, Member] = {}
 
     def _member(self, key: Key) -> Member:
+        """Return a member, perhaps a new one, that is about to be changed."""
+        touched = [] if self._touched is None else self._touched
         if key not in self._members and (key := self._spelt(key)) not in self._members:
+            touched.append((key, self, None))
             self._members[key] = self._template._empty()
+        elif self._touched is not None:
+            member: Any = self._members[key]
+            for part in (member, *member._leaves()) if isinstance(member, Container) else (member,):
+                with part._lock:
+                    touched.append((key, part, part.__dict__.copy()))
         return self._members[key]
+
+    def _atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
+        def noted() -> Result:
+            self._touched = []
+            return change(*arguments)
+
+        with self._lock:
+            self._touched = None
+            result = super()._atomically(noted)
+            self._touched = None
+        return result
+
+    def _put_back(self, attributes: dict[str, Any]) -> None:
+        for key, part, before in reversed(self._touched or ()):
+            if before is None:
+                self._members.pop(key, None)
+            else:
+                part._put_back(before)
+        super()._put_back(attributes)
 
     def _absorbs(self, other: Accumulator) -> bool:
         if not isinstance(other, Container) or other._kind != self._kind:

@@ -70,7 +70,8 @@ class GroupedPR(Container[Any], kind="grouped"):
             scores = as_array(scores, "scores")
             batches = self._batches(labels, scores, weights)
         rows = Checked(with_units(batches, units, scores), keys_of(groups, scores))
-        self._add((rows.totals, [(key, own.batches) for key, [own] in self._routed([rows])]))
+        parts = [(key, own.batches) for key, [own] in self._routed([rows])]
+        self._atomically(self._add, (rows.totals, parts))
 
     def items(self) -> list[tuple[Key, Any]]:
         """Return each key with its accumulator, in order of key."""
@@ -127,8 +128,8 @@ class GroupedPR(Container[Any], kind="grouped"):
             # From now on "7", "7.0" and 7 are one key, as they are in a log.
             self._grouping, members, self._members = grouping, self._members, {}
             for key, member in members.items():
-                if (held := self._members.setdefault(respelt(key), member)) is not member:
-                    held._append(member)
+                if self._members.setdefault(respelt(key), member) is not member:
+                    self._member(key)._append(member)
 
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, GroupedPR)

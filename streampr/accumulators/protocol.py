@@ -84,7 +84,7 @@ def by_group(pr: Accumulator, chunk: Sequence[Checked]) -> Iterable[tuple[Key, S
 
 
 def add(pr: Accumulator, prepared: Any) -> None:
-    pr._add(prepared)
+    pr._atomically(pr._add, prepared)
 
 
 def absorbs(pr: Accumulator, other: Accumulator) -> bool:
@@ -94,7 +94,7 @@ def absorbs(pr: Accumulator, other: Accumulator) -> bool:
 
 def absorb(pr: Accumulator, other: Accumulator) -> None:
     """Merge without a check or a copy. No other thread may be using `other`."""
-    pr._append(other)
+    pr._atomically(pr._append, other)
 
 
 def require_mergeable(pr: Accumulator, other: Accumulator) -> None:

@@ -53,11 +53,9 @@ class RollingPR(Binary, kind="rolling"):
         if weights is None and isinstance(scores, _FLOAT) and isinstance(labels, _WHOLE):
             totals = _ONE_EVENT.get(labels) if self._plain and scores == scores else None
             if totals and self._totals.negative_label != -1:  # One good event needs no arrays.
-                with self._lock:
-                    self._totals = self._totals.plus(totals)
-                    self._push_one(bool(labels), float(scores))
+                self._atomically(self._count_one, bool(labels), float(scores), totals)
                 return
-        self._count(self._check(labels, scores, weights))
+        self._atomically(self._count, self._check(labels, scores, weights))
 
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return `curve().at(...)` in O(log n), without building the curve."""
@@ -89,6 +87,14 @@ class RollingPR(Binary, kind="rolling"):
         self._ranks: Ranks | None = None
         self._changes: list[Change] = []
         """Since the ranks were brought up to date."""
+
+    def _put_back(self, attributes: dict[str, Any]) -> None:
+        super()._put_back(attributes)
+        self._rebuild(np.empty(0, bool), np.empty(0))
+
+    def _count_one(self, label: bool, score: float, totals: Totals) -> None:
+        self._totals = self._totals.plus(totals)
+        self._push_one(label, score)
 
     def _take(self, batch: Batch) -> None:
         if batch.weights is not None:
@@ -138,12 +144,14 @@ class RollingPR(Binary, kind="rolling"):
 
     def _curve(self) -> Curve:
         curve = UnsortedCurve(*self._events())
+        ranks, self._ranks = self._ranks, None  # So that an interruption leaves none half updated.
         changes, self._changes = self._changes, []
-        if self._ranks is None:
-            self._ranks = Ranks(curve)
+        if ranks is None:
+            ranks = Ranks(curve)
         else:
-            self._ranks.apply(changes, self._sorted[False])
-        return curve.knowing(self._ranks.average_precision())
+            ranks.apply(changes, self._sorted[False])
+        self._ranks = ranks
+        return curve.knowing(ranks.average_precision())
 
     def _store(self, node: Node) -> None:
         node.arrays["positive"], node.arrays["scores"] = self._events()

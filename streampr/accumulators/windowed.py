@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.container import Container, split
-from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Checked, with_units
+from streampr.inputs.arrays import Floats, as_array
+from streampr.inputs.batch import Batch, Checked, with_units
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Coded
@@ -42,6 +43,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     1.0
     """
 
+    _clock: Clock
     _members: "SortedDict[Key, Buffered]"
     _older: tuple[list[Any], Buffered]
     """What the panes before the newest held when they were last merged, and the result."""
@@ -84,18 +86,11 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         scores = as_array(scores, "scores")
         [batch] = with_units(self._batches(labels, scores, weights), units, scores)
         seconds = as_times(times, scores, batch.kept)
-        with self._lock:
-            self._totals = self._totals.plus(batch.totals)
-            refused = self._clock.follow_batch(seconds)
-            self._trim()
-            self._add([Checked([batch], times=np.where(refused, np.nan, seconds))])
+        self._atomically(self._follow, batch, seconds)
 
     def advance(self, now: object) -> None:
         """Move the window on to a time, as when traffic has stopped. It never moves back."""
-        seconds = as_time(now)
-        with self._lock:
-            self._clock.advance(seconds)
-            self._trim()
+        self._atomically(self._advance, as_time(now))
 
     def items(self) -> list[tuple[Key, Buffered]]:
         """Return the window's panes that have rows, oldest first."""
@@ -121,6 +116,17 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     def _newest(self) -> float:
         return self._clock.latest // self._step if self._clock.latest > -math.inf else -math.inf
 
+    def _follow(self, batch: Batch, seconds: Floats) -> None:
+        self._totals, self._clock = self._totals.plus(batch.totals), copy(self._clock)
+        refused = self._clock.follow_batch(seconds)
+        self._add([Checked([batch], times=np.where(refused, np.nan, seconds))])
+        self._trim()
+
+    def _advance(self, seconds: float) -> None:
+        self._clock = copy(self._clock)
+        self._clock.advance(seconds)
+        self._trim()
+
     def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
         """Rows that are too old, or whose time is NaN, come under the key minus infinity."""
         for rows in chunk:
@@ -130,8 +136,14 @@ class WindowedPR(Container[Buffered], kind="windowed"):
                 yield pane, [Checked([part])]
 
     def _trim(self) -> None:
-        for key in list(self._members.irange(None, self._newest - self._panes)):
-            del self._members[key]
+        oldest = self._newest - self._panes
+        if self._members and self._members.peekitem(0)[0] <= oldest:
+            self._members = SortedDict(item for item in self._members.items() if item[0] > oldest)
+
+    def _put_back(self, attributes: dict[str, Any]) -> None:
+        # New panes went into the dict from before, and its order may be half updated.
+        self._members = attributes["_members"] = SortedDict(dict.items(attributes["_members"]))
+        super()._put_back(attributes)
 
     def _traits(self) -> Traits:
         return super()._traits()._replace(timed=True)
@@ -159,6 +171,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _absorb(self, other: Any) -> None:
         super()._absorb(other)
+        self._clock = copy(self._clock)
         self._clock.merge(other._clock)
         self._dropped += other._dropped
         self._trim()

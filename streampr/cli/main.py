@@ -22,6 +22,7 @@ from streampr.cli.messages import relayed, say, say_error
 from streampr.cli.monitor import monitor
 from streampr.cli.threshold import threshold
 from streampr.inputs.errors import InputError, redacted
+from streampr.kernels import IS_COMPILED
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -44,7 +45,9 @@ app.command()(monitor)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print("streampr", version("streampr"))
+        print(
+            "streampr", version("streampr"), f"({'compiled' if IS_COMPILED else 'NumPy'} kernels)"
+        )
         raise typer.Exit
 
 

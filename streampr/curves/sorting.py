@@ -1,51 +1,60 @@
 """Sorting and searching, the two steps that exact results spend their time in."""
 
+import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Literal
 
 import numpy as np
 
-from streampr import threads
-from streampr.inputs.arrays import Array, Bools, Indices
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.kernels import loops, plain
 
 Side = Literal["left", "right"]
 
-_WORTH_A_THREAD = 1 << 21
-_ROWS_IN_CACHE = 1 << 17
-_NEARLY_ALL = 0.97
-_KEYS_PER_WINDOW = 1 << 10
+_FEW = 1 << 10
+"""Up to so many, NumPy is as fast as a kernel."""
 
 
-def select(columns: Sequence[Array], masks: Sequence[Bools]) -> Array:
-    """Return `values[mask]` of each, end to end, three times as fast where masks are irregular."""
-    if len(columns) == 1 and len(columns[0]) <= _ROWS_IN_CACHE:
-        return columns[0].compress(masks[0])
-    counts = [np.count_nonzero(mask) for mask in masks]
-    selected, filled = np.empty(sum(counts), np.result_type(*{c.dtype for c in columns})), 0
-    for values, mask, count in zip(columns, masks, counts, strict=True):
-        regular = count > _NEARLY_ALL * len(values)  # NumPy then copies each stretch at once.
-        for start in range(0, len(values), _ROWS_IN_CACHE):
-            block, wanted = (a[start : start + _ROWS_IN_CACHE] for a in (values, mask))
-            block = block[wanted] if regular else block.take(wanted.nonzero()[0], mode="clip")
-            selected[filled : filled + len(block)] = block
-            filled += len(block)
-    return selected
+def by_class(columns: Sequence[Array], masks: Sequence[Bools]) -> tuple[Array, Array]:
+    """Return new arrays of the values where the masks are true, and of the others."""
+    dtype = np.result_type(*{column.dtype for column in columns})
+    ends = np.cumsum([(0, 0), *((n := np.count_nonzero(m), len(m) - n) for m in masks)], axis=0)
+    ones, zeros = (np.empty(size, dtype) for size in ends[-1])
+    for values, mask, (a, b), (c, d) in zip(columns, masks, ends, ends[1:], strict=False):
+        loops.split(_flat(mask, mask.dtype), _flat(values, dtype), ones[a:c], zeros[b:d])
+    return ones, zeros
 
 
-def sort(values: Array) -> None:
-    """Sort in place. A large array is parted at medians, and the parts sorted side by side."""
-    if len(values) < _WORTH_A_THREAD:
-        values.sort()
-        return
-    parts = [values]
-    while len(parts[0]) >= _WORTH_A_THREAD and 2 * len(parts) <= min(threads.allowed(), 8):
-        parts = [half for halves in threads.ahead(_halves, parts, len(parts)) for half in halves]
-    list(threads.ahead(np.ndarray.sort, parts, len(parts)))
+def sort(scores: Array, weights: Floats | None = None) -> None:
+    """Sort in place, as `plain.sort` does."""
+    if weights is not None:
+        (loops if len(scores) > _FEW // 4 else plain).sort(scores, weights)
+    elif len(scores) <= _FEW or _numpy_is_faster(scores.dtype):
+        plain.sort(scores)
+    else:
+        loops.sort(scores)
 
 
-def _halves(values: Array) -> list[Array]:
-    values.partition(len(values) // 2)
-    return np.split(values, [len(values) // 2])
+@cache
+def _numpy_is_faster(dtype: np.dtype) -> bool:
+    """Time both sorts once. NumPy's is the faster on some CPUs, and six times slower on others."""
+    sample, times = np.sin(np.arange(1 << 14), dtype=dtype), []
+    for module in (plain, loops) * 2:
+        scores, start = sample.copy(), time.perf_counter()
+        module.sort(scores)
+        times.append(time.perf_counter() - start)
+    return min(times[::2]) <= min(times[1::2])
+
+
+def merged(arrays: Sequence[Array]) -> Array:
+    """Return ascending arrays as one. It is new, if there are several."""
+    if len(arrays) == 1:
+        return arrays[0]
+    first, second = merged(arrays[: len(arrays) // 2]), merged(arrays[len(arrays) // 2 :])
+    out = np.empty(len(first) + len(second), np.result_type(first, second))
+    loops.merge(_flat(first, out.dtype), _flat(second, out.dtype), out)
+    return out
 
 
 def order_of_codes(codes: Array, count: int) -> Indices:
@@ -55,32 +64,36 @@ def order_of_codes(codes: Array, count: int) -> Indices:
     packed: Array = codes.astype(dtype)
     packed <<= bits
     packed |= np.arange(len(codes), dtype=dtype)
-    sort(packed)
+    packed.sort()
     packed &= (1 << bits) - 1
     return packed.view(np.intp) if dtype is np.uint64 else packed.astype(np.intp)
-
-
-def order_of(scores: Array) -> Indices:
-    """Return `argsort`, which for float32 is twice as fast by way of the scores' bits."""
-    if scores.itemsize > 4 or not _ROWS_IN_CACHE < len(scores) <= 1 << 32:
-        return scores.argsort()
-    bits = scores.view(np.int32)
-    return order_of_codes((bits ^ (bits >> 31 | -(1 << 31))).view(np.uint32), 1 << 32)
 
 
 def search(scores: Array, keys: Array, side: Side) -> Indices:
     """Return `searchsorted` for ascending `keys`, compared in float64 without widening `scores`."""
     if scores.dtype.itemsize < keys.dtype.itemsize:
         keys = _as_float32(keys, side)
-    if len(keys) <= _KEYS_PER_WINDOW:
+    if len(keys) <= _FEW:
         return scores.searchsorted(keys, side)
-    # Each block of keys searches only the window that it spans, which stays in the cache.
-    edges = [*scores.searchsorted(keys[::_KEYS_PER_WINDOW], side).tolist(), len(scores)]
-    found = np.empty(len(keys), np.intp)
-    for window, start in enumerate(range(0, len(keys), _KEYS_PER_WINDOW)):
-        block, low, high = slice(start, start + _KEYS_PER_WINDOW), edges[window], edges[window + 1]
-        np.add(scores[low:high].searchsorted(keys[block], side), low, out=found[block])
+    dtype, found = np.result_type(scores, keys), np.empty(len(keys), np.intp)
+    loops.rank(_flat(scores, dtype), _flat(keys, dtype), side == "right", found)
     return found
+
+
+def counted_in_bins(
+    low: Floats, high: Floats, positive: Bools, scores: Array, counts: Floats
+) -> Indices:
+    """Add rows to `counts`, as `plain.count_in_bins` does, and return those that are in no bin."""
+    rest, columns = np.empty(len(scores), np.intp), (low, high, positive, scores)
+    low, high, positive, scores = (_flat(column, column.dtype) for column in columns)
+    return rest[: loops.count_in_bins(low, high, positive, scores, counts, rest)]
+
+
+def _flat(values: Array, dtype: np.dtype) -> Array:
+    """Return an array as a kernel takes it: contiguous and aligned."""
+    if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
+        return values
+    return values.astype(dtype, order="C")
 
 
 def _as_float32(keys: Array, side: Side) -> Array:

@@ -6,8 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from streampr.curves.sorting import changes, order_of, search, sort
+from streampr.curves.sorting import changes, merged, search, sort
 from streampr.inputs.arrays import Array, Floats, Indices
+
+_FEW_RUNS = 16
+"""More take longer to merge than to sort again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,20 +26,15 @@ class Tally:
 
     @staticmethod
     def of(scores: Array, weights: Floats | None = None) -> "Tally":
-        """Sort rows into a tally in O(n log n), taking `scores` over as its own."""
+        """Sort rows into a tally in O(n log n), taking both arrays over as its own."""
         if weights is None:
             sort(scores)
-            tally = Tally(scores)
-        else:
-            order = order_of(scores)
-            if not weights.all():
-                order = order[weights[order] > 0]
-            mass = weights.take(order)
-            with np.errstate(over="ignore", under="ignore"):
-                tally = Tally(scores.take(order), mass, mass * mass)
-        zero = tally.scores.dtype.type(0)
-        tally.scores[tally.scores.searchsorted(zero) : tally.scores.searchsorted(zero, "right")] = 0
-        return tally
+            return Tally(scores)
+        if not weights.all():
+            scores, weights = scores[weights > 0], weights[weights > 0]
+        sort(scores, weights)
+        with np.errstate(over="ignore", under="ignore"):
+            return Tally(scores, weights, weights * weights)
 
     @staticmethod
     def merged(tallies: Sequence["Tally"]) -> "Tally":
@@ -44,9 +42,10 @@ class Tally:
         if len(tallies) <= 1:
             return tallies[0] if tallies else Tally(np.empty(0, np.float32))
         weighted = any(tally.squares is not None for tally in tallies)
-        # Sorting bare values is so much faster that it pays to write out a few ties again.
+        # Merging bare values is so much faster that it pays to write out a few ties again.
         if not weighted and sum(t.total for t in tallies) <= 3 * sum(map(len, tallies)):
-            return Tally.of(np.concatenate([tally._rows() for tally in tallies]))
+            rows = [tally._rows() for tally in tallies]
+            return Tally(merged(rows)) if len(rows) <= _FEW_RUNS else Tally.of(np.concatenate(rows))
         scores = np.concatenate([tally.scores for tally in tallies])
         order = scores.argsort(kind="stable")  # This kind merges the runs that it finds.
         mass = np.concatenate([tally.masses() for tally in tallies])[order]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampr import ExactPR, GridPR, HistogramPR, RollingPR
+from streampr.accumulators import binned, buffered
 from streampr.accumulators.binned import Binned
 from streampr.curves import runs, sorting
 from tests.reference import assert_is_sklearn_curve, bin_lows, confusion, exact_ap, matrix
@@ -35,9 +36,9 @@ def tiny(monkeypatch):
         (Binned, "_buffer_rows", 6),
         (Binned, "_sort_rows", 25),
         (runs, "_FAN", 2),
-        (sorting, "_ROWS_IN_CACHE", 5),
-        (sorting, "_KEYS_PER_WINDOW", 3),
-        (sorting, "_WORTH_A_THREAD", 20),
+        (sorting, "_FEW", 3),
+        (buffered, "_WORTH_A_THREAD", 20),
+        (binned, "_WORTH_A_TABLE", 2),
     ]:
         monkeypatch.setattr(owner, name, value)
 

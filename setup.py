@@ -1,0 +1,13 @@
+"""The compiled kernels. Where they cannot be built, streampr installs without them."""
+
+from setuptools import Extension, setup
+
+kernels = Extension(
+    "streampr.kernels.native",
+    ["streampr/kernels/native.c"],
+    depends=["streampr/kernels/loops.h"],
+    extra_compile_args=["-O3"],
+    optional=True,
+    py_limited_api=True,
+)
+setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})

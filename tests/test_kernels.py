@@ -1,0 +1,117 @@
+"""Each compiled kernel gives what its twin in NumPy does."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streampr.kernels import plain
+
+native = pytest.importorskip("streampr.kernels.native")
+ODD = [0.0, -0.0, np.inf, -np.inf, 1e-45, -1e-45, 1.0, -999.0, 3e38]
+SHAPES = [
+    lambda rng, n: rng.random(n),
+    lambda rng, n: rng.normal(size=n) * 10.0 ** rng.integers(-30, 30, n),
+    lambda rng, n: 1 - rng.integers(50, size=n) * 2.0**-24,
+    lambda rng, n: 1 + 2.0 ** -rng.integers(53, size=n),
+    lambda rng, n: np.where(rng.random(n) < 0.3, rng.choice(ODD, n), rng.normal(size=n)),
+    lambda rng, n: np.full(n, 0.5),
+]
+
+
+@st.composite
+def scores(draw):
+    """Draw two arrays of one type and shape, whose sizes reach every branch, and a generator."""
+    rng, shape = np.random.default_rng(draw(st.integers(0, 2**32))), draw(st.sampled_from(SHAPES))
+    dtype = draw(st.sampled_from([np.float32, np.float64]))
+    sizes = st.integers(0, 60) | st.sampled_from([500, 5000, 70_000])
+    return shape(rng, draw(sizes)).astype(dtype), shape(rng, draw(sizes)).astype(dtype), rng
+
+
+def both(name, *arguments):
+    """Return, for each twin, its result and its arguments as it left them."""
+    for module in (plain, native):
+        own = [np.copy(each) if isinstance(each, np.ndarray) else each for each in arguments]
+        yield getattr(module, name)(*own), *own
+
+
+@given(scores())
+def test_split(drawn):
+    values, _, rng = drawn
+    positive = rng.random(len(values)) < rng.choice([0, 0.01, 0.5, 1])
+    twins = both(
+        "split",
+        positive,
+        values,
+        0 * positive[positive].astype(values.dtype),
+        np.ones_like(values[~positive]),
+    )
+    expected, found = ([each.tobytes() for each in twin[3:]] for twin in twins)
+    assert found == expected
+
+
+@given(scores())
+def test_sort(drawn):
+    values = drawn[0]
+    expected, found = (twin[1].tobytes() for twin in both("sort", values))
+    assert found == expected
+    for _, ascending, weights in both("sort", values, np.arange(len(values), dtype=float)):
+        assert ascending.tobytes() == expected
+        assert np.array_equal(values[weights.astype(int)], ascending)
+        assert len(np.unique(weights)) == len(values)
+
+
+@given(scores())
+def test_merge(drawn):
+    first, second = map(np.sort, drawn[:2])
+    expected, found = both("merge", first, second, np.zeros_like(np.append(first, second)))
+    assert np.array_equal(found[3], expected[3])
+
+
+@given(scores(), st.booleans())
+def test_rank(drawn, with_ties):
+    values, keys = map(np.sort, drawn[:2])
+    expected, found = both("rank", values, keys, with_ties, np.zeros(len(keys), np.intp))
+    assert np.array_equal(found[4], expected[4])
+
+
+@given(scores())
+def test_count_in_bins(drawn):
+    values, edges, rng = drawn
+    edges = np.unique(np.append(edges.astype(float), [0.25, 0.5])) + 0.0
+    high = edges[1::2]
+    low = np.where(rng.random(len(high)) < 0.3, high, edges[::2][: len(high)])
+    outputs = np.ones((2, len(low))), np.zeros(len(values), np.intp)
+    twins = both("count_in_bins", low, high, rng.random(len(values)) < 0.3, values, *outputs)
+    expected, found = ((twin[5].tolist(), twin[6][: twin[0]].tolist()) for twin in twins)
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("split", (np.ones(2, bool), np.ones(2), np.ones(1), np.ones(1))),
+        ("sort", (np.ones(2), np.ones(1))),
+        ("sort", (np.ones(2, np.float16),)),
+        ("merge", (np.ones(2), np.ones(2, np.float32), np.ones(3))),
+        ("rank", (np.ones(2), np.ones(2), True, np.ones(1, np.intp))),
+        (
+            "count_in_bins",
+            (*np.ones((2, 1)), np.ones(2, bool), *np.ones((2, 2)), np.ones(1, np.intp)),
+        ),
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused(name, arguments):
+    with pytest.raises(ValueError, match="do not fit"):
+        getattr(native, name)(*arguments)
+
+
+@pytest.mark.parametrize(("setting", "words"), [("", "compiled"), ("numpy", "NumPy")])
+def test_the_version_says_which_kernels_are_in_use(setting, words):
+    command = [sys.executable, "-m", "streampr", "--version"]
+    printed = subprocess.check_output(command, env=os.environ | {"STREAMPR_KERNELS": setting})
+    assert f"({words} kernels)" in printed.decode()
