@@ -1,5 +1,11 @@
-"""Exact AP of 10M float32 rows in memory, beside every exact peer. Each may use all cores."""
+"""Exact AP of 10M rows in memory, beside every exact peer. Each may use all cores.
 
+To see it without NumPy's vector sorts, set NPY_DISABLE_CPU_FEATURES="X86_V3 X86_V4".
+"""
+
+import chdb
+import numpy as np
+import pyarrow as pa
 import rapidstats.metrics
 import scors
 import sklearn.metrics
@@ -11,29 +17,51 @@ from torchmetrics.functional.classification import binary_average_precision
 import streampr
 
 
-def contenders(labels, scores):
+def clickhouse(rows):
+    query = "SELECT arrayAUCPR(groupArray(score), groupArray(label)) FROM Python(rows)"
+    return float(str(chdb.query(query, "CSV")))
+
+
+def contenders(labels, scores, weights):
     """Give each library its own kind of array, made before the clock starts."""
     preds, target = torch.from_numpy(scores), torch.from_numpy(labels).long()
 
     def ours():
         pr = streampr.ExactPR()
-        pr.update(labels, scores)
+        pr.update(labels, scores, weights=weights)
         return pr.curve().average_precision
 
-    return {
+    weighing = {
         "streampr": ours,
-        "scikit-learn": lambda: sklearn.metrics.average_precision_score(labels, scores),
+        "scikit-learn": lambda: sklearn.metrics.average_precision_score(
+            labels, scores, sample_weight=weights
+        ),
+        "rapidstats": lambda: rapidstats.metrics.average_precision(
+            labels, scores, sample_weight=weights
+        ),
+        "scors": lambda: scors.average_precision(labels, scores, weights=weights),
+    }
+    table = pa.table({"label": labels.view(np.uint8), "score": scores})
+    others = {
         "torchmetrics": lambda: binary_average_precision(preds, target, validate_args=False),
         "torcheval": lambda: binary_auprc(preds, target),
-        "rapidstats": lambda: rapidstats.metrics.average_precision(labels, scores),
-        "scors": lambda: scors.average_precision(labels, scores),
+        "ClickHouse": lambda: clickhouse(table),
     }
+    return weighing | (others if weights is None else {})
 
 
-print_versions("numpy", "scikit-learn", "torch", "torchmetrics", "torcheval", "rapidstats", "scors")
-for prevalence, target in ((0.01, 10), (0.5, 4)):
-    times, results = race(contenders(*predictions(10_000_000, prevalence)))
-    print(f"\n{prevalence:.0%} positives")
+print_versions(
+    "numpy", "scikit-learn", "torch", "torchmetrics", "torcheval", "rapidstats", "scors", "chdb"
+)
+ROWS = 10_000_000
+for title, prevalence, dtype, weights, target in (
+    ("float32, 1% positives", 0.01, np.float32, None, 15),
+    ("float32, 50% positives", 0.5, np.float32, None, 8),
+    ("float64, 1% positives", 0.01, np.float64, None, 5),
+    ("weights, 1% positives", 0.01, np.float32, np.random.default_rng(1).lognormal(size=ROWS), 5),
+):
+    times, results = race(contenders(*predictions(ROWS, prevalence, dtype), weights), rounds=3)
+    print(f"\n{title}")
     for name, seconds in times.items():
         error = float(results[name]) - results["scikit-learn"]
         print(f"  {name:13} {seconds:6.3f} s   AP off scikit-learn's by {error:8.1e}")

@@ -42,7 +42,7 @@ def speed(prevalence, dtype):
     title = f"Batches of 5M, {dtype.__name__}, {prevalence:.0%} positives; the peers at 200 bins"
     print_times(title, times, "ns a row", 1e9 / ROWS)
     print_ratio("  Against torcheval", times["torcheval"] / times["HistogramPR"], at_least=3)
-    print_ratio("  Against boost", times["boost-histogram"] / times["HistogramPR"], at_least=0.5)
+    print_ratio("  Against boost", times["boost-histogram"] / times["HistogramPR"], at_least=1)
 
 
 def errors():

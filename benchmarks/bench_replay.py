@@ -90,12 +90,12 @@ def run(name, work, path, rounds=3, **options):
 def beside_the_peers(title, path, **options):
     print(f"\n{title}")
     bare, _, _ = run("pyarrow, decoding alone", decode, path, **options)
-    theirs, _, expected = run("DuckDB", duckdb, path, 1, **options)
+    theirs, _, expected = run("DuckDB", duckdb, path, **options)
     ours, _, value = run("exact", exact, path, memory=None, **options)
     rough, peak, _ = run("histogram", binned, path, **options)
     assert abs(value - expected) < 1e-9
     print_ratio("  Exact, against decoding", ours / bare, at_most=1.5)
-    print_ratio("  Histogram, against decoding", rough / bare, at_most=2)
+    print_ratio("  Histogram, against decoding", rough / bare, at_most=1.3)
     print_ratio("  DuckDB, against exact", theirs / ours, at_least=8)
     print_ratio("  Histogram's memory, against 300 MB", peak / 300, at_most=1)
     return ours
@@ -107,7 +107,7 @@ def main(folder):
     plain = beside_the_peers("50M rows of Parquet, float32, 1% positives", log)
     run("exact, one thread", exact, log, threads=1)
     print_ratio(
-        "  Against no groups", run("1,000 groups", exact, log, by="group")[0] / plain, at_most=4
+        "  Against no groups", run("1,000 groups", exact, log, by="group")[0] / plain, at_most=2
     )
     beside_the_peers("With float64 scores", write(log, 50, dtype=np.float64))
     beside_the_peers("With weights", write(log, 50, weights=True), weight="weight")

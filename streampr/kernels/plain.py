@@ -27,7 +27,7 @@ def sort(scores: Array, weights: Floats | None = None) -> None:
 
 def merge(first: Array, second: Array, out: Array) -> None:
     """Put two ascending arrays in one."""
-    np.concatenate([first, second], out=out).sort(kind="stable")
+    np.concatenate([first, second], out=out).sort()
 
 
 def rank(scores: Array, keys: Array, with_ties: bool, out: Indices) -> None:
