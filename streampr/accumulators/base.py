@@ -14,6 +14,7 @@ from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
 
 Result = TypeVar("Result")
+_OPTIONAL_TOTALS = {"has_units": False, "has_amounts": False}
 
 
 class Traits(NamedTuple):
@@ -166,8 +167,9 @@ class Accumulator(Saveable):
     def _to_node(self) -> Node:
         with self._lock:
             node = Node(self._kind, self._settings(), self._totals._asdict())
-            if not self._totals.has_units:
-                del node.counters["has_units"]
+            for name in _OPTIONAL_TOTALS:
+                if not node.counters[name]:
+                    del node.counters[name]
             node.counters.update({"origin": self._origin} if self._origin else {})
             self._store(node)
         return node
@@ -175,7 +177,7 @@ class Accumulator(Saveable):
     @classmethod
     def _from_node(cls, node: Node) -> Self:
         accumulator = cls(**node.settings)
-        counters = {"has_units": False} | node.counters
+        counters = _OPTIONAL_TOTALS | node.counters
         totals = Totals(*(counters[name] for name in Totals._fields))
         require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")

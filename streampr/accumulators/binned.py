@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from streampr.accumulators import bin_rule
+from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered, tallies_of
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
 from streampr.curves.sorting import counted_in_bins
@@ -102,6 +104,11 @@ class Binned(Buffered):
             # A bin that was made under other cuts may hold one of these, and cannot be parted.
             apart = np.maximum.accumulate(bins.high[:-1]) < bins.low[1:]
             self._bins = bins.joined(self._parted(bins.low) & apart)
+
+    def _add_extras(self, units: Units | None, amounts: Amounts) -> None:
+        super()._add_extras(units, amounts)
+        if self._amounts.outgrows(len(self._bins.low) + self._buffer.rows):
+            self._amounts = self._amounts.in_bins(self._spans())
 
     def _spans(self) -> Spans:
         return self._bins.spans()

@@ -6,15 +6,16 @@ from functools import reduce
 from typing import NamedTuple
 
 from streampr import threads
+from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.accumulators.units import Units, joined
 from streampr.curves.bounds import NO_SPANS, Spans
-from streampr.curves.curve import Curve, with_unit_sums
+from streampr.curves.curve import Curve, with_parts
 from streampr.curves.sorting import by_class
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.batch import Batch, Checked, Totals, with_units
+from streampr.inputs.batch import Batch, Checked, Totals, with_extras
 from streampr.inputs.errors import InputError, shown
 from streampr.state.node import Node
 
@@ -30,6 +31,7 @@ class Reduced(NamedTuple):
     negatives: Tally
     totals: Totals
     units: Units | None = None
+    amounts: Amounts = Amounts()
 
 
 class Buffered(Binary):
@@ -41,7 +43,13 @@ class Buffered(Binary):
     """How many rows of a large batch are sorted at once, which bounds the memory that it takes."""
 
     def update(
-        self, labels: object, scores: object, *, weights: object = None, units: object = None
+        self,
+        labels: object,
+        scores: object,
+        *,
+        weights: object = None,
+        units: object = None,
+        amounts: object = None,
     ) -> None:
         """Add a batch of rows, or one row, in amortised O(log n) each.
 
@@ -50,38 +58,46 @@ class Buffered(Binary):
         or one for all. A bad value raises `InputError`, and none of the batch is counted.
 
         `units` says which rows hang together, as those of one user do. Confidence intervals then
-        take the units as the sample.
+        take the units as the sample. `amounts` says what each row is worth, apart from its weight.
+        Points then have the amount that they catch.
         """
         batch = self._check(labels, scores, weights)
-        self._atomically(
-            self._count, batch if units is None else with_units([batch], units, scores)[0]
-        )
+        self._atomically(self._count, *with_extras([batch], scores, units, amounts))
 
     def _clear(self) -> None:
         self._buffer = Buffer()
         self._units: Units | None = None
+        self._amounts = Amounts()
 
     def _curve(self) -> Curve:
         self._flush()
         curve = self._table_curve()
-        return curve if self._units is None else with_unit_sums(curve, self._units.sums())
+        if not (self._totals.has_units or self._totals.has_amounts):
+            return curve
+        amounts = self._amounts.in_bins(self._spans()).runs if self._totals.has_amounts else None
+        return with_parts(curve, self._units and self._units.sums(), amounts)
 
     def _store(self, node: Node) -> None:
         self._flush()
         if self._units is not None:
             self._units.store(node)
+        if self._totals.has_amounts:
+            self._amounts.store(node, self._spans())
 
     def _restore(self, node: Node) -> None:
-        self._units = Units.stored(node)
+        self._units, self._amounts = Units.stored(node), Amounts.stored(node)
 
     def _take(self, batch: Batch | Reduced) -> None:
         if isinstance(batch, Reduced):
             self._fold(batch.positives, batch.negatives)
-            self._units = joined(self._units, batch.units)
+            self._add_extras(batch.units, batch.amounts)
             return
         self._take_rows(batch.positive, batch.scores, batch.weights)
-        if batch.buckets is not None:
-            self._units = joined(self._units, Units.of([batch]))
+        if batch.buckets is not None or batch.amounts is not None:
+            self._add_extras(Units.of([batch]), Amounts.of([batch]))
+
+    def _add_extras(self, units: Units | None, amounts: Amounts) -> None:
+        self._units, self._amounts = joined(self._units, units), self._amounts.plus(amounts)
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if len(scores) < self._buffer_rows:
@@ -113,7 +129,12 @@ class Buffered(Binary):
             return [Batch.joined(batches)]
         totals = reduce(Totals.plus, (batch.totals for batch in batches))
         return [
-            Reduced(*self._tallies([batch[:3] for batch in batches]), totals, Units.of(batches))
+            Reduced(
+                *self._tallies([batch[:3] for batch in batches]),
+                totals,
+                Units.of(batches),
+                Amounts.of(batches),
+            )
         ]
 
     def _tallies(self, parts: Sequence[tuple[Bools, Array, Floats | None]]) -> tuple[Tally, Tally]:
@@ -126,7 +147,7 @@ class Buffered(Binary):
 
     def _absorb(self, other: "Buffered") -> None:
         self._absorb_table(other)
-        self._units = joined(self._units, other._units)
+        self._add_extras(other._units, other._amounts)
         if other._buffer.rows:
             self._take_rows(*other._buffer.columns())
 

@@ -221,8 +221,10 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
     order = order_of_codes(codes, count)
     positive, scores = batch.positive.take(order), batch.scores.take(order)
-    weights = None if batch.weights is None else batch.weights.take(order)
-    buckets = None if batch.buckets is None else batch.buckets.take(order)
+    optional = [
+        each if each is None else each.take(order)
+        for each in (batch.weights, batch.buckets, batch.amounts)
+    ]
     sizes = np.bincount(codes, minlength=count)
     columns = (
         np.cumsum(sizes),
@@ -235,10 +237,8 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     for key, end, size, positives, skipped, mass in rows:
         if size or skipped:
             label = batch.totals.negative_label if positives < size else None
-            totals = Totals(
-                positives, size - positives, skipped, mass, label, buckets is not None and size > 0
-            )
+            extras = batch.totals[5:] if size else ()
+            totals = Totals(positives, size - positives, skipped, mass, label, *extras)
             own = slice(end - size, end)
-            own_weights = None if weights is None else weights[own]
-            own_buckets = None if buckets is None else buckets[own]
-            yield key, Batch(positive[own], scores[own], own_weights, totals, None, own_buckets)
+            weights, buckets, amounts = (each if each is None else each[own] for each in optional)
+            yield key, Batch(positive[own], scores[own], weights, totals, None, buckets, amounts)

@@ -78,7 +78,7 @@ class ExactPR(Buffered, kind="exact"):
         return sum(map(len, self._positive.tallies)) + waiting
 
     def _bytes(self) -> int:
-        runs = self._positive.tallies + self._negative.tallies
+        runs = self._positive.tallies + self._negative.tallies + self._amounts.runs.tallies
         arrays = [a for run in runs for a in (run.scores, run.mass, run.squares)]
         return sum(a.nbytes for a in (*arrays, *self._buffer.columns()) if a is not None)
 

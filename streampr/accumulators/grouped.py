@@ -10,7 +10,7 @@ from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container, split
 from streampr.accumulators.exact import ExactPR
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch, Checked, Totals, with_units
+from streampr.inputs.batch import Batch, Checked, Totals, with_extras
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, concatenated, in_order, keys_of, respelt
 from streampr.state.node import Node, require
@@ -56,12 +56,13 @@ class GroupedPR(Container[Any], kind="grouped"):
         groups: object,
         weights: object = None,
         units: object = None,
+        amounts: object = None,
     ) -> None:
         """Add rows to their groups. A bad value raises `InputError`, and no row is counted.
 
         `groups` is a key for each row, or one for all. A key is text, a number, a date or None.
         For keys that are tuples, give a list of tuples, a table, or a tuple of columns. `units`
-        are as for `ExactPR`.
+        and `amounts` are as for `ExactPR`.
         """
         if isinstance(self._template, PerClass):
             batches = self._template._batches(labels, scores, weights)
@@ -69,7 +70,7 @@ class GroupedPR(Container[Any], kind="grouped"):
         else:
             scores = as_array(scores, "scores")
             batches = self._batches(labels, scores, weights)
-        rows = Checked(with_units(batches, units, scores), keys_of(groups, scores))
+        rows = Checked(with_extras(batches, scores, units, amounts), keys_of(groups, scores))
         parts = [(key, own.batches) for key, [own] in self._routed([rows])]
         self._atomically(self._add, (rows.totals, parts))
 

@@ -6,7 +6,7 @@ exact. Only the negatives between two positives are no longer told apart.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Cells:
         self._grid = np.unique(
             np.concatenate([scores, first_pass._rule.sign * np.array(cuts), [np.inf]])
         )
-        self._rule = first_pass._rule
+        self._rule, self._amounts = first_pass._rule, cast(Any, first_pass)._amounts
         self._totals = Totals()
         self._bins = Bins()
         self._units: Units | None = None
@@ -86,6 +86,7 @@ class Cells:
         pr._cuts = 0.0 - self._grid[::-1] if self._rule.lower_is_positive else self._grid
         pr._size = len(self._grid)
         pr._bins, pr._totals, pr._units = Bins(*columns), self._totals, self._units
+        pr._amounts = self._amounts
         return pr
 
     def _binned(self, tally: Tally, positive: bool) -> tuple[Indices, Bins]:

@@ -32,7 +32,7 @@ class Units(NamedTuple):
     @staticmethod
     def of(batches: Sequence[Batch]) -> "Units | None":
         parts = []
-        for positive, scores, weights, _, _, buckets in batches:
+        for positive, scores, weights, _, _, buckets, _ in batches:
             if buckets is not None and len(scores):
                 weights = np.ones(len(scores)) if weights is None else weights
                 columns = np.add(scores, 0.0, dtype=float), BUCKETS * ~positive + buckets, weights

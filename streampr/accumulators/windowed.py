@@ -14,7 +14,7 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.container import Container, split
 from streampr.inputs.arrays import Floats, as_array
-from streampr.inputs.batch import Batch, Checked, with_units
+from streampr.inputs.batch import Batch, Checked, with_extras
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Coded
@@ -78,13 +78,14 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         times: object,
         weights: object = None,
         units: object = None,
+        amounts: object = None,
     ) -> None:
         """Add rows to their panes, in any order. A bad value raises, and no row is counted.
 
         `times` has a datetime (UTC if it names no zone) or epoch seconds for each row, or for all.
         """
         scores = as_array(scores, "scores")
-        [batch] = with_units(self._batches(labels, scores, weights), units, scores)
+        [batch] = with_extras(self._batches(labels, scores, weights), scores, units, amounts)
         seconds = as_times(times, scores, batch.kept)
         self._atomically(self._follow, batch, seconds)
 

@@ -121,6 +121,8 @@ def _span(query: Query, reference: object, recent: object) -> float:
         raise InputError("An estimate takes one column of scores, and not several classes.")
     if query.units is not None:
         raise InputError("An estimate takes rows as independent.", "Leave out `units=`.")
+    if query.amounts is not None:
+        raise InputError("An estimate has no amounts.", "Leave out `amounts=`.")
     if reference is None and not query.waiting:
         remedy = "Give `time=` and `maturity=` for the log's own settled rows, or a `reference=`."
         raise InputError("An estimate has to learn from rows whose labels are complete.", remedy)

@@ -85,7 +85,8 @@ class Summariser:
                 return counts | {"threshold": None, "reason": error.cause}
             summary = self.of_point(curve, point) | {"flagged": point.tp + point.fp}
             if goal.fp_cost is not None and goal.fn_cost is not None:
-                summary["cost"] = goal.fp_cost * point.fp + goal.fn_cost * point.fn
+                missed = point.fn if point.amount_missed is None else point.amount_missed
+                summary["cost"] = goal.fp_cost * point.fp + goal.fn_cost * missed
             return summary | counts
 
         errors: list[InputError] = []
@@ -174,7 +175,7 @@ class Summariser:
 
     def of_point(self, curve: Curve, point: OperatingPoint) -> Summary:
         return (
-            vars(point)
+            {name: value for name, value in vars(point).items() if value is not None}
             | _turned(curve)
             | {
                 "precision_interval": curve.precision_interval(point, self.confidence),

@@ -44,6 +44,7 @@ def query_of(options: LogOptions, **more: Any) -> Query:
         positives=find_partitions(_log(options.positives, options)) if options.positives else None,
         unlabelled=options.unlabelled.value,
         units=options.unit,
+        amounts=options.amount,
         **shared | more,
     )
 

@@ -14,7 +14,7 @@ from streampr.inputs.errors import InputError, printable, redacted
 
 _WIDE_BOUNDS = 1e-3
 _OPTION = re.compile(r'`(\w+)=(?:"(.*?)"|([^`]*))`')
-_FLAGS = {"units": "unit"}
+_FLAGS = {"units": "unit", "amounts": "amount"}
 _OPTION_NAME = re.compile(r"(?<= )`(maturity|time|negative_rate)=`")
 """In a warning. Few names count, as a warning may also quote a log."""
 

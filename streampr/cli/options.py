@@ -64,6 +64,9 @@ class LogOptions:
         list[str] | None, _column("--score", "COLUMN", "The scores. Found by name if customary.")
     ] = None
     weight: Annotated[str | None, _column("--weight", "COLUMN", "The rows' weights.")] = None
+    amount: Annotated[
+        str | None, _column("--amount", "COLUMN", "What each row is worth, such as its money.")
+    ] = None
     unit: Annotated[
         str | None, _column("--unit", "COLUMN", "Rows that hang together, such as a user's.")
     ] = None

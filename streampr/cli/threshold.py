@@ -2,11 +2,13 @@
 
 from typing import Annotated
 
+from streampr.analysis.budgets import choose_by_period
 from streampr.analysis.curves import single_curve
 from streampr.analysis.summary import Summariser
 from streampr.cli.messages import warn_about
 from streampr.cli.options import Json, LogOptions, flag, with_log_options
 from streampr.curves.choice import Goal
+from streampr.inputs.errors import InputError, shown
 from streampr.render.decisions import choices_table, point_facts
 from streampr.render.json import to_json
 from streampr.render.wording import count_facts
@@ -22,13 +24,13 @@ def threshold(
         float | None, flag("--min-recall", "X", "The most precision at this recall or more.")
     ] = None,
     max_flagged: Annotated[
-        float | None, flag("--max-flagged", "N", "Flag no more rows, or weight, than this.")
+        str | None, flag("--max-flagged", "N", "Flag no more than this, or as 500/1d for each day.")
     ] = None,
     fp_cost: Annotated[
         float | None, flag("--fp-cost", "X", "The least total cost, at this for a false alarm...")
     ] = None,
     fn_cost: Annotated[
-        float | None, flag("--fn-cost", "X", "...and this for a missed positive.")
+        float | None, flag("--fn-cost", "X", "...and this for a miss, or a unit of its --amount.")
     ] = None,
     beta: Annotated[float | None, flag("--beta", "X", "The best F-beta.")] = None,
     confidence: Annotated[
@@ -42,15 +44,40 @@ def threshold(
     from streampr.engine.accumulate import Needs
     from streampr.render.terminal import print_facts, print_table
 
-    goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
+    most, period = _budget(max_flagged, options)
+    goal = Goal(min_precision, min_recall, most, fp_cost, fn_cost, beta, confidence)
     summariser = Summariser(confidence or 0.95, options.negative_rate)
-    query = query_of(options, score=only_score(options))
-    pr, counts = accumulate(options, query, Needs(every_point=goal.fills_budget))
+    query = query_of(options, score=only_score(options), every=period or options.every)
+    needs = Needs(to_merge=bool(period and options.by), every_point=goal.fills_budget)
+    pr, counts = accumulate(options, query, needs)
     warn_about(single_curve(pr, options.negative_rate), pr.rows)
-    summary = summariser.choose(pr, goal, by_group=query.grouping is not None) | counts
+    if period:
+        summary = choose_by_period(summariser, pr, goal) | counts
+    else:
+        summary = summariser.choose(pr, goal, by_group=query.grouping is not None) | counts
     if json:
         print(to_json(summary))
         return
     print_facts([*count_facts(summary), *point_facts(summary, summariser.confidence)])
     if "groups" in summary:
         print_table(choices_table(summary))
+
+
+def _budget(text: str | None, options: LogOptions) -> tuple[float | None, str | None]:
+    """Return the number in `--max-flagged`, and its period if it has one."""
+    if text is None:
+        return None, None
+    number, slash, period = text.partition("/")
+    try:
+        most = float(number)
+    except ValueError:
+        most = None
+    if most is None or (slash and not period.strip()):
+        raise InputError(
+            f"--max-flagged {shown(text)} is no budget.", "Give one such as 500 or 500/1d."
+        )
+    if period and options.every:
+        raise InputError(
+            "A budget for each period has one threshold for all of them.", "Leave out `every=`."
+        )
+    return most, period or None

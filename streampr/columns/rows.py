@@ -65,6 +65,9 @@ class RowReader:
             if "unit" in piece.columns:
                 buckets = unit_buckets(piece.columns["unit"])
                 batches = [batch.with_units(buckets) for batch in batches]
+            if "amount" in piece.columns:
+                amounts = numbers(piece, "amount")
+                batches = [batch.with_amounts(amounts) for batch in batches]
             if self._grouping:
                 keys, timeless = self._grouping.keys(piece)
                 refuse_timeless(piece, timeless, batches[0])

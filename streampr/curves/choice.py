@@ -22,6 +22,8 @@ class Candidates(NamedTuple):
     fp: Floats
     precision: Floats
     recall: Floats
+    caught: Floats
+    """What the cost of a miss applies to: the amount flagged, or without amounts `tp`."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Goal:
 
     def _merit(self, points: Candidates, flagged: Floats, positives: float) -> Floats:
         if self.fp_cost is not None and self.fn_cost is not None:
-            return self.fn_cost * points.tp - self.fp_cost * points.fp  # Saved over flagging none.
+            return self.fn_cost * points.caught - self.fp_cost * points.fp  # Over flagging none.
         if self.fills_budget:
             return flagged
         if self._seeks_precision:

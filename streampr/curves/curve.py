@@ -57,6 +57,8 @@ class Curve:
     _sign: float = 1.0
     """The fields above hold each score times this."""
     _units: UnitSums | None = None
+    _amounts: Runs | None = None
+    """The positives, with what they are worth as their mass."""
 
     @property
     def lower_is_positive(self) -> bool:
@@ -142,7 +144,8 @@ class Curve:
         exact = bool(low.searchsorted(value, side) == high.searchsorted(value, side))
         positives = self._positive.split(value, inclusive=inclusive)
         negatives = self._negative.split(value, inclusive=inclusive)
-        return operating_point(given, inclusive, positives, negatives, exact)
+        amounts = None if self._amounts is None else self._amounts.split(value, inclusive=inclusive)
+        return operating_point(given, inclusive, positives, negatives, exact, amounts)
 
     def choose(
         self,
@@ -159,7 +162,8 @@ class Curve:
 
         - `min_precision`: the most recall. `min_recall`: the most precision.
         - `max_flagged`: the lowest threshold that flags no more rows, or weight, than that.
-        - `fp_cost` and `fn_cost`: the least total cost, which may be to flag nothing.
+        - `fp_cost` and `fn_cost`: the least total cost, which may be to flag nothing. If rows have
+          amounts, `fn_cost` is for each unit of amount missed.
         - `beta`: the best F-beta. With no arguments, the best F1.
 
         The three limits combine with each other, and with costs or `beta`. With `confidence`, a
@@ -284,7 +288,14 @@ class Curve:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Curve, (self._positive, self._negative, self._spans, self._sign, self._units)
+        return Curve, (
+            self._positive,
+            self._negative,
+            self._spans,
+            self._sign,
+            self._units,
+            self._amounts,
+        )
 
     def _flagged(self, runs: Runs) -> Floats:
         ascending = self._sign * self.thresholds[::-1]
@@ -330,7 +341,9 @@ class Curve:
 
     def _candidates(self, goal: Goal) -> Candidates:
         if goal.fills_budget:
-            return Candidates(self.thresholds, self.tp, self.fp, self.precision, self.recall)
+            return Candidates(
+                self.thresholds, self.tp, self.fp, self.precision, self.recall, self.tp
+            )
         # Any other aim is best met where recall has just risen.
         steps = self._steps
         scores = self._sign * steps.positives.scores + 0.0
@@ -345,7 +358,14 @@ class Curve:
                 tp, Sampled(steps.fp, squares.fp, negative), z, effects[0]
             )
             recall, _ = ratio_interval(tp, fn, z, effects[1])
-        return Candidates(*(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall)))
+        caught = (
+            steps.tp
+            if self._amounts is None
+            else self._amounts.mass_above(steps.positives.scores, inclusive=True)
+        )
+        return Candidates(
+            *(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall, caught))
+        )
 
     @cached_property
     def _bin_errors(self) -> BinErrors:
@@ -385,11 +405,18 @@ def with_negatives_times(curve: Curve, factor: float) -> Curve:
     if not math.isfinite(curve.negatives * factor + curve.positives):
         raise InputError("The rescaled negatives weigh more than float64 holds.")
     units = curve._units and curve._units.with_negatives_times(factor)
-    return Curve(curve._positive, curve._negative.scaled(factor), curve._spans, curve._sign, units)
+    return Curve(
+        curve._positive,
+        curve._negative.scaled(factor),
+        curve._spans,
+        curve._sign,
+        units,
+        curve._amounts,
+    )
 
 
-def with_unit_sums(curve: Curve, units: UnitSums | None) -> Curve:
-    return replace(curve, _units=units)
+def with_parts(curve: Curve, units: UnitSums | None, amounts: Runs | None) -> Curve:
+    return replace(curve, _units=units, _amounts=amounts)
 
 
 def unit_sums(curve: Curve) -> UnitSums | None:

@@ -26,6 +26,10 @@ class OperatingPoint:
     f1: float
     exact: bool
     """False if the threshold fell inside a bin, all of which was then left unflagged."""
+    amount_caught: float | None = None
+    """What the flagged positives are worth. This and the next two are None without amounts."""
+    amount_missed: float | None = None
+    amount_recall: float | None = None
 
 
 def operating_point(
@@ -34,11 +38,15 @@ def operating_point(
     positives: tuple[float, float],
     negatives: tuple[float, float],
     exact: bool = True,
+    amounts: tuple[float, float] | None = None,
 ) -> OperatingPoint:
     """Return the point at which each class is split into (flagged, unflagged) mass."""
     (tp, fn), (fp, tn) = positives, negatives
     precision, recall, f1 = _ratio(tp, fp), _ratio(tp, fn), _ratio(tp, (fp + fn) / 2)
-    return OperatingPoint(threshold, bool(inclusive), tp, fp, fn, tn, precision, recall, f1, exact)
+    money = () if amounts is None else (*amounts, _ratio(*amounts))
+    return OperatingPoint(
+        threshold, bool(inclusive), tp, fp, fn, tn, precision, recall, f1, exact, *money
+    )
 
 
 def _ratio(hits: float, misses: float) -> float:

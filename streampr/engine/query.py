@@ -32,6 +32,7 @@ class Query:
     score: Name = None
     weight: Name = None
     units: Name = None
+    amounts: Name = None
     by: Name | Sequence[str | int] = None
     time: Name = None
     every: str | None = None
@@ -162,5 +163,6 @@ class Query:
         columns = by_role("label", self.label) | by_role(role, scores)
         columns |= {} if self.weight is None else by_role("weight", self.weight)
         columns |= {} if self.units is None else by_role("unit", self.units)
+        columns |= {} if self.amounts is None else by_role("amount", self.amounts)
         columns |= {} if self.time is None else by_role("time", self.time)
         return {**columns, **(self.grouping.columns if self.grouping else {})}

@@ -24,6 +24,7 @@ def replay(
     score: str | int | None = None,
     weight: str | int | None = None,
     units: str | int | None = None,
+    amounts: str | int | None = None,
     into: Accumulator | None = None,
     by: str | int | Sequence[str | int] | None = None,
     time: str | int | None = None,
@@ -60,6 +61,7 @@ def replay(
         weight: The column of the rows' weights.
         units: The column that says which rows hang together, such as their user. Confidence
             intervals then take its values as the sample.
+        amounts: The column of what each row is worth, apart from its weight.
         into: The accumulator to add to. It never changes kind, whatever `memory` is.
         by: The column or columns whose values are the keys of a `GroupedPR`.
         time: The column of times, for `every`, `maturity`, `since` and `until`.

@@ -37,8 +37,8 @@ def require_fit(query: Query, into: Accumulator) -> None:
             f"These columns cannot be replayed into {shown(into)}.",
             "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
         )
-    if traits.ordered and query.units is not None:
-        raise InputError("A rolling window keeps no units.", "Leave out `units=`.")
+    if traits.ordered and (query.units, query.amounts) != (None, None):
+        raise InputError("A rolling window keeps no units and no amounts.")
     if traits.ordered and query.client is not None:
         raise InputError("A rolling window cannot be shared by a cluster.")
 

@@ -19,6 +19,7 @@ MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
 )
 _LARGEST_MASS = 1e308
+_LARGEST_AMOUNT = 1e150
 _FEW_ROWS = 2048
 _FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 
@@ -33,6 +34,7 @@ class Totals(NamedTuple):
     negative_label: int | None = None
     """0 or -1, once one of them has been met as the label of negatives."""
     has_units: bool = False
+    has_amounts: bool = False
 
     def plus(self, other: "Totals") -> "Totals":
         """Return the totals of both, or raise if their rows cannot be counted together."""
@@ -44,9 +46,10 @@ class Totals(NamedTuple):
         mass = self.mass + other.mass
         if mass > _LARGEST_MASS:
             raise InputError("The weights add up to more than float64 holds.", "Scale them down.")
-        if self.has_units != other.has_units and any(self[:2]) and any(other[:2]):
-            cause = "Rows with units cannot be counted with rows that have none."
-            raise InputError(cause, "Give `units=` for all of them, or for none.")
+        if self[5:] != other[5:] and any(self[:2]) and any(other[:2]):
+            name = "units" if self.has_units != other.has_units else "amounts"
+            cause = f"Rows with {name} cannot be counted with rows that have none."
+            raise InputError(cause, f"Give `{name}=` for all of them, or for none.")
         return Totals(
             self.positive_rows + other.positive_rows,
             self.negative_rows + other.negative_rows,
@@ -54,6 +57,7 @@ class Totals(NamedTuple):
             mass,
             label,
             self.has_units or other.has_units,
+            self.has_amounts or other.has_amounts,
         )
 
 
@@ -68,13 +72,14 @@ class Batch(NamedTuple):
     """Where these rows stood among those given, unless all were kept."""
     buckets: Array | None = None
     """That of each row's unit, if rows have units."""
+    amounts: Floats | None = None
 
     @staticmethod
     def joined(batches: Sequence["Batch"], given: Sequence[int] = ()) -> "Batch":
         """Return batches as one. To keep their places, say how many rows each was `given`."""
         if len(batches) == 1:
             return batches[0]
-        positive, scores, weights, totals, places, buckets = zip(*batches, strict=True)
+        positive, scores, weights, totals, places, buckets, amounts = zip(*batches, strict=True)
         kept = None
         if given and any(own is not None for own in places):
             starts = accumulate(given, initial=0)
@@ -91,6 +96,7 @@ class Batch(NamedTuple):
             reduce(Totals.plus, totals),
             kept,
             None if buckets[0] is None else np.concatenate(buckets),
+            None if amounts[0] is None else np.concatenate(amounts),
         )
 
     def with_units(self, buckets: Array) -> "Batch":
@@ -105,6 +111,20 @@ class Batch(NamedTuple):
             buckets=buckets, totals=self.totals._replace(has_units=bool(len(buckets)))
         )
 
+    def with_amounts(self, amounts: Array) -> "Batch":
+        """Return the batch with an amount for each row that was given. Only a positive's counts."""
+        values = as_floats(amounts, "amount").astype(np.float64, copy=False)
+        values = np.where(self.positive, values if self.kept is None else values[self.kept], 0)
+        if (bad := ~((values >= 0) & (values < _LARGEST_AMOUNT))).any():
+            row = first(bad)
+            fault = MISSING if math.isnan(values[row]) else "is negative, or too large"
+            remedy = "Give every positive an amount of 0 or more, or leave such rows out."
+            place = row if self.kept is None else int(self.kept[row])
+            raise RowError("amount", place, values[row], fault, remedy)
+        return self._replace(
+            amounts=values, totals=self.totals._replace(has_amounts=bool(len(values)))
+        )
+
     def skipping(self, rows: int) -> "Batch":
         """Return the batch with more rows counted as skipped."""
         return self._replace(totals=self.totals.plus(Totals(skipped=rows)))
@@ -114,7 +134,10 @@ class Batch(NamedTuple):
         (rows,) = self.positive.nonzero()
         weights = None if self.weights is None else self.weights[rows]
         kept = rows if self.kept is None else self.kept[rows]
-        return Batch(self.positive[rows], self.scores[rows], weights, self.totals, kept)
+        amounts = None if self.amounts is None else self.amounts[rows]
+        return Batch(
+            self.positive[rows], self.scores[rows], weights, self.totals, kept, None, amounts
+        )
 
 
 class Checked(NamedTuple):
@@ -213,12 +236,17 @@ def aligned(values: Any, name: str, scores: Any) -> Any:
     return values.reshape(-1)
 
 
-def with_units(batches: list[Batch], units: object, scores: object) -> list[Batch]:
-    """Return checked batches with the `units` argument of `update`, if that was given."""
-    if units is None:
-        return batches
-    buckets = buckets_of(per_row(units, "units", as_array(scores, "scores")))
-    return [batch.with_units(buckets) for batch in batches]
+def with_extras(
+    batches: list[Batch], scores: object, units: object, amounts: object
+) -> list[Batch]:
+    """Return checked batches with those two arguments of `update`, where they were given."""
+    if units is not None:
+        buckets = buckets_of(per_row(units, "units", as_array(scores, "scores")))
+        batches = [batch.with_units(buckets) for batch in batches]
+    if amounts is not None:
+        column = per_row(amounts, "amounts", as_array(scores, "scores"))
+        batches = [batch.with_amounts(column) for batch in batches]
+    return batches
 
 
 def per_row(values: object, name: str, scores: Array) -> Array:

@@ -31,21 +31,41 @@ def point_facts(point: Summary, confidence: float) -> Facts:
         *((name.title(), ratio_of(point, name, confidence)) for name in RATIOS),
         ("F1", ratio(point["f1"])),
         ("Flagged", f"{mass(point['flagged'])} ({', '.join(counts)})"),
+        *([("Amount", _amount(point))] if "amount_caught" in point else []),
         *([("Cost", mass(point["cost"]))] if "cost" in point else []),
+        *([("Budget", _budget(point["budget"]))] if "budget" in point else []),
     ]
+
+
+def _amount(point: Summary) -> str:
+    caught, missed = mass(point["amount_caught"]), mass(point["amount_missed"])
+    return f"{caught} caught and {missed} missed, a recall of {ratio(point['amount_recall'])}"
+
+
+def _budget(budget: Summary) -> str:
+    [[worst]] = key_cells([[budget["worst_period"]]])
+    return (
+        f"{mass(budget['mean_flagged'])} a period on average. {budget['periods_over']:,} of "
+        f"{budget['periods']:,} periods go over {mass(budget['limit'])}; the worst is {worst}, "
+        f"with {mass(budget['worst_flagged'])}."
+    )
 
 
 def choices_table(summary: Summary) -> TextTable:
     """Return the threshold of each group, and below the table why some have none."""
     interval, (_, keys, groups) = level(summary["confidence"]), keyed_groups(summary)
-    costs = ["Cost"] * any("cost" in group for group in groups)
+    titles = {"amount_caught": "Amount caught", "cost": "Cost", "budget": "Periods over"}
+    costs = [title for name, title in titles.items() if any(name in group for group in groups)]
     header = ["Flag when", "Precision", interval, "Recall", interval, "Flagged", *costs]
 
     def cells(point: Summary) -> list[str]:
         if "reason" in point:
             return ["none", *[""] * (len(header) - 1)]
         ratios = [c for n in RATIOS for c in (ratio(point[n]), span(*point[f"{n}_interval"]))]
-        totals = [mass(point[name]) for name in ("flagged", "cost") if name in point]
+        totals = [
+            mass(point[name]) for name in ("flagged", "amount_caught", "cost") if name in point
+        ]
+        totals += [f"{point['budget']['periods_over']:,}"] if "budget" in point else []
         return [point_rule(point), *ratios, *totals]
 
     named = zip(key_cells(keys), groups, strict=True)

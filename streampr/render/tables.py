@@ -16,6 +16,7 @@ from streampr.storage import Name, replacing, suffix_of
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _FIGURES = ("rows", "skipped", "positives", "negatives", "prevalence", "average_precision")
+_AT_THRESHOLDS = ("precision", "recall", "amount_caught", "amount_recall")
 
 
 def write_table(columns: Mapping[str, Any], path: Name) -> None:
@@ -45,6 +46,10 @@ def part_columns(summary: Summary) -> dict[str, list[Any]]:
             f"{name}_{end}": [part[name][at] for part in parts]
             for at, end in enumerate(("low", "high"))
         }
+    for points in zip(*(part.get("points", ()) for part in parts), strict=True):
+        for name in _AT_THRESHOLDS:
+            if any(name in point for point in points):
+                figures[f"{name}_at_{points[0]['threshold']!r}"] = [p.get(name) for p in points]
     columns: dict[str, list[Any]] = {}
     for at, name in enumerate(names):
         name = f"{name} (key {at + 1})" if name in figures or name in columns else name

@@ -71,7 +71,10 @@ def points_table(summary: Summary) -> TextTable:
             row += [mass(point[name]) for name in ("tp", "fp", "fn", "tn")]
             for name in RATIOS:
                 row += [ratio(point[name]), span(*point[f"{name}_interval"])]
-            rows.append([*row, ratio(point["f1"])])
+            row += [ratio(point["f1"])]
+            if "amount_caught" in point:
+                row += [mass(point["amount_caught"]), ratio(point["amount_recall"])]
+            rows.append(row)
     interval = level(summary["confidence"])
     header = [
         *names,
@@ -82,9 +85,10 @@ def points_table(summary: Summary) -> TextTable:
         "TN",
     ]
     notes = ["* Not exact: the threshold lies inside a bin, which is left unflagged."] * (not exact)
-    return TextTable(
-        [*header, "Precision", interval, "Recall", interval, "F1"], rows, len(names), notes
-    )
+    header += ["Precision", interval, "Recall", interval, "F1"]
+    header += ["Amount caught", "Amount recall"] * any(len(row) > len(header) for row in rows)
+    rows = [row + [""] * (len(header) - len(row)) for row in rows]  # A group may have no rows.
+    return TextTable(header, rows, len(names), notes)
 
 
 def parts_table(summary: Summary) -> TextTable:
