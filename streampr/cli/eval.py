@@ -7,6 +7,7 @@ from streampr.analysis.summary import Evaluation, Summariser
 from streampr.cli.messages import warn, warn_about
 from streampr.cli.options import Confidence, Json, LogOptions, flag, group_flag, with_log_options
 from streampr.cli.thresholds import parse_thresholds
+from streampr.curves.curve import Curve
 from streampr.inputs.errors import InputError
 from streampr.render import wording
 from streampr.render.json import to_json
@@ -125,11 +126,19 @@ def _write_files(
         tables.write_table(tables.curve_columns(result.curve), curve)
     if plot:
         named = zip(wording.part_names(result.summary), result.parts, strict=True)
-        largest = sorted(named, key=lambda part: -part[1].positives)[:_PLOTTED_PARTS]
+        worst = sorted(named, key=lambda part: _at_best(part[1]))[:_PLOTTED_PARTS]
         whole = f"All {len(result.parts):,}, pooled" if result.parts else ""
-        write_plot([(whole, result.curve), *largest], plot)
+        whole += f" ({len(result.parts) - len(worst):,} not drawn)" * (
+            len(result.parts) > len(worst)
+        )
+        write_plot([(whole, result.curve), *worst], plot)
     if report:
         write_report(result, title, report)
+
+
+def _at_best(curve: Curve) -> float:
+    """Return the top of AP's interval, by which a small group is not the worst through chance."""
+    return curve.average_precision_interval()[1] if curve.positives else 2.0
 
 
 def _print(result: Evaluation, json: bool) -> None:

@@ -1,11 +1,14 @@
 """The errors that bad input raises, and how a user's values are shown in them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+_JOINERS = frozenset(map(chr, [0xAD, *range(0x200C, 0x2010), *range(0xE0020, 0xE0080)]))
+"""Invisible, and part of words or emoji. Those that reorder a whole line are not among them."""
 _LONGEST_VALUE = 80
 _LONGEST_LIST = 30
 CREDENTIALS = re.compile(r"(?<=://)([^/:@\s]*):(?!\d+/)(\S*?)@(?=[^/@\s]*(?:[/\s'\"]|$))")
@@ -85,7 +88,11 @@ def redacted(text: str) -> str:
 
 def printable(text: str) -> str:
     """Return `text` with every character that could drive a terminal written as an escape."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if _is_harmless(char) else ascii(char)[1:-1] for char in text)
+
+
+def _is_harmless(char: str) -> bool:
+    return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
 
 
 def _shortened(text: str) -> str:

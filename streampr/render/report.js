@@ -38,6 +38,7 @@ function scoreAxis(title) {
 
 function chart(id, across, up, legend, width = 520, height = 320) {
   const section = byId(id);
+  width = Math.min(width, Math.max(section.clientWidth, 300)); // So that text keeps its size.
   const key = section.appendChild(document.createElement("p"));
   key.className = "legend";
   for (const [name, colour] of legend) {
@@ -118,13 +119,16 @@ function drawScores() {
 }
 
 function drawTrend() {
+  byId("trend").hidden = false;
   const instant = (text) => Date.parse(`${text}Z`);
   const times = [...new Set(data.trend.flatMap((line) => line.times))].sort();
   const daily = times.every((text) => text.endsWith("T00:00:00"));
   const ticks = times
-    .filter((_, n) => n % Math.ceil(times.length / 7) === 0)
+    .filter((_, n) => n % Math.ceil(times.length / (innerWidth < 700 ? 3 : 7)) === 0)
     .map((text) => [instant(text), text.slice(0, daily ? 10 : 16).replace("T", " ")]);
   const [first, last] = [times[0], times.at(-1)].map(instant);
+  // The shortest step is a period. Months and days of summer time are a little longer than that.
+  const period = times.slice(1).reduce((least, text, n) => Math.min(least, instant(text) - instant(times[n])), Infinity);
   const margin = (last - first) / 50 || 1;
   const across = { title: "Start of the period", low: first - margin, high: last + margin, ticks };
   const legend = data.trend.map(({ name }, n) => [name || "AP, with its interval", COLOURS[n]]);
@@ -136,13 +140,44 @@ function drawTrend() {
       if (value === null) return; // A period without positives leaves a gap.
       const at = x(instant(times[n]));
       const [low, high] = intervals[n].map((end) => y(end ?? value));
-      d += `${n && values[n - 1] !== null ? "L" : "M"}${at} ${y(value)}`;
+      const follows = n && values[n - 1] !== null && instant(times[n]) - instant(times[n - 1]) < 1.5 * period;
+      d += `${follows ? "L" : "M"}${at} ${y(value)}`;
       draw(svg, "line", { x1: at, x2: at, y1: low, y2: high, stroke: colour, "stroke-width": 5, opacity: 0.22 });
       draw(svg, "circle", { cx: at, cy: y(value), r: 2.5, fill: colour });
     });
     draw(svg, "path", { d, fill: "none", stroke: colour, "stroke-width": 1.5 });
   });
-  byId("trend").hidden = false;
+  if (data.not_drawn) {
+    const note = byId("trend").appendChild(document.createElement("p"));
+    note.textContent = `These are the groups whose AP fell the most. ${data.not_drawn} more are not drawn.`;
+  }
+}
+
+// A click on a heading sorts by its column, and the search box filters by the rows' names.
+function connectTable(box) {
+  const table = box.parentElement.querySelector("table");
+  const [headings, rows] = [[...table.tHead.rows[0].cells], [...table.tBodies[0].rows]];
+  const names = rows.map((row) => [...row.cells].map((cell) => cell.title).join(" ").toLowerCase());
+  box.hidden = !table.querySelector(".text");
+  box.addEventListener("input", () => {
+    rows.forEach((row, n) => (row.hidden = !names[n].includes(box.value.trim().toLowerCase())));
+  });
+  const byText = new Intl.Collator("en", { numeric: true }).compare;
+  const byNumber = (a, b) => Number.isNaN(a) - Number.isNaN(b) || a - b;
+  headings.forEach((heading, column) => {
+    const isText = heading.matches(".text");
+    const valueOf = ({ title, textContent }) => (isText ? title : parseFloat(textContent.replace(/\[|,(?=\d)/g, "")));
+    heading.tabIndex = 0;
+    heading.addEventListener("keydown", (event) => event.key === "Enter" && heading.click());
+    heading.addEventListener("click", () => {
+      const way = heading.ariaSort === "ascending" ? -1 : 1;
+      for (const other of headings) other.ariaSort = null;
+      heading.ariaSort = way > 0 ? "ascending" : "descending";
+      const keyed = rows.map((row) => [valueOf(row.cells[column]), row]);
+      keyed.sort(([a], [b]) => way * (isText ? byText : byNumber)(a, b));
+      for (const [, row] of keyed) table.tBodies[0].append(row);
+    });
+  });
 }
 
 function connectSlider() {
@@ -152,7 +187,8 @@ function connectSlider() {
   // The slider ascends, and thresholds descend unless lower scores are positive.
   const turned = (n) => (data.lower_is_positive ? +n : last - n);
   const mass = (value) => value.toLocaleString("en-US", { maximumFractionDigits: value < 1 ? 6 : 2 });
-  const ratio = (value) => (Number.isNaN(value) ? "n/a" : value.toFixed(4));
+  // Rounded down, so that a figure never seems to reach a goal that it misses.
+  const ratio = (value) => (Number.isNaN(value) ? "n/a" : (Math.floor(value * 1e4 + 1e-9) / 1e4).toFixed(4));
 
   function show() {
     const n = turned(slider.value);
@@ -170,8 +206,10 @@ function connectSlider() {
   slider.max = last;
   slider.value = turned(data.best);
   slider.addEventListener("input", show);
+  addEventListener("pageshow", show);
   show();
 }
 
 if (thresholds.length) connectSlider();
 if (data.trend.length) drawTrend();
+document.querySelectorAll("input[type=search]").forEach(connectTable);

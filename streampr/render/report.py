@@ -22,6 +22,7 @@ from streampr.storage import Name, replacing
 _SLIDER_POINTS = 2000
 _BARS = 60
 _TREND_LINES = 8
+_LONGEST_NAME = 50
 
 
 def write_report(result: Evaluation, title: str, path: Name) -> None:
@@ -31,12 +32,17 @@ def write_report(result: Evaluation, title: str, path: Name) -> None:
         "positives": curve.positives,
         "negatives": curve.negatives,
         "lower_is_positive": curve.lower_is_positive,
-        "trend": _trend(summary),
+        **_trend(summary),
         **_points(curve),
         **_distributions(curve),
     }
     sections = (
-        [("Groups" if "groups" in summary else "Classes", wording.parts_table(summary))]
+        [
+            (
+                "Groups" if "groups" in summary else "Classes",
+                _worst_first(wording.parts_table(summary)),
+            )
+        ]
         if result.parts
         else []
     )
@@ -45,7 +51,8 @@ def write_report(result: Evaluation, title: str, path: Name) -> None:
     facts += [("", "The pictures pool all classes.")] * ("classes" in summary)
     assets = files("streampr.render")
     page = Template(assets.joinpath("report.html").read_text("utf-8")).substitute(
-        title=_escaped(title),
+        title=_escaped(_shortened(title, 3 * _LONGEST_NAME)),
+        counted=_counted(summary),
         comparator=_escaped(comparator(True, curve.lower_is_positive)),
         facts="".join(_tags("dt", [name]) + _tags("dd", [value]) for name, value in facts),
         tables="".join(_section(heading, table) for heading, table in sections),
@@ -101,34 +108,76 @@ def _finite_range(descending: Floats) -> tuple[float, float]:
     return (low, high) if high - low > 1e-300 else (min(low, 0.0), max(high, 1.0))
 
 
-def _trend(summary: Summary) -> list[dict[str, Any]]:
-    """Return AP over time for the largest groups, if the keys end in a period."""
+def _counted(summary: Summary) -> str:
+    """Say what the cells of the confusion matrix count."""
+    if "classes" in summary:
+        return "The cells count each row once for every class."
+    if summary["negative_rate"]:
+        return "The cells count the rows as they were before the negatives were sampled."
+    is_plain = summary["positives"] + summary["negatives"] == summary["rows"]
+    return "The cells count rows." if is_plain else "The cells sum the rows' weights."
+
+
+def _trend(summary: Summary) -> dict[str, Any]:
+    """Return AP over time, if the keys end in a period, for the groups that have fallen most."""
     lines: dict[str, list[Summary]] = {}
     for part in summary.get("groups", []):
         *others, start = part["key"]
         if isinstance(start, datetime):
             lines.setdefault(", ".join(map(key_text, others)), []).append(part)
-    largest = sorted(lines, key=lambda name: -sum(part["rows"] for part in lines[name]))
-    return [
+    worst = sorted(lines, key=lambda name: -_fall(lines[name]))
+    trend = [
         {
-            "name": printable(name),
+            "name": printable(_shortened(name, _LONGEST_NAME)),
             # As the wall clock read, so that the page shows the same in every time zone.
             "times": [part["key"][-1].replace(tzinfo=None) for part in lines[name]],
             "values": [part["average_precision"] for part in lines[name]],
             "intervals": [part["average_precision_interval"] or [None] * 2 for part in lines[name]],
         }
-        for name in largest[:_TREND_LINES]
+        for name in worst[:_TREND_LINES]
     ]
+    return {"trend": trend, "not_drawn": len(lines) - len(trend)}
+
+
+def _fall(periods: list[Summary]) -> float:
+    """Return the clearest fall in a group's mean AP at any start, to rank the groups by."""
+    known = [(p["positives"], p["average_precision"]) for p in periods if p["positives"]]
+    if len(known) < 2:
+        return -np.inf
+    positives, values = np.transpose(known)
+    sums = np.cumsum([positives, positives * values], axis=1)
+    before, after = sums[:, :-1], np.maximum(sums[:, -1:] - sums[:, :-1], 1e-300)
+    falls = before[1] / before[0] - after[1] / after[0]
+    return float(np.max(falls / np.sqrt(1 / before[0] + 1 / after[0])))
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def _worst_first(table: wording.TextTable) -> wording.TextTable:
+    """Return a table in order of AP, with AP and its interval next to the names."""
+    names, at = table.text_columns, table.header.index("AP", table.text_columns)
+    order = [*range(names), at, at + 1, *range(names, at), *range(at + 2, len(table.header))]
+    rows = sorted(table.rows, key=lambda row: float(row[at].replace("n/a", "inf")))
+    header, *rows = ([row[column] for column in order] for row in (table.header, *rows))
+    return table._replace(header=header, rows=rows)
 
 
 def _section(heading: str, table: wording.TextTable) -> str:
     def row(tag: str, cells: list[str]) -> str:
         text, numbers = cells[: table.text_columns], cells[table.text_columns :]
-        return f"<tr>{_tags(tag, text, ' class=text')}{_tags(tag, numbers)}</tr>\n"
+        names = (
+            _tags(tag, [_shortened(name, _LONGEST_NAME)], f' class=text title="{_escaped(name)}"')
+            for name in text
+        )
+        return f"<tr>{''.join(names)}{_tags(tag, numbers)}</tr>\n"
 
     body = "".join(row("td", cells) for cells in table.rows)
     return (
-        f"<section class=wide><h2>{heading}</h2><div class=scroll><table>"
+        f"<section class=wide><h2>{heading}</h2>"
+        '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
+        "<div class=scroll><table>"
         f"<thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table></div>"
         f"{_tags('p', table.notes)}</section>"
     )
