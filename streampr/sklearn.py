@@ -118,7 +118,7 @@ def _indicators(labels: Array, scores: Array) -> Array:
         if len(classes) <= 2:
             raise InputError(
                 f"y_true has two classes at most, so y_score must be 1-D, not {scores.shape}.",
-                "Pass the positive class's column, such as y_score[:, 1].",
+                "Of probabilities, pass y_score[:, 1]. Of logits, y_score[:, 1] - y_score[:, 0].",
             )
         labels = labels.reshape(-1, 1) == classes
     if labels.shape != scores.shape or scores.ndim != 2:

@@ -18,6 +18,10 @@ MISSING = "is missing"
 MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
 )
+_TWO_COLUMNS = (
+    "Of two columns of probabilities, give scores[:, 1]. "
+    "Of two columns of logits, give scores[:, 1] - scores[:, 0]."
+)
 _LARGEST_MASS = 1e308
 _LARGEST_AMOUNT = 1e150
 _FEW_ROWS = 2048
@@ -228,10 +232,11 @@ def _flattened(
 def aligned(values: Any, name: str, scores: Any) -> Any:
     """Return an array or a tensor flat, if it has the scores' shape apart from axes of length 1."""
     if values.shape != scores.shape and values.squeeze().shape != scores.squeeze().shape:
+        is_pair = name == "labels" and tuple(scores.shape) == (math.prod(values.shape), 2)
         raise InputError(
             f"The {name} have shape {tuple(values.shape)} "
             f"but the scores have shape {tuple(scores.shape)}.",
-            "Give one for each score. Of two columns of probabilities, take the positive class's.",
+            _TWO_COLUMNS if is_pair else "Give one for each score.",
         )
     return values.reshape(-1)
 
@@ -324,6 +329,8 @@ class _Rows:
             return RowError("label", row, value, MISSING, _drop("label"))
         if self._look_swapped():
             remedy = "The labels and scores look swapped: give the true classes as the labels."
+        elif isinstance(value, float | np.floating) and 0 < value < 1 and value != 0.5:
+            remedy = "If the labels are smoothed, give those from before that, or round them."
         else:
             remedy = (
                 f"Leave such rows out with `ignore_label={shown(value)}`, "

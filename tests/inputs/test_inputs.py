@@ -8,6 +8,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from scipy.special import softmax
+from sklearn.metrics import average_precision_score
 
 from streampr import ExactPR, InputError
 from tests.reference import assert_is_sklearn_curve
@@ -182,3 +184,19 @@ def test_large_integers_that_float64_holds_are_accepted():
 def test_long_doubles_are_not_narrowed():
     with pytest.raises(InputError, match="float64"):
         ExactPR().update([0, 1], np.longdouble(1) + np.array([0, 1e-18], np.longdouble))
+
+
+def test_the_advice_for_logits_and_for_smoothed_labels_leads_to_the_right_figure():
+    rng = np.random.default_rng(0)
+    labels, scores = rng.integers(2, size=500), rng.normal(size=(500, 2))
+    with pytest.raises(InputError, match="logits") as raised:
+        ExactPR().update(labels, scores)
+    pr = ExactPR()
+    pr.update(labels, eval(raised.value.remedy.split("logits, give ")[1].rstrip(".")))
+    assert pr.curve().average_precision == pytest.approx(
+        average_precision_score(labels, softmax(scores, axis=1)[:, 1])
+    )
+    with pytest.raises(InputError, match=r"0\.05.* smoothed.* round them\.$"):
+        ExactPR().update([0.05, 0.95], [0.1, 0.9])
+    with pytest.raises(InputError, match=r"one for each score\.$"):
+        ExactPR().update(labels, scores[:, 0], weights=scores)
