@@ -59,7 +59,7 @@ def test_the_manual_names_every_flag():
     for command in get_command(app).commands.values():
         for parameter in command.params:
             assert parameter.name in ("logs", "states", "events") or any(
-                name in page for name in parameter.opts
+                re.search(rf"{name}(?![\w-])", page) for name in parameter.opts
             )
 
 
