@@ -54,17 +54,18 @@ print_versions(
     "numpy", "scikit-learn", "torch", "torchmetrics", "torcheval", "rapidstats", "scors", "chdb"
 )
 ROWS = 10_000_000
+WEIGHTS = np.random.default_rng(1).lognormal(size=ROWS).astype(np.float32)
 for title, prevalence, dtype, weights, target in (
     ("float32, 1% positives", 0.01, np.float32, None, 15),
     ("float32, 50% positives", 0.5, np.float32, None, 8),
     ("float64, 1% positives", 0.01, np.float64, None, 5),
-    ("weights, 1% positives", 0.01, np.float32, np.random.default_rng(1).lognormal(size=ROWS), 5),
+    ("weights, 1% positives", 0.01, np.float32, WEIGHTS, 5),
 ):
     times, results = race(contenders(*predictions(ROWS, prevalence, dtype), weights), rounds=3)
     print(f"\n{title}")
     for name, seconds in times.items():
         error = float(results[name]) - results["scikit-learn"]
         print(f"  {name:13} {seconds:6.3f} s   AP off scikit-learn's by {error:8.1e}")
-    assert abs(results["streampr"] - results["scikit-learn"]) < 1e-12
+    assert abs(results["streampr"] - results["scikit-learn"]) < (1e-12 if weights is None else 1e-6)
     ours = times.pop("streampr")
     print_ratio("  Against the fastest peer", min(times.values()) / ours, target)

@@ -62,7 +62,9 @@ class Buffered(Binary):
         Points then have the amount that they catch.
         """
         batch = self._check(labels, scores, weights)
-        self._atomically(self._count, *with_extras([batch], scores, units, amounts))
+        if units is not None or amounts is not None:
+            [batch] = with_extras([batch], scores, units, amounts)
+        self._atomically(self._count, batch)
 
     def _clear(self) -> None:
         self._buffer = Buffer()

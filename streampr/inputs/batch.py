@@ -50,7 +50,8 @@ class Totals(NamedTuple):
         mass = self.mass + other.mass
         if mass > _LARGEST_MASS:
             raise InputError("The weights add up to more than float64 holds.", "Scale them down.")
-        if self[5:] != other[5:] and any(self[:2]) and any(other[:2]):
+        differ = self.has_units != other.has_units or self.has_amounts != other.has_amounts
+        if differ and any(self[:2]) and any(other[:2]):
             name = "units" if self.has_units != other.has_units else "amounts"
             cause = f"Rows with {name} cannot be counted with rows that have none."
             raise InputError(cause, f"Give `{name}=` for all of them, or for none.")

@@ -16,10 +16,11 @@ from distributed import Client, Future, LocalCluster
 from pyarrow import fs
 from sklearn.metrics import average_precision_score
 
-from streampr import GridPR, HistogramPR, InputError, Log, replay
+from streampr import GridPR, HistogramPR, InputError, Log, diagnose, replay
 from streampr.engine import dask
 from tests.engine.test_memory import assert_exact_where_recall_rises
 from tests.reference import assert_is_sklearn_curve, bin_lows
+from tests.traffic import scored, traffic
 
 
 @pytest.fixture(scope="module")
@@ -173,3 +174,18 @@ def test_only_the_workers_need_streampr(logs, cli, folder):
             worker.kill()
             start(run("worker"), "--no-nanny")
             assert replay("logs", client=client).rows == len(logs)
+
+
+def test_a_cluster_diagnoses_and_keeps_units_and_amounts(client, folder):
+    log = traffic(rows=90_000, days=30)
+    log = scored(log, 1.5 * ((log.day >= 20) & (log.country == "DE")))
+    Path("days").mkdir()
+    for part in range(3):
+        log[log.id % 3 == part].to_parquet(f"days/{part}.parquet")
+    [change] = diagnose("days", by=["country", "device"], time="time", client=client).changes
+    assert (change.where, change.start.day) == ({"country": "DE"}, 21)
+    here, there = (
+        replay("days", units="id", amounts="day", client=c).curve() for c in (None, client)
+    )
+    assert there.average_precision_interval() == here.average_precision_interval()
+    assert there.at(0.5).amount_caught == log.day[(log.score >= 0.5) & (log.label == 1)].sum()
