@@ -221,7 +221,7 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
     order = order_of_codes(codes, count)
     positive, scores = batch.positive.take(order), batch.scores.take(order)
-    optional = [
+    weights, buckets, amounts = [
         each if each is None else each.take(order)
         for each in (batch.weights, batch.buckets, batch.amounts)
     ]
@@ -240,5 +240,13 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
             extras = batch.totals[5:] if size else ()
             totals = Totals(positives, size - positives, skipped, mass, label, *extras)
             own = slice(end - size, end)
-            weights, buckets, amounts = (each if each is None else each[own] for each in optional)
-            yield key, Batch(positive[own], scores[own], weights, totals, None, buckets, amounts)
+            part = Batch(
+                positive[own],
+                scores[own],
+                None if weights is None else weights[own],
+                totals,
+                None,
+                None if buckets is None else buckets[own],
+                None if amounts is None else amounts[own],
+            )
+            yield key, part

@@ -87,6 +87,11 @@ def add(pr: Accumulator, prepared: Any) -> None:
     pr._atomically(pr._add, prepared)
 
 
+def fill(pr: Accumulator, prepared: Any) -> None:
+    """As `add`, but quicker, for an accumulator that is thrown away if anything goes wrong."""
+    pr._add(prepared)
+
+
 def absorbs(pr: Accumulator, other: Accumulator) -> bool:
     """Say whether the kind of `pr` can take in the kind of `other`."""
     return pr._absorbs(other)

@@ -66,7 +66,7 @@ class Unsettled(RowReducer):
         return protocol.prepare(self.pr, chunk)
 
     def take(self, prepared: Any) -> None:
-        protocol.add(self.pr, prepared)
+        protocol.fill(self.pr, prepared)
 
     def merge(self, other: Self) -> None:
         protocol.absorb(self.pr, other.pr)

@@ -93,7 +93,7 @@ class _Accumulate(RowReducer):
         return protocol.prepare(self.pr, chunk)
 
     def take(self, prepared: Any) -> None:
-        protocol.add(self.pr, prepared)
+        protocol.fill(self.pr, prepared)
         self._fit()
 
     def merge(self, other: Self) -> None:

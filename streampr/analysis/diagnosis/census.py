@@ -84,7 +84,7 @@ class Census(RowReducer):
         return protocol.prepare(self.pr, chunk)
 
     def take(self, prepared: Any) -> None:
-        protocol.add(self.pr, prepared)
+        protocol.fill(self.pr, prepared)
 
     def merge(self, other: Self) -> None:
         self.reader.merge(other.reader)
