@@ -14,7 +14,7 @@ from streampr.columns.times import instants
 from streampr.columns.values import coded
 from streampr.curves.delays import Delays
 from streampr.engine.query import Query
-from streampr.engine.reducers import RowReducer
+from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import Checked
 from streampr.inputs.keys import Key
@@ -25,14 +25,13 @@ AGES = np.geomspace(1e-2, 1e10, 1024)
 _BETWEEN_AGES = np.sqrt(AGES[:-1] * AGES[1:])
 
 
-class Unsettled(RowReducer):
+class Unsettled(AccumulatingReducer):
     """Counts the rows younger than `span`, with those that are not known positives as negatives."""
 
     def __init__(
         self, reader: RowReader, empty: Accumulator, query: Query, as_of: float, span: float
     ) -> None:
-        super().__init__(reader)
-        self.pr = empty.copy()
+        super().__init__(reader, empty)
         self.ages: defaultdict[Key, Any] = defaultdict(float)
         """For each group, the mass of its young rows at each of `AGES`."""
         self.delays = Delays()
@@ -61,12 +60,6 @@ class Unsettled(RowReducer):
         if "arrival" in piece.columns:
             self._note_ages(rows, ages[young])
         return rows
-
-    def prepare(self, chunk: list[Checked]) -> Any:
-        return protocol.prepare(self.pr, chunk)
-
-    def take(self, prepared: Any) -> None:
-        protocol.fill(self.pr, prepared)
 
     def merge(self, other: Self) -> None:
         protocol.absorb(self.pr, other.pr)

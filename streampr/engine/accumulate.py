@@ -14,7 +14,7 @@ from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
 from streampr.engine import reducers
 from streampr.engine.budget import Budget, Overflow
-from streampr.engine.reducers import RowReducer
+from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
 from streampr.inputs.batch import Checked
 from streampr.sources.pieces import Piece
@@ -66,7 +66,7 @@ def accumulate(
     return pr
 
 
-class _Accumulate(RowReducer):
+class _Accumulate(AccumulatingReducer):
     def __init__(
         self, reader: RowReader, empty: Accumulator, budget: Budget, distributed: bool = False
     ) -> None:
@@ -74,8 +74,7 @@ class _Accumulate(RowReducer):
         # Only a single exact curve gains from long runs.
         long = traits.exact and not traits.classes and traits.grouping is None
         scores = reducers.CHUNK_SCORES * (4 if long else 1)
-        super().__init__(reader, min(scores, max(budget.limit / 64, 1 << 16)))
-        self.pr = empty.copy()
+        super().__init__(reader, empty, min(scores, max(budget.limit / 64, 1 << 16)))
         self.positives_only = False
         self._budget, self._distributed = budget, distributed
 
@@ -89,11 +88,8 @@ class _Accumulate(RowReducer):
             return rows
         return rows._replace(batches=[batch.positives() for batch in rows.batches])
 
-    def prepare(self, chunk: list[Checked]) -> Any:
-        return protocol.prepare(self.pr, chunk)
-
     def take(self, prepared: Any) -> None:
-        protocol.fill(self.pr, prepared)
+        super().take(prepared)
         self._fit()
 
     def merge(self, other: Self) -> None:

@@ -6,6 +6,8 @@ from copy import deepcopy
 from typing import Any, Protocol, Self
 
 from streampr import threads
+from streampr.accumulators import protocol
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import MOST_SORTS
 from streampr.columns.rows import RowReader
 from streampr.inputs.batch import Checked
@@ -65,3 +67,19 @@ class RowReducer(ABC):
                 chunk, scores = [], 0
         if chunk:
             yield chunk
+
+
+class AccumulatingReducer(RowReducer):
+    """A reducer that counts its rows in `pr`, a copy of an empty accumulator."""
+
+    def __init__(
+        self, reader: RowReader, empty: Accumulator, chunk_scores: float | None = None
+    ) -> None:
+        super().__init__(reader, chunk_scores)
+        self.pr = empty.copy()
+
+    def prepare(self, chunk: list[Checked]) -> Any:
+        return protocol.prepare(self.pr, chunk)
+
+    def take(self, prepared: Any) -> None:
+        protocol.fill(self.pr, prepared)

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from streampr.analysis.diagnosis.slices import Column, Sample, Slices
 from streampr.columns.keys import keys_in
 from streampr.columns.rows import RowReader
 from streampr.columns.values import numbers
-from streampr.engine.reducers import RowReducer
+from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
@@ -28,12 +28,11 @@ _SCORE_BINS = 520
 _NUMERAL = re.compile(r"[-+]?(\.?\d|inf$)")
 
 
-class Census(RowReducer):
+class Census(AccumulatingReducer):
     def __init__(
         self, reader: RowReader, empty: Accumulator, by: list[str], depth: int, memory: float
     ) -> None:
-        super().__init__(reader)
-        self.pr = empty.copy()
+        super().__init__(reader, empty)
         self.periods: set[datetime] = set()
         self._by, self._depth, self._memory = by, depth, memory
         self._reservoirs = [_Reservoir(len(by)), _Reservoir(len(by))]
@@ -79,12 +78,6 @@ class Census(RowReducer):
         if self._pieces in (1, 8, 64, 512):  # So that a search that is too large ends at once.
             self.slices()
         return rows
-
-    def prepare(self, chunk: list[Checked]) -> Any:
-        return protocol.prepare(self.pr, chunk)
-
-    def take(self, prepared: Any) -> None:
-        protocol.fill(self.pr, prepared)
 
     def merge(self, other: Self) -> None:
         self.reader.merge(other.reader)
