@@ -54,6 +54,62 @@ def test_split(drawn):
     assert found == expected
 
 
+@given(scores(), st.sampled_from([bool, np.float32, np.float64]), st.integers(1, 300))
+def test_deal(drawn, dtype, groups):
+    values, _, rng = drawn
+    values = values > 0.5 if dtype is bool else values.astype(dtype)
+    codes = rng.integers(groups, size=len(values), dtype=np.uint32)
+    starts = np.searchsorted(np.sort(codes), np.arange(groups))
+    for _, _, ends, _, out in both("deal", codes, starts, values, np.zeros_like(values)):
+        assert out.tobytes() == values[codes.argsort(kind="stable")].tobytes()
+        assert np.array_equal(ends - starts, np.bincount(codes, minlength=groups))
+
+
+@given(
+    scores(),
+    st.sampled_from("?bBhiIqQfd"),
+    st.sampled_from([None, "label", "score", "room", "type", "length", "shape"]),
+    st.integers(0, 3),
+)
+def test_append(drawn, dtype, fault, start):
+    values, _, rng = drawn
+    values = np.append(values, values.dtype.type(1))
+    labels, room = (rng.random(len(values)) < 0.3).astype(dtype), start + len(values)
+    out = np.zeros(room - (fault == "room"), np.float16 if fault == "type" else values.dtype)
+    labels[-1] += labels.dtype.type(2 * (fault == "label"))
+    values[rng.integers(len(values))] = np.nan if fault == "score" else 0.25
+    labels = {"length": labels[1:], "shape": labels[:, None]}.get(fault, labels)
+    expected, found = both("append", labels, values, np.zeros(room, bool), out, start)
+    assert found[0] == expected[0]
+    assert (found[0] < 0) == bool(fault and (fault, dtype) != ("label", "?"))
+    if found[0] >= 0:
+        assert all(np.array_equal(a, b) for a, b in zip(found[3:5], expected[3:5], strict=True))
+
+
+@pytest.mark.parametrize("odd", [np.zeros(4)[::2], np.zeros(2, ">f8"), np.zeros(2, "M8[s]")])
+def test_append_leaves_odd_arrays_to_the_general_check(odd):
+    for batch in ((odd, np.zeros(2)), (np.zeros(2), odd)):
+        assert native.append(*batch, np.zeros(2, bool), np.zeros(2), 0) == -1
+
+
+@given(scores())
+def test_sum_from_top(drawn):
+    values, other, rng = drawn
+    entries = np.sort(rng.integers(len(values) + 1, size=len(other)))
+    expected, found = both("sum_from_top", rng.random(len(values)), entries, np.ones(len(other)))
+    assert np.array_equal(found[3], expected[3])
+
+
+@given(scores(), st.booleans())
+def test_add_to_cells(drawn, weighted):
+    values, cuts, rng = drawn
+    grid = np.unique(np.concatenate([cuts, values[::7], [np.inf]]))
+    cells = np.outer([np.inf, -np.inf, 1], np.ones(2 * len(grid)))
+    mass = [rng.random(len(values))] * weighted
+    expected, found = both("add_to_cells", grid, grid.searchsorted(values), values, *cells, *mass)
+    assert np.array_equal(found[4:7], expected[4:7])
+
+
 @given(scores())
 def test_sort(drawn):
     values = drawn[0]
@@ -82,7 +138,7 @@ def test_rank(drawn, with_ties):
 @given(scores())
 def test_count_in_bins(drawn):
     values, edges, rng = drawn
-    edges = np.unique(np.append(edges.astype(float), [0.25, 0.5])) + 0.0
+    edges = np.unique(np.append(edges, [0.25, 0.5]).astype(values.dtype)) + 0.0
     high = edges[1::2]
     low = np.where(rng.random(len(high)) < 0.3, high, edges[::2][: len(high)])
     outputs = np.ones((2, len(low))), np.zeros(len(values), np.intp)
@@ -95,6 +151,11 @@ def test_count_in_bins(drawn):
     ("name", "arguments"),
     [
         ("split", (np.ones(2, bool), np.ones(2), np.ones(1), np.ones(1))),
+        ("deal", (np.ones(2, np.uint32), np.zeros(1, np.intp), np.ones(2), np.ones(2))),
+        ("deal", (np.zeros(2, np.uint32), np.ones(1, np.intp), np.ones(2), np.ones(2))),
+        ("sum_from_top", (np.ones(2), np.array([1, 0]), np.ones(2))),
+        ("sum_from_top", (np.ones(2), np.array([3]), np.ones(1))),
+        ("add_to_cells", (np.ones(1), np.ones(1, np.intp), np.ones(1), *np.ones((3, 2)))),
         ("sort", (np.ones(2), np.ones(1))),
         ("sort", (np.ones(2, np.float16),)),
         ("merge", (np.ones(2), np.ones(2, np.float32), np.ones(3))),

@@ -1,6 +1,7 @@
 """What an accumulator keeps of its rows' amounts: the worth of the positives, by score."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,9 +47,7 @@ class Amounts(NamedTuple):
         if len(spans.low):
             bins = np.maximum(spans.low.searchsorted(tally.scores, "right") - 1, 0)
             inside = (spans.low[bins] <= tally.scores) & (tally.scores <= spans.high[bins])
-            tally = Tally(
-                np.where(inside, spans.low[bins], tally.scores), tally.mass, tally.squares
-            )
+            tally = replace(tally, scores=np.where(inside, spans.low[bins], tally.scores))
         return Amounts(Runs.of(tally.distinct()))
 
     def store(self, node: Node, spans: Spans) -> None:

@@ -29,6 +29,8 @@ from streampr.state.node import Node, require
 MAX_RESOLUTION = 1 << 20
 MAX_CUTS = 10_000_000
 _WORTH_A_TABLE = 1 << 15
+_SORT_ROWS = 1 << 20
+_COUNT_ROWS = 1 << 22
 
 
 class Binned(Buffered):
@@ -45,9 +47,13 @@ class Binned(Buffered):
         # Folding takes time for each bin, so it should come with many more rows than bins.
         return min(max(64 * self._size, 1 << 14), 1 << 20)
 
-    @cached_property
-    def _sort_rows(self) -> int:  # type: ignore[override]
-        return max(self._size, 1 << 20)
+    def _rows_at_once(self, weighted: bool) -> int:
+        if self._can_count(weighted):  # Which needs no copy of the rows.
+            return _COUNT_ROWS
+        return max(_SORT_ROWS, len(self._bins.low))
+
+    def _can_count(self, weighted: bool) -> bool:
+        return IS_COMPILED and not weighted and len(self._bins.low) > 0  # NumPy sorts faster.
 
     def _clear(self) -> None:
         super()._clear()
@@ -63,7 +69,7 @@ class Binned(Buffered):
     def _absorb_table(self, other: Any) -> None:
         if isinstance(other, ExactPR):
             for runs, side in ((other._positive, True), (other._negative, False)):
-                for part in (p for tally in runs.tallies for p in tally.parts(self._sort_rows)):
+                for part in (p for tally in runs.tallies for p in tally.parts(_SORT_ROWS)):
                     self._join([self._reduced(part, side)])
         elif len(self._bins.low):
             self._join([other._bins])
@@ -75,7 +81,7 @@ class Binned(Buffered):
         low, high, _ = self._bins
         sizes = [len(scores) for _, scores, _ in parts]
         few = not len(low) or min(sizes) < max(len(low), _WORTH_A_TABLE)
-        if few or not IS_COMPILED or parts[0][2] is not None:  # NumPy sorts faster than it counts.
+        if few or not self._can_count(weighted=parts[0][2] is not None):
             return super()._tallies(parts)
         counts, others = np.zeros((2, len(low))), []
         for positive, scores, _ in parts:

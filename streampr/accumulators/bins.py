@@ -46,11 +46,11 @@ class Bins(NamedTuple):
     def of(tally: Tally, starts: Indices, *, positive: bool) -> "Bins":
         """Return one class's rows in bins that begin at the entries `starts`."""
         groups = tally.grouped(starts)
-        sums = np.zeros((2 if groups.squares is None else 4, len(groups)))
+        sums = np.zeros((4 if groups.is_weighted else 2, len(groups)))
         row = 0 if positive else 1
         sums[row] = groups.masses()
-        if groups.squares is not None:
-            sums[row + 2] = groups.squares
+        if groups.is_weighted:
+            sums[row + 2] = groups.squared()
         high = tally.scores[np.append(starts[1:], len(tally)) - 1]
         return Bins(groups.scores.astype(np.float64), high.astype(np.float64), sums)
 

@@ -17,9 +17,14 @@ class Buffer(NamedTuple):
     scores: Array = np.empty(0, np.float32)
     weights: Floats | None = None
     rows: int = 0
+    positives: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return self.rows * (1 + self.scores.itemsize + 8 * (self.weights is not None))
 
     def plus(self, positive: Bools, scores: Array, weights: Floats | None) -> "Buffer":
-        labels, values, masses, start = self
+        labels, values, masses, start, positives = self
         end = start + len(scores)
         if end > len(values) or scores.itemsize > values.itemsize:
             size = 1 << (end - 1).bit_length()
@@ -32,7 +37,7 @@ class Buffer(NamedTuple):
         values[start:end] = scores
         if masses is not None:
             masses[start:end] = 1.0 if weights is None else weights
-        return Buffer(labels, values, masses, end)
+        return Buffer(labels, values, masses, end, positives + int(np.count_nonzero(positive)))
 
     def columns(self) -> tuple[Bools, Array, Floats | None]:
         """Return views of the waiting rows."""

@@ -1,9 +1,12 @@
 """Accumulators that buffer rows, sort them by class, and fold the result into a table."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
+
+import numpy as np
 
 from streampr import threads
 from streampr.accumulators.amounts import Amounts
@@ -17,11 +20,14 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch, Checked, Totals, with_extras
 from streampr.inputs.errors import InputError, shown
+from streampr.kernels import loops
 from streampr.state.node import Node
 
 MOST_SORTS = 4
 """At once. More would wait for the thread that folds them, and only take memory."""
 _WORTH_A_THREAD = 1 << 20
+_new = tuple.__new__
+"""Makes a named tuple in a third of the time that its own constructor takes."""
 
 
 class Reduced(NamedTuple):
@@ -37,10 +43,9 @@ class Reduced(NamedTuple):
 class Buffered(Binary):
     """The base of the accumulators that merge. A subclass holds the table."""
 
+    _buffer: Buffer
     _buffer_rows: int
     """How many rows may wait."""
-    _sort_rows: int
-    """How many rows of a large batch are sorted at once, which bounds the memory that it takes."""
 
     def update(
         self,
@@ -61,10 +66,31 @@ class Buffered(Binary):
         take the units as the sample. `amounts` says what each row is worth, apart from its weight.
         Points then have the amount that they catch.
         """
+        if weights is None and units is None and amounts is None and self._appended(labels, scores):
+            return
         batch = self._check(labels, scores, weights)
         if units is not None or amounts is not None:
             [batch] = with_extras([batch], scores, units, amounts)
         self._atomically(self._count, batch)
+
+    def _appended(self, labels: object, scores: object) -> bool:
+        """Add the usual small batch in one call of a kernel, or say that this is not one."""
+        if type(labels) is not np.ndarray or type(scores) is not np.ndarray:
+            return False
+        with self._lock:
+            positive, waiting, weights, start, waiting_ones = self._buffer
+            ones_before, zeros_before, skipped, mass, negative, units, amounts = self._totals
+            if negative != 0 or units or amounts or weights is not None or not self._rule.is_plain:
+                return False
+            if (ones := loops.append(labels, scores, positive, waiting, start)) < 0:
+                return False
+            rows = len(scores)
+            counts = ones_before + ones, zeros_before + rows - ones, skipped, mass + rows
+            buffer = _new(Buffer, (positive, waiting, None, start + rows, waiting_ones + ones))
+            totals = _new(Totals, (*counts, 0, False, False))
+            # Python cannot be interrupted between two assignments that have no call between them.
+            self._buffer, self._totals = buffer, totals
+        return True
 
     def _clear(self) -> None:
         self._buffer = Buffer()
@@ -108,7 +134,7 @@ class Buffered(Binary):
             self._buffer = self._buffer.plus(positive, scores, weights)
             return
         shares = min(threads.allowed(), MOST_SORTS, len(scores) // _WORTH_A_THREAD)
-        size = min(self._sort_rows, len(scores) // max(shares, 1) + 1)
+        size = min(self._rows_at_once(weights is not None), len(scores) // max(shares, 1) + 1)
         starts = range(0, len(scores), size)
         slices = (slice(start, start + size) for start in starts)
         parts = (
@@ -116,6 +142,10 @@ class Buffered(Binary):
         )
         for tallies in threads.ahead(self._tallies, parts, min(len(starts), MOST_SORTS)):
             self._fold(*tallies)
+
+    def _rows_at_once(self, weighted: bool) -> int:
+        """Return how many rows of a large batch to work on, which bounds the memory it takes."""
+        return sys.maxsize
 
     def _flush(self) -> None:
         if self._buffer.rows:

@@ -10,7 +10,7 @@ import numpy as np
 from streampr.accumulators.base import Accumulator, Binary, Result, Traits
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
-from streampr.curves.sorting import order_of_codes
+from streampr.curves.sorting import dealt
 from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
@@ -219,17 +219,17 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     """Yield each key that occurs with its rows, in their order."""
     count = len(keys.values)
     codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
-    order = order_of_codes(codes, count)
-    positive, scores = batch.positive.take(order), batch.scores.take(order)
+    sizes = np.bincount(codes, minlength=count)
+    ends, codes = np.cumsum(sizes), codes.astype(np.uint32, order="C", copy=False)
+    positive, scores = (dealt(each, codes, ends - sizes) for each in (batch.positive, batch.scores))
     weights, buckets, amounts = [
-        each if each is None else each.take(order)
+        each if each is None else dealt(each, codes, ends - sizes)
         for each in (batch.weights, batch.buckets, batch.amounts)
     ]
-    sizes = np.bincount(codes, minlength=count)
     columns = (
-        np.cumsum(sizes),
+        ends,
         sizes,
-        np.bincount(codes[batch.positive], minlength=count),
+        np.bincount(codes.compress(batch.positive), minlength=count),
         (sizes if batch.kept is None else np.bincount(keys.codes, minlength=count)) - sizes,
         sizes if batch.weights is None else np.bincount(codes, batch.weights, count),
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streampr import threads
 from streampr.accumulators.base import Traits
 from streampr.accumulators.buffered import Buffered
 from streampr.curves.curve import Curve
@@ -12,6 +13,8 @@ from streampr.curves.runs import LONG, LONGEST, Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
+
+_WORTH_A_THREAD = 1 << 20
 
 
 class ExactPR(Buffered, kind="exact"):
@@ -31,7 +34,6 @@ class ExactPR(Buffered, kind="exact"):
     """
 
     _buffer_rows = 1 << 18
-    _sort_rows = sys.maxsize
 
     def __init__(
         self,
@@ -68,19 +70,18 @@ class ExactPR(Buffered, kind="exact"):
             LONGEST if self._was_read else min(max(8 * self._positive_entries(), LONG), LONGEST)
         )
         self._was_read = True
-        while (fewer := self._negative.settled(longest)) is not self._negative:
-            self._negative = fewer
-        self._positive = self._positive.settled(sys.maxsize)
+        jobs = (self._positive, sys.maxsize), (self._negative, longest)
+        most = 2 if self._positive_entries() > _WORTH_A_THREAD else 1
+        self._positive, self._negative = threads.ahead(lambda job: Runs.settled(*job), jobs, most)
         return Curve(self._positive, self._negative, _sign=self._rule.sign)
 
     def _positive_entries(self) -> int:
-        waiting = int(np.count_nonzero(self._buffer.columns()[0]))
-        return sum(map(len, self._positive.tallies)) + waiting
+        return sum(map(len, self._positive.tallies)) + self._buffer.positives
 
     def _bytes(self) -> int:
         runs = self._positive.tallies + self._negative.tallies + self._amounts.runs.tallies
         arrays = [a for run in runs for a in (run.scores, run.mass, run.squares)]
-        return sum(a.nbytes for a in (*arrays, *self._buffer.columns()) if a is not None)
+        return sum(a.nbytes for a in arrays if a is not None) + self._buffer.bytes
 
     def _drop_negatives(self) -> None:
         self._flush()
@@ -90,7 +91,8 @@ class ExactPR(Buffered, kind="exact"):
         super()._store(node)
         for name, runs in (("positive", self._positive), ("negative", self._negative)):
             tally = runs.whole().compacted()
-            columns = {"scores": tally.scores, "mass": tally.mass, "squares": tally.squares}
+            squares = tally.squared() if tally.is_weighted else None
+            columns = {"scores": tally.scores, "mass": tally.mass, "squares": squares}
             node.arrays.update({f"{name}_{k}": v for k, v in columns.items() if v is not None})
 
     def _restore(self, node: Node) -> None:

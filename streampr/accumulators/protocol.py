@@ -7,10 +7,12 @@ To feed an accumulator, call `prepare` with checked rows on any thread, and `add
 in order.
 """
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import cycle
 from typing import Any, TypeVar
 
+from streampr import threads
 from streampr.accumulators.base import Accumulator, Traits, require_same_origin
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.container import Container
@@ -90,6 +92,12 @@ def add(pr: Accumulator, prepared: Any) -> None:
 def fill(pr: Accumulator, prepared: Any) -> None:
     """As `add`, but quicker, for an accumulator that is thrown away if anything goes wrong."""
     pr._add(prepared)
+
+
+def settle(pr: Accumulator) -> None:
+    """Sort the rows that wait, on all threads. Otherwise each curve's first reading does that."""
+    leaves = [leaf for leaf in pr._leaves() if isinstance(leaf, Buffered) and leaf.rows > 10_000]
+    deque(threads.ahead(Buffered._flush, leaves, len(leaves)), 0)
 
 
 def absorbs(pr: Accumulator, other: Accumulator) -> bool:

@@ -17,15 +17,16 @@ from streampr.accumulators.buffered import tallies_of
 from streampr.accumulators.container import Container, read_only
 from streampr.accumulators.units import Units, joined
 from streampr.curves.curve import steps_of
-from streampr.curves.sorting import changes, search
+from streampr.curves.sorting import search
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Checked, Totals
 from streampr.inputs.errors import InputError
+from streampr.kernels import loops
 
 BYTES_PER_CUT = 72
 
-_Counted = tuple[Totals, list[tuple[Indices, Bins]], Units | None]
+_Ranked = tuple[Totals, list[tuple[Tally, Indices]], Units | None]
 
 
 def recount(first_pass: Accumulator, cuts: Sequence[float]) -> "Cells | Members":
@@ -44,38 +45,39 @@ class Cells:
         self._grid = np.unique(
             np.concatenate([scores, first_pass._rule.sign * np.array(cuts), [np.inf]])
         )
+        self._keys = self._grid if len(cuts) else self._grid.astype(scores.dtype)
+        """The grid as float32, where that holds it, which is quicker to search."""
         self._rule, self._amounts = first_pass._rule, cast(Any, first_pass)._amounts
         self._totals = Totals()
         self._bins = Bins()
         self._units: Units | None = None
 
-    def prepare(self, chunk: Sequence[Checked]) -> _Counted:
+    def prepare(self, chunk: Sequence[Checked]) -> _Ranked:
         batches = [batch for rows in chunk for batch in rows.batches]
-        tallies = zip(tallies_of([batch[:3] for batch in batches]), (True, False), strict=True)
-        counts = [self._binned(tally, positive) for tally, positive in tallies if len(tally)]
-        return reduce(Totals.plus, (batch.totals for batch in batches)), counts, Units.of(batches)
+        tallies = tallies_of([batch[:3] for batch in batches])
+        ranked = [(tally, search(self._keys, tally.scores, "left")) for tally in tallies]
+        return reduce(Totals.plus, (batch.totals for batch in batches)), ranked, Units.of(batches)
 
-    def add(self, prepared: _Counted) -> None:
-        totals, counts, units = prepared
-        self._units = joined(self._units, units)
-        self._totals = self._totals.plus(totals)
-        for cells, new in counts:
-            if not len(self._bins.low):  # Only now, as a cluster's workers are sent the empty grid.
-                size = 2 * len(self._grid)
-                self._bins = Bins(
-                    np.full(size, np.inf), np.full(size, -np.inf), np.zeros((2, size))
-                )
-            if len(new.sums) > len(self._bins.sums):
-                self._bins = self._bins._replace(sums=np.tile(self._bins.sums, (2, 1)))
-            low, high, sums = self._bins
-            np.minimum.at(low, cells, new.low)
-            np.maximum.at(high, cells, new.high)
-            for row, column in enumerate(sums):
-                np.add.at(column, cells, new.sums[row % len(new.sums)])
+    def add(self, prepared: _Ranked) -> None:
+        totals, ranked, units = prepared
+        self._units, self._totals = joined(self._units, units), self._totals.plus(totals)
+        low, high, sums = self._table(weighted=any(tally.is_weighted for tally, _ in ranked))
+        for side, (tally, below) in enumerate(ranked):
+            masses = [tally.masses(), tally.squared()] if len(sums) > 2 else []
+            for row, column in enumerate(sums[side::2]):
+                rows = self._grid, below, tally.scores
+                loops.add_to_cells(*rows, low, high, column, *masses[row : row + 1])
 
     def merge(self, other: "Cells") -> None:
-        cells = np.arange(len(other._bins.low))
-        self.add((other._totals, [(cells, other._bins)] if len(cells) else [], other._units))
+        self._units, self._totals = (
+            joined(self._units, other._units),
+            self._totals.plus(other._totals),
+        )
+        if len(other._bins.low):
+            low, high, sums = self._table(weighted=len(other._bins.sums) > 2)
+            np.minimum(low, other._bins.low, out=low)
+            np.maximum(high, other._bins.high, out=high)
+            sums += other._table(weighted=len(sums) > 2).sums
 
     def result(self) -> GridPR:
         pr = GridPR([0.0], **vars(self._rule))
@@ -89,11 +91,14 @@ class Cells:
         pr._amounts = self._amounts
         return pr
 
-    def _binned(self, tally: Tally, positive: bool) -> tuple[Indices, Bins]:
-        below = search(self._grid, tally.scores, "left")
-        cells = 2 * below + (self._grid[below] == tally.scores)
-        starts = np.flatnonzero(changes(cells))
-        return cells[starts], Bins.of(tally, starts, positive=positive)
+    def _table(self, *, weighted: bool) -> Bins:
+        """Return the cells. They are made only now, as a cluster's workers are sent the grid."""
+        if not len(self._bins.low):
+            size = 2 * len(self._grid)
+            self._bins = Bins(np.full(size, np.inf), np.full(size, -np.inf), np.zeros((2, size)))
+        if weighted and len(self._bins.sums) == 2:
+            self._bins = self._bins._replace(sums=np.tile(self._bins.sums, (2, 1)))
+        return self._bins
 
 
 class Members:

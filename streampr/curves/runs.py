@@ -33,8 +33,11 @@ class Runs:
         return Runs(self.tallies + other.tallies)._merged(_FAN, LONG)
 
     def settled(self, longest: int) -> "Runs":
-        """Return the rows in fewer runs to search; or these, once their sizes fall steeply."""
-        return self._merged(1 / _FAN, longest)
+        """Return the rows in so few runs to search that their sizes fall steeply."""
+        runs = self
+        while (fewer := runs._merged(1 / _FAN, longest)) is not runs:
+            runs = fewer
+        return runs
 
     def _merged(self, ratio: float, longest: int) -> "Runs":
         """Merge all from the first run that those below it outnumber `ratio` times, if they fit."""
@@ -57,7 +60,7 @@ class Runs:
     def squared(self) -> "Runs":
         """The same rows, each with the square of its weight as its mass."""
         return Runs(
-            tuple(t if t.squares is None else Tally(t.scores, t.squares) for t in self.tallies)
+            tuple(Tally(t.scores, t.squared()) if t.is_weighted else t for t in self.tallies)
         )
 
     @property

@@ -57,16 +57,18 @@ def merged(arrays: Sequence[Array]) -> Array:
     return out
 
 
-def order_of_codes(codes: Array, count: int) -> Indices:
-    """Return a stable `argsort` of numbers below `count`, by sorting each with its place."""
-    bits = max(len(codes) - 1, 0).bit_length()
-    dtype = np.uint32 if count << bits <= 1 << 32 else np.uint64
-    packed: Array = codes.astype(dtype)
-    packed <<= bits
-    packed |= np.arange(len(codes), dtype=dtype)
-    packed.sort()
-    packed &= (1 << bits) - 1
-    return packed.view(np.intp) if dtype is np.uint64 else packed.astype(np.intp)
+def dealt(values: Array, codes: Array, starts: Indices) -> Array:
+    """Return values in stable order of their uint32 codes, given where each code's will start."""
+    out = np.empty(len(values), values.dtype)
+    loops.deal(codes, starts.copy(), _flat(values, values.dtype), out)
+    return out
+
+
+def sums_from_top(mass: Floats, entries: Indices) -> Floats:
+    """Return the sum of `mass[entry:]` for each of some ascending entries."""
+    out = np.empty(len(entries))
+    loops.sum_from_top(_flat(mass, out.dtype), entries, out)
+    return out
 
 
 def search(scores: Array, keys: Array, side: Side) -> Indices:
@@ -84,6 +86,8 @@ def counted_in_bins(
     low: Floats, high: Floats, positive: Bools, scores: Array, counts: Floats
 ) -> Indices:
     """Add rows to `counts`, as `plain.count_in_bins` does, and return those that are in no bin."""
+    if scores.dtype.itemsize < low.dtype.itemsize:
+        low, high = _as_float32(low, "left"), _as_float32(high, "right")
     rest, columns = np.empty(len(scores), np.intp), (low, high, positive, scores)
     low, high, positive, scores = (_flat(column, column.dtype) for column in columns)
     return rest[: loops.count_in_bins(low, high, positive, scores, counts, rest)]
@@ -100,9 +104,9 @@ def _as_float32(keys: Array, side: Side) -> Array:
     """Round each key in the direction that keeps its place among float32 values."""
     with np.errstate(over="ignore", under="ignore"):
         rounded = keys.astype(np.float32)
-        if side == "left":
-            return np.where(rounded < keys, np.nextafter(rounded, np.float32(np.inf)), rounded)
-        return np.where(rounded > keys, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+        wrong, way = (rounded < keys, np.inf) if side == "left" else (rounded > keys, -np.inf)
+        rounded[wrong] = np.nextafter(rounded[wrong], np.float32(way))
+    return rounded
 
 
 def changes(values: Array) -> Bools:

@@ -10,6 +10,9 @@ from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 
+_BLOCK = 1 << 15
+"""So many products stay in the cache."""
+
 
 class Steps(NamedTuple):
     """A point for each distinct score of a positive, in ascending order of score."""
@@ -40,11 +43,12 @@ class Steps(NamedTuple):
         """Return the mean over the positives of a value at each step; NaN if there are none."""
         if not len(values):
             return math.nan
-        # Scaling by a power of two is exact, and keeps tiny weights from underflowing.
-        mass = np.ldexp(self.positives.masses(), -math.frexp(self.positives.total)[1])
-        total = mass.sum()
-        mass *= values
-        return float(mass.sum() / total)
+        mass = self.positives.masses()
+        if self.positives.is_weighted:  # Scaling by a power of two is exact, and stops underflow.
+            mass = np.ldexp(mass, -math.frexp(self.positives.total)[1])
+        blocks = [slice(start, start + _BLOCK) for start in range(0, len(mass), _BLOCK)]
+        total = math.fsum(mass[block].sum() for block in blocks)
+        return math.fsum((mass[block] * values[block]).sum() for block in blocks) / total
 
     def outline(self, columns: int) -> tuple[Floats, Floats]:
         """Return (recall, precision), where each precision holds from the recall before its own.

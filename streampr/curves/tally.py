@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from streampr.curves.sorting import changes, merged, search, sort
+from streampr.curves.sorting import changes, merged, search, sort, sums_from_top
 from streampr.inputs.arrays import Array, Floats, Indices
 
+_SPARSE = 1 << 10
 _FEW_RUNS = 16
 """More take longer to merge than to sort again."""
 
@@ -22,7 +23,9 @@ class Tally:
     mass: Floats | None = None
     """None where each entry is one unweighted row."""
     squares: Floats | None = None
-    """The sum of squared weights at each entry; None where rows are unweighted."""
+    """The sum of squared weights at each entry; None where rows are unweighted, or `are_rows`."""
+    are_rows: bool = False
+    """Whether each entry is one weighted row, so that its square need not be kept."""
 
     @staticmethod
     def of(scores: Array, weights: Floats | None = None) -> "Tally":
@@ -33,15 +36,14 @@ class Tally:
         if not weights.all():
             scores, weights = scores[weights > 0], weights[weights > 0]
         sort(scores, weights)
-        with np.errstate(over="ignore", under="ignore"):
-            return Tally(scores, weights, weights * weights)
+        return Tally(scores, weights, are_rows=True)
 
     @staticmethod
     def merged(tallies: Sequence["Tally"]) -> "Tally":
         """Return one tally of all the rows."""
         if len(tallies) <= 1:
             return tallies[0] if tallies else Tally(np.empty(0, np.float32))
-        weighted = any(tally.squares is not None for tally in tallies)
+        weighted = any(tally.is_weighted for tally in tallies)
         # Merging bare values is so much faster that it pays to write out a few ties again.
         if not weighted and sum(t.total for t in tallies) <= 3 * sum(map(len, tallies)):
             rows = [tally._rows() for tally in tallies]
@@ -49,21 +51,28 @@ class Tally:
         scores = np.concatenate([tally.scores for tally in tallies])
         order = scores.argsort(kind="stable")  # This kind merges the runs that it finds.
         mass = np.concatenate([tally.masses() for tally in tallies])[order]
-        if not weighted:
-            return Tally(scores[order], mass)
+        if not weighted or all(tally.are_rows for tally in tallies):
+            return Tally(scores[order], mass, are_rows=weighted)
         return Tally(scores[order], mass, np.concatenate([t.squared() for t in tallies])[order])
 
     def __len__(self) -> int:
         return len(self.scores)
 
     @property
+    def is_weighted(self) -> bool:
+        return self.are_rows or self.squares is not None
+
+    @property
     def total(self) -> float:
-        return float(len(self) if self.mass is None else self._mass_from_top[0])
+        return float(len(self)) if self.mass is None else self._total_mass
 
     def masses(self) -> Floats:
         return np.ones(len(self)) if self.mass is None else self.mass
 
     def squared(self) -> Floats:
+        if self.are_rows:
+            with np.errstate(over="ignore", under="ignore"):
+                return np.square(self.masses())
         return self.masses() if self.squares is None else self.squares
 
     def scaled(self, factor: float) -> "Tally":
@@ -76,7 +85,7 @@ class Tally:
         for start in range(0, len(self), entries):
             part = slice(start, start + entries)
             mass, squares = (a if a is None else a[part] for a in (self.mass, self.squares))
-            yield Tally(self.scores[part], mass, squares)
+            yield Tally(self.scores[part], mass, squares, self.are_rows)
 
     def distinct(self) -> "Tally":
         """Return the tally with one entry for each score."""
@@ -86,18 +95,20 @@ class Tally:
         """Return the tally with its ties collapsed, if that takes less memory."""
         width = self.scores.dtype.itemsize
         entries = 1 + np.count_nonzero(self.scores[1:] != self.scores[:-1])
-        if self.mass is None and entries * (width + 8) >= len(self) * width:
-            return self
-        return self.distinct()
+        extra = 8 * (self.mass is None or self.are_rows)  # A column of counts, or of squares.
+        width += 8 * self.are_rows
+        return self if entries * (width + extra) >= len(self) * width else self.distinct()
 
     def grouped(self, starts: Indices) -> "Tally":
         """Return the sums over consecutive groups of entries, each at its lowest score."""
         if len(starts) == len(self):
             return self
         if self.mass is None:
-            return Tally(self.scores[starts], np.diff(starts, append=len(self)).astype(np.float64))
+            counts = np.full(len(starts), len(self) - starts[-1], np.float64)
+            np.subtract(starts[1:], starts[:-1], out=counts[:-1])
+            return Tally(self.scores[starts], counts)
         with np.errstate(over="ignore"):
-            squares = None if self.squares is None else np.add.reduceat(self.squares, starts)
+            squares = np.add.reduceat(self.squared(), starts) if self.is_weighted else None
         return Tally(self.scores[starts], np.add.reduceat(self.mass, starts), squares)
 
     def mass_above(self, thresholds: Array, *, inclusive: bool) -> Floats:
@@ -115,9 +126,11 @@ class Tally:
         return self.mass_from(search(self.scores, thresholds, "left" if inclusive else "right"))
 
     def mass_from(self, entries: Indices) -> Floats:
-        """Return the mass from each of `entries` up to the top."""
+        """Return the mass from each of some ascending `entries` up to the top."""
         if self.mass is None:
             return np.subtract(len(self), entries, dtype=np.float64)
+        if len(entries) > 1 + len(self) // _SPARSE:  # One pass, which leaves nothing in memory.
+            return sums_from_top(self.mass, entries)
         return self._mass_from_top[entries]
 
     def mass_from_each(self) -> Floats:
@@ -133,7 +146,13 @@ class Tally:
     # Summed from either end, so that a small tail isn't the difference of two large totals.
     @cached_property
     def _mass_from_top(self) -> Floats:
-        return np.append(np.cumsum(self.masses()[::-1])[::-1], 0.0)
+        sums = np.zeros(len(self) + 1)
+        np.cumsum(self.masses()[::-1], out=sums[::-1][1:])
+        return sums
+
+    @cached_property
+    def _total_mass(self) -> float:
+        return float(sums_from_top(self.masses(), np.zeros(1, np.intp))[0])
 
     @cached_property
     def _mass_from_bottom(self) -> Floats:

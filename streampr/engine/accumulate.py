@@ -49,13 +49,14 @@ def accumulate(
         first = scan.run(_Accumulate(reader, budget.binned(empty, curves), _UNLIMITED))
     first.reader.remark(scan.score_was_guessed)
     if not first.positives_only:
+        protocol.settle(first.pr)
         return first.pr
     _notes.info(
         "An exact state would take over %s of memory, so the log is read twice. "
         "AP, and every point where recall rises, are still exact.",
         budget.size,
     )
-    second, counts = _Recount(reader, first.pr, needs.cuts), protocol.totals(first.pr)[:3]
+    second, counts = _Recount(reader, first.pr, budget), protocol.totals(first.pr)[:3]
     del first
     pr: Accumulator = scan.run(second).counter.result()
     if protocol.totals(pr)[:3] != counts:
@@ -71,10 +72,9 @@ class _Accumulate(AccumulatingReducer):
         self, reader: RowReader, empty: Accumulator, budget: Budget, distributed: bool = False
     ) -> None:
         traits = protocol.traits(empty)
-        # Only a single exact curve gains from long runs.
-        long = traits.exact and not traits.classes and traits.grouping is None
-        scores = reducers.CHUNK_SCORES * (4 if long else 1)
-        super().__init__(reader, empty, min(scores, max(budget.limit / 64, 1 << 16)))
+        # Long chunks make long runs, and fewer visits to each group. They also take memory.
+        scores = reducers.CHUNK_SCORES * (4 if traits.exact and not traits.classes else 1)
+        super().__init__(reader, empty, budget.within(scores))
         self.positives_only = False
         self._budget, self._distributed = budget, distributed
 
@@ -116,9 +116,9 @@ class _Accumulate(AccumulatingReducer):
 
 
 class _Recount(RowReducer):
-    def __init__(self, reader: RowReader, positives: Accumulator, cuts: Sequence[float]) -> None:
-        super().__init__(reader)
-        self.counter: Any = recount(positives, cuts)
+    def __init__(self, reader: RowReader, positives: Accumulator, budget: Budget) -> None:
+        super().__init__(reader, budget.within(4 * reducers.CHUNK_SCORES))
+        self.counter: Any = recount(positives, budget.cuts)
 
     def prepare(self, chunk: list[Checked]) -> Any:
         return self.counter.prepare(chunk)

@@ -62,6 +62,10 @@ class Budget:
     def size(self) -> str:
         return str(humanfriendly.format_size(self.limit))
 
+    def within(self, scores: int) -> float:
+        """Return how many scores may be worked on at once: so many, if the limit allows."""
+        return min(scores, max(self.limit / 64, 1 << 16))
+
     def holds_rows(self, pr: Accumulator, footprint: protocol.Footprint) -> bool:
         reading = footprint.positives() * _READING + self.every_point * pr.rows * _READING // 2
         return max(footprint.bytes(), reading) <= self.limit

@@ -24,8 +24,6 @@ _TWO_COLUMNS = (
 )
 _LARGEST_MASS = 1e308
 _LARGEST_AMOUNT = 1e150
-_FEW_ROWS = 2048
-_FLOATS = frozenset(map(np.dtype, (np.float32, np.float64)))
 
 
 class Totals(NamedTuple):
@@ -175,8 +173,6 @@ def check(
 
     `negative_label` is how earlier batches spelt a negative, if they had one.
     """
-    if weights is None and negative_label != -1 and (plain := _plain(labels, scores, rule)):
-        return plain
     flat_labels, flat_scores, flat_weights = _flattened(labels, scores, weights)
     rows = _Rows(flat_labels, flat_scores, flat_weights, rule)
     try:
@@ -196,21 +192,6 @@ def check(
         skip_missing=skip_missing,
     )
     raise found
-
-
-def _plain(labels: object, scores: object, rule: LabelRule) -> Batch | None:
-    """Return the usual batch, flat floats labelled 0 and 1, without the general overhead."""
-    if type(labels) is not np.ndarray or type(scores) is not np.ndarray:
-        return None
-    if scores.ndim != 1 or labels.shape != scores.shape or scores.dtype not in _FLOATS:
-        return None
-    counted = rule.zeros_and_ones(labels)
-    if counted is None or _has_nan(scores):
-        return None
-    positive, positives = counted
-    rows = len(scores)
-    totals = Totals(positives, rows - positives, 0, rows, 0 if positives < rows else None)
-    return Batch(positive, -scores if rule.lower_is_positive else scores, None, totals, None)
 
 
 def _flattened(
@@ -367,10 +348,7 @@ class _Rows:
 
 
 def _has_nan(values: Array) -> bool:
-    # Both find a NaN and allocate nothing. min is the faster, and argmin has less overhead.
-    if len(values) > _FEW_ROWS:
-        return math.isnan(values.min())
-    return len(values) > 0 and math.isnan(values.item(values.argmin()))
+    return len(values) > 0 and math.isnan(values.min())
 
 
 def _total(weights: Floats) -> float:

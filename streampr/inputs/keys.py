@@ -75,9 +75,8 @@ def concatenated(columns: Sequence[Coded]) -> Coded:
     """Return columns of keys one after another."""
     index: dict[Key, int] = {}
     recoded = [[index.setdefault(key, len(index)) for key in values] for values, _ in columns]
-    dtype = np.min_scalar_type(len(index))
     codes = [
-        np.array(new, dtype).take(old.codes) for new, old in zip(recoded, columns, strict=True)
+        np.array(new, np.uint32).take(old.codes) for new, old in zip(recoded, columns, strict=True)
     ]
     return Coded(list(index), np.concatenate(codes))
 

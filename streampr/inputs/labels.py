@@ -71,6 +71,11 @@ class LabelRule:
         return labels | ({"lower_is_positive": True} if self.lower_is_positive else {})
 
     @property
+    def is_plain(self) -> bool:
+        """Whether 1 is positive, 0 is negative, and scores are taken as they are."""
+        return self.pos_label is None and self.ignore_label != 0 and not self.lower_is_positive
+
+    @property
     def sign(self) -> float:
         return -1.0 if self.lower_is_positive else 1.0
 

@@ -5,6 +5,7 @@
 
 #define KEY_BITS (8 * (int)sizeof(Key))
 #define SIGN ((Key)1 << (KEY_BITS - 1))
+#define KEY_OF(bits) ((bits) ^ ((0 - ((bits) >> (KEY_BITS - 1))) | SIGN)) /* Sorts as its float. */
 
 static int NAME(split)(const uint8_t *positive, const Key *values, Size rows, Key *ones,
                        Size one_count, Key *zeros, Size zero_count)
@@ -93,25 +94,32 @@ static void NAME(radix_sort)(Rows rows, Rows spare, Size count, Size *ends)
     }
     bits = MIN(span, count > ROWS_IN_CACHE ? FAR_DIGIT_BITS : bits);
     NAME(deal)(rows, spare, count, least, span - bits, bits, ends);
-    for (Size digit = 0, start = 0; digit < (Size)1 << bits; start = ends[digit++])
-        if (ends[digit] - start > FEW_ROWS)
-            NAME(radix_sort)(NAME(from)(spare, start), NAME(from)(rows, start),
-                             ends[digit] - start, ends + ((Size)1 << bits));
-    NAME(insertion_sort)(spare, rows, count); /* No row is more than FEW_ROWS out of place. */
+    Size done = 0; /* From here on, no row is more than FEW_ROWS out of place. */
+    for (Size digit = 0, start = 0; digit < (Size)1 << bits; start = ends[digit++]) {
+        Size size = ends[digit] - start;
+        if (size <= FEW_ROWS)
+            continue;
+        Rows from = NAME(from)(spare, start), to = NAME(from)(rows, start);
+        NAME(insertion_sort)(NAME(from)(spare, done), NAME(from)(rows, done), start - done);
+        NAME(radix_sort)(from, to, size, ends + ((Size)1 << bits));
+        memcpy(to.keys, from.keys, size * sizeof(Key));
+        if (to.weights)
+            memcpy(to.weights, from.weights, size * sizeof(double));
+        done = ends[digit];
+    }
+    NAME(insertion_sort)(NAME(from)(spare, done), NAME(from)(rows, done), count - done);
 }
 
 static int NAME(sort)(Key *scores, double *weights, Size count)
 {
     /* A level takes at least five bits off the span, as it has over FEW_ROWS rows. */
     Size *ends = malloc((KEY_BITS / 5 + 1) * sizeof(Size) << DIGIT_BITS);
-    Rows rows = {scores, weights}, spare = {malloc(count * sizeof(Key) + 1), NULL};
-    spare.weights = weights ? malloc(count * sizeof(double) + 1) : NULL;
+    Rows rows = {scores, weights}, spare = {allocate(count * sizeof(Key)), NULL};
+    spare.weights = weights ? allocate(count * sizeof(double)) : NULL;
     int status = ends && spare.keys && (spare.weights || !weights) ? DONE : NO_MEMORY;
     if (status == DONE) {
-        for (Size row = 0; row < count; row++) { /* To keys that sort as the floats do. */
-            Key bits = scores[row] == SIGN ? 0 : scores[row];
-            scores[row] = bits ^ ((0 - (bits >> (KEY_BITS - 1))) | SIGN);
-        }
+        for (Size row = 0; row < count; row++)
+            scores[row] = KEY_OF(scores[row] == SIGN ? 0 : scores[row]);
         if (count > FEW_ROWS)
             NAME(radix_sort)(rows, spare, count, ends);
         else
@@ -146,43 +154,129 @@ static void NAME(merge)(const Score *a, Size a_count, const Score *b, Size b_cou
 static void NAME(rank)(const Score *scores, Size count, const Score *keys, Size key_count,
                        int with_ties, Size *out)
 {
-#define BELOW(score) (with_ties ? (score) <= key : (score) < key)
-    Size stride = count / (key_count + 1) + 1, at = 0;
-    for (Size index = 0; index < key_count; index++) {
-        Score key = keys[index];
-        if (stride <= 4 && at + 8 <= count && !BELOW(scores[at + 7])) {
-            int passed = 0; /* The usual step of a merge, without a branch. */
-            for (int ahead = 0; ahead < 8; ahead++)
-                passed += BELOW(scores[at + ahead]);
-            out[index] = at += passed;
-            continue;
-        }
-        Size reach = stride;
-        for (; at + reach <= count && BELOW(scores[at + reach - 1]); reach *= 2)
-            at += reach;
+#define BELOW(score, key) (with_ties ? (score) <= (key) : (score) < (key))
+    /* Several keys are searched for in step, so that none waits for another's comparisons. */
+    for (Size start = 0, at = 0, reach = 1; start < key_count; start += IN_STEP) {
+        Size size = MIN(IN_STEP, key_count - start), *found = out + start;
+        const Score *own = keys + start;
+        while (at + reach < count && BELOW(scores[at + reach - 1], own[size - 1]))
+            reach *= 2;
+        for (Size key = 0; key < size; key++)
+            found[key] = at;
         for (reach = MIN(reach, count - at); reach > 1; reach -= reach / 2)
-            at += BELOW(scores[at + reach / 2 - 1]) * (reach / 2);
-        out[index] = at += reach && BELOW(scores[at]);
+            for (Size key = 0; key < size; key++)
+                found[key] += BELOW(scores[found[key] + reach / 2 - 1], own[key]) * (reach / 2);
+        for (Size key = 0; reach && key < size; key++)
+            found[key] += BELOW(scores[found[key]], own[key]);
+        reach = 2 * (found[size - 1] - at) + 1;
+        at = found[size - 1];
     }
 #undef BELOW
 }
 
-/* Return how many rows are in no bin, after noting their places in `rest`. */
-static Size NAME(count_in_bins)(const Table *table, const uint8_t *positive, const Score *scores,
-                                Size rows, Size *rest)
+typedef struct {
+    Score low, high;
+    uint32_t counts[2];
+} NAME(Bin);
+#define Bin NAME(Bin)
+
+static inline Key NAME(slot_of)(Score score, Key least, Key most, int shift)
 {
-    Size missed = 0;
-    for (Size row = 0; row < rows; row++) {
-        double score = scores[row] + 0.0;
-        Bin *bin = find_bin(table, score);
-        Size inside = score <= bin->high;
-        bin->counts[positive[row] == 0] += inside;
-        rest[missed] = row;
-        missed += 1 - inside;
+    Key bits, key;
+    score += 0; /* -0.0 becomes 0.0. */
+    memcpy(&bits, &score, sizeof bits);
+    key = MIN(KEY_OF(bits), most);
+    return (key - MIN(key, least)) >> shift;
+}
+
+/* A score's bin is found from the top bits of its key, its slot, which leave few to choose from. */
+static Size NAME(count_in_bins)(const Score *low, const Score *high, Size count,
+                                const uint8_t *positive, const Score *scores, Size rows,
+                                double *counts, Size *rest)
+{
+    /* A score far below the rest, such as 0 or -999, is not allowed to make the slots coarse. */
+    Key least = NAME(slot_of)(low[count / 64], 0, ~(Key)0, 0);
+    Key most = NAME(slot_of)(low[count - 1], 0, ~(Key)0, 0);
+    if (most < least)
+        return MISMATCH;
+    int shift = bit_length((most - least) >> SLOT_BITS);
+    Bin *bins = malloc((count + 2) * sizeof(Bin)); /* The first and the last hold no score. */
+    uint32_t *firsts = calloc((1 << SLOT_BITS) + 1, sizeof(uint32_t));
+    Size missed = bins && firsts ? 0 : NO_MEMORY;
+    if (missed == NO_MEMORY)
+        goto end;
+    bins[0] = bins[count + 1] = (Bin){NAN, NAN, {0, 0}};
+    for (Size bin = 0; bin < count; bin++) {
+        bins[bin + 1] = (Bin){low[bin], high[bin], {0, 0}};
+        firsts[NAME(slot_of)(low[bin], least, most, shift) + 1]++;
     }
+    for (Size slot = 0; slot < 1 << SLOT_BITS; slot++) /* The last bin to begin before each slot. */
+        firsts[slot + 1] += firsts[slot];
+
+    /* Each step is taken for a block of rows, so that their misses of the cache overlap. */
+    for (Size start = 0; start < rows; start += BLOCK) {
+        const Score *own = scores + start;
+        uint32_t size = MIN(BLOCK, rows - start), slots[BLOCK], found[BLOCK], crowded[BLOCK];
+        uint32_t to_search = 0;
+        for (Size row = 0; row < size; row++)
+            slots[row] = NAME(slot_of)(own[row], least, most, shift);
+        for (Size row = 0; row < size; row++) {
+            found[row] = firsts[slots[row]];
+            crowded[to_search] = row;
+            to_search += firsts[slots[row] + 1] - found[row] > 1;
+        }
+        while (to_search--) {
+            uint32_t row = crowded[to_search], reach = firsts[slots[row] + 1] - found[row];
+            for (; reach > 1; reach -= reach / 2)
+                found[row] += (bins[found[row] + reach / 2].low <= own[row]) * (reach / 2);
+        }
+        for (Size row = 0; row < size; row++)
+            found[row] += bins[found[row] + 1].low <= own[row];
+        for (Size row = 0; row < size; row++) {
+            if (own[row] <= bins[found[row]].high)
+                bins[found[row]].counts[positive[start + row] == 0]++;
+            else
+                rest[missed++] = start + row;
+        }
+    }
+    for (Size bin = 0; bin < count; bin++) {
+        counts[bin] += bins[bin + 1].counts[0];
+        counts[count + bin] += bins[bin + 1].counts[1];
+    }
+end:
+    free(bins);
+    free(firsts);
     return missed;
 }
 
+static int NAME(add_to_cells)(const double *grid, Size cuts, const Size *below, const Score *scores,
+                              const double *mass, Size rows, double *low, double *high, double *sums)
+{
+    for (Size row = 0; row < rows; row++) {
+        if ((size_t)below[row] >= (size_t)cuts)
+            return MISMATCH;
+        double score = scores[row];
+        Size cell = 2 * below[row] + (grid[below[row]] == score);
+        low[cell] = MIN(score, low[cell]);
+        high[cell] = score > high[cell] ? score : high[cell];
+        sums[cell] += mass ? mass[row] : 1;
+    }
+    return DONE;
+}
+
+/* Copy scores, and say whether none is NaN. */
+static int NAME(copy_numbers)(const Score *scores, Size rows, Score *out)
+{
+    int has_nan = 0;
+    for (Size row = 0; row < rows; row++) {
+        has_nan |= scores[row] != scores[row];
+        out[row] = scores[row];
+    }
+    return !has_nan;
+}
+
+#undef Bin
 #undef Rows
+#undef KEY_OF
 #undef SIGN
 #undef KEY_BITS

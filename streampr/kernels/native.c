@@ -8,13 +8,16 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 typedef Py_ssize_t Size;
 enum { DONE = 0, MISMATCH = -1, NO_MEMORY = -2 };
 enum { FEW_ROWS = 24, ROWS_IN_CACHE = 1 << 16, DIGIT_BITS = 12, FAR_DIGIT_BITS = 11 };
-enum { SLOT_BITS = 16 };
+enum { SLOT_BITS = 16, BLOCK = 256, IN_STEP = 16 };
 
 static int bit_length(uint64_t number)
 {
@@ -24,61 +27,15 @@ static int bit_length(uint64_t number)
     return bits;
 }
 
-typedef struct {
-    double low, high;
-    Size counts[2];
-} Bin;
-
-/* Finds a score's bin from the top bits of its key, which leave few bins to choose from. */
-typedef struct {
-    Bin *bins;        /* Between two that hold no score. */
-    uint32_t *firsts; /* For each slot, the last bin that begins in an earlier one. */
-    uint64_t least, most;
-    int shift;
-} Table;
-
-static inline uint64_t key_of(double score)
+/* Ask for large pages, as NumPy does. The first touch of small ones costs a third of a sort. */
+static void *allocate(size_t size)
 {
-    uint64_t bits;
-    memcpy(&bits, &score, sizeof bits);
-    return bits ^ ((0 - (bits >> 63)) | (uint64_t)1 << 63);
-}
-
-static inline Size slot_of(const Table *table, double score)
-{
-    uint64_t key = MIN(key_of(score), table->most);
-    return (Size)((key - MIN(key, table->least)) >> table->shift);
-}
-
-static inline Bin *find_bin(const Table *table, double score)
-{
-    Size slot = slot_of(table, score), reach = table->firsts[slot + 1] - table->firsts[slot];
-    Bin *bin = table->bins + table->firsts[slot];
-    for (; reach > 1; reach -= reach / 2)
-        bin += (bin[reach / 2].low <= score) * (reach / 2);
-    return bin + (bin[1].low <= score);
-}
-
-static int build_table(Table *table, const double *low, const double *high, Size count)
-{
-    table->bins = calloc(count + 2, sizeof(Bin));
-    table->firsts = calloc((1 << SLOT_BITS) + 1, sizeof(uint32_t));
-    if (!table->bins || !table->firsts)
-        return NO_MEMORY;
-    /* A score far below the rest, such as 0 or -999, is not allowed to make the slots coarse. */
-    table->least = key_of(low[count / 64] + 0.0);
-    table->most = key_of(low[count - 1] + 0.0);
-    if (table->most < table->least)
-        return MISMATCH;
-    table->shift = bit_length((table->most - table->least) >> SLOT_BITS);
-    table->bins[0] = table->bins[count + 1] = (Bin){NAN, NAN, {0, 0}};
-    for (Size bin = 0; bin < count; bin++) {
-        table->bins[bin + 1] = (Bin){low[bin], high[bin], {0, 0}};
-        table->firsts[slot_of(table, low[bin] + 0.0) + 1]++;
-    }
-    for (Size slot = 0; slot < 1 << SLOT_BITS; slot++)
-        table->firsts[slot + 1] += table->firsts[slot];
-    return DONE;
+    char *memory = malloc(size + 1);
+#ifdef MADV_HUGEPAGE
+    if (memory && size >= 1 << 22)
+        madvise(memory + (0 - (uintptr_t)memory) % 4096, size - 4096, MADV_HUGEPAGE);
+#endif
+    return memory;
 }
 
 #define Score float
@@ -129,6 +86,81 @@ static PyObject *split(PyObject *Py_UNUSED(module), PyObject *arguments)
     return finish(status, b, 4);
 }
 
+static PyObject *deal(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { CODES, PLACES, VALUES, OUT };
+    Py_buffer b[4];
+    if (!PyArg_ParseTuple(arguments, "y*w*y*w*", b, b + 1, b + 2, b + 3))
+        return NULL;
+    const uint32_t *codes = b[CODES].buf;
+    Size *places = b[PLACES].buf, row = 0, rows = COUNT(b[VALUES]), width = b[VALUES].itemsize;
+    size_t groups = b[PLACES].len / sizeof(Size), room = b[OUT].len / width;
+    if (b[CODES].len != 4 * rows || b[OUT].itemsize != width)
+        return finish(MISMATCH, b, 4);
+#define DEAL(Value)                                                                      \
+    for (; row < rows && codes[row] < groups && (size_t)places[codes[row]] < room; row++) \
+        ((Value *)b[OUT].buf)[places[codes[row]]++] = ((const Value *)b[VALUES].buf)[row];
+    Py_BEGIN_ALLOW_THREADS
+    switch (width) {
+    case 1: DEAL(uint8_t) break;
+    case 4: DEAL(uint32_t) break;
+    case 8: DEAL(uint64_t) break;
+    }
+    Py_END_ALLOW_THREADS
+    return finish(row == rows ? DONE : MISMATCH, b, 4);
+}
+
+/* Return the number of 1s, or -1 if some label is neither 0 nor 1, or their type is not known. */
+static Size copy_labels(const Py_buffer *labels, uint8_t *positive)
+{
+    Size rows = labels->shape[0], ones = 0, zeros = 0;
+#define COPY(Label)                                                  \
+    for (Size row = 0; row < rows; row++) {                          \
+        ones += positive[row] = ((const Label *)labels->buf)[row] == 1; \
+        zeros += ((const Label *)labels->buf)[row] == 0;             \
+    }                                                                \
+    return ones + zeros == rows ? ones : -1;
+    char type = labels->format[0];
+    if (type == 'f') { COPY(float) }
+    if (type == 'd') { COPY(double) }
+    switch (strchr("?bBhHiIlLqQ", type) ? labels->itemsize : 0) {
+    case 1: COPY(uint8_t)
+    case 2: COPY(uint16_t)
+    case 4: COPY(uint32_t)
+    case 8: COPY(uint64_t)
+    }
+    return -1;
+}
+
+/* NumPy gives a format of one letter to an aligned array in the machine's byte order. */
+#define IS_PLAIN(buffer) ((buffer).ndim == 1 && (buffer).format[0] && !(buffer).format[1])
+
+/* This keeps the GIL, as it is for batches so small that giving it up would take longer. */
+static PyObject *append(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { LABELS, SCORES, POSITIVE, OUT };
+    PyObject *given[4];
+    Py_buffer b[4];
+    Size start, positives = -1;
+    int held = 0, flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT;
+    if (!PyArg_ParseTuple(arguments, "OOOOn", given, given + 1, given + 2, given + 3, &start))
+        return NULL;
+    while (held < 4 && !PyObject_GetBuffer(given[held], b + held, held < 2 ? flags : PyBUF_WRITABLE))
+        held++;
+    PyErr_Clear();
+    if (held == 4 && IS_PLAIN(b[LABELS]) && IS_PLAIN(b[SCORES]) && strchr("fd", b[SCORES].format[0])
+        && ALIKE(b[SCORES], b[OUT])) {
+        Size rows = COUNT(b[SCORES]), room = MIN(b[POSITIVE].len, COUNT(b[OUT]));
+        if (rows == COUNT(b[LABELS]) && start >= 0 && rows <= room - start
+            && FOR_WIDTH(b[OUT], copy_numbers, b[SCORES].buf, rows,
+                         (void *)((char *)b[OUT].buf + start * b[OUT].itemsize)))
+            positives = copy_labels(b + LABELS, (uint8_t *)b[POSITIVE].buf + start);
+    }
+    while (held--)
+        PyBuffer_Release(b + held);
+    return PyLong_FromSsize_t(positives);
+}
+
 static PyObject *sort(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     enum { SCORES, WEIGHTS };
@@ -173,40 +205,72 @@ static PyObject *rank(PyObject *Py_UNUSED(module), PyObject *arguments)
     return finish(DONE, b, 3);
 }
 
+static PyObject *sum_from_top(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { MASS, ENTRIES, OUT };
+    Py_buffer b[3];
+    if (!PyArg_ParseTuple(arguments, "y*y*w*", b, b + 1, b + 2))
+        return NULL;
+    const double *mass = b[MASS].buf;
+    const Size *entries = b[ENTRIES].buf;
+    Size at = b[MASS].len / 8, left = b[ENTRIES].len / sizeof(Size);
+    double sum = 0, *out = b[OUT].buf;
+    if (b[OUT].len != 8 * left)
+        return finish(MISMATCH, b, 3);
+    Py_BEGIN_ALLOW_THREADS
+    while (left && (size_t)entries[left - 1] <= (size_t)at) {
+        for (Size entry = entries[--left]; at > entry;)
+            sum += mass[--at];
+        out[left] = sum;
+    }
+    Py_END_ALLOW_THREADS
+    return finish(left ? MISMATCH : DONE, b, 3);
+}
+
 static PyObject *count_in_bins(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     enum { LOW, HIGH, POSITIVE, SCORES, COUNTS, REST };
     Py_buffer b[6];
     if (!PyArg_ParseTuple(arguments, "y*y*y*y*w*w*", b, b + 1, b + 2, b + 3, b + 4, b + 5))
         return NULL;
-    Size bins = b[LOW].len / 8, rows = b[POSITIVE].len, status;
-    if (!bins || bins > INT32_MAX || b[HIGH].len != 8 * bins || b[COUNTS].len != 16 * bins
-        || !IS_SCORES(b[SCORES]) || COUNT(b[SCORES]) != rows
+    Size bins = COUNT(b[LOW]), rows = b[POSITIVE].len, status;
+    if (!bins || bins >= INT32_MAX || rows > INT32_MAX || !ALIKE(b[SCORES], b[LOW])
+        || b[HIGH].len != b[LOW].len || b[COUNTS].len != 16 * bins || COUNT(b[SCORES]) != rows
         || b[REST].len != rows * (Size)sizeof(Size))
         return finish(MISMATCH, b, 6);
     Py_BEGIN_ALLOW_THREADS
-    Table table;
-    double *counts = b[COUNTS].buf;
-    if ((status = build_table(&table, b[LOW].buf, b[HIGH].buf, bins)) == DONE) {
-        status = FOR_WIDTH(b[SCORES], count_in_bins, &table, b[POSITIVE].buf, b[SCORES].buf, rows,
-                           b[REST].buf);
-        for (Size bin = 0; bin < bins; bin++) {
-            counts[bin] += (double)table.bins[bin + 1].counts[0];
-            counts[bins + bin] += (double)table.bins[bin + 1].counts[1];
-        }
-    }
-    free(table.bins);
-    free(table.firsts);
+    status = FOR_WIDTH(b[SCORES], count_in_bins, b[LOW].buf, b[HIGH].buf, bins, b[POSITIVE].buf,
+                       b[SCORES].buf, rows, b[COUNTS].buf, b[REST].buf);
     Py_END_ALLOW_THREADS
     return finish(status, b, 6);
 }
 
+static PyObject *add_to_cells(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { GRID, BELOW, SCORES, LOW, HIGH, SUMS, MASS };
+    Py_buffer b[7] = {{0}};
+    if (!PyArg_ParseTuple(arguments, "y*y*y*w*w*w*|y*", b, b + 1, b + 2, b + 3, b + 4, b + 5, b + 6))
+        return NULL;
+    Size rows = b[BELOW].len / sizeof(Size), room = 2 * b[GRID].len, status = MISMATCH;
+    Py_BEGIN_ALLOW_THREADS
+    if (IS_SCORES(b[SCORES]) && COUNT(b[SCORES]) == rows && (!b[MASS].obj || b[MASS].len == 8 * rows)
+        && b[LOW].len == room && b[HIGH].len == room && b[SUMS].len == room)
+        status = FOR_WIDTH(b[SCORES], add_to_cells, b[GRID].buf, b[GRID].len / 8, b[BELOW].buf,
+                           b[SCORES].buf, b[MASS].buf, rows, b[LOW].buf, b[HIGH].buf, b[SUMS].buf);
+    Py_END_ALLOW_THREADS
+    return finish(status, b, 7);
+}
+
 static PyMethodDef functions[] = {
     {"split", split, METH_VARARGS, NULL},
+    {"deal", deal, METH_VARARGS, NULL},
+    {"append", append, METH_VARARGS, NULL},
     {"sort", sort, METH_VARARGS, NULL},
     {"merge", merge, METH_VARARGS, NULL},
     {"rank", rank, METH_VARARGS, NULL},
+    {"sum_from_top", sum_from_top, METH_VARARGS, NULL},
     {"count_in_bins", count_in_bins, METH_VARARGS, NULL},
+    {"add_to_cells", add_to_cells, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

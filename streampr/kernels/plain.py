@@ -14,6 +14,29 @@ def split(positive: Bools, values: Array, ones: Array, zeros: Array) -> None:
     values.compress(~positive, out=zeros)
 
 
+def deal(codes: Array, places: Indices, values: Array, out: Array) -> None:
+    """Put each value at the place of its code, a uint32, and move that place on by one."""
+    order, sizes = codes.argsort(kind="stable"), np.bincount(codes, minlength=len(places))
+    out[np.repeat(places - sizes.cumsum() + sizes, sizes) + np.arange(len(codes))] = values[order]
+    places += sizes
+
+
+def append(labels: Array, scores: Array, positive: Bools, out: Array, start: int) -> int:
+    """Copy a plain batch to `start`, and return its number of positives; for any other, return -1.
+
+    A batch is plain if it fits, its labels are 0 and 1, and its scores are of the type of `out`
+    and not NaN. These two arrays are the user's, and may be of any shape and type.
+    """
+    end = start + scores.size
+    if not (labels.shape == scores.shape == (scores.size,) and end <= len(out)):
+        return -1
+    if scores.dtype != out.dtype or labels.dtype.kind not in "biuf" or np.isnan(scores).any():
+        return -1
+    positive[start:end], out[start:end] = labels == 1, scores
+    positives = int(np.count_nonzero(positive[start:end]))
+    return positives if positives == np.count_nonzero(labels) else -1
+
+
 def sort(scores: Array, weights: Floats | None = None) -> None:
     """Sort in place, with -0.0 made 0.0. Weights follow their scores, in any order within a tie."""
     if weights is None:
@@ -35,8 +58,13 @@ def rank(scores: Array, keys: Array, with_ties: bool, out: Indices) -> None:
     out[:] = scores.searchsorted(keys, "right" if with_ties else "left")
 
 
+def sum_from_top(mass: Floats, entries: Indices, out: Floats) -> None:
+    """Sum the mass from the last down to each of some ascending entries."""
+    out[:] = np.append(0.0, mass[::-1].cumsum())[len(mass) - entries]
+
+
 def count_in_bins(
-    low: Floats, high: Floats, positive: Bools, scores: Array, counts: Floats, rest: Indices
+    low: Array, high: Array, positive: Bools, scores: Array, counts: Floats, rest: Indices
 ) -> int:
     """Add rows to the `counts` of ascending bins, which has a row for positives and one below it.
 
@@ -49,3 +77,22 @@ def count_in_bins(
     (missed,) = np.nonzero(~inside)
     rest[: len(missed)] = missed
     return len(missed)
+
+
+def add_to_cells(
+    grid: Floats,
+    below: Indices,
+    scores: Array,
+    low: Floats,
+    high: Floats,
+    sums: Floats,
+    mass: Floats | None = None,
+) -> None:
+    """Add rows to the two cells of each value of a grid: the one below it, and the one on it.
+
+    `below` says how many of the grid's values are below each score, which is never all of them.
+    """
+    cells = 2 * below + (grid[below] == scores)
+    np.minimum.at(low, cells, scores.astype(np.float64))
+    np.maximum.at(high, cells, scores.astype(np.float64))
+    np.add.at(sums, cells, 1.0 if mass is None else mass)

@@ -96,7 +96,7 @@ def _tally(scores: Tensor, weights: Tensor | None, spans: Spans) -> Tally:
         return Tally(scores.numpy(force=True))
     weights = weights[order]
     mass, squares = (torch.segment_reduce(w, "sum", lengths=counts) for w in (weights, weights**2))
-    return Tally(*(column.numpy(force=True) for column in (distinct, mass, squares)))
+    return Tally(distinct.numpy(force=True), mass.numpy(force=True), squares.numpy(force=True))
 
 
 def _lowered(scores: Tensor, spans: Spans) -> Tensor:

@@ -34,7 +34,8 @@ def tiny(monkeypatch):
     for owner, name, value in [
         (ExactPR, "_buffer_rows", 4),
         (Binned, "_buffer_rows", 6),
-        (Binned, "_sort_rows", 25),
+        (binned, "_SORT_ROWS", 25),
+        (binned, "_COUNT_ROWS", 25),
         (runs, "_FAN", 2),
         (sorting, "_FEW", 3),
         (buffered, "_WORTH_A_THREAD", 20),
