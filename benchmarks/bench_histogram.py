@@ -67,6 +67,17 @@ def errors():
         yield name, ours, uniform
 
 
+def heavy_tie():
+    """Print the width of the bounds where 30% of the rows have one fallback score."""
+    labels, scores = predictions(2_000_000, 0.01, np.float64)
+    scores[np.random.default_rng(1).random(len(scores)) < 0.3] = 0.6
+    print("\nThe width of the bounds, with 30% of the rows tied far below the top")
+    for settings in ({}, {"resolution": 65_536}, {"cuts": [0.6]}):
+        pr = streampr.HistogramPR(**settings)
+        pr.update(labels, scores)
+        print(f"  {settings}: {np.diff(pr.curve().average_precision_bounds)[0]:.2g}")
+
+
 def draw(results, path):
     from matplotlib.figure import Figure
 
@@ -85,6 +96,7 @@ def draw(results, path):
 print_versions("numpy", "torcheval", "boost-histogram")
 for setting in ((0.01, np.float32), (0.5, np.float32), (0.01, np.float64)):
     speed(*setting)
+heavy_tie()
 results = list(errors())
 for name, *kinds in results:
     print(f"\n{name}: the error in AP for a size")

@@ -1,8 +1,12 @@
 """Replaying logs, beside decoding them and beside DuckDB. Each runs in a process of its own.
 
-A time is the best of a few turns, without start-up. The logs take 3 GB of temporary disk.
+A time is the best of a few turns, without start-up unless it is said to be of a whole process.
+The logs take 3 GB of temporary disk.
 """
 
+import os
+import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from functools import partial
@@ -12,11 +16,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from measure import in_a_process, predictions, print_ratio, print_versions, race
+from measure import in_a_process, predictions, print_ratio, print_times, print_versions, race
 
 import streampr
 
 MILLION = 1_000_000
+DECODE = """
+import sys, pyarrow.parquet
+for _ in pyarrow.parquet.ParquetFile(sys.argv[1]).iter_batches(10**6, columns=["label", "score"]):
+    pass
+"""
 QUERY = """
     WITH points AS (
         SELECT score, sum(label * {w}) AS p, sum({w}) AS n FROM '{path}' GROUP BY score
@@ -91,32 +100,55 @@ def beside_the_peers(title, path, **options):
     print(f"\n{title}")
     bare, _, _ = run("pyarrow, decoding alone", decode, path, **options)
     theirs, _, expected = run("DuckDB", duckdb, path, **options)
-    ours, _, value = run("exact", exact, path, memory=None, **options)
+    ours, held, value = run("exact", exact, path, memory=None, **options)
     rough, peak, _ = run("histogram", binned, path, **options)
     assert abs(value - expected) < 1e-9
-    print_ratio("  Exact, against decoding", ours / bare, at_most=1.5)
-    print_ratio("  Histogram, against decoding", rough / bare, at_most=1.3)
+    print(f"  Against decoding: exact {ours / bare:.1f}x, histogram {rough / bare:.1f}x")
     print_ratio("  DuckDB, against exact", theirs / ours, at_least=8)
     print_ratio("  Histogram's memory, against 300 MB", peak / 300, at_most=1)
-    return ours
+    return ours, held
+
+
+def whole_processes(path):
+    """Time the command beside a script that only decodes, with Python's bytecode cached."""
+    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(path.parent / "cache")}
+    start = partial(subprocess.run, check=True, capture_output=True, env=os.environ | cached)
+    command = [sys.executable, "-m", "streampr", "eval", "--json"]
+    small = write(path.with_name("small.parquet"), 1)
+    contenders = {
+        "decoding alone": [sys.executable, "-c", DECODE, path],
+        "exact": [*command, path],
+        "histogram": [*command, path, "--histogram"],
+        "exact, of only 1M rows": [*command, small],
+    }
+    times, _ = race({name: partial(start, words) for name, words in contenders.items()})
+    print_times("The same as whole processes", times)
+    for name, target in (("exact", 1.5), ("histogram", 1.3)):
+        print_ratio(f"  {name}", times[name] / times["decoding alone"], at_most=target)
 
 
 def main(folder):
     print_versions("numpy", "pyarrow", "duckdb")
     log = write(folder / "log.parquet", 50, groups=True)
-    plain = beside_the_peers("50M rows of Parquet, float32, 1% positives", log)
+    plain, _ = beside_the_peers("50M rows of Parquet, float32, 1% positives", log)
     run("exact, one thread", exact, log, threads=1)
     print_ratio(
         "  Against no groups", run("1,000 groups", exact, log, by="group")[0] / plain, at_most=2
     )
+    whole_processes(log)
     beside_the_peers("With float64 scores", write(log, 50, dtype=np.float64))
-    beside_the_peers("With weights", write(log, 50, weights=True), weight="weight")
+    weighted, held = beside_the_peers("With weights", write(log, 50, weights=True), weight="weight")
+    print_ratio("  Against no weights", weighted / plain, at_most=2.5)
+    print_ratio("  Against 1 GB", held / 1000, at_most=1)
     beside_the_peers("With 50% positives", write(log, 50, 0.5))
 
     print("\n500M rows of Parquet, float32, 1% positives")
     write(log, 500)
-    print_ratio("  Against 300 MB", run("histogram", binned, log, 1)[1] / 300, at_most=1)
-    print_ratio("  Against 1.5 GB", run("exact, in two passes", exact, log, 1)[1] / 1500, at_most=1)
+    once, peak, _ = run("histogram", binned, log, 2)
+    print_ratio("  Against 300 MB", peak / 300, at_most=1)
+    twice, peak, _ = run("exact, in two passes", exact, log, 2)
+    print_ratio("  Against 1.5 GB", peak / 1500, at_most=1)
+    print_ratio("  Against the histogram", twice / once, at_most=2.5)
     log.unlink()
 
     print("\n50M rows of CSV")

@@ -47,6 +47,13 @@ class Binned(Buffered):
         # Folding takes time for each bin, so it should come with many more rows than bins.
         return min(max(64 * self._size, 1 << 14), 1 << 20)
 
+    def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
+        if weights is None and len(scores) > _SORT_ROWS and not len(self._bins.low):
+            head = _SORT_ROWS // 4  # These make the bins that the others can be counted in.
+            self._fold(*self._tallies([(positive[:head], scores[:head], None)]))
+            positive, scores = positive[head:], scores[head:]
+        super()._take_rows(positive, scores, weights)
+
     def _rows_at_once(self, weighted: bool) -> int:
         if self._can_count(weighted):  # Which needs no copy of the rows.
             return _COUNT_ROWS

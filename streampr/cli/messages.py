@@ -122,6 +122,7 @@ def _warn_if_bounds_are_wide(*curves: Curve) -> None:
         first, last = worst_bin(curve)
         warn(
             f"Binning leaves AP uncertain by {high - low:.2g}, most of all in the bin of scores "
-            f"from {first!r} to {last!r}. Replay the logs exactly, with a higher --resolution, "
-            "or with a cut in that bin (eval --thresholds), at its commonest score."
+            f"from {first!r} to {last!r}. Replay the logs exactly, or with a cut "
+            "(eval --thresholds) at that bin's commonest score. If no score is common, "
+            "a higher --resolution helps."
         )

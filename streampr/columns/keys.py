@@ -9,7 +9,7 @@ import pyarrow as pa
 from streampr.accumulators import grouped
 from streampr.columns.periods import Periods
 from streampr.columns.times import periods_of, unreadable_time
-from streampr.columns.values import coded
+from streampr.columns.values import as_numpy, coded
 from streampr.inputs.arrays import Bools, first
 from streampr.inputs.batch import Batch
 from streampr.inputs.keys import combined, parse_key
@@ -86,7 +86,7 @@ def _distinct(pieces: Sequence[Piece], roles: Sequence[str]) -> int:
 def keys_in(piece: Piece, role: str) -> Coded:
     column = piece.columns[role]
     if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
-        numbers = column.to_numpy()
+        numbers = as_numpy(column)
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < len(numbers) // 100:  # Few small numbers are their own codes.
             return Coded(list(range(low, high + 1)), np.subtract(numbers, low, dtype=np.intp))

@@ -5,11 +5,10 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.values import coded, is_coded, require_plain
+from streampr.columns.values import as_numpy, coded, is_coded, require_plain
 from streampr.inputs.arrays import Array, is_null
 from streampr.inputs.batch import Totals
 from streampr.inputs.errors import listed, shown
@@ -79,7 +78,7 @@ class LabelReader:
         if is_text(column) or is_coded(column) or self._named or column.null_count:
             return self.coded(piece, role)
         require_plain(column, role)
-        return np.asarray(column.to_numpy(zero_copy_only=False))
+        return as_numpy(column)
 
     def distinct(self, piece: Piece) -> list[object]:
         """Return a piece's labels as it spells them, without missing and ignored ones."""

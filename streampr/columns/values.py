@@ -19,7 +19,16 @@ def numbers(piece: Piece, role: str) -> Array:
     require_plain(column, role)
     if column.null_count and pa.types.is_integer(column.type) and column.type.bit_width == 64:
         return piece.request.notation.read(column.cast(pa.string()), role)  # NumPy would round.
-    return np.asarray(column.to_numpy(zero_copy_only=False))
+    return as_numpy(column)
+
+
+def as_numpy(column: pa.Array) -> Array:
+    """Return numbers or bools. `to_numpy` imports pandas, which takes longer than most logs do."""
+    if column.null_count or not len(column):
+        return np.asarray(column.to_numpy(zero_copy_only=False))
+    if pa.types.is_boolean(column.type):
+        return np.from_dlpack(column.cast(pa.uint8())).view(bool)
+    return np.from_dlpack(column)
 
 
 def coded(column: pa.Array, role: str) -> Coded:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.runs import Runs
+from streampr.curves.sorting import changes
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 
@@ -24,10 +25,11 @@ class Steps(NamedTuple):
     @staticmethod
     def of(positive: Runs, negative: Runs) -> "Steps":
         """Rank the positives among the negatives, in O(p log n)."""
-        rises = positive.whole().distinct()
-        return Steps(
-            rises, rises.mass_from_each(), negative.mass_above(rises.scores, inclusive=True)
-        )
+        rows = positive.whole()
+        starts = np.flatnonzero(changes(rows.scores))
+        rises = rows.grouped(starts)
+        tp = rows.mass_from(starts) if rows.mass is None else rises.mass_from_each()
+        return Steps(rises, tp, negative.mass_above(rises.scores, inclusive=True))
 
     def precision(self) -> Floats:
         flagged = self.tp + self.fp

@@ -52,8 +52,12 @@ static void NAME(deal)(Rows from, Rows to, Size count, Key least, int shift, int
         Key key = from.keys[row];
         Size place = ends[(key - least) >> shift & mask]++;
         to.keys[place] = key;
-        if (from.weights)
+        if (count > ROWS_IN_CACHE)
+            FETCH_AFTER(to.keys + place);
+        if (from.weights) {
             to.weights[place] = from.weights[row];
+            FETCH_AFTER(to.weights + place);
+        }
     }
 }
 

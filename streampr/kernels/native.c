@@ -14,6 +14,13 @@
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
+/* Rows are dealt to more places than a CPU follows by itself, so it is told what comes next. */
+#ifdef __GNUC__
+#define FETCH_AFTER(place) __builtin_prefetch((const void *)((uintptr_t)(place) + 64), 1)
+#else
+#define FETCH_AFTER(place)
+#endif
+
 typedef Py_ssize_t Size;
 enum { DONE = 0, MISMATCH = -1, NO_MEMORY = -2 };
 enum { FEW_ROWS = 24, ROWS_IN_CACHE = 1 << 16, DIGIT_BITS = 12, FAR_DIGIT_BITS = 11 };
@@ -97,9 +104,12 @@ static PyObject *deal(PyObject *Py_UNUSED(module), PyObject *arguments)
     size_t groups = b[PLACES].len / sizeof(Size), room = b[OUT].len / width;
     if (b[CODES].len != 4 * rows || b[OUT].itemsize != width)
         return finish(MISMATCH, b, 4);
-#define DEAL(Value)                                                                      \
-    for (; row < rows && codes[row] < groups && (size_t)places[codes[row]] < room; row++) \
-        ((Value *)b[OUT].buf)[places[codes[row]]++] = ((const Value *)b[VALUES].buf)[row];
+#define DEAL(Value)                                                                          \
+    for (; row < rows && codes[row] < groups && (size_t)places[codes[row]] < room; row++) { \
+        Value *place = (Value *)b[OUT].buf + places[codes[row]]++;                           \
+        *place = ((const Value *)b[VALUES].buf)[row];                                        \
+        FETCH_AFTER(place);                                                                  \
+    }
     Py_BEGIN_ALLOW_THREADS
     switch (width) {
     case 1: DEAL(uint8_t) break;
