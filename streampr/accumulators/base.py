@@ -14,6 +14,10 @@ from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
 
 Result = TypeVar("Result")
+MIXED_WEIGHTS = (
+    "Some batches have weights and some have none, whose rows weigh 1. "
+    "If that is meant, give those a weight of 1."
+)
 _OPTIONAL_TOTALS = {"has_units": False, "has_amounts": False}
 
 
@@ -67,6 +71,7 @@ class Accumulator(Saveable):
         grid absorbs an `ExactPR`. Unweighted results are identical in any order of merging.
         """
         self._check_mergeable(other)
+        self._remark_on_weights(other._weighings)
         self._atomically(self._append, other.copy())
 
     def curve(self) -> Curve:
@@ -111,6 +116,18 @@ class Accumulator(Saveable):
                 self._put_back(before)
                 raise
 
+    def _update(self, weights: object, change: Callable[..., object], *arguments: Any) -> None:
+        """Make the change that a call of `update` with these weights asks for."""
+        weighing = frozenset([weights is not None])
+        with self._lock:
+            self._remark_on_weights(weighing)
+            self._atomically(change, *arguments)
+            self._weighings |= weighing
+
+    def _remark_on_weights(self, new: frozenset[bool]) -> None:
+        if len(self._weighings) == len(new) == 1 and new != self._weighings:
+            warnings.warn(MIXED_WEIGHTS, stacklevel=4)
+
     def _put_back(self, attributes: dict[str, Any]) -> None:
         self.__dict__ = attributes
 
@@ -118,6 +135,8 @@ class Accumulator(Saveable):
         self._totals = Totals()
         self._origin: dict[str, Any] = {}
         """The column of scores and the `negative_rate`, if a command saved the rows."""
+        self._weighings: frozenset[bool] = frozenset()
+        """True if rows are known to have come with weights, and False if without."""
         self._clear()
 
     def _settings(self) -> dict[str, Any]:
@@ -135,12 +154,16 @@ class Accumulator(Saveable):
         """Return the arguments of `update` as a checked batch for each class."""
         return [self._check(labels, scores, weights)]
 
+    def _checked(self, labels: object, scores: object, weights: object) -> Any:
+        """Return the arguments of `update` in whatever form `_add` takes most quickly."""
+        return self._batches(labels, scores, weights)
+
     def _append(self, other: "Accumulator") -> None:
         """Add the rows of a compatible accumulator that no other thread is using."""
         with self._lock:
             totals = self._totals.plus(other._totals)
             self._absorb(other)
-            self._totals = totals
+            self._totals, self._weighings = totals, self._weighings | other._weighings
             if other._origin:
                 self._origin = other._origin | self._origin
 
@@ -152,7 +175,7 @@ class Accumulator(Saveable):
                 "The kinds must match, except that a histogram or a grid absorbs an ExactPR.",
             )
         require_same_origin(self._origin, other._origin)
-        settings, others = (vars(each._rule) | each._settings() for each in (self, other))
+        settings, others = self._comparable_settings(), other._comparable_settings()
         for name, value in others.items():
             if name != "template" and value != settings[name]:
                 raise InputError(
@@ -160,6 +183,9 @@ class Accumulator(Saveable):
                     f"into {ours} with {name}={_setting(settings[name])}.",
                     "Build both with the same settings.",
                 )
+
+    def _comparable_settings(self) -> dict[str, Any]:
+        return vars(self._rule) | self._settings()
 
     def _absorbs(self, other: "Accumulator") -> bool:
         return other._kind == self._kind
@@ -182,6 +208,8 @@ class Accumulator(Saveable):
         require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
         accumulator._totals = Totals().plus(totals)
+        if totals.mass != sum(totals[:2]):
+            accumulator._weighings = frozenset([True])
         accumulator._origin = dict(node.counters.get("origin", {}))
         require(
             0 < accumulator._origin.get("negative_rate", 1) <= 1, "its negative rate is not valid"

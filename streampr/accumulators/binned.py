@@ -78,7 +78,7 @@ class Binned(Buffered):
             for runs, side in ((other._positive, True), (other._negative, False)):
                 for part in (p for tally in runs.tallies for p in tally.parts(_SORT_ROWS)):
                     self._join([self._reduced(part, side)])
-        elif len(self._bins.low):
+        elif len(self._bins.low) or other._size > self._size:
             self._join([other._bins])
         else:
             self._bins = other._bins

@@ -14,7 +14,8 @@ from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.accumulators.units import Units, joined
 from streampr.curves.bounds import NO_SPANS, Spans
-from streampr.curves.curve import Curve, with_parts
+from streampr.curves.curve import Curve, runs_of, with_parts
+from streampr.curves.saturation import remark_on_runs
 from streampr.curves.sorting import by_class
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
@@ -71,7 +72,7 @@ class Buffered(Binary):
         batch = self._check(labels, scores, weights)
         if units is not None or amounts is not None:
             [batch] = with_extras([batch], scores, units, amounts)
-        self._atomically(self._count, batch)
+        self._update(weights, self._count, batch)
 
     def _appended(self, labels: object, scores: object) -> bool:
         """Add the usual small batch in one call of a kernel, or say that this is not one."""
@@ -80,7 +81,9 @@ class Buffered(Binary):
         with self._lock:
             positive, waiting, weights, start, waiting_ones = self._buffer
             ones_before, zeros_before, skipped, mass, negative, units, amounts = self._totals
-            if negative != 0 or units or amounts or weights is not None or not self._rule.is_plain:
+            if negative != 0 or units or amounts or weights is not None:
+                return False
+            if False not in self._weighings or not self._rule.is_plain:
                 return False
             if (ones := loops.append(labels, scores, positive, waiting, start)) < 0:
                 return False
@@ -100,6 +103,7 @@ class Buffered(Binary):
     def _curve(self) -> Curve:
         self._flush()
         curve = self._table_curve()
+        remark_on_runs(*runs_of(curve))
         if not (self._totals.has_units or self._totals.has_amounts):
             return curve
         amounts = self._amounts.in_bins(self._spans()).runs if self._totals.has_amounts else None

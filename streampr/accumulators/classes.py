@@ -1,23 +1,25 @@
 """An accumulator for each class, one against the rest."""
 
-import math
-import warnings
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
+from streampr.accumulators import loose
 from streampr.accumulators.base import Traits
 from streampr.accumulators.buffered import Buffered, Reduced, as_template
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
-from streampr.curves.curve import Curve
+from streampr.accumulators.loose import Keyed, Loose
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
-from streampr.inputs.classes import one_against_the_rest
-from streampr.inputs.errors import InputError, in_column, listed, shown
+from streampr.inputs.classes import all_against_the_rest, one_against_the_rest
+from streampr.inputs.errors import InputError, in_column, in_shape, listed
+from streampr.inputs.keys import in_order
 from streampr.inputs.labels import Coded, Label, as_label
 from streampr.inputs.numbers import as_count
 from streampr.state.node import Node, require
@@ -52,30 +54,45 @@ class PerClass(Container[Buffered]):
     def mean_average_precision(
         self, average: Literal["macro", "micro", "weighted"] = "macro"
     ) -> float:
-        """Return the classes' mean AP, plain or weighted by positives, or the AP of all pooled.
+        """Return the mean AP of the classes.
 
-        A class without positives has no AP. "macro" leaves it out, with a warning.
+        Args:
+            average: "macro" is the plain mean. A class without positives has no AP, and is left
+                out with a warning. "weighted" weighs each class by its positives. "micro" is the
+                AP of all the classes' rows pooled.
         """
-        if average not in ("macro", "micro", "weighted"):
-            raise InputError(
-                f'average must be "macro", "micro" or "weighted", not {shown(average)}.'
-            )
         if average == "micro":
             return self.curve().average_precision
-        with self._lock:
-            curves = {label: member.curve() for label, member in self.items()}
-        absent = [label for label, curve in curves.items() if not curve.positives]
-        if absent and average == "macro":
-            message = f"Left out of the mean AP, for lack of positives: {listed(absent)}."
-            warnings.warn(message, stacklevel=2)
-        values = [curve.average_precision for curve in curves.values()]
-        return class_mean(list(curves.values()), values, weighted=average == "weighted")
+        return self._figures_to_average(average).mean(weighted=average == "weighted")
+
+    def __len__(self) -> int:
+        return len(self._classes)
 
     def _settings(self) -> dict[str, Any]:
         return {"classes": self._classes, **super()._settings()}
 
     def _clear(self) -> None:
-        self._members = {label: self._template._empty() for label in self._classes}
+        self._start_loose()
+
+    def _first_members(self) -> dict[Label, Buffered]:
+        return {label: self._template._empty() for label in self._classes}
+
+    def _comparable_settings(self) -> dict[str, Any]:
+        return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
+
+    def _checked(self, labels: object, scores: object, weights: object) -> Any:
+        if self._loose is not None and weights is None and len(self) >= loose.MANY_KEYS:
+            with suppress(InputError):  # A check of each class then says where the fault is.
+                cells = self._cells(labels, self._matrix(scores))
+                rows = len(cells.scores) + cells.totals.skipped
+                codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
+                return Keyed.of(cells, Coded(self._classes, codes))
+        with in_shape(self._matrix(scores).shape[:-1]):
+            return self._batches(labels, scores, weights)
+
+    @abstractmethod
+    def _cells(self, labels: object, matrix: Array) -> Batch:
+        """Check all classes at once, as one binary row for each cell of the scores."""
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
@@ -113,9 +130,14 @@ class PerClass(Container[Buffered]):
     def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
         return [self._members[label]._prepare(own)[0] for label, own in self._routed(chunk)]
 
-    def _add(self, batches: Sequence[Batch | Reduced]) -> None:
+    def _add(self, batches: Sequence[Batch | Reduced] | Keyed) -> None:
         self._require_writable()
         with self._lock:
+            if isinstance(batches, Keyed):
+                if self._kept_loose(batches, MAX_CLASSES):
+                    return
+                alone = Loose((batches,), keys=len(self)).in_order()
+                batches = [rows for _, rows in alone.members(batches.totals.negative_label)]
             totals = reduce(Totals.plus, (batch.totals for batch in batches), self._totals)
             for label, batch in zip(self._classes, batches, strict=True):
                 self._member(label)._count(batch)
@@ -142,7 +164,12 @@ class MulticlassPR(PerClass, kind="multiclass"):
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have one label and a score for each class. Scores are not transformed."""
-        self._atomically(self._add, self._batches(labels, scores, weights))
+        self._update(weights, self._add, self._checked(labels, scores, weights))
+
+    def _cells(self, labels: object, matrix: Array) -> Batch:
+        values, codes = Coded.of(as_array(labels, "labels"), "labels")
+        coded = Coded(values, aligned(codes, "labels", matrix[..., 0]))
+        return all_against_the_rest(coded, self._classes, self._rule, matrix)
 
     def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
@@ -168,7 +195,11 @@ class MultilabelPR(PerClass, kind="multilabel"):
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
         """Add rows that have a label and a score for each class, and at most one weight."""
-        self._atomically(self._add, self._batches(labels, scores, weights))
+        self._update(weights, self._add, self._checked(labels, scores, weights))
+
+    def _cells(self, labels: object, matrix: Array) -> Batch:
+        truth = aligned(self._by_name(labels, "labels"), "labels", matrix)
+        return self._check(truth, matrix.reshape(-1), None)
 
     def _traits(self) -> Traits:
         return super()._traits()._replace(multilabel=True)
@@ -182,18 +213,3 @@ class MultilabelPR(PerClass, kind="multilabel"):
             with in_column(index, "label", "score"):
                 batches.append(self._check(truth[:, index], column, flat))
         return batches
-
-
-def class_mean(
-    curves: Sequence[Curve], values: Sequence[float], *, weighted: bool = False
-) -> float:
-    """Return the mean of a value for each class, over the classes that have positives."""
-    shares = np.array(
-        [curve.positives if weighted else curve.positives > 0 for curve in curves], float
-    )
-    used = shares > 0
-    return (
-        float(np.average(np.compress(used, values), weights=shares[used]))
-        if used.any()
-        else math.nan
-    )

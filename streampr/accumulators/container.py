@@ -3,19 +3,26 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from streampr.accumulators.base import Accumulator, Binary, Result, Traits
+from streampr.accumulators.loose import Keyed, Loose
+from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
+from streampr.curves.saturation import remark_on_segments
 from streampr.curves.sorting import dealt
 from streampr.inputs.batch import Batch, Checked, Totals
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
 from streampr.inputs.labels import Coded
 from streampr.state.node import Node, require
+
+if TYPE_CHECKING:
+    import pyarrow
+    from matplotlib.axes import Axes
 
 Member = TypeVar("Member", bound=Accumulator)
 _FAN = 4
@@ -32,6 +39,10 @@ class Container(Accumulator, Generic[Member]):
 
     _touched: list[tuple[Key, Accumulator, dict[str, Any] | None]] | None = None
     """During a change, each part that it has reached, with its attributes before, if it had any."""
+
+    _held: MutableMapping[Key, Member]
+    _loose: Loose | None = None
+    """Unless this is None it holds all the rows, and no member has any or has been given out."""
 
     def __init__(self, template: Member) -> None:
         self._template = template
@@ -66,7 +77,43 @@ class Container(Accumulator, Generic[Member]):
                 return self._pooled.copy()
             return self._merged(self._members.values())
 
+    def to_arrow(self) -> "pyarrow.Table":
+        """Return a table with a row for each member. pandas and Polars also take the container.
+
+        After the key come `rows`, `positives` (the support) and `average_precision`, and then the
+        `threshold`, `precision`, `recall` and `f1` of the point with the best F1. A member without
+        positives has nulls for those five.
+        """
+        from streampr.render.notebook import member_table
+
+        return member_table(self)
+
+    def plot(self, ax: "Axes | None" = None, keys: Iterable[Key] | None = None) -> "Axes":
+        """Draw the members' curves beside that of all their rows, and return the axes.
+
+        Args:
+            ax: The Matplotlib axes to draw on; by default the current ones.
+            keys: The members to draw; by default the nine with the lowest AP.
+        """
+        from streampr.render.notebook import draw_members
+
+        return draw_members(self, ax, keys)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def _repr_html_(self) -> str:
+        from streampr.render.notebook import members_html
+
+        return members_html(self)
+
     def copy(self) -> Self:
+        with self._lock:
+            if self._loose is not None:
+                twin = self._empty()
+                twin._loose, twin._totals = self._loose, self._totals
+                twin._origin, twin._weighings = self._origin, self._weighings
+                return twin
         if self._pooled is None:
             return super().copy()
         members = {key: member.copy() for key, member in self._members.items()}
@@ -76,6 +123,58 @@ class Container(Accumulator, Generic[Member]):
         if self._pooled is None:
             return super().__reduce__()
         return read_only, (self._shell(), self._members, self._pooled)
+
+    @property
+    def _members(self) -> MutableMapping[Key, Member]:
+        if self._loose is not None:
+            with self._lock:
+                self._hand_over()
+        return self._held
+
+    @_members.setter
+    def _members(self, members: MutableMapping[Key, Member]) -> None:
+        self._held, self._loose = members, None
+
+    def _hand_over(self) -> None:
+        """Give the loose rows to new members, which hold all rows from now on."""
+        if self._loose is not None:
+            members = self._first_members()
+            if self._loose.keys:
+                for key, rows in self._loose.in_order().members(self._totals.negative_label):
+                    if key not in members:
+                        members[key] = self._template._empty()
+                    members[key]._add([rows])
+            self._members = members
+
+    def _first_members(self) -> dict[Key, Member]:
+        return {}
+
+    def _kept_loose(self, batch: Keyed, most_keys: int) -> bool:
+        """Add a batch to the loose rows, or say that the members have to take it."""
+        loose = None if self._loose is None else self._loose.plus(batch, most_keys)
+        if loose is not None:
+            self._loose, self._totals = loose, self._totals.plus(batch.totals)
+        return loose is not None
+
+    def _figures(self, figure: Figure) -> Figures:
+        with self._lock:
+            if self._loose is not None and self._loose.keys:
+                rows = self._loose.in_order()
+                self._loose = self._loose._replace(batches=(), sorted=rows)
+                remark_on_segments(rows.segments)
+                positives = rows.segments.positives.sizes.astype(float)
+                return Figures(figure, rows.keys, figure.of_segments(rows.segments), positives)
+            curves = {key: member.curve() for key, member in self.items()}
+        pairs = [(figure.of_curve(curve), curve.positives) for curve in curves.values()]
+        values, positives = np.reshape(pairs, (-1, 2)).T
+        return Figures(figure, list(curves), values, positives)
+
+    def _figures_to_average(self, average: str) -> Figures:
+        if average not in ("macro", "weighted"):
+            raise InputError(
+                f'average must be "macro", "micro" or "weighted", not {shown(average)}.'
+            )
+        return self._figures(AVERAGE_PRECISION)
 
     def _spelt(self, key: Key) -> Key:
         """Return the spelling under which a key is held, or would be."""
@@ -128,7 +227,14 @@ class Container(Accumulator, Generic[Member]):
         return {"template": self._template}
 
     def _clear(self) -> None:
-        self._members: MutableMapping[Key, Member] = {}
+        self._members = {}
+
+    def _start_loose(self) -> None:
+        """Begin without members, if the template is one whose rows can be kept loose."""
+        if isinstance(self._template, Binary) and self._template._traits().exact:
+            self._held, self._loose = {}, Loose()
+        else:
+            self._members = self._first_members()
 
     def _member(self, key: Key) -> Member:
         """Return a member, perhaps a new one, that is about to be changed."""
@@ -197,7 +303,7 @@ class Container(Accumulator, Generic[Member]):
         members = {key_from_json(child.key): from_node(child) for child in node.children[1:]}
         require(len(members) == len(node.children) - 1, "a key occurs twice")
         for member in members.values():
-            require(_recipe(member) == _recipe(self._template), "its members differ")
+            require(recipe(member) == recipe(self._template), "its members differ")
         self._members = members
 
 
@@ -210,9 +316,10 @@ def read_only(shell: AnyContainer, members: dict[Key, Any], pooled: Accumulator)
     return shell
 
 
-def _recipe(pr: Accumulator) -> tuple[str, dict[str, Any]]:
+def recipe(pr: Accumulator) -> tuple[str, dict[str, Any]]:
+    """Return an accumulator's kind and settings, with those of its template, as plain values."""
     settings = pr._settings()
-    return pr._kind, {k: _recipe(v) if k == "template" else v for k, v in settings.items()}
+    return pr._kind, {k: recipe(v) if k == "template" else v for k, v in settings.items()}
 
 
 def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:

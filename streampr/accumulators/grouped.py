@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from streampr.accumulators.base import Accumulator, Traits
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container, split
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.loose import Keyed
+from streampr.accumulators.means import Figures, recall_at
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, with_extras
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, concatenated, in_order, keys_of, respelt
+from streampr.inputs.numbers import as_k
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1_000_000
@@ -40,6 +43,8 @@ class GroupedPR(Container[Any], kind="grouped"):
     @property
     def rows(self) -> int:
         """The number of rows counted in all groups."""
+        if not isinstance(self._template, PerClass):
+            return super().rows
         with self._lock:
             return sum(member.rows for member in self._members.values())
 
@@ -62,7 +67,8 @@ class GroupedPR(Container[Any], kind="grouped"):
 
         `groups` is a key for each row, or one for all. A key is text, a number, a date or None.
         For keys that are tuples, give a list of tuples, a table, or a tuple of columns. `units`
-        and `amounts` are as for `ExactPR`.
+        and `amounts` are as for `ExactPR`. Scores of shape (queries, items) take a key for each
+        query.
         """
         if isinstance(self._template, PerClass):
             batches = self._template._batches(labels, scores, weights)
@@ -71,8 +77,60 @@ class GroupedPR(Container[Any], kind="grouped"):
             scores = as_array(scores, "scores")
             batches = self._batches(labels, scores, weights)
         rows = Checked(with_extras(batches, scores, units, amounts), keys_of(groups, scores))
-        parts = [(key, own.batches) for key, [own] in self._routed([rows])]
-        self._atomically(self._add, (rows.totals, parts))
+        self._update(weights, self._add_rows, rows)
+
+    def mean_average_precision(
+        self, average: Literal["macro", "micro", "weighted"] = "macro"
+    ) -> float:
+        """Return the mean AP of the groups. If they are queries, that is the MAP of a ranking.
+
+        Args:
+            average: "macro" is the plain mean. A group without positives has no AP, and is left
+                out with a warning. "weighted" weighs each group by its positives. "micro" is the
+                AP of all the groups' rows pooled.
+
+        >>> pr = GroupedPR()
+        >>> pr.update([[1, 0], [1, 0]], [[0.9, 0.6], [0.3, 0.8]], groups=["q1", "q2"])
+        >>> pr.mean_average_precision(), pr.mean_precision_at_k(1), pr.mean_recall_at_k(2)
+        (0.75, 0.5, 1.0)
+        """
+        self._require_two_classes()
+        if average == "micro":
+            return self.curve().average_precision
+        return self._figures_to_average(average).mean(weighted=average == "weighted")
+
+    def mean_precision_at_k(self, k: float) -> float:
+        """Return the mean of `Curve.precision_at_k` over the groups that have positives.
+
+        Args:
+            k: How many of each group's highest scores count.
+        """
+        recall = self._recall_at_k(k)
+        return recall._replace(values=recall.values * recall.positives / float(k)).mean()
+
+    def mean_recall_at_k(self, k: float) -> float:
+        """Return the mean of `Curve.recall_at_k` over the groups that have positives.
+
+        Args:
+            k: How many of each group's highest scores count.
+        """
+        return self._recall_at_k(k).mean()
+
+    def _recall_at_k(self, k: float) -> Figures:
+        self._require_two_classes()
+        return self._figures(recall_at(as_k(k)))
+
+    def _require_two_classes(self) -> None:
+        if isinstance(self._template, PerClass):
+            remedy = "Ask each group, or `total()`, for the mean over its classes."
+            raise InputError("Each group has several classes, and so no single curve.", remedy)
+
+    def _add_rows(self, rows: Checked) -> None:
+        batch = rows.batches[0]
+        is_plain = batch.weights is None and batch.buckets is None and batch.amounts is None
+        keys = rows.keys if self._loose is not None and is_plain else None
+        if not (keys and self._kept_loose(Keyed.of(batch, keys), MAX_GROUPS)):
+            self._add((rows.totals, [(key, own.batches) for key, [own] in self._routed([rows])]))
 
     def items(self) -> list[tuple[Key, Any]]:
         """Return each key with its accumulator, in order of key."""
@@ -116,7 +174,7 @@ class GroupedPR(Container[Any], kind="grouped"):
         require_room(len(self._members) + sum(key not in self._members for key in keys))
 
     def _clear(self) -> None:
-        super()._clear()
+        self._start_loose()
         self._grouping: list[str] = []
         """What each part of a key stands for, where the groups came from a log."""
 

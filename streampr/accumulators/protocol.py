@@ -7,6 +7,7 @@ To feed an accumulator, call `prepare` with checked rows on any thread, and `add
 in order.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import cycle
@@ -14,10 +15,13 @@ from typing import Any, TypeVar
 
 from streampr import threads
 from streampr.accumulators.base import Accumulator, Traits, require_same_origin
+from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.container import Container
+from streampr.accumulators.container import recipe as recipe
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.means import Figure, Figures
 from streampr.curves.bounds import Spans
 from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.keys import Key
@@ -75,6 +79,15 @@ def checked(pr: Accumulator, labels: object, scores: object, weights: object) ->
     return pr._batches(labels, scores, weights)
 
 
+def ready(pr: Accumulator, labels: object, scores: object, weights: object) -> Any:
+    """As `checked`, but in whatever form `add` takes most quickly."""
+    return pr._checked(labels, scores, weights)
+
+
+def figures(pr: Container[Any], figure: Figure) -> Figures:
+    return pr._figures(figure)
+
+
 def prepare(pr: Accumulator, chunk: Sequence[Checked]) -> Any:
     """Do as much of adding rows as changes nothing: part them by key, and sort them."""
     return pr._prepare(chunk)
@@ -115,7 +128,7 @@ def require_mergeable(pr: Accumulator, other: Accumulator) -> None:
 
 
 def rebinned(pr: Accumulator, template: Buffered) -> Accumulator:
-    """Return an exact accumulator's rows, with each of its curves in a copy of `template`."""
+    """Return an exact or finer accumulator's rows, with each curve in a copy of `template`."""
 
     def binned(part: Accumulator) -> Accumulator:
         if isinstance(part, Container):
@@ -125,6 +138,15 @@ def rebinned(pr: Accumulator, template: Buffered) -> Accumulator:
     twin = binned(pr)
     twin._append(pr)
     return twin
+
+
+def as_coarse_as(pr: Accumulator, other: Accumulator) -> Any:
+    """Return `other` at the resolution of `pr`, if its histograms differ only in a higher one."""
+    ours, theirs = pr._traits().settings, other._traits().settings
+    resolution = ours.get("resolution", math.inf)
+    if resolution >= theirs.get("resolution", 0) or ours != theirs | {"resolution": resolution}:
+        return other
+    return rebinned(other, HistogramPR(**ours))
 
 
 def spans(pr: Accumulator) -> list[Spans]:

@@ -44,7 +44,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     """
 
     _clock: Clock
-    _members: "SortedDict[Key, Buffered]"
+    _held: "SortedDict[Key, Buffered]"
     _older: tuple[list[Any], Buffered]
     """What the panes before the newest held when they were last merged, and the result."""
 
@@ -87,7 +87,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         scores = as_array(scores, "scores")
         [batch] = with_extras(self._batches(labels, scores, weights), scores, units, amounts)
         seconds = as_times(times, scores, batch.kept)
-        self._atomically(self._follow, batch, seconds)
+        self._update(weights, self._follow, batch, seconds)
 
     def advance(self, now: object) -> None:
         """Move the window on to a time, as when traffic has stopped. It never moves back."""
@@ -96,7 +96,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     def items(self) -> list[tuple[Key, Buffered]]:
         """Return the window's panes that have rows, oldest first."""
         with self._lock:
-            return [(key, self._members[key]) for key in self._members.irange(None, self._newest)]
+            return [(key, self._held[key]) for key in self._held.irange(None, self._newest)]
 
     def __len__(self) -> int:
         return len(self.items())
@@ -138,12 +138,12 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _trim(self) -> None:
         oldest = self._newest - self._panes
-        if self._members and self._members.peekitem(0)[0] <= oldest:
-            self._members = SortedDict(item for item in self._members.items() if item[0] > oldest)
+        if self._held and self._held.peekitem(0)[0] <= oldest:
+            self._held = SortedDict(item for item in self._held.items() if item[0] > oldest)
 
     def _put_back(self, attributes: dict[str, Any]) -> None:
         # New panes went into the dict from before, and its order may be half updated.
-        self._members = attributes["_members"] = SortedDict(dict.items(attributes["_members"]))
+        self._held = attributes["_held"] = SortedDict(dict.items(attributes["_held"]))
         super()._put_back(attributes)
 
     def _traits(self) -> Traits:
@@ -165,7 +165,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         return {"window": self._window, "step": self._step, **super()._settings()}
 
     def _clear(self) -> None:
-        self._members = SortedDict()
+        self._held = SortedDict()
         self._clock = Clock(self._window)
         self._dropped = 0
         self._older = [], self._template._empty()
@@ -178,7 +178,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._trim()
 
     def _stored(self) -> Iterable[tuple[Key, Buffered]]:
-        return self._members.items()  # Those ahead of the window too.
+        return self._held.items()  # Those ahead of the window too.
 
     def _store(self, node: Node) -> None:
         super()._store(node)
@@ -187,7 +187,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        require(all(type(key) is int for key in self._members), "a pane's key is not a number")
-        self._members = SortedDict(self._members)
+        require(all(type(key) is int for key in self._held), "a pane's key is not a number")
+        self._held = SortedDict(self._held)
         self._clock.restore(node.counters)
         self._dropped = int(node.counters["dropped"])

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.classes import PerClass, class_mean
+from streampr.accumulators.classes import PerClass
+from streampr.accumulators.means import class_mean
 from streampr.analysis.curves import group_curves, single_curve
 from streampr.analysis.gate import CheckResult
 from streampr.curves.choice import Goal

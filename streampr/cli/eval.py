@@ -123,7 +123,7 @@ def _write_files(
             raise InputError("--table needs groups or classes, and the state has none.")
         tables.write_table(tables.part_columns(result.summary), table)
     if curve:
-        tables.write_table(tables.curve_columns(result.curve), curve)
+        tables.write_table(result.curve.to_arrow(), curve)
     if plot:
         named = zip(wording.part_names(result.summary), result.parts, strict=True)
         worst = sorted(named, key=lambda part: _at_best(part[1]))[:_PLOTTED_PARTS]

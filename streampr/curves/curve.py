@@ -27,9 +27,10 @@ from streampr.curves.tally import Tally
 from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError
-from streampr.inputs.numbers import as_number, as_threshold
+from streampr.inputs.numbers import as_k, as_number, as_threshold
 
 if TYPE_CHECKING:
+    import pyarrow
     from matplotlib.axes import Axes
 
 NOTABLE_OPTIMISM = 0.02
@@ -185,6 +186,34 @@ class Curve:
             else self.at(threshold)
         )
 
+    def precision_at_k(self, k: float) -> float:
+        """Return the share of positives among the k highest scores, in O(p log n).
+
+        Rows that tie across the k-th place count by their chance of being inside it, and so do
+        the rows of a bin. If there are under k rows, the empty places count as negatives.
+
+        Args:
+            k: A number of rows, or with weights a total weight.
+
+        >>> import streampr
+        >>> pr = streampr.ExactPR()
+        >>> pr.update([1, 0, 1], [0.9, 0.3, 0.3])
+        >>> pr.curve().precision_at_k(2), pr.curve().recall_at_k(2)
+        (0.75, 0.75)
+        """
+        recall = self.recall_at_k(k)
+        return recall * self.positives / float(k) if self.positives else 0.0
+
+    def recall_at_k(self, k: float) -> float:
+        """Return the share of all positives that are among the k highest scores, or NaN if none.
+
+        Args:
+            k: A number of rows, or with weights a total weight. Ties count as in `precision_at_k`.
+        """
+        steps = self._steps
+        ahead = np.append(steps.tp[1:], 0.0)[: len(steps.tp)] + self._fp_above
+        return steps.mean(areas.chance_in_top(as_k(k), ahead, steps.tp + steps.fp))
+
     def average_precision_interval(self, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the AP of the population that the rows came from.
 
@@ -280,6 +309,24 @@ class Curve:
         from streampr.render.plot import draw
 
         return draw(self, ax, label, chance, iso_f1, style)
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """Return a table of the points: `threshold`, `precision`, `recall`, `tp` and `fp`.
+
+        pandas and Polars also take the curve itself, as an Arrow stream.
+        """
+        import pyarrow
+
+        figures = {name: getattr(self, name) for name in ("precision", "recall", "tp", "fp")}
+        return pyarrow.table({"threshold": self.thresholds} | figures)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def _repr_html_(self) -> str:
+        from streampr.render.notebook import curve_html
+
+        return curve_html(self)
 
     def __repr__(self) -> str:
         return (
@@ -389,6 +436,13 @@ def steps_of(curve: Curve) -> Steps:
 def runs_of(curve: Curve) -> tuple[Runs, Runs]:
     """Return the scores of the positives, and those of the negatives."""
     return curve._positive, curve._negative
+
+
+def roc_auc_up_to(curve: Curve, max_fpr: float | None) -> float:
+    """Return ROC AUC, or with a false positive rate to stop at, the standardised partial one."""
+    if max_fpr is None or max_fpr == 1:
+        return curve.roc_auc
+    return areas.partial_roc_auc(curve._steps, curve._fp_above, curve.negatives, max_fpr)
 
 
 def row_weights(curve: Curve) -> tuple[float, float]:

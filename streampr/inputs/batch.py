@@ -1,6 +1,7 @@
 """The one place where rows are checked."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array, first
-from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.errors import InputError, RowError, in_shape, shown
 from streampr.inputs.labels import Coded, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.units import NO_UNIT, buckets_of, spread
@@ -22,6 +23,8 @@ _TWO_COLUMNS = (
     "Of two columns of probabilities, give scores[:, 1]. "
     "Of two columns of logits, give scores[:, 1] - scores[:, 0]."
 )
+SUM_TOLERANCE = 0.02
+"""Probabilities that were once bfloat16 are off by up to 0.004."""
 _LARGEST_MASS = 1e308
 _LARGEST_AMOUNT = 1e150
 
@@ -173,6 +176,14 @@ def check(
 
     `negative_label` is how earlier batches spelt a negative, if they had one.
     """
+    scores = as_array(scores, "scores")
+    if scores.ndim > 1:
+        with in_shape(scores.shape):
+            flat = _flattened(labels, scores, weights)
+            batch = check(*flat, rule, negative_label=negative_label, skip_missing=skip_missing)
+        if scores.shape[1:] == (2,) and batch.kept is None:
+            remark_on_pairs(batch.positive, abs(batch.scores))
+        return batch
     flat_labels, flat_scores, flat_weights = _flattened(labels, scores, weights)
     rows = _Rows(flat_labels, flat_scores, flat_weights, rule)
     try:
@@ -192,6 +203,19 @@ def check(
         skip_missing=skip_missing,
     )
     raise found
+
+
+def remark_on_pairs(labels: Any, scores: Any) -> None:
+    """Warn if flat arrays or tensors were two columns of one-hot labels and of probabilities."""
+    if len(labels) < 4 or not (labels[::2] != labels[1::2]).all():
+        return
+    if (abs(scores[::2] + scores[1::2] - 1) < SUM_TOLERANCE).all():
+        warnings.warn(
+            "The labels are one-hot and the scores are two columns of probabilities. Both columns "
+            "are counted as rows, so AP is not that of the positive class. For that, give "
+            "labels[:, 1] and scores[:, 1].",
+            stacklevel=5,
+        )
 
 
 def _flattened(
@@ -215,10 +239,13 @@ def aligned(values: Any, name: str, scores: Any) -> Any:
     """Return an array or a tensor flat, if it has the scores' shape apart from axes of length 1."""
     if values.shape != scores.shape and values.squeeze().shape != scores.squeeze().shape:
         is_pair = name == "labels" and tuple(scores.shape) == (math.prod(values.shape), 2)
+        remedy = _TWO_COLUMNS if is_pair else "Give one for each score."
+        if name != "labels" and scores.ndim > 1:
+            remedy += f" For one along the first axis, give the shape ({len(scores)}, 1)."
         raise InputError(
             f"The {name} have shape {tuple(values.shape)} "
             f"but the scores have shape {tuple(scores.shape)}.",
-            _TWO_COLUMNS if is_pair else "Give one for each score.",
+            remedy,
         )
     return values.reshape(-1)
 
@@ -236,11 +263,22 @@ def with_extras(
     return batches
 
 
+def is_one_for_each(values: Any, scores: Any) -> bool:
+    """Say whether an array or a tensor has the shape (n, 1, ...), for scores of shape (n, ...)."""
+    return bool(
+        values.ndim > 1
+        and scores.ndim > 1
+        and math.prod(values.shape) == len(values) == len(scores) > 0
+    )
+
+
 def per_row(values: object, name: str, scores: Array) -> Array:
-    """Return a flat column from one value for each score, or from one for all of them."""
+    """Return a flat column from a value for each score, for each image or query, or for all."""
     array = as_array(values, name)
     if array.size == 1:
         return np.broadcast_to(array.reshape(1), scores.size)
+    if is_one_for_each(array, scores):
+        return array.reshape(-1).repeat(scores.size // len(array))
     flat: Array = aligned(array, name, scores)
     return flat
 

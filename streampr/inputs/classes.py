@@ -22,6 +22,29 @@ def one_against_the_rest(
     skip_missing: bool = False,
 ) -> list[Batch]:
     """Check each class's column of scores, with the rows of that class as the positives."""
+    place, otherwise = _places(labels, classes, rule)
+    batches, own = [], LabelRule(None, _IGNORED, rule.lower_is_positive)
+    for index, scores in enumerate(columns):
+        binary = np.where(place == index, np.float32(1), otherwise).take(labels.codes)
+        with in_column(index, "score"):
+            batches.append(check(binary, scores, weights, own, skip_missing=skip_missing))
+    return batches
+
+
+def all_against_the_rest(
+    labels: Coded, classes: Sequence[Label], rule: LabelRule, matrix: Array
+) -> Batch:
+    """Return the rows of `one_against_the_rest` as one batch, in the order of the cells."""
+    place, otherwise = _places(labels, classes, rule)
+    cells: Array = place[labels.codes, None] == np.arange(len(classes))
+    if otherwise.any():
+        cells = cells + otherwise[labels.codes, None]
+    own = LabelRule(None, _IGNORED, rule.lower_is_positive)
+    return check(cells.reshape(-1), matrix.reshape(-1), None, own)
+
+
+def _places(labels: Coded, classes: Sequence[Label], rule: LabelRule) -> tuple[Array, Array]:
+    """Return each distinct label's place among the classes, and what it is to the other classes."""
     places = {label: place for place, label in enumerate(classes)}
     place = np.full(len(labels.values), -1)
     otherwise = np.zeros(len(labels.values), np.float32)
@@ -38,9 +61,4 @@ def one_against_the_rest(
             fault = f"is none of the classes {listed(classes)}"
             remedy = f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
             raise RowError("label", first(labels.codes == code), value, fault, remedy)
-    batches, own = [], LabelRule(None, _IGNORED, rule.lower_is_positive)
-    for index, scores in enumerate(columns):
-        binary = np.where(place == index, np.float32(1), otherwise).take(labels.codes)
-        with in_column(index, "score"):
-            batches.append(check(binary, scores, weights, own, skip_missing=skip_missing))
-    return batches
+    return place, otherwise

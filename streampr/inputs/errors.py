@@ -55,6 +55,18 @@ def in_column(index: int, *roles: str) -> Iterator[None]:
         raise RowError(role, error.row, error.value, error.fault, error.remedy) from None
 
 
+@contextmanager
+def in_shape(shape: tuple[int, ...]) -> Iterator[None]:
+    """Make an error name its row by its index in an array of this shape, as "Row [1, 7, 9]"."""
+    try:
+        yield
+    except RowError as error:
+        if sum(length > 1 for length in shape) > 1:
+            index = list(map(int, np.unravel_index(error.row, shape)))
+            error.cause = f"Row {index}:{error.cause.partition(':')[2]}"
+        raise
+
+
 def shown(value: object) -> str:
     r"""Return a value as a message quotes it: short, and with text in quotes.
 

@@ -58,7 +58,10 @@ def _column(values: Any) -> Array:
 
 def _coded(array: Array, scores: Array) -> Coded:
     values, codes = Coded.of(array, "groups")
-    return Coded(list(map(as_key, values)), per_row(codes, "groups", scores))
+    if codes.ndim == 1 and scores.ndim > 1 and len(codes) == len(scores):  # A key for each query.
+        codes = codes[:, None]
+    keys = values if array.dtype.kind in "iu" else list(map(as_key, values))
+    return Coded(keys, per_row(codes, "groups", scores))
 
 
 def combined(parts: Sequence[Coded]) -> Coded:

@@ -108,3 +108,8 @@ def as_number(value: object, name: str, least: float, most: float, ends: str = "
             limits += f" and {'at most' if ends[1] == ']' else 'below'} {most}"
         raise InputError(f"The {name} must be a finite number {limits}, not {shown(value)}.")
     return number
+
+
+def as_k(k: object) -> float:
+    """Return the k of a figure in the top k."""
+    return as_number(k, "number of top rows", 0, math.inf, "()")

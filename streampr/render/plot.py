@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+MOST_CURVES = 9
+"""Beside that of all rows. Matplotlib has ten colours."""
 _COLUMNS = 4000  # More than there are pixels across a plot.
 _CHANCE = "Chance level"
 
@@ -56,17 +58,21 @@ def _draw_iso_f1(ax: "Axes") -> None:
 
 
 def write_plot(curves: Sequence[tuple[str, Curve]], path: Name) -> None:
-    """Write named curves as PNG or SVG, with the chance level of the first."""
+    """Write named curves as PNG or SVG."""
     with writing_figure(path, 6.4 if len(curves) < 4 else 9, 4.8) as figure:
-        ax = figure.subplots()
-        for index, (name, curve) in enumerate(curves):
-            label = f"{plain_label(name)}: AP = {ratio(curve.average_precision)}" if name else None
-            pooled: dict[str, Any] = (
-                {"color": "black", "lw": 2, "zorder": 3} if name and not index else {}
-            )
-            curve.plot(ax, label, chance=index == 0, iso_f1=index == 0, **pooled)
-        if len(curves) >= 4:
-            ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+        draw_named(curves, figure.subplots())
+
+
+def draw_named(curves: Sequence[tuple[str, Curve]], ax: "Axes | None") -> "Axes":
+    """Draw curves, of which the first is that of all rows and gives the chance level."""
+    for index, (name, curve) in enumerate(curves):
+        label = f"{plain_label(name)}: AP = {ratio(curve.average_precision)}" if name else None
+        pooled = {"color": "black", "lw": 2, "zorder": 3} if name and not index else {}
+        ax = draw(curve, ax, label, index == 0, index == 0, pooled)
+    assert ax is not None
+    if len(curves) >= 4:
+        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+    return ax
 
 
 def plain_label(name: str) -> str:

@@ -9,7 +9,6 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from streampr.analysis.summary import Summary
-from streampr.curves.curve import Curve
 from streampr.inputs.keys import key_text
 from streampr.render.wording import keyed_parts
 from streampr.storage import Name, replacing, suffix_of
@@ -19,16 +18,15 @@ _FIGURES = ("rows", "skipped", "positives", "negatives", "prevalence", "average_
 _AT_THRESHOLDS = ("precision", "recall", "amount_caught", "amount_recall")
 
 
-def write_table(columns: Mapping[str, Any], path: Name) -> None:
+def write_table(columns: Mapping[str, Any] | pa.Table, path: Name) -> None:
     """Write Parquet if the name ends in .parquet, and otherwise CSV."""
     with replacing(path) as file:
         if suffix_of(path) == ".parquet":
             pyarrow.parquet.write_table(pa.table(columns), file, write_page_checksum=True)
+        elif isinstance(columns, pa.Table):  # Of numbers alone.
+            pyarrow.csv.write_csv(columns, file)
         else:
-            cells = {
-                _inert(name): list(map(_inert, values)) if isinstance(values, list) else values
-                for name, values in columns.items()
-            }
+            cells = {_inert(name): list(map(_inert, values)) for name, values in columns.items()}
             pyarrow.csv.write_csv(pa.table(cells), file)
 
 
@@ -58,13 +56,3 @@ def part_columns(summary: Summary) -> dict[str, list[Any]]:
             values = [None if value is None else key_text(value) for value in values]
         columns[name] = values
     return columns | figures
-
-
-def curve_columns(curve: Curve) -> dict[str, Any]:
-    return {
-        "threshold": curve.thresholds,
-        "precision": curve.precision,
-        "recall": curve.recall,
-        "tp": curve.tp,
-        "fp": curve.fp,
-    }

@@ -177,9 +177,9 @@ def peak_bytes(work):
 
 @pytest.mark.parametrize("make", [HistogramPR, lambda: GridPR(1001)])
 def test_binning_a_large_batch_takes_no_more_memory_than_a_smaller_one(make):
-    labels, scores = model(4_200_000)
+    labels, scores = (np.tile(column, 2) for column in model(4_500_000))
     with threads.using(1):  # Each thread sorts a part of its own.
-        small = peak_bytes(lambda: make().update(labels[:1_100_000], scores[:1_100_000]))
+        small = peak_bytes(lambda: make().update(labels[:4_500_000], scores[:4_500_000]))
         assert peak_bytes(lambda: make().update(labels, scores)) < 1.2 * small < 150e6
 
 

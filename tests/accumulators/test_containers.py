@@ -181,7 +181,7 @@ def test_a_refused_batch_changes_no_class(kind, labels, scores, message):
         (lambda: MulticlassPR(2, ExactPR(pos_label=1)), "pos_label"),
         (lambda: GroupedPR().merge(ExactPR()), "ExactPR into GroupedPR"),
         (lambda: GroupedPR().merge(GroupedPR(HistogramPR())), "HistogramPR into ExactPR"),
-        (lambda: MulticlassPR([0, 1]).merge(MulticlassPR([1, 0])), "classes"),
+        (lambda: MulticlassPR([0, 1]).merge(MulticlassPR([2, 0])), "classes"),
         (lambda: MulticlassPR(2).merge(MultilabelPR(2)), "MultilabelPR into MulticlassPR"),
     ],
 )
