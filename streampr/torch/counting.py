@@ -5,7 +5,7 @@ is the one that words errors.
 """
 
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from streampr.accumulators.buffered import Buffered, Reduced
 from streampr.accumulators.classes import PerClass
 from streampr.curves.bounds import Spans
 from streampr.curves.tally import Tally
-from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.batch import Totals
 from streampr.inputs.errors import InputError
 from streampr.torch.rows import Rows
 
@@ -26,13 +26,13 @@ _REDUCING_DEVICES = ("cuda",)  # NumPy sorts faster on a CPU, and Apple's GPUs l
 _FEWEST_ROWS = 1 << 15  # Fewer cost less to send than to reduce.
 
 
-def checked(pr: Counter, rows: Rows) -> Sequence[Batch | Reduced]:
-    """Return the rows for each class, ready for `protocol.add`, or raise an `InputError`."""
+def checked(pr: Counter, rows: Rows) -> Any:
+    """Return the rows ready for `protocol.add`, or raise an `InputError`."""
     scores = rows.scores
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
     on_device = on_device and not protocol.traits(pr).rule.lower_is_positive
     reduced = _reduced(pr, rows) if on_device and scores.is_floating_point() else None
-    return reduced or protocol.checked(pr, *rows)
+    return reduced or protocol.ready(pr, *rows[:3])
 
 
 def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
@@ -71,7 +71,9 @@ def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
 
 def _widened(values: Tensor) -> Tensor:
     """Return the same values in a type that every operation here, and NumPy, takes."""
-    return values.float() if values.element_size() < 4 else values
+    if values.element_size() < 4:
+        return values.float()
+    return values if values.is_signed() else values.double()
 
 
 def _are_valid(scores: Tensor, weights: Tensor | None) -> bool:

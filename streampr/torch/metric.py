@@ -1,25 +1,39 @@
 """A `torchmetrics.Metric` whose state is an accumulator.
 
-torchmetrics knows only states made of tensors. None is registered, and all that would have gone
-through one is overridden: `forward`, `reset`, merging, syncing and checkpoints.
+torchmetrics knows only states made of tensors, so all that would have gone through one is
+overridden: `forward`, `reset`, merging, syncing and checkpoints. Two names are registered as states
+all the same, because that is how a `MetricCollection` finds the metrics that can share their rows:
+it compares `_fingerprint` after the first update, and from then on hands `_store` round.
 """
 
+import hashlib
 import warnings
 from abc import abstractmethod
-from typing import Any, TypeVar, cast
+from functools import partial
+from typing import Any, ClassVar, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
 from streampr.accumulators import protocol
+from streampr.accumulators.base import MIXED_WEIGHTS
 from streampr.accumulators.saving import from_bytes, to_bytes
 from streampr.inputs.errors import InputError
-from streampr.torch import counting, ranks
+from streampr.torch import ranks, store
 from streampr.torch.counting import Counter
-from streampr.torch.rows import Rows, Waiting
+from streampr.torch.rows import Rows
+from streampr.torch.store import Store
 
 _Method = TypeVar("_Method")
+_SHARED = ("_store", "_fingerprint")
+_WEIGHINGS = {"weighted", "unweighted"}
+_NOT_SHARED = (
+    "The metric was given another's updates, as Running and compute_groups do, "
+    "and those work only with states that are tensors.",
+    "Leave `compute_groups` unset. For recent rows alone, use a RollingPR.",
+)
 
 
 def _eager(method: _Method) -> _Method:
@@ -28,23 +42,26 @@ def _eager(method: _Method) -> _Method:
 
 
 class AccumulatingMetric(Metric):
-    """What the three metrics share. A subclass says how tensors are rows, and what the value is."""
+    """What all the metrics share. A subclass says how tensors are rows, and what the value is."""
 
     is_differentiable = False
-    higher_is_better = True
     full_state_update = False
     plot_lower_bound = 0.0
     plot_upper_bound = 1.0
-    _waiting: Waiting
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["device", "_exact", "_store", "_defaults"]
+    __jit_unused_properties__: ClassVar[list[str]] = [
+        *Metric.__jit_unused_properties__,
+        "_fingerprint",
+        "_exchange",
+        "ignore_index",
+    ]
 
-    def __init__(self, pr: Counter, exact: Counter, **kwargs: Any) -> None:
+    def __init__(self, pr: Counter, exact: Counter, *settings: object, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"compute_with_cache": False})
-        self._pr = pr
         self._exact = exact
-        """An empty exact twin of `_pr`, for the value of one batch."""
+        """An empty exact twin of the accumulator, for the value of one batch."""
         self._in_state_dict = False
-        self._faults: list[str] = []
-        self.reset()
+        self._begin(pr, *settings)
 
     @_eager
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | float | None = None) -> None:
@@ -52,34 +69,46 @@ class AccumulatingMetric(Metric):
 
         A bad value raises `InputError` then, or at the next read, and only its batch is lost.
         With several ranks, every one of them raises it at the next read.
+
+        Args:
+            preds: The scores, as probabilities or logits.
+            target: The labels.
+            weight: One for each row, one for each image as (N, 1, ...), or one for the batch.
         """
-        self._waiting.append(self._update_count, self._rows(preds, target, weight))
-        self._update_count += 1
-        self._is_fed = True
-        if self._waiting.is_full:
+        own = self._store
+        own.waiting.append(own.batches, self._rows(preds, target, weight))
+        own.batches += 1
+        self.__dict__["_update_count"] += 1  # A module's own __setattr__ takes microseconds.
+        if own.waiting.is_full:
             self._flush()
 
     @torch.jit.unused
     @_eager
     def forward(self, preds: Tensor, target: Tensor, weight: Tensor | float | None = None) -> Any:
         """Count a batch and return its own exact value. Unlike `update`, this waits for a GPU."""
-        batch = protocol.empty_like(self._exact)
-        self._count({self._update_count: self._rows(preds, target, weight)}, batch)
+        own, batch = self._store, (self._update_count, id(preds), id(target))
+        # A collection calls this on each of its metrics, even on those that share a store.
+        if own.latest is None or own.latest[0] != batch:
+            alone = protocol.empty_like(self._exact)
+            own.count({own.batches: self._rows(preds, target, weight)}, self._inspect, alone)
+            own.batches += 1
+            own.latest = None if own.faults and ranks.place(self)[1] == 1 else (batch, alone)
         self._update_count += 1
-        self._is_fed = True
         self._report_if_alone()
-        if self.dist_sync_on_step:
-            batch = self._of_all_ranks(batch)
-        value = self._forward_cache = self._tensor(self._value(batch, quiet=True))  # type: ignore[assignment]
+        rows = cast(Any, own.latest)[1]
+        if self.dist_sync_on_step and self.distributed_available_fn():
+            own.raise_faults(self._exchange)
+            rows = store.merged(rows, self._exchange)
+        value = self._forward_cache = self._value(rows, quiet=True)
         return value
 
     @_eager
-    def compute(self) -> Tensor:
-        """Return the value over all ranks, which must all call this. NaN without positives."""
+    def compute(self) -> Any:
+        """Return the value over all ranks, which must all call this."""
         total = self._total()
-        if not total.rows and not total.skipped:
+        if not any(protocol.totals(total)[:3]):
             warnings.warn(f"{type(self).__name__} has no rows: was update called?", stacklevel=2)
-        return self._tensor(self._value(total, quiet=False))
+        return self._value(total, quiet=False)
 
     def accumulator(self) -> Any:
         """Return a new accumulator of the rows of all ranks, which must all call this."""
@@ -87,26 +116,32 @@ class AccumulatingMetric(Metric):
 
     def reset(self) -> None:
         """Forget this rank's rows."""
-        if self._faults:
-            warnings.warn(self._take_faults(), stacklevel=2)
-        super().reset()
-        self._is_fed = False
-        self._pr.reset()
-        self._waiting = Waiting()
+        old = self._store
+        if old.faults:
+            warnings.warn(old.take_faults(), stacklevel=2)
+        self._update_count, self._forward_cache, self._computed = 0, None, None
+        # A new store, as other metrics may have yet to read the old one.
+        self._store: Store = Store(
+            protocol.empty_like(old.pr), self._recipe, remarks=old.remarks - _WEIGHINGS
+        )
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the rows that another metric of this kind holds, or its `metric_state`."""
         state = (
             incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         )
-        self._pr.merge(_accumulator_in(state.get("state"), "The incoming state"))
-        self._update_count, self._is_fed = self._update_count or 1, True
+        self._merge(_accumulator_in(state.get("state"), "The incoming state"))
 
     @property
     def metric_state(self) -> dict[str, Any]:
         """This rank's rows, as the bytes of a state file in a uint8 tensor."""
         self._flush()
-        return {"state": ranks.to_tensor(to_bytes(self._pr))}
+        return {"state": ranks.to_tensor(to_bytes(self._store.pr))}
+
+    @property
+    def ignore_index(self) -> Any:
+        """The label of the rows that are left out, or None."""
+        return protocol.traits(self._exact).rule.ignore_label
 
     def persistent(self, mode: bool = False) -> None:
         """Say whether `state_dict` is to hold this rank's rows."""
@@ -122,69 +157,86 @@ class AccumulatingMetric(Metric):
         """Plot the value, or a list of earlier ones, as torchmetrics does."""
         return self._plot(val, ax)
 
+    def state_dict(self, *arguments: Any, **options: Any) -> Any:
+        """Return what a checkpoint is to hold, which is nothing unless `persistent(True)`."""
+        return torch.nn.Module.state_dict(self, *arguments, **options)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pr = state.pop("_pr", None)
+        super().__setstate__(state)
+        if pr is not None:  # A pickle from before there were stores.
+            self._begin(pr, state.get("softmax"))
+            self._store.waiting, self._store.faults = state["_waiting"], state["_faults"]
+            self._store.batches, self._store.is_fresh = self._update_count, False
+
+    def _begin(self, pr: Counter, *settings: object) -> None:
+        options = self.sync_on_compute, self.dist_sync_fn, self.process_group
+        recipe = repr((protocol.recipe(pr), settings, options))
+        self._recipe = hashlib.sha256(recipe.encode()).hexdigest()
+        self._store = Store(pr, self._recipe)
+        self._defaults = {name: [] for name in _SHARED}
+        self._persistent = dict.fromkeys(_SHARED, False)
+        self._reductions = dict.fromkeys(_SHARED)
+
+    @property
+    def _fingerprint(self) -> Tensor:
+        """Equal for metrics of one recipe that have had only a collection's first batch."""
+        is_new = self._store.is_fresh and self._store.batches == 1
+        return ranks.to_tensor(f"{self._recipe} {0 if is_new else id(self._store)}".encode())
+
+    @_fingerprint.setter
+    def _fingerprint(self, _: object) -> None:
+        """A collection hands this round too, and nothing is kept of it."""
+
+    def _apply(self, fn: Any, exclude_state: Any = ()) -> Any:
+        defaults, computed = self._defaults, self._forward_cache
+        self._defaults, self._forward_cache = {}, None
+        try:
+            return super()._apply(fn, exclude_state)
+        finally:
+            self._defaults, self._forward_cache = defaults, computed
+
+    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
+        raise InputError(*_NOT_SHARED)
+
     def _wrap_update(self, update: Any) -> Any:
         return update  # The wrapper would take as long as the update.
 
     def _wrap_compute(self, compute: Any) -> Any:
         return compute  # The wrapper would warn on a rank without rows.
 
-    def _flush(self) -> None:
-        for batches in self._waiting.drain():
-            self._count(batches)
-        self._report_if_alone()
+    @property
+    def _exchange(self) -> store.Exchange:
+        return partial(ranks.from_every_rank, metric=self)
 
-    def _count(self, batches: dict[int, Rows], also: Counter | None = None) -> None:
-        """Add the good batches to the accumulator, and note what is wrong with the others."""
-        rows = Rows.joined(list(batches.values()))
-        self._inspect(rows)
-        try:
-            parts = counting.checked(self._pr if also is None else also, rows)
-            protocol.add(self._pr, parts)
-        except InputError as error:
-            if len(batches) == 1:
-                self._faults.append(f"Batch {min(batches)} was not counted. {error}")
-            else:
-                for number, batch in batches.items():
-                    self._count({number: batch})
-        else:
-            if also is not None:
-                protocol.add(also, parts)
+    def _flush(self) -> None:
+        self._store.flush(self._inspect)
+        self._report_if_alone()
 
     def _report_if_alone(self) -> None:
         # A rank that raised by itself would leave the others waiting for it.
-        if self._faults and ranks.place(self)[1] == 1:
-            raise InputError(self._take_faults())
+        if self._store.faults and ranks.place(self)[1] == 1:
+            raise InputError(self._store.take_faults())
 
-    def _take_faults(self) -> str:
-        faults, self._faults = self._faults, []
-        more = f" Batches with bad values besides this one: {len(faults) - 1:,}."
-        return "".join(faults[:1]) + more * (len(faults) > 1)
+    def _merge(self, other: Counter) -> None:
+        own = self._store
+        own.pr.merge(other)
+        own.is_fresh, self._update_count = False, self._update_count or 1
 
     def _total(self) -> Any:
-        if self._update_count and not self._is_fed:
-            raise InputError(
-                "The metric was given another's updates, as Running and compute_groups do, "
-                "and those work only with states that are tensors.",
-                "Give it a compute group of its own. For recent rows alone, use a RollingPR.",
-            )
+        own = self._store
+        if own.recipe != self._recipe or (self._update_count and not own.batches and own.is_fresh):
+            raise InputError(*_NOT_SHARED)
         self._flush()
-        return self._of_all_ranks(self._pr) if self.sync_on_compute else self._pr
+        is_shared = self.sync_on_compute and self.distributed_available_fn()
+        return own.of_all_ranks(self._exchange) if is_shared else own.pr
 
-    def _of_all_ranks(self, pr: Counter) -> Counter:
-        if not self.distributed_available_fn():
-            return pr
-        faults = ranks.from_every_rank(self._take_faults().encode(), self)
-        if any(faults):
-            found = (f"Rank {rank}: {fault.decode()}" for rank, fault in enumerate(faults) if fault)
-            raise InputError(" ".join(found))
-        total = protocol.empty_like(pr)
-        for rank, state in enumerate(ranks.from_every_rank(to_bytes(pr), self)):
-            total.merge(from_bytes(state, f"The state of rank {rank}"))
-        return total
-
-    def _tensor(self, value: float | list[float]) -> Tensor:
+    def _tensor(self, value: Any) -> Tensor:
         dtype = torch.promote_types(self.dtype, torch.float32)
-        return torch.tensor(value, dtype=dtype, device=self.device)
+        return torch.tensor(np.array(value, order="C"), dtype=dtype, device=self.device)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         if self._in_state_dict:
@@ -199,7 +251,8 @@ class AccumulatingMetric(Metric):
         super()._load_from_state_dict(state_dict, prefix, *more)
 
     def _resume(self, saved: Counter, saved_rank: int, saved_ranks: int) -> None:
-        protocol.require_mergeable(self._pr, saved)
+        saved = protocol.as_coarse_as(self._store.pr, saved)
+        protocol.require_mergeable(self._store.pr, saved)
         self.reset()
         rank, count = ranks.place(self)
         if saved.rows and saved_ranks > 1 and (saved_rank, saved_ranks) != (rank, count):
@@ -209,18 +262,29 @@ class AccumulatingMetric(Metric):
                 stacklevel=2,
             )
         if saved_rank % count == rank:  # All ranks may load one checkpoint, and it counts once.
-            self._pr.merge(saved)
-            self._update_count, self._is_fed = int(saved.rows > 0), True
+            self._merge(saved)
+            self._update_count = int(saved.rows > 0)
 
     def _inspect(self, rows: Rows) -> None:
         """Warn of what looks mistaken in rows that are about to be counted."""
+        if (
+            self._is_news("unweighted" if rows.weights is None else "weighted")
+            and self._store.remarks >= _WEIGHINGS
+        ):
+            warnings.warn(MIXED_WEIGHTS, stacklevel=2)
+
+    def _is_news(self, remark: str) -> bool:
+        is_news = remark not in self._store.remarks
+        self._store.remarks.add(remark)
+        return is_news
 
     @abstractmethod
     def _rows(self, preds: object, target: object, weight: object) -> Rows:
         """Return a batch as rows, looking at its shapes and at none of its values."""
 
     @abstractmethod
-    def _value(self, pr: Any, *, quiet: bool) -> float | list[float]: ...
+    def _value(self, pr: Any, *, quiet: bool) -> Any:
+        """Return what `compute` does. One batch's value is `quiet` about the classes it lacks."""
 
 
 def _accumulator_in(state: object, name: str) -> Any:

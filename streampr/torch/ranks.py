@@ -20,7 +20,7 @@ def place(metric: Metric) -> tuple[int, int]:
 def from_every_rank(data: bytes, metric: Metric) -> list[bytes]:
     """Return what each rank passed, in order of rank. All of them must call this."""
     group, gather = metric.process_group, metric.dist_sync_fn or gather_all_tensors
-    needs_gpu = distributed.is_initialized() and distributed.get_backend(group) == "nccl"
+    needs_gpu = distributed.is_initialized() and only_on_cuda(distributed.get_backend_config(group))
     device = "cuda" if needs_gpu and metric.device.type != "cuda" else metric.device
 
     def exchanged(tensor: Tensor) -> list[Tensor]:
@@ -33,6 +33,15 @@ def from_every_rank(data: bytes, metric: Metric) -> list[bytes]:
         b"".join(to_bytes(chunks[rank]) for chunks in rounds)[:size]
         for rank, size in enumerate(sizes)
     ]
+
+
+def only_on_cuda(backends: str) -> bool:
+    """Say whether a process group has no backend for tensors on the CPU.
+
+    >>> only_on_cuda("cuda:nccl"), only_on_cuda("cpu:gloo,cuda:nccl")
+    (True, False)
+    """
+    return "cuda:" in backends and "cpu:" not in backends
 
 
 def to_tensor(data: bytes) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from streampr.inputs.arrays import as_array
+from streampr.inputs.batch import is_one_for_each
 from streampr.inputs.errors import InputError
 
 MOST_SCORES = 1 << 22
@@ -19,15 +20,18 @@ class Rows(NamedTuple):
     labels: Tensor
     scores: Tensor
     weights: Tensor | None
+    shape: tuple[int, ...] = ()
+    """What the first axis was flattened from, if it was."""
 
     @staticmethod
     def joined(batches: Sequence["Rows"]) -> "Rows":
         if len(batches) == 1:
             return batches[0]
-        labels, scores, weights = zip(*batches, strict=True)
-        return Rows(
-            torch.cat(labels), torch.cat(scores), None if weights[0] is None else torch.cat(weights)
-        )
+        labels, scores, weights, _ = zip(*batches, strict=True)
+        joined = None if weights[0] is None else torch.cat(weights)
+        are_pairs = all(batch.shape[1:] == (2,) for batch in batches)
+        pairs = (sum(map(len, labels)) // 2, 2) if are_pairs else ()
+        return Rows(torch.cat(labels), torch.cat(scores), joined, pairs)
 
 
 class Waiting:
@@ -43,17 +47,27 @@ class Waiting:
         return self._scores >= MOST_SCORES or self._batches >= MOST_BATCHES
 
     def append(self, number: int, rows: Rows) -> None:
-        labels, scores, weights = rows
-        types = tuple(column is not None and (column.dtype, column.device) for column in rows)
-        copy = Rows(labels.clone(), scores.clone(), None if weights is None else weights.clone())
+        labels, scores, weights, shape = rows
+        weighing = weights is not None and (weights.dtype, weights.device)
+        types = labels.dtype, labels.device, scores.dtype, scores.device, weighing
+        weights = None if weights is None else weights.clone()
+        copy = Rows(labels.clone(), scores.clone(), weights, shape)
         self._by_types.setdefault(types, {})[number] = copy
         self._scores += scores.numel()
         self._batches += 1
 
+    def copy(self) -> "Waiting":
+        """Return another buffer of the same tensors, which never change."""
+        twin = Waiting()
+        twin._by_types = {types: dict(batches) for types, batches in self._by_types.items()}
+        twin._scores, twin._batches = self._scores, self._batches
+        return twin
+
     def drain(self) -> Iterator[dict[int, Rows]]:
         """Yield sets of batches that can be joined, forgetting each once it has been dealt with."""
         for types, batches in list(self._by_types.items()):
-            yield batches
+            if batches:
+                yield batches
             del self._by_types[types]
         self._scores = self._batches = 0
 
@@ -68,15 +82,16 @@ def as_tensor(values: object, name: str) -> Tensor:
 
 
 def as_weights(weight: object, rows: Tensor) -> Tensor | None:
-    """Return a flat column from one weight for each element of `rows`, or from one for all."""
+    """Return a flat column from a weight for each element of `rows`, for each image, or for all."""
     if weight is None:
         return None
     weights = as_tensor(weight, "weights")
     if weights.numel() == 1:
         return weights.reshape(1).expand(rows.numel())
+    if is_one_for_each(weights, rows):
+        return weights.flatten().repeat_interleave(rows[0].numel())
     if weights.squeeze().shape != rows.squeeze().shape:
         shapes = f"{tuple(weights.shape)}, and the rows {tuple(rows.shape)}"
-        raise InputError(
-            f"The weights have shape {shapes}.", "Give one for each row, or one for all."
-        )
+        remedy = "Give one for each row, one for each image in the shape (N, 1), or one for all."
+        raise InputError(f"The weights have shape {shapes}.", remedy)
     return weights.flatten()

@@ -16,6 +16,7 @@ from torchmetrics.wrappers import Running
 from streampr import ExactPR, GridPR, HistogramPR, InputError, RollingPR
 from streampr.torch import (
     BinaryAveragePrecision,
+    BinaryRecallAtFixedPrecision,
     MulticlassAveragePrecision,
     MultilabelAveragePrecision,
     counting,
@@ -367,9 +368,13 @@ def test_a_compiled_step_counts_exactly():
 
 
 def test_wrappers_that_share_tensor_states_are_refused():
-    metrics = {"a": BinaryAveragePrecision(), "b": BinaryAveragePrecision()}
+    def second_to(first):
+        metrics = {"a": first, "b": BinaryAveragePrecision()}
+        return MetricCollection(metrics, compute_groups=[["a", "b"]])
+
     for wrapper in (
-        MetricCollection(metrics, compute_groups=[["a", "b"]]),
+        second_to(theirs.BinaryAveragePrecision()),
+        second_to(BinaryAveragePrecision(ignore_index=7)),
         Running(BinaryAveragePrecision(), 2),
     ):
         wrapper.update(*binary())
@@ -381,6 +386,9 @@ class Scorer(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.metric = MulticlassAveragePrecision(2)
+        self.others = torch.nn.ModuleList(
+            [BinaryAveragePrecision(), BinaryRecallAtFixedPrecision(0.5, thresholds=3)]
+        )
 
     def forward(self, x):
         return 2 * x
