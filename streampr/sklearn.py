@@ -5,18 +5,23 @@ They differ in accepting infinite scores, and in refusing negative weights and i
 that float64 cannot hold.
 """
 
+import math
 import warnings
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
 
 from streampr.accumulators.exact import ExactPR
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, roc_auc_up_to
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
+from streampr.inputs.numbers import as_number
 
-__all__ = ["average_precision_score", "precision_recall_curve"]
+__all__ = ["average_precision_score", "precision_recall_curve", "roc_auc_score"]
 
 _AVERAGES = ("micro", "samples", "weighted", "macro", None)
 _NO_POSITIVES = "No positive class found in y_true, recall is set to one for all thresholds."
@@ -33,6 +38,13 @@ def precision_recall_curve(
     """Return precision, recall and ascending thresholds, in O(n log n).
 
     Precision and recall end in an extra point, (1, 0), that has no threshold.
+
+    Args:
+        y_true: The labels: bools, 0 and 1, or -1 and 1, unless `pos_label` is given.
+        y_score: The scores. A higher one says that a row is more likely positive.
+        pos_label: The label of the positive class.
+        sample_weight: A weight for each row.
+        drop_intermediate: Whether to leave out points that do not change the curve's shape.
 
     >>> precision, recall, thresholds = precision_recall_curve([1, 0, 1], [0.9, 0.6, 0.3])
     >>> recall.tolist(), thresholds.tolist()
@@ -64,25 +76,90 @@ def average_precision_score(
 ) -> Any:
     """Return average precision: a float, or one for each class if `average` is None.
 
-    With no positives it is 0, with a warning. Multiclass labels and multilabel indicators take a
-    score matrix with a column for each class, in sorted order.
+    With no positives it is 0, with a warning.
+
+    Args:
+        y_true: The labels, or for several labels a matrix of 0s and 1s.
+        y_score: The scores, or a matrix with a column for each class in sorted order.
+        average: How to average over several classes. None gives the value of each.
+        pos_label: The label of the positive class, where there are two.
+        sample_weight: A weight for each row.
 
     >>> round(average_precision_score([1, 0, 1], [0.9, 0.6, 0.3]), 4)
     0.8333
     """
-    if average not in _AVERAGES:
-        raise InputError(f"average must be one of {_AVERAGES}, not {shown(average)}.")
+    _check_average(average)
     labels, scores = _classes(y_true), as_array(y_score, "scores")
     if _is_column(scores):
         _check_two_classes(labels, pos_label)
         return _average_precision(labels, scores, pos_label, sample_weight)
     if pos_label != 1:
         raise InputError("pos_label is fixed to 1 for multiclass and multilabel y_true.")
-    indicators = _indicators(labels, scores)
-    weights = None if sample_weight is None else as_array(sample_weight, "weights")
-    if weights is not None and weights.shape != (len(scores),):
-        raise InputError(f"sample_weight has shape {weights.shape}, for {len(scores)} rows.")
-    return _averaged(indicators, scores, average, weights)
+    return _averaged(
+        _average_precision, _indicators(labels, scores), scores, average, sample_weight
+    )
+
+
+def roc_auc_score(
+    y_true: object,
+    y_score: object,
+    *,
+    average: Literal["micro", "samples", "weighted", "macro"] | None = "macro",
+    sample_weight: object = None,
+    max_fpr: float | None = None,
+    multi_class: Literal["raise", "ovr", "ovo"] = "raise",
+    labels: object = None,
+) -> Any:
+    """Return the area under the ROC curve. With only one class it is NaN, with a warning.
+
+    Args:
+        y_true: The labels, or a matrix of 0s and 1s. Of two labels, the greater is positive.
+        y_score: The scores, or a matrix with a column for each class in sorted order.
+        average: How to average over several classes. None gives the value of each.
+        sample_weight: A weight for each row.
+        max_fpr: The false positive rate at which to stop. The area is then standardised.
+        multi_class: For over two classes: "ovr" sets each against the rest, and "ovo" each pair
+            against each other. The scores must then be probabilities.
+        labels: The classes of the columns, sorted, if `y_true` may lack some.
+
+    >>> roc_auc_score([1, 0, 1], [0.9, 0.6, 0.3])
+    0.5
+    """
+    _check_average(average)
+    truth, scores = _classes(y_true), as_array(y_score, "scores")
+    rate = None if max_fpr is None else as_number(max_fpr, "max_fpr", 0, 1, "(]")
+    area = partial(_roc_auc, max_fpr=rate)
+    if _is_column(scores):
+        greatest = (
+            truth.max().item()
+            if truth.size and truth.dtype.kind in "biuf"
+            else max(truth.flat, default=1)
+        )
+        _check_two_classes(truth, greatest)
+        return area(truth, scores, greatest, sample_weight)
+    if not _is_column(truth) or scores.shape[1] == 2:
+        return _averaged(area, _indicators(truth, scores), scores, average, sample_weight)
+    if multi_class not in ("ovr", "ovo") or rate not in (None, 1) or average == "samples":
+        remedy = 'Give `multi_class="ovr"` or "ovo", no `max_fpr=`, and no average over samples.'
+        raise InputError("y_true has several classes.", remedy)
+    if not np.allclose(scores.sum(axis=1), 1):
+        raise InputError("The scores of a row must sum to 1.", "Apply a softmax to logits.")
+    indicators = _indicators(truth, scores, labels)
+    if multi_class == "ovr":
+        return _averaged(area, indicators, scores, average, sample_weight)
+    if sample_weight is not None or average not in ("macro", "weighted"):
+        raise InputError('"ovo" takes no weights, and only the averages "macro" and "weighted".')
+    values, sizes = [], []
+    for pair in combinations(np.flatnonzero(indicators.any(axis=0)), 2):
+        cells: Any = np.ix_(indicators[:, pair].any(axis=1), pair)
+        values.append(_averaged(area, indicators[cells], scores[cells], "macro", None))
+        sizes.append(len(cells[0]))
+    return float(np.average(values, weights=sizes if average == "weighted" else None))
+
+
+def _check_average(average: object) -> None:
+    if average not in _AVERAGES:
+        raise InputError(f"average must be one of {_AVERAGES}, not {shown(average)}.")
 
 
 def _classes(y_true: object) -> Array:
@@ -92,29 +169,40 @@ def _classes(y_true: object) -> Array:
     return labels
 
 
-def _averaged(indicators: Array, scores: Array, average: str | None, weights: Array | None) -> Any:
+def _averaged(
+    figure: Callable[..., float],
+    indicators: Array,
+    scores: Array,
+    average: str | None,
+    sample_weight: object,
+) -> Any:
+    weights = None if sample_weight is None else as_array(sample_weight, "weights")
+    if weights is not None and weights.shape != (len(scores),):
+        raise InputError(f"sample_weight has shape {weights.shape}, for {len(scores)} rows.")
     if average == "micro":
         cells = None if weights is None else weights.repeat(scores.shape[1])
-        return _average_precision(indicators.ravel(), scores.ravel(), None, cells)
+        return figure(indicators.ravel(), scores.ravel(), None, cells)
     if average == "samples":
         rows = zip(indicators, scores, strict=True)
-        return float(
-            np.average([_average_precision(*row, None, None) for row in rows], None, weights)
-        )
+        return float(np.average([figure(*row, None, None) for row in rows], None, weights))
     shares = None
     if average == "weighted":
         shares = indicators.sum(axis=0) if weights is None else weights @ indicators
         if not shares.any():
             return 0.0
     columns = zip(indicators.T, scores.T, strict=True)
-    values = np.array([_average_precision(*column, None, weights) for column in columns])
+    values = np.array([figure(*column, None, weights) for column in columns])
+    if shares is not None:
+        values[shares == 0] = 0
     return values if average is None else float(np.average(values, weights=shares))
 
 
-def _indicators(labels: Array, scores: Array) -> Array:
+def _indicators(labels: Array, scores: Array, named: object = None) -> Array:
     """Return multiclass or multilabel truth as a matrix of the scores' shape."""
     if _is_column(labels):
-        classes = np.unique(labels)
+        classes = np.unique(labels) if named is None else as_array(named, "labels")
+        if not np.array_equal(np.union1d(classes, labels), classes):
+            raise InputError("labels must be sorted, and hold each class of y_true once.")
         if len(classes) <= 2:
             raise InputError(
                 f"y_true has two classes at most, so y_score must be 1-D, not {scores.shape}.",
@@ -159,6 +247,17 @@ def _average_precision(
         warnings.warn(_NO_POSITIVES, stacklevel=3)
         return 0.0
     return curve.average_precision
+
+
+def _roc_auc(
+    labels: Array, scores: Array, pos_label: Label | None, weights: object, max_fpr: float | None
+) -> float:
+    value = roc_auc_up_to(_binary_curve(labels, scores, pos_label, weights), max_fpr)
+    if math.isnan(value):
+        warnings.warn(
+            "Only one class is present in y_true, so ROC AUC is not defined.", stacklevel=3
+        )
+    return value
 
 
 def _binary_curve(labels: Array, scores: Array, pos_label: Label | None, weights: object) -> Curve:

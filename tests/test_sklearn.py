@@ -114,3 +114,38 @@ def test_it_serves_as_a_scorer():
         for scoring in (scorer, "average_precision")
     )
     assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("binary", {}),
+        ("binary", {"max_fpr": 0.2, "sample_weight": np.linspace(0, 2, 200)}),
+        ("text", {}),
+        ("multiclass", {"multi_class": "ovr", "average": None}),
+        ("multiclass", {"multi_class": "ovr", "average": "micro", "sample_weight": np.arange(200)}),
+        ("multiclass", {"multi_class": "ovo", "average": "weighted", "labels": [0, 1, 2]}),
+        ("multilabel", {"average": "weighted", "max_fpr": 0.5}),
+        ("multilabel", {"average": "samples"}),
+    ],
+)
+def test_roc_auc_score(task, options):
+    rng = np.random.default_rng(0)
+    classes = rng.choice(3, 200, p=[0.5, 0.3, 0.2])
+    scores = rng.integers(1, 5, (200, 3)) + np.eye(3)[classes]
+    scores /= scores.sum(axis=1, keepdims=True)
+    rows = {
+        "binary": (np.where(classes, -1, 2), scores[:, 0]),
+        "text": (np.where(classes, "ham", "spam"), scores[:, 0]),
+        "multiclass": (classes, scores),
+        "multilabel": (np.eye(3)[classes], scores),
+    }[task]
+    expected = metrics.roc_auc_score(*rows, **options)
+    assert streampr.sklearn.roc_auc_score(*rows, **options) == pytest.approx(expected)
+
+
+def test_roc_auc_score_of_one_class_or_of_unnamed_several():
+    with pytest.warns(UserWarning, match="Only one class"):
+        assert np.isnan(streampr.sklearn.roc_auc_score([1, 1], [0.2, 0.4]))
+    with pytest.raises(ValueError, match="multi_class"):
+        streampr.sklearn.roc_auc_score([0, 1, 2], np.eye(3))

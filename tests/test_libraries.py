@@ -1,0 +1,126 @@
+"""The manual's recipes for other libraries, run against those libraries."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import lightgbm
+import numpy as np
+import pytest
+import river.linear_model
+import torch
+import transformers
+import xgboost
+from scipy.special import softmax
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import cross_val_score
+
+from streampr.adapters import trainer_metrics, xgboost_metric
+
+X, Y = make_classification(900, 8, weights=[0.8], flip_y=0.1, class_sep=0.6, random_state=0)
+TRAIN, VALID = (X[:600], Y[:600]), (X[600:], Y[600:])
+WEIGHTS = np.linspace(0.1, 3, 300, dtype=np.float32)
+
+
+def recipe(heading, **names):
+    """Run the code under a heading of the page, and return what it defines."""
+    page = (Path(__file__).parents[1] / "docs/libraries.md").read_text()
+    exec(re.search(rf"## {heading}\n.*?```py\n(.*?)```", page, re.DOTALL)[1], names)
+    return SimpleNamespace(**names)
+
+
+def test_xgboost_stops_at_the_best_ap():
+    model = recipe("XGBoost", xgboost=xgboost).model.set_params(n_jobs=1, max_depth=1)
+    model.fit(*TRAIN, eval_set=[VALID], sample_weight_eval_set=[WEIGHTS], verbose=False)
+    history = model.evals_result()["validation_0"]["aucpr_exact"]
+    assert model.best_iteration == np.argmax(history) > 0
+    scores = model.predict_proba(VALID[0])[:, 1]
+    expected = average_precision_score(VALID[1], scores, sample_weight=WEIGHTS)
+    assert max(history) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_xgboosts_own_interface(classes):
+    labels = Y + (X[:, 0] > 1) * (classes - 2)
+    train, valid = (
+        xgboost.DMatrix(X[rows], labels[rows]) for rows in (slice(600), slice(600, None))
+    )
+    many = {"objective": "multi:softprob", "num_class": 3}
+    settings = {"nthread": 1, "max_depth": 1} | (
+        many if classes > 2 else {"objective": "binary:logistic"}
+    )
+    options = {"custom_metric": xgboost_metric, "early_stopping_rounds": 5, "verbose_eval": False}
+    model = xgboost.train(settings, train, 50, evals=[(valid, "valid")], **options)
+    scores = model.predict(valid, iteration_range=(0, model.best_iteration + 1))
+    assert model.best_iteration > 0
+    assert model.best_score == pytest.approx(
+        average_precision_score(labels[600:], scores), abs=1e-5
+    )
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names", "ignore:.*eval_set")
+def test_lightgbm():
+    model = lightgbm.LGBMClassifier(metric="None", num_leaves=2, n_jobs=1, verbose=-1)
+    stop = lightgbm.early_stopping(10, verbose=False)
+    metric = recipe("LightGBM").ap
+    model.fit(
+        *TRAIN, eval_set=[VALID], eval_sample_weight=[WEIGHTS], eval_metric=metric, callbacks=[stop]
+    )
+    scores = model.predict_proba(VALID[0])[:, 1]
+    expected = average_precision_score(VALID[1], scores, sample_weight=WEIGHTS)
+    assert max(model.evals_result_["valid_0"]["ap"]) == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+def test_the_trainer(tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.BertConfig(
+        vocab_size=20, num_attention_heads=1, initializer_range=1.0, **sizes
+    )
+    model = transformers.BertForSequenceClassification(config).eval()
+    tokens = torch.randint(20, (100, 5))
+    data = [{"input_ids": row, "labels": int(label)} for row, label in zip(tokens, Y, strict=False)]
+    arguments = transformers.TrainingArguments(
+        tmp_path, use_cpu=True, report_to=[], disable_tqdm=True
+    )
+    names = {"Trainer": transformers.Trainer, "model": model, "arguments": arguments}
+    found = recipe("Hugging Face", **names).trainer.evaluate(data)["eval_average_precision"]
+    scores = model(tokens).logits.detach().double().softmax(1)[:, 1]
+    assert found == pytest.approx(average_precision_score(Y[:100], scores))
+
+
+@pytest.mark.parametrize("task", ["one logit", "classes", "labels", "tokens"])
+def test_the_trainers_other_tasks(task):
+    logits, classes = X[:, :3], np.arange(900) % 3
+    given, truth, labels, scores = {
+        "one logit": (logits[:, :1], Y, Y, logits[:, 0]),
+        "classes": ((logits, X), classes, classes, softmax(logits, 1)),
+        "labels": (logits, 1.0 * (X[:, 3:6] > 0), X[:, 3:6] > 0, logits),
+        "tokens": (
+            logits[:, :2].reshape(90, 10, 2),
+            np.where(classes, Y, -100).reshape(90, 10),
+            Y[classes > 0],
+            softmax(logits[classes > 0, :2], 1)[:, 1],
+        ),
+    }[task]
+    found = trainer_metrics(transformers.EvalPrediction(given, truth))["average_precision"]
+    assert found == pytest.approx(average_precision_score(labels, scores))
+
+
+def test_river():
+    stream = [(dict(enumerate(row)), bool(label)) for row, label in zip(X, Y, strict=True)]
+    twin, scores = river.linear_model.LogisticRegression(), []
+    found = recipe("River", model=twin.clone(), stream=stream).pr.curve().average_precision
+    for features, label in stream:
+        scores.append(twin.predict_proba_one(features)[True])
+        twin.learn_one(features, label)
+    assert found == pytest.approx(average_precision_score(Y, scores))
+
+
+def test_a_scorer():
+    scorers = recipe("scikit-learn").scorer, "average_precision"
+    found, expected = (cross_val_score(LogisticRegression(), X, Y, scoring=s) for s in scorers)
+    assert found == pytest.approx(expected)
