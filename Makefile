@@ -3,20 +3,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint bench fuzz sanitize clean
+.PHONY: demo test lint docs bench fuzz sanitize clean
 .PRECIOUS: $(VENV)/.group-%
 
 demo: $(VENV)/.installed
 	$(BIN)/streampr eval examples/breast_cancer.csv --thresholds 0.1:0.9:0.2
+	@echo "Next, docs/tutorial.md follows a fraud model from its first curve to an alarm."
 
 test: $(VENV)/.group-test
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.group-docs
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.group-test $(VENV)/.group-bench
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
@@ -34,7 +38,7 @@ sanitize: $(VENV)/.group-test
 		$(BIN)/pytest -s -o pythonpath=build/sanitized build/sanitized/test_kernels.py
 
 clean:
-	rm -rf $(VENV) build dist .*_cache streampr/kernels/*.so
+	rm -rf $(VENV) build dist site .*_cache streampr/kernels/*.so
 
 $(VENV)/.installed: pyproject.toml setup.py $(wildcard streampr/kernels/*.[ch])
 	$(PYTHON) -m venv $(VENV)

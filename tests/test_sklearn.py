@@ -20,14 +20,19 @@ CLASSES = RNG.integers(0, 4, 300)
 INDICATORS = (RNG.random((300, 4)) < [0.3, 0.5, 0.1, 0]).astype(int)
 
 
-def assert_same(name, *arguments, **keywords):
+def assert_same(name, labels, scores, **keywords):
+    # scikit-learn 1.10 counts in the type of the scores, so it is given narrow floats as float64.
+    is_narrow = getattr(scores, "dtype", None) in (np.float16, np.float32)
     outcomes = []
     for module in (metrics, streampr.sklearn):
+        arguments = labels, scores.astype(float) if is_narrow and module is metrics else scores
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             result = getattr(module, name)(*arguments, **keywords)
         outcomes.append((result, {(w.category, str(w.message)) for w in caught}))
     (expected, expected_warnings), (found, found_warnings) = outcomes
+    if is_narrow and type(expected) is tuple:
+        expected = (*expected[:2], expected[2].astype(scores.dtype))
     assert found_warnings == expected_warnings
     assert type(found) is type(expected)
     pairs = zip(found, expected, strict=True) if type(found) is tuple else [(found, expected)]

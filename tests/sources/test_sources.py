@@ -91,6 +91,8 @@ def test_every_format_is_told_from_its_bytes_and_refused_when_cut_short(folder, 
     ],
 )
 def test_every_column_type_gives_its_exact_values(folder, kind, labels, scores):
+    if (kind, labels.type) == ("parquet", pa.string_view()) and pa.cpp_version_info.major < 21:
+        pytest.skip("This pyarrow cannot write string views to Parquet.")
     COLUMNAR[kind](pa.table({"label": labels, "score": scores}), "log")
     expected = [float(score) for score in scores.to_pylist()]
     assert_is_sklearn_curve(replay("log", score="score").curve(), LABELS, expected)

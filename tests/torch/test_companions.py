@@ -7,6 +7,7 @@ import lightning
 import pytest
 import torch
 import torchmetrics
+from packaging.version import Version
 from sklearn.metrics import average_precision_score, roc_auc_score
 from torchmetrics.wrappers import ClasswiseWrapper
 
@@ -77,8 +78,9 @@ def test_points_at_given_thresholds_equal_torchmetrics(name, task, logits, thres
         )
         for library in (ours, torchmetrics)
     )
-    # Where nothing is flagged precision is NaN, which torchmetrics once gave as 0.
-    assert_same([each.nan_to_num() for each in found], [each.nan_to_num() for each in expected])
+    if Version(torchmetrics.__version__) < Version("1.9"):  # It gave 0 or 1e6 in place of NaN.
+        found, expected = [t.nan_to_num() for t in found], [t.nan_to_num() % 1e6 for t in expected]
+    assert_same(found, expected)
 
 
 @pytest.mark.parametrize(
