@@ -12,6 +12,9 @@ from sklearn.metrics import average_precision_score
 from traffic_model import traffic
 
 import streampr
+from streampr.analysis.band import RECALLS
+from streampr.analysis.comparison import compared
+from streampr.engine.query import Query
 
 TRIALS = 2000
 POSITIVES = (50, 500, 5000)
@@ -67,8 +70,13 @@ def one_model(positives, prevalence, separation, rate, spread):
 
 
 def two_models(positives, correlation, prevalence=0.1, separations=(2, 2.2)):
+    """Return the coverage of the difference in AP, and of its band at three recalls."""
     truth = true_ap(prevalence, separations[1]) - true_ap(prevalence, separations[0])
-    covered = 0
+    at = [19, 49, 79]
+    gaps = np.diff([true_precision(RECALLS[at], prevalence, each) for each in separations], axis=0)[
+        0
+    ]
+    covered = np.zeros(4)
     for _ in range(TRIALS):
         labels = draw_labels(positives, prevalence)
         a, other = rng.normal(size=(2, len(labels)))
@@ -76,8 +84,9 @@ def two_models(positives, correlation, prevalence=0.1, separations=(2, 2.2)):
         table = pa.table(
             {"y": labels, "a": a + separations[0] * labels, "b": b + separations[1] * labels}
         )
-        low, high = streampr.compare(table, scores=["a", "b"]).difference_interval
-        covered += low <= truth <= high
+        result, _, band = compared(Query(table), ["a", "b"], None, None, 0.95, with_band=True)
+        low, high = result.difference_interval
+        covered += [low <= truth <= high, *((band.low[at] <= gaps) & (gaps <= band.high[at]))]
     return covered / TRIALS
 
 
@@ -119,8 +128,9 @@ for name, setting in SETTINGS.items():
     rates = np.transpose([one_model(positives, *setting) for positives in POSITIVES])
     print(f"{name:18}", "    ".join(" ".join(f"{100 * r:4.1f}" for r in row) for row in rates))
 for correlation in (0.5, 0.95):
-    rates = (f"{100 * two_models(positives, correlation):4.1f}" for positives in POSITIVES)
-    print(f"Paired difference, models correlated {correlation}:", *rates)
+    rates = np.transpose([two_models(positives, correlation) for positives in POSITIVES])
+    print(f"Models correlated {correlation}: the difference, and its band at recall 0.2, 0.5, 0.8")
+    print(f"{'':18}", "    ".join(" ".join(f"{100 * r:4.1f}" for r in row) for row in rates))
 print("AP with a few wrong labels:", *(f"{100 * wrong_labels(n):4.1f}" for n in POSITIVES))
 for name, rates in zip(("as rows", "as units"), repeated_users(), strict=True):
     print(f"Repeated users, {name}: AP, precision, recall", *(f"{100 * r:4.1f}" for r in rates))

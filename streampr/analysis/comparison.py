@@ -14,6 +14,7 @@ from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
+from streampr.analysis.band import Band, BucketSums
 from streampr.analysis.curves import rescaled_quietly, single_curve
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve, row_weights, steps_of, unit_sums
@@ -22,7 +23,7 @@ from streampr.curves.units import between_buckets
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
 from streampr.engine.reducers import RowReducer
-from streampr.engine.scan import scanning
+from streampr.engine.scan import Reading, scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import Batch, Checked
@@ -91,8 +92,9 @@ def compared(
     template: Buffered | None,
     negative_rate: float | None,
     confidence: float,
-) -> tuple[Comparison, dict[str, Any]]:
-    """Return the comparison, and the counts of its scan."""
+    with_band: bool = False,
+) -> tuple[Comparison, Reading, Band | None]:
+    """Return the comparison, what its scan has found, and if asked and one holds, its band."""
     if isinstance(scores, str) or len(scores) != 2:
         raise InputError("A comparison takes exactly two columns of scores.")
     if query.score is not None or query.class_scores is not None:
@@ -112,11 +114,13 @@ def compared(
             for key, own in models.items()
         }
         curves[_ALL] = single_curve(whole[0], negative_rate), single_curve(whole[1], negative_rate)
-        sums = None
+        sums, band = None, None
         if _has_an_interval(
             curves[_ALL][0], protocol.totals(whole[0]).positive_rows, negative_rate
         ):
             sums = scan.run(_Variances(reader, empty, curves)).sums
+            if with_band and curves[_ALL][0].positives:
+                band = scan.run(BucketSums(reader, curves[_ALL])).band(curves[_ALL], z)
     results = {
         key: _comparison(
             curves[key], own, None if sums is None else _reach(sums[key], curves[key][0], z)
@@ -124,7 +128,7 @@ def compared(
         for key, own in models.items()
     }
     result = replace(results.pop(_ALL), skipped=pr.skipped)
-    return replace(result, groups=results if query.grouping else None), scan.counts
+    return replace(result, groups=results if query.grouping else None), scan.reading, band
 
 
 def _has_an_interval(curve: Curve, positives: int, negative_rate: float | None) -> bool:

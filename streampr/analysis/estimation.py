@@ -22,7 +22,7 @@ from streampr.curves.estimates import OWN_CALIBRATION, Calibration, Estimate, Es
 from streampr.curves.intervals import z_score
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
-from streampr.engine.scan import Scan, scanning
+from streampr.engine.scan import Reading, Scan, scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.errors import InputError, listed
 from streampr.inputs.keys import Key, parts_of
@@ -90,8 +90,8 @@ def estimate(
 
 def estimated(
     query: Query, reference: object, recent: object, template: Buffered, estimator: Estimator
-) -> tuple[Estimates, dict[str, Any]]:
-    """Return the estimates, and the counts of the scan."""
+) -> tuple[Estimates, Reading]:
+    """Return the estimates, and what the scan has found."""
     span = _span(query, reference, recent)
     z_score(estimator.confidence)
     delays, cuts = Delays(), estimator.thresholds
@@ -111,8 +111,10 @@ def estimated(
         reader = RowReader(columns, protocol.traits(empty), query.grouping)
         found = scan.run(Unsettled(reader, empty, query, scan.as_of, span), unsettled=True)
     delays.add(*found.delays.columns)
-    counts = {name: value for name, value in scan.counts.items() if name != "immature"}
-    return _Learner(query, settled, found, delays, estimator).estimates(), counts
+    counts = {name: value for name, value in scan.reading.counts.items() if name != "immature"}
+    return _Learner(query, settled, found, delays, estimator).estimates(), scan.reading._replace(
+        counts=counts
+    )
 
 
 def _span(query: Query, reference: object, recent: object) -> float:

@@ -66,11 +66,11 @@ def check(
     summariser = Summariser(confidence or 0.95, options.negative_rate)
     cuts = [] if threshold is None else [as_threshold(threshold)]
     query = query_of(options, score=only_score(options))
-    pr, counts = accumulate(options, query, Needs(cuts))
+    pr, reading = accumulate(options, query, Needs(cuts))
     result = requirements.judge(pr, options.negative_rate, by_group=query.grouping is not None)
     curve = single_curve(pr, options.negative_rate)
     warn_about(curve, pr.rows)
-    summary = summariser.of_check(result, pr, curve) | counts
+    summary = summariser.of_check(result, pr, curve) | reading.counts
 
     status, words = _ENDINGS[result.status]
     if json:

@@ -1,20 +1,28 @@
 """`streampr eval`."""
 
-from functools import partial
 from typing import Annotated, Any
 
 from streampr.analysis.summary import Evaluation, Summariser
 from streampr.cli.messages import warn, warn_about
-from streampr.cli.options import Confidence, Json, LogOptions, flag, group_flag, with_log_options
+from streampr.cli.options import (
+    Confidence,
+    Json,
+    LogOptions,
+    Plot,
+    Report,
+    flag,
+    group_flag,
+    with_log_options,
+    write_flag,
+)
 from streampr.cli.thresholds import parse_thresholds
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import InputError
 from streampr.render import wording
 from streampr.render.json import to_json
-from streampr.storage import shown_name
-
-_PLOTTED_PARTS = 9
-_write = partial(flag, panel="Files to write")
+from streampr.render.plot import MOST_CURVES, write_plot
+from streampr.render.report.page import Context
+from streampr.render.trends import trend_chart
 
 
 @with_log_options
@@ -36,24 +44,23 @@ def evaluate(
         bool, group_flag("--multilabel", None, "Read a label such as cat|dog as a list of tags.")
     ] = False,
     curve: Annotated[
-        str | None, _write("--curve", "FILE", "The curve's points, as .csv or .parquet.")
+        str | None, write_flag("--curve", "FILE", "The curve's points, as .csv or .parquet.")
     ] = None,
     table: Annotated[
-        str | None, _write("--table", "FILE", "The groups or classes, as .csv or .parquet.")
+        str | None, write_flag("--table", "FILE", "The groups or classes, as .csv or .parquet.")
     ] = None,
-    plot: Annotated[str | None, _write("--plot", "FILE", "A picture, as .png or .svg.")] = None,
-    report: Annotated[
-        str | None, _write("--report", "FILE", "An interactive page that works offline, as .html.")
-    ] = None,
+    plot: Plot = None,
+    report: Report = None,
     save: Annotated[
-        str | None, _write("--save", "STATE", "The state, to merge or evaluate later.")
+        str | None, write_flag("--save", "STATE", "The state, to merge or evaluate later.")
     ] = None,
     json: Json = False,
 ) -> None:
     """Print the precision-recall curve and average precision (AP) of prediction logs."""
     # Commands import pyarrow's users only when they run, so that --help is quick.
+    from streampr.cli.context import context_of
     from streampr.cli.loading import accumulate, files_of, only_score, query_of
-    from streampr.cli.outputs import check_outputs
+    from streampr.cli.outputs import check_outputs, inputs_of
     from streampr.engine.accumulate import Needs
 
     if exclusive and thresholds is None:
@@ -72,18 +79,20 @@ def evaluate(
     if table and not (query.grouping or class_scores or any(file.is_state for file in files)):
         raise InputError("--table needs groups or classes.", "Give --by, --time or --class-scores.")
     outputs = {"--curve": curve, "--table": table, "--plot": plot, "--report": report}
-    check_outputs(outputs | {"--save": save}, files + files_of(query.labels or query.positives))
+    check_outputs(outputs | {"--save": save}, inputs_of(query))
 
-    pr, counts = accumulate(options, query, Needs(cuts, save is not None, bool(curve or report)))
+    pr, reading = accumulate(options, query, Needs(cuts, save is not None, bool(curve or report)))
     result = summariser.evaluate(pr)
-    result.summary.update(counts)
+    result.summary.update(reading.counts)
     if not result.curve.positives:
         warn("There are no positives, so AP and recall are undefined.")
     if save and options.negative_rate:
         warn("The state holds the counts as sampled: give --negative-rate whenever it is read.")
     warn_about(result.curve, pr.rows, result.parts)
 
-    _write_files(result, ", ".join(map(shown_name, options.logs)), curve, table, plot, report)
+    _write_tables(result, curve, table)
+    if plot or report:
+        _write_pictures(result, context_of(options, query, reading), plot, report)
     # The state is written last, so that a run that fails can be repeated without counting its logs
     # twice. Nothing is printed before, as a reader such as `head` may close the pipe.
     if save:
@@ -106,17 +115,8 @@ def _class_scores(text: str | None) -> Any:
     return columns
 
 
-def _write_files(
-    result: Evaluation,
-    title: str,
-    curve: str | None,
-    table: str | None,
-    plot: str | None,
-    report: str | None,
-) -> None:
+def _write_tables(result: Evaluation, curve: str | None, table: str | None) -> None:
     from streampr.render import tables
-    from streampr.render.plot import write_plot
-    from streampr.render.report import write_report
 
     if table:
         if not result.summary.keys() & {"groups", "classes"}:
@@ -124,16 +124,24 @@ def _write_files(
         tables.write_table(tables.part_columns(result.summary), table)
     if curve:
         tables.write_table(result.curve.to_arrow(), curve)
+
+
+def _write_pictures(
+    result: Evaluation, context: Context, plot: str | None, report: str | None
+) -> None:
+    from streampr.render.report.commands import evaluation_page
+
     if plot:
         named = zip(wording.part_names(result.summary), result.parts, strict=True)
-        worst = sorted(named, key=lambda part: _at_best(part[1]))[:_PLOTTED_PARTS]
+        worst = sorted(named, key=lambda part: _at_best(part[1]))[:MOST_CURVES]
         whole = f"All {len(result.parts):,}, pooled" if result.parts else ""
         whole += f" ({len(result.parts) - len(worst):,} not drawn)" * (
             len(result.parts) > len(worst)
         )
-        write_plot([(whole, result.curve), *worst], plot)
+        trend = trend_chart(result.summary, context.immature)
+        write_plot(plot, context.line, [(whole, result.curve), *worst], [trend] if trend else [])
     if report:
-        write_report(result, title, report)
+        evaluation_page(result, context).write(report)
 
 
 def _at_best(curve: Curve) -> float:

@@ -17,6 +17,7 @@ from streampr.columns.labels import meaning
 from streampr.engine.accumulate import Needs
 from streampr.engine.query import Query
 from streampr.engine.replay import replayed
+from streampr.engine.scan import Reading
 from streampr.inputs.errors import InputError, shown
 from streampr.monitoring.monitor import Monitor
 from streampr.sources.files import File
@@ -94,12 +95,10 @@ def _log(path: list[str], options: LogOptions) -> Log:
     )
 
 
-def accumulate(
-    options: LogOptions, query: Query, needs: Needs
-) -> tuple[Accumulator, dict[str, Any]]:
+def accumulate(options: LogOptions, query: Query, needs: Needs) -> tuple[Accumulator, Reading]:
     """Return the state files merged, or a new accumulator, with the logs replayed into it.
 
-    The counts of the scan come with it.
+    What the scan has found comes with it.
     """
     files = files_of(query.source)
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
@@ -120,12 +119,12 @@ def accumulate(
             state.merge(protocol.grouped(member, query.grouping.names))  # If they are its groups.
         elif query != Query(files, threads=query.threads, memory=query.memory):
             warn("A state file has no columns, so the flags that name columns have no effect.")
-        return state, {}
+        return state, Reading({}, protocol.origin(state).get("score"))
     needs = replace(needs, every_point=needs.every_point or options.negative_rate is not None)
     with running(replace(query, source=logs), options) as ready:
-        pr, counts, score = replayed(ready, state, template(options, needs.cuts), needs)
-    protocol.record_origin(pr, score=score, negative_rate=options.negative_rate)
-    return pr, counts
+        pr, reading = replayed(ready, state, template(options, needs.cuts), needs)
+    protocol.record_origin(pr, score=reading.score, negative_rate=options.negative_rate)
+    return pr, reading
 
 
 def _client(address: str | None) -> Any:

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -24,7 +25,12 @@ def say(text: str) -> None:
         print(printable(redacted(text)), file=sys.stderr)
 
 
+warnings_given: deque[str] = deque(maxlen=20)
+"""Those of this command so far. A report repeats them, as its readers do not see the terminal."""
+
+
 def warn(text: object) -> None:
+    warnings_given.append(redacted(str(text)))
     say(f"Warning: {text}")
 
 
@@ -68,6 +74,7 @@ def relayed() -> Iterator[None]:
             said.add(str(message))
             warn(_OPTION_NAME.sub(lambda option: as_flags(option[0]), str(message)))
 
+    warnings_given.clear()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:

@@ -185,3 +185,10 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
     flattened.__dict__["__signature__"] = inspect.Signature(parameters)
     flattened.__annotations__ = {p.name: p.annotation for p in parameters}
     return flattened
+
+
+write_flag = functools.partial(flag, panel="Files to write")
+Plot = Annotated[str | None, write_flag("--plot", "FILE", "A picture, as .png or .svg.")]
+Report = Annotated[
+    str | None, write_flag("--report", "FILE", "An interactive page that works offline, as .html.")
+]

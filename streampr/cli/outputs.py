@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from streampr.cli.loading import files_of
+from streampr.engine.query import Query
 from streampr.inputs.errors import InputError
 from streampr.sources.files import STDIN, File
 from streampr.storage import destination, shown_name, suffix_of
@@ -44,6 +46,10 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[File]) -> 
             raise InputError("--plot needs Matplotlib.", "Install it: pip install matplotlib")
         if (other := written.setdefault(identity, flag)) != flag:
             raise InputError(f"{other} and {flag} both name {shown}.")
+
+
+def inputs_of(query: Query) -> list[File]:
+    return files_of(query.source) + files_of(query.labels or query.positives)
 
 
 def _checked_path(flag: str, path: Path) -> Any:

@@ -49,12 +49,12 @@ def threshold(
     summariser = Summariser(confidence or 0.95, options.negative_rate)
     query = query_of(options, score=only_score(options), every=period or options.every)
     needs = Needs(to_merge=bool(period and options.by), every_point=goal.fills_budget)
-    pr, counts = accumulate(options, query, needs)
+    pr, reading = accumulate(options, query, needs)
     warn_about(single_curve(pr, options.negative_rate), pr.rows)
     if period:
-        summary = choose_by_period(summariser, pr, goal) | counts
+        summary = choose_by_period(summariser, pr, goal) | reading.counts
     else:
-        summary = summariser.choose(pr, goal, by_group=query.grouping is not None) | counts
+        summary = summariser.choose(pr, goal, by_group=query.grouping is not None) | reading.counts
     if json:
         print(to_json(summary))
         return

@@ -445,6 +445,10 @@ def roc_auc_up_to(curve: Curve, max_fpr: float | None) -> float:
     return areas.partial_roc_auc(curve._steps, curve._fp_above, curve.negatives, max_fpr)
 
 
+def amounts_of(curve: Curve) -> Runs | None:
+    return curve._amounts
+
+
 def row_weights(curve: Curve) -> tuple[float, float]:
     return curve._row_weights
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
@@ -11,7 +11,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.columns.classes import confirm
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
-from streampr.engine.scan import scanning
+from streampr.engine.scan import Reading, scanning
 from streampr.engine.shapes import require_fit, shape_of
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Label
@@ -97,18 +97,12 @@ def replay(
         raise InputError(
             "For lower scores to be positive, build `into` with lower_is_positive=True."
         )
-    return replayed(query, into, ExactPR(lower_is_positive=lower_is_positive), Needs()).pr
+    return replayed(query, into, ExactPR(lower_is_positive=lower_is_positive), Needs())[0]
 
 
-class Replayed(NamedTuple):
-    pr: Accumulator
-    counts: dict[str, Any]
-    """As `Scan.counts`."""
-    score: str | None = None
-    """The name of the column of scores."""
-
-
-def replayed(query: Query, into: Accumulator | None, template: Buffered, needs: Needs) -> Replayed:
+def replayed(
+    query: Query, into: Accumulator | None, template: Buffered, needs: Needs
+) -> tuple[Accumulator, Reading]:
     """Add all of a log's rows to `into`, or none of them; or to a new one made from `template`."""
     if into is not None:
         require_fit(query, into)
@@ -117,6 +111,6 @@ def replayed(query: Query, into: Accumulator | None, template: Buffered, needs: 
         pr = accumulate(scan, reader, empty, query.bytes if into is None else math.inf, needs)
     if into is not None:
         protocol.absorb(into, pr)
-        return Replayed(into, scan.counts, reader.columns.get("score"))
+        return into, scan.reading
     confirm(guessed, protocol.classes_met(pr) if guessed else [])
-    return Replayed(pr, scan.counts, reader.columns.get("score"))
+    return pr, scan.reading

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from streampr import threads
 from streampr.columns.rows import by_role
@@ -29,6 +29,17 @@ from streampr.sources.pieces import Partition, Piece, Wanted
 
 AnyReducer = TypeVar("AnyReducer", bound=Reducer)
 _notes = logging.getLogger("streampr")
+
+
+class Reading(NamedTuple):
+    """What a scan has found out about its log."""
+
+    counts: dict[str, Any]
+    """What it left out or joined, under the keys that `--json` prints."""
+    score: str | None = None
+    """The name of the column of scores, if there is just one."""
+    immature: tuple[float, float] | None = None
+    """The first and last times of the rows that are too young for their labels to be complete."""
 
 
 @contextmanager
@@ -51,8 +62,8 @@ class Scan:
         self, query: Query, again: bool, ordered: bool, aged: bool, stack: ExitStack
     ) -> None:
         self.query = query
-        self.counts: dict[str, Any] = {}
-        """What the first pass left out or joined, under the keys that `--json` prints."""
+        self._counts: dict[str, Any] = {}
+        self._score: str | None = None
         self.score_was_guessed = False
         self._stack = stack
         self._partitions = find_partitions(query.source)
@@ -79,6 +90,12 @@ class Scan:
         self._has_remarked = False
 
     @property
+    def reading(self) -> Reading:
+        is_waiting = self.query.waiting and math.isfinite(self.as_of)
+        immature = (self.as_of - self.query.waiting, self.as_of) if is_waiting else None
+        return Reading(self._counts, self._score, immature)
+
+    @property
     def is_distributed(self) -> bool:
         return self._executor is not None
 
@@ -99,7 +116,9 @@ class Scan:
         if not self._executor:
             self._begun = chain([head] if head else [], pieces), findings
         self.score_was_guessed = columns.get("score", "") is None
-        return ({role: head.names[role] for role in columns} if head else columns), head
+        columns = {role: head.names[role] for role in columns} if head else columns
+        self._score = columns.get("score")
+        return columns, head
 
     def run(self, reducer: AnyReducer, *, unsettled: bool = False) -> AnyReducer:
         """Pass over the log, and return the reducer, or a copy of it, with all the rows.
@@ -205,9 +224,9 @@ class Scan:
             words = "is mature" if findings.immature else "passes the filter"
             warnings.warn(f"No row of the log {words}.", stacklevel=2)
         if self.query.waiting:
-            self.counts["immature"] = findings.immature
+            self._counts["immature"] = findings.immature
         if self._join:
-            self.counts["join"] = findings.join.summary()
+            self._counts["join"] = findings.join.summary()
             self._join.remark(findings.join, bool(self._filter))
 
     def _rereadable(self, partitions: Sequence[Partition]) -> list[Partition]:

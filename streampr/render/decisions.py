@@ -1,22 +1,17 @@
-"""The results of `threshold`, `compare` and `check` as lines and tables of plain text."""
+"""The results of `threshold` and `check` as lines and tables of plain text."""
 
 from streampr.analysis.summary import Summary
-from streampr.curves.intervals import FEW_POSITIVES
 from streampr.render.figures import mass, ratio, span
 from streampr.render.wording import (
     RATIOS,
     Facts,
     TextTable,
-    binning,
-    count_facts,
     groups_table,
     key_cells,
     keyed_groups,
     level,
     point_rule,
     ratio_of,
-    summary_average_precision,
-    with_interval,
 )
 
 _MOST_NAMED = 20
@@ -71,47 +66,6 @@ def choices_table(summary: Summary) -> TextTable:
     named = zip(key_cells(keys), groups, strict=True)
     notes = [f"{', '.join(key)}: {group['reason']}" for key, group in named if "reason" in group]
     return groups_table(summary, header, cells)._replace(notes=notes)
-
-
-def comparison_facts(summary: Summary) -> Facts:
-    models, confidence = summary["models"], summary["confidence"]
-    facts = [*count_facts(summary), ("Positives", mass(models[0]["positives"]))]
-    for model in models:
-        facts += [(f"AP of {model['score']}", summary_average_precision(model, confidence))]
-        facts += binning(model["average_precision_bounds"])
-    interval = summary["difference_interval"]
-    difference = with_interval(summary["difference"], interval, confidence)
-    facts += [("Difference", difference + ", paired" * bool(interval))]
-    facts += binning(summary["difference_bounds"])
-    if (winner := _winner(summary)) is not None:
-        facts += [
-            ("", f"{winner} is better." if winner else "These rows do not show which is better.")
-        ]
-    return facts
-
-
-def comparisons_table(summary: Summary) -> TextTable:
-    def cells(group: Summary) -> list[str]:
-        models, interval = group["models"], group["difference_interval"]
-        values = [*(model["average_precision"] for model in models), group["difference"]]
-        reach = span(*interval) if interval else "n/a"
-        return [mass(models[0]["positives"]), *map(ratio, values), reach, _winner(group) or ""]
-
-    names = [f"AP of {model['score']}" for model in summary["models"]]
-    header = ["Positives", *names, "Difference", level(summary["confidence"]), "Better"]
-    note = "Each group is judged alone, so among many, a few will show a winner by chance."
-    return groups_table(summary, header, cells)._replace(notes=[note])
-
-
-def _winner(summary: Summary) -> str | None:
-    """Return the better model's column, "" if the rows show none, and None if they are too few."""
-    (first, second), interval = summary["models"], summary["difference_interval"]
-    if not interval or not first["prevalence"] * summary["rows"] >= FEW_POSITIVES:
-        return None
-    # A winner must be clear of sampling error wherever binning leaves the difference.
-    ends = zip(interval, summary["difference_bounds"], strict=True)
-    low, high = (end + bound - summary["difference"] for end, bound in ends)
-    return str(second["score"] if low > 0 else first["score"] if high < 0 else "")
 
 
 def verdict_facts(summary: Summary) -> Facts:

@@ -4,15 +4,19 @@ import math
 from collections.abc import Mapping
 
 from streampr.analysis.summary import Summary
-from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, key_text
+from streampr.render.charts import Chart, over_time, wall_clock
 from streampr.render.figures import ratio
-from streampr.render.plot import plain_label, writing_figure
-from streampr.render.wording import TextTable, key_cells
-from streampr.storage import Name
+from streampr.render.wording import (
+    Facts,
+    TextTable,
+    count_facts,
+    key_cells,
+    summary_average_precision,
+)
 
 FIGURES = {
-    "ranking": "AP at the overall prevalence",
+    "ranking": "AP at overall prevalence",
     "prevalence": "Prevalence",
     "mix": "Share of the rows",
 }
@@ -20,6 +24,11 @@ FIGURES = {
 
 def slice_name(where: Mapping[str, Key]) -> str:
     return " and ".join(f"{name}={key_text(value)}" for name, value in where.items()) or "all rows"
+
+
+def diagnosis_facts(summary: Summary) -> Facts:
+    value = summary_average_precision(summary, summary["confidence"])
+    return [*count_facts(summary), ("Average precision", value)]
 
 
 def sentences(summary: Summary) -> list[str]:
@@ -71,23 +80,14 @@ def weak_table(summary: Summary) -> TextTable:
     return TextTable(["Weak slice", "Rows", "AP", "Adjusted AP*", "The rest*"], rows, 1, [note])
 
 
-def write_changes(summary: Summary, path: Name) -> None:
-    """Draw each change's slice against the rest, over time."""
-    changes, periods = summary["changes"], summary["periods"]
-    with writing_figure(path, 8, 0.6 + 2.4 * max(len(changes), 1)) as figure:
-        if not changes:
-            figure.text(0.5, 0.5, printable(sentences(summary)[0]), ha="center", wrap=True)
-        for index, change in enumerate(changes, 1):
-            ax = figure.add_subplot(len(changes), 1, index)
-            name = plain_label(slice_name(change["where"]))
-            ax.plot(periods, change["inside"], ".-", color="C3", label=name)
-            if change["where"]:
-                ax.plot(periods, change["outside"], ".-", color="0.55", label="the rest")
-            ax.axvline(change["start"], color="black", ls="--", lw=1)
-            ax.set_title(
-                f"{FIGURES[change['kind']]}; effect on overall AP {change['effect']:+.3f}",
-                loc="left",
-                size="medium",
-            )
-            ax.tick_params(axis="x", labelsize="small")
-            ax.legend()
+def change_charts(summary: Summary) -> list[Chart]:
+    """Return each change's slice against the rest, over time."""
+    charts, periods = [], summary["periods"]
+    for change in summary["changes"]:
+        series = [over_time(slice_name(change["where"]), periods, change["inside"])]
+        if change["where"]:
+            series.append(over_time("the rest", periods, change["outside"])._replace(is_muted=True))
+        title = f"{change['kind'].title()}: an effect of {change['effect']:+.3f} on overall AP"
+        chart = Chart(title, "Start of the period", FIGURES[change["kind"]], series)
+        charts.append(chart._replace(start=wall_clock(change["start"])))
+    return charts

@@ -1,10 +1,13 @@
-"""Estimates as lines and tables of plain text. None of them may be taken for a measurement."""
+"""Estimates as text and as charts. None of them may be taken for a measurement."""
 
 import math
 
 from streampr.analysis.summary import Summary
+from streampr.render.charts import Chart, Series, over_time
 from streampr.render.figures import mass, ratio, span
+from streampr.render.trends import Line, lines_of
 from streampr.render.wording import (
+    RATIOS,
     Facts,
     TextTable,
     groups_table,
@@ -15,6 +18,7 @@ from streampr.render.wording import (
     with_interval,
 )
 
+_MOST_TRENDS = 200
 _WAYS = {"from_scores": "scores", "from_early_labels": "early labels"}
 _ASSUMPTIONS = {
     "from_scores": "It assumes that a score means what it did, so it cannot see a broken model.",
@@ -99,3 +103,52 @@ def points_table(
     ]
     header = ["Estimated from", "Threshold", "Flagged", "Precision", level(confidence), "Recall"]
     return TextTable([*names, *header, level(confidence)], rows, len(names) + 1)
+
+
+def estimate_chart(summary: Summary) -> Chart:
+    """Return the AP that was measured on the settled rows, beside the estimates."""
+    found = {"Settled": summary["settled"]} | {f"From {w}": summary[k] for k, w in _WAYS.items()}
+    names = [name for name, each in found.items() if each]
+    series = [
+        Series(
+            f"{name}: {ratio(found[name]['average_precision'])}",
+            [at],
+            [found[name]["average_precision"]],
+            [found[name]["average_precision_interval"]],
+            is_muted=at == 0,
+        )
+        for at, name in enumerate(names)
+    ]
+    return Chart("Measured, and estimated", "", "Average precision", series, categories=names)
+
+
+def estimate_trends(summary: Summary) -> list[Chart]:
+    """Return each group's estimates over time: of AP, and of the figures at each threshold."""
+    _, keys, groups = keyed_groups(summary)
+
+    def lowest(line: Line) -> float:
+        last = groups[line.parts[-1]]
+        values = [last[way]["average_precision"] for way in _WAYS if last[way]]
+        return min((value for value in values if not math.isnan(value)), default=math.inf)
+
+    figures: list[tuple[str, int | None, str]] = [("AP", None, "average_precision")]
+    for at, point in enumerate(summary["from_scores"]["points"]):
+        figures += [(f"{name.title()} at {point['threshold']!r}", at, name) for name in RATIOS]
+    charts = []
+    for line in sorted(lines_of(keys), key=lowest)[:_MOST_TRENDS]:
+        periods = [groups[at] for at in line.parts]
+        for label, point, name in figures:
+            series = [_trend(line, periods, way, point, name) for way in _WAYS if periods[0][way]]
+            title = f"{line.name}: " * bool(line.name) + f"{label}, estimated"
+            settled = ("Settled rows", periods[0]["settled"][name]) if point is None else None
+            charts.append(Chart(title, "Start of the period", label, series, (0, 1), settled))
+    return charts
+
+
+def _trend(line: Line, periods: list[Summary], way: str, point: int | None, name: str) -> Series:
+    missing = {name: math.nan, f"{name}_interval": (math.nan, math.nan)}
+    found = [period[way] for period in periods]
+    if point is not None:
+        found = [each["points"][point] if each["points"] else missing for each in found]
+    values, intervals = ([each[key] for each in found] for key in missing)
+    return over_time(f"From {_WAYS[way]}", line.starts, values, intervals, line.period)

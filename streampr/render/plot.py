@@ -1,24 +1,30 @@
 """Curves as Matplotlib pictures."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import textwrap
+from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streampr.curves.curve import Curve, steps_of
 from streampr.inputs.errors import printable
+from streampr.render.charts import Chart
 from streampr.render.figures import ratio
 from streampr.storage import Name, replacing, suffix_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_CURVES = 9
 """Beside that of all rows. Matplotlib has ten colours."""
 _COLUMNS = 4000  # More than there are pixels across a plot.
 _CHANCE = "Chance level"
+_STYLES: dict[str, dict[str, Any]] = {
+    "dots": {"marker": "."},
+    "line": {},
+    "steps": {"drawstyle": "steps-pre"},
+}
 
 
 def draw(
@@ -57,10 +63,57 @@ def _draw_iso_f1(ax: "Axes") -> None:
         ax.text(0.995, precision[-1] - 0.035, f"F1 {f1}", color="0.5", size="x-small", ha="right")
 
 
-def write_plot(curves: Sequence[tuple[str, Curve]], path: Name) -> None:
-    """Write named curves as PNG or SVG."""
-    with writing_figure(path, 6.4 if len(curves) < 4 else 9, 4.8) as figure:
-        draw_named(curves, figure.subplots())
+def write_plot(
+    path: Name, title: str, curves: Sequence[tuple[str, Curve]], charts: Sequence[Chart]
+) -> None:
+    """Write a panel of named curves, if there are any, and one for each chart, as PNG or SVG."""
+    from matplotlib.figure import Figure
+
+    heights = [4.6] * bool(curves) + [2.8] * len(charts)
+    figure = Figure(
+        figsize=(9 if charts or len(curves) > 3 else 6.4, 0.4 + sum(heights)),
+        dpi=150,
+        layout="constrained",
+    )
+    figure.suptitle(textwrap.fill(plain_label(title), 90), size="small", color="0.3")
+    axes = list(figure.subplots(len(heights), height_ratios=heights, squeeze=False).flat)
+    if curves:
+        draw_named(curves, axes.pop(0))
+    for chart, ax in zip(charts, axes, strict=True):
+        _draw_chart(chart, ax)
+    with replacing(path) as file:
+        figure.savefig(file, format=suffix_of(path)[1:])
+
+
+def _draw_chart(chart: Chart, ax: Any) -> None:
+    from matplotlib.dates import ConciseDateFormatter
+
+    for series in chart.series:
+        style = _STYLES[series.style] | ({"color": "0.55"} if series.is_muted else {})
+        [line] = ax.plot(series.x, series.y, label=plain_label(series.name), **style)
+        if series.intervals:
+            shade = ax.vlines if series.style == "dots" else ax.fill_between
+            shade(series.x, *np.transpose(series.intervals), color=line.get_color(), alpha=0.25)
+    if chart.level:
+        ax.axhline(chart.level[1], color="0.5", ls="--", lw=1, label=chart.level[0])
+    if chart.start:
+        ax.axvline(chart.start, color="black", ls="--", lw=1)
+    if chart.immature:
+        ax.axvspan(*chart.immature, color="0.92", zorder=0, label="Immature")
+    ax.set_title(
+        textwrap.fill(plain_label(f"{chart.title}. {chart.note}".strip(". ")), 90),
+        loc="left",
+        size="medium",
+    )
+    ax.set(xlabel=chart.across, ylabel=chart.up, ylim=chart.heights)
+    ax.tick_params(axis="x", labelsize="small")
+    if chart.series:
+        if isinstance(next(iter(chart.series[0].x), None), datetime):
+            dates = ConciseDateFormatter(ax.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_formatter(dates)
+        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+    else:
+        ax.set_axis_off()
 
 
 def draw_named(curves: Sequence[tuple[str, Curve]], ax: "Axes | None") -> "Axes":
@@ -78,13 +131,3 @@ def draw_named(curves: Sequence[tuple[str, Curve]], ax: "Axes | None") -> "Axes"
 def plain_label(name: str) -> str:
     """Return text for a legend, where a leading "_" would hide it and "$" would start a formula."""
     return " " * name.startswith("_") + printable(name).replace("$", r"\$")
-
-
-@contextmanager
-def writing_figure(path: Name, width: float, height: float) -> Iterator["Figure"]:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(width, height), dpi=150, layout="constrained")
-    yield figure
-    with replacing(path) as file:
-        figure.savefig(file, format=suffix_of(path)[1:])

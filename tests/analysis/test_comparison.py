@@ -1,10 +1,14 @@
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from scipy.stats import norm
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, precision_recall_curve
 
 from streampr import HistogramPR, InputError, Log, compare
+from streampr.analysis.band import RECALLS
+from streampr.analysis.comparison import compared
+from streampr.engine.query import Query
 from streampr.sources import arrow
 from tests.samples import model
 
@@ -64,3 +68,30 @@ def test_down_sampled_negatives_get_no_interval(how):
         )
     first, second = (average_precision_score(labels, s, sample_weight=weights) for s in (a, b))
     assert (result.difference, result.difference_interval) == (pytest.approx(second - first), None)
+
+
+def test_the_band_is_about_the_difference_in_precision_and_widens_with_units(cli, folder):
+    rng = np.random.default_rng(0)
+    labels, (a, b) = rng.random(2000) < 0.3, rng.normal(size=(2, 2000))
+    rows = {
+        "label": labels,
+        "a": a + labels,
+        "b": (b + 2 * labels).round(1),
+        "user": np.arange(2000),
+    }
+
+    def band(times, **options):
+        log = {name: np.tile(column, times) for name, column in rows.items()}
+        return compared(Query(log, **options), ["a", "b"], None, None, 0.95, with_band=True)[2]
+
+    expected = []
+    for name in "ab":
+        precision, recall, _ = precision_recall_curve(labels, rows[name])
+        expected.append([precision[recall >= level - 1e-12][-1] for level in RECALLS])
+    plain, repeated, by_user = band(1), band(16), band(16, units="user")
+    assert plain.difference == pytest.approx(np.diff(expected, axis=0)[0])
+    widths = [np.mean(each.high - each.low) for each in (plain, repeated, by_user)]
+    assert np.divide(widths, widths[0]) == pytest.approx([1, 1 / 4, 1], rel=0.35)
+    pd.DataFrame(rows).to_csv("log.csv")
+    assert cli("compare", "log.csv", "--score", "a", "--score", "b", "--plot", "p.svg").status == 0
+    assert "paired 95% interval" in (folder / "p.svg").read_text()

@@ -1,6 +1,8 @@
+import re
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -50,3 +52,17 @@ def test_the_command_writes_png_and_svg_with_names_as_text(cli, folder):
     assert (folder / "p.png").read_bytes().startswith(b"\x89PNG")
     assert ElementTree.parse("p.svg").getroot().tag.endswith("svg")
     assert "_x: AP = n/a" in (folder / "p.svg").read_text()
+
+
+def test_a_plot_over_time_names_the_group_that_fell_and_counts_the_rest(cli, folder):
+    labels, scores = model(24_000)
+    region, day = np.arange(24_000) % 12, np.arange(24_000) // 4000
+    scores = np.where((region == 11) & (day > 3), -scores, scores)
+    log = {"label": labels, "score": scores, "region": region + 100, "t": 1.8e9 + 86_400 * day}
+    pd.DataFrame(log).to_parquet("log")
+    flags = "--by", "region", "--time", "t", "--every", "1d", "--where", "t > 0"
+    assert cli("eval", "log", *flags, "--plot", "p.svg").status == 0
+    texts = re.findall("<!-- (.*?) -->", (folder / "p.svg").read_text())
+    assert next(text for text in texts if re.fullmatch(r"1\d\d", text)) == "111"
+    assert "4 more are not drawn" in " ".join(texts)
+    assert "log; score column: score; where: t &gt; 0" in texts

@@ -1,16 +1,22 @@
 """The report in a real browser."""
 
+import io
 import os
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
+import pypdf
 import pytest
 from playwright.sync_api import sync_playwright
+from sklearn.metrics import average_precision_score
 
+from streampr.render.report import points
 from tests.reference import confusion
 from tests.samples import model
 
+CELLS = ("tp", "fp", "fn", "tn")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(
     not CHROMIUM and not os.getenv("CI"), reason="needs Chromium on PATH"
@@ -32,35 +38,127 @@ def report(browser, cli, folder):
     page.on("console", lambda message: errors.append(message.text))
     address = (folder / "report.html").absolute().as_uri()
 
-    def opened(columns, *flags, width=1280):
+    def opened(columns, *flags, command="eval", width=1280):
         page.set_viewport_size({"width": width, "height": 800})
         pd.DataFrame(columns).to_parquet("log")
-        assert cli("eval", "log", "--report", "report.html", *flags).status == 0
+        assert cli(command, "log", "--report", "report.html", *flags).status == 0
         page.goto(address)
+        page.wait_for_selector("main[aria-busy=false]")
         return page
 
     yield opened
     page.close()
-    assert (requests, errors) == ([address], [])
+    assert (set(requests), errors) == ({address}, [])
 
 
-def test_the_slider_moves_the_confusion_matrix(report):
+def shown_matrix(page):
+    return tuple(float(page.inner_text(f"#{id}").replace(",", "")) for id in CELLS)
+
+
+def aim(page, goal, *values):
+    page.select_option("#goal", goal)
+    for box, value in zip(("#first input", "#second input"), values, strict=False):
+        page.fill(box, str(value))
+
+
+def test_the_slider_moves_the_confusion_matrix_and_agrees_with_it_after_back(report):
     labels, scores = model(50_000)
     page, seen = report({"label": labels, "score": scores}), set()
-    for key in ("Shift", "ArrowRight", "PageDown", "Home", "End"):
+    for key in ("Shift", "ArrowRight", "PageDown", "End", "Home"):
         page.press("#slider", key)
         expected = confusion(labels, scores, float(page.inner_text("#threshold")))
-        assert [page.inner_text(f"#{id}") for id in ("tp", "fp", "fn", "tn")] == [
-            f"{n:,.0f}" for n in expected
-        ]
-        rounded_down = 10_000 * expected[0] // (expected[0] + expected[1]) / 10_000
-        assert page.inner_text("#precision") == f"{rounded_down:.4f}"
+        assert shown_matrix(page) == expected
+        assert float(page.inner_text("#precision")) == pytest.approx(
+            expected[0] / sum(expected[:2]), abs=5e-5
+        )
         seen.add(
             (expected, page.get_attribute("#marker", "cx"), page.get_attribute("#marker", "cy"))
         )
     assert len(seen) == 5
-    assert page.locator("svg").count() == 3
     assert page.is_hidden("#trend")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("main[aria-busy=false]")
+    handle = np.unique(scores)[int(page.input_value("#slider"))]
+    assert shown_matrix(page) == confusion(labels, scores, handle)
+
+
+GOALS = [
+    ("f1", [], []),
+    *(("min_precision", [value], ["--min-precision", value]) for value in (0.5, 0.7312, 0.9)),
+    *(("min_recall", [value], ["--min-recall", value]) for value in (0.1, 0.8765, 1)),
+    ("max_flagged", [500], ["--max-flagged", 500]),
+    ("costs", [3, 0.21], ["--fp-cost", 3, "--fn-cost", 0.21]),
+]
+
+
+@pytest.mark.parametrize(
+    ("most", "flags"),
+    [
+        (None, []),
+        (1000, ["--amount", "amount"]),
+        (1000, ["--weight", "amount", "--lower-is-positive", "--score", "turned"]),
+        (1000, ["--resolution", 256, "--negative-rate", 0.5]),
+    ],
+)
+def test_a_typed_goal_gives_what_the_command_gives(report, cli, monkeypatch, most, flags):
+    if most:
+        monkeypatch.setattr(points, "_POINTS_OF_ALL_ROWS", most)
+    labels, scores = model(6000)
+    amounts = np.random.default_rng(1).integers(1, 40, 6000)
+    page = report({"label": labels, "score": scores, "turned": -scores, "amount": amounts}, *flags)
+    for goal, values, goal_flags in GOALS:
+        aim(page, goal, *values)
+        expected = cli("threshold", "log", "--json", *flags, *goal_flags).json
+        assert float(page.inner_text("#threshold")) == expected["threshold"], goal
+        assert shown_matrix(page) == tuple(expected[name] for name in CELLS)
+        assert not page.inner_text("#remark")
+    assert page.inner_text("#cost") == f"{expected['cost']:,.2f}".rstrip("0").rstrip(".")
+
+
+def test_a_typed_threshold_is_exact_or_says_that_it_is_not(report, monkeypatch):
+    monkeypatch.setattr(points, "_POINTS_OF_ALL_ROWS", 1000)
+    labels, scores = model(50_000)
+    page, remarks = report({"label": labels, "score": scores}), []
+    for threshold in (0.5, 0.73, 9, -9, 0.512345, 0.434567):
+        aim(page, "threshold", threshold)
+        remarks.append(bool(page.inner_text("#remark")))
+        used = float(page.inner_text("#threshold"))
+        assert shown_matrix(page) == confusion(labels, scores, used)
+        assert (used == threshold) != remarks[-1]
+    assert remarks == [False] * 4 + [True] * 2
+
+
+def test_a_goal_is_never_rounded_across_or_misread(report):
+    page = report({"label": [1, 0], "score": [0.5, 0.5], "w": [89_998, 10_002]}, "--weight", "w")
+    assert page.inner_text("#precision") == "0.89998"
+    for goal, typed, words in [
+        ("min_precision", 0.9, "No threshold reaches that precision. The best is 0.89998"),
+        ("min_precision", 90, "from 0 to 1"),
+        ("max_flagged", "1,500", "no commas"),
+        ("max_flagged", 5, "The fewest is 100000"),
+    ]:
+        aim(page, goal, typed)
+        assert words in page.inner_text("#remark")
+        assert page.is_hidden("#matrix")
+
+
+def test_crowded_scores_are_spread_out_and_can_be_zoomed(report):
+    labels, scores = model(5000)
+    page = report({"label": labels, "score": np.append(-999, 1 - 1e-6 / np.exp(scores[1:]))})
+    bars = page.locator("#scores rect")
+    heights = "bars => bars.filter(bar => bar.height.baseVal.value > 0).length"
+    assert bars.evaluate_all(heights) > 60
+    page.select_option("#scale", "linear")
+    assert bars.evaluate_all(heights) <= 3
+    page.select_option("#scale", "rank")
+    chart = page.locator("#scores figure > svg")
+    chart.scroll_into_view_if_needed()
+    assert "-999" in chart.text_content()
+    chart.drag_to(chart, source_position={"x": 250, "y": 99}, target_position={"x": 350, "y": 99})
+    assert "-999" not in chart.text_content() + page.text_content("#ratios figure")
+    page.locator("#scores button").click()
+    assert "-999" in chart.text_content()
 
 
 def test_groups_and_the_trend_show_a_logs_text_as_text(report):
@@ -92,8 +190,8 @@ def test_groups_and_the_trend_show_a_logs_text_as_text(report):
 )
 def test_odd_logs_still_draw(report, labels, scores):
     page = report({"label": labels, "score": scores}, "--score", "score")
-    page.press("#slider", "Home")
-    assert (page.inner_text("#tp"), page.locator("svg").count()) == (str(sum(labels)), 3)
+    aim(page, "threshold", "-Infinity")
+    assert (page.inner_text("#tp"), page.locator("figure > svg").count()) == (str(sum(labels)), 3)
 
 
 def regions():
@@ -114,17 +212,86 @@ def test_the_trend_leads_with_the_group_that_fell_and_leaves_gaps(report):
     assert page.locator("#trend path").first.get_attribute("d").count("M") == 2
 
 
-def test_a_table_starts_with_the_worst_and_sorts_filters_and_prints_whole(report):
+def test_a_table_starts_with_the_worst_and_sorts_and_filters(report):
     page = report(regions(), "--by", "region")
     names = page.locator(".scroll tbody tr:visible td:first-child")
     assert names.first.inner_text() == "r29"
     page.get_by_role("columnheader", name="region").click()
     assert names.all_inner_texts() == [f"r{n}" for n in range(30)]
-    page.emulate_media(media="print")
-    assert page.locator(".scroll").evaluate("e => e.scrollHeight - e.clientHeight") == 0
-    page.emulate_media(media="screen")
     page.get_by_role("searchbox").fill("R1")
     assert names.count() == 11
+
+
+def test_every_row_of_200_groups_is_printed(report):
+    labels, scores = model(20_000)
+    names = [f"group{n % 200}x" for n in range(20_000)]
+    pdf = report(
+        {"label": labels, "score": scores, "g": names}, "--by", "g", "--resolution", 2
+    ).pdf()
+    text = "".join(page.extract_text() for page in pypdf.PdfReader(io.BytesIO(pdf)).pages)
+    rows = re.findall(r"(group\d+x) .*\] 100 \d+ 0\.\d+ \[.*\]", text)
+    assert sorted(rows) == sorted(set(names))
+
+
+def test_a_chosen_row_shows_its_own_curve_threshold_and_matrix(report, cli):
+    log = regions()
+    page = report(log, "--by", "region", "--where", "t > 0")
+    assert {"Score column", "score", "Where", "t > 0"} < set(
+        page.locator("dt, dd").all_inner_texts()
+    )
+    whole = shown_matrix(page)
+    page.get_by_role("cell", name="r29").click()
+    own = cli("threshold", "log", "--where", "region = 'r29'", "--json").json
+    assert shown_matrix(page) == tuple(own[name] for name in CELLS)
+    value = average_precision_score(
+        *(log[name][log["region"] == "r29"] for name in ("label", "score"))
+    )
+    assert f"r29: AP = {value:.4f}" in page.inner_text("#curve .legend")
+    page.get_by_role("button", name="Back to all rows").click()
+    assert shown_matrix(page) == whole
+
+
+def test_trends_follow_the_threshold_and_mark_what_is_immature(report):
+    log = pd.DataFrame(regions()).assign(amount=7)
+    page = report(log, "--time", "t", "--every", "1d", "--amount", "amount", "--maturity", "2d")
+    assert page.locator("#trend .shade").bounding_box()["width"] > 100
+    aim(page, "threshold", 0.6)
+    days = [day for _, day in log.groupby("t")][:-2]
+    tp, fp, fn, tn = np.transpose([confusion(day.label, day.score, 0.6) for day in days])
+    figures = {"precision": tp / (tp + fp), "recall": tp / (tp + fn), "caught": 7 * tp}
+    for name, expected in (figures | {"rate": (tp + fp) / (tp + fp + fn + tn)}).items():
+        page.select_option("#figure", name)
+        dots = page.locator("#trend circle title").all_text_contents()
+        assert [float(dot.split()[-1]) for dot in dots] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_comparison_draws_both_curves_and_a_band(report):
+    log = regions()
+    log["better"] = log["score"] + 0.2 * log["label"]
+    page = report(log, "--score", "score", "--score", "better", "--by", "region", command="compare")
+    assert (page.locator(".chart path").count(), page.locator("polygon").count()) == (3, 1)
+    page.get_by_role("cell", name="r7", exact=True).click()
+    value = average_precision_score(
+        *(log[name][log["region"] == "r7"] for name in ("label", "better"))
+    )
+    assert f"better: AP = {value:.4f}" in page.locator(".legend").first.inner_text()
+
+
+def test_a_diagnosis_shows_its_finding(report):
+    log = regions()
+    log["region"] = np.where(np.isin(log["region"], ["r29", "r28", "r27"]), log["region"], "rest")
+    page = report(log, "--by", "region", "--time", "t", command="diagnose")
+    assert "because of region=r29" in page.inner_text("main > p")
+    assert page.locator(".chart").first.locator("circle").count() == 2 * 10
+
+
+def test_estimates_are_shown_as_immature_with_the_commands_warnings(report):
+    flags = "--time", "t", "--maturity", "3d", "--every", "1d", "--thresholds", 0.5
+    page = report(regions(), *flags, "--lower-is-positive", command="estimate")
+    assert "well below chance" in page.inner_text(".warning")
+    page.select_option(".chart select", "Precision at 0.5, estimated")
+    trend = page.locator(".chart.wide")
+    assert (trend.locator("circle").count(), trend.locator(".shade").count()) == (3, 1)
 
 
 def test_on_a_phone_ap_is_in_view_and_text_is_kept(report):

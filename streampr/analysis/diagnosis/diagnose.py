@@ -22,7 +22,7 @@ from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve, row_weights, runs_of, steps_of
 from streampr.curves.intervals import z_score
 from streampr.engine.query import Query
-from streampr.engine.scan import Scan, scanning
+from streampr.engine.scan import Reading, Scan, scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_count, as_number
@@ -90,8 +90,8 @@ def diagnosed(
     template: Buffered | None,
     negative_rate: float | None,
     confidence: float,
-) -> tuple[Diagnosis, dict[str, Any]]:
-    """Return the diagnosis, and the counts of its scan."""
+) -> tuple[Diagnosis, Reading]:
+    """Return the diagnosis, and what its scan has found."""
     depth, z = as_count(depth, "depth", 1, 6), z_score(confidence)
     min_change = as_number(min_change, "least change", 0, 1)
     query = replace(query, every=query.every or (None if query.time is None else "1d"))
@@ -116,7 +116,7 @@ def diagnosed(
             changes, detectable = _changes(scan, reader, layout, sums, curve, min_change, z)
     pr, periods = census.pr, tuple(layout.periods)
     found = tuple(changes), tuple(weak), detectable, periods, layout.slices.count
-    return Diagnosis(curve, pr.rows, pr.skipped, *found), scan.counts
+    return Diagnosis(curve, pr.rows, pr.skipped, *found), scan.reading
 
 
 def _layout(census: Census, curve: Curve, negative_rate: float) -> Layout:

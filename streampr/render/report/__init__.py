@@ -1,0 +1,1 @@
+"""Reports: single HTML pages that need no network. Their scripts draw the data put in them."""

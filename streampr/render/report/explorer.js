@@ -1,0 +1,195 @@
+// The part of eval's report in which the reader chooses a group and a threshold.
+
+const byId = (id) => document.getElementById(id);
+const [BLUE, ORANGE] = COLOURS;
+const BARS = 60;
+const mass = (value) => value.toLocaleString("en-US", { maximumFractionDigits: value < 1 ? 6 : 2 });
+const GOALS = {
+  f1: { inputs: [] },
+  threshold: { inputs: [""], least: -Infinity },
+  min_precision: { inputs: ["0.9"], most: 1 },
+  min_recall: { inputs: ["0.5"], most: 1 },
+  max_flagged: { inputs: ["100"] },
+  costs: { inputs: ["1", "10"] },
+};
+const TRENDS = { precision: "Precision", recall: "Recall", rate: "Flag rate", caught: "Amount caught", missed: "Amount missed" };
+
+// Where each point lies across the charts of scores, ascending with the score, and the axis for that.
+function scaleOf(curve, isByRank) {
+  const { thresholds, tp, fp, positives, negatives, sign, points } = curve;
+  const classes = Number(positives > 0) + Number(negatives > 0);
+  const flagged = (n) => (tp[n] / (positives || 1) + fp[n] / (negatives || 1)) / classes;
+  const reaching = (share) => Math.min(points - 1, countWhile(points, (n) => flagged(n) < share));
+  const range = extent(thresholds);
+  const middle = Math.abs(thresholds[reaching(0.1)] / 2 - thresholds[reaching(0.9)] / 2);
+  const isCrowded = points > 20 && !(middle > (range[1] / 2 - range[0] / 2) / 5);
+  if (!(isByRank ?? isCrowded)) return { isByRank: false, range, xs: thresholds.map((t) => Math.min(range[1], Math.max(range[0], t))) };
+  const turned = (share) => (sign > 0 ? 1 - share : share);
+  const ticks = ([low, high], most) => {
+    const places = Array.from({ length: most + 1 }, (_, n) => low + ((high - low) * n) / most);
+    const scores = places.map((place) => thresholds[reaching(turned(place))]);
+    const spelt = (digits) => scores.map((score) => String(+score.toPrecision(digits)));
+    const digits = [2, 3, 4, 5, 6, 7, 8, 9, 10].find((n) => new Set(spelt(n)).size === new Set(scores).size);
+    return places.map((place, n) => [place, spelt(Math.min(10, (digits ?? 10) + 1))[n]]);
+  };
+  return { isByRank: true, range: [0, 1], ticks, xs: thresholds.map((_, n) => turned(flagged(n))) };
+}
+
+// Each class's share in equal bars. What lies between two points is spread evenly between them,
+// where the scale is by rank or the page lacks the points there.
+function barsOf(curve, { xs, isByRank }, [low, high], flagged, total) {
+  const edges = Array.from({ length: BARS + 1 }, (_, n) => low * (1 - n / BARS) + (high * n) / BARS);
+  const beyond = edges.map((edge, place) => {
+    const isOuter = place === (curve.sign > 0 ? BARS : 0);
+    const n = countWhile(curve.points, (at) => (isOuter ? curve.sign * xs[at] > curve.sign * edge : curve.sign * xs[at] >= curve.sign * edge));
+    const [before, from] = [flagged[n - 1] ?? 0, xs[n - 1] ?? Number(curve.sign > 0)];
+    const isSpread = n < curve.points && (isByRank || curve.skipped[n]) && xs[n] !== from;
+    return before + (isSpread ? ((flagged[n] - before) * (edge - from)) / (xs[n] - from) : 0);
+  });
+  return { style: "bars", x: edges.slice(0, -1), y: edges.slice(1).map((_, n) => Math.abs(beyond[n] - beyond[n + 1]) / (total || 1)) };
+}
+
+async function explorer(data) {
+  const curves = await unpack(data);
+  const [goal, slider, scale, figure] = ["goal", "slider", "scale", "figure"].map(byId);
+  const boxes = ["first", "second"].map(byId);
+  const inputs = boxes.map((box) => box.querySelector("input"));
+  const figureOf = (id) => byId(id).querySelector("figure");
+  const zooms = { curve: {}, scores: {}, trend: {} };
+  let [view, curve, isByRank, markers, threshold] = [0, curves[0], null, [], NaN];
+  // The slider ascends, and thresholds descend unless lower scores are positive.
+  const turned = (n) => (curve.sign < 0 ? +n : curve.points - 1 - n);
+
+  function precisionRecall(number) {
+    const { tp, fp, positives } = curves[number];
+    const rising = [...tp.keys()].filter((n) => tp[n] > (tp[n - 1] ?? 0));
+    const y = rising.map((n) => tp[n] / (tp[n] + fp[n]));
+    const name = `${data.names[number]}: AP = ${data.values[number]?.toFixed(4) ?? "n/a"}`;
+    return { name, style: "steps", x: [0, ...rising.map((n) => tp[n] / positives)], y: [y[0], ...y], is_muted: number !== view };
+  }
+
+  function drawCharts() {
+    const chance = ["Chance level", curve.positives / (curve.positives + curve.negatives)];
+    const series = [...new Set([0, view])].map(precisionRecall);
+    const common = { heights: [0, 1], redraw: refresh };
+    const first = drawChart(figureOf("curve"), { ...common, across: "Recall", up: "Precision", series, level: chance, zoom: zooms.curve });
+    const dot = add(first.plot, "circle", { id: "marker", r: 6, fill: ORANGE });
+
+    const axis = scaleOf(curve, isByRank);
+    scale.value = axis.isByRank ? "rank" : "linear";
+    const shared = { ...common, range: axis.range, ticks: axis.ticks, zoom: zooms.scores };
+    const fromAll = (values) => values.slice().reverse();
+    const line = (name, values) => ({ name, style: "steps", x: fromAll(axis.xs), y: fromAll(values) });
+    const ratios = [line("Precision", curve.tp.map((tp, n) => tp / (tp + curve.fp[n]))), line("Recall", curve.tp.map((tp) => tp / curve.positives))];
+    const bars = (name, colour, ...side) => ({ name, colour, ...barsOf(curve, axis, zooms.scores.range ?? axis.range, ...side) });
+    const classes = [bars("Positives", ORANGE, curve.tp, curve.positives), bars("Negatives", BLUE, curve.fp, curve.negatives)];
+    const tallest = Math.max(...classes.flatMap(({ y }) => y)) || 1;
+    const suffix = axis.isByRank ? ", spread out by rank" : "";
+    const others = [
+      drawChart(figureOf("ratios"), { ...shared, across: `Threshold${suffix}`, up: "", series: ratios }),
+      drawChart(figureOf("scores"), { ...shared, across: `Score${suffix}`, up: "Share of the class", series: classes, heights: [0, tallest * 1.05] }),
+    ];
+    markers = [
+      [dot, (at) => ({ cx: first.x(curve.figures(at).recall || 0), cy: first.y(curve.figures(at).precision || 0) })],
+      ...others.map(({ plot, x, top, bottom }) => [add(plot, "line", { class: "guide", y1: top, y2: bottom }), (at) => ({ x1: x(axis.xs[at]), x2: x(axis.xs[at]) })]),
+    ];
+  }
+
+  function drawTrend() {
+    const name = figure.value;
+    const isChosen = (line) => line.periods.some(([, number]) => number === view);
+    let isExact = true;
+    const valueOf = (number) => {
+      if (name === "ap") return data.values[number];
+      const choice = curves[number].threshold(threshold);
+      isExact &&= choice.isExact;
+      return Number.isNaN(threshold) ? NaN : curves[number].figures(choice.at)[name];
+    };
+    const series = data.lines.filter((line, n) => n < data.most_lines || isChosen(line)).map((line) => ({
+      name: line.name,
+      style: "dots",
+      x: line.periods.map(([time]) => time),
+      y: line.periods.map(([, number]) => (number === null ? null : valueOf(number))),
+      intervals: name === "ap" ? line.periods.map(([, number]) => data.intervals[number]) : [],
+    }));
+    const where = name === "ap" ? "" : `At the threshold chosen above${isExact ? "" : ", roughly: type a rounder one for exact figures"}. `;
+    const top = ["ap", "precision", "recall"].includes(name) ? 1 : extent([0, ...series.flatMap(({ y }) => y)])[1] * 1.05;
+    const chart = { across: "Start of the period", up: figure.selectedOptions[0].text, series, heights: [0, top] };
+    drawChart(figureOf("trend"), { ...chart, immature: data.immature, note: where + data.note, zoom: zooms.trend });
+  }
+
+  function choose() {
+    const { inputs: needed, least = 0, most = Infinity } = GOALS[goal.value];
+    // Number() would take an empty box for 0. A comma is not read, as 1,500 has two meanings.
+    const values = needed.map((_, n) => (inputs[n].value.trim() ? Number(inputs[n].value) : NaN));
+    if (!curve.points) return { problem: "There are no rows." };
+    if (values.every((value) => least <= value && value <= most)) return { values, ...curve[goal.value](...values) };
+    return { problem: `Type a number${most === 1 ? " from 0 to 1" : least ? "" : " of 0 or more"}, with a point for decimals and no commas.` };
+  }
+
+  function showPoint() {
+    const { at, isExact, problem, values } = choose();
+    const rough = "The page holds only some of the points, and this is the nearest. For the exact one, run streampr.";
+    byId("remark").textContent = problem ?? (isExact ? "" : rough);
+    byId("point").hidden = Boolean(problem);
+    for (const [marker, place] of markers) {
+      marker.style.visibility = problem || at < 0 ? "hidden" : "";
+      if (!problem && at >= 0) for (const [name, value] of Object.entries(place(at))) marker.setAttribute(name, value);
+    }
+    const isTyped = goal.value === "threshold" && isExact;
+    threshold = problem ? NaN : isTyped ? values[0] : (curve.thresholds[at] ?? curve.sign * Infinity);
+    if (!problem) {
+      const figures = curve.figures(at);
+      const places = goal.value.startsWith("min") ? Math.min(12, Math.max(4, String(values[0]).length - 2)) : 4;
+      for (const id of ["tp", "fp", "fn", "tn"]) byId(id).textContent = mass(figures[id]);
+      for (const id of ["precision", "recall", "f1", "rate"]) byId(id).textContent = ratio(figures[id], places);
+      byId("amount").textContent = curve.amount === null ? "" : `${mass(figures.caught)} caught, ${mass(figures.missed)} missed`;
+      byId("cost").textContent = goal.value === "costs" ? mass(values[0] * figures.fp + values[1] * figures.missed) : "";
+      byId("threshold").textContent = slider.ariaValueText = String(threshold);
+      slider.max = curve.points - 1;
+      slider.value = turned(Math.max(at, 0));
+    }
+    if (data.lines.length && (figure.value !== "ap" || !figureOf("trend").firstChild)) drawTrend();
+  }
+
+  function showGoal(values) {
+    const words = goal.value === "costs" ? ["A false alarm costs", curve.amount === null ? "and a miss" : "and each unit missed"] : [];
+    boxes.forEach((box, n) => {
+      [box.hidden, box.firstChild.textContent, inputs[n].value] = [n >= values.length, words[n] ?? "", values[n] ?? ""];
+    });
+    showPoint();
+  }
+
+  function refresh() {
+    byId("shown").firstChild.textContent = data.names[view];
+    byId("shown").hidden = curves.length === 1;
+    drawCharts();
+    figureOf("trend").replaceChildren();
+    showPoint();
+  }
+
+  byId("trend").hidden = !data.lines.length;
+  const trends = Object.entries({ ap: "Average precision", ...TRENDS }).slice(0, curve.amount === null ? -2 : undefined);
+  for (const [value, text] of trends) add(figure, "option", { value }, text);
+  const defaults = () => (goal.value === "threshold" ? [Number.isNaN(threshold) ? "" : String(threshold)] : GOALS[goal.value].inputs);
+  goal.addEventListener("input", () => showGoal(defaults()));
+  for (const input of inputs) input.addEventListener("input", showPoint);
+  slider.addEventListener("input", () => {
+    goal.value = "threshold";
+    showGoal([String(curve.thresholds[turned(slider.value)])]);
+  });
+  scale.addEventListener("input", () => {
+    [isByRank, zooms.scores.range] = [scale.value === "rank", null];
+    refresh();
+  });
+  figure.addEventListener("input", drawTrend);
+  goal.value = curve.positives ? "f1" : "threshold";
+  threshold = curve.thresholds[0] ?? NaN;
+  showGoal(defaults());
+
+  return (number) => {
+    if (number !== view) zooms.scores.range = null;
+    [view, curve] = [number, curves[number]];
+    refresh();
+  };
+}

@@ -1,0 +1,129 @@
+"""Putting a page together from facts, tables and charts."""
+
+import html
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from importlib.resources import files
+from string import Template
+from typing import Any, NamedTuple
+
+from streampr.inputs.errors import printable
+from streampr.render.charts import Chart
+from streampr.render.json import to_json
+from streampr.render.wording import Facts, TextTable
+from streampr.storage import Name, replacing
+
+_LONGEST_NAME = 50
+_SCRIPTS = ("charts.js", "points.js", "explorer.js", "page.js")
+
+
+class Context(NamedTuple):
+    """What a reader has to know of where a result came from."""
+
+    title: str
+    facts: Facts
+    """The columns and the filters."""
+    warnings: Sequence[str]
+    immature: tuple[datetime, datetime] | None
+
+    @property
+    def line(self) -> str:
+        title = shortened(self.title, 2 * _LONGEST_NAME)
+        return "; ".join([title, *(f"{name.lower()}: {value}" for name, value in self.facts)])
+
+
+class Page:
+    def __init__(self, context: Context, facts: Facts) -> None:
+        self._context, self._facts = context, context.facts + facts
+        self._sections: list[str] = []
+        self.data: dict[str, Any] = {"charts": []}
+
+    def add_text(self, paragraph: str) -> None:
+        self._sections.append(_tags("p", [paragraph], " class=wide"))
+
+    def add_template(self, name: str, **texts: str) -> None:
+        escaped = {key: _escaped(text) for key, text in texts.items()}
+        self._sections.append(Template(_asset(name)).substitute(escaped))
+
+    def add_charts(
+        self, charts: Sequence[Chart], *, wide: bool = False, menu: bool = False
+    ) -> None:
+        """Add a place for one chart, which the reader picks from a `menu` or by a table's row."""
+        self.data["charts"].append([_plain(chart) for chart in charts])
+        options = _tags("option", [shortened(chart.title, 2 * _LONGEST_NAME) for chart in charts])
+        choice = f'<select aria-label="The chart to show" autocomplete=off>{options}</select>'
+        self._sections.append(
+            f'<section class="chart{" wide" * wide}"><h2></h2>'
+            f"{choice * (menu and len(charts) > 1)}<figure></figure></section>"
+        )
+
+    def add_table(
+        self, heading: str, table: TextTable, *, worst: str = "", choosable: int = 0
+    ) -> None:
+        """Add a table, in ascending order of the column `worst`, which moves next to the names.
+
+        Choosing the n-th of the rows as they are given, up to `choosable`, shows view number n + 1.
+        """
+        names, places = table.text_columns, list(range(len(table.rows)))
+        order = list(range(len(table.header)))
+        if worst:
+            at = table.header.index(worst, names)
+            order = [*order[:names], at, at + 1, *order[names:at], *order[at + 2 :]]
+            places.sort(key=lambda row: float(table.rows[row][at].replace("n/a", "inf")))
+
+        def row(tag: str, cells: list[str], attributes: str = "") -> str:
+            cells = [cells[column] for column in order]
+            text = "".join(
+                _tags(tag, [shortened(name)], f' class=text title="{_escaped(name)}"')
+                for name in cells[:names]
+            )
+            return f"<tr{attributes}>{text}{_tags(tag, cells[names:])}</tr>\n"
+
+        body = "".join(
+            row("td", table.rows[at], f" data-view={at + 1} tabindex=0" * (at < choosable))
+            for at in places
+        )
+        hint = "<span class=hint>Choose a row to see its own curve.</span>" * bool(choosable)
+        self._sections.append(
+            f'<section class="wide table"><h2>{_escaped(heading)}</h2>'
+            '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
+            f"{hint}<div class=scroll><table>"
+            f"<thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table></div>"
+            f"{_tags('p', table.notes)}</section>"
+        )
+
+    def write(self, path: Name) -> None:
+        page = Template(_asset("page.html")).substitute(
+            title=_escaped(shortened(self._context.title, 3 * _LONGEST_NAME)),
+            style=_asset("page.css"),
+            warnings=_tags("p", self._context.warnings, " class=warning"),
+            facts="".join(_tags("dt", [name]) + _tags("dd", [text]) for name, text in self._facts),
+            sections="\n".join(self._sections),
+            data=to_json(self.data).replace("<", "\\u003c"),  # No text can then end the element.
+            script="\n".join(map(_asset, _SCRIPTS)),
+        )
+        with replacing(path) as file:
+            file.write(page.encode())
+
+
+def shortened(text: str, most: int = _LONGEST_NAME) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def _plain(chart: Chart) -> dict[str, Any]:
+    series = [
+        each._asdict() | {"name": printable(shortened(each.name, 70))} for each in chart.series
+    ]
+    return chart._asdict() | {"series": series, "title": printable(shortened(chart.title, 100))}
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _tags(tag: str, texts: Iterable[str], attributes: str = "") -> str:
+    return "".join(f"<{tag}{attributes}>{_escaped(text)}</{tag}>" for text in texts)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))

@@ -1,0 +1,80 @@
+"""The groups of a result whose keys have a period, as lines over time."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.analysis.summary import Summary
+from streampr.inputs.keys import Key, key_text
+from streampr.render.charts import Chart, over_time, shortest_period
+from streampr.render.wording import keyed_parts
+
+MOST_LINES = 8
+
+
+class Line(NamedTuple):
+    name: str
+    starts: list[datetime]
+    parts: list[int]
+    """The place of each period among the keys."""
+    period: float
+    """In seconds."""
+
+
+def lines_of(keys: Sequence[Sequence[Key]]) -> list[Line]:
+    """Return a line for each combination of the keys' other parts; none if they have no period."""
+    found: dict[tuple[Key, ...], list[tuple[datetime, int]]] = {}
+    for place, key in enumerate(keys):
+        for at in [at for at, part in enumerate(key) if isinstance(part, datetime)][-1:]:
+            found.setdefault((*key[:at], *key[at + 1 :]), []).append((key[at], place))
+    period = shortest_period([start for periods in found.values() for start, _ in periods])
+    return [
+        Line(
+            ", ".join(map(key_text, key)), [s for s, _ in periods], [p for _, p in periods], period
+        )
+        for key, periods in found.items()
+    ]
+
+
+def worst_lines_first(summary: Summary) -> list[Line]:
+    """Return the lines of an evaluation, from the one whose AP has most clearly fallen."""
+    _, keys, parts = keyed_parts(summary)
+    return sorted(lines_of(keys), key=lambda line: -_fall([parts[at] for at in line.parts]))
+
+
+def trend_chart(summary: Summary, immature: tuple[datetime, datetime] | None) -> Chart | None:
+    lines, (_, _, parts) = worst_lines_first(summary), keyed_parts(summary)
+    series = [
+        over_time(
+            line.name or "All rows",
+            line.starts,
+            [parts[at]["average_precision"] for at in line.parts],
+            [parts[at]["average_precision_interval"] for at in line.parts],
+            line.period,
+        )
+        for line in lines[:MOST_LINES]
+    ]
+    chart = Chart("Over time", "Start of the period", "Average precision", series, (0, 1))
+    return chart._replace(immature=immature, note=not_drawn(len(lines))) if lines else None
+
+
+def not_drawn(lines: int) -> str:
+    note = (
+        f"These are the groups whose AP fell the most. {lines - MOST_LINES:,} more are not drawn."
+    )
+    return note if lines > MOST_LINES else ""
+
+
+def _fall(periods: list[Summary]) -> float:
+    """Return the clearest fall in a group's mean AP at any start, to rank the groups by."""
+    known = [(p["positives"], p["average_precision"]) for p in periods if p["positives"]]
+    if len(known) < 2:
+        return -math.inf
+    positives, values = np.transpose(known)
+    sums = np.cumsum([positives, positives * values], axis=1)
+    before, after = sums[:, :-1], np.maximum(sums[:, -1:] - sums[:, :-1], 1e-300)
+    falls = before[1] / before[0] - after[1] / after[0]
+    return float(np.max(falls / np.sqrt(1 / before[0] + 1 / after[0])))
