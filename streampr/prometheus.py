@@ -69,7 +69,12 @@ _WAYS = {"scores": "from_scores", "early_labels": "from_early_labels"}
 
 
 class MonitorCollector(Collector):
-    """Reads a monitor at each scrape. Give each of several monitors a `namespace` of its own.
+    """A Prometheus collector that reads a monitor at each scrape.
+
+    Args:
+        monitor: The monitor to read.
+        namespace: The start of each metric's name. Give each of several monitors its own.
+        confidence: The level of the intervals.
 
     >>> from prometheus_client import CollectorRegistry
     >>> registry = CollectorRegistry()

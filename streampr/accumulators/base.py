@@ -65,10 +65,13 @@ class Accumulator(Saveable):
         return self._totals.skipped
 
     def merge(self, other: "Accumulator") -> None:
-        """Add the rows of `other`, which is left unchanged.
+        """Add the rows of another accumulator, which is left unchanged.
 
-        The two must be of one kind and have the same settings, except that a histogram or a
-        grid absorbs an `ExactPR`. Unweighted results are identical in any order of merging.
+        Unweighted results are identical in any order of merging.
+
+        Args:
+            other: An accumulator of the same kind and settings. A histogram or a grid also takes an
+                `ExactPR`.
         """
         self._check_mergeable(other)
         self._remark_on_weights(other._weighings)

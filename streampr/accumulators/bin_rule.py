@@ -1,10 +1,6 @@
 """Which scores share a bin. The answer depends on the set of scores alone, never on their order.
 
-Each score maps to the 64-bit key that sorts the same way. A *cell* of level d is the set of keys
-that agree once their last d bits are dropped. With R the resolution, a cell is split in two when
-it is among the R highest occupied cells of its level, or when the level of its halves has at most
-8R occupied cells in all. The cells left unsplit are the bins: at most 72R, single scores at the
-top, where precision is most sensitive, and wider with distance from it.
+docs/guarantees.md states the rule, and what its *cells* and *levels* are. R is the resolution.
 
 The rule gives the same bins when applied to earlier bins' lowest scores in place of their rows,
 provided that the finest *whole* level (the last with at most 8R cells) is carried along.

@@ -145,9 +145,16 @@ class Binned(Buffered):
 class HistogramPR(Binned, kind="histogram"):
     """A precision-recall curve in bounded memory, with no range of scores to declare.
 
-    Up to `8 * resolution` distinct scores are kept exactly, and the `resolution` highest always
-    are. Below them bins widen, and there are never more than `72 * resolution`, plus two for
-    each cut. `curve().at(cut)` is exact for each of `cuts`. Labels are as for `ExactPR`.
+    Close scores share a bin. There are never more bins than `72 * resolution`, plus two for each
+    cut.
+
+    Args:
+        resolution: So many of the highest scores are always kept exactly. All distinct scores are,
+            while there are at most eight times as many.
+        cuts: Thresholds that no bin may span, so that `curve().at(cut)` is exact.
+        pos_label: The label of the positive class, as for `ExactPR`.
+        ignore_label: The label of the rows to leave out.
+        lower_is_positive: Whether a lower score means that a row is more likely positive.
 
     >>> pr = HistogramPR(resolution=4)
     >>> pr.update(np.arange(1000) % 3 == 0, np.arange(1000))
@@ -205,9 +212,14 @@ class HistogramPR(Binned, kind="histogram"):
 class GridPR(Binned, kind="grid"):
     """A precision-recall curve that is exact at fixed thresholds, under both `>=` and `>`.
 
-    An int n stands for the thresholds `i / (n - 1)`. Memory is two bins for each threshold. The
-    curve's own thresholds are observed scores, so ask `at()` for a grid value. Labels are as for
-    `ExactPR`.
+    Memory is two bins for each threshold. The curve's own thresholds are observed scores, so ask
+    `at()` for a value of the grid.
+
+    Args:
+        thresholds: The thresholds, or how many to space evenly from 0 to 1.
+        pos_label: The label of the positive class, as for `ExactPR`.
+        ignore_label: The label of the rows to leave out.
+        lower_is_positive: Whether a lower score means that a row is more likely positive.
 
     >>> pr = GridPR([0.5])
     >>> pr.update([1, 0, 1], [0.9, 0.6, 0.3])

@@ -59,13 +59,19 @@ class Buffered(Binary):
     ) -> None:
         """Add a batch of rows, or one row, in amortised O(log n) each.
 
-        The arguments may be scalars, lists, or NumPy, pandas, Polars, Arrow or torch arrays of
-        any one shape, and are neither kept nor modified. `weights` has one value for each row
-        or one for all. A bad value raises `InputError`, and none of the batch is counted.
+        The arguments may be scalars, lists, or NumPy, pandas, Polars, Arrow or torch arrays of any
+        one shape. They are neither kept nor modified. A bad value raises `InputError`, and none of
+        the batch is counted.
 
-        `units` says which rows hang together, as those of one user do. Confidence intervals then
-        take the units as the sample. `amounts` says what each row is worth, apart from its weight.
-        Points then have the amount that they catch.
+        Args:
+            labels: The true class of each row.
+            scores: The model's score for each row, such as a probability or a logit.
+            weights: A weight for each row, or one for all. For a batch of n images, the shape (n,
+                1, 1) gives each image a weight.
+            units: What ties rows together, such as their user. Confidence intervals then take the
+                units as the sample.
+            amounts: What each row is worth, apart from its weight. Points then have the amount that
+                they catch.
         """
         if weights is None and units is None and amounts is None and self._appended(labels, scores):
             return

@@ -145,10 +145,12 @@ class PerClass(Container[Buffered]):
 
 
 class MulticlassPR(PerClass, kind="multiclass"):
-    """A copy of `template`, an `ExactPR` by default, for each class against the rest.
+    """A curve for each class against the rest, where a row has one class. Index it by class.
 
-    `classes` are the label values in the order of the score columns; an int n means 0 to n - 1.
-    Index it by class. A label to ignore is set on the template.
+    Args:
+        classes: The labels, in the order of the columns of scores. A number n means 0 to n - 1.
+        template: An empty accumulator to copy for each class; by default an `ExactPR`. A label to
+            ignore is set on it.
 
     >>> pr = MulticlassPR(["cat", "dog"])
     >>> pr.update(["cat", "dog", "dog"], [[0.6, 0.4], [0.7, 0.3], [0.1, 0.9]])
@@ -163,7 +165,14 @@ class MulticlassPR(PerClass, kind="multiclass"):
             raise InputError("Each class is positive in turn.", "Leave out `pos_label=`.")
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
-        """Add rows that have one label and a score for each class. Scores are not transformed."""
+        """Add rows. A bad value raises `InputError`, and no row is counted.
+
+        Args:
+            labels: The class of each row.
+            scores: A matrix whose last axis has a score for each class. No softmax is applied. A
+                frame whose columns have the classes' names is matched by name.
+            weights: A weight for each row, or one for all.
+        """
         self._update(weights, self._add, self._checked(labels, scores, weights))
 
     def _cells(self, labels: object, matrix: Array) -> Batch:
@@ -182,10 +191,12 @@ class MulticlassPR(PerClass, kind="multiclass"):
 
 
 class MultilabelPR(PerClass, kind="multilabel"):
-    """A copy of `template`, an `ExactPR` by default, for each of several binary labels.
+    """A curve for each of several labels, where a row may have any of them. Index it by label.
 
-    `classes` name the columns; an int n means 0 to n - 1. Index it by class. The template's
-    `pos_label` and `ignore_label` apply to each cell of the labels.
+    Args:
+        classes: The names of the columns. A number n means 0 to n - 1.
+        template: An empty accumulator to copy for each label; by default an `ExactPR`. Its
+            `pos_label` and `ignore_label` apply to each cell of the labels.
 
     >>> pr = MultilabelPR(2)
     >>> pr.update([[1, 1], [0, 1]], [[0.6, 0.4], [0.7, 0.3]])
@@ -194,7 +205,14 @@ class MultilabelPR(PerClass, kind="multilabel"):
     """
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
-        """Add rows that have a label and a score for each class, and at most one weight."""
+        """Add rows. A bad value raises `InputError`, and no row is counted.
+
+        Args:
+            labels: A matrix whose last axis has a 0 or a 1 for each label.
+            scores: A matrix of the same shape. A frame whose columns have the labels' names is
+                matched by name.
+            weights: A weight for each row, or one for all.
+        """
         self._update(weights, self._add, self._checked(labels, scores, weights))
 
     def _cells(self, labels: object, matrix: Array) -> Batch:

@@ -63,6 +63,7 @@ class Container(Accumulator, Generic[Member]):
         return len(self._members)
 
     def keys(self) -> list[Key]:
+        """Return the keys, in the order of `items`."""
         return [key for key, _ in self.items()]
 
     def items(self) -> list[tuple[Key, Member]]:

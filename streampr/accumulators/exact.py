@@ -22,9 +22,12 @@ class ExactPR(Buffered, kind="exact"):
 
     An unweighted row takes the 4 or 8 bytes of its score, and less where scores tie.
 
-    Labels are bools, {0, 1} or {-1, 1}, unless `pos_label` names the positive one; every other
-    is then negative. Rows labelled `ignore_label` are left out and counted in `skipped`. With
-    `lower_is_positive`, as for distances or p-values, a row is flagged when `score <= threshold`.
+    Args:
+        pos_label: The label of the positive class. Every other label is then negative. Without it,
+            labels must be bools, 0 and 1, or -1 and 1.
+        ignore_label: Rows with this label are left out, and counted in `skipped`.
+        lower_is_positive: Whether a row is flagged when `score <= threshold`, as with distances or
+            p-values.
 
     >>> pr = ExactPR()
     >>> pr.update([1, 0], [0.9, 0.6])

@@ -22,11 +22,14 @@ MAX_GROUPS = 1_000_000
 
 
 class GroupedPR(Container[Any], kind="grouped"):
-    """A copy of `template`, an `ExactPR` by default, for each key that occurs.
+    """A separate curve for each group of rows, such as each country or each query.
 
-    Index it by key, or iterate over the keys in order. `total()` and `curve()` cover all groups.
-    A group costs about a kilobyte beyond its rows. For several classes in each group, the
-    template is a `MulticlassPR` or a `MultilabelPR`.
+    Index it by key, or iterate over the keys in order. `total()` and `curve()` cover all groups. A
+    group costs about a kilobyte beyond its rows.
+
+    Args:
+        template: An empty accumulator to copy for each group; by default an `ExactPR`. For several
+            classes in each group, give a `MulticlassPR` or a `MultilabelPR`.
 
     >>> pr = GroupedPR()
     >>> pr.update([1, 0, 1, 0], [0.9, 0.6, 0.3, 0.8], groups=["a", "a", "b", "b"])
@@ -65,10 +68,15 @@ class GroupedPR(Container[Any], kind="grouped"):
     ) -> None:
         """Add rows to their groups. A bad value raises `InputError`, and no row is counted.
 
-        `groups` is a key for each row, or one for all. A key is text, a number, a date or None.
-        For keys that are tuples, give a list of tuples, a table, or a tuple of columns. `units`
-        and `amounts` are as for `ExactPR`. Scores of shape (queries, items) take a key for each
-        query.
+        Args:
+            labels: The true class of each row.
+            scores: The model's score for each row.
+            groups: A key for each row, or one for all. Scores of shape (queries, items) take a key
+                for each query. A key is text, a number, a date or None. For keys that are tuples,
+                give a list of tuples, a table, or a tuple of columns.
+            weights: A weight for each row, or one for all.
+            units: The unit of each row, as for `ExactPR.update`.
+            amounts: What each row is worth, as for `ExactPR.update`.
         """
         if isinstance(self._template, PerClass):
             batches = self._template._batches(labels, scores, weights)

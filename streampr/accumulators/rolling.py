@@ -23,12 +23,15 @@ _ONE_EVENT: dict[object, Totals] = {0: Totals(0, 1, 0, 1, 0), 1: Totals(1, 0, 0,
 
 
 class RollingPR(Binary, kind="rolling"):
-    """An exact precision-recall curve over the last `window` events.
+    """An exact precision-recall curve over the latest events.
 
-    `update` and `at` cost O(log n) an event, and `curve` O(n log n), or after only a few events
-    O(p) for the AP of p positives. It takes no weights and does not merge.
+    `update` and `at` cost O(log n) an event. `curve` costs O(n log n), or after only a few events
+    O(p) for the AP of p positives. It does not merge.
 
-    Labels are as for `ExactPR`; an ignored event takes no place in the window.
+    Args:
+        window: How many events to keep.
+        pos_label: The label of the positive class, as for `ExactPR`.
+        ignore_label: The label of the events to leave out. They take no place in the window.
 
     >>> pr = RollingPR(2)
     >>> pr.update([0, 1, 1], [0.9, 0.8, 0.2])
@@ -49,7 +52,13 @@ class RollingPR(Binary, kind="rolling"):
         return min(self._arrived, self._window)
 
     def update(self, labels: object, scores: object, *, weights: None = None) -> None:
-        """Add events, oldest first. A bad value raises `InputError`, and none is counted."""
+        """Add events, oldest first. A bad value raises `InputError`, and none is counted.
+
+        Args:
+            labels: The true class of each event.
+            scores: The model's score for each event.
+            weights: Must be None, as a rolling window takes no weights.
+        """
         if weights is None and isinstance(scores, _FLOAT) and isinstance(labels, _WHOLE):
             totals = _ONE_EVENT.get(labels) if self._plain and scores == scores else None
             if totals and self._totals.negative_label != -1:  # One good event needs no arrays.
@@ -58,7 +67,12 @@ class RollingPR(Binary, kind="rolling"):
         self._atomically(self._count, self._check(labels, scores, weights))
 
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
-        """Return `curve().at(...)` in O(log n), without building the curve."""
+        """Return `curve().at(...)` in O(log n), without building the curve.
+
+        Args:
+            threshold: Any number. It need not be a score that has occurred.
+            inclusive: Whether a row whose score equals the threshold is flagged.
+        """
         value = as_threshold(threshold)
 
         def split(scores: SortedList[float]) -> tuple[float, float]:

@@ -32,9 +32,12 @@ class Saveable(ABC):
     def _from_node(cls, node: Node) -> Self: ...
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state to a path or a URI, as a file that `streampr.load` reads.
+        """Write the state as a file that `streampr.load` reads.
 
         A crash at any moment leaves the old file or the new one, whole.
+
+        Args:
+            path: A path, or a URI such as `s3://bucket/day.state`.
         """
         data = _encoded(self)
         with replacing(path) as file:
@@ -45,10 +48,13 @@ class Saveable(ABC):
 
 
 def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
-    """Return the accumulator saved at a path or a URI, or in an open binary file.
+    """Return the accumulator or the monitor that was saved in a file.
 
-    Loading runs no code from the file. One that is truncated, corrupt or from a newer format
+    Loading runs no code from the file. A file that is truncated, corrupt or from a newer format
     version raises an `InputError` that says so.
+
+    Args:
+        path: A path, a URI, or an open binary file.
     """
     if isinstance(path, str | os.PathLike):
         return from_bytes(read_bytes(path), shown_name(path))

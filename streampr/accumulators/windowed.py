@@ -25,14 +25,19 @@ MAX_PANES = 100_000
 
 
 class WindowedPR(Container[Buffered], kind="windowed"):
-    """A copy of `template`, a `HistogramPR` by default, for each pane of event time.
+    """A precision-recall curve over the latest stretch of time.
 
-    Panes are `step` long and aligned to the epoch; a pane's key is its start divided by `step`.
-    The window is the newest pane and those before it, `window / step` in all. Durations are text
-    such as "90m", timedeltas or seconds.
+    Rows are filed by their times in *panes*, which are one step long and aligned to the epoch. A
+    pane's key is its start divided by the step. The window is the newest pane and those before it.
 
-    A lone row that is more than a window ahead, or ahead of this machine's clock, goes to its pane
-    without moving the window; a second one moves it. A row that is both is dropped.
+    A row that is more than a window ahead, or ahead of this machine's clock, goes to its pane
+    without moving the window. A second such row moves the window. A row that is more than a window
+    ahead and also ahead of the clock is dropped.
+
+    Args:
+        window: The length of the window, as text such as "90m", a timedelta or seconds.
+        step: The length of a pane. It must divide the window.
+        template: An empty accumulator to copy for each pane; by default a `HistogramPR`.
 
     >>> pr = WindowedPR("2h", "1h")
     >>> pr.update([0, 1, 0], [0.9, 0.8, 0.1], times=[0, 3600, 3700])
@@ -82,7 +87,14 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     ) -> None:
         """Add rows to their panes, in any order. A bad value raises, and no row is counted.
 
-        `times` has a datetime (UTC if it names no zone) or epoch seconds for each row, or for all.
+        Args:
+            labels: The true class of each row.
+            scores: The model's score for each row.
+            times: A datetime (UTC if it names no zone) or epoch seconds for each row, or one for
+                all.
+            weights: A weight for each row, or one for all.
+            units: The unit of each row, as for `ExactPR.update`.
+            amounts: What each row is worth, as for `ExactPR.update`.
         """
         scores = as_array(scores, "scores")
         [batch] = with_extras(self._batches(labels, scores, weights), scores, units, amounts)
@@ -90,7 +102,11 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._update(weights, self._follow, batch, seconds)
 
     def advance(self, now: object) -> None:
-        """Move the window on to a time, as when traffic has stopped. It never moves back."""
+        """Move the window on to a time, as when traffic has stopped. It never moves back.
+
+        Args:
+            now: A datetime, or epoch seconds.
+        """
         self._atomically(self._advance, as_time(now))
 
     def items(self) -> list[tuple[Key, Buffered]]:

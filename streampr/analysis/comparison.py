@@ -69,12 +69,26 @@ def compare(
     memory: str | float | None = "1GB",
     **options: Any,
 ) -> Comparison:
-    """Compare two score columns of a log, which is anything that `replay` reads.
+    """Compare two models on the same rows.
 
-    A row that lacks either score is an error, or is skipped for both. Memory holds a copy of
-    `template` for each model, and a second pass sums each row's influence on the difference. The
-    arguments from `labels` on are as for `replay`, and so are the `options`: `by`, `units`,
-    `where`, `time`, `since`, `client` and the like.
+    A row that lacks either score is an error, or is skipped for both models. The log is read twice:
+    for the two curves, and then for the interval of their difference.
+
+    Args:
+        source: The log, which is anything that `replay` reads.
+        scores: The two columns of scores. The difference is the second model's AP minus the
+            first's.
+        label: The column of labels; by default the one with a customary name.
+        weight: The column of the rows' weights.
+        template: An empty accumulator to copy for each model; by default an `ExactPR`.
+        negative_rate: The share of the negatives that the log kept.
+        confidence: The level of the difference's interval.
+        labels: A second source that holds the labels.
+        id: The column that joins the two sources.
+        unlabelled: Whether a prediction that has no label there is skipped, or is a negative.
+        threads: How many threads share the work. The default is all cores.
+        memory: The most that the exact states may take.
+        **options: Other arguments of `replay`, such as `by`, `units`, `where`, `time` and `client`.
 
     >>> import pyarrow
     >>> table = pyarrow.table({"y": [1, 0] * 50, "old": [0.4, 0.6] * 50, "new": [0.7, 0.2] * 50})

@@ -229,16 +229,24 @@ def check(
 ) -> CheckResult:
     """Hold an accumulator's rows to requirements.
 
-    Precision and recall are those at `threshold`, and the drop is from the AP of `baseline`. A
-    binned figure passes only if its worst case does. The status is "undecided" if there are
-    fewer positive rows than `min_positives` (or none), if there are no negatives, or if a figure
-    is NaN and nothing failed. `negative_rate` rescales the baseline too.
+    A binned figure passes only if its worst case does. The status is "undecided" if there are too
+    few positives, if there are no negatives, or if a figure is NaN and nothing failed.
 
-    With `by_group`, each group of a `GroupedPR` is judged as well, against the same group of the
-    baseline. The check fails if any group does. A group that is undecided does not count.
-
-    With `confidence`, a requirement passes if all of its figure's interval meets it, and fails if
-    none does, allowing for the number of groups and requirements. Otherwise it is undecided.
+    Args:
+        pr: The accumulator to judge.
+        min_ap: The least AP that passes.
+        threshold: The threshold for `min_precision` and `min_recall`.
+        min_precision: The least precision that passes.
+        min_recall: The least recall that passes.
+        baseline: An earlier accumulator, for `max_drop`.
+        max_drop: How far AP may be below that of the baseline.
+        min_positives: With fewer positive rows, the status is undecided.
+        negative_rate: The share of the negatives that was kept, in the baseline too.
+        by_group: Whether to judge each group of a `GroupedPR` as well, against the same group of
+            the baseline. The check fails if any group does. An undecided group does not count.
+        confidence: At this level, a requirement passes if its figure's whole interval meets it, and
+            fails if none of it does, allowing for the number of groups and requirements. Otherwise
+            it is undecided.
 
     >>> import streampr
     >>> pr = streampr.ExactPR()

@@ -1,5 +1,6 @@
 """`streampr check`."""
 
+from functools import partial
 from typing import Annotated
 
 from streampr.accumulators.saving import load
@@ -27,30 +28,33 @@ class Verdict(Exception):
         self.status = status
 
 
+_own = partial(flag, panel="Requirements")
+
+
 @with_log_options
 def check(
     options: LogOptions,
-    min_ap: Annotated[float | None, flag("--min-ap", "X", "Require this AP.")] = None,
+    min_ap: Annotated[float | None, _own("--min-ap", "X", "Require this AP.")] = None,
     threshold: Annotated[
-        float | None, flag("--threshold", "T", "Flag score >= T, for the next two.")
+        float | None, _own("--threshold", "T", "Flag score >= T, for the next two.")
     ] = None,
     min_precision: Annotated[
-        float | None, flag("--min-precision", "X", "Require this precision there.")
+        float | None, _own("--min-precision", "X", "Require this precision there.")
     ] = None,
     min_recall: Annotated[
-        float | None, flag("--min-recall", "X", "Require this recall there.")
+        float | None, _own("--min-recall", "X", "Require this recall there.")
     ] = None,
     baseline: Annotated[
-        str | None, flag("--baseline", "STATE", "A state saved by eval --save, for the next.")
+        str | None, _own("--baseline", "STATE", "A state saved by eval --save, for the next.")
     ] = None,
     max_drop: Annotated[
-        float | None, flag("--max-drop", "X", "Require AP no more than this below the baseline's.")
+        float | None, _own("--max-drop", "X", "Require AP no more than this below the baseline's.")
     ] = None,
     min_positives: Annotated[
-        int | None, flag("--min-positives", "N", "Judge nothing on fewer positive rows.")
+        int | None, _own("--min-positives", "N", "Judge nothing on fewer positive rows.")
     ] = None,
     confidence: Annotated[
-        float | None, flag("--confidence", "LEVEL", "Pass or fail only what the data show.")
+        float | None, _own("--confidence", "LEVEL", "Pass or fail only what the data show.")
     ] = None,
     json: Json = False,
 ) -> None:

@@ -1,6 +1,7 @@
 """`streampr diagnose`."""
 
 import textwrap
+from functools import partial
 from typing import Annotated
 
 from streampr.analysis.summary import Summariser
@@ -9,15 +10,17 @@ from streampr.cli.options import Confidence, Json, LogOptions, Plot, Report, fla
 from streampr.inputs.errors import printable
 from streampr.render.json import to_json
 
+_own = partial(flag, panel="The search")
+
 
 @with_log_options
 def diagnose(
     options: LogOptions,
     depth: Annotated[
-        int, flag("--depth", "N", "The most --by columns in one slice (default 2).")
+        int, _own("--depth", "N", "The most --by columns in one slice (default 2).")
     ] = 2,
     min_change: Annotated[
-        float, flag("--min-change", "X", "Hide smaller effects on AP (default 0.005).")
+        float, _own("--min-change", "X", "Hide smaller effects on AP (default 0.005).")
     ] = 0.005,
     confidence: Confidence = 0.95,
     plot: Plot = None,

@@ -1,5 +1,6 @@
 """`streampr estimate`."""
 
+from functools import partial
 from typing import Annotated
 
 from streampr.analysis.summary import Summariser
@@ -10,19 +11,21 @@ from streampr.curves.estimates import Estimator
 from streampr.render.estimates import estimated_points_table, estimates_table, summary_facts
 from streampr.render.json import to_json
 
+_own = partial(flag, panel="What to estimate")
+
 
 @with_log_options
 def estimate(
     options: LogOptions,
     reference: Annotated[
         list[str] | None,
-        flag("--reference", "LOG|STATE", "Learn from this. The log then needs no labels."),
+        _own("--reference", "LOG|STATE", "Learn from this. The log then needs no labels."),
     ] = None,
     recent: Annotated[
-        str | None, flag("--recent", "TIME", "Estimate the last 14d or so, and no older rows.")
+        str | None, _own("--recent", "TIME", "Estimate the last 14d or so, and no older rows.")
     ] = None,
     thresholds: Annotated[
-        str | None, flag("--thresholds", "LIST", "Estimate precision and recall at these.")
+        str | None, _own("--thresholds", "LIST", "Estimate precision and recall at these.")
     ] = None,
     confidence: Confidence = 0.95,
     report: Report = None,

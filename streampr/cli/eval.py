@@ -1,5 +1,6 @@
 """`streampr eval`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from streampr.analysis.summary import Evaluation, Summariser
@@ -24,16 +25,18 @@ from streampr.render.plot import MOST_CURVES, write_plot
 from streampr.render.report.page import Context
 from streampr.render.trends import trend_chart
 
+_own = partial(flag, panel="A table of thresholds")
+
 
 @with_log_options
 def evaluate(
     options: LogOptions,
     thresholds: Annotated[
         str | None,
-        flag("--thresholds", "LIST", "Tabulate a range such as 0:0.9:0.1, or a comma list."),
+        _own("--thresholds", "LIST", "Tabulate a range such as 0:0.9:0.1, or a comma list."),
     ] = None,
     exclusive: Annotated[
-        bool, flag("--exclusive", None, "In that table, flag score > threshold, not >=.")
+        bool, _own("--exclusive", None, "In that table, flag score > threshold, not >=.")
     ] = False,
     confidence: Confidence = 0.95,
     class_scores: Annotated[

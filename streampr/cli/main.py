@@ -17,6 +17,7 @@ from streampr.cli.compare import compare
 from streampr.cli.diagnose import diagnose
 from streampr.cli.estimate import estimate
 from streampr.cli.eval import evaluate
+from streampr.cli.help import EXAMPLES, Command, Program
 from streampr.cli.merge import merge
 from streampr.cli.messages import relayed, say, say_error
 from streampr.cli.monitor import monitor
@@ -28,19 +29,15 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 app = typer.Typer(
+    cls=Program,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("eval")(evaluate)
-app.command()(threshold)
-app.command()(compare)
-app.command()(check)
-app.command()(estimate)
-app.command()(diagnose)
-app.command()(merge)
-app.command()(monitor)
+for _command in (evaluate, threshold, compare, check, estimate, diagnose, merge, monitor):
+    _name = "eval" if _command is evaluate else _command.__name__
+    app.command(_name, cls=Command, epilog=f"Example: streampr {_name} {EXAMPLES[_name]}")(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -12,7 +12,7 @@ from streampr.monitoring.monitor import Monitor
 def merge(
     states: Annotated[
         list[str],
-        typer.Argument(metavar="STATE...", help="State files, or globs.", show_default=False),
+        typer.Argument(metavar="STATE", help="State files, or globs.", show_default=False),
     ],
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="STATE", help="The file to write.")

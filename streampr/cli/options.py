@@ -51,7 +51,7 @@ class LogOptions:
     logs: Annotated[
         list[str],
         typer.Argument(
-            metavar="LOG...",
+            metavar="LOG",
             help="Parquet, Arrow, CSV or JSON Lines files, folders, globs, state files, "
             "or - for standard input.",
             show_default=False,
@@ -181,7 +181,8 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
     def flattened(**flags: Any) -> None:
         command(LogOptions(**{name: flags.pop(name) for name in shared}), **flags)
 
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own)]
+    # Help lists flags in this order, and a command's own matter most.
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
     flattened.__dict__["__signature__"] = inspect.Signature(parameters)
     flattened.__annotations__ = {p.name: p.annotation for p in parameters}
     return flattened

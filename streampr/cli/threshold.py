@@ -1,5 +1,6 @@
 """`streampr threshold`."""
 
+from functools import partial
 from typing import Annotated
 
 from streampr.analysis.budgets import choose_by_period
@@ -13,29 +14,31 @@ from streampr.render.decisions import choices_table, point_facts
 from streampr.render.json import to_json
 from streampr.render.wording import count_facts
 
+_own = partial(flag, panel="The goal")
+
 
 @with_log_options
 def threshold(
     options: LogOptions,
     min_precision: Annotated[
-        float | None, flag("--min-precision", "X", "The most recall at this precision or more.")
+        float | None, _own("--min-precision", "X", "The most recall at this precision or more.")
     ] = None,
     min_recall: Annotated[
-        float | None, flag("--min-recall", "X", "The most precision at this recall or more.")
+        float | None, _own("--min-recall", "X", "The most precision at this recall or more.")
     ] = None,
     max_flagged: Annotated[
-        str | None, flag("--max-flagged", "N", "Flag no more than this, or as 500/1d for each day.")
+        str | None, _own("--max-flagged", "N", "Flag no more than this, or as 500/1d for each day.")
     ] = None,
     fp_cost: Annotated[
-        float | None, flag("--fp-cost", "X", "The least total cost, at this for a false alarm...")
+        float | None, _own("--fp-cost", "X", "The least total cost, at this for a false alarm...")
     ] = None,
     fn_cost: Annotated[
-        float | None, flag("--fn-cost", "X", "...and this for a miss, or a unit of its --amount.")
+        float | None, _own("--fn-cost", "X", "...and this for a miss, or a unit of its --amount.")
     ] = None,
-    beta: Annotated[float | None, flag("--beta", "X", "The best F-beta.")] = None,
+    beta: Annotated[float | None, _own("--beta", "X", "The best F-beta.")] = None,
     confidence: Annotated[
         float | None,
-        flag("--confidence", "LEVEL", "Hold a minimum at the lower end of its interval."),
+        _own("--confidence", "LEVEL", "Hold a minimum at the lower end of its interval."),
     ] = None,
     json: Json = False,
 ) -> None:

@@ -127,9 +127,13 @@ class Curve:
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return the result of flagging `score >= threshold`, or `>` if not `inclusive`.
 
-        Costs O(log n). Scores are compared in float64: the float32 nearest 0.7 lies below 0.7,
-        so `at(0.7)` leaves it out and `at(np.float32(0.7))` flags it. A threshold inside a bin
-        leaves that bin unflagged, and the point's `exact` is False.
+        Costs O(log n). Scores are compared in float64: the float32 nearest 0.7 lies below 0.7, so
+        `at(0.7)` leaves it out and `at(np.float32(0.7))` flags it. A threshold inside a bin leaves
+        that bin unflagged, and the point's `exact` is False.
+
+        Args:
+            threshold: Any number. It need not be a score that has occurred.
+            inclusive: Whether a row whose score equals the threshold is flagged.
 
         >>> import streampr
         >>> pr = streampr.ExactPR()
@@ -161,14 +165,20 @@ class Curve:
     ) -> OperatingPoint:
         """Return the best point for a goal, or raise an error that gives the best attainable.
 
-        - `min_precision`: the most recall. `min_recall`: the most precision.
-        - `max_flagged`: the lowest threshold that flags no more rows, or weight, than that.
-        - `fp_cost` and `fn_cost`: the least total cost, which may be to flag nothing. If rows have
-          amounts, `fn_cost` is for each unit of amount missed.
-        - `beta`: the best F-beta. With no arguments, the best F1.
+        With no arguments, the goal is the best F1. The three limits combine with each other, and
+        with the costs or `beta`.
 
-        The three limits combine with each other, and with costs or `beta`. With `confidence`, a
-        minimum must hold at the lower end of its interval, and so tends to hold on new data.
+        Args:
+            min_precision: Find the most recall that has at least this precision.
+            min_recall: Find the most precision that has at least this recall.
+            max_flagged: Flag at most so many rows, or so much weight.
+            fp_cost: The cost of a false alarm. With `fn_cost`, find the least total cost, which may
+                be to flag nothing.
+            fn_cost: The cost of a missed positive or, if rows have amounts, of each unit of amount
+                that is missed.
+            beta: Find the best F-beta.
+            confidence: Make a minimum hold at the lower end of its interval at this level, so that
+                it tends to hold on new data.
 
         >>> import streampr
         >>> pr = streampr.ExactPR()
@@ -218,6 +228,9 @@ class Curve:
         """Return a confidence interval for the AP of the population that the rows came from.
 
         It covers sampling error alone, not binning, and costs O(p log n). NaN with no positives.
+
+        Args:
+            confidence: The level of the interval, between 0 and 1.
         """
         z = z_score(confidence)
         if not self.positives or math.isnan(self._row_weights[1]):
@@ -229,7 +242,12 @@ class Curve:
         return average_precision_interval(self._steps, fp_squares, self._row_weights, z, effect)
 
     def precision_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
-        """Return a confidence interval for the precision of one of this curve's points."""
+        """Return a confidence interval for the precision of one of this curve's points.
+
+        Args:
+            point: A point from `at` or `choose`.
+            confidence: The level of the interval, between 0 and 1.
+        """
         tp, _, fp = self._sampled(point)
         z = z_score(confidence)
         effect, _ = self._design_effects(np.float64(self._sign * point.threshold), z)
@@ -237,7 +255,12 @@ class Curve:
         return float(low), float(high)
 
     def recall_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
-        """Return a confidence interval for the recall of one of this curve's points."""
+        """Return a confidence interval for the recall of one of this curve's points.
+
+        Args:
+            point: A point from `at` or `choose`.
+            confidence: The level of the interval, between 0 and 1.
+        """
         tp, fn, _ = self._sampled(point)
         z = z_score(confidence)
         _, effect = self._design_effects(np.float64(self._sign * point.threshold), z)
@@ -249,9 +272,12 @@ class Curve:
     ) -> "Curve":
         """Return the curve of the population whose negatives were down-sampled to these.
 
-        Give the share of negatives that was kept, or the population's share of positives.
-        Intervals still come from the sampled counts. Warns when so few negatives were sampled
+        Intervals still come from the sampled counts. It warns when so few negatives were sampled
         near the top that AP is likely to be too high.
+
+        Args:
+            negative_rate: The share of the negatives that was kept.
+            prevalence: In place of that, the share of positives in the population.
         """
         if (negative_rate is None) == (prevalence is None):
             raise InputError("Give either negative_rate or prevalence.")
@@ -301,10 +327,14 @@ class Curve:
         iso_f1: bool = False,
         **style: Any,
     ) -> "Axes":
-        """Draw the curve as steps on Matplotlib axes, the current ones by default; return them.
+        """Draw the curve as steps with Matplotlib, and return the axes.
 
-        The label defaults to the AP. `chance` adds a line at the prevalence, and `iso_f1` lines
-        of equal F1. Other keywords go to `Axes.plot`. Steps too small to see are thinned.
+        Args:
+            ax: The axes to draw on; by default the current ones.
+            label: The text for the legend; by default the AP.
+            chance: Whether to add a line at the prevalence, which is the precision of guessing.
+            iso_f1: Whether to add lines of equal F1.
+            **style: Keywords for `Axes.plot`.
         """
         from streampr.render.plot import draw
 

@@ -1,8 +1,8 @@
 """Confidence intervals for sampling error, from masses and squared weights alone.
 
-Rows are taken as independent draws, unless a design effect from `units.py` says otherwise.
- A weight is never a count: it enters the variance squared,
-so scaling all weights changes nothing. See docs/guarantees.md for the coverage.
+Rows are taken as independent draws, unless a design effect from `units.py` says otherwise. A
+weight is never a count: it enters the variance squared, so scaling all weights changes nothing.
+See docs/guarantees.md for the methods.
 """
 
 import math

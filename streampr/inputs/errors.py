@@ -20,6 +20,10 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the cause and, where there is one, the remedy.
 
     Whatever was being updated when this is raised is left as it was.
+
+    Args:
+        cause: What is wrong, and where.
+        remedy: What to do about it.
     """
 
     # A remedy writes an option as `name=value` in backticks, and the command line respells it

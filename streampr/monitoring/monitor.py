@@ -152,10 +152,16 @@ class Monitor(Saveable, kind="monitor"):
             return join.views.groups.names()
 
     def predict(self, ids: object, scores: object, times: object, *, groups: object = None) -> None:
-        """Add predictions. Ids are text or ints; `times` and `groups` may be one for all.
+        """Add predictions. Of several predictions for one id, the first stands.
 
-        Of several predictions for one id, the first stands. A bad value raises `InputError`,
-        and none of the batch is counted.
+        A bad value raises `InputError`, and none of the batch is counted.
+
+        Args:
+            ids: The id of each prediction, as text or an int. Its label will come under the same
+                id.
+            scores: The model's score for each prediction.
+            times: When each was made, as a datetime or epoch seconds; or one time for all.
+            groups: The group of each, such as the model's version; or one group for all.
         """
         if single := singles.prediction(ids, scores, times, groups):
             self._hold_back(single)
@@ -170,7 +176,11 @@ class Monitor(Saveable, kind="monitor"):
     def label(self, ids: object, labels: object, times: object = None) -> None:
         """Add labels, before or after their predictions. Of several for one id, the last stands.
 
-        `times` says when the labels became known, and moves time on. The default is now.
+        Args:
+            ids: The ids of the predictions.
+            labels: The true class for each id.
+            times: When the labels became known, which also moves time on. The default is the latest
+                time seen.
         """
         if type(labels) in singles.LABELS and self._took_label(ids, labels, times):
             return
@@ -185,24 +195,42 @@ class Monitor(Saveable, kind="monitor"):
             (join.follow if times is None else join.follow_batch)(events)
 
     def advance(self, now: object) -> None:
-        """Move time on, as when traffic has stopped. It never moves back."""
+        """Move time on, as when traffic has stopped. It never moves back.
+
+        Args:
+            now: A datetime, or epoch seconds.
+        """
         seconds = as_time(now)
         with self._held() as join:
             join.advance(seconds)
 
     def settled(self, group: Key = None) -> Curve:
-        """Return the curve of the window that ends `maturity` ago, for one group or for all."""
+        """Return the curve of the window that ends `maturity` ago, for one group or for all.
+
+        Args:
+            group: The name of a group; by default all rows.
+        """
         with self._held() as join:
             settled = join.views.groups.settled(self._name_of(group))
         return settled.curve()
 
     def recent(self, group: Key = None, *, confidence: float = 0.95) -> Recent:
-        """Return what is known of the window that ends now, for one group or for all."""
+        """Return what is known of the window that ends now, for one group or for all.
+
+        Args:
+            group: The name of a group; by default all rows.
+            confidence: The level of the confidence limits.
+        """
         with self._held():
             return self._recent([self._name_of(group)], confidence)[0]
 
     def estimated(self, group: Key = None, *, confidence: float = 0.95) -> Estimated:
-        """Return what the window that ends now is expected to show once its labels have come."""
+        """Return what the window that ends now is expected to show once its labels have come.
+
+        Args:
+            group: The name of a group; by default all rows.
+            confidence: The level of the confidence limits.
+        """
         with self._held():
             return self._estimated([self._name_of(group)], confidence)[0]
 
@@ -216,10 +244,13 @@ class Monitor(Saveable, kind="monitor"):
             return join.views.alarms(join.clock.now, join.table)
 
     def merge(self, other: "Monitor") -> None:
-        """Add the rows of a monitor that was given other ids. It is left unchanged.
+        """Add the rows of a monitor that was given other ids.
 
-        Both are first brought to the later of their times. The thresholds and the limits may
-        differ, and stay as they are here.
+        Both monitors are first brought to the later of their times.
+
+        Args:
+            other: The other monitor, which is left unchanged. Its thresholds and limits may differ,
+                and are not taken over.
         """
         if not isinstance(other, Monitor):
             raise InputError(f"Cannot merge {shown(other)} into a Monitor.")

@@ -21,15 +21,21 @@ _CHOICES = {
 class Log:
     """A log for `replay`, with whatever cannot be told from its contents.
 
-    `path` is any source that `replay` takes.
-    The `delimiter`, `encoding`, `decimal` mark and `date_order` of a text file are found
-    unless given. With `header=False` its columns are named by position, from 1. `missing="skip"`
-    leaves out, and counts, rows that lack a label, score, weight or time. `filesystem` is a
-    `pyarrow.fs.FileSystem`, or one of fsspec's.
-
-    `quoting` says how a quote is written inside a quoted value: doubled, after a backslash (as
-    Spark does), or "none" where quotes are plain text. `null_labels` replaces the usual words
-    for a missing label, for when "None" or "NA" is a class.
+    Args:
+        path: Any source that `replay` takes.
+        delimiter: The separator of a text file. It is found if it is not given, and so are
+            `encoding`, `decimal` and `date_order`.
+        encoding: The encoding of a text file.
+        header: Whether a text file names its columns. If not, they are named by position, from 1.
+        missing: Whether a row that lacks a label, score, weight or time is an "error", or is left
+            out and counted ("skip").
+        filesystem: A file system of pyarrow or fsspec to open the paths with.
+        decimal: The decimal mark.
+        quoting: How a quote is written inside a quoted value: "double", after a "backslash" as
+            Spark does, or "none" where quotes are plain text.
+        null_labels: The words for a missing label, in place of the usual ones, for when "None" or
+            "NA" is a class.
+        date_order: Whether 01/02/2026 has the day first ("dmy") or the month ("mdy").
     """
 
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Any

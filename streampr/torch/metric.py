@@ -85,7 +85,13 @@ class AccumulatingMetric(Metric):
     @torch.jit.unused
     @_eager
     def forward(self, preds: Tensor, target: Tensor, weight: Tensor | float | None = None) -> Any:
-        """Count a batch and return its own exact value. Unlike `update`, this waits for a GPU."""
+        """Count a batch and return its own exact value. Unlike `update`, this waits for a GPU.
+
+        Args:
+            preds: The scores, as for `update`.
+            target: The labels.
+            weight: The weights, if any.
+        """
         own, batch = self._store, (self._update_count, id(preds), id(target))
         # A collection calls this on each of its metrics, even on those that share a store.
         if own.latest is None or own.latest[0] != batch:
@@ -126,7 +132,11 @@ class AccumulatingMetric(Metric):
         )
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
-        """Add the rows that another metric of this kind holds, or its `metric_state`."""
+        """Add the rows of another metric.
+
+        Args:
+            incoming_state: A metric of this kind, or its `metric_state`.
+        """
         state = (
             incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         )
@@ -144,7 +154,11 @@ class AccumulatingMetric(Metric):
         return protocol.traits(self._exact).rule.ignore_label
 
     def persistent(self, mode: bool = False) -> None:
-        """Say whether `state_dict` is to hold this rank's rows."""
+        """Say whether `state_dict` is to hold this rank's rows.
+
+        Args:
+            mode: True to keep the rows in checkpoints.
+        """
         self._in_state_dict = mode
 
     def sync(self, *_: Any, **__: Any) -> None:
@@ -154,7 +168,12 @@ class AccumulatingMetric(Metric):
         """Do nothing, as `sync` has done nothing."""
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
-        """Plot the value, or a list of earlier ones, as torchmetrics does."""
+        """Plot the value, or a list of earlier ones, as torchmetrics does.
+
+        Args:
+            val: A value from `compute`, or a list of them; by default the current one.
+            ax: The Matplotlib axes to draw on.
+        """
         return self._plot(val, ax)
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:

@@ -81,7 +81,13 @@ class _WholeCurve(_PointMetric):
     average: str | None = None
 
     def plot(self, curve: Any = None, score: Any = None, ax: Any = None) -> Any:  # type: ignore[override]
-        """Plot what `compute` returns, as torchmetrics does. `score=True` labels it with the AP."""
+        """Plot the curve, as torchmetrics does.
+
+        Args:
+            curve: What `compute` returned; by default the current curve.
+            score: A value for the legend, or True for the AP.
+            ax: The Matplotlib axes to draw on.
+        """
         precision, recall, thresholds = curve or self.compute()
         if score is True:
             values = [each.average_precision for each in self._curves_of(self._total())[0]]
@@ -113,7 +119,12 @@ class _BestPoint(_PointMetric):
     _goal: Goal
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
-        """Plot the value, without its threshold, as torchmetrics does."""
+        """Plot the value, without its threshold, as torchmetrics does.
+
+        Args:
+            val: A value from `compute`, or a list of them; by default the current one.
+            ax: The Matplotlib axes to draw on.
+        """
         return self._plot(self.compute()[0] if val is None else val, ax)
 
     def _value(self, pr: Any, *, quiet: bool) -> tuple[Tensor, Tensor]:
@@ -347,7 +358,11 @@ class MultilabelPrecisionAtFixedRecall(_BestPoint, MultilabelMetric):
 
 
 class PrecisionRecallCurve:
-    """Builds the `Binary`, `Multiclass` or `Multilabel` class of this name, as `task` says."""
+    """Builds the class for a task, such as `BinaryPrecisionRecallCurve`.
+
+    `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
+    `num_labels`. The other arguments go to the class that is built.
+    """
 
     def __new__(
         cls,
@@ -368,7 +383,11 @@ class PrecisionRecallCurve:
 
 
 class RecallAtFixedPrecision:
-    """Builds the `Binary`, `Multiclass` or `Multilabel` class of this name, as `task` says."""
+    """Builds the class for a task, such as `BinaryRecallAtFixedPrecision`.
+
+    `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
+    `num_labels`. The other arguments go to the class that is built.
+    """
 
     def __new__(
         cls,
@@ -390,7 +409,11 @@ class RecallAtFixedPrecision:
 
 
 class PrecisionAtFixedRecall:
-    """Builds the `Binary`, `Multiclass` or `Multilabel` class of this name, as `task` says."""
+    """Builds the class for a task, such as `BinaryPrecisionAtFixedRecall`.
+
+    `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
+    `num_labels`. The other arguments go to the class that is built.
+    """
 
     def __new__(
         cls,

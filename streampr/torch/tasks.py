@@ -169,7 +169,11 @@ class MultilabelAUROC(_Multilabel):
 
 
 class AveragePrecision:
-    """Builds the `Binary`, `Multiclass` or `Multilabel` class of this name, as `task` says."""
+    """Builds the class for a task, such as `BinaryAveragePrecision`.
+
+    `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
+    `num_labels`. The other arguments go to the class that is built.
+    """
 
     def __new__(
         cls,
@@ -187,7 +191,11 @@ class AveragePrecision:
 
 
 class AUROC:
-    """Builds the `Binary`, `Multiclass` or `Multilabel` class of this name, as `task` says."""
+    """Builds the class for a task, such as `BinaryAUROC`.
+
+    `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
+    `num_labels`. The other arguments go to the class that is built.
+    """
 
     def __new__(
         cls,

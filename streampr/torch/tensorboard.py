@@ -19,11 +19,16 @@ def add_pr_curve(
     *,
     spacing: Literal["threshold", "recall"] | None = None,
 ) -> None:
-    """Write 101 points of a curve through a `SummaryWriter`.
+    """Write 101 points of a curve to TensorBoard, which labels them as thresholds from 0 to 1.
 
-    TensorBoard labels them as the thresholds 0, 0.01 ... 1. With `spacing="threshold"` they are
-    that, which is the default for scores from 0 to 1. With "recall", the default for any others,
-    they lie at even steps of recall, and the label is one minus the recall.
+    Args:
+        writer: A `SummaryWriter`.
+        tag: The name of the chart.
+        curve: The curve, such as `metric.curve()`.
+        global_step: The step of training.
+        spacing: With "threshold", the default for scores from 0 to 1, the points lie at the
+            thresholds that they are labelled with. With "recall", the default for other scores,
+            they lie at even steps of recall, and the label is one minus the recall.
     """
     if spacing is None:
         below, above = curve.at(0.0), curve.at(1.0, inclusive=False)
