@@ -1,7 +1,9 @@
-"""Exact AP of 10M rows in memory, beside every exact peer. Each may use all cores.
+"""Exact AP of 10M rows in memory, beside every exact peer. Each may use all cores."""
 
-To see it without NumPy's vector sorts, set NPY_DISABLE_CPU_FEATURES="X86_V3 X86_V4".
-"""
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import chdb
 import numpy as np
@@ -15,6 +17,28 @@ from torcheval.metrics.functional import binary_auprc
 from torchmetrics.functional.classification import binary_average_precision
 
 import streampr
+
+ALONE = """
+import sys, streampr
+from measure import predictions, race
+rows = predictions(10_000_000, float(sys.argv[1]))
+def work():
+    pr = streampr.ExactPR()
+    pr.update(*rows)
+    return pr.curve().average_precision
+print(race({"": work})[0][""])
+"""
+
+
+def seconds_alone(prevalence, without=""):
+    """Time streampr in a process where NumPy is told not to use some features of the CPU."""
+    settings = {
+        "cwd": Path(__file__).parent,
+        "env": os.environ | {"NPY_DISABLE_CPU_FEATURES": without},
+    }
+    return float(
+        subprocess.check_output([sys.executable, "-c", ALONE, str(prevalence)], **settings)
+    )
 
 
 def clickhouse(rows):
@@ -69,3 +93,9 @@ for title, prevalence, dtype, weights, target in (
     assert abs(results["streampr"] - results["scikit-learn"]) < (1e-12 if weights is None else 1e-6)
     ours = times.pop("streampr")
     print_ratio("  Against the fastest peer", min(times.values()) / ours, target)
+
+print("\nWithout NumPy's vector sorts, against with them")
+for prevalence in (0.01, 0.5):
+    turns = [[seconds_alone(prevalence, off) for off in ("", "X86_V3 X86_V4")] for _ in range(3)]
+    usual, plain = np.min(turns, axis=0)
+    print_ratio(f"  {prevalence:.0%} positives", plain / usual, at_most=1.5)

@@ -1,10 +1,12 @@
 """The examples, and the code in the README and the manual, run and say what they claim."""
 
+import inspect
 import re
 import runpy
 import shlex
 import shutil
 import sys
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import matplotlib
@@ -14,7 +16,10 @@ from matplotlib import pyplot
 from sklearn.metrics import average_precision_score, roc_auc_score
 from typer.main import get_command
 
+import streampr.adapters
+import streampr.sklearn
 from streampr import ExactPR
+from streampr.cli.help import EXAMPLES
 from streampr.cli.main import app
 from tests.reference import confusion, matrix
 from tests.samples import LABELS, SCORES, filled
@@ -54,6 +59,43 @@ def test_commands_succeed(code, cli):
         assert cli(*shlex.split(line)[1:]).status == 0, line
 
 
+def test_the_tutorial_prints_what_it_shows(cli):
+    """In its output, a line of three dots stands for any lines."""
+    page = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
+    (script, _), *steps = re.findall(r"```console\n\$ (.*?)\n(.*?)```", page, re.DOTALL)
+    runpy.run_path(script.removeprefix("python "))
+    assert steps
+    for command, shown in steps:
+        pattern = ".*".join(map(re.escape, shown.split("...\n")))
+        assert re.fullmatch(pattern, cli(*shlex.split(command)[1:]).out, re.DOTALL), command
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_help_shows_an_example_that_parses_and_no_types(cli, name):
+    arguments = shlex.split(EXAMPLES[name])
+    get_command(app).commands[name].make_context(name, arguments.copy())
+    shown = cli(name, "--help").out + cli("--help").out
+    assert f"Example: streampr {name} {arguments[0]}" in shown
+    assert "<bool>" not in shown
+
+
+def test_the_api_reference_has_every_name_and_each_parameter_is_described():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in streampr.__all__ if f"::: streampr.{name}\n" not in page] == []
+    modules = streampr, streampr.sklearn, streampr.adapters
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    methods = [
+        method
+        for kind in filter(inspect.isclass, public)
+        for name, method in inspect.getmembers(kind, inspect.isfunction)
+        if name[0] != "_" and method.__module__.startswith("streampr")
+    ]
+    results = [each for each in public if is_dataclass(each) or hasattr(each, "_fields")]
+    for function in {*public, *methods} - {*results} | {streampr.Log}:
+        names = inspect.signature(function).parameters.keys() - {"self"}
+        assert names == set(re.findall(r"^    \**(\w+): ", inspect.getdoc(function), re.MULTILINE))
+
+
 def test_the_manual_names_every_flag():
     page = (ROOT / "docs/command-line.md").read_text()
     for command in get_command(app).commands.values():
@@ -65,9 +107,12 @@ def test_the_manual_names_every_flag():
 
 def test_the_table_of_summaries():
     page = (ROOT / "docs/other-tools.md").read_text()
+    # Spark's area, worked by hand: lines through (0, 1), (0.6, 1), (0.8, 2/3) and (1, 1/2).
+    trapezoids = 0.6 + 0.2 * (1 + 2 / 3) / 2 + 0.2 * (2 / 3 + 1 / 2) / 2
+    assert filled(ExactPR()).curve().trapezoid_pr_area == pytest.approx(trapezoids)
     values = (
         average_precision_score(LABELS, SCORES),
-        filled(ExactPR()).curve().trapezoid_pr_area,
+        trapezoids,
         roc_auc_score(LABELS, SCORES),
     )
     assert re.findall(r"\| (0\.\d{4}) \|", page) == [f"{value:.4f}" for value in values]

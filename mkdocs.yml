@@ -1,0 +1,53 @@
+site_name: streampr
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+markdown_extensions:
+  - pycon
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+nav:
+  - index.md
+  - tutorial.md
+  - Tasks:
+      - replay.md
+      - decisions.md
+      - reports.md
+      - late-labels.md
+      - diagnosis.md
+      - monitoring.md
+      - accumulators.md
+      - training.md
+      - libraries.md
+      - large-logs.md
+  - Reference:
+      - command-line.md
+      - api.md
+      - sources.md
+      - columns.md
+      - monitor-rules.md
+      - state-format.md
+  - Background:
+      - guarantees.md
+      - performance.md
+      - other-tools.md
+      - architecture.md
