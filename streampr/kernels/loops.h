@@ -36,29 +36,50 @@ static Rows NAME(from)(Rows rows, Size start)
     return (Rows){rows.keys + start, rows.weights ? rows.weights + start : NULL};
 }
 
-/* Deal rows out in order of one digit. Afterwards `ends` says where each digit's rows end. */
-static void NAME(deal)(Rows from, Rows to, Size count, Key least, int shift, int bits, Size *ends)
+/* Turn the number of rows that have each digit into the place where they start. */
+static void NAME(to_starts)(Size *counts, int bits)
 {
-    Key mask = ((Key)1 << bits) - 1;
-    memset(ends, 0, sizeof(Size) << bits);
-    for (Size row = 0; row < count; row++)
-        ends[(from.keys[row] - least) >> shift & mask]++;
-    for (Size digit = 0, start = 0; digit <= (Size)mask; digit++) {
-        Size size = ends[digit];
-        ends[digit] = start;
+    for (Size digit = 0, start = 0; digit < (Size)1 << bits; digit++) {
+        Size size = counts[digit];
+        counts[digit] = start;
         start += size;
     }
+}
+
+/* Deal rows out in order of one digit, moving each digit's place from its start to its end. */
+static inline void NAME(deal)(Rows from, Rows to, Size count, Key least, int shift, int bits,
+                              Size *restrict places, int is_far)
+{
+    Key mask = ((Key)1 << bits) - 1;
     for (Size row = 0; row < count; row++) {
         Key key = from.keys[row];
-        Size place = ends[(key - least) >> shift & mask]++;
+        Size place = places[(key - least) >> shift & mask]++;
         to.keys[place] = key;
-        if (count > ROWS_IN_CACHE)
+        if (is_far)
             FETCH_AFTER(to.keys + place);
-        if (from.weights) {
+        if (from.weights)
             to.weights[place] = from.weights[row];
+        if (from.weights && is_far)
             FETCH_AFTER(to.weights + place);
-        }
     }
+}
+
+/* Sort keys that span at most two digits, by the lower digit and then by the higher. */
+static void NAME(two_digits)(Rows from, Rows spare, Rows to, Size count, Key least, int span,
+                             Size *restrict places)
+{
+    int low = span / 2, high = span - low;
+    Size *higher = places + ((Size)1 << low);
+    memset(places, 0, (((Size)1 << low) + ((Size)1 << high)) * sizeof(Size));
+    for (Size row = 0; row < count; row++) {
+        Key rest = from.keys[row] - least;
+        places[rest & (((Key)1 << low) - 1)]++;
+        higher[rest >> low]++;
+    }
+    NAME(to_starts)(places, low);
+    NAME(to_starts)(higher, high);
+    NAME(deal)(from, spare, count, least, 0, low, places, 0);
+    NAME(deal)(spare, to, count, least, low, high, higher, 0);
 }
 
 static void NAME(insertion_sort)(Rows from, Rows to, Size count)
@@ -78,10 +99,14 @@ static void NAME(insertion_sort)(Rows from, Rows to, Size count)
     }
 }
 
+#define TAKES_TWO_DIGITS(span, count) \
+    ((count) <= ROWS_IN_CACHE && (span) <= 2 * MIN(bit_length((uint64_t)(count)), DIGIT_BITS))
+
 /* A stable radix sort, from the top digit down until the rows fit in the cache. Digits are taken
- * from the range that the keys really span. `ends` has room for every level that follows.
+ * from the range that the keys really span. `ends` has room for every level that follows, and
+ * `cached` for as many rows as fit in the cache.
  */
-static void NAME(radix_sort)(Rows rows, Rows spare, Size count, Size *ends)
+static void NAME(radix_sort)(Rows rows, Rows spare, Rows cached, Size count, Size *ends)
 {
     Key least = rows.keys[0], most = least;
     for (Size row = 0; row < count; row++) {
@@ -91,25 +116,34 @@ static void NAME(radix_sort)(Rows rows, Rows spare, Size count, Size *ends)
     int span = bit_length(most - least), bits = MIN(bit_length((uint64_t)count), DIGIT_BITS);
     if (!span)
         return;
-    if (span <= 2 * bits && count <= ROWS_IN_CACHE) {
-        NAME(deal)(rows, spare, count, least, 0, span / 2, ends);
-        NAME(deal)(spare, rows, count, least, span / 2, span - span / 2, ends);
+    if (TAKES_TWO_DIGITS(span, count)) {
+        NAME(two_digits)(rows, cached, rows, count, least, span, ends);
         return;
     }
     bits = MIN(span, count > ROWS_IN_CACHE ? FAR_DIGIT_BITS : bits);
-    NAME(deal)(rows, spare, count, least, span - bits, bits, ends);
-    Size done = 0; /* From here on, no row is more than FEW_ROWS out of place. */
-    for (Size digit = 0, start = 0; digit < (Size)1 << bits; start = ends[digit++]) {
+    int shift = span - bits;
+    Size digits = (Size)1 << bits, done = 0; /* From `done`, no row is far out of place. */
+    memset(ends, 0, digits * sizeof(Size));
+    for (Size row = 0; row < count; row++)
+        ends[(rows.keys[row] - least) >> shift]++;
+    NAME(to_starts)(ends, bits);
+    NAME(deal)(rows, spare, count, least, shift, bits, ends, 1);
+    for (Size digit = 0, start = 0; digit < digits; start = ends[digit++]) {
         Size size = ends[digit] - start;
         if (size <= FEW_ROWS)
             continue;
         Rows from = NAME(from)(spare, start), to = NAME(from)(rows, start);
         NAME(insertion_sort)(NAME(from)(spare, done), NAME(from)(rows, done), start - done);
-        NAME(radix_sort)(from, to, size, ends + ((Size)1 << bits));
+        done = ends[digit];
+        if (TAKES_TWO_DIGITS(shift, size)) {
+            Key lowest = least + ((Key)digit << shift);
+            NAME(two_digits)(from, cached, to, size, lowest, shift, ends + digits);
+            continue;
+        }
+        NAME(radix_sort)(from, to, cached, size, ends + digits);
         memcpy(to.keys, from.keys, size * sizeof(Key));
         if (to.weights)
             memcpy(to.weights, from.weights, size * sizeof(double));
-        done = ends[digit];
     }
     NAME(insertion_sort)(NAME(from)(spare, done), NAME(from)(rows, done), count - done);
 }
@@ -117,15 +151,16 @@ static void NAME(radix_sort)(Rows rows, Rows spare, Size count, Size *ends)
 static int NAME(sort)(Key *scores, double *weights, Size count)
 {
     /* A level takes at least five bits off the span, as it has over FEW_ROWS rows. */
-    Size *ends = malloc((KEY_BITS / 5 + 1) * sizeof(Size) << DIGIT_BITS);
-    Rows rows = {scores, weights}, spare = {allocate(count * sizeof(Key)), NULL};
-    spare.weights = weights ? allocate(count * sizeof(double)) : NULL;
+    Size *ends = malloc((KEY_BITS / 5 + 3) * sizeof(Size) << DIGIT_BITS);
+    Size room = count + MIN(count, ROWS_IN_CACHE);
+    Rows rows = {scores, weights}, spare = {allocate(room * sizeof(Key)), NULL};
+    spare.weights = weights ? allocate(room * sizeof(double)) : NULL;
     int status = ends && spare.keys && (spare.weights || !weights) ? DONE : NO_MEMORY;
     if (status == DONE) {
         for (Size row = 0; row < count; row++)
             scores[row] = KEY_OF(scores[row] == SIGN ? 0 : scores[row]);
         if (count > FEW_ROWS)
-            NAME(radix_sort)(rows, spare, count, ends);
+            NAME(radix_sort)(rows, spare, NAME(from)(spare, count), count, ends);
         else
             NAME(insertion_sort)(rows, rows, count);
         for (Size row = 0; row < count; row++)
@@ -279,6 +314,7 @@ static int NAME(copy_numbers)(const Score *scores, Size rows, Score *out)
     return !has_nan;
 }
 
+#undef TAKES_TWO_DIGITS
 #undef Bin
 #undef Rows
 #undef KEY_OF
