@@ -1,14 +1,12 @@
 site_name: streampr
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+  name: readthedocs
+  highlightjs: false
 validation:
   anchors: warn
   omitted_files: warn
   unrecognized_links: warn
 markdown_extensions:
-  - pycon
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 plugins:
@@ -17,6 +15,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [.ci/fence_examples.py]
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true
