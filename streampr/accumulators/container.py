@@ -13,11 +13,9 @@ from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
 from streampr.accumulators.saving import from_node
 from streampr.curves.curve import Curve
 from streampr.curves.saturation import remark_on_segments
-from streampr.curves.sorting import dealt
-from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
-from streampr.inputs.labels import Coded
 from streampr.state.node import Node, require
 
 if TYPE_CHECKING:
@@ -321,40 +319,3 @@ def recipe(pr: Accumulator) -> tuple[str, dict[str, Any]]:
     """Return an accumulator's kind and settings, with those of its template, as plain values."""
     settings = pr._settings()
     return pr._kind, {k: recipe(v) if k == "template" else v for k, v in settings.items()}
-
-
-def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
-    """Yield each key that occurs with its rows, in their order."""
-    count = len(keys.values)
-    codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
-    sizes = np.bincount(codes, minlength=count)
-    ends, codes = np.cumsum(sizes), codes.astype(np.uint32, order="C", copy=False)
-    positive, scores = (dealt(each, codes, ends - sizes) for each in (batch.positive, batch.scores))
-    weights, buckets, amounts = [
-        each if each is None else dealt(each, codes, ends - sizes)
-        for each in (batch.weights, batch.buckets, batch.amounts)
-    ]
-    columns = (
-        ends,
-        sizes,
-        np.bincount(codes.compress(batch.positive), minlength=count),
-        (sizes if batch.kept is None else np.bincount(keys.codes, minlength=count)) - sizes,
-        sizes if batch.weights is None else np.bincount(codes, batch.weights, count),
-    )
-    rows = zip(keys.values, *(column.tolist() for column in columns), strict=True)
-    for key, end, size, positives, skipped, mass in rows:
-        if size or skipped:
-            label = batch.totals.negative_label if positives < size else None
-            extras = batch.totals[5:] if size else ()
-            totals = Totals(positives, size - positives, skipped, mass, label, *extras)
-            own = slice(end - size, end)
-            part = Batch(
-                positive[own],
-                scores[own],
-                None if weights is None else weights[own],
-                totals,
-                None,
-                None if buckets is None else buckets[own],
-                None if amounts is None else amounts[own],
-            )
-            yield key, part

@@ -7,10 +7,11 @@ from typing import Any, Literal, Self
 from streampr.accumulators.base import Accumulator, Traits
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import PerClass
-from streampr.accumulators.container import Container, split
+from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.loose import Keyed
 from streampr.accumulators.means import Figures, recall_at
+from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, with_extras
 from streampr.inputs.errors import InputError

@@ -12,7 +12,8 @@ from streampr.accumulators.base import Traits
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
-from streampr.accumulators.container import Container, split
+from streampr.accumulators.container import Container
+from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import Floats, as_array
 from streampr.inputs.batch import Batch, Checked, with_extras
 from streampr.inputs.errors import InputError

@@ -1,0 +1,47 @@
+"""Parting a batch by the keys of its rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streampr.curves.sorting import dealt
+from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.keys import Key
+from streampr.inputs.labels import Coded
+
+
+def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
+    """Yield each key that occurs with its rows, in their order."""
+    count = len(keys.values)
+    codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
+    sizes = np.bincount(codes, minlength=count)
+    ends, codes = np.cumsum(sizes), codes.astype(np.uint32, order="C", copy=False)
+    positive, scores = (dealt(each, codes, ends - sizes) for each in (batch.positive, batch.scores))
+    weights, buckets, amounts = [
+        each if each is None else dealt(each, codes, ends - sizes)
+        for each in (batch.weights, batch.buckets, batch.amounts)
+    ]
+    columns = (
+        ends,
+        sizes,
+        np.bincount(codes.compress(batch.positive), minlength=count),
+        (sizes if batch.kept is None else np.bincount(keys.codes, minlength=count)) - sizes,
+        sizes if batch.weights is None else np.bincount(codes, batch.weights, count),
+    )
+    rows = zip(keys.values, *(column.tolist() for column in columns), strict=True)
+    for key, end, size, positives, skipped, mass in rows:
+        if size or skipped:
+            label = batch.totals.negative_label if positives < size else None
+            extras = batch.totals[5:] if size else ()
+            totals = Totals(positives, size - positives, skipped, mass, label, *extras)
+            own = slice(end - size, end)
+            part = Batch(
+                positive[own],
+                scores[own],
+                None if weights is None else weights[own],
+                totals,
+                None,
+                None if buckets is None else buckets[own],
+                None if amounts is None else amounts[own],
+            )
+            yield key, part
