@@ -102,26 +102,32 @@ class Schema:
 
     def resolve(self, wanted: Mapping[str, str | None], source: str) -> dict[str, Column]:
         """Return the one column for each role, or raise an error that lists what there is."""
-        columns = {}
-        for role, name in wanted.items():
-            found = self.candidates(role, name)
+        columns, every = {}, {role: self.candidates(role, name) for role, name in wanted.items()}
+        if unnamed := [role for role, name in wanted.items() if name is None and not every[role]]:
+            cause = f"no column with a customary name for the {' or the '.join(unnamed)}"
+            options = " and ".join(f"`{role}=`" for role in unnamed)
+            remedy = f"Name {'them' if unnamed[1:] else 'one'} with {options}."
+            raise ColumnError(f"{source} has {cause}. {self._offered}", remedy)
+        for role, found in every.items():
             if len(found) != 1:
-                raise self._no_single(role, name, found, source)
+                raise self._no_single(role, wanted[role], found, source)
             columns[role] = found[0]
         for role, column in columns.items():
             if role.startswith("score") and column == columns.get("label"):
                 raise InputError(f"Column {shown(column.name)} cannot be both label and score.")
         return columns
 
+    @property
+    def _offered(self) -> str:
+        names = [column.name for column in self._columns if column.name]
+        return f"Its columns are {listed(names)}." if names else "It has no named columns."
+
     def _no_single(
         self, role: str, name: str | None, found: list[Column], source: str
     ) -> ColumnError:
-        names = [column.name for column in self._columns if column.name]
-        offered = f"Its columns are {listed(names)}." if names else "It has no named columns."
+        offered = self._offered
         if name is None:
-            cause = f"no column with a customary name for the {role}"
-            if found:
-                cause = f"several columns that could be the {role}: {listed(c.name for c in found)}"
+            cause = f"several columns that could be the {role}: {listed(c.name for c in found)}"
             return ColumnError(f"{source} has {cause}. {offered}", f"Name one with `{role}=`.")
         if found:
             cause = f"{source} has {len(found)} columns named {shown(name)}."

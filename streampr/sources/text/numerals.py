@@ -1,8 +1,8 @@
-"""Numbers written as text: decimal points or commas, thousands marks, percentages, and nulls."""
+"""Numbers written as text: decimal and thousands marks, percentages, money, and nulls."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ _NUMBER = {
     for mark, thousands in _THOUSANDS.items()
 }
 _INTEGER = r"^[+-]?\d{1,300}$"
+_CURRENCY = r"^([+-]?)\p{Sc}\pZ*([^\p{Sc}]+)$|^([^\p{Sc}]+?)\pZ*\p{Sc}$"
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Notation:
     look_ahead: Callable[[str], Iterator[pa.Array]]
     commas_likely: bool = False
     """Set for a file whose delimiter suggests decimal commas, so that 1.234 is in doubt too."""
+    currencies: dict[str, str] = field(default_factory=dict)
+    """The first currency sign in each role's column."""
 
     def read(self, text: pa.Array, role: str) -> Array:
         """Return text as float64, with NaN for a missing value.
@@ -46,6 +49,7 @@ class Notation:
                 return _parsed(text)
         tidy, mark = _tidied(text), self.mark or "."
         valid = pc.match_substring_regex(tidy, _NUMBER[mark])
+        self._require_one_currency(pc.if_else(valid, text, None), role)
         plain = pc.replace_substring_regex(pc.if_else(valid, tidy, None), _THOUSANDS[mark], "")
         numbers = _parsed(pc.replace_substring(pc.replace_substring(plain, ",", "."), "%", "e-2"))
         invalid = pc.and_not(pc.invert(valid), pc.is_in(tidy, pa.array(NULLS)))
@@ -59,6 +63,17 @@ class Notation:
                 if np.all(np.abs(floats.to_numpy(zero_copy_only=False)) < EXACT_INTEGERS):
                     return floats
         return text
+
+    def _require_one_currency(self, text: pa.Array, role: str) -> None:
+        signs = pc.struct_field(pc.extract_regex(text, r"(?P<sign>\p{Sc})"), "sign")
+        for sign in pc.unique(signs.drop_null()).to_pylist():
+            if sign != (first := self.currencies.setdefault(role, sign)):
+                row, fault = (
+                    pc.index(signs, sign).as_py(),
+                    f"is not in {first}, as earlier rows are",
+                )
+                remedy = "Convert the column to one currency, or choose rows with `where=`."
+                raise RowError(role, row, text[row].as_py(), fault, remedy)
 
     def _mark_in(self, text: pa.Array, role: str) -> str | None:
         has_point, has_comma = (_any(pc.match_substring(text, mark)) for mark in ".,")
@@ -93,7 +108,8 @@ def _mark_shown(tidy: pa.Array) -> str | None:
 def _tidied(text: pa.Array) -> pa.Array:
     # Weka puts a star before the probability of the class that it predicts.
     bare = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^\*(\d)", r"\1")
-    return pc.replace_substring(pc.ascii_lower(bare), "\u2212", "-")
+    signed = pc.replace_substring(pc.ascii_lower(bare), "\u2212", "-")
+    return pc.replace_substring_regex(signed, _CURRENCY, r"\1\2\3")
 
 
 def _parsed(text: pa.Array) -> Array:
