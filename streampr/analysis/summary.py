@@ -87,7 +87,9 @@ class Summariser:
             summary = self.of_point(curve, point) | {"flagged": point.tp + point.fp}
             if goal.fp_cost is not None and goal.fn_cost is not None:
                 missed = point.fn if point.amount_missed is None else point.amount_missed
+                caught = point.tp if point.amount_caught is None else point.amount_caught
                 summary["cost"] = goal.fp_cost * point.fp + goal.fn_cost * missed
+                summary["cost_without_flags"] = goal.fn_cost * (caught + missed)
             return summary | counts
 
         errors: list[InputError] = []

@@ -63,7 +63,7 @@ def threshold(
         return
     print_facts([*count_facts(summary), *point_facts(summary, summariser.confidence)])
     if "groups" in summary:
-        print_table(choices_table(summary))
+        print_table(choices_table(summary, most is not None))
 
 
 def _budget(text: str | None, options: LogOptions) -> tuple[float | None, str | None]:

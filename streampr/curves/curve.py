@@ -171,7 +171,8 @@ class Curve:
         Args:
             min_precision: Find the most recall that has at least this precision.
             min_recall: Find the most precision that has at least this recall.
-            max_flagged: Flag at most so many rows, or so much weight.
+            max_flagged: Flag at most so many rows, or so much weight. For a daily budget, multiply
+                it by the number of days that the rows cover.
             fp_cost: The cost of a false alarm. With `fn_cost`, find the least total cost, which may
                 be to flag nothing.
             fn_cost: The cost of a missed positive or, if rows have amounts, of each unit of amount
@@ -292,7 +293,7 @@ class Curve:
         if factor > 1 and (drop := optimism(curve)) > NOTABLE_OPTIMISM:
             warnings.warn(
                 "Few negatives were sampled near the top, so the rescaled AP may be too high"
-                f": half a negative more would lower it by {drop:.2g}. Go by its interval.",
+                f", by {drop:.2g} or so. Go by its interval.",
                 stacklevel=2,
             )
         return curve

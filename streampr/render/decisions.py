@@ -15,6 +15,7 @@ from streampr.render.wording import (
 )
 
 _MOST_NAMED = 20
+_OWN_BUDGET = ["Each group has the whole budget to itself, so together they may go over it."]
 
 
 def point_facts(point: Summary, confidence: float) -> Facts:
@@ -27,7 +28,7 @@ def point_facts(point: Summary, confidence: float) -> Facts:
         ("F1", ratio(point["f1"])),
         ("Flagged", f"{mass(point['flagged'])} ({', '.join(counts)})"),
         *([("Amount", _amount(point))] if "amount_caught" in point else []),
-        *([("Cost", mass(point["cost"]))] if "cost" in point else []),
+        *([("Cost", _cost(point))] if "cost" in point else []),
         *([("Budget", _budget(point["budget"]))] if "budget" in point else []),
     ]
 
@@ -35,6 +36,10 @@ def point_facts(point: Summary, confidence: float) -> Facts:
 def _amount(point: Summary) -> str:
     caught, missed = mass(point["amount_caught"]), mass(point["amount_missed"])
     return f"{caught} caught and {missed} missed, a recall of {ratio(point['amount_recall'])}"
+
+
+def _cost(point: Summary) -> str:
+    return f"{mass(point['cost'])}, against {mass(point['cost_without_flags'])} with no flags"
 
 
 def _budget(budget: Summary) -> str:
@@ -46,7 +51,7 @@ def _budget(budget: Summary) -> str:
     )
 
 
-def choices_table(summary: Summary) -> TextTable:
+def choices_table(summary: Summary, has_budget: bool) -> TextTable:
     """Return the threshold of each group, and below the table why some have none."""
     interval, (_, keys, groups) = level(summary["confidence"]), keyed_groups(summary)
     titles = {"amount_caught": "Amount caught", "cost": "Cost", "budget": "Periods over"}
@@ -65,7 +70,7 @@ def choices_table(summary: Summary) -> TextTable:
 
     named = zip(key_cells(keys), groups, strict=True)
     notes = [f"{', '.join(key)}: {group['reason']}" for key, group in named if "reason" in group]
-    return groups_table(summary, header, cells)._replace(notes=notes)
+    return groups_table(summary, header, cells)._replace(notes=notes + _OWN_BUDGET * has_budget)
 
 
 def verdict_facts(summary: Summary) -> Facts:

@@ -66,6 +66,7 @@ def test_the_threshold_is_the_one_that_costs_least(cli, folder, flags):
     command = "threshold", "log.parquet", "--amount", "amount", "--fp-cost", "5", "--fn-cost", "0.5"
     result, best = cli(*command, *flags, "--json").json, costs(LOG).nsmallest(1, "cost").iloc[0]
     assert (result["threshold"], result["cost"]) == (best.score, best.cost)
+    assert result["cost_without_flags"] == 0.5 * (LOG.amount * LOG.label).sum()
     assert result["precision"] == LOG.label[LOG.score >= best.score].mean()
     assert f"{money(LOG, best.score)[0]:,.0f} caught" in cli(*command, *flags).out
 
@@ -84,7 +85,9 @@ def test_a_budget_holds_on_average_and_says_which_days_go_over(cli, folder):
             daily.max(),
         )
         assert daily[int(budget["worst_period"][8:10]) - 1] == daily.max()
-    assert "of 10 periods go over 50" in cli(*command).out
+    out = cli(*command).out
+    assert "of 10 periods go over 50" in out
+    assert "Each group has the whole budget" in out
 
 
 @pytest.mark.parametrize(
