@@ -1,7 +1,7 @@
 """`streampr compare`."""
 
 from streampr.analysis.summary import Summariser
-from streampr.cli.messages import warn_about
+from streampr.cli.messages import warn, warn_about
 from streampr.cli.options import Confidence, Json, LogOptions, Plot, Report, with_log_options
 from streampr.inputs.errors import InputError
 from streampr.render.json import to_json
@@ -30,6 +30,8 @@ def compare(
         raise InputError("A comparison takes two columns of scores.", "Give --score A --score B.")
     summariser, query = Summariser(confidence, rate), query_of(options)
     check_outputs({"--plot": plot, "--report": report}, inputs_of(query))
+    if options.amount:
+        warn("--amount has no effect here, as a comparison is of AP, which counts rows.")
     with running(query, options) as query:
         result, reading, band = compared(
             query, scores, template(options), rate, confidence, bool(plot or report)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated
 
 from streampr.analysis.summary import Summariser
-from streampr.cli.messages import warn_about
+from streampr.cli.messages import warn, warn_about
 from streampr.cli.options import Confidence, Json, LogOptions, Plot, Report, flag, with_log_options
 from streampr.inputs.errors import printable
 from streampr.render.json import to_json
@@ -41,6 +41,8 @@ def diagnose(
     summariser = Summariser(confidence, options.negative_rate)
     query = query_of(options, score=only_score(options))
     check_outputs({"--plot": plot, "--report": report}, inputs_of(query))
+    if options.amount:
+        warn("--amount has no effect here, as a diagnosis is of AP, which counts rows.")
     with running(query, options) as query:
         result, reading = diagnosed(
             query, depth, min_change, template(options), options.negative_rate, confidence

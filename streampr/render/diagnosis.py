@@ -10,6 +10,7 @@ from streampr.render.figures import ratio
 from streampr.render.wording import (
     Facts,
     TextTable,
+    binning,
     count_facts,
     key_cells,
     summary_average_precision,
@@ -28,7 +29,8 @@ def slice_name(where: Mapping[str, Key]) -> str:
 
 def diagnosis_facts(summary: Summary) -> Facts:
     value = summary_average_precision(summary, summary["confidence"])
-    return [*count_facts(summary), ("Average precision", value)]
+    bounds = summary["average_precision_bounds"]
+    return [*count_facts(summary), ("Average precision", value), *binning(bounds)]
 
 
 def sentences(summary: Summary) -> list[str]:
@@ -41,10 +43,10 @@ def sentences(summary: Summary) -> list[str]:
         return ["No change was looked for, as that takes the rows' times."]
     if math.isnan(summary["detectable"]):
         return ["There are too few periods, or too few positives in them, to look for a change."]
+    place = f" in {summary['slices']:,} slices" * (summary["slices"] > 1)
     return [
-        f"No change was found in {summary['slices']:,} slices over {len(periods):,} periods. "
-        f"A change of about {summary['detectable']:.2g} in the AP of all rows would probably have "
-        "been seen."
+        f"No change was found{place} over {len(periods):,} periods. A change in AP of about "
+        f"{summary['detectable']:.2g}, spread over all rows, would probably have been seen."
     ]
 
 
@@ -60,6 +62,8 @@ def _sentence(change: Summary, start: str) -> str:
     if kind == "ranking":
         way = "lower" if (effect < 0) == (change["moved"] == "positives") else "higher"
         cause = f"because of {name}, where" if change["where"] else "everywhere, because"
+        own = f"went from {change['before']:.3f} to {change['after']:.3f}"
+        size += f" Its own AP, at the prevalence of all rows, {own}." * bool(change["where"])
         return f"{opening} {cause} {change['moved']} score {way} than before.{size}"
     before, after = (f"{100 * change[key]:.3g}%" for key in ("before", "after"))
     same = " That does not mean that the model ranks differently."

@@ -1,5 +1,7 @@
 """Planted changes are found, and named for what they are. Error rates are in benchmarks/."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -154,9 +156,15 @@ def test_the_command_says_it_in_words_and_draws_it(cli, folder):
     assert "country=$D_E$" in (folder / "changes.svg").read_text().replace("\\", "")
     [change] = cli("diagnose", "log.parquet", *FLAGS, "--json").json["changes"]
     assert (change["start"], change["kind"]) == ("2026-01-21T00:00:00+00:00", "ranking")
-    healthy = cli("diagnose", "log.parquet", *FLAGS, "--maturity", "10d").out
-    assert "No change was found" in healthy
-    assert "would probably have been seen" in " ".join(healthy.split())
+    own = re.search(r"Its own AP, .* went from (\S+) to (\S+)\. ", out).groups()
+    odds = BROKEN.label.mean() / (1 - BROKEN.label.mean())
+    for found, (_, rows) in zip(own, BROKEN[PAIR].groupby(BROKEN.day >= 20), strict=True):
+        weights = np.where(rows.label, odds * (1 - rows.label.mean()) / rows.label.mean(), 1)
+        assert float(found) == pytest.approx(ap(rows, sample_weight=weights), abs=3e-3)
+    healthy = cli("diagnose", "log.parquet", *FLAGS, "--maturity", "10d", "--amount", "score")
+    assert "No change was found" in healthy.out
+    assert "would probably have been seen" in " ".join(healthy.out.split())
+    assert "--amount has no effect" in healthy.err
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """A finding's effect on AP, worked out in full from the scores in and out of its slice."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
@@ -28,7 +28,7 @@ class Change:
     """It is "ranking" if the model scores the slice's rows better or worse, "prevalence" if
     positives are more or less common there, and "mix" if the slice itself is."""
     effect: float
-    """The AP from the start until the slice's next change, less what it would have been."""
+    """How far it moved the AP of all rows, from its start until the slice's next change."""
     effect_interval: Interval
     share: float
     """The slice's share of the rows, or of their weight, from the start on."""
@@ -37,8 +37,8 @@ class Change:
     """The slice's own figure: its AP at the overall prevalence, its prevalence, or its share."""
     moved: str | None
     """For ranking, whether the scores of the "positives" or of the "negatives" did the most."""
-    inside: tuple[float, ...]
-    outside: tuple[float, ...]
+    inside: tuple[float, ...] = field(repr=False)
+    outside: tuple[float, ...] = field(repr=False)
     """That figure in each of `Diagnosis.periods`, for the slice and for the rest."""
 
 

@@ -1,7 +1,7 @@
 """The passes of a diagnosis, and its result."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -44,7 +44,7 @@ class Diagnosis:
     weak: tuple[WeakSlice, ...]
     detectable: float
     """The least change in ranking, everywhere, that is likely to be reported. NaN if none is."""
-    periods: tuple[datetime, ...]
+    periods: tuple[datetime, ...] = field(repr=False)
     """The starts of those that have rows."""
     slices: int
     """How many were searched."""
