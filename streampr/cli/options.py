@@ -101,10 +101,11 @@ class LogOptions:
     time: Annotated[str | None, _rows("--time", "COLUMN", "The rows' times.")] = None
     since: Annotated[
         str | None,
-        _rows("--since", "TIME", "Keep rows from this time, or from 7d before the last."),
+        _rows("--since", "TIME", "Keep rows from this time on. 7d keeps the last 7 days."),
     ] = None
     until: Annotated[
-        str | None, _rows("--until", "TIME", "Keep rows before this, given in either way.")
+        str | None,
+        _rows("--until", "TIME", "Keep rows before this time. 7d drops the last 7 days."),
     ] = None
     timezone: Annotated[
         str | None, _rows("--timezone", "ZONE", "Of periods, and of times that name none (UTC).")
@@ -162,7 +163,7 @@ class LogOptions:
         int | None, _memory("--resolution", "R", "Finer bins for more memory (default 2048).")
     ] = None
     memory: Annotated[
-        str, _memory("--memory", "SIZE", "Read twice, or bin, past this much state (default 1GB).")
+        str, _memory("--memory", "SIZE", "The room for scores (1GB). Beyond it, read twice or bin.")
     ] = "1GB"
     threads: Annotated[
         int | None, _memory("--threads", "N", "Decode and sort on so many (default all cores).")

@@ -361,7 +361,8 @@ class PrecisionRecallCurve:
     """Builds the class for a task, such as `BinaryPrecisionRecallCurve`.
 
     `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
-    `num_labels`. The other arguments go to the class that is built.
+    `num_labels`. The other arguments go to the class that is built. For logits of several classes,
+    give `softmax=True` to get what torchmetrics gives.
     """
 
     def __new__(
@@ -386,7 +387,8 @@ class RecallAtFixedPrecision:
     """Builds the class for a task, such as `BinaryRecallAtFixedPrecision`.
 
     `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
-    `num_labels`. The other arguments go to the class that is built.
+    `num_labels`. The other arguments go to the class that is built. For logits of several classes,
+    give `softmax=True` to get what torchmetrics gives.
     """
 
     def __new__(
@@ -412,7 +414,8 @@ class PrecisionAtFixedRecall:
     """Builds the class for a task, such as `BinaryPrecisionAtFixedRecall`.
 
     `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
-    `num_labels`. The other arguments go to the class that is built.
+    `num_labels`. The other arguments go to the class that is built. For logits of several classes,
+    give `softmax=True` to get what torchmetrics gives.
     """
 
     def __new__(

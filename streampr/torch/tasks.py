@@ -172,7 +172,8 @@ class AveragePrecision:
     """Builds the class for a task, such as `BinaryAveragePrecision`.
 
     `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
-    `num_labels`. The other arguments go to the class that is built.
+    `num_labels`. The other arguments go to the class that is built. For logits of several classes,
+    give `softmax=True` to get what torchmetrics gives.
     """
 
     def __new__(
@@ -194,7 +195,8 @@ class AUROC:
     """Builds the class for a task, such as `BinaryAUROC`.
 
     `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
-    `num_labels`. The other arguments go to the class that is built.
+    `num_labels`. The other arguments go to the class that is built. For logits of several classes,
+    give `softmax=True` to get what torchmetrics gives.
     """
 
     def __new__(
