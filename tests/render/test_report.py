@@ -55,10 +55,14 @@ def shown_matrix(page):
     return tuple(float(page.inner_text(f"#{id}").replace(",", "")) for id in CELLS)
 
 
-def aim(page, goal, *values):
-    page.select_option("#goal", goal)
-    for box, value in zip(("#first input", "#second input"), values, strict=False):
-        page.fill(box, str(value))
+def aim(page, **goal):
+    """Fill in the boxes of a goal, and empty the others."""
+    for box in ("min_precision", "min_recall", "max_flagged", "fp_cost", "fn_cost", "typed"):
+        page.fill(f"#{box}", str(goal.get(box, "")))
+
+
+def as_flags(goal):
+    return [word for name, value in goal.items() for word in (f"--{name.replace('_', '-')}", value)]
 
 
 def test_the_slider_moves_the_confusion_matrix_and_agrees_with_it_after_back(report):
@@ -83,12 +87,21 @@ def test_the_slider_moves_the_confusion_matrix_and_agrees_with_it_after_back(rep
     assert shown_matrix(page) == confusion(labels, scores, handle)
 
 
+COSTS = {"fp_cost": 3, "fn_cost": 0.21}
 GOALS = [
-    ("f1", [], []),
-    *(("min_precision", [value], ["--min-precision", value]) for value in (0.5, 0.7312, 0.9)),
-    *(("min_recall", [value], ["--min-recall", value]) for value in (0.1, 0.8765, 1)),
-    ("max_flagged", [500], ["--max-flagged", 500]),
-    ("costs", [3, 0.21], ["--fp-cost", 3, "--fn-cost", 0.21]),
+    {},
+    *({"min_precision": value} for value in (0.5, 0.7312, 0.9)),
+    *({"min_recall": value} for value in (0.1, 0.8765, 1)),
+    {"max_flagged": 500},
+    COSTS,
+]
+COMBINED = [
+    {"min_precision": 0.5, "min_recall": 0.1},
+    {"min_precision": 0.3, "max_flagged": 333},
+    {"min_recall": 0.01, "max_flagged": 333},
+    {"fp_cost": 1, "fn_cost": 9, "max_flagged": 333},
+    {"fp_cost": 1, "fn_cost": 9, "min_precision": 0.6},
+    COSTS | {"min_recall": 0.9},
 ]
 
 
@@ -98,7 +111,8 @@ GOALS = [
         (None, []),
         (1000, ["--amount", "amount"]),
         (1000, ["--weight", "amount", "--lower-is-positive", "--score", "turned"]),
-        (1000, ["--resolution", 256, "--negative-rate", 0.5]),
+        (1500, ["--amount", "amount"]),
+        (1500, ["--resolution", 256, "--negative-rate", 0.5]),
     ],
 )
 def test_a_typed_goal_gives_what_the_command_gives(report, cli, monkeypatch, most, flags):
@@ -107,13 +121,27 @@ def test_a_typed_goal_gives_what_the_command_gives(report, cli, monkeypatch, mos
     labels, scores = model(6000)
     amounts = np.random.default_rng(1).integers(1, 40, 6000)
     page = report({"label": labels, "score": scores, "turned": -scores, "amount": amounts}, *flags)
-    for goal, values, goal_flags in GOALS:
-        aim(page, goal, *values)
-        expected = cli("threshold", "log", "--json", *flags, *goal_flags).json
+    for goal in GOALS + COMBINED:
+        aim(page, **goal)
+        if most == 1000 and goal in COMBINED:  # Recall rises some 1,200 times.
+            assert "only some of the points" in page.inner_text("#remark")
+            continue
+        expected = cli("threshold", "log", "--json", *flags, *as_flags(goal)).json
         assert float(page.inner_text("#threshold")) == expected["threshold"], goal
         assert shown_matrix(page) == tuple(expected[name] for name in CELLS)
         assert not page.inner_text("#remark")
-    assert page.inner_text("#cost") == f"{expected['cost']:,.2f}".rstrip("0").rstrip(".")
+        costs = map(float, re.findall(r"[\d.]+", page.inner_text("#cost").replace(",", "")))
+        assert list(costs) == [round(expected[key], 2) for key in expected if "cost" in key]
+
+
+def test_costs_within_a_budget_for_each_period_are_the_commands(report, cli):
+    flags, goal = ("--time", "t", "--amount", "t"), {"fp_cost": 1, "fn_cost": 1}
+    page = report(regions(), *flags, "--every", "1d", "--by", "region")
+    aim(page, **goal, max_flagged=40)
+    page.select_option("#period", "a period")
+    expected = cli("threshold", "log", *flags, *as_flags(goal), "--max-flagged", "40/1d", "--json")
+    assert shown_matrix(page) == tuple(expected.json[name] for name in CELLS)
+    assert f"or {expected.json['budget']['mean_flagged']:g} a period" in page.inner_text("#rate")
 
 
 def test_a_typed_threshold_is_exact_or_says_that_it_is_not(report, monkeypatch):
@@ -121,7 +149,7 @@ def test_a_typed_threshold_is_exact_or_says_that_it_is_not(report, monkeypatch):
     labels, scores = model(50_000)
     page, remarks = report({"label": labels, "score": scores}), []
     for threshold in (0.5, 0.73, 9, -9, 0.512345, 0.434567):
-        aim(page, "threshold", threshold)
+        aim(page, typed=threshold)
         remarks.append(bool(page.inner_text("#remark")))
         used = float(page.inner_text("#threshold"))
         assert shown_matrix(page) == confusion(labels, scores, used)
@@ -137,8 +165,9 @@ def test_a_goal_is_never_rounded_across_or_misread(report):
         ("min_precision", 90, "from 0 to 1"),
         ("max_flagged", "1,500", "no commas"),
         ("max_flagged", 5, "The fewest is 100000"),
+        ("fn_cost", 5, "the other cost"),
     ]:
-        aim(page, goal, typed)
+        aim(page, **{goal: typed})
         assert words in page.inner_text("#remark")
         assert page.is_hidden("#matrix")
 
@@ -190,7 +219,7 @@ def test_groups_and_the_trend_show_a_logs_text_as_text(report):
 )
 def test_odd_logs_still_draw(report, labels, scores):
     page = report({"label": labels, "score": scores}, "--score", "score")
-    aim(page, "threshold", "-Infinity")
+    aim(page, typed="-Infinity")
     assert (page.inner_text("#tp"), page.locator("figure > svg").count()) == (str(sum(labels)), 3)
 
 
@@ -255,7 +284,7 @@ def test_trends_follow_the_threshold_and_mark_what_is_immature(report):
     log = pd.DataFrame(regions()).assign(amount=7)
     page = report(log, "--time", "t", "--every", "1d", "--amount", "amount", "--maturity", "2d")
     assert page.locator("#trend .shade").bounding_box()["width"] > 100
-    aim(page, "threshold", 0.6)
+    aim(page, typed=0.6)
     days = [day for _, day in log.groupby("t")][:-2]
     tp, fp, fn, tn = np.transpose([confusion(day.label, day.score, 0.6) for day in days])
     figures = {"precision": tp / (tp + fp), "recall": tp / (tp + fn), "caught": 7 * tp}

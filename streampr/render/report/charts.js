@@ -1,6 +1,6 @@
 // Draws a chart, as charts.py describes one, in SVG. Text from a log only becomes a text node.
 
-const COLOURS = ["#2f7ed8", "#e8833a", "#2ca089", "#b15fc4", "#d64f5f", "#8c7a2b", "#3fb1d1", "#6b5bd6", "#4d9221"];
+const COLOURS = ["#2f7ed8", "#e8833a", "#2ca089", "#b15fc4", "#d64f5f", "#8c5a3c", "#c9b011", "#f08fc0", "#5fd0e8"];
 const MUTED = "#98a1ad";
 const isKnown = Number.isFinite;
 
@@ -66,7 +66,7 @@ function pathOf(points, isSteps) {
 }
 
 // Beyond a Chart, `chart` may have: `range`, of the horizontal axis; `ticks(range, most)` for that
-// axis; `bars` as a style; `zoom`, to share with other charts; and `redraw`, to call after zooming.
+// axis; `isSquare`; `bars` as a style; `zoom`, to share with other charts; and `redraw`, to call after zooming.
 function drawChart(figure, chart) {
   const zoom = chart.zoom ?? (chart.zoom = {});
   const redraw = chart.redraw ?? (() => drawChart(figure, chart));
@@ -91,7 +91,8 @@ function drawChart(figure, chart) {
   }
   if (isKnown(chart.level?.[1])) add(legend, "span", {}, `- - ${chart.level[0]}`);
 
-  const [width, height] = [Math.max(figure.clientWidth, 280), 300]; // So that text keeps its size.
+  const width = Math.max(figure.clientWidth, 280); // So that text keeps its size.
+  const height = chart.isSquare ? Math.min(440, width) : 300;
   const [left, right, top, bottom] = [58, width - 36, 10, height - 42];
   const svg = add(figure, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${chart.up} against ${chart.across}` });
   const share = (value, [low, high]) => Math.min(9, Math.max(-9, (value / 2 - low / 2) / (high / 2 - low / 2)));

@@ -3,7 +3,7 @@
 from streampr.analysis.band import Band
 from streampr.analysis.comparison import Comparison
 from streampr.analysis.summary import Evaluation, Summary
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, amounts_of
 from streampr.inputs.errors import printable
 from streampr.render import comparison, diagnosis, estimates, trends, wording
 from streampr.render.charts import curves_chart, with_breaks
@@ -21,6 +21,7 @@ def evaluation_page(result: Evaluation, context: Context) -> Page:
     page.add_template(
         "explorer.html",
         counted=_counted(summary),
+        miss="A miss" if amounts_of(curve) is None else "Each unit of amount missed",
         comparator=comparator(True, curve.lower_is_positive),
     )
     asked = [point["threshold"] for point in summary.get("points", ())]
@@ -43,6 +44,8 @@ def evaluation_page(result: Evaluation, context: Context) -> Page:
             }
             for line in lines
         ],
+        "periods": len({start for line in lines for start in line.starts}),
+        "level": wording.level(summary["confidence"]),
         "most_lines": trends.MOST_LINES,
         "note": trends.not_drawn(len(lines)),
         "immature": context.immature,

@@ -4,14 +4,16 @@ const byId = (id) => document.getElementById(id);
 const [BLUE, ORANGE] = COLOURS;
 const BARS = 60;
 const mass = (value) => value.toLocaleString("en-US", { maximumFractionDigits: value < 1 ? 6 : 2 });
-const GOALS = {
-  f1: { inputs: [] },
-  threshold: { inputs: [""], least: -Infinity },
-  min_precision: { inputs: ["0.9"], most: 1 },
-  min_recall: { inputs: ["0.5"], most: 1 },
-  max_flagged: { inputs: ["100"] },
-  costs: { inputs: ["1", "10"] },
+// The boxes that can be filled in, each with its least and its greatest value.
+const BOXES = {
+  min_precision: [0, 1],
+  min_recall: [0, 1],
+  max_flagged: [0, Number.MAX_VALUE],
+  fp_cost: [0, Number.MAX_VALUE],
+  fn_cost: [0, Number.MAX_VALUE],
+  typed: [-Infinity, Infinity],
 };
+const AIMS = { f1: "the best F1", precision: "the most precision", recall: "the most recall", cost: "the least cost", budget: "the whole budget" };
 const TRENDS = { precision: "Precision", recall: "Recall", rate: "Flag rate", caught: "Amount caught", missed: "Amount missed" };
 
 // Where each point lies across the charts of scores, ascending with the score, and the axis for that.
@@ -49,11 +51,21 @@ function barsOf(curve, { xs, isByRank }, [low, high], flagged, total) {
   return { style: "bars", x: edges.slice(0, -1), y: edges.slice(1).map((_, n) => Math.abs(beyond[n] - beyond[n + 1]) / (total || 1)) };
 }
 
+// What the boxes say, as { goal }, or else { problem }. A comma is not read, as 1,500 has two meanings.
+function typedGoal() {
+  const goal = {};
+  for (const [id, [least, most]] of Object.entries(BOXES)) {
+    if (!byId(id).value.trim()) continue;
+    goal[id] = Number(byId(id).value);
+    const range = most === 1 ? " from 0 to 1" : least ? "" : " of 0 or more";
+    if (!(least <= goal[id] && goal[id] <= most)) return { problem: `Type a number${range}, with a point for decimals and no commas.` };
+  }
+  return isKnown(goal.fp_cost) === isKnown(goal.fn_cost) ? { goal } : { problem: "Type the other cost as well." };
+}
+
 async function explorer(data) {
   const curves = await unpack(data);
-  const [goal, slider, scale, figure] = ["goal", "slider", "scale", "figure"].map(byId);
-  const boxes = ["first", "second"].map(byId);
-  const inputs = boxes.map((box) => box.querySelector("input"));
+  const [typed, period, slider, scale, figure] = ["typed", "period", "slider", "scale", "figure"].map(byId);
   const figureOf = (id) => byId(id).querySelector("figure");
   const zooms = { curve: {}, scores: {}, trend: {} };
   let [view, curve, isByRank, markers, threshold] = [0, curves[0], null, [], NaN];
@@ -72,7 +84,7 @@ async function explorer(data) {
     const chance = ["Chance level", curve.positives / (curve.positives + curve.negatives)];
     const series = [...new Set([0, view])].map(precisionRecall);
     const common = { heights: [0, 1], redraw: refresh };
-    const first = drawChart(figureOf("curve"), { ...common, across: "Recall", up: "Precision", series, level: chance, zoom: zooms.curve });
+    const first = drawChart(figureOf("curve"), { ...common, across: "Recall", up: "Precision", series, level: chance, zoom: zooms.curve, isSquare: true });
     const dot = add(first.plot, "circle", { id: "marker", r: 6, fill: ORANGE });
 
     const axis = scaleOf(curve, isByRank);
@@ -112,52 +124,49 @@ async function explorer(data) {
       y: line.periods.map(([, number]) => (number === null ? null : valueOf(number))),
       intervals: name === "ap" ? line.periods.map(([, number]) => data.intervals[number]) : [],
     }));
-    const where = name === "ap" ? "" : `At the threshold chosen above${isExact ? "" : ", roughly: type a rounder one for exact figures"}. `;
+    const where = name === "ap" ? `Each bar is a ${data.level}. ` : `At the threshold chosen above${isExact ? "" : ", roughly: type a rounder one for exact figures"}. `;
     const top = ["ap", "precision", "recall"].includes(name) ? 1 : extent([0, ...series.flatMap(({ y }) => y)])[1] * 1.05;
     const chart = { across: "Start of the period", up: figure.selectedOptions[0].text, series, heights: [0, top] };
     drawChart(figureOf("trend"), { ...chart, immature: data.immature, note: where + data.note, zoom: zooms.trend });
   }
 
+  // Every other view is of one period.
+  const periods = () => (view === 0 ? data.periods : 1);
+
   function choose() {
-    const { inputs: needed, least = 0, most = Infinity } = GOALS[goal.value];
-    // Number() would take an empty box for 0. A comma is not read, as 1,500 has two meanings.
-    const values = needed.map((_, n) => (inputs[n].value.trim() ? Number(inputs[n].value) : NaN));
+    const { goal, problem } = typedGoal();
     if (!curve.points) return { problem: "There are no rows." };
-    if (values.every((value) => least <= value && value <= most)) return { values, ...curve[goal.value](...values) };
-    return { problem: `Type a number${most === 1 ? " from 0 to 1" : least ? "" : " of 0 or more"}, with a point for decimals and no commas.` };
+    if (problem) return { problem };
+    if (period.selectedIndex && isKnown(goal.max_flagged)) goal.max_flagged *= periods();
+    return { goal, ...(goal.typed === undefined ? curve.choose(goal) : curve.threshold(goal.typed)) };
   }
 
   function showPoint() {
-    const { at, isExact, problem, values } = choose();
-    const rough = "The page holds only some of the points, and this is the nearest. For the exact one, run streampr.";
-    byId("remark").textContent = problem ?? (isExact ? "" : rough);
+    const { at, isExact = true, problem, goal } = choose();
+    const rough = `The page holds only some of the points${problem ? "" : ", and this is the nearest"}. For the exact one, run streampr.`;
+    byId("remark").textContent = `${problem ?? ""} ${isExact ? "" : rough}`.trim();
     byId("point").hidden = Boolean(problem);
+    byId("goal").classList.toggle("overruled", Boolean(typed.value.trim()));
     for (const [marker, place] of markers) {
       marker.style.visibility = problem || at < 0 ? "hidden" : "";
       if (!problem && at >= 0) for (const [name, value] of Object.entries(place(at))) marker.setAttribute(name, value);
     }
-    const isTyped = goal.value === "threshold" && isExact;
-    threshold = problem ? NaN : isTyped ? values[0] : (curve.thresholds[at] ?? curve.sign * Infinity);
+    threshold = problem ? NaN : ((isExact ? goal.typed : undefined) ?? curve.thresholds[at] ?? curve.sign * Infinity);
     if (!problem) {
       const figures = curve.figures(at);
-      const places = goal.value.startsWith("min") ? Math.min(12, Math.max(4, String(values[0]).length - 2)) : 4;
+      const places = Math.min(12, Math.max(4, ...[goal.min_precision, goal.min_recall].map((least) => String(least ?? 0).length - 2)));
       for (const id of ["tp", "fp", "fn", "tn"]) byId(id).textContent = mass(figures[id]);
       for (const id of ["precision", "recall", "f1", "rate"]) byId(id).textContent = ratio(figures[id], places);
+      if (data.periods) byId("rate").append(`, or ${mass((figures.tp + figures.fp) / periods())} a period`);
       byId("amount").textContent = curve.amount === null ? "" : `${mass(figures.caught)} caught, ${mass(figures.missed)} missed`;
-      byId("cost").textContent = goal.value === "costs" ? mass(values[0] * figures.fp + values[1] * figures.missed) : "";
+      const cost = ({ fp, missed }) => mass(goal.fp_cost * fp + goal.fn_cost * missed);
+      byId("cost").textContent = isKnown(goal.fp_cost) ? `${cost(figures)}, against ${cost(curve.figures(-1))} with no flags` : "";
+      byId("aim").textContent = goal.typed === undefined ? `For ${AIMS[aimOf(goal)]}, flag` : "Flag";
       byId("threshold").textContent = slider.ariaValueText = String(threshold);
       slider.max = curve.points - 1;
       slider.value = turned(Math.max(at, 0));
     }
     if (data.lines.length && (figure.value !== "ap" || !figureOf("trend").firstChild)) drawTrend();
-  }
-
-  function showGoal(values) {
-    const words = goal.value === "costs" ? ["A false alarm costs", curve.amount === null ? "and a miss" : "and each unit missed"] : [];
-    boxes.forEach((box, n) => {
-      [box.hidden, box.firstChild.textContent, inputs[n].value] = [n >= values.length, words[n] ?? "", values[n] ?? ""];
-    });
-    showPoint();
   }
 
   function refresh() {
@@ -171,21 +180,21 @@ async function explorer(data) {
   byId("trend").hidden = !data.lines.length;
   const trends = Object.entries({ ap: "Average precision", ...TRENDS }).slice(0, curve.amount === null ? -2 : undefined);
   for (const [value, text] of trends) add(figure, "option", { value }, text);
-  const defaults = () => (goal.value === "threshold" ? [Number.isNaN(threshold) ? "" : String(threshold)] : GOALS[goal.value].inputs);
-  goal.addEventListener("input", () => showGoal(defaults()));
-  for (const input of inputs) input.addEventListener("input", showPoint);
+  period.hidden = !data.periods;
+  byId("goal").addEventListener("input", ({ target }) => {
+    if (target !== typed) typed.value = "";
+    showPoint();
+  });
   slider.addEventListener("input", () => {
-    goal.value = "threshold";
-    showGoal([String(curve.thresholds[turned(slider.value)])]);
+    typed.value = curve.thresholds[turned(slider.value)];
+    showPoint();
   });
   scale.addEventListener("input", () => {
     [isByRank, zooms.scores.range] = [scale.value === "rank", null];
     refresh();
   });
   figure.addEventListener("input", drawTrend);
-  goal.value = curve.positives ? "f1" : "threshold";
-  threshold = curve.thresholds[0] ?? NaN;
-  showGoal(defaults());
+  if (!curve.positives) typed.value = curve.thresholds[0] ?? "";
 
   return (number) => {
     if (number !== view) zooms.scores.range = null;

@@ -87,7 +87,7 @@ class Page:
         self._sections.append(
             f'<section class="wide table"><h2>{_escaped(heading)}</h2>'
             '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
-            f"{hint}<div class=scroll><table>"
+            f'{hint}<div class=scroll style="--names: {names}"><table>'
             f"<thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table></div>"
             f"{_tags('p', table.notes)}</section>"
         )

@@ -55,41 +55,47 @@ class Curve {
     return { ...choice, isExact: choice.isExact || this.thresholds[choice.at] === value };
   }
 
-  max_flagged(most) {
-    const choice = this.last((n) => this.tp[n] + this.fp[n] <= most * (1 + ROUNDING));
-    return choice.at < 0 ? { problem: `No threshold flags so few. The fewest is ${this.tp[0] + this.fp[0]}.` } : choice;
-  }
+  // A goal has the fields of a Goal, each a number or undefined.
+  choose(goal) {
+    const { min_precision, min_recall, max_flagged, fp_cost } = goal;
+    const [aim, flagged] = [aimOf(goal), (n) => this.tp[n] + this.fp[n]];
+    const budget = this.last((n) => flagged(n) <= (max_flagged ?? Infinity) * (1 + ROUNDING));
+    const tooFew = (n, which) => ({ problem: `No threshold${which} flags so few. The fewest is ${flagged(n)}.` });
+    if (aim === "budget") return budget.at < 0 ? tooFew(0, "") : budget;
 
-  f1() {
-    return this.best((n) => this.tp[n] / (this.tp[n] + this.fp[n] + this.positives));
-  }
-
-  min_precision(least) {
-    const precision = (n) => this.tp[n] / (this.tp[n] + this.fp[n]);
-    const choice = this.best((n) => (precision(n) >= least * (1 - ROUNDING) ? this.tp[n] : NaN));
-    if (!choice.problem || !this.positives) return choice;
-    return { problem: `No threshold reaches that precision. The best is ${ratio(precision(this.best(precision).at))}.` };
-  }
-
-  min_recall(least) {
-    const reaches = (n) => this.tp[n] / this.positives >= least * (1 - ROUNDING);
-    return this.best((n) => (reaches(n) ? this.tp[n] / (this.tp[n] + this.fp[n]) : NaN), true);
-  }
-
-  costs(alarm, miss) {
-    const saving = (n) => miss * (this.amount === null ? this.tp : this.caught)[n] - alarm * this.fp[n];
-    const choice = this.best(saving);
-    return choice.problem || saving(choice.at) > 0 ? choice : { ...choice, at: -1 };
-  }
-
-  // Of equal merits the strictest wins, unless the one that finds the most is asked for.
-  best(merit, findsMost = false) {
-    const rising = [...this.tp.keys()].filter((n) => this.tp[n] > (this.tp[n - 1] ?? 0) && !Number.isNaN(merit(n)));
+    // Any other aim is best met where recall has just risen.
+    const rising = [...this.tp.keys()].filter((n) => this.tp[n] > (this.tp[n - 1] ?? 0));
     if (!rising.length) return { problem: "There are no positives, so no threshold can be chosen." };
-    const top = rising.reduce((most, n) => Math.max(most, merit(n)), -Infinity);
-    const equals = rising.filter((n) => top - merit(n) <= Math.abs(top) * ROUNDING);
-    return { at: equals.at(findsMost ? -1 : 0), isExact: this.has_every_optimum };
+    const merits = {
+      f1: (n) => this.tp[n] / (flagged(n) + this.positives),
+      precision: (n) => this.tp[n] / flagged(n),
+      recall: (n) => this.tp[n] / this.positives,
+      cost: (n) => goal.fn_cost * (this.amount === null ? this.tp : this.caught)[n] - fp_cost * this.fp[n],
+    };
+    const isSingle = [min_precision, min_recall, max_flagged, fp_cost].filter(isKnown).length <= 1;
+    const isExact = isSingle ? this.has_every_optimum : this.has_every_rise;
+    let allowed = rising.filter((n) => n <= budget.at);
+    const highest = (merit) => allowed.reduce((most, n) => Math.max(most, merit(n)), -Infinity);
+    if (aim === "cost" && !min_precision && !min_recall && !(highest(merits.cost) > 0)) return { at: -1, isExact };
+    if (!allowed.length) return tooFew(rising[0], " that finds a positive");
+    for (const [name, least] of Object.entries({ precision: min_precision ?? 0, recall: min_recall ?? 0 })) {
+      const [best, others] = [highest(merits[name]), allowed.length < rising.length ? " within the other limits" : ""];
+      allowed = allowed.filter((n) => merits[name](n) >= least * (1 - ROUNDING));
+      if (!allowed.length) return { problem: `No threshold reaches that ${name}${others}. The best is ${ratio(best)}.`, isExact };
+    }
+    // Of equal precisions the lowest threshold finds the most. Other ties flag the fewest.
+    const top = highest(merits[aim]);
+    const equals = allowed.filter((n) => top - merits[aim](n) <= Math.abs(top) * ROUNDING);
+    return { at: equals.at(aim === "precision" ? -1 : 0), isExact };
   }
+}
+
+// What is made best among the points that meet a goal's limits.
+function aimOf({ min_precision, min_recall, max_flagged, fp_cost }) {
+  if (isKnown(fp_cost)) return "cost";
+  if (isKnown(min_precision)) return "recall";
+  if (isKnown(min_recall)) return "precision";
+  return isKnown(max_flagged) ? "budget" : "f1";
 }
 
 // A figure is never rounded up to a round number, where it would seem to reach a goal that it misses.

@@ -28,7 +28,9 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
         caught = (
             curve.tp if amounts is None else amounts.mass_above(signed[::-1], inclusive=True)[::-1]
         )
-        kept, has_every_optimum = _kept(curve, caught, most, asked)
+        rises = np.diff(curve.tp, prepend=0) > 0
+        best = _can_be_best(curve.tp, curve.fp) | _can_be_best(caught, curve.fp)
+        kept = _kept(curve, rises if rises.sum() < most else best, most, asked)
         skipped = np.diff(kept, prepend=-1) > 1
         money = np.zeros(len(kept)) if amounts is None else caught[kept]
         tables.append(
@@ -40,7 +42,8 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
                 "positives": curve.positives,
                 "negatives": curve.negatives,
                 "amount": amounts and amounts.total,
-                "has_every_optimum": has_every_optimum,
+                "has_every_optimum": bool(best[kept].sum() == best.sum()),
+                "has_every_rise": bool(rises[kept].sum() == rises.sum()),
             }
         )
     # The numbers' first bytes, then their second ones and so on, compress far better than they do.
@@ -48,12 +51,12 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
     return {"views": views, "table": base64.b64encode(zlib.compress(planes, 3)).decode()}
 
 
-def _kept(curve: Curve, caught: Floats, most: int, asked: Sequence[float]) -> tuple[Indices, bool]:
-    """Return the places of some points, and whether all that can be best for a goal are there."""
+def _kept(curve: Curve, wanted: Bools, most: int, asked: Sequence[float]) -> Indices:
+    """Return the places of some points, with all that are `wanted` unless those are too many."""
     count, sign = len(curve.thresholds), sign_of(curve)
     if count <= most:
-        return np.arange(count), True
-    optimal = np.flatnonzero(_can_be_best(curve.tp, curve.fp) | _can_be_best(caught, curve.fp))
+        return np.arange(count)
+    optimal = np.flatnonzero(wanted)
     stride = len(optimal) // max(most, 4 * _FEWEST_POINTS) + 1
     shares, flagged = np.linspace(0, 1, min(most // 4, 2000)), curve.tp + curve.fp
     spread = [mass.searchsorted(shares * mass[-1]) for mass in (curve.tp, curve.fp)]
@@ -71,13 +74,14 @@ def _kept(curve: Curve, caught: Floats, most: int, asked: Sequence[float]) -> tu
         flagged.searchsorted(budgets, "right"),
     )
     kept = np.concatenate([optimal[::stride], *spread, ends - 1, ends, [0, count - 1]])
-    return np.unique(kept.clip(0, count - 1)), stride == 1
+    return np.unique(kept.clip(0, count - 1))
 
 
 def _can_be_best(gain: Floats, fp: Floats) -> Bools:
     """Return the points that gain something, and that no later one beats in false alarms per gain.
 
-    The best point for a minimum, for an F-beta or for a pair of costs is always one of them.
+    The best point for a minimum, for an F-beta or for a pair of costs is always one of them. For
+    several goals at once it may be any point at which recall rises.
     """
     precision = gain / np.maximum(gain + fp, 1e-300)
     best_later = np.maximum.accumulate(precision[::-1])[::-1]
