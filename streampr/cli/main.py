@@ -1,5 +1,6 @@
 """The program: its commands, and how it ends."""
 
+import gc
 import io
 import os
 import signal
@@ -105,4 +106,5 @@ def main() -> None:
     status = run(sys.argv[1:])
     # Output that could not be written has been reported, and must not fail again at exit.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # Collecting every module's objects at exit takes a tenth of a second.
     sys.exit(status)
