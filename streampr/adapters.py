@@ -7,6 +7,7 @@ import numpy as np
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.exact import ExactPR
 from streampr.inputs.arrays import Array, as_array
+from streampr.inputs.errors import InputError
 
 __all__ = ["trainer_metrics", "xgboost_metric"]
 
@@ -26,9 +27,9 @@ def xgboost_metric(first: Any, second: Any, sample_weight: object = None) -> Any
         sample_weight: The weights that an estimator passes for its evaluation set.
     """
     if not hasattr(second, "get_label"):
-        return _average_precision(first, as_array(second, "scores"), sample_weight)
+        return _of_xgboost(first, second, sample_weight)
     weights = second.get_weight() if len(second.get_weight()) else None
-    return xgboost_metric.__name__, _average_precision(second.get_label(), first, weights)
+    return xgboost_metric.__name__, _of_xgboost(second.get_label(), first, weights)
 
 
 xgboost_metric.__name__ = "aucpr_exact"
@@ -46,17 +47,33 @@ def trainer_metrics(prediction: Any) -> dict[str, float]:
     """
     outputs, labels = prediction.predictions, as_array(prediction.label_ids, "labels")
     logits = as_array(outputs[0] if isinstance(outputs, tuple) else outputs, "scores")
-    if logits.ndim > labels.ndim and logits.shape[-1] > 1:
-        logits = logits.astype(np.float64)
-        if logits.shape[-1] == 2:
-            logits = np.diff(logits)
-        else:  # The log of the softmax ranks as it does, and cannot saturate so soon.
-            logits -= np.logaddexp.reduce(logits, axis=-1, keepdims=True)
-    return {"average_precision": _average_precision(labels, logits, None)}
+    scores = _from_logits(logits) if logits.size > labels.size else logits
+    return {"average_precision": _average_precision(labels, scores, None)}
 
 
-def _average_precision(labels: object, scores: Array, weights: object) -> float:
-    truth, template = as_array(labels, "labels"), ExactPR(ignore_label=_PADDING)
+def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
+    labels, scores = as_array(truth, "labels"), as_array(predictions, "scores")
+    if scores.ndim == 1 and scores.any() and np.array_equal(scores, scores.round()):
+        raise InputError(
+            "XGBoost has predicted classes, and AP needs scores.",
+            'Use the objective "binary:logistic" or "multi:softprob".',
+        )
+    if scores.size > labels.size:
+        are_logits = not np.allclose(scores.sum(axis=-1), 1, atol=1e-4)  # Of a custom objective.
+        scores = _from_logits(scores) if are_logits or scores.shape[-1] == 2 else scores
+    return _average_precision(labels, scores, weights)
+
+
+def _from_logits(logits: Array) -> Array:
+    """Return scores that rank as the softmax over the last axis does, and saturate later."""
+    logits = logits.astype(np.float64)
+    if logits.shape[-1] == 2:
+        return np.diff(logits)
+    return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+
+
+def _average_precision(truth: Array, scores: Array, weights: object) -> float:
+    template = ExactPR(ignore_label=_PADDING)
     if scores.ndim < 2 or scores.shape[-1] == 1:
         template.update(truth, scores, weights=weights)
         return template.curve().average_precision

@@ -60,6 +60,23 @@ def test_xgboosts_own_interface(classes):
     )
 
 
+def test_xgboosts_logits_get_a_softmax_and_its_hard_predictions_are_refused():
+    labels = Y + (X[:, 0] > 1)
+
+    def fitted(objective):
+        model = xgboost.XGBClassifier(n_estimators=3, n_jobs=1, objective=objective)
+        model.set_params(eval_metric=xgboost_metric)
+        return model.fit(X[:600], labels[:600], eval_set=[(X[600:], labels[600:])], verbose=False)
+
+    model = fitted(lambda y, z: (softmax(z, 1) - np.eye(3)[y.astype(int)], np.ones_like(z)))
+    scores = softmax(model.predict(X[600:], output_margin=True).astype(float), 1)
+    assert model.evals_result()["validation_0"]["aucpr_exact"][-1] == pytest.approx(
+        average_precision_score(labels[600:], scores), abs=1e-5
+    )
+    with pytest.raises(ValueError, match="multi:softprob"):
+        fitted("multi:softmax")
+
+
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names", "ignore:.*eval_set")
 def test_lightgbm():
     model = lightgbm.LGBMClassifier(metric="None", num_leaves=2, n_jobs=1, verbose=-1)
@@ -92,11 +109,12 @@ def test_the_trainer(tmp_path):
     assert found == pytest.approx(average_precision_score(Y[:100], scores))
 
 
-@pytest.mark.parametrize("task", ["one logit", "classes", "labels", "tokens"])
+@pytest.mark.parametrize("task", ["one logit", "classes", "labels", "tokens", "column"])
 def test_the_trainers_other_tasks(task):
     logits, classes = X[:, :3], np.arange(900) % 3
     given, truth, labels, scores = {
         "one logit": (logits[:, :1], Y, Y, logits[:, 0]),
+        "column": (logits[:, :2], Y[:, None], Y, softmax(logits[:, :2], 1)[:, 1]),
         "classes": ((logits, X), classes, classes, softmax(logits, 1)),
         "labels": (logits, 1.0 * (X[:, 3:6] > 0), X[:, 3:6] > 0, logits),
         "tokens": (
