@@ -1,6 +1,7 @@
 """How the binary, multiclass and multilabel metrics read their tensors and their arguments."""
 
 import inspect
+import math
 import warnings
 from numbers import Integral
 from typing import Any, ClassVar, Literal
@@ -25,10 +26,19 @@ Thresholds = int | list[float] | Tensor | None
 
 _FEW_CLASSES = 32
 _BINS_PER_RESOLUTION = 16
-"""Roughly. With many classes, `thresholds=n` gives each about n bins, as torchmetrics does."""
+"""Roughly. With more than a few classes, they share the bins that a few would have, until
+`thresholds=n` gives each about n bins, as torchmetrics does."""
 
 
 class TaskMetric(AccumulatingMetric):
+    _grid: Any = None
+    """The thresholds that a metric of points was asked for, if any."""
+
+    @property
+    def thresholds(self) -> Tensor | None:
+        """The fixed thresholds of the points. It is None if they follow the scores, as bins do."""
+        return None if self._grid is None else self._tensor(self._grid)
+
     def _templates(
         self,
         template: Buffered | None,
@@ -54,8 +64,9 @@ class TaskMetric(AccumulatingMetric):
     def _binned(self, thresholds: Any, classes: int) -> Buffered:
         if not isinstance(thresholds, Integral):
             return HistogramPR(cuts=thresholds)
-        is_many = isinstance(classes, Integral) and classes > _FEW_CLASSES
-        return HistogramPR(-(-int(thresholds) // (_BINS_PER_RESOLUTION if is_many else 1)))
+        count = int(classes) if isinstance(classes, Integral) else 1
+        coarser = min(max(count / _FEW_CLASSES, 1), _BINS_PER_RESOLUTION)
+        return HistogramPR(math.ceil(int(thresholds) / coarser))
 
 
 class BinaryMetric(TaskMetric):

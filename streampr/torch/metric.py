@@ -54,6 +54,7 @@ class AccumulatingMetric(Metric):
         "_fingerprint",
         "_exchange",
         "ignore_index",
+        "thresholds",
     ]
 
     def __init__(self, pr: Counter, exact: Counter, *settings: object, **kwargs: Any) -> None:
@@ -140,7 +141,8 @@ class AccumulatingMetric(Metric):
         state = (
             incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         )
-        self._merge(_accumulator_in(state.get("state"), "The incoming state"))
+        incoming = _accumulator_in(state.get("state"), "The incoming state")
+        self._merge(protocol.as_coarse_as(self._store.pr, incoming))
 
     @property
     def metric_state(self) -> dict[str, Any]:

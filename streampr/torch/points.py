@@ -36,8 +36,6 @@ Normalization = Literal["sigmoid", "softmax"] | None
 
 
 class _PointMetric(TaskMetric):
-    _grid: Any = None
-    """The thresholds that were asked for, if any."""
     _sigmoid = True
 
     def __init__(
@@ -51,7 +49,10 @@ class _PointMetric(TaskMetric):
             thresholds = torch.linspace(
                 0, 1, as_count(thresholds, "number of thresholds", 2, 10**6)
             )
-        grid = self.__dict__["_grid"] = as_thresholds(thresholds, "threshold")
+        grid = as_thresholds(thresholds, "threshold")
+        if isinstance(thresholds, list):  # Rounded as scores are, so that 0.7 reaches 0.7.
+            grid = torch.tensor(grid.tolist()).double().numpy()
+        self.__dict__["_grid"] = grid
         return GridPR(np.concatenate([grid, _logits(grid)]))
 
     def _curves_of(self, pr: Any) -> tuple[list[Curve], bool]:
@@ -138,6 +139,7 @@ class _BestPoint(_PointMetric):
         thresholds, tp, fp = self._points(curve, logits, steps_suffice=True)
         (at,) = np.nonzero(tp)
         at = at[::-1] if self._grid is None else at[np.argsort(-thresholds[at])]
+        at = at[np.diff((tp + fp)[at], prepend=0) > 0]  # Of equal points, the strictest.
         tp, fp = tp[at], fp[at]
         # Places stand in for the thresholds, since a sigmoid may have made some of those equal.
         points = Candidates(

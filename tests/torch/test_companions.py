@@ -83,6 +83,17 @@ def test_points_at_given_thresholds_equal_torchmetrics(name, task, logits, thres
     assert_same(found, expected)
 
 
+@pytest.mark.parametrize("name", list(GOALS)[2:])
+def test_scores_that_equal_a_listed_threshold_reach_it(name):
+    preds, target = torch.tensor([0.7, 0.7, 0.9, 0.3, 0.1]), torch.tensor([1, 1, 1, 0, 0])
+    mine, theirs = (
+        getattr(library, name)("binary", **GOALS[name], thresholds=[0.1, 0.6, 0.7, 0.9])
+        for library in (ours, torchmetrics)
+    )
+    assert_same(after_epoch(mine, preds, target), after_epoch(theirs, preds, target))
+    assert torch.equal(mine.thresholds, theirs.thresholds)
+
+
 @pytest.mark.parametrize(
     ("name", "task", "settings"),
     [
@@ -122,18 +133,20 @@ def test_many_classes_equal_torchmetrics(name, task):
     assert_same(found, expected)
 
 
-def test_many_labels_get_about_as_many_bins_as_thresholds_and_load_finer_ones():
-    preds, target = rows("multilabel", count=3000, classes=40)
+def test_many_labels_share_their_bins_and_take_in_finer_ones():
+    preds, target = rows("multilabel", count=3000, classes=128)
     preds += torch.rand(preds.shape, generator=torch.Generator().manual_seed(0)) / 100
-    finer = ours.MultilabelAveragePrecision(40, template=HistogramPR(200))
-    direct, resumed = (ours.MultilabelAveragePrecision(40, thresholds=200) for _ in "ab")
+    finer = ours.MultilabelAveragePrecision(128, template=HistogramPR(40))
+    direct = ours.MultilabelAveragePrecision(128, template=HistogramPR(10))
+    resumed, merged = (ours.MultilabelAveragePrecision(128, thresholds=40) for _ in "ab")
     finer.persistent(True)
     finer.update(preds, target)
     direct.update(preds, target)
     resumed.load_state_dict(finer.state_dict())
-    for curve, twin in zip(direct.curves(), resumed.curves(), strict=True):
-        assert 50 < len(curve.thresholds) <= 250
-        assert curve.thresholds.tolist() == twin.thresholds.tolist()
+    merged.merge_state(finer)
+    expected = [curve.thresholds.tolist() for curve in direct.curves()]
+    for metric in (resumed, merged):
+        assert [curve.thresholds.tolist() for curve in metric.curves()] == expected
 
 
 @pytest.mark.filterwarnings("ignore:Left out of the mean", "ignore:.*has no rows")
