@@ -1,6 +1,7 @@
 """Curves and containers as a notebook shows them: tables, pictures and HTML."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -97,6 +98,9 @@ def _members(pr: Any) -> list[tuple[tuple[Key, ...], Any]]:
     traits = protocol.traits(pr)
     if traits.classes and traits.grouping is not None:
         return [((*parts_of(k), label), m) for k, own in pr.items() for label, m in own.items()]
+    if traits.timed:
+        step = protocol.settings(pr)["step"]
+        return [((datetime.fromtimestamp(key * step, UTC),), pane) for key, pane in pr.items()]
     return [(parts_of(key), member) for key, member in pr.items()]
 
 

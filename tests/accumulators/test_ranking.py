@@ -152,3 +152,10 @@ def test_images_take_a_weight_each_and_name_a_bad_pixel():
     scores[1, 2, 3] = np.nan
     with pytest.raises(InputError, match=r"Row \[1, 2, 3\]: score NaN"):
         pr.update(labels, scores, weights=1)
+
+
+def test_a_tuple_as_long_as_the_queries_is_one_key_with_a_warning():
+    pr = GroupedPR()
+    with pytest.warns(UserWarning, match="give a list"):
+        pr.update(np.eye(3), np.eye(3), groups=(7, 8, 9))
+    assert pr.keys() == [(7, 8, 9)]

@@ -53,6 +53,12 @@ def test_keys_become_columns():
     assert pr.to_arrow()["group"].to_pylist() == [str(2**70)] * 2 + ["x"] * 2
 
 
+def test_the_panes_of_a_window_are_named_by_their_start():
+    pr = streampr.WindowedPR("1d", "1h")
+    pr.update(LABELS, SCORES, times="2026-01-31T09:30:00Z")
+    assert pr.to_arrow()["start"].to_pylist() == [pd.Timestamp("2026-01-31T09:00Z")]
+
+
 def test_a_container_draws_its_worst_members_or_those_asked_for():
     pr = streampr.GroupedPR()
     pr.update(np.eye(12), np.tile(np.arange(12), (12, 1)), groups=np.arange(12))
