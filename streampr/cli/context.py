@@ -3,13 +3,17 @@
 from datetime import datetime
 from typing import Any
 
+from streampr.cli.loading import files_of
 from streampr.cli.messages import warnings_given
 from streampr.cli.options import LogOptions
 from streampr.engine.query import Query
 from streampr.engine.scan import Reading
+from streampr.inputs.times import DAY
 from streampr.render.charts import wall_clock
 from streampr.render.report.page import Context
 from streampr.storage import shown_name
+
+_UNKNOWN_FILTERS = "A state does not record the filters that its rows passed."
 
 
 def context_of(options: LogOptions, query: Query, reading: Reading) -> Context:
@@ -29,6 +33,7 @@ def context_of(options: LogOptions, query: Query, reading: Reading) -> Context:
         "As of": options.as_of,
         "Maturity": options.maturity,
         "Time zone": options.timezone,
+        "Saved states": _UNKNOWN_FILTERS * any(file.is_state for file in files_of(query.source)),
     }
     immature = None
     if reading.immature:
@@ -37,4 +42,7 @@ def context_of(options: LogOptions, query: Query, reading: Reading) -> Context:
         )
         immature = first, last
     title = ", ".join(map(shown_name, options.logs))
-    return Context(title, [(k, v) for k, v in facts.items() if v], list(warnings_given), immature)
+    periods = query.grouping.periods if query.grouping else None
+    period = (periods.seconds or periods.months * 28 * DAY) if periods else None
+    given = [(name, text) for name, text in facts.items() if text]
+    return Context(title, given, list(warnings_given), immature, period)

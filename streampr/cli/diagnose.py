@@ -28,7 +28,7 @@ def diagnose(
     json: Json = False,
 ) -> None:
     """Find since when and for whom AP has changed, and which slices the model is weak on."""
-    from streampr.analysis.diagnosis.diagnose import diagnosed
+    from streampr.analysis.diagnosis.diagnose import daily_by_default, diagnosed
     from streampr.cli.context import context_of
     from streampr.cli.loading import only_score, query_of, running, template
     from streampr.cli.outputs import check_outputs, inputs_of
@@ -39,7 +39,7 @@ def diagnose(
     from streampr.render.terminal import print_facts, print_table
 
     summariser = Summariser(confidence, options.negative_rate)
-    query = query_of(options, score=only_score(options))
+    query = daily_by_default(query_of(options, score=only_score(options)))
     check_outputs({"--plot": plot, "--report": report}, inputs_of(query))
     if options.amount:
         warn("--amount has no effect here, as a diagnosis is of AP, which counts rows.")
@@ -51,7 +51,9 @@ def diagnose(
     summary = summariser.of_diagnosis(result) | reading.counts
     context = context_of(options, query, reading)
     if plot:
-        charts = change_charts(summary) or [Chart(sentences(summary)[0], "", "", [])]
+        charts = change_charts(summary, context.period) or [
+            Chart(sentences(summary)[0], "", "", [])
+        ]
         write_plot(plot, context.line, [], charts)
     if report:
         diagnosis_page(result.curve, summary, context).write(report)

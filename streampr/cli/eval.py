@@ -141,7 +141,7 @@ def _write_pictures(
         whole += f" ({len(result.parts) - len(worst):,} not drawn)" * (
             len(result.parts) > len(worst)
         )
-        trend = trend_chart(result.summary, context.immature)
+        trend = trend_chart(result.summary, context.immature, context.period)
         write_plot(plot, context.line, [(whole, result.curve), *worst], [trend] if trend else [])
     if report:
         evaluation_page(result, context).write(report)

@@ -480,6 +480,13 @@ def amounts_of(curve: Curve) -> Runs | None:
     return curve._amounts
 
 
+def far_ends(curve: Curve) -> Floats:
+    """Return the strictest score in each point's bin, or NaN where a point has only one score."""
+    ends, signed = np.full(len(curve.thresholds), np.nan), curve._sign * curve.thresholds
+    ends[(-signed).searchsorted(-curve._spans.low)] = curve._sign * curve._spans.high
+    return ends
+
+
 def row_weights(curve: Curve) -> tuple[float, float]:
     return curve._row_weights
 

@@ -84,13 +84,14 @@ def weak_table(summary: Summary) -> TextTable:
     return TextTable(["Weak slice", "Rows", "AP", "Adjusted AP*", "The rest*"], rows, 1, [note])
 
 
-def change_charts(summary: Summary) -> list[Chart]:
+def change_charts(summary: Summary, period: float | None) -> list[Chart]:
     """Return each change's slice against the rest, over time."""
     charts, periods = [], summary["periods"]
     for change in summary["changes"]:
-        series = [over_time(slice_name(change["where"]), periods, change["inside"])]
+        series = [over_time(slice_name(change["where"]), periods, change["inside"], period=period)]
         if change["where"]:
-            series.append(over_time("the rest", periods, change["outside"])._replace(is_muted=True))
+            rest = over_time("the rest", periods, change["outside"], period=period)
+            series.append(rest._replace(is_muted=True))
         title = f"{change['kind'].title()}: an effect of {change['effect']:+.3f} on overall AP"
         chart = Chart(title, "Start of the period", FIGURES[change["kind"]], series)
         charts.append(chart._replace(start=wall_clock(change["start"])))

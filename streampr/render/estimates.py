@@ -122,7 +122,7 @@ def estimate_chart(summary: Summary) -> Chart:
     return Chart("Measured, and estimated", "", "Average precision", series, categories=names)
 
 
-def estimate_trends(summary: Summary) -> list[Chart]:
+def estimate_trends(summary: Summary, period: float | None) -> list[Chart]:
     """Return each group's estimates over time: of AP, and of the figures at each threshold."""
     _, keys, groups = keyed_groups(summary)
 
@@ -135,7 +135,7 @@ def estimate_trends(summary: Summary) -> list[Chart]:
     for at, point in enumerate(summary["from_scores"]["points"]):
         figures += [(f"{name.title()} at {point['threshold']!r}", at, name) for name in RATIOS]
     charts = []
-    for line in sorted(lines_of(keys), key=lowest)[:_MOST_TRENDS]:
+    for line in sorted(lines_of(keys, period), key=lowest)[:_MOST_TRENDS]:
         periods = [groups[at] for at in line.parts]
         for label, point, name in figures:
             series = [_trend(line, periods, way, point, name) for way in _WAYS if periods[0][way]]

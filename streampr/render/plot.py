@@ -11,6 +11,7 @@ from streampr.curves.curve import Curve, steps_of
 from streampr.inputs.errors import printable
 from streampr.render.charts import Chart
 from streampr.render.figures import ratio
+from streampr.render.names import told_apart
 from streampr.storage import Name, replacing, suffix_of
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 MOST_CURVES = 9
 """Beside that of all rows. Matplotlib has ten colours."""
 _COLUMNS = 4000  # More than there are pixels across a plot.
+_LONGEST_NAME = 36
+_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fontsize": "small"}
 _CHANCE = "Chance level"
 _STYLES: dict[str, dict[str, Any]] = {
     "dots": {"marker": "."},
@@ -88,9 +91,10 @@ def write_plot(
 def _draw_chart(chart: Chart, ax: Any) -> None:
     from matplotlib.dates import ConciseDateFormatter
 
-    for series in chart.series:
+    names = told_apart([series.name for series in chart.series], _LONGEST_NAME)
+    for series, name in zip(chart.series, names, strict=True):
         style = _STYLES[series.style] | ({"color": "0.55"} if series.is_muted else {})
-        [line] = ax.plot(series.x, series.y, label=plain_label(series.name), **style)
+        [line] = ax.plot(series.x, series.y, label=plain_label(name), **style)
         if series.intervals:
             shade = ax.vlines if series.style == "dots" else ax.fill_between
             shade(series.x, *np.transpose(series.intervals), color=line.get_color(), alpha=0.25)
@@ -111,20 +115,21 @@ def _draw_chart(chart: Chart, ax: Any) -> None:
         if isinstance(next(iter(chart.series[0].x), None), datetime):
             dates = ConciseDateFormatter(ax.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
             ax.xaxis.set_major_formatter(dates)
-        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+        ax.legend(**_BESIDE)
     else:
         ax.set_axis_off()
 
 
 def draw_named(curves: Sequence[tuple[str, Curve]], ax: "Axes | None") -> "Axes":
     """Draw curves, of which the first is that of all rows and gives the chance level."""
-    for index, (name, curve) in enumerate(curves):
+    names = told_apart([name for name, _ in curves], _LONGEST_NAME)
+    for index, (name, (_, curve)) in enumerate(zip(names, curves, strict=True)):
         label = f"{plain_label(name)}: AP = {ratio(curve.average_precision)}" if name else None
         pooled = {"color": "black", "lw": 2, "zorder": 3} if name and not index else {}
         ax = draw(curve, ax, label, index == 0, index == 0, pooled)
     assert ax is not None
     if len(curves) >= 4:
-        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+        ax.legend(**_BESIDE)
     return ax
 
 

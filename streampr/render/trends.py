@@ -24,13 +24,13 @@ class Line(NamedTuple):
     """In seconds."""
 
 
-def lines_of(keys: Sequence[Sequence[Key]]) -> list[Line]:
+def lines_of(keys: Sequence[Sequence[Key]], period: float | None) -> list[Line]:
     """Return a line for each combination of the keys' other parts; none if they have no period."""
     found: dict[tuple[Key, ...], list[tuple[datetime, int]]] = {}
     for place, key in enumerate(keys):
         for at in [at for at, part in enumerate(key) if isinstance(part, datetime)][-1:]:
             found.setdefault((*key[:at], *key[at + 1 :]), []).append((key[at], place))
-    period = shortest_period([start for periods in found.values() for start, _ in periods])
+    period = period or shortest_period([start for each in found.values() for start, _ in each])
     return [
         Line(
             ", ".join(map(key_text, key)), [s for s, _ in periods], [p for _, p in periods], period
@@ -39,14 +39,16 @@ def lines_of(keys: Sequence[Sequence[Key]]) -> list[Line]:
     ]
 
 
-def worst_lines_first(summary: Summary) -> list[Line]:
+def worst_lines_first(summary: Summary, period: float | None) -> list[Line]:
     """Return the lines of an evaluation, from the one whose AP has most clearly fallen."""
     _, keys, parts = keyed_parts(summary)
-    return sorted(lines_of(keys), key=lambda line: -_fall([parts[at] for at in line.parts]))
+    return sorted(lines_of(keys, period), key=lambda line: -_fall([parts[at] for at in line.parts]))
 
 
-def trend_chart(summary: Summary, immature: tuple[datetime, datetime] | None) -> Chart | None:
-    lines, (_, _, parts) = worst_lines_first(summary), keyed_parts(summary)
+def trend_chart(
+    summary: Summary, immature: tuple[datetime, datetime] | None, period: float | None
+) -> Chart | None:
+    lines, (_, _, parts) = worst_lines_first(summary, period), keyed_parts(summary)
     series = [
         over_time(
             line.name or "All rows",

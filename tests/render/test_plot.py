@@ -66,3 +66,13 @@ def test_a_plot_over_time_names_the_group_that_fell_and_counts_the_rest(cli, fol
     assert next(text for text in texts if re.fullmatch(r"1\d\d", text)) == "111"
     assert "4 more are not drawn" in " ".join(texts)
     assert "log; score column: score; where: t &gt; 0" in texts
+
+
+def test_long_names_are_shortened_and_still_differ(cli, folder):
+    names = [f"{'x' * 70}zone{n}{'y' * 80}" for n in range(5)]
+    rows = "".join(f"{n % 2},0.{n},{names[n % 5]}\n" for n in range(10))
+    (folder / "log.csv").write_text("label,score,g\n" + rows)
+    assert "Warning" not in cli("eval", "log.csv", "--by", "g", "--plot", "p.svg").err
+    legend = re.findall(r"<!-- (x.*): AP", (folder / "p.svg").read_text())
+    assert len(set(legend)) == 5
+    assert max(map(len, legend)) < 40

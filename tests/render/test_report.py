@@ -157,6 +157,37 @@ def test_a_typed_threshold_is_exact_or_says_that_it_is_not(report, monkeypatch):
     assert remarks == [False] * 4 + [True] * 2
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_typed_threshold_inside_a_bin_says_so(report, sign):
+    labels, scores = model(5000)
+    flags = ["--resolution", 4, f"--thresholds={sign * 0.4}"] + ["--lower-is-positive"] * (sign < 0)
+    page = report({"label": labels, "score": sign * scores}, *flags)
+    for threshold, is_exact in ((0.3, False), (0.4, True)):
+        aim(page, typed=sign * threshold)
+        used = sign * float(page.inner_text("#threshold"))
+        assert shown_matrix(page) == confusion(labels, scores, used)
+        assert (used == threshold, not page.inner_text("#remark")) == (is_exact, is_exact)
+
+
+def test_periods_whose_rows_were_all_skipped_have_no_curve_and_no_budget(report):
+    log = pd.DataFrame(regions())
+    log["label"] = log.label.astype(float).where(log.t < log.t.max())
+    page = report(log, "--missing", "skip", "--time", "t", "--every", "1d")
+    aim(page, max_flagged=50)
+    page.select_option("#period", "a period")
+    assert sum(shown_matrix(page)[:2]) == 9 * 50
+    page.select_option("#scale", "rank")
+    page.get_by_role("cell", name="2026-01-12").click()
+    assert page.inner_text("#remark") == "There are no rows."
+
+
+def test_a_trend_has_gaps_even_if_no_two_periods_are_adjacent(report):
+    labels, scores = model(600)
+    columns = {"label": labels, "score": scores, "t": 1_767_225_600 + np.arange(600) % 4 * 259_200}
+    page = report(columns, "--time", "t", "--every", "1d")
+    assert page.get_attribute("#trend path", "d").count("M") == 4
+
+
 def test_a_goal_is_never_rounded_across_or_misread(report):
     page = report({"label": [1, 0], "score": [0.5, 0.5], "w": [89_998, 10_002]}, "--weight", "w")
     assert page.inner_text("#precision") == "0.89998"
@@ -170,6 +201,9 @@ def test_a_goal_is_never_rounded_across_or_misread(report):
         aim(page, **{goal: typed})
         assert words in page.inner_text("#remark")
         assert page.is_hidden("#matrix")
+    page = report({"label": [1, 0], "score": [0.5, 0.5], "w": [91_236, 8_764]}, "--weight", "w")
+    aim(page, min_precision=0.9124)
+    assert "The best is 0.91236" in page.inner_text("#remark")
 
 
 def test_crowded_scores_are_spread_out_and_can_be_zoomed(report):
@@ -338,4 +372,5 @@ def test_on_a_phone_ap_is_in_view_and_text_is_kept(report):
     assert box["x"] + box["width"] < 390
     assert page.locator("#curve svg text").first.bounding_box()["height"] > 10
     assert set(texts[1:]) < set(page.locator(".scroll td.text").all_text_contents())
+    assert page.locator("#scores text[text-anchor=middle]").count() > 3
     assert "sum the rows' weights" in page.inner_text("#matrix")

@@ -79,8 +79,12 @@ def diagnose(
     >>> str(change.start.date()), change.kind, round(change.effect, 2)
     ('2026-01-06', 'ranking', -0.5)
     """
-    query = Query(source, **options)
+    query = daily_by_default(Query(source, **options))
     return diagnosed(query, depth, min_change, template, negative_rate, confidence)[0]
+
+
+def daily_by_default(query: Query) -> Query:
+    return replace(query, every=query.every or (None if query.time is None else "1d"))
 
 
 def diagnosed(
@@ -94,7 +98,6 @@ def diagnosed(
     """Return the diagnosis, and what its scan has found."""
     depth, z = as_count(depth, "depth", 1, 6), z_score(confidence)
     min_change = as_number(min_change, "least change", 0, 1)
-    query = replace(query, every=query.every or (None if query.time is None else "1d"))
     if query.grouping is None or query.class_scores is not None:
         cause = "A diagnosis takes one column of scores, and something to search."
         raise InputError(cause, "Give the columns with `by=`, the times with `time=`, or both.")

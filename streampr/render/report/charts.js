@@ -32,6 +32,7 @@ function numberTicks([low, high], most) {
   const step = power * [1, 2, 5, 10].find((times) => times * power >= rough * (1 - 1e-9));
   const first = Math.ceil(low / step - 1e-9);
   const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 6 });
+  if ((first + 1) * step > high && most < 8) return numberTicks([low, high], 2 * most); // One tick is no scale.
   return Array.from({ length: most + 2 }, (_, n) => +((first + n) * step).toPrecision(14))
     .filter((value) => value <= high + step * 1e-9)
     .map((value) => [value, Math.abs(value) >= 1e4 && Math.abs(value) < 1e15 ? short.format(value) : String(value)]);
@@ -117,7 +118,7 @@ function drawChart(figure, chart) {
   if (immature.length) {
     const [from, to] = immature.map((time) => Math.min(right, Math.max(left, x(time))));
     add(plot, "rect", { class: "shade", x: from, width: to - from, y: top, height: bottom - top });
-    add(plot, "text", { x: from + 5, y: bottom - 6 }, "Immature");
+    add(svg, "text", { x: Math.min(from + 5, width - 62), y: bottom - 6 }, "Immature");
   }
   if (isKnown(chart.level?.[1])) add(plot, "line", { class: "guide", x1: left, x2: right, y1: y(chart.level[1]), y2: y(chart.level[1]) });
   if (chart.start) add(plot, "line", { class: "guide", x1: x(asNumber(chart.start)), x2: x(asNumber(chart.start)), y1: top, y2: bottom });

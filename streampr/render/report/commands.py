@@ -8,7 +8,8 @@ from streampr.inputs.errors import printable
 from streampr.render import comparison, diagnosis, estimates, trends, wording
 from streampr.render.charts import curves_chart, with_breaks
 from streampr.render.figures import comparator
-from streampr.render.report.page import Context, Page, shortened
+from streampr.render.names import told_apart
+from streampr.render.report.page import Context, Page
 from streampr.render.report.points import packed
 
 _MOST_COMPARED = 500
@@ -28,23 +29,24 @@ def evaluation_page(result: Evaluation, context: Context) -> Page:
     asked += [curve.choose().threshold] if curve.positives else []
     _, _, parts = wording.keyed_parts(summary)
     whole = "All classes, pooled" if "classes" in summary else "All rows"
-    lines = trends.worst_lines_first(summary)
+    lines = trends.worst_lines_first(summary, context.period)
+    periods = [each for line in lines for each in zip(line.starts, line.parts, strict=True)]
     page.data["explorer"] = packed(curve, result.parts, asked) | {
         "lower_is_positive": curve.lower_is_positive,
-        "names": [whole, *(printable(shortened(name)) for name in wording.part_names(summary))],
+        "names": [whole, *map(printable, told_apart(wording.part_names(summary)))],
         "values": [curve.average_precision, *(part["average_precision"] for part in parts)],
         "intervals": [None, *(part["average_precision_interval"] for part in parts)],
         "lines": [
             {
-                "name": printable(shortened(line.name)) or "All rows",
+                "name": printable(name) or "All rows",
                 "periods": [
                     (time, None if at is None else line.parts[at] + 1)
                     for time, at in with_breaks(line.starts, line.period)
                 ],
             }
-            for line in lines
+            for line, name in zip(lines, told_apart([line.name for line in lines]), strict=True)
         ],
-        "periods": len({start for line in lines for start in line.starts}),
+        "periods": len({start for start, at in periods if parts[at]["rows"]}),
         "level": wording.level(summary["confidence"]),
         "most_lines": trends.MOST_LINES,
         "note": trends.not_drawn(len(lines)),
@@ -81,7 +83,7 @@ def comparison_page(
 def diagnosis_page(curve: Curve, summary: Summary, context: Context) -> Page:
     page, charts = (
         Page(context, diagnosis.diagnosis_facts(summary)),
-        diagnosis.change_charts(summary),
+        diagnosis.change_charts(summary, context.period),
     )
     for at, sentence in enumerate(diagnosis.sentences(summary)):
         page.add_text(sentence)
@@ -97,7 +99,7 @@ def estimates_page(settled: Curve, summary: Summary, confidence: float, context:
     page = Page(context, estimates.summary_facts(summary, confidence))
     page.add_charts([estimates.estimate_chart(summary)])
     page.add_charts([curves_chart("The curve that was measured", [("Settled rows", settled)])])
-    if charts := estimates.estimate_trends(summary):
+    if charts := estimates.estimate_trends(summary, context.period):
         marked = [chart._replace(immature=context.immature) for chart in charts]
         page.add_charts(marked, wide=True, menu=True)
     if "groups" in summary:

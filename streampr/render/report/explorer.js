@@ -25,7 +25,7 @@ function scaleOf(curve, isByRank) {
   const range = extent(thresholds);
   const middle = Math.abs(thresholds[reaching(0.1)] / 2 - thresholds[reaching(0.9)] / 2);
   const isCrowded = points > 20 && !(middle > (range[1] / 2 - range[0] / 2) / 5);
-  if (!(isByRank ?? isCrowded)) return { isByRank: false, range, xs: thresholds.map((t) => Math.min(range[1], Math.max(range[0], t))) };
+  if (!points || !(isByRank ?? isCrowded)) return { isByRank: false, range, xs: thresholds.map((t) => Math.min(range[1], Math.max(range[0], t))) };
   const turned = (share) => (sign > 0 ? 1 - share : share);
   const ticks = ([low, high], most) => {
     const places = Array.from({ length: most + 1 }, (_, n) => low + ((high - low) * n) / most);

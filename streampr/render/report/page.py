@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from streampr.inputs.errors import printable
 from streampr.render.charts import Chart
 from streampr.render.json import to_json
+from streampr.render.names import shortened, told_apart
 from streampr.render.wording import Facts, TextTable
 from streampr.storage import Name, replacing
 
-_LONGEST_NAME = 50
 _SCRIPTS = ("charts.js", "points.js", "explorer.js", "page.js")
 
 
@@ -25,10 +25,12 @@ class Context(NamedTuple):
     """The columns and the filters."""
     warnings: Sequence[str]
     immature: tuple[datetime, datetime] | None
+    period: float | None
+    """The seconds of `--every`, by which a trend knows that periods are missing."""
 
     @property
     def line(self) -> str:
-        title = shortened(self.title, 2 * _LONGEST_NAME)
+        title = shortened(self.title, 100)
         return "; ".join([title, *(f"{name.lower()}: {value}" for name, value in self.facts)])
 
 
@@ -50,7 +52,7 @@ class Page:
     ) -> None:
         """Add a place for one chart, which the reader picks from a `menu` or by a table's row."""
         self.data["charts"].append([_plain(chart) for chart in charts])
-        options = _tags("option", [shortened(chart.title, 2 * _LONGEST_NAME) for chart in charts])
+        options = _tags("option", told_apart([chart.title for chart in charts], 100))
         choice = f'<select aria-label="The chart to show" autocomplete=off>{options}</select>'
         self._sections.append(
             f'<section class="chart{" wide" * wide}"><h2></h2>'
@@ -71,10 +73,13 @@ class Page:
             order = [*order[:names], at, at + 1, *order[names:at], *order[at + 2 :]]
             places.sort(key=lambda row: float(table.rows[row][at].replace("n/a", "inf")))
 
+        texts = [name for cells in (table.header, *table.rows) for name in cells[:names]]
+        short = dict(zip(texts, told_apart(texts), strict=True))
+
         def row(tag: str, cells: list[str], attributes: str = "") -> str:
             cells = [cells[column] for column in order]
             text = "".join(
-                _tags(tag, [shortened(name)], f' class=text title="{_escaped(name)}"')
+                _tags(tag, [short[name]], f' class=text title="{_escaped(name)}"')
                 for name in cells[:names]
             )
             return f"<tr{attributes}>{text}{_tags(tag, cells[names:])}</tr>\n"
@@ -94,7 +99,7 @@ class Page:
 
     def write(self, path: Name) -> None:
         page = Template(_asset("page.html")).substitute(
-            title=_escaped(shortened(self._context.title, 3 * _LONGEST_NAME)),
+            title=_escaped(shortened(self._context.title, 150)),
             style=_asset("page.css"),
             warnings=_tags("p", self._context.warnings, " class=warning"),
             facts="".join(_tags("dt", [name]) + _tags("dd", [text]) for name, text in self._facts),
@@ -106,14 +111,9 @@ class Page:
             file.write(page.encode())
 
 
-def shortened(text: str, most: int = _LONGEST_NAME) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
-
-
 def _plain(chart: Chart) -> dict[str, Any]:
-    series = [
-        each._asdict() | {"name": printable(shortened(each.name, 70))} for each in chart.series
-    ]
+    names = map(printable, told_apart([each.name for each in chart.series], 70))
+    series = [each._asdict() | {"name": n} for each, n in zip(chart.series, names, strict=True)]
     return chart._asdict() | {"series": series, "title": printable(shortened(chart.title, 100))}
 
 

@@ -1,7 +1,7 @@
 // The points that points.py packed, and the best of them for a goal, by the rules of choice.py.
 
 const ROUNDING = 1e-13;
-const COLUMNS = ["thresholds", "tp", "fp", "caught", "skipped"];
+const COLUMNS = ["thresholds", "far_ends", "tp", "fp", "caught", "skipped"];
 
 async function unpack({ views, table, lower_is_positive }) {
   const text = atob(table);
@@ -52,7 +52,8 @@ class Curve {
 
   threshold(value) {
     const choice = this.last((n) => this.sign * this.thresholds[n] >= this.sign * value);
-    return { ...choice, isExact: choice.isExact || this.thresholds[choice.at] === value };
+    const isInBin = this.sign * value <= this.sign * this.far_ends[choice.at + 1];
+    return { ...choice, isExact: (choice.isExact && !isInBin) || this.thresholds[choice.at] === value };
   }
 
   // A goal has the fields of a Goal, each a number or undefined.
@@ -81,7 +82,7 @@ class Curve {
     for (const [name, least] of Object.entries({ precision: min_precision ?? 0, recall: min_recall ?? 0 })) {
       const [best, others] = [highest(merits[name]), allowed.length < rising.length ? " within the other limits" : ""];
       allowed = allowed.filter((n) => merits[name](n) >= least * (1 - ROUNDING));
-      if (!allowed.length) return { problem: `No threshold reaches that ${name}${others}. The best is ${ratio(best)}.`, isExact };
+      if (!allowed.length) return { problem: `No threshold reaches that ${name}${others}. The best is ${ratio(best, 4, least)}.`, isExact };
     }
     // Of equal precisions the lowest threshold finds the most. Other ties flag the fewest.
     const top = highest(merits[aim]);
@@ -98,10 +99,10 @@ function aimOf({ min_precision, min_recall, max_flagged, fp_cost }) {
   return isKnown(max_flagged) ? "budget" : "f1";
 }
 
-// A figure is never rounded up to a round number, where it would seem to reach a goal that it misses.
-function ratio(value, places = 4) {
+// A figure is never rounded up to a round number or to `goal`, where it would seem to reach a goal that it misses.
+function ratio(value, places = 4, goal = Infinity) {
   if (Number.isNaN(value)) return "n/a";
-  const misleads = (text) => (text.endsWith("0") && +text > value * (1 + ROUNDING)) || (value > 0 && +text === 0);
+  const misleads = (text) => ((text.endsWith("0") || +text >= goal) && +text > value * (1 + ROUNDING)) || (value > 0 && +text === 0);
   while (places < 15 && misleads(value.toFixed(places))) places++;
   return value.toFixed(places);
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streampr.curves.curve import Curve, amounts_of, sign_of
+from streampr.curves.curve import Curve, amounts_of, far_ends, sign_of
 from streampr.inputs.arrays import Bools, Floats, Indices
 
 _POINTS_OF_ALL_ROWS = 120_000
@@ -33,9 +33,8 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
         kept = _kept(curve, rises if rises.sum() < most else best, most, asked)
         skipped = np.diff(kept, prepend=-1) > 1
         money = np.zeros(len(kept)) if amounts is None else caught[kept]
-        tables.append(
-            np.array([curve.thresholds[kept], curve.tp[kept], curve.fp[kept], money, skipped])
-        )
+        columns = curve.thresholds, far_ends(curve), curve.tp, curve.fp
+        tables.append(np.array([*(column[kept] for column in columns), money, skipped]))
         views.append(
             {
                 "points": len(kept),
