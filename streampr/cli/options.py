@@ -150,9 +150,8 @@ class LogOptions:
         str | None, _text("--date-order", "dmy|mdy", "How to read a date such as 01/02/2026.")
     ] = None
     quoting: Annotated[
-        str,
-        _text("--quoting", "STYLE", "Quotes inside values: double (default), backslash or none."),
-    ] = "double"
+        str | None, _text("--quoting", "STYLE", "Quotes inside values: double, backslash or none.")
+    ] = None
     no_header: Annotated[
         bool, _text("--no-header", None, "Name columns by their position, from 1.")
     ] = False

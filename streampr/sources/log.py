@@ -12,7 +12,7 @@ _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
 _CHOICES = {
     "missing": ("error", "skip"),
     "decimal": (None, ".", ","),
-    "quoting": ("double", "backslash", "none"),
+    "quoting": (None, "double", "backslash", "none"),
     "date_order": (None, "dmy", "mdy"),
 }
 
@@ -36,6 +36,8 @@ class Log:
         null_labels: The words for a missing label, in place of the usual ones, for when "None" or
             "NA" is a class.
         date_order: Whether 01/02/2026 has the day first ("dmy") or the month ("mdy").
+        time_format: What times that are numbers stand for, where that is in doubt: "seconds", a
+            "spreadsheet"'s date serials, or a pattern of `strptime` such as "%Y%m".
     """
 
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Any
@@ -46,9 +48,10 @@ class Log:
     missing: Literal["error", "skip"] = "error"
     filesystem: Any = None
     decimal: Literal[".", ","] | None = None
-    quoting: Literal["double", "backslash", "none"] = "double"
+    quoting: Literal["double", "backslash", "none"] | None = None
     null_labels: Sequence[str] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
+    time_format: str | None = None
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())

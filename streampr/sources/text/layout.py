@@ -98,7 +98,7 @@ def _splits(lines: list[str], start: int, request: Request) -> list[_Candidate]:
     splits = []
     spaced = request.log.header and _QUOTED_NAMES.fullmatch(lines[start])
     for delimiter in request.log.delimiter or (" " if spaced else _DELIMITERS):
-        dialect = Dialect(delimiter, request.log.quoting)
+        dialect = Dialect(delimiter, request.log.quoting or "double")
         _, length, names = next(dialect.records(record))
         splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
     return splits
