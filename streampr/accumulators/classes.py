@@ -211,7 +211,7 @@ class MultilabelPR(PerClass, kind="multilabel"):
             labels: A matrix whose last axis has a 0 or a 1 for each label.
             scores: A matrix of the same shape. A frame whose columns have the labels' names is
                 matched by name.
-            weights: A weight for each row, or one for all.
+            weights: A weight for each row, one for each cell of the scores, or one for all.
         """
         self._update(weights, self._add, self._checked(labels, scores, weights))
 
@@ -225,9 +225,15 @@ class MultilabelPR(PerClass, kind="multilabel"):
     def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix).reshape(-1, len(self))
-        flat = None if weights is None else per_row(weights, "weights", matrix[..., 0])
+        given = None if weights is None else self._by_name(weights, "weights")
+        columns: Any = [None] * len(self)
+        roles = ["label", "score"]
+        if given is not None and given.shape == matrix.shape:
+            columns, roles = given.reshape(-1, len(self)).T, [*roles, "weight"]
+        elif given is not None:
+            columns = [per_row(given, "weights", matrix[..., 0])] * len(self)
         batches = []
         for index, column in enumerate(matrix.reshape(-1, len(self)).T):
-            with in_column(index, "label", "score"):
-                batches.append(self._check(truth[:, index], column, flat))
+            with in_column(index, *roles):
+                batches.append(self._check(truth[:, index], column, columns[index]))
         return batches
