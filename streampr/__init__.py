@@ -12,7 +12,6 @@ from streampr.accumulators.saving import load
 from streampr.accumulators.windowed import WindowedPR
 from streampr.analysis.gate import CheckResult, check
 from streampr.curves.curve import Curve
-from streampr.curves.estimates import Estimate, EstimatedPoint
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
 from streampr.monitoring.alarms import Alarm
@@ -20,6 +19,7 @@ from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent, RecentPoint
 from streampr.monitoring.views import Estimated
 from streampr.sources.log import Log
+from streampr.stats.estimates import Estimate, EstimatedPoint
 
 if TYPE_CHECKING:
     from streampr.analysis.comparison import Comparison, compare

@@ -17,8 +17,6 @@ from streampr.analysis.curves import rescaled_quietly, single_curve
 from streampr.analysis.unsettled import AGES, Unsettled
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve, sign_of
-from streampr.curves.delays import FEWEST_DELAYS, Completeness, Delays
-from streampr.curves.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
 from streampr.curves.intervals import z_score
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
@@ -29,6 +27,8 @@ from streampr.inputs.keys import Key, parts_of
 from streampr.inputs.numbers import as_number, as_thresholds
 from streampr.inputs.times import as_duration
 from streampr.sources.pieces import Wanted
+from streampr.stats.delays import FEWEST_DELAYS, Completeness, Delays
+from streampr.stats.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
 
 _TOO_LATE = 0.02
 

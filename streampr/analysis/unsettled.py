@@ -12,13 +12,13 @@ from streampr.columns.labels import UNLABELLED, label_column
 from streampr.columns.rows import RowReader
 from streampr.columns.times import instants
 from streampr.columns.values import coded
-from streampr.curves.delays import Delays
 from streampr.engine.query import Query
 from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import Checked
 from streampr.inputs.keys import Key
 from streampr.sources.pieces import Piece
+from streampr.stats.delays import Delays
 
 AGES = np.geomspace(1e-2, 1e10, 1024)
 """Seconds. A row's age is taken as the nearest of these, which is within 1.4%."""

@@ -7,9 +7,9 @@ from streampr.analysis.summary import Summariser
 from streampr.cli.messages import warn_about
 from streampr.cli.options import Confidence, Json, LogOptions, Report, flag, with_log_options
 from streampr.cli.thresholds import parse_thresholds
-from streampr.curves.estimates import Estimator
 from streampr.render.estimates import estimated_points_table, estimates_table, summary_facts
 from streampr.render.json import to_json
+from streampr.stats.estimates import Estimator
 
 _own = partial(flag, panel="What to estimate")
 

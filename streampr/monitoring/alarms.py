@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.cells import Cells
-from streampr.curves.delays import FEWEST_DELAYS, Delays
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.numbers import as_number
-from streampr.monitoring.sequential import Evidence, of_mean, of_ratio, onward
 from streampr.monitoring.table import Status
+from streampr.stats.delays import FEWEST_DELAYS, Delays
+from streampr.stats.sequential import Evidence, of_mean, of_ratio, onward
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,6 @@ from streampr.accumulators import protocol
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import runs_of
-from streampr.curves.delays import FEWEST_DELAYS, Delays
-from streampr.curves.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 from streampr.monitoring.alarms import Alarm, Limits
@@ -20,6 +18,8 @@ from streampr.monitoring.recent import Recent, RecentCounts
 from streampr.monitoring.table import JoinTable, Status
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
+from streampr.stats.delays import FEWEST_DELAYS, Delays
+from streampr.stats.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
 
 _RESOLUTION = 256
 

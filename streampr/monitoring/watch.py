@@ -18,7 +18,6 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import from_node, to_node
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve, runs_of
-from streampr.curves.delays import Delays
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
@@ -27,9 +26,10 @@ from streampr.monitoring.alarms import Alarm, Facts, Limits, Reference
 from streampr.monitoring.events import group_identity, group_name
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import RecentCounts
-from streampr.monitoring.sequential import FEWEST_POSITIVES, start_of_fall
 from streampr.monitoring.table import JoinTable, Status
 from streampr.state.node import Node, require
+from streampr.stats.delays import Delays
+from streampr.stats.sequential import FEWEST_POSITIVES, start_of_fall
 
 FALSE_ALARMS = 0.05
 """The most that the chance of any false alarm in a month may be."""

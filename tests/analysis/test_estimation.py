@@ -6,7 +6,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import average_precision_score, precision_score, recall_score
 
 from streampr import ExactPR, InputError, estimate, replay
-from streampr.curves.estimates import Calibration
+from streampr.stats.estimates import Calibration
 from tests.samples import filled, model
 from tests.traffic import DAY, START, scored, traffic
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.curve import Curve, row_weights, runs_of, sign_of, steps_of
-from streampr.curves.delays import Completeness
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.stats.delays import Completeness
 
 FEWEST_EARLY_POSITIVES = 10
 OWN_CALIBRATION = 200
