@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.diagnosis.slices import Column, Sample, Slices
+from streampr.analysis.diagnosis.slices import Feature, Sample, Slices
 from streampr.columns.keys import keys_in
 from streampr.columns.rows import RowReader
 from streampr.columns.values import numbers
@@ -47,7 +47,7 @@ class Census(AccumulatingReducer):
     def slices(self) -> Slices:
         """Return the slices of the rows so far, or refuse if their sums would not fit in memory."""
         samples, periods = self.samples, max(len(self.periods), 1)
-        columns = [Column.of(name, index, samples) for index, name in enumerate(self._by)]
+        columns = [Feature.of(name, index, samples) for index, name in enumerate(self._by)]
         slices = Slices(columns, self._depth)
         if periods > MOST_PERIODS:
             cause = f"There are more periods than the {MOST_PERIODS:,} that can be searched."

@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from streampr.analysis.diagnosis.search import Finding, Kind
-from streampr.analysis.diagnosis.sums import Layout
+from streampr.analysis.diagnosis.sums import Strata
 from streampr.curves.intervals import Interval
 from streampr.inputs.arrays import Floats
 from streampr.inputs.keys import Key
@@ -42,13 +42,13 @@ class Change:
     """That figure in each of `Diagnosis.periods`, for the slice and for the rest."""
 
 
-def changes_of(finding: Finding, mass: Floats, layout: Layout, z: float) -> Iterator[Change]:
+def changes_of(finding: Finding, mass: Floats, strata: Strata, z: float) -> Iterator[Change]:
     """Yield a finding's changes, given the mass by period, side of its slice, class and cell."""
     kind, edges, (part, factors, _) = finding.kind, finding.edges, finding.correction
     stretches = np.add.reduceat(mass, edges[:-1])
     totals = mass.sum(axis=(0, 1, 3))
-    inside, outside = (tuple(each.tolist()) for each in _figures(kind, mass, totals, layout).T)
-    figures = _figures(kind, stretches, totals, layout)[:, 0].tolist()
+    inside, outside = (tuple(each.tolist()) for each in _figures(kind, mass, totals, strata).T)
+    figures = _figures(kind, stretches, totals, strata)[:, 0].tolist()
     for at, (first_order, error) in enumerate(finding.effects, 1):
         earlier, (later, rest) = stretches[at - 1, 0], stretches[at]
         sizes = [each.sum(axis=1, keepdims=True) for each in (earlier, later)]
@@ -64,11 +64,11 @@ def changes_of(finding: Finding, mass: Floats, layout: Layout, z: float) -> Iter
                 else rest.sum() / stretches[at - 1, 1].sum()
             )
             otherwise = np.where(np.isfinite(ratios), later * ratios, earlier * same)
-        values = [layout.cells.parts(*(each + rest))[0] for each in (later, otherwise)]
+        values = [strata.cells.parts(*(each + rest))[0] for each in (later, otherwise)]
         effect, by_class = float(values[0] - values[1]), None
         if kind == "ranking":
             # Other findings may account for some of the difference, or for most.
-            by_class = ((later - otherwise) * layout.parts).sum(axis=1) / (later + rest).sum(axis=1)
+            by_class = ((later - otherwise) * strata.parts).sum(axis=1) / (later + rest).sum(axis=1)
             explained = float(by_class.sum()) - first_order
             if abs(explained) > abs(effect) / 2:
                 continue
@@ -77,8 +77,8 @@ def changes_of(finding: Finding, mass: Floats, layout: Layout, z: float) -> Iter
         error *= max(scale, 1) if kind == "ranking" else scale
         if abs(effect) > _CONFIRMED * error:
             yield Change(
-                layout.periods[edges[at]],
-                layout.slices.where(part),
+                strata.periods[edges[at]],
+                strata.slices.where(part),
                 kind,
                 effect,
                 (effect - z * error, effect + z * error),
@@ -99,9 +99,9 @@ def at_prevalence(mass: Floats, totals: Floats) -> Floats:
     return scaled
 
 
-def _figures(kind: Kind, mass: Floats, totals: Floats, layout: Layout) -> Floats:
+def _figures(kind: Kind, mass: Floats, totals: Floats, strata: Strata) -> Floats:
     if kind == "ranking":
-        return layout.cells.parts(*np.moveaxis(at_prevalence(mass, totals), -2, 0))[0]
+        return strata.cells.parts(*np.moveaxis(at_prevalence(mass, totals), -2, 0))[0]
     rows = mass.sum(axis=(2, 3))
     figures: Floats = (
         rows / rows.sum(axis=1, keepdims=True)

@@ -13,9 +13,9 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.analysis.curves import single_curve
 from streampr.analysis.diagnosis.census import Census
 from streampr.analysis.diagnosis.changes import Change, changes_of
-from streampr.analysis.diagnosis.search import Finding, Search
+from streampr.analysis.diagnosis.search import ChangeSearch, Finding
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
-from streampr.analysis.diagnosis.sums import Layout, Sums
+from streampr.analysis.diagnosis.sums import Strata, Sums
 from streampr.analysis.diagnosis.weak import WeakSlice, weak_slices
 from streampr.columns.rows import RowReader
 from streampr.curves.cells import Cells
@@ -112,17 +112,17 @@ def diagnosed(
         census = scan.run(Census(reader, empty, by, depth, query.bytes))
         census.reader.remark(scan.score_was_guessed)
         curve = single_curve(census.pr, negative_rate)
-        layout = _layout(census, curve, negative_rate or 1.0)
+        strata = _strata(census, curve, negative_rate or 1.0)
         with np.errstate(all="ignore"):
-            sums = scan.run(Sums(reader, layout, []))
-            weak = weak_slices(layout, sums, census.samples[0], min_change)
-            changes, detectable = _changes(scan, reader, layout, sums, curve, min_change, z)
-    pr, periods = census.pr, tuple(layout.periods)
-    found = tuple(changes), tuple(weak), detectable, periods, layout.slices.count
+            sums = scan.run(Sums(reader, strata, []))
+            weak = weak_slices(strata, sums, census.samples[0], min_change)
+            changes, detectable = _changes(scan, reader, strata, sums, curve, min_change, z)
+    pr, periods = census.pr, tuple(strata.periods)
+    found = tuple(changes), tuple(weak), detectable, periods, strata.slices.count
     return Diagnosis(curve, pr.rows, pr.skipped, *found), scan.reading
 
 
-def _layout(census: Census, curve: Curve, negative_rate: float) -> Layout:
+def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
     rows = min(protocol.totals(census.pr)[:2]) if curve.positives and curve.negatives else 0
     if rows < 2 * FEWEST_ROWS:
         raise InputError(
@@ -139,18 +139,18 @@ def _layout(census: Census, curve: Curve, negative_rate: float) -> Layout:
     cells = Cells(np.unique(steps.positives.scores[::-1][at]))
     _, parts = cells.parts(*map(cells.counted, runs_of(curve)))
     weights = 1 / row_weights(curve)[0] * np.array([1, 1 / negative_rate])
-    return Layout(slices, sorted(census.periods), cells, parts, weights)
+    return Strata(slices, sorted(census.periods), cells, parts, weights)
 
 
 def _changes(
-    scan: Scan, reader: RowReader, layout: Layout, sums: Sums, curve: Curve, least: float, z: float
+    scan: Scan, reader: RowReader, strata: Strata, sums: Sums, curve: Curve, least: float, z: float
 ) -> tuple[list[Change], float]:
     """Return the changes, and the least that could have been found."""
-    if layout.count < 2:
+    if strata.count < 2:
         return [], np.nan
     findings: list[Finding] = []
     masses = []
-    search = Search(layout, sums.series, curve.average_precision, least)
+    search = ChangeSearch(strata, sums.moments, curve.average_precision, least)
     detectable = float(np.maximum(search.detectable(), least))
     while finding := search.best({(each.kind, each.number) for each in findings}):
         if len(findings) == _MOST_FINDINGS:
@@ -158,13 +158,13 @@ def _changes(
             warnings.warn(message, stacklevel=4)
             break
         findings.append(finding)
-        sums = scan.run(Sums(reader, layout, [each.correction for each in findings]))
+        sums = scan.run(Sums(reader, strata, [each.correction for each in findings]))
         masses.append(sums.latest)
-        search = Search(layout, sums.series, curve.average_precision, least)
+        search = ChangeSearch(strata, sums.moments, curve.average_precision, least)
     changes = [
         change
         for finding, mass in zip(findings, masses, strict=True)
-        for change in changes_of(search.refitted(finding), mass, layout, z)
+        for change in changes_of(search.refitted(finding), mass, strata, z)
         if abs(change.effect) >= least
     ]
     changes.sort(key=lambda each: (each.effect_interval[1] - each.effect) / abs(each.effect))

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from streampr.analysis.diagnosis.shifts import shifts_in, sides, spread_of
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS
-from streampr.analysis.diagnosis.steps import sides, spread_of, steps_in
-from streampr.analysis.diagnosis.sums import Correction, Layout, Series
+from streampr.analysis.diagnosis.sums import Correction, Moments, Strata
 from streampr.inputs.arrays import Floats, Indices
 
 Kind = Literal["ranking", "prevalence", "mix"]
@@ -27,7 +27,7 @@ _AS_STRONG = 0.9
 _POWER = 0.8
 
 
-class Evidence(NamedTuple):
+class SliceTest(NamedTuple):
     """By slice and start."""
 
     strength: Floats
@@ -49,22 +49,22 @@ class Finding(NamedTuple):
     correction: Correction
 
 
-class Search:
-    def __init__(self, layout: Layout, series: Series, value: float, min_change: float) -> None:
+class ChangeSearch:
+    def __init__(self, strata: Strata, moments: Moments, value: float, min_change: float) -> None:
         """Take the sums of a pass, and the overall AP."""
-        self._layout, self._series, self._value = layout, series, value
+        self._strata, self._moments, self._value = strata, moments, value
         self._least = min_change / 2  # A first-order effect may be too low.
-        self._spreads = spread_of(series.at(0))
-        self._numbers = np.flatnonzero(series.w.any(axis=(1, 2)))
+        self._spreads = spread_of(moments.at(0))
+        self._numbers = np.flatnonzero(moments.w.any(axis=(1, 2)))
 
     def best(self, done: set[tuple[Kind, int]]) -> Finding | None:
         """Return the strongest finding, apart from some kinds in some slices."""
         chosen, size = None, 0.0
         for kind in _RISKS:
             numbers = np.setdiff1d(self._numbers, [number for each, number in done if each == kind])
-            strengths = self._strengths(kind, numbers, 0, self._layout.count).max(axis=1)
+            strengths = self._strengths(kind, numbers, 0, self._strata.count).max(axis=1)
             if strengths.any():
-                best = np.argmax(strengths * _PER_COLUMN ** self._layout.slices.depths[numbers])
+                best = np.argmax(strengths * _PER_COLUMN ** self._strata.slices.depths[numbers])
                 finding = self._finding(kind, int(numbers[best]))
                 effect = max(abs(effect) for effect, _ in finding.effects)
                 if chosen is None or effect > 1.5 * size:  # Too large to be due to the other.
@@ -85,12 +85,12 @@ class Search:
 
     def detectable(self) -> float:
         """Return the least change in ranking, everywhere, that four of five searches would find."""
-        errors = self._evidence("ranking", np.array([0]), 0, self._layout.count).error
+        errors = self._evidence("ranking", np.array([0]), 0, self._strata.count).error
         z = self._bar("ranking") + NormalDist().inv_cdf(_POWER)
         return float(z * errors[errors > 0].min()) if errors.any() else math.nan
 
     def _bar(self, kind: Kind) -> float:
-        risk = FALSE_FINDINGS * _RISKS[kind] / self._layout.slices.count / (self._layout.count - 1)
+        risk = FALSE_FINDINGS * _RISKS[kind] / self._strata.slices.count / (self._strata.count - 1)
         # The test of ranking has two degrees of freedom, one for each class.
         return (
             math.sqrt(-2 * math.log(risk)) if kind == "ranking" else -NormalDist().inv_cdf(risk / 2)
@@ -98,7 +98,7 @@ class Search:
 
     def _strengths(self, kind: Kind, numbers: Indices, start: int, end: int) -> Floats:
         """Return the strength at each start, or zeros for a slice that shows no change."""
-        size = max(_BLOCK // (end - start) // (1 if self._series.by_bucket is None else 8), 1)
+        size = max(_BLOCK // (end - start) // (1 if self._moments.by_bucket is None else 8), 1)
         strengths = np.zeros((len(numbers), end - start - 1))
         for at in range(0, len(numbers), size):
             evidence = self._evidence(kind, numbers[at : at + size], start, end)
@@ -107,7 +107,7 @@ class Search:
         return strengths
 
     def _finding(self, kind: Kind, number: int) -> Finding:
-        numbers, count = np.array([number]), self._layout.count
+        numbers, count = np.array([number]), self._strata.count
 
         def starts_within(start: int, end: int) -> Iterator[int]:
             if end - start > 1 and (strengths := self._strengths(kind, numbers, start, end)).any():
@@ -133,7 +133,7 @@ class Search:
     def _correction(self, kind: Kind, number: int, edges: list[int]) -> Correction:
         w, wx, every = (
             np.add.reduceat(each, edges[:-1], axis=-1)
-            for each in (self._series.w[number], self._series.wx[number], self._series.w[0])
+            for each in (self._moments.w[number], self._moments.wx[number], self._moments.w[0])
         )
         factors, shifts = np.ones_like(w), np.zeros_like(w)
         if kind == "ranking":
@@ -149,27 +149,29 @@ class Search:
             factors[moved] = _levelling(w[moved] / w[1 - moved])
         lengths = [end - start for start, end in pairwise(edges)]
         by_period = (np.repeat(each, lengths, axis=1) for each in (factors, shifts))
-        return Correction(self._layout.slices[number], *by_period)
+        return Correction(self._strata.slices[number], *by_period)
 
-    def _evidence(self, kind: Kind, numbers: Indices, start: int, end: int) -> Evidence:
-        tests: dict[Kind, Callable[[Series, Series], Evidence]] = {
+    def _evidence(self, kind: Kind, numbers: Indices, start: int, end: int) -> SliceTest:
+        tests: dict[Kind, Callable[[Moments, Moments], SliceTest]] = {
             "mix": self._of_mix,
             "prevalence": self._of_prevalence,
             "ranking": self._of_ranking,
         }
         periods = slice(None), slice(start, end)
-        own, every = (self._series.at((each, *periods)) for each in (numbers, slice(0, 1)))
-        return Evidence(*map(np.nan_to_num, tests[kind](own, every)))
+        own, every = (self._moments.at((each, *periods)) for each in (numbers, slice(0, 1)))
+        return SliceTest(*map(np.nan_to_num, tests[kind](own, every)))
 
-    def _of_ranking(self, own: Series, every: Series) -> Evidence:
-        steps, shares = steps_in(own, self._spreads), sides(own.w)[1] / sides(every.w)[1]
-        effects, errors = (np.nan_to_num(shares * each) for each in (steps.size, steps.error))
+    def _of_ranking(self, own: Moments, every: Moments) -> SliceTest:
+        shifts, shares = shifts_in(own, self._spreads), sides(own.w)[1] / sides(every.w)[1]
+        effects, errors = (np.nan_to_num(shares * each) for each in (shifts.size, shifts.error))
         matters = np.abs(effects).sum(axis=1) >= self._least
-        strength, z, error = (np.hypot(a[:, 0], a[:, 1]) for a in (steps.plain_z, steps.z, errors))
-        return Evidence(strength, z * matters, effects.sum(axis=1), error)
+        strength, z, error = (
+            np.hypot(a[:, 0], a[:, 1]) for a in (shifts.plain_z, shifts.z, errors)
+        )
+        return SliceTest(strength, z * matters, effects.sum(axis=1), error)
 
-    def _of_prevalence(self, own: Series, every: Series) -> Evidence:
-        steps = steps_in(_share(own.at((slice(None), 0)), own.at((slice(None), 1))))
+    def _of_prevalence(self, own: Moments, every: Moments) -> SliceTest:
+        shifts = shifts_in(_share(own.at((slice(None), 0)), own.at((slice(None), 1))))
         w, wx = sides(own.w), sides(own.wx)
         gained = w[1, :, 0] - w[1, :, 1] * w[0, :, 0] / w[0, :, 1]
         worth = wx[:, :, 0].sum(axis=0) / w[:, :, 0].sum(axis=0) - self._value
@@ -185,14 +187,14 @@ class Search:
         expected = (w[:, :, 0] / w.sum(axis=2)).max(axis=0) * w.sum(axis=2).min(axis=0)
         rows = expected * (own.w[:, 0].sum(axis=-1) / own.ww[:, 0].sum(axis=-1))[:, None]
         matters = (np.abs(effect) >= self._least) & (rows >= FEWEST_ROWS)
-        return Evidence(
-            steps.plain_z, steps.z * matters, effect, np.abs(effect / steps.size) * steps.error
+        return SliceTest(
+            shifts.plain_z, shifts.z * matters, effect, np.abs(effect / shifts.size) * shifts.error
         )
 
-    def _of_mix(self, own: Series, every: Series) -> Evidence:
+    def _of_mix(self, own: Moments, every: Moments) -> SliceTest:
         rest = every.less(own)
         positives, negatives = (
-            steps_in(_share(own.at((slice(None), c)), rest.at((slice(None), c)))) for c in (0, 1)
+            shifts_in(_share(own.at((slice(None), c)), rest.at((slice(None), c)))) for c in (0, 1)
         )
         together = (positives.size * negatives.size > 0) & (positives.plain_z >= _CLEAR)
         # What a row of the slice does to AP beyond one of the rest, on the side that has more.
@@ -200,7 +202,7 @@ class Search:
         scale, centre = totals.sum(axis=2, keepdims=True) / totals, np.array([[self._value], [0]])
         gap, variance = np.zeros((2, 2, *negatives.size.shape))
         for sign, part in ((1, own), (-1, rest)):
-            w, wx, ww, wwx, wwxx = (sides(getattr(part, name)) for name in Series._fields[:5])
+            w, wx, ww, wwx, wwxx = (sides(getattr(part, name)) for name in Moments._fields[:5])
             rows = w.sum(axis=2)
             gap += sign * ((wx - centre * w) * scale).sum(axis=2) / rows
             variance += ((wwxx - 2 * centre * wwx + centre**2 * ww) * scale**2).sum(
@@ -212,7 +214,7 @@ class Search:
         matters = together & (np.abs(effect) >= self._least) & (np.abs(gap) >= _CLEAR * error)
         # Of two slices that are each other's rest, the one that grew is named.
         strength = negatives.plain_z * (1 + 1e-6 * np.sign(negatives.size))
-        return Evidence(
+        return SliceTest(
             strength,
             negatives.z * matters,
             effect,
@@ -220,12 +222,12 @@ class Search:
         )
 
 
-def _share(hits: Series, misses: Series) -> Series:
-    """Return the series of a value that is 1 for some rows and 0 for others."""
+def _share(hits: Moments, misses: Moments) -> Moments:
+    """Return the moments of a value that is 1 for some rows and 0 for others."""
     by_bucket = None
     if hits.by_bucket is not None and misses.by_bucket is not None:
         by_bucket = np.array([hits.by_bucket[0] + misses.by_bucket[0], hits.by_bucket[0]])
-    return Series(hits.w + misses.w, hits.w, hits.ww + misses.ww, hits.ww, hits.ww, by_bucket)
+    return Moments(hits.w + misses.w, hits.w, hits.ww + misses.ww, hits.ww, hits.ww, by_bucket)
 
 
 def _levelling(odds: Floats) -> Floats:

@@ -38,7 +38,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Column:
+class Feature:
     """A row has one *code* in a column. A slice has a *level*, which is one code or a range."""
 
     name: str
@@ -49,7 +49,7 @@ class Column:
     """For numbers, a matrix that says which codes each level has."""
 
     @staticmethod
-    def of(name: str, index: int, samples: Sequence[Sample]) -> "Column":
+    def of(name: str, index: int, samples: Sequence[Sample]) -> "Feature":
         positives, negatives = (Counter(sample.keys[index].tolist()) for sample in samples)
         keys = np.concatenate([sample.keys[index] for sample in samples])
         values = np.concatenate([sample.numbers[index] for sample in samples])
@@ -60,7 +60,7 @@ class Column:
         least = max(FEWEST_ROWS / samples[0].stands_for, _FEWEST_SAMPLED)
         common = max(FEWEST_ROWS / samples[1].stands_for, _COMMON * negatives.total())
         kept = [k for k in positives | negatives if positives[k] >= least or negatives[k] >= common]
-        return Column(name, [*sorted(set(kept) - {OTHER}, key=in_order), OTHER])
+        return Feature(name, [*sorted(set(kept) - {OTHER}, key=in_order), OTHER])
 
     @property
     def size(self) -> int:
@@ -95,7 +95,7 @@ class Column:
         return {key: code for code, key in enumerate(self.levels)}
 
 
-def _cut_at_quantiles(name: str, values: Floats) -> Column:
+def _cut_at_quantiles(name: str, values: Floats) -> Feature:
     exact = np.unique(np.quantile(values, np.arange(1, _RANGES) / _RANGES, method="lower"))
     exact = exact[np.isfinite(exact)]
     for digits in range(2, 18):  # The fewest digits that leave each cut about where it was.
@@ -113,7 +113,7 @@ def _cut_at_quantiles(name: str, values: Floats) -> Column:
         for a, b in spans
     ]
     ranges = [[a <= code < b for code in range(size + 1)] for a, b in [*spans, (size, size + 1)]]
-    return Column(name, [*levels, None], cuts, np.array(ranges, float))
+    return Feature(name, [*levels, None], cuts, np.array(ranges, float))
 
 
 Slice = tuple[tuple[int, int], ...]
@@ -123,7 +123,7 @@ Slice = tuple[tuple[int, int], ...]
 class Slices:
     """They are numbered table by table. A *table* is a choice of columns; the first has none."""
 
-    def __init__(self, columns: list[Column], depth: int) -> None:
+    def __init__(self, columns: list[Feature], depth: int) -> None:
         self.columns = columns
         self.tables = [
             table for size in range(depth + 1) for table in combinations(range(len(columns)), size)

@@ -23,7 +23,7 @@ from streampr.sources.pieces import Piece
 
 
 @dataclass(frozen=True)
-class Layout:
+class Strata:
     slices: Slices
     periods: list[datetime]
     """Empty if the rows have no times. They are then all in one period."""
@@ -49,7 +49,7 @@ class Correction(NamedTuple):
     """To take from the parts in AP."""
 
 
-class Series(NamedTuple):
+class Moments(NamedTuple):
     """Sums of some value x of rows with weights w. The last axis is the periods."""
 
     w: Floats
@@ -60,34 +60,34 @@ class Series(NamedTuple):
     by_bucket: Floats | None
     """With units, `w` and `wx` on a first axis, and the buckets on a last one."""
 
-    def at(self, index: Any) -> "Series":
+    def at(self, index: Any) -> "Moments":
         """Index the axes before the periods."""
         by_bucket = None if self.by_bucket is None else np.array([s[index] for s in self.by_bucket])
         w, wx, ww, wwx, wwxx = (getattr(self, name)[index] for name in self._fields[:5])
-        return Series(w, wx, ww, wwx, wwxx, by_bucket)
+        return Moments(w, wx, ww, wwx, wwxx, by_bucket)
 
-    def less(self, other: "Series") -> "Series":
+    def less(self, other: "Moments") -> "Moments":
         """Return the sums of the rows that are not among the other's."""
         pairs: Any = zip(self, other, strict=True)
-        return Series._make(ours if ours is None else ours - theirs for ours, theirs in pairs)
+        return Moments._make(ours if ours is None else ours - theirs for ours, theirs in pairs)
 
 
 class Sums(RowReducer):
     def __init__(
-        self, reader: RowReader, layout: Layout, corrections: Sequence[Correction]
+        self, reader: RowReader, strata: Strata, corrections: Sequence[Correction]
     ) -> None:
         super().__init__(reader)
-        self._layout, self._corrections = layout, list(corrections)
-        self._numbers = {start: number for number, start in enumerate(layout.periods)}
+        self._strata, self._corrections = strata, list(corrections)
+        self._numbers = {start: number for number, start in enumerate(strata.periods)}
         self._totals: dict[str, Floats] = {}
         """Each has the periods on its first axis."""
 
     @property
-    def series(self) -> Series:
+    def moments(self) -> Moments:
         """Of the parts in AP, by slice and class."""
         w, wx, ww, wwx, wwxx = np.moveaxis(self._totals["moments"], 0, -1)
         by_bucket = self._totals.get("buckets")
-        return Series(
+        return Moments(
             w, wx, ww, wwx, wwxx, None if by_bucket is None else np.moveaxis(by_bucket, 0, -2)
         )
 
@@ -109,7 +109,7 @@ class Sums(RowReducer):
         return self._totals["latest"]
 
     def read(self, piece: Piece) -> Checked:
-        rows, columns = super().read(piece), self._layout.slices.columns
+        rows, columns = super().read(piece), self._strata.slices.columns
         with piece.locating():
             codes = [column.read(piece, f"group[{at}]") for at, column in enumerate(columns)]
         starts, periods = rows.keys or ([], np.zeros(piece.rows, np.intp))
@@ -119,28 +119,28 @@ class Sums(RowReducer):
 
     def prepare(self, chunk: list[Checked]) -> list[tuple[str, int, Floats]]:
         """Return sums by name, each with the number of its first period."""
-        batch, layout = Batch.joined([rows.batches[0] for rows in chunk]), self._layout
+        batch, strata = Batch.joined([rows.batches[0] for rows in chunk]), self._strata
         *codes, periods = map(np.concatenate, zip(*(rows.values for rows in chunk), strict=True))
         if not len(periods):
             return []
         if (first := int(periods.min())) < 0:
             raise InputError("The log gained a period between two passes over it.")
-        count, width = int(periods.max()) - first + 1, layout.parts.shape[1]
+        count, width = int(periods.max()) - first + 1, strata.parts.shape[1]
         classes = (~batch.positive).astype(np.intp)
-        cells = classes * width + layout.cells.of(batch.scores)
-        x, w = layout.parts.take(cells), batch.weights
-        if w is not None or np.any(layout.weights != 1):
-            w = layout.weights.take(classes) * (1 if w is None else w)
+        cells = classes * width + strata.cells.of(batch.scores)
+        x, w = strata.parts.take(cells), batch.weights
+        if w is not None or np.any(strata.weights != 1):
+            w = strata.weights.take(classes) * (1 if w is None else w)
         found = []
         if not self._corrections:
-            [scores] = layout.slices.summed(codes, cells, 2 * width, [w])
-            rows = scores if w is None else layout.slices.summed(codes, classes, 2, [None])[0]
+            [scores] = strata.slices.summed(codes, cells, 2 * width, [w])
+            rows = scores if w is None else strata.slices.summed(codes, classes, 2, [None])[0]
             found += [
                 ("scores", 0, scores.reshape(1, -1, 2, width)),
                 ("rows", 0, rows.sum(axis=1)[None]),
             ]
         for number, (part, factors, shifts) in enumerate(self._corrections, 1):
-            inside = layout.slices.holds(part, codes, len(x))
+            inside = strata.slices.holds(part, codes, len(x))
             if number == len(self._corrections):
                 places = ((periods - first) * 2 + ~inside) * 2 * width + cells
                 mass = np.bincount(places, w, count * 4 * width).reshape(count, 2, 2, width)
@@ -153,12 +153,12 @@ class Sums(RowReducer):
 
         bins, wx = (periods - first) * 2 + classes, x if w is None else w * x
         values = [w, wx, wx * wx, *([] if w is None else [w * w, w * wx])]
-        sums = layout.slices.summed(codes, bins, 2 * count, values)
+        sums = strata.slices.summed(codes, bins, 2 * count, values)
         sums = sums[[0, 1, 0, 1, 2] if w is None else [0, 1, 3, 4, 2]]
         found.append(("moments", first, np.moveaxis(sums.reshape(5, -1, count, 2), 2, 0)))
         if batch.buckets is not None:
             bins = bins * BUCKETS + batch.buckets
-            sums = layout.slices.summed(codes, bins, 2 * count * BUCKETS, [w, wx])
+            sums = strata.slices.summed(codes, bins, 2 * count * BUCKETS, [w, wx])
             found.append(
                 ("buckets", first, np.moveaxis(sums.reshape(2, -1, count, 2, BUCKETS), 2, 0))
             )
@@ -167,7 +167,7 @@ class Sums(RowReducer):
     def take(self, prepared: list[tuple[str, int, Floats]]) -> None:
         for name, first, sums in prepared:
             if name not in self._totals:
-                periods = 1 if name in ("scores", "rows") else self._layout.count
+                periods = 1 if name in ("scores", "rows") else self._strata.count
                 self._totals[name] = np.zeros((periods, *sums.shape[1:]))
             self._totals[name][first : first + len(sums)] += sums
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from streampr.analysis.diagnosis.changes import at_prevalence
 from streampr.analysis.diagnosis.search import FALSE_FINDINGS
+from streampr.analysis.diagnosis.shifts import spread_of
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, Sample
-from streampr.analysis.diagnosis.steps import spread_of
-from streampr.analysis.diagnosis.sums import Layout, Series, Sums
+from streampr.analysis.diagnosis.sums import Moments, Strata, Sums
 from streampr.curves.units import as_normal, between_buckets
 from streampr.inputs.arrays import Floats
 from streampr.inputs.keys import Key
@@ -37,14 +37,14 @@ class WeakSlice:
     """That of all other rows, adjusted in the same way."""
 
 
-def weak_slices(layout: Layout, sums: Sums, positives: Sample, least: float) -> list[WeakSlice]:
+def weak_slices(strata: Strata, sums: Sums, positives: Sample, least: float) -> list[WeakSlice]:
     """Return them strongest first, without those that are weak only by overlapping another."""
-    slices, scores, series = layout.slices, sums.scores, sums.series
+    slices, scores, moments = strata.slices, sums.scores, sums.moments
     blocks = [
-        _values(layout, scores[at : at + _BLOCK], scores[0]) for at in range(0, len(scores), _BLOCK)
+        _values(strata, scores[at : at + _BLOCK], scores[0]) for at in range(0, len(scores), _BLOCK)
     ]
     plain, own, rest = np.hstack(blocks)
-    variance, freedom = _variance(series)
+    variance, freedom = _variance(moments)
     gaps = np.nan_to_num(rest - own)
     bar = -NormalDist().inv_cdf(FALSE_FINDINGS / slices.count)
     codes = [
@@ -77,7 +77,7 @@ def weak_slices(layout: Layout, sums: Sums, positives: Sample, least: float) -> 
     return found
 
 
-def _values(layout: Layout, scores: Floats, every: Floats) -> Floats:
+def _values(strata: Strata, scores: Floats, every: Floats) -> Floats:
     """Return the slices' AP, then adjusted, and then that of their rests."""
     totals = every.sum(axis=1)
     masses = (
@@ -85,21 +85,21 @@ def _values(layout: Layout, scores: Floats, every: Floats) -> Floats:
         at_prevalence(scores, totals),
         at_prevalence(np.maximum(every - scores, 0), totals),
     )
-    return np.array([layout.cells.parts(mass[:, 0], mass[:, 1])[0] for mass in masses])
+    return np.array([strata.cells.parts(mass[:, 0], mass[:, 1])[0] for mass in masses])
 
 
-def _variance(series: Series) -> tuple[Floats, float]:
+def _variance(moments: Moments) -> tuple[Floats, float]:
     """Return that of each slice's gap to its rest, and its degrees of freedom."""
-    spread = np.maximum(spread_of(series), spread_of(series.at(0)))[..., 0]
-    w, ww = series.w.sum(axis=-1), series.ww.sum(axis=-1)
+    spread = np.maximum(spread_of(moments), spread_of(moments.at(0)))[..., 0]
+    w, ww = moments.w.sum(axis=-1), moments.ww.sum(axis=-1)
     errors = np.array([ww / w**2, (ww[0] - ww) / (w[0] - w) ** 2])
     enough = (errors * (FEWEST_ROWS - 1e-6) <= 1).all(axis=(0, 2)) & (w < w[0] * (1 - 1e-9)).all(
         axis=1
     )
     variance = np.where(enough, (spread * errors).sum(axis=(0, 2)), np.nan)
-    if series.by_bucket is None:
+    if moments.by_bucket is None:
         return variance, 1e9
-    own = series.by_bucket.sum(axis=-2)
+    own = moments.by_bucket.sum(axis=-2)
     gaps = [
         (wx - wx.sum(-1, keepdims=True) / w.sum(-1, keepdims=True) * w) / w.sum(-1, keepdims=True)
         for w, wx in (own, own[:, :1] - own)

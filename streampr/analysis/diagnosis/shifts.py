@@ -1,4 +1,4 @@
-"""Testing many series at once for a step in their mean, at every start.
+"""Testing many series at once for a shift in their mean, at every start.
 
 Two things widen the sampling error. Real periods differ by more than it says, with weekly rhythms
 and bad days, and the scatter between nearby periods shows by how much. Rows may also come in units.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS
-from streampr.analysis.diagnosis.sums import Series
+from streampr.analysis.diagnosis.sums import Moments
 from streampr.curves.units import as_normal, between_buckets
 from streampr.inputs.arrays import Floats
 from streampr.inputs.units import BUCKETS
@@ -18,7 +18,7 @@ _LAGS = 4
 """Periods up to so far apart are compared, which spans half of a week of days."""
 
 
-class Steps(NamedTuple):
+class MeanShifts(NamedTuple):
     """For each start from the second period on. Where a side has too few rows, all are zero."""
 
     size: Floats
@@ -38,46 +38,46 @@ def sides(values: Floats, axis: int = -1) -> Floats:
     return np.moveaxis(np.stack([before, after]), -1, axis)
 
 
-def spread_of(series: Series) -> Floats:
+def spread_of(moments: Moments) -> Floats:
     """Return the variance of the value over all periods, for a row of weight 1."""
     w, wx, ww, wwx, wwxx = (
-        np.sum(getattr(series, n), -1, keepdims=True) for n in Series._fields[:5]
+        np.sum(getattr(moments, n), -1, keepdims=True) for n in Moments._fields[:5]
     )
     spread: Floats = np.nan_to_num((wwxx - 2 * wx / w * wwx + (wx / w) ** 2 * ww) / ww)
     return spread
 
 
-def steps_in(series: Series, least_spread: Floats | float = 0.0) -> Steps:
-    spread = np.maximum(np.maximum(spread_of(series), least_spread), 1e-12)
-    w, wx, ww, wwx, wwxx = (sides(getattr(series, name)) for name in Series._fields[:5])
+def shifts_in(moments: Moments, least_spread: Floats | float = 0.0) -> MeanShifts:
+    spread = np.maximum(np.maximum(spread_of(moments), least_spread), 1e-12)
+    w, wx, ww, wwx, wwxx = (sides(getattr(moments, name)) for name in Moments._fields[:5])
     means = wx / w
     size, plain = means[1] - means[0], (spread * ww / w**2).sum(axis=0)
-    # A side's own variance is the larger where a few extreme rows make the step.
+    # A side's own variance is the larger where a few extreme rows make the shift.
     own = wwxx - 2 * means * wwx + means**2 * ww
     variance = (np.maximum(own, spread * ww) / w**2).sum(axis=0)
 
-    scatter, freedom = _scatter(series, spread)
+    scatter, freedom = _scatter(moments, spread)
     variance = np.maximum(variance, plain * scatter)
     freedom = freedom * (scatter / np.maximum(scatter - 1, 1e-3)) ** 2  # After Satterthwaite.
     z = as_normal(size / np.sqrt(variance), freedom)
-    if series.by_bucket is not None:
-        mass, total = (sides(each, -2) for each in series.by_bucket)
+    if moments.by_bucket is not None:
+        mass, total = (sides(each, -2) for each in moments.by_bucket)
         shares = (total - means[..., None] * mass) / w[..., None]
         clustered = between_buckets(shares[1] - shares[0], BUCKETS)
-        buckets = np.count_nonzero(series.by_bucket[0].sum(axis=-2), axis=-1)[..., None]
+        buckets = np.count_nonzero(moments.by_bucket[0].sum(axis=-2), axis=-1)[..., None]
         z = np.fmin(z, as_normal(size / np.sqrt(clustered), np.maximum(buckets - 1, 1e-3)))
         variance = np.maximum(variance, clustered)
     enough = (w**2 >= (FEWEST_ROWS - 1e-6) * ww).all(axis=0) & w.all(axis=0)
     figures = size, np.sqrt(variance), np.abs(size) / np.sqrt(plain), z
-    return Steps(*(np.where(enough, each, 0) for each in figures))
+    return MeanShifts(*(np.where(enough, each, 0) for each in figures))
 
 
-def _scatter(series: Series, spread: Floats) -> tuple[Floats, Floats]:
+def _scatter(moments: Moments, spread: Floats) -> tuple[Floats, Floats]:
     """Return how many times the sampling variance periods differ by, and its degrees of freedom.
 
     Pairs of periods that lie on both sides of a start do not count for that start.
     """
-    means, variances = series.wx / series.w, spread * series.ww / series.w**2
+    means, variances = moments.wx / moments.w, spread * moments.ww / moments.w**2
     count = means.shape[-1]
     starts, total, pairs = np.arange(1, count), *np.zeros((2, *means.shape[:-1], count - 1))
     for lag in range(1, min(_LAGS, count - 1) + 1):
@@ -90,5 +90,5 @@ def _scatter(series: Series, spread: Floats) -> tuple[Floats, Floats]:
                 - before[..., np.maximum(starts - lag, 0)]
             )
             sums += before[..., -1:] - across
-    periods = np.count_nonzero(series.w, axis=-1)[..., None]
+    periods = np.count_nonzero(moments.w, axis=-1)[..., None]
     return np.maximum(total / np.maximum(pairs, 1), 1), np.maximum(periods - 2.0, 1)
