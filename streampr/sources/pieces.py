@@ -1,5 +1,6 @@
 """What is asked of a log, and the pieces that reading it yields."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -169,6 +170,8 @@ class Request:
         """These two hold warnings and notes by subject. A scan gives the first on each, once."""
         self.unit = "line"
         self.date_order = self.log.date_order
+        self.odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """By column, how many times that are no likely epoch times fit each other format."""
         self.names: dict[str, str] = {}
         self.has_figures: dict[str, bool] = {}
         """Whether a column of text holds numbers or dates, once that has been asked."""
