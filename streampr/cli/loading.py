@@ -92,6 +92,7 @@ def _log(path: list[str], options: LogOptions) -> Log:
         quoting=cast(Any, options.quoting),
         null_labels=options.null_labels,
         date_order=cast(Any, options.date_order),
+        time_format=options.time_format,
     )
 
 

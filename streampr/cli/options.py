@@ -149,6 +149,10 @@ class LogOptions:
     date_order: Annotated[
         str | None, _text("--date-order", "dmy|mdy", "How to read a date such as 01/02/2026.")
     ] = None
+    time_format: Annotated[
+        str | None,
+        _text("--time-format", "FORMAT", "Times that are numbers: seconds, spreadsheet or %Y%m."),
+    ] = None
     quoting: Annotated[
         str | None, _text("--quoting", "STYLE", "Quotes inside values: double, backslash or none.")
     ] = None

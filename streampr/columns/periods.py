@@ -52,8 +52,18 @@ class Periods:
             return datetime(year, month + 1, 1, tzinfo=self.zone)
         origin = _EPOCH if self.seconds % (7 * DAY) else _MONDAY
         start = wall - (wall - origin) % timedelta(seconds=self.seconds)
-        # The hour that a clock repeats in autumn is two periods, but its day is one.
-        return start.replace(tzinfo=self.zone, fold=wall.fold if self.seconds < DAY else 0)
+        if self.seconds >= DAY or self.zone is UTC:  # A day on which the clock goes back is one.
+            return start.replace(tzinfo=self.zone)
+        # When the clock goes back it passes some starts twice, and the last one passed counts.
+        now, step = wall.replace(tzinfo=self.zone).timestamp(), timedelta(seconds=self.seconds)
+        once, again = (start.replace(tzinfo=self.zone, fold=fold) for fold in (0, 1))
+        if once.timestamp() < again.timestamp() <= now:
+            return again
+        while once.timestamp() > once.replace(fold=1).timestamp():  # The clock skipped this start.
+            once += timedelta(0, OFFSET_GRAIN - (60 * once.minute + once.second) % OFFSET_GRAIN)
+        while wall.fold and (once + step).timestamp() <= now:
+            once += step
+        return once
 
 
 def as_zone(timezone: object) -> tzinfo:

@@ -1,14 +1,13 @@
 """A column of times, whichever way the log wrote them, as the periods that they fall in."""
 
-import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streampr.columns.numeric_times import Times, from_numbers, seconds_of_day
 from streampr.columns.periods import OFFSET_GRAIN, Periods
 from streampr.columns.values import mask
 from streampr.inputs.arrays import Array, Bools, Floats, first
@@ -23,10 +22,6 @@ from streampr.sources.text.numerals import NULLS
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EARLIEST = -3e10
-_YEAR = 365.25 * 86400
-_FIRST_LIKELY = 10 * _YEAR
-_SERIALS = 25_569, 73_051
-"""A spreadsheet's numbers for the first days of 1970 and of 2100."""
 # Minutes and seconds are read here, which leaves few distinct texts for the general parser.
 _CLOCK = (
     r"^(?P<head>(?:.*?\D)??\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?P<part>[.,]\d+)?)?"
@@ -34,13 +29,6 @@ _CLOCK = (
 )
 _SHORT_ISO = r"^\d\d-\d\d-\d\d(\D|$)"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
-
-
-class Times(NamedTuple):
-    seconds: Floats
-    """Since the epoch; NaN where there is no time."""
-    local: Bools | bool
-    """Whether it is a reading of a clock that names no zone."""
 
 
 def periods_of(piece: Piece, role: str, periods: Periods) -> Coded:
@@ -105,7 +93,7 @@ def _times(column: pa.Array, request: Request, role: str) -> Times:
         seconds = np.where(is_missing(column), np.nan, seconds) if column.null_count else seconds
         return Times(seconds, kind.tz is None)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _from_numbers(_floats(column), request)
+        return _from_numbers(column, request, role)
     if not is_text(column):
         raise RowError(role, 0, column[0], f"is a {kind}, not a timestamp")
     # Older versions of Arrow wrap a year round if nanoseconds cannot reach it.
@@ -120,51 +108,15 @@ def _times(column: pa.Array, request: Request, role: str) -> Times:
             return _times(column.cast(usual), request, role)
     text = pc.replace_substring_regex(_tidied(column), _COMPACT, r"\1-\2-\3t\4:\5:\6")
     digits = pc.if_else(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$"), text, None)
-    counted = _from_numbers(_floats(pc.replace_substring(digits, ",", ".")), request)
+    counted = _from_numbers(pc.replace_substring(digits, ",", "."), request, role)
     written = _from_text(pc.if_else(digits.is_null(), text, None), request, role)
     use = np.isnan(written.seconds)
     return Times(*(np.where(use, *both) for both in zip(counted, written, strict=True)))
 
 
-def _from_numbers(numbers: Floats, request: Request) -> Times:
-    """Read dates as 20260131 or 20260131093000, or epoch seconds, or finer units by their size."""
-    if not len(numbers) or 1e9 / 3 < numbers.min() <= numbers.max() < time.time() + _YEAR:
-        return Times(numbers, False)  # The usual case, without the passes below.
-    given = np.count_nonzero(~np.isnan(numbers))
-    for scale in (1e6, 1e2, 1):  # To the day, the minute or the second.
-        with np.errstate(invalid="ignore", over="ignore"):
-            digits = numbers * scale
-            dated = (digits > 1900e10) & (digits < 2200e10) & (numbers % 1 == 0)
-        if 2 * np.count_nonzero(dated) > given:
-            digits = np.where(dated, digits, np.nan)
-            month, day, hour, minute, second = (digits // 100**n % 100 for n in (4, 3, 2, 1, 0))
-            seconds = _midnights(digits // 1e10, month, day) + _of_the_day(hour, minute, second)
-            if 2 * np.count_nonzero(~np.isnan(seconds)) > given:
-                return Times(seconds, True)
-    seconds = numbers
-    for _ in range(3):
-        seconds = np.where(np.abs(seconds) >= LATEST, seconds / 1000, seconds)
-    unlikely = (seconds < _FIRST_LIKELY) | (seconds > time.time() + _YEAR)
-    if np.any(unlikely := unlikely & np.isfinite(seconds)):
-        request.remarks.setdefault("time", _on_unlikely_times(seconds[first(unlikely)]))
-    return Times(seconds, False)
-
-
-def _on_unlikely_times(seconds: float) -> str:
-    year = np.clip(seconds, _EARLIEST, LATEST) // _YEAR + 1970
-    remark = f"Times that are numbers are counted from 1970, which puts some near {year:.0f}."
-    if not _SERIALS[0] <= seconds < _SERIALS[1]:
-        return f"{remark} If they are of another kind, write them as ISO 8601."
-    day = datetime(1970, 1, 1) + timedelta(seconds - _SERIALS[0])
-    return (
-        f"{remark} They look like a spreadsheet's date serials, in which {seconds:.0f} is "
-        f"{day:%Y-%m-%d}. If they are, format the column as dates and export it again."
-    )
-
-
-def _of_the_day(hour: Floats, minute: Floats, second: Floats) -> Floats:
-    valid = (hour < 24) & (minute < 60) & (second <= 60)
-    return np.where(valid, 3600 * hour + 60 * minute + np.minimum(second, 59), np.nan)
+def _from_numbers(column: pa.Array, request: Request, role: str) -> Times:
+    evidence = request.odd_times[request.names.get(role, role)]
+    return from_numbers(_floats(column), request.log.time_format, evidence)
 
 
 def _from_text(text: pa.Array, request: Request, role: str) -> Times:
@@ -180,7 +132,7 @@ def _from_text(text: pa.Array, request: Request, role: str) -> Times:
     order, codes = _date_order(encoded, text, request, role), encoded.indices.to_numpy()
     times = [parse_time(each or "", order) for each in encoded.dictionary.to_pylist()]
     starts = [t.replace(tzinfo=t.tzinfo or UTC).timestamp() if t else np.nan for t in times]
-    past = _of_the_day(np.zeros(1), *np.nan_to_num([minute, second])) + np.nan_to_num(part)
+    past = seconds_of_day(np.zeros(1), *np.nan_to_num([minute, second])) + np.nan_to_num(part)
     local = np.array([t is not None and t.tzinfo is None for t in times], bool)
     return Times(np.take(starts, codes) + past, local.take(codes))
 
@@ -215,15 +167,6 @@ def _order_shown(dates: pa.Array) -> tuple[DateOrder, Bools]:
     telling = (a > 12) != (b > 12)
     order: DateOrder = None if not telling.any() else "dmy" if a[first(telling)] > 12 else "mdy"
     return order, (a != b) & ~np.isnan(a)
-
-
-def _midnights(year: Floats, month: Floats, day: Floats) -> Floats:
-    """Return the seconds at which dates begin, or NaN for those that no calendar has."""
-    valid = (month >= 1) & (month <= 12) & (day >= 1)
-    months = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(np.int64).astype("M8[M]")
-    dates = months.astype("M8[D]") + np.where(valid, day - 1, 0).astype("m8[D]")
-    valid &= dates.astype("M8[M]") == months
-    return np.where(valid, dates.astype("M8[s]").astype(np.int64), np.nan)
 
 
 def _tidied(text: pa.Array) -> pa.Array:

@@ -1,11 +1,10 @@
 """Which rows of a log a scan keeps: those that pass `where=`, from `since=` and before `until=`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from numbers import Real
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ from streampr.inputs.arrays import first
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.times import as_duration, parse_duration
 from streampr.sources.log import Log
-from streampr.sources.pieces import Demand, Piece, Request, Wanted
+from streampr.sources.pieces import Demand, Piece, Request
 
 Moment = float | relativedelta
 """Epoch seconds, or how long before the latest time in a log."""
@@ -39,7 +38,7 @@ def as_moment(value: object, name: str, zone: tzinfo) -> Moment:
             [seconds] = instants(piece, "time", zone).tolist()
         except RowError as error:
             raise InputError(f"The {name} {shown(value)} {error.fault}.", remedy) from None
-        if piece.request.remarks and isinstance(value, str):  # Such as 7, for 7d.
+        if any(piece.request.odd_times.values()) and isinstance(value, str):  # Such as 7, for 7d.
             raise InputError(f"The {name} {shown(value)} is a number without a unit.", remedy)
         if not math.isnan(seconds):
             return float(seconds)
@@ -72,6 +71,10 @@ class Filter:
         return bool(self.columns)
 
     def may_match(self, bounds: Piece) -> bool:
+        # Times that may be disguised dates have to be read, for the log to show what they are.
+        return self._may_hold(bounds) or any(bounds.request.odd_times.values())
+
+    def _may_hold(self, bounds: Piece) -> bool:
         if not self.where.may_hold(bounds):
             return False
         ends = (">=", self.since), ("<", self.until)
@@ -106,22 +109,3 @@ class Filter:
                 live &= seconds <= self.mature_until
         columns = {role: c for role, c in piece.columns.items() if not role.startswith("value")}
         return replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live)), immature
-
-
-class Latest:
-    """The reducer that finds each column's latest time. The ends of a row group will do."""
-
-    def __init__(self, columns: Wanted, zone: tzinfo) -> None:
-        self.columns = columns
-        self.seconds = dict.fromkeys(columns, -math.inf)
-        self._zone = zone
-
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            with piece.locating():
-                for role, latest in self.seconds.items():
-                    times = instants(piece, role, self._zone)
-                    self.seconds[role] = float(np.fmax.reduce(times, initial=latest))
-
-    def merge(self, other: Self) -> None:
-        self.seconds = {role: max(own, other.seconds[role]) for role, own in self.seconds.items()}

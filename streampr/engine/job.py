@@ -1,6 +1,7 @@
 """One pass over some partitions: the part of a scan that an executor may run anywhere."""
 
 import pickle
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,6 +26,7 @@ class Findings:
     immature: int = 0
     remarks: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+    odd_times: dict[str, Counter[str]] = field(default_factory=dict)
     join: JoinCounts = field(default_factory=JoinCounts)
 
     def merge(self, other: "Findings") -> None:
@@ -36,6 +38,9 @@ class Findings:
 
     def take_remarks(self, other: "Findings | Request") -> None:
         self.remarks, self.notes = other.remarks | self.remarks, other.notes | self.notes
+        while other.odd_times:
+            column, evidence = other.odd_times.popitem()
+            self.odd_times.setdefault(column, Counter()).update(evidence)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A log of labels as a table by id."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import tzinfo
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from streampr.columns.ids import NO_ID, ids_in
 from streampr.columns.labels import LETTERS, POSITIVE, is_no_label, label_column, meaning
+from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
 from streampr.columns.values import coded, mask
 from streampr.curves.sorting import changes
@@ -110,6 +112,7 @@ class LabelLog:
     def _rows(self) -> Iterator[_Rows]:
         """Yield the rows that have an id and a label that had come. No time counts as earliest."""
         filled: set[str] = set()
+        odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         if not self._was_read and "label" not in self.columns:
             self._refuse_negatives()
         for given in read_pieces(self._partitions, Demand(self.columns), filled):
@@ -124,12 +127,15 @@ class LabelLog:
             if self._is_timed:
                 times = np.nan_to_num(label_times(piece, self._zone), nan=-np.inf)
                 codes[times > self._as_of] = -1
+                for column in list(piece.request.odd_times):
+                    odd_times[column] += piece.request.odd_times.pop(column)
             (rows,) = np.nonzero(codes >= 0)
             if len(rows) and self.example is None:
                 self.example = piece.columns["id"][rows[0]].as_py()
             yield _Rows(piece.take(rows), prints.take(rows), codes[rows], times[rows])
         if not self._was_read:
             self._was_read = True
+            refuse_disguised_dates(odd_times)
             remark_on_blanks(self._partitions, filled)
 
     def _refuse_negatives(self) -> None:

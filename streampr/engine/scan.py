@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from streampr import threads
+from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import by_role
+from streampr.engine.calendar import Calendar
 from streampr.engine.dask import DaskExecutor
-from streampr.engine.filters import Filter, Latest, as_seconds, time_text
+from streampr.engine.filters import Filter, as_seconds, time_text
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
 from streampr.engine.labels import OwnLabels
@@ -139,18 +141,33 @@ class Scan:
 
     def _latest(self, labels: Sequence[Partition], of_labels: bool) -> tuple[float, float]:
         """Return the latest time of a row, and the latest of a row or, if asked, of a label."""
-        query, selection = self.query, Selection(Filter(), ends_suffice=True)
+        query = self.query
         own = {} if query.time is None else by_role("time", query.time)
         theirs = (
             by_role("label_time", query.label_time)
             if of_labels and query.label_time is not None
             else {}
         )
-        own, others = own | ({} if labels else theirs), Latest(theirs if labels else {}, query.zone)
-        latest = self._run(Latest(own, query.zone), selection)[0].seconds if own else {}
-        if others.columns:
-            others.add(selection.pieces(labels, others.columns, Findings()))
-        return latest.get("time", -math.inf), max([*latest.values(), *others.seconds.values()])
+        latest = self._calendar(own | ({} if labels else theirs), None)
+        latest |= self._calendar(theirs if labels else {}, labels)
+        return latest.get("time", -math.inf), max(latest.values())
+
+    def _calendar(self, columns: Wanted, labels: Sequence[Partition] | None) -> dict[str, float]:
+        """Return the latest time in some columns of the predictions, or of the labels."""
+
+        def survey(selection: Selection) -> Calendar:
+            calendar, findings = Calendar(columns, self.query.zone), Findings()
+            if labels:
+                calendar.add(selection.pieces(labels, columns, findings))
+            elif columns:
+                calendar, findings = self._run(calendar, selection)
+            refuse_disguised_dates(findings.odd_times)
+            return calendar
+
+        calendar = survey(Selection(Filter(), ends_suffice=True))
+        if calendar.has_gap and not isinstance(self.query.now, float):
+            survey(Selection(Filter())).refuse_strays()
+        return calendar.latest
 
     def _settled_filter(self, latest: float) -> Filter:
         query, as_of = self.query, self.as_of
@@ -215,6 +232,7 @@ class Scan:
         return selection
 
     def _remark(self, findings: Findings) -> None:
+        refuse_disguised_dates(findings.odd_times)
         remark_on_blanks(self._partitions, findings.filled)
         for note in findings.notes.values():
             _notes.info("%s", note)

@@ -184,17 +184,6 @@ def test_a_time_that_cannot_be_read_is_named(times, message):
         periods(times)
 
 
-@pytest.mark.parametrize("number", [46053, 202601, 2099013109])
-def test_a_number_that_is_an_unlikely_time_gives_a_warning(number):
-    with pytest.warns(UserWarning, match="counted from 1970"):
-        periods([number])
-
-
-def test_a_spreadsheets_date_serials_are_named():
-    with pytest.warns(UserWarning, match="date serials, in which 46053 is 2026-01-31"):
-        periods([46053.25])
-
-
 def test_a_year_of_two_digits_does_not_depend_on_today():
     assert [day[:4] for day in periods(["31/01/69", "31/01/68"])] == ["1969", "2068"]
 

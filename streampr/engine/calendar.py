@@ -1,0 +1,83 @@
+"""The latest time in a log, from which ages are counted, and whether it can be believed."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable
+from datetime import date, timedelta, tzinfo
+from typing import Self
+
+import numpy as np
+
+from streampr.columns.times import instants
+from streampr.inputs.arrays import Indices
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.times import DAY
+from streampr.sources.pieces import Piece, Wanted
+
+_EPOCH = date(1970, 1, 1)
+_USUAL_GAPS = 4
+"""A gap between days with rows is suspect if it is more than so many of the log's usual gaps."""
+_LONG_GAP = 30
+_FEW = 0.01
+"""Rows that are not in the future are strays only if they are so small a share, and follow a gap
+that is longer than `_LONG_GAP` days and than the log before it."""
+
+
+class Calendar:
+    """The reducer that counts rows by day, to find the latest time in each column."""
+
+    def __init__(self, columns: Wanted, zone: tzinfo) -> None:
+        self.columns = columns
+        self._days: dict[str, Counter[int]] = {role: Counter() for role in columns}
+        self.latest = dict.fromkeys(columns, -math.inf)
+        self._zone = zone
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            with piece.locating():
+                for role, days in self._days.items():
+                    times = instants(piece, role, self._zone)
+                    times = times[~np.isnan(times)]
+                    self.latest[role] = float(times.max(initial=self.latest[role]))
+                    found = np.unique((times // DAY).astype(np.int64), return_counts=True)
+                    days.update(dict(zip(*(each.tolist() for each in found), strict=True)))
+
+    def merge(self, other: Self) -> None:
+        for role, days in self._days.items():
+            days.update(other._days[role])
+            self.latest[role] = max(self.latest[role], other.latest[role])
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether `refuse_strays` could raise. The ends of each row group are enough to say no."""
+        return any(len(self._gaps(role)[1]) for role in self.columns)
+
+    def refuse_strays(self) -> None:
+        """Raise if a few rows lie far after all others, since ages would be counted from those."""
+        for role, name in self.columns.items():
+            days, gaps = self._gaps(role)
+            rows = np.cumsum([self._days[role][day] for day in days.tolist()])
+            for last in gaps.tolist():
+                strays, is_future = int(rows[-1] - rows[last]), days[last + 1] > time.time() / DAY
+                usual = np.median(np.diff(days[: last + 1])) if last else 1
+                is_apart = days[last + 1] - days[last] > _USUAL_GAPS * usual
+                if is_apart and strays <= rows[-1] * (0.5 if is_future else _FEW):
+                    end, later = (_EPOCH + timedelta(day) for day in days[last:][:2].tolist())
+                    raise InputError(
+                        f"Column {shown(name)} runs until {end}, except in {strays:,} of its rows. "
+                        f"Those are dated {later} or later, which is "
+                        f"{'in the future' if is_future else 'far ahead'}, and the ages of all "
+                        "rows would be counted from them.",
+                        "Name the moment at which the log ends, as in "
+                        f'`as_of="{end}T23:59:59Z"`, or correct those rows.',
+                    )
+
+    def _gaps(self, role: str) -> tuple[Indices, Indices]:
+        """Return the days that have rows, and the places of those that a suspect gap follows."""
+        days = np.array(sorted(self._days[role]), np.intp)
+        gaps = np.diff(days)
+        suspect = (days[1:] > time.time() / DAY) & (gaps > _USUAL_GAPS)
+        if role == "time":  # A label may well come long after all others.
+            suspect |= gaps > np.maximum(days[:-1] - days[:1], _LONG_GAP)
+        return days, np.flatnonzero(suspect)
