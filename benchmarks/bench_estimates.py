@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 from traffic_model import DAY, START, traffic
 
 import streampr
-from streampr.curves import delays
+from streampr.stats import delays
 
 TRIALS = int(sys.argv[1]) if sys.argv[1:] else 100
 END, REVIEWED = START + 70 * DAY, 0.3
