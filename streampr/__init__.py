@@ -17,9 +17,8 @@ from streampr.inputs.errors import InputError
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent, RecentPoint
-from streampr.monitoring.views import Estimated
 from streampr.sources.log import Log
-from streampr.stats.estimates import Estimate, EstimatedPoint
+from streampr.stats.estimates import Estimate, Estimated, EstimatedPoint
 
 if TYPE_CHECKING:
     from streampr.analysis.comparison import Comparison, compare

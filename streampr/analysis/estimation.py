@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,23 +15,22 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.exact import ExactPR
 from streampr.analysis.curves import rescaled_quietly, single_curve
-from streampr.analysis.unsettled import AGES, Unsettled
+from streampr.analysis.reference import query_for
+from streampr.analysis.unsettled import Unsettled
 from streampr.columns.rows import RowReader
-from streampr.curves.curve import Curve, sign_of
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.engine.accumulate import Needs, accumulate
 from streampr.engine.query import Query
 from streampr.engine.scan import Reading, Scan, scanning
 from streampr.engine.shapes import with_groups
-from streampr.inputs.errors import InputError, listed
-from streampr.inputs.keys import Key, parts_of
+from streampr.inputs.errors import InputError
+from streampr.inputs.keys import Key, parts_of, respelt
 from streampr.inputs.numbers import as_number, as_thresholds
-from streampr.inputs.times import as_duration
+from streampr.inputs.times import DAY, as_duration
 from streampr.sources.pieces import Wanted
-from streampr.stats.delays import FEWEST_DELAYS, Completeness, Delays
-from streampr.stats.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
-
-_TOO_LATE = 0.02
+from streampr.stats.delays import AGES, FEWEST_DELAYS, Delays
+from streampr.stats.estimates import Cohort, Estimate, Estimator, FittedEstimator
 
 
 @dataclass(frozen=True)
@@ -110,11 +110,11 @@ def estimated(
         empty, *_ = with_groups(query, HistogramPR(cuts=cuts, **settings), columns)
         reader = RowReader(columns, protocol.traits(empty), query.grouping)
         found = scan.run(Unsettled(reader, empty, query, scan.as_of, span), unsettled=True)
-    delays.add(*found.delays.columns)
+    _require_settled(found, scan.as_of)
+    delays.merge(found.delays)
     counts = {name: value for name, value in scan.reading.counts.items() if name != "immature"}
-    return _Learner(query, settled, found, delays, estimator).estimates(), scan.reading._replace(
-        counts=counts
-    )
+    result = _estimates(query, settled, found, delays, estimator)
+    return result, scan.reading._replace(counts=counts)
 
 
 def _span(query: Query, reference: object, recent: object) -> float:
@@ -154,110 +154,85 @@ def _referred_to(
         ):
             raise InputError("The reference was not saved with lower scores as the positive ones.")
         return reference
-    shared = "label", "score", "weight", "by", "where", "threads", "memory", "client"
-    own = Query(reference, **{name: getattr(query, name) for name in shared})
-    if query.label_time is not None and query.id is None:
-        own = replace(
-            own, time=query.time, label_time=query.label_time, unlabelled=query.unlabelled
-        )
-    own = replace(own, timezone=query.timezone if own.time or own.where else None)
+    own = query_for(reference, query)
     with scanning(own, again=own.label_time is not None) as scan:
         settled, columns = _settled(scan, template, cuts)
         if own.label_time is not None:
             reader = RowReader(columns, protocol.traits(template), None)
             found = scan.run(Unsettled(reader, template, own, math.inf, 0), unsettled=True)
-            delays.add(*found.delays.columns)
+            delays.merge(found.delays)
     return settled
 
 
-class _Learner:
-    def __init__(
-        self, query: Query, settled: Any, found: Unsettled, delays: Delays, estimator: Estimator
-    ) -> None:
-        self._query, self._settled, self._found, self._estimator = query, settled, found, estimator
-        self._rate = None if estimator.negative_rate == 1 else estimator.negative_rate
-        self._whole = single_curve(settled, self._rate)
-        if not self._whole.positives or not self._whole.negatives:
-            raise InputError(
-                "The settled rows, or the reference, lack positives or negatives to learn from.",
-                "Read a longer log, and choose the rows to estimate with `recent=`, not `since=`.",
-            )
-        self._pooled = Calibration.of(settled.curve())
-        self._calibrations: dict[Key, Calibration] = {}
-        self._by_age = None
-        if len(delays) >= FEWEST_DELAYS:
-            self._by_age = delays.at(
-                AGES, [sign_of(self._whole) * cut for cut in estimator.thresholds]
-            )
-            if query.waiting and (late := delays.share_over(query.waiting)) > _TOO_LATE:
-                message = (
-                    f"{late:.0%} of the positives' labels took longer than the maturity, so the"
-                )
-                warnings.warn(f"{message} youngest settled rows still lack some.", stacklevel=4)
-        elif query.label_time is not None:
-            message = (
-                f"Under {FEWEST_DELAYS} settled positives have a label time, so the delays are"
-            )
-            warnings.warn(
-                f"{message} unknown, and there is no estimate from early labels.", stacklevel=4
-            )
-
-    def estimates(self) -> Estimates:
-        pr: Any = self._found.pr
-        ages = self._found.ages
-        if not pr.rows:
-            warnings.warn("There are no rows to estimate.", stacklevel=4)
-        whole = self._of(pr, self._settled, self._pooled, ages.values(), 1)
-        if not self._query.grouping:
-            return replace(whole, settled=self._whole)
-        groups = {
-            key: self._of(member, *self._learnt_for(key), [ages[key]], len(pr))
-            for key, member in pr.items()
-        }
-        return replace(whole, settled=self._whole, groups=groups)
-
-    def _learnt_for(self, key: Key) -> tuple[Accumulator, Calibration]:
-        """Return the settled rows of a key's group, and their calibration or that of all rows."""
-        by = list(self._query.grouping.by) if self._query.grouping else []
-        theirs = protocol.traits(self._settled).grouping
-        if not by or theirs is None:
-            return self._settled, self._pooled
-        if theirs and [name.casefold() for name in theirs] != [name.casefold() for name in by]:
-            raise InputError(
-                f"The reference has groups by {listed(theirs)}, and not by {listed(by)}."
-            )
-        own = parts_of(key)[: len(by)] if len(by) > 1 else parts_of(key)[0]
-        if own not in self._settled:
-            return ExactPR(), self._pooled
-        member = self._settled[own]
-        if protocol.totals(member).positive_rows < OWN_CALIBRATION:
-            return member, self._pooled
-        if own not in self._calibrations:
-            self._calibrations[own] = Calibration.of(member.curve())
-        return member, self._calibrations[own]
-
-    def _of(
-        self,
-        pr: Accumulator,
-        settled: Accumulator,
-        calibration: Calibration,
-        ages: Iterable[Any],
-        comparisons: int,
-    ) -> Estimates:
-        rows, early = Rows.of(pr.curve()), None
-        scored = self._estimator.from_scores(rows, calibration)
-        if self._by_age is not None:
-            mass = sum(ages, np.zeros(len(AGES)))
-            shares = mass @ self._by_age.shares / (mass.sum() or 1) * self._found.labelled_share
-            completeness = Completeness(self._by_age.edges, shares.clip(max=1), self._by_age.sizes)
-            early = self._estimator.from_early_labels(rows, completeness)
-        curve = rescaled_quietly(settled.curve(), self._rate)
-        return Estimates(
-            pr.rows,
-            curve,
-            settled.rows,
-            settled.skipped,
-            scored,
-            early,
-            agree(scored, early, comparisons),
+def _require_settled(found: Unsettled, as_of: float) -> None:
+    """Refuse to learn from rows that still lack their labels, as both estimates would be low."""
+    if shortfall := found.late.shortfall(found.maturity, as_of - found.delays.columns[0]):
+        missing, enough = shortfall
+        units = ("d", DAY), ("h", 3600), ("m", 60), ("s", 1)
+        unit, length = next((each for each in units if enough >= 2 * each[1]), units[-1])
+        raise InputError(
+            f"Labels take longer than the maturity: the rows taken as settled still lack about "
+            f"{missing:.0%} of their positives.",
+            f'Give `maturity="{math.ceil(enough / length)}{unit}"` or more.',
         )
+
+
+def _estimates(
+    query: Query, settled: Accumulator, found: Unsettled, delays: Delays, estimator: Estimator
+) -> Estimates:
+    rate = None if estimator.negative_rate == 1 else estimator.negative_rate
+    whole, fitted = single_curve(settled, rate), estimator.fit(settled.curve(), delays, AGES)
+    if fitted.calibration is None:
+        raise InputError(
+            "The settled rows, or the reference, lack positives or negatives to learn from.",
+            "Filter less, or read a longer log. Choose the rows to estimate with `recent=`, "
+            "not `since=`.",
+        )
+    if fitted.by_age is None and query.label_time is not None:
+        cause = f"Under {FEWEST_DELAYS} settled positives have a label time"
+        warnings.warn(f"{cause}, so there is no estimate from early labels.", stacklevel=4)
+    if not found.pr.rows:
+        warnings.warn("There are no rows to estimate.", stacklevel=4)
+
+    @cache
+    def learnt_from(own: Accumulator) -> tuple[Curve, FittedEstimator]:
+        return rescaled_quietly(curve := own.curve(), rate), fitted.for_group(curve)
+
+    def of(young: Accumulator, by_age: Any, own: Accumulator, groups: int) -> Estimates:
+        curve, learnt = (whole, fitted) if own is settled else learnt_from(own)
+        result = learnt.estimate(Cohort.of(young.curve(), young.rows, by_age), groups)
+        both = cast(Estimate, result.from_scores), result.from_early_labels
+        return Estimates(result.rows, curve, own.rows, own.skipped, *both, result.agree)
+
+    pr: Any = found.pr
+    result = of(pr, sum(found.ages.values(), np.zeros(len(AGES))), settled, 1)
+    if not query.grouping:
+        return result
+    settled_of, none = _by_group(settled, query.grouping.by), np.zeros(len(AGES))
+    groups = {
+        key: of(member, found.ages.get(key, none), settled_of(key), len(pr))
+        for key, member in pr.items()
+    }
+    return replace(result, groups=groups)
+
+
+def _by_group(settled: Any, by: Sequence[str]) -> Callable[[Key], Accumulator]:
+    """Return what finds the settled rows of a group, by those of its columns that they have."""
+    names = protocol.traits(settled).grouping
+    ours = [name.casefold() for name in by]
+    # Groups that were made in Python have no names, and are taken to be the log's.
+    theirs = ours if names == [] else [name.casefold() for name in names or ()]
+    if not (shared := [name for name in ours if name in theirs]):
+        return lambda _: settled
+
+    def common(key: Key, names: list[str]) -> tuple[Key, ...]:
+        return tuple(map(dict(zip(names, parts_of(respelt(key)), strict=False)).get, shared))
+
+    members: dict[tuple[Key, ...], Accumulator] = {}
+    for key, member in settled.items():
+        if (own := common(key, theirs)) in members:
+            member = member.copy()
+            member.merge(members[own])
+        members[own] = member
+    none = ExactPR()
+    return lambda key: members.get(common(key, ours), none)

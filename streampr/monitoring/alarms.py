@@ -81,8 +81,6 @@ class Facts:
     """These two are the predictions, and the known positives among them, in each cell."""
     reference: Reference | None
     delays: Delays
-    labelled_share: float
-    """Of rows that get a label in the end, where the others are skipped; or else 1."""
     unlabelled_are_negative: bool
 
     def tests(self, signal: str, limit: float, index: int, threshold: float) -> list[Evidence]:
@@ -109,7 +107,7 @@ class Facts:
             least = np.maximum(
                 shares - 2 * np.sqrt((shares * (1 - shares) + 1 / sample) / sample), 0
             )
-            expected = limit * np.where(self.is_mature, 1, least * self.labelled_share)
+            expected = limit * np.where(self.is_mature, 1, least * self.delays.labelled_share)
             yield of_ratio(hits * (expected > 0), rows, expected, limit)
 
     def _of_recall(self, passed: int, threshold: float, limit: float) -> Evidence:
@@ -147,7 +145,7 @@ class Facts:
         clearly_above = np.zeros(len(periods), bool)
         if weights is not None:
             value, variance = cells.among_rows(known, weights, rows)
-            share = count / (known * weights).sum(axis=1) / self.labelled_share
+            share = count / (known * weights).sum(axis=1) / self.delays.labelled_share
             variance += limit**2 * np.maximum(1 / share - 1, 0) / len(self.delays)
             noise = np.sqrt(variance * np.maximum(limit / value, 1) + error**2)
             clearly_above = value - noise > limit
@@ -182,6 +180,6 @@ class Facts:
             rows
         )
         weights: Floats = (
-            1 / (shares * self.labelled_share)[:, completeness.bands_of(self.cells.lows)]
+            1 / (shares * self.delays.labelled_share)[:, completeness.bands_of(self.cells.lows)]
         )
         return weights

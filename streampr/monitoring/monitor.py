@@ -30,9 +30,10 @@ from streampr.monitoring.events import Events, as_ids, blank, group_name, group_
 from streampr.monitoring.join import REASONS, LiveJoin
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.table import STATUS_OF, Status
-from streampr.monitoring.views import Estimated, Views
+from streampr.monitoring.views import Views
 from streampr.monitoring.watch import baselines_in
 from streampr.state.node import Node
+from streampr.stats.estimates import Estimated
 
 MAX_THRESHOLDS = 1000
 _MAY_DIFFER = {"template", "thresholds", "cuts", "max_waiting", *vars(Limits())}

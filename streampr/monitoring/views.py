@@ -1,14 +1,13 @@
 """What a monitor keeps of the rows that pass through its join table, and the figures from that."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from streampr.accumulators import protocol
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.windowed import WindowedPR
-from streampr.curves.curve import runs_of
+from streampr.curves.curve import Curve, runs_of
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 from streampr.monitoring.alarms import Alarm, Limits
@@ -18,23 +17,10 @@ from streampr.monitoring.recent import Recent, RecentCounts
 from streampr.monitoring.table import JoinTable, Status
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
-from streampr.stats.delays import FEWEST_DELAYS, Delays
-from streampr.stats.estimates import OWN_CALIBRATION, Calibration, Estimate, Estimator, Rows, agree
+from streampr.stats.delays import Delays
+from streampr.stats.estimates import Cohort, Estimated, Estimator
 
 _RESOLUTION = 256
-
-
-@dataclass(frozen=True)
-class Estimated:
-    """What the predictions of the window that ends now are expected to come to."""
-
-    rows: int
-    from_scores: Estimate | None
-    """It assumes that a score means what it did. None until rows have settled."""
-    from_early_labels: Estimate | None
-    """It assumes that labels take as long to come as they did. None until they are known."""
-    agree: bool | None
-    """False if the two differ by more than noise, and None if there are not two."""
 
 
 class Views:
@@ -54,8 +40,6 @@ class Views:
             round(window / self._step), self._step, HistogramPR(_RESOLUTION, thresholds)
         )
         self._delays = Delays()
-        self._matured = [0, 0]
-        """How many rows have matured, and how many of them were skipped for lack of a label."""
 
     # What the join tells of its rows.
 
@@ -76,7 +60,8 @@ class Views:
         self.groups.file(*columns)
         if self.watch:
             self.watch.settle(*columns)
-        self._matured = [self._matured[0] + len(slots) + skipped, self._matured[1] + skipped]
+        self._delays.matured += len(slots) + skipped
+        self._delays.unlabelled += skipped
         if len(slots := slots[positive]):
             times = table.time[slots]
             self._delays.add(times, table.score[slots], table.labelled[slots] - times)
@@ -118,16 +103,12 @@ class Views:
     ) -> list[Estimated]:
         if now == -math.inf:
             return [Estimated(0, None, None, None)] * len(names)
-        estimator, panes = Estimator(self._thresholds.tolist(), confidence), self._ledger.panes(now)
+        panes, results = self._ledger.panes(now), []
         shown = range(max(int(self._oldest(until)), panes.start), panes.stop)
         positives = table.predictions(Status.POSITIVE)
         positives = positives[np.isin(table.time[positives] // self._step, shown)]
-        by_age = (
-            self._delays.at(self._ledger.ages(now), self._thresholds)
-            if len(self._delays) >= FEWEST_DELAYS
-            else None
-        )
-        pooled, results = self._calibration("", 1), []
+        estimator = Estimator(self._thresholds.tolist(), confidence)
+        fitted = estimator.fit(self._to_learn_from(""), self._delays, self._ledger.ages(now))
         for name in names:
             codes, pr, mass = (
                 self.groups.codes(name),
@@ -140,33 +121,22 @@ class Views:
                     mass[pane - panes.start] += protocol.totals(own).negative_rows
             settled, every = (runs.whole() for runs in runs_of(pr.curve()))
             waiting = Tally.of(table.score[positives[np.isin(table.group[positives], codes)]])
-            rows = Rows.among(every, Tally.merged([settled, waiting]))
-            calibration = (name and self._calibration(name, OWN_CALIBRATION)) or pooled
-            scored, early = calibration and estimator.from_scores(rows, calibration), None
-            if by_age is not None:
-                shares = mass @ by_age.shares / (mass.sum() or 1) * self._labelled_share
-                early = estimator.from_early_labels(
-                    rows, by_age._replace(shares=shares.clip(max=1))
-                )
-            tests = max(len(names) - 1, 1) if name else 1
-            verdict = agree(scored, early, tests) if scored else None
-            results.append(Estimated(int(mass.sum()), scored, early, verdict))
+            rows = Cohort.among(every, Tally.merged([settled, waiting]), mass)
+            learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted
+            results.append(learnt.estimate(rows, max(len(names) - 1, 1) if name else 1))
         return results
 
     def alarms(self, now: float, table: JoinTable) -> list[Alarm]:
         if not self.watch or now == -math.inf:
             return []
         groups = {name: self.groups.codes(name) for name in ["", *self.groups.names()]}
-        return self.watch.alarms(
-            now, groups, table, self._delays, self._labelled_share, self._negative
-        )
+        return self.watch.alarms(now, groups, table, self._delays, self._negative)
 
-    def _calibration(self, name: str, fewest: int) -> Calibration | None:
-        """Fit the settled window or the baseline, whichever has more positives."""
+    def _to_learn_from(self, name: str) -> Curve:
+        """Return the settled window or the baseline, whichever has more positives."""
         given = self.watch.baselines.get(name) if self.watch else None
         curves = [pr.curve() for pr in (self.groups.settled(name), given) if pr is not None]
-        curve = max(curves, key=lambda each: each.positives)
-        return Calibration.of(curve) if curve.positives >= fewest and curve.negatives else None
+        return max(curves, key=lambda each: each.positives)
 
     def _oldest(self, until: float) -> float:
         return self._ledger.panes(until).start if until > -math.inf else until
@@ -174,10 +144,6 @@ class Views:
     @property
     def _ledgers(self) -> list[Ledger]:
         return [self._ledger, *([self.watch.ledger] if self.watch else [])]
-
-    @property
-    def _labelled_share(self) -> float:
-        return 1 - self._matured[1] / (self._matured[0] or 1)
 
     # Merging and saving.
 
@@ -189,8 +155,7 @@ class Views:
         What it did not keep, or kept for other thresholds, is made from those rows.
         """
         self._ledger.merge(other._ledger, codes)
-        self._delays.add(*other._delays.columns)
-        self._matured = [a + b for a, b in zip(self._matured, other._matured, strict=True)]
+        self._delays.merge(other._delays)
         if not self._counts.merge(other._counts, codes):
             self._counts.count(table, slots, 1)
         if not self.watch:
@@ -208,7 +173,10 @@ class Views:
     def store(self, node: Node) -> None:
         node.children.extend([*self.groups.nodes(), self._ledger.node("recent")])
         node.children.extend([self.watch.node()] if self.watch else [])
-        node.counters.update(matured=self._matured, former_groups=list(self.groups.former))
+        node.counters.update(
+            matured=[self._delays.matured, self._delays.unlabelled],
+            former_groups=list(self.groups.former),
+        )
         node.arrays["delays"] = self._delays.columns.reshape(-1)
         self._counts.store(node)
 
@@ -223,7 +191,7 @@ class Views:
             return
         self._ledger.restore(parts["recent"])
         self._delays.add(*node.arrays["delays"].reshape(3, -1))
-        self._matured = [int(count) for count in node.counters["matured"]][:2]
+        self._delays.matured, self._delays.unlabelled = map(int, node.counters["matured"])
         self.groups.former = dict.fromkeys(map(str, node.counters["former_groups"]))
         if self.watch:
             self.watch.restore(parts["watch"])

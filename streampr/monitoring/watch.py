@@ -136,7 +136,6 @@ class Watch:
         groups: Mapping[str, list[int]],
         table: JoinTable,
         delays: Delays,
-        labelled_share: float,
         unlabelled_are_negative: bool,
     ) -> list[Alarm]:
         """Test each group, given by its name and codes. The name "" has all the codes."""
@@ -164,7 +163,6 @@ class Watch:
                 known,
                 reference,
                 delays,
-                labelled_share,
                 unlabelled_are_negative,
             )
             # All rows get half of the chance of a false alarm, and the groups share the rest.

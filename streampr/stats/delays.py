@@ -9,9 +9,18 @@ import numpy as np
 from streampr.inputs.arrays import Array, Floats, Indices
 
 FEWEST_DELAYS = 30
+AGES = np.geomspace(1e-2, 1e10, 1024)
+"""Seconds. Where ages or delays are counted, each is taken as the nearest, to within 1.4%."""
+_BETWEEN_AGES = np.sqrt(AGES[:-1] * AGES[1:])
 _MOST_KEPT = 20_000
 _MOST_BANDS = 16
 _BAND_SIZE = 150
+_MOST_MISSING = 0.02
+_STRAGGLERS = 10
+
+
+def nearest_ages(seconds: Floats) -> Indices:
+    return _BETWEEN_AGES.searchsorted(seconds)
 
 
 class Completeness(NamedTuple):
@@ -38,6 +47,8 @@ class Delays:
     def __init__(self) -> None:
         self._rows = np.empty((3, 0))
         self._is_sorted = True
+        self.matured = self.unlabelled = 0
+        """How many rows have matured, and how many of them were skipped for lack of a label."""
 
     def __len__(self) -> int:
         return min(self._rows.shape[1], _MOST_KEPT)
@@ -50,6 +61,11 @@ class Delays:
             self._is_sorted = True
         return self._rows
 
+    @property
+    def labelled_share(self) -> float:
+        """The share of rows that get a label in the end, where the others are skipped; or 1."""
+        return 1 - self.unlabelled / (self.matured or 1)
+
     def add(self, times: Floats, scores: Array, delays: Floats) -> None:
         """Take positives, except those whose delay is NaN."""
         new = np.array([times, scores, np.maximum(delays, 0)], np.float64)[:, ~np.isnan(delays)]
@@ -57,8 +73,10 @@ class Delays:
         if self._rows.shape[1] > 2 * _MOST_KEPT:
             self._rows = self.columns
 
-    def share_over(self, age: float) -> float:
-        return float(np.mean(self.columns[2] > age))
+    def merge(self, other: "Delays") -> None:
+        self.add(*other.columns)
+        self.matured += other.matured
+        self.unlabelled += other.unlabelled
 
     def at(self, ages: Floats, cuts: Iterable[float] = ()) -> Completeness:
         """Return the completeness of rows of each of these ages.
@@ -78,3 +96,37 @@ class Delays:
         parts = [np.sort(delays[bands == band]) for band in range(len(edges) + 1)]
         shares = [part.searchsorted(ages, "right") / len(part) for part in parts]
         return Completeness(edges, np.transpose(shares), np.array(list(map(len, parts)), float))
+
+
+class LateLabels:
+    """Tells whether the settled rows of a log still lack labels, as the maturity is too short.
+
+    A delay is seen only if it is shorter than its row's age. The product-limit estimator for such
+    truncated data (Lynden-Bell's) needs only the number of positives at each delay and at each age.
+    """
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((2, len(AGES)))
+
+    def add(self, delays: Floats, ages: Floats) -> None:
+        for counts, seconds in zip(self._counts, (delays, ages), strict=True):
+            counts += np.bincount(nearest_ages(seconds[~np.isnan(delays)]), minlength=len(AGES))
+
+    def merge(self, other: "LateLabels") -> None:
+        self._counts += other._counts
+
+    def shortfall(self, maturity: float, ages: Floats) -> tuple[float, float] | None:
+        """Return the share of labels that positives of these ages lack, and a maturity that does.
+
+        Return None if they lack too few to matter.
+        """
+        by_delay, by_age = self._counts
+        if by_delay[maturity < AGES].sum() < _STRAGGLERS:
+            return None
+        at_risk = by_delay.cumsum() - (by_age.cumsum() - by_age)
+        # Few rows are old enough to show the longest delays, and one must not speak for all.
+        sooner = 1 - by_delay / np.maximum(at_risk, by_age.sum() / 10)
+        arrived = np.append(sooner[:0:-1].cumprod()[::-1], 1)
+        missing = 1 - 1 / np.mean(1 / arrived[nearest_ages(ages)].clip(min=1e-9))
+        enough = AGES[arrived.searchsorted(1 - _MOST_MISSING / 2)]
+        return (float(missing), float(enough)) if missing > _MOST_MISSING else None

@@ -6,7 +6,7 @@ that these very rows will show, and comes from the figure's slope in each score'
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from streampr.curves.curve import Curve, row_weights, runs_of, sign_of, steps_of
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
-from streampr.stats.delays import Completeness
+from streampr.stats.delays import FEWEST_DELAYS, Completeness, Delays
 
 FEWEST_EARLY_POSITIVES = 10
 OWN_CALIBRATION = 200
@@ -56,15 +56,28 @@ class Estimate:
     """One for each threshold that was asked for."""
 
 
-def agree(first: Estimate, second: Estimate | None, comparisons: int = 1) -> bool | None:
+@dataclass(frozen=True)
+class Estimated:
+    """What some predictions, such as those of the window that ends now, are expected to come to."""
+
+    rows: int
+    from_scores: Estimate | None
+    """It assumes that a score means what it did. None until rows have settled."""
+    from_early_labels: Estimate | None
+    """It assumes that labels take as long to come as they did. None until they are known."""
+    agree: bool | None
+    """False if the two differ by more than noise, and None if there are not two."""
+
+
+def _agree(first: Estimate, second: Estimate, comparisons: int) -> bool | None:
     """Say whether two estimates of AP are within noise of each other; None if one is missing."""
-    if second is None or math.isnan(gap := abs(first.average_precision - second.average_precision)):
+    if math.isnan(gap := abs(first.average_precision - second.average_precision)):
         return None
     noise = math.hypot(first.standard_error, second.standard_error)
     return gap <= z_score(1 - DISAGREEMENT / comparisons) * noise
 
 
-class Rows(NamedTuple):
+class Cohort(NamedTuple):
     """Rows whose labels are not all there, by descending score."""
 
     scores: Array
@@ -74,21 +87,28 @@ class Rows(NamedTuple):
     weight: float
     """That of a typical row."""
     sign: float
+    size: int
+    """The number of rows."""
+    by_age: Floats
+    """The mass at each of the ages that the estimator was fitted for."""
 
     @staticmethod
-    def of(curve: Curve) -> "Rows":
+    def of(curve: Curve, size: int, by_age: Floats) -> "Cohort":
         """Take a curve whose positives are the known ones, and whose negatives are all the rest."""
         sign, known = sign_of(curve), np.diff(curve.tp, prepend=0)
         mass = known + np.diff(curve.fp, prepend=0)
-        return Rows(sign * curve.thresholds, mass, known, row_weights(curve)[1], sign)
+        return Cohort(
+            sign * curve.thresholds, mass, known, row_weights(curve)[1], sign, size, by_age
+        )
 
     @staticmethod
-    def among(every: Tally, positives: Tally) -> "Rows":
+    def among(every: Tally, positives: Tally, by_age: Floats) -> "Cohort":
         """Take unweighted rows, which may be binned, and the known positives among them."""
         every = every.distinct() if len(every) else every
         cells = np.maximum(every.scores.searchsorted(positives.scores, "right") - 1, 0)
         known = np.bincount(cells, positives.masses(), len(every))[: len(every)].astype(float)
-        return Rows(every.scores[::-1], every.masses()[::-1], known[::-1], 1.0, 1.0)
+        columns = every.scores[::-1], every.masses()[::-1], known[::-1]
+        return Cohort(*columns, 1.0, 1.0, int(by_age.sum()), by_age)
 
 
 class Calibration(NamedTuple):
@@ -122,11 +142,23 @@ class Calibration(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimator:
+    """What to estimate. `fit` learns from settled rows, for a log and for a monitor alike."""
+
     thresholds: Sequence[float]
     confidence: float
     negative_rate: float = 1.0
 
-    def from_scores(self, rows: Rows, calibration: Calibration) -> Estimate:
+    def fit(self, settled: Curve, delays: Delays, ages: Floats) -> "FittedEstimator":
+        """Learn what a score means, and what share of labels has come at each of these ages."""
+        cuts = [sign_of(settled) * threshold for threshold in self.thresholds]
+        return FittedEstimator(
+            self,
+            Calibration.of(settled) if settled.positives and settled.negatives else None,
+            delays.at(ages, cuts) if len(delays) >= FEWEST_DELAYS else None,
+            delays.labelled_share,
+        )
+
+    def from_scores(self, rows: Cohort, calibration: Calibration) -> Estimate:
         """Assume that a score means what it did in the rows that the calibration was fitted to."""
         steps = calibration.steps_of(rows.scores)
         # Half a row of each class, so that a step whose rows were all alike is not held certain.
@@ -141,7 +173,7 @@ class Estimator:
         own = calibration.chances[steps]
         return self._estimate(rows, rows.mass * own, own, variance)
 
-    def from_early_labels(self, rows: Rows, completeness: Completeness) -> Estimate:
+    def from_early_labels(self, rows: Cohort, completeness: Completeness) -> Estimate:
         """Assume that labels take as long to come as they did for the same scores."""
         bands = completeness.bands_of(rows.scores)
         if not completeness.shares.all() or rows.known.sum() < FEWEST_EARLY_POSITIVES * rows.weight:
@@ -158,7 +190,7 @@ class Estimator:
         return self._estimate(rows, positives, 1 / shares, variance)
 
     def _estimate(
-        self, rows: Rows, positives: Floats, own: Floats, variance: Callable[[Floats], float]
+        self, rows: Cohort, positives: Floats, own: Floats, variance: Callable[[Floats], float]
     ) -> Estimate:
         """Read the curve, given each score's positive mass and how much of it one row brings."""
         z, factor = z_score(self.confidence), 1 / self.negative_rate
@@ -201,3 +233,28 @@ class Estimator:
                 )
             )
         return Estimate(float(positives.sum()), *with_interval(value, slopes), tuple(points))
+
+
+@dataclass(frozen=True)
+class FittedEstimator:
+    estimator: Estimator
+    calibration: Calibration | None
+    by_age: Completeness | None
+    labelled_share: float
+
+    def for_group(self, settled: Curve) -> "FittedEstimator":
+        """Return the estimator of a group, given the group's own settled rows."""
+        enough = settled.positives >= OWN_CALIBRATION * row_weights(settled)[0]
+        own = Calibration.of(settled) if enough and self.calibration else self.calibration
+        return replace(self, calibration=own)
+
+    def estimate(self, rows: Cohort, groups: int = 1) -> Estimated:
+        """Estimate in both ways. So many groups share the chance of a false disagreement."""
+        scored = self.calibration and self.estimator.from_scores(rows, self.calibration)
+        early = None
+        if self.by_age is not None:
+            shares = rows.by_age @ self.by_age.shares / (rows.by_age.sum() or 1)
+            completeness = self.by_age._replace(shares=(shares * self.labelled_share).clip(max=1))
+            early = self.estimator.from_early_labels(rows, completeness)
+        agree = _agree(scored, early, groups) if scored and early else None
+        return Estimated(rows.size, scored, early, agree)

@@ -1,11 +1,15 @@
 """Estimates are held to the AP that the rows show once all their labels have come."""
 
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import average_precision_score, precision_score, recall_score
 
 from streampr import ExactPR, InputError, estimate, replay
+from streampr.stats import delays
 from streampr.stats.estimates import Calibration
 from tests.samples import filled, model
 from tests.traffic import DAY, START, scored, traffic
@@ -147,12 +151,71 @@ def test_the_command_says_in_words_when_the_two_disagree(rows, cli):
         "--as-of",
         "2026-03-02",
         "--maturity",
-        "12d",
+        "15d",
     )
     result = cli("estimate", "log", *flags)
     assert "the scores no longer mean what they did" in result.out
     assert result.out.count("It assumes") == 2
-    assert "took longer than the maturity" in result.err
+
+
+@pytest.mark.parametrize("kept", [20_000, 500])
+def test_a_maturity_too_short_for_the_labels_is_refused_with_one_that_does(rows, monkeypatch, kept):
+    monkeypatch.setattr(delays, "_MOST_KEPT", kept)  # A large log's latest delays are all short.
+    options = TIMES | {"unlabelled": "negative", "recent": "14d"}
+    with pytest.raises(InputError, match="longer than the maturity") as refusal:
+        estimate(rows, **options | {"maturity": "4d"})
+    days = int(re.search(r'maturity="(\d+)d"', refusal.value.remedy)[1])
+    assert days == pytest.approx((rows.label_time - rows.time).quantile(0.99) / DAY, abs=1.5)
+    result = estimate(rows, **options | {"maturity": f"{days}d"})
+    assert_near(result.from_scores, young(rows, 14), 0.05)
+
+
+def test_stragglers_do_not_stop_an_estimate(rows):
+    late = rows.assign(label_time=rows.label_time + 25 * DAY * (rows.id % 60 == 0))
+    assert_near(estimate(late, **TIMES).from_early_labels, young(rows), 0.07)
+
+
+# A score of 0.8 is positive in half of the rows of DE, and in a quarter of those of US.
+REFERENCE = pd.DataFrame(
+    {
+        "label": [1, 0, 1, 0, 1, 0, 0, 0] * 200,
+        "score": 0.8,
+        "country": (["DE"] * 4 + ["US"] * 4) * 200,
+        "device": ["ios"] * 800 + ["web"] * 800,
+    }
+)
+UNLABELLED = pd.DataFrame({"score": 0.8, "country": ["DE", "US"] * 16, "week": [1, 1, 2, 2] * 8})
+
+
+@pytest.mark.parametrize("form", ["log", "state"])
+@pytest.mark.parametrize(
+    ("by", "positives"), [(["week"], [6, 6]), (["week", "country"], [4, 2, 4, 2])]
+)
+def test_groups_learn_by_those_of_their_columns_that_the_reference_has(form, by, positives):
+    reference = REFERENCE if form == "log" else replay(REFERENCE, by=["country", "device"])
+    groups = estimate(UNLABELLED, reference=reference, by=by).groups
+    assert [own.from_scores.positives for own in groups.values()] == positives
+
+
+@pytest.mark.parametrize(
+    ("where", "positives"),
+    [
+        ("week = 2", 6),
+        ("country = 'US'", 4),
+        ("(week = 2 and (country = 'US' or country = 'FR'))", 2),
+        ("week = 2 or country = 'FR'", 6),
+    ],
+)
+def test_a_reference_is_filtered_by_the_terms_whose_columns_it_has(cli, where, positives):
+    REFERENCE.to_csv("reference")
+    UNLABELLED.to_csv("log")
+    result = cli("estimate", "log", "--reference", "reference", "--where", where, "--json")
+    assert result.json["from_scores"]["positives"] == positives
+
+
+def test_a_reference_that_can_be_read_only_once_loses_no_rows():
+    halves = iter([REFERENCE[:800], REFERENCE[800:]])
+    assert estimate(UNLABELLED, reference=halves, by="country").settled_rows == 1600
 
 
 def test_too_few_early_labels_give_no_figure(rows):
