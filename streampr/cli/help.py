@@ -4,6 +4,8 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
+from streampr.inputs.errors import InputError
+
 EXAMPLES = {
     "eval": "log.csv --label is_fraud --score p --by country --report report.html",
     "threshold": "log.csv --min-precision 0.9",
@@ -25,6 +27,16 @@ def _without_types(parameters: list[Any]) -> list[Any]:
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a flag that takes one value and is given twice. Typer would keep the last."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter in given:
+            is_single = not (parameter.multiple or getattr(parameter, "is_flag", False))
+            if is_single and given.count(parameter) > 1:
+                cause = f"{parameter.opts[0]} is given more than once, and takes one value."
+                raise InputError(cause, "Give it once. A list has commas between its items.")
+        return super().parse_args(ctx, args)
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_types(super().get_params(ctx))
 

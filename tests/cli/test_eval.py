@@ -150,3 +150,17 @@ def test_text_from_a_log_stays_text(cli, folder, flags):
     err = cli("eval", ".", *flags).err
     assert r"\x1b[2J[bold]`a=b`[/x]\x07" in err
     assert not set(err) & {"\x1b", "\x07"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "threshold log.csv --min-precision 0.9 --min-precision=0.3",
+        "eval log.csv --labels log.csv --id a --id b",
+        "merge a.state -o b.state --output c.state",
+        "monitor log.csv --window 1h --window 2h",
+    ],
+)
+def test_a_flag_that_is_given_twice_is_refused(cli, log, words):
+    result = cli(*words.split())
+    assert (result.status, "more than once" in result.err) == (2, True)
