@@ -27,7 +27,7 @@ def context_of(options: LogOptions, query: Query, reading: Reading) -> Context:
         "Weight column": options.weight,
         "Amount column": options.amount,
         "Unit column": options.unit,
-        "Where": query.where,
+        "Where": " and ".join(options.where or ()),
         "Since": options.since,
         "Until": options.until,
         "As of": options.as_of,

@@ -35,10 +35,7 @@ def query_of(options: LogOptions, **more: Any) -> Query:
         for name in [*names, "memory", "maturity", "as_of", "label_time"]
     }
     shared["by"] = [name for names in options.by or [] for name in names.split(",")] or None
-    where = options.where or []
-    shared["where"] = (
-        " and ".join(f"({each})" for each in where) if where[1:] else next(iter(where), None)
-    )
+    shared["where"] = options.where
     return Query(
         find_partitions(_log(options.logs, options)),
         labels=find_partitions(_log(options.labels, options)) if options.labels else None,

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import partial
 from itertools import chain
 from typing import Any, Protocol
 
@@ -246,18 +247,26 @@ class ColumnComparison:
     zone: tzinfo
 
     def holds(self, piece: Piece, live: Bools) -> Bools:
-        columns = [piece.columns[role] for role in self.roles]
-        sides: list[Comparison]
+        """Compare each row as numbers, or else as times, or else as text.
+
+        Each row is judged alone, so that a word in one cannot change how another is compared.
+        """
+        columns, compare = [piece.columns[role] for role in self.roles], OPERATORS[self.operator]
+        kinds: list[Callable[..., Comparison]] = []
         if any(map(_are_dates, columns)):
-            sides = [TimeComparison(role, "<", (), self.zone) for role in self.roles]
-        elif self.operator in EQUALITIES and not all(map(_are_figures, columns)):
-            sides = [TextComparison(role, "=", ()) for role in self.roles]
-        else:
-            sides = [NumberComparison(role, "<", ()) for role in self.roles]
-        (left, has_left), (right, has_right) = (side.values(piece, live) for side in sides)
-        with np.errstate(invalid="ignore"):
-            passed = np.asarray(OPERATORS[self.operator](left, right), bool)
-        return np.asarray(live & has_left & has_right & passed)
+            kinds.append(partial(TimeComparison, zone=self.zone))
+        if not kinds or (self.operator in EQUALITIES and all(map(is_text, columns))):
+            kinds.insert(0, NumberComparison)
+        passed = np.zeros(piece.rows, bool)
+        for kind in [*kinds, TextComparison]:
+            if live.any():
+                sides = (kind(role, self.operator, ()).values(piece, live) for role in self.roles)
+                (left, has_left), (right, has_right) = sides
+                live = live & has_left & has_right
+                read = live & np.asarray((left == left) & (right == right), bool)
+                passed[read] = compare(left[read], right[read])
+                live = live & ~read
+        return passed
 
     def may_hold(self, bounds: Piece) -> bool:
         return True
@@ -279,7 +288,9 @@ def _are_figures(column: pa.Array) -> bool:
     """Say whether a column holds numbers or dates, and no words."""
     if not is_text(column):
         return True
-    figures = pc.match_substring_regex(column, r"^\s*[-+.]?\d[-+\d.,:/%eETZ ]*$")
+    figures = pc.match_substring_regex(
+        column, r"^\s*([-+.]?\d[-+\d.,:/%eETZ ]*|[-+]?(?i:inf|infinity)\s*)$"
+    )
     return bool(np.all(mask(figures) | is_missing(column)))
 
 

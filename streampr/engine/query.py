@@ -46,7 +46,7 @@ class Query:
     label_time: Name = None
     maturity: object = None
     as_of: object = None
-    where: str | None = None
+    where: str | Sequence[str] | None = None
     since: object = None
     until: object = None
     threads: int | None = None

@@ -30,27 +30,34 @@ _SIGNS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", e
 _NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _LIKE_A_DATE = re.compile(r"^\d{4}[-/]\d\d?([-/]|$)|[-/. ]\d{4}($|[ ,T])")
+_IMPLEMENTED: dict[type, set[str]] = {
+    **dict.fromkeys([*_SIGNS, exp.And, exp.Or, exp.Dot], {"this", "expression"}),  # noqa: RUF024
+    **dict.fromkeys([exp.Is, exp.Like, exp.ILike], {"this", "expression", "negate"}),  # noqa: RUF024
+    **dict.fromkeys([exp.Not, exp.Paren, exp.Neg, exp.Boolean, exp.Null], {"this"}),  # noqa: RUF024
+    exp.In: {"this", "expressions"},
+    exp.Between: {"this", "low", "high"},
+    exp.Column: {"this", "table", "db", "catalog"},
+    exp.Bracket: {"this", "expressions"},
+    exp.Identifier: {"this", "quoted"},
+    exp.Literal: {"this", "is_string"},
+    exp.Cast: {"this", "to"},
+    exp.DataType: {"this"},
+}
+"""Each kind of node that is translated, with the parts of it that are. All else is refused."""
+_TIME_TYPES = ("date", "datetime", "timestamp", "timestamptz")
 _SYNTAX = (
     "A filter compares columns with values, as in country in ('DE', 'FR') and amount > 50. It has "
-    "=, <>, <, <=, >, >=, in, between, like, is null, and, or and not. Text goes in single quotes, "
-    "and a column's name in double quotes if it is a word of SQL or has spaces."
+    "=, <>, <, <=, >, >=, in, between, like, ilike, is null, is true, and, or and not, and no "
+    "casts or functions. Text and times go in single quotes, and a column's name in double quotes "
+    "if it is a word of SQL or has spaces."
 )
 
 
-def parse_where(text: object, zone: tzinfo) -> tuple[Condition, dict[str, str]]:
-    """Return the condition, and the name of the column for each role in it."""
-    try:
-        [tree] = sqlglot.parse(text) if isinstance(text, str) else [None]
-        if tree is None:
-            raise ValueError
-        translator = _Translator(zone)
-        condition = translator.condition(tree, negated=False)
-    except InputError:
-        raise
-    except (sqlglot.errors.SqlglotError, ValueError, RecursionError) as error:
-        words = [each["highlight"] for each in getattr(error, "errors", [])]
-        near = f", near {shown(words[0])}" if words and words[0] else ""
-        raise InputError(f"The filter {shown(text)} cannot be read{near}.", _SYNTAX) from None
+def parse_where(where: object, zone: tzinfo) -> tuple[Condition, dict[str, str]]:
+    """Return the condition in a text or in several, and the column for each role in it."""
+    translator = _Translator(zone)
+    texts = where if isinstance(where, list | tuple) else [where]
+    condition = AllOf([translator.parsed(text) for text in texts])
     return condition, {role: name for name, role in translator.roles.items()}
 
 
@@ -58,6 +65,23 @@ class _Translator:
     def __init__(self, zone: tzinfo) -> None:
         self.roles: dict[str, str] = {}
         self._zone = zone
+
+    def parsed(self, text: object) -> Condition:
+        try:
+            [tree] = sqlglot.parse(text) if isinstance(text, str) else [None]
+            if tree is None:
+                raise ValueError
+            for node in tree.walk():
+                parts = {name for name, part in node.args.items() if part}
+                if type(node) not in _IMPLEMENTED or parts - _IMPLEMENTED[type(node)]:
+                    raise _unsupported(node)
+            return self.condition(tree, negated=False)
+        except InputError:
+            raise
+        except (sqlglot.errors.SqlglotError, ValueError, RecursionError) as error:
+            words = [each["highlight"] for each in getattr(error, "errors", [])]
+            near = f", near {shown(words[0])}" if words and words[0] else ""
+            raise InputError(f"The filter {shown(text)} cannot be read{near}.", _SYNTAX) from None
 
     def condition(self, node: Any, negated: bool) -> Condition:
         node = _bare(node)
@@ -110,7 +134,7 @@ class _Translator:
         if isinstance(node, exp.Boolean) or node.is_number:
             value = node.to_py()
             return NumberComparison, int(value) if isinstance(value, int) else float(value)
-        dated = isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES)
+        dated = isinstance(node, exp.Cast) and node.to.is_type(*_TIME_TYPES)
         if not (node.this if dated else node).is_string:
             raise _unsupported(node)
         text = node.name
@@ -118,6 +142,12 @@ class _Translator:
             return NumberComparison, number
         if dated or _LIKE_A_DATE.search(text) or not is_equality:
             if time := parse_time(text):
+                if (
+                    dated
+                    and node.to.is_type("date")
+                    and (time.tzinfo or any(time.timetuple()[3:6]))
+                ):
+                    raise _unsupported(node)  # It would have to be cut down to its day.
                 return None, time.replace(tzinfo=time.tzinfo or self._zone).timestamp()
             if dated or (not is_equality and re.search(rf"{DAY_AND_MONTH}|^\d{{4}}-\d\d-", text)):
                 remedy = "Write it as ISO 8601, such as '2026-01-31' or '2026-01-31T09:30:00Z'."
@@ -152,4 +182,4 @@ def _bare(node: Any) -> Any:
 
 
 def _unsupported(node: Any) -> InputError:
-    return InputError(f"A filter cannot use {shown(node.sql())}.", _SYNTAX)
+    return InputError(f"A filter cannot use {shown(node.sql(dialect='postgres'))}.", _SYNTAX)

@@ -247,3 +247,31 @@ def test_a_filter_that_leaves_no_group_writes_an_empty_table(cli, rows):
         cli("eval", "log", "--where", "floor > 99", "--by", "floor", "--table", "t.csv").status == 0
     )
     assert pd.read_csv("t.csv").empty
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "score between symmetric 1 and 0.5",
+        "cast(score as int) = 0",
+        "score::int = 0",
+        "t = cast('2026-01-31 09:30' as date)",
+        "t = cast('09:30' as time)",
+        "t = cast('2026-01-31 09:30:00.5' as timestamp(0))",
+        "t = try_cast('2026-01-31' as date)",
+        "score like '0!%' escape '!'",
+        "score is distinct from 1",
+        "score in (select 1)",
+    ],
+)
+def test_sql_that_is_not_implemented_is_refused_with_a_list_of_what_is(where):
+    with pytest.raises(InputError, match=r"cannot use .* It has =, <>"):
+        replay({"label": [1], "score": [0.7], "t": ["2026-01-31"]}, where=where)
+
+
+@pytest.mark.parametrize("odd", ["inf", "-Infinity", "n.d.", "v1-2"])
+def test_an_odd_value_does_not_change_how_two_columns_compare_in_other_rows(odd):
+    pairs = [("0.30", "0.3"), ("1e3", "1000"), ("1", "2"), ("1", odd), (odd, odd), ("", odd)]
+    log = pd.DataFrame(pairs, columns=["a", "b"]).assign(label=0, score=range(6))
+    for where, rows in (("a = b", [4, 1, 0]), ("a <> b", [3, 2])):
+        assert replay(log, where=where).curve().thresholds.tolist() == rows
