@@ -70,7 +70,8 @@ def columns_for(given: ClassScores, classes: Sequence[Label]) -> list[str]:
     columns = list(map(str, given.values() if isinstance(given, Mapping) else given))
     if not classes or is_one_list(given):
         return columns
-    named = list(given) if isinstance(given, Mapping) else _named(columns, classes) or classes
+    own = list(given) if isinstance(given, Mapping) else _named(columns, classes)
+    named = own or _paired(columns, classes)
     by_class = dict(zip(map(meaning, named), columns, strict=False))
     if len(columns) != len(classes) or set(by_class) != set(map(meaning, classes)):
         raise InputError(f"Give a score column for each of the classes {listed(classes)}.")
@@ -86,6 +87,24 @@ def _named(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None
         if len(meant) == len(columns) and meant.issuperset(map(meaning, labels)):
             return classes
     return None
+
+
+def _paired(columns: Sequence[str], classes: Sequence[Label]) -> Sequence[Label]:
+    """Return each column's class, where the classes have a prefix or suffix too, as y_cat has.
+
+    Names that have nothing in common pair by their places.
+    """
+    readings = product(_stripped(columns), _stripped(list(map(str, classes))))
+    pairs = [(list(map(meaning, ours)), list(map(meaning, theirs))) for ours, theirs in readings]
+    ours, theirs = max(pairs, key=lambda pair: len({*pair[0]} & {*pair[1]}))
+    if len({*ours}) == len(classes) and {*ours} == {*theirs}:
+        return [classes[theirs.index(name)] for name in ours]
+    if any(
+        a != b and isinstance(a, str) and a in theirs for a, b in zip(ours, theirs, strict=False)
+    ):
+        cause = f"The columns {listed(columns)} do not pair with {listed(classes)} in that order."
+        raise InputError(cause, _PAIR_THEM)
+    return classes
 
 
 def _counted(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:

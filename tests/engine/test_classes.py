@@ -112,3 +112,15 @@ def test_classes_within_groups(cli, memory):
     direct.update(labels, scores, groups=groups)
     direct.merge(streampr.load("state"))
     assert (direct.rows, direct[1].mean_average_precision()) == (1800, pytest.approx(macro))
+
+
+@pytest.mark.parametrize("scores", [["p_dog", "p_cat"], ["dog_prob", "cat_prob"], ["dog", "cat"]])
+def test_columns_of_labels_and_of_scores_pair_by_their_names(scores):
+    log = {"y_cat": [1, 0], "y_dog": [0, 1], scores[1]: [0.9, 0.2], scores[0]: [0.1, 0.8]}
+    assert replay(log, label=["y_cat", "y_dog"], class_scores=scores).mean_average_precision() == 1
+
+
+def test_names_that_pair_only_in_part_are_refused():
+    log = {"y_cat": [1], "y_dog": [0], "p_dog": [0.1], "p_kitten": [0.9]}
+    with pytest.raises(InputError, match="do not pair"):
+        replay(log, label=["y_cat", "y_dog"], class_scores=["p_dog", "p_kitten"])
