@@ -26,6 +26,8 @@ def exact_ap(labels, scores, weights=None):
 
 def confusion(labels, scores, threshold, inclusive=True, weights=None):
     """Return (tp, fp, fn, tn) by looking at every row."""
+    if np.asarray(scores).dtype == np.float32 and abs(threshold) < 3.4028235677973366e38:
+        threshold = float(np.float32(threshold))  # As NumPy compares them.
     labels, scores = np.asarray(labels, bool), np.asarray(scores, np.float64)
     weights = np.ones(len(labels)) if weights is None else np.asarray(weights, np.float64)
     flagged = scores >= threshold if inclusive else scores > threshold
@@ -63,6 +65,7 @@ def bin_lows(scores, resolution, cuts=()):
         (bits,) = struct.unpack("<Q", struct.pack("<d", score))
         return 2**64 - 1 - bits if bits >> 63 else bits + 2**63
 
+    cuts = [*cuts, *(float(np.float32(cut)) for cut in cuts if abs(cut) < 3.4028235677973366e38)]
     keys = {float(score) + 0.0: key(float(score) + 0.0) for score in scores}
     cells = [sorted({k >> level for k in keys.values()}, reverse=True) for level in range(65)]
     lows = {}

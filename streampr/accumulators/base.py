@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from streampr.accumulators.saving import Saveable
 from streampr.curves.curve import Curve
-from streampr.inputs.batch import Batch, Checked, Totals, check
+from streampr.inputs.arrays import as_array
+from streampr.inputs.batch import Batch, Checked, Totals, check, refuse_one_hot
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
@@ -18,7 +19,7 @@ MIXED_WEIGHTS = (
     "Some batches have weights and some have none, whose rows weigh 1. "
     "If that is meant, give those a weight of 1."
 )
-_OPTIONAL_TOTALS = {"has_units": False, "has_amounts": False}
+_OPTIONAL_TOTALS = {"has_units": False, "has_amounts": False, "has_float32": False}
 
 
 class Traits(NamedTuple):
@@ -152,6 +153,13 @@ class Accumulator(Saveable):
     def _check(self, labels: object, scores: object, weights: object) -> Batch:
         negative = self._totals.negative_label
         return check(labels, scores, weights, self._rule, negative_label=negative)
+
+    def _rows(self, labels: object, scores: object, weights: object) -> Batch:
+        """Return the arguments of `update` as checked rows, where each cell is to be a row."""
+        scores = as_array(scores, "scores")
+        batch = self._check(labels, scores, weights)
+        refuse_one_hot(batch, scores.shape, is_first=not self._totals.mass)
+        return batch
 
     def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         """Return the arguments of `update` as a checked batch for each class."""

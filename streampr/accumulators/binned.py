@@ -22,7 +22,7 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label, LabelRule
-from streampr.inputs.numbers import as_count, as_thresholds
+from streampr.inputs.numbers import as_count, as_thresholds, with_float32
 from streampr.kernels import IS_COMPILED
 from streampr.state.node import Node, require
 
@@ -46,6 +46,10 @@ class Binned(Buffered):
     def _buffer_rows(self) -> int:  # type: ignore[override]
         # Folding takes time for each bin, so it should come with many more rows than bins.
         return min(max(64 * self._size, 1 << 14), 1 << 20)
+
+    @cached_property
+    def _edges(self) -> Floats:
+        return with_float32(self._rule.sign * self._cuts)
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if weights is None and len(scores) > _SORT_ROWS and not len(self._bins.low):
@@ -196,7 +200,7 @@ class HistogramPR(Binned, kind="histogram"):
         parted, self._whole_level = bin_rule.parted_by_cells(
             scores, self._resolution, self._whole_level
         )
-        return parted | bin_rule.parted_by_cuts(scores, self._rule.sign * self._cuts)
+        return parted | bin_rule.parted_by_cuts(scores, self._edges)
 
     def _store(self, node: Node) -> None:
         super()._store(node)
@@ -249,4 +253,4 @@ class GridPR(Binned, kind="grid"):
         return {"thresholds": self._cuts.tolist(), **super()._settings()}
 
     def _parted(self, scores: Floats) -> Bools:
-        return bin_rule.parted_by_cuts(scores, self._rule.sign * self._cuts)
+        return bin_rule.parted_by_cuts(scores, self._edges)

@@ -75,7 +75,7 @@ class Buffered(Binary):
         """
         if weights is None and units is None and amounts is None and self._appended(labels, scores):
             return
-        batch = self._check(labels, scores, weights)
+        batch = self._rows(labels, scores, weights)
         if units is not None or amounts is not None:
             [batch] = with_extras([batch], scores, units, amounts)
         self._update(weights, self._count, batch)
@@ -86,8 +86,12 @@ class Buffered(Binary):
             return False
         with self._lock:
             positive, waiting, weights, start, waiting_ones = self._buffer
-            ones_before, zeros_before, skipped, mass, negative, units, amounts = self._totals
+            ones_before, zeros_before, skipped, mass, negative, units, amounts, narrow = (
+                self._totals
+            )
             if negative != 0 or units or amounts or weights is not None:
+                return False
+            if not narrow and scores.itemsize < 8:
                 return False
             if False not in self._weighings or not self._rule.is_plain:
                 return False
@@ -96,7 +100,7 @@ class Buffered(Binary):
             rows = len(scores)
             counts = ones_before + ones, zeros_before + rows - ones, skipped, mass + rows
             buffer = _new(Buffer, (positive, waiting, None, start + rows, waiting_ones + ones))
-            totals = _new(Totals, (*counts, 0, False, False))
+            totals = _new(Totals, (*counts, 0, False, False, narrow))
             # Python cannot be interrupted between two assignments that have no call between them.
             self._buffer, self._totals = buffer, totals
         return True
@@ -110,10 +114,10 @@ class Buffered(Binary):
         self._flush()
         curve = self._table_curve()
         remark_on_runs(*runs_of(curve))
-        if not (self._totals.has_units or self._totals.has_amounts):
-            return curve
         amounts = self._amounts.in_bins(self._spans()).runs if self._totals.has_amounts else None
-        return with_parts(curve, self._units and self._units.sums(), amounts)
+        return with_parts(
+            curve, self._units and self._units.sums(), amounts, self._totals.has_float32
+        )
 
     def _store(self, node: Node) -> None:
         self._flush()

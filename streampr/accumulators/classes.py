@@ -137,7 +137,7 @@ class PerClass(Container[Buffered]):
                 if self._kept_loose(batches, MAX_CLASSES):
                     return
                 alone = Loose((batches,), keys=len(self)).in_order()
-                batches = [rows for _, rows in alone.members(batches.totals.negative_label)]
+                batches = [rows for _, rows in alone.members(batches.totals)]
             totals = reduce(Totals.plus, (batch.totals for batch in batches), self._totals)
             for label, batch in zip(self._classes, batches, strict=True):
                 self._member(label)._count(batch)

@@ -139,7 +139,7 @@ class Container(Accumulator, Generic[Member]):
         if self._loose is not None:
             members = self._first_members()
             if self._loose.keys:
-                for key, rows in self._loose.in_order().members(self._totals.negative_label):
+                for key, rows in self._loose.in_order().members(self._totals):
                     if key not in members:
                         members[key] = self._template._empty()
                     members[key]._add([rows])

@@ -100,7 +100,10 @@ class ExactPR(Buffered, kind="exact"):
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        self._fold(_stored_tally(node, "positive"), _stored_tally(node, "negative"))
+        tallies = _stored_tally(node, "positive"), _stored_tally(node, "negative")
+        if any(len(tally) and tally.scores.dtype == np.float32 for tally in tallies):
+            self._totals = self._totals._replace(has_float32=True)
+        self._fold(*tallies)
 
 
 def _stored_tally(node: Node, name: str) -> Tally:

@@ -13,7 +13,7 @@ from streampr.accumulators.loose import Keyed
 from streampr.accumulators.means import Figures, recall_at
 from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch, Checked, Totals, with_extras
+from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot, with_extras
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, concatenated, in_order, keys_of, respelt
 from streampr.inputs.numbers import as_k
@@ -85,7 +85,12 @@ class GroupedPR(Container[Any], kind="grouped"):
         else:
             scores = as_array(scores, "scores")
             batches = self._batches(labels, scores, weights)
-        rows = Checked(with_extras(batches, scores, units, amounts), keys_of(groups, scores))
+        rows = Checked(
+            with_extras(batches, scores, units, amounts), keys := keys_of(groups, scores)
+        )
+        # With a key for each pair of scores, the two are a query's items.
+        if not isinstance(self._template, PerClass) and len(keys.values) < scores.size // 2:
+            refuse_one_hot(batches[0], scores.shape, is_first=not self._totals.mass)
         self._update(weights, self._add_rows, rows)
 
     def mean_average_precision(

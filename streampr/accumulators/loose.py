@@ -54,11 +54,12 @@ class Sorted(NamedTuple):
     segments: Segments
     skipped: Indices
 
-    def members(self, negative_label: int | None) -> Iterator[tuple[Key, Reduced]]:
+    def members(self, whole: Totals) -> Iterator[tuple[Key, Reduced]]:
         sides = self.segments.positives.parts(), self.segments.negatives.parts()
         for key, ones, zeros, skipped in zip(self.keys, *sides, self.skipped.tolist(), strict=True):
-            label = negative_label if len(zeros) else None
-            totals = Totals(len(ones), len(zeros), skipped, len(ones) + len(zeros), label)
+            label = whole.negative_label if len(zeros) else None
+            counts = len(ones), len(zeros), skipped, len(ones) + len(zeros)
+            totals = Totals(*counts, label, has_float32=whole.has_float32)
             yield key, Reduced(Tally(ones).compacted(), Tally(zeros).compacted(), totals)
 
 

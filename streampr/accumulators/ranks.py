@@ -57,8 +57,8 @@ class UnsortedCurve(Curve):
 
     _rows: tuple[Bools, Array]
 
-    def __init__(self, positive: Bools, scores: Array) -> None:
-        self.__dict__["_rows"] = positive, scores
+    def __init__(self, positive: Bools, scores: Array, has_float32: bool) -> None:
+        self.__dict__.update(_rows=(positive, scores), _has_float32=has_float32)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")

@@ -22,6 +22,7 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Checked, Totals
 from streampr.inputs.errors import InputError
+from streampr.inputs.numbers import with_float32
 from streampr.kernels import loops
 
 BYTES_PER_CUT = 72
@@ -43,7 +44,7 @@ class Cells:
     def __init__(self, first_pass: Accumulator, cuts: Sequence[float]) -> None:
         scores = steps_of(first_pass.curve()).positives.scores
         self._grid = np.unique(
-            np.concatenate([scores, first_pass._rule.sign * np.array(cuts), [np.inf]])
+            np.concatenate([scores, with_float32(first_pass._rule.sign * np.array(cuts)), [np.inf]])
         )
         self._keys = self._grid if len(cuts) else self._grid.astype(scores.dtype)
         """The grid as float32, where that holds it, which is quicker to search."""

@@ -13,7 +13,7 @@ from streampr.inputs.arrays import Array, Bools
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Label, LabelRule
-from streampr.inputs.numbers import as_count, as_threshold
+from streampr.inputs.numbers import among_float32, as_count, as_threshold
 from streampr.state.node import Node, require
 
 MAX_WINDOW = 1_000_000_000
@@ -61,10 +61,11 @@ class RollingPR(Binary, kind="rolling"):
         """
         if weights is None and isinstance(scores, _FLOAT) and isinstance(labels, _WHOLE):
             totals = _ONE_EVENT.get(labels) if self._plain and scores == scores else None
-            if totals and self._totals.negative_label != -1:  # One good event needs no arrays.
+            is_known = self._totals.has_float32 or isinstance(scores, float)
+            if totals and is_known and self._totals.negative_label != -1:  # It needs no arrays.
                 self._atomically(self._count_one, bool(labels), float(scores), totals)
                 return
-        self._atomically(self._count, self._check(labels, scores, weights))
+        self._atomically(self._count, self._rows(labels, scores, weights))
 
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return `curve().at(...)` in O(log n), without building the curve.
@@ -73,7 +74,8 @@ class RollingPR(Binary, kind="rolling"):
             threshold: Any number. It need not be a score that has occurred.
             inclusive: Whether a row whose score equals the threshold is flagged.
         """
-        value = as_threshold(threshold)
+        given = as_threshold(threshold)
+        value = among_float32(given, inclusive) if self._totals.has_float32 else given
 
         def split(scores: SortedList[float]) -> tuple[float, float]:
             below = scores.bisect_left(value) if inclusive else scores.bisect_right(value)
@@ -81,7 +83,7 @@ class RollingPR(Binary, kind="rolling"):
 
         with self._lock:
             negatives, positives = map(split, self._sorted)
-        return operating_point(value, inclusive, positives, negatives)
+        return operating_point(given, inclusive, positives, negatives)
 
     def _settings(self) -> dict[str, Any]:
         return {"window": self._window, **super()._settings()}
@@ -157,7 +159,7 @@ class RollingPR(Binary, kind="rolling"):
         return self._positive[window], self._scores[window]
 
     def _curve(self) -> Curve:
-        curve = UnsortedCurve(*self._events())
+        curve = UnsortedCurve(*self._events(), self._totals.has_float32)
         ranks, self._ranks = self._ranks, None  # So that an interruption leaves none half updated.
         changes, self._changes = self._changes, []
         if ranks is None:

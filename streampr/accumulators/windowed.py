@@ -98,7 +98,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
             amounts: What each row is worth, as for `ExactPR.update`.
         """
         scores = as_array(scores, "scores")
-        [batch] = with_extras(self._batches(labels, scores, weights), scores, units, amounts)
+        [batch] = with_extras([self._rows(labels, scores, weights)], scores, units, amounts)
         seconds = as_times(times, scores, batch.kept)
         self._update(weights, self._follow, batch, seconds)
 

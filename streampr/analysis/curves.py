@@ -11,15 +11,19 @@ from streampr.curves.curve import (
     NOTABLE_OPTIMISM,
     Curve,
     optimism,
+    points_around,
     steps_of,
     unit_sums,
     with_negatives_times,
 )
+from streampr.curves.point import OperatingPoint
 from streampr.curves.units import FEW_BUCKETS
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key
 
 _REVERSED_BELOW = 0.4
+_NOTABLE_DOUBT = 0.005
+"""In precision or recall. A point that binning leaves less open is given, and marked as inexact."""
 
 
 def single_curve(pr: Accumulator, negative_rate: float | None) -> Curve:
@@ -68,3 +72,28 @@ def looks_reversed(curve: Curve, rows: int) -> bool:
     share = curve.positives / (curve.positives + curve.negatives)
     noise = math.sqrt(1 / (12 * rows * share * (1 - share)))
     return curve.roc_auc < min(_REVERSED_BELOW, 0.5 - 2 * noise)
+
+
+def point_at(curve: Curve, threshold: float, inclusive: bool = True) -> OperatingPoint:
+    """Return the point at a threshold, or refuse if a bin leaves its figures in real doubt."""
+    point = curve.at(threshold, inclusive=inclusive)
+    ranges = ranges_at(curve, point)
+    if any(high - low > _NOTABLE_DOUBT for low, high in ranges.values()):
+        spans = (f"{name} from {low:.3g} to {high:.3g}" for name, (low, high) in ranges.items())
+        raise InputError(
+            f"The threshold {threshold!r} lies inside a bin of the state, whose rows cannot be "
+            f"told apart. They allow any {' and any '.join(spans)}.",
+            f"Replay the logs with `thresholds={threshold!r}`, which keeps that threshold exact, "
+            "or with more `memory=`.",
+        )
+    return point
+
+
+def ranges_at(curve: Curve, point: OperatingPoint) -> dict[str, tuple[float, float]]:
+    """Return the least and the most that precision and recall can be, in any order within a bin."""
+    without, within = points_around(curve, point)
+    precision = point.precision, point.precision
+    if not point.exact:  # At worst, the bin's negatives are all flagged and its positives are not.
+        least = without.tp / (without.tp + within.fp) if without.tp or within.fp else 1.0
+        precision = least, within.tp / (within.tp + without.fp or 1)
+    return {"precision": precision, "recall": (without.recall, within.recall)}

@@ -12,14 +12,13 @@ import numpy as np
 
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.curves import group_curves, rescaled_quietly, single_curve
+from streampr.analysis.curves import group_curves, ranges_at, rescaled_quietly, single_curve
 from streampr.curves.choice import ROUNDING
-from streampr.curves.curve import Curve, sign_of
+from streampr.curves.curve import Curve, points_around
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
-from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Key, parts_of, respelt
-from streampr.inputs.numbers import as_count, as_number, as_threshold
+from streampr.inputs.numbers import as_count, as_number
 
 Status = Literal["passed", "failed", "undecided"]
 _PERIOD = re.compile(r" \(\d.*, .+\)$")
@@ -141,8 +140,11 @@ class Requirements:
         """Judge all rows, or a group, as one of so many parts."""
         low, high = curve.average_precision_bounds
         found = {"min_ap": (low, not low < high)}
+        ranges = {}
         if self.threshold is not None:
-            found |= _at_worst(curve, as_threshold(self.threshold))
+            point = curve.at(self.threshold)
+            ranges = {f"min_{name}": ends for name, ends in ranges_at(curve, point).items()}
+            found |= {name: (ends[0], point.exact) for name, ends in ranges.items()}
         least, most = baseline.average_precision_bounds if baseline else UNDEFINED
         found["max_drop"] = (most - low, not (low < high or least < most))
 
@@ -152,7 +154,7 @@ class Requirements:
             Requirement("min_positives", needed, rows, True, "passed" if enough else "undecided")
         ]
         asked = [name for name in found if getattr(self, name) is not None]
-        plain = strict = {name: (value, value) for name, (value, _) in found.items()}
+        plain = strict = {name: (value, value) for name, (value, _) in found.items()} | ranges
         if self.confidence is not None:
             # Any one failure fails the check, so failures share the risk. A pass needs them all.
             shared = 1 - (1 - self.confidence) / (parts * max(len(asked), 1))
@@ -177,7 +179,7 @@ class Requirements:
             drop, down, up = baseline.average_precision - value, *_reaches(baseline, level)
             found["max_drop"] = drop - math.hypot(down, above), drop + math.hypot(up, below)
         if self.threshold is not None:
-            points = _points_around(curve, as_threshold(self.threshold))
+            points = points_around(curve, curve.at(self.threshold))
             methods = {
                 "min_precision": curve.precision_interval,
                 "min_recall": curve.recall_interval,
@@ -257,20 +259,3 @@ def check(
     return Requirements(
         min_ap, threshold, min_precision, min_recall, baseline, max_drop, min_positives, confidence
     ).judge(pr, negative_rate, by_group)
-
-
-def _at_worst(curve: Curve, threshold: float) -> dict[str, tuple[float, bool]]:
-    point, with_bin = _points_around(curve, threshold)
-    precision = point.precision
-    if not point.exact:  # At worst, the bin's negatives are all flagged and its positives are not.
-        precision = point.tp / (point.tp + with_bin.fp) if point.tp or with_bin.fp else 1.0
-    return {"min_precision": (precision, point.exact), "min_recall": (point.recall, point.exact)}
-
-
-def _points_around(curve: Curve, threshold: float) -> tuple[OperatingPoint, OperatingPoint]:
-    """Return a threshold's point without and with the bin that it may lie in."""
-    point = curve.at(threshold)
-    if point.exact:
-        return point, point
-    unflagged = sign_of(curve) * curve.thresholds < sign_of(curve) * threshold
-    return point, curve.at(curve.thresholds[unflagged][0])

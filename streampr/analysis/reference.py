@@ -47,7 +47,7 @@ def _lacking(source: object, names: Sequence[str]) -> list[str]:
     return lacking
 
 
-def _without(query: Query, columns: Sequence[str]) -> str | None:
+def _without(query: Query, columns: Sequence[str]) -> str | Sequence[str] | None:
     """Return the filter less those of its terms, joined by `and`, that name these columns."""
     if not set(columns) & set(query.condition[1].values()):
         return query.where

@@ -9,7 +9,7 @@ from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.means import class_mean
-from streampr.analysis.curves import group_curves, single_curve
+from streampr.analysis.curves import group_curves, point_at, single_curve
 from streampr.analysis.gate import CheckResult
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
@@ -172,7 +172,7 @@ class Summariser:
         }
         summary |= _turned(curve)
         if self.thresholds:
-            points = (curve.at(value, inclusive=self.inclusive) for value in self.thresholds)
+            points = (point_at(curve, value, self.inclusive) for value in self.thresholds)
             summary["points"] = [self.of_point(curve, point) for point in points]
         return summary
 

@@ -27,7 +27,7 @@ from streampr.curves.tally import Tally
 from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError
-from streampr.inputs.numbers import as_k, as_number, as_threshold
+from streampr.inputs.numbers import among_float32, as_k, as_number, as_threshold
 
 if TYPE_CHECKING:
     import pyarrow
@@ -60,6 +60,7 @@ class Curve:
     _units: UnitSums | None = None
     _amounts: Runs | None = None
     """The positives, with what they are worth as their mass."""
+    _has_float32: bool = False
 
     @property
     def lower_is_positive(self) -> bool:
@@ -127,9 +128,8 @@ class Curve:
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return the result of flagging `score >= threshold`, or `>` if not `inclusive`.
 
-        Costs O(log n). Scores are compared in float64: the float32 nearest 0.7 lies below 0.7, so
-        `at(0.7)` leaves it out and `at(np.float32(0.7))` flags it. A threshold inside a bin leaves
-        that bin unflagged, and the point's `exact` is False.
+        Costs O(log n). As in NumPy, a float32 score of 0.7 equals the threshold 0.7. A threshold
+        inside a bin leaves that bin unflagged, and the point's `exact` is False.
 
         Args:
             threshold: Any number. It need not be a score that has occurred.
@@ -142,7 +142,7 @@ class Curve:
         (0.5, 1.0)
         """
         given = as_threshold(threshold)
-        value = self._sign * given
+        value = self._compared(given, inclusive)
         # A span is cut in two when its top is flagged and its bottom is not.
         low, high = self._spans
         side: Any = "left" if inclusive else "right"
@@ -373,7 +373,13 @@ class Curve:
             self._sign,
             self._units,
             self._amounts,
+            self._has_float32,
         )
+
+    def _compared(self, threshold: float, inclusive: bool) -> float:
+        """Return what the scores in the runs are compared with, for a threshold."""
+        value = self._sign * threshold
+        return among_float32(value, inclusive) if self._has_float32 else value
 
     def _flagged(self, runs: Runs) -> Floats:
         ascending = self._sign * self.thresholds[::-1]
@@ -400,7 +406,7 @@ class Curve:
         """Return a point's true positives, false negatives and false positives."""
         if not isinstance(point, OperatingPoint):
             raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
-        threshold, inclusive = self._sign * point.threshold, point.inclusive
+        threshold, inclusive = self._compared(point.threshold, point.inclusive), point.inclusive
         tp, fn = self._positive.squared.split(threshold, inclusive=inclusive)
         fp, _ = self._negative.squared.split(threshold, inclusive=inclusive)
         positive, negative = self._row_weights
@@ -476,6 +482,19 @@ def roc_auc_up_to(curve: Curve, max_fpr: float | None) -> float:
     return areas.partial_roc_auc(curve._steps, curve._fp_above, curve.negatives, max_fpr)
 
 
+def has_float32(curve: Curve) -> bool:
+    return curve._has_float32
+
+
+def points_around(curve: Curve, point: OperatingPoint) -> tuple[OperatingPoint, OperatingPoint]:
+    """Return a point without, and with, the bin that its threshold may lie in."""
+    if point.exact:
+        return point, point
+    lows = curve._spans.low
+    low = lows[lows.searchsorted(curve._compared(point.threshold, point.inclusive), "right") - 1]
+    return point, curve.at(curve._sign * low)
+
+
 def amounts_of(curve: Curve) -> Runs | None:
     return curve._amounts
 
@@ -508,11 +527,14 @@ def with_negatives_times(curve: Curve, factor: float) -> Curve:
         curve._sign,
         units,
         curve._amounts,
+        curve._has_float32,
     )
 
 
-def with_parts(curve: Curve, units: UnitSums | None, amounts: Runs | None) -> Curve:
-    return replace(curve, _units=units, _amounts=amounts)
+def with_parts(
+    curve: Curve, units: UnitSums | None, amounts: Runs | None, has_float32: bool
+) -> Curve:
+    return replace(curve, _units=units, _amounts=amounts, _has_float32=has_float32)
 
 
 def unit_sums(curve: Curve) -> UnitSums | None:

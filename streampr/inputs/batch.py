@@ -40,6 +40,8 @@ class Totals(NamedTuple):
     """0 or -1, once one of them has been met as the label of negatives."""
     has_units: bool = False
     has_amounts: bool = False
+    has_float32: bool = False
+    """Whether any score came as float32, so that a threshold is rounded as the scores were."""
 
     def plus(self, other: "Totals") -> "Totals":
         """Return the totals of both, or raise if their rows cannot be counted together."""
@@ -64,6 +66,7 @@ class Totals(NamedTuple):
             label,
             self.has_units or other.has_units,
             self.has_amounts or other.has_amounts,
+            self.has_float32 or other.has_float32,
         )
 
 
@@ -180,10 +183,7 @@ def check(
     if scores.ndim > 1:
         with in_shape(scores.shape):
             flat = _flattened(labels, scores, weights)
-            batch = check(*flat, rule, negative_label=negative_label, skip_missing=skip_missing)
-        if scores.shape[1:] == (2,) and batch.kept is None:
-            remark_on_pairs(batch.positive, abs(batch.scores))
-        return batch
+            return check(*flat, rule, negative_label=negative_label, skip_missing=skip_missing)
     flat_labels, flat_scores, flat_weights = _flattened(labels, scores, weights)
     rows = _Rows(flat_labels, flat_scores, flat_weights, rule)
     try:
@@ -203,6 +203,27 @@ def check(
         skip_missing=skip_missing,
     )
     raise found
+
+
+def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None:
+    """Raise if a batch was a column for each of two classes, which would be pooled as rows.
+
+    Logits are told by their labels alone, which a batch may have by chance. So they are looked for
+    only in the first batch, and cannot end a long run.
+    """
+    for axis in {1, len(shape) - 1} if len(shape) > 1 and batch.kept is None else ():
+        if shape[axis] != 2 or not len(batch.scores):
+            continue
+        labels, pairs = (column.reshape(shape).swapaxes(0, axis) for column in batch[:2])
+        if (labels[0] != labels[1]).all():
+            with np.errstate(all="ignore"):
+                sum_to_one = (abs(abs(pairs).sum(axis=0) - 1) < SUM_TOLERANCE).all()
+            if labels[0].size >= (1 + (not is_first) if sum_to_one else 4 if is_first else np.inf):
+                raise InputError(
+                    "The labels are one-hot, and the scores have a column for each of two classes.",
+                    f"Give the positive class's labels alone, as labels[:, 1]. {_TWO_COLUMNS} "
+                    "If every cell is a row of its own, flatten both.",
+                )
 
 
 def remark_on_pairs(labels: Any, scores: Any) -> None:
@@ -316,7 +337,8 @@ class _Rows:
         rows, positives = len(positive), int(np.count_nonzero(positive))
         mass = rows if self.weights is None else _total(self.weights)
         negative = negative if positives < rows else None
-        totals = Totals(positives, rows - positives, self.given - rows, mass, negative)
+        counts = positives, rows - positives, self.given - rows
+        totals = Totals(*counts, mass, negative, has_float32=self.scores.dtype == np.float32)
         scores = -self.scores if self.rule.lower_is_positive else self.scores
         return Batch(positive, scores, self.weights, totals, self.kept)
 

@@ -3,7 +3,6 @@
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime, timezone
@@ -37,14 +36,11 @@ def keys_of(groups: object, scores: Array) -> Coded:
     if isinstance(groups, tuple):
         arrays = list(map(_column, groups))
         is_flat = len(arrays) > 1 and all(a.ndim == 0 for a in arrays)
-        if not arrays or (is_flat and len(arrays) == scores.size):
+        if not arrays or (is_flat and len(arrays) in (scores.size, *scores.shape[:1])):
             raise InputError(
-                f"The tuple of groups {shown(groups)} could be one key or a key for each row.",
-                "Give a list, with a key for each row.",
+                f"The tuple of groups {shown(groups)} could be one key, or a key for each row.",
+                "Give a list: of a key for each row or query, or of the one key for all.",
             )
-        if is_flat and scores.shape[:1] == (len(arrays),):
-            message = "A tuple of groups is one key. For a key for each query, give a list."
-            warnings.warn(message, stacklevel=4)
         return combined([_coded(array, scores) for array in arrays])
     array = _column(groups)
     if array.ndim == 2 and len(array) == scores.size != array.size:

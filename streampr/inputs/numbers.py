@@ -85,6 +85,29 @@ def as_threshold(value: object) -> float:
     return float(floats[0])
 
 
+def nearest_float32(thresholds: Any) -> Floats:
+    """Return thresholds as float32 scores of those values are. One out of its range is kept."""
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = np.asarray(thresholds).astype(np.float32)
+    return np.where(np.isfinite(rounded), rounded.astype(np.float64) + 0.0, thresholds)
+
+
+def among_float32(threshold: float, inclusive: bool) -> float:
+    """Return what to compare float32 scores with, so that their 0.7 equals the threshold 0.7.
+
+    That is NumPy's rule. Any float64 scores of 0.7 among them equal the threshold as well.
+
+    >>> among_float32(0.7, inclusive=True), among_float32(0.7, inclusive=False)
+    (0.699999988079071, 0.7)
+    """
+    return (min if inclusive else max)(threshold, float(nearest_float32(threshold)))
+
+
+def with_float32(cuts: Floats) -> Floats:
+    """Return cuts, ascending, that keep their thresholds exact for float32 scores too."""
+    return np.union1d(cuts, nearest_float32(cuts))
+
+
 def as_count(value: object, name: str, least: int, most: int) -> int:
     """Return a setting that must be a whole number between two limits."""
     if (

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.curve import Curve, row_weights, runs_of, sign_of, steps_of
+from streampr.curves.curve import Curve, has_float32, row_weights, runs_of, sign_of, steps_of
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.numbers import among_float32
 from streampr.stats.delays import FEWEST_DELAYS, Completeness, Delays
 
 FEWEST_EARLY_POSITIVES = 10
@@ -91,15 +92,15 @@ class Cohort(NamedTuple):
     """The number of rows."""
     by_age: Floats
     """The mass at each of the ages that the estimator was fitted for."""
+    has_float32: bool = False
 
     @staticmethod
     def of(curve: Curve, size: int, by_age: Floats) -> "Cohort":
         """Take a curve whose positives are the known ones, and whose negatives are all the rest."""
         sign, known = sign_of(curve), np.diff(curve.tp, prepend=0)
         mass = known + np.diff(curve.fp, prepend=0)
-        return Cohort(
-            sign * curve.thresholds, mass, known, row_weights(curve)[1], sign, size, by_age
-        )
+        scores, weight = sign * curve.thresholds, row_weights(curve)[1]
+        return Cohort(scores, mass, known, weight, sign, size, by_age, has_float32(curve))
 
     @staticmethod
     def among(every: Tally, positives: Tally, by_age: Floats) -> "Cohort":
@@ -219,7 +220,8 @@ class Estimator:
 
         points = []
         for threshold in self.thresholds:
-            above = rows.scores >= rows.sign * threshold
+            signed = rows.sign * threshold
+            above = rows.scores >= (among_float32(signed, True) if rows.has_float32 else signed)
             hits, count = positives[above].sum(), rows.mass[above].sum()
             size = float(flagged_with(hits, count))
             ratio = with_interval(hits / size, above * factor * count / size**2) if size else None

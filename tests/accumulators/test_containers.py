@@ -103,7 +103,7 @@ def test_a_group_counts_its_skipped_rows_and_without_positives_is_nan():
         ([1, 2], ["b", "c"], "Row 1: label 2"),
         ([1, -1], ["b", "c"], "both 0 and -1"),
         ([1, 1], ["b", "c", "d"], "shape"),
-        ([1, 1], ("b", "c"), "one key or a key for each row"),
+        ([1, 1], ("b", "c"), "one key, or a key for each row"),
         ([1, 1], ["b", object()], "key must be"),
         ([1, 1], ["b", "c"], "limit of 2"),
     ],

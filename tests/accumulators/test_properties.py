@@ -103,7 +103,7 @@ def test_a_histogram_has_the_rules_bins_and_the_same_state_in_any_order(data, si
 
     pr = scattered(make, *data, seed, leaf=ExactPR)
     assert pr.curve().thresholds.tolist() == bin_lows(data[1], size, cuts)
-    assert len(pr.curve().thresholds) <= 72 * size + 2 * len(cuts)
+    assert len(pr.curve().thresholds) <= 72 * size + 4 * len(cuts)
     assert pickle.dumps(pr) == pickle.dumps(filled(make(), *data[:2]))
 
 

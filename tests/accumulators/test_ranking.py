@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
+import streampr
 from streampr import ExactPR, GroupedPR, HistogramPR, InputError, MulticlassPR, MultilabelPR
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import filled
@@ -133,13 +134,30 @@ def test_mixing_weighted_and_unweighted_batches_warns_once(weights, through):
     assert [str(each.message)[:25] for each in caught] == ["Some batches have weights"]
 
 
-def test_one_hot_labels_with_two_columns_warn_and_the_remedy_is_right():
-    truth, scores = np.array([1, 0, 1]), np.array([0.9, 0.6, 0.3])
-    labels, pairs = np.eye(2)[truth], np.transpose([1 - scores, scores])
-    with pytest.warns(UserWarning, match=r"labels\[:, 1\] and scores\[:, 1\]"):
-        ExactPR().update(labels, pairs)
-    assert_is_sklearn_curve(filled(ExactPR(), labels[:, 1], pairs[:, 1]).curve(), truth, scores)
-    ExactPR().update(labels, 3 * pairs)  # A positive and a negative in each pair are two rows.
+@pytest.mark.parametrize(
+    ("kind", "more"),
+    [
+        (ExactPR, {}),
+        (lambda: streampr.RollingPR(9), {}),
+        (streampr.WindowedPR, {"times": 0}),
+        (GroupedPR, {"groups": "DE"}),
+    ],
+)
+@pytest.mark.parametrize("scale", [1, 3], ids=["probabilities", "logits"])
+def test_one_hot_labels_with_two_columns_are_refused_and_the_remedy_is_right(kind, more, scale):
+    truth, scores = np.array([1, 0, 1, 0]), np.array([0.9, 0.6, 0.3, 0.1])
+    labels, pairs, pr = np.eye(2)[truth], scale * np.transpose([1 - scores, scores]), kind()
+    for shaped in (np.asarray, lambda pixels: pixels.T.reshape(1, 2, 1, 4)):
+        with pytest.raises(InputError, match=r"one-hot.* labels\[:, 1\].* scores\[:, 1\]"):
+            pr.update(shaped(labels), shaped(pairs), **more)
+    pr.update(labels[:, 1], pairs[:, 1], **more)
+    assert_is_sklearn_curve(pr.curve(), truth, scale * scores)
+
+
+def test_queries_of_two_items_are_not_taken_for_one_hot_labels():
+    pr = GroupedPR()
+    pr.update([[1, 0], [0, 1]], [[0.9, 0.1], [0.6, 0.4]], groups=["q1", "q2"])
+    assert pr.mean_average_precision() == 0.75
 
 
 def test_images_take_a_weight_each_and_name_a_bad_pixel():
@@ -154,8 +172,9 @@ def test_images_take_a_weight_each_and_name_a_bad_pixel():
         pr.update(labels, scores, weights=1)
 
 
-def test_a_tuple_as_long_as_the_queries_is_one_key_with_a_warning():
+def test_a_tuple_as_long_as_the_queries_is_refused_and_a_list_settles_it():
     pr = GroupedPR()
-    with pytest.warns(UserWarning, match="give a list"):
+    with pytest.raises(InputError, match="Give a list"):
         pr.update(np.eye(3), np.eye(3), groups=(7, 8, 9))
+    pr.update(np.eye(3), np.eye(3), groups=[(7, 8, 9)])
     assert pr.keys() == [(7, 8, 9)]

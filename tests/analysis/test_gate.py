@@ -40,11 +40,13 @@ def test_a_binned_result_passes_only_if_its_lower_bound_does():
     assert not check(exact, baseline=pr, max_drop=1e-9)
 
 
-def test_a_threshold_inside_a_bin_is_judged_at_its_worst():
+def test_a_threshold_inside_a_bin_passes_or_fails_only_if_every_order_in_it_would():
     # The true precision at 0.3 is 1/2, though the bins above it alone give 1.
     pr = filled(GridPR([0.5]), [1, 0, 1], [0.9, 0.4, 0.1])
-    assert not check(pr, threshold=0.3, min_precision=0.6)
-    assert check(pr, threshold=0.3, min_precision=0.5)
+    assert check(pr, threshold=0.3, min_precision=0.6).status == "undecided"
+    assert check(pr, threshold=0.3, min_precision=0.5).status == "passed"
+    pr.update(0, 0.9)
+    assert check(pr, threshold=0.3, min_precision=0.7).status == "failed"
 
 
 @pytest.mark.parametrize(

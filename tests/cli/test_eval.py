@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score
 
 import streampr
 from tests.reference import confusion
-from tests.samples import AP, LABELS, SCORES, filled, model
+from tests.samples import AP, filled, model
 
 
 def test_the_summary(cli, log):
@@ -91,8 +91,8 @@ def test_states_are_saved_merged_evaluated_and_resumed(cli, log):
     assert "resolution=4" in repr(streampr.load("c"))
 
 
-def test_a_point_inside_a_saved_bin_is_marked(cli):
-    filled(streampr.GridPR([0.5]), LABELS, SCORES).save("state")
+def test_a_point_inside_a_light_bin_is_marked(cli):
+    filled(streampr.GridPR([0.5]), [1] * 1000 + [0, 1], [0.9] * 1000 + [0.3, 0.1]).save("state")
     assert "0.2*" in cli("eval", "state", "--thresholds", "0.2").out
 
 

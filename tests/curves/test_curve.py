@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from streampr import ExactPR, GridPR, InputError, RollingPR
+from streampr import ExactPR, GridPR, InputError
 from tests.reference import matrix
 from tests.samples import filled
 
@@ -39,12 +39,6 @@ def test_flagging_nothing_has_no_precision(make):
     point = filled(make()).curve().at(np.inf)
     assert np.isnan(point.precision)
     assert (point.recall, point.f1) == (0, 0)
-
-
-def test_thresholds_are_compared_in_float64():
-    for pr in (ExactPR(), RollingPR(5)):
-        curve = filled(pr, [1], np.float32([0.7])).curve()
-        assert (curve.at(0.7).tp, curve.at(np.float32(0.7)).tp) == (0, 1)
 
 
 @pytest.mark.parametrize("threshold", [np.nan, "0.5", None, [0.1, 0.2]])

@@ -17,7 +17,7 @@ def saved():
 
 
 def test_results_and_options_load(saved):
-    assert saved["log"] == Log("log.csv", delimiter=";")
+    assert saved["log"] == Log("log.csv", delimiter=";", quoting="double")
     assert_is_sklearn_curve(saved["curve"], LABELS, SCORES)
     assert_is_sklearn_curve(saved["exact"].curve(), LABELS, SCORES)
     low, high = saved["binned_curve"].average_precision_bounds

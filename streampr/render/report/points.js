@@ -50,7 +50,9 @@ class Curve {
     return { at, isExact: !this.skipped[at + 1] };
   }
 
-  threshold(value) {
+  threshold(typed) {
+    const rounded = this.has_float32 && Number.isFinite(Math.fround(typed)) ? Math.fround(typed) : typed;
+    const value = this.sign * Math.min(this.sign * typed, this.sign * rounded);
     const choice = this.last((n) => this.sign * this.thresholds[n] >= this.sign * value);
     const isInBin = this.sign * value <= this.sign * this.far_ends[choice.at + 1];
     return { ...choice, isExact: (choice.isExact && !isInBin) || this.thresholds[choice.at] === value };

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streampr.curves.curve import Curve, amounts_of, far_ends, sign_of
+from streampr.curves.curve import Curve, amounts_of, far_ends, has_float32, sign_of
 from streampr.inputs.arrays import Bools, Floats, Indices
 
 _POINTS_OF_ALL_ROWS = 120_000
@@ -40,6 +40,7 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
                 "points": len(kept),
                 "positives": curve.positives,
                 "negatives": curve.negatives,
+                "has_float32": has_float32(curve),
                 "amount": amounts and amounts.total,
                 "has_every_optimum": bool(best[kept].sum() == best.sum()),
                 "has_every_rise": bool(rises[kept].sum() == rises.sum()),
