@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["streampr"]):
     import streampr.engine.replay
     import streampr.state.arrow
     from streampr.accumulators.saving import to_bytes
-    from streampr.monitoring.lines import LineReader
+    from streampr.monitoring.daemon.lines import LineReader
     from streampr.monitoring.summary import summarise
     from streampr.render.monitor import as_text
     from streampr.state import stamp

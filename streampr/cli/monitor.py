@@ -103,11 +103,11 @@ def monitor(
     ] = "1m",
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
-    from streampr.cli.serving import serving
-    from streampr.monitoring.feeds import Source
-    from streampr.monitoring.lines import LineReader
-    from streampr.monitoring.rotation import FileSource
-    from streampr.monitoring.service import Service, resumed, saved_position
+    from streampr.monitoring.daemon.feeds import Source
+    from streampr.monitoring.daemon.lines import LineReader
+    from streampr.monitoring.daemon.rotation import FileSource
+    from streampr.monitoring.daemon.service import Service, resumed, saved_position
+    from streampr.monitoring.daemon.serving import serving
     from streampr.render.monitor import print_summary
 
     for name in filter(is_uri, (events, state or "")):

@@ -18,7 +18,7 @@ from scipy.stats import binomtest
 from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor
 from streampr.accumulators.saving import to_bytes
 from streampr.monitoring import groups, table
-from streampr.monitoring.lines import LineReader
+from streampr.monitoring.daemon.lines import LineReader
 from streampr.prometheus import MonitorCollector
 from streampr.stats import delays
 from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts

@@ -13,8 +13,8 @@ from typing import Any
 
 from streampr.accumulators.saving import load
 from streampr.inputs.errors import InputError
-from streampr.monitoring.feeds import Source
-from streampr.monitoring.lines import LineReader
+from streampr.monitoring.daemon.feeds import Source
+from streampr.monitoring.daemon.lines import LineReader
 from streampr.monitoring.monitor import Monitor
 
 _WAIT = 0.1

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from streampr.monitoring.feeds import BLOCK, Source
+from streampr.monitoring.daemon.feeds import BLOCK, Source
 
 _TAIL = 1024
 _GRACE = 2.0

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from streampr.inputs.errors import InputError, shown
+from streampr.monitoring.daemon.service import Service
 from streampr.monitoring.monitor import Monitor
-from streampr.monitoring.service import Service
 
 
 @contextmanager
 def serving(listen: str, watched: Monitor, service: Service, confidence: float) -> Iterator[None]:
     try:
-        from streampr.prometheus import MonitorCollector
+        from streampr.monitoring.daemon.metrics import MonitorCollector
     except ModuleNotFoundError:
         remedy = "Install it: pip install prometheus-client"
         raise InputError("--listen needs the Prometheus client.", remedy) from None

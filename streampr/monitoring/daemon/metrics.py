@@ -1,0 +1,175 @@
+"""A `Monitor`'s figures as Prometheus metrics. docs/monitor-rules.md lists them."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+try:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+    from prometheus_client.registry import Collector
+except ModuleNotFoundError as error:
+    error.add_note('It is in the extra "prometheus": pip install prometheus-client')
+    raise
+
+from streampr.curves.intervals import z_score
+from streampr.inputs.errors import printable
+from streampr.monitoring.monitor import Monitor
+from streampr.monitoring.summary import summarise
+
+_VIEWS = {
+    "settled": "In the window that ended one maturity ago",
+    "recent": "In the window that ends now",
+}
+# A key of a view, or of one of its points. A pair of values is two metrics, _low and _high.
+_OF_VIEWS = {
+    "settled": {
+        "rows": "rows",
+        "positives": "positive rows",
+        "average_precision": "average precision",
+        "average_precision_bounds": "a certain bound on AP, for binning",
+        "average_precision_interval": "a confidence limit of AP",
+    },
+    "recent": {
+        "predictions": "predictions",
+        "labelled": "predictions that have a label",
+        "pending": "predictions whose label is still to come",
+        "coverage": "the share of predictions that have a label",
+    },
+}
+_COUNTS = {
+    "tp": "true positives",
+    "fp": "false positives",
+    "fn": "false negatives",
+    "tn": "true negatives",
+}
+_OF_POINTS = {
+    "settled": {
+        **_COUNTS,
+        "precision": "precision",
+        "precision_interval": "a confidence limit of precision",
+        "recall": "recall",
+        "recall_interval": "a confidence limit of recall",
+    },
+    "recent": {
+        **_COUNTS,
+        "pending": "flagged predictions whose label is still to come",
+        "precision_range": "an end of the range in which precision must end up",
+        "flag_rate": "the share of predictions that are flagged",
+        "precision_upper_limit": "the upper confidence limit of precision, at its best",
+    },
+}
+_ESTIMATED = {
+    "average_precision": "average precision",
+    "average_precision_interval": "a confidence limit of AP",
+}
+_ESTIMATED_POINTS = {key: text for key, text in _OF_POINTS["settled"].items() if key not in _COUNTS}
+_WAYS = {"scores": "from_scores", "early_labels": "from_early_labels"}
+
+
+class MonitorCollector(Collector):
+    """A Prometheus collector that reads a monitor at each scrape.
+
+    Args:
+        monitor: The monitor to read.
+        namespace: The start of each metric's name. Give each of several monitors its own.
+        confidence: The level of the intervals.
+
+    >>> from prometheus_client import CollectorRegistry
+    >>> registry = CollectorRegistry()
+    >>> registry.register(MonitorCollector(Monitor()))
+    >>> registry.get_sample_value("streampr_waiting_rows")
+    0
+    """
+
+    def __init__(
+        self, monitor: Monitor, *, namespace: str = "streampr", confidence: float = 0.95
+    ) -> None:
+        z_score(confidence)
+        self._monitor = monitor
+        self._namespace = namespace
+        self._confidence = confidence
+
+    def collect(self) -> Iterator[Metric]:
+        summary, prefix = summarise(self._monitor, self._confidence), self._namespace
+        yield GaugeMetricFamily(
+            f"{prefix}_event_time_seconds", "The time that the stream has reached.", summary["now"]
+        )
+        yield GaugeMetricFamily(
+            f"{prefix}_waiting_rows", "Ids in the join table.", summary["waiting"]
+        )
+        dropped = CounterMetricFamily(f"{prefix}_dropped", "Rows left out.", labels=["reason"])
+        for reason, count in summary["dropped"].items():
+            dropped.add_metric([reason], count)
+        yield dropped
+
+        groups: list[dict[str, Any]] = [{"group": ""} | summary, *summary["groups"]]
+        for view, where in _VIEWS.items():
+            parts = [({"group": _label(group["group"])}, group[view]) for group in groups]
+            for key, what in _OF_VIEWS[view].items():
+                yield from _gauges(f"{prefix}_{view}_{key}", f"{where}: {what}.", key, parts)
+            for key, what in _OF_POINTS[view].items():
+                name = f"{prefix}_{view}_{'flagged_pending' if key == 'pending' else key}"
+                yield from _gauges(name, f"{where}, at a threshold: {what}.", key, _points(parts))
+        yield from _estimates(f"{prefix}_estimated", groups)
+        yield from _alarms(f"{prefix}_alarm", summary, [group["group"] for group in groups])
+
+
+def _estimates(prefix: str, groups: list[dict[str, Any]]) -> Iterator[Metric]:
+    where = "An estimate for the window that ends now"
+    both = [({"group": _label(group["group"])}, group["estimated"]) for group in groups]
+    parts = [
+        (labels | {"source": way}, estimates[key])
+        for labels, estimates in both
+        for way, key in _WAYS.items()
+        if estimates[key]
+    ]
+    for key, what in _ESTIMATED.items():
+        yield from _gauges(f"{prefix}_{key}", f"{where}: {what}.", key, parts)
+    for key, what in _ESTIMATED_POINTS.items():
+        yield from _gauges(
+            f"{prefix}_{key}", f"{where}, at a threshold: {what}.", key, _points(parts)
+        )
+    judged = [(labels, estimates) for labels, estimates in both if estimates["agree"] is not None]
+    yield from _gauges(f"{prefix}_agree", "1 if the two estimates agree.", "agree", judged)
+
+
+def _alarms(name: str, summary: dict[str, Any], groups: list[str]) -> Iterator[Metric]:
+    since = {(a["group"] or "", a["signal"], a["threshold"]): a["since"] for a in summary["alarms"]}
+    parts = []
+    for group, watched in product(groups, summary["watched"]):
+        key = group, watched["signal"], watched["threshold"]
+        labels = {
+            "group": _label(group),
+            "signal": key[1],
+            "threshold": "" if key[2] is None else repr(key[2]),
+        }
+        parts.append((labels, {"raised": key in since, "since": since.get(key)}))
+    yield from _gauges(name, "1 while the model is shown to be below a limit.", "raised", parts)
+    raised = [part for part in parts if part[1]["raised"]]
+    yield from _gauges(f"{name}_since_seconds", "When it began to be.", "since", raised)
+
+
+def _points(parts: list[tuple[dict[str, str], Any]]) -> list[tuple[dict[str, str], Any]]:
+    return [
+        (labels | {"threshold": repr(point["threshold"])}, point)
+        for labels, part in parts
+        for point in part.get("points", [])
+    ]
+
+
+def _label(name: str) -> str:
+    """Return text that is safe to encode and to show, and differs wherever the names do."""
+    return printable(name.replace("\\", "\\\\"))
+
+
+def _gauges(
+    name: str, text: str, key: str, parts: list[tuple[dict[str, str], Any]]
+) -> Iterator[Metric]:
+    if not parts:
+        return
+    paired = isinstance(parts[0][1][key], tuple)
+    for end, suffix in enumerate(("_low", "_high") if paired else ("",)):
+        gauge = GaugeMetricFamily(name + suffix, text, labels=list(parts[0][0]))
+        for labels, part in parts:
+            gauge.add_metric(list(labels.values()), part[key][end] if paired else part[key])
+        yield gauge
