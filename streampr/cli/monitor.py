@@ -103,9 +103,9 @@ def monitor(
     ] = "1m",
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
-    from streampr.monitoring.daemon.feeds import Source
+    from streampr.monitoring.daemon.feeds import Feed
     from streampr.monitoring.daemon.lines import LineReader
-    from streampr.monitoring.daemon.rotation import FileSource
+    from streampr.monitoring.daemon.rotation import FileFeed
     from streampr.monitoring.daemon.service import Service, resumed, saved_position
     from streampr.monitoring.daemon.serving import serving
     from streampr.render.monitor import print_summary
@@ -141,11 +141,11 @@ def monitor(
         if follow and events != "-":
             _wait_for(Path(events), stops)
         if events == "-":
-            source = Source(os.dup(sys.stdin.fileno()), "standard input")
+            source = Feed(os.dup(sys.stdin.fileno()), "standard input")
         elif Path(events).is_file():
-            source = FileSource(Path(events), follow, state is not None, saved_position(watched))
+            source = FileFeed(Path(events), follow, state is not None, saved_position(watched))
         else:
-            source = Source(os.open(events, os.O_RDONLY), events)
+            source = Feed(os.open(events, os.O_RDONLY), events)
         stack.enter_context(closing(source))
         reader = LineReader(watched, fields, _Reporter())
         service = Service(watched, reader, source, saved, every)

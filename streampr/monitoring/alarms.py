@@ -56,7 +56,7 @@ class Limits:
         ]
 
 
-class Reference(NamedTuple):
+class Baseline(NamedTuple):
     """A baseline, or a group's own early history, in cells of scores."""
 
     positives: Floats
@@ -68,7 +68,7 @@ class Reference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Facts:
+class Observations:
     """What is known of one group, with a row for each period."""
 
     ages: Floats
@@ -79,7 +79,7 @@ class Facts:
     rows: Floats
     known: Floats
     """These two are the predictions, and the known positives among them, in each cell."""
-    reference: Reference | None
+    baseline: Baseline | None
     delays: Delays
     unlabelled_are_negative: bool
 
@@ -128,15 +128,15 @@ class Facts:
         return own.searchsorted(self.ages, "right") / len(own), len(own)
 
     def _of_average_precision(self, is_drop: bool, limit: float) -> Iterator[Evidence]:
-        cells, reference = self.cells, self.reference
+        cells, baseline = self.cells, self.baseline
         known, rows, periods = onward(self.known), onward(self.rows), np.arange(len(self.ages))
         count, weights = known.sum(axis=1), self._weights()
-        is_new = np.where(periods >= (reference.first_period if reference else 0), count, 0)
-        error = reference.error if reference and is_drop else 0.0
-        if reference:
-            before, spread = cells.among_negatives(reference.positives, reference.negatives)
+        is_new = np.where(periods >= (baseline.first_period if baseline else 0), count, 0)
+        error = baseline.error if baseline and is_drop else 0.0
+        if baseline:
+            before, spread = cells.among_negatives(baseline.positives, baseline.negatives)
             limit = float(
-                before - limit if is_drop else limit + before - reference.average_precision
+                before - limit if is_drop else limit + before - baseline.average_precision
             )
         elif is_drop:
             return
@@ -150,19 +150,19 @@ class Facts:
             noise = np.sqrt(variance * np.maximum(limit / value, 1) + error**2)
             clearly_above = value - noise > limit
             yield of_mean(limit - value, noise, is_new if is_drop else count)
-        if not reference:
+        if not baseline:
             return
 
-        # The positives among the reference's negatives show a fall sooner, as their number is moot.
+        # The positives among the baseline's negatives show a fall sooner, as their number is moot.
         def among_earlier(positives: Floats) -> tuple[Floats, Floats]:
-            scale = reference.positives.sum() / positives.sum(axis=1, keepdims=True)
-            return cells.among_negatives(positives * scale, reference.negatives)
+            scale = baseline.positives.sum() / positives.sum(axis=1, keepdims=True)
+            return cells.among_negatives(positives * scale, baseline.negatives)
 
         value, variance = among_earlier(known)
-        noise = np.sqrt(np.fmax(variance, spread) / count + reference.error**2)
+        noise = np.sqrt(np.fmax(variance, spread) / count + baseline.error**2)
         test = of_mean(limit - value, noise, is_new)
         # It is no fall if all scores have sunk together, or if positives have become more common.
-        prevalence = reference.positives.sum() / (reference.positives + reference.negatives).sum()
+        prevalence = baseline.positives.sum() / (baseline.positives + baseline.negatives).sum()
         stands_for = np.maximum(prevalence * rows.sum(axis=1) / count, 1)[:, None]
         among_these, _ = cells.among_rows(known, stands_for, rows)
         is_fall = (limit - among_these > 2 * noise) & ~clearly_above

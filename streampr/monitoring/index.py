@@ -30,7 +30,7 @@ def fingerprints(ids: Array, salts: Array = SALTS) -> Array:
     return prints
 
 
-class Index:
+class IdIndex:
     """Open addressing with double hashing, a whole batch at each probe."""
 
     def __init__(self) -> None:

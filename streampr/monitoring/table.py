@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.monitoring.events import respelt
-from streampr.monitoring.index import SALTS, Index, fingerprints
+from streampr.monitoring.index import SALTS, IdIndex, fingerprints
 from streampr.state.node import Node, require
 
 _BLOCK = 4096
@@ -51,7 +51,7 @@ class JoinTable:
     """When its label came."""
 
     def __init__(self) -> None:
-        self._index = Index()
+        self._index = IdIndex()
         self._free = np.empty(0, np.int32)
         """From the table's length on, a stack of the free slots."""
         self._length = 0

@@ -22,7 +22,7 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY
-from streampr.monitoring.alarms import Alarm, Facts, Limits, Reference
+from streampr.monitoring.alarms import Alarm, Baseline, Limits, Observations
 from streampr.monitoring.events import group_identity, group_name
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import RecentCounts
@@ -152,16 +152,16 @@ class Watch:
             rows, known = sum(
                 (by_code[code] for code in codes), np.zeros((2, len(panes), len(cells.lows)))
             )
-            reference = self._reference(name, codes[0] if name else ALL, cells, panes)
+            baseline = self._baseline(name, codes[0] if name else ALL, cells, panes)
             counts = self.counts.by_pane(codes, panes)
-            facts = Facts(
+            observed = Observations(
                 ages,
                 is_mature,
                 counts,
                 cells,
                 rows,
                 known,
-                reference,
+                baseline,
                 delays,
                 unlabelled_are_negative,
             )
@@ -169,7 +169,7 @@ class Watch:
             share = 1 if len(groups) == 1 else 1 / 2 / (len(groups) - 1 if name else 1)
             for signal, threshold in signals:
                 index = int(self._thresholds.searchsorted(threshold or 0))
-                tests = facts.tests(signal, self._limits.given[signal], index, threshold or 0)
+                tests = observed.tests(signal, self._limits.given[signal], index, threshold or 0)
                 with np.errstate(all="ignore"):
                     start = start_of_fall(tests, math.log(bets / (FALSE_ALARMS * share)))
                 if start is not None:
@@ -202,7 +202,7 @@ class Watch:
             np.add.at(own[1], (places[mine], cells.of(table.score[slots[mine]])), 1)
         return cells, counted
 
-    def _reference(self, name: str, code: int, cells: Cells, panes: range) -> Reference | None:
+    def _baseline(self, name: str, code: int, cells: Cells, panes: range) -> Baseline | None:
         identity = group_identity(name)
         given = [pr for key, pr in self.baselines.items() if group_identity(key) == identity]
         history = _History(given[0]) if given else self._histories.get(code)
@@ -212,7 +212,7 @@ class Watch:
         low, high = curve.average_precision_interval(_ONE_SIGMA)
         first = 0 if given else int(history.latest // self.ledger.step) + 1 - panes.start
         positives, negatives = map(cells.counted, runs_of(curve))
-        return Reference(positives, negatives, curve.average_precision, (high - low) / 2, first)
+        return Baseline(positives, negatives, curve.average_precision, (high - low) / 2, first)
 
     def node(self) -> Node:
         node = Node("watch", {}, children=[self.ledger.node("ledger")], key="watch")

@@ -10,7 +10,7 @@ from streampr.sources.text.blocks import MAX_LINE
 BLOCK = 1 << 21
 
 
-class Source:
+class Feed:
     """Lines from an open descriptor. It never waits longer than it is told to."""
 
     def __init__(self, descriptor: int, name: str) -> None:

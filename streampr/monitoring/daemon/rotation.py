@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from streampr.monitoring.daemon.feeds import BLOCK, Source
+from streampr.monitoring.daemon.feeds import BLOCK, Feed
 
 _TAIL = 1024
 _GRACE = 2.0
@@ -19,7 +19,7 @@ _GRACE = 2.0
 _notes = logging.getLogger("streampr")
 
 
-class FileSource(Source):
+class FileFeed(Feed):
     """A place in a file is known by its offset and the bytes before it, not by the file's name.
 
     So it is found again in a file that was renamed, copied or gzipped, and is not mistaken for the

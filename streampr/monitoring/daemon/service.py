@@ -13,7 +13,7 @@ from typing import Any
 
 from streampr.accumulators.saving import load
 from streampr.inputs.errors import InputError
-from streampr.monitoring.daemon.feeds import Source
+from streampr.monitoring.daemon.feeds import Feed
 from streampr.monitoring.daemon.lines import LineReader
 from streampr.monitoring.monitor import Monitor
 
@@ -26,7 +26,7 @@ class Service:
     """Call `step` until the source is done, and then `checkpoint`."""
 
     def __init__(
-        self, monitor: Monitor, reader: LineReader, source: Source, state: Path | None, every: float
+        self, monitor: Monitor, reader: LineReader, source: Feed, state: Path | None, every: float
     ) -> None:
         self.bad_lines = int(monitor._source.get("bad_lines", 0))
         self.lines = int(monitor._source.get("lines", 0))
