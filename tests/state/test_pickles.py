@@ -6,25 +6,37 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from streampr import GroupedPR, InputError, Log, MulticlassPR, replay
+from streampr import GroupedPR, MulticlassPR, replay
 from tests.reference import assert_is_sklearn_curve, exact_ap
 from tests.samples import AP, LABELS, SCORES
+
+NOT_DATA = {"Log", "Comparison", "CheckResult", "Requirement", "OperatingPoint"}
+NOT_DATA |= {"Recent", "RecentPoint", "InputError"}
+
+
+class StandIn:
+    def __init__(self, *_):
+        pass
+
+
+class Unpickler(pickle.Unpickler):
+    """The file also holds options, results and an error, whose classes may move or go."""
+
+    def find_class(self, module, name):
+        return StandIn if name in NOT_DATA else super().find_class(module, name)
 
 
 @pytest.fixture
 def saved():
-    return pickle.loads((Path(__file__).with_name("format-1") / "objects.pickle").read_bytes())
+    with (Path(__file__).with_name("format-1") / "objects.pickle").open("rb") as file:
+        return Unpickler(file).load()
 
 
-def test_results_and_options_load(saved):
-    assert saved["log"] == Log("log.csv", delimiter=";", quoting="double")
+def test_curves_and_accumulators_load(saved):
     assert_is_sklearn_curve(saved["curve"], LABELS, SCORES)
     assert_is_sklearn_curve(saved["exact"].curve(), LABELS, SCORES)
     low, high = saved["binned_curve"].average_precision_bounds
     assert low < exact_ap([n % 3 == 0 for n in range(100)], range(100)) < high
-    assert saved["comparison"].difference == pytest.approx(AP - exact_ap(LABELS, SCORES[::-1]))
-    assert (saved["point"].tp, saved["verdict"].status, saved["recent"].pending) == (4, "passed", 2)
-    assert (type(saved["error"]), str(saved["error"])) == (InputError, "Cause. Remedy.")
     for value in saved.values():
         assert type(pickle.loads(pickle.dumps(value))) is type(value), repr(value)
 

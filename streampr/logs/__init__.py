@@ -1,1 +1,0 @@
-"""Only what pickles of release 0.1 name."""
