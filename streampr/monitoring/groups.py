@@ -9,10 +9,11 @@ from streampr.accumulators import protocol
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
-from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.labels import Coded
 from streampr.monitoring.events import group_identity
 from streampr.monitoring.ledger import add_by_code
+from streampr.monitoring.table import JoinTable
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1000
@@ -94,11 +95,9 @@ class Groups:
                 codes[index], group.latest = group.code, max(group.latest, float(latest[index]))
         return codes.take(names.codes)
 
-    def file(self, codes: Array, positive: Bools, scores: Floats, times: Floats) -> None:
+    def file(self, table: JoinTable, slots: Indices, positive: Bools) -> None:
         """Add rows that have matured."""
-        add_by_code(
-            {g.code: g.settled for g in self._by_name.values()}, codes, positive, scores, times
-        )
+        add_by_code({g.code: g.settled for g in self._by_name.values()}, table, slots, positive)
 
     def move_to(self, end: float) -> None:
         """Let the windows end at a time."""
@@ -116,14 +115,15 @@ class Groups:
             self.former = dict.fromkeys([*self.former, *idle][-_REMEMBERED:])
         return list(idle.values())
 
-    def nodes(self) -> list[Node]:
-        return [
-            replace(to_node(group.settled), key=[name, group.code, group.latest])
-            for name, group in self._by_name.items()
-        ]
+    def store(self, parent: Node) -> None:
+        parent.counters["former_groups"] = list(self.former)
+        for name, group in self._by_name.items():
+            key = [name, group.code, group.latest]
+            parent.children.append(replace(to_node(group.settled), key=key))
 
-    def restore(self, nodes: list[Node]) -> None:
-        for node in nodes:
+    def restore(self, parent: Node) -> None:
+        self.former = dict.fromkeys(map(str, parent.counters["former_groups"]))
+        for node in (child for child in parent.children[1:] if not isinstance(child.key, str)):
             (name, code, latest), settled = node.key, from_node(node)
             require(isinstance(settled, WindowedPR), "a group is not a window")
             protocol.require_mergeable(self._empty, settled)

@@ -46,8 +46,6 @@ class LiveJoin:
     def move_on(self, before: float, start: float) -> None:
         """Bring the views to the clock's time, which was `before`, and began at `start`."""
         if self.clock.now == -math.inf:
-            if self.clock.latest > -math.inf:
-                self.views.show_until(self.clock.latest)
             return
         if before == -math.inf:
             self.table.set_times(np.flatnonzero(np.isnan(self.table.time)), start)

@@ -1,9 +1,10 @@
-"""The scores of a monitor's predictions by group and pane, from when they are made."""
+"""A monitor's predictions by group and pane, from when they are made."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
-from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import Checked, check
-from streampr.inputs.labels import LabelRule
+from streampr.inputs.labels import Coded, LabelRule
+from streampr.monitoring.table import JoinTable, Status
 from streampr.state.node import Node, require
 
 _TICKS = 1024
@@ -22,32 +24,38 @@ _TICKS = 1024
 
 
 def add_by_code(
-    windows: Mapping[int, WindowedPR], codes: Array, positive: Bools, scores: Floats, times: Floats
+    windows: Mapping[int, WindowedPR], table: JoinTable, slots: Indices, positive: Bools
 ) -> None:
     """Add rows to the windows of their groups."""
-    for code in np.flatnonzero(np.bincount(codes)).tolist():
-        if code in windows:
-            own = codes == code
-            batch = check(positive[own], scores[own], None, LabelRule())
-            protocol.add(windows[code], [Checked([batch], times=times[own])])
+    codes, scores, times = table.group[slots], table.score[slots], table.time[slots]
+    for code in windows.keys() & np.flatnonzero(np.bincount(codes)).tolist():
+        own = codes == code
+        batch = check(positive[own], scores[own], None, LabelRule())
+        protocol.add(windows[code], [Checked([batch], times=times[own])])
 
 
 class Ledger:
-    """Every prediction enters as a negative. One that settles as positive enters again, as that."""
+    """The rows of each group and pane, kept in two ways so that reading scans no rows.
 
-    def __init__(self, panes: int, step: float, template: HistogramPR) -> None:
-        self.step = step
+    They are *counted* by the thresholds that they pass and the status of their label, which may
+    change. Their scores are *entered* in a histogram, from which nothing can be taken back: every
+    prediction as a negative, and once more as a positive if it settles as one.
+    """
+
+    def __init__(self, panes: int, step: float, thresholds: Floats, template: HistogramPR) -> None:
+        self.step, self.shape = step, (len(thresholds) + 1, len(Status))
+        self._length, self._thresholds = panes, thresholds
         self._empty = WindowedPR(panes * step, step, template)
-        self._count = panes
         self._windows: dict[int, WindowedPR] = {}
-        self._now = -math.inf
+        self._counts: defaultdict[int, dict[int, Array]] = defaultdict(dict)
+        self._now = self._oldest = -math.inf
         self._rows: Counter[int] = Counter()
         self._ticks: Counter[int] = Counter()
         """The rows in each pane, and the sum of their times in it."""
 
     def panes(self, now: float) -> range:
         newest = int(now // self.step)
-        return range(newest - self._count + 1, newest + 1)
+        return range(newest - self._length + 1, newest + 1)
 
     def ages(self, now: float) -> Floats:
         """Return the mean age of the rows in each of the `panes`."""
@@ -58,47 +66,101 @@ class Ledger:
         ages: Floats = np.maximum(now - self.step * np.array(starts), 0)
         return ages
 
-    def add(self, codes: Array, scores: Floats, times: Floats, positive: bool) -> None:
-        if not len(codes):
+    def count(self, table: JoinTable, slots: Indices, sign: int) -> None:
+        """Count rows as they stand in the table, or with a sign of -1 take them away."""
+        if not len(slots):
             return
-        for code in np.flatnonzero(np.bincount(codes)).tolist():
-            self._window(code)
-        add_by_code(self._windows, codes, np.full(len(codes), positive), scores, times)
-        if not positive:
-            panes, ticks = np.divmod((times / self.step * _TICKS // 1).astype(np.int64), _TICKS)
-            distinct, at = np.unique(panes, return_inverse=True)
-            for counter, added in ((self._rows, None), (self._ticks, ticks)):
-                sums = np.bincount(at, added).astype(np.int64)
-                counter.update(dict(zip(distinct.tolist(), sums.tolist(), strict=True)))
+        panes, groups = _coded(table.time[slots] // self.step), _coded(table.group[slots])
+        keys, codes = _coded(panes.codes * len(groups.values) + groups.codes)
+        passed = self._thresholds.searchsorted(table.score[slots], "right")
+        cells = (codes * self.shape[0] + passed) * self.shape[1] + table.status[slots]
+        counts = np.bincount(cells, minlength=len(keys) * math.prod(self.shape))
+        for key, some in zip(keys, sign * counts.reshape(-1, *self.shape), strict=True):
+            pane, group = divmod(key, len(groups.values))
+            self._add(groups.values[group], int(panes.values[pane]), some)
 
-    def items(self, codes: Collection[int]) -> Iterator[tuple[int, Accumulator]]:
-        """Yield the panes of some groups, with their keys."""
+    def enter(self, table: JoinTable, slots: Indices, *, positive: bool) -> None:
+        if not len(slots):
+            return
+        codes = np.flatnonzero(np.bincount(table.group[slots])).tolist()
+        windows = {code: self._window(code) for code in codes}
+        add_by_code(windows, table, slots, np.full(len(slots), positive))
+        if not positive:
+            ticks = (table.time[slots] / self.step * _TICKS // 1).astype(np.int64)
+            panes, at = np.unique(ticks // _TICKS, return_inverse=True)
+            for counter, added in ((self._rows, None), (self._ticks, ticks % _TICKS)):
+                sums = np.bincount(at, added).astype(np.int64)
+                counter.update(dict(zip(panes.tolist(), sums.tolist(), strict=True)))
+
+    def counts(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Array]]:
+        """Yield the counts of some groups, each with its pane."""
+        for code in self._counts.keys() & codes:
+            yield from (item for item in self._counts[code].items() if item[0] in panes)
+
+    def scores(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Accumulator]]:
+        """Yield the histograms of some groups, each with its pane."""
         for code in self._windows.keys() & codes:
-            yield from self._windows[code].items()
+            yield from (item for item in self._windows[code].items() if item[0] in panes)
+
+    def waiting_positives(self, table: JoinTable, panes: range) -> Indices:
+        """Return the slots of the known positives that have yet to be entered as such."""
+        slots = table.predictions(Status.POSITIVE)
+        own = table.time[slots] // self.step
+        return slots[(own >= panes.start) & (own < panes.stop)]
 
     def move_to(self, now: float) -> None:
-        if now // self.step != self._now // self.step:
-            self._now = now
-            for window in self._windows.values():
-                window.advance(now)
-            for pane in [pane for pane in self._rows if pane < self.panes(now).start]:
-                del self._rows[pane], self._ticks[pane]
+        if (oldest := self.panes(now).start) == self._oldest:
+            return
+        self._now, self._oldest = now, oldest
+        for window in self._windows.values():
+            window.advance(now)
+        tables: list[dict[int, Any]] = [self._rows, self._ticks, *self._counts.values()]
+        for by_pane in tables:
+            for pane in [pane for pane in by_pane if pane < oldest]:
+                del by_pane[pane]
 
     def forget(self, code: int) -> None:
         self._windows.pop(code, None)
+        self._counts.pop(code, None)
 
-    def merge(self, other: "Ledger", codes: Mapping[int, int]) -> None:
+    def merge(
+        self, other: "Ledger | None", codes: Mapping[int, int], table: JoinTable, slots: Indices
+    ) -> None:
+        """Add another monitor's ledger under new codes, once its waiting rows are in these slots.
+
+        What it did not keep, or kept for other thresholds, is made from those rows.
+        """
+        if other and np.array_equal(self._thresholds, other._thresholds):
+            for code in other._counts.keys() & codes:
+                for pane, counts in other._counts[code].items():
+                    self._add(codes[code], pane, counts)
+        else:
+            self.count(table, slots, 1)
+        if not other:
+            self.enter(table, slots, positive=False)
+            return
         for code in other._windows.keys() & codes:
             protocol.absorb(self._window(codes[code]), other._windows[code])
         self._rows.update(other._rows)
         self._ticks.update(other._ticks)
 
-    def node(self, key: str) -> Node:
+    def store(self, parent: Node, key: str) -> None:
+        keys = sorted((pane, code) for code, own in self._counts.items() for pane in own)
+        counts = [self._counts[code][pane] for pane, code in keys]
+        parent.arrays["recent_keys"] = np.array(keys, np.float64).reshape(-1)
+        parent.arrays["recent_counts"] = np.array(counts, np.float64).reshape(-1)
         panes = [[pane, rows, self._ticks[pane]] for pane, rows in sorted(self._rows.items())]
         windows = [replace(to_node(window), key=code) for code, window in self._windows.items()]
-        return Node("ledger", {}, {"panes": panes}, children=windows, key=key)
+        parent.children.append(Node("ledger", {}, {"panes": panes}, children=windows, key=key))
 
-    def restore(self, node: Node) -> None:
+    def restore(self, parent: Node, table: JoinTable) -> None:
+        counts = parent.arrays["recent_counts"].astype(np.int64).reshape(-1, *self.shape)
+        for key, own in zip(parent.arrays["recent_keys"].reshape(-1, 2), counts, strict=True):
+            self._add(int(key[1]), int(key[0]), own)
+        node = next((child for child in parent.children if child.kind == "ledger"), None)
+        if node is None:  # As in a merge, what was not kept is made from the waiting rows.
+            self.enter(table, table.predictions(), positive=False)
+            return
         for pane, rows, ticks in node.counters["panes"]:
             self._rows[int(pane)], self._ticks[int(pane)] = int(rows), int(ticks)
         for child in node.children:
@@ -106,9 +168,20 @@ class Ledger:
             require(isinstance(window, WindowedPR), "a ledger holds no window")
             protocol.require_mergeable(self._empty, window)
 
+    def _add(self, code: int, pane: int, counts: Array) -> None:
+        if pane >= self._oldest:
+            self._counts[code][pane] = self._counts[code].get(pane, 0) + counts
+
     def _window(self, code: int) -> WindowedPR:
         if code not in self._windows:
             self._windows[code] = protocol.empty_like(self._empty)
             if self._now > -math.inf:
                 self._windows[code].advance(self._now)
         return self._windows[code]
+
+
+def _coded(column: Array) -> Coded:
+    """Code a column that usually has one value, which needs no sort."""
+    if column.min() == column.max():
+        return Coded(column[:1].tolist(), np.zeros(len(column), np.intp))
+    return Coded.of(column, "rows")

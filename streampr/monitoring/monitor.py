@@ -32,6 +32,7 @@ from streampr.monitoring.recent import Recent
 from streampr.monitoring.table import STATUS_OF, Status
 from streampr.monitoring.views import Views
 from streampr.monitoring.watch import baselines_in
+from streampr.state import legacy
 from streampr.state.node import Node
 from streampr.stats.estimates import Estimated
 
@@ -339,15 +340,16 @@ class Monitor(Saveable, kind="monitor"):
             raise InputError(f"No prediction has been in the group {shown(name)}. {known}".rstrip())
         return name
 
+    @property
+    def _shown(self) -> range:
+        return self._join.views.shown(self._join.clock.latest, self._silent_until)
+
     def _recent(self, names: list[str], confidence: float) -> list[Recent]:
-        until = max(self._join.clock.now, self._silent_until)
-        return self._join.views.recent(names, until, confidence)
+        return [self._join.views.recent(name, self._shown, confidence) for name in names]
 
     def _estimated(self, names: list[str], confidence: float) -> list[Estimated]:
-        now, table = self._join.clock.now, self._join.table
-        return self._join.views.estimated(
-            names, now, max(now, self._silent_until), table, confidence
-        )
+        join = self._join
+        return join.views.estimated(names, join.clock.now, self._shown, join.table, confidence)
 
     def _require_alike(self, other: "Monitor") -> None:
         """Refuse a monitor whose rows mean something else."""
@@ -394,6 +396,7 @@ class Monitor(Saveable, kind="monitor"):
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
+        node = legacy.monitor(node)
         monitor = cls(**node.settings, template=from_node(node.children[0]))
         join = monitor._join
         join.dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}

@@ -10,6 +10,7 @@ import numpy as np
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.monitoring.events import respelt
 from streampr.monitoring.index import SALTS, IdIndex, fingerprints
+from streampr.state.legacy import FormerSalts
 from streampr.state.node import Node, require
 
 _BLOCK = 4096
@@ -57,9 +58,7 @@ class JoinTable:
         self._length = 0
         self._earliest = np.empty(0)
         """At most the earliest time in each block, so that finding what is due scans few."""
-        self._former_salts: list[Array] = []
-        """Those of a state of release 0.1, which drew its own, while its ids may still wait."""
-        self._former_until = -math.inf
+        self._former = FormerSalts()
         self._journals: dict[int, list[Indices]] = {}
         """For each copy that is under way, the slots that have changed since it began."""
         for name, blank in _BLANK.items():
@@ -72,7 +71,7 @@ class JoinTable:
         """Return each id's slot, giving a blank one to a new id; or -1, once `most` are in use."""
         prints, (rows, spellings) = fingerprints(ids), respelt(ids)
         prints[rows] = fingerprints(spellings)
-        for salts in self._former_salts:  # Release 0.1 also kept an id as it was spelt.
+        for salts in self._former.salts:
             former = fingerprints(ids, salts)
             held = self._index.holds(former)
             prints[held] = former[held]
@@ -96,8 +95,7 @@ class JoinTable:
 
     def due(self, cutoff: float) -> Indices:
         """Return the slots whose time is no later than `cutoff`. They must then be removed."""
-        if cutoff > self._former_until:
-            self._former_salts = []
+        self._former.expire(cutoff)
         blocks = np.flatnonzero(self._earliest <= cutoff)
         times = self.time.reshape(-1, _BLOCK)[blocks]
         self._earliest[blocks] = times.min(axis=1, initial=math.inf, where=times > cutoff)
@@ -154,8 +152,7 @@ class JoinTable:
                 yield
                 size, changed = len(self.time), np.concatenate(journal)
                 patches = {name: column[changed] for name, column in self._columns().items()}
-                salts = np.concatenate([SALTS, *self._former_salts])
-                node.counters["former_until"] = self._former_until
+                self._former.store(node, SALTS)
         finally:
             with held():
                 self._journals.pop(id(journal), None)
@@ -166,7 +163,6 @@ class JoinTable:
             columns[name] = np.concatenate([column, more]) if len(more) else column
             columns[name][changed] = patches[name]
         (slots,) = np.nonzero(columns["time"] != math.inf)
-        node.arrays["salts"] = salts
         for name in list(columns):
             node.arrays[name] = columns.pop(name).take(slots, axis=0).reshape(-1)
 
@@ -174,25 +170,17 @@ class JoinTable:
         """Take a saved table's rows, with their groups' new `codes`, and return their slots."""
         ids = node.arrays["ids"].reshape(-1, 2)
         parts = np.array_split(ids, len(ids) // _AT_ONCE + 1)
-        before, columns = len(self), {"labelled": np.full(len(ids), math.nan)} | node.arrays
+        before = len(self)
         slots = np.concatenate([self._slots(part, before + len(ids)) for part in parts])
         require(len(self) == before + len(ids), "an id occurs twice")
         for name, blank in _BLANK.items():
-            column = columns[name]
+            column = node.arrays[name]
             require((column.dtype, len(column)) == (blank.dtype, len(ids)), f"its {name} is bad")
             getattr(self, name)[slots] = codes(column) if name == "group" else column
         require(np.isin(self.status, list(Status)).all(), "a row's status is unknown")
         self.set_times(slots, node.arrays["time"])
-        salts = node.arrays["salts"]
-        require(salts.dtype == ids.dtype == np.uint64, "its ids are not fingerprints")
-        if former := [
-            own for own in salts.reshape(-1, len(SALTS)) if not np.array_equal(own, SALTS)
-        ]:
-            latest = np.nan_to_num(node.arrays["time"], nan=math.inf).max(initial=-math.inf)
-            self._former_salts += former
-            self._former_until = max(
-                self._former_until, node.counters.get("former_until", float(latest))
-            )
+        require(node.arrays["salts"].dtype == ids.dtype == np.uint64, "its ids are no fingerprints")
+        self._former.restore(node, SALTS)
         return slots
 
     def overlaps(self, node: Node) -> bool:

@@ -13,7 +13,7 @@ from streampr.inputs.arrays import Floats, Indices
 from streampr.monitoring.alarms import Alarm, Limits
 from streampr.monitoring.groups import Groups
 from streampr.monitoring.ledger import Ledger
-from streampr.monitoring.recent import Recent, RecentCounts
+from streampr.monitoring.recent import Recent, recent_of
 from streampr.monitoring.table import JoinTable, Status
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
@@ -35,55 +35,47 @@ class Views:
         )
         self._maturity, self._thresholds, self._negative = maturity, thresholds, negative
         self._memory = self.watch.lookback if self.watch else maturity + window
-        self._counts = RecentCounts(thresholds, self._step)
-        self._ledger = Ledger(
-            round(window / self._step), self._step, HistogramPR(_RESOLUTION, thresholds)
-        )
+        template = HistogramPR(_RESOLUTION, thresholds)
+        self._ledger = Ledger(round(window / self._step), self._step, thresholds, template)
+        self._ledgers = [self._ledger, *([self.watch.ledger] if self.watch else [])]
+        """The window is read by the step, and the alarms look further back by longer periods."""
         self._delays = Delays()
 
     # What the join tells of its rows.
 
     def count(self, table: JoinTable, slots: Indices, sign: int) -> None:
         """Add rows as they stand in the table, or with a sign of -1 take them away."""
-        self._counts.count(table, slots, sign)
-        if self.watch:
-            self.watch.counts.count(table, slots, sign)
+        for ledger in self._ledgers:
+            ledger.count(table, slots, sign)
 
     def predicted(self, table: JoinTable, slots: Indices) -> None:
         for ledger in self._ledgers:
-            _enter(ledger, table, slots, positive=False)
+            ledger.enter(table, slots, positive=False)
 
     def settle(self, table: JoinTable, slots: Indices, skipped: int) -> None:
         """Take rows that have matured and are counted. So many more had no label."""
         positive = table.status[slots] == Status.POSITIVE
-        columns = table.group[slots], positive, table.score[slots], table.time[slots]
-        self.groups.file(*columns)
+        self.groups.file(table, slots, positive)
         if self.watch:
-            self.watch.settle(*columns)
+            self.watch.settle(table.group[slots], positive, table.score[slots], table.time[slots])
         self._delays.matured += len(slots) + skipped
         self._delays.unlabelled += skipped
         if len(slots := slots[positive]):
             times = table.time[slots]
             self._delays.add(times, table.score[slots], table.labelled[slots] - times)
             for ledger in self._ledgers:
-                _enter(ledger, table, slots, positive=True)
+                ledger.enter(table, slots, positive=True)
 
     def move_to(self, now: float) -> None:
-        panes = self._ledger.panes(now)
-        self._counts.move_to(panes[0], panes[-1])
-        self._ledger.move_to(now)
         self.groups.move_to(now - self._maturity)
-        if self.watch:
-            self.watch.move_to(now)
-
-    def show_until(self, time: float) -> None:
-        """Let the recent view hold a first row whose time the clock does not yet believe."""
-        self._counts.move_to(-math.inf, time // self._step)
+        for ledger in self._ledgers:
+            ledger.move_to(now)
 
     def tidy(self, before: float, now: float, table: JoinTable) -> None:
         """Forget idle groups, and at the start of a period close the histories that are done."""
         for code in self.groups.forget(now - self._memory):
-            self._ledger.forget(code)
+            for ledger in self._ledgers:
+                ledger.forget(code)
             if self.watch:
                 self.watch.forget(code)
         watch = self.watch
@@ -93,35 +85,35 @@ class Views:
 
     # What is read.
 
-    def recent(self, names: list[str], until: float, confidence: float) -> list[Recent]:
-        counts = self._counts.by_group(self._oldest(until))
-        parts = [[counts[c] for c in self.groups.codes(name) if c in counts] for name in names]
-        return [self._counts.view(own, self._negative, confidence) for own in parts]
+    def shown(self, latest: float, until: float) -> range:
+        """Return the panes of the recent window, of which a silence `until` later empties some."""
+        if latest == -math.inf:
+            return range(0)
+        return range(self._ledger.panes(max(latest, until)).start, self._ledger.panes(latest).stop)
+
+    def recent(self, name: str, shown: range, confidence: float) -> Recent:
+        parts = (own for _, own in self._ledger.counts(self.groups.codes(name), shown))
+        counts = sum(parts, np.zeros(self._ledger.shape, np.int64))
+        return recent_of(counts, self._thresholds, self._negative, confidence)
 
     def estimated(
-        self, names: list[str], now: float, until: float, table: JoinTable, confidence: float
+        self, names: list[str], now: float, shown: range, table: JoinTable, confidence: float
     ) -> list[Estimated]:
         if now == -math.inf:
             return [Estimated(0, None, None, None)] * len(names)
         panes, results = self._ledger.panes(now), []
-        shown = range(max(int(self._oldest(until)), panes.start), panes.stop)
-        positives = table.predictions(Status.POSITIVE)
-        positives = positives[np.isin(table.time[positives] // self._step, shown)]
+        positives = self._ledger.waiting_positives(table, shown)
         estimator = Estimator(self._thresholds.tolist(), confidence)
         fitted = estimator.fit(self._to_learn_from(""), self._delays, self._ledger.ages(now))
         for name in names:
-            codes, pr, mass = (
-                self.groups.codes(name),
-                HistogramPR(_RESOLUTION, self._thresholds),
-                np.zeros(len(panes)),
-            )
-            for pane, own in self._ledger.items(codes):
-                if pane in shown:
-                    protocol.absorb(pr, own)
-                    mass[pane - panes.start] += protocol.totals(own).negative_rows
+            codes, by_age = self.groups.codes(name), np.zeros(len(panes))
+            pr = HistogramPR(_RESOLUTION, self._thresholds)
+            for pane, own in self._ledger.scores(codes, shown):
+                protocol.absorb(pr, own)
+                by_age[pane - panes.start] += protocol.totals(own).negative_rows
             settled, every = (runs.whole() for runs in runs_of(pr.curve()))
             waiting = Tally.of(table.score[positives[np.isin(table.group[positives], codes)]])
-            rows = Cohort.among(every, Tally.merged([settled, waiting]), mass)
+            rows = Cohort.among(every, Tally.merged([settled, waiting]), by_age)
             learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted
             results.append(learnt.estimate(rows, max(len(names) - 1, 1) if name else 1))
         return results
@@ -138,64 +130,33 @@ class Views:
         curves = [pr.curve() for pr in (self.groups.settled(name), given) if pr is not None]
         return max(curves, key=lambda each: each.positives)
 
-    def _oldest(self, until: float) -> float:
-        return self._ledger.panes(until).start if until > -math.inf else until
-
-    @property
-    def _ledgers(self) -> list[Ledger]:
-        return [self._ledger, *([self.watch.ledger] if self.watch else [])]
-
     # Merging and saving.
 
     def merge(
         self, other: "Views", codes: dict[int, int], table: JoinTable, slots: Indices
     ) -> None:
-        """Add another's views, once its groups are merged and its rows are in these slots.
-
-        What it did not keep, or kept for other thresholds, is made from those rows.
-        """
-        self._ledger.merge(other._ledger, codes)
+        """Add another's views, once its groups are merged and its rows are in these slots."""
+        for ours, theirs in zip(self._ledgers, [*other._ledgers, None], strict=False):
+            ours.merge(theirs, codes, table, slots)
         self._delays.merge(other._delays)
-        if not self._counts.merge(other._counts, codes):
-            self._counts.count(table, slots, 1)
-        if not self.watch:
-            return
-        if not (other.watch and self.watch.counts.merge(other.watch.counts, codes)):
-            self.watch.counts.count(table, slots, 1)
-        if other.watch:
+        if self.watch and other.watch:
             self.watch.merge(other.watch, codes)
-            return
-        _enter(self.watch.ledger, table, slots, positive=False)
-        for name in ["", *other.groups.names()]:
-            code = self.groups.code_of(name) if name else ALL
-            self.watch.learn(code, other.groups.settled(name), other.groups.end)
+        elif self.watch:
+            for name in ["", *other.groups.names()]:
+                code = self.groups.code_of(name) if name else ALL
+                self.watch.learn(code, other.groups.settled(name), other.groups.end)
 
     def store(self, node: Node) -> None:
-        node.children.extend([*self.groups.nodes(), self._ledger.node("recent")])
+        self.groups.store(node)
+        self._ledger.store(node, "recent")
         node.children.extend([self.watch.node()] if self.watch else [])
-        node.counters.update(
-            matured=[self._delays.matured, self._delays.unlabelled],
-            former_groups=list(self.groups.former),
-        )
+        node.counters["matured"] = [self._delays.matured, self._delays.unlabelled]
         node.arrays["delays"] = self._delays.columns.reshape(-1)
-        self._counts.store(node)
 
     def restore(self, node: Node, table: JoinTable) -> None:
-        parts = {child.key: child for child in node.children[1:] if isinstance(child.key, str)}
-        self.groups.restore(
-            [child for child in node.children[1:] if not isinstance(child.key, str)]
-        )
-        self._counts.restore(node)
-        if "recent" not in parts:  # A state of release 0.1.
-            self.predicted(table, table.predictions())
-            return
-        self._ledger.restore(parts["recent"])
+        self.groups.restore(node)
+        self._ledger.restore(node, table)
         self._delays.add(*node.arrays["delays"].reshape(3, -1))
         self._delays.matured, self._delays.unlabelled = map(int, node.counters["matured"])
-        self.groups.former = dict.fromkeys(map(str, node.counters["former_groups"]))
         if self.watch:
-            self.watch.restore(parts["watch"])
-
-
-def _enter(ledger: Ledger, table: JoinTable, slots: Indices, positive: bool) -> None:
-    ledger.add(table.group[slots], table.score[slots], table.time[slots], positive)
+            self.watch.restore(node.children[-1], table)

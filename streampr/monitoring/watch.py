@@ -25,8 +25,7 @@ from streampr.inputs.times import DAY
 from streampr.monitoring.alarms import Alarm, Baseline, Limits, Observations
 from streampr.monitoring.events import group_identity, group_name
 from streampr.monitoring.ledger import Ledger
-from streampr.monitoring.recent import RecentCounts
-from streampr.monitoring.table import JoinTable, Status
+from streampr.monitoring.table import JoinTable
 from streampr.state.node import Node, require
 from streampr.stats.delays import Delays
 from streampr.stats.sequential import FEWEST_POSITIVES, start_of_fall
@@ -80,15 +79,9 @@ class Watch:
         periods = math.ceil(steps * step / period) + 1
         self.lookback = periods * period
         self.baselines: dict[str, Accumulator] = {}
-        self.counts = RecentCounts(thresholds, period)
-        self.ledger = Ledger(periods, period, HistogramPR(_RESOLUTION // 2))
+        self.ledger = Ledger(periods, period, thresholds, HistogramPR(_RESOLUTION // 2))
         self._limits, self._thresholds, self._maturity = limits, thresholds, maturity
         self._histories: defaultdict[int, _History] = defaultdict(_History)
-
-    def move_to(self, now: float) -> None:
-        panes = self.ledger.panes(now)
-        self.counts.move_to(panes[0], panes[-1])
-        self.ledger.move_to(now)
 
     def settle(self, codes: Array, positive: Bools, scores: Floats, times: Floats) -> None:
         for code in [ALL, *np.unique(codes).tolist()] if len(codes) else ():
@@ -105,10 +98,8 @@ class Watch:
         """Add rows that have settled elsewhere to a history."""
         history = self._histories[code]
         protocol.absorb(history.pr, settled)
-        history.latest, history.is_closed = (
-            max(history.latest, latest),
-            history.is_closed or is_closed,
-        )
+        history.latest = max(history.latest, latest)
+        history.is_closed |= is_closed
 
     @property
     def is_learning(self) -> bool:
@@ -121,12 +112,9 @@ class Watch:
             history.is_closed |= protocol.totals(history.pr).positive_rows >= _ENOUGH_HISTORY
 
     def forget(self, code: int) -> None:
-        self.ledger.forget(code)
         self._histories.pop(code, None)
 
     def merge(self, other: "Watch", codes: Mapping[int, int]) -> None:
-        """Add all but the `counts`."""
-        self.ledger.merge(other.ledger, codes)
         for code, history in other._histories.items():
             self.learn(codes.get(code, ALL), history.pr, history.latest, history.is_closed)
 
@@ -136,15 +124,13 @@ class Watch:
         groups: Mapping[str, list[int]],
         table: JoinTable,
         delays: Delays,
-        unlabelled_are_negative: bool,
+        negative: bool,
     ) -> list[Alarm]:
         """Test each group, given by its name and codes. The name "" has all the codes."""
         panes, period = self.ledger.panes(now), self.ledger.step
         cells, by_code = self._counted(panes, groups[""], table)
-        ages, is_mature = (
-            self.ledger.ages(now),
-            (np.array(panes) + 1) * period <= now - self._maturity,
-        )
+        ages = self.ledger.ages(now)
+        is_mature = (np.array(panes) + 1) * period <= now - self._maturity
         signals, alarms = self._limits.signals(self._thresholds), []
         # There is a bet for each start that a month has, and at most two tests for each signal.
         bets = 2 * len(signals) * (len(panes) + _MONTH / period)
@@ -153,17 +139,11 @@ class Watch:
                 (by_code[code] for code in codes), np.zeros((2, len(panes), len(cells.lows)))
             )
             baseline = self._baseline(name, codes[0] if name else ALL, cells, panes)
-            counts = self.counts.by_pane(codes, panes)
+            counts = np.zeros((len(panes), *self.ledger.shape))
+            for pane, own in self.ledger.counts(codes, panes):
+                counts[pane - panes.start] += own[::-1].cumsum(axis=0)[::-1]
             observed = Observations(
-                ages,
-                is_mature,
-                counts,
-                cells,
-                rows,
-                known,
-                baseline,
-                delays,
-                unlabelled_are_negative,
+                ages, is_mature, counts, cells, rows, known, baseline, delays, negative
             )
             # All rows get half of the chance of a false alarm, and the groups share the rest.
             share = 1 if len(groups) == 1 else 1 / 2 / (len(groups) - 1 if name else 1)
@@ -184,8 +164,7 @@ class Watch:
         found = [
             (code, pane - panes.start, runs_of(pr.curve()))
             for code in codes
-            for pane, pr in self.ledger.items([code])
-            if pane in panes
+            for pane, pr in self.ledger.scores([code], panes)
         ]
         rows = Tally.merged([tally for *_, (_, every) in found for tally in every.tallies])
         above = rows.mass_from_each()[::-1]
@@ -194,11 +173,10 @@ class Watch:
         counted = {code: np.zeros((2, len(panes), len(cells.lows))) for code in codes}
         for code, pane, (positives, every) in found:
             counted[code][:, pane] = cells.counted(every), cells.counted(positives)
-        slots = table.predictions(Status.POSITIVE)
+        slots = self.ledger.waiting_positives(table, panes)
         places = (table.time[slots] // self.ledger.step - panes.start).astype(np.intp)
-        inside = (places >= 0) & (places < len(panes))
         for code, own in counted.items():
-            mine = inside & (table.group[slots] == code)
+            mine = table.group[slots] == code
             np.add.at(own[1], (places[mine], cells.of(table.score[slots[mine]])), 1)
         return cells, counted
 
@@ -215,8 +193,8 @@ class Watch:
         return Baseline(positives, negatives, curve.average_precision, (high - low) / 2, first)
 
     def node(self) -> Node:
-        node = Node("watch", {}, children=[self.ledger.node("ledger")], key="watch")
-        self.counts.store(node)
+        node = Node("watch", {}, key="watch")
+        self.ledger.store(node, "ledger")
         for code, history in self._histories.items():
             node.children.append(
                 replace(to_node(history.pr), key=[code, history.latest, history.is_closed])
@@ -224,9 +202,8 @@ class Watch:
         node.children.extend(replace(to_node(pr), key=name) for name, pr in self.baselines.items())
         return node
 
-    def restore(self, node: Node) -> None:
-        self.counts.restore(node)
-        self.ledger.restore(node.children[0])
+    def restore(self, node: Node, table: JoinTable) -> None:
+        self.ledger.restore(node, table)
         for child in node.children[1:]:
             pr = from_node(child)
             require(child.kind == "histogram", "a baseline or a history is no histogram")

@@ -113,7 +113,7 @@ def resumed(fresh: Monitor, fields: dict[str, str], state: Path | None) -> Itera
     """Yield the monitor saved in `state`, or the fresh one, while no other process can use it."""
     by = [name for role, name in fields.items() if role.startswith("group")]
     named = {f"{role} field": name for role, name in fields.items() if not role.startswith("group")}
-    fresh._source = {"by": by, "fields": named | {"groups by": ",".join(by) or None}}
+    fresh._source = {"fields": named | {"groups by": ",".join(by) or None}}
     if state is None:
         yield fresh
         return
@@ -133,8 +133,6 @@ def resumed(fresh: Monitor, fields: dict[str, str], state: Path | None) -> Itera
 def _continued(saved: object, fresh: Monitor, state: Path) -> Monitor:
     if not isinstance(saved, Monitor):
         raise InputError(f"{state} is not the state of a monitor.", "Choose another `state=`.")
-    if "by" in saved._source:  # Release 0.1 recorded no other field.
-        saved._source.setdefault("fields", {"groups by": ",".join(saved._source["by"]) or None})
     try:
         fresh.merge(saved)  # Which takes on new thresholds and limits.
     except InputError as error:
