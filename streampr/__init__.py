@@ -17,6 +17,7 @@ from streampr.inputs.errors import InputError
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent, RecentPoint
+from streampr.monitoring.snapshot import Snapshot
 from streampr.sources.log import Log
 from streampr.stats.estimates import Estimate, Estimated, EstimatedPoint
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from streampr.analysis.diagnosis.weak import WeakSlice
     from streampr.analysis.estimation import Estimates, estimate
     from streampr.engine.replay import replay
+    from streampr.monitoring.daemon.service import run_monitor
 
 # What reads logs is imported when first used, so that a training loop loads no pyarrow.
 _LAZY = {
@@ -39,6 +41,7 @@ _LAZY = {
     "Estimates": "analysis.estimation",
     "estimate": "analysis.estimation",
     "replay": "engine.replay",
+    "run_monitor": "monitoring.daemon.service",
 }
 
 __all__ = [
@@ -65,6 +68,7 @@ __all__ = [
     "Recent",
     "RecentPoint",
     "RollingPR",
+    "Snapshot",
     "WeakSlice",
     "WindowedPR",
     "check",
@@ -73,6 +77,7 @@ __all__ = [
     "estimate",
     "load",
     "replay",
+    "run_monitor",
 ]
 
 

@@ -18,7 +18,6 @@ with atheris.instrument_imports(include=["streampr"]):
     import streampr.state.arrow
     from streampr.accumulators.saving import to_bytes
     from streampr.monitoring.daemon.lines import LineReader
-    from streampr.monitoring.summary import summarise
     from streampr.render.monitor import as_text
     from streampr.state import stamp
 
@@ -65,7 +64,7 @@ def state(data):
             pr = streampr.load(io.BytesIO(candidate))
             if isinstance(pr, streampr.Monitor):
                 pr.predict("a", 0.3, 1_700_000_200)
-                summarise(pr, 0.95)
+                pr.snapshot().to_dict()
                 continue
             use(pr)
             if not isinstance(pr, streampr.WindowedPR | streampr.GroupedPR):
@@ -76,12 +75,12 @@ def state(data):
 def events(data):
     """No line may stop a monitor, so nothing at all is suppressed."""
     monitor = streampr.Monitor(window="40s", step="10s", maturity="25s", thresholds=[0.5])
-    fields = {name: name for name in ("id", "score", "label", "time")} | {"group[0]": "m.v"}
-    reader = LineReader(monitor, fields, str)
-    for block in data.decode(errors="replace").split("\n\n"):
-        reader.feed(block + "\n", "events", 1)
+    fields = {name: name for name in ("id", "score", "label", "time")}
+    reader = LineReader(monitor, fields, ["m.v"], str)
+    for block in data.split(b"\n\n"):
+        reader.feed(block + b"\n", "events", 1)
     streampr.load(io.BytesIO(to_bytes(monitor)))
-    as_text(summarise(monitor, 0.95) | {"lines": 0, "bad_lines": 0})
+    as_text(monitor.snapshot().to_dict() | {"lines": 0, "bad_lines": 0})
 
 
 def unsealed(path):

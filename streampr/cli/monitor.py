@@ -1,31 +1,22 @@
 """`streampr monitor`."""
 
-import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.saving import load
-from streampr.cli.messages import as_flags, say, warn
+from streampr.cli.messages import as_flags, warn
 from streampr.cli.options import Confidence, Json, Unlabelled, flag, label_settings
 from streampr.cli.thresholds import parse_thresholds
-from streampr.curves.intervals import z_score
 from streampr.inputs.errors import InputError
-from streampr.inputs.times import as_duration
 from streampr.monitoring.monitor import Monitor
-from streampr.monitoring.summary import summarise
 from streampr.render.json import to_json
-from streampr.storage import is_uri, shown_name
 
-_REPORTS_AT_ONCE = 10
 _REFRESH = 1.0
 _field = partial(flag, panel="Fields and labels")
 _time = partial(flag, panel="Windows and waiting")
@@ -103,77 +94,44 @@ def monitor(
     ] = "1m",
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
-    from streampr.monitoring.daemon.feeds import Feed
-    from streampr.monitoring.daemon.lines import LineReader
-    from streampr.monitoring.daemon.rotation import FileFeed
-    from streampr.monitoring.daemon.service import Service, resumed, saved_position
-    from streampr.monitoring.daemon.serving import serving
+    from streampr.monitoring.daemon.service import run_monitor
     from streampr.render.monitor import print_summary
 
-    for name in filter(is_uri, (events, state or "")):
-        raise InputError(f"{shown_name(name)} is a URI. A monitor follows, and locks, local files.")
-    saved = Path(state) if state else None
-    z_score(confidence)
-    every = as_duration(checkpoint_every, "time between checkpoints")
-    length = as_duration(window, "window")
-    fresh = Monitor(
+    watched = Monitor(
         window=window,
-        step=step or (length / 10 if length % 3600 else 3600),
+        step=step,
         maturity=maturity,
         thresholds=parse_thresholds(thresholds) if thresholds else [],
         unlabelled=unlabelled.value,
-        template=HistogramPR(resolution, **label_settings(pos_label, ignore_label)),
+        resolution=resolution,
         max_waiting=max_waiting,
         min_precision=min_precision,
         min_recall=min_recall,
         min_ap=min_ap,
         max_drop=max_drop,
-        baseline=None if baseline is None else load(baseline),
+        baseline=baseline,
+        **label_settings(pos_label, ignore_label),
     )
-    fields = {"id": id, "score": score, "label": label, "time": time}
-    fields |= {f"group[{n}]": name.strip() for n, name in enumerate(by.split(",") if by else [])}
-    if events != "-" and Path(events).is_dir():
-        raise InputError(f"{events} is a folder, and the monitor reads one file.")
-
-    with ExitStack() as stack:
-        stops = stack.enter_context(_signals())
-        watched = stack.enter_context(resumed(fresh, fields, saved))
-        if follow and events != "-":
-            _wait_for(Path(events), stops)
-        if events == "-":
-            source = Feed(os.dup(sys.stdin.fileno()), "standard input")
-        elif Path(events).is_file():
-            source = FileFeed(Path(events), follow, state is not None, saved_position(watched))
-        else:
-            source = Feed(os.open(events, os.O_RDONLY), events)
-        stack.enter_context(closing(source))
-        reader = LineReader(watched, fields, _Reporter())
-        service = Service(watched, reader, source, saved, every)
-        if not saved or not saved.exists():
-            service.checkpoint()  # A state that cannot be written is best found out now.
-
-        def summary() -> dict[str, Any]:
-            counts = {"lines": service.lines, "bad_lines": service.bad_lines}
-            return summarise(watched, confidence) | counts
-
-        if listen:
-            stack.enter_context(serving(listen, watched, service, confidence))
-        with _display(summary, not json) as refresh:
-            while not source.done and not stops:
-                service.step()
-                refresh()
-        service.checkpoint()
-    print(to_json(summary())) if json else print_summary(summary())
+    with _signals() as stops, _display(watched, confidence, not json) as refresh:
+        summary = run_monitor(
+            watched,
+            events,
+            id=id,
+            score=score,
+            label=label,
+            time=time,
+            by=[name.strip() for name in by.split(",")] if by else None,
+            follow=follow,
+            listen=listen,
+            state=state,
+            checkpoint_every=checkpoint_every,
+            confidence=confidence,
+            until=lambda: refresh() or bool(stops),
+            on_bad_line=_report,
+        ).to_dict()
+    print(to_json(summary)) if json else print_summary(summary)
     if signal.SIGINT in stops:
         raise typer.Exit(130)
-
-
-def _wait_for(path: Path, stops: list[int]) -> None:
-    """Wait until a file is there, as it may not be in the middle of a rotation."""
-    if path.parent.is_dir() and not path.exists():
-        say(f"Waiting for {path} to appear.")
-        while not stops and not path.exists():
-            time.sleep(0.1)
 
 
 @contextmanager
@@ -194,24 +152,12 @@ def _signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-class _Reporter:
-    """Prints bad lines: the first few, and then one a second at most."""
-
-    def __init__(self) -> None:
-        self._allowance = float(_REPORTS_AT_ONCE)
-        self._last = time.monotonic()
-
-    def __call__(self, error: InputError) -> None:
-        now = time.monotonic()
-        self._allowance = min(self._allowance + now - self._last, _REPORTS_AT_ONCE)
-        self._last = now
-        if self._allowance >= 1:
-            self._allowance -= 1
-            warn(f"{error.cause} The line is left out. {as_flags(error.remedy)}".rstrip())
+def _report(error: InputError) -> None:
+    warn(f"{error.cause} The line is left out. {as_flags(error.remedy)}".rstrip())
 
 
 @contextmanager
-def _display(summary: Callable[[], Any], wanted: bool) -> Iterator[Callable[[], None]]:
+def _display(watched: Monitor, confidence: float, wanted: bool) -> Iterator[Callable[[], None]]:
     """Yield a function that redraws the summary when that is due, if there is a terminal."""
     if not (wanted and sys.stdout.isatty()):
         yield lambda: None
@@ -225,7 +171,7 @@ def _display(summary: Callable[[], Any], wanted: bool) -> Iterator[Callable[[], 
     def refresh() -> None:
         nonlocal due
         if (start := time.monotonic()) >= due:
-            live.update(as_text(summary()), refresh=True)
+            live.update(as_text(watched.snapshot(confidence=confidence).to_dict()), refresh=True)
             due = start + max(_REFRESH, 10 * (time.monotonic() - start))  # A tenth of the time.
 
     with Live(auto_refresh=False, transient=True, redirect_stderr=sys.stderr.isatty()) as live:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -9,7 +10,7 @@ from uuid import UUID
 import numpy as np
 
 from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, Indices, as_array, is_null
-from streampr.inputs.batch import MISSING
+from streampr.inputs.batch import MISSING, Totals
 from streampr.inputs.errors import RowError
 from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import Key, key_text, keys_of, parse_key
@@ -31,6 +32,29 @@ class Events(NamedTuple):
     """NaN where an event has none."""
     groups: Coded
     """Names, where "" is no group."""
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """What a monitor's input has shown so far. It is saved with the events up to that place."""
+
+    fields: dict[str, str | None] = field(default_factory=dict)
+    """The names of the fields that are read. A restart or a merge must have the same ones."""
+    position: dict[str, Any] | None = None
+    """The place in a file."""
+    lines: int = 0
+    bad_lines: int = 0
+    timed: bool = False
+    """Whether events bring their times. Until one does, they take the time of their arrival."""
+    negative_label: int | None = None
+    """0 or -1, once either has been a label."""
+
+    def plus(self, other: "Bookmark") -> "Bookmark":
+        """Return the bookmark of two inputs together, which has no one position."""
+        ours, theirs = (Totals(negative_label=mark.negative_label) for mark in (self, other))
+        lines = self.lines + other.lines, self.bad_lines + other.bad_lines
+        shown = self.timed or other.timed, ours.plus(theirs).negative_label
+        return Bookmark(other.fields | self.fields, None, *lines, *shown)
 
 
 def as_ids(ids: Any) -> Array:

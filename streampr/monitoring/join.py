@@ -7,9 +7,13 @@ import numpy as np
 
 from streampr.accumulators.clock import Clock
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.inputs.errors import InputError
 from streampr.monitoring.events import Events
+from streampr.monitoring.recent import Recent
 from streampr.monitoring.table import JoinTable, Status, rounds
 from streampr.monitoring.views import Views
+from streampr.state.node import Node
+from streampr.stats.estimates import Estimated
 
 REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
 
@@ -21,6 +25,8 @@ class LiveJoin:
         self.views, self.clock, self.most_waiting = views, clock, most
         self.table = JoinTable()
         self.dropped = dict.fromkeys(REASONS, 0)
+        self.silent_until = -math.inf
+        """How far the stream would have come, if it had not fallen silent."""
         self._maturity, self._negative = maturity, negative
 
     def follow(self, events: Events) -> None:
@@ -40,13 +46,46 @@ class LiveJoin:
     def advance(self, now: float) -> None:
         before = self.clock.now
         self.clock.advance(now)
-        self.move_on(before, self.clock.now)
+        self._move_on(before, self.clock.now)
         self._sweep(before)
 
-    def move_on(self, before: float, start: float) -> None:
+    def recent(self, name: str, confidence: float) -> Recent:
+        return self.views.recent(name, self._shown, confidence)
+
+    def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
+        return self.views.estimated(names, self.clock.now, self._shown, self.table, confidence)
+
+    def merge(self, other: "LiveJoin", saved: Node) -> None:
+        """Add a join whose clock is not behind this one's. Its table is taken from `saved`."""
+        if self.table.overlaps(saved):
+            raise InputError("The same id waits in both monitors, so they cannot be merged.")
+        if not self.views.groups.has_room_for(other.views.groups):
+            raise InputError("The two monitors have more groups than one can hold.")
+        self.advance(other.clock.now)
+        self.clock.merge(other.clock)
+        codes = self.views.groups.merge(other.views.groups)
+        recoded = [codes.get(code, 0) for code in range(max(codes, default=0) + 1)]
+        slots = self.table.add(saved, np.array(recoded, np.int32).take)
+        self.views.merge(other.views, codes, self.table, slots[~np.isnan(self.table.score[slots])])
+        self.dropped = {name: count + other.dropped[name] for name, count in self.dropped.items()}
+
+    def restore(self, node: Node) -> None:
+        self.dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}
+        self.clock.restore(node.counters)
+        self.table.add(node)
+        self.views.restore(node, self.table)
+        self._move_on(self.clock.now, self.clock.now)
+
+    @property
+    def _shown(self) -> range:
+        return self.views.shown(self.clock.latest, self.silent_until)
+
+    def _move_on(self, before: float, start: float) -> None:
         """Bring the views to the clock's time, which was `before`, and began at `start`."""
         if self.clock.now == -math.inf:
             return
+        if self.clock.now > before:
+            self.silent_until = -math.inf
         if before == -math.inf:
             self.table.set_times(np.flatnonzero(np.isnan(self.table.time)), start)
         self.views.move_to(self.clock.now)
@@ -55,7 +94,7 @@ class LiveJoin:
         """Join events, given the time that each found on the clock."""
         started, refused = nows > -math.inf, refused & ~np.isnan(events.scores)
         start = float(nows[started].min(initial=self.clock.now))
-        self.move_on(before, start)
+        self._move_on(before, start)
         arrivals = np.where(started, nows, start if start > -math.inf else math.nan)
         times = np.where(np.isnan(events.times), np.where(started, nows, time.time()), events.times)
         predicted, groups = ~np.isnan(events.scores) & ~refused, np.zeros(len(nows), np.int32)

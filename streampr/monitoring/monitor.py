@@ -1,10 +1,12 @@
 """The monitor that a program holds: its arguments, its lock, merging and saving."""
 
 import math
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import asdict, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -21,14 +23,15 @@ from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Totals, aligned, check
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Key, as_key
-from streampr.inputs.labels import Coded, LabelRule, Verdict, as_unlabelled
+from streampr.inputs.labels import Coded, Label, LabelRule, Verdict, as_unlabelled
 from streampr.inputs.numbers import as_count, as_thresholds
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring import singles
 from streampr.monitoring.alarms import Alarm, Limits
-from streampr.monitoring.events import Events, as_ids, blank, group_name, group_names
-from streampr.monitoring.join import REASONS, LiveJoin
+from streampr.monitoring.events import Bookmark, Events, as_ids, blank, group_name, group_names
+from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
+from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.monitoring.table import STATUS_OF, Status
 from streampr.monitoring.views import Views
 from streampr.monitoring.watch import baselines_in
@@ -50,17 +53,22 @@ class Monitor(Saveable, kind="monitor"):
 
     Args:
         window: The length of the windows, as text such as "24h", a timedelta or seconds.
-        step: How far they move at a time.
+        step: How far they move at a time. The default is an hour or, if the window is no whole
+            number of hours, a tenth of the window.
         maturity: How long a prediction waits for its label.
         thresholds: Those in live use.
         unlabelled: Whether a row that matures without a label is skipped, or is a negative.
-        template: An empty accumulator for the settled rows, which also says how to read labels.
+        pos_label: The positive label. All others are then negative.
+        ignore_label: Rows with this label are left out.
+        resolution: That of the histograms of the settled rows; 2048 by default.
+        template: In place of those three, an empty accumulator for the settled rows.
         max_waiting: New ids are dropped while so many wait.
         min_precision: Raise an alarm when precision at a live threshold is shown to be lower.
         min_recall: The same for recall.
         min_ap: The same for AP.
         max_drop: Raise an alarm when AP is shown to be more than this below the baseline's.
-        baseline: An accumulator of healthy rows. Without it, the first settled rows serve.
+        baseline: Healthy rows, as an accumulator or the path of its state. Without it, the first
+            settled rows serve.
 
     >>> monitor = Monitor(window="1h", step="1h", maturity="10m", thresholds=[0.5])
     >>> monitor.predict(["a", "b"], [0.9, 0.8], times=0)
@@ -76,17 +84,20 @@ class Monitor(Saveable, kind="monitor"):
         self,
         *,
         window: object = "24h",
-        step: object = "1h",
+        step: object = None,
         maturity: object = "24h",
         thresholds: object = (),
         unlabelled: Literal["skip", "negative"] = "skip",
+        pos_label: Label | None = None,
+        ignore_label: Label | None = None,
+        resolution: int | None = None,
         template: Buffered | None = None,
         max_waiting: int = 10_000_000,
         min_precision: float | None = None,
         min_recall: float | None = None,
         min_ap: float | None = None,
         max_drop: float | None = None,
-        baseline: Accumulator | None = None,
+        baseline: Accumulator | str | os.PathLike[str] | None = None,
     ) -> None:
         self._maturity = wait = as_duration(maturity, "maturity")
         self._thresholds = np.unique(as_thresholds(thresholds, "threshold"))
@@ -99,7 +110,13 @@ class Monitor(Saveable, kind="monitor"):
             )
         if baseline is not None and (min_ap, max_drop) == (None, None):
             raise InputError("A baseline is for an alarm on AP.", "Give `max_drop=` or `min_ap=`.")
-        template = as_template(HistogramPR() if template is None else template)
+        options = {"pos_label": pos_label, "ignore_label": ignore_label, "resolution": resolution}
+        given: dict[str, Any] = {name: v for name, v in options.items() if v is not None}
+        if given and template is not None:
+            raise InputError(
+                f"A template has its own {listed(given)}.", "Set that on the template."
+            )
+        template = as_template(HistogramPR(**given) if template is None else template)
         self._rule, settings = protocol.traits(template).rule, protocol.settings(template)
         if self._rule.lower_is_positive:
             raise InputError(
@@ -107,7 +124,9 @@ class Monitor(Saveable, kind="monitor"):
             )
         for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
             template = protocol.empty_like(template, **{name: [*settings[name], *self._thresholds]})
-        empty = WindowedPR(window, step, template)
+        length = as_duration(window, "window")
+        usual = length / 10 if length % 3600 else 3600
+        empty = WindowedPR(length, usual if step is None else step, template)
         self._shape = protocol.settings(empty)
         """The `window`, `step` and `template` of each group's settled rows."""
         self._step: float = self._shape["step"]
@@ -117,17 +136,13 @@ class Monitor(Saveable, kind="monitor"):
         if views.watch and baseline is not None:
             views.watch.baselines = baselines_in(baseline)
         # A step in time as long as the horizon would empty the window, or cut short every wait.
-        horizon = max(min(self._shape["window"], wait), self._step)
+        horizon = max(min(length, wait), self._step)
         clock = Clock(horizon, stride=max(horizon / 10, 2 * self._step))
         most = as_count(max_waiting, "most waiting rows", 1, 400_000_000)
         self._join = LiveJoin(views, clock, wait, negative, most)
         self._lock = threading.RLock()
         self._singles: list[singles.Single] = []
-        self._negative_label: int | None = None
-        self._silent_until = -math.inf
-        """How far the command's feed would have come, if it had not fallen silent."""
-        self._source: dict[str, Any] = {}
-        """What the command reads, and how far it has, which is saved with the rows read so far."""
+        self._bookmark = Bookmark()
 
     @property
     def now(self) -> float:
@@ -152,6 +167,16 @@ class Monitor(Saveable, kind="monitor"):
         """The names of the groups that have had predictions lately."""
         with self._held() as join:
             return join.views.groups.names()
+
+    @property
+    def label_rule(self) -> LabelRule:
+        """Which labels are positive, and which are ignored."""
+        return self._rule
+
+    @property
+    def bookmark(self) -> Bookmark:
+        """How far `run_monitor` has read: its `lines`, `bad_lines` and `position` in the file."""
+        return self._bookmark
 
     def predict(self, ids: object, scores: object, times: object, *, groups: object = None) -> None:
         """Add predictions. Of several predictions for one id, the first stands.
@@ -206,6 +231,27 @@ class Monitor(Saveable, kind="monitor"):
         with self._held() as join:
             join.advance(seconds)
 
+    def take(self, events: Events | None, bookmark: Bookmark) -> None:
+        """Add events for `run_monitor`. A checkpoint has both them and their bookmark, or neither.
+
+        Args:
+            events: Checked events in the order that they came, if there are any.
+            bookmark: How far the input has been read with them.
+        """
+        with self._held() as join:
+            if events:
+                join.follow(events)
+            self._bookmark = bookmark
+
+    def note_silence(self, seconds: float) -> None:
+        """Age the recent view alone, so that a stalled feed shows and its backlog is still in time.
+
+        Args:
+            seconds: How long ago an event last moved time on. The next that does ends the silence.
+        """
+        with self._held() as join:
+            join.silent_until = join.clock.now + seconds // self._step * self._step
+
     def settled(self, group: Key = None) -> Curve:
         """Return the curve of the window that ends `maturity` ago, for one group or for all.
 
@@ -223,8 +269,8 @@ class Monitor(Saveable, kind="monitor"):
             group: The name of a group; by default all rows.
             confidence: The level of the confidence limits.
         """
-        with self._held():
-            return self._recent([self._name_of(group)], confidence)[0]
+        with self._held() as join:
+            return join.recent(self._name_of(group), confidence)
 
     def estimated(self, group: Key = None, *, confidence: float = 0.95) -> Estimated:
         """Return what the window that ends now is expected to show once its labels have come.
@@ -233,8 +279,8 @@ class Monitor(Saveable, kind="monitor"):
             group: The name of a group; by default all rows.
             confidence: The level of the confidence limits.
         """
-        with self._held():
-            return self._estimated([self._name_of(group)], confidence)[0]
+        with self._held() as join:
+            return join.estimated([self._name_of(group)], confidence)[0]
 
     def alarms(self) -> list[Alarm]:
         """Return the limits that the model is shown to be below, in all rows or in a group.
@@ -244,6 +290,26 @@ class Monitor(Saveable, kind="monitor"):
         """
         with self._held() as join:
             return join.views.alarms(join.clock.now, join.table)
+
+    def snapshot(self, *, confidence: float = 0.95) -> Snapshot:
+        """Return every view of all rows and of each group, and the alarms, as of one moment.
+
+        Args:
+            confidence: The level of the confidence limits.
+        """
+        with self._held() as join:
+            names, mark = ["", *self.groups], self._bookmark
+            views = {
+                name: GroupViews(
+                    join.views.groups.settled(name), join.recent(name, confidence), own
+                )
+                for name, own in zip(names, join.estimated(names, confidence), strict=True)
+            }
+            lines = {"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {}
+            watched = self.alarms(), self._limits.signals(self._thresholds)
+            return Snapshot(
+                self.now, self.waiting, self.dropped, confidence, *watched, views, lines
+            )
 
     def merge(self, other: "Monitor") -> None:
         """Add the rows of a monitor that was given other ids.
@@ -259,32 +325,10 @@ class Monitor(Saveable, kind="monitor"):
         self._require_alike(other)
         twin: Monitor = from_node(to_node(other))
         with self._held() as join:
-            totals = Totals(negative_label=self._negative_label)
-            negative_label = totals.plus(Totals(negative_label=twin._negative_label)).negative_label
-            now = max(join.clock.now, twin._join.clock.now)
-            twin._join.advance(now)
-            node, theirs = to_node(twin), twin._join
-            if join.table.overlaps(node):
-                raise InputError("The same id waits in both monitors, so they cannot be merged.")
-            if not join.views.groups.has_room_for(theirs.views.groups):
-                raise InputError("The two monitors have more groups than one can hold.")
-            join.advance(now)
-            join.clock.merge(theirs.clock)
-            codes = join.views.groups.merge(theirs.views.groups)
-            recoded = np.array(
-                [codes.get(code, 0) for code in range(max(codes, default=0) + 1)], np.int32
-            )
-            slots = join.table.add(node, recoded.take)
-            join.views.merge(
-                theirs.views, codes, join.table, slots[~np.isnan(join.table.score[slots])]
-            )
-            join.dropped = {
-                name: count + theirs.dropped[name] for name, count in join.dropped.items()
-            }
-            self._negative_label = negative_label
-            self._source = {
-                k: v for k, v in (twin._source | self._source).items() if k != "position"
-            }
+            bookmark = self._bookmark.plus(twin._bookmark)
+            twin._join.advance(join.clock.now)
+            join.merge(twin._join, to_node(twin))
+            self._bookmark = bookmark
 
     def __repr__(self) -> str:
         return f"<Monitor now={self.now:.15g} waiting={self.waiting}>"
@@ -309,28 +353,23 @@ class Monitor(Saveable, kind="monitor"):
         """Take one label, if it is good and needs none of the full checks."""
         verdict = self._rule.verdict(label)
         single = singles.label(id, STATUS_OF[verdict], time)
+        if not single or verdict >= Verdict.MISSING:
+            return False
         with self._lock:
-            spelt = _NEGATIVE_LABELS.get(verdict, self._negative_label)
-            if (
-                not single
-                or verdict >= Verdict.MISSING
-                or self._negative_label not in (None, spelt)
-            ):
+            known = self._bookmark.negative_label
+            if _NEGATIVE_LABELS.get(verdict, known) != known:
                 return False
-            self._negative_label = spelt
             self._hold_back(single)
         return True
 
     def _statuses(self, labels: Array | Coded, count: int) -> Array:
-        batch = check(
-            labels, np.zeros(count), None, self._rule, negative_label=self._negative_label
-        )
-        totals = Totals(negative_label=self._negative_label).plus(batch.totals)
-        self._negative_label = totals.negative_label
+        known = self._bookmark.negative_label
+        batch = check(labels, np.zeros(count), None, self._rule, negative_label=known)
+        spelt = Totals(negative_label=known).plus(batch.totals).negative_label
+        self._bookmark = replace(self._bookmark, negative_label=spelt)
         statuses = np.full(count, Status.IGNORED, np.int8)
-        statuses[slice(None) if batch.kept is None else batch.kept] = (
-            Status.NEGATIVE + batch.positive
-        )
+        kept = slice(None) if batch.kept is None else batch.kept
+        statuses[kept] = Status.NEGATIVE + batch.positive
         return statuses
 
     def _name_of(self, group: Key) -> str:
@@ -340,24 +379,13 @@ class Monitor(Saveable, kind="monitor"):
             raise InputError(f"No prediction has been in the group {shown(name)}. {known}".rstrip())
         return name
 
-    @property
-    def _shown(self) -> range:
-        return self._join.views.shown(self._join.clock.latest, self._silent_until)
-
-    def _recent(self, names: list[str], confidence: float) -> list[Recent]:
-        return [self._join.views.recent(name, self._shown, confidence) for name in names]
-
-    def _estimated(self, names: list[str], confidence: float) -> list[Estimated]:
-        join = self._join
-        return join.views.estimated(names, join.clock.now, self._shown, join.table, confidence)
-
     def _require_alike(self, other: "Monitor") -> None:
         """Refuse a monitor whose rows mean something else."""
         ours, theirs = (
             {"kind": type(m._shape["template"]).__name__}
             | protocol.settings(m._shape["template"])
             | m._settings()
-            | m._source.get("fields", {})
+            | m._bookmark.fields
             for m in (self, other)
         )
         for name in (name for name in ours if name in theirs and name not in _MAY_DIFFER):
@@ -369,16 +397,14 @@ class Monitor(Saveable, kind="monitor"):
                 )
 
     def _settings(self) -> dict[str, Any]:
-        return (
-            self._shape
-            | self._limits.given
-            | {
-                "maturity": self._maturity,
-                "thresholds": self._thresholds.tolist(),
-                "unlabelled": self._unlabelled,
-                "max_waiting": self._join.most_waiting,
-            }
-        )
+        return {
+            **self._shape,
+            **self._limits.given,
+            "maturity": self._maturity,
+            "thresholds": self._thresholds.tolist(),
+            "unlabelled": self._unlabelled,
+            "max_waiting": self._join.most_waiting,
+        }
 
     def _to_node(self) -> Node:
         node = Node(self._kind, self._settings())
@@ -387,10 +413,9 @@ class Monitor(Saveable, kind="monitor"):
         with self._join.table.copied(self._held, node):
             views = deepcopy(self._join.views)
             self._join.clock.store(node.counters)
-            source = dict(self._source)
-            node.counters.update(
-                dropped=self.dropped, negative_label=self._negative_label, source=source
-            )
+            source = asdict(self._bookmark)
+            node.counters.update(dropped=self.dropped, negative_label=source.pop("negative_label"))
+        node.counters["source"] = source
         views.store(node)
         return node
 
@@ -398,12 +423,7 @@ class Monitor(Saveable, kind="monitor"):
     def _from_node(cls, node: Node) -> Self:
         node = legacy.monitor(node)
         monitor = cls(**node.settings, template=from_node(node.children[0]))
-        join = monitor._join
-        join.dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}
-        monitor._negative_label = node.counters["negative_label"]
-        monitor._source = dict(node.counters["source"])
-        join.clock.restore(node.counters)
-        join.table.add(node)
-        join.views.restore(node, join.table)
-        join.move_on(join.clock.now, join.clock.now)
+        negative = node.counters["negative_label"]
+        monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
+        monitor._join.restore(node)
         return monitor

@@ -5,6 +5,7 @@ nothing, and they come out the same after a restart or a merge.
 """
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ import numpy as np
 from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.saving import from_node, to_node
+from streampr.accumulators.saving import from_node, load, to_node
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve, runs_of
 from streampr.curves.tally import Tally
@@ -46,6 +47,7 @@ _ONE_SIGMA = 0.6827
 
 def baselines_in(baseline: Any) -> dict[str, Accumulator]:
     """Return a small copy of a baseline under the name "", and of its groups under their names."""
+    baseline = load(baseline) if isinstance(baseline, str | os.PathLike) else baseline
     traits = protocol.traits(baseline) if isinstance(baseline, Accumulator) else None
     if not traits or traits.classes or traits.ordered or traits.rule.lower_is_positive:
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")

@@ -129,7 +129,7 @@ def test_the_command_reports_alarms_and_estimates(cli, folder):
         ({"min_precision": 0.5}, "at a threshold"),
         ({"min_ap": 80}, "minimum AP"),
         ({"baseline": ExactPR()}, "alarm on AP"),
-        ({"baseline": "file", "max_drop": 0.1}, "cannot be the baseline"),
+        ({"baseline": ExactPR().curve(), "max_drop": 0.1}, "cannot be the baseline"),
     ],
 )
 def test_limits_that_cannot_be_watched_are_refused(settings, message):

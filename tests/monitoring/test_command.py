@@ -7,14 +7,16 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from streampr import ExactPR, load
-from tests.monitoring.by_hand import ByHand, recent_counts
+from streampr import ExactPR, InputError, Monitor, load, run_monitor
+from streampr.render.json import to_json
+from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
 from tests.samples import model
 
 FLAGS = ["--window", "40s", "--step", "10s", "--maturity", "25s", "--thresholds", "0.5"]
@@ -66,6 +68,38 @@ def test_a_file_of_events_gives_the_figures_worked_by_hand(cli):
         assert recent_counts(part["recent"]) == expected.recent(part.get("group"))
     assert result["dropped"]["unmatched"] == expected.dropped["unmatched"] > 0
     assert f"{ap:.4f}" in cli("monitor", "events.jsonl", *FLAGS, "--by", "model").out
+
+
+def test_python_does_what_the_flags_do(cli):
+    events = stream(1000)
+    ExactPR().save("healthy")
+    append(lines(events[:700]) + "bad\n")
+    errors, options = [], {"by": "model", "state": "state"}
+    new = partial(Monitor, **SETTINGS, pos_label=1, resolution=64, max_drop=0.5, baseline="healthy")
+    run_monitor(used := new(), "events.jsonl", **options, on_bad_line=errors.append)
+    append(lines(events[700:]))
+    with pytest.raises(InputError, match="new Monitor"):
+        run_monitor(used, "events.jsonl", **options)
+    found = run_monitor(new(), Path("events.jsonl"), **options).to_dict()
+    assert recent_counts(found["recent"]) == ByHand(events).recent()
+    assert ["line 701" in str(error) for error in errors] == [True]
+    flags = "--by model --pos-label 1 --resolution 64 --max-drop 0.5 --baseline healthy --json"
+    assert json.loads(to_json(found)) == cli("monitor", "events.jsonl", *FLAGS, *flags.split()).json
+
+
+def test_a_followed_file_is_read_until_the_caller_says_so(folder):
+    append(predictions(0, 5))
+    monitor = Monitor()
+    result = run_monitor(monitor, "events.jsonl", follow=True, until=lambda: monitor.waiting == 5)
+    assert result.lines == {"lines": 5, "bad_lines": 0}
+
+
+@pytest.mark.parametrize(("window", "step"), [("90m", 540), ("2h", 3600)])
+def test_the_default_step_fits_the_window(window, step):
+    monitor = Monitor(window=window)
+    monitor.predict([1, 2], [0.5, 0.5], [step - 1, step])
+    monitor.advance({"90m": 5400, "2h": 7200}[window])
+    assert monitor.recent().predictions == 1
 
 
 @pytest.mark.parametrize(
@@ -151,7 +185,7 @@ def test_kills_lose_no_event_and_count_none_twice(start, cli):
         running = start(*FOLLOW, "--maturity", "2h", "--checkpoint-every", "0.05s")
         append(parts[written])
         count = "".join(parts[: written + 1]).count("\n")
-        running.wait_for(lambda count=count: load("state")._source["lines"] == count)
+        running.wait_for(lambda count=count: load("state").bookmark.lines == count)
         append(parts[written + 1])
         running.process.kill()
         running.process.wait()
@@ -160,7 +194,7 @@ def test_kills_lose_no_event_and_count_none_twice(start, cli):
     whole = cli("monitor", "events.jsonl", "--thresholds", "0.5", "--maturity", "2h", "--json").json
     assert stop(running) == (0, whole, "")
     assert whole["settled"]["rows"] > 100
-    assert load("state")._source["lines"] == len(events)
+    assert load("state").bookmark.lines == len(events)
 
 
 def renamed():

@@ -25,7 +25,7 @@ from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
 from tests.reference import assert_is_sklearn_curve, confusion, matrix
 from tests.samples import model
 
-FIELDS = {name: name for name in ("id", "score", "label", "time")} | {"group[0]": "model"}
+FIELDS = {name: name for name in ("id", "score", "label", "time")}
 
 
 @st.composite
@@ -69,8 +69,8 @@ def test_lines_in_any_batches_and_across_restarts_count_as_one_by_one(
     monitor = Monitor(**SETTINGS, unlabelled=unlabelled)
     for start in range(0, len(events), size):
         block = "".join(json.dumps(event) + "\n" for event in events[start : start + size])
-        reader = LineReader(monitor, FIELDS, pytest.fail)
-        reader.feed(block, "events", 1)
+        reader = LineReader(monitor, FIELDS, ["model"], pytest.fail)
+        reader.feed(block.encode(), "events", 1)
         monitor = pickle.loads(pickle.dumps(monitor)) if restarts else monitor
     assert_agree(monitor, ByHand(events, unlabelled))
 

@@ -20,7 +20,15 @@ from streampr.inputs.keys import as_key, combined
 from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.times import DAY_AND_MONTH
-from streampr.monitoring.events import LONGEST_ID, Events, as_ids, blank, group_name, group_names
+from streampr.monitoring.events import (
+    LONGEST_ID,
+    Bookmark,
+    Events,
+    as_ids,
+    blank,
+    group_name,
+    group_names,
+)
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.table import STATUS_OF
 from streampr.sources.fields import is_text
@@ -50,43 +58,47 @@ class _Lenient(Request):
 
 
 class LineReader:
-    """Feeds a monitor. `fields` names the id, score, label, time and any "group[n]"."""
+    """Feeds a monitor. `fields` names the id, the score, the label and the time."""
 
     def __init__(
-        self, monitor: Monitor, fields: dict[str, str], report: Callable[[InputError], None]
+        self,
+        monitor: Monitor,
+        fields: dict[str, str],
+        by: list[str],
+        report: Callable[[InputError], object],
     ) -> None:
-        self._monitor = monitor
-        self._fields = fields
+        self._monitor, self._by, self._report = monitor, by, report
+        self._fields = fields = fields | {f"group[{n}]": name for n, name in enumerate(by)}
         self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
-        self._report = report
         self._remarks: dict[str, str] = {}
-        self._labels = LabelReader(monitor._rule)
-        self.by = [name for role, name in fields.items() if role.startswith("group")]
-        self.timed = bool(monitor._source.get("timed"))
-        """Whether events bring their times. Until one does, they take the time of their arrival."""
+        self._labels = LabelReader(monitor.label_rule)
 
-    def feed(self, block: str, source: str, line: int) -> int:
-        """Take whole lines, of which the first has this number. Return how many were bad."""
-        request = _Lenient(source, Demand(self._fields), Log(()))
-        request.names = self._fields
-        piece = read_block(line, block, self._columns, request)
-        faults = _Faults(piece)
-        if piece.rows:
-            with self._monitor._held() as join:
-                join.follow(self._events(faults))
-        self._remarks = request.remarks | self._remarks
-        if request.faults or faults.first:
-            self._report(faults.first or request.faults[min(request.faults)])
-        return len(request.faults) + int(faults.bad.sum())
+    def feed(
+        self, block: bytes, name: str, line: int, position: dict[str, Any] | None = None
+    ) -> None:
+        """Take whole lines, of which the first has this number, and the place where they end."""
+        events, mark = None, self._monitor.bookmark
+        if block:
+            request = _Lenient(name, Demand(self._fields), Log(()))
+            request.names, text = self._fields, block.decode(errors="replace").replace("\ufeff", "")
+            faults = _Faults(read_block(line, text, self._columns, request))
+            if faults.piece.rows:
+                events, mark = self._events(faults, mark)
+            self._remarks = request.remarks | self._remarks
+            if request.faults or faults.first:
+                self._report(faults.first or request.faults[min(request.faults)])
+            bad = mark.bad_lines + len(request.faults) + int(faults.bad.sum())
+            mark = replace(mark, lines=mark.lines + block.count(b"\n"), bad_lines=bad)
+        self._monitor.take(events, replace(mark, position=position or mark.position))
 
     def doubts(self) -> Iterator[str]:
         """Yield what, so far, suggests a mistake in the settings or the stream."""
-        monitor, rule = self._monitor, self._monitor._rule
-        if not math.isnan(monitor.now) and not self.timed:
+        monitor, rule = self._monitor, self._monitor.label_rule
+        if not math.isnan(monitor.now) and not monitor.bookmark.timed:
             name = shown(self._fields["time"])
             yield f"Events have no field {name}, so their time is their arrival's."
-        if monitor._join.views.groups.codes("") and self.by and not monitor.groups:
-            yield f"No prediction so far has the field {listed(self.by)} to group by."
+        if self._by and not monitor.groups and monitor.recent().predictions:
+            yield f"No prediction so far has the field {listed(self._by)} to group by."
         yield from self._remarks.values()
         seen = self._labels.seen
         if rule.pos_label is not None and len(seen) > 1 and rule.pos_label not in seen.values():
@@ -95,7 +107,7 @@ class LineReader:
             if count and reason in _LOSSES:
                 yield f"Dropped as {reason}: events that {_LOSSES[reason]}."
 
-    def _events(self, faults: "_Faults") -> Events:
+    def _events(self, faults: "_Faults", mark: Bookmark) -> tuple[Events, Bookmark]:
         piece = faults.piece
         for role, column in piece.columns.items():
             if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
@@ -105,33 +117,31 @@ class LineReader:
         faults.note(mask(ids.is_null()), "id", NO_ID)
         scores, seconds = _scores(faults), _seconds(piece)
         faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
-        statuses = self._statuses(faults, ~np.isnan(scores))
+        statuses, has_zero = self._statuses(faults, ~np.isnan(scores), mark.negative_label == 0)
 
         good = ~faults.bad
         scores, statuses, seconds = scores[good], statuses[good], seconds[good]
-        timed = np.logical_or.accumulate(np.append(self.timed, ~np.isnan(seconds)))
-        self.timed = bool(timed[-1])
+        timed = np.logical_or.accumulate(np.append(mark.timed, ~np.isnan(seconds)))
         # A label alone says nothing of whether the stream has times.
         seconds[~timed[1:] & ~np.isnan(scores)] = time.time()
         names, codes = self._groups(piece)
-        return Events(
+        events = Events(
             _padded(ids.filter(good)), scores, statuses, seconds, Coded(names, codes[good])
         )
+        negative = 0 if has_zero else mark.negative_label
+        return events, replace(mark, timed=bool(timed[-1]), negative_label=negative)
 
-    def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
-        monitor = self._monitor
-        verdicts = monitor._rule.verdicts(self._labels.coded(faults.piece))
+    def _statuses(self, faults: "_Faults", scored: Bools, had_zero: bool) -> tuple[Array, bool]:
+        """Return each row's status, and whether a label has been 0 by the last of them."""
+        verdicts = self._monitor.label_rule.verdicts(self._labels.coded(faults.piece))
         remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
         faults.note(verdicts == Verdict.UNKNOWN, "label", "is neither 0 nor 1", remedy)
         faults.note((verdicts == Verdict.MISSING) & ~scored, "score", "is missing, as is the label")
         # Zeros always count, or one stray -1 at the start would cost every negative.
-        zeros = np.append(monitor._negative_label == 0, (verdicts == Verdict.ZERO) & ~faults.bad)
-        zeros = np.logical_or.accumulate(zeros)
-        monitor._negative_label = 0 if zeros[-1] else monitor._negative_label
+        zeros = np.append(had_zero, (verdicts == Verdict.ZERO) & ~faults.bad).cumsum() > 0
         fault = "follows 0, and labels cannot hold both 0 and -1"
         faults.note((verdicts == Verdict.MINUS_ONE) & zeros[1:], "label", fault, remedy)
-        statuses: Array = np.array(STATUS_OF, np.int8)[verdicts]
-        return statuses
+        return np.array(STATUS_OF, np.int8)[verdicts], bool(zeros[-1])
 
     def _groups(self, piece: Piece) -> Coded:
         parts = [

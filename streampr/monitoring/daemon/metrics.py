@@ -1,10 +1,13 @@
 """A `Monitor`'s figures as Prometheus metrics. docs/monitor-rules.md lists them."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
 try:
+    from prometheus_client import CollectorRegistry, start_http_server
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
     from prometheus_client.registry import Collector
 except ModuleNotFoundError as error:
@@ -12,9 +15,8 @@ except ModuleNotFoundError as error:
     raise
 
 from streampr.curves.intervals import z_score
-from streampr.inputs.errors import printable
+from streampr.inputs.errors import InputError, printable, shown
 from streampr.monitoring.monitor import Monitor
-from streampr.monitoring.summary import summarise
 
 _VIEWS = {
     "settled": "In the window that ended one maturity ago",
@@ -63,6 +65,7 @@ _ESTIMATED = {
     "average_precision_interval": "a confidence limit of AP",
 }
 _ESTIMATED_POINTS = {key: text for key, text in _OF_POINTS["settled"].items() if key not in _COUNTS}
+_LINES = {"lines": "Lines read.", "bad_lines": "Lines left out."}
 _WAYS = {"scores": "from_scores", "early_labels": "from_early_labels"}
 
 
@@ -90,7 +93,10 @@ class MonitorCollector(Collector):
         self._confidence = confidence
 
     def collect(self) -> Iterator[Metric]:
-        summary, prefix = summarise(self._monitor, self._confidence), self._namespace
+        snapshot, prefix = self._monitor.snapshot(confidence=self._confidence), self._namespace
+        for key, count in snapshot.lines.items():
+            yield CounterMetricFamily(f"{prefix}_{key}", _LINES[key], count)
+        summary = snapshot.to_dict()
         yield GaugeMetricFamily(
             f"{prefix}_event_time_seconds", "The time that the stream has reached.", summary["now"]
         )
@@ -112,6 +118,28 @@ class MonitorCollector(Collector):
                 yield from _gauges(name, f"{where}, at a threshold: {what}.", key, _points(parts))
         yield from _estimates(f"{prefix}_estimated", groups)
         yield from _alarms(f"{prefix}_alarm", summary, [group["group"] for group in groups])
+
+
+@contextmanager
+def serving(monitor: Monitor, listen: str, confidence: float) -> Iterator[None]:
+    host, _, port = listen.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"Cannot listen on {shown(listen)}.", "Give `listen=` PORT or HOST:PORT.")
+    host, registry = host.strip("[]") or "127.0.0.1", CollectorRegistry()
+    registry.register(MonitorCollector(monitor, confidence=confidence))
+    try:
+        server, _ = start_http_server(int(port), host, registry)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {shown(listen)}: {error.strerror}.") from None
+    try:
+        address = f"[{host}]" if ":" in host else host
+        logging.getLogger("streampr").info(
+            "Serving http://%s:%d/metrics", address, server.server_port
+        )
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
 
 
 def _estimates(prefix: str, groups: list[dict[str, Any]]) -> Iterator[Metric]:
