@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from streampr.engine.query import Query
 from streampr.engine.scan import scanning
@@ -49,12 +50,16 @@ def _lacking(source: object, names: Sequence[str]) -> list[str]:
 
 def _without(query: Query, columns: Sequence[str]) -> str | Sequence[str] | None:
     """Return the filter less those of its terms, joined by `and`, that name these columns."""
-    if not set(columns) & set(query.condition[1].values()):
+    if not query.where or not columns:
         return query.where
     import sqlglot  # Here, as it is slow to import.
 
-    whole = sqlglot.parse_one(str(query.where)).unnest()
-    terms = whole.flatten() if isinstance(whole, sqlglot.exp.And) else [whole]
-    parts = [replace(query, where=f"({term.sql()})") for term in terms]
-    kept = [part.where for part in parts if not set(columns) & set(part.condition[1].values())]
-    return " and ".join(map(str, kept)) or None
+    texts = [query.where] if isinstance(query.where, str) else query.where
+    terms: list[Any] = list(map(sqlglot.parse_one, texts))
+    kept = []
+    while terms:
+        if isinstance(term := terms.pop().unnest(), sqlglot.exp.And):
+            terms += [term.right, term.left]
+        elif set(columns).isdisjoint(replace(query, where=term.sql()).condition[1].values()):
+            kept.append(term.sql())
+    return kept or None
