@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from streampr.curves.cells import Cells
 from streampr.inputs.arrays import Array, Floats
-from streampr.inputs.numbers import as_number
 from streampr.monitoring.table import Status
 from streampr.stats.delays import FEWEST_DELAYS, Delays
 from streampr.stats.sequential import Evidence, of_mean, of_ratio, onward
@@ -27,33 +26,6 @@ class Alarm:
     """The epoch seconds from which predictions most likely began to fall short."""
     threshold: float | None = None
     """For a precision or a recall."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    min_precision: float | None = None
-    min_recall: float | None = None
-    min_ap: float | None = None
-    max_drop: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, limit in self.given.items():
-            words = name.replace("min_", "minimum ").replace("max_", "maximum ").replace("ap", "AP")
-            object.__setattr__(self, name, as_number(limit, words, 0, 1))
-
-    @property
-    def given(self) -> dict[str, float]:
-        limits = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: limit for name, limit in limits.items() if limit is not None}
-
-    def signals(self, thresholds: Floats) -> list[tuple[str, float | None]]:
-        """Return what is watched in each group, with its threshold if it has one."""
-        live: list[float | None] = list(thresholds.tolist())
-        return [
-            (name, threshold)
-            for name in self.given
-            for threshold in (live if name in ("min_precision", "min_recall") else [None])
-        ]
 
 
 class Baseline(NamedTuple):

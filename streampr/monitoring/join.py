@@ -9,25 +9,24 @@ from streampr.accumulators.clock import Clock
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.monitoring.events import Events
-from streampr.monitoring.recent import Recent
+from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, Status, rounds
 from streampr.monitoring.views import Views
 from streampr.state.node import Node
-from streampr.stats.estimates import Estimated
 
 REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
 
 
 class LiveJoin:
-    def __init__(
-        self, views: Views, clock: Clock, maturity: float, negative: bool, most: int
-    ) -> None:
-        self.views, self.clock, self.most_waiting = views, clock, most
+    def __init__(self, settings: MonitorSettings, baseline: object) -> None:
+        # A step in time as long as the horizon would empty the window, or cut short every wait.
+        horizon = max(min(settings.window, settings.maturity), settings.step)
+        self.clock = Clock(horizon, stride=max(horizon / 10, 2 * settings.step))
         self.table = JoinTable()
+        self.views = Views(settings, self.table, self.clock, baseline)
         self.dropped = dict.fromkeys(REASONS, 0)
-        self.silent_until = -math.inf
-        """How far the stream would have come, if it had not fallen silent."""
-        self._maturity, self._negative = maturity, negative
+        self._maturity, self._most = settings.maturity, settings.max_waiting
+        self._negative = settings.unlabelled == "negative"
 
     def follow(self, events: Events) -> None:
         """Take events as if one at a time. A prediction without a time is taken to be made now."""
@@ -49,12 +48,6 @@ class LiveJoin:
         self._move_on(before, self.clock.now)
         self._sweep(before)
 
-    def recent(self, name: str, confidence: float) -> Recent:
-        return self.views.recent(name, self._shown, confidence)
-
-    def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
-        return self.views.estimated(names, self.clock.now, self._shown, self.table, confidence)
-
     def merge(self, other: "LiveJoin", saved: Node) -> None:
         """Add a join whose clock is not behind this one's. Its table is taken from `saved`."""
         if self.table.overlaps(saved):
@@ -66,26 +59,21 @@ class LiveJoin:
         codes = self.views.groups.merge(other.views.groups)
         recoded = [codes.get(code, 0) for code in range(max(codes, default=0) + 1)]
         slots = self.table.add(saved, np.array(recoded, np.int32).take)
-        self.views.merge(other.views, codes, self.table, slots[~np.isnan(self.table.score[slots])])
+        self.views.merge(other.views, codes, slots[~np.isnan(self.table.score[slots])])
         self.dropped = {name: count + other.dropped[name] for name, count in self.dropped.items()}
 
     def restore(self, node: Node) -> None:
         self.dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}
-        self.clock.restore(node.counters)
         self.table.add(node)
-        self.views.restore(node, self.table)
+        self.views.restore(node)
         self._move_on(self.clock.now, self.clock.now)
-
-    @property
-    def _shown(self) -> range:
-        return self.views.shown(self.clock.latest, self.silent_until)
 
     def _move_on(self, before: float, start: float) -> None:
         """Bring the views to the clock's time, which was `before`, and began at `start`."""
         if self.clock.now == -math.inf:
             return
         if self.clock.now > before:
-            self.silent_until = -math.inf
+            self.views.silent_until = -math.inf
         if before == -math.inf:
             self.table.set_times(np.flatnonzero(np.isnan(self.table.time)), start)
         self.views.move_to(self.clock.now)
@@ -102,7 +90,7 @@ class LiveJoin:
         groups[predicted] = self.views.groups.admit(names, times[predicted])
         self.dropped["future"] += int(refused.sum())
         (rows,) = np.nonzero(~refused & (groups >= 0))
-        slots = self.table.slots(events.ids[rows], self.most_waiting)
+        slots = self.table.slots(events.ids[rows], self._most)
         rows, slots = rows[slots >= 0], slots[slots >= 0]
         self.dropped["full"] += len(nows) - len(rows) - int(refused.sum())
 
@@ -135,7 +123,7 @@ class LiveJoin:
         self.dropped["late"] += int(np.count_nonzero(late))
         self.dropped["repeated"] += int(np.count_nonzero(predicted & known & ~labelled))
 
-        views.count(table, slots[labelled & known], -1)
+        views.count(slots[labelled & known], -1)
         changed = labelled & (statuses != table.status[slots])
         table.labelled[slots[changed]] = np.minimum(times[changed], arrivals[changed])
         table.status[slots[labelled]] = statuses[labelled]
@@ -143,14 +131,14 @@ class LiveJoin:
         table.set_times(slots[new], times[new])
         early = labelled & (table.time[slots] == math.inf)
         table.set_times(slots[early], arrivals[early])
-        views.count(table, slots[new | (labelled & known)], 1)
-        views.predicted(table, slots[new])
+        views.count(slots[new | (labelled & known)], 1)
+        views.predicted(slots[new])
 
     def _sweep(self, before: float) -> None:
         if len(due := self.table.due(self.clock.now - self._maturity)):
             self._settle(due)
             self.table.remove(due)
-        self.views.tidy(before, self.clock.now, self.table)
+        self.views.tidy(before, self.clock.now)
 
     def _settle(self, slots: Indices) -> None:
         if not len(slots):
@@ -161,13 +149,13 @@ class LiveJoin:
         slots = slots[predicted]
         statuses = table.status[slots]
         unlabelled = slots[statuses == Status.PENDING]
-        self.views.count(table, unlabelled, -1)
+        self.views.count(unlabelled, -1)
         table.status[unlabelled] = Status.NEVER_LABELLED
-        self.views.count(table, unlabelled, 1)
+        self.views.count(unlabelled, 1)
 
         left_out, skipped = statuses == Status.IGNORED, 0 if self._negative else len(unlabelled)
         self.dropped["ignored"] += int(left_out.sum())
         self.dropped["unlabelled"] += skipped
         if skipped:
             left_out |= statuses == Status.PENDING
-        self.views.settle(table, slots[~left_out], skipped)
+        self.views.settle(slots[~left_out], skipped)

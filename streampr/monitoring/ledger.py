@@ -42,9 +42,11 @@ class Ledger:
     prediction as a negative, and once more as a positive if it settles as one.
     """
 
-    def __init__(self, panes: int, step: float, thresholds: Floats, template: HistogramPR) -> None:
+    def __init__(
+        self, table: JoinTable, panes: int, step: float, thresholds: Floats, template: HistogramPR
+    ) -> None:
         self.step, self.shape = step, (len(thresholds) + 1, len(Status))
-        self._length, self._thresholds = panes, thresholds
+        self._table, self._length, self._thresholds = table, panes, thresholds
         self._empty = WindowedPR(panes * step, step, template)
         self._windows: dict[int, WindowedPR] = {}
         self._counts: defaultdict[int, dict[int, Array]] = defaultdict(dict)
@@ -66,10 +68,11 @@ class Ledger:
         ages: Floats = np.maximum(now - self.step * np.array(starts), 0)
         return ages
 
-    def count(self, table: JoinTable, slots: Indices, sign: int) -> None:
+    def count(self, slots: Indices, sign: int) -> None:
         """Count rows as they stand in the table, or with a sign of -1 take them away."""
         if not len(slots):
             return
+        table = self._table
         panes, groups = _coded(table.time[slots] // self.step), _coded(table.group[slots])
         keys, codes = _coded(panes.codes * len(groups.values) + groups.codes)
         passed = self._thresholds.searchsorted(table.score[slots], "right")
@@ -79,14 +82,14 @@ class Ledger:
             pane, group = divmod(key, len(groups.values))
             self._add(groups.values[group], int(panes.values[pane]), some)
 
-    def enter(self, table: JoinTable, slots: Indices, *, positive: bool) -> None:
+    def enter(self, slots: Indices, *, positive: bool) -> None:
         if not len(slots):
             return
-        codes = np.flatnonzero(np.bincount(table.group[slots])).tolist()
+        codes = np.flatnonzero(np.bincount(self._table.group[slots])).tolist()
         windows = {code: self._window(code) for code in codes}
-        add_by_code(windows, table, slots, np.full(len(slots), positive))
+        add_by_code(windows, self._table, slots, np.full(len(slots), positive))
         if not positive:
-            ticks = (table.time[slots] / self.step * _TICKS // 1).astype(np.int64)
+            ticks = (self._table.time[slots] / self.step * _TICKS // 1).astype(np.int64)
             panes, at = np.unique(ticks // _TICKS, return_inverse=True)
             for counter, added in ((self._rows, None), (self._ticks, ticks % _TICKS)):
                 sums = np.bincount(at, added).astype(np.int64)
@@ -102,11 +105,12 @@ class Ledger:
         for code in self._windows.keys() & codes:
             yield from (item for item in self._windows[code].items() if item[0] in panes)
 
-    def waiting_positives(self, table: JoinTable, panes: range) -> Indices:
-        """Return the slots of the known positives that have yet to be entered as such."""
-        slots = table.predictions(Status.POSITIVE)
-        own = table.time[slots] // self.step
-        return slots[(own >= panes.start) & (own < panes.stop)]
+    def waiting_positives(self, panes: range) -> tuple[Array, Indices, Floats]:
+        """Return the group, pane and score of each known positive that has yet to be entered."""
+        slots = self._table.predictions(Status.POSITIVE)
+        own = (self._table.time[slots] // self.step).astype(np.intp)
+        inside = (own >= panes.start) & (own < panes.stop)
+        return self._table.group[slots[inside]], own[inside], self._table.score[slots[inside]]
 
     def move_to(self, now: float) -> None:
         if (oldest := self.panes(now).start) == self._oldest:
@@ -123,9 +127,7 @@ class Ledger:
         self._windows.pop(code, None)
         self._counts.pop(code, None)
 
-    def merge(
-        self, other: "Ledger | None", codes: Mapping[int, int], table: JoinTable, slots: Indices
-    ) -> None:
+    def merge(self, other: "Ledger | None", codes: Mapping[int, int], slots: Indices) -> None:
         """Add another monitor's ledger under new codes, once its waiting rows are in these slots.
 
         What it did not keep, or kept for other thresholds, is made from those rows.
@@ -135,9 +137,9 @@ class Ledger:
                 for pane, counts in other._counts[code].items():
                     self._add(codes[code], pane, counts)
         else:
-            self.count(table, slots, 1)
+            self.count(slots, 1)
         if not other:
-            self.enter(table, slots, positive=False)
+            self.enter(slots, positive=False)
             return
         for code in other._windows.keys() & codes:
             protocol.absorb(self._window(codes[code]), other._windows[code])
@@ -153,13 +155,13 @@ class Ledger:
         windows = [replace(to_node(window), key=code) for code, window in self._windows.items()]
         parent.children.append(Node("ledger", {}, {"panes": panes}, children=windows, key=key))
 
-    def restore(self, parent: Node, table: JoinTable) -> None:
+    def restore(self, parent: Node) -> None:
         counts = parent.arrays["recent_counts"].astype(np.int64).reshape(-1, *self.shape)
         for key, own in zip(parent.arrays["recent_keys"].reshape(-1, 2), counts, strict=True):
             self._add(int(key[1]), int(key[0]), own)
         node = next((child for child in parent.children if child.kind == "ledger"), None)
         if node is None:  # As in a merge, what was not kept is made from the waiting rows.
-            self.enter(table, table.predictions(), positive=False)
+            self.enter(self._table.predictions(), positive=False)
             return
         for pane, rows, ticks in node.counters["panes"]:
             self._rows[int(pane)], self._ticks[int(pane)] = int(rows), int(ticks)

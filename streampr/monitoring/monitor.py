@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import asdict, replace
 from typing import Any, Literal, Self
 
@@ -15,33 +14,34 @@ from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
-from streampr.accumulators.clock import Clock
 from streampr.accumulators.saving import Saveable, from_node, to_node
-from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Totals, aligned, check
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Key, as_key
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict, as_unlabelled
-from streampr.inputs.numbers import as_count, as_thresholds
+from streampr.inputs.numbers import as_count, as_number, as_thresholds
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring import singles
-from streampr.monitoring.alarms import Alarm, Limits
+from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.events import Bookmark, Events, as_ids, blank, group_name, group_names
 from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
+from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.monitoring.table import STATUS_OF, Status
-from streampr.monitoring.views import Views
-from streampr.monitoring.watch import baselines_in
 from streampr.state import legacy
 from streampr.state.node import Node
 from streampr.stats.estimates import Estimated
 
 MAX_THRESHOLDS = 1000
-_MAY_DIFFER = {"template", "thresholds", "cuts", "max_waiting", *vars(Limits())}
-"""The settings that two monitors need not share to merge."""
+_SIGNALS = {
+    "min_precision": "minimum precision",
+    "min_recall": "minimum recall",
+    "min_ap": "minimum AP",
+    "max_drop": "maximum drop",
+}
 _NEGATIVE_LABELS = {Verdict.ZERO: 0, Verdict.MINUS_ONE: -1}
 
 
@@ -99,47 +99,37 @@ class Monitor(Saveable, kind="monitor"):
         max_drop: float | None = None,
         baseline: Accumulator | str | os.PathLike[str] | None = None,
     ) -> None:
-        self._maturity = wait = as_duration(maturity, "maturity")
-        self._thresholds = np.unique(as_thresholds(thresholds, "threshold"))
-        as_count(len(self._thresholds), "number of thresholds", 0, MAX_THRESHOLDS)
-        self._unlabelled = as_unlabelled(unlabelled)
-        self._limits = Limits(min_precision, min_recall, min_ap, max_drop)
-        if (min_precision, min_recall) != (None, None) and not len(self._thresholds):
-            raise InputError(
-                "Precision and recall are watched at a threshold.", "Give `thresholds=`."
-            )
+        live = np.unique(as_thresholds(thresholds, "threshold"))
+        as_count(len(live), "number of thresholds", 0, MAX_THRESHOLDS)
+        limits = zip(_SIGNALS, (min_precision, min_recall, min_ap, max_drop), strict=True)
+        if (min_precision, min_recall) != (None, None) and not len(live):
+            remedy = "Give `thresholds=`."
+            raise InputError("Precision and recall are watched at a threshold.", remedy)
         if baseline is not None and (min_ap, max_drop) == (None, None):
             raise InputError("A baseline is for an alarm on AP.", "Give `max_drop=` or `min_ap=`.")
         options = {"pos_label": pos_label, "ignore_label": ignore_label, "resolution": resolution}
         given: dict[str, Any] = {name: v for name, v in options.items() if v is not None}
         if given and template is not None:
-            raise InputError(
-                f"A template has its own {listed(given)}.", "Set that on the template."
-            )
+            raise InputError(f"A template has its own {listed(given)}.", "Set that there.")
         template = as_template(HistogramPR(**given) if template is None else template)
         self._rule, settings = protocol.traits(template).rule, protocol.settings(template)
         if self._rule.lower_is_positive:
-            raise InputError(
-                "A monitor flags high scores.", "Negate the scores and the thresholds."
-            )
+            raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
         for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
-            template = protocol.empty_like(template, **{name: [*settings[name], *self._thresholds]})
+            template = protocol.empty_like(template, **{name: [*settings[name], *live]})
         length = as_duration(window, "window")
         usual = length / 10 if length % 3600 else 3600
-        empty = WindowedPR(length, usual if step is None else step, template)
-        self._shape = protocol.settings(empty)
-        """The `window`, `step` and `template` of each group's settled rows."""
-        self._step: float = self._shape["step"]
-
-        negative = self._unlabelled == "negative"
-        views = Views(empty, wait, self._thresholds, negative, self._limits)
-        if views.watch and baseline is not None:
-            views.watch.baselines = baselines_in(baseline)
-        # A step in time as long as the horizon would empty the window, or cut short every wait.
-        horizon = max(min(length, wait), self._step)
-        clock = Clock(horizon, stride=max(horizon / 10, 2 * self._step))
-        most = as_count(max_waiting, "most waiting rows", 1, 400_000_000)
-        self._join = LiveJoin(views, clock, wait, negative, most)
+        self._settings = MonitorSettings(
+            length,
+            as_duration(usual if step is None else step, "step"),
+            as_duration(maturity, "maturity"),
+            as_unlabelled(unlabelled),
+            live,
+            as_count(max_waiting, "most waiting rows", 1, 400_000_000),
+            {name: as_number(v, _SIGNALS[name], 0, 1) for name, v in limits if v is not None},
+            template,
+        )
+        self._join = LiveJoin(self._settings, baseline)
         self._lock = threading.RLock()
         self._singles: list[singles.Single] = []
         self._bookmark = Bookmark()
@@ -250,7 +240,8 @@ class Monitor(Saveable, kind="monitor"):
             seconds: How long ago an event last moved time on. The next that does ends the silence.
         """
         with self._held() as join:
-            join.silent_until = join.clock.now + seconds // self._step * self._step
+            step = self._settings.step
+            join.views.silent_until = join.clock.now + seconds // step * step
 
     def settled(self, group: Key = None) -> Curve:
         """Return the curve of the window that ends `maturity` ago, for one group or for all.
@@ -270,7 +261,7 @@ class Monitor(Saveable, kind="monitor"):
             confidence: The level of the confidence limits.
         """
         with self._held() as join:
-            return join.recent(self._name_of(group), confidence)
+            return join.views.recent(self._name_of(group), confidence)
 
     def estimated(self, group: Key = None, *, confidence: float = 0.95) -> Estimated:
         """Return what the window that ends now is expected to show once its labels have come.
@@ -280,7 +271,7 @@ class Monitor(Saveable, kind="monitor"):
             confidence: The level of the confidence limits.
         """
         with self._held() as join:
-            return join.estimated([self._name_of(group)], confidence)[0]
+            return join.views.estimated([self._name_of(group)], confidence)[0]
 
     def alarms(self) -> list[Alarm]:
         """Return the limits that the model is shown to be below, in all rows or in a group.
@@ -289,7 +280,7 @@ class Monitor(Saveable, kind="monitor"):
         5% of months. An alarm clears when later rows show a recovery.
         """
         with self._held() as join:
-            return join.views.alarms(join.clock.now, join.table)
+            return join.views.alarms()
 
     def snapshot(self, *, confidence: float = 0.95) -> Snapshot:
         """Return every view of all rows and of each group, and the alarms, as of one moment.
@@ -299,14 +290,13 @@ class Monitor(Saveable, kind="monitor"):
         """
         with self._held() as join:
             names, mark = ["", *self.groups], self._bookmark
+            settled, estimated = join.views.groups.settled, join.views.estimated(names, confidence)
             views = {
-                name: GroupViews(
-                    join.views.groups.settled(name), join.recent(name, confidence), own
-                )
-                for name, own in zip(names, join.estimated(names, confidence), strict=True)
+                name: GroupViews(settled(name), join.views.recent(name, confidence), own)
+                for name, own in zip(names, estimated, strict=True)
             }
             lines = {"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {}
-            watched = self.alarms(), self._limits.signals(self._thresholds)
+            watched = self.alarms(), self._settings.signals
             return Snapshot(
                 self.now, self.waiting, self.dropped, confidence, *watched, views, lines
             )
@@ -381,14 +371,8 @@ class Monitor(Saveable, kind="monitor"):
 
     def _require_alike(self, other: "Monitor") -> None:
         """Refuse a monitor whose rows mean something else."""
-        ours, theirs = (
-            {"kind": type(m._shape["template"]).__name__}
-            | protocol.settings(m._shape["template"])
-            | m._settings()
-            | m._bookmark.fields
-            for m in (self, other)
-        )
-        for name in (name for name in ours if name in theirs and name not in _MAY_DIFFER):
+        ours, theirs = (m._settings.meaning | m._bookmark.fields for m in (self, other))
+        for name in (name for name in ours if name in theirs):
             if ours[name] != theirs[name]:
                 a, b = ("nothing" if v is None else shown(v) for v in (theirs[name], ours[name]))
                 raise InputError(
@@ -396,24 +380,12 @@ class Monitor(Saveable, kind="monitor"):
                     "Give the settings that it has. Durations here are seconds.",
                 )
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            **self._shape,
-            **self._limits.given,
-            "maturity": self._maturity,
-            "thresholds": self._thresholds.tolist(),
-            "unlabelled": self._unlabelled,
-            "max_waiting": self._join.most_waiting,
-        }
-
     def _to_node(self) -> Node:
-        node = Node(self._kind, self._settings())
-        node.children.append(to_node(node.settings.pop("template")))
+        template = to_node(self._settings.template)
+        node = Node(self._kind, self._settings.arguments, children=[template])
         # Callers wait only while the views are copied, and not while anything is encoded.
         with self._join.table.copied(self._held, node):
-            views = deepcopy(self._join.views)
-            self._join.clock.store(node.counters)
-            source = asdict(self._bookmark)
+            views, source = self._join.views.copy(), asdict(self._bookmark)
             node.counters.update(dropped=self.dropped, negative_label=source.pop("negative_label"))
         node.counters["source"] = source
         views.store(node)

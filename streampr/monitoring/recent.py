@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from streampr.curves.intervals import Sampled, ratio_interval, z_score
-from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.arrays import Array
+from streampr.monitoring.settings import MonitorSettings
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,15 @@ class Recent:
     """One for each live threshold, ascending."""
 
 
-def recent_of(
-    counts: Array, thresholds: Floats, unlabelled_are_negative: bool, confidence: float
-) -> Recent:
+def recent_of(counts: Array, settings: MonitorSettings, confidence: float) -> Recent:
     """Read rows that are counted by the thresholds that they pass, and by their `Status`."""
     z = z_score(confidence)
     pending, negative, positive, _, never = counts[::-1].cumsum(axis=0)[::-1].T
     predictions, waiting = int(counts.sum()), int(pending[0])
     labelled = predictions - waiting - int(never[0])
-    negative = negative + never * unlabelled_are_negative
+    negative = negative + never * (settings.unlabelled == "negative")
     points = []
-    for at, threshold in enumerate(thresholds.tolist(), 1):
+    for at, threshold in enumerate(settings.thresholds.tolist(), 1):
         tp, fp, open_ = int(positive[at]), int(negative[at]), int(pending[at])
         flagged = tp + fp + open_ or math.nan
         hits, misses = (Sampled(rows, rows, 1.0) for rows in (tp + open_, fp))

@@ -23,9 +23,10 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY
-from streampr.monitoring.alarms import Alarm, Baseline, Limits, Observations
+from streampr.monitoring.alarms import Alarm, Baseline, Observations
 from streampr.monitoring.events import group_identity, group_name
 from streampr.monitoring.ledger import Ledger
+from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable
 from streampr.state.node import Node, require
 from streampr.stats.delays import Delays
@@ -45,7 +46,7 @@ _QUANTILES = np.geomspace(1e-6, 1, 120)
 _ONE_SIGMA = 0.6827
 
 
-def baselines_in(baseline: Any) -> dict[str, Accumulator]:
+def _baselines_in(baseline: Any) -> dict[str, Accumulator]:
     """Return a small copy of a baseline under the name "", and of its groups under their names."""
     baseline = load(baseline) if isinstance(baseline, str | os.PathLike) else baseline
     traits = protocol.traits(baseline) if isinstance(baseline, Accumulator) else None
@@ -67,31 +68,30 @@ def baselines_in(baseline: Any) -> dict[str, Accumulator]:
 class _History:
     """A group's first settled rows. It stops growing once it is enough, or AP has fallen."""
 
-    pr: Accumulator = field(default_factory=lambda: HistogramPR(_RESOLUTION))
+    pr: Any = field(default_factory=lambda: HistogramPR(_RESOLUTION))
     latest: float = -math.inf
     is_closed: bool = False
 
 
 class Watch:
-    def __init__(
-        self, limits: Limits, thresholds: Floats, window: float, step: float, maturity: float
-    ) -> None:
+    def __init__(self, settings: MonitorSettings, table: JoinTable, baseline: object) -> None:
+        window, step, maturity = settings.window, settings.step, settings.maturity
         steps = max(math.ceil((maturity + max(maturity, window)) / step), _PERIODS[0])
         period = step * math.ceil(steps / _PERIODS[1])
         periods = math.ceil(steps * step / period) + 1
         self.lookback = periods * period
-        self.baselines: dict[str, Accumulator] = {}
-        self.ledger = Ledger(periods, period, thresholds, HistogramPR(_RESOLUTION // 2))
-        self._limits, self._thresholds, self._maturity = limits, thresholds, maturity
+        self.baselines = {} if baseline is None else _baselines_in(baseline)
+        self.ledger = Ledger(
+            table, periods, period, settings.thresholds, HistogramPR(_RESOLUTION // 2)
+        )
+        self._settings = settings
         self._histories: defaultdict[int, _History] = defaultdict(_History)
 
     def settle(self, codes: Array, positive: Bools, scores: Floats, times: Floats) -> None:
         for code in [ALL, *np.unique(codes).tolist()] if len(codes) else ():
             history, own = self._histories[code], slice(None) if code == ALL else codes == code
             if not history.is_closed:
-                protocol.add(
-                    history.pr, protocol.checked(history.pr, positive[own], scores[own], None)
-                )
+                history.pr.update(positive[own], scores[own])
                 history.latest = max(history.latest, float(times[own].max()))
 
     def learn(
@@ -120,20 +120,13 @@ class Watch:
         for code, history in other._histories.items():
             self.learn(codes.get(code, ALL), history.pr, history.latest, history.is_closed)
 
-    def alarms(
-        self,
-        now: float,
-        groups: Mapping[str, list[int]],
-        table: JoinTable,
-        delays: Delays,
-        negative: bool,
-    ) -> list[Alarm]:
+    def alarms(self, now: float, groups: Mapping[str, list[int]], delays: Delays) -> list[Alarm]:
         """Test each group, given by its name and codes. The name "" has all the codes."""
-        panes, period = self.ledger.panes(now), self.ledger.step
-        cells, by_code = self._counted(panes, groups[""], table)
+        settings, panes, period = self._settings, self.ledger.panes(now), self.ledger.step
+        cells, by_code = self._counted(panes, groups[""])
         ages = self.ledger.ages(now)
-        is_mature = (np.array(panes) + 1) * period <= now - self._maturity
-        signals, alarms = self._limits.signals(self._thresholds), []
+        is_mature = (np.array(panes) + 1) * period <= now - settings.maturity
+        signals, negative, alarms = settings.signals, settings.unlabelled == "negative", []
         # There is a bet for each start that a month has, and at most two tests for each signal.
         bets = 2 * len(signals) * (len(panes) + _MONTH / period)
         for name, codes in groups.items():
@@ -150,8 +143,8 @@ class Watch:
             # All rows get half of the chance of a false alarm, and the groups share the rest.
             share = 1 if len(groups) == 1 else 1 / 2 / (len(groups) - 1 if name else 1)
             for signal, threshold in signals:
-                index = int(self._thresholds.searchsorted(threshold or 0))
-                tests = observed.tests(signal, self._limits.given[signal], index, threshold or 0)
+                index = int(settings.thresholds.searchsorted(threshold or 0))
+                tests = observed.tests(signal, settings.limits[signal], index, threshold or 0)
                 with np.errstate(all="ignore"):
                     start = start_of_fall(tests, math.log(bets / (FALSE_ALARMS * share)))
                 if start is not None:
@@ -159,9 +152,7 @@ class Watch:
                     alarms.append(Alarm(name or None, signal, panes[start] * period, threshold))
         return alarms
 
-    def _counted(
-        self, panes: range, codes: list[int], table: JoinTable
-    ) -> tuple[Cells, dict[int, Floats]]:
+    def _counted(self, panes: range, codes: list[int]) -> tuple[Cells, dict[int, Floats]]:
         """Return cells at quantiles of all scores, and each group's rows and known positives."""
         found = [
             (code, pane - panes.start, runs_of(pr.curve()))
@@ -175,11 +166,10 @@ class Watch:
         counted = {code: np.zeros((2, len(panes), len(cells.lows))) for code in codes}
         for code, pane, (positives, every) in found:
             counted[code][:, pane] = cells.counted(every), cells.counted(positives)
-        slots = self.ledger.waiting_positives(table, panes)
-        places = (table.time[slots] // self.ledger.step - panes.start).astype(np.intp)
+        groups, places, scores = self.ledger.waiting_positives(panes)
         for code, own in counted.items():
-            mine = table.group[slots] == code
-            np.add.at(own[1], (places[mine], cells.of(table.score[slots[mine]])), 1)
+            mine = groups == code
+            np.add.at(own[1], (places[mine] - panes.start, cells.of(scores[mine])), 1)
         return cells, counted
 
     def _baseline(self, name: str, code: int, cells: Cells, panes: range) -> Baseline | None:
@@ -198,14 +188,13 @@ class Watch:
         node = Node("watch", {}, key="watch")
         self.ledger.store(node, "ledger")
         for code, history in self._histories.items():
-            node.children.append(
-                replace(to_node(history.pr), key=[code, history.latest, history.is_closed])
-            )
+            key = [code, history.latest, history.is_closed]
+            node.children.append(replace(to_node(history.pr), key=key))
         node.children.extend(replace(to_node(pr), key=name) for name, pr in self.baselines.items())
         return node
 
-    def restore(self, node: Node, table: JoinTable) -> None:
-        self.ledger.restore(node, table)
+    def restore(self, node: Node) -> None:
+        self.ledger.restore(node)
         for child in node.children[1:]:
             pr = from_node(child)
             require(child.kind == "histogram", "a baseline or a history is no histogram")

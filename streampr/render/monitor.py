@@ -24,15 +24,12 @@ def print_summary(summary: Summary) -> None:
 def _facts(summary: Summary) -> Facts:
     now, settled, recent = summary["now"], summary["settled"], summary["recent"]
     dropped = [f"{count:,} {reason}" for reason, count in summary["dropped"].items() if count]
+    bad = summary["bad_lines"]
     moment = "none yet" if math.isnan(now) else _moment(now)
     precision = summary_average_precision(settled, summary["confidence"])
     return [
         ("Event time", moment),
-        (
-            "Lines",
-            f"{summary['lines']:,}"
-            + f" ({summary['bad_lines']:,} bad)" * bool(summary["bad_lines"]),
-        ),
+        ("Lines", f"{summary['lines']:,}" + f" ({bad:,} bad)" * bool(bad)),
         ("Waiting", f"{summary['waiting']:,} ids"),
         ("Dropped", ", ".join(dropped) or "none"),
         ("Recent", f"{recent['predictions']:,} predictions, {recent['pending']:,} pending"),
@@ -59,7 +56,8 @@ def _moment(seconds: float) -> str:
 
 
 def _tables(summary: Summary) -> list[TextTable]:
-    interval, groups = level(summary["confidence"]), summary["groups"]
+    confidence, groups = summary["confidence"], summary["groups"]
+    interval = level(confidence)
     named = [(["(all)"] * bool(groups), summary), *(([group["group"]], group) for group in groups)]
     lead = ["Group"] * bool(groups)
     overview = [
@@ -96,33 +94,13 @@ def _tables(summary: Summary) -> list[TextTable]:
         for name, part in named
         for point in part["settled"].get("points", [])
     ]
-    ahead = [
-        "Recent, score >=",
-        "Flag rate",
-        "TP",
-        "FP",
-        "Pending",
-        "Precision will be",
-        "Upper limit",
-    ]
-    behind = ["Settled, score >=", "Precision", interval, "Recall", interval]
+    of_groups = ["Recent", "Coverage", "Settled", "AP", interval]
+    ahead = ["Flag rate", "TP", "FP", "Pending", "Precision will be", "Upper limit"]
+    behind = ["Precision", interval, "Recall", interval]
+    estimated = [(name, part["estimated"]) for name, part in named]
     return [
-        TextTable(
-            [
-                *lead,
-                "Recent",
-                "Coverage",
-                "Settled",
-                "AP",
-                interval,
-                *estimates.estimate_header(summary["confidence"]),
-            ],
-            overview,
-            1,
-        ),
-        TextTable([*lead, *ahead], recent, len(lead)),
-        estimates.points_table(
-            lead, [(name, part["estimated"]) for name, part in named], summary["confidence"]
-        ),
-        TextTable([*lead, *behind], settled, len(lead)),
+        TextTable([*lead, *of_groups, *estimates.estimate_header(confidence)], overview, 1),
+        TextTable([*lead, "Recent, score >=", *ahead], recent, len(lead)),
+        estimates.points_table(lead, estimated, confidence),
+        TextTable([*lead, "Settled, score >=", *behind], settled, len(lead)),
     ]

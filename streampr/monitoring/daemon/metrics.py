@@ -21,52 +21,38 @@ from streampr.monitoring.monitor import Monitor
 _VIEWS = {
     "settled": "In the window that ended one maturity ago",
     "recent": "In the window that ends now",
+    "estimated": "An estimate for the window that ends now",
 }
 # A key of a view, or of one of its points. A pair of values is two metrics, _low and _high.
 _OF_VIEWS = {
-    "settled": {
-        "rows": "rows",
-        "positives": "positive rows",
-        "average_precision": "average precision",
-        "average_precision_bounds": "a certain bound on AP, for binning",
-        "average_precision_interval": "a confidence limit of AP",
-    },
-    "recent": {
-        "predictions": "predictions",
-        "labelled": "predictions that have a label",
-        "pending": "predictions whose label is still to come",
-        "coverage": "the share of predictions that have a label",
-    },
+    "rows": "rows",
+    "positives": "positive rows",
+    "average_precision": "average precision",
+    "average_precision_bounds": "a certain bound on AP, for binning",
+    "average_precision_interval": "a confidence limit of AP",
+    "predictions": "predictions",
+    "labelled": "predictions that have a label",
+    "pending": "predictions whose label is still to come",
+    "coverage": "the share of predictions that have a label",
 }
-_COUNTS = {
+_OF_POINTS = {
     "tp": "true positives",
     "fp": "false positives",
     "fn": "false negatives",
     "tn": "true negatives",
+    "precision": "precision",
+    "precision_interval": "a confidence limit of precision",
+    "recall": "recall",
+    "recall_interval": "a confidence limit of recall",
+    "pending": "flagged predictions whose label is still to come",
+    "precision_range": "an end of the range in which precision must end up",
+    "flag_rate": "the share of predictions that are flagged",
+    "precision_upper_limit": "the upper confidence limit of precision, at its best",
 }
-_OF_POINTS = {
-    "settled": {
-        **_COUNTS,
-        "precision": "precision",
-        "precision_interval": "a confidence limit of precision",
-        "recall": "recall",
-        "recall_interval": "a confidence limit of recall",
-    },
-    "recent": {
-        **_COUNTS,
-        "pending": "flagged predictions whose label is still to come",
-        "precision_range": "an end of the range in which precision must end up",
-        "flag_rate": "the share of predictions that are flagged",
-        "precision_upper_limit": "the upper confidence limit of precision, at its best",
-    },
-}
-_ESTIMATED = {
-    "average_precision": "average precision",
-    "average_precision_interval": "a confidence limit of AP",
-}
-_ESTIMATED_POINTS = {key: text for key, text in _OF_POINTS["settled"].items() if key not in _COUNTS}
+_LEFT_OUT = {"estimated": {"positives", "tp", "fp", "fn", "tn"}}
 _LINES = {"lines": "Lines read.", "bad_lines": "Lines left out."}
-_WAYS = {"scores": "from_scores", "early_labels": "from_early_labels"}
+_Parts = list[tuple[dict[str, str], Any]]
+"""Sets of figures, each with its labels."""
 
 
 class MonitorCollector(Collector):
@@ -109,14 +95,9 @@ class MonitorCollector(Collector):
         yield dropped
 
         groups: list[dict[str, Any]] = [{"group": ""} | summary, *summary["groups"]]
-        for view, where in _VIEWS.items():
+        for view in _VIEWS:
             parts = [({"group": _label(group["group"])}, group[view]) for group in groups]
-            for key, what in _OF_VIEWS[view].items():
-                yield from _gauges(f"{prefix}_{view}_{key}", f"{where}: {what}.", key, parts)
-            for key, what in _OF_POINTS[view].items():
-                name = f"{prefix}_{view}_{'flagged_pending' if key == 'pending' else key}"
-                yield from _gauges(name, f"{where}, at a threshold: {what}.", key, _points(parts))
-        yield from _estimates(f"{prefix}_estimated", groups)
+            yield from _figures(f"{prefix}_{view}", view, parts)
         yield from _alarms(f"{prefix}_alarm", summary, [group["group"] for group in groups])
 
 
@@ -142,23 +123,25 @@ def serving(monitor: Monitor, listen: str, confidence: float) -> Iterator[None]:
         server.server_close()
 
 
-def _estimates(prefix: str, groups: list[dict[str, Any]]) -> Iterator[Metric]:
-    where = "An estimate for the window that ends now"
-    both = [({"group": _label(group["group"])}, group["estimated"]) for group in groups]
-    parts = [
-        (labels | {"source": way}, estimates[key])
-        for labels, estimates in both
-        for way, key in _WAYS.items()
-        if estimates[key]
+def _figures(prefix: str, view: str, parts: _Parts) -> Iterator[Metric]:
+    if view == "estimated":
+        judged = [part for part in parts if part[1]["agree"] is not None]
+        yield from _gauges(f"{prefix}_agree", "1 if the two estimates agree.", "agree", judged)
+        parts = [
+            (labels | {"source": way}, both[f"from_{way}"])
+            for (labels, both), way in product(parts, ("scores", "early_labels"))
+            if both[f"from_{way}"]
+        ]
+    points = [
+        (labels | {"threshold": repr(point["threshold"])}, point)
+        for labels, part in parts
+        for point in part.get("points", [])
     ]
-    for key, what in _ESTIMATED.items():
-        yield from _gauges(f"{prefix}_{key}", f"{where}: {what}.", key, parts)
-    for key, what in _ESTIMATED_POINTS.items():
-        yield from _gauges(
-            f"{prefix}_{key}", f"{where}, at a threshold: {what}.", key, _points(parts)
-        )
-    judged = [(labels, estimates) for labels, estimates in both if estimates["agree"] is not None]
-    yield from _gauges(f"{prefix}_agree", "1 if the two estimates agree.", "agree", judged)
+    for texts, own, at in ((_OF_VIEWS, parts, ""), (_OF_POINTS, points, ", at a threshold")):
+        for key, text in texts.items():
+            if own and key in own[0][1] and key not in _LEFT_OUT.get(view, ()):
+                name = "flagged_pending" if at and key == "pending" else key
+                yield from _gauges(f"{prefix}_{name}", f"{_VIEWS[view]}{at}: {text}.", key, own)
 
 
 def _alarms(name: str, summary: dict[str, Any], groups: list[str]) -> Iterator[Metric]:
@@ -177,22 +160,12 @@ def _alarms(name: str, summary: dict[str, Any], groups: list[str]) -> Iterator[M
     yield from _gauges(f"{name}_since_seconds", "When it began to be.", "since", raised)
 
 
-def _points(parts: list[tuple[dict[str, str], Any]]) -> list[tuple[dict[str, str], Any]]:
-    return [
-        (labels | {"threshold": repr(point["threshold"])}, point)
-        for labels, part in parts
-        for point in part.get("points", [])
-    ]
-
-
 def _label(name: str) -> str:
     """Return text that is safe to encode and to show, and differs wherever the names do."""
     return printable(name.replace("\\", "\\\\"))
 
 
-def _gauges(
-    name: str, text: str, key: str, parts: list[tuple[dict[str, str], Any]]
-) -> Iterator[Metric]:
+def _gauges(name: str, text: str, key: str, parts: _Parts) -> Iterator[Metric]:
     if not parts:
         return
     paired = isinstance(parts[0][1][key], tuple)
