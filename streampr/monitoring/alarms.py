@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr.curves.cells import Cells
 from streampr.inputs.arrays import Array, Floats
-from streampr.monitoring.table import Status
+from streampr.monitoring.table import LabelStatus
 from streampr.stats.delays import FEWEST_DELAYS, Delays
 from streampr.stats.sequential import Evidence, of_mean, of_ratio, onward
 
@@ -46,7 +46,7 @@ class Observations:
     ages: Floats
     is_mature: Array
     counts: Floats
-    """By thresholds passed or more, and by `Status`."""
+    """By thresholds passed or more, and by `LabelStatus`."""
     cells: Cells
     rows: Floats
     known: Floats
@@ -65,9 +65,11 @@ class Observations:
             return list(self._of_average_precision(signal == "max_drop", limit))
 
     def _of_precision(self, flagged: Floats, threshold: float, limit: float) -> Iterator[Evidence]:
-        hits, pending = flagged[:, Status.POSITIVE], flagged[:, Status.PENDING]
-        never = flagged[:, Status.NEVER_LABELLED]
-        rows = hits + pending + flagged[:, Status.NEGATIVE] + never * self.unlabelled_are_negative
+        hits, pending = flagged[:, LabelStatus.POSITIVE], flagged[:, LabelStatus.PENDING]
+        never = flagged[:, LabelStatus.NEVER_LABELLED]
+        rows = (
+            hits + pending + flagged[:, LabelStatus.NEGATIVE] + never * self.unlabelled_are_negative
+        )
         # Too many are negative already, even if every label that is still to come is positive.
         at_best = of_ratio(hits + pending, rows, np.full(len(rows), limit), limit)
         yield at_best._replace(
@@ -83,7 +85,7 @@ class Observations:
             yield of_ratio(hits * (expected > 0), rows, expected, limit)
 
     def _of_recall(self, passed: int, threshold: float, limit: float) -> Evidence:
-        hits, positives = (self.counts[:, at, Status.POSITIVE] for at in (passed, 0))
+        hits, positives = (self.counts[:, at, LabelStatus.POSITIVE] for at in (passed, 0))
         test = of_ratio(hits, positives, np.full(len(hits), limit), limit)
         # Where flagged positives come sooner, young rows would pass for a recovery.
         rows = self.counts[:, 0].sum(axis=1)

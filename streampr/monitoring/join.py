@@ -10,7 +10,7 @@ from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.monitoring.events import Events
 from streampr.monitoring.settings import MonitorSettings
-from streampr.monitoring.table import JoinTable, Status, rounds
+from streampr.monitoring.table import JoinTable, LabelStatus, rounds
 from streampr.monitoring.views import Views
 from streampr.state.node import Node
 
@@ -119,7 +119,7 @@ class LiveJoin:
         predicted, known = ~np.isnan(scores), ~np.isnan(table.score[slots])
         late = predicted & ~known & (times <= cutoffs)
         new = predicted & ~known & ~late
-        labelled = (statuses != Status.PENDING) & ~late
+        labelled = (statuses != LabelStatus.PENDING) & ~late
         self.dropped["late"] += int(np.count_nonzero(late))
         self.dropped["repeated"] += int(np.count_nonzero(predicted & known & ~labelled))
 
@@ -148,14 +148,17 @@ class LiveJoin:
         self.dropped["unmatched"] += len(slots) - int(predicted.sum())
         slots = slots[predicted]
         statuses = table.status[slots]
-        unlabelled = slots[statuses == Status.PENDING]
+        unlabelled = slots[statuses == LabelStatus.PENDING]
         self.views.count(unlabelled, -1)
-        table.status[unlabelled] = Status.NEVER_LABELLED
+        table.status[unlabelled] = LabelStatus.NEVER_LABELLED
         self.views.count(unlabelled, 1)
 
-        left_out, skipped = statuses == Status.IGNORED, 0 if self._negative else len(unlabelled)
+        left_out, skipped = (
+            statuses == LabelStatus.IGNORED,
+            0 if self._negative else len(unlabelled),
+        )
         self.dropped["ignored"] += int(left_out.sum())
         self.dropped["unlabelled"] += skipped
         if skipped:
-            left_out |= statuses == Status.PENDING
+            left_out |= statuses == LabelStatus.PENDING
         self.views.settle(slots[~left_out], skipped)

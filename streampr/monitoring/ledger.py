@@ -16,7 +16,7 @@ from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import Coded, LabelRule
-from streampr.monitoring.table import JoinTable, Status
+from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node, require
 
 _TICKS = 1024
@@ -45,7 +45,7 @@ class Ledger:
     def __init__(
         self, table: JoinTable, panes: int, step: float, thresholds: Floats, template: HistogramPR
     ) -> None:
-        self.step, self.shape = step, (len(thresholds) + 1, len(Status))
+        self.step, self.shape = step, (len(thresholds) + 1, len(LabelStatus))
         self._table, self._length, self._thresholds = table, panes, thresholds
         self._empty = WindowedPR(panes * step, step, template)
         self._windows: dict[int, WindowedPR] = {}
@@ -107,7 +107,7 @@ class Ledger:
 
     def waiting_positives(self, panes: range) -> tuple[Array, Indices, Floats]:
         """Return the group, pane and score of each known positive that has yet to be entered."""
-        slots = self._table.predictions(Status.POSITIVE)
+        slots = self._table.predictions(LabelStatus.POSITIVE)
         own = (self._table.time[slots] // self.step).astype(np.intp)
         inside = (own >= panes.start) & (own < panes.stop)
         return self._table.group[slots[inside]], own[inside], self._table.score[slots[inside]]

@@ -30,7 +30,7 @@ from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.snapshot import GroupViews, Snapshot
-from streampr.monitoring.table import STATUS_OF, Status
+from streampr.monitoring.table import STATUS_OF, LabelStatus
 from streampr.state import legacy
 from streampr.state.node import Node
 from streampr.stats.estimates import Estimated
@@ -357,9 +357,9 @@ class Monitor(Saveable, kind="monitor"):
         batch = check(labels, np.zeros(count), None, self._rule, negative_label=known)
         spelt = Totals(negative_label=known).plus(batch.totals).negative_label
         self._bookmark = replace(self._bookmark, negative_label=spelt)
-        statuses = np.full(count, Status.IGNORED, np.int8)
+        statuses = np.full(count, LabelStatus.IGNORED, np.int8)
         kept = slice(None) if batch.kept is None else batch.kept
-        statuses[kept] = Status.NEGATIVE + batch.positive
+        statuses[kept] = LabelStatus.NEGATIVE + batch.positive
         return statuses
 
     def _name_of(self, group: Key) -> str:

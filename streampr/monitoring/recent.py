@@ -42,7 +42,7 @@ class Recent:
 
 
 def recent_of(counts: Array, settings: MonitorSettings, confidence: float) -> Recent:
-    """Read rows that are counted by the thresholds that they pass, and by their `Status`."""
+    """Read rows that are counted by the thresholds that they pass, and by their `LabelStatus`."""
     z = z_score(confidence)
     pending, negative, positive, _, never = counts[::-1].cumsum(axis=0)[::-1].T
     predictions, waiting = int(counts.sum()), int(pending[0])

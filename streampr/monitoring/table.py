@@ -24,7 +24,7 @@ _BLANK: dict[str, np.generic] = {
 }
 
 
-class Status(IntEnum):
+class LabelStatus(IntEnum):
     """What is known of a row's label."""
 
     PENDING = 0
@@ -34,7 +34,7 @@ class Status(IntEnum):
     NEVER_LABELLED = 4
 
 
-STATUS_OF = [Status(code) for code in (2, 1, 1, 1, 3, 0, 0)]
+STATUS_OF = [LabelStatus(code) for code in (2, 1, 1, 1, 3, 0, 0)]
 """A row's status for each `Verdict` on its label."""
 
 
@@ -128,7 +128,7 @@ class JoinTable:
             self._index.grow(more)
         return self._free[start : self._length].astype(np.intp)
 
-    def predictions(self, status: Status | None = None) -> Indices:
+    def predictions(self, status: LabelStatus | None = None) -> Indices:
         """Return the slots that hold a prediction, or those whose label is also of one status."""
         slots = (
             self._index.in_use() if status is None else np.flatnonzero(self.status == status.value)
@@ -177,7 +177,7 @@ class JoinTable:
             column = node.arrays[name]
             require((column.dtype, len(column)) == (blank.dtype, len(ids)), f"its {name} is bad")
             getattr(self, name)[slots] = codes(column) if name == "group" else column
-        require(np.isin(self.status, list(Status)).all(), "a row's status is unknown")
+        require(np.isin(self.status, list(LabelStatus)).all(), "a row's status is unknown")
         self.set_times(slots, node.arrays["time"])
         require(node.arrays["salts"].dtype == ids.dtype == np.uint64, "its ids are no fingerprints")
         self._former.restore(node, SALTS)

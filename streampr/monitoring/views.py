@@ -17,7 +17,7 @@ from streampr.monitoring.groups import Groups
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import Recent, recent_of
 from streampr.monitoring.settings import MonitorSettings
-from streampr.monitoring.table import JoinTable, Status
+from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
 from streampr.stats.delays import Delays
@@ -57,7 +57,7 @@ class Views:
     def settle(self, slots: Indices, skipped: int) -> None:
         """Take rows that have matured and are counted. So many more had no label."""
         table = self._table
-        positive = table.status[slots] == Status.POSITIVE
+        positive = table.status[slots] == LabelStatus.POSITIVE
         self.groups.file(table, slots, positive)
         if self.watch:
             self.watch.settle(table.group[slots], positive, table.score[slots], table.time[slots])
