@@ -48,7 +48,7 @@ class Comparison:
     difference_bounds: tuple[float, float]
     """Certain to hold the exact difference; equal unless binning cost something."""
     difference_interval: tuple[float, float] | None
-    """For sampling error. None with down-sampled negatives, where it would not hold."""
+    """For sampling error. None where it would not hold: with down-sampling, or few positives."""
     groups: "dict[Key, Comparison] | None" = None
     """The comparison in each group, if there are groups."""
 
@@ -64,7 +64,7 @@ def compare(
     confidence: float = 0.95,
     labels: object = None,
     id: str | int | None = None,
-    unlabelled: Literal["skip", "negative"] = "skip",
+    unlabelled: Literal["skip", "negative"] | None = None,
     threads: int | None = None,
     memory: str | float | None = "1GB",
     **options: Any,
@@ -137,7 +137,11 @@ def compared(
                 band = scan.run(BucketSums(reader, curves[_ALL])).band(curves[_ALL], z)
     results = {
         key: _comparison(
-            curves[key], own, None if sums is None else _reach(sums[key], curves[key][0], z)
+            curves[key],
+            own,
+            None
+            if sums is None or protocol.totals(own[0]).positive_rows < FEW_POSITIVES
+            else _reach(sums[key], curves[key][0], z),
         )
         for key, own in models.items()
     }
@@ -151,10 +155,7 @@ def _has_an_interval(curve: Curve, positives: int, negative_rate: float | None) 
         message = "The negatives are down-sampled, or weighted as if they were, "
         warnings.warn(f"{message}so no interval for the difference would hold.", stacklevel=4)
         return False
-    if 0 < positives < FEW_POSITIVES:
-        message = f"With under {FEW_POSITIVES} positives, the difference's interval"
-        warnings.warn(f"{message} may be too narrow.", stacklevel=4)
-    return True
+    return positives >= FEW_POSITIVES
 
 
 def _reach(sums: Floats, curve: Curve, z: float) -> float:

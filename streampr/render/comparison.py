@@ -28,7 +28,9 @@ def comparison_facts(summary: Summary) -> Facts:
         facts += binning(model["average_precision_bounds"])
     interval = summary["difference_interval"]
     difference = with_interval(summary["difference"], interval, confidence)
-    facts += [("Difference", difference + ", paired" * bool(interval))]
+    is_few = not interval and models[0]["positives"] < FEW_POSITIVES
+    remark = ", paired" if interval else ", with too few positives for an interval" * is_few
+    facts += [("Difference", difference + remark)]
     facts += binning(summary["difference_bounds"])
     if (winner := _winner(summary)) is not None:
         facts += [
@@ -66,7 +68,7 @@ def comparison_charts(
 def _winner(summary: Summary) -> str | None:
     """Return the better model's column, "" if the rows show none, and None if they are too few."""
     (first, second), interval = summary["models"], summary["difference_interval"]
-    if not interval or not first["prevalence"] * summary["rows"] >= FEW_POSITIVES:
+    if not interval:
         return None
     # A winner must be clear of sampling error wherever binning leaves the difference.
     ends = zip(interval, summary["difference_bounds"], strict=True)

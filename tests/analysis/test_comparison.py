@@ -19,17 +19,16 @@ def two_models(rows):
     return labels, a.round(2), b, 1 + a
 
 
-@pytest.mark.filterwarnings("ignore:With under 20 positives")
 def test_the_interval_comes_from_each_rows_effect_on_the_difference(monkeypatch):
     monkeypatch.setattr(arrow, "PIECE_ROWS", 7)
-    labels, a, b, weights = two_models(60)
+    labels, a, b, weights = two_models(130)
 
     def difference(weights):
         first, second = (average_precision_score(labels, s, sample_weight=weights) for s in (a, b))
         return second - first
 
     base = difference(weights)
-    effects = [(difference(weights * (1 + 1e-6 * row)) - base) / 1e-6 for row in np.eye(60)]
+    effects = [(difference(weights * (1 + 1e-6 * row)) - base) / 1e-6 for row in np.eye(130)]
     reach = norm.ppf(0.95) * np.linalg.norm(effects)
     stream = pa.table({"label": labels, "a": a, "b": b, "w": weights}).to_reader()
     result = compare(stream, scores=["a", "b"], weight="w", confidence=0.9)
@@ -48,7 +47,6 @@ def test_binned_bounds_hold_the_exact_difference():
     assert binned.difference_interval == pytest.approx(exact.difference_interval, abs=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:With under 20 positives")
 def test_a_row_that_lacks_one_score_is_left_out_of_both():
     table = pa.table({"label": [1, 0, 0], "a": [5, 1, 9], "b": [0.5, 0.7, None]})
     with pytest.raises(InputError, match='row 2: score null in column "b"'):

@@ -152,7 +152,7 @@ def test_no_winner_is_declared_on_a_few_positives(cli, folder):
     (folder / "log.csv").write_text("label,a,b\n1,.1,.9\n" + "0,.5,.5\n" * 20)
     result = cli("compare", "log.csv", "--score", "a", "--score", "b")
     assert "better" not in result.out
-    assert "may be too narrow" in result.err
+    assert "too few positives for an interval" in result.out
 
 
 def test_down_sampling_is_warned_of_for_groups_and_states(cli, folder):
