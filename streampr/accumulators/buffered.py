@@ -91,7 +91,7 @@ class Buffered(Binary):
             )
             if negative != 0 or units or amounts or weights is not None:
                 return False
-            if not narrow and scores.itemsize < 8:
+            if not narrow and scores.itemsize == 4:
                 return False
             if False not in self._weighings or not self._rule.is_plain:
                 return False

@@ -323,6 +323,7 @@ class _Rows:
             positive, negative = self._judged(earlier_negative, skip_missing)
         else:
             positive, negative = counted[0], 0
+        is_float32 = self.scores.dtype == np.float32
         self.scores = as_floats(self.scores, "score")
         if self.weights is not None:
             self.weights = as_floats(self.weights, "weight").astype(np.float64, copy=False)
@@ -338,7 +339,7 @@ class _Rows:
         mass = rows if self.weights is None else _total(self.weights)
         negative = negative if positives < rows else None
         counts = positives, rows - positives, self.given - rows
-        totals = Totals(*counts, mass, negative, has_float32=self.scores.dtype == np.float32)
+        totals = Totals(*counts, mass, negative, has_float32=is_float32 and rows > 0)
         scores = -self.scores if self.rule.lower_is_positive else self.scores
         return Batch(positive, scores, self.weights, totals, self.kept)
 

@@ -95,12 +95,15 @@ def nearest_float32(thresholds: Any) -> Floats:
 def among_float32(threshold: float, inclusive: bool) -> float:
     """Return what to compare float32 scores with, so that their 0.7 equals the threshold 0.7.
 
-    That is NumPy's rule. Any float64 scores of 0.7 among them equal the threshold as well.
+    Any float64 scores of 0.7 among them equal it as well. A threshold with more digits than a
+    float32 is written with stays as it is.
 
     >>> among_float32(0.7, inclusive=True), among_float32(0.7, inclusive=False)
     (0.699999988079071, 0.7)
     """
-    return (min if inclusive else max)(threshold, float(nearest_float32(threshold)))
+    rounded = float(nearest_float32(threshold))
+    is_its_name = rounded == threshold or float(str(np.float32(rounded))) == threshold
+    return (min if inclusive else max)(threshold, rounded) if is_its_name else threshold
 
 
 def with_float32(cuts: Floats) -> Floats:

@@ -104,7 +104,9 @@ def test_a_histogram_has_the_rules_bins_and_the_same_state_in_any_order(data, si
     pr = scattered(make, *data, seed, leaf=ExactPR)
     assert pr.curve().thresholds.tolist() == bin_lows(data[1], size, cuts)
     assert len(pr.curve().thresholds) <= 72 * size + 4 * len(cuts)
-    assert pickle.dumps(pr) == pickle.dumps(filled(make(), *data[:2]))
+    # A state records whether any score came as float32, so both are given one.
+    states = (filled(each, 1, np.float32(0)) for each in (pr, filled(make(), *data[:2])))
+    assert len(set(map(pickle.dumps, states))) == 1
 
 
 @given(rows(wild_weight), st.booleans(), st.lists(any_score, min_size=1, max_size=4), seeds)
@@ -133,7 +135,8 @@ def test_binned_points_are_exact_at_cuts_and_wherever_they_say_so(data, cuts, ot
     labels, scores, weights = data
     for make in (ExactPR, lambda: GridPR(cuts), lambda: HistogramPR(1, cuts)):
         curve = scattered(make, *data, seed).curve()
-        for threshold in [*cuts, other, *scores[:5]]:
+        # Beside float32 scores, 0.7 flags their 0.7 too, and here chance decides which are float32.
+        for threshold in {*cuts, other, *scores[:5]} - {0.7}:
             for inclusive in (True, False):
                 point = curve.at(threshold, inclusive=inclusive)
                 expected = confusion(labels, scores, threshold, inclusive, weights)

@@ -51,7 +51,7 @@ class Curve {
   }
 
   threshold(typed) {
-    const rounded = this.has_float32 && Number.isFinite(Math.fround(typed)) ? Math.fround(typed) : typed;
+    const rounded = this.has_float32 && +Math.fround(typed).toPrecision(7) === typed ? Math.fround(typed) : typed;
     const value = this.sign * Math.min(this.sign * typed, this.sign * rounded);
     const choice = this.last((n) => this.sign * this.thresholds[n] >= this.sign * value);
     const isInBin = this.sign * value <= this.sign * this.far_ends[choice.at + 1];
