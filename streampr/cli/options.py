@@ -125,9 +125,12 @@ class LogOptions:
     id: Annotated[
         str | None, _join("--id", "COLUMN", "What joins the two logs, or A=B for two names.")
     ] = None
+    by_position: Annotated[
+        bool, _join("--by-position", None, "Or the labels are in the order of the predictions.")
+    ] = False
     unlabelled: Annotated[
-        Unlabelled, _join("--unlabelled", "skip|negative", "A row without a label (default skip).")
-    ] = Unlabelled.skip
+        Unlabelled | None, _join("--unlabelled", "skip|negative", "A row without a label.")
+    ] = None
     maturity: Annotated[
         str | None, _join("--maturity", "TIME", "Leave out rows younger than this, such as 30d.")
     ] = None

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from streampr.columns.values import as_numpy, coded, is_coded, require_plain
 from streampr.inputs.arrays import Array, is_null
-from streampr.inputs.batch import Totals
-from streampr.inputs.errors import listed, shown
+from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
@@ -93,7 +92,8 @@ class LabelReader:
             require_plain(column, role)
         values, codes = coded(column, role)
         labels = [self._label(value, piece) for value in values]
-        for value, label in zip(values, labels, strict=True):
+        others = [(text, self._label(text, piece)) for text in piece.label_places]
+        for value, label in [*zip(values, labels, strict=True), *others]:
             if len(self.seen) < _LABELS_REMEMBERED and label is not None and value not in _VERDICTS:
                 self.seen[value.strip() if isinstance(value, str) else value] = label
         return Coded(labels, codes)
@@ -111,19 +111,17 @@ class LabelReader:
         return LETTERS.get(meant, value) if self._binary else value
 
 
-def remark_on_labels(seen: Mapping[object, object], rule: LabelRule, totals: Totals) -> None:
-    """Point out what may be a mistake in `pos_label`, once all rows are read."""
+def verify_pos_label(seen: Mapping[object, object], rule: LabelRule) -> None:
+    """Refuse a `pos_label` that is none of a log's labels. A log of one label may just lack it."""
     if rule.pos_label is None or not seen:
         return
-    if totals.skipped and totals.positive_rows and not totals.negative_rows:
-        message = "Every row that is not positive was skipped. Is a class taken for missing?"
-        warnings.warn(message, stacklevel=3)
-    if not totals.positive_rows:
-        message = f"The positive label {shown(rule.pos_label)} never occurs."
-        message += f" Labels seen: {listed(seen)}."
+    if rule.pos_label not in seen.values():
+        cause = f"The positive label {shown(rule.pos_label)} never occurs. Labels: {listed(seen)}."
         if sum(isinstance(label, float) and label % 1 > 0 for label in seen.values()) > 2:
-            message += " The labels and scores look swapped."
-        warnings.warn(message, stacklevel=3)
+            raise InputError(cause, "The labels and scores look swapped.")
+        if len({meaning(label) for label in seen.values() if label != rule.ignore_label}) > 1:
+            raise InputError(cause, "Name one of them with `pos_label=`.")
+        warnings.warn(cause, stacklevel=3)
         return
     positive = [value for value, label in seen.items() if label == rule.pos_label]
     negative = [

@@ -1,7 +1,6 @@
 """Noticing that the newest rows of a log have too few positives, as when labels come late."""
 
 import math
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -39,26 +38,23 @@ class Lateness:
         for own, more in zip(self._counts, other._counts, strict=True):
             own.update(more)
 
-    def remark(self, timed: bool) -> None:
+    def shortfall(self) -> str:
+        """Say by how much the newest rows lack positives, if they plainly do."""
         buckets = sorted(self._counts[0].keys() | self._counts[1].keys(), reverse=True)
         rows, positives = (np.cumsum([0, *map(own.__getitem__, buckets)]) for own in self._counts)
         half = int(np.searchsorted(rows, rows[-1] / 2))
         if half == 0 or rows[half] == rows[-1]:
-            return
-        which = "newest" if timed else "last"
+            return ""
         usual = (positives[-1] - positives[half]) / (rows[-1] - rows[half])
         for end in np.searchsorted(rows, np.multiply(_NEWEST_SHARES, rows[-1])):
             expected = usual * rows[end]
             noise = math.sqrt(expected * (1 + rows[end] / (rows[-1] - rows[half])))
             if positives[end] < min(_FAR_FEWER * expected, expected - _CERTAIN * noise):
-                warnings.warn(
-                    f"The {which} {rows[end] / rows[-1]:.0%} of the rows have "
-                    f"{positives[end] / expected:.0%} as many positives as older rows do. If their "
-                    "labels have yet to come, AP and precision read too low: give "
-                    f"`maturity=`{'' if timed else ' and `time=`'} to leave young rows out.",
-                    stacklevel=2,
+                return (
+                    f"The newest {rows[end] / rows[-1]:.0%} of the rows have "
+                    f"{positives[end] / expected:.0%} as many positives as older rows do."
                 )
-                return
+        return ""
 
     def _widen(self, least: float) -> None:
         if least > self._width:

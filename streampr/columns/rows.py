@@ -1,5 +1,6 @@
 """The one way from a piece of a log to checked rows."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Literal
@@ -10,7 +11,7 @@ import pyarrow as pa
 from streampr.accumulators.base import Traits
 from streampr.columns.ids import unit_buckets
 from streampr.columns.keys import Grouping, refuse_timeless
-from streampr.columns.labels import LabelReader, remark_on_labels
+from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lateness import Lateness
 from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.times import instants, is_missing
@@ -55,7 +56,8 @@ class RowReader:
         self._totals = Totals()
         """Of the first column of scores."""
         self._only_zeros_and_ones = True
-        self._given = 0
+        self.has_met_positives = False
+        """Whether earlier logs have shown that the positive label is spelt rightly."""
 
     def read(self, piece: Piece) -> Checked:
         if ALL_SCORES in piece.columns:
@@ -86,29 +88,51 @@ class RowReader:
         if self._lateness and other._lateness:
             self._lateness.merge(other._lateness)
 
-    def remark(self, score_was_guessed: bool) -> None:
+    def refuse_only_positives(self, unlabelled: int | None) -> None:
+        """Raise if rows were skipped for lack of a label, and all labels are positive.
+
+        A join says how many rows were `unlabelled`.
+        """
+        rule, totals, labels = self._traits.rule, self._totals, set(self._labels.seen.values())
+        if unlabelled is None:
+            unlabelled = totals.skipped * (rule.ignore_label not in labels)
+        has_others = totals.negative_rows or labels - {rule.positive, rule.ignore_label}
+        if unlabelled and totals.positive_rows and not has_others and not self._traits.classes:
+            raise InputError(
+                f"Every label is positive, and {unlabelled:,} rows were skipped. Without "
+                "negatives, any model would seem perfect.",
+                'If a row without a label is a negative, give `unlabelled="negative"`. To count '
+                'the labelled rows alone, give `unlabelled="skip"`.',
+            )
+
+    def verify(self, score_was_guessed: bool, unlabelled_are_negative: bool) -> None:
         """Refuse, or point out, what only the whole log shows to be a mistake."""
         if score_was_guessed and self._only_zeros_and_ones and any(self._totals[:2]):
             raise InputError(
                 f"Column {shown(self.columns['score'])} holds only 0 and 1, like hard predictions.",
                 "Name the column of scores with `score=`, even if it is this one.",
             )
-        if self._lateness:
-            self._lateness.remark("time" in self.columns)
-        if not self._is_multiclass:
-            remark_on_labels(self._labels.seen, self._traits.rule, self._totals)
+        if self._lateness and (shortfall := self._lateness.shortfall()):
+            if unlabelled_are_negative:
+                raise InputError(
+                    f"{shortfall} They seem too young for their labels to have come, and would "
+                    "count as negatives.",
+                    "Leave the young rows out, as with `maturity=30d`. If all labels have come, "
+                    "give `maturity=0`.",
+                )
+            remedy = "If their labels have yet to come, give `maturity=` to leave young rows out."
+            warnings.warn(f"{shortfall} {remedy}", stacklevel=2)
+        if not self._is_multiclass and not self.has_met_positives:
+            verify_pos_label(self._labels.seen, self._traits.rule)
 
     def _note_times(self, lateness: Lateness, piece: Piece, batch: Batch) -> None:
-        """Count a sample of the rows by their times or, if they have none, by their order."""
+        """Count a sample of the rows by their times."""
         rows = np.arange(piece.rows) if batch.kept is None else batch.kept
         for positive, own in ((False, rows), (True, rows[batch.positive])):
             step = len(own) // _SAMPLE_ROWS + 1
             sample = own[step // 2 :: step]
-            if "time" in self.columns and len(sample):
+            if len(sample):
                 lateness.add(instants(piece.take(sample), "time"), step, positive)
-            elif len(sample):
-                lateness.add(np.add(sample, self._given, dtype=np.float64), step, positive)
-        self._given += piece.rows
 
     def _batches(self, piece: Piece) -> list[Batch]:
         # Scores come first, as they best show the decimal mark.

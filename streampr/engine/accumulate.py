@@ -17,6 +17,7 @@ from streampr.engine.budget import Budget, Overflow
 from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
 from streampr.inputs.batch import Checked
+from streampr.inputs.errors import InputError
 from streampr.sources.pieces import Piece
 
 _UNLIMITED = Budget(math.inf)
@@ -47,7 +48,7 @@ def accumulate(
         first, curves = None, overflow.curves
     if first is None:  # Out here, since the exception holds on to all that was counted.
         first = scan.run(_Accumulate(reader, budget.binned(empty, curves), _UNLIMITED))
-    first.reader.remark(scan.score_was_guessed)
+    scan.verify(first.reader)
     if not first.positives_only:
         protocol.settle(first.pr)
         return first.pr
@@ -60,10 +61,10 @@ def accumulate(
     del first
     pr: Accumulator = scan.run(second).counter.result()
     if protocol.totals(pr)[:3] != counts:
-        message = (
-            "The log changed between the two passes, so AP may be exact only within its bounds."
-        )
-        warnings.warn(message, stacklevel=2)
+        cause = "The log changed between the two passes over it"
+        if protocol.totals(pr).has_amounts:  # Which are those of the first pass.
+            raise InputError(f"{cause}.", "Replay a copy of it, or give more `memory=`.")
+        warnings.warn(f"{cause}, so AP may be exact only within its bounds.", stacklevel=2)
     return pr
 
 

@@ -42,6 +42,13 @@ class Fingerprints(NamedTuple):
             prints[:, slice(None) if own is ids else rows] = found
         return Fingerprints(*prints)
 
+    def followed_by(self, other: "Fingerprints") -> "Fingerprints":
+        """Return the fingerprints of ids of two parts."""
+        high, low = (
+            _mixed(_mixed(self.high + np.uint64(lane), lane) + self.low, lane) for lane in (0, 1)
+        )
+        return Fingerprints(_mixed(high + other.high, 0), _mixed((low ^ other.high) + other.low, 1))
+
     def take(self, rows: Indices | Bools) -> "Fingerprints":
         return Fingerprints(self.high[rows], self.low[rows])
 

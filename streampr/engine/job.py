@@ -65,9 +65,12 @@ class Selection:
         findings: Findings,
         progress: Progress | None = None,
     ) -> Iterator[Piece]:
-        may_match = self.filter.may_match if self.filter else None
+        by_position = isinstance(self.labels, Lookup) and not self.labels.id
+        may_match = self.filter.may_match if self.filter and not by_position else None
         demand = Demand(self.wanted(columns), may_match=may_match, ends_suffice=self.ends_suffice)
         pieces = read_pieces(partitions, demand, findings.filled, progress)
+        if by_position:
+            pieces = findings.join.numbered(pieces)
         if self.filter:
             pieces = self._filtered(pieces, findings)
         if isinstance(labels := self.labels, Lookup):

@@ -19,7 +19,7 @@ from streampr.columns.keys import keys_in
 from streampr.columns.labels import label_column
 from streampr.columns.rows import by_role
 from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, Share, Table
-from streampr.engine.labels import LabelLog, Labels, identified
+from streampr.engine.labels import LabelLog, Labels, id_at, identified, numbered
 from streampr.engine.query import Query
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError, shown
@@ -37,6 +37,14 @@ class JoinCounts:
     """For each share, which labels have met a prediction, and how many were repeats."""
     example: object = None
     """The id of a prediction."""
+    positions: int = 0
+    """In a join by position, the number of predictions before any filter."""
+
+    def numbered(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        self.positions = 0
+        for piece in numbered(pieces):
+            self.positions += piece.rows
+            yield piece
 
     def merge(self, other: "JoinCounts") -> None:
         self.rows += other.rows
@@ -58,7 +66,8 @@ class JoinCounts:
 class Lookup:
     """Gives labels to the predictions of one share of the ids."""
 
-    id: str
+    id: Wanted
+    """The columns of the predictions' ids. Without any, a row's id is its position."""
     labels: Labels
     name: str
     """That of the column of labels."""
@@ -70,12 +79,14 @@ class Lookup:
     @property
     def why_in_order(self) -> str:
         """Why one process has to see all the predictions, if it has to."""
+        if not self.id:
+            return "the rows are joined by their positions"
         if len(self.repeats):
             return "ids repeat, and the first prediction of each has to be found"
         return "the ids do not fit in its memory at once" * (self.labels.share.parts > 1)
 
     def wanted(self, columns: Wanted) -> Wanted:
-        return {role: name for role, name in columns.items() if role != "label"} | {"id": self.id}
+        return {role: name for role, name in columns.items() if role != "label"} | dict(self.id)
 
     def joined(
         self, pieces: Iterable[Piece], keep_unlabelled: bool, counts: JoinCounts
@@ -94,7 +105,7 @@ class Lookup:
             counts.rows.update(matched=matched, unlabelled=distinct - matched)
             counts.rows.update(repeated_predictions=piece.rows - distinct)
             if counts.example is None and piece.rows:
-                counts.example = piece.columns["id"][0].as_py()
+                counts.example = id_at(piece, 0)
 
             (kept,) = np.nonzero(new if keep_unlabelled else new & known)
             columns = {"label": label_column(codes[kept], self.texts)}
@@ -181,7 +192,7 @@ class Join:
         self, query: Query, labels: Sequence[Partition], as_of: float, memory: float
     ) -> None:
         self._id, their_id = query.id_columns
-        columns: dict[str, str | None] = {"id": their_id}
+        columns = dict(their_id)
         columns |= by_role("label", query.label) if query.positives is None else {}
         columns |= {} if query.label_time is None else by_role("label_time", query.label_time)
         self._log = LabelLog(labels, columns, as_of, query.zone)
@@ -195,10 +206,11 @@ class Join:
             yield self._only
             return
         log, shares = self._log, [Share()]
-        identity = {"id": self._id} | {r: n for r, n in columns.items() if r.startswith("group")}
+        identity = dict(self._id) | {r: n for r, n in columns.items() if r.startswith("group")}
         while shares:
             share = shares.pop(0)
-            found = run(Repeats(identity, share, self._limit))
+            found = Repeats(identity, share, self._limit)
+            found = run(found) if self._id else found
             repeats, labels = found.result(), log.load(found.collector.share, self._limit)
             shares += share.rest(labels.share)
             name = log.columns.get("label") or "label"
@@ -207,6 +219,12 @@ class Join:
             yield lookup
 
     def remark(self, counts: JoinCounts, filtered: bool) -> None:
+        if not self._id and counts.positions != self._log.rows:
+            raise InputError(
+                f"There are {counts.positions:,} predictions and {self._log.rows:,} labels, so "
+                "their positions cannot join them.",
+                "Check that both logs are whole and that both have a header, or join with `id=`.",
+            )
         found, label = counts.summary(), self._log.example
         if filtered:  # The labels of the rows that were filtered out meet nothing.
             found["unmatched_labels"] = 0

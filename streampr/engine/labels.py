@@ -1,9 +1,10 @@
 """A log of labels as a table by id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import tzinfo
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -27,17 +28,36 @@ _LOCATED_LABELS = 30
 
 def identified(piece: Piece) -> tuple[Piece, Fingerprints]:
     """Return the rows that have an id, and their fingerprints. The others must be skippable."""
-    ids = ids_in(piece.columns["id"])
-    if ids.null_count:
-        if piece.request.log.missing != "skip":
+    parts = {role: ids_in(column) for role, column in _id_columns(piece).items()}
+    known = np.ones(piece.rows, bool)
+    for role, ids in parts.items():
+        if ids.null_count and piece.request.log.missing != "skip":
             row = pc.index(ids.is_null(), True).as_py()
-            value, remedy = (
-                piece.columns["id"][row].as_py(),
-                'Leave such rows out with `missing="skip"`.',
+            remedy = 'Leave such rows out with `missing="skip"`.'
+            raise piece.located(
+                RowError(role, row, piece.columns[role][row].as_py(), NO_ID, remedy)
             )
-            raise piece.located(RowError("id", row, value, NO_ID, remedy))
-        piece, ids = piece.take(np.flatnonzero(mask(ids.is_valid()))), ids.drop_null()
-    return piece, Fingerprints.of(ids)
+        known &= mask(ids.is_valid()) if ids.null_count else True
+    kept = (ids if known.all() else ids.filter(known) for ids in parts.values())
+    prints = reduce(Fingerprints.followed_by, map(Fingerprints.of, kept))
+    return piece if known.all() else piece.take(np.flatnonzero(known)), prints
+
+
+def id_at(piece: Piece, row: int) -> object:
+    first, *more = (column[row].as_py() for column in _id_columns(piece).values())
+    return (first, *more) if more else first
+
+
+def numbered(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Yield the pieces of a whole log, with each row's position as its id."""
+    start = 0
+    for piece in pieces:
+        positions = pa.array(np.arange(start, start := start + piece.rows))
+        yield replace(piece, columns=piece.columns | {"id[0]": positions})
+
+
+def _id_columns(piece: Piece) -> dict[str, pa.Array]:
+    return {role: piece.columns[role] for role in sorted(piece.columns) if role.startswith("id[")}
 
 
 class Labels(NamedTuple):
@@ -62,7 +82,8 @@ class _Rows(NamedTuple):
 class LabelLog:
     """Reads the labels once for each share of the ids, on this machine.
 
-    Without the role "label" among its columns, every row is a positive.
+    Without the role "label" among its columns, every row is a positive. Without an id, the rows
+    are numbered.
     """
 
     def __init__(
@@ -75,6 +96,7 @@ class LabelLog:
         """Where the first few of those first stand."""
         self.example: object = None
         """An id that has a label."""
+        self.rows = 0
         self._partitions, self._as_of, self._zone = partitions, as_of, zone
         self._is_timed = "label_time" in columns
         self._codes: dict[object, int] = {}
@@ -115,7 +137,9 @@ class LabelLog:
         odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         if not self._was_read and "label" not in self.columns:
             self._refuse_negatives()
-        for given in read_pieces(self._partitions, Demand(self.columns), filled):
+        pieces, self.rows = read_pieces(self._partitions, Demand(self.columns), filled), 0
+        for given in pieces if "id[0]" in self.columns else numbered(pieces):
+            self.rows += given.rows
             piece, prints = identified(given)
             self.columns = {role: piece.names[role] for role in self.columns}
             codes, times = np.zeros(piece.rows, np.int32), np.zeros(piece.rows)
@@ -131,7 +155,7 @@ class LabelLog:
                     odd_times[column] += piece.request.odd_times.pop(column)
             (rows,) = np.nonzero(codes >= 0)
             if len(rows) and self.example is None:
-                self.example = piece.columns["id"][rows[0]].as_py()
+                self.example = id_at(piece, rows[0])
             yield _Rows(piece.take(rows), prints.take(rows), codes[rows], times[rows])
         if not self._was_read:
             self._was_read = True
@@ -175,7 +199,7 @@ class LabelLog:
                     times[row] == latest[place]
                     and earlier.setdefault(place, codes[row]) != codes[row]
                 ):
-                    id, label = (piece.columns[role][row].as_py() for role in ("id", "label"))
+                    id, label = id_at(piece, row), piece.columns["label"][row].as_py()
                     other = shown(self.texts[earlier[place]])
                     fault = f"conflicts with the label {other} of id {shown(id)}"
                     raise piece.located(RowError("label", row, label, fault, f"{remedy}."))
@@ -183,18 +207,22 @@ class LabelLog:
 
 @dataclass(frozen=True)
 class OwnLabels:
-    """Labels that stand beside their scores, with the times at which they came."""
+    """Labels that stand beside their scores, perhaps with the times at which they came."""
 
-    column: str
+    column: str | None
     as_of: float
     zone: tzinfo
 
     def wanted(self, columns: Wanted) -> Wanted:
-        return {**columns, "label_time": self.column}
+        return columns if self.column is None else {**columns, "label_time": self.column}
 
     def labelled(self, piece: Piece, keep_unlabelled: bool) -> Piece:
         """Return the piece without the labels that had not come."""
-        arrivals = label_times(piece, self.zone)
+        if "label" not in piece.columns and self.column is None:
+            return piece
+        arrivals = (
+            np.full(piece.rows, np.nan) if self.column is None else label_times(piece, self.zone)
+        )
         if not keep_unlabelled:
             (known,) = np.nonzero(~(arrivals > self.as_of))
             return replace(piece, skipped=piece.skipped + piece.rows - len(known)).take(known)
@@ -202,8 +230,6 @@ class OwnLabels:
             values, codes = coded(piece.columns["label"], "label")
         absent = np.array([is_no_label(value, piece.request.log) for value in values], bool)
         codes = np.where(absent.take(codes) | (arrivals > self.as_of), len(values), codes)
-        columns = {
-            "label": label_column(codes, list(map(str, values))),
-            "arrival": pa.array(arrivals),
-        }
+        columns = {"label": label_column(codes, list(map(str, values)))}
+        columns |= {} if self.column is None else {"arrival": pa.array(arrivals)}
         return replace(piece, columns=piece.columns | columns)

@@ -1,5 +1,6 @@
 """What to read from a log, and with what resources."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import tzinfo
@@ -40,8 +41,9 @@ class Query:
     class_scores: ClassScores | None = None
     multilabel: bool = False
     labels: object = None
-    id: Name | tuple[str | int, str | int] = None
-    unlabelled: str = "skip"
+    id: Name | Sequence[str | int] = None
+    by_position: bool = False
+    unlabelled: str | None = None
     positives: object = None
     label_time: Name = None
     maturity: object = None
@@ -62,6 +64,7 @@ class Query:
 
     def __post_init__(self) -> None:
         _ = self.grouping, self.condition, self.moments, self.waiting, self.now, self.bytes
+        as_unlabelled(self.unlabelled or "skip")
         if self.threads is not None:
             as_count(self.threads, "number of threads", 1, threads.MAX_THREADS)
         for wrong, cause, remedy in self._faults():
@@ -72,20 +75,29 @@ class Query:
         timeless, name_it = self.time is None, "Name their column with `time=`."
         yield timeless and self.every, "Periods are made of the rows' times.", name_it
         yield timeless and self.moments, "A start and an end apply to the rows' times.", name_it
-        yield timeless and self.waiting, "A row's age is counted from its time.", name_it
+        yield (
+            timeless and self.maturity is not None,
+            "A row's age is counted from its time.",
+            name_it,
+        )
         if timeless and self.label_time is None:
             yield self.now is not None, "A day can be replayed only from the rows' times.", name_it
             yield self.timezone and not self.where, "A time zone applies to times.", name_it
 
         logs = [log for log in (self.labels, self.positives) if log is not None]
-        negative = as_unlabelled(self.unlabelled) == "negative" and self.label_time is None
         yield len(logs) > 1, "There are two logs of labels.", "Give `labels=` or `positives=`."
         yield (
-            bool(logs) != (self.id is not None) or (negative and not logs),
+            bool(logs) != (self.id is not None or self.by_position),
             "A join takes a log of labels, and a column that both have.",
             "Give both `positives=` and `id=`."
             if self.labels is None and logs
-            else "Give both `labels=` and `id=`.",
+            else "Give both `labels=` and `id=`. If the rows are in one order, `by_position=True` "
+            "takes the place of an id.",
+        )
+        yield (
+            self.by_position and (self.id is not None or self.positives is not None),
+            "A join by position takes a label for every row, and no id.",
+            "Give `labels=` with either `by_position=True` or `id=`.",
         )
         yield (
             self.positives is not None and (self.label, self.class_scores) != (None, None),
@@ -99,7 +111,12 @@ class Query:
         )
         yield (
             (self.multilabel or self.label_columns)
-            and (self.class_scores is None or logs or self.label_time is not None),
+            and (
+                self.class_scores is None
+                or logs
+                or self.label_time is not None
+                or self.unlabelled_are_negative
+            ),
             "Rows with several labels need a score for each, and take no late labels.",
             "Give `class_scores=`, and keep the labels in the same log.",
         )
@@ -111,10 +128,15 @@ class Query:
         return list(map(str, cast(Any, self.label))) if several else []
 
     @property
-    def id_columns(self) -> tuple[str, str]:
-        """The id's name in the predictions, and in the labels."""
-        names = self.id if isinstance(self.id, tuple | list) else str(self.id).split("=", 1)
-        return str(names[0]), str(names[-1])
+    def id_columns(self) -> tuple[Wanted, Wanted]:
+        """The columns of the id in the predictions, and in the labels. By position, none."""
+        given = self.id.split(",") if isinstance(self.id, str) else self.id
+        items = [] if given is None else [given] if isinstance(given, int) else given
+        pairs = [str(item).split("=", 1) for item in items]
+        ours, theirs = (
+            {f"id[{at}]": pair[side] for at, pair in enumerate(pairs)} for side in (0, -1)
+        )
+        return ours, theirs
 
     @cached_property
     def grouping(self) -> Grouping | None:
@@ -144,7 +166,8 @@ class Query:
     @cached_property
     def waiting(self) -> float:
         """The maturity in seconds, or 0."""
-        return 0.0 if self.maturity is None else as_duration(self.maturity, "maturity")
+        is_zero = re.fullmatch(r"[0.:]+ *[a-z]*", str(self.maturity))
+        return 0.0 if self.maturity is None or is_zero else as_duration(self.maturity, "maturity")
 
     @cached_property
     def now(self) -> Moment | None:

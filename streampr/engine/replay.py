@@ -34,8 +34,9 @@ def replay(
     multilabel: bool = False,
     lower_is_positive: bool = False,
     labels: object = None,
-    id: str | int | tuple[str | int, str | int] | None = None,
-    unlabelled: Literal["skip", "negative"] = "skip",
+    id: str | int | Sequence[str | int] | None = None,
+    by_position: bool = False,
+    unlabelled: Literal["skip", "negative"] | None = None,
     positives: object = None,
     label_time: str | int | None = None,
     maturity: object = None,
@@ -73,6 +74,7 @@ def replay(
         lower_is_positive: Whether a lower score means that a row is more likely positive.
         labels: A second source that holds the labels.
         id: The column that joins the two sources, or "A=B" if their names for it differ.
+        by_position: Whether the labels are in the order of the predictions, in place of an id.
         unlabelled: Whether a prediction that has no label there is skipped, or is a negative.
         positives: In place of `labels`, a source that lists the ids of the positives alone.
         label_time: The column that says when each label came, in the log that holds the labels.
@@ -108,6 +110,7 @@ def replayed(
         require_fit(query, into)
     with scanning(query, ordered=into is not None and protocol.traits(into).ordered) as scan:
         empty, reader, guessed = shape_of(scan, into, template)
+        reader.has_met_positives = into is not None and protocol.totals(into).positive_rows > 0
         pr = accumulate(scan, reader, empty, query.bytes if into is None else math.inf, needs)
     if into is not None:
         protocol.absorb(into, pr)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from streampr import threads
 from streampr.columns.numeric_times import refuse_disguised_dates
-from streampr.columns.rows import by_role
+from streampr.columns.rows import RowReader, by_role
 from streampr.engine.calendar import Calendar
 from streampr.engine.dask import DaskExecutor
 from streampr.engine.filters import Filter, as_seconds, time_text
@@ -66,7 +66,7 @@ class Scan:
         self.query = query
         self._counts: dict[str, Any] = {}
         self._score: str | None = None
-        self.score_was_guessed = False
+        self._score_was_guessed = False
         self._stack = stack
         self._partitions = find_partitions(query.source)
         self._executor = None if ordered else _executor_for(self._partitions, query.client)
@@ -117,7 +117,7 @@ class Scan:
         head = next(pieces, None)
         if not self._executor:
             self._begun = chain([head] if head else [], pieces), findings
-        self.score_was_guessed = columns.get("score", "") is None
+        self._score_was_guessed = columns.get("score", "") is None
         columns = {role: head.names[role] for role in columns} if head else columns
         self._score = columns.get("score")
         return columns, head
@@ -138,6 +138,13 @@ class Scan:
             self._has_remarked = True
             self._remark(findings)
         return reducer
+
+    def verify(self, reader: RowReader) -> None:
+        """After a pass, refuse what only the whole log shows to be a mistake."""
+        unlabelled = self._counts.get("join", {}).get("unlabelled")
+        if self.query.unlabelled is None:
+            reader.refuse_only_positives(unlabelled)
+        reader.verify(self._score_was_guessed, self.query.unlabelled_are_negative)
 
     def _latest(self, labels: Sequence[Partition], of_labels: bool) -> tuple[float, float]:
         """Return the latest time of a row, and the latest of a row or, if asked, of a label."""
@@ -218,8 +225,9 @@ class Scan:
             labels = self._join.lookups(
                 columns, lambda ids: self._run(ids, Selection(every_age))[0]
             )
-        elif query.label_time is not None:
-            labels = [OwnLabels(str(query.label_time), self.as_of, query.zone)]
+        elif query.label_time is not None or query.unlabelled_are_negative:
+            column = None if query.label_time is None else str(query.label_time)
+            labels = [OwnLabels(column, self.as_of, query.zone)]
         keep = unsettled or query.unlabelled_are_negative
         return (Selection(every_age if unsettled else self._filter, each, keep) for each in labels)
 
@@ -241,7 +249,7 @@ class Scan:
         if self._filter and findings.filled and not findings.passed:
             words = "is mature" if findings.immature else "passes the filter"
             warnings.warn(f"No row of the log {words}.", stacklevel=2)
-        if self.query.waiting:
+        if self.query.maturity is not None:
             self._counts["immature"] = findings.immature
         if self._join:
             self._counts["join"] = findings.join.summary()

@@ -77,9 +77,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 
 def with_groups(query: Query, member: Accumulator, columns: Wanted, kind: Lists = None) -> Shape:
     empty = protocol.grouped(member, query.grouping.names) if query.grouping else member
-    # A log's order says when its rows came only in one process, and is a guide only with a join.
-    in_order = query.id is not None and query.client is None
-    late = not query.waiting and (query.time is not None or in_order)
+    late = query.maturity is None and query.time is not None
     return Shape(empty, RowReader(columns, protocol.traits(empty), query.grouping, kind, late))
 
 

@@ -119,7 +119,7 @@ def test_a_uuid_matches_its_text_and_a_rounded_float_is_refused():
     )
     labels = pa.table({"id": list(map(str, ids)), "label": [1, 0]})
     assert replay(scores, labels=labels, id="id").curve().average_precision == 0.5
-    with pytest.raises(InputError, match="float too large"):
+    with pytest.raises(InputError, match="has lost digits"):
         replay(pa.table({"id": [2.0**60], "score": [0.5]}), labels=labels, id="id")
 
 
@@ -145,3 +145,50 @@ def test_a_join_past_its_memory_takes_the_ids_in_shares(cli, rows, spelt, monkey
     assert (
         max(len(labels.table) for labels in loads[1:]) * 20 <= 30_000 / 4 < len(loads[0].table) * 20
     )
+
+
+@pytest.mark.parametrize("id", ["q=query,doc", ["q=query", "doc"], ("q=query", "doc")])
+@pytest.mark.parametrize("memory", ["1GB", "200kB"])
+def test_an_id_may_have_several_columns(id, memory):
+    rng = np.random.default_rng(0)
+    q, doc = np.divmod(np.arange(3600), 60)  # (1, 11) and (11, 1) are both there.
+    log = pd.DataFrame({"q": q, "doc": doc, "score": rng.random(3600), "y": rng.random(3600) < 0.3})
+    labels = pd.DataFrame({"query": q.astype(str), "doc": doc * 1.0, "label": log.y})[::-1]
+    curve = replay(log, labels=labels, id=id, memory=memory).curve()
+    assert curve.average_precision == pytest.approx(average_precision_score(log.y, log.score))
+
+
+@pytest.mark.parametrize("memory", ["1GB", "200kB"])
+def test_labels_join_by_position_through_filters_and_files(frame, folder, small_pieces, memory):
+    rows = frame[frame.label != 9].sort_values("weight")
+    rows[["score", "weight"]].to_parquet("scores.parquet", row_group_size=900)
+    rows[["label"]][:5000].to_csv("labels-0.csv", index=False)
+    rows[["label"]][5000:].to_csv("labels-1.csv", index=False)
+    options = {"by_position": True, "where": "weight >= 1", "memory": memory}
+    kept, pr = rows[rows.weight >= 1], replay("scores.parquet", labels="labels-*", **options)
+    assert pr.curve().average_precision == pytest.approx(
+        average_precision_score(kept.label, kept.score)
+    )
+    with pytest.raises(InputError, match=f"{len(rows):,} predictions and 5,000 labels"):
+        replay("scores.parquet", labels="labels-0.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("written", "id"),
+    [
+        ("1e+05", 100_000),
+        ("1.2e+07", 12_000_000),
+        ("1.2345678E7", 12_345_678),
+        ("1.230000000000000000e+02", 123),
+        ("1e05", "1e05"),
+    ],
+)
+def test_an_id_with_an_exponent_meets_its_number(written, id):
+    scores = {"id": [str(id), "7"], "score": [0.9, 0.1]}
+    assert replay(scores, positives={"id": [written]}, id="id").curve().average_precision == 1
+
+
+@pytest.mark.parametrize("written", ["1.23457E+11", "1.2E+13", "1.23457e+06"])
+def test_an_id_that_was_rounded_is_refused(written):
+    with pytest.raises(InputError, match="has lost digits"):
+        replay({"id": [7], "score": [0.9]}, positives={"id": ["7", written]}, id="id")

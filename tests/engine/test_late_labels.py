@@ -33,13 +33,12 @@ def test_every_command_leaves_out_and_counts_immature_rows(cli, rows, command):
         assert result.json["average_precision"] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("flags", [[], ["--time", "time"], ["--time", "time", "--since", "14d"]])
-def test_without_a_maturity_young_rows_are_warned_of(cli, rows, flags):
+@pytest.mark.parametrize("flags", [["--time", "time"], ["--time", "time", "--since", "14d"]])
+def test_without_a_maturity_young_rows_are_refused(cli, rows, flags):
     result = cli("eval", *JOIN, *flags, "--pos-label", "fraud", "--json")
-    assert "give --maturity" in result.err
-    assert flags or result.json["positives"] == rows.known.sum()
+    assert (result.status, "give --maturity 0" in result.err) == (2, True)
     rows[rows.label == 1].to_csv("positives")
-    assert "Warning" not in cli("eval", *JOIN, *flags).err
+    assert cli("eval", *JOIN, *flags).status == 0
 
 
 @pytest.mark.parametrize("joined", [False, True])

@@ -110,7 +110,7 @@ def diagnosed(
         empty = HistogramPR(**rule.settings)
         _, reader, _ = with_groups(replace(query, by=None), empty, columns)
         census = scan.run(Census(reader, empty, by, depth, query.bytes))
-        census.reader.remark(scan.score_was_guessed)
+        scan.verify(census.reader)
         curve = single_curve(census.pr, negative_rate)
         strata = _strata(census, curve, negative_rate or 1.0)
         with np.errstate(all="ignore"):
