@@ -13,10 +13,10 @@ from pyarrow import ArrowException, fs
 from wcmatch import glob
 
 from streampr.inputs.errors import InputError, listed
-from streampr.sources import delta
 from streampr.sources.files import STDIN, File, is_remote, unreadable
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
+from streampr.sources.tables import delta
 from streampr.state import stamp
 from streampr.storage import is_uri, locate, shown_name
 
