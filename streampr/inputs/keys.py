@@ -150,7 +150,9 @@ def parts_of(key: Key) -> tuple[Key, ...]:
 
 
 def in_order(key: Key) -> tuple[Any, ...]:
-    """Return what sorts keys of any mix of types, with None last."""
+    """Return what sorts keys of any mix of types, with None last. "08" sorts as a number."""
+    if isinstance(key, str) and re.fullmatch(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?", key):
+        return ("0", float(key), key)
     if isinstance(key, tuple):
         return ("tuple", tuple(map(in_order, key)))
     if isinstance(key, datetime):
