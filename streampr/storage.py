@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
-from streampr.inputs.errors import CREDENTIALS, InputError, redacted
+from streampr.inputs.errors import CREDENTIALS, InputError, reason_of, redacted
 
 Name = str | os.PathLike[str]
 # A question mark starts the options if a setting follows it. Any other belongs to a glob.
-_URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)(.*?)(\?\w+=.*)?", re.DOTALL)
+_URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)(.*?)(\?\w[\w.%-]*=.*)?", re.DOTALL)
 
 
 def is_uri(name: Name) -> bool:
@@ -24,9 +24,8 @@ def is_uri(name: Name) -> bool:
 
 
 def shown_name(name: Name) -> str:
-    """Return what messages and reports call a file. A URI loses its secrets and its options."""
-    parts = _URI.fullmatch(redacted(os.fspath(name)))
-    return parts[1] + parts[2] if parts else os.fspath(name)
+    """Return what messages and reports call a file. A URI loses its user part and its query."""
+    return redacted(os.fspath(name).replace(" ", "\0")).replace("\0", " ")  # No space ends it.
 
 
 def suffix_of(name: Name) -> str:
@@ -39,11 +38,14 @@ def locate(uri: Name) -> tuple[Any, str]:
 
     text = CREDENTIALS.sub(lambda m: f"{m[1]}:{quote(m[2], safe='%')}@", os.fspath(uri), count=1)
     parts: Any = _URI.fullmatch(text)
+    text = parts[1] + quote(parts[2], safe="/%:=") + (parts[3] or "")
     try:
-        path = quote(parts[2], safe="/%:=")
-        located: tuple[Any, str] = fs.FileSystem.from_uri(parts[1] + path + (parts[3] or ""))
-    except (ArrowException, OSError) as error:
-        raise InputError(f"{shown_name(uri)} cannot be opened: {_reason(error)}.") from None
+        located: tuple[Any, str] = fs.FileSystem.from_uri(text)
+    except (ArrowException, OSError, ValueError, ImportError) as error:
+        reason = str(error).replace(text, shown_name(uri))
+        for _, value in parse_qsl((parts[3] or "")[1:]):  # Arrow quotes one that it cannot use.
+            reason = reason.replace(f"'{value}'", "that value")
+        raise InputError(f"{shown_name(uri)} cannot be opened: {reason_of(reason)}.") from None
     return located
 
 
@@ -91,12 +93,8 @@ def _named(name: Name) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else _reason(error)
+        reason = os.strerror(error.errno) if error.errno else reason_of(error)
         raise OSError(error.errno, reason, shown_name(name)) from None
-
-
-def _reason(error: Exception) -> str:
-    return redacted(" ".join(str(error).split())).rstrip(".")
 
 
 @contextmanager

@@ -11,9 +11,14 @@ _JOINERS = frozenset(map(chr, [0xAD, *range(0x200C, 0x2010), *range(0xE0020, 0xE
 """Invisible, and part of words or emoji. Those that reorder a whole line are not among them."""
 _LONGEST_VALUE = 80
 _LONGEST_LIST = 30
-CREDENTIALS = re.compile(r"(?<=://)([^/:@\s]*):(?!\d+/)(\S*?)@(?=[^/@\s]*(?:[/\s'\"]|$))")
+CREDENTIALS = re.compile(
+    r"(?:(?<=s3://)|(?<=://)(?![^/:\s]*:\d+[/?]))([^/:?\s]*):(\S*?)@(?=[^/@?\s]*(?:[/?\s'\"]|$))"
+)
 """The user and the password in a URI. A password may hold slashes, as those of S3 do."""
-_SECRET_OPTION = re.compile(r"([?&]\w*(?:sig|key|token|secret|password)\w*=)[^&\s]*", re.IGNORECASE)
+_USER = re.compile(r"(?<=://)[^/?\s]*@")
+_QUERY = re.compile(r"""\?(?![/.?*[\s'"]|$)\S*?(?=['".,:;)\]]*(?:\s|$))""")
+"""A question mark, and what follows it up to the punctuation of a sentence. One that is followed
+as no query is, such as that of `day=1?/`, belongs to a glob."""
 
 
 class InputError(ValueError):
@@ -94,12 +99,18 @@ def listed(values: Iterable[object]) -> str:
 
 
 def redacted(text: str) -> str:
-    """Return text without the secrets of any URI in it.
+    """Return text without the user part and the query of any URI in it, as either may be secret.
 
     >>> redacted("s3://key:se/cret@lake/day=1?region=x"), redacted("hdfs://host:9000/a@b")
-    ('s3://lake/day=1?region=x', 'hdfs://host:9000/a@b')
+    ('s3://lake/day=1', 'hdfs://host:9000/a@b')
     """
-    return _SECRET_OPTION.sub(r"\1***", CREDENTIALS.sub("", text)) if "://" in text else text
+    before, mark, rest = _USER.sub("", CREDENTIALS.sub("", text)).partition("://")
+    return before + mark + _QUERY.sub("", rest)
+
+
+def reason_of(error: object) -> str:
+    """Return another library's error as part of a sentence. It may name a URI without a scheme."""
+    return _QUERY.sub("", redacted(" ".join(str(error).split()))).rstrip(".")
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from streampr.inputs.errors import InputError, listed, redacted, shown
+from streampr.storage import shown_name
 
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
 _CHOICES = {
@@ -54,8 +55,13 @@ class Log:
     time_format: str | None = None
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
-        return redacted(f"Log({settings})")
+        def without_secrets(path: object) -> object:
+            if isinstance(path, list | tuple):
+                return list(map(without_secrets, path))
+            return shown_name(path) if isinstance(path, str) else path
+
+        settings = vars(self) | {"path": without_secrets(self.path)}
+        return redacted(f"Log({', '.join(f'{key}={value!r}' for key, value in settings.items())})")
 
     def __post_init__(self) -> None:
         if self.delimiter is not None:
