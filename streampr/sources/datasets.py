@@ -1,9 +1,10 @@
 """A Dataset of Parquet as its files, which are then read, skipped and shared as any are."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from streampr.sources.files import File
+from streampr.sources.files import File, unwrapped
 from streampr.sources.frames import is_a
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
@@ -31,9 +32,9 @@ def files_in(dataset: Any, log: Log) -> list[File]:
             Columns(constants, (), dataset.schema.names),
             partial(_row_groups, fragment),
         )
-        files.append(
-            File(info.path, info.path, log, store, info.size, columns=columns, row_groups=groups)
-        )
+        whole, path = unwrapped(store, info.path)
+        file = File(info.path, path, log, whole, info.size, modified=info.mtime_ns)
+        files.append(replace(file, columns=columns, row_groups=groups))
     return files
 
 

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from streampr.inputs.errors import InputError
 from streampr.sources.schema import ANY_INDEX, FieldPath
 
+Steps = tuple[Any, ...]
+"""The Arrow fields, and the `ANY_INDEX` of each list, that lead to a value."""
 _LISTS = (
     pa.ListType,
     pa.LargeListType,
@@ -23,20 +25,26 @@ _LISTS = (
 
 def paths_in(fields: Iterable[pa.Field]) -> Iterator[FieldPath]:
     """Yield the path to each single value in a schema or a struct."""
+    for steps in steps_in(fields):
+        yield tuple(step if isinstance(step, int) else step.name for step in steps)
+
+
+def steps_in(fields: Iterable[pa.Field]) -> Iterator[Steps]:
+    """Yield the same paths, with each field in place of its name."""
     for field in fields:
         if pandas_type(field).get("closed") and not pa.types.is_dictionary(field.type):
-            yield (field.name,)  # An interval is a value, and has two fields as well.
-        yield from _paths_below(field.type, (field.name,))
+            yield (field,)  # An interval is a value, and has two fields as well.
+        yield from _steps_below(field.type, (field,))
 
 
-def _paths_below(kind: pa.DataType, path: FieldPath) -> Iterator[FieldPath]:
+def _steps_below(kind: pa.DataType, steps: Steps) -> Iterator[Steps]:
     kind = getattr(kind, "storage_type", kind)
     if pa.types.is_struct(kind):
-        yield from (path + below for below in paths_in(kind))
+        yield from (steps + below for below in steps_in(kind))
     elif isinstance(kind, _LISTS) and not pa.types.is_map(kind):
-        yield from _paths_below(kind.value_type, (*path, ANY_INDEX))
+        yield from _steps_below(kind.value_type, (*steps, ANY_INDEX))
     else:
-        yield path
+        yield steps
 
 
 def pick(batch: pa.RecordBatch, path: FieldPath, is_time: bool = False) -> pa.Array:

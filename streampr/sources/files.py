@@ -1,5 +1,6 @@
 """One file of a log. Its format and its compression are told from its first bytes."""
 
+import hashlib
 import lzma
 import os
 import re
@@ -7,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -19,13 +20,13 @@ import pyarrow as pa
 from pyarrow import fs
 
 from streampr.inputs.arrays import Indices
-from streampr.inputs.errors import InputError, redacted
+from streampr.inputs.errors import InputError, reason_of
 from streampr.sources import arrow
 from streampr.sources.log import Log
 from streampr.sources.npz import read_npz
 from streampr.sources.parquet import read_parquet
 from streampr.sources.pieces import Columns, Demand, Piece, Request
-from streampr.sources.schema import Schema
+from streampr.sources.pruning import Probe, rules_out
 from streampr.sources.streams import Stream, uncompressed
 from streampr.sources.text import blocks
 from streampr.sources.text.delimited import read_delimited
@@ -35,6 +36,7 @@ from streampr.state import stamp
 STDIN = "-"
 _PARQUET = b"PAR1"
 _REMOTE_BUFFER = 1 << 23
+_READING_ERRORS = OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError
 _OTHER_FORMATS = {
     (b"\xd0\xcf\x11\xe0",): "an Excel workbook",
     (b"FEA1",): "in version 1 of Feather",
@@ -43,7 +45,7 @@ _OTHER_FORMATS = {
 _JSON_START = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(\[\s*)?\{\s*["}]')
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class File:
     """A `Partition`. A pipe has no `filesystem` and no `size`."""
 
@@ -55,9 +57,16 @@ class File:
     is_state: bool = False
     columns: Columns = field(default_factory=Columns)
     deleted: Indices | None = field(default=None, compare=False)
-    """The rows, counted from 1, that a Delta table has marked as deleted."""
+    """The rows, counted from 1, that its table has marked as deleted."""
     row_groups: Callable[[int], Iterable[int]] = range
     """Chooses among so many row groups of a Parquet file."""
+    modified: int | None = None
+    """In nanoseconds since 1970, as the listing gave it."""
+    table: str | None = None
+    """The root of the table that it belongs to, as a path in its file system."""
+
+    def __repr__(self) -> str:
+        return f"File({self.name!r})"  # A path may hold a secret.
 
     def open(self) -> AbstractContextManager[Any]:
         if self.filesystem is None:
@@ -65,16 +74,16 @@ class File:
                 nullcontext(sys.stdin.buffer) if self.path == STDIN else Path(self.path).open("rb")
             )
         opened: AbstractContextManager[Any]
-        if self.is_remote and self.size:  # Told the size, Arrow spares a request.
-            from pyarrow.dataset import IpcFileFormat
+        try:
+            if self.is_remote and self.size:  # Told the size, Arrow spares a request.
+                from pyarrow.dataset import IpcFileFormat
 
-            opened = (
-                IpcFileFormat()
-                .make_fragment(self.path, self.filesystem, file_size=self.size)
-                .open()
-            )
-        else:
-            opened = self.filesystem.open_input_file(self.path)
+                form = IpcFileFormat()
+                opened = form.make_fragment(self.path, self.filesystem, file_size=self.size).open()
+            else:
+                opened = self.filesystem.open_input_file(self.path)
+        except Exception as error:  # A file system of fsspec raises whatever its client does.
+            raise unreadable(self.name, error) from None
         return opened
 
     @property
@@ -88,21 +97,32 @@ class File:
     @property
     def identity(self) -> str:
         """What is the same for two names of one file."""
-        local = isinstance(self.filesystem, fs.LocalFileSystem)
+        local = self.filesystem is not None and not self.is_remote
         return os.path.realpath(self.path) if local else self.path
+
+    @property
+    def deletions(self) -> str | None:
+        """A digest of which rows its table has marked as deleted, if there are any."""
+        if self.deleted is None:
+            return None
+        return hashlib.sha256(self.deleted.astype("<i8").tobytes()).hexdigest()[:16]
 
     def read(self, demand: Demand) -> Iterator[Piece]:
         if self.deleted is not None:  # The statistics include those rows.
             demand = demand._replace(ends_suffice=False)
         request = Request(self.name, demand, self.log, self.columns, self)
+        if self._is_ruled_out(demand):
+            yield request.nothing()
+            return
         try:
-            for piece in [request.nothing()] if self._is_ruled_out(demand) else self._read(request):
-                if self.deleted is None:
-                    yield piece
-                else:
-                    numbers = np.arange(piece.rows) + (piece.numbers[0] if piece.rows else 0)
-                    yield piece.take(np.flatnonzero(~np.isin(numbers, self.deleted)))
-        except (OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError) as error:
+            with self.open() as opened:
+                for piece in self._read(opened, request):
+                    if self.deleted is None:
+                        yield piece
+                    else:
+                        numbers = np.arange(piece.rows) + (piece.numbers[0] if piece.rows else 0)
+                        yield piece.take(np.flatnonzero(~np.isin(numbers, self.deleted)))
+        except _READING_ERRORS as error:
             raise unreadable(self.name, error) from None
 
     def split(self, size: float) -> list["File"]:
@@ -121,26 +141,25 @@ class File:
         size = path.stat().st_size
         return replace(self, path=str(path), filesystem=fs.LocalFileSystem(), size=size)
 
-    def _is_ruled_out(self, demand: Demand) -> bool:
-        """Say whether the folders that the file was found in show that it has no row to give."""
-        if not demand.may_match or not self.columns.constants:
-            return False
-        keys = {
-            key: value
-            for key, value in self.columns.constants.items()
-            if key not in self.columns.above
-        }
-        schema = Schema([], list(keys))
-        wanted = {
-            r: name for r, name in demand.wanted.items() if name and schema.candidates(r, name)
-        }
-        request = Request(self.name, demand._replace(wanted=wanted), self.log, Columns(keys))
-        request.resolve([])
-        return request.rules_out({})
+    def constants_in_use(self, demand: Demand) -> list[str]:
+        """Return the constants that it has no column of its own for, from its header or footer."""
+        probe = Probe(self.name, demand, self.log, self.columns, self)
+        # A file that does not parse has no columns, and is an error only if its rows are needed.
+        with self.open() as opened, suppress(Probe.Done, InputError, *_READING_ERRORS):
+            next(self._read(opened, probe), None)
+        added = self.columns.added_to(probe.paths)
+        return [key for key in added if key in self.columns.constants]
 
-    def _read(self, request: Request) -> Iterator[Piece]:
+    def _is_ruled_out(self, demand: Demand) -> bool:
+        """Say whether its folders, or its table's partition, show that it has no row to give."""
+        columns = self.columns
+        return rules_out(demand, columns, columns.constants, self.log) and (
+            rules_out(demand, columns, columns.certain, self.log)
+            or rules_out(demand, columns, self.constants_in_use(demand), self.log)
+        )
+
+    def _read(self, opened: Any, request: Request) -> Iterator[Piece]:
         with ExitStack() as stack:
-            opened = stack.enter_context(self.open())
             parquet = partial(read_parquet, choose=self.row_groups, remote=self.is_remote)
             if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
                 yield from parquet(opened, request)
@@ -174,6 +193,16 @@ def is_remote(filesystem: Any) -> bool:
     return not re.fullmatch(r"local|py::fsspec\+(file|local|.*'file'.*)", filesystem.type_name)
 
 
+def unwrapped(given: Any, path: str) -> tuple[Any, str]:
+    """Return a file system of Arrow's, and the whole path as that lists it."""
+    if isinstance(given, fs.SubTreeFileSystem):  # A table's root may lie above the subtree.
+        return unwrapped(given.base_fs, given.base_path + path.lstrip("/"))
+    store = given if isinstance(given, fs.FileSystem) else fs.PyFileSystem(fs.FSSpecHandler(given))
+    if isinstance(handler := getattr(store, "handler", None), fs.FSSpecHandler):
+        return store, handler.fs._strip_protocol(path)
+    return store, Path(path).absolute().as_posix() if store.type_name == "local" else path
+
+
 def _share(index: int, count: int, groups: int) -> range:
     return range(groups * index // count, groups * (index + 1) // count)
 
@@ -182,8 +211,9 @@ def unreadable(name: str, error: Exception) -> InputError:
     """Return the error for a file that the system, a decompressor or a parser gave up on."""
     if isinstance(error, OSError) and error.errno:
         return InputError(f"{name} cannot be read: {os.strerror(error.errno)}.")
-    reason = redacted(" ".join(str(error).split())).rstrip(".")
-    if reason.startswith(("AWS Error", "When ", "google::", "Azure")):  # The store, not the file.
+    reason = reason_of(error)
+    is_stores = reason.startswith(("AWS Error", "When ", "google::", "Azure"))
+    if is_stores or not isinstance(error, _READING_ERRORS):
         return InputError(f"{name} cannot be read: {reason}.")
     return InputError(f"{name} cannot be read, and may be truncated or corrupt: {reason}.")
 

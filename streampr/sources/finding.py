@@ -3,20 +3,23 @@
 import logging
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from pyarrow import ArrowException, fs
+from pyarrow import fs
 from wcmatch import glob
 
 from streampr.inputs.errors import InputError, listed
-from streampr.sources.files import STDIN, File, is_remote, unreadable
+from streampr.sources.files import STDIN, File, is_remote, unreadable, unwrapped
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
-from streampr.sources.tables import delta
+from streampr.sources.tables import iceberg
+from streampr.sources.tables.formats import FORMATS, ICEBERG, Format, Table
 from streampr.state import stamp
 from streampr.storage import is_uri, locate, shown_name
 
@@ -31,8 +34,8 @@ _NOT_A_LOG = re.compile(
 _GLOBBING = glob.GLOBSTAR | glob.FOLLOW | glob.NODIR
 _notes = logging.getLogger("streampr")
 
-Tables = dict[str, dict[str, delta.LiveFile] | None]
-"""The folders that have been looked at, with the live files of those that are Delta tables."""
+Tables = dict[tuple[str, str], Table | None]
+"""What each folder has turned out to be, by its path and the name of a format."""
 
 
 def find_files(path: str | os.PathLike[str], log: Log, tables: Tables) -> list[File]:
@@ -44,7 +47,9 @@ def find_files(path: str | os.PathLike[str], log: Log, tables: Tables) -> list[F
         raise InputError("The path of a log is empty.")
     try:
         return _Search(name, log, tables).files()
-    except (OSError, ArrowException, UnicodeError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # A file system of fsspec raises whatever its client does.
         raise unreadable(shown_name(name), error) from None
 
 
@@ -54,25 +59,15 @@ def _hive_keys(folder: str) -> dict[str, str | None]:
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
-def _unwrapped(given: Any, path: str) -> tuple[Any, str]:
-    """Return a file system of Arrow's, and the whole path as that lists it."""
-    if isinstance(given, fs.SubTreeFileSystem):  # A Delta table's log may lie above the subtree.
-        return _unwrapped(given.base_fs, given.base_path + path.lstrip("/"))
-    store = given if isinstance(given, fs.FileSystem) else fs.PyFileSystem(fs.FSSpecHandler(given))
-    if isinstance(handler := getattr(store, "handler", None), fs.FSSpecHandler):
-        return store, handler.fs._strip_protocol(path)
-    return store, Path(path).absolute().as_posix() if store.type_name == "local" else path
-
-
 class _Search:
     """A path in two parts: a `root` that is taken as it is, and the `pattern` below that."""
 
     def __init__(self, name: str, log: Log, tables: Tables) -> None:
         self.name, self.log, self.tables = shown_name(name), log, tables
-        self.delta_logs: set[str] | None = None
-        """Of an object store, the folders from the root down that have one, once it is listed."""
+        self.folders: set[str] | None = None
+        """Of an object store, those from the root down, once it is listed."""
         if log.filesystem is not None:
-            self.store, path = _unwrapped(log.filesystem, name)
+            self.store, path = unwrapped(log.filesystem, name)
         elif is_uri(name):
             self.store, path = locate(name)
         else:
@@ -83,45 +78,85 @@ class _Search:
         fixed = next((n for n in range(len(parts)) if self._is_pattern(parts[: n + 1])), len(parts))
         self.root = "/".join(parts[:fixed]) or "/" * path.startswith("/")
         self.pattern = parts[fixed:]
+        pattern = "/".join(self.pattern)
+        self.globs = [pattern, f"{pattern}/**"] if pattern else ["**"]
+        self.start = self._real(self.root).rstrip("/") + "/"
+        """What the real path of a file below the root starts with."""
 
     def files(self) -> list[File]:
         if not self.pattern:
             info = self.store.get_file_info(self.root)
             if info.type == fs.FileType.File:
-                table = self._table_of(info.path) if info.path.endswith(".parquet") else None
-                is_live = table is None or self._real(info.path) in table
-                return [self._file(info, self.name, table)] if is_live else []
+                return self._single(info)
             if info.type == fs.FileType.Unknown:
                 return [File(self.name, self.root, self.log)]
             if info.type == fs.FileType.NotFound:
                 raise InputError(f"{self.name} does not exist.")
         files: dict[str, File] = {}
+        tables: dict[str, tuple[Table, dict[str, Any]]] = {}
         others = []
         for below, info in sorted(self._listing().items()):
-            if (table := self._table_of(info.path)) is not None:
-                if self._real(info.path) in table:
-                    files[self._real(info.path)] = self._file(info, self._shown(info.path), table)
+            if table := self._table_of(path := self._real(info.path)):
+                tables.setdefault(table.root, (table, {}))[1][path] = info
             elif hidden := [part for part in below.split("/") if self._is_hidden(part)]:
                 others += [name for name in hidden if name[0] == "_" and _LIKE_A_LOG.match(name)]
-            elif _NOT_A_LOG.fullmatch(info.base_name):
+            elif _NOT_A_LOG.fullmatch(info.base_name) or path in files:  # Such as latest.csv.
                 others.append(info.base_name)
             else:
-                file = self._file(info, self._shown(info.path))
-                if files.setdefault(file.identity, file) is not file:  # A link such as latest.csv.
-                    others.append(info.base_name)
-        for root, table in self.tables.items():
-            is_whole = not self.pattern and f"{root}/".startswith(f"{self._real(self.root)}/")
-            if is_whole and (lost := sorted((table or {}).keys() - files.keys())):
-                raise InputError(
-                    f"{self._shown(lost[0])} belongs to a Delta table, and is missing."
-                )
+                files[path] = self._file(info, self._shown(info.path))
         logs = [file for file in files.values() if not file.is_state]
-        if not files:
+        logs += [file for table, infos in tables.values() for file in self._live(table, infos)]
+        if not files and not tables:
             raise InputError(f"{self.name} {'matches' if self.pattern else 'holds'} no log files.")
         others += [Path(file.path).name for file in files.values() if logs and file.is_state]
         if others:
             _notes.info("Not read as logs in %s: %s.", self.name, listed(dict.fromkeys(others)))
         return logs or list(files.values())
+
+    def _single(self, info: Any) -> list[File]:
+        """Return a file that is named, if it is live. Iceberg's metadata stands for its table."""
+        path = self._real(info.path)
+        root, _, name = path.rpartition(f"/{iceberg.METADATA}/")
+        if root and iceberg.VERSION.fullmatch(name):
+            version = ICEBERG._replace(read=partial(iceberg.snapshot, named=name))
+            if table := version.open(self.store, root, self._shown(root)):
+                return self._files_of(table, list(table.files), {})
+        table = self._table_of(path)
+        return (
+            [self._file(info, self.name, table, path)] if not table or path in table.files else []
+        )
+
+    def _live(self, table: Table, infos: dict[str, Any]) -> list[File]:
+        """Return the live files of a table that the path names, some of which have been listed."""
+        root = f"{table.root}/"
+        if root.startswith(self.start) and (not self.pattern or self._named([table.root])):
+            return self._files_of(table, list(table.files), infos)
+        if not all(path.startswith(root) for path in table.files):
+            raise InputError(
+                f"{self.name} is part of {table.name}, which keeps some of its files elsewhere.",
+                "Name the table's own folder, and choose rows with `where=`.",
+            )
+        paths = {*self._named(table.files), *(table.files.keys() & infos.keys())}
+        return self._files_of(table, list(paths), infos)
+
+    def _named(self, paths: Iterable[str]) -> list[str]:
+        """Return those of some real paths that the pattern matches."""
+        below = [path.removeprefix(self.start) for path in paths if path.startswith(self.start)]
+        return [self.start + path for path in glob.globfilter(below, self.globs, flags=_GLOBBING)]
+
+    def _files_of(self, table: Table, paths: list[str], infos: dict[str, Any]) -> list[File]:
+        files = []
+        for path in sorted(paths):
+            is_here = path in infos or not self.is_local or Path(path).is_absolute()
+            info = infos.get(path) or (is_here and self.store.get_file_info(path))
+            if not info or not info.is_file:
+                name, place = (
+                    self._shown(path) if is_here else path,
+                    "" if is_here else " from this store",
+                )
+                raise InputError(f"{name} belongs to {table.name}, and is missing{place}.")
+            files.append(self._file(info, self._shown(info.path), table, path))
+        return files
 
     def _is_pattern(self, parts: list[str]) -> bool:
         """Say whether the last part is a glob. A name that exists is itself, whatever it holds."""
@@ -134,54 +169,55 @@ class _Search:
 
     def _listing(self) -> dict[str, Any]:
         """Return the files that match, or lie in a folder that does, by path below the root."""
-        pattern, start = "/".join(self.pattern or ["**"]), self.root and self.root.rstrip("/") + "/"
-        patterns = [pattern, f"{pattern}/**"] if self.pattern else [pattern]
+        start = self.root and self.root.rstrip("/") + "/"
         if self.is_local:  # Arrow's listing passes over a broken link, and so a part of the log.
-            names = glob.glob(patterns, flags=_GLOBBING, root_dir=self.root)
+            names = glob.glob(self.globs, flags=_GLOBBING, root_dir=self.root)
             paths = [Path(name).as_posix() for name in names]
             return {path: self.store.get_file_info(start + path) for path in paths}
         # One recursive listing, as each request to an object store is slow.
         everything = self.store.get_file_info(fs.FileSelector(self.root, True, recursive=True))
         infos = {info.path.removeprefix(start): info for info in everything if info.is_file}
-        self.delta_logs = {(start + name).rpartition(f"/{delta.LOG}/")[0] for name in infos}
-        return {n: infos[n] for n in glob.globfilter(infos, patterns, flags=_GLOBBING)}
+        self.folders = {start + str(up) for name in infos for up in PurePosixPath(name).parents}
+        return {n: infos[n] for n in glob.globfilter(infos, self.globs, flags=_GLOBBING)}
 
     def _is_hidden(self, name: str) -> bool:
         """Say whether a name is hidden, and no part of the pattern starts as it does."""
         return bool(_HIDDEN.match(name)) and all(part[:1] != name[0] for part in self.pattern)
 
-    def _table_of(self, path: str) -> dict[str, delta.LiveFile] | None:
-        """Return the live files of the Delta table that a file lies in, if it lies in one."""
-        folder, root = self._real(path), self._real(self.root)
+    def _table_of(self, path: str) -> Table | None:
+        """Return the table that the file at a real path lies in, if it lies in one."""
+        folder = path
         while folder := folder.rpartition("/")[0]:
-            if folder not in self.tables:
-                is_table = self._has_delta_log(folder)
-                name = self._shown(folder)
-                self.tables[folder] = (
-                    delta.live_files(self.store, folder, name) if is_table else None
-                )
-            if self.tables[folder] is not None:
-                return self.tables[folder]
-            # Above the root, only the folders that a table makes for its files lead up to it.
-            name = folder.rpartition("/")[2]
-            if not folder.startswith(f"{root}/") and "=" not in name and len(name) != 2:
-                break
+            is_searched, below = f"{folder}/".startswith(self.start), path[len(folder) + 1 :]
+            for kind in FORMATS:
+                if (is_searched or kind.layout.fullmatch(below)) and (
+                    table := self._table_at(folder, kind, is_searched)
+                ):
+                    return table
         return None
+
+    def _table_at(self, folder: str, kind: Format, is_searched: bool) -> Table | None:
+        if (folder, kind.name) not in self.tables:
+            record = f"{folder}/{kind.record}"
+            if is_searched and self.folders is not None:
+                exists = record in self.folders
+            else:
+                exists = self.store.get_file_info(record).type == fs.FileType.Directory
+            table = kind.open(self.store, folder, self._shown(folder)) if exists else None
+            self.tables[folder, kind.name] = table
+        return self.tables[folder, kind.name]
 
     def _real(self, path: str) -> str:
         return Path(os.path.realpath(path)).as_posix() if self.is_local else path
 
-    def _has_delta_log(self, folder: str) -> bool:
-        if self.delta_logs is not None and len(folder) >= len(self.root):
-            return folder in self.delta_logs
-        return bool(self.store.get_file_info(f"{folder}/{delta.LOG}").type == fs.FileType.Directory)
-
-    def _file(self, info: Any, name: str, table: dict[str, delta.LiveFile] | None = None) -> File:
-        file = File(name, info.path, self.log, self.store, info.size)
-        if table is not None:
-            return replace(file, **table[self._real(info.path)]._asdict())
+    def _file(self, info: Any, name: str, table: Table | None = None, path: str = "") -> File:
+        """Return a file that has been listed. A table knows it by its real `path`."""
         keys, above = _hive_keys(info.path.rpartition("/")[0]), tuple(_hive_keys(self.root))
+        file = File(name, info.path, self.log, self.store, info.size, modified=info.mtime_ns)
         file = replace(file, columns=Columns(keys, above))
+        if table:
+            columns, deleted = table.files[path]
+            return replace(file, columns=columns or file.columns, deleted=deleted, table=table.root)
         if is_remote(self.store) and _LIKE_A_LOG.match(info.base_name):  # That spares a request.
             return file
         try:
@@ -196,4 +232,5 @@ class _Search:
             with suppress(ValueError):  # On Windows, no relative path leads to another drive.
                 return os.path.relpath(path)
         scheme = self.name.partition("://")[0]
-        return f"{scheme}://{path}" if is_uri(self.name) and not self.is_local else path
+        is_bare = is_uri(self.name) and not self.is_local and not is_uri(path)
+        return shown_name(f"{scheme}://{path}" if is_bare else path)

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streampr import threads
+from streampr.inputs.errors import InputError
 from streampr.sources import arrow
-from streampr.sources.fields import is_text, pandas_type, paths_in, pick
+from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
 from streampr.sources.pieces import Piece, Request
 from streampr.sources.schema import Column
 
@@ -38,7 +39,11 @@ def read_parquet(
     }
     options["coerce_int96_timestamp_unit"] = "us"  # In nanoseconds, the year 9999 wraps round.
     file = pq.ParquetFile(source, **options)
-    metadata, columns = file.metadata, request.resolve(list(paths_in(file.schema_arrow)))
+    metadata, schema = file.metadata, file.schema_arrow
+    shown = list(map(request.columns.shown, steps_in(schema)))
+    if request.columns.renamed is not None and not any(path[0] for path in shown):
+        raise InputError(f"{request.source} has no column that its table's mapping of names knows.")
+    columns = request.resolve(list(paths_in(schema)), shown)
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})

@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -17,6 +17,7 @@ from streampr.sources.finding import Tables, find_files
 from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
 from streampr.sources.pieces import Demand, Partition, Piece, Wanted
+from streampr.sources.pruning import rules_out
 
 Progress = Callable[[float, int], None]
 """Takes the bytes of the files that have been read so far, and the rows."""
@@ -30,12 +31,40 @@ def find_partitions(source: object) -> list[Partition]:
     """Return the files and tables that anything `replay` accepts stands for."""
     partitions = _expanded(source, None, {})
     if not partitions:
-        raise InputError("The files that are named have all been deleted from their Delta table.")
-    paths = Counter(p.identity for p in partitions if isinstance(p, File) and p.row_groups is range)
-    if repeated := [path for path, times in paths.items() if times > 1]:
-        message = f"Named more than once, and counted each time: {listed(repeated)}."
-        warnings.warn(message, stacklevel=2)
-    return partitions
+        raise InputError(
+            "No file that is named is live in its table: they have all been deleted, or were "
+            "never committed."
+        )
+    return list(_each_once(partitions))
+
+
+def _each_once(partitions: Iterable[Partition]) -> Iterator[Partition]:
+    """Yield the partitions without the later names of a file that is named more than once."""
+    seen, repeated = defaultdict[object, list[File]](list), []
+    for each in partitions:
+        if isinstance(each, File):
+            # Two stores may have different files at one path.
+            earlier = seen[each.identity, each.is_remote and (each.size, each.modified)]
+            if any(_overlap(each, other) for other in earlier):
+                repeated.append(each.name)
+                continue
+            earlier.append(each)
+        yield each
+    if repeated:
+        _notes.info("Named more than once, and counted once: %s.", listed(dict.fromkeys(repeated)))
+
+
+def _overlap(file: File, other: File) -> bool:
+    """Say whether two names of one file have the same rows. Raise if they share only some."""
+    own, theirs = (
+        None if each.row_groups is range else set(each.row_groups(0)) for each in (file, other)
+    )
+    is_alike = own == theirs and file.deletions == other.deletions
+    if not is_alike and (own is None or theirs is None or own & theirs):
+        raise InputError(
+            f"{file.name} is named more than once, with rows that differ.", "Name it once."
+        )
+    return is_alike
 
 
 def _expanded(source: Any, log: Log | None, tables: Tables) -> list[Partition]:
@@ -71,6 +100,7 @@ def read_pieces(
     A column that was not named is settled by the first piece, and must then be in all partitions.
     """
     rows, bytes_before = 0, 0
+    partitions = _with_certain_keys(partitions, demand) if demand.may_match else partitions
 
     def read(partition: Partition) -> Iterator[Piece]:
         size, tell = partition.size or 0, progress or (lambda *_: None)
@@ -102,6 +132,29 @@ def read_pieces(
         bytes_before += partition.size or 0
         if progress:
             progress(bytes_before, rows)
+
+
+def _with_certain_keys(partitions: Sequence[Partition], demand: Demand) -> list[Partition]:
+    """Settle which keys of their folders the files in an object store have no column for.
+
+    A look at each file would cost the request that passing over it is to spare. So among files
+    with the same keys, the first and the last that are needed anyway stand for all.
+    """
+    alike = defaultdict[tuple[str, ...], dict[int, File]](dict)
+    for at, each in enumerate(partitions):
+        if isinstance(each, File) and each.is_remote and each.columns.renamed is None:
+            alike[tuple(each.columns.constants)][at] = each
+    settled = list(partitions)
+    for keys, files in alike.items():
+        doubtful = {at: file for at, file in files.items() if not file.columns.certain}
+        needed = [f for f in doubtful.values() if not rules_out(demand, f.columns, keys, f.log)]
+        if len(needed) < len(doubtful):
+            first, *others = needed or doubtful.values()
+            in_use = (set(file.constants_in_use(demand)) for file in [first, *others[-1:]])
+            certain = set.intersection(*in_use)
+            for at, file in doubtful.items():
+                settled[at] = replace(file, columns=replace(file.columns, certain=certain))
+    return settled
 
 
 def remark_on_blanks(partitions: Sequence[Partition], filled: Collection[str]) -> None:

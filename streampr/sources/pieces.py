@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow as pa
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
-from streampr.sources.fields import is_text
+from streampr.sources.fields import Steps, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded
 from streampr.sources.text.numerals import Notation
@@ -22,6 +23,8 @@ Wanted = Mapping[str, str | None]
 """The name of the column for each role, such as "score". None asks for the customary name."""
 ALL_SCORES = "score[*]"
 """The role of one column that holds a score for each class."""
+FieldKey = int | tuple[str, ...]
+"""What a table knows a field of its files by: an id, or else the names on the way to it."""
 Report = Callable[[float], object]
 """Takes the share of a partition that has been read."""
 
@@ -131,22 +134,47 @@ class Piece:
 class Columns:
     """What a file's folders, or the table that it belongs to, say of its columns."""
 
-    constants: Mapping[str, str | None] = field(default_factory=dict)
-    """Those that its folders name, for it to use where it has none of that name."""
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    """Those that its folders name, for it to use where it has none of that name. Each is text,
+    None or an Arrow scalar."""
     above: Collection[str] = ()
     """The constants that lie in the path as it was given, and are used only when named."""
     optional: Collection[str] = ()
     """Those that a table has gained, and that are null in a file that lacks them."""
-    renamed: Mapping[str, str] | None = None
+    renamed: Mapping[FieldKey, str] | None = None
     """The table's name for each field of the file, if they differ. Any other has been dropped."""
+    certain: Collection[str] = ()
+    """The constants that are known to hold for every row, before the file is opened."""
 
-    def shown(self, path: FieldPath) -> FieldPath:
-        names = self.renamed
-        return (
-            path
-            if names is None
-            else tuple(names.get(s, "") if isinstance(s, str) else s for s in path)
-        )
+    def shown(self, steps: Steps) -> FieldPath:
+        """Return a path of the file's as the table names it."""
+        path: list[str | int] = []
+        names: tuple[str, ...] = ()
+        for step in steps:
+            if isinstance(step, int):
+                path.append(step)
+            elif self.renamed is None:
+                path.append(step.name)
+            else:
+                names, id = (*names, step.name), (step.metadata or {}).get(b"PARQUET:field_id")
+                key = int(id) if id and self.has_ids else names
+                path.append(self.renamed.get(key, ""))
+        return tuple(path)
+
+    @cached_property
+    def has_ids(self) -> bool:
+        return any(isinstance(key, int) for key in self.renamed or ())
+
+    def added_to(self, paths: Sequence[FieldPath]) -> list[str]:
+        """Return the constant and the optional columns that a file with these paths lacks."""
+        extra = dict.fromkeys([*self.constants, *self.optional])
+        own = {folded(str(path[0])) for path in paths} if extra else set()
+        return [key for key in extra if folded(key) not in own]
+
+    def constant(self, name: str) -> pa.Scalar:
+        value = self.constants.get(name)
+        is_typed = isinstance(value, pa.Scalar)
+        return plain(pa.repeat(value, 1))[0] if is_typed else pa.scalar(value, pa.string())
 
 
 @dataclass
@@ -169,6 +197,8 @@ class Request:
         self.notes: dict[str, str] = {}
         """These two hold warnings and notes by subject. A scan gives the first on each, once."""
         self.unit = "line"
+        self.block: int | None = None
+        """The characters of text to read at a time, if not the usual number."""
         self.date_order = self.log.date_order
         self.odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By column, how many times that are no likely epoch times fit each other format."""
@@ -178,24 +208,21 @@ class Request:
         self._repeated: dict[str, pa.Scalar] = {}
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
-        paths, extra = (
-            list(map(self.columns.shown, paths)),
-            [*self.columns.constants, *self.columns.optional],
-        )
-        own = {folded(str(path[0])) for path in paths} if extra else set()
-        keys = [key for key in dict.fromkeys(extra) if folded(key) not in own]
-        return Schema(paths, keys, self.columns.above, self.list_roles)
+        return Schema(paths, self.columns.added_to(paths), self.columns.above, self.list_roles)
 
-    def resolve(self, paths: Sequence[FieldPath]) -> dict[str, Column]:
-        """Settle on the columns among those that the source has, and return the ones to read."""
-        columns = self.schema(paths).resolve(self.wanted, self.source)
+    def resolve(
+        self, paths: Sequence[FieldPath], shown: Sequence[FieldPath] | None = None
+    ) -> dict[str, Column]:
+        """Settle on the columns among those that the source has, and return the ones to read.
+
+        Where a table has other names for the paths, those are `shown`.
+        """
+        columns = self.schema(shown or paths).resolve(self.wanted, self.source)
         self.names, self._repeated, own = {}, {}, {}
         for role, (name, path, position) in columns.items():
             self.names[role] = name
             if position >= len(paths):
-                self._repeated[role] = pa.scalar(
-                    self.columns.constants.get(str(path[0])), pa.string()
-                )
+                self._repeated[role] = self.columns.constant(str(path[0]))
             else:
                 steps = zip(paths[position], path, strict=False)
                 own[role] = Column(

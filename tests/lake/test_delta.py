@@ -1,13 +1,17 @@
 import json
+import shutil
 import struct
 import sys
 import uuid
 import zlib
 from pathlib import Path
+from urllib.parse import unquote
 
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
 from sklearn.metrics import average_precision_score
@@ -97,20 +101,24 @@ def test_columns_that_are_stored_under_other_names(rows, folder):
         assert_is_sklearn_curve(pr.curve(), own.label, own.score)
 
 
-def mark_as_deleted(table, deleted):
-    """Commit a deletion vector for a table's only file, as the Delta protocol lays one out."""
+def mark_as_deleted(table, deleted, folder="", version=1):
+    """Commit a deletion vector for a folder's only file, as the Delta protocol lays one out."""
     bitmap = struct.pack(f"<IIHHI{len(deleted)}H", 12346, 1, 0, len(deleted) - 1, 16, *deleted)
-    vector, name = struct.pack("<IQI", 1681511377, 1, 0) + bitmap, uuid.UUID(int=7)
+    vector, name = struct.pack("<IQI", 1681511377, 1, 0) + bitmap, uuid.UUID(int=version)
     framed = struct.pack(">BI", 1, len(vector)) + vector + struct.pack(">I", zlib.crc32(vector))
     (table / f"deletion_vector_{name}.bin").write_bytes(framed)
     words = struct.unpack(">4I", name.bytes)
     spelt = "".join(Z85[word // 85**power % 85] for word in words for power in range(4, -1, -1))
     actions = map(json.loads, (table / f"_delta_log/{0:020}.json").read_text().splitlines())
-    [add] = [action["add"] for action in actions if "add" in action]
+    [add] = [
+        action["add"]
+        for action in actions
+        if folder in action.get("add", {}).get("path", "") and "add" in action
+    ]
     sizes = {"offset": 1, "sizeInBytes": len(vector), "cardinality": len(deleted)}
     marked = add | {"deletionVector": {"storageType": "u", "pathOrInlineDv": spelt, **sizes}}
     commit = [{"remove": {"path": add["path"], "dataChange": True}}, {"add": marked}]
-    (table / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
+    (table / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, commit)))
 
 
 def test_rows_that_a_deletion_vector_marks_are_left_out(rows, folder, bucket):
@@ -123,13 +131,82 @@ def test_rows_that_a_deletion_vector_marks_are_left_out(rows, folder, bucket):
     assert replay("t", time="t", since="1h").rows == 2
 
 
+def edit_first_commit(table, edit):
+    log = Path(table, f"_delta_log/{0:020}.json")
+    actions = list(map(json.loads, log.read_text().splitlines()))
+    for add in (action["add"] for action in actions if "add" in action):
+        edit(add)
+    log.write_text("\n".join(map(json.dumps, actions)))
+
+
+def test_files_of_one_name_keep_their_own_deletion_vectors(rows, folder, bucket):
+    def renamed(add):
+        path = Path("t", unquote(add["path"]))
+        path.rename(path.with_name("part-0.parquet"))
+        add["path"] = add["path"].replace(path.name, "part-0.parquet")
+
+    rows, settings = rows.dropna(), {"delta.enableDeletionVectors": "true"}
+    deltalake.write_deltalake("t", rows, partition_by=["country"], configuration=settings)
+    edit_first_commit("t", renamed)
+    mark_as_deleted(folder / "t", [0], "country=DE")
+    mark_as_deleted(folder / "t", [1, 2], "country=a", version=2)
+    bucket.upload(folder / "t")
+    live = rows.drop([0, 4, 7])
+    for source in ("t", bucket.uri("t")):
+        assert_is_sklearn_curve(replay(source).curve(), live.label, live.score)
+
+
+def test_columns_that_are_known_by_their_ids(rows, folder):
+    deltalake.write_deltalake("t", rows, configuration={"delta.columnMapping.mode": "id"})
+    [path] = Path("t").rglob("*.parquet")
+    stored = pq.read_table(path)
+    names = ["score", "label", "a", "b", "c"]
+    schema = pa.schema(map(pa.Field.with_name, stored.schema, names))
+    pq.write_table(pa.table(stored.columns, schema), path)
+    own = rows[rows.country == "DE"]
+    assert_is_sklearn_curve(replay("t", where="country = 'DE'").curve(), own.label, own.score)
+    pq.write_table(pa.table(stored.columns, names), path)
+    with pytest.raises(InputError, match="mapping"):
+        replay("t")
+
+
+def test_a_shallow_clone_has_the_files_of_its_source(rows, folder):
+    settings = {"delta.enableDeletionVectors": "true"}
+    deltalake.write_deltalake("the source", rows[:600], configuration=settings)
+    shutil.copytree("the source/_delta_log", "t/_delta_log")
+    source = Path("the source").absolute().as_uri()
+    edit_first_commit("t", lambda add: add.update(path=f"{source}/{add['path']}"))
+    assert replay("t").rows == 600
+    mark_as_deleted(folder / "t", [3])
+    deltalake.write_deltalake("t", rows[600:].reset_index(drop=True), mode="append")
+    live = rows.drop([3])
+    assert_is_sklearn_curve(replay("t").curve(), live.label, live.score)
+    with pytest.raises(InputError, match="keeps some of its files elsewhere"):
+        replay("t/*.parquet")
+
+
+@pytest.mark.parametrize(
+    ("values", "where"),
+    [
+        (pa.array([0.7, 0.1], pa.float32()), "c = 0.7"),
+        (pa.array([b"ab", b"cd"]), "c = 'ab'"),
+        (pa.array([True, False]), "c = true"),
+        (pa.array([86400 * 10**6, 0], pa.timestamp("us", "UTC")), "c > '1970-01-01 12:00'"),
+    ],
+)
+def test_a_partitions_value_keeps_its_type(folder, values, where):
+    table = pa.table({"label": [1, 1], "score": [0.9, 0.2], "c": values})
+    deltalake.write_deltalake("t", table, partition_by=["c"])
+    assert replay("t", where=where).curve().thresholds.tolist() == [0.9]
+
+
 def test_a_table_that_cannot_be_read_whole_is_refused(live, monkeypatch):
     kept = list(map(Path, deltalake.DeltaTable("lake/t").file_uris()))
     dead = next(path for path in Path("lake/t").glob("country=DE/*") if path.absolute() not in kept)
     with pytest.raises(InputError, match="all been deleted"):
         replay(dead)
     kept[0].unlink()
-    with pytest.raises(InputError, match="belongs to a Delta table, and is missing"):
+    with pytest.raises(InputError, match="belongs to the Delta table lake/t, and is missing"):
         replay("lake/t")
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match="pip install deltalake"):

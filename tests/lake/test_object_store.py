@@ -109,3 +109,15 @@ def test_python_shows_no_password_either(bucket):
     with pytest.raises(InputError, match="does not exist") as caught:
         replay(bucket.uri("absent"))
     assert PASSWORD not in repr((caught.value, Log(bucket.uri("absent"))))
+
+
+def test_a_folders_key_does_not_hide_a_finer_column_of_its_name(bucket, folder):
+    for day in ("2026-01-30", "2026-01-31", "2026-02-01"):
+        (folder / f"t/date={day}").mkdir(parents=True)
+        times = pd.date_range(day, periods=4, freq="6h")
+        pd.DataFrame({"label": 1, "score": 0.5, "date": times}).to_parquet(
+            f"t/date={day}/a.parquet"
+        )
+    bucket.upload(folder / "t")
+    assert replay(bucket.uri("t"), time="date", since="2026-01-31T12:00").rows == 6
+    assert replay([bucket.uri("t"), bucket.uri("t/date=*")]).rows == 12

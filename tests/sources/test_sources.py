@@ -349,8 +349,6 @@ def test_a_frame_that_arrow_cannot_hold_gets_a_message(columns, message):
 
 
 def test_what_is_surprising_but_allowed_is_pointed_out(logs, caplog):
-    with pytest.warns(UserWarning, match="more than once"):
-        assert replay([logs / "day=2", logs / "day=2/c.csv"]).rows == 10
     with pytest.warns(UserWarning, match='label "spam" never occurs. Labels seen: 0, 1'):
         replay(TABLE, into=ExactPR(pos_label="spam"))
     (logs / "part-7.csv").touch()

@@ -1,15 +1,14 @@
-"""The live rows of a Delta table. Its folder also holds rows that have been deleted.
+"""The live rows of a Delta table.
 
 deltalake reads the table's log, and the data files are then read as any other Parquet is.
 """
 
 import json
-import logging
 import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -18,25 +17,16 @@ from pyarrow import fs
 
 from streampr import threads
 from streampr.inputs.arrays import Indices
-from streampr.inputs.errors import InputError
-from streampr.sources.pieces import Columns
+from streampr.inputs.errors import InputError, reason_of
+from streampr.sources.pieces import Columns, FieldKey
+from streampr.sources.tables.live import LiveFile, Snapshot, path_in_store
 
 LOG = "_delta_log"
-_notes = logging.getLogger("streampr")
 
 
-class LiveFile(NamedTuple):
-    columns: Columns
-    deleted: Indices | None
+def snapshot(store: Any, root: str) -> Snapshot:
+    from deltalake import DeltaTable
 
-
-def live_files(store: Any, root: str, name: str) -> dict[str, LiveFile]:
-    """Return the files of a table's latest version, by their paths."""
-    try:
-        from deltalake import DeltaTable
-    except ModuleNotFoundError:
-        cause = f"{name} is a Delta table, whose folder also holds deleted rows."
-        raise InputError(cause, "To read its live rows: pip install deltalake") from None
     # A copy of the log lets Arrow's file system, with its credentials, serve for both.
     with tempfile.TemporaryDirectory() as copy:
         local = isinstance(store, fs.LocalFileSystem)
@@ -44,27 +34,39 @@ def live_files(store: Any, root: str, name: str) -> dict[str, LiveFile]:
             _copy(store, root, _latest_log(store, root), copy)
         try:
             table = DeltaTable(root if local else copy)
-            files = pa.table(table.get_add_actions()).to_pylist()
-            deleted = {}
-            if any(file.get("deletion_vector") for file in files):
-                if not local:
-                    _copy(store, root, _deletion_vectors(store, root), copy)
-                deleted = dict(_deleted_rows(table))
-        except Exception as error:  # deltalake raises Exception itself for some faults.
-            reason = " ".join(str(error).split()).replace(copy, name).rstrip(".")
-            raise InputError(f"The Delta table {name} cannot be read: {reason}.") from None
-        _notes.info("Reading version %d of the Delta table %s.", table.version(), name)
+            actions = pa.table(table.get_add_actions())
+            marked = [each for each in actions.to_pylist() if each.get("deletion_vector")]
+            if marked and not local:
+                _copy(store, root, _deletion_vectors(store, root), copy)
+            deleted = dict(_deleted_rows(table, root)) if marked else {}
+        except Exception as error:
+            raise InputError(reason_of(error).replace(copy, root)) from None
         fields = json.loads(table.schema().to_json())["fields"]
-        mapped = table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
+        mode = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+    if {_path_of(each["path"], root) for each in marked} - deleted.keys():
+        raise InputError("deltalake does not say which file a deletion vector belongs to")
     optional = [field["name"] for field in fields]
-    renamed = dict(_physical_names(fields)) if mapped else None
-    found = {}
-    for file in files:
-        path = unquote(file["path"])
-        keys = {k: v if v is None else str(v) for k, v in (file.get("partition") or {}).items()}
-        rows = deleted[Path(path).name] if file.get("deletion_vector") else None
-        found[f"{root}/{path}"] = LiveFile(Columns(keys, (), optional, renamed), rows)
-    return found
+    renamed = None if mode == "none" else dict(_stored_as(fields, mode, ()))
+    has_keys, files = "partition" in actions.column_names, {}
+    for row, location in enumerate(actions["path"].to_pylist()):
+        path, values = _path_of(location, root), actions["partition"][row] if has_keys else {}
+        keys = {name: _unescaped(value) for name, value in values.items()}
+        files[path] = LiveFile(Columns(keys, (), optional, renamed, tuple(keys)), deleted.get(path))
+    return Snapshot(table.version(), files)
+
+
+def _unescaped(value: pa.Scalar) -> pa.Scalar:
+    r"""Return a partition's value. deltalake writes each byte of a binary one as `\u0061`."""
+    data = value.as_py() if value.type in (pa.binary(), pa.large_binary()) else None
+    if data and re.fullmatch(rb"(\\u00[0-9a-fA-F]{2})+", data):
+        return pa.scalar(bytes.fromhex(data.decode().replace("\\u00", "")))
+    return value
+
+
+def _path_of(location: str, root: str) -> str:
+    """Return the path of a data file. Those of a shallow clone lie outside its root."""
+    is_absolute = re.match(r"\w+:/|/", location)
+    return unquote(path_in_store(location)) if is_absolute else f"{root}/{unquote(location)}"
 
 
 def _latest_log(store: Any, root: str) -> list[str]:
@@ -99,18 +101,21 @@ def _copy(store: Any, root: str, paths: list[str], folder: str) -> None:
     list(threads.ahead(copied, paths))
 
 
-def _deleted_rows(table: Any) -> Iterator[tuple[str, Indices]]:
+def _deleted_rows(table: Any, root: str) -> Iterator[tuple[str, Indices]]:
+    opened_at = table.table_uri.rstrip("/") + "/"
     for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
         for uri, kept in zip(batch["filepath"], batch["selection_vector"], strict=True):
             flags = kept.values.to_numpy(zero_copy_only=False)
-            yield Path(unquote(uri.as_py())).name, np.flatnonzero(~flags) + 1
+            yield _path_of(uri.as_py().removeprefix(opened_at), root), np.flatnonzero(~flags) + 1
 
 
-def _physical_names(part: Any) -> Iterator[tuple[str, str]]:
-    """Yield the stored name and the user's name of every field in a part of a schema."""
+def _stored_as(part: Any, mode: str, parents: tuple[str, ...]) -> Iterator[tuple[FieldKey, str]]:
+    """Yield what a data file knows each field of a part of a schema by, and the field's name."""
     if isinstance(part, list):
         for field in part:
-            yield field["metadata"]["delta.columnMapping.physicalName"], field["name"]
-            yield from _physical_names(field["type"])
+            mapping = field["metadata"]
+            path = *parents, mapping["delta.columnMapping.physicalName"]
+            yield mapping["delta.columnMapping.id"] if mode == "id" else path, field["name"]
+            yield from _stored_as(field["type"], mode, path)
     elif isinstance(part, dict):
-        yield from _physical_names(part.get("fields") or part.get("elementType"))
+        yield from _stored_as(part.get("fields") or part.get("elementType"), mode, parents)

@@ -28,7 +28,7 @@ def blocks(stream: Stream, request: Request) -> Iterator[tuple[int, str]]:
         errors="replace",
     )
     line = 1
-    while block := text.read(BLOCK):
+    while block := text.read(request.block or BLOCK):
         rest = text.readline(MAX_LINE)
         if len(rest) == MAX_LINE:
             cause = f"the line is longer than the limit of {MAX_LINE:,} characters."

@@ -1,0 +1,46 @@
+"""Passing over a file because of the keys of its folders, such as `day=2026-01-31/`.
+
+A file may have a column of its own with the name of a key, and with finer values. So a key rules a
+file out only once the file is known to have no such column.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from streampr.sources.log import Log
+from streampr.sources.pieces import Columns, Demand, Request
+from streampr.sources.schema import FieldPath, Schema
+
+
+def rules_out(demand: Demand, columns: Columns, keys: Collection[str], log: Log) -> bool:
+    """Say whether no row that has the values of these constants could be needed."""
+    if not demand.may_match or not keys:
+        return False
+    constants = {key: columns.constants[key] for key in keys}
+    schema = Schema([], list(keys))
+    wanted = {
+        role: name for role, name in demand.wanted.items() if name and schema.candidates(role, name)
+    }
+    request = Request("", demand._replace(wanted=wanted), log, Columns(constants))
+    request.resolve([])
+    return request.rules_out({})
+
+
+@dataclass
+class Probe(Request):
+    """A request that stops a reader as soon as it has found the file's columns."""
+
+    class Done(Exception):
+        pass
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.block = 1 << 16
+        self.paths: Sequence[FieldPath] = ()
+
+    def resolve(
+        self, paths: Sequence[FieldPath], shown: Sequence[FieldPath] | None = None
+    ) -> NoReturn:
+        self.paths = shown or paths
+        raise Probe.Done
