@@ -99,7 +99,7 @@ def read_pieces(
 
     A column that was not named is settled by the first piece, and must then be in all partitions.
     """
-    rows, bytes_before = 0, 0
+    rows, bytes_before, currencies = 0, 0, dict[str, str]()
     partitions = _with_certain_keys(partitions, demand) if demand.may_match else partitions
 
     def read(partition: Partition) -> Iterator[Piece]:
@@ -128,6 +128,7 @@ def read_pieces(
             if piece.rows:
                 demand = demand._replace(wanted=_settled(demand.wanted, piece))
                 rows += piece.rows
+                piece.request.notation.currencies = currencies
                 yield piece
         bytes_before += partition.size or 0
         if progress:

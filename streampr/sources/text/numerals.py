@@ -34,7 +34,11 @@ class Notation:
     commas_likely: bool = False
     """Set for a file whose delimiter suggests decimal commas, so that 1.234 is in doubt too."""
     currencies: dict[str, str] = field(default_factory=dict)
-    """The first currency sign in each role's column."""
+    """The first currency sign in each role's column, in this source or an earlier one."""
+
+    def __post_init__(self) -> None:
+        self._given = self.mark
+        self._money_marks: dict[str, str] = {}
 
     def read(self, text: pa.Array, role: str) -> Array:
         """Return text as float64, with NaN for a missing value.
@@ -44,10 +48,11 @@ class Notation:
         """
         if self.mark is None:
             self.mark = self._mark_in(text, role)
-        if self.mark != ",":
+        if self._money_marks.get(role, self.mark) != ",":
             with suppress(pa.ArrowInvalid):
                 return _parsed(text)
-        tidy, mark = _tidied(text), self.mark or "."
+        tidy = _tidied(text)
+        mark = self._mark_of_money(text, tidy, role) or self.mark or "."
         valid = pc.match_substring_regex(tidy, _NUMBER[mark])
         self._require_one_currency(pc.if_else(valid, text, None), role)
         plain = pc.replace_substring_regex(pc.if_else(valid, tidy, None), _THOUSANDS[mark], "")
@@ -82,21 +87,35 @@ class Notation:
         tidy = _tidied(text)
         if mark := _mark_shown(tidy):
             return mark
-        # What is left looks like 1,234 or 1.234. The latter is in doubt only beside a 987.
-        beside_integers = self.commas_likely and _any(pc.match_substring_regex(tidy, _INTEGER))
-        doubtful = pc.match_substring_regex(tidy, "[.,]" if beside_integers else ",")
-        row = pc.index(
-            pc.and_(pc.match_substring_regex(tidy, _NUMBER["."]), doubtful), True
-        ).as_py()
-        if row >= 0:
-            if mark := next(
-                filter(None, map(_mark_shown, map(_tidied, self.look_ahead(role)))), None
+        # What is left looks like 1,234 or 1.234.
+        doubtful = pc.match_substring_regex(tidy, "[.,]" if self.commas_likely else ",")
+        return self._settled(text, tidy, doubtful, role) or ("." if has_point else None)
+
+    def _mark_of_money(self, text: pa.Array, tidy: pa.Array, role: str) -> str | None:
+        """Return the mark of a column with currency signs, which need not be that of its file.
+
+        Money seldom has three decimals, so `1.200 €` is 1.2 only where its own column shows that.
+        """
+        if role not in self._money_marks and _any(pc.match_substring_regex(text, r"\p{Sc}")):
+            doubtful = pc.match_substring(tidy, self.mark or ".")
+            if (
+                mark := self._given
+                or _mark_shown(tidy)
+                or self._settled(text, tidy, doubtful, role)
             ):
-                return mark
-            fault = "could have a decimal mark or a thousands mark"
-            remedy = 'Name the decimal mark with `decimal=","` or `decimal="."`.'
-            raise RowError(role, row, text[row].as_py(), fault, remedy)
-        return "." if has_point else None
+                self._money_marks[role] = mark
+        return self._money_marks.get(role)
+
+    def _settled(self, text: pa.Array, tidy: pa.Array, doubtful: pa.Array, role: str) -> str | None:
+        """Return the mark that a later row shows, if some number is in doubt, or else raise."""
+        is_number = pc.match_substring_regex(tidy, _NUMBER["."])
+        if (row := pc.index(pc.and_(is_number, doubtful), True).as_py()) < 0:
+            return None
+        if mark := next(filter(None, map(_mark_shown, map(_tidied, self.look_ahead(role)))), None):
+            return mark
+        fault = "could have a decimal mark or a thousands mark"
+        remedy = 'Name the decimal mark with `decimal=","` or `decimal="."`.'
+        raise RowError(role, row, text[row].as_py(), fault, remedy)
 
 
 def _mark_shown(tidy: pa.Array) -> str | None:
