@@ -26,6 +26,10 @@ EVENTS = [
     b'{"id": "a", "label": "0"}\n\n{"id": "a", "score": "1e-3", "time": "2023-11-14T22:13:20Z"}\n',
 ]
 TEXTS = [
+    b'{"out": {"columns": ["label", "score"], "index": [0], "data": [[1, 0.5]]}}',
+    b'{"label": {"0": 1, "1": 0},\n "score": {"0": 0.5, "1": 2}}',
+    b'label  score a\n1 0.5 "{\\"p\\": [0, 1]}"\n',
+    b'label,a\n1,"{\\"p\\": {1: 0.5}}"\n',
     b'Title\n\nid,label,score\n"a\nb",1,0.5\n2,no,1E-05\n,,\n',
     b"# label;score;p[1]\r\nTRUE;1.234,5;5%\r\n0;NA;3\r\n",
     "label\tscore\n1\t0.5\n".encode("utf-16"),

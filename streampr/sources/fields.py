@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, RowError, shown
+from streampr.sources.cells import text_at
 from streampr.sources.schema import ANY_INDEX, FieldPath
 
 Steps = tuple[Any, ...]
@@ -39,7 +40,9 @@ def steps_in(fields: Iterable[pa.Field]) -> Iterator[Steps]:
 
 def _steps_below(kind: pa.DataType, steps: Steps) -> Iterator[Steps]:
     kind = getattr(kind, "storage_type", kind)
-    if pa.types.is_struct(kind):
+    if _is_vector(kind):
+        yield (*steps, ANY_INDEX)
+    elif pa.types.is_struct(kind):
         yield from (steps + below for below in steps_in(kind))
     elif isinstance(kind, _LISTS) and not pa.types.is_map(kind):
         yield from _steps_below(kind.value_type, (*steps, ANY_INDEX))
@@ -52,15 +55,81 @@ def pick(batch: pa.RecordBatch, path: FieldPath, is_time: bool = False) -> pa.Ar
     array = batch.column(path[0])
     if len(path) == 1 and (settings := pandas_type(batch.schema.field(path[0]))):
         return _from_pandas(array, settings, is_time)
-    array = plain(array)
     for step in path[1:]:
-        if isinstance(step, str):
-            array = plain(pc.struct_field(array, [step]))
-        else:
-            lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-            wanted = pa.array(np.cumsum(lengths) - lengths + step, mask=lengths <= step)
-            array = plain(array.flatten().take(wanted))
+        array = _below(plain(array), step)
+    array = plain(array)
+    return _dense(array) if _is_vector(array.type) else array
+
+
+def inside(array: pa.Array, path: FieldPath, role: str) -> pa.Array:
+    """Return the plain values at a path into maps, or into lists and objects written as text."""
+    for at, step in enumerate(path):
+        if is_text(array):
+            return _inside_cells(array, path[at:], role)
+        if array.null_count == len(array):
+            return array
+        try:
+            array = plain(_below(array, step))
+        except (pa.ArrowException, OverflowError):
+            row = pc.index(array.is_valid(), True).as_py()
+            raise RowError(role, row, array[row].as_py(), f"has no {shown(step)} in it") from None
+    if pa.types.is_nested(array.type) and len(array):
+        raise RowError(role, 0, array[0].as_py(), "is not a single value")
     return array
+
+
+def _inside_cells(cells: pa.Array, path: FieldPath, role: str) -> pa.Array:
+    texts = []
+    for row, cell in enumerate(cells.to_pylist()):
+        try:
+            text = text_at(cell, path)
+        except ValueError as error:
+            raise RowError(role, row, cell, str(error)) from None
+        texts.append(text and text.encode(errors="backslashreplace"))
+    return pa.array(texts, pa.string())
+
+
+def _below(array: pa.Array, step: str | int) -> pa.Array:
+    if pa.types.is_map(array.type):
+        return pc.map_lookup(array, pa.scalar(str(step)).cast(array.type.key_type), "last")
+    if isinstance(step, str):
+        return pc.struct_field(array, [step])
+    if _is_vector(array.type):
+        sizes, rows, places, values = _entries(array)
+        chosen = np.zeros(len(array))
+        chosen[rows[places == step]] = values[places == step]
+        return pa.array(chosen, mask=sizes <= step)
+    lengths = _lengths(array)
+    return array.flatten().take(pa.array(np.cumsum(lengths) - lengths + step, mask=lengths <= step))
+
+
+def _lengths(lists: pa.Array) -> Any:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def _is_vector(kind: pa.DataType) -> bool:
+    """Say whether a type is Spark ML's vector. A sparse one has `indices` for its `values`."""
+    names = [field.name for field in kind] if pa.types.is_struct(kind) else []
+    return names == ["type", "size", "indices", "values"]
+
+
+def _entries(vectors: pa.Array) -> tuple[Any, Any, Any, Any]:
+    """Return the size of each vector, and the row, the place and the value of each entry."""
+    kinds, sizes, indices, values = vectors.flatten()
+    lengths, is_sparse = _lengths(values), kinds.fill_null(1).to_numpy() == 0
+    rows = np.repeat(np.arange(len(vectors)), lengths)
+    places = np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
+    places[is_sparse[rows]] = indices.filter(pa.array(is_sparse)).flatten().to_numpy()
+    sizes = np.where(is_sparse, sizes.fill_null(0).to_numpy(), lengths)
+    return sizes, rows, places, values.flatten().to_numpy(zero_copy_only=False)
+
+
+def _dense(vectors: pa.Array) -> pa.Array:
+    sizes, rows, places, values = _entries(vectors)
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    flat = np.zeros(starts[-1])
+    flat[starts[rows] + places] = values
+    return pa.LargeListArray.from_arrays(starts, flat, mask=vectors.is_null())
 
 
 def pandas_type(field: pa.Field) -> dict[str, str]:

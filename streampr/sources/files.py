@@ -24,13 +24,14 @@ from streampr.inputs.errors import InputError, reason_of
 from streampr.sources import arrow
 from streampr.sources.log import Log
 from streampr.sources.npz import read_npz
-from streampr.sources.parquet import read_parquet
+from streampr.sources.parquet import joined, read_parquet
 from streampr.sources.pieces import Columns, Demand, Piece, Request
 from streampr.sources.pruning import Probe, rules_out
 from streampr.sources.streams import Stream, uncompressed
 from streampr.sources.text import blocks
 from streampr.sources.text.delimited import read_delimited
-from streampr.sources.text.jsonlines import read_json_array, read_json_lines
+from streampr.sources.text.documents import is_document, is_json, read_document
+from streampr.sources.text.jsonlines import read_json_lines
 from streampr.state import stamp
 
 STDIN = "-"
@@ -42,7 +43,6 @@ _OTHER_FORMATS = {
     (b"FEA1",): "in version 1 of Feather",
     (b"\x93NUMPY",): "a single NumPy array",
 }
-_JSON_START = re.compile(r'(?:\s|(?:#|//|```).*\n)*+(\[\s*)?\{\s*["}]')
 
 
 @dataclass(frozen=True, repr=False)
@@ -222,8 +222,7 @@ def _unpack(stream: Stream, copy: BinaryIO, magic: bytes, name: str) -> None:
     tail = b""
     while chunk := stream.read(1 << 20):
         if 2 * magic in tail + chunk:  # One file's end and the next one's start, joined by `cat`.
-            cause = f"{name} holds several files joined, of which only one could be read."
-            raise InputError(cause, "Name the files in place of joining them.")
+            raise joined(name)
         copy.write(chunk)
         tail = chunk[-2 * len(magic) :]
 
@@ -232,8 +231,9 @@ def _read_text(stream: Stream, request: Request) -> Iterator[Piece]:
     rest = blocks.blocks(stream, request)
     first = next(rest, (1, "\n"))
     if not first[1].isspace() or len(first[1]) >= blocks.BLOCK:
-        start = _JSON_START.match(first[1])
-        read = read_delimited if not start else read_json_array if start[1] else read_json_lines
+        read: Callable[[Any, Request], Iterator[Piece]] = read_delimited
+        if is_json(first[1]):
+            read = read_document if is_document(first[1]) else read_json_lines
         yield from read(chain([first], rest), request)
 
 

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,12 @@ def spark_columns(frame: Any, request: Request) -> Any:
 
 
 def _is_lazy(frame: object) -> bool:
-    kinds = ("polars", "LazyFrame"), ("pyarrow.dataset", "Dataset"), ("pyarrow.dataset", "Scanner")
+    kinds = (
+        ("polars", "LazyFrame"),
+        ("pyarrow.dataset", "Dataset"),
+        ("pyarrow.dataset", "Scanner"),
+        ("dask.dataframe", "DataFrame"),
+    )
     return is_spark(frame) or any(is_a(frame, *kind) for kind in kinds)
 
 
@@ -102,6 +108,11 @@ def _readers(frame: Any, request: Request) -> Iterator[pa.RecordBatchReader]:
     """Yield a frame's rows. One that is lazy computes the wanted columns alone."""
     if is_a(frame, "pandas", "DataFrame"):
         yield _from_pandas(frame, request)
+    elif is_a(frame, "dask.dataframe", "DataFrame"):
+        with suppress(ColumnError):  # They may yet be nested, or in the index.
+            columns = request.resolve([(str(name),) for name in frame.columns])
+            frame = frame.iloc[:, sorted({column.position for column in columns.values()})]
+        yield from (_from_pandas(part.compute(), request) for part in frame.to_delayed())
     elif is_a(frame, "polars", "LazyFrame"):
         empty = sys.modules["polars"].DataFrame(schema=frame.collect_schema())
         names = _top_names(pa.table(empty).schema, request)

@@ -24,10 +24,11 @@ class Log:
 
     Args:
         path: Any source that `replay` takes.
-        delimiter: The separator of a text file. It is found if it is not given, and so are
-            `encoding`, `decimal` and `date_order`.
+        delimiter: The separator to try first in a text file. It is found if it is not given, and
+            so are `encoding`, `decimal`, `quoting` and `date_order`.
         encoding: The encoding of a text file.
         header: Whether a text file names its columns. If not, they are named by position, from 1.
+            A file whose columns are asked for by name always has a header.
         missing: Whether a row that lacks a label, score, weight or time is an "error", or is left
             out and counted ("skip").
         filesystem: A file system of pyarrow or fsspec to open the paths with.

@@ -1,5 +1,6 @@
 """Reading Parquet, some row groups at a time on each thread, and none that a filter rules out."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, chain, islice, takewhile
@@ -18,6 +19,8 @@ from streampr.sources.schema import Column
 _MOST_AHEAD = 1 << 22
 """Rows. A larger row group is decoded piece by piece, when its turn comes."""
 _REQUEST_BYTES = 1 << 25
+_JOINT = b"\0PAR1PAR1"
+"""The end of the length of one file's footer, that file's end, and the next one's start."""
 
 
 class _Stretch(NamedTuple):
@@ -58,6 +61,9 @@ def read_parquet(
     starts = list(accumulate(sizes, initial=0))
     if starts[-1] != metadata.num_rows:
         raise EOFError(f"it should have {metadata.num_rows} rows and has {starts[-1]}")
+
+    if not remote and _is_joined(source, metadata):
+        raise joined(request.source)
 
     groups = list(choose(len(sizes)))
     if request.demand.may_match or request.demand.ends_suffice:
@@ -100,6 +106,28 @@ def read_parquet(
             request.demand.report(row / starts[-1])
         if row != starts[stretch.groups[-1] + 1]:
             raise EOFError(f"the rows after the first {row} are not all there")
+
+
+def joined(name: str) -> InputError:
+    cause = f"{name} holds several files joined, of which only one could be read."
+    return InputError(cause, "Name the files in place of joining them.")
+
+
+def _is_joined(source: Any, metadata: pq.FileMetaData) -> bool:
+    """Say whether one file ends and another starts between the last rows and the footer.
+
+    After `cat`, the last file's footer is read, and its offsets lead into the first file.
+    """
+    if not metadata.num_row_groups or not metadata.num_columns:
+        return False
+    last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+    start = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    source.seek(0, os.SEEK_END)
+    for at in range(start, source.tell() - metadata.serialized_size - 8, 1 << 20):
+        source.seek(at)
+        if _JOINT in source.read((1 << 20) + len(_JOINT)):
+            return True
+    return False
 
 
 def _stretches(

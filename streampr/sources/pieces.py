@@ -1,8 +1,9 @@
 """What is asked of a log, and the pieces that reading it yields."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ import pyarrow as pa
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
-from streampr.sources.fields import Steps, is_text, plain
+from streampr.sources.fields import Steps, inside, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded
 from streampr.sources.text.numerals import Notation
@@ -205,10 +206,22 @@ class Request:
         self.names: dict[str, str] = {}
         self.has_figures: dict[str, bool] = {}
         """Whether a column of text holds numbers or dates, once that has been asked."""
+        self.opens_cells = True
+        """Whether a name may lead on into a map, or into a list or an object in a cell of text."""
         self._repeated: dict[str, pa.Scalar] = {}
+        self._inside: dict[str, Column] = {}
+
+    @cached_property
+    def has_header(self) -> bool:
+        """Whether text names its columns. `header=False` may have been meant for another log."""
+        keys = set(map(folded, self.columns.constants))
+        names = [name or "" for name in self.wanted.values() if folded(name or "") not in keys]
+        by_position = any(re.match(r"\d+($|[.[])", name) for name in names)
+        return self.log.header or (bool(names) and not by_position)
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
-        return Schema(paths, self.columns.added_to(paths), self.columns.above, self.list_roles)
+        added, above = self.columns.added_to(paths), self.columns.above
+        return Schema(paths, added, above, self.list_roles, self.opens_cells)
 
     def resolve(
         self, paths: Sequence[FieldPath], shown: Sequence[FieldPath] | None = None
@@ -219,7 +232,8 @@ class Request:
         """
         columns = self.schema(shown or paths).resolve(self.wanted, self.source)
         self.names, self._repeated, own = {}, {}, {}
-        for role, (name, path, position) in columns.items():
+        self._inside = {role: column for role, column in columns.items() if column.inside}
+        for role, (name, path, position, _) in columns.items():
             self.names[role] = name
             if position >= len(paths):
                 self._repeated[role] = self.columns.constant(str(path[0]))
@@ -233,14 +247,23 @@ class Request:
     def piece(self, columns: dict[str, pa.Array], numbers: range | Sequence[int]) -> Piece:
         repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}
         kept = numbers if isinstance(numbers, range) else np.array(numbers, np.intp)
-        return Piece(self, columns | repeated, self.names, kept)
+        piece = Piece(self, columns | repeated, self.names, kept)
+        for role in self._inside.keys() & piece.columns.keys():
+            with piece.locating():
+                values = inside(piece.columns[role], self._inside[role].inside, role)
+            if is_text(values) and role.startswith(("score", "weight", "amount")):
+                with suppress(pa.ArrowInvalid):  # Its decimal mark need not be the file's.
+                    values = values.cast(pa.float64())
+            piece.columns[role] = values
+        return piece
 
     def bounds(self, columns: dict[str, pa.Array]) -> Piece:
         """Return three rows that stand for many, from a file's statistics and its folders' names.
 
         Each column has its least value, its greatest, and a null if one may occur.
         """
-        return self.piece(columns, range(3))
+        known = {role: ends for role, ends in columns.items() if role not in self._inside}
+        return self.piece(known, range(3))
 
     def rules_out(self, columns: dict[str, pa.Array]) -> bool:
         return bool(self.demand.may_match and not self.demand.may_match(self.bounds(columns)))

@@ -22,6 +22,10 @@ _CUSTOMARY = {
     "logit logits",
 }
 _INDEX = re.compile(r"\[(\d{1,9})\]")
+_LAST_STEP = re.compile(
+    r"(?P<outer>.{1,200})"
+    r"""(\[(?P<index>\d{1,9})\]|\[["']?(?P<key>[^]['"]+)["']?\]|\.(?P<field>[^].[]+))"""
+)
 
 
 class Column(NamedTuple):
@@ -29,6 +33,8 @@ class Column(NamedTuple):
     path: FieldPath
     position: int
     """Its place among the columns offered."""
+    inside: FieldPath = ()
+    """The way on from there, into a map or a cell of text, of which a schema does not tell."""
 
 
 class ColumnError(InputError):
@@ -59,12 +65,14 @@ class Schema:
         hive_keys: Sequence[str] = (),
         unlikely: Collection[str] = (),
         list_roles: Collection[str] = (),
+        opens_cells: bool = False,
     ) -> None:
         every = [*paths, *((key,) for key in hive_keys)]
         self._columns = [Column(name_of(path), path, at) for at, path in enumerate(every)]
         keys = [column for column in self._columns[len(paths) :] if column.name not in unlikely]
         self._guessable = self._columns[: len(paths)], keys
         self._list_roles = list_roles
+        self._opens_cells = opens_cells
         self._by_name = defaultdict(list)
         for column in self._columns:
             self._by_name[folded(column.name)].append(column)
@@ -98,7 +106,12 @@ class Schema:
             found = [_element(c, indices) for c in lists if c.path.count(ANY_INDEX) == len(indices)]
         if not found and _bare(name):  # "Anomaly Score" for anomaly_score.
             found = self._by_bare_name.get(_bare(name), [])
-        return [column for column in found if column.name == name.strip()] or found
+        found = [column for column in found if column.name == name.strip()] or found
+        if not found and self._opens_cells and (last := _LAST_STEP.fullmatch(name.strip())):
+            step = int(last["index"]) if last["index"] else last["field"] or last["key"]
+            outer = self._single_values(role, last["outer"])
+            found = [c._replace(name=name.strip(), inside=(*c.inside, step)) for c in outer]
+        return found
 
     def resolve(self, wanted: Mapping[str, str | None], source: str) -> dict[str, Column]:
         """Return the one column for each role, or raise an error that lists what there is."""

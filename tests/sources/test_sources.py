@@ -10,6 +10,7 @@ import sys
 from datetime import datetime
 from decimal import Decimal
 
+import dask.dataframe as dd
 import duckdb
 import numpy as np
 import pandas as pd
@@ -105,7 +106,19 @@ def test_decimals_become_the_nearest_float():
 
 
 @pytest.mark.parametrize("kind", COLUMNAR)
-@pytest.mark.parametrize("name", ["pred.score", "proba[1]", "pair[1]", "top[0].p", "a.b"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pred.score",
+        "proba[1]",
+        "pair[1]",
+        "top[0].p",
+        "a.b",
+        "by_class[1]",
+        "by_name.spam",
+        "by_name[spam]",
+    ],
+)
 def test_nested_fields_and_list_elements(folder, kind, name):
     table = pa.table(
         {
@@ -115,6 +128,13 @@ def test_nested_fields_and_list_elements(folder, kind, name):
             "pair": pa.array([[0, None]] + [[0, s] for s in SCORES], pa.list_(pa.float64(), 2)),
             "top": [[]] + [[{"p": s}] for s in SCORES],
             "a.b": [None, *SCORES],
+            "by_class": pa.array(
+                [[(0, 0.5)]] + [[(1, s), (0, 0.5)] for s in SCORES],
+                pa.map_(pa.int64(), pa.float64()),
+            ),
+            "by_name": pa.array(
+                [None] + [[("spam", s)] for s in SCORES], pa.map_(pa.string(), pa.float64())
+            ),
         }
     )
     COLUMNAR[kind](table, "log")
@@ -164,6 +184,8 @@ def test_arrow_streams_may_follow_one_another(folder):
         lambda: duckdb.from_arrow(TABLE),
         lambda: [TABLE[:4], Log(TABLE[4:])],
         lambda: TABLE.to_pydict(),
+        lambda: dd.from_pandas(TABLE.to_pandas(), 3),
+        lambda: dd.from_pandas(TABLE.to_pandas().set_index("id"), 3),
         lambda: pl.from_arrow(TABLE).lazy().with_columns(broken=pl.format("x{}", "id").cast(int)),
         lambda: ds.dataset(TABLE),
         lambda: ds.dataset(pa.concat_tables([TABLE, OTHER])).filter(ds.field("id") >= 0),
@@ -334,6 +356,27 @@ def test_joined_columnar_files_are_refused(folder, kind):
     (folder / "log").write_bytes(gzip.compress((folder / "log").read_bytes()) * 2)
     with pytest.raises(InputError, match="several files joined"):
         replay("log")
+    if kind == "parquet":
+        (folder / "log").write_bytes(gzip.decompress((folder / "log").read_bytes()))
+        with pytest.raises(InputError, match="several files joined"):
+            replay("log")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+def test_a_vector_of_spark_ml_is_a_list_even_if_it_is_sparse(folder, kind):
+    vectors = [
+        {"type": 1, "size": None, "indices": None, "values": [0.1, 0.7, 0.2]},
+        {"type": 0, "size": 3, "indices": [1, 2], "values": [0.6, 0.4]},
+        {"type": 0, "size": 3, "indices": [0, 2], "values": [0.9, 0.1]},
+        None,
+    ]
+    WRITERS[kind](pa.table({"label": [1, 2, 0, 1], "p": vectors}), "log")
+    log = Log("log", missing="skip")
+    curve = replay(log, score="p[1]", into=ExactPR(pos_label=1)).curve()
+    assert_is_sklearn_curve(curve, [1, 0, 0], [0.7, 0.6, 0])
+    assert_is_sklearn_curve(replay(log, class_scores="p")[2].curve(), [0, 1, 0], [0.2, 0.4, 0.1])
+    with pytest.raises(InputError, match=r'holds lists.*"p\[1\]"'):
+        replay("log", score="p")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,6 +24,7 @@ HEADER, BODY = CLEAN.split("\n", 1)
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 RECORDS = [{"label": y, "score": s, "note": "café"} for y, s in zip(LABELS, SCORES, strict=True)]
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+SPLIT = {"columns": ["label", "score"], "data": list(zip(LABELS, SCORES, strict=True))}
 
 
 def labelled(*spellings):
@@ -100,6 +102,24 @@ FORMS = {
     "json with a late field": LINES.replace("1234.5", '1234.5, "more": [{}]'),
     "json array": json.dumps(RECORDS),
     "json in capitals": LINES.upper(),
+    "runs of spaces": "A title\n  " + CLEAN.replace(",", "   ").replace("\n", " \n "),
+    "spaces and tabs": CLEAN.replace(",", " \t").replace(" \tscore", " score"),
+    "spaces with quotes": CLEAN.replace(",", "  ").replace(" b", ' "b  and c"'),
+    "as pandas prints it": pd.DataFrame(RECORDS).to_string(),
+    "quotes after backslashes": CLEAN.replace(",b", r',"say \"hi\", ok"'),
+    **{
+        f"json by {orient}, indent {indent}": pd.DataFrame(RECORDS).to_json(
+            orient=orient, indent=indent
+        )
+        for orient in ("split", "records", "index", "columns", "table")
+        for indent in (0, 2)
+    },
+    "json of MLflow": json.dumps({"dataframe_split": SPLIT}),
+    "json of lists": json.dumps({"label": LABELS, "score": SCORES, "names": ["no", "yes"], "v": 2}),
+    "json with a header row": json.dumps([SPLIT["columns"], *SPLIT["data"]]),
+    "json under a key": json.dumps({"label": "run", "score": 0.8, "out": {"rows": RECORDS}}),
+    "json objects as jq prints them": "".join(json.dumps(each, indent=1) for each in RECORDS),
+    "json in a fence": f"```json\n{json.dumps(SPLIT, indent=0)}\n```\n",
 }
 
 
@@ -108,8 +128,8 @@ def read(request, folder, monkeypatch):
     def split(*arguments, blocks=text.blocks):
         for first, block in blocks(*arguments):
             head = re.match(r"(?si)(?:.*?\n)??[^#\n]*score\b.*?\n|.*", block)[0]
-            if head.startswith('"label"') and "r0" in block:
-                head = block  # Row names are told from the lines below the header.
+            if "r0" in block or "  score" in head or '"' in head[:15].replace('{"', ""):
+                head = block  # Row names and documents are told from more than the header.
             yield first, head
             yield from enumerate(text.lines_of(block[len(head) :]), first + head.count("\n"))
 
@@ -139,6 +159,11 @@ def test_an_ordinary_file_gives_the_clean_result(read, content):
         (re.sub(r"(?m)^(?=.)", "a|", BODY), {"header": False, "label": 2, "score": 3}),
         (CLEAN.replace(",b", ',"b').replace(",d", ',d"'), {"quoting": "none"}),
         (CLEAN.replace(",b", r',"say \"hi\", ok"'), {"quoting": "backslash"}),
+        (CLEAN.replace(",b", ',"say \\"hi\n\\", ok"'), {"quoting": "backslash"}),
+        (BODY.replace(",", "  \t "), {"header": False, "label": 2, "score": 3}),
+        (CLEAN, {"header": False, "delimiter": ":", "label": "label"}),
+        (json.dumps(SPLIT["data"], indent=1), {"label": 1, "score": 2}),
+        (json.dumps({"a": RECORDS[:2], "b": RECORDS}), {"label": "b.label", "score": "b.score"}),
         (LINES.replace("\n", "\n\n"), {"decimal": ","}),
         (CLEAN.replace(",", ":"), {"delimiter": ":"}),
         ("# " + CLEAN.replace(",", "  "), {"delimiter": " "}),
@@ -220,6 +245,63 @@ def test_an_ambiguous_mark_is_settled_by_the_option_or_by_another_column(read):
     assert read("label;score;w\n1;0,5;1.500\n", weight="w").curve().positives == 1500
 
 
+def test_money_shows_its_own_decimal_mark(read):
+    content = "label\tscore\tw\n1\t0.9\t1.200 €\n"
+    with pytest.raises(InputError, match="decimal mark or a thousands mark"):
+        read(content, weight="w")
+    assert read(content, weight="w", decimal=".").curve().positives == 1.2
+    assert read(content + "1\t0.8\t0,50 €\n", weight="w").curve().positives == 1200.5
+    assert read(content + "1\t0.8\t0.50 €\n", weight="w").curve().positives == 1.7
+    assert read(content.replace("0.9", "0,9"), weight="w").curve().positives == 1200
+
+
+def test_files_in_different_currencies_are_refused(folder):
+    for name, amount in {"a": "$100", "b": "$5", "c": "¥500"}.items():
+        (folder / name).write_text(f"label,score,w\n1,0.9,{amount}\n", "utf-8-sig")
+    assert replay(["a", "b"], weight="w").curve().positives == 105
+    with pytest.raises(InputError, match=r"c, line 2: .* is not in \$"):
+        replay(["a", "b", "c"], weight="w")
+
+
+@pytest.mark.parametrize(
+    ("cells", "keys"),
+    [
+        ([r'"5\" disk"', r"C:\temp", r'"a\\b, \"c\""'], ['5" disk', r"C:\temp", r'a\b, "c"']),
+        ([r'"C:\"', r'"\\host"', r'"say ""\""x"'], ["C:\\", r"\\host", r'say "\"x']),
+    ],
+)
+def test_a_backslash_escapes_a_quote_only_where_nothing_else_is_well_formed(folder, cells, keys):
+    (folder / "log").write_text("key,label,score\n" + "".join(f"{c},1,0.5\n" for c in cells))
+    assert set(replay("log", by="key")) == set(keys)
+
+
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [
+        ("[0.5, {}]", "p[1]"),
+        ("[0.5  {} ]", "p[1]"),
+        ("{{0.5,{}}}", "p[1]"),
+        ("[np.float32(0.5), np.float32({})]", "p[1]"),
+        ("{{0: 0.5, 1: {}}}", "p[1]"),
+        ('{{"0": null, "1": {}}}', "p[1]"),
+        ("[{{'label': 'spam', 'score': {}}}]", "p[0].score"),
+        ('{{"a b": {}}}', "p['a b']"),
+        ("(3,[1],[{}])", "p[1]"),
+    ],
+)
+def test_a_score_inside_a_cell(read, form, name):
+    frame = pd.DataFrame({"label": [*LABELS, 1], "p": [*map(form.format, SCORES), None]})
+    pr = read(frame.to_csv(), score=name, missing="skip")
+    assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
+    assert pr.skipped == 1
+
+
+@pytest.mark.parametrize("cell", ["0.5", "[0.1 0.2 ... 0.9]", "[[1], [2]]", "[0.1, 0.9"])
+def test_a_cell_that_has_no_such_value_is_refused(read, cell):
+    with pytest.raises(InputError, match=r'line 2: score .* in column "p\[1\]"'):
+        read(f"label\tp\n1\t{cell}\n", score="p[1]")
+
+
 def test_infinite_scores_are_read(read):
     curve = read(scored("inf", "-Infinity", " INF", "\u22121")).curve()
     assert curve.thresholds.tolist() == [np.inf, -1, -np.inf]
@@ -261,12 +343,18 @@ FAULTS = [
     (LINES + '{"label": 1, "score": NaN}\n', "line 5: score .* is missing"),
     (LINES + '{"label": 1, "score": [0.5]}\n', "line 5: score holds a list"),
     (LINES + '{"label": 1, "score": 9007199254740993}\n', "line 5: .*float64"),
-    (json.dumps(RECORDS, indent=1)[:-2], "the array is not valid JSON.*truncated"),
+    (json.dumps(RECORDS, indent=1)[:-2], "the document is not valid JSON.*truncated"),
+    (json.dumps({"train": RECORDS, "test": RECORDS}), 'several tables .*"train", "test"'),
+    (json.dumps({"columns": ["label", "score"], "data": [[1, 0.5], [0]]}), "record 2: expected 2"),
+    (json.dumps({"runs": [{"fraud": 1, "risk": 0.5}]}), 'Its columns are "fraud", "risk"'),
+    (scored("1.200 €", "2.500 €", "900 €", "1 €"), "line 2: .*decimal mark or a thousands mark"),
+    ("label;score\n1;1.200\n0;2.500\n", "line 2: .*decimal mark or a thousands mark"),
+    ("label score note\n1 0.5 a\n0 0.2 b c\n", "line 3: expected 3 fields and found 4"),
     (json.dumps([*RECORDS, {"label": 2, "score": 0}]), "record 5: label 2"),
     (CLEAN + "Total,1,1235.75,\n# exported\n", "line 6: this looks like a row of totals"),
     ("amount,label,score,note\n900,1,0.9,\n1,001,0,0.2,\n", "line 3: expected 4 fields"),
     ('text\tlabel\tscore\n"Great\t1\t0.9\nbad\t0\t0.8\n15"\t0\t0.2\n', 'line 2: .*quoting="none"'),
-    (CLEAN.replace(",b", r',"say \"hi\", ok"'), 'line 3: .*quoting="backslash"'),
+    (CLEAN.replace(",b", ',"say \\"hi\n\\", ok"'), 'line 4: .*quoting="backslash"'),
 ]
 
 

@@ -32,7 +32,8 @@ def blocks(stream: Stream, request: Request) -> Iterator[tuple[int, str]]:
         rest = text.readline(MAX_LINE)
         if len(rest) == MAX_LINE:
             cause = f"the line is longer than the limit of {MAX_LINE:,} characters."
-            raise request.fault(line + block.count("\n"), cause)
+            remedy = "If it is a JSON document, save it as JSON Lines."
+            raise request.fault(line + block.count("\n"), cause, remedy)
         block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
         yield line, block if block.endswith("\n") else block + "\n"
         line += block.count("\n")

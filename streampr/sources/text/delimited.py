@@ -18,7 +18,8 @@ from streampr import threads
 from streampr.inputs.errors import InputError
 from streampr.sources.pieces import Piece, Request
 from streampr.sources.text.blocks import MAX_LINE, is_comment, lines_of
-from streampr.sources.text.layout import HEADER_LINES, Layout, find_layout
+from streampr.sources.text.layout import HEADER_LINES, Layout, find_layout, squeezed
+from streampr.sources.text.quotes import with_doubled_quotes
 
 _Columns = dict[str, pa.Array]
 
@@ -32,6 +33,7 @@ _OPEN_QUOTE = "a quote opens here and swallows the lines after it, or the file i
 
 
 def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Iterator[Piece]:
+    blocks = with_doubled_quotes(blocks, request.log)
     _, head = next(blocks)
     lines = [line + "\n" for line in head.split("\n", 2 * HEADER_LINES)[:-1]]
     layout = find_layout(lines, request)
@@ -46,7 +48,10 @@ def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Itera
         return line, text, is_last, parser.tidy(text)
 
     # Blocks are parsed ahead as if each began with a record, which nearly all do.
-    marked = _marking_the_last(chain([body], blocks))
+    blocks = chain([body], blocks)
+    if layout.is_aligned:
+        blocks = ((line, squeezed(text)) for line, text in blocks)
+    marked = _marking_the_last(blocks)
     for line, block, is_last, columns in threads.ahead(guessed, marked):
         if is_last:
             _refuse_totals(line - earlier.count("\n"), earlier + block, request)
@@ -86,7 +91,7 @@ class _BlockParser:
         """That of the first row. A separator at the end of lines may set it off the header's."""
         # Joined files repeat their header. Position numbers are no header, and could be data.
         self._header = {
-            at: _bare(layout.names[at]) if request.log.header else ""
+            at: _bare(layout.names[at]) if request.has_header else ""
             for at in layout.positions.values()
         }
 
@@ -115,9 +120,9 @@ class _BlockParser:
         return columns
 
     def _tidy(self, data: bytes) -> pa.Table | None:
-        delimiter, quoting = self._layout.dialect
-        quoted = quoting != "none" and b'"' in data
-        if self._width is None or (quoting == "backslash" and b"\\" in data):
+        delimiter, quoted = self._layout.dialect
+        quoted = quoted and b'"' in data
+        if self._width is None:
             return None
         if quoted and not _quotes_enclose_values(data, delimiter):
             return None

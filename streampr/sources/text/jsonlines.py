@@ -15,10 +15,11 @@ import pyarrow.json
 
 from streampr import threads
 from streampr.inputs.arrays import EXACT_INTEGERS
+from streampr.sources.cells import Vector, as_list, value_at
 from streampr.sources.fields import pick
 from streampr.sources.pieces import Piece, Request
 from streampr.sources.schema import ANY_INDEX, Column, ColumnError, FieldPath, path_of
-from streampr.sources.text.blocks import MAX_LINE, is_comment
+from streampr.sources.text.blocks import is_comment
 
 _SAMPLE = 200
 _DEEPEST = 16
@@ -33,7 +34,7 @@ _AS_TEXT = json.JSONDecoder(
 
 
 def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
-    request.notation.mark = "."  # JSON knows no other.
+    request.notation.mark = "."  # JSON's numbers know no other.
     blocks, filled = iter(blocks), set()
     for line, block in blocks:
         if sample := _sample(line, block, request):
@@ -60,24 +61,6 @@ def _sample(line: int, block: str, request: Request) -> list[Any]:
     return [record for _, record in islice(_records(line, block, request, _TYPED), _SAMPLE)]
 
 
-def read_json_array(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
-    """Read a file that is one array of objects, which has to be parsed whole."""
-    text = ""
-    for _, block in blocks:
-        text += block
-        if len(text) > MAX_LINE:
-            cause = f"a JSON array is longer than the limit of {MAX_LINE:,} characters."
-            raise request.fault(1, cause, "Save it as JSON Lines, which may be of any length.")
-    try:
-        records = json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        cause = f"the array is not valid JSON ({_reason(error)}), and may be truncated."
-        raise request.fault(getattr(error, "lineno", 1), cause) from None
-    lines = "".join(json.dumps(record) + "\n" for record in records)
-    request.unit = "record"
-    yield from read_json_lines([(1, lines)], request)
-
-
 def _reason(error: Exception) -> str:
     return getattr(error, "msg", "too long or too deep")
 
@@ -86,11 +69,12 @@ def _resolve(
     sample: list[Any], line: int, block: str, request: Request
 ) -> tuple[dict[str, Column], ColumnError | None]:
     """Return the columns and, if some were taken on trust, the error should they never occur."""
-    paths = _paths(sample)
+    request.opens_cells = False  # A field that is null so far may turn out to be an object.
+    paths = paths_in_records(sample)
     try:
         return request.resolve(paths), None
     except ColumnError:
-        paths = _paths(record for _, record in _records(line, block, request, _AS_TEXT))
+        paths = paths_in_records(record for _, record in _records(line, block, request, _AS_TEXT))
     try:
         return request.resolve(paths), None
     except ColumnError as error:
@@ -126,15 +110,17 @@ def _records(
         request.refuse(
             number,
             f"the {request.unit} {fault}.",
-            "JSON Lines has one whole object on each line. Is the file truncated, or indented?",
+            "JSON Lines has one whole object on each line. Is the file truncated?",
         )
 
 
-def _paths(records: Iterable[Any]) -> list[FieldPath]:
+def paths_in_records(records: Iterable[Any]) -> list[FieldPath]:
     """Return the paths at which some record has a single value, or all have null."""
     kinds: dict[FieldPath, set[bool]] = {}
 
     def visit(value: Any, path: FieldPath) -> None:
+        value = as_list(value)
+        value = [0.0] if isinstance(value, Vector) else value
         nested = isinstance(value, dict | list) and len(path) < _DEEPEST
         kinds.setdefault(path, set()).update([] if value is None else [nested])
         if nested:
@@ -145,17 +131,8 @@ def _paths(records: Iterable[Any]) -> list[FieldPath]:
                 visit(inner, (*path, step))
 
     for record in records:
-        visit(record, ())
+        visit(record if isinstance(record, dict) else {}, ())
     return [path for path, nested in kinds.items() if nested != {True}]
-
-
-def _value(record: Any, path: FieldPath) -> Any:
-    for step in path:
-        if isinstance(step, str):
-            record = record.get(step) if isinstance(record, dict) else None
-        else:
-            record = record[step] if isinstance(record, list) and step < len(record) else None
-    return record
 
 
 def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece | None:
@@ -164,7 +141,7 @@ def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -
         return None
     leaves, sample = {}, _sample(line, block, request)
     for role, column in columns.items():
-        values = (_value(record, column.path) for record in sample)
+        values = (value_at(record, column.path) for record in sample)
         example = next((value for value in values if value not in (None, [])), 0.0)
         if isinstance(example, list) and role in request.list_roles:
             leaves[column.path] = pa.list_(_TYPES.get(type(example[0]), pa.string()))
@@ -204,15 +181,17 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
     numbers: list[int] = []
     cells: dict[str, list[bytes | None]] = {role: [] for role in columns}
     for number, record in _records(line, block, request, _AS_TEXT):
-        found = [_value(record, column.path) for column in columns.values()]
+        found = [value_at(record, column.path) for column in columns.values()]
         found = [
-            json.dumps(value, ensure_ascii=False)
-            if type(value) is list and role in request.list_roles
+            json.dumps([value[at] for at in range(len(value))], ensure_ascii=False)
+            if type(value) in (list, Vector) and role in request.list_roles
             else value
             for role, value in zip(columns, found, strict=True)
         ]
         nested = [
-            c for c, v in zip(columns.values(), found, strict=True) if type(v) in (dict, list)
+            column
+            for column, value in zip(columns.values(), found, strict=True)
+            if type(value) in (dict, list, Vector)
         ]
         if nested:
             request.refuse(
@@ -221,7 +200,7 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
             continue
         numbers.append(number)
         for texts, value in zip(cells.values(), found, strict=True):
-            text = str(value).lower() if isinstance(value, bool) else value
+            text = str(value).lower() if isinstance(value, bool | float) else value
             texts.append(None if text is None else text.encode(errors="backslashreplace"))
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
     return request.piece(values, numbers)

@@ -19,7 +19,7 @@ HEADER_LINES = 1000
 _HEADER_CHARACTERS = 1 << 18
 """The header must start within this many lines and characters."""
 _DELIMITERS = "\t;|,"  # The comma comes last, as it may also be a decimal mark.
-_QUOTED_NAMES = re.compile(r'"[^"]*"( "[^"]*")+\n')  # As R's write.table has them by default.
+_SPACES = re.compile(r'((?<![^ \t\n])"[^"\n]*")|[ \t]+')
 _SAMPLE_LINES = 20
 _NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
 
@@ -31,6 +31,8 @@ class Layout(NamedTuple):
     """The place of each role's column."""
     first_row: int
     """The index of the first line that may hold data."""
+    is_aligned: bool = False
+    """Whether runs of spaces and tabs separate the columns, so that lines must be `squeezed`."""
 
     def looks_like_a_row(self, fields: list[str]) -> bool:
         """Say whether fields are as many as the columns, with a label and numbers for scores."""
@@ -54,24 +56,60 @@ class _Candidate(NamedTuple):
 
 def find_layout(lines: list[str], request: Request) -> Layout:
     """Return the layout of a table that starts with `lines`."""
-    header = _header(lines, request) if request.log.header else _numbered(lines, request)
-    if request.log.header and _has_row_names(header, lines):
+    header, lines, is_aligned = _first_that_fits(lines, request)
+    if request.has_header and _has_row_names(header, lines):
         header = header._replace(names=["", *header.names])
     try:
         columns = request.resolve(header.paths)
     except ColumnError as error:
         raise _explained(error, header, request) from None
     positions = {role: column.position for role, column in columns.items()}
-    layout = Layout(header.dialect, header.names, positions, header.end)
+    layout = Layout(header.dialect, header.names, positions, header.end, is_aligned)
 
     # What looks like a row is never passed over, even if it starts as a comment does.
     for start, _, fields in layout.dialect.records(lines[: header.start]):
         if layout.looks_like_a_row(fields):
-            if not request.log.header:
+            if not request.has_header:
                 return layout._replace(first_row=start)
             cause = f"this looks like a row of data, above the header on line {header.start + 1}."
             raise request.fault(start + 1, cause, "Move it below the header, or remove it.")
     return layout
+
+
+def squeezed(text: str) -> str:
+    """Return lines with one space between their values, and none at their ends."""
+    if '"' in text:
+        text = _SPACES.sub(lambda found: found[1] or " ", text)
+    elif "  " in text or "\t" in text:
+        text = re.sub(r"[ \t]{2,}|\t", " ", text)
+    return text.replace(" \n", "\n").replace("\n ", "\n").removeprefix(" ")
+
+
+def _first_that_fits(lines: list[str], request: Request) -> tuple[_Candidate, list[str], bool]:
+    """Return the header, the lines as it splits them, and whether they are aligned by spaces.
+
+    A delimiter that was given comes first, but it may have been meant for another log. Spaces come
+    last, as any title has them.
+    """
+    find, tried = _header if request.has_header else _numbered, []
+    for delimiters in filter(None, [request.log.delimiter, _DELIMITERS]):
+        tried.append(header := find(lines, request, delimiters))
+        if _found(header, request) == len(request.wanted):
+            return header, lines, False
+    aligned = list(map(squeezed, lines))
+    header = find(aligned, request, " ")
+    # If none fits, the error lists the columns of the likeliest.
+    is_likelier = _found(header, request) > _found(tried[0], request) or len(tried[0].names) == 1
+    if is_likelier and len(header.names) > 1 and _has_even_rows(header, aligned):
+        return header, aligned, True
+    return tried[0], lines, False
+
+
+def _has_even_rows(header: _Candidate, lines: list[str]) -> bool:
+    """Say whether the first row below a header is as wide, or has a row's name as well."""
+    rows = (row.fields for row in header.dialect.records(lines[header.end :]))
+    first = next((fields for fields in rows if fields and not is_comment(fields[0])), header.names)
+    return len(first) - len(header.names) in (0, 1)
 
 
 def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
@@ -91,14 +129,13 @@ def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
     return header.dialect.delimiter != "," or (quoted and "." in "".join(map("".join, rows)))
 
 
-def _splits(lines: list[str], start: int, request: Request) -> list[_Candidate]:
+def _splits(lines: list[str], start: int, request: Request, delimiters: str) -> list[_Candidate]:
     """Return the record that starts at a line, under each delimiter."""
     # NumPy and others write the header as a comment.
     record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
     splits = []
-    spaced = request.log.header and _QUOTED_NAMES.fullmatch(lines[start])
-    for delimiter in request.log.delimiter or (" " if spaced else _DELIMITERS):
-        dialect = Dialect(delimiter, request.log.quoting or "double")
+    for delimiter in delimiters:
+        dialect = Dialect(delimiter, request.log.quoting != "none")
         _, length, names = next(dialect.records(record))
         splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
     return splits
@@ -114,12 +151,15 @@ def _filled(lines: list[str]) -> list[int]:
     return starts or [0]
 
 
-def _header(lines: list[str], request: Request) -> _Candidate:
+def _header(lines: list[str], request: Request, delimiters: str) -> _Candidate:
     """Return the line that holds the wanted columns, or else the one most like a header."""
     ranked, in_comment = [], None
     for start in _filled(lines):
         commented = is_comment(lines[start])
-        splits = [(_likeness(split, request), split) for split in _splits(lines, start, request)]
+        splits = [
+            (_likeness(split, request), split)
+            for split in _splits(lines, start, request, delimiters)
+        ]
         (found, *look), best = max(splits, key=itemgetter(0))
         if found == len(request.wanted):
             if not commented:
@@ -143,12 +183,14 @@ def _likeness(split: _Candidate, request: Request) -> tuple[int, bool, int]:
     return _found(split, request), len(split.names) > 1, words
 
 
-def _numbered(lines: list[str], request: Request) -> _Candidate:
+def _numbered(lines: list[str], request: Request, delimiters: str) -> _Candidate:
     """Return columns named by position, under the first delimiter that gives the wanted ones."""
     filled = _filled(lines)
     starts = ([start for start in filled if not is_comment(lines[start])] or filled)[:_SAMPLE_LINES]
     ranked = []
-    for splits in zip(*(_splits(lines, start, request) for start in starts), strict=True):
+    for splits in zip(
+        *(_splits(lines, start, request, delimiters) for start in starts), strict=True
+    ):
         [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
         names = [str(position + 1) for position in range(width)]
         numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
@@ -164,7 +206,9 @@ def _explained(error: ColumnError, header: _Candidate, request: Request) -> Inpu
         )
     remedy = error.remedy
     if len(header.names) == 1:
-        remedy = "If its delimiter is not a comma, semicolon, tab or pipe, give `delimiter=`."
-    elif request.log.header and any(map(_NUMERIC.fullmatch, header.names)):
+        remedy = (
+            "If its delimiter is not a comma, semicolon, tab, pipe or space, give `delimiter=`."
+        )
+    elif request.has_header and any(map(_NUMERIC.fullmatch, header.names)):
         remedy += " If it has no header, give `header=False` and name columns by position, from 1."
     return InputError(error.cause, remedy.strip())

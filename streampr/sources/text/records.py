@@ -24,8 +24,8 @@ class Record(NamedTuple):
 
 class Dialect(NamedTuple):
     delimiter: str
-    quoting: str
-    """As `Log.quoting`."""
+    quoted: bool
+    """Whether quotes enclose values, and are not plain text."""
 
     def records(self, lines: list[str]) -> Iterator[Record]:
         reader = self._reader(chain(lines, ["\n"]), strict=False)
@@ -47,8 +47,7 @@ class Dialect(NamedTuple):
         return _csv.reader(
             lines,
             delimiter=self.delimiter,
-            quoting=csv.QUOTE_NONE if self.quoting == "none" else csv.QUOTE_MINIMAL,
-            escapechar="\\" if self.quoting == "backslash" else None,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
         )
