@@ -16,7 +16,14 @@ plugins:
         python:
           options:
             extensions: [.ci/fence_examples.py]
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # The members that serve the package itself.
+              - "!^(absorb|absorbs|add|batches|by|checked|empty|figures|fill|flush|leaves|prepare|\
+                rebuilt|recipe|require_mergeable|routed|rule|settings|settle|spans|totals|traits|\
+                bytes|positive_entries|drop_negatives|regrouped|template|\
+                amounts|far_ends|has_float32|negative_runs|optimism|points_around|positive_runs|\
+                roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|with_negatives_times|worst_bin)$"
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -84,11 +84,14 @@ def test_the_api_reference_has_every_name_and_each_parameter_is_described():
     assert [name for name in streampr.__all__ if f"::: streampr.{name}\n" not in page] == []
     modules = streampr, streampr.sklearn, streampr.adapters
     public = [getattr(module, name) for module in modules for name in module.__all__]
+    internal = re.findall(
+        r"\w+", re.search(r'"!\^\((.*)\)\$"', (ROOT / "mkdocs.yml").read_text(), re.DOTALL)[1]
+    )
     methods = [
         method
         for kind in filter(inspect.isclass, public)
         for name, method in inspect.getmembers(kind, inspect.isfunction)
-        if name[0] != "_" and method.__module__.startswith("streampr")
+        if name[0] != "_" and name not in internal and method.__module__.startswith("streampr")
     ]
     results = [each for each in public if is_dataclass(each) or hasattr(each, "_fields")]
     for function in {*public, *methods} - {*results} | {streampr.Log}:

@@ -3,9 +3,12 @@
 import threading
 import warnings
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple, Self, TypeVar
 
+from streampr import threads
 from streampr.accumulators.saving import Saveable
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import as_array
@@ -19,6 +22,7 @@ MIXED_WEIGHTS = (
     "Some batches have weights and some have none, whose rows weigh 1. "
     "If that is meant, give those a weight of 1."
 )
+_WORTH_A_THREAD = 10_000
 _OPTIONAL_TOTALS = {"has_units": False, "has_amounts": False, "has_float32": False}
 
 
@@ -45,25 +49,29 @@ class Accumulator(Saveable):
 
     One that is interrupted, as by Ctrl-C, leaves its batch in whole or not at all.
 
-    The abstract methods are called with the lock held. A merge first takes a private copy of
-    the other accumulator, so that two merges in opposite directions cannot deadlock.
+    Only the members in the API reference are public. The rest of the package uses the others too,
+    and so never has to ask which kind it has. To feed an accumulator, it calls `prepare` with
+    checked rows on any thread, and `add` with the results in order.
+
+    The private abstract methods are called with the lock held. A merge first takes a private copy
+    of the other accumulator, so that two merges in opposite directions cannot deadlock.
     """
 
     def __init__(self, rule: LabelRule) -> None:
-        self._rule = rule
+        self.rule = rule
         self._lock = threading.RLock()
         self._forget()
 
     @property
     def rows(self) -> int:
         """The number of rows counted, whatever their weights."""
-        totals = self._totals
+        totals = self.totals
         return totals.positive_rows + totals.negative_rows
 
     @property
     def skipped(self) -> int:
         """The number of rows left out, as ignored or as missing a value."""
-        return self._totals.skipped
+        return self.totals.skipped
 
     def merge(self, other: "Accumulator") -> None:
         """Add the rows of another accumulator, which is left unchanged.
@@ -74,7 +82,7 @@ class Accumulator(Saveable):
             other: An accumulator of the same kind and settings. A histogram or a grid also takes an
                 `ExactPR`.
         """
-        self._check_mergeable(other)
+        self.require_mergeable(other)
         self._remark_on_weights(other._weighings)
         self._atomically(self._append, other.copy())
 
@@ -89,7 +97,7 @@ class Accumulator(Saveable):
 
     def copy(self) -> Self:
         """Return an independent accumulator with the same settings and rows."""
-        twin = self._empty()
+        twin = self.empty()
         with self._lock:
             twin._append(self)
         return twin
@@ -101,9 +109,7 @@ class Accumulator(Saveable):
         return self.copy()
 
     def __repr__(self) -> str:
-        settings = [
-            f"{k}={_setting(v)}" for k, v in self._settings().items() if v not in (None, [])
-        ]
+        settings = [f"{k}={_setting(v)}" for k, v in self.settings.items() if v not in (None, [])]
         return f"<{' '.join([type(self).__name__, *settings, f'rows={self.rows}'])}>"
 
     def _atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
@@ -136,56 +142,85 @@ class Accumulator(Saveable):
         self.__dict__ = attributes
 
     def _forget(self) -> None:
-        self._totals = Totals()
-        self._origin: dict[str, Any] = {}
+        self.totals = Totals()
+        self.origin: dict[str, Any] = {}
         """The column of scores and the `negative_rate`, if a command saved the rows."""
         self._weighings: frozenset[bool] = frozenset()
         """True if rows are known to have come with weights, and False if without."""
         self._clear()
 
-    def _settings(self) -> dict[str, Any]:
-        """Return the arguments that build an empty accumulator like this one."""
-        return self._rule.settings
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that build an empty accumulator like this one."""
+        return self.rule.settings
 
-    def _empty(self) -> Self:
-        return type(self)(**self._settings())
+    def empty(self, **changes: Any) -> Self:
+        """Return an accumulator without rows that has the same settings, apart from `changes`."""
+        return type(self)(**self.settings | changes)
+
+    def rebuilt(self, template: "Accumulator") -> "Accumulator":
+        """Return the rows with each curve in a copy of `template`, which must absorb them."""
+        twin = self._built_on(template)
+        twin._append(self)
+        return twin
+
+    def _built_on(self, template: "Accumulator") -> "Accumulator":
+        return template.empty()
+
+    @property
+    def recipe(self) -> tuple[str, dict[str, Any]]:
+        """The kind and the settings, with those of a template, as plain values."""
+        return self._kind, {k: v.recipe if k == "template" else v for k, v in self.settings.items()}
+
+    def add(self, prepared: Any) -> None:
+        """Count what `prepare`, `batches` or `checked` returned, whole or not at all."""
+        self._atomically(self.fill, prepared)
+
+    def absorb(self, other: "Accumulator") -> None:
+        """Merge without a check or a copy. No other thread may be using `other`."""
+        self._atomically(self._append, other)
+
+    def settle(self) -> None:
+        """Sort the rows that wait, on all threads. Otherwise a curve's first reading does that."""
+        leaves = [leaf for leaf in self.leaves() if leaf.rows > _WORTH_A_THREAD]
+        deque(threads.ahead(methodcaller("flush"), leaves, len(leaves)), 0)
 
     def _check(self, labels: object, scores: object, weights: object) -> Batch:
-        negative = self._totals.negative_label
-        return check(labels, scores, weights, self._rule, negative_label=negative)
+        negative = self.totals.negative_label
+        return check(labels, scores, weights, self.rule, negative_label=negative)
 
     def _rows(self, labels: object, scores: object, weights: object) -> Batch:
         """Return the arguments of `update` as checked rows, where each cell is to be a row."""
         scores = as_array(scores, "scores")
         batch = self._check(labels, scores, weights)
-        refuse_one_hot(batch, scores.shape, is_first=not self._totals.mass)
+        refuse_one_hot(batch, scores.shape, is_first=not self.totals.mass)
         return batch
 
-    def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         """Return the arguments of `update` as a checked batch for each class."""
         return [self._check(labels, scores, weights)]
 
-    def _checked(self, labels: object, scores: object, weights: object) -> Any:
-        """Return the arguments of `update` in whatever form `_add` takes most quickly."""
-        return self._batches(labels, scores, weights)
+    def checked(self, labels: object, scores: object, weights: object) -> Any:
+        """Return the arguments of `update` in whatever form `fill` takes most quickly."""
+        return self.batches(labels, scores, weights)
 
     def _append(self, other: "Accumulator") -> None:
         """Add the rows of a compatible accumulator that no other thread is using."""
         with self._lock:
-            totals = self._totals.plus(other._totals)
+            totals = self.totals.plus(other.totals)
             self._absorb(other)
-            self._totals, self._weighings = totals, self._weighings | other._weighings
-            if other._origin:
-                self._origin = other._origin | self._origin
+            self.totals, self._weighings = totals, self._weighings | other._weighings
+            if other.origin:
+                self.origin = other.origin | self.origin
 
-    def _check_mergeable(self, other: object) -> None:
+    def require_mergeable(self, other: object) -> None:
         ours, theirs = type(self).__name__, type(other).__name__
-        if not isinstance(other, Accumulator) or not self._absorbs(other):
+        if not isinstance(other, Accumulator) or not self.absorbs(other):
             raise InputError(
                 f"Cannot merge {theirs} into {ours}.",
                 "The kinds must match, except that a histogram or a grid absorbs an ExactPR.",
             )
-        require_same_origin(self._origin, other._origin)
+        require_same_origin(self.origin, other.origin)
         settings, others = self._comparable_settings(), other._comparable_settings()
         for name, value in others.items():
             if name != "template" and value != settings[name]:
@@ -196,18 +231,18 @@ class Accumulator(Saveable):
                 )
 
     def _comparable_settings(self) -> dict[str, Any]:
-        return vars(self._rule) | self._settings()
+        return vars(self.rule) | self.settings
 
-    def _absorbs(self, other: "Accumulator") -> bool:
+    def absorbs(self, other: "Accumulator") -> bool:
         return other._kind == self._kind
 
     def _to_node(self) -> Node:
         with self._lock:
-            node = Node(self._kind, self._settings(), self._totals._asdict())
+            node = Node(self._kind, self.settings, self.totals._asdict())
             for name in _OPTIONAL_TOTALS:
                 if not node.counters[name]:
                     del node.counters[name]
-            node.counters.update({"origin": self._origin} if self._origin else {})
+            node.counters.update({"origin": self.origin} if self.origin else {})
             self._store(node)
         return node
 
@@ -218,30 +253,31 @@ class Accumulator(Saveable):
         totals = Totals(*(counters[name] for name in Totals._fields))
         require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
-        accumulator._totals = Totals().plus(totals)
+        accumulator.totals = Totals().plus(totals)
         if totals.mass != sum(totals[:2]):
             accumulator._weighings = frozenset([True])
-        accumulator._origin = dict(node.counters.get("origin", {}))
+        accumulator.origin = dict(node.counters.get("origin", {}))
         require(
-            0 < accumulator._origin.get("negative_rate", 1) <= 1, "its negative rate is not valid"
+            0 < accumulator.origin.get("negative_rate", 1) <= 1, "its negative rate is not valid"
         )
         accumulator._restore(node)
         return accumulator
 
-    def _traits(self) -> Traits:
-        return Traits(self._rule, self._settings())
+    @property
+    def traits(self) -> Traits:
+        return Traits(self.rule, self.settings)
 
     @abstractmethod
-    def _leaves(self) -> Sequence["Binary"]:
+    def leaves(self) -> Sequence["Binary"]:
         """Return the accumulators, of one curve each, that hold the rows."""
 
     @abstractmethod
-    def _prepare(self, chunk: Sequence[Checked]) -> Any:
+    def prepare(self, chunk: Sequence[Checked]) -> Any:
         """Do as much of adding rows as changes nothing. This needs no lock."""
 
     @abstractmethod
-    def _add(self, prepared: Any) -> None:
-        """Count what `_prepare` returned. Without groups, that is a batch for each class."""
+    def fill(self, prepared: Any) -> None:
+        """As `add`, but quicker, for an accumulator that is thrown away if anything goes wrong."""
 
     @abstractmethod
     def _clear(self) -> None: ...
@@ -265,20 +301,23 @@ class Accumulator(Saveable):
 class Binary(Accumulator):
     """The base of the accumulators that hold one curve, as opposed to containers of them."""
 
-    def _leaves(self) -> Sequence["Binary"]:
+    def leaves(self) -> Sequence["Binary"]:
         return [self]
 
-    def _prepare(self, chunk: Sequence[Checked]) -> list[Any]:
+    def prepare(self, chunk: Sequence[Checked]) -> list[Any]:
         return [Batch.joined([rows.batches[0] for rows in chunk])]
 
-    def _add(self, prepared: Sequence[Any]) -> None:
+    def flush(self) -> None:
+        """Sort any rows that wait in a buffer."""
+
+    def fill(self, prepared: Sequence[Any]) -> None:
         self._count(prepared[0])
 
     def _count(self, batch: Any) -> None:
         with self._lock:
-            totals = self._totals.plus(batch.totals)
+            totals = self.totals.plus(batch.totals)
             self._take(batch)
-            self._totals = totals
+            self.totals = totals
 
     @abstractmethod
     def _take(self, batch: Batch) -> None:

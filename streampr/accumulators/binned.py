@@ -49,7 +49,7 @@ class Binned(Buffered):
 
     @cached_property
     def _edges(self) -> Floats:
-        return with_float32(self._rule.sign * self._cuts)
+        return with_float32(self.rule.sign * self._cuts)
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if weights is None and len(scores) > _SORT_ROWS and not len(self._bins.low):
@@ -70,8 +70,8 @@ class Binned(Buffered):
         super()._clear()
         self._bins = Bins()
 
-    def _absorbs(self, other: Accumulator) -> bool:
-        return super()._absorbs(other) or isinstance(other, ExactPR)
+    def absorbs(self, other: Accumulator) -> bool:
+        return super().absorbs(other) or isinstance(other, ExactPR)
 
     def _fold(self, positives: Tally, negatives: Tally) -> None:
         classes = ((positives, True), (negatives, False))
@@ -125,13 +125,13 @@ class Binned(Buffered):
     def _add_extras(self, units: Units | None, amounts: Amounts) -> None:
         super()._add_extras(units, amounts)
         if self._amounts.outgrows(len(self._bins.low) + self._buffer.rows):
-            self._amounts = self._amounts.in_bins(self._spans())
+            self._amounts = self._amounts.in_bins(self.spans())
 
-    def _spans(self) -> Spans:
+    def spans(self) -> Spans:
         return self._bins.spans()
 
     def _table_curve(self) -> Curve:
-        return self._bins.curve(self._rule.sign)
+        return self._bins.curve(self.rule.sign)
 
     def _store(self, node: Node) -> None:
         super()._store(node)
@@ -184,8 +184,9 @@ class HistogramPR(Binned, kind="histogram"):
             LabelRule.of(pos_label, ignore_label, lower_is_positive),
         )
 
-    def _settings(self) -> dict[str, Any]:
-        return {"resolution": self._resolution, "cuts": self._cuts.tolist(), **super()._settings()}
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"resolution": self._resolution, "cuts": self._cuts.tolist(), **super().settings}
 
     def _clear(self) -> None:
         super()._clear()
@@ -249,8 +250,9 @@ class GridPR(Binned, kind="grid"):
             values, len(values), LabelRule.of(pos_label, ignore_label, lower_is_positive)
         )
 
-    def _settings(self) -> dict[str, Any]:
-        return {"thresholds": self._cuts.tolist(), **super()._settings()}
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"thresholds": self._cuts.tolist(), **super().settings}
 
     def _parted(self, scores: Floats) -> Bools:
         return bin_rule.parted_by_cuts(scores, self._edges)

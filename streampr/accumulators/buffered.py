@@ -3,6 +3,7 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.accumulators.units import Units, joined
 from streampr.curves.bounds import NO_SPANS, Spans
-from streampr.curves.curve import Curve, runs_of, with_parts
+from streampr.curves.curve import Curve
 from streampr.curves.saturation import remark_on_runs
 from streampr.curves.sorting import by_class
 from streampr.curves.tally import Tally
@@ -86,14 +87,12 @@ class Buffered(Binary):
             return False
         with self._lock:
             positive, waiting, weights, start, waiting_ones = self._buffer
-            ones_before, zeros_before, skipped, mass, negative, units, amounts, narrow = (
-                self._totals
-            )
+            ones_before, zeros_before, skipped, mass, negative, units, amounts, narrow = self.totals
             if negative != 0 or units or amounts or weights is not None:
                 return False
             if not narrow and scores.itemsize == 4:
                 return False
-            if False not in self._weighings or not self._rule.is_plain:
+            if False not in self._weighings or not self.rule.is_plain:
                 return False
             if (ones := loops.append(labels, scores, positive, waiting, start)) < 0:
                 return False
@@ -102,7 +101,7 @@ class Buffered(Binary):
             buffer = _new(Buffer, (positive, waiting, None, start + rows, waiting_ones + ones))
             totals = _new(Totals, (*counts, 0, False, False, narrow))
             # Python cannot be interrupted between two assignments that have no call between them.
-            self._buffer, self._totals = buffer, totals
+            self._buffer, self.totals = buffer, totals
         return True
 
     def _clear(self) -> None:
@@ -111,20 +110,23 @@ class Buffered(Binary):
         self._amounts = Amounts()
 
     def _curve(self) -> Curve:
-        self._flush()
+        self.flush()
         curve = self._table_curve()
-        remark_on_runs(*runs_of(curve))
-        amounts = self._amounts.in_bins(self._spans()).runs if self._totals.has_amounts else None
-        return with_parts(
-            curve, self._units and self._units.sums(), amounts, self._totals.has_float32
+        remark_on_runs(*curve.runs)
+        amounts = self._amounts.in_bins(self.spans()).runs if self.totals.has_amounts else None
+        return replace(
+            curve,
+            unit_sums=self._units and self._units.sums(),
+            amounts=amounts,
+            has_float32=self.totals.has_float32,
         )
 
     def _store(self, node: Node) -> None:
-        self._flush()
+        self.flush()
         if self._units is not None:
             self._units.store(node)
-        if self._totals.has_amounts:
-            self._amounts.store(node, self._spans())
+        if self.totals.has_amounts:
+            self._amounts.store(node, self.spans())
 
     def _restore(self, node: Node) -> None:
         self._units, self._amounts = Units.stored(node), Amounts.stored(node)
@@ -144,7 +146,7 @@ class Buffered(Binary):
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if len(scores) < self._buffer_rows:
             if self._buffer.rows + len(scores) > self._buffer_rows:
-                self._flush()
+                self.flush()
             self._buffer = self._buffer.plus(positive, scores, weights)
             return
         shares = min(threads.allowed(), MOST_SORTS, len(scores) // _WORTH_A_THREAD)
@@ -161,7 +163,7 @@ class Buffered(Binary):
         """Return how many rows of a large batch to work on, which bounds the memory it takes."""
         return sys.maxsize
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._buffer.rows:
             self._atomically(self._fold_buffer)
 
@@ -169,7 +171,7 @@ class Buffered(Binary):
         self._fold(*self._tallies([self._buffer.columns()]))
         self._buffer = Buffer()
 
-    def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
+    def prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
         batches = [rows.batches[0] for rows in chunk]
         if sum(len(batch.scores) for batch in batches) < self._buffer_rows // 2:
             return [Batch.joined(batches)]
@@ -197,7 +199,7 @@ class Buffered(Binary):
         if other._buffer.rows:
             self._take_rows(*other._buffer.columns())
 
-    def _spans(self) -> Spans:
+    def spans(self) -> Spans:
         """Return the ranges inside which a new score may be counted as the lowest one."""
         return NO_SPANS
 
@@ -225,4 +227,4 @@ def as_template(template: object) -> Buffered:
         raise InputError(
             f"The template must be an empty ExactPR, HistogramPR or GridPR, not {shown(template)}."
         )
-    return template._empty()
+    return template.empty()

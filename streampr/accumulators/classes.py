@@ -68,19 +68,20 @@ class PerClass(Container[Buffered]):
     def __len__(self) -> int:
         return len(self._classes)
 
-    def _settings(self) -> dict[str, Any]:
-        return {"classes": self._classes, **super()._settings()}
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"classes": self._classes, **super().settings}
 
     def _clear(self) -> None:
         self._start_loose()
 
     def _first_members(self) -> dict[Label, Buffered]:
-        return {label: self._template._empty() for label in self._classes}
+        return {label: self.template.empty() for label in self._classes}
 
     def _comparable_settings(self) -> dict[str, Any]:
         return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
 
-    def _checked(self, labels: object, scores: object, weights: object) -> Any:
+    def checked(self, labels: object, scores: object, weights: object) -> Any:
         if self._loose is not None and weights is None and len(self) >= loose.MANY_KEYS:
             with suppress(InputError):  # A check of each class then says where the fault is.
                 cells = self._cells(labels, self._matrix(scores))
@@ -88,7 +89,7 @@ class PerClass(Container[Buffered]):
                 codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
                 return Keyed.of(cells, Coded(self._classes, codes))
         with in_shape(self._matrix(scores).shape[:-1]):
-            return self._batches(labels, scores, weights)
+            return self.batches(labels, scores, weights)
 
     @abstractmethod
     def _cells(self, labels: object, matrix: Array) -> Batch:
@@ -120,17 +121,18 @@ class PerClass(Container[Buffered]):
             )
         return matrix
 
-    def _traits(self) -> Traits:
-        return super()._traits()._replace(classes=self._classes)
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(classes=self._classes)
 
-    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
+    def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
         for index, label in enumerate(self._classes):
             yield label, [Checked([rows.batches[index]]) for rows in chunk]
 
-    def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
-        return [self._members[label]._prepare(own)[0] for label, own in self._routed(chunk)]
+    def prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
+        return [self._members[label].prepare(own)[0] for label, own in self.routed(chunk)]
 
-    def _add(self, batches: Sequence[Batch | Reduced] | Keyed) -> None:
+    def fill(self, batches: Sequence[Batch | Reduced] | Keyed) -> None:
         self._require_writable()
         with self._lock:
             if isinstance(batches, Keyed):
@@ -138,10 +140,10 @@ class PerClass(Container[Buffered]):
                     return
                 alone = Loose((batches,), keys=len(self)).in_order()
                 batches = [rows for _, rows in alone.members(batches.totals)]
-            totals = reduce(Totals.plus, (batch.totals for batch in batches), self._totals)
+            totals = reduce(Totals.plus, (batch.totals for batch in batches), self.totals)
             for label, batch in zip(self._classes, batches, strict=True):
                 self._member(label)._count(batch)
-            self._totals = totals
+            self.totals = totals
 
 
 class MulticlassPR(PerClass, kind="multiclass"):
@@ -161,7 +163,7 @@ class MulticlassPR(PerClass, kind="multiclass"):
     def __init__(self, classes: int | Iterable[Label], template: Buffered | None = None) -> None:
         super().__init__(classes, template)
         # A template can ignore class 1 only by naming another as positive, which does no harm.
-        if self._rule.pos_label is not None and self._rule.ignore_label != 1:
+        if self.rule.pos_label is not None and self.rule.ignore_label != 1:
             raise InputError("Each class is positive in turn.", "Leave out `pos_label=`.")
 
     def update(self, labels: object, scores: object, *, weights: object = None) -> None:
@@ -173,21 +175,21 @@ class MulticlassPR(PerClass, kind="multiclass"):
                 frame whose columns have the classes' names is matched by name.
             weights: A weight for each row, or one for all.
         """
-        self._update(weights, self._add, self._checked(labels, scores, weights))
+        self._update(weights, self.fill, self.checked(labels, scores, weights))
 
     def _cells(self, labels: object, matrix: Array) -> Batch:
         values, codes = Coded.of(as_array(labels, "labels"), "labels")
         coded = Coded(values, aligned(codes, "labels", matrix[..., 0]))
-        return all_against_the_rest(coded, self._classes, self._rule, matrix)
+        return all_against_the_rest(coded, self._classes, self.rule, matrix)
 
-    def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         values, codes = Coded.of(as_array(labels, "labels"), "labels")
         rows = matrix[..., 0]
         flat = None if weights is None else per_row(weights, "weights", rows)
         columns = list(matrix.reshape(-1, len(self)).T)
         coded = Coded(values, aligned(codes, "labels", rows))
-        return one_against_the_rest(coded, self._classes, self._rule, columns, flat)
+        return one_against_the_rest(coded, self._classes, self.rule, columns, flat)
 
 
 class MultilabelPR(PerClass, kind="multilabel"):
@@ -213,16 +215,17 @@ class MultilabelPR(PerClass, kind="multilabel"):
                 matched by name.
             weights: A weight for each row, one for each cell of the scores, or one for all.
         """
-        self._update(weights, self._add, self._checked(labels, scores, weights))
+        self._update(weights, self.fill, self.checked(labels, scores, weights))
 
     def _cells(self, labels: object, matrix: Array) -> Batch:
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix)
         return self._check(truth, matrix.reshape(-1), None)
 
-    def _traits(self) -> Traits:
-        return super()._traits()._replace(multilabel=True)
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(multilabel=True)
 
-    def _batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix).reshape(-1, len(self))
         given = None if weights is None else self._by_name(weights, "weights")

@@ -43,8 +43,8 @@ class Container(Accumulator, Generic[Member]):
     """Unless this is None it holds all the rows, and no member has any or has been given out."""
 
     def __init__(self, template: Member) -> None:
-        self._template = template
-        super().__init__(template._rule)
+        self.template = template
+        super().__init__(template.rule)
 
     def __getitem__(self, key: Key) -> Member:
         """Return the accumulator under a key. It goes on to see later updates."""
@@ -109,9 +109,9 @@ class Container(Accumulator, Generic[Member]):
     def copy(self) -> Self:
         with self._lock:
             if self._loose is not None:
-                twin = self._empty()
-                twin._loose, twin._totals = self._loose, self._totals
-                twin._origin, twin._weighings = self._origin, self._weighings
+                twin = self.empty()
+                twin._loose, twin.totals = self._loose, self.totals
+                twin.origin, twin._weighings = self.origin, self._weighings
                 return twin
         if self._pooled is None:
             return super().copy()
@@ -139,10 +139,10 @@ class Container(Accumulator, Generic[Member]):
         if self._loose is not None:
             members = self._first_members()
             if self._loose.keys:
-                for key, rows in self._loose.in_order().members(self._totals):
+                for key, rows in self._loose.in_order().members(self.totals):
                     if key not in members:
-                        members[key] = self._template._empty()
-                    members[key]._add([rows])
+                        members[key] = self.template.empty()
+                    members[key].fill([rows])
             self._members = members
 
     def _first_members(self) -> dict[Key, Member]:
@@ -152,10 +152,10 @@ class Container(Accumulator, Generic[Member]):
         """Add a batch to the loose rows, or say that the members have to take it."""
         loose = None if self._loose is None else self._loose.plus(batch, most_keys)
         if loose is not None:
-            self._loose, self._totals = loose, self._totals.plus(batch.totals)
+            self._loose, self.totals = loose, self.totals.plus(batch.totals)
         return loose is not None
 
-    def _figures(self, figure: Figure) -> Figures:
+    def figures(self, figure: Figure) -> Figures:
         with self._lock:
             if self._loose is not None and self._loose.keys:
                 rows = self._loose.in_order()
@@ -173,7 +173,7 @@ class Container(Accumulator, Generic[Member]):
             raise InputError(
                 f'average must be "macro", "micro" or "weighted", not {shown(average)}.'
             )
-        return self._figures(AVERAGE_PRECISION)
+        return self.figures(AVERAGE_PRECISION)
 
     def _spelt(self, key: Key) -> Key:
         """Return the spelling under which a key is held, or would be."""
@@ -181,7 +181,7 @@ class Container(Accumulator, Generic[Member]):
 
     def _shell(self) -> Self:
         """Return an empty container whose keys mean the same as this one's."""
-        return type(self)(**self._settings())
+        return type(self)(**self.settings)
 
     def _require_writable(self) -> None:
         if self._pooled is not None:
@@ -194,23 +194,27 @@ class Container(Accumulator, Generic[Member]):
         self._require_writable()
         super().reset()
 
-    def _empty(self) -> Self:
+    def empty(self, **changes: Any) -> Self:
         self._require_writable()
-        return super()._empty()
+        return super().empty(**changes)
 
-    def _traits(self) -> Traits:
-        return self._template._traits()
+    def _built_on(self, template: Accumulator) -> Self:
+        return self.empty(template=self.template._built_on(template))
 
-    def _leaves(self) -> list[Binary]:
-        return [leaf for member in self._members.values() for leaf in member._leaves()]
+    @property
+    def traits(self) -> Traits:
+        return self.template.traits
+
+    def leaves(self) -> list[Binary]:
+        return [leaf for member in self._members.values() for leaf in member.leaves()]
 
     @abstractmethod
-    def _routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
+    def routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
         """Yield the key of each member that some of these rows belong to, with those rows."""
 
     def _merged(self, members: Iterable[Member]) -> Member:
         """Merge as a tree, since adding to a histogram takes time for each bin that it has."""
-        total, members = self._template._empty(), list(members)
+        total, members = self.template.empty(), list(members)
         if len(members) > _FAN:
             size = -(-len(members) // _FAN)
             members = [self._merged(members[at : at + size]) for at in range(0, len(members), size)]
@@ -222,15 +226,16 @@ class Container(Accumulator, Generic[Member]):
     def _curve(self) -> Curve:
         return self.total().curve()
 
-    def _settings(self) -> dict[str, Any]:
-        return {"template": self._template}
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"template": self.template}
 
     def _clear(self) -> None:
         self._members = {}
 
     def _start_loose(self) -> None:
         """Begin without members, if the template is one whose rows can be kept loose."""
-        if isinstance(self._template, Binary) and self._template._traits().exact:
+        if isinstance(self.template, Binary) and self.template.traits.exact:
             self._held, self._loose = {}, Loose()
         else:
             self._members = self._first_members()
@@ -240,10 +245,10 @@ class Container(Accumulator, Generic[Member]):
         touched = [] if self._touched is None else self._touched
         if key not in self._members and (key := self._spelt(key)) not in self._members:
             touched.append((key, self, None))
-            self._members[key] = self._template._empty()
+            self._members[key] = self.template.empty()
         elif self._touched is not None:
             member: Any = self._members[key]
-            for part in (member, *member._leaves()) if isinstance(member, Container) else (member,):
+            for part in (member, *member.leaves()) if isinstance(member, Container) else (member,):
                 with part._lock:
                     touched.append((key, part, part.__dict__.copy()))
         return self._members[key]
@@ -267,17 +272,17 @@ class Container(Accumulator, Generic[Member]):
                 part._put_back(before)
         super()._put_back(attributes)
 
-    def _absorbs(self, other: Accumulator) -> bool:
+    def absorbs(self, other: Accumulator) -> bool:
         if not isinstance(other, Container) or other._kind != self._kind:
             return False
-        return self._template._absorbs(other._template)
+        return self.template.absorbs(other.template)
 
-    def _check_mergeable(self, other: object) -> None:
+    def require_mergeable(self, other: object) -> None:
         self._require_writable()
         if isinstance(other, Container) and other._kind == self._kind:
             other._require_writable()
-            self._template._check_mergeable(other._template)
-        super()._check_mergeable(other)
+            self.template.require_mergeable(other.template)
+        super().require_mergeable(other)
 
     def _absorb(self, other: "Container[Any]") -> None:
         for key, member in other._members.items():
@@ -302,7 +307,7 @@ class Container(Accumulator, Generic[Member]):
         members = {key_from_json(child.key): from_node(child) for child in node.children[1:]}
         require(len(members) == len(node.children) - 1, "a key occurs twice")
         for member in members.values():
-            require(recipe(member) == recipe(self._template), "its members differ")
+            require(member.recipe == self.template.recipe, "its members differ")
         self._members = members
 
 
@@ -311,11 +316,5 @@ AnyContainer = TypeVar("AnyContainer", bound=Container[Any])
 
 def read_only(shell: AnyContainer, members: dict[Key, Any], pooled: Accumulator) -> AnyContainer:
     """Fill an empty container with members that have bins of their own, and with their total."""
-    shell._members, shell._pooled, shell._totals = members, pooled, pooled._totals
+    shell._members, shell._pooled, shell.totals = members, pooled, pooled.totals
     return shell
-
-
-def recipe(pr: Accumulator) -> tuple[str, dict[str, Any]]:
-    """Return an accumulator's kind and settings, with those of its template, as plain values."""
-    settings = pr._settings()
-    return pr._kind, {k: recipe(v) if k == "template" else v for k, v in settings.items()}

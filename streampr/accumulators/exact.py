@@ -47,8 +47,9 @@ class ExactPR(Buffered, kind="exact"):
     ) -> None:
         super().__init__(LabelRule.of(pos_label, ignore_label, lower_is_positive))
 
-    def _traits(self) -> Traits:
-        return super()._traits()._replace(exact=True)
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(exact=True)
 
     def _clear(self) -> None:
         super()._clear()
@@ -70,24 +71,24 @@ class ExactPR(Buffered, kind="exact"):
     def _table_curve(self) -> Curve:
         # Each run is searched for every positive, so merging pays with many, or with many reads.
         longest = (
-            LONGEST if self._was_read else min(max(8 * self._positive_entries(), LONG), LONGEST)
+            LONGEST if self._was_read else min(max(8 * self.positive_entries(), LONG), LONGEST)
         )
         self._was_read = True
         jobs = (self._positive, sys.maxsize), (self._negative, longest)
-        most = 2 if self._positive_entries() > _WORTH_A_THREAD else 1
+        most = 2 if self.positive_entries() > _WORTH_A_THREAD else 1
         self._positive, self._negative = threads.ahead(lambda job: Runs.settled(*job), jobs, most)
-        return Curve(self._positive, self._negative, _sign=self._rule.sign)
+        return Curve(self._positive, self._negative, sign=self.rule.sign)
 
-    def _positive_entries(self) -> int:
+    def positive_entries(self) -> int:
         return sum(map(len, self._positive.tallies)) + self._buffer.positives
 
-    def _bytes(self) -> int:
+    def bytes(self) -> int:
         runs = self._positive.tallies + self._negative.tallies + self._amounts.runs.tallies
         arrays = [a for run in runs for a in (run.scores, run.mass, run.squares)]
         return sum(a.nbytes for a in arrays if a is not None) + self._buffer.bytes
 
-    def _drop_negatives(self) -> None:
-        self._flush()
+    def drop_negatives(self) -> None:
+        self.flush()
         self._negative = Runs()
 
     def _store(self, node: Node) -> None:
@@ -102,7 +103,7 @@ class ExactPR(Buffered, kind="exact"):
         super()._restore(node)
         tallies = _stored_tally(node, "positive"), _stored_tally(node, "negative")
         if any(len(tally) and tally.scores.dtype == np.float32 for tally in tallies):
-            self._totals = self._totals._replace(has_float32=True)
+            self.totals = self.totals._replace(has_float32=True)
         self._fold(*tallies)
 
 

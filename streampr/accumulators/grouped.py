@@ -40,14 +40,14 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def __init__(self, template: Buffered | PerClass | None = None) -> None:
         if isinstance(template, PerClass) and not template.rows and not template.skipped:
-            super().__init__(template._empty())
+            super().__init__(template.empty())
         else:
             super().__init__(as_template(ExactPR() if template is None else template))
 
     @property
     def rows(self) -> int:
         """The number of rows counted in all groups."""
-        if not isinstance(self._template, PerClass):
+        if not isinstance(self.template, PerClass):
             return super().rows
         with self._lock:
             return sum(member.rows for member in self._members.values())
@@ -55,7 +55,7 @@ class GroupedPR(Container[Any], kind="grouped"):
     @property
     def skipped(self) -> int:
         """The number of rows left out, as ignored or as missing a value."""
-        return self._totals.skipped // max(len(self._traits().classes), 1)
+        return self.totals.skipped // max(len(self.traits.classes), 1)
 
     def update(
         self,
@@ -79,18 +79,18 @@ class GroupedPR(Container[Any], kind="grouped"):
             units: The unit of each row, as for `ExactPR.update`.
             amounts: What each row is worth, as for `ExactPR.update`.
         """
-        if isinstance(self._template, PerClass):
-            batches = self._template._batches(labels, scores, weights)
-            scores = self._template._matrix(scores)[..., 0]
+        if isinstance(self.template, PerClass):
+            batches = self.template.batches(labels, scores, weights)
+            scores = self.template._matrix(scores)[..., 0]
         else:
             scores = as_array(scores, "scores")
-            batches = self._batches(labels, scores, weights)
+            batches = self.batches(labels, scores, weights)
         rows = Checked(
             with_extras(batches, scores, units, amounts), keys := keys_of(groups, scores)
         )
         # With a key for each pair of scores, the two are a query's items.
-        if not isinstance(self._template, PerClass) and len(keys.values) < scores.size // 2:
-            refuse_one_hot(batches[0], scores.shape, is_first=not self._totals.mass)
+        if not isinstance(self.template, PerClass) and len(keys.values) < scores.size // 2:
+            refuse_one_hot(batches[0], scores.shape, is_first=not self.totals.mass)
         self._update(weights, self._add_rows, rows)
 
     def mean_average_precision(
@@ -132,10 +132,10 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def _recall_at_k(self, k: float) -> Figures:
         self._require_two_classes()
-        return self._figures(recall_at(as_k(k)))
+        return self.figures(recall_at(as_k(k)))
 
     def _require_two_classes(self) -> None:
-        if isinstance(self._template, PerClass):
+        if isinstance(self.template, PerClass):
             remedy = "Ask each group, or `total()`, for the mean over its classes."
             raise InputError("Each group has several classes, and so no single curve.", remedy)
 
@@ -144,14 +144,15 @@ class GroupedPR(Container[Any], kind="grouped"):
         is_plain = batch.weights is None and batch.buckets is None and batch.amounts is None
         keys = rows.keys if self._loose is not None and is_plain else None
         if not (keys and self._kept_loose(Keyed.of(batch, keys), MAX_GROUPS)):
-            self._add((rows.totals, [(key, own.batches) for key, [own] in self._routed([rows])]))
+            self.fill((rows.totals, [(key, own.batches) for key, [own] in self.routed([rows])]))
 
     def items(self) -> list[tuple[Key, Any]]:
         """Return each key with its accumulator, in order of key."""
         return sorted(super().items(), key=lambda item: in_order(item[0]))
 
-    def _traits(self) -> Traits:
-        return super()._traits()._replace(grouping=self._grouping)
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(grouping=self._grouping)
 
     def _spelt(self, key: Key) -> Key:
         return respelt(key) if self._grouping and key not in self._members else key
@@ -161,7 +162,7 @@ class GroupedPR(Container[Any], kind="grouped"):
         shell._grouping = self._grouping
         return shell
 
-    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:
+    def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:
         columns: list[Any] = [rows.keys for rows in chunk]
         keys, given = concatenated(columns), [len(column.codes) for column in columns]
         classes = zip(*(rows.batches for rows in chunk), strict=True)
@@ -169,20 +170,20 @@ class GroupedPR(Container[Any], kind="grouped"):
         for parts in zip(*splits, strict=True):
             yield parts[0][0], [Checked([batch for _, batch in parts])]
 
-    def _prepare(self, chunk: Sequence[Checked]) -> tuple[Totals, list[tuple[Key, Any]]]:
-        members, routed = self._members, self._routed(chunk)
-        parts = [(key, members.get(key, self._template)._prepare(own)) for key, own in routed]
+    def prepare(self, chunk: Sequence[Checked]) -> tuple[Totals, list[tuple[Key, Any]]]:
+        members, routed = self._members, self.routed(chunk)
+        parts = [(key, members.get(key, self.template).prepare(own)) for key, own in routed]
         return reduce(Totals.plus, (rows.totals for rows in chunk)), parts
 
-    def _add(self, prepared: tuple[Totals, list[tuple[Key, Any]]]) -> None:
+    def fill(self, prepared: tuple[Totals, list[tuple[Key, Any]]]) -> None:
         self._require_writable()
         added, parts = prepared
         with self._lock:
-            totals = self._totals.plus(added)
+            totals = self.totals.plus(added)
             self._make_room(key for key, _ in parts)
             for key, part in parts:
-                self._member(key)._add(part)
-            self._totals = totals
+                self._member(key).fill(part)
+            self.totals = totals
 
     def _make_room(self, keys: Iterable[Key]) -> None:
         require_room(len(self._members) + sum(key not in self._members for key in keys))
@@ -191,6 +192,13 @@ class GroupedPR(Container[Any], kind="grouped"):
         self._start_loose()
         self._grouping: list[str] = []
         """What each part of a key stands for, where the groups came from a log."""
+
+    @classmethod
+    def by(cls, names: list[str], template: Any) -> Self:
+        """Return groups without rows, whose keys have parts of these names."""
+        pr = cls(template)
+        pr._group_by(names)
+        return pr
 
     def _group_by(self, grouping: list[str]) -> None:
         """Name the parts of the keys, unless they are known to be other things."""

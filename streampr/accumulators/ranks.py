@@ -9,12 +9,12 @@ from operator import itemgetter
 import numpy as np
 from sortedcontainers import SortedList
 
-from streampr.curves.curve import Curve, runs_of
+from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools
 
-Change = tuple[bool, float, float]
+Event = tuple[bool, float, float]
 """Whether an event is positive, its score, and 1 if it came or -1 if it went."""
 
 
@@ -22,13 +22,13 @@ class Ranks:
     """Each positive's score, ascending, with the positives and all the rows at or above it."""
 
     def __init__(self, curve: Curve) -> None:
-        positive, negative = runs_of(curve)
+        positive, negative = curve.runs
         scores = positive.whole().scores
         self._scores: list[float] = scores.tolist()
         self._tp = positive.mass_above(scores, inclusive=True)
         self._flagged = self._tp + negative.mass_above(scores, inclusive=True)
 
-    def apply(self, changes: list[Change], negatives: "SortedList[float]") -> None:
+    def apply(self, changes: list[Event], negatives: "SortedList[float]") -> None:
         """Catch up with some changes in O(p) each, given the negatives as they are after all."""
         for positive, score, sign in sorted(changes, key=itemgetter(0)):  # The negatives first.
             if positive:
@@ -58,7 +58,7 @@ class UnsortedCurve(Curve):
     _rows: tuple[Bools, Array]
 
     def __init__(self, positive: Bools, scores: Array, has_float32: bool) -> None:
-        self.__dict__.update(_rows=(positive, scores), _has_float32=has_float32)
+        self.__dict__.update(_rows=(positive, scores), has_float32=has_float32)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
@@ -68,9 +68,9 @@ class UnsortedCurve(Curve):
         return self
 
     @cached_property
-    def _positive(self) -> Runs:
+    def positive_runs(self) -> Runs:
         return Runs.of(Tally.of(self._rows[1].compress(self._rows[0])))
 
     @cached_property
-    def _negative(self) -> Runs:
+    def negative_runs(self) -> Runs:
         return Runs.of(Tally.of(self._rows[1].compress(~self._rows[0])))

@@ -16,7 +16,6 @@ from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import tallies_of
 from streampr.accumulators.container import Container, read_only
 from streampr.accumulators.units import Units, joined
-from streampr.curves.curve import steps_of
 from streampr.curves.sorting import search
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices
@@ -42,14 +41,14 @@ class Cells:
     start, so that adding rows costs nothing for the bins that they miss."""
 
     def __init__(self, first_pass: Accumulator, cuts: Sequence[float]) -> None:
-        scores = steps_of(first_pass.curve()).positives.scores
+        scores = first_pass.curve().steps.positives.scores
         self._grid = np.unique(
-            np.concatenate([scores, with_float32(first_pass._rule.sign * np.array(cuts)), [np.inf]])
+            np.concatenate([scores, with_float32(first_pass.rule.sign * np.array(cuts)), [np.inf]])
         )
         self._keys = self._grid if len(cuts) else self._grid.astype(scores.dtype)
         """The grid as float32, where that holds it, which is quicker to search."""
-        self._rule, self._amounts = first_pass._rule, cast(Any, first_pass)._amounts
-        self._totals = Totals()
+        self.rule, self._amounts = first_pass.rule, cast(Any, first_pass)._amounts
+        self.totals = Totals()
         self._bins = Bins()
         self._units: Units | None = None
 
@@ -61,7 +60,7 @@ class Cells:
 
     def add(self, prepared: _Ranked) -> None:
         totals, ranked, units = prepared
-        self._units, self._totals = joined(self._units, units), self._totals.plus(totals)
+        self._units, self.totals = joined(self._units, units), self.totals.plus(totals)
         low, high, sums = self._table(weighted=any(tally.is_weighted for tally, _ in ranked))
         for side, (tally, below) in enumerate(ranked):
             masses = [tally.masses(), tally.squared()] if len(sums) > 2 else []
@@ -70,9 +69,9 @@ class Cells:
                 loops.add_to_cells(*rows, low, high, column, *masses[row : row + 1])
 
     def merge(self, other: "Cells") -> None:
-        self._units, self._totals = (
+        self._units, self.totals = (
             joined(self._units, other._units),
-            self._totals.plus(other._totals),
+            self.totals.plus(other.totals),
         )
         if len(other._bins.low):
             low, high, sums = self._table(weighted=len(other._bins.sums) > 2)
@@ -81,14 +80,14 @@ class Cells:
             sums += other._table(weighted=len(sums) > 2).sums
 
     def result(self) -> GridPR:
-        pr = GridPR([0.0], **vars(self._rule))
+        pr = GridPR([0.0], **vars(self.rule))
         (used,) = np.nonzero(self._bins.low <= self._bins.high)
         columns, self._bins = list(self._bins), Bins()
         for index in range(len(columns)):  # One at a time, so that each is let go.
             columns[index] = columns[index].take(used, axis=-1)
-        pr._cuts = 0.0 - self._grid[::-1] if self._rule.lower_is_positive else self._grid
+        pr._cuts = 0.0 - self._grid[::-1] if self.rule.lower_is_positive else self._grid
         pr._size = len(self._grid)
-        pr._bins, pr._totals, pr._units = Bins(*columns), self._totals, self._units
+        pr._bins, pr.totals, pr._units = Bins(*columns), self.totals, self._units
         pr._amounts = self._amounts
         return pr
 
@@ -111,7 +110,7 @@ class Members:
         self._total: Any = recount(first_pass.total(), cuts)
 
     def prepare(self, chunk: Sequence[Checked]) -> list[tuple[Any, Any]]:
-        routed = dict(self._shell._routed(chunk))
+        routed = dict(self._shell.routed(chunk))
         if not routed.keys() <= self._members.keys():
             raise InputError("The log gained a group between the two passes over it.")
         parts = [(self._total, chunk), *((self._members[key], routed[key]) for key in routed)]

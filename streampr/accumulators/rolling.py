@@ -6,7 +6,7 @@ import numpy as np
 from sortedcontainers import SortedList
 
 from streampr.accumulators.base import Binary, Traits
-from streampr.accumulators.ranks import Change, Ranks, UnsortedCurve
+from streampr.accumulators.ranks import Event, Ranks, UnsortedCurve
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint, operating_point
 from streampr.inputs.arrays import Array, Bools
@@ -61,8 +61,8 @@ class RollingPR(Binary, kind="rolling"):
         """
         if weights is None and isinstance(scores, _FLOAT) and isinstance(labels, _WHOLE):
             totals = _ONE_EVENT.get(labels) if self._plain and scores == scores else None
-            is_known = self._totals.has_float32 or isinstance(scores, float)
-            if totals and is_known and self._totals.negative_label != -1:  # It needs no arrays.
+            is_known = self.totals.has_float32 or isinstance(scores, float)
+            if totals and is_known and self.totals.negative_label != -1:  # It needs no arrays.
                 self._atomically(self._count_one, bool(labels), float(scores), totals)
                 return
         self._atomically(self._count, self._rows(labels, scores, weights))
@@ -75,7 +75,7 @@ class RollingPR(Binary, kind="rolling"):
             inclusive: Whether a row whose score equals the threshold is flagged.
         """
         given = as_threshold(threshold)
-        value = among_float32(given, inclusive) if self._totals.has_float32 else given
+        value = among_float32(given, inclusive) if self.totals.has_float32 else given
 
         def split(scores: SortedList[float]) -> tuple[float, float]:
             below = scores.bisect_left(value) if inclusive else scores.bisect_right(value)
@@ -85,13 +85,15 @@ class RollingPR(Binary, kind="rolling"):
             negatives, positives = map(split, self._sorted)
         return operating_point(given, inclusive, positives, negatives)
 
-    def _settings(self) -> dict[str, Any]:
-        return {"window": self._window, **super()._settings()}
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"window": self._window, **super().settings}
 
-    def _traits(self) -> Traits:
-        return super()._traits()._replace(ordered=True)
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(ordered=True)
 
-    def _check_mergeable(self, other: object) -> None:
+    def require_mergeable(self, other: object) -> None:
         raise InputError("A RollingPR does not merge: two windows have no order between them.")
 
     def _clear(self) -> None:
@@ -101,7 +103,7 @@ class RollingPR(Binary, kind="rolling"):
         self._arrived = 0
         self._sorted: list[SortedList[float]] = [SortedList(), SortedList()]
         self._ranks: Ranks | None = None
-        self._changes: list[Change] = []
+        self._changes: list[Event] = []
         """Since the ranks were brought up to date."""
 
     def _put_back(self, attributes: dict[str, Any]) -> None:
@@ -109,7 +111,7 @@ class RollingPR(Binary, kind="rolling"):
         self._rebuild(np.empty(0, bool), np.empty(0))
 
     def _count_one(self, label: bool, score: float, totals: Totals) -> None:
-        self._totals = self._totals.plus(totals)
+        self.totals = self.totals.plus(totals)
         self._push_one(label, score)
 
     def _take(self, batch: Batch) -> None:
@@ -159,7 +161,7 @@ class RollingPR(Binary, kind="rolling"):
         return self._positive[window], self._scores[window]
 
     def _curve(self) -> Curve:
-        curve = UnsortedCurve(*self._events(), self._totals.has_float32)
+        curve = UnsortedCurve(*self._events(), self.totals.has_float32)
         ranks, self._ranks = self._ranks, None  # So that an interruption leaves none half updated.
         changes, self._changes = self._changes, []
         if ranks is None:

@@ -125,7 +125,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         """
         with self._lock:
             panes = self.items()
-            contents = [(key, pane._totals) for key, pane in panes[:-1]]
+            contents = [(key, pane.totals) for key, pane in panes[:-1]]
             if contents != self._older[0]:
                 self._older = contents, self._merged(pane for _, pane in panes[:-1])
             return self._merged([self._older[1], *(pane for _, pane in panes[-1:])])
@@ -135,9 +135,9 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         return self._clock.latest // self._step if self._clock.latest > -math.inf else -math.inf
 
     def _follow(self, batch: Batch, seconds: Floats) -> None:
-        self._totals, self._clock = self._totals.plus(batch.totals), copy(self._clock)
+        self.totals, self._clock = self.totals.plus(batch.totals), copy(self._clock)
         refused = self._clock.follow_batch(seconds)
-        self._add([Checked([batch], times=np.where(refused, np.nan, seconds))])
+        self.fill([Checked([batch], times=np.where(refused, np.nan, seconds))])
         self._trim()
 
     def _advance(self, seconds: float) -> None:
@@ -145,7 +145,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._clock.advance(seconds)
         self._trim()
 
-    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
+    def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
         """Rows that are too old, or whose time is NaN, come under the key minus infinity."""
         for rows in chunk:
             [batch], panes = rows.batches, np.asarray(rows.times) // self._step
@@ -163,29 +163,31 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._held = attributes["_held"] = SortedDict(dict.items(attributes["_held"]))
         super()._put_back(attributes)
 
-    def _traits(self) -> Traits:
-        return super()._traits()._replace(timed=True)
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(timed=True)
 
-    def _prepare(self, chunk: Sequence[Checked]) -> Sequence[Checked]:
+    def prepare(self, chunk: Sequence[Checked]) -> Sequence[Checked]:
         return chunk
 
-    def _add(self, prepared: Sequence[Checked]) -> None:
+    def fill(self, prepared: Sequence[Checked]) -> None:
         """Count rows in their panes, and leave the window where it is."""
         with self._lock:
-            for pane, [rows] in self._routed(prepared):
+            for pane, [rows] in self.routed(prepared):
                 if pane == -math.inf:
                     self._dropped += len(rows.batches[0].scores)
                 else:
-                    self._member(int(pane))._add(rows.batches)
+                    self._member(int(pane)).fill(rows.batches)
 
-    def _settings(self) -> dict[str, Any]:
-        return {"window": self._window, "step": self._step, **super()._settings()}
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"window": self._window, "step": self._step, **super().settings}
 
     def _clear(self) -> None:
         self._held = SortedDict()
         self._clock = Clock(self._window)
         self._dropped = 0
-        self._older = [], self._template._empty()
+        self._older = [], self.template.empty()
 
     def _absorb(self, other: Any) -> None:
         super()._absorb(other)

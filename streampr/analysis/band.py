@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streampr.columns.rows import RowReader
-from streampr.curves.curve import Curve, steps_of
+from streampr.curves.curve import Curve
 from streampr.curves.units import student
 from streampr.engine.reducers import RowReducer
 from streampr.inputs.arrays import Array, Floats
@@ -33,7 +33,8 @@ class Band(NamedTuple):
 
 def difference_of(curves: Sequence[Curve]) -> Floats:
     first, second = (
-        _precision_at_recalls(steps.tp[::-1], steps.fp[::-1]) for steps in map(steps_of, curves)
+        _precision_at_recalls(steps.tp[::-1], steps.fp[::-1])
+        for steps in (curve.steps for curve in curves)
     )
     return second - first
 
@@ -93,7 +94,7 @@ class BucketSums(RowReducer):
 
 def _edges(curve: Curve) -> Array:
     """Return the scores of the positives, ascending, or some at even steps of recall."""
-    steps = steps_of(curve)
+    steps = curve.steps
     at = steps.recall()[::-1].searchsorted(np.linspace(0, 1, _MOST_EDGES))
     return np.unique(steps.positives.scores[::-1].take(at, mode="clip")).astype(np.float64)
 

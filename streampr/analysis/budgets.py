@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.analysis.curves import rescaled_quietly
 from streampr.analysis.summary import Summariser, Summary, with_keys
@@ -30,10 +29,10 @@ def choose_by_period(summariser: Summariser, pr: Any, goal: Goal) -> Summary:
     every = [period for periods in groups.values() for period in periods]
     count = len({start for start, _ in every})
     summary = _chosen(summariser, pr, every, count, goal)
-    if names := (protocol.traits(pr).grouping or [])[:-1]:
+    if names := (pr.traits.grouping or [])[:-1]:
         chosen = {}
         for key, periods in groups.items():
-            total = protocol.empty_like(periods[0][1])
+            total = periods[0][1].empty()
             for _, member in periods:
                 total.merge(member)
             try:

@@ -10,14 +10,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
 from streampr.analysis.band import Band, BucketSums
 from streampr.analysis.curves import rescaled_quietly, single_curve
 from streampr.columns.rows import RowReader
-from streampr.curves.curve import Curve, row_weights, steps_of, unit_sums
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES, Influence, z_score
 from streampr.curves.units import between_buckets
 from streampr.engine.accumulate import Needs, accumulate
@@ -129,9 +128,7 @@ def compared(
         }
         curves[_ALL] = single_curve(whole[0], negative_rate), single_curve(whole[1], negative_rate)
         sums, band = None, None
-        if _has_an_interval(
-            curves[_ALL][0], protocol.totals(whole[0]).positive_rows, negative_rate
-        ):
+        if _has_an_interval(curves[_ALL][0], whole[0].totals.positive_rows, negative_rate):
             sums = scan.run(_Variances(reader, empty, curves)).sums
             if with_band and curves[_ALL][0].positives:
                 band = scan.run(BucketSums(reader, curves[_ALL])).band(curves[_ALL], z)
@@ -140,7 +137,7 @@ def compared(
             curves[key],
             own,
             None
-            if sums is None or protocol.totals(own[0]).positive_rows < FEW_POSITIVES
+            if sums is None or own[0].totals.positive_rows < FEW_POSITIVES
             else _reach(sums[key], curves[key][0], z),
         )
         for key, own in models.items()
@@ -150,7 +147,7 @@ def compared(
 
 
 def _has_an_interval(curve: Curve, positives: int, negative_rate: float | None) -> bool:
-    positive_weight, negative_weight = row_weights(curve)
+    positive_weight, negative_weight = curve.row_weights
     if (negative_rate or 1) < 1 or negative_weight > _DOWN_SAMPLED * positive_weight:
         message = "The negatives are down-sampled, or weighted as if they were, "
         warnings.warn(f"{message}so no interval for the difference would hold.", stacklevel=4)
@@ -160,7 +157,7 @@ def _has_an_interval(curve: Curve, positives: int, negative_rate: float | None) 
 
 def _reach(sums: Floats, curve: Curve, z: float) -> float:
     """Return half the width of a difference's interval, from what `_moves` has summed."""
-    variance, units = sums[0], unit_sums(curve)
+    variance, units = sums[0], curve.unit_sums
     if units is not None:
         variance = max(variance, between_buckets(sums[1:], units.buckets)) * units.widening(z)
     return z * math.sqrt(variance)
@@ -180,19 +177,19 @@ class _Variances(RowReducer):
     """Sums the rows' influence on the difference, in all rows and in their groups."""
 
     def __init__(
-        self, reader: RowReader, empty: Accumulator, curves: dict[Key, tuple[Curve, Curve]]
+        self, reader: RowReader, empty: Any, curves: dict[Key, tuple[Curve, Curve]]
     ) -> None:
         super().__init__(reader)
         self._empty = empty
         self._influences = {
-            key: [Influence.of(steps_of(curve)) for curve in pair]
+            key: [Influence.of(curve.steps) for curve in pair]
             for key, pair in curves.items()
             if pair[0].positives
         }
         self.sums: defaultdict[Key, Floats] = defaultdict(partial(np.zeros, 1 + BUCKETS))
 
     def prepare(self, chunk: list[Checked]) -> list[tuple[Key, Floats]]:
-        parts = [(_ALL, chunk), *protocol.by_group(self._empty, chunk)]
+        parts = [(_ALL, chunk), *(self._empty.routed(chunk) if self._empty.traits.grouping else ())]
         return [
             (key, _moves(self._influences[key], rows.batches))
             for key, own in parts

@@ -5,16 +5,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.curves.curve import (
     NOTABLE_OPTIMISM,
     Curve,
-    optimism,
-    points_around,
-    steps_of,
-    unit_sums,
-    with_negatives_times,
 )
 from streampr.curves.point import OperatingPoint
 from streampr.curves.units import FEW_BUCKETS
@@ -31,16 +25,16 @@ def single_curve(pr: Accumulator, negative_rate: float | None) -> Curve:
     if not isinstance(pr, Accumulator):
         remedy = "Give the accumulator itself, or what streampr.load() returns."
         raise InputError(f"Expected an accumulator, not {shown(pr)}.", remedy)
-    if protocol.traits(pr).classes:
+    if pr.traits.classes:
         raise InputError("This needs an accumulator of two classes, and that one has several.")
-    if negative_rate is None and (recorded := protocol.origin(pr).get("negative_rate", 1)) < 1:
+    if negative_rate is None and (recorded := pr.origin.get("negative_rate", 1)) < 1:
         warnings.warn(
             f"The state was saved from a log that kept {recorded:g} of its negatives, so AP and "
             "precision read too high. Correct them with `negative_rate=`.",
             stacklevel=3,
         )
     curve = pr.curve()
-    if (units := unit_sums(curve)) and 0 < units.buckets < FEW_BUCKETS:
+    if (units := curve.unit_sums) and 0 < units.buckets < FEW_BUCKETS:
         message = "The positives come from under about 30 units, so the intervals are rough."
         warnings.warn(message, stacklevel=3)
     return curve if negative_rate is None else curve.rescaled(negative_rate=negative_rate)
@@ -51,7 +45,7 @@ def group_curves(pr: Any, negative_rate: float | None) -> Iterator[tuple[Key, Ac
     optimistic = 0
     for key, member in pr.items():
         curve = rescaled_quietly(member.curve(), negative_rate)
-        optimistic += (negative_rate or 1) < 1 and optimism(curve) > NOTABLE_OPTIMISM
+        optimistic += (negative_rate or 1) < 1 and curve.optimism > NOTABLE_OPTIMISM
         yield key, member, curve
     if optimistic:
         message = f"In {optimistic:,} of the groups few negatives were sampled near the top, so"
@@ -59,14 +53,14 @@ def group_curves(pr: Any, negative_rate: float | None) -> Iterator[tuple[Key, Ac
 
 
 def rescaled_quietly(curve: Curve, negative_rate: float | None) -> Curve:
-    return with_negatives_times(curve, 1 / negative_rate) if negative_rate else curve
+    return curve.with_negatives_times(1 / negative_rate) if negative_rate else curve
 
 
 def looks_reversed(curve: Curve, rows: int) -> bool:
     """Say whether ROC AUC is well below one half, and further than chance would put it."""
     if not curve.positives or not curve.negatives:
         return False
-    steps = steps_of(curve)
+    steps = curve.steps
     if 1 - steps.mean(steps.fp / curve.negatives) >= _REVERSED_BELOW:  # Ties count as losses here.
         return False
     share = curve.positives / (curve.positives + curve.negatives)
@@ -91,7 +85,7 @@ def point_at(curve: Curve, threshold: float, inclusive: bool = True) -> Operatin
 
 def ranges_at(curve: Curve, point: OperatingPoint) -> dict[str, tuple[float, float]]:
     """Return the least and the most that precision and recall can be, in any order within a bin."""
-    without, within = points_around(curve, point)
+    without, within = curve.points_around(point)
     precision = point.precision, point.precision
     if not point.exact:  # At worst, the bin's negatives are all flagged and its positives are not.
         least = without.tp / (without.tp + within.fp) if without.tp or within.fp else 1.0

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
@@ -106,9 +105,9 @@ def estimated(
             columns = {role: name for role, name in columns.items() if role != "label"}
         if reference is not None:
             columns, _ = scan.peek(columns, unsettled=True)
-        settings = protocol.traits(settled).rule.settings
+        settings = settled.traits.rule.settings
         empty, *_ = with_groups(query, HistogramPR(cuts=cuts, **settings), columns)
-        reader = RowReader(columns, protocol.traits(empty), query.grouping)
+        reader = RowReader(columns, empty.traits, query.grouping)
         found = scan.run(Unsettled(reader, empty, query, scan.as_of, span), unsettled=True)
     _require_settled(found, scan.as_of)
     delays.merge(found.delays)
@@ -148,17 +147,14 @@ def _referred_to(
 ) -> Accumulator:
     """Return the reference's rows. From a log with the times of its labels, learn the delays."""
     if isinstance(reference, Accumulator):
-        if (
-            protocol.traits(template).rule.lower_is_positive
-            > protocol.traits(reference).rule.lower_is_positive
-        ):
+        if template.traits.rule.lower_is_positive > reference.traits.rule.lower_is_positive:
             raise InputError("The reference was not saved with lower scores as the positive ones.")
         return reference
     own = query_for(reference, query)
     with scanning(own, again=own.label_time is not None) as scan:
         settled, columns = _settled(scan, template, cuts)
         if own.label_time is not None:
-            reader = RowReader(columns, protocol.traits(template), None)
+            reader = RowReader(columns, template.traits, None)
             found = scan.run(Unsettled(reader, template, own, math.inf, 0), unsettled=True)
             delays.merge(found.delays)
     return settled
@@ -218,7 +214,7 @@ def _estimates(
 
 def _by_group(settled: Any, by: Sequence[str]) -> Callable[[Key], Accumulator]:
     """Return what finds the settled rows of a group, by those of its columns that they have."""
-    names = protocol.traits(settled).grouping
+    names = settled.traits.grouping
     ours = [name.casefold() for name in by]
     # Groups that were made in Python have no names, and are taken to be the log's.
     theirs = ours if names == [] else [name.casefold() for name in names or ()]

@@ -10,11 +10,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.analysis.curves import group_curves, ranges_at, rescaled_quietly, single_curve
 from streampr.curves.choice import ROUNDING
-from streampr.curves.curve import Curve, points_around
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Key, parts_of, respelt
@@ -91,11 +90,11 @@ class Requirements:
             _require_comparable(self.baseline, negative_rate)
         baseline = None if self.baseline is None else single_curve(self.baseline, negative_rate)
         curve = single_curve(pr, negative_rate)
-        parts = 1 + (len(pr) if by_group and protocol.traits(pr).grouping is not None else 0)
+        parts = 1 + (len(pr) if by_group and pr.traits.grouping is not None else 0)
         whole = self._judge(pr, curve, baseline, parts)
         if not by_group:
             return whole
-        if (grouping := protocol.traits(pr).grouping) is None:
+        if (grouping := pr.traits.grouping) is None:
             raise InputError(f"{shown(pr)} has no groups to judge.")
         baseline_of, groups = self._baselines(grouping), {}
         for key, member, curve in group_curves(pr, negative_rate):
@@ -115,7 +114,7 @@ class Requirements:
         baseline: Any = self.baseline
         if baseline is None:
             return lambda key: None
-        theirs = protocol.traits(baseline).grouping
+        theirs = baseline.traits.grouping
         ours, names = ([name.casefold() for name in each or ()] for each in (grouping, theirs))
         has_period = bool(ours) and _PERIOD.search(ours[-1])
         by = ours[:-1] if has_period else ours
@@ -148,7 +147,7 @@ class Requirements:
         least, most = baseline.average_precision_bounds if baseline else UNDEFINED
         found["max_drop"] = (most - low, not (low < high or least < most))
 
-        rows, needed = protocol.totals(pr).positive_rows, self.min_positives or 1
+        rows, needed = pr.totals.positive_rows, self.min_positives or 1
         enough = rows >= needed and curve.positives > 0
         results = [
             Requirement("min_positives", needed, rows, True, "passed" if enough else "undecided")
@@ -179,7 +178,7 @@ class Requirements:
             drop, down, up = baseline.average_precision - value, *_reaches(baseline, level)
             found["max_drop"] = drop - math.hypot(down, above), drop + math.hypot(up, below)
         if self.threshold is not None:
-            points = points_around(curve, curve.at(self.threshold))
+            points = curve.points_around(curve.at(self.threshold))
             methods = {
                 "min_precision": curve.precision_interval,
                 "min_recall": curve.recall_interval,
@@ -198,7 +197,7 @@ def _reaches(curve: Curve, level: float) -> tuple[float, float]:
 
 
 def _require_comparable(baseline: object, negative_rate: float | None) -> None:
-    origin = protocol.origin(baseline) if isinstance(baseline, Accumulator) else {}
+    origin = baseline.origin if isinstance(baseline, Accumulator) else {}
     if negative_rate not in (None, recorded := origin.get("negative_rate", negative_rate)):
         cause = f"The baseline kept {recorded:g} of its negatives, and the rows {negative_rate:g}."
         raise InputError(cause, "Replay both with weights for the negatives.")

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.means import class_mean
@@ -51,7 +50,7 @@ class Summariser:
             as_number(self.negative_rate, "negative rate", 0, 1, "(]")
 
     def evaluate(self, pr: Any) -> Evaluation:
-        traits = protocol.traits(pr)
+        traits = pr.traits
         if traits.classes:
             return self._of_classes(pr)
         curve, parts = single_curve(pr, self.negative_rate), []
@@ -99,7 +98,7 @@ class Summariser:
             groups = {
                 key: chosen(own, part) for key, own, part in group_curves(pr, self.negative_rate)
             }
-            summary |= with_keys(protocol.traits(pr).grouping, groups)
+            summary |= with_keys(pr.traits.grouping, groups)
         if len(errors) > len(summary.get("groups", ())):
             raise errors[0]
         return summary
@@ -117,7 +116,7 @@ class Summariser:
             key: self.of_check(result.groups[key], member, part)
             for key, member, part in group_curves(pr, self.negative_rate)
         }
-        return summary | with_keys(protocol.traits(pr).grouping, groups)
+        return summary | with_keys(pr.traits.grouping, groups)
 
     def of_comparison(
         self, result: "Comparison", scores: Sequence[str], grouping: list[str] | None = None
@@ -190,7 +189,7 @@ class Summariser:
         if self.negative_rate is not None:
             remedy = "Leave out `negative_rate=`, and give the rows weights."
             raise InputError("With several classes, no rows are negatives to all.", remedy)
-        grouping = protocol.traits(pr).grouping
+        grouping = pr.traits.grouping
         whole = pr if grouping is None else pr.total()
         result = self._of_one_set(whole)
         summary = result.summary | {"skipped": pr.skipped, "confidence": self.confidence}

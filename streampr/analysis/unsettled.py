@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.columns.labels import UNLABELLED, label_column
 from streampr.columns.rows import RowReader
@@ -50,7 +49,7 @@ class Unsettled(AccumulatingReducer):
         return rows
 
     def merge(self, other: Self) -> None:
-        protocol.absorb(self.pr, other.pr)
+        self.pr.absorb(other.pr)
         self.delays.merge(other.delays)
         self.late.merge(other.late)
         for key, mass in other.ages.items():

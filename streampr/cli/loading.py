@@ -5,11 +5,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, cast
 
-from streampr.accumulators import protocol
-from streampr.accumulators.base import Accumulator
+from streampr.accumulators.base import Accumulator, require_same_origin
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import from_bytes
 from streampr.cli.messages import progress_bar, warn
 from streampr.cli.options import LogOptions, label_settings
@@ -54,8 +54,14 @@ def logs_or_state(names: list[str], options: LogOptions) -> list[File] | Accumul
     if not all(file.is_state for file in files):
         return files
     state = merged(files)
-    protocol.record_origin(state, negative_rate=options.negative_rate)
+    record_origin(state, negative_rate=options.negative_rate)
     return state
+
+
+def record_origin(pr: Accumulator, **facts: Any) -> None:
+    known = {name: value for name, value in facts.items() if value is not None}
+    require_same_origin(pr.origin, known)
+    pr.origin = known | pr.origin
 
 
 def only_score(options: LogOptions) -> str | None:
@@ -103,26 +109,26 @@ def accumulate(options: LogOptions, query: Query, needs: Needs) -> tuple[Accumul
     states, logs = [f for f in files if f.is_state], [f for f in files if not f.is_state]
     state = _resumed(options, merged(states), needs.cuts) if states else None
     if state is not None:
-        protocol.record_origin(state, negative_rate=options.negative_rate)
+        record_origin(state, negative_rate=options.negative_rate)
     if states and (query.where or query.moments or query.waiting or query.as_of):
         if not logs:
             raise InputError("A state file has no columns, so its rows cannot be filtered.")
         warn("The filter applies to the logs alone. Every row of a state file is counted.")
     if state is not None and not logs:
         if query.grouping:
-            if protocol.traits(state).grouping is None:
+            if state.traits.grouping is None:
                 raise InputError(
                     "The state was saved without groups, and has no columns to group by."
                 )
-            member = protocol.settings(state)["template"]
-            state.merge(protocol.grouped(member, query.grouping.names))  # If they are its groups.
+            member = state.settings["template"]
+            state.merge(GroupedPR.by(query.grouping.names, member))  # If they are its groups.
         elif query != Query(files, threads=query.threads, memory=query.memory):
             warn("A state file has no columns, so the flags that name columns have no effect.")
-        return state, Reading({}, protocol.origin(state).get("score"))
+        return state, Reading({}, state.origin.get("score"))
     needs = replace(needs, every_point=needs.every_point or options.negative_rate is not None)
     with running(replace(query, source=logs), options) as ready:
         pr, reading = replayed(ready, state, template(options, needs.cuts), needs)
-    protocol.record_origin(pr, score=reading.score, negative_rate=options.negative_rate)
+    record_origin(pr, score=reading.score, negative_rate=options.negative_rate)
     return pr, reading
 
 
@@ -156,7 +162,7 @@ def merged_states(files: list[File]) -> Accumulator | Monitor:
             result = state
             continue
         alike = isinstance(state, Accumulator) and isinstance(result, Accumulator)
-        if alike and protocol.absorbs(state, result) and not protocol.absorbs(result, state):
+        if alike and state.absorbs(result) and not result.absorbs(state):
             result, state = state, result
         try:
             result.merge(state)
@@ -181,13 +187,11 @@ def template(options: LogOptions, cuts: Sequence[float] = (), **labels: Any) -> 
 
 def _resumed(options: LogOptions, state: Accumulator, cuts: Sequence[float]) -> Accumulator:
     """Return the state, binned if the flags ask for that. They may not contradict its settings."""
-    traits = protocol.traits(state)
+    traits = state.traits
     if traits.exact and (options.histogram or options.resolution is not None):
-        state = protocol.rebinned(state, template(options, cuts, **traits.settings))
+        state = state.rebuilt(template(options, cuts, **traits.settings))
     for name, value in {**_labels(options), "resolution": options.resolution}.items():
-        if value is not None and meaning(value) != meaning(
-            protocol.traits(state).settings.get(name)
-        ):
+        if value is not None and meaning(value) != meaning(state.traits.settings.get(name)):
             raise InputError(
                 f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {state!r}.",
                 f"Leave out `{name}=`, or replay the logs.",

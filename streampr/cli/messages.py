@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from streampr.analysis.curves import looks_reversed
-from streampr.curves.curve import Curve, worst_bin
+from streampr.curves.curve import Curve
 from streampr.inputs.errors import InputError, printable, redacted
 
 _WIDE_BOUNDS = 1e-3
@@ -126,7 +126,7 @@ def _warn_if_bounds_are_wide(*curves: Curve) -> None:
     )
     low, high = curve.average_precision_bounds
     if high - low > _WIDE_BOUNDS:
-        first, last = worst_bin(curve)
+        first, last = curve.worst_bin
         warn(
             f"Binning leaves AP uncertain by {high - low:.2g}, most of all in the bin of scores "
             f"from {first!r} to {last!r}. Replay the logs exactly, or with a cut "

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
@@ -52,47 +52,47 @@ class Curve:
     ([0.9, 0.6, 0.3], [0.5, 0.5, 1.0])
     """
 
-    _positive: Runs
-    _negative: Runs
-    _spans: Spans = NO_SPANS
-    _sign: float = 1.0
+    positive_runs: Runs
+    negative_runs: Runs
+    spans: Spans = NO_SPANS
+    sign: float = 1.0
     """The fields above hold each score times this."""
-    _units: UnitSums | None = None
-    _amounts: Runs | None = None
+    unit_sums: UnitSums | None = None
+    amounts: Runs | None = None
     """The positives, with what they are worth as their mass."""
-    _has_float32: bool = False
+    has_float32: bool = False
 
     @property
     def lower_is_positive(self) -> bool:
         """Whether all is turned round: thresholds ascend, and flag `score <= threshold`."""
-        return self._sign < 0
+        return self.sign < 0
 
     @property
     def positives(self) -> float:
         """The number of positive rows, or their total weight."""
-        return self._positive.total
+        return self.positive_runs.total
 
     @property
     def negatives(self) -> float:
         """The number of negative rows, or their total weight."""
-        return self._negative.total
+        return self.negative_runs.total
 
     @cached_property
     def thresholds(self) -> Floats:
         """The scores at which the curve has a point, descending, as float64."""
-        runs = self._positive.tallies + self._negative.tallies
+        runs = self.positive_runs.tallies + self.negative_runs.tallies
         scores = Tally.merged([Tally(run.scores) for run in runs]).scores
-        return _read_only(scores[changes(scores)][::-1].astype(np.float64) * self._sign + 0.0)
+        return _read_only(scores[changes(scores)][::-1].astype(np.float64) * self.sign + 0.0)
 
     @cached_property
     def tp(self) -> Floats:
         """The positive mass flagged at each threshold."""
-        return self._flagged(self._positive)
+        return self._flagged(self.positive_runs)
 
     @cached_property
     def fp(self) -> Floats:
         """The negative mass flagged at each threshold."""
-        return self._flagged(self._negative)
+        return self._flagged(self.negative_runs)
 
     @cached_property
     def precision(self) -> Floats:
@@ -110,7 +110,7 @@ class Curve:
 
         Costs O(p log n) for p positives among n rows, and builds none of the curve's arrays.
         """
-        return self._steps.mean(self._steps.precision())
+        return self.steps.mean(self.steps.precision())
 
     @cached_property
     def average_precision_bounds(self) -> tuple[float, float]:
@@ -144,12 +144,12 @@ class Curve:
         given = as_threshold(threshold)
         value = self._compared(given, inclusive)
         # A span is cut in two when its top is flagged and its bottom is not.
-        low, high = self._spans
+        low, high = self.spans
         side: Any = "left" if inclusive else "right"
         exact = bool(low.searchsorted(value, side) == high.searchsorted(value, side))
-        positives = self._positive.split(value, inclusive=inclusive)
-        negatives = self._negative.split(value, inclusive=inclusive)
-        amounts = None if self._amounts is None else self._amounts.split(value, inclusive=inclusive)
+        positives = self.positive_runs.split(value, inclusive=inclusive)
+        negatives = self.negative_runs.split(value, inclusive=inclusive)
+        amounts = None if self.amounts is None else self.amounts.split(value, inclusive=inclusive)
         return operating_point(given, inclusive, positives, negatives, exact, amounts)
 
     def choose(
@@ -192,7 +192,7 @@ class Curve:
             raise InputError("There are no positives, so no threshold can be chosen.")
         threshold = goal.best(self._candidates(goal), self.positives, self.lower_is_positive)
         return (
-            self.at(self._sign * math.inf, inclusive=False)
+            self.at(self.sign * math.inf, inclusive=False)
             if threshold is None
             else self.at(threshold)
         )
@@ -221,7 +221,7 @@ class Curve:
         Args:
             k: A number of rows, or with weights a total weight. Ties count as in `precision_at_k`.
         """
-        steps = self._steps
+        steps = self.steps
         ahead = np.append(steps.tp[1:], 0.0)[: len(steps.tp)] + self._fp_above
         return steps.mean(areas.chance_in_top(as_k(k), ahead, steps.tp + steps.fp))
 
@@ -234,13 +234,15 @@ class Curve:
             confidence: The level of the interval, between 0 and 1.
         """
         z = z_score(confidence)
-        if not self.positives or math.isnan(self._row_weights[1]):
+        if not self.positives or math.isnan(self.row_weights[1]):
             return UNDEFINED
-        fp_squares = self._negative.squared.mass_above(self._steps.positives.scores, inclusive=True)
-        effect, units = 1.0, self._units
+        fp_squares = self.negative_runs.squared.mass_above(
+            self.steps.positives.scores, inclusive=True
+        )
+        effect, units = 1.0, self.unit_sums
         if units is not None:
-            effect = units.of_average_precision(self._row_weights) * units.widening(z)
-        return average_precision_interval(self._steps, fp_squares, self._row_weights, z, effect)
+            effect = units.of_average_precision(self.row_weights) * units.widening(z)
+        return average_precision_interval(self.steps, fp_squares, self.row_weights, z, effect)
 
     def precision_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the precision of one of this curve's points.
@@ -251,7 +253,7 @@ class Curve:
         """
         tp, _, fp = self._sampled(point)
         z = z_score(confidence)
-        effect, _ = self._design_effects(np.float64(self._sign * point.threshold), z)
+        effect, _ = self._design_effects(np.float64(self.sign * point.threshold), z)
         low, high = ratio_interval(tp, fp, z, effect)
         return float(low), float(high)
 
@@ -264,7 +266,7 @@ class Curve:
         """
         tp, fn, _ = self._sampled(point)
         z = z_score(confidence)
-        _, effect = self._design_effects(np.float64(self._sign * point.threshold), z)
+        _, effect = self._design_effects(np.float64(self.sign * point.threshold), z)
         low, high = ratio_interval(tp, fn, z, effect)
         return float(low), float(high)
 
@@ -289,8 +291,8 @@ class Curve:
             factor = odds * self.positives / self.negatives
         else:
             raise InputError("A curve needs both classes to be rescaled to a prevalence.")
-        curve = with_negatives_times(self, factor)
-        if factor > 1 and (drop := optimism(curve)) > NOTABLE_OPTIMISM:
+        curve = self.with_negatives_times(factor)
+        if factor > 1 and (drop := curve.optimism) > NOTABLE_OPTIMISM:
             warnings.warn(
                 "Few negatives were sampled near the top, so the rescaled AP may be too high"
                 f", by {drop:.2g} or so. Go by its interval.",
@@ -301,13 +303,13 @@ class Curve:
     @property
     def roc_auc(self) -> float:
         """The area under the ROC curve; NaN unless there are rows of both classes."""
-        return areas.roc_auc(self._steps, self._fp_above, self.negatives)
+        return areas.roc_auc(self.steps, self._fp_above, self.negatives)
 
     @property
     def roc_auc_bounds(self) -> tuple[float, float]:
         """`(low, high)`, certain to hold the exact ROC AUC; equal when binning cost nothing."""
-        value, steps = self.roc_auc, self._steps
-        mixed = np.isin(steps.positives.scores, self._spans.low) * (steps.fp - self._fp_above)
+        value, steps = self.roc_auc, self.steps
+        mixed = np.isin(steps.positives.scores, self.spans.low) * (steps.fp - self._fp_above)
         reach = steps.mean(mixed / self.negatives) / 2 + ROUNDING_MARGIN if mixed.any() else 0.0
         return max(value - reach, 0.0), min(value + reach, 1.0)
 
@@ -317,7 +319,7 @@ class Curve:
 
         It is not average precision, and overstates a model whose scores tie.
         """
-        return areas.trapezoid_area(self._steps, self._fp_above)
+        return areas.trapezoid_area(self.steps, self._fp_above)
 
     def plot(
         self,
@@ -351,6 +353,51 @@ class Curve:
         figures = {name: getattr(self, name) for name in ("precision", "recall", "tp", "fp")}
         return pyarrow.table({"threshold": self.thresholds} | figures)
 
+    # The members from here on serve the rest of the package, and are not in the API reference.
+
+    @property
+    def runs(self) -> tuple[Runs, Runs]:
+        return self.positive_runs, self.negative_runs
+
+    @property
+    def far_ends(self) -> Floats:
+        """The strictest score in each point's bin, or NaN where a point has only one score."""
+        ends, signed = np.full(len(self.thresholds), np.nan), self.sign * self.thresholds
+        ends[(-signed).searchsorted(-self.spans.low)] = self.sign * self.spans.high
+        return ends
+
+    @property
+    def worst_bin(self) -> list[float]:
+        """The lowest and the highest score of the bin that widens the bounds the most."""
+        spans, below, above = self._bin_errors
+        return sorted(self.sign * float(end[(below + above).argmax()]) for end in spans)
+
+    @property
+    def optimism(self) -> float:
+        """How much lower AP would be with half a negative above every score."""
+        cautious = self.steps._replace(fp=self.steps.fp + self.row_weights[1] / 2)
+        return self.average_precision - cautious.mean(cautious.precision())
+
+    def roc_auc_up_to(self, max_fpr: float | None) -> float:
+        """Return ROC AUC or, with a false positive rate to stop at, the standardised part of it."""
+        if max_fpr is None or max_fpr == 1:
+            return self.roc_auc
+        return areas.partial_roc_auc(self.steps, self._fp_above, self.negatives, max_fpr)
+
+    def points_around(self, point: OperatingPoint) -> tuple[OperatingPoint, OperatingPoint]:
+        """Return a point without, and with, the bin that its threshold may lie in."""
+        if point.exact:
+            return point, point
+        value, lows = self._compared(point.threshold, point.inclusive), self.spans.low
+        return point, self.at(self.sign * lows[lows.searchsorted(value, "right") - 1])
+
+    def with_negatives_times(self, factor: float) -> "Curve":
+        if not math.isfinite(self.negatives * factor + self.positives):
+            raise InputError("The rescaled negatives weigh more than float64 holds.")
+        units = self.unit_sums and self.unit_sums.with_negatives_times(factor)
+        scaled: Any = {"negative_runs": self.negative_runs.scaled(factor), "unit_sums": units}
+        return Curve(**self._fields | scaled)
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
@@ -366,37 +413,33 @@ class Curve:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Curve, (
-            self._positive,
-            self._negative,
-            self._spans,
-            self._sign,
-            self._units,
-            self._amounts,
-            self._has_float32,
-        )
+        return Curve, tuple(self._fields.values())
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Curve)}
 
     def _compared(self, threshold: float, inclusive: bool) -> float:
         """Return what the scores in the runs are compared with, for a threshold."""
-        value = self._sign * threshold
-        return among_float32(value, inclusive) if self._has_float32 else value
+        value = self.sign * threshold
+        return among_float32(value, inclusive) if self.has_float32 else value
 
     def _flagged(self, runs: Runs) -> Floats:
-        ascending = self._sign * self.thresholds[::-1]
+        ascending = self.sign * self.thresholds[::-1]
         return _read_only(runs.mass_above(ascending, inclusive=True)[::-1].copy())
 
     @cached_property
-    def _steps(self) -> Steps:
-        return Steps.of(self._positive, self._negative)
+    def steps(self) -> Steps:
+        return Steps.of(self.positive_runs, self.negative_runs)
 
     @cached_property
     def _fp_above(self) -> Floats:
-        return self._negative.mass_above(self._steps.positives.scores, inclusive=False)
+        return self.negative_runs.mass_above(self.steps.positives.scores, inclusive=False)
 
     @cached_property
-    def _row_weights(self) -> tuple[float, float]:
+    def row_weights(self) -> tuple[float, float]:
         """A positive's and a negative's typical weight; NaN if float64 cannot square them."""
-        classes = (self._positive, self._negative)
+        classes = (self.positive_runs, self.negative_runs)
         if any(runs.total and not 1e-150 < runs.typical_weight < 1e150 for runs in classes):
             return math.nan, math.nan
         positive, negative = (runs.typical_weight for runs in classes)
@@ -407,9 +450,9 @@ class Curve:
         if not isinstance(point, OperatingPoint):
             raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
         threshold, inclusive = self._compared(point.threshold, point.inclusive), point.inclusive
-        tp, fn = self._positive.squared.split(threshold, inclusive=inclusive)
-        fp, _ = self._negative.squared.split(threshold, inclusive=inclusive)
-        positive, negative = self._row_weights
+        tp, fn = self.positive_runs.squared.split(threshold, inclusive=inclusive)
+        fp, _ = self.negative_runs.squared.split(threshold, inclusive=inclusive)
+        positive, negative = self.row_weights
         return (
             Sampled(point.tp, tp, positive),
             Sampled(point.fn, fn, positive),
@@ -418,10 +461,10 @@ class Curve:
 
     def _design_effects(self, thresholds: Any, z: float) -> tuple[Floats | float, Floats | float]:
         """Return how many rows count as one independent row, for precision and for recall."""
-        if self._units is None:
+        if self.unit_sums is None:
             return 1.0, 1.0
-        precision, recall = self._units.of_ratios(thresholds, self._row_weights)
-        return precision * self._units.widening(z), recall * self._units.widening(z)
+        precision, recall = self.unit_sums.of_ratios(thresholds, self.row_weights)
+        return precision * self.unit_sums.widening(z), recall * self.unit_sums.widening(z)
 
     def _candidates(self, goal: Goal) -> Candidates:
         if goal.fills_budget:
@@ -429,12 +472,12 @@ class Curve:
                 self.thresholds, self.tp, self.fp, self.precision, self.recall, self.tp
             )
         # Any other aim is best met where recall has just risen.
-        steps = self._steps
-        scores = self._sign * steps.positives.scores + 0.0
+        steps = self.steps
+        scores = self.sign * steps.positives.scores + 0.0
         precision, recall = steps.precision(), steps.recall()
         if goal.confidence is not None:
-            z, (positive, negative) = z_score(goal.confidence), self._row_weights
-            squares = Steps.of(self._positive.squared, self._negative.squared)
+            z, (positive, negative) = z_score(goal.confidence), self.row_weights
+            squares = Steps.of(self.positive_runs.squared, self.negative_runs.squared)
             tp = Sampled(steps.tp, squares.tp, positive)
             fn = Sampled(steps.fn(), squares.fn(), positive)
             effects = self._design_effects(steps.positives.scores, z)
@@ -444,8 +487,8 @@ class Curve:
             recall, _ = ratio_interval(tp, fn, z, effects[1])
         caught = (
             steps.tp
-            if self._amounts is None
-            else self._amounts.mass_above(steps.positives.scores, inclusive=True)
+            if self.amounts is None
+            else self.amounts.mass_above(steps.positives.scores, inclusive=True)
         )
         return Candidates(
             *(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall, caught))
@@ -453,100 +496,25 @@ class Curve:
 
     @cached_property
     def _bin_errors(self) -> BinErrors:
-        if not len(self._spans.low):
-            return BinErrors(self._spans, *self._spans)
-        return bin_errors(self._spans, self._steps, self._fp_above)
-
-
-# What other folders need of a curve. These are not methods, so that they are not public.
+        if not len(self.spans.low):
+            return BinErrors(self.spans, *self.spans)
+        return bin_errors(self.spans, self.steps, self._fp_above)
 
 
 def sign_of(curve: Curve) -> float:
-    """Return what the scores in a curve's steps and runs have been multiplied by."""
-    return curve._sign
+    return curve.sign
 
 
 def steps_of(curve: Curve) -> Steps:
-    return curve._steps
+    return curve.steps
 
 
 def runs_of(curve: Curve) -> tuple[Runs, Runs]:
-    """Return the scores of the positives, and those of the negatives."""
-    return curve._positive, curve._negative
+    return curve.runs
 
 
 def roc_auc_up_to(curve: Curve, max_fpr: float | None) -> float:
-    """Return ROC AUC, or with a false positive rate to stop at, the standardised partial one."""
-    if max_fpr is None or max_fpr == 1:
-        return curve.roc_auc
-    return areas.partial_roc_auc(curve._steps, curve._fp_above, curve.negatives, max_fpr)
-
-
-def has_float32(curve: Curve) -> bool:
-    return curve._has_float32
-
-
-def points_around(curve: Curve, point: OperatingPoint) -> tuple[OperatingPoint, OperatingPoint]:
-    """Return a point without, and with, the bin that its threshold may lie in."""
-    if point.exact:
-        return point, point
-    lows = curve._spans.low
-    low = lows[lows.searchsorted(curve._compared(point.threshold, point.inclusive), "right") - 1]
-    return point, curve.at(curve._sign * low)
-
-
-def amounts_of(curve: Curve) -> Runs | None:
-    return curve._amounts
-
-
-def far_ends(curve: Curve) -> Floats:
-    """Return the strictest score in each point's bin, or NaN where a point has only one score."""
-    ends, signed = np.full(len(curve.thresholds), np.nan), curve._sign * curve.thresholds
-    ends[(-signed).searchsorted(-curve._spans.low)] = curve._sign * curve._spans.high
-    return ends
-
-
-def row_weights(curve: Curve) -> tuple[float, float]:
-    return curve._row_weights
-
-
-def optimism(curve: Curve) -> float:
-    """Return how much lower AP would be with half a negative above every score."""
-    cautious = curve._steps._replace(fp=curve._steps.fp + curve._row_weights[1] / 2)
-    return curve.average_precision - cautious.mean(cautious.precision())
-
-
-def with_negatives_times(curve: Curve, factor: float) -> Curve:
-    if not math.isfinite(curve.negatives * factor + curve.positives):
-        raise InputError("The rescaled negatives weigh more than float64 holds.")
-    units = curve._units and curve._units.with_negatives_times(factor)
-    return Curve(
-        curve._positive,
-        curve._negative.scaled(factor),
-        curve._spans,
-        curve._sign,
-        units,
-        curve._amounts,
-        curve._has_float32,
-    )
-
-
-def with_parts(
-    curve: Curve, units: UnitSums | None, amounts: Runs | None, has_float32: bool
-) -> Curve:
-    return replace(curve, _units=units, _amounts=amounts, _has_float32=has_float32)
-
-
-def unit_sums(curve: Curve) -> UnitSums | None:
-    return curve._units
-
-
-def worst_bin(curve: Curve) -> tuple[float, float]:
-    """Return the lowest and highest score of the bin that widens a curve's bounds the most."""
-    spans, below, above = curve._bin_errors
-    worst = (below + above).argmax()
-    low, high = sorted(curve._sign * float(end[worst]) for end in spans)
-    return low, high
+    return curve.roc_auc_up_to(max_fpr)
 
 
 def _read_only(array: Floats) -> Floats:

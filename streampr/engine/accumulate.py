@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.footprint import Footprint
 from streampr.accumulators.recount import recount
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
@@ -50,19 +50,19 @@ def accumulate(
         first = scan.run(_Accumulate(reader, budget.binned(empty, curves), _UNLIMITED))
     scan.verify(first.reader)
     if not first.positives_only:
-        protocol.settle(first.pr)
+        first.pr.settle()
         return first.pr
     _notes.info(
         "An exact state would take over %s of memory, so the log is read twice. "
         "AP, and every point where recall rises, are still exact.",
         budget.size,
     )
-    second, counts = _Recount(reader, first.pr, budget), protocol.totals(first.pr)[:3]
+    second, counts = _Recount(reader, first.pr, budget), first.pr.totals[:3]
     del first
     pr: Accumulator = scan.run(second).counter.result()
-    if protocol.totals(pr)[:3] != counts:
+    if pr.totals[:3] != counts:
         cause = "The log changed between the two passes over it"
-        if protocol.totals(pr).has_amounts:  # Which are those of the first pass.
+        if pr.totals.has_amounts:  # Which are those of the first pass.
             raise InputError(f"{cause}.", "Replay a copy of it, or give more `memory=`.")
         warnings.warn(f"{cause}, so AP may be exact only within its bounds.", stacklevel=2)
     return pr
@@ -72,7 +72,7 @@ class _Accumulate(AccumulatingReducer):
     def __init__(
         self, reader: RowReader, empty: Accumulator, budget: Budget, distributed: bool = False
     ) -> None:
-        traits = protocol.traits(empty)
+        traits = empty.traits
         # Long chunks make long runs, and fewer visits to each group. They also take memory.
         scores = reducers.CHUNK_SCORES * (4 if traits.exact and not traits.classes else 1)
         super().__init__(reader, empty, budget.within(scores))
@@ -96,15 +96,15 @@ class _Accumulate(AccumulatingReducer):
     def merge(self, other: Self) -> None:
         self.reader.merge(other.reader)
         self.positives_only |= other.positives_only
-        protocol.absorb(self.pr, other.pr)
+        self.pr.absorb(other.pr)
         self._fit()
 
     def _fit(self) -> None:
         """Make the accumulator small enough, or raise `Overflow`."""
         budget = self._budget
-        if budget.limit == math.inf or not protocol.traits(self.pr).exact:
+        if budget.limit == math.inf or not self.pr.traits.exact:
             return
-        footprint = protocol.Footprint(self.pr)
+        footprint = Footprint(self.pr)
         if not self.positives_only and budget.holds_rows(self.pr, footprint):
             return
         if budget.one_pass and not self._distributed:  # Tasks would all need the same bins.

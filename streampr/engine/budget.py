@@ -8,9 +8,9 @@ from numbers import Real
 
 import humanfriendly
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import MAX_CUTS, HistogramPR
+from streampr.accumulators.footprint import Footprint
 from streampr.accumulators.recount import BYTES_PER_CUT
 from streampr.inputs.errors import InputError, shown
 
@@ -66,14 +66,14 @@ class Budget:
         """Return how many scores may be worked on at once: so many, if the limit allows."""
         return min(scores, max(self.limit / 64, 1 << 16))
 
-    def holds_rows(self, pr: Accumulator, footprint: protocol.Footprint) -> bool:
+    def holds_rows(self, pr: Accumulator, footprint: Footprint) -> bool:
         reading = footprint.positives() * _READING + self.every_point * pr.rows * _READING // 2
         return max(footprint.bytes(), reading) <= self.limit
 
-    def holds_grids(self, pr: Accumulator, footprint: protocol.Footprint) -> bool:
+    def holds_grids(self, pr: Accumulator, footprint: Footprint) -> bool:
         """Say whether a second pass fits. Groups and classes each need a grid for their total."""
         traits, cuts = (
-            protocol.traits(pr),
+            pr.traits,
             footprint.positives() + footprint.curves * len(self.cuts),
         )
         copies = (1 + bool(traits.classes)) * (1 + (traits.grouping is not None))
@@ -91,5 +91,5 @@ class Budget:
             f"histogram of resolution {resolution}: AP has bounds. More memory avoids that.",
             stacklevel=2,
         )
-        settings = protocol.traits(pr).settings
-        return protocol.rebinned(pr, HistogramPR(resolution, self.cuts, **settings))
+        settings = pr.traits.settings
+        return pr.rebuilt(HistogramPR(resolution, self.cuts, **settings))

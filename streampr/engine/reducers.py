@@ -6,7 +6,6 @@ from copy import deepcopy
 from typing import Any, Protocol, Self
 
 from streampr import threads
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import MOST_SORTS
 from streampr.columns.rows import RowReader
@@ -79,7 +78,7 @@ class AccumulatingReducer(RowReducer):
         self.pr = empty.copy()
 
     def prepare(self, chunk: list[Checked]) -> Any:
-        return protocol.prepare(self.pr, chunk)
+        return self.pr.prepare(chunk)
 
     def take(self, prepared: Any) -> None:
-        protocol.fill(self.pr, prepared)
+        self.pr.fill(prepared)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any, Literal
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.exact import ExactPR
@@ -95,7 +95,7 @@ def replay(
     0.8333
     """
     query = Query.of(locals())
-    if lower_is_positive and into is not None and not protocol.traits(into).rule.lower_is_positive:
+    if lower_is_positive and into is not None and not into.traits.rule.lower_is_positive:
         raise InputError(
             "For lower scores to be positive, build `into` with lower_is_positive=True."
         )
@@ -108,12 +108,13 @@ def replayed(
     """Add all of a log's rows to `into`, or none of them; or to a new one made from `template`."""
     if into is not None:
         require_fit(query, into)
-    with scanning(query, ordered=into is not None and protocol.traits(into).ordered) as scan:
+    with scanning(query, ordered=into is not None and into.traits.ordered) as scan:
         empty, reader, guessed = shape_of(scan, into, template)
-        reader.has_met_positives = into is not None and protocol.totals(into).positive_rows > 0
+        reader.has_met_positives = into is not None and into.totals.positive_rows > 0
         pr = accumulate(scan, reader, empty, query.bytes if into is None else math.inf, needs)
     if into is not None:
-        protocol.absorb(into, pr)
+        into.absorb(pr)
         return into, scan.reading
-    confirm(guessed, protocol.classes_met(pr) if guessed else [])
+    leaves = zip(cycle(pr.traits.classes), pr.leaves() if guessed else ())
+    confirm(guessed, list({label for label, leaf in leaves if leaf.totals.positive_rows}))
     return pr, scan.reading

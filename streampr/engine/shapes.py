@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR
+from streampr.accumulators.grouped import GroupedPR
 from streampr.columns import lists
 from streampr.columns.classes import classes_of, columns_for, is_one_list, scored
 from streampr.columns.labels import LabelReader
@@ -25,7 +25,7 @@ class Shape(NamedTuple):
 
 
 def require_fit(query: Query, into: Accumulator) -> None:
-    traits = protocol.traits(into) if isinstance(into, Accumulator) else None
+    traits = into.traits if isinstance(into, Accumulator) else None
     if (
         traits is None
         or traits.timed
@@ -45,15 +45,15 @@ def require_fit(query: Query, into: Accumulator) -> None:
 
 def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
     """Return an accumulator like `into`, or one made from `template`, after a look at the log."""
-    query, member = scan.query, None if into is None else protocol.empty_like(into)
+    query, member = scan.query, None if into is None else into.empty()
     if member is not None and query.grouping:
-        member = protocol.settings(member)["template"]
+        member = member.settings["template"]
     if query.class_scores is None:
         columns, _ = scan.peek(query.columns(query.score))
         return with_groups(query, template if member is None else member, columns)
 
     given, label_columns = query.class_scores, query.label_columns
-    classes: Any = label_columns if member is None else protocol.traits(member).classes
+    classes: Any = label_columns if member is None else member.traits.classes
     if isinstance(given, Mapping) and member is None:
         classes = label_columns or list(given)
     scores, in_one = columns_for(given, classes), is_one_list(given)
@@ -76,13 +76,13 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 
 
 def with_groups(query: Query, member: Accumulator, columns: Wanted, kind: Lists = None) -> Shape:
-    empty = protocol.grouped(member, query.grouping.names) if query.grouping else member
+    empty = GroupedPR.by(query.grouping.names, member) if query.grouping else member
     late = query.maturity is None and query.time is not None
-    return Shape(empty, RowReader(columns, protocol.traits(empty), query.grouping, kind, late))
+    return Shape(empty, RowReader(columns, empty.traits, query.grouping, kind, late))
 
 
 def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
-    if query.label_columns or (member is not None and not protocol.traits(member).multilabel):
+    if query.label_columns or (member is not None and not member.traits.multilabel):
         return None
     if not (query.multilabel or member is not None or (head and lists.holds_tags(head))):
         return None
@@ -92,7 +92,7 @@ def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None)
 def _labels_in(
     head: Piece | None, template: Buffered, kind: Lists, scores: list[str]
 ) -> Sequence[object]:
-    rule = protocol.traits(template).rule
+    rule = template.traits.rule
     if kind and (rule.pos_label, rule.ignore_label) != (None, None):
         remedy = "Leave out `pos_label=` and `ignore_label=`."
         raise InputError("In a list of labels, each class is positive in turn.", remedy)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
@@ -33,7 +32,7 @@ class Groups:
 
     def __init__(self, empty: WindowedPR) -> None:
         self._empty = empty
-        self._step: float = protocol.settings(empty)["step"]
+        self._step: float = empty.settings["step"]
         self._by_name: dict[str, _Group] = {}
         self.end = -math.inf
         self.former: dict[str, None] = {}
@@ -48,14 +47,14 @@ class Groups:
     def settled(self, name: str) -> Buffered:
         total = self._empty.total()
         for group in self._selected(name):
-            protocol.absorb(total, group.settled.total())
+            total.absorb(group.settled.total())
         return total
 
     def code_of(self, name: str) -> int:
         """Return a group's code, making the group if it is new, or 0 if there is no room."""
         name = self._spelt(name)
         if name not in self._by_name and len(self._by_name) < MAX_GROUPS:
-            group = _Group(max(self.codes(""), default=0) + 1, protocol.empty_like(self._empty))
+            group = _Group(max(self.codes(""), default=0) + 1, self._empty.empty())
             if self.end > -math.inf:
                 group.settled.advance(self.end)
             self._by_name[name] = group
@@ -75,7 +74,7 @@ class Groups:
         codes = {group.code: self.code_of(name) for name, group in other._by_name.items()}
         for name, group in other._by_name.items():
             own = self._by_name[self._spelt(name)]
-            protocol.absorb(own.settled, group.settled)
+            own.settled.absorb(group.settled)
             own.latest = max(own.latest, group.latest)
         self.former |= other.former
         return codes
@@ -126,7 +125,7 @@ class Groups:
         for node in (child for child in parent.children[1:] if not isinstance(child.key, str)):
             (name, code, latest), settled = node.key, from_node(node)
             require(isinstance(settled, WindowedPR), "a group is not a window")
-            protocol.require_mergeable(self._empty, settled)
+            self._empty.require_mergeable(settled)
             self._by_name[str(name)] = _Group(int(code), settled, float(latest))
 
     def _selected(self, name: str) -> list[_Group]:

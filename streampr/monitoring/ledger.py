@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import from_node, to_node
@@ -31,7 +30,7 @@ def add_by_code(
     for code in windows.keys() & np.flatnonzero(np.bincount(codes)).tolist():
         own = codes == code
         batch = check(positive[own], scores[own], None, LabelRule())
-        protocol.add(windows[code], [Checked([batch], times=times[own])])
+        windows[code].add([Checked([batch], times=times[own])])
 
 
 class Ledger:
@@ -142,7 +141,7 @@ class Ledger:
             self.enter(slots, positive=False)
             return
         for code in other._windows.keys() & codes:
-            protocol.absorb(self._window(codes[code]), other._windows[code])
+            self._window(codes[code]).absorb(other._windows[code])
         self._rows.update(other._rows)
         self._ticks.update(other._ticks)
 
@@ -168,7 +167,7 @@ class Ledger:
         for child in node.children:
             window = self._windows[int(child.key)] = from_node(child)
             require(isinstance(window, WindowedPR), "a ledger holds no window")
-            protocol.require_mergeable(self._empty, window)
+            self._empty.require_mergeable(window)
 
     def _add(self, code: int, pane: int, counts: Array) -> None:
         if pane >= self._oldest:
@@ -176,7 +175,7 @@ class Ledger:
 
     def _window(self, code: int) -> WindowedPR:
         if code not in self._windows:
-            self._windows[code] = protocol.empty_like(self._empty)
+            self._windows[code] = self._empty.empty()
             if self._now > -math.inf:
                 self._windows[code].advance(self._now)
         return self._windows[code]

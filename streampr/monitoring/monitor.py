@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
@@ -112,11 +111,11 @@ class Monitor(Saveable, kind="monitor"):
         if given and template is not None:
             raise InputError(f"A template has its own {listed(given)}.", "Set that there.")
         template = as_template(HistogramPR(**given) if template is None else template)
-        self._rule, settings = protocol.traits(template).rule, protocol.settings(template)
+        self._rule, settings = template.traits.rule, template.settings
         if self._rule.lower_is_positive:
             raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
         for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
-            template = protocol.empty_like(template, **{name: [*settings[name], *live]})
+            template = template.empty(**{name: [*settings[name], *live]})
         length = as_duration(window, "window")
         usual = length / 10 if length % 3600 else 3600
         self._settings = MonitorSettings(

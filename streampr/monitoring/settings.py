@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from streampr.accumulators import protocol
 from streampr.accumulators.buffered import Buffered
 from streampr.inputs.arrays import Floats
 
@@ -35,7 +34,7 @@ class MonitorSettings:
     @property
     def meaning(self) -> dict[str, Any]:
         """What two monitors must have in common to merge."""
-        own = {"kind": type(self.template).__name__} | protocol.settings(self.template)
+        own = {"kind": type(self.template).__name__} | self.template.settings
         return {k: v for k, v in own.items() if k not in ("cuts", "thresholds")} | self._times
 
     @property

@@ -5,11 +5,10 @@ from copy import deepcopy
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.windowed import WindowedPR
-from streampr.curves.curve import Curve, runs_of
+from streampr.curves.curve import Curve
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices
 from streampr.monitoring.alarms import Alarm
@@ -104,9 +103,9 @@ class Views:
             codes, by_age = self.groups.codes(name), np.zeros(len(panes))
             pr = HistogramPR(_RESOLUTION, cuts)
             for pane, own in self._ledger.scores(codes, self._shown):
-                protocol.absorb(pr, own)
-                by_age[pane - panes.start] += protocol.totals(own).negative_rows
-            settled, every = (runs.whole() for runs in runs_of(pr.curve()))
+                pr.absorb(own)
+                by_age[pane - panes.start] += own.totals.negative_rows
+            settled, every = (runs.whole() for runs in pr.curve().runs)
             waiting = Tally.of(positives[np.isin(groups, codes)])
             rows = Cohort.among(every, Tally.merged([settled, waiting]), by_age)
             learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted

@@ -13,12 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import from_node, load, to_node
 from streampr.curves.cells import Cells
-from streampr.curves.curve import Curve, runs_of
+from streampr.curves.curve import Curve
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
@@ -49,10 +48,10 @@ _ONE_SIGMA = 0.6827
 def _baselines_in(baseline: Any) -> dict[str, Accumulator]:
     """Return a small copy of a baseline under the name "", and of its groups under their names."""
     baseline = load(baseline) if isinstance(baseline, str | os.PathLike) else baseline
-    traits = protocol.traits(baseline) if isinstance(baseline, Accumulator) else None
+    traits = baseline.traits if isinstance(baseline, Accumulator) else None
     if not traits or traits.classes or traits.ordered or traits.rule.lower_is_positive:
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
-    if protocol.origin(baseline).get("negative_rate", 1) < 1:
+    if baseline.origin.get("negative_rate", 1) < 1:
         raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
     baseline = baseline.copy()
     members = baseline.items() if traits.grouping is not None else []
@@ -60,7 +59,7 @@ def _baselines_in(baseline: Any) -> dict[str, Accumulator]:
     copies: dict[str, Accumulator] = {}
     for name, pr in [*((group_name(key), member) for key, member in members), ("", whole)]:
         copies[name] = HistogramPR(_RESOLUTION)
-        protocol.absorb(copies[name], pr)
+        copies[name].absorb(pr)
     return copies
 
 
@@ -99,7 +98,7 @@ class Watch:
     ) -> None:
         """Add rows that have settled elsewhere to a history."""
         history = self._histories[code]
-        protocol.absorb(history.pr, settled)
+        history.pr.absorb(settled)
         history.latest = max(history.latest, latest)
         history.is_closed |= is_closed
 
@@ -111,7 +110,7 @@ class Watch:
         for code in fallen:
             self._histories[code].is_closed = True
         for history in self._histories.values():
-            history.is_closed |= protocol.totals(history.pr).positive_rows >= _ENOUGH_HISTORY
+            history.is_closed |= history.pr.totals.positive_rows >= _ENOUGH_HISTORY
 
     def forget(self, code: int) -> None:
         self._histories.pop(code, None)
@@ -155,7 +154,7 @@ class Watch:
     def _counted(self, panes: range, codes: list[int]) -> tuple[Cells, dict[int, Floats]]:
         """Return cells at quantiles of all scores, and each group's rows and known positives."""
         found = [
-            (code, pane - panes.start, runs_of(pr.curve()))
+            (code, pane - panes.start, pr.curve().runs)
             for code in codes
             for pane, pr in self.ledger.scores([code], panes)
         ]
@@ -176,12 +175,12 @@ class Watch:
         identity = group_identity(name)
         given = [pr for key, pr in self.baselines.items() if group_identity(key) == identity]
         history = _History(given[0]) if given else self._histories.get(code)
-        if history is None or protocol.totals(history.pr).positive_rows < FEWEST_POSITIVES:
+        if history is None or history.pr.totals.positive_rows < FEWEST_POSITIVES:
             return None
         curve: Curve = history.pr.curve()
         low, high = curve.average_precision_interval(_ONE_SIGMA)
         first = 0 if given else int(history.latest // self.ledger.step) + 1 - panes.start
-        positives, negatives = map(cells.counted, runs_of(curve))
+        positives, negatives = map(cells.counted, curve.runs)
         return Baseline(positives, negatives, curve.average_precision, (high - low) / 2, first)
 
     def node(self) -> Node:

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from streampr.curves.curve import Curve, steps_of
+from streampr.curves.curve import Curve
 from streampr.render.figures import ratio
 
 _COLUMNS = 500
@@ -47,7 +47,7 @@ def curves_chart(title: str, curves: Sequence[tuple[str, Curve]]) -> Chart:
     """Return precision against recall, with the chance level of the first curve."""
     series = []
     for name, curve in curves:
-        recall, precision = steps_of(curve).outline(_COLUMNS)
+        recall, precision = curve.steps.outline(_COLUMNS)
         label = f"{name}: AP = {ratio(curve.average_precision)}"
         series.append(
             Series(label, recall.round(5).tolist(), precision.round(5).tolist(), style="steps")

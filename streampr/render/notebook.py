@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streampr.accumulators import protocol
-from streampr.curves.curve import Curve, steps_of
+from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, key_text, parts_of
 from streampr.render.figures import mass, ratio, span
@@ -26,7 +25,7 @@ _SIDE = 160
 def member_table(pr: Any, most: int | None = None) -> pa.Table:
     members = _members(pr)[:most]
     keys = [key for key, _ in members]
-    traits = protocol.traits(pr)
+    traits = pr.traits
     width = max(map(len, keys), default=1 + (bool(traits.classes) and traits.grouping is not None))
     columns = {}
     for at, name in enumerate(_key_names(pr, width)):
@@ -63,7 +62,7 @@ def curve_html(curve: Curve) -> str:
     ]
     low, high = curve.average_precision_bounds
     rows[2:2] = [("Bounds from binning", span(low, high))] * (low < high)
-    recall, precision = steps_of(curve).outline(_SIDE)
+    recall, precision = curve.steps.outline(_SIDE)
     path = "".join(
         f"{'V' if at else 'M0 '}{_SIDE * (1 - y):.1f}H{_SIDE * x:.1f}"
         for at, (x, y) in enumerate(zip(recall, precision, strict=True))
@@ -95,21 +94,21 @@ def members_html(pr: Any) -> str:
 
 def _members(pr: Any) -> list[tuple[tuple[Key, ...], Any]]:
     """Return each accumulator of one curve, with the parts of its key."""
-    traits = protocol.traits(pr)
+    traits = pr.traits
     if traits.classes and traits.grouping is not None:
         return [((*parts_of(k), label), m) for k, own in pr.items() for label, m in own.items()]
     if traits.timed:
-        step = protocol.settings(pr)["step"]
+        step = pr.settings["step"]
         return [((datetime.fromtimestamp(key * step, UTC),), pane) for key, pane in pr.items()]
     return [(parts_of(key), member) for key, member in pr.items()]
 
 
 def _key_names(pr: Any, width: int) -> list[str]:
-    traits = protocol.traits(pr)
+    traits = pr.traits
     last = ["class"] * bool(traits.classes)
     word, count = "start" if traits.timed else "group", width - len(last)
     numbered = [word] if count == 1 else [f"{word} {at + 1}" for at in range(count)]
-    return [*(traits.grouping if len(traits.grouping or ()) == count > 0 else numbered), *last]  # type: ignore[misc]
+    return [*(traits.grouping if len(traits.grouping or ()) == count > 0 else numbered), *last]
 
 
 def _overflows(values: Sequence[Key]) -> bool:

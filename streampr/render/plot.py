@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampr.curves.curve import Curve, steps_of
+from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.render.charts import Chart
 from streampr.render.figures import ratio
@@ -43,9 +43,7 @@ def draw(
 
         ax = pyplot.gca()
     label = f"AP = {ratio(curve.average_precision)}" if label is None else label
-    ax.plot(
-        *steps_of(curve).outline(_COLUMNS), **{"drawstyle": "steps-pre", "label": label, **style}
-    )
+    ax.plot(*curve.steps.outline(_COLUMNS), **{"drawstyle": "steps-pre", "label": label, **style})
     if chance and curve.positives:
         prevalence = curve.positives / (curve.positives + curve.negatives)
         again = any(line.get_label() == _CHANCE for line in ax.get_lines())

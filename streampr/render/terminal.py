@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 from uniplot import plot_to_string
 
-from streampr.curves.curve import Curve, steps_of
+from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.render.wording import TextTable
 
@@ -54,7 +54,7 @@ def print_plot(curve: Curve) -> None:
         return
     console = Console()
     width = max(min(_PLOT_COLUMNS, console.width - 6), 20)
-    recall, precision = steps_of(curve).outline(2 * width)
+    recall, precision = curve.steps.outline(2 * width)
     plain = console.options.ascii_only
     picture = plot_to_string(
         precision.repeat(2)[1:],

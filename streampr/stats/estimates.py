@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.curve import Curve, has_float32, row_weights, runs_of, sign_of, steps_of
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
@@ -97,10 +97,10 @@ class Cohort(NamedTuple):
     @staticmethod
     def of(curve: Curve, size: int, by_age: Floats) -> "Cohort":
         """Take a curve whose positives are the known ones, and whose negatives are all the rest."""
-        sign, known = sign_of(curve), np.diff(curve.tp, prepend=0)
+        sign, known = curve.sign, np.diff(curve.tp, prepend=0)
         mass = known + np.diff(curve.fp, prepend=0)
-        scores, weight = sign * curve.thresholds, row_weights(curve)[1]
-        return Cohort(scores, mass, known, weight, sign, size, by_age, has_float32(curve))
+        scores, weight = sign * curve.thresholds, curve.row_weights[1]
+        return Cohort(scores, mass, known, weight, sign, size, by_age, curve.has_float32)
 
     @staticmethod
     def among(every: Tally, positives: Tally, by_age: Floats) -> "Cohort":
@@ -124,7 +124,7 @@ class Calibration(NamedTuple):
     @staticmethod
     def of(curve: Curve) -> "Calibration":
         """Fit it by isotonic regression, which is the upper convex hull of the curve's counts."""
-        steps, total = steps_of(curve), curve.positives + curve.negatives
+        steps, total = curve.steps, curve.positives + curve.negatives
         scores = np.concatenate([[np.inf], steps.positives.scores[::-1], [-np.inf]])
         tp = np.concatenate([[0], steps.tp[::-1], [curve.positives]])
         flagged = np.concatenate([[0], (steps.tp + steps.fp)[::-1], [total]])
@@ -134,7 +134,7 @@ class Calibration(NamedTuple):
             if (falls := chances[:-1] > chances[1:]).all():
                 break
             kept = kept[np.concatenate([[True], falls, [True]])]
-        weight = sum(runs.squared.total for runs in runs_of(curve)) / total
+        weight = sum(runs.squared.total for runs in curve.runs) / total
         return Calibration(scores[kept[1:-1]], chances, np.diff(flagged[kept]) / weight)
 
     def steps_of(self, scores: Array) -> Indices:
@@ -151,7 +151,7 @@ class Estimator:
 
     def fit(self, settled: Curve, delays: Delays, ages: Floats) -> "FittedEstimator":
         """Learn what a score means, and what share of labels has come at each of these ages."""
-        cuts = [sign_of(settled) * threshold for threshold in self.thresholds]
+        cuts = [settled.sign * threshold for threshold in self.thresholds]
         return FittedEstimator(
             self,
             Calibration.of(settled) if settled.positives and settled.negatives else None,
@@ -246,7 +246,7 @@ class FittedEstimator:
 
     def for_group(self, settled: Curve) -> "FittedEstimator":
         """Return the estimator of a group, given the group's own settled rows."""
-        enough = settled.positives >= OWN_CALIBRATION * row_weights(settled)[0]
+        enough = settled.positives >= OWN_CALIBRATION * settled.row_weights[0]
         own = Calibration.of(settled) if enough and self.calibration else self.calibration
         return replace(self, calibration=own)
 

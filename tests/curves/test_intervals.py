@@ -11,7 +11,7 @@ from tests.samples import filled, model
 def test_influence_is_the_slope_of_ap_in_a_rows_weight():
     labels, scores = model(40)
     scores, weights = scores.round(1), 1 + scores
-    steps = filled(ExactPR(), labels, scores, weights=weights).curve()._steps
+    steps = filled(ExactPR(), labels, scores, weights=weights).curve().steps
     base = average_precision_score(labels, scores, sample_weight=weights)
     slopes = [
         (average_precision_score(labels, scores, sample_weight=weights + 1e-7 * row) - base) / 1e-7

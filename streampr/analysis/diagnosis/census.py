@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.base import Accumulator
 from streampr.analysis.diagnosis.slices import Feature, Sample, Slices
 from streampr.columns.keys import keys_in
@@ -81,7 +80,7 @@ class Census(AccumulatingReducer):
 
     def merge(self, other: Self) -> None:
         self.reader.merge(other.reader)
-        protocol.absorb(self.pr, other.pr)
+        self.pr.absorb(other.pr)
         self.periods |= other.periods
         for ours, theirs in zip(self._reservoirs, other._reservoirs, strict=True):
             ours.add(theirs.rows, theirs.draws, theirs.keys, theirs.numbers)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.analysis.curves import single_curve
@@ -19,7 +18,7 @@ from streampr.analysis.diagnosis.sums import Strata, Sums
 from streampr.analysis.diagnosis.weak import WeakSlice, weak_slices
 from streampr.columns.rows import RowReader
 from streampr.curves.cells import Cells
-from streampr.curves.curve import Curve, row_weights, runs_of, steps_of
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.engine.query import Query
 from streampr.engine.scan import Reading, Scan, scanning
@@ -104,7 +103,7 @@ def diagnosed(
     by = list(query.grouping.by)
     if len({name.casefold() for name in by}) < len(by):
         raise InputError("A column to search is named twice.")
-    rule = protocol.traits(as_template(HistogramPR() if template is None else template)).rule
+    rule = as_template(HistogramPR() if template is None else template).traits.rule
     with scanning(query, again=True) as scan:
         columns, _ = scan.peek(query.columns(query.score))
         empty = HistogramPR(**rule.settings)
@@ -123,7 +122,7 @@ def diagnosed(
 
 
 def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
-    rows = min(protocol.totals(census.pr)[:2]) if curve.positives and curve.negatives else 0
+    rows = min(census.pr.totals[:2]) if curve.positives and curve.negatives else 0
     if rows < 2 * FEWEST_ROWS:
         raise InputError(
             f"A diagnosis needs {2 * FEWEST_ROWS} positives and as many negatives, "
@@ -134,11 +133,11 @@ def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
         if column.levels == [OTHER]:
             message = f"No value of the column {shown(column.name)} is common enough to search."
             warnings.warn(message, stacklevel=4)
-    steps = steps_of(curve)
+    steps = curve.steps
     at = steps.recall()[::-1].searchsorted(np.linspace(0, 1, _EDGES)).clip(max=len(steps.tp) - 1)
     cells = Cells(np.unique(steps.positives.scores[::-1][at]))
-    _, parts = cells.parts(*map(cells.counted, runs_of(curve)))
-    weights = 1 / row_weights(curve)[0] * np.array([1, 1 / negative_rate])
+    _, parts = cells.parts(*map(cells.counted, curve.runs))
+    weights = 1 / curve.row_weights[0] * np.array([1, 1 / negative_rate])
     return Strata(slices, sorted(census.periods), cells, parts, weights)
 
 

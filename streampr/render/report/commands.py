@@ -3,7 +3,7 @@
 from streampr.analysis.band import Band
 from streampr.analysis.comparison import Comparison
 from streampr.analysis.summary import Evaluation, Summary
-from streampr.curves.curve import Curve, amounts_of
+from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.render import comparison, diagnosis, estimates, trends, wording
 from streampr.render.charts import curves_chart, with_breaks
@@ -22,7 +22,7 @@ def evaluation_page(result: Evaluation, context: Context) -> Page:
     page.add_template(
         "explorer.html",
         counted=_counted(summary),
-        miss="A miss" if amounts_of(curve) is None else "Each unit of amount missed",
+        miss="A miss" if curve.amounts is None else "Each unit of amount missed",
         comparator=comparator(True, curve.lower_is_positive),
     )
     asked = [point["threshold"] for point in summary.get("points", ())]

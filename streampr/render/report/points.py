@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streampr.curves.curve import Curve, amounts_of, far_ends, has_float32, sign_of
+from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Bools, Floats, Indices
 
 _POINTS_OF_ALL_ROWS = 120_000
@@ -24,7 +24,7 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
     sizes = [_POINTS_OF_ALL_ROWS, *[min(share, _POINTS_OF_ALL_ROWS)] * len(parts)]
     views, tables = [], []
     for curve, most in zip([whole, *parts], sizes, strict=True):
-        amounts, signed = amounts_of(curve), sign_of(curve) * curve.thresholds
+        amounts, signed = curve.amounts, curve.sign * curve.thresholds
         caught = (
             curve.tp if amounts is None else amounts.mass_above(signed[::-1], inclusive=True)[::-1]
         )
@@ -33,14 +33,14 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
         kept = _kept(curve, rises if rises.sum() < most else best, most, asked)
         skipped = np.diff(kept, prepend=-1) > 1
         money = np.zeros(len(kept)) if amounts is None else caught[kept]
-        columns = curve.thresholds, far_ends(curve), curve.tp, curve.fp
+        columns = curve.thresholds, curve.far_ends, curve.tp, curve.fp
         tables.append(np.array([*(column[kept] for column in columns), money, skipped]))
         views.append(
             {
                 "points": len(kept),
                 "positives": curve.positives,
                 "negatives": curve.negatives,
-                "has_float32": has_float32(curve),
+                "has_float32": curve.has_float32,
                 "amount": amounts and amounts.total,
                 "has_every_optimum": bool(best[kept].sum() == best.sum()),
                 "has_every_rise": bool(rises[kept].sum() == rises.sum()),
@@ -53,7 +53,7 @@ def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict
 
 def _kept(curve: Curve, wanted: Bools, most: int, asked: Sequence[float]) -> Indices:
     """Return the places of some points, with all that are `wanted` unless those are too many."""
-    count, sign = len(curve.thresholds), sign_of(curve)
+    count, sign = len(curve.thresholds), curve.sign
     if count <= most:
         return np.arange(count)
     optimal = np.flatnonzero(wanted)
