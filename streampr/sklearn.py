@@ -1,4 +1,4 @@
-"""Drop-in replacements for scikit-learn's precision-recall functions.
+"""Drop-in replacements for scikit-learn's precision-recall and ROC functions.
 
 They follow its signatures, order, end point, dtypes and conventions, and do not need it installed.
 They differ in accepting infinite scores, and in refusing negative weights and integer scores
@@ -21,10 +21,11 @@ from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
 from streampr.inputs.numbers import as_number
 
-__all__ = ["average_precision_score", "precision_recall_curve", "roc_auc_score"]
+__all__ = ["auc", "average_precision_score", "precision_recall_curve", "roc_auc_score", "roc_curve"]
 
 _AVERAGES = ("micro", "samples", "weighted", "macro", None)
 _NO_POSITIVES = "No positive class found in y_true, recall is set to one for all thresholds."
+_NO_RATE = "No {} samples in y_true, so the {} positive rate is not defined."
 
 
 def precision_recall_curve(
@@ -64,6 +65,68 @@ def precision_recall_curve(
         np.append(recall[points][::-1], 0.0),
         thresholds.astype(scores.dtype if scores.dtype.kind in "biuf" else np.float64),
     )
+
+
+def roc_curve(
+    y_true: object,
+    y_score: object,
+    *,
+    pos_label: Label | None = None,
+    sample_weight: object = None,
+    drop_intermediate: bool = True,
+) -> tuple[Floats, Floats, Floats]:
+    """Return the false and true positive rates and descending thresholds, in O(n log n).
+
+    The curve begins at (0, 0), with an infinite threshold. The rate of a class that has no rows
+    is NaN, with a warning.
+
+    Args:
+        y_true: The labels: bools, 0 and 1, or -1 and 1, unless `pos_label` is given.
+        y_score: The scores. A higher one says that a row is more likely positive.
+        pos_label: The label of the positive class.
+        sample_weight: A weight for each row.
+        drop_intermediate: Whether to leave out the points that lie midway between their neighbours.
+
+    >>> fpr, tpr, thresholds = roc_curve([1, 0, 1], [0.9, 0.6, 0.3])
+    >>> tpr.tolist(), thresholds.tolist()
+    ([0.0, 0.5, 0.5, 1.0], [inf, 0.9, 0.6, 0.3])
+    """
+    curve = _binary_curve(_classes(y_true), as_array(y_score, "scores"), pos_label, sample_weight)
+    points = np.ones(len(curve.tp), bool)
+    if drop_intermediate:
+        points[1:-1] = (np.diff(curve.tp, 2) != 0) | (np.diff(curve.fp, 2) != 0)
+    if not curve.negatives:
+        warnings.warn(_NO_RATE.format("negative", "false"), stacklevel=2)
+    if not curve.positives:
+        warnings.warn(_NO_RATE.format("positive", "true"), stacklevel=2)
+    return (
+        np.append(0.0, curve.fp[points]) / (curve.negatives or math.nan),
+        np.append(0.0, curve.tp[points]) / (curve.positives or math.nan),
+        np.append(math.inf, curve.thresholds[points]),
+    )
+
+
+def auc(x: object, y: object) -> float:
+    """Return the area under straight lines between points.
+
+    For a precision-recall curve that is not average precision, and is usually too high.
+
+    Args:
+        x: The points' places along the axis, in ascending or descending order.
+        y: Their heights.
+
+    >>> auc([0, 0.5, 1], [0, 1, 1])
+    0.75
+    """
+    places, heights = as_array(x, "x"), as_array(y, "y")
+    if not (_is_column(places) and _is_column(heights) and places.size == heights.size > 1):
+        shapes = f"x has shape {places.shape} and y has shape {heights.shape}."
+        raise InputError(shapes, "They must be columns of the same length, of at least 2 points.")
+    places, heights = (column.ravel().astype(np.float64) for column in (places, heights))
+    falls = np.any(places[1:] < places[:-1])
+    if falls and np.any(places[1:] > places[:-1]):
+        raise InputError("x is neither increasing nor decreasing.", "Are x and y swapped?")
+    return float(np.trapezoid(heights, places)) * (-1 if falls else 1)
 
 
 def average_precision_score(

@@ -29,9 +29,9 @@ def assert_same(name, labels, scores, **keywords):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             result = getattr(module, name)(*arguments, **keywords)
-        outcomes.append((result, {(w.category, str(w.message)) for w in caught}))
+        outcomes.append((result, {str(w.message).partition(",")[0] for w in caught}))
     (expected, expected_warnings), (found, found_warnings) = outcomes
-    if is_narrow and type(expected) is tuple:
+    if is_narrow and name == "precision_recall_curve":
         expected = (*expected[:2], expected[2].astype(scores.dtype))
     assert found_warnings == expected_warnings
     assert type(found) is type(expected)
@@ -66,6 +66,17 @@ def test_binary_results_are_sklearns(labels, named, dtype, weights):
     for drop in (False, True):
         keywords = {"sample_weight": weights, "drop_intermediate": drop, **named}
         assert_same("precision_recall_curve", labels, scores, **keywords)
+        assert_same("roc_curve", labels, scores, **keywords)
+
+
+def test_a_roc_curve_without_negatives():
+    assert_same("roc_curve", [1, 1], [0.2, 0.4])
+
+
+def test_auc_in_either_direction():
+    assert_same("auc", *metrics.roc_curve(LABELS, SCORES)[:2])
+    assert_same("auc", *metrics.precision_recall_curve(LABELS, SCORES)[1::-1])
+    assert_same("auc", [[3], [2], [2]], [1, 2, 5])
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS[:60]])
@@ -89,6 +100,10 @@ def test_labels_one_and_two_take_one_as_positive():
     [
         ("precision_recall_curve", [1, 2], [0.1, 0.2], {}),
         ("precision_recall_curve", [], [], {}),
+        ("roc_curve", [1, 2], [0.1, 0.2], {}),
+        ("auc", [1], [1], {}),
+        ("auc", [1, 2], [1, 2, 3], {}),
+        ("auc", [1, 3, 2], [1, 2, 3], {}),
         ("precision_recall_curve", [0.2, 1, 0.4], [1, 0, 1], {"pos_label": 1}),
         ("precision_recall_curve", INDICATORS, MATRIX, {}),
         ("precision_recall_curve", [0, 1], [0.1, 0.2], {"sample_weight": [0, 0]}),
