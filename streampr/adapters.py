@@ -1,25 +1,35 @@
-"""Metrics for the libraries in which the obvious recipe is silently wrong. It imports neither."""
+"""Metrics for the libraries in which the obvious recipe is silently wrong. It imports none."""
 
+import math
+import threading
+import traceback
+import warnings
 from typing import Any
 
 import numpy as np
 
+from streampr.accumulators import protocol
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.means import AVERAGE_PRECISION
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.errors import InputError
 
-__all__ = ["trainer_metrics", "xgboost_metric"]
+__all__ = ["lightgbm_metric", "trainer_metrics", "xgboost_metric"]
 
 _PADDING = -100
 """The label that Hugging Face gives to tokens that do not count."""
+_evaluation = threading.local()
+"""With `batch_eval_metrics`, `so_far` holds the Trainer's running loop and its rows."""
 
 
 def xgboost_metric(first: Any, second: Any, sample_weight: object = None) -> Any:
     """Return AP as `eval_metric=` of XGBoost's estimators, or `custom_metric=` of `xgboost.train`.
 
     XGBoost's early stopping minimises a metric unless its name begins like one of its own that are
-    maximised. So this one is reported as "aucpr_exact". Over two classes give their macro mean.
+    maximised. So this one is reported as "aucpr_exact". Over two classes give their macro mean,
+    and a ranker's queries their mean.
 
     Args:
         first: The labels from an estimator, or the predictions from `xgboost.train`.
@@ -28,14 +38,40 @@ def xgboost_metric(first: Any, second: Any, sample_weight: object = None) -> Any
     """
     if not hasattr(second, "get_label"):
         return _of_xgboost(first, second, sample_weight)
-    weights = second.get_weight() if len(second.get_weight()) else None
-    return xgboost_metric.__name__, _of_xgboost(second.get_label(), first, weights)
+    labels, weights = second.get_label(), second.get_weight() if len(second.get_weight()) else None
+    if len(sizes := second.get_group()):  # A ranker has a weight for each query.
+        return xgboost_metric.__name__, _of_queries(labels, first, sizes, None, weights)
+    return xgboost_metric.__name__, _of_xgboost(labels, first, weights)
 
 
 xgboost_metric.__name__ = "aucpr_exact"
 
 
-def trainer_metrics(prediction: Any) -> dict[str, float]:
+def lightgbm_metric(
+    first: Any, second: Any, weights: object = None, group: object = None
+) -> tuple[str, float, bool]:
+    """Return AP as `eval_metric=` of LightGBM's estimators, or `feval=` of `lightgbm.train`.
+
+    It is reported as "ap". Over two classes give their macro mean, after a softmax if the scores
+    are the raw margins of a custom objective. A ranker's queries give their mean.
+
+    Args:
+        first: The labels from an estimator, or the predictions from `lightgbm.train`.
+        second: The predictions from an estimator, or the `Dataset` from `lightgbm.train`.
+        weights: The weights that an estimator passes for its evaluation set.
+        group: The sizes of the queries, which a ranker passes.
+    """
+    if hasattr(second, "get_label"):
+        return lightgbm_metric(second.get_label(), first, second.get_weight(), second.get_group())
+    labels, scores = as_array(first, "labels"), as_array(second, "scores")
+    if group is not None:
+        return "ap", _of_queries(labels, scores, group, weights, None), True
+    if scores.size > labels.size and (scores.min() < 0 or scores.max() > 1):
+        scores = _from_logits(scores)
+    return "ap", _average_precision(_counted(None, labels, scores, weights)), True
+
+
+def trainer_metrics(prediction: Any, compute_result: bool | None = None) -> dict[str, float]:
     """Return `{"average_precision": ...}`, as `compute_metrics=` of Hugging Face's `Trainer`.
 
     Two logits for each row are ranked by their difference, and more by their softmax, with the
@@ -43,12 +79,27 @@ def trainer_metrics(prediction: Any) -> dict[str, float]:
     or one for each of several labels, is taken as it is.
 
     Args:
-        prediction: The `EvalPrediction`. Of several outputs, the first is taken for the logits.
+        prediction: The `EvalPrediction`, whole or as lists of batches. Of several outputs, the
+            first is taken for the logits.
+        compute_result: With `batch_eval_metrics`, whether this batch is the last. Until then the
+            rows are kept, and nothing is returned.
     """
-    outputs, labels = prediction.predictions, as_array(prediction.label_ids, "labels")
-    logits = as_array(outputs[0] if isinstance(outputs, tuple) else outputs, "scores")
-    scores = _from_logits(logits) if logits.size > labels.size else logits
-    return {"average_precision": _average_precision(labels, scores, None)}
+    # The Trainer does not say when an evaluation begins, and one may have been interrupted.
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    loop = next((frame for frame in frames if frame.f_code.co_name == "evaluation_loop"), None)
+    earlier_loop, pr = vars(_evaluation).pop("so_far", (None, None))
+    if compute_result is None or earlier_loop is not loop:
+        pr = None
+    outputs, truth = prediction.predictions, prediction.label_ids
+    in_batches = isinstance(truth, list) and all(getattr(each, "ndim", 0) for each in truth)
+    for output, given in zip(outputs, truth, strict=True) if in_batches else [(outputs, truth)]:
+        labels = as_array(given, "labels")
+        logits = as_array(output[0] if isinstance(output, tuple) else output, "scores")
+        pr = _counted(pr, labels, _from_logits(logits) if logits.size > labels.size else logits)
+    if compute_result is None or compute_result:
+        return {"average_precision": _average_precision(pr)}
+    _evaluation.so_far = loop, pr
+    return {}
 
 
 def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
@@ -61,7 +112,25 @@ def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
     if scores.size > labels.size:
         are_logits = not np.allclose(scores.sum(axis=-1), 1, atol=1e-4)  # Of a custom objective.
         scores = _from_logits(scores) if are_logits or scores.shape[-1] == 2 else scores
-    return _average_precision(labels, scores, weights)
+    if math.isnan(value := _average_precision(_counted(None, labels, scores, weights))):
+        # XGBRanker asks for each query alone and averages the answers, so none can be left out.
+        warnings.warn("A query or an evaluation set without positives counts as 0.", stacklevel=3)
+        return 0.0
+    return value
+
+
+def _of_queries(
+    labels: object, scores: object, sizes: Any, row_weights: object, query_weights: Array | None
+) -> float:
+    """Return the mean AP of the queries that have a positive."""
+    pr = GroupedPR()
+    pr.update(labels, scores, groups=np.arange(len(sizes)).repeat(sizes), weights=row_weights)
+    figures = protocol.figures(pr, AVERAGE_PRECISION)
+    shares = np.ones(len(sizes)) if query_weights is None else query_weights
+    shares = shares[np.array(figures.keys, np.intp)] * (figures.positives > 0)
+    if not shares.any():
+        raise InputError("No query of the evaluation set has a positive, so there is no AP.")
+    return float(np.average(np.nan_to_num(figures.values), weights=shares))
 
 
 def _from_logits(logits: Array) -> Array:
@@ -72,13 +141,18 @@ def _from_logits(logits: Array) -> Array:
     return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
 
 
-def _average_precision(truth: Array, scores: Array, weights: object) -> float:
-    template = ExactPR(ignore_label=_PADDING)
-    if scores.ndim < 2 or scores.shape[-1] == 1:
-        template.update(truth, scores, weights=weights)
-        return template.curve().average_precision
-    pr = (MultilabelPR if truth.size == scores.size else MulticlassPR)(scores.shape[-1], template)
-    pr.update(
-        truth.reshape(scores.shape) if truth.size == scores.size else truth, scores, weights=weights
-    )
-    return pr.mean_average_precision()
+def _counted(pr: Any, truth: Array, scores: Array, weights: object = None) -> Any:
+    """Add rows to an accumulator or, given None, to a new one of the kind that suits them."""
+    is_binary = scores.ndim < 2 or scores.shape[-1] == 1
+    if pr is None:
+        pr = ExactPR(ignore_label=_PADDING)
+        if not is_binary:
+            pr = (MultilabelPR if truth.size == scores.size else MulticlassPR)(scores.shape[-1], pr)
+    is_multilabel = not is_binary and truth.size == scores.size
+    pr.update(truth.reshape(scores.shape) if is_multilabel else truth, scores, weights=weights)
+    return pr
+
+
+def _average_precision(pr: Any) -> float:
+    has_classes = protocol.traits(pr).classes
+    return float(pr.mean_average_precision() if has_classes else pr.curve().average_precision)
