@@ -1,12 +1,10 @@
 """How the binary, multiclass and multilabel metrics read their tensors and their arguments."""
 
 import inspect
-import math
 import warnings
 from numbers import Integral
 from typing import Any, ClassVar, Literal
 
-import torch
 from torch import Tensor
 from torchmetrics import Metric
 
@@ -16,42 +14,54 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
 from streampr.accumulators.exact import ExactPR
 from streampr.curves.curve import Curve
-from streampr.inputs.batch import SUM_TOLERANCE, aligned, remark_on_pairs
+from streampr.inputs.batch import aligned
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.torch.logits import Scale
 from streampr.torch.metric import AccumulatingMetric
-from streampr.torch.rows import Rows, as_tensor, as_weights
+from streampr.torch.rows import Rows, as_scores, as_tensor, as_weights
 
 Task = Literal["binary", "multiclass", "multilabel"]
 Thresholds = int | list[float] | Tensor | None
 
-_FEW_CLASSES = 32
-_BINS_PER_RESOLUTION = 16
-"""Roughly. With more than a few classes, they share the bins that a few would have, until
-`thresholds=n` gives each about n bins, as torchmetrics does."""
+# It begins as torchmetrics' warning does, so that a filter for the one also catches the other.
+_NO_POSITIVES = (
+    "No positive samples found in target, recall is undefined. Setting recall, and what rests on "
+    "it, to torchmetrics' values for that case."
+)
+_NO_NEGATIVES = (
+    "No negative samples in targets, so the false positive rate is undefined, and is taken as 0."
+)
 
 
 class TaskMetric(AccumulatingMetric):
     _grid: Any = None
     """The thresholds that a metric of points was asked for, if any."""
 
-    @property
-    def thresholds(self) -> Tensor | None:
-        """The fixed thresholds of the points. It is None if they follow the scores, as bins do."""
-        return None if self._grid is None else self._tensor(self._grid)
+    def __getattr__(self, name: str) -> Any:
+        if name == "thresholds":  # Not a property, since a subclass may assign to it.
+            return None if self._grid is None else self._tensor(self._grid)
+        return super().__getattr__(name)
+
+    def _curves(self, pr: Any) -> list[Curve]:
+        """Return the curve of each class."""
+        return [pr.curve()]
+
+    def _warn_if_undefined(self, has_positives: object, has_negatives: object) -> None:
+        if not (has_positives and has_negatives):
+            warnings.warn(_NO_NEGATIVES if has_positives else _NO_POSITIVES, stacklevel=2)
 
     def _templates(
         self,
         template: Buffered | None,
         thresholds: Thresholds,
         ignore_index: int | None,
-        classes: int = 1,
         **labels: Any,
     ) -> tuple[Buffered, Buffered]:
         """Return the empty accumulator that the arguments ask for, and an exact one like it."""
         if thresholds is None:
             template = ExactPR() if template is None else template
         elif template is None:
-            template = self._binned(thresholds, classes)
+            template = self._binned(thresholds)
         else:
             raise InputError("Give either template or thresholds.")
         template = as_template(template)
@@ -61,12 +71,10 @@ class TaskMetric(AccumulatingMetric):
             template = protocol.empty_like(template, ignore_label=ignore_index, **labels)
         return template, ExactPR(**vars(protocol.traits(template).rule))
 
-    def _binned(self, thresholds: Any, classes: int) -> Buffered:
-        if not isinstance(thresholds, Integral):
-            return HistogramPR(cuts=thresholds)
-        count = int(classes) if isinstance(classes, Integral) else 1
-        coarser = min(max(count / _FEW_CLASSES, 1), _BINS_PER_RESOLUTION)
-        return HistogramPR(math.ceil(int(thresholds) / coarser))
+    def _binned(self, thresholds: Any) -> Buffered:
+        if isinstance(thresholds, Integral):
+            return HistogramPR(int(thresholds))
+        return HistogramPR(cuts=thresholds)
 
 
 class BinaryMetric(TaskMetric):
@@ -79,7 +87,8 @@ class BinaryMetric(TaskMetric):
         template: Buffered | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*self._templates(template, thresholds, ignore_index), None, **kwargs)
+        super().__init__(*self._templates(template, thresholds, ignore_index), **kwargs)
+        self.validate_args = validate_args
 
     def curve(self) -> Curve:
         """Return the curve over all ranks, which must all call this."""
@@ -87,16 +96,11 @@ class BinaryMetric(TaskMetric):
         return curve
 
     def _rows(self, preds: object, target: object, weight: object) -> Rows:
-        scores, labels = as_tensor(preds, "scores"), as_tensor(target, "labels")
+        scores, labels = as_scores(preds), as_tensor(target, "labels")
         if scores.ndim == 1 and labels.shape == scores.shape:
             return Rows(labels, scores, as_weights(weight, scores))
         labels = aligned(labels, "labels", scores)
         return Rows(labels, scores.flatten(), as_weights(weight, scores), tuple(scores.shape))
-
-    def _inspect(self, rows: Rows) -> None:
-        super()._inspect(rows)
-        if rows.shape[1:] == (2,) and self._is_news("pairs"):
-            remark_on_pairs(rows.labels.float(), rows.scores.float())
 
 
 class PerClassMetric(TaskMetric):
@@ -104,10 +108,13 @@ class PerClassMetric(TaskMetric):
 
     def curves(self) -> list[Curve]:
         """Return each class's curve over all ranks, which must all call this."""
-        return [member.curve() for _, member in self._total().items()]
+        return self._curves(self._total())
+
+    def _curves(self, pr: Any) -> list[Curve]:
+        return [member.curve() for _, member in pr.items()]
 
     def _containers(self, classes: int, *arguments: Any, **labels: Any) -> tuple[Any, Any]:
-        template, exact = self._templates(*arguments, classes=classes, **labels)  # type: ignore[misc]
+        template, exact = self._templates(*arguments, **labels)
         return self._container(classes, template), self._container(classes, exact)
 
     def _classes_last(self, scores: Tensor) -> Tensor:
@@ -138,15 +145,16 @@ class MulticlassMetric(PerClassMetric):
         # A template takes 1 for the positive label, and cannot ignore it, unless another is named.
         labels = {"pos_label": 0} if ignore_index == 1 else {}
         pr, exact = self._containers(num_classes, template, thresholds, ignore_index, **labels)
-        super().__init__(pr, exact, softmax, **kwargs)
-        self.num_classes = num_classes
-        self.softmax = softmax
+        self.__dict__["softmax"] = softmax
+        super().__init__(pr, exact, **kwargs)
+        self.num_classes, self.validate_args = num_classes, validate_args
+
+    @property
+    def _scale(self) -> Scale | None:
+        return None if self.softmax is None else "logits" if self.softmax else "raw"
 
     def _rows(self, preds: object, target: object, weight: object) -> Rows:
-        scores = self._classes_last(as_tensor(preds, "scores"))
-        if self.softmax:
-            dtype = torch.promote_types(scores.dtype, torch.float32)
-            scores = scores.movedim(-1, 1).softmax(1, dtype).movedim(1, -1)
+        scores = self._classes_last(as_scores(preds))
         rows = scores[..., 0]
         labels = as_tensor(target, "labels")
         if labels.squeeze().shape != rows.squeeze().shape:
@@ -156,20 +164,6 @@ class MulticlassMetric(PerClassMetric):
             )
         weights = as_weights(weight, rows)
         return Rows(labels.flatten(), scores.flatten(end_dim=-2), weights, tuple(rows.shape))
-
-    def _inspect(self, rows: Rows) -> None:
-        super()._inspect(rows)
-        if self.softmax is not None or "logits" in self._store.remarks:
-            return
-        off = (rows.scores.sum(1, dtype=torch.float32) - 1).abs() > SUM_TOLERANCE
-        if isinstance(self.ignore_index, int):
-            off &= rows.labels.to(off.device, torch.int64) != self.ignore_index
-        if off.any() and self._is_news("logits"):
-            warnings.warn(
-                "The scores of a row do not sum to 1, and are used as they are. Give softmax=True "
-                "to turn logits into probabilities, as torchmetrics does, or softmax=False.",
-                stacklevel=2,
-            )
 
 
 class MultilabelMetric(PerClassMetric):
@@ -187,29 +181,48 @@ class MultilabelMetric(PerClassMetric):
         **kwargs: Any,
     ) -> None:
         pr, exact = self._containers(num_labels, template, thresholds, ignore_index)
-        super().__init__(pr, exact, None, **kwargs)
-        self.num_labels = num_labels
+        super().__init__(pr, exact, **kwargs)
+        self.num_labels, self.validate_args = num_labels, validate_args
 
     def _rows(self, preds: object, target: object, weight: object) -> Rows:
-        given = as_tensor(preds, "scores")
+        given = as_scores(preds)
         scores = self._classes_last(given)
         labels = aligned(as_tensor(target, "labels"), "labels", given).view(given.shape)
-        labels, rows = labels.movedim(1, -1).flatten(end_dim=-2), scores[..., 0]
-        return Rows(labels, scores.flatten(end_dim=-2), as_weights(weight, rows), tuple(rows.shape))
+        rows = scores[..., 0]
+        weights = None if weight is None else as_tensor(weight, "weights")
+        if weights is not None and weights.shape == given.shape:
+            weights = weights.movedim(1, -1).flatten(end_dim=-2)
+        else:
+            weights = as_weights(weights, rows)
+        labels = labels.movedim(1, -1).flatten(end_dim=-2)
+        return Rows(labels, scores.flatten(end_dim=-2), weights, tuple(rows.shape))
 
 
-def for_task(kinds: tuple[type[Metric], ...], arguments: dict[str, Any]) -> Any:
-    """Build the binary, multiclass or multilabel kind from the `locals()` of a `task=` class."""
-    tasks, task = ["binary", "multiclass", "multilabel"], arguments["task"]
-    if (name := str(getattr(task, "value", task)).lower()) not in tasks:
-        raise InputError(f"task must be one of {listed(tasks)}, not {shown(task)}.")
-    kind = kinds[tasks.index(name)]
-    own = {
-        key: arguments[key]
-        for key in inspect.signature(kind.__init__).parameters.keys() & arguments
-    }
-    for count in {"num_classes", "num_labels"} & own.keys():
-        if own[count] is None:
-            raise InputError(f"A {name} metric needs `{count}=`.")
-    more = own.pop("kwargs")
-    return kind(**own, **more)
+class ForTask(Metric):
+    """A class that builds the binary, multiclass or multilabel metric, and has no instances."""
+
+    _kinds: ClassVar[tuple[type[Metric], ...]]
+
+    def update(self, *_: Any, **__: Any) -> None:
+        raise NotImplementedError
+
+    def compute(self) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def _build(cls, arguments: dict[str, Any]) -> Any:
+        """Build the metric for a task from the `locals()` of a constructor."""
+        tasks, task = ["binary", "multiclass", "multilabel"], arguments["task"]
+        if (name := str(getattr(task, "value", task)).lower()) not in tasks:
+            raise InputError(f"Invalid task {shown(task)}.", f"It must be one of {listed(tasks)}.")
+        kind = cls._kinds[tasks.index(name)]
+        if (cls.update, cls.compute) != (ForTask.update, ForTask.compute):
+            cause = f"{cls.__name__} builds a {kind.__name__}, so its own methods would never run."
+            raise InputError(cause, f"Subclass {kind.__name__}.")
+        names = inspect.signature(kind.__init__).parameters.keys() & arguments
+        own = {key: arguments[key] for key in names}
+        for count in {"num_classes", "num_labels"} & names:
+            if own[count] is None:
+                raise InputError(f"A {name} metric needs `{count}=`.")
+        more = own.pop("kwargs")
+        return kind(**own, **more)

@@ -5,6 +5,7 @@ is the one that words errors.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from torch import Tensor
 
 from streampr.accumulators import protocol
 from streampr.accumulators.buffered import Buffered, Reduced
-from streampr.accumulators.classes import PerClass
+from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
+from streampr.accumulators.exact import ExactPR
 from streampr.curves.bounds import Spans
 from streampr.curves.tally import Tally
 from streampr.inputs.batch import Totals
@@ -24,18 +26,38 @@ Counter = Buffered | PerClass
 
 _REDUCING_DEVICES = ("cuda",)  # NumPy sorts faster on a CPU, and Apple's GPUs lack float64.
 _FEWEST_ROWS = 1 << 15  # Fewer cost less to send than to reduce.
+_NO_LABEL = -(2**24)  # Stands for NaN where no label is ignored. float32 holds it exactly.
 
 
 def checked(pr: Counter, rows: Rows) -> Any:
     """Return the rows ready for `protocol.add`, or raise an `InputError`."""
+    judge = pr
+    if rows.labels.is_floating_point() and rows.labels.isnan().any():
+        judge, rows = _ignoring_nan(pr, rows)
     scores = rows.scores
+    if scores.ndim == 1 and rows.shape[1:] == (2,):  # The host's check looks for one-hot labels.
+        pairs = (None if column is None else column.reshape(rows.shape) for column in rows[:3])
+        return protocol.ready(judge, *pairs)
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
     on_device = on_device and not protocol.traits(pr).rule.lower_is_positive
-    reduced = _reduced(pr, rows) if on_device and scores.is_floating_point() else None
-    return reduced or protocol.ready(pr, *rows[:3])
+    reduced = _reduced(pr, judge, rows) if on_device else None
+    return reduced or protocol.ready(judge, *rows[:3])
 
 
-def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
+def _ignoring_nan(pr: Counter, rows: Rows) -> tuple[Counter, Rows]:
+    """Return an accumulator that ignores some label, and the rows with that label for NaN."""
+    traits = protocol.traits(pr)
+    ignored = traits.rule.ignore_label
+    if not isinstance(ignored, int | float):
+        ignored = _NO_LABEL
+        template = ExactPR(**vars(replace(traits.rule, ignore_label=ignored)))
+        container = MultilabelPR if traits.multilabel else MulticlassPR
+        pr = container(traits.classes, template) if traits.classes else template
+    labels = _widened(rows.labels)
+    return pr, rows._replace(labels=labels.masked_fill(labels.isnan(), ignored))
+
+
+def _reduced(pr: Counter, judge: Counter, rows: Rows) -> list[Reduced] | None:
     """Return a table for each class, or None if some value is bad."""
     labels, scores = _widened(rows.labels.to(rows.scores.device)), rows.scores
     weights = None if rows.weights is None else rows.weights.to(scores.device, torch.float64)
@@ -44,7 +66,7 @@ def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
     examples = distinct if labels.ndim == 1 else distinct[:, None].expand(-1, labels.shape[1])
     try:
         verdicts = protocol.checked(
-            pr, examples, np.zeros((len(distinct), *scores.shape[1:])), None
+            judge, examples, np.zeros((len(distinct), *scores.shape[1:])), None
         )
     except InputError:
         return None
@@ -52,12 +74,13 @@ def _reduced(pr: Counter, rows: Rows) -> list[Reduced] | None:
     tables = []
     for index, (spans, verdict) in enumerate(zip(protocol.spans(pr), verdicts, strict=True)):
         own_labels, own_scores = (t if t.ndim == 1 else t[:, index] for t in (labels, scores))
+        own_weights = weights if weights is None or weights.ndim == 1 else weights[:, index]
         counted = distinct if verdict.kept is None else distinct[verdict.kept.tolist()]
         tallies, counts = [], []
         for side in (verdict.positive, ~verdict.positive):
             mask = torch.isin(own_labels, counted[side.tolist()])
             side_scores = _widened(own_scores[mask])
-            side_weights = None if weights is None else weights[mask]
+            side_weights = None if own_weights is None else own_weights[mask]
             if not _are_valid(side_scores, side_weights):
                 return None
             tallies.append(_tally(side_scores, side_weights, spans))

@@ -1,9 +1,12 @@
-"""A `torchmetrics.Metric` whose state is an accumulator.
+"""A `torchmetrics.Metric` whose rows are in a `Store`.
 
-torchmetrics knows only states made of tensors, so all that would have gone through one is
-overridden: `forward`, `reset`, merging, syncing and checkpoints. Two names are registered as states
-all the same, because that is how a `MetricCollection` finds the metrics that can share their rows:
-it compares `_fingerprint` after the first update, and from then on hands `_store` round.
+torchmetrics knows only states that are tensors. So one small tensor, `_handle`, is registered as a
+state, and carries the store as an attribute. A `MetricCollection` compares handles after its first
+update, and from then on passes them between the metrics that can share their rows. A copy that
+torchmetrics makes of a handle has no store, and is ignored when it comes back.
+
+A subclass goes through torchmetrics' own `forward`, and its wrappers of `update` and `compute`.
+This package's classes take short cuts.
 """
 
 import hashlib
@@ -16,23 +19,23 @@ import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from streampr.accumulators import protocol
-from streampr.accumulators.base import MIXED_WEIGHTS
-from streampr.accumulators.saving import from_bytes, to_bytes
 from streampr.inputs.errors import InputError
-from streampr.torch import ranks, store
+from streampr.inputs.numbers import as_count
+from streampr.torch import checkpoints, ranks
 from streampr.torch.counting import Counter
+from streampr.torch.logits import Scale
 from streampr.torch.rows import Rows
-from streampr.torch.store import Store
+from streampr.torch.store import Exchange, Store
 
 _Method = TypeVar("_Method")
-_SHARED = ("_store", "_fingerprint")
-_WEIGHINGS = {"weighted", "unweighted"}
-_NOT_SHARED = (
-    "The metric was given another's updates, as Running and compute_groups do, "
-    "and those work only with states that are tensors.",
-    "Leave `compute_groups` unset. For recent rows alone, use a RollingPR.",
+_HANDLE = "_handle"
+_ABSENT_STATES = ("preds", "target", "confmat")
+_NO_SUCH_STATE = (
+    "A streampr metric keeps sorted scores, and has no `{}`. Add rows with update(), and read "
+    "them with curve(), or with curves() for several classes."
 )
 
 
@@ -48,21 +51,27 @@ class AccumulatingMetric(Metric):
     full_state_update = False
     plot_lower_bound = 0.0
     plot_upper_bound = 1.0
-    __jit_ignored_attributes__: ClassVar[list[str]] = ["device", "_exact", "_store", "_defaults"]
+    __jit_ignored_attributes__: ClassVar[list[str]] = ["device", "_empty", "_exact", "_store"]
     __jit_unused_properties__: ClassVar[list[str]] = [
         *Metric.__jit_unused_properties__,
-        "_fingerprint",
-        "_exchange",
-        "ignore_index",
-        "thresholds",
+        *(_HANDLE, "_is_subclass", "_takes_short_cuts", "_scale", "_place", "ignore_index"),
     ]
+    _store: Store
+    _epoch: Store | None = None
+    """The metric's own store, while torchmetrics' `forward` has it count one step apart."""
 
-    def __init__(self, pr: Counter, exact: Counter, *settings: object, **kwargs: Any) -> None:
+    def __init__(
+        self, empty: Counter, exact: Counter, dataset_size: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs | {"compute_with_cache": False})
+        if dataset_size is not None:
+            dataset_size = as_count(dataset_size, "dataset_size", 0, 2**63)
+        self.dataset_size = dataset_size
+        self._empty = empty
         self._exact = exact
-        """An empty exact twin of the accumulator, for the value of one batch."""
+        """An exact twin of the empty accumulator, for the value of one batch."""
         self._in_state_dict = False
-        self._begin(pr, *settings)
+        self._register_store()
 
     @_eager
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | float | None = None) -> None:
@@ -73,64 +82,53 @@ class AccumulatingMetric(Metric):
 
         Args:
             preds: The scores, as probabilities or logits.
-            target: The labels.
+            target: The labels. NaN means that a row, or a cell, has no label.
             weight: One for each row, one for each image as (N, 1, ...), or one for the batch.
+                With several labels, there may also be one for each cell.
         """
-        own = self._store
-        own.waiting.append(own.batches, self._rows(preds, target, weight))
-        own.batches += 1
-        self.__dict__["_update_count"] += 1  # A module's own __setattr__ takes microseconds.
-        if own.waiting.is_full:
-            self._flush()
+        self._append(self._store, self._rows(preds, target, weight))
+        if not self._is_subclass:  # A module's own __setattr__ takes microseconds.
+            self.__dict__["_update_count"] += 1
+        self._flush_if_full()
 
     @torch.jit.unused
     @_eager
-    def forward(self, preds: Tensor, target: Tensor, weight: Tensor | float | None = None) -> Any:
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Count a batch and return its own exact value. Unlike `update`, this waits for a GPU.
 
         Args:
-            preds: The scores, as for `update`.
-            target: The labels.
-            weight: The weights, if any.
+            *args: The arguments of `update`.
+            **kwargs: Its keyword arguments.
         """
-        own, batch = self._store, (self._update_count, id(preds), id(target))
-        # A collection calls this on each of its metrics, even on those that share a store.
-        if own.latest is None or own.latest[0] != batch:
-            alone = protocol.empty_like(self._exact)
-            own.count({own.batches: self._rows(preds, target, weight)}, self._inspect, alone)
-            own.batches += 1
-            own.latest = None if own.faults and ranks.place(self)[1] == 1 else (batch, alone)
-        self._update_count += 1
-        self._report_if_alone()
-        rows = cast(Any, own.latest)[1]
-        if self.dist_sync_on_step and self.distributed_available_fn():
-            own.raise_faults(self._exchange)
-            rows = store.merged(rows, self._exchange)
-        value = self._forward_cache = self._value(rows, quiet=True)
+        if self._is_synced:
+            raise TorchMetricsUserError("The metric is synced. Call unsync() before forward().")
+        step = self._quick_step if self._takes_short_cuts else self._step
+        value = step(*args, **kwargs)
+        self._flush_if_full()
         return value
 
     @_eager
     def compute(self) -> Any:
         """Return the value over all ranks, which must all call this."""
-        total = self._total()
-        if not any(protocol.totals(total)[:3]):
+        total, is_step = self._total(), self._epoch is not None
+        if not (is_step or any(protocol.totals(total)[:3])):
             warnings.warn(f"{type(self).__name__} has no rows: was update called?", stacklevel=2)
-        return self._value(total, quiet=False)
+        return self._value(total, is_step=is_step)
 
     def accumulator(self) -> Any:
         """Return a new accumulator of the rows of all ranks, which must all call this."""
         return self._total().copy()
 
+    @_eager
     def reset(self) -> None:
         """Forget this rank's rows."""
-        old = self._store
-        if old.faults:
-            warnings.warn(old.take_faults(), stacklevel=2)
-        self._update_count, self._forward_cache, self._computed = 0, None, None
-        # A new store, as other metrics may have yet to read the old one.
-        self._store: Store = Store(
-            protocol.empty_like(old.pr), self._recipe, remarks=old.remarks - _WEIGHINGS
-        )
+        super().reset()
+        if self._epoch is not None:
+            self._store = self._epoch.for_step(self._exact)
+            return
+        if self._store.faults:
+            warnings.warn(self._store.take_faults(), stacklevel=2)
+        self._store = self._new_store()  # Other metrics may have yet to read the old one.
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the rows of another metric.
@@ -141,33 +139,46 @@ class AccumulatingMetric(Metric):
         state = (
             incoming_state.metric_state if isinstance(incoming_state, Metric) else incoming_state
         )
-        incoming = _accumulator_in(state.get("state"), "The incoming state")
-        self._merge(protocol.as_coarse_as(self._store.pr, incoming))
+        if missing := self._defaults.keys() - state.keys() - {_HANDLE}:
+            raise InputError(f"The incoming state lacks `{min(missing)}`.")
+        self._store.merge(*checkpoints.rows_in(state, self._store))
+        self._update_count = self._update_count or 1
+        super()._reduce_states(state | {_HANDLE: self._handle})
 
     @property
     def metric_state(self) -> dict[str, Any]:
-        """This rank's rows, as the bytes of a state file in a uint8 tensor."""
-        self._flush()
-        return {"state": ranks.to_tensor(to_bytes(self._store.pr))}
+        """This rank's rows as `state`, the bytes of a state file, and any states of a subclass."""
+        added = {name: getattr(self, name) for name in self._defaults if name != _HANDLE}
+        return added | self._tensors()
 
     @property
     def ignore_index(self) -> Any:
         """The label of the rows that are left out, or None."""
         return protocol.traits(self._exact).rule.ignore_label
 
+    @ignore_index.setter
+    def ignore_index(self, label: Any) -> None:
+        if label != self.ignore_index:
+            raise InputError("ignore_index cannot change.", "Give it to the constructor.")
+
     def persistent(self, mode: bool = False) -> None:
-        """Say whether `state_dict` is to hold this rank's rows.
+        """Say whether `state_dict` is to hold this rank's rows, or after `sync` those of all ranks.
 
         Args:
             mode: True to keep the rows in checkpoints.
         """
-        self._in_state_dict = mode
+        super().persistent(mode)
+        self._in_state_dict, self._persistent[_HANDLE] = mode, False
 
-    def sync(self, *_: Any, **__: Any) -> None:
-        """Do nothing: each read merges the ranks itself, and leaves their own rows as they are."""
+    def unsync(self, should_unsync: bool = True) -> None:
+        """Go back to this rank's own rows, if `sync` has pooled those of all ranks.
 
-    def unsync(self, *_: Any, **__: Any) -> None:
-        """Do nothing, as `sync` has done nothing."""
+        Args:
+            should_unsync: False to do nothing.
+        """
+        if should_unsync and self._is_synced:
+            super().unsync()
+            self._store = self._store.local or self._store
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Plot the value, or a list of earlier ones, as torchmetrics does.
@@ -178,137 +189,192 @@ class AccumulatingMetric(Metric):
         """
         return self._plot(val, ax)
 
-    def state_dict(self, *arguments: Any, **options: Any) -> Any:
-        """Return what a checkpoint is to hold, which is nothing unless `persistent(True)`."""
-        return torch.nn.Module.state_dict(self, *arguments, **options)
+    def __getattr__(self, name: str) -> Any:
+        if name in _ABSENT_STATES:
+            raise AttributeError(_NO_SUCH_STATE.format(name))
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _ABSENT_STATES:
+            raise AttributeError(_NO_SUCH_STATE.format(name))
+        super().__setattr__(name, value)
 
     def __hash__(self) -> int:
         return id(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        pr = state.pop("_pr", None)
         super().__setstate__(state)
-        if pr is not None:  # A pickle from before there were stores.
-            self._begin(pr, state.get("softmax"))
-            self._store.waiting, self._store.faults = state["_waiting"], state["_faults"]
-            self._store.batches, self._store.is_fresh = self._update_count, False
-
-    def _begin(self, pr: Counter, *settings: object) -> None:
-        options = self.sync_on_compute, self.dist_sync_fn, self.process_group
-        recipe = repr((protocol.recipe(pr), settings, options))
-        self._recipe = hashlib.sha256(recipe.encode()).hexdigest()
-        self._store = Store(pr, self._recipe)
-        self._defaults = {name: [] for name in _SHARED}
-        self._persistent = dict.fromkeys(_SHARED, False)
-        self._reductions = dict.fromkeys(_SHARED)
+        if _HANDLE not in self._defaults:
+            store = checkpoints.unpickled_store(self.__dict__, self._scale)
+            for registry in (self._defaults, self._persistent, self._reductions):
+                registry.pop("_store", None)
+                registry.pop("_fingerprint", None)
+            self.dataset_size, self._empty = None, protocol.empty_like(store.pr)
+            self._register_store()
+            self._store, store.recipe = store, self._recipe
 
     @property
-    def _fingerprint(self) -> Tensor:
+    def _is_subclass(self) -> bool:
+        return not type(self).__module__.startswith("streampr.torch.")
+
+    @property
+    def _takes_short_cuts(self) -> bool:
+        """Whether nobody has overridden, wrapped or replaced a method, or added a state."""
+        owners = (getattr(method, "__self__", None) for method in (self.update, self.compute))
+        return all(owner is self for owner in owners) and len(self._defaults) == 1
+
+    @property
+    def _scale(self) -> Scale | None:
+        """What the scores are taken for when an epoch begins."""
+        return "raw"
+
+    @property
+    def _place(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks whose rows the metric merges."""
+        return ranks.place(self.process_group) if self.sync_on_compute else (0, 1)
+
+    @property
+    @_eager
+    def _handle(self) -> Tensor:
         """Equal for metrics of one recipe that have had only a collection's first batch."""
-        is_new = self._store.is_fresh and self._store.batches == 1
-        return ranks.to_tensor(f"{self._recipe} {0 if is_new else id(self._store)}".encode())
+        store = self._store
+        is_new = store.is_fresh and store.batches == 1 and self._takes_short_cuts
+        name = f"{self._recipe} {self.dataset_size} {0 if is_new else id(store)}"
+        handle = ranks.to_tensor(name.encode())
+        vars(handle)["store"] = store
+        return handle
 
-    @_fingerprint.setter
-    def _fingerprint(self, _: object) -> None:
-        """A collection hands this round too, and nothing is kept of it."""
+    @_handle.setter
+    @_eager
+    def _handle(self, handle: Tensor) -> None:
+        store = vars(handle).get("store", self._store)
+        if store is not self._store and (store.recipe != self._recipe or self._is_subclass):
+            raise InputError(
+                "Only streampr's own classes with the same settings can share their rows.",
+                "Leave `compute_groups` unset.",
+            )
+        self.__dict__["_store"] = store
 
-    def _apply(self, fn: Any, exclude_state: Any = ()) -> Any:
-        defaults, computed = self._defaults, self._forward_cache
-        self._defaults, self._forward_cache = {}, None
+    def _register_store(self) -> None:
+        syncing = self.sync_on_compute, self.dist_sync_on_step, self.dist_sync_fn
+        settings = protocol.recipe(self._empty), self._scale, self._is_subclass, self.process_group
+        self._recipe = hashlib.sha256(repr((settings, syncing)).encode()).hexdigest()
+        self._store = self._new_store()
+        self.add_state(_HANDLE, torch.zeros(0, dtype=torch.uint8, device="cpu"))
+
+    def _new_store(self) -> Store:
+        return Store(protocol.empty_like(self._empty), self._recipe, self._scale)
+
+    def _append(self, store: Store, rows: Rows) -> None:
+        size = self.dataset_size
+        store.append(rows, None if size is None else ranks.shard(size, self.process_group))
+
+    def _quick_step(self, preds: Tensor, target: Tensor, weight: object = None) -> Any:
+        store, batch = self._store, (self._update_count, id(preds), id(target))
+        # A collection calls each of its metrics, even those that share a store.
+        if store.latest is None or store.latest[0] != batch:
+            step = store.for_step(self._exact)
+            self._append(step, self._rows(preds, target, weight))
+            store.latest = batch, self._read(step, self.dist_sync_on_step)
+        self._update_count += 1
+        value = self._forward_cache = self._value(store.latest[1], is_step=True)
+        return value
+
+    def _step(self, *args: Any, **kwargs: Any) -> Any:
+        """Run torchmetrics' `forward`, and undo its `reset` if it fails.
+
+        It may update twice. Only the update that follows its `reset` reaches the epoch.
+        """
+        epoch, before = self._store, self.__dict__ | self._copy_state_dict()
+        del before[_HANDLE]
+        self._epoch, self._store = epoch, Store(self._exact.copy(), self._recipe)
         try:
-            return super()._apply(fn, exclude_state)
+            return super().forward(*args, **kwargs)
+        except BaseException:
+            self.__dict__.update(before)
+            raise
         finally:
-            self._defaults, self._forward_cache = defaults, computed
-
-    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
-        raise InputError(*_NOT_SHARED)
+            self._epoch, self._store = None, epoch
 
     def _wrap_update(self, update: Any) -> Any:
-        return update  # The wrapper would take as long as the update.
+        # The wrapper would take as long as the update.
+        return super()._wrap_update(update) if self._is_subclass else update
 
     def _wrap_compute(self, compute: Any) -> Any:
-        return compute  # The wrapper would warn on a rank without rows.
+        # The wrapper would warn on a rank without rows, and copy the accumulator.
+        return super()._wrap_compute(compute) if self._is_subclass else compute
 
-    @property
-    def _exchange(self) -> store.Exchange:
-        return partial(ranks.from_every_rank, metric=self)
+    @_eager
+    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
+        store = self._store
+        synced = store if store.local else store.synced(self._exchange(dist_sync_fn, process_group))
+        del self._reductions[_HANDLE]
+        try:
+            super()._sync_dist(dist_sync_fn, process_group)
+        finally:
+            self._reductions[_HANDLE] = None
+        self._store = synced
 
-    def _flush(self) -> None:
-        self._store.flush(self._inspect)
-        self._report_if_alone()
+    def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
+        handle = incoming_state[_HANDLE]
+        if self._epoch is None and len(handle):  # `Running` hands back the stores of its window.
+            if (store := vars(handle).get("store")) is None:
+                raise InputError("The rows were lost.", "Move a wrapper before its first update.")
+            store.flush()
+            if store.faults:
+                self._store.faults.append(store.take_faults())
+            self._store.merge(store.pr, store.scale)
+        super()._reduce_states(incoming_state | {_HANDLE: self._handle})
 
-    def _report_if_alone(self) -> None:
-        # A rank that raised by itself would leave the others waiting for it.
-        if self._store.faults and ranks.place(self)[1] == 1:
-            raise InputError(self._store.take_faults())
+    def _exchange(self, gather: Any = None, group: Any = None) -> Exchange:
+        gather, group = gather or self.dist_sync_fn, group or self.process_group
+        return partial(ranks.from_every_rank, group=group, gather=gather, device=self.device)
 
-    def _merge(self, other: Counter) -> None:
-        own = self._store
-        own.pr.merge(other)
-        own.is_fresh, self._update_count = False, self._update_count or 1
+    def _flush_if_full(self) -> None:
+        if self._store.waiting.is_full:
+            self._read(self._store, pools=False)
 
     def _total(self) -> Any:
-        own = self._store
-        if own.recipe != self._recipe or (self._update_count and not own.batches and own.is_fresh):
-            raise InputError(*_NOT_SHARED)
-        self._flush()
-        is_shared = self.sync_on_compute and self.distributed_available_fn()
-        return own.of_all_ranks(self._exchange) if is_shared else own.pr
+        return self._read(self._store, self._to_sync)
+
+    def _read(self, store: Store, pools: bool) -> Any:
+        """Return a store's rows, with those of the other ranks if it `pools` them."""
+        if pools and store.local is None and self.distributed_available_fn():
+            return store.of_all_ranks(self._exchange())
+        store.flush()
+        # A rank that raised by itself would leave the others waiting for it.
+        if store.faults and self._place[1] == 1:
+            raise InputError(store.take_faults())
+        return store.pr
+
+    def _tensors(self) -> dict[str, Tensor]:
+        self._read(self._store, pools=False)
+        return checkpoints.tensors_of(self._store)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._in_state_dict:
+            destination.update({prefix + key: value for key, value in self._tensors().items()})
+            if self._place[1] > 1 and self._store.local is None:
+                destination[prefix + "rank"] = torch.tensor(self._place)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *more: Any) -> None:
+        if prefix + "state" in state_dict:
+            keys = [key for key in checkpoints.KEYS if prefix + key in state_dict]
+            store = self._new_store()
+            checkpoints.resume(store, {k: state_dict.pop(prefix + k) for k in keys}, self._place)
+            self.unsync()
+            self._store, self._update_count = store, int(store.pr.rows > 0)
+        super()._load_from_state_dict(state_dict, prefix, *more)
 
     def _tensor(self, value: Any) -> Tensor:
         dtype = torch.promote_types(self.dtype, torch.float32)
         return torch.tensor(np.array(value, order="C"), dtype=dtype, device=self.device)
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if self._in_state_dict:
-            destination[prefix + "state"] = self.metric_state["state"]
-            if (place := ranks.place(self))[1] > 1:
-                destination[prefix + "rank"] = torch.tensor(place)
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *more: Any) -> None:
-        if prefix + "state" in state_dict:
-            saved_by = state_dict.pop(prefix + "rank", torch.tensor([0, 1])).tolist()
-            self._resume(_accumulator_in(state_dict.pop(prefix + "state"), "The state"), *saved_by)
-        super()._load_from_state_dict(state_dict, prefix, *more)
-
-    def _resume(self, saved: Counter, saved_rank: int, saved_ranks: int) -> None:
-        saved = protocol.as_coarse_as(self._store.pr, saved)
-        protocol.require_mergeable(self._store.pr, saved)
-        self.reset()
-        rank, count = ranks.place(self)
-        if saved.rows and saved_ranks > 1 and (saved_rank, saved_ranks) != (rank, count):
-            warnings.warn(
-                f"The checkpoint holds only the rows that rank {saved_rank} of {saved_ranks} had "
-                "counted. To resume with them all, save and load a state_dict on every rank.",
-                stacklevel=2,
-            )
-        if saved_rank % count == rank:  # All ranks may load one checkpoint, and it counts once.
-            self._merge(saved)
-            self._update_count = int(saved.rows > 0)
-
-    def _inspect(self, rows: Rows) -> None:
-        """Warn of what looks mistaken in rows that are about to be counted."""
-        if (
-            self._is_news("unweighted" if rows.weights is None else "weighted")
-            and self._store.remarks >= _WEIGHINGS
-        ):
-            warnings.warn(MIXED_WEIGHTS, stacklevel=2)
-
-    def _is_news(self, remark: str) -> bool:
-        is_news = remark not in self._store.remarks
-        self._store.remarks.add(remark)
-        return is_news
 
     @abstractmethod
     def _rows(self, preds: object, target: object, weight: object) -> Rows:
         """Return a batch as rows, looking at its shapes and at none of its values."""
 
     @abstractmethod
-    def _value(self, pr: Any, *, quiet: bool) -> Any:
-        """Return what `compute` does. One batch's value is `quiet` about the classes it lacks."""
-
-
-def _accumulator_in(state: object, name: str) -> Any:
-    if not isinstance(state, Tensor) or state.dtype != torch.uint8:
-        raise InputError(f"{name} is not that of a streampr metric, which is a uint8 tensor.")
-    return from_bytes(ranks.to_bytes(state), name)
+    def _value(self, pr: Any, *, is_step: bool) -> Any:
+        """Return what `compute` does. One step's mean says nothing of the classes that it lacks."""

@@ -1,27 +1,47 @@
-"""Exchanging bytes between the processes of a distributed run."""
+"""The processes of a distributed run: their shares of the data, and bytes sent between them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, distributed
-from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 _CHUNK = 1 << 24  # What a rank sends at once, which bounds the device memory that it takes.
 
 
-def place(metric: Metric) -> tuple[int, int]:
-    """Return this process's rank, and the number of ranks that the metric merges."""
-    if not (metric.sync_on_compute and distributed.is_available() and distributed.is_initialized()):
+class Shard(NamedTuple):
+    """How many samples a `DistributedSampler` gives a rank. A last one may be padding."""
+
+    real: int
+    padded: int
+
+
+def place(group: Any) -> tuple[int, int]:
+    """Return this process's rank, and the number of ranks."""
+    if not (distributed.is_available() and distributed.is_initialized()):
         return 0, 1
-    group = metric.process_group
     return distributed.get_rank(group), distributed.get_world_size(group)
 
 
-def from_every_rank(data: bytes, metric: Metric) -> list[bytes]:
+def shard(dataset_size: int, group: Any) -> Shard | None:
+    """Return this rank's share of a data set, or None if no rank's share is padded.
+
+    The sampler pads the list of indices, shuffled or not, at its end, and deals them out in turn.
+    """
+    rank, count = place(group)
+    whole, rest = divmod(dataset_size, count)
+    return Shard(whole + (rank < rest), whole + 1) if rest else None
+
+
+def from_every_rank(
+    data: bytes, group: Any, gather: Callable[..., Any] | None, device: torch.device
+) -> list[bytes]:
     """Return what each rank passed, in order of rank. All of them must call this."""
-    group, gather = metric.process_group, metric.dist_sync_fn or gather_all_tensors
+    gather = gather or gather_all_tensors
     needs_gpu = distributed.is_initialized() and only_on_cuda(distributed.get_backend_config(group))
-    device = "cuda" if needs_gpu and metric.device.type != "cuda" else metric.device
+    device = torch.device("cuda") if needs_gpu and device.type != "cuda" else device
 
     def exchanged(tensor: Tensor) -> list[Tensor]:
         return [each.cpu() for each in gather(tensor.to(device), group=group)]

@@ -23,6 +23,17 @@ class Rows(NamedTuple):
     shape: tuple[int, ...] = ()
     """What the first axis was flattened from, if it was."""
 
+    @property
+    def samples(self) -> int:
+        """The length of the batch as it was given. A sample, such as an image, may be many rows."""
+        return self.shape[0] if self.shape else len(self.scores)
+
+    def without_last_sample(self) -> "Rows":
+        kept = slice(len(self.scores) // self.samples * (self.samples - 1))
+        weights = None if self.weights is None else self.weights[kept]
+        shape = (self.samples - 1, *self.shape[1:])
+        return Rows(self.labels[kept], self.scores[kept], weights, shape)
+
     @staticmethod
     def joined(batches: Sequence["Rows"]) -> "Rows":
         if len(batches) == 1:
@@ -48,13 +59,23 @@ class Waiting:
 
     def append(self, number: int, rows: Rows) -> None:
         labels, scores, weights, shape = rows
-        weighing = weights is not None and (weights.dtype, weights.device)
+        weighing = weights is not None and (weights.dtype, weights.device, weights.ndim)
         types = labels.dtype, labels.device, scores.dtype, scores.device, weighing
         weights = None if weights is None else weights.clone()
         copy = Rows(labels.clone(), scores.clone(), weights, shape)
         self._by_types.setdefault(types, {})[number] = copy
         self._scores += scores.numel()
         self._batches += 1
+
+    def since(self, first: int) -> list[Rows]:
+        """Return the batches that have this number or a later one, in order."""
+        groups = self._by_types.values()
+        later = {at: rows for batches in groups for at, rows in batches.items() if at >= first}
+        return [later[number] for number in sorted(later)]
+
+    def discard(self, number: int) -> None:
+        for batches in self._by_types.values():
+            batches.pop(number, None)
 
     def copy(self) -> "Waiting":
         """Return another buffer of the same tensors, which never change."""
@@ -79,6 +100,16 @@ def as_tensor(values: object, name: str) -> Tensor:
     if array.dtype.kind not in "biuf":
         raise InputError(f"The {name} must be a tensor, or numbers without nulls.")
     return torch.from_numpy(array.copy())
+
+
+def as_scores(preds: object) -> Tensor:
+    scores = as_tensor(preds, "scores")
+    if not scores.is_floating_point():
+        raise InputError(
+            f"The scores are of type {scores.dtype}, as predicted classes are, and must be floats.",
+            "Give probabilities or logits before the labels. If these are scores, use .double().",
+        )
+    return scores
 
 
 def as_weights(weight: object, rows: Tensor) -> Tensor | None:

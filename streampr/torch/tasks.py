@@ -1,25 +1,29 @@
-"""The metrics that are one number, AP and ROC AUC, with torchmetrics' arguments and shapes."""
+"""The metrics that are one number: AP, ROC AUC and the best F1."""
 
+import math
+import warnings
+from abc import abstractmethod
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch  # noqa: F401  (The examples use it.)
 from torch import Tensor
 
 from streampr.accumulators import protocol
-from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.classes import PerClass
 from streampr.accumulators.means import AVERAGE_PRECISION, ROC_AUC, Figure
-from streampr.curves.curve import roc_auc_up_to
+from streampr.curves.curve import Curve, roc_auc_up_to
+from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.numbers import as_number
 from streampr.torch.bases import (
     BinaryMetric,
+    ForTask,
     MulticlassMetric,
     MultilabelMetric,
     PerClassMetric,
     Task,
+    TaskMetric,
     Thresholds,
-    for_task,
 )
 
 Average = Literal["macro", "micro", "weighted", "none"] | None
@@ -27,8 +31,47 @@ Average = Literal["macro", "micro", "weighted", "none"] | None
 _AVERAGES = ("macro", "micro", "weighted", "none")
 
 
-class BinaryAveragePrecision(BinaryMetric):
-    """The AP of scores of any shape, or NaN without positives. Logits are as good as any scores.
+class _OneNumber(TaskMetric):
+    higher_is_better = True
+    _name: ClassVar[str]
+    _figure: ClassVar[Figure | None] = None
+    """The quick way to the values of many classes, if there is one."""
+
+    def _value(self, pr: Any, *, is_step: bool) -> Tensor:
+        curve = pr.curve()
+        if math.isnan(value := self._of_curve(curve)):
+            self._warn_if_undefined(curve.positives, curve.negatives)
+        return self._tensor(np.nan_to_num(value))
+
+    @abstractmethod
+    def _of_curve(self, curve: Curve) -> float:
+        """Return the number, or NaN if the curve lacks a class that it needs."""
+
+
+class _AveragePrecision(_OneNumber):
+    _name, _figure = "AP, for lack of positives", AVERAGE_PRECISION
+
+    def _of_curve(self, curve: Curve) -> float:
+        return curve.average_precision
+
+
+class _AUROC(_OneNumber):
+    _name, _figure = "ROC AUC, for lack of positives or negatives", ROC_AUC
+    max_fpr: float | None = None
+
+    def _of_curve(self, curve: Curve) -> float:
+        return roc_auc_up_to(curve, self.max_fpr)
+
+
+class _BestF1(_OneNumber):
+    _name = "F1, for lack of positives"
+
+    def _of_curve(self, curve: Curve) -> float:
+        return curve.choose().f1 if curve.positives else math.nan
+
+
+class BinaryAveragePrecision(BinaryMetric, _AveragePrecision):
+    """The AP of scores of any shape. Without positives it is 0, with a warning.
 
     Args:
         thresholds: For bounded memory. A number is the resolution of a `HistogramPR`, and a list
@@ -36,7 +79,8 @@ class BinaryAveragePrecision(BinaryMetric):
         ignore_index: The label of the rows to leave out.
         validate_args: Accepted as in torchmetrics. Values are checked whatever it says.
         template: An empty accumulator to count in, in place of `thresholds`.
-        **kwargs: Those of `torchmetrics.Metric`.
+        **kwargs: Those of `torchmetrics.Metric`, and `dataset_size`: the length of the data set
+            that a `DistributedSampler` shares out. Its padding is then left out.
 
     >>> metric = BinaryAveragePrecision()
     >>> metric.update(torch.tensor([2.2, 0.4, -0.8]), torch.tensor([1, 0, 1]))
@@ -44,21 +88,14 @@ class BinaryAveragePrecision(BinaryMetric):
     tensor(0.8333)
     """
 
-    higher_is_better = True
 
-    def _value(self, pr: Buffered, *, quiet: bool) -> Tensor:
-        return self._tensor(pr.curve().average_precision)
-
-
-class BinaryAUROC(BinaryMetric):
-    """The area under the ROC curve, or NaN unless there are rows of both classes.
+class BinaryAUROC(BinaryMetric, _AUROC):
+    """The area under the ROC curve. Unless there are rows of both classes it is 0, with a warning.
 
     Args:
         max_fpr: The false positive rate at which to stop. The area is then standardised.
         thresholds: This and the arguments after it are as for `BinaryAveragePrecision`.
     """
-
-    higher_is_better = True
 
     def __init__(
         self,
@@ -71,26 +108,51 @@ class BinaryAUROC(BinaryMetric):
         super().__init__(thresholds, ignore_index, validate_args, **kwargs)
         self.max_fpr = None if max_fpr is None else as_number(max_fpr, "max_fpr", 0, 1, "(]")
 
-    def _value(self, pr: Buffered, *, quiet: bool) -> Tensor:
-        return self._tensor(roc_auc_up_to(pr.curve(), self.max_fpr))
+
+class BinaryBestF1(BinaryMetric, _BestF1):
+    """The highest F1 at any threshold. `curve().choose()` has that threshold.
+
+    The arguments are those of `BinaryAveragePrecision`.
+
+    >>> BinaryBestF1()(torch.tensor([2.2, 0.4, -0.8]), torch.tensor([1, 0, 1]))
+    tensor(0.8000)
+    """
 
 
-class _Averaged(PerClassMetric):
-    higher_is_better = True
-    _figure: ClassVar[Figure]
-
+class _Averaged(PerClassMetric, _OneNumber):
     def _set_average(self, average: Average) -> None:
         if average is not None and average not in _AVERAGES:
             raise InputError(f"average must be None or {listed(_AVERAGES)}, not {shown(average)}.")
         self.average = average
 
-    def _value(self, pr: PerClass, *, quiet: bool) -> Tensor:
+    def _value(self, pr: Any, *, is_step: bool) -> Tensor:
         if self.average == "micro":
-            return self._tensor(self._figure.of_curve(pr.curve()))
-        figures = protocol.figures(pr, self._figure)
-        if self.average is None or self.average == "none":
-            return self._tensor(figures.values)
-        return self._tensor(figures.mean(weighted=self.average == "weighted", quiet=quiet))
+            return super()._value(pr, is_step=is_step)
+        values, positives = self._of_classes(pr)
+        absent = np.isnan(values)
+        if self.average in (None, "none") or absent.all():
+            for count in set(positives[absent] > 0):
+                self._warn_if_undefined(count, False)
+            if self.average not in (None, "none"):
+                return self._tensor(0.0)
+            return self._tensor(np.where(absent, self._undefined(), values))
+        if self.average == "macro" and absent.any() and not is_step:
+            classes = listed(np.flatnonzero(absent).tolist())
+            warnings.warn(f"Left out of the mean {self._name}: {classes}.", stacklevel=2)
+        shares = positives[~absent] if self.average == "weighted" else None
+        return self._tensor(np.average(values[~absent], weights=shares))
+
+    def _of_classes(self, pr: Any) -> tuple[Floats, Floats]:
+        """Return each class's value, and its positives."""
+        if self._figure is not None:
+            figures = protocol.figures(pr, self._figure)
+            return figures.values, figures.positives
+        curves = self._curves(pr)
+        return np.array([*map(self._of_curve, curves)]), np.array([c.positives for c in curves])
+
+    def _undefined(self) -> float:
+        """Return what torchmetrics gives for a class whose value does not exist."""
+        return 0.0
 
 
 class _Multiclass(_Averaged, MulticlassMetric):
@@ -121,7 +183,7 @@ class _Multilabel(_Averaged, MultilabelMetric):
         self._set_average(average)
 
 
-class MulticlassAveragePrecision(_Multiclass):
+class MulticlassAveragePrecision(_Multiclass, _AveragePrecision):
     """The AP of each class against the rest, from scores (N, C, ...) and labels (N, ...).
 
     Args:
@@ -129,18 +191,19 @@ class MulticlassAveragePrecision(_Multiclass):
         average: "macro", "weighted" or "micro", or None for each class's own value.
         thresholds: This and the arguments after it are as for `BinaryAveragePrecision`.
         **kwargs: Also `softmax`, which changes how rows rank within a class. True applies a softmax
-            to every batch, and False to none. If it is not set none is applied, and rows that do
-            not sum to 1 give a warning.
+            to every batch, and False to none. By default an epoch gets one if some score lies
+            outside [0, 1].
 
     >>> metric = MulticlassAveragePrecision(2, average=None)
     >>> metric(torch.tensor([[0.6, 0.4], [0.7, 0.3], [0.1, 0.9]]), torch.tensor([0, 1, 1]))
     tensor([0.5000, 0.8333])
     """
 
-    _figure = AVERAGE_PRECISION
+    def _undefined(self) -> float:
+        return math.nan if protocol.traits(self._empty).exact else 0.0
 
 
-class MultilabelAveragePrecision(_Multilabel):
+class MultilabelAveragePrecision(_Multilabel, _AveragePrecision):
     """The AP of each of several binary labels, from scores and labels of shape (N, L, ...).
 
     Args:
@@ -153,29 +216,24 @@ class MultilabelAveragePrecision(_Multilabel):
     tensor(0.7500)
     """
 
-    _figure = AVERAGE_PRECISION
 
-
-class MulticlassAUROC(_Multiclass):
+class MulticlassAUROC(_Multiclass, _AUROC):
     """The ROC AUC of each class against the rest. See `MulticlassAveragePrecision`."""
 
-    _figure = ROC_AUC
 
-
-class MultilabelAUROC(_Multilabel):
+class MultilabelAUROC(_Multilabel, _AUROC):
     """The ROC AUC of each of several binary labels. See `MultilabelAveragePrecision`."""
 
-    _figure = ROC_AUC
+
+class MulticlassBestF1(_Multiclass, _BestF1):
+    """The best F1 of each class, each at its own threshold. See `MulticlassAveragePrecision`."""
 
 
-class AveragePrecision:
-    """Builds the class for a task, such as `BinaryAveragePrecision`.
+class MultilabelBestF1(_Multilabel, _BestF1):
+    """The best F1 of each label, each at its own threshold. See `MultilabelAveragePrecision`."""
 
-    `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
-    `num_labels`. The other arguments go to the class that is built. For logits of several classes,
-    give `softmax=True` to get what torchmetrics gives.
-    """
 
+class _ForAveragedTask(ForTask):
     def __new__(
         cls,
         task: Task,
@@ -187,17 +245,29 @@ class AveragePrecision:
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        kinds = BinaryAveragePrecision, MulticlassAveragePrecision, MultilabelAveragePrecision
-        return for_task(kinds, locals())
+        return cls._build(locals())
 
 
-class AUROC:
-    """Builds the class for a task, such as `BinaryAUROC`.
+class AveragePrecision(_ForAveragedTask):
+    """Builds the class for a `task`, such as `BinaryAveragePrecision`.
 
     `task` is "binary", "multiclass" or "multilabel". The second needs `num_classes`, and the third
-    `num_labels`. The other arguments go to the class that is built. For logits of several classes,
-    give `softmax=True` to get what torchmetrics gives.
+    `num_labels`. The other arguments go to the class that is built.
     """
+
+    _kinds = BinaryAveragePrecision, MulticlassAveragePrecision, MultilabelAveragePrecision
+
+
+class BestF1(_ForAveragedTask):
+    """Builds the class for a `task`, such as `BinaryBestF1`."""
+
+    _kinds = BinaryBestF1, MulticlassBestF1, MultilabelBestF1
+
+
+class AUROC(ForTask):
+    """Builds the class for a `task`, such as `BinaryAUROC`."""
+
+    _kinds = BinaryAUROC, MulticlassAUROC, MultilabelAUROC
 
     def __new__(
         cls,
@@ -211,5 +281,4 @@ class AUROC:
         validate_args: bool = True,
         **kwargs: Any,
     ) -> Any:
-        kinds = BinaryAUROC, MulticlassAUROC, MultilabelAUROC
-        return for_task(kinds, locals())
+        return cls._build(locals())

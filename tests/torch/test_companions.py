@@ -1,27 +1,32 @@
 """Each class gives what torchmetrics' class of the same name does, and they share their rows."""
 
+import inspect
 import pickle
-from pathlib import Path
+import re
 
 import lightning
 import pytest
 import torch
 import torchmetrics
 from packaging.version import Version
-from sklearn.metrics import average_precision_score, roc_auc_score
-from torchmetrics.wrappers import ClasswiseWrapper
+from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score
+from torchmetrics.wrappers import BootStrapper, ClasswiseWrapper, MetricTracker
 
 import streampr.torch as ours
-from streampr import ExactPR, HistogramPR, InputError
+from streampr import ExactPR, InputError
 from streampr.curves import tally
+from tests.reference import bin_lows
 
-pytestmark = pytest.mark.filterwarnings("ignore:Metric `.*` will save all", "ignore:No positive sa")
+pytestmark = pytest.mark.filterwarnings("ignore:Metric `.*` will save all", "ignore:No .*ive sampl")
 GOALS = {
     "AveragePrecision": {},
     "AUROC": {},
     "PrecisionRecallCurve": {},
     "RecallAtFixedPrecision": {"min_precision": 0.63},
     "PrecisionAtFixedRecall": {"min_recall": 0.63},
+    "ROC": {},
+    "SpecificityAtSensitivity": {"min_sensitivity": 0.63},
+    "SensitivityAtSpecificity": {"min_specificity": 0.63},
 }
 TASKS = {"binary": {}, "multiclass": {"num_classes": 3}, "multilabel": {"num_labels": 3}}
 
@@ -34,7 +39,7 @@ def rows(task, logits=False, count=300, classes=3):
     # torch's sigmoid may round equal logits differently, so only probabilities are made to tie.
     preds = preds if logits else preds.round(decimals=1) + 0.013
     if task == "multiclass":
-        return preds.softmax(1), target
+        return preds if logits else preds.softmax(1), target
     preds = preds if logits else preds.sigmoid()
     return (preds[:, 0], hot[:, 0]) if task == "binary" else (preds, hot)
 
@@ -102,6 +107,8 @@ def test_scores_that_equal_a_listed_threshold_reach_it(name):
         ("AUROC", "multilabel", {"average": "micro"}),
         ("AUROC", "multilabel", {"average": None}),
         ("PrecisionRecallCurve", "multiclass", {"average": "micro"}),
+        ("ROC", "multiclass", {"average": "micro"}),
+        ("ROC", "multiclass", {"average": "macro"}),
         ("RecallAtFixedPrecision", "multiclass", {"min_precision": 1.0}),
     ],
 )
@@ -111,6 +118,33 @@ def test_other_settings_equal_torchmetrics(name, task, settings):
         for library in (ours, torchmetrics)
     )
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("name", GOALS)
+def test_functions_have_torchmetrics_arguments_and_results(name, task):
+    name, goal = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower(), GOALS[name]
+    libraries = ours.functional, torchmetrics.functional.classification
+    for function, more in ((name, {"task": task}), (f"{task}_{name}", {})):
+        mine, theirs = (getattr(library, function) for library in libraries)
+        arguments = [*inspect.signature(theirs).parameters]
+        assert [*inspect.signature(mine).parameters][: len(arguments)] == arguments
+        batch, settings = rows(task, logits=True), goal | TASKS[task] | more
+        assert_same(mine(*batch, **settings), theirs(*batch, **settings))
+
+
+def test_a_function_takes_weights():
+    (preds, target), weight = rows("binary"), torch.linspace(0, 1, 300)
+    found = ours.functional.auroc(preds, target, "binary", weight=weight)
+    assert found == pytest.approx(roc_auc_score(target, preds, sample_weight=weight))
+
+
+def test_the_best_f1_is_the_highest_on_sklearns_curve():
+    preds, target = rows("multilabel", logits=True)
+    curves = [precision_recall_curve(target[:, at], preds[:, at]) for at in range(3)]
+    best = [max(2 * p * r / (p + r + 1e-300)) for p, r, _ in curves]
+    assert ours.BestF1("binary")(preds[:, 0], target[:, 0]) == pytest.approx(best[0])
+    assert ours.BestF1("multilabel", num_labels=3)(preds, target) == pytest.approx(sum(best) / 3)
 
 
 def test_the_macro_curve_is_the_mean_of_the_best_recalls():
@@ -133,34 +167,59 @@ def test_many_classes_equal_torchmetrics(name, task):
     assert_same(found, expected)
 
 
-def test_many_labels_share_their_bins_and_take_in_finer_ones():
+def test_many_labels_keep_their_resolution_and_merge_at_the_coarser_of_two():
     preds, target = rows("multilabel", count=3000, classes=128)
     preds += torch.rand(preds.shape, generator=torch.Generator().manual_seed(0)) / 100
-    finer = ours.MultilabelAveragePrecision(128, template=HistogramPR(40))
-    direct = ours.MultilabelAveragePrecision(128, template=HistogramPR(10))
-    resumed, merged = (ours.MultilabelAveragePrecision(128, thresholds=40) for _ in "ab")
-    finer.persistent(True)
-    finer.update(preds, target)
-    direct.update(preds, target)
-    resumed.load_state_dict(finer.state_dict())
-    merged.merge_state(finer)
-    expected = [curve.thresholds.tolist() for curve in direct.curves()]
-    for metric in (resumed, merged):
-        assert [curve.thresholds.tolist() for curve in metric.curves()] == expected
+    finer, coarser = (ours.MultilabelAveragePrecision(128, thresholds=n) for n in (40, 10))
+    finer.update(preds[:1000], target[:1000])
+    coarser.update(preds[1000:], target[1000:])
+    assert finer.curves()[5].thresholds.tolist() == bin_lows(preds[:1000, 5], 40)
+    for metric, other in ((finer.clone(), coarser), (coarser.clone(), finer)):
+        metric.merge_state(other)
+        assert metric.curves()[5].thresholds.tolist() == bin_lows(preds[:, 5], 10)
 
 
 @pytest.mark.filterwarnings("ignore:Left out of the mean", "ignore:.*has no rows")
 @pytest.mark.parametrize("thresholds", [None, 5])
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("name", GOALS)
-def test_nothing_raises_without_rows_or_without_a_class(name, task, thresholds):
-    metric = getattr(ours, name)(task, **GOALS[name], **TASKS[task], thresholds=thresholds)
-    metric.compute()
-    preds, target = rows(task, count=4)
-    value = after_epoch(metric, preds, 0 * target)
-    if "Fixed" in name:
-        assert value[0].flatten()[-1] == 0
-        assert value[1].flatten()[-1].isnan()
+def test_a_class_without_positives_gets_torchmetrics_value_and_a_warning(name, task, thresholds):
+    settings = GOALS[name] | TASKS[task] | {"thresholds": thresholds}
+    settings |= {"average": None} if name[0] == "A" and task != "binary" else {}
+    mine, theirs = (getattr(library, name)(task, **settings) for library in (ours, torchmetrics))
+    mine.compute()
+    preds, target = rows(task, count=20)
+    target = target % 2 if task == "multiclass" else 0 * target
+    for read in (mine, lambda *_: mine.compute()):
+        with pytest.warns(UserWarning, match="No positive samples"):
+            found = read(preds, target)
+        expected = theirs(preds, target)
+        if name[0] == "A":  # With thresholds, the other classes' values are binned differently.
+            found, expected = found.flatten()[-1], expected.flatten()[-1]
+        assert_same(found, expected)
+
+
+def test_a_mean_leaves_out_such_a_class_and_is_0_if_none_is_left():
+    preds, target = rows("multilabel")
+    target[:, 1] = 0
+    with pytest.warns(UserWarning, match="Left out of the mean ROC AUC.*: 1"):
+        found = after_epoch(ours.MultilabelAUROC(3), preds, target)
+    assert found == pytest.approx(roc_auc_score(target[:, ::2], preds[:, ::2]))
+    for average in ("macro", "weighted", "micro"):
+        with pytest.warns(UserWarning, match="No positive samples"):
+            assert ours.MultilabelAveragePrecision(3, average)(preds, 0 * target) == 0
+
+
+def test_an_epoch_without_positives_is_not_the_best_and_spoils_no_bootstrap():
+    preds, target = torch.tensor([0.9, 0.1, 0.2]), torch.tensor([1, 0, 0])
+    tracker = MetricTracker(ours.BinaryAveragePrecision(), maximize=True)
+    for labels in (target, 0 * target):
+        tracker.increment()
+        tracker.update(preds, labels)
+    assert tracker.best_metric(return_step=True) == (1, 0)
+    torch.manual_seed(0)
+    resampled = BootStrapper(ours.BinaryAUROC(), 20, sampling_strategy="multinomial", raw=True)
+    assert set(after_epoch(resampled, preds, target)["raw"].tolist()) == {0, 1}
 
 
 def collection(library, task="binary"):
@@ -275,13 +334,16 @@ def test_the_curve_and_a_best_point_can_be_plotted():
     assert curve.plot(score=True)[1].lines[0].get_ydata().tolist() == precision.tolist()
     recall, _ = after_epoch(best, *rows("binary"))
     assert best.plot()[1].lines[0].get_ydata()[0] == recall
+    roc = ours.BinaryROC()
+    fpr, *_ = after_epoch(roc, *rows("binary"))
+    assert roc.plot(score=True)[1].lines[0].get_xdata().tolist() == fpr.tolist()
     pyplot.close("all")
 
 
 def test_a_task_needs_its_number_of_classes():
     with pytest.raises(InputError, match="num_labels="):
         ours.AUROC("multilabel", num_classes=3)
-    with pytest.raises(InputError, match="task must be"):
+    with pytest.raises(InputError, match="Invalid task"):
         ours.AUROC("regression")
 
 
@@ -341,10 +403,3 @@ def test_a_saturated_sigmoid_warns_and_its_logits_do_not(classes):
         after_epoch(ours.MultilabelAveragePrecision(classes), logits.sigmoid().float(), target)
     value = after_epoch(ours.MultilabelAveragePrecision(classes), logits, target)
     assert value.item() == pytest.approx(average_precision_score(target, logits.float()))
-
-
-def test_a_released_pickle_of_a_metric_goes_on_counting():
-    """It was made with scores 0.9 and 0.6, labelled 1 and 0, the second still in its buffer."""
-    metric = pickle.loads(Path(__file__).with_name("binary-metric.pickle").read_bytes())
-    metric.update(torch.tensor([0.3]), torch.tensor([1]))
-    assert metric.compute().item() == pytest.approx(5 / 6)

@@ -2,6 +2,7 @@ import copy
 import io
 import math
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -126,10 +127,10 @@ def test_half_does_not_touch_the_counts(device):
     assert_is_sklearn_curve(net[0].curve(), target, preds)
 
 
-def test_lists_and_large_integers_are_not_rounded(device):
+def test_lists_and_doubles_are_not_rounded(device):
     metric = BinaryAveragePrecision()
     metric.update([0.1 + 1e-12, 0.1], [1, 0], 2)
-    metric.update(torch.tensor([2**24 + 1, 2**24], device=device), torch.tensor([1, 0]))
+    metric.update(torch.tensor([2**24 + 1, 2**24], device=device).double(), [1, 0])
     metric.update(torch.tensor([0.0], device=device), torch.tensor([0]))
     scores = [0.1 + 1e-12, 0.1, 2**24 + 1, 2**24, 0]
     assert_is_sklearn_curve(metric.curve(), [1, 0, 1, 0, 0], scores, [2, 2, 1, 1, 1])
@@ -149,8 +150,8 @@ def test_forward_gives_the_batchs_exact_value_and_loses_no_rows(device, template
     assert low - 1e-12 <= average_precision_score(target, preds) <= high + 1e-12
     assert (metric.accumulator().rows, metric.update_count) == (1000, 10)
     metric.reset()
-    with pytest.warns(UserWarning, match="no rows"):
-        assert metric.compute().isnan()
+    with pytest.warns(UserWarning, match="no rows|No positive"):
+        assert metric.compute() == 0
 
 
 @pytest.mark.parametrize(
@@ -277,14 +278,40 @@ def test_an_ignored_class_is_left_out(device, ignored):
         assert np.mean(each) == value(metric)
 
 
-def test_logits_warn_once_and_are_used_as_they_are(device):
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64])
+@pytest.mark.parametrize("kind", [BinaryAveragePrecision, partial(MultilabelAveragePrecision, 2)])
+def test_predicted_classes_are_refused(kind, dtype):
+    with pytest.raises(InputError, match="predicted classes"):
+        kind().update(torch.eye(2, dtype=dtype), torch.eye(2))
+
+
+@pytest.mark.parametrize("ignored", [None, -1])
+@pytest.mark.parametrize("shape", [(200, 4), (40, 4, 5), (100, 40)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_each_cell_may_have_a_weight_or_no_label(device, weighted, shape, ignored):
+    generator = torch.Generator().manual_seed(0)
+    preds, noise, weights = torch.rand(3, *shape, generator=generator)
+    target = (preds + noise > 1).half().masked_fill(weights < 0.3, math.nan)
+    preds[weights < 0.1] = math.nan
+    metric = MultilabelAveragePrecision(shape[1], None, ignore_index=ignored)
+    fed(metric, preds, target, *[weights] * weighted, device=device)
+    expected = []
+    for y, s, w in zip(*(each.unbind(1) for each in (target, preds, weights)), strict=True):
+        known = ~y.isnan()
+        weight = w[known] if weighted else None
+        expected.append(average_precision_score(y[known], s[known], sample_weight=weight))
+    assert expected == value(metric)
+
+
+def test_a_row_whose_label_is_nan_is_skipped(device):
     logits, target = multiclass()
-    with pytest.warns(UserWarning, match="softmax=True") as caught:
-        curves = fed(MulticlassAveragePrecision(4), logits, target, device=device).curves()
-    assert len(caught) == 1
-    assert_is_sklearn_curve(curves[2], target == 2, logits[:, 2])
-    padded = logits.softmax(1).bfloat16() * (target > 0)[:, None]
-    fed(MulticlassAveragePrecision(4, None, ignore_index=0), padded, target).compute()
+    known = torch.arange(500) % 7 > 0
+    labels = target.float().masked_fill(~known, math.nan)
+    several = fed(MulticlassAveragePrecision(4), logits, labels, device=device)
+    assert average_precision_score(target[known], logits[known].softmax(1)) == value(several)
+    two = fed(BinaryAveragePrecision(), logits[:, 1], labels % 2, device=device)
+    assert average_precision_score(target[known] % 2, logits[known, 1]) == value(two)
+    assert two.accumulator().skipped == several.accumulator().skipped == 72
 
 
 @pytest.mark.parametrize("average", ["macro", "micro", "weighted", None])
@@ -367,19 +394,35 @@ def test_a_compiled_step_counts_exactly():
     assert result == pytest.approx(average_precision_score(target, preds))
 
 
-def test_wrappers_that_share_tensor_states_are_refused():
-    def second_to(first):
-        metrics = {"a": first, "b": BinaryAveragePrecision()}
-        return MetricCollection(metrics, compute_groups=[["a", "b"]])
+def test_a_compiled_step_updates_a_collection():
+    preds, target = binary()
+    metrics = MetricCollection({name: BinaryAveragePrecision() for name in "ab"})
+    step = torch.compile(lambda *batch: metrics.update(*batch), backend="eager")
+    for batch in zip(preds.split(250), target.split(250), strict=True):
+        step(*batch)
+    assert metrics.compute()["b"] == pytest.approx(average_precision_score(target, preds))
 
-    for wrapper in (
-        second_to(theirs.BinaryAveragePrecision()),
-        second_to(BinaryAveragePrecision(ignore_index=7)),
-        Running(BinaryAveragePrecision(), 2),
-    ):
-        wrapper.update(*binary())
-        with pytest.raises(InputError, match="another's updates"):
-            wrapper.compute()
+
+@pytest.mark.parametrize(
+    ("first", "error"),
+    [
+        (theirs.BinaryAveragePrecision(), AttributeError),
+        (BinaryAveragePrecision(ignore_index=7), InputError),
+    ],
+)
+def test_metrics_that_cannot_share_rows_are_not_made_to(first, error):
+    metrics = {"a": first, "b": BinaryAveragePrecision()}
+    with pytest.raises(error, match="streampr"):
+        MetricCollection(metrics, compute_groups=[["a", "b"]]).update(*binary())
+
+
+def test_running_gives_the_value_of_the_latest_batches():
+    preds, target = binary()
+    metric = Running(BinaryAveragePrecision(), window=3)
+    for end in range(200, 1001, 200):
+        (metric if end % 400 else metric.update)(preds[end - 200 : end], target[end - 200 : end])
+        latest = slice(max(end - 600, 0), end)
+        assert average_precision_score(target[latest], preds[latest]) == value(metric)
 
 
 class Scorer(torch.nn.Module):

@@ -5,7 +5,6 @@ import math
 import os
 import subprocess
 import sys
-import warnings
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,15 +12,65 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import average_precision_score
+from torch.utils.data import DistributedSampler
 
 from streampr import HistogramPR, InputError
-from streampr.torch import BinaryAveragePrecision, MultilabelAveragePrecision, ranks, rows
+from streampr.torch import (
+    BinaryAveragePrecision,
+    MetricCollection,
+    MulticlassAveragePrecision,
+    MultilabelAveragePrecision,
+    functional,
+    ranks,
+    rows,
+)
 from tests.reference import bin_lows
 from tests.samples import model
 
 TARGET, PREDS = map(torch.tensor, model(1000))
 SHARES = [slice(0, 800), slice(800, 1000), slice(0)]
 AP = average_precision_score(TARGET, PREDS)
+LOGITS = torch.randn(90, 3, generator=torch.Generator().manual_seed(0))
+LOGITS[:30] = LOGITS[:30].sigmoid() / 4
+CLASSES = torch.arange(90) % 3
+
+
+class Counting(BinaryAveragePrecision):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.add_state("seen", torch.tensor(0), "sum")
+
+    def update(self, preds, target):
+        self.seen += len(preds)
+        super().update(preds, target)
+
+    def compute(self):
+        return torch.stack([super().compute(), self.seen])
+
+
+def outcome(read):
+    try:
+        return read()
+    except InputError as error:
+        return str(error)
+
+
+def padded(shuffle):
+    """Yield what the shards of 100 rows give, of which those of ranks 1 and 2 end in padding."""
+    own = torch.tensor(list(DistributedSampler(range(100), shuffle=shuffle)))
+    preds, target = PREDS[:100], TARGET[:100]
+    metrics = MetricCollection({name: BinaryAveragePrecision(dataset_size=100) for name in "ab"})
+    subclass, images = Counting(dataset_size=100), BinaryAveragePrecision(dataset_size=100)
+    for epoch in range(2):
+        metrics.reset()
+        for batch in own.split(11 + epoch):  # The last is 1 row, and then 10.
+            (metrics if epoch else metrics.update)(preds[batch], target[batch])
+        yield metrics.compute()["b"].item()
+    for batch in own.split(11):
+        subclass(preds[batch], target[batch])
+        images.update(PREDS.view(100, 2, 5)[batch], TARGET.view(100, 2, 5)[batch])
+    yield subclass.compute()[0].item()
+    yield images.compute().item()
 
 
 def work(rank, folder):
@@ -52,20 +101,44 @@ def work(rank, folder):
     yield "labels", labels.compute().tolist()
 
     metric = fed(BinaryAveragePrecision(), *[([0.5, math.nan], [1, 0])] * (rank == 0))
-    try:
-        metric.compute()
-    except InputError as error:
-        yield "error", str(error)
+    yield "error", outcome(metric.compute)
     yield "after the error", metric.compute().item()
 
     metric.persistent(True)
     torch.save(metric.state_dict(), f"{folder}/{rank}.pt")
+    with metric.sync_context():
+        torch.save(metric.state_dict(), f"{folder}/pooled {rank}.pt")
+        yield "while synced", metric.accumulator().rows
+    yield "after syncing", metric.accumulator().rows
     torch.distributed.barrier()
-    for name, file in (("own checkpoints", rank), ("one checkpoint", 0)):
+    for name, file in (("own checkpoints", rank), ("one checkpoint", 0), ("pooled", "pooled 0")):
         resumed = BinaryAveragePrecision()
-        with warnings.catch_warnings(record=True) as caught:
-            resumed.load_state_dict(torch.load(f"{folder}/{file}.pt", weights_only=True))
-        yield name, [resumed.accumulator().rows, [str(warning.message) for warning in caught]]
+        resumed.load_state_dict(torch.load(f"{folder}/{file}.pt", weights_only=True))
+        yield name, outcome(lambda resumed=resumed: resumed.accumulator().rows)
+
+    subclass = fed(Counting())
+    yield "subclass", [*subclass.compute().tolist(), subclass.seen.item()]
+    yield "subclass step", Counting(dist_sync_on_step=True)(preds, target).tolist()
+    yield "function", functional.binary_average_precision(PREDS[rank::3], TARGET[rank::3]).item()
+
+    for name, scores in (("logits", LOGITS), ("mixed", LOGITS if rank else LOGITS.softmax(1))):
+        metric = MulticlassAveragePrecision(3)
+        metric.update(scores.chunk(3)[rank], CLASSES.chunk(3)[rank])
+        yield name, outcome(lambda metric=metric: metric.compute().item())
+
+    yield "padded", [*padded(shuffle=False), *padded(shuffle=True)]
+    for name, samples in (("masked", 30 + rank), ("flattened", 68)):
+        metric = BinaryAveragePrecision(dataset_size=100)
+        metric.update(PREDS[:samples], TARGET[:samples])
+        yield name, outcome(metric.compute)
+    own = torch.tensor(list(DistributedSampler(range(100))))
+    metric, resumed = (BinaryAveragePrecision(dataset_size=100) for _ in "ab")
+    metric.persistent(True)
+    metric.update(PREDS[own[:20]], TARGET[own[:20]])
+    with metric.sync_context():
+        resumed.load_state_dict(metric.state_dict())
+    resumed.update(PREDS[own[20:]], TARGET[own[20:]])
+    yield "padded and resumed", resumed.accumulator().rows
     torch.distributed.destroy_process_group()
 
 
@@ -106,10 +179,38 @@ def test_a_bad_batch_is_reported_on_every_rank_and_alone_is_lost(found):
     assert found["after the error"] == pytest.approx([AP] * 3)
 
 
-def test_checkpoints_count_no_row_twice(found):
-    assert found["own checkpoints"] == [[1000, []]] * 3
-    assert [count for count, _ in found["one checkpoint"]] == [800] * 3
-    assert "only the rows that rank 0 of 3" in found["one checkpoint"][1][1][0]
+def test_checkpoints_count_each_row_once_or_the_loss_is_refused(found):
+    for name in ("own checkpoints", "pooled", "while synced", "after syncing"):
+        assert found[name] == [1000] * 3
+    for message in found["one checkpoint"]:
+        assert "only the rows of rank 0 of 3" in message
+
+
+def test_a_subclasss_states_are_synced_with_the_rows(found):
+    assert found["subclass"] == [pytest.approx([AP, 1000, own]) for own in (800, 200, 0)]
+    assert found["subclass step"] == [pytest.approx([AP, 1000])] * 3
+
+
+def test_a_function_merges_no_ranks(found):
+    expected = [average_precision_score(TARGET[at::3], PREDS[at::3]) for at in range(3)]
+    assert found["function"] == pytest.approx(expected)
+
+
+def test_all_ranks_take_their_scores_for_logits_if_one_does(found):
+    expected = average_precision_score(CLASSES, LOGITS.softmax(1))
+    assert found["logits"] == pytest.approx([expected] * 3)
+    assert all("softmax=True" in message for message in found["mixed"])
+
+
+def test_a_samplers_padding_is_left_out(found):
+    first = average_precision_score(TARGET[:100], PREDS[:100])
+    assert found["padded"] == [pytest.approx([first, first, first, AP] * 2)] * 3
+    assert found["padded and resumed"] == [100] * 3
+
+
+def test_batches_that_are_not_the_samplers_are_refused(found):
+    for message in found["masked"] + found["flattened"]:
+        assert "the padding cannot be told apart" in message
 
 
 if __name__ == "__main__":
