@@ -6,6 +6,7 @@ import torch
 import torcheval.metrics
 import torchmetrics.classification
 from measure import predictions, print_ratio, print_times, print_versions, race
+from sklearn.metrics import average_precision_score
 
 import streampr
 import streampr.torch
@@ -14,9 +15,9 @@ Theirs = partial(torchmetrics.classification.BinaryAveragePrecision, validate_ar
 Ours = streampr.torch.BinaryAveragePrecision
 
 
-def batches(rows, size, device="cpu"):
+def batches(rows, size):
     labels, scores = predictions(rows, 0.01)
-    preds, target = torch.from_numpy(scores).to(device), torch.from_numpy(labels).to(device).long()
+    preds, target = torch.from_numpy(scores), torch.from_numpy(labels).long()
     return list(zip(preds.split(size), target.split(size), strict=True))
 
 
@@ -29,14 +30,12 @@ def epoch(make, data, read=None):
             metric.update(first, second)
         if read:
             read(metric)
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
 
     return work
 
 
-def flush(metric):
-    metric._flush()
+def flush(counter):
+    counter._store.flush() if isinstance(counter, Ours) else counter._flush()
 
 
 def small_batches():
@@ -76,34 +75,28 @@ def fresh_value():
     print_ratio("  Against torchmetrics", times["torchmetrics"] / times["streampr"], 100)
 
 
-def on_a_gpu():
-    data = batches(100_000_000, 65_536, "cuda")
-    default = torchmetrics.classification.BinaryAveragePrecision
+def bfloat16_logits():
+    """Print the AP of one ranking as bfloat16 logits, from a modest model to an overconfident one.
 
-    def whole(kind, **settings):
-        return epoch(lambda: kind(**settings).cuda(), data, lambda metric: metric.compute())
-
-    small = batches(1 << 21, 256, "cuda")
-    contenders = {
-        "updates, streampr": epoch(lambda: Ours().cuda(), small, flush),
-        "updates, torchmetrics": epoch(lambda: Theirs().cuda(), small),
-        "exact epoch, streampr": whole(Ours),
-        "exact epoch, torchmetrics": whole(default),
-        "binned epoch, streampr": whole(Ours, template=streampr.HistogramPR()),
-        "binned epoch, torchmetrics": whole(default, thresholds=200),
-    }
-    times, _ = race(contenders, rounds=2)
-    print_times(f"On {torch.cuda.get_device_name()}", times, "s", 1)
-    for what, target in (("updates", 2), ("exact epoch", 1), ("binned epoch", 50)):
-        print_ratio(
-            f"  {what}", times[f"{what}, torchmetrics"] / times[f"{what}, streampr"], target
-        )
+    torchmetrics applies a sigmoid in bfloat16, which makes every logit over 6.2 equal to 1.
+    """
+    generator = torch.Generator().manual_seed(0)
+    target = (torch.rand(1_000_000, generator=generator) < 0.01).long()
+    ranking = torch.randn(len(target), generator=generator) + 2.5 * target
+    print("\nThe AP of 1M bfloat16 logits, 1% of them positive")
+    for spread in (1, 2, 3, 4):
+        logits = (spread * ranking - 2).bfloat16()
+        values = {"scikit-learn": average_precision_score(target, logits.double())}
+        for name, metric in (("streampr", Ours()), ("torchmetrics", Theirs())):
+            for batch in zip(logits.split(4096), target.split(4096), strict=True):
+                metric.update(*batch)
+            values[name] = metric.compute()
+        figures = ", ".join(f"{name} {value:.3f}" for name, value in values.items())
+        print(f"  Standard deviation {spread} within a class: {figures}")
 
 
-print_versions("numpy", "torch", "torchmetrics", "torcheval")
-small_batches()
-fresh_value()
-if torch.cuda.is_available():
-    on_a_gpu()
-else:
-    print("\nThere is no GPU, so nothing is measured on one.")
+if __name__ == "__main__":
+    print_versions("numpy", "torch", "torchmetrics", "torcheval")
+    small_batches()
+    fresh_value()
+    bfloat16_logits()
