@@ -4,7 +4,7 @@ import lightning
 import torch
 from sklearn.datasets import load_digits
 from sklearn.metrics import average_precision_score
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 from streampr.torch import MulticlassAveragePrecision
 
@@ -17,8 +17,9 @@ class Classifier(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.net = torch.nn.Linear(64, 10)
-        self.train_ap = MulticlassAveragePrecision(10, softmax=True)
-        self.val_ap = self.train_ap.clone()
+        self.train_ap = MulticlassAveragePrecision(10, dataset_size=len(training))
+        # Lightning pads these 597 rows to 598. With their number, the extra row is left out.
+        self.val_ap = MulticlassAveragePrecision(10, dataset_size=len(validation))
 
     def training_step(self, batch):
         features, target = batch
@@ -36,12 +37,10 @@ class Classifier(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.02)
 
     def train_dataloader(self):
-        return DataLoader(training, batch_size=50, sampler=DistributedSampler(training))
+        return DataLoader(training, batch_size=50, shuffle=True)
 
     def val_dataloader(self):
-        # A DistributedSampler would pad these 597 rows to 598, and one would count twice.
-        own_rows = range(self.global_rank, len(validation), self.trainer.world_size)
-        return DataLoader(validation, batch_size=50, sampler=own_rows)
+        return DataLoader(validation, batch_size=50)
 
 
 if __name__ == "__main__":
@@ -52,7 +51,6 @@ if __name__ == "__main__":
         devices=2,
         strategy="ddp",
         max_epochs=2,
-        use_distributed_sampler=False,
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,

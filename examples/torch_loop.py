@@ -18,7 +18,7 @@ validation = DataLoader(TensorDataset(x[8000:], y[8000:]), batch_size=256)
 
 model = torch.nn.Linear(20, 1).to(device)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
-metric = BinaryAveragePrecision().to(device)
+metric = BinaryAveragePrecision(dataset_size=len(validation.dataset)).to(device)
 
 with SummaryWriter("runs/torch_loop") as writer:
     for epoch in range(3):

@@ -18,7 +18,7 @@ from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
 from streampr.accumulators.exact import ExactPR
 from streampr.curves.bounds import Spans
 from streampr.curves.tally import Tally
-from streampr.inputs.batch import Totals
+from streampr.inputs.batch import Totals, refuse_one_hot
 from streampr.inputs.errors import InputError
 from streampr.torch.rows import Rows
 
@@ -29,15 +29,16 @@ _FEWEST_ROWS = 1 << 15  # Fewer cost less to send than to reduce.
 _NO_LABEL = -(2**24)  # Stands for NaN where no label is ignored. float32 holds it exactly.
 
 
-def checked(pr: Counter, rows: Rows) -> Any:
+def checked(pr: Counter, rows: Rows, is_first: bool = False) -> Any:
     """Return the rows ready for `protocol.add`, or raise an `InputError`."""
     judge = pr
     if rows.labels.is_floating_point() and rows.labels.isnan().any():
         judge, rows = _ignoring_nan(pr, rows)
     scores = rows.scores
-    if scores.ndim == 1 and rows.shape[1:] == (2,):  # The host's check looks for one-hot labels.
-        pairs = (None if column is None else column.reshape(rows.shape) for column in rows[:3])
-        return protocol.ready(judge, *pairs)
+    if scores.ndim == 1 and 2 in rows.shape[1:]:
+        batches = protocol.checked(judge, *rows[:3])
+        refuse_one_hot(batches[0], rows.shape, is_first)
+        return batches
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
     on_device = on_device and not protocol.traits(pr).rule.lower_is_positive
     reduced = _reduced(pr, judge, rows) if on_device else None
@@ -87,7 +88,8 @@ def _reduced(pr: Counter, judge: Counter, rows: Rows) -> list[Reduced] | None:
             counts.append(len(side_scores))
         (positives, negatives), mass = counts, tallies[0].total + tallies[1].total
         label = verdict.totals.negative_label if negatives else None
-        totals = Totals(positives, negatives, len(scores) - positives - negatives, mass, label)
+        skipped, is_narrow = len(scores) - positives - negatives, scores.element_size() <= 4
+        totals = Totals(positives, negatives, skipped, mass, label, has_float32=is_narrow)
         tables.append(Reduced(tallies[0], tallies[1], totals))
     return tables
 

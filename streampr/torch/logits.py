@@ -9,6 +9,7 @@ from typing import Literal
 
 import torch
 
+from streampr.inputs.batch import SUM_TOLERANCE
 from streampr.inputs.errors import InputError
 from streampr.torch.rows import Rows
 
@@ -16,8 +17,6 @@ Scale = Literal["logits", "probabilities", "raw"]
 """Logits get a softmax. The other two are used as they are, and only "raw" may leave [0, 1]."""
 
 REMEDY = "Give `softmax=True` if all the scores are logits, or `softmax=False` if none are."
-_SUM_TOLERANCE = 0.02
-"""Probabilities that were once bfloat16 are off by up to 0.004."""
 
 
 def scale_of(rows: Rows, ignored: object) -> Scale | None:
@@ -29,7 +28,7 @@ def scale_of(rows: Rows, ignored: object) -> Scale | None:
     if (labelled & ((rows.scores < 0) | (rows.scores > 1)).any(1)).any():
         return "logits"
     sums = rows.scores.sum(1, dtype=torch.float32)[labelled]
-    return "probabilities" if len(sums) and ((sums - 1).abs() < _SUM_TOLERANCE).all() else None
+    return "probabilities" if len(sums) and ((sums - 1).abs() < SUM_TOLERANCE).all() else None
 
 
 def normalized(rows: Rows, scale: Scale | None, ignored: object) -> Rows:

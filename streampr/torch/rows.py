@@ -40,9 +40,9 @@ class Rows(NamedTuple):
             return batches[0]
         labels, scores, weights, _ = zip(*batches, strict=True)
         joined = None if weights[0] is None else torch.cat(weights)
-        are_pairs = all(batch.shape[1:] == (2,) for batch in batches)
-        pairs = (sum(map(len, labels)) // 2, 2) if are_pairs else ()
-        return Rows(torch.cat(labels), torch.cat(scores), joined, pairs)
+        inner, *others = {batch.shape[1:] for batch in batches}
+        shape = () if others else (sum(batch.samples for batch in batches), *inner)
+        return Rows(torch.cat(labels), torch.cat(scores), joined, shape)
 
 
 class Waiting:

@@ -158,8 +158,9 @@ class Store:
                 warnings.warn(MIXED_WEIGHTS, stacklevel=2)
         try:
             rows = logits.normalized(rows, self.scale, protocol.traits(self.pr).rule.ignore_label)
+            is_first = not before.mass and (self.epoch is None or 0 in batches)
             with in_shape(rows.shape):
-                protocol.add(self.pr, counting.checked(self.pr, rows))
+                protocol.add(self.pr, counting.checked(self.pr, rows, is_first))
         except InputError as error:
             if len(batches) == 1:
                 self.faults.append(f"Batch {min(batches)} was not counted. {_respelt(error)}")

@@ -382,12 +382,29 @@ def test_a_bad_pixel_is_named_by_its_index_and_the_remedies_work(device):
         )
 
 
-def test_slips_warn():
+@pytest.mark.parametrize("shape", [(300,), (3, 10, 10)])
+@pytest.mark.parametrize("logits", [False, True])
+def test_a_column_for_each_of_two_classes_is_refused(device, logits, shape):
+    batch = (torch.stack([1 - t.view(shape), t.view(shape)], 1) for t in rows("binary", logits))
+    with pytest.raises(InputError, match="one-hot"):
+        after_epoch(ours.BinaryAveragePrecision(), *(each.to(device) for each in batch))
+
+
+def test_a_later_step_that_is_one_hot_by_chance_is_counted():
+    metric, logits = ours.BinaryAveragePrecision(), torch.arange(8.0).view(4, 2)
+    metric(logits, torch.ones(4, 2))
+    metric(logits, torch.eye(2).repeat(2, 1))
+    assert metric.accumulator().rows == 16
+
+
+def test_a_float32_score_reaches_the_threshold_that_it_prints_as(device):
+    metric = ours.BinaryAveragePrecision()
+    metric.update(torch.tensor([0.7, 0.1], device=device), torch.tensor([1, 0], device=device))
+    assert metric.curve().at(0.7).tp == 1
+
+
+def test_weights_in_some_batches_warn():
     preds, target = rows("binary")
-    with pytest.warns(UserWarning, match="one-hot"):
-        after_epoch(
-            ours.BinaryAveragePrecision(), *(torch.stack([1 - t, t], 1) for t in (preds, target))
-        )
     metric = ours.BinaryAveragePrecision()
     metric.update(preds, target, 2.0)
     with pytest.warns(UserWarning, match="Some batches have weights"):
