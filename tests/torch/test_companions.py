@@ -28,6 +28,8 @@ GOALS = {
     "SpecificityAtSensitivity": {"min_sensitivity": 0.63},
     "SensitivityAtSpecificity": {"min_specificity": 0.63},
 }
+IS_OLD = Version(torchmetrics.__version__) < Version("1.9")
+"""Those releases give 0 or 1e6 in some places where later ones give NaN."""
 TASKS = {"binary": {}, "multiclass": {"num_classes": 3}, "multilabel": {"num_labels": 3}}
 
 
@@ -83,7 +85,7 @@ def test_points_at_given_thresholds_equal_torchmetrics(name, task, logits, thres
         )
         for library in (ours, torchmetrics)
     )
-    if Version(torchmetrics.__version__) < Version("1.9"):  # It gave 0 or 1e6 in place of NaN.
+    if IS_OLD:
         found, expected = [t.nan_to_num() for t in found], [t.nan_to_num() % 1e6 for t in expected]
     assert_same(found, expected)
 
@@ -179,7 +181,8 @@ def test_many_labels_keep_their_resolution_and_merge_at_the_coarser_of_two():
         assert metric.curves()[5].thresholds.tolist() == bin_lows(preds[:, 5], 10)
 
 
-@pytest.mark.filterwarnings("ignore:Left out of the mean", "ignore:.*has no rows")
+@pytest.mark.skipif(IS_OLD, reason="This torchmetrics has other values for what is undefined.")
+@pytest.mark.filterwarnings("ignore:.*has no rows")
 @pytest.mark.parametrize("thresholds", [None, 5])
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("name", GOALS)

@@ -412,8 +412,9 @@ def test_a_compiled_step_updates_a_collection():
 )
 def test_metrics_that_cannot_share_rows_are_not_made_to(first, error):
     metrics = {"a": first, "b": BinaryAveragePrecision()}
-    with pytest.raises(error, match="streampr"):
-        MetricCollection(metrics, compute_groups=[["a", "b"]]).update(*binary())
+    collection = MetricCollection(metrics, compute_groups=[["a", "b"]])
+    with pytest.raises(error, match="streampr"):  # Which call raises depends on torchmetrics.
+        (collection.update(*binary()), collection.compute())
 
 
 def test_running_gives_the_value_of_the_latest_batches():
