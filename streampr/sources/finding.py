@@ -198,14 +198,20 @@ class _Search:
 
     def _table_at(self, folder: str, kind: Format, is_searched: bool) -> Table | None:
         if (folder, kind.name) not in self.tables:
-            record = f"{folder}/{kind.record}"
-            if is_searched and self.folders is not None:
-                exists = record in self.folders
-            else:
-                exists = self.store.get_file_info(record).type == fs.FileType.Directory
+            exists = self._is_folder(f"{folder}/{kind.record}", is_searched)
             table = kind.open(self.store, folder, self._shown(folder)) if exists else None
             self.tables[folder, kind.name] = table
         return self.tables[folder, kind.name]
+
+    def _is_folder(self, path: str, is_searched: bool) -> bool:
+        if is_searched and self.folders is not None:
+            return path in self.folders
+        try:
+            return bool(self.store.get_file_info(path).type == fs.FileType.Directory)
+        except OSError as error:  # Credentials often reach no higher than the path that is given.
+            if is_searched or not re.search("denied|forbidden", repr(error), re.IGNORECASE):
+                raise
+            return False
 
     def _real(self, path: str) -> str:
         return Path(os.path.realpath(path)).as_posix() if self.is_local else path

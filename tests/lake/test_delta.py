@@ -54,6 +54,7 @@ def live(rows, folder):
         "lake/*/*/*.parquet",
         "lake/t/country=*",
         lambda: Path("lake/t").glob("c*/*"),
+        lambda: deltalake.DeltaTable("lake/t").to_pyarrow_dataset(),
     ],
 )
 def test_only_live_rows_count_however_the_files_are_named(live, source):

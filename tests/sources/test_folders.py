@@ -5,6 +5,7 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
+import fsspec
 import pandas as pd
 import pyarrow.dataset as ds
 import pytest
@@ -65,6 +66,19 @@ def test_a_hudi_table_is_refused_by_name(folder, source):
 def test_a_folder_called_metadata_makes_no_table(folder):
     write("t/data/a.csv"), write("t/metadata/1.metadata.json")
     assert replay("t").rows == 4
+
+
+def test_a_folder_above_that_may_not_be_read_is_no_obstacle(folder, monkeypatch):
+    store, root = fsspec.filesystem("file", skip_instance_cache=True), str(folder.absolute())
+    file = write("data/own/a.csv")
+
+    def info(path, info=store.info):
+        if path == f"{root}/metadata":
+            raise PermissionError("Access Denied")
+        return info(path)
+
+    monkeypatch.setattr(store, "info", info)
+    assert replay(Log(str(file), filesystem=store)).rows == 2
 
 
 def test_a_file_that_is_named_twice_counts_once(folder):
