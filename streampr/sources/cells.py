@@ -19,6 +19,8 @@ class Vector:
 
     def __init__(self, size: Any, indices: list[Any], values: list[Any]) -> None:
         self.size = int(size)
+        if not 0 <= self.size < 2**31:
+            raise ValueError("Spark's vectors have no such size.")
         self._values = dict(zip(map(int, indices), values, strict=True))
 
     def __getitem__(self, index: int) -> Any:

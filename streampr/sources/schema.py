@@ -70,7 +70,8 @@ class Schema:
         every = [*paths, *((key,) for key in hive_keys)]
         self._columns = [Column(name_of(path), path, at) for at, path in enumerate(every)]
         keys = [column for column in self._columns[len(paths) :] if column.name not in unlikely]
-        self._guessable = self._columns[: len(paths)], keys
+        own = [column for column in self._columns[: len(paths)] if ANY_INDEX not in column.path]
+        self._guessable = own, keys
         self._list_roles = list_roles
         self._opens_cells = opens_cells
         self._by_name = defaultdict(list)
@@ -107,8 +108,13 @@ class Schema:
         if not found and _bare(name):  # "Anomaly Score" for anomaly_score.
             found = self._by_bare_name.get(_bare(name), [])
         found = [column for column in found if column.name == name.strip()] or found
-        if not found and self._opens_cells and (last := _LAST_STEP.fullmatch(name.strip())):
-            step = int(last["index"]) if last["index"] else last["field"] or last["key"]
+        if found or not (last := _LAST_STEP.fullmatch(name.strip())):
+            return found
+        step = int(last["index"]) if last["index"] else last["field"] or last["key"]
+        if not last["field"]:  # JSON has an object where Parquet has a map.
+            fields = self._by_name.get(folded(f"{last['outer']}.{step}"), [])
+            found = [column for column in fields if ANY_INDEX not in column.path]
+        if not found and self._opens_cells:
             outer = self._single_values(role, last["outer"])
             found = [c._replace(name=name.strip(), inside=(*c.inside, step)) for c in outer]
         return found

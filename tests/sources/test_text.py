@@ -214,6 +214,11 @@ def test_json_fields_may_be_nested(read, first):
     assert pr.skipped == 2 + bool(first)
 
 
+def test_a_key_of_a_json_object_may_be_written_as_an_index(read):
+    content = "".join(json.dumps(r | {"p": {1: r["score"]}}) + "\n" for r in RECORDS)
+    assert_is_sklearn_curve(read(content, score="p[1]").curve(), LABELS, SCORES)
+
+
 def test_an_ignored_row_may_hold_anything(read):
     pr = read(CLEAN + "5,Tie,#DIV/0!,e\n", into=ExactPR(ignore_label="tie"))
     assert (pr.rows, pr.skipped) == (4, 1)
@@ -225,7 +230,7 @@ def test_a_class_may_be_called_none_if_it_is_named(read):
     content = labelled("fraud", "none", "fraud", "None")
     with pytest.raises(InputError, match="null_labels="):
         read(content, into=ExactPR(pos_label="fraud"))
-    with pytest.warns(UserWarning, match="Every row that is not positive was skipped"):
+    with pytest.raises(InputError, match="Every label is positive"):
         read(content, into=ExactPR(pos_label="fraud"), missing="skip")
     pr = read(content, into=ExactPR(pos_label="fraud"), null_labels=["NA"])
     assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
@@ -349,6 +354,8 @@ FAULTS = [
     (json.dumps({"runs": [{"fraud": 1, "risk": 0.5}]}), 'Its columns are "fraud", "risk"'),
     (scored("1.200 €", "2.500 €", "900 €", "1 €"), "line 2: .*decimal mark or a thousands mark"),
     ("label;score\n1;1.200\n0;2.500\n", "line 2: .*decimal mark or a thousands mark"),
+    ('label,score\n"a\\\\b,c",0.5\n', 'line 2: .*may or may not be escapes.*quoting="double"'),
+    ('{"label": 1, "top": [{"score": 0.9}, {"score": 0.1}]}\n' * 2, "no column .* for the score"),
     ("label score note\n1 0.5 a\n0 0.2 b c\n", "line 3: expected 3 fields and found 4"),
     (json.dumps([*RECORDS, {"label": 2, "score": 0}]), "record 5: label 2"),
     (CLEAN + "Total,1,1235.75,\n# exported\n", "line 6: this looks like a row of totals"),

@@ -19,7 +19,7 @@ from streampr.inputs.errors import InputError
 from streampr.sources.pieces import Piece, Request
 from streampr.sources.text.blocks import MAX_LINE, is_comment, lines_of
 from streampr.sources.text.layout import HEADER_LINES, Layout, find_layout, squeezed
-from streampr.sources.text.quotes import with_doubled_quotes
+from streampr.sources.text.quotes import Escapes
 
 _Columns = dict[str, pa.Array]
 
@@ -33,7 +33,8 @@ _OPEN_QUOTE = "a quote opens here and swallows the lines after it, or the file i
 
 
 def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Iterator[Piece]:
-    blocks = with_doubled_quotes(blocks, request.log)
+    escapes = Escapes(request.log)
+    blocks = map(escapes.rewritten, blocks)
     _, head = next(blocks)
     lines = [line + "\n" for line in head.split("\n", 2 * HEADER_LINES)[:-1]]
     layout = find_layout(lines, request)
@@ -61,6 +62,8 @@ def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Itera
         piece, open_line, open_record = parser.parse(line, block, columns)
         if open_record and (is_last or len(open_record) > MAX_LINE):
             raise request.fault(open_line, _OPEN_QUOTE, _QUOTING)
+        if "\\" in block:
+            escapes.refuse_doubt(piece, layout.dialect.delimiter)
         yield piece
 
 

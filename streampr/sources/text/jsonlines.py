@@ -119,7 +119,7 @@ def paths_in_records(records: Iterable[Any]) -> list[FieldPath]:
     kinds: dict[FieldPath, set[bool]] = {}
 
     def visit(value: Any, path: FieldPath) -> None:
-        value = as_list(value)
+        value = as_list(value) if path else value
         value = [0.0] if isinstance(value, Vector) else value
         nested = isinstance(value, dict | list) and len(path) < _DEEPEST
         kinds.setdefault(path, set()).update([] if value is None else [nested])

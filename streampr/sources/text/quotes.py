@@ -4,35 +4,60 @@ A line tells which way its file has: `"5\" disk"` is well formed only with an es
 only without one.
 """
 
+import math
 import re
-from collections.abc import Iterable, Iterator
 
+import pyarrow.compute as pc
+
+from streampr.inputs.errors import RowError
+from streampr.sources.fields import is_text
 from streampr.sources.log import Log
+from streampr.sources.pieces import Piece
 
 _ESCAPE = re.compile(r'\\(["\\])')
+_PAIRED_BACKSLASHES = r'^[^"\\]*(\\\\[^"\\]*)+$'
 
 
-def with_doubled_quotes(blocks: Iterable[tuple[int, str]], log: Log) -> Iterator[tuple[int, str]]:
-    """Yield the blocks, rewritten from the first one that shows that backslashes escape."""
-    edge = rf"[^\t;|,\n{re.escape(log.delimiter or '')}]"  # Neither a delimiter nor a line's end.
-    doubled, escaped = (
-        rf'(?:[^"\n]++|(?<!{edge})"(?:{inside})*+"(?!{edge}))*+$'
-        for inside in (r'[^"\n]++|""', r'[^"\\\n]++|\\.')
-    )
-    telling = re.compile(rf'^(?=.*\\")(?!{doubled}){escaped}', re.MULTILINE)
-    value = re.compile(rf'(?<!{edge})"((?:[^"\\]++|\\.)*+)("(?!{edge})|\Z)', re.DOTALL)
-    escapes, is_open = log.quoting == "backslash", False
+class Escapes:
+    """Rewrites a file's blocks, in order, from the first that shows that backslashes escape."""
 
-    def rewritten(found: re.Match[str]) -> str:
-        nonlocal is_open
-        is_open = not found[2]  # It goes on in the next block.
-        inside = _ESCAPE.sub(r"\1", found[1]).replace('"', '""') if "\\" in found[1] else found[1]
-        return f'"{inside}{found[2]}'
+    def __init__(self, log: Log) -> None:
+        edge = rf"[^\t;|,\n{re.escape(log.delimiter or '')}]"  # No delimiter, and no line's end.
+        doubled, escaped = (
+            rf'(?:[^"\n]++|(?<!{edge})"(?:{inside})*+"(?!{edge}))*+$'
+            for inside in (r'[^"\n]++|""', r'[^"\\\n]++|\\.')
+        )
+        self._telling = re.compile(rf'^(?=.*\\")(?!{doubled}){escaped}', re.MULTILINE)
+        self._value = re.compile(rf'(?<!{edge})"((?:[^"\\]++|\\.)*+)("(?!{edge})|\Z)', re.DOTALL)
+        self._is_given = log.quoting is not None
+        self._first_line = 1 if log.quoting == "backslash" else math.inf
+        self._is_open = False
+        """Whether the last value goes on in the next block."""
 
-    for line, block in blocks:
-        if log.quoting is None and not escapes and '\\"' in block:
-            escapes = bool(telling.search(block))
-        if escapes:
-            start = '"' * is_open
-            block = value.sub(rewritten, start + block)[len(start) :]
-        yield line, block
+    def rewritten(self, numbered: tuple[int, str]) -> tuple[int, str]:
+        line, block = numbered
+        is_unsettled = not self._is_given and line < self._first_line
+        if is_unsettled and '\\"' in block and self._telling.search(block):
+            self._first_line = line
+        if line < self._first_line:
+            return numbered
+        start = '"' * self._is_open
+        return line, self._value.sub(self._doubled, start + block)[len(start) :]
+
+    def refuse_doubt(self, piece: Piece, delimiter: str) -> None:
+        r"""Raise at a value such as `"a\\b,c"`, which Spark would write for one backslash."""
+        if self._is_given or not piece.rows or piece.numbers[0] >= self._first_line:
+            return
+        for role, column in piece.columns.items():
+            if is_text(column):
+                paired = pc.match_substring_regex(column, _PAIRED_BACKSLASHES)
+                was_quoted = pc.match_substring_regex(column, f"[\n{re.escape(delimiter)}]")
+                if (row := pc.index(pc.and_(paired, was_quoted), True).as_py()) >= 0:
+                    fault = "has backslashes that may or may not be escapes"
+                    remedy = 'Give `quoting="backslash"` for Spark\'s files, or `quoting="double"`.'
+                    raise piece.located(RowError(role, row, column[row].as_py(), fault, remedy))
+
+    def _doubled(self, value: re.Match[str]) -> str:
+        self._is_open = not value[2]
+        inside = _ESCAPE.sub(r"\1", value[1]).replace('"', '""') if "\\" in value[1] else value[1]
+        return f'"{inside}{value[2]}'
