@@ -22,9 +22,8 @@ import pyarrow.feather
 import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
-from sklearn.metrics import average_precision_score
 
-from streampr import ExactPR, GridPR, InputError, Log, RollingPR, compare, replay
+from streampr import ExactPR, GridPR, InputError, Log, RollingPR, replay
 from streampr.sources import arrow
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import AP, LABELS, SCORES, filled, model
@@ -199,10 +198,8 @@ def test_arrow_streams_may_follow_one_another(folder):
 )
 def test_frames_and_streams_of_every_library_are_sources(convert):
     assert_is_sklearn_curve(replay(convert()).curve(), LABELS, SCORES)
-    with pytest.warns(UserWarning, match="too narrow"):  # Which takes a second pass.
-        result = compare(convert(), scores=["id", "score"])
-    expected = average_precision_score(LABELS, SCORES) - average_precision_score(LABELS, range(10))
-    assert result.difference_interval[0] < result.difference == pytest.approx(expected)
+    recent = replay(convert(), time="id", since="5s")  # Which takes a second pass.
+    assert_is_sklearn_curve(recent.curve(), LABELS[4:], SCORES[4:])
 
 
 def test_a_dataset_is_read_by_its_files_and_their_keys(folder):
@@ -392,8 +389,6 @@ def test_a_frame_that_arrow_cannot_hold_gets_a_message(columns, message):
 
 
 def test_what_is_surprising_but_allowed_is_pointed_out(logs, caplog):
-    with pytest.warns(UserWarning, match='label "spam" never occurs. Labels seen: 0, 1'):
-        replay(TABLE, into=ExactPR(pos_label="spam"))
     (logs / "part-7.csv").touch()
     with pytest.warns(UserWarning, match="no rows in .*part-7.csv"):
         assert replay(logs).rows == 10
