@@ -150,7 +150,7 @@ class MulticlassMetric(PerClassMetric):
         self.num_classes, self.validate_args = num_classes, validate_args
 
     @property
-    def _scale(self) -> Scale | None:
+    def _first_scale(self) -> Scale | None:
         return None if self.softmax is None else "logits" if self.softmax else "raw"
 
     def _rows(self, preds: object, target: object, weight: object) -> Rows:

@@ -6,7 +6,8 @@ update, and from then on passes them between the metrics that can share their ro
 torchmetrics makes of a handle has no store, and is ignored when it comes back.
 
 A subclass goes through torchmetrics' own `forward`, and its wrappers of `update` and `compute`.
-This package's classes take short cuts.
+This package's classes take short cuts. Users' subclasses share the private names here, so those
+avoid the likely ones, such as `_epoch` and `_step`.
 """
 
 import hashlib
@@ -54,10 +55,10 @@ class AccumulatingMetric(Metric):
     __jit_ignored_attributes__: ClassVar[list[str]] = ["device", "_empty", "_exact", "_store"]
     __jit_unused_properties__: ClassVar[list[str]] = [
         *Metric.__jit_unused_properties__,
-        *(_HANDLE, "_is_subclass", "_takes_short_cuts", "_scale", "_place", "ignore_index"),
+        *(_HANDLE, "_is_subclass", "_takes_short_cuts", "_first_scale", "_place", "ignore_index"),
     ]
     _store: Store
-    _epoch: Store | None = None
+    _epoch_store: Store | None = None
     """The metric's own store, while torchmetrics' `forward` has it count one step apart."""
 
     def __init__(
@@ -102,7 +103,7 @@ class AccumulatingMetric(Metric):
         """
         if self._is_synced:
             raise TorchMetricsUserError("The metric is synced. Call unsync() before forward().")
-        step = self._quick_step if self._takes_short_cuts else self._step
+        step = self._forward_quickly if self._takes_short_cuts else self._forward_as_torchmetrics
         value = step(*args, **kwargs)
         self._flush_if_full()
         return value
@@ -110,7 +111,7 @@ class AccumulatingMetric(Metric):
     @_eager
     def compute(self) -> Any:
         """Return the value over all ranks, which must all call this."""
-        total, is_step = self._total(), self._epoch is not None
+        total, is_step = self._total(), self._epoch_store is not None
         if not (is_step or any(protocol.totals(total)[:3])):
             warnings.warn(f"{type(self).__name__} has no rows: was update called?", stacklevel=2)
         return self._value(total, is_step=is_step)
@@ -123,8 +124,8 @@ class AccumulatingMetric(Metric):
     def reset(self) -> None:
         """Forget this rank's rows."""
         super().reset()
-        if self._epoch is not None:
-            self._store = self._epoch.for_step(self._exact)
+        if self._epoch_store is not None:
+            self._store = self._epoch_store.for_step(self._exact)
             return
         if self._store.faults:
             warnings.warn(self._store.take_faults(), stacklevel=2)
@@ -205,7 +206,7 @@ class AccumulatingMetric(Metric):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if _HANDLE not in self._defaults:
-            store = checkpoints.unpickled_store(self.__dict__, self._scale)
+            store = checkpoints.unpickled_store(self.__dict__, self._first_scale)
             for registry in (self._defaults, self._persistent, self._reductions):
                 registry.pop("_store", None)
                 registry.pop("_fingerprint", None)
@@ -224,7 +225,7 @@ class AccumulatingMetric(Metric):
         return all(owner is self for owner in owners) and len(self._defaults) == 1
 
     @property
-    def _scale(self) -> Scale | None:
+    def _first_scale(self) -> Scale | None:
         """What the scores are taken for when an epoch begins."""
         return "raw"
 
@@ -257,19 +258,24 @@ class AccumulatingMetric(Metric):
 
     def _register_store(self) -> None:
         syncing = self.sync_on_compute, self.dist_sync_on_step, self.dist_sync_fn
-        settings = protocol.recipe(self._empty), self._scale, self._is_subclass, self.process_group
+        settings = (
+            protocol.recipe(self._empty),
+            self._first_scale,
+            self._is_subclass,
+            self.process_group,
+        )
         self._recipe = hashlib.sha256(repr((settings, syncing)).encode()).hexdigest()
         self._store = self._new_store()
         self.add_state(_HANDLE, torch.zeros(0, dtype=torch.uint8, device="cpu"))
 
     def _new_store(self) -> Store:
-        return Store(protocol.empty_like(self._empty), self._recipe, self._scale)
+        return Store(protocol.empty_like(self._empty), self._recipe, self._first_scale)
 
     def _append(self, store: Store, rows: Rows) -> None:
         size = self.dataset_size
         store.append(rows, None if size is None else ranks.shard(size, self.process_group))
 
-    def _quick_step(self, preds: Tensor, target: Tensor, weight: object = None) -> Any:
+    def _forward_quickly(self, preds: Tensor, target: Tensor, weight: object = None) -> Any:
         store, batch = self._store, (self._update_count, id(preds), id(target))
         # A collection calls each of its metrics, even those that share a store.
         if store.latest is None or store.latest[0] != batch:
@@ -280,21 +286,21 @@ class AccumulatingMetric(Metric):
         value = self._forward_cache = self._value(store.latest[1], is_step=True)
         return value
 
-    def _step(self, *args: Any, **kwargs: Any) -> Any:
+    def _forward_as_torchmetrics(self, *args: Any, **kwargs: Any) -> Any:
         """Run torchmetrics' `forward`, and undo its `reset` if it fails.
 
         It may update twice. Only the update that follows its `reset` reaches the epoch.
         """
         epoch, before = self._store, self.__dict__ | self._copy_state_dict()
         del before[_HANDLE]
-        self._epoch, self._store = epoch, Store(self._exact.copy(), self._recipe)
+        self._epoch_store, self._store = epoch, Store(self._exact.copy(), self._recipe)
         try:
             return super().forward(*args, **kwargs)
         except BaseException:
             self.__dict__.update(before)
             raise
         finally:
-            self._epoch, self._store = None, epoch
+            self._epoch_store, self._store = None, epoch
 
     def _wrap_update(self, update: Any) -> Any:
         # The wrapper would take as long as the update.
@@ -317,7 +323,9 @@ class AccumulatingMetric(Metric):
 
     def _reduce_states(self, incoming_state: dict[str, Any]) -> None:
         handle = incoming_state[_HANDLE]
-        if self._epoch is None and len(handle):  # `Running` hands back the stores of its window.
+        if self._epoch_store is None and len(
+            handle
+        ):  # `Running` hands back the stores of its window.
             if (store := vars(handle).get("store")) is None:
                 raise InputError("The rows were lost.", "Move a wrapper before its first update.")
             store.flush()

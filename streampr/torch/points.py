@@ -36,7 +36,7 @@ class _PrecisionRecallCurve(WholeCurve):
         recall = share(tp, curve.positives, 1.0 if is_one else math.nan)
         return np.append(share(tp, tp + fp, math.nan), 1.0), np.append(recall, 0.0), thresholds
 
-    def _mean(self, each: list[Columns], curves: list[Curve]) -> Columns:
+    def _mean_curve(self, each: list[Columns], curves: list[Curve]) -> Columns:
         levels, thresholds = (np.sort(np.concatenate([c[at] for c in each])) for at in (0, 2))
         recalls, count = np.zeros(len(levels)), 0
         for (precision, recall, _), curve in zip(each, curves, strict=True):

@@ -60,7 +60,7 @@ class PointMetric(TaskMetric):
             self._warn_if_undefined(curve.positives, curve.negatives or not self._is_roc)
         return self._sigmoid and any(map(leaves_unit_interval, curves))
 
-    def _thresholds(self, values: Any) -> Tensor:
+    def _threshold_tensor(self, values: Any) -> Tensor:
         """Return a tensor of a type that rounds none of the thresholds."""
         tensor = torch.tensor(np.array(values, order="C"))
         return tensor.to(self.device, torch.promote_types(self.dtype, tensor.dtype))
@@ -93,14 +93,18 @@ class WholeCurve(PointMetric):
         sigmoid = self._examined(curves)
         each = [self._columns(self._points(curve, sigmoid), curve) for curve in curves]
         if self.average == "macro":
-            each = [self._mean(each, curves)]
+            each = [self._mean_curve(each, curves)]
         first, second, thresholds = zip(*each, strict=True)
         if isinstance(self, BinaryMetric) or self.average:
-            return self._tensor(first[0]), self._tensor(second[0]), self._thresholds(thresholds[0])
+            return (
+                self._tensor(first[0]),
+                self._tensor(second[0]),
+                self._threshold_tensor(thresholds[0]),
+            )
         if self._grid is not None:
-            return self._tensor(first), self._tensor(second), self._thresholds(thresholds[0])
+            return self._tensor(first), self._tensor(second), self._threshold_tensor(thresholds[0])
         rates = ([*map(self._tensor, rate)] for rate in (first, second))
-        return *rates, [*map(self._thresholds, thresholds)]
+        return *rates, [*map(self._threshold_tensor, thresholds)]
 
     def _curves_to_give(self, pr: Any) -> list[Curve]:
         return [pr.curve()] if self.average == "micro" else self._curves(pr)
@@ -117,7 +121,7 @@ class WholeCurve(PointMetric):
     def _columns(self, points: Points, curve: Curve) -> Columns: ...
 
     @abstractmethod
-    def _mean(self, each: list[Columns], curves: list[Curve]) -> Columns:
+    def _mean_curve(self, each: list[Columns], curves: list[Curve]) -> Columns:
         """Return the macro mean of the classes' curves, leaving out those that are undefined."""
 
 
@@ -166,13 +170,13 @@ class BestPoint(PointMetric):
     def _value(self, pr: Any, *, is_step: bool) -> tuple[Tensor, Tensor]:
         curves = self._curves(pr)
         sigmoid = self._examined(curves)
-        found = [self._best(curve, sigmoid) for curve in curves]
+        found = [self._best_point(curve, sigmoid) for curve in curves]
         values, thresholds = (
             found[0] if isinstance(self, BinaryMetric) else zip(*found, strict=True)
         )
-        return self._tensor(values), self._thresholds(thresholds)
+        return self._tensor(values), self._threshold_tensor(thresholds)
 
-    def _best(self, curve: Curve, sigmoid: bool) -> tuple[float, Any]:
+    def _best_point(self, curve: Curve, sigmoid: bool) -> tuple[float, Any]:
         if self._grid is not None:
             points = on_grid(curve, self._grid, sigmoid)
             return self._choose(points.where(np.argsort(-points.thresholds)), curve)[:2]

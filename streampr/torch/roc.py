@@ -34,7 +34,7 @@ class _ROC(WholeCurve):
         thresholds, tp, fp = points
         return share(fp, curve.negatives), share(tp, curve.positives), thresholds
 
-    def _mean(self, each: list[Columns], curves: list[Curve]) -> Columns:
+    def _mean_curve(self, each: list[Columns], curves: list[Curve]) -> Columns:
         rates, thresholds = (np.sort(np.concatenate([c[at] for c in each])) for at in (0, 2))
         recalls, count = np.zeros(len(rates)), 0
         for (fpr, tpr, _), curve in zip(each, curves, strict=True):

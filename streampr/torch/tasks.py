@@ -33,7 +33,8 @@ _AVERAGES = ("macro", "micro", "weighted", "none")
 
 class _OneNumber(TaskMetric):
     higher_is_better = True
-    _name: ClassVar[str]
+    _left_out: ClassVar[str]
+    """What the number is called, and why a mean may leave a class out."""
     _figure: ClassVar[Figure | None] = None
     """The quick way to the values of many classes, if there is one."""
 
@@ -49,14 +50,14 @@ class _OneNumber(TaskMetric):
 
 
 class _AveragePrecision(_OneNumber):
-    _name, _figure = "AP, for lack of positives", AVERAGE_PRECISION
+    _left_out, _figure = "AP, for lack of positives", AVERAGE_PRECISION
 
     def _of_curve(self, curve: Curve) -> float:
         return curve.average_precision
 
 
 class _AUROC(_OneNumber):
-    _name, _figure = "ROC AUC, for lack of positives or negatives", ROC_AUC
+    _left_out, _figure = "ROC AUC, for lack of positives or negatives", ROC_AUC
     max_fpr: float | None = None
 
     def _of_curve(self, curve: Curve) -> float:
@@ -64,7 +65,7 @@ class _AUROC(_OneNumber):
 
 
 class _BestF1(_OneNumber):
-    _name = "F1, for lack of positives"
+    _left_out = "F1, for lack of positives"
 
     def _of_curve(self, curve: Curve) -> float:
         return curve.choose().f1 if curve.positives else math.nan
@@ -129,16 +130,14 @@ class _Averaged(PerClassMetric, _OneNumber):
         if self.average == "micro":
             return super()._value(pr, is_step=is_step)
         values, positives = self._of_classes(pr)
-        absent = np.isnan(values)
-        if self.average in (None, "none") or absent.all():
-            for count in set(positives[absent] > 0):
-                self._warn_if_undefined(count, False)
-            if self.average not in (None, "none"):
-                return self._tensor(0.0)
-            return self._tensor(np.where(absent, self._undefined(), values))
+        absent, gives_each = np.isnan(values), self.average in (None, "none")
+        if gives_each or absent.all():
+            for has_positives in set(positives[absent] > 0):
+                self._warn_if_undefined(has_positives, has_negatives=False)
+            return self._tensor(np.where(absent, self._undefined(), values) if gives_each else 0.0)
         if self.average == "macro" and absent.any() and not is_step:
             classes = listed(np.flatnonzero(absent).tolist())
-            warnings.warn(f"Left out of the mean {self._name}: {classes}.", stacklevel=2)
+            warnings.warn(f"Left out of the mean {self._left_out}: {classes}.", stacklevel=2)
         shares = positives[~absent] if self.average == "weighted" else None
         return self._tensor(np.average(values[~absent], weights=shares))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from streampr.curves.curve import Curve, sign_of, steps_of
 from streampr.inputs.errors import InputError, shown
+from streampr.torch.thresholds import leaves_unit_interval
 
 _POINTS = np.arange(101) / 100
 
@@ -31,11 +32,8 @@ def add_pr_curve(
             they lie at even steps of recall, and the label is one minus the recall.
     """
     if spacing is None:
-        below, above = curve.at(0.0), curve.at(1.0, inclusive=False)
         spacing = (
-            "recall"
-            if curve.lower_is_positive or below.fn or below.tn or above.tp or above.fp
-            else "threshold"
+            "recall" if curve.lower_is_positive or leaves_unit_interval(curve) else "threshold"
         )
     if spacing not in ("threshold", "recall"):
         raise InputError(f'spacing must be "threshold" or "recall", not {shown(spacing)}.')
