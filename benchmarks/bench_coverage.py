@@ -13,8 +13,6 @@ from traffic_model import traffic
 
 import streampr
 from streampr.analysis.band import RECALLS
-from streampr.analysis.comparison import compared
-from streampr.engine.query import Query
 
 TRIALS = 2000
 POSITIVES = (50, 500, 5000)
@@ -84,8 +82,8 @@ def two_models(positives, correlation, prevalence=0.1, separations=(2, 2.2)):
         table = pa.table(
             {"y": labels, "a": a + separations[0] * labels, "b": b + separations[1] * labels}
         )
-        result, _, band = compared(Query(table), ["a", "b"], None, None, 0.95, with_band=True)
-        low, high = result.difference_interval
+        result = streampr.compare(table, scores=["a", "b"])
+        (low, high), band = result.difference_interval, result.band
         covered += [low <= truth <= high, *((band.low[at] <= gaps) & (gaps <= band.high[at]))]
     return covered / TRIALS
 

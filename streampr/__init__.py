@@ -10,7 +10,6 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import load
 from streampr.accumulators.windowed import WindowedPR
-from streampr.analysis.gate import CheckResult, check
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
@@ -27,25 +26,34 @@ if TYPE_CHECKING:
     from streampr.analysis.diagnosis.diagnose import Diagnosis, diagnose
     from streampr.analysis.diagnosis.weak import WeakSlice
     from streampr.analysis.estimation import Estimates, estimate
+    from streampr.analysis.evaluation import Evaluation, evaluate
+    from streampr.analysis.gate import CheckResult, check
+    from streampr.analysis.measurement import MeasuredPoint, Measurement
+    from streampr.analysis.result import Result
+    from streampr.analysis.threshold import BudgetUse, ThresholdChoice, choose_threshold
     from streampr.engine.replay import replay
     from streampr.monitoring.daemon.service import run_monitor
 
 # What reads logs is imported when first used, so that a training loop loads no pyarrow.
-_LAZY = {
-    "Comparison": "analysis.comparison",
-    "compare": "analysis.comparison",
-    "Change": "analysis.diagnosis.changes",
-    "Diagnosis": "analysis.diagnosis.diagnose",
-    "diagnose": "analysis.diagnosis.diagnose",
-    "WeakSlice": "analysis.diagnosis.weak",
-    "Estimates": "analysis.estimation",
-    "estimate": "analysis.estimation",
-    "replay": "engine.replay",
-    "run_monitor": "monitoring.daemon.service",
+_MODULES = {
+    "analysis.comparison": ["Comparison", "compare"],
+    "analysis.diagnosis.changes": ["Change"],
+    "analysis.diagnosis.diagnose": ["Diagnosis", "diagnose"],
+    "analysis.diagnosis.weak": ["WeakSlice"],
+    "analysis.estimation": ["Estimates", "estimate"],
+    "analysis.evaluation": ["Evaluation", "evaluate"],
+    "analysis.gate": ["CheckResult", "check"],
+    "analysis.measurement": ["MeasuredPoint", "Measurement"],
+    "analysis.result": ["Result"],
+    "analysis.threshold": ["BudgetUse", "ThresholdChoice", "choose_threshold"],
+    "engine.replay": ["replay"],
+    "monitoring.daemon.service": ["run_monitor"],
 }
+_LAZY = {name: module for module, names in _MODULES.items() for name in names}
 
 __all__ = [
     "Alarm",
+    "BudgetUse",
     "Change",
     "CheckResult",
     "Comparison",
@@ -55,26 +63,33 @@ __all__ = [
     "Estimated",
     "EstimatedPoint",
     "Estimates",
+    "Evaluation",
     "ExactPR",
     "GridPR",
     "GroupedPR",
     "HistogramPR",
     "InputError",
     "Log",
+    "MeasuredPoint",
+    "Measurement",
     "Monitor",
     "MulticlassPR",
     "MultilabelPR",
     "OperatingPoint",
     "Recent",
     "RecentPoint",
+    "Result",
     "RollingPR",
     "Snapshot",
+    "ThresholdChoice",
     "WeakSlice",
     "WindowedPR",
     "check",
+    "choose_threshold",
     "compare",
     "diagnose",
     "estimate",
+    "evaluate",
     "load",
     "replay",
     "run_monitor",

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from streampr.accumulators import protocol
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
@@ -125,7 +124,7 @@ def _of_queries(
     """Return the mean AP of the queries that have a positive."""
     pr = GroupedPR()
     pr.update(labels, scores, groups=np.arange(len(sizes)).repeat(sizes), weights=row_weights)
-    figures = protocol.figures(pr, AVERAGE_PRECISION)
+    figures = pr.figures(AVERAGE_PRECISION)
     shares = np.ones(len(sizes)) if query_weights is None else query_weights
     shares = shares[np.array(figures.keys, np.intp)] * (figures.positives > 0)
     if not shares.any():
@@ -154,5 +153,5 @@ def _counted(pr: Any, truth: Array, scores: Array, weights: object = None) -> An
 
 
 def _average_precision(pr: Any) -> float:
-    has_classes = protocol.traits(pr).classes
+    has_classes = pr.traits.classes
     return float(pr.mean_average_precision() if has_classes else pr.curve().average_precision)

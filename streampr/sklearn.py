@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from streampr.accumulators.exact import ExactPR
-from streampr.curves.curve import Curve, roc_auc_up_to
+from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
@@ -315,7 +315,7 @@ def _average_precision(
 def _roc_auc(
     labels: Array, scores: Array, pos_label: Label | None, weights: object, max_fpr: float | None
 ) -> float:
-    value = roc_auc_up_to(_binary_curve(labels, scores, pos_label, weights), max_fpr)
+    value = _binary_curve(labels, scores, pos_label, weights).roc_auc_up_to(max_fpr)
     if math.isnan(value):
         warnings.warn(
             "Only one class is present in y_true, so ROC AUC is not defined.", stacklevel=3

@@ -84,7 +84,7 @@ def events(data):
     for block in data.split(b"\n\n"):
         reader.feed(block + b"\n", "events", 1)
     streampr.load(io.BytesIO(to_bytes(monitor)))
-    as_text(monitor.snapshot().to_dict() | {"lines": 0, "bad_lines": 0})
+    as_text(monitor.snapshot())
 
 
 def unsealed(path):

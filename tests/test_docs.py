@@ -84,9 +84,8 @@ def test_the_api_reference_has_every_name_and_each_parameter_is_described():
     assert [name for name in streampr.__all__ if f"::: streampr.{name}\n" not in page] == []
     modules = streampr, streampr.sklearn, streampr.adapters
     public = [getattr(module, name) for module in modules for name in module.__all__]
-    internal = re.findall(
-        r"\w+", re.search(r'"!\^\((.*)\)\$"', (ROOT / "mkdocs.yml").read_text(), re.DOTALL)[1]
-    )
+    hidden = re.search(r'"!\^\((.*)\)\$"', (ROOT / "mkdocs.yml").read_text(), re.DOTALL)
+    internal = re.findall(r"\w+", hidden[1])
     methods = [
         method
         for kind in filter(inspect.isclass, public)

@@ -9,9 +9,13 @@ import numpy as np
 from streampr.curves.bounds import Spans
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
-from streampr.inputs.batch import Batch
+from streampr.inputs.arrays import Array, first
+from streampr.inputs.batch import MISSING, Batch
+from streampr.inputs.errors import RowError
+from streampr.inputs.numbers import as_floats
 from streampr.state.node import Node, require
 
+_LARGEST = 1e150
 _SLACK = 1 << 14
 """Entries beyond twice the bins, at which a binned accumulator's amounts are summed again."""
 
@@ -22,26 +26,44 @@ class Amounts(NamedTuple):
     runs: Runs = Runs()
 
     @staticmethod
-    def of(batches: Sequence[Batch]) -> "Amounts":
+    def column(amounts: Array, batch: Batch) -> Array:
+        """Only a positive's amount counts."""
+        values = as_floats(amounts, "amount").astype(np.float64, copy=False)
+        values = np.where(batch.positive, values if batch.kept is None else values[batch.kept], 0)
+        if (bad := ~((values >= 0) & (values < _LARGEST))).any():
+            row = first(bad)
+            fault = MISSING if np.isnan(values[row]) else "is negative, or too large"
+            remedy = "Give every positive an amount of 0 or more, or leave such rows out."
+            place = row if batch.kept is None else int(batch.kept[row])
+            raise RowError("amount", place, values[row], fault, remedy)
+        return values
+
+    @classmethod
+    def of(cls, batches: Sequence[Batch]) -> "Amounts":
         runs = Runs()
         for batch in batches:
-            if batch.amounts is not None and batch.positive.any():
-                worth = batch.amounts * (1.0 if batch.weights is None else batch.weights)
+            if batch.positive.any():
+                worth = batch.extras["amounts"] * (1.0 if batch.weights is None else batch.weights)
                 tally = Tally.of(batch.scores[batch.positive], worth[batch.positive])
                 runs = runs.plus(Runs.of(tally))
         return Amounts(runs)
 
     @property
-    def entries(self) -> int:
-        return sum(map(len, self.runs.tallies))
+    def bytes(self) -> int:
+        return sum(tally.bytes for tally in self.runs.tallies)
 
     def plus(self, other: "Amounts") -> "Amounts":
         return Amounts(self.runs.plus(other.runs)) if other.runs.tallies else self
 
-    def outgrows(self, bins: int) -> bool:
-        return self.entries > 2 * bins + _SLACK
+    def bounded(self, spans: Spans, bins: int) -> "Amounts":
+        return (
+            self._in_bins(spans) if sum(map(len, self.runs.tallies)) > 2 * bins + _SLACK else self
+        )
 
-    def in_bins(self, spans: Spans) -> "Amounts":
+    def curve_fields(self, spans: Spans) -> dict[str, Runs]:
+        return {"amounts": self._in_bins(spans).runs}
+
+    def _in_bins(self, spans: Spans) -> "Amounts":
         """Move each score that lies in a bin to the bin's lowest, where its row is counted."""
         tally = self.runs.whole()
         if len(spans.low):
@@ -51,13 +73,11 @@ class Amounts(NamedTuple):
         return Amounts(Runs.of(tally.distinct()))
 
     def store(self, node: Node, spans: Spans) -> None:
-        tally = self.in_bins(spans).runs.whole()
+        tally = self._in_bins(spans).runs.whole()
         node.arrays.update(amount_scores=tally.scores, amount_mass=tally.masses())
 
-    @staticmethod
-    def stored(node: Node) -> "Amounts":
-        if "amount_scores" not in node.arrays:
-            return Amounts()
+    @classmethod
+    def stored(cls, node: Node) -> "Amounts":
         scores = node.arrays["amount_scores"]
         is_sorted = np.all(scores[:-1] < scores[1:]) and not np.isnan(scores).any()
         require(scores.dtype.kind == "f" and is_sorted, "its amounts are out of order")

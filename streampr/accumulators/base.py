@@ -1,7 +1,6 @@
 """What all accumulators share: the label rule, the totals, the lock, and the rules of merging."""
 
 import threading
-import warnings
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,12 +8,16 @@ from operator import methodcaller
 from typing import Any, NamedTuple, Self, TypeVar
 
 from streampr import threads
+from streampr.accumulators.origin import Origin
 from streampr.accumulators.saving import Saveable
+from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, check, refuse_one_hot
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.keys import Grouping
 from streampr.inputs.labels import Label, LabelRule
+from streampr.notes import warn
 from streampr.state.node import Node, require
 
 Result = TypeVar("Result")
@@ -22,8 +25,9 @@ MIXED_WEIGHTS = (
     "Some batches have weights and some have none, whose rows weigh 1. "
     "If that is meant, give those a weight of 1."
 )
+_RATES_DIFFER = "Rows that kept {:g} of their negatives cannot be pooled with rows that kept {:g}."
+_UNKNOWN = Origin()
 _WORTH_A_THREAD = 10_000
-_OPTIONAL_TOTALS = {"has_units": False, "has_amounts": False, "has_float32": False}
 
 
 class Traits(NamedTuple):
@@ -40,7 +44,7 @@ class Traits(NamedTuple):
     """Whether each row needs a time."""
     classes: Sequence[Label] = ()
     multilabel: bool = False
-    grouping: list[str] | None = None
+    grouping: Grouping | None = None
     """If it has groups, what each part of a key stands for. Only a log gives them names."""
 
 
@@ -109,7 +113,11 @@ class Accumulator(Saveable):
         return self.copy()
 
     def __repr__(self) -> str:
-        settings = [f"{k}={_setting(v)}" for k, v in self.settings.items() if v not in (None, [])]
+        settings = [
+            f"{k}={_setting(v)}"
+            for k, v in self.settings.items()
+            if v not in (None, []) and v is not False
+        ]
         return f"<{' '.join([type(self).__name__, *settings, f'rows={self.rows}'])}>"
 
     def _atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
@@ -136,15 +144,15 @@ class Accumulator(Saveable):
 
     def _remark_on_weights(self, new: frozenset[bool]) -> None:
         if len(self._weighings) == len(new) == 1 and new != self._weighings:
-            warnings.warn(MIXED_WEIGHTS, stacklevel=4)
+            warn(MIXED_WEIGHTS)
 
     def _put_back(self, attributes: dict[str, Any]) -> None:
         self.__dict__ = attributes
 
     def _forget(self) -> None:
         self.totals = Totals()
-        self.origin: dict[str, Any] = {}
-        """The column of scores and the `negative_rate`, if a command saved the rows."""
+        self.origin = _UNKNOWN
+        """The columns, filters and files that the rows were read from, if they are from logs."""
         self._weighings: frozenset[bool] = frozenset()
         """True if rows are known to have come with weights, and False if without."""
         self._clear()
@@ -158,14 +166,14 @@ class Accumulator(Saveable):
         """Return an accumulator without rows that has the same settings, apart from `changes`."""
         return type(self)(**self.settings | changes)
 
-    def rebuilt(self, template: "Accumulator") -> "Accumulator":
-        """Return the rows with each curve in a copy of `template`, which must absorb them."""
-        twin = self._built_on(template)
+    def rebuilt(self, template: "Accumulator | None" = None, **changes: Any) -> "Accumulator":
+        """Return the rows with each curve in a `template` that absorbs it, or other settings."""
+        twin = self._built_on(template, changes)
         twin._append(self)
         return twin
 
-    def _built_on(self, template: "Accumulator") -> "Accumulator":
-        return template.empty()
+    def _built_on(self, template: "Accumulator | None", changes: dict[str, Any]) -> "Accumulator":
+        return (self if template is None else template).empty(**changes)
 
     @property
     def recipe(self) -> tuple[str, dict[str, Any]]:
@@ -176,9 +184,14 @@ class Accumulator(Saveable):
         """Count what `prepare`, `batches` or `checked` returned, whole or not at all."""
         self._atomically(self.fill, prepared)
 
-    def absorb(self, other: "Accumulator") -> None:
+    def absorb(self, other: "Accumulator", origin: Origin | None = None) -> None:
         """Merge without a check or a copy. No other thread may be using `other`."""
-        self._atomically(self._append, other)
+
+        def change() -> None:
+            self._append(other)
+            self.origin = origin or self.origin
+
+        self._atomically(change)
 
     def settle(self) -> None:
         """Sort the rows that wait, on all threads. Otherwise a curve's first reading does that."""
@@ -210,8 +223,7 @@ class Accumulator(Saveable):
             totals = self.totals.plus(other.totals)
             self._absorb(other)
             self.totals, self._weighings = totals, self._weighings | other._weighings
-            if other.origin:
-                self.origin = other.origin | self.origin
+            self.origin = self.origin.plus(other.origin)
 
     def require_mergeable(self, other: object) -> None:
         ours, theirs = type(self).__name__, type(other).__name__
@@ -220,15 +232,21 @@ class Accumulator(Saveable):
                 f"Cannot merge {theirs} into {ours}.",
                 "The kinds must match, except that a histogram or a grid absorbs an ExactPR.",
             )
-        require_same_origin(self.origin, other.origin)
+        rates = [each.rule.negative_rate or 1 for each in (other, self)]
+        if rates[0] != rates[1]:
+            raise InputError(
+                _RATES_DIFFER.format(*rates),
+                "Replay the logs with a `weight=` for the negatives, in place of a negative rate.",
+            )
         settings, others = self._comparable_settings(), other._comparable_settings()
         for name, value in others.items():
-            if name != "template" and value != settings[name]:
+            if name not in ("template", "negative_rate") and value != settings[name]:
                 raise InputError(
                     f"Cannot merge {theirs} with {name}={_setting(value)} "
                     f"into {ours} with {name}={_setting(settings[name])}.",
                     "Build both with the same settings.",
                 )
+        self.origin.require_apart(other.origin)
 
     def _comparable_settings(self) -> dict[str, Any]:
         return vars(self.rule) | self.settings
@@ -238,28 +256,24 @@ class Accumulator(Saveable):
 
     def _to_node(self) -> Node:
         with self._lock:
-            node = Node(self._kind, self.settings, self.totals._asdict())
-            for name in _OPTIONAL_TOTALS:
-                if not node.counters[name]:
-                    del node.counters[name]
-            node.counters.update({"origin": self.origin} if self.origin else {})
+            counters = self.totals._asdict() | {"extras": sorted(self.totals.extras)}
+            node = Node(self._kind, self.settings, counters)
+            node.counters.update({"origin": self.origin.to_json()} if self.origin.intakes else {})
             self._store(node)
         return node
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
         accumulator = cls(**node.settings)
-        counters = _OPTIONAL_TOTALS | node.counters
+        counters: dict[str, Any] = node.counters | {"extras": frozenset(node.counters["extras"])}
         totals = Totals(*(counters[name] for name in Totals._fields))
         require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
         accumulator.totals = Totals().plus(totals)
         if totals.mass != sum(totals[:2]):
             accumulator._weighings = frozenset([True])
-        accumulator.origin = dict(node.counters.get("origin", {}))
-        require(
-            0 < accumulator.origin.get("negative_rate", 1) <= 1, "its negative rate is not valid"
-        )
+        if "origin" in counters:
+            accumulator.origin = Origin.from_json(counters["origin"])
         accumulator._restore(node)
         return accumulator
 
@@ -307,6 +321,10 @@ class Binary(Accumulator):
     def prepare(self, chunk: Sequence[Checked]) -> list[Any]:
         return [Batch.joined([rows.batches[0] for rows in chunk])]
 
+    def spans(self) -> Spans:
+        """Return the ranges inside which a new score may be counted as the lowest one."""
+        return NO_SPANS
+
     def flush(self) -> None:
         """Sort any rows that wait in a buffer."""
 
@@ -322,18 +340,6 @@ class Binary(Accumulator):
     @abstractmethod
     def _take(self, batch: Batch) -> None:
         """Count checked rows, keeping no reference to their arrays."""
-
-
-def require_same_origin(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
-    rates, scores = (
-        [each.get(name) for each in (theirs, ours)] for name in ("negative_rate", "score")
-    )
-    if all(rates) and rates[0] != rates[1]:
-        cause = "Rows that kept {:g} of their negatives cannot be pooled with rows that kept {:g}."
-        raise InputError(cause.format(*rates), "Replay the logs with weights for the negatives.")
-    if all(scores) and len({str(name).casefold() for name in scores}) > 1:
-        message = "Scores from the columns {} and {} are pooled. Are they those of one model?"
-        warnings.warn(message.format(*map(shown, scores)), stacklevel=4)
 
 
 def _setting(value: object) -> str:

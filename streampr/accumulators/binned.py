@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from streampr.accumulators import bin_rule
-from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered, tallies_of
 from streampr.accumulators.exact import ExactPR
-from streampr.accumulators.units import Units
+from streampr.accumulators.extras import Summaries
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
 from streampr.curves.sorting import counted_in_bins
@@ -122,10 +121,11 @@ class Binned(Buffered):
             apart = np.maximum.accumulate(bins.high[:-1]) < bins.low[1:]
             self._bins = bins.joined(self._parted(bins.low) & apart)
 
-    def _add_extras(self, units: Units | None, amounts: Amounts) -> None:
-        super()._add_extras(units, amounts)
-        if self._amounts.outgrows(len(self._bins.low) + self._buffer.rows):
-            self._amounts = self._amounts.in_bins(self.spans())
+    def _add_summaries(self, summaries: Summaries) -> None:
+        super()._add_summaries(summaries)
+        if summaries:
+            size = self.spans(), len(self._bins.low) + self._buffer.rows
+            self._summaries = {name: own.bounded(*size) for name, own in self._summaries.items()}
 
     def spans(self) -> Spans:
         return self._bins.spans()
@@ -149,7 +149,7 @@ class Binned(Buffered):
 class HistogramPR(Binned, kind="histogram"):
     """A precision-recall curve in bounded memory, with no range of scores to declare.
 
-    Close scores share a bin. There are never more bins than `72 * resolution`, plus two for each
+    Close scores share a bin. There are never more bins than `72 * resolution`, plus four for each
     cut.
 
     Args:
@@ -159,6 +159,7 @@ class HistogramPR(Binned, kind="histogram"):
         pos_label: The label of the positive class, as for `ExactPR`.
         ignore_label: The label of the rows to leave out.
         lower_is_positive: Whether a lower score means that a row is more likely positive.
+        negative_rate: The share of the negatives that was kept, as for `ExactPR`.
 
     >>> pr = HistogramPR(resolution=4)
     >>> pr.update(np.arange(1000) % 3 == 0, np.arange(1000))
@@ -175,13 +176,14 @@ class HistogramPR(Binned, kind="histogram"):
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
         lower_is_positive: bool = False,
+        negative_rate: float | None = None,
     ) -> None:
         self._resolution = as_count(resolution, "resolution", 1, MAX_RESOLUTION)
         values = as_thresholds(cuts, "cut")
         super().__init__(
             values,
             8 * self._resolution + len(values),
-            LabelRule.of(pos_label, ignore_label, lower_is_positive),
+            LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate),
         )
 
     @property
@@ -217,7 +219,7 @@ class HistogramPR(Binned, kind="histogram"):
 class GridPR(Binned, kind="grid"):
     """A precision-recall curve that is exact at fixed thresholds, under both `>=` and `>`.
 
-    Memory is two bins for each threshold. The curve's own thresholds are observed scores, so ask
+    Memory is at most four bins a threshold. The curve's own thresholds are observed scores, so ask
     `at()` for a value of the grid.
 
     Args:
@@ -225,6 +227,7 @@ class GridPR(Binned, kind="grid"):
         pos_label: The label of the positive class, as for `ExactPR`.
         ignore_label: The label of the rows to leave out.
         lower_is_positive: Whether a lower score means that a row is more likely positive.
+        negative_rate: The share of the negatives that was kept, as for `ExactPR`.
 
     >>> pr = GridPR([0.5])
     >>> pr.update([1, 0, 1], [0.9, 0.6, 0.3])
@@ -239,6 +242,7 @@ class GridPR(Binned, kind="grid"):
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
         lower_is_positive: bool = False,
+        negative_rate: float | None = None,
     ) -> None:
         if isinstance(thresholds, Integral):
             count = as_count(thresholds, "number of thresholds", 2, MAX_CUTS)
@@ -247,7 +251,9 @@ class GridPR(Binned, kind="grid"):
         if not len(values):
             raise InputError("A grid needs at least one threshold.")
         super().__init__(
-            values, len(values), LabelRule.of(pos_label, ignore_label, lower_is_positive)
+            values,
+            len(values),
+            LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate),
         )
 
     @property

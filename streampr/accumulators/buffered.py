@@ -5,22 +5,27 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streampr import threads
-from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
-from streampr.accumulators.units import Units, joined
-from streampr.curves.bounds import NO_SPANS, Spans
+from streampr.accumulators.extras import (
+    KINDS,
+    Summaries,
+    extra_columns,
+    joined,
+    summarised,
+    with_extras,
+)
 from streampr.curves.curve import Curve
 from streampr.curves.saturation import remark_on_runs
 from streampr.curves.sorting import by_class
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
-from streampr.inputs.batch import Batch, Checked, Totals, with_extras
+from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.errors import InputError, shown
 from streampr.kernels import loops
 from streampr.state.node import Node
@@ -38,8 +43,7 @@ class Reduced(NamedTuple):
     positives: Tally
     negatives: Tally
     totals: Totals
-    units: Units | None = None
-    amounts: Amounts = Amounts()
+    summaries: Summaries = {}  # noqa: RUF012 (it is never changed)
 
 
 class Buffered(Binary):
@@ -76,9 +80,8 @@ class Buffered(Binary):
         """
         if weights is None and units is None and amounts is None and self._appended(labels, scores):
             return
-        batch = self._rows(labels, scores, weights)
-        if units is not None or amounts is not None:
-            [batch] = with_extras([batch], scores, units, amounts)
+        extras = extra_columns(scores, units=units, amounts=amounts)
+        [batch] = with_extras([self._rows(labels, scores, weights)], extras)
         self._update(weights, self._count, batch)
 
     def _appended(self, labels: object, scores: object) -> bool:
@@ -87,8 +90,8 @@ class Buffered(Binary):
             return False
         with self._lock:
             positive, waiting, weights, start, waiting_ones = self._buffer
-            ones_before, zeros_before, skipped, mass, negative, units, amounts, narrow = self.totals
-            if negative != 0 or units or amounts or weights is not None:
+            ones_before, zeros_before, skipped, mass, negative, extras, narrow = self.totals
+            if negative != 0 or extras or weights is not None:
                 return False
             if not narrow and scores.itemsize == 4:
                 return False
@@ -99,49 +102,44 @@ class Buffered(Binary):
             rows = len(scores)
             counts = ones_before + ones, zeros_before + rows - ones, skipped, mass + rows
             buffer = _new(Buffer, (positive, waiting, None, start + rows, waiting_ones + ones))
-            totals = _new(Totals, (*counts, 0, False, False, narrow))
+            totals = _new(Totals, (*counts, 0, extras, narrow))
             # Python cannot be interrupted between two assignments that have no call between them.
             self._buffer, self.totals = buffer, totals
         return True
 
     def _clear(self) -> None:
         self._buffer = Buffer()
-        self._units: Units | None = None
-        self._amounts = Amounts()
+        self._summaries: Summaries = {}
 
     def _curve(self) -> Curve:
         self.flush()
         curve = self._table_curve()
         remark_on_runs(*curve.runs)
-        amounts = self._amounts.in_bins(self.spans()).runs if self.totals.has_amounts else None
-        return replace(
-            curve,
-            unit_sums=self._units and self._units.sums(),
-            amounts=amounts,
-            has_float32=self.totals.has_float32,
-        )
+        fields: dict[str, Any] = {"has_float32": self.totals.has_float32}
+        for summary in self._summaries.values():
+            fields |= summary.curve_fields(self.spans())
+        curve, rate = replace(curve, **fields), self.rule.negative_rate
+        return curve if rate is None else curve.corrected(rate)
 
     def _store(self, node: Node) -> None:
         self.flush()
-        if self._units is not None:
-            self._units.store(node)
-        if self.totals.has_amounts:
-            self._amounts.store(node, self.spans())
+        for name in sorted(self.totals.extras):
+            self._summaries[name].store(node, self.spans())
 
     def _restore(self, node: Node) -> None:
-        self._units, self._amounts = Units.stored(node), Amounts.stored(node)
+        self._summaries = {name: KINDS[name].stored(node) for name in self.totals.extras}
 
     def _take(self, batch: Batch | Reduced) -> None:
         if isinstance(batch, Reduced):
             self._fold(batch.positives, batch.negatives)
-            self._add_extras(batch.units, batch.amounts)
+            self._add_summaries(batch.summaries)
             return
         self._take_rows(batch.positive, batch.scores, batch.weights)
-        if batch.buckets is not None or batch.amounts is not None:
-            self._add_extras(Units.of([batch]), Amounts.of([batch]))
+        if batch.totals.extras:
+            self._add_summaries(summarised([batch]))
 
-    def _add_extras(self, units: Units | None, amounts: Amounts) -> None:
-        self._units, self._amounts = joined(self._units, units), self._amounts.plus(amounts)
+    def _add_summaries(self, summaries: Summaries) -> None:
+        self._summaries = joined(self._summaries, summaries)
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if len(scores) < self._buffer_rows:
@@ -176,14 +174,8 @@ class Buffered(Binary):
         if sum(len(batch.scores) for batch in batches) < self._buffer_rows // 2:
             return [Batch.joined(batches)]
         totals = reduce(Totals.plus, (batch.totals for batch in batches))
-        return [
-            Reduced(
-                *self._tallies([batch[:3] for batch in batches]),
-                totals,
-                Units.of(batches),
-                Amounts.of(batches),
-            )
-        ]
+        tallies = self._tallies([batch[:3] for batch in batches])
+        return [Reduced(*tallies, totals, summarised(batches))]
 
     def _tallies(self, parts: Sequence[tuple[Bools, Array, Floats | None]]) -> tuple[Tally, Tally]:
         positives, negatives = map(self._shrunk, tallies_of(parts))
@@ -195,13 +187,9 @@ class Buffered(Binary):
 
     def _absorb(self, other: "Buffered") -> None:
         self._absorb_table(other)
-        self._add_extras(other._units, other._amounts)
+        self._add_summaries(other._summaries)
         if other._buffer.rows:
             self._take_rows(*other._buffer.columns())
-
-    def spans(self) -> Spans:
-        """Return the ranges inside which a new score may be counted as the lowest one."""
-        return NO_SPANS
 
     @abstractmethod
     def _fold(self, positives: Tally, negatives: Tally) -> None:

@@ -14,6 +14,7 @@ from streampr.accumulators.base import Traits
 from streampr.accumulators.buffered import Buffered, Reduced, as_template
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.loose import Keyed, Loose
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
@@ -81,6 +82,16 @@ class PerClass(Container[Buffered]):
     def _comparable_settings(self) -> dict[str, Any]:
         return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
 
+    def _update_rows(
+        self, labels: object, scores: object, weights: object, **given: object
+    ) -> None:
+        if all(column is None for column in given.values()):
+            rows = self.checked(labels, scores, weights)
+        else:
+            extras = extra_columns(self._matrix(scores)[..., 0], **given)
+            rows = with_extras(self.batches(labels, scores, weights), extras)
+        self._update(weights, self.fill, rows)
+
     def checked(self, labels: object, scores: object, weights: object) -> Any:
         if self._loose is not None and weights is None and len(self) >= loose.MANY_KEYS:
             with suppress(InputError):  # A check of each class then says where the fault is.
@@ -133,7 +144,6 @@ class PerClass(Container[Buffered]):
         return [self._members[label].prepare(own)[0] for label, own in self.routed(chunk)]
 
     def fill(self, batches: Sequence[Batch | Reduced] | Keyed) -> None:
-        self._require_writable()
         with self._lock:
             if isinstance(batches, Keyed):
                 if self._kept_loose(batches, MAX_CLASSES):
@@ -166,7 +176,15 @@ class MulticlassPR(PerClass, kind="multiclass"):
         if self.rule.pos_label is not None and self.rule.ignore_label != 1:
             raise InputError("Each class is positive in turn.", "Leave out `pos_label=`.")
 
-    def update(self, labels: object, scores: object, *, weights: object = None) -> None:
+    def update(
+        self,
+        labels: object,
+        scores: object,
+        *,
+        weights: object = None,
+        units: object = None,
+        amounts: object = None,
+    ) -> None:
         """Add rows. A bad value raises `InputError`, and no row is counted.
 
         Args:
@@ -174,8 +192,10 @@ class MulticlassPR(PerClass, kind="multiclass"):
             scores: A matrix whose last axis has a score for each class. No softmax is applied. A
                 frame whose columns have the classes' names is matched by name.
             weights: A weight for each row, or one for all.
+            units: The unit of each row, as for `ExactPR.update`.
+            amounts: What each row is worth, as for `ExactPR.update`.
         """
-        self._update(weights, self.fill, self.checked(labels, scores, weights))
+        self._update_rows(labels, scores, weights, units=units, amounts=amounts)
 
     def _cells(self, labels: object, matrix: Array) -> Batch:
         values, codes = Coded.of(as_array(labels, "labels"), "labels")
@@ -206,7 +226,15 @@ class MultilabelPR(PerClass, kind="multilabel"):
     0.75
     """
 
-    def update(self, labels: object, scores: object, *, weights: object = None) -> None:
+    def update(
+        self,
+        labels: object,
+        scores: object,
+        *,
+        weights: object = None,
+        units: object = None,
+        amounts: object = None,
+    ) -> None:
         """Add rows. A bad value raises `InputError`, and no row is counted.
 
         Args:
@@ -214,8 +242,10 @@ class MultilabelPR(PerClass, kind="multilabel"):
             scores: A matrix of the same shape. A frame whose columns have the labels' names is
                 matched by name.
             weights: A weight for each row, one for each cell of the scores, or one for all.
+            units: The unit of each row, as for `ExactPR.update`.
+            amounts: What each row is worth, as for `ExactPR.update`.
         """
-        self._update(weights, self.fill, self.checked(labels, scores, weights))
+        self._update_rows(labels, scores, weights, units=units, amounts=amounts)
 
     def _cells(self, labels: object, matrix: Array) -> Batch:
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix)

@@ -3,11 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from streampr.accumulators.base import Accumulator, Binary, Result, Traits
+from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.loose import Keyed, Loose
 from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
 from streampr.accumulators.saving import from_node
@@ -30,9 +32,9 @@ class Container(Accumulator, Generic[Member]):
     """The base of the accumulators that are indexed by key. It merges and saves as they do."""
 
     _pooled: Member | None = None
-    """The total, where it was counted apart because each member has bins of its own.
+    """The total, where it was counted apart because each member has a grid of its own.
 
-    A replay in two passes gives such a container. It can be read, and nothing more.
+    A replay in two passes gives such a container. The total serves until rows are added.
     """
 
     _touched: list[tuple[Key, Accumulator, dict[str, Any] | None]] | None = None
@@ -72,9 +74,12 @@ class Container(Accumulator, Generic[Member]):
     def total(self) -> Member:
         """Return a new accumulator of all the members' rows. `curve()` gives its curve."""
         with self._lock:
-            if self._pooled is not None:
+            members = self._members.values()
+            if self._pooled is not None and sum(self._pooled.totals[:2]) == sum(
+                sum(m.totals[:2]) for m in members
+            ):
                 return self._pooled.copy()
-            return self._merged(self._members.values())
+            return self._merged(members)
 
     def to_arrow(self) -> "pyarrow.Table":
         """Return a table with a row for each member. pandas and Polars also take the container.
@@ -113,15 +118,20 @@ class Container(Accumulator, Generic[Member]):
                 twin._loose, twin.totals = self._loose, self.totals
                 twin.origin, twin._weighings = self.origin, self._weighings
                 return twin
-        if self._pooled is None:
-            return super().copy()
-        members = {key: member.copy() for key, member in self._members.items()}
-        return read_only(self._shell(), members, self.total())
+            if self._pooled is None:
+                return super().copy()
+            twin = self.on_grids({key: own.copy() for key, own in self.items()}, self._pooled)
+            twin.totals, twin.origin = self.totals, self.origin
+            return twin
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._pooled is None:
-            return super().__reduce__()
-        return read_only, (self._shell(), self._members, self._pooled)
+    def on_grids(self, members: dict[Key, Any], pooled: Any) -> Self:
+        """Return a container like this one, of members that have grids of their own.
+
+        Its template is a histogram, for any further members.
+        """
+        twin = self._built_on(HistogramPR(**self.rule.settings), {})
+        twin._members, twin._pooled, twin.totals = members, pooled, pooled.totals
+        return twin
 
     @property
     def _members(self) -> MutableMapping[Key, Member]:
@@ -179,27 +189,8 @@ class Container(Accumulator, Generic[Member]):
         """Return the spelling under which a key is held, or would be."""
         return key
 
-    def _shell(self) -> Self:
-        """Return an empty container whose keys mean the same as this one's."""
-        return type(self)(**self.settings)
-
-    def _require_writable(self) -> None:
-        if self._pooled is not None:
-            raise InputError(
-                "Groups or classes that were counted in two passes can only be read.",
-                "To add to them or save them, replay with more `memory=`, or into a histogram.",
-            )
-
-    def reset(self) -> None:
-        self._require_writable()
-        super().reset()
-
-    def empty(self, **changes: Any) -> Self:
-        self._require_writable()
-        return super().empty(**changes)
-
-    def _built_on(self, template: Accumulator) -> Self:
-        return self.empty(template=self.template._built_on(template))
+    def _built_on(self, template: Accumulator | None, changes: dict[str, Any]) -> Self:
+        return self.empty(template=self.template._built_on(template, changes))
 
     @property
     def traits(self) -> Traits:
@@ -215,6 +206,8 @@ class Container(Accumulator, Generic[Member]):
     def _merged(self, members: Iterable[Member]) -> Member:
         """Merge as a tree, since adding to a histogram takes time for each bin that it has."""
         total, members = self.template.empty(), list(members)
+        if len(members) == 1:  # A grid of its own is then kept.
+            return members[0].copy()
         if len(members) > _FAN:
             size = -(-len(members) // _FAN)
             members = [self._merged(members[at : at + size]) for at in range(0, len(members), size)]
@@ -230,12 +223,20 @@ class Container(Accumulator, Generic[Member]):
     def settings(self) -> dict[str, Any]:
         return {"template": self.template}
 
+    def _forget(self) -> None:
+        super()._forget()
+        self._pooled = None
+
     def _clear(self) -> None:
         self._members = {}
 
     def _start_loose(self) -> None:
         """Begin without members, if the template is one whose rows can be kept loose."""
-        if isinstance(self.template, Binary) and self.template.traits.exact:
+        if (
+            isinstance(self.template, Binary)
+            and self.template.traits.exact
+            and not self.rule.negative_rate
+        ):
             self._held, self._loose = {}, Loose()
         else:
             self._members = self._first_members()
@@ -278,9 +279,7 @@ class Container(Accumulator, Generic[Member]):
         return self.template.absorbs(other.template)
 
     def require_mergeable(self, other: object) -> None:
-        self._require_writable()
         if isinstance(other, Container) and other._kind == self._kind:
-            other._require_writable()
             self.template.require_mergeable(other.template)
         super().require_mergeable(other)
 
@@ -290,10 +289,12 @@ class Container(Accumulator, Generic[Member]):
                 self._member(key)._append(member)
 
     def _store(self, node: Node) -> None:
-        self._require_writable()
         node.children.append(node.settings.pop("template")._to_node())
         for key, member in self._stored():
             node.children.append(replace(member._to_node(), key=key_to_json(key)))
+        if self._pooled is not None:
+            node.counters["pooled"] = True
+            node.children.append(self._pooled._to_node())
 
     def _stored(self) -> Iterable[tuple[Key, Member]]:
         return self.items()
@@ -304,17 +305,16 @@ class Container(Accumulator, Generic[Member]):
         return super()._from_node(replace(node, settings=settings))
 
     def _restore(self, node: Node) -> None:
-        members = {key_from_json(child.key): from_node(child) for child in node.children[1:]}
-        require(len(members) == len(node.children) - 1, "a key occurs twice")
+        children, has_grids = node.children[1:], "pooled" in node.counters
+        self._pooled = from_node(children.pop()) if has_grids else None
+        members = {key_from_json(child.key): from_node(child) for child in children}
+        require(len(members) == len(children), "a key occurs twice")
+        likeness = attrgetter("rule", "traits.classes") if has_grids else attrgetter("recipe")
         for member in members.values():
-            require(member.recipe == self.template.recipe, "its members differ")
+            require(likeness(member) == likeness(self.template), "its members differ")
         self._members = members
 
 
-AnyContainer = TypeVar("AnyContainer", bound=Container[Any])
-
-
-def read_only(shell: AnyContainer, members: dict[Key, Any], pooled: Accumulator) -> AnyContainer:
-    """Fill an empty container with members that have bins of their own, and with their total."""
-    shell._members, shell._pooled, shell.totals = members, pooled, pooled.totals
-    return shell
+def read_only(shell: Container[Any], members: dict[Key, Any], pooled: Accumulator) -> Any:
+    """Pickles of format 1 name this function, for a container that was counted in two passes."""
+    return shell.on_grids(members, pooled)

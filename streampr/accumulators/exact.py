@@ -28,6 +28,8 @@ class ExactPR(Buffered, kind="exact"):
         ignore_label: Rows with this label are left out, and counted in `skipped`.
         lower_is_positive: Whether a row is flagged when `score <= threshold`, as with distances or
             p-values.
+        negative_rate: The share of the negatives that was kept, if they were down-sampled. Curves
+            are then those of the whole population, with intervals from the sampled counts.
 
     >>> pr = ExactPR()
     >>> pr.update([1, 0], [0.9, 0.6])
@@ -44,8 +46,9 @@ class ExactPR(Buffered, kind="exact"):
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
         lower_is_positive: bool = False,
+        negative_rate: float | None = None,
     ) -> None:
-        super().__init__(LabelRule.of(pos_label, ignore_label, lower_is_positive))
+        super().__init__(LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate))
 
     @property
     def traits(self) -> Traits:
@@ -83,9 +86,9 @@ class ExactPR(Buffered, kind="exact"):
         return sum(map(len, self._positive.tallies)) + self._buffer.positives
 
     def bytes(self) -> int:
-        runs = self._positive.tallies + self._negative.tallies + self._amounts.runs.tallies
-        arrays = [a for run in runs for a in (run.scores, run.mass, run.squares)]
-        return sum(a.nbytes for a in arrays if a is not None) + self._buffer.bytes
+        tallies = self._positive.tallies + self._negative.tallies
+        extras = sum(summary.bytes for summary in self._summaries.values())
+        return sum(tally.bytes for tally in tallies) + extras + self._buffer.bytes
 
     def drop_negatives(self) -> None:
         self.flush()
@@ -101,10 +104,7 @@ class ExactPR(Buffered, kind="exact"):
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        tallies = _stored_tally(node, "positive"), _stored_tally(node, "negative")
-        if any(len(tally) and tally.scores.dtype == np.float32 for tally in tallies):
-            self.totals = self.totals._replace(has_float32=True)
-        self._fold(*tallies)
+        self._fold(_stored_tally(node, "positive"), _stored_tally(node, "negative"))
 
 
 def _stored_tally(node: Node, name: str) -> Tally:

@@ -1,6 +1,8 @@
 """An accumulator for each group of rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, Self
 
@@ -9,13 +11,14 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.loose import Keyed
 from streampr.accumulators.means import Figures, recall_at
 from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot, with_extras
+from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Key, concatenated, in_order, keys_of, respelt
+from streampr.inputs.keys import Grouping, Key, concatenated, in_order, keys_of, respelt
 from streampr.inputs.numbers import as_k
 from streampr.state.node import Node, require
 
@@ -81,16 +84,14 @@ class GroupedPR(Container[Any], kind="grouped"):
         """
         if isinstance(self.template, PerClass):
             batches = self.template.batches(labels, scores, weights)
-            scores = self.template._matrix(scores)[..., 0]
+            keys = keys_of(groups, scores := self.template._matrix(scores)[..., 0])
         else:
-            scores = as_array(scores, "scores")
-            batches = self.batches(labels, scores, weights)
-        rows = Checked(
-            with_extras(batches, scores, units, amounts), keys := keys_of(groups, scores)
-        )
-        # With a key for each pair of scores, the two are a query's items.
-        if not isinstance(self.template, PerClass) and len(keys.values) < scores.size // 2:
-            refuse_one_hot(batches[0], scores.shape, is_first=not self.totals.mass)
+            batches = self.batches(labels, scores := as_array(scores, "scores"), weights)
+            keys = keys_of(groups, scores)
+            if len(keys.values) < scores.size // 2:  # Or each pair of scores is a query's items.
+                refuse_one_hot(batches[0], scores.shape, is_first=not self.totals.mass)
+        extras = extra_columns(scores, units=units, amounts=amounts)
+        rows = Checked(with_extras(batches, extras), keys)
         self._update(weights, self._add_rows, rows)
 
     def mean_average_precision(
@@ -141,7 +142,7 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def _add_rows(self, rows: Checked) -> None:
         batch = rows.batches[0]
-        is_plain = batch.weights is None and batch.buckets is None and batch.amounts is None
+        is_plain = batch.weights is None and not batch.extras
         keys = rows.keys if self._loose is not None and is_plain else None
         if not (keys and self._kept_loose(Keyed.of(batch, keys), MAX_GROUPS)):
             self.fill((rows.totals, [(key, own.batches) for key, [own] in self.routed([rows])]))
@@ -155,12 +156,10 @@ class GroupedPR(Container[Any], kind="grouped"):
         return super().traits._replace(grouping=self._grouping)
 
     def _spelt(self, key: Key) -> Key:
-        return respelt(key) if self._grouping and key not in self._members else key
+        return respelt(key) if self._grouping.names and key not in self._members else key
 
-    def _shell(self) -> Self:
-        shell = super()._shell()
-        shell._grouping = self._grouping
-        return shell
+    def _built_on(self, template: Accumulator | None, changes: dict[str, Any]) -> Self:
+        return self.by(self._grouping, self.template._built_on(template, changes))
 
     def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:
         columns: list[Any] = [rows.keys for rows in chunk]
@@ -176,7 +175,6 @@ class GroupedPR(Container[Any], kind="grouped"):
         return reduce(Totals.plus, (rows.totals for rows in chunk)), parts
 
     def fill(self, prepared: tuple[Totals, list[tuple[Key, Any]]]) -> None:
-        self._require_writable()
         added, parts = prepared
         with self._lock:
             totals = self.totals.plus(added)
@@ -190,22 +188,32 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def _clear(self) -> None:
         self._start_loose()
-        self._grouping: list[str] = []
+        self._grouping = Grouping()
         """What each part of a key stands for, where the groups came from a log."""
 
     @classmethod
-    def by(cls, names: list[str], template: Any) -> Self:
-        """Return groups without rows, whose keys have parts of these names."""
+    def by(cls, grouping: Grouping, template: Any) -> Self:
+        """Return groups without rows, whose keys have these parts."""
         pr = cls(template)
-        pr._group_by(names)
+        pr._group_by(grouping)
         return pr
 
-    def _group_by(self, grouping: list[str]) -> None:
+    def regrouped(self, grouping: Grouping, keys: Mapping[Key, Key]) -> Self:
+        """Return the members that have a new key, merged under those keys."""
+        pr, parts = self.by(grouping, self.template), defaultdict(list)
+        with self._lock:
+            for old, new in keys.items():
+                parts[new].append(self._members[old])
+            pr._members = {key: self._merged(members) for key, members in parts.items()}
+        pr.totals = reduce(Totals.plus, (own.totals for own in pr._members.values()), Totals())
+        return pr
+
+    def _group_by(self, grouping: Grouping) -> None:
         """Name the parts of the keys, unless they are known to be other things."""
-        ours, theirs = (", ".join(names) for names in (self._grouping, grouping))
+        ours, theirs = (", ".join(each.names) for each in (self._grouping, grouping))
         if ours and theirs and ours.casefold() != theirs.casefold():
             raise InputError(f"Groups by {theirs} cannot be added to groups by {ours}.")
-        if grouping and not self._grouping:
+        if theirs and not ours:
             # From now on "7", "7.0" and 7 are one key, as they are in a log.
             self._grouping, members, self._members = grouping, self._members, {}
             for key, member in members.items():
@@ -220,13 +228,13 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def _store(self, node: Node) -> None:
         super()._store(node)
-        node.counters["grouping"] = self._grouping
+        node.counters["grouping"] = vars(self._grouping)
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        names = list(node.counters["grouping"])
-        require(all(isinstance(name, str) for name in names), "its grouping is not valid")
-        self._group_by(names)
+        grouping = Grouping(**node.counters["grouping"])
+        require(all(isinstance(name, str) for name in grouping.by), "its grouping is not valid")
+        self._group_by(replace(grouping, by=tuple(grouping.by)))
 
 
 def require_room(groups: int) -> None:

@@ -1,7 +1,6 @@
 """A figure for each of a container's members, and their mean."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter, methodcaller
@@ -14,6 +13,7 @@ from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import listed
 from streampr.inputs.keys import Key
+from streampr.notes import warn
 
 
 class Figure(NamedTuple):
@@ -41,12 +41,12 @@ class Figures(NamedTuple):
     values: Floats
     positives: Floats
 
-    def mean(self, *, weighted: bool = False, quiet: bool = False) -> float:
+    def mean(self, *, weighted: bool = False) -> float:
         """Return the mean of the values that exist, and warn of a plain mean that lacks some."""
-        if not (weighted or quiet) and (absent := np.flatnonzero(np.isnan(self.values)).tolist()):
+        if not weighted and (absent := np.flatnonzero(np.isnan(self.values)).tolist()):
             keys = listed(self.keys[at] for at in absent)
             message = f"Left out of the mean {self.figure.name}, for lack of {self.figure.needs}"
-            warnings.warn(f"{message}: {keys}.", stacklevel=3)
+            warn(f"{message}: {keys}.")
         return _mean(self.values, self.positives if weighted else np.ones(len(self.values)))
 
 

@@ -6,7 +6,7 @@ exact. Only the negatives between two positives are no longer told apart.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -14,53 +14,61 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import GridPR
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import tallies_of
-from streampr.accumulators.container import Container, read_only
-from streampr.accumulators.units import Units, joined
+from streampr.accumulators.container import Container
+from streampr.accumulators.extras import Summaries, joined, summarised
 from streampr.curves.sorting import search
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Checked, Totals
 from streampr.inputs.errors import InputError
+from streampr.inputs.keys import Grouping
 from streampr.inputs.numbers import with_float32
 from streampr.kernels import loops
+from streampr.state import legacy
 
 BYTES_PER_CUT = 72
+_SHARED_BITS = 4, 10
+"""Of a score's mantissa."""
 
-_Ranked = tuple[Totals, list[tuple[Tally, Indices]], Units | None]
+_Ranked = tuple[Totals, list[tuple[Tally, Indices]], Summaries]
 
 
-def recount(first_pass: Accumulator, cuts: Sequence[float]) -> "Cells | Members":
+def recount(first_pass: Accumulator, cuts: Sequence[float], to_merge: bool) -> "Grid | Grids":
     """Return what counts a second pass, given an exact accumulator of the positives."""
     if isinstance(first_pass, Container):
-        return Members(first_pass, cuts)
-    return Cells(first_pass, cuts)
+        return Grids(first_pass, cuts, to_merge)
+    return Grid(first_pass, cuts, to_merge)
 
 
-class Cells:
+class Grid:
     """One curve's bins, below each positive's score and on it. Every bin has a place from the
     start, so that adding rows costs nothing for the bins that they miss."""
 
-    def __init__(self, first_pass: Accumulator, cuts: Sequence[float]) -> None:
+    def __init__(self, first_pass: Accumulator, cuts: Sequence[float], to_merge: bool) -> None:
         scores = first_pass.curve().steps.positives.scores
-        self._grid = np.unique(
-            np.concatenate([scores, with_float32(first_pass.rule.sign * np.array(cuts)), [np.inf]])
-        )
+        # Grids that are to merge also share the edges of some cells. Their bins would otherwise
+        # overlap all the way down, and a merge would leave only one.
+        bits = scores.view(f"u{scores.itemsize}")
+        dropped = [np.finfo(scores.dtype).nmant - kept for kept in _SHARED_BITS * to_merge]
+        edges = [np.unique(bits >> n << n).view(scores.dtype) + 0.0 for n in dropped]
+        typed = with_float32(first_pass.rule.sign * np.array(cuts))
+        self._grid = np.unique(np.concatenate([scores, *edges, typed, [np.inf]]))
         self._keys = self._grid if len(cuts) else self._grid.astype(scores.dtype)
         """The grid as float32, where that holds it, which is quicker to search."""
-        self.rule, self._amounts = first_pass.rule, cast(Any, first_pass)._amounts
+        self.rule = first_pass.rule
         self.totals = Totals()
         self._bins = Bins()
-        self._units: Units | None = None
+        self._summaries: Summaries = {}
 
     def prepare(self, chunk: Sequence[Checked]) -> _Ranked:
         batches = [batch for rows in chunk for batch in rows.batches]
         tallies = tallies_of([batch[:3] for batch in batches])
         ranked = [(tally, search(self._keys, tally.scores, "left")) for tally in tallies]
-        return reduce(Totals.plus, (batch.totals for batch in batches)), ranked, Units.of(batches)
+        return reduce(Totals.plus, (batch.totals for batch in batches)), ranked, summarised(batches)
 
     def add(self, prepared: _Ranked) -> None:
-        totals, ranked, units = prepared
-        self._units, self.totals = joined(self._units, units), self.totals.plus(totals)
+        totals, ranked, summaries = prepared
+        self._summaries, self.totals = joined(self._summaries, summaries), self.totals.plus(totals)
         low, high, sums = self._table(weighted=any(tally.is_weighted for tally, _ in ranked))
         for side, (tally, below) in enumerate(ranked):
             masses = [tally.masses(), tally.squared()] if len(sums) > 2 else []
@@ -68,9 +76,9 @@ class Cells:
                 rows = self._grid, below, tally.scores
                 loops.add_to_cells(*rows, low, high, column, *masses[row : row + 1])
 
-    def merge(self, other: "Cells") -> None:
-        self._units, self.totals = (
-            joined(self._units, other._units),
+    def merge(self, other: "Grid") -> None:
+        self._summaries, self.totals = (
+            joined(self._summaries, other._summaries),
             self.totals.plus(other.totals),
         )
         if len(other._bins.low):
@@ -87,8 +95,7 @@ class Cells:
             columns[index] = columns[index].take(used, axis=-1)
         pr._cuts = 0.0 - self._grid[::-1] if self.rule.lower_is_positive else self._grid
         pr._size = len(self._grid)
-        pr._bins, pr.totals, pr._units = Bins(*columns), self.totals, self._units
-        pr._amounts = self._amounts
+        pr._bins, pr.totals, pr._summaries = Bins(*columns), self.totals, self._summaries
         return pr
 
     def _table(self, *, weighted: bool) -> Bins:
@@ -101,13 +108,15 @@ class Cells:
         return self._bins
 
 
-class Members:
+class Grids:
     """Groups or classes. Each has a grid of its own, so their total is counted beside them."""
 
-    def __init__(self, first_pass: Container[Any], cuts: Sequence[float]) -> None:
-        self._shell = first_pass._shell()
-        self._members: dict[Any, Any] = {key: recount(pr, cuts) for key, pr in first_pass.items()}
-        self._total: Any = recount(first_pass.total(), cuts)
+    def __init__(self, first_pass: Container[Any], cuts: Sequence[float], to_merge: bool) -> None:
+        self._shell = first_pass._built_on(None, {})
+        self._members: dict[Any, Any] = {
+            key: recount(pr, cuts, to_merge) for key, pr in first_pass.items()
+        }
+        self._total: Any = recount(first_pass.total(), cuts, to_merge)
 
     def prepare(self, chunk: Sequence[Checked]) -> list[tuple[Any, Any]]:
         routed = dict(self._shell.routed(chunk))
@@ -120,17 +129,18 @@ class Members:
         for counter, counted in prepared:
             counter.add(counted)
 
-    def merge(self, other: "Members") -> None:
+    def merge(self, other: "Grids") -> None:
         self._total.merge(other._total)
         for key, member in self._members.items():
             member.merge(other._members[key])
 
     def result(self) -> Accumulator:
         members = {key: member.result() for key, member in self._members.items()}
-        return read_only(self._shell, members, self._total.result())
+        return self._shell.on_grids(members, self._total.result())
 
 
 def _recounted(shell: Any, grouping: list[str], members: Any, pooled: Accumulator) -> Any:
-    """Load a pickle of release 0.1."""
-    shell._grouping = grouping
-    return read_only(shell, members, pooled)
+    """The first pickles name this function, for a container that was counted in two passes."""
+    if grouping:
+        shell._grouping = Grouping(**legacy.grouping(grouping))
+    return shell.on_grids(members, pooled)

@@ -87,7 +87,8 @@ class RollingPR(Binary, kind="rolling"):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"window": self._window, **super().settings}
+        labels = {"pos_label": self.rule.pos_label, "ignore_label": self.rule.ignore_label}
+        return {"window": self._window, **labels}
 
     @property
     def traits(self) -> Traits:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any, BinaryIO, ClassVar, Self
 
 from streampr.inputs.errors import InputError, shown
-from streampr.state import stamp
+from streampr.state import legacy, stamp
 from streampr.state.node import Node
 from streampr.storage import read_bytes, replacing, shown_name
 
@@ -82,9 +82,9 @@ def to_node(state: Saveable) -> Node:
 def from_bytes(data: bytes, name: str) -> Any:
     from streampr.state import arrow
 
-    stamp.verify(data, name)
+    version = stamp.verified(data, name)
     try:
-        return from_node(arrow.decode(data))
+        return from_node(legacy.upgraded(arrow.decode(data), version))
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{name} is not a state that this streampr can read: {fault}.") from None

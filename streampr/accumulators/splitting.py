@@ -17,10 +17,8 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     sizes = np.bincount(codes, minlength=count)
     ends, codes = np.cumsum(sizes), codes.astype(np.uint32, order="C", copy=False)
     positive, scores = (dealt(each, codes, ends - sizes) for each in (batch.positive, batch.scores))
-    weights, buckets, amounts = [
-        each if each is None else dealt(each, codes, ends - sizes)
-        for each in (batch.weights, batch.buckets, batch.amounts)
-    ]
+    weights = None if batch.weights is None else dealt(batch.weights, codes, ends - sizes)
+    extras = {name: dealt(column, codes, ends - sizes) for name, column in batch.extras.items()}
     columns = (
         ends,
         sizes,
@@ -32,8 +30,8 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     for key, end, size, positives, skipped, mass in rows:
         if size or skipped:
             label = batch.totals.negative_label if positives < size else None
-            extras = batch.totals[5:] if size else ()
-            totals = Totals(positives, size - positives, skipped, mass, label, *extras)
+            kinds = batch.totals[5:] if size else ()
+            totals = Totals(positives, size - positives, skipped, mass, label, *kinds)
             own = slice(end - size, end)
             part = Batch(
                 positive[own],
@@ -41,7 +39,6 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
                 None if weights is None else weights[own],
                 totals,
                 None,
-                None if buckets is None else buckets[own],
-                None if amounts is None else amounts[own],
+                {name: column[own] for name, column in extras.items()},
             )
             yield key, part

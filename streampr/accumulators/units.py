@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.accumulators import bin_rule
+from streampr.curves.bounds import Spans
 from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch
 from streampr.inputs.errors import shown
+from streampr.inputs.labels import Coded
 from streampr.inputs.numbers import as_count
-from streampr.inputs.units import BUCKETS, HASH
+from streampr.inputs.units import BUCKETS, HASH, NO_UNIT, buckets_of, spread
 from streampr.state.node import Node, require
 
 _RESOLUTION = 32
@@ -30,29 +32,48 @@ class Units(NamedTuple):
     """Scores, their rows of `mass`, and their weights."""
 
     @staticmethod
-    def of(batches: Sequence[Batch]) -> "Units | None":
+    def column(units: Array | Coded, batch: Batch) -> Array:
+        """Return each row's bucket. A row without a unit is independent, and goes by its score."""
+        buckets = buckets_of(units)[slice(None) if batch.kept is None else batch.kept]
+        (alone,) = np.nonzero(buckets == NO_UNIT)
+        buckets[alone] = spread(batch.scores[alone].astype(np.float64).view(np.uint64))
+        return buckets
+
+    @classmethod
+    def of(cls, batches: Sequence[Batch]) -> "Units":
         parts = []
-        for positive, scores, weights, _, _, buckets, _ in batches:
-            if buckets is not None and len(scores):
-                weights = np.ones(len(scores)) if weights is None else weights
-                columns = np.add(scores, 0.0, dtype=float), BUCKETS * ~positive + buckets, weights
-                scores, rows, weights = (column[weights > 0] for column in columns)
-                parts.append((scores, rows, weights))
-        return Units(waiting=tuple(parts))._tidied() if parts else None
+        for positive, scores, weights, *_, extras in batches:
+            weights = np.ones(len(scores)) if weights is None else weights
+            places = BUCKETS * ~positive + extras["units"]
+            columns = np.add(scores, 0.0, dtype=float), places, weights
+            scores, rows, weights = (column[weights > 0] for column in columns)
+            parts.append((scores, rows, weights))
+        return Units(waiting=tuple(parts))._tidied()
 
-    def sums(self) -> UnitSums | None:
+    def plus(self, other: "Units") -> "Units":
+        if len(other.lows):
+            return self._folded(other)
+        return self._replace(waiting=self.waiting + other.waiting)._tidied()
+
+    @property
+    def bytes(self) -> int:
+        return 0
+
+    def bounded(self, spans: Spans, bins: int) -> "Units":
+        return self
+
+    def curve_fields(self, spans: Spans) -> dict[str, UnitSums]:
         lows, mass, *_ = self._folded()
-        return UnitSums(lows, mass.reshape(2, BUCKETS, -1)) if len(lows) else None
+        return {"unit_sums": UnitSums(lows, mass.reshape(2, BUCKETS, -1))} if len(lows) else {}
 
-    def store(self, node: Node) -> None:
+    def store(self, node: Node, spans: Spans) -> None:
         lows, mass, level, _ = self._folded()
         node.arrays.update(unit_lows=lows, unit_mass=mass.reshape(-1))
         node.counters["units"] = {"hash": HASH, "whole_level": level}
 
-    @staticmethod
-    def stored(node: Node) -> "Units | None":
-        if (facts := node.counters.get("units")) is None:
-            return None
+    @classmethod
+    def stored(cls, node: Node) -> "Units":
+        facts = node.counters["units"]
         require(facts["hash"] == HASH, f"its units have the unknown hash {shown(facts['hash'])}")
         lows = node.arrays["unit_lows"]
         require(lows.dtype == float and np.all(lows[:-1] < lows[1:]), "its bins are out of order")
@@ -85,11 +106,3 @@ class Units(NamedTuple):
             cells = rows * len(lows) + lows.searchsorted(scores, "right") - 1
             mass += np.bincount(cells, weights, mass.size).reshape(mass.shape)
         return Units(lows, mass, level)
-
-
-def joined(first: Units | None, second: Units | None) -> Units | None:
-    if first is None or second is None:
-        return second if first is None else first
-    if len(second.lows):
-        return first._folded(second)
-    return first._replace(waiting=first.waiting + second.waiting)._tidied()

@@ -13,9 +13,10 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.container import Container
+from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import Floats, as_array
-from streampr.inputs.batch import Batch, Checked, with_extras
+from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Coded
@@ -98,7 +99,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
             amounts: What each row is worth, as for `ExactPR.update`.
         """
         scores = as_array(scores, "scores")
-        [batch] = with_extras([self._rows(labels, scores, weights)], scores, units, amounts)
+        extras = extra_columns(scores, units=units, amounts=amounts)
+        [batch] = with_extras([self._rows(labels, scores, weights)], extras)
         seconds = as_times(times, scores, batch.kept)
         self._update(weights, self._follow, batch, seconds)
 

@@ -6,14 +6,12 @@ buckets then gives the spread of the difference, whatever the ties and the weigh
 
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.curves.units import student
-from streampr.engine.reducers import RowReducer
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Checked
 from streampr.inputs.units import BUCKETS
@@ -39,40 +37,32 @@ def difference_of(curves: Sequence[Curve]) -> Floats:
     return second - first
 
 
-class BucketSums(RowReducer):
+class BucketSums:
     """Sums the mass by model, bucket, class, and the highest edge that a score reaches."""
 
-    def __init__(self, reader: RowReader, curves: Sequence[Curve]) -> None:
-        super().__init__(reader)
+    def __init__(self, curves: Sequence[Curve]) -> None:
         self._edges = list(map(_edges, curves))
-        self._sums = [np.zeros((BUCKETS, 2, len(edges) + 1)) for edges in self._edges]
+        self.sums = [np.zeros((BUCKETS, 2, len(edges) + 1)) for edges in self._edges]
 
-    def prepare(self, chunk: list[Checked]) -> list[Floats]:
-        found = list(map(np.zeros_like, self._sums))
+    def of(self, chunk: list[Checked]) -> list[Floats]:
+        found = list(map(np.zeros_like, self.sums))
         for rows in chunk:
             first = rows.batches[0]
             # Seeded by the rows, so that the band is the same on every run.
             rng = np.random.default_rng(zlib.crc32(first.scores[:1000].tobytes()))
-            buckets = (
-                rng.integers(BUCKETS, size=len(first.scores))
-                if first.buckets is None
-                else first.buckets
-            )
+            buckets = first.extras.get("units", rng.integers(BUCKETS, size=len(first.scores)))
             sides = 2 * buckets.astype(np.intp) + ~first.positive
             for sums, edges, batch in zip(found, self._edges, rows.batches, strict=True):
                 cells = sides * sums.shape[2] + edges.searchsorted(batch.scores, "right")
                 sums += np.bincount(cells, first.weights, sums.size).reshape(sums.shape)
         return found
 
-    def take(self, prepared: list[Floats]) -> None:
-        for sums, more in zip(self._sums, prepared, strict=True):
+    def add(self, prepared: list[Floats]) -> None:
+        for sums, more in zip(self.sums, prepared, strict=True):
             sums += more
 
-    def merge(self, other: Self) -> None:
-        self.take(other._sums)
-
     def band(self, curves: Sequence[Curve], z: float) -> Band:
-        (used,) = np.nonzero(self._sums[0].any(axis=(1, 2)))
+        (used,) = np.nonzero(self.sums[0].any(axis=(1, 2)))
         draws = np.random.default_rng(0).multinomial(
             len(used), [1 / len(used)] * len(used), _RESAMPLES
         )
@@ -83,7 +73,7 @@ class BucketSums(RowReducer):
                     for each in np.tensordot(draws, sums[used, :, :0:-1].cumsum(axis=2), 1)
                 ]
             )
-            for sums in self._sums
+            for sums in self.sums
         )
         freedom = max(len(used) - 1, 1)
         spread = np.ma.masked_invalid(second - first).std(axis=0).filled(np.nan)

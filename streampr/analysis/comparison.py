@@ -1,43 +1,48 @@
 """Two models on the same rows: the difference in AP, with a paired confidence interval."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, Self
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Self, Unpack
 
 import numpy as np
 
-from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
 from streampr.analysis.band import Band, BucketSums
-from streampr.analysis.curves import rescaled_quietly, single_curve
+from streampr.analysis.doubts import warn_about
+from streampr.analysis.measurement import Measurement
+from streampr.analysis.question import asking
+from streampr.analysis.result import Result
+from streampr.analysis.tables import Record
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES, Influence, z_score
 from streampr.curves.units import between_buckets
-from streampr.engine.accumulate import Needs, accumulate
-from streampr.engine.query import Query
+from streampr.engine.accumulate import accumulate
+from streampr.engine.budget import Budget
 from streampr.engine.reducers import RowReducer
-from streampr.engine.scan import Reading, scanning
+from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.units import BUCKETS
+from streampr.notes import caution, warn
+from streampr.options import ColumnName, QuestionOptions, with_options
 
 _ALL = ()
 """The key of all rows, which no group has."""
+_DIFFERENCE = "difference", "difference_bounds", "difference_interval"
 _DOWN_SAMPLED = 1.5
 """Negatives that weigh this many times a positive are taken to stand for dropped ones."""
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Result):
     """The result of `compare`. Differences are the second model's AP minus the first's."""
 
     curves: tuple[Curve, Curve]
@@ -50,109 +55,124 @@ class Comparison:
     """For sampling error. None where it would not hold: with down-sampling, or few positives."""
     groups: "dict[Key, Comparison] | None" = None
     """The comparison in each group, if there are groups."""
+    _: KW_ONLY
+    scores: tuple[str, ...]
+    """The two columns."""
+    confidence: float
+    band: Band | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def models(self) -> dict[str, Measurement]:
+        """Each model's figures, by its column."""
+        own = (Measurement(c, self.rows, self.skipped, self.confidence) for c in self.curves)
+        return dict(zip(self.scores, own, strict=True))
+
+    @property
+    def better(self) -> str | None:
+        """The column of the better model, if the rows show which that is."""
+        if self.difference_interval is None:
+            return None
+        # It must be clear of sampling error wherever binning leaves the difference.
+        ends = zip(self.difference_interval, self.difference_bounds, strict=True)
+        low, high = (end + bound - self.difference for end, bound in ends)
+        return self.scores[1] if low > 0 else self.scores[0] if high < 0 else None
+
+    def _keys(self) -> Record:
+        keys = {name: getattr(self, name) for name in ("rows", "skipped", *_DIFFERENCE)}
+        keys |= {"confidence": self.confidence, "models": self._models()}
+        return keys | self._keys_of(self.groups, Comparison._keys)
+
+    def _models(self) -> list[Record]:
+        return [{"score": name} | self.models[name].curve_keys() for name in self.scores]
+
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+        """The second model's row has the difference."""
+        rows = []
+        for key, own in self._by_group(self.groups):
+            first, second = own._models()
+            rows += [(key, first), (key, second | {n: getattr(own, n) for n in _DIFFERENCE})]
+        return self.key_names, rows
 
 
+@with_options(QuestionOptions)
 def compare(
     source: object,
     *,
-    scores: Sequence[str | int],
-    label: str | int | None = None,
-    weight: str | int | None = None,
-    template: Buffered | None = None,
-    negative_rate: float | None = None,
+    scores: Sequence[ColumnName] = (),
     confidence: float = 0.95,
-    labels: object = None,
-    id: str | int | None = None,
-    unlabelled: Literal["skip", "negative"] | None = None,
-    threads: int | None = None,
-    memory: str | float | None = "1GB",
-    **options: Any,
+    template: Buffered | None = None,
+    **options: Unpack[QuestionOptions],
 ) -> Comparison:
-    """Compare two models on the same rows.
+    """Compare two models on the same rows, by the second one's AP minus the first one's.
 
     A row that lacks either score is an error, or is skipped for both models. The log is read twice:
     for the two curves, and then for the interval of their difference.
 
     Args:
-        source: The log, which is anything that `replay` reads.
-        scores: The two columns of scores. The difference is the second model's AP minus the
-            first's.
-        label: The column of labels; by default the one with a customary name.
-        weight: The column of the rows' weights.
+        source: A `Log`, or anything that one is made of.
+        scores: The columns of the two models' scores, the earlier model first.
+        confidence: The level of the intervals (default 0.95).
         template: An empty accumulator to copy for each model; by default an `ExactPR`.
-        negative_rate: The share of the negatives that the log kept.
-        confidence: The level of the difference's interval.
-        labels: A second source that holds the labels.
-        id: The column that joins the two sources.
-        unlabelled: Whether a prediction that has no label there is skipped, or is a negative.
-        threads: How many threads share the work. The default is all cores.
-        memory: The most that the exact states may take.
-        **options: Other arguments of `replay`, such as `by`, `units`, `where`, `time` and `client`.
+        **options: Any option of `Log`.
 
-    >>> import pyarrow
-    >>> table = pyarrow.table({"y": [1, 0] * 50, "old": [0.4, 0.6] * 50, "new": [0.7, 0.2] * 50})
-    >>> compare(table, scores=["old", "new"]).difference
-    0.5
+    >>> log = {"y": [1, 0] * 50, "old": [0.5, 0.5] * 50, "new": [0.7, 0.2] * 50}
+    >>> result = compare(log, scores=["old", "new"])
+    >>> result.difference, result.better
+    (0.5, 'new')
     """
-    joining: dict[str, Any] = {"labels": labels, "id": id, "unlabelled": unlabelled, **options}
-    query = Query(source, label=label, weight=weight, threads=threads, memory=memory, **joining)
-    return compared(query, scores, template, negative_rate, confidence)[0]
-
-
-def compared(
-    query: Query,
-    scores: Sequence[str | int],
-    template: Buffered | None,
-    negative_rate: float | None,
-    confidence: float,
-    with_band: bool = False,
-) -> tuple[Comparison, Reading, Band | None]:
-    """Return the comparison, what its scan has found, and if asked and one holds, its band."""
     if isinstance(scores, str) or len(scores) != 2:
-        raise InputError("A comparison takes exactly two columns of scores.")
-    if query.score is not None or query.class_scores is not None:
+        remedy = "Give both, as in `scores=A` `scores=B`."
+        raise InputError("A comparison takes exactly two columns of scores.", remedy)
+    if options.get("score") is not None or options.get("class_scores") is not None:
         raise InputError("A comparison takes its two columns as `scores=`, and no others.")
-    z = z_score(confidence)
-    with scanning(query, again=True) as scan:
-        columns, _ = scan.peek(query.columns(scores))
-        empty, reader, _ = with_groups(query, MultilabelPR(2, template), columns)
-        pr: Any = accumulate(scan, reader, empty, query.bytes, Needs())
-        whole = pr.total() if query.grouping else pr
-        models = {_ALL: whole, **dict(pr.items() if query.grouping else ())}
-        curves = {
-            key: (
-                rescaled_quietly(own[0].curve(), negative_rate),
-                rescaled_quietly(own[1].curve(), negative_rate),
-            )
-            for key, own in models.items()
-        }
-        curves[_ALL] = single_curve(whole[0], negative_rate), single_curve(whole[1], negative_rate)
-        sums, band = None, None
-        if _has_an_interval(curves[_ALL][0], whole[0].totals.positive_rows, negative_rate):
-            sums = scan.run(_Variances(reader, empty, curves)).sums
-            if with_band and curves[_ALL][0].positives:
-                band = scan.run(BucketSums(reader, curves[_ALL])).band(curves[_ALL], z)
-    results = {
-        key: _comparison(
-            curves[key],
-            own,
-            None
-            if sums is None or own[0].totals.positive_rows < FEW_POSITIVES
-            else _reach(sums[key], curves[key][0], z),
+    z, names = z_score(confidence), tuple(map(str, scores))
+    with asking(source, options) as question:
+        query = question.query.but(score=None)
+        if query.options["amounts"] is not None:
+            caution("A comparison is of AP, which counts rows, so `amounts=` has no effect.")
+        with scanning(query, again=True) as scan:
+            columns, _ = scan.peek(query.columns(scores))
+            member = MultilabelPR(2, query.template(given=template))
+            empty, reader, _ = with_groups(query, member, columns)
+            pr: Any = accumulate(scan, reader, empty, Budget(limit=query.bytes))[0]
+            models = {_ALL: pr.total(), **dict(pr.items())} if query.grouping else {_ALL: pr}
+            curves = {key: (own[0].curve(), own[1].curve()) for key, own in models.items()}
+            enough = [
+                k for k, own in models.items() if own[0].totals.positive_rows >= FEW_POSITIVES
+            ]
+            found = None
+            if not _is_down_sampled(curves[_ALL][0]) and enough:
+                found = scan.run(_Variances(reader, empty, {key: curves[key] for key in enough}))
+
+        def compared(key: Key) -> Comparison:
+            (first, second), interval = curves[key], None
+            difference = second.average_precision - first.average_precision
+            if found and key in found.sums:
+                reach = _reach(found.sums[key], first, z)
+                interval = max(difference - reach, -1.0), min(difference + reach, 1.0)
+            (a_low, a_high), (b_low, b_high) = (own.average_precision_bounds for own in curves[key])
+            figures: Any = difference, (b_low - a_high, b_high - a_low), interval
+            counts = models[key].rows, (pr if key is _ALL else models[key]).skipped
+            return Comparison(curves[key], *counts, *figures, scores=names, confidence=confidence)
+
+        for curve in curves[_ALL]:
+            warn_about(curve, pr.rows)
+        result = replace(
+            compared(_ALL),
+            groups={key: compared(key) for key in pr} if query.grouping else None,
+            grouping=query.grouping,
+            band=found.buckets.band(curves[_ALL], z) if found and found.sums else None,
         )
-        for key, own in models.items()
-    }
-    result = replace(results.pop(_ALL), skipped=pr.skipped)
-    return replace(result, groups=results if query.grouping else None), scan.reading, band
+        return question.answered(result, pr.origin, scan.counts)
 
 
-def _has_an_interval(curve: Curve, positives: int, negative_rate: float | None) -> bool:
+def _is_down_sampled(curve: Curve) -> bool:
     positive_weight, negative_weight = curve.row_weights
-    if (negative_rate or 1) < 1 or negative_weight > _DOWN_SAMPLED * positive_weight:
-        message = "The negatives are down-sampled, or weighted as if they were, "
-        warnings.warn(f"{message}so no interval for the difference would hold.", stacklevel=4)
-        return False
-    return positives >= FEW_POSITIVES
+    if (curve.negative_rate or 1) < 1 or negative_weight > _DOWN_SAMPLED * positive_weight:
+        cause = "The negatives are down-sampled, or weighted as if they were"
+        warn(f"{cause}, so no interval for the difference would hold.")
+        return True
+    return False
 
 
 def _reach(sums: Floats, curve: Curve, z: float) -> float:
@@ -161,16 +181,6 @@ def _reach(sums: Floats, curve: Curve, z: float) -> float:
     if units is not None:
         variance = max(variance, between_buckets(sums[1:], units.buckets)) * units.widening(z)
     return z * math.sqrt(variance)
-
-
-def _comparison(curves: tuple[Curve, Curve], pr: Accumulator, reach: float | None) -> Comparison:
-    difference = curves[1].average_precision - curves[0].average_precision
-    (a_low, a_high), (b_low, b_high) = (curve.average_precision_bounds for curve in curves)
-    interval = (
-        None if reach is None else (max(difference - reach, -1.0), min(difference + reach, 1.0))
-    )
-    bounds = b_low - a_high, b_high - a_low
-    return Comparison(curves, pr.rows, pr.skipped, difference, bounds, interval)
 
 
 class _Variances(RowReducer):
@@ -186,23 +196,26 @@ class _Variances(RowReducer):
             for key, pair in curves.items()
             if pair[0].positives
         }
+        self.buckets = BucketSums(curves[_ALL])
         self.sums: defaultdict[Key, Floats] = defaultdict(partial(np.zeros, 1 + BUCKETS))
 
-    def prepare(self, chunk: list[Checked]) -> list[tuple[Key, Floats]]:
-        parts = [(_ALL, chunk), *(self._empty.routed(chunk) if self._empty.traits.grouping else ())]
-        return [
+    def prepare(self, chunk: list[Checked]) -> tuple[Iterable[tuple[Key, Floats]], list[Floats]]:
+        groups = self._empty.routed(chunk) if self._empty.traits.grouping else ()
+        moves = [
             (key, _moves(self._influences[key], rows.batches))
-            for key, own in parts
+            for key, own in [(_ALL, chunk), *groups]
             if key in self._influences
             for rows in own
         ]
+        return moves, self.buckets.of(chunk)
 
-    def take(self, prepared: Iterable[tuple[Key, Floats]]) -> None:
-        for key, sums in prepared:
+    def take(self, prepared: tuple[Iterable[tuple[Key, Floats]], list[Floats]]) -> None:
+        for key, sums in prepared[0]:
             self.sums[key] += sums
+        self.buckets.add(prepared[1])
 
     def merge(self, other: Self) -> None:
-        self.take(other.sums.items())
+        self.take((other.sums.items(), other.buckets.sums))
 
 
 def _moves(influences: list[Influence], batches: list[Batch]) -> Floats:
@@ -210,5 +223,6 @@ def _moves(influences: list[Influence], batches: list[Batch]) -> Floats:
     (on_first, on_second), (a, b) = influences, batches
     moves = on_second.of_rows(b.positive, b.scores) - on_first.of_rows(a.positive, a.scores)
     moves *= 1.0 if a.weights is None else a.weights
-    by_bucket = np.zeros(BUCKETS) if a.buckets is None else np.bincount(a.buckets, moves, BUCKETS)
+    buckets = a.extras.get("units")
+    by_bucket = np.zeros(BUCKETS) if buckets is None else np.bincount(buckets, moves, BUCKETS)
     return np.append(moves @ moves, by_bucket)

@@ -1,27 +1,33 @@
 """Holding a model to requirements, so that only what is certain passes."""
 
 import math
-import re
-import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.curves import group_curves, ranges_at, rescaled_quietly, single_curve
+from streampr.analysis.doubts import warn_about
+from streampr.analysis.measurement import Measurement, ranges_at, require_two_classes
+from streampr.analysis.outputs import check_outputs
+from streampr.analysis.question import asking
+from streampr.analysis.result import Result
+from streampr.analysis.tables import Record
 from streampr.curves.choice import ROUNDING
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
+from streampr.engine.budget import Budget
+from streampr.engine.query import Query
+from streampr.engine.states import rows_of, state_in
 from streampr.inputs.errors import InputError, listed, shown
-from streampr.inputs.keys import Key, parts_of, respelt
-from streampr.inputs.numbers import as_count, as_number
+from streampr.inputs.keys import Grouping, Key, parts_of, respelt
+from streampr.inputs.numbers import as_count, as_number, as_threshold
+from streampr.notes import warn
+from streampr.options import QuestionOptions, with_options
+from streampr.sources.log import Log
 
 Status = Literal["passed", "failed", "undecided"]
-_PERIOD = re.compile(r" \(\d.*, .+\)$")
-"""The end of the name of a key's part that is a period, as in "time (1d, UTC)"."""
 
 
 class Requirement(NamedTuple):
@@ -35,7 +41,7 @@ class Requirement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CheckResult:
+class CheckResult(Result):
     """The result of `check`, which is true only if it passed."""
 
     status: Status
@@ -45,9 +51,27 @@ class CheckResult:
     """The result for each group, if they were judged apart."""
     intervals: dict[str, Interval] | None = None
     """With a confidence, the interval of each requirement's figure, under its name."""
+    measured: Measurement = field(kw_only=True, repr=False, compare=False)
+    """The figures of the rows that were judged."""
 
     def __bool__(self) -> bool:
         return self.status == "passed"
+
+    def _keys(self) -> Record:
+        keys = {"status": self.status, "requirements": self._requirements()}
+        return keys | self.measured.curve_keys() | self._keys_of(self.groups, CheckResult._keys)
+
+    def _requirements(self) -> list[Record]:
+        intervals = self.intervals
+        return [
+            own._asdict() | ({} if intervals is None else {"interval": intervals.get(own.name)})
+            for own in self.requirements
+        ]
+
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+        """Those of all rows come first, with nulls for a key."""
+        parts = [((), self), *(self._by_group(self.groups) if self.groups else ())]
+        return self.key_names, [(key, row) for key, own in parts for row in own._requirements()]
 
 
 @dataclass(frozen=True)
@@ -84,59 +108,45 @@ class Requirements:
                 "There is nothing to check.", "Give a requirement, such as `min_ap=0.8`."
             )
 
-    def judge(self, pr: Any, negative_rate: float | None, by_group: bool) -> CheckResult:
-        pr = pr.copy() if isinstance(pr, Accumulator) else pr  # One moment of a live accumulator.
-        if self.baseline is not None:
-            _require_comparable(self.baseline, negative_rate)
-        baseline = None if self.baseline is None else single_curve(self.baseline, negative_rate)
-        curve = single_curve(pr, negative_rate)
-        parts = 1 + (len(pr) if by_group and pr.traits.grouping is not None else 0)
-        whole = self._judge(pr, curve, baseline, parts)
+    def judge(self, pr: Any, by_group: bool) -> CheckResult:
+        require_two_classes(pr)
+        baseline = None if self.baseline is None else self.baseline.curve()
         if not by_group:
-            return whole
+            return self._judge(pr, baseline, 1)
         if (grouping := pr.traits.grouping) is None:
             raise InputError(f"{shown(pr)} has no groups to judge.")
-        baseline_of, groups = self._baselines(grouping), {}
-        for key, member, curve in group_curves(pr, negative_rate):
-            earlier = baseline_of(key)
-            groups[key] = self._judge(
-                member, curve, earlier and rescaled_quietly(earlier, negative_rate), parts
-            )
+        whole, baseline_of = self._judge(pr, baseline, 1 + len(pr)), self._baselines(grouping)
+        groups = {key: self._judge(own, baseline_of(key), 1 + len(pr)) for key, own in pr.items()}
         if baseline and (new := [key for key in groups if baseline_of(key) is None]):
             message = f"The baseline lacks these groups, so their drop is unknown: {listed(new)}."
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         statuses = {result.status for result in groups.values()}
         status = _worst([whole.status, *(statuses - {"undecided"} or statuses)])
-        return replace(whole, status=status, groups=groups)
+        return replace(whole, status=status, groups=groups, grouping=grouping)
 
-    def _baselines(self, grouping: list[str]) -> Callable[[Key], Curve | None]:
+    def _baselines(self, grouping: Grouping) -> Callable[[Key], Curve | None]:
         """Return what finds a group's baseline. Each period of a group has that of the group."""
         baseline: Any = self.baseline
-        if baseline is None:
-            return lambda key: None
-        theirs = baseline.traits.grouping
-        ours, names = ([name.casefold() for name in each or ()] for each in (grouping, theirs))
-        has_period = bool(ours) and _PERIOD.search(ours[-1])
-        by = ours[:-1] if has_period else ours
-        if has_period and not by:
-            whole = baseline.curve()
+        if baseline is None or (grouping.every and not grouping.by):
+            whole = None if baseline is None else baseline.curve()
             return lambda key: whole
-        if theirs is not None and (names in (ours, by) or not (names and ours)):
-            members = defaultdict(list)  # A baseline's own periods are pooled.
-            for key, member in baseline.items():
-                members[respelt(parts_of(key)[: len(by) or None])].append(member)
-            curves = {key: _pooled(own).curve() for key, own in members.items()}
-            return lambda key: curves.get(respelt(parts_of(key)[: len(by) or None]))
-        raise InputError(
-            f"The baseline has groups by {listed(theirs or ()) or 'nothing'}, "
-            f"and not by {listed(grouping)}.",
-            "Save it with the same `by=`.",
-        )
+        theirs, width = baseline.traits.grouping, len(grouping.by) or None
+        columns = [[name.casefold() for name in each.by] for each in (grouping, theirs or grouping)]
+        # Groups that were made in Python have no names, and are taken to be the same.
+        if theirs is None or (theirs.names and grouping.names and columns[0] != columns[1]):
+            raise InputError(
+                f"The baseline has groups by {listed(theirs.names) if theirs else 'nothing'}, "
+                f"and not by {listed(grouping.names)}.",
+                "Save it with the same `by=`.",
+            )
+        pooled = baseline.regrouped(Grouping(), {k: respelt(parts_of(k)[:width]) for k in baseline})
+        curves = {key: own.curve() for key, own in pooled.items()}
+        return lambda key: curves.get(respelt(parts_of(key)[:width]))
 
-    def _judge(
-        self, pr: Accumulator, curve: Curve, baseline: Curve | None, parts: int
-    ) -> CheckResult:
+    def _judge(self, pr: Accumulator, baseline: Curve | None, parts: int) -> CheckResult:
         """Judge all rows, or a group, as one of so many parts."""
+        measured = Measurement.of(pr, self.confidence or 0.95)
+        curve = measured.curve
         low, high = curve.average_precision_bounds
         found = {"min_ap": (low, not low < high)}
         ranges = {}
@@ -168,7 +178,8 @@ class Requirements:
             status: Status = ("passed" if passed else "failed") if known else "undecided"
             results.append(Requirement(name, limit, value, exact, status))
         intervals = None if self.confidence is None else {name: plain[name] for name in asked}
-        return CheckResult(_worst(r.status for r in results), tuple(results), None, intervals)
+        status = _worst(result.status for result in results)
+        return CheckResult(status, tuple(results), None, intervals, measured=measured)
 
     def _intervals(self, curve: Curve, baseline: Curve | None, level: float) -> dict[str, Interval]:
         """Return each figure's interval, widened by whatever binning leaves open."""
@@ -196,65 +207,63 @@ def _reaches(curve: Curve, level: float) -> tuple[float, float]:
     return 2 * value - low - least, high + most - 2 * value
 
 
-def _require_comparable(baseline: object, negative_rate: float | None) -> None:
-    origin = baseline.origin if isinstance(baseline, Accumulator) else {}
-    if negative_rate not in (None, recorded := origin.get("negative_rate", negative_rate)):
-        cause = f"The baseline kept {recorded:g} of its negatives, and the rows {negative_rate:g}."
-        raise InputError(cause, "Replay both with weights for the negatives.")
-
-
-def _pooled(members: list[Accumulator]) -> Accumulator:
-    total = members[0].copy()
-    for member in members[1:]:
-        total.merge(member)
-    return total
-
-
 def _worst(statuses: Iterable[Status]) -> Status:
     return min(statuses, key=["failed", "undecided", "passed"].index)
 
 
+@with_options(QuestionOptions)
 def check(
-    pr: Accumulator,
+    pr: object,
     *,
     min_ap: float | None = None,
     threshold: float | None = None,
     min_precision: float | None = None,
     min_recall: float | None = None,
-    baseline: Accumulator | None = None,
+    baseline: object = None,
     max_drop: float | None = None,
     min_positives: int | None = None,
-    negative_rate: float | None = None,
     by_group: bool = False,
     confidence: float | None = None,
+    **options: Unpack[QuestionOptions],
 ) -> CheckResult:
-    """Hold an accumulator's rows to requirements.
+    """Gate a model: say whether it meets some requirements, fails one, or has too little data.
 
-    A binned figure passes only if its worst case does. The status is "undecided" if there are too
-    few positives, if there are no negatives, or if a figure is NaN and nothing failed.
+    A binned figure passes only if its worst case does. With `by` or `every`, each group is judged
+    as well as all rows. The check then fails if any group does. An undecided one does not count.
 
     Args:
-        pr: The accumulator to judge.
-        min_ap: The least AP that passes.
-        threshold: The threshold for `min_precision` and `min_recall`.
-        min_precision: The least precision that passes.
-        min_recall: The least recall that passes.
-        baseline: An earlier accumulator, for `max_drop`.
-        max_drop: How far AP may be below that of the baseline.
-        min_positives: With fewer positive rows, the status is undecided.
-        negative_rate: The share of the negatives that was kept, in the baseline too.
-        by_group: Whether to judge each group of a `GroupedPR` as well, against the same group of
-            the baseline. The check fails if any group does. An undecided group does not count.
-        confidence: At this level, a requirement passes if its figure's whole interval meets it, and
-            fails if none of it does, allowing for the number of groups and requirements. Otherwise
-            it is undecided.
+        pr: Logs, state files or accumulators, as for `evaluate`.
+        min_ap: Require this AP.
+        threshold: The threshold at which precision or recall is required.
+        min_precision: Require this precision at the threshold.
+        min_recall: Require this recall at the threshold.
+        baseline: The saved state of an earlier model. If it has no negative rate of its own, it
+            takes the one that is given.
+        max_drop: Require an AP that is no more than this below the baseline's.
+        min_positives: Judge nothing on fewer positive rows.
+        by_group: Judge each group that an accumulator or a state has.
+        confidence: Pass or fail only what the data show at this level.
+        **options: Any option of `Log`.
 
-    >>> import streampr
-    >>> pr = streampr.ExactPR()
-    >>> pr.update([1, 0, 1], [0.9, 0.6, 0.3])
-    >>> check(pr, min_ap=0.8).status, check(pr, min_ap=0.8, min_positives=30).status
+    >>> log = {"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}
+    >>> check(log, min_ap=0.8).status, check(log, min_ap=0.8, min_positives=30).status
     ('passed', 'undecided')
     """
-    return Requirements(
-        min_ap, threshold, min_precision, min_recall, baseline, max_drop, min_positives, confidence
-    ).judge(pr, negative_rate, by_group)
+    with asking(pr, options) as question:
+        query, earlier = question.query, None
+        if baseline is not None:
+            saved = Query(Log(baseline))
+            check_outputs(question.outputs, saved.files)
+            if (earlier := state_in(saved, query.options["negative_rate"])) is None:
+                remedy = "Save the earlier model's logs with `save=`, and give that file."
+                raise InputError(f"The baseline {saved.title} is not a streampr state.", remedy)
+            require_two_classes(earlier)
+        limits = min_ap, threshold, min_precision, min_recall
+        requirements = Requirements(*limits, earlier, max_drop, min_positives, confidence)
+        rows, counts = rows_of(
+            query, Budget([] if threshold is None else [as_threshold(threshold)])
+        )
+        result = requirements.judge(rows, by_group or query.grouping is not None)
+        parts = [own.measured.curve for own in (result.groups or {}).values()]
+        warn_about(result.measured.curve, rows.rows, parts)
+        return question.answered(result, rows.origin, counts)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand
 
 from streampr.inputs.errors import InputError
 
@@ -18,7 +18,7 @@ EXAMPLES = {
 }
 
 
-def _without_types(parameters: list[Any]) -> list[Any]:
+def without_types(parameters: list[Any]) -> list[Any]:
     """Stop Typer from printing <bool> after a flag that takes no value."""
     for parameter in parameters:
         if getattr(parameter, "is_flag", False):
@@ -34,13 +34,11 @@ class Command(TyperCommand):
             is_single = not (parameter.multiple or getattr(parameter, "is_flag", False))
             if is_single and given.count(parameter) > 1:
                 cause = f"{parameter.opts[0]} is given more than once, and takes one value."
-                raise InputError(cause, "Give it once. A list has commas between its items.")
+                remedy = "Give it once. A list has commas between its items."
+                if parameter.name == "score":
+                    remedy = "For two models, use streampr compare."
+                raise InputError(cause, remedy)
         return super().parse_args(ctx, args)
 
     def get_params(self, ctx: Any) -> list[Any]:
-        return _without_types(super().get_params(ctx))
-
-
-class Program(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _without_types(super().get_params(ctx))
+        return without_types(super().get_params(ctx))

@@ -13,16 +13,8 @@ from typing import Annotated
 
 import typer
 
-from streampr.cli.check import Verdict, check
-from streampr.cli.compare import compare
-from streampr.cli.diagnose import diagnose
-from streampr.cli.estimate import estimate
-from streampr.cli.eval import evaluate
-from streampr.cli.help import EXAMPLES, Command, Program
-from streampr.cli.merge import merge
-from streampr.cli.messages import relayed, say, say_error
-from streampr.cli.monitor import monitor
-from streampr.cli.threshold import threshold
+from streampr.cli.commands import Program
+from streampr.cli.messages import CheckEnded, relayed, say, say_error
 from streampr.inputs.errors import InputError, redacted
 from streampr.kernels import IS_COMPILED
 
@@ -36,9 +28,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (evaluate, threshold, compare, check, estimate, diagnose, merge, monitor):
-    _name = "eval" if _command is evaluate else _command.__name__
-    app.command(_name, cls=Command, epilog=f"Example: streampr {_name} {EXAMPLES[_name]}")(_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -76,8 +65,8 @@ def run(arguments: Sequence[str]) -> int:
                 _dispatch(arguments)
             finally:
                 sys.stdout.flush()
-    except Verdict as verdict:
-        return verdict.status
+    except CheckEnded as ended:
+        return ended.status
     except SystemExit as stop:  # Typer's own 1 is for a closed pipe, or the end of the input.
         return BAD_INPUT if stop.code == 1 else int(stop.code or 0)
     except KeyboardInterrupt:

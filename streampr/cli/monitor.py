@@ -1,21 +1,23 @@
 """`streampr monitor`."""
 
+import json
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
-from streampr.cli.messages import as_flags, warn
-from streampr.cli.options import Confidence, Json, Unlabelled, flag, label_settings
-from streampr.cli.thresholds import parse_thresholds
+from streampr.cli.flags import Json, flag
+from streampr.cli.messages import warn
+from streampr.columns.labels import typed
 from streampr.inputs.errors import InputError
+from streampr.inputs.thresholds import as_threshold_list
 from streampr.monitoring.monitor import Monitor
-from streampr.render.json import to_json
+from streampr.options import as_flags
 
 _REFRESH = 1.0
 _field = partial(flag, panel="Fields and labels")
@@ -34,8 +36,10 @@ def monitor(
     thresholds: Annotated[
         str | None, flag("--thresholds", "LIST", "The thresholds in live use.")
     ] = None,
-    confidence: Confidence = 0.95,
-    json: Json = False,
+    confidence: Annotated[
+        float, flag("--confidence", "LEVEL", "That of the intervals (default 0.95).")
+    ] = 0.95,
+    as_json: Json = False,
     id: Annotated[str, _field("--id", "FIELD", "What joins the two (default id).")] = "id",
     score: Annotated[str, _field("--score", "FIELD", "The score (default score).")] = "score",
     label: Annotated[str, _field("--label", "FIELD", "The label (default label).")] = "label",
@@ -59,8 +63,8 @@ def monitor(
         str, _time("--maturity", "TIME", "How long a row waits for its label (default 24h).")
     ] = "24h",
     unlabelled: Annotated[
-        Unlabelled, _time("--unlabelled", "skip|negative", "A row without one then (default skip).")
-    ] = Unlabelled.skip,
+        str, _time("--unlabelled", "skip|negative", "A row without one then (default skip).")
+    ] = "skip",
     max_waiting: Annotated[
         int, _time("--max-waiting", "N", "Drop new ids while so many wait (default 10M).")
     ] = 10_000_000,
@@ -95,14 +99,15 @@ def monitor(
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
     from streampr.monitoring.daemon.service import run_monitor
-    from streampr.render.monitor import print_summary
+    from streampr.render.monitor import as_text
+    from streampr.render.terminal import print_text
 
     watched = Monitor(
         window=window,
         step=step,
         maturity=maturity,
-        thresholds=parse_thresholds(thresholds) if thresholds else [],
-        unlabelled=unlabelled.value,
+        thresholds=as_threshold_list(thresholds or None),
+        unlabelled=cast(Any, unlabelled),
         resolution=resolution,
         max_waiting=max_waiting,
         min_precision=min_precision,
@@ -110,10 +115,11 @@ def monitor(
         min_ap=min_ap,
         max_drop=max_drop,
         baseline=baseline,
-        **label_settings(pos_label, ignore_label),
+        pos_label=None if pos_label is None else typed(pos_label),
+        ignore_label=None if ignore_label is None else typed(ignore_label),
     )
-    with _signals() as stops, _display(watched, confidence, not json) as refresh:
-        summary = run_monitor(
+    with _signals() as stops, _display(watched, confidence, not as_json) as refresh:
+        snapshot = run_monitor(
             watched,
             events,
             id=id,
@@ -128,8 +134,8 @@ def monitor(
             confidence=confidence,
             until=lambda: refresh() or bool(stops),
             on_bad_line=_report,
-        ).to_dict()
-    print(to_json(summary)) if json else print_summary(summary)
+        )
+    print(json.dumps(snapshot.to_dict())) if as_json else print_text(as_text(snapshot))
     if signal.SIGINT in stops:
         raise typer.Exit(130)
 
@@ -171,7 +177,7 @@ def _display(watched: Monitor, confidence: float, wanted: bool) -> Iterator[Call
     def refresh() -> None:
         nonlocal due
         if (start := time.monotonic()) >= due:
-            live.update(as_text(watched.snapshot(confidence=confidence).to_dict()), refresh=True)
+            live.update(as_text(watched.snapshot(confidence=confidence)), refresh=True)
             due = start + max(_REFRESH, 10 * (time.monotonic() - start))  # A tenth of the time.
 
     with Live(auto_refresh=False, transient=True, redirect_stderr=sys.stderr.isatty()) as live:

@@ -1,14 +1,14 @@
 """Which label value each of several score columns belongs to."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 from streampr.columns.labels import meaning, typed
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
+from streampr.notes import note
 
 ClassScores = str | Sequence[str | int] | Mapping[Label, str | int]
 
@@ -16,7 +16,19 @@ _PAIR_THEM = (
     "Pair every label with its column, as in `class_scores=cat=a,dog=b`, "
     "or leave one out with `ignore_label=`. If a label is a list of tags, give `multilabel=True`."
 )
-_notes = logging.getLogger("streampr")
+
+
+def as_class_scores(given: ClassScores | None) -> ClassScores | None:
+    """Return the option as a list or a dict, if it is text such as "a,b" or "cat=a,dog=b"."""
+    if not isinstance(given, str):
+        return given
+    items = [item.strip() for item in given.split(",")]
+    if not all("=" in item for item in items):
+        return items
+    columns = {typed(label.strip()): name for label, name in (i.split("=", 1) for i in items)}
+    if len(columns) < len(items):
+        raise InputError("A label is paired with two columns of scores.")
+    return cast(ClassScores, columns)
 
 
 def is_one_list(given: ClassScores) -> bool:
@@ -128,4 +140,4 @@ def _stripped(columns: Sequence[str]) -> Iterator[list[str]]:
 def _note(columns: Sequence[str], classes: Sequence[object]) -> None:
     if list(map(meaning, columns)) != list(map(meaning, classes)):
         pairs = (f"{shown(a)} for label {shown(b)}" for a, b in zip(columns, classes, strict=True))
-        _notes.info("Using column %s.", ", ".join(pairs))
+        note(f"Using column {', '.join(pairs)}.")

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.values import coded
+from streampr.columns.values import as_numpy, coded
 from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.ids import WHOLE_FLOAT
-from streampr.inputs.units import buckets_of
+from streampr.inputs.labels import Coded
+from streampr.sources.pieces import Piece
 from streampr.sources.text.numerals import NULLS
 
 NO_ID = "is missing, or has lost digits by being written as a float"
@@ -63,9 +64,8 @@ def _spelt_out(text: str) -> str | None:
     return text if number % 1 else str(int(number))
 
 
-def unit_buckets(column: pa.Array) -> Array:
+def units_in(piece: Piece, role: str) -> Array | Coded:
+    column = piece.columns[role]
     if pa.types.is_integer(column.type) and not column.null_count:
-        return buckets_of(column.to_numpy())
-    return buckets_of(
-        coded(column if pa.types.is_nested(column.type) else id_texts(column), "unit")
-    )
+        return as_numpy(column)
+    return coded(column if pa.types.is_nested(column.type) else id_texts(column), role)

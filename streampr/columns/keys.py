@@ -1,53 +1,43 @@
 """The key of each row of a log, the same whichever way the log stored its parts."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators import grouped
-from streampr.columns.periods import Periods
+from streampr.accumulators.origin import Traffic
+from streampr.columns.periods import Periods, as_zone
 from streampr.columns.times import periods_of, unreadable_time
 from streampr.columns.values import as_numpy, coded
-from streampr.inputs.arrays import Bools, first
+from streampr.inputs.arrays import first
 from streampr.inputs.batch import Batch
-from streampr.inputs.keys import combined, parse_key
+from streampr.inputs.keys import Grouping, combined, parse_key
 from streampr.inputs.labels import Coded
 from streampr.sources.pieces import Piece
 
 _FEW_KEYS = 10_000
 
 
-@dataclass(frozen=True)
-class Grouping:
-    """The columns whose values make a key, followed by the period of a time column."""
+class KeyReader:
+    """Reads keys: the values of some columns, followed by the period of a time column."""
 
-    by: tuple[str, ...]
-    time: str | None
-    periods: Periods | None
+    def __init__(self, grouping: Grouping) -> None:
+        self._roles = [f"group[{index}]" for index in range(len(grouping.by))]
+        self.periods = grouping.every and Periods.of(grouping.every, as_zone(grouping.timezone))
+        self.traffic = Traffic()
 
-    @property
-    def columns(self) -> dict[str, str]:
-        by = {f"group[{index}]": name for index, name in enumerate(self.by)}
-        return by if self.time is None else {**by, "time": self.time}
-
-    @property
-    def names(self) -> list[str]:
-        """What each part of a key stands for."""
-        return [*self.by, f"{self.time} ({self.periods.name})"] if self.periods else [*self.by]
-
-    def keys(self, piece: Piece) -> tuple[Coded, Bools]:
-        """Return the rows' keys, and which rows lack the time that theirs needs."""
-        parts, timeless = [], np.zeros(piece.rows, bool)
-        for role in self.columns:
-            if self.periods and role == "time":
-                values, codes = periods_of(piece, role, self.periods)
-                timeless = np.array([value is None for value in values]).take(codes)
-            else:
-                values, codes = keys_in(piece, role)
-            parts.append(Coded(values, codes))
-        return combined(parts) if len(parts) > 1 else parts[0], timeless
+    def read(self, piece: Piece, batch: Batch) -> Coded:
+        parts = [keys_in(piece, role) for role in self._roles]
+        if self.periods:
+            starts, traffic = periods_of(piece, "time", self.periods)
+            self.traffic = self.traffic.plus(traffic)
+            if None in starts.values:
+                rows = np.arange(piece.rows) if batch.kept is None else batch.kept
+                if (timeless := starts.codes[rows] == starts.values.index(None)).any():
+                    raise unreadable_time(piece, "time", int(rows[first(timeless)]))
+            parts.append(starts)
+        return combined(parts) if len(parts) > 1 else parts[0]
 
 
 def refusing_ids(pieces: Iterable[Piece], roles: Sequence[str]) -> Iterator[Piece]:
@@ -92,12 +82,3 @@ def keys_in(piece: Piece, role: str) -> Coded:
             return Coded(list(range(low, high + 1)), np.subtract(numbers, low, dtype=np.intp))
     values, codes = coded(column, role)
     return Coded(list(map(parse_key, values)), codes)
-
-
-def refuse_timeless(piece: Piece, timeless: Bools, batch: Batch) -> None:
-    """Raise if a row that would be counted has no time."""
-    if not timeless.any():
-        return
-    rows = np.arange(piece.rows) if batch.kept is None else batch.kept
-    if timeless[rows].any():
-        raise unreadable_time(piece, "time", int(rows[first(timeless[rows])]))

@@ -1,8 +1,6 @@
 """A piece's labels, the same whichever way the log stored them."""
 
-import logging
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -12,6 +10,7 @@ from streampr.columns.values import as_numpy, coded, is_coded, require_plain
 from streampr.inputs.arrays import Array, is_null
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
+from streampr.notes import note, warn
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.pieces import Piece
@@ -27,7 +26,6 @@ _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 LETTERS: dict[object, object] = {"t": 1, "y": 1, "f": 0, "n": 0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _LABELS_REMEMBERED = 30
-_notes = logging.getLogger("streampr")
 
 
 def typed(text: str) -> int | float | str:
@@ -51,7 +49,11 @@ def meaning(label: object) -> object:
 
 
 def is_no_label(value: object, log: Log) -> bool:
-    nulls = NULLS if log.null_labels is None else ["", *map(meaning, log.null_labels)]
+    nulls = (
+        NULLS
+        if log.options["null_labels"] is None
+        else ["", *map(meaning, log.options["null_labels"])]
+    )
     return is_null(value) or meaning(value) in nulls
 
 
@@ -121,7 +123,7 @@ def verify_pos_label(seen: Mapping[object, object], rule: LabelRule) -> None:
             raise InputError(cause, "The labels and scores look swapped.")
         if len({meaning(label) for label in seen.values() if label != rule.ignore_label}) > 1:
             raise InputError(cause, "Name one of them with `pos_label=`.")
-        warnings.warn(cause, stacklevel=3)
+        warn(cause)
         return
     positive = [value for value, label in seen.items() if label == rule.pos_label]
     negative = [
@@ -129,4 +131,4 @@ def verify_pos_label(seen: Mapping[object, object], rule: LabelRule) -> None:
     ]
     for side, values in (("positive", positive), ("negative", negative)):
         if len(values) > 1:
-            _notes.info("Labels counted as %s: %s.", side, listed(values))
+            note(f"Labels counted as {side}: {listed(values)}.")

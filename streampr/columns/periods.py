@@ -7,9 +7,13 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Self
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
+from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY, parse_duration
 
+PHASES = 288
 _EPOCH = datetime(1970, 1, 1)
 _MONDAY = datetime(1970, 1, 5)
 OFFSET_GRAIN = 900  # Clocks are set, and changed, in quarter hours.
@@ -31,12 +35,26 @@ class Periods:
         if bool(months) == bool(seconds) or seconds % 1 or not 0 < months * DAY + seconds < 1e10:
             remedy = "Give one such as 30s, 15m, 1h30m, 1d, 1w or 1mo."
             raise InputError(f"{shown(every)} is not a period.", remedy)
-        return cls(f"{text.lower()}, {zone}", int(seconds), months, zone)
+        return cls(text.lower(), int(seconds), months, zone)
 
     @property
     def grain(self) -> int:
         """A number of seconds such that no period starts between two multiples of it."""
         return math.gcd(self.seconds, DAY if self.zone is UTC else OFFSET_GRAIN)
+
+    def end(self, start: datetime) -> float:
+        """Return when a period ends, in epoch seconds."""
+        # Months, and the days on which the clock changes, are not all of one length.
+        at = int(start.timestamp())
+        step = 28 * DAY * self.months or self.seconds - 3600 * (self.seconds > 3600)
+        while self.start(at + step, local=False).timestamp() <= at:
+            step += DAY if self.months else self.grain
+        return self.start(at + step, local=False).timestamp()
+
+    def phases(self, offsets: Floats) -> Indices:
+        """Return which slice of its period each time is in, given the seconds since its start."""
+        slices = offsets * (PHASES / (self.seconds or 31 * DAY * self.months))
+        return np.clip(slices, 0, PHASES - 1).astype(np.intp)
 
     def start(self, seconds: int, local: bool) -> datetime:
         """Return the start of the period of an instant, or of a `local` reading of the clock.
@@ -72,8 +90,8 @@ def as_zone(timezone: object) -> tzinfo:
     if name.upper() in ("UTC", "Z"):
         return UTC
     try:
-        if re.fullmatch(r"[+-]\d\d:?(00|15|30|45)", name):
-            return datetime.strptime(name, "%z").tzinfo or UTC
+        if offset := re.fullmatch(r"(?:UTC)?([+-]\d\d:?(00|15|30|45))", name):
+            return datetime.strptime(offset[1], "%z").tzinfo or UTC
         return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
         remedy = "Give a name such as Europe/Paris, or an offset such as +02:00."

@@ -1,6 +1,5 @@
 """The one way from a piece of a log to checked rows."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Literal
@@ -9,26 +8,31 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.base import Traits
-from streampr.columns.ids import unit_buckets
-from streampr.columns.keys import Grouping, refuse_timeless
+from streampr.accumulators.extras import with_extras
+from streampr.columns.ids import units_in
+from streampr.columns.keys import KeyReader
 from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lateness import Lateness
 from streampr.columns.lists import indicators, with_scores_apart
+from streampr.columns.signatures import Signer
 from streampr.columns.times import instants, is_missing
 from streampr.columns.values import numbers
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
+from streampr.notes import warn
+from streampr.options import ColumnName
 from streampr.sources.pieces import ALL_SCORES, Piece, Wanted
 
-Name = str | int | None
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
+EXTRAS = {"units": ("unit", units_in), "amounts": ("amount", numbers)}
+"""For each extra column of a batch, its role in a log and what reads it."""
 _SAMPLE_ROWS = 2048
 
 
-def by_role(role: str, names: Name | Sequence[str | int]) -> dict[str, str | None]:
+def by_role(role: str, names: ColumnName | Sequence[ColumnName] | None) -> dict[str, str | None]:
     """Return the columns for a role. Several take the roles "score[0]", "score[1]" and so on."""
     if names is None or isinstance(names, str | int):
         return {role: None if names is None else str(names)}
@@ -42,7 +46,6 @@ class RowReader:
         self,
         columns: Wanted,
         traits: Traits,
-        grouping: Grouping | None,
         lists: Lists = None,
         labels_may_be_late: bool = False,
     ) -> None:
@@ -50,12 +53,17 @@ class RowReader:
         self._lists = lists
         self._lateness = Lateness() if labels_may_be_late and not traits.classes else None
         self._traits = traits
-        self._grouping = grouping
+        self.keys = KeyReader(traits.grouping) if traits.grouping else None
+        self.sought: Array | None = None
+        """If files are to be signed, the scores to look for in them."""
+        self.signers: dict[str, Signer] = {}
         self._is_multiclass = bool(traits.classes) and not traits.multilabel
         self._labels = LabelReader(traits.rule, traits.classes if self._is_multiclass else ())
         self._totals = Totals()
         """Of the first column of scores."""
         self._only_zeros_and_ones = True
+        self._unlabelled = 0
+        """The rows skipped for lack of their own label, for as long as none is negative."""
         self.has_met_positives = False
         """Whether earlier logs have shown that the positive label is spelt rightly."""
 
@@ -64,17 +72,24 @@ class RowReader:
             piece = with_scores_apart(piece, len(self._traits.classes))
         with piece.locating():
             batches, keys = self._batches(piece), None
-            if "unit" in piece.columns:
-                buckets = unit_buckets(piece.columns["unit"])
-                batches = [batch.with_units(buckets) for batch in batches]
-            if "amount" in piece.columns:
-                amounts = numbers(piece, "amount")
-                batches = [batch.with_amounts(amounts) for batch in batches]
-            if self._grouping:
-                keys, timeless = self._grouping.keys(piece)
-                refuse_timeless(piece, timeless, batches[0])
+            extras = {
+                name: read(piece, role)
+                for name, (role, read) in EXTRAS.items()
+                if role in piece.columns
+            }
+            batches = with_extras(batches, extras)
+            if self.keys:
+                keys = self.keys.read(piece, batches[0])
             if self._lateness:
                 self._note_times(self._lateness, piece, batches[0])
+        if not self._totals.negative_rows and "label" in piece.columns and not self._traits.classes:
+            self._unlabelled += piece.skipped * ("label_time" in piece.columns)
+            if batches[0].kept is not None:
+                self._unlabelled += int(np.count_nonzero(is_missing(piece.columns["label"])))
+        if self.sought is not None and len(batches[0].scores):
+            if (name := piece.request.source) not in self.signers:
+                self.signers[name] = Signer(self.sought)
+            self.signers[name].add(piece, batches[0])
         batches = [batch.skipping(piece.skipped) for batch in batches]
         self._totals = self._totals.plus(batches[0].totals)
         if self._only_zeros_and_ones:
@@ -84,7 +99,13 @@ class RowReader:
     def merge(self, other: "RowReader") -> None:
         self._labels.seen |= other._labels.seen
         self._totals = self._totals.plus(other._totals)
+        self._unlabelled += other._unlabelled
         self._only_zeros_and_ones &= other._only_zeros_and_ones
+        for name, signer in other.signers.items():
+            if self.signers.setdefault(name, signer) is not signer:
+                self.signers[name].merge(signer)
+        if self.keys and other.keys:
+            self.keys.traffic = self.keys.traffic.plus(other.keys.traffic)
         if self._lateness and other._lateness:
             self._lateness.merge(other._lateness)
 
@@ -95,7 +116,7 @@ class RowReader:
         """
         rule, totals, labels = self._traits.rule, self._totals, set(self._labels.seen.values())
         if unlabelled is None:
-            unlabelled = totals.skipped * (rule.ignore_label not in labels)
+            unlabelled = self._unlabelled
         has_others = totals.negative_rows or labels - {rule.positive, rule.ignore_label}
         if unlabelled and totals.positive_rows and not has_others and not self._traits.classes:
             raise InputError(
@@ -121,7 +142,7 @@ class RowReader:
                     "give `maturity=0`.",
                 )
             remedy = "If their labels have yet to come, give `maturity=` to leave young rows out."
-            warnings.warn(f"{shortfall} {remedy}", stacklevel=2)
+            warn(f"{shortfall} {remedy}")
         if not self._is_multiclass and not self.has_met_positives:
             verify_pos_label(self._labels.seen, self._traits.rule)
 
@@ -138,9 +159,9 @@ class RowReader:
         # Scores come first, as they best show the decimal mark.
         scores = [numbers(piece, role) for role in piece.names if role.startswith("score")]
         weights = numbers(piece, "weight") if "weight" in piece.columns else None
-        if skip := piece.request.log.missing == "skip":
+        if skip := piece.request.log.options["missing"] == "skip":
             scores = _with_shared_gaps(
-                scores, piece.columns["time"] if self._grouping and self._grouping.periods else None
+                scores, piece.columns["time"] if self.keys and self.keys.periods else None
             )
         rule, negative = self._traits.rule, self._totals.negative_label
         if self._is_multiclass:

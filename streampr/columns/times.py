@@ -2,11 +2,13 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streampr.accumulators.origin import Traffic
 from streampr.columns.numeric_times import Times, from_numbers, seconds_of_day
 from streampr.columns.periods import OFFSET_GRAIN, Periods
 from streampr.columns.values import mask
@@ -31,18 +33,31 @@ _SHORT_ISO = r"^\d\d-\d\d-\d\d(\D|$)"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 
-def periods_of(piece: Piece, role: str, periods: Periods) -> Coded:
-    """Return the start of each row's period, or None where the row has no readable time."""
+def periods_of(piece: Piece, role: str, periods: Periods) -> tuple[Coded, Traffic]:
+    """Return the start of each row's period, or None for want of a time, and the rows' phases."""
     seconds, local = _times(piece.columns[role], piece.request, role)
     known = (seconds > _EARLIEST) & (seconds < LATEST)
     ticks = np.floor(np.where(known, seconds, 0) / periods.grain).astype(np.int64)
     encoded = pc.dictionary_encode(pa.array(2 * ticks + local, mask=~known), null_encoding="encode")
+    distinct, places = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     starts = [
         None if tick is None else as_key(periods.start(tick // 2 * periods.grain, bool(tick % 2)))
-        for tick in encoded.dictionary.to_pylist()
+        for tick in distinct
     ]
     values, codes = Coded.of(np.array(starts, object), "times")
-    return Coded(values, codes.take(encoded.indices.to_numpy()))
+    keys = Coded(values, codes.take(places))
+    if not known.all():
+        seconds, places = seconds[known], places[known]
+    if not len(seconds):
+        return keys, Traffic()
+    origins = [
+        (start.replace(tzinfo=UTC) if tick % 2 else start).timestamp() if start else 0
+        for start, tick in zip(starts, distinct, strict=True)
+    ]
+    phases = periods.phases(seconds - np.take(origins, places))
+    ends = seconds.argmin(), seconds.argmax()
+    first, last = ((cast(datetime, starts[places[at]]).timestamp(), int(phases[at])) for at in ends)
+    return keys, Traffic(first, last, tuple(np.bincount(phases).tolist()))
 
 
 def instants(piece: Piece, role: str, zone: tzinfo = UTC) -> Floats:
@@ -116,7 +131,7 @@ def _times(column: pa.Array, request: Request, role: str) -> Times:
 
 def _from_numbers(column: pa.Array, request: Request, role: str) -> Times:
     evidence = request.odd_times[request.names.get(role, role)]
-    return from_numbers(_floats(column), request.log.time_format, evidence)
+    return from_numbers(_floats(column), request.log.options["time_format"], evidence)
 
 
 def _from_text(text: pa.Array, request: Request, role: str) -> Times:

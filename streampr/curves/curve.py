@@ -1,8 +1,7 @@
 """The precision-recall curve: what every accumulator gives and every metric is computed from."""
 
 import math
-import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
@@ -28,6 +27,7 @@ from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import among_float32, as_k, as_number, as_threshold
+from streampr.notes import warn
 
 if TYPE_CHECKING:
     import pyarrow
@@ -61,6 +61,8 @@ class Curve:
     amounts: Runs | None = None
     """The positives, with what they are worth as their mass."""
     has_float32: bool = False
+    negative_rate: float | None = None
+    """The share of the negatives that was kept, if this curve has been corrected for that."""
 
     @property
     def lower_is_positive(self) -> bool:
@@ -279,24 +281,29 @@ class Curve:
         near the top that AP is likely to be too high.
 
         Args:
-            negative_rate: The share of the negatives that was kept.
+            negative_rate: The share of the negatives that was kept. A curve that has been
+                corrected for that rate, as a saved state's has, is returned as it is.
             prevalence: In place of that, the share of positives in the population.
         """
         if (negative_rate is None) == (prevalence is None):
             raise InputError("Give either negative_rate or prevalence.")
         if negative_rate is not None:
-            factor = 1 / as_number(negative_rate, "negative rate", 0, 1, "(]")
+            rate = as_number(negative_rate, "negative rate", 0, 1, "(]")
+            if self.negative_rate == rate:
+                return self
+            if self.negative_rate not in (None, 1):
+                cause = f"The curve is already corrected for a rate of {self.negative_rate:g}."
+                raise InputError(cause, "Rescale it to a `prevalence=`, or not at all.")
+            curve = self.corrected(rate)
         elif self.positives and self.negatives:
             odds = 1 / as_number(prevalence, "prevalence", 0, 1, "()") - 1
-            factor = odds * self.positives / self.negatives
+            curve = self.with_negatives_times(odds * self.positives / self.negatives)
         else:
             raise InputError("A curve needs both classes to be rescaled to a prevalence.")
-        curve = self.with_negatives_times(factor)
-        if factor > 1 and (drop := curve.optimism) > NOTABLE_OPTIMISM:
-            warnings.warn(
+        if curve.negatives > self.negatives and (drop := curve.optimism) > NOTABLE_OPTIMISM:
+            warn(
                 "Few negatives were sampled near the top, so the rescaled AP may be too high"
-                f", by {drop:.2g} or so. Go by its interval.",
-                stacklevel=2,
+                f", by {drop:.2g} or so. Go by its interval."
             )
         return curve
 
@@ -339,9 +346,9 @@ class Curve:
             iso_f1: Whether to add lines of equal F1.
             **style: Keywords for `Axes.plot`.
         """
-        from streampr.render.plot import draw
+        from streampr.render.plot import draw_curve
 
-        return draw(self, ax, label, chance, iso_f1, style)
+        return draw_curve(self, ax, label, chance, iso_f1, style)
 
     def to_arrow(self) -> "pyarrow.Table":
         """Return a table of the points: `threshold`, `precision`, `recall`, `tp` and `fp`.
@@ -390,6 +397,9 @@ class Curve:
             return point, point
         value, lows = self._compared(point.threshold, point.inclusive), self.spans.low
         return point, self.at(self.sign * lows[lows.searchsorted(value, "right") - 1])
+
+    def corrected(self, negative_rate: float) -> "Curve":
+        return replace(self.with_negatives_times(1 / negative_rate), negative_rate=negative_rate)
 
     def with_negatives_times(self, factor: float) -> "Curve":
         if not math.isfinite(self.negatives * factor + self.positives):
@@ -499,22 +509,6 @@ class Curve:
         if not len(self.spans.low):
             return BinErrors(self.spans, *self.spans)
         return bin_errors(self.spans, self.steps, self._fp_above)
-
-
-def sign_of(curve: Curve) -> float:
-    return curve.sign
-
-
-def steps_of(curve: Curve) -> Steps:
-    return curve.steps
-
-
-def runs_of(curve: Curve) -> tuple[Runs, Runs]:
-    return curve.runs
-
-
-def roc_auc_up_to(curve: Curve, max_fpr: float | None) -> float:
-    return curve.roc_auc_up_to(max_fpr)
 
 
 def _read_only(array: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """Noticing probabilities that a 16-bit sigmoid or softmax has rounded to 1."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ from streampr.curves.runs import Runs
 from streampr.curves.segments import Segments
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array
+from streampr.notes import warn
 
 _BELOW_ONE = {1 - 2.0**-8: "bfloat16", 1 - 2.0**-7: "bfloat16", 1 - 2.0**-11: "float16"}
 """The first scores that these types have below 1. A sigmoid may skip the very first."""
@@ -44,9 +44,8 @@ def _remark(*tied: float, positives: float, scores: Sequence[Array]) -> None:
         return
     below = max(float(each.max(initial=0, where=each < 1)) for each in scores)
     if below in _BELOW_ONE:
-        warnings.warn(
+        warn(
             "Many scores of both classes are exactly 1, as when a sigmoid runs in "
             f"{_BELOW_ONE[below]}. Their order is lost, and AP is too low. "
-            "Give the logits as the scores.",
-            stacklevel=4,
+            "Give the logits as the scores."
         )

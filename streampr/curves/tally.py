@@ -66,6 +66,10 @@ class Tally:
     def total(self) -> float:
         return float(len(self)) if self.mass is None else self._total_mass
 
+    @property
+    def bytes(self) -> int:
+        return sum(a.nbytes for a in (self.scores, self.mass, self.squares) if a is not None)
+
     def masses(self) -> Floats:
         return np.ones(len(self)) if self.mass is None else self.mass
 

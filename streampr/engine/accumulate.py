@@ -1,10 +1,8 @@
 """Counting a scan's rows in an accumulator, in as many passes as its memory calls for."""
 
-import logging
 import math
-import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 from streampr.accumulators.base import Accumulator
@@ -17,55 +15,40 @@ from streampr.engine.budget import Budget, Overflow
 from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
 from streampr.inputs.batch import Checked
-from streampr.inputs.errors import InputError
+from streampr.notes import note, warn
 from streampr.sources.pieces import Piece
-
-_UNLIMITED = Budget(math.inf)
-_notes = logging.getLogger("streampr")
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What will be asked of an accumulator, which decides how it may save memory."""
-
-    cuts: Sequence[float] = ()
-    """Thresholds that are to stay exact, however little memory there is."""
-    to_merge: bool = False
-    """Whether it must be a state that merges with others."""
-    every_point: bool = False
-    """Whether every point of the curve will be read, and not only those where recall rises."""
 
 
 def accumulate(
-    scan: Scan, reader: RowReader, empty: Accumulator, memory: float, needs: Needs
-) -> Accumulator:
-    """Return the rows in an accumulator like `empty`, or past `memory` in a binned one."""
-    one_pass = scan.why_one_pass or "a state from two passes would not merge" * needs.to_merge
-    budget = Budget(memory, tuple(needs.cuts), one_pass, needs.to_merge, needs.every_point)
+    scan: Scan, reader: RowReader, empty: Accumulator, budget: Budget
+) -> tuple[Accumulator, RowReader]:
+    """Return the rows in an accumulator like `empty`, or a binned one, and what has read them."""
+    one_pass = scan.why_one_pass or "a state from two passes would not merge" * budget.to_merge
+    budget = replace(budget, one_pass=one_pass)
     try:
         first, curves = scan.run(_Accumulate(reader, empty, budget, scan.is_distributed)), 0
     except Overflow as overflow:
         first, curves = None, overflow.curves
     if first is None:  # Out here, since the exception holds on to all that was counted.
-        first = scan.run(_Accumulate(reader, budget.binned(empty, curves), _UNLIMITED))
+        first = scan.run(_Accumulate(reader, budget.binned(empty, curves), Budget()))
     scan.verify(first.reader)
+    read, origin = first.reader, scan.origin(first.reader)
     if not first.positives_only:
         first.pr.settle()
-        return first.pr
-    _notes.info(
-        "An exact state would take over %s of memory, so the log is read twice. "
-        "AP, and every point where recall rises, are still exact.",
-        budget.size,
+        first.pr.origin = origin
+        return first.pr, read
+    note(
+        f"An exact state would take over {budget.size} of memory, so the log is read twice. "
+        "AP, and every point where recall rises, are still exact."
     )
     second, counts = _Recount(reader, first.pr, budget), first.pr.totals[:3]
     del first
     pr: Accumulator = scan.run(second).counter.result()
     if pr.totals[:3] != counts:
-        cause = "The log changed between the two passes over it"
-        if pr.totals.has_amounts:  # Which are those of the first pass.
-            raise InputError(f"{cause}.", "Replay a copy of it, or give more `memory=`.")
-        warnings.warn(f"{cause}, so AP may be exact only within its bounds.", stacklevel=2)
-    return pr
+        message = "The log changed between the two passes, so AP may be exact only within bounds."
+        warn(message)
+    pr.origin = origin
+    return pr, read
 
 
 class _Accumulate(AccumulatingReducer):
@@ -119,7 +102,8 @@ class _Accumulate(AccumulatingReducer):
 class _Recount(RowReducer):
     def __init__(self, reader: RowReader, positives: Accumulator, budget: Budget) -> None:
         super().__init__(reader, budget.within(4 * reducers.CHUNK_SCORES))
-        self.counter: Any = recount(positives, budget.cuts)
+        is_container = bool(positives.traits.grouping or positives.traits.classes)
+        self.counter: Any = recount(positives, budget.cuts, budget.is_kept and is_container)
 
     def prepare(self, chunk: list[Checked]) -> Any:
         return self.counter.prepare(chunk)

@@ -2,7 +2,7 @@
 
 import math
 import re
-import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -13,6 +13,7 @@ from streampr.accumulators.binned import MAX_CUTS, HistogramPR
 from streampr.accumulators.footprint import Footprint
 from streampr.accumulators.recount import BYTES_PER_CUT
 from streampr.inputs.errors import InputError, shown
+from streampr.notes import warn
 
 _LEAST = 1000
 _BYTES_PER_RESOLUTION = 4000
@@ -51,12 +52,19 @@ class Overflow(Exception):
 
 @dataclass(frozen=True)
 class Budget:
-    limit: float
-    cuts: tuple[float, ...] = ()
+    """The memory that an accumulator has, and the uses that limit how it may save some."""
+
+    cuts: Sequence[float] = ()
+    """Thresholds that are to stay exact, however little memory there is."""
+    to_merge: bool = False
+    """Whether it must be a state that merges with others without loss."""
+    every_point: bool = False
+    """Whether every point of the curve will be read, and not only those where recall rises."""
+    is_kept: bool = False
+    """Whether the user gets the accumulator itself, and so may go on to merge it."""
+    limit: float = math.inf
     one_pass: str = ""
     """Why there can be no second pass, if there cannot."""
-    to_merge: bool = False
-    every_point: bool = False
 
     @property
     def size(self) -> str:
@@ -67,7 +75,8 @@ class Budget:
         return min(scores, max(self.limit / 64, 1 << 16))
 
     def holds_rows(self, pr: Accumulator, footprint: Footprint) -> bool:
-        reading = footprint.positives() * _READING + self.every_point * pr.rows * _READING // 2
+        every_point = self.every_point or pr.rule.negative_rate is not None
+        reading = footprint.positives() * _READING + every_point * pr.rows * _READING // 2
         return max(footprint.bytes(), reading) <= self.limit
 
     def holds_grids(self, pr: Accumulator, footprint: Footprint) -> bool:
@@ -86,10 +95,9 @@ class Budget:
         if curves == 1 or self.to_merge:  # Only states of one resolution merge.
             resolution = most
         reason = self.one_pass or "the positives alone are too many for a second pass"
-        warnings.warn(
+        warn(
             f"An exact state would take over {self.size} of memory, and {reason}. Going on as a "
-            f"histogram of resolution {resolution}: AP has bounds. More memory avoids that.",
-            stacklevel=2,
+            f"histogram of resolution {resolution}: AP has bounds. More memory avoids that."
         )
         settings = pr.traits.settings
         return pr.rebuilt(HistogramPR(resolution, self.cuts, **settings))

@@ -3,18 +3,19 @@
 No task changes its inputs, so whatever a lost worker held is computed again and counts once.
 """
 
-import logging
 import operator
 import pickle
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from streampr.engine.job import merge_tasks, run_task
 from streampr.inputs.errors import InputError, shown
+from streampr.notes import note
 from streampr.sources.files import File
 from streampr.sources.partitions import Progress
 from streampr.sources.pieces import Partition, Wanted
@@ -24,7 +25,21 @@ _TASKS_PER_THREAD = 16
 _SMALLEST_SHARE = 1 << 21
 """Bytes of a Parquet file that are worth a task."""
 _FAN_IN = 4
-_notes = logging.getLogger("streampr")
+_CONNECTION_SECONDS = 10
+
+
+def connected(client: Any) -> AbstractContextManager[Any]:
+    """Return a client as it is, or one that is connected to an address while it is used."""
+    if not isinstance(client, str):
+        return nullcontext(client)
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise InputError("A cluster needs Dask.", "Install it: pip install distributed") from None
+    try:
+        return cast(AbstractContextManager[Any], Client(client, timeout=_CONNECTION_SECONDS))
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {shown(client)}: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,7 @@ class DaskExecutor:
         from distributed import KilledWorker
 
         if not (workers := self.client.nthreads()):
-            _notes.info("Waiting for the cluster to have a worker.")
+            note("Waiting for the cluster to have a worker.")
         slots = max(sum(workers.values()), 4)
         size = max(sum(file.size or 0 for file in self.partitions) / (2 * slots), _SMALLEST_SHARE)
         splits = [file.split(size) for file in self.partitions]

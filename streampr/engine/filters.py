@@ -1,7 +1,7 @@
 """Which rows of a log a scan keeps: those that pass `where=`, from `since=` and before `until=`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from numbers import Real
@@ -23,7 +23,7 @@ Moment = float | relativedelta
 """Epoch seconds, or how long before the latest time in a log."""
 
 
-def as_moment(value: object, name: str, zone: tzinfo) -> Moment:
+def as_moment(value: object, name: str, zone: tzinfo, time_format: str | None) -> Moment:
     """Read a time as one in a log is read, or else a duration."""
     if isinstance(value, timedelta | np.timedelta64):
         return relativedelta(microseconds=round(1e6 * as_duration(value, name)))
@@ -33,7 +33,9 @@ def as_moment(value: object, name: str, zone: tzinfo) -> Moment:
         return relativedelta(months=span[0], microseconds=round(1e6 * span[1]))
     remedy = "Give a time such as 2026-01-31 or 2026-01-31T09:30:00Z, or a duration such as 7d."
     if isinstance(value, str | date | Real | np.datetime64):
-        piece = Request(name, Demand({}), Log(())).piece({"time": pa.array([text])}, range(1))
+        piece = Request(name, Demand({}), Log((), time_format=time_format)).piece(
+            {"time": pa.array([text])}, range(1)
+        )
         try:
             [seconds] = instants(piece, "time", zone).tolist()
         except RowError as error:
@@ -45,12 +47,11 @@ def as_moment(value: object, name: str, zone: tzinfo) -> Moment:
     raise InputError(f"The {name} {shown(value)} is neither a time nor a duration.", remedy)
 
 
-def as_seconds(moment: Moment, latest: float) -> float:
+def as_seconds(moment: Moment, latest: float, zone: tzinfo = UTC) -> float:
     if not isinstance(moment, relativedelta):
         return moment
-    return (
-        (datetime.fromtimestamp(latest, UTC) - moment).timestamp() if latest > -math.inf else latest
-    )
+    is_known = latest > -math.inf
+    return (datetime.fromtimestamp(latest, zone) - moment).timestamp() if is_known else latest
 
 
 def time_text(seconds: float, zone: tzinfo = UTC) -> str:
@@ -66,6 +67,8 @@ class Filter:
     until: float = math.inf
     mature_until: float = math.inf
     """Later rows are too young for their labels to be complete."""
+    counted: Mapping[str, Sequence[tuple[float, float]]] = field(default_factory=dict)
+    """By file, the stretches of time whose rows a state already holds."""
 
     def __bool__(self) -> bool:
         return bool(self.columns)
@@ -85,12 +88,12 @@ class Filter:
         timeless = "time" not in bounds.columns or is_missing(bounds.columns["time"]).any()
         return bool(timeless) or AllOf(limits).may_hold(bounds)
 
-    def applied(self, piece: Piece) -> tuple[Piece, int]:
-        """Return the rows that pass, and how many more would have if they were mature.
+    def applied(self, piece: Piece) -> tuple[Piece, int, bool]:
+        """Return the rows that pass, the number of immature ones, and whether time left any out.
 
-        The others are not checked, and are not counted as skipped.
+        Rows that do not pass are not checked, and are not counted as skipped.
         """
-        skipped = immature = 0
+        skipped, immature, is_cut = 0, 0, False
         with piece.locating():
             if piece.request.notation.mark is None:  # Scores best show the decimal mark.
                 for role in {"score", "score[0]"} & piece.columns.keys():
@@ -99,13 +102,18 @@ class Filter:
             if "time" in self.columns:
                 seconds = instants(piece, "time", self.zone)
                 if (bad := live & np.isnan(seconds)).any():
-                    if piece.request.log.missing == "skip":
+                    if piece.request.log.options["missing"] == "skip":
                         skipped = int(np.count_nonzero(bad))
                         bad &= ~is_missing(piece.columns["time"])
                     if bad.any():
                         raise unreadable_time(piece, "time", first(bad))
+                for start, end in self.counted.get(piece.request.source, ()):
+                    live &= (seconds < start) | (seconds >= end)
+                timed = np.count_nonzero(live & ~np.isnan(seconds))
                 live &= (seconds >= self.since) & (seconds < self.until)
                 immature = int(np.count_nonzero(live & (seconds > self.mature_until)))
                 live &= seconds <= self.mature_until
+                is_cut = bool(np.count_nonzero(live) < timed)
         columns = {role: c for role, c in piece.columns.items() if not role.startswith("value")}
-        return replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live)), immature
+        kept = replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live))
+        return kept, immature, is_cut

@@ -11,6 +11,7 @@ from streampr import threads
 from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
 from streampr.engine.labels import OwnLabels
+from streampr.inputs.errors import InputError
 from streampr.sources.partitions import Progress, read_pieces
 from streampr.sources.pieces import Demand, Partition, Piece, Request, Wanted
 
@@ -24,6 +25,9 @@ class Findings:
     passed: int = 0
     """The rows that passed a filter."""
     immature: int = 0
+    cut: set[str] = field(default_factory=set)
+    """The names of the partitions that may have rows at other times than those that were read."""
+    currencies: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     odd_times: dict[str, Counter[str]] = field(default_factory=dict)
@@ -31,6 +35,13 @@ class Findings:
 
     def merge(self, other: "Findings") -> None:
         self.filled |= other.filled
+        self.cut |= other.cut
+        for role, sign in other.currencies.items():
+            if (first := self.currencies.setdefault(role, sign)) != sign:
+                remedy = "Convert the column to one currency, or choose rows with `where=`."
+                raise InputError(
+                    f"Some files have the {role} in {first}, and some in {sign}.", remedy
+                )
         self.passed += other.passed
         self.immature += other.immature
         self.take_remarks(other)
@@ -68,7 +79,7 @@ class Selection:
         by_position = isinstance(self.labels, Lookup) and not self.labels.id
         may_match = self.filter.may_match if self.filter and not by_position else None
         demand = Demand(self.wanted(columns), may_match=may_match, ends_suffice=self.ends_suffice)
-        pieces = read_pieces(partitions, demand, findings.filled, progress)
+        pieces = read_pieces(partitions, demand, findings.filled, progress, findings.cut)
         if by_position:
             pieces = findings.join.numbered(pieces)
         if self.filter:
@@ -80,12 +91,15 @@ class Selection:
         for piece in pieces:
             yield piece
             findings.take_remarks(piece.request)
+            findings.currencies |= piece.request.notation.currencies
 
     def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
-        for piece, immature in map(self.filter.applied, pieces):
+        for piece, immature, is_cut in map(self.filter.applied, pieces):
             findings.take_remarks(piece.request)
             findings.passed += piece.rows
             findings.immature += immature
+            if is_cut:
+                findings.cut.add(piece.request.source)
             if piece.rows or piece.skipped:
                 yield piece
 

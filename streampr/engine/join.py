@@ -5,7 +5,6 @@ and each piece of predictions looks its ids up there. If either would pass the l
 ids are split into shares by their fingerprints, and the logs are read once for each share.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +23,7 @@ from streampr.engine.query import Query
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
+from streampr.notes import warn
 from streampr.sources.pieces import Partition, Piece, Place, Wanted
 
 _SHARE_OF_MEMORY = 0.25
@@ -192,9 +192,9 @@ class Join:
         self, query: Query, labels: Sequence[Partition], as_of: float, memory: float
     ) -> None:
         self._id, their_id = query.id_columns
-        columns = dict(their_id)
-        columns |= by_role("label", query.label) if query.positives is None else {}
-        columns |= {} if query.label_time is None else by_role("label_time", query.label_time)
+        columns, options, came = dict(their_id), query.options, query.options["label_time"]
+        columns |= by_role("label", options["label"]) if options["positives"] is None else {}
+        columns |= {} if came is None else by_role("label_time", came)
         self._log = LabelLog(labels, columns, as_of, query.zone)
         self._query = query
         self._limit = memory * _SHARE_OF_MEMORY
@@ -239,7 +239,9 @@ class Join:
             "unmatched_labels": "Labels without a prediction",
             "repeated_predictions": "Predictions that repeat an id, skipped",
         }
-        if self._query.positives is not None:  # Most predictions are meant to have no label.
+        if (
+            self._query.options["positives"] is not None
+        ):  # Most predictions are meant to have no label.
             found["unlabelled"] = 0
         if remarks := [f"{words[key]}: {found[key]:,}." for key in words if found[key]]:
-            warnings.warn(" ".join(remarks), stacklevel=2)
+            warn(" ".join(remarks))

@@ -31,7 +31,7 @@ def identified(piece: Piece) -> tuple[Piece, Fingerprints]:
     parts = {role: ids_in(column) for role, column in _id_columns(piece).items()}
     known = np.ones(piece.rows, bool)
     for role, ids in parts.items():
-        if ids.null_count and piece.request.log.missing != "skip":
+        if ids.null_count and piece.request.log.options["missing"] != "skip":
             row = pc.index(ids.is_null(), True).as_py()
             remedy = 'Leave such rows out with `missing="skip"`.'
             raise piece.located(

@@ -1,191 +1,298 @@
-"""What to read from a log, and with what resources."""
+"""A log's options, parsed and checked against one another."""
 
+import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
 from datetime import tzinfo
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any
 
 from streampr import threads
-from streampr.columns.classes import ClassScores
-from streampr.columns.keys import Grouping
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.buffered import Buffered, as_template
+from streampr.accumulators.exact import ExactPR
+from streampr.columns.classes import ClassScores, as_class_scores
+from streampr.columns.labels import meaning, typed
 from streampr.columns.periods import Periods, as_zone
-from streampr.columns.rows import Name, by_role
+from streampr.columns.rows import EXTRAS, by_role
 from streampr.engine.budget import as_bytes
 from streampr.engine.conditions import AllOf, Condition
 from streampr.engine.filters import Moment, as_moment
-from streampr.inputs.errors import InputError
-from streampr.inputs.labels import as_unlabelled
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import Grouping
 from streampr.inputs.numbers import as_count
 from streampr.inputs.times import as_duration
-from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Wanted
+from streampr.options import ColumnName
+from streampr.sources.files import File
+from streampr.sources.log import Log
+from streampr.sources.partitions import find_partitions
+from streampr.sources.pieces import Partition, Wanted
+from streampr.storage import shown_name
+
+_RULE = "pos_label", "ignore_label", "lower_is_positive", "negative_rate"
+_DESCRIBING = (
+    *("score", "class_scores", "label", "weight", "amounts", "units", "multilabel", "time"),
+    *("timezone", "id", "by_position", "unlabelled", "maturity", "label_time", "missing"),
+)
 
 
-@dataclass(frozen=True)
 class Query:
-    """The fields are the arguments of `replay`. Those that cannot go together are refused here."""
-
-    source: object
-    _: KW_ONLY
-    label: Name | Sequence[str | int] = None
-    score: Name = None
-    weight: Name = None
-    units: Name = None
-    amounts: Name = None
-    by: Name | Sequence[str | int] = None
-    time: Name = None
-    every: str | None = None
-    timezone: str | None = None
-    class_scores: ClassScores | None = None
-    multilabel: bool = False
-    labels: object = None
-    id: Name | Sequence[str | int] = None
-    by_position: bool = False
-    unlabelled: str | None = None
-    positives: object = None
-    label_time: Name = None
-    maturity: object = None
-    as_of: object = None
-    where: str | Sequence[str] | None = None
-    since: object = None
-    until: object = None
-    threads: int | None = None
-    memory: object = "1GB"
-    client: Any = None
-    progress: Progress | None = None
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """Return the query in a function's arguments, which may include others."""
-        names = {field.name for field in fields(cls)}
-        return cls(**{name: value for name, value in arguments.items() if name in names})
-
-    def __post_init__(self) -> None:
+    def __init__(self, log: Log) -> None:
+        self.log, self.options = log, log.options
         _ = self.grouping, self.condition, self.moments, self.waiting, self.now, self.bytes
-        as_unlabelled(self.unlabelled or "skip")
-        if self.threads is not None:
-            as_count(self.threads, "number of threads", 1, threads.MAX_THREADS)
+        if self.options["threads"] is not None:
+            as_count(self.options["threads"], "number of threads", 1, threads.MAX_THREADS)
+        self.template()
+
+    def but(self, partitions: Sequence[Partition] | None = None, **changes: Any) -> "Query":
+        """Return a query of the same files, or some of them, with other options."""
+        query = Query(Log((), **self.log.given | changes))
+        query.partitions = self.partitions if partitions is None else list(partitions)
+        query.labels, query.accumulators = self.labels, self.accumulators
+        return query
+
+    @cached_property
+    def accumulators(self) -> list[Accumulator]:
+        return [each for each in self._sources if isinstance(each, Accumulator)]
+
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        """The files and frames, state files among them."""
+        sources = [each for each in self._sources if not isinstance(each, Accumulator)]
+        if self.accumulators and not sources:
+            return []
+        found = find_partitions(sources, self.log.of_files)
+        if any(isinstance(each, Log) and each.of_rows for each in sources) and not all(
+            each.log.of_rows or getattr(each, "is_state", False) for each in found
+        ):
+            remedy = "Give the columns and the filter once for all."
+            raise InputError("A list has Logs with options, and logs without them.", remedy)
+        return found
+
+    @cached_property
+    def labels(self) -> list[Partition]:
+        """The log of labels, or of positives."""
+        source = self.log.given.get("labels", self.options["positives"])
+        if source is None:
+            return []
+        if Log(source).of_rows:
+            remedy = "Give the columns and the filter with the predictions."
+            raise InputError("A Log of labels may only say how its files are written.", remedy)
+        return find_partitions(source, self.log.for_labels)
+
+    @property
+    def files(self) -> list[File]:
+        return [each for each in (*self.partitions, *self.labels) if isinstance(each, File)]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(
+            Query(each).title
+            if isinstance(each, Log)
+            else shown_name(each)
+            if isinstance(each, str | os.PathLike)
+            else type(each).__name__
+            for each in self._sources
+        )
+
+    @property
+    def _sources(self) -> Sequence[object]:
+        path = self.log.path
+        return path if isinstance(path, list | tuple) else [path]
+
+    def require_consistent(self) -> None:
+        """Raise if the options cannot go together for a log. A state needs fewer of them."""
         for wrong, cause, remedy in self._faults():
             if wrong:
                 raise InputError(cause, remedy)
 
     def _faults(self) -> Iterator[tuple[object, str, str]]:
-        timeless, name_it = self.time is None, "Name their column with `time=`."
-        yield timeless and self.every, "Periods are made of the rows' times.", name_it
+        given = self.log.given.keys()
+        timeless, name_it = "time" not in given, "Name their column with `time=`."
+        yield timeless and "every" in given, "Periods are made of the rows' times.", name_it
         yield timeless and self.moments, "A start and an end apply to the rows' times.", name_it
-        yield (
-            timeless and self.maturity is not None,
-            "A row's age is counted from its time.",
-            name_it,
-        )
-        if timeless and self.label_time is None:
-            yield self.now is not None, "A day can be replayed only from the rows' times.", name_it
-            yield self.timezone and not self.where, "A time zone applies to times.", name_it
+        yield timeless and "maturity" in given, "A row's age is counted from its time.", name_it
+        if timeless and "label_time" not in given:
+            yield "as_of" in given, "A day can be replayed only from the rows' times.", name_it
+            yield "timezone" in given and not self.terms, "A time zone applies to times.", name_it
 
-        logs = [log for log in (self.labels, self.positives) if log is not None]
+        logs, joins = given & {"labels", "positives"}, given & {"id", "by_position"}
         yield len(logs) > 1, "There are two logs of labels.", "Give `labels=` or `positives=`."
         yield (
-            bool(logs) != (self.id is not None or self.by_position),
+            bool(logs) != bool(joins),
             "A join takes a log of labels, and a column that both have.",
             "Give both `positives=` and `id=`."
-            if self.labels is None and logs
+            if "positives" in given
             else "Give both `labels=` and `id=`. If the rows are in one order, `by_position=True` "
             "takes the place of an id.",
         )
         yield (
-            self.by_position and (self.id is not None or self.positives is not None),
+            "by_position" in given and given & {"id", "positives"},
             "A join by position takes a label for every row, and no id.",
             "Give `labels=` with either `by_position=True` or `id=`.",
         )
         yield (
-            self.positives is not None and (self.label, self.class_scores) != (None, None),
+            "positives" in given and given & {"label", "class_scores"},
             "A log of positives has no column of labels, and no classes.",
             'If it has such a column, give it as `labels=`, with `unlabelled="negative"`.',
         )
         yield (
-            self.class_scores is not None and self.score is not None,
+            {"class_scores", "score"} <= given,
             "Several classes take no single score.",
             "Give `class_scores=` without `score=`.",
         )
         yield (
-            (self.multilabel or self.label_columns)
-            and (
-                self.class_scores is None
-                or logs
-                or self.label_time is not None
-                or self.unlabelled_are_negative
-            ),
+            {"class_scores", "negative_rate"} <= given,
+            "With several classes, no rows are negatives to all.",
+            "Leave out `negative_rate=`, and give the rows weights.",
+        )
+        is_late = logs or "label_time" in given or self.unlabelled_are_negative
+        yield (
+            ("multilabel" in given or self.label_columns)
+            and ("class_scores" not in given or is_late),
             "Rows with several labels need a score for each, and take no late labels.",
             "Give `class_scores=`, and keep the labels in the same log.",
         )
 
     @property
+    def rule(self) -> dict[str, Any]:
+        """The options that are settings of an accumulator, as far as they were given."""
+        given = {name: self.log.given[name] for name in _RULE if name in self.log.given}
+        return {name: typed(v) if isinstance(v, str) else v for name, v in given.items()}
+
+    @property
+    def is_binned(self) -> bool:
+        return self.options["histogram"] or self.options["resolution"] is not None
+
+    def template(self, cuts: Sequence[float] = (), given: Buffered | None = None) -> Buffered:
+        """Return an empty accumulator of the kind that the options, or a template, ask for."""
+        own = ExactPR() if given is None else as_template(given)
+        settings = own.rule.settings | self.rule
+        if not self.is_binned:
+            return own.empty(**settings)
+        resolution = self.options["resolution"]
+        return HistogramPR(2048 if resolution is None else resolution, cuts, **settings)
+
+    def require_settings_of(self, pr: Accumulator) -> None:
+        """Raise if the options contradict the settings that an accumulator was built with."""
+        own = pr.traits.settings | {"negative_rate": pr.rule.negative_rate or 1}
+        for name, value in {**self.rule, "resolution": self.options["resolution"]}.items():
+            if value is not None and meaning(value) != meaning(own.get(name)):
+                raise InputError(
+                    f"The state was not built with {name.replace('_', ' ')} {shown(value)}: "
+                    f"{pr!r}.",
+                    f"Leave out `{name}=`, or replay the logs.",
+                )
+
+    @property
+    def described(self) -> dict[str, str]:
+        """The options that an origin records, as they would be typed."""
+        given = {name: self.log.given[name] for name in _DESCRIBING if name in self.log.given}
+        return {name: _as_typed(value) for name, value in given.items()}
+
+    @cached_property
+    def class_scores(self) -> ClassScores | None:
+        return as_class_scores(self.options["class_scores"])
+
+    @property
     def label_columns(self) -> list[str]:
         """The columns of labels, if there is one for each class."""
-        several = isinstance(self.label, Sequence) and not isinstance(self.label, str)
-        return list(map(str, cast(Any, self.label))) if several else []
+        label = self.options["label"]
+        has_commas = isinstance(label, str) and "," in label and self.class_scores is not None
+        return _names(label) if has_commas or not isinstance(label, str | int | None) else []
 
     @property
     def id_columns(self) -> tuple[Wanted, Wanted]:
         """The columns of the id in the predictions, and in the labels. By position, none."""
-        given = self.id.split(",") if isinstance(self.id, str) else self.id
-        items = [] if given is None else [given] if isinstance(given, int) else given
-        pairs = [str(item).split("=", 1) for item in items]
-        ours, theirs = (
-            {f"id[{at}]": pair[side] for at, pair in enumerate(pairs)} for side in (0, -1)
-        )
+        pairs = [name.split("=", 1) for name in _names(self.options["id"])]
+        ours, theirs = (by_role("id", [pair[side] for pair in pairs]) for side in (0, -1))
         return ours, theirs
 
     @cached_property
     def grouping(self) -> Grouping | None:
-        by = tuple(map(str, [self.by] if isinstance(self.by, str | int) else self.by or ()))
-        if self.every is None:
-            return Grouping(by, None, None) if by else None
-        return Grouping(by, str(self.time), Periods.of(self.every, self.zone))
+        by, every = tuple(_names(self.options["by"])), self.options["every"]
+        if every is None:
+            return Grouping(by) if by else None
+        name = Periods.of(every, self.zone).name
+        return Grouping(by, str(self.options["time"]), name, str(self.zone))
 
     @cached_property
     def zone(self) -> tzinfo:
-        return as_zone(self.timezone)
+        return as_zone(self.options["timezone"])
 
-    @cached_property
+    @property
     def condition(self) -> tuple[Condition, dict[str, str]]:
         """That of `where`, and the columns that it names."""
-        if self.where is None:
-            return AllOf(()), {}
+        return self._where[:2]
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The parts of `where` that `and` joins, each in one spelling."""
+        return self._where[2]
+
+    @cached_property
+    def _where(self) -> tuple[Condition, dict[str, str], tuple[str, ...]]:
+        if self.options["where"] is None:
+            return AllOf(()), {}, ()
         from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
 
-        return parse_where(self.where, self.zone)
+        return parse_where(self.options["where"], self.zone)
 
     @cached_property
     def moments(self) -> dict[str, Moment]:
-        given = {"since": ("start", self.since), "until": ("end", self.until)}
-        return {k: as_moment(v, name, self.zone) for k, (name, v) in given.items() if v is not None}
+        given = {"since": "start", "until": "end"}.items()
+        return {key: self._moment(key, name) for key, name in given if key in self.log.given}
+
+    @property
+    def fixed_times(self) -> tuple[float, float]:
+        """The start and the end, as far as they are known before the log is read."""
+        start, end = (self.moments.get(name) for name in ("since", "until"))
+        return (
+            start if isinstance(start, float) else -math.inf,
+            end if isinstance(end, float) else math.inf,
+        )
 
     @cached_property
     def waiting(self) -> float:
         """The maturity in seconds, or 0."""
-        is_zero = re.fullmatch(r"[0.:]+ *[a-z]*", str(self.maturity))
-        return 0.0 if self.maturity is None or is_zero else as_duration(self.maturity, "maturity")
+        maturity = self.options["maturity"]
+        is_zero = maturity is None or re.fullmatch(r"[0.:]+ *[a-z]*", str(maturity))
+        return 0.0 if is_zero else as_duration(maturity, "maturity")
 
     @cached_property
     def now(self) -> Moment | None:
-        return None if self.as_of is None else as_moment(self.as_of, "day to replay", self.zone)
+        return self._moment("as_of", "day to replay") if "as_of" in self.log.given else None
+
+    def _moment(self, option: str, name: str) -> Moment:
+        return as_moment(self.log.given[option], name, self.zone, self.options["time_format"])
 
     @property
     def unlabelled_are_negative(self) -> bool:
-        return self.unlabelled == "negative" or self.positives is not None
+        return self.options["unlabelled"] == "negative" or "positives" in self.log.given
 
     @property
     def bytes(self) -> float:
-        return as_bytes(self.memory)
+        return as_bytes(self.options["memory"])
 
-    def columns(self, scores: Name | Sequence[str | int], role: str = "score") -> Wanted:
-        """Return the columns of rows that have these scores."""
-        columns = by_role("label", self.label) | by_role(role, scores)
-        columns |= {} if self.weight is None else by_role("weight", self.weight)
-        columns |= {} if self.units is None else by_role("unit", self.units)
-        columns |= {} if self.amounts is None else by_role("amount", self.amounts)
-        columns |= {} if self.time is None else by_role("time", self.time)
-        return {**columns, **(self.grouping.columns if self.grouping else {})}
+    def columns(self, scores: Any = None, role: str = "score") -> Wanted:
+        """Return the columns of rows that have these scores, or those of the option `score`."""
+        columns = by_role("label", self.label_columns or self.options["label"])
+        columns |= by_role(role, self.options["score"] if scores is None else scores)
+        roles = {"weight": "weight", "time": "time"} | {k: own for k, (own, _) in EXTRAS.items()}
+        for option in roles.keys() & self.log.given.keys():
+            columns |= by_role(roles[option], self.log.given[option])
+        return columns | by_role("group", self.grouping.by if self.grouping else ())
+
+
+def _names(given: ColumnName | Sequence[ColumnName] | None) -> list[str]:
+    if isinstance(given, str):
+        return given.split(",")
+    return [] if given is None else [str(given)] if isinstance(given, int) else [*map(str, given)]
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={column}" for key, column in value.items())
+    return ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)

@@ -1,22 +1,22 @@
 """A scan: reading a log's partitions into a reducer, as often as a question needs."""
 
-import logging
 import math
 import pickle
 import tempfile
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from streampr import threads
+from streampr.accumulators.counted import ALL_TIMES
+from streampr.accumulators.origin import Intake, Origin, Traffic
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader, by_role
 from streampr.engine.calendar import Calendar
-from streampr.engine.dask import DaskExecutor
+from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.filters import Filter, as_seconds, time_text
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
@@ -24,78 +24,118 @@ from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
 from streampr.engine.reducers import Reducer
 from streampr.engine.spark import SparkExecutor
+from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError
+from streampr.notes import note, warn
 from streampr.sources.frames import Frames, is_spark
-from streampr.sources.partitions import find_partitions, remark_on_blanks
+from streampr.sources.log import conditions_in
+from streampr.sources.partitions import remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Wanted
 
 AnyReducer = TypeVar("AnyReducer", bound=Reducer)
-_notes = logging.getLogger("streampr")
 
 
-class Reading(NamedTuple):
-    """What a scan has found out about its log."""
+@dataclass(frozen=True)
+class ScanCounts:
+    """What a scan has left out or joined. Each is None if the query does not call for it."""
 
-    counts: dict[str, Any]
-    """What it left out or joined, under the keys that `--json` prints."""
-    score: str | None = None
-    """The name of the column of scores, if there is just one."""
-    immature: tuple[float, float] | None = None
-    """The first and last times of the rows that are too young for their labels to be complete."""
+    immature: int | None = None
+    join: dict[str, int] | None = None
+    already_counted: int | None = None
+    """The files that a state already held."""
+    immature_times: tuple[float, float] | None = None
+
+
+class Resumption(NamedTuple):
+    """What a scan has to know of the state that its rows are for."""
+
+    counted: Mapping[str, Sequence[tuple[float, float]]] = {}
+    """By file, the stretches of time whose rows it holds."""
+    latest: float = -math.inf
+    skips_files: bool = False
+    sought: Array | None = None
+    """The scores to look for while signing files. Without them, no file is signed."""
 
 
 @contextmanager
 def scanning(
-    query: Query, *, again: bool = False, ordered: bool = False, aged: bool = False
+    query: Query,
+    resumption: Resumption = Resumption(),  # noqa: B008 (it is immutable)
+    *,
+    again: bool = False,
+    ordered: bool = False,
+    aged: bool = False,
 ) -> Iterator["Scan"]:
-    """Yield a scan, with its threads.
+    """Yield a scan, with its threads and its cluster.
 
     If it must run `again`, a pipe is first copied to a file. If its rows must come `ordered`, it
     runs in this process, and a join holds all its ids at once. If their ages are needed, `aged`
     settles `Scan.as_of` even where the query does not.
     """
+    query.require_consistent()
     with ExitStack() as stack:
-        stack.enter_context(threads.using(query.threads))
-        yield Scan(query, again, ordered, aged, stack)
+        stack.enter_context(threads.using(query.options["threads"]))
+        yield Scan(query, resumption, again, ordered, aged, stack)
 
 
 class Scan:
     def __init__(
-        self, query: Query, again: bool, ordered: bool, aged: bool, stack: ExitStack
+        self,
+        query: Query,
+        resumption: Resumption,
+        again: bool,
+        ordered: bool,
+        aged: bool,
+        stack: ExitStack,
     ) -> None:
-        self.query = query
-        self._counts: dict[str, Any] = {}
-        self._score: str | None = None
-        self._score_was_guessed = False
+        self.query, self.resumption = query, resumption
+        self.counts = ScanCounts()
+        self._found: dict[str, str] = {}
+        """The columns that were found by their customary names."""
+        self._cut: set[str] = set()
         self._stack = stack
-        self._partitions = find_partitions(query.source)
-        self._executor = None if ordered else _executor_for(self._partitions, query.client)
-        source = query.labels if query.positives is None else query.positives
-        labels = [] if source is None else self._rereadable(find_partitions(source))
+        self._partitions = query.partitions
+        client = stack.enter_context(connected(query.options["client"]))
+        self._executor = None if ordered else _executor_for(self._partitions, client)
+        labels = self._rereadable(query.labels)
         looks_back = any(not isinstance(at, float) for at in query.moments.values())
         needs_now = not isinstance(query.now, float) and bool(aged or query.waiting or query.now)
         if again or labels or looks_back or needs_now:
             self._partitions = self._rereadable(self._partitions)
-        latest = (
-            self._latest(labels, needs_now) if looks_back or needs_now else (math.inf, math.inf)
-        )
+        sizes = [each.size for each in self._partitions]
+        self._size = None if None in sizes else sum(filter(None, sizes))
+        latest = math.inf, math.inf
+        if looks_back or needs_now:
+            latest = self._latest(labels, needs_now)
+        self._latest_row = latest[0]
         now = (latest[1] if needs_now else math.inf) if query.now is None else query.now
         self.as_of = as_seconds(now, latest[1])
         """The moment that labels are known until, and that the rows' ages are counted to."""
         self._filter = self._settled_filter(min(latest[0], self.as_of))
-        self._join = (
-            Join(query, labels, self.as_of, math.inf if ordered else query.bytes)
-            if labels
-            else None
-        )
+        limit = math.inf if ordered else query.bytes
+        self._join = Join(query, labels, self.as_of, limit) if labels else None
         self._begun: tuple[Iterator[Piece], Findings] | None = None
         self._has_remarked = False
 
+    def origin(self, reader: RowReader) -> Origin:
+        """Return what the rows are that a reader has been given, apart from their files."""
+        query, where = self.query, tuple(conditions_in(self.query.options["where"]))
+        times = self._filter.since, self._filter.until if "until" in query.moments else math.inf
+        intake = Intake(self._found | query.described, where, query.terms, *times)
+        latest = self._latest_row if self._latest_row < math.inf else -math.inf
+        return Origin((intake,), latest, reader.keys.traffic if reader.keys else Traffic())
+
+    def times_read(self, name: str) -> tuple[float, float]:
+        """Return the times of a partition's rows that were read, infinite if it has no more."""
+        if name not in self._cut:
+            return ALL_TIMES
+        after_mature = math.nextafter(self._filter.mature_until, math.inf)
+        return self._filter.since, min(self._filter.until, after_mature)
+
     @property
-    def reading(self) -> Reading:
-        is_waiting = self.query.waiting and math.isfinite(self.as_of)
-        immature = (self.as_of - self.query.waiting, self.as_of) if is_waiting else None
-        return Reading(self._counts, self._score, immature)
+    def lacks_labels(self) -> bool:
+        """Whether some rows may have been counted, or skipped, for want of a label."""
+        return self.counts.join is None or self.counts.join["unlabelled"] > 0
 
     @property
     def is_distributed(self) -> bool:
@@ -117,9 +157,9 @@ class Scan:
         head = next(pieces, None)
         if not self._executor:
             self._begun = chain([head] if head else [], pieces), findings
-        self._score_was_guessed = columns.get("score", "") is None
-        columns = {role: head.names[role] for role in columns} if head else columns
-        self._score = columns.get("score")
+        if head:
+            self._found = {role: head.names[role] for role in columns if columns[role] is None}
+            columns = {role: head.names[role] for role in columns}
         return columns, head
 
     def run(self, reducer: AnyReducer, *, unsettled: bool = False) -> AnyReducer:
@@ -141,23 +181,20 @@ class Scan:
 
     def verify(self, reader: RowReader) -> None:
         """After a pass, refuse what only the whole log shows to be a mistake."""
-        unlabelled = self._counts.get("join", {}).get("unlabelled")
-        if self.query.unlabelled is None:
+        unlabelled = self.counts.join["unlabelled"] if self.counts.join else None
+        if self.query.options["unlabelled"] is None:
             reader.refuse_only_positives(unlabelled)
-        reader.verify(self._score_was_guessed, self.query.unlabelled_are_negative)
+        reader.verify("score" in self._found, self.query.unlabelled_are_negative)
 
     def _latest(self, labels: Sequence[Partition], of_labels: bool) -> tuple[float, float]:
         """Return the latest time of a row, and the latest of a row or, if asked, of a label."""
-        query = self.query
-        own = {} if query.time is None else by_role("time", query.time)
-        theirs = (
-            by_role("label_time", query.label_time)
-            if of_labels and query.label_time is not None
-            else {}
-        )
+        time, came = self.query.options["time"], self.query.options["label_time"]
+        own = {} if time is None else by_role("time", time)
+        theirs = by_role("label_time", came) if of_labels and came is not None else {}
         latest = self._calendar(own | ({} if labels else theirs), None)
         latest |= self._calendar(theirs if labels else {}, labels)
-        return latest.get("time", -math.inf), max(latest.values())
+        row = max(latest.get("time", -math.inf), self.resumption.latest)
+        return row, max(row, *latest.values())
 
     def _calendar(self, columns: Wanted, labels: Sequence[Partition] | None) -> dict[str, float]:
         """Return the latest time in some columns of the predictions, or of the labels."""
@@ -183,19 +220,27 @@ class Scan:
             raise InputError("The start of the rows to read is not before their end.")
         if math.isfinite(latest) and ends != query.moments:
             words = (f"{name} {time_text(seconds, query.zone)}" for name, seconds in ends.items())
-            _notes.info("Reading rows %s.", " and ".join(words))
-        if math.isfinite(as_of) and query.time is not None:
+            note(f"Reading rows {' and '.join(words)}.")
+        if math.isfinite(as_of) and query.options["time"] is not None:
             ends["until"] = min(ends.get("until", math.inf), math.nextafter(as_of, math.inf))
             ends["mature_until"] = as_of - query.waiting
             if query.waiting:
                 times = (time_text(at, query.zone) for at in (as_of, as_of - query.waiting))
-                _notes.info("As of %s, rows after %s are immature.", *times)
+                note("As of {}, rows after {} are immature.".format(*times))
         where, columns = query.condition
-        columns = columns | ({"time": str(query.time)} if ends else {})
-        return Filter(query.zone, columns, where, **ends)
+        counted = {name: times for name, times in self.resumption.counted.items() if times}
+        if counted and query.options["time"] is None:
+            cause = f"Some of the rows of {min(counted)} are already counted."
+            raise InputError(cause, "Name the column of times with `time=`, to read the others.")
+        columns = columns | ({"time": str(query.options["time"])} if ends or counted else {})
+        return Filter(query.zone, columns, where, counted=counted, **ends)
+
+    def _report(self, done: float, rows: int) -> None:
+        if progress := self.query.options["progress"]:
+            progress(done, self._size, rows)
 
     def _run(self, reducer: AnyReducer, selection: Selection) -> tuple[AnyReducer, Findings]:
-        partitions, progress, findings = self._partitions, self.query.progress, Findings()
+        partitions, progress, findings = self._partitions, self._report, Findings()
         if self._executor:
             job = pickle.dumps((reducer, selection))
             reducer, findings = pickle.loads(
@@ -209,11 +254,8 @@ class Scan:
         self, partitions: Sequence[Partition], columns: Wanted, unsettled: bool
     ) -> tuple[Iterator[Piece], Findings]:
         """Start a pass in this process."""
-        findings, progress, selections = (
-            Findings(),
-            self.query.progress,
-            self._selections(columns, unsettled),
-        )
+        findings, progress = Findings(), self._report
+        selections = self._selections(columns, unsettled)
         parts = (each.pieces(partitions, columns, findings, progress) for each in selections)
         return chain.from_iterable(parts), findings
 
@@ -225,8 +267,8 @@ class Scan:
             labels = self._join.lookups(
                 columns, lambda ids: self._run(ids, Selection(every_age))[0]
             )
-        elif query.label_time is not None or query.unlabelled_are_negative:
-            column = None if query.label_time is None else str(query.label_time)
+        elif (came := query.options["label_time"]) is not None or query.unlabelled_are_negative:
+            column = None if came is None else str(came)
             labels = [OwnLabels(column, self.as_of, query.zone)]
         keep = unsettled or query.unlabelled_are_negative
         return (Selection(every_age if unsettled else self._filter, each, keep) for each in labels)
@@ -235,25 +277,28 @@ class Scan:
         selection = next(self._selections(columns, unsettled))
         if isinstance(selection.labels, Lookup) and (reason := selection.labels.why_in_order):
             if not self._has_remarked:
-                _notes.info("The join runs on this machine, and not on the cluster: %s.", reason)
+                note(f"The join runs on this machine, and not on the cluster: {reason}.")
             return None
         return selection
 
     def _remark(self, findings: Findings) -> None:
         refuse_disguised_dates(findings.odd_times)
-        remark_on_blanks(self._partitions, findings.filled)
-        for note in findings.notes.values():
-            _notes.info("%s", note)
-        for remark in findings.remarks.values():
-            warnings.warn(remark, stacklevel=2)
-        if self._filter and findings.filled and not findings.passed:
-            words = "is mature" if findings.immature else "passes the filter"
-            warnings.warn(f"No row of the log {words}.", stacklevel=2)
-        if self.query.maturity is not None:
-            self._counts["immature"] = findings.immature
+        skips_files, self._cut = self.resumption.skips_files, findings.cut
+        remark_on_blanks(self._partitions, findings.filled | ({""} if skips_files else set()))
+        for text in findings.notes.values():
+            note(text)
+        for text in findings.remarks.values():
+            warn(text)
+        if self._filter and findings.filled and not findings.passed and not self._filter.counted:
+            warn(f"No row of the log {'is mature' if findings.immature else 'passes the filter'}.")
+        waiting = self.query.waiting if math.isfinite(self.as_of) else 0
+        self.counts = ScanCounts(
+            immature=None if self.query.options["maturity"] is None else findings.immature,
+            join=findings.join.summary() if self._join else None,
+            immature_times=(self.as_of - waiting, self.as_of) if waiting else None,
+        )
         if self._join:
-            self._counts["join"] = findings.join.summary()
-            self._join.remark(findings.join, bool(self._filter))
+            self._join.remark(findings.join, bool(self._filter) or skips_files)
 
     def _rereadable(self, partitions: Sequence[Partition]) -> list[Partition]:
         def spooled(partition: Partition) -> Partition:

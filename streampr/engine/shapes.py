@@ -10,7 +10,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.columns import lists
 from streampr.columns.classes import classes_of, columns_for, is_one_list, scored
 from streampr.columns.labels import LabelReader
-from streampr.columns.rows import Lists, RowReader
+from streampr.columns.rows import EXTRAS, Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
@@ -31,16 +31,28 @@ def require_fit(query: Query, into: Accumulator) -> None:
         or traits.timed
         or (traits.grouping is None) != (query.grouping is None)
         or bool(traits.classes) == (query.class_scores is None)
-        or (bool(query.multilabel or query.label_columns) and not traits.multilabel)
+        or (bool(query.options["multilabel"] or query.label_columns) and not traits.multilabel)
     ):
         raise InputError(
             f"These columns cannot be replayed into {shown(into)}.",
             "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
         )
-    if traits.ordered and (query.units, query.amounts) != (None, None):
+    if traits.ordered and query.log.given.keys() & EXTRAS.keys():
         raise InputError("A rolling window keeps no units and no amounts.")
-    if traits.ordered and query.client is not None:
+    if traits.ordered and query.options["client"] is not None:
         raise InputError("A rolling window cannot be shared by a cluster.")
+    if query.grouping and traits.grouping:
+        into.require_mergeable(GroupedPR.by(query.grouping, into.settings["template"]))
+    query.require_settings_of(into)
+    if (
+        (into.rule.negative_rate or 1) < 1
+        and into.origin.intakes
+        and "negative_rate" not in query.rule
+    ):
+        raise InputError(
+            f"The state's rows kept {into.rule.negative_rate:g} of their negatives.",
+            f"If the logs did too, say so with `negative_rate={into.rule.negative_rate:g}`.",
+        )
 
 
 def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
@@ -49,7 +61,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
     if member is not None and query.grouping:
         member = member.settings["template"]
     if query.class_scores is None:
-        columns, _ = scan.peek(query.columns(query.score))
+        columns, _ = scan.peek(query.columns())
         return with_groups(query, template if member is None else member, columns)
 
     given, label_columns = query.class_scores, query.label_columns
@@ -76,15 +88,15 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 
 
 def with_groups(query: Query, member: Accumulator, columns: Wanted, kind: Lists = None) -> Shape:
-    empty = GroupedPR.by(query.grouping.names, member) if query.grouping else member
-    late = query.maturity is None and query.time is not None
-    return Shape(empty, RowReader(columns, empty.traits, query.grouping, kind, late))
+    empty = GroupedPR.by(query.grouping, member) if query.grouping else member
+    late = query.options["maturity"] is None and query.options["time"] is not None
+    return Shape(empty, RowReader(columns, empty.traits, kind, late))
 
 
 def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
     if query.label_columns or (member is not None and not member.traits.multilabel):
         return None
-    if not (query.multilabel or member is not None or (head and lists.holds_tags(head))):
+    if not (query.options["multilabel"] or member is not None or (head and lists.holds_tags(head))):
         return None
     return "flags" if head and lists.holds_flags(head) else "tags"
 

@@ -25,6 +25,7 @@ from streampr.engine.conditions import (
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import key_text, parse_key
 from streampr.inputs.times import DAY_AND_MONTH, parse_time
+from streampr.sources.log import conditions_in
 
 _SIGNS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -53,17 +54,21 @@ _SYNTAX = (
 )
 
 
-def parse_where(where: object, zone: tzinfo) -> tuple[Condition, dict[str, str]]:
-    """Return the condition in a text or in several, and the column for each role in it."""
+def parse_where(where: object, zone: tzinfo) -> tuple[Condition, dict[str, str], tuple[str, ...]]:
+    """Return the condition in some texts, the column for each role in it, and its terms."""
     translator = _Translator(zone)
-    texts = where if isinstance(where, list | tuple) else [where]
-    condition = AllOf([translator.parsed(text) for text in texts])
-    return condition, {role: name for name, role in translator.roles.items()}
+    condition = AllOf([translator.parsed(text) for text in conditions_in(where)])
+    return (
+        condition,
+        {role: name for name, role in translator.roles.items()},
+        tuple(sorted(translator.terms)),
+    )
 
 
 class _Translator:
     def __init__(self, zone: tzinfo) -> None:
         self.roles: dict[str, str] = {}
+        self.terms: set[str] = set()
         self._zone = zone
 
     def parsed(self, text: object) -> Condition:
@@ -75,6 +80,8 @@ class _Translator:
                 parts = {name for name, part in node.args.items() if part}
                 if type(node) not in _IMPLEMENTED or parts - _IMPLEMENTED[type(node)]:
                     raise _unsupported(node)
+            terms = _bare(tree).flatten() if isinstance(_bare(tree), exp.And) else [_bare(tree)]
+            self.terms.update(term.sql(comments=False) for term in terms)
             return self.condition(tree, negated=False)
         except InputError:
             raise

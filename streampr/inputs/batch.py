@@ -1,8 +1,7 @@
 """The one place where rows are checked."""
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array, firs
 from streampr.inputs.errors import InputError, RowError, in_shape, shown
 from streampr.inputs.labels import Coded, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
-from streampr.inputs.units import NO_UNIT, buckets_of, spread
 
 MISSING = "is missing"
 MIXED_NEGATIVES = (
@@ -26,7 +24,6 @@ _TWO_COLUMNS = (
 SUM_TOLERANCE = 0.02
 """Probabilities that were once bfloat16 are off by up to 0.004."""
 _LARGEST_MASS = 1e308
-_LARGEST_AMOUNT = 1e150
 
 
 class Totals(NamedTuple):
@@ -38,8 +35,8 @@ class Totals(NamedTuple):
     mass: float = 0.0
     negative_label: int | None = None
     """0 or -1, once one of them has been met as the label of negatives."""
-    has_units: bool = False
-    has_amounts: bool = False
+    extras: frozenset[str] = frozenset()
+    """The names of the extra columns that the rows came with."""
     has_float32: bool = False
     """Whether any score came as float32, so that a threshold is rounded as the scores were."""
 
@@ -53,9 +50,8 @@ class Totals(NamedTuple):
         mass = self.mass + other.mass
         if mass > _LARGEST_MASS:
             raise InputError("The weights add up to more than float64 holds.", "Scale them down.")
-        differ = self.has_units != other.has_units or self.has_amounts != other.has_amounts
-        if differ and any(self[:2]) and any(other[:2]):
-            name = "units" if self.has_units != other.has_units else "amounts"
+        if self.extras != other.extras and any(self[:2]) and any(other[:2]):
+            name = min(self.extras ^ other.extras)
             cause = f"Rows with {name} cannot be counted with rows that have none."
             raise InputError(cause, f"Give `{name}=` for all of them, or for none.")
         return Totals(
@@ -64,8 +60,7 @@ class Totals(NamedTuple):
             self.skipped + other.skipped,
             mass,
             label,
-            self.has_units or other.has_units,
-            self.has_amounts or other.has_amounts,
+            self.extras or other.extras,
             self.has_float32 or other.has_float32,
         )
 
@@ -79,16 +74,15 @@ class Batch(NamedTuple):
     totals: Totals
     kept: Indices | None
     """Where these rows stood among those given, unless all were kept."""
-    buckets: Array | None = None
-    """That of each row's unit, if rows have units."""
-    amounts: Floats | None = None
+    extras: Mapping[str, Array] = {}
+    """Further columns by name, such as the rows' amounts."""
 
     @staticmethod
     def joined(batches: Sequence["Batch"], given: Sequence[int] = ()) -> "Batch":
         """Return batches as one. To keep their places, say how many rows each was `given`."""
         if len(batches) == 1:
             return batches[0]
-        positive, scores, weights, totals, places, buckets, amounts = zip(*batches, strict=True)
+        positive, scores, weights, totals, places, extras = zip(*batches, strict=True)
         kept = None
         if given and any(own is not None for own in places):
             starts = accumulate(given, initial=0)
@@ -104,35 +98,13 @@ class Batch(NamedTuple):
             None if weights[0] is None else np.concatenate(weights),
             reduce(Totals.plus, totals),
             kept,
-            None if buckets[0] is None else np.concatenate(buckets),
-            None if amounts[0] is None else np.concatenate(amounts),
+            {name: np.concatenate([own[name] for own in extras]) for name in extras[0]},
         )
 
-    def with_units(self, buckets: Array) -> "Batch":
-        """Return the batch with a bucket for each row that was given.
-
-        Rows without a unit are taken to be independent, and spread by their scores.
-        """
-        buckets = buckets.copy() if self.kept is None else buckets[self.kept]
-        (alone,) = np.nonzero(buckets == NO_UNIT)
-        buckets[alone] = spread(self.scores[alone].astype(np.float64).view(np.uint64))
-        return self._replace(
-            buckets=buckets, totals=self.totals._replace(has_units=bool(len(buckets)))
-        )
-
-    def with_amounts(self, amounts: Array) -> "Batch":
-        """Return the batch with an amount for each row that was given. Only a positive's counts."""
-        values = as_floats(amounts, "amount").astype(np.float64, copy=False)
-        values = np.where(self.positive, values if self.kept is None else values[self.kept], 0)
-        if (bad := ~((values >= 0) & (values < _LARGEST_AMOUNT))).any():
-            row = first(bad)
-            fault = MISSING if math.isnan(values[row]) else "is negative, or too large"
-            remedy = "Give every positive an amount of 0 or more, or leave such rows out."
-            place = row if self.kept is None else int(self.kept[row])
-            raise RowError("amount", place, values[row], fault, remedy)
-        return self._replace(
-            amounts=values, totals=self.totals._replace(has_amounts=bool(len(values)))
-        )
+    def with_extra(self, name: str, column: Array) -> "Batch":
+        names = self.totals.extras | ({name} if len(column) else set())
+        totals = self.totals._replace(extras=names)
+        return self._replace(totals=totals, extras={**self.extras, name: column})
 
     def skipping(self, rows: int) -> "Batch":
         """Return the batch with more rows counted as skipped."""
@@ -143,10 +115,8 @@ class Batch(NamedTuple):
         (rows,) = self.positive.nonzero()
         weights = None if self.weights is None else self.weights[rows]
         kept = rows if self.kept is None else self.kept[rows]
-        amounts = None if self.amounts is None else self.amounts[rows]
-        return Batch(
-            self.positive[rows], self.scores[rows], weights, self.totals, kept, None, amounts
-        )
+        extras = {name: column[rows] for name, column in self.extras.items()}
+        return Batch(self.positive[rows], self.scores[rows], weights, self.totals, kept, extras)
 
 
 class Checked(NamedTuple):
@@ -226,19 +196,6 @@ def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None
                 )
 
 
-def remark_on_pairs(labels: Any, scores: Any) -> None:
-    """Warn if flat arrays or tensors were two columns of one-hot labels and of probabilities."""
-    if len(labels) < 4 or not (labels[::2] != labels[1::2]).all():
-        return
-    if (abs(scores[::2] + scores[1::2] - 1) < SUM_TOLERANCE).all():
-        warnings.warn(
-            "The labels are one-hot and the scores are two columns of probabilities. Both columns "
-            "are counted as rows, so AP is not that of the positive class. For that, give "
-            "labels[:, 1] and scores[:, 1].",
-            stacklevel=5,
-        )
-
-
 def _flattened(
     labels: object, scores: object, weights: object
 ) -> tuple[Array | Coded, Array, Array | None]:
@@ -269,19 +226,6 @@ def aligned(values: Any, name: str, scores: Any) -> Any:
             remedy,
         )
     return values.reshape(-1)
-
-
-def with_extras(
-    batches: list[Batch], scores: object, units: object, amounts: object
-) -> list[Batch]:
-    """Return checked batches with those two arguments of `update`, where they were given."""
-    if units is not None:
-        buckets = buckets_of(per_row(units, "units", as_array(scores, "scores")))
-        batches = [batch.with_units(buckets) for batch in batches]
-    if amounts is not None:
-        column = per_row(amounts, "amounts", as_array(scores, "scores"))
-        batches = [batch.with_amounts(column) for batch in batches]
-    return batches
 
 
 def is_one_for_each(values: Any, scores: Any) -> bool:

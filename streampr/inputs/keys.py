@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime, timezone
 from numbers import Real
 from typing import Any
@@ -22,7 +23,23 @@ Key = Any
 _NO_KEY = frozenset(["", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "\\N"])
 _TRUTHS = {"true": True, "false": False}
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,18}|-0(?=\.))(\.0+)?")
+_NUMERAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """What the parts of a key stand for: the values of some columns, and then perhaps a period."""
+
+    by: tuple[str, ...] = ()
+    time: str | None = None
+    every: str | None = None
+    timezone: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        period = f"{self.time} ({self.every}, {self.timezone})"
+        return [*self.by, period] if self.every else [*self.by]
 
 
 def keys_of(groups: object, scores: Array) -> Coded:
@@ -149,9 +166,13 @@ def parts_of(key: Key) -> tuple[Key, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
+def key_of(parts: Sequence[Key]) -> Key:
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
 def in_order(key: Key) -> tuple[Any, ...]:
     """Return what sorts keys of any mix of types, with None last. "08" sorts as a number."""
-    if isinstance(key, str) and re.fullmatch(r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?", key):
+    if isinstance(key, str) and _NUMERAL.fullmatch(key) and not _WHOLE.fullmatch(key):
         return ("0", float(key), key)
     if isinstance(key, tuple):
         return ("tuple", tuple(map(in_order, key)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, Bools, as_array, is_null
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.numbers import as_number
 
 Label = bool | int | float | str
 
@@ -55,20 +56,28 @@ class LabelRule:
     ignore_label: Label | None = None
     lower_is_positive: bool = False
     """If so, scores are negated as they are checked, and a curve turns its thresholds back."""
+    negative_rate: float | None = None
+    """The share of the negatives that was kept, if that has been said."""
 
     @classmethod
-    def of(cls, pos_label: object, ignore_label: object, lower_is_positive: bool = False) -> Self:
+    def of(
+        cls,
+        pos_label: object,
+        ignore_label: object,
+        lower_is_positive: bool = False,
+        rate: object = None,
+    ) -> Self:
         labels = as_label(pos_label, "pos_label"), as_label(ignore_label, "ignore_label")
-        rule = cls(*labels, bool(lower_is_positive))
+        share = None if rate is None else as_number(rate, "negative rate", 0, 1, "(]")
+        rule = cls(*labels, bool(lower_is_positive), share)
         if rule.ignore_label == rule.positive:
             raise InputError(f"Label {shown(rule.positive)} cannot be both positive and ignored.")
         return rule
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The keywords that give an accumulator this rule. Release 0.1 knows the first two."""
-        labels = {"pos_label": self.pos_label, "ignore_label": self.ignore_label}
-        return labels | ({"lower_is_positive": True} if self.lower_is_positive else {})
+        """The keywords that give an accumulator this rule."""
+        return dict(vars(self))
 
     @property
     def is_plain(self) -> bool:

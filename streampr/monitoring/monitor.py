@@ -114,6 +114,8 @@ class Monitor(Saveable, kind="monitor"):
         self._rule, settings = template.traits.rule, template.settings
         if self._rule.lower_is_positive:
             raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
+        if self._rule.negative_rate is not None:
+            raise InputError("A monitor sees all rows, and takes no negative rate.")
         for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
             template = template.empty(**{name: [*settings[name], *live]})
         length = as_duration(window, "window")

@@ -1,13 +1,15 @@
 """A monitor's figures at one moment."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.summary import Summariser
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.recent import Recent
 from streampr.stats.estimates import Estimated
+
+if TYPE_CHECKING:
+    from streampr.analysis.measurement import Measurement
 
 
 class GroupViews(NamedTuple):
@@ -34,15 +36,18 @@ class Snapshot:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `streampr monitor --json` prints."""
-        live = [point.threshold for point in self.views[""].recent.points]
-        summariser = Summariser(self.confidence, thresholds=live)
+        from streampr.analysis.result import as_json  # Here, as it loads pyarrow.
+
+        return cast(dict[str, Any], as_json(self._keys()))
+
+    def _keys(self) -> dict[str, Any]:
         views = {
             name: {
-                "settled": summariser.of_curve(pr.curve(), pr.rows, pr.skipped),
+                "settled": self.measured(name).curve_keys(),
                 "recent": asdict(recent),
                 "estimated": asdict(estimated),
             }
-            for name, (pr, recent, estimated) in self.views.items()
+            for name, (_, recent, estimated) in self.views.items()
         }
         return {
             **{key: getattr(self, key) for key in ("now", "waiting", "dropped", "confidence")},
@@ -52,3 +57,14 @@ class Snapshot:
             "groups": [{"group": name} | own for name, own in views.items()],
             **self.lines,
         }
+
+    def measured(self, group: str = "") -> "Measurement":
+        """Return the figures of the settled rows.
+
+        Args:
+            group: The name of a group; by default all rows.
+        """
+        from streampr.analysis.measurement import Measurement  # Here, as it loads pyarrow.
+
+        settled, recent, _ = self.views[group]
+        return Measurement.of(settled, self.confidence, [each.threshold for each in recent.points])

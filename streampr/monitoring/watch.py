@@ -51,7 +51,7 @@ def _baselines_in(baseline: Any) -> dict[str, Accumulator]:
     traits = baseline.traits if isinstance(baseline, Accumulator) else None
     if not traits or traits.classes or traits.ordered or traits.rule.lower_is_positive:
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
-    if baseline.origin.get("negative_rate", 1) < 1:
+    if (baseline.rule.negative_rate or 1) < 1:
         raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
     baseline = baseline.copy()
     members = baseline.items() if traits.grouping is not None else []

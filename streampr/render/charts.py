@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from streampr.curves.curve import Curve
 from streampr.render.figures import ratio
 
-_COLUMNS = 500
+_MOST_CURVES = 9
+"""Beside that of all rows. Matplotlib has ten colours."""
 _GAP = 1.5
 """Periods. Months, and the days on which clocks change, are a little longer than the shortest."""
 
@@ -24,6 +25,13 @@ class Series(NamedTuple):
     style: str = "dots"
     """"dots" joined by lines, a "line", or "steps" whose heights hold from the point before."""
     is_muted: bool = False
+    is_bold: bool = False
+    figure: str = ""
+    """What follows the name in a legend, and is never shortened."""
+
+    @property
+    def label(self) -> str:
+        return ": ".join(filter(None, (self.name, self.figure)))
 
 
 class Chart(NamedTuple):
@@ -41,20 +49,37 @@ class Chart(NamedTuple):
     """A stretch of time to shade."""
     categories: Sequence[str] = ()
     note: str = ""
+    has_iso_f1: bool = False
+
+    @property
+    def has_curves(self) -> bool:
+        return (self.across, self.up) == ("Recall", "Precision")
 
 
-def curves_chart(title: str, curves: Sequence[tuple[str, Curve]]) -> Chart:
-    """Return precision against recall, with the chance level of the first curve."""
+def curves_chart(
+    curves: Sequence[tuple[str, Curve]], title: str = "Precision against recall", columns: int = 500
+) -> Chart:
+    """Return the curves, each thinned for so many columns, and the chance level of the first."""
     series = []
     for name, curve in curves:
-        recall, precision = curve.steps.outline(_COLUMNS)
-        label = f"{name}: AP = {ratio(curve.average_precision)}"
-        series.append(
-            Series(label, recall.round(5).tolist(), precision.round(5).tolist(), style="steps")
-        )
+        recall, precision = (each.tolist() for each in curve.steps.outline(columns))
+        figure = f"AP = {ratio(curve.average_precision)}"
+        series.append(Series(name, recall, precision, style="steps", figure=figure))
     first = curves[0][1]
     chance = first.positives / (first.positives + first.negatives or math.nan)
     return Chart(title, "Recall", "Precision", series, (0, 1), ("Chance level", chance))
+
+
+def members_chart(
+    whole: Curve, members: Sequence[tuple[str, Curve]], name: str = "", most: int | None = None
+) -> Chart:
+    """Return the curve of all rows, beside those of its first few groups or classes."""
+    drawn = members[: most or _MOST_CURVES]
+    name = name or (f"All {len(members):,}, pooled" if members else "")
+    name += f" ({len(members) - len(drawn):,} more not drawn)" * (len(drawn) < len(members))
+    chart = curves_chart([(name, whole), *drawn])
+    first, *others = chart.series
+    return chart._replace(series=[first._replace(is_bold=bool(others)), *others], has_iso_f1=True)
 
 
 def over_time(

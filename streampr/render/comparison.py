@@ -1,76 +1,70 @@
-"""The result of `compare` as text and as charts."""
+"""How the result of `compare` is shown."""
 
-from collections.abc import Sequence
-
-from streampr.analysis.band import RECALLS, Band, difference_of
-from streampr.analysis.summary import Summary
-from streampr.curves.curve import Curve
+from streampr.analysis.band import RECALLS, difference_of
+from streampr.analysis.comparison import Comparison
 from streampr.curves.intervals import FEW_POSITIVES
+from streampr.render import wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.figures import mass, ratio, span
-from streampr.render.wording import (
-    Facts,
-    TextTable,
-    binning,
-    count_facts,
-    groups_table,
-    level,
-    summary_average_precision,
-    with_interval,
-)
+from streampr.render.report.page import Page
+from streampr.render.view import Block, View
+from streampr.render.wording import Facts, TextTable, level
+
+_MOST_DRAWN = 500
+"""Groups whose two curves a page holds."""
 
 
-def comparison_facts(summary: Summary) -> Facts:
-    models, confidence = summary["models"], summary["confidence"]
-    facts = [*count_facts(summary), ("Positives", mass(models[0]["positives"]))]
-    for model in models:
-        facts += [(f"AP of {model['score']}", summary_average_precision(model, confidence))]
-        facts += binning(model["average_precision_bounds"])
-    interval = summary["difference_interval"]
-    difference = with_interval(summary["difference"], interval, confidence)
-    is_few = not interval and models[0]["positives"] < FEW_POSITIVES
-    remark = ", paired" if interval else ", with too few positives for an interval" * is_few
-    facts += [("Difference", difference + remark)]
-    facts += binning(summary["difference_bounds"])
-    if (winner := _winner(summary)) is not None:
-        facts += [
-            ("", f"{winner} is better." if winner else "These rows do not show which is better.")
-        ]
-    return facts
+class ComparisonView(View[Comparison]):
+    def facts(self) -> Facts:
+        result, positives = self.result, self.result.curves[0].positives
+        facts = [*self.counted(result.rows, result.skipped), ("Positives", mass(positives))]
+        for name in result.scores:
+            facts += wording.average_precision_facts(f"AP of {name}", result.models[name])
+        interval = result.difference_interval
+        difference = wording.with_interval(result.difference, interval, result.confidence)
+        few = ", with too few positives for an interval" * (positives < FEW_POSITIVES)
+        facts += [("Difference", difference + (", paired" if interval else few))]
+        facts += wording.binning(result.difference_bounds)
+        if result.better:
+            return [*facts, ("", f"{result.better} is better.")]
+        return facts + [("", "These rows do not show which is better.")] * bool(interval)
+
+    def blocks(self) -> list[Block]:
+        return [] if self.result.groups is None else [self._table()]
+
+    def charts(self) -> list[Chart]:
+        return _charts(self.result, "")
+
+    def fill(self, page: Page) -> None:
+        groups = self.result.groups or {}
+        named = list(zip(wording.key_names(groups), groups.values(), strict=True))[:_MOST_DRAWN]
+        views = [self.charts(), *(_charts(own, f": {name}") for name, own in named)]
+        for charts in zip(*views, strict=True):
+            page.add_charts(charts)
+        if groups:
+            page.add_table(self._table(), worst="Difference", choosable=len(named))
+
+    def _table(self) -> TextTable:
+        def cells(own: Comparison) -> list[str]:
+            values = [*(curve.average_precision for curve in own.curves), own.difference]
+            reach = span(*own.difference_interval) if own.difference_interval else "n/a"
+            return [mass(own.curves[0].positives), *map(ratio, values), reach, own.better or ""]
+
+        result = self.result
+        names = [f"AP of {name}" for name in result.scores]
+        header = ["Positives", *names, "Difference", level(result.confidence), "Better"]
+        note = "Each group is judged alone, so among many, a few will show a winner by chance."
+        return wording.groups_table(result.key_names, result.groups or {}, header, cells, [note])
 
 
-def comparisons_table(summary: Summary) -> TextTable:
-    def cells(group: Summary) -> list[str]:
-        models, interval = group["models"], group["difference_interval"]
-        values = [*(model["average_precision"] for model in models), group["difference"]]
-        reach = span(*interval) if interval else "n/a"
-        return [mass(models[0]["positives"]), *map(ratio, values), reach, _winner(group) or ""]
-
-    names = [f"AP of {model['score']}" for model in summary["models"]]
-    header = ["Positives", *names, "Difference", level(summary["confidence"]), "Better"]
-    note = "Each group is judged alone, so among many, a few will show a winner by chance."
-    return groups_table(summary, header, cells)._replace(notes=[note])
-
-
-def comparison_charts(
-    names: Sequence[str], curves: Sequence[Curve], band: Band | None, confidence: float
-) -> list[Chart]:
+def _charts(result: Comparison, suffix: str) -> list[Chart]:
     """Return both curves, and their difference in precision with its band if there is one."""
-    values = (difference_of(curves) if band is None else band.difference).tolist()
+    band, (first, second) = result.band, result.scores
+    values = (difference_of(result.curves) if band is None else band.difference).tolist()
     ends = [] if band is None else list(zip(band.low.tolist(), band.high.tolist(), strict=True))
-    series = Series(f"{names[1]} minus {names[0]}", RECALLS.tolist(), values, ends, "line")
-    note = f"The band is a paired {level(confidence)} at each recall alone." * bool(ends)
-    difference = Chart("Difference in precision", "Recall", "Difference", [series], note=note)
-    both = curves_chart("Precision against recall", list(zip(names, curves, strict=True)))
-    return [both, difference._replace(level=("No difference", 0.0))]
-
-
-def _winner(summary: Summary) -> str | None:
-    """Return the better model's column, "" if the rows show none, and None if they are too few."""
-    (first, second), interval = summary["models"], summary["difference_interval"]
-    if not interval:
-        return None
-    # A winner must be clear of sampling error wherever binning leaves the difference.
-    ends = zip(interval, summary["difference_bounds"], strict=True)
-    low, high = (end + bound - summary["difference"] for end, bound in ends)
-    return str(second["score"] if low > 0 else first["score"] if high < 0 else "")
+    series = Series(f"{second} minus {first}", RECALLS.tolist(), values, ends, "line")
+    note = f"The band is a paired {level(result.confidence)} at each recall alone." * bool(ends)
+    difference = Chart(f"Difference in precision{suffix}", "Recall", "Difference", [series])
+    named = list(zip(result.scores, result.curves, strict=True))
+    both = curves_chart(named, f"Precision against recall{suffix}")
+    return [both, difference._replace(level=("No difference", 0.0), note=note)]

@@ -1,4 +1,4 @@
-"""Curves and containers as a notebook shows them: tables, pictures and HTML."""
+"""Results, curves and containers as a notebook shows them: tables, pictures and HTML."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -7,120 +7,140 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from streampr.analysis.tables import Record, table_of
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
-from streampr.inputs.keys import Key, key_text, parts_of
+from streampr.inputs.keys import Key, parts_of
+from streampr.render import plot
+from streampr.render.charts import members_chart
 from streampr.render.figures import mass, ratio, span
-from streampr.render.plot import MOST_CURVES, draw_named
+from streampr.render.wording import Facts, TextTable, key_names, keyed_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BEST = ("threshold", "precision", "recall", "f1")
-_FIGURES = ("rows", "positives", "average_precision", *_BEST)
+_FIGURES = {
+    **{"rows": mass, "positives": mass, "average_precision": ratio, "threshold": "{:.6g}".format},
+    **{"precision": ratio, "recall": ratio, "f1": ratio},
+}
 _MOST_ROWS = 30
 _SIDE = 160
 
 
-def member_table(pr: Any, most: int | None = None) -> pa.Table:
-    members = _members(pr)[:most]
-    keys = [key for key, _ in members]
-    traits = pr.traits
-    width = max(map(len, keys), default=1 + (bool(traits.classes) and traits.grouping is not None))
-    columns = {}
-    for at, name in enumerate(_key_names(pr, width)):
-        values = [key[at] if at < len(key) else None for key in keys]
-        if len({type(value) for value in values} - {type(None)}) > 1 or _overflows(values):
-            values = [None if value is None else key_text(value) for value in values]
-        columns[f"{name} (key {at + 1})" if name in _FIGURES or name in columns else name] = values
-    rows = [_figures(member) for _, member in members]
-    for name in _FIGURES:
-        kind = pa.int64() if name == "rows" else pa.float64()
-        columns[name] = pa.array([row.get(name) for row in rows], kind)
-    return pa.table(columns)
-
-
-def draw_members(pr: Any, ax: "Axes | None", keys: Iterable[Key] | None) -> "Axes":
-    curves = {key: pr[key].curve() for key in (pr if keys is None else keys)}
-    pooled = "All"
-    if keys is None:
-        drawn = [key for key, curve in curves.items() if curve.positives]
-        drawn = sorted(drawn, key=lambda key: curves[key].average_precision)[:MOST_CURVES]
-        pooled += f" ({len(curves) - len(drawn):,} more not drawn)" * (len(drawn) < len(curves))
-        curves = {key: curves[key] for key in drawn}
-    named = [(", ".join(map(key_text, parts_of(key))), curve) for key, curve in curves.items()]
-    return draw_named([(pooled, pr.curve()), *named], ax)
+def result_html(
+    facts: Facts, blocks: Sequence[TextTable | Curve | str], warnings: list[str]
+) -> str:
+    sketches = "".join(_sketch(block) for block in blocks if isinstance(block, Curve))
+    return "".join(
+        [
+            *(_paragraph(f"Warning: {text}") for text in warnings),
+            _side_by_side(sketches, _html([], facts)),
+            *(_paragraph(block) for block in blocks if isinstance(block, str)),
+            *(
+                _table_html(block, len(block.rows))
+                for block in blocks
+                if isinstance(block, TextTable)
+            ),
+        ]
+    )
 
 
 def curve_html(curve: Curve) -> str:
-    rows = [
+    low, high = curve.average_precision_bounds
+    facts = [
         ("Average precision", ratio(curve.average_precision)),
         ("95% interval", span(*curve.average_precision_interval())),
+        *[("Bounds from binning", span(low, high))] * (low < high),
         ("ROC AUC", ratio(curve.roc_auc)),
         ("Positives", mass(curve.positives)),
         ("Negatives", mass(curve.negatives)),
     ]
-    low, high = curve.average_precision_bounds
-    rows[2:2] = [("Bounds from binning", span(low, high))] * (low < high)
-    recall, precision = curve.steps.outline(_SIDE)
+    return result_html(facts, [curve], [])
+
+
+def member_table(pr: Any) -> pa.Table:
+    names, members = _members(pr)
+    table = table_of(names, [(key, _figures(member)) for key, member in members])
+    kinds = {name: pa.int64() if name == "rows" else pa.float64() for name in _FIGURES}
+    figures = {
+        n: table[n].cast(kind) if members else pa.array([], kind) for n, kind in kinds.items()
+    }
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | figures)
+
+
+def members_html(pr: Any) -> str:
+    names, members = _members(pr)
+    found = ((key, _figures(member).items()) for key, member in members[:_MOST_ROWS])
+    rows = [(key, ["n/a" if v is None else _FIGURES[k](v) for k, v in own]) for key, own in found]
+    table = keyed_table("", names, list(_FIGURES), rows)
+    return f"<p><code>{escape(repr(pr))}</code></p>{_table_html(table, len(members))}"
+
+
+def draw_members(pr: Any, ax: "Axes | None", keys: Iterable[Key] | None) -> "Axes":
+    curves = {key: pr[key].curve() for key in (pr if keys is None else keys)}
+    named = list(zip(key_names(curves), curves.values(), strict=True))
+    if keys is None:
+        named.sort(key=lambda own: own[1].average_precision if own[1].positives else 2)
+    chart = members_chart(pr.curve(), named, "All", None if keys is None else len(named))
+    return plot.draw(chart._replace(title=""), ax)
+
+
+def _members(pr: Any) -> tuple[list[str], list[tuple[tuple[Key, ...], Any]]]:
+    """Return the names of a key's parts, and each accumulator of one curve with its key."""
+    traits, members = pr.traits, [(parts_of(key), own) for key, own in pr.items()]
+    if traits.timed:
+        step = pr.settings["step"]
+        return ["start"], [((datetime.fromtimestamp(n * step, UTC),), own) for (n,), own in members]
+    if traits.grouping is None:
+        return ["class"], members
+    width = max((len(key) for key, _ in members), default=1)
+    numbered = ["group"] if width == 1 else [f"group {at + 1}" for at in range(width)]
+    names = traits.grouping.names or numbered
+    if traits.classes:
+        pairs = [((*key, label), own) for key, each in members for label, own in each.items()]
+        return [*names, "class"], pairs
+    return names, members
+
+
+def _figures(member: Any) -> Record:
+    curve = member.curve()
+    figures = {"rows": member.rows, "positives": curve.positives}
+    if curve.positives:
+        figures |= {"average_precision": curve.average_precision, **vars(curve.choose())}
+    return {name: figures.get(name) for name in _FIGURES}
+
+
+def _sketch(curve: Curve) -> str:
     path = "".join(
         f"{'V' if at else 'M0 '}{_SIDE * (1 - y):.1f}H{_SIDE * x:.1f}"
-        for at, (x, y) in enumerate(zip(recall, precision, strict=True))
+        for at, (x, y) in enumerate(zip(*curve.steps.outline(_SIDE), strict=True))
     )
-    picture = (
+    return (
         f'<svg width="{_SIDE}" height="{_SIDE}" viewBox="-2 -2 {_SIDE + 4} {_SIDE + 4}" role="img">'
         "<title>Precision against recall, each from 0 to 1</title>"
         f'<path d="M0 0V{_SIDE}H{_SIDE}" fill="none" stroke="gray"/>'
         f'<path d="{path}" fill="none" stroke="#2a78d6" stroke-width="2"/></svg>'
     )
-    return f'<div style="display:flex;gap:1em;align-items:center">{picture}{_html([], rows)}</div>'
 
 
-def members_html(pr: Any) -> str:
-    table = member_table(pr, _MOST_ROWS)
-    keys = table.num_columns - len(_FIGURES)
-    writers: list[Any] = [key_text] * keys + [mass, mass, ratio, "{:.6g}".format] + [ratio] * 3
-    rows = [
-        [
-            "n/a" if value is None and at >= keys else write(value)
-            for at, (write, value) in enumerate(zip(writers, row.values(), strict=True))
-        ]
-        for row in table.to_pylist()
-    ]
-    more = len(_members(pr)) - len(rows)
+def _side_by_side(*parts: str) -> str:
+    return f'<div style="display:flex;gap:1em;align-items:center">{"".join(parts)}</div>'
+
+
+def _table_html(table: TextTable, rows: int) -> str:
+    """Return the first rows of a table that has so many in all."""
+    more = rows - _MOST_ROWS
     rest = f"<p>And {more:,} more. <code>to_arrow()</code> gives them all.</p>" * (more > 0)
-    return f"<p><code>{escape(repr(pr))}</code></p>{_html(table.column_names, rows)}{rest}"
+    notes = "".join(map(_paragraph, table.notes[:_MOST_ROWS]))
+    return _html(table.header, table.rows[:_MOST_ROWS]) + rest + notes
 
 
-def _members(pr: Any) -> list[tuple[tuple[Key, ...], Any]]:
-    """Return each accumulator of one curve, with the parts of its key."""
-    traits = pr.traits
-    if traits.classes and traits.grouping is not None:
-        return [((*parts_of(k), label), m) for k, own in pr.items() for label, m in own.items()]
-    if traits.timed:
-        step = pr.settings["step"]
-        return [((datetime.fromtimestamp(key * step, UTC),), pane) for key, pane in pr.items()]
-    return [(parts_of(key), member) for key, member in pr.items()]
+# Without these classes, Jupyter would read text between two dollar signs as a formula.
+_NO_FORMULAS = 'class="tex2jax_ignore mathjax_ignore"'
 
 
-def _key_names(pr: Any, width: int) -> list[str]:
-    traits = pr.traits
-    last = ["class"] * bool(traits.classes)
-    word, count = "start" if traits.timed else "group", width - len(last)
-    numbered = [word] if count == 1 else [f"{word} {at + 1}" for at in range(count)]
-    return [*(traits.grouping if len(traits.grouping or ()) == count > 0 else numbered), *last]
-
-
-def _overflows(values: Sequence[Key]) -> bool:
-    return any(isinstance(value, int) and value.bit_length() > 63 for value in values)
-
-
-def _figures(member: Any) -> dict[str, Any]:
-    curve = member.curve()
-    figures = {"rows": member.rows, "positives": curve.positives}
-    if not curve.positives:
-        return figures
-    return {**figures, "average_precision": curve.average_precision, **vars(curve.choose())}
+def _paragraph(text: str) -> str:
+    return f"<p {_NO_FORMULAS}>{escape(printable(text))}</p>"
 
 
 def _html(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -128,6 +148,4 @@ def _html(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         return f"<tr>{''.join(f'<{tag}>{escape(printable(cell))}</{tag}>' for cell in cells)}</tr>"
 
     body = "".join(line(row, "td") for row in rows)
-    # Jupyter would otherwise read text between two dollar signs as a formula.
-    opening = '<table class="tex2jax_ignore mathjax_ignore">'
-    return f"{opening}<thead>{line(head, 'th')}</thead><tbody>{body}</tbody></table>"
+    return f"<table {_NO_FORMULAS}><thead>{line(head, 'th')}</thead><tbody>{body}</tbody></table>"

@@ -1,5 +1,6 @@
 """Results for a terminal. Text from a log is never taken for markup or control codes."""
 
+import textwrap
 from collections.abc import Iterable
 from itertools import starmap
 
@@ -10,25 +11,28 @@ from uniplot import plot_to_string
 
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
-from streampr.render.wording import TextTable
+from streampr.render.wording import Facts, TextTable
 
 _PLOT_COLUMNS = 61
 
 
-def print_facts(facts: Iterable[tuple[str, str]]) -> None:
-    print_text(facts_text(facts))
-
-
-def print_table(table: TextTable) -> None:
-    print()
-    print_text(table_text(table))
+def text_of(facts: Facts, blocks: Iterable[TextTable | Curve | str]) -> Text:
+    parts = [_facts_text(facts)]
+    for block in blocks:
+        if isinstance(block, TextTable):
+            parts.append(_table_text(block))
+        elif isinstance(block, str):
+            parts.append(Text(textwrap.fill(printable(block), 100, break_on_hyphens=False)))
+        elif block.positives:
+            parts.append(Text(_sketch(block)))
+    return Text("\n\n", no_wrap=True).join(parts)
 
 
 def print_text(text: Text) -> None:
     Console(highlight=False).print(text, soft_wrap=True)  # No number is cut or wrapped to fit.
 
 
-def facts_text(facts: Iterable[tuple[str, str]]) -> Text:
+def _facts_text(facts: Facts) -> Text:
     """Return names and values in two columns."""
     facts = [(printable(name), value) for name, value in facts]
     width = max(len(name) for name, _ in facts) + 2
@@ -36,7 +40,7 @@ def facts_text(facts: Iterable[tuple[str, str]]) -> Text:
     return Text("\n").join(lines)
 
 
-def table_text(table: TextTable) -> Text:
+def _table_text(table: TextTable) -> Text:
     # Rich's own Table takes ten seconds over ten thousand rows.
     lines = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
@@ -49,9 +53,7 @@ def table_text(table: TextTable) -> Text:
     return Text.assemble((top, "bold"), *(f"\n{line}" for line in (*body, *table.notes)))
 
 
-def print_plot(curve: Curve) -> None:
-    if not curve.positives:
-        return
+def _sketch(curve: Curve) -> str:
     console = Console()
     width = max(min(_PLOT_COLUMNS, console.width - 6), 20)
     recall, precision = curve.steps.outline(2 * width)
@@ -69,4 +71,4 @@ def print_plot(curve: Curve) -> None:
     )
     if plain:
         picture = picture.translate(str.maketrans("┌┐└┘─│", "++++-|"))
-    print("", "Precision".rjust(width + 4), picture, "Recall".center(width + 2).rstrip(), sep="\n")
+    return "\n".join(["Precision".rjust(width + 4), picture, "Recall".center(width + 2).rstrip()])

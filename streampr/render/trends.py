@@ -1,16 +1,16 @@
 """The groups of a result whose keys have a period, as lines over time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.summary import Summary
-from streampr.inputs.keys import Key, key_text
+from streampr.analysis.measurement import Measurement
+from streampr.curves.intervals import UNDEFINED
+from streampr.inputs.keys import Key, key_text, parts_of
 from streampr.render.charts import Chart, over_time, shortest_period
-from streampr.render.wording import keyed_parts
 
 MOST_LINES = 8
 
@@ -24,10 +24,10 @@ class Line(NamedTuple):
     """In seconds."""
 
 
-def lines_of(keys: Sequence[Sequence[Key]], period: float | None) -> list[Line]:
+def lines_of(keys: Iterable[Key], period: float | None) -> list[Line]:
     """Return a line for each combination of the keys' other parts; none if they have no period."""
     found: dict[tuple[Key, ...], list[tuple[datetime, int]]] = {}
-    for place, key in enumerate(keys):
+    for place, key in enumerate(map(parts_of, keys)):
         for at in [at for at, part in enumerate(key) if isinstance(part, datetime)][-1:]:
             found.setdefault((*key[:at], *key[at + 1 :]), []).append((key[at], place))
     period = period or shortest_period([start for each in found.values() for start, _ in each])
@@ -39,22 +39,24 @@ def lines_of(keys: Sequence[Sequence[Key]], period: float | None) -> list[Line]:
     ]
 
 
-def worst_lines_first(summary: Summary, period: float | None) -> list[Line]:
+def worst_lines_first(parts: Mapping[Key, Measurement], period: float | None) -> list[Line]:
     """Return the lines of an evaluation, from the one whose AP has most clearly fallen."""
-    _, keys, parts = keyed_parts(summary)
-    return sorted(lines_of(keys, period), key=lambda line: -_fall([parts[at] for at in line.parts]))
+    own = list(parts.values())
+    return sorted(lines_of(parts, period), key=lambda line: -_fall([own[at] for at in line.parts]))
 
 
 def trend_chart(
-    summary: Summary, immature: tuple[datetime, datetime] | None, period: float | None
+    parts: Mapping[Key, Measurement],
+    immature: tuple[datetime, datetime] | None,
+    period: float | None,
 ) -> Chart | None:
-    lines, (_, _, parts) = worst_lines_first(summary, period), keyed_parts(summary)
+    lines, own = worst_lines_first(parts, period), list(parts.values())
     series = [
         over_time(
             line.name or "All rows",
             line.starts,
-            [parts[at]["average_precision"] for at in line.parts],
-            [parts[at]["average_precision_interval"] for at in line.parts],
+            [own[at].average_precision for at in line.parts],
+            [own[at].average_precision_interval or UNDEFINED for at in line.parts],
             line.period,
         )
         for line in lines[:MOST_LINES]
@@ -70,9 +72,9 @@ def not_drawn(lines: int) -> str:
     return note if lines > MOST_LINES else ""
 
 
-def _fall(periods: list[Summary]) -> float:
+def _fall(periods: list[Measurement]) -> float:
     """Return the clearest fall in a group's mean AP at any start, to rank the groups by."""
-    known = [(p["positives"], p["average_precision"]) for p in periods if p["positives"]]
+    known = [(own.positives, own.average_precision) for own in periods if own.positives]
     if len(known) < 2:
         return -math.inf
     positives, values = np.transpose(known)

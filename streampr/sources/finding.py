@@ -1,6 +1,5 @@
 """From a path, a folder or a glob to the files that it stands for."""
 
-import logging
 import os
 import re
 from collections.abc import Iterable
@@ -15,6 +14,7 @@ from pyarrow import fs
 from wcmatch import glob
 
 from streampr.inputs.errors import InputError, listed
+from streampr.notes import note
 from streampr.sources.files import STDIN, File, is_remote, unreadable, unwrapped
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
@@ -32,7 +32,6 @@ _NOT_A_LOG = re.compile(
     re.IGNORECASE,
 )
 _GLOBBING = glob.GLOBSTAR | glob.FOLLOW | glob.NODIR
-_notes = logging.getLogger("streampr")
 
 Tables = dict[tuple[str, str], Table | None]
 """What each folder has turned out to be, by its path and the name of a format."""
@@ -66,8 +65,8 @@ class _Search:
         self.name, self.log, self.tables = shown_name(name), log, tables
         self.folders: set[str] | None = None
         """Of an object store, those from the root down, once it is listed."""
-        if log.filesystem is not None:
-            self.store, path = unwrapped(log.filesystem, name)
+        if log.options["filesystem"] is not None:
+            self.store, path = unwrapped(log.options["filesystem"], name)
         elif is_uri(name):
             self.store, path = locate(name)
         else:
@@ -110,7 +109,7 @@ class _Search:
             raise InputError(f"{self.name} {'matches' if self.pattern else 'holds'} no log files.")
         others += [Path(file.path).name for file in files.values() if logs and file.is_state]
         if others:
-            _notes.info("Not read as logs in %s: %s.", self.name, listed(dict.fromkeys(others)))
+            note(f"Not read as logs in {self.name}: {listed(dict.fromkeys(others))}.")
         return logs or list(files.values())
 
     def _single(self, info: Any) -> list[File]:

@@ -1,16 +1,15 @@
 """From a source of any kind to its partitions, and from those to pieces of their rows."""
 
-import logging
 import os
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 from streampr import threads
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.notes import note, warn
 from streampr.sources.datasets import files_in
 from streampr.sources.files import File
 from streampr.sources.finding import Tables, find_files
@@ -19,17 +18,19 @@ from streampr.sources.log import Log
 from streampr.sources.pieces import Demand, Partition, Piece, Wanted
 from streampr.sources.pruning import rules_out
 
-Progress = Callable[[float, int], None]
+Progress = Callable[[float, int], object]
 """Takes the bytes of the files that have been read so far, and the rows."""
 
 _SMALL_FILE = 1 << 24
 _PIECES_AHEAD = 4
-_notes = logging.getLogger("streampr")
 
 
-def find_partitions(source: object) -> list[Partition]:
-    """Return the files and tables that anything `replay` accepts stands for."""
-    partitions = _expanded(source, None, {})
+def find_partitions(source: object, options: Mapping[str, Any] = {}) -> list[Partition]:
+    """Return the files and tables that anything `replay` accepts stands for.
+
+    The `options` say how files are written, wherever a `Log` does not.
+    """
+    partitions = _expanded(source, Log((), **options), {})
     if not partitions:
         raise InputError(
             "No file that is named is live in its table: they have all been deleted, or were "
@@ -51,7 +52,7 @@ def _each_once(partitions: Iterable[Partition]) -> Iterator[Partition]:
             earlier.append(each)
         yield each
     if repeated:
-        _notes.info("Named more than once, and counted once: %s.", listed(dict.fromkeys(repeated)))
+        note(f"Named more than once, and counted once: {listed(dict.fromkeys(repeated))}.")
 
 
 def _overlap(file: File, other: File) -> bool:
@@ -67,14 +68,14 @@ def _overlap(file: File, other: File) -> bool:
     return is_alike
 
 
-def _expanded(source: Any, log: Log | None, tables: Tables) -> list[Partition]:
+def _expanded(source: Any, log: Log, tables: Tables) -> list[Partition]:
     if isinstance(source, Log):
-        return _expanded(source.path, source, tables)
+        return _expanded(source.path, Log((), **log.given | source.given), tables)
     if isinstance(source, list | tuple) and source:
         return [found for each in source for found in _expanded(each, log, tables)]
     if isinstance(source, File):
         return [source]
-    log, name = replace(log, path=()) if log else Log(()), f"The {type(source).__name__}"
+    name = f"The {type(source).__name__}"
     if isinstance(source, str | os.PathLike):
         return list(find_files(source, log, tables))
     if is_frame(source):
@@ -94,10 +95,12 @@ def read_pieces(
     demand: Demand,
     filled: set[str],
     progress: Progress | None = None,
+    pruned: set[str] | None = None,
 ) -> Iterator[Piece]:
     """Yield the rows of every partition in order, and put the names of those with rows in `filled`.
 
     A column that was not named is settled by the first piece, and must then be in all partitions.
+    The names of those of which a part was passed over go in `pruned`.
     """
     rows, bytes_before, currencies = 0, 0, dict[str, str]()
     partitions = _with_certain_keys(partitions, demand) if demand.may_match else partitions
@@ -125,6 +128,8 @@ def read_pieces(
         for piece in pieces:
             if piece.rows or not piece.columns:
                 filled.add(partition.name)
+            if not piece.columns and pruned is not None:
+                pruned.add(partition.name)
             if piece.rows:
                 demand = demand._replace(wanted=_settled(demand.wanted, piece))
                 rows += piece.rows
@@ -168,12 +173,12 @@ def remark_on_blanks(partitions: Sequence[Partition], filled: Collection[str]) -
     if failed:
         raise InputError(f"There are no rows in {listed(file.name for file in failed)}.")
     if blank:
-        warnings.warn(f"There are no rows in {listed(each.name for each in blank)}.", stacklevel=2)
+        warn(f"There are no rows in {listed(each.name for each in blank)}.")
 
 
 def _settled(wanted: Wanted, piece: Piece) -> Wanted:
     guessed = {role: piece.names[role] for role, name in wanted.items() if name is None}
     if guessed:
         choices = (f"column {shown(name)} as the {role}" for role, name in guessed.items())
-        _notes.info("Using %s.", " and ".join(choices))
+        note(f"Using {' and '.join(choices)}.")
     return {**wanted, **guessed}

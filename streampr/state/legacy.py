@@ -1,12 +1,55 @@
 """All that reads the forms in which earlier releases stored their data."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from streampr.inputs.arrays import Array
 from streampr.state.node import Node
+
+_PERIOD = re.compile(r"(?P<time>.*) \((?P<every>\d\w*), (?P<timezone>.+)\)")
+"""How format 1 named the last part of a key if it was a period, as in "time (1d, UTC)"."""
+
+
+def upgraded(node: Node, version: int) -> Node:
+    """Return a state of any format as one of the present format."""
+    return _from_format_1(node, None) if version == 1 else node
+
+
+def _from_format_1(node: Node, negative_rate: float | None) -> Node:
+    """Format 1 held the negative rate in the root's origin, and did not apply it."""
+    settings, counters = dict(node.settings), dict(node.counters)
+    origin = dict(counters.pop("origin", {}))
+    negative_rate = origin.pop("negative_rate", negative_rate)
+    if origin:
+        counters["origin"] = {"intakes": [{"options": origin}]}
+    if node.kind in ("exact", "grid", "histogram"):
+        settings["negative_rate"] = negative_rate
+    if "positive_rows" in counters:
+        counters["extras"] = [name for name in ("units", "amounts") if f"has_{name}" in counters]
+        counters["has_float32"] = _had_float32(node)
+    if node.kind == "grouped":
+        counters["grouping"] = grouping(counters["grouping"])
+    children = [_from_format_1(child, negative_rate) for child in node.children]
+    return replace(node, settings=settings, counters=counters, children=children)
+
+
+def grouping(names: list[str]) -> dict[str, Any]:
+    period = _PERIOD.fullmatch(names[-1]) if names else None
+    return {"by": tuple(names[:-1])} | period.groupdict() if period else {"by": tuple(names)}
+
+
+def _had_float32(node: Node) -> bool:
+    """Bins and windows held scores as float64, where only their values show what they were."""
+    if node.kind == "exact":
+        columns = node.arrays["positive_scores"], node.arrays["negative_scores"]
+        return any(len(scores) and scores.dtype == np.float32 for scores in columns)
+    scores = node.arrays.get("low", node.arrays.get("scores", np.empty(0)))
+    with np.errstate(over="ignore", under="ignore"):
+        return len(scores) > 0 and bool(np.all(scores.astype(np.float32) == scores))
 
 
 def monitor(node: Node) -> Node:

@@ -8,7 +8,7 @@ import re
 
 from streampr.inputs.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BLANK = b"0" * 64
 UNSEALED = b"streampr state, format %d, sha256 %s" % (FORMAT_VERSION, _BLANK)
 _STAMP = re.compile(rb"streampr state, format (\d{1,9})(?:, sha256 ([0-9a-f]{64}))?")
@@ -28,8 +28,8 @@ def seal(data: memoryview) -> None:
         data[start : start + len(checksum)] = checksum
 
 
-def verify(data: bytes, name: str) -> None:
-    """Raise unless `data` is a whole state in a format that this release reads."""
+def verified(data: bytes, name: str) -> int:
+    """Return the format's version, or raise unless `data` is a whole state that can be read."""
     stamp = _STAMP.search(data[:HEAD_BYTES])
     if stamp is None or not is_state(data):
         raise InputError(f"{name} is not a streampr state file, or its start is damaged.")
@@ -43,6 +43,7 @@ def verify(data: bytes, name: str) -> None:
         raise InputError(f"{name} is a truncated or corrupt state file: its end is missing.")
     if stamp[2] is None or stamp[2] != _checksum(_around(memoryview(data), stamp[0])):
         raise InputError(f"{name} is a corrupt state file: its checksum does not match.")
+    return int(stamp[1])
 
 
 def _around(view: memoryview, stamp: bytes) -> list[memoryview]:

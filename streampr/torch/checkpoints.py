@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streampr.accumulators import protocol
 from streampr.accumulators.saving import from_bytes, to_bytes
 from streampr.inputs.errors import InputError
 from streampr.torch import ranks
@@ -43,7 +42,7 @@ def resume(store: Store, tensors: Mapping[str, Any], place: tuple[int, int]) -> 
     pr, scale = rows_in(tensors, store)
     saved_rank, saved_ranks = tensors.get("rank", torch.tensor([0, 1])).tolist()
     # All ranks may load one checkpoint, and it counts once.
-    store.merge(pr if saved_rank % place[1] == place[0] else protocol.empty_like(pr), scale)
+    store.merge(pr if saved_rank % place[1] == place[0] else pr.empty(), scale)
     store.samples = int(tensors.get("samples", 0))
     if pr.rows and saved_ranks > 1 and (saved_rank, saved_ranks) != place:
         store.faults.append(

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streampr.accumulators import protocol
 from streampr.accumulators.buffered import Buffered, Reduced
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
 from streampr.accumulators.exact import ExactPR
@@ -30,24 +29,24 @@ _NO_LABEL = -(2**24)  # Stands for NaN where no label is ignored. float32 holds 
 
 
 def checked(pr: Counter, rows: Rows, is_first: bool = False) -> Any:
-    """Return the rows ready for `protocol.add`, or raise an `InputError`."""
+    """Return the rows ready for `Accumulator.add`, or raise an `InputError`."""
     judge = pr
     if rows.labels.is_floating_point() and rows.labels.isnan().any():
         judge, rows = _ignoring_nan(pr, rows)
     scores = rows.scores
     if scores.ndim == 1 and 2 in rows.shape[1:]:
-        batches = protocol.checked(judge, *rows[:3])
+        batches = judge.batches(*rows[:3])
         refuse_one_hot(batches[0], rows.shape, is_first)
         return batches
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
-    on_device = on_device and not protocol.traits(pr).rule.lower_is_positive
+    on_device = on_device and not pr.traits.rule.lower_is_positive
     reduced = _reduced(pr, judge, rows) if on_device else None
-    return reduced or protocol.ready(judge, *rows[:3])
+    return reduced or judge.checked(*rows[:3])
 
 
 def _ignoring_nan(pr: Counter, rows: Rows) -> tuple[Counter, Rows]:
     """Return an accumulator that ignores some label, and the rows with that label for NaN."""
-    traits = protocol.traits(pr)
+    traits = pr.traits
     ignored = traits.rule.ignore_label
     if not isinstance(ignored, int | float):
         ignored = _NO_LABEL
@@ -66,14 +65,14 @@ def _reduced(pr: Counter, judge: Counter, rows: Rows) -> list[Reduced] | None:
     distinct = torch.unique(labels)
     examples = distinct if labels.ndim == 1 else distinct[:, None].expand(-1, labels.shape[1])
     try:
-        verdicts = protocol.checked(
-            judge, examples, np.zeros((len(distinct), *scores.shape[1:])), None
-        )
+        verdicts = judge.batches(examples, np.zeros((len(distinct), *scores.shape[1:])), None)
     except InputError:
         return None
 
     tables = []
-    for index, (spans, verdict) in enumerate(zip(protocol.spans(pr), verdicts, strict=True)):
+    for index, (spans, verdict) in enumerate(
+        zip((leaf.spans() for leaf in pr.leaves()), verdicts, strict=True)
+    ):
         own_labels, own_scores = (t if t.ndim == 1 else t[:, index] for t in (labels, scores))
         own_weights = weights if weights is None or weights.ndim == 1 else weights[:, index]
         counted = distinct if verdict.kept is None else distinct[verdict.kept.tolist()]

@@ -22,7 +22,6 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from streampr.accumulators import protocol
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_count
 from streampr.torch import checkpoints, ranks
@@ -112,7 +111,7 @@ class AccumulatingMetric(Metric):
     def compute(self) -> Any:
         """Return the value over all ranks, which must all call this."""
         total, is_step = self._total(), self._epoch_store is not None
-        if not (is_step or any(protocol.totals(total)[:3])):
+        if not (is_step or any(total.totals[:3])):
             warnings.warn(f"{type(self).__name__} has no rows: was update called?", stacklevel=2)
         return self._value(total, is_step=is_step)
 
@@ -155,7 +154,7 @@ class AccumulatingMetric(Metric):
     @property
     def ignore_index(self) -> Any:
         """The label of the rows that are left out, or None."""
-        return protocol.traits(self._exact).rule.ignore_label
+        return self._exact.traits.rule.ignore_label
 
     @ignore_index.setter
     def ignore_index(self, label: Any) -> None:
@@ -210,7 +209,7 @@ class AccumulatingMetric(Metric):
             for registry in (self._defaults, self._persistent, self._reductions):
                 registry.pop("_store", None)
                 registry.pop("_fingerprint", None)
-            self.dataset_size, self._empty = None, protocol.empty_like(store.pr)
+            self.dataset_size, self._empty = None, store.pr.empty()
             self._register_store()
             self._store, store.recipe = store, self._recipe
 
@@ -259,7 +258,7 @@ class AccumulatingMetric(Metric):
     def _register_store(self) -> None:
         syncing = self.sync_on_compute, self.dist_sync_on_step, self.dist_sync_fn
         settings = (
-            protocol.recipe(self._empty),
+            self._empty.recipe,
             self._first_scale,
             self._is_subclass,
             self.process_group,
@@ -269,7 +268,7 @@ class AccumulatingMetric(Metric):
         self.add_state(_HANDLE, torch.zeros(0, dtype=torch.uint8, device="cpu"))
 
     def _new_store(self) -> Store:
-        return Store(protocol.empty_like(self._empty), self._recipe, self._first_scale)
+        return Store(self._empty.empty(), self._recipe, self._first_scale)
 
     def _append(self, store: Store, rows: Rows) -> None:
         size = self.dataset_size

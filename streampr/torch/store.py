@@ -1,14 +1,15 @@
 """The rows that one process has counted. The metrics of a collection share one store."""
 
 import json
+import math
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from streampr.accumulators import protocol
-from streampr.accumulators.base import MIXED_WEIGHTS
+from streampr.accumulators.base import MIXED_WEIGHTS, Accumulator
+from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import from_bytes, to_bytes
 from streampr.inputs.errors import InputError, in_shape
 from streampr.torch import counting, logits
@@ -71,7 +72,7 @@ class Store:
         """Return a store that counts one step's batches apart, and passes them on to this one."""
         self._examine()
         numbers: Any = dict.fromkeys(["batches", "examined"], self.batches)
-        return Store(protocol.empty_like(empty), self.recipe, self.scale, epoch=self, **numbers)
+        return Store(empty.empty(), self.recipe, self.scale, epoch=self, **numbers)
 
     def append(self, rows: Rows, shard: Shard | None) -> None:
         if self.epoch is not None:
@@ -114,13 +115,13 @@ class Store:
             cause = f"The ranks have had {samples} samples, so the padding cannot be told apart."
             raise InputError(cause, _WHOLE_BATCHES)
         self.flush()
-        totals = protocol.totals(self.pr)
+        totals = self.pr.totals
         is_known = self.pooled is not None and self.pooled[0] is totals
         known, faults = _reports(exchange, is_known, self.take_faults())
         if any(faults):
             raise InputError(" ".join(f"Rank {at}: {f}" for at, f in enumerate(faults) if f))
         if self.pooled is None or not all(known):
-            total = protocol.empty_like(self.pr)
+            total = self.pr.empty()
             for rank, state in enumerate(exchange(to_bytes(self.pr))):
                 total = _merged(total, from_bytes(state, f"The state of rank {rank}"))
             self.pooled = totals, total
@@ -146,21 +147,21 @@ class Store:
     def _examine(self) -> None:
         """Take the scale from the first waiting batch that shows one."""
         if self.scale is None:
-            ignored = protocol.traits(self.pr).rule.ignore_label
+            ignored = self.pr.traits.rule.ignore_label
             scales = (logits.scale_of(rows, ignored) for rows in self.waiting.since(self.examined))
             self.scale, self.examined = next(filter(None, scales), None), self.batches
 
     def _count(self, batches: dict[int, Rows]) -> None:
-        rows, before = Rows.joined(list(batches.values())), protocol.totals(self.pr)
+        rows, before = Rows.joined(list(batches.values())), self.pr.totals
         if (weighing := "unweighted" if rows.weights is None else "weighted") not in self.remarks:
             self.remarks.add(weighing)
             if self.remarks >= _WEIGHINGS:
                 warnings.warn(MIXED_WEIGHTS, stacklevel=2)
         try:
-            rows = logits.normalized(rows, self.scale, protocol.traits(self.pr).rule.ignore_label)
+            rows = logits.normalized(rows, self.scale, self.pr.traits.rule.ignore_label)
             is_first = not before.mass and (self.epoch is None or 0 in batches)
             with in_shape(rows.shape):
-                protocol.add(self.pr, counting.checked(self.pr, rows, is_first))
+                self.pr.add(counting.checked(self.pr, rows, is_first))
         except InputError as error:
             if len(batches) == 1:
                 self.faults.append(f"Batch {min(batches)} was not counted. {_respelt(error)}")
@@ -168,15 +169,15 @@ class Store:
             for number in list(batches) * (len(batches) > 1):
                 self._count({number: batches.pop(number)})
         finally:  # Even after Ctrl-C, rows that have been counted wait no longer.
-            if (after := protocol.totals(self.pr)) is not before:
+            if (after := self.pr.totals) is not before:
                 batches.clear()
                 if self.scale is None and any(after[:2]):
                     self.scale = "probabilities"
 
 
 def _merged(pr: Counter, other: Counter) -> Counter:
-    total: Counter = protocol.as_coarse_as(other, pr)
-    total.merge(protocol.as_coarse_as(total, other))
+    total: Counter = _as_coarse_as(other, pr)
+    total.merge(_as_coarse_as(total, other))
     return total
 
 
@@ -191,3 +192,12 @@ def _respelt(error: InputError) -> str:
     for ours, theirs in _RESPELT.items():
         remedy = remedy.replace(ours, theirs)
     return f"{error.cause} {remedy}".rstrip()
+
+
+def _as_coarse_as(pr: Accumulator, other: Accumulator) -> Any:
+    """Return `other` at the resolution of `pr`, if its histograms differ only in a higher one."""
+    ours, theirs = pr.traits.settings, other.traits.settings
+    resolution = ours.get("resolution", math.inf)
+    if resolution >= theirs.get("resolution", 0) or ours != theirs | {"resolution": resolution}:
+        return other
+    return other.rebuilt(HistogramPR(**ours))

@@ -9,9 +9,8 @@ import numpy as np
 import torch  # noqa: F401  (The examples use it.)
 from torch import Tensor
 
-from streampr.accumulators import protocol
 from streampr.accumulators.means import AVERAGE_PRECISION, ROC_AUC, Figure
-from streampr.curves.curve import Curve, roc_auc_up_to
+from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.numbers import as_number
@@ -61,7 +60,7 @@ class _AUROC(_OneNumber):
     max_fpr: float | None = None
 
     def _of_curve(self, curve: Curve) -> float:
-        return roc_auc_up_to(curve, self.max_fpr)
+        return curve.roc_auc_up_to(self.max_fpr)
 
 
 class _BestF1(_OneNumber):
@@ -144,7 +143,7 @@ class _Averaged(PerClassMetric, _OneNumber):
     def _of_classes(self, pr: Any) -> tuple[Floats, Floats]:
         """Return each class's value, and its positives."""
         if self._figure is not None:
-            figures = protocol.figures(pr, self._figure)
+            figures = pr.figures(self._figure)
             return figures.values, figures.positives
         curves = self._curves(pr)
         return np.array([*map(self._of_curve, curves)]), np.array([c.positives for c in curves])
@@ -199,7 +198,7 @@ class MulticlassAveragePrecision(_Multiclass, _AveragePrecision):
     """
 
     def _undefined(self) -> float:
-        return math.nan if protocol.traits(self._empty).exact else 0.0
+        return math.nan if self._empty.traits.exact else 0.0
 
 
 class MultilabelAveragePrecision(_Multilabel, _AveragePrecision):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streampr.curves.curve import Curve, sign_of, steps_of
+from streampr.curves.curve import Curve
 from streampr.inputs.errors import InputError, shown
 from streampr.torch.thresholds import leaves_unit_interval
 
@@ -39,9 +39,9 @@ def add_pr_curve(
         raise InputError(f'spacing must be "threshold" or "recall", not {shown(spacing)}.')
     thresholds = _POINTS
     if spacing == "recall":
-        steps = steps_of(curve)
+        steps = curve.steps
         reaching = np.searchsorted(-steps.recall(), _POINTS - 1 + 1e-12, "right") - 1
-        thresholds = sign_of(curve) * np.append(steps.positives.scores, -math.inf)[reaching]
+        thresholds = curve.sign * np.append(steps.positives.scores, -math.inf)[reaching]
     points = [curve.at(threshold) for threshold in thresholds]
     fields = ("tp", "fp", "tn", "fn", "precision", "recall")
     columns = (np.nan_to_num([getattr(point, name) for point in points]) for name in fields)

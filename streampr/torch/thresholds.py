@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from streampr.curves.curve import Curve, runs_of, sign_of, steps_of
+from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError
 
@@ -52,7 +52,7 @@ def on_grid(curve: Curve, grid: Floats, sigmoid: bool) -> Points:
         raise InputError(cause, _AS_THEY_ARE)
     order = grid.argsort()
     cuts, back = (logit(grid) if sigmoid else grid)[order], order.argsort()[::-1]
-    tp, fp = (runs.mass_above(cuts, inclusive=True)[back] for runs in runs_of(curve))
+    tp, fp = (runs.mass_above(cuts, inclusive=True)[back] for runs in curve.runs)
     return Points(_narrowed(grid)[::-1], tp, fp)
 
 
@@ -67,25 +67,25 @@ def at_every_score(curve: Curve, sigmoid: bool) -> Points:
 
 def at_positives(curve: Curve, sigmoid: bool) -> tuple[Points, Bools]:
     """Return the points where recall rises, in O(p log n), and which a threshold can reach."""
-    steps = steps_of(curve)
+    steps = curve.steps
     scores = steps.positives.scores
     if sigmoid:
         below = np.full(len(scores), math.nan)
-        for tally in (tally for runs in runs_of(curve) for tally in runs.tallies):
+        for tally in (tally for runs in curve.runs for tally in runs.tallies):
             at = tally.scores.searchsorted(scores)
             below = np.fmax(below, np.where(at > 0, tally.scores[at - 1], math.nan))
         thresholds, reachable = _after_sigmoid(*_narrowed(np.stack([scores, below])))
     else:
-        thresholds, reachable = _narrowed(sign_of(curve) * scores), np.ones(len(scores), bool)
+        thresholds, reachable = _narrowed(curve.sign * scores), np.ones(len(scores), bool)
     return Points(thresholds[::-1], steps.tp[::-1], steps.fp[::-1]), reachable[::-1]
 
 
 def from_nothing(points: Points, curve: Curve, sigmoid: bool) -> Points:
     """Put first the point that flags nothing. Its threshold is 1, unless a score reaches that."""
-    tops = [tally.scores[-1] for runs in runs_of(curve) for tally in runs.tallies]
+    tops = [tally.scores[-1] for runs in curve.runs for tally in runs.tallies]
     top = _narrowed(np.array([max(tops, default=0.0)])).astype(points.thresholds.dtype)
     top = _sigmoid(top) if sigmoid else top
-    first = sign_of(curve) * np.maximum(np.nextafter(top, math.inf), 1)
+    first = curve.sign * np.maximum(np.nextafter(top, math.inf), 1)
     return Points(np.append(first, points.thresholds), *(np.append(0.0, n) for n in points[1:]))
 
 

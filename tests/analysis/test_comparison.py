@@ -7,8 +7,6 @@ from sklearn.metrics import average_precision_score, precision_recall_curve
 
 from streampr import HistogramPR, InputError, Log, compare
 from streampr.analysis.band import RECALLS
-from streampr.analysis.comparison import compared
-from streampr.engine.query import Query
 from streampr.sources import arrow
 from tests.samples import model
 
@@ -80,7 +78,7 @@ def test_the_band_is_about_the_difference_in_precision_and_widens_with_units(cli
 
     def band(times, **options):
         log = {name: np.tile(column, times) for name, column in rows.items()}
-        return compared(Query(log, **options), ["a", "b"], None, None, 0.95, with_band=True)[2]
+        return compare(log, scores=["a", "b"], **options).band
 
     expected = []
     for name in "ab":

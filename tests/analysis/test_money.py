@@ -50,7 +50,7 @@ def test_a_histogram_holds_amounts_in_bounded_memory():
     pr, rng = HistogramPR(4), np.random.default_rng(0)
     for _ in range(40):
         pr.update(np.ones(10_000), rng.random(10_000), amounts=2)
-    assert pr._amounts.entries < 70_000
+    assert pr._summaries["amounts"].bytes < 70_000 * 24
     assert (pr.curve().at(0).amount_caught, len(to_bytes(pr)) < 20_000) == (800_000, True)
 
 

@@ -1,6 +1,8 @@
 """The commands that lead to a decision, and eval's groups and classes."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -70,7 +72,11 @@ def test_groups_are_shown_tabulated_saved_and_merged(cli, frame):
     assert table.country.tolist() == ["'=1+1"] * 3 + ["US"] * 3
     assert table.average_precision.isna().tolist() == [False, False, True, False, False, False]
 
-    cli("eval", "a", "log.parquet", *flags, "--histogram", "--save", "b")
+    for name in ("d=1", "d=2"):
+        Path(name).mkdir()
+        shutil.copy("log.parquet", name)
+    cli("eval", "d=1", *flags, "--save", "one")
+    cli("eval", "one", "d=2", *flags, "--histogram", "--save", "b")
     cli("merge", "a", "b", "-o", "c")
     shown = cli("eval", "c", "--table", "t.parquet").out
     assert "=1+1 2026-03-03 1,122 0 0.0000 n/a n/a" in " ".join(shown.split())
@@ -133,9 +139,8 @@ def test_check_exits_with_its_verdict(cli, log, flags, status, word):
         ("threshold log.csv --min-precision 0.9 --min-recall 0.9", "best attainable is 0.6"),
         ("threshold log.csv --fp-cost 1", "--fp-cost and --fn-cost"),
         ("check log.csv", "--min-ap"),
-        ("check log.csv --baseline absent --max-drop 0", "absent: No such file"),
+        ("check log.csv --baseline absent --max-drop 0", "absent does not exist"),
         ("compare log.csv --score score", "--score A --score B"),
-        ("eval log.csv --table t.csv", "--by"),
         ("eval log.csv --every 1d", "with --time"),
         ("eval log.csv --by countyr", 'no column "countyr"'),
         ("eval log.csv --negative-rate 100", "at most 1"),
@@ -159,7 +164,7 @@ def test_down_sampling_is_warned_of_for_groups_and_states(cli, folder):
     (folder / "log.csv").write_text("label,score,g\n1,.9,a\n0,.1,a\n" + "1,.5,b\n0,.6,b\n" * 900)
     result = cli("eval", "log.csv", "--by", "g", "--negative-rate", 0.1, "--save", "state")
     assert "In 1 of the groups" in result.err
-    assert "give --negative-rate whenever" in result.err
+    assert "In 1 of the groups" in cli("eval", "state").err
 
 
 @pytest.mark.parametrize("error", [KeyError("x"), EOFError(), SystemExit(1)])
@@ -167,5 +172,5 @@ def test_only_a_failed_check_exits_with_1(cli, log, monkeypatch, error):
     def broken(*_):
         raise error
 
-    monkeypatch.setattr("streampr.cli.loading.accumulate", broken)
+    monkeypatch.setattr("streampr.analysis.gate.rows_of", broken)
     assert cli("check", log, "--min-ap", 0.5).status == 2

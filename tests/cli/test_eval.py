@@ -78,12 +78,16 @@ def test_the_curve_can_be_written(cli, log, name, read):
     np.testing.assert_allclose(read(name), expected)
 
 
-def test_states_are_saved_merged_evaluated_and_resumed(cli, log):
-    cli("eval", log, "--save", "a.state")
-    cli("eval", log, "--save", "b.state", "--histogram")
+def test_states_are_saved_merged_evaluated_and_resumed(cli, folder, log):
+    days = [folder / f"day={number}" for number in range(3)]
+    for day in days:
+        day.mkdir()
+        (day / "log.csv").write_text(log.read_text())
+    cli("eval", days[0], "--save", "a.state")
+    cli("eval", days[1], "--save", "b.state", "--histogram")
     assert cli("merge", "a.state", "b.state", "-o", "all").status == 0
     assert isinstance(streampr.load("all"), streampr.HistogramPR)
-    assert cli("eval", "all", log, "--save", "all", "--json").json["rows"] == 30
+    assert cli("eval", "all", days[2], "--save", "all", "--json").json["rows"] == 30
     found = cli("eval", "all", "--json").json
     assert (found["rows"], found["average_precision"]) == (30, pytest.approx(AP))
     assert cli("eval", "*.state", "--json").json["rows"] == 20

@@ -97,7 +97,7 @@ def test_each_group_and_each_of_its_periods_has_its_own_baseline(cli, frame):
     assert len(cli(*words, "pooled", *daily).json["groups"]) == 3
     assert "same --by" in cli(*words, "pooled", "--by", "g").err
     assert len(cli("check", "groups", "--by", "g", "--min-ap", 0, "--json").json["groups"]) == 2
-    assert "Groups by t cannot" in cli("check", "groups", "--by", "t", "--min-ap", 0).err
+    assert 'grouped by "t"' in cli("check", "groups", "--by", "t", "--min-ap", 0).err
 
 
 def test_grouping_by_an_id_is_refused_before_any_group_is_made(cli, folder, monkeypatch):

@@ -115,27 +115,3 @@ def test_a_row_that_is_too_young_needs_no_label():
 def test_what_does_not_go_together_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         replay({"id": [1], "score": [0.5]}, **options, into=ExactPR())
-
-
-def test_a_state_records_its_negative_rate_and_its_scores(cli, folder):
-    (folder / "log").write_text("label,score,other\n1,0.9,0.1\n0,0.2,0.3\n")
-    for name, rate in (("tenth", 0.1), ("half", 0.5)):
-        cli("eval", "log", "--negative-rate", rate, "--save", name)
-    cli("merge", "tenth", "tenth", "-o", "both")
-    for words in ("eval both", "threshold both", "check log --baseline both --max-drop 1"):
-        assert cli(*words.split()).err.count("Correct them with --negative-rate") == 1
-    assert "Correct them" not in cli("eval", "both", "--negative-rate", 0.1).err
-    for words in (
-        "merge tenth half -o x",
-        "eval tenth --negative-rate 0.5",
-        "check half --baseline tenth --max-drop 1 --negative-rate 0.5",
-    ):
-        result = cli(*words.split())
-        assert (
-            result.status,
-            "of its negatives" in result.err or "of their negatives" in result.err,
-        ) == (2, True)
-    assert (
-        'columns "other" and "score" are pooled'
-        in cli("eval", "half", "log", "--score", "other").err
-    )

@@ -9,7 +9,15 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from streampr import ExactPR, GridPR, GroupedPR, HistogramPR, InputError, check, compare, replay
+from streampr import (
+    ExactPR,
+    GridPR,
+    HistogramPR,
+    check,
+    compare,
+    load,
+    replay,
+)
 from streampr.engine import accumulate
 from tests.reference import confusion, matrix
 from tests.samples import model
@@ -51,9 +59,25 @@ def test_two_passes_keep_groups_and_their_total_exact(logs):
         assert_exact_where_recall_rises(pr[key].curve(), rows)
         assert (type(pr[key]), pr[key].rows) == (GridPR, len(rows))
     assert check(pr, min_ap=0.1, min_positives=700)
-    for misuse in (lambda: pr.save("state"), lambda: pr.merge(pr), lambda: GroupedPR().merge(pr)):
-        with pytest.raises(InputError):
-            misuse()
+    pr.save("state")
+    for same in (load("state"), pr.copy()):
+        assert_exact_where_recall_rises(same.curve(), logs)
+        assert_exact_where_recall_rises(same["a"].curve(), logs[logs.group == "a"])
+
+
+def test_groups_from_two_passes_merge_take_rows_and_reset(logs):
+    halves = logs[::2], logs[1::2]
+    pr, other = (replay(half, by="group", memory="90kB") for half in halves)
+    assert type(pr["a"]) is GridPR
+    pr.merge(other)
+    pr.update([1, 0], [0.9, 0.1], groups="new")
+    for own, rows in ((pr["a"], logs[logs.group == "a"]), (pr["new"], None)):
+        low, high = own.curve().average_precision_bounds
+        expected = 1 if rows is None else average_precision_score(rows.label, rows.score)
+        assert low <= expected <= high < low + 0.05
+    assert pr.curve().positives == logs.label.sum() + 1
+    pr.reset()
+    assert (pr.rows, len(pr), pr.curve().positives) == (0, 0, 0)
 
 
 def test_two_passes_keep_classes_exact():
@@ -101,7 +125,7 @@ def test_a_state_that_is_to_be_saved_is_a_histogram_that_merges(cli, logs):
     result = cli("eval", "logs", "--memory", "150kB", "--save", "state")
     assert "would not merge" in result.err
     assert "binned; the exact value is in" in result.out
-    cli("eval", "logs", "--histogram", "--save", "other")
+    replay(logs, histogram=True).save("other")
     assert cli("merge", "state", "other", "-o", "both", "--json").json["rows"] == 2 * len(logs)
 
 

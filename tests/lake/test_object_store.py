@@ -67,7 +67,7 @@ def test_states_baselines_and_outputs(bucket, rows, cli):
         cli("eval", log, *(w for flag, name in files.items() for w in (flag, uri(name)))).status
         == 0
     )
-    streampr.load(uri("a.state")).save(uri("b.state"))
+    streampr.replay(rows).save(uri("b.state"))
     assert cli("merge", uri("?.state"), "-o", uri("all"), "--json").json["rows"] == 2 * len(rows)
     assert cli("check", uri("all"), "--baseline", uri("a.state"), "--max-drop", 0).status == 0
     assert_is_sklearn_curve(streampr.load(uri("b.state")).curve(), rows.label, rows.score)

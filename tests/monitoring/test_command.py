@@ -15,7 +15,6 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from streampr import ExactPR, InputError, Monitor, load, run_monitor
-from streampr.render.json import to_json
 from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
 from tests.samples import model
 
@@ -84,7 +83,7 @@ def test_python_does_what_the_flags_do(cli):
     assert recent_counts(found["recent"]) == ByHand(events).recent()
     assert ["line 701" in str(error) for error in errors] == [True]
     flags = "--by model --pos-label 1 --resolution 64 --max-drop 0.5 --baseline healthy --json"
-    assert json.loads(to_json(found)) == cli("monitor", "events.jsonl", *FLAGS, *flags.split()).json
+    assert found == cli("monitor", "events.jsonl", *FLAGS, *flags.split()).json
 
 
 def test_a_followed_file_is_read_until_the_caller_says_so(folder):

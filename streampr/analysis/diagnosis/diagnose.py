@@ -1,37 +1,44 @@
 """The passes of a diagnosis, and its result."""
 
-import warnings
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.buffered import Buffered, as_template
-from streampr.analysis.curves import single_curve
+from streampr.accumulators.buffered import Buffered
 from streampr.analysis.diagnosis.census import Census
 from streampr.analysis.diagnosis.changes import Change, changes_of
 from streampr.analysis.diagnosis.search import ChangeSearch, Finding
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
 from streampr.analysis.diagnosis.sums import Strata, Sums
 from streampr.analysis.diagnosis.weak import WeakSlice, weak_slices
+from streampr.analysis.doubts import warn_about
+from streampr.analysis.measurement import Measurement
+from streampr.analysis.question import asking
+from streampr.analysis.result import Result
+from streampr.analysis.tables import Record
 from streampr.columns.rows import RowReader
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.engine.query import Query
-from streampr.engine.scan import Reading, Scan, scanning
+from streampr.engine.scan import Scan, scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import Key, key_text
 from streampr.inputs.numbers import as_count, as_number
+from streampr.notes import caution, warn
+from streampr.options import QuestionOptions, with_options
 
 _MOST_FINDINGS = 12
 _EDGES = 256
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Result):
     """The result of `diagnose`."""
 
     curve: Curve
@@ -47,30 +54,48 @@ class Diagnosis:
     """The starts of those that have rows."""
     slices: int
     """How many were searched."""
+    confidence: float = field(kw_only=True)
+
+    @property
+    def measured(self) -> Measurement:
+        """The figures of all rows."""
+        return Measurement(self.curve, self.rows, self.skipped, self.confidence)
+
+    def _keys(self) -> Record:
+        found = {name: list(map(vars, getattr(self, name))) for name in ("changes", "weak")}
+        names = "confidence", "detectable", "periods", "slices"
+        return self.measured.curve_keys() | found | {name: getattr(self, name) for name in names}
+
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+        return [], [((), vars(own) | {"where": slice_name(own.where)}) for own in self.changes]
 
 
+def slice_name(where: Mapping[str, Key]) -> str:
+    return " and ".join(f"{name}={key_text(value)}" for name, value in where.items()) or "all rows"
+
+
+@with_options(QuestionOptions)
 def diagnose(
     source: object,
     *,
     depth: int = 2,
     min_change: float = 0.005,
-    template: Buffered | None = None,
-    negative_rate: float | None = None,
     confidence: float = 0.95,
-    **options: Any,
+    template: Buffered | None = None,
+    **options: Unpack[QuestionOptions],
 ) -> Diagnosis:
-    """Find since when, and in which slices of a log, AP has changed, and which slices are weak.
+    """Find since when and for whom AP has changed, and which slices the model is weak on.
+
+    `by` names the columns to search. Without `time`, only weak slices are looked for. `every` is a
+    day by default. The log is read twice, and once more for each finding.
 
     Args:
-        source: The log, which is anything that `replay` reads. It is read twice, and once more for
-            each finding.
-        depth: The most columns that one slice may name.
-        min_change: Effects on AP that are smaller are not reported.
+        source: A `Log`, or anything that one is made of.
+        depth: The most columns that one slice may name (default 2).
+        min_change: Hide the effects on AP that are smaller (default 0.005).
+        confidence: The level of the intervals (default 0.95).
         template: An empty accumulator that says how to read the labels.
-        negative_rate: The share of the negatives that the log kept.
-        confidence: The level of the effects' intervals.
-        **options: As for `replay`. `by` names the columns to search. Without `time`, only weak
-            slices are looked for. `every` is a day by default.
+        **options: Any option of `Log`.
 
     >>> labels, days = [1, 0] * 400, [f"2026-01-0{day}" for day in range(1, 9) for _ in range(100)]
     >>> scores = [0.9, 0.1] * 250 + [0.1, 0.1] * 150
@@ -78,47 +103,42 @@ def diagnose(
     >>> str(change.start.date()), change.kind, round(change.effect, 2)
     ('2026-01-06', 'ranking', -0.5)
     """
-    query = daily_by_default(Query(source, **options))
-    return diagnosed(query, depth, min_change, template, negative_rate, confidence)[0]
-
-
-def daily_by_default(query: Query) -> Query:
-    return replace(query, every=query.every or (None if query.time is None else "1d"))
-
-
-def diagnosed(
-    query: Query,
-    depth: int,
-    min_change: float,
-    template: Buffered | None,
-    negative_rate: float | None,
-    confidence: float,
-) -> tuple[Diagnosis, Reading]:
-    """Return the diagnosis, and what its scan has found."""
     depth, z = as_count(depth, "depth", 1, 6), z_score(confidence)
     min_change = as_number(min_change, "least change", 0, 1)
+    with asking(source, options) as question:
+        query = question.query
+        if query.options["time"] is not None:
+            query = query.but(every=query.options["every"] or "1d")
+        by = _columns_to_search(query)
+        empty = HistogramPR(**query.template(given=template).rule.settings)
+        with scanning(query, again=True) as scan:
+            columns, _ = scan.peek(query.columns())
+            _, reader, _ = with_groups(query.but(by=None), empty, columns)
+            census = scan.run(Census(reader, empty, by, depth, query.bytes))
+            scan.verify(census.reader)
+            pr, curve = census.pr, census.pr.curve()
+            strata = _strata(census, curve, curve.negative_rate or 1.0)
+            with np.errstate(all="ignore"):
+                sums = scan.run(Sums(reader, strata, []))
+                weak = weak_slices(strata, sums, census.samples[0], min_change)
+                changes, detectable = _changes(scan, reader, strata, sums, curve, min_change, z)
+        warn_about(curve, pr.rows)
+        found = tuple(changes), tuple(weak), detectable, tuple(strata.periods), strata.slices.count
+        result = Diagnosis(
+            curve, pr.rows, pr.skipped, *found, confidence=confidence, grouping=query.grouping
+        )
+        return question.answered(result, scan.origin(census.reader), scan.counts)
+
+
+def _columns_to_search(query: Query) -> list[str]:
     if query.grouping is None or query.class_scores is not None:
         cause = "A diagnosis takes one column of scores, and something to search."
         raise InputError(cause, "Give the columns with `by=`, the times with `time=`, or both.")
-    by = list(query.grouping.by)
-    if len({name.casefold() for name in by}) < len(by):
+    if len({name.casefold() for name in query.grouping.by}) < len(query.grouping.by):
         raise InputError("A column to search is named twice.")
-    rule = as_template(HistogramPR() if template is None else template).traits.rule
-    with scanning(query, again=True) as scan:
-        columns, _ = scan.peek(query.columns(query.score))
-        empty = HistogramPR(**rule.settings)
-        _, reader, _ = with_groups(replace(query, by=None), empty, columns)
-        census = scan.run(Census(reader, empty, by, depth, query.bytes))
-        scan.verify(census.reader)
-        curve = single_curve(census.pr, negative_rate)
-        strata = _strata(census, curve, negative_rate or 1.0)
-        with np.errstate(all="ignore"):
-            sums = scan.run(Sums(reader, strata, []))
-            weak = weak_slices(strata, sums, census.samples[0], min_change)
-            changes, detectable = _changes(scan, reader, strata, sums, curve, min_change, z)
-    pr, periods = census.pr, tuple(strata.periods)
-    found = tuple(changes), tuple(weak), detectable, periods, strata.slices.count
-    return Diagnosis(curve, pr.rows, pr.skipped, *found), scan.reading
+    if query.options["amounts"] is not None:
+        caution("A diagnosis is of AP, which counts rows, so `amounts=` has no effect.")
+    return list(query.grouping.by)
 
 
 def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
@@ -132,7 +152,7 @@ def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
     for column in slices.columns:
         if column.levels == [OTHER]:
             message = f"No value of the column {shown(column.name)} is common enough to search."
-            warnings.warn(message, stacklevel=4)
+            warn(message)
     steps = curve.steps
     at = steps.recall()[::-1].searchsorted(np.linspace(0, 1, _EDGES)).clip(max=len(steps.tp) - 1)
     cells = Cells(np.unique(steps.positives.scores[::-1][at]))
@@ -154,7 +174,7 @@ def _changes(
     while finding := search.best({(each.kind, each.number) for each in findings}):
         if len(findings) == _MOST_FINDINGS:
             message = f"The search ended after {_MOST_FINDINGS} causes, and there are more."
-            warnings.warn(message, stacklevel=4)
+            warn(message)
             break
         findings.append(finding)
         sums = scan.run(Sums(reader, strata, [each.correction for each in findings]))

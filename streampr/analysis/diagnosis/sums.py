@@ -156,8 +156,8 @@ class Sums(RowReducer):
         sums = strata.slices.summed(codes, bins, 2 * count, values)
         sums = sums[[0, 1, 0, 1, 2] if w is None else [0, 1, 3, 4, 2]]
         found.append(("moments", first, np.moveaxis(sums.reshape(5, -1, count, 2), 2, 0)))
-        if batch.buckets is not None:
-            bins = bins * BUCKETS + batch.buckets
+        if "units" in batch.extras:
+            bins = bins * BUCKETS + batch.extras["units"]
             sums = strata.slices.summed(codes, bins, 2 * count * BUCKETS, [w, wx])
             found.append(
                 ("buckets", first, np.moveaxis(sums.reshape(2, -1, count, 2, BUCKETS), 2, 0))

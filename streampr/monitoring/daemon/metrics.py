@@ -82,7 +82,7 @@ class MonitorCollector(Collector):
         snapshot, prefix = self._monitor.snapshot(confidence=self._confidence), self._namespace
         for key, count in snapshot.lines.items():
             yield CounterMetricFamily(f"{prefix}_{key}", _LINES[key], count)
-        summary = snapshot.to_dict()
+        summary = snapshot._keys()
         yield GaugeMetricFamily(
             f"{prefix}_event_time_seconds", "The time that the stream has reached.", summary["now"]
         )

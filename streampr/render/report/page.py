@@ -1,42 +1,26 @@
 """Putting a page together from facts, tables and charts."""
 
 import html
+import json
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from importlib.resources import files
 from string import Template
-from typing import Any, NamedTuple
+from typing import Any
 
+from streampr.analysis.result import as_json
 from streampr.inputs.errors import printable
+from streampr.options import Destination
 from streampr.render.charts import Chart
-from streampr.render.json import to_json
 from streampr.render.names import shortened, told_apart
 from streampr.render.wording import Facts, TextTable
-from streampr.storage import Name, replacing
+from streampr.storage import replacing
 
 _SCRIPTS = ("charts.js", "points.js", "explorer.js", "page.js")
 
 
-class Context(NamedTuple):
-    """What a reader has to know of where a result came from."""
-
-    title: str
-    facts: Facts
-    """The columns and the filters."""
-    warnings: Sequence[str]
-    immature: tuple[datetime, datetime] | None
-    period: float | None
-    """The seconds of `--every`, by which a trend knows that periods are missing."""
-
-    @property
-    def line(self) -> str:
-        title = shortened(self.title, 100)
-        return "; ".join([title, *(f"{name.lower()}: {value}" for name, value in self.facts)])
-
-
 class Page:
-    def __init__(self, context: Context, facts: Facts) -> None:
-        self._context, self._facts = context, context.facts + facts
+    def __init__(self, title: str, facts: Facts, warnings: Sequence[str]) -> None:
+        self._title, self._facts, self._warnings = title, facts, warnings
         self._sections: list[str] = []
         self.data: dict[str, Any] = {"charts": []}
 
@@ -59,9 +43,7 @@ class Page:
             f"{choice * (menu and len(charts) > 1)}<figure></figure></section>"
         )
 
-    def add_table(
-        self, heading: str, table: TextTable, *, worst: str = "", choosable: int = 0
-    ) -> None:
+    def add_table(self, table: TextTable, *, worst: str = "", choosable: int = 0) -> None:
         """Add a table, in ascending order of the column `worst`, which moves next to the names.
 
         Choosing the n-th of the rows as they are given, up to `choosable`, shows view number n + 1.
@@ -90,30 +72,39 @@ class Page:
         )
         hint = "<span class=hint>Choose a row to see its own curve.</span>" * bool(choosable)
         self._sections.append(
-            f'<section class="wide table"><h2>{_escaped(heading)}</h2>'
+            f'<section class="wide table"><h2>{_escaped(table.title)}</h2>'
             '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
             f'{hint}<div class=scroll style="--names: {names}"><table>'
             f"<thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table></div>"
             f"{_tags('p', table.notes)}</section>"
         )
 
-    def write(self, path: Name) -> None:
+    def written(self, path: Destination | None) -> str:
+        """Return the page, having written it if there is a path."""
+        data = json.dumps(as_json(self.data), allow_nan=False)
         page = Template(_asset("page.html")).substitute(
-            title=_escaped(shortened(self._context.title, 150)),
+            title=_escaped(shortened(self._title, 150)),
             style=_asset("page.css"),
-            warnings=_tags("p", self._context.warnings, " class=warning"),
+            warnings=_tags("p", self._warnings, " class=warning"),
             facts="".join(_tags("dt", [name]) + _tags("dd", [text]) for name, text in self._facts),
             sections="\n".join(self._sections),
-            data=to_json(self.data).replace("<", "\\u003c"),  # No text can then end the element.
+            data=data.replace("<", "\\u003c"),  # No text can then end the element.
             script="\n".join(map(_asset, _SCRIPTS)),
         )
-        with replacing(path) as file:
-            file.write(page.encode())
+        if path is not None:
+            with replacing(path) as file:
+                file.write(page.encode())
+        return page
 
 
 def _plain(chart: Chart) -> dict[str, Any]:
-    names = map(printable, told_apart([each.name for each in chart.series], 70))
-    series = [each._asdict() | {"name": n} for each, n in zip(chart.series, names, strict=True)]
+    names = told_apart([each.name for each in chart.series], 60)
+    labels = (each._replace(name=n).label for each, n in zip(chart.series, names, strict=True))
+    series: list[dict[str, Any]] = [
+        s._asdict() | {"name": printable(n)} for s, n in zip(chart.series, labels, strict=True)
+    ]
+    for own in series if chart.has_curves else ():  # More digits would not show.
+        own.update({axis: [round(value, 5) for value in own[axis]] for axis in "xy"})
     return chart._asdict() | {"series": series, "title": printable(shortened(chart.title, 100))}
 
 

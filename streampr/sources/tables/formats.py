@@ -1,17 +1,16 @@
 """The formats of tables: how each is recognised, and what reads its record."""
 
-import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from streampr.inputs.errors import InputError, reason_of
+from streampr.notes import note
 from streampr.sources.tables import delta, iceberg, spark_sink
 from streampr.sources.tables.live import LiveFile, Snapshot
 
 _KEY = "[^/]+=[^/]*/"
-_notes = logging.getLogger("streampr")
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Format(NamedTuple):
         else:
             if snapshot is None:
                 return None
-            _notes.info("Reading version %d of %s.", snapshot.version, name)
+            note(f"Reading version {snapshot.version} of {name}.")
             return Table(root, name, snapshot.files)
         raise InputError(f"The {self.name} {shown} cannot be read: {cause}.", remedy)
 

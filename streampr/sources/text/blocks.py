@@ -16,8 +16,10 @@ MAX_LINE = 1 << 24
 
 def blocks(stream: Stream, request: Request) -> Iterator[tuple[int, str]]:
     r"""Yield each block with the number of its first line. Every line ends in "\n"."""
-    encoding = request.log.encoding or chardet.detect(stream.head)["encoding"]
-    if not request.log.encoding and not (encoding or "ascii").lower().startswith(("ascii", "utf")):
+    encoding = request.log.options["encoding"] or chardet.detect(stream.head)["encoding"]
+    if not request.log.options["encoding"] and not (encoding or "ascii").lower().startswith(
+        ("ascii", "utf")
+    ):
         advice = "If its text or its currency signs look wrong, name its encoding."
         request.notes["encoding"] = f"{request.source} is read as {encoding}, by a guess. {advice}"
     # A byte that does not decode does no harm in a column that is not used; in one that is, the

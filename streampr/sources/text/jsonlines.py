@@ -79,7 +79,7 @@ def _resolve(
         return request.resolve(paths), None
     except ColumnError as error:
         # A field may be absent for a long stretch, as labels are until they arrive.
-        schema, skip = request.schema(paths), request.log.missing == "skip"
+        schema, skip = request.schema(paths), request.log.options["missing"] == "skip"
         named = [item for item in request.wanted.items() if skip or item[0].startswith("value")]
         late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]
         return request.resolve([*paths, *filter(None, late)]), error

@@ -92,7 +92,7 @@ def _first_that_fits(lines: list[str], request: Request) -> tuple[_Candidate, li
     last, as any title has them.
     """
     find, tried = _header if request.has_header else _numbered, []
-    for delimiters in filter(None, [request.log.delimiter, _DELIMITERS]):
+    for delimiters in filter(None, [request.log.options["delimiter"], _DELIMITERS]):
         tried.append(header := find(lines, request, delimiters))
         if _found(header, request) == len(request.wanted):
             return header, lines, False
@@ -135,7 +135,7 @@ def _splits(lines: list[str], start: int, request: Request, delimiters: str) -> 
     record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
     splits = []
     for delimiter in delimiters:
-        dialect = Dialect(delimiter, request.log.quoting != "none")
+        dialect = Dialect(delimiter, request.log.options["quoting"] != "none")
         _, length, names = next(dialect.records(record))
         splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
     return splits

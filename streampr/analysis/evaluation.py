@@ -1,0 +1,178 @@
+"""How good a model is: its curve and its AP, for all rows and for each group or class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Unpack, cast
+
+from streampr.accumulators.means import class_mean
+from streampr.analysis.doubts import warn_about
+from streampr.analysis.measurement import MeasuredPoint, Measurement
+from streampr.analysis.question import asking
+from streampr.analysis.result import Result
+from streampr.analysis.tables import Record, write_table
+from streampr.curves.intervals import Interval, z_score
+from streampr.engine.budget import Budget
+from streampr.engine.states import require_whole, rows_of
+from streampr.inputs.errors import InputError, listed
+from streampr.inputs.keys import Key
+from streampr.inputs.labels import Label
+from streampr.inputs.thresholds import as_threshold_list
+from streampr.notes import caution, warn
+from streampr.options import Destination, QuestionOptions, with_options
+
+
+@dataclass(frozen=True)
+class Evaluation(Measurement, Result):
+    """The result of `evaluate`.
+
+    With several classes, `curve` pools them all, and `average_precision` is their plain mean.
+    """
+
+    groups: "dict[Key, Evaluation] | None" = field(default=None, repr=False)
+    classes: "dict[Label, Evaluation] | None" = field(default=None, repr=False)
+
+    @property
+    def average_precision(self) -> float:
+        return self._mean([own.average_precision for own in self._of_classes])
+
+    @property
+    def average_precision_bounds(self) -> Interval:
+        if self.classes is None:
+            return self.curve.average_precision_bounds
+        lows, highs = zip(*(own.average_precision_bounds for own in self._of_classes), strict=True)
+        return self._mean(lows), self._mean(highs)
+
+    @cached_property
+    def average_precision_interval(self) -> Interval | None:
+        return None if self.classes else self.curve.average_precision_interval(self.confidence)
+
+    @property
+    def weighted_average_precision(self) -> float:
+        """The mean of the classes' AP, each weighed by its positives."""
+        return self._mean([own.average_precision for own in self._of_classes], weighted=True)
+
+    @property
+    def micro_average_precision(self) -> float:
+        """The AP of all the classes' rows pooled."""
+        return self.curve.average_precision
+
+    @property
+    def roc_auc(self) -> float:
+        """The area under the ROC curve."""
+        return self.curve.roc_auc
+
+    @cached_property
+    def best_f1(self) -> MeasuredPoint | None:
+        """The point with the best F1, if there are positives."""
+        if not self.positives:
+            return None
+        return MeasuredPoint._of(self.curve, self.curve.choose(), self.confidence)
+
+    def parts(self) -> tuple[list[str], list[tuple[tuple[Key, ...], "Evaluation"]]]:
+        """Return the names of a key's parts, and each group, class, or class of a group."""
+        groups = self._by_group(self.groups)
+        if self.classes is None:
+            return self.key_names, groups
+        pairs = [
+            ((*key, label), own) for key, each in groups for label, own in each.classes.items()
+        ]
+        return [*self.key_names, "class"], pairs
+
+    @property
+    def _of_classes(self) -> list[Any]:
+        return (
+            [self.curve] if self.classes is None else [own.curve for own in self.classes.values()]
+        )
+
+    def _mean(self, values: Sequence[float], *, weighted: bool = False) -> float:
+        if self.classes is None:
+            return values[0]
+        return class_mean(self._of_classes, values, weighted=weighted)
+
+    def _keys(self) -> Record:
+        keys = self._group_keys() | {"confidence": self.confidence}
+        if self.classes is None:
+            keys["negative_rate"] = self.curve.negative_rate
+            names = "roc_auc", "roc_auc_bounds", "trapezoid_pr_area"
+            keys |= {name: getattr(self.curve, name) for name in names}
+            keys["best_f1"] = self.best_f1 and self.best_f1._keys()
+        return keys | self._keys_of(self.groups, Evaluation._group_keys)
+
+    def _group_keys(self) -> Record:
+        if self.classes is None:
+            return self.curve_keys()
+        return self.curve_keys() | {
+            "micro_average_precision": self.micro_average_precision,
+            "weighted_average_precision": self.weighted_average_precision,
+            "classes": [{"class": label} | own.curve_keys() for label, own in self.classes.items()],
+        }
+
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+        names, parts = self.parts()
+        return names, [(key, own.curve_keys()) for key, own in parts]
+
+
+@with_options(QuestionOptions)
+def evaluate(
+    source: object,
+    *,
+    thresholds: object = None,
+    exclusive: bool = False,
+    confidence: float = 0.95,
+    curve: Destination | None = None,
+    save: Destination | None = None,
+    **options: Unpack[QuestionOptions],
+) -> Evaluation:
+    """Measure the precision-recall curve and the average precision (AP) of a model.
+
+    Args:
+        source: Logs, state files or accumulators, or a list of any of them. A log's files that a
+            state has already counted are skipped.
+        thresholds: Tabulate the points at these: a list, or a range such as 0:0.9:0.1.
+        exclusive: In that table, flag only the scores above a threshold, and not those at it.
+        confidence: The level of the intervals (default 0.95).
+        curve: Write the curve's points to this file, as .csv or .parquet.
+        save: Write the state to this file, to add to it or to evaluate it later.
+        **options: Any option of `Log`.
+
+    >>> result = evaluate({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}, thresholds=[0.5])
+    >>> round(result.average_precision, 4), result.points[0].precision
+    (0.8333, 0.5)
+    """
+    z_score(confidence)
+    cuts = as_threshold_list(thresholds)
+    if exclusive and not cuts:
+        raise InputError("There are no thresholds to be exclusive.", "Give `thresholds=` as well.")
+
+    def measured(pr: Any, **fields: Any) -> Evaluation:
+        whole = pr.total() if pr.traits.classes and pr.traits.grouping else pr
+        if pr.traits.classes:
+            fields["classes"] = {label: of_one_curve(own) for label, own in whole.items()}
+        return of_one_curve(pr, **fields)
+
+    def of_one_curve(pr: Any, **fields: Any) -> Evaluation:
+        return Evaluation.of(pr, confidence, cuts, not exclusive, **fields)
+
+    with asking(source, options, curve=curve, save=save) as question:
+        if save is not None:
+            require_whole(question.query, save)
+        every_point = bool(curve or options.get("report"))
+        pr, counts = rows_of(question.query, Budget(cuts, save is not None, every_point))
+        grouping, container = pr.traits.grouping, cast(Any, pr)
+        groups = {key: measured(own) for key, own in container.items()} if grouping else None
+        result = measured(pr, groups=groups, grouping=grouping)
+        if not result.positives:
+            caution("There are no positives, so AP and recall are undefined.")
+        elif absent := [
+            label for label, own in (result.classes or {}).items() if not own.positives
+        ]:
+            warn(f"Left out of the mean AP, for lack of positives: {listed(absent)}.")
+        parts = [own.curve for _, own in result.parts()[1] if own is not result]
+        warn_about(result.curve, result.rows, parts)
+        if curve is not None:
+            write_table(result.curve.to_arrow(), curve)
+        result = question.answered(result, pr.origin, counts)
+    if save is not None:  # Last, so that a run that fails leaves the state as it was.
+        pr.save(save)
+    return result

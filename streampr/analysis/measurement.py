@@ -1,0 +1,141 @@
+"""The figures of one curve, and of one of its points, as several results report them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from streampr.accumulators.base import Accumulator
+from streampr.analysis.tables import Record
+from streampr.curves.curve import Curve
+from streampr.curves.intervals import Interval
+from streampr.curves.point import OperatingPoint
+from streampr.inputs.errors import InputError
+
+_NOTABLE_DOUBT = 0.005
+"""In precision or recall. A point that binning leaves less open is given, and marked as inexact."""
+_CURVE_KEYS = (
+    *("rows", "skipped", "positives", "negatives", "prevalence", "average_precision"),
+    *("average_precision_bounds", "exact", "average_precision_interval"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuredPoint(OperatingPoint):
+    """An `OperatingPoint` with the confidence intervals of its precision and its recall."""
+
+    precision_interval: Interval
+    recall_interval: Interval
+    lower_is_positive: bool
+
+    @classmethod
+    def _of(cls, curve: Curve, point: OperatingPoint, confidence: float) -> Self:
+        return cls(
+            **vars(point),
+            precision_interval=curve.precision_interval(point, confidence),
+            recall_interval=curve.recall_interval(point, confidence),
+            lower_is_positive=curve.lower_is_positive,
+        )
+
+    def _keys(self) -> Record:
+        keys = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: keys[name] for name in keys if name != "lower_is_positive" or keys[name]}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What was measured on some rows."""
+
+    curve: Curve
+    rows: int
+    skipped: int
+    confidence: float
+    """The level of the intervals."""
+    points: tuple[MeasuredPoint, ...] = ()
+    """One for each threshold that was asked for."""
+
+    @classmethod
+    def of(
+        cls,
+        pr: Accumulator,
+        confidence: float,
+        thresholds: Sequence[float] = (),
+        inclusive: bool = True,
+        **fields: Any,
+    ) -> Self:
+        curve = pr.curve()
+        found = (_point_at(curve, threshold, inclusive) for threshold in thresholds)
+        points = tuple(MeasuredPoint._of(curve, point, confidence) for point in found)
+        return cls(curve, pr.rows, pr.skipped, confidence, points, **fields)
+
+    @property
+    def positives(self) -> float:
+        """The number of positive rows, or their total weight."""
+        return self.curve.positives
+
+    @property
+    def negatives(self) -> float:
+        """The same for the negatives, before any down-sampling."""
+        return self.curve.negatives
+
+    @property
+    def prevalence(self) -> float:
+        """The share of positives."""
+        return self.positives / (self.positives + self.negatives or math.nan)
+
+    @property
+    def average_precision(self) -> float:
+        """NaN without positives."""
+        return self.curve.average_precision
+
+    @property
+    def average_precision_bounds(self) -> Interval:
+        """Certain to hold the exact AP, whatever was binned."""
+        return self.curve.average_precision_bounds
+
+    @property
+    def exact(self) -> bool:
+        """Whether binning has cost no AP."""
+        low, high = self.average_precision_bounds
+        return not low < high
+
+    @cached_property
+    def average_precision_interval(self) -> Interval | None:
+        """For sampling error. A mean over classes has none, as the classes share their rows."""
+        return self.curve.average_precision_interval(self.confidence)
+
+    def curve_keys(self) -> Record:
+        keys = {name: getattr(self, name) for name in _CURVE_KEYS}
+        keys |= {"lower_is_positive": True} if self.curve.lower_is_positive else {}
+        return keys | ({"points": [point._keys() for point in self.points]} if self.points else {})
+
+
+def require_two_classes(pr: Accumulator) -> None:
+    if pr.traits.classes:
+        raise InputError("This needs an accumulator of two classes, and that one has several.")
+
+
+def ranges_at(curve: Curve, point: OperatingPoint) -> dict[str, Interval]:
+    """Return the least and the most that precision and recall can be, in any order within a bin."""
+    without, within = curve.points_around(point)
+    precision = point.precision, point.precision
+    if not point.exact:  # At worst, the bin's negatives are all flagged and its positives are not.
+        least = without.tp / (without.tp + within.fp) if without.tp or within.fp else 1.0
+        precision = least, within.tp / (within.tp + without.fp or 1)
+    return {"precision": precision, "recall": (without.recall, within.recall)}
+
+
+def _point_at(curve: Curve, threshold: float, inclusive: bool) -> OperatingPoint:
+    """Return the point at a threshold, or refuse if a bin leaves its figures in real doubt."""
+    point = curve.at(threshold, inclusive=inclusive)
+    ranges = ranges_at(curve, point)
+    if any(high - low > _NOTABLE_DOUBT for low, high in ranges.values()):
+        spans = (f"{name} from {low:.3g} to {high:.3g}" for name, (low, high) in ranges.items())
+        raise InputError(
+            f"The threshold {threshold!r} lies inside a bin of the state, whose rows cannot be "
+            f"told apart. They allow any {' and any '.join(spans)}.",
+            f"Replay the logs with `thresholds={threshold!r}`, which keeps that threshold exact, "
+            "or with more `memory=`.",
+        )
+    return point

@@ -1,0 +1,74 @@
+"""Figures by key as an Arrow table, for results and containers alike, and tables as files."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streampr.inputs.keys import Key, key_text
+from streampr.options import Destination
+from streampr.storage import replacing, suffix_of
+
+Record = dict[str, Any]
+"""Figures under the keys that `--json` prints."""
+_AT_THRESHOLDS = "precision", "recall", "amount_caught", "amount_recall"
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+
+
+def flattened(record: Record, prefix: str = "") -> Record:
+    """Return figures as the cells of a row: an interval has two, and a threshold's point a few."""
+    cells: Record = {}
+    for name, value in record.items():
+        if name == "points":
+            for point in value:
+                names = (each for each in _AT_THRESHOLDS if each in point)
+                cells |= {f"{prefix}{n}_at_{point['threshold']!r}": point[n] for n in names}
+        elif name.endswith(("interval", "_bounds")):
+            ends = zip(("low", "high"), value or (math.nan, math.nan), strict=True)
+            cells |= {f"{prefix}{name}_{end}": figure for end, figure in ends}
+        elif isinstance(value, dict):
+            cells |= flattened(value, f"{prefix}{name}_")
+        elif not isinstance(value, list | tuple):
+            cells[prefix + name] = value
+    return cells
+
+
+def table_of(names: Sequence[str], rows: Sequence[tuple[Sequence[Key], Record]]) -> pa.Table:
+    """Return a column for each part of the keys, and then one for each figure."""
+    figures = dict.fromkeys(name for _, cells in rows for name in cells)
+    width = max((len(key) for key, _ in rows), default=len(names))
+    columns: dict[str, list[Any]] = {}
+    for at, name in enumerate([*names, *["key"] * width][:width]):
+        values = [key[at] if at < len(key) else None for key, _ in rows]
+        is_huge = any(isinstance(value, int) and value.bit_length() > 63 for value in values)
+        if len({type(value) for value in values} - {type(None)}) > 1 or is_huge:
+            values = [None if value is None else key_text(value) for value in values]
+        columns[f"{name} (key {at + 1})" if name in figures or name in columns else name] = values
+    return pa.table(columns | {name: [cells.get(name) for _, cells in rows] for name in figures})
+
+
+def write_table(table: pa.Table, path: Destination) -> None:
+    """Write Parquet if the name ends in .parquet, and otherwise CSV that no spreadsheet runs."""
+    from pyarrow import csv, parquet
+
+    with replacing(path) as file:
+        if suffix_of(path) == ".parquet":
+            parquet.write_table(table, file, write_page_checksum=True)
+        else:
+            columns = list(map(_as_text, table.columns))
+            csv.write_csv(pa.table(columns, list(map(_inert, table.column_names))), file)
+
+
+def _as_text(column: pa.ChunkedArray) -> Any:
+    if not (pa.types.is_string(column.type) or pa.types.is_temporal(column.type)):
+        return column
+    return pa.array(
+        [cell if cell is None else _inert(key_text(cell)) for cell in column.to_pylist()],
+        pa.string(),
+    )
+
+
+def _inert(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell

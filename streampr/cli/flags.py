@@ -1,0 +1,81 @@
+"""A question's arguments as flags. Their names, types and help all come from the library."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Annotated, Any, NamedTuple, get_type_hints
+
+import typer
+
+from streampr import options
+from streampr.options import Option, choices_of, declared
+
+_PANELS = (
+    options.OutputOptions,
+    options.ColumnOptions,
+    options.RowOptions,
+    options.JoinOptions,
+    options.FileOptions,
+    options.ResourceOptions,
+)
+_METAVARS = {
+    "thresholds": "LIST",
+    "confidence": "LEVEL",
+    "curve": "FILE",
+    "save": "STATE",
+    "baseline": "STATE",
+    "reference": "LOG|STATE",
+    "recent": "TIME",
+    "scores": "COLUMN",
+    "max_flagged": "N",
+}
+_REPEATED = {"scores", "reference"}
+_PYTHON_ONLY = {"template", "by_group"}
+
+
+def flag(name: str, metavar: str | None, help: str, panel: str | None = None) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+
+
+Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
+
+
+class Flag(NamedTuple):
+    """The flag of one argument."""
+
+    name: str
+    kind: Any
+    option: Option
+    panel: str | None = None
+
+    @property
+    def parameter(self) -> inspect.Parameter:
+        """What Typer makes the flag from. A flag that is not given is None, or False."""
+        option, plain = self.option, (bool, int, float)
+        kind: Any = next((each for each in plain if self.kind in (each, each | None)), str)
+        metavar = option.metavar or "|".join(choices_of(self.kind)) or {int: "N"}.get(kind, "X")
+        declaration = flag(options.flag_of(self.name), metavar, option.help, self.panel)
+        typed: Any = bool if kind is bool else (list[str] if option.repeated else kind) | None
+        annotation, default = Annotated[typed, declaration], False if kind is bool else None
+        kind_of = inspect.Parameter.KEYWORD_ONLY
+        return inspect.Parameter(self.name, kind_of, default=default, annotation=annotation)
+
+    def argument(self, given: Any) -> Any:
+        if self.kind is bool:
+            return not self.option.default
+        return self.option.repeated(given) if self.option.repeated else given
+
+
+def flags_of(question: Callable[..., Any], without: Collection[str]) -> Iterator[Flag]:
+    """Yield a question's own flags, and then those that all questions share."""
+    hints, shared = get_type_hints(question), declared(options.QuestionOptions)
+    described = re.findall(r"^    (\w+): (.*(?:\n     +.*)*)", inspect.getdoc(question) or "", re.M)
+    for name, words in described[1:]:
+        if name in hints and name not in {*shared, *_PYTHON_ONLY}:
+            repeated = list if name in _REPEATED else None
+            option = Option(" ".join(words.split()), _METAVARS.get(name, ""), repeated=repeated)
+            yield Flag(name, hints[name], option)
+    for panel in _PANELS:
+        for name, (kind, option) in declared(panel).items():
+            if option.flag is not None and name not in without:
+                yield Flag(name, kind, option, panel.__doc__)

@@ -1,0 +1,156 @@
+"""Asking of a saved state what a log would be asked: some periods, some groups, coarser keys."""
+
+import math
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.origin import Intake, Origin, Traffic
+from streampr.columns.periods import Periods, as_zone
+from streampr.engine.filters import as_seconds, time_text
+from streampr.engine.query import Query
+from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.keys import Grouping, Key, as_key, key_of, key_text, parts_of
+from streampr.sources.log import Log, conditions_in
+from streampr.sources.pieces import Demand, Request
+from streampr.sources.schema import ColumnError, Schema
+
+
+def narrowed(state: Accumulator, query: Query) -> Accumulator:
+    """Return the groups of a state that pass the query's filter, under the query's keys."""
+    saved, asked, intakes = state.traits.grouping, query.grouping, state.origin.intakes
+    is_filtered = bool(intakes) and all({*query.terms} <= {*own.terms} for own in intakes)
+    by_keys = bool(query.terms) and not is_filtered
+    if not (by_keys or query.moments or asked):
+        return state
+    if saved is None:
+        cause = "The state was saved without groups, so its rows cannot be filtered or grouped."
+        raise InputError(cause, "Replay the logs, or save them with `by=` and `every=`.")
+    groups: Any = state
+    if asked and not (saved.names or by_keys or query.moments):  # They were made in Python.
+        groups.merge(groups.by(asked, groups.template))
+    if asked and not (by_keys or query.moments) and _is_same(asked, groups.traits.grouping):
+        return state
+
+    keys, grouping = [parts_of(key) for key in groups], asked or saved
+    places = list(_places(saved, dict(enumerate(grouping.by)) if asked else {}).values())
+    kept = _passing(keys, saved, query) if by_keys else keys
+    start, end = _times(keys, saved, query)
+    if query.moments:
+        kept = [key for key in kept if start <= key[-1].timestamp() < end]
+    periods = _rolled_up({key[-1] for key in kept}, saved, grouping) if grouping.every else {}
+
+    def new_key(key: tuple[Key, ...]) -> Key:
+        parts = [key[at] for at in places] if asked else key[: len(saved.by)]
+        return key_of([*parts, *([periods[key[-1]]] if periods else [])])
+
+    result: Accumulator = groups.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
+    where = conditions_in(query.options["where"]) * by_keys
+    cut = tuple(_within(own, where, query.terms, start, end) for own in intakes)
+    result.origin = Origin(cut, state.origin.latest, _traffic(state, kept, saved, grouping))
+    return result
+
+
+def _is_same(asked: Grouping, saved: Grouping) -> bool:
+    return [name.casefold() for name in asked.names] == [name.casefold() for name in saved.names]
+
+
+def _places(saved: Grouping, names: dict[Any, str]) -> dict[str, int]:
+    """Return the part of a key that each name means."""
+    try:
+        roles = {str(role): name for role, name in names.items()}
+        found = Schema([(name,) for name in saved.by]).resolve(roles, "The state")
+    except ColumnError:
+        raise InputError(
+            f"The state has groups by {listed(saved.names) or 'nothing that is named'}, "
+            f"and so cannot be filtered or grouped by {listed(names.values())}.",
+            "Replay the logs, or save them with those columns in `by=`.",
+        ) from None
+    return {role: column.position for role, column in found.items()}
+
+
+def _passing(keys: list[tuple[Key, ...]], saved: Grouping, query: Query) -> list[tuple[Key, ...]]:
+    condition, names = query.condition
+    request = Request("The state", Demand(names), Log(()))
+    request.names, request.unit = names, "group"
+    columns = {
+        role: pa.array([None if key[at] is None else key_text(key[at]) for key in keys], "string")
+        for role, at in _places(saved, names).items()
+    }
+    piece = request.piece(columns, range(1, len(keys) + 1))
+    with piece.locating():
+        return [keys[at] for at in np.flatnonzero(condition.holds(piece, np.ones(len(keys), bool)))]
+
+
+def _periods(grouping: Grouping) -> Periods:
+    if grouping.every is None:
+        cause = "The state was saved without periods, so its rows have no times."
+        raise InputError(cause, "Replay the logs, or save them with `time=` and `every=`.")
+    return Periods.of(grouping.every, as_zone(grouping.timezone))
+
+
+def _times(keys: list[tuple[Key, ...]], saved: Grouping, query: Query) -> tuple[float, float]:
+    """Return the start and the end. A duration counts back from the end of the last period."""
+    if not query.moments:
+        return -math.inf, math.inf
+    periods = _periods(saved)
+    latest = periods.end(max(key[-1] for key in keys)) if keys else -math.inf
+    ends = {
+        name: as_seconds(moment, latest, periods.zone) for name, moment in query.moments.items()
+    }
+    for at in filter(math.isfinite, ends.values()):
+        if periods.start(math.floor(at), local=False).timestamp() != at:
+            raise InputError(
+                f"{time_text(at, periods.zone)} lies inside one of the state's periods of "
+                f"{saved.every}, whose rows cannot be told apart.",
+                "Give the start of a period, or replay the logs.",
+            )
+    if ends.get("since", -math.inf) >= ends.get("until", math.inf):
+        raise InputError("The start of the rows to read is not before their end.")
+    return ends.get("since", -math.inf), ends.get("until", math.inf)
+
+
+def _rolled_up(starts: set[Key], saved: Grouping, asked: Grouping) -> dict[datetime, datetime]:
+    """Return the longer period that each saved period lies in."""
+    old, new, found = _periods(saved), _periods(asked), {}
+    for start in starts:
+        first, last = (
+            new.start(int(at), local=False) for at in (start.timestamp(), old.end(start) - 1)
+        )
+        if first.timestamp() != last.timestamp():
+            raise InputError(
+                f"The state's periods of {saved.every} in {saved.timezone} do not add up to "
+                f"periods of {shown(asked.every)} in {asked.timezone}.",
+                "Give a period that is a whole number of them, or replay the logs.",
+            )
+        found[start] = as_key(first)
+    return found
+
+
+def _traffic(state: Any, kept: list[tuple[Key, ...]], saved: Grouping, asked: Grouping) -> Traffic:
+    """Return how the kept rows are spread within the periods that were asked for."""
+    traffic = Traffic()
+    if not (kept and asked.every):
+        return traffic
+    if asked.names[-1] == saved.names[-1]:
+        return cast(Traffic, state.origin.traffic)
+    periods = _periods(asked)
+    for key in kept:  # Each saved period's rows are put at its start.
+        at = key[-1].timestamp()
+        start = periods.start(int(at), local=False).timestamp()
+        place = start, int(periods.phases(np.array(at - start)))
+        traffic = traffic.plus(Traffic(place, place, (*[0] * place[1], state[key_of(key)].rows)))
+    return traffic
+
+
+def _within(own: Intake, where: list[str], terms: tuple[str, ...], *times: float) -> Intake:
+    def cut(each: Any) -> dict[str, Any]:
+        return {"start": max(each.start, times[0]), "end": min(each.end, times[1])}
+
+    files = tuple(file._replace(**cut(file)) for file in own.files)
+    both = tuple(sorted({*own.terms, *terms}))
+    return replace(own, where=(*own.where, *where), terms=both, files=files, **cut(own))

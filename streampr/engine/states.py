@@ -1,0 +1,127 @@
+"""One accumulator from any mix of logs, state files and accumulators."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.saving import from_bytes
+from streampr.engine.budget import Budget
+from streampr.engine.history import narrowed
+from streampr.engine.query import Query
+from streampr.engine.replay import add_logs
+from streampr.engine.scan import ScanCounts
+from streampr.inputs.errors import InputError, shown
+from streampr.options import Destination, ResourceOptions, RowOptions, declared
+from streampr.sources.files import File
+from streampr.storage import shown_name
+
+_FOR_STATES = {*declared(RowOptions), *declared(ResourceOptions), "filesystem"} - {"time"}
+
+
+def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
+    """Return the states merged, with the logs added. Given accumulators are left as they are."""
+    logs = [each for each in query.partitions if not getattr(each, "is_state", False)]
+    if not (states := _states_in(query)):
+        return add_logs(query, None, budget)
+    state = merged(states)
+    if not isinstance(state, Accumulator):
+        remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
+        raise InputError(f"{states[0][0]} is a monitor's checkpoint, not an accumulator.", remedy)
+    if query.is_binned and state.traits.exact:
+        state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
+    if not logs:
+        state = with_negative_rate(state, query.options["negative_rate"])
+        query.require_settings_of(state)
+        _require_known(query, state)
+        return narrowed(state, _with_keys_of(state, query, every=False)), ScanCounts()
+    query = _with_keys_of(state, query.but(logs), every=True)
+    if not budget.to_merge and (query.terms or query.moments) and not _is_filtered(state):
+        raise InputError(
+            "The filter would apply to the logs alone, and every row of the state would count.",
+            "Add the logs to the state with `save=`, and then filter the state alone.",
+        )
+    return add_logs(query, state, budget)
+
+
+def state_in(query: Query, negative_rate: float | None) -> Accumulator | None:
+    """Return a source as one accumulator, if it is made of states and accumulators alone.
+
+    The negative rate applies unless the state has its own.
+    """
+    if not all(getattr(each, "is_state", False) for each in query.partitions):
+        return None
+    return with_negative_rate(rows_of(query, Budget())[0], negative_rate)
+
+
+def require_whole(query: Query, path: Destination) -> None:
+    """Refuse to replace a state by some of its rows, or by coarser groups."""
+    if all(getattr(each, "is_state", False) for each in query.partitions):
+        for file in query.files if query.terms or query.moments or query.grouping else ():
+            if file.identity == os.path.realpath(path) or file.name == shown_name(path):
+                cause = f"{file.name} would be replaced by only some of what it holds."
+                raise InputError(cause, "Give `save=` another name.")
+
+
+def with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
+    """Return a state that knows its negative rate. One that was saved with a rate keeps that."""
+    if rate is None or state.rule.negative_rate is not None:
+        return state
+    if state.traits.classes or state.traits.ordered:
+        raise InputError(f"A negative rate cannot apply to {shown(state)}.")
+    return state.rebuilt(negative_rate=rate)
+
+
+def merged(states: Sequence[tuple[str, Any]]) -> Any:
+    """Return named states as one monitor, or one accumulator that is binned if any of them is."""
+    (_, result), *others = states
+    for name, state in others:
+        alike = isinstance(state, Accumulator) and isinstance(result, Accumulator)
+        if alike and state.absorbs(result) and not result.absorbs(state):
+            result, state = state, result
+        try:
+            result.merge(state)
+        except InputError as error:
+            cause = f"{name} does not fit the states before it. {error.cause}"
+            raise InputError(cause, error.remedy) from None
+    return result
+
+
+def opened(file: File) -> tuple[str, Any]:
+    with file.open() as data:
+        return file.name, from_bytes(data.read(), file.name)
+
+
+def _states_in(query: Query) -> list[tuple[str, Any]]:
+    files = [file for file in query.partitions if isinstance(file, File) and file.is_state]
+    return [*((shown(pr), pr.copy()) for pr in query.accumulators), *map(opened, files)]
+
+
+def _is_filtered(state: Accumulator) -> bool:
+    intakes = state.origin.intakes
+    return not state.rows or (bool(intakes) and all(own.is_filtered for own in intakes))
+
+
+def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
+    """Return the query with the state's time column and zone, and with `every` its groups."""
+    saved = state.traits.grouping
+    if saved is None or (every and query.grouping and not query.grouping.every):
+        return query
+    own: dict[str, Any] = {"time": saved.time, "timezone": saved.timezone}
+    if every and not query.grouping:
+        own |= {"by": saved.by or None, "every": saved.every}
+    return query.but(**{name: value for name, value in own.items() if name not in query.log.given})
+
+
+def _require_known(query: Query, state: Accumulator) -> None:
+    """Refuse an option that needs a log's columns, unless the state was read with it."""
+    grouping = state.traits.grouping
+    of_keys = {"time": [str(grouping.time)]} if grouping else {}
+    for name in sorted(query.log.given.keys() - _FOR_STATES - query.rule.keys()):
+        known = state.origin.values_of(name) or of_keys.get(name, [])
+        if {each.casefold() for each in known} != {query.described.get(name, "").casefold()}:
+            raise InputError(
+                "A state has no columns, and this one was not saved with that setting of "
+                f"{name.replace('_', ' ')}.",
+                f"Leave out `{name}={'False' * (name == 'header')}`, or replay the logs.",
+            )

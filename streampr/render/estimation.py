@@ -1,0 +1,171 @@
+"""How estimates are shown. None of them may be taken for a measurement."""
+
+import math
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from streampr.analysis.estimation import Estimates
+from streampr.curves.intervals import UNDEFINED
+from streampr.inputs.keys import Key
+from streampr.render import wording
+from streampr.render.charts import Chart, Series, curves_chart, over_time
+from streampr.render.figures import mass, ratio, span
+from streampr.render.report.page import Page
+from streampr.render.trends import Line, lines_of
+from streampr.render.view import Block, View
+from streampr.render.wording import Facts, TextTable, level
+from streampr.stats.estimates import Estimate, Estimated
+
+_MOST_TRENDS = 200
+_ASSUMPTIONS = {
+    "scores": "It assumes that a score means what it did, so it cannot see a broken model.",
+    "early labels": "It assumes that labels take as long to come as they did.",
+}
+_AGREEMENTS = {
+    True: ["The two estimates agree, within noise."],
+    False: [
+        "The two estimates disagree: the scores no longer mean what they did.",
+        "Go by the early labels, unless labels have begun to come sooner or later than before.",
+    ],
+    None: [],
+}
+
+
+class EstimatesView(View[Estimates]):
+    def facts(self) -> Facts:
+        result, settled = self.result, self.result.measured
+        absent = "none, as that takes the times of settled labels"
+        return [
+            ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
+            *wording.average_precision_facts("  measured AP", settled),
+            ("To estimate", f"{result.rows:,} rows"),
+            *estimate_facts(result, settled.confidence, absent),
+        ]
+
+    def blocks(self) -> list[Block]:
+        return [*self._groups_table(), *self._points_table()]
+
+    def charts(self) -> list[Chart]:
+        """Return the AP of the settled rows beside the estimates, and their curve."""
+        settled, ways = self.result.measured, _ways_of(self.result)
+        found = {"Settled": settled} | {f"From {way}": own for way, own in ways.items() if own}
+        series = [
+            Series(
+                f"{name}: {ratio(own.average_precision)}",
+                [at],
+                [own.average_precision],
+                [own.average_precision_interval or UNDEFINED],
+                is_muted=at == 0,
+            )
+            for at, (name, own) in enumerate(found.items())
+        ]
+        beside = Chart("Measured, and estimated", "", "Average precision", series)
+        curve = curves_chart([("Settled rows", settled.curve)], "The curve that was measured")
+        return [beside._replace(categories=list(found)), curve]
+
+    def fill(self, page: Page) -> None:
+        for chart in self.charts():
+            page.add_charts([chart])
+        if charts := self._trends():
+            page.add_charts(charts, wide=True, menu=True)
+        way = "early labels" if self.result.from_early_labels else "scores"
+        for table in self._groups_table():
+            page.add_table(table, worst=f"Est. from {way}")
+        for table in self._points_table():
+            page.add_table(table)
+
+    def _groups_table(self) -> list[TextTable]:
+        def cells(own: Estimates) -> list[str]:
+            return [ratio(own.settled.average_precision), *estimate_cells(own)]
+
+        result, groups = self.result, self.result.groups
+        header = ["Settled AP", *estimate_header(result.measured.confidence)]
+        return [wording.groups_table(result.key_names, groups, header, cells)] if groups else []
+
+    def _points_table(self) -> list[TextTable]:
+        result = self.result
+        parts = {(): result} | (result.groups or {})
+        table = points_table(result.key_names, parts, result.measured.confidence)
+        return [table] if result.measured.points else []
+
+    def _trends(self) -> list[Chart]:
+        """Return each group's estimates over time: of AP, and of the figures at each threshold."""
+        groups = list((self.result.groups or {}).values())
+
+        def lowest(line: Line) -> float:
+            ways = filter(None, _ways_of(groups[line.parts[-1]]).values())
+            values = (own.average_precision for own in ways)
+            return min((value for value in values if not math.isnan(value)), default=math.inf)
+
+        figures: list[tuple[str, int | None, str]] = [("AP", None, "average_precision")]
+        for at, point in enumerate(self.result.from_scores.points):
+            figures += [
+                (f"{n.title()} at {point.threshold!r}", at, n) for n in ("precision", "recall")
+            ]
+        charts, lines = [], lines_of(self.result.groups or (), self.period)
+        for line in sorted(lines, key=lowest)[:_MOST_TRENDS]:
+            periods = [_ways_of(groups[at]) for at in line.parts]
+            settled = "Settled rows", groups[line.parts[0]].settled.average_precision
+            for label, place, name in figures:
+                ways = [way for way, own in periods[0].items() if own]
+                series = [_trend(line, way, [p[way] for p in periods], place, name) for way in ways]
+                title = f"{line.name}: " * bool(line.name) + f"{label}, estimated"
+                chart = Chart(title, "Start of the period", label, series, (0, 1))
+                level_line = settled if place is None else None
+                charts.append(chart._replace(level=level_line, immature=self.immature))
+        return charts
+
+
+def estimate_facts(both: Estimates | Estimated, confidence: float, without_labels: str) -> Facts:
+    facts = []
+    for way, found in _ways_of(both).items():
+        name = f"  AP estimated from {way}"
+        if found is None:
+            facts += [(name, without_labels)]
+        elif math.isnan(found.average_precision):
+            facts += [(name, "none, as there is too little to go by")]
+        else:
+            figure = found.average_precision, found.average_precision_interval
+            facts += [(name, wording.with_interval(*figure, confidence)), ("", _ASSUMPTIONS[way])]
+    return [*facts, *(("", line) for line in _AGREEMENTS[both.agree])]
+
+
+def estimate_header(confidence: float) -> list[str]:
+    return [*(c for way in _ASSUMPTIONS for c in (f"Est. from {way}", level(confidence))), "Agree"]
+
+
+def estimate_cells(both: Estimates | Estimated) -> list[str]:
+    cells = []
+    for own in _ways_of(both).values():
+        figures = own and [ratio(own.average_precision), span(*own.average_precision_interval)]
+        cells += figures or ["n/a", "n/a"]
+    return [*cells, {True: "yes", False: "NO", None: ""}[both.agree]]
+
+
+def points_table(
+    names: list[str], parts: Mapping[Key, Estimates | Estimated], confidence: float
+) -> TextTable:
+    rows = [
+        (key, [way, repr(point.threshold), mass(point.flagged), *wording.ratio_cells(point)])
+        for key, both in parts.items()
+        for way, own in _ways_of(both).items()
+        for point in (own.points if own else ())
+    ]
+    header = ["Estimated from", "Threshold", "Flagged", *wording.ratio_header(confidence)]
+    table = wording.keyed_table("Thresholds", names, header, rows)
+    return table._replace(text_columns=table.text_columns + 1)
+
+
+def _ways_of(both: Estimates | Estimated) -> dict[str, Estimate | None]:
+    return {"scores": both.from_scores, "early labels": both.from_early_labels}
+
+
+def _trend(
+    line: Line, way: str, periods: Sequence[Estimate | None], place: int | None, name: str
+) -> Series:
+    found = [own if place is None else own and own.points and own.points[place] for own in periods]
+    figure = attrgetter(name, f"{name}_interval")
+    values, intervals = zip(
+        *(figure(own) if own else (math.nan, UNDEFINED) for own in found), strict=True
+    )
+    return over_time(f"From {way}", line.starts, values, intervals, line.period)

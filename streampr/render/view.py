@@ -1,0 +1,133 @@
+"""A result as text, a notebook's HTML, a picture and a page. Each kind of result has a subclass."""
+
+import math
+from abc import ABC, abstractmethod
+from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from streampr.analysis.result import Result
+from streampr.columns.periods import Periods, as_zone
+from streampr.curves.curve import Curve
+from streampr.engine.filters import time_text
+from streampr.inputs.times import DAY
+from streampr.options import Destination, as_flags_in_warning
+from streampr.render import notebook, plot
+from streampr.render.charts import Chart, wall_clock
+from streampr.render.names import shortened
+from streampr.render.report.page import Page
+from streampr.render.wording import Facts, TextTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from rich.text import Text
+
+Shown = TypeVar("Shown", bound=Result)
+Block = TextTable | Curve | str
+"""What may follow the facts: a table, a curve to sketch, or a paragraph."""
+_COLUMNS = {
+    "score": "Score column",
+    "class_scores": "Score columns",
+    "label": "Label column",
+    "weight": "Weight column",
+    "amounts": "Amount column",
+    "units": "Unit column",
+    "maturity": "Maturity",
+    "timezone": "Time zone",
+}
+
+
+class View(ABC, Generic[Shown]):
+    def __init__(self, result: Shown) -> None:
+        self.result = result
+
+    @abstractmethod
+    def facts(self) -> Facts: ...
+
+    @abstractmethod
+    def blocks(self) -> list[Block]: ...
+
+    @abstractmethod
+    def charts(self) -> list[Chart]:
+        """Return those of a picture."""
+
+    def fill(self, page: Page) -> None:
+        """Add the sections of the report: by default, the picture's charts and the tables."""
+        for chart in self.charts():
+            page.add_charts([chart])
+        for block in self.blocks():
+            if isinstance(block, TextTable):
+                page.add_table(block)
+
+    def text(self) -> "Text":
+        from streampr.render.terminal import text_of  # Here, as JSON needs no rich or uniplot.
+
+        return text_of(self._filters() + self.facts(), self.blocks())
+
+    def html(self) -> str:
+        return notebook.result_html(self._filters() + self.facts(), self.blocks(), self._warnings)
+
+    def figure(self) -> "Figure":
+        from matplotlib import pyplot
+
+        return plot.draw_figure(pyplot.figure(), self._heading, self.charts())
+
+    def write_plot(self, path: Destination) -> None:
+        plot.write_plot(path, self._heading, self.charts())
+
+    def page(self) -> Page:
+        facts = self._columns() + self._filters() + self.facts()
+        self.fill(page := Page(self.result.source, facts, self._warnings))
+        return page
+
+    def counted(self, rows: int, skipped: int) -> Facts:
+        """Return the rows that were counted, and those that were left out."""
+        facts = [("Rows", f"{rows:,}" + f" ({skipped:,} more skipped)" * bool(skipped))]
+        young = self.result.counts.immature
+        return facts if young is None else [*facts, ("Immature", f"{young:,} more rows, left out")]
+
+    @property
+    def period(self) -> float | None:
+        """The seconds of `every`, by which a trend knows that periods are missing."""
+        if not (self.result.grouping and self.result.grouping.every):
+            return None
+        periods = Periods.of(self.result.grouping.every, self._zone)
+        return periods.seconds or periods.months * 28 * DAY
+
+    @property
+    def immature(self) -> tuple[datetime, datetime] | None:
+        """The stretch of time whose rows are too young to count, on the wall clock."""
+        if (times := self.result.counts.immature_times) is None:
+            return None
+        first, last = (wall_clock(datetime.fromtimestamp(at, self._zone)) for at in times)
+        return first, last
+
+    @property
+    def _zone(self) -> tzinfo:
+        return as_zone(next(iter(self.result.origin.values_of("timezone")), None))
+
+    @property
+    def _warnings(self) -> list[str]:
+        return list(map(as_flags_in_warning, self.result.warnings))
+
+    @property
+    def _heading(self) -> str:
+        facts = (f"{name.lower()}: {value}" for name, value in self._columns() + self._filters())
+        return "; ".join([shortened(self.result.source, 100), *facts])
+
+    def _columns(self) -> Facts:
+        found = ((title, self.result.origin.values_of(name)) for name, title in _COLUMNS.items())
+        return [(title, "; ".join(own)) for title, own in found if own not in ([], ["label"])]
+
+    def _filters(self) -> Facts:
+        """Return the filters that the rows were read under. A state may have several."""
+        facts, intakes = [], self.result.origin.intakes
+        for intake in intakes if any(own.is_filtered for own in intakes) else ():
+            times = {"Since": intake.start, "Until": intake.end}.items()
+            facts += [("Where", " and ".join(_bracketed(intake.where)))] * bool(intake.where)
+            facts += [(name, time_text(at, self._zone)) for name, at in times if math.isfinite(at)]
+            facts += [("Where", "some rows were read with no filter")] * (not intake.is_filtered)
+        return list(dict.fromkeys(facts))
+
+
+def _bracketed(conditions: tuple[str, ...]) -> list[str]:
+    return [f"({each})" if len(conditions) > 1 else each for each in conditions]
