@@ -1,0 +1,135 @@
+"""A saved state knows what it holds, and answers the questions that its keys allow."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+from streampr import ExactPR, InputError, check, estimate, evaluate, load, replay
+from tests.samples import model
+
+GROUPS = "--by", "country,device", "--time", "t", "--every", "1d"
+pytestmark = pytest.mark.filterwarnings("ignore:.*ew negatives")
+
+
+@pytest.fixture
+def log(cli):
+    """Four weeks across a change of the clock, saved by country, device and day."""
+    labels, scores = model(6000)
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {"label": 1 * labels, "score": scores, "device": rng.integers(3, size=6000)}
+    )
+    rows["country"] = rng.choice(["DE", "US", "NA"], 6000)
+    rows["t"] = pd.Timestamp("2026-10-12") + pd.to_timedelta(rng.integers(28 * 24, size=6000), "h")
+    rows.to_parquet("log.parquet")
+    cli("eval", "log.parquet", *GROUPS, "--timezone", "Europe/Berlin", "--save", "state")
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("flags", "where", "keys"),
+    [
+        (
+            ["--since", "2026-10-19", "--until", "2026-10-26"],
+            "'2026-10-19' <= t < '2026-10-26'",
+            ["country", "device", "day"],
+        ),
+        (["--since", "21d", "--by", "country"], "t >= '2026-10-19'", ["country"]),
+        (["--every", "1w"], "score > 0", ["week"]),
+        (["--by", "Device,country", "--every", "1mo"], "score > 0", ["device", "country", "month"]),
+        (
+            ["--where", "country in ('DE', 'NA') and device > 0", "--by", "device"],
+            "country != 'US' and device > 0",
+            ["device"],
+        ),
+    ],
+)
+def test_a_history_is_narrowed_and_rolled_up(cli, log, flags, where, keys):
+    periods = {name: log.t.dt.to_period(name[0].upper()) for name in ("day", "week", "month")}
+    rows, result = log.assign(**periods).query(where), cli("eval", "state", *flags, "--json").json
+    assert result["average_precision"] == pytest.approx(
+        average_precision_score(rows.label, rows.score)
+    )
+    found = [(group["rows"], group["positives"]) for group in result["groups"]]
+    assert found == [(len(own), own.label.sum()) for _, own in rows.groupby(keys)]
+    assert bool(result.get("filters")) == (where != "score > 0")
+
+
+def test_the_other_commands_take_those_flags(cli, log):
+    rows = log[log.country == "DE"]
+    flags = "state", "--where", "country = 'DE'", "--json"
+    assert cli("check", *flags, "--min-ap", 0.1).json["rows"] == len(rows)
+    choice = cli("threshold", *flags, "--max-flagged", "70/1w").json
+    assert (choice["flagged"], choice["threshold"]) == (280, rows.score.nlargest(280).min())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--since 2026-10-19T12:00", "inside one of the state's periods"),
+        ("--every 12h", "do not add up"),
+        ("--every 1w --timezone UTC", "do not add up"),
+        ("--by region", "cannot be filtered or grouped"),
+        ("--where score>0.5", "cannot be filtered or grouped"),
+        ("--weight device", "has no columns"),
+        ("--score other", "has no columns"),
+        ("--maturity 3d", "has no columns"),
+        ("--labels log.parquet --id t", "has no columns"),
+        ("--delimiter ;", "has no columns"),
+        ("--pos-label 0", "was not built with"),
+        ("--since 7d --save state", "only some of what it holds"),
+        ("log.parquet --where device=1", "logs alone"),
+    ],
+)
+def test_a_flag_that_cannot_apply_to_a_state_is_refused(cli, log, flags, message):
+    result = cli("eval", "state", *flags.split())
+    assert (result.status, message in result.err) == (2, True)
+
+
+def test_the_flags_that_a_state_was_saved_with_are_no_error(cli, log):
+    flags = "--score", "score", "--label", "label", "--where", "score > 0.1", *GROUPS
+    saved = cli("eval", "log.parquet", *flags, "--save", "filtered", "--json").json
+    assert cli("eval", "filtered", *flags, "--json").json == saved
+    assert "score > 0.1" in cli("check", "filtered", "--min-ap", 0.1).out
+
+
+@pytest.fixture
+def sampled(log):
+    evaluate("log.parquet", negative_rate=0.1, by="country", save="sampled")
+    weights = np.where(log.label, 1, 10)
+    return pytest.approx(average_precision_score(log.label, log.score, sample_weight=weights))
+
+
+def test_a_states_negative_rate_is_applied_wherever_it_is_used(cli, log, sampled):
+    curve = load("sampled").curve()
+    assert curve.average_precision == curve.rescaled(negative_rate=0.1).average_precision == sampled
+    assert load("sampled")["DE"].curve().negatives == pytest.approx(
+        10 * (log.label[log.country == "DE"] == 0).sum()
+    )
+    for flags in ([], ["--negative-rate", 0.1], ["--histogram"]):
+        assert cli("eval", "sampled", *flags, "--json").json["average_precision"] == sampled
+    assert (
+        cli("eval", "state", "--negative-rate", 0.1, "--json").json["average_precision"] == sampled
+    )
+    assert cli("check", "sampled", "--min-ap", 0.5).status == 1
+    [_, drop] = check("state", baseline="sampled", max_drop=0).requirements
+    assert average_precision_score(log.label, log.score) + drop.value == sampled
+    result = estimate(log[["score"]], reference="sampled", negative_rate=0.1)
+    assert result.settled.average_precision == sampled
+
+
+def test_rows_of_different_negative_rates_are_refused(log, sampled):
+    log[:100].assign(score=log.score / 2).to_csv("more.csv")
+    for mix in (
+        lambda: load("sampled").merge(replay("more.csv", by="country")),
+        lambda: evaluate("sampled", negative_rate=0.5),
+        lambda: evaluate(["sampled", "more.csv"]),
+        lambda: evaluate(["state", "more.csv"], negative_rate=0.1),
+        lambda: estimate("more.csv", reference="sampled"),
+        lambda: load("sampled").curve().rescaled(negative_rate=0.5),
+        lambda: ExactPR(negative_rate=0.1).merge(ExactPR()),
+    ):
+        with pytest.raises(InputError, match=r"negatives|negative rate|for a rate"):
+            mix()
+    assert evaluate(["sampled", "more.csv"], negative_rate=0.1).rows == 6100
