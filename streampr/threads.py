@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
+_Done = TypeVar("_Done")
 
 MAX_THREADS = 1024
 
@@ -41,14 +41,14 @@ def using(count: int | None) -> Iterator[None]:
 
 
 def ahead(
-    work: Callable[[_Item], _Result], items: Iterable[_Item], most: int = MAX_THREADS
-) -> Iterator[_Result]:
+    work: Callable[[_Item], _Done], items: Iterable[_Item], most: int = MAX_THREADS
+) -> Iterator[_Done]:
     """Yield `map(work, items)`, with at most one item for each thread under way."""
     count = 1 if most <= 1 else min(allowed(), most)
     if count <= 1:
         yield from map(work, items)
         return
-    waiting: deque[Future[_Result]] = deque()
+    waiting: deque[Future[_Done]] = deque()
     with ExitStack() as stack:
         pool = _allowance.pool or stack.enter_context(_pool(count))
         try:
@@ -63,13 +63,13 @@ def ahead(
 
 
 def _submitted(
-    pool: ThreadPoolExecutor, work: Callable[[_Item], _Result], items: Iterable[_Item]
-) -> Iterator[Future[_Result]]:
+    pool: ThreadPoolExecutor, work: Callable[[_Item], _Done], items: Iterable[_Item]
+) -> Iterator[Future[_Done]]:
     try:
         for item in items:
             yield pool.submit(work, item)
     except Exception as error:  # It takes its turn after the items that came before it.
-        failed: Future[_Result] = Future()
+        failed: Future[_Done] = Future()
         failed.set_exception(error)
         yield failed
 

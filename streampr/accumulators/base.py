@@ -20,7 +20,7 @@ from streampr.inputs.labels import Label, LabelRule
 from streampr.notes import warn
 from streampr.state.node import Node, require
 
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 MIXED_WEIGHTS = (
     "Some batches have weights and some have none, whose rows weigh 1. "
     "If that is meant, give those a weight of 1."
@@ -120,7 +120,7 @@ class Accumulator(Saveable):
         ]
         return f"<{' '.join([type(self).__name__, *settings, f'rows={self.rows}'])}>"
 
-    def _atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
+    def _atomically(self, change: Callable[..., Returned], *arguments: Any) -> Returned:
         """Make a change whole or, if anything interrupts it, not at all.
 
         That takes only putting the attributes back, as their values are immutable. A kind that has

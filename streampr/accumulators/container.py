@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from streampr.accumulators.base import Accumulator, Binary, Result, Traits
+from streampr.accumulators.base import Accumulator, Binary, Returned, Traits
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.loose import Keyed, Loose
 from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
@@ -254,8 +254,8 @@ class Container(Accumulator, Generic[Member]):
                     touched.append((key, part, part.__dict__.copy()))
         return self._members[key]
 
-    def _atomically(self, change: Callable[..., Result], *arguments: Any) -> Result:
-        def noted() -> Result:
+    def _atomically(self, change: Callable[..., Returned], *arguments: Any) -> Returned:
+        def noted() -> Returned:
             self._touched = []
             return change(*arguments)
 

@@ -16,7 +16,7 @@ from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Record
+from streampr.analysis.tables import Fields
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES, Influence, z_score
@@ -77,15 +77,15 @@ class Comparison(Result):
         low, high = (end + bound - self.difference for end, bound in ends)
         return self.scores[1] if low > 0 else self.scores[0] if high < 0 else None
 
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         keys = {name: getattr(self, name) for name in ("rows", "skipped", *_DIFFERENCE)}
         keys |= {"confidence": self.confidence, "models": self._models()}
         return keys | self._keys_of(self.groups, Comparison._keys)
 
-    def _models(self) -> list[Record]:
+    def _models(self) -> list[Fields]:
         return [{"score": name} | self.models[name].curve_keys() for name in self.scores]
 
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
         """The second model's row has the difference."""
         rows = []
         for key, own in self._by_group(self.groups):

@@ -18,7 +18,7 @@ from streampr.analysis.outputs import check_outputs
 from streampr.analysis.question import asking
 from streampr.analysis.reference import query_for
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Record
+from streampr.analysis.tables import Fields
 from streampr.analysis.unsettled import Unsettled
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
@@ -36,7 +36,7 @@ from streampr.inputs.times import DAY, as_duration
 from streampr.notes import warn
 from streampr.options import QuestionOptions, with_options
 from streampr.sources.log import Log
-from streampr.sources.pieces import Wanted
+from streampr.sources.pieces import Roles
 from streampr.stats.delays import AGES, FEWEST_DELAYS, Delays
 from streampr.stats.estimates import Cohort, Estimate, Estimator, FittedEstimator
 
@@ -61,11 +61,11 @@ class Estimates(Result):
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the settled rows."""
 
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         groups = self._keys_of(self.groups, Estimates._own_keys)
         return self._own_keys() | groups | {"confidence": self.measured.confidence}
 
-    def _own_keys(self) -> Record:
+    def _own_keys(self) -> Fields:
         return {
             "rows": self.rows,
             "settled": self.measured.curve_keys(),
@@ -74,7 +74,7 @@ class Estimates(Result):
             "agree": self.agree,
         }
 
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
         return self.key_names, [(key, own._own_keys()) for key, own in self._by_group(self.groups)]
 
 
@@ -176,7 +176,7 @@ def _span(query: Query, reference: object, recent: object) -> float:
 
 def _settled(
     scan: Scan, template: Buffered | None, cuts: Sequence[float]
-) -> tuple[Accumulator, Wanted]:
+) -> tuple[Accumulator, Roles]:
     """Return the settled rows, in groups without periods, and the columns that they are from."""
     query = scan.query.but(every=None)
     columns, _ = scan.peek(query.columns())

@@ -10,7 +10,7 @@ from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import MeasuredPoint, Measurement
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Record, write_table
+from streampr.analysis.tables import Fields, write_table
 from streampr.curves.intervals import Interval, z_score
 from streampr.engine.budget import Budget
 from streampr.engine.states import require_whole, rows_of
@@ -90,7 +90,7 @@ class Evaluation(Measurement, Result):
             return values[0]
         return class_mean(self._of_classes, values, weighted=weighted)
 
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         keys = self._group_keys() | {"confidence": self.confidence}
         if self.classes is None:
             keys["negative_rate"] = self.curve.negative_rate
@@ -99,7 +99,7 @@ class Evaluation(Measurement, Result):
             keys["best_f1"] = self.best_f1 and self.best_f1._keys()
         return keys | self._keys_of(self.groups, Evaluation._group_keys)
 
-    def _group_keys(self) -> Record:
+    def _group_keys(self) -> Fields:
         if self.classes is None:
             return self.curve_keys()
         return self.curve_keys() | {
@@ -108,7 +108,7 @@ class Evaluation(Measurement, Result):
             "classes": [{"class": label} | own.curve_keys() for label, own in self.classes.items()],
         }
 
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
         names, parts = self.parts()
         return names, [(key, own.curve_keys()) for key, own in parts]
 

@@ -13,7 +13,7 @@ from streampr.analysis.measurement import Measurement, ranges_at, require_two_cl
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Record
+from streampr.analysis.tables import Fields
 from streampr.curves.choice import ROUNDING
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
@@ -57,18 +57,18 @@ class CheckResult(Result):
     def __bool__(self) -> bool:
         return self.status == "passed"
 
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         keys = {"status": self.status, "requirements": self._requirements()}
         return keys | self.measured.curve_keys() | self._keys_of(self.groups, CheckResult._keys)
 
-    def _requirements(self) -> list[Record]:
+    def _requirements(self) -> list[Fields]:
         intervals = self.intervals
         return [
             own._asdict() | ({} if intervals is None else {"interval": intervals.get(own.name)})
             for own in self.requirements
         ]
 
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
         """Those of all rows come first, with nulls for a key."""
         parts = [((), self), *(self._by_group(self.groups) if self.groups else ())]
         return self.key_names, [(key, row) for key, own in parts for row in own._requirements()]

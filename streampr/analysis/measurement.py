@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.tables import Record
+from streampr.analysis.tables import Fields
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval
 from streampr.curves.point import OperatingPoint
@@ -38,7 +38,7 @@ class MeasuredPoint(OperatingPoint):
             lower_is_positive=curve.lower_is_positive,
         )
 
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         keys = {name: value for name, value in vars(self).items() if value is not None}
         return {name: keys[name] for name in keys if name != "lower_is_positive" or keys[name]}
 
@@ -105,7 +105,7 @@ class Measurement:
         """For sampling error. A mean over classes has none, as the classes share their rows."""
         return self.curve.average_precision_interval(self.confidence)
 
-    def curve_keys(self) -> Record:
+    def curve_keys(self) -> Fields:
         keys = {name: getattr(self, name) for name in _CURVE_KEYS}
         keys |= {"lower_is_positive": True} if self.curve.lower_is_positive else {}
         return keys | ({"points": [point._keys() for point in self.points]} if self.points else {})

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from streampr.accumulators.origin import Intake, Origin
-from streampr.analysis.tables import Record, flattened, table_of
+from streampr.analysis.tables import Fields, flattened, table_of
 from streampr.engine.filters import time_text
 from streampr.engine.scan import ScanCounts
 from streampr.inputs.arrays import EXACT_INTEGERS
@@ -93,18 +93,18 @@ class Result(ABC):
         return view_of(self)
 
     @abstractmethod
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         """Return the keys of `to_dict` that are the question's own."""
 
     @abstractmethod
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
         """Return the names of the main table's keys, and each row's key and figures."""
 
     @property
     def key_names(self) -> list[str]:
         return self.grouping.names if self.grouping else []
 
-    def _keys_of(self, groups: Mapping[Key, Any] | None, keys: Callable[[Any], Record]) -> Record:
+    def _keys_of(self, groups: Mapping[Key, Any] | None, keys: Callable[[Any], Fields]) -> Fields:
         """Return the keys `grouped_by` and `groups`, which every question has in the same way."""
         if groups is None:
             return {}
@@ -134,7 +134,7 @@ def as_json(value: Any, key: str = "") -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def _filter_of(intake: Intake) -> Record:
+def _filter_of(intake: Intake) -> Fields:
     times = {"since": intake.start, "until": intake.end}
     return (
         ({"where": intake.where} if intake.where else {})

@@ -11,15 +11,15 @@ from streampr.inputs.keys import Key, key_text
 from streampr.options import Destination
 from streampr.storage import replacing, suffix_of
 
-Record = dict[str, Any]
+Fields = dict[str, Any]
 """Figures under the keys that `--json` prints."""
 _AT_THRESHOLDS = "precision", "recall", "amount_caught", "amount_recall"
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
-def flattened(record: Record, prefix: str = "") -> Record:
+def flattened(record: Fields, prefix: str = "") -> Fields:
     """Return figures as the cells of a row: an interval has two, and a threshold's point a few."""
-    cells: Record = {}
+    cells: Fields = {}
     for name, value in record.items():
         if name == "points":
             for point in value:
@@ -35,7 +35,7 @@ def flattened(record: Record, prefix: str = "") -> Record:
     return cells
 
 
-def table_of(names: Sequence[str], rows: Sequence[tuple[Sequence[Key], Record]]) -> pa.Table:
+def table_of(names: Sequence[str], rows: Sequence[tuple[Sequence[Key], Fields]]) -> pa.Table:
     """Return a column for each part of the keys, and then one for each figure."""
     figures = dict.fromkeys(name for _, cells in rows for name in cells)
     width = max((len(key) for key, _ in rows), default=len(names))

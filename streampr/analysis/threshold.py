@@ -12,7 +12,7 @@ from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import MeasuredPoint, require_two_classes
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Record
+from streampr.analysis.tables import Fields
 from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
@@ -84,11 +84,11 @@ class ThresholdChoice(Result):
         missed = point.fn if point.amount_missed is None else point.amount_missed
         return self.goal.fp_cost * point.fp + self.goal.fn_cost * missed
 
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         groups = self._keys_of(self.groups, ThresholdChoice._own_keys)
         return self._own_keys() | {"confidence": self.confidence} | groups
 
-    def _own_keys(self) -> Record:
+    def _own_keys(self) -> Fields:
         counts = {"rows": self.rows, "skipped": self.skipped}
         if self.point is None:
             return counts | {"threshold": None, "reason": self.reason}
@@ -96,7 +96,7 @@ class ThresholdChoice(Result):
         budget = {"budget": vars(self.budget)} if self.budget else {}
         return self.point._keys() | {name: getattr(self, name) for name in names} | counts | budget
 
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
         return self.key_names, [(key, own._own_keys()) for key, own in self._by_group(self.groups)]
 
 

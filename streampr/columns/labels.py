@@ -106,7 +106,7 @@ class LabelReader:
         meant = meaning(value)
         if meant in self._named:
             return self._named[meant]
-        if is_no_label(value, piece.request.log):
+        if is_no_label(value, piece.cursor.log):
             return None
         if not isinstance(meant, str):
             return meant

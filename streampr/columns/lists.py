@@ -94,7 +94,7 @@ def indicators(piece: Piece, classes: Sequence[Label], are_flags: bool) -> Array
         return found
     places = {meaning(label): place for place, label in enumerate(classes)}
     if others := [value for value in values if meaning(value) not in places]:
-        piece.request.remarks["tags"] = f"Tags that have no score are left out: {listed(others)}."
+        piece.cursor.remarks["tags"] = f"Tags that have no score are left out: {listed(others)}."
     own = np.array([places.get(meaning(value), -1) for value in values], np.intp).take(codes)
     rows = np.repeat(np.arange(piece.rows), pc.list_value_length(lists).fill_null(0).to_numpy())
     found[own[own >= 0], rows[own >= 0]] = 1
@@ -110,7 +110,7 @@ def _tags(piece: Piece) -> pa.Array:
 
 
 def _split(value: object, piece: Piece) -> list[str] | None:
-    if value != "" and is_no_label(value, piece.request.log):  # An empty cell has no tags.
+    if value != "" and is_no_label(value, piece.cursor.log):  # An empty cell has no tags.
         return None
     text = str(value).strip().strip("[]{}")
     if text.startswith(("'", '"')):

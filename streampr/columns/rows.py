@@ -23,7 +23,7 @@ from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
 from streampr.notes import warn
 from streampr.options import ColumnName
-from streampr.sources.pieces import ALL_SCORES, Piece, Wanted
+from streampr.sources.pieces import ALL_SCORES, Piece, Roles
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
@@ -44,7 +44,7 @@ class RowReader:
 
     def __init__(
         self,
-        columns: Wanted,
+        columns: Roles,
         traits: Traits,
         lists: Lists = None,
         labels_may_be_late: bool = False,
@@ -87,7 +87,7 @@ class RowReader:
             if batches[0].kept is not None:
                 self._unlabelled += int(np.count_nonzero(is_missing(piece.columns["label"])))
         if self.sought is not None and len(batches[0].scores):
-            if (name := piece.request.source) not in self.signers:
+            if (name := piece.cursor.source) not in self.signers:
                 self.signers[name] = Signer(self.sought)
             self.signers[name].add(piece, batches[0])
         batches = [batch.skipping(piece.skipped) for batch in batches]
@@ -159,7 +159,7 @@ class RowReader:
         # Scores come first, as they best show the decimal mark.
         scores = [numbers(piece, role) for role in piece.names if role.startswith("score")]
         weights = numbers(piece, "weight") if "weight" in piece.columns else None
-        if skip := piece.request.log.options["missing"] == "skip":
+        if skip := piece.cursor.log.options["missing"] == "skip":
             scores = _with_shared_gaps(
                 scores, piece.columns["time"] if self.keys and self.keys.periods else None
             )

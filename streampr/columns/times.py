@@ -19,7 +19,7 @@ from streampr.inputs.keys import as_key
 from streampr.inputs.labels import Coded
 from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, parse_time
 from streampr.sources.fields import is_text
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.text.numerals import NULLS
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -35,18 +35,18 @@ _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 def periods_of(piece: Piece, role: str, periods: Periods) -> tuple[Coded, Traffic]:
     """Return the start of each row's period, or None for want of a time, and the rows' phases."""
-    seconds, local = _times(piece.columns[role], piece.request, role)
+    seconds, local = _times(piece.columns[role], piece.cursor, role)
     known = (seconds > _EARLIEST) & (seconds < LATEST)
-    ticks = np.floor(np.where(known, seconds, 0) / periods.grain).astype(np.int64)
-    encoded = pc.dictionary_encode(pa.array(2 * ticks + local, mask=~known), null_encoding="encode")
-    distinct, places = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    is_complete = bool(known.all())
+    ticks = np.floor((seconds if is_complete else np.where(known, seconds, 0)) / periods.grain)
+    distinct, places = _coded_ticks(ticks.astype(np.int64), local, None if is_complete else ~known)
     starts = [
         None if tick is None else as_key(periods.start(tick // 2 * periods.grain, bool(tick % 2)))
         for tick in distinct
     ]
     values, codes = Coded.of(np.array(starts, object), "times")
     keys = Coded(values, codes.take(places))
-    if not known.all():
+    if not is_complete:
         seconds, places = seconds[known], places[known]
     if not len(seconds):
         return keys, Traffic()
@@ -60,9 +60,21 @@ def periods_of(piece: Piece, role: str, periods: Periods) -> tuple[Coded, Traffi
     return keys, Traffic(first, last, tuple(np.bincount(phases).tolist()))
 
 
+def _coded_ticks(ticks: Array, local: Bools | bool, unknown: Bools | None) -> Coded:
+    """Return twice each tick, plus 1 for a local time, as distinct values and indices."""
+    if unknown is None and isinstance(local, bool) and len(ticks):
+        low, high = int(ticks.min()), int(ticks.max())
+        if high - low < len(ticks) // 1000:  # Few ticks are their own codes.
+            return Coded([2 * tick + local for tick in range(low, high + 1)], ticks - low)
+    encoded = pc.dictionary_encode(
+        pa.array(2 * ticks + local, mask=unknown), null_encoding="encode"
+    )
+    return Coded(encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
+
+
 def instants(piece: Piece, role: str, zone: tzinfo = UTC) -> Floats:
     """Return epoch seconds, or NaN. A time that names no zone is read on the clock of `zone`."""
-    seconds, local = _times(piece.columns[role], piece.request, role)
+    seconds, local = _times(piece.columns[role], piece.cursor, role)
     seconds = np.where((seconds > _EARLIEST) & (seconds < LATEST), seconds, np.nan)
     if zone is not UTC and (local := local & ~np.isnan(seconds)).any():
         ticks, codes = np.unique(seconds[local] // OFFSET_GRAIN, return_inverse=True)
@@ -82,7 +94,7 @@ def label_times(piece: Piece, zone: tzinfo) -> Floats:
 
 
 def unreadable_time(piece: Piece, role: str, row: int) -> RowError:
-    value, order = piece.columns[role][row : row + 1], piece.request.date_order
+    value, order = piece.columns[role][row : row + 1], piece.cursor.date_order
     if is_missing(value)[0]:
         return RowError(role, row, None, MISSING)
     fault = f"is not a time, with dates read as {order}" if order else "is not a time"
@@ -97,10 +109,10 @@ def is_missing(column: pa.Array) -> Bools:
     return np.asarray(missing.to_numpy(zero_copy_only=False))
 
 
-def _times(column: pa.Array, request: Request, role: str) -> Times:
+def _times(column: pa.Array, cursor: Cursor, role: str) -> Times:
     kind = column.type
     if pa.types.is_date(kind):
-        return _times(column.cast(pa.timestamp("s"), safe=False), request, role)
+        return _times(column.cast(pa.timestamp("s"), safe=False), cursor, role)
     if pa.types.is_timestamp(kind):
         ticks, scale = column.cast(pa.int64()).fill_null(0).to_numpy(), _PER_SECOND[kind.unit]
         # Finer than microseconds, float64 might round a time up into the next period.
@@ -108,7 +120,7 @@ def _times(column: pa.Array, request: Request, role: str) -> Times:
         seconds = np.where(is_missing(column), np.nan, seconds) if column.null_count else seconds
         return Times(seconds, kind.tz is None)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _from_numbers(column, request, role)
+        return _from_numbers(column, cursor, role)
     if not is_text(column):
         raise RowError(role, 0, column[0], f"is a {kind}, not a timestamp")
     # Older versions of Arrow wrap a year round if nanoseconds cannot reach it.
@@ -120,21 +132,21 @@ def _times(column: pa.Array, request: Request, role: str) -> Times:
     for usual in (pa.float64(), pa.timestamp(unit, "UTC"), pa.timestamp(unit)):
         with suppress(pa.ArrowInvalid):
             column[:1].cast(usual)  # A cast that fails costs far more than one that succeeds.
-            return _times(column.cast(usual), request, role)
+            return _times(column.cast(usual), cursor, role)
     text = pc.replace_substring_regex(_tidied(column), _COMPACT, r"\1-\2-\3t\4:\5:\6")
     digits = pc.if_else(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$"), text, None)
-    counted = _from_numbers(pc.replace_substring(digits, ",", "."), request, role)
-    written = _from_text(pc.if_else(digits.is_null(), text, None), request, role)
+    counted = _from_numbers(pc.replace_substring(digits, ",", "."), cursor, role)
+    written = _from_text(pc.if_else(digits.is_null(), text, None), cursor, role)
     use = np.isnan(written.seconds)
     return Times(*(np.where(use, *both) for both in zip(counted, written, strict=True)))
 
 
-def _from_numbers(column: pa.Array, request: Request, role: str) -> Times:
-    evidence = request.odd_times[request.names.get(role, role)]
-    return from_numbers(_floats(column), request.log.options["time_format"], evidence)
+def _from_numbers(column: pa.Array, cursor: Cursor, role: str) -> Times:
+    evidence = cursor.odd_times[cursor.names.get(role, role)]
+    return from_numbers(_floats(column), cursor.log.options["time_format"], evidence)
 
 
-def _from_text(text: pa.Array, request: Request, role: str) -> Times:
+def _from_text(text: pa.Array, cursor: Cursor, role: str) -> Times:
     text = text.cast(pa.string())
     parts = pc.extract_regex(text, _CLOCK)
     head, tail = (pc.struct_field(parts, name) for name in ("head", "tail"))
@@ -144,7 +156,7 @@ def _from_text(text: pa.Array, request: Request, role: str) -> Times:
     )
     hours = pc.coalesce(pc.binary_join_element_wise(head, tail, ":00"), text)
     encoded = pc.dictionary_encode(hours, null_encoding="encode")
-    order, codes = _date_order(encoded, text, request, role), encoded.indices.to_numpy()
+    order, codes = _date_order(encoded, text, cursor, role), encoded.indices.to_numpy()
     times = [parse_time(each or "", order) for each in encoded.dictionary.to_pylist()]
     starts = [t.replace(tzinfo=t.tzinfo or UTC).timestamp() if t else np.nan for t in times]
     past = seconds_of_day(np.zeros(1), *np.nan_to_num([minute, second])) + np.nan_to_num(part)
@@ -153,26 +165,26 @@ def _from_text(text: pa.Array, request: Request, role: str) -> Times:
 
 
 def _date_order(
-    encoded: pa.DictionaryArray, text: pa.Array, request: Request, role: str
+    encoded: pa.DictionaryArray, text: pa.Array, cursor: Cursor, role: str
 ) -> DateOrder:
     """Return whether dates in figures start with the day or the month, once the file shows it."""
-    if request.date_order:
-        return request.date_order
+    if cursor.date_order:
+        return cursor.date_order
     dates, codes = encoded.dictionary, encoded.indices.to_numpy()
     fault, remedy = "", "Write the year in full or, if it comes last, give `date_order=`."
     if (doubtful := mask(pc.match_substring_regex(dates, _SHORT_ISO))).any():
         fault = "is ambiguous: it could start with the year"
     else:
-        request.date_order, doubtful = _order_shown(dates)
-        if doubtful.any() and not request.date_order:
-            later = (_order_shown(column)[0] for column in request.look_ahead(role))
-            request.date_order = next(filter(None, later), None)
+        cursor.date_order, doubtful = _order_shown(dates)
+        if doubtful.any() and not cursor.date_order:
+            later = (_order_shown(column)[0] for column in cursor.look_ahead(role))
+            cursor.date_order = next(filter(None, later), None)
             fault = "is ambiguous: it could start with the day or the month"
             remedy = 'Give `date_order="dmy"` or `date_order="mdy"`.'
-    if fault and not request.date_order:
+    if fault and not cursor.date_order:
         row = first(doubtful.take(codes))
         raise RowError(role, row, text[row].as_py(), fault, remedy)
-    return request.date_order
+    return cursor.date_order
 
 
 def _order_shown(dates: pa.Array) -> tuple[DateOrder, Bools]:

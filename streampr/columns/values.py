@@ -15,10 +15,10 @@ def numbers(piece: Piece, role: str) -> Array:
     """Return a column of numbers, with NaN or None where one is missing."""
     column = piece.columns[role]
     if is_text(column):
-        return piece.request.notation.read(column, role)
+        return piece.cursor.notation.read(column, role)
     require_plain(column, role)
     if column.null_count and pa.types.is_integer(column.type) and column.type.bit_width == 64:
-        return piece.request.notation.read(column.cast(pa.string()), role)  # NumPy would round.
+        return piece.cursor.notation.read(column.cast(pa.string()), role)  # NumPy would round.
     return as_numpy(column)
 
 

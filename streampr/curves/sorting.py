@@ -10,7 +10,7 @@ import numpy as np
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.kernels import loops, plain
 
-Side = Literal["left", "right"]
+SearchSide = Literal["left", "right"]
 
 _FEW = 1 << 10
 """Up to so many, NumPy is as fast as a kernel."""
@@ -71,7 +71,7 @@ def sums_from_top(mass: Floats, entries: Indices) -> Floats:
     return out
 
 
-def search(scores: Array, keys: Array, side: Side) -> Indices:
+def search(scores: Array, keys: Array, side: SearchSide) -> Indices:
     """Return `searchsorted` for ascending `keys`, compared in float64 without widening `scores`."""
     if scores.dtype.itemsize < keys.dtype.itemsize:
         keys = _as_float32(keys, side)
@@ -100,7 +100,7 @@ def _flat(values: Array, dtype: np.dtype) -> Array:
     return values.astype(dtype, order="C")
 
 
-def _as_float32(keys: Array, side: Side) -> Array:
+def _as_float32(keys: Array, side: SearchSide) -> Array:
     """Round each key in the direction that keeps its place among float32 values."""
     with np.errstate(over="ignore", under="ignore"):
         rounded = keys.astype(np.float32)

@@ -13,7 +13,7 @@ from streampr.columns.times import instants
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY
-from streampr.sources.pieces import Piece, Wanted
+from streampr.sources.pieces import Piece, Roles
 
 _EPOCH = date(1970, 1, 1)
 _USUAL_GAPS = 4
@@ -27,7 +27,7 @@ that is longer than `_LONG_GAP` days and than the log before it."""
 class Calendar:
     """The reducer that counts rows by day, to find the latest time in each column."""
 
-    def __init__(self, columns: Wanted, zone: tzinfo) -> None:
+    def __init__(self, columns: Roles, zone: tzinfo) -> None:
         self.columns = columns
         self._days: dict[str, Counter[int]] = {role: Counter() for role in columns}
         self.latest = dict.fromkeys(columns, -math.inf)

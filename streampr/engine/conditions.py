@@ -43,7 +43,7 @@ class Condition(Protocol):
         """Return which of the `live` rows pass. A bad value is an error only in those rows."""
 
     def may_hold(self, bounds: Piece) -> bool:
-        """Say whether a row within `Request.bounds` could pass. True is always safe."""
+        """Say whether a row within `Cursor.bounds` could pass. True is always safe."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +113,8 @@ class IsNull(OnColumn):
 
     def _has_figures(self, piece: Piece) -> bool:
         """Say whether "NA" and "none" stand among numbers or dates, and so are not just words."""
-        columns = chain([piece.columns[self.role]], piece.request.look_ahead(self.role))
-        known = piece.request.has_figures
+        columns = chain([piece.columns[self.role]], piece.cursor.look_ahead(self.role))
+        known = piece.cursor.has_figures
         if self.role not in known:
             filled = (column for column in columns if not is_missing(column).all())
             known[self.role] = next(map(_are_figures, filled), False)
@@ -140,7 +140,7 @@ class Like(OnColumn):
 
 
 @dataclass(frozen=True)
-class Comparison(OnColumn):
+class LiteralComparison(OnColumn):
     """A column against a literal. "=" and "<>" take several, and so stand for "in" and "not in"."""
 
     operator: str
@@ -173,7 +173,7 @@ class Comparison(OnColumn):
 
 
 @dataclass(frozen=True)
-class NumberComparison(Comparison):
+class NumberComparison(LiteralComparison):
     def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
         values = numbers(piece, self.role)
         known = np.asarray(values == values, bool) & mask(piece.columns[self.role].is_valid())
@@ -189,7 +189,7 @@ class NumberComparison(Comparison):
 
 
 @dataclass(frozen=True)
-class TimeComparison(Comparison):
+class TimeComparison(LiteralComparison):
     zone: tzinfo
 
     def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
@@ -210,7 +210,7 @@ class TimeComparison(Comparison):
 
 
 @dataclass(frozen=True)
-class TextComparison(Comparison):
+class TextComparison(LiteralComparison):
     """Values are compared as the keys that they would be, so "7" matches 7 and 7.0."""
 
     def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
@@ -252,7 +252,7 @@ class ColumnComparison:
         Each row is judged alone, so that a word in one cannot change how another is compared.
         """
         columns, compare = [piece.columns[role] for role in self.roles], OPERATORS[self.operator]
-        kinds: list[Callable[..., Comparison]] = []
+        kinds: list[Callable[..., LiteralComparison]] = []
         if any(map(_are_dates, columns)):
             kinds.append(partial(TimeComparison, zone=self.zone))
         if not kinds or (self.operator in EQUALITIES and all(map(is_text, columns))):

@@ -18,7 +18,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.notes import note
 from streampr.sources.files import File
 from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Partition, Wanted
+from streampr.sources.pieces import Partition, Roles
 
 _TASKS_PER_THREAD = 16
 """Beyond this, a task takes several files, as each sends back a whole state."""
@@ -57,7 +57,7 @@ class DaskExecutor:
     def sample(self) -> Sequence[Partition]:
         return self.partitions
 
-    def run(self, job: bytes, wanted: Wanted, progress: Progress | None) -> bytes:
+    def run(self, job: bytes, wanted: Roles, progress: Progress | None) -> bytes:
         from distributed import KilledWorker
 
         if not (workers := self.client.nthreads()):

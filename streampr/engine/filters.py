@@ -17,7 +17,7 @@ from streampr.inputs.arrays import first
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.times import as_duration, parse_duration
 from streampr.sources.log import Log
-from streampr.sources.pieces import Demand, Piece, Request
+from streampr.sources.pieces import Cursor, Piece, Request
 
 Moment = float | relativedelta
 """Epoch seconds, or how long before the latest time in a log."""
@@ -33,14 +33,14 @@ def as_moment(value: object, name: str, zone: tzinfo, time_format: str | None) -
         return relativedelta(months=span[0], microseconds=round(1e6 * span[1]))
     remedy = "Give a time such as 2026-01-31 or 2026-01-31T09:30:00Z, or a duration such as 7d."
     if isinstance(value, str | date | Real | np.datetime64):
-        piece = Request(name, Demand({}), Log((), time_format=time_format)).piece(
+        piece = Cursor(name, Request({}), Log((), time_format=time_format)).piece(
             {"time": pa.array([text])}, range(1)
         )
         try:
             [seconds] = instants(piece, "time", zone).tolist()
         except RowError as error:
             raise InputError(f"The {name} {shown(value)} {error.fault}.", remedy) from None
-        if any(piece.request.odd_times.values()) and isinstance(value, str):  # Such as 7, for 7d.
+        if any(piece.cursor.odd_times.values()) and isinstance(value, str):  # Such as 7, for 7d.
             raise InputError(f"The {name} {shown(value)} is a number without a unit.", remedy)
         if not math.isnan(seconds):
             return float(seconds)
@@ -75,7 +75,7 @@ class Filter:
 
     def may_match(self, bounds: Piece) -> bool:
         # Times that may be disguised dates have to be read, for the log to show what they are.
-        return self._may_hold(bounds) or any(bounds.request.odd_times.values())
+        return self._may_hold(bounds) or any(bounds.cursor.odd_times.values())
 
     def _may_hold(self, bounds: Piece) -> bool:
         if not self.where.may_hold(bounds):
@@ -95,19 +95,19 @@ class Filter:
         """
         skipped, immature, is_cut = 0, 0, False
         with piece.locating():
-            if piece.request.notation.mark is None:  # Scores best show the decimal mark.
+            if piece.cursor.notation.mark is None:  # Scores best show the decimal mark.
                 for role in {"score", "score[0]"} & piece.columns.keys():
                     numbers(piece, role)
             live = self.where.holds(piece, np.ones(piece.rows, bool))
             if "time" in self.columns:
                 seconds = instants(piece, "time", self.zone)
                 if (bad := live & np.isnan(seconds)).any():
-                    if piece.request.log.options["missing"] == "skip":
+                    if piece.cursor.log.options["missing"] == "skip":
                         skipped = int(np.count_nonzero(bad))
                         bad &= ~is_missing(piece.columns["time"])
                     if bad.any():
                         raise unreadable_time(piece, "time", first(bad))
-                for start, end in self.counted.get(piece.request.source, ()):
+                for start, end in self.counted.get(piece.cursor.source, ()):
                     live &= (seconds < start) | (seconds >= end)
                 timed = np.count_nonzero(live & ~np.isnan(seconds))
                 live &= (seconds >= self.since) & (seconds < self.until)

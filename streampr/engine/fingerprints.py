@@ -124,7 +124,7 @@ class Collector:
             self.add(*earlier.pop())
 
 
-class Table:
+class IdTable:
     """Fingerprints in ascending order of their high words, each found in about O(1)."""
 
     def __init__(self, prints: Fingerprints) -> None:

@@ -16,7 +16,7 @@ from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, as_key, key_of, key_text, parts_of
 from streampr.sources.log import Log, conditions_in
-from streampr.sources.pieces import Demand, Request
+from streampr.sources.pieces import Cursor, Request
 from streampr.sources.schema import ColumnError, Schema
 
 
@@ -75,13 +75,13 @@ def _places(saved: Grouping, names: dict[Any, str]) -> dict[str, int]:
 
 def _passing(keys: list[tuple[Key, ...]], saved: Grouping, query: Query) -> list[tuple[Key, ...]]:
     condition, names = query.condition
-    request = Request("The state", Demand(names), Log(()))
-    request.names, request.unit = names, "group"
+    cursor = Cursor("The state", Request(names), Log(()))
+    cursor.names, cursor.unit = names, "group"
     columns = {
         role: pa.array([None if key[at] is None else key_text(key[at]) for key in keys], "string")
         for role, at in _places(saved, names).items()
     }
-    piece = request.piece(columns, range(1, len(keys) + 1))
+    piece = cursor.piece(columns, range(1, len(keys) + 1))
     with piece.locating():
         return [keys[at] for at in np.flatnonzero(condition.holds(piece, np.ones(len(keys), bool)))]
 

@@ -13,7 +13,7 @@ from streampr.engine.join import JoinCounts, Lookup
 from streampr.engine.labels import OwnLabels
 from streampr.inputs.errors import InputError
 from streampr.sources.partitions import Progress, read_pieces
-from streampr.sources.pieces import Demand, Partition, Piece, Request, Wanted
+from streampr.sources.pieces import Cursor, Partition, Piece, Request, Roles
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Findings:
         self.take_remarks(other)
         self.join.merge(other.join)
 
-    def take_remarks(self, other: "Findings | Request") -> None:
+    def take_remarks(self, other: "Findings | Cursor") -> None:
         self.remarks, self.notes = other.remarks | self.remarks, other.notes | self.notes
         while other.odd_times:
             column, evidence = other.odd_times.popitem()
@@ -63,23 +63,23 @@ class Selection:
     keep_unlabelled: bool = False
     """Whether a row whose label is not known goes on, with the label `UNLABELLED`."""
     ends_suffice: bool = False
-    """As in a `Demand`."""
+    """As in a `Request`."""
 
-    def wanted(self, columns: Wanted) -> Wanted:
+    def wanted(self, columns: Roles) -> Roles:
         """Return the columns to read for a reducer that needs these."""
         return {**(self.labels.wanted(columns) if self.labels else columns), **self.filter.columns}
 
     def pieces(
         self,
         partitions: Sequence[Partition],
-        columns: Wanted,
+        columns: Roles,
         findings: Findings,
         progress: Progress | None = None,
     ) -> Iterator[Piece]:
         by_position = isinstance(self.labels, Lookup) and not self.labels.id
         may_match = self.filter.may_match if self.filter and not by_position else None
-        demand = Demand(self.wanted(columns), may_match=may_match, ends_suffice=self.ends_suffice)
-        pieces = read_pieces(partitions, demand, findings.filled, progress, findings.cut)
+        request = Request(self.wanted(columns), may_match=may_match, ends_suffice=self.ends_suffice)
+        pieces = read_pieces(partitions, request, findings.filled, progress, findings.cut)
         if by_position:
             pieces = findings.join.numbered(pieces)
         if self.filter:
@@ -90,16 +90,16 @@ class Selection:
             pieces = map(partial(labels.labelled, keep_unlabelled=self.keep_unlabelled), pieces)
         for piece in pieces:
             yield piece
-            findings.take_remarks(piece.request)
-            findings.currencies |= piece.request.notation.currencies
+            findings.take_remarks(piece.cursor)
+            findings.currencies |= piece.cursor.notation.currencies
 
     def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
         for piece, immature, is_cut in map(self.filter.applied, pieces):
-            findings.take_remarks(piece.request)
+            findings.take_remarks(piece.cursor)
             findings.passed += piece.rows
             findings.immature += immature
             if is_cut:
-                findings.cut.add(piece.request.source)
+                findings.cut.add(piece.cursor.source)
             if piece.rows or piece.skipped:
                 yield piece
 
@@ -110,7 +110,7 @@ class Executor(Protocol):
     def sample(self) -> Sequence[Partition]:
         """Return partitions that this process can read the first rows of."""
 
-    def run(self, job: bytes, wanted: Wanted, progress: Progress | None) -> bytes:
+    def run(self, job: bytes, wanted: Roles, progress: Progress | None) -> bytes:
         """Call `run_task` on shares of the partitions, and `merge_tasks` on the results."""
 
 

@@ -17,14 +17,14 @@ from streampr import threads
 from streampr.columns.keys import keys_in
 from streampr.columns.labels import label_column
 from streampr.columns.rows import by_role
-from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, Share, Table
+from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdTable, Share
 from streampr.engine.labels import LabelLog, Labels, id_at, identified, numbered
 from streampr.engine.query import Query
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
 from streampr.notes import warn
-from streampr.sources.pieces import Partition, Piece, Place, Wanted
+from streampr.sources.pieces import Partition, Piece, Place, Roles
 
 _SHARE_OF_MEMORY = 0.25
 """For the ids as they are collected. Sorting them takes some three times as much again."""
@@ -66,14 +66,14 @@ class JoinCounts:
 class Lookup:
     """Gives labels to the predictions of one share of the ids."""
 
-    id: Wanted
+    id: Roles
     """The columns of the predictions' ids. Without any, a row's id is its position."""
     labels: Labels
     name: str
     """That of the column of labels."""
     texts: list[str]
     places: dict[str, Place]
-    repeats: Table
+    repeats: IdTable
     """The high words of the predictions that may occur more than once."""
 
     @property
@@ -85,7 +85,7 @@ class Lookup:
             return "ids repeat, and the first prediction of each has to be found"
         return "the ids do not fit in its memory at once" * (self.labels.share.parts > 1)
 
-    def wanted(self, columns: Wanted) -> Wanted:
+    def wanted(self, columns: Roles) -> Roles:
         return {role: name for role, name in columns.items() if role != "label"} | dict(self.id)
 
     def joined(
@@ -157,7 +157,7 @@ class _Met:
 class Repeats:
     """The reducer that finds the predictions that may occur more than once."""
 
-    def __init__(self, columns: Wanted, share: Share, limit: float) -> None:
+    def __init__(self, columns: Roles, share: Share, limit: float) -> None:
         self.columns = columns
         self.collector = Collector(share, limit)
 
@@ -168,11 +168,11 @@ class Repeats:
     def merge(self, other: Self) -> None:
         self.collector.merge(other.collector)
 
-    def result(self) -> Table:
+    def result(self) -> IdTable:
         [high] = self.collector.pop(np.uint64)
         high.sort()
         high = np.unique(high[1:][high[1:] == high[:-1]])
-        return Table(Fingerprints(high, np.zeros_like(high)))
+        return IdTable(Fingerprints(high, np.zeros_like(high)))
 
 
 def _within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
@@ -200,7 +200,7 @@ class Join:
         self._limit = memory * _SHARE_OF_MEMORY
         self._only: Lookup | None = None
 
-    def lookups(self, columns: Wanted, run: Callable[[Repeats], Repeats]) -> Iterator[Lookup]:
+    def lookups(self, columns: Roles, run: Callable[[Repeats], Repeats]) -> Iterator[Lookup]:
         """Yield a lookup for each share. `run` passes a reducer over the predictions."""
         if self._only:
             yield self._only

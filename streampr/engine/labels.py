@@ -17,11 +17,11 @@ from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
 from streampr.columns.values import coded, mask
 from streampr.curves.sorting import changes
-from streampr.engine.fingerprints import Collector, Fingerprints, Share, Table
+from streampr.engine.fingerprints import Collector, Fingerprints, IdTable, Share
 from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.sources.partitions import read_pieces, remark_on_blanks
-from streampr.sources.pieces import Demand, Partition, Piece, Place, Wanted
+from streampr.sources.pieces import Partition, Piece, Place, Request, Roles
 
 _LOCATED_LABELS = 30
 
@@ -31,7 +31,7 @@ def identified(piece: Piece) -> tuple[Piece, Fingerprints]:
     parts = {role: ids_in(column) for role, column in _id_columns(piece).items()}
     known = np.ones(piece.rows, bool)
     for role, ids in parts.items():
-        if ids.null_count and piece.request.log.options["missing"] != "skip":
+        if ids.null_count and piece.cursor.log.options["missing"] != "skip":
             row = pc.index(ids.is_null(), True).as_py()
             remedy = 'Leave such rows out with `missing="skip"`.'
             raise piece.located(
@@ -64,7 +64,7 @@ class Labels(NamedTuple):
     """The label of each id in a share."""
 
     share: Share
-    table: Table
+    table: IdTable
     codes: Array
     """For each place in the table, an index into `LabelLog.texts`."""
     arrivals: Floats | None
@@ -72,7 +72,7 @@ class Labels(NamedTuple):
     repeated: int
 
 
-class _Rows(NamedTuple):
+class _LabelledPiece(NamedTuple):
     piece: Piece
     prints: Fingerprints
     codes: Array
@@ -87,7 +87,7 @@ class LabelLog:
     """
 
     def __init__(
-        self, partitions: Sequence[Partition], columns: Wanted, as_of: float, zone: tzinfo
+        self, partitions: Sequence[Partition], columns: Roles, as_of: float, zone: tzinfo
     ) -> None:
         self.columns = columns
         self.texts: list[str] = [] if "label" in columns else [POSITIVE]
@@ -129,15 +129,15 @@ class LabelLog:
                 self._refuse(prints.take(ties), ends[ties])
             codes, times = winners, np.minimum.reduceat(np.where(agrees, times, np.inf), starts)
         arrivals = np.where(times > -np.inf, times, np.nan) if self._is_timed else None
-        return Labels(collector.share, Table(prints), codes, arrivals, len(high) - len(starts))
+        return Labels(collector.share, IdTable(prints), codes, arrivals, len(high) - len(starts))
 
-    def _rows(self) -> Iterator[_Rows]:
+    def _rows(self) -> Iterator[_LabelledPiece]:
         """Yield the rows that have an id and a label that had come. No time counts as earliest."""
         filled: set[str] = set()
         odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         if not self._was_read and "label" not in self.columns:
             self._refuse_negatives()
-        pieces, self.rows = read_pieces(self._partitions, Demand(self.columns), filled), 0
+        pieces, self.rows = read_pieces(self._partitions, Request(self.columns), filled), 0
         for given in pieces if "id[0]" in self.columns else numbered(pieces):
             self.rows += given.rows
             piece, prints = identified(given)
@@ -151,12 +151,12 @@ class LabelLog:
             if self._is_timed:
                 times = np.nan_to_num(label_times(piece, self._zone), nan=-np.inf)
                 codes[times > self._as_of] = -1
-                for column in list(piece.request.odd_times):
-                    odd_times[column] += piece.request.odd_times.pop(column)
+                for column in list(piece.cursor.odd_times):
+                    odd_times[column] += piece.cursor.odd_times.pop(column)
             (rows,) = np.nonzero(codes >= 0)
             if len(rows) and self.example is None:
                 self.example = id_at(piece, rows[0])
-            yield _Rows(piece.take(rows), prints.take(rows), codes[rows], times[rows])
+            yield _LabelledPiece(piece.take(rows), prints.take(rows), codes[rows], times[rows])
         if not self._was_read:
             self._was_read = True
             refuse_disguised_dates(odd_times)
@@ -165,19 +165,19 @@ class LabelLog:
     def _refuse_negatives(self) -> None:
         """Raise if what was given as a log of positives starts with labels that say otherwise."""
         try:
-            piece = next(self._partitions[0].read(Demand({**self.columns, "label": None})), None)
+            piece = next(self._partitions[0].read(Request({**self.columns, "label": None})), None)
         except InputError:  # It has no column of labels, as it should be.
             return
         if piece and any(
             meaning(v) in (0, -1) for v in pc.unique(piece.columns["label"]).to_pylist()
         ):
             raise InputError(
-                f"{piece.request.source} has negatives in column {shown(piece.names['label'])}.",
+                f"{piece.cursor.source} has negatives in column {shown(piece.names['label'])}.",
                 'Give it as `labels=`, with `unlabelled="negative"`.',
             )
 
     def _code(self, piece: Piece, value: object, indices: Array, index: int) -> int:
-        if is_no_label(value, piece.request.log):
+        if is_no_label(value, piece.cursor.log):
             return -1
         meant = meaning(value)
         code = self._codes.setdefault(LETTERS.get(meant, meant), len(self.texts))
@@ -189,7 +189,7 @@ class LabelLog:
 
     def _refuse(self, conflicts: Fingerprints, latest: Array) -> None:
         """Raise about the first row that gives one of these ids a second label at its last time."""
-        table, earlier = Table(conflicts), dict[int, int]()
+        table, earlier = IdTable(conflicts), dict[int, int]()
         remedy = "Keep one for each id" + ", or for the latest to win, give `label_time=`" * (
             not self._is_timed
         )
@@ -213,7 +213,7 @@ class OwnLabels:
     as_of: float
     zone: tzinfo
 
-    def wanted(self, columns: Wanted) -> Wanted:
+    def wanted(self, columns: Roles) -> Roles:
         return columns if self.column is None else {**columns, "label_time": self.column}
 
     def labelled(self, piece: Piece, keep_unlabelled: bool) -> Piece:
@@ -228,7 +228,7 @@ class OwnLabels:
             return replace(piece, skipped=piece.skipped + piece.rows - len(known)).take(known)
         with piece.locating():
             values, codes = coded(piece.columns["label"], "label")
-        absent = np.array([is_no_label(value, piece.request.log) for value in values], bool)
+        absent = np.array([is_no_label(value, piece.cursor.log) for value in values], bool)
         codes = np.where(absent.take(codes) | (arrivals > self.as_of), len(values), codes)
         columns = {"label": label_column(codes, list(map(str, values)))}
         columns |= {} if self.column is None else {"arrival": pa.array(arrivals)}

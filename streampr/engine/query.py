@@ -28,7 +28,7 @@ from streampr.options import ColumnName
 from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.partitions import find_partitions
-from streampr.sources.pieces import Partition, Wanted
+from streampr.sources.pieces import Partition, Roles
 from streampr.storage import shown_name
 
 _RULE = "pos_label", "ignore_label", "lower_is_positive", "negative_rate"
@@ -204,7 +204,7 @@ class Query:
         return _names(label) if has_commas or not isinstance(label, str | int | None) else []
 
     @property
-    def id_columns(self) -> tuple[Wanted, Wanted]:
+    def id_columns(self) -> tuple[Roles, Roles]:
         """The columns of the id in the predictions, and in the labels. By position, none."""
         pairs = [name.split("=", 1) for name in _names(self.options["id"])]
         ours, theirs = (by_role("id", [pair[side] for pair in pairs]) for side in (0, -1))
@@ -276,7 +276,7 @@ class Query:
     def bytes(self) -> float:
         return as_bytes(self.options["memory"])
 
-    def columns(self, scores: Any = None, role: str = "score") -> Wanted:
+    def columns(self, scores: Any = None, role: str = "score") -> Roles:
         """Return the columns of rows that have these scores, or those of the option `score`."""
         columns = by_role("label", self.label_columns or self.options["label"])
         columns |= by_role(role, self.options["score"] if scores is None else scores)

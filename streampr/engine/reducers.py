@@ -10,7 +10,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import MOST_SORTS
 from streampr.columns.rows import RowReader
 from streampr.inputs.batch import Checked
-from streampr.sources.pieces import Piece, Wanted
+from streampr.sources.pieces import Piece, Roles
 
 CHUNK_SCORES = 1 << 20
 
@@ -19,7 +19,7 @@ class Reducer(Protocol):
     """It starts empty and can be pickled. On a cluster each task fills a copy, and those merge."""
 
     @property
-    def columns(self) -> Wanted: ...
+    def columns(self) -> Roles: ...
 
     def add(self, pieces: Iterable[Piece]) -> None: ...
 
@@ -39,7 +39,7 @@ class RowReducer(ABC):
         self._chunk_scores = chunk_scores or CHUNK_SCORES
 
     @property
-    def columns(self) -> Wanted:
+    def columns(self) -> Roles:
         return self.reader.columns
 
     def add(self, pieces: Iterable[Piece]) -> None:

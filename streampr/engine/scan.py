@@ -30,7 +30,7 @@ from streampr.notes import note, warn
 from streampr.sources.frames import Frames, is_spark
 from streampr.sources.log import conditions_in
 from streampr.sources.partitions import remark_on_blanks
-from streampr.sources.pieces import Partition, Piece, Wanted
+from streampr.sources.pieces import Partition, Piece, Roles
 
 AnyReducer = TypeVar("AnyReducer", bound=Reducer)
 
@@ -147,7 +147,7 @@ class Scan:
         once = [each.name for each in self._partitions if not each.can_be_read_again]
         return f"{once[0].removeprefix('The ')} cannot be read twice" if once else ""
 
-    def peek(self, columns: Wanted, *, unsettled: bool = False) -> tuple[Wanted, Piece | None]:
+    def peek(self, columns: Roles, *, unsettled: bool = False) -> tuple[Roles, Piece | None]:
         """Return the columns with their names settled, and the first piece.
 
         The next `run` must be for these columns, as it goes on from that piece.
@@ -196,7 +196,7 @@ class Scan:
         row = max(latest.get("time", -math.inf), self.resumption.latest)
         return row, max(row, *latest.values())
 
-    def _calendar(self, columns: Wanted, labels: Sequence[Partition] | None) -> dict[str, float]:
+    def _calendar(self, columns: Roles, labels: Sequence[Partition] | None) -> dict[str, float]:
         """Return the latest time in some columns of the predictions, or of the labels."""
 
         def survey(selection: Selection) -> Calendar:
@@ -251,7 +251,7 @@ class Scan:
         return reducer, findings
 
     def _begin(
-        self, partitions: Sequence[Partition], columns: Wanted, unsettled: bool
+        self, partitions: Sequence[Partition], columns: Roles, unsettled: bool
     ) -> tuple[Iterator[Piece], Findings]:
         """Start a pass in this process."""
         findings, progress = Findings(), self._report
@@ -259,7 +259,7 @@ class Scan:
         parts = (each.pieces(partitions, columns, findings, progress) for each in selections)
         return chain.from_iterable(parts), findings
 
-    def _selections(self, columns: Wanted, unsettled: bool) -> Iterator[Selection]:
+    def _selections(self, columns: Roles, unsettled: bool) -> Iterator[Selection]:
         """Yield one selection, or for a join that does not fit in memory, one for each share."""
         query, every_age = self.query, replace(self._filter, mature_until=math.inf)
         labels: Iterable[Lookup | OwnLabels | None] = [None]
@@ -273,7 +273,7 @@ class Scan:
         keep = unsettled or query.unlabelled_are_negative
         return (Selection(every_age if unsettled else self._filter, each, keep) for each in labels)
 
-    def _for_a_cluster(self, columns: Wanted, unsettled: bool) -> Selection | None:
+    def _for_a_cluster(self, columns: Roles, unsettled: bool) -> Selection | None:
         selection = next(self._selections(columns, unsettled))
         if isinstance(selection.labels, Lookup) and (reason := selection.labels.why_in_order):
             if not self._has_remarked:

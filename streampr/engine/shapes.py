@@ -14,7 +14,7 @@ from streampr.columns.rows import EXTRAS, Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
-from streampr.sources.pieces import ALL_SCORES, Piece, Wanted
+from streampr.sources.pieces import ALL_SCORES, Piece, Roles
 
 
 class Shape(NamedTuple):
@@ -87,7 +87,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
     return with_groups(query, container(classes, template), columns, kind)._replace(guessed=guessed)
 
 
-def with_groups(query: Query, member: Accumulator, columns: Wanted, kind: Lists = None) -> Shape:
+def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
     empty = GroupedPR.by(query.grouping, member) if query.grouping else member
     late = query.options["maturity"] is None and query.options["time"] is not None
     return Shape(empty, RowReader(columns, empty.traits, kind, late))

@@ -14,7 +14,7 @@ from streampr.inputs.errors import InputError
 from streampr.sources.frames import Frames, spark_columns
 from streampr.sources.log import Log
 from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Demand, Partition, Request, Wanted
+from streampr.sources.pieces import Cursor, Partition, Request, Roles
 
 _SAMPLE_ROWS = 10_000
 _MERGING_TASKS = 8
@@ -30,11 +30,11 @@ class SparkExecutor:
             replace(self.source, frames=[each.limit(_SAMPLE_ROWS) for each in self.source.frames])
         ]
 
-    def run(self, job: bytes, wanted: Wanted, progress: Progress | None) -> bytes:
+    def run(self, job: bytes, wanted: Roles, progress: Progress | None) -> bytes:
         from pyspark.errors import PythonException
 
         [frame], name, log = self.source.frames, self.source.name, self.source.log
-        frame = spark_columns(frame, Request(name, Demand(wanted), log))
+        frame = spark_columns(frame, Cursor(name, Request(wanted), log))
         plain = frame.toDF(*map("c{}".format, range(len(frame.columns))))  # A dot would fail.
         results = plain.mapInArrow(partial(_reduce, job, name, log, frame.columns), _SCHEMA)
         results = results.repartition(_MERGING_TASKS).mapInArrow(_merge, _SCHEMA)

@@ -155,7 +155,7 @@ def check(
             flat = _flattened(labels, scores, weights)
             return check(*flat, rule, negative_label=negative_label, skip_missing=skip_missing)
     flat_labels, flat_scores, flat_weights = _flattened(labels, scores, weights)
-    rows = _Rows(flat_labels, flat_scores, flat_weights, rule)
+    rows = _Unchecked(flat_labels, flat_scores, flat_weights, rule)
     try:
         return rows.checked(negative_label, skip_missing)
     except RowError as error:
@@ -248,7 +248,7 @@ def per_row(values: object, name: str, scores: Array) -> Array:
     return flat
 
 
-class _Rows:
+class _Unchecked:
     """Flat columns on their way to a `Batch`, which remember where each row came from."""
 
     def __init__(

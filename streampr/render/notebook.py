@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from streampr.analysis.tables import Record, table_of
+from streampr.analysis.tables import Fields, table_of
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, parts_of
@@ -102,7 +102,7 @@ def _members(pr: Any) -> tuple[list[str], list[tuple[tuple[Key, ...], Any]]]:
     return names, members
 
 
-def _figures(member: Any) -> Record:
+def _figures(member: Any) -> Fields:
     curve = member.curve()
     figures = {"rows": member.rows, "positives": curve.positives}
     if curve.positives:

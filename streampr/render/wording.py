@@ -11,7 +11,7 @@ from streampr.render.figures import ratio, rule, span
 from streampr.stats.estimates import EstimatedPoint
 
 Facts = list[tuple[str, str]]
-Group = TypeVar("Group")
+Part = TypeVar("Part")
 
 
 class TextTable(NamedTuple):
@@ -42,9 +42,9 @@ def keyed_table(
 
 def groups_table(
     names: Sequence[str],
-    groups: Mapping[Key, Group],
+    groups: Mapping[Key, Part],
     header: Sequence[str],
-    cells: Callable[[Group], list[str]],
+    cells: Callable[[Part], list[str]],
     notes: Sequence[str] = (),
 ) -> TextTable:
     """Return a row for each group: its key, its number of rows, and the `cells` that it gives."""

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from streampr.sources.fields import paths_in, pick
-from streampr.sources.pieces import ALL_SCORES, Piece, Request
+from streampr.sources.pieces import ALL_SCORES, Cursor, Piece
 from streampr.sources.schema import Column
 from streampr.sources.streams import Stream
 
@@ -16,30 +16,30 @@ _CLASSES_IN_A_LIST = 256
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def piece_rows(request: Request) -> int:
+def piece_rows(cursor: Cursor) -> int:
     """Return the most rows for a piece. It has fewer if each has a score for many classes."""
-    columns = _CLASSES_IN_A_LIST if ALL_SCORES in request.wanted else len(request.wanted)
+    columns = _CLASSES_IN_A_LIST if ALL_SCORES in cursor.wanted else len(cursor.wanted)
     return PIECE_ROWS // (columns // 8 + 1) + (columns >= 8)
 
 
 def pieces_of(
-    batches: Iterable[pa.RecordBatch], columns: dict[str, Column], request: Request, row: int
+    batches: Iterable[pa.RecordBatch], columns: dict[str, Column], cursor: Cursor, row: int
 ) -> Iterator[Piece]:
     """Yield the wanted columns of batches, whose first row has this number."""
-    request.unit, size = "row", piece_rows(request)
+    cursor.unit, size = "row", piece_rows(cursor)
     for batch in batches:
         for start in range(0, len(batch), size):
             part = batch.slice(start, size)
             values = {
                 role: pick(part, c.path, role.endswith("time")) for role, c in columns.items()
             }
-            yield request.piece(values, range(row, row + len(part)))
+            yield cursor.piece(values, range(row, row + len(part)))
             row += len(part)
 
 
-def read_ipc_file(source: Any, request: Request) -> Iterator[Piece]:
+def read_ipc_file(source: Any, cursor: Cursor) -> Iterator[Piece]:
     schema = pa.ipc.open_file(source).schema
-    columns = request.resolve(list(paths_in(schema)))
+    columns = cursor.resolve(list(paths_in(schema)))
     tops = {column.path[0] for column in columns.values()}
     included = [index for index, name in enumerate(schema.names) if name in tops]
     file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
@@ -47,17 +47,17 @@ def read_ipc_file(source: Any, request: Request) -> Iterator[Piece]:
     def batches() -> Iterator[pa.RecordBatch]:
         for index in range(file.num_record_batches):
             yield file.get_batch(index)
-            request.demand.report((index + 1) / file.num_record_batches)
+            cursor.request.report((index + 1) / file.num_record_batches)
 
-    yield from pieces_of(_validated(batches(), columns), columns, request, 1)
+    yield from pieces_of(_validated(batches(), columns), columns, cursor, 1)
 
 
-def read_ipc_stream(stream: Stream, request: Request) -> Iterator[Piece]:
+def read_ipc_stream(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
     row = 1
     while not stream.at_end():  # Streams may have been written one after another.
         reader = pa.ipc.open_stream(stream)
-        columns = request.resolve(list(paths_in(reader.schema)))
-        for piece in pieces_of(_validated(reader, columns), columns, request, row):
+        columns = cursor.resolve(list(paths_in(reader.schema)))
+        for piece in pieces_of(_validated(reader, columns), columns, cursor, row):
             row += piece.rows
             yield piece
         # Arrow itself takes a stream that was cut between two batches for a whole one.

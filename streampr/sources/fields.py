@@ -13,7 +13,7 @@ from streampr.inputs.errors import InputError, RowError, shown
 from streampr.sources.cells import text_at
 from streampr.sources.schema import ANY_INDEX, FieldPath
 
-Steps = tuple[Any, ...]
+Route = tuple[Any, ...]
 """The Arrow fields, and the `ANY_INDEX` of each list, that lead to a value."""
 _LISTS = (
     pa.ListType,
@@ -30,7 +30,7 @@ def paths_in(fields: Iterable[pa.Field]) -> Iterator[FieldPath]:
         yield tuple(step if isinstance(step, int) else step.name for step in steps)
 
 
-def steps_in(fields: Iterable[pa.Field]) -> Iterator[Steps]:
+def steps_in(fields: Iterable[pa.Field]) -> Iterator[Route]:
     """Yield the same paths, with each field in place of its name."""
     for field in fields:
         if pandas_type(field).get("closed") and not pa.types.is_dictionary(field.type):
@@ -38,7 +38,7 @@ def steps_in(fields: Iterable[pa.Field]) -> Iterator[Steps]:
         yield from _steps_below(field.type, (field,))
 
 
-def _steps_below(kind: pa.DataType, steps: Steps) -> Iterator[Steps]:
+def _steps_below(kind: pa.DataType, steps: Route) -> Iterator[Route]:
     kind = getattr(kind, "storage_type", kind)
     if _is_vector(kind):
         yield (*steps, ANY_INDEX)

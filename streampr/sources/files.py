@@ -25,7 +25,7 @@ from streampr.sources import arrow
 from streampr.sources.log import Log
 from streampr.sources.npz import read_npz
 from streampr.sources.parquet import joined, read_parquet
-from streampr.sources.pieces import Columns, Demand, Piece, Request
+from streampr.sources.pieces import Columns, Cursor, Piece, Request
 from streampr.sources.pruning import Probe, rules_out
 from streampr.sources.streams import Stream, uncompressed
 from streampr.sources.text import blocks
@@ -107,16 +107,16 @@ class File:
             return None
         return hashlib.sha256(self.deleted.astype("<i8").tobytes()).hexdigest()[:16]
 
-    def read(self, demand: Demand) -> Iterator[Piece]:
+    def read(self, request: Request) -> Iterator[Piece]:
         if self.deleted is not None:  # The statistics include those rows.
-            demand = demand._replace(ends_suffice=False)
-        request = Request(self.name, demand, self.log, self.columns, self)
-        if self._is_ruled_out(demand):
-            yield request.nothing()
+            request = request._replace(ends_suffice=False)
+        cursor = Cursor(self.name, request, self.log, self.columns, self)
+        if self._is_ruled_out(request):
+            yield cursor.nothing()
             return
         try:
             with self.open() as opened:
-                for piece in self._read(opened, request):
+                for piece in self._read(opened, cursor):
                     if self.deleted is None:
                         yield piece
                     else:
@@ -141,35 +141,35 @@ class File:
         size = path.stat().st_size
         return replace(self, path=str(path), filesystem=fs.LocalFileSystem(), size=size)
 
-    def constants_in_use(self, demand: Demand) -> list[str]:
+    def constants_in_use(self, request: Request) -> list[str]:
         """Return the constants that it has no column of its own for, from its header or footer."""
-        probe = Probe(self.name, demand, self.log, self.columns, self)
+        probe = Probe(self.name, request, self.log, self.columns, self)
         # A file that does not parse has no columns, and is an error only if its rows are needed.
         with self.open() as opened, suppress(Probe.Done, InputError, *_READING_ERRORS):
             next(self._read(opened, probe), None)
         added = self.columns.added_to(probe.paths)
         return [key for key in added if key in self.columns.constants]
 
-    def _is_ruled_out(self, demand: Demand) -> bool:
+    def _is_ruled_out(self, request: Request) -> bool:
         """Say whether its folders, or its table's partition, show that it has no row to give."""
         columns = self.columns
-        return rules_out(demand, columns, columns.constants, self.log) and (
-            rules_out(demand, columns, columns.certain, self.log)
-            or rules_out(demand, columns, self.constants_in_use(demand), self.log)
+        return rules_out(request, columns, columns.constants, self.log) and (
+            rules_out(request, columns, columns.certain, self.log)
+            or rules_out(request, columns, self.constants_in_use(request), self.log)
         )
 
-    def _read(self, opened: Any, request: Request) -> Iterator[Piece]:
+    def _read(self, opened: Any, cursor: Cursor) -> Iterator[Piece]:
         with ExitStack() as stack:
             parquet = partial(read_parquet, choose=self.row_groups, remote=self.is_remote)
             if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
-                yield from parquet(opened, request)
+                yield from parquet(opened, cursor)
                 return
             raw = Stream(
                 pa.BufferedInputStream(opened, _REMOTE_BUFFER) if self.is_remote else opened
             )
             stream = uncompressed(raw)
             _refuse_other_formats(stream.head, self.name)
-            seeking: dict[bytes, Callable[[Any, Request], Iterator[Piece]]] = {
+            seeking: dict[bytes, Callable[[Any, Cursor], Iterator[Piece]]] = {
                 _PARQUET: parquet,
                 b"ARROW1": arrow.read_ipc_file,
                 b"PK\3\4": read_npz,
@@ -179,12 +179,12 @@ class File:
                     if self.filesystem is None or stream is not raw:  # These formats need to seek.
                         opened = stack.enter_context(tempfile.TemporaryFile())
                         _unpack(stream, opened, magic, self.name)
-                    yield from read(opened, request)
+                    yield from read(opened, cursor)
                     return
             is_ipc = stream.head.startswith(b"\xff\xff\xff\xff")
-            for piece in (arrow.read_ipc_stream if is_ipc else _read_text)(stream, request):
+            for piece in (arrow.read_ipc_stream if is_ipc else _read_text)(stream, cursor):
                 yield piece
-                request.demand.report(raw.position / (self.size or 1))
+                cursor.request.report(raw.position / (self.size or 1))
 
 
 def is_remote(filesystem: Any) -> bool:
@@ -227,14 +227,14 @@ def _unpack(stream: Stream, copy: BinaryIO, magic: bytes, name: str) -> None:
         tail = chunk[-2 * len(magic) :]
 
 
-def _read_text(stream: Stream, request: Request) -> Iterator[Piece]:
-    rest = blocks.blocks(stream, request)
+def _read_text(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
+    rest = blocks.blocks(stream, cursor)
     first = next(rest, (1, "\n"))
     if not first[1].isspace() or len(first[1]) >= blocks.BLOCK:
-        read: Callable[[Any, Request], Iterator[Piece]] = read_delimited
+        read: Callable[[Any, Cursor], Iterator[Piece]] = read_delimited
         if is_json(first[1]):
             read = read_document if is_document(first[1]) else read_json_lines
-        yield from read(chain([first], rest), request)
+        yield from read(chain([first], rest), cursor)
 
 
 def _refuse_other_formats(head: bytes, name: str) -> None:

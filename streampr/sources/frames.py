@@ -14,7 +14,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.sources.arrow import pieces_of
 from streampr.sources.fields import paths_in
 from streampr.sources.log import Log
-from streampr.sources.pieces import Demand, Piece, Request
+from streampr.sources.pieces import Cursor, Piece, Request
 from streampr.sources.schema import ColumnError
 
 SOURCES = (
@@ -33,12 +33,12 @@ class Frames:
     can_be_read_again: bool
     size = None
 
-    def read(self, demand: Demand) -> Iterator[Piece]:
-        request, row = Request(self.name, demand, self.log, partition=self), 0
+    def read(self, request: Request) -> Iterator[Piece]:
+        cursor, row = Cursor(self.name, request, self.log, partition=self), 0
         try:
-            for reader in (each for frame in self.frames for each in _readers(frame, request)):
-                columns = request.resolve(list(paths_in(reader.schema)))
-                for piece in pieces_of(reader, columns, request, row):
+            for reader in (each for frame in self.frames for each in _readers(frame, cursor)):
+                columns = cursor.resolve(list(paths_in(reader.schema)))
+                for piece in pieces_of(reader, columns, cursor, row):
                     row += piece.rows
                     yield piece
         except pa.ArrowException as error:
@@ -83,9 +83,9 @@ def is_spark(frame: object) -> bool:
     return type(frame).__module__.startswith("pyspark.sql") and hasattr(frame, "mapInArrow")
 
 
-def spark_columns(frame: Any, request: Request) -> Any:
+def spark_columns(frame: Any, cursor: Cursor) -> Any:
     """Return a Spark DataFrame with the wanted columns alone."""
-    names = _top_names(frame.limit(0).toArrow().schema, request)
+    names = _top_names(frame.limit(0).toArrow().schema, cursor)
     return frame.select(*("`{}`".format(name.replace("`", "``")) for name in names))
 
 
@@ -99,51 +99,51 @@ def _is_lazy(frame: object) -> bool:
     return is_spark(frame) or any(is_a(frame, *kind) for kind in kinds)
 
 
-def _top_names(schema: pa.Schema, request: Request) -> list[str]:
-    columns = request.resolve(list(paths_in(schema)))
+def _top_names(schema: pa.Schema, cursor: Cursor) -> list[str]:
+    columns = cursor.resolve(list(paths_in(schema)))
     return list(dict.fromkeys(str(column.path[0]) for column in columns.values()))
 
 
-def _readers(frame: Any, request: Request) -> Iterator[pa.RecordBatchReader]:
+def _readers(frame: Any, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
     """Yield a frame's rows. One that is lazy computes the wanted columns alone."""
     if is_a(frame, "pandas", "DataFrame"):
-        yield _from_pandas(frame, request)
+        yield _from_pandas(frame, cursor)
     elif is_a(frame, "dask.dataframe", "DataFrame"):
         with suppress(ColumnError):  # They may yet be nested, or in the index.
-            columns = request.resolve([(str(name),) for name in frame.columns])
+            columns = cursor.resolve([(str(name),) for name in frame.columns])
             frame = frame.iloc[:, sorted({column.position for column in columns.values()})]
-        yield from (_from_pandas(part.compute(), request) for part in frame.to_delayed())
+        yield from (_from_pandas(part.compute(), cursor) for part in frame.to_delayed())
     elif is_a(frame, "polars", "LazyFrame"):
         empty = sys.modules["polars"].DataFrame(schema=frame.collect_schema())
-        names = _top_names(pa.table(empty).schema, request)
+        names = _top_names(pa.table(empty).schema, cursor)
         yield from map(pa.RecordBatchReader.from_stream, frame.select(names).collect_batches())
     elif is_a(frame, "pyarrow.dataset", "Dataset"):
-        yield frame.scanner(columns=_top_names(frame.schema, request)).to_reader()
+        yield frame.scanner(columns=_top_names(frame.schema, cursor)).to_reader()
     elif is_a(frame, "pyarrow.dataset", "Scanner"):
         yield frame.to_reader()
     elif is_spark(frame):
-        yield spark_columns(frame, request).toArrow().to_reader()
+        yield spark_columns(frame, cursor).toArrow().to_reader()
     elif hasattr(frame, "__arrow_c_stream__"):
         yield pa.RecordBatchReader.from_stream(frame)
     elif isinstance(frame, Mapping):
         try:
             yield pa.table({str(name): column for name, column in frame.items()}).to_reader()
         except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise InputError(f"{request.source} cannot be converted: {error}") from None
+            raise InputError(f"{cursor.source} cannot be converted: {error}") from None
     else:
         raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
 
 
-def _from_pandas(source: Any, request: Request) -> pa.RecordBatchReader:
+def _from_pandas(source: Any, cursor: Cursor) -> pa.RecordBatchReader:
     # A pandas frame's own export would convert every column, and fail on any of mixed types.
     frame = source.reset_index([n for n in source.index.names if n and n not in source])
     unresolved = None
     try:
-        columns = request.resolve([(str(name),) for name in frame.columns])
+        columns = cursor.resolve([(str(name),) for name in frame.columns])
         frame = frame.iloc[:, sorted({column.position for column in columns.values()})]
     except ColumnError as error:  # They may yet be nested.
         unresolved = error
     try:
         return pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False).to_reader()
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        raise unresolved or InputError(f"{request.source} cannot be converted: {error}") from None
+        raise unresolved or InputError(f"{cursor.source} cannot be converted: {error}") from None

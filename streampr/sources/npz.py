@@ -10,37 +10,37 @@ import pyarrow as pa
 
 from streampr.inputs.errors import InputError, shown
 from streampr.sources.arrow import pieces_of
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import ANY_INDEX, FieldPath
 
 
-def read_npz(source: Any, request: Request) -> Iterator[Piece]:
+def read_npz(source: Any, cursor: Cursor) -> Iterator[Piece]:
     """Yield the rows, having loaded the wanted arrays whole. Nothing is unpickled."""
     source.seek(0)
     if b".npy" not in source.read(1 << 10):  # The name of the first member.
         raise InputError(
-            f"{request.source} is a zip archive or an Excel workbook, and not a log.",
+            f"{cursor.source} is a zip archive or an Excel workbook, and not a log.",
             "Unpack it, or save it as CSV, JSON Lines, Parquet or Arrow.",
         )
     try:
         with zipfile.ZipFile(source) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             paths = [_path(name, archive.open(member)) for name, member in members.items()]
-            columns = request.resolve(paths)
+            columns = cursor.resolve(paths)
             names = {str(column.path[0]) for column in columns.values()}
             arrays = {name: np.lib.format.read_array(archive.open(members[name])) for name in names}
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, NotImplementedError) as error:
-        raise InputError(f"{request.source} cannot be read as a .npz file: {error}.") from None
+        raise InputError(f"{cursor.source} cannot be read as a .npz file: {error}.") from None
     for name, array in arrays.items():
         if array.ndim not in (1, 2) or len(array) != max(
             map(len, map(np.atleast_1d, arrays.values()))
         ):
-            cause = f"{request.source}: the array {shown(name)} has shape {array.shape}."
+            cause = f"{cursor.source}: the array {shown(name)} has shape {array.shape}."
             raise InputError(cause, "Each array must have a value, or a list, for every row.")
     batch = pa.record_batch({name: _column(array) for name, array in arrays.items()})
-    yield from pieces_of([batch], columns, request, 0)
+    yield from pieces_of([batch], columns, cursor, 0)
 
 
 def _path(name: str, file: Any) -> FieldPath:

@@ -13,7 +13,7 @@ from streampr import threads
 from streampr.inputs.errors import InputError
 from streampr.sources import arrow
 from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import Column
 
 _MOST_AHEAD = 1 << 22
@@ -31,7 +31,7 @@ class _Stretch(NamedTuple):
 
 
 def read_parquet(
-    source: Any, request: Request, choose: Callable[[int], Iterable[int]], remote: bool
+    source: Any, cursor: Cursor, choose: Callable[[int], Iterable[int]], remote: bool
 ) -> Iterator[Piece]:
     # Pre-buffering joins a stretch's reads into few requests, and on a disk only takes memory.
     # With no buffer size, memory would grow with the row groups.
@@ -43,10 +43,10 @@ def read_parquet(
     options["coerce_int96_timestamp_unit"] = "us"  # In nanoseconds, the year 9999 wraps round.
     file = pq.ParquetFile(source, **options)
     metadata, schema = file.metadata, file.schema_arrow
-    shown = list(map(request.columns.shown, steps_in(schema)))
-    if request.columns.renamed is not None and not any(path[0] for path in shown):
-        raise InputError(f"{request.source} has no column that its table's mapping of names knows.")
-    columns = request.resolve(list(paths_in(schema)), shown)
+    shown = list(map(cursor.columns.shown, steps_in(schema)))
+    if cursor.columns.renamed is not None and not any(path[0] for path in shown):
+        raise InputError(f"{cursor.source} has no column that its table's mapping of names knows.")
+    columns = cursor.resolve(list(paths_in(schema)), shown)
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})
@@ -63,24 +63,24 @@ def read_parquet(
         raise EOFError(f"it should have {metadata.num_rows} rows and has {starts[-1]}")
 
     if not remote and _is_joined(source, metadata):
-        raise joined(request.source)
+        raise joined(cursor.source)
 
     groups = list(choose(len(sizes)))
-    if request.demand.may_match or request.demand.ends_suffice:
+    if cursor.request.may_match or cursor.request.ends_suffice:
         statistics, every, groups = _Statistics(file, columns), groups, []
         for group in filter(sizes.__getitem__, every):
             ends = statistics.of(group)
-            if request.rules_out(ends):
-                yield request.nothing()
-            elif request.demand.ends_suffice and _are_ordered(ends, columns):
-                yield request.bounds(ends)
+            if cursor.rules_out(ends):
+                yield cursor.nothing()
+            elif cursor.request.ends_suffice and _are_ordered(ends, columns):
+                yield cursor.bounds(ends)
             else:
                 groups.append(group)
 
     def decoded(stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
         own = pq.ParquetFile(source, metadata=metadata, **options)
         batches = own.iter_batches(
-            arrow.piece_rows(request), stretch.groups, names, use_threads=False
+            arrow.piece_rows(cursor), stretch.groups, names, use_threads=False
         )
         ready = list(islice(batches, None if stretch.rows <= _MOST_AHEAD else 1))
         return stretch, chain(ready, batches)
@@ -93,17 +93,17 @@ def read_parquet(
         return float(sum(chunk.total_compressed_size for chunk in chunks) / _REQUEST_BYTES)
 
     # A Python file has one position, which threads would move under each other.
-    store = getattr(request.partition, "filesystem", None)
+    store = getattr(cursor.partition, "filesystem", None)
     native = not getattr(getattr(store, "base_fs", store), "type_name", "").startswith("py::")
     most = threads.MAX_THREADS if native and isinstance(source, pa.NativeFile) else 1
     for stretch, batches in threads.ahead(decoded, _stretches(groups, sizes, size_of), most):
         row = starts[stretch.groups[0]]
-        for piece in arrow.pieces_of(batches, columns, request, row + 1):
+        for piece in arrow.pieces_of(batches, columns, cursor, row + 1):
             row += piece.rows
             for role in instants:
                 piece.columns[role] = piece.columns[role].cast(pa.timestamp("us", "UTC"))
             yield piece
-            request.demand.report(row / starts[-1])
+            cursor.request.report(row / starts[-1])
         if row != starts[stretch.groups[-1] + 1]:
             raise EOFError(f"the rows after the first {row} are not all there")
 
@@ -144,7 +144,7 @@ def _stretches(
 
 
 class _Statistics:
-    """What a file's footer says of the wanted columns, as the columns of `Request.bounds`."""
+    """What a file's footer says of the wanted columns, as the columns of `Cursor.bounds`."""
 
     def __init__(self, file: pq.ParquetFile, columns: dict[str, Column]) -> None:
         self._metadata = file.metadata

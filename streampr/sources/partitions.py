@@ -15,7 +15,7 @@ from streampr.sources.files import File
 from streampr.sources.finding import Tables, find_files
 from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
-from streampr.sources.pieces import Demand, Partition, Piece, Wanted
+from streampr.sources.pieces import Partition, Piece, Request, Roles
 from streampr.sources.pruning import rules_out
 
 Progress = Callable[[float, int], object]
@@ -92,7 +92,7 @@ def _expanded(source: Any, log: Log, tables: Tables) -> list[Partition]:
 
 def read_pieces(
     partitions: Sequence[Partition],
-    demand: Demand,
+    request: Request,
     filled: set[str],
     progress: Progress | None = None,
     pruned: set[str] | None = None,
@@ -103,19 +103,19 @@ def read_pieces(
     The names of those of which a part was passed over go in `pruned`.
     """
     rows, bytes_before, currencies = 0, 0, dict[str, str]()
-    partitions = _with_certain_keys(partitions, demand) if demand.may_match else partitions
+    partitions = _with_certain_keys(partitions, request) if request.may_match else partitions
 
     def read(partition: Partition) -> Iterator[Piece]:
         size, tell = partition.size or 0, progress or (lambda *_: None)
         return partition.read(
-            demand._replace(report=lambda share: tell(bytes_before + share * size, rows))
+            request._replace(report=lambda share: tell(bytes_before + share * size, rows))
         )
 
     def begun(partition: Partition) -> tuple[Partition, Iterator[Piece]]:
         # A small file has too few pieces to share among threads, so it is read by one.
         if not 0 < (partition.size or 0) <= _SMALL_FILE:
             return partition, read(partition)
-        pieces = partition.read(demand)
+        pieces = partition.read(request)
         return partition, chain(list(islice(pieces, _PIECES_AHEAD)), pieces)
 
     def readers() -> Iterator[tuple[Partition, Iterator[Piece]]]:
@@ -131,16 +131,16 @@ def read_pieces(
             if not piece.columns and pruned is not None:
                 pruned.add(partition.name)
             if piece.rows:
-                demand = demand._replace(wanted=_settled(demand.wanted, piece))
+                request = request._replace(wanted=_settled(request.wanted, piece))
                 rows += piece.rows
-                piece.request.notation.currencies = currencies
+                piece.cursor.notation.currencies = currencies
                 yield piece
         bytes_before += partition.size or 0
         if progress:
             progress(bytes_before, rows)
 
 
-def _with_certain_keys(partitions: Sequence[Partition], demand: Demand) -> list[Partition]:
+def _with_certain_keys(partitions: Sequence[Partition], request: Request) -> list[Partition]:
     """Settle which keys of their folders the files in an object store have no column for.
 
     A look at each file would cost the request that passing over it is to spare. So among files
@@ -153,10 +153,10 @@ def _with_certain_keys(partitions: Sequence[Partition], demand: Demand) -> list[
     settled = list(partitions)
     for keys, files in alike.items():
         doubtful = {at: file for at, file in files.items() if not file.columns.certain}
-        needed = [f for f in doubtful.values() if not rules_out(demand, f.columns, keys, f.log)]
+        needed = [f for f in doubtful.values() if not rules_out(request, f.columns, keys, f.log)]
         if len(needed) < len(doubtful):
             first, *others = needed or doubtful.values()
-            in_use = (set(file.constants_in_use(demand)) for file in [first, *others[-1:]])
+            in_use = (set(file.constants_in_use(request)) for file in [first, *others[-1:]])
             certain = set.intersection(*in_use)
             for at, file in doubtful.items():
                 settled[at] = replace(file, columns=replace(file.columns, certain=certain))
@@ -176,7 +176,7 @@ def remark_on_blanks(partitions: Sequence[Partition], filled: Collection[str]) -
         warn(f"There are no rows in {listed(each.name for each in blank)}.")
 
 
-def _settled(wanted: Wanted, piece: Piece) -> Wanted:
+def _settled(wanted: Roles, piece: Piece) -> Roles:
     guessed = {role: piece.names[role] for role, name in wanted.items() if name is None}
     if guessed:
         choices = (f"column {shown(name)} as the {role}" for role, name in guessed.items())

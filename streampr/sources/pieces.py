@@ -15,12 +15,12 @@ import pyarrow as pa
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
-from streampr.sources.fields import Steps, inside, is_text, plain
+from streampr.sources.fields import Route, inside, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded
 from streampr.sources.text.numerals import Notation
 
-Wanted = Mapping[str, str | None]
+Roles = Mapping[str, str | None]
 """The name of the column for each role, such as "score". None asks for the customary name."""
 ALL_SCORES = "score[*]"
 """The role of one column that holds a score for each class."""
@@ -30,15 +30,15 @@ Report = Callable[[float], object]
 """Takes the share of a partition that has been read."""
 
 
-class Demand(NamedTuple):
+class Request(NamedTuple):
     """What a scan asks of a partition."""
 
-    wanted: Wanted
+    wanted: Roles
     report: Report = bool
     may_match: "Callable[[Piece], bool] | None" = None
-    """Says, from `Request.bounds`, whether a part may hold a row that is needed."""
+    """Says, from `Cursor.bounds`, whether a part may hold a row that is needed."""
     ends_suffice: bool = False
-    """Whether the `Request.bounds` of a part may be given in place of its rows."""
+    """Whether the `Cursor.bounds` of a part may be given in place of its rows."""
 
 
 class Partition(Protocol):
@@ -58,7 +58,7 @@ class Partition(Protocol):
     @property
     def can_be_read_again(self) -> bool: ...
 
-    def read(self, demand: Demand) -> Iterator["Piece"]:
+    def read(self, request: Request) -> Iterator["Piece"]:
         """Yield its rows. For a part that is skipped, yield a piece with no rows and no columns."""
 
     def spooled(self, path: Path) -> "Partition":
@@ -76,7 +76,7 @@ class Place(NamedTuple):
 class Piece:
     """Some rows of one partition, in order, with a column for each role that was asked for."""
 
-    request: "Request"
+    cursor: "Cursor"
     columns: dict[str, pa.Array]
     names: dict[str, str]
     numbers: range | Indices
@@ -100,7 +100,7 @@ class Piece:
         return replace(self, columns=columns, numbers=numbers)
 
     def place(self, role: str, row: int) -> Place:
-        where = f"{self.request.source}, {self.request.unit} {self.numbers[row]}"
+        where = f"{self.cursor.source}, {self.cursor.unit} {self.numbers[row]}"
         own = Place(where, self.names[role])
         if role == "label" and self.label_places:
             return self.label_places.get(self.columns[role][row].as_py(), own)
@@ -150,7 +150,7 @@ class Columns:
     certain: Collection[str] = ()
     """The constants that are known to hold for every row, before the file is opened."""
 
-    def shown(self, steps: Steps) -> FieldPath:
+    def shown(self, steps: Route) -> FieldPath:
         """Return a path of the file's as the table names it."""
         path: list[str | int] = []
         names: tuple[str, ...] = ()
@@ -182,17 +182,17 @@ class Columns:
 
 
 @dataclass
-class Request:
+class Cursor:
     """The columns wanted from one partition, and what reading it has shown of its notation."""
 
     source: str
-    demand: Demand
+    request: Request
     log: Log
     columns: Columns = Columns()
     partition: Partition | None = None
 
     def __post_init__(self) -> None:
-        self.wanted = self.demand.wanted
+        self.wanted = self.request.wanted
         several = "score[0]" in self.wanted or ALL_SCORES in self.wanted
         self.list_roles = (ALL_SCORES, "label") if several else ()
         """The roles whose column may hold lists."""
@@ -269,7 +269,7 @@ class Request:
         return self.piece(known, range(3))
 
     def rules_out(self, columns: dict[str, pa.Array]) -> bool:
-        return bool(self.demand.may_match and not self.demand.may_match(self.bounds(columns)))
+        return bool(self.request.may_match and not self.request.may_match(self.bounds(columns)))
 
     def nothing(self) -> Piece:
         return Piece(self, {}, self.names, range(0))
@@ -277,7 +277,7 @@ class Request:
     def look_ahead(self, role: str) -> Iterator[pa.Array]:
         """Yield all of a column of text, if that can be done, for a later row to settle a doubt."""
         if self.partition and self.partition.can_be_read_again:
-            columns = (piece.columns[role] for piece in self.partition.read(Demand(self.names)))
+            columns = (piece.columns[role] for piece in self.partition.read(Request(self.names)))
             yield from filter(is_text, columns)
 
     def fault(self, line: int, cause: str, remedy: str = "") -> InputError:

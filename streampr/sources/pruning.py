@@ -9,26 +9,28 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from streampr.sources.log import Log
-from streampr.sources.pieces import Columns, Demand, Request
+from streampr.sources.pieces import Columns, Cursor, Request
 from streampr.sources.schema import FieldPath, Schema
 
 
-def rules_out(demand: Demand, columns: Columns, keys: Collection[str], log: Log) -> bool:
+def rules_out(request: Request, columns: Columns, keys: Collection[str], log: Log) -> bool:
     """Say whether no row that has the values of these constants could be needed."""
-    if not demand.may_match or not keys:
+    if not request.may_match or not keys:
         return False
     constants = {key: columns.constants[key] for key in keys}
     schema = Schema([], list(keys))
     wanted = {
-        role: name for role, name in demand.wanted.items() if name and schema.candidates(role, name)
+        role: name
+        for role, name in request.wanted.items()
+        if name and schema.candidates(role, name)
     }
-    request = Request("", demand._replace(wanted=wanted), log, Columns(constants))
-    request.resolve([])
-    return request.rules_out({})
+    cursor = Cursor("", request._replace(wanted=wanted), log, Columns(constants))
+    cursor.resolve([])
+    return cursor.rules_out({})
 
 
 @dataclass
-class Probe(Request):
+class Probe(Cursor):
     """A request that stops a reader as soon as it has found the file's columns."""
 
     class Done(Exception):

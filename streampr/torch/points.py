@@ -20,8 +20,8 @@ from streampr.torch.bases import (
 from streampr.torch.pointwise import (
     BestPoint,
     BinaryCurve,
-    Columns,
     MulticlassCurve,
+    PointArrays,
     WholeCurve,
     share,
 )
@@ -29,14 +29,14 @@ from streampr.torch.thresholds import Points
 
 
 class _PrecisionRecallCurve(WholeCurve):
-    def _columns(self, points: Points, curve: Curve) -> Columns:
+    def _columns(self, points: Points, curve: Curve) -> PointArrays:
         thresholds, tp, fp = (column[::-1] for column in points)
         # Without positives, torchmetrics has a recall of 1 in some metrics, and NaN in the others.
         is_one = self._grid is None and not isinstance(self, MulticlassMetric)
         recall = share(tp, curve.positives, 1.0 if is_one else math.nan)
         return np.append(share(tp, tp + fp, math.nan), 1.0), np.append(recall, 0.0), thresholds
 
-    def _mean_curve(self, each: list[Columns], curves: list[Curve]) -> Columns:
+    def _mean_curve(self, each: list[PointArrays], curves: list[Curve]) -> PointArrays:
         levels, thresholds = (np.sort(np.concatenate([c[at] for c in each])) for at in (0, 2))
         recalls, count = np.zeros(len(levels)), 0
         for (precision, recall, _), curve in zip(each, curves, strict=True):

@@ -30,7 +30,7 @@ from streampr.torch.thresholds import (
 )
 
 Normalization = Literal["sigmoid", "softmax"] | None
-Columns = tuple[Floats, Floats, Array]
+PointArrays = tuple[Floats, Floats, Array]
 """The two rates of a curve and its thresholds, in the order that `compute` returns them."""
 
 
@@ -118,10 +118,10 @@ class WholeCurve(PointMetric):
         return from_nothing(points, curve, sigmoid) if self._is_roc else points
 
     @abstractmethod
-    def _columns(self, points: Points, curve: Curve) -> Columns: ...
+    def _columns(self, points: Points, curve: Curve) -> PointArrays: ...
 
     @abstractmethod
-    def _mean_curve(self, each: list[Columns], curves: list[Curve]) -> Columns:
+    def _mean_curve(self, each: list[PointArrays], curves: list[Curve]) -> PointArrays:
         """Return the macro mean of the classes' curves, leaving out those that are undefined."""
 
 

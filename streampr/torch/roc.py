@@ -19,8 +19,8 @@ from streampr.torch.bases import (
 from streampr.torch.pointwise import (
     BestPoint,
     BinaryCurve,
-    Columns,
     MulticlassCurve,
+    PointArrays,
     WholeCurve,
     share,
 )
@@ -30,11 +30,11 @@ from streampr.torch.thresholds import Points
 class _ROC(WholeCurve):
     _is_roc = True
 
-    def _columns(self, points: Points, curve: Curve) -> Columns:
+    def _columns(self, points: Points, curve: Curve) -> PointArrays:
         thresholds, tp, fp = points
         return share(fp, curve.negatives), share(tp, curve.positives), thresholds
 
-    def _mean_curve(self, each: list[Columns], curves: list[Curve]) -> Columns:
+    def _mean_curve(self, each: list[PointArrays], curves: list[Curve]) -> PointArrays:
         rates, thresholds = (np.sort(np.concatenate([c[at] for c in each])) for at in (0, 2))
         recalls, count = np.zeros(len(rates)), 0
         for (fpr, tpr, _), curve in zip(each, curves, strict=True):

@@ -19,7 +19,7 @@ from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Record
+from streampr.analysis.tables import Fields
 from streampr.columns.rows import RowReader
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
@@ -61,12 +61,12 @@ class Diagnosis(Result):
         """The figures of all rows."""
         return Measurement(self.curve, self.rows, self.skipped, self.confidence)
 
-    def _keys(self) -> Record:
+    def _keys(self) -> Fields:
         found = {name: list(map(vars, getattr(self, name))) for name in ("changes", "weak")}
         names = "confidence", "detectable", "periods", "slices"
         return self.measured.curve_keys() | found | {name: getattr(self, name) for name in names}
 
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Record]]]:
+    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
         return [], [((), vars(own) | {"where": slice_name(own.where)}) for own in self.changes]
 
 

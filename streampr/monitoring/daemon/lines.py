@@ -33,7 +33,7 @@ from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.table import STATUS_OF
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
-from streampr.sources.pieces import Demand, Piece, Request
+from streampr.sources.pieces import Cursor, Piece, Request
 from streampr.sources.schema import Column, path_of
 from streampr.sources.text.jsonlines import read_block
 
@@ -45,7 +45,7 @@ _LOSSES = {
 
 
 @dataclass
-class _Lenient(Request):
+class _Lenient(Cursor):
     """Notes the lines that do not parse, where a log would be refused."""
 
     def __post_init__(self) -> None:
@@ -79,15 +79,15 @@ class LineReader:
         """Take whole lines, of which the first has this number, and the place where they end."""
         events, mark = None, self._monitor.bookmark
         if block:
-            request = _Lenient(name, Demand(self._fields), Log(()))
-            request.names, text = self._fields, block.decode(errors="replace").replace("\ufeff", "")
-            faults = _Faults(read_block(line, text, self._columns, request))
+            cursor = _Lenient(name, Request(self._fields), Log(()))
+            cursor.names, text = self._fields, block.decode(errors="replace").replace("\ufeff", "")
+            faults = _Faults(read_block(line, text, self._columns, cursor))
             if faults.piece.rows:
                 events, mark = self._events(faults, mark)
-            self._remarks = request.remarks | self._remarks
-            if request.faults or faults.first:
-                self._report(faults.first or request.faults[min(request.faults)])
-            bad = mark.bad_lines + len(request.faults) + int(faults.bad.sum())
+            self._remarks = cursor.remarks | self._remarks
+            if cursor.faults or faults.first:
+                self._report(faults.first or cursor.faults[min(cursor.faults)])
+            bad = mark.bad_lines + len(cursor.faults) + int(faults.bad.sum())
             mark = replace(mark, lines=mark.lines + block.count(b"\n"), bad_lines=bad)
         self._monitor.take(events, replace(mark, position=position or mark.position))
 

@@ -19,12 +19,12 @@ from streampr import threads
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, reason_of
 from streampr.sources.pieces import Columns, FieldKey
-from streampr.sources.tables.live import LiveFile, Snapshot, path_in_store
+from streampr.sources.tables.live import LiveFile, TableVersion, path_in_store
 
 LOG = "_delta_log"
 
 
-def snapshot(store: Any, root: str) -> Snapshot:
+def snapshot(store: Any, root: str) -> TableVersion:
     from deltalake import DeltaTable
 
     # A copy of the log lets Arrow's file system, with its credentials, serve for both.
@@ -52,7 +52,7 @@ def snapshot(store: Any, root: str) -> Snapshot:
         path, values = _path_of(location, root), actions["partition"][row] if has_keys else {}
         keys = {name: _unescaped(value) for name, value in values.items()}
         files[path] = LiveFile(Columns(keys, (), optional, renamed, tuple(keys)), deleted.get(path))
-    return Snapshot(table.version(), files)
+    return TableVersion(table.version(), files)
 
 
 def _unescaped(value: pa.Scalar) -> pa.Scalar:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from streampr.inputs.errors import InputError, reason_of
 from streampr.notes import note
 from streampr.sources.tables import delta, iceberg, spark_sink
-from streampr.sources.tables.live import LiveFile, Snapshot
+from streampr.sources.tables.live import LiveFile, TableVersion
 
 _KEY = "[^/]+=[^/]*/"
 
@@ -28,7 +28,7 @@ class Format(NamedTuple):
     layout: re.Pattern[str]
     """The paths, from its root, that a table gives its data files. A root above the path that
     was given is looked for only where this matches, as each look may be a slow request."""
-    read: Callable[[Any, str], Snapshot | None]
+    read: Callable[[Any, str], TableVersion | None]
     """Takes a file system and a root. It returns None if the folder is no table after all."""
 
     def open(self, store: Any, root: str, shown: str) -> Table | None:

@@ -16,14 +16,14 @@ from pyarrow import fs
 
 from streampr.inputs.errors import InputError, listed
 from streampr.sources.pieces import Columns, FieldKey
-from streampr.sources.tables.live import LiveFile, Snapshot, path_in_store
+from streampr.sources.tables.live import LiveFile, TableVersion, path_in_store
 
 METADATA = "metadata"
 VERSION = re.compile(r"(v\d+|\d{5,}-[\w-]+)(\.gz)?\.metadata\.json")
 """The name of the file that holds one version of a table."""
 
 
-def snapshot(store: Any, root: str, named: str | None = None) -> Snapshot | None:
+def snapshot(store: Any, root: str, named: str | None = None) -> TableVersion | None:
     """Return the version in the metadata file of this name, or else the latest."""
     infos = store.get_file_info(fs.FileSelector(f"{root}/{METADATA}"))
     infos = [
@@ -60,7 +60,7 @@ def snapshot(store: Any, root: str, named: str | None = None) -> Snapshot | None
         rows = [each.to_numpy() + 1 for each in marked if each is not None]
         deleted = np.unique(np.concatenate(rows)) if rows else None
         files[path_of(location)] = LiveFile(columns_of(task.file), deleted)
-    return Snapshot(_number(latest), files)
+    return TableVersion(_number(latest), files)
 
 
 def _number(info: Any) -> int:

@@ -14,7 +14,7 @@ class LiveFile(NamedTuple):
     """The rows, counted from 1, that the table has marked as deleted."""
 
 
-class Snapshot(NamedTuple):
+class TableVersion(NamedTuple):
     """One version of a table."""
 
     version: int

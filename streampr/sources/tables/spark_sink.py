@@ -14,12 +14,12 @@ from pyarrow import fs
 
 from streampr import threads
 from streampr.inputs.errors import InputError
-from streampr.sources.tables.live import LiveFile, Snapshot
+from streampr.sources.tables.live import LiveFile, TableVersion
 
 LOG = "_spark_metadata"
 
 
-def snapshot(store: Any, root: str) -> Snapshot:
+def snapshot(store: Any, root: str) -> TableVersion:
     infos = store.get_file_info(fs.FileSelector(f"{root}/{LOG}"))
     paths = sorted(info.path for info in infos if re.fullmatch(r"\d+(\.compact)?", info.base_name))
     logs = {int(path.rpartition("/")[2].partition(".")[0]): path for path in paths}
@@ -42,7 +42,9 @@ def snapshot(store: Any, root: str) -> Snapshot:
     }
     live = [uri.split("/") for uri, action in actions.items() if action == "add"]
     depth = _depth(store, root, live[-1]) if live else 0
-    return Snapshot(batches.stop - 1, {"/".join([root, *uri[-depth:]]): LiveFile() for uri in live})
+    return TableVersion(
+        batches.stop - 1, {"/".join([root, *uri[-depth:]]): LiveFile() for uri in live}
+    )
 
 
 def _depth(store: Any, root: str, uri: list[str]) -> int:

@@ -6,7 +6,7 @@ from typing import BinaryIO, cast
 
 import chardet
 
-from streampr.sources.pieces import Request
+from streampr.sources.pieces import Cursor
 from streampr.sources.streams import Stream
 
 BLOCK = 1 << 22
@@ -14,14 +14,14 @@ MAX_LINE = 1 << 24
 """In characters. It also bounds a row whose quoted values span lines."""
 
 
-def blocks(stream: Stream, request: Request) -> Iterator[tuple[int, str]]:
+def blocks(stream: Stream, cursor: Cursor) -> Iterator[tuple[int, str]]:
     r"""Yield each block with the number of its first line. Every line ends in "\n"."""
-    encoding = request.log.options["encoding"] or chardet.detect(stream.head)["encoding"]
-    if not request.log.options["encoding"] and not (encoding or "ascii").lower().startswith(
+    encoding = cursor.log.options["encoding"] or chardet.detect(stream.head)["encoding"]
+    if not cursor.log.options["encoding"] and not (encoding or "ascii").lower().startswith(
         ("ascii", "utf")
     ):
         advice = "If its text or its currency signs look wrong, name its encoding."
-        request.notes["encoding"] = f"{request.source} is read as {encoding}, by a guess. {advice}"
+        cursor.notes["encoding"] = f"{cursor.source} is read as {encoding}, by a guess. {advice}"
     # A byte that does not decode does no harm in a column that is not used; in one that is, the
     # replacement character is refused.
     text = io.TextIOWrapper(
@@ -30,12 +30,12 @@ def blocks(stream: Stream, request: Request) -> Iterator[tuple[int, str]]:
         errors="replace",
     )
     line = 1
-    while block := text.read(request.block or BLOCK):
+    while block := text.read(cursor.block or BLOCK):
         rest = text.readline(MAX_LINE)
         if len(rest) == MAX_LINE:
             cause = f"the line is longer than the limit of {MAX_LINE:,} characters."
             remedy = "If it is a JSON document, save it as JSON Lines."
-            raise request.fault(line + block.count("\n"), cause, remedy)
+            raise cursor.fault(line + block.count("\n"), cause, remedy)
         block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
         yield line, block if block.endswith("\n") else block + "\n"
         line += block.count("\n")

@@ -16,12 +16,12 @@ from pyarrow import csv
 
 from streampr import threads
 from streampr.inputs.errors import InputError
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.text.blocks import MAX_LINE, is_comment, lines_of
 from streampr.sources.text.layout import HEADER_LINES, Layout, find_layout, squeezed
 from streampr.sources.text.quotes import Escapes
 
-_Columns = dict[str, pa.Array]
+_Arrays = dict[str, pa.Array]
 
 _NUMERIC = re.compile("score|weight")
 _TOTALS = re.compile(r'^[,;|\t "]*(grand )?totals?:?[ "]*[,;|\t]', re.IGNORECASE | re.MULTILINE)
@@ -32,19 +32,19 @@ _QUOTING = (
 _OPEN_QUOTE = "a quote opens here and swallows the lines after it, or the file is truncated."
 
 
-def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Iterator[Piece]:
-    escapes = Escapes(request.log)
+def read_delimited(blocks: Iterator[tuple[int, str]], cursor: Cursor) -> Iterator[Piece]:
+    escapes = Escapes(cursor.log)
     blocks = map(escapes.rewritten, blocks)
     _, head = next(blocks)
     lines = [line + "\n" for line in head.split("\n", 2 * HEADER_LINES)[:-1]]
-    layout = find_layout(lines, request)
-    request.notation.commas_likely = layout.dialect.delimiter == ";"
+    layout = find_layout(lines, cursor)
+    cursor.notation.commas_likely = layout.dialect.delimiter == ";"
     body = layout.first_row + 1, head[sum(map(len, lines[: layout.first_row])) :]
 
-    parser, open_line, open_record = _BlockParser(layout, request), 0, ""
+    parser, open_line, open_record = _BlockParser(layout, cursor), 0, ""
     earlier = ""
 
-    def guessed(block: tuple[tuple[int, str], bool]) -> tuple[int, str, bool, _Columns | None]:
+    def guessed(block: tuple[tuple[int, str], bool]) -> tuple[int, str, bool, _Arrays | None]:
         (line, text), is_last = block
         return line, text, is_last, parser.tidy(text)
 
@@ -55,13 +55,13 @@ def read_delimited(blocks: Iterator[tuple[int, str]], request: Request) -> Itera
     marked = _marking_the_last(blocks)
     for line, block, is_last, columns in threads.ahead(guessed, marked):
         if is_last:
-            _refuse_totals(line - earlier.count("\n"), earlier + block, request)
+            _refuse_totals(line - earlier.count("\n"), earlier + block, cursor)
         earlier = block
         if open_record:
             line, block, columns = open_line, open_record + block, None
         piece, open_line, open_record = parser.parse(line, block, columns)
         if open_record and (is_last or len(open_record) > MAX_LINE):
-            raise request.fault(open_line, _OPEN_QUOTE, _QUOTING)
+            raise cursor.fault(open_line, _OPEN_QUOTE, _QUOTING)
         if "\\" in block:
             escapes.refuse_doubt(piece, layout.dialect.delimiter)
         yield piece
@@ -75,7 +75,7 @@ def _marking_the_last(blocks: Iterator[tuple[int, str]]) -> Iterator[tuple[tuple
     yield block, True
 
 
-def _refuse_totals(line: int, block: str, request: Request) -> None:
+def _refuse_totals(line: int, block: str, cursor: Cursor) -> None:
     """Refuse a last row that starts with "Total" when no other does. It could pass for data."""
     last_lines = block.rsplit("\n", 20)
     rows = [text for text in last_lines if text.strip(",;|\t ") and not is_comment(text)]
@@ -83,22 +83,22 @@ def _refuse_totals(line: int, block: str, request: Request) -> None:
         start = block.rindex(rows[-1])
         if not _TOTALS.search(block, 0, start) and block.count('"', 0, start) % 2 == 0:
             line += block.count("\n", 0, start)
-            raise request.fault(line, "this looks like a row of totals.", "Remove it.")
+            raise cursor.fault(line, "this looks like a row of totals.", "Remove it.")
 
 
 class _BlockParser:
-    def __init__(self, layout: Layout, request: Request) -> None:
+    def __init__(self, layout: Layout, cursor: Cursor) -> None:
         self._layout = layout
-        self._request = request
+        self._cursor = cursor
         self._width: int | None = None
         """That of the first row. A separator at the end of lines may set it off the header's."""
         # Joined files repeat their header. Position numbers are no header, and could be data.
         self._header = {
-            at: _bare(layout.names[at]) if request.has_header else ""
+            at: _bare(layout.names[at]) if cursor.has_header else ""
             for at in layout.positions.values()
         }
 
-    def parse(self, line: int, block: str, columns: _Columns | None) -> tuple[Piece, int, str]:
+    def parse(self, line: int, block: str, columns: _Arrays | None) -> tuple[Piece, int, str]:
         """Return a block's rows, and the line and text of a last record whose quote is open."""
         if self._width is None:
             self._careful(line, block[: block.find("\n") + 1])
@@ -108,9 +108,9 @@ class _BlockParser:
         if len(numbers) > len(next(iter(columns.values()))):  # Arrow passed over empty lines.
             ends = np.flatnonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n"))
             numbers = line + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
-        return self._request.piece(columns, numbers), 0, ""
+        return self._cursor.piece(columns, numbers), 0, ""
 
-    def tidy(self, block: str) -> _Columns | None:
+    def tidy(self, block: str) -> _Arrays | None:
         """Return a block's columns if it is tidy. This changes nothing, so any thread may ask."""
         table = self._tidy(block.encode())
         if table is None:
@@ -119,7 +119,7 @@ class _BlockParser:
             role: table[str(at)].combine_chunks() for role, at in self._layout.positions.items()
         }
         for role in filter(_NUMERIC.match, columns):
-            columns[role] = self._request.notation.if_plain(columns[role])
+            columns[role] = self._cursor.notation.if_plain(columns[role])
         return columns
 
     def _tidy(self, data: bytes) -> pa.Table | None:
@@ -172,7 +172,7 @@ class _BlockParser:
             if end > len(lines):
                 whole = start
             elif end > start + 1 and self._swallows_rows(lines[start:end]):
-                raise self._request.fault(line + start, _OPEN_QUOTE, _QUOTING)
+                raise self._cursor.fault(line + start, _OPEN_QUOTE, _QUOTING)
             elif self._is_row(fields, line + start):
                 rows.append([fields[at] for at in positions.values()])
                 numbers.append(line + start)
@@ -180,7 +180,7 @@ class _BlockParser:
             role: pa.array([row[index] for row in rows], pa.string())
             for index, role in enumerate(positions)
         }
-        return self._request.piece(columns, numbers), line + whole, "".join(lines[whole:])
+        return self._cursor.piece(columns, numbers), line + whole, "".join(lines[whole:])
 
     def _swallows_rows(self, lines: list[str]) -> bool:
         """Say whether a record of several lines may be so many rows that hold stray quotes."""
@@ -217,7 +217,7 @@ class _BlockParser:
         else:
             remedy = "A value that holds the delimiter needs quotes, and row names need a header."
         cause = f"expected {expected} fields and found {len(fields)}."
-        return self._request.fault(line, cause, remedy)
+        return self._cursor.fault(line, cause, remedy)
 
 
 def _bare(cell: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeGuard
 
 from streampr.inputs.errors import InputError, listed
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import name_of
 from streampr.sources.text.blocks import MAX_LINE, is_comment
 from streampr.sources.text.jsonlines import paths_in_records, read_json_lines
@@ -26,17 +26,17 @@ _DEEPEST = 4
 _SAMPLE = 1000
 
 
-class _Table(NamedTuple):
+class _Document(NamedTuple):
     keys: tuple[str, ...]
     """Those that it lies under."""
     rows: list[Any]
 
-    def qualified(self) -> "_Table":
+    def qualified(self) -> "_Document":
         """Return it with each row under its keys, for names such as `test.score`."""
         rows = self.rows
         for key in reversed(self.keys):
             rows = [{key: row} for row in rows]
-        return _Table(self.keys, rows)
+        return _Document(self.keys, rows)
 
 
 def is_json(block: str) -> bool:
@@ -69,25 +69,25 @@ def _is_one_value(block: str, start: int) -> bool:
         return False
 
 
-def read_document(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
-    values = _parsed(blocks, request)
-    request.unit = "record"
+def read_document(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> Iterator[Piece]:
+    values = _parsed(blocks, cursor)
+    cursor.unit = "record"
     # There are several where `jq` has printed them, or `cat` has joined them.
-    rows = _chosen(values[0], request) if values else []
+    rows = _chosen(values[0], cursor) if values else []
     if len(values) > 1 and rows == values[:1]:
         rows = values
     else:
-        rows += [row for value in values[1:] for row in _chosen(value, request)]
-    yield from read_json_lines([(1, "".join(json.dumps(row) + "\n" for row in rows))], request)
+        rows += [row for value in values[1:] for row in _chosen(value, cursor)]
+    yield from read_json_lines([(1, "".join(json.dumps(row) + "\n" for row in rows))], cursor)
 
 
-def _parsed(blocks: Iterable[tuple[int, str]], request: Request) -> list[Any]:
+def _parsed(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> list[Any]:
     text, values = "", []
     for _, block in blocks:
         text += block
         if len(text) > MAX_LINE:
             cause = f"a JSON document is longer than the limit of {MAX_LINE:,} characters."
-            raise request.fault(1, cause, "Save it as JSON Lines, which may be of any length.")
+            raise cursor.fault(1, cause, "Save it as JSON Lines, which may be of any length.")
     text = "\n".join("" if is_comment(line) else line for line in text.split("\n"))
     end = 0
     while start := _VALUE.search(text, end):
@@ -95,34 +95,34 @@ def _parsed(blocks: Iterable[tuple[int, str]], request: Request) -> list[Any]:
             value, end = _DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             cause = f"the document is not valid JSON ({error.msg}), and may be truncated."
-            raise request.fault(error.lineno, cause) from None
+            raise cursor.fault(error.lineno, cause) from None
         except (ValueError, RecursionError):
-            raise request.fault(
+            raise cursor.fault(
                 1, "the JSON is nested too deep, or has too long a number."
             ) from None
         values.append(value)
     return values
 
 
-def _chosen(document: Any, request: Request) -> list[Any]:
+def _chosen(document: Any, cursor: Cursor) -> list[Any]:
     """Return the rows of the one table that has the wanted columns, or else of the most like it."""
 
-    def found(table: _Table) -> int:
-        schema = request.schema(paths_in_records(table.rows[:_SAMPLE]))
-        return sum(bool(schema.candidates(role, name)) for role, name in request.wanted.items())
+    def found(table: _Document) -> int:
+        schema = cursor.schema(paths_in_records(table.rows[:_SAMPLE]))
+        return sum(bool(schema.candidates(role, name)) for role, name in cursor.wanted.items())
 
-    tables = list(_tables(document, (), request))
-    alone = [_Table((), [document])] if isinstance(document, dict) else []
+    tables = list(_tables(document, (), cursor))
+    alone = [_Document((), [document])] if isinstance(document, dict) else []
     # A list of scores in one row would also pass for a column.
-    ways = [alone, tables] if request.list_roles else [tables, alone]
+    ways = [alone, tables] if cursor.list_roles else [tables, alone]
     for way in [*ways, [table.qualified() for table in tables if table.keys]]:
-        fitting = [table for table in way if found(table) == len(request.wanted)]
+        fitting = [table for table in way if found(table) == len(cursor.wanted)]
         if len(fitting) == 1:
             return fitting[0].rows
         if fitting:
             keys = [name_of(table.keys) for table in fitting]
             raise InputError(
-                f"{request.source} has several tables with the wanted columns: {listed(keys)}.",
+                f"{cursor.source} has several tables with the wanted columns: {listed(keys)}.",
                 "Put the key of one before the name of each column, with a dot between.",
             )
     # With none of the columns, a table's are the more useful to list.
@@ -130,21 +130,21 @@ def _chosen(document: Any, request: Request) -> list[Any]:
     return max(likeliest, key=found).rows if likeliest else []
 
 
-def _tables(value: Any, keys: tuple[str, ...], request: Request) -> Iterator[_Table]:
+def _tables(value: Any, keys: tuple[str, ...], cursor: Cursor) -> Iterator[_Document]:
     """Yield every way in which a value, or one inside it, can be read as rows."""
     if isinstance(value, list) and value:
         if isinstance(value[0], dict):
-            yield _Table(keys, value)
+            yield _Document(keys, value)
         elif not keys:  # Under a key, these are a column.
             rows = [row if isinstance(row, list) else [row] for row in value]
-            is_named = request.has_header and all(isinstance(name, str) for name in rows[0])
+            is_named = cursor.has_header and all(isinstance(name, str) for name in rows[0])
             names = rows.pop(0) if is_named else range(1, len(rows[0]) + 1)
-            yield _Table(keys, _named(names, rows, request))
+            yield _Document(keys, _named(names, rows, cursor))
     if not isinstance(value, dict) or len(keys) > _DEEPEST:
         return
     header, data = value.get("columns"), value.get("data")
     if _is_list(header) and _is_list(data) and all(map(_is_list, data)):
-        yield _Table(keys, _indexed(value.get("index"), _named(header, data, request)))
+        yield _Document(keys, _indexed(value.get("index"), _named(header, data, cursor)))
         return
     by_length = defaultdict[int, dict[str, Any]](dict)
     for name, column in value.items():
@@ -153,21 +153,23 @@ def _tables(value: Any, keys: tuple[str, ...], request: Request) -> Iterator[_Ta
     for columns in by_length.values():
         # A list of objects is a table by itself.
         if not all(isinstance(column[0], dict) for column in columns.values()):
-            yield _Table(keys, _named(columns, list(zip(*columns.values(), strict=True)), request))
+            yield _Document(
+                keys, _named(columns, list(zip(*columns.values(), strict=True)), cursor)
+            )
     inner = list(value.values())
     if inner and all(isinstance(each, dict) and each.keys() == inner[0].keys() for each in inner):
         rows = [[column[index] for column in inner] for index in inner[0]]
-        yield _Table(keys, _indexed(list(inner[0]), _named(value, rows, request)))
-        yield _Table(keys, _indexed(list(value), inner))
+        yield _Document(keys, _indexed(list(inner[0]), _named(value, rows, cursor)))
+        yield _Document(keys, _indexed(list(value), inner))
     for name, each in value.items():
-        yield from _tables(each, (*keys, name), request)
+        yield from _tables(each, (*keys, name), cursor)
 
 
 def _is_list(value: Any) -> TypeGuard[list[Any]]:
     return isinstance(value, list)
 
 
-def _named(names: Iterable[Any], rows: list[Any], request: Request) -> list[Any]:
+def _named(names: Iterable[Any], rows: list[Any], cursor: Cursor) -> list[Any]:
     distinct: list[str] = []
     for name in map(str, names):
         while name in distinct:  # A space keeps both, and they are refused if they are wanted.
@@ -175,7 +177,7 @@ def _named(names: Iterable[Any], rows: list[Any], request: Request) -> list[Any]
         distinct.append(name)
     for number, row in enumerate(rows, 1):
         if len(row) != len(distinct):
-            raise request.fault(number, f"expected {len(distinct)} values and found {len(row)}.")
+            raise cursor.fault(number, f"expected {len(distinct)} values and found {len(row)}.")
     return [dict(zip(distinct, row, strict=True)) for row in rows]
 
 

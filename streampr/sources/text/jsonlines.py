@@ -17,7 +17,7 @@ from streampr import threads
 from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.sources.cells import Vector, as_list, value_at
 from streampr.sources.fields import pick
-from streampr.sources.pieces import Piece, Request
+from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import ANY_INDEX, Column, ColumnError, FieldPath, path_of
 from streampr.sources.text.blocks import is_comment
 
@@ -33,32 +33,32 @@ _AS_TEXT = json.JSONDecoder(
 )
 
 
-def read_json_lines(blocks: Iterable[tuple[int, str]], request: Request) -> Iterator[Piece]:
-    request.notation.mark = "."  # JSON's numbers know no other.
+def read_json_lines(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> Iterator[Piece]:
+    cursor.notation.mark = "."  # JSON's numbers know no other.
     blocks, filled = iter(blocks), set()
     for line, block in blocks:
-        if sample := _sample(line, block, request):
-            columns, doubt = _resolve(sample, line, block, request)
+        if sample := _sample(line, block, cursor):
+            columns, doubt = _resolve(sample, line, block, cursor)
             break
     else:
         return
     rest = chain([(line, block)], blocks)
-    for piece in threads.ahead(lambda each: read_block(*each, columns, request), rest):
+    for piece in threads.ahead(lambda each: read_block(*each, columns, cursor), rest):
         filled |= {
             role for role, values in piece.columns.items() if values.null_count < len(values)
         }
         yield piece
-    if doubt and len(filled) < len(request.wanted):
+    if doubt and len(filled) < len(cursor.wanted):
         raise doubt
 
 
-def read_block(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece:
+def read_block(line: int, block: str, columns: dict[str, Column], cursor: Cursor) -> Piece:
     """Return the rows of some whole lines, of which the first has this number."""
-    return _tidy(line, block, columns, request) or _careful(line, block, columns, request)
+    return _tidy(line, block, columns, cursor) or _careful(line, block, columns, cursor)
 
 
-def _sample(line: int, block: str, request: Request) -> list[Any]:
-    return [record for _, record in islice(_records(line, block, request, _TYPED), _SAMPLE)]
+def _sample(line: int, block: str, cursor: Cursor) -> list[Any]:
+    return [record for _, record in islice(_records(line, block, cursor, _TYPED), _SAMPLE)]
 
 
 def _reason(error: Exception) -> str:
@@ -66,23 +66,23 @@ def _reason(error: Exception) -> str:
 
 
 def _resolve(
-    sample: list[Any], line: int, block: str, request: Request
+    sample: list[Any], line: int, block: str, cursor: Cursor
 ) -> tuple[dict[str, Column], ColumnError | None]:
     """Return the columns and, if some were taken on trust, the error should they never occur."""
-    request.opens_cells = False  # A field that is null so far may turn out to be an object.
+    cursor.opens_cells = False  # A field that is null so far may turn out to be an object.
     paths = paths_in_records(sample)
     try:
-        return request.resolve(paths), None
+        return cursor.resolve(paths), None
     except ColumnError:
-        paths = paths_in_records(record for _, record in _records(line, block, request, _AS_TEXT))
+        paths = paths_in_records(record for _, record in _records(line, block, cursor, _AS_TEXT))
     try:
-        return request.resolve(paths), None
+        return cursor.resolve(paths), None
     except ColumnError as error:
         # A field may be absent for a long stretch, as labels are until they arrive.
-        schema, skip = request.schema(paths), request.log.options["missing"] == "skip"
-        named = [item for item in request.wanted.items() if skip or item[0].startswith("value")]
+        schema, skip = cursor.schema(paths), cursor.log.options["missing"] == "skip"
+        named = [item for item in cursor.wanted.items() if skip or item[0].startswith("value")]
         late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]
-        return request.resolve([*paths, *filter(None, late)]), error
+        return cursor.resolve([*paths, *filter(None, late)]), error
 
 
 def _lines(block: str) -> Iterator[str]:
@@ -92,7 +92,7 @@ def _lines(block: str) -> Iterator[str]:
 
 
 def _records(
-    line: int, block: str, request: Request, decoder: json.JSONDecoder
+    line: int, block: str, cursor: Cursor, decoder: json.JSONDecoder
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, text in enumerate(_lines(block), line):
         text = text.strip()
@@ -107,9 +107,9 @@ def _records(
                 yield number, record
                 continue
             fault = "is not a JSON object"
-        request.refuse(
+        cursor.refuse(
             number,
-            f"the {request.unit} {fault}.",
+            f"the {cursor.unit} {fault}.",
             "JSON Lines has one whole object on each line. Is the file truncated?",
         )
 
@@ -135,15 +135,15 @@ def paths_in_records(records: Iterable[Any]) -> list[FieldPath]:
     return [path for path, nested in kinds.items() if nested != {True}]
 
 
-def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece | None:
+def _tidy(line: int, block: str, columns: dict[str, Column], cursor: Cursor) -> Piece | None:
     rows = block.count("\n")
     if block.count("}\n{") != rows - 1 or not block.startswith("{"):
         return None
-    leaves, sample = {}, _sample(line, block, request)
+    leaves, sample = {}, _sample(line, block, cursor)
     for role, column in columns.items():
         values = (value_at(record, column.path) for record in sample)
         example = next((value for value in values if value not in (None, [])), 0.0)
-        if isinstance(example, list) and role in request.list_roles:
+        if isinstance(example, list) and role in cursor.list_roles:
             leaves[column.path] = pa.list_(_TYPES.get(type(example[0]), pa.string()))
         else:
             leaves[column.path] = _TYPES.get(type(example), pa.string())
@@ -162,7 +162,7 @@ def _tidy(line: int, block: str, columns: dict[str, Column], request: Request) -
     floats = [values for values in picked.values() if values.type == pa.float64()]
     if any((pc.max(pc.abs(values)).as_py() or 0) >= EXACT_INTEGERS for values in floats):
         return None  # Arrow may have rounded an integer.
-    return request.piece(picked, range(line, line + rows))
+    return cursor.piece(picked, range(line, line + rows))
 
 
 def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
@@ -177,14 +177,14 @@ def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
     return pa.struct([(str(name), _nested(inner)) for name, inner in below.items()])
 
 
-def _careful(line: int, block: str, columns: dict[str, Column], request: Request) -> Piece:
+def _careful(line: int, block: str, columns: dict[str, Column], cursor: Cursor) -> Piece:
     numbers: list[int] = []
     cells: dict[str, list[bytes | None]] = {role: [] for role in columns}
-    for number, record in _records(line, block, request, _AS_TEXT):
+    for number, record in _records(line, block, cursor, _AS_TEXT):
         found = [value_at(record, column.path) for column in columns.values()]
         found = [
             json.dumps([value[at] for at in range(len(value))], ensure_ascii=False)
-            if type(value) in (list, Vector) and role in request.list_roles
+            if type(value) in (list, Vector) and role in cursor.list_roles
             else value
             for role, value in zip(columns, found, strict=True)
         ]
@@ -194,7 +194,7 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
             if type(value) in (dict, list, Vector)
         ]
         if nested:
-            request.refuse(
+            cursor.refuse(
                 number, f"{nested[0].name} holds a list or an object, not a single value."
             )
             continue
@@ -203,4 +203,4 @@ def _careful(line: int, block: str, columns: dict[str, Column], request: Request
             text = str(value).lower() if isinstance(value, bool | float) else value
             texts.append(None if text is None else text.encode(errors="backslashreplace"))
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
-    return request.piece(values, numbers)
+    return cursor.piece(values, numbers)

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError
-from streampr.sources.pieces import Request
+from streampr.sources.pieces import Cursor
 from streampr.sources.schema import ColumnError, FieldPath
 from streampr.sources.text.blocks import is_comment
 from streampr.sources.text.records import Dialect
@@ -54,25 +54,25 @@ class _Candidate(NamedTuple):
         return [(name,) for name in self.names]
 
 
-def find_layout(lines: list[str], request: Request) -> Layout:
+def find_layout(lines: list[str], cursor: Cursor) -> Layout:
     """Return the layout of a table that starts with `lines`."""
-    header, lines, is_aligned = _first_that_fits(lines, request)
-    if request.has_header and _has_row_names(header, lines):
+    header, lines, is_aligned = _first_that_fits(lines, cursor)
+    if cursor.has_header and _has_row_names(header, lines):
         header = header._replace(names=["", *header.names])
     try:
-        columns = request.resolve(header.paths)
+        columns = cursor.resolve(header.paths)
     except ColumnError as error:
-        raise _explained(error, header, request) from None
+        raise _explained(error, header, cursor) from None
     positions = {role: column.position for role, column in columns.items()}
     layout = Layout(header.dialect, header.names, positions, header.end, is_aligned)
 
     # What looks like a row is never passed over, even if it starts as a comment does.
     for start, _, fields in layout.dialect.records(lines[: header.start]):
         if layout.looks_like_a_row(fields):
-            if not request.has_header:
+            if not cursor.has_header:
                 return layout._replace(first_row=start)
             cause = f"this looks like a row of data, above the header on line {header.start + 1}."
-            raise request.fault(start + 1, cause, "Move it below the header, or remove it.")
+            raise cursor.fault(start + 1, cause, "Move it below the header, or remove it.")
     return layout
 
 
@@ -85,21 +85,21 @@ def squeezed(text: str) -> str:
     return text.replace(" \n", "\n").replace("\n ", "\n").removeprefix(" ")
 
 
-def _first_that_fits(lines: list[str], request: Request) -> tuple[_Candidate, list[str], bool]:
+def _first_that_fits(lines: list[str], cursor: Cursor) -> tuple[_Candidate, list[str], bool]:
     """Return the header, the lines as it splits them, and whether they are aligned by spaces.
 
     A delimiter that was given comes first, but it may have been meant for another log. Spaces come
     last, as any title has them.
     """
-    find, tried = _header if request.has_header else _numbered, []
-    for delimiters in filter(None, [request.log.options["delimiter"], _DELIMITERS]):
-        tried.append(header := find(lines, request, delimiters))
-        if _found(header, request) == len(request.wanted):
+    find, tried = _header if cursor.has_header else _numbered, []
+    for delimiters in filter(None, [cursor.log.options["delimiter"], _DELIMITERS]):
+        tried.append(header := find(lines, cursor, delimiters))
+        if _found(header, cursor) == len(cursor.wanted):
             return header, lines, False
     aligned = list(map(squeezed, lines))
-    header = find(aligned, request, " ")
+    header = find(aligned, cursor, " ")
     # If none fits, the error lists the columns of the likeliest.
-    is_likelier = _found(header, request) > _found(tried[0], request) or len(tried[0].names) == 1
+    is_likelier = _found(header, cursor) > _found(tried[0], cursor) or len(tried[0].names) == 1
     if is_likelier and len(header.names) > 1 and _has_even_rows(header, aligned):
         return header, aligned, True
     return tried[0], lines, False
@@ -129,13 +129,13 @@ def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
     return header.dialect.delimiter != "," or (quoted and "." in "".join(map("".join, rows)))
 
 
-def _splits(lines: list[str], start: int, request: Request, delimiters: str) -> list[_Candidate]:
+def _splits(lines: list[str], start: int, cursor: Cursor, delimiters: str) -> list[_Candidate]:
     """Return the record that starts at a line, under each delimiter."""
     # NumPy and others write the header as a comment.
     record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
     splits = []
     for delimiter in delimiters:
-        dialect = Dialect(delimiter, request.log.options["quoting"] != "none")
+        dialect = Dialect(delimiter, cursor.log.options["quoting"] != "none")
         _, length, names = next(dialect.records(record))
         splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
     return splits
@@ -151,17 +151,16 @@ def _filled(lines: list[str]) -> list[int]:
     return starts or [0]
 
 
-def _header(lines: list[str], request: Request, delimiters: str) -> _Candidate:
+def _header(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
     """Return the line that holds the wanted columns, or else the one most like a header."""
     ranked, in_comment = [], None
     for start in _filled(lines):
         commented = is_comment(lines[start])
         splits = [
-            (_likeness(split, request), split)
-            for split in _splits(lines, start, request, delimiters)
+            (_likeness(split, cursor), split) for split in _splits(lines, start, cursor, delimiters)
         ]
         (found, *look), best = max(splits, key=itemgetter(0))
-        if found == len(request.wanted):
+        if found == len(cursor.wanted):
             if not commented:
                 return best
             # It stands unless a header follows, which the comment only described.
@@ -172,36 +171,36 @@ def _header(lines: list[str], request: Request, delimiters: str) -> _Candidate:
     return in_comment or max(ranked, key=itemgetter(0))[1]
 
 
-def _found(split: _Candidate, request: Request) -> int:
-    schema = request.schema(split.paths)
-    return sum(bool(schema.candidates(role, name)) for role, name in request.wanted.items())
+def _found(split: _Candidate, cursor: Cursor) -> int:
+    schema = cursor.schema(split.paths)
+    return sum(bool(schema.candidates(role, name)) for role, name in cursor.wanted.items())
 
 
-def _likeness(split: _Candidate, request: Request) -> tuple[int, bool, int]:
+def _likeness(split: _Candidate, cursor: Cursor) -> tuple[int, bool, int]:
     """Rank a header by the wanted columns in it, by whether it is split, and by its words."""
     words = sum(bool(name.strip()) and not _NUMERIC.fullmatch(name) for name in split.names)
-    return _found(split, request), len(split.names) > 1, words
+    return _found(split, cursor), len(split.names) > 1, words
 
 
-def _numbered(lines: list[str], request: Request, delimiters: str) -> _Candidate:
+def _numbered(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
     """Return columns named by position, under the first delimiter that gives the wanted ones."""
     filled = _filled(lines)
     starts = ([start for start in filled if not is_comment(lines[start])] or filled)[:_SAMPLE_LINES]
     ranked = []
     for splits in zip(
-        *(_splits(lines, start, request, delimiters) for start in starts), strict=True
+        *(_splits(lines, start, cursor, delimiters) for start in starts), strict=True
     ):
         [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
         names = [str(position + 1) for position in range(width)]
         numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
-        ranked.append(((_found(numbered, request), width > 1, 2 * rows > len(starts)), numbered))
+        ranked.append(((_found(numbered, cursor), width > 1, 2 * rows > len(starts)), numbered))
     return max(ranked, key=itemgetter(0))[1]
 
 
-def _explained(error: ColumnError, header: _Candidate, request: Request) -> InputError:
+def _explained(error: ColumnError, header: _Candidate, cursor: Cursor) -> InputError:
     if any(mark in name for name in header.names for mark in "\0\ufffd"):
         return InputError(
-            f"{request.source} is not Parquet, Arrow, CSV or JSON Lines, or it is corrupt.",
+            f"{cursor.source} is not Parquet, Arrow, CSV or JSON Lines, or it is corrupt.",
             "If it is text in an unusual encoding, name that with `encoding=`.",
         )
     remedy = error.remedy
@@ -209,6 +208,6 @@ def _explained(error: ColumnError, header: _Candidate, request: Request) -> Inpu
         remedy = (
             "If its delimiter is not a comma, semicolon, tab, pipe or space, give `delimiter=`."
         )
-    elif request.has_header and any(map(_NUMERIC.fullmatch, header.names)):
+    elif cursor.has_header and any(map(_NUMERIC.fullmatch, header.names)):
         remedy += " If it has no header, give `header=False` and name columns by position, from 1."
     return InputError(error.cause, remedy.strip())
