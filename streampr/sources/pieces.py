@@ -22,6 +22,10 @@ from streampr.sources.text.numerals import Notation
 
 Roles = Mapping[str, str | None]
 """The name of the column for each role, such as "score". None asks for the customary name."""
+OPTIONAL = "?"
+"""Ends the role of a column that a partition may lack. A piece has the role without it."""
+EVERY_COLUMN = "column[*]?"
+"""Asks for all columns, each under a role such as "column[country]"."""
 ALL_SCORES = "score[*]"
 """The role of one column that holds a score for each class."""
 FieldKey = int | tuple[str, ...]
@@ -192,7 +196,8 @@ class Cursor:
     partition: Partition | None = None
 
     def __post_init__(self) -> None:
-        self.wanted = self.request.wanted
+        asked = self.request.wanted
+        self.wanted = {role: name for role, name in asked.items() if not role.endswith(OPTIONAL)}
         several = "score[0]" in self.wanted or ALL_SCORES in self.wanted
         self.list_roles = (ALL_SCORES, "label") if several else ()
         """The roles whose column may hold lists."""
@@ -233,7 +238,13 @@ class Cursor:
 
         Where a table has other names for the paths, those are `shown`.
         """
-        columns = self.schema(shown or paths).resolve(self.wanted, self.source)
+        schema = self.schema(shown or paths)
+        columns = schema.resolve(self.wanted, self.source)
+        for role, name in self.request.wanted.items():
+            if role == EVERY_COLUMN:
+                columns |= {f"column[{each.name}]": each for each in schema.every_column()}
+            elif role.endswith(OPTIONAL) and len(found := schema.candidates(role, name)) == 1:
+                columns[role.removesuffix(OPTIONAL)] = found[0]
         self.names, self._repeated, own = {}, {}, {}
         self._inside = {role: column for role, column in columns.items() if column.inside}
         for role, (name, path, position, _) in columns.items():

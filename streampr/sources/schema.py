@@ -94,6 +94,16 @@ class Schema:
         whole = Schema([column.path[:-1] for column in lists])._single_values(role, name)
         return [column._replace(position=lists[column.position].position) for column in whole]
 
+    def every_column(self) -> list[Column]:
+        """Return each single value, and each list of them as a whole."""
+        whole = (
+            column._replace(name=name_of(column.path[:-1]), path=column.path[:-1])
+            if column.path[-1] == ANY_INDEX
+            else column
+            for column in self._columns
+        )
+        return [column for column in whole if column.name and ANY_INDEX not in column.path]
+
     def _single_values(self, role: str, name: str | None) -> list[Column]:
         if name is None:
             customary = _CUSTOMARY[role].split()
