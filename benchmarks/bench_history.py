@@ -39,8 +39,7 @@ with tempfile.TemporaryDirectory() as folder:
         alone = seconds(streampr.evaluate, new, histogram=True)
         times.append((whole, alone, seconds(find_partitions, logs)))
     whole, alone, listing = np.min(times, axis=0)
-    print(
-        f"Counting {FILES:,} files: {first:.1f} s. The state has {state.stat().st_size / 1e6:.1f} MB."
-    )
+    size = state.stat().st_size / 1e6
+    print(f"Counting {FILES:,} files: {first:.1f} s. The state has {size:.1f} MB.")
     print(f"A night: {whole:.2f} s. Its file alone: {alone:.2f} s. The listing: {listing:.2f} s.")
     print(f"That is {whole / (alone + listing):.2f} times the two together.")
