@@ -35,8 +35,10 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - notebook.md
   - Tasks:
       - replay.md
+      - history.md
       - decisions.md
       - reports.md
       - late-labels.md

@@ -1,5 +1,6 @@
 """The examples, and the code in the README and the manual, run and say what they claim."""
 
+import doctest
 import inspect
 import re
 import runpy
@@ -68,6 +69,13 @@ def test_the_tutorial_prints_what_it_shows(cli):
     for command, shown in steps:
         pattern = ".*".join(map(re.escape, shown.split("...\n")))
         assert re.fullmatch(pattern, cli(*shlex.split(command)[1:]).out, re.DOTALL), command
+
+
+def test_the_notebook_shows_what_its_cells_give():
+    runpy.run_path("examples/make_fraud_log.py")
+    failed, run = doctest.testfile(str(ROOT / "docs/notebook.md"), module_relative=False)
+    assert run
+    assert not failed
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
