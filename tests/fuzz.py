@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["streampr"]):
     import streampr.engine.replay
     import streampr.state.arrow
     from streampr.accumulators.saving import to_bytes
+    from streampr.monitoring.daemon.feeds import Block
     from streampr.monitoring.daemon.lines import LineReader
     from streampr.render.monitor import as_text
     from streampr.state import stamp
@@ -82,7 +83,7 @@ def events(data):
     fields = {name: name for name in ("id", "score", "label", "time")}
     reader = LineReader(monitor, fields, ["m.v"], str)
     for block in data.split(b"\n\n"):
-        reader.feed(block + b"\n", "events", 1)
+        reader.take(reader.parse(Block(block + b"\n", 1), "events").events, 1, 0, {})
     streampr.load(io.BytesIO(to_bytes(monitor)))
     as_text(monitor.snapshot())
 

@@ -3,6 +3,7 @@
 A row is an *outlier* if it is more than a horizon ahead, or would take the clock past the
 machine's own. That is a gap in the traffic, a simulation or a wrong timestamp, so the clock follows
 only after two outliers in a row, with different ids. A row that is ahead in both ways is refused.
+A clock may start far in the future, for a simulation, but starts again at a row that is not there.
 
 In a *busy* stream a shorter stride makes an outlier, and the clock follows only after ten. Waiting
 for them costs nothing there, while following a wrong time would cut many rows' wait short.
@@ -27,6 +28,11 @@ _BUSY = 20
 _QUORUM_WHEN_BUSY = 10
 
 
+def machine_time() -> float:
+    """Return the latest time that is not ahead of this machine's clock."""
+    return time.time() + _SKEW
+
+
 @dataclass
 class Clock:
     horizon: float
@@ -49,6 +55,11 @@ class Clock:
     def advance(self, now: float) -> None:
         self.now = max(self.now, now)
 
+    def is_belied_by(self, times: Floats) -> bool:
+        """Say whether rows show a false start. The caller then drops all that it has counted."""
+        wall = machine_time()
+        return wall + self.horizon < self.start < math.inf and bool(np.any(times <= wall))
+
     def follow(
         self, times: Floats, ids: Array | None = None, gaps: bool = True
     ) -> tuple[Floats, Bools]:
@@ -57,8 +68,9 @@ class Clock:
         NaN is a row without a time. The result does not depend on how rows are batched. Without
         `gaps`, two outliers must also be within a horizon of each other.
         """
-        nows, wall = np.fmax.accumulate(np.append(self.now, times)), time.time() + _SKEW
+        nows, wall = np.fmax.accumulate(np.append(self.now, times)), machine_time()
         refused, timed = np.zeros(len(times), bool), ~np.isnan(times)
+        furthest = wall + (self.horizon if np.any(times <= wall) else _FURTHEST_START)
         ahead = np.flatnonzero(times > nows[:-1] + min(self.horizon, self.stride))
         # Rows are taken at once from the last that might be an outlier on.
         careful = len(times) if self.now <= wall < nows[-1] else int(ahead.max(initial=-1)) + 1
@@ -70,7 +82,10 @@ class Clock:
                 break
             if timed[row]:
                 witness = None if ids is None else zlib.crc32(ids[row])
-                refused[row] = not self._step(float(times[row]), wall, gaps, witness)
+                limit = max(wall, self.now + self.horizon) if self.now > -math.inf else furthest
+                refused[row] = times[row] > limit
+                if not refused[row]:
+                    self._step(float(times[row]), wall, gaps, witness)
             if nows[row + 1] != self.now:  # What follows has to be taken one by one as well.
                 nows[row + 1], careful = self.now, len(times)
         return nows[1:], refused
@@ -87,10 +102,7 @@ class Clock:
         refused = np.append(refused, self.follow(ascending[1:], rest, bool(mostly_ahead))[1])
         return times >= float(ascending[refused].min(initial=math.inf))
 
-    def _step(self, at: float, wall: float, gaps: bool, witness: int | None) -> bool:
-        started = self.now > -math.inf
-        if at > wall + _FURTHEST_START * (not started) and at > self.now + self.horizon:
-            return False
+    def _step(self, at: float, wall: float, gaps: bool, witness: int | None) -> None:
         elapsed = max(self.now - self.start, 0)
         busy = self.stride < math.inf and self.rows >= _BUSY * (1 + elapsed / self.stride)
         reach = min(self.horizon, self.stride) if busy else self.horizon
@@ -105,7 +117,6 @@ class Clock:
             self.now, self.outlier, self.witnesses = max(self.now, at), -math.inf, []
             self.start = min(self.start, self.now)
         self.rows += 1
-        return True
 
     def _is_outlier(self, at: float, wall: float, reach: float) -> bool:
         return self.now <= wall < at or -math.inf < self.now < at - reach

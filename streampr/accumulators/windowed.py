@@ -51,6 +51,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     """
 
     _clock: Clock
+    _dropped: int
     _held: "SortedDict[Key, Buffered]"
     _older: tuple[list[Any], Buffered]
     """What the panes before the newest held when they were last merged, and the result."""
@@ -137,6 +138,10 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         return self._clock.latest // self._step if self._clock.latest > -math.inf else -math.inf
 
     def _follow(self, batch: Batch, seconds: Floats) -> None:
+        if self._clock.is_belied_by(seconds):
+            dropped = self._dropped + sum(pane.rows for pane in self._held.values())
+            self._clear()
+            self._dropped = dropped
         self.totals, self._clock = self.totals.plus(batch.totals), copy(self._clock)
         refused = self._clock.follow_batch(seconds)
         self.fill([Checked([batch], times=np.where(refused, np.nan, seconds))])

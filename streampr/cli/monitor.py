@@ -28,11 +28,13 @@ _run = partial(flag, panel="Running")
 
 def monitor(
     events: Annotated[
-        str,
+        list[str] | None,
         typer.Argument(
-            metavar="FILE", help="JSON Lines; standard input by default.", show_default=False
+            metavar="FILES",
+            help="JSON Lines, or patterns such as 'spool/*.jsonl'; standard input by default.",
+            show_default=False,
         ),
-    ] = "-",
+    ] = None,
     thresholds: Annotated[
         str | None, flag("--thresholds", "LIST", "The thresholds in live use.")
     ] = None,
@@ -44,8 +46,11 @@ def monitor(
     score: Annotated[str, _field("--score", "FIELD", "The score (default score).")] = "score",
     label: Annotated[str, _field("--label", "FIELD", "The label (default label).")] = "label",
     time: Annotated[
-        str, _field("--time", "FIELD", "The event's time (default time), or else its arrival.")
-    ] = "time",
+        str | None, _field("--time", "FIELD", "The event's time (default time, or its arrival).")
+    ] = None,
+    units: Annotated[
+        str | None, _field("--unit", "FIELD", "What ties predictions together, such as the user.")
+    ] = None,
     by: Annotated[
         str | None, _field("--by", "FIELDS", "Group by these, such as the model's version.")
     ] = None,
@@ -85,7 +90,7 @@ def monitor(
         str | None, _alarm("--baseline", "STATE", "From this, and not from the first settled rows.")
     ] = None,
     follow: Annotated[
-        bool, _run("--follow", None, "Wait for FILE to grow, and reopen it when it is rotated.")
+        bool, _run("--follow", None, "Wait for FILES to grow, appear or be rotated.")
     ] = False,
     listen: Annotated[
         str | None, _run("--listen", "[HOST:]PORT", "Serve /metrics, on 127.0.0.1 by default.")
@@ -121,11 +126,12 @@ def monitor(
     with _signals() as stops, _display(watched, confidence, not as_json) as refresh:
         snapshot = run_monitor(
             watched,
-            events,
+            events or "-",
             id=id,
             score=score,
             label=label,
             time=time,
+            units=units,
             by=[name.strip() for name in by.split(",")] if by else None,
             follow=follow,
             listen=listen,

@@ -1,6 +1,8 @@
 """What a monitor takes in: events that have an id and a score, a label or both."""
 
 import math
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -13,7 +15,7 @@ from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, Indices, as_ar
 from streampr.inputs.batch import MISSING, Totals
 from streampr.inputs.errors import RowError
 from streampr.inputs.ids import parse_id
-from streampr.inputs.keys import Key, key_text, keys_of, parse_key
+from streampr.inputs.keys import Key, concatenated, key_text, keys_of, parse_key
 from streampr.inputs.labels import Coded
 
 LONGEST_ID = 128
@@ -32,6 +34,29 @@ class Events(NamedTuple):
     """NaN where an event has none."""
     groups: Coded
     """Names, where "" is no group."""
+    units: Array
+    """Their `unit_codes`, which are 0 where there is no unit."""
+
+    @staticmethod
+    def none() -> "Events":
+        ids, statuses, units = (np.empty(0, kind) for kind in ("S1", np.int8, np.int32))
+        return Events(ids, blank(0), statuses, blank(0), group_names(None, ids), units)
+
+    @staticmethod
+    def merged(parts: Sequence["Events"], keys: Sequence[Floats]) -> "Events":
+        """Return the events of several parts, in a stable order of their keys."""
+        if len(parts) == 1:
+            return parts[0]
+        columns: Any = (
+            concatenated(own) if isinstance(own[0], Coded) else np.concatenate(own)
+            for own in zip(*parts, strict=True)
+        )
+        return Events(*columns).at(np.concatenate(keys).argsort(kind="stable"))
+
+    def at(self, rows: Indices | slice) -> "Events":
+        groups = self.groups._replace(codes=self.groups.codes[rows])
+        ids, scores, statuses, times = (column[rows] for column in self[:4])
+        return Events(ids, scores, statuses, times, groups, self.units[rows])
 
 
 @dataclass(frozen=True)
@@ -41,7 +66,7 @@ class Bookmark:
     fields: dict[str, str | None] = field(default_factory=dict)
     """The names of the fields that are read. A restart or a merge must have the same ones."""
     position: dict[str, Any] | None = None
-    """The place in a file."""
+    """The place in each file, by its path."""
     lines: int = 0
     bad_lines: int = 0
     timed: bool = False
@@ -106,16 +131,30 @@ def group_name(key: Key) -> str:
     """Return a key as text. A version such as "1.0" keeps its spelling, for it to be shown in."""
     if isinstance(key, tuple):
         names = list(map(group_name, key))
-        return ",".join(names) if any(names) else ""
+        return ",".join(map(_quoted, names) if names[1:] else names) if any(names) else ""
     parsed = parse_key(key)
     if isinstance(key, str) and type(parsed) is int:
         return key.strip()
     return "" if parsed is None else key_text(parsed)
 
 
-def group_identity(name: str) -> tuple[Key, ...]:
-    """Return what is the same for every spelling of a group's name."""
-    return tuple(map(parse_key, name.split(",")))
+def _quoted(part: str) -> str:
+    return '"' + part.replace('"', '""') + '"' if "," in part or part.startswith('"') else part
+
+
+def name_parts(name: str) -> list[str]:
+    """Return the parts of a group's name, which are quoted as in CSV.
+
+    >>> name_parts(group_name(("a,b", None, "c")))
+    ['a,b', '', 'c']
+    """
+    found = re.findall(r'"((?:[^"]|"")*)",|([^,]*),', name + ",")
+    return [quoted.replace('""', '"') or plain for quoted, plain in found]
+
+
+def group_identity(name: str) -> str:
+    """Return what is the same for every spelling of a group's name. As text, True is not 1."""
+    return repr(list(map(parse_key, name_parts(name))))
 
 
 def blank(rows: int) -> Floats:

@@ -34,6 +34,8 @@ class Groups:
         self._empty = empty
         self._step: float = empty.settings["step"]
         self._by_name: dict[str, _Group] = {}
+        self._spellings: dict[str, str] = {}
+        """The name of each group, by its `group_identity`."""
         self.end = -math.inf
         self.former: dict[str, None] = {}
         """The names of the last groups that were forgotten."""
@@ -57,7 +59,7 @@ class Groups:
             group = _Group(max(self.codes(""), default=0) + 1, self._empty.empty())
             if self.end > -math.inf:
                 group.settled.advance(self.end)
-            self._by_name[name] = group
+            self._by_name[name], self._spellings[group_identity(name)] = group, name
         return self._by_name[name].code if name in self._by_name else 0
 
     def knows(self, name: str) -> bool:
@@ -110,6 +112,7 @@ class Groups:
         idle = {name: g.code for name, g in self._by_name.items() if g.latest <= before}
         for name in idle:
             del self._by_name[name]
+            self._spellings.pop(group_identity(name), None)
         if idle:
             self.former = dict.fromkeys([*self.former, *idle][-_REMEMBERED:])
         return list(idle.values())
@@ -127,14 +130,15 @@ class Groups:
             require(isinstance(settled, WindowedPR), "a group is not a window")
             self._empty.require_mergeable(settled)
             self._by_name[str(name)] = _Group(int(code), settled, float(latest))
+            self._spellings.setdefault(group_identity(name), name)
 
     def _selected(self, name: str) -> list[_Group]:
-        name = self._spelt(name)
-        return [group for key, group in self._by_name.items() if name in ("", key)]
+        if group := name and self._by_name.get(self._spelt(name)):
+            return [group]
+        return [] if name else list(self._by_name.values())
 
     def _spelt(self, name: str) -> str:
         """Return a name as its group was first spelt."""
         if not name or name in self._by_name:
             return name
-        identity = repr(group_identity(name))  # As text, in which True is not 1.
-        return next((own for own in self._by_name if repr(group_identity(own)) == identity), name)
+        return self._spellings.get(group_identity(name), name)

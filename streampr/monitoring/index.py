@@ -30,6 +30,12 @@ def fingerprints(ids: Array, salts: Array = SALTS) -> Array:
     return prints
 
 
+def unit_codes(units: Array) -> Array:
+    """Return a number for each unit, which is spelt as an id is. An empty one gets 0."""
+    codes: Array = fingerprints(units)[:, 0].astype(np.int32)
+    return codes
+
+
 class IdIndex:
     """Open addressing with double hashing, a whole batch at each probe."""
 

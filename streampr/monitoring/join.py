@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.clock import Clock
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError
@@ -12,6 +13,7 @@ from streampr.monitoring.events import Events
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus, rounds
 from streampr.monitoring.views import Views
+from streampr.monitoring.watch import baselines_in
 from streampr.state.node import Node
 
 REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
@@ -19,24 +21,36 @@ REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "
 
 class LiveJoin:
     def __init__(self, settings: MonitorSettings, baseline: object) -> None:
-        # A step in time as long as the horizon would empty the window, or cut short every wait.
-        horizon = max(min(settings.window, settings.maturity), settings.step)
-        self.clock = Clock(horizon, stride=max(horizon / 10, 2 * settings.step))
-        self.table = JoinTable()
-        self.views = Views(settings, self.table, self.clock, baseline)
+        self._settings = settings
+        self._begin({} if baseline is None else baselines_in(baseline))
         self.dropped = dict.fromkeys(REASONS, 0)
         self._maturity, self._most = settings.maturity, settings.max_waiting
         self._negative = settings.unlabelled == "negative"
 
+    def _begin(self, baselines: dict[str, Accumulator]) -> None:
+        # A step in time as long as the horizon would empty the window, or cut short every wait.
+        settings = self._settings
+        horizon = max(min(settings.window, settings.maturity), settings.step)
+        self.clock = Clock(horizon, stride=max(horizon / 10, 2 * settings.step))
+        self.table = JoinTable()
+        self.views = Views(settings, self.table, self.clock, baselines)
+
+    def _time_before(self, events: Events) -> float:
+        """Return the clock's time, having started again if the events show that it was wrong."""
+        if self.clock.is_belied_by(events.times):
+            self.dropped["future"] += self.clock.rows
+            self._begin(self.views.watch.baselines if self.views.watch else {})
+        return self.clock.now
+
     def follow(self, events: Events) -> None:
         """Take events as if one at a time. A prediction without a time is taken to be made now."""
-        before = self.clock.now
+        before = self._time_before(events)
         nows, refused = self.clock.follow(events.times, events.ids)
         self._take(events, nows, refused, before)
 
     def follow_batch(self, events: Events) -> None:
         """Take events that all have times, and have no order among them."""
-        before = self.clock.now
+        before = self._time_before(events)
         refused = self.clock.follow_batch(events.times, events.ids)
         # Each finds the clock at its own time, as none in a batch comes before another.
         nows = events.times.clip(before, self.clock.now if before > -math.inf else before)
@@ -94,7 +108,7 @@ class LiveJoin:
         rows, slots = rows[slots >= 0], slots[slots >= 0]
         self.dropped["full"] += len(nows) - len(rows) - int(refused.sum())
 
-        columns: list[Array] = [events.scores, events.statuses, times, groups, nows, arrivals]
+        columns: list[Array] = [*events[1:3], times, groups, events.units, nows, arrivals]
         for some in rounds(slots):  # Events of different ids have no bearing on each other.
             self._join(slots[some], *(column[rows[some]] for column in columns))
         self.table.remove(np.unique(slots[self.table.time[slots] == math.inf]))
@@ -107,6 +121,7 @@ class LiveJoin:
         statuses: Array,
         times: Floats,
         groups: Array,
+        units: Array,
         nows: Floats,
         arrivals: Floats,
     ) -> None:
@@ -128,6 +143,7 @@ class LiveJoin:
         table.labelled[slots[changed]] = np.minimum(times[changed], arrivals[changed])
         table.status[slots[labelled]] = statuses[labelled]
         table.score[slots[new]], table.group[slots[new]] = scores[new], groups[new]
+        table.unit[slots[new]] = units[new]
         table.set_times(slots[new], times[new])
         early = labelled & (table.time[slots] == math.inf)
         table.set_times(slots[early], arrivals[early])

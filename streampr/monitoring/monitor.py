@@ -15,9 +15,10 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.saving import Saveable, from_node, to_node
 from streampr.curves.curve import Curve
-from streampr.inputs.arrays import Array, as_array
-from streampr.inputs.batch import Totals, aligned, check
+from streampr.inputs.arrays import Array, as_array, is_null
+from streampr.inputs.batch import Totals, aligned, check, per_row
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import Key, as_key
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict, as_unlabelled
 from streampr.inputs.numbers import as_count, as_number, as_thresholds
@@ -25,6 +26,7 @@ from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring import singles
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.events import Bookmark, Events, as_ids, blank, group_name, group_names
+from streampr.monitoring.index import unit_codes
 from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.settings import MonitorSettings
@@ -166,10 +168,18 @@ class Monitor(Saveable, kind="monitor"):
 
     @property
     def bookmark(self) -> Bookmark:
-        """How far `run_monitor` has read: its `lines`, `bad_lines` and `position` in the file."""
+        """How far `run_monitor` has read: its `lines`, `bad_lines` and `position` in each file."""
         return self._bookmark
 
-    def predict(self, ids: object, scores: object, times: object, *, groups: object = None) -> None:
+    def predict(
+        self,
+        ids: object,
+        scores: object,
+        times: object,
+        *,
+        groups: object = None,
+        units: object = None,
+    ) -> None:
         """Add predictions. Of several predictions for one id, the first stands.
 
         A bad value raises `InputError`, and none of the batch is counted.
@@ -180,16 +190,19 @@ class Monitor(Saveable, kind="monitor"):
             scores: The model's score for each prediction.
             times: When each was made, as a datetime or epoch seconds; or one time for all.
             groups: The group of each, such as the model's version; or one group for all.
+            units: What ties predictions together, such as their user. Intervals and alarms then
+                allow for positives that come in bursts.
         """
-        if single := singles.prediction(ids, scores, times, groups):
+        if single := singles.prediction(ids, scores, times, groups, units):
             self._hold_back(single)
             return
         texts, array = as_ids(ids), as_array(scores, "scores")
         aligned(np.empty(len(texts)), "ids", array)
         checked = check(np.zeros(array.shape, bool), array, None, LabelRule()).scores
         seconds, names = as_times(times, array), group_names(groups, array)
+        statuses, codes = np.zeros(len(texts), np.int8), _coded_units(units, array)
         with self._held() as join:
-            join.follow_batch(Events(texts, checked, np.zeros(len(texts), np.int8), seconds, names))
+            join.follow_batch(Events(texts, checked, statuses, seconds, names, codes))
 
     def label(self, ids: object, labels: object, times: object = None) -> None:
         """Add labels, before or after their predictions. Of several for one id, the last stands.
@@ -209,7 +222,9 @@ class Monitor(Saveable, kind="monitor"):
         seconds = none if times is None else as_times(times, none)
         with self._held() as join:
             statuses = self._statuses(np.broadcast_to(array.reshape(-1), len(texts)), len(texts))
-            events = Events(texts, none, statuses, seconds, group_names(None, none))
+            events = Events(
+                texts, none, statuses, seconds, group_names(None, none), _coded_units(None, none)
+            )
             (join.follow if times is None else join.follow_batch)(events)
 
     def advance(self, now: object) -> None:
@@ -400,3 +415,11 @@ class Monitor(Saveable, kind="monitor"):
         monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
         monitor._join.restore(node)
         return monitor
+
+
+def _coded_units(units: object, rows: Array) -> Array:
+    if units is None:
+        return np.zeros(rows.size, np.int32)
+    values, codes = Coded.of(as_array(units, "units"), "units")
+    texts = ["" if is_null(value) else parse_id(str(value)) for value in values]
+    return unit_codes(as_ids(texts)).take(per_row(codes, "units", rows))

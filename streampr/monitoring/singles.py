@@ -8,14 +8,16 @@ from uuid import UUID
 
 import numpy as np
 
+from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import as_key
 from streampr.inputs.labels import Coded
 from streampr.inputs.times import LATEST
 from streampr.monitoring.events import Events, as_ids, group_name
+from streampr.monitoring.index import unit_codes
 
 MOST_SINGLES = 4096
-Single = tuple[str, float, int, float, str]
-"""An id, a score, a status, a time and the name of a group, as in `Events`."""
+Single = tuple[str, float, int, float, str, str]
+"""An id, a score, a status, a time, the name of a group and a unit."""
 
 _IDS = (str, int, UUID, np.int64, np.int32, np.str_)
 _SCORES = (float, np.float64, np.float32)
@@ -24,25 +26,28 @@ _KEYS = (str, int, np.int64, np.str_, type(None))
 LABELS = (*_NUMBERS, str, bool, np.bool_, np.int8, np.int32)
 
 
-def prediction(id: Any, score: Any, time: Any, group: Any) -> Single | None:
+def prediction(id: Any, score: Any, time: Any, group: Any, unit: Any) -> Single | None:
     """Return one plain, good prediction, or None for anything that needs the full checks."""
     seconds = _seconds(time)
     if type(id) in _IDS and type(score) in _SCORES and score == score and type(group) in _KEYS:
-        return None if seconds is None else (str(id), score, 0, seconds, _name(group))
+        if seconds is not None and unit is None:
+            return str(id), score, 0, seconds, _name(group), ""
+        if seconds is not None and type(unit) in _IDS:
+            return str(id), score, 0, seconds, _name(group), parse_id(str(unit))
     return None
 
 
 def label(id: Any, status: int, time: Any) -> Single | None:
     seconds = math.nan if time is None else _seconds(time)
     return (
-        (str(id), math.nan, status, seconds, "")
+        (str(id), math.nan, status, seconds, "", "")
         if type(id) in _IDS and seconds is not None
         else None
     )
 
 
 def as_events(singles: list[Single]) -> Events:
-    ids, scores, statuses, times, names = zip(*singles, strict=True)
+    ids, scores, statuses, times, names, units = zip(*singles, strict=True)
     groups = Coded.of(np.array(names, object), "groups")
     return Events(
         as_ids(list(ids)),
@@ -50,6 +55,7 @@ def as_events(singles: list[Single]) -> Events:
         np.array(statuses, np.int8),
         np.array(times, float),
         groups,
+        unit_codes(as_ids(list(units))),
     )
 
 

@@ -21,6 +21,7 @@ _BLANK: dict[str, np.generic] = {
     "status": np.int8(0),
     "group": np.int32(0),
     "labelled": np.float64(math.nan),
+    "unit": np.int32(0),
 }
 
 
@@ -48,6 +49,7 @@ class JoinTable:
     score: Floats
     status: Array
     group: Array
+    unit: Array
     labelled: Floats
     """When its label came."""
 

@@ -5,6 +5,7 @@ from copy import deepcopy
 
 import numpy as np
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.windowed import WindowedPR
@@ -27,12 +28,16 @@ _RESOLUTION = 256
 
 class Views:
     def __init__(
-        self, settings: MonitorSettings, table: JoinTable, clock: Clock, baseline: object
+        self,
+        settings: MonitorSettings,
+        table: JoinTable,
+        clock: Clock,
+        baselines: dict[str, Accumulator],
     ) -> None:
         self._settings, self._table, self._clock = settings, table, clock
         window, step, cuts = settings.window, settings.step, settings.thresholds
         self.groups = Groups(WindowedPR(window, step, settings.template))
-        self.watch = Watch(settings, table, baseline) if settings.limits else None
+        self.watch = Watch(settings, table, baselines) if settings.limits else None
         self.silent_until = -math.inf
         """How far the stream would have come, if it had not fallen silent."""
         self._memory = self.watch.lookback if self.watch else settings.maturity + window

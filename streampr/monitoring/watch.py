@@ -45,7 +45,7 @@ _QUANTILES = np.geomspace(1e-6, 1, 120)
 _ONE_SIGMA = 0.6827
 
 
-def _baselines_in(baseline: Any) -> dict[str, Accumulator]:
+def baselines_in(baseline: Any) -> dict[str, Accumulator]:
     """Return a small copy of a baseline under the name "", and of its groups under their names."""
     baseline = load(baseline) if isinstance(baseline, str | os.PathLike) else baseline
     traits = baseline.traits if isinstance(baseline, Accumulator) else None
@@ -73,13 +73,15 @@ class _History:
 
 
 class Watch:
-    def __init__(self, settings: MonitorSettings, table: JoinTable, baseline: object) -> None:
+    def __init__(
+        self, settings: MonitorSettings, table: JoinTable, baselines: dict[str, Accumulator]
+    ) -> None:
         window, step, maturity = settings.window, settings.step, settings.maturity
         steps = max(math.ceil((maturity + max(maturity, window)) / step), _PERIODS[0])
         period = step * math.ceil(steps / _PERIODS[1])
         periods = math.ceil(steps * step / period) + 1
         self.lookback = periods * period
-        self.baselines = {} if baseline is None else _baselines_in(baseline)
+        self.baselines = baselines
         self.ledger = Ledger(
             table, periods, period, settings.thresholds, HistogramPR(_RESOLUTION // 2)
         )

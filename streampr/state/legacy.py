@@ -53,12 +53,20 @@ def _had_float32(node: Node) -> bool:
 
 
 def monitor(node: Node) -> Node:
-    """Return a monitor in its present form. The first release kept no delays, and few fields."""
+    """Return a monitor in its present form. No release kept units, and the first no delays."""
     source = dict(node.counters["source"])
     if (by := source.pop("by", None)) is not None:
         source.setdefault("fields", {"groups by": ",".join(by) or None})
+    if "offset" in (source.get("position") or ()):  # A monitor had one file.
+        source["position"] = {"": source["position"]}
     counters = {"matured": [0, 0], "former_groups": []} | node.counters | {"source": source}
-    arrays = {"delays": np.empty(0), "labelled": np.full(len(node.arrays["time"]), math.nan)}
+    rows, delays = len(node.arrays["time"]), node.arrays.get("delays", np.empty(0))
+    arrays = {
+        "delays": delays,
+        "delay_units": np.zeros(len(delays) // 3),
+        "labelled": np.full(rows, math.nan),
+        "unit": np.zeros(rows, np.int32),
+    }
     return replace(node, counters=counters, arrays=arrays | node.arrays)
 
 

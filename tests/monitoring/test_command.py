@@ -366,3 +366,19 @@ def test_a_terminal_shows_a_live_summary():
         assert run.poll() is None
     os.close(screen)
     assert run.returncode == 0
+
+
+@pytest.mark.parametrize("flag", ["--time", "--unit"])
+def test_a_named_field_that_the_predictions_lack_is_refused(cli, flag):
+    append(predictions(0, 5))
+    result = cli("monitor", "events.jsonl", flag, "tme")
+    assert (result.status, 'no column "tme". Did you mean "time"?' in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("field", [{"model.version": "v1"}, {"Model": {"version": "v1"}}])
+def test_a_field_is_named_as_for_a_log(cli, field):
+    late = [{"id": "a", "score": 0.5} | field, {"id": "a", "is.fraud": 1}]
+    append(predictions(0, 500) + lines(late))
+    flags = "--by", "model.version", "--label", "is.fraud", "--json"
+    [group] = cli("monitor", "events.jsonl", *flags).json["groups"]
+    assert (group["group"], group["recent"]["labelled"]) == ("v1", 1)

@@ -15,9 +15,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from scipy.stats import binomtest
 
-from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor
+from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor, WindowedPR
 from streampr.accumulators.saving import to_bytes
 from streampr.monitoring import groups, table
+from streampr.monitoring.daemon.feeds import Block
 from streampr.monitoring.daemon.lines import LineReader
 from streampr.prometheus import MonitorCollector
 from streampr.stats import delays
@@ -70,7 +71,7 @@ def test_lines_in_any_batches_and_across_restarts_count_as_one_by_one(
     for start in range(0, len(events), size):
         block = "".join(json.dumps(event) + "\n" for event in events[start : start + size])
         reader = LineReader(monitor, FIELDS, ["model"], pytest.fail)
-        reader.feed(block.encode(), "events", 1)
+        reader.take(reader.parse(Block(block.encode(), 1), "events").events, size, 0, {})
         monitor = pickle.loads(pickle.dumps(monitor)) if restarts else monitor
     assert_agree(monitor, ByHand(events, unlabelled))
 
@@ -283,3 +284,20 @@ def test_a_save_is_of_one_moment_while_other_threads_go_on():
         copy.advance(1.7e9 + 86_401)
         assert copy.settled().positives == recent.labelled
         assert copy.dropped["unlabelled"] == recent.pending
+
+
+def test_groups_whose_parts_hold_commas_stay_apart():
+    keys, monitor = [("a,b", "c"), ("a", "b,c"), ('"a', 'b",c')], Monitor()
+    monitor.predict([1, 2, 3], [0.5] * 3, 0, groups=keys)
+    assert [monitor.recent(key).predictions for key in (*keys, '"a,b",c')] == [1] * 4
+
+
+@pytest.mark.parametrize("is_read_between", [False, True])
+def test_first_events_from_a_clock_a_year_ahead_cost_no_other(is_read_between):
+    monitor, window, now = Monitor(), WindowedPR(), time.time()
+    for id, at in enumerate([now + 3e7] * 2 + [now - 60] * 5):
+        monitor.predict(id, 0.5, at)
+        window.update(1, 0.5, times=at)
+        monitor = pickle.loads(pickle.dumps(monitor)) if is_read_between else monitor
+    assert (monitor.now, monitor.recent().pending, monitor.dropped["future"]) == (now - 60, 5, 2)
+    assert (window.rows, window.dropped) == (5, 2)

@@ -1,60 +1,73 @@
 """Whole lines as they arrive from a pipe."""
 
+import hashlib
 import os
 import select
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from streampr.sources.text.blocks import MAX_LINE
 
 BLOCK = 1 << 21
+LONGEST = 4 * MAX_LINE
+"""An endless line is cut at this, and will then be a bad one."""
+TAIL = 1024
+WAIT = 0.1
+Place = dict[str, Any]
+"""What it takes to go on in a file: above all an offset, and a digest of the bytes before it."""
+
+
+class Block(NamedTuple):
+    """Whole lines."""
+
+    data: bytes
+    line: int
+    """The number of the first."""
+    start: Place | None = None
+    before: bytes = b""
+    """Where they start in a file, and the bytes before that."""
+
+    @property
+    def lines(self) -> int:
+        """The last may lack its end, as the last of a file may."""
+        return self.data.count(b"\n") + (not self.data.endswith(b"\n"))
+
+    def place_after(self, lines: int) -> Place | None:
+        if self.start is None:
+            return None
+        size = len(self.data)
+        if lines < self.lines:
+            size -= len(self.data.split(b"\n", lines)[-1])
+        tail = digest(self.before + self.data[max(size - TAIL, 0) : size])
+        moved = {"offset": self.start["offset"] + size, "line": self.line + lines, "tail": tail}
+        return self.start | moved
+
+
+def digest(before: bytes) -> str:
+    return hashlib.sha256(before[-TAIL:]).hexdigest()
 
 
 class Feed:
-    """Lines from an open descriptor. It never waits longer than it is told to."""
+    """Lines from an open descriptor."""
 
     def __init__(self, descriptor: int, name: str) -> None:
         self.name = name
         self.ended = False
-        self.line = 1
-        """The number of the next line."""
         self._descriptor = descriptor
-        self._partial = b""
+        self._line, self._partial = 1, b""
 
-    def read(self, wait: float) -> tuple[int, bytes]:
-        """Return the whole lines that are there, with the number of the first."""
-        data = self._more(wait)
-        if self.ended and not data and self._partial:
-            data = b"\n"
-        end = data.rfind(b"\n") + 1
-        if not end:
-            # An endless line is cut short, and will then be a bad one.
-            self._partial = (self._partial + data)[: 4 * MAX_LINE]
-            return self.line, b""
-        line, block, self._partial = self.line, self._partial + data[:end], data[end:]
-        self.line += block.count(b"\n")
-        return line, block
-
-    @property
-    def done(self) -> bool:
-        return self.ended and not self._partial
-
-    def position(self) -> dict[str, Any]:
-        """Return what it takes to go on after the lines returned so far; nothing, for a pipe."""
-        return {}
+    def read(self) -> Block | None:
+        """Gather for a whole `WAIT`, since a pipe holds too few lines to be worth a batch."""
+        data, deadline = bytearray(), time.monotonic() + WAIT
+        while len(data) < BLOCK and not self.ended and (left := deadline - time.monotonic()) > 0:
+            if select.select([self._descriptor], [], [], left)[0]:
+                data += (chunk := os.read(self._descriptor, BLOCK))
+                self.ended = not chunk
+        text = self._partial + data
+        end = len(text) if self.ended else text.rfind(b"\n") + 1
+        block, self._partial = Block(text[:end], self._line), text[end:][:LONGEST]
+        self._line += block.data.count(b"\n")
+        return block if end else None
 
     def close(self) -> None:
         os.close(self._descriptor)
-
-    def _more(self, wait: float) -> bytes:
-        """Gather for the whole wait, since a pipe holds too few lines to be worth a batch."""
-        data, deadline = bytearray(), time.monotonic() + wait
-        while len(data) < BLOCK and (left := deadline - time.monotonic()) > 0:
-            if not select.select([self._descriptor], [], [], left)[0]:
-                break
-            chunk = os.read(self._descriptor, BLOCK)
-            self.ended = not chunk
-            if self.ended:
-                break
-            data += chunk
-        return bytes(data)

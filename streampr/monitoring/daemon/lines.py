@@ -1,10 +1,14 @@
 """JSON Lines as events. A bad line is reported and left out, and costs no other line anything."""
 
+import json
 import math
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,29 +18,31 @@ from streampr.columns.ids import NO_ID, id_texts
 from streampr.columns.labels import LabelReader
 from streampr.columns.times import instants
 from streampr.columns.values import coded, mask, numbers
-from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import as_key, combined
 from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.times import DAY_AND_MONTH
+from streampr.monitoring.daemon.feeds import Block, Place
 from streampr.monitoring.events import (
     LONGEST_ID,
-    Bookmark,
     Events,
     as_ids,
     blank,
     group_name,
     group_names,
 )
+from streampr.monitoring.index import unit_codes
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.table import STATUS_OF
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Piece, Request
-from streampr.sources.schema import Column, path_of
-from streampr.sources.text.jsonlines import read_block
+from streampr.sources.schema import Column, FieldPath, Schema, path_of
+from streampr.sources.text.jsonlines import paths_in_records, read_block
 
+_SAMPLE = 20
 _LOSSES = {
     "late": "were older than the maturity when they came",
     "future": "are from far in the future",
@@ -57,8 +63,19 @@ class _Lenient(Cursor):
         self.faults[line] = self.fault(line, cause)
 
 
+class Parsed(NamedTuple):
+    events: Events
+    numbers: Indices
+    """The line of each event."""
+    bad: Indices
+    """The lines that are left out."""
+
+
 class LineReader:
-    """Feeds a monitor. `fields` names the id, the score, the label and the time."""
+    """Feeds a monitor. `fields` names the id, the score, the label, the time and perhaps the unit.
+
+    A stream is refused if its first predictions lack one of the `required` fields.
+    """
 
     def __init__(
         self,
@@ -66,30 +83,62 @@ class LineReader:
         fields: dict[str, str],
         by: list[str],
         report: Callable[[InputError], object],
+        required: Sequence[str] = (),
     ) -> None:
         self._monitor, self._by, self._report = monitor, by, report
         self._fields = fields = fields | {f"group[{n}]": name for n, name in enumerate(by)}
         self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
+        self._unseen, self._required = dict(fields), required if math.isnan(monitor.now) else ()
         self._remarks: dict[str, str] = {}
         self._labels = LabelReader(monitor.label_rule)
+        self._timed, self._has_zero = monitor.bookmark.timed, monitor.bookmark.negative_label == 0
 
-    def feed(
-        self, block: bytes, name: str, line: int, position: dict[str, Any] | None = None
-    ) -> None:
-        """Take whole lines, of which the first has this number, and the place where they end."""
-        events, mark = None, self._monitor.bookmark
-        if block:
-            cursor = _Lenient(name, Request(self._fields), Log(()))
-            cursor.names, text = self._fields, block.decode(errors="replace").replace("\ufeff", "")
-            faults = _Faults(read_block(line, text, self._columns, cursor))
-            if faults.piece.rows:
-                events, mark = self._events(faults, mark)
-            self._remarks = cursor.remarks | self._remarks
-            if cursor.faults or faults.first:
-                self._report(faults.first or cursor.faults[min(cursor.faults)])
-            bad = mark.bad_lines + len(cursor.faults) + int(faults.bad.sum())
-            mark = replace(mark, lines=mark.lines + block.count(b"\n"), bad_lines=bad)
-        self._monitor.take(events, replace(mark, position=position or mark.position))
+    def parse(self, block: Block, name: str) -> Parsed:
+        text = block.data.decode(errors="replace").replace("\ufeff", "").removesuffix("\n") + "\n"
+        schema = self._find_fields(text)
+        cursor = _Lenient(name, Request(self._fields), Log(()))
+        cursor.names = self._fields
+        faults = _Faults(piece := read_block(block.line, text, self._columns, cursor))
+        events = self._events(faults) if piece.rows else Events.none()
+        if not np.isnan(events.scores).all():
+            schema.resolve({r: self._unseen[r] for r in self._required if r in self._unseen}, name)
+            self._required = ()
+        self._remarks = cursor.remarks | self._remarks
+        if cursor.faults or faults.first:
+            self._report(faults.first or cursor.faults[min(cursor.faults)])
+        numbers, unread = np.asarray(piece.numbers, np.intp), np.fromiter(cursor.faults, np.intp)
+        return Parsed(events, numbers[~faults.bad], np.append(unread, numbers[faults.bad]))
+
+    def take(self, events: Events, lines: int, bad_lines: int, places: dict[str, Place]) -> None:
+        """Give the monitor events, with their numbers of lines and the places where they end."""
+        mark = self._monitor.bookmark
+        mark = replace(
+            mark,
+            position=dict(places) or None,
+            lines=mark.lines + lines,
+            bad_lines=mark.bad_lines + bad_lines,
+            timed=self._timed,
+            negative_label=0 if self._has_zero else mark.negative_label,
+        )
+        self._monitor.take(events if len(events.ids) else None, mark)
+
+    def _find_fields(self, text: str) -> Schema:
+        """Settle which field each name means, as for a log, once some line has the field."""
+        sample = text.split("\n", _SAMPLE)[:_SAMPLE] if self._unseen else []
+        for name in self._unseen.values():  # A rare field is found by the last word of its name.
+            word = [*re.findall(r"[^\W\d_]+", name.lower())[-1:], ""][0]
+            for found in islice(re.finditer(rf"{word}.*", text, re.IGNORECASE), _SAMPLE):
+                sample.append(text[text.rfind("\n", 0, found.start()) + 1 : found.end()])
+        paths: list[FieldPath] = []
+        for line in sample:
+            with suppress(ValueError, RecursionError):
+                paths += paths_in_records([json.loads(line, strict=False)])
+        schema = Schema(list(dict.fromkeys(paths)))
+        for role, name in list(self._unseen.items()):
+            if columns := schema.candidates(role, name):
+                self._columns[role] = columns[0]
+                del self._unseen[role]
+        return schema
 
     def doubts(self) -> Iterator[str]:
         """Yield what, so far, suggests a mistake in the settings or the stream."""
@@ -107,7 +156,7 @@ class LineReader:
             if count and reason in _LOSSES:
                 yield f"Dropped as {reason}: events that {_LOSSES[reason]}."
 
-    def _events(self, faults: "_Faults", mark: Bookmark) -> tuple[Events, Bookmark]:
+    def _events(self, faults: "_Faults") -> Events:
         piece = faults.piece
         for role, column in piece.columns.items():
             if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
@@ -117,31 +166,31 @@ class LineReader:
         faults.note(mask(ids.is_null()), "id", NO_ID)
         scores, seconds = _scores(faults), _seconds(piece)
         faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
-        statuses, has_zero = self._statuses(faults, ~np.isnan(scores), mark.negative_label == 0)
+        statuses = self._statuses(faults, ~np.isnan(scores))
 
         good = ~faults.bad
         scores, statuses, seconds = scores[good], statuses[good], seconds[good]
-        timed = np.logical_or.accumulate(np.append(mark.timed, ~np.isnan(seconds)))
+        timed = np.logical_or.accumulate(np.append(self._timed, ~np.isnan(seconds)))
         # A label alone says nothing of whether the stream has times.
         seconds[~timed[1:] & ~np.isnan(scores)] = time.time()
-        names, codes = self._groups(piece)
-        events = Events(
-            _padded(ids.filter(good)), scores, statuses, seconds, Coded(names, codes[good])
-        )
-        negative = 0 if has_zero else mark.negative_label
-        return events, replace(mark, timed=bool(timed[-1]), negative_label=negative)
+        self._timed, (names, codes) = bool(timed[-1]), self._groups(piece)
+        units = np.zeros(len(scores), np.int32)
+        if "unit" in piece.columns:
+            units = unit_codes(_padded(id_texts(piece.columns["unit"]).fill_null("").filter(good)))
+        groups = Coded(names, codes[good])
+        return Events(_padded(ids.filter(good)), scores, statuses, seconds, groups, units)
 
-    def _statuses(self, faults: "_Faults", scored: Bools, had_zero: bool) -> tuple[Array, bool]:
-        """Return each row's status, and whether a label has been 0 by the last of them."""
+    def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
         verdicts = self._monitor.label_rule.verdicts(self._labels.coded(faults.piece))
         remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
         faults.note(verdicts == Verdict.UNKNOWN, "label", "is neither 0 nor 1", remedy)
         faults.note((verdicts == Verdict.MISSING) & ~scored, "score", "is missing, as is the label")
         # Zeros always count, or one stray -1 at the start would cost every negative.
-        zeros = np.append(had_zero, (verdicts == Verdict.ZERO) & ~faults.bad).cumsum() > 0
+        zeros = np.append(self._has_zero, (verdicts == Verdict.ZERO) & ~faults.bad).cumsum() > 0
         fault = "follows 0, and labels cannot hold both 0 and -1"
         faults.note((verdicts == Verdict.MINUS_ONE) & zeros[1:], "label", fault, remedy)
-        return np.array(STATUS_OF, np.int8)[verdicts], bool(zeros[-1])
+        self._has_zero = bool(zeros[-1])
+        return np.array(STATUS_OF, np.int8)[verdicts]
 
     def _groups(self, piece: Piece) -> Coded:
         parts = [

@@ -4,7 +4,6 @@ import fcntl
 import logging
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,26 +15,25 @@ from streampr.accumulators.saving import load
 from streampr.curves.intervals import z_score
 from streampr.inputs.errors import InputError
 from streampr.inputs.times import as_duration
-from streampr.monitoring.daemon.feeds import Feed
+from streampr.monitoring.daemon.inputs import Inputs
 from streampr.monitoring.daemon.lines import LineReader
-from streampr.monitoring.daemon.rotation import FileFeed
+from streampr.monitoring.events import Events
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.snapshot import Snapshot
 from streampr.storage import is_uri, shown_name
 
-_WAIT = 0.1
-_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 _notes = logging.getLogger("streampr")
 
 
 def run_monitor(
     monitor: Monitor,
-    events: str | os.PathLike[str] = "-",
+    events: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = "-",
     *,
     id: str = "id",
     score: str = "score",
     label: str = "label",
-    time: str = "time",
+    time: str | None = None,
+    units: str | None = None,
     by: str | Sequence[str] | None = None,
     follow: bool = False,
     listen: str | int | None = None,
@@ -51,13 +49,15 @@ def run_monitor(
 
     Args:
         monitor: The monitor to feed. To resume from `state`, it must be a new one.
-        events: A file or a named pipe; by default standard input.
+        events: Files or patterns such as "spool/*.jsonl", whose events are merged by their times.
+            Or a named pipe; by default standard input.
         id: The field that joins a label to its prediction.
         score: The field of the score.
         label: The field of the label.
-        time: The field of the event's time.
+        time: The field of the event's time. By default it is "time" or, without that, the arrival.
+        units: The field that ties predictions together, such as their user.
         by: The field or fields to group by.
-        follow: Whether to wait for the file to grow, and to reopen it when it is rotated.
+        follow: Whether to wait for files to grow or to appear, and to go on after a rotation.
         listen: A port, or "HOST:PORT", on which to serve /metrics. The default host is 127.0.0.1.
         state: A file to resume from, and to save to.
         checkpoint_every: How often to save.
@@ -66,12 +66,14 @@ def run_monitor(
         on_bad_line: Called with the error about a line that is left out, at most once a second
             after the first ten. By default the error is logged.
     """
-    for name in filter(is_uri, (os.fspath(events), os.fspath(state or ""))):
+    several = [events] if isinstance(events, str | os.PathLike) else events
+    patterns = [os.fspath(each) for each in several] or ["-"]
+    for name in filter(is_uri, (*patterns, os.fspath(state or ""))):
         raise InputError(f"{shown_name(name)} is a URI. A monitor follows, and locks, local files.")
     every = as_duration(checkpoint_every, "time between checkpoints")
     z_score(confidence)
     groups = [by] if isinstance(by, str) else list(by or ())
-    fields = {"id": id, "score": score, "label": label, "time": time}
+    fields = {"id": id, "score": score, "label": label, "time": time or "time"}
     named = {f"{role} field": name for role, name in fields.items()}
     named_groups = {"groups by": ",".join(groups) or None}
     monitor.take(None, replace(monitor.bookmark, fields=named | named_groups))
@@ -80,20 +82,24 @@ def run_monitor(
         if saved:
             stack.enter_context(_locked(saved))
             _resume(monitor, saved)
-        feed = stack.enter_context(closing(_opened(events, follow, bool(saved), monitor, until)))
-        reader = LineReader(monitor, fields, groups, _throttled(on_bad_line))
+        places = monitor.bookmark.position or {}
+        inputs = stack.enter_context(closing(Inputs(patterns, follow, bool(saved), places)))
+        required = {role: name for role, name in (("time", time), ("unit", units)) if name}
+        reader = LineReader(
+            monitor, fields | required, groups, _throttled(on_bad_line), [*required]
+        )
         if saved and not saved.exists():  # A state that cannot be written is best found out now.
-            monitor.take(None, replace(monitor.bookmark, position=feed.position() or None))
+            reader.take(Events.none(), 0, 0, inputs.places)
             monitor.save(saved)
         if listen is not None:
             stack.enter_context(_serving(monitor, str(listen), confidence))
-        _run(monitor, feed, reader, saved, every, until)
+        _run(monitor, inputs, reader, saved, every, until)
     return monitor.snapshot(confidence=confidence)
 
 
 def _run(
     monitor: Monitor,
-    feed: Feed,
+    inputs: Inputs,
     reader: LineReader,
     state: Path | None,
     every: float,
@@ -102,23 +108,19 @@ def _run(
     heard_at = time.monotonic()
     due, saver, said = heard_at + every, None, set()
     try:
-        while not feed.done and not until():
-            line, block = feed.read(_WAIT)
-            if line == 1 and block.startswith(_COMPRESSED):
-                raise InputError(f"{feed.name} is compressed.", "Unpack it into a pipe.")
+        while not inputs.done and not until():
+            found = inputs.read(reader)
             if monitor.bookmark.timed:
                 monitor.note_silence(time.monotonic() - heard_at)
             elif not math.isnan(monitor.now):
                 monitor.advance(time.time())
             before = monitor.now
-            reader.feed(block, feed.name, line, feed.position())
+            reader.take(*(found or (Events.none(), 0, 0)), inputs.places)
             heard_at = heard_at if monitor.now == before else time.monotonic()
-            for doubt in reader.doubts() if block else ():
+            for doubt in reader.doubts() if found else ():
                 if doubt not in said:
                     said.add(doubt)
                     _notes.warning("Warning: %s", doubt)
-            if block and line == 1:  # A file's first lines are what tells it from its successor.
-                due = 0
             if state and time.monotonic() >= due and not (saver and saver.is_alive()):
                 due = time.monotonic() + every
                 saver = threading.Thread(target=_save_or_warn, args=[monitor, state])
@@ -135,26 +137,6 @@ def _save_or_warn(monitor: Monitor, state: Path) -> None:
         monitor.save(state)
     except OSError as error:  # The last one is whole, and the disk may have room again soon.
         _notes.warning("Warning: no checkpoint was written: %s.", error.strerror)
-
-
-def _opened(
-    events: str | os.PathLike[str],
-    follow: bool,
-    resumable: bool,
-    monitor: Monitor,
-    until: Callable[[], bool],
-) -> Feed:
-    if events == "-":
-        return Feed(os.dup(sys.stdin.fileno()), "standard input")
-    if (path := Path(events)).is_dir():
-        raise InputError(f"{path} is a folder, and the monitor reads one file.")
-    if follow and path.parent.is_dir() and not path.exists():  # As in the middle of a rotation.
-        _notes.info("Waiting for %s to appear.", path)
-        while not path.exists() and not until():
-            time.sleep(_WAIT)
-    if path.is_file():
-        return FileFeed(path, follow, resumable, monitor.bookmark.position)
-    return Feed(os.open(path, os.O_RDONLY), str(path))
 
 
 @contextmanager

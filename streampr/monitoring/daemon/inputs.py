@@ -1,0 +1,172 @@
+"""The inputs of a monitor, merged by the times of their events."""
+
+import glob
+import logging
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from streampr.accumulators.clock import machine_time
+from streampr.inputs.errors import InputError, listed
+from streampr.monitoring.daemon.feeds import WAIT, Block, Feed, Place
+from streampr.monitoring.daemon.lines import LineReader, Parsed
+from streampr.monitoring.daemon.rotation import FileFeed, holds, is_rotated
+from streampr.monitoring.events import Events
+
+_PATIENCE = 5.0
+"""The most seconds that the others wait for an input that has nothing to read."""
+_LOOK_EVERY = 1.0
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+_notes = logging.getLogger("streampr")
+
+
+class _Input:
+    """A feed, and those events of its latest block that have yet to be passed on."""
+
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+        self.keys = np.empty(0)
+        """The times by which those events are merged, ascending."""
+        self.block: Block | None = None
+        self._latest = -math.inf
+        self._awaited_until = time.monotonic() + _PATIENCE
+
+    def refill(self, reader: LineReader) -> None:
+        if self.block or self.feed.ended or not (block := self.feed.read()):
+            return
+        if block.line == 1 and block.data.startswith(_COMPRESSED):
+            raise InputError(f"{self.feed.name} is compressed.", "Unpack it into a pipe.")
+        self.block, self._lines = block, 0
+        self._parsed: Parsed = reader.parse(block, self.feed.name)
+        # A wrong time must not hold back the events behind it, so the next time has to bear it out.
+        times = self._parsed.events.times
+        (timed,) = np.nonzero(times <= machine_time())
+        keys = np.full(len(times), -math.inf)
+        keys[timed] = np.minimum(times[timed], np.append(times[timed[1:]], math.inf))
+        self.keys = np.maximum.accumulate(keys)
+        if len(timed) and self.keys[-1] > self._latest:
+            # Only an input that is catching up earns a wait. One whose clock is slow never would.
+            now, earned = time.monotonic(), (self.keys[-1] - self._latest) / 2
+            until = max(self._awaited_until, now - _PATIENCE) + earned
+            self._latest, self._awaited_until = self.keys[-1], min(until, now + _PATIENCE)
+
+    @property
+    def watermark(self) -> float:
+        """The time up to which the other inputs may go on."""
+        if self.block:
+            return float(self.keys.max(initial=-math.inf))
+        is_awaited = not self.feed.ended and time.monotonic() < self._awaited_until
+        return self._latest if is_awaited else math.inf
+
+    def taken(self, count: int) -> tuple[Events, int, int, Place | None]:
+        """Return so many events, their numbers of lines and of bad lines, and where they end."""
+        assert self.block
+        block, (events, numbers, bad) = self.block, self._parsed
+        end = int(numbers[count]) - block.line if count < len(numbers) else block.lines
+        is_passed = bad < block.line + end
+        self._parsed = Parsed(events.at(slice(count, None)), numbers[count:], bad[~is_passed])
+        lines, self._lines, self.keys = end - self._lines, end, self.keys[count:]
+        self.block = block if len(self.keys) else None
+        return events.at(slice(count)), lines, int(is_passed.sum()), block.place_after(end)
+
+
+class Inputs:
+    """Standard input, a named pipe, or the files that match some patterns."""
+
+    def __init__(
+        self, patterns: Sequence[str], follow: bool, resumable: bool, places: dict[str, Place]
+    ) -> None:
+        self.places = dict(places)
+        """For each file, where the events that have been passed on end."""
+        self._patterns, self._follow, self._resumable = patterns, follow, resumable
+        self._inputs: dict[str, _Input] = {}
+        self._looked_at = -math.inf
+        first = Path(patterns[0])
+        self._is_one = len(patterns) == 1 and (first.exists() or not glob.has_magic(patterns[0]))
+        if list(patterns) == ["-"]:
+            self._inputs["-"] = _Input(Feed(os.dup(sys.stdin.fileno()), "standard input"))
+        elif first.is_dir():
+            raise InputError(f"{first} is a folder.", f"Give a pattern, as in '{first}/*.jsonl'.")
+        elif self._is_one and first.exists() and not first.is_file():
+            self._inputs["-"] = _Input(Feed(os.open(first, os.O_RDONLY), str(first)))
+        else:
+            for pattern in (pattern for pattern in patterns if not _matches(pattern)):
+                if not follow or not (glob.has_magic(pattern) or Path(pattern).parent.is_dir()):
+                    raise InputError(f"{pattern}: No such file.")
+            self._look()
+            if not self._inputs:
+                _notes.info("Waiting for %s to appear.", listed(patterns))
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    @property
+    def done(self) -> bool:
+        is_over = not self._follow or "-" in self._inputs
+        return is_over and all(own.feed.ended and not own.block for own in self._inputs.values())
+
+    def read(self, reader: LineReader) -> tuple[Events, int, int] | None:
+        """Return the events that no input is behind, with their numbers of lines and of bad lines.
+
+        Ties go by the names of the inputs, so the order is the same however they are read.
+        """
+        if self._follow and "-" not in self._inputs and time.monotonic() > self._looked_at:
+            self._look()
+        for own in self._inputs.values():
+            own.refill(reader)
+        marks = ((own.watermark, name) for name, own in self._inputs.items())
+        (watermark, slowest), keys, parts = min(marks, default=(0, "")), [], []
+        for name, own in sorted(self._inputs.items()):
+            count = int(own.keys.searchsorted(watermark, "right" if name <= slowest else "left"))
+            if own.block and (count or not len(own.keys)):
+                keys.append(own.keys[:count])
+                *part, place = own.taken(count)
+                parts.append(part)
+                self.places.update({name: place} if place else {})
+        if not parts:
+            time.sleep(WAIT * ("-" not in self._inputs and not self.done))
+            return None
+        events, lines, bad = zip(*parts, strict=True)
+        return Events.merged(events, keys), sum(lines), sum(bad)
+
+    def close(self) -> None:
+        for own in self._inputs.values():
+            own.feed.close()
+
+    def _look(self) -> None:
+        """Open the files that are new, and let go of those that were deleted and have been read."""
+        self._looked_at = time.monotonic() + _LOOK_EVERY
+        for name in [n for n, own in self._inputs.items() if own.feed.ended and not own.block]:
+            self._inputs.pop(name).feed.close()
+            del self.places[name]
+        paths = {str(p.parent.resolve() / p.name): p for e in self._patterns for p in _matches(e)}
+        for name in sorted(paths.keys() - self._inputs.keys(), key=len):
+            # The feed of a file reads its rotated copies, which a pattern may match too.
+            if not any(is_rotated(Path(name), Path(live)) for live in self._inputs):
+                with suppress(FileNotFoundError):
+                    place = self.places.get(name) or self._moved(paths[name])
+                    feed = FileFeed(paths[name], self._follow, self._resumable, place)
+                    self._inputs[name], self.places[name] = _Input(feed), feed.place
+
+    def _moved(self, path: Path) -> Place | None:
+        """Return the place in a file that was read under another name, if it was."""
+        with path.open("rb") as file:
+            for name, place in self.places.items():
+                is_only = self._is_one and len(self.places) == 1
+                is_free = name not in self._inputs or not Path(name).exists()
+                if is_only or (is_free and place["offset"] and holds(file.fileno(), place)):
+                    if name in self._inputs:
+                        self._inputs.pop(name).feed.close()
+                    return self.places.pop(name)
+        return None
+
+
+def _matches(pattern: str) -> list[Path]:
+    found = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    return [path for path in map(Path, found) if path.is_file()]

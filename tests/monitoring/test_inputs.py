@@ -1,0 +1,161 @@
+"""Files that are rotated, and several files at once."""
+
+import gzip
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from streampr import Monitor, run_monitor
+from streampr.monitoring.daemon import inputs, rotation
+from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
+from tests.monitoring.test_command import FLAGS, FOLLOW, append, lines, predictions, stop, stream
+
+needs_logrotate = pytest.mark.skipif(
+    not shutil.which("logrotate") and not os.environ.get("STREAMPR_REQUIRE_ALL"),
+    reason="logrotate is not installed.",
+)
+
+
+def logrotate(options, day):
+    """Rotate the log, and another worker's whose name starts the same."""
+    rules = ["rotate 9", "create", f"dateformat -202601{day:02}", *options.split()]
+    logs = " ".join(f'"{Path(name).resolve()}"' for name in ("events.jsonl", "events0.jsonl"))
+    Path("rules").write_text(logs + " {\n" + "\n".join(rules) + "\n}\n")
+    Path("rules").chmod(0o644)
+    subprocess.run(["logrotate", "--force", "--state", "status", "rules"], check=True)
+
+
+@needs_logrotate
+@pytest.mark.parametrize("moving", ["", "copytruncate"])
+@pytest.mark.parametrize("packing", ["", "compress", "compress delaycompress"])
+@pytest.mark.parametrize("naming", ["", "dateext"])
+@pytest.mark.parametrize("running", [False, True])
+def test_logrotate_loses_no_line_and_repeats_none(
+    folder, monkeypatch, moving, packing, naming, running
+):
+    monkeypatch.setattr(rotation, "_GRACE", 0.0)
+    written, days = 0, iter(range(1, 9))
+
+    def rotate(times):
+        nonlocal written
+        for _ in range(times):
+            append(predictions(written, written + 30))
+            append(predictions(1000, 1100), "events0.jsonl")
+            time.sleep(0.01)  # Files are told apart by their times, which are coarse.
+            logrotate(f"{moving} {packing} {naming}", next(days))
+            append(predictions(written + 30, written + 40))
+            written += 40
+
+    append("")
+    rounds, deadline = [1, 3, 1], time.monotonic() + 30
+    if running:
+
+        def is_over():
+            assert time.monotonic() < deadline
+            if monitor.bookmark.lines < written:
+                return False
+            return not rounds or rotate(rounds.pop())
+
+        append(predictions(0, written := 10))
+        run_monitor(monitor := Monitor(), "events.jsonl", follow=True, until=is_over)
+    else:
+        for times in [0, *rounds]:
+            rotate(times)
+            run_monitor(monitor := Monitor(), "events.jsonl", state="state")
+    assert (monitor.bookmark.lines, monitor.waiting) == (written, written)
+
+
+def test_a_file_that_is_still_being_packed_is_left_alone(start):
+    append(predictions(0, 50))
+    running = start(*FOLLOW)
+    running.reach("streampr_waiting_rows", 50)
+    plain = Path("events.jsonl").rename("events.jsonl.1")
+    os.utime(plain, (1e9, 1e9))
+    packed = gzip.compress(plain.read_bytes())
+    for at, size in ((50, 100), (60, len(packed))):
+        Path("events.jsonl.1.gz").write_bytes(packed[:size])
+        append(predictions(at, at + 10))
+        running.reach("streampr_waiting_rows", at + 10)
+    assert stop(running)[1]["lines"] == 70
+
+
+def spooled(events, count=3):
+    """Give each id's events to one replica, and each label the time at which it came."""
+    Path("spool").mkdir()
+    now, timed = 1_700_000_000, []
+    for number, event in enumerate(events):
+        now = event.get("time", now + 1e-4)
+        timed.append({"time": now} | event)
+        append(lines(timed[number:]), f"spool/{event['id'] % count}.jsonl")
+    return timed
+
+
+@pytest.mark.parametrize("block", [700, 1 << 21])
+def test_backlogs_are_merged_by_time_however_often_the_monitor_restarts(folder, monkeypatch, block):
+    monkeypatch.setattr(rotation, "BLOCK", block)
+    expected = ByHand(events := spooled(stream(1000)))
+    append("bad\n", "spool/1.jsonl")
+    for _ in range(50):
+        reads = iter([False] * 20 + [True])
+        monitor = Monitor(**SETTINGS)
+        found = run_monitor(monitor, "spool/*.jsonl", state="state", until=reads.__next__).to_dict()
+        if found["lines"] > len(events):
+            break
+    assert (found["lines"], found["bad_lines"]) == (len(events) + 1, 1)
+    assert recent_counts(found["recent"]) == expected.recent()
+    assert {reason: n for reason, n in found["dropped"].items() if n} == expected.dropped
+
+
+def test_a_wrong_time_holds_back_no_input(cli):
+    for name in "ab":
+        times = [1.71e9 if (name, n) == ("a", 5) else 1.7e9 + n for n in range(500)]
+        events = ({"id": f"{name}{n}", "score": 0.5, "time": at} for n, at in enumerate(times))
+        append(lines(events), name)
+    assert cli("monitor", "a", "b", *FLAGS, "--json").json["dropped"]["late"] == 0
+
+
+def test_a_silent_input_stalls_no_other_and_new_files_are_picked_up(folder, monkeypatch):
+    monkeypatch.setattr(inputs, "_PATIENCE", 0.3)
+    monkeypatch.setattr(inputs, "_LOOK_EVERY", 0.0)
+    append("", "a.jsonl")
+    append(predictions(0, 5), "b.jsonl")
+    monitor, deadline = Monitor(), time.monotonic() + 30
+
+    def is_over():
+        assert time.monotonic() < deadline
+        if monitor.waiting == 5 and not Path("c.jsonl").exists():
+            append(predictions(5, 9), "c.jsonl")
+            Path("b.jsonl").unlink()
+        return monitor.waiting == 9 and len(monitor.bookmark.position) == 2
+
+    run_monitor(monitor, "*.jsonl", follow=True, until=is_over)
+    assert monitor.bookmark.lines == 9
+
+
+def test_files_that_were_moved_or_rotated_are_not_read_again(cli):
+    Path("spool").mkdir()
+    append(predictions(0, 50), "spool/a.jsonl")
+    append(predictions(50, 60), "spool/b.jsonl")
+    cli("monitor", "spool/*", "--state", "state")
+    Path("spool").rename("moved")
+    cli("monitor", "moved/*", "--state", "state")
+    Path("moved/a.jsonl").rename("moved/a.jsonl.1")
+    append(predictions(60, 70), "moved/a.jsonl")
+    result = cli("monitor", "moved/*", "--state", "state", "--json").json
+    assert (result["lines"], result["waiting"]) == (70, 70)
+
+
+def test_a_kill_among_several_inputs_loses_nothing(start, cli):
+    events = spooled(stream(3000))
+    flags = "spool/*.jsonl", "--thresholds", "0.5"
+    running = start(*flags, "--follow", "--state", "state", "--checkpoint-every", "0.05s")
+    running.wait_for(lambda: running.value("streampr_lines_total") > 0)
+    running.process.send_signal(signal.SIGKILL)
+    running.process.wait()
+    resumed = cli("monitor", *flags, "--state", "state", "--json").json
+    assert (resumed, resumed["lines"]) == (cli("monitor", *flags, "--json").json, len(events))
