@@ -1,9 +1,10 @@
 """The curve of the latest stretch of event time."""
 
 import math
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sortedcontainers import SortedDict
@@ -53,8 +54,10 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     _clock: Clock
     _dropped: int
     _held: "SortedDict[Key, Buffered]"
-    _older: tuple[list[Any], Buffered]
+    _older: list[Any]
     """What the panes before the newest held when they were last merged, and the result."""
+    _shared: frozenset[Key]
+    """The panes that another window reads too, and that are copied before they are changed."""
 
     def __init__(
         self, window: object = "24h", step: object = "1h", template: Buffered | None = None
@@ -129,9 +132,23 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         with self._lock:
             panes = self.items()
             contents = [(key, pane.totals) for key, pane in panes[:-1]]
-            if contents != self._older[0]:
-                self._older = contents, self._merged(pane for _, pane in panes[:-1])
-            return self._merged([self._older[1], *(pane for _, pane in panes[-1:])])
+            known, older = self._older
+            if contents != known:
+                self._older[:] = contents, (older := self._merged(pane for _, pane in panes[:-1]))
+            return self._merged([older, *(pane for _, pane in panes[-1:])])
+
+    def shared(self) -> Self:
+        """Return a copy for another thread to read. It takes no time for the rows."""
+        twin = object.__new__(type(self))
+        with self._lock:
+            self._shared = frozenset(self._held)
+            vars(twin).update(vars(self), _held=self._held.copy(), _lock=threading.RLock())
+        return twin
+
+    def _member(self, key: Key) -> Buffered:
+        if key in self._shared and key in self._held:
+            self._held[key], self._shared = self._held[key].copy(), self._shared - {key}
+        return super()._member(key)
 
     @property
     def _newest(self) -> float:
@@ -194,7 +211,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._held = SortedDict()
         self._clock = Clock(self._window)
         self._dropped = 0
-        self._older = [], self.template.empty()
+        self._older, self._shared = [[], self.template.empty()], frozenset()
 
     def _absorb(self, other: Any) -> None:
         super()._absorb(other)

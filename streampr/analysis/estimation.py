@@ -136,8 +136,11 @@ def estimate(
             found = scan.run(Unsettled(reader, empty, query, scan.as_of, span), unsettled=True)
         _require_settled(found, scan.as_of)
         delays.merge(found.delays)
-        estimator = Estimator(cuts, confidence, _negative_rate(query, template, settled))
-        result = _estimates(query, settled, found, delays, estimator)
+        rate, bursts = _negative_rate(query, template, settled), _burst_size(query, settled, delays)
+        estimator, curve = Estimator(cuts, confidence, rate, bursts), _as_sampled(settled)
+        pace = delays.pace(found.young, [curve.sign * cut for cut in cuts], scan.as_of)
+        fitted = estimator.fit(curve, pace.at(AGES) if pace else None, delays.labelled_share)
+        result = _estimates(query, settled, found, fitted)
         warn_about(result.settled, result.settled_rows)
         return question.answered(result, scan.origin(reader), replace(scan.counts, immature=None))
 
@@ -156,12 +159,22 @@ def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator
     return theirs
 
 
+def _burst_size(query: Query, settled: Accumulator, delays: Delays) -> float:
+    """Return how many positives come together. Without their times, all those of a unit do."""
+    if len(delays) >= FEWEST_DELAYS and delays.positives.units.any():
+        return delays.positives.burst_size()
+    if (sums := (curve := settled.curve()).unit_sums) is not None and sums.buckets:
+        positives = sums.mass[0].sum(axis=-1) / curve.row_weights[0]
+        return max(float(positives.var(ddof=1) / positives.mean()), 1)
+    if query.options["units"] is not None and curve.positives:
+        raise InputError("The reference was saved without units.", "Save it again with `units=`.")
+    return 1.0
+
+
 def _span(query: Query, reference: object, recent: object) -> float:
     """Return the age below which a row is estimated."""
     if query.class_scores is not None:
         raise InputError("An estimate takes one column of scores, and not several classes.")
-    if query.options["units"] is not None:
-        raise InputError("An estimate takes rows as independent.", "Leave out `units=`.")
     if query.options["amounts"] is not None:
         raise InputError("An estimate has no amounts.", "Leave out `amounts=`.")
     if reference is None and not query.waiting:
@@ -211,7 +224,7 @@ def _referred_to(
 
 def _require_settled(found: Unsettled, as_of: float) -> None:
     """Refuse to learn from rows that still lack their labels, as both estimates would be low."""
-    if shortfall := found.late.shortfall(found.maturity, as_of - found.delays.columns[0]):
+    if shortfall := found.late.shortfall(found.maturity, as_of - found.delays.positives.times):
         missing, enough = shortfall
         units = ("d", DAY), ("h", 3600), ("m", 60), ("s", 1)
         unit, length = next((each for each in units if enough >= 2 * each[1]), units[-1])
@@ -223,9 +236,9 @@ def _require_settled(found: Unsettled, as_of: float) -> None:
 
 
 def _estimates(
-    query: Query, settled: Accumulator, found: Unsettled, delays: Delays, estimator: Estimator
+    query: Query, settled: Accumulator, found: Unsettled, fitted: FittedEstimator
 ) -> Estimates:
-    fitted = estimator.fit(_as_sampled(settled), delays, AGES)
+    estimator = fitted.estimator
     if fitted.calibration is None:
         raise InputError(
             "The settled rows, or the reference, lack positives or negatives to learn from.",

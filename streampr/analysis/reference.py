@@ -10,7 +10,7 @@ from streampr.notes import note
 from streampr.sources.log import Log
 
 _SHARED = (
-    *("label", "score", "weight", "pos_label", "ignore_label", "lower_is_positive"),
+    *("label", "score", "weight", "units", "pos_label", "ignore_label", "lower_is_positive"),
     *("negative_rate", "histogram", "resolution", "threads", "memory", "client"),
 )
 

@@ -9,23 +9,51 @@ import numpy as np
 
 from streampr.curves.cells import Cells
 from streampr.inputs.arrays import Array, Floats
+from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import LabelStatus
-from streampr.stats.delays import FEWEST_DELAYS, Delays
+from streampr.stats.delays import Completeness, Delays, Positives
 from streampr.stats.sequential import Evidence, of_mean, of_ratio, onward
+
+LABELS_STOPPED = "labels_stopped"
+_WHOLE = 0.98
+"""Rows that matured with a smaller share of their labels did so while the feed had stopped."""
 
 
 @dataclass(frozen=True)
 class Alarm:
-    """A limit that the model has been shown to be below."""
+    """A limit that the model has been shown to be below, or a feed of labels that has stopped."""
 
     group: str | None
     """None for all rows."""
     signal: str
-    """The argument that set the limit, such as "min_precision"."""
+    """The argument that set the limit, such as "min_precision"; or "labels_stopped"."""
     since: float
-    """The epoch seconds from which predictions most likely began to fall short."""
+    """The epoch seconds from which predictions most likely began to fall short.
+
+    If labels have stopped, it is the time of the last."""
     threshold: float | None = None
     """For a precision or a recall."""
+
+
+class Labelling:
+    """What the known positives, settled or waiting, say of how labels come."""
+
+    def __init__(
+        self,
+        delays: Delays,
+        groups: Array,
+        waiting: Positives,
+        settings: MonitorSettings,
+        now: float,
+    ) -> None:
+        self.groups, self.positives, self.share = groups, waiting, delays.labelled_share
+        self.pace = pace = delays.pace(waiting, settings.thresholds.tolist(), now, live=True)
+        self.are_ahead = pace.are_ahead(waiting) if pace else np.zeros(len(groups), bool)
+        self.burst_size = delays.positives.plus(waiting).burst_size()
+        self._maturity = settings.maturity
+
+    def completeness(self, ages: Floats) -> Completeness | None:
+        return self.pace.at(ages, self._maturity) if self.pace else None
 
 
 class Baseline(NamedTuple):
@@ -43,8 +71,8 @@ class Baseline(NamedTuple):
 class Observations:
     """What is known of one group, with a row for each period."""
 
-    ages: Floats
     is_mature: Array
+    completeness: Completeness | None
     counts: Floats
     """By thresholds passed or more, and by `LabelStatus`."""
     cells: Cells
@@ -52,7 +80,8 @@ class Observations:
     known: Floats
     """These two are the predictions, and the known positives among them, in each cell."""
     baseline: Baseline | None
-    delays: Delays
+    labelled_share: float
+    burst_size: float
     unlabelled_are_negative: bool
 
     def tests(self, signal: str, limit: float, index: int, threshold: float) -> list[Evidence]:
@@ -65,48 +94,62 @@ class Observations:
             return list(self._of_average_precision(signal == "max_drop", limit))
 
     def _of_precision(self, flagged: Floats, threshold: float, limit: float) -> Iterator[Evidence]:
+        flagged = flagged / self.burst_size
         hits, pending = flagged[:, LabelStatus.POSITIVE], flagged[:, LabelStatus.PENDING]
-        never = flagged[:, LabelStatus.NEVER_LABELLED]
-        rows = (
-            hits + pending + flagged[:, LabelStatus.NEGATIVE] + never * self.unlabelled_are_negative
-        )
+        never = flagged[:, LabelStatus.NEVER_LABELLED] * self.unlabelled_are_negative
+        rows = hits + pending + flagged[:, LabelStatus.NEGATIVE] + never
+        pending = pending + never * ~self._is_whole
         # Too many are negative already, even if every label that is still to come is positive.
         at_best = of_ratio(hits + pending, rows, np.full(len(rows), limit), limit)
         yield at_best._replace(
             error=np.where(onward(pending) > onward(rows) / 10, np.nan, at_best.error)
         )
         # Too few positives have come, for the time that they have had.
-        shares, sample = self._completeness(threshold, flagged=True)
-        if sample >= FEWEST_DELAYS:
+        shares, sample = self._arrived(threshold, flagged=True)
+        if sample:
             least = np.maximum(
                 shares - 2 * np.sqrt((shares * (1 - shares) + 1 / sample) / sample), 0
             )
-            expected = limit * np.where(self.is_mature, 1, least * self.delays.labelled_share)
+            expected = limit * np.where(
+                self.is_mature & self._is_whole, 1, least * self.labelled_share
+            )
             yield of_ratio(hits * (expected > 0), rows, expected, limit)
 
     def _of_recall(self, passed: int, threshold: float, limit: float) -> Evidence:
-        hits, positives = (self.counts[:, at, LabelStatus.POSITIVE] for at in (passed, 0))
+        counts = self.counts / self.burst_size
+        hits, positives = (counts[:, at, LabelStatus.POSITIVE] for at in (passed, 0))
         test = of_ratio(hits, positives, np.full(len(hits), limit), limit)
         # Where flagged positives come sooner, young rows would pass for a recovery.
-        rows = self.counts[:, 0].sum(axis=1)
+        rows = counts[:, 0].sum(axis=1)
         found, missed = (
-            onward(count) / onward(rows * self._completeness(threshold, flagged)[0])
+            onward(count) / onward(rows * self._arrived(threshold, flagged)[0])
             for count, flagged in ((hits, True), (positives - hits, False))
         )
         return test._replace(shortfall=np.fmax(test.shortfall, limit - found / (found + missed)))
 
-    def _completeness(self, threshold: float, flagged: bool) -> tuple[Floats, int]:
+    @property
+    def _is_whole(self) -> Array:
+        """Whether each period's rows had the chance of all their labels, as far as is known."""
+        if self.completeness is None:
+            return np.ones(len(self.is_mature), bool)
+        _, shares, sizes = self.completeness
+        return np.asarray(shares @ sizes >= _WHOLE * sizes.sum())
+
+    def _arrived(self, threshold: float, flagged: bool) -> tuple[Floats, float]:
         """Return the share of labels that have come on one side of a threshold, and its sample."""
-        _, scores, delays = self.delays.columns
-        own = np.sort(delays[(scores >= threshold) == flagged])
-        return own.searchsorted(self.ages, "right") / len(own), len(own)
+        if self.completeness is None:
+            return np.full(len(self.is_mature), np.nan), 0
+        edges, shares, sizes = self.completeness
+        lows, highs = np.append(-np.inf, edges), np.append(edges, np.inf)
+        sizes = sizes * (highs > threshold if flagged else lows < threshold)
+        return shares @ sizes / sizes.sum(), sizes.sum() / self.burst_size
 
     def _of_average_precision(self, is_drop: bool, limit: float) -> Iterator[Evidence]:
         cells, baseline = self.cells, self.baseline
-        known, rows, periods = onward(self.known), onward(self.rows), np.arange(len(self.ages))
+        known, rows, periods = onward(self.known), onward(self.rows), np.arange(len(self.rows))
         count, weights = known.sum(axis=1), self._weights()
         is_new = np.where(periods >= (baseline.first_period if baseline else 0), count, 0)
-        error = baseline.error if baseline and is_drop else 0.0
+        error, bursts = baseline.error if baseline and is_drop else 0.0, self.burst_size
         if baseline:
             before, spread = cells.among_negatives(baseline.positives, baseline.negatives)
             limit = float(
@@ -117,13 +160,13 @@ class Observations:
 
         # The estimate from early labels sees every kind of fall, but needs the delays.
         clearly_above = np.zeros(len(periods), bool)
-        if weights is not None:
+        if weights is not None and self.completeness:
             value, variance = cells.among_rows(known, weights, rows)
-            share = count / (known * weights).sum(axis=1) / self.delays.labelled_share
-            variance += limit**2 * np.maximum(1 / share - 1, 0) / len(self.delays)
-            noise = np.sqrt(variance * np.maximum(limit / value, 1) + error**2)
+            share = count / (known * weights).sum(axis=1) / self.labelled_share
+            variance += limit**2 * np.maximum(1 / share - 1, 0) / self.completeness.sizes.sum()
+            noise = np.sqrt(bursts * (variance * np.maximum(limit / value, 1) + error**2))
             clearly_above = value - noise > limit
-            yield of_mean(limit - value, noise, is_new if is_drop else count)
+            yield of_mean(limit - value, noise, (is_new if is_drop else count) / bursts)
         if not baseline:
             return
 
@@ -133,8 +176,8 @@ class Observations:
             return cells.among_negatives(positives * scale, baseline.negatives)
 
         value, variance = among_earlier(known)
-        noise = np.sqrt(np.fmax(variance, spread) / count + baseline.error**2)
-        test = of_mean(limit - value, noise, is_new)
+        noise = np.sqrt(bursts * (np.fmax(variance, spread) / count + baseline.error**2))
+        test = of_mean(limit - value, noise, is_new / bursts)
         # It is no fall if all scores have sunk together, or if positives have become more common.
         prevalence = baseline.positives.sum() / (baseline.positives + baseline.negatives).sum()
         stands_for = np.maximum(prevalence * rows.sum(axis=1) / count, 1)[:, None]
@@ -147,13 +190,9 @@ class Observations:
 
     def _weights(self) -> Floats | None:
         """Return how many positives each known one stands for, from each period on, by cell."""
-        if len(self.delays) < FEWEST_DELAYS:
+        if (completeness := self.completeness) is None:
             return None
-        completeness, rows = self.delays.at(self.ages), self.rows.sum(axis=1)[:, None]
-        shares = onward(rows * np.where(self.is_mature[:, None], 1, completeness.shares)) / onward(
-            rows
-        )
-        weights: Floats = (
-            1 / (shares * self.delays.labelled_share)[:, completeness.bands_of(self.cells.lows)]
-        )
-        return weights
+        rows, is_done = self.rows.sum(axis=1)[:, None], (self.is_mature & self._is_whole)[:, None]
+        shares = onward(rows * np.where(is_done, 1, completeness.shares)) / onward(rows)
+        weights: Floats = 1 / (shares * self.labelled_share)
+        return weights[:, completeness.bands_of(self.cells.lows)]

@@ -1,6 +1,7 @@
 """The groups that a monitor has met lately, each with the window of its settled rows."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.labels import Coded
 from streampr.monitoring.events import group_identity
-from streampr.monitoring.ledger import add_by_code
+from streampr.monitoring.ledger import add_by_code, pooled
 from streampr.monitoring.table import JoinTable
 from streampr.state.node import Node, require
 
@@ -47,10 +48,19 @@ class Groups:
         return [group.code for group in self._selected(name)]
 
     def settled(self, name: str) -> Buffered:
-        total = self._empty.total()
-        for group in self._selected(name):
-            total.absorb(group.settled.total())
-        return total
+        return pooled([group.settled.total() for group in self._selected(name)], self._empty)
+
+    def windows(self) -> list[WindowedPR]:
+        return [group.settled for group in self._by_name.values()]
+
+    def copy(self) -> "Groups":
+        twin = copy(self)
+        twin._by_name = {
+            name: _Group(own.code, own.settled.shared(), own.latest)
+            for name, own in self._by_name.items()
+        }
+        twin._spellings, twin.former = dict(self._spellings), dict(self.former)
+        return twin
 
     def code_of(self, name: str) -> int:
         """Return a group's code, making the group if it is new, or 0 if there is no room."""

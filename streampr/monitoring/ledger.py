@@ -3,13 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
@@ -31,6 +32,15 @@ def add_by_code(
         own = codes == code
         batch = check(positive[own], scores[own], None, LabelRule())
         windows[code].add([Checked([batch], times=times[own])])
+
+
+def pooled(parts: list[Buffered], empty: WindowedPR) -> Buffered:
+    """Return one accumulator of several, which it takes over. Pairs cost least to merge."""
+    while len(parts) > 1:
+        for first, second in zip(parts[::2], parts[1::2], strict=False):
+            first.absorb(second)
+        parts = parts[::2]
+    return parts[0] if parts else empty.total()
 
 
 class Ledger:
@@ -96,20 +106,28 @@ class Ledger:
 
     def counts(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Array]]:
         """Yield the counts of some groups, each with its pane."""
-        for code in self._counts.keys() & codes:
+        for code in filter(self._counts.__contains__, codes):
             yield from (item for item in self._counts[code].items() if item[0] in panes)
 
-    def scores(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Accumulator]]:
+    def scores(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Buffered]]:
         """Yield the histograms of some groups, each with its pane."""
-        for code in self._windows.keys() & codes:
+        for code in filter(self._windows.__contains__, codes):
             yield from (item for item in self._windows[code].items() if item[0] in panes)
 
-    def waiting_positives(self, panes: range) -> tuple[Array, Indices, Floats]:
-        """Return the group, pane and score of each known positive that has yet to be entered."""
-        slots = self._table.predictions(LabelStatus.POSITIVE)
-        own = (self._table.time[slots] // self.step).astype(np.intp)
-        inside = (own >= panes.start) & (own < panes.stop)
-        return self._table.group[slots[inside]], own[inside], self._table.score[slots[inside]]
+    def total(self, codes: Iterable[int], panes: range) -> Buffered:
+        """Return the histogram of some groups in some panes."""
+        if panes == self.panes(self._now):
+            parts = [self._windows[code].total() for code in codes if code in self._windows]
+        else:
+            parts = [own.copy() for _, own in self.scores(codes, panes)]
+        return pooled(parts, self._empty)
+
+    def copy(self) -> "Ledger":
+        twin = copy(self)
+        twin._windows = {code: window.shared() for code, window in self._windows.items()}
+        twin._counts = defaultdict(dict, {code: dict(own) for code, own in self._counts.items()})
+        twin._rows, twin._ticks = self._rows.copy(), self._ticks.copy()
+        return twin
 
     def move_to(self, now: float) -> None:
         if (oldest := self.panes(now).start) == self._oldest:

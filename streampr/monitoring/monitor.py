@@ -30,8 +30,9 @@ from streampr.monitoring.index import unit_codes
 from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.settings import MonitorSettings
-from streampr.monitoring.snapshot import GroupViews, Snapshot
+from streampr.monitoring.snapshot import POSITIVES_ONLY, GroupViews, Snapshot
 from streampr.monitoring.table import STATUS_OF, LabelStatus
+from streampr.monitoring.views import Reading
 from streampr.state import legacy
 from streampr.state.node import Node
 from streampr.stats.estimates import Estimated
@@ -266,8 +267,11 @@ class Monitor(Saveable, kind="monitor"):
             group: The name of a group; by default all rows.
         """
         with self._held() as join:
-            settled = join.views.groups.settled(self._name_of(group))
-        return settled.curve()
+            settled, unit_sums = (
+                join.views.groups.settled(self._name_of(group)),
+                join.views.unit_sums(),
+            )
+        return replace(settled.curve(), unit_sums=unit_sums)
 
     def recent(self, group: Key = None, *, confidence: float = 0.95) -> Recent:
         """Return what is known of the window that ends now, for one group or for all.
@@ -287,16 +291,17 @@ class Monitor(Saveable, kind="monitor"):
             confidence: The level of the confidence limits.
         """
         with self._held() as join:
-            return join.views.estimated([self._name_of(group)], confidence)[0]
+            return Reading(join.views).estimated([self._name_of(group)], confidence)[0]
 
     def alarms(self) -> list[Alarm]:
         """Return the limits that the model is shown to be below, in all rows or in a group.
 
         However often this is called, a model that meets its limits has a false alarm in at most
-        5% of months. An alarm clears when later rows show a recovery.
+        5% of months. An alarm clears when later rows show a recovery. Labels that have stopped are
+        an alarm of their own, whose signal is "labels_stopped".
         """
         with self._held() as join:
-            return join.views.alarms()
+            return Reading(join.views).alarms()
 
     def snapshot(self, *, confidence: float = 0.95) -> Snapshot:
         """Return every view of all rows and of each group, and the alarms, as of one moment.
@@ -304,18 +309,26 @@ class Monitor(Saveable, kind="monitor"):
         Args:
             confidence: The level of the confidence limits.
         """
-        with self._held() as join:
-            names, mark = ["", *self.groups], self._bookmark
-            settled, estimated = join.views.groups.settled, join.views.estimated(names, confidence)
-            views = {
-                name: GroupViews(settled(name), join.views.recent(name, confidence), own)
-                for name, own in zip(names, estimated, strict=True)
-            }
-            lines = {"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {}
-            watched = self.alarms(), self._settings.signals
-            return Snapshot(
-                self.now, self.waiting, self.dropped, confidence, *watched, views, lines
-            )
+        with self._held() as join:  # Events wait only while the views are copied.
+            views, mark = join.views.copy(), self._bookmark
+            reading, counts = Reading(views), (self.now, self.waiting, self.dropped)
+        names = ["", *views.groups.names()]
+        own = {
+            name: GroupViews(reading.settled(name), views.recent(name, confidence), estimated)
+            for name, estimated in zip(names, reading.estimated(names, confidence), strict=True)
+        }
+        return Snapshot(
+            *counts,
+            confidence,
+            reading.alarms(),
+            self._settings.signals,
+            own,
+            lines={"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {},
+            by=by.split(",") if (by := mark.fields.get("groups by")) else [],
+            unmeasurable=POSITIVES_ONLY if reading.lacks_negatives else None,
+            unit_sums=views.unit_sums(),
+            windows=views.groups.windows(),
+        )
 
     def merge(self, other: "Monitor") -> None:
         """Add the rows of a monitor that was given other ids.

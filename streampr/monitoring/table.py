@@ -12,6 +12,7 @@ from streampr.monitoring.events import respelt
 from streampr.monitoring.index import SALTS, IdIndex, fingerprints
 from streampr.state.legacy import FormerSalts
 from streampr.state.node import Node, require
+from streampr.stats.delays import Positives
 
 _BLOCK = 4096
 _AT_ONCE = 1 << 16
@@ -136,6 +137,12 @@ class JoinTable:
             self._index.in_use() if status is None else np.flatnonzero(self.status == status.value)
         )
         return slots[~np.isnan(self.score[slots])]
+
+    def positives(self, slots: Indices) -> Positives:
+        delays = np.maximum(self.labelled[slots] - self.time[slots], 0)
+        return Positives(
+            self.time[slots], self.score[slots], delays, self.unit[slots].astype(float)
+        )
 
     @contextmanager
     def copied(

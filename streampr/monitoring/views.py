@@ -1,18 +1,25 @@
 """What a monitor keeps of the rows that pass through its join table, and the figures from that."""
 
 import math
-from copy import deepcopy
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.clock import Clock
+from streampr.accumulators.extras import with_extras
+from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Indices
-from streampr.monitoring.alarms import Alarm
+from streampr.curves.units import UnitSums
+from streampr.inputs.arrays import Bools, Indices
+from streampr.inputs.batch import Checked, check
+from streampr.inputs.labels import LabelRule
+from streampr.monitoring.alarms import LABELS_STOPPED, Alarm, Labelling
 from streampr.monitoring.groups import Groups
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import Recent, recent_of
@@ -20,7 +27,7 @@ from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
-from streampr.stats.delays import Delays
+from streampr.stats.delays import Delays, Positives
 from streampr.stats.estimates import Cohort, Estimated, Estimator
 
 _RESOLUTION = 256
@@ -46,6 +53,8 @@ class Views:
         self._ledgers = [self._ledger, *([self.watch.ledger] if self.watch else [])]
         """The window is read by the step, and the alarms look further back by longer periods."""
         self._delays = Delays()
+        self._by_unit = WindowedPR(window, step, HistogramPR(1))
+        """The settled rows once more, if they have units. All groups share its design effects."""
 
     # What the join tells of its rows.
 
@@ -67,14 +76,22 @@ class Views:
             self.watch.settle(table.group[slots], positive, table.score[slots], table.time[slots])
         self._delays.matured += len(slots) + skipped
         self._delays.unlabelled += skipped
+        if table.unit[slots].any():
+            self._settle_by_unit(slots, positive)
         if len(slots := slots[positive]):
-            times = table.time[slots]
-            self._delays.add(times, table.score[slots], table.labelled[slots] - times)
+            self._delays.add(table.positives(slots))
             for ledger in self._ledgers:
                 ledger.enter(slots, positive=True)
 
+    def _settle_by_unit(self, slots: Indices, positive: Bools) -> None:
+        units, scores = self._table.unit[slots].view(np.uint32), self._table.score[slots]
+        units = np.where(units, units, scores.view(np.uint64))  # A row without one stands alone.
+        batches = with_extras([check(positive, scores, None, LabelRule())], {"units": units})
+        self._by_unit.add([Checked(batches, times=self._table.time[slots])])
+
     def move_to(self, now: float) -> None:
         self.groups.move_to(now - self._settings.maturity)
+        self._by_unit.advance(self.groups.end)
         for ledger in self._ledgers:
             ledger.move_to(now)
 
@@ -87,55 +104,26 @@ class Views:
                 self.watch.forget(code)
         watch = self.watch
         if watch and watch.is_learning and before // watch.ledger.step != now // watch.ledger.step:
-            fallen = {alarm.group for alarm in self.alarms() if alarm.threshold is None}
+            fallen = {a.group for a in Reading(self).below_limits() if a.threshold is None}
             watch.close_histories(self.groups.codes(name)[0] if name else ALL for name in fallen)
 
-    # What is read.
+    # What is read without the labels that wait. `Reading` has the rest.
 
     def recent(self, name: str, confidence: float) -> Recent:
-        parts = (own for _, own in self._ledger.counts(self.groups.codes(name), self._shown))
+        parts = (own for _, own in self._ledger.counts(self.groups.codes(name), self.shown))
         counts = sum(parts, np.zeros(self._ledger.shape, np.int64))
         return recent_of(counts, self._settings, confidence)
 
-    def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
-        if (now := self._clock.now) == -math.inf:
-            return [Estimated(0, None, None, None)] * len(names)
-        panes, cuts, results = self._ledger.panes(now), self._settings.thresholds.tolist(), []
-        groups, _, positives = self._ledger.waiting_positives(self._shown)
-        estimator = Estimator(cuts, confidence)
-        fitted = estimator.fit(self._to_learn_from(""), self._delays, self._ledger.ages(now))
-        for name in names:
-            codes, by_age = self.groups.codes(name), np.zeros(len(panes))
-            pr = HistogramPR(_RESOLUTION, cuts)
-            for pane, own in self._ledger.scores(codes, self._shown):
-                pr.absorb(own)
-                by_age[pane - panes.start] += own.totals.negative_rows
-            settled, every = (runs.whole() for runs in pr.curve().runs)
-            waiting = Tally.of(positives[np.isin(groups, codes)])
-            rows = Cohort.among(every, Tally.merged([settled, waiting]), by_age)
-            learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted
-            results.append(learnt.estimate(rows, max(len(names) - 1, 1) if name else 1))
-        return results
-
-    def alarms(self) -> list[Alarm]:
-        if not self.watch or self._clock.now == -math.inf:
-            return []
-        groups = {name: self.groups.codes(name) for name in ["", *self.groups.names()]}
-        return self.watch.alarms(self._clock.now, groups, self._delays)
+    def unit_sums(self) -> UnitSums | None:
+        return self._by_unit.curve().unit_sums
 
     @property
-    def _shown(self) -> range:
+    def shown(self) -> range:
         """The panes of the recent window, less those that a silence has emptied."""
         if (latest := self._clock.latest) == -math.inf:
             return range(0)
         oldest = self._ledger.panes(max(latest, self.silent_until)).start
         return range(oldest, self._ledger.panes(latest).stop)
-
-    def _to_learn_from(self, name: str) -> Curve:
-        """Return the settled window or the baseline, whichever has more positives."""
-        given = self.watch.baselines.get(name) if self.watch else None
-        curves = [pr.curve() for pr in (self.groups.settled(name), given) if pr is not None]
-        return max(curves, key=lambda each: each.positives)
 
     # Merging and saving.
 
@@ -144,6 +132,7 @@ class Views:
         for ours, theirs in zip(self._ledgers, [*other._ledgers, None], strict=False):
             ours.merge(theirs, codes, slots)
         self._delays.merge(other._delays)
+        self._by_unit.absorb(other._by_unit)
         if self.watch and other.watch:
             self.watch.merge(other.watch, codes)
         elif self.watch:
@@ -152,22 +141,100 @@ class Views:
                 self.watch.learn(code, other.groups.settled(name), other.groups.end)
 
     def copy(self) -> "Views":
-        """Return a copy to store while events go on. It shares the table, which is stored apart."""
-        return deepcopy(self, {id(self._table): self._table})
+        """Return a copy to read or store while events go on. It shares the table."""
+        twin = copy(self)
+        twin._clock, twin._delays = copy(self._clock), copy(self._delays)
+        twin.groups, twin._by_unit = self.groups.copy(), self._by_unit.shared()
+        twin._ledger, twin.watch = self._ledger.copy(), self.watch and self.watch.copy()
+        return twin
 
     def store(self, node: Node) -> None:
         self._clock.store(node.counters)
         self.groups.store(node)
         self._ledger.store(node, "recent")
+        node.children.append(replace(to_node(self._by_unit), key="units"))
         node.children.extend([self.watch.node()] if self.watch else [])
         node.counters["matured"] = [self._delays.matured, self._delays.unlabelled]
-        node.arrays["delays"] = self._delays.columns.reshape(-1)
+        *columns, node.arrays["delay_units"] = self._delays.positives
+        node.arrays["delays"] = np.concatenate(columns)
 
     def restore(self, node: Node) -> None:
         self._clock.restore(node.counters)
         self.groups.restore(node)
         self._ledger.restore(node)
-        self._delays.add(*node.arrays["delays"].reshape(3, -1))
+        columns = np.append(node.arrays["delays"], node.arrays["delay_units"])
+        self._delays.add(Positives(*columns.reshape(4, -1)))
+        for child in (child for child in node.children if child.key == "units"):
+            self._by_unit.merge(from_node(child))
         self._delays.matured, self._delays.unlabelled = map(int, node.counters["matured"])
         if self.watch:
             self.watch.restore(node.children[-1])
+
+
+class Reading:
+    """The figures of some views. It reads the join table only when it is made."""
+
+    def __init__(self, views: Views) -> None:
+        self._views, self._settings, self.groups = views, views._settings, views.groups
+        self._now, self._ledger, table = views._clock.now, views._ledger, views._table
+        slots = table.predictions(LabelStatus.POSITIVE)
+        self._waiting = table.group[slots], table.positives(slots)
+        self._settled: dict[str, Accumulator] = {}
+
+    def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
+        if self._now == -math.inf:
+            return [Estimated(0, None, None, None)] * len(names)
+        ledger, labelling, shown = self._ledger, self._labelling, self._views.shown
+        panes, results, settled = ledger.panes(self._now), [], self._to_learn_from("")
+        estimator = Estimator(
+            self._settings.thresholds.tolist(), confidence, 1, labelling.burst_size
+        )
+        by_age = labelling.completeness(ledger.ages(self._now))
+        fitted = estimator.fit(settled, None if self.lacks_negatives else by_age, labelling.share)
+        places = labelling.positives.times // ledger.step
+        counts = (places >= shown.start) & (places < shown.stop) & ~labelling.are_ahead
+        for name in names:
+            codes, sizes = self.groups.codes(name), np.zeros(len(panes))
+            for pane, own in ledger.counts(codes, shown):
+                sizes[pane - panes.start] += own.sum()
+            known, every = (runs.whole() for runs in ledger.total(codes, shown).curve().runs)
+            mine = (
+                counts & (labelling.groups == codes[0]) if name and codes else counts * (not name)
+            )
+            waiting = Tally.of(labelling.positives.scores[mine])
+            rows = Cohort.among(every, Tally.merged([known, waiting]), sizes)
+            learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted
+            results.append(learnt.estimate(rows, max(len(names) - 1, 1) if name else 1))
+        return results
+
+    def alarms(self) -> list[Alarm]:
+        pace = self._labelling.pace
+        since = pace.stopped_since(self._settings.step) if pace else None
+        return self.below_limits() + ([] if since is None else [Alarm(None, LABELS_STOPPED, since)])
+
+    def below_limits(self) -> list[Alarm]:
+        if not (watch := self._views.watch) or self._now == -math.inf:
+            return []
+        groups = {name: self.groups.codes(name) for name in ["", *self.groups.names()]}
+        return watch.alarms(self._now, groups, self._labelling)
+
+    def settled(self, name: str) -> Accumulator:
+        if name not in self._settled:
+            self._settled[name] = self.groups.settled(name)
+        return self._settled[name]
+
+    @property
+    def lacks_negatives(self) -> bool:
+        """Whether rows are skipped for lack of a label, and only positives have one."""
+        totals = self.settled("").totals
+        return bool(self._labelling.share < 1 and totals.positive_rows and not totals.negative_rows)
+
+    def _to_learn_from(self, name: str) -> Curve:
+        """Return the settled window or the baseline, whichever has more positives."""
+        given = self._views.watch.baselines.get(name) if self._views.watch else None
+        curves = [pr.curve() for pr in (self.settled(name), given) if pr is not None]
+        return max(curves, key=lambda each: each.positives)
+
+    @cached_property
+    def _labelling(self) -> Labelling:
+        return Labelling(self._views._delays, *self._waiting, self._settings, self._now)

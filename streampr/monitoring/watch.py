@@ -8,6 +8,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,13 +23,12 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY
-from streampr.monitoring.alarms import Alarm, Baseline, Observations
+from streampr.monitoring.alarms import Alarm, Baseline, Labelling, Observations
 from streampr.monitoring.events import group_identity, group_name
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.settings import MonitorSettings
-from streampr.monitoring.table import JoinTable
+from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node, require
-from streampr.stats.delays import Delays
 from streampr.stats.sequential import FEWEST_POSITIVES, start_of_fall
 
 FALSE_ALARMS = 0.05
@@ -121,11 +121,23 @@ class Watch:
         for code, history in other._histories.items():
             self.learn(codes.get(code, ALL), history.pr, history.latest, history.is_closed)
 
-    def alarms(self, now: float, groups: Mapping[str, list[int]], delays: Delays) -> list[Alarm]:
+    def copy(self) -> "Watch":
+        twin = copy(self)
+        twin.ledger, twin._histories = self.ledger.copy(), self._histories.copy()
+        for code, own in self._histories.items():
+            twin._histories[code] = own if own.is_closed else replace(own, pr=own.pr.copy())
+        return twin
+
+    def alarms(
+        self, now: float, groups: Mapping[str, list[int]], labelling: Labelling
+    ) -> list[Alarm]:
         """Test each group, given by its name and codes. The name "" has all the codes."""
         settings, panes, period = self._settings, self.ledger.panes(now), self.ledger.step
         cells, by_code = self._counted(panes, groups[""])
-        ages = self.ledger.ages(now)
+        completeness = labelling.completeness(self.ledger.ages(now))
+        places = (labelling.positives.times // period).astype(np.intp) - panes.start
+        (inside,) = np.nonzero((places >= 0) & (places < len(panes)))
+        scores, ahead = labelling.positives.scores, labelling.are_ahead
         is_mature = (np.array(panes) + 1) * period <= now - settings.maturity
         signals, negative, alarms = settings.signals, settings.unlabelled == "negative", []
         # There is a bet for each start that a month has, and at most two tests for each signal.
@@ -138,8 +150,15 @@ class Watch:
             counts = np.zeros((len(panes), *self.ledger.shape))
             for pane, own in self.ledger.counts(codes, panes):
                 counts[pane - panes.start] += own[::-1].cumsum(axis=0)[::-1]
+            mine = inside[labelling.groups[inside] == codes[0]] if name else inside
+            come, coming = mine[~ahead[mine]], mine[ahead[mine]]
+            np.add.at(known, (places[come], cells.of(scores[come])), 1)
+            passed = scores[coming, None] >= np.append(-np.inf, settings.thresholds)
+            for status, sign in ((LabelStatus.POSITIVE, -1), (LabelStatus.PENDING, 1)):
+                np.add.at(counts[..., status], places[coming], sign * passed)
+            how = labelling.share, labelling.burst_size, negative
             observed = Observations(
-                ages, is_mature, counts, cells, rows, known, baseline, delays, negative
+                is_mature, completeness, counts, cells, rows, known, baseline, *how
             )
             # All rows get half of the chance of a false alarm, and the groups share the rest.
             share = 1 if len(groups) == 1 else 1 / 2 / (len(groups) - 1 if name else 1)
@@ -154,7 +173,7 @@ class Watch:
         return alarms
 
     def _counted(self, panes: range, codes: list[int]) -> tuple[Cells, dict[int, Floats]]:
-        """Return cells at quantiles of all scores, and each group's rows and known positives."""
+        """Return cells at quantiles of all scores, and each group's rows and settled positives."""
         found = [
             (code, pane - panes.start, pr.curve().runs)
             for code in codes
@@ -167,10 +186,6 @@ class Watch:
         counted = {code: np.zeros((2, len(panes), len(cells.lows))) for code in codes}
         for code, pane, (positives, every) in found:
             counted[code][:, pane] = cells.counted(every), cells.counted(positives)
-        groups, places, scores = self.ledger.waiting_positives(panes)
-        for code, own in counted.items():
-            mine = groups == code
-            np.add.at(own[1], (places[mine] - panes.start, cells.of(scores[mine])), 1)
         return cells, counted
 
     def _baseline(self, name: str, code: int, cells: Cells, panes: range) -> Baseline | None:

@@ -1,14 +1,19 @@
-"""A monitor's snapshot for a terminal."""
+"""A monitor's snapshot for a terminal, and as a page."""
 
 import math
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from rich.text import Text
 
-from streampr.monitoring.alarms import Alarm
+from streampr.inputs.keys import Grouping
+from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
 from streampr.monitoring.snapshot import Snapshot
-from streampr.render import estimation, wording
+from streampr.options import as_flags
+from streampr.render import estimation, trends, wording
+from streampr.render.evaluation import EvaluationView
 from streampr.render.figures import mass, ratio, span
+from streampr.render.report.page import Page
 from streampr.render.terminal import text_of
 from streampr.render.wording import Facts, TextTable
 
@@ -17,11 +22,30 @@ def as_text(snapshot: Snapshot) -> Text:
     return text_of(_facts(snapshot), [table for table in _tables(snapshot) if table.rows])
 
 
+def as_page(snapshot: Snapshot) -> str:
+    """Return the report of the settled window, with the trend, the recent rows and the alarms."""
+    warnings = [f"ALARM: {_alarm(alarm)}" for alarm in snapshot.alarms]
+    page, settled = Page("streampr monitor", _facts(snapshot), warnings), snapshot.measured()
+    if settled.positives and not snapshot.unmeasurable:
+        groups = {name: snapshot.measured(name) for name in snapshot.views if name}
+        grouping = Grouping((",".join(snapshot.by) or "Group",))
+        result = replace(settled, groups=groups, grouping=grouping) if groups else settled
+        EvaluationView(result).fill(page)
+        if chart := trends.trend_chart(snapshot.trend(), None, None):
+            page.add_charts([chart._replace(title="The settled rows over time")], wide=True)
+    for table in _tables(snapshot)[:-1]:  # The evaluation has the settled points.
+        if table.rows:
+            page.add_table(table)
+    return page.written(None)
+
+
 def _facts(snapshot: Snapshot) -> Facts:
     settled, (_, recent, estimated) = snapshot.measured(), snapshot.views[""]
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
     measured = wording.average_precision_facts("  AP", settled)
+    if snapshot.unmeasurable:
+        measured = [("  AP", f"none. {as_flags(snapshot.unmeasurable)}")]
     return [
         ("Event time", "none yet" if math.isnan(snapshot.now) else _moment(snapshot.now)),
         ("Lines", f"{lines:,}" + f" ({bad:,} bad)" * bool(bad)),
@@ -38,6 +62,8 @@ def _facts(snapshot: Snapshot) -> Facts:
 
 
 def _alarm(alarm: Alarm) -> str:
+    if alarm.signal == LABELS_STOPPED:
+        return f"labels have stopped; the last came at {_moment(alarm.since)}"
     where = "all rows" if alarm.group is None else alarm.group
     at = "" if alarm.threshold is None else f" at {alarm.threshold!r}"
     return f"--{alarm.signal.replace('_', '-')}{at}, in {where}, since {_moment(alarm.since)}"
@@ -54,21 +80,24 @@ def _tables(snapshot: Snapshot) -> list[TextTable]:
         estimates[key] = estimated
         if name:
             counts = [f"{recent.predictions:,}", ratio(recent.coverage), f"{settled.rows:,}"]
-            measured = wording.average_precision_cells(settled)
+            measured = (
+                ["n/a"] * 2 if snapshot.unmeasurable else wording.average_precision_cells(settled)
+            )
             overview.append((key, [*counts, *measured, *estimation.estimate_cells(estimated)]))
         for point in recent.points:
             counts = [f"{count:,}" for count in (point.tp, point.fp, point.pending)]
             limits = span(*point.precision_range), ratio(point.precision_upper_limit)
             ahead.append((key, [repr(point.threshold), ratio(point.flag_rate), *counts, *limits]))
-        behind += [
-            (key, [repr(own.threshold), *wording.ratio_cells(own)]) for own in settled.points
-        ]
+        for own in () if snapshot.unmeasurable else settled.points:
+            behind.append((key, [repr(own.threshold), *wording.ratio_cells(own)]))
     level, lead = snapshot.confidence, ["Group"] * bool(overview)
     of_groups = ["Recent", "Coverage", "Settled", "AP", wording.level(level)]
     of_recent = ["Flag rate", "TP", "FP", "Pending", "Precision will be", "Upper limit"]
     return [
-        wording.keyed_table("", lead, [*of_groups, *estimation.estimate_header(level)], overview),
-        wording.keyed_table("", lead, ["Recent, score >=", *of_recent], ahead),
-        estimation.points_table(lead, estimates, level),
+        wording.keyed_table(
+            "Groups now", lead, [*of_groups, *estimation.estimate_header(level)], overview
+        ),
+        wording.keyed_table("Recent rows", lead, ["Recent, score >=", *of_recent], ahead),
+        estimation.points_table(lead, estimates, level)._replace(title="Estimates"),
         wording.keyed_table("", lead, ["Settled, score >=", *wording.ratio_header(level)], behind),
     ]

@@ -16,7 +16,7 @@ from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.numbers import among_float32
-from streampr.stats.delays import FEWEST_DELAYS, Completeness, Delays
+from streampr.stats.delays import Completeness
 
 FEWEST_EARLY_POSITIVES = 10
 OWN_CALIBRATION = 200
@@ -148,16 +148,15 @@ class Estimator:
     thresholds: Sequence[float]
     confidence: float
     negative_rate: float = 1.0
+    burst_size: float = 1.0
+    """How many positives come together, and are taken to be found or missed together."""
 
-    def fit(self, settled: Curve, delays: Delays, ages: Floats) -> "FittedEstimator":
-        """Learn what a score means, and what share of labels has come at each of these ages."""
-        cuts = [settled.sign * threshold for threshold in self.thresholds]
-        return FittedEstimator(
-            self,
-            Calibration.of(settled) if settled.positives and settled.negatives else None,
-            delays.at(ages, cuts) if len(delays) >= FEWEST_DELAYS else None,
-            delays.labelled_share,
-        )
+    def fit(
+        self, settled: Curve, by_age: Completeness | None, labelled_share: float
+    ) -> "FittedEstimator":
+        """Learn what a score means, given the share of labels that has come at each age."""
+        calibration = Calibration.of(settled) if settled.positives and settled.negatives else None
+        return FittedEstimator(self, calibration, by_age, labelled_share)
 
     def from_scores(self, rows: Cohort, calibration: Calibration) -> Estimate:
         """Assume that a score means what it did in the rows that the calibration was fitted to."""
@@ -181,9 +180,12 @@ class Estimator:
             return self._estimate(rows, np.full(len(bands), np.nan), rows.known, lambda _: math.nan)
         shares = completeness.shares[bands]
         positives = rows.known / shares
+        # A band may hide many positives and show none, so half a burst more is allowed for in each.
+        spread = rows.mass / np.bincount(bands, rows.mass)[bands]
+        at_most = np.minimum(rows.weight * self.burst_size / 2 * spread / shares, rows.mass)
 
         def variance(slopes: Floats) -> float:
-            of_arrivals = rows.weight * np.sum(positives * (1 / shares - 1) * slopes**2)
+            of_arrivals = rows.weight * np.sum((positives + at_most) * (1 / shares - 1) * slopes**2)
             by_band = np.bincount(bands, positives * slopes, len(completeness.sizes))
             of_delays = by_band**2 * (1 / completeness.shares - 1) / completeness.sizes
             return float(of_arrivals + of_delays.sum())
@@ -200,7 +202,7 @@ class Estimator:
         def with_interval(value: float, slopes: Floats) -> tuple[float, Interval, float]:
             if math.isnan(value):
                 return math.nan, UNDEFINED, math.nan
-            error = math.sqrt(variance(slopes))
+            error = math.sqrt(self.burst_size * variance(slopes))
             low, middle, high = np.clip(
                 [value - z * error, value, value + z * error], 0, 1
             ).tolist()

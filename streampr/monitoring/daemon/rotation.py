@@ -70,7 +70,7 @@ class FileFeed(Feed):
         return {"offset": 0, "tail": digest(b""), "line": 1, **file}
 
     def _passed(self, before: bytes, data: bytes) -> Block:
-        start = self.place | {"written": os.fstat(self._descriptor).st_mtime}
+        start: Place = self.place | {"written": os.fstat(self._descriptor).st_mtime}
         block = Block(data, start["line"], start, before)
         self.place = block.place_after(block.lines) or start
         return block
