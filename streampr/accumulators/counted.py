@@ -5,9 +5,14 @@ same rows may come back compressed or compacted. So a file is known by its stamp
 reading, and by a signature of the rows that were counted.
 """
 
+import base64
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
+
+from streampr.inputs.arrays import Array
 
 MARKS = 12
 """Of the first rows, and of the last. So many rows are not the same in two files by chance."""
@@ -27,6 +32,24 @@ class Signature(NamedTuple):
     """A checksum of a longer run of the first scores, for logs in which few scores are distinct."""
     lines: Sequence[int] = ()
     """The counted lines whose numbers are multiples of some power of two."""
+    highest: str = ""
+    """Its highest scores, which recur the least where scores are rounded, as float32 in base 64."""
+
+    @property
+    def highest_scores(self) -> Array:
+        return np.frombuffer(base64.b64decode(self.highest), "<f4")
+
+    def equals(self, other: "Signature") -> bool:
+        """Say whether the two are of the same rows, perhaps in another order.
+
+        Where scores take few values, other rows have the same sums by chance, so the order counts.
+        """
+        if self[:3] != other[:3]:
+            return False
+        scores = {mark >> 1 for mark in (*self.first, *self.last)}
+        is_varied = max(len(scores), len(self.highest_scores)) > MARKS // 2
+        is_in_order = (self.first, self.opening) == (other.first, other.opening)
+        return is_in_order or (is_varied and self.highest == other.highest)
 
 
 class CountedFile(NamedTuple):
@@ -80,4 +103,4 @@ class CountedFile(NamedTuple):
             start = min(len(ours.first), len(theirs.first))
             is_alike = ours.first[:start] == theirs.first[:start]
             return is_alike and (len({*ours.first}) > 1 or not self.is_telling or ours == theirs)
-        return self.folder == other.folder and self.is_telling and ours[:3] == theirs[:3]
+        return self.folder == other.folder and self.is_telling and ours.equals(theirs)

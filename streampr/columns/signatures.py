@@ -1,6 +1,9 @@
-"""Taking a file's signature from its rows as they are read. It costs one sum over the scores."""
+"""Taking a file's signature from its rows as they are read. It costs two passes over the scores."""
 
+import base64
+import math
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +14,10 @@ from streampr.sources.pieces import Piece
 
 _OPENING = 256
 _MOST_LINES = 32
+_HIGHEST = 64
+_HIGHEST_KEPT = 512
+"""More than a signature has, as the file may be many times the size of one that it repeats."""
+_BY_CHANCE = 1e-10
 
 
 class Signer:
@@ -27,6 +34,8 @@ class Signer:
         """The marks of the rows whose scores are sought."""
         self._recurring: set[int] = set()
         """Those of its own first scores that have come again."""
+        self.highest = np.empty(0, np.float32)
+        """Ascending."""
 
     def add(self, piece: Piece, batch: Batch) -> None:
         scores, numbers = np.ascontiguousarray(batch.scores), piece.numbers
@@ -46,6 +55,7 @@ class Signer:
         else:
             lines = numbers[numbers & (self._stride - 1) == 0]
         self._keep(head, tail, lines)
+        self._keep_highest(scores)
         if len(self._sought):
             marks = _marks(batch, slice(None))
             self._found = np.union1d(self._found, marks[np.isin(marks >> 1, self._sought)])
@@ -56,6 +66,7 @@ class Signer:
         self._sums += other._sums
         self._stride = max(self._stride, other._stride)
         self._keep(other._head, other._tail, other._lines)
+        self._keep_highest(other.highest)
         self._found = np.union1d(self._found, other._found)
         self._recurring |= other._recurring
 
@@ -63,12 +74,13 @@ class Signer:
         rows, positives, checksum = self._sums.tolist()
         first, last = (tuple(marks.tolist()) for marks in (self._head[1, :MARKS], self._tail[1]))
         opening, lines = self._opening(_OPENING), tuple(self._lines.tolist())
-        return Signature(rows, positives, checksum % 2**32, first, last, opening, lines)
+        highest = base64.b64encode(np.unique(self.highest[-_HIGHEST:]).astype("<f4").data).decode()
+        return Signature(rows, positives, checksum % 2**32, first, last, opening, lines, highest)
 
     def holds(self, other: Signature) -> bool:
         """Say whether this file is shown to hold rows of another, whose marks were sought."""
         if other.rows < MARKS:  # So few scores say too little without their labels.
-            return bool(np.isin(other.first, self._found).all())
+            return bool(self._sums[0] > other.rows and np.isin(other.first, self._found).all())
         scores = self._head[1] >> 1
         if self._opening(other.rows) == other.opening and np.ptp(scores) > 0:
             return True
@@ -92,6 +104,33 @@ class Signer:
         while len(lines := lines[lines % self._stride == 0]) > _MOST_LINES:
             self._stride *= 2
         self._lines = lines
+
+    def _keep_highest(self, scores: Array) -> None:
+        if len(scores) > 64 * _HIGHEST_KEPT:  # One comparison rules out most of them.
+            sample = np.concatenate([self.highest, scores[::64]])
+            floor = np.partition(sample, -_HIGHEST_KEPT)[-_HIGHEST_KEPT]
+            scores = np.append(scores[scores > floor], np.full(_HIGHEST_KEPT, floor))
+        with np.errstate(over="ignore", under="ignore"):
+            both = np.concatenate([self.highest, scores.astype(np.float32)])
+        self.highest = np.sort(both)[-_HIGHEST_KEPT:].copy()
+
+
+class HighestScores:
+    """Those of some files together, which show another file's rows in any order and any split."""
+
+    def __init__(self, signers: Sequence[Signer]) -> None:
+        scores = np.concatenate([np.empty(0, np.float32), *(each.highest for each in signers)])
+        self._scores, self._counts = np.unique(scores, return_counts=True)
+
+    def repeat(self, other: Signature) -> bool:
+        """Say whether more of another file's highest scores are among them than chance explains."""
+        theirs = other.highest_scores
+        start = np.searchsorted(self._scores, theirs.min(initial=np.inf))
+        found = int(np.isin(theirs, self._scores[start:]).sum())
+        # A new row has a known score about as often as these rows share theirs (Good and Turing).
+        counts = self._counts[start:]
+        chance = float(counts[counts > 1].sum() + 2) / float(counts.sum() + 2)
+        return math.comb(len(theirs), found) * chance**found < _BY_CHANCE
 
 
 def _marks(batch: Batch, rows: slice) -> Array:

@@ -5,16 +5,19 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 from pyarrow import fs
 
 from streampr.accumulators.counted import CountedFile, Signature
 from streampr.accumulators.origin import Intake, Origin
-from streampr.columns.signatures import Signer
+from streampr.columns.signatures import HighestScores, Signer
 from streampr.engine.query import Query
 from streampr.engine.scan import Resumption, Scan
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, listed
 from streampr.sources.files import File
 from streampr.sources.pieces import Partition
 
@@ -63,13 +66,13 @@ class Resume:
 
     def new_files(self, scan: Scan, signers: dict[str, Signer]) -> list[CountedFile] | None:
         """Return the files that a scan has read, or None if it has to run again without some."""
-        records, skipped = [], len(self.skipped)
+        records, skipped = dict[str, CountedFile](), len(self.skipped)
         for name in [name for name in self._files if name not in self.skipped]:
             file, signer = self._files[name], signers.get(name)
             record = CountedFile(
                 *self._stamps[name],
                 file.table,
-                dict(file.columns.constants),
+                _keys_of(file),
                 *scan.times_read(name),
                 self._labels if scan.lacks_labels else None,
                 signer.signature() if signer else Signature(),
@@ -78,14 +81,18 @@ class Resume:
                 self.skipped.add(name)
                 self._aliases.append(record)
             else:
-                records.append(record)
-        if len(self.skipped) > skipped and self.partitions and scan.why_one_pass:
+                records[name] = record
+        if len(self.skipped) == skipped:
+            self._refuse_rewritten(records, signers)
+            return list(records.values())
+        if self.partitions and scan.why_one_pass:
             raise InputError(f"Some of the logs are already counted, and {scan.why_one_pass}.")
-        return None if len(self.skipped) > skipped else records
+        return None
 
     def origin(self, new: Origin, files: Sequence[CountedFile]) -> Origin:
         """Return the origin of the earlier rows and the new ones, or raise if they overlap."""
         new = replace(new, intakes=tuple(replace(own, files=tuple(files)) for own in new.intakes))
+        _require_same_reading(self._known, new, self._query)
         intakes = self._known.intakes
         others = (replace(own, files=()) if self._is_alike(own) else own for own in intakes)
         Origin(tuple(others)).require_apart(new)
@@ -132,7 +139,8 @@ class Resume:
             )
         if self._records(file.name):  # Only the times that were not yet counted have been read.
             return False
-        for old in self._comparable(self._by_rows[new.signature[:3]], new):
+        equal = [r for r in self._by_rows[new.signature[:3]] if r.signature.equals(new.signature)]
+        for old in self._comparable(equal, new):
             if not _is_unchanged(old, file) or (old.is_telling and old.folder == new.folder):
                 return True
             if old.is_telling and old in self._unlisted:
@@ -156,8 +164,46 @@ class Resume:
                 )
         return False
 
+    def _refuse_rewritten(self, new: dict[str, CountedFile], signers: dict[str, Signer]) -> None:
+        """Raise if the new files together hold rows of a counted file that is no longer there."""
+        partitions = defaultdict[str, list[str]](list)
+        for name in filter(signers.__contains__, new if self._unlisted else ()):
+            partitions[repr(new[name].keys)].append(name)
+        highest = cache(lambda names: HighestScores([signers[name] for name in names]))
+        for old in self._unlisted[-_MOST_SOUGHT:]:
+            near = (own for own in partitions.values() if not old.is_apart_from(new[own[0]]))
+            names = tuple(chain.from_iterable(near))
+            is_repeated = names and highest(names).repeat(old.signature)
+            if is_repeated and not _is_unchanged(old, self._files[names[0]]):
+                raise InputError(
+                    f"{old.path} has been rewritten since it was counted: its scores recur in "
+                    f"{listed(names)}, so some of those rows are already counted.",
+                    f"{_START_AGAIN} If they are other rows, keep each file in a partition of its "
+                    "own, such as day=2026-01-31/.",
+                )
+
     def _comparable(self, old: Sequence[CountedFile], new: CountedFile) -> Iterator[CountedFile]:
         return (r for r in old if r.signature.rows and not r.is_apart_from(new))
+
+
+def _require_same_reading(known: Origin, new: Origin, query: Query) -> None:
+    """Refuse new rows that lack an option that all the earlier ones were read with."""
+    for name in ("weight", "maturity", "score") if known.intakes and new.intakes else ():
+        if name in query.described or not all(name in own.options for own in known.intakes):
+            continue
+        earlier, found = known.values_of(name), {*map(str.casefold, new.values_of(name))}
+        if found.isdisjoint(map(str.casefold, earlier)) and (found or name != "score"):
+            raise InputError(
+                f"The rows so far were read with the {name} {listed(earlier)}, and these were not.",
+                f"Name the {name} of these rows with `{name}=`.",
+            )
+
+
+def _keys_of(file: File) -> dict[str, str | None]:
+    """Return the keys of a file's partition as text. A table gives them with their types."""
+    keys = file.columns.constants.items()
+    plain = ((key, value.as_py() if isinstance(value, pa.Scalar) else value) for key, value in keys)
+    return {key: None if value is None else str(value) for key, value in plain}
 
 
 def _stamp(file: File) -> tuple[str, int | None, int | None, str | None]:

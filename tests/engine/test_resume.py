@@ -225,3 +225,75 @@ def test_states_merge_only_if_their_rows_are_apart(cli, first, second, overlap):
     result = cli("merge", "a", "b", "-o", "both", "--json")
     assert "overlap" in result.err if overlap else result.json["rows"] == 800
     assert Path("both").exists() != overlap
+
+
+def rare(number):
+    """Return a day of rounded probabilities, most of which tie near 0."""
+    rows = day(number, 3000)
+    logits = np.random.default_rng(number).normal(-8, 3, len(rows))
+    return rows.assign(score=(1 / (1 + np.exp(-logits))).round(4))
+
+
+@pytest.mark.parametrize(
+    "rewritten",
+    [
+        pytest.param(lambda old: [pd.concat([old, rare(3)]).sample(frac=1, random_state=0)]),
+        pytest.param(lambda old: [pd.concat([old[3000:], rare(3)])], id="sliding"),
+        pytest.param(lambda old: [old[at::3] for at in range(3)], id="split"),
+    ],
+)
+def test_rounded_scores_that_come_back_in_another_order_are_refused(rewritten):
+    write("logs/old.csv", old := pd.concat(map(rare, range(3))))
+    night("logs")
+    Path("logs/old.csv").unlink()
+    for at, rows in enumerate(rewritten(old)):
+        write(f"logs/{at}.csv", rows)
+    with pytest.raises(InputError, match="already counted"):
+        night("logs")
+    assert load("state").rows == len(old)
+
+
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+def test_new_days_of_rounded_scores_are_not_taken_for_old_ones(decimals):
+    days = [rare(number).round({"score": decimals}) for number in range(8)]
+    for each in days:
+        write("today.parquet", each)
+        result = night("today.parquet")
+    assert_holds(result, *days)
+
+
+def test_a_few_rows_that_have_the_scores_of_as_many_others_are_new():
+    first = pd.DataFrame({"label": [0, 0, 0], "score": [0.1, 0.1, 0.1]})
+    second = pd.DataFrame({"label": [0, 0, 1], "score": [0.1, 0.2, 0.7]})
+    for each in (first, second):
+        write("today.csv", each)
+        result = night("today.csv")
+    assert_holds(result, first, second)
+
+
+@pytest.mark.parametrize("option", [{"weight": "id"}, {"maturity": "0"}, {"score": "id"}])
+def test_a_night_that_forgets_how_the_rows_were_read_is_refused(option):
+    write("logs/0.csv", day(0))
+    night("logs", time="t", **option)
+    write("1.csv", day(1))
+    with pytest.raises(InputError, match=f"read with the {next(iter(option))}"):
+        night("1.csv", time="t")
+    assert night("1.csv", time="t", **option).rows == 800
+
+
+def test_a_partitioned_table_is_counted_once():
+    deltalake = pytest.importorskip("deltalake")
+    for number in range(2):
+        deltalake.write_deltalake("table", day(number), mode="append", partition_by=["g"])
+        night("table")
+    assert_holds(night("table"), day(0), day(1))
+
+
+def test_batches_of_coarse_scores_whose_sums_are_equal_by_chance_are_all_counted():
+    rng, days = np.random.default_rng(0), []
+    for _ in range(25):
+        labels, scores = rng.permutation([1, 1, *[0] * 48]), rng.choice([0.25, 0.5, 0.75], 50)
+        days.append(pd.DataFrame({"label": labels, "score": scores}))
+        write("today.parquet", days[-1])
+        result = night("today.parquet")
+    assert_holds(result, *days)
