@@ -64,6 +64,8 @@ class File:
     """In nanoseconds since 1970, as the listing gave it."""
     table: str | None = None
     """The root of the table that it belongs to, as a path in its file system."""
+    real_path: str = field(default="", compare=False)
+    """Its path without links, if the listing has found that."""
 
     def __repr__(self) -> str:
         return f"File({self.name!r})"  # A path may hold a secret.
@@ -98,7 +100,7 @@ class File:
     def identity(self) -> str:
         """What is the same for two names of one file."""
         local = self.filesystem is not None and not self.is_remote
-        return os.path.realpath(self.path) if local else self.path
+        return (self.real_path or os.path.realpath(self.path)) if local else self.path
 
     @property
     def deletions(self) -> str | None:

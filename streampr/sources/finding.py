@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -63,6 +63,7 @@ class _Search:
 
     def __init__(self, name: str, log: Log, tables: Tables) -> None:
         self.name, self.log, self.tables = shown_name(name), log, tables
+        self._real_folder = cache(lambda folder: Path(os.path.realpath(folder)).as_posix())
         self.folders: set[str] | None = None
         """Of an object store, those from the root down, once it is listed."""
         if log.options["filesystem"] is not None:
@@ -102,7 +103,7 @@ class _Search:
             elif _NOT_A_LOG.fullmatch(info.base_name) or path in files:  # Such as latest.csv.
                 others.append(info.base_name)
             else:
-                files[path] = self._file(info, self._shown(info.path))
+                files[path] = self._file(info, self._shown(info.path), None, path)
         logs = [file for file in files.values() if not file.is_state]
         logs += [file for table, infos in tables.values() for file in self._live(table, infos)]
         if not files and not tables:
@@ -171,7 +172,7 @@ class _Search:
         start = self.root and self.root.rstrip("/") + "/"
         if self.is_local:  # Arrow's listing passes over a broken link, and so a part of the log.
             names = glob.glob(self.globs, flags=_GLOBBING, root_dir=self.root)
-            paths = [Path(name).as_posix() for name in names]
+            paths = [name.replace(os.sep, "/") for name in names]
             return {path: self.store.get_file_info(start + path) for path in paths}
         # One recursive listing, as each request to an object store is slow.
         everything = self.store.get_file_info(fs.FileSelector(self.root, True, recursive=True))
@@ -213,13 +214,27 @@ class _Search:
             return False
 
     def _real(self, path: str) -> str:
-        return Path(os.path.realpath(path)).as_posix() if self.is_local else path
+        """Return a path without links. A folder is resolved once for all its files."""
+        if not self.is_local:
+            return path
+        folder, _, name = path.rpartition("/")
+        if name in ("", ".", "..") or not folder or os.path.islink(path):  # noqa: PTH114 (quicker)
+            return self._real_folder(path)
+        return f"{self._real_folder(folder).rstrip('/')}/{name}"
 
-    def _file(self, info: Any, name: str, table: Table | None = None, path: str = "") -> File:
+    def _file(self, info: Any, name: str, table: Table | None, path: str) -> File:
         """Return a file that has been listed. A table knows it by its real `path`."""
         keys, above = _hive_keys(info.path.rpartition("/")[0]), tuple(_hive_keys(self.root))
-        file = File(name, info.path, self.log, self.store, info.size, modified=info.mtime_ns)
-        file = replace(file, columns=Columns(keys, above))
+        file = File(
+            name,
+            info.path,
+            self.log,
+            self.store,
+            info.size,
+            columns=Columns(keys, above),
+            modified=info.mtime_ns,
+            real_path=path,
+        )
         if table:
             columns, deleted = table.files[path]
             return replace(file, columns=columns or file.columns, deleted=deleted, table=table.root)
@@ -227,9 +242,10 @@ class _Search:
             return file
         try:
             with file.open() as opened:
-                return replace(file, is_state=stamp.is_state(opened.read(stamp.HEAD_BYTES)))
+                is_state = stamp.is_state(opened.read(stamp.HEAD_BYTES))
         except OSError as error:
             raise unreadable(name, error) from None
+        return replace(file, is_state=True) if is_state else file
 
     def _shown(self, path: str) -> str:
         """Return a path that was found, as a URI or as a relative path if the one given was."""
