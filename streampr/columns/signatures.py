@@ -106,9 +106,10 @@ class Signer:
         self._lines = lines
 
     def _keep_highest(self, scores: Array) -> None:
-        if len(scores) > 64 * _HIGHEST_KEPT:  # One comparison rules out most of them.
-            sample = np.concatenate([self.highest, scores[::64]])
-            floor = np.partition(sample, -_HIGHEST_KEPT)[-_HIGHEST_KEPT]
+        if len(self.highest) == _HIGHEST_KEPT:  # One comparison rules out most of them.
+            scores = scores[scores > self.highest[0]]
+        if len(scores) > 16 * _HIGHEST_KEPT:
+            floor = np.partition(scores[::16], -_HIGHEST_KEPT)[-_HIGHEST_KEPT]
             scores = np.append(scores[scores > floor], np.full(_HIGHEST_KEPT, floor))
         with np.errstate(over="ignore", under="ignore"):
             both = np.concatenate([self.highest, scores.astype(np.float32)])
