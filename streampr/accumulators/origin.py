@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampr.accumulators.counted import CountedFile, Signature
+from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
 
@@ -57,14 +58,32 @@ class Traffic(NamedTuple):
 
         The first and the last count by the share of a usual period's rows that they have time for.
         """
-        rows, phases = np.array(self.rows), np.arange(len(self.rows))
-        lacking = [phases < self.first[1], phases > self.last[1]]
-        usual = rows / np.maximum(count - np.sum(lacking, axis=0), 1)
+        rows, lacking = np.array(self.rows), self._lacking
+        usual = rows / self._covering(count)
         # A log of office hours starts a little after the earliest of its days, by chance alone.
         lacking = [own * (usual @ own > max(_BY_CHANCE, usual.sum() / 100)) for own in lacking]
         if not np.any(lacking):
             return count
         return float(rows.sum() / np.sum(rows / np.maximum(count - np.sum(lacking, axis=0), 1)))
+
+    def among(self, kept: set[float], count: int) -> "Traffic":
+        """Return the traffic of the periods with these starts, which are some of so many."""
+        first = max(self.first, (min(kept), 0))
+        last = min(self.last, (max(kept), len(self.rows) - 1))
+        own = Traffic(first, last, self.rows)
+        rows = np.array(self.rows) / self._covering(count) * own._covering(len(kept))
+        return own._replace(rows=tuple(np.rint(rows).astype(int).tolist()))
+
+    @property
+    def _lacking(self) -> list[Array]:
+        """The phases that the first period lacks, and those that the last one does."""
+        phases = np.arange(len(self.rows))
+        return [phases < self.first[1], phases > self.last[1]]
+
+    def _covering(self, count: int) -> Array:
+        """Return how many of so many periods have each phase, and at least 1."""
+        covering: Array = np.maximum(count - np.sum(self._lacking, axis=0), 1)
+        return covering
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -137,7 +137,9 @@ def _traffic(state: Any, kept: list[tuple[Key, ...]], saved: Grouping, asked: Gr
     if not (kept and asked.every):
         return traffic
     if asked.names[-1] == saved.names[-1]:
-        return cast(Traffic, state.origin.traffic)
+        whole: Traffic = state.origin.traffic
+        count = len({parts_of(key)[-1].timestamp() for key in state})
+        return whole.among({key[-1].timestamp() for key in kept}, count)
     periods = _periods(asked)
     for key in kept:  # Each saved period's rows are put at its start.
         at = key[-1].timestamp()

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
-from streampr import ExactPR, InputError, check, estimate, evaluate, load, replay
+from streampr import ExactPR, InputError, check, choose_threshold, estimate, evaluate, load, replay
 from tests.samples import model
 
 GROUPS = "--by", "country,device", "--time", "t", "--every", "1d"
@@ -133,3 +133,21 @@ def test_rows_of_different_negative_rates_are_refused(log, sampled):
         with pytest.raises(InputError, match=r"negatives|negative rate|for a rate"):
             mix()
     assert evaluate(["sampled", "more.csv"], negative_rate=0.1).rows == 6100
+
+
+@pytest.mark.parametrize(
+    ("times", "days"),
+    [
+        ({}, 4),
+        ({"since": "2026-01-02"}, 3.5),
+        ({"until": "2026-01-03"}, 1.5),
+        ({"since": "2026-01-02", "until": "2026-01-05"}, 3),
+    ],
+)
+def test_a_budget_counts_only_the_chosen_periods_that_are_partial_in_part(folder, times, days):
+    labels, scores = model(4 * 1440)
+    minutes = pd.date_range("2026-01-01 12:00", periods=len(labels), freq="min")
+    rows = pd.DataFrame({"label": labels, "score": scores, "t": minutes})
+    evaluate(rows, time="t", every="1d", save="state")
+    budget = choose_threshold("state", max_flagged="100/1d", **times).budget
+    assert budget.periods == pytest.approx(days, abs=0.01)
