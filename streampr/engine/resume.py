@@ -23,6 +23,7 @@ from streampr.sources.pieces import Partition
 
 _MOST_SOUGHT = 256
 """New files are searched for the rows of so many of the latest files that are no longer listed."""
+_FOUND_BY_NAME = "score", "label"
 _START_AGAIN = "Replay all the logs into a new state."
 
 
@@ -188,11 +189,12 @@ class Resume:
 
 def _require_same_reading(known: Origin, new: Origin, query: Query) -> None:
     """Refuse new rows that lack an option that all the earlier ones were read with."""
-    for name in ("weight", "maturity", "score") if known.intakes and new.intakes else ():
+    for name in ("weight", "maturity", *_FOUND_BY_NAME) if known.intakes and new.intakes else ():
         if name in query.described or not all(name in own.options for own in known.intakes):
             continue
         earlier, found = known.values_of(name), {*map(str.casefold, new.values_of(name))}
-        if found.isdisjoint(map(str.casefold, earlier)) and (found or name != "score"):
+        is_known = found or name not in _FOUND_BY_NAME  # Without rows, no column is found.
+        if is_known and found.isdisjoint(map(str.casefold, earlier)):
             raise InputError(
                 f"The rows so far were read with the {name} {listed(earlier)}, and these were not.",
                 f"Name the {name} of these rows with `{name}=`.",

@@ -271,7 +271,10 @@ def test_a_few_rows_that_have_the_scores_of_as_many_others_are_new():
     assert_holds(result, first, second)
 
 
-@pytest.mark.parametrize("option", [{"weight": "id"}, {"maturity": "0"}, {"score": "id"}])
+@pytest.mark.parametrize(
+    "option",
+    [{"weight": "id"}, {"maturity": "0"}, {"score": "id"}, {"label": "g", "pos_label": "a"}],
+)
 def test_a_night_that_forgets_how_the_rows_were_read_is_refused(option):
     write("logs/0.csv", day(0))
     night("logs", time="t", **option)
