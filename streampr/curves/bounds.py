@@ -4,11 +4,13 @@ The bounds hold for any order, ties and weights of the rows inside each bin. The
 alone, not sampling error.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from streampr.curves.steps import Steps
+from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats
 
 ROUNDING_MARGIN = 1e-12
@@ -19,6 +21,24 @@ class Spans(NamedTuple):
 
     low: Floats
     high: Floats
+
+    def lowered(self, tally: Tally) -> Tally:
+        """Return rows with each score that lies in a bin moved to the bin's lowest."""
+        if not len(self.low):
+            return tally
+        bins = np.maximum(self.low.searchsorted(tally.scores, "right") - 1, 0)
+        inside = (self.low[bins] <= tally.scores) & (tally.scores <= self.high[bins])
+        scores = np.where(inside, self.low[bins], tally.scores)
+        return replace(tally, scores=scores, mass=tally.masses())
+
+    def plus(self, other: "Spans") -> "Spans":
+        """Return the bins of both, with those that overlap joined."""
+        if not (len(self.low) and len(other.low)):
+            return self if len(self.low) else other
+        order = np.append(self.low, other.low).argsort()
+        low, high = np.append(self.low, other.low)[order], np.append(self.high, other.high)[order]
+        (starts,) = np.nonzero(np.append(True, np.maximum.accumulate(high[:-1]) < low[1:]))
+        return Spans(low[starts], np.maximum.reduceat(high, starts))
 
 
 NO_SPANS = Spans(np.empty(0), np.empty(0))

@@ -69,6 +69,11 @@ class Goal:
         others = self.has_minimum or self.fp_cost is not None or self.beta is not None
         return self.max_flagged is not None and not others
 
+    @property
+    def needs_only_precision(self) -> bool:
+        others = self.min_recall, self.fp_cost, self.beta
+        return self.min_precision is not None and others == (None, None, None)
+
     def best(self, points: Candidates, positives: float, lower_is_positive: bool) -> float | None:
         """Return the threshold to use, or None if flagging nothing costs least."""
         flagged = points.tp + points.fp

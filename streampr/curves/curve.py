@@ -1,8 +1,10 @@
 """The precision-recall curve: what every accumulator gives and every metric is computed from."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import numpy as np
@@ -14,6 +16,7 @@ from streampr.curves.intervals import (
     UNDEFINED,
     Interval,
     Sampled,
+    UnseenWeights,
     average_precision_interval,
     ratio_interval,
     z_score,
@@ -68,6 +71,16 @@ class Curve:
     def lower_is_positive(self) -> bool:
         """Whether all is turned round: thresholds ascend, and flag `score <= threshold`."""
         return self.sign < 0
+
+    @property
+    def is_reweighted(self) -> bool:
+        """Whether it is an estimate for all rows, from labels that were not a fair sample."""
+        return False
+
+    @property
+    def unknown_scores(self) -> list[tuple[float, float]]:
+        """The ranges of scores that have no labels. A figure that needs one of them is NaN."""
+        return []
 
     @property
     def positives(self) -> float:
@@ -244,7 +257,7 @@ class Curve:
         effect, units = 1.0, self.unit_sums
         if units is not None:
             effect = units.of_average_precision(self.row_weights) * units.widening(z)
-        return average_precision_interval(self.steps, fp_squares, self.row_weights, z, effect)
+        return average_precision_interval(self.steps, fp_squares, self._unseen, z, effect)
 
     def precision_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the precision of one of this curve's points.
@@ -460,14 +473,20 @@ class Curve:
         if not isinstance(point, OperatingPoint):
             raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
         threshold, inclusive = self._compared(point.threshold, point.inclusive), point.inclusive
-        tp, fn = self.positive_runs.squared.split(threshold, inclusive=inclusive)
-        fp, _ = self.negative_runs.squared.split(threshold, inclusive=inclusive)
-        positive, negative = self.row_weights
-        return (
-            Sampled(point.tp, tp, positive),
-            Sampled(point.fn, fn, positive),
-            Sampled(point.fp, fp, negative),
-        )
+        squares = (runs.squared.split(threshold, inclusive=inclusive) for runs in self.runs)
+        return self._cells((point.tp, point.fn, point.fp, point.tn), [*chain(*squares)])
+
+    def _cells(
+        self, masses: Sequence[Any], squares: Sequence[Any]
+    ) -> tuple[Sampled, Sampled, Sampled]:
+        """Take the true positives, false negatives, false positives and true negatives."""
+        (positive, negative), ratio = self.row_weights, self._unseen.ratio
+        tp, fn, fp, tn = map(Sampled, masses, squares, (positive, positive, negative, negative))
+        return tp.beside(fp, ratio), fn.beside(tn, ratio), fp.beside(tp, 1 / ratio)
+
+    @cached_property
+    def _unseen(self) -> UnseenWeights:
+        return UnseenWeights.of(self.steps, self.runs, self.row_weights)
 
     def _design_effects(self, thresholds: Any, z: float) -> tuple[Floats | float, Floats | float]:
         """Return how many rows count as one independent row, for precision and for recall."""
@@ -486,14 +505,16 @@ class Curve:
         scores = self.sign * steps.positives.scores + 0.0
         precision, recall = steps.precision(), steps.recall()
         if goal.confidence is not None:
-            z, (positive, negative) = z_score(goal.confidence), self.row_weights
-            squares = Steps.of(self.positive_runs.squared, self.negative_runs.squared)
-            tp = Sampled(steps.tp, squares.tp, positive)
-            fn = Sampled(steps.fn(), squares.fn(), positive)
-            effects = self._design_effects(steps.positives.scores, z)
-            precision, _ = ratio_interval(
-                tp, Sampled(steps.fp, squares.fp, negative), z, effects[0]
+            z, squared = z_score(goal.confidence), self.negative_runs.squared
+            squares = Steps.of(self.positive_runs.squared, squared)
+            tp, fn, fp = self._cells(
+                *(
+                    (s.tp, s.fn(), s.fp, runs.total - s.fp)
+                    for s, runs in ((steps, self.negative_runs), (squares, squared))
+                )
             )
+            effects = self._design_effects(steps.positives.scores, z)
+            precision, _ = ratio_interval(tp, fp, z, effects[0])
             recall, _ = ratio_interval(tp, fn, z, effects[1])
         caught = (
             steps.tp

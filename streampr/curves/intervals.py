@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streampr.curves.runs import Runs
 from streampr.curves.sorting import search
 from streampr.curves.steps import Steps
 from streampr.inputs.arrays import Array, Bools, Floats
@@ -20,12 +21,44 @@ Interval = tuple[float, float]
 UNDEFINED = (math.nan, math.nan)
 FEW_POSITIVES = 20
 """With fewer, an interval from the rows' influence alone may be too narrow."""
+_BANDS = 16
 
 
 def z_score(confidence: object) -> float:
     """Return how many standard errors a two-sided interval reaches to each side."""
     level = as_number(confidence, "confidence", 0, 1, ends="()")
     return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+class UnseenWeights(NamedTuple):
+    """What a row that was not drawn might weigh. Weights may vary by class, and by score."""
+
+    ratio: float
+    """A positive's weight over that of a negative with a similar score."""
+    top_positive: float
+    hidden_positive: float
+    """What a positive among the bulk of the negatives would weigh, beyond a typical positive."""
+
+    @staticmethod
+    def of(
+        steps: Steps, classes: tuple[Runs, Runs], typical: tuple[float, float]
+    ) -> "UnseenWeights":
+        ratio, top, scores = typical[0] / typical[1], typical[0], steps.positives.scores
+        if not len(scores) or not any(t.is_weighted for runs in classes for t in runs.tallies):
+            return UnseenWeights(ratio, top, 0.0)
+        edges = np.unique(scores[np.arange(_BANDS) * len(scores) // _BANDS])
+
+        def in_bands(runs: Runs) -> Floats:
+            return -np.diff(runs.mass_above(edges, inclusive=True), append=0)
+
+        with np.errstate(all="ignore"):
+            positive, negative = (in_bands(runs.squared) / in_bands(runs) for runs in classes)
+            ratios = (positive / negative)[(positive > 0) & (negative > 0)]
+        if math.isnan(ratio) or not np.isfinite(ratios).all():
+            return UnseenWeights(ratio, top, 0.0)
+        ratio = float(np.median(ratios)) if len(ratios) else ratio
+        hidden = max(ratio * typical[1] - typical[0] * (1 + 1e-6), 0.0)
+        return UnseenWeights(ratio, float(positive[-1]) or top, hidden)
 
 
 class Influence(NamedTuple):
@@ -55,17 +88,20 @@ class Influence(NamedTuple):
 
 
 def average_precision_interval(
-    steps: Steps, fp_squares: Floats, weights: tuple[float, float], z: float, design_effect: float
+    steps: Steps, fp_squares: Floats, unseen: UnseenWeights, z: float, design_effect: float
 ) -> Interval:
     """Return the interval, given the negatives' squared weights at or above each step.
 
     Few negatives are seen among the top scores, often none, and the variance cannot know of unseen
     ones. So the lower limit is taken as if one more had been drawn, and scored as a positive is.
     What a negative weighs beyond a positive, as after down-sampling, goes half above all scores.
+    Likewise a positive may be unseen among the low scores, if their rows weigh more.
     """
+    weights = unseen.top_positive, unseen.top_positive / unseen.ratio
+    hidden = -math.log(NormalDist().cdf(-z)) * unseen.hidden_positive * design_effect
     z *= math.sqrt(design_effect)
     value, error = _with_error(steps, fp_squares)
-    _, high = _on_logit_scale(value, error, z)
+    _, high = _on_logit_scale(estimate := value, error, z)
     spread, excess = min(weights) * steps.recall(), max(weights[1] - weights[0], 0)
     cautious = steps._replace(fp=steps.fp + design_effect * spread + excess / 2)
     unseen_squares = design_effect * min(weights) * spread + excess * excess / 2
@@ -74,7 +110,11 @@ def average_precision_interval(
     # Hilferty). The logit scale is far too wide there.
     skew = error / (3 * (1 - value)) if value < 1 else 0.0
     near_one = 1 - (1 - value) * max(1 - skew * skew + z * skew, 1) ** 3
-    return max(_on_logit_scale(value, error, z)[0], near_one), high
+    low = max(_on_logit_scale(value, error, z)[0], near_one)
+    if hidden:
+        loss = estimate * hidden / (steps.positives.total + hidden)
+        low = max(estimate - math.hypot(estimate - low, loss), low * (1 - loss / estimate))
+    return low, high
 
 
 def _with_error(steps: Steps, fp_squares: Floats) -> tuple[float, float]:
@@ -99,14 +139,26 @@ class Sampled(NamedTuple):
 
     mass: Floats | float
     squares: Floats | float
-    typical_weight: float
-    """What a row is taken to weigh where there is none."""
+    typical_weight: Floats | float
+    """What one more row is taken to weigh."""
 
     def row_weight(self) -> Floats:
         weight = np.full(np.shape(self.mass), self.typical_weight)
-        known = np.greater(self.squares, 0) & (self.typical_weight > 0)
+        known = np.greater(self.squares, 0) & (weight > 0)
         np.divide(self.squares, self.mass, out=weight, where=known)
         return weight
+
+    def cautious_weight(self) -> Floats:
+        """Return the rows' weight with that one more among them, if it is heavier."""
+        own = self.row_weight()
+        more = np.maximum(own, self.typical_weight)
+        weight: Floats = own + (more - own) * more / (self.mass + more)
+        return weight
+
+    def beside(self, other: "Sampled", ratio: float) -> "Sampled":
+        """Take one more row to weigh `ratio` times what the other class's do at the same scores."""
+        weights = np.where(np.greater(other.squares, 0), ratio * other.row_weight(), 0)
+        return self._replace(typical_weight=np.where(weights > 0, weights, self.typical_weight))
 
 
 def ratio_interval(
@@ -117,16 +169,20 @@ def ratio_interval(
     It is taken on each side's effective number of rows and scaled back by their weights, so it
     holds when one side was down-sampled.
     """
-    hit_weight, miss_weight = (side.row_weight() * design_effect for side in (hits, misses))
-    hit_rows, miss_rows = hits.mass / hit_weight, misses.mass / miss_weight
-    rows = hit_rows + miss_rows
+
+    def least(own: Sampled, other: Sampled) -> tuple[Floats, Floats]:
+        weights = own.row_weight() * design_effect, other.cautious_weight() * design_effect
+        count = own.mass / weights[0]
+        rows = count + other.mass / weights[1]
+        fewest = _fewest(count, rows, z)
+        return weights[0] * fewest, weights[1] * (rows - fewest)
+
     with np.errstate(invalid="ignore", divide="ignore"):
-        fewest_hits, fewest_misses = _fewest(hit_rows, rows, z), _fewest(miss_rows, rows, z)
-        low, high = hit_weight * fewest_hits, hit_weight * (rows - fewest_misses)
-        return (
-            low / (low + miss_weight * (rows - fewest_hits)),
-            high / (high + miss_weight * fewest_misses),
+        (fewest_hits, most_misses), (fewest_misses, most_hits) = (
+            least(hits, misses),
+            least(misses, hits),
         )
+        return fewest_hits / (fewest_hits + most_misses), most_hits / (most_hits + fewest_misses)
 
 
 def _fewest(count: Floats, rows: Floats, z: float) -> Floats:
