@@ -1,0 +1,219 @@
+"""How some rows came to have labels, and so which labels speak for the rows that have none."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.curves.bands import Labelled, RankBands, depends_on_score
+from streampr.curves.bounds import Spans
+from streampr.curves.resampling import BandFigure, BandModel, Share
+from streampr.curves.runs import Runs
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Floats
+
+_LOW_SCORES = 0.05
+"""Scores are low if at least this share of the rows is above them."""
+_NEARLY_ALL = 0.8
+_BEYOND_CHANCE = 4.0
+"""Standard errors."""
+_UNEVEN = 0.25
+"""The mean logarithm of the ratio of the two classes' weights."""
+_POOLED_LABELS = 1.5
+"""In effect. Larger pools would hide how well a second model ranks a small holdout."""
+
+
+class Unseen(NamedTuple):
+    """What is known of the rows without labels, and of how the others came to have theirs."""
+
+    unlabelled: Runs
+    spans: Spans
+    """The bins of the unlabelled rows."""
+    pending: Runs
+    """Those of them that were drawn, each over its probability."""
+    pending_rows: float
+    positives: Runs
+    negatives: Runs
+    amounts: Runs
+    """What the labelled rows stand for beyond themselves, by their probabilities."""
+
+
+class StandIns(NamedTuple):
+    """With probabilities, a row counts once as itself, and 1/p - 1 times for unlabelled ones.
+
+    Rows that were sure to get a label thus say nothing of the others, however many they are.
+    """
+
+    labelled: Labelled
+    lows: Floats
+    """Of the *pools*, which are runs of bands that have enough such rows."""
+    shortfall: float
+    """How many times the labels there would be if every row that was drawn had one."""
+    are_uneven: bool
+    """Whether the chances vary among close scores, as for a model that did not choose the rows.
+
+    A pool's few labels would then seldom include a heavy negative, and its share would be too high.
+    So its positives are summed instead, and the rest of its rows are the negatives.
+    """
+
+
+class LabelDesign(NamedTuple):
+    labelled: Labelled
+    unlabelled: Runs
+    bands: RankBands
+    has_probabilities: bool = False
+    is_sample: bool = False
+    """Whether the rows that were not drawn are absent, so that the labelled ones stand for them."""
+    stand_ins: StandIns | None = None
+    has_complaints: bool = False
+    """Whether the low scores' labels are nearly all positive, so that they cannot be a sample."""
+    unaccounted: float = 0.0
+    """The share of the rows that the probabilities leave out, if chance does not explain that."""
+    negative_factor: float = 1.0
+
+    @staticmethod
+    def of(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> "LabelDesign | None":
+        """Return the design, or None if the labelled rows are a fair sample of all."""
+        weighted = rows[0].plus(unseen.positives), rows[1].plus(unseen.negatives)
+        labelled, unlabelled = Labelled(rows, weighted, spans), unseen.unlabelled
+        if implied := unseen.positives.total + unseen.negatives.total:
+            return _with_probabilities(labelled, unseen, implied)
+        has_both = unlabelled.total and any(own.total for own in rows)
+        if not has_both or not depends_on_score(labelled, unlabelled):
+            return None
+        bands = RankBands.of(labelled, unlabelled, unseen.spans)
+        if has_complaints := _are_complaints(labelled, unlabelled):
+            low = bands.rows.cumsum() > _LOW_SCORES * bands.rows.sum()
+            bands = bands._replace(unknown=bands.unknown | low)
+        return LabelDesign(labelled, unlabelled, bands, has_complaints=has_complaints)
+
+    @property
+    def shares(self) -> Floats:
+        """Of positives, among the unlabelled rows of each band."""
+        if self.stand_ins is None:
+            return self.bands.shares
+        pools = RankBands.at(self.stand_ins.lows, self.stand_ins.labelled, self.unlabelled)
+        own = pools.of_scores(self.bands.lows)
+        if self.stand_ins.are_uneven:
+            return np.asarray(pools.mass[0] / np.maximum(pools.unlabelled, 1e-300)).clip(max=1)[own]
+        return np.where(pools.mass.sum(axis=0)[own] > 0, pools.shares[own], self.bands.shares)
+
+    def model(self, figure: BandFigure, edges: Array) -> tuple[BandModel, Floats, Floats]:
+        """Return a figure of the bands, cut at more edges, with its cells' masses and squares."""
+        labelled, stand_ins, factor = self.labelled, self.stand_ins, self.negative_factor
+        lows = np.union1d(self.bands.lows, edges)[::-1]
+        fallback, places = self.shares[self.bands.of_scores(lows)], np.arange(len(lows))
+        if stand_ins is None:
+            bands = RankBands.at(lows, labelled, self.unlabelled)
+            sampled = bands.mass.sum(axis=0) if self.is_sample else None
+            share = Share(bands.rows, places, places, fallback, sampled)
+            return BandModel(figure, [share], factor), bands.mass, bands.squares
+        bands = RankBands.at(lows, labelled._replace(weighted=labelled.rows), self.unlabelled)
+        ends = np.union1d(stand_ins.lows, edges)[::-1]
+        pools = RankBands.at(ends, stand_ins.labelled, self.unlabelled)
+        # The cells are the bands' own rows, and then the pools' stand-ins.
+        cells = np.arange(len(lows) + len(ends))
+        is_own, pool = cells < len(lows), pools.of_scores(lows)
+        rows = pools.unlabelled[pool] if stand_ins.are_uneven else None
+        shares = [
+            Share(bands.labels, places, np.where(is_own, cells, -1), fallback),
+            Share(
+                bands.unlabelled,
+                pool,
+                np.where(is_own, -1, cells - len(lows)),
+                fallback,
+                None,
+                rows,
+            ),
+        ]
+        masses = np.hstack([bands.mass, pools.mass]), np.hstack([bands.squares, pools.squares])
+        return BandModel(figure, shares, factor), *masses
+
+
+def _with_probabilities(labelled: Labelled, unseen: Unseen, implied: float) -> LabelDesign:
+    unlabelled = unseen.unlabelled
+    bands = RankBands.of(labelled, unlabelled, unseen.spans)
+    all_drawn = unseen.pending_rows >= unlabelled.total * (1 - 1e-9)
+    is_absent = implied > (1.5 if all_drawn else 3) * unlabelled.total
+    if is_absent or (all_drawn and _is_half_done(labelled, unseen)):
+        labelled, unlabelled = labelled._replace(rows=labelled.weighted), unseen.pending
+        bands = RankBands.at(bands.lows, labelled, unlabelled)._replace(unknown=bands.unknown)
+        return LabelDesign(labelled, unlabelled, bands, has_probabilities=True, is_sample=True)
+    rows = float(bands.rows[~bands.unknown].sum())
+    shortfall = 1 / (1 - _missing(labelled.weighted, rows))
+    parts = zip(labelled.weighted, (unseen.positives, unseen.negatives), strict=True)
+    first, second = (beyond.plus(_beyond(own, shortfall)) for own, beyond in parts)
+    standing = labelled._replace(weighted=(first, second))
+    own = RankBands.at(bands.lows, standing, unlabelled)._replace(unknown=bands.unknown)
+    are_uneven = _are_uneven(own)
+    return LabelDesign(
+        labelled,
+        unlabelled,
+        bands,
+        has_probabilities=True,
+        stand_ins=StandIns(standing, _pooled(own, are_uneven), shortfall, are_uneven),
+        unaccounted=_missing((*labelled.weighted, unseen.pending), rows),
+    )
+
+
+def _is_half_done(labelled: Labelled, unseen: Unseen) -> bool:
+    """Tell a sample on its own from a whole log in which every row has its probability.
+
+    In a whole log the labelled rows stand for all rows, and in a sample for far fewer or more.
+    """
+    rows = unseen.unlabelled.total + sum(own.total for own in labelled.rows)
+    return _missing(labelled.weighted, rows) > 1 / 3
+
+
+def _missing(drawn: tuple[Runs, ...], rows: float) -> float:
+    """Return the share of the rows that those drawn do not stand for, unless chance explains it."""
+    missing = rows - sum(runs.total for runs in drawn)
+    error = math.sqrt(sum(runs.squared.total for runs in drawn))
+    return missing / rows if missing > _BEYOND_CHANCE * error else 0.0
+
+
+def _beyond(runs: Runs, times: float) -> Runs:
+    """Return what rows would add to their masses and their squares, at so many times the weight."""
+    more = (
+        Tally(t.scores, t.masses() * (times - 1), t.squared() * (times**2 - 1))
+        for t in runs.tallies
+    )
+    return Runs(tuple(more) if times > 1 else ())
+
+
+def _are_uneven(bands: RankBands) -> bool:
+    """Look for negatives that outweigh their band's positives, or for rows that none stands for."""
+    with np.errstate(all="ignore"):
+        positive, negative = bands.squares / bands.mass
+        ratios = np.log(negative / positive)[(bands.mass > 0).all(axis=0)]
+    lacking = (bands.unlabelled * ~bands.unknown - bands.mass.sum(axis=0)).cumsum()
+    squares = bands.squares.sum(axis=0).cumsum()
+    is_short = (squares > 0) & (lacking > 2 * _BEYOND_CHANCE * np.sqrt(squares))
+    return bool(is_short.any() or (len(ratios) and abs(ratios.mean()) > _UNEVEN))
+
+
+def _pooled(bands: RankBands, are_uneven: bool) -> Floats:
+    """Return the lows of runs of bands that have enough labels, or no rows that need any."""
+    ends: list[int] = []
+    start, is_open, unknown = 0, False, bands.unknown
+    for end in range(len(unknown)):
+        own = slice(start, end + 1)
+        mass, squares = bands.mass[:, own].sum(), bands.squares[:, own].sum()
+        has_enough = mass > 0 and mass * mass >= _POOLED_LABELS * squares
+        has_enough &= not are_uneven or bands.mass[0, own].sum() <= bands.unlabelled[own].sum()
+        is_last = end + 1 == len(unknown) or unknown[end] != unknown[end + 1]
+        if has_enough or is_last or np.array_equal(bands.rows[own], bands.labels[own]):
+            if is_last and is_open and not has_enough:  # The rest joins the pool before it.
+                ends.pop()
+            ends.append(end)
+            start, is_open = end + 1, has_enough and not is_last
+    return bands.lows[ends]
+
+
+def _are_complaints(labelled: Labelled, unlabelled: Runs) -> bool:
+    """Say whether the few labels of the low scores are nearly all positive."""
+    scores = np.concatenate([t.scores[:: len(t) // 1000 + 1] for t in unlabelled.tallies])
+    lows = np.array([np.quantile(scores, 1 - _LOW_SCORES, method="higher"), -np.inf], np.float64)
+    low = RankBands.at(lows, labelled, unlabelled)
+    labels = low.labels[1] / (low.row_weights[1] or 1)
+    return bool(labels >= 5 and low.shares[1] >= _NEARLY_ALL and low.labels[1] < low.rows[1] / 2)

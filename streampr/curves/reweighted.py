@@ -1,0 +1,248 @@
+"""The curve of all rows, estimated from labels that were not a fair sample of them."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import Any, SupportsFloat
+
+import numpy as np
+
+from streampr.curves.bands import RankBands
+from streampr.curves.choice import Candidates, Goal
+from streampr.curves.curve import Curve
+from streampr.curves.design import LabelDesign, Unseen
+from streampr.curves.intervals import UNDEFINED, Interval, z_score
+from streampr.curves.point import OperatingPoint
+from streampr.curves.resampling import BandFigure, average_precision, reach
+from streampr.curves.runs import Runs
+from streampr.curves.sorting import search
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Floats
+from streampr.inputs.errors import InputError
+
+_MOST_CANDIDATES = 100
+
+
+def reweighted(curve: Curve, unseen: Unseen) -> Curve:
+    """Return the curve of all rows, given that of the labelled ones. A fair sample's is its own."""
+    if (design := LabelDesign.of(curve.runs, curve.spans, unseen)) is None:
+        return curve
+    own: dict[str, Any] = {field.name: getattr(curve, field.name) for field in fields(Curve)}
+    bands, shares, (positives, negatives) = design.bands, design.shares, design.labelled.rows
+    own["positive_runs"] = _imputed(positives, design.unlabelled, bands, shares)
+    own["negative_runs"] = _imputed(negatives, design.unlabelled, bands, 1 - shares)
+    if curve.amounts is not None:
+        factors = bands.rows / np.maximum(bands.mass.sum(axis=0), 1e-300)
+        own["amounts"] = _scaled(curve.amounts.plus(unseen.amounts), bands, factors, factors)
+    return ReweightedCurve(**own, design=design)
+
+
+def refuse_complaints(curve: Curve) -> None:
+    if isinstance(curve, ReweightedCurve) and curve.design.has_complaints:
+        raise InputError(
+            "Few of the low scores have labels, and nearly all of those are positive. They look "
+            "like complaints, which say nothing of the rows around them.",
+            'If a row without a label is a negative, give `unlabelled="negative"`. Otherwise, '
+            "label a random sample, and give its chances as `sampling_probability=`.",
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ReweightedCurve(Curve):
+    """Each unlabelled row counts as the share of positives among the labels of its band.
+
+    A figure that needs a band without labels is NaN.
+    """
+
+    design: LabelDesign
+
+    @property
+    def is_reweighted(self) -> bool:
+        return True
+
+    @property
+    def unknown_scores(self) -> list[tuple[float, float]]:
+        bands = self.design.bands
+        highs = np.append(np.inf, bands.lows[:-1])
+        edges = np.diff(bands.unknown.astype(int), prepend=0, append=0)
+        ends = zip(highs[edges[:-1] > 0], bands.lows[edges[1:] < 0], strict=True)
+        return [(self.sign * float(high), self.sign * float(low)) for high, low in ends]
+
+    @property
+    def positives(self) -> float:
+        return self._if_known(self.positive_runs.total)
+
+    @property
+    def negatives(self) -> float:
+        return self._if_known(self.negative_runs.total)
+
+    @cached_property
+    def average_precision(self) -> float:
+        return self._if_known(self.steps.mean(self.steps.precision()))
+
+    @property
+    def trapezoid_pr_area(self) -> float:
+        return self._if_known(super().trapezoid_pr_area)
+
+    @property
+    def roc_auc(self) -> float:
+        return self._if_known(super().roc_auc)
+
+    def recall_at_k(self, k: float) -> float:
+        return self._if_known(super().recall_at_k(k))
+
+    def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
+        point = super().at(threshold, inclusive=inclusive)
+        if not self.unknown_scores:
+            return point
+        names = ["fn", "tn", "recall", "f1"]
+        names += ["amount_missed", "amount_recall"] * (self.amounts is not None)
+        if point.tp + point.fp > self._known_rows:
+            names += ["tp", "fp", "precision", *["amount_caught"] * (self.amounts is not None)]
+        unknown: Any = dict.fromkeys(names, math.nan)
+        return replace(point, **unknown)
+
+    def average_precision_interval(self, confidence: float = 0.95) -> Interval:
+        return self._interval(self.average_precision, average_precision, confidence)
+
+    def precision_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
+        return self._at(point, confidence, of_recall=False)
+
+    def recall_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
+        return self._at(point, confidence, of_recall=True)
+
+    def with_negatives_times(self, factor: float) -> Curve:
+        design = self.design._replace(negative_factor=self.design.negative_factor * factor)
+        scaled: Any = {"negative_runs": self.negative_runs.scaled(factor), "design": design}
+        return replace(self, **scaled)
+
+    @property
+    def optimism(self) -> float:
+        return 0.0
+
+    def design_effect(self, confidence: float) -> float:
+        """Return how many labelled rows count as one, where they come in units."""
+        z, units = z_score(confidence), self.unit_sums
+        if units is None or not units.buckets:
+            return 1.0
+        weights: Any = [runs.typical_weight or 1.0 for runs in self.design.labelled.rows]
+        return units.of_average_precision(weights) * units.widening(z)
+
+    def labels_to_halve(self, confidence: float) -> int | None:
+        """Return how many times the labels, chosen in the same way, would halve AP's interval."""
+
+        def width(times: float) -> float:
+            low, high = self._interval(self.average_precision, average_precision, confidence, times)
+            return high - low
+
+        return next((times for times in (2, 3, 4, 6, 10, 20) if width(times) <= width(1) / 2), None)
+
+    def as_unknown(self) -> "ReweightedCurve":
+        """Return it with no figure known, as when another model kept rows from having labels."""
+        bands = self.design.bands._replace(unknown=np.ones(len(self.design.bands.lows), bool))
+        return replace(self, design=self.design._replace(bands=bands))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(ReweightedCurve, design=self.design), super().__reduce__()[1]
+
+    def _if_known(self, value: float) -> float:
+        return math.nan if self.design.bands.unknown.any() else value
+
+    @cached_property
+    def _known_rows(self) -> float:
+        """The mass above the first band without labels."""
+        bands = self.design.bands
+        lows = np.append(np.inf, bands.lows)[[bands.unknown.argmax()]]
+        above = sum(float(runs.mass_above(lows, inclusive=True)[0]) for runs in self.runs)
+        return above * (1 + 1e-9) if bands.unknown.any() else math.inf
+
+    def _flagged(self, runs: Runs) -> Floats:
+        rows = sum(Curve._flagged(self, each) for each in self.runs)
+        flagged = np.where(rows > self._known_rows, np.nan, super()._flagged(runs))
+        flagged.flags.writeable = False
+        return flagged
+
+    def _interval(
+        self,
+        value: float,
+        figure: BandFigure,
+        confidence: float,
+        more_labels: float = 1,
+        edge: float | None = None,
+    ) -> Interval:
+        """With an edge, the bands give another estimate, and the interval is centred on that."""
+        effect = self.design_effect(confidence) / more_labels
+        if math.isnan(value):
+            return UNDEFINED
+        model, mass, squares = self.design.model(figure, np.array([] if edge is None else [edge]))
+        below, above = reach(model.value, mass, squares * effect, confidence)
+        centre = value if edge is None else float(model.value(mass))
+        return min(max(centre + below, 0.0), value), max(min(centre + above, 1.0), value)
+
+    def _at(self, point: OperatingPoint, confidence: float, *, of_recall: bool) -> Interval:
+        """Return an interval at a threshold, from bands that have an edge there."""
+        value, design = self._compared(point.threshold, point.inclusive), self.design
+        edge = value if point.inclusive else np.nextafter(value, np.inf)
+        lows = np.union1d(design.bands.lows, [edge])[::-1]
+        flagged = lows >= edge
+
+        def ratio(positives: Floats, negatives: Floats) -> Floats:
+            tp = positives @ flagged
+            found: Floats = tp / (positives.sum(axis=-1) if of_recall else tp + negatives @ flagged)
+            return found
+
+        own = point.recall if of_recall else point.precision
+        return self._interval(own, ratio, confidence, edge=edge)
+
+    def _candidates(self, goal: Goal) -> Candidates:
+        if goal.fills_budget:  # The number of rows that are flagged is always known.
+            tp, fp = (Curve._flagged(self, runs) for runs in self.runs)
+            return Candidates(self.thresholds, tp, fp, self.precision, self.recall, tp)
+        if self.unknown_scores and not goal.needs_only_precision:
+            raise InputError(
+                "Some scores have no labels, so recall is unknown, and this goal needs it.",
+                "Label some of those rows, or choose by `min_precision=` or `max_flagged=`.",
+            )
+        known = self.thresholds[~np.isnan(self.tp)] if self.unknown_scores else None
+        points = super()._candidates(replace(goal, confidence=None))
+        if known is not None:
+            points = Candidates(*(own[np.isin(points.thresholds, known)] for own in points))
+            if not len(points.tp):
+                raise InputError(
+                    "The highest scores have no labels, so no threshold can be chosen."
+                )
+        if goal.confidence is None:
+            return points
+        # Each limit takes a simulation, so only some thresholds are tried.
+        flagged = points.tp + points.fp
+        ranks = np.geomspace(flagged[0], flagged[-1], _MOST_CANDIDATES)
+        tried = np.unique(flagged.searchsorted(ranks).clip(max=len(flagged) - 1))
+        points = Candidates(*(own[tried] for own in points))
+        for name, of_recall in (("precision", False), ("recall", True)):
+            if getattr(goal, f"min_{name}") is not None:
+                lows = [
+                    self._at(self.at(each), goal.confidence, of_recall=of_recall)[0]
+                    for each in points.thresholds
+                ]
+                points = points._replace(**{name: np.array(lows)})
+        return points
+
+
+def _imputed(labelled: Runs, unlabelled: Runs, bands: RankBands, shares: Floats) -> Runs:
+    """Return one class's rows. Their squares make a band as uncertain as its labels are."""
+    stands_for = bands.row_weights * bands.rows / np.maximum(bands.mass.sum(axis=0), 1e-300)
+    own = _scaled(labelled, bands, np.ones(len(shares)), stands_for)
+    return Runs(own.tallies + _scaled(unlabelled, bands, shares, stands_for).tallies)
+
+
+def _scaled(runs: Runs, bands: RankBands, factors: Floats, weights: Floats) -> Runs:
+    """Return rows with each band's mass multiplied, as if made of rows of these weights."""
+    tallies = []
+    for tally in runs.tallies:
+        ends = search(tally.scores, bands.lows[::-1].copy(), "left")
+        sizes = np.diff(ends, append=len(tally))
+        mass = tally.masses() * factors[::-1].repeat(sizes)
+        (kept,) = np.nonzero(mass)
+        squares = mass * np.maximum(weights, 1e-300)[::-1].repeat(sizes)
+        tallies += [Tally(tally.scores[kept], mass[kept], squares[kept])] * bool(len(kept))
+    return Runs(tuple(tallies))
