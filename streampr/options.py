@@ -86,7 +86,7 @@ class RowOptions(TypedDict, total=False):
 
 
 class JoinOptions(TypedDict, total=False):
-    """Labels that come later"""
+    """Labels that come later, or for only some rows"""
 
     labels: Annotated[object, Option("Take the labels from this log.", "LOG", repeated=list)]
     positives: Annotated[
@@ -101,7 +101,11 @@ class JoinOptions(TypedDict, total=False):
     ]
     unlabelled: Annotated[
         Literal["skip", "negative"] | None,
-        Option("What becomes of a row without a label. A join skips it by default."),
+        Option("Skip rows without a label, or count them as negatives (default: estimate them)."),
+    ]
+    sampling_probability: Annotated[
+        ColumnName | None,
+        Option("The column of each row's chance of getting a label. Found by this name.", "COLUMN"),
     ]
     maturity: Annotated[object, Option("Leave out rows younger than this, such as 30d.", "TIME")]
     as_of: Annotated[object, Option("Replay this moment (default: the logs' latest).", "TIME")]

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.bounds import Spans
+from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, first
+from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.batch import MISSING, Batch
 from streampr.inputs.errors import RowError
 from streampr.inputs.numbers import as_floats
@@ -55,25 +56,18 @@ class Amounts(NamedTuple):
     def plus(self, other: "Amounts") -> "Amounts":
         return Amounts(self.runs.plus(other.runs)) if other.runs.tallies else self
 
-    def bounded(self, spans: Spans, bins: int) -> "Amounts":
-        return (
-            self._in_bins(spans) if sum(map(len, self.runs.tallies)) > 2 * bins + _SLACK else self
-        )
+    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> "Amounts":
+        is_long = sum(map(len, self.runs.tallies)) > 2 * bins + _SLACK
+        return self.binned(spans, cuts) if is_long else self
 
-    def curve_fields(self, spans: Spans) -> dict[str, Runs]:
-        return {"amounts": self._in_bins(spans).runs}
+    def binned(self, spans: Spans, cuts: Floats) -> "Amounts":
+        return Amounts(Runs.of(spans.lowered(self.runs.whole()).distinct()))
 
-    def _in_bins(self, spans: Spans) -> "Amounts":
-        """Move each score that lies in a bin to the bin's lowest, where its row is counted."""
-        tally = self.runs.whole()
-        if len(spans.low):
-            bins = np.maximum(spans.low.searchsorted(tally.scores, "right") - 1, 0)
-            inside = (spans.low[bins] <= tally.scores) & (tally.scores <= spans.high[bins])
-            tally = replace(tally, scores=np.where(inside, spans.low[bins], tally.scores))
-        return Amounts(Runs.of(tally.distinct()))
+    def applied(self, curve: Curve) -> Curve:
+        return replace(curve, amounts=self.runs)
 
-    def store(self, node: Node, spans: Spans) -> None:
-        tally = self._in_bins(spans).runs.whole()
+    def store(self, node: Node) -> None:
+        tally = self.runs.whole().distinct()
         node.arrays.update(amount_scores=tally.scores, amount_mass=tally.masses())
 
     @classmethod

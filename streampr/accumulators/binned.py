@@ -124,8 +124,13 @@ class Binned(Buffered):
     def _add_summaries(self, summaries: Summaries) -> None:
         super()._add_summaries(summaries)
         if summaries:
-            size = self.spans(), len(self._bins.low) + self._buffer.rows
+            size = self.spans(), len(self._bins.low) + self._buffer.rows, self._edges
             self._summaries = {name: own.bounded(*size) for name, own in self._summaries.items()}
+
+    def _settled(self) -> Summaries:
+        return {
+            name: own.binned(self.spans(), self._edges) for name, own in self._summaries.items()
+        }
 
     def spans(self) -> Spans:
         return self._bins.spans()

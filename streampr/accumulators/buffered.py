@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -115,19 +115,28 @@ class Buffered(Binary):
         self.flush()
         curve = self._table_curve()
         remark_on_runs(*curve.runs)
-        fields: dict[str, Any] = {"has_float32": self.totals.has_float32}
-        for summary in self._summaries.values():
-            fields |= summary.curve_fields(self.spans())
-        curve, rate = replace(curve, **fields), self.rule.negative_rate
-        return curve if rate is None else curve.corrected(rate)
+        curve, summaries = replace(curve, has_float32=self.totals.has_float32), self._settled()
+        for name in filter(summaries.__contains__, KINDS):
+            curve = summaries[name].applied(curve)
+        return (
+            curve if self.rule.negative_rate is None else curve.corrected(self.rule.negative_rate)
+        )
+
+    def _settled(self) -> Summaries:
+        """Return the side summaries as they are read and stored."""
+        return self._summaries
 
     def _store(self, node: Node) -> None:
         self.flush()
-        for name in sorted(self.totals.extras):
-            self._summaries[name].store(node, self.spans())
+        node.counters["summaries"] = sorted(self._summaries)
+        for _, summary in sorted(self._settled().items()):
+            summary.store(node)
 
     def _restore(self, node: Node) -> None:
-        self._summaries = {name: KINDS[name].stored(node) for name in self.totals.extras}
+        self._summaries = {
+            name: KINDS[name].stored(node)
+            for name in node.counters.get("summaries", self.totals.extras)
+        }
 
     def _take(self, batch: Batch | Reduced) -> None:
         if isinstance(batch, Reduced):
@@ -135,7 +144,7 @@ class Buffered(Binary):
             self._add_summaries(batch.summaries)
             return
         self._take_rows(batch.positive, batch.scores, batch.weights)
-        if batch.totals.extras:
+        if batch.extras or batch.unlabelled:
             self._add_summaries(summarised([batch]))
 
     def _add_summaries(self, summaries: Summaries) -> None:

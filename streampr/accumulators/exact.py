@@ -92,7 +92,7 @@ class ExactPR(Buffered, kind="exact"):
 
     def drop_negatives(self) -> None:
         self.flush()
-        self._negative = Runs()
+        self._negative, self._summaries = Runs(), {}
 
     def _store(self, node: Node) -> None:
         super()._store(node)

@@ -4,13 +4,15 @@ A batch carries such columns by name, and an accumulator a summary of each under
 new one takes a class with this protocol, and a line in `KINDS`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 from streampr.accumulators.amounts import Amounts
+from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
-from streampr.inputs.arrays import Array, as_array
+from streampr.curves.curve import Curve
+from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch, per_row
 from streampr.state.node import Node
 
@@ -18,39 +20,44 @@ from streampr.state.node import Node
 class SideSummary(Protocol):
     """Immutable. `spans` are the bins of the accumulator that holds it."""
 
-    @staticmethod
-    def column(values: Any, batch: Batch) -> Array:
-        """Check a value for each row that was given, and return those of the batch's rows."""
-
     @classmethod
     def of(cls, batches: Sequence[Batch]) -> Self: ...
 
     @classmethod
     def stored(cls, node: Node) -> Self: ...
 
-    def store(self, node: Node, spans: Spans) -> None: ...
+    def store(self, node: Node) -> None: ...
 
     def plus(self, other: Self) -> Self: ...
 
-    def bounded(self, spans: Spans, bins: int) -> Self:
+    def binned(self, spans: Spans, cuts: Floats) -> Self:
         """Return it in memory that does not grow with the rows, for a binned accumulator."""
 
-    def curve_fields(self, spans: Spans) -> dict[str, Any]:
-        """Return what it adds to a `Curve`."""
+    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> Self:
+        """Return it binned if it has grown long beside so many bins, and otherwise as it is."""
+
+    def applied(self, curve: Curve) -> Curve:
+        """Return the curve with what this knows."""
 
     @property
     def bytes(self) -> int:
         """Those that grow with the rows."""
 
 
-KINDS: dict[str, type[SideSummary]] = {"units": Units, "amounts": Amounts}
+KINDS: dict[str, type[SideSummary]] = {"units": Units, "amounts": Amounts, "labelling": Labelling}
+"""In the order in which they are applied to a curve."""
+_COLUMNS: dict[str, Callable[[Any, Batch], Array]] = {
+    "units": Units.column,
+    "amounts": Amounts.column,
+}
+"""Each checks a value for each row that was given, and returns those of a batch's rows."""
 Summaries = Mapping[str, SideSummary]
 
 
 def with_extras(batches: list[Batch], columns: Mapping[str, Any]) -> list[Batch]:
     """Return checked batches with extra columns, which have a value for each row that was given."""
     for name, values in columns.items():
-        batches = [batch.with_extra(name, KINDS[name].column(values, batch)) for batch in batches]
+        batches = [batch.with_extra(name, _COLUMNS[name](values, batch)) for batch in batches]
     return batches
 
 
@@ -61,7 +68,11 @@ def extra_columns(scores: object, **given: object) -> dict[str, Array]:
 
 
 def summarised(batches: Sequence[Batch]) -> Summaries:
-    return {name: KINDS[name].of(batches) for name in batches[0].extras}
+    names = [
+        *batches[0].extras.keys() & _COLUMNS,
+        *["labelling"] * any(map(Labelling.is_in, batches)),
+    ]
+    return {name: KINDS[name].of(batches) for name in names}
 
 
 def joined(first: Summaries, second: Summaries) -> Summaries:

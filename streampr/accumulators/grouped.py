@@ -142,7 +142,7 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def _add_rows(self, rows: Checked) -> None:
         batch = rows.batches[0]
-        is_plain = batch.weights is None and not batch.extras
+        is_plain = batch.weights is None and not batch.extras and not batch.unlabelled
         keys = rows.keys if self._loose is not None and is_plain else None
         if not (keys and self._kept_loose(Keyed.of(batch, keys), MAX_GROUPS)):
             self.fill((rows.totals, [(key, own.batches) for key, [own] in self.routed([rows])]))

@@ -16,6 +16,7 @@ from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import tallies_of
 from streampr.accumulators.container import Container
 from streampr.accumulators.extras import Summaries, joined, summarised
+from streampr.curves.bounds import NO_SPANS
 from streampr.curves.sorting import search
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices
@@ -51,7 +52,7 @@ class Grid:
         bits = scores.view(f"u{scores.itemsize}")
         dropped = [np.finfo(scores.dtype).nmant - kept for kept in _SHARED_BITS * to_merge]
         edges = [np.unique(bits >> n << n).view(scores.dtype) + 0.0 for n in dropped]
-        typed = with_float32(first_pass.rule.sign * np.array(cuts))
+        self._typed = typed = with_float32(first_pass.rule.sign * np.array(cuts))
         self._grid = np.unique(np.concatenate([scores, *edges, typed, [np.inf]]))
         self._keys = self._grid if len(cuts) else self._grid.astype(scores.dtype)
         """The grid as float32, where that holds it, which is quicker to search."""
@@ -69,6 +70,8 @@ class Grid:
     def add(self, prepared: _Ranked) -> None:
         totals, ranked, summaries = prepared
         self._summaries, self.totals = joined(self._summaries, summaries), self.totals.plus(totals)
+        size = NO_SPANS, len(self._grid), self._typed
+        self._summaries = {name: own.bounded(*size) for name, own in self._summaries.items()}
         low, high, sums = self._table(weighted=any(tally.is_weighted for tally, _ in ranked))
         for side, (tally, below) in enumerate(ranked):
             masses = [tally.masses(), tally.squared()] if len(sums) > 2 else []

@@ -19,6 +19,7 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     positive, scores = (dealt(each, codes, ends - sizes) for each in (batch.positive, batch.scores))
     weights = None if batch.weights is None else dealt(batch.weights, codes, ends - sizes)
     extras = {name: dealt(column, codes, ends - sizes) for name, column in batch.extras.items()}
+    rest = {} if batch.unlabelled is None else dict(split(batch.unlabelled, keys))
     columns = (
         ends,
         sizes,
@@ -40,5 +41,8 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
                 totals,
                 None,
                 {name: column[own] for name, column in extras.items()},
+                rest[key]._replace(totals=Totals())
+                if key in rest and len(rest[key].scores)
+                else None,
             )
             yield key, part

@@ -1,12 +1,14 @@
 """What an accumulator keeps of its rows' units: a small histogram for each bucket of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from streampr.accumulators import bin_rule
 from streampr.curves.bounds import Spans
+from streampr.curves.curve import Curve
 from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch
@@ -42,7 +44,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, batches: Sequence[Batch]) -> "Units":
         parts = []
-        for positive, scores, weights, *_, extras in batches:
+        for positive, scores, weights, _, _, extras, _ in batches:
             weights = np.ones(len(scores)) if weights is None else weights
             places = BUCKETS * ~positive + extras["units"]
             columns = np.add(scores, 0.0, dtype=float), places, weights
@@ -59,14 +61,18 @@ class Units(NamedTuple):
     def bytes(self) -> int:
         return 0
 
-    def bounded(self, spans: Spans, bins: int) -> "Units":
+    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> "Units":
         return self
 
-    def curve_fields(self, spans: Spans) -> dict[str, UnitSums]:
-        lows, mass, *_ = self._folded()
-        return {"unit_sums": UnitSums(lows, mass.reshape(2, BUCKETS, -1))} if len(lows) else {}
+    def binned(self, spans: Spans, cuts: Floats) -> "Units":
+        return self
 
-    def store(self, node: Node, spans: Spans) -> None:
+    def applied(self, curve: Curve) -> Curve:
+        lows, mass, *_ = self._folded()
+        sums = UnitSums(lows, mass.reshape(2, BUCKETS, -1)) if len(lows) else None
+        return replace(curve, unit_sums=sums)
+
+    def store(self, node: Node) -> None:
         lows, mass, level, _ = self._folded()
         node.arrays.update(unit_lows=lows, unit_mass=mass.reshape(-1))
         node.counters["units"] = {"hash": HASH, "whole_level": level}

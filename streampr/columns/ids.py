@@ -36,6 +36,8 @@ def id_texts(column: pa.Array) -> pa.Array:
         if pc.all(pc.equal(pc.floor(column), column)).as_py():  # Or large ones get an exponent.
             return column.cast(pa.int64()).cast(pa.string())
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    if pc.any(pc.starts_with(text, "'")).as_py():  # As in a sample, lest it be taken for a formula.
+        text = pc.replace_substring_regex(text, r"^'([=+\-@])", r"\1")
     text = _without_exponents(text)
     if pc.any(pc.match_substring(text, ".0")).as_py():
         text = pc.replace_substring_regex(text, WHOLE_FLOAT, r"\1")

@@ -12,7 +12,7 @@ from streampr.columns.times import periods_of, unreadable_time
 from streampr.columns.values import as_numpy, coded
 from streampr.inputs.arrays import first
 from streampr.inputs.batch import Batch
-from streampr.inputs.keys import Grouping, combined, parse_key
+from streampr.inputs.keys import Grouping, combined, parse_key, parts_of
 from streampr.inputs.labels import Coded
 from streampr.sources.pieces import Piece
 
@@ -38,6 +38,15 @@ class KeyReader:
                     raise unreadable_time(piece, "time", int(rows[first(timeless)]))
             parts.append(starts)
         return combined(parts) if len(parts) > 1 else parts[0]
+
+    def without_timeless(self, batch: Batch, keys: Coded) -> Batch:
+        """Return a batch without those of its unlabelled rows that are in no period."""
+        rest = batch.unlabelled
+        timeless = [bool(self.periods) and parts_of(key)[-1] is None for key in keys.values]
+        if rest is None or rest.kept is None or not any(timeless):
+            return batch
+        (rows,) = np.nonzero(~np.take(timeless, keys.codes[rest.kept]))
+        return batch._replace(unlabelled=rest.take(rows))
 
 
 def refusing_ids(pieces: Iterable[Piece], roles: Sequence[str]) -> Iterator[Piece]:

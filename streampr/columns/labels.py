@@ -21,7 +21,13 @@ UNLABELLED = "\0unlabelled"
 """What a join puts in for a label that never came, and is to count as negative."""
 POSITIVE = "\0positive"
 """What it puts in for a row of a log of positives."""
-_VERDICTS: dict[object, Verdict] = {UNLABELLED: Verdict.NEGATIVE, POSITIVE: Verdict.POSITIVE}
+UNKNOWN = "\0unknown"
+"""What it puts in for a label that never came, and is to be estimated."""
+_VERDICTS: dict[object, Verdict] = {
+    UNLABELLED: Verdict.NEGATIVE,
+    POSITIVE: Verdict.POSITIVE,
+    UNKNOWN: Verdict.IGNORED,
+}
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 LETTERS: dict[object, object] = {"t": 1, "y": 1, "f": 0, "n": 0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
@@ -57,10 +63,10 @@ def is_no_label(value: object, log: Log) -> bool:
     return is_null(value) or meaning(value) in nulls
 
 
-def label_column(codes: Array, texts: Sequence[str]) -> pa.Array:
-    """Return a column of labels from indices into texts. One past the last is `UNLABELLED`."""
+def label_column(codes: Array, texts: Sequence[str], absent: str = UNLABELLED) -> pa.Array:
+    """Return a column of labels from indices into texts. One past the last is `absent`."""
     used = pc.dictionary_encode(codes)
-    dictionary = pa.array([*texts, UNLABELLED], pa.string()).take(used.dictionary)
+    dictionary = pa.array([*texts, absent], pa.string()).take(used.dictionary)
     return pa.DictionaryArray.from_arrays(used.indices, dictionary)
 
 

@@ -1,8 +1,9 @@
 """The one way from a piece of a log to checked rows."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import repeat
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +12,16 @@ from streampr.accumulators.base import Traits
 from streampr.accumulators.extras import with_extras
 from streampr.columns.ids import units_in
 from streampr.columns.keys import KeyReader
+from streampr.columns.labelling import Drawn, lenient
 from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lateness import Lateness
 from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.signatures import Signer
 from streampr.columns.times import instants, is_missing
 from streampr.columns.values import numbers
+from streampr.curves.bands import RankBands
 from streampr.inputs.arrays import Array
-from streampr.inputs.batch import Batch, Checked, Totals, check
+from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
 from streampr.notes import warn
@@ -48,9 +51,14 @@ class RowReader:
         traits: Traits,
         lists: Lists = None,
         labels_may_be_late: bool = False,
+        estimates_unlabelled: bool = False,
     ) -> None:
         self.columns = columns
         self._lists = lists
+        self._estimates_unlabelled = estimates_unlabelled
+        self.selection: tuple[int, RankBands] | None = None
+        """The column of scores that chose the rows to label, and its bands, for a log without
+        probabilities whose other scores are to be judged too."""
         self._lateness = Lateness() if labels_may_be_late and not traits.classes else None
         self._traits = traits
         self.keys = KeyReader(traits.grouping) if traits.grouping else None
@@ -80,6 +88,7 @@ class RowReader:
             batches = with_extras(batches, extras)
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
+                batches = [self.keys.without_timeless(batch, keys) for batch in batches]
             if self._lateness:
                 self._note_times(self._lateness, piece, batches[0])
         if not self._totals.negative_rows and "label" in piece.columns and not self._traits.classes:
@@ -170,15 +179,27 @@ class RowReader:
         several = ["score"] * ("score" not in piece.columns) + ["label"] * (
             "label" not in piece.columns
         )
-        batches = []
-        for index, (truth, column) in enumerate(zip(self._truths(piece), scores, strict=False)):
+        batches, truths, drawn = [], self._truths(piece), None
+        if self._estimates_unlabelled:
+            drawn = Drawn.of(self._with_probabilities(piece, scores), next(iter(truths)))
+            truths = repeat(drawn.labels)
+        for index, (truth, column) in enumerate(zip(truths, scores, strict=False)):
             with in_column(index, *several):
-                batches.append(
-                    check(truth, column, weights, rule, negative_label=negative, skip_missing=skip)
+                batch = check(
+                    truth, column, weights, rule, negative_label=negative, skip_missing=skip
                 )
+            batches.append(drawn.added_to(batch, column, weights, rule) if drawn else batch)
         return batches
 
-    def _truths(self, piece: Piece) -> Iterable[object]:
+    def _with_probabilities(self, piece: Piece, scores: list[Array]) -> Piece:
+        if self.selection is None:
+            return piece
+        index, bands = self.selection
+        own = self._traits.rule.sign * np.nan_to_num(lenient(scores[index]))
+        shares = np.minimum(bands.labels / np.maximum(bands.rows, 1e-300), 1)[bands.of_scores(own)]
+        return replace(piece, columns=piece.columns | {PROBABILITY: pa.array(shares)})
+
+    def _truths(self, piece: Piece) -> Iterable[Any]:
         """Return the labels for each column of scores."""
         if self._lists:
             return list(indicators(piece, self._traits.classes, self._lists == "flags"))

@@ -60,13 +60,15 @@ class Selection:
 
     filter: Filter
     labels: Lookup | OwnLabels | None = None
-    keep_unlabelled: bool = False
-    """Whether a row whose label is not known goes on, with the label `UNLABELLED`."""
+    absent: str | None = None
+    """The label that a row goes on with if its own is not known, or None to leave it out."""
     ends_suffice: bool = False
     """As in a `Request`."""
+    probability: Roles = field(default_factory=dict)
 
     def wanted(self, columns: Roles) -> Roles:
         """Return the columns to read for a reducer that needs these."""
+        columns = {**columns, **self.probability}
         return {**(self.labels.wanted(columns) if self.labels else columns), **self.filter.columns}
 
     def pieces(
@@ -85,9 +87,9 @@ class Selection:
         if self.filter:
             pieces = self._filtered(pieces, findings)
         if isinstance(labels := self.labels, Lookup):
-            pieces = labels.joined(pieces, self.keep_unlabelled, findings.join)
+            pieces = labels.joined(pieces, self.absent, findings.join)
         elif labels:
-            pieces = map(partial(labels.labelled, keep_unlabelled=self.keep_unlabelled), pieces)
+            pieces = map(partial(labels.labelled, absent=self.absent), pieces)
         for piece in pieces:
             yield piece
             findings.take_remarks(piece.cursor)

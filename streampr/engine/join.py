@@ -15,16 +15,17 @@ import pyarrow as pa
 
 from streampr import threads
 from streampr.columns.keys import keys_in
-from streampr.columns.labels import label_column
+from streampr.columns.labels import UNLABELLED, label_column
 from streampr.columns.rows import by_role
 from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdTable, Share
 from streampr.engine.labels import LabelLog, Labels, id_at, identified, numbered
 from streampr.engine.query import Query
 from streampr.inputs.arrays import Array, Bools, Indices
+from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
 from streampr.notes import warn
-from streampr.sources.pieces import Partition, Piece, Place, Roles
+from streampr.sources.pieces import OPTIONAL, Partition, Piece, Place, Roles
 
 _SHARE_OF_MEMORY = 0.25
 """For the ids as they are collected. Sorting them takes some three times as much again."""
@@ -69,8 +70,8 @@ class Lookup:
     id: Roles
     """The columns of the predictions' ids. Without any, a row's id is its position."""
     labels: Labels
-    name: str
-    """That of the column of labels."""
+    names: dict[str, str]
+    """Those of the columns in the log of labels."""
     texts: list[str]
     places: dict[str, Place]
     repeats: IdTable
@@ -86,10 +87,16 @@ class Lookup:
         return "the ids do not fit in its memory at once" * (self.labels.share.parts > 1)
 
     def wanted(self, columns: Roles) -> Roles:
-        return {role: name for role, name in columns.items() if role != "label"} | dict(self.id)
+        """Return the predictions' columns. Their weight goes before that of the labels."""
+        own = {role: name for role, name in columns.items() if role != "label"}
+        if PROBABILITY in self.labels.figures:
+            own = {role: name for role, name in own.items() if not role.startswith(PROBABILITY)}
+        if "weight" in self.labels.figures and "weight" in own:
+            own["weight" + OPTIONAL] = own.pop("weight")
+        return own | dict(self.id)
 
     def joined(
-        self, pieces: Iterable[Piece], keep_unlabelled: bool, counts: JoinCounts
+        self, pieces: Iterable[Piece], absent: str | None, counts: JoinCounts
     ) -> Iterator[Piece]:
         """Yield the predictions with their labels. Of an id's in one group, the first stands."""
         labels = self.labels
@@ -107,8 +114,12 @@ class Lookup:
             if counts.example is None and piece.rows:
                 counts.example = id_at(piece, 0)
 
-            (kept,) = np.nonzero(new if keep_unlabelled else new & known)
-            columns = {"label": label_column(codes[kept], self.texts)}
+            (kept,) = np.nonzero(new if absent else new & known)
+            columns = {"label": label_column(codes[kept], self.texts, absent or UNLABELLED)}
+            for role in labels.figures.keys() - piece.columns.keys():
+                figures = np.full(piece.rows, np.nan)
+                figures[rows] = labels.figures[role][places]
+                columns[role] = pa.array(figures[kept])
             if labels.arrivals is not None:
                 arrivals = np.full(piece.rows, np.nan)
                 arrivals[rows] = labels.arrivals[places]
@@ -117,7 +128,7 @@ class Lookup:
             yield replace(
                 piece,
                 columns=piece.columns | columns,
-                names=piece.names | {"label": self.name},
+                names=self.names | piece.names,
                 skipped=skipped,
                 label_places=self.places,
             )
@@ -195,6 +206,10 @@ class Join:
         columns, options, came = dict(their_id), query.options, query.options["label_time"]
         columns |= by_role("label", options["label"]) if options["positives"] is None else {}
         columns |= {} if came is None else by_role("label_time", came)
+        beside = dict(query.probability) | (
+            {} if options["weight"] is None else by_role("weight", options["weight"])
+        )
+        columns |= {role.removesuffix(OPTIONAL) + OPTIONAL: name for role, name in beside.items()}
         self._log = LabelLog(labels, columns, as_of, query.zone)
         self._query = query
         self._limit = memory * _SHARE_OF_MEMORY
@@ -213,8 +228,11 @@ class Join:
             found = run(found) if self._id else found
             repeats, labels = found.result(), log.load(found.collector.share, self._limit)
             shares += share.rest(labels.share)
-            name = log.columns.get("label") or "label"
-            lookup = Lookup(self._id, labels, name, log.texts, log.places, repeats)
+            names = {
+                r.removesuffix(OPTIONAL): n or r
+                for r, n in ({"label": None} | dict(log.columns)).items()
+            }
+            lookup = Lookup(self._id, labels, names, log.texts, log.places, repeats)
             self._only = lookup if labels.share.parts == 1 else None
             yield lookup
 
@@ -233,15 +251,14 @@ class Join:
                 f"No id is in both logs: the predictions have {shown(counts.example)}, "
                 f"and the labels {shown(label)}."
             )
-        fate = "counted as negative" if self._query.unlabelled_are_negative else "skipped"
+        fate = ", skipped" * (not self._query.estimates_unlabelled)
+        fate = ", counted as negative" if self._query.unlabelled_are_negative else fate
         words = {
-            "unlabelled": f"Predictions without a label, {fate}",
+            "unlabelled": f"Predictions without a label{fate}",
             "unmatched_labels": "Labels without a prediction",
             "repeated_predictions": "Predictions that repeat an id, skipped",
         }
-        if (
-            self._query.options["positives"] is not None
-        ):  # Most predictions are meant to have no label.
-            found["unlabelled"] = 0
+        if self._query.options["positives"] is not None or self._log.has_probabilities:
+            found["unlabelled"] = 0  # Most are meant to have none.
         if remarks := [f"{words[key]}: {found[key]:,}." for key in words if found[key]]:
             warn(" ".join(remarks))

@@ -1,7 +1,7 @@
 """A log of labels as a table by id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import reduce
@@ -12,18 +12,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.columns.ids import NO_ID, ids_in
+from streampr.columns.labelling import probabilities_in
 from streampr.columns.labels import LETTERS, POSITIVE, is_no_label, label_column, meaning
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
-from streampr.columns.values import coded, mask
+from streampr.columns.values import coded, mask, numbers
 from streampr.curves.sorting import changes
 from streampr.engine.fingerprints import Collector, Fingerprints, IdTable, Share
 from streampr.inputs.arrays import Array, Floats, first
+from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.numbers import as_floats
 from streampr.sources.partitions import read_pieces, remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Place, Request, Roles
 
 _LOCATED_LABELS = 30
+_FIGURES: dict[str, Callable[[Piece], Floats]] = {
+    "weight": lambda piece: as_floats(numbers(piece, "weight"), "weight").astype(np.float64),
+    PROBABILITY: probabilities_in,
+}
+"""The columns that may stand beside the labels, in place of beside the predictions."""
 
 
 def identified(piece: Piece) -> tuple[Piece, Fingerprints]:
@@ -69,6 +77,8 @@ class Labels(NamedTuple):
     """For each place in the table, an index into `LabelLog.texts`."""
     arrivals: Floats | None
     """And when that label first came, if the log has times."""
+    figures: dict[str, Floats]
+    """And its weight and its probability, if the log has those."""
     repeated: int
 
 
@@ -77,6 +87,7 @@ class _LabelledPiece(NamedTuple):
     prints: Fingerprints
     codes: Array
     times: Floats
+    figures: dict[str, Floats]
 
 
 class LabelLog:
@@ -97,6 +108,7 @@ class LabelLog:
         self.example: object = None
         """An id that has a label."""
         self.rows = 0
+        self.has_probabilities = False
         self._partitions, self._as_of, self._zone = partitions, as_of, zone
         self._is_timed = "label_time" in columns
         self._codes: dict[object, int] = {}
@@ -105,20 +117,29 @@ class LabelLog:
     def load(self, share: Share, limit: float) -> Labels:
         """Return the labels of a share, or of as much of it as fits in so many bytes."""
         collector = Collector(share, limit)
-        for _, prints, codes, times in self._rows():
-            collector.add(*prints, codes, *[times] * self._is_timed)
-        high, low, *others = collector.pop(
-            np.uint64, np.uint64, np.int32, *[float] * self._is_timed
-        )
+        roles, is_begun = list[str](), False
+        for piece, prints, codes, times, figures in self._rows():
+            if is_begun and roles != list(figures):
+                raise InputError(
+                    f"Only some of the labels up to {piece.cursor.source} have weights, or "
+                    "probabilities.",
+                    "Give them for all labels, or for none.",
+                )
+            roles, is_begun = list(figures), True
+            collector.add(*prints, codes, *[times] * self._is_timed, *figures.values())
+        floats = [float] * (self._is_timed + len(roles))
+        high, low, *others = collector.pop(np.uint64, np.uint64, np.int32, *floats)
         order = high.argsort()
         if np.any((np.diff(high[order]) == 0) & (np.diff(low[order]) != 0)):
             order = np.lexsort((low, high))
         high, low, codes = high[order], low[order], others[0][order]
         times = others[1][order] if self._is_timed else np.zeros(len(order), np.int8)
+        figures = {r: own[order] for r, own in zip(roles[::-1], others[::-1], strict=False)}
         del order, others
         (starts,) = np.nonzero(changes(high) | changes(low))
         prints = Fingerprints(high, low)
         if len(starts) < len(codes):
+            figures = {role: np.fmax.reduceat(own, starts) for role, own in figures.items()}
             prints, repeats = prints.take(starts), np.diff(starts, append=len(codes))
             # An id's latest label wins, and has been known since it first came.
             ends = np.maximum.reduceat(times, starts)
@@ -129,7 +150,9 @@ class LabelLog:
                 self._refuse(prints.take(ties), ends[ties])
             codes, times = winners, np.minimum.reduceat(np.where(agrees, times, np.inf), starts)
         arrivals = np.where(times > -np.inf, times, np.nan) if self._is_timed else None
-        return Labels(collector.share, IdTable(prints), codes, arrivals, len(high) - len(starts))
+        return Labels(
+            collector.share, IdTable(prints), codes, arrivals, figures, len(high) - len(starts)
+        )
 
     def _rows(self) -> Iterator[_LabelledPiece]:
         """Yield the rows that have an id and a label that had come. No time counts as earliest."""
@@ -141,7 +164,14 @@ class LabelLog:
         for given in pieces if "id[0]" in self.columns else numbered(pieces):
             self.rows += given.rows
             piece, prints = identified(given)
-            self.columns = {role: piece.names[role] for role in self.columns}
+            self.columns = {
+                role: piece.names.get(role, name) for role, name in self.columns.items()
+            }
+            with piece.locating():
+                figures = {
+                    role: read(piece) for role, read in _FIGURES.items() if role in piece.columns
+                }
+            self.has_probabilities |= PROBABILITY in figures
             codes, times = np.zeros(piece.rows, np.int32), np.zeros(piece.rows)
             if "label" in self.columns:
                 with piece.locating():
@@ -156,7 +186,13 @@ class LabelLog:
             (rows,) = np.nonzero(codes >= 0)
             if len(rows) and self.example is None:
                 self.example = id_at(piece, rows[0])
-            yield _LabelledPiece(piece.take(rows), prints.take(rows), codes[rows], times[rows])
+            yield _LabelledPiece(
+                piece.take(rows),
+                prints.take(rows),
+                codes[rows],
+                times[rows],
+                {r: own[rows] for r, own in figures.items()},
+            )
         if not self._was_read:
             self._was_read = True
             refuse_disguised_dates(odd_times)
@@ -193,7 +229,7 @@ class LabelLog:
         remedy = "Keep one for each id" + ", or for the latest to win, give `label_time=`" * (
             not self._is_timed
         )
-        for piece, prints, codes, times in self._rows():
+        for piece, prints, codes, times, _ in self._rows():
             for row, place in zip(*(each.tolist() for each in table.find(prints)), strict=True):
                 if (
                     times[row] == latest[place]
@@ -216,20 +252,20 @@ class OwnLabels:
     def wanted(self, columns: Roles) -> Roles:
         return columns if self.column is None else {**columns, "label_time": self.column}
 
-    def labelled(self, piece: Piece, keep_unlabelled: bool) -> Piece:
+    def labelled(self, piece: Piece, absent: str | None) -> Piece:
         """Return the piece without the labels that had not come."""
         if "label" not in piece.columns and self.column is None:
             return piece
         arrivals = (
             np.full(piece.rows, np.nan) if self.column is None else label_times(piece, self.zone)
         )
-        if not keep_unlabelled:
+        if absent is None:
             (known,) = np.nonzero(~(arrivals > self.as_of))
             return replace(piece, skipped=piece.skipped + piece.rows - len(known)).take(known)
         with piece.locating():
             values, codes = coded(piece.columns["label"], "label")
-        absent = np.array([is_no_label(value, piece.cursor.log) for value in values], bool)
-        codes = np.where(absent.take(codes) | (arrivals > self.as_of), len(values), codes)
-        columns = {"label": label_column(codes, list(map(str, values)))}
+        blank = np.array([is_no_label(value, piece.cursor.log) for value in values], bool)
+        codes = np.where(blank.take(codes) | (arrivals > self.as_of), len(values), codes)
+        columns = {"label": label_column(codes, list(map(str, values)), absent)}
         columns |= {} if self.column is None else {"arrival": pa.array(arrivals)}
         return replace(piece, columns=piece.columns | columns)

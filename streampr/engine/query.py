@@ -14,12 +14,14 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.exact import ExactPR
 from streampr.columns.classes import ClassScores, as_class_scores
+from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.labels import meaning, typed
 from streampr.columns.periods import Periods, as_zone
 from streampr.columns.rows import EXTRAS, by_role
 from streampr.engine.budget import as_bytes
 from streampr.engine.conditions import AllOf, Condition
 from streampr.engine.filters import Moment, as_moment
+from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
 from streampr.inputs.numbers import as_count
@@ -28,13 +30,14 @@ from streampr.options import ColumnName
 from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.partitions import find_partitions
-from streampr.sources.pieces import Partition, Roles
+from streampr.sources.pieces import OPTIONAL, Partition, Roles
 from streampr.storage import shown_name
 
 _RULE = "pos_label", "ignore_label", "lower_is_positive", "negative_rate"
 _DESCRIBING = (
     *("score", "class_scores", "label", "weight", "amounts", "units", "multilabel", "time"),
     *("timezone", "id", "by_position", "unlabelled", "maturity", "label_time", "missing"),
+    "sampling_probability",
 )
 
 
@@ -147,6 +150,12 @@ class Query:
             {"class_scores", "negative_rate"} <= given,
             "With several classes, no rows are negatives to all.",
             "Leave out `negative_rate=`, and give the rows weights.",
+        )
+        yield (
+            "sampling_probability" in given
+            and ("class_scores" in given or self.options["unlabelled"] == "skip"),
+            "Probabilities serve to estimate all rows, with one column of scores.",
+            "Leave out `sampling_probability=`, or `class_scores=` and `unlabelled=`.",
         )
         is_late = logs or "label_time" in given or self.unlabelled_are_negative
         yield (
@@ -271,6 +280,18 @@ class Query:
     @property
     def unlabelled_are_negative(self) -> bool:
         return self.options["unlabelled"] == "negative" or "positives" in self.log.given
+
+    @property
+    def estimates_unlabelled(self) -> bool:
+        return self.options["unlabelled"] != "skip" and self.class_scores is None
+
+    @property
+    def probability(self) -> Roles:
+        """The column of sampling probabilities, which need not be there unless it is named."""
+        named = self.options["sampling_probability"]
+        if named is not None:
+            return {PROBABILITY: str(named)}
+        return {PROBABILITY + OPTIONAL: DEFAULT_COLUMN} if self.estimates_unlabelled else {}
 
     @property
     def bytes(self) -> float:

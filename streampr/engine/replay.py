@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import Origin
 from streampr.columns.classes import confirm
+from streampr.curves.reweighted import refuse_complaints
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.query import Query
@@ -39,7 +40,10 @@ def replay(
     >>> round(replay({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}).curve().average_precision, 4)
     0.8333
     """
-    return add_logs(Query(Log(source, **options)), into, Budget(is_kept=True))[0]
+    pr = add_logs(Query(Log(source, **options)), into, Budget(is_kept=True))[0]
+    if into is None and pr.skipped and not pr.traits.classes:
+        refuse_complaints(pr.curve())
+    return pr
 
 
 def add_logs(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from streampr import threads
 from streampr.accumulators.counted import ALL_TIMES
 from streampr.accumulators.origin import Intake, Origin, Traffic
+from streampr.columns.labels import UNKNOWN, UNLABELLED
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader, by_role
 from streampr.engine.calendar import Calendar
@@ -270,8 +271,11 @@ class Scan:
         elif (came := query.options["label_time"]) is not None or query.unlabelled_are_negative:
             column = None if came is None else str(came)
             labels = [OwnLabels(column, self.as_of, query.zone)]
-        keep = unsettled or query.unlabelled_are_negative
-        return (Selection(every_age if unsettled else self._filter, each, keep) for each in labels)
+        absent = UNKNOWN if query.estimates_unlabelled else None
+        absent = UNLABELLED if unsettled or query.unlabelled_are_negative else absent
+        kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
+        probability = probability if "label" in columns else {}
+        return (Selection(kept, each, absent, probability=probability) for each in labels)
 
     def _for_a_cluster(self, columns: Roles, unsettled: bool) -> Selection | None:
         selection = next(self._selections(columns, unsettled))

@@ -13,6 +13,8 @@ from streampr.inputs.errors import InputError, RowError, in_shape, shown
 from streampr.inputs.labels import Coded, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
 
+PROBABILITY = "probability"
+"""The extra column, and the role in a log, of each row's chance of getting a label."""
 MISSING = "is missing"
 MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
@@ -76,13 +78,16 @@ class Batch(NamedTuple):
     """Where these rows stood among those given, unless all were kept."""
     extras: Mapping[str, Array] = {}
     """Further columns by name, such as the rows' amounts."""
+    unlabelled: "Batch | None" = None
+    """Those of the skipped rows that lack only a label. They have no totals of their own."""
 
     @staticmethod
     def joined(batches: Sequence["Batch"], given: Sequence[int] = ()) -> "Batch":
         """Return batches as one. To keep their places, say how many rows each was `given`."""
         if len(batches) == 1:
             return batches[0]
-        positive, scores, weights, totals, places, extras = zip(*batches, strict=True)
+        positive, scores, weights, totals, places, extras, rest = zip(*batches, strict=True)
+        names = {name: 0 for own in extras for name in own}
         kept = None
         if given and any(own is not None for own in places):
             starts = accumulate(given, initial=0)
@@ -95,11 +100,22 @@ class Batch(NamedTuple):
         return Batch(
             np.concatenate(positive),
             np.concatenate(scores),
-            None if weights[0] is None else np.concatenate(weights),
+            None
+            if all(own is None for own in weights)
+            else np.concatenate(
+                [np.ones(len(b.scores)) if b.weights is None else b.weights for b in batches]
+            ),
             reduce(Totals.plus, totals),
             kept,
-            {name: np.concatenate([own[name] for own in extras]) for name in extras[0]},
+            {name: np.concatenate([own.column(name) for own in batches]) for name in names},
+            Batch.joined([own or _NONE for own in rest], given) if any(rest) else None,
         )
+
+    def column(self, name: str) -> Array:
+        """Return an extra column. Without probabilities, a row got its label or not for certain."""
+        if name in self.extras:
+            return self.extras[name]
+        return np.full(len(self.scores), 1.0 if any(self.totals[:2]) else 0.0)
 
     def with_extra(self, name: str, column: Array) -> "Batch":
         names = self.totals.extras | ({name} if len(column) else set())
@@ -111,12 +127,18 @@ class Batch(NamedTuple):
         return self._replace(totals=self.totals.plus(Totals(skipped=rows)))
 
     def positives(self) -> "Batch":
-        """Return the positive rows alone, with the totals of all."""
-        (rows,) = self.positive.nonzero()
+        """Return the positive rows alone, with the totals of all and no extra columns."""
+        return self._replace(extras={}).take(np.flatnonzero(self.positive))
+
+    def take(self, rows: Indices) -> "Batch":
+        """Return some of the rows, with the totals of all."""
         weights = None if self.weights is None else self.weights[rows]
         kept = rows if self.kept is None else self.kept[rows]
         extras = {name: column[rows] for name, column in self.extras.items()}
         return Batch(self.positive[rows], self.scores[rows], weights, self.totals, kept, extras)
+
+
+_NONE = Batch(np.empty(0, bool), np.empty(0, np.float32), None, Totals(), np.empty(0, np.intp))
 
 
 class Checked(NamedTuple):

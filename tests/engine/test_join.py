@@ -50,7 +50,7 @@ def test_the_join_equals_sklearn_and_reports_both_sides(cli, rows, unlabelled):
 
 def test_two_passes_and_comparisons_join_too(rows):
     join, known = {"labels": "labels", "id": "id"}, rows[:2000]
-    with pytest.warns(UserWarning, match="without a label, skipped: 1,000"):
+    with pytest.warns(UserWarning, match="without a label: 1,000"):
         difference = compare("scores", scores=["other", "score"], **join).difference
     a, b = (average_precision_score(known.label, known[name]) for name in ("other", "score"))
     assert difference == pytest.approx(b - a)
