@@ -13,7 +13,8 @@ from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
 from streampr.analysis.band import Band, BucketSums
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.measurement import Measurement
+from streampr.analysis.measurement import Measurement, labelling_keys
+from streampr.analysis.paired_labels import known_together, reaches_of, selection_of
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields
@@ -79,6 +80,7 @@ class Comparison(Result):
 
     def _keys(self) -> Fields:
         keys = {name: getattr(self, name) for name in ("rows", "skipped", *_DIFFERENCE)}
+        keys |= labelling_keys(self.curves[0], self.skipped)
         keys |= {"confidence": self.confidence, "models": self._models()}
         return keys | self._keys_of(self.groups, Comparison._keys)
 
@@ -134,22 +136,42 @@ def compare(
             columns, _ = scan.peek(query.columns(scores))
             member = MultilabelPR(2, query.template(given=template))
             empty, reader, _ = with_groups(query, member, columns)
-            pr: Any = accumulate(scan, reader, empty, Budget(limit=query.bytes))[0]
-            models = {_ALL: pr.total(), **dict(pr.items())} if query.grouping else {_ALL: pr}
-            curves = {key: (own[0].curve(), own[1].curve()) for key, own in models.items()}
-            enough = [
-                k for k, own in models.items() if own[0].totals.positive_rows >= FEW_POSITIVES
-            ]
+
+            def counted() -> tuple[Any, dict[Key, Any], dict[Key, tuple[Curve, Curve]]]:
+                pr: Any = accumulate(scan, reader, empty, Budget(limit=query.bytes))[0]
+                models = {_ALL: pr.total(), **dict(pr.items())} if query.grouping else {_ALL: pr}
+                return (
+                    pr,
+                    models,
+                    {k: (own[0].curve(), own[1].curve()) for k, own in models.items()},
+                )
+
+            pr, models, curves = counted()
+            selection = selection_of(curves[_ALL])
+            if selection and not selection[1].unknown.any():
+                reader.selection = selection
+                pr, models, curves = counted()
+            curves = {key: known_together(pair) for key, pair in curves.items()}
+            reaches = reaches_of(scan, reader, empty, curves, confidence)
+            plain = {
+                key: pair
+                for key, pair in curves.items()
+                if models[key][0].totals.positive_rows >= FEW_POSITIVES
+                and not any(curve.is_reweighted for curve in pair)
+            }
             found = None
-            if not _is_down_sampled(curves[_ALL][0]) and enough:
-                found = scan.run(_Variances(reader, empty, {key: curves[key] for key in enough}))
+            if (curves[_ALL][0].is_reweighted or not _is_down_sampled(curves[_ALL][0])) and plain:
+                found = scan.run(_Variances(reader, empty, plain, curves[_ALL]))
+                for key, sums in found.sums.items():
+                    reach = _reach(sums, curves[key][0], z)
+                    reaches[key] = -reach, reach
 
         def compared(key: Key) -> Comparison:
             (first, second), interval = curves[key], None
             difference = second.average_precision - first.average_precision
-            if found and key in found.sums:
-                reach = _reach(found.sums[key], first, z)
-                interval = max(difference - reach, -1.0), min(difference + reach, 1.0)
+            if key in reaches:
+                below, above = reaches[key]
+                interval = max(difference + below, -1.0), min(difference + above, 1.0)
             (a_low, a_high), (b_low, b_high) = (own.average_precision_bounds for own in curves[key])
             figures: Any = difference, (b_low - a_high, b_high - a_low), interval
             counts = models[key].rows, (pr if key is _ALL else models[key]).skipped
@@ -161,7 +183,7 @@ def compare(
             compared(_ALL),
             groups={key: compared(key) for key in pr} if query.grouping else None,
             grouping=query.grouping,
-            band=found.buckets.band(curves[_ALL], z) if found and found.sums else None,
+            band=found.buckets.band(curves[_ALL], z) if found and _ALL in found.sums else None,
         )
         return question.answered(result, pr.origin, scan.counts)
 
@@ -187,7 +209,11 @@ class _Variances(RowReducer):
     """Sums the rows' influence on the difference, in all rows and in their groups."""
 
     def __init__(
-        self, reader: RowReader, empty: Any, curves: dict[Key, tuple[Curve, Curve]]
+        self,
+        reader: RowReader,
+        empty: Any,
+        curves: dict[Key, tuple[Curve, Curve]],
+        whole: Sequence[Curve],
     ) -> None:
         super().__init__(reader)
         self._empty = empty
@@ -196,7 +222,7 @@ class _Variances(RowReducer):
             for key, pair in curves.items()
             if pair[0].positives
         }
-        self.buckets = BucketSums(curves[_ALL])
+        self.buckets = BucketSums(whole)
         self.sums: defaultdict[Key, Floats] = defaultdict(partial(np.zeros, 1 + BUCKETS))
 
     def prepare(self, chunk: list[Checked]) -> tuple[Iterable[tuple[Key, Floats]], list[Floats]]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from streampr.curves.curve import NOTABLE_OPTIMISM, Curve
+from streampr.curves.reweighted import ReweightedCurve, refuse_complaints
 from streampr.curves.units import FEW_BUCKETS
 from streampr.notes import caution, warn
 
@@ -13,6 +14,13 @@ _WIDE_BOUNDS = 1e-3
 
 def warn_about(curve: Curve, rows: int, parts: Sequence[Curve] = ()) -> None:
     """Warn about the curve of all rows, and about those of its groups or classes."""
+    refuse_complaints(curve)
+    if isinstance(curve, ReweightedCurve) and (share := curve.design.unaccounted):
+        caution(
+            f"The labels stand for only {1 - share:.0%} of the rows, and the others are taken to "
+            "be like them. That holds for a sample that is half done. If the sample was drawn "
+            "with a filter, give the same one here."
+        )
     if curve.positives and not curve.negatives:
         caution("There are no negatives, so AP and precision are 1 for any model.")
     if _looks_reversed(curve, rows):
@@ -45,12 +53,12 @@ def warn_about(curve: Curve, rows: int, parts: Sequence[Curve] = ()) -> None:
 
 def _width_of_bounds(curve: Curve) -> float:
     low, high = curve.average_precision_bounds
-    return high - low if curve.positives else 0.0
+    return high - low if curve.positives > 0 else 0.0
 
 
 def _looks_reversed(curve: Curve, rows: int) -> bool:
     """Say whether ROC AUC is well below one half, and further than chance would put it."""
-    if not curve.positives or not curve.negatives:
+    if not (curve.positives > 0 and curve.negatives > 0):
         return False
     steps = curve.steps
     if 1 - steps.mean(steps.fp / curve.negatives) >= _REVERSED_BELOW:  # Ties count as losses here.

@@ -64,8 +64,8 @@ class Evaluation(Measurement, Result):
 
     @cached_property
     def best_f1(self) -> MeasuredPoint | None:
-        """The point with the best F1, if there are positives."""
-        if not self.positives:
+        """The point with the best F1, if there are positives and their number is known."""
+        if not self.positives > 0:
             return None
         return MeasuredPoint._of(self.curve, self.curve.choose(), self.confidence)
 

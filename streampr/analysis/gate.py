@@ -50,7 +50,7 @@ class CheckResult(Result):
     groups: "dict[Key, CheckResult] | None" = None
     """The result for each group, if they were judged apart."""
     intervals: dict[str, Interval] | None = None
-    """With a confidence, the interval of each requirement's figure, under its name."""
+    """With a confidence, or for estimates, the interval of each requirement's figure, by name."""
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the rows that were judged."""
 
@@ -158,16 +158,18 @@ class Requirements:
         found["max_drop"] = (most - low, not (low < high or least < most))
 
         rows, needed = pr.totals.positive_rows, self.min_positives or 1
-        enough = rows >= needed and curve.positives > 0
+        enough = rows >= needed and curve.positive_runs.total > 0
         results = [
             Requirement("min_positives", needed, rows, True, "passed" if enough else "undecided")
         ]
         asked = [name for name in found if getattr(self, name) is not None]
         plain = strict = {name: (value, value) for name, (value, _) in found.items()} | ranges
-        if self.confidence is not None:
+        is_estimated = curve.is_reweighted or bool(baseline and baseline.is_reweighted)
+        confidence = self.confidence or (measured.confidence if is_estimated else None)
+        if confidence is not None:
             # Any one failure fails the check, so failures share the risk. A pass needs them all.
-            shared = 1 - (1 - self.confidence) / (parts * max(len(asked), 1))
-            plain, strict = (self._intervals(curve, baseline, c) for c in (self.confidence, shared))
+            shared = 1 - (1 - confidence) / (parts * max(len(asked), 1))
+            plain, strict = (self._intervals(curve, baseline, c) for c in (confidence, shared))
         for name in asked:
             (value, exact), limit = found[name], getattr(self, name)
             sign = -1 if name == "max_drop" else 1
@@ -177,7 +179,7 @@ class Requirements:
             known = enough and (passed or failed) and (curve.negatives or name == "min_recall")
             status: Status = ("passed" if passed else "failed") if known else "undecided"
             results.append(Requirement(name, limit, value, exact, status))
-        intervals = None if self.confidence is None else {name: plain[name] for name in asked}
+        intervals = None if confidence is None else {name: plain[name] for name in asked}
         status = _worst(result.status for result in results)
         return CheckResult(status, tuple(results), None, intervals, measured=measured)
 
@@ -228,8 +230,9 @@ def check(
 ) -> CheckResult:
     """Gate a model: say whether it meets some requirements, fails one, or has too little data.
 
-    A binned figure passes only if its worst case does. With `by` or `every`, each group is judged
-    as well as all rows. The check then fails if any group does. An undecided one does not count.
+    A binned figure passes only if its worst case does, and an estimated one if its whole interval
+    does. With `by` or `every`, each group is judged as well as all rows. The check then fails if
+    any group does. An undecided one does not count.
 
     Args:
         pr: Logs, state files or accumulators, as for `evaluate`.

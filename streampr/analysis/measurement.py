@@ -95,6 +95,11 @@ class Measurement:
         return self.curve.average_precision_bounds
 
     @property
+    def reweighted(self) -> bool:
+        """Whether the figures are estimates for all rows, from labels that were no fair sample."""
+        return self.curve.is_reweighted
+
+    @property
     def exact(self) -> bool:
         """Whether binning has cost no AP."""
         low, high = self.average_precision_bounds
@@ -107,8 +112,16 @@ class Measurement:
 
     def curve_keys(self) -> Fields:
         keys = {name: getattr(self, name) for name in _CURVE_KEYS}
+        keys |= labelling_keys(self.curve, self.skipped)
         keys |= {"lower_is_positive": True} if self.curve.lower_is_positive else {}
         return keys | ({"points": [point._keys() for point in self.points]} if self.points else {})
+
+
+def labelling_keys(curve: Curve, skipped: int) -> Fields:
+    """Return what has become of the rows without labels, if there may have been any."""
+    keys: Fields = {"reweighted": curve.is_reweighted} if skipped or curve.is_reweighted else {}
+    unknown = [sorted(ends) for ends in curve.unknown_scores]
+    return keys | ({"unknown_scores": unknown} if unknown else {})
 
 
 def require_two_classes(pr: Accumulator) -> None:

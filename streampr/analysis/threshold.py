@@ -9,13 +9,14 @@ from typing import Any, Unpack
 
 from streampr.accumulators.base import Accumulator
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.measurement import MeasuredPoint, require_two_classes
+from streampr.analysis.measurement import MeasuredPoint, labelling_keys, require_two_classes
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields
 from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
+from streampr.curves.reweighted import refuse_complaints
 from streampr.engine.budget import Budget
 from streampr.engine.states import rows_of
 from streampr.inputs.errors import InputError, shown
@@ -90,6 +91,7 @@ class ThresholdChoice(Result):
 
     def _own_keys(self) -> Fields:
         counts = {"rows": self.rows, "skipped": self.skipped}
+        counts |= labelling_keys(self.curve, self.skipped)
         if self.point is None:
             return counts | {"threshold": None, "reason": self.reason}
         names = ["flagged", *["cost", "cost_without_flags"] * (self.cost is not None)]
@@ -156,6 +158,7 @@ def choose_threshold(
             )
         parts = list((result.groups or {}).values())
         if all(own.point is None for own in (result, *parts)):
+            refuse_complaints(result.curve)
             raise InputError(str(result.reason))
         warn_about(result.curve, result.rows, [own.curve for own in parts])
         return question.answered(result, pr.origin, counts)

@@ -63,6 +63,8 @@ def curves_chart(
     series = []
     for name, curve in curves:
         recall, precision = (each.tolist() for each in curve.steps.outline(columns))
+        if curve.unknown_scores:  # It has no recall.
+            recall, precision = [], []
         figure = f"AP = {ratio(curve.average_precision)}"
         series.append(Series(name, recall, precision, style="steps", figure=figure))
     first = curves[0][1]

@@ -1,5 +1,7 @@
 """How the result of `compare` is shown."""
 
+import math
+
 from streampr.analysis.band import RECALLS, difference_of
 from streampr.analysis.comparison import Comparison
 from streampr.curves.intervals import FEW_POSITIVES
@@ -17,7 +19,15 @@ _MOST_DRAWN = 500
 class ComparisonView(View[Comparison]):
     def facts(self) -> Facts:
         result, positives = self.result, self.result.curves[0].positives
-        facts = [*self.counted(result.rows, result.skipped), ("Positives", mass(positives))]
+        # Where nothing is known of one model, the other's scores say which labels are missing.
+        curve = min(
+            result.curves,
+            key=lambda own: (
+                [math.inf, math.inf] in [[*map(abs, ends)] for ends in own.unknown_scores]
+            ),
+        )
+        facts = self.counted(result.rows, result.skipped, curve)
+        facts += [("Positives", wording.positives(curve))]
         for name in result.scores:
             facts += wording.average_precision_facts(f"AP of {name}", result.models[name])
         interval = result.difference_interval
@@ -67,4 +77,6 @@ def _charts(result: Comparison, suffix: str) -> list[Chart]:
     difference = Chart(f"Difference in precision{suffix}", "Recall", "Difference", [series])
     named = list(zip(result.scores, result.curves, strict=True))
     both = curves_chart(named, f"Precision against recall{suffix}")
+    if result.curves[0].unknown_scores:
+        difference = difference._replace(series=[])
     return [both, difference._replace(level=("No difference", 0.0), note=note)]

@@ -16,7 +16,7 @@ _STATUSES = {"passed": "Passed", "failed": "Failed", "undecided": "Too little da
 class ThresholdView(View[ThresholdChoice]):
     def facts(self) -> Facts:
         result, point = self.result, self.result.point
-        facts = self.counted(result.rows, result.skipped)
+        facts = self.counted(result.rows, result.skipped, result.curve)
         if point is None:
             return [*facts, ("All rows", str(result.reason))]
         counts = (
@@ -69,7 +69,7 @@ class CheckView(View[CheckResult]):
         """Return the result, how many groups passed, and the names of those that did not."""
         result, groups = self.result, self.result.groups or {}
         facts = [("Result", _STATUSES[result.status])]
-        facts += self.counted(result.measured.rows, result.measured.skipped)
+        facts += self.counted(result.measured.rows, result.measured.skipped, result.measured.curve)
         statuses = [own.status for own in groups.values()]
         facts += [("Groups", f"{statuses.count('passed'):,} of {len(groups):,} passed")] * bool(
             groups

@@ -11,6 +11,7 @@ from streampr.inputs.keys import Key
 from streampr.render import trends, wording
 from streampr.render.charts import Chart, members_chart, with_breaks
 from streampr.render.figures import comparator, mass, ratio, span
+from streampr.render.labelling import advice
 from streampr.render.names import told_apart
 from streampr.render.report.page import Page
 from streampr.render.report.points import packed
@@ -25,7 +26,10 @@ class EvaluationView(View[Evaluation]):
         return {key: own for key, own in self.result.parts()[1] if key}
 
     def facts(self) -> Facts:
-        result, facts = self.result, self.counted(self.result.rows, self.result.skipped)
+        result, facts = (
+            self.result,
+            self.counted(self.result.rows, self.result.skipped, self.result.curve),
+        )
         if result.classes is not None:
             return [
                 *facts,
@@ -35,12 +39,13 @@ class EvaluationView(View[Evaluation]):
             ]
         rate = result.curve.negative_rate
         sampled = result.positives + result.negatives * (rate or 1)
-        weighted = not math.isclose(sampled, result.rows, rel_tol=1e-12)
+        weighted = not result.reweighted and not math.isclose(sampled, result.rows, rel_tol=1e-12)
         corrected = f" (corrected for keeping {rate:g} of the negatives)" if rate else ""
         facts += [
-            ("Positives", mass(result.positives) + " (total weight)" * weighted),
+            ("Positives", wording.positives(result.curve) + " (total weight)" * weighted),
             ("Prevalence", ratio(result.prevalence) + corrected),
             *wording.average_precision_facts("Average precision", result),
+            *advice(result.curve, result.rows, result.confidence),
         ]
         if best := result.best_f1:
             low, high = result.curve.roc_auc_bounds
@@ -57,14 +62,15 @@ class EvaluationView(View[Evaluation]):
         if result.groups and result.classes:
             header = ["Macro AP", "Weighted AP", "Micro AP"]
             blocks.append(wording.groups_table(result.key_names, result.groups, header, _means))
-        blocks.append(self._parts_table() if self._parts else result.curve)
+        if self._parts or not result.curve.unknown_scores:
+            blocks.append(self._parts_table() if self._parts else result.curve)
         return [*blocks, self._points_table()] if result.points else blocks
 
     def charts(self) -> list[Chart]:
         """The members that are drawn are those whose AP is most clearly low."""
 
         def at_best(own: Evaluation) -> float:
-            return own.curve.average_precision_interval()[1] if own.positives else math.inf
+            return own.curve.average_precision_interval()[1] if own.positives > 0 else math.inf
 
         named = zip(wording.key_names(self._parts), self._parts.values(), strict=True)
         curves = [(name, own.curve) for name, own in sorted(named, key=lambda p: at_best(p[1]))]
@@ -73,6 +79,9 @@ class EvaluationView(View[Evaluation]):
 
     def fill(self, page: Page) -> None:
         result, curve, parts = self.result, self.result.curve, list(self._parts.values())
+        if any(own.curve.unknown_scores for own in (result, *parts)):
+            super().fill(page)  # The explorer needs every cell at every threshold.
+            return
         page.add_template(
             "explorer.html",
             counted=self._what_cells_count(),
@@ -152,6 +161,8 @@ class EvaluationView(View[Evaluation]):
             is_plain = cells == sum(own.rows for own in result.classes.values())
             what = "count each row once" if is_plain else "sum each row's weight once"
             return f"The cells {what} for every class that is shown."
+        if result.reweighted:
+            return "The cells are estimates for all rows, with or without a label."
         if result.curve.negative_rate:
             return "The cells count the rows as they were before the negatives were sampled."
         return (

@@ -10,6 +10,8 @@ def mass(value: float) -> str:
     >>> mass(1200.0), mass(1234.5678), mass(0.00123456789)
     ('1,200', '1,234.57', '0.00123457')
     """
+    if math.isnan(value):
+        return "n/a"
     whole = float(value).is_integer() or value >= 1e5
     return f"{value:,.0f}" if whole and value < 1e15 else f"{value:,.6g}"
 

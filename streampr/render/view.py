@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from streampr.analysis.result import Result
 from streampr.columns.periods import Periods, as_zone
 from streampr.curves.curve import Curve
+from streampr.curves.reweighted import ReweightedCurve
 from streampr.engine.filters import time_text
 from streampr.inputs.times import DAY
 from streampr.options import Destination, as_flags_in_warning
 from streampr.render import notebook, plot
 from streampr.render.charts import Chart, wall_clock
+from streampr.render.labelling import labelling_facts
 from streampr.render.names import shortened
 from streampr.render.report.page import Page
 from streampr.render.wording import Facts, TextTable
@@ -79,9 +81,13 @@ class View(ABC, Generic[Shown]):
         self.fill(page := Page(self.result.source, facts, self._warnings))
         return page
 
-    def counted(self, rows: int, skipped: int) -> Facts:
-        """Return the rows that were counted, and those that were left out."""
+    def counted(self, rows: int, skipped: int, curve: Curve | None = None) -> Facts:
+        """Return the rows that were counted, and those that were left out or estimated."""
         facts = [("Rows", f"{rows:,}" + f" ({skipped:,} more skipped)" * bool(skipped))]
+        if isinstance(curve, ReweightedCurve):
+            facts = labelling_facts(curve, rows, skipped)
+        elif skipped and self.result.origin.values_of("unlabelled") == ["skip"]:
+            facts += [("", "These are the figures of the labelled rows alone.")]
         young = self.result.counts.immature
         return facts if young is None else [*facts, ("Immature", f"{young:,} more rows, left out")]
 

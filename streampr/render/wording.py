@@ -5,9 +5,10 @@ from datetime import datetime, time
 from typing import NamedTuple, TypeVar
 
 from streampr.analysis.measurement import MeasuredPoint, Measurement
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval
 from streampr.inputs.keys import Key, key_text, parts_of
-from streampr.render.figures import ratio, rule, span
+from streampr.render.figures import mass, ratio, rule, span
 from streampr.stats.estimates import EstimatedPoint
 
 Facts = list[tuple[str, str]]
@@ -66,7 +67,19 @@ def key_names(keys: Iterable[Key]) -> list[str]:
     return list(map(", ".join, key_cells(keys)))
 
 
+def positives(curve: Curve) -> str:
+    if curve.unknown_scores:
+        return "unknown"
+    return (
+        f"about {float(f'{curve.positives:.3g}'):,.10g}"
+        if curve.is_reweighted
+        else mass(curve.positives)
+    )
+
+
 def average_precision_facts(name: str, measured: Measurement) -> Facts:
+    if measured.curve.unknown_scores:
+        return [(name, "unknown")]
     if not measured.positives:
         return [(name, "undefined, as there are no positives")]
     figure = measured.average_precision, measured.average_precision_interval

@@ -117,6 +117,11 @@ def diagnose(
             census = scan.run(Census(reader, empty, by, depth, query.bytes))
             scan.verify(census.reader)
             pr, curve = census.pr, census.pr.curve()
+            if curve.is_reweighted:
+                raise InputError(
+                    "The labels are no fair sample of the rows, and a diagnosis needs one.",
+                    "Compare the slices with eval and `by=`, which estimates all their rows.",
+                )
             strata = _strata(census, curve, curve.negative_rate or 1.0)
             with np.errstate(all="ignore"):
                 sums = scan.run(Sums(reader, strata, []))
