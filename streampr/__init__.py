@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from streampr.analysis.gate import CheckResult, check
     from streampr.analysis.measurement import MeasuredPoint, Measurement
     from streampr.analysis.result import Result
+    from streampr.analysis.sampling.sample import sample
     from streampr.analysis.threshold import BudgetUse, ThresholdChoice, choose_threshold
     from streampr.engine.replay import replay
     from streampr.monitoring.daemon.service import run_monitor
@@ -45,6 +46,7 @@ _MODULES = {
     "analysis.gate": ["CheckResult", "check"],
     "analysis.measurement": ["MeasuredPoint", "Measurement"],
     "analysis.result": ["Result"],
+    "analysis.sampling.sample": ["sample"],
     "analysis.threshold": ["BudgetUse", "ThresholdChoice", "choose_threshold"],
     "engine.replay": ["replay"],
     "monitoring.daemon.service": ["run_monitor"],
@@ -93,6 +95,7 @@ __all__ = [
     "load",
     "replay",
     "run_monitor",
+    "sample",
 ]
 
 

@@ -17,6 +17,7 @@ _TABLES = (".csv", ".parquet")
 _SUFFIXES = {
     "curve": _TABLES,
     "table": _TABLES,
+    "sample": _TABLES,
     "plot": (".png", ".svg"),
     "report": (".html", ".htm"),
 }
@@ -34,7 +35,10 @@ def check_outputs(outputs: Mapping[str, Destination | None], inputs: Iterable[Fi
         shown, identity = shown_name(name), path
         if filesystem is None or filesystem.type_name == "local":
             identity = _checked_path(Path(path))
-        file, another = read.get(identity), f"Give `{output}=` another name."
+        file, another = (
+            read.get(identity),
+            f"Give `{output.replace('sample', 'output')}=` another name.",
+        )
         if file and not (file.is_state and output in _STATES):
             raise InputError(f"Writing {shown} would overwrite an input.", another)
         if output in _SUFFIXES and suffix_of(name) not in _SUFFIXES[output]:

@@ -1,9 +1,10 @@
 """Figures by key as an Arrow table, for results and containers alike, and tables as files."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from streampr.storage import replacing, suffix_of
 Fields = dict[str, Any]
 """Figures under the keys that `--json` prints."""
 _AT_THRESHOLDS = "precision", "recall", "amount_caught", "amount_recall"
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_FORMULA = re.compile(r"[\t\r]|(?!-[\d.,]+([eE][+-]?\d+)?\Z)\s*[=+\-@]")
 
 
 def flattened(record: Fields, prefix: str = "") -> Fields:
@@ -51,23 +52,32 @@ def table_of(names: Sequence[str], rows: Sequence[tuple[Sequence[Key], Fields]])
 
 def write_table(table: pa.Table, path: Destination) -> None:
     """Write Parquet if the name ends in .parquet, and otherwise CSV that no spreadsheet runs."""
-    from pyarrow import csv, parquet
+    from pyarrow import parquet
 
     with replacing(path) as file:
         if suffix_of(path) == ".parquet":
             parquet.write_table(table, file, write_page_checksum=True)
         else:
-            columns = list(map(_as_text, table.columns))
-            csv.write_csv(pa.table(columns, list(map(_inert, table.column_names))), file)
+            write_csv(table, file)
+
+
+def write_csv(table: pa.Table, file: IO[bytes]) -> None:
+    from pyarrow import csv
+
+    columns = list(map(_as_text, table.columns))
+    csv.write_csv(pa.table(columns, list(map(_inert, table.column_names))), file)
 
 
 def _as_text(column: pa.ChunkedArray) -> Any:
-    if not (pa.types.is_string(column.type) or pa.types.is_temporal(column.type)):
+    plain = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
+    if any(is_kind(column.type) for is_kind in plain):
         return column
-    return pa.array(
-        [cell if cell is None else _inert(key_text(cell)) for cell in column.to_pylist()],
-        pa.string(),
-    )
+
+    def text(cell: Any) -> str:
+        return json.dumps(cell, default=str) if isinstance(cell, list | dict) else key_text(cell)
+
+    cells = column.to_pylist()
+    return pa.array([None if cell is None else _inert(text(cell)) for cell in cells], pa.string())
 
 
 def _inert(cell: str) -> str:

@@ -28,13 +28,18 @@ _METAVARS = {
     "recent": "TIME",
     "scores": "COLUMN",
     "max_flagged": "N",
+    "second_opinion": "COLUMN",
+    "output": "FILE",
 }
 _REPEATED = {"scores", "reference"}
 _PYTHON_ONLY = {"template", "by_group"}
 
 
 def flag(name: str, metavar: str | None, help: str, panel: str | None = None) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+    names = [name, "-o"] if name == "--output" else [name]
+    return typer.Option(
+        *names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False
+    )
 
 
 Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]

@@ -13,6 +13,7 @@ EXAMPLES = {
     "check": "log.csv --min-ap 0.8 --min-positives 100",
     "estimate": "log.csv --time time --maturity 30d",
     "diagnose": "log.csv --by country,device --time time",
+    "sample": "items.parquet --rows 1500 --seed 1 -o to_label.csv",
     "merge": "monday.state tuesday.state -o week.state",
     "monitor": "events.jsonl --maturity 30d --window 14d --step 1d --max-drop 0.05",
 }

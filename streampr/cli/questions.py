@@ -23,8 +23,22 @@ _Logs = Annotated[
 ]
 
 
+def _print(result: Result, as_json: bool, arguments: dict[str, Any]) -> None:
+    if as_json:
+        print(json.dumps(result.to_dict(), allow_nan=False))
+    else:
+        from streampr.render.terminal import print_text
+        from streampr.render.views import view_of
+
+        print_text(view_of(result).text())
+    if isinstance(result, CheckResult):
+        raise CheckEnded(_EXIT_STATUSES[result.status])
+
+
 def command_for(
-    question: Callable[..., Result], without: Collection[str] = ()
+    question: Callable[..., Any],
+    without: Collection[str] = (),
+    show: Callable[[Any, bool, dict[str, Any]], None] = _print,
 ) -> Callable[..., None]:
     flags = {each.name: each for each in flags_of(question, without)}
 
@@ -37,15 +51,7 @@ def command_for(
         arguments = {name: flags[name].argument(value) for name, value in used.items()}
         with progress_bar() as progress:
             result = question(logs, progress=progress, **arguments)
-        if as_json:
-            print(json.dumps(result.to_dict(), allow_nan=False))
-        else:
-            from streampr.render.terminal import print_text
-            from streampr.render.views import view_of
-
-            print_text(view_of(result).text())
-        if isinstance(result, CheckResult):
-            raise CheckEnded(_EXIT_STATUSES[result.status])
+        show(result, as_json, arguments)
 
     *own, _ = inspect.signature(command).parameters.values()
     parameters = [*own, *(each.parameter for each in flags.values())]

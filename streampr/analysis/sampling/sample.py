@@ -1,0 +1,105 @@
+"""`sample`."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import pyarrow as pa
+
+from streampr.accumulators.classes import MultilabelPR
+from streampr.analysis.outputs import check_outputs
+from streampr.analysis.sampling.passes import Drawing, Ranking
+from streampr.analysis.sampling.plan import planned
+from streampr.analysis.tables import write_table
+from streampr.columns.labelling import DEFAULT_COLUMN
+from streampr.columns.rows import RowReader
+from streampr.engine.query import Query
+from streampr.engine.scan import scanning
+from streampr.engine.shapes import with_groups
+from streampr.inputs.errors import InputError
+from streampr.inputs.numbers import as_count
+from streampr.notes import note
+from streampr.options import (
+    ColumnName,
+    Destination,
+    JoinOptions,
+    LogOptions,
+    declared,
+    with_options,
+)
+from streampr.sources.log import Log
+
+UNUSED = (
+    *("label", "weight", "amounts", "units", "class_scores", "multilabel", "pos_label"),
+    *("ignore_label", "negative_rate", "null_labels", "histogram", "resolution", "client"),
+    *declared(JoinOptions),
+)
+"""The options of a log that say nothing of which rows to draw."""
+_MOST_ROWS = 10_000_000
+
+
+@with_options(LogOptions)
+def sample(
+    source: object,
+    *,
+    rows: int = 1000,
+    seed: int | None = None,
+    scores: Sequence[ColumnName] = (),
+    second_opinion: ColumnName | None = None,
+    output: Destination | None = None,
+    **options: Unpack[LogOptions],
+) -> pa.Table:
+    """Choose the rows that are worth labelling, so that few labels give the whole curve.
+
+    They come shuffled, with all their columns, their `sampling_probability` and an empty `label`.
+    With `by` or `every`, each group gets an equal share. The log is read twice.
+
+    Args:
+        source: A `Log`, or anything that one is made of. It needs no labels.
+        rows: Draw at most so many rows (default 1,000).
+        seed: The same seed draws the same rows (default: other rows each time).
+        scores: The column of scores, or those of several models that are to be compared.
+        second_opinion: A column of cheap verdicts, such as an LLM judge's, to find the misses by.
+        output: Write the rows to this file, as .csv or .parquet.
+        **options: Any option of `Log`.
+
+    >>> drawn = sample({"score": [i / 1000 for i in range(1000)]}, rows=50, seed=1)
+    >>> drawn.num_rows, drawn.column_names
+    (50, ['score', 'sampling_probability', 'label'])
+    """
+    rows = as_count(rows, "number of rows", 2, _MOST_ROWS)
+    seed = None if seed is None else as_count(seed, "seed", 0, 2**64)
+    query = Query(Log(source, **options))
+    check_outputs({"sample": output}, query.files)
+    given = scores or query.options["score"]
+    names = [*given] if isinstance(given, list | tuple) else [given]
+    by = [
+        *[second_opinion] * (second_opinion is not None),
+        *(query.grouping.by if query.grouping else ()),
+    ]
+    query = query.but(**dict.fromkeys(query.log.given.keys() & {*UNUSED, "score"}), by=by or None)
+    query.labels = []
+    with scanning(query, again=True, ordered=True) as scan:
+        roles = query.columns(names if len(names) > 1 else names[0])
+        columns, _ = scan.peek({role: own for role, own in roles.items() if role != "label"})
+        member = query.template() if len(names) == 1 else MultilabelPR(len(names), query.template())
+        reader = RowReader(columns, with_groups(query, member, columns).empty.traits)
+        if not (ranks := scan.run(Ranking(reader)).ranks):
+            raise InputError(f"{query.title} has no rows to draw from.")
+        plan = planned(ranks, rows, second_opinion is not None)
+        table, probabilities = scan.run(Drawing(reader, plan, seed)).drawn()
+    table = _with_column(table, DEFAULT_COLUMN, pa.array(probabilities))
+    table = _with_column(table, "label", pa.nulls(len(table), pa.int64()))
+    if output is not None:
+        write_table(table, output)
+    return table
+
+
+def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    """Add a column, having renamed any that would be mistaken for it."""
+    names = table.column_names
+    for at, own in enumerate(table.column_names):
+        if own.strip().casefold() == name:
+            while names[at] == own or names.count(names[at]) > 1:
+                names[at] = f"earlier_{names[at]}"
+            note(f"The log's own column {own} is kept as {names[at]}.")
+    return table.rename_columns(names).append_column(name, column)
