@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,21 +24,20 @@ _SUFFIXES = {
 _STATES = ("save", "output")
 
 
-def check_outputs(outputs: Mapping[str, Destination | None], inputs: Iterable[File]) -> None:
+def check_outputs(outputs: Mapping[str, Destination | None], inputs: Sequence[File]) -> None:
     """Refuse to overwrite an input, except that a state may replace a state that it includes."""
-    read = {_identity(file): file for file in inputs}
     written: dict[object, str] = {}
     for output, name in outputs.items():
         if name is None:
             continue
         filesystem, path = destination(name)
-        shown, identity = shown_name(name), path
+        shown, identity, alike = shown_name(name), path, inputs
         if filesystem is None or filesystem.type_name == "local":
             identity = _checked_path(Path(path))
-        file, another = (
-            read.get(identity),
-            f"Give `{output.replace('sample', 'output')}=` another name.",
-        )
+            size = Path(path).stat().st_size if Path(path).is_file() else None
+            alike = [file for file in inputs if file.size in (None, size)]  # Spares a look at each.
+        file = next((file for file in alike if _identity(file) == identity), None)
+        another = f"Give `{output.replace('sample', 'output')}=` another name."
         if file and not (file.is_state and output in _STATES):
             raise InputError(f"Writing {shown} would overwrite an input.", another)
         if output in _SUFFIXES and suffix_of(name) not in _SUFFIXES[output]:
