@@ -42,6 +42,7 @@ nav:
       - decisions.md
       - reports.md
       - late-labels.md
+      - selected-labels.md
       - diagnosis.md
       - monitoring.md
       - accumulators.md

@@ -257,7 +257,8 @@ class TestSample:
     def test_text_stays_text_and_still_joins(self, tmp_path):
         ids = [f"{'=@-0'[row % 4]}0{row}x" for row in range(40)]
         pa.csv.write_csv(pa.table({"id": ids, "score": np.arange(40) - 20.5}), tmp_path / "in.csv")
-        streampr.sample(tmp_path / "in.csv", output=tmp_path / "out.csv")
+        table = streampr.sample(tmp_path / "in.csv", output=tmp_path / "out.csv")
+        assert table.schema.types[:2] == [pa.string(), pa.float64()]
         header, *lines = (tmp_path / "out.csv").read_text().splitlines()
         assert not any(line.lstrip('"')[0] in "=@-" for line in lines)
         filled = [line + str(int(float(line.split(",")[1].strip('"')) > 0)) for line in lines]

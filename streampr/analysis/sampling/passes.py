@@ -104,10 +104,13 @@ class Drawing(_Pass):
         self._counts = np.zeros(len(self._most), np.int64)
         self._limits = np.ones(len(self._most))
         self._held: list[_Held] = []
+        self.is_text = False
+        """Whether the log is one whose numbers come as text."""
 
     def add(self, pieces: Iterable[Piece]) -> None:
         for rows, bands, counts in threads.ahead(self._banded, self._scored(pieces)):
             self._counts += counts
+            self.is_text |= rows.piece.cursor.unit == "line"
             tickets = self._rng.random(len(bands))
             (kept,) = np.nonzero(tickets < self._limits.take(bands))
             self._held.append(_Held(bands[kept], tickets[kept], _table(rows, kept)))

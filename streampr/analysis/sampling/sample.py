@@ -1,6 +1,7 @@
 """`sample`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Unpack
 
 import pyarrow as pa
@@ -86,12 +87,27 @@ def sample(
         if not (ranks := scan.run(Ranking(reader)).ranks):
             raise InputError(f"{query.title} has no rows to draw from.")
         plan = planned(ranks, rows, second_opinion is not None)
-        table, probabilities = scan.run(Drawing(reader, plan, seed)).drawn()
+        drawing = scan.run(Drawing(reader, plan, seed))
+    table, probabilities = drawing.drawn()
+    if drawing.is_text:
+        numbers = {name for role, name in columns.items() if role.startswith("score")}
+        table = pa.table(
+            {name: _typed(table[name], name in numbers) for name in table.column_names}
+        )
     table = _with_column(table, DEFAULT_COLUMN, pa.array(probabilities))
     table = _with_column(table, "label", pa.nulls(len(table), pa.int64()))
     if output is not None:
         write_table(table, output)
     return table
+
+
+def _typed(column: pa.ChunkedArray, is_score: bool) -> pa.ChunkedArray:
+    """Return text as numbers if they are scores, or are written back alike. 007 stays text."""
+    for kind in (pa.int64(), pa.float64()) if pa.types.is_string(column.type) else ():
+        with suppress(pa.ArrowInvalid):
+            if (numbers := column.cast(kind)).cast(pa.string()).equals(column) or is_score:
+                return numbers
+    return column
 
 
 def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
