@@ -59,8 +59,9 @@ if __name__ == "__main__":
         print(f"{feed + ', in bursts' * (burst > 1):36} {false} of {trials}", end="")
         for limits in ({"min_ap": healthy["min_ap"]}, {"max_drop": 0.02}):
             days = [run(seed, limits=limits, **FALL) for seed in range(trials // 2)]
+            [name] = limits
             print(
-                f"  {next(iter(limits))}: {min(days):.1f} to {max(days):.1f}, {np.median(days):.1f}",
+                f"  {name}: {min(days):.1f} to {max(days):.1f}, {np.median(days):.1f}",
                 end="",
             )
         print(flush=True)

@@ -58,6 +58,24 @@ def accuracy():
     print("Targets: at most 5% for the first two, and at least 90% for the others.")
 
 
+def weak_with_units(trials=100):
+    """Units keep to one merchant and one channel. Only the device "pos" is harder."""
+    for name, units in {"Bursts of five": {"burst": 5}, "10,000 users": {"users": 10_000}}.items():
+        false = found = 0
+        for seed in range(trials):
+            log = pd.DataFrame(traffic(seed, 150_000, 60, **units))
+            log = log.assign(merchant=log.user % 30, channel=log.user // 30 % 3)
+            search = partial(streampr.diagnose, by=COLUMNS, units="user")
+            false += bool(search(log[log.device != "pos"]).weak)
+            if seed < trials // 5:
+                lowered = log.score.where((log.country != "US") | ~log.label, log.score / 10)
+                found += {"country": "US"} in [
+                    w.where for w in search(log.assign(score=lowered)).weak
+                ]
+        print(f"{name}: a false weak slice in {false} of {trials} (target: at most 5%),", end="")
+        print(f" and a true one found in {found} of {trials // 5}", flush=True)
+
+
 def beside_pysubgroup(trials=5):
     """Only the device "pos" is harder. Japan has a tenth of its positives, and is no harder."""
     if not find_spec("pysubgroup"):  # It pins NumPy 1, so the group of benchmarks cannot list it.
@@ -110,5 +128,5 @@ def cost():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("accuracy", "beside_pysubgroup", "cost"):
+    for part in sys.argv[1:] or ("accuracy", "weak_with_units", "beside_pysubgroup", "cost"):
         globals()[part]()

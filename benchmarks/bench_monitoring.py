@@ -1,11 +1,13 @@
 """The monitor beside the least that any could cost, and `RollingPR` beside River."""
 
 import json
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import urllib.request
 import uuid
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 from measure import in_a_process, predictions, print_ratio, print_times, print_versions, race
 
 import streampr
+from streampr.monitoring.daemon.server import serving
 from streampr.prometheus import MonitorCollector
 
 START = 1.7e9
@@ -133,6 +136,39 @@ def scrape(rows):
     return race({rows: lambda: list(collector.collect())}, rounds=20)[0][rows]
 
 
+def many_groups(groups=1000, hours=50, size=10_000):
+    """Scrape over HTTP while events go on."""
+    monitor = streampr.Monitor(thresholds=[0.5], min_recall=0.1, unlabelled="negative")
+    labels, scores = predictions(size, 0.05)
+    for hour in range(hours):
+        ids = np.arange(size) + hour * size
+        monitor.predict(ids, scores, START + 3600 * hour, groups=ids % groups)
+        monitor.label(ids[labels == 1], 1)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    local, scrapes, waits = urllib.request.build_opener(urllib.request.ProxyHandler({})), [], []
+
+    def scrape_often():
+        for _ in range(10):
+            before = time.perf_counter()
+            with local.open(f"http://127.0.0.1:{port}/metrics") as response:
+                assert response.read().count(b"streampr_recent_predictions{") == groups + 1
+            scrapes.append(time.perf_counter() - before)
+            time.sleep(1)
+
+    began = time.perf_counter()
+    with serving(monitor, str(port), 0.95, dict):
+        fresh, scraper = time.perf_counter() - began, threading.Thread(target=scrape_often)
+        scraper.start()
+        while scraper.is_alive():
+            before = time.perf_counter()
+            monitor.predict([f"new {len(waits)}"], [0.5], monitor.now, groups=[0])
+            waits.append(time.perf_counter() - before)
+            time.sleep(0.01)
+    print(f"\nWith {groups:,} groups, a scrape takes up to {max(scrapes):.2f} s (target: under 1)")
+    print(f"  Its figures take {fresh:.1f} s to renew, and an event waits up to {max(waits):.2f} s")
+
+
 def checkpoint(rows):
     monitor = holding(rows)
     with tempfile.TemporaryDirectory() as folder:
@@ -198,5 +234,6 @@ def rolling():
 
 if __name__ == "__main__":
     print_versions("numpy", "pyarrow", "river")
-    for part in (memory, from_a_pipe, in_batches, one_by_one, stall, rolling):
+    parts = memory, from_a_pipe, in_batches, one_by_one, stall, many_groups, rolling
+    for part in [globals()[name] for name in sys.argv[1:]] or parts:
         part()

@@ -8,7 +8,7 @@ groups:
       # Do not alert on a figure or its interval. Checked every minute, an interval of a model that
       # sits at its limit is crossed in nearly every month, and an alarm in at most one in twenty.
       - alert: ModelBelowLimit
-        expr: max without (instance) (streampr_alarm) == 1
+        expr: max without (instance) (streampr_alarm{signal!="labels_stopped"}) == 1
         labels:
           severity: page
         annotations:
@@ -17,16 +17,11 @@ groups:
             since when.
 
       - alert: LabelsStopped
-        expr: |
-          sum without (instance) (streampr_recent_labelled{group=""}) == 0
-            and sum without (instance) (streampr_settled_positives{group=""}) >= 100
-            and sum without (instance) (streampr_recent_predictions{group=""}) > 0
-            and max_over_time(sum without (instance) (streampr_recent_labelled{group=""})[7d:1h]) >= 100
-        for: 1h
+        expr: max without (instance) (streampr_alarm{signal="labels_stopped"}) == 1
         labels:
           severity: ticket
         annotations:
-          summary: No recent prediction has a label, and many used to. Has the feed of labels stopped?
+          summary: The feed of labels has been silent for twice its longest pause.
 
       # Without data no alarm is raised, so these two have to be watched as well.
       - alert: NoPredictions

@@ -22,3 +22,18 @@ def traffic(rows=200_000, days=60, prevalence=0.04, seed=0):
 def scored(frame, damage=0.0):
     """Return the rows with scores, of which each positive's is `damage` lower on a logit scale."""
     return frame.assign(score=1 / (1 + np.exp(6 - 2.5 * (frame.evidence - damage * frame.label))))
+
+
+FEEDS = {"nightly": (1, np.inf), "weekly": (7, np.inf), "weekly, beside reviews": (7, 0.3)}
+
+
+def in_loads(frame, days, reviewed):
+    """Bring labels in loads that take two hours, but at once for the scores that are reviewed."""
+    times = frame.label_time + (START - frame.label_time) % (days * DAY) + frame.id % 7200
+    return frame.assign(label_time=times.mask(frame.score >= reviewed, frame.time))
+
+
+def in_bursts(frame, size):
+    """Make each row a user, who has so many rows that are all alike."""
+    frame = frame.loc[frame.index.repeat(size)].reset_index(drop=True)
+    return frame.assign(user=frame.id + 1, id=frame.index)

@@ -93,7 +93,8 @@ def monitor(
         bool, _run("--follow", None, "Wait for FILES to grow, appear or be rotated.")
     ] = False,
     listen: Annotated[
-        str | None, _run("--listen", "[HOST:]PORT", "Serve /metrics, on 127.0.0.1 by default.")
+        str | None,
+        _run("--listen", "[HOST:]PORT", "Serve a page and /metrics, on 127.0.0.1 by default."),
     ] = None,
     state: Annotated[
         str | None, _run("--state", "FILE", "Resume from this, and save to it.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from streampr.stats.delays import Completeness, Delays, Positives
 from streampr.stats.sequential import Evidence, of_mean, of_ratio, onward
 
 LABELS_STOPPED = "labels_stopped"
+_UNEVEN = 5
 _WHOLE = 0.98
 """Rows that matured with a smaller share of their labels did so while the feed had stopped."""
 
@@ -90,8 +92,14 @@ class Observations:
             if signal == "min_precision":
                 return list(self._of_precision(self.counts[:, index + 1], threshold, limit))
             if signal == "min_recall":
-                return [self._of_recall(index + 1, threshold, limit)]
-            return list(self._of_average_precision(signal == "max_drop", limit))
+                tests = [self._of_recall(index + 1, threshold, limit)]
+            else:
+                tests = list(self._of_average_precision(signal == "max_drop", limit))
+            if (weights := self._weights) is None:
+                return tests
+            # Rows that have had their reviews and hardly any other label cannot show a recovery.
+            is_fair = weights.max(axis=1) < _UNEVEN * weights.min(axis=1)
+            return [test._replace(error=np.where(is_fair, test.error, np.nan)) for test in tests]
 
     def _of_precision(self, flagged: Floats, threshold: float, limit: float) -> Iterator[Evidence]:
         flagged = flagged / self.burst_size
@@ -147,7 +155,7 @@ class Observations:
     def _of_average_precision(self, is_drop: bool, limit: float) -> Iterator[Evidence]:
         cells, baseline = self.cells, self.baseline
         known, rows, periods = onward(self.known), onward(self.rows), np.arange(len(self.rows))
-        count, weights = known.sum(axis=1), self._weights()
+        count, weights = known.sum(axis=1), self._weights
         is_new = np.where(periods >= (baseline.first_period if baseline else 0), count, 0)
         error, bursts = baseline.error if baseline and is_drop else 0.0, self.burst_size
         if baseline:
@@ -188,6 +196,7 @@ class Observations:
             shortfall = np.fmax(shortfall, limit - among_earlier(known * weights)[0])
         yield Evidence(np.where(is_fall, test.log_wealth, -math.inf), shortfall, test.error)
 
+    @cached_property
     def _weights(self) -> Floats | None:
         """Return how many positives each known one stands for, from each period on, by cell."""
         if (completeness := self.completeness) is None:

@@ -98,6 +98,7 @@ class _Loads:
         self.times = np.unique(arrivals)
         self._rate = len(arrivals) / (np.ptp(arrivals) or np.inf)
         self._pauses = np.diff(self.times, prepend=self.times[0])
+        self._pauses[0] = self._pauses.max()  # Or the first load would pass for single labels.
         reach = np.maximum.accumulate(self.times + _LONGEST_LOAD * self._pauses)
         self._firsts = reach.searchsorted(self.times)
         self.are_single = len(np.unique(self._firsts)) > len(arrivals) / 3
@@ -107,7 +108,7 @@ class _Loads:
     def before(self, arrivals: Floats) -> Floats:
         """Return the end of the load before that of each label."""
         firsts = self._firsts[self.times.searchsorted(arrivals)]
-        return np.where(firsts > 0, self.times[firsts - 1], arrivals)
+        return np.where(firsts > 0, self.times[firsts - 1], -np.inf)
 
     def complete_until(self, moments: Floats) -> Floats:
         """Return the time up to which labels had come, at each of these moments."""

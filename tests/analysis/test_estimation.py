@@ -12,7 +12,7 @@ from streampr import ExactPR, InputError, estimate, replay
 from streampr.stats import delays
 from streampr.stats.estimates import Calibration
 from tests.samples import filled, model
-from tests.traffic import DAY, START, scored, traffic
+from tests.traffic import DAY, FEEDS, START, in_bursts, in_loads, scored, traffic
 
 END = START + 60 * DAY
 TIMES = {"time": "time", "label_time": "label_time", "as_of": END, "maturity": "20d"}
@@ -75,6 +75,34 @@ def test_early_labels_see_a_broken_model_and_scores_do_not(rows):
 def test_labels_that_come_sooner_for_flagged_rows_do_not_mislead(rows):
     reviewed = rows.assign(label_time=np.where(rows.score > 0.4, rows.time, rows.label_time))
     assert_near(estimate(reviewed, **TIMES, recent="10d").from_early_labels, young(rows, 10), 0.08)
+
+
+@pytest.mark.parametrize("feed", FEEDS)
+@pytest.mark.parametrize("day", [55.9, 56.2, 59.5])
+def test_labels_in_loads_give_the_same_estimate_on_any_day(rows, feed, day):
+    log, end = in_loads(rows, *FEEDS[feed]), START + day * DAY
+    found = estimate(log, **TIMES | {"as_of": end, "maturity": "25d"}, recent="14d", thresholds=0.3)
+    recent = rows[rows.time.between(end - 14 * DAY, end)]
+    assert_near(found.from_early_labels, recent, 0.25)
+    assert found.from_early_labels.positives == pytest.approx(recent.label.sum(), rel=0.1)
+
+
+def test_labels_that_have_stopped_widen_the_interval_and_show_no_fall(rows):
+    stopped = rows.assign(label_time=rows.label_time.mask(rows.label_time > END - 8 * DAY, 2e9))
+    assert_near(estimate(stopped, **TIMES).from_early_labels, young(rows), 0.2)
+
+
+def test_a_burst_of_like_rows_tells_no_more_than_one_of_them():
+    single = traffic(60_000)
+    log, expected = in_bursts(single, 5), estimate(single, **TIMES)
+    found = estimate(log, **TIMES, units="user")
+    for way in ("from_scores", "from_early_labels"):
+        errors = [getattr(each, way).standard_error for each in (found, expected)]
+        assert errors[0] == pytest.approx(errors[1], rel=0.15)
+    untimed = estimate(log, **TIMES | {"label_time": None}, units="user").from_scores
+    assert untimed.standard_error == pytest.approx(expected.from_scores.standard_error, rel=0.3)
+    with pytest.raises(InputError, match="saved without units"):
+        estimate(log, reference=replay(single), units="user")
 
 
 def test_a_group_with_younger_rows_does_not_look_worse(rows):

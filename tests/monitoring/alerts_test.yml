@@ -43,8 +43,7 @@ tests:
     interval: 1m
     input_series:
       - {series: streampr_waiting_rows, values: 9x400}
-      - {series: streampr_settled_positives, values: 500x400}
-      - {series: streampr_recent_labelled, values: 200x99 0x300}
+      - {series: 'streampr_alarm{signal="labels_stopped"}', values: 0x159 1x140 0x100}
       - {series: streampr_recent_predictions, values: 1000x299 0x100}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 150m, exp_samples: []}

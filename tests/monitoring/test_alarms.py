@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from streampr import ExactPR, InputError, Monitor
-from tests.traffic import DAY, START, scored, traffic
+from tests.traffic import DAY, FEEDS, START, in_bursts, in_loads, scored, traffic
 
 SETTINGS = {
     "window": "4d",
@@ -121,6 +121,51 @@ def test_the_command_reports_alarms_and_estimates(cli, folder):
     assert (alarm["group"], alarm["signal"]) == (None, "min_ap")
     assert result["estimated"]["agree"] is False
     assert "no longer mean" in cli(*command).out
+
+
+SAFE = {"min_ap": AP - 0.05, "min_precision": PRECISION - 0.05, "max_drop": 0.05}
+
+
+def followed(log, hours, limits=SAFE, **settings):
+    """Yield a monitor after each of some hours."""
+    monitor, before = Monitor(**SETTINGS | settings, **limits), 0
+    positives = log[log.label == 1]
+    for now in START + 3600 * np.array([*range(24, hours[0], 24), *hours]):
+        rows = log[log.time.between(before, now, "left")]
+        monitor.predict(rows.id, rows.score, rows.time, units=rows.get("user"))
+        due, before = positives[positives.label_time.between(before, now, "left")], now
+        monitor.label(due.id, 1, due.label_time)
+        if now >= START + 3600 * hours[0]:
+            yield monitor
+
+
+@pytest.mark.parametrize("feed", FEEDS)
+def test_labels_in_loads_raise_nothing_until_the_model_falls(feed):
+    log = in_loads(scored(HEALTHY, 1.0 * (HEALTHY.day >= 43)), *FEEDS[feed])
+    # Hour 841 is in the middle of a load.
+    *healthy, fallen = map(raised, followed(log, [841, *range(850, 43 * 24, 17), 57 * 24]))
+    assert (any(healthy), {(None, "min_ap"), (None, "max_drop")} <= fallen) == (False, True)
+
+
+def test_labels_that_stop_are_an_alarm_of_their_own_and_no_fall():
+    log = in_loads(HEALTHY, *FEEDS["nightly"])
+    lost = log.label_time.between(START + 30.5 * DAY, START + 45 * DAY)
+    log["label_time"] = log.label_time.mask(lost, START + 45 * DAY)
+    days = 31, 33, 44, 46, 52
+    found = [monitor.alarms() for monitor in followed(log, [24 * day for day in days])]
+    assert [len(alarms) for alarms in found] == [0, 1, 1, 0, 0]
+    assert (found[1][0].signal, found[1][0].since // DAY) == ("labels_stopped", START / DAY + 30)
+
+
+def test_bursts_count_as_one_piece_of_evidence():
+    single = traffic(rows=24_000, seed=1)
+    log, hours = in_bursts(single, 10), [24 * day for day in range(25, 60, 4)]
+    assert any(monitor.alarms() for monitor in followed(log.drop(columns="user"), hours, LIMITS))
+    monitors = [pickle.loads(pickle.dumps(monitor)) for monitor in followed(log, hours, LIMITS)]
+    assert not any(monitor.alarms() for monitor in monitors)
+    *_, alone = followed(single, hours)
+    widths = [np.ptp(each.settled().average_precision_interval()) for each in (monitors[-1], alone)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.3)
 
 
 @pytest.mark.parametrize(

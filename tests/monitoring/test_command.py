@@ -382,3 +382,13 @@ def test_a_field_is_named_as_for_a_log(cli, field):
     flags = "--by", "model.version", "--label", "is.fraud", "--json"
     [group] = cli("monitor", "events.jsonl", *flags).json["groups"]
     assert (group["group"], group["recent"]["labelled"]) == ("v1", 1)
+
+
+def test_labels_for_the_positives_alone_give_no_figure_but_the_reason(cli):
+    events = [{"id": n, "score": n / 10, "time": 1.7e9} for n in range(4)]
+    later = [{"id": f"x{n}", "score": 0, "time": 1.7e9 + 14 * n} for n in (1, 2)]
+    append(lines([*events, {"id": 0, "label": 1}, *later]))
+    settled = cli("monitor", "events.jsonl", *FLAGS, "--json").json["settled"]
+    assert (settled["average_precision"], settled["points"][0]["precision"]) == (None, None)
+    assert "--unlabelled negative" in settled["reason"]
+    assert "--unlabelled negative" in cli("monitor", "events.jsonl", *FLAGS).out

@@ -11,6 +11,8 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.monitoring.test_command import FLAGS, lines, stream
+
 RULES = Path(__file__).parents[2] / "examples/alerts.yml"
 pytestmark = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool"))
@@ -76,3 +78,20 @@ def test_an_incident_fires_the_alert_and_a_healthy_day_does_not(start, folder):
         running.wait_for(lambda: len(query(firing) or ()) == 2)
         assert {series.get("group") for series in query(firing)} == {None, 'v"1'}
     promtool("check", "metrics", text=running.metrics())
+
+
+def test_each_query_of_the_dashboard_finds_series(start, folder):
+    dashboard = json.loads(RULES.with_name("grafana.json").read_text())
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    variables = [own["query"] for own in dashboard["templating"]["list"] if own["type"] == "query"]
+    for metric, label in (re.findall(r"\w+", text)[1:] for text in variables):
+        queries.append(f'{metric}{{{label}!=""}}')
+    running = start(*FLAGS[4:], "--by", "model", "--min-ap", "0.1")
+    running.send(lines(stream(2000)))
+    with scraping(running, folder) as query:
+        running.wait_for(lambda: query("count_over_time(streampr_estimated_recall[1m]) >= 3"))
+        for text in queries:
+            assert query(re.sub(r"\$(job|group)", ".*", text).replace("$__rate_interval", "1m")), (
+                text
+            )
+        assert [own["group"] for own in query('streampr_recent_pending{model="v1"}')] == ["v1"]

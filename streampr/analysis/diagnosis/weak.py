@@ -88,7 +88,7 @@ def _values(strata: Strata, scores: Floats, every: Floats) -> Floats:
     return np.array([strata.cells.parts(mass[:, 0], mass[:, 1])[0] for mass in masses])
 
 
-def _variance(moments: Moments) -> tuple[Floats, float]:
+def _variance(moments: Moments) -> tuple[Floats, Floats | float]:
     """Return that of each slice's gap to its rest, and its degrees of freedom."""
     spread = np.maximum(spread_of(moments), spread_of(moments.at(0)))[..., 0]
     w, ww = moments.w.sum(axis=-1), moments.ww.sum(axis=-1)
@@ -100,9 +100,20 @@ def _variance(moments: Moments) -> tuple[Floats, float]:
     if moments.by_bucket is None:
         return variance, 1e9
     own = moments.by_bucket.sum(axis=-2)
-    gaps = [
-        (wx - wx.sum(-1, keepdims=True) / w.sum(-1, keepdims=True) * w) / w.sum(-1, keepdims=True)
-        for w, wx in (own, own[:, :1] - own)
-    ]
-    clustered = between_buckets((gaps[0] - gaps[1]).sum(axis=1), BUCKETS)
-    return np.maximum(variance, clustered), BUCKETS - 1
+    (shares, parts), (other_shares, other_parts) = map(_by_bucket, (own, own[:, :1] - own))
+    clustered = between_buckets((parts - other_parts).sum(axis=1), BUCKETS)
+    # A few units that are all weak hardly differ from each other. So a slice's variance is at least
+    # what its units' sizes imply, if its rows are as alike within a unit as all rows are.
+    sizes = np.maximum(between_buckets(shares - other_shares, BUCKETS) / errors.sum(axis=0), 1)
+    effect = between_buckets(parts[0], BUCKETS) / errors[0, 0]
+    size = between_buckets(shares[0] - 1 / BUCKETS, BUCKETS) / errors[0, 0]
+    alike = np.nan_to_num((effect / spread[0] - 1) / np.maximum(size - 1, 1e-9)).clip(0, 1)
+    implied = (spread * errors * (1 + alike * (sizes - 1))).sum(axis=(0, 2))
+    units = 1 / (errors[0] * sizes).max(axis=1)
+    return np.maximum(np.maximum(variance, implied), clustered), np.clip(units, 2, BUCKETS) - 1
+
+
+def _by_bucket(sums: Floats) -> tuple[Floats, Floats]:
+    """Return each bucket's share of the weight, and its part in the error of the mean."""
+    w, wx = sums / sums[0].sum(axis=-1, keepdims=True)
+    return w, wx - wx.sum(axis=-1, keepdims=True) * w

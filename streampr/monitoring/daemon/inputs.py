@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from streampr.monitoring.events import Events
 _PATIENCE = 5.0
 """The most seconds that the others wait for an input that has nothing to read."""
 _LOOK_EVERY = 1.0
+_STUCK = 60.0
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 _notes = logging.getLogger("streampr")
 
@@ -86,7 +88,7 @@ class Inputs:
         """For each file, where the events that have been passed on end."""
         self._patterns, self._follow, self._resumable = patterns, follow, resumable
         self._inputs: dict[str, _Input] = {}
-        self._looked_at = -math.inf
+        self._look_at = self._tried_at = self._heard_at = time.monotonic()
         first = Path(patterns[0])
         self._is_one = len(patterns) == 1 and (first.exists() or not glob.has_magic(patterns[0]))
         if list(patterns) == ["-"]:
@@ -103,8 +105,14 @@ class Inputs:
             if not self._inputs:
                 _notes.info("Waiting for %s to appear.", listed(patterns))
 
-    def __len__(self) -> int:
-        return len(self._inputs)
+    def health(self) -> dict[str, Any]:
+        """Say whether the inputs are being read, which a silent one is too."""
+        now, count = time.monotonic(), len(self._inputs)
+        return {
+            "reading": count > 0 and now - self._tried_at < _STUCK,
+            "inputs": count,
+            "silent_seconds": round(now - self._heard_at, 1),
+        }
 
     @property
     def done(self) -> bool:
@@ -116,7 +124,8 @@ class Inputs:
 
         Ties go by the names of the inputs, so the order is the same however they are read.
         """
-        if self._follow and "-" not in self._inputs and time.monotonic() > self._looked_at:
+        self._tried_at = time.monotonic()
+        if self._follow and "-" not in self._inputs and self._tried_at > self._look_at:
             self._look()
         for own in self._inputs.values():
             own.refill(reader)
@@ -132,6 +141,7 @@ class Inputs:
         if not parts:
             time.sleep(WAIT * ("-" not in self._inputs and not self.done))
             return None
+        self._heard_at = time.monotonic()
         events, lines, bad = zip(*parts, strict=True)
         return Events.merged(events, keys), sum(lines), sum(bad)
 
@@ -141,7 +151,7 @@ class Inputs:
 
     def _look(self) -> None:
         """Open the files that are new, and let go of those that were deleted and have been read."""
-        self._looked_at = time.monotonic() + _LOOK_EVERY
+        self._look_at = time.monotonic() + _LOOK_EVERY
         for name in [n for n, own in self._inputs.items() if own.feed.ended and not own.block]:
             self._inputs.pop(name).feed.close()
             del self.places[name]

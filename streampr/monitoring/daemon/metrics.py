@@ -1,13 +1,12 @@
 """A `Monitor`'s figures as Prometheus metrics. docs/monitor-rules.md lists them."""
 
-import logging
+import re
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import product
+from itertools import chain, product, repeat
 from typing import Any
 
 try:
-    from prometheus_client import CollectorRegistry, start_http_server
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
     from prometheus_client.registry import Collector
 except ModuleNotFoundError as error:
@@ -15,7 +14,9 @@ except ModuleNotFoundError as error:
     raise
 
 from streampr.curves.intervals import z_score
-from streampr.inputs.errors import InputError, printable, shown
+from streampr.inputs.errors import printable
+from streampr.monitoring.alarms import LABELS_STOPPED
+from streampr.monitoring.events import name_parts
 from streampr.monitoring.monitor import Monitor
 
 _VIEWS = {
@@ -51,12 +52,13 @@ _OF_POINTS = {
 }
 _LEFT_OUT = {"estimated": {"positives", "tp", "fp", "fn", "tn"}}
 _LINES = {"lines": "Lines read.", "bad_lines": "Lines left out."}
+_TAKEN = frozenset(["group", "threshold", "source", "signal", "job", "instance", "le", "quantile"])
 _Parts = list[tuple[dict[str, str], Any]]
 """Sets of figures, each with its labels."""
 
 
 class MonitorCollector(Collector):
-    """A Prometheus collector that reads a monitor at each scrape.
+    """A Prometheus collector that reads a monitor at each scrape. Events do not wait for it.
 
     Args:
         monitor: The monitor to read.
@@ -79,10 +81,12 @@ class MonitorCollector(Collector):
         self._confidence = confidence
 
     def collect(self) -> Iterator[Metric]:
+        began = time.time()
         snapshot, prefix = self._monitor.snapshot(confidence=self._confidence), self._namespace
         for key, count in snapshot.lines.items():
             yield CounterMetricFamily(f"{prefix}_{key}", _LINES[key], count)
         summary = snapshot._keys()
+        yield GaugeMetricFamily(f"{prefix}_read_time_seconds", "When these were read.", began)
         yield GaugeMetricFamily(
             f"{prefix}_event_time_seconds", "The time that the stream has reached.", summary["now"]
         )
@@ -95,32 +99,26 @@ class MonitorCollector(Collector):
         yield dropped
 
         groups: list[dict[str, Any]] = [{"group": ""} | summary, *summary["groups"]]
+        labels = {name: _labels(name, snapshot.by) for name in snapshot.views}
         for view in _VIEWS:
-            parts = [({"group": _label(group["group"])}, group[view]) for group in groups]
+            parts = [(labels[group["group"]], group[view]) for group in groups]
             yield from _figures(f"{prefix}_{view}", view, parts)
-        yield from _alarms(f"{prefix}_alarm", summary, [group["group"] for group in groups])
+        yield from _alarms(f"{prefix}_alarm", summary, labels)
 
 
-@contextmanager
-def serving(monitor: Monitor, listen: str, confidence: float) -> Iterator[None]:
-    host, _, port = listen.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise InputError(f"Cannot listen on {shown(listen)}.", "Give `listen=` PORT or HOST:PORT.")
-    host, registry = host.strip("[]") or "127.0.0.1", CollectorRegistry()
-    registry.register(MonitorCollector(monitor, confidence=confidence))
-    try:
-        server, _ = start_http_server(int(port), host, registry)
-    except OSError as error:
-        raise InputError(f"Cannot listen on {shown(listen)}: {error.strerror}.") from None
-    try:
-        address = f"[{host}]" if ":" in host else host
-        logging.getLogger("streampr").info(
-            "Serving http://%s:%d/metrics", address, server.server_port
-        )
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
+def _labels(group: str, fields: list[str]) -> dict[str, str]:
+    """Return the labels of a group: its name, and its value in each field.
+
+    >>> _labels("v2,DE", ["model.version", "source"])
+    {'group': 'v2,DE', 'model_version': 'v2', 'by_source': 'DE'}
+    """
+    labels, values = {"group": _label(group)}, name_parts(group) if fields[1:] else [group]
+    for field, value in zip(fields, chain(values, repeat("")), strict=False):
+        name = re.sub(r"\W+", "_", field, flags=re.ASCII).strip("_")
+        while name in _TAKEN or name in labels or not name[:1].isalpha():
+            name = f"by_{name}"
+        labels[name] = _label(value)
+    return labels
 
 
 def _figures(prefix: str, view: str, parts: _Parts) -> Iterator[Metric]:
@@ -144,20 +142,20 @@ def _figures(prefix: str, view: str, parts: _Parts) -> Iterator[Metric]:
                 yield from _gauges(f"{prefix}_{name}", f"{_VIEWS[view]}{at}: {text}.", key, own)
 
 
-def _alarms(name: str, summary: dict[str, Any], groups: list[str]) -> Iterator[Metric]:
+def _alarms(
+    name: str, summary: dict[str, Any], groups: dict[str, dict[str, str]]
+) -> Iterator[Metric]:
     since = {(a["group"] or "", a["signal"], a["threshold"]): a["since"] for a in summary["alarms"]}
+    keys = [
+        (group, w["signal"], w["threshold"]) for group, w in product(groups, summary["watched"])
+    ]
     parts = []
-    for group, watched in product(groups, summary["watched"]):
-        key = group, watched["signal"], watched["threshold"]
-        labels = {
-            "group": _label(group),
-            "signal": key[1],
-            "threshold": "" if key[2] is None else repr(key[2]),
-        }
-        parts.append((labels, {"raised": key in since, "since": since.get(key)}))
-    yield from _gauges(name, "1 while the model is shown to be below a limit.", "raised", parts)
+    for key in [*keys, ("", LABELS_STOPPED, None)]:
+        labels = {"signal": key[1], "threshold": "" if key[2] is None else repr(key[2])}
+        parts.append((groups[key[0]] | labels, {"raised": key in since, "since": since.get(key)}))
+    yield from _gauges(name, "1 while an alarm is raised.", "raised", parts)
     raised = [part for part in parts if part[1]["raised"]]
-    yield from _gauges(f"{name}_since_seconds", "When it began to be.", "since", raised)
+    yield from _gauges(f"{name}_since_seconds", "When its cause began.", "since", raised)
 
 
 def _label(name: str) -> str:

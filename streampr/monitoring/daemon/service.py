@@ -58,7 +58,8 @@ def run_monitor(
         units: The field that ties predictions together, such as their user.
         by: The field or fields to group by.
         follow: Whether to wait for files to grow or to appear, and to go on after a rotation.
-        listen: A port, or "HOST:PORT", on which to serve /metrics. The default host is 127.0.0.1.
+        listen: A port, or "HOST:PORT", on which to serve the report, /metrics and /healthz. The
+            default host is 127.0.0.1.
         state: A file to resume from, and to save to.
         checkpoint_every: How often to save.
         confidence: The level of the intervals.
@@ -92,7 +93,7 @@ def run_monitor(
             reader.take(Events.none(), 0, 0, inputs.places)
             monitor.save(saved)
         if listen is not None:
-            stack.enter_context(_serving(monitor, str(listen), confidence))
+            stack.enter_context(_serving(monitor, str(listen), confidence, inputs))
         _run(monitor, inputs, reader, saved, every, until)
     return monitor.snapshot(confidence=confidence)
 
@@ -167,13 +168,15 @@ def _resume(monitor: Monitor, state: Path) -> None:
     monitor.take(None, replace(monitor.bookmark, position=saved.bookmark.position))
 
 
-def _serving(monitor: Monitor, listen: str, confidence: float) -> AbstractContextManager[None]:
+def _serving(
+    monitor: Monitor, listen: str, confidence: float, inputs: Inputs
+) -> AbstractContextManager[None]:
     try:
-        from streampr.monitoring.daemon.metrics import serving
+        from streampr.monitoring.daemon.server import serving
     except ModuleNotFoundError:
         remedy = "Install it: pip install prometheus-client"
         raise InputError("Serving metrics needs the Prometheus client.", remedy) from None
-    return serving(monitor, listen, confidence)
+    return serving(monitor, listen, confidence, inputs.health)
 
 
 def _throttled(report: Callable[[InputError], object]) -> Callable[[InputError], None]:
