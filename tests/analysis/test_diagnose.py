@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score
 
 import streampr
 from streampr import InputError
-from tests.traffic import DAY, START, scored, traffic
+from tests.traffic import DAY, START, in_bursts, scored, traffic
 
 LOG = traffic(rows=300_000, days=30).drop(columns="label_time")
 LATER, CHANCE = LOG.day >= 20, np.random.default_rng(1).random(len(LOG))
@@ -184,3 +184,13 @@ def test_the_command_says_it_in_words_and_draws_it(cli, folder):
 def test_a_search_that_cannot_be_made_is_refused(log, options, message):
     with pytest.raises(InputError, match=message):
         diagnosed(log, **options)
+
+
+def test_a_few_unlucky_units_are_no_weak_slice():
+    counts = {"user": 0, None: 0}
+    for seed in range(8):
+        log = in_bursts(traffic(6000, seed=seed), 8)
+        log["shop"] = log.user % 20
+        for units in counts:
+            counts[units] += bool(diagnose(log, by=["shop", "country"], units=units).weak)
+    assert (counts["user"], counts[None] > 4) == (0, True)
