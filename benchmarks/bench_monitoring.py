@@ -132,13 +132,15 @@ def holding(rows, size=10_000):
 
 
 def scrape(rows):
-    collector = MonitorCollector(holding(rows))
+    collector = MonitorCollector(holding(rows), patience=None)
     return race({rows: lambda: list(collector.collect())}, rounds=20)[0][rows]
 
 
-def many_groups(groups=1000, hours=50, size=10_000):
+def many_groups(groups=1000, hours=24, size=10_000):
     """Scrape over HTTP while events go on."""
-    monitor = streampr.Monitor(thresholds=[0.5], min_recall=0.1, unlabelled="negative")
+    monitor = streampr.Monitor(
+        maturity="12h", thresholds=[0.5], min_recall=0.1, unlabelled="negative"
+    )
     labels, scores = predictions(size, 0.05)
     for hour in range(hours):
         ids = np.arange(size) + hour * size
@@ -158,6 +160,7 @@ def many_groups(groups=1000, hours=50, size=10_000):
 
     began = time.perf_counter()
     with serving(monitor, str(port), 0.95, dict):
+        local.open(f"http://127.0.0.1:{port}/metrics").close()
         fresh, scraper = time.perf_counter() - began, threading.Thread(target=scrape_often)
         scraper.start()
         while scraper.is_alive():
@@ -166,7 +169,7 @@ def many_groups(groups=1000, hours=50, size=10_000):
             waits.append(time.perf_counter() - before)
             time.sleep(0.01)
     print(f"\nWith {groups:,} groups, a scrape takes up to {max(scrapes):.2f} s (target: under 1)")
-    print(f"  Its figures take {fresh:.1f} s to renew, and an event waits up to {max(waits):.2f} s")
+    print(f"  Its first figures take {fresh:.1f} s, and an event waits up to {max(waits):.2f} s")
 
 
 def checkpoint(rows):

@@ -156,6 +156,8 @@ class Observations:
         cells, baseline = self.cells, self.baseline
         known, rows, periods = onward(self.known), onward(self.rows), np.arange(len(self.rows))
         count, weights = known.sum(axis=1), self._weights
+        if weights is not None and self.completeness:
+            weights = weights[:, self.completeness.bands_of(cells.lows)]
         is_new = np.where(periods >= (baseline.first_period if baseline else 0), count, 0)
         error, bursts = baseline.error if baseline and is_drop else 0.0, self.burst_size
         if baseline:
@@ -198,10 +200,10 @@ class Observations:
 
     @cached_property
     def _weights(self) -> Floats | None:
-        """Return how many positives each known one stands for, from each period on, by cell."""
+        """Return how many positives each known one stands for, from each period on, by band."""
         if (completeness := self.completeness) is None:
             return None
-        rows, is_done = self.rows.sum(axis=1)[:, None], (self.is_mature & self._is_whole)[:, None]
+        rows, is_done = self.counts[:, :1].sum(axis=2), (self.is_mature & self._is_whole)[:, None]
         shares = onward(rows * np.where(is_done, 1, completeness.shares)) / onward(rows)
         weights: Floats = 1 / (shares * self.labelled_share)
-        return weights[:, completeness.bands_of(self.cells.lows)]
+        return weights

@@ -104,7 +104,8 @@ class Views:
                 self.watch.forget(code)
         watch = self.watch
         if watch and watch.is_learning and before // watch.ledger.step != now // watch.ledger.step:
-            fallen = {a.group for a in Reading(self).below_limits() if a.threshold is None}
+            alarms = Reading(self).below_limits() if watch.is_of_average_precision else []
+            fallen = {alarm.group for alarm in alarms if alarm.threshold is None}
             watch.close_histories(self.groups.codes(name)[0] if name else ALL for name in fallen)
 
     # What is read without the labels that wait. `Reading` has the rest.

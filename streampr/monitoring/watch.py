@@ -108,6 +108,10 @@ class Watch:
     def is_learning(self) -> bool:
         return any(not history.is_closed for history in self._histories.values())
 
+    @property
+    def is_of_average_precision(self) -> bool:
+        return any(threshold is None for _, threshold in self._settings.signals)
+
     def close_histories(self, fallen: Iterable[int]) -> None:
         for code in fallen:
             self._histories[code].is_closed = True
@@ -176,7 +180,7 @@ class Watch:
         """Return cells at quantiles of all scores, and each group's rows and settled positives."""
         found = [
             (code, pane - panes.start, pr.curve().runs)
-            for code in codes
+            for code in codes * self.is_of_average_precision  # No other test needs the scores.
             for pane, pr in self.ledger.scores([code], panes)
         ]
         rows = Tally.merged([tally for *_, (_, every) in found for tally in every.tallies])

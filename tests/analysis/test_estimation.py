@@ -83,7 +83,7 @@ def test_labels_in_loads_give_the_same_estimate_on_any_day(rows, feed, day):
     log, end = in_loads(rows, *FEEDS[feed]), START + day * DAY
     found = estimate(log, **TIMES | {"as_of": end, "maturity": "25d"}, recent="14d", thresholds=0.3)
     recent = rows[rows.time.between(end - 14 * DAY, end)]
-    assert_near(found.from_early_labels, recent, 0.25)
+    assert_near(found.from_early_labels, recent, 0.3 if feed == "weekly" else 0.15)
     assert found.from_early_labels.positives == pytest.approx(recent.label.sum(), rel=0.1)
 
 

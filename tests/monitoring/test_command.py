@@ -372,7 +372,7 @@ def test_a_terminal_shows_a_live_summary():
 def test_a_named_field_that_the_predictions_lack_is_refused(cli, flag):
     append(predictions(0, 5))
     result = cli("monitor", "events.jsonl", flag, "tme")
-    assert (result.status, 'no column "tme". Did you mean "time"?' in result.err) == (2, True)
+    assert (result.status, 'no field "tme". Its fields are "id"' in result.err) == (2, True)
 
 
 @pytest.mark.parametrize("field", [{"model.version": "v1"}, {"Model": {"version": "v1"}}])

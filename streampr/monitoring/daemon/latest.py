@@ -1,11 +1,13 @@
 """An answer that comes at once, however long it takes to work out."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
+PATIENCE = 0.4
 
 
 class Latest(Generic[Value]):
@@ -14,23 +16,29 @@ class Latest(Generic[Value]):
     If that takes longer than `patience` seconds, the request gets the value before.
     """
 
-    def __init__(self, compute: Callable[[], Value], patience: float | None = 0.4) -> None:
+    def __init__(self, compute: Callable[[], Value], patience: float | None = PATIENCE) -> None:
         self._compute, self._patience = compute, patience
-        self._lock = threading.Lock()
+        self._lock, self._took = threading.Lock(), 0.0
         self._next: Future[Value] | None = None
         self._last: Future[Value] | None = None
 
     def get(self) -> Value:
+        last, fresh = self.renew()
+        wait([fresh], 0 if self._patience and self._took > 2 * self._patience else self._patience)
+        return (fresh if fresh.done() or last is None else last).result()
+
+    def renew(self) -> tuple[Future[Value] | None, Future[Value]]:
+        """Begin on a fresh value unless one is under way, and return the last and that one."""
         with self._lock:
             if self._next is None or self._next.done():
                 self._last, self._next = self._next, Future()
                 threading.Thread(target=self._fill, args=[self._next], daemon=True).start()
-            last, fresh = self._last, self._next
-        wait([fresh], self._patience)
-        return (fresh if fresh.done() or last is None else last).result()
+            return self._last, self._next
 
     def _fill(self, future: Future[Value]) -> None:
+        began = time.thread_time()
         try:
-            future.set_result(self._compute())
+            value, self._took = self._compute(), time.thread_time() - began
+            future.set_result(value)
         except Exception as error:  # The request raises it.
             future.set_exception(error)

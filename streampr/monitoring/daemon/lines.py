@@ -39,7 +39,7 @@ from streampr.monitoring.table import STATUS_OF
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Piece, Request
-from streampr.sources.schema import Column, FieldPath, Schema, path_of
+from streampr.sources.schema import Column, FieldPath, Schema, name_of, path_of
 from streampr.sources.text.jsonlines import paths_in_records, read_block
 
 _SAMPLE = 20
@@ -95,13 +95,15 @@ class LineReader:
 
     def parse(self, block: Block, name: str) -> Parsed:
         text = block.data.decode(errors="replace").replace("\ufeff", "").removesuffix("\n") + "\n"
-        schema = self._find_fields(text)
+        paths = self._find_fields(text)
         cursor = _Lenient(name, Request(self._fields), Log(()))
         cursor.names = self._fields
         faults = _Faults(piece := read_block(block.line, text, self._columns, cursor))
         events = self._events(faults) if piece.rows else Events.none()
         if not np.isnan(events.scores).all():
-            schema.resolve({r: self._unseen[r] for r in self._required if r in self._unseen}, name)
+            for absent in (self._unseen[role] for role in self._required if role in self._unseen):
+                offered = f"Its fields are {listed(name_of(path) for path in paths if path)}."
+                raise InputError(f"{name} has no field {shown(absent)}. {offered}")
             self._required = ()
         self._remarks = cursor.remarks | self._remarks
         if cursor.faults or faults.first:
@@ -122,8 +124,11 @@ class LineReader:
         )
         self._monitor.take(events if len(events.ids) else None, mark)
 
-    def _find_fields(self, text: str) -> Schema:
-        """Settle which field each name means, as for a log, once some line has the field."""
+    def _find_fields(self, text: str) -> list[FieldPath]:
+        """Settle which field each name means, as for a log, once some line has the field.
+
+        Return the fields that were met on the way.
+        """
         sample = text.split("\n", _SAMPLE)[:_SAMPLE] if self._unseen else []
         for name in self._unseen.values():  # A rare field is found by the last word of its name.
             word = [*re.findall(r"[^\W\d_]+", name.lower())[-1:], ""][0]
@@ -133,12 +138,12 @@ class LineReader:
         for line in sample:
             with suppress(ValueError, RecursionError):
                 paths += paths_in_records([json.loads(line, strict=False)])
-        schema = Schema(list(dict.fromkeys(paths)))
+        schema = Schema(paths := list(dict.fromkeys(paths)))
         for role, name in list(self._unseen.items()):
             if columns := schema.candidates(role, name):
                 self._columns[role] = columns[0]
                 del self._unseen[role]
-        return schema
+        return paths
 
     def doubts(self) -> Iterator[str]:
         """Yield what, so far, suggests a mistake in the settings or the stream."""

@@ -16,6 +16,7 @@ except ModuleNotFoundError as error:
 from streampr.curves.intervals import z_score
 from streampr.inputs.errors import printable
 from streampr.monitoring.alarms import LABELS_STOPPED
+from streampr.monitoring.daemon.latest import PATIENCE, Latest
 from streampr.monitoring.events import name_parts
 from streampr.monitoring.monitor import Monitor
 
@@ -64,6 +65,8 @@ class MonitorCollector(Collector):
         monitor: The monitor to read.
         namespace: The start of each metric's name. Give each of several monitors its own.
         confidence: The level of the intervals.
+        patience: If the figures take more seconds to work out, as with hundreds of groups, a scrape
+            gets those that the scrape before asked for. None always waits.
 
     >>> from prometheus_client import CollectorRegistry
     >>> registry = CollectorRegistry()
@@ -73,14 +76,23 @@ class MonitorCollector(Collector):
     """
 
     def __init__(
-        self, monitor: Monitor, *, namespace: str = "streampr", confidence: float = 0.95
+        self,
+        monitor: Monitor,
+        *,
+        namespace: str = "streampr",
+        confidence: float = 0.95,
+        patience: float | None = PATIENCE,
     ) -> None:
         z_score(confidence)
         self._monitor = monitor
         self._namespace = namespace
         self._confidence = confidence
+        self._latest = Latest(lambda: list(self._read()), patience)
 
     def collect(self) -> Iterator[Metric]:
+        return iter(self._latest.get())
+
+    def _read(self) -> Iterator[Metric]:
         began = time.time()
         snapshot, prefix = self._monitor.snapshot(confidence=self._confidence), self._namespace
         for key, count in snapshot.lines.items():

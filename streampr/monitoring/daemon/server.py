@@ -32,11 +32,11 @@ def serving(
         raise InputError(f"Cannot listen on {shown(listen)}.", "Give `listen=` PORT or HOST:PORT.")
     host, collector = (
         host.strip("[]") or "127.0.0.1",
-        MonitorCollector(monitor, confidence=confidence),
+        MonitorCollector(monitor, confidence=confidence, patience=None),
     )
     # The text of many groups takes long to write too, so it is the text that is kept.
     metrics = Latest(lambda: generate_latest(collector))
-    metrics.get()
+    metrics.renew()
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 60
