@@ -192,5 +192,5 @@ def test_a_few_unlucky_units_are_no_weak_slice():
         log = in_bursts(traffic(6000, seed=seed), 8)
         log["shop"] = log.user % 20
         for units in counts:
-            counts[units] += bool(diagnose(log, by=["shop", "country"], units=units).weak)
+            counts[units] += bool(streampr.diagnose(log, by=["shop", "country"], units=units).weak)
     assert (counts["user"], counts[None] > 4) == (0, True)
