@@ -9,6 +9,7 @@ from streampr.accumulators.origin import Origin
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.result import Result
 from streampr.analysis.tables import write_table
+from streampr.engine.events import joined_to_itself
 from streampr.engine.query import Query
 from streampr.engine.scan import ScanCounts
 from streampr.notes import Remarks, collecting
@@ -48,7 +49,7 @@ def asking(
     rest: Any = dict(options)
     outputs = {name: rest.pop(name, None) for name in declared(OutputOptions)} | own
     with collecting() as remarks:
-        query = Query(Log(source, **rest))
+        query = joined_to_itself(Query(Log(source, **rest)))
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
         yield Question(query, outputs, remarks)

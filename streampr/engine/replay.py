@@ -11,6 +11,7 @@ from streampr.columns.classes import confirm
 from streampr.curves.reweighted import refuse_complaints
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
+from streampr.engine.events import joined_to_itself
 from streampr.engine.query import Query
 from streampr.engine.resume import Resume
 from streampr.engine.scan import ScanCounts, scanning
@@ -40,7 +41,7 @@ def replay(
     >>> round(replay({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}).curve().average_precision, 4)
     0.8333
     """
-    pr = add_logs(Query(Log(source, **options)), into, Budget(is_kept=True))[0]
+    pr = add_logs(joined_to_itself(Query(Log(source, **options))), into, Budget(is_kept=True))[0]
     if into is None and pr.skipped and not pr.traits.classes:
         refuse_complaints(pr.curve())
     return pr

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -67,10 +68,14 @@ def test_ctrl_c_ends_quietly_and_saves_nothing(folder):
 def test_progress_is_shown_on_a_terminal(log):
     ours, theirs = os.openpty()
     environment = {**os.environ, "TERM": "xterm"}
-    output = subprocess.check_output([*EVAL, log, "--json"], stderr=theirs, env=environment)
-    screen = os.read(ours, 1 << 16)
+    command, screen = [*EVAL, log, "--json"], b""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=environment) as run:
+        os.close(theirs)
+        with suppress(OSError):  # As a terminal raises when its last writer has gone.
+            while more := os.read(ours, 1 << 16):
+                screen += more
+        output = run.stdout.read()
     os.close(ours)
-    os.close(theirs)
     assert b"10 rows" in screen
     assert json.loads(output)["rows"] == 10
 

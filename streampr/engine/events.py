@@ -1,0 +1,45 @@
+"""A monitor's log of events, in which a score and its label are separate lines with one id."""
+
+from typing import Any
+
+import pyarrow.compute as pc
+
+from streampr.engine.query import Query
+from streampr.inputs.errors import InputError
+from streampr.notes import note
+from streampr.sources.files import File
+from streampr.sources.partitions import read_pieces
+from streampr.sources.pieces import OPTIONAL, Request
+
+_FIELDS = "id", "score", "label", "time"
+
+
+def joined_to_itself(query: Query) -> Query:
+    """Return the query of an event log as a join of scores to labels, or any other as it is.
+
+    It is one if it is given an id and no labels, or if it is JSON and begins like one.
+    """
+    given, first = query.log.given, next(iter(query.partitions), None)
+    is_file = isinstance(first, File) and first.can_be_read_again and not first.is_state
+    if not is_file or given.keys() & {"labels", "positives", "by_position", "class_scores"}:
+        return query
+    if "id" not in given and not any(end in query.files[0].name for end in (".jsonl", ".ndjson")):
+        return query
+    names = {field: str(given.get(field, field)) for field in _FIELDS}
+    request = Request({field + OPTIONAL * (field == "time"): own for field, own in names.items()})
+    try:
+        head = next(read_pieces([query.files[0]], request, set())).columns
+    except (InputError, StopIteration):  # The scan says what is wrong.
+        return query
+    has_both = pc.and_(head["score"].is_valid(), head["label"].is_valid())
+    if "id" not in given and pc.any(has_both).as_py():
+        return query
+    note("Reading a log of events: each label is joined to the score that has its id.")
+    score, where = names["score"].replace('"', '""'), query.options["where"]
+    terms = [where] if isinstance(where, str) else list(where or ())
+    own: dict[str, Any] = {"labels": query.log.path, "id": names["id"]}
+    own |= {"time": names["time"], "label_time": names["time"]} if "time" in head else {}
+    own |= given | {"where": [*terms, f'"{score}" is not null']}
+    joined = query.but(**own)
+    joined.labels = query.partitions
+    return joined
