@@ -84,6 +84,15 @@ def test_a_file_that_is_still_being_packed_is_left_alone(start):
     assert stop(running)[1]["lines"] == 70
 
 
+def test_a_packed_file_that_was_cut_short_gives_what_it_holds(cli):
+    append(predictions(0, 50))
+    cli("monitor", "events.jsonl", "--state", "state")
+    Path("events.jsonl.1.gz").write_bytes(gzip.compress(predictions(0, 60).encode())[:-8])
+    Path("events.jsonl").write_text(predictions(60, 70))
+    result = cli("monitor", "events.jsonl", "--state", "state", "--json")
+    assert (result.json["waiting"], "cut short" in result.err) == (70, True)
+
+
 def spooled(events, count=3):
     """Give each id's events to one replica, and each label the time at which it came."""
     Path("spool").mkdir()

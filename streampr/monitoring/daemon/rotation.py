@@ -4,7 +4,6 @@ import gzip
 import logging
 import os
 import re
-import shutil
 import tempfile
 import time
 from contextlib import suppress
@@ -44,7 +43,7 @@ class FileFeed(Feed):
             if len(chunk) == size + BLOCK and chunk.find(b"\n", size) < 0:
                 chunk = os.pread(self._descriptor, size + BLOCK + LONGEST, offset - size)
             before, data = chunk[:size], chunk[size:]
-            with suppress(FileNotFoundError, EOFError):  # The files are being rotated right now.
+            with suppress(FileNotFoundError):  # The files are being rotated right now.
                 if self._is_lost or digest(before) != self.place["tail"]:
                     self._find_again()
                     continue
@@ -109,7 +108,7 @@ class FileFeed(Feed):
         """Return the file, and those that may be its copies, as they were at one moment."""
         own, found = re.compile(rf"{re.escape(self._path.stem)}($|[\W_])"), None
         while True:
-            paths = [path for path in sorted(self._path.parent.iterdir()) if own.match(path.name)]
+            paths = [path for path in sorted(self._path.parent.glob("*")) if own.match(path.name)]
             listing = {p: p.stat() for p in paths if p.is_file() and os.access(p, os.R_OK)}
             if found == (found := {path: status.st_ino for path, status in listing.items()}):
                 break
@@ -125,7 +124,7 @@ class FileFeed(Feed):
                 if beside[path].st_ino == self.place["inode"] and path != self._path:
                     return path
                 continue
-            with suppress(gzip.BadGzipFile, EOFError):
+            with suppress(gzip.BadGzipFile):
                 descriptor = _opened(path, beside[path])
                 found = holds(descriptor, self.place)
                 os.close(descriptor)
@@ -178,7 +177,11 @@ def _opened(path: Path, listed: os.stat_result) -> int:
         if path.suffix != ".gz":
             return os.dup(file.fileno())
         with gzip.open(file) as packed, tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(packed, copy)
+            try:
+                while data := packed.read1():
+                    copy.write(data)
+            except EOFError:
+                _notes.warning("Warning: %s is cut short, and its last events are lost.", path)
             copy.flush()
             os.utime(copy.fileno(), ns=(listed.st_atime_ns, listed.st_mtime_ns))
             return os.dup(copy.fileno())
