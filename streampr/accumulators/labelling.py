@@ -21,7 +21,7 @@ from streampr.state.node import Node, require
 _PARTS = "unlabelled", "pending", "positives", "negatives", "amounts"
 """The runs of an `Unseen`."""
 _RESOLUTION = 2048
-_SLACK = 1 << 18
+_SLACK = 1 << 15
 """Entries beyond the bins, at which a binned accumulator's unlabelled rows are binned again."""
 
 

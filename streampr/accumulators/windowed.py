@@ -174,7 +174,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         for rows in chunk:
             [batch], panes = rows.batches, np.asarray(rows.times) // self._step
             panes[~(panes > self._newest - self._panes)] = -math.inf
-            for pane, part in split(batch._replace(kept=None), Coded.of(panes, "times")):
+            batch = batch if batch.unlabelled else batch._replace(kept=None)
+            for pane, part in split(batch, Coded.of(panes, "times")):
                 yield pane, [Checked([part])]
 
     def _trim(self) -> None:

@@ -23,6 +23,7 @@ from streampr.analysis.unsettled import Unsettled
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
+from streampr.curves.reweighted import refuse_complaints
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.query import Query
@@ -33,7 +34,7 @@ from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key, parts_of, respelt
 from streampr.inputs.thresholds import as_threshold_list
 from streampr.inputs.times import DAY, as_duration
-from streampr.notes import warn
+from streampr.notes import note, warn
 from streampr.options import QuestionOptions, with_options
 from streampr.sources.log import Log
 from streampr.sources.pieces import Roles
@@ -137,26 +138,23 @@ def estimate(
         _require_settled(found, scan.as_of)
         delays.merge(found.delays)
         rate, bursts = _negative_rate(query, template, settled), _burst_size(query, settled, delays)
-        estimator, curve = Estimator(cuts, confidence, rate, bursts), _as_sampled(settled)
+        estimator, curve = Estimator(cuts, confidence, rate, bursts), _as_sampled(settled, rate)
+        refuse_complaints(curve)
         pace = delays.pace(found.young, [curve.sign * cut for cut in cuts], scan.as_of)
-        fitted = estimator.fit(curve, pace.at(AGES) if pace else None, delays.labelled_share)
+        # Labels that the score selects say nothing early of the rows that it passes over.
+        by_age = pace.at(AGES) if pace and not curve.is_reweighted else None
+        fitted = estimator.fit(curve, by_age, delays.labelled_share)
         result = _estimates(query, settled, found, fitted)
         warn_about(result.settled, result.settled_rows)
         return question.answered(result, scan.origin(reader), replace(scan.counts, immature=None))
 
 
 def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator) -> float:
-    """Return the share of the negatives that both the log and the settled rows kept."""
-    ours, theirs = (
-        query.template(given=template).rule.negative_rate,
-        settled.rule.negative_rate or 1,
-    )
-    if (ours or 1) != theirs:
-        raise InputError(
-            f"The reference kept {theirs:g} of its negatives, and the log {ours or 1:g}.",
-            f"If the log kept the same share, give `negative_rate={theirs:g}`.",
-        )
-    return theirs
+    """Return the share of its negatives that the log has kept."""
+    ours = query.template(given=template).rule.negative_rate
+    if ours is None and (theirs := settled.rule.negative_rate or 1) < 1:
+        note(f"The reference kept {theirs:g} of its negatives, and the log is taken to have all.")
+    return ours or 1.0
 
 
 def _burst_size(query: Query, settled: Accumulator, delays: Delays) -> float:
@@ -239,6 +237,9 @@ def _estimates(
     query: Query, settled: Accumulator, found: Unsettled, fitted: FittedEstimator
 ) -> Estimates:
     estimator = fitted.estimator
+    if settled.curve().unknown_scores:
+        cause = "Some scores of the settled rows, or the reference, have no labels to learn from."
+        raise InputError(cause, "Label a random sample of them, such as streampr sample draws.")
     if fitted.calibration is None:
         raise InputError(
             "The settled rows, or the reference, lack positives or negatives to learn from.",
@@ -247,6 +248,7 @@ def _estimates(
         )
     if fitted.by_age is None and query.options["label_time"] is not None:
         cause = f"Under {FEWEST_DELAYS} settled positives have a label time"
+        cause = "The labels are no fair sample" if settled.curve().is_reweighted else cause
         warn(f"{cause}, so there is no estimate from early labels.")
     if not found.pr.rows:
         warn("There are no rows to estimate.")
@@ -254,7 +256,9 @@ def _estimates(
     @cache
     def learnt_from(own: Accumulator) -> tuple[Measurement, FittedEstimator]:
         measured = Measurement.of(own, estimator.confidence, estimator.thresholds)
-        return measured, fitted if own is settled else fitted.for_group(_as_sampled(own))
+        return measured, fitted if own is settled else fitted.for_group(
+            _as_sampled(own, estimator.negative_rate)
+        )
 
     def of(young: Accumulator, by_age: Any, own: Accumulator, groups: int) -> Estimates:
         measured, learnt = learnt_from(own)
@@ -282,8 +286,9 @@ def _estimates(
     return replace(result, groups=groups, grouping=query.grouping)
 
 
-def _as_sampled(pr: Accumulator) -> Curve:
-    return (pr if pr.rule.negative_rate is None else pr.rebuilt(negative_rate=None)).curve()
+def _as_sampled(pr: Accumulator, rate: float) -> Curve:
+    """Return the curve that rows would have if they had kept this share of their negatives."""
+    return pr.curve() if rate == 1 else pr.curve().with_negatives_times(rate)
 
 
 def _by_group(settled: Any, by: Sequence[str]) -> Callable[[Key], Accumulator]:

@@ -53,6 +53,8 @@ class CheckResult(Result):
     """With a confidence, or for estimates, the interval of each requirement's figure, by name."""
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the rows that were judged."""
+    threshold: float | None = field(default=None, kw_only=True)
+    """That at which precision or recall was required."""
 
     def __bool__(self) -> bool:
         return self.status == "passed"
@@ -133,13 +135,21 @@ class Requirements:
         theirs, width = baseline.traits.grouping, len(grouping.by) or None
         columns = [[name.casefold() for name in each.by] for each in (grouping, theirs or grouping)]
         # Groups that were made in Python have no names, and are taken to be the same.
-        if theirs is None or (theirs.names and grouping.names and columns[0] != columns[1]):
+        if theirs is None or (
+            theirs.names and grouping.names and not {*columns[0]} <= {*columns[1]}
+        ):
             raise InputError(
                 f"The baseline has groups by {listed(theirs.names) if theirs else 'nothing'}, "
                 f"and not by {listed(grouping.names)}.",
                 "Save it with the same `by=`.",
             )
-        pooled = baseline.regrouped(Grouping(), {k: respelt(parts_of(k)[:width]) for k in baseline})
+        places = [columns[1].index(name) for name in columns[0] if name in columns[1]]
+
+        def rolled_up(key: Key) -> Key:
+            parts = parts_of(key)
+            return respelt(tuple(parts[at] for at in places) if places else parts[:width])
+
+        pooled = baseline.regrouped(Grouping(), {key: rolled_up(key) for key in baseline})
         curves = {key: own.curve() for key, own in pooled.items()}
         return lambda key: curves.get(respelt(parts_of(key)[:width]))
 
@@ -181,7 +191,9 @@ class Requirements:
             results.append(Requirement(name, limit, value, exact, status))
         intervals = None if confidence is None else {name: plain[name] for name in asked}
         status = _worst(result.status for result in results)
-        return CheckResult(status, tuple(results), None, intervals, measured=measured)
+        return CheckResult(
+            status, tuple(results), None, intervals, measured=measured, threshold=self.threshold
+        )
 
     def _intervals(self, curve: Curve, baseline: Curve | None, level: float) -> dict[str, Interval]:
         """Return each figure's interval, widened by whatever binning leaves open."""

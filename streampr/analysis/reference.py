@@ -27,6 +27,9 @@ def query_for(reference: Query, query: Query) -> Query:
     if lacking := _lacking(reference, [*by, *query.condition[1].values(), *times]):
         note(f"The reference has no column {listed(lacking)}, and is not split or filtered by it.")
     own: dict[str, Any] = {name: options.get(name) for name in _SHARED}
+    named = options["sampling_probability"]
+    if named is not None and not _lacking(reference, [str(named)]):
+        own["sampling_probability"] = named
     own["by"] = [name for name in by if name not in lacking]
     own["where"] = [term for term in query.terms if not _names_any(term, lacking)] or None
     if times and not set(times) & set(lacking):

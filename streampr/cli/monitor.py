@@ -51,6 +51,9 @@ def monitor(
     units: Annotated[
         str | None, _field("--unit", "FIELD", "What ties predictions together, such as the user.")
     ] = None,
+    sampling_probability: Annotated[
+        str | None, _field("--sampling-probability", "FIELD", "A row's chance of getting a label.")
+    ] = None,
     by: Annotated[
         str | None, _field("--by", "FIELDS", "Group by these, such as the model's version.")
     ] = None,
@@ -133,6 +136,7 @@ def monitor(
             label=label,
             time=time,
             units=units,
+            sampling_probability=sampling_probability,
             by=[name.strip() for name in by.split(",")] if by else None,
             follow=follow,
             listen=listen,

@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.columns.values import numbers
-from streampr.inputs.arrays import Array, Bools, Floats, first, is_null
-from streampr.inputs.batch import PROBABILITY, Batch, Totals
-from streampr.inputs.errors import RowError
+from streampr.inputs.arrays import Array, Bools, Floats, is_null
+from streampr.inputs.batch import PROBABILITY, Batch, Totals, as_probabilities
 from streampr.inputs.labels import Coded, LabelRule, Verdict
-from streampr.inputs.numbers import as_floats
 from streampr.sources.pieces import Piece
 
 DEFAULT_COLUMN = "sampling_probability"
@@ -72,13 +70,7 @@ class Drawn(NamedTuple):
 
 
 def probabilities_in(piece: Piece) -> Floats:
-    values = as_floats(numbers(piece, PROBABILITY), PROBABILITY).astype(np.float64)
-    if (bad := (values < 0) | (values > 1)).any():
-        remedy = "Give each row's chance of getting a label, and not its inverse."
-        raise RowError(
-            PROBABILITY, first(bad), values[first(bad)], "is not between 0 and 1", remedy
-        )
-    return np.nan_to_num(values)
+    return as_probabilities(numbers(piece, PROBABILITY))
 
 
 def lenient(values: Array) -> Array:

@@ -149,7 +149,7 @@ class Checked(NamedTuple):
     keys: Coded | None = None
     """The group of each row that was given, whether or not it was kept."""
     times: Floats | None = None
-    """The time of each row that was kept, in epoch seconds."""
+    """In epoch seconds, the time of each row that was kept or, with unlabelled ones, given."""
     values: Sequence[Array] = ()
     """For a search among slices, a code for each row that was kept, in each of its columns."""
 
@@ -390,3 +390,13 @@ def _total(weights: Floats) -> float:
 
 def _drop(role: str) -> str:
     return f"Leave out the rows whose {role} is NaN or null."
+
+
+def as_probabilities(given: Array) -> Floats:
+    """Return the rows' chances of getting a label, with 0 for one that is missing."""
+    values = as_floats(given, PROBABILITY).astype(np.float64)
+    if (bad := (values < 0) | (values > 1)).any():
+        remedy = "Give each row's chance of getting a label, and not its inverse."
+        row = first(bad)
+        raise RowError(PROBABILITY, row, values[row], "is not between 0 and 1", remedy)
+    return np.nan_to_num(values)

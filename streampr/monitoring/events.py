@@ -36,11 +36,13 @@ class Events(NamedTuple):
     """Names, where "" is no group."""
     units: Array
     """Their `unit_codes`, which are 0 where there is no unit."""
+    probabilities: Floats
+    """Of getting a label, which are 0 where none is given."""
 
     @staticmethod
     def none() -> "Events":
         ids, statuses, units = (np.empty(0, kind) for kind in ("S1", np.int8, np.int32))
-        return Events(ids, blank(0), statuses, blank(0), group_names(None, ids), units)
+        return Events(ids, blank(0), statuses, blank(0), group_names(None, ids), units, blank(0))
 
     @staticmethod
     def merged(parts: Sequence["Events"], keys: Sequence[Floats]) -> "Events":
@@ -56,7 +58,9 @@ class Events(NamedTuple):
     def at(self, rows: Indices | slice) -> "Events":
         groups = self.groups._replace(codes=self.groups.codes[rows])
         ids, scores, statuses, times = (column[rows] for column in self[:4])
-        return Events(ids, scores, statuses, times, groups, self.units[rows])
+        return Events(
+            ids, scores, statuses, times, groups, self.units[rows], self.probabilities[rows]
+        )
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
-from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.labels import Coded
 from streampr.monitoring.events import group_identity
-from streampr.monitoring.ledger import add_by_code, pooled
+from streampr.monitoring.ledger import BatchOf, add_by_code, pooled
 from streampr.monitoring.table import JoinTable
 from streampr.state.node import Node, require
 
@@ -106,9 +106,9 @@ class Groups:
                 codes[index], group.latest = group.code, max(group.latest, float(latest[index]))
         return codes.take(names.codes)
 
-    def file(self, table: JoinTable, slots: Indices, positive: Bools) -> None:
+    def file(self, table: JoinTable, slots: Indices, batch_of: BatchOf) -> None:
         """Add rows that have matured."""
-        add_by_code({g.code: g.settled for g in self._by_name.values()}, table, slots, positive)
+        add_by_code({g.code: g.settled for g in self._by_name.values()}, table, slots, batch_of)
 
     def move_to(self, end: float) -> None:
         """Let the windows end at a time."""

@@ -108,7 +108,9 @@ class LiveJoin:
         rows, slots = rows[slots >= 0], slots[slots >= 0]
         self.dropped["full"] += len(nows) - len(rows) - int(refused.sum())
 
-        columns: list[Array] = [*events[1:3], times, groups, events.units, nows, arrivals]
+        columns: list[Array] = [*events[1:3], times, groups, events.units]
+        columns += [events.probabilities, nows, arrivals]
+        self.views.has_probabilities |= bool(events.probabilities.any())
         for some in rounds(slots):  # Events of different ids have no bearing on each other.
             self._join(slots[some], *(column[rows[some]] for column in columns))
         self.table.remove(np.unique(slots[self.table.time[slots] == math.inf]))
@@ -122,6 +124,7 @@ class LiveJoin:
         times: Floats,
         groups: Array,
         units: Array,
+        probabilities: Floats,
         nows: Floats,
         arrivals: Floats,
     ) -> None:
@@ -144,6 +147,8 @@ class LiveJoin:
         table.status[slots[labelled]] = statuses[labelled]
         table.score[slots[new]], table.group[slots[new]] = scores[new], groups[new]
         table.unit[slots[new]] = units[new]
+        drawn = (probabilities > 0) & (new | labelled)
+        table.probability[slots[drawn]] = probabilities[drawn]
         table.set_times(slots[new], times[new])
         early = labelled & (table.time[slots] == math.inf)
         table.set_times(slots[early], arrivals[early])
@@ -169,12 +174,10 @@ class LiveJoin:
         table.status[unlabelled] = LabelStatus.NEVER_LABELLED
         self.views.count(unlabelled, 1)
 
-        left_out, skipped = (
-            statuses == LabelStatus.IGNORED,
-            0 if self._negative else len(unlabelled),
-        )
-        self.dropped["ignored"] += int(left_out.sum())
-        self.dropped["unlabelled"] += skipped
-        if skipped:
-            left_out |= statuses == LabelStatus.PENDING
-        self.views.settle(slots[~left_out], skipped)
+        ignored, lacking = statuses == LabelStatus.IGNORED, statuses == LabelStatus.PENDING
+        lacking &= not self._negative
+        if self.views.has_probabilities:
+            lacking |= ~ignored & (table.probability[slots] == 0)
+        self.dropped["ignored"] += int(ignored.sum())
+        self.dropped["unlabelled"] += int(lacking.sum())
+        self.views.settle(slots[~ignored], lacking[~ignored])

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -14,24 +14,25 @@ from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.inputs.batch import Checked, check
+from streampr.inputs.batch import Batch, Checked, check
 from streampr.inputs.labels import Coded, LabelRule
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node, require
 
 _TICKS = 1024
 """A time is noted to this part of its pane, so that sums of times are exact."""
+BatchOf = Callable[[Bools], Batch]
+"""Returns the batch of some of the rows."""
 
 
 def add_by_code(
-    windows: Mapping[int, WindowedPR], table: JoinTable, slots: Indices, positive: Bools
+    windows: Mapping[int, WindowedPR], table: JoinTable, slots: Indices, batch_of: BatchOf
 ) -> None:
     """Add rows to the windows of their groups."""
-    codes, scores, times = table.group[slots], table.score[slots], table.time[slots]
+    codes = table.group[slots]
     for code in windows.keys() & np.flatnonzero(np.bincount(codes)).tolist():
         own = codes == code
-        batch = check(positive[own], scores[own], None, LabelRule())
-        windows[code].add([Checked([batch], times=times[own])])
+        windows[code].add([Checked([batch_of(own)], times=table.time[slots[own]])])
 
 
 def pooled(parts: list[Buffered], empty: WindowedPR) -> Buffered:
@@ -96,7 +97,12 @@ class Ledger:
             return
         codes = np.flatnonzero(np.bincount(self._table.group[slots])).tolist()
         windows = {code: self._window(code) for code in codes}
-        add_by_code(windows, self._table, slots, np.full(len(slots), positive))
+        scores = self._table.score[slots]
+
+        def batch_of(own: Bools) -> Batch:
+            return check(np.full(own.sum(), positive), scores[own], None, LabelRule())
+
+        add_by_code(windows, self._table, slots, batch_of)
         if not positive:
             ticks = (self._table.time[slots] / self.step * _TICKS // 1).astype(np.int64)
             panes, at = np.unique(ticks // _TICKS, return_inverse=True)

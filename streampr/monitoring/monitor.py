@@ -16,7 +16,7 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.saving import Saveable, from_node, to_node
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, as_array, is_null
-from streampr.inputs.batch import Totals, aligned, check, per_row
+from streampr.inputs.batch import Totals, aligned, as_probabilities, check, per_row
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import Key, as_key
@@ -180,6 +180,7 @@ class Monitor(Saveable, kind="monitor"):
         *,
         groups: object = None,
         units: object = None,
+        sampling_probability: object = None,
     ) -> None:
         """Add predictions. Of several predictions for one id, the first stands.
 
@@ -193,8 +194,11 @@ class Monitor(Saveable, kind="monitor"):
             groups: The group of each, such as the model's version; or one group for all.
             units: What ties predictions together, such as their user. Intervals and alarms then
                 allow for positives that come in bursts.
+            sampling_probability: Each one's chance of getting a label. Once any is given, a row
+                without one was not drawn.
         """
-        if single := singles.prediction(ids, scores, times, groups, units):
+        single = singles.prediction(ids, scores, times, groups, units)
+        if single and sampling_probability is None:
             self._hold_back(single)
             return
         texts, array = as_ids(ids), as_array(scores, "scores")
@@ -202,10 +206,18 @@ class Monitor(Saveable, kind="monitor"):
         checked = check(np.zeros(array.shape, bool), array, None, LabelRule()).scores
         seconds, names = as_times(times, array), group_names(groups, array)
         statuses, codes = np.zeros(len(texts), np.int8), _coded_units(units, array)
+        chances = _probabilities(sampling_probability, array)
         with self._held() as join:
-            join.follow_batch(Events(texts, checked, statuses, seconds, names, codes))
+            join.follow_batch(Events(texts, checked, statuses, seconds, names, codes, chances))
 
-    def label(self, ids: object, labels: object, times: object = None) -> None:
+    def label(
+        self,
+        ids: object,
+        labels: object,
+        times: object = None,
+        *,
+        sampling_probability: object = None,
+    ) -> None:
         """Add labels, before or after their predictions. Of several for one id, the last stands.
 
         Args:
@@ -213,8 +225,10 @@ class Monitor(Saveable, kind="monitor"):
             labels: The true class for each id.
             times: When the labels became known, which also moves time on. The default is the latest
                 time seen.
+            sampling_probability: As in `predict`, if it is known only now.
         """
-        if type(labels) in singles.LABELS and self._took_label(ids, labels, times):
+        is_plain = type(labels) in singles.LABELS and sampling_probability is None
+        if is_plain and self._took_label(ids, labels, times):
             return
         texts, array = as_ids(ids), as_array(labels, "labels")
         none = blank(len(texts))
@@ -224,7 +238,13 @@ class Monitor(Saveable, kind="monitor"):
         with self._held() as join:
             statuses = self._statuses(np.broadcast_to(array.reshape(-1), len(texts)), len(texts))
             events = Events(
-                texts, none, statuses, seconds, group_names(None, none), _coded_units(None, none)
+                texts,
+                none,
+                statuses,
+                seconds,
+                group_names(None, none),
+                _coded_units(None, none),
+                _probabilities(sampling_probability, none),
             )
             (join.follow if times is None else join.follow_batch)(events)
 
@@ -428,6 +448,12 @@ class Monitor(Saveable, kind="monitor"):
         monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
         monitor._join.restore(node)
         return monitor
+
+
+def _probabilities(given: object, rows: Array) -> Array:
+    if given is None:
+        return np.zeros(rows.size)
+    return as_probabilities(per_row(given, "sampling probabilities", rows))
 
 
 def _coded_units(units: object, rows: Array) -> Array:

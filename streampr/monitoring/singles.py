@@ -56,6 +56,7 @@ def as_events(singles: list[Single]) -> Events:
         np.array(times, float),
         groups,
         unit_codes(as_ids(list(units))),
+        np.zeros(len(ids)),
     )
 
 

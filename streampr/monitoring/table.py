@@ -23,6 +23,7 @@ _BLANK: dict[str, np.generic] = {
     "group": np.int32(0),
     "labelled": np.float64(math.nan),
     "unit": np.int32(0),
+    "probability": np.float32(0),
 }
 
 
@@ -51,6 +52,8 @@ class JoinTable:
     status: Array
     group: Array
     unit: Array
+    probability: Array
+    """Its chance of getting a label, or 0 if none was given."""
     labelled: Floats
     """When its label came."""
 

@@ -17,8 +17,9 @@ from streampr.curves.curve import Curve
 from streampr.curves.tally import Tally
 from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Bools, Indices
-from streampr.inputs.batch import Checked, check
+from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.labels import LabelRule
+from streampr.monitoring import selected
 from streampr.monitoring.alarms import LABELS_STOPPED, Alarm, Labelling
 from streampr.monitoring.groups import Groups
 from streampr.monitoring.ledger import Ledger
@@ -53,6 +54,8 @@ class Views:
         self._ledgers = [self._ledger, *([self.watch.ledger] if self.watch else [])]
         """The window is read by the step, and the alarms look further back by longer periods."""
         self._delays = Delays()
+        self.has_probabilities = False
+        """Whether any row has had a chance of a label, so that one without was not drawn."""
         self._by_unit = WindowedPR(window, step, HistogramPR(1))
         """The settled rows once more, if they have units. All groups share its design effects."""
 
@@ -67,21 +70,37 @@ class Views:
         for ledger in self._ledgers:
             ledger.enter(slots, positive=False)
 
-    def settle(self, slots: Indices, skipped: int) -> None:
-        """Take rows that have matured and are counted. So many more had no label."""
-        table = self._table
-        positive = table.status[slots] == LabelStatus.POSITIVE
-        self.groups.file(table, slots, positive)
+    def settle(self, matured: Indices, lacking: Bools) -> None:
+        """Take rows that have matured, of which some lack a label."""
+        table, slots = self._table, matured[~lacking]
+
+        def batch_of(own: Bools) -> Batch:
+            return self._batch(matured[own], lacking[own])
+
+        self.groups.file(table, matured, batch_of)
         if self.watch:
-            self.watch.settle(table.group[slots], positive, table.score[slots], table.time[slots])
-        self._delays.matured += len(slots) + skipped
-        self._delays.unlabelled += skipped
+            self.watch.settle(table.group[matured], batch_of, table.time[matured])
+        self._delays.matured += len(matured)
+        self._delays.unlabelled += len(matured) - len(slots)
+        positive = table.status[slots] == LabelStatus.POSITIVE
         if table.unit[slots].any():
             self._settle_by_unit(slots, positive)
         if len(slots := slots[positive]):
             self._delays.add(table.positives(slots))
             for ledger in self._ledgers:
                 ledger.enter(slots, positive=True)
+
+    def _batch(self, slots: Indices, lacking: Bools) -> Batch:
+        table = self._table
+        positive, scores = table.status[slots] == LabelStatus.POSITIVE, table.score[slots]
+        batch = check(positive[~lacking], scores[~lacking], None, LabelRule())
+        if self.has_probabilities:
+            chances = table.probability[slots[~lacking]].astype(np.float64)
+            batch = batch._replace(extras={PROBABILITY: chances})
+        if not len(rows := np.flatnonzero(lacking)):
+            return batch
+        rest = Batch(np.zeros(len(rows), bool), scores[rows], None, Totals(), rows)
+        return batch._replace(kept=np.flatnonzero(~lacking), unlabelled=rest).skipping(len(rows))
 
     def _settle_by_unit(self, slots: Indices, positive: Bools) -> None:
         units, scores = self._table.unit[slots].view(np.uint32), self._table.score[slots]
@@ -133,6 +152,7 @@ class Views:
         for ours, theirs in zip(self._ledgers, [*other._ledgers, None], strict=False):
             ours.merge(theirs, codes, slots)
         self._delays.merge(other._delays)
+        self.has_probabilities |= other.has_probabilities
         self._by_unit.absorb(other._by_unit)
         if self.watch and other.watch:
             self.watch.merge(other.watch, codes)
@@ -155,6 +175,7 @@ class Views:
         self._ledger.store(node, "recent")
         node.children.append(replace(to_node(self._by_unit), key="units"))
         node.children.extend([self.watch.node()] if self.watch else [])
+        node.counters["has_probabilities"] = self.has_probabilities
         node.counters["matured"] = [self._delays.matured, self._delays.unlabelled]
         *columns, node.arrays["delay_units"] = self._delays.positives
         node.arrays["delays"] = np.concatenate(columns)
@@ -162,6 +183,7 @@ class Views:
     def restore(self, node: Node) -> None:
         self._clock.restore(node.counters)
         self.groups.restore(node)
+        self.has_probabilities = bool(node.counters["has_probabilities"])
         self._ledger.restore(node)
         columns = np.append(node.arrays["delays"], node.arrays["delay_units"])
         self._delays.add(Positives(*columns.reshape(4, -1)))
@@ -191,7 +213,9 @@ class Reading:
             self._settings.thresholds.tolist(), confidence, 1, labelling.burst_size
         )
         by_age = labelling.completeness(ledger.ages(self._now))
-        fitted = estimator.fit(settled, None if self.lacks_negatives else by_age, labelling.share)
+        fitted = estimator.fit(
+            settled, None if self.lacks_negatives or self._is_selected else by_age, labelling.share
+        )
         places = labelling.positives.times // ledger.step
         counts = (places >= shown.start) & (places < shown.stop) & ~labelling.are_ahead
         for name in names:
@@ -217,7 +241,24 @@ class Reading:
         if not (watch := self._views.watch) or self._now == -math.inf:
             return []
         groups = {name: self.groups.codes(name) for name in ["", *self.groups.names()]}
-        return watch.alarms(self._now, groups, self._labelling)
+        alarms = watch.alarms(self._now, groups, self._labelling)
+        if not self._is_selected:
+            return alarms
+        # Only precision can still be told early, as it needs no label below the threshold.
+        found = {(a.group, a.signal, a.threshold): a for a in alarms if a.signal == "min_precision"}
+        since, risk = self.groups.end - self._settings.window, watch.risk(len(groups))
+        for name, codes in groups.items():
+            history = watch.baseline(name, codes[0] if name else ALL)
+            curve, baseline = self.settled(name).curve(), history.pr.curve() if history else None
+            for signal, at in selected.below_limits(self._settings, curve, baseline, risk):
+                found.setdefault((name or None, signal, at), Alarm(name or None, signal, since, at))
+        return list(found.values())
+
+    @cached_property
+    def _is_selected(self) -> bool:
+        """Whether the rows that get labels are no fair sample of all."""
+        may_be = self._views.has_probabilities or self._labelling.share < 1
+        return may_be and not self.lacks_negatives and self.settled("").curve().is_reweighted
 
     def settled(self, name: str) -> Accumulator:
         if name not in self._settled:
@@ -234,7 +275,7 @@ class Reading:
         """Return the settled window or the baseline, whichever has more positives."""
         given = self._views.watch.baselines.get(name) if self._views.watch else None
         curves = [pr.curve() for pr in (self.settled(name), given) if pr is not None]
-        return max(curves, key=lambda each: each.positives)
+        return max(curves, key=lambda each: np.nan_to_num(each.positives))
 
     @cached_property
     def _labelling(self) -> Labelling:

@@ -20,12 +20,12 @@ from streampr.accumulators.saving import from_node, load, to_node
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY
 from streampr.monitoring.alarms import Alarm, Baseline, Labelling, Observations
 from streampr.monitoring.events import group_identity, group_name
-from streampr.monitoring.ledger import Ledger
+from streampr.monitoring.ledger import BatchOf, Ledger
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node, require
@@ -88,11 +88,11 @@ class Watch:
         self._settings = settings
         self._histories: defaultdict[int, _History] = defaultdict(_History)
 
-    def settle(self, codes: Array, positive: Bools, scores: Floats, times: Floats) -> None:
+    def settle(self, codes: Array, batch_of: BatchOf, times: Floats) -> None:
         for code in [ALL, *np.unique(codes).tolist()] if len(codes) else ():
-            history, own = self._histories[code], slice(None) if code == ALL else codes == code
+            history, own = self._histories[code], (codes == code) | (code == ALL)
             if not history.is_closed:
-                history.pr.update(positive[own], scores[own])
+                history.pr.add([batch_of(own)])
                 history.latest = max(history.latest, float(times[own].max()))
 
     def learn(
@@ -192,15 +192,27 @@ class Watch:
             counted[code][:, pane] = cells.counted(every), cells.counted(positives)
         return cells, counted
 
-    def _baseline(self, name: str, code: int, cells: Cells, panes: range) -> Baseline | None:
+    def baseline(self, name: str, code: int) -> _History | None:
+        """Return a group's given baseline, or else its first rows, if they are enough."""
         identity = group_identity(name)
         given = [pr for key, pr in self.baselines.items() if group_identity(key) == identity]
         history = _History(given[0]) if given else self._histories.get(code)
         if history is None or history.pr.totals.positive_rows < FEWEST_POSITIVES:
             return None
+        return history
+
+    def risk(self, groups: int) -> float:
+        """Return the chance of a false alarm for one test of the settled window."""
+        looks = 1 + _MONTH / self._settings.step
+        return FALSE_ALARMS / (looks * groups * len(self._settings.signals))
+
+    def _baseline(self, name: str, code: int, cells: Cells, panes: range) -> Baseline | None:
+        if (history := self.baseline(name, code)) is None:
+            return None
         curve: Curve = history.pr.curve()
         low, high = curve.average_precision_interval(_ONE_SIGMA)
-        first = 0 if given else int(history.latest // self.ledger.step) + 1 - panes.start
+        is_given = history.latest == -math.inf
+        first = 0 if is_given else int(history.latest // self.ledger.step) + 1 - panes.start
         positives, negatives = map(cells.counted, curve.runs)
         return Baseline(positives, negatives, curve.average_precision, (high - low) / 2, first)
 

@@ -70,6 +70,7 @@ class CheckView(View[CheckResult]):
         result, groups = self.result, self.result.groups or {}
         facts = [("Result", _STATUSES[result.status])]
         facts += self.counted(result.measured.rows, result.measured.skipped, result.measured.curve)
+        facts += [("Threshold", repr(result.threshold))] * (result.threshold is not None)
         statuses = [own.status for own in groups.values()]
         facts += [("Groups", f"{statuses.count('passed'):,} of {len(groups):,} passed")] * bool(
             groups

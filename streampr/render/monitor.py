@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from rich.text import Text
 
+from streampr.curves.reweighted import ReweightedCurve
 from streampr.inputs.keys import Grouping
 from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
 from streampr.monitoring.snapshot import Snapshot
@@ -13,6 +14,7 @@ from streampr.options import as_flags
 from streampr.render import estimation, trends, wording
 from streampr.render.evaluation import EvaluationView
 from streampr.render.figures import mass, ratio, span
+from streampr.render.labelling import labelling_facts
 from streampr.render.report.page import Page
 from streampr.render.terminal import text_of
 from streampr.render.wording import Facts, TextTable
@@ -44,6 +46,7 @@ def _facts(snapshot: Snapshot) -> Facts:
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
     measured = wording.average_precision_facts("  AP", settled)
+    curve = None if snapshot.unmeasurable else settled.curve
     if snapshot.unmeasurable:
         measured = [("  AP", f"none. {as_flags(snapshot.unmeasurable)}")]
     return [
@@ -55,6 +58,7 @@ def _facts(snapshot: Snapshot) -> Facts:
         ("  coverage", ratio(recent.coverage)),
         *estimation.estimate_facts(estimated, snapshot.confidence, "none until rows settle"),
         ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
+        *(labelling_facts(curve, 0, 0)[1:] if isinstance(curve, ReweightedCurve) else ()),
         *(measured if settled.rows else [("  AP", "none until rows mature")]),
         *(("ALARM", _alarm(alarm)) for alarm in snapshot.alarms),
         *[("Alarms", "none")] * bool(snapshot.watched and not snapshot.alarms),

@@ -59,13 +59,18 @@ def monitor(node: Node) -> Node:
         source.setdefault("fields", {"groups by": ",".join(by) or None})
     if "offset" in (source.get("position") or ()):  # A monitor had one file.
         source["position"] = {"": source["position"]}
-    counters = {"matured": [0, 0], "former_groups": []} | node.counters | {"source": source}
+    counters = (
+        {"matured": [0, 0], "former_groups": [], "has_probabilities": False}
+        | node.counters
+        | {"source": source}
+    )
     rows, delays = len(node.arrays["time"]), node.arrays.get("delays", np.empty(0))
     arrays = {
         "delays": delays,
         "delay_units": np.zeros(len(delays) // 3),
         "labelled": np.full(rows, math.nan),
         "unit": np.zeros(rows, np.int32),
+        "probability": np.zeros(rows, np.float32),
     }
     return replace(node, counters=counters, arrays=arrays | node.arrays)
 

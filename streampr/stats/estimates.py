@@ -134,8 +134,10 @@ class Calibration(NamedTuple):
             if (falls := chances[:-1] > chances[1:]).all():
                 break
             kept = kept[np.concatenate([[True], falls, [True]])]
-        weight = sum(runs.squared.total for runs in curve.runs) / total
-        return Calibration(scores[kept[1:-1]], chances, np.diff(flagged[kept]) / weight)
+        lows = np.append(scores[kept[1:-1]], -np.inf)[::-1].copy()
+        squares = sum(runs.squared.mass_above(lows, inclusive=True) for runs in curve.runs)
+        rows = np.diff(flagged[kept]) ** 2 / np.diff(np.flip(squares), prepend=0)
+        return Calibration(scores[kept[1:-1]], chances, rows)
 
     def steps_of(self, scores: Array) -> Indices:
         return np.searchsorted(-self.lows, -scores)
@@ -155,7 +157,8 @@ class Estimator:
         self, settled: Curve, by_age: Completeness | None, labelled_share: float
     ) -> "FittedEstimator":
         """Learn what a score means, given the share of labels that has come at each age."""
-        calibration = Calibration.of(settled) if settled.positives and settled.negatives else None
+        has_both = settled.positives > 0 and settled.negatives > 0
+        calibration = Calibration.of(settled) if has_both else None
         return FittedEstimator(self, calibration, by_age, labelled_share)
 
     def from_scores(self, rows: Cohort, calibration: Calibration) -> Estimate:

@@ -270,3 +270,41 @@ class TestSample:
         labels = self.filled(streampr.sample(ITEMS, rows=1000, seed=0, where="shop = 'b'"))
         result = streampr.evaluate(ITEMS, labels=labels, id="id")
         assert "stand for only 10% of the rows" in result.warnings[0]
+
+
+def test_an_estimate_learns_from_a_sample_and_a_diagnosis_refuses_one():
+    table = TestSample().filled(streampr.sample(ITEMS, rows=4000, seed=0))
+    result = streampr.estimate({"score": ITEMS["score"]}, reference=table).from_scores
+    assert holds(result.average_precision_interval, AP)
+    assert result.average_precision == pytest.approx(AP, abs=0.08)
+    with pytest.raises(InputError, match="no fair sample"):
+        streampr.diagnose(table, by="shop")
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_monitor_estimates_its_settled_rows(tmp_path, recorded):
+    chances = np.where(FLAGGED, 0.4, 0.02)
+    drawn = np.random.default_rng(0).random(ROWS) < chances
+    lines = [
+        {"id": row, "score": score, "time": row / 1000} for row, score in enumerate(ITEMS["score"])
+    ]
+    for row in np.flatnonzero(drawn).tolist():
+        label = {"id": row, "label": int(TRUTH[row]), "time": 61}
+        lines.append(label | ({"sampling_probability": chances[row]} if recorded else {}))
+    path = tmp_path / "events.jsonl"
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    limits = {"thresholds": [CUT], "min_recall": 0.95, "min_ap": AP}
+    monitor = streampr.Monitor(window=100, step=10, maturity=100, **limits)
+    streampr.run_monitor(monitor, path)
+    monitor.save(tmp_path / "state")
+    monitor = streampr.load(tmp_path / "state")
+    monitor.advance(165)
+    snapshot = monitor.snapshot()
+    settled = snapshot.to_dict()["settled"]
+    assert (settled["reweighted"], settled["skipped"]) == (True, ROWS - drawn.sum())
+    assert holds(settled["points"][0]["recall_interval"], RECALL)
+    assert [alarm.signal for alarm in snapshot.alarms] == ["min_recall"]
+    assert "estimates for all rows" in snapshot.to_html()
+    # The same file is a log, too.
+    replayed = streampr.evaluate(path)
+    assert replayed.average_precision == pytest.approx(settled["average_precision"], abs=0.01)

@@ -117,6 +117,17 @@ def test_a_states_negative_rate_is_applied_wherever_it_is_used(cli, log, sampled
     assert average_precision_score(log.label, log.score) + drop.value == sampled
     result = estimate(log[["score"]], reference="sampled", negative_rate=0.1)
     assert result.settled.average_precision == sampled
+    # The same rows, with each negative ten times, are a log that kept all of its negatives.
+    whole = log.loc[log.index.repeat(np.where(log.label, 1, 10)), ["score"]]
+    positives = estimate(whole, reference="sampled").from_scores.positives
+    assert positives == pytest.approx(log.label.sum())
+
+
+def test_a_history_is_rolled_up_to_be_a_baseline(log):
+    evaluate(log.assign(half=log.index % 2), by="half,country", save="fine")
+    result = check(log, by="country", baseline="fine", max_drop=0)
+    drops = [own.requirements[1].value for own in result.groups.values()]
+    assert drops == pytest.approx([0] * log.country.nunique())
 
 
 def test_rows_of_different_negative_rates_are_refused(log, sampled):
@@ -126,7 +137,6 @@ def test_rows_of_different_negative_rates_are_refused(log, sampled):
         lambda: evaluate("sampled", negative_rate=0.5),
         lambda: evaluate(["sampled", "more.csv"]),
         lambda: evaluate(["state", "more.csv"], negative_rate=0.1),
-        lambda: estimate("more.csv", reference="sampled"),
         lambda: load("sampled").curve().rescaled(negative_rate=0.5),
         lambda: ExactPR(negative_rate=0.1).merge(ExactPR()),
     ):

@@ -15,10 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.columns.ids import NO_ID, id_texts
+from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.labels import LabelReader
 from streampr.columns.times import instants
 from streampr.columns.values import coded, mask, numbers
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import as_key, combined
 from streampr.inputs.labels import Coded, Verdict
@@ -72,7 +74,7 @@ class Parsed(NamedTuple):
 
 
 class LineReader:
-    """Feeds a monitor. `fields` names the id, the score, the label, the time and perhaps the unit.
+    """Feeds a monitor. `fields` names the field for each role, such as the id and the score.
 
     A stream is refused if its first predictions lack one of the `required` fields.
     """
@@ -86,6 +88,7 @@ class LineReader:
         required: Sequence[str] = (),
     ) -> None:
         self._monitor, self._by, self._report = monitor, by, report
+        fields = {PROBABILITY: DEFAULT_COLUMN} | fields
         self._fields = fields = fields | {f"group[{n}]": name for n, name in enumerate(by)}
         self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
         self._unseen, self._required = dict(fields), required if math.isnan(monitor.now) else ()
@@ -169,9 +172,11 @@ class LineReader:
                 piece.columns[role] = pc.if_else(broken, None, column)
         ids = id_texts(piece.columns["id"])
         faults.note(mask(ids.is_null()), "id", NO_ID)
-        scores, seconds = _scores(faults), _seconds(piece)
+        scores, seconds = _floats(faults, "score"), _seconds(piece)
         faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
         statuses = self._statuses(faults, ~np.isnan(scores))
+        chances = np.nan_to_num(_floats(faults, PROBABILITY))
+        faults.note((chances < 0) | (chances > 1), PROBABILITY, "is not between 0 and 1")
 
         good = ~faults.bad
         scores, statuses, seconds = scores[good], statuses[good], seconds[good]
@@ -183,7 +188,9 @@ class LineReader:
         if "unit" in piece.columns:
             units = unit_codes(_padded(id_texts(piece.columns["unit"]).fill_null("").filter(good)))
         groups = Coded(names, codes[good])
-        return Events(_padded(ids.filter(good)), scores, statuses, seconds, groups, units)
+        return Events(
+            _padded(ids.filter(good)), scores, statuses, seconds, groups, units, chances[good]
+        )
 
     def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
         verdicts = self._monitor.label_rule.verdicts(self._labels.coded(faults.piece))
@@ -231,13 +238,13 @@ def _padded(ids: pa.Array) -> Array:
     return np.frombuffer(pc.ascii_rpad(ids, width, "\0").buffers()[2], f"S{width}", len(ids))
 
 
-def _scores(faults: _Faults) -> Floats:
-    values = numbers(faults.piece, "score")
+def _floats(faults: _Faults, role: str) -> Floats:
+    values = numbers(faults.piece, role)
     if values.dtype == object:  # Some are text, or integers that float64 may not hold.
         values = np.array([_float_or_nan(value) for value in values])
-    truths = pa.types.is_boolean(faults.piece.columns["score"].type)
+    truths = pa.types.is_boolean(faults.piece.columns[role].type)
     scores = np.full(len(values), np.nan) if truths else values.astype(np.float64)
-    faults.note(np.isnan(scores) & _given(faults.piece, "score"), "score", "is not a usable number")
+    faults.note(np.isnan(scores) & _given(faults.piece, role), role, "is not a usable number")
     return scores
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from streampr.accumulators.saving import load
 from streampr.curves.intervals import z_score
+from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError
 from streampr.inputs.times import as_duration
 from streampr.monitoring.daemon.inputs import Inputs
@@ -34,6 +35,7 @@ def run_monitor(
     label: str = "label",
     time: str | None = None,
     units: str | None = None,
+    sampling_probability: str | None = None,
     by: str | Sequence[str] | None = None,
     follow: bool = False,
     listen: str | int | None = None,
@@ -56,6 +58,7 @@ def run_monitor(
         label: The field of the label.
         time: The field of the event's time. By default it is "time" or, without that, the arrival.
         units: The field that ties predictions together, such as their user.
+        sampling_probability: The field of a row's chance of getting a label, if not of that name.
         by: The field or fields to group by.
         follow: Whether to wait for files to grow or to appear, and to go on after a rotation.
         listen: A port, or "HOST:PORT", on which to serve the report, /metrics and /healthz. The
@@ -86,6 +89,7 @@ def run_monitor(
         places = monitor.bookmark.position or {}
         inputs = stack.enter_context(closing(Inputs(patterns, follow, bool(saved), places)))
         required = {role: name for role, name in (("time", time), ("unit", units)) if name}
+        fields |= {PROBABILITY: sampling_probability} if sampling_probability else {}
         reader = LineReader(
             monitor, fields | required, groups, _throttled(on_bad_line), [*required]
         )
