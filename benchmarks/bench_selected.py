@@ -105,15 +105,12 @@ def speed(runs, rows=50_000_000):
 
 
 def _timed(arguments):
-    """Return a command's seconds and its peak memory, which it reads off its own process."""
-    report = "print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"
-    code = f"import atexit, re, runpy\ndef peak(): {report}\natexit.register(peak)\n"
-    command = [
-        sys.executable,
-        "-c",
-        code + "runpy.run_module('streampr', run_name='__main__')",
-        *arguments,
-    ]
+    """Return a command's seconds and its peak memory, as a small parent process sees it."""
+    code = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", code, sys.executable, "-m", "streampr", *arguments]
     start = time.perf_counter()
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return time.perf_counter() - start, int(printed.split()[-1]) / 1024
