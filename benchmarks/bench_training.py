@@ -35,7 +35,7 @@ def epoch(make, data, read=None):
 
 
 def flush(counter):
-    counter._store.flush() if isinstance(counter, Ours) else counter._flush()
+    counter._store.flush() if isinstance(counter, Ours) else counter.flush()
 
 
 def small_batches():
