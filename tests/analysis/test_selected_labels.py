@@ -211,6 +211,10 @@ class TestSample:
         assert sums.sum() == pytest.approx(300 * 300)
         assert np.abs(sums / 300 - 1).max() < 0.5
 
+    def test_the_seed_that_made_the_log_is_as_good_as_any(self):
+        labels = self.filled(streampr.sample(ITEMS, rows=3000, seed=500))
+        assert streampr.evaluate(labels).positives == pytest.approx(TRUTH.sum(), rel=0.25)
+
     def test_the_rows_depend_on_the_seed_alone(self, tmp_path):
         pa.parquet.write_table(pa.table(ITEMS), tmp_path / "a.parquet", row_group_size=7000)
         first = streampr.sample(ITEMS, rows=500, seed=1)

@@ -15,6 +15,9 @@ from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.keys import Key
 from streampr.sources.pieces import EVERY_COLUMN, Piece, Roles
 
+_OWN_STREAM = 0x5A4D504C
+"""Keeps the tickets apart from the numbers of a program that made the log with the same seed."""
+
 
 class _Scored(NamedTuple):
     piece: Piece
@@ -94,7 +97,8 @@ class Drawing(_Pass):
     def __init__(self, reader: RowReader, plan: Mapping[Key, Stratum], seed: int | None) -> None:
         super().__init__(reader)
         self.columns = {**reader.columns, EVERY_COLUMN: "*"}
-        self._plan, self._rng = plan, np.random.default_rng(seed)
+        self._plan = plan
+        self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[_OWN_STREAM]))
         sizes = [len(own.wanted) for own in plan.values()]
         self._starts = dict(zip(plan, np.cumsum([0, *sizes[:-1]]).tolist(), strict=True))
         self._wanted = np.concatenate([own.wanted for own in plan.values()])
