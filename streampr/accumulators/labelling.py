@@ -37,19 +37,30 @@ class Labelling(NamedTuple):
 
     @classmethod
     def of(cls, batches: Sequence[Batch]) -> "Labelling":
-        parts, pending_rows = dict.fromkeys(_PARTS, Runs()), 0.0
+        parts: Any = dict.fromkeys(_PARTS, Runs())
+        pending_rows, has_probabilities = 0.0, any(PROBABILITY in own.extras for own in batches)
         for batch in batches:
             for name, tally in _tallies(batch):
                 parts[name] = parts[name].plus(Runs.of(tally))
             if (rest := batch.unlabelled) and PROBABILITY in rest.extras:
                 pending_rows += float(_weights(rest)[rest.extras[PROBABILITY] > 0].sum())
-        return cls(Unseen(**parts, spans=NO_SPANS, pending_rows=pending_rows))
+        return cls(
+            Unseen(
+                **parts,
+                spans=NO_SPANS,
+                pending_rows=pending_rows,
+                has_probabilities=has_probabilities,
+            )
+        )
 
     def plus(self, other: "Labelling") -> "Labelling":
         ours, theirs = self.unseen, other.unseen
         parts = {name: getattr(ours, name).plus(getattr(theirs, name)) for name in _PARTS}
         spans = ours.spans.plus(theirs.spans)
         unseen = Unseen(**parts, spans=spans, pending_rows=ours.pending_rows + theirs.pending_rows)
+        unseen = unseen._replace(
+            has_probabilities=ours.has_probabilities | theirs.has_probabilities
+        )
         return Labelling(unseen, max(self.whole_level, other.whole_level))
 
     @property
@@ -91,11 +102,12 @@ class Labelling(NamedTuple):
         node.counters["labelling"] = {
             "whole_level": self.whole_level,
             "pending_rows": self.unseen.pending_rows,
-        }
+        } | ({"has_probabilities": True} if self.unseen.has_probabilities else {})
 
     @classmethod
     def stored(cls, node: Node) -> "Labelling":
-        parts, facts = {}, node.counters["labelling"]
+        parts: Any = {}
+        facts = node.counters["labelling"]
         for name in _PARTS:
             scores = node.arrays[f"labelling_{name}_scores"]
             require(
@@ -108,6 +120,7 @@ class Labelling(NamedTuple):
         spans = Spans(node.arrays["labelling_low"], node.arrays["labelling_high"])
         require(len(spans.low) == len(spans.high), "its unlabelled bins are bad")
         unseen = Unseen(**parts, spans=spans, pending_rows=float(facts["pending_rows"]))
+        unseen = unseen._replace(has_probabilities="has_probabilities" in facts)
         return cls(unseen, as_count(facts["whole_level"], "level", 0, bin_rule.LEVELS))
 
     @property

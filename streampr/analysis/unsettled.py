@@ -16,7 +16,7 @@ from streampr.columns.values import coded
 from streampr.engine.query import Query
 from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Floats
-from streampr.inputs.batch import Checked
+from streampr.inputs.batch import PROBABILITY, Checked
 from streampr.inputs.keys import Key
 from streampr.sources.pieces import Piece
 from streampr.stats.delays import AGES, NO_POSITIVES, Delays, LateLabels, Positives, nearest_ages
@@ -41,6 +41,7 @@ class Unsettled(AccumulatingReducer):
         self._skips = not query.unlabelled_are_negative
 
     def read(self, piece: Piece) -> Checked:
+        piece.columns.pop(PROBABILITY, None)  # Young rows count whether or not they were drawn.
         if "label" not in self.columns:
             none = label_column(np.zeros(piece.rows, np.int32), [])
             piece = replace(piece, columns=piece.columns | {"label": none})

@@ -165,6 +165,12 @@ class RowReader:
                 lateness.add(instants(piece.take(sample), "time"), step, positive)
 
     def _batches(self, piece: Piece) -> list[Batch]:
+        if PROBABILITY in piece.columns and not self._estimates_unlabelled:
+            raise InputError(
+                "The rows have sampling probabilities, which several classes and a rolling window "
+                "cannot use.",
+                'To count the labelled rows alone, give `unlabelled="skip"`.',
+            )
         # Scores come first, as they best show the decimal mark.
         scores = [numbers(piece, role) for role in piece.names if role.startswith("score")]
         weights = numbers(piece, "weight") if "weight" in piece.columns else None

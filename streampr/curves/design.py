@@ -36,6 +36,7 @@ class Unseen(NamedTuple):
     negatives: Runs
     amounts: Runs
     """What the labelled rows stand for beyond themselves, by their probabilities."""
+    has_probabilities: bool = False
 
 
 class StandIns(NamedTuple):
@@ -81,8 +82,11 @@ class LabelDesign(NamedTuple):
         has_both = unlabelled.total and any(own.total for own in rows)
         if not has_both or not depends_on_score(labelled, unlabelled):
             return None
-        bands = RankBands.of(labelled, unlabelled, unseen.spans)
-        if has_complaints := _are_complaints(labelled, unlabelled):
+        bands, has_complaints = RankBands.of(labelled, unlabelled, unseen.spans), False
+        if unseen.has_probabilities and not unseen.pending_rows:
+            # Every label was certain to come, so the other rows had no chance of one.
+            bands = bands._replace(unknown=bands.unknown | (bands.unlabelled > 1e-9 * bands.rows))
+        elif has_complaints := _are_complaints(labelled, unlabelled):
             low = bands.rows.cumsum() > _LOW_SCORES * bands.rows.sum()
             bands = bands._replace(unknown=bands.unknown | low)
         return LabelDesign(labelled, unlabelled, bands, has_complaints=has_complaints)
@@ -159,10 +163,11 @@ def _with_probabilities(labelled: Labelled, unseen: Unseen, implied: float) -> L
 def _is_half_done(labelled: Labelled, unseen: Unseen) -> bool:
     """Tell a sample on its own from a whole log in which every row has its probability.
 
-    In a whole log the labelled rows stand for all rows, and in a sample for far fewer or more.
+    In a whole log the labelled rows stand for all rows, and had better chances than the others.
     """
-    rows = unseen.unlabelled.total + sum(own.total for own in labelled.rows)
-    return _missing(labelled.weighted, rows) > 1 / 3
+    labels, mass = (sum(own.total for own in runs) for runs in (labelled.rows, labelled.weighted))
+    are_alike = unseen.pending.total * labels < 1.2 * mass * unseen.pending_rows
+    return are_alike and _missing(labelled.weighted, unseen.unlabelled.total + labels) > 1 / 3
 
 
 def _missing(drawn: tuple[Runs, ...], rows: float) -> float:

@@ -291,7 +291,9 @@ class Query:
         named = self.options["sampling_probability"]
         if named is not None:
             return {PROBABILITY: str(named)}
-        return {PROBABILITY + OPTIONAL: DEFAULT_COLUMN} if self.estimates_unlabelled else {}
+        return (
+            {PROBABILITY + OPTIONAL: DEFAULT_COLUMN} if self.options["unlabelled"] != "skip" else {}
+        )
 
     @property
     def bytes(self) -> float:

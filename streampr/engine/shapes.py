@@ -39,8 +39,6 @@ def require_fit(query: Query, into: Accumulator) -> None:
         )
     if traits.ordered and query.log.given.keys() & EXTRAS.keys():
         raise InputError("A rolling window keeps no units and no amounts.")
-    if traits.ordered and query.options["sampling_probability"] is not None:
-        raise InputError("A rolling window cannot estimate the rows that have no label.")
     if traits.ordered and query.options["client"] is not None:
         raise InputError("A rolling window cannot be shared by a cluster.")
     if query.grouping and traits.grouping:
@@ -92,7 +90,8 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
     empty = GroupedPR.by(query.grouping, member) if query.grouping else member
     late = query.options["maturity"] is None and query.options["time"] is not None
-    return Shape(empty, RowReader(columns, empty.traits, kind, late, query.estimates_unlabelled))
+    estimates = query.estimates_unlabelled and not empty.traits.ordered
+    return Shape(empty, RowReader(columns, empty.traits, kind, late, estimates))
 
 
 def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:

@@ -20,7 +20,7 @@ def labelling_facts(curve: ReweightedCurve, rows: int, skipped: int) -> Facts:
         ]
     if ranges := [_range(*sorted(ends)) for ends in curve.unknown_scores]:
         facts += [
-            ("Unknown", f"No row has a label {' or '.join(ranges)}, so AP and recall are unknown."),
+            ("Unknown", f"Rows {' or '.join(ranges)} lack labels, so AP and recall are unknown."),
             ("", "Label a random sample of those rows, such as streampr sample draws."),
         ]
     return facts
@@ -38,5 +38,5 @@ def advice(curve: Curve, rows: int, confidence: float) -> Facts:
 
 def _range(low: float, high: float) -> str:
     if math.isinf(low):
-        return f"at scores below {high:.4g}"
+        return "at all scores" if math.isinf(high) else f"at scores below {high:.4g}"
     return f"at scores above {low:.4g}" if math.isinf(high) else f"from {low:.4g} to {high:.4g}"

@@ -194,3 +194,19 @@ def test_a_few_unlucky_units_are_no_weak_slice():
         for units in counts:
             counts[units] += bool(streampr.diagnose(log, by=["shop", "country"], units=units).weak)
     assert (counts["user"], counts[None] > 4) == (0, True)
+
+
+@pytest.mark.filterwarnings("ignore:Predictions without a label")
+def test_a_monitors_events_are_read_as_a_join(tmp_path):
+    log = traffic(6000, seed=1).reset_index(drop=True).assign(id=range(6000))
+    scores = log[["id", "score", "time", "country"]]
+    labels = log[log.label == 1][["id", "label", "time"]]
+    lines = (
+        own.to_json(orient="records", lines=True, double_precision=15) for own in (scores, labels)
+    )
+    (tmp_path / "events.jsonl").write_text("".join(lines))
+    result = streampr.diagnose(tmp_path, by="country", unlabelled="negative", maturity=0)
+    assert result.rows == 6000
+    assert result.curve.average_precision == pytest.approx(
+        average_precision_score(log.label, log.score)
+    )

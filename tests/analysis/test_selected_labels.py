@@ -107,7 +107,7 @@ def test_scores_without_labels_leave_recall_unknown(tmp_path):
     assert printed["average_precision"] is printed["best_f1"] is printed["roc_auc"] is None
     assert high["recall"] is low["precision"] is None
     assert high["precision"] == pytest.approx(PRECISION, abs=0.05)
-    assert "No row has a label at scores below" in result.to_html()
+    assert "Rows at scores below" in result.to_html()
     assert streampr.check(log, min_ap=0.01).status == "undecided"
     assert streampr.check(log, threshold=CUT, min_precision=0.2).status == "passed"
     assert streampr.choose_threshold(log, min_precision=0.8).point.precision >= 0.8
@@ -117,7 +117,7 @@ def test_scores_without_labels_leave_recall_unknown(tmp_path):
         streampr.choose_threshold(log)
     compared = streampr.compare(log, scores=["other", "score"])
     assert all(math.isnan(curve.average_precision) for curve in compared.curves)
-    assert "No row has a label at scores below 1." in compared.to_html()
+    assert "Rows at scores below 1." in compared.to_html()
 
 
 @pytest.mark.parametrize("call", [streampr.evaluate, streampr.replay, streampr.choose_threshold])
@@ -160,6 +160,37 @@ def test_lower_scores_may_be_the_positive_ones():
     assert result.average_precision == pytest.approx(
         streampr.evaluate(reviewed()).average_precision
     )
+
+
+def test_rows_that_had_no_chance_leave_another_models_figures_unknown():
+    result = streampr.evaluate(reviewed(0, 1.0, recorded=True), score="other")
+    assert math.isnan(result.average_precision)
+    curve = streampr.replay(reviewed(1.0, 0, recorded=True)).curve()
+    assert curve.at(CUT).precision == pytest.approx(PRECISION)
+
+
+def test_every_row_may_have_its_probability_while_half_the_reviews_are_to_come():
+    chances = np.where(FLAGGED, 0.9, 0.1)
+    drawn = np.random.default_rng(1).random(ROWS) < chances / 2
+    log = ITEMS | {"sampling_probability": chances, "label": np.where(drawn, TRUTH, np.nan)}
+    result = streampr.evaluate(log)
+    assert result.positives + result.negatives == pytest.approx(ROWS)
+    assert holds(result.average_precision_interval, AP)
+
+
+def test_young_rows_are_estimated_from_settled_reviews():
+    log = reviewed(recorded=True, items=ITEMS | {"time": 1.7e9 + ITEMS["id"]})
+    result = streampr.estimate(log, time="time", maturity=20_000).from_scores
+    expected = average_precision_score(TRUTH[-20_000:], ITEMS["score"][-20_000:])
+    assert holds(result.average_precision_interval, expected)
+
+
+def test_what_cannot_use_probabilities_refuses_them():
+    with pytest.raises(InputError, match="cannot use"):
+        streampr.replay(reviewed(recorded=True), into=streampr.RollingPR(100))
+    log = {"label": ["a", "b"], "a": [0.9, 0.2], "b": [0.1, 0.8], "sampling_probability": [1, 0.1]}
+    with pytest.raises(InputError, match="cannot use"):
+        streampr.evaluate(log, class_scores="a,b")
 
 
 def test_a_probability_is_checked_and_must_be_found():
