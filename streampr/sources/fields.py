@@ -13,6 +13,7 @@ from streampr.inputs.errors import InputError, RowError, shown
 from streampr.sources.cells import text_at
 from streampr.sources.schema import ANY_INDEX, FieldPath
 
+_VECTOR_FIELDS = "type", "size", "indices", "values"
 Route = tuple[Any, ...]
 """The Arrow fields, and the `ANY_INDEX` of each list, that lead to a value."""
 _LISTS = (
@@ -110,12 +111,12 @@ def _lengths(lists: pa.Array) -> Any:
 def _is_vector(kind: pa.DataType) -> bool:
     """Say whether a type is Spark ML's vector. A sparse one has `indices` for its `values`."""
     names = [field.name for field in kind] if pa.types.is_struct(kind) else []
-    return names == ["type", "size", "indices", "values"]
+    return sorted(names) == sorted(_VECTOR_FIELDS)
 
 
 def _entries(vectors: pa.Array) -> tuple[Any, Any, Any, Any]:
     """Return the size of each vector, and the row, the place and the value of each entry."""
-    kinds, sizes, indices, values = vectors.flatten()
+    kinds, sizes, indices, values = (pc.struct_field(vectors, name) for name in _VECTOR_FIELDS)
     lengths, is_sparse = _lengths(values), kinds.fill_null(1).to_numpy() == 0
     rows = np.repeat(np.arange(len(vectors)), lengths)
     places = np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
