@@ -57,9 +57,11 @@ class Labelling(NamedTuple):
         ours, theirs = self.unseen, other.unseen
         parts = {name: getattr(ours, name).plus(getattr(theirs, name)) for name in _PARTS}
         spans = ours.spans.plus(theirs.spans)
-        unseen = Unseen(**parts, spans=spans, pending_rows=ours.pending_rows + theirs.pending_rows)
-        unseen = unseen._replace(
-            has_probabilities=ours.has_probabilities | theirs.has_probabilities
+        unseen = Unseen(
+            **parts,
+            spans=spans,
+            pending_rows=ours.pending_rows + theirs.pending_rows,
+            has_probabilities=ours.has_probabilities | theirs.has_probabilities,
         )
         return Labelling(unseen, max(self.whole_level, other.whole_level))
 
@@ -119,8 +121,12 @@ class Labelling(NamedTuple):
             parts[name] = Runs.of(Tally(scores, mass, squares))
         spans = Spans(node.arrays["labelling_low"], node.arrays["labelling_high"])
         require(len(spans.low) == len(spans.high), "its unlabelled bins are bad")
-        unseen = Unseen(**parts, spans=spans, pending_rows=float(facts["pending_rows"]))
-        unseen = unseen._replace(has_probabilities="has_probabilities" in facts)
+        unseen = Unseen(
+            **parts,
+            spans=spans,
+            pending_rows=float(facts["pending_rows"]),
+            has_probabilities="has_probabilities" in facts,
+        )
         return cls(unseen, as_count(facts["whole_level"], "level", 0, bin_rule.LEVELS))
 
     @property

@@ -139,7 +139,7 @@ def estimate(
         delays.merge(found.delays)
         rate, bursts = _negative_rate(query, template, settled), _burst_size(query, settled, delays)
         estimator, curve = Estimator(cuts, confidence, rate, bursts), _as_sampled(settled, rate)
-        refuse_complaints(curve)
+        _require_labels(curve)
         pace = delays.pace(found.young, [curve.sign * cut for cut in cuts], scan.as_of)
         # Labels that the score selects say nothing early of the rows that it passes over.
         by_age = pace.at(AGES) if pace and not curve.is_reweighted else None
@@ -220,6 +220,13 @@ def _referred_to(
     return settled
 
 
+def _require_labels(settled: Curve) -> None:
+    refuse_complaints(settled)
+    if settled.unknown_scores:
+        cause = "Some scores of the settled rows, or the reference, have no labels to learn from."
+        raise InputError(cause, "Label a random sample of them, such as streampr sample draws.")
+
+
 def _require_settled(found: Unsettled, as_of: float) -> None:
     """Refuse to learn from rows that still lack their labels, as both estimates would be low."""
     if shortfall := found.late.shortfall(found.maturity, as_of - found.delays.positives.times):
@@ -237,9 +244,6 @@ def _estimates(
     query: Query, settled: Accumulator, found: Unsettled, fitted: FittedEstimator
 ) -> Estimates:
     estimator = fitted.estimator
-    if settled.curve().unknown_scores:
-        cause = "Some scores of the settled rows, or the reference, have no labels to learn from."
-        raise InputError(cause, "Label a random sample of them, such as streampr sample draws.")
     if fitted.calibration is None:
         raise InputError(
             "The settled rows, or the reference, lack positives or negatives to learn from.",

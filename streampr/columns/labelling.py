@@ -25,8 +25,8 @@ class Drawn(NamedTuple):
         probabilities = probabilities_in(piece) if PROBABILITY in piece.columns else None
         may_lack = probabilities is not None or piece.cursor.log.options["missing"] == "skip"
         if not isinstance(labels, Coded):
-            is_whole = labels.dtype.kind != "f" or not np.isnan(labels).any()
-            if probabilities is None and (is_whole or not may_lack):
+            has_gaps = may_lack and labels.dtype.kind == "f" and np.isnan(labels).any()
+            if probabilities is None and not has_gaps:
                 return Drawn(labels, None, None)
             labels = Coded.of(labels, "labels")
         lacking = [

@@ -1,7 +1,7 @@
 """The curve of all rows, estimated from labels that were not a fair sample of them."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, SupportsFloat
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr.curves.bands import RankBands
 from streampr.curves.choice import Candidates, Goal
-from streampr.curves.curve import Curve
+from streampr.curves.curve import Curve, _read_only
 from streampr.curves.design import LabelDesign, Unseen
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.point import OperatingPoint
@@ -27,7 +27,7 @@ def reweighted(curve: Curve, unseen: Unseen) -> Curve:
     """Return the curve of all rows, given that of the labelled ones. A fair sample's is its own."""
     if (design := LabelDesign.of(curve.runs, curve.spans, unseen)) is None:
         return curve
-    own: dict[str, Any] = {field.name: getattr(curve, field.name) for field in fields(Curve)}
+    own = curve._fields
     bands, shares, (positives, negatives) = design.bands, design.shares, design.labelled.rows
     own["positive_runs"] = _imputed(positives, design.unlabelled, bands, shares)
     own["negative_runs"] = _imputed(negatives, design.unlabelled, bands, 1 - shares)
@@ -135,7 +135,8 @@ class ReweightedCurve(Curve):
             low, high = self._interval(self.average_precision, average_precision, confidence, times)
             return high - low
 
-        return next((times for times in (2, 3, 4, 6, 10, 20) if width(times) <= width(1) / 2), None)
+        half = width(1) / 2
+        return next((times for times in (2, 3, 4, 6, 10, 20) if width(times) <= half), None)
 
     def as_unknown(self) -> "ReweightedCurve":
         """Return it with no figure known, as when another model kept rows from having labels."""
@@ -158,9 +159,7 @@ class ReweightedCurve(Curve):
 
     def _flagged(self, runs: Runs) -> Floats:
         rows = sum(Curve._flagged(self, each) for each in self.runs)
-        flagged = np.where(rows > self._known_rows, np.nan, super()._flagged(runs))
-        flagged.flags.writeable = False
-        return flagged
+        return _read_only(np.where(rows > self._known_rows, np.nan, super()._flagged(runs)))
 
     def _interval(
         self,
