@@ -17,6 +17,7 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.numbers import among_float32
 from streampr.stats.delays import Completeness
+from streampr.stats.isotonic import isotonic_fit
 
 FEWEST_EARLY_POSITIVES = 10
 OWN_CALIBRATION = 200
@@ -123,17 +124,12 @@ class Calibration(NamedTuple):
 
     @staticmethod
     def of(curve: Curve) -> "Calibration":
-        """Fit it by isotonic regression, which is the upper convex hull of the curve's counts."""
+        """Fit it by isotonic regression."""
         steps, total = curve.steps, curve.positives + curve.negatives
         scores = np.concatenate([[np.inf], steps.positives.scores[::-1], [-np.inf]])
         tp = np.concatenate([[0], steps.tp[::-1], [curve.positives]])
         flagged = np.concatenate([[0], (steps.tp + steps.fp)[::-1], [total]])
-        kept = np.flatnonzero(np.append(np.diff(flagged) > 1e-12 * total, True))
-        while True:
-            chances = np.diff(tp[kept]) / np.diff(flagged[kept])
-            if (falls := chances[:-1] > chances[1:]).all():
-                break
-            kept = kept[np.concatenate([[True], falls, [True]])]
+        kept, chances = isotonic_fit(flagged, tp)
         lows = np.append(scores[kept[1:-1]], -np.inf)[::-1].copy()
         squares = sum(runs.squared.mass_above(lows, inclusive=True) for runs in curve.runs)
         rows = np.diff(flagged[kept]) ** 2 / np.diff(np.flip(squares), prepend=0)
