@@ -1,0 +1,61 @@
+"""The tables of an evaluation, for a terminal and a report alike."""
+
+import math
+
+from streampr.analysis.evaluation import Evaluation
+from streampr.analysis.measurement import MeasuredPoint
+from streampr.inputs.keys import Key
+from streampr.render import wording
+from streampr.render.figures import comparator, mass, ratio, span
+from streampr.render.wording import TextTable
+
+
+def parts_by_key(result: Evaluation) -> dict[Key, Evaluation]:
+    """Return each group, class, or class of a group."""
+    return {key: own for key, own in result.parts()[1] if key}
+
+
+def parts_table(result: Evaluation) -> TextTable:
+    keyed = parts_by_key(result)
+    parts = keyed.values()
+    values, intervals = zip(*map(wording.average_precision_cells, parts), strict=True)
+    columns = {
+        "Rows": [f"{own.rows:,}" for own in parts],
+        "Skipped": [f"{own.skipped:,}" for own in parts],
+        "Positives": [mass(own.positives) for own in parts],
+        "Prevalence": [ratio(own.prevalence) for own in parts],
+        "AP": list(values),
+        wording.level(result.confidence): list(intervals),
+    }
+    if not result.skipped:
+        del columns["Skipped"]
+    if not all(own.exact for own in parts):
+        columns["Exact AP within"] = [span(*own.average_precision_bounds) for own in parts]
+    rows = list(zip(keyed, zip(*columns.values(), strict=True), strict=True))
+    title = "Classes" if result.groups is None else "Groups"
+    return wording.keyed_table(title, result.parts()[0], list(columns), rows)
+
+
+def points_table(result: Evaluation) -> TextTable:
+    """Return the confusion matrix and its ratios at each threshold, for each group or class."""
+    keyed = parts_by_key(result)
+    parts, first = keyed or {(): result}, result.points[0]
+    points = [(key, point) for key, own in parts.items() for point in own.points]
+    has_amounts = first.amount_caught is not None
+
+    def cells(point: MeasuredPoint) -> list[str]:
+        threshold = repr(point.threshold) + "*" * (not point.exact)
+        counts = map(mass, (point.tp, point.fp, point.fn, point.tn))
+        recall = math.nan if point.amount_recall is None else point.amount_recall
+        money = [mass(point.amount_caught or 0), ratio(recall)] * has_amounts
+        return [threshold, *counts, *wording.ratio_cells(point), ratio(point.f1), *money]
+
+    header = [f"score {comparator(first.inclusive, first.lower_is_positive)}"]
+    header += ["TP", "FP", "FN", "TN", *wording.ratio_header(result.confidence), "F1"]
+    header += ["Amount caught", "Amount recall"] * has_amounts
+    note = "* Not exact: the threshold lies inside a bin, which is left unflagged."
+    notes = [] if all(point.exact for _, point in points) else [note]
+    names = result.parts()[0] * bool(keyed)
+    return wording.keyed_table(
+        "Thresholds", names, header, [(k, cells(p)) for k, p in points], notes
+    )
