@@ -50,10 +50,37 @@ class Chart(NamedTuple):
     categories: Sequence[str] = ()
     note: str = ""
     has_iso_f1: bool = False
+    is_logarithmic: bool = False
+    """Both axes are logarithmic, over the same range. Only positive values are drawn."""
 
     @property
     def has_curves(self) -> bool:
         return (self.across, self.up) == ("Recall", "Precision")
+
+
+def within_decades(chart: Chart) -> Chart:
+    """Return a logarithmic chart with its `heights`, and with only what those can show.
+
+    The heights are by default the powers of ten around the points. Intervals are cut off there.
+    """
+    points = [
+        (x, y) for s in chart.series for x, y in zip(s.x, s.y, strict=True) if x > 0 and y > 0
+    ]
+    powers = [math.log10(value) for point in points for value in point] or [0]
+    last = math.ceil(max(powers))
+    first = min(math.floor(min(powers)), last - 1)
+    heights = chart.heights if chart.heights and chart.heights[0] > 0 else (10.0**first, 10.0**last)
+
+    def positive(series: Series) -> Series:
+        at = [n for n, x in enumerate(series.x) if x > 0]
+        ends = [series.intervals[n] for n in at] if series.intervals else []
+        return series._replace(
+            x=[series.x[n] for n in at],
+            y=[series.y[n] if series.y[n] > 0 else math.nan for n in at],
+            intervals=[(max(low, heights[0]), max(top, heights[0])) for low, top in ends],
+        )
+
+    return chart._replace(series=list(map(positive, chart.series)), heights=heights)
 
 
 def curves_chart(

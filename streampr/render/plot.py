@@ -10,7 +10,7 @@ import numpy as np
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.options import Destination
-from streampr.render.charts import Chart, curves_chart
+from streampr.render.charts import Chart, curves_chart, within_decades
 from streampr.render.names import told_apart
 from streampr.storage import replacing, suffix_of
 
@@ -49,6 +49,7 @@ def draw(chart: Chart, ax: Any, **style: Any) -> "Axes":
         from matplotlib import pyplot
 
         ax = pyplot.gca()
+    chart = within_decades(chart) if chart.is_logarithmic else chart
     names = told_apart([series.name for series in chart.series], _LONGEST_NAME)
     for series, name in zip(chart.series, names, strict=True):
         own = _STYLES[series.style] | {"label": _plain(series._replace(name=name).label)}
@@ -71,7 +72,12 @@ def draw(chart: Chart, ax: Any, **style: Any) -> "Axes":
     if title := f"{chart.title}. {chart.note}".strip(". "):
         ax.set_title(textwrap.fill(_plain(title), 90), loc="left", size="medium")
     ax.set(xlabel=chart.across, ylabel=chart.up)
-    if chart.heights:
+    if chart.is_logarithmic:
+        ax.set(xscale="log", yscale="log", xlim=chart.heights, ylim=chart.heights)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
+    elif chart.heights:
         ax.set_ylim(chart.heights[0] - 0.01, chart.heights[1] + 0.02)
     if chart.has_curves:
         ax.set_xlim(-0.01, 1.01)
@@ -86,7 +92,7 @@ def draw(chart: Chart, ax: Any, **style: Any) -> "Axes":
 
 
 def draw_figure(figure: "Figure", title: str, charts: Sequence[Chart]) -> "Figure":
-    heights = [4.6 if chart.has_curves else 2.8 for chart in charts]
+    heights = [4.6 if chart.has_curves or chart.is_logarithmic else 2.8 for chart in charts]
     figure.set_size_inches(9 if any(map(_is_crowded, charts)) else 6.4, 0.4 + sum(heights))
     figure.set_layout_engine("constrained")
     figure.suptitle(textwrap.fill(_plain(title), 90), size="small", color="0.3")

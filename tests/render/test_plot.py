@@ -7,6 +7,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from streampr import ExactPR
+from streampr.render.charts import Chart, Series
+from streampr.render.plot import draw
 from tests.samples import AP, filled, model
 
 
@@ -76,3 +78,11 @@ def test_long_names_are_shortened_and_still_differ(cli, folder):
     legend = re.findall(r"<!-- (x.*): AP", (folder / "p.svg").read_text())
     assert len(set(legend)) == 5
     assert max(map(len, legend)) < 40
+
+
+def test_logarithmic_axes_share_their_decades_and_leave_out_zero():
+    series = Series("", [0, 0.002, 0.03, 0.5], [0.1, 0, 0.02, 0.4], [(0, 1)] * 4)
+    ax = draw(Chart("", "x", "y", [series], is_logarithmic=True), Figure().subplots())
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+    assert ax.get_xlim() == ax.get_ylim() == (0.01, 1)
+    assert {"0.01", "0.1", "1"} <= {label.get_text() for label in ax.get_xticklabels()}

@@ -12,7 +12,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 from sklearn.metrics import average_precision_score
 
+from streampr.render.charts import Chart, Series
 from streampr.render.report import points
+from streampr.render.report.page import Page
 from tests.reference import confusion
 from tests.samples import model
 
@@ -374,3 +376,17 @@ def test_on_a_phone_ap_is_in_view_and_text_is_kept(report):
     assert set(texts[1:]) < set(page.locator(".scroll td.text").all_text_contents())
     assert page.locator("#scores text[text-anchor=middle]").count() > 3
     assert "sum the rows' weights" in page.inner_text("#matrix")
+
+
+def test_logarithmic_axes_space_powers_of_ten_evenly(browser):
+    series = Series("", [0, 0.001, 0.01, 0.1], [0.5, 0.001, 0.01, 0.1], [(0, 1)] * 4)
+    written = Page("", [], [])
+    written.add_charts([Chart("", "", "", [series], is_logarithmic=True)])
+    with browser.new_page() as page:
+        page.set_content(written.written(None))
+        page.wait_for_selector("main[aria-busy=false]")
+        places = page.locator("circle").evaluate_all(
+            "dots => dots.map(dot => [dot.cx.baseVal.value, dot.cy.baseVal.value])"
+        )
+        assert np.diff(places, 2, axis=0) == pytest.approx(np.zeros((1, 2)), abs=0.2)
+        assert page.locator("svg text").all_text_contents().count("0.001") == 2

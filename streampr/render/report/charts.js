@@ -38,6 +38,14 @@ function numberTicks([low, high], most) {
     .map((value) => [value, Math.abs(value) >= 1e4 && Math.abs(value) < 1e15 ? short.format(value) : String(value)]);
 }
 
+// Powers of ten, unless the range is too narrow to hold two.
+function powerTicks([low, high], most) {
+  const [first, last] = [Math.ceil(Math.log10(low) - 1e-9), Math.floor(Math.log10(high) + 1e-9)];
+  if (last <= first) return numberTicks([low, high], most);
+  const stride = Math.ceil((last - first) / most);
+  return Array.from({ length: (last - first) / stride + 1 }, (_, n) => Number(`1e${last - n * stride}`)).map((value) => [value, String(value)]);
+}
+
 function timeTicks(times, [low, high], most) {
   const isDaily = times.every((time) => time % 86_400_000 === 0);
   const inView = [...new Set(times)].filter((time) => low <= time && time <= high).sort((a, b) => a - b);
@@ -78,7 +86,8 @@ function drawChart(figure, chart) {
   const immature = isTimed && chart.immature ? chart.immature.map(asNumber) : [];
   const xs = chart.range ?? [...series.flatMap((each) => [...each.x]), ...immature.slice(1)];
   const categories = chart.categories?.length ? chart.categories : null;
-  const whole = chart.range ?? (categories ? [-0.5, categories.length - 0.5] : isTimed ? padded(extent(xs), 0.02) : [0, 1]);
+  const [warp, unwarp, ticksOf] = chart.is_logarithmic ? [Math.log10, (power) => 10 ** power, powerTicks] : [Number, Number, numberTicks];
+  const whole = chart.range ?? (chart.is_logarithmic ? chart.heights : categories ? [-0.5, categories.length - 0.5] : isTimed ? padded(extent(xs), 0.02) : [0, 1]);
   const across = zoom.range ?? whole;
   const heights = () => series.flatMap((each) => [...each.y, ...(each.intervals ?? []).flat()]);
   const up = chart.heights ?? padded(extent([...heights(), chart.level?.[1]]), 0.05);
@@ -93,20 +102,20 @@ function drawChart(figure, chart) {
   if (isKnown(chart.level?.[1])) add(legend, "span", {}, `- - ${chart.level[0]}`);
 
   const width = Math.max(figure.clientWidth, 280); // So that text keeps its size.
-  const height = chart.isSquare ? Math.min(440, width) : 300;
+  const height = chart.isSquare || chart.is_logarithmic ? Math.min(440, width) : 300;
   const [left, right, top, bottom] = [58, width - 36, 10, height - 42];
   const svg = add(figure, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${chart.up} against ${chart.across}` });
-  const share = (value, [low, high]) => Math.min(9, Math.max(-9, (value / 2 - low / 2) / (high / 2 - low / 2)));
+  const share = (value, [low, high]) => Math.min(9, Math.max(-9, (warp(value) / 2 - warp(low) / 2) / (warp(high) / 2 - warp(low) / 2)));
   const x = (value) => +(left + (right - left) * share(value, across)).toFixed(1);
   const y = (value) => +(bottom - (bottom - top) * share(value, up)).toFixed(1);
 
   const most = Math.max(2, Math.floor((right - left) / (isTimed ? 130 : zoom.range || chart.ticks ? 100 : 70)));
-  const ticks = categories?.map((name, n) => [n, name]) ?? (isTimed ? timeTicks(xs.slice(0, xs.length - immature.length / 2), across, most) : (chart.ticks ?? numberTicks)(across, most));
+  const ticks = categories?.map((name, n) => [n, name]) ?? (isTimed ? timeTicks(xs.slice(0, xs.length - immature.length / 2), across, most) : (chart.ticks ?? ticksOf)(across, most));
   for (const [value, text] of ticks) {
     add(svg, "line", { class: "grid", x1: x(value), x2: x(value), y1: top, y2: bottom });
     add(svg, "text", { x: x(value), y: bottom + 17, "text-anchor": "middle" }, text);
   }
-  for (const [value, text] of numberTicks(up, 6)) {
+  for (const [value, text] of ticksOf(up, 6)) {
     add(svg, "line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) });
     add(svg, "text", { x: left - 7, y: y(value) + 4, "text-anchor": "end" }, text);
   }
@@ -130,7 +139,7 @@ function drawChart(figure, chart) {
   else if (!categories) add(caption, "span", { class: "hint", style: "margin: 0" }, "Drag across to zoom.");
   if (!categories) onDrag(svg, width, { y: top, height: bottom - top }, (ends) => {
     const at = (pixel) => Math.min(1, Math.max(0, (pixel - left) / (right - left)));
-    const range = ends.map((pixel) => across[0] * (1 - at(pixel)) + across[1] * at(pixel));
+    const range = ends.map((pixel) => unwarp(warp(across[0]) * (1 - at(pixel)) + warp(across[1]) * at(pixel)));
     if (range[1] - range[0] > Math.abs(range[0]) * 1e-13) zoomTo(range);
   });
   return { plot, x, y, top, bottom };

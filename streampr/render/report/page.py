@@ -10,7 +10,7 @@ from typing import Any
 from streampr.analysis.result import as_json
 from streampr.inputs.errors import printable
 from streampr.options import Destination
-from streampr.render.charts import Chart
+from streampr.render.charts import Chart, within_decades
 from streampr.render.names import shortened, told_apart
 from streampr.render.wording import Facts, TextTable
 from streampr.storage import replacing
@@ -98,6 +98,7 @@ class Page:
 
 
 def _plain(chart: Chart) -> dict[str, Any]:
+    chart = within_decades(chart) if chart.is_logarithmic else chart
     names = told_apart([each.name for each in chart.series], 60)
     labels = (each._replace(name=n).label for each, n in zip(chart.series, names, strict=True))
     series: list[dict[str, Any]] = [
