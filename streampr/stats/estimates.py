@@ -14,10 +14,10 @@ import numpy as np
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.numbers import among_float32
 from streampr.stats.delays import Completeness
-from streampr.stats.isotonic import isotonic_fit
+from streampr.stats.isotonic import IsotonicFit
 
 FEWEST_EARLY_POSITIVES = 10
 OWN_CALIBRATION = 200
@@ -113,32 +113,6 @@ class Cohort(NamedTuple):
         return Cohort(*columns, 1.0, 1.0, int(by_age.sum()), by_age)
 
 
-class Calibration(NamedTuple):
-    """The chance that a row is positive, as a rising step function of its score."""
-
-    lows: Array
-    """The lowest score of each step but the last, descending."""
-    chances: Floats
-    rows: Floats
-    """The effective number of rows that each chance is based on."""
-
-    @staticmethod
-    def of(curve: Curve) -> "Calibration":
-        """Fit it by isotonic regression."""
-        steps, total = curve.steps, curve.positives + curve.negatives
-        scores = np.concatenate([[np.inf], steps.positives.scores[::-1], [-np.inf]])
-        tp = np.concatenate([[0], steps.tp[::-1], [curve.positives]])
-        flagged = np.concatenate([[0], (steps.tp + steps.fp)[::-1], [total]])
-        kept, chances = isotonic_fit(flagged, tp)
-        lows = np.append(scores[kept[1:-1]], -np.inf)[::-1].copy()
-        squares = sum(runs.squared.mass_above(lows, inclusive=True) for runs in curve.runs)
-        rows = np.diff(flagged[kept]) ** 2 / np.diff(np.flip(squares), prepend=0)
-        return Calibration(scores[kept[1:-1]], chances, rows)
-
-    def steps_of(self, scores: Array) -> Indices:
-        return np.searchsorted(-self.lows, -scores)
-
-
 @dataclass(frozen=True)
 class Estimator:
     """What to estimate. `fit` learns from settled rows, for a log and for a monitor alike."""
@@ -154,10 +128,10 @@ class Estimator:
     ) -> "FittedEstimator":
         """Learn what a score means, given the share of labels that has come at each age."""
         has_both = settled.positives > 0 and settled.negatives > 0
-        calibration = Calibration.of(settled) if has_both else None
+        calibration = IsotonicFit.of(settled) if has_both else None
         return FittedEstimator(self, calibration, by_age, labelled_share)
 
-    def from_scores(self, rows: Cohort, calibration: Calibration) -> Estimate:
+    def from_scores(self, rows: Cohort, calibration: IsotonicFit) -> Estimate:
         """Assume that a score means what it did in the rows that the calibration was fitted to."""
         steps = calibration.steps_of(rows.scores)
         # Half a row of each class, so that a step whose rows were all alike is not held certain.
@@ -241,14 +215,14 @@ class Estimator:
 @dataclass(frozen=True)
 class FittedEstimator:
     estimator: Estimator
-    calibration: Calibration | None
+    calibration: IsotonicFit | None
     by_age: Completeness | None
     labelled_share: float
 
     def for_group(self, settled: Curve) -> "FittedEstimator":
         """Return the estimator of a group, given the group's own settled rows."""
         enough = settled.positives >= OWN_CALIBRATION * settled.row_weights[0]
-        own = Calibration.of(settled) if enough and self.calibration else self.calibration
+        own = IsotonicFit.of(settled) if enough and self.calibration else self.calibration
         return replace(self, calibration=own)
 
     def estimate(self, rows: Cohort, groups: int = 1) -> Estimated:

@@ -1,8 +1,11 @@
 """Isotonic regression of labels on scores, read from a curve's running totals."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streampr.inputs.arrays import Floats, Indices
+from streampr.curves.curve import Curve
+from streampr.inputs.arrays import Array, Floats, Indices
 
 
 def isotonic_fit(flagged: Floats, tp: Floats) -> tuple[Indices, Floats]:
@@ -18,3 +21,29 @@ def isotonic_fit(flagged: Floats, tp: Floats) -> tuple[Indices, Floats]:
         if (falls := shares[:-1] > shares[1:]).all():
             return ends, shares
         ends = ends[np.concatenate([[True], falls, [True]])]
+
+
+class IsotonicFit(NamedTuple):
+    """The chance that a row is positive, as a rising step function of its score."""
+
+    lows: Array
+    """The lowest score of each step but the last, descending."""
+    chances: Floats
+    rows: Floats
+    """The effective number of rows that each chance is based on."""
+
+    @staticmethod
+    def of(curve: Curve) -> "IsotonicFit":
+        """Fit it by isotonic regression."""
+        steps, total = curve.steps, curve.positives + curve.negatives
+        scores = np.concatenate([[np.inf], steps.positives.scores[::-1], [-np.inf]])
+        tp = np.concatenate([[0], steps.tp[::-1], [curve.positives]])
+        flagged = np.concatenate([[0], (steps.tp + steps.fp)[::-1], [total]])
+        kept, chances = isotonic_fit(flagged, tp)
+        lows = np.append(scores[kept[1:-1]], -np.inf)[::-1].copy()
+        squares = sum(runs.squared.mass_above(lows, inclusive=True) for runs in curve.runs)
+        rows = np.diff(flagged[kept]) ** 2 / np.diff(np.flip(squares), prepend=0)
+        return IsotonicFit(scores[kept[1:-1]], chances, rows)
+
+    def steps_of(self, scores: Array) -> Indices:
+        return np.searchsorted(-self.lows, -scores)

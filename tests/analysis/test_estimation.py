@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, precision_score, recall_sco
 
 from streampr import ExactPR, InputError, estimate, replay
 from streampr.stats import delays
-from streampr.stats.estimates import Calibration
+from streampr.stats.isotonic import IsotonicFit
 from tests.samples import filled, model
 from tests.traffic import DAY, FEEDS, START, in_bursts, in_loads, scored, traffic
 
@@ -36,7 +36,7 @@ def assert_near(found, rows, width):
 def test_the_calibration_is_sklearns_isotonic_regression(weighted):
     labels, scores = model(3000)
     scores, weights = scores.round(3), 1 + 3 * scores if weighted else None
-    fitted = Calibration.of(filled(ExactPR(), labels, scores, weights=weights).curve())
+    fitted = IsotonicFit.of(filled(ExactPR(), labels, scores, weights=weights).curve())
     expected = IsotonicRegression().fit(scores, labels, weights).predict(scores)
     assert fitted.chances[fitted.steps_of(scores)] == pytest.approx(expected)
 
