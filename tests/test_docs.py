@@ -15,7 +15,6 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from sklearn.metrics import average_precision_score, roc_auc_score
-from typer.main import get_command
 
 import streampr.adapters
 import streampr.sklearn
@@ -79,12 +78,11 @@ def test_the_notebook_shows_what_its_cells_give():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_help_shows_an_example_that_parses_and_no_types(cli, name):
+def test_help_shows_an_example_that_parses(cli, name):
     arguments = shlex.split(EXAMPLES[name])
-    get_command(app).commands[name].make_context(name, arguments.copy())
+    app.commands[name].make_context(name, arguments.copy())
     shown = cli(name, "--help").out + cli("--help").out
     assert f"Example: streampr {name} {arguments[0]}" in shown
-    assert "<bool>" not in shown
 
 
 def test_the_api_reference_has_every_name_and_each_parameter_is_described():
@@ -108,9 +106,9 @@ def test_the_api_reference_has_every_name_and_each_parameter_is_described():
 
 def test_the_manual_names_every_flag():
     page = (ROOT / "docs/command-line.md").read_text()
-    for command in get_command(app).commands.values():
+    for command in app.commands.values():
         for parameter in command.params:
-            assert parameter.name in ("logs", "states", "events") or any(
+            assert parameter.name == "paths" or any(
                 re.search(rf"{name}(?![\w-])", page) for name in parameter.opts
             )
 

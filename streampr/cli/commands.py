@@ -1,14 +1,14 @@
 """The commands. Each is imported and built only when it is used, for a quick start."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any
 
-import typer
-from typer.core import TyperGroup
+import click
 
 import streampr
-from streampr.cli.help import EXAMPLES, Command, without_types
+from streampr.cli.help import EXAMPLES, Command
+from streampr.cli.questions import command_for
 
 _OF_CLASSES = "class_scores", "multilabel"
 _QUESTIONS = {
@@ -22,36 +22,27 @@ _QUESTIONS = {
 """Each command's call, and the options that it has no flag for."""
 
 
-class Program(TyperGroup):
+class Program(click.Group):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.commands: Any = _Commands()
 
-    def get_params(self, ctx: Any) -> list[Any]:
-        return without_types(super().get_params(ctx))
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # In their own order, not in that of the alphabet.
 
 
-class _Commands(Mapping[str, Any]):
-    def __getitem__(self, name: str) -> Any:
-        app, epilog = (
-            typer.Typer(add_completion=False),
-            f"Example: streampr {name} {EXAMPLES[name]}",
-        )
-        app.command(name, cls=Command, epilog=epilog)(_function_of(name))
-        return typer.main.get_command(app)
+class _Commands(Mapping[str, Command]):
+    def __getitem__(self, name: str) -> Command:
+        if name in _QUESTIONS:
+            call, without = _QUESTIONS[name]
+            return command_for(name, getattr(streampr, call), without)
+        if name not in EXAMPLES:
+            raise KeyError(name)
+        command: Command = getattr(import_module(f"streampr.cli.{name}"), name)
+        return command
 
     def __iter__(self) -> Iterator[str]:
         return iter(EXAMPLES)
 
     def __len__(self) -> int:
         return len(EXAMPLES)
-
-
-def _function_of(name: str) -> Callable[..., None]:
-    if name not in _QUESTIONS:
-        function: Callable[..., None] = getattr(import_module(f"streampr.cli.{name}"), name)
-        return function
-    from streampr.cli.questions import command_for
-
-    call, without = _QUESTIONS[name]
-    return command_for(getattr(streampr, call), without)

@@ -3,11 +3,10 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Annotated, Any, NamedTuple, get_type_hints
-
-import typer
+from typing import Any, NamedTuple, get_type_hints
 
 from streampr import options
+from streampr.cli import help
 from streampr.options import Option, choices_of, declared
 
 _PANELS = (
@@ -35,16 +34,6 @@ _REPEATED = {"scores", "reference"}
 _PYTHON_ONLY = {"template", "by_group"}
 
 
-def flag(name: str, metavar: str | None, help: str, panel: str | None = None) -> Any:
-    names = [name, "-o"] if name == "--output" else [name]
-    return typer.Option(
-        *names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False
-    )
-
-
-Json = Annotated[bool, flag("--json", None, "Print one JSON object in place of the text.")]
-
-
 class Flag(NamedTuple):
     """The flag of one argument."""
 
@@ -54,21 +43,25 @@ class Flag(NamedTuple):
     panel: str | None = None
 
     @property
-    def parameter(self) -> inspect.Parameter:
-        """What Typer makes the flag from. A flag that is not given is None, or False."""
+    def parameter(self) -> help.Option:
+        """A flag that is not given is None, False or an empty tuple."""
         option, plain = self.option, (bool, int, float)
         kind: Any = next((each for each in plain if self.kind in (each, each | None)), str)
         metavar = option.metavar or "|".join(choices_of(self.kind)) or {int: "N"}.get(kind, "X")
-        declaration = flag(options.flag_of(self.name), metavar, option.help, self.panel)
-        typed: Any = bool if kind is bool else (list[str] if option.repeated else kind) | None
-        annotation, default = Annotated[typed, declaration], False if kind is bool else None
-        kind_of = inspect.Parameter.KEYWORD_ONLY
-        return inspect.Parameter(self.name, kind_of, default=default, annotation=annotation)
+        return help.Option(
+            options.flag_of(self.name),
+            None if kind is bool else metavar,
+            option.help,
+            self.panel,
+            argument=self.name,
+            type=str if option.repeated else kind,
+            multiple=bool(option.repeated),
+        )
 
     def argument(self, given: Any) -> Any:
         if self.kind is bool:
             return not self.option.default
-        return self.option.repeated(given) if self.option.repeated else given
+        return self.option.repeated(list(given)) if self.option.repeated else given
 
 
 def flags_of(question: Callable[..., Any], without: Collection[str]) -> Iterator[Flag]:

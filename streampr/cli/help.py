@@ -1,8 +1,11 @@
-"""What `--help` shows besides each flag's own words."""
+"""Commands and flags as Click parses them, and as `--help` shows them."""
 
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from typer.core import TyperCommand
+import click
 
 from streampr.inputs.errors import InputError
 
@@ -17,19 +20,57 @@ EXAMPLES = {
     "merge": "monday.state tuesday.state -o week.state",
     "monitor": "events.jsonl --maturity 30d --window 14d --step 1d --max-drop 0.05",
 }
+_JSON = "Print one JSON object in place of the text."
 
 
-def without_types(parameters: list[Any]) -> list[Any]:
-    """Stop Typer from printing <bool> after a flag that takes no value."""
-    for parameter in parameters:
-        if getattr(parameter, "is_flag", False):
-            parameter.metavar = " "
-    return parameters
+class Option(click.Option):
+    """A flag, which `--help` lists under its `heading`. Without a `metavar` it takes no value."""
+
+    def __init__(
+        self, name: str, metavar: str | None, help: str, heading: str | None = None, **settings: Any
+    ) -> None:
+        names = [name, "-o"] if name == "--output" else [name]
+        names += [settings.pop("argument")] if "argument" in settings else []
+        super().__init__(names, metavar=metavar, help=help, is_flag=metavar is None, **settings)
+        self.heading = heading
 
 
-class Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse a flag that takes one value and is given twice. Typer would keep the last."""
+class Command(click.Command):
+    """A command that takes any number of `paths`, and then flags."""
+
+    def __init__(
+        self,
+        name: str,
+        callback: Callable[..., None],
+        paths: tuple[str, str],
+        flags: Iterable[Option],
+        summary: str | None = None,
+    ) -> None:
+        """`paths` are their name in the usage, in brackets if none is needed, and their help."""
+        metavar, words = paths
+        summary = summary or inspect.getdoc(callback)
+        argument = click.Argument(["paths"], metavar=metavar, nargs=-1, required=metavar[0] != "[")
+        as_json = Option("--json", None, _JSON, argument="as_json")
+        super().__init__(
+            name,
+            callback=callback,
+            params=[argument, as_json, *flags],
+            help=f"{summary}\n\n{metavar.strip('[.]')}: {words}",
+            short_help=summary,
+            epilog=f"\b\nExample: streampr {name} {EXAMPLES[name]}",
+        )
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list)
+        for each in self.get_params(ctx):
+            if isinstance(each, click.Option) and (record := each.get_help_record(ctx)):
+                sections[getattr(each, "heading", None) or "Options"].append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuse a flag that takes one value and is given twice. Click would keep the last."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for parameter in given:
             is_single = not (parameter.multiple or getattr(parameter, "is_flag", False))
@@ -40,6 +81,3 @@ class Command(TyperCommand):
                     remedy = "For two models, use streampr compare."
                 raise InputError(cause, remedy)
         return super().parse_args(ctx, args)
-
-    def get_params(self, ctx: Any) -> list[Any]:
-        return without_types(super().get_params(ctx))

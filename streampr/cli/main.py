@@ -7,54 +7,54 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from streampr.cli.commands import Program
 from streampr.cli.messages import CheckEnded, relayed, say, say_error
-from streampr.inputs.errors import InputError, redacted
+from streampr.inputs.errors import InputError
 from streampr.kernels import IS_COMPILED
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
-app = typer.Typer(
-    cls=Program,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 
-
-def _print_version(asked: bool) -> None:
+def _print_version(ctx: click.Context, _: object, asked: bool) -> None:
     if asked:
-        print(
-            "streampr", version("streampr"), f"({'compiled' if IS_COMPILED else 'NumPy'} kernels)"
-        )
-        raise typer.Exit
+        from importlib.metadata import version
+
+        kernels = "compiled" if IS_COMPILED else "NumPy"
+        print(f"streampr {version('streampr')} ({kernels} kernels)")
+        ctx.exit()
 
 
-@app.callback()
-def _program(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.group(
+    cls=Program,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Print the version.",
+)
+def app() -> None:
     """Precision-recall curves from prediction logs: exact, or binned with a guaranteed error."""
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
-    has_secrets = any(redacted(argument) != argument for argument in arguments)
     try:
-        sys.exit(app(arguments, prog_name="streampr", standalone_mode=not has_secrets))
-    except Exception as error:  # Left to itself, Typer would print the argument that it refuses.
-        if not hasattr(error, "format_message"):
-            raise
-        raise InputError(error.format_message()) from None
+        with app.make_context("streampr", list(arguments)) as ctx:
+            app.invoke(ctx)
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message())
+        raise click.exceptions.Exit(BAD_INPUT) from None
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "streampr"
+        raise InputError(error.format_message(), f"See {command} --help.") from None
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -65,10 +65,11 @@ def run(arguments: Sequence[str]) -> int:
                 _dispatch(arguments)
             finally:
                 sys.stdout.flush()
+        return 0
     except CheckEnded as ended:
         return ended.status
-    except SystemExit as stop:  # Typer's own 1 is for a closed pipe, or the end of the input.
-        return BAD_INPUT if stop.code == 1 else int(stop.code or 0)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
     except KeyboardInterrupt:
         return INTERRUPTED
     except InputError as error:

@@ -1,12 +1,9 @@
 """`streampr merge`."""
 
 import json
-from typing import Annotated
-
-import typer
 
 from streampr.analysis.outputs import check_outputs
-from streampr.cli.flags import Json
+from streampr.cli.help import Command, Option
 from streampr.engine.query import Query
 from streampr.engine.states import merged, opened
 from streampr.inputs.errors import InputError
@@ -14,18 +11,9 @@ from streampr.monitoring.monitor import Monitor
 from streampr.sources.log import Log
 
 
-def merge(
-    states: Annotated[
-        list[str],
-        typer.Argument(metavar="STATE", help="State files, or globs.", show_default=False),
-    ],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="STATE", help="The file to write.")
-    ],
-    as_json: Json = False,
-) -> None:
+def _merge(paths: tuple[str, ...], output: str, as_json: bool) -> None:
     """Merge state files into one, as if all their rows had gone into one accumulator."""
-    files = Query(Log(states)).files
+    files = Query(Log(list(paths))).files
     for file in files:
         if not file.is_state:
             remedy = "To make one from a log, use streampr eval LOG --save STATE."
@@ -44,3 +32,7 @@ def merge(
         print(json.dumps({"states": len(files)} | counts))
     else:
         print(f"Merged {len(files):,} state{'s' * (len(files) > 1)}, {words}.")
+
+
+_OUTPUT = Option("--output", "STATE", "The file to write.", required=True)
+merge = Command("merge", _merge, ("STATE...", "State files, or globs."), [_OUTPUT])

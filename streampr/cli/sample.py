@@ -21,4 +21,6 @@ def _show(table: pa.Table, as_json: bool, arguments: dict[str, Any]) -> None:
         write_csv(table, sys.stdout.buffer)
 
 
-sample = command_for(library.sample, ("score", *library.UNUSED, *declared(OutputOptions)), _show)
+sample = command_for(
+    "sample", library.sample, ("score", *library.UNUSED, *declared(OutputOptions)), _show
+)

@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from sklearn.metrics import average_precision_score
-from typer.main import get_command
 
 import streampr
 from streampr import InputError, Log, evaluate
@@ -89,7 +88,7 @@ def test_a_result_has_all_that_its_command_gives(cli, folder, log, command, argu
 
 @pytest.mark.parametrize("command", CALLS)
 def test_every_flag_is_an_argument(command):
-    flags = [each.opts[0] for each in get_command(app).commands[command].params[1:]]
+    flags = [each.opts[0] for each in app.commands[command].params[1:]]
     names = {flag.strip("-").replace("-", "_") for flag in flags} - {"json"}
     renamed = RENAMED | ({"score": "scores"} if command == "compare" else {})
     assert {renamed.get(n, n) for n in names} <= inspect.signature(CALLS[command]).parameters.keys()
