@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streampr.inputs.keys import Key, key_text
 from streampr.options import Destination
+from streampr.sources.fields import python_values
 from streampr.storage import replacing, suffix_of
 
 Fields = dict[str, Any]
@@ -76,7 +77,7 @@ def _as_text(column: pa.ChunkedArray) -> Any:
     def text(cell: Any) -> str:
         return json.dumps(cell, default=str) if isinstance(cell, list | dict) else key_text(cell)
 
-    cells = column.to_pylist()
+    cells = python_values(column)
     return pa.array([None if cell is None else _inert(text(cell)) for cell in cells], pa.string())
 
 

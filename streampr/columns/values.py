@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from streampr.inputs.arrays import Array, Bools, first
 from streampr.inputs.errors import RowError
 from streampr.inputs.labels import Coded
-from streampr.sources.fields import is_text
+from streampr.sources.fields import is_text, python_values
 from streampr.sources.pieces import Piece
 
 
@@ -36,7 +36,7 @@ def coded(column: pa.Array, role: str) -> Coded:
     if pa.types.is_nested(column.type):
         raise RowError(role, 0, column[0], f"is a {column.type}, not a single value")
     encoded = column if is_coded(column) else pc.dictionary_encode(column, null_encoding="encode")
-    values, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    values, codes = python_values(encoded.dictionary), encoded.indices.to_numpy()
     for code, value in enumerate(values):
         if isinstance(value, str) and "\ufffd" in value:
             fault, remedy = "has bytes that did not decode", "Name its encoding with `encoding=`."
@@ -56,4 +56,5 @@ def mask(flags: pa.Array) -> Bools:
 def require_plain(column: pa.Array, role: str) -> None:
     kind = column.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
-        raise RowError(role, 0, column[0], f"is a {kind}, not a number or text")
+        [value] = python_values(column[:1])
+        raise RowError(role, 0, value, f"is a {kind}, not a number or text")

@@ -23,6 +23,7 @@ from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.numbers import as_floats
+from streampr.sources.fields import python_values
 from streampr.sources.partitions import read_pieces, remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Place, Request, Roles
 
@@ -52,7 +53,9 @@ def identified(piece: Piece) -> tuple[Piece, Fingerprints]:
 
 
 def id_at(piece: Piece, row: int) -> object:
-    first, *more = (column[row].as_py() for column in _id_columns(piece).values())
+    first, *more = (
+        python_values(column[row : row + 1])[0] for column in _id_columns(piece).values()
+    )
     return (first, *more) if more else first
 
 

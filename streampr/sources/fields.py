@@ -193,6 +193,14 @@ def plain(array: pa.Array) -> pa.Array:
     return _written(array, bytes.hex) if types.is_fixed_size_binary(kind) else array
 
 
+def python_values(array: pa.Array) -> list[Any]:
+    """Return the values, with times as text if they have nanoseconds, which Python's lack."""
+    try:
+        return list(array.to_pylist())
+    except ValueError:
+        return list(array.cast(pa.string()).to_pylist())
+
+
 def _written(array: pa.Array, write: Callable[[Any], str]) -> pa.Array:
     return pa.array(
         [value if value is None else write(value) for value in array.to_pylist()], pa.string()
