@@ -13,12 +13,7 @@ from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
-from streampr.monitoring.alarms import Alarm
-from streampr.monitoring.monitor import Monitor
-from streampr.monitoring.recent import Recent, RecentPoint
-from streampr.monitoring.snapshot import Snapshot
 from streampr.sources.log import Log
-from streampr.stats.estimates import Estimate, Estimated, EstimatedPoint
 
 if TYPE_CHECKING:
     from streampr.analysis.comparison import Comparison, compare
@@ -33,9 +28,14 @@ if TYPE_CHECKING:
     from streampr.analysis.sampling.sample import sample
     from streampr.analysis.threshold import BudgetUse, ThresholdChoice, choose_threshold
     from streampr.engine.replay import replay
+    from streampr.monitoring.alarms import Alarm
     from streampr.monitoring.daemon.service import run_monitor
+    from streampr.monitoring.monitor import Monitor
+    from streampr.monitoring.recent import Recent, RecentPoint
+    from streampr.monitoring.snapshot import Snapshot
+    from streampr.stats.estimates import Estimate, Estimated, EstimatedPoint
 
-# What reads logs is imported when first used, so that a training loop loads no pyarrow.
+# These are imported when first used: a training loop loads no pyarrow, and `eval` no monitor.
 _MODULES = {
     "analysis.comparison": ["Comparison", "compare"],
     "analysis.diagnosis.changes": ["Change"],
@@ -49,7 +49,12 @@ _MODULES = {
     "analysis.sampling.sample": ["sample"],
     "analysis.threshold": ["BudgetUse", "ThresholdChoice", "choose_threshold"],
     "engine.replay": ["replay"],
+    "monitoring.alarms": ["Alarm"],
     "monitoring.daemon.service": ["run_monitor"],
+    "monitoring.monitor": ["Monitor"],
+    "monitoring.recent": ["Recent", "RecentPoint"],
+    "monitoring.snapshot": ["Snapshot"],
+    "stats.estimates": ["Estimate", "Estimated", "EstimatedPoint"],
 }
 _LAZY = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -3,6 +3,7 @@
 import io
 import os
 from abc import ABC, abstractmethod
+from importlib import import_module
 from typing import Any, BinaryIO, ClassVar, Self
 
 from streampr.inputs.errors import InputError, shown
@@ -91,6 +92,8 @@ def from_bytes(data: bytes, name: str) -> Any:
 
 
 def from_node(node: Node) -> Any:
+    if node.kind == "monitor":  # The one kind that `import streampr` has not registered.
+        import_module("streampr.monitoring.monitor")
     if node.kind not in _KINDS:
         raise ValueError(f"it holds the unknown kind {shown(node.kind)}, perhaps from a newer one")
     return _KINDS[node.kind]._from_node(node)

@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -85,6 +86,35 @@ def run(arguments: Sequence[str]) -> int:
     return BAD_INPUT
 
 
+class _NoPandas:
+    def find_spec(self, fullname: str, path: object, target: object = None) -> None:
+        if fullname == "pandas":
+            raise ModuleNotFoundError(name=fullname)
+
+
+def _keep_pandas_out() -> None:
+    """Have pyarrow take pandas for absent, as it is from a plain install.
+
+    It would import pandas to ask whether a list is a Series, which takes longer than most logs do.
+    It looks only once, and whatever needs pandas can still import it.
+    """
+    import pyarrow as pa
+
+    finder = _NoPandas()
+    sys.meta_path.insert(0, finder)
+    pa.array([])
+    sys.meta_path.remove(finder)
+
+
+def _start() -> None:
+    """Import what reads logs, and keep the collector off those objects, which are no garbage."""
+    gc.disable()
+    _keep_pandas_out()
+    import_module("streampr.analysis.question")
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # Closed, as a daemon's may be.
@@ -93,6 +123,7 @@ def main() -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # A closed pipe ends the program quietly.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    _start()
     status = run(sys.argv[1:])
     # Output that could not be written has been reported, and must not fail again at exit.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

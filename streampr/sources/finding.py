@@ -11,7 +11,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from pyarrow import fs
-from wcmatch import glob
 
 from streampr.inputs.errors import InputError, listed
 from streampr.notes import note
@@ -31,7 +30,6 @@ _NOT_A_LOG = re.compile(
     r"|.*\.(md|rst|html?|pdf|png|jpe?g|svg|ya?ml|toml|py|sh|ipynb|crc|md5|sha256)",
     re.IGNORECASE,
 )
-_GLOBBING = glob.GLOBSTAR | glob.FOLLOW | glob.NODIR
 
 Tables = dict[tuple[str, str], Table | None]
 """What each folder has turned out to be, by its path and the name of a format."""
@@ -142,7 +140,7 @@ class _Search:
     def _named(self, paths: Iterable[str]) -> list[str]:
         """Return those of some real paths that the pattern matches."""
         below = [path.removeprefix(self.start) for path in paths if path.startswith(self.start)]
-        return [self.start + path for path in glob.globfilter(below, self.globs, flags=_GLOBBING)]
+        return [self.start + path for path in self._matches(below)]
 
     def _files_of(self, table: Table, paths: list[str], infos: dict[str, Any]) -> list[File]:
         files = []
@@ -171,14 +169,22 @@ class _Search:
         """Return the files that match, or lie in a folder that does, by path below the root."""
         start = self.root and self.root.rstrip("/") + "/"
         if self.is_local:  # Arrow's listing passes over a broken link, and so a part of the log.
-            names = glob.glob(self.globs, flags=_GLOBBING, root_dir=self.root)
-            paths = [name.replace(os.sep, "/") for name in names]
+            paths = [name.replace(os.sep, "/") for name in self._matches()]
             return {path: self.store.get_file_info(start + path) for path in paths}
         # One recursive listing, as each request to an object store is slow.
         everything = self.store.get_file_info(fs.FileSelector(self.root, True, recursive=True))
         infos = {info.path.removeprefix(start): info for info in everything if info.is_file}
         self.folders = {start + str(up) for name in infos for up in PurePosixPath(name).parents}
-        return {n: infos[n] for n in glob.globfilter(infos, self.globs, flags=_GLOBBING)}
+        return {n: infos[n] for n in self._matches(infos)}
+
+    def _matches(self, paths: Iterable[str] | None = None) -> list[str]:
+        """Return those of some paths below the root that match, or those on the local disk."""
+        from wcmatch import glob  # Here, as a file that is named needs no search.
+
+        flags = glob.GLOBSTAR | glob.FOLLOW | glob.NODIR
+        if paths is None:
+            return glob.glob(self.globs, flags=flags, root_dir=self.root)
+        return glob.globfilter(paths, self.globs, flags=flags)
 
     def _is_hidden(self, name: str) -> bool:
         """Say whether a name is hidden, and no part of the pattern starts as it does."""

@@ -95,3 +95,44 @@ def test_a_closed_standard_stream_gives_no_traceback(log, words, status):
     assert run.returncode == status
     assert "Traceback" not in run.stderr
     assert "Using column" not in run.stdout
+
+
+UNUSED = {"pandas", "sqlglot", "wcmatch", "matplotlib", "distributed", "pyarrow.dataset"}
+UNUSED |= {"streampr.monitoring", "streampr.analysis.diagnosis", "streampr.analysis.sampling"}
+UNUSED |= {f"streampr.analysis.{name}" for name in ("comparison", "estimation", "gate")}
+
+
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [
+        (["log.csv"], set()),
+        (["log.csv", "--json"], {"rich", "uniplot"}),
+        (["log.parquet"], {"chardet"}),
+    ],
+)
+def test_a_plain_eval_imports_nothing_slow_that_it_does_not_use(log, words, unused):
+    pd.read_csv(log).to_parquet("log.parquet")
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
+    code += "from streampr.cli.main import main; main()"
+    run = subprocess.run([sys.executable, "-c", code, "eval", *words], capture_output=True)
+    loaded = set(run.stderr.decode().split())
+    assert (run.returncode, "streampr.analysis.evaluation" in loaded) == (0, True)
+    assert loaded & (UNUSED | unused) == set()
+
+
+@pytest.mark.parametrize(
+    ("column", "key"),
+    [
+        (pd.period_range("2026-01", periods=1, freq="M"), "2026-01"),
+        (pd.to_datetime(["2026-01-31 09:30:00.000000001"]), "2026-01-31T09:30:00"),
+    ],
+)
+def test_what_pandas_wrote_is_read_though_it_is_not_imported_at_the_start(log, column, key):
+    pd.read_csv(log).assign(at=column.repeat(10)).to_parquet("log.parquet")
+    assert key.encode() in subprocess.check_output([*EVAL, "log.parquet", "--by", "at", "--json"])
+
+
+def test_a_new_process_opens_the_state_of_a_monitor():
+    path = Path(__file__).parents[1] / "state/ca27561/monitor.state"
+    code = "import streampr, sys; print(type(streampr.load(sys.argv[1])).__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code, path]).strip() == b"Monitor"

@@ -4,8 +4,6 @@ import io
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
-import chardet
-
 from streampr.sources.pieces import Cursor
 from streampr.sources.streams import Stream
 
@@ -16,6 +14,8 @@ MAX_LINE = 1 << 24
 
 def blocks(stream: Stream, cursor: Cursor) -> Iterator[tuple[int, str]]:
     r"""Yield each block with the number of its first line. Every line ends in "\n"."""
+    import chardet  # Here, as only text needs it.
+
     encoding = cursor.log.options["encoding"] or chardet.detect(stream.head)["encoding"]
     if not cursor.log.options["encoding"] and not (encoding or "ascii").lower().startswith(
         ("ascii", "utf")
