@@ -31,7 +31,8 @@ class Option(click.Option):
     ) -> None:
         names = [name, "-o"] if name == "--output" else [name]
         names += [settings.pop("argument")] if "argument" in settings else []
-        super().__init__(names, metavar=metavar, help=help, is_flag=metavar is None, **settings)
+        settings |= {"is_flag": True} if metavar is None else {}  # False makes a value optional.
+        super().__init__(names, metavar=metavar, help=help, **settings)
         self.heading = heading
 
 

@@ -79,7 +79,7 @@ def run(arguments: Sequence[str]) -> int:
         say(f"Error: {error.filename or 'standard output'}: {error.strerror or error}.")
     except MemoryError:
         say("Error: there is not enough memory. With --histogram, little is needed.")
-    except Exception:  # Python would exit with 1, which says that a check has failed.
+    except (Exception, SystemExit):  # Python would exit with 1, which says that a check has failed.
         for line in traceback.format_exc().splitlines():
             say(line)
         say("Error: streampr did not foresee this, which is a fault in streampr.")
