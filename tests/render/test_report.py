@@ -1,70 +1,20 @@
 """The report in a real browser."""
 
 import io
-import os
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
 import pypdf
 import pytest
-from playwright.sync_api import sync_playwright
 from sklearn.metrics import average_precision_score
 
 from streampr.render.charts import Chart, Series
 from streampr.render.report import points
 from streampr.render.report.page import Page
 from tests.reference import confusion
+from tests.render.pages import CELLS, aim, as_flags, regions, shown_matrix, wait_until_drawn
 from tests.samples import model
-
-CELLS = ("tp", "fp", "fn", "tn")
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and not os.getenv("CI"), reason="needs Chromium on PATH"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def report(browser, cli, folder):
-    """Open the report of a table, and see that it fetches nothing and raises no error."""
-    page, requests, errors = browser.new_page(offline=True), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))
-    address = (folder / "report.html").absolute().as_uri()
-
-    def opened(columns, *flags, command="eval", width=1280):
-        page.set_viewport_size({"width": width, "height": 800})
-        pd.DataFrame(columns).to_parquet("log")
-        assert cli(command, "log", "--report", "report.html", *flags).status == 0
-        page.goto(address)
-        page.wait_for_selector("main[aria-busy=false]")
-        return page
-
-    yield opened
-    page.close()
-    assert (set(requests), errors) == ({address}, [])
-
-
-def shown_matrix(page):
-    return tuple(float(page.inner_text(f"#{id}").replace(",", "")) for id in CELLS)
-
-
-def aim(page, **goal):
-    """Fill in the boxes of a goal, and empty the others."""
-    for box in ("min_precision", "min_recall", "max_flagged", "fp_cost", "fn_cost", "typed"):
-        page.fill(f"#{box}", str(goal.get(box, "")))
-
-
-def as_flags(goal):
-    return [word for name, value in goal.items() for word in (f"--{name.replace('_', '-')}", value)]
 
 
 def test_the_slider_moves_the_confusion_matrix_and_agrees_with_it_after_back(report):
@@ -84,7 +34,7 @@ def test_the_slider_moves_the_confusion_matrix_and_agrees_with_it_after_back(rep
     assert page.is_hidden("#trend")
     page.goto("about:blank")
     page.go_back()
-    page.wait_for_selector("main[aria-busy=false]")
+    wait_until_drawn(page)
     handle = np.unique(scores)[int(page.input_value("#slider"))]
     assert shown_matrix(page) == confusion(labels, scores, handle)
 
@@ -259,17 +209,6 @@ def test_odd_logs_still_draw(report, labels, scores):
     assert (page.inner_text("#tp"), page.locator("figure > svg").count()) == (str(sum(labels)), 3)
 
 
-def regions():
-    """Return 30 regions over 12 days less two. The smallest, r29, collapses after day 7."""
-    labels, scores = model(30_000)
-    rows = np.arange(30_000)
-    region, day = np.minimum(rows % 59 // 2, 29), rows // 2500
-    scores = np.where((region == 29) & (day > 7), 1 - scores, scores)
-    columns = {"label": labels, "score": scores, "t": 1_767_225_600 + 86_400 * day}
-    columns["region"] = np.char.add("r", region.astype(str))
-    return {name: column[(day < 3) | (day > 4)] for name, column in columns.items()}
-
-
 def test_the_trend_leads_with_the_group_that_fell_and_leaves_gaps(report):
     page = report(regions(), "--by", "region", "--time", "t", "--every", "1d")
     assert page.inner_text("#trend .legend").startswith("r29")
@@ -384,7 +323,7 @@ def test_logarithmic_axes_space_powers_of_ten_evenly(browser):
     written.add_charts([Chart("", "", "", [series], is_logarithmic=True)])
     with browser.new_page() as page:
         page.set_content(written.written(None))
-        page.wait_for_selector("main[aria-busy=false]")
+        wait_until_drawn(page)
         places = page.locator("circle").evaluate_all(
             "dots => dots.map(dot => [dot.cx.baseVal.value, dot.cy.baseVal.value])"
         )
