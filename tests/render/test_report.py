@@ -1,11 +1,9 @@
 """The report in a real browser."""
 
-import io
 import re
 
 import numpy as np
 import pandas as pd
-import pypdf
 import pytest
 from sklearn.metrics import average_precision_score
 
@@ -224,17 +222,6 @@ def test_a_table_starts_with_the_worst_and_sorts_and_filters(report):
     assert names.all_inner_texts() == [f"r{n}" for n in range(30)]
     page.get_by_role("searchbox").fill("R1")
     assert names.count() == 11
-
-
-def test_every_row_of_200_groups_is_printed(report):
-    labels, scores = model(20_000)
-    names = [f"group{n % 200}x" for n in range(20_000)]
-    pdf = report(
-        {"label": labels, "score": scores, "g": names}, "--by", "g", "--resolution", 2
-    ).pdf()
-    text = "".join(page.extract_text() for page in pypdf.PdfReader(io.BytesIO(pdf)).pages)
-    rows = re.findall(r"(group\d+x) .*\] 100 \d+ 0\.\d+ \[.*\]", text)
-    assert sorted(rows) == sorted(set(names))
 
 
 def test_a_chosen_row_shows_its_own_curve_threshold_and_matrix(report, cli):

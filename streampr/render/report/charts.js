@@ -4,6 +4,9 @@ const COLOURS = ["#2f7ed8", "#e8833a", "#2ca089", "#b15fc4", "#d64f5f", "#8c5a3c
 const MUTED = "#98a1ad";
 const isKnown = Number.isFinite;
 
+// While the page is printed, charts are drawn for the width of a sheet, and then only scaled.
+const paper = { isInUse: false, wide: 700, half: 350 };
+
 function add(parent, tag, attributes = {}, text = undefined) {
   const isSvg = tag === "svg" || parent instanceof SVGElement;
   const element = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
@@ -101,7 +104,7 @@ function drawChart(figure, chart) {
   }
   if (isKnown(chart.level?.[1])) add(legend, "span", {}, `- - ${chart.level[0]}`);
 
-  const width = Math.max(figure.clientWidth, 280); // So that text keeps its size.
+  const width = paper.isInUse ? paper[figure.closest(".wide") ? "wide" : "half"] : Math.max(figure.clientWidth, 280); // So that text keeps its size.
   const height = chart.isSquare || chart.is_logarithmic ? Math.min(440, width) : 300;
   const [left, right, top, bottom] = [58, width - 36, 10, height - 42];
   const svg = add(figure, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${chart.up} against ${chart.across}` });

@@ -60,6 +60,8 @@ for (const section of document.querySelectorAll(".table")) connectTable(section,
 back?.addEventListener("click", () => choose(null));
 showAll();
 let width = innerWidth;
-addEventListener("resize", () => width !== innerWidth && ((width = innerWidth), showAll()));
-matchMedia("print").addEventListener("change", showAll);
+addEventListener("resize", () => !paper.isInUse && width !== innerWidth && ((width = innerWidth), showAll()));
+// Charts must have their size on paper before the pages are counted, or the last page is cut off.
+addEventListener("beforeprint", () => ((paper.isInUse = true), showAll()));
+addEventListener("afterprint", () => ((paper.isInUse = false), showAll()));
 document.querySelector("main").ariaBusy = "false";
