@@ -33,8 +33,22 @@ def test_the_slider_moves_the_confusion_matrix_and_agrees_with_it_after_back(rep
     page.goto("about:blank")
     page.go_back()
     wait_until_drawn(page)
-    handle = np.unique(scores)[int(page.input_value("#slider"))]
-    assert shown_matrix(page) == confusion(labels, scores, handle)
+    assert shown_matrix(page) == confusion(labels, scores, float(page.inner_text("#threshold")))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_with_rare_positives_high_precision_has_room_on_the_slider(report, sign):
+    labels, scores = model(200_000, prevalence=0.002, separation=3)
+    page = report({"label": labels, "score": sign * scores}, *["--lower-is-positive"] * (sign < 0))
+    box, precisions = page.locator("#slider").bounding_box(), []
+    for pixel in range(10, 90, 10):
+        across = box["width"] - pixel if sign > 0 else pixel
+        page.click("#slider", position={"x": across, "y": box["height"] / 2})
+        expected = confusion(labels, scores, sign * float(page.inner_text("#threshold")))
+        assert shown_matrix(page) == expected
+        precisions.append((expected[0], expected[0] / sum(expected[:2])))
+    assert len(set(precisions)) == 8
+    assert min(precision for _, precision in precisions) > 0.7
 
 
 COSTS = {"fp_cost": 3, "fn_cost": 0.21}

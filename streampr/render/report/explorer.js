@@ -10,8 +10,10 @@ async function explorer(data) {
   const figureOf = (id) => byId(id).querySelector("figure");
   const zooms = { curve: {}, scores: {}, trend: {} };
   let [view, curve, isByRank, markers, threshold] = [0, curves[0], null, [], NaN];
-  // The slider ascends, and thresholds descend unless lower scores are positive.
-  const turned = (n) => (curve.sign < 0 ? +n : curve.points - 1 - n);
+  const moveSlider = connectSlider(byId("slider"), (threshold) => {
+    typed.value = threshold;
+    showPoint();
+  });
 
   function precisionRecall(number) {
     const { tp, fp, positives } = curves[number];
@@ -104,8 +106,7 @@ async function explorer(data) {
       byId("cost").textContent = isKnown(goal.fp_cost) ? `${cost(figures)}, against ${cost(curve.figures(-1))} with no flags` : "";
       byId("aim").textContent = goal.typed === undefined ? `For ${AIMS[aimOf(goal)]}, flag` : "Flag";
       byId("threshold").textContent = slider.ariaValueText = String(threshold);
-      slider.max = curve.points - 1;
-      slider.value = turned(Math.max(at, 0));
+      moveSlider(curve, at);
     }
     if (data.lines.length && (figure.value !== "ap" || !figureOf("trend").firstChild)) drawTrend();
   }
@@ -124,10 +125,6 @@ async function explorer(data) {
   period.hidden = !data.periods;
   byId("goal").addEventListener("input", ({ target }) => {
     if (target !== typed) typed.value = "";
-    showPoint();
-  });
-  slider.addEventListener("input", () => {
-    typed.value = curve.thresholds[turned(slider.value)];
     showPoint();
   });
   scale.addEventListener("input", () => {

@@ -15,7 +15,16 @@ from streampr.render.names import shortened, told_apart
 from streampr.render.wording import Facts, TextTable
 from streampr.storage import replacing
 
-_SCRIPTS = ("charts.js", "curve.js", "points.js", "scores.js", "goal.js", "explorer.js", "page.js")
+_SCRIPTS = (
+    "charts.js",
+    "curve.js",
+    "points.js",
+    "scores.js",
+    "goal.js",
+    "slider.js",
+    "explorer.js",
+    "page.js",
+)
 
 
 class Page:
