@@ -228,16 +228,6 @@ def test_the_trend_leads_with_the_group_that_fell_and_leaves_gaps(report):
     assert page.locator("#trend path").first.get_attribute("d").count("M") == 2
 
 
-def test_a_table_starts_with_the_worst_and_sorts_and_filters(report):
-    page = report(regions(), "--by", "region")
-    names = page.locator(".scroll tbody tr:visible td:first-child")
-    assert names.first.inner_text() == "r29"
-    page.get_by_role("columnheader", name="region").click()
-    assert names.all_inner_texts() == [f"r{n}" for n in range(30)]
-    page.get_by_role("searchbox").fill("R1")
-    assert names.count() == 11
-
-
 def test_a_chosen_row_shows_its_own_curve_threshold_and_matrix(report, cli):
     log = regions()
     page = report(log, "--by", "region", "--where", "t > 0")
@@ -286,7 +276,7 @@ def test_a_diagnosis_shows_its_finding(report):
     log = regions()
     log["region"] = np.where(np.isin(log["region"], ["r29", "r28", "r27"]), log["region"], "rest")
     page = report(log, "--by", "region", "--time", "t", command="diagnose")
-    assert "because of region=r29" in page.inner_text("main > p")
+    assert "because of region=r29" in page.inner_text("main > p:visible")
     assert page.locator(".chart").first.locator("circle").count() == 2 * 10
 
 

@@ -67,3 +67,14 @@ def test_every_chart_and_every_row_is_printed(report, kind):
         # An axis is named after its last tick, which no heading or sentence is.
         found = [len(re.findall(rf"[\d%K]{re.escape(axis)}", text)) for axis in axes]
         assert all(np.greater_equal(found, [*map(axes.count, axes)])), paper
+
+
+def test_rows_beyond_those_on_the_screen_are_printed(report):
+    labels, scores = model(2400)
+    page = report(
+        {"label": labels, "score": scores, "g": [f"g{n}x" for n in range(600)] * 4}, "--by", "g"
+    )
+    assert page.locator("tbody tr:visible td.text").count() == 500
+    assert len(set(re.findall(r"g\d+x", printed(page, "A4")))) == 600
+    page.get_by_role("button", name="Show 100 more").click()
+    assert page.locator("tbody tr:visible td.text").count() == 600

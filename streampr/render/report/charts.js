@@ -3,6 +3,8 @@
 const COLOURS = ["#2f7ed8", "#e8833a", "#2ca089", "#b15fc4", "#d64f5f", "#8c5a3c", "#c9b011", "#f08fc0", "#5fd0e8"];
 const MUTED = "#98a1ad";
 const isKnown = Number.isFinite;
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+const byId = (id) => document.getElementById(id);
 
 // While the page is printed, charts are drawn for the width of a sheet, and then only scaled.
 const paper = { isInUse: false, wide: 700, half: 350 };

@@ -1,6 +1,5 @@
 // The part of eval's report in which the reader chooses a group and a threshold.
 
-const byId = (id) => document.getElementById(id);
 const [BLUE, ORANGE] = COLOURS;
 const TRENDS = { precision: "Precision", recall: "Recall", rate: "Flag rate", caught: "Amount caught", missed: "Amount missed" };
 
@@ -109,11 +108,10 @@ async function explorer(data) {
       moveSlider(curve, at);
     }
     if (data.lines.length && (figure.value !== "ap" || !figureOf("trend").firstChild)) drawTrend();
+    remember(Object.fromEntries(boxes.map(({ id, value }) => [id, value])));
   }
 
   function refresh() {
-    byId("shown").firstChild.textContent = data.names[view];
-    byId("shown").hidden = curves.length === 1;
     drawCharts();
     figureOf("trend").replaceChildren();
     showPoint();
@@ -122,6 +120,9 @@ async function explorer(data) {
   byId("trend").hidden = !data.lines.length;
   const trends = Object.entries({ ap: "Average precision", ...TRENDS }).slice(0, curve.amount === null ? -2 : undefined);
   for (const [value, text] of trends) add(figure, "option", { value }, text);
+  const boxes = [...byId("goal").querySelectorAll("input, select")];
+  for (const box of boxes) box.value = remembered(box.id);
+  if (period.selectedIndex < 0) period.selectedIndex = 0;
   period.hidden = !data.periods;
   byId("goal").addEventListener("input", ({ target }) => {
     if (target !== typed) typed.value = "";
@@ -132,7 +133,7 @@ async function explorer(data) {
     refresh();
   });
   figure.addEventListener("input", drawTrend);
-  if (!curve.positives) typed.value = curve.thresholds[0] ?? "";
+  if (!curve.positives) typed.value ||= curve.thresholds[0] ?? "";
 
   return (number) => {
     if (number !== view) zooms.scores.range = null;

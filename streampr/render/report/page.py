@@ -1,8 +1,7 @@
 """Putting a page together from facts, tables and charts."""
 
-import html
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -12,18 +11,14 @@ from streampr.inputs.errors import printable
 from streampr.options import Destination
 from streampr.render.charts import Chart, within_decades
 from streampr.render.names import shortened, told_apart
+from streampr.render.report.markup import escaped, tags
+from streampr.render.report.tables import Row, table_html, worst_first
 from streampr.render.wording import Facts, TextTable
 from streampr.storage import replacing
 
 _SCRIPTS = (
-    "charts.js",
-    "curve.js",
-    "points.js",
-    "scores.js",
-    "goal.js",
-    "slider.js",
-    "explorer.js",
-    "page.js",
+    *("address.js", "charts.js", "curve.js", "points.js", "scores.js", "goal.js", "slider.js"),
+    *("explorer.js", "tables.js", "page.js"),
 )
 
 
@@ -34,18 +29,18 @@ class Page:
         self.data: dict[str, Any] = {"charts": []}
 
     def add_text(self, paragraph: str) -> None:
-        self._sections.append(_tags("p", [paragraph], " class=wide"))
+        self._sections.append(tags("p", [paragraph], " class=wide"))
 
     def add_template(self, name: str, **texts: str) -> None:
-        escaped = {key: _escaped(text) for key, text in texts.items()}
-        self._sections.append(Template(_asset(name)).substitute(escaped))
+        safe = {key: escaped(text) for key, text in texts.items()}
+        self._sections.append(Template(_asset(name)).substitute(safe))
 
     def add_charts(
         self, charts: Sequence[Chart], *, wide: bool = False, menu: bool = False
     ) -> None:
         """Add a place for one chart, which the reader picks from a `menu` or by a table's row."""
         self.data["charts"].append([_plain(chart) for chart in charts])
-        options = _tags("option", told_apart([chart.title for chart in charts], 100))
+        options = tags("option", told_apart([chart.title for chart in charts], 100))
         choice = f'<select aria-label="The chart to show" autocomplete=off>{options}</select>'
         self._sections.append(
             f'<section class="chart{" wide" * wide}"><h2></h2>'
@@ -53,49 +48,25 @@ class Page:
         )
 
     def add_table(self, table: TextTable, *, worst: str = "", choosable: int = 0) -> None:
-        """Add a table, in ascending order of the column `worst`, which moves next to the names.
+        """Add a table, ranked by any column `worst` and the interval that follows it.
 
         Choosing the n-th of the rows as they are given, up to `choosable`, shows view number n + 1.
         """
-        names, places = table.text_columns, list(range(len(table.rows)))
-        order = list(range(len(table.header)))
-        if worst:
-            at = table.header.index(worst, names)
-            order = [*order[:names], at, at + 1, *order[names:at], *order[at + 2 :]]
-            places.sort(key=lambda row: float(table.rows[row][at].replace("n/a", "inf")))
+        rows = [Row(cells, n + 1 if n < choosable else None) for n, cells in enumerate(table.rows)]
+        self.add_rows(*worst_first(table, worst, rows) if worst else (table, rows))
 
-        texts = [name for cells in (table.header, *table.rows) for name in cells[:names]]
-        short = dict(zip(texts, told_apart(texts), strict=True))
-
-        def row(tag: str, cells: list[str], attributes: str = "") -> str:
-            cells = [cells[column] for column in order]
-            text = "".join(
-                _tags(tag, [short[name]], f' class=text title="{_escaped(name)}"')
-                for name in cells[:names]
-            )
-            return f"<tr{attributes}>{text}{_tags(tag, cells[names:])}</tr>\n"
-
-        body = "".join(
-            row("td", table.rows[at], f" data-view={at + 1} tabindex=0" * (at < choosable))
-            for at in places
-        )
-        hint = "<span class=hint>Choose a row to see its own curve.</span>" * bool(choosable)
-        self._sections.append(
-            f'<section class="wide table"><h2>{_escaped(table.title)}</h2>'
-            '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
-            f'{hint}<div class=scroll style="--names: {names}"><table>'
-            f"<thead>{row('th', table.header)}</thead><tbody>{body}</tbody></table></div>"
-            f"{_tags('p', table.notes)}</section>"
-        )
+    def add_rows(self, table: TextTable, rows: Sequence[Row]) -> None:
+        """Add a table with these rows in place of its own."""
+        self._sections.append(table_html(table, rows))
 
     def written(self, path: Destination | None) -> str:
         """Return the page, having written it if there is a path."""
-        data = json.dumps(as_json(self.data), allow_nan=False)
+        data = json.dumps(as_json(self.data), allow_nan=False, separators=(",", ":"))
         page = Template(_asset("page.html")).substitute(
-            title=_escaped(shortened(self._title, 150)),
+            title=escaped(shortened(self._title, 150)),
             style=_asset("page.css"),
-            warnings=_tags("p", self._warnings, " class=warning"),
-            facts="".join(_tags("dt", [name]) + _tags("dd", [text]) for name, text in self._facts),
+            warnings=tags("p", self._warnings, " class=warning"),
+            facts="".join(tags("dt", [name]) + tags("dd", [text]) for name, text in self._facts),
             sections="\n".join(self._sections),
             data=data.replace("<", "\\u003c"),  # No text can then end the element.
             script="\n".join(map(_asset, _SCRIPTS)),
@@ -120,11 +91,3 @@ def _plain(chart: Chart) -> dict[str, Any]:
 
 def _asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
-
-
-def _tags(tag: str, texts: Iterable[str], attributes: str = "") -> str:
-    return "".join(f"<{tag}{attributes}>{_escaped(text)}</{tag}>" for text in texts)
-
-
-def _escaped(text: str) -> str:
-    return html.escape(printable(text))

@@ -1,0 +1,25 @@
+// The goal and the chosen row are kept in the address, so that a reload or a link shows them again.
+
+const address = new URLSearchParams(location.hash.slice(1));
+const remembered = (name) => address.get(name) ?? "";
+let pause = null;
+
+function remember(values) {
+  for (const [name, value] of Object.entries(values)) {
+    if (value) address.set(name, value);
+    else address.delete(name);
+  }
+  // Browsers limit how often the address may change, so the moves of a drag are saved together.
+  if (!document.querySelector("#slider:active")) saveAddress();
+  else pause ??= setTimeout(saveAddress, 400);
+}
+
+function saveAddress() {
+  pause = null;
+  if (`${address}` === location.hash.slice(1)) return;
+  try {
+    history.replaceState(null, "", `#${address}`);
+  } catch {
+    // A page that is shown inside another may have no address of its own.
+  }
+}

@@ -1,0 +1,90 @@
+"""Sorting, filtering and choosing the rows of a report's tables."""
+
+import numpy as np
+import pytest
+
+from tests.render.pages import regions, visible_rows
+
+BOTH = "--score", "score", "--score", "other"
+COMMANDS = {
+    "eval": ("--score", "score"),
+    "threshold": ("--score", "score"),
+    "compare": BOTH,
+    "check": ("--score", "score", "--min-ap", 0.99),
+    "estimate": ("--score", "score", "--time", "t", "--maturity", "3d"),
+}
+
+
+def markets():
+    """Return three countries and two devices. The other model is better in DE, and worse in US."""
+    log = regions()
+    rows = np.arange(len(log["t"]))
+    log["country"] = np.array(["DE", "US", "FR"])[rows % 3]
+    log["device"] = np.array(["ios", "web"])[rows % 2]
+    return log | {"other": log["score"] + np.array([0.2, -0.2, 0])[rows % 3] * log["label"]}
+
+
+def sorted_by(page, heading):
+    page.get_by_role("columnheader", name=heading).first.click()
+    column = page.locator(".table th").all_text_contents().index(heading)
+    return [row[column] for row in visible_rows(page)]
+
+
+def test_a_table_starts_with_the_worst_and_sorts_names_by_their_numbers(report):
+    page = report(regions(), "--by", "region")
+    assert visible_rows(page)[0][0] == "r29"
+    assert sorted_by(page, "region") == [f"r{n}" for n in range(30)]
+    page.get_by_role("searchbox").fill("R1")
+    assert len(visible_rows(page)) == 11
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_filter_takes_a_name_as_it_is_shown_and_says_if_none_matches(report, command):
+    flags = "--by", "country,device", *COMMANDS[command]
+    page = report(markets(), *flags, command=command, status=int(command == "check"))
+    for typed in ("DE, ios", "ios de"):
+        page.get_by_role("searchbox").first.fill(typed)
+        assert [row[:2] for row in visible_rows(page)] == [["DE", "ios"]]
+        assert not page.inner_text(".table [role=status]")
+    page.get_by_role("searchbox").first.fill("DE, tv")
+    assert not visible_rows(page)
+    assert page.inner_text(".table [role=status]") == 'No row matches "DE, tv".'
+
+
+def test_columns_of_words_sort_with_empty_cells_last(report):
+    page = report(markets(), *BOTH, "--by", "country,device", command="compare")
+    assert sorted_by(page, "Better") == ["other", "other", "score", "score", "", ""]
+    assert sorted_by(page, "Better") == ["score", "score", "other", "other", "", ""]
+
+
+def test_thresholds_and_counts_sort_as_numbers(report):
+    log = regions()
+    page = report(log | {"score": 40 * log["score"] - 15}, "--by", "region", command="threshold")
+    for heading in ("Flag when", "Flagged"):
+        numbers = [float(cell.split()[-1].replace(",", "")) for cell in sorted_by(page, heading)]
+        assert numbers == sorted(numbers)
+
+
+def test_a_comparison_goes_back_to_all_rows(report):
+    page = report(markets(), *BOTH, "--by", "country", command="compare")
+    whole = page.locator(".chart").all_inner_texts()
+    page.get_by_role("cell", name="DE").click()
+    assert page.inner_text(".chart h2") == "Precision against recall: DE"
+    page.get_by_role("button", name="Back to all rows").click()
+    assert page.locator(".chart").all_inner_texts() == whole
+
+
+@pytest.mark.parametrize("command", ["eval", "compare"])
+def test_rows_share_a_tab_stop_and_the_focus_follows_the_scroll(report, command):
+    page = report(markets(), *COMMANDS[command], "--by", "region", command=command)
+    third = visible_rows(page)[2][0]
+    page.locator(".table th").last.focus()
+    for key in ("Tab", "ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    assert page.inner_text("#shown b") == third
+    assert page.locator("tr[tabindex]").count() == 1
+    page.wait_for_function(
+        "() => Math.abs(document.activeElement.getBoundingClientRect().top) < 400"
+    )
+    page.keyboard.press("Tab")
+    assert page.inner_text(":focus") == "Back to all rows"
