@@ -26,6 +26,8 @@ class Series(NamedTuple):
     """"dots" joined by lines, a "line", or "steps" whose heights hold from the point before."""
     is_muted: bool = False
     is_bold: bool = False
+    is_faint: bool = False
+    """One of many lines in the background, which share an entry in the legend."""
     figure: str = ""
     """What follows the name in a legend, and is never shortened."""
 

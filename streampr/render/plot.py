@@ -51,10 +51,13 @@ def draw(chart: Chart, ax: Any, **style: Any) -> "Axes":
         ax = pyplot.gca()
     chart = within_decades(chart) if chart.is_logarithmic else chart
     names = told_apart([series.name for series in chart.series], _LONGEST_NAME)
+    others = iter([f"{sum(series.is_faint for series in chart.series):,} others"])
     for series, name in zip(chart.series, names, strict=True):
         own = _STYLES[series.style] | {"label": _plain(series._replace(name=name).label)}
         own |= {"color": "0.55"} if series.is_muted else {}
         own |= {"color": "black", "lw": 2, "zorder": 3} if series.is_bold else {}
+        if series.is_faint:
+            own |= {"color": "0.8", "lw": 0.8, "ms": 2, "zorder": 1, "label": next(others, "_")}
         [line] = ax.plot(series.x, series.y, **own | style)
         if series.intervals:
             shade = ax.vlines if series.style == "dots" else ax.fill_between

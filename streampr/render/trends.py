@@ -1,7 +1,7 @@
 """The groups of a result whose keys have a period, as lines over time."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,9 +10,12 @@ import numpy as np
 from streampr.analysis.measurement import Measurement
 from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.keys import Key, key_text, parts_of
-from streampr.render.charts import Chart, over_time, shortest_period
+from streampr.render.charts import Chart, Series, over_time, shortest_period
+from streampr.render.members import Member, Parts, groups_in, periods_in
 
-MOST_LINES = 8
+MOST_LINES = 24
+MOST_COLOURED = 3
+"""Of more groups than this, one has a colour and the others are faint."""
 
 
 class Line(NamedTuple):
@@ -39,40 +42,37 @@ def lines_of(keys: Iterable[Key], period: float | None) -> list[Line]:
     ]
 
 
-def worst_lines_first(parts: Mapping[Key, Measurement], period: float | None) -> list[Line]:
-    """Return the lines of an evaluation, from the one whose AP has most clearly fallen."""
-    own = list(parts.values())
-    return sorted(lines_of(parts, period), key=lambda line: -_fall([own[at] for at in line.parts]))
-
-
 def trend_chart(
-    parts: Mapping[Key, Measurement],
-    immature: tuple[datetime, datetime] | None,
-    period: float | None,
+    parts: Parts, immature: tuple[datetime, datetime] | None, period: float | None
 ) -> Chart | None:
-    lines, own = worst_lines_first(parts, period), list(parts.values())
-    series = [
-        over_time(
-            line.name or "All rows",
-            line.starts,
-            [own[at].average_precision for at in line.parts],
-            [own[at].average_precision_interval or UNDEFINED for at in line.parts],
-            line.period,
-        )
-        for line in lines[:MOST_LINES]
-    ]
+    """Return the AP of all rows over time, and that of the groups whose AP fell the most."""
+    whole, groups = periods_in(parts), [g for g in groups_in(parts, may_pool=False) if g.periods]
+    if not (whole or groups):
+        return None
+    series = [_series("All rows", whole, period)._replace(is_bold=bool(groups))] * bool(whole)
+    for rank, at in enumerate(by_fall(groups)[:MOST_LINES]):
+        own = _series(", ".join(map(key_text, groups[at].key)), groups[at].periods, period)
+        is_faint = rank > 0 and len(groups) > MOST_COLOURED
+        series.append(own._replace(is_faint=True, intervals=()) if is_faint else own)
+    note = "The group in colour is the one whose AP fell the most." * (len(groups) > MOST_COLOURED)
+    note += f" {len(groups) - MOST_LINES:,} more are not drawn." * (len(groups) > MOST_LINES)
     chart = Chart("Over time", "Start of the period", "Average precision", series, (0, 1))
-    return chart._replace(immature=immature, note=not_drawn(len(lines))) if lines else None
+    return chart._replace(immature=immature, note=note)
 
 
-def not_drawn(lines: int) -> str:
-    note = (
-        f"These are the groups whose AP fell the most. {lines - MOST_LINES:,} more are not drawn."
-    )
-    return note if lines > MOST_LINES else ""
+def by_fall(members: Sequence[Member]) -> list[int]:
+    """Return the places of the members, from the one whose AP has most clearly fallen."""
+    return sorted(range(len(members)), key=lambda at: -_fall(members[at].periods.values()))
 
 
-def _fall(periods: list[Measurement]) -> float:
+def _series(name: str, periods: Parts, period: float | None) -> Series:
+    timed = {start: own for start, own in periods.items() if isinstance(start, datetime)}
+    values = [own.average_precision for own in timed.values()]
+    intervals = [own.average_precision_interval or UNDEFINED for own in timed.values()]
+    return over_time(name, list(timed), values, intervals, period)
+
+
+def _fall(periods: Iterable[Measurement]) -> float:
     """Return the clearest fall in a group's mean AP at any start, to rank the groups by."""
     known = [(own.positives, own.average_precision) for own in periods if own.positives]
     if len(known) < 2:

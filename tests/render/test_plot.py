@@ -66,7 +66,7 @@ def test_a_plot_over_time_names_the_group_that_fell_and_counts_the_rest(cli, fol
     assert cli("eval", "log", *flags, "--plot", "p.svg").status == 0
     texts = re.findall("<!-- (.*?) -->", (folder / "p.svg").read_text())
     assert next(text for text in texts if re.fullmatch(r"1\d\d", text)) == "111"
-    assert "4 more are not drawn" in " ".join(texts)
+    assert {"All rows", "11 others"} < set(texts)
     assert "log; score column: score; where: t &gt; 0" in texts
 
 

@@ -33,7 +33,8 @@ def test_the_slider_moves_the_confusion_matrix_and_agrees_with_it_after_back(rep
     page.goto("about:blank")
     page.go_back()
     wait_until_drawn(page)
-    assert shown_matrix(page) == confusion(labels, scores, float(page.inner_text("#threshold")))
+    assert page.input_value("#slider") == "0"
+    assert shown_matrix(page) == confusion(labels, scores, scores.min())
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -102,10 +103,10 @@ def test_costs_within_a_budget_for_each_period_are_the_commands(report, cli):
     flags, goal = ("--time", "t", "--amount", "t"), {"fp_cost": 1, "fn_cost": 1}
     page = report(regions(), *flags, "--every", "1d", "--by", "region")
     aim(page, **goal, max_flagged=40)
-    page.select_option("#period", "a period")
+    page.select_option("#period", "a day")
     expected = cli("threshold", "log", *flags, *as_flags(goal), "--max-flagged", "40/1d", "--json")
     assert shown_matrix(page) == tuple(expected.json[name] for name in CELLS)
-    assert f"or {expected.json['budget']['mean_flagged']:g} a period" in page.inner_text("#rate")
+    assert f"or {expected.json['budget']['mean_flagged']:g} a day" in page.inner_text("#rate")
 
 
 def test_a_typed_threshold_is_exact_or_says_that_it_is_not(report, monkeypatch):
@@ -138,7 +139,7 @@ def test_periods_whose_rows_were_all_skipped_have_no_curve_and_no_budget(report)
     log["label"] = log.label.astype(float).where(log.t < log.t.max())
     page = report(log, "--missing", "skip", "--time", "t", "--every", "1d")
     aim(page, max_flagged=50)
-    page.select_option("#period", "a period")
+    page.select_option("#period", "a day")
     assert sum(shown_matrix(page)[:2]) == 9 * 50
     page.select_option("#scale", "rank")
     page.get_by_role("cell", name="2026-01-12").click()
@@ -198,9 +199,9 @@ def test_groups_and_the_trend_show_a_logs_text_as_text(report):
         "t": np.arange(600) * 432,
     }
     page = report(columns, "--by", nasty, "--time", "t", "--every", "1d", "--thresholds", 0.5)
-    assert page.locator("#trend circle").count() == 6
+    assert page.locator("#trend circle").count() == 3 * 3
     assert nasty in page.inner_text("#trend .legend")
-    assert page.get_by_role("cell", name=nasty).count() == 6
+    assert page.get_by_role("cell", name=nasty).count() == 2
     assert page.locator("img").count() == 0
 
 
@@ -219,13 +220,6 @@ def test_odd_logs_still_draw(report, labels, scores):
     page = report({"label": labels, "score": scores}, "--score", "score")
     aim(page, typed="-Infinity")
     assert (page.inner_text("#tp"), page.locator("figure > svg").count()) == (str(sum(labels)), 3)
-
-
-def test_the_trend_leads_with_the_group_that_fell_and_leaves_gaps(report):
-    page = report(regions(), "--by", "region", "--time", "t", "--every", "1d")
-    assert page.inner_text("#trend .legend").startswith("r29")
-    assert "22 more are not drawn" in page.inner_text("#trend")
-    assert page.locator("#trend path").first.get_attribute("d").count("M") == 2
 
 
 def test_a_chosen_row_shows_its_own_curve_threshold_and_matrix(report, cli):

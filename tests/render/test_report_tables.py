@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.render.pages import regions, visible_rows
+from tests.render.pages import aim, regions, shown_matrix, visible_rows, wait_until_drawn
 
 BOTH = "--score", "score", "--score", "other"
 COMMANDS = {
@@ -51,6 +51,12 @@ def test_the_filter_takes_a_name_as_it_is_shown_and_says_if_none_matches(report,
     assert page.inner_text(".table [role=status]") == 'No row matches "DE, tv".'
 
 
+def test_the_filter_finds_a_period_of_a_group(report):
+    page = report(regions(), "--by", "region", "--time", "t", "--every", "1d")
+    page.get_by_role("searchbox").first.fill("r29, 2026-01-12")
+    assert [row[0] for row in visible_rows(page)] == ["r29", "2026-01-12"]
+
+
 def test_columns_of_words_sort_with_empty_cells_last(report):
     page = report(markets(), *BOTH, "--by", "country,device", command="compare")
     assert sorted_by(page, "Better") == ["other", "other", "score", "score", "", ""]
@@ -72,6 +78,18 @@ def test_a_comparison_goes_back_to_all_rows(report):
     assert page.inner_text(".chart h2") == "Precision against recall: DE"
     page.get_by_role("button", name="Back to all rows").click()
     assert page.locator(".chart").all_inner_texts() == whole
+
+
+def test_a_reload_keeps_the_goal_and_the_chosen_row(report):
+    page = report(regions(), "--by", "region", "--time", "t", "--every", "1d")
+    aim(page, min_precision=0.5, max_flagged=7)
+    page.select_option("#period", "a day")
+    page.get_by_role("cell", name="r7", exact=True).click()
+    before = shown_matrix(page), page.inner_text("#point"), page.inner_text("#shown")
+    page.reload()
+    wait_until_drawn(page)
+    assert (shown_matrix(page), page.inner_text("#point"), page.inner_text("#shown")) == before
+    assert page.input_value("#max_flagged") == "7"
 
 
 @pytest.mark.parametrize("command", ["eval", "compare"])

@@ -51,12 +51,13 @@ function powerTicks([low, high], most) {
   return Array.from({ length: (last - first) / stride + 1 }, (_, n) => Number(`1e${last - n * stride}`)).map((value) => [value, String(value)]);
 }
 
-function timeTicks(times, [low, high], most) {
-  const isDaily = times.every((time) => time % 86_400_000 === 0);
+const timeName = (time, isDaily) => new Date(time).toISOString().slice(0, isDaily ? 10 : 16).replace("T", " ");
+
+function timeTicks(times, [low, high], most, isDaily) {
   const inView = [...new Set(times)].filter((time) => low <= time && time <= high).sort((a, b) => a - b);
   const ticks = [];
   for (const time of inView) if (!(time - ticks.at(-1) < (high - low) / most)) ticks.push(time);
-  return ticks.map((time) => [time, new Date(time).toISOString().slice(0, isDaily ? 10 : 16).replace("T", " ")]);
+  return ticks.map((time) => [time, timeName(time, isDaily)]);
 }
 
 // Of the points in one column of pixels, the first, the last, the lowest and the highest are seen.
@@ -80,14 +81,15 @@ function pathOf(points, isSteps) {
 }
 
 // Beyond a Chart, `chart` may have: `range`, of the horizontal axis; `ticks(range, most)` for that
-// axis; `isSquare`; `bars` as a style; `zoom`, to share with other charts; and `redraw`, to call after zooming.
+// axis; `isSquare`; `bars` as a style; `isRough` for a series' points; `zoom`, to share with other charts; and `redraw`, to call after zooming.
 function drawChart(figure, chart) {
   const zoom = chart.zoom ?? (chart.zoom = {});
   const redraw = chart.redraw ?? (() => drawChart(figure, chart));
   const series = chart.series.map((each) => ({ ...each, x: typeof each.x[0] === "string" ? each.x.map(asNumber) : each.x }));
   let used = 0;
-  for (const each of series) each.colour ??= each.is_muted ? MUTED : COLOURS[used++ % COLOURS.length];
+  for (const each of series) each.colour ??= each.is_muted || each.is_faint ? MUTED : each.is_bold ? "var(--ink)" : COLOURS[used++ % COLOURS.length];
   const isTimed = chart.series.some((each) => typeof each.x[0] === "string");
+  const isDaily = isTimed && series.every((each) => each.x.every((time) => time % 86_400_000 === 0));
   const immature = isTimed && chart.immature ? chart.immature.map(asNumber) : [];
   const xs = chart.range ?? [...series.flatMap((each) => [...each.x]), ...immature.slice(1)];
   const categories = chart.categories?.length ? chart.categories : null;
@@ -99,7 +101,9 @@ function drawChart(figure, chart) {
 
   figure.replaceChildren();
   const legend = add(figure, "p", { class: "legend" });
-  for (const { name, colour } of series) {
+  const faint = series.filter((each) => each.is_faint);
+  const others = faint.length ? [{ name: `${faint.length} others`, colour: MUTED }] : [];
+  for (const { name, colour } of [...series.filter((each) => !each.is_faint), ...others]) {
     const entry = add(legend, "span");
     add(entry, "i").style.background = colour;
     entry.append(name);
@@ -115,7 +119,7 @@ function drawChart(figure, chart) {
   const y = (value) => +(bottom - (bottom - top) * share(value, up)).toFixed(1);
 
   const most = Math.max(2, Math.floor((right - left) / (isTimed ? 130 : zoom.range || chart.ticks ? 100 : 70)));
-  const ticks = categories?.map((name, n) => [n, name]) ?? (isTimed ? timeTicks(xs.slice(0, xs.length - immature.length / 2), across, most) : (chart.ticks ?? ticksOf)(across, most));
+  const ticks = categories?.map((name, n) => [n, name]) ?? (isTimed ? timeTicks(xs.slice(0, xs.length - immature.length / 2), across, most, isDaily) : (chart.ticks ?? ticksOf)(across, most));
   for (const [value, text] of ticks) {
     add(svg, "line", { class: "grid", x1: x(value), x2: x(value), y1: top, y2: bottom });
     add(svg, "text", { x: x(value), y: bottom + 17, "text-anchor": "middle" }, text);
@@ -136,7 +140,8 @@ function drawChart(figure, chart) {
   }
   if (isKnown(chart.level?.[1])) add(plot, "line", { class: "guide", x1: left, x2: right, y1: y(chart.level[1]), y2: y(chart.level[1]) });
   if (chart.start) add(plot, "line", { class: "guide", x1: x(asNumber(chart.start)), x2: x(asNumber(chart.start)), y1: top, y2: bottom });
-  for (const each of series) drawSeries(plot, each, x, y);
+  const placeName = (value) => categories?.[value] ?? (isTimed ? timeName(value, isDaily) : null);
+  for (const each of [...faint, ...series.filter((own) => !own.is_faint)]) drawSeries(plot, each, x, y, placeName);
 
   const caption = add(figure, "figcaption", {}, chart.note ? `${chart.note} ` : "");
   const zoomTo = (range) => ((zoom.range = range), redraw());
@@ -150,7 +155,8 @@ function drawChart(figure, chart) {
   return { plot, x, y, top, bottom };
 }
 
-function drawSeries(plot, { name, x: xs, y: ys, intervals, style, colour }, x, y) {
+function drawSeries(frame, { name, x: xs, y: ys, intervals, style, colour, is_faint, is_bold, isRough }, x, y, placeName) {
+  const plot = add(frame, "g", is_faint ? { class: "faint" } : {});
   const points = Array.from(xs, (value, n) => (isKnown(ys[n]) ? [x(value), y(ys[n])] : null));
   const ends = points.map((point, n) => (point && intervals?.[n]?.every(isKnown) ? intervals[n].map(y) : null));
   if (style === "bars") {
@@ -161,13 +167,13 @@ function drawSeries(plot, { name, x: xs, y: ys, intervals, style, colour }, x, y
     const side = (end) => ends.flatMap((pair, n) => (pair ? [`${points[n][0]},${pair[end]}`] : []));
     add(plot, "polygon", { points: [...side(0), ...side(1).reverse()].join(" "), fill: colour, opacity: 0.2 });
   }
-  add(plot, "path", { d: pathOf(points, style === "steps"), fill: "none", stroke: colour, "stroke-width": style === "dots" ? 1.5 : 2 });
+  add(plot, "path", { d: pathOf(points, style === "steps"), fill: "none", stroke: colour, "stroke-width": is_faint ? 1 : style === "dots" && !is_bold ? 1.5 : 2 });
   if (style !== "dots") return;
   points.forEach((point, n) => {
     if (!point) return;
     if (ends[n]) add(plot, "line", { x1: point[0], x2: point[0], y1: ends[n][0], y2: ends[n][1], stroke: colour, "stroke-width": 5, opacity: 0.25 });
-    const dot = add(plot, "circle", { cx: point[0], cy: point[1], r: points.length > 1 ? 2.5 : 5, fill: colour });
-    add(dot, "title", {}, `${name}: ${+ys[n].toPrecision(6)}`);
+    const dot = add(plot, "circle", { cx: point[0], cy: point[1], r: is_faint ? 1.5 : points.length > 1 ? 2.5 : 5, fill: colour });
+    add(dot, "title", {}, `${[name, placeName(xs[n])].filter(Boolean).join(", ")}: ${isRough?.[n] ? "about " : ""}${+ys[n].toPrecision(6)}`);
   });
 }
 

@@ -24,7 +24,7 @@ class Curve {
     const [tp, fp, caught] = at < 0 ? [0, 0, 0] : [this.tp[at], this.fp[at], this.caught[at]];
     const [fn, tn] = [Math.max(0, this.positives - tp), Math.max(0, this.negatives - fp)];
     const rate = (tp + fp) / (this.positives + this.negatives);
-    const missed = this.amount === null ? fn : Math.max(0, this.amount - caught);
+    const missed = isKnown(this.amount) ? Math.max(0, this.amount - caught) : fn;
     return { tp, fp, fn, tn, precision: tp / (tp + fp), recall: tp / this.positives, f1: tp / (tp + (fp + fn) / 2), rate, caught, missed };
   }
 
@@ -47,7 +47,7 @@ class Curve {
     const [aim, flagged] = [aimOf(goal), (n) => this.tp[n] + this.fp[n]];
     const budget = this.last((n) => flagged(n) <= (max_flagged ?? Infinity) * (1 + ROUNDING));
     const tooFew = (n, which) => ({ problem: `No threshold${which} flags so few. The fewest is ${flagged(n)}.` });
-    if (aim === "budget") return budget.at < 0 ? tooFew(0, "") : budget;
+    if (aim === "budget") return budget.at < 0 ? tooFew(0, "") : { ...budget, isExact: budget.isExact && !this.has_pooled_bins };
 
     // Any other aim is best met where recall has just risen.
     const rising = [...this.tp.keys()].filter((n) => this.tp[n] > (this.tp[n - 1] ?? 0));
@@ -56,10 +56,10 @@ class Curve {
       f1: (n) => this.tp[n] / (flagged(n) + this.positives),
       precision: (n) => this.tp[n] / flagged(n),
       recall: (n) => this.tp[n] / this.positives,
-      cost: (n) => goal.fn_cost * (this.amount === null ? this.tp : this.caught)[n] - fp_cost * this.fp[n],
+      cost: (n) => goal.fn_cost * (isKnown(this.amount) ? this.caught : this.tp)[n] - fp_cost * this.fp[n],
     };
     const isSingle = [min_precision, min_recall, max_flagged, fp_cost].filter(isKnown).length <= 1;
-    const isExact = isSingle ? this.has_every_optimum : this.has_every_rise;
+    const isExact = Boolean(isSingle ? this.has_every_optimum : this.has_every_rise) && !this.has_pooled_bins;
     let allowed = rising.filter((n) => n <= budget.at);
     const highest = (merit) => allowed.reduce((most, n) => Math.max(most, merit(n)), -Infinity);
     if (aim === "cost" && !min_precision && !min_recall && !(highest(merits.cost) > 0)) return { at: -1, isExact };

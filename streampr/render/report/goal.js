@@ -1,4 +1,4 @@
-// The goal that the reader types.
+// The goal that the reader types, and what a budget for each period would have flagged.
 
 // The boxes that can be filled in, each with its least and its greatest value.
 const BOXES = {
@@ -21,4 +21,14 @@ function typedGoal() {
     if (!(least <= goal[id] && goal[id] <= most)) return { problem: `Type a number${range}, with a point for decimals and no commas.` };
   }
   return isKnown(goal.fp_cost) === isKnown(goal.fn_cost) ? { goal } : { problem: "Type the other cost as well." };
+}
+
+// As `streampr threshold` says it. `periods` are { date, figures, isExact }, and are worth `count` whole ones.
+function budgetUse(periods, limit, count) {
+  if (!periods.length) return "The budget holds on average, so some periods may go over it.";
+  const flagged = ({ figures }) => figures.tp + figures.fp;
+  const worst = periods.reduce((most, each) => (flagged(each) > flagged(most) ? each : most));
+  const over = periods.filter((each) => flagged(each) > limit * (1 + ROUNDING)).length;
+  const about = periods.every(({ isExact }) => isExact) ? "" : "about ";
+  return `${about}${mass(over)} of ${mass(count)} periods go over ${mass(limit)}; the worst is ${worst.date}, with ${about}${mass(flagged(worst))}.`;
 }

@@ -15,7 +15,7 @@ const data = JSON.parse(byId("data").textContent);
 const [banner, choosable] = [byId("shown"), [...document.querySelectorAll("[data-view]")]];
 const [bannerText, back] = banner.children;
 const shows = [...document.querySelectorAll(".chart")].map((section, n) => connectCharts(section, data.charts[n]));
-if (data.explorer) shows.push(await explorer(data.explorer));
+if (data.explorer) shows.push(await explorer(data.explorer, (view) => show(choosable.find((row) => Number(row.dataset.view) === view))));
 let chosen = null;
 const fullNameOf = (row) => `${row.closest("section").firstChild.textContent}: ${nameOf(row)}`;
 const redraw = () => shows.forEach((each) => each(Number(chosen?.dataset.view ?? 0)));

@@ -18,7 +18,7 @@ from streampr.storage import replacing
 
 _SCRIPTS = (
     *("address.js", "charts.js", "curve.js", "points.js", "scores.js", "goal.js", "slider.js"),
-    *("explorer.js", "tables.js", "page.js"),
+    *("trend.js", "explorer.js", "tables.js", "page.js"),
 )
 
 

@@ -1,96 +1,142 @@
-"""The points of the curves that a page holds: all of them, or those that a reader may ask for."""
+"""The curves of a page, as tables of numbers that points.js unpacks.
+
+`views` has a row for each curve, and `points` the points of one curve after another, whose
+thresholds are places among the `scores`. A period whose own curve is thinned also has `tallies`:
+its counts at the thresholds of the whole time, wherever they change. They say what one threshold
+flags in each period, and cost far less than points.
+"""
 
 import base64
 import math
 import zlib
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streampr.analysis.measurement import Measurement
 from streampr.curves.curve import Curve
-from streampr.inputs.arrays import Bools, Floats, Indices
+from streampr.curves.intervals import UNDEFINED
+from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.render.pooling import Pool
+from streampr.render.report.thinning import Thinning
 
 _POINTS_OF_ALL_ROWS = 120_000
 _POINTS_OF_THE_PARTS = 240_000
-_FEWEST_POINTS = 100
-_DECADES = 4
+_FEWEST_POINTS = 20
+_TALLIES = 400_000
+"""For all rows, and as many again for the classes and groups together."""
+_POINT = "thresholds", "far_ends", "tp", "fp", "caught", "skipped", "is_tallied"
+_TALLY = "places", "tp", "fp", "caught"
 
 
-def packed(whole: Curve, parts: Sequence[Curve], asked: Sequence[float]) -> dict[str, Any]:
-    """Return the curves for points.js. Every one is exact at the thresholds in `asked`."""
-    share = max(_POINTS_OF_THE_PARTS // max(len(parts), 1), _FEWEST_POINTS)
-    sizes = [_POINTS_OF_ALL_ROWS, *[min(share, _POINTS_OF_ALL_ROWS)] * len(parts)]
-    views, tables = [], []
-    for curve, most in zip([whole, *parts], sizes, strict=True):
-        amounts, signed = curve.amounts, curve.sign * curve.thresholds
-        caught = (
-            curve.tp if amounts is None else amounts.mass_above(signed[::-1], inclusive=True)[::-1]
-        )
-        rises = np.diff(curve.tp, prepend=0) > 0
-        best = _can_be_best(curve.tp, curve.fp) | _can_be_best(caught, curve.fp)
-        kept = _kept(curve, rises if rises.sum() < most else best, most, asked)
-        skipped = np.diff(kept, prepend=-1) > 1
-        money = np.zeros(len(kept)) if amounts is None else caught[kept]
-        columns = curve.thresholds, curve.far_ends, curve.tp, curve.fp
-        tables.append(np.array([*(column[kept] for column in columns), money, skipped]))
-        views.append(
+class Family(NamedTuple):
+    """Some rows over the whole time, if they are known, and in each period. Each is a view."""
+
+    overall: Measurement | None
+    periods: Sequence[Measurement]
+
+
+def packed(families: Sequence[Family], asked: Sequence[float], periods: float) -> dict[str, Any]:
+    """Return the tables. The first family is all rows. Every view is exact at what is `asked`."""
+    whole, *others = families
+    counts = len(others), len(whole.periods), sum(len(own.periods) for own in others)
+    each_kind = _POINTS_OF_THE_PARTS // max(sum(map(bool, counts)), 1)
+    of_group, of_period, of_both = (
+        min(max(each_kind // max(count, 1), _FEWEST_POINTS), _POINTS_OF_ALL_ROWS)
+        for count in counts
+    )
+    views = _Views(asked, periods)
+    views.add(whole, _POINTS_OF_ALL_ROWS, of_period, _TALLIES)
+    for own in others:
+        views.add(own, of_group, of_both, _TALLIES // len(others))
+    figures = {name: np.array([own[name] for own in views.figures]) for name in views.figures[0]}
+    points = np.hstack(views.points)
+    scores, points[0] = np.unique(points[0], return_inverse=True)  # Many curves share a score.
+    return {
+        "scores": _column(scores),
+        "views": {name: _column(values) for name, values in figures.items()},
+        "points": dict(zip(_POINT, map(_column, points), strict=True)),
+        "tallies": dict(zip(_TALLY, map(_column, np.hstack(views.tallies)), strict=True)),
+    }
+
+
+class _Views:
+    def __init__(self, asked: Sequence[float], periods: float) -> None:
+        self._asked, self._periods = asked, periods
+        self.figures: list[dict[str, float]] = []
+        self.points: list[Floats] = []
+        self.tallies: list[Floats] = []
+
+    def add(self, family: Family, most: int, most_of_a_period: int, most_tallies: int) -> None:
+        tallied, thresholds = np.empty(0, np.intp), np.empty(0)
+        if overall := family.overall:
+            points = Thinning(overall.curve, self._asked, self._periods)
+            kept = shared = points.kept(most)
+            if any(len(own.curve.thresholds) > most_of_a_period for own in family.periods):
+                while most > _FEWEST_POINTS and _count(overall, family, shared) > most_tallies:
+                    shared = points.kept(most := most * 2 // 3)
+                kept = np.union1d(kept, shared)
+                tallied, thresholds = kept.searchsorted(shared), overall.curve.thresholds[shared]
+            self._add_view(overall, points, kept, tallied, np.empty((len(_TALLY), 0)))
+        for own in family.periods:
+            points = Thinning(own.curve, self._asked, 1)
+            tallies = _tallies(own.curve, tallied, thresholds)
+            self._add_view(own, points, points.kept(most_of_a_period), tallied[:0], tallies)
+
+    def _add_view(
+        self, part: Measurement, points: Thinning, kept: Indices, tallied: Indices, tallies: Floats
+    ) -> None:
+        curve = part.curve
+        table = np.zeros((len(_POINT), len(kept)))
+        table[:4] = [own[kept] for own in (curve.thresholds, curve.far_ends, curve.tp, curve.fp)]
+        table[4] = 0 if curve.amounts is None else points.caught[kept]
+        table[5] = kept > np.append(0, kept[:-1] + 1)[: len(kept)]
+        table[6, tallied] = 1
+        self.points.append(table)
+        self.tallies.append(tallies)
+        low, high = np.array(part.average_precision_interval or UNDEFINED, np.float32).tolist()
+        self.figures.append(
             {
                 "points": len(kept),
+                "tallies": tallies.shape[1],
                 "positives": curve.positives,
                 "negatives": curve.negatives,
+                "amount": math.nan if curve.amounts is None else curve.amounts.total,
+                "ap": curve.average_precision,
+                "low": low,
+                "high": high,
                 "has_float32": curve.has_float32,
-                "amount": amounts and amounts.total,
-                "has_every_optimum": bool(best[kept].sum() == best.sum()),
-                "has_every_rise": bool(rises[kept].sum() == rises.sum()),
+                # Those are not quite the bins that a command would make of the same rows.
+                "has_pooled_bins": isinstance(part, Pool) and len(curve.spans.low) > 0,
+                "has_every_optimum": points.optima[kept].sum() == points.optima.sum(),
+                "has_every_rise": points.rises[kept].sum() == points.rises.sum(),
             }
         )
+
+
+def _count(overall: Measurement, family: Family, places: Indices) -> float:
+    """Return about how many tallies some points take. Fractions take four times the bytes."""
+    curve = overall.curve
+    rows = np.diff(curve.tp[places] + curve.fp[places], prepend=0) / curve.row_weights[1]
+    changes = -np.expm1(-rows / len(family.periods)) * len(family.periods)
+    return float(changes.sum()) * (4 if curve.negatives % 1 else 1)
+
+
+def _tallies(curve: Curve, places: Indices, thresholds: Floats) -> Floats:
+    table = np.zeros((len(_TALLY), len(places)))
+    table[0], ascending = places, curve.sign * thresholds[::-1]
+    for row, runs in zip(table[1:], (*curve.runs, curve.amounts), strict=True):
+        if runs is not None and len(places):
+            row[::-1] = runs.mass_above(ascending, inclusive=True)
+    return table[:, np.diff(table[1] + table[2], prepend=0) > 0]
+
+
+def _column(values: Array) -> dict[str, Any]:
+    """Return numbers deflated: as the steps between them if they are whole, or else as they are."""
+    values = values.astype(float)
+    is_whole = bool(np.all((np.abs(values) < 2**30) & (values == np.rint(values))))
+    stored = np.diff(values, prepend=0).astype("<i4") if is_whole else values.astype("<f8")
     # The numbers' first bytes, then their second ones and so on, compress far better than they do.
-    planes = np.hstack(tables).astype("<f8").reshape(-1, 1).view(np.uint8).T.tobytes()
-    return {"views": views, "table": base64.b64encode(zlib.compress(planes, 3)).decode()}
-
-
-def _kept(curve: Curve, wanted: Bools, most: int, asked: Sequence[float]) -> Indices:
-    """Return the places of some points, with all that are `wanted` unless those are too many."""
-    count, sign = len(curve.thresholds), curve.sign
-    if count <= most:
-        return np.arange(count)
-    optimal = np.flatnonzero(wanted)
-    stride = len(optimal) // max(most, 4 * _FEWEST_POINTS) + 1
-    shares, flagged = np.linspace(0, 1, min(most // 4, 2000)), curve.tp + curve.fp
-    spread = [mass.searchsorted(shares * mass[-1]) for mass in (curve.tp, curve.fp)]
-    # A typed threshold or budget is known to be exact if the points on both its sides are kept.
-    digits = 3 if most >= 20_000 else 2 if most >= 1000 else 1
-    typical = np.abs(curve.thresholds[np.concatenate(spread).clip(max=count - 1)])
-    largest = float(np.quantile(np.minimum(typical, 1e20), 0.9))
-    rounds = _round_numbers(math.ceil(math.log10(max(largest, 1e-15))), digits)
-    thresholds = np.concatenate([rounds, -rounds, (1 - rounds).round(12), asked])
-    budgets = _round_numbers(
-        math.ceil(math.log10(min(max(flagged[-1], 1e-15), 1e20))), digits, 2 * _DECADES
-    )
-    ends = np.append(
-        (-sign * curve.thresholds).searchsorted(-sign * thresholds, "right"),
-        flagged.searchsorted(budgets, "right"),
-    )
-    kept = np.concatenate([optimal[::stride], *spread, ends - 1, ends, [0, count - 1]])
-    return np.unique(kept.clip(0, count - 1))
-
-
-def _can_be_best(gain: Floats, fp: Floats) -> Bools:
-    """Return the points that gain something, and that no later one beats in false alarms per gain.
-
-    The best point for a minimum, for an F-beta or for a pair of costs is always one of them. For
-    several goals at once it may be any point at which recall rises.
-    """
-    precision = gain / np.maximum(gain + fp, 1e-300)
-    best_later = np.maximum.accumulate(precision[::-1])[::-1]
-    return (np.diff(gain, prepend=0) > 0) & (precision >= best_later * (1 - 1e-12))
-
-
-@cache
-def _round_numbers(decade: int, digits: int, decades: int = _DECADES) -> Floats:
-    """Return the numbers that have so many digits, in some powers of ten up to 10 ** decade."""
-    powers = range(decade - decades + 1 - digits, decade + 1 - digits)
-    mantissas = range(10 ** (digits - 1), 10**digits + 1)
-    return np.array([0.0, *(float(f"{m}e{power}") for power in powers for m in mantissas)])
+    planes = stored.view(np.uint8).reshape(-1, stored.itemsize).T.tobytes()
+    return {"is_whole": is_whole, "bytes": base64.b64encode(zlib.compress(planes, 5)).decode()}

@@ -1,0 +1,147 @@
+"""Groups and classes over the whole time and by period, and budgets for each period."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+from streampr.render.report import points
+from tests.render.pages import CELLS, aim, as_flags, regions, shown_matrix, visible_rows
+from tests.samples import model
+
+DAILY = "--time", "t", "--every", "1d"
+
+
+def sixty_days(rows=24_000):
+    """Return three countries from the middle of January, with more traffic early on."""
+    labels, scores = model(rows, prevalence=0.05)
+    rng = np.random.default_rng(1)
+    times = pd.Timestamp("2026-01-15") + pd.to_timedelta(60 * rng.random(rows) ** 1.3, "D")
+    log = {"label": labels, "score": scores, "t": times, "amount": rng.integers(1, 40, rows)}
+    return pd.DataFrame(log | {"country": rng.choice(["DE", "FR", "US"], rows)})
+
+
+def choose(page, name):
+    page.locator(".table").first.get_by_role("cell", name=name, exact=True).click()
+
+
+def assert_as_the_command(page, expected):
+    assert not page.inner_text("#remark")
+    assert float(page.inner_text("#threshold")) == expected["threshold"]
+    assert shown_matrix(page) == pytest.approx([expected[name] for name in CELLS], abs=0.0051)
+    if use := expected.get("budget"):
+        words = page.inner_text("#budget").replace(",", "")
+        pattern = r"(\d+) of (.+) periods go over (.+); the worst is (.+) with ([\d.]+)\."
+        over, periods, limit, worst, most = re.fullmatch(pattern, words).groups()
+        figures = [use[name] for name in ("periods_over", "periods", "limit", "worst_flagged")]
+        assert [*map(float, (over, periods, limit, most))] == pytest.approx(figures, abs=0.0051)
+        assert worst == use["worst_period"][:10]
+
+
+@pytest.mark.parametrize(
+    ("every", "name", "limit", "flags"),
+    [
+        ("1mo", "a month", 500, []),
+        ("1d", "a day", 20, ["--timezone", "Asia/Tokyo", "--lower-is-positive"]),
+        ("1w", "a week", 3000, ["--weight", "amount"]),
+        ("10d", "every 10d", 200, ["--amount", "amount", "--negative-rate", 0.5]),
+    ],
+)
+@pytest.mark.parametrize("is_thinned", [False, True])
+def test_a_budget_for_a_named_period_is_the_commands(
+    report, cli, monkeypatch, every, name, limit, flags, is_thinned
+):
+    if is_thinned:
+        monkeypatch.setattr(points, "_POINTS_OF_ALL_ROWS", 5000)
+        monkeypatch.setattr(points, "_POINTS_OF_THE_PARTS", 13_500)
+    flags = [*flags, "--time", "t", "--by", "country"]
+    page = report(sixty_days(), *flags, "--every", every)
+    page.select_option("#period", name)
+    for goal in ({}, {"fp_cost": 0.01, "fn_cost": 9}):
+        budget = "--max-flagged", f"{limit}/{every}", *as_flags(goal)
+        expected = cli("threshold", "log", "--json", *flags, *budget).json
+        aim(page, max_flagged=limit, **goal)
+        assert_as_the_command(page, expected)
+        choose(page, "FR")
+        assert_as_the_command(page, expected["groups"][1])
+        page.get_by_role("button", name="Back to all rows").click()
+
+
+def test_a_group_opens_to_its_periods(report, cli):
+    log = sixty_days()
+    page = report(log, "--by", "country", "--time", "t", "--every", "1mo", "--amount", "amount")
+    assert sorted(row[0] for row in visible_rows(page)) == ["DE", "FR", "US"]
+    aim(page, fp_cost=5, fn_cost=1)
+    flags = "--json", "--amount", "amount", "--fp-cost", 5, "--fn-cost", 1, "--where"
+    choose(page, "DE")
+    assert_as_the_command(page, cli("threshold", "log", *flags, "country = 'DE'").json)
+    own = log[log.country == "DE"]
+    parts = {"DE": own} | {f"2026-0{n}-01": own[own.t.dt.month == n] for n in (1, 2, 3)}
+    shown = {row[0]: (row[1], row[3]) for row in visible_rows(page)}
+    for name, part in parts.items():
+        value = average_precision_score(part.label, part.score)
+        assert shown[name] == (f"{value:.4f}", f"{len(part):,}")
+    choose(page, "2026-02-01")
+    february = "country = 'DE'", "--time", "t", "--since", "2026-02-01", "--until", "2026-03-01"
+    assert_as_the_command(page, cli("threshold", "log", *flags, *february).json)
+    assert page.inner_text("#shown b") == "DE, 2026-02-01"
+
+
+def test_a_real_fault_ranks_above_small_groups_that_were_unlucky(report):
+    log = sixty_days()
+    log["score"] += 0.3 * log.label * ~((log.country == "US") & (log.t.dt.month == 2))
+    for name, positives in (("LU", 4), ("MT", 5), ("IS", 1)):
+        small = log[log.t.dt.month == 3].head(100).assign(country=name)
+        ranks = small.score.rank(ascending=False)
+        log = pd.concat([log, small.assign(label=(ranks % 6 == 0) & (ranks <= 6 * positives))])
+    page = report(log, "--by", "country", "--time", "t", "--every", "1mo")
+    first, *others = visible_rows(page)
+    assert (first[0], first[-2]) == ("US", "2026-02-01")
+    assert all(float(row[1]) < float(first[-1]) for row in others if row[0] in ("LU", "MT", "IS"))
+
+
+@pytest.mark.parametrize("by", [(), ("--by", "country")])
+def test_a_class_opens_to_its_periods(report, by):
+    log, rng = sixty_days(6000), np.random.default_rng(2)
+    log["kind"] = rng.choice([*"abc"], len(log))
+    for name, separation in zip("abc", (2, 0.5, 3), strict=True):
+        log[name] = rng.normal(size=len(log)) + separation * (log.kind == name)
+    flags = "--label", "kind", "--class-scores", "a,b,c", "--time", "t", "--every", "1mo"
+    page = report(log, *flags, *by, "--thresholds", 1)
+    choose(page, "b")
+    parts = [log, *(part for _, part in log.groupby(log.t.dt.month))]
+    values = [f"{average_precision_score(own.kind == 'b', own.b):.4f}" for own in parts]
+    rows = visible_rows(page)
+    assert [row[1] for row in rows[:4]] == values
+    assert [row[0] for row in rows[4:]] == ["a", "c"]
+    assert f"b: AP = {values[0]}" in page.inner_text("#curve .legend")
+    if by:
+        own = log[log.country == "FR"]
+        value = f"{average_precision_score(own.kind == 'c', own.c):.4f}"
+        assert ["FR", "c", value] in [row[:3] for row in visible_rows(page, 1)]
+
+
+def test_the_trend_has_all_rows_and_one_group_in_colour_and_dates_its_points(report):
+    log = pd.DataFrame(regions())
+    page = report(log, "--by", "region", *DAILY)
+    legend, loud = page.locator("#trend .legend span"), page.locator("#trend g:not(.faint)")
+    assert legend.all_inner_texts() == ["All rows", "r29", "23 others"]
+    assert "6 more are not drawn" in page.inner_text("#trend")
+    assert loud.locator("path").first.get_attribute("d").count("M") == 2  # Two days have no rows.
+    for pick, name in (
+        (choose, "r3"),
+        (lambda page, n: page.select_option("#member", label=n), "r4"),
+    ):
+        pick(page, name)
+        assert legend.all_inner_texts()[:2] == ["All rows", name]
+        expected = {
+            f"{title}, {pd.Timestamp(day, unit='s').date()}": average_precision_score(
+                own.label, own.score
+            )
+            for title, rows in (("All rows", log), (name, log[log.region == name]))
+            for day, own in rows.groupby("t")
+        }
+        tips = dict(text.split(": ") for text in loud.locator("title").all_text_contents())
+        assert {key: float(tip) for key, tip in tips.items()} == pytest.approx(expected, rel=1e-5)
