@@ -13,7 +13,7 @@ from streampr.columns.keys import keys_in
 from streampr.columns.rows import RowReader
 from streampr.columns.values import numbers
 from streampr.engine.reducers import AccumulatingReducer
-from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.units import BUCKETS
@@ -21,6 +21,7 @@ from streampr.sources.pieces import Piece
 
 MOST_PERIODS = 2000
 _SAMPLE_ROWS = 20_000
+_MOST_PARTS = 32
 _COPIES = 5
 """Of the sums, that are held at once: the total, and those of chunks on their way to it."""
 _SCORE_BINS = 520
@@ -83,30 +84,29 @@ class Census(AccumulatingReducer):
         self.pr.absorb(other.pr)
         self.periods |= other.periods
         for ours, theirs in zip(self._reservoirs, other._reservoirs, strict=True):
-            ours.add(theirs.rows, theirs.draws, theirs.keys, theirs.numbers)
+            ours.merge(theirs)
 
 
 class _Reservoir:
     """The rows with the lowest random draws."""
 
     def __init__(self, columns: int) -> None:
-        self.rows = 0
-        self.draws: Floats = np.empty(0)
-        self.keys: Array = np.empty((columns, 0), object)
-        self.numbers: Floats = np.empty((columns, 0))
+        self._rows = 0
+        self._parts = [(np.empty(0), np.empty((columns, 0), object), np.empty((columns, 0)))]
+        """Draws, with the keys and the numbers of their rows. Some may be too high to stay."""
 
     def sample(self) -> Sample:
-        return Sample(self.keys, self.numbers, max(self.rows, 1) / max(len(self.draws), 1))
+        self._trim()
+        [(draws, keys, values)] = self._parts
+        return Sample(keys, values, max(self._rows, 1) / max(len(draws), 1))
 
     def offer(self, piece: Piece, rows: Array, random: np.random.Generator) -> None:
+        self._rows += len(rows)
         draws = random.random(len(rows))
-        bar = (
-            self.draws.max()
-            if len(self.draws) == _SAMPLE_ROWS
-            else 2 * _SAMPLE_ROWS / (len(rows) + 1)
-        )
-        chosen = piece.take(rows[draws < bar])
-        keys = np.empty((len(self.keys), chosen.rows), object)
+        # No higher draw will be among the lowest: the margin is 14 standard deviations.
+        is_low = draws < 1.1 * _SAMPLE_ROWS / max(self._rows, 1)
+        chosen = piece.take(rows[is_low])
+        keys = np.empty((len(self._parts[0][1]), chosen.rows), object)
         values = np.full(keys.shape, np.nan)
         for index in range(len(keys) if chosen.rows else 0):
             role = f"group[{index}]"
@@ -116,12 +116,17 @@ class _Reservoir:
             if all(key is None or _NUMERAL.match(str(key)) for key in distinct):
                 with suppress(InputError):  # Such as versions, or dates.
                     values[index] = numbers(chosen, role)
-        self.add(len(rows), draws[draws < bar], keys, values)
+        self._parts.append((draws[is_low], keys, values))
+        if len(self._parts) > _MOST_PARTS:
+            self._trim()
 
-    def add(self, rows: int, draws: Floats, keys: Array, values: Floats) -> None:
-        self.rows += rows
-        draws = np.append(self.draws, draws)
-        kept = np.argsort(draws, kind="stable")[:_SAMPLE_ROWS]
-        self.draws = draws[kept]
-        self.keys = np.hstack([self.keys, keys])[:, kept]
-        self.numbers = np.hstack([self.numbers, values])[:, kept]
+    def merge(self, other: "_Reservoir") -> None:
+        self._rows += other._rows
+        self._parts += other._parts
+        self._trim()
+
+    def _trim(self) -> None:
+        if len(self._parts) > 1:
+            draws, keys, values = map(np.hstack, zip(*self._parts, strict=True))
+            kept = np.argsort(draws, kind="stable")[:_SAMPLE_ROWS]
+            self._parts = [(draws[kept], keys.take(kept, axis=1), values.take(kept, axis=1))]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -51,11 +51,10 @@ class Feature:
     @staticmethod
     def of(name: str, index: int, samples: Sequence[Sample]) -> "Feature":
         positives, negatives = (Counter(sample.keys[index].tolist()) for sample in samples)
-        keys = np.concatenate([sample.keys[index] for sample in samples])
         values = np.concatenate([sample.numbers[index] for sample in samples])
         known = values[~np.isnan(values)]
         many = len(positives | negatives) > _MOST_PLAIN_NUMBERS
-        if many and len(known) == sum(key is not None for key in keys):
+        if many and len(known) == len(values) - positives[None] - negatives[None]:
             return _cut_at_quantiles(name, known)
         least = max(FEWEST_ROWS / samples[0].stands_for, _FEWEST_SAMPLED)
         common = max(FEWEST_ROWS / samples[1].stands_for, _COMMON * negatives.total())
@@ -76,12 +75,12 @@ class Feature:
 
     def codes_of(self, keys: Sequence[Key], values: Floats) -> Array:
         if self.cuts is None:
-            codes = np.array([self._codes.get(key, self.size - 1) for key in keys])
+            codes = np.fromiter(map(self._codes.get, keys, repeat(self.size - 1)), np.intp)
         else:
             codes = np.where(
                 np.isnan(values), self.size - 1, self.cuts.searchsorted(values, "right")
             )
-        return codes.astype(np.uint16)
+        return codes.astype(np.min_scalar_type(self.size))
 
     def members(self, level: int) -> Bools:
         """Say which codes a level has."""
