@@ -64,7 +64,7 @@ class ChangeSearch:
             numbers = np.setdiff1d(self._numbers, [number for each, number in done if each == kind])
             strengths = self._strengths(kind, numbers, 0, self._strata.count).max(axis=1)
             if strengths.any():
-                best = np.argmax(strengths * _PER_COLUMN ** self._strata.slices.depths[numbers])
+                best = np.argmax(strengths * _PER_COLUMN ** self._strata.slices.depths(numbers))
                 finding = self._finding(kind, int(numbers[best]))
                 effect = max(abs(effect) for effect, _ in finding.effects)
                 if chosen is None or effect > 1.5 * size:  # Too large to be due to the other.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, repeat
+from itertools import accumulate, combinations, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -115,6 +115,8 @@ def _cut_at_quantiles(name: str, values: Floats) -> Feature:
     return Feature(name, [*levels, None], cuts, np.array(ranges, float))
 
 
+Table = tuple[int, ...]
+"""The indices of some columns, ascending."""
 Slice = tuple[tuple[int, int], ...]
 """The index of each column that it names, with its level there. Empty for all rows."""
 
@@ -123,25 +125,30 @@ class Slices:
     """They are numbered table by table. A *table* is a choice of columns; the first has none."""
 
     def __init__(self, columns: list[Feature], depth: int) -> None:
-        self.columns = columns
-        self.tables = [
+        self.columns, self.depth = columns, depth
+        self._tables = [
             table for size in range(depth + 1) for table in combinations(range(len(columns)), size)
         ]
-        self.count = sum(math.prod(self._levels(table)) for table in self.tables)
+        sizes = [math.prod(self._levels(table)) for table in self._tables]
+        self._firsts = [0, *accumulate(sizes)]
+        self.count = self._firsts[-1]
 
     def __getitem__(self, number: int) -> Slice:
-        for table in self.tables:
-            if number < (size := math.prod(self._levels(table))):
-                levels = np.unravel_index(number, self._levels(table))
-                return tuple(zip(table, map(int, levels), strict=True))
-            number -= size
-        raise IndexError(number)
+        [(table, _, levels)] = self.by_table(np.array([number]))
+        return tuple((index, int(at)) for index, [at] in zip(table, levels, strict=True))
 
-    @cached_property
-    def depths(self) -> Indices:
-        """The number of columns that each slice names."""
-        sizes = [math.prod(self._levels(table)) for table in self.tables]
-        return np.repeat(list(map(len, self.tables)), sizes)
+    def by_table(self, numbers: Indices) -> Iterator[tuple[Table, slice, tuple[Indices, ...]]]:
+        """Split ascending numbers by table. Yield where they are, and their levels by column."""
+        ends = numbers.searchsorted(self._firsts)
+        for at in np.flatnonzero(np.diff(ends)):
+            table, places = self._tables[at], slice(ends[at], ends[at + 1])
+            within = numbers[places] - self._firsts[at]
+            yield table, places, np.unravel_index(within, self._levels(table)) if table else ()
+
+    def depths(self, numbers: Indices) -> Indices:
+        """Return how many columns each slice names."""
+        tables = np.searchsorted(self._firsts, numbers, "right") - 1
+        return np.take(list(map(len, self._tables)), tables)
 
     def where(self, part: Slice) -> dict[str, Key]:
         return {self.columns[index].name: self.columns[index].levels[at] for index, at in part}
@@ -175,7 +182,7 @@ class Slices:
         every = range(len(self.columns))
         is_small = math.prod(column.size for column in self.columns) * count <= len(bins) / 2
         whole = counted(every) if is_small else None
-        for table in self.tables:
+        for table in self._tables:
             others = tuple(1 + index for index in every if index not in table)
             sums = counted(table) if whole is None else whole.sum(axis=others)
             for axis, index in enumerate(table, 1):
@@ -183,5 +190,5 @@ class Slices:
                     sums = np.moveaxis(np.tensordot(ranges, sums, (1, axis)), 0, axis)
             yield sums
 
-    def _levels(self, table: Sequence[int]) -> list[int]:
+    def _levels(self, table: Table) -> list[int]:
         return [len(self.columns[index].levels) for index in table]
