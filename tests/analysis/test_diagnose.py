@@ -1,6 +1,7 @@
 """Planted changes are found, and named for what they are. Error rates are in benchmarks/."""
 
 import re
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from sklearn.metrics import average_precision_score
 
 import streampr
 from streampr import InputError
+from streampr.sources.files import File
 from tests.traffic import DAY, START, in_bursts, scored, traffic
 
 LOG = traffic(rows=300_000, days=30).drop(columns="label_time")
@@ -148,6 +150,58 @@ def test_a_weak_slice_is_one_that_ranks_worse_and_not_one_with_few_positives():
     assert weak.adjusted_average_precision == pytest.approx(adjusted, abs=2e-3)
 
 
+def test_a_weak_slice_is_found_though_a_weaker_one_lowers_its_rest():
+    hidden = (LOG.country == "FR") & (LOG.device == "ios")
+    log = scored(LOG, 2.0 * (LOG.device == "web") + 1.0 * hidden)
+    weak = streampr.diagnose(log, by=["country", "device"]).weak
+    assert [each.where for each in weak] == [{"device": "web"}, {"country": "FR", "device": "ios"}]
+
+
+@pytest.mark.parametrize(
+    ("days", "sizes"), [(365, [16, 3, 100, 200]), (60, [100, 100]), (60, [6] * 30)]
+)
+def test_a_wide_log_is_searched_wherever_a_slice_has_the_rows(days, sizes):
+    rng, rows = np.random.default_rng(0), 100_000
+    columns = pd.DataFrame({f"c{at}": rng.integers(n, size=rows) for at, n in enumerate(sizes)})
+    day, label = rng.integers(days, size=rows), rng.random(rows) < 0.2
+    broken = (columns.c0 == 1) & (day >= days // 2)
+    log = ("v" + columns.astype(str)).assign(
+        time=START + day * DAY, label=label, score=rng.normal(size=rows) + 2.5 * (label & ~broken)
+    )
+    result = diagnosed(log, by=list(columns), min_change=0.002)
+    change = result.changes[0]
+    assert (change.kind, change.where) == ("ranking", {"c0": "v1"})
+    assert change.start.timestamp() == pytest.approx(START + days // 2 * DAY, abs=DAY)
+    pairs = (columns[a] * 1000 + columns[b] for a, b in combinations(columns, 2))
+    assert result.slices == 1 + sum(sizes) + sum((np.bincount(p) >= 60).sum() for p in pairs)
+
+
+@pytest.mark.parametrize("units", [None, "id"])
+def test_little_memory_gives_the_same_findings(units):
+    log = scored(LOG, 1.0 * (LATER & PAIR) + (LOG.country == "FR") * (LOG.day >= 8))
+    log = log.assign(a=LOG.id % 40, b=LOG.id % 39)
+    roomy, tight = (
+        diagnosed(log, by=["a", "country", "b", "device"], units=units, memory=memory)
+        for memory in ("4GB", "1MB")
+    )
+    assert [each.where for each in tight.changes] == [
+        {"country": "FR"},
+        {"country": "DE", "device": "ios"},
+    ]
+    assert (tight.slices, tight.detectable) == (roomy.slices, pytest.approx(roomy.detectable))
+    for ours, theirs in zip(tight.changes, roomy.changes, strict=True):
+        assert ours.start == theirs.start
+        assert ours.effect_interval == pytest.approx(theirs.effect_interval)
+    assert [each.where for each in tight.weak] == [each.where for each in roomy.weak] != []
+
+
+def test_a_log_is_read_twice_whatever_is_found(folder, monkeypatch):
+    BROKEN.to_parquet("log.parquet")
+    reads, read = [], File.read
+    monkeypatch.setattr(File, "read", lambda *given: reads.append(1) or read(*given))
+    assert (len(diagnosed("log.parquet").changes), len(reads)) == (1, 2)
+
+
 def test_the_command_says_it_in_words_and_draws_it(cli, folder):
     BROKEN.replace({"DE": "$D_E$"}).to_parquet("log.parquet")
     out = " ".join(cli("diagnose", "log.parquet", *FLAGS, "--plot", "changes.svg").out.split())
@@ -171,8 +225,8 @@ def test_the_command_says_it_in_words_and_draws_it(cli, folder):
     ("log", "options", "message"),
     [
         (
-            LOG.assign(a=LOG.id % 40),
-            {"by": ["device", "a"], "memory": "2MB"},
+            LOG.assign(a=LOG.id % 40, b=LOG.id % 39, c=LOG.id % 37),
+            {"by": ["device", "a", "b", "c"], "depth": 4, "memory": "2MB"},
             'Drop the column "a"',
         ),
         (LOG, {"every": "1m"}, "more periods than"),

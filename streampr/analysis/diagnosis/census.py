@@ -16,15 +16,13 @@ from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.units import BUCKETS
 from streampr.sources.pieces import Piece
 
 MOST_PERIODS = 2000
 _SAMPLE_ROWS = 20_000
 _MOST_PARTS = 32
-_COPIES = 5
-"""Of the sums, that are held at once: the total, and those of chunks on their way to it."""
-_SCORE_BINS = 520
+_BYTES_PER_SLICE = 10
+"""To find its rows and count them, which is all that most slices of a large search ever need."""
 _NUMERAL = re.compile(r"[-+]?(\.?\d|inf$)")
 
 
@@ -45,20 +43,19 @@ class Census(AccumulatingReducer):
         return [reservoir.sample() for reservoir in self._reservoirs]
 
     def slices(self) -> Slices:
-        """Return the slices of the rows so far, or refuse if their sums would not fit in memory."""
-        samples, periods = self.samples, max(len(self.periods), 1)
+        """Return the slices of the rows so far, or refuse if they are too many even to count."""
+        samples = self.samples
         columns = [Feature.of(name, index, samples) for index, name in enumerate(self._by)]
         slices = Slices(columns, self._depth)
-        if periods > MOST_PERIODS:
+        if len(self.periods) > MOST_PERIODS:
             cause = f"There are more periods than the {MOST_PERIODS:,} that can be searched."
             raise InputError(cause, "Give a longer period with `every=`.")
-        each = periods * (5 + 2 * BUCKETS * ("unit" in self.columns)) + 2 * _SCORE_BINS
-        if _COPIES * 2 * 8 * each * slices.count > self._memory and columns:
+        if _BYTES_PER_SLICE * slices.count > self._memory and columns:
             widest = max(columns, key=lambda column: len(column.levels))
             raise InputError(
                 f"The search would have {slices.count:,} slices or more, too many for its memory.",
                 f"Drop the column {shown(widest.name)}, which has {len(widest.levels):,} values or "
-                "ranges. Or give a lower `depth=`, a longer `every=` or more `memory=`.",
+                "ranges. Or give a lower `depth=` or more `memory=`.",
             )
         return slices
 
@@ -75,7 +72,8 @@ class Census(AccumulatingReducer):
             ):
                 reservoir.offer(piece, places[own], self._random)
         self._pieces += 1
-        if self._pieces in (1, 8, 64, 512):  # So that a search that is too large ends at once.
+        # So that a search that is too large ends soon.
+        if self._pieces in (32, 512) or len(self.periods) > MOST_PERIODS:
             self.slices()
         return rows
 

@@ -6,8 +6,8 @@ from datetime import datetime
 
 import numpy as np
 
+from streampr.analysis.diagnosis.coded import Strata
 from streampr.analysis.diagnosis.search import Finding, Kind
-from streampr.analysis.diagnosis.sums import Strata
 from streampr.curves.intervals import Interval
 from streampr.inputs.arrays import Floats
 from streampr.inputs.keys import Key

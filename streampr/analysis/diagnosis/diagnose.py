@@ -9,31 +9,31 @@ import numpy as np
 
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
+from streampr.analysis.diagnosis.causes import Causes
 from streampr.analysis.diagnosis.census import Census
-from streampr.analysis.diagnosis.changes import Change, changes_of
-from streampr.analysis.diagnosis.search import ChangeSearch, Finding
+from streampr.analysis.diagnosis.changes import Change
+from streampr.analysis.diagnosis.coded import Passes, Strata, passes_over
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
-from streampr.analysis.diagnosis.sums import Strata, Sums
-from streampr.analysis.diagnosis.weak import WeakSlice, weak_slices
+from streampr.analysis.diagnosis.sums import Totals
+from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields
-from streampr.columns.rows import RowReader
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.engine.query import Query
-from streampr.engine.scan import Scan, scanning
+from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
+from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, key_text
 from streampr.inputs.numbers import as_count, as_number
 from streampr.notes import caution, warn
 from streampr.options import QuestionOptions, with_options
 
-_MOST_FINDINGS = 12
 _EDGES = 256
 
 
@@ -87,7 +87,7 @@ def diagnose(
     """Find since when and for whom AP has changed, and which slices the model is weak on.
 
     `by` names the columns to search. Without `time`, only weak slices are looked for. `every` is a
-    day by default. The log is read twice, and once more for each finding.
+    day by default. The log is read twice.
 
     Args:
         source: A `Log`, or anything that one is made of.
@@ -123,12 +123,16 @@ def diagnose(
                     "Compare the slices with eval and `by=`, which estimates all their rows.",
                 )
             strata = _strata(census, curve, curve.negative_rate or 1.0)
-            with np.errstate(all="ignore"):
-                sums = scan.run(Sums(reader, strata, []))
-                weak = weak_slices(strata, sums, census.samples[0], min_change)
-                changes, detectable = _changes(scan, reader, strata, sums, curve, min_change, z)
+            with passes_over(scan, reader, strata) as passes, np.errstate(all="ignore"):
+                searched, first_order = _worth_searching(passes, strata, query.bytes)
+                limits = min_change, query.bytes
+                weak = weak_slices(
+                    passes, strata, searched, first_order, census.samples[0], *limits
+                )
+                causes = Causes(passes, strata, searched, curve.average_precision, *limits)
+                changes, detectable = causes.changes(z)
         warn_about(curve, pr.rows)
-        found = tuple(changes), tuple(weak), detectable, tuple(strata.periods), strata.slices.count
+        found = tuple(changes), tuple(weak), detectable, tuple(strata.periods), len(searched)
         result = Diagnosis(
             curve, pr.rows, pr.skipped, *found, confidence=confidence, grouping=query.grouping
         )
@@ -163,33 +167,18 @@ def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
     cells = Cells(np.unique(steps.positives.scores[::-1][at]))
     _, parts = cells.parts(*map(cells.counted, curve.runs))
     weights = 1 / curve.row_weights[0] * np.array([1, 1 / negative_rate])
-    return Strata(slices, sorted(census.periods), cells, parts, weights)
+    scales = weights if "weight" in census.columns or np.any(weights != 1) else None
+    return Strata(slices, sorted(census.periods), cells, parts, scales, "unit" in census.columns)
 
 
-def _changes(
-    scan: Scan, reader: RowReader, strata: Strata, sums: Sums, curve: Curve, least: float, z: float
-) -> tuple[list[Change], float]:
-    """Return the changes, and the least that could have been found."""
-    if strata.count < 2:
-        return [], np.nan
-    findings: list[Finding] = []
-    masses = []
-    search = ChangeSearch(strata, sums.moments, curve.average_precision, least)
-    detectable = float(np.maximum(search.detectable(), least))
-    while finding := search.best({(each.kind, each.number) for each in findings}):
-        if len(findings) == _MOST_FINDINGS:
-            message = f"The search ended after {_MOST_FINDINGS} causes, and there are more."
-            warn(message)
-            break
-        findings.append(finding)
-        sums = scan.run(Sums(reader, strata, [each.correction for each in findings]))
-        masses.append(sums.latest)
-        search = ChangeSearch(strata, sums.moments, curve.average_precision, least)
-    changes = [
-        change
-        for finding, mass in zip(findings, masses, strict=True)
-        for change in changes_of(search.refitted(finding), mass, strata, z)
-        if abs(change.effect) >= least
-    ]
-    changes.sort(key=lambda each: (each.effect_interval[1] - each.effect) / abs(each.effect))
-    return changes, detectable
+def _worth_searching(passes: Passes, strata: Strata, memory: float) -> tuple[Indices, Floats]:
+    """Return the slices that have the rows for a test on both sides, and their `shortfalls`."""
+    numbers, first_order = [], []
+    count, room = strata.slices.count, Totals.room(strata, memory, full=False)
+    for first in range(0, count, room):
+        totals = passes.run(Totals(strata, np.arange(first, min(first + room, count)), full=False))
+        kept = np.flatnonzero(totals.rows >= 2 * FEWEST_ROWS)
+        is_own = totals.numbers[kept] >= first  # All rows are the first slice of every share.
+        numbers.append(totals.numbers[kept][is_own])
+        first_order.append(shortfalls(totals.moments.at(kept))[:, is_own])
+    return np.concatenate(numbers), np.hstack(first_order)

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import pairwise
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from streampr.analysis.diagnosis.coded import Strata
 from streampr.analysis.diagnosis.shifts import shifts_in, sides, spread_of
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS
-from streampr.analysis.diagnosis.sums import Correction, Moments, Strata
+from streampr.analysis.diagnosis.sums import Correction, Moments, PeriodSums
 from streampr.inputs.arrays import Floats, Indices
 
 Kind = Literal["ranking", "prevalence", "mix"]
@@ -50,19 +52,25 @@ class Finding(NamedTuple):
 
 
 class ChangeSearch:
-    def __init__(self, strata: Strata, moments: Moments, value: float, min_change: float) -> None:
-        """Take the sums of a pass, and the overall AP."""
-        self._strata, self._moments, self._value = strata, moments, value
+    def __init__(
+        self, strata: Strata, sums: PeriodSums, searched: int, value: float, min_change: float
+    ) -> None:
+        """Take the sums of some of the slices that are `searched`, and the overall AP."""
+        self._strata, self._searched, self._value = strata, searched, value
+        self.sums, self._numbers, self._moments = sums, sums.numbers, sums.moments
         self._least = min_change / 2  # A first-order effect may be too low.
-        self._spreads = spread_of(moments.at(0))
-        self._numbers = np.flatnonzero(moments.w.any(axis=(1, 2)))
+        self._spreads = spread_of(self._moments.at(0))
+
+    def suspects(self) -> dict[int, float]:
+        """Return the slices that show a change of any kind, with its strength."""
+        strengths = np.max([*self._strongest.values()], axis=0)
+        return {int(self._numbers[at]): strengths[at] for at in np.flatnonzero(strengths)}
 
     def best(self, done: set[tuple[Kind, int]]) -> Finding | None:
         """Return the strongest finding, apart from some kinds in some slices."""
-        chosen, size = None, 0.0
-        for kind in _RISKS:
-            numbers = np.setdiff1d(self._numbers, [number for each, number in done if each == kind])
-            strengths = self._strengths(kind, numbers, 0, self._strata.count).max(axis=1)
+        chosen, size, numbers = None, 0.0, self._numbers
+        for kind, strongest in self._strongest.items():
+            strengths = strongest * ~np.isin(numbers, [at for each, at in done if each == kind])
             if strengths.any():
                 best = np.argmax(strengths * _PER_COLUMN ** self._strata.slices.depths(numbers))
                 finding = self._finding(kind, int(numbers[best]))
@@ -89,8 +97,14 @@ class ChangeSearch:
         z = self._bar("ranking") + NormalDist().inv_cdf(_POWER)
         return float(z * errors[errors > 0].min()) if errors.any() else math.nan
 
+    @cached_property
+    def _strongest(self) -> dict[Kind, Floats]:
+        """Each slice's strength at its best start."""
+        count = self._strata.count
+        return {kind: self._strengths(kind, self._numbers, 0, count).max(axis=1) for kind in _RISKS}
+
     def _bar(self, kind: Kind) -> float:
-        risk = FALSE_FINDINGS * _RISKS[kind] / self._strata.slices.count / (self._strata.count - 1)
+        risk = FALSE_FINDINGS * _RISKS[kind] / self._searched / (self._strata.count - 1)
         # The test of ranking has two degrees of freedom, one for each class.
         return (
             math.sqrt(-2 * math.log(risk)) if kind == "ranking" else -NormalDist().inv_cdf(risk / 2)
@@ -105,6 +119,13 @@ class ChangeSearch:
             shown = (evidence.z >= self._bar(kind)).any(axis=1, keepdims=True)
             strengths[at : at + size] = evidence.strength * shown
         return strengths
+
+    def _of(
+        self, numbers: Indices, start: int, end: int, moments: Moments
+    ) -> tuple[Moments, Moments]:
+        """Return the moments of some slices, and of all rows, in some periods."""
+        places, periods = self._numbers.searchsorted(numbers), (slice(None), slice(start, end))
+        return moments.at((places, *periods)), moments.at((slice(0, 1), *periods))
 
     def _finding(self, kind: Kind, number: int) -> Finding:
         numbers, count = np.array([number]), self._strata.count
@@ -131,9 +152,9 @@ class ChangeSearch:
         return Finding(kind, number, edges, effects, self._correction(kind, number, edges))
 
     def _correction(self, kind: Kind, number: int, edges: list[int]) -> Correction:
+        own, whole = self._of(np.array([number]), 0, self._strata.count, self._moments)
         w, wx, every = (
-            np.add.reduceat(each, edges[:-1], axis=-1)
-            for each in (self._moments.w[number], self._moments.wx[number], self._moments.w[0])
+            np.add.reduceat(each[0], edges[:-1], axis=-1) for each in (own.w, own.wx, whole.w)
         )
         factors, shifts = np.ones_like(w), np.zeros_like(w)
         if kind == "ranking":
@@ -157,8 +178,7 @@ class ChangeSearch:
             "prevalence": self._of_prevalence,
             "ranking": self._of_ranking,
         }
-        periods = slice(None), slice(start, end)
-        own, every = (self._moments.at((each, *periods)) for each in (numbers, slice(0, 1)))
+        own, every = self._of(numbers, start, end, self._moments)
         return SliceTest(*map(np.nan_to_num, tests[kind](own, every)))
 
     def _of_ranking(self, own: Moments, every: Moments) -> SliceTest:

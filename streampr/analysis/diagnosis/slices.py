@@ -159,36 +159,5 @@ class Slices:
             inside &= self.columns[index].members(level).take(codes[index])
         return inside
 
-    def summed(
-        self, codes: Sequence[Array], bins: Indices, count: int, values: Sequence[Floats | None]
-    ) -> Floats:
-        """Return the sum of each of the values, or a count for None, by slice and by bin."""
-        by_table = self._by_table(codes, bins, count, values)
-        return np.concatenate([sums.reshape(len(values), -1, count) for sums in by_table], axis=1)
-
-    def _by_table(
-        self, codes: Sequence[Array], bins: Indices, count: int, values: Sequence[Floats | None]
-    ) -> Iterator[Floats]:
-        def counted(table: Sequence[int]) -> Floats:
-            sizes, places = [self.columns[index].size for index in table], np.zeros_like(bins)
-            for index, size in zip(table, sizes, strict=True):
-                places *= size
-                places += codes[index]
-            places = places * count + bins
-            sums = [np.bincount(places, each, math.prod(sizes) * count) for each in values]
-            return np.array(sums, float).reshape(len(values), *sizes, count)
-
-        # Where all the columns together have few cells, one count serves every table.
-        every = range(len(self.columns))
-        is_small = math.prod(column.size for column in self.columns) * count <= len(bins) / 2
-        whole = counted(every) if is_small else None
-        for table in self._tables:
-            others = tuple(1 + index for index in every if index not in table)
-            sums = counted(table) if whole is None else whole.sum(axis=others)
-            for axis, index in enumerate(table, 1):
-                if (ranges := self.columns[index].ranges) is not None:
-                    sums = np.moveaxis(np.tensordot(ranges, sums, (1, axis)), 0, axis)
-            yield sums
-
     def _levels(self, table: Table) -> list[int]:
         return [len(self.columns[index].levels) for index in table]

@@ -1,42 +1,23 @@
-"""The later passes of a diagnosis: each row's part in AP, summed by slice, period and class.
+"""Each row's part in AP, summed by slice, period and class.
 
 A pass takes the findings so far out of the rows, so that the next search sees only what they do not
-explain. Every axis of classes has the positives first.
+explain. Every axis of classes has the positives first, and every axis of slices has all rows first.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streampr.analysis.diagnosis.slices import Slice, Slices
-from streampr.columns.rows import RowReader
-from streampr.curves.cells import Cells
-from streampr.engine.reducers import RowReducer
-from streampr.inputs.arrays import Floats
-from streampr.inputs.batch import Batch, Checked
-from streampr.inputs.errors import InputError
+from streampr.analysis.diagnosis.coded import CodedRows, Strata
+from streampr.analysis.diagnosis.slices import Slice
+from streampr.analysis.diagnosis.tables import add_by_slice
+from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.units import BUCKETS
-from streampr.sources.pieces import Piece
 
-
-@dataclass(frozen=True)
-class Strata:
-    slices: Slices
-    periods: list[datetime]
-    """Empty if the rows have no times. They are then all in one period."""
-    cells: Cells
-    parts: Floats
-    """A row's part in AP, by class and cell."""
-    weights: Floats
-    """What each class's weights are multiplied by: a positive is to weigh about 1, and negatives
-    are to stand for those that were not sampled."""
-
-    @property
-    def count(self) -> int:
-        return max(len(self.periods), 1)
+_COPIES = 4
+"""Of the sums, that memory must have room for: the totals, and the counts on their way to them."""
+_MOST_BYTES = 1 << 30
 
 
 class Correction(NamedTuple):
@@ -72,104 +53,136 @@ class Moments(NamedTuple):
         return Moments._make(ours if ours is None else ours - theirs for ours, theirs in pairs)
 
 
-class Sums(RowReducer):
+class _SliceSums:
+    """The moments of the parts in AP, in all rows and in some slices.
+
+    What takes much room, such as the sums by bucket of units, is made only if it is to be `full`.
+    """
+
     def __init__(
-        self, reader: RowReader, strata: Strata, corrections: Sequence[Correction]
+        self, strata: Strata, numbers: Indices, full: bool, periods: int, is_weighted: bool
     ) -> None:
-        super().__init__(reader)
-        self._strata, self._corrections = strata, list(corrections)
-        self._numbers = {start: number for number, start in enumerate(strata.periods)}
+        numbers = np.sort(numbers)
+        self.numbers = np.append(0, numbers[np.diff(numbers, prepend=0) > 0])
+        self._strata, self._full = strata, full
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._shapes["moments"] = 5 if is_weighted else 3, len(self.numbers), 2, periods, 1
+        if full and strata.has_units:
+            self._shapes["buckets"] = 2, len(self.numbers), 2, periods, BUCKETS
         self._totals: dict[str, Floats] = {}
-        """Each has the periods on its first axis."""
+        """Made when rows come, so that an empty copy is cheap to send to a cluster."""
 
     @property
     def moments(self) -> Moments:
-        """Of the parts in AP, by slice and class."""
-        w, wx, ww, wwx, wwxx = np.moveaxis(self._totals["moments"], 0, -1)
-        by_bucket = self._totals.get("buckets")
-        return Moments(
-            w, wx, ww, wwx, wwxx, None if by_bucket is None else np.moveaxis(by_bucket, 0, -2)
-        )
+        """By slice and class."""
+        w, wx, wwxx, *weighted = self._total("moments")[..., 0]
+        ww, wwx = weighted or (w, wx)
+        by_bucket = self._total("buckets") if "buckets" in self._shapes else None
+        return Moments(w, wx, ww, wwx, wwxx, by_bucket)
+
+    def merge(self, other: Self) -> None:
+        for name, sums in other._totals.items():
+            self._total(name)[:] += sums
+
+    def _total(self, name: str) -> Floats:
+        if name not in self._totals:
+            self._totals[name] = np.zeros(self._shapes[name])
+        return self._totals[name]
+
+    def _add(self, name: str, rows: CodedRows, bins: Array | int, *values: Floats | None) -> None:
+        """Add to the totals of a name, which are by value, slice, class, period and bin."""
+        first, end = int(rows.periods.min()), int(rows.periods.max()) + 1
+        totals = self._total(name)[:, :, :, first:end]
+        places = rows.classes * np.uint32(end - first) + (rows.periods - first).astype(np.uint32)
+        places = places * totals.shape[-1] + bins
+        places = places.astype(np.min_scalar_type(totals[0, 0].size))
+        add_by_slice(totals, self._strata.slices, self.numbers, rows.codes, places, values)
+
+    def _add_moments(self, rows: CodedRows, x: Floats, w: Floats | None) -> None:
+        wx = x if w is None else w * x
+        self._add("moments", rows, 0, w, wx, wx * wx, *([] if w is None else [w * w, w * wx]))
+        if "buckets" in self._shapes and rows.buckets is not None:
+            self._add("buckets", rows, rows.buckets, w, wx)
+
+
+class Totals(_SliceSums):
+    """Sums over the whole log, as one period."""
+
+    def __init__(self, strata: Strata, numbers: Indices, *, full: bool) -> None:
+        super().__init__(strata, numbers, full, 1, strata.weights is not None)
+        self._shapes["rows"] = 1, len(self.numbers), 2, 1, 1
+        self._shapes["scores"] = 1, len(self.numbers), 2, 1, strata.parts.shape[1]
+
+    @staticmethod
+    def room(strata: Strata, memory: float, *, full: bool) -> int:
+        """Return how many slices fit in memory at once."""
+        return _room(24 + full * (strata.parts.size + 4 * BUCKETS), memory)
 
     @property
     def rows(self) -> Floats:
-        """The rows of each slice, from a pass without corrections."""
-        rows: Floats = self._totals["rows"][0]
+        """Of each slice."""
+        name = "moments" if self._strata.weights is None else "rows"
+        rows: Floats = self._total(name)[0].sum(axis=(1, 2, 3))
         return rows
 
     @property
     def scores(self) -> Floats:
-        """The mass by slice, class and cell, from a pass without corrections."""
-        scores: Floats = self._totals["scores"][0]
-        return scores
+        """The mass by slice, class and cell, if the sums are full."""
+        return self._total("scores").reshape(-1, *self._strata.parts.shape)
+
+    def add(self, rows: CodedRows) -> None:
+        rows = rows._replace(periods=np.zeros_like(rows.periods))
+        self._add_moments(rows, self._strata.parts[rows.classes, rows.cells], rows.weights)
+        if rows.weights is not None:
+            self._add("rows", rows, 0, None)
+        if self._full:
+            self._add("scores", rows, rows.cells, rows.weights)
+
+
+class PeriodSums(_SliceSums):
+    """Sums by period, of rows that some findings have been taken out of."""
+
+    def __init__(
+        self, strata: Strata, numbers: Indices, corrections: Sequence[Correction], *, full: bool
+    ) -> None:
+        self._corrections = list(corrections)
+        self._is_reweighted = any(np.any(each.factors != 1) for each in corrections)
+        is_weighted = self._is_reweighted or strata.weights is not None
+        super().__init__(strata, numbers, full, strata.count, is_weighted)
+        self._shapes["latest"] = strata.count, 2, *strata.parts.shape
+
+    @staticmethod
+    def room(strata: Strata, memory: float, *, full: bool) -> int:
+        """Return how many slices fit in memory at once."""
+        return _room(strata.count * (10 + 4 * BUCKETS * (full and strata.has_units)), memory)
 
     @property
     def latest(self) -> Floats:
         """The mass by period, in and out of the last correction's slice, class and cell."""
-        return self._totals["latest"]
+        return self._total("latest")
 
-    def read(self, piece: Piece) -> Checked:
-        rows, columns = super().read(piece), self._strata.slices.columns
-        with piece.locating():
-            codes = [column.read(piece, f"group[{at}]") for at, column in enumerate(columns)]
-        starts, periods = rows.keys or ([], np.zeros(piece.rows, np.intp))
-        codes.append(np.array([self._numbers.get(s, -1) for s in starts] or [0]).take(periods))
-        kept = rows.batches[0].kept
-        return rows._replace(values=[each if kept is None else each[kept] for each in codes])
-
-    def prepare(self, chunk: list[Checked]) -> list[tuple[str, int, Floats]]:
-        """Return sums by name, each with the number of its first period."""
-        batch, strata = Batch.joined([rows.batches[0] for rows in chunk]), self._strata
-        *codes, periods = map(np.concatenate, zip(*(rows.values for rows in chunk), strict=True))
-        if not len(periods):
-            return []
-        if (first := int(periods.min())) < 0:
-            raise InputError("The log gained a period between two passes over it.")
-        count, width = int(periods.max()) - first + 1, strata.parts.shape[1]
-        classes = (~batch.positive).astype(np.intp)
-        cells = classes * width + strata.cells.of(batch.scores)
-        x, w = strata.parts.take(cells), batch.weights
-        if w is not None or np.any(strata.weights != 1):
-            w = strata.weights.take(classes) * (1 if w is None else w)
-        found = []
-        if not self._corrections:
-            [scores] = strata.slices.summed(codes, cells, 2 * width, [w])
-            rows = scores if w is None else strata.slices.summed(codes, classes, 2, [None])[0]
-            found += [
-                ("scores", 0, scores.reshape(1, -1, 2, width)),
-                ("rows", 0, rows.sum(axis=1)[None]),
-            ]
+    def add(self, rows: CodedRows) -> None:
+        strata, classes, w = self._strata, rows.classes, rows.weights
+        x = strata.parts[classes, rows.cells]
+        if self._is_reweighted:
+            w = np.ones(len(x)) if w is None else w.copy()
         for number, (part, factors, shifts) in enumerate(self._corrections, 1):
-            inside = strata.slices.holds(part, codes, len(x))
-            if number == len(self._corrections):
-                places = ((periods - first) * 2 + ~inside) * 2 * width + cells
-                mass = np.bincount(places, w, count * 4 * width).reshape(count, 2, 2, width)
-                found.append(("latest", first, mass))
-            own = classes[inside], periods[inside]
+            inside = strata.slices.holds(part, rows.codes, len(x))
+            if self._full and number == len(self._corrections):
+                mass, places = self.latest, (rows.periods, ~inside, classes, rows.cells)
+                sums = np.bincount(np.ravel_multi_index(places, mass.shape), w, mass.size)
+                mass += sums.reshape(mass.shape)
+            own = classes[inside], rows.periods[inside]
             x[inside] -= shifts[own]
-            if np.any(factors != 1):
-                w = np.ones(len(x)) if w is None else w
+            if w is not None and self._is_reweighted:
                 w[inside] *= factors[own]
+        self._add_moments(rows, x, w)
 
-        bins, wx = (periods - first) * 2 + classes, x if w is None else w * x
-        values = [w, wx, wx * wx, *([] if w is None else [w * w, w * wx])]
-        sums = strata.slices.summed(codes, bins, 2 * count, values)
-        sums = sums[[0, 1, 0, 1, 2] if w is None else [0, 1, 3, 4, 2]]
-        found.append(("moments", first, np.moveaxis(sums.reshape(5, -1, count, 2), 2, 0)))
-        if "units" in batch.extras:
-            bins = bins * BUCKETS + batch.extras["units"]
-            sums = strata.slices.summed(codes, bins, 2 * count * BUCKETS, [w, wx])
-            found.append(
-                ("buckets", first, np.moveaxis(sums.reshape(2, -1, count, 2, BUCKETS), 2, 0))
-            )
-        return found
 
-    def take(self, prepared: list[tuple[str, int, Floats]]) -> None:
-        for name, first, sums in prepared:
-            if name not in self._totals:
-                periods = 1 if name in ("scores", "rows") else self._strata.count
-                self._totals[name] = np.zeros((periods, *sums.shape[1:]))
-            self._totals[name][first : first + len(sums)] += sums
+def in_shares(numbers: Indices, size: int) -> list[Indices]:
+    """Return some slices in one share or more, of at most a size."""
+    return np.split(numbers, range(size, len(numbers), size))
 
-    def merge(self, other: Self) -> None:
-        self.take([(name, 0, sums) for name, sums in other._totals.items()])
+
+def _room(sums: int, memory: float) -> int:
+    return max(int(min(memory / _COPIES, _MOST_BYTES) / 8 / sums), 1)

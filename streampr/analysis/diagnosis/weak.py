@@ -4,24 +4,32 @@ They are compared at the overall prevalence. Raw AP would pick the slices with f
 """
 
 from dataclasses import dataclass
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 
+from streampr import threads
 from streampr.analysis.diagnosis.changes import at_prevalence
+from streampr.analysis.diagnosis.coded import Passes, Strata
 from streampr.analysis.diagnosis.search import FALSE_FINDINGS
 from streampr.analysis.diagnosis.shifts import spread_of
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, Sample
-from streampr.analysis.diagnosis.sums import Moments, Strata, Sums
+from streampr.analysis.diagnosis.sums import Moments, Totals, in_shares
+from streampr.analysis.diagnosis.tables import add_by_slice
 from streampr.curves.units import as_normal, between_buckets
-from streampr.inputs.arrays import Floats
+from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.keys import Key
 from streampr.inputs.units import BUCKETS
 
 _MOST = 10
 _MOSTLY = 0.5
 """A slice that has more of its positives in those already found is left out."""
-_BLOCK = 256
+_LARGE = 0.3
+"""A slice is large if it has more than this share of either class."""
+_NEAR = 0.6
+"""Of the standard errors that a finding takes."""
+_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -37,47 +45,86 @@ class WeakSlice:
     """That of all other rows, adjusted in the same way."""
 
 
-def weak_slices(strata: Strata, sums: Sums, positives: Sample, least: float) -> list[WeakSlice]:
-    """Return them strongest first, without those that are weak only by overlapping another."""
-    slices, scores, moments = strata.slices, sums.scores, sums.moments
-    blocks = [
-        _values(strata, scores[at : at + _BLOCK], scores[0]) for at in range(0, len(scores), _BLOCK)
-    ]
-    plain, own, rest = np.hstack(blocks)
-    variance, freedom = _variance(moments)
-    gaps = np.nan_to_num(rest - own)
-    bar = -NormalDist().inv_cdf(FALSE_FINDINGS / slices.count)
+def shortfalls(moments: Moments) -> Floats:
+    """Return how far each slice's AP is below its rest's, to first order, and the standard error.
+
+    AP is close to convex in the scores' distributions, so a small slice is hardly weaker than that.
+    A large slice may be, as its rest is far from all rows: its shortfall is infinite. The error of
+    a slice with too few rows is NaN.
+    """
+    w, wx = moments.w[..., 0], moments.wx[..., 0]
+    gaps = ((wx[0] - wx) / (w[0] - w) - wx / w).sum(axis=1)
+    is_large = (w > _LARGE * w[0]).any(axis=1)
+    return np.array([np.where(is_large, np.inf, gaps), np.sqrt(_variance(moments)[0])])
+
+
+def weak_slices(
+    passes: Passes,
+    strata: Strata,
+    searched: Indices,
+    first_order: Floats,
+    positives: Sample,
+    least: float,
+    memory: float,
+) -> list[WeakSlice]:
+    """Return them strongest first, without those that are weak only by overlapping another.
+
+    A slice is worked out in full only once its `shortfalls` come near to a finding.
+    """
+    slices, bar = strata.slices, -NormalDist().inv_cdf(FALSE_FINDINGS / len(searched))
     codes = [
         column.codes_of(positives.keys[at].tolist(), positives.numbers[at])
         for at, column in enumerate(slices.columns)
     ]
     rows = positives.keys.shape[1]
-    [sampled] = slices.summed(codes, np.zeros(rows, np.intp), 1, [None])
+
+    def sampled(chosen: Bools) -> Floats:
+        """Return how many of some sampled positives each slice has."""
+        sums, bins = np.zeros((1, len(searched), 1)), np.zeros(chosen.sum(), np.uint8)
+        add_by_slice(sums, slices, searched, [each[chosen] for each in codes], bins, [None])
+        return sums.ravel()
+
+    plain, own, rest, counts, variance, freedom = figures = np.full((6, len(searched)), np.nan)
+    (shortfall, error), size = first_order, sampled(np.ones(rows, bool))
+    owed, overlaps = np.zeros((2, len(searched)))
     found: list[WeakSlice] = []
-    left = np.where(gaps >= least, gaps, -np.inf)
-    overlaps = np.zeros(len(left))
     while len(found) < _MOST:
-        z = np.nan_to_num(as_normal(left / np.sqrt(variance), freedom)) * (
-            left >= max(least, 1e-12)
-        )
+        is_open = overlaps <= _MOSTLY
+        is_new = is_open & np.isnan(counts) & (shortfall - owed >= _NEAR * bar * error)
+        if is_new.any():
+            figures[:, is_new] = _in_full(passes, strata, searched[is_new], memory)
+        left = rest - own - owed
+        is_open &= (rest - own >= least) & (left >= max(least, 1e-12))
+        z = np.where(is_open, np.nan_to_num(as_normal(left / np.sqrt(variance), freedom)), 0)
         if z.max() < bar:
             break
         best = int(np.argmax(z >= z.max() * (1 - 1e-9)))
-        figures = (float(each[best]) for each in (plain, own, rest))
-        found.append(WeakSlice(slices.where(slices[best]), int(sums.rows[best]), *figures))
+        part, aps = slices[searched[best]], (float(each[best]) for each in (plain, own, rest))
+        found.append(WeakSlice(slices.where(part), int(counts[best]), *aps))
         # Each slice owes some of its gap to the share of its positives that are in this one.
-        inside = slices.holds(slices[best], codes, rows)
-        [[shared]] = slices.summed(
-            codes, np.zeros(rows, np.intp), 1, [inside.astype(float)]
-        ).swapaxes(1, 2)
-        size = sampled[:, 0]
-        left -= left[best] * np.nan_to_num(shared / size - (inside.sum() - shared) / (rows - size))
+        inside = slices.holds(part, codes, rows)
+        shared = sampled(inside)
+        owed += left[best] * np.nan_to_num(shared / size - (inside.sum() - shared) / (rows - size))
         overlaps += np.nan_to_num(shared / size)
-        left[best] = left[overlaps > _MOSTLY] = -np.inf
+        overlaps[best] = np.inf
     return found
 
 
-def _values(strata: Strata, scores: Floats, every: Floats) -> Floats:
+def _in_full(passes: Passes, strata: Strata, numbers: Indices, memory: float) -> Floats:
+    """Return the `_values` of some slices, then their rows, and then their `_variance`."""
+    figures = []
+    for share in in_shares(numbers, Totals.room(strata, memory, full=True)):
+        totals = passes.run(Totals(strata, share, full=True))
+        scores = totals.scores
+        blocks = (scores[at : at + _BLOCK] for at in range(0, len(scores), _BLOCK))
+        values = np.hstack(list(threads.ahead(partial(_values, strata, scores[0]), blocks)))
+        errors = np.broadcast_arrays(*_variance(totals.moments))
+        figures.append(np.vstack([values, totals.rows, *errors])[:, 1:])
+    return np.hstack(figures)
+
+
+@np.errstate(all="ignore")
+def _values(strata: Strata, every: Floats, scores: Floats) -> Floats:
     """Return the slices' AP, then adjusted, and then that of their rests."""
     totals = every.sum(axis=1)
     masses = (
