@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from streampr import threads
 from streampr.analysis.diagnosis.coded import Strata
-from streampr.analysis.diagnosis.shifts import shifts_in, sides, spread_of
+from streampr.analysis.diagnosis.shifts import shifts_in, sides, spread_of, z_limit
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS
 from streampr.analysis.diagnosis.sums import Correction, Moments, PeriodSums
-from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.arrays import Bools, Floats, Indices
 
 Kind = Literal["ranking", "prevalence", "mix"]
 FALSE_FINDINGS = 0.05
@@ -22,7 +23,7 @@ _RISKS: dict[Kind, float] = {"mix": 0.1, "prevalence": 0.2, "ranking": 0.7}
 """Their shares of it. Each kind can pass for those after it, and so comes before them."""
 _CLEAR = 3.0
 """Standard errors, for what only has to confirm a finding."""
-_BLOCK = 1 << 17
+_BLOCK = 1 << 15
 _PER_COLUMN = 0.95
 """A slice has to be clearly stronger than its parent, as some child always is by chance."""
 _AS_STRONG = 0.9
@@ -114,11 +115,30 @@ class ChangeSearch:
         """Return the strength at each start, or zeros for a slice that shows no change."""
         size = max(_BLOCK // (end - start) // (1 if self._moments.by_bucket is None else 8), 1)
         strengths = np.zeros((len(numbers), end - start - 1))
-        for at in range(0, len(numbers), size):
-            evidence = self._evidence(kind, numbers[at : at + size], start, end)
-            shown = (evidence.z >= self._bar(kind)).any(axis=1, keepdims=True)
-            strengths[at : at + size] = evidence.strength * shown
+
+        @np.errstate(all="ignore")
+        def fill(at: int) -> None:
+            places = at + np.flatnonzero(self._may_show(kind, numbers[at : at + size], start, end))
+            if len(places):
+                evidence = self._evidence(kind, numbers[places], start, end)
+                shown = (evidence.z >= self._bar(kind)).any(axis=1, keepdims=True)
+                strengths[places] = evidence.strength * shown
+
+        list(threads.ahead(fill, range(0, len(numbers), size)))
         return strengths
+
+    def _may_show(self, kind: Kind, numbers: Indices, start: int, end: int) -> Bools:
+        """Say which slices pass by sampling error alone. No other can pass the whole test."""
+        own, every = self._of(numbers, start, end, self._moments._replace(by_bucket=None))
+        positives, negatives = own.at((slice(None), 0)), own.at((slice(None), 1))
+        if kind == "ranking":
+            limits = z_limit(own, self._spreads).sum(axis=1)
+        elif kind == "prevalence":
+            limits = z_limit(_share(positives, negatives))
+        else:
+            limits = z_limit(_share(negatives, every.at((slice(None), 1)).less(negatives)))
+        passes: Bools = limits.max(axis=1) >= self._bar(kind) ** 2
+        return passes
 
     def _of(
         self, numbers: Indices, start: int, end: int, moments: Moments

@@ -47,6 +47,19 @@ def spread_of(moments: Moments) -> Floats:
     return spread
 
 
+def z_limit(moments: Moments, least_spread: Floats | float = 0.0) -> Floats:
+    """Return the square of `MeanShifts.plain_z`, which `z` never exceeds, with far less work."""
+    w, wx, ww = (each.cumsum(axis=-1) for each in moments[:3])
+    later, later_wx, later_ww = (each[..., -1:] - each for each in (w, wx, ww))
+    squares, later_squares = w * w, later * later
+    enough = (squares > (FEWEST_ROWS - 1e-3) * ww) & (
+        later_squares > (FEWEST_ROWS - 1e-3) * later_ww
+    )
+    spread = np.maximum(np.maximum(spread_of(moments), least_spread), 1e-12)
+    variance = spread * (ww * later_squares + later_ww * squares)
+    return np.where(enough, np.square(wx * later - later_wx * w) / variance, 0)
+
+
 def shifts_in(moments: Moments, least_spread: Floats | float = 0.0) -> MeanShifts:
     spread = np.maximum(np.maximum(spread_of(moments), least_spread), 1e-12)
     w, wx, ww, wwx, wwxx = (sides(getattr(moments, name)) for name in Moments._fields[:5])
