@@ -1,10 +1,16 @@
-"""How often `diagnose` is right, on 2M rows with four columns, and what it costs."""
+"""How often `diagnose` is right, on 2M rows with four columns and on wide logs, and what it costs.
 
+Name a part to run it alone, as in `bench_diagnose.py wide_cost`.
+"""
+
+import json
+import resource
 import subprocess
 import sys
 import tempfile
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +133,82 @@ def cost():
             )
 
 
+WIDE = {
+    "365 days, columns of 16, 3, 100 and 200 values": (365, [16, 3, 100, 200]),
+    "60 days, two columns of 100 values": (60, [100, 100]),
+    "60 days, 30 columns of 6 values": (60, [6] * 30),
+}
+
+
+def wide_log(days, sizes, prevalence, skew, seed=0, broken=(0,), damage=1.5, rows=330_000):
+    """Return a table with columns of text, whose values are as common as their rank ** -skew.
+
+    For the last third of the days, positives lose `damage` where the `broken` columns are "v1".
+    """
+    rng = np.random.default_rng(seed)
+    times, label = np.sort(rng.integers(days * DAY, size=rows)), rng.random(rows) < prevalence
+    columns, inside = {}, times >= days * 2 // 3 * DAY
+    for at, size in enumerate(sizes):
+        chances = np.arange(1, size + 1) ** -float(skew)
+        codes = rng.choice(size, rows, p=chances / chances.sum())
+        columns[f"c{at}"] = pa.array([f"v{code}" for code in range(size)]).take(codes)
+        if at in broken:
+            inside &= codes == 1
+    evidence = rng.normal(size=rows) + label * (2.5 - damage * inside)
+    score = 1 / (1 + np.exp(3 - np.log(prevalence) - 2.5 * evidence))
+    return pa.table({"time": START + times, "label": label, "score": score} | columns)
+
+
+def wide_accuracy(trials=10):
+    """With 5% positives and skewed values."""
+    for name, (days, sizes) in WIDE.items():
+        print(f"\n{name}")
+        for broken, damage in ((), 0), ((0,), 1.5), ((0, 1), 2.5):
+            where, counts = {f"c{at}": "v1" for at in broken}, np.zeros(2, int)
+            for seed in range(trials):
+                log = wide_log(days, sizes, 0.05, 1, seed, broken, damage)
+                found = streampr.diagnose(log, by=log.column_names[3:], time="time")
+                if broken:
+                    is_right = [(c.kind, c.where) for c in found.changes[:1]] == [
+                        ("ranking", where)
+                    ]
+                    counts += is_right, len(found.changes) > 1
+                else:
+                    counts += bool(found.changes), bool(found.weak)
+            words = (f"{where} is first", "has company") if broken else ("A change", "a weak slice")
+            print(f"  {words[0]} in {counts[0]} of {trials}, {words[1]} in {counts[1]}", flush=True)
+
+
+def peak_of(arguments):
+    """Run a command as the only child of this process, and return its peak megabytes."""
+    subprocess.check_output(arguments)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
+
+
+def wide_cost():
+    """Searches of many slices, with the default memory, against plain `eval` of the same file."""
+    for (name, (days, sizes)), (prevalence, skew) in product(WIDE.items(), [(0.01, 0), (0.2, 1)]):
+        with tempfile.TemporaryDirectory() as folder:
+            log, path = wide_log(days, sizes, prevalence, skew), Path(folder, "log.parquet")
+            pq.write_table(log, path)
+            program, by = [sys.executable, "-m", "streampr"], ",".join(log.column_names[3:])
+            flags = [path, "--json", "--label", "label", "--score", "score"]
+            commands = {
+                "eval": [*program, "eval", *flags],
+                "diagnose": [*program, "diagnose", *flags, "--by", by, "--time", "time"],
+            }
+            times, printed = race(
+                {k: partial(subprocess.check_output, v) for k, v in commands.items()}, 3
+            )
+            peak, _ = in_a_process(peak_of, commands["diagnose"])
+        values, result = "skewed" if skew else "even", json.loads(printed["diagnose"])
+        print_times(f"{name}: {len(log):,} rows, {prevalence:.0%} positives, {values}", times)
+        found = [change["where"] for change in result["changes"]]
+        print(f"  {peak:.0f} MB at the peak, {result['slices']:,} slices, changes in {found}")
+        print_ratio("  Against eval", times["diagnose"] / times["eval"], at_most=10)
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("accuracy", "weak_with_units", "beside_pysubgroup", "cost"):
-        globals()[part]()
+    parts = accuracy, weak_with_units, beside_pysubgroup, cost, wide_accuracy, wide_cost
+    for part in [globals()[name] for name in sys.argv[1:]] or parts:
+        part()
