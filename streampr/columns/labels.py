@@ -102,7 +102,8 @@ class LabelReader:
         labels = [self._label(value, piece) for value in values]
         others = [(text, self._label(text, piece)) for text in piece.label_places]
         for value, label in [*zip(values, labels, strict=True), *others]:
-            if len(self.seen) < _LABELS_REMEMBERED and label is not None and value not in _VERDICTS:
+            has_room = len(self.seen) < _LABELS_REMEMBERED or label == self._rule.pos_label
+            if has_room and label is not None and value not in _VERDICTS:
                 self.seen[value.strip() if isinstance(value, str) else value] = label
         return Coded(labels, codes)
 
