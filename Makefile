@@ -30,12 +30,12 @@ fuzz: $(VENV)/.group-fuzz sanitize
 
 # The tests of the kernels, on a build of its own under AddressSanitizer.
 sanitize: $(VENV)/.group-test
-	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r streampr tests/test_kernels.py build/sanitized
+	rm -rf build/sanitized && mkdir -p build/sanitized && cp -r streampr tests/test_*kernels.py build/sanitized
 	$(CC) -g -O2 -shared -fPIC -fsanitize=address,undefined -fno-sanitize-recover=all \
 		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 		streampr/kernels/native.c -o build/sanitized/streampr/kernels/native.abi3.so
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 \
-		$(BIN)/pytest -s -o pythonpath=build/sanitized build/sanitized/test_kernels.py
+		$(BIN)/pytest -s -o pythonpath=build/sanitized build/sanitized/test_*kernels.py
 
 clean:
 	rm -rf $(VENV) build dist site .*_cache streampr/kernels/*.so

@@ -5,7 +5,7 @@ from setuptools import Extension, setup
 kernels = Extension(
     "streampr.kernels.native",
     ["streampr/kernels/native.c"],
-    depends=["streampr/kernels/loops.h"],
+    depends=["streampr/kernels/loops.h", "streampr/kernels/ids.h"],
     extra_compile_args=["-O3"],
     optional=True,
     py_limited_api=True,

@@ -35,25 +35,37 @@ def id_texts(column: pa.Array) -> pa.Array:
         column = pc.if_else(pc.less(pc.abs(column), float(limit)), column, None)
         if pc.all(pc.equal(pc.floor(column), column)).as_py():  # Or large ones get an exponent.
             return column.cast(pa.int64()).cast(pa.string())
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    if pc.any(pc.starts_with(text, "'")).as_py():  # As in a sample, lest it be taken for a formula.
-        text = pc.replace_substring_regex(text, r"^'([=+\-@])", r"\1")
-    text = _without_exponents(text)
-    if pc.any(pc.match_substring(text, ".0")).as_py():
-        text = pc.replace_substring_regex(text, WHOLE_FLOAT, r"\1")
+    text = _respelt(column.cast(pa.string()))
     if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, NULLS)):
         return text
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)
 
 
-def _without_exponents(text: pa.Array) -> pa.Array:
-    """Spell out ids such as 1e+05, as R writes round numbers."""
-    data = np.frombuffer(text.buffers()[2] or b"", np.uint8)
-    if not np.any((data == ord("+")) | (data == ord("."))):  # Far quicker than a pattern.
-        return text
-    found = pc.match_substring_regex(text, _EXPONENT).fill_null(False)
-    spelt = pa.array(map(_spelt_out, text.filter(found).to_pylist()), pa.string())
-    return pc.replace_with_mask(text, found, spelt)
+def spans(text: pa.Array) -> tuple[Array, Array]:
+    """Return the offsets of strings, from 0, and the bytes that those are offsets into."""
+    _, ends, data = text.buffers()
+    if not len(text):
+        return np.zeros(1, np.int32), np.zeros(0, np.uint8)
+    offsets = np.frombuffer(ends, np.int32, len(text) + 1, 4 * text.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def _respelt(text: pa.Array) -> pa.Array:
+    """Return each id in its one spelling. A look at the bytes spares most logs every step."""
+    data = spans(text)[1].view(np.int8)
+    least, has_point = data.min(initial=127), np.any(data == ord("."))
+    if least <= ord(" "):  # So is every byte that is not ASCII.
+        text = pc.utf8_trim_whitespace(text)
+    # As in a sample, lest it be taken for a formula.
+    if least <= ord("'") and pc.any(pc.starts_with(text, "'")).as_py():
+        text = pc.replace_substring_regex(text, r"^'([=+\-@])", r"\1")
+    if has_point or (least <= ord("+") and np.any(data == ord("+"))):  # R writes 1e+05.
+        found = pc.match_substring_regex(text, _EXPONENT).fill_null(False)
+        spelt = pa.array(map(_spelt_out, text.filter(found).to_pylist()), pa.string())
+        text = pc.replace_with_mask(text, found, spelt)
+    if has_point and pc.any(pc.match_substring(text, ".0")).as_py():
+        text = pc.replace_substring_regex(text, WHOLE_FLOAT, r"\1")
+    return text
 
 
 def _spelt_out(text: str) -> str | None:

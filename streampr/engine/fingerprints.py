@@ -1,78 +1,51 @@
-"""Ids as pairs of 64-bit words, and tables of them that stay within a limit of memory."""
+"""Ids as fingerprints of 96 bits, and tables of them that stay within a limit of memory."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import DTypeLike
 
-from streampr.columns.values import mask
+from streampr.columns.ids import spans
 from streampr.inputs.arrays import Array, Bools, Indices
+from streampr.inputs.errors import InputError
+from streampr.kernels import id_loops
+from streampr.kernels.plain_ids import mixed
 
 MOST_SHARES = 1 << 10
-_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
-_HALF = np.uint64(32)
-_TOP = np.iinfo(np.uint64).max
-_BLOCK_BYTES = 1 << 19
-"""Text is hashed so much at a time, which stays in the cache."""
+_MOST_IDS = 1 << 31
+_SLOTS_IN_CACHE = 1 << 20
 
 
 class Fingerprints(NamedTuple):
-    """Equal for equal ids, in every process. Whole numbers never share one, and other ids with a
-    chance of about 2^-128."""
+    """Equal for equal ids, in every process. Whole numbers never share one, and two other ids with
+    a chance of about 2^-96."""
 
     high: Array
+    """Of uint64."""
     low: Array
+    """Of uint32."""
 
     @staticmethod
     def of(ids: pa.Array) -> "Fingerprints":
-        """Take unsigned integers, or text in which such a number means the same. No nulls."""
+        """Take unsigned integers, or strings in which such a number means the same. No nulls."""
+        low = np.zeros(len(ids), np.uint32)
         if pa.types.is_integer(ids.type):
-            numbers = ids.to_numpy().astype(np.uint64)
-            return Fingerprints(_mixed(numbers, 0), np.zeros(len(ids), np.uint64))
-        lengths, digits = pc.binary_length(ids).to_numpy(), mask(pc.ascii_is_decimal(ids))
-        if digits.any():
-            digits = digits & (lengths < 20) & ((lengths == 1) | ~mask(pc.starts_with(ids, "0")))
-        prints = np.empty((2, len(ids)), np.uint64)
-        words = np.where(digits, 0, lengths // 8 + 1)
-        for count in np.flatnonzero(np.bincount(words)).tolist():
-            (rows,) = np.nonzero(words == count)
-            own = ids if len(rows) == len(ids) else ids.take(rows)
-            found = _hashed(own, count) if count else Fingerprints.of(own.cast(pa.uint64()))
-            prints[:, slice(None) if own is ids else rows] = found
-        return Fingerprints(*prints)
+            return Fingerprints(mixed(ids.to_numpy().astype(np.uint64), 0), low)
+        prints = Fingerprints(np.empty(len(ids), np.uint64), low)
+        id_loops.hash_ids(*spans(ids), *prints)
+        return prints
 
     def followed_by(self, other: "Fingerprints") -> "Fingerprints":
         """Return the fingerprints of ids of two parts."""
         high, low = (
-            _mixed(_mixed(self.high + np.uint64(lane), lane) + self.low, lane) for lane in (0, 1)
+            mixed(mixed(self.high + np.uint64(lane), lane) + self.low, lane) for lane in (0, 1)
         )
-        return Fingerprints(_mixed(high + other.high, 0), _mixed((low ^ other.high) + other.low, 1))
+        low = mixed(mixed(low ^ other.high, 1) + other.low, 1)
+        return Fingerprints(mixed(high + other.high, 0), low.astype(np.uint32))
 
     def take(self, rows: Indices | Bools) -> "Fingerprints":
         return Fingerprints(self.high[rows], self.low[rows])
-
-
-def _mixed(words: Array, lane: int) -> Array:
-    """Scramble words in place, one to one."""
-    for factor in (_ODD[lane], _ODD[1 - lane]):
-        words ^= words >> _HALF
-        words *= factor
-    words ^= words >> _HALF
-    return words
-
-
-def _hashed(texts: pa.Array, count: int) -> Array:
-    """Hash text that takes up so many words."""
-    padded = pc.ascii_rpad(texts, 8 * count, "\x01").buffers()[2]
-    words = np.frombuffer(padded, "<u8", len(texts) * count).reshape(-1, count)
-    prints, step = np.full((2, len(texts)), count, np.uint64), _BLOCK_BYTES // (8 * count) + 1
-    for start in range(0, len(texts), step):
-        for lane, state in enumerate(prints[:, start : start + step]):
-            for column in words[start : start + step].T:
-                state += column
-                _mixed(state, lane)
-    return prints
 
 
 class Share(NamedTuple):
@@ -96,61 +69,77 @@ class Collector:
     def __init__(self, share: Share, limit: float) -> None:
         self.share = share
         self._limit = limit
-        self._parts: list[list[Array]] = []
-        self._bytes = 0
+        self._columns: list[Array] = []
+        """Each has room to spare, which takes no memory until it is written. A list of small arrays
+        would have to be joined, and the allocator would not give their memory back."""
+        self._rows = 0
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_columns": self._filled()}
 
     def add(self, *columns: Array) -> None:
         """Take rows, of which the first column is their high words."""
         kept = self.share.holds(columns[0]) if self.share.parts > 1 else slice(None)
-        self._parts.append([column[kept] for column in columns])
-        self._bytes += sum(column.nbytes for column in self._parts[-1])
-        if self._bytes > self._limit and self.share.parts < MOST_SHARES:
+        self._columns = self._columns or [np.empty(0, column.dtype) for column in columns]
+        start = self._rows
+        for at, column in enumerate(columns):
+            self._columns[at] = _extended(self._columns[at], start, added := column[kept])
+        self._rows += len(added)
+        too_many = self._rows * sum(column.itemsize for column in self._columns) > self._limit
+        if too_many and self.share.parts < MOST_SHARES:
             self._narrow(2 * self.share.parts)
 
     def merge(self, other: "Collector") -> None:
         self._narrow(max(self.share.parts, other.share.parts))
-        for part in other._parts:
-            self.add(*part)
+        if other._columns:
+            self.add(*other._filled())
 
-    def pop(self, *dtypes: type) -> list[Array]:
-        """Return the columns, which have these types, and let their parts go."""
-        parts, self._parts = self._parts, []
-        return [np.concatenate([np.empty(0, t), *(p.pop(0) for p in parts)]) for t in dtypes]
+    def pop(self, dtype: DTypeLike, *last: float) -> Array:
+        """Return the next column, with any `last` value after it, and let it go."""
+        column = self._columns.pop(0) if self._columns else np.empty(0, dtype)
+        return _extended(column, self._rows, np.array(last, dtype))[: self._rows + len(last)]
+
+    def _filled(self) -> list[Array]:
+        return [column[: self._rows] for column in self._columns]
 
     def _narrow(self, parts: int) -> None:
-        earlier, self._parts, self._bytes = self._parts[::-1], [], 0
-        self.share = self.share._replace(parts=parts)
-        while earlier:
-            self.add(*earlier.pop())
+        if parts > self.share.parts:
+            self.share = self.share._replace(parts=parts)
+            if earlier := self._filled():
+                self._columns, self._rows = [], 0
+                self.add(*earlier)
+
+
+def _extended(column: Array, start: int, values: Array) -> Array:
+    """Put values in a column from `start` on, or in a copy if it is too short or too narrow."""
+    end, dtype = start + len(values), np.result_type(column, values)
+    if end > len(column) or dtype != column.dtype:
+        held, column = column[:start], np.empty(max(2 * end, min(8 * end, 1 << 25)), dtype)
+        column[:start] = held
+    column[start:end] = values
+    return column
 
 
 class IdTable:
-    """Fingerprints in ascending order of their high words, each found in about O(1)."""
+    """Finds the place of a fingerprint among some others in O(1), for 6 more bytes each."""
 
     def __init__(self, prints: Fingerprints) -> None:
-        self._high, self._low = (np.append(words, np.uint64(_TOP)) for words in prints)
-        size = len(prints.high)
-        bits = max(size.bit_length(), min(size.bit_length() + 4, 22))
-        self._shift = np.uint64(64 - bits)
-        tops = (prints.high >> self._shift).astype(np.intp)
-        (firsts,) = np.nonzero(np.diff(tops, prepend=-1))
-        self._starts: Array = np.full(1 << bits, -1, np.int32 if size < 2**31 else np.int64)
-        """The first fingerprint that begins with each pattern of bits."""
-        self._starts[tops[firsts]] = firsts
+        self.prints, count = prints, len(prints.high)
+        if count > _MOST_IDS:
+            cause = f"A join cannot hold {count:,} ids at once."
+            raise InputError(cause, "Give a lower `memory=`, so that it takes them in shares.")
+        # Where room is cheap, a search for an id that is absent ends at its first slot.
+        size = max(count * 3 // 2, min(count * 8, _SLOTS_IN_CACHE)) + 1
+        self._slots, is_repeat = np.empty(size, np.uint32), np.empty(count, bool)
+        id_loops.index_ids(self._slots, *prints, is_repeat)
+        self.repeats = np.flatnonzero(is_repeat)
+        """The places whose fingerprint also has an earlier one."""
 
     def __len__(self) -> int:
-        return len(self._high) - 1
+        return len(self.prints.high)
 
-    def find(self, prints: Fingerprints) -> tuple[Indices, Indices]:
-        """Return the rows that are in the table, ascending, and the place of each there."""
-        places = self._starts.take((prints.high >> self._shift).view(np.int64))
-        (candidates,) = np.nonzero(places >= 0)
-        rows, at, (high, low) = candidates, places[candidates], prints.take(candidates)
-        while len(rows):
-            held = self._high[at]
-            hit = (held == high) & (self._low[at] == low)
-            places[rows] = np.where(hit, at, -1)
-            (more,) = np.nonzero(~hit & (held <= high) & (at < len(self)))
-            rows, at, high, low = rows[more], at[more] + 1, high[more], low[more]
-        rows = candidates[places[candidates] >= 0]
-        return rows, places[rows].astype(np.intp)
+    def find(self, prints: Fingerprints) -> Indices:
+        """Return the first place of each fingerprint, or -1."""
+        places = np.empty(len(prints.high), np.intp)
+        id_loops.find_ids(self._slots, *self.prints, *prints, places)
+        return places

@@ -27,15 +27,17 @@ from streampr.inputs.keys import combined
 from streampr.notes import warn
 from streampr.sources.pieces import OPTIONAL, Partition, Piece, Place, Roles
 
-_SHARE_OF_MEMORY = 0.25
-"""For the ids as they are collected. Sorting them takes some three times as much again."""
+_SHARE_OF_MEMORY = 1 / 3
+"""For the ids as they are collected. Making a table of them takes up to as much again."""
+_Suspects = tuple[Indices, Indices, Array]
+"""Rows that may repeat an id, their places in `Lookup.repeats`, and their low words."""
 
 
 @dataclass
 class JoinCounts:
     rows: Counter[str] = field(default_factory=Counter)
     labels: dict[Share, tuple[Bools, int]] = field(default_factory=dict)
-    """For each share, which labels have met a prediction, and how many were repeats."""
+    """For each share, which labels have met a prediction, and how many are repeats."""
     example: object = None
     """The id of a prediction."""
     positions: int = 0
@@ -58,7 +60,10 @@ class JoinCounts:
         return {
             key: self.rows[key] for key in ("matched", "unlabelled", "repeated_predictions")
         } | {
-            "unmatched_labels": sum(int((~used).sum()) for used, _ in self.labels.values()),
+            "unmatched_labels": sum(
+                len(used) - int(np.count_nonzero(used)) - repeated
+                for used, repeated in self.labels.values()
+            ),
             "repeated_labels": sum(repeated for _, repeated in self.labels.values()),
         }
 
@@ -100,13 +105,11 @@ class Lookup:
     ) -> Iterator[Piece]:
         """Yield the predictions with their labels. Of an id's in one group, the first stands."""
         labels = self.labels
-        used, met = np.zeros(len(labels.table), bool), _Met(len(self.repeats))
-        counts.labels[labels.share] = used, labels.repeated
-        for piece, without_id, (rows, places), repeats in threads.ahead(self._found, pieces):
+        used, met = np.zeros(len(labels.codes), bool), _Met(len(self.repeats))
+        counts.labels[labels.share] = used[:-1], len(labels.table.repeats)
+        for piece, without_id, places, codes, repeats in threads.ahead(self._found, pieces):
             used[places] = True
-            codes = np.full(piece.rows, len(self.texts), np.int32)
-            codes[rows] = labels.codes[places]
-            new, known = np.ones(piece.rows, bool), codes < len(self.texts)
+            new, known = np.ones(piece.rows, bool), places >= 0
             new[met.again(*repeats)] = False
             matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
             counts.rows.update(matched=matched, unlabelled=distinct - matched)
@@ -117,13 +120,7 @@ class Lookup:
             (kept,) = np.nonzero(new if absent else new & known)
             columns = {"label": label_column(codes[kept], self.texts, absent or UNLABELLED)}
             for role in labels.figures.keys() - piece.columns.keys():
-                figures = np.full(piece.rows, np.nan)
-                figures[rows] = labels.figures[role][places]
-                columns[role] = pa.array(figures[kept])
-            if labels.arrivals is not None:
-                arrivals = np.full(piece.rows, np.nan)
-                arrivals[rows] = labels.arrivals[places]
-                columns["arrival"] = pa.array(arrivals[kept])
+                columns[role] = pa.array(labels.figures[role][places[kept]])
             skipped, piece = piece.skipped + without_id + piece.rows - len(kept), piece.take(kept)
             yield replace(
                 piece,
@@ -133,9 +130,7 @@ class Lookup:
                 label_places=self.places,
             )
 
-    def _found(
-        self, given: Piece
-    ) -> tuple[Piece, int, tuple[Indices, Indices], tuple[Indices, Indices, Array]]:
+    def _found(self, given: Piece) -> tuple[Piece, int, Indices, Array, _Suspects]:
         piece, prints = identified(given)
         share, without_id = self.labels.share, given.rows - piece.rows
         if share.parts > 1:
@@ -144,15 +139,20 @@ class Lookup:
         if share.remainder:  # What belongs to no share is counted by the first.
             piece, without_id = replace(piece, skipped=0), 0
         own = _within_groups(piece, prints) if len(self.repeats) else prints.take(np.arange(0))
-        rows, slots = self.repeats.find(Fingerprints(own.high, np.zeros_like(own.low)))
-        return piece, without_id, self.labels.table.find(prints), (rows, slots, own.low[rows])
+        slots = self.repeats.find(Fingerprints(own.high, np.zeros_like(own.low)))
+        (rows,) = np.nonzero(slots >= 0)
+        places = self.labels.table.find(prints)
+        codes = self.labels.codes.take(places)
+        return piece, without_id, places, codes, (rows, slots[rows], own.low[rows])
 
 
 class _Met:
     """Which of the predictions that may repeat have been met."""
 
     def __init__(self, count: int) -> None:
-        self._met, self._low = np.zeros(count, bool), np.zeros(count, np.uint64)
+        self._met, self._low = np.zeros(count, bool), np.zeros(count, np.uint32)
+        self._others: set[tuple[int, int]] = set()
+        """The very few that share their high word with an earlier one, but not their low word."""
 
     def again(self, rows: Indices, slots: Indices, low: Array) -> Indices:
         """Return those of some rows that are not the first with their fingerprint."""
@@ -160,6 +160,9 @@ class _Met:
         firsts = firsts[~self._met[slots[firsts]]]
         self._met[slots[firsts]], self._low[slots[firsts]] = True, low[firsts]
         repeats = self._low[slots] == low
+        for at in np.flatnonzero(~repeats):
+            repeats[at] = (slots[at], low[at]) in self._others
+            self._others.add((slots[at], low[at]))
         repeats[firsts] = False
         found: Indices = rows[repeats]
         return found
@@ -180,10 +183,10 @@ class Repeats:
         self.collector.merge(other.collector)
 
     def result(self) -> IdTable:
-        [high] = self.collector.pop(np.uint64)
+        high = self.collector.pop(np.uint64)
         high.sort()
         high = np.unique(high[1:][high[1:] == high[:-1]])
-        return IdTable(Fingerprints(high, np.zeros_like(high)))
+        return IdTable(Fingerprints(high, np.zeros(len(high), np.uint32)))
 
 
 def _within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:

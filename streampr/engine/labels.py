@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streampr import threads
 from streampr.columns.ids import NO_ID, ids_in
 from streampr.columns.labelling import probabilities_in
 from streampr.columns.labels import LETTERS, POSITIVE, is_no_label, label_column, meaning
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
 from streampr.columns.values import coded, mask, numbers
-from streampr.curves.sorting import changes
 from streampr.engine.fingerprints import Collector, Fingerprints, IdTable, Share
 from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.batch import PROBABILITY
@@ -72,17 +72,14 @@ def _id_columns(piece: Piece) -> dict[str, pa.Array]:
 
 
 class Labels(NamedTuple):
-    """The label of each id in a share."""
+    """The label of each id in a share. Its columns end in an entry for the ids that have none."""
 
     share: Share
     table: IdTable
     codes: Array
     """For each place in the table, an index into `LabelLog.texts`."""
-    arrivals: Floats | None
-    """And when that label first came, if the log has times."""
     figures: dict[str, Floats]
-    """And its weight and its probability, if the log has those."""
-    repeated: int
+    """And those that the log has of its weight, its probability and the time of its arrival."""
 
 
 class _LabelledPiece(NamedTuple):
@@ -121,7 +118,7 @@ class LabelLog:
         """Return the labels of a share, or of as much of it as fits in so many bytes."""
         collector = Collector(share, limit)
         roles, is_begun = list[str](), False
-        for piece, prints, codes, times, figures in self._rows():
+        for piece, prints, codes, came, figures in self._rows():
             if is_begun and roles != list(figures):
                 raise InputError(
                     f"Only some of the labels up to {piece.cursor.source} have weights, or "
@@ -129,33 +126,36 @@ class LabelLog:
                     "Give them for all labels, or for none.",
                 )
             roles, is_begun = list(figures), True
-            collector.add(*prints, codes, *[times] * self._is_timed, *figures.values())
-        floats = [float] * (self._is_timed + len(roles))
-        high, low, *others = collector.pop(np.uint64, np.uint64, np.int32, *floats)
-        order = high.argsort()
-        if np.any((np.diff(high[order]) == 0) & (np.diff(low[order]) != 0)):
-            order = np.lexsort((low, high))
-        high, low, codes = high[order], low[order], others[0][order]
-        times = others[1][order] if self._is_timed else np.zeros(len(order), np.int8)
-        figures = {r: own[order] for r, own in zip(roles[::-1], others[::-1], strict=False)}
-        del order, others
-        (starts,) = np.nonzero(changes(high) | changes(low))
-        prints = Fingerprints(high, low)
-        if len(starts) < len(codes):
-            figures = {role: np.fmax.reduceat(own, starts) for role, own in figures.items()}
-            prints, repeats = prints.take(starts), np.diff(starts, append=len(codes))
-            # An id's latest label wins, and has been known since it first came.
-            ends = np.maximum.reduceat(times, starts)
-            is_latest = times == ends.repeat(repeats)
-            winners = np.maximum.reduceat(np.where(is_latest, codes, -1), starts)
-            agrees = codes == winners.repeat(repeats)
-            if (ties := np.logical_or.reduceat(is_latest & ~agrees, starts)).any():
-                self._refuse(prints.take(ties), ends[ties])
-            codes, times = winners, np.minimum.reduceat(np.where(agrees, times, np.inf), starts)
-        arrivals = np.where(times > -np.inf, times, np.nan) if self._is_timed else None
-        return Labels(
-            collector.share, IdTable(prints), codes, arrivals, figures, len(high) - len(starts)
-        )
+            codes = codes.astype(self._code_type)
+            collector.add(*prints, codes, *[came] * self._is_timed, *figures.values())
+        prints = Fingerprints(collector.pop(np.uint64), collector.pop(np.uint32))
+        codes = collector.pop(self._code_type, len(self.texts))
+        times = collector.pop(float, np.nan) if self._is_timed else None
+        figures = {role: collector.pop(float, np.nan) for role in roles}
+        table = IdTable(prints)
+        firsts = table.find(prints.take(table.repeats))
+        rows, owners = np.append(firsts, table.repeats), np.tile(firsts, 2)
+        for own in figures.values():
+            np.fmax.at(own, owners, own[rows])
+        # An id's latest label wins, and has been known since it first came.
+        given, is_latest = codes[rows], np.ones(len(rows), bool)
+        if times is not None:
+            np.maximum.at(times, owners, came := times[rows])
+            is_latest = came == times[owners]
+        codes[owners[is_latest]] = given[is_latest]
+        agrees = given == codes[owners]
+        if len(ties := owners[is_latest & ~agrees]):
+            self._refuse(prints.take(ties), np.zeros(len(ties)) if times is None else times[ties])
+        if times is not None:
+            np.minimum.at(times, owners[agrees], came[agrees])
+            times[times == -np.inf] = np.nan
+            figures["arrival"] = times
+        return Labels(collector.share, table, codes, figures)
+
+    @property
+    def _code_type(self) -> np.dtype:
+        """The smallest type that holds every code so far, and one more for no label."""
+        return np.min_scalar_type(len(self.texts))
 
     def _rows(self) -> Iterator[_LabelledPiece]:
         """Yield the rows that have an id and a label that had come. No time counts as earliest."""
@@ -164,9 +164,9 @@ class LabelLog:
         if not self._was_read and "label" not in self.columns:
             self._refuse_negatives()
         pieces, self.rows = read_pieces(self._partitions, Request(self.columns), filled), 0
-        for given in pieces if "id[0]" in self.columns else numbered(pieces):
-            self.rows += given.rows
-            piece, prints = identified(given)
+        pieces = pieces if "id[0]" in self.columns else numbered(pieces)
+        for count, piece, prints in threads.ahead(lambda p: (p.rows, *identified(p)), pieces):
+            self.rows += count
             self.columns = {
                 role: piece.names.get(role, name) for role, name in self.columns.items()
             }
@@ -186,16 +186,14 @@ class LabelLog:
                 codes[times > self._as_of] = -1
                 for column in list(piece.cursor.odd_times):
                     odd_times[column] += piece.cursor.odd_times.pop(column)
-            (rows,) = np.nonzero(codes >= 0)
-            if len(rows) and self.example is None:
-                self.example = id_at(piece, rows[0])
-            yield _LabelledPiece(
-                piece.take(rows),
-                prints.take(rows),
-                codes[rows],
-                times[rows],
-                {r: own[rows] for r, own in figures.items()},
-            )
+            if codes.min(initial=0) < 0:
+                (rows,) = np.nonzero(codes >= 0)
+                piece, prints = piece.take(rows), prints.take(rows)
+                codes, times = codes[rows], times[rows]
+                figures = {role: own[rows] for role, own in figures.items()}
+            if piece.rows and self.example is None:
+                self.example = id_at(piece, 0)
+            yield _LabelledPiece(piece, prints, codes, times, figures)
         if not self._was_read:
             self._was_read = True
             refuse_disguised_dates(odd_times)
@@ -233,7 +231,9 @@ class LabelLog:
             not self._is_timed
         )
         for piece, prints, codes, times, _ in self._rows():
-            for row, place in zip(*(each.tolist() for each in table.find(prints)), strict=True):
+            places = table.find(prints)
+            for row in np.flatnonzero(places >= 0).tolist():
+                place = places[row]
                 if (
                     times[row] == latest[place]
                     and earlier.setdefault(place, codes[row]) != codes[row]

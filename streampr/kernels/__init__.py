@@ -4,12 +4,12 @@ import os
 from contextlib import suppress
 from importlib import import_module
 
-from streampr.kernels import plain
+from streampr.kernels import plain, plain_ids
 
-loops = plain
-"""The module in use. `STREAMPR_KERNELS=numpy` keeps to the plain one."""
+loops, id_loops = plain, plain_ids
+"""The modules in use. `STREAMPR_KERNELS=numpy` keeps to the plain ones."""
 if os.environ.get("STREAMPR_KERNELS", "").lower() != "numpy":
     with suppress(ModuleNotFoundError):
-        loops = import_module("streampr.kernels.native")
+        loops = id_loops = import_module("streampr.kernels.native")
 
 IS_COMPILED = loops is not plain

@@ -271,7 +271,12 @@ static PyObject *add_to_cells(PyObject *Py_UNUSED(module), PyObject *arguments)
     return finish(status, b, 7);
 }
 
+#include "ids.h"
+
 static PyMethodDef functions[] = {
+    {"hash_ids", hash_ids, METH_VARARGS, NULL},
+    {"index_ids", index_ids, METH_VARARGS, NULL},
+    {"find_ids", find_ids, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},
     {"deal", deal, METH_VARARGS, NULL},
     {"append", append, METH_VARARGS, NULL},

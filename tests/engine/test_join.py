@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import average_precision_score
 
-from streampr import GridPR, InputError, compare, replay
+from streampr import GridPR, InputError, compare, evaluate, replay
+from streampr.engine.fingerprints import Fingerprints
 from streampr.engine.labels import LabelLog
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import model
@@ -142,9 +143,7 @@ def test_a_join_past_its_memory_takes_the_ids_in_shares(cli, rows, spelt, monkey
     whole, shared = cli(*flags).json, cli(*flags, "--memory", "30kB").json
     expected = average_precision_score(rows.label[:2000], rows.score[:2000])
     assert (shared, shared["average_precision"]) == (whole, pytest.approx(expected))
-    assert (
-        max(len(labels.table) for labels in loads[1:]) * 20 <= 30_000 / 4 < len(loads[0].table) * 20
-    )
+    assert max(len(each.table) for each in loads[1:]) * 13 <= 30_000 / 3 < len(loads[0].table) * 13
 
 
 @pytest.mark.parametrize("id", ["q=query,doc", ["q=query", "doc"], ("q=query", "doc")])
@@ -192,3 +191,49 @@ def test_an_id_with_an_exponent_meets_its_number(written, id):
 def test_an_id_that_was_rounded_is_refused(written):
     with pytest.raises(InputError, match="has lost digits"):
         replay({"id": [7], "score": [0.9]}, positives={"id": ["7", written]}, id="id")
+
+
+def test_ids_that_differ_only_in_their_last_bytes_do_not_meet():
+    ids = ["a", "a\x01", "a\x00", "a\x00\x00", "abcdefgh", "abcdefgh\x00", "7", "07", "7\x00"]
+    scores = {"id": ids, "score": np.arange(9.0)}
+    for at, id in enumerate(ids):
+        curve = replay(scores, positives={"id": [id]}, id="id").curve()
+        assert curve.average_precision == pytest.approx(1 / (9 - at))
+
+
+@pytest.mark.parametrize("crowded", [False, True])
+@pytest.mark.filterwarnings("ignore:Predictions without a label")
+def test_a_join_with_many_repeats_equals_that_of_pandas(small_pieces, monkeypatch, crowded):
+    if crowded:  # Only the low words tell the ids apart.
+        of = Fingerprints.of
+        few = lambda high, low: Fingerprints(high >> 62 << 62, low)  # noqa: E731
+        monkeypatch.setattr(Fingerprints, "of", lambda ids: few(*of(ids)))
+    rng = np.random.default_rng(0)
+    own, theirs = ([f"id-{n}" for n in rng.integers(1500, size=2500)] for _ in range(2))
+    scores = pd.DataFrame({"id": own, "score": rng.random(2500)})
+    labels = pd.DataFrame({"id": theirs, "label": rng.integers(2, size=2500)})
+    labels["came"] = 1_800_000_000 + rng.permutation(2500)
+    result = evaluate(scores, labels=labels, id="id", label_time="came", unlabelled="skip")
+    first, last = scores.drop_duplicates("id"), labels.sort_values("came").groupby("id").tail(1)
+    both = first.merge(last)
+    assert result.average_precision == pytest.approx(
+        average_precision_score(both.label, both.score)
+    )
+    assert result.counts.join == {
+        "matched": len(both),
+        "unlabelled": len(first) - len(both),
+        "repeated_predictions": 2500 - len(first),
+        "unmatched_labels": len(last) - len(both),
+        "repeated_labels": 2500 - len(last),
+    }
+
+
+@pytest.mark.parametrize("kinds", [255, 256, 1000])
+def test_a_log_of_labels_may_have_more_kinds_than_a_byte_holds(small_pieces, kinds):
+    ids = np.arange(3000)
+    labels = {"id": ids[:-1], "label": [f"kind {n}" for n in ids[:-1] * kinds // 2999]}
+    options = {"pos_label": f"kind {kinds - 1}", "unlabelled": "negative"}
+    with pytest.warns(UserWarning, match="counted as negative: 1"):
+        pr = replay({"id": ids, "score": ids % 7 / 7}, labels=labels, id="id", **options)
+    truth = [*(label == options["pos_label"] for label in labels["label"]), False]
+    assert_is_sklearn_curve(pr.curve(), truth, ids % 7 / 7)
