@@ -161,7 +161,8 @@ def _ranked(labelled: Labelled, unlabelled: Runs, spans: Spans) -> tuple[Floats,
     and through each."""
     every = [tally for runs in labelled.rows for tally in runs.tallies]
     own = spans.lowered(Tally.merged(every)).distinct() if every else Tally(np.empty(0))
-    rest = Runs(tuple(map(labelled.spans.lowered, unlabelled.tallies)))
+    # Rows in one bin of either kind must tie, or a wide bin would look like a gap in the labels.
+    rest = Runs(tuple(spans.lowered(labelled.spans.lowered(t)) for t in unlabelled.tallies))
     labels = own.mass_from_each()
     above = rest.mass_above(own.scores, inclusive=False) + labels - own.masses()
     through = rest.mass_above(own.scores, inclusive=True) + labels

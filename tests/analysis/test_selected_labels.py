@@ -56,6 +56,18 @@ def test_reviews_give_the_figures_of_all_rows(recorded):
     assert "estimates for all rows" in result.to_html()
 
 
+@pytest.mark.parametrize("resolution", [16, 256])
+def test_coarse_bins_are_not_taken_for_gaps_in_the_labels(resolution):
+    rng = np.random.default_rng(0)
+    truth = rng.random(400_000) < 0.02
+    scores = rng.normal(size=len(truth)) + 2 * truth
+    unseen = rng.random(len(truth)) > np.where(scores > 2, 1, 0.1)
+    log = {"label": pa.array(truth, mask=unseen), "score": scores}
+    result = streampr.evaluate(log, missing="skip", resolution=resolution)
+    assert result.curve.unknown_scores == []
+    assert result.positives == pytest.approx(truth.sum(), rel=0.1)
+
+
 def test_two_rates_give_the_textbook_estimate():
     log = {
         "score": [0.9] * 100 + [0.1] * 10_000,
