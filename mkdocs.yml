@@ -24,7 +24,9 @@ plugins:
                 bytes|positive_entries|drop_negatives|on_grids|regrouped|\
                 curve_keys|key_names|of|parts|for_labels|given|of_files|of_rows|template|\
                 amounts|corrected|far_ends|has_float32|negative_runs|optimism|points_around|positive_runs|\
-                roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|with_negatives_times|worst_bin)$"
+                roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|scaled|worst_bin|\
+                band_model|candidates|curve_of_all_rows|edge_of|flagging_none|labelled_positives|\
+                precision_interval_between|rows_flagged)$"
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -180,6 +180,13 @@ class Accumulator(Saveable):
         """The kind and the settings, with those of a template, as plain values."""
         return self._kind, {k: v.recipe if k == "template" else v for k, v in self.settings.items()}
 
+    def curve_of_all_rows(self) -> Curve:
+        """Return a curve whose counts include the unlabelled rows, as a budget has to.
+
+        `curve` leaves those rows out where the labelled ones are a fair sample.
+        """
+        return self.curve()
+
     def add(self, prepared: Any) -> None:
         """Count what `prepare`, `batches` or `checked` returned, whole or not at all."""
         self._atomically(self.fill, prepared)

@@ -20,6 +20,7 @@ from streampr.accumulators.extras import (
     summarised,
     with_extras,
 )
+from streampr.accumulators.labelling import Labelling
 from streampr.curves.curve import Curve
 from streampr.curves.saturation import remark_on_runs
 from streampr.curves.sorting import by_class
@@ -111,16 +112,25 @@ class Buffered(Binary):
         self._buffer = Buffer()
         self._summaries: Summaries = {}
 
-    def _curve(self) -> Curve:
+    def _curve(self, *, even_if_fair: bool = False) -> Curve:
         self.flush()
         curve = self._table_curve()
         remark_on_runs(*curve.runs)
         curve, summaries = replace(curve, has_float32=self.totals.has_float32), self._settled()
         for name in filter(summaries.__contains__, KINDS):
-            curve = summaries[name].applied(curve)
+            own = summaries[name]
+            curve = (
+                own.applied(curve, even_if_fair)
+                if isinstance(own, Labelling)
+                else own.applied(curve)
+            )
         return (
             curve if self.rule.negative_rate is None else curve.corrected(self.rule.negative_rate)
         )
+
+    def curve_of_all_rows(self) -> Curve:
+        with self._lock:
+            return self._curve(even_if_fair=True)
 
     def _settled(self) -> Summaries:
         """Return the side summaries as they are read and stored."""

@@ -219,6 +219,9 @@ class Container(Accumulator, Generic[Member]):
     def _curve(self) -> Curve:
         return self.total().curve()
 
+    def curve_of_all_rows(self) -> Curve:
+        return self.total().curve_of_all_rows()
+
     @property
     def settings(self) -> dict[str, Any]:
         return {"template": self.template}

@@ -89,8 +89,8 @@ class Labelling(NamedTuple):
         }
         return Labelling(self.unseen._replace(**parts, spans=own), level)
 
-    def applied(self, curve: Curve) -> Curve:
-        return reweighted(curve, self.unseen)
+    def applied(self, curve: Curve, even_if_fair: bool = False) -> Curve:
+        return reweighted(curve, self.unseen, even_if_fair=even_if_fair)
 
     def store(self, node: Node) -> None:
         for name, runs in self._runs.items():

@@ -292,7 +292,7 @@ def _estimates(
 
 def _as_sampled(pr: Accumulator, rate: float) -> Curve:
     """Return the curve that rows would have if they had kept this share of their negatives."""
-    return pr.curve() if rate == 1 else pr.curve().with_negatives_times(rate)
+    return pr.curve() if rate == 1 else pr.curve().scaled(negatives=rate)
 
 
 def _by_group(settled: Any, by: Sequence[str]) -> Callable[[Key], Accumulator]:

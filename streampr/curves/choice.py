@@ -1,11 +1,13 @@
 """Choosing a threshold: the best point among those that meet some limits."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streampr.curves.point import OperatingPoint
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_number
@@ -74,6 +76,57 @@ class Goal:
         others = self.min_recall, self.fp_cost, self.beta
         return self.min_precision is not None and others == (None, None, None)
 
+    def measure(self, has_amounts: bool) -> str:
+        """Return the name of what `achieved` gives."""
+        if self.fp_cost is not None:
+            return "cost saved"
+        if self._seeks_precision or self.beta is not None:
+            return "precision" if self._seeks_precision else f"F{self.beta:g}"
+        return "amount caught" if has_amounts else "positives caught"
+
+    def achieved(self, tp: Any, fp: Any, caught: Any, positives: Any) -> Any:
+        """Return how well points serve the goal, as numbers or as arrays. More is better."""
+        if self.fp_cost is not None and self.fn_cost is not None:
+            return self.fn_cost * caught - self.fp_cost * fp  # Over flagging none.
+        if self._seeks_precision:
+            return np.divide(tp, tp + fp)
+        return caught if self.beta is None else _f_beta(self.beta, tp, tp + fp, positives)
+
+    def achieved_at(self, point: OperatingPoint) -> float:
+        caught = point.tp if point.amount_caught is None else point.amount_caught
+        with np.errstate(invalid="ignore"):
+            return float(self.achieved(point.tp, point.fp, caught, point.tp + point.fn))
+
+    def attainable(
+        self, positives: Floats, negatives: Floats, amounts: Floats | None = None
+    ) -> Floats:
+        """Return the most that can be `achieved` on bands, if their rows are spread evenly.
+
+        The bands descend along the last axis. Within one, each limit is linear in the share of it
+        that is flagged. So the allowed shares are a range, and one of its two ends is the best.
+        """
+        own = np.array([positives, negatives, positives if amounts is None else amounts])
+        above, total = own.cumsum(axis=-1) - own, positives.sum(axis=-1, keepdims=True)
+        least, most = np.zeros_like(positives), np.ones_like(positives)
+        slacks = (self._slacks(tp, fp, total) for tp, fp, _ in (above, above + own))
+        for at_start, at_end in zip(*slacks, strict=True):
+            root = at_start / (at_start - at_end)
+            least = np.where(at_start < 0, np.maximum(least, np.where(at_end < 0, 2, root)), least)
+            most = np.where((at_start >= 0) & (at_end < 0), np.minimum(most, root), most)
+        counts = (above + share * own for share in (least, most))
+        ends = (self.achieved(tp, fp, caught, total) for tp, fp, caught in counts)
+        best: Floats = np.fmax.reduce(np.where(least <= most, np.fmax(*ends), np.nan), axis=-1)
+        return best
+
+    def _slacks(self, tp: Floats, fp: Floats, positives: Floats) -> Iterator[Floats]:
+        """Yield by how much points meet each limit, in rows."""
+        if self.max_flagged is not None:
+            yield self.max_flagged - tp - fp
+        if self.min_precision is not None:
+            yield tp - self.min_precision * (1 - ROUNDING) * (tp + fp)
+        if self.min_recall is not None:
+            yield tp - self.min_recall * (1 - ROUNDING) * positives
+
     def best(self, points: Candidates, positives: float, lower_is_positive: bool) -> float | None:
         """Return the threshold to use, or None if flagging nothing costs least."""
         flagged = points.tp + points.fp
@@ -96,16 +149,13 @@ class Goal:
         return self.min_recall is not None and others == (None, None, None)
 
     def _merit(self, points: Candidates, flagged: Floats, positives: float) -> Floats:
-        if self.fp_cost is not None and self.fn_cost is not None:
-            return self.fn_cost * points.caught - self.fp_cost * points.fp  # Over flagging none.
         if self.fills_budget:
             return flagged
-        if self._seeks_precision:
-            return points.tp / flagged
-        if self.beta is None and self.has_minimum:
-            return points.tp
-        share = 1 / (1 + (self.beta or 1) * (self.beta or 1))
-        return points.tp / (share * flagged + (1 - share) * positives)
+        if self == Goal():
+            return _f_beta(1, points.tp, flagged, positives)
+        caught = points.tp if self.fp_cost is None else points.caught
+        merit: Floats = self.achieved(points.tp, points.fp, caught, positives)
+        return merit
 
     def _allowed(self, points: Candidates, flagged: Floats, sign: str) -> Bools:
         allowed = flagged <= self._budget
@@ -130,3 +180,9 @@ class Goal:
                 )
             allowed &= reaches
         return allowed
+
+
+def _f_beta(beta: float, tp: Any, flagged: Any, positives: Any) -> Floats:
+    share = 1 / (1 + beta * beta)
+    value: Floats = np.divide(tp, share * flagged + (1 - share) * positives)
+    return value

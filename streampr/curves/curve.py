@@ -22,6 +22,7 @@ from streampr.curves.intervals import (
     z_score,
 )
 from streampr.curves.point import OperatingPoint, operating_point
+from streampr.curves.resampling import BandFigure, BandModel, Share
 from streampr.curves.runs import Runs
 from streampr.curves.sorting import changes
 from streampr.curves.steps import Steps
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NOTABLE_OPTIMISM = 0.02
+_NEARBY_RANKS = np.exp(np.sinh(np.linspace(-3.5, 3.5, 17)) / 6)
+"""From a sixteenth of a rank to sixteen times it, and closest together around 1."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -205,12 +208,8 @@ class Curve:
         goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
         if not self.positives and not (goal.fills_budget and self.negatives):
             raise InputError("There are no positives, so no threshold can be chosen.")
-        threshold = goal.best(self._candidates(goal), self.positives, self.lower_is_positive)
-        return (
-            self.at(self.sign * math.inf, inclusive=False)
-            if threshold is None
-            else self.at(threshold)
-        )
+        threshold = goal.best(self.candidates(goal), self.positives, self.lower_is_positive)
+        return self.flagging_none() if threshold is None else self.at(threshold)
 
     def precision_at_k(self, k: float) -> float:
         """Return the share of positives among the k highest scores, in O(p log n).
@@ -310,7 +309,7 @@ class Curve:
             curve = self.corrected(rate)
         elif self.positives and self.negatives:
             odds = 1 / as_number(prevalence, "prevalence", 0, 1, "()") - 1
-            curve = self.with_negatives_times(odds * self.positives / self.negatives)
+            curve = self.scaled(negatives=odds * self.positives / self.negatives)
         else:
             raise InputError("A curve needs both classes to be rescaled to a prevalence.")
         if curve.negatives > self.negatives and (drop := curve.optimism) > NOTABLE_OPTIMISM:
@@ -380,6 +379,15 @@ class Curve:
         return self.positive_runs, self.negative_runs
 
     @property
+    def prevalence(self) -> float:
+        return self.positives / (self.positives + self.negatives or math.nan)
+
+    @property
+    def labelled_positives(self) -> float:
+        """How many positives of equal weight would say as much as those that have labels."""
+        return self.positives / self.row_weights[0]
+
+    @property
     def far_ends(self) -> Floats:
         """The strictest score in each point's bin, or NaN where a point has only one score."""
         ends, signed = np.full(len(self.thresholds), np.nan), self.sign * self.thresholds
@@ -412,14 +420,49 @@ class Curve:
         return point, self.at(self.sign * lows[lows.searchsorted(value, "right") - 1])
 
     def corrected(self, negative_rate: float) -> "Curve":
-        return replace(self.with_negatives_times(1 / negative_rate), negative_rate=negative_rate)
+        return replace(self.scaled(negatives=1 / negative_rate), negative_rate=negative_rate)
 
-    def with_negatives_times(self, factor: float) -> "Curve":
-        if not math.isfinite(self.negatives * factor + self.positives):
+    def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "Curve":
+        """Return the curve with the weight of every row of a class multiplied."""
+        if not math.isfinite(self.negatives * negatives + self.positives * positives):
             raise InputError("The rescaled negatives weigh more than float64 holds.")
-        units = self.unit_sums and self.unit_sums.with_negatives_times(factor)
-        scaled: Any = {"negative_runs": self.negative_runs.scaled(factor), "unit_sums": units}
-        return Curve(**self._fields | scaled)
+        units = self.unit_sums and self.unit_sums.scaled(positives, negatives)
+        return Curve(**self._fields | self._scaled(positives, negatives, unit_sums=units))
+
+    def flagging_none(self) -> OperatingPoint:
+        return self.at(self.sign * math.inf, inclusive=False)
+
+    def edge_of(self, point: OperatingPoint) -> float:
+        """Return the lowest score, as the runs hold them, that a point's threshold would flag."""
+        value = self._compared(point.threshold, point.inclusive)
+        return value if point.inclusive else math.nextafter(value, math.inf)
+
+    def rows_flagged(self, point: OperatingPoint) -> float:
+        """Return the mass that a threshold flags, which is known whatever labels are lacking."""
+        edge = np.array([self.edge_of(point)])
+        return sum(float(runs.mass_above(edge, inclusive=True)[0]) for runs in self.runs)
+
+    def precision_interval_between(
+        self, upper: OperatingPoint, lower: OperatingPoint, confidence: float
+    ) -> Interval:
+        """Return an interval for the precision of the rows that only the lower point flags."""
+        tp, _, fp = (
+            own._replace(mass=own.mass - above.mass, squares=own.squares - above.squares)
+            for own, above in zip(self._sampled(lower), self._sampled(upper), strict=True)
+        )
+        z = z_score(confidence)
+        effect, _ = self._design_effects(np.float64(self.edge_of(lower)), z)
+        low, high = ratio_interval(tp, fp, z, effect)
+        return float(low), float(high)
+
+    def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
+        """Return how a figure follows from bands that are fine near some edges, and their lows."""
+        scores, ranks = self.steps.positives.scores[::-1], (self.steps.tp + self.steps.fp)[::-1]
+        near = ranks.take(np.searchsorted(-scores, -edges), mode="clip")
+        others = scores.take(ranks.searchsorted(np.outer(near, _NEARBY_RANKS)), mode="clip")
+        lows = np.unique(np.concatenate([others.ravel(), edges, [-np.inf]]))[::-1]
+        places, ones = np.arange(len(lows)), np.ones(len(lows))
+        return BandModel(figure, [Share(ones, places, places, 0 * ones, sampled=ones)], 1.0), lows
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
@@ -441,6 +484,11 @@ class Curve:
     @property
     def _fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(Curve)}
+
+    def _scaled(self, positives: float, negatives: float, **others: Any) -> dict[str, Any]:
+        factors = {"positive_runs": positives, "amounts": positives, "negative_runs": negatives}
+        runs = {name: getattr(self, name) for name in factors if factors[name] != 1}
+        return {name: own and own.scaled(factors[name]) for name, own in runs.items()} | others
 
     def _compared(self, threshold: float, inclusive: bool) -> float:
         """Return what the scores in the runs are compared with, for a threshold."""
@@ -495,7 +543,7 @@ class Curve:
         precision, recall = self.unit_sums.of_ratios(thresholds, self.row_weights)
         return precision * self.unit_sums.widening(z), recall * self.unit_sums.widening(z)
 
-    def _candidates(self, goal: Goal) -> Candidates:
+    def candidates(self, goal: Goal) -> Candidates:
         if goal.fills_budget:
             return Candidates(
                 self.thresholds, self.tp, self.fp, self.precision, self.recall, self.tp

@@ -71,18 +71,26 @@ class LabelDesign(NamedTuple):
     unaccounted: float = 0.0
     """The share of the rows that the probabilities leave out, if chance does not explain that."""
     negative_factor: float = 1.0
+    is_fair: bool = False
+    """Whether the labels are a fair sample, and the other rows matter only to a budget."""
 
     @staticmethod
-    def of(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> "LabelDesign | None":
-        """Return the design, or None if the labelled rows are a fair sample of all."""
+    def of(
+        rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen, *, even_if_fair: bool
+    ) -> "LabelDesign | None":
+        """Return the design, or None if the labelled rows can speak for themselves."""
         weighted = rows[0].plus(unseen.positives), rows[1].plus(unseen.negatives)
         labelled, unlabelled = Labelled(rows, weighted, spans), unseen.unlabelled
         if implied := unseen.positives.total + unseen.negatives.total:
             return _with_probabilities(labelled, unseen, implied)
-        has_both = unlabelled.total and any(own.total for own in rows)
-        if not has_both or not depends_on_score(labelled, unlabelled):
+        if not unlabelled.total:
+            return None
+        is_fair = not any(own.total for own in rows) or not depends_on_score(labelled, unlabelled)
+        if is_fair and not even_if_fair:
             return None
         bands, has_complaints = RankBands.of(labelled, unlabelled, unseen.spans), False
+        if is_fair:
+            return LabelDesign(labelled, unlabelled, bands, is_fair=True)
         if unseen.has_probabilities and not unseen.pending_rows:
             # Every label was certain to come, so the other rows had no chance of one.
             bands = bands._replace(unknown=bands.unknown | (bands.unlabelled > 1e-9 * bands.rows))

@@ -14,8 +14,8 @@ from streampr.curves.intervals import Interval
 from streampr.inputs.arrays import Array, Floats
 
 _DRAWS = 1000
-BandFigure = Callable[[Floats, Floats], Floats]
-"""Takes the positives and the negatives of each band, along the last axis."""
+BandFigure = Callable[..., Floats]
+"""Takes the positives, the negatives and any amounts of each band, along the last axis."""
 
 
 class Share(NamedTuple):
@@ -32,18 +32,22 @@ class Share(NamedTuple):
     pooled_rows: Floats | None = None
     """The rows of each band's pool, if its share is the positives' mass over those."""
 
-    def counts(self, mass: Floats) -> tuple[Floats, Floats]:
-        """Take the mass by class and cell, after any other axes. Return each class's rows."""
+    def counts(self, mass: Floats) -> list[Floats]:
+        """Take the mass by class and cell, after any other axes. Return each class's rows.
+
+        The positives' amounts may follow the two classes, as if they were a third.
+        """
         members = self.pool_of_cell[:, None] == self.pool_of_band
         by_band = mass.reshape(-1, len(members)) @ members.astype(np.float64)
         by_band = by_band.reshape(*mass.shape[:-1], -1)
-        found, rows = by_band.sum(axis=-2), self.rows
+        found, rows = by_band[..., :2, :].sum(axis=-2), self.rows
         if self.pooled_rows is not None:
             found = self.pooled_rows
         shares = np.where(found > 0, by_band[..., 0, :] / np.maximum(found, 1e-300), self.fallback)
         if self.sampled is not None:
             rows = rows * np.where(self.sampled > 0, found / np.maximum(self.sampled, 1e-300), 1)
-        return rows * shares, rows * (1 - shares)
+        amounts = [by_band[..., 2, :] / np.maximum(found, 1e-300)] if mass.shape[-2] > 2 else []
+        return [rows * own for own in (shares, 1 - shares, *amounts)]
 
 
 class BandModel(NamedTuple):
@@ -53,10 +57,18 @@ class BandModel(NamedTuple):
     shares: list[Share]
     negative_factor: float
 
+    def on_cells(self, kinds: Array, bands: Array) -> "BandModel":
+        """Return the model for other cells, given which share and which band each belongs to."""
+        shares = [
+            own._replace(pool_of_cell=np.where(kinds == kind, own.pool_of_band[bands], -1))
+            for kind, own in enumerate(self.shares)
+        ]
+        return self._replace(shares=shares)
+
     def value(self, mass: Floats) -> Floats:
-        positives, negatives = np.sum([own.counts(mass) for own in self.shares], axis=0)
+        positives, negatives, *amounts = np.sum([own.counts(mass) for own in self.shares], axis=0)
         with np.errstate(all="ignore"):
-            return self.figure(positives, negatives * self.negative_factor)
+            return self.figure(positives, negatives * self.negative_factor, *amounts)
 
 
 def reach(
@@ -66,10 +78,13 @@ def reach(
     rng, centre = np.random.default_rng(0), figure(mass)
     scale = squares / np.maximum(mass, 1e-300)
     draws = rng.gamma(mass / np.maximum(scale, 1e-300), 1, (_DRAWS, *mass.shape)) * scale
-    total = mass.sum(axis=0)
-    weights = squares.sum(axis=0) / np.maximum(total, 1e-300)
+    total = mass[:2].sum(axis=0)
+    weights = squares[:2].sum(axis=0) / np.maximum(total, 1e-300)
     weights = np.where(total > 0, weights, weights.max(initial=0) or 1)
-    added = np.eye(mass.size).reshape(-1, *mass.shape) * weights
+    added = np.eye(2 * len(total), mass.size).reshape(-1, *mass.shape) * weights
+    if len(mass) > 2:  # The added positive is worth what the large ones among the others are.
+        worth = squares[2].sum() / (mass[2].sum() or 1) / (squares[0].sum() / mass[0].sum())
+        added[:, 2] = added[:, 0] * worth
     moved, size, tail = figure(mass + added), rng.exponential(size=_DRAWS), (1 - confidence) / 2
     ends = []
     for sign, level in ((-1, tail), (1, 1 - tail)):

@@ -13,19 +13,21 @@ from streampr.curves.curve import Curve, _read_only
 from streampr.curves.design import LabelDesign, Unseen
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.point import OperatingPoint
-from streampr.curves.resampling import BandFigure, average_precision, reach
+from streampr.curves.resampling import BandFigure, BandModel, average_precision, reach
 from streampr.curves.runs import Runs
 from streampr.curves.sorting import search
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Floats
+from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
 
 _MOST_CANDIDATES = 100
+_NO_EDGES = np.empty(0)
 
 
-def reweighted(curve: Curve, unseen: Unseen) -> Curve:
+def reweighted(curve: Curve, unseen: Unseen, *, even_if_fair: bool = False) -> Curve:
     """Return the curve of all rows, given that of the labelled ones. A fair sample's is its own."""
-    if (design := LabelDesign.of(curve.runs, curve.spans, unseen)) is None:
+    design = LabelDesign.of(curve.runs, curve.spans, unseen, even_if_fair=even_if_fair)
+    if design is None:
         return curve
     own = curve._fields
     bands, shares, (positives, negatives) = design.bands, design.shares, design.labelled.rows
@@ -111,10 +113,27 @@ class ReweightedCurve(Curve):
     def recall_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
         return self._at(point, confidence, of_recall=True)
 
-    def with_negatives_times(self, factor: float) -> Curve:
-        design = self.design._replace(negative_factor=self.design.negative_factor * factor)
-        scaled: Any = {"negative_runs": self.negative_runs.scaled(factor), "design": design}
-        return replace(self, **scaled)
+    def precision_interval_between(
+        self, upper: OperatingPoint, lower: OperatingPoint, confidence: float
+    ) -> Interval:
+        edges = np.array([self.edge_of(upper), self.edge_of(lower)])
+        lows, rows = self._lows_with(edges), lower.tp + lower.fp - upper.tp - upper.fp
+        value = (lower.tp - upper.tp) / (rows or math.nan)
+        figure = partial(_precision, (lows < edges[0]) & (lows >= edges[1]))
+        return self._interval(value, figure, confidence, edges=edges)
+
+    def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
+        return self.design.model(figure, edges)[0], self._lows_with(edges)
+
+    def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> Curve:
+        factor = self.design.negative_factor * negatives / positives
+        design = self.design._replace(negative_factor=factor)
+        return replace(self, **self._scaled(positives, negatives, design=design))
+
+    @property
+    def labelled_positives(self) -> float:
+        positives = self.design.labelled.rows[0]
+        return positives.total / (positives.typical_weight or 1)
 
     @property
     def optimism(self) -> float:
@@ -167,33 +186,28 @@ class ReweightedCurve(Curve):
         figure: BandFigure,
         confidence: float,
         more_labels: float = 1,
-        edge: float | None = None,
+        edges: Floats = _NO_EDGES,
     ) -> Interval:
-        """With an edge, the bands give another estimate, and the interval is centred on that."""
+        """With more edges, the bands give another estimate, and the interval is centred on that."""
         effect = self.design_effect(confidence) / more_labels
         if math.isnan(value):
             return UNDEFINED
-        model, mass, squares = self.design.model(figure, np.array([] if edge is None else [edge]))
+        model, mass, squares = self.design.model(figure, edges)
         below, above = reach(model.value, mass, squares * effect, confidence)
-        centre = value if edge is None else float(model.value(mass))
+        centre = float(model.value(mass)) if len(edges) else value
         return min(max(centre + below, 0.0), value), max(min(centre + above, 1.0), value)
 
     def _at(self, point: OperatingPoint, confidence: float, *, of_recall: bool) -> Interval:
         """Return an interval at a threshold, from bands that have an edge there."""
-        value, design = self._compared(point.threshold, point.inclusive), self.design
-        edge = value if point.inclusive else np.nextafter(value, np.inf)
-        lows = np.union1d(design.bands.lows, [edge])[::-1]
-        flagged = lows >= edge
-
-        def ratio(positives: Floats, negatives: Floats) -> Floats:
-            tp = positives @ flagged
-            found: Floats = tp / (positives.sum(axis=-1) if of_recall else tp + negatives @ flagged)
-            return found
-
+        edges = np.array([self.edge_of(point)])
+        figure = partial(_recall if of_recall else _precision, self._lows_with(edges) >= edges)
         own = point.recall if of_recall else point.precision
-        return self._interval(own, ratio, confidence, edge=edge)
+        return self._interval(own, figure, confidence, edges=edges)
 
-    def _candidates(self, goal: Goal) -> Candidates:
+    def _lows_with(self, edges: Floats) -> Floats:
+        return np.union1d(self.design.bands.lows, edges)[::-1]
+
+    def candidates(self, goal: Goal) -> Candidates:
         if goal.fills_budget:  # The number of rows that are flagged is always known.
             tp, fp = (Curve._flagged(self, runs) for runs in self.runs)
             return Candidates(self.thresholds, tp, fp, self.precision, self.recall, tp)
@@ -203,7 +217,7 @@ class ReweightedCurve(Curve):
                 "Label some of those rows, or choose by `min_precision=` or `max_flagged=`.",
             )
         known = self.thresholds[~np.isnan(self.tp)] if self.unknown_scores else None
-        points = super()._candidates(replace(goal, confidence=None))
+        points = super().candidates(replace(goal, confidence=None))
         if known is not None:
             points = Candidates(*(own[np.isin(points.thresholds, known)] for own in points))
             if not len(points.tp):
@@ -225,6 +239,16 @@ class ReweightedCurve(Curve):
                 ]
                 points = points._replace(**{name: np.array(lows)})
         return points
+
+
+def _precision(flagged: Bools, positives: Floats, negatives: Floats) -> Floats:
+    precision: Floats = (positives @ flagged) / ((positives + negatives) @ flagged)
+    return precision
+
+
+def _recall(flagged: Bools, positives: Floats, negatives: Floats) -> Floats:
+    recall: Floats = (positives @ flagged) / positives.sum(axis=-1)
+    return recall
 
 
 def _imputed(labelled: Runs, unlabelled: Runs, bands: RankBands, shares: Floats) -> Runs:

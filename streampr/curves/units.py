@@ -50,8 +50,8 @@ class UnitSums(NamedTuple):
         """The number of those that have a positive."""
         return int(np.count_nonzero(self.mass[0].any(axis=-1)))
 
-    def with_negatives_times(self, factor: float) -> "UnitSums":
-        return self._replace(mass=self.mass * np.array([1, factor])[:, None, None])
+    def scaled(self, positives: float, negatives: float) -> "UnitSums":
+        return self._replace(mass=self.mass * np.array([positives, negatives])[:, None, None])
 
     def widening(self, z: float) -> float:
         """Return what a variance is multiplied by, for having been estimated from the buckets."""

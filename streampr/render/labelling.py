@@ -11,7 +11,9 @@ _WIDE = 0.1
 
 def labelling_facts(curve: ReweightedCurve, rows: int, skipped: int) -> Facts:
     facts = [("Rows", f"{rows:,} with labels" + f", and {skipped:,} without" * bool(skipped))]
-    if curve.design.has_probabilities:
+    if curve.design.is_fair:
+        facts += [("Reweighted", "A budget counts every row, so these are estimates for all rows.")]
+    elif curve.design.has_probabilities:
         facts += [("Reweighted", "These are estimates for all rows, by their chances of a label.")]
     else:
         facts += [
