@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.tables import Fields
+from streampr.analysis.tables import Fields, given
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval
 from streampr.curves.point import OperatingPoint
@@ -39,8 +39,32 @@ class MeasuredPoint(OperatingPoint):
         )
 
     def _keys(self) -> Fields:
-        keys = {name: value for name, value in vars(self).items() if value is not None}
+        keys = given(vars(self))
         return {name: keys[name] for name in keys if name != "lower_is_positive" or keys[name]}
+
+
+@dataclass(frozen=True)
+class ScoreBand:
+    """The rows between two thresholds."""
+
+    rows: float
+    """Their number, or their weight."""
+    positives: float
+    precision: float
+    precision_interval: Interval
+
+    @classmethod
+    def _of(
+        cls,
+        curve: Curve,
+        upper: OperatingPoint,
+        lower: OperatingPoint,
+        confidence: float,
+        **more: Any,
+    ) -> Self:
+        rows, positives = curve.rows_flagged(lower) - curve.rows_flagged(upper), lower.tp - upper.tp
+        interval = curve.precision_interval_between(upper, lower, confidence)
+        return cls(rows, positives, positives / (rows or math.nan), interval, **more)
 
 
 @dataclass(frozen=True)
@@ -62,9 +86,11 @@ class Measurement:
         confidence: float,
         thresholds: Sequence[float] = (),
         inclusive: bool = True,
+        curve: Curve | None = None,
         **fields: Any,
     ) -> Self:
-        curve = pr.curve()
+        """Measure an accumulator's own curve, or another that stands for its rows."""
+        curve = curve or pr.curve()
         found = (_point_at(curve, threshold, inclusive) for threshold in thresholds)
         points = tuple(MeasuredPoint._of(curve, point, confidence) for point in found)
         return cls(curve, pr.rows, pr.skipped, confidence, points, **fields)
@@ -82,7 +108,7 @@ class Measurement:
     @property
     def prevalence(self) -> float:
         """The share of positives."""
-        return self.positives / (self.positives + self.negatives or math.nan)
+        return self.curve.prevalence
 
     @property
     def average_precision(self) -> float:

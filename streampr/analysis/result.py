@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from streampr.accumulators.origin import Intake, Origin
-from streampr.analysis.tables import Fields, flattened, table_of
+from streampr.analysis.tables import Fields, flattened, given, table_of
 from streampr.engine.filters import time_text
 from streampr.engine.scan import ScanCounts
 from streampr.inputs.arrays import EXACT_INTEGERS
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from streampr.render.view import View
 
-_MASSES = {"positives", "negatives", "tp", "fp", "fn", "tn"}
+_MASSES = {"rows", "positives", "negatives", "tp", "fp", "fn", "tn"}
 _NAMES = "key", "class", "score", "name", "threshold"
 """What tells the items of a list apart, in the names of `metrics`."""
 
@@ -52,9 +52,7 @@ class Result(ABC):
         }
         filters = [_filter_of(own) for own in self.origin.intakes]
         more = counts | {"filters": filters if any(filters) else None}
-        plain: dict[str, Any] = as_json(
-            self._keys() | {k: v for k, v in more.items() if v is not None}
-        )
+        plain: dict[str, Any] = as_json(self._keys() | given(more))
         return plain
 
     def to_arrow(self) -> pa.Table:

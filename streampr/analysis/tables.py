@@ -19,6 +19,11 @@ _AT_THRESHOLDS = "precision", "recall", "amount_caught", "amount_recall"
 _FORMULA = re.compile(r"[\t\r]|(?!-[\d.,]+([eE][+-]?\d+)?\Z)\s*[=+\-@]")
 
 
+def given(fields: Fields) -> Fields:
+    """Return the fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def flattened(record: Fields, prefix: str = "") -> Fields:
     """Return figures as the cells of a row: an interval has two, and a threshold's point a few."""
     cells: Fields = {}

@@ -1,105 +1,24 @@
-"""Choosing a threshold for a goal, which may include a budget for each period."""
+"""Choosing a threshold for a goal, for all rows and for each group."""
 
-import math
-from collections import defaultdict
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Unpack
 
-from streampr.accumulators.base import Accumulator
+from streampr.analysis.choice import GroupTotals, ThresholdChoice, chosen
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.measurement import MeasuredPoint, labelling_keys, require_two_classes
+from streampr.analysis.measurement import require_two_classes
+from streampr.analysis.policy import Policy, Rows, parted
+from streampr.analysis.prevalence import as_prevalence, limits_of, shift_to
 from streampr.analysis.question import asking
-from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields
-from streampr.curves.choice import ROUNDING, Goal
-from streampr.curves.curve import Curve
-from streampr.curves.point import OperatingPoint
+from streampr.analysis.shared_budget import held_out_gain, require_shareable, shared
 from streampr.curves.reweighted import refuse_complaints
-from streampr.engine.budget import Budget
-from streampr.engine.states import rows_of
-from streampr.inputs.errors import InputError, shown
-from streampr.inputs.keys import Grouping, Key, key_of, parts_of
+from streampr.engine.accumulate import accumulate
+from streampr.engine.scan import scanning
+from streampr.engine.shapes import shape_of
+from streampr.engine.states import has_states, rows_of
+from streampr.inputs.errors import InputError
 from streampr.options import QuestionOptions, with_options
-
-_ByPeriod = list[tuple[datetime, Accumulator]]
-
-
-@dataclass(frozen=True)
-class BudgetUse:
-    """How a threshold would have used a budget for each period."""
-
-    limit: float
-    periods: float
-    """Those that have rows. A first or last one that the log has only part of counts in part."""
-    mean_flagged: float
-    periods_over: int
-    worst_period: datetime
-    worst_flagged: float
-
-
-@dataclass(frozen=True)
-class ThresholdChoice(Result):
-    """The result of `choose_threshold`."""
-
-    point: MeasuredPoint | None
-    """None if no threshold meets the goal, which without groups is an error."""
-    reason: str | None
-    """Why none does."""
-    goal: Goal = field(repr=False)
-    curve: Curve
-    rows: int
-    skipped: int
-    budget: BudgetUse | None = None
-    groups: "dict[Key, ThresholdChoice] | None" = field(default=None, repr=False)
-
-    @property
-    def threshold(self) -> float | None:
-        """That of the point."""
-        return self.point.threshold if self.point else None
-
-    @property
-    def confidence(self) -> float:
-        """The level of the point's intervals."""
-        return self.goal.confidence or 0.95
-
-    @property
-    def flagged(self) -> float | None:
-        """The rows that the threshold flags, or their weight."""
-        return self.point.tp + self.point.fp if self.point else None
-
-    @property
-    def cost(self) -> float | None:
-        """That of the false alarms and the misses, if they were given costs."""
-        return self._cost_at(self.point) if self.point else None
-
-    @property
-    def cost_without_flags(self) -> float | None:
-        """That of missing every positive."""
-        return self._cost_at(self.curve.at(self.curve.sign * math.inf, inclusive=False))
-
-    def _cost_at(self, point: OperatingPoint) -> float | None:
-        if self.goal.fp_cost is None or self.goal.fn_cost is None:
-            return None
-        missed = point.fn if point.amount_missed is None else point.amount_missed
-        return self.goal.fp_cost * point.fp + self.goal.fn_cost * missed
-
-    def _keys(self) -> Fields:
-        groups = self._keys_of(self.groups, ThresholdChoice._own_keys)
-        return self._own_keys() | {"confidence": self.confidence} | groups
-
-    def _own_keys(self) -> Fields:
-        counts = {"rows": self.rows, "skipped": self.skipped}
-        counts |= labelling_keys(self.curve, self.skipped)
-        if self.point is None:
-            return counts | {"threshold": None, "reason": self.reason}
-        names = ["flagged", *["cost", "cost_without_flags"] * (self.cost is not None)]
-        budget = {"budget": vars(self.budget)} if self.budget else {}
-        return self.point._keys() | {name: getattr(self, name) for name in names} | counts | budget
-
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
-        return self.key_names, [(key, own._own_keys()) for key, own in self._by_group(self.groups)]
+from streampr.stats.allocation import is_small
 
 
 @with_options(QuestionOptions)
@@ -112,6 +31,9 @@ def choose_threshold(
     fp_cost: float | None = None,
     fn_cost: float | None = None,
     beta: float | None = None,
+    auto_precision: float | None = None,
+    share_budget: bool = False,
+    prevalence: float | None = None,
     confidence: float | None = None,
     **options: Unpack[QuestionOptions],
 ) -> ThresholdChoice:
@@ -128,6 +50,10 @@ def choose_threshold(
         fp_cost: Find the least total cost, with this cost for a false alarm.
         fn_cost: The cost of a miss or, with amounts, of each unit of amount that is missed.
         beta: Find the best F-beta.
+        auto_precision: Also find an upper threshold with this precision, above which rows are acted
+            on unseen. The budget is then for the rows between the two thresholds.
+        share_budget: Give the groups one budget, and the thresholds that catch the most within it.
+        prevalence: Choose for a future in which this share of the rows is positive.
         confidence: Hold a minimum at the lower end of its interval at this level.
         **options: Any option of `Log`.
 
@@ -136,78 +62,60 @@ def choose_threshold(
     >>> choice.threshold, choice.cost, choice.cost_without_flags
     (0.9, 1.0, 2.0)
     """
-    most, period = _budget(max_flagged)
-    goal = Goal(min_precision, min_recall, most, fp_cost, fn_cost, beta, confidence)
-    with asking(source, options) as question:
-        query = question.query
-        if period and query.options["every"]:
-            cause = "A budget for each period has one threshold for all of them."
-            raise InputError(cause, "Leave out `every=`.")
-        budget = Budget(to_merge=bool(period and query.grouping), every_point=goal.fills_budget)
-        pr: Any
-        pr, counts = rows_of(query.but(every=period) if period else query, budget)
-        require_two_classes(pr)
-        if period:
-            result = _by_period(pr, goal, query.grouping)
+    minimums = {"min_precision": min_precision, "min_recall": min_recall, "confidence": confidence}
+    aims = {"fp_cost": fp_cost, "fn_cost": fn_cost, "beta": beta}
+    policy = Policy.of(max_flagged, auto_precision, **minimums, **aims)
+    prevalence, level = as_prevalence(prevalence), (policy.auto or policy.goal).confidence or 0.95
+    with asking(source, options) as question, ExitStack() as stack:
+        query, scan = question.query, None
+        with_periods, budget = policy.to_read(query)
+        if share_budget:
+            require_shareable(policy, query)
+        if share_budget and not has_states(query):  # A second pass is to test the gain.
+            scan = stack.enter_context(scanning(with_periods, again=True))
+            empty, reader, _ = shape_of(scan, None, query.template())
+            pr = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))[0]
+            counts = scan.counts
         else:
-            groups = (
-                {key: _chosen(own, goal) for key, own in pr.items()} if query.grouping else None
-            )
-            result = replace(
-                _chosen(pr, goal), groups=groups, grouping=query.grouping and pr.traits.grouping
-            )
-        parts = list((result.groups or {}).values())
-        if all(own.point is None for own in (result, *parts)):
+            pr, counts = rows_of(with_periods, budget)
+        require_two_classes(pr)
+        all_rows, parts = parted(pr, query, policy.period)
+        observed = policy.curve_of(all_rows.pr)
+        shift = shift_to(prevalence, observed)
+
+        def read(own: Any) -> Any:
+            return shift(observed if own is all_rows.pr else policy.curve_of(own))
+
+        whole, rows = all_rows.read(read), {key: own.read(read) for key, own in parts.items()}
+        if share_budget:
+            groups, together = shared(whole, rows, policy, level)
+            large = [key for key, own in rows.items() if not is_small(own.curve)]
+            if scan and large:
+                goal = policy.goal_for(whole.periods)
+                if found := held_out_gain(scan, query, reader.columns, large, goal, shift, level):
+                    together = replace(together, gain=found[0], gain_interval=found[1])
+        else:
+            groups = {key: _with_limits(own, policy, level) for key, own in rows.items()}
+            together = GroupTotals._of(groups.values())
+        result = replace(
+            _with_limits(whole, policy, level),
+            observed_prevalence=prevalence and observed.prevalence,
+            groups=groups if query.grouping else None,
+            grouping=query.grouping and (query.grouping if policy.period else pr.traits.grouping),
+            together=together if groups and max_flagged is not None else None,
+        )
+        if not any(own.point for own in (result, *groups.values())):
             refuse_complaints(result.curve)
             raise InputError(str(result.reason))
-        warn_about(result.curve, result.rows, [own.curve for own in parts])
+        warn_about(result.curve, result.rows, [own.curve for own in groups.values()])
         return question.answered(result, pr.origin, counts)
 
 
-def _budget(max_flagged: float | str | None) -> tuple[float | None, str | None]:
-    """Return the number of rows, and their period if they have one."""
-    if not isinstance(max_flagged, str):
-        return max_flagged, None
-    number, slash, period = max_flagged.partition("/")
-    with suppress(ValueError):
-        if not slash or period.strip():
-            return float(number), period or None
-    raise InputError(f"{shown(max_flagged)} is no budget.", "Give one such as 500 or 500/1d.")
-
-
-def _chosen(pr: Accumulator, goal: Goal) -> ThresholdChoice:
-    curve, point, reason = pr.curve(), None, None
-    try:
-        point = MeasuredPoint._of(curve, curve.choose(**vars(goal)), goal.confidence or 0.95)
-    except InputError as error:
-        reason = error.cause
-    return ThresholdChoice(point, reason, goal, curve, pr.rows, pr.skipped)
-
-
-def _by_period(pr: Any, goal: Goal, grouping: Grouping | None) -> ThresholdChoice:
-    """Choose within a budget that holds on average. The last part of each key is a period."""
-    keys = {key: key_of(parts_of(key)[:-1]) for key, member in pr.items() if member.rows}
-    periods = defaultdict[Key, _ByPeriod](list)
-    for key, group in keys.items():
-        periods[group].append((parts_of(key)[-1], pr[key]))
-    count = pr.origin.traffic.periods(len({parts_of(key)[-1] for key in keys}))
-    result = _within(pr, [each for own in periods.values() for each in own], count, goal)
-    if grouping is None:
-        return result
-    totals = pr.regrouped(grouping, keys).items()
-    groups = {key: _within(total, periods[key], count, goal) for key, total in totals}
-    return replace(result, groups=groups, grouping=grouping)
-
-
-def _within(pr: Accumulator, periods: _ByPeriod, count: float, goal: Goal) -> ThresholdChoice:
-    limit = goal.max_flagged or 0.0
-    choice = _chosen(pr, replace(goal, max_flagged=limit * count))
-    if choice.point is None or not periods:
+def _with_limits(rows: Rows, policy: Policy, confidence: float) -> ThresholdChoice:
+    """Choose, and add the prevalences at which the choice would fail its goal."""
+    choice = chosen(rows, policy, confidence)
+    if choice.point is None:
         return choice
-    flagged = defaultdict[datetime, float](float)
-    for start, member in periods:
-        point = member.curve().at(choice.point.threshold, inclusive=choice.point.inclusive)
-        flagged[start] += point.tp + point.fp
-    worst, mean = max(sorted(flagged), key=flagged.__getitem__), sum(flagged.values()) / count
-    over = sum(each > limit * (1 + ROUNDING) for each in flagged.values())
-    return replace(choice, budget=BudgetUse(limit, count, mean, over, worst, flagged[worst]))
+    auto = (policy.auto, choice.auto) if policy.auto and choice.auto else None
+    limits = limits_of(rows.curve, policy.goal_for(rows.periods), choice.point, auto)
+    return replace(choice, prevalence_limits=limits)

@@ -27,6 +27,7 @@ _METAVARS = {
     "recent": "TIME",
     "scores": "COLUMN",
     "max_flagged": "N",
+    "prevalence": "SHARE",
     "second_opinion": "COLUMN",
     "output": "FILE",
 }

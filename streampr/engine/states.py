@@ -54,6 +54,10 @@ def state_in(query: Query, negative_rate: float | None) -> Accumulator | None:
     return with_negative_rate(rows_of(query, Budget())[0], negative_rate)
 
 
+def has_states(query: Query) -> bool:
+    return bool(query.accumulators) or any(getattr(p, "is_state", False) for p in query.partitions)
+
+
 def require_whole(query: Query, path: Destination) -> None:
     """Refuse to replace a state by some of its rows, or by coarser groups."""
     if all(getattr(each, "is_state", False) for each in query.partitions):

@@ -8,8 +8,8 @@ from streampr.render.view import View
 
 _VIEWS = {
     "Evaluation": ("evaluation", "EvaluationView"),
-    "ThresholdChoice": ("decisions", "ThresholdView"),
-    "CheckResult": ("decisions", "CheckView"),
+    "ThresholdChoice": ("threshold", "ThresholdView"),
+    "CheckResult": ("gate", "CheckView"),
     "Comparison": ("comparison", "ComparisonView"),
     "Estimates": ("estimation", "EstimatesView"),
     "Diagnosis": ("diagnosis", "DiagnosisView"),

@@ -1,5 +1,6 @@
 """Lines and tables of plain text that several results share, for a terminal and a report alike."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, time
 from typing import NamedTuple, TypeVar
@@ -114,6 +115,27 @@ def ratio_cells(point: MeasuredPoint | EstimatedPoint) -> list[str]:
 
 def with_interval(value: float, interval: Interval | None, confidence: float) -> str:
     return ratio(value) + (f"  {level(confidence)} {span(*interval)}" if interval else "")
+
+
+def gain(value: float, interval: Interval | None, measure: str, confidence: float) -> str:
+    figure, ends = gain_cells(value, interval, measure)
+    return f"{figure} in {measure}" + f"  {level(confidence)} {ends}" * bool(interval)
+
+
+def gain_cells(value: float, interval: Interval | None, measure: str) -> list[str]:
+    """Write a lead in what a goal achieves, which is a total unless it is a ratio."""
+    if not measure.endswith(("caught", "saved")):
+        return [ratio(value), span(*interval) if interval else "n/a"]
+    places = 0 if max(map(abs, interval or [value])) >= 10 else 2
+    ends = "[{:z,.{n}f}, {:z,.{n}f}]".format(*interval, n=places) if interval else "n/a"
+    return ["n/a" if math.isnan(value) else f"{value:+z,.{places}f}", ends]
+
+
+def assumed_prevalence(assumed: float, observed: float) -> tuple[str, str]:
+    return (
+        "Prevalence",
+        f"{ratio(assumed)} is assumed in every figure; the log's is {ratio(observed)}",
+    )
 
 
 def binning(bounds: Interval) -> Facts:

@@ -1,0 +1,164 @@
+"""How the result of `choose_threshold` is shown."""
+
+from streampr.analysis.choice import BudgetUse, GroupTotals, ThresholdChoice
+from streampr.render import wording
+from streampr.render.charts import Chart, Series, curves_chart
+from streampr.render.figures import mass, ratio
+from streampr.render.view import Block, View
+from streampr.render.wording import Facts
+from streampr.stats.allocation import FEWEST_POSITIVES
+
+
+class ThresholdView(View[ThresholdChoice]):
+    def facts(self) -> Facts:
+        result, together = self.result, self.result.together
+        facts = self.counted(result.rows, result.skipped, result.curve)
+        if result.observed_prevalence is not None:
+            facts += [wording.assumed_prevalence(result.prevalence, result.observed_prevalence)]
+        if together and together.measure:
+            facts += [*_together(together, result), ("Common threshold", "")]
+            return facts + [(f"  {name.lower()}", value) for name, value in _point_facts(result)]
+        return facts + _point_facts(result) + (_together(together, result) if together else [])
+
+    def blocks(self) -> list[Block]:
+        """Return the threshold of each group, and below the table why some have none."""
+        result, groups = self.result, self.result.groups
+        if groups is None:
+            return []
+        is_shared = bool(result.together and result.together.measure)
+        titles = dict.fromkeys(title for own in groups.values() for title in _columns(own))
+        if is_shared:  # Only their sum is held to the budget.
+            titles.pop("Periods over", None)
+        header = ["Flag when", *wording.ratio_header(result.confidence), *titles]
+
+        def cells(own: ThresholdChoice) -> list[str]:
+            if own.point is None:
+                return ["none", *[""] * (len(header) - 1)]
+            others = map(_columns(own).get, titles, [""] * len(titles))
+            return [wording.point_rule(own.point), *wording.ratio_cells(own.point), *others]
+
+        named = zip(wording.key_names(groups), groups.values(), strict=True)
+        notes = [f"{name}: {own.reason}" for name, own in named if own.reason]
+        return [wording.groups_table(result.key_names, groups, header, cells, notes)]
+
+    def charts(self) -> list[Chart]:
+        result = self.result
+        chart, points = curves_chart([("All rows", result.curve)]), (result.point, result.auto)
+        marks = [Series(wording.point_rule(p), [p.recall], [p.precision]) for p in points if p]
+        if own := result.together:
+            marks.append(Series("The groups' own thresholds", [own.recall], [own.precision]))
+        return [chart._replace(series=[*chart.series, *marks])]
+
+
+def _point_facts(result: ThresholdChoice) -> Facts:
+    if (point := result.point) is None:
+        return [("All rows", str(result.reason))]
+    counts = (f"{name.upper()} {mass(getattr(point, name))}" for name in ("tp", "fp", "fn", "tn"))
+    facts = [
+        ("Flag when", wording.point_rule(point)),
+        *wording.ratio_facts(point, result.confidence),
+        ("F1", ratio(point.f1)),
+        ("Flagged", f"{mass(result.flagged or 0)} ({', '.join(counts)})"),
+        *_bands(result),
+    ]
+    if point.amount_recall is not None:
+        caught, missed = mass(point.amount_caught or 0), mass(point.amount_missed or 0)
+        recall = ratio(point.amount_recall)
+        facts += [("Amount", f"{caught} caught and {missed} missed, a recall of {recall}")]
+    if result.cost is not None:
+        unflagged = mass(result.cost_without_flags or 0)
+        facts += [("Cost", f"{mass(result.cost)}, against {unflagged} with no flags")]
+    facts += [("Budget", _budget(result.budget))] if result.budget else []
+    return facts + _limits(result)
+
+
+def _bands(result: ThresholdChoice) -> Facts:
+    """Return the rows that are acted on unseen, and those that are reviewed."""
+    auto, review, level = result.auto, result.review, result.confidence
+    if review is None:
+        return []
+    facts = [("Act unseen when", f"never. {result.reason}")]
+    if auto:
+        facts = [("Act unseen when", wording.point_rule(auto))]
+        facts += [("  rows", f"{mass(auto.tp + auto.fp)}, of which {mass(auto.tp)} are positive")]
+        facts += [
+            ("  precision", wording.with_interval(auto.precision, auto.precision_interval, level))
+        ]
+    facts += [("Review", "the other flagged rows")]
+    facts += [("  rows", f"{mass(review.rows)}, of which {mass(review.positives)} are positive")]
+    precision = wording.with_interval(review.precision, review.precision_interval, level)
+    return facts + [("  precision", precision)] * bool(review.rows)
+
+
+def _limits(result: ThresholdChoice) -> Facts:
+    limits, facts = result.prevalence_limits, Facts()
+    if limits and limits.lost_below_prevalence is not None:
+        below = limits.lost_below_prevalence, limits.lost_below_prevalence_interval
+        figure = wording.with_interval(*below, result.confidence)
+        facts += [("Goal lost", f"if prevalence falls from {ratio(result.prevalence)} to {figure}")]
+    if limits and (above := limits.lost_above_prevalence) is not None and above < 1:
+        rise = f"from {ratio(result.prevalence)} to {ratio(above)}"
+        rise = "at all" if above < 1.01 * result.prevalence else rise
+        facts += [("Over budget", f"if prevalence rises {rise}")]
+    return facts
+
+
+def _together(totals: GroupTotals, result: ThresholdChoice) -> Facts:
+    words = "Each group has the whole budget to itself. To divide it, give --share-budget."
+    facts = [
+        ("Groups together", "They share one budget." if totals.measure else words),
+        ("  flagged", f"{mass(totals.flagged)} (TP {mass(totals.tp)})"),
+        ("  precision", ratio(totals.precision)),
+        ("  recall", ratio(totals.recall)),
+    ]
+    sums = {"  amount caught": totals.amount_caught, "  cost": totals.cost}
+    facts += [(name, mass(value)) for name, value in sums.items() if value is not None]
+    facts += [("  budget", _budget(totals.budget))] if totals.budget else []
+    if not totals.measure:
+        return facts
+    if small := len(totals.small_groups):
+        words = (
+            f"{small:,}, which take the common threshold: under {FEWEST_POSITIVES} positives each"
+        )
+        facts += [("  small groups", words)]
+    if totals.gain is None or totals.gain_interval is None:
+        unknown = (
+            "unknown. Testing it takes the logs themselves, with enough labels to hold some out."
+        )
+        return facts + [("Gain", unknown)] * (small < len(result.groups or ()))
+    gain = wording.gain(totals.gain, totals.gain_interval, totals.measure, result.confidence)
+    verdict = "These rows do not show that it beats the common threshold, which is simpler."
+    return [
+        *facts,
+        ("Gain", gain),
+        ("", "That is over the common threshold, on rows that were not used to choose."),
+        *[("", verdict)] * (totals.gain_interval[0] <= 0),
+    ]
+
+
+def _columns(choice: ThresholdChoice) -> dict[str, str]:
+    point, review, limits = choice.point, choice.review, choice.prevalence_limits
+    totals = {
+        "Flagged": choice.flagged,
+        "Reviewed": review.rows if review else None,
+        "Amount caught": point.amount_caught if point else None,
+        "Cost": choice.cost,
+        "Periods over": choice.budget.periods_over if choice.budget else None,
+    }
+    cells = {title: mass(total) for title, total in totals.items() if total is not None}
+    if review:
+        cells["Act unseen when"] = wording.point_rule(choice.auto) if choice.auto else "never"
+    if limits and limits.lost_below_prevalence is not None:
+        cells["Prevalence"] = ratio(choice.prevalence)
+        cells["Goal lost at"] = ratio(limits.lost_below_prevalence)
+    return cells
+
+
+def _budget(budget: BudgetUse) -> str:
+    [worst] = wording.key_names([budget.worst_period])
+    periods = mass(round(budget.periods, 2))
+    return (
+        f"{mass(budget.mean_flagged)} a period on average. {budget.periods_over:,} of {periods} "
+        f"periods go over {mass(budget.limit)}; the worst is {worst}, "
+        f"with {mass(budget.worst_flagged)}."
+    )
