@@ -1,16 +1,18 @@
 """How good a model is: its curve and its AP, for all rows and for each group or class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack, cast
 
 from streampr.accumulators.means import class_mean
+from streampr.analysis.calibration import Calibration, calibration_of
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import MeasuredPoint, Measurement
+from streampr.analysis.prevalence import as_prevalence, shift_to
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields, write_table
+from streampr.analysis.tables import Fields, given, write_table
 from streampr.curves.intervals import Interval, z_score
 from streampr.engine.budget import Budget
 from streampr.engine.states import require_whole, rows_of
@@ -31,6 +33,10 @@ class Evaluation(Measurement, Result):
 
     groups: "dict[Key, Evaluation] | None" = field(default=None, repr=False)
     classes: "dict[Label, Evaluation] | None" = field(default=None, repr=False)
+    calibration: Calibration | None = None
+    """If it was asked for."""
+    observed_prevalence: float | None = None
+    """That of the log, if the figures are those at another."""
 
     @property
     def average_precision(self) -> float:
@@ -92,12 +98,17 @@ class Evaluation(Measurement, Result):
 
     def _keys(self) -> Fields:
         keys = self._group_keys() | {"confidence": self.confidence}
+        keys |= given({"observed_prevalence": self.observed_prevalence})
         if self.classes is None:
             keys["negative_rate"] = self.curve.negative_rate
             names = "roc_auc", "roc_auc_bounds", "trapezoid_pr_area"
             keys |= {name: getattr(self.curve, name) for name in names}
             keys["best_f1"] = self.best_f1 and self.best_f1._keys()
         return keys | self._keys_of(self.groups, Evaluation._group_keys)
+
+    def curve_keys(self) -> Fields:
+        calibration = self.calibration and self.calibration._keys()
+        return super().curve_keys() | given({"calibration": calibration})
 
     def _group_keys(self) -> Fields:
         if self.classes is None:
@@ -119,6 +130,8 @@ def evaluate(
     *,
     thresholds: object = None,
     exclusive: bool = False,
+    calibration: bool = False,
+    prevalence: float | None = None,
     confidence: float = 0.95,
     curve: Destination | None = None,
     save: Destination | None = None,
@@ -131,6 +144,8 @@ def evaluate(
             state has already counted are skipped.
         thresholds: Tabulate the points at these: a list, or a range such as 0:0.9:0.1.
         exclusive: In that table, flag only the scores above a threshold, and not those at it.
+        calibration: Also say whether the scores can be read as probabilities.
+        prevalence: Give the figures for a future in which this share of the rows is positive.
         confidence: The level of the intervals (default 0.95).
         curve: Write the curve's points to this file, as .csv or .parquet.
         save: Write the state to this file, to add to it or to evaluate it later.
@@ -141,7 +156,7 @@ def evaluate(
     (0.8333, 0.5)
     """
     z_score(confidence)
-    cuts = as_threshold_list(thresholds)
+    cuts, prevalence = as_threshold_list(thresholds), as_prevalence(prevalence)
     if exclusive and not cuts:
         raise InputError("There are no thresholds to be exclusive.", "Give `thresholds=` as well.")
 
@@ -151,17 +166,24 @@ def evaluate(
             fields["classes"] = {label: of_one_curve(own) for label, own in whole.items()}
         return of_one_curve(pr, **fields)
 
-    def of_one_curve(pr: Any, **fields: Any) -> Evaluation:
-        return Evaluation.of(pr, confidence, cuts, not exclusive, **fields)
+    def of_one_curve(own: Any, **fields: Any) -> Evaluation:
+        shifted = shift(observed if own is pr else own.curve())
+        if calibration:
+            fields["calibration"] = calibration_of(shifted, observed, confidence)
+        return Evaluation.of(own, confidence, cuts, not exclusive, shifted, **fields)
 
     with asking(source, options, curve=curve, save=save) as question:
         if save is not None:
             require_whole(question.query, save)
         every_point = bool(curve or options.get("report"))
         pr, counts = rows_of(question.query, Budget(cuts, save is not None, every_point))
-        grouping, container = pr.traits.grouping, cast(Any, pr)
+        if prevalence and pr.traits.classes:
+            raise InputError("Each class has a prevalence of its own.", "Leave out `prevalence=`.")
+        grouping, container, observed = pr.traits.grouping, cast(Any, pr), pr.curve()
+        shift = shift_to(prevalence, observed)
         groups = {key: measured(own) for key, own in container.items()} if grouping else None
         result = measured(pr, groups=groups, grouping=grouping)
+        result = replace(result, observed_prevalence=prevalence and observed.prevalence)
         if not result.positives:
             caution("There are no positives, so AP and recall are undefined.")
         elif absent := [

@@ -6,6 +6,7 @@ from functools import cached_property
 from streampr.analysis.evaluation import Evaluation
 from streampr.inputs.keys import Key
 from streampr.render import trends, wording
+from streampr.render.calibration import calibration_charts, calibration_facts, calibration_tables
 from streampr.render.charts import Chart, members_chart
 from streampr.render.evaluation_tables import parts_by_key, parts_table, points_table
 from streampr.render.explorer import add_explorer
@@ -27,20 +28,26 @@ class EvaluationView(View[Evaluation]):
             self.result,
             self.counted(self.result.rows, self.result.skipped, self.result.curve),
         )
+        own = result.calibration
+        calibration = calibration_facts(own, result.positives) if own else []
         if result.classes is not None:
             return [
                 *facts,
                 *wording.average_precision_facts("Macro AP", result),
                 ("Weighted AP", ratio(result.weighted_average_precision)),
                 ("Micro AP", ratio(result.micro_average_precision)),
+                *calibration,
             ]
         rate = result.curve.negative_rate
         sampled = result.positives + result.negatives * (rate or 1)
         weighted = not result.reweighted and not math.isclose(sampled, result.rows, rel_tol=1e-12)
         corrected = f" (corrected for keeping {rate:g} of the negatives)" if rate else ""
+        prevalence = "Prevalence", ratio(result.prevalence) + corrected
+        if observed := result.observed_prevalence:
+            prevalence, weighted = wording.assumed_prevalence(result.prevalence, observed), False
         facts += [
             ("Positives", wording.positives(result.curve) + " (total weight)" * weighted),
-            ("Prevalence", ratio(result.prevalence) + corrected),
+            prevalence,
             *wording.average_precision_facts("Average precision", result),
             *advice(result.curve, result.rows, result.confidence),
         ]
@@ -52,7 +59,7 @@ class EvaluationView(View[Evaluation]):
                 ("Best F1", f"{ratio(best.f1)} at {wording.point_rule(best)}"),
                 *((f"  {k.lower()}", v) for k, v in wording.ratio_facts(best, result.confidence)),
             ]
-        return facts
+        return facts + calibration
 
     def blocks(self) -> list[Block]:
         result, blocks = self.result, list[Block]()
@@ -61,7 +68,8 @@ class EvaluationView(View[Evaluation]):
             blocks.append(wording.groups_table(result.key_names, result.groups, header, _means))
         if self._parts or not result.curve.unknown_scores:
             blocks.append(parts_table(result) if self._parts else result.curve)
-        return [*blocks, points_table(result)] if result.points else blocks
+        blocks += [points_table(result)] if result.points else []
+        return blocks + calibration_tables(result, self._parts)
 
     def charts(self) -> list[Chart]:
         """The members that are drawn are those whose AP is most clearly low."""
@@ -72,19 +80,18 @@ class EvaluationView(View[Evaluation]):
         named = zip(wording.key_names(self._parts), self._parts.values(), strict=True)
         curves = [(name, own.curve) for name, own in sorted(named, key=lambda p: at_best(p[1]))]
         trend = trends.trend_chart(self._parts, self.immature, self.period)
-        return [members_chart(self.result.curve, curves), *([trend] if trend else [])]
-
-    def extra_charts(self) -> list[Chart]:
-        """Return the charts that a report has besides those of the explorer."""
-        return []
+        own = [members_chart(self.result.curve, curves), *([trend] if trend else [])]
+        return own + calibration_charts(self.result)
 
     def fill(self, page: Page) -> None:
         if any(own.curve.unknown_scores for own in (self.result, *self._parts.values())):
             super().fill(page)  # The explorer needs every cell at every threshold.
-        else:
-            add_explorer(page, self)
-        for chart in self.extra_charts():
+            return
+        add_explorer(page, self)
+        for chart in calibration_charts(self.result):
             page.add_charts([chart])
+        for table in calibration_tables(self.result, self._parts):
+            page.add_table(table)
 
 
 def _means(group: Evaluation) -> list[str]:
