@@ -83,7 +83,7 @@ def two_models(positives, correlation, prevalence=0.1, separations=(2, 2.2)):
             {"y": labels, "a": a + separations[0] * labels, "b": b + separations[1] * labels}
         )
         result = streampr.compare(table, scores=["a", "b"])
-        (low, high), band = result.difference_interval, result.band
+        (low, high), band = result.difference_interval, result.comparisons[0].band
         covered += [low <= truth <= high, *((band.low[at] <= gaps) & (gaps <= band.high[at]))]
     return covered / TRIALS
 

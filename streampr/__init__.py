@@ -16,17 +16,21 @@ from streampr.inputs.errors import InputError
 from streampr.sources.log import Log
 
 if TYPE_CHECKING:
-    from streampr.analysis.comparison import Comparison, compare
+    from streampr.analysis.calibration import Calibration, CalibrationBand
+    from streampr.analysis.choice import BudgetUse, GroupTotals, ThresholdChoice
+    from streampr.analysis.comparison import compare
     from streampr.analysis.diagnosis.changes import Change
     from streampr.analysis.diagnosis.diagnose import Diagnosis, diagnose
     from streampr.analysis.diagnosis.weak import WeakSlice
+    from streampr.analysis.differences import Challenger, ComparedModel, Comparison
     from streampr.analysis.estimation import Estimates, estimate
     from streampr.analysis.evaluation import Evaluation, evaluate
     from streampr.analysis.gate import CheckResult, check
-    from streampr.analysis.measurement import MeasuredPoint, Measurement
+    from streampr.analysis.measurement import MeasuredPoint, Measurement, ScoreBand
+    from streampr.analysis.prevalence import PrevalenceLimits
     from streampr.analysis.result import Result
     from streampr.analysis.sampling.sample import sample
-    from streampr.analysis.threshold import BudgetUse, ThresholdChoice, choose_threshold
+    from streampr.analysis.threshold import choose_threshold
     from streampr.engine.replay import replay
     from streampr.monitoring.alarms import Alarm
     from streampr.monitoring.daemon.service import run_monitor
@@ -37,17 +41,21 @@ if TYPE_CHECKING:
 
 # These are imported when first used: a training loop loads no pyarrow, and `eval` no monitor.
 _MODULES = {
-    "analysis.comparison": ["Comparison", "compare"],
+    "analysis.calibration": ["Calibration", "CalibrationBand"],
+    "analysis.choice": ["BudgetUse", "GroupTotals", "ThresholdChoice"],
+    "analysis.comparison": ["compare"],
     "analysis.diagnosis.changes": ["Change"],
     "analysis.diagnosis.diagnose": ["Diagnosis", "diagnose"],
     "analysis.diagnosis.weak": ["WeakSlice"],
+    "analysis.differences": ["Challenger", "ComparedModel", "Comparison"],
     "analysis.estimation": ["Estimates", "estimate"],
     "analysis.evaluation": ["Evaluation", "evaluate"],
     "analysis.gate": ["CheckResult", "check"],
-    "analysis.measurement": ["MeasuredPoint", "Measurement"],
+    "analysis.measurement": ["MeasuredPoint", "Measurement", "ScoreBand"],
+    "analysis.prevalence": ["PrevalenceLimits"],
     "analysis.result": ["Result"],
     "analysis.sampling.sample": ["sample"],
-    "analysis.threshold": ["BudgetUse", "ThresholdChoice", "choose_threshold"],
+    "analysis.threshold": ["choose_threshold"],
     "engine.replay": ["replay"],
     "monitoring.alarms": ["Alarm"],
     "monitoring.daemon.service": ["run_monitor"],
@@ -61,8 +69,12 @@ _LAZY = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [
     "Alarm",
     "BudgetUse",
+    "Calibration",
+    "CalibrationBand",
+    "Challenger",
     "Change",
     "CheckResult",
+    "ComparedModel",
     "Comparison",
     "Curve",
     "Diagnosis",
@@ -73,6 +85,7 @@ __all__ = [
     "Evaluation",
     "ExactPR",
     "GridPR",
+    "GroupTotals",
     "GroupedPR",
     "HistogramPR",
     "InputError",
@@ -83,10 +96,12 @@ __all__ = [
     "MulticlassPR",
     "MultilabelPR",
     "OperatingPoint",
+    "PrevalenceLimits",
     "Recent",
     "RecentPoint",
     "Result",
     "RollingPR",
+    "ScoreBand",
     "Snapshot",
     "ThresholdChoice",
     "WeakSlice",

@@ -61,7 +61,8 @@ class BucketSums:
         for sums, more in zip(self.sums, prepared, strict=True):
             sums += more
 
-    def band(self, curves: Sequence[Curve], z: float) -> Band:
+    def band(self, curves: Sequence[Curve], index: int, z: float) -> Band:
+        """Return the band of one model's precision less the first model's."""
         (used,) = np.nonzero(self.sums[0].any(axis=(1, 2)))
         draws = np.random.default_rng(0).multinomial(
             len(used), [1 / len(used)] * len(used), _RESAMPLES
@@ -73,12 +74,12 @@ class BucketSums:
                     for each in np.tensordot(draws, sums[used, :, :0:-1].cumsum(axis=2), 1)
                 ]
             )
-            for sums in self.sums
+            for sums in (self.sums[0], self.sums[index])
         )
         freedom = max(len(used) - 1, 1)
         spread = np.ma.masked_invalid(second - first).std(axis=0).filled(np.nan)
         reach = student(z, freedom) * spread * np.sqrt(len(used) / freedom)
-        difference = difference_of(curves)
+        difference = difference_of((curves[0], curves[index]))
         return Band(difference, (difference - reach).clip(-1), (difference + reach).clip(max=1))
 
 

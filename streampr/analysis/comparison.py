@@ -1,99 +1,43 @@
-"""Two models on the same rows: the difference in AP, with a paired confidence interval."""
+"""Several models on the same rows: by their AP, and by what each achieves for one goal."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, Self, Unpack
-
-import numpy as np
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
 
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
-from streampr.analysis.band import Band, BucketSums
+from streampr.analysis.band import BucketSums
+from streampr.analysis.choice import ThresholdChoice, chosen
+from streampr.analysis.differences import Challenger, ComparedModel, Comparison
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.measurement import Measurement, labelling_keys
-from streampr.analysis.paired_labels import known_together, reaches_of, selection_of
+from streampr.analysis.paired import (
+    ALL_ROWS,
+    Disagreement,
+    Influences,
+    PairedSums,
+    Place,
+    Resampled,
+    Summand,
+)
+from streampr.analysis.paired_labels import known_together, selection_of
+from streampr.analysis.policy import Part, Policy, parted
 from streampr.analysis.question import asking
-from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields
-from streampr.columns.rows import RowReader
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.intervals import FEW_POSITIVES, Influence, z_score
-from streampr.curves.units import between_buckets
+from streampr.curves.intervals import FEW_POSITIVES, Interval, z_score
+from streampr.curves.resampling import average_precision
 from streampr.engine.accumulate import accumulate
-from streampr.engine.budget import Budget
-from streampr.engine.reducers import RowReducer
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.arrays import Floats
-from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
-from streampr.inputs.units import BUCKETS
 from streampr.notes import caution, warn
 from streampr.options import ColumnName, QuestionOptions, with_options
 
-_ALL = ()
-"""The key of all rows, which no group has."""
-_DIFFERENCE = "difference", "difference_bounds", "difference_interval"
 _DOWN_SAMPLED = 1.5
 """Negatives that weigh this many times a positive are taken to stand for dropped ones."""
-
-
-@dataclass(frozen=True)
-class Comparison(Result):
-    """The result of `compare`. Differences are the second model's AP minus the first's."""
-
-    curves: tuple[Curve, Curve]
-    rows: int
-    skipped: int
-    difference: float
-    difference_bounds: tuple[float, float]
-    """Certain to hold the exact difference; equal unless binning cost something."""
-    difference_interval: tuple[float, float] | None
-    """For sampling error. None where it would not hold: with down-sampling, or few positives."""
-    groups: "dict[Key, Comparison] | None" = None
-    """The comparison in each group, if there are groups."""
-    _: KW_ONLY
-    scores: tuple[str, ...]
-    """The two columns."""
-    confidence: float
-    band: Band | None = field(default=None, repr=False, compare=False)
-
-    @cached_property
-    def models(self) -> dict[str, Measurement]:
-        """Each model's figures, by its column."""
-        own = (Measurement(c, self.rows, self.skipped, self.confidence) for c in self.curves)
-        return dict(zip(self.scores, own, strict=True))
-
-    @property
-    def better(self) -> str | None:
-        """The column of the better model, if the rows show which that is."""
-        if self.difference_interval is None:
-            return None
-        # It must be clear of sampling error wherever binning leaves the difference.
-        ends = zip(self.difference_interval, self.difference_bounds, strict=True)
-        low, high = (end + bound - self.difference for end, bound in ends)
-        return self.scores[1] if low > 0 else self.scores[0] if high < 0 else None
-
-    def _keys(self) -> Fields:
-        keys = {name: getattr(self, name) for name in ("rows", "skipped", *_DIFFERENCE)}
-        keys |= labelling_keys(self.curves[0], self.skipped)
-        keys |= {"confidence": self.confidence, "models": self._models()}
-        return keys | self._keys_of(self.groups, Comparison._keys)
-
-    def _models(self) -> list[Fields]:
-        return [{"score": name} | self.models[name].curve_keys() for name in self.scores]
-
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
-        """The second model's row has the difference."""
-        rows = []
-        for key, own in self._by_group(self.groups):
-            first, second = own._models()
-            rows += [(key, first), (key, second | {n: getattr(own, n) for n in _DIFFERENCE})]
-        return self.key_names, rows
 
 
 @with_options(QuestionOptions)
@@ -101,18 +45,31 @@ def compare(
     source: object,
     *,
     scores: Sequence[ColumnName] = (),
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    max_flagged: float | str | None = None,
+    fp_cost: float | None = None,
+    fn_cost: float | None = None,
+    beta: float | None = None,
     confidence: float = 0.95,
     template: Buffered | None = None,
     **options: Unpack[QuestionOptions],
 ) -> Comparison:
-    """Compare two models on the same rows, by the second one's AP minus the first one's.
+    """Compare models on the same rows, by their AP or by what they catch at a threshold.
 
-    A row that lacks either score is an error, or is skipped for both models. The log is read twice:
-    for the two curves, and then for the interval of their difference.
+    With a goal, as for `choose_threshold`, each model gets its own threshold, and the verdict is on
+    what they achieve there. A row that lacks any score is an error, or is skipped for all models.
+    The log is read twice: for the curves, and then for the intervals of their differences.
 
     Args:
         source: A `Log`, or anything that one is made of.
-        scores: The columns of the two models' scores, the earlier model first.
+        scores: The columns of two or more models' scores, the incumbent's first.
+        min_precision: Compare what the models catch at this precision.
+        min_recall: Compare their precision at this recall.
+        max_flagged: Compare what they catch within this budget, such as 500 or 500/1d.
+        fp_cost: Compare their least total costs, with this cost for a false alarm.
+        fn_cost: The cost of a miss or, with amounts, of each unit of amount that is missed.
+        beta: Compare their best F-beta.
         confidence: The level of the intervals (default 0.95).
         template: An empty accumulator to copy for each model; by default an `ExactPR`.
         **options: Any option of `Log`.
@@ -122,68 +79,63 @@ def compare(
     >>> result.difference, result.better
     (0.5, 'new')
     """
-    if isinstance(scores, str) or len(scores) != 2:
-        remedy = "Give both, as in `scores=A` `scores=B`."
-        raise InputError("A comparison takes exactly two columns of scores.", remedy)
+    if isinstance(scores, str) or len(scores) < 2:
+        remedy = "Give each, as in `scores=A` `scores=B`."
+        raise InputError("A comparison takes two or more columns of scores.", remedy)
     if options.get("score") is not None or options.get("class_scores") is not None:
-        raise InputError("A comparison takes its two columns as `scores=`, and no others.")
+        raise InputError("A comparison takes its columns as `scores=`, and no others.")
     z, names = z_score(confidence), tuple(map(str, scores))
+    minimums = {"min_precision": min_precision, "min_recall": min_recall}
+    policy = Policy.of(max_flagged, **minimums, fp_cost=fp_cost, fn_cost=fn_cost, beta=beta)
+    aim = None if policy.goal == Goal() else policy
     with asking(source, options) as question:
         query = question.query.but(score=None)
-        if query.options["amounts"] is not None:
-            caution("A comparison is of AP, which counts rows, so `amounts=` has no effect.")
-        with scanning(query, again=True) as scan:
+        if query.options["amounts"] is not None and aim is None:
+            caution("Without a goal, a comparison is of AP, so `amounts=` has no effect.")
+        with_periods, budget = policy.to_read(query)
+        budget = replace(budget, limit=query.bytes)
+        with scanning(with_periods, again=True) as scan:
             columns, _ = scan.peek(query.columns(scores))
-            member = MultilabelPR(2, query.template(given=template))
-            empty, reader, _ = with_groups(query, member, columns)
-
-            def counted() -> tuple[Any, dict[Key, Any], dict[Key, tuple[Curve, Curve]]]:
-                pr: Any = accumulate(scan, reader, empty, Budget(limit=query.bytes))[0]
-                models = {_ALL: pr.total(), **dict(pr.items())} if query.grouping else {_ALL: pr}
-                return (
-                    pr,
-                    models,
-                    {k: (own[0].curve(), own[1].curve()) for k, own in models.items()},
-                )
-
-            pr, models, curves = counted()
-            selection = selection_of(curves[_ALL])
+            member = MultilabelPR(len(names), query.template(given=template))
+            empty, reader, _ = with_groups(with_periods, member, columns)
+            pr: Any = accumulate(scan, reader, empty, budget)[0]
+            whole, groups = parted(pr, query, policy.period)
+            selection = selection_of([own.curve() for _, own in whole.pr.items()])
             if selection and not selection[1].unknown.any():
                 reader.selection = selection
-                pr, models, curves = counted()
-            curves = {key: known_together(pair) for key, pair in curves.items()}
-            reaches = reaches_of(scan, reader, empty, curves, confidence)
-            plain = {
-                key: pair
-                for key, pair in curves.items()
-                if models[key][0].totals.positive_rows >= FEW_POSITIVES
-                and not any(curve.is_reweighted for curve in pair)
+                pr = accumulate(scan, reader, empty, budget)[0]
+                whole, groups = parted(pr, query, policy.period)
+            contests = {
+                key: _Contest(key, part, names, aim, confidence)
+                for key, part in {ALL_ROWS: whole, **groups}.items()
             }
-            found = None
-            if (curves[_ALL][0].is_reweighted or not _is_down_sampled(curves[_ALL][0])) and plain:
-                found = scan.run(_Variances(reader, empty, plain, curves[_ALL]))
-                for key, sums in found.sums.items():
-                    reach = _reach(sums, curves[key][0], z)
-                    reaches[key] = -reach, reach
+            curves = contests[ALL_ROWS].curves
+            with_intervals = curves[0].is_reweighted or not _is_down_sampled(curves[0])
+            summands = {k: v for own in contests.values() for k, v in own.summands(with_intervals)}
+            has_band = with_intervals and contests[ALL_ROWS].is_plain
+            sums, buckets = dict[Place, Floats](), BucketSums(curves) if has_band else None
+            if summands:
+                empty, again, _ = with_groups(query, member, columns)
+                again.selection = reader.selection
+                found = scan.run(PairedSums(again, empty, summands, buckets))
+                sums, buckets = found.sums, found.buckets
 
-        def compared(key: Key) -> Comparison:
-            (first, second), interval = curves[key], None
-            difference = second.average_precision - first.average_precision
-            if key in reaches:
-                below, above = reaches[key]
-                interval = max(difference + below, -1.0), min(difference + above, 1.0)
-            (a_low, a_high), (b_low, b_high) = (own.average_precision_bounds for own in curves[key])
-            figures: Any = difference, (b_low - a_high, b_high - a_low), interval
-            counts = models[key].rows, (pr if key is _ALL else models[key]).skipped
-            return Comparison(curves[key], *counts, *figures, scores=names, confidence=confidence)
-
-        for curve in curves[_ALL]:
+        results = {key: own.result(summands, sums) for key, own in contests.items()}
+        if aim and not any(own.point for r in results.values() for own in r.models.values()):
+            raise InputError(str(contests[ALL_ROWS].choices[0].reason))
+        result = results.pop(ALL_ROWS)
+        for curve in curves:
             warn_about(curve, pr.rows)
+        comparisons = (
+            replace(own, band=buckets.band(curves, index, z) if buckets else None)
+            for index, own in enumerate(result.comparisons, 1)
+        )
         result = replace(
-            compared(_ALL),
-            groups={key: compared(key) for key in pr} if query.grouping else None,
+            result,
+            skipped=pr.skipped,
+            comparisons=tuple(comparisons),
+            groups=results if query.grouping else None,
             grouping=query.grouping,
-            band=found.buckets.band(curves[_ALL], z) if found and _ALL in found.sums else None,
         )
         return question.answered(result, pr.origin, scan.counts)
 
@@ -197,58 +149,105 @@ def _is_down_sampled(curve: Curve) -> bool:
     return False
 
 
-def _reach(sums: Floats, curve: Curve, z: float) -> float:
-    """Return half the width of a difference's interval, from what `_moves` has summed."""
-    variance, units = sums[0], curve.unit_sums
-    if units is not None:
-        variance = max(variance, between_buckets(sums[1:], units.buckets)) * units.widening(z)
-    return z * math.sqrt(variance)
-
-
-class _Variances(RowReducer):
-    """Sums the rows' influence on the difference, in all rows and in their groups."""
+class _Contest:
+    """The models on all rows, or on a group: what to sum over those rows, and what comes of it."""
 
     def __init__(
-        self,
-        reader: RowReader,
-        empty: Any,
-        curves: dict[Key, tuple[Curve, Curve]],
-        whole: Sequence[Curve],
+        self, key: Key, part: Part, names: Sequence[str], aim: Policy | None, confidence: float
     ) -> None:
-        super().__init__(reader)
-        self._empty = empty
-        self._influences = {
-            key: [Influence.of(curve.steps) for curve in pair]
-            for key, pair in curves.items()
-            if pair[0].positives
+        self._key, self._part, self._names, self._confidence = key, part, names, confidence
+        # By Šidák's rule, which holds however the differences are correlated.
+        self._level = confidence ** (1 / (len(names) - 1))
+        models = [part.of_model(index) for index in range(len(names))]
+        self.curves = known_together([own.pr.curve() for own in models])
+        self._has_enough = models[0].pr.totals.positive_rows >= FEW_POSITIVES
+        self.is_plain = self._has_enough and not any(own.is_reweighted for own in self.curves)
+        self._goal = aim.goal_for(part.periods) if aim else None
+        self.choices: list[ThresholdChoice] = []
+        if aim:
+            rows = [own.read(aim.curve_of) for own in models]
+            for own, curve in zip(rows, known_together([r.curve for r in rows]), strict=True):
+                self.choices.append(chosen(own._replace(curve=curve), aim, confidence))
+
+    def summands(self, intervals: bool) -> Iterator[tuple[Place, Summand]]:
+        for index in range(1, len(self._names)):
+            pair = self.curves[0], self.curves[index]
+            if intervals and self._can_be_paired(*pair):
+                of_ap = (
+                    Resampled(pair, average_precision)
+                    if pair[0].is_reweighted
+                    else Influences(pair)
+                )
+                yield (self._key, index, "AP"), of_ap
+            if self._goal:
+                first, second = self.choices[0], self.choices[index]
+                pair, edges = (first.curve, second.curve), (_edge(first), _edge(second))
+                yield (self._key, index, "disagreement"), Disagreement(*edges)
+                if intervals and self._can_be_paired(*pair):
+                    gain = Resampled(pair, self._goal.attainable, [[edge] for edge in edges])
+                    yield (self._key, index, "gain"), gain
+
+    def result(self, summands: Mapping[Place, Any], sums: Mapping[Place, Floats]) -> Comparison:
+        pr, choices = self._part.pr, dict(enumerate(self.choices))
+        counts = pr.rows, pr.skipped, self._confidence
+        has_amounts = self.curves[0].amounts is not None
+        models = {
+            name: ComparedModel(curve, *counts, choice=choices.get(at))
+            for at, (name, curve) in enumerate(zip(self._names, self.curves, strict=True))
         }
-        self.buckets = BucketSums(whole)
-        self.sums: defaultdict[Key, Floats] = defaultdict(partial(np.zeros, 1 + BUCKETS))
+        indices = range(1, len(self._names))
+        return Comparison(
+            models=models,
+            comparisons=tuple(self._challenger(index, summands, sums) for index in indices),
+            rows=pr.rows,
+            skipped=pr.skipped,
+            confidence=self._confidence,
+            measure=self._goal.measure(has_amounts) if self._goal else None,
+        )
 
-    def prepare(self, chunk: list[Checked]) -> tuple[Iterable[tuple[Key, Floats]], list[Floats]]:
-        groups = self._empty.routed(chunk) if self._empty.traits.grouping else ()
-        moves = [
-            (key, _moves(self._influences[key], rows.batches))
-            for key, own in [(_ALL, chunk), *groups]
-            if key in self._influences
-            for rows in own
-        ]
-        return moves, self.buckets.of(chunk)
+    def _can_be_paired(self, first: Curve, second: Curve) -> bool:
+        if first.is_reweighted != second.is_reweighted or not first.positives > 0:
+            return False
+        return first.is_reweighted or self._has_enough
 
-    def take(self, prepared: tuple[Iterable[tuple[Key, Floats]], list[Floats]]) -> None:
-        for key, sums in prepared[0]:
-            self.sums[key] += sums
-        self.buckets.add(prepared[1])
+    def _challenger(
+        self, index: int, summands: Mapping[Place, Any], sums: Mapping[Place, Floats]
+    ) -> Challenger:
+        def around(value: float, name: str, *more: Any) -> Interval | None:
+            if (place := (self._key, index, name)) not in sums or math.isnan(value):
+                return None
+            below, above = summands[place].reach(pair, sums[place], self._level, *more)
+            return value + below, value + above
 
-    def merge(self, other: Self) -> None:
-        self.take((other.sums.items(), other.buckets.sums))
+        first, second = pair = self.curves[0], self.curves[index]
+        difference = second.average_precision - first.average_precision
+        (a_low, a_high), (b_low, b_high) = (own.average_precision_bounds for own in pair)
+        interval = around(difference, "AP")
+        challenger = Challenger(
+            self._names[index],
+            self._names[0],
+            difference,
+            (b_low - a_high, b_high - a_low),
+            interval and (max(interval[0], -1.0), min(interval[1], 1.0)),
+        )
+        if self._goal is None:
+            return challenger
+        choices = self.choices[0], self.choices[index]
+        old, new = (own.point or own.curve.flagging_none() for own in choices)
+        gain = self._goal.achieved_at(new) - self._goal.achieved_at(old)
+        if self._goal.min_recall and not all(own.point for own in choices):
+            gain = math.nan  # Flagging nothing is then no way to keep to the goal.
+        differing = sums[self._key, index, "disagreement"]
+        both = Disagreement.caught_by_both(differing, old.tp, new.tp)
+        effect = Disagreement.design_effect(differing, first, self._level)
+        return replace(
+            challenger,
+            gain=gain,
+            gain_interval=around(gain, "gain", effect),
+            newly_caught=new.tp - both,
+            newly_missed=old.tp - both,
+        )
 
 
-def _moves(influences: list[Influence], batches: list[Batch]) -> Floats:
-    """Return the sum of the squares of the influences, and then their sum in each bucket."""
-    (on_first, on_second), (a, b) = influences, batches
-    moves = on_second.of_rows(b.positive, b.scores) - on_first.of_rows(a.positive, a.scores)
-    moves *= 1.0 if a.weights is None else a.weights
-    buckets = a.extras.get("units")
-    by_bucket = np.zeros(BUCKETS) if buckets is None else np.bincount(buckets, moves, BUCKETS)
-    return np.append(moves @ moves, by_bucket)
+def _edge(choice: ThresholdChoice) -> float:
+    return choice.curve.edge_of(choice.point or choice.curve.flagging_none())

@@ -78,7 +78,7 @@ def test_the_band_is_about_the_difference_in_precision_and_widens_with_units(cli
 
     def band(times, **options):
         log = {name: np.tile(column, times) for name, column in rows.items()}
-        return compare(log, scores=["a", "b"], **options).band
+        return compare(log, scores=["a", "b"], **options).comparisons[0].band
 
     expected = []
     for name in "ab":
