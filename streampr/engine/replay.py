@@ -58,7 +58,8 @@ def add_logs(
     resume = Resume(query, Origin() if into is None or is_ordered else into.origin)
     pr, counts, files = None, ScanCounts(), None
     while files is None and resume.partitions:
-        with scanning(query.but(resume.partitions), resume.resumption, ordered=is_ordered) as scan:
+        resumption = resume.resumption._replace(has_rows=into is not None and into.rows > 0)
+        with scanning(query.but(resume.partitions), resumption, ordered=is_ordered) as scan:
             empty, reader, guessed = shape_of(scan, into, query.template(budget.cuts))
             reader.has_met_positives = into is not None and into.totals.positive_rows > 0
             reader.sought = scan.resumption.sought

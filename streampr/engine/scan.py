@@ -56,6 +56,7 @@ class Resumption(NamedTuple):
     skips_files: bool = False
     sought: Array | None = None
     """The scores to look for while signing files. Without them, no file is signed."""
+    has_rows: bool = False
 
 
 @contextmanager
@@ -288,7 +289,9 @@ class Scan:
     def _remark(self, findings: Findings) -> None:
         refuse_disguised_dates(findings.odd_times)
         skips_files, self._cut = self.resumption.skips_files, findings.cut
-        remark_on_blanks(self._partitions, findings.filled | ({""} if skips_files else set()))
+        has_new = any(not self.resumption.counted.get(name) for name in findings.filled)
+        may_be_empty = (skips_files or self.resumption.has_rows) and not has_new
+        remark_on_blanks(self._partitions, findings.filled, may_be_empty=may_be_empty)
         for text in findings.notes.values():
             note(text)
         for text in findings.remarks.values():

@@ -163,14 +163,19 @@ def _with_certain_keys(partitions: Sequence[Partition], request: Request) -> lis
     return settled
 
 
-def remark_on_blanks(partitions: Sequence[Partition], filled: Collection[str]) -> None:
-    """Refuse a log without rows, and a file without bytes. Other empty parts are usual."""
+def remark_on_blanks(
+    partitions: Sequence[Partition], filled: Collection[str], *, may_be_empty: bool = False
+) -> None:
+    """Refuse a log without rows, and a file without bytes. Other empty parts are usual.
+
+    With `may_be_empty`, as on a nightly job's night without traffic, there is only a warning.
+    """
     names = {*filled, *(name.rpartition(", partition ")[0] for name in filled)}  # As on Spark.
     blank = [partition for partition in partitions if partition.name not in names]
     files = [partition for partition in blank if isinstance(partition, File)]
     # Spark does write an empty partition of CSV or JSON as a file of no bytes.
     failed = [f for f in files if not filled or (f.size == 0 and "/part-" not in f.path)]
-    if failed:
+    if failed and not may_be_empty:
         raise InputError(f"There are no rows in {listed(file.name for file in failed)}.")
     if blank:
         warn(f"There are no rows in {listed(each.name for each in blank)}.")

@@ -300,3 +300,29 @@ def test_batches_of_coarse_scores_whose_sums_are_equal_by_chance_are_all_counted
         write("today.parquet", days[-1])
         result = night("today.parquet")
     assert_holds(result, *days)
+
+
+@pytest.mark.parametrize("names_the_folder", [False, True])
+@pytest.mark.parametrize("name", ["1.csv", "1.parquet", "no bytes.csv"])
+@pytest.mark.parametrize("options", [{}, {"by": "g", "time": "t", "every": "1d"}])
+def test_a_night_without_rows_gives_the_states_figures(name, names_the_folder, options):
+    write("logs/0.csv", day(0))
+    night("logs", **options)
+    path = Path("logs", name)
+    path.touch()
+    if name != "no bytes.csv":
+        write(path, day(1)[:0])
+    with pytest.warns(UserWarning, match=f"no rows in .*{name}"):
+        assert_holds(night("logs" if names_the_folder else path, **options), day(0))
+    write("logs/2.csv", day(2))
+    assert_holds(night("logs", **options), day(0), day(2))
+    write(path, day(1))  # The export is made again, and now has its rows.
+    assert_holds(night("logs", **options), day(0), day(1), day(2))
+
+
+def test_an_empty_file_is_passed_over_beside_one_whose_rows_are_still_maturing():
+    write("logs/0.csv", day(0))
+    night("logs", time="t", maturity="12h")
+    Path("logs/1.jsonl").touch()
+    with pytest.warns(UserWarning, match="no rows in"):
+        assert_holds(night("logs", time="t", maturity="12h"), day(0)[:200])
