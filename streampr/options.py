@@ -148,7 +148,9 @@ class FileOptions(TypedDict, total=False):
     ]
     time_format: Annotated[
         str | None,
-        Option("What times that are numbers mean: seconds, spreadsheet, %Y%m or so.", "FORMAT"),
+        Option(
+            "What times that are numbers mean: seconds, days, spreadsheet or a pattern.", "FORMAT"
+        ),
     ]
     filesystem: Annotated[
         Any, Option("A file system of pyarrow or fsspec to open the paths with.", flag=None)

@@ -1,8 +1,8 @@
 """Times that a log writes as numbers: epoch times, elapsed seconds, or dates in disguise.
 
-A number that is an unlikely epoch time is taken for elapsed seconds. Whether it is a spreadsheet's
-serial or a month such as 202601 shows only in the whole log, since elapsed seconds pass through
-those values too. So reading counts the evidence, and `refuse_disguised_dates` judges it at the end.
+A number that is an unlikely epoch time is taken for elapsed seconds. Whether it is a count of days
+or a month such as 202601 shows only in the whole log, since elapsed seconds pass through those
+values too. So reading counts the evidence, and `refuse_disguised_dates` judges it at the end.
 """
 
 import time
@@ -23,6 +23,7 @@ _FIRST_LIKELY = 10 * _YEAR
 _SERIAL_OF_1970 = 25_569
 _LOOK_ALIKES = {
     "spreadsheet": "a spreadsheet's date serials",
+    "days": "days since 1970, as R numbers its dates",
     "%Y": "years",
     "%Y%m": "months",
     "%G%V": "weeks",
@@ -32,6 +33,8 @@ _LOOK_ALIKES = {
     "%d%m%Y": "dates that start with the day",
     "%m%d%Y": "dates that start with the month",
 }
+_FIRST_LIKELY_DAY = 7_305
+"""That of 1990."""
 _ANY = "any"
 _SAMPLE = 16
 _NEARLY_ALL = 0.9
@@ -59,14 +62,7 @@ def from_numbers(numbers: Floats, time_format: str | None, evidence: Counter[str
         fits = ~np.isnan(named)
         return Times(np.where(fits, named, np.where(odd, np.nan, seconds)), fits | local)
     if odd.any():
-        sample = numbers[odd][:: np.count_nonzero(odd) // _SAMPLE + 1]
-        weight = int(np.count_nonzero(odd)) // len(sample)
-        evidence[_ANY] += weight * len(sample)
-        for name in _LOOK_ALIKES:
-            dates = _in_format(sample, name)
-            # Any number is some serial, so those count only for the years that logs are from.
-            latest = time.time() + 10 * _YEAR if name == "spreadsheet" else 130 * _YEAR
-            evidence[name] += weight * int(np.count_nonzero((dates >= 0) & (dates < latest)))
+        evidence.update(_look_alikes_in(numbers[odd]))
     return Times(seconds, local)
 
 
@@ -88,6 +84,19 @@ def refuse_disguised_dates(odd_times: Mapping[str, Counter[str]]) -> None:
 def seconds_of_day(hour: Floats, minute: Floats, second: Floats) -> Floats:
     valid = (hour < 24) & (minute < 60) & (second <= 60)
     return np.where(valid, 3600 * hour + 60 * minute + np.minimum(second, 59), np.nan)
+
+
+def _look_alikes_in(numbers: Floats) -> dict[str, int]:
+    """Return about how many of the numbers are dates in each format, and how many there are."""
+    # Any number is some count of days, so those count only for the years that logs are from.
+    last_serial = _SERIAL_OF_1970 + (time.time() + 10 * _YEAR) / DAY
+    days, _ = np.histogram(numbers, [_FIRST_LIKELY_DAY, _SERIAL_OF_1970, last_serial])
+    counts = {_ANY: len(numbers), "days": int(days[0]), "spreadsheet": int(days[1])}
+    sample = numbers[:: len(numbers) // _SAMPLE + 1]
+    for name in _LOOK_ALIKES.keys() - counts.keys():
+        dates = _in_format(sample, name)
+        counts[name] = round(len(numbers) * np.mean((dates >= 0) & (dates < 130 * _YEAR)))
+    return counts
 
 
 def _as_usual(numbers: Floats) -> tuple[Floats, bool]:
@@ -114,8 +123,10 @@ def _in_format(numbers: Floats, time_format: str) -> Floats:
     if time_format == "spreadsheet":  # Rounded, as 9:00 may be saved as 8:59:59.99999.
         days = np.where((numbers > 60) & (numbers < 1e6), numbers - _SERIAL_OF_1970, np.nan)
         return np.round(days * DAY, 2)
+    if time_format == "days":
+        return np.round(np.where(np.abs(numbers) < 1e5, numbers, np.nan) * DAY, 2)
     if "%" not in time_format:
-        remedy = 'Give "seconds", "spreadsheet", or a pattern of strptime such as "%Y%m".'
+        remedy = 'Give "seconds", "days", "spreadsheet", or a pattern of strptime such as "%Y%m".'
         raise InputError(f"{shown(time_format)} is not a format of times.", remedy)
     width = len(datetime(2000, 1, 1).strftime(time_format))
     least = 10.0 ** (width - 1 - time_format.startswith(("%d", "%m")))  # 01022026 loses its 0.

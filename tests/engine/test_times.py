@@ -20,6 +20,8 @@ def log(times):
     [
         (46053, "spreadsheet", "2026-01-31T00"),
         (46053.374999999, "spreadsheet", "2026-01-31T09"),
+        (20450, "days", "2025-12-28T00"),
+        (9131.375, "days", "1995-01-01T09"),
         (2026, "%Y", "2026-01-01T00"),
         (202602, "%Y%m", "2026-02-01T00"),
         (202630, "%G%V", "2026-07-20T00"),
@@ -62,6 +64,12 @@ def test_serials_are_refused_in_any_column_of_times(cli, flags):
 def test_a_few_serials_among_written_dates_are_refused():
     with pytest.raises(InputError, match="serials"):
         replay(log(["2026-01-30"] * 999 + ["46053"]), time="t", every="1d")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_elapsed_seconds_that_end_among_day_numbers_need_no_flag(seed):
+    times = np.random.default_rng(seed).permutation(7 * 3600)
+    assert len(replay(log(times), time="t", every="1h")) == 7
 
 
 def test_elapsed_seconds_need_no_flag_though_some_files_hold_only_serials(folder):
