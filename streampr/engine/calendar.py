@@ -18,10 +18,12 @@ from streampr.sources.pieces import Piece, Roles
 _EPOCH = date(1970, 1, 1)
 _USUAL_GAPS = 4
 """A gap between days with rows is suspect if it is more than so many of the log's usual gaps."""
-_LONG_GAP = 30
 _FEW = 0.01
-"""Rows that are not in the future are strays only if they are so small a share, and follow a gap
-that is longer than `_LONG_GAP` days and than the log before it."""
+"""Rows that are not in the future are strays only if they are so small a share."""
+_THIN = 0.25
+_LONG_GAP = 30
+"""Traffic may just have resumed after a gap. So the days of such strays must also have at most
+`_THIN` of a usual day's rows, or the gap be longer than so many days and than the log before it."""
 
 
 class Calendar:
@@ -57,12 +59,10 @@ class Calendar:
         """Raise if a few rows lie far after all others, since ages would be counted from those."""
         for role, name in self.columns.items():
             days, gaps = self._gaps(role)
-            rows = np.cumsum([self._days[role][day] for day in days.tolist()])
+            rows = np.array([self._days[role][day] for day in days.tolist()])
             for last in gaps.tolist():
-                strays, is_future = int(rows[-1] - rows[last]), days[last + 1] > time.time() / DAY
-                usual = np.median(np.diff(days[: last + 1])) if last else 1
-                is_apart = days[last + 1] - days[last] > _USUAL_GAPS * usual
-                if is_apart and strays <= rows[-1] * (0.5 if is_future else _FEW):
+                if _are_strays(days, rows, last + 1):
+                    strays, is_future = rows[last + 1 :].sum(), days[last + 1] > time.time() / DAY
                     end, later = (_EPOCH + timedelta(day) for day in days[last:][:2].tolist())
                     raise InputError(
                         f"Column {shown(name)} runs until {end}, except in {strays:,} of its rows. "
@@ -76,8 +76,18 @@ class Calendar:
     def _gaps(self, role: str) -> tuple[Indices, Indices]:
         """Return the days that have rows, and the places of those that a suspect gap follows."""
         days = np.array(sorted(self._days[role]), np.intp)
-        gaps = np.diff(days)
-        suspect = (days[1:] > time.time() / DAY) & (gaps > _USUAL_GAPS)
-        if role == "time":  # A label may well come long after all others.
-            suspect |= gaps > np.maximum(days[:-1] - days[:1], _LONG_GAP)
+        suspect = np.diff(days) > _USUAL_GAPS
+        if role != "time":  # A label may well come long after all others.
+            suspect &= days[1:] > time.time() / DAY
         return days, np.flatnonzero(suspect)
+
+
+def _are_strays(days: Indices, rows: Indices, first: int) -> bool:
+    """Say whether the rows from some day on are out of place, given each day's number of rows."""
+    gap, share = days[first] - days[first - 1], rows[first:].sum() / rows.sum()
+    if gap <= _USUAL_GAPS * (np.median(np.diff(days[:first])) if first > 1 else 1):
+        return False
+    if days[first] > time.time() / DAY:
+        return bool(share <= 0.5)
+    is_thin = rows[first:].mean() <= _THIN * np.median(rows[:first])
+    return bool(share <= _FEW and (is_thin or gap > max(days[first - 1] - days[0], _LONG_GAP)))

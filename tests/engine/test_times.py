@@ -81,7 +81,10 @@ def test_elapsed_seconds_need_no_flag_though_some_files_hold_only_serials(folder
     assert replay(Log("11.parquet", time_format="seconds"), time="t", since="10m").rows == 61
 
 
-@pytest.mark.parametrize("stray", [datetime(2099, 1, 1), datetime(2026, 9, 1)])
+@pytest.mark.parametrize(
+    "stray",
+    [datetime(2099, 1, 1), datetime(2026, 9, 1), datetime(2026, 3, 2), datetime(2026, 2, 15)],
+)
 @pytest.mark.parametrize(
     ("options", "rows"), [({"since": "7d"}, 7 * 24), ({"maturity": "30d"}, 10 * 24)]
 )
@@ -91,6 +94,12 @@ def test_a_stray_time_is_refused_and_the_remedy_is_right(folder, stray, options,
     with pytest.raises(InputError, match=r'until 2026-02-09.*as_of="2026-02-09T23:59:59Z"'):
         replay("log.parquet", time="t", **options)
     assert replay("log.parquet", time="t", as_of="2026-02-09T23:59:59Z", **options).rows == rows
+
+
+def test_traffic_that_resumes_after_a_pause_is_no_stray():
+    hours = pd.date_range("2025-01-01", "2025-12-31T23:00", freq="h")
+    times = hours[(hours < "2025-12-10") | (hours >= "2025-12-31")]
+    assert replay(log(times), time="t", since="7d").rows == 24
 
 
 def test_a_label_from_the_future_is_refused_and_a_late_one_is_not():
