@@ -80,7 +80,7 @@ class Result(ABC):
         return self._view().figure()
 
     def __str__(self) -> str:
-        return self._view().text().plain
+        return self._view().text()
 
     def _repr_html_(self) -> str:
         return self._view().html()

@@ -118,6 +118,7 @@ def _display(watched: Monitor, confidence: float, wanted: bool) -> Iterator[Call
         yield lambda: None
         return
     from rich.live import Live
+    from rich.text import Text
 
     from streampr.render.monitor import as_text
 
@@ -126,7 +127,8 @@ def _display(watched: Monitor, confidence: float, wanted: bool) -> Iterator[Call
     def refresh() -> None:
         nonlocal due
         if (start := time.monotonic()) >= due:
-            live.update(as_text(watched.snapshot(confidence=confidence)), refresh=True)
+            text = as_text(watched.snapshot(confidence=confidence))
+            live.update(Text.from_ansi(text, no_wrap=True), refresh=True)
             due = start + max(_REFRESH, 10 * (time.monotonic() - start))  # A tenth of the time.
 
     with Live(auto_refresh=False, transient=True, redirect_stderr=sys.stderr.isatty()) as live:

@@ -19,7 +19,7 @@ def _print(result: Any, as_json: bool, arguments: dict[str, Any]) -> None:
         from streampr.render.terminal import print_text
         from streampr.render.views import view_of
 
-        print_text(view_of(result).text())
+        print_text(view_of(result).text(styled=True))
 
 
 def command_for(

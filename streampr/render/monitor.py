@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from rich.text import Text
-
 from streampr.curves.reweighted import ReweightedCurve
 from streampr.inputs.keys import Grouping
 from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
@@ -20,7 +18,7 @@ from streampr.render.terminal import text_of
 from streampr.render.wording import Facts, TextTable
 
 
-def as_text(snapshot: Snapshot) -> Text:
+def as_text(snapshot: Snapshot) -> str:
     return text_of(_facts(snapshot), [table for table in _tables(snapshot) if table.rows])
 
 

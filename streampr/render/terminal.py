@@ -1,47 +1,54 @@
 """Results for a terminal. Text from a log is never taken for markup or control codes."""
 
+import shutil
+import sys
 import textwrap
 from collections.abc import Iterable
 from itertools import starmap
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
-from uniplot import plot_to_string
+import click
+import numpy as np
 
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.render.wording import Facts, TextTable
 
-_PLOT_COLUMNS = 61
+_PLOT_COLUMNS, _PLOT_LINES = 61, 11
+_QUADRANTS = " ▘▝▀▖▌▞▛▗▚▐▜▄▙▟█"
+"""By the sum of 1 and 2 for the upper left and right, and 4 and 8 for the lower."""
+_AS_ASCII = str.maketrans(_QUADRANTS + "┌┐└┘─│", " " + "*" * 15 + "++++-|")
 
 
-def text_of(facts: Facts, blocks: Iterable[TextTable | Curve | str]) -> Text:
+def text_of(facts: Facts, blocks: Iterable[TextTable | Curve | str]) -> str:
+    """Return the text, with the control codes that make names bold."""
     parts = [_facts_text(facts)]
     for block in blocks:
         if isinstance(block, TextTable):
             parts.append(_table_text(block))
         elif isinstance(block, str):
-            parts.append(Text(textwrap.fill(printable(block), 100, break_on_hyphens=False)))
+            parts.append(textwrap.fill(printable(block), 100, break_on_hyphens=False))
         elif block.positives:
-            parts.append(Text(_sketch(block)))
-    return Text("\n\n", no_wrap=True).join(parts)
+            parts.append(_sketch(block))
+    return "\n\n".join(parts)
 
 
-def print_text(text: Text) -> None:
-    Console(highlight=False).print(text, soft_wrap=True)  # No number is cut or wrapped to fit.
+def print_text(text: str) -> None:
+    """Print text, which is bold only on a terminal."""
+    click.echo(text, sys.stdout)
 
 
-def _facts_text(facts: Facts) -> Text:
+def _facts_text(facts: Facts) -> str:
     """Return names and values in two columns."""
     facts = [(printable(name), value) for name, value in facts]
     width = max(len(name) for name, _ in facts) + 2
-    lines = (Text.assemble((name.ljust(width), "bold"), printable(value)) for name, value in facts)
-    return Text("\n").join(lines)
+    return "\n".join(
+        click.style(name.ljust(width), bold=True) + printable(value) for name, value in facts
+    )
 
 
-def _table_text(table: TextTable) -> Text:
-    # Rich's own Table takes ten seconds over ten thousand rows.
+def _table_text(table: TextTable) -> str:
+    from rich.cells import cell_len  # Rich's own Table takes ten seconds over ten thousand rows.
+
     lines = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
@@ -50,25 +57,22 @@ def _table_text(table: TextTable) -> Text:
         return cell + space if index < table.text_columns else space + cell
 
     top, *body = ("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
-    return Text.assemble((top, "bold"), *(f"\n{line}" for line in (*body, *table.notes)))
+    return "\n".join([click.style(top, bold=True), *body, *map(printable, table.notes)])
 
 
 def _sketch(curve: Curve) -> str:
-    console = Console()
-    width = max(min(_PLOT_COLUMNS, console.width - 6), 20)
+    """Draw the curve's staircase with four dots to a character."""
+    width = max(min(_PLOT_COLUMNS, shutil.get_terminal_size().columns - 6), 20)
     recall, precision = curve.steps.outline(2 * width)
-    plain = console.options.ascii_only
-    picture = plot_to_string(
-        precision.repeat(2)[1:],
-        recall.repeat(2)[:-1],
-        lines=True,
-        color=False,
-        character_set="ascii" if plain else "block",
-        width=width,
-        height=11,
-        **{"x_min": -0.01, "x_max": 1.01, "y_min": -0.05, "y_max": 1.05},
-        **{"x_gridlines": [], "y_gridlines": []},
-    )
-    if plain:
-        picture = picture.translate(str.maketrans("┌┐└┘─│", "++++-|"))
-    return "\n".join(["Precision".rjust(width + 4), picture, "Recall".center(width + 2).rstrip()])
+    dots = np.zeros((2 * _PLOT_LINES, 2 * width), int)
+    xs = np.rint(recall * (2 * width - 1)).astype(int)
+    ys = np.rint((1 - precision) * (2 * _PLOT_LINES - 1)).astype(int)
+    for x, y, next_x, next_y in zip(xs, ys, xs[1:], ys[1:], strict=False):
+        dots[min(y, next_y) : max(y, next_y) + 1, x] = dots[next_y, x : next_x + 1] = 1
+    cells = dots[::2, ::2] + 2 * dots[::2, 1::2] + 4 * dots[1::2, ::2] + 8 * dots[1::2, 1::2]
+    top, *middle, bottom = (f"│{''.join(_QUADRANTS[cell] for cell in row)}│" for row in cells)
+    lines = [f"┌{'─' * width}┐", f"{top} 1", *middle, f"{bottom} 0", f"└{'─' * width}┘"]
+    lines += [f" 0{'Recall'.center(width - 2)}1"]
+    picture = "\n".join(["Precision".rjust(width + 4), *lines])
+    is_unicode = (getattr(sys.stdout, "encoding", None) or "utf-8").lower().startswith("utf")
+    return picture if is_unicode else picture.translate(_AS_ASCII)

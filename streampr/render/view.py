@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+import click
+
 from streampr.analysis.result import Result
 from streampr.columns.periods import Periods, as_zone
 from streampr.curves.curve import Curve
@@ -17,11 +19,11 @@ from streampr.render.charts import Chart, wall_clock
 from streampr.render.labelling import labelling_facts
 from streampr.render.names import shortened
 from streampr.render.report.page import Page
+from streampr.render.terminal import text_of
 from streampr.render.wording import Facts, TextTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from rich.text import Text
 
 Shown = TypeVar("Shown", bound=Result)
 Block = TextTable | Curve | str
@@ -60,10 +62,9 @@ class View(ABC, Generic[Shown]):
             if isinstance(block, TextTable):
                 page.add_table(block)
 
-    def text(self) -> "Text":
-        from streampr.render.terminal import text_of  # Here, as JSON needs no rich or uniplot.
-
-        return text_of(self._filters() + self.facts(), self.blocks())
+    def text(self, *, styled: bool = False) -> str:
+        text = text_of(self._filters() + self.facts(), self.blocks())
+        return text if styled else click.unstyle(text)
 
     def html(self) -> str:
         return notebook.result_html(self._filters() + self.facts(), self.blocks(), self._warnings)

@@ -80,6 +80,25 @@ def test_progress_is_shown_on_a_terminal(log):
     assert json.loads(output)["rows"] == 10
 
 
+def test_names_are_bold_only_on_a_terminal(log):
+    ours, theirs = os.openpty()
+    subprocess.run([*EVAL, log], stdout=theirs, check=True)
+    assert os.read(ours, 1 << 16).startswith(b"\x1b[1mRows")
+    assert b"\x1b" not in subprocess.check_output([*EVAL, log])
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_the_plot_is_the_staircase_of_the_curve(cli, folder, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "26")
+    rows = "1,0.9,1\n0,0.8,6\n1,0.7,1\n1,1.0,0\n"  # A precision of 1, and of 1/4 from half way.
+    (folder / "log.csv").write_text("label,score,w\n" + rows)
+    lines = cli("eval", "log.csv", "--weight", "w").out.splitlines()
+    inside = [line.split("│")[1].rstrip() for line in lines if line.startswith("│")]
+    falling = [" " * 10 + "▌"] * 7
+    assert inside == ["▀" * 10 + "▌", *falling, " " * 10 + "▀" * 10, "", ""]
+
+
 def test_the_plot_is_plain_where_the_terminal_is(log):
     output = subprocess.check_output([*EVAL, log], env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert b"+-----" in output
@@ -98,26 +117,20 @@ def test_a_closed_standard_stream_gives_no_traceback(log, words, status):
 
 
 UNUSED = {"pandas", "sqlglot", "wcmatch", "matplotlib", "distributed", "pyarrow.dataset"}
+UNUSED |= {"chardet", "rich"}
 UNUSED |= {"streampr.monitoring", "streampr.analysis.diagnosis", "streampr.analysis.sampling"}
 UNUSED |= {f"streampr.analysis.{name}" for name in ("comparison", "estimation", "gate")}
 
 
-@pytest.mark.parametrize(
-    ("words", "unused"),
-    [
-        (["log.csv"], set()),
-        (["log.csv", "--json"], {"rich", "uniplot"}),
-        (["log.parquet"], {"chardet"}),
-    ],
-)
-def test_a_plain_eval_imports_nothing_slow_that_it_does_not_use(log, words, unused):
+@pytest.mark.parametrize("words", [["log.csv"], ["log.csv", "--json"], ["log.parquet"]])
+def test_a_plain_eval_imports_nothing_slow_that_it_does_not_use(log, words):
     pd.read_csv(log).to_parquet("log.parquet")
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
     code += "from streampr.cli.main import main; main()"
     run = subprocess.run([sys.executable, "-c", code, "eval", *words], capture_output=True)
     loaded = set(run.stderr.decode().split())
     assert (run.returncode, "streampr.analysis.evaluation" in loaded) == (0, True)
-    assert loaded & (UNUSED | unused) == set()
+    assert loaded & UNUSED == set()
 
 
 @pytest.mark.parametrize(

@@ -443,6 +443,19 @@ def test_text_in_an_older_encoding_is_read_and_the_guess_is_named(folder, encodi
     assert caplog.text.count("by a guess") == 1
 
 
+@pytest.mark.parametrize(
+    ("encoding", "city"),
+    [("utf-8", "東京"), ("utf-8", "+ZgVOrA-"), ("utf-16-le", "Oslo"), ("iso2022_jp", "東京")],
+)
+@pytest.mark.parametrize("shift", range(3))
+def test_utf_8_is_told_from_what_looks_like_it_wherever_the_guess_ends(
+    folder, encoding, city, shift
+):
+    rows = f"{city * 20},1,0.9{'0' * shift}\n" + f"{city * 20},0,0.2\n" * 2000
+    (folder / "log").write_text("city,label,score\n" + rows, encoding)
+    assert set(replay("log", by="city")) == {city * 20}
+
+
 def test_a_much_later_row_settles_the_order_of_dates_and_the_decimal_mark(folder, monkeypatch):
     monkeypatch.setattr(text, "BLOCK", 1000)
     rows = "1;1,234;02/05/2026\n" * 500 + "0;0,5;13/05/2026\n"

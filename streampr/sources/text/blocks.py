@@ -1,11 +1,13 @@
 """A text file as blocks of whole lines."""
 
+import codecs
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO, cast
 
 from streampr.sources.pieces import Cursor
-from streampr.sources.streams import Stream
+from streampr.sources.streams import HEAD_BYTES, Stream
 
 BLOCK = 1 << 22
 MAX_LINE = 1 << 24
@@ -14,21 +16,10 @@ MAX_LINE = 1 << 24
 
 def blocks(stream: Stream, cursor: Cursor) -> Iterator[tuple[int, str]]:
     r"""Yield each block with the number of its first line. Every line ends in "\n"."""
-    import chardet  # Here, as only text needs it.
-
-    encoding = cursor.log.options["encoding"] or chardet.detect(stream.head)["encoding"]
-    if not cursor.log.options["encoding"] and not (encoding or "ascii").lower().startswith(
-        ("ascii", "utf")
-    ):
-        advice = "If its text or its currency signs look wrong, name its encoding."
-        cursor.notes["encoding"] = f"{cursor.source} is read as {encoding}, by a guess. {advice}"
+    encoding = cursor.log.options["encoding"] or _encoding_of(stream.head, cursor)
     # A byte that does not decode does no harm in a column that is not used; in one that is, the
     # replacement character is refused.
-    text = io.TextIOWrapper(
-        cast(BinaryIO, stream),
-        "utf-8" if encoding in (None, "ascii") else encoding,
-        errors="replace",
-    )
+    text = io.TextIOWrapper(cast(BinaryIO, stream), encoding, errors="replace")
     line = 1
     while block := text.read(cursor.block or BLOCK):
         rest = text.readline(MAX_LINE)
@@ -39,6 +30,22 @@ def blocks(stream: Stream, cursor: Cursor) -> Iterator[tuple[int, str]]:
         block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
         yield line, block if block.endswith("\n") else block + "\n"
         line += block.count("\n")
+
+
+def _encoding_of(head: bytes, cursor: Cursor) -> str:
+    """Return UTF-8 if a file starts as that, and otherwise a guess, which takes 50 ms."""
+    if b"\0" not in head and b"\x1b" not in head:  # UTF-16 and ISO 2022 can be valid UTF-8.
+        with suppress(UnicodeDecodeError):
+            # A long file's head may end within a character.
+            codecs.getincrementaldecoder("utf-8")().decode(head, final=len(head) < HEAD_BYTES)
+            return "utf-8"
+    import chardet
+
+    encoding = chardet.detect(head)["encoding"] or "ascii"
+    if not encoding.lower().startswith(("ascii", "utf")):
+        advice = "If its text or its currency signs look wrong, name its encoding."
+        cursor.notes["encoding"] = f"{cursor.source} is read as {encoding}, by a guess. {advice}"
+    return "utf-8" if encoding == "ascii" else encoding
 
 
 def lines_of(block: str) -> list[str]:
