@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 from functools import cache
 from typing import Any, Unpack, cast
 
@@ -19,8 +20,8 @@ from streampr.analysis.question import asking
 from streampr.analysis.reference import query_for
 from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields
-from streampr.analysis.unsettled import Unsettled
-from streampr.columns.rows import RowReader
+from streampr.analysis.unsettled import Ages, Unsettled
+from streampr.columns.rows import RowReader, by_role
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.curves.reweighted import refuse_complaints
@@ -39,6 +40,7 @@ from streampr.options import QuestionOptions, with_options
 from streampr.sources.log import Log
 from streampr.sources.pieces import Roles
 from streampr.stats.delays import AGES, FEWEST_DELAYS, Delays
+from streampr.stats.early import strata_of
 from streampr.stats.estimates import Cohort, Estimate, Estimator, FittedEstimator
 
 
@@ -57,14 +59,23 @@ class Estimates(Result):
     from_early_labels: Estimate | None
     """It assumes that labels take as long to come as they did. None without their times."""
     agree: bool | None
-    """False if the two differ by more than noise, and None if there are not two."""
+    """False if the two differ by more than noise, in all rows together or in any group. Otherwise
+    it is True if their intervals overlap, and None if they do not, or if there are not two."""
     groups: "dict[Key, Estimates] | None" = None
+    agree_in_total: bool | None = None
+    """The same for all rows together, whatever their groups show."""
+    first_time: datetime | None = None
+    """That of the oldest row that is estimated. None without times, and in a group."""
+    last_time: datetime | None = None
+    """That of the newest."""
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the settled rows."""
 
     def _keys(self) -> Fields:
         groups = self._keys_of(self.groups, Estimates._own_keys)
-        return self._own_keys() | groups | {"confidence": self.measured.confidence}
+        times = {"first_time": self.first_time, "last_time": self.last_time}
+        total = {"agree_in_total": self.agree_in_total} if groups else {}
+        return self._own_keys() | times | total | groups | {"confidence": self.measured.confidence}
 
     def _own_keys(self) -> Fields:
         return {
@@ -129,24 +140,34 @@ def estimate(
             if not is_timed:  # Without their times, the labels so far say nothing.
                 columns = {role: name for role, name in columns.items() if role != "label"}
             if reference is not None:
+                columns = {**columns, **_time_column(query)}
                 columns, _ = scan.peek(columns, unsettled=True)
             # The young rows are counted as they were sampled, and the estimator corrects them.
             rule: Any = settled.rule.settings | query.rule | {"negative_rate": None}
             empty, *_ = with_groups(query, HistogramPR(cuts=cuts, **rule), columns)
             reader = RowReader(columns, empty.traits)
-            found = scan.run(Unsettled(reader, empty, query, scan.as_of, span), unsettled=True)
+            measured = Measurement.of(settled, confidence, cuts)
+            young = Unsettled(
+                reader, empty, query, scan.as_of, span, strata_of(measured.curve, cuts)
+            )
+            found = scan.run(young, unsettled=True)
         _require_settled(found, scan.as_of)
         delays.merge(found.delays)
-        rate, bursts = _negative_rate(query, template, settled), _burst_size(query, settled, delays)
-        estimator, curve = Estimator(cuts, confidence, rate, bursts), _as_sampled(settled, rate)
+        rate = _negative_rate(query, template, settled)
+        estimator = Estimator(cuts, confidence, rate, _burst_size(query, measured.curve, delays))
+        curve = _as_sampled(measured.curve, rate)
         _require_labels(curve)
         pace = delays.pace(found.young, [curve.sign * cut for cut in cuts], scan.as_of)
         # Labels that the score selects say nothing early of the rows that it passes over.
         by_age = pace.at(AGES) if pace and not curve.is_reweighted else None
         fitted = estimator.fit(curve, by_age, delays.labelled_share)
-        result = _estimates(query, settled, found, fitted)
+        result = _estimates(query, settled, measured, found, fitted)
         warn_about(result.settled, result.settled_rows)
         return question.answered(result, scan.origin(reader), replace(scan.counts, immature=None))
+
+
+def _time_column(query: Query) -> Roles:
+    return {} if (time := query.options["time"]) is None else by_role("time", time)
 
 
 def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator) -> float:
@@ -157,11 +178,11 @@ def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator
     return ours or 1.0
 
 
-def _burst_size(query: Query, settled: Accumulator, delays: Delays) -> float:
+def _burst_size(query: Query, curve: Curve, delays: Delays) -> float:
     """Return how many positives come together. Without their times, all those of a unit do."""
     if len(delays) >= FEWEST_DELAYS and delays.positives.units.any():
         return delays.positives.burst_size()
-    if (sums := (curve := settled.curve()).unit_sums) is not None and sums.buckets:
+    if (sums := curve.unit_sums) is not None and sums.buckets:
         positives = sums.mass[0].sum(axis=-1) / curve.row_weights[0]
         return max(float(positives.var(ddof=1) / positives.mean()), 1)
     if query.options["units"] is not None and curve.positives:
@@ -215,7 +236,9 @@ def _referred_to(
         settled, columns = _settled(scan, template, cuts)
         if is_timed:
             empty = own.template(cuts, template)
-            unsettled = Unsettled(RowReader(columns, empty.traits), empty, own, math.inf, 0)
+            unsettled = Unsettled(
+                RowReader(columns, empty.traits), empty, own, math.inf, 0, np.empty(0)
+            )
             delays.merge(scan.run(unsettled, unsettled=True).delays)
     return settled
 
@@ -241,7 +264,11 @@ def _require_settled(found: Unsettled, as_of: float) -> None:
 
 
 def _estimates(
-    query: Query, settled: Accumulator, found: Unsettled, fitted: FittedEstimator
+    query: Query,
+    settled: Accumulator,
+    whole: Measurement,
+    found: Unsettled,
+    fitted: FittedEstimator,
 ) -> Estimates:
     estimator = fitted.estimator
     if fitted.calibration is None:
@@ -252,21 +279,22 @@ def _estimates(
         )
     if fitted.by_age is None and query.options["label_time"] is not None:
         cause = f"Under {FEWEST_DELAYS} settled positives have a label time"
-        cause = "The labels are no fair sample" if settled.curve().is_reweighted else cause
+        cause = "The labels are no fair sample" if whole.curve.is_reweighted else cause
         warn(f"{cause}, so there is no estimate from early labels.")
     if not found.pr.rows:
         warn("There are no rows to estimate.")
 
     @cache
     def learnt_from(own: Accumulator) -> tuple[Measurement, FittedEstimator]:
+        if own is settled:
+            return whole, fitted
         measured = Measurement.of(own, estimator.confidence, estimator.thresholds)
-        return measured, fitted if own is settled else fitted.for_group(
-            _as_sampled(own, estimator.negative_rate)
-        )
+        return measured, fitted.for_group(_as_sampled(measured.curve, estimator.negative_rate))
 
-    def of(young: Accumulator, by_age: Any, own: Accumulator, groups: int) -> Estimates:
+    def of(young: Accumulator, ages: Ages, own: Accumulator, groups: int) -> Estimates:
         measured, learnt = learnt_from(own)
-        result = learnt.estimate(Cohort.of(young.curve(), young.rows, by_age), groups)
+        cohort = Cohort.of(young.curve(), young.rows, ages.table(found.strata), ages.positives)
+        result = learnt.estimate(cohort, groups)
         both = cast(Estimate, result.from_scores), result.from_early_labels
         return Estimates(
             result.rows,
@@ -275,24 +303,33 @@ def _estimates(
             own.skipped,
             *both,
             result.agree,
+            agree_in_total=result.agree,
             measured=measured,
         )
 
     pr: Any = found.pr
-    result = of(pr, sum(found.ages.values(), np.zeros(len(AGES))), settled, 1)
+    every = Ages()
+    for ages in found.ages.values():
+        every.merge(ages)
+    result = of(pr, every, settled, 1)
+    if found.first_time <= found.last_time:
+        first, last = (
+            datetime.fromtimestamp(t, query.zone) for t in (found.first_time, found.last_time)
+        )
+        result = replace(result, first_time=first, last_time=last)
     if not query.grouping:
         return result
-    settled_of, none = _by_group(settled, query.grouping.by), np.zeros(len(AGES))
+    settled_of = _by_group(settled, query.grouping.by)
     groups = {
-        key: of(member, found.ages.get(key, none), settled_of(key), len(pr))
-        for key, member in pr.items()
+        key: of(member, found.ages[key], settled_of(key), len(pr)) for key, member in pr.items()
     }
-    return replace(result, groups=groups, grouping=query.grouping)
+    agree = False if any(own.agree is False for own in groups.values()) else result.agree
+    return replace(result, agree=agree, groups=groups, grouping=query.grouping)
 
 
-def _as_sampled(pr: Accumulator, rate: float) -> Curve:
+def _as_sampled(curve: Curve, rate: float) -> Curve:
     """Return the curve that rows would have if they had kept this share of their negatives."""
-    return pr.curve() if rate == 1 else pr.curve().scaled(negatives=rate)
+    return curve if rate == 1 else curve.scaled(negatives=rate)
 
 
 def _by_group(settled: Any, by: Sequence[str]) -> Callable[[Key], Accumulator]:

@@ -1,9 +1,10 @@
 """The reducer behind an estimate: the young rows of a log, and the delays of the settled ones."""
 
+import math
 import zlib
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,27 +16,81 @@ from streampr.columns.times import instants
 from streampr.columns.values import coded
 from streampr.engine.query import Query
 from streampr.engine.reducers import AccumulatingReducer
-from streampr.inputs.arrays import Floats
+from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Checked
 from streampr.inputs.keys import Key
 from streampr.sources.pieces import Piece
 from streampr.stats.delays import AGES, NO_POSITIVES, Delays, LateLabels, Positives, nearest_ages
+from streampr.stats.early import AgeTable, EarlyPositives
 
 _MOST_YOUNG = 200_000
+_MOST_PARTS = 32
+
+
+class Ages:
+    """How old some young rows are, and the known positives among them."""
+
+    def __init__(self) -> None:
+        self._cells: list[tuple[Indices, Floats]] = []
+        """Places in a flat `AgeTable`, and their mass. Most of a small group's table is empty."""
+        self._known: list[EarlyPositives] = []
+
+    def table(self, edges: Floats) -> AgeTable:
+        mass = np.zeros((len(AGES), len(edges) + 1))
+        for cells, own in self._cells:
+            mass.reshape(-1)[cells] += own
+        return AgeTable(edges, mass)
+
+    @property
+    def positives(self) -> EarlyPositives:
+        return EarlyPositives.joined(self._known)
+
+    def add(self, cells: Indices, mass: Floats, positives: EarlyPositives) -> None:
+        self._cells.append((cells, mass))
+        self._known.append(positives)
+        if len(self._cells) > _MOST_PARTS or len(positives.mass) > 2 * _MOST_YOUNG:
+            self._cells = [_summed(*map(np.concatenate, zip(*self._cells, strict=True)))]
+            known = self.positives
+            self._known = [
+                known.thinned(_MOST_YOUNG) if len(known.mass) > 2 * _MOST_YOUNG else known
+            ]
+
+    def merge(self, other: "Ages") -> None:
+        for cells, positives in zip(other._cells, other._known, strict=True):
+            self.add(*cells, positives)
+
+
+def _summed(cells: Indices, weights: Floats | None) -> tuple[Indices, Floats]:
+    """Return the distinct cells, ascending, and the mass in each."""
+    if weights is None:
+        distinct, counts = np.unique(cells, return_counts=True)
+        return distinct, counts.astype(float)
+    distinct, places = np.unique(cells, return_inverse=True)
+    return distinct, np.bincount(places, weights).astype(float)
 
 
 class Unsettled(AccumulatingReducer):
     """Counts the rows younger than `span`, with those that are not known positives as negatives."""
 
     def __init__(
-        self, reader: RowReader, empty: Accumulator, query: Query, as_of: float, span: float
+        self,
+        reader: RowReader,
+        empty: Accumulator,
+        query: Query,
+        as_of: float,
+        span: float,
+        strata: Floats,
     ) -> None:
         super().__init__(reader, empty)
-        self.ages: defaultdict[Key, Any] = defaultdict(float)
-        """For each group, the mass of its young rows at each of `AGES`."""
+        self.strata = strata
+        """The scores that part the strata in which ages are counted."""
+        self.ages: defaultdict[Key, Ages] = defaultdict(Ages)
+        """By group."""
         self.delays, self.late = Delays(), LateLabels()
         self.young = NO_POSITIVES
         """The known positives that are not settled, which show when labels came of late."""
+        self.first_time, self.last_time = math.inf, -math.inf
+        """Of the rows that are counted, if they have times."""
         self._zone, self._as_of, self._span = query.zone, as_of, span
         self.maturity = query.waiting or span
         self._skips = not query.unlabelled_are_negative
@@ -45,13 +100,18 @@ class Unsettled(AccumulatingReducer):
         if "label" not in self.columns:
             none = label_column(np.zeros(piece.rows, np.int32), [])
             piece = replace(piece, columns=piece.columns | {"label": none})
-        ages = self._as_of - instants(piece, "time", self._zone) if self._as_of < np.inf else None
-        ages = np.full(piece.rows, np.inf if self._span == 0 else 0.0) if ages is None else ages
+        times = instants(piece, "time", self._zone) if "time" in piece.columns else None
+        ages = np.full(piece.rows, np.inf if self._span == 0 else 0.0)
+        if times is not None and self._as_of < np.inf:
+            ages = self._as_of - times
         if "arrival" in piece.columns:
             self._learn(piece.take(np.flatnonzero(ages >= self.maturity)))
             self._note_young(self._positives(piece.take(np.flatnonzero(ages < self.maturity))))
         (young,) = np.nonzero(ages < self._span)
         rows = super().read(piece.take(young))
+        if times is not None:
+            self.first_time = float(np.fmin.reduce(times[young], initial=self.first_time))
+            self.last_time = float(np.fmax.reduce(times[young], initial=self.last_time))
         if "arrival" in piece.columns:
             self._note_ages(rows, ages[young])
         return rows
@@ -61,8 +121,10 @@ class Unsettled(AccumulatingReducer):
         self.delays.merge(other.delays)
         self.late.merge(other.late)
         self._note_young(other.young)
-        for key, mass in other.ages.items():
-            self.ages[key] += mass
+        self.first_time = min(self.first_time, other.first_time)
+        self.last_time = max(self.last_time, other.last_time)
+        for key, ages in other.ages.items():
+            self.ages[key].merge(ages)
 
     def _positives(self, piece: Piece) -> Positives:
         [batch] = super().read(piece).batches
@@ -96,7 +158,17 @@ class Unsettled(AccumulatingReducer):
     def _note_ages(self, rows: Checked, ages: Floats) -> None:
         [batch], (keys, codes) = rows.batches, rows.keys or ([None], np.zeros(len(ages), np.intp))
         kept = slice(None) if batch.kept is None else batch.kept
-        cells = codes[kept].astype(np.int64) * len(AGES) + nearest_ages(ages[kept])
-        mass = np.bincount(cells, batch.weights, len(keys) * len(AGES)).reshape(-1, len(AGES))
-        for key, own in zip(keys, mass, strict=True):
-            self.ages[key] += own
+        codes, places = codes[kept].astype(np.int64), nearest_ages(ages[kept])
+        width, strata = len(self.strata) + 1, self.strata.searchsorted(batch.scores, "right")
+        cells, mass = _summed((codes * len(AGES) + places) * width + strata, batch.weights)
+        groups, cells = np.divmod(cells, len(AGES) * width)
+        (known,) = np.nonzero(batch.positive)
+        known = known[codes[known].argsort(kind="stable")]
+        ends, known_ends = (
+            own.searchsorted(range(len(keys) + 1)) for own in (groups, codes[known])
+        )
+        for code in np.flatnonzero(np.diff(ends)):
+            part, own = slice(*ends[code : code + 2]), known[slice(*known_ends[code : code + 2])]
+            weights = np.ones(len(own)) if batch.weights is None else batch.weights[own]
+            positives = EarlyPositives(batch.scores[own], places[own], weights)
+            self.ages[keys[code]].add(cells[part], mass[part], positives)

@@ -14,9 +14,8 @@ from streampr.accumulators.extras import with_extras
 from streampr.accumulators.saving import from_node, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
-from streampr.curves.tally import Tally
 from streampr.curves.units import UnitSums
-from streampr.inputs.arrays import Bools, Indices
+from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.labels import LabelRule
 from streampr.monitoring import selected
@@ -29,6 +28,7 @@ from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
 from streampr.stats.delays import Delays, Positives
+from streampr.stats.early import AgeTable, EarlyPositives, strata_of
 from streampr.stats.estimates import Cohort, Estimated, Estimator
 
 _RESOLUTION = 256
@@ -207,30 +207,39 @@ class Reading:
     def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
         if self._now == -math.inf:
             return [Estimated(0, None, None, None)] * len(names)
-        ledger, labelling, shown = self._ledger, self._labelling, self._views.shown
-        panes, results, settled = ledger.panes(self._now), [], self._to_learn_from("")
+        labelling, results, settled = self._labelling, [], self._to_learn_from("")
         estimator = Estimator(
             self._settings.thresholds.tolist(), confidence, 1, labelling.burst_size
         )
-        by_age = labelling.completeness(ledger.ages(self._now))
+        by_age = labelling.completeness(self._ledger.ages(self._now))
         fitted = estimator.fit(
             settled, None if self.lacks_negatives or self._is_selected else by_age, labelling.share
         )
-        places = labelling.positives.times // ledger.step
-        counts = (places >= shown.start) & (places < shown.stop) & ~labelling.are_ahead
+        strata = strata_of(settled, estimator.thresholds)
         for name in names:
-            codes, sizes = self.groups.codes(name), np.zeros(len(panes))
-            for pane, own in ledger.counts(codes, shown):
-                sizes[pane - panes.start] += own.sum()
-            known, every = (runs.whole() for runs in ledger.total(codes, shown).curve().runs)
-            mine = (
-                counts & (labelling.groups == codes[0]) if name and codes else counts * (not name)
-            )
-            waiting = Tally.of(labelling.positives.scores[mine])
-            rows = Cohort.among(every, Tally.merged([known, waiting]), sizes)
             learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted
-            results.append(learnt.estimate(rows, max(len(names) - 1, 1) if name else 1))
+            groups = max(len(names) - 1, 1) if name else 1
+            results.append(learnt.estimate(self._cohort(name, strata), groups))
         return results
+
+    def _cohort(self, name: str, strata: Floats) -> Cohort:
+        """Return a group's recent rows. Their ages are those of their panes."""
+        ledger, labelling, shown = self._ledger, self._labelling, self._views.shown
+        codes, panes = self.groups.codes(name), ledger.panes(self._now)
+        places = (labelling.positives.times // ledger.step).astype(np.intp)
+        mine = (places >= shown.start) & (places < shown.stop) & ~labelling.are_ahead
+        if name:
+            mine &= np.isin(labelling.groups, codes)
+        scores = labelling.positives.scores[mine]
+        known = [EarlyPositives(scores, places[mine] - panes.start, np.ones(len(scores)))]
+        by_age = np.zeros((len(panes), len(strata) + 1))
+        for pane, pr in ledger.scores(codes, shown):
+            age, (settled, rows) = pane - panes.start, (runs.tallies for runs in pr.curve().runs)
+            known += [EarlyPositives(t.scores, np.full(len(t), age), t.masses()) for t in settled]
+            for tally in rows:
+                np.add.at(by_age[age], strata.searchsorted(tally.scores, "right"), tally.masses())
+        every = ledger.total(codes, shown).curve().runs[1].whole()
+        return Cohort.among(every, AgeTable(strata, by_age), EarlyPositives.joined(known))
 
     def alarms(self) -> list[Alarm]:
         pace = self._labelling.pace

@@ -10,6 +10,7 @@ from streampr.inputs.keys import Key
 from streampr.render import wording
 from streampr.render.charts import Chart, Series, curves_chart, over_time
 from streampr.render.figures import mass, ratio, span
+from streampr.render.names import told_apart
 from streampr.render.report.page import Page
 from streampr.render.trends import Line, lines_of
 from streampr.render.view import Block, View
@@ -21,14 +22,12 @@ _ASSUMPTIONS = {
     "scores": "It assumes that a score means what it did, so it cannot see a broken model.",
     "early labels": "It assumes that labels take as long to come as they did.",
 }
-_AGREEMENTS = {
-    True: ["The two estimates agree, within noise."],
-    False: [
-        "The two estimates disagree: the scores no longer mean what they did.",
-        "Go by the early labels, unless labels have begun to come sooner or later than before.",
-    ],
-    None: [],
-}
+_CELLS = {True: "yes", False: "NO", None: "unclear"}
+_MOST_NAMED = 3
+_VERDICTS = (
+    "NO: the two differ by more than noise, even among so many groups. unclear: their intervals "
+    "part, which may be chance. n/a: there are too few positives for an estimate."
+)
 
 
 class EstimatesView(View[Estimates]):
@@ -38,9 +37,14 @@ class EstimatesView(View[Estimates]):
         return [
             ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
             *wording.average_precision_facts("  measured AP", settled),
-            ("To estimate", f"{result.rows:,} rows"),
+            ("To estimate", f"{result.rows:,} rows{self._stretch()}"),
             *estimate_facts(result, settled.confidence, absent),
+            *agreement_facts(result, result.agree_in_total, result.groups or {}),
         ]
+
+    def _stretch(self) -> str:
+        first, last = self.result.first_time, self.result.last_time
+        return f", from {first:%F %T} to {last:%F %T %Z}" if first and last else ""
 
     def blocks(self) -> list[Block]:
         return [*self._groups_table(), *self._points_table()]
@@ -80,7 +84,10 @@ class EstimatesView(View[Estimates]):
 
         result, groups = self.result, self.result.groups
         header = ["Settled AP", *estimate_header(result.measured.confidence)]
-        return [wording.groups_table(result.key_names, groups, header, cells)] if groups else []
+        if not groups:
+            return []
+        notes = [_VERDICTS] * (result.from_early_labels is not None)
+        return [wording.groups_table(result.key_names, groups, header, cells, notes)]
 
     def _points_table(self) -> list[TextTable]:
         result = self.result
@@ -127,7 +134,32 @@ def estimate_facts(both: Estimates | Estimated, confidence: float, without_label
         else:
             figure = found.average_precision, found.average_precision_interval
             facts += [(name, wording.with_interval(*figure, confidence)), ("", _ASSUMPTIONS[way])]
-    return [*facts, *(("", line) for line in _AGREEMENTS[both.agree])]
+    return facts
+
+
+def agreement_facts(
+    whole: Estimates | Estimated, agree: bool | None, groups: Mapping[Key, Estimates | Estimated]
+) -> Facts:
+    """Say whether the two estimates `agree` for all rows, and name the groups where they do not."""
+    names = wording.key_names(groups)
+    apart = [name for name, own in zip(names, groups.values(), strict=True) if own.agree is False]
+    named = "; ".join(told_apart(apart[:_MOST_NAMED])) + "; and more" * (len(apart) > _MOST_NAMED)
+    where = f"in {len(apart):,} of {len(groups):,} groups ({named})"
+    if agree is False:
+        lines = ["The two estimates disagree: the scores no longer mean what they did."]
+        lines += [f"They also disagree {where}."] * bool(apart)
+    elif apart:
+        lines = [
+            f"The two estimates disagree {where}.",
+            "There the scores no longer mean what they did.",
+        ]
+    elif agree:
+        return [("", "The two estimates agree, within noise.")]
+    else:
+        doubt = "The two intervals do not overlap, but that may still be chance."
+        return [("", doubt)] * _has_two(whole)
+    advice = "Go by the early labels, unless labels have begun to come sooner or later than before."
+    return [("", line) for line in (*lines, advice)]
 
 
 def estimate_header(confidence: float) -> list[str]:
@@ -139,7 +171,7 @@ def estimate_cells(both: Estimates | Estimated) -> list[str]:
     for own in _ways_of(both).values():
         figures = own and [ratio(own.average_precision), span(*own.average_precision_interval)]
         cells += figures or ["n/a", "n/a"]
-    return [*cells, {True: "yes", False: "NO", None: ""}[both.agree]]
+    return [*cells, _CELLS[both.agree] if _has_two(both) else ""]
 
 
 def points_table(
@@ -160,9 +192,19 @@ def _ways_of(both: Estimates | Estimated) -> dict[str, Estimate | None]:
     return {"scores": both.from_scores, "early labels": both.from_early_labels}
 
 
+def _has_figure(own: Estimate | None) -> bool:
+    return own is not None and not math.isnan(own.average_precision)
+
+
+def _has_two(both: Estimates | Estimated) -> bool:
+    return all(map(_has_figure, _ways_of(both).values()))
+
+
 def _trend(
     line: Line, way: str, periods: Sequence[Estimate | None], place: int | None, name: str
 ) -> Series:
+    # A period with too few positives for an AP would only add noise to the trend of precision.
+    periods = [own if _has_figure(own) else None for own in periods]
     found = [own if place is None else own and own.points and own.points[place] for own in periods]
     figure = attrgetter(name, f"{name}_interval")
     values, intervals = zip(

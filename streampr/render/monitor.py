@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from streampr.curves.reweighted import ReweightedCurve
-from streampr.inputs.keys import Grouping
+from streampr.inputs.keys import Grouping, Key
 from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
 from streampr.monitoring.snapshot import Snapshot
 from streampr.options import as_flags
@@ -16,6 +16,7 @@ from streampr.render.labelling import labelling_facts
 from streampr.render.report.page import Page
 from streampr.render.terminal import text_of
 from streampr.render.wording import Facts, TextTable
+from streampr.stats.estimates import Estimated
 
 
 def as_text(snapshot: Snapshot) -> str:
@@ -41,6 +42,9 @@ def as_page(snapshot: Snapshot) -> str:
 
 def _facts(snapshot: Snapshot) -> Facts:
     settled, (_, recent, estimated) = snapshot.measured(), snapshot.views[""]
+    groups: dict[Key, Estimated] = {
+        name: own.estimated for name, own in snapshot.views.items() if name
+    }
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
     measured = wording.average_precision_facts("  AP", settled)
@@ -55,6 +59,7 @@ def _facts(snapshot: Snapshot) -> Facts:
         ("Recent", f"{recent.predictions:,} predictions, {recent.pending:,} pending"),
         ("  coverage", ratio(recent.coverage)),
         *estimation.estimate_facts(estimated, snapshot.confidence, "none until rows settle"),
+        *estimation.agreement_facts(estimated, estimated.agree, groups),
         ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
         *(labelling_facts(curve, 0, 0)[1:] if isinstance(curve, ReweightedCurve) else ()),
         *(measured if settled.rows else [("  AP", "none until rows mature")]),

@@ -7,6 +7,7 @@ that these very rows will show, and comes from the figure's slope in each score'
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,15 @@ import numpy as np
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.numbers import among_float32
 from streampr.stats.delays import Completeness
+from streampr.stats.early import POOLED_LABELS, AgeTable, EarlyPositives, Weighting
 from streampr.stats.isotonic import IsotonicFit
 
 FEWEST_EARLY_POSITIVES = 10
+FEWEST_POSITIVES = 3
+"""Rows that are expected to hold fewer may well hold none, and then have no AP and no recall."""
 OWN_CALIBRATION = 200
 """A group with so many settled positives is calibrated on its own rows."""
 DISAGREEMENT = 0.01
@@ -53,7 +57,7 @@ class Estimate:
     average_precision: float
     average_precision_interval: Interval
     standard_error: float
-    """That of the AP."""
+    """That of the AP. The interval also allows for the rows that no label speaks for yet."""
     points: tuple[EstimatedPoint, ...]
     """One for each threshold that was asked for."""
 
@@ -68,15 +72,29 @@ class Estimated:
     from_early_labels: Estimate | None
     """It assumes that labels take as long to come as they did. None until they are known."""
     agree: bool | None
-    """False if the two differ by more than noise, and None if there are not two."""
+    """False if the two differ by more than noise. Otherwise it is True if their intervals overlap,
+    and None if they do not, or if there are not two."""
 
 
-def _agree(first: Estimate, second: Estimate, comparisons: int) -> bool | None:
-    """Say whether two estimates of AP are within noise of each other; None if one is missing."""
-    if math.isnan(gap := abs(first.average_precision - second.average_precision)):
+def _agree(scored: Estimate, early: Estimate, pooled: Estimate, comparisons: int) -> bool | None:
+    """Say whether two estimates of AP are within noise of each other; None if that is unclear.
+
+    The estimate from the early labels of all ages `pooled` has less noise, and shows a fault
+    sooner. But it leans to the old rows, so it counts only if the `early` one lies the same way.
+    """
+
+    def gap(other: Estimate) -> float:
+        noise = math.hypot(scored.standard_error, other.standard_error) or math.ulp(1)
+        return (other.average_precision - scored.average_precision) / noise
+
+    if math.isnan(own := gap(early)):
         return None
-    noise = math.hypot(first.standard_error, second.standard_error)
-    return gap <= z_score(1 - DISAGREEMENT / comparisons) * noise
+    limit = z_score(1 - DISAGREEMENT / comparisons)
+    if abs(own) > limit or math.copysign(1, own) * gap(pooled) > limit:
+        return False
+    # Among many groups some intervals part by chance. That shows no fault, and is no agreement.
+    lows, highs = zip(*(each.average_precision_interval for each in (scored, early)), strict=True)
+    return True if max(lows) <= min(highs) else None
 
 
 class Cohort(NamedTuple):
@@ -91,26 +109,49 @@ class Cohort(NamedTuple):
     sign: float
     size: int
     """The number of rows."""
-    by_age: Floats
-    """The mass at each of the ages that the estimator was fitted for."""
+    by_age: AgeTable
+    early: EarlyPositives
+    """The known positives once more, with their ages. They may be a sample."""
     has_float32: bool = False
 
     @staticmethod
-    def of(curve: Curve, size: int, by_age: Floats) -> "Cohort":
+    def of(curve: Curve, size: int, by_age: AgeTable, early: EarlyPositives) -> "Cohort":
         """Take a curve whose positives are the known ones, and whose negatives are all the rest."""
         sign, known = curve.sign, np.diff(curve.tp, prepend=0)
         mass = known + np.diff(curve.fp, prepend=0)
         scores, weight = sign * curve.thresholds, curve.row_weights[1]
-        return Cohort(scores, mass, known, weight, sign, size, by_age, curve.has_float32)
+        return Cohort(scores, mass, known, weight, sign, size, by_age, early, curve.has_float32)
 
     @staticmethod
-    def among(every: Tally, positives: Tally, by_age: Floats) -> "Cohort":
+    def among(every: Tally, by_age: AgeTable, early: EarlyPositives) -> "Cohort":
         """Take unweighted rows, which may be binned, and the known positives among them."""
         every = every.distinct() if len(every) else every
-        cells = np.maximum(every.scores.searchsorted(positives.scores, "right") - 1, 0)
-        known = np.bincount(cells, positives.masses(), len(every))[: len(every)].astype(float)
-        columns = every.scores[::-1], every.masses()[::-1], known[::-1]
-        return Cohort(*columns, 1.0, 1.0, int(by_age.sum()), by_age)
+        scores, mass = every.scores[::-1], every.masses()[::-1]
+        known = np.bincount(_cells(scores, early.scores), early.mass, len(scores))[: len(scores)]
+        size = int(by_age.mass.sum())
+        return Cohort(scores, mass, known.astype(float), 1.0, 1.0, size, by_age, early)
+
+    def at_or_above(self, threshold: float) -> Bools:
+        signed = self.sign * threshold
+        return self.scores >= (among_float32(signed, True) if self.has_float32 else signed)
+
+
+def _cells(descending: Array, scores: Array) -> Indices:
+    """Return the place of the bin that each score is in, given the lowest score of each bin."""
+    at_or_below = descending[::-1].searchsorted(scores, "right")
+    places: Indices = np.maximum(len(descending) - at_or_below.clip(1), 0)
+    return places
+
+
+class _Outcome(NamedTuple):
+    """One way in which the labels of a cohort may turn out."""
+
+    positives: Floats
+    """The positive mass at each score."""
+    own: Floats
+    """How much of that mass one row brings."""
+    variance: Callable[[Floats], float]
+    """Returns the variance of a figure, given its slope in each score's positive mass."""
 
 
 @dataclass(frozen=True)
@@ -144,72 +185,120 @@ class Estimator:
             return float(of_labels + np.sum(by_step**2 * spread / calibration.rows))
 
         own = calibration.chances[steps]
-        return self._estimate(rows, rows.mass * own, own, variance)
+        return self._estimate(rows, _Outcome(rows.mass * own, own, variance))
 
-    def from_early_labels(self, rows: Cohort, completeness: Completeness) -> Estimate:
-        """Assume that labels take as long to come as they did for the same scores."""
-        bands = completeness.bands_of(rows.scores)
-        if not completeness.shares.all() or rows.known.sum() < FEWEST_EARLY_POSITIVES * rows.weight:
-            return self._estimate(rows, np.full(len(bands), np.nan), rows.known, lambda _: math.nan)
-        shares = completeness.shares[bands]
-        positives = rows.known / shares
-        # A band may hide many positives and show none, so half a burst more is allowed for in each.
+    def from_early_labels(
+        self, rows: Cohort, completeness: Completeness, pooled_labels: float
+    ) -> Estimate:
+        """Assume that labels take as long to come as they did for the same scores and ages.
+
+        Of the rows that no label speaks for, assume nothing: the interval reaches from their
+        positives scoring like any other row, to their positives scoring highest.
+        """
+        if rows.known.sum() < FEWEST_EARLY_POSITIVES * rows.weight:
+            return self._unknown(rows)
+        # Strata are cut again where bands of delays part, so that each lies in one band.
+        edges, ages = np.union1d(rows.by_age.edges, completeness.edges), rows.by_age.ages
+        lows = np.append(-np.inf, edges)
+        by_age = rows.by_age.shares(rows.weight)[:, rows.by_age.edges.searchsorted(lows, "right")]
+        bands, strata = completeness.bands_of(lows), edges.searchsorted(rows.scores, "right")
+        by_stratum = Completeness(
+            edges, completeness.shares[ages][:, bands], completeness.sizes[bands]
+        )
+        if not (shares := np.sum(by_age * by_stratum.shares, axis=0)).all():
+            return self._unknown(rows)
+        shares, burst = shares[strata], rows.weight * self.burst_size
+        least = pooled_labels * burst / np.sum(rows.known / shares)
+        weighting = Weighting.of(by_stratum, by_age, least)
+        cells, bands = _cells(rows.scores, rows.early.scores), bands[strata]
+        at = ages.searchsorted(rows.early.ages).clip(max=len(ages) - 1)
+        weights = weighting.weights[at, strata[cells]]
+        to_come = rows.early.mass * (weights - 1)
+        positives = rows.known + np.bincount(cells, to_come, len(bands))
+        seen = np.bincount(cells, to_come * weights, len(bands))
+        own = np.divide(positives + seen, positives, out=np.zeros(len(bands)), where=positives > 0)
+        # The few labels of young rows may happen to miss the scores that matter, so the noise is
+        # also read from all labels. A band may hide many positives and show none, so half a burst
+        # more is allowed for in each.
         spread = rows.mass / np.bincount(bands, rows.mass)[bands]
-        at_most = np.minimum(rows.weight * self.burst_size / 2 * spread / shares, rows.mass)
+        hidden = np.minimum(burst / 2 * spread / shares, rows.mass)
+        usual = (rows.known / shares + hidden) * (np.sum(by_age * weighting.weights, 0) - 1).clip(
+            0
+        )[strata]
 
         def variance(slopes: Floats) -> float:
-            of_arrivals = rows.weight * np.sum((positives + at_most) * (1 / shares - 1) * slopes**2)
-            by_band = np.bincount(bands, positives * slopes, len(completeness.sizes))
-            of_delays = by_band**2 * (1 / completeness.shares - 1) / completeness.sizes
-            return float(of_arrivals + of_delays.sum())
+            of_arrivals = rows.weight * max(np.sum(each * slopes**2) for each in (seen, usual))
+            by_band = np.bincount(bands, positives * slopes * weighting.errors[strata])
+            return float(of_arrivals + by_band @ by_band)
 
-        return self._estimate(rows, positives, 1 / shares, variance)
+        def if_unheard_have(chances: Floats | float) -> _Outcome:
+            heard = 1 - (unheard := weighting.unheard[strata])
+            return _Outcome(
+                heard * positives + unheard * chances * rows.mass,
+                heard * own + unheard * chances,
+                lambda slopes: variance(heard * slopes),
+            )
 
-    def _estimate(
-        self, rows: Cohort, positives: Floats, own: Floats, variance: Callable[[Floats], float]
-    ) -> Estimate:
-        """Read the curve, given each score's positive mass and how much of it one row brings."""
-        z, factor = z_score(self.confidence), 1 / self.negative_rate
-        total = float(positives.sum()) or math.nan
+        total, above = positives.sum(), rows.mass.cumsum() - rows.mass
+        useless, perfect = total / rows.mass.sum(), ((total - above) / rows.mass).clip(0, 1)
+        extremes = map(if_unheard_have, (useless, perfect))
+        return self._estimate(rows, _Outcome(positives, own, variance), *extremes)
 
-        def with_interval(value: float, slopes: Floats) -> tuple[float, Interval, float]:
-            if math.isnan(value):
-                return math.nan, UNDEFINED, math.nan
-            error = math.sqrt(self.burst_size * variance(slopes))
-            low, middle, high = np.clip(
-                [value - z * error, value, value + z * error], 0, 1
-            ).tolist()
-            return middle, (low, high), error
+    def _unknown(self, rows: Cohort) -> Estimate:
+        unknown = np.full(len(rows.scores), np.nan)
+        return self._estimate(rows, _Outcome(unknown, unknown, lambda _: math.nan))
 
-        def flagged_with(tp: Floats, mass: Floats) -> Floats:
-            return mass + (factor - 1) * np.fmax(mass - tp, 0)
+    def _estimate(self, rows: Cohort, expected: _Outcome, *extremes: _Outcome) -> Estimate:
+        """Read the curve of the expected outcome, with intervals that hold the extreme ones too."""
+        values, errors = np.transpose([self._figures(rows, own) for own in (expected, *extremes)])
+        # An extreme can be passed on one side only (Imbens and Manski).
+        one_sided = NormalDist().inv_cdf(self.confidence)
+        reach = errors * [z_score(self.confidence), *[one_sided] * len(extremes)]
+        lows, highs = (values - reach).min(axis=1), (values + reach).max(axis=1)
+        figures = (
+            (math.nan, UNDEFINED) if math.isnan(value) else (value, (low, high))
+            for value, low, high in np.clip([values[:, 0], lows, highs], 0, 1).T.tolist()
+        )
+        (value, interval), positives, points = next(figures), expected.positives, []
+        for threshold in self.thresholds:
+            above = rows.at_or_above(threshold)
+            hits, missed = float(positives[above].sum()), float(positives[~above].sum())
+            size = float(self._flagged(hits, rows.mass[above].sum()))
+            found, rest = min(hits, size), max(float(rows.mass[~above].sum()) - missed, 0)
+            counts = size, found, size - found, missed, rest / self.negative_rate
+            points.append(EstimatedPoint(threshold, *counts, *next(figures), *next(figures)))
+        return Estimate(float(positives.sum()), value, interval, float(errors[0, 0]), tuple(points))
+
+    def _figures(self, rows: Cohort, outcome: _Outcome) -> list[tuple[float, float]]:
+        """Return AP, then each threshold's precision and recall, with their standard errors."""
+        positives, factor = outcome.positives, 1 / self.negative_rate
+        total = float(positives.sum())
+        total = total if total >= FEWEST_POSITIVES * rows.weight and total else math.nan
+
+        def with_error(value: float, slopes: Floats) -> tuple[float, float]:
+            variance = math.nan if math.isnan(value) else outcome.variance(slopes)
+            return value, math.sqrt(self.burst_size * variance)
 
         # The row whose precision is taken is positive for certain, and so counts once.
-        tp, mass = positives.cumsum(), rows.mass.cumsum()
-        with_own = tp + rows.weight * (1 - own)
-        flagged = flagged_with(with_own, mass)
+        mass, with_own = rows.mass.cumsum(), positives.cumsum() + rows.weight * (1 - outcome.own)
+        flagged = self._flagged(with_own, mass)
         precision = with_own / flagged
         value = float(np.sum((positives * precision)[positives > 0])) / total
-        gains = positives * factor * mass / flagged**2
-        slopes = (precision - value + gains[::-1].cumsum()[::-1]) / total
-
-        points = []
-        for threshold in self.thresholds:
-            signed = rows.sign * threshold
-            above = rows.scores >= (among_float32(signed, True) if rows.has_float32 else signed)
+        # One heavy label may stand for more positives than there are rows. The truth has no such
+        # place, and slopes that were read there would overstate the noise.
+        possible = np.diff(np.minimum(positives.cumsum(), mass), prepend=0)
+        gains = (possible * factor * mass / flagged**2)[::-1].cumsum()[::-1]
+        figures = [with_error(value, (np.minimum(precision, 1) - value + gains) / total)]
+        for above in map(rows.at_or_above, self.thresholds):
             hits, count = positives[above].sum(), rows.mass[above].sum()
-            size = float(flagged_with(hits, count))
-            ratio = with_interval(hits / size, above * factor * count / size**2) if size else None
-            recall = with_interval(hits / total, (above - hits / total) / total)
-            found = min(float(hits), size)
-            missed, rest = float(positives[~above].sum()), float(rows.mass[~above].sum())
-            counts = size, found, size - found, missed, factor * max(rest - missed, 0)
-            points.append(
-                EstimatedPoint(
-                    threshold, *counts, *(ratio or (math.nan, UNDEFINED))[:2], *recall[:2]
-                )
-            )
-        return Estimate(float(positives.sum()), *with_interval(value, slopes), tuple(points))
+            size = float(self._flagged(hits, count)) or math.nan
+            figures.append(with_error(hits / size, above * factor * count / size**2))
+            figures.append(with_error(hits / total, (above - hits / total) / total))
+        return figures
+
+    def _flagged(self, tp: Floats | float, mass: Floats) -> Floats:
+        """Return the mass that is flagged, with the negatives that sampling left out."""
+        return mass + (1 / self.negative_rate - 1) * np.fmax(mass - tp, 0)
 
 
 @dataclass(frozen=True)
@@ -228,10 +317,12 @@ class FittedEstimator:
     def estimate(self, rows: Cohort, groups: int = 1) -> Estimated:
         """Estimate in both ways. So many groups share the chance of a false disagreement."""
         scored = self.calibration and self.estimator.from_scores(rows, self.calibration)
-        early = None
-        if self.by_age is not None:
-            shares = rows.by_age @ self.by_age.shares / (rows.by_age.sum() or 1)
-            completeness = self.by_age._replace(shares=(shares * self.labelled_share).clip(max=1))
-            early = self.estimator.from_early_labels(rows, completeness)
-        agree = _agree(scored, early, groups) if scored and early else None
+        if self.by_age is None:
+            return Estimated(rows.size, scored, None, None)
+        shares = (self.by_age.shares * self.labelled_share).clip(max=1)
+        early, pooled = (
+            self.estimator.from_early_labels(rows, self.by_age._replace(shares=shares), labels)
+            for labels in (POOLED_LABELS, math.inf)
+        )
+        agree = _agree(scored, early, pooled, groups) if scored else None
         return Estimated(rows.size, scored, early, agree)

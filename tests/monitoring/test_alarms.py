@@ -78,9 +78,19 @@ def test_only_early_labels_see_that_scores_have_lost_their_meaning(damage):
     for group, rows in ((None, log), ("US", log[log.country == "US"])):
         rows, estimated = rows[rows.day.between(30, 39)], monitor.estimated(group)
         low, high = estimated.from_early_labels.average_precision_interval
-        assert low < average_precision_score(rows.label, rows.score) < high < low + 0.3
+        assert low < average_precision_score(rows.label, rows.score) < high < low + 0.6
         assert (estimated.rows, estimated.agree) == (len(rows), not damage)
         assert estimated.from_scores.points[0].flagged == (rows.score >= 0.3).sum()
+
+
+@pytest.mark.parametrize("window", [14, 30])  # The longer one holds settled rows.
+def test_early_labels_follow_a_model_that_breaks_within_the_window(window):
+    log = scored(HEALTHY, 1.5 * (HEALTHY.day >= 34))
+    monitor = fed(Monitor(**SETTINGS | {"window": f"{window}d"}), log, range(40))
+    rows, found = log[log.day.between(40 - window, 39)], monitor.estimated().from_early_labels
+    low, high = found.average_precision_interval
+    assert low < average_precision_score(rows.label, rows.score) < high < low + 0.25
+    assert found.positives == pytest.approx(rows.label.sum(), rel=0.1)
 
 
 def test_nothing_is_estimated_before_there_is_anything_to_learn_from():

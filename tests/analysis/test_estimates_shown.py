@@ -1,0 +1,84 @@
+"""What an estimate says of its rows, and of whether its two figures agree."""
+
+import math
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streampr import Estimate, estimate
+from streampr.stats.estimates import _agree
+from tests.traffic import DAY, START, scored, traffic
+
+END = START + 42 * DAY
+TIMES = {"time": "time", "label_time": "label_time", "as_of": END, "maturity": "20d"}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """The model is broken in a group that is too small to move the figures of all rows."""
+    rows = traffic(150_000, 42, prevalence=0.1)
+    rows["kind"] = np.where(rows.id % 40 == 0, "rare", "usual")
+    return scored(rows, 2.5 * ((rows.kind == "rare") & (rows.day >= 22)))
+
+
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_an_estimate_says_which_days_it_is_for(rows, with_reference):
+    young = rows[rows.time > END - 5 * DAY]
+    if with_reference:
+        result = estimate(young[["time", "score"]], reference=rows[["label", "score"]], time="time")
+    else:
+        result = estimate(rows, **TIMES, recent="5d")
+    first, last = (datetime.fromtimestamp(at, UTC) for at in young.time.iloc[[0, -1]])
+    assert [result.to_dict()[key] for key in ("first_time", "last_time")] == [
+        first.isoformat(),
+        last.isoformat(),
+    ]
+    for shown in (str(result), result.to_html()):
+        assert f"rows, from {first:%F %T} to {last:%F %T} UTC" in shown
+
+
+def test_rows_without_times_are_estimated_without_days(rows):
+    result = estimate(rows[["score"]], reference=rows[["label", "score"]])
+    assert (result.first_time, result.to_dict()["last_time"]) == (None, None)
+
+
+@pytest.mark.parametrize(("groups", "verdict"), [(1, False), (60, None)])
+def test_intervals_that_do_not_overlap_are_never_said_to_agree(groups, verdict):
+    low, high = (
+        Estimate(9, 0.05, (0.02, 0.09), 0.018, ()),
+        Estimate(9, 0.34, (0.18, 0.49), 0.08, ()),
+    )
+    assert _agree(low, high, high, groups) is verdict
+
+
+def test_a_doubt_is_shown_as_one(rows):
+    result = estimate(rows, **TIMES, by="kind")
+    groups = {key: replace(own, agree=None) for key, own in result.groups.items()}
+    lines = str(replace(result, agree=None, agree_in_total=None, groups=groups)).splitlines()
+    assert sum(line.rstrip().endswith("unclear") for line in lines) == 2
+    assert any("do not overlap" in line for line in lines)
+
+
+def test_the_headline_does_not_say_agree_above_a_group_that_disagrees(rows):
+    result = estimate(rows, **TIMES, by="kind")
+    shown = result.to_dict()
+    assert [own["agree"] for own in shown["groups"]] == [False, True]
+    assert (shown["agree"], shown["agree_in_total"]) == (False, True)
+    for text in (str(result), result.to_html()):
+        assert "disagree in 1 of 2 groups (rare)" in text
+        assert "estimates agree" not in text
+
+
+def test_a_period_of_two_rows_has_no_estimate_of_ap_and_no_point_in_the_trend(rows):
+    last = rows[-2:].assign(time=END, score=[0.9, 0.01])
+    result = estimate(pd.concat([rows, last]), **TIMES, every="1d", thresholds=0.5)
+    *_, before, sliver = result.groups.values()
+    assert (sliver.rows, sliver.from_scores.points[0].flagged) == (2, 1)
+    assert math.isnan(sliver.from_scores.average_precision)
+    assert result.to_dict()["groups"][-1]["from_scores"]["average_precision"] is None
+    assert before.from_scores.average_precision > 0.5
+    for chart in result._view()._trends():
+        assert np.isnan(chart.series[0].y[-2:]).tolist() == [False, True]
