@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack, cast
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.means import class_mean
 from streampr.analysis.calibration import Calibration, calibration_of
 from streampr.analysis.doubts import warn_about
@@ -37,6 +38,8 @@ class Evaluation(Measurement, Result):
     """If it was asked for."""
     observed_prevalence: float | None = None
     """That of the log, if the figures are those at another."""
+    _accumulator: Accumulator | None = field(default=None, repr=False, compare=False)
+    """The rows, which a report measures again in other groups."""
 
     @property
     def average_precision(self) -> float:
@@ -182,7 +185,7 @@ def evaluate(
         grouping, container, observed = pr.traits.grouping, cast(Any, pr), pr.curve()
         shift = shift_to(prevalence, observed)
         groups = {key: measured(own) for key, own in container.items()} if grouping else None
-        result = measured(pr, groups=groups, grouping=grouping)
+        result = measured(pr, groups=groups, grouping=grouping, _accumulator=pr)
         result = replace(result, observed_prevalence=prevalence and observed.prevalence)
         if not result.positives:
             caution("There are no positives, so AP and recall are undefined.")

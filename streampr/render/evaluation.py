@@ -4,6 +4,7 @@ import math
 from functools import cached_property
 
 from streampr.analysis.evaluation import Evaluation
+from streampr.analysis.regrouping import Regrouping
 from streampr.inputs.keys import Key
 from streampr.render import trends, wording
 from streampr.render.calibration import calibration_charts, calibration_facts, calibration_tables
@@ -12,6 +13,7 @@ from streampr.render.evaluation_tables import parts_by_key, parts_table, points_
 from streampr.render.explorer import add_explorer
 from streampr.render.figures import ratio, span
 from streampr.render.labelling import advice
+from streampr.render.members import Member, Members
 from streampr.render.report.page import Page
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
@@ -22,6 +24,10 @@ class EvaluationView(View[Evaluation]):
     def _parts(self) -> dict[Key, Evaluation]:
         """Each group, class, or class of a group."""
         return parts_by_key(self.result)
+
+    @cached_property
+    def _members(self) -> Members:
+        return Members.of(Regrouping(self.result)).worst_first()
 
     def facts(self) -> Facts:
         result, facts = (
@@ -73,21 +79,20 @@ class EvaluationView(View[Evaluation]):
 
     def charts(self) -> list[Chart]:
         """The members that are drawn are those whose AP is most clearly low."""
-
-        def at_best(own: Evaluation) -> float:
-            return own.curve.average_precision_interval()[1] if own.positives > 0 else math.inf
-
-        named = zip(wording.key_names(self._parts), self._parts.values(), strict=True)
-        curves = [(name, own.curve) for name, own in sorted(named, key=lambda p: at_best(p[1]))]
-        trend = trends.trend_chart(self._parts, self.immature, self.period)
+        whole, classes, groups = self._members
+        listed = groups or classes or [Member((s,), own, {}) for s, own in whole.periods.items()]
+        listed = sorted((own for own in listed if own.overall), key=Member.lowest_ceiling)
+        named = zip(wording.key_names(own.key for own in listed), listed, strict=True)
+        curves = [(name, own.overall.curve) for name, own in named if own.overall]
+        trend = trends.trend_chart(whole.periods, self.immature, self.period, classes or groups)
         own = [members_chart(self.result.curve, curves), *([trend] if trend else [])]
         return own + calibration_charts(self.result)
 
     def fill(self, page: Page) -> None:
-        if any(own.curve.unknown_scores for own in (self.result, *self._parts.values())):
+        if self.result.curve.unknown_scores:
             super().fill(page)  # The explorer needs every cell at every threshold.
             return
-        add_explorer(page, self)
+        add_explorer(page, self, self._members)
         for chart in calibration_charts(self.result):
             page.add_charts([chart])
         for table in calibration_tables(self.result, self._parts):

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from streampr.analysis.evaluation import Evaluation
+from streampr.analysis.regrouping import Regrouping
 from streampr.inputs.errors import printable
 from streampr.render import trends, wording
 from streampr.render.charts import with_breaks
@@ -19,35 +20,44 @@ from streampr.render.view import View
 _PERIODS = {"1m": "minute", "1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1y": "year"}
 
 
-def add_explorer(page: Page, view: View[Evaluation]) -> None:
-    result, curve, members = view.result, view.result.curve, Members.of(view.result)
+def add_explorer(page: Page, view: View[Evaluation], members: Members) -> None:
+    result, curve = view.result, view.result.curve
+    rows = Regrouping.for_budgets(result)
+    budgeted = Members.of(rows).in_order_of(members) if rows else members
     every = result.grouping and result.grouping.every
     per_period = f"a {_PERIODS[every]}" if every in _PERIODS else f"every {every or 'period'}"
     page.add_template(
         "explorer.html",
-        counted=_what_cells_count(result),
+        counted=_what_cells_count(result, is_estimated=result.reweighted),
+        estimated=_what_cells_count(result, is_estimated=True),
         miss="A miss" if curve.amounts is None else "Each unit of amount missed",
         comparator=comparator(True, curve.lower_is_positive),
         per_period=per_period,
     )
-    listed = [members.whole, *members.classes, *members.groups]
-    starts = {start for own in listed for start, part in own.periods.items() if part.rows}
+    parts = [each for own in budgeted.every for each in own.periods.items()]
+    starts = {start for start, part in parts if part.rows or len(part.curve.thresholds)}
     periods = result.origin.traffic.periods(len(starts - {None}))
     asked = [point.threshold for point in (*result.points, result.best_f1) if point]
-    families = [Family(own.overall, [*own.periods.values()]) for own in listed]
+
+    def packing(own: Members) -> dict[str, Any]:
+        families = [Family(each.overall, [*each.periods.values()]) for each in own.every]
+        return {
+            "tables": packed(families, asked, periods, has_intervals=own is members),
+            "lower_is_positive": curve.lower_is_positive,
+        } | _timeline(own.every, names, view.period)
+
     names = ["All rows" if result.classes is None else "All classes, pooled"]
     for kind in (members.classes, members.groups):
         names += told_apart(wording.key_names(own.key for own in kind))
-    page.data["explorer"] = {
-        "tables": packed(families, asked, periods),
-        "lower_is_positive": curve.lower_is_positive,
+    page.data["explorer"] = packing(members) | {
+        "for_budgets": packing(budgeted) if rows else None,
         "periods": periods,
         "level": wording.level(result.confidence),
         "immature": view.immature,
         "most_lines": trends.MOST_LINES,
         "most_coloured": trends.MOST_COLOURED,
         "by_fall": [1 + at for at in trends.by_fall(members.classes or members.groups)],
-    } | _timeline(listed, names, view.period)
+    }
     add_listings(page, result, members)
 
 
@@ -73,14 +83,17 @@ def _timeline(members: Sequence[Member], names: list[str], period: float | None)
     }
 
 
-def _what_cells_count(result: Evaluation) -> str:
-    cells = result.positives + result.negatives
+def _what_cells_count(result: Evaluation, *, is_estimated: bool) -> str:
+    cells, assumed = result.positives + result.negatives, bool(result.observed_prevalence)
     if result.classes is not None:
         is_plain = cells == sum(own.rows for own in result.classes.values())
         what = "count each row once" if is_plain else "sum each row's weight once"
         return f"The cells {what} for every class that is shown."
-    if result.reweighted:
-        return "The cells are estimates for all rows, with or without a label."
+    if is_estimated:
+        where = ", at the assumed prevalence" * assumed
+        return f"The cells are estimates for all rows, with or without a label{where}."
+    if assumed:
+        return "The cells are what these rows would give at the assumed prevalence."
     if result.curve.negative_rate:
         return "The cells count the rows as they were before the negatives were sampled."
     return "The cells count rows." if cells == result.rows else "The cells sum the rows' weights."

@@ -14,7 +14,10 @@ from streampr.render.report.page import Page
 from streampr.render.report.tables import Row
 from streampr.render.wording import TextTable
 
-_NOT_POOLED = "A group without figures has them for each period. Leave out --every to see its own."
+_NOT_MERGED = (
+    "To save memory, each period was counted apart from the others. To see the figures over the "
+    "whole time, give more --memory, or leave out --every."
+)
 
 
 def add_listings(page: Page, result: Evaluation, members: Members) -> None:
@@ -66,14 +69,14 @@ def _listing(
         rows.append(
             Row([], view, [Row([dates[s], *next(figures)], next(views)) for s in own.periods])
         )
-    notes = [] if all(own.overall for own in members) else [_NOT_POOLED]
+    notes = [] if all(own.overall for own in members) else [_NOT_MERGED]
     header += ["Clearly lower in", "AP then"] * any(weak)
     table = wording.keyed_table(title, names, header, keyed, notes)
     return table, [row._replace(cells=cells) for row, cells in zip(rows, table.rows, strict=True)]
 
 
 def _measured(part: Measurement, result: Evaluation) -> Measurement:
-    """Return a part with the points at the result's thresholds, which pooled rows lack."""
+    """Return a part with the points at the result's thresholds, which merged rows lack."""
     if part.points:
         return part
     curve, level = part.curve, part.confidence

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from streampr.analysis.evaluation import Evaluation
 from streampr.analysis.measurement import Measurement
+from streampr.analysis.regrouping import Regrouping
 from streampr.curves.intervals import z_score
 from streampr.inputs.keys import Key, in_order, parts_of
-from streampr.render.pooling import pooled
 
 Parts = Mapping[Key, Measurement]
 
@@ -18,7 +18,7 @@ Parts = Mapping[Key, Measurement]
 class Member(NamedTuple):
     key: tuple[Key, ...]
     overall: Measurement | None
-    """None where it cannot be told from the periods."""
+    """None where the periods cannot be merged."""
     periods: Parts
     """Under their starts, in order."""
 
@@ -35,53 +35,49 @@ class Member(NamedTuple):
 
 
 class Members(NamedTuple):
-    """Classes and groups start with the one whose AP is most clearly low, overall or once."""
-
     whole: Member
     classes: list[Member]
     groups: list[Member]
     """With classes, each class of each group."""
 
     @classmethod
-    def of(cls, result: Evaluation) -> "Members":
+    def of(cls, rows: Regrouping) -> "Members":
+        result = rows.whole()
+        parts, at = result.groups or {}, place_of_period(result.groups or ())
+        keys_of_groups = defaultdict[Key, dict[Key, Key]](dict)
+        keys_of_periods = defaultdict[Key, dict[Key, Key]](dict)
+        for key in parts if at is not None else ():
+            start = (others := [*parts_of(key)]).pop(at or 0)
+            keys_of_groups[tuple(others)][start] = keys_of_periods[start][tuple(others)] = key
+        by_group = parts if at is None else _merged(rows, parts, keys_of_groups)
+        by_period = _merged(rows, parts, keys_of_periods)
+
         totals, groups = [], []
         for label in [(), *((label,) for label in result.classes or ())]:
-            parts = {key: _of_class(own, label) for key, own in (result.groups or {}).items()}
-            # A small part may look like a fair sample, though the labels of all rows are not one.
-            periods = periods_in(parts, may_pool=not result.reweighted)
+            periods = {start: _of_class(own, label) for start, own in by_period.items() if own}
             totals.append(Member(label, _of_class(result, label), periods))
-            if label or not result.classes:
-                found = groups_in(parts, may_pool=not result.reweighted)
-                groups += [own._replace(key=(*own.key, *label)) for own in found]
-        whole, *classes = totals
-        return cls(whole, *(sorted(own, key=Member.lowest_ceiling) for own in (classes, groups)))
+            for group, merged in by_group.items() if label or not result.classes else ():
+                keys = keys_of_groups[parts_of(group)]
+                own = {start: _of_class(parts[key], label) for start, key in keys.items()}
+                overall = merged and _of_class(merged, label)
+                groups.append(Member((*parts_of(group), *label), overall, own))
+        return cls(totals[0], totals[1:], groups)
 
+    def worst_first(self) -> "Members":
+        """Start with the class and the group whose AP is most clearly low, overall or once."""
+        ranked = (sorted(own, key=Member.lowest_ceiling) for own in (self.classes, self.groups))
+        return Members(self.whole, *ranked)
 
-def groups_in(parts: Parts, *, may_pool: bool) -> list[Member]:
-    """Return a member for each key that is left when periods are taken out of the keys."""
-    if (at := place_of_period(parts)) is None:
-        return [Member(parts_of(key), own, {}) for key, own in parts.items()]
-    found = defaultdict[tuple[Key, ...], dict[Key, Measurement]](dict)
-    for key, own in zip(map(parts_of, parts), parts.values(), strict=True):
-        found[(*key[:at], *key[at + 1 :])][key[at]] = own
-    return [
-        Member(key, pooled([*periods.values()]) if may_pool else None, periods)
-        for key, periods in found.items()
-        if key
-    ]
+    def in_order_of(self, other: "Members") -> "Members":
+        def ordered(ours: list[Member], theirs: list[Member]) -> list[Member]:
+            by_key = {own.key: own for own in ours}
+            return [by_key[own.key] for own in theirs]
 
+        return Members(self.whole, *map(ordered, self[1:], other[1:]))
 
-def periods_in(parts: Parts, *, may_pool: bool = True) -> Parts:
-    """Return all groups together in each period, or no periods if some cannot be pooled."""
-    if (at := place_of_period(parts)) is None:
-        return {}
-    found = defaultdict[Key, list[Measurement]](list)
-    for key, own in parts.items():
-        found[parts_of(key)[at]].append(own)
-    if len(found) < len(parts) and not may_pool:
-        return {}
-    periods = {key: part for key in sorted(found, key=in_order) if (part := pooled(found[key]))}
-    return periods if len(periods) == len(found) else {}
+    @property
+    def every(self) -> list[Member]:
+        return [self.whole, *self.classes, *self.groups]
 
 
 def place_of_period(keys: Iterable[Key]) -> int | None:
@@ -98,18 +94,30 @@ def ceiling(part: Measurement, among: int = 1) -> float:
     least Wilson's upper limit for a share of so many, at a level that allows for the part being
     the lowest `among` several.
     """
-    value, count = part.average_precision_bounds[1], part.positives / part.curve.row_weights[0]
-    if not count > 0:
+    if not (part.positives > 0 and (count := part.curve.labelled_positives) > 0):
         return math.inf
+    value = part.average_precision_bounds[1]
     pull = z_score(1 - (1 - part.confidence) / among) ** 2 / count
     reach = math.sqrt(pull * (max(value * (1 - value), 0) + pull / 4))
     return max([(value + pull / 2 + reach) / (1 + pull), *(part.average_precision_interval or ())])
 
 
-def _of_class(part: Evaluation, label: tuple[Key, ...]) -> Measurement:
+def _merged(
+    rows: Regrouping, parts: Mapping[Key, Evaluation], keys: Mapping[Key, Mapping[Key, Key]]
+) -> dict[Key, Evaluation | None]:
+    """Return the parts under the coarser keys that list them. The key () is no group."""
+    names = sorted((name for name in keys if name != ()), key=in_order)
+    places = {key: n for n, name in enumerate(names) for key in keys[name].values()}
+    if len(places) == len(names):  # Nothing has to be merged.
+        return {names[n]: parts[key] for key, n in places.items()}
+    merged = rows.merged(places)
+    return {name: merged.get(n) for n, name in enumerate(names)}
+
+
+def _of_class(part: Evaluation, label: Key) -> Measurement:
     """Return one class of a part or, for the label `()`, all its classes pooled."""
     if part.classes is None:
         return part
     if label:
-        return part.classes[label[0]]
+        return part.classes[parts_of(label)[0]]
     return Measurement(part.curve, part.rows, part.skipped, part.confidence)

@@ -11,7 +11,7 @@ from streampr.analysis.measurement import Measurement
 from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.keys import Key, key_text, parts_of
 from streampr.render.charts import Chart, Series, over_time, shortest_period
-from streampr.render.members import Member, Parts, groups_in, periods_in
+from streampr.render.members import Member, Parts
 
 MOST_LINES = 24
 MOST_COLOURED = 3
@@ -43,10 +43,13 @@ def lines_of(keys: Iterable[Key], period: float | None) -> list[Line]:
 
 
 def trend_chart(
-    parts: Parts, immature: tuple[datetime, datetime] | None, period: float | None
+    whole: Parts,
+    immature: tuple[datetime, datetime] | None,
+    period: float | None,
+    groups: Sequence[Member] = (),
 ) -> Chart | None:
     """Return the AP of all rows over time, and that of the groups whose AP fell the most."""
-    whole, groups = periods_in(parts), [g for g in groups_in(parts, may_pool=False) if g.periods]
+    groups = [own for own in groups if own.periods]
     if not (whole or groups):
         return None
     series = [_series("All rows", whole, period)._replace(is_bold=bool(groups))] * bool(whole)
@@ -74,7 +77,7 @@ def _series(name: str, periods: Parts, period: float | None) -> Series:
 
 def _fall(periods: Iterable[Measurement]) -> float:
     """Return the clearest fall in a group's mean AP at any start, to rank the groups by."""
-    known = [(own.positives, own.average_precision) for own in periods if own.positives]
+    known = [(own.positives, own.average_precision) for own in periods if own.positives > 0]
     if len(known) < 2:
         return -math.inf
     positives, values = np.transpose(known)

@@ -14,7 +14,7 @@ def wait_until_drawn(page):
 def shown_matrix(page):
     return tuple(
         float(text.replace(",", ""))
-        for text in page.locator("#matrix [id]").evaluate_all(
+        for text in page.locator("#matrix td[id]").evaluate_all(
             "cells => [0, 2, 1, 3].map(n => cells[n].checkVisibility() ? cells[n].innerText : '')"
         )
     )

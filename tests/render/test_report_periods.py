@@ -69,6 +69,69 @@ def test_a_budget_for_a_named_period_is_the_commands(
         page.get_by_role("button", name="Back to all rows").click()
 
 
+@pytest.mark.parametrize(
+    ("labels", "flags"),
+    [
+        ("fair", []),
+        ("fair", ["--prevalence", 0.02]),
+        ("selected", []),
+        ("all", ["--prevalence", 0.02]),
+        ("all", ["--resolution", 64]),
+    ],
+)
+def test_goals_are_the_commands_however_the_rows_are_counted(report, cli, labels, flags):
+    log, rng = sixty_days(), np.random.default_rng(3)
+    chance = {"fair": 0.4, "selected": np.where(log.score > 0.6, 0.9, 0.3), "all": 1}[labels]
+    is_labelled = rng.random(len(log)) < chance
+    if labels == "fair":  # A budget has to count the day that has no labels too.
+        is_labelled &= log.t.dt.date.astype(str) != "2026-01-15"
+    log["label"] = log.label.astype(float).where(is_labelled)
+    flags, by = [*flags, "--time", "t", "--missing", "skip"], ("--by", "country")
+    page = report(log, *flags, *by, "--every", "1d")
+    page.select_option("#period", "a day")
+    for goal in (
+        {"min_precision": 0.1},
+        {"max_flagged": 20},
+        {"max_flagged": 30, "min_recall": 0.1},
+    ):
+        typed = {name: f"{n}/1d" if name == "max_flagged" else n for name, n in goal.items()}
+        command = "threshold", "log", "--json", *flags, *as_flags(typed)
+        expected = cli(*command).json
+        aim(page, **goal)
+        assert_as_the_command(page, expected)
+        caption = page.inner_text("#matrix caption")
+        assert ("estimates for all rows" in caption) == expected.get("reweighted", False)
+        assert ("assumed prevalence" in caption) == ("--prevalence" in flags)
+        choose(page, "FR")
+        assert_as_the_command(page, cli(*command, *by).json["groups"][1])
+        page.get_by_role("button", name="Back to all rows").click()
+
+
+def test_a_group_with_scores_that_have_no_labels_shows_no_cells(report):
+    log = sixty_days()
+    is_labelled = (log.score > 0.6) | ((log.country != "DE") & (log.index % 3 == 0))
+    log["label"] = log.label.astype(float).where(is_labelled)
+    page = report(log, "--by", "country", "--time", "t", "--every", "1mo", "--missing", "skip")
+    assert visible_rows(page)[-1][:2] == ["DE", "n/a"]
+    choose(page, "DE")
+    assert "have no labels" in page.inner_text("#remark")
+    assert page.is_hidden("#matrix")
+    assert page.is_hidden("#scores figure")
+
+
+def test_periods_on_grids_of_their_own_are_not_merged(report):
+    log = sixty_days(400_000)
+    log["label"] &= log.index % 10 == 0
+    page = report(log, "--by", "country", "--time", "t", "--every", "1mo", "--memory", "2MB")
+    assert [row[1] for row in visible_rows(page)] == ["", "", ""]
+    assert "give more --memory" in page.inner_text(".table")
+    choose(page, "DE")
+    choose(page, "2026-02-01")
+    own = log[(log.country == "DE") & (log.t.dt.month == 2)]
+    value = average_precision_score(own.label, own.score)
+    assert f"DE, 2026-02-01: AP = {value:.4f}" in page.inner_text("#curve .legend")
+
+
 def test_a_group_opens_to_its_periods(report, cli):
     log = sixty_days()
     page = report(log, "--by", "country", "--time", "t", "--every", "1mo", "--amount", "amount")

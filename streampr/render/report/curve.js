@@ -47,7 +47,7 @@ class Curve {
     const [aim, flagged] = [aimOf(goal), (n) => this.tp[n] + this.fp[n]];
     const budget = this.last((n) => flagged(n) <= (max_flagged ?? Infinity) * (1 + ROUNDING));
     const tooFew = (n, which) => ({ problem: `No threshold${which} flags so few. The fewest is ${flagged(n)}.` });
-    if (aim === "budget") return budget.at < 0 ? tooFew(0, "") : { ...budget, isExact: budget.isExact && !this.has_pooled_bins };
+    if (aim === "budget") return budget.at < 0 ? tooFew(0, "") : budget;
 
     // Any other aim is best met where recall has just risen.
     const rising = [...this.tp.keys()].filter((n) => this.tp[n] > (this.tp[n - 1] ?? 0));
@@ -59,7 +59,7 @@ class Curve {
       cost: (n) => goal.fn_cost * (isKnown(this.amount) ? this.caught : this.tp)[n] - fp_cost * this.fp[n],
     };
     const isSingle = [min_precision, min_recall, max_flagged, fp_cost].filter(isKnown).length <= 1;
-    const isExact = Boolean(isSingle ? this.has_every_optimum : this.has_every_rise) && !this.has_pooled_bins;
+    const isExact = Boolean(isSingle ? this.has_every_optimum : this.has_every_rise);
     let allowed = rising.filter((n) => n <= budget.at);
     const highest = (merit) => allowed.reduce((most, n) => Math.max(most, merit(n)), -Infinity);
     if (aim === "cost" && !min_precision && !min_recall && !(highest(merits.cost) > 0)) return { at: -1, isExact };

@@ -2,9 +2,21 @@
 
 const [BLUE, ORANGE] = COLOURS;
 
+function showFigures(curve, at, goal) {
+  const figures = curve.figures(at);
+  const places = Math.min(12, Math.max(4, ...[goal.min_precision, goal.min_recall].map((least) => String(least ?? 0).length - 2)));
+  for (const id of ["tp", "fp", "fn", "tn"]) byId(id).textContent = mass(figures[id]);
+  for (const id of ["precision", "recall", "f1", "rate"]) byId(id).textContent = ratio(figures[id], places);
+  byId("amount").textContent = isKnown(curve.amount) ? `${mass(figures.caught)} caught, ${mass(figures.missed)} missed` : "";
+  const cost = ({ fp, missed }) => mass(goal.fp_cost * fp + goal.fn_cost * missed);
+  byId("cost").textContent = isKnown(goal.fp_cost) ? `${cost(figures)}, against ${cost(curve.figures(-1))} with no flags` : "";
+}
+
 // Returns what shows a view. `chooseView` asks the page to show one.
 async function explorer(data, chooseView) {
   const { curves, members } = await unpack(data);
+  // Where a fair sample has labels, the curves are the sample's. A budget counts the other rows too.
+  const budgeted = data.for_budgets && (await unpack(data.for_budgets));
   const [typed, period, scale] = ["typed", "period", "scale"].map(byId);
   const figureOf = (id) => byId(id).querySelector("figure");
   const zooms = { curve: {}, scores: {} };
@@ -52,46 +64,61 @@ async function explorer(data, chooseView) {
 
   const periods = () => (curve === curve.member.overall ? data.periods : 1);
 
+  // The curve that is shown, with its unlabelled rows.
+  function ofAllRows() {
+    const member = budgeted?.members[members.indexOf(curve.member)];
+    if (!member) return curve;
+    return curve === curve.member.overall ? member.overall : budgeted.curves.find((own) => own.member === member && own.date === curve.date);
+  }
+
   function choose() {
     const { goal, problem } = typedGoal();
-    if (!curve.points) return { problem: "There are no rows." };
     if (problem) return { problem };
+    const counted = isKnown(goal.max_flagged) ? ofAllRows() : curve;
+    if (!counted?.is_known) return { problem: "Some scores have no labels here, so the cells are unknown. Run streampr threshold." };
+    if (!counted.points) return { problem: "There are no rows." };
     const limit = period.selectedIndex && data.periods ? goal.max_flagged : undefined;
     if (isKnown(limit)) goal.max_flagged *= periods();
-    return { goal, limit, ...(goal.typed === undefined ? curve.choose(goal) : curve.threshold(goal.typed)) };
+    return { goal, limit, counted, ...(goal.typed === undefined ? counted.choose(goal) : counted.threshold(goal.typed)) };
   }
 
   function showPoint({ isNew = false } = {}) {
-    const { at, isExact = true, problem, goal, limit } = choose();
+    const { at, isExact = true, problem, goal, limit, counted } = choose();
     const rough = `The page holds only some of the points${problem ? "" : ", and this is the nearest"}. For the exact one, run streampr.`;
     byId("remark").textContent = `${problem ?? ""} ${isExact ? "" : rough}`.trim();
     byId("point").hidden = Boolean(problem);
     byId("goal").classList.toggle("overruled", Boolean(typed.value.trim()));
+    const threshold = problem ? NaN : ((isExact ? goal.typed : undefined) ?? counted.thresholds[at] ?? curve.sign * Infinity);
+    const drawnAt = problem ? -1 : counted === curve ? at : curve.threshold(threshold).at;
     for (const [marker, place] of markers) {
-      marker.style.visibility = problem || at < 0 ? "hidden" : "";
-      if (!problem && at >= 0) for (const [name, value] of Object.entries(place(at))) marker.setAttribute(name, value);
+      marker.style.visibility = drawnAt < 0 ? "hidden" : "";
+      if (drawnAt >= 0) for (const [name, value] of Object.entries(place(drawnAt))) marker.setAttribute(name, value);
     }
-    const threshold = problem ? NaN : ((isExact ? goal.typed : undefined) ?? curve.thresholds[at] ?? curve.sign * Infinity);
     if (!problem) {
-      const figures = curve.figures(at);
-      const places = Math.min(12, Math.max(4, ...[goal.min_precision, goal.min_recall].map((least) => String(least ?? 0).length - 2)));
-      for (const id of ["tp", "fp", "fn", "tn"]) byId(id).textContent = mass(figures[id]);
-      for (const id of ["precision", "recall", "f1", "rate"]) byId(id).textContent = ratio(figures[id], places);
-      if (data.periods && curve === curve.member.overall) byId("rate").append(`, or ${mass((figures.tp + figures.fp) / periods())} ${period.options[1].text} on average`);
-      const isSpread = isKnown(limit) && curve === curve.member.overall;
-      byId("budget").textContent = isSpread ? budgetUse(curve.member.byPeriod(threshold), limit, data.periods) : "";
-      byId("amount").textContent = isKnown(curve.amount) ? `${mass(figures.caught)} caught, ${mass(figures.missed)} missed` : "";
-      const cost = ({ fp, missed }) => mass(goal.fp_cost * fp + goal.fn_cost * missed);
-      byId("cost").textContent = isKnown(goal.fp_cost) ? `${cost(figures)}, against ${cost(curve.figures(-1))} with no flags` : "";
+      showFigures(counted, at, goal);
+      showPeriods(threshold, limit);
+      byId("counted").hidden = !(byId("estimated").hidden = counted === curve);
       byId("aim").textContent = goal.typed === undefined ? `For ${AIMS[aimOf(goal)]}, flag` : "Flag";
       byId("threshold").textContent = byId("slider").ariaValueText = String(threshold);
-      moveSlider(curve, at);
+      byId("slider").disabled = !curve.points;
+      moveSlider(curve, drawnAt);
     }
     trend(curve, threshold, { isNew });
     remember(Object.fromEntries(boxes.map(({ id, value }) => [id, value])));
   }
 
+  // Says how many rows a threshold flags in a period, with or without a label.
+  function showPeriods(threshold, limit) {
+    const all = data.periods && curve === curve.member.overall && ofAllRows();
+    byId("budget").textContent = all && isKnown(limit) ? budgetUse(all.member.byPeriod(threshold), limit, data.periods) : "";
+    if (!all) return;
+    const { at, isExact } = all.threshold(threshold);
+    const { tp, fp } = all.figures(at);
+    byId("rate").append(`, or ${isExact ? "" : "about "}${mass((tp + fp) / data.periods)} ${period.options[1].text} on average`);
+  }
+
   function refresh() {
+    for (const id of ["curve", "ratios", "scores"]) figureOf(id).style.visibility = curve.is_known ? "" : "hidden";
     drawCharts();
     showPoint({ isNew: true });
   }

@@ -17,8 +17,8 @@ import numpy as np
 from streampr.analysis.measurement import Measurement
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED
+from streampr.curves.runs import Runs
 from streampr.inputs.arrays import Array, Floats, Indices
-from streampr.render.pooling import Pool
 from streampr.render.report.thinning import Thinning
 
 _POINTS_OF_ALL_ROWS = 120_000
@@ -37,7 +37,9 @@ class Family(NamedTuple):
     periods: Sequence[Measurement]
 
 
-def packed(families: Sequence[Family], asked: Sequence[float], periods: float) -> dict[str, Any]:
+def packed(
+    families: Sequence[Family], asked: Sequence[float], periods: float, *, has_intervals: bool
+) -> dict[str, Any]:
     """Return the tables. The first family is all rows. Every view is exact at what is `asked`."""
     whole, *others = families
     counts = len(others), len(whole.periods), sum(len(own.periods) for own in others)
@@ -46,7 +48,7 @@ def packed(families: Sequence[Family], asked: Sequence[float], periods: float) -
         min(max(each_kind // max(count, 1), _FEWEST_POINTS), _POINTS_OF_ALL_ROWS)
         for count in counts
     )
-    views = _Views(asked, periods)
+    views = _Views(asked, periods, has_intervals)
     views.add(whole, _POINTS_OF_ALL_ROWS, of_period, _TALLIES)
     for own in others:
         views.add(own, of_group, of_both, _TALLIES // len(others))
@@ -62,32 +64,32 @@ def packed(families: Sequence[Family], asked: Sequence[float], periods: float) -
 
 
 class _Views:
-    def __init__(self, asked: Sequence[float], periods: float) -> None:
-        self._asked, self._periods = asked, periods
+    def __init__(self, asked: Sequence[float], periods: float, has_intervals: bool) -> None:
+        self._asked, self._periods, self._has_intervals = asked, periods, has_intervals
         self.figures: list[dict[str, float]] = []
         self.points: list[Floats] = []
         self.tallies: list[Floats] = []
 
     def add(self, family: Family, most: int, most_of_a_period: int, most_tallies: int) -> None:
         tallied, thresholds = np.empty(0, np.intp), np.empty(0)
+        periods = [_drawable(own.curve) for own in family.periods]
         if overall := family.overall:
-            points = Thinning(overall.curve, self._asked, self._periods)
+            points = Thinning(curve := _drawable(overall.curve), self._asked, self._periods)
             kept = shared = points.kept(most)
-            if any(len(own.curve.thresholds) > most_of_a_period for own in family.periods):
-                while most > _FEWEST_POINTS and _count(overall, family, shared) > most_tallies:
+            if any(len(own.thresholds) > most_of_a_period for own in periods):
+                while most > _FEWEST_POINTS and _count(curve, len(periods), shared) > most_tallies:
                     shared = points.kept(most := most * 2 // 3)
                 kept = np.union1d(kept, shared)
-                tallied, thresholds = kept.searchsorted(shared), overall.curve.thresholds[shared]
+                tallied, thresholds = kept.searchsorted(shared), curve.thresholds[shared]
             self._add_view(overall, points, kept, tallied, np.empty((len(_TALLY), 0)))
-        for own in family.periods:
-            points = Thinning(own.curve, self._asked, 1)
-            tallies = _tallies(own.curve, tallied, thresholds)
-            self._add_view(own, points, points.kept(most_of_a_period), tallied[:0], tallies)
+        for part, own in zip(family.periods, periods, strict=True):
+            points, tallies = Thinning(own, self._asked, 1), _tallies(own, tallied, thresholds)
+            self._add_view(part, points, points.kept(most_of_a_period), tallied[:0], tallies)
 
     def _add_view(
         self, part: Measurement, points: Thinning, kept: Indices, tallied: Indices, tallies: Floats
     ) -> None:
-        curve = part.curve
+        curve = points.curve
         table = np.zeros((len(_POINT), len(kept)))
         table[:4] = [own[kept] for own in (curve.thresholds, curve.far_ends, curve.tp, curve.fp)]
         table[4] = 0 if curve.amounts is None else points.caught[kept]
@@ -95,7 +97,8 @@ class _Views:
         table[6, tallied] = 1
         self.points.append(table)
         self.tallies.append(tallies)
-        low, high = np.array(part.average_precision_interval or UNDEFINED, np.float32).tolist()
+        interval = self._has_intervals and part.average_precision_interval
+        low, high = np.array(interval or UNDEFINED, np.float32).tolist()
         self.figures.append(
             {
                 "points": len(kept),
@@ -107,19 +110,25 @@ class _Views:
                 "low": low,
                 "high": high,
                 "has_float32": curve.has_float32,
-                # Those are not quite the bins that a command would make of the same rows.
-                "has_pooled_bins": isinstance(part, Pool) and len(curve.spans.low) > 0,
+                "is_known": curve is part.curve,
                 "has_every_optimum": points.optima[kept].sum() == points.optima.sum(),
                 "has_every_rise": points.rises[kept].sum() == points.rises.sum(),
             }
         )
 
 
-def _count(overall: Measurement, family: Family, places: Indices) -> float:
+def _drawable(curve: Curve) -> Curve:
+    """Return a curve or, if some of its scores have no labels, only how many rows it flags."""
+    if not curve.unknown_scores:
+        return curve
+    rows = curve.positive_runs.plus(curve.negative_runs)
+    return Curve(Runs(), rows, curve.spans, curve.sign, has_float32=curve.has_float32)
+
+
+def _count(curve: Curve, periods: int, places: Indices) -> float:
     """Return about how many tallies some points take. Fractions take four times the bytes."""
-    curve = overall.curve
     rows = np.diff(curve.tp[places] + curve.fp[places], prepend=0) / curve.row_weights[1]
-    changes = -np.expm1(-rows / len(family.periods)) * len(family.periods)
+    changes = -np.expm1(-rows / periods) * periods
     return float(changes.sum()) * (4 if curve.negatives % 1 else 1)
 
 

@@ -4,8 +4,8 @@ const TRENDS = { ap: "Average precision", precision: "Precision", recall: "Recal
 
 function trendSeries(member, figure, threshold) {
   const found = figure === "ap" || Number.isNaN(threshold) ? null : member.byPeriod(threshold);
-  const dots = member.periods.flatMap(({ start, place, ap, low, high }, n) => {
-    const dot = figure === "ap" ? { y: ap, interval: [low, high] } : { y: found?.[n].figures[figure], isRough: found?.[n].isExact === false };
+  const dots = member.periods.flatMap(({ start, place, ap, low, high, is_known }, n) => {
+    const dot = figure === "ap" ? { y: ap, interval: [low, high] } : { y: is_known || figure === "rate" ? found?.[n].figures[figure] : NaN, isRough: found?.[n].isExact === false };
     const isAfterGap = place > member.periods[n - 1]?.place + 1;
     return [...(isAfterGap ? [{ start }] : []), { start, ...dot }];
   });
