@@ -13,6 +13,7 @@ from tests.samples import model
 GROUPS = [f"group{n}x" for n in range(200)]
 DAILY = "--time", "t", "--every", "1d"
 ONE = "--score", "score"
+TWO_BANDS = "--auto-precision", 0.9, "--min-precision", 0.3, "--max-flagged", 50
 REPORTS = {
     "eval": ("eval", *ONE),
     "groups": ("eval", *ONE, "--by", "g", "--resolution", 2),
@@ -20,7 +21,20 @@ REPORTS = {
     "groups by period": ("eval", *ONE, "--by", "region", *DAILY),
     "classes": ("eval", "--label", "kind", "--class-scores", "a,b,c", *DAILY),
     "threshold": ("threshold", *ONE, "--by", "g", "--time", "t", "--max-flagged", "5/1d"),
-    "compare": ("compare", *ONE, "--score", "a", "--by", "region"),
+    "wide": ("threshold", *ONE, "--by", "region,kind", "--amount", "a", *TWO_BANDS),
+    "calibration": ("eval", *ONE, "--by", "region", "--calibration"),
+    "compare": (
+        "compare",
+        *ONE,
+        "--score",
+        "a",
+        "--score",
+        "b",
+        "--by",
+        "region",
+        "--max-flagged",
+        99,
+    ),
     "diagnose": ("diagnose", *ONE, "--by", "third", "--time", "t"),
     "estimate": ("estimate", *ONE, *DAILY, "--maturity", "3d", "--thresholds", 0.5),
     "check": ("check", *ONE, "--by", "region", "--min-ap", 0.9),

@@ -24,10 +24,11 @@ def markets():
     return log | {"other": log["score"] + np.array([0.2, -0.2, 0])[rows % 3] * log["label"]}
 
 
-def sorted_by(page, heading):
-    page.get_by_role("columnheader", name=heading).first.click()
-    column = page.locator(".table th").all_text_contents().index(heading)
-    return [row[column] for row in visible_rows(page)]
+def sorted_by(page, heading, table=0):
+    headings = page.locator(".table").nth(table).locator("th")
+    column = headings.all_text_contents().index(heading)
+    headings.nth(column).click()
+    return [row[column] for row in visible_rows(page, table)]
 
 
 def test_a_table_starts_with_the_worst_and_sorts_names_by_their_numbers(report):
@@ -68,6 +69,20 @@ def test_thresholds_and_counts_sort_as_numbers(report):
     page = report(log | {"score": 40 * log["score"] - 15}, "--by", "region", command="threshold")
     for heading in ("Flag when", "Flagged"):
         numbers = [float(cell.split()[-1].replace(",", "")) for cell in sorted_by(page, heading)]
+        assert numbers == sorted(numbers)
+
+
+def test_gains_and_their_intervals_rank_and_sort_as_numbers(report):
+    log = markets()
+    log["w"] = np.where(log["device"] == "ios", 1, 30)
+    flags = "--by", "country,device", "--weight", "w", "--fp-cost", 1, "--fn-cost", 9
+    page = report(log, *BOTH, *flags, command="compare")
+    tops = [float(row[3].split()[1].strip("]").replace(",", "")) for row in visible_rows(page, 1)]
+    assert tops == sorted(tops)
+    assert tops[0] < -1000
+    for heading in ("Gain", "95% interval"):
+        cells = sorted_by(page, heading, 1)
+        numbers = [float(cell.split()[0].strip("[").replace(",", "")) for cell in cells]
         assert numbers == sorted(numbers)
 
 

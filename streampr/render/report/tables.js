@@ -14,7 +14,7 @@ function nameOf(row) {
 function sorted(items, textOf, way) {
   const keyed = items.map((item) => {
     const text = textOf(item) ?? "";
-    const found = /^(?:score [<>]=? |about |\[)?(-?(?:inf|\d[\d,]*\.?\d*(?:e[-+]?\d+)?))(?:$|[ *%])/.exec(text);
+    const found = /^(?:score [<>]=? |about |\[)?([-+]?(?:inf|\d[\d,]*\.?\d*(?:e[-+]?\d+)?))(?:$|[ *%,])/.exec(text);
     const number = found && Number(found[1].replaceAll(",", "").replace("inf", "Infinity"));
     return { item, text, number, kind: found ? 0 : ["", "n/a"].includes(text) ? 2 : 1 };
   });

@@ -9,6 +9,9 @@ from streampr.render.names import told_apart
 from streampr.render.report.markup import escaped, tags
 from streampr.render.wording import TextTable
 
+_LONGEST_WORD = 24
+"""On paper, a longer name may be broken."""
+
 
 class Row(NamedTuple):
     cells: Sequence[str]
@@ -60,10 +63,17 @@ def table_html(table: TextTable, rows: Sequence[Row]) -> str:
         f'<section class="wide table"><h2>{escaped(table.title)}</h2>'
         '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
         f"{tags('span', [hint + '.'] * bool(hint), ' class=hint')}"
-        f'<div class=scroll style="--names: {names}"><table>'
+        f'<div class=scroll style="--names: {names}; --ems: {_ems(table.header, rows):.0f}"><table>'
         f"<thead>{line('th', Row(table.header))}</thead>{bodies}</table></div>"
         f"<p role=status></p>{tags('p', table.notes)}</section>"
     )
+
+
+def _ems(header: Sequence[str], rows: Sequence[Row]) -> float:
+    """Return about how wide a table is if it wraps at every space, to fit it to paper."""
+    columns = zip(header, *(row.cells for row in rows), strict=True)
+    words = (max(map(len, " ".join(cells).split()), default=0) for cells in columns)
+    return sum(0.65 * min(longest, _LONGEST_WORD) + 1 for longest in words)
 
 
 def _view(row: Row) -> str:
@@ -71,5 +81,5 @@ def _view(row: Row) -> str:
 
 
 def _last_number(cell: str) -> float:
-    found = re.search(r"(-?[\d.]+(e[-+]\d+)?)\]?$", cell)
+    found = re.search(r"(-?[\d.]+(e[-+]\d+)?)\]?$", cell.replace(",", ""))
     return float(found[1]) if found else math.inf
