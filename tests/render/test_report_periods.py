@@ -33,7 +33,7 @@ def assert_as_the_command(page, expected):
     assert shown_matrix(page) == pytest.approx([expected[name] for name in CELLS], abs=0.0051)
     if use := expected.get("budget"):
         words = page.inner_text("#budget").replace(",", "")
-        pattern = r"(\d+) of (.+) periods go over (.+); the worst is (.+) with ([\d.]+)\."
+        pattern = r"(\d+) of (.+) periods go over (.+);\sthe worst is (.+) with ([\d.]+)\."
         over, periods, limit, worst, most = re.fullmatch(pattern, words).groups()
         figures = [use[name] for name in ("periods_over", "periods", "limit", "worst_flagged")]
         assert [*map(float, (over, periods, limit, most))] == pytest.approx(figures, abs=0.0051)
@@ -130,6 +130,28 @@ def test_periods_on_grids_of_their_own_are_not_merged(report):
     own = log[(log.country == "DE") & (log.t.dt.month == 2)]
     value = average_precision_score(own.label, own.score)
     assert f"DE, 2026-02-01: AP = {value:.4f}" in page.inner_text("#curve .legend")
+
+
+def test_with_few_counts_for_each_period_a_small_budget_is_exact_and_a_large_one_a_bound(
+    report, cli, monkeypatch
+):
+    monkeypatch.setattr(points, "_POINTS_OF_THE_PARTS", 10_800)
+    monkeypatch.setattr(points, "_TALLIES", 4000)
+    flags = "--time", "t", "--by", "country"
+    page = report(sixty_days(), *flags, "--every", "1d")
+    page.select_option("#period", "a day")
+    choose(page, "DE")
+    small, large = (
+        cli("threshold", "log", "--json", *flags, "--max-flagged", f"{limit}/1d").json["groups"][0]
+        for limit in (7, 61)
+    )
+    aim(page, max_flagged=7)
+    assert_as_the_command(page, small)
+    aim(page, max_flagged=61)
+    assert float(page.inner_text("#threshold")) == large["threshold"]
+    over, most = map(int, re.findall(r"at least (\d+)", page.inner_text("#budget")))
+    assert 0 < over <= large["budget"]["periods_over"]
+    assert 61 < most <= large["budget"]["worst_flagged"]
 
 
 def test_a_group_opens_to_its_periods(report, cli):

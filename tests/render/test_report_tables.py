@@ -64,6 +64,16 @@ def test_columns_of_words_sort_with_empty_cells_last(report):
     assert sorted_by(page, "Better") == ["score", "score", "other", "other", "", ""]
 
 
+def test_agreements_sort(report):
+    log = markets()
+    is_turned = (log["t"] > log["t"].max() - 3 * 86_400) & (log["country"] == "FR")
+    log["label"] = np.where(is_turned, np.roll(log["label"], 3), log["label"])
+    log["known"] = log["t"] + np.arange(len(log["t"])) % 50 * 3600
+    flags = "--by", "country", "--label-time", "known", *COMMANDS["estimate"]
+    cells = sorted_by(report(log, *flags, command="estimate"), "Agree")
+    assert (cells[0], cells[-1]) == ("NO", "yes")
+
+
 def test_thresholds_and_counts_sort_as_numbers(report):
     log = regions()
     page = report(log | {"score": 40 * log["score"] - 15}, "--by", "region", command="threshold")

@@ -29,6 +29,6 @@ function budgetUse(periods, limit, count) {
   const flagged = ({ figures }) => figures.tp + figures.fp;
   const worst = periods.reduce((most, each) => (flagged(each) > flagged(most) ? each : most));
   const over = periods.filter((each) => flagged(each) > limit * (1 + ROUNDING)).length;
-  const about = periods.every(({ isExact }) => isExact) ? "" : "about ";
-  return `${about}${mass(over)} of ${mass(count)} periods go over ${mass(limit)}; the worst is ${worst.date}, with ${about}${mass(flagged(worst))}.`;
+  const least = periods.every(({ isExact }) => isExact) ? "" : "at least ";
+  return `${least}${mass(over)} of ${mass(count)} periods go over ${mass(limit)};\nthe worst ${least ? "seen " : ""}is ${worst.date}, with ${least}${mass(flagged(worst))}.`;
 }

@@ -75,10 +75,9 @@ class _Views:
         periods = [_drawable(own.curve) for own in family.periods]
         if overall := family.overall:
             points = Thinning(curve := _drawable(overall.curve), self._asked, self._periods)
-            kept = shared = points.kept(most)
+            kept = points.kept(most)
             if any(len(own.thresholds) > most_of_a_period for own in periods):
-                while most > _FEWEST_POINTS and _count(curve, len(periods), shared) > most_tallies:
-                    shared = points.kept(most := most * 2 // 3)
+                shared = _tallied(points, len(periods), most, most_tallies)
                 kept = np.union1d(kept, shared)
                 tallied, thresholds = kept.searchsorted(shared), curve.thresholds[shared]
             self._add_view(overall, points, kept, tallied, np.empty((len(_TALLY), 0)))
@@ -125,11 +124,22 @@ def _drawable(curve: Curve) -> Curve:
     return Curve(Runs(), rows, curve.spans, curve.sign, has_float32=curve.has_float32)
 
 
-def _count(curve: Curve, periods: int, places: Indices) -> float:
-    """Return about how many tallies some points take. Fractions take four times the bytes."""
-    rows = np.diff(curve.tp[places] + curve.fp[places], prepend=0) / curve.row_weights[1]
-    changes = -np.expm1(-rows / periods) * periods
-    return float(changes.sum()) * (4 if curve.negatives % 1 else 1)
+def _tallied(points: Thinning, periods: int, most: int, most_tallies: int) -> Indices:
+    """Return the points whose counts in each period there is room for.
+
+    Half of the room goes to the highest scores, where most budgets end.
+    """
+    curve = points.curve
+
+    def tallies(places: Indices) -> Floats:  # Fractions take four times the bytes.
+        rows = np.diff(curve.tp[places] + curve.fp[places], prepend=0) / curve.row_weights[1]
+        return np.cumsum(-np.expm1(-rows / periods) * periods * (4 if curve.negatives % 1 else 1))
+
+    places = points.kept(most)
+    top = places[tallies(places) <= most_tallies / 2]
+    while most > _FEWEST_POINTS and tallies(places)[-1] > most_tallies:
+        places = np.union1d(top, points.kept(most := most * 2 // 3))
+    return places
 
 
 def _tallies(curve: Curve, places: Indices, thresholds: Floats) -> Floats:
