@@ -134,15 +134,17 @@ def test_a_typed_threshold_inside_a_bin_says_so(report, sign):
         assert (used == threshold, not page.inner_text("#remark")) == (is_exact, is_exact)
 
 
-def test_periods_whose_rows_were_all_skipped_have_no_curve_and_no_budget(report):
+def test_a_period_without_labels_has_no_curve_and_still_has_its_budget(report):
     log = pd.DataFrame(regions())
     log["label"] = log.label.astype(float).where(log.t < log.t.max())
     page = report(log, "--missing", "skip", "--time", "t", "--every", "1d")
     aim(page, max_flagged=50)
     page.select_option("#period", "a day")
-    assert sum(shown_matrix(page)[:2]) == 9 * 50
+    assert sum(shown_matrix(page)[:2]) == pytest.approx(10 * 50, abs=0.011)
     page.select_option("#scale", "rank")
     page.get_by_role("cell", name="2026-01-12").click()
+    assert "have no labels" in page.inner_text("#remark")
+    aim(page)
     assert page.inner_text("#remark") == "There are no rows."
 
 
