@@ -34,7 +34,7 @@ from streampr.engine.states import state_in
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key, parts_of, respelt
 from streampr.inputs.thresholds import as_threshold_list
-from streampr.inputs.times import DAY, as_duration
+from streampr.inputs.times import as_duration
 from streampr.notes import note, warn
 from streampr.options import QuestionOptions, with_options
 from streampr.sources.log import Log
@@ -151,7 +151,7 @@ def estimate(
                 reader, empty, query, scan.as_of, span, strata_of(measured.curve, cuts)
             )
             found = scan.run(young, unsettled=True)
-        _require_settled(found, scan.as_of)
+        _require_settled(found)
         delays.merge(found.delays)
         rate = _negative_rate(query, template, settled)
         estimator = Estimator(cuts, confidence, rate, _burst_size(query, measured.curve, delays))
@@ -250,17 +250,10 @@ def _require_labels(settled: Curve) -> None:
         raise InputError(cause, "Label a random sample of them, such as streampr sample draws.")
 
 
-def _require_settled(found: Unsettled, as_of: float) -> None:
-    """Refuse to learn from rows that still lack their labels, as both estimates would be low."""
-    if shortfall := found.late.shortfall(found.maturity, as_of - found.delays.positives.times):
-        missing, enough = shortfall
-        units = ("d", DAY), ("h", 3600), ("m", 60), ("s", 1)
-        unit, length = next((each for each in units if enough >= 2 * each[1]), units[-1])
-        raise InputError(
-            f"Labels take longer than the maturity: the rows taken as settled still lack about "
-            f"{missing:.0%} of their positives.",
-            f'Give `maturity="{math.ceil(enough / length)}{unit}"` or more.',
-        )
+def _require_settled(found: Unsettled) -> None:
+    """Refuse to learn delays from rows that still lack labels. They are the newest settled rows."""
+    if len(found.delays):
+        found.late.refuse_shortfall(np.ptp(found.delays.positives.times))
 
 
 def _estimates(

@@ -20,8 +20,9 @@ from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Checked
 from streampr.inputs.keys import Key
 from streampr.sources.pieces import Piece
-from streampr.stats.delays import AGES, NO_POSITIVES, Delays, LateLabels, Positives, nearest_ages
+from streampr.stats.delays import AGES, NO_POSITIVES, Delays, Positives, nearest_ages
 from streampr.stats.early import AgeTable, EarlyPositives
+from streampr.stats.maturity import LateLabels
 
 _MOST_YOUNG = 200_000
 _MOST_PARTS = 32
@@ -86,13 +87,13 @@ class Unsettled(AccumulatingReducer):
         """The scores that part the strata in which ages are counted."""
         self.ages: defaultdict[Key, Ages] = defaultdict(Ages)
         """By group."""
-        self.delays, self.late = Delays(), LateLabels()
+        self.maturity = query.waiting or span
+        self.delays, self.late = Delays(), LateLabels(self.maturity, as_of)
         self.young = NO_POSITIVES
         """The known positives that are not settled, which show when labels came of late."""
         self.first_time, self.last_time = math.inf, -math.inf
         """Of the rows that are counted, if they have times."""
         self._zone, self._as_of, self._span = query.zone, as_of, span
-        self.maturity = query.waiting or span
         self._skips = not query.unlabelled_are_negative
 
     def read(self, piece: Piece) -> Checked:
@@ -149,7 +150,7 @@ class Unsettled(AccumulatingReducer):
 
     def _learn(self, settled: Piece) -> None:
         self.delays.add(positives := self._positives(settled))
-        self.late.add(positives.delays, self._as_of - positives.times)
+        self.late.add(positives.times, positives.delays)
         labels, codes = coded(settled.columns["label"], "label")
         self.delays.matured += settled.rows
         if self._skips and UNLABELLED in labels:

@@ -1,7 +1,9 @@
 """The one way from a piece of a log to checked rows."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import UTC, tzinfo
 from itertools import repeat
 from typing import Any, Literal
 
@@ -24,9 +26,11 @@ from streampr.inputs.arrays import Array
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
+from streampr.inputs.times import DAY
 from streampr.notes import warn
 from streampr.options import ColumnName
 from streampr.sources.pieces import ALL_SCORES, Piece, Roles
+from streampr.stats.maturity import LateLabels
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
@@ -60,6 +64,8 @@ class RowReader:
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
         self._lateness = Lateness() if labels_may_be_late and not traits.classes else None
+        self._late: LateLabels | None = None
+        self._zone: tzinfo = UTC
         self._traits = traits
         self.keys = KeyReader(traits.grouping) if traits.grouping else None
         self.sought: Array | None = None
@@ -74,6 +80,10 @@ class RowReader:
         """The rows skipped for lack of their own label, for as long as none is negative."""
         self.has_met_positives = False
         """Whether earlier logs have shown that the positive label is spelt rightly."""
+
+    def watch_delays(self, maturity: float, as_of: float, zone: tzinfo) -> None:
+        """Have `verify` refuse this maturity if the times of the labels show it to be too short."""
+        self._late, self._zone = LateLabels(maturity, as_of), zone
 
     def read(self, piece: Piece) -> Checked:
         if ALL_SCORES in piece.columns:
@@ -91,6 +101,8 @@ class RowReader:
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
             if self._lateness:
                 self._note_times(self._lateness, piece, batches[0])
+            if self._late and "arrival" in piece.columns:
+                self._note_delays(self._late, piece, batches)
         if not self._totals.negative_rows and "label" in piece.columns and not self._traits.classes:
             self._unlabelled += piece.skipped * ("label_time" in piece.columns)
             if batches[0].kept is not None:
@@ -117,6 +129,8 @@ class RowReader:
             self.keys.traffic = self.keys.traffic.plus(other.keys.traffic)
         if self._lateness and other._lateness:
             self._lateness.merge(other._lateness)
+        if self._late and other._late:
+            self._late.merge(other._late)
 
     def refuse_only_positives(self, unlabelled: int | None) -> None:
         """Raise if rows were skipped for lack of a label, and all labels are positive.
@@ -142,6 +156,11 @@ class RowReader:
                 f"Column {shown(self.columns['score'])} holds only 0 and 1, like hard predictions.",
                 "Name the column of scores with `score=`, even if it is this one.",
             )
+        if self._late:  # Each period has figures of its own, and the newest lacks the most.
+            every = self.keys and self.keys.periods
+            self._late.refuse_shortfall(
+                every.seconds or every.months * 31 * DAY if every else math.inf
+            )
         if self._lateness and (shortfall := self._lateness.shortfall()):
             if unlabelled_are_negative:
                 raise InputError(
@@ -163,6 +182,16 @@ class RowReader:
             sample = own[step // 2 :: step]
             if len(sample):
                 lateness.add(instants(piece.take(sample), "time"), step, positive)
+
+    def _note_delays(self, late: LateLabels, piece: Piece, batches: list[Batch]) -> None:
+        """Count the rows that are a positive of any class."""
+        found = np.zeros(piece.rows, bool)
+        for batch in batches:
+            found[batch.positive if batch.kept is None else batch.kept[batch.positive]] = True
+        if found.any():
+            own = piece.take(np.flatnonzero(found))
+            times = instants(own, "time", self._zone)
+            late.add(times, own.columns["arrival"].to_numpy(zero_copy_only=False) - times)
 
     def _batches(self, piece: Piece) -> list[Batch]:
         if PROBABILITY in piece.columns and not self._estimates_unlabelled:

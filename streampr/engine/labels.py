@@ -262,6 +262,8 @@ class OwnLabels:
         arrivals = (
             np.full(piece.rows, np.nan) if self.column is None else label_times(piece, self.zone)
         )
+        if self.column is not None:
+            piece = replace(piece, columns=piece.columns | {"arrival": pa.array(arrivals)})
         if absent is None:
             (known,) = np.nonzero(~(arrivals > self.as_of))
             return replace(piece, skipped=piece.skipped + piece.rows - len(known)).take(known)
@@ -270,5 +272,4 @@ class OwnLabels:
         blank = np.array([is_no_label(value, piece.cursor.log) for value in values], bool)
         codes = np.where(blank.take(codes) | (arrivals > self.as_of), len(values), codes)
         columns = {"label": label_column(codes, list(map(str, values)), absent)}
-        columns |= {} if self.column is None else {"arrival": pa.array(arrivals)}
         return replace(piece, columns=piece.columns | columns)

@@ -23,7 +23,7 @@ from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
 from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
-from streampr.engine.reducers import Reducer
+from streampr.engine.reducers import Reducer, RowReducer
 from streampr.engine.spark import SparkExecutor
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError
@@ -170,6 +170,8 @@ class Scan:
         With `unsettled`, rows that are immature or have no label are among them.
         """
         begun, self._begun = self._begun, None
+        if isinstance(reducer, RowReducer) and self.query.waiting and not unsettled:
+            reducer.reader.watch_delays(self.query.waiting, self.as_of, self.query.zone)
         if self._executor and (selection := self._for_a_cluster(reducer.columns, unsettled)):
             reducer, findings = self._run(reducer, selection)
         else:

@@ -20,8 +20,6 @@ _BETWEEN_AGES = np.sqrt(AGES[:-1] * AGES[1:])
 _MOST_KEPT = 20_000
 _MOST_BANDS = 16
 _BAND_SIZE = 150
-_MOST_MISSING = 0.02
-_STRAGGLERS = 10
 _ROUNDS = 8
 _LONGEST_LOAD = 0.1
 """Labels that follow a pause within this share of its length are one load."""
@@ -246,37 +244,3 @@ class Delays:
     ) -> Pace | None:
         """Return the pace of the labels, given the positives that have yet to settle."""
         return Pace(self.positives, young, cuts, now, live) if len(self) >= FEWEST_DELAYS else None
-
-
-class LateLabels:
-    """Tells whether the settled rows of a log still lack labels, as the maturity is too short.
-
-    A delay is seen only if it is shorter than its row's age. The product-limit estimator for such
-    truncated data (Lynden-Bell's) needs only the number of positives at each delay and at each age.
-    """
-
-    def __init__(self) -> None:
-        self._counts = np.zeros((2, len(AGES)))
-
-    def add(self, delays: Floats, ages: Floats) -> None:
-        for counts, seconds in zip(self._counts, (delays, ages), strict=True):
-            counts += np.bincount(nearest_ages(seconds[~np.isnan(delays)]), minlength=len(AGES))
-
-    def merge(self, other: "LateLabels") -> None:
-        self._counts += other._counts
-
-    def shortfall(self, maturity: float, ages: Floats) -> tuple[float, float] | None:
-        """Return the share of labels that positives of these ages lack, and a maturity that does.
-
-        Return None if they lack too few to matter.
-        """
-        by_delay, by_age = self._counts
-        if by_delay[maturity < AGES].sum() < _STRAGGLERS:
-            return None
-        at_risk = by_delay.cumsum() - (by_age.cumsum() - by_age)
-        # Few rows are old enough to show the longest delays, and one must not speak for all.
-        sooner = 1 - by_delay / np.maximum(at_risk, by_age.sum() / 10)
-        arrived = np.append(sooner[:0:-1].cumprod()[::-1], 1)
-        missing = 1 - 1 / np.mean(1 / arrived[nearest_ages(ages)].clip(min=1e-9))
-        enough = AGES[arrived.searchsorted(1 - _MOST_MISSING / 2)]
-        return (float(missing), float(enough)) if missing > _MOST_MISSING else None

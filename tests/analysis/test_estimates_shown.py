@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streampr import Estimate, estimate
+from streampr import Estimate, Monitor, estimate
 from streampr.stats.estimates import _agree
 from tests.traffic import DAY, START, scored, traffic
 
@@ -82,3 +82,13 @@ def test_a_period_of_two_rows_has_no_estimate_of_ap_and_no_point_in_the_trend(ro
     assert before.from_scores.average_precision > 0.5
     for chart in result._view()._trends():
         assert np.isnan(chart.series[0].y[-2:]).tolist() == [False, True]
+
+
+def test_a_monitors_headline_names_the_group_that_disagrees(rows):
+    monitor = Monitor(window="20d", step="1d", maturity="20d", unlabelled="negative")
+    for day, own in rows.groupby("day"):
+        monitor.predict(own.id, own.score, own.time, groups=own.kind)
+        due = rows[(rows.label == 1) & ((rows.label_time - START) // DAY == day)]
+        monitor.label(due.id, 1, due.label_time)
+    assert (monitor.estimated().agree, monitor.estimated("rare").agree) == (True, False)
+    assert "disagree in 1 of 2 groups (rare)" in monitor.snapshot().to_html()

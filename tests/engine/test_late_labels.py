@@ -46,7 +46,8 @@ def test_without_a_maturity_young_rows_are_refused(cli, rows, flags):
 @pytest.mark.filterwarnings("ignore:Predictions without")
 def test_a_past_day_is_replayed_as_it_was_known(rows, joined, unlabelled):
     now = START + 30 * DAY
-    options = {"time": "time", "label_time": "label_time", "as_of": "2026-01-31", "maturity": "5d"}
+    options = {"time": "time", "label_time": "label_time", "as_of": "2026-01-31", "until": "5d"}
+    options |= {"maturity": 0}
     options |= {"labels": rows, "id": "id"} if joined else {}
     pr = replay("scores" if joined else rows, **options, unlabelled=unlabelled, since="15d")
     seen = rows[rows.time.between(now - 15 * DAY, now - 5 * DAY)]
