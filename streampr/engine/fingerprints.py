@@ -44,7 +44,7 @@ class Fingerprints(NamedTuple):
         low = mixed(mixed(low ^ other.high, 1) + other.low, 1)
         return Fingerprints(mixed(high + other.high, 0), low.astype(np.uint32))
 
-    def take(self, rows: Indices | Bools) -> "Fingerprints":
+    def take(self, rows: Array) -> "Fingerprints":
         return Fingerprints(self.high[rows], self.low[rows])
 
 
@@ -132,7 +132,7 @@ class IdTable:
         size = max(count * 3 // 2, min(count * 8, _SLOTS_IN_CACHE)) + 1
         self._slots, is_repeat = np.empty(size, np.uint32), np.empty(count, bool)
         id_loops.index_ids(self._slots, *prints, is_repeat)
-        self.repeats = np.flatnonzero(is_repeat)
+        self.repeats = np.flatnonzero(is_repeat).astype(np.int32)
         """The places whose fingerprint also has an earlier one."""
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ ids are split into shares by their fingerprints, and the logs are read once for 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from streampr.columns.keys import keys_in
 from streampr.columns.labels import UNLABELLED, label_column
 from streampr.columns.rows import by_role
 from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdTable, Share
-from streampr.engine.labels import LabelLog, Labels, id_at, identified, numbered
+from streampr.engine.labels import LabelLog, Labels, id_at, identified, numbered, without_ids
 from streampr.engine.query import Query
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.batch import PROBABILITY
@@ -29,8 +29,18 @@ from streampr.sources.pieces import OPTIONAL, Partition, Piece, Place, Roles
 
 _SHARE_OF_MEMORY = 1 / 3
 """For the ids as they are collected. Making a table of them takes up to as much again."""
-_Suspects = tuple[Indices, Indices, Array]
-"""Rows that may repeat an id, their places in `Lookup.repeats`, and their low words."""
+
+
+class _Found(NamedTuple):
+    """Some predictions of one share, once their ids have been looked up."""
+
+    piece: Piece
+    """Without the ids, which may be most of its bytes. It counts rows that had none as skipped."""
+    example: object
+    places: Indices
+    codes: Array
+    suspects: tuple[Indices, Indices, Array]
+    """The rows that may repeat an id, their places in `Lookup.repeats`, and their low words."""
 
 
 @dataclass
@@ -107,21 +117,20 @@ class Lookup:
         labels = self.labels
         used, met = np.zeros(len(labels.codes), bool), _Met(len(self.repeats))
         counts.labels[labels.share] = used[:-1], len(labels.table.repeats)
-        for piece, without_id, places, codes, repeats in threads.ahead(self._found, pieces):
+        for piece, example, places, codes, suspects in threads.ahead(self._found, pieces):
             used[places] = True
             new, known = np.ones(piece.rows, bool), places >= 0
-            new[met.again(*repeats)] = False
+            new[met.again(*suspects)] = False
             matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
             counts.rows.update(matched=matched, unlabelled=distinct - matched)
             counts.rows.update(repeated_predictions=piece.rows - distinct)
-            if counts.example is None and piece.rows:
-                counts.example = id_at(piece, 0)
+            counts.example = example if counts.example is None else counts.example
 
             (kept,) = np.nonzero(new if absent else new & known)
             columns = {"label": label_column(codes[kept], self.texts, absent or UNLABELLED)}
             for role in labels.figures.keys() - piece.columns.keys():
                 columns[role] = pa.array(labels.figures[role][places[kept]])
-            skipped, piece = piece.skipped + without_id + piece.rows - len(kept), piece.take(kept)
+            skipped, piece = piece.skipped + piece.rows - len(kept), piece.take(kept)
             yield replace(
                 piece,
                 columns=piece.columns | columns,
@@ -130,20 +139,21 @@ class Lookup:
                 label_places=self.places,
             )
 
-    def _found(self, given: Piece) -> tuple[Piece, int, Indices, Array, _Suspects]:
+    def _found(self, given: Piece) -> _Found:
         piece, prints = identified(given)
-        share, without_id = self.labels.share, given.rows - piece.rows
+        share, skipped = self.labels.share, given.skipped + given.rows - piece.rows
         if share.parts > 1:
             (rows,) = np.nonzero(share.holds(prints.high))
             piece, prints = piece.take(rows), prints.take(rows)
-        if share.remainder:  # What belongs to no share is counted by the first.
-            piece, without_id = replace(piece, skipped=0), 0
+        # What belongs to no share is counted by the first.
+        piece = replace(piece, skipped=0 if share.remainder else skipped)
         own = _within_groups(piece, prints) if len(self.repeats) else prints.take(np.arange(0))
         slots = self.repeats.find(Fingerprints(own.high, np.zeros_like(own.low)))
         (rows,) = np.nonzero(slots >= 0)
         places = self.labels.table.find(prints)
-        codes = self.labels.codes.take(places)
-        return piece, without_id, places, codes, (rows, slots[rows], own.low[rows])
+        codes, suspects = self.labels.codes.take(places), (rows, slots[rows], own.low[rows])
+        example = id_at(piece, 0) if piece.rows else None
+        return _Found(without_ids(piece), example, places, codes, suspects)
 
 
 class _Met:
@@ -238,6 +248,7 @@ class Join:
             lookup = Lookup(self._id, labels, names, log.texts, log.places, repeats)
             self._only = lookup if labels.share.parts == 1 else None
             yield lookup
+            del lookup, labels  # Or two shares would be held at once.
 
     def remark(self, counts: JoinCounts, filtered: bool) -> None:
         if not self._id and counts.positions != self._log.rows:

@@ -67,6 +67,11 @@ def numbered(pieces: Iterable[Piece]) -> Iterator[Piece]:
         yield replace(piece, columns=piece.columns | {"id[0]": positions})
 
 
+def without_ids(piece: Piece) -> Piece:
+    ids = _id_columns(piece)
+    return replace(piece, columns={r: own for r, own in piece.columns.items() if r not in ids})
+
+
 def _id_columns(piece: Piece) -> dict[str, pa.Array]:
     return {role: piece.columns[role] for role in sorted(piece.columns) if role.startswith("id[")}
 
@@ -133,7 +138,7 @@ class LabelLog:
         times = collector.pop(float, np.nan) if self._is_timed else None
         figures = {role: collector.pop(float, np.nan) for role in roles}
         table = IdTable(prints)
-        firsts = table.find(prints.take(table.repeats))
+        firsts = table.find(prints.take(table.repeats)).astype(np.int32)
         rows, owners = np.append(firsts, table.repeats), np.tile(firsts, 2)
         for own in figures.values():
             np.fmax.at(own, owners, own[rows])

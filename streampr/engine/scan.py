@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -260,7 +262,8 @@ class Scan:
         """Start a pass in this process."""
         findings, progress = Findings(), self._report
         selections = self._selections(columns, unsettled)
-        parts = (each.pieces(partitions, columns, findings, progress) for each in selections)
+        # Unlike a generator, `map` lets go of one share's labels before the next are read.
+        parts = map(methodcaller("pieces", partitions, columns, findings, progress), selections)
         return chain.from_iterable(parts), findings
 
     def _selections(self, columns: Roles, unsettled: bool) -> Iterator[Selection]:
@@ -278,7 +281,7 @@ class Scan:
         absent = UNLABELLED if unsettled or query.unlabelled_are_negative else absent
         kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
         probability = probability if "label" in columns else {}
-        return (Selection(kept, each, absent, probability=probability) for each in labels)
+        return map(partial(Selection, kept, absent=absent, probability=probability), labels)
 
     def _for_a_cluster(self, columns: Roles, unsettled: bool) -> Selection | None:
         selection = next(self._selections(columns, unsettled))
