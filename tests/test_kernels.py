@@ -65,6 +65,51 @@ def test_deal(drawn, dtype, groups):
         assert np.array_equal(ends - starts, np.bincount(codes, minlength=groups))
 
 
+@given(scores(), st.integers(1, 300))
+def test_count_cells(drawn, groups):
+    values, _, rng = drawn
+    codes, positive = rng.integers(groups, size=len(values), dtype=np.uint32), values > 0.5
+    sizes, expected = np.ones(2 * groups, np.intp), np.where(positive, codes, codes + groups)
+    for *_, cells, counted in both("count_cells", codes, positive, 0 * codes, sizes):
+        assert np.array_equal(cells, expected)
+        assert np.array_equal(counted, 1 + np.bincount(expected, minlength=2 * groups))
+
+
+def edges_in(values, segments, rng):
+    return np.sort(np.append([0, len(values)], rng.integers(len(values) + 1, size=segments - 1)))
+
+
+@given(scores(), st.integers(1, 50))
+def test_deal_runs(drawn, runs):
+    values, _, rng = drawn
+    edges = edges_in(values, runs, rng)
+    for *_, out in both("deal_runs", edges, len(values) - edges[1:], values, np.zeros_like(values)):
+        assert out.tobytes() == np.concatenate(np.split(values, edges[1:-1])[::-1]).tobytes()
+
+
+@given(scores(), st.integers(1, 50), st.booleans())
+def test_rank_in_segments(drawn, segments, with_ties):
+    *columns, rng = drawn
+    edges = [edges_in(own, segments, rng) for own in columns]
+    values, keys = (
+        list(map(np.sort, np.split(c, e[1:-1]))) for c, e in zip(columns, edges, strict=True)
+    )
+    side = "right" if with_ties else "left"
+    expected = np.concatenate([a.searchsorted(b, side) for a, b in zip(values, keys, strict=True)])
+    arguments = np.concatenate(values), edges[0], np.concatenate(keys), edges[1], with_ties
+    for *_, out in both("rank_in_segments", *arguments, 0 * expected):
+        assert np.array_equal(out, expected)
+
+
+@pytest.mark.parametrize("edges", [[0, 2, 5], [1, 2, 4], [0, 5, 4], [0, 4], []])
+def test_edges_that_do_not_part_the_values_are_refused(edges):
+    values, edges, good = np.zeros(4), np.array(edges, np.intp), np.array([0, 2, 4])
+    with pytest.raises(ValueError, match="do not fit"):
+        native.deal_runs(edges, good[:2], values, values.copy())
+    with pytest.raises(ValueError, match="do not fit"):
+        native.rank_in_segments(values, edges, values, good, True, np.zeros(4, np.intp))
+
+
 @given(
     scores(),
     st.sampled_from("?bBhiIqQfd"),

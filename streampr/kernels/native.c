@@ -120,6 +120,58 @@ static PyObject *deal(PyObject *Py_UNUSED(module), PyObject *arguments)
     return finish(row == rows ? DONE : MISMATCH, b, 4);
 }
 
+static PyObject *count_cells(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { CODES, POSITIVE, CELLS, SIZES };
+    Py_buffer b[4];
+    if (!PyArg_ParseTuple(arguments, "y*y*w*w*", b, b + 1, b + 2, b + 3))
+        return NULL;
+    const uint32_t *codes = b[CODES].buf;
+    const uint8_t *positive = b[POSITIVE].buf;
+    uint32_t *cells = b[CELLS].buf;
+    Size *sizes = b[SIZES].buf, row = 0, rows = b[POSITIVE].len;
+    size_t groups = b[SIZES].len / sizeof(Size) / 2;
+    if (b[CODES].len != 4 * rows || b[CELLS].len != 4 * rows || groups > INT32_MAX)
+        return finish(MISMATCH, b, 4);
+    Py_BEGIN_ALLOW_THREADS
+    for (; row < rows && codes[row] < groups; row++)
+        sizes[cells[row] = codes[row] + groups * !positive[row]]++;
+    Py_END_ALLOW_THREADS
+    return finish(row == rows ? DONE : MISMATCH, b, 4);
+}
+
+/* Say whether edges rise from 0 to the number of values, and so part them into segments. */
+static int are_edges(const Py_buffer *edges, Size segments, const Py_buffer *values)
+{
+    const Size *at = edges->buf;
+    int fits = segments >= 0 && edges->len == (segments + 1) * (Size)sizeof(Size) && at[0] == 0;
+    for (Size segment = 0; fits && segment < segments; segment++)
+        fits = at[segment] <= at[segment + 1];
+    return fits && at[segments] == COUNT(*values);
+}
+
+static PyObject *deal_runs(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { EDGES, PLACES, VALUES, OUT };
+    Py_buffer b[4];
+    if (!PyArg_ParseTuple(arguments, "y*y*y*w*", b, b + 1, b + 2, b + 3))
+        return NULL;
+    const Size *edges = b[EDGES].buf, *places = b[PLACES].buf;
+    Size run = 0, runs = b[PLACES].len / sizeof(Size), width = b[VALUES].itemsize;
+    if (!ALIKE(b[VALUES], b[OUT]) || !are_edges(b + EDGES, runs, b + VALUES))
+        return finish(MISMATCH, b, 4);
+    Py_BEGIN_ALLOW_THREADS
+    for (Size room = COUNT(b[OUT]); run < runs; run++) {
+        Size size = edges[run + 1] - edges[run];
+        if (places[run] < 0 || places[run] > room - size)
+            break;
+        memcpy((char *)b[OUT].buf + places[run] * width, (char *)b[VALUES].buf + edges[run] * width,
+               size * width);
+    }
+    Py_END_ALLOW_THREADS
+    return finish(run == runs ? DONE : MISMATCH, b, 4);
+}
+
 /* Return the number of 1s, or -1 if some label is neither 0 nor 1, or their type is not known. */
 static Size copy_labels(const Py_buffer *labels, uint8_t *positive)
 {
@@ -215,6 +267,27 @@ static PyObject *rank(PyObject *Py_UNUSED(module), PyObject *arguments)
     return finish(DONE, b, 3);
 }
 
+static PyObject *rank_in_segments(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { SCORES, EDGES, KEYS, KEY_EDGES, OUT };
+    Py_buffer b[5];
+    int with_ties;
+    if (!PyArg_ParseTuple(arguments, "y*y*y*y*pw*", b, b + 1, b + 2, b + 3, &with_ties, b + 4))
+        return NULL;
+    const Size *edges = b[EDGES].buf, *firsts = b[KEY_EDGES].buf;
+    Size segments = b[EDGES].len / (Size)sizeof(Size) - 1, width = b[SCORES].itemsize;
+    if (!ALIKE(b[SCORES], b[KEYS]) || b[OUT].len != COUNT(b[KEYS]) * (Size)sizeof(Size)
+        || !are_edges(b + EDGES, segments, b + SCORES) || !are_edges(b + KEY_EDGES, segments, b + KEYS))
+        return finish(MISMATCH, b, 5);
+    Py_BEGIN_ALLOW_THREADS
+    for (Size at = 0; at < segments; at++)
+        FOR_WIDTH(b[SCORES], rank, (void *)((char *)b[SCORES].buf + edges[at] * width),
+                  edges[at + 1] - edges[at], (void *)((char *)b[KEYS].buf + firsts[at] * width),
+                  firsts[at + 1] - firsts[at], with_ties, (Size *)b[OUT].buf + firsts[at]);
+    Py_END_ALLOW_THREADS
+    return finish(DONE, b, 5);
+}
+
 static PyObject *sum_from_top(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     enum { MASS, ENTRIES, OUT };
@@ -279,10 +352,13 @@ static PyMethodDef functions[] = {
     {"find_ids", find_ids, METH_VARARGS, NULL},
     {"split", split, METH_VARARGS, NULL},
     {"deal", deal, METH_VARARGS, NULL},
+    {"count_cells", count_cells, METH_VARARGS, NULL},
+    {"deal_runs", deal_runs, METH_VARARGS, NULL},
     {"append", append, METH_VARARGS, NULL},
     {"sort", sort, METH_VARARGS, NULL},
     {"merge", merge, METH_VARARGS, NULL},
     {"rank", rank, METH_VARARGS, NULL},
+    {"rank_in_segments", rank_in_segments, METH_VARARGS, NULL},
     {"sum_from_top", sum_from_top, METH_VARARGS, NULL},
     {"count_in_bins", count_in_bins, METH_VARARGS, NULL},
     {"add_to_cells", add_to_cells, METH_VARARGS, NULL},

@@ -21,6 +21,20 @@ def deal(codes: Array, places: Indices, values: Array, out: Array) -> None:
     places += sizes
 
 
+def count_cells(codes: Array, positive: Bools, cells: Array, sizes: Indices) -> None:
+    """Number each row's cell, and add it to `sizes`. The negatives' cells follow the positives'.
+
+    Codes and cells are uint32, and `sizes` has two entries for each code.
+    """
+    np.add(codes, ~positive * np.uint32(len(sizes) // 2), out=cells)
+    sizes += np.bincount(cells, minlength=len(sizes))
+
+
+def deal_runs(edges: Indices, places: Indices, values: Array, out: Array) -> None:
+    """Put the values between each two edges, which begin with 0, at one of the places."""
+    out[np.repeat(places - edges[:-1], np.diff(edges)) + np.arange(len(values))] = values
+
+
 def append(labels: Array, scores: Array, positive: Bools, out: Array, start: int) -> int:
     """Copy a plain batch to `start`, and return its number of positives; for any other, return -1.
 
@@ -56,6 +70,18 @@ def merge(first: Array, second: Array, out: Array) -> None:
 def rank(scores: Array, keys: Array, with_ties: bool, out: Indices) -> None:
     """Count the ascending scores that are below each ascending key, or also equal to it."""
     out[:] = scores.searchsorted(keys, "right" if with_ties else "left")
+
+
+def rank_in_segments(
+    scores: Array, edges: Indices, keys: Array, key_edges: Indices, with_ties: bool, out: Indices
+) -> None:
+    """As `rank`, for the scores and the keys between each two of their edges, which begin at 0."""
+    low, ends = (own.repeat(np.diff(key_edges)) for own in (edges[:-1], edges[1:]))
+    out[:] = low
+    for bit in reversed(range(int(np.diff(edges).max(initial=0)).bit_length())):
+        found = scores.take(out + (1 << bit) - 1, mode="clip")
+        out += ((out + (1 << bit) <= ends) & (found <= keys if with_ties else found < keys)) << bit
+    out -= low
 
 
 def sum_from_top(mass: Floats, entries: Indices, out: Floats) -> None:
