@@ -27,22 +27,19 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
         (sizes if batch.kept is None else np.bincount(keys.codes, minlength=count)) - sizes,
         sizes if batch.weights is None else np.bincount(codes, batch.weights, count),
     )
-    rows = zip(keys.values, *(column.tolist() for column in columns), strict=True)
-    for key, end, size, positives, skipped, mass in rows:
-        if size or skipped:
-            label = batch.totals.negative_label if positives < size else None
-            kinds = batch.totals[5:] if size else ()
-            totals = Totals(positives, size - positives, skipped, mass, label, *kinds)
-            own = slice(end - size, end)
-            part = Batch(
-                positive[own],
-                scores[own],
-                None if weights is None else weights[own],
-                totals,
-                None,
-                {name: column[own] for name, column in extras.items()},
-                rest[key]._replace(totals=Totals())
-                if key in rest and len(rest[key].scores)
-                else None,
-            )
-            yield key, part
+    (used,) = np.nonzero(sizes + columns[3])
+    rows = zip(used.tolist(), *(column[used].tolist() for column in columns), strict=True)
+    for code, end, size, positives, skipped, mass in rows:
+        key, own = keys.values[code], slice(end - size, end)
+        label = batch.totals.negative_label if positives < size else None
+        kinds = batch.totals[5:] if size else ()
+        part = Batch(
+            positive[own],
+            scores[own],
+            None if weights is None else weights[own],
+            Totals(positives, size - positives, skipped, mass, label, *kinds),
+            None,
+            {name: column[own] for name, column in extras.items()},
+            rest[key]._replace(totals=Totals()) if key in rest and len(rest[key].scores) else None,
+        )
+        yield key, part

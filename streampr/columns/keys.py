@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streampr.accumulators import grouped
 from streampr.accumulators.origin import Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.columns.times import periods_of, unreadable_time
-from streampr.columns.values import as_numpy, coded
+from streampr.columns.values import as_numpy, coded, is_coded
 from streampr.inputs.arrays import first
 from streampr.inputs.batch import Batch
-from streampr.inputs.keys import Grouping, combined, parse_key, parts_of
+from streampr.inputs.errors import RowError
+from streampr.inputs.keys import Grouping, Key, combined, parse_key, parts_of
 from streampr.inputs.labels import Coded
 from streampr.sources.pieces import Piece
 
@@ -23,12 +25,12 @@ class KeyReader:
     """Reads keys: the values of some columns, followed by the period of a time column."""
 
     def __init__(self, grouping: Grouping) -> None:
-        self._roles = [f"group[{index}]" for index in range(len(grouping.by))]
+        self._columns = [_KeyColumn(f"group[{index}]") for index in range(len(grouping.by))]
         self.periods = grouping.every and Periods.of(grouping.every, as_zone(grouping.timezone))
         self.traffic = Traffic()
 
     def read(self, piece: Piece, batch: Batch) -> Coded:
-        parts = [keys_in(piece, role) for role in self._roles]
+        parts = [column.read(piece) for column in self._columns]
         if self.periods:
             starts, traffic = periods_of(piece, "time", self.periods)
             self.traffic = self.traffic.plus(traffic)
@@ -42,11 +44,36 @@ class KeyReader:
     def without_timeless(self, batch: Batch, keys: Coded) -> Batch:
         """Return a batch without those of its unlabelled rows that are in no period."""
         rest = batch.unlabelled
-        timeless = [bool(self.periods) and parts_of(key)[-1] is None for key in keys.values]
-        if rest is None or rest.kept is None or not any(timeless):
+        if rest is None or rest.kept is None or not self.periods:
+            return batch
+        if not any(timeless := [parts_of(key)[-1] is None for key in keys.values]):
             return batch
         (rows,) = np.nonzero(~np.take(timeless, keys.codes[rest.kept]))
         return batch._replace(unlabelled=rest.take(rows))
+
+
+class _KeyColumn:
+    """Reads one column. Once it has many keys, Python sees each of their spellings only once."""
+
+    def __init__(self, role: str) -> None:
+        self._role, self._spellings, self._keys = role, pa.nulls(0), list[Key]()
+
+    def read(self, piece: Piece) -> Coded:
+        column, known = piece.columns[self._role], len(self._keys)
+        if not known or column.type != self._spellings.type:
+            keys = keys_in(piece, self._role)
+            if len(keys.values) <= _FEW_KEYS or is_coded(column):
+                return keys
+            self._spellings, self._keys, known = column[:0], [], 0
+        both = pa.concat_arrays([self._spellings, column])
+        encoded = pc.dictionary_encode(both, null_encoding="encode")
+        if len(new := encoded.dictionary[known:]):
+            try:
+                self._keys = self._keys + list(map(parse_key, coded(new, self._role).values))
+            except RowError:
+                return keys_in(piece, self._role)  # The same error, with its row.
+            self._spellings = encoded.dictionary
+        return Coded(self._keys, encoded.indices.to_numpy()[known:].view(np.uint32))
 
 
 def refusing_ids(pieces: Iterable[Piece], roles: Sequence[str]) -> Iterator[Piece]:
@@ -88,6 +115,7 @@ def keys_in(piece: Piece, role: str) -> Coded:
         numbers = as_numpy(column)
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < len(numbers) // 100:  # Few small numbers are their own codes.
-            return Coded(list(range(low, high + 1)), np.subtract(numbers, low, dtype=np.intp))
+            codes = np.subtract(numbers, np.int64(low), dtype=np.uint32, casting="unsafe")
+            return Coded(list(range(low, high + 1)), codes)
     values, codes = coded(column, role)
     return Coded(list(map(parse_key, values)), codes)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from streampr.inputs.arrays import Array, as_array, is_null
+from streampr.inputs.arrays import Array, Indices, as_array, is_null
 from streampr.inputs.batch import per_row
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Coded
@@ -94,12 +94,31 @@ def combined(parts: Sequence[Coded]) -> Coded:
 
 def concatenated(columns: Sequence[Coded]) -> Coded:
     """Return columns of keys one after another."""
-    index: dict[Key, int] = {}
-    recoded = [[index.setdefault(key, len(index)) for key in values] for values, _ in columns]
-    codes = [
-        np.array(new, np.uint32).take(old.codes) for new, old in zip(recoded, columns, strict=True)
+    keys, codes = with_one_list(columns)
+    return Coded(keys, np.concatenate(codes))
+
+
+def with_one_list(columns: Sequence[Coded]) -> tuple[list[Key], list[Array]]:
+    """Return the distinct keys of several columns, and each column's codes among those."""
+    keys, numbers = numbered([column.values for column in columns])
+    return keys, [
+        codes if np.array_equal(new, np.arange(len(new))) else new.astype(np.uint32).take(codes)
+        for new, (_, codes) in zip(numbers, columns, strict=True)
     ]
-    return Coded(list(index), np.concatenate(codes))
+
+
+def numbered(lists: Sequence[list[Key]]) -> tuple[list[Key], list[Indices]]:
+    """Return the distinct keys of several lists, and where each list's keys are among those."""
+    if all(map(continues, lists[1:], lists)) and len(set(lists[-1])) == len(lists[-1]):
+        return lists[-1], [np.arange(len(keys)) for keys in lists]
+    index: dict[Key, int] = {}
+    numbers = [[index.setdefault(key, len(index)) for key in keys] for keys in lists]
+    return list(index), [np.array(own, np.intp) for own in numbers]
+
+
+def continues(keys: list[Key], earlier: list[Key]) -> bool:
+    """Say whether a list begins with an earlier one, as the keys of a log's pieces often do."""
+    return keys is earlier or keys[: len(earlier)] == earlier
 
 
 def as_key(value: Any) -> Key:
@@ -172,6 +191,8 @@ def key_of(parts: Sequence[Key]) -> Key:
 
 def in_order(key: Key) -> tuple[Any, ...]:
     """Return what sorts keys of any mix of types, with None last. "08" sorts as a number."""
+    if type(key) is int:
+        return ("0", key)
     if isinstance(key, str) and _NUMERAL.fullmatch(key) and not _WHOLE.fullmatch(key):
         return ("0", float(key), key)
     if isinstance(key, tuple):
