@@ -200,6 +200,11 @@ class Accumulator(Saveable):
 
         self._atomically(change)
 
+    @property
+    def loose_bytes(self) -> int:
+        """The memory of any rows that are not yet in `leaves`. Asking for those moves the rows."""
+        return 0
+
     def settle(self) -> None:
         """Sort the rows that wait, on all threads. Otherwise a curve's first reading does that."""
         leaves = [leaf for leaf in self.leaves() if leaf.rows > _WORTH_A_THREAD]

@@ -15,7 +15,7 @@ from streampr.accumulators.buffered import Buffered, Reduced, as_template
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
-from streampr.accumulators.loose import Keyed, Loose
+from streampr.accumulators.loose import Keyed
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
 from streampr.inputs.classes import all_against_the_rest, one_against_the_rest
@@ -98,7 +98,7 @@ class PerClass(Container[Buffered]):
                 cells = self._cells(labels, self._matrix(scores))
                 rows = len(cells.scores) + cells.totals.skipped
                 codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
-                return Keyed.of(cells, Coded(self._classes, codes))
+                return Keyed.of([cells], [Coded(self._classes, codes)])
         with in_shape(self._matrix(scores).shape[:-1]):
             return self.batches(labels, scores, weights)
 
@@ -148,8 +148,7 @@ class PerClass(Container[Buffered]):
             if isinstance(batches, Keyed):
                 if self._kept_loose(batches, MAX_CLASSES):
                     return
-                alone = Loose((batches,), keys=len(self)).in_order()
-                batches = [rows for _, rows in alone.members(batches.totals)]
+                batches = [rows for _, rows in Keyed.in_order([batches]).members()]
             totals = reduce(Totals.plus, (batch.totals for batch in batches), self.totals)
             for label, batch in zip(self._classes, batches, strict=True):
                 self._member(label)._count(batch)

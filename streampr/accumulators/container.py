@@ -60,7 +60,7 @@ class Container(Accumulator, Generic[Member]):
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(self._members)
+        return len(rows.keys if (rows := self.loose_rows()) else self._members)
 
     def keys(self) -> list[Key]:
         """Return the keys, in the order of `items`."""
@@ -74,6 +74,11 @@ class Container(Accumulator, Generic[Member]):
     def total(self) -> Member:
         """Return a new accumulator of all the members' rows. `curve()` gives its curve."""
         with self._lock:
+            if rows := self.loose_rows():
+                total = self.template.empty()
+                for run in rows.pooled():
+                    total.fill([run])
+                return total
             members = self._members.values()
             if self._pooled is not None and sum(self._pooled.totals[:2]) == sum(
                 sum(m.totals[:2]) for m in members
@@ -114,7 +119,7 @@ class Container(Accumulator, Generic[Member]):
     def copy(self) -> Self:
         with self._lock:
             if self._loose is not None:
-                twin = self.empty()
+                twin = self._built_on(None, {})
                 twin._loose, twin.totals = self._loose, self.totals
                 twin.origin, twin._weighings = self.origin, self._weighings
                 return twin
@@ -148,11 +153,11 @@ class Container(Accumulator, Generic[Member]):
         """Give the loose rows to new members, which hold all rows from now on."""
         if self._loose is not None:
             members = self._first_members()
-            if self._loose.keys:
-                for key, rows in self._loose.in_order().members(self.totals):
-                    if key not in members:
-                        members[key] = self.template.empty()
-                    members[key].fill([rows])
+            rows = self.loose_rows()
+            for key, own in rows.members() if rows else ():
+                if key not in members:
+                    members[key] = self.template.empty()
+                members[key].fill([own])
             self._members = members
 
     def _first_members(self) -> dict[Key, Member]:
@@ -165,11 +170,25 @@ class Container(Accumulator, Generic[Member]):
             self._loose, self.totals = loose, self.totals.plus(batch.totals)
         return loose is not None
 
+    def loose_rows(self) -> Keyed | None:
+        """Return all the rows in order, if they are in shared arrays and not in members."""
+        with self._lock:
+            if self._loose is None or not self._loose.batches:
+                return None
+            self._loose = self._loose.in_order()
+            return self._loose.batches[0]
+
+    @property
+    def loose_bytes(self) -> int:
+        return 0 if self._loose is None else self._loose.bytes
+
+    def settle(self) -> None:
+        if self.loose_rows() is None:
+            super().settle()
+
     def figures(self, figure: Figure) -> Figures:
         with self._lock:
-            if self._loose is not None and self._loose.keys:
-                rows = self._loose.in_order()
-                self._loose = self._loose._replace(batches=(), sorted=rows)
+            if rows := self.loose_rows():
                 remark_on_segments(rows.segments)
                 positives = rows.segments.positives.sizes.astype(float)
                 return Figures(figure, rows.keys, figure.of_segments(rows.segments), positives)

@@ -12,7 +12,7 @@ from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
-from streampr.accumulators.loose import Keyed
+from streampr.accumulators.loose import MANY_KEYS, Keyed
 from streampr.accumulators.means import Figures, recall_at
 from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import as_array
@@ -23,6 +23,7 @@ from streampr.inputs.numbers import as_k
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1_000_000
+_Prepared = Keyed | tuple[Totals, list[tuple[Key, Any]]]
 
 
 class GroupedPR(Container[Any], kind="grouped"):
@@ -141,11 +142,17 @@ class GroupedPR(Container[Any], kind="grouped"):
             raise InputError("Each group has several classes, and so no single curve.", remedy)
 
     def _add_rows(self, rows: Checked) -> None:
-        batch = rows.batches[0]
-        is_plain = batch.weights is None and not batch.extras and not batch.unlabelled
-        keys = rows.keys if self._loose is not None and is_plain else None
-        if not (keys and self._kept_loose(Keyed.of(batch, keys), MAX_GROUPS)):
+        # Keys of a log's groups are respelt, which only the members do.
+        if self._may_be_loose([rows]) and not self._grouping.names:
+            self.fill(self.prepare([rows]))
+        else:
             self.fill((rows.totals, [(key, own.batches) for key, [own] in self.routed([rows])]))
+
+    def _may_be_loose(self, chunk: Sequence[Checked]) -> bool:
+        loose, batches = self._loose, (rows.batches[0] for rows in chunk)
+        if loose is None or any(b.weights is not None or b.extras or b.unlabelled for b in batches):
+            return False
+        return loose.keys + sum(len(rows.keys.values) for rows in chunk if rows.keys) >= MANY_KEYS
 
     def items(self) -> list[tuple[Key, Any]]:
         """Return each key with its accumulator, in order of key."""
@@ -169,19 +176,31 @@ class GroupedPR(Container[Any], kind="grouped"):
         for parts in zip(*splits, strict=True):
             yield parts[0][0], [Checked([batch for _, batch in parts])]
 
-    def prepare(self, chunk: Sequence[Checked]) -> tuple[Totals, list[tuple[Key, Any]]]:
-        members, routed = self._members, self.routed(chunk)
+    def prepare(self, chunk: Sequence[Checked]) -> _Prepared:
+        if self._may_be_loose(chunk):
+            columns: list[Any] = [rows.keys for rows in chunk]
+            return Keyed.of([rows.batches[0] for rows in chunk], columns)
+        members, routed = self._held, self.routed(chunk)
         parts = [(key, members.get(key, self.template).prepare(own)) for key, own in routed]
         return reduce(Totals.plus, (rows.totals for rows in chunk)), parts
 
-    def fill(self, prepared: tuple[Totals, list[tuple[Key, Any]]]) -> None:
-        added, parts = prepared
+    def fill(self, prepared: _Prepared) -> None:
         with self._lock:
+            if isinstance(prepared, Keyed):
+                if self._kept_loose(prepared, MAX_GROUPS):
+                    return
+                rows = Keyed.in_order([prepared]).without_unused_keys()
+                prepared = rows.totals, [(key, [own]) for key, own in rows.members()]
+            added, parts = prepared
             totals = self.totals.plus(added)
             self._make_room(key for key, _ in parts)
             for key, part in parts:
                 self._member(key).fill(part)
             self.totals = totals
+
+    @property
+    def _is_unused(self) -> bool:
+        return self._loose is not None and not self._loose.batches
 
     def _make_room(self, keys: Iterable[Key]) -> None:
         require_room(len(self._members) + sum(key not in self._members for key in keys))
@@ -213,7 +232,9 @@ class GroupedPR(Container[Any], kind="grouped"):
         ours, theirs = (", ".join(each.names) for each in (self._grouping, grouping))
         if ours and theirs and ours.casefold() != theirs.casefold():
             raise InputError(f"Groups by {theirs} cannot be added to groups by {ours}.")
-        if theirs and not ours:
+        if theirs and not ours and self._is_unused:
+            self._grouping = grouping
+        elif theirs and not ours:
             # From now on "7", "7.0" and 7 are one key, as they are in a log.
             self._grouping, members, self._members = grouping, self._members, {}
             for key, member in members.items():
@@ -222,6 +243,10 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, GroupedPR)
+        if self._is_unused and other._loose is not None and other._grouping.names:
+            self._group_by(other._grouping)
+            self._loose = other._loose
+            return
         self._make_room(other._members.keys())
         self._group_by(other._grouping)
         super()._absorb(other)

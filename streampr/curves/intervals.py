@@ -7,7 +7,7 @@ See docs/guarantees.md for the methods.
 
 import math
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,21 +100,30 @@ def average_precision_interval(
     weights = unseen.top_positive, unseen.top_positive / unseen.ratio
     hidden = -math.log(NormalDist().cdf(-z)) * unseen.hidden_positive * design_effect
     z *= math.sqrt(design_effect)
-    value, error = _with_error(steps, fp_squares)
-    _, high = _on_logit_scale(estimate := value, error, z)
+    estimate, error = _with_error(steps, fp_squares)
     spread, excess = min(weights) * steps.recall(), max(weights[1] - weights[0], 0)
     cautious = steps._replace(fp=steps.fp + design_effect * spread + excess / 2)
     unseen_squares = design_effect * min(weights) * spread + excess * excess / 2
-    value, error = _with_error(cautious, fp_squares + unseen_squares)
-    # Near 1, what AP lacks is a sum over a few rows, which is gamma (in the form of Wilson and
-    # Hilferty). The logit scale is far too wide there.
-    skew = error / (3 * (1 - value)) if value < 1 else 0.0
-    near_one = 1 - (1 - value) * max(1 - skew * skew + z * skew, 1) ** 3
-    low = max(_on_logit_scale(value, error, z)[0], near_one)
+    with_unseen = _with_error(cautious, fp_squares + unseen_squares)
+    low, high = map(float, average_precision_limits((estimate, error), with_unseen, z))
     if hidden:
         loss = estimate * hidden / (steps.positives.total + hidden)
         low = max(estimate - math.hypot(estimate - low, loss), low * (1 - loss / estimate))
     return low, high
+
+
+def average_precision_limits(
+    seen: tuple[Any, Any], with_unseen: tuple[Any, Any], z: float
+) -> tuple[Floats, Floats]:
+    """Take AP with its standard error, without and with the unseen negative. Arrays serve too."""
+    value, error = map(np.asarray, with_unseen)
+    with np.errstate(all="ignore"):
+        # Near 1, what AP lacks is a sum over a few rows, which is gamma (in the form of Wilson and
+        # Hilferty). The logit scale is far too wide there.
+        skew = np.where(value < 1, error / (3 * (1 - value)), 0.0)
+        near_one = 1 - (1 - value) * np.maximum(1 - skew * skew + z * skew, 1) ** 3
+        low = np.fmax(_on_logit_scale(value, error, -z), near_one)
+        return low, _on_logit_scale(np.asarray(seen[0]), seen[1], z)
 
 
 def _with_error(steps: Steps, fp_squares: Floats) -> tuple[float, float]:
@@ -126,12 +135,10 @@ def _with_error(steps: Steps, fp_squares: Floats) -> tuple[float, float]:
     return steps.mean(steps.precision()), math.sqrt(variance)
 
 
-def _on_logit_scale(value: float, error: float, z: float) -> Interval:
-    if not 0 < value < 1:
-        return value, value
-    factor = math.exp(-min(z * error / (value * (1 - value)), 700))
-    low = value * factor / (value * factor + 1 - value)
-    return low, value / (value + (1 - value) * factor)
+def _on_logit_scale(value: Floats, error: Floats, z: float) -> Floats:
+    """Return a ratio moved by so many standard errors."""
+    odds = value * np.exp(np.clip(z * error / (value * (1 - value)), -700, 700))
+    return np.where((value > 0) & (value < 1), odds / (odds + (1 - value)), value)
 
 
 class Sampled(NamedTuple):

@@ -22,7 +22,7 @@ def by_class(columns: Sequence[Array], masks: Sequence[Bools]) -> tuple[Array, A
     ends = np.cumsum([(0, 0), *((n := np.count_nonzero(m), len(m) - n) for m in masks)], axis=0)
     ones, zeros = (np.empty(size, dtype) for size in ends[-1])
     for values, mask, (a, b), (c, d) in zip(columns, masks, ends, ends[1:], strict=False):
-        loops.split(_flat(mask, mask.dtype), _flat(values, dtype), ones[a:c], zeros[b:d])
+        loops.split(flat(mask, mask.dtype), flat(values, dtype), ones[a:c], zeros[b:d])
     return ones, zeros
 
 
@@ -53,21 +53,21 @@ def merged(arrays: Sequence[Array]) -> Array:
         return arrays[0]
     first, second = merged(arrays[: len(arrays) // 2]), merged(arrays[len(arrays) // 2 :])
     out = np.empty(len(first) + len(second), np.result_type(first, second))
-    loops.merge(_flat(first, out.dtype), _flat(second, out.dtype), out)
+    loops.merge(flat(first, out.dtype), flat(second, out.dtype), out)
     return out
 
 
 def dealt(values: Array, codes: Array, starts: Indices) -> Array:
     """Return values in stable order of their uint32 codes, given where each code's will start."""
     out = np.empty(len(values), values.dtype)
-    loops.deal(codes, starts.copy(), _flat(values, values.dtype), out)
+    loops.deal(codes, starts.copy(), flat(values, values.dtype), out)
     return out
 
 
 def sums_from_top(mass: Floats, entries: Indices) -> Floats:
     """Return the sum of `mass[entry:]` for each of some ascending entries."""
     out = np.empty(len(entries))
-    loops.sum_from_top(_flat(mass, out.dtype), entries, out)
+    loops.sum_from_top(flat(mass, out.dtype), entries, out)
     return out
 
 
@@ -78,7 +78,7 @@ def search(scores: Array, keys: Array, side: SearchSide) -> Indices:
     if len(keys) <= _FEW:
         return scores.searchsorted(keys, side)
     dtype, found = np.result_type(scores, keys), np.empty(len(keys), np.intp)
-    loops.rank(_flat(scores, dtype), _flat(keys, dtype), side == "right", found)
+    loops.rank(flat(scores, dtype), flat(keys, dtype), side == "right", found)
     return found
 
 
@@ -89,11 +89,11 @@ def counted_in_bins(
     if scores.dtype.itemsize < low.dtype.itemsize:
         low, high = _as_float32(low, "left"), _as_float32(high, "right")
     rest, columns = np.empty(len(scores), np.intp), (low, high, positive, scores)
-    low, high, positive, scores = (_flat(column, column.dtype) for column in columns)
+    low, high, positive, scores = (flat(column, column.dtype) for column in columns)
     return rest[: loops.count_in_bins(low, high, positive, scores, counts, rest)]
 
 
-def _flat(values: Array, dtype: np.dtype) -> Array:
+def flat(values: Array, dtype: np.dtype) -> Array:
     """Return an array as a kernel takes it: contiguous and aligned."""
     if values.dtype == dtype and values.flags.c_contiguous and values.flags.aligned:
         return values

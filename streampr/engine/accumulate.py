@@ -87,8 +87,12 @@ class _Accumulate(AccumulatingReducer):
         budget = self._budget
         if budget.limit == math.inf or not self.pr.traits.exact:
             return
+        loose = self.pr.loose_bytes
+        if loose and budget.holds_rows(self.pr, loose, self.pr.totals.positive_rows):
+            return
         footprint = Footprint(self.pr)
-        if not self.positives_only and budget.holds_rows(self.pr, footprint):
+        held = footprint.bytes(), footprint.positives()
+        if not self.positives_only and budget.holds_rows(self.pr, *held):
             return
         if budget.one_pass and not self._distributed:  # Tasks would all need the same bins.
             self.pr = budget.binned(self.pr, footprint.curves)
