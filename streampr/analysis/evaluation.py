@@ -1,22 +1,28 @@
 """How good a model is: its curve and its AP, for all rows and for each group or class."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack, cast
+
+import numpy as np
+import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.means import class_mean
 from streampr.analysis.calibration import Calibration, calibration_of
 from streampr.analysis.doubts import warn_about
+from streampr.analysis.groups import GroupColumns
 from streampr.analysis.measurement import MeasuredPoint, Measurement
 from streampr.analysis.prevalence import as_prevalence, shift_to
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields, given, write_table
+from streampr.analysis.tables import Fields, Records, given, write_table
 from streampr.curves.intervals import Interval, z_score
 from streampr.engine.budget import Budget
 from streampr.engine.states import require_whole, rows_of
+from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, listed
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Label
@@ -32,7 +38,7 @@ class Evaluation(Measurement, Result):
     With several classes, `curve` pools them all, and `average_precision` is their plain mean.
     """
 
-    groups: "dict[Key, Evaluation] | None" = field(default=None, repr=False)
+    groups: "Mapping[Key, Evaluation] | None" = field(default=None, repr=False)
     classes: "dict[Label, Evaluation] | None" = field(default=None, repr=False)
     calibration: Calibration | None = None
     """If it was asked for."""
@@ -65,6 +71,27 @@ class Evaluation(Measurement, Result):
     def micro_average_precision(self) -> float:
         """The AP of all the classes' rows pooled."""
         return self.curve.average_precision
+
+    @property
+    def mean_average_precision(self) -> float | None:
+        """The plain mean of the AP of the groups that have positives. For queries, it is MAP."""
+        if self.groups is None:
+            return None
+        values, positives = self._of_groups
+        return float(values[positives != 0].mean()) if positives.any() else math.nan
+
+    @property
+    def groups_without_positives(self) -> int:
+        """The number of groups that have no AP."""
+        return int(np.count_nonzero(self._of_groups[1] == 0))
+
+    @cached_property
+    def _of_groups(self) -> tuple[Array, Array]:
+        if isinstance(self.groups, GroupColumns):
+            return self.groups.averaged
+        pairs = [(own.average_precision, own.positives) for own in (self.groups or {}).values()]
+        values, positives = np.reshape(pairs, (-1, 2)).T
+        return values, positives
 
     @property
     def roc_auc(self) -> float:
@@ -107,7 +134,16 @@ class Evaluation(Measurement, Result):
             names = "roc_auc", "roc_auc_bounds", "trapezoid_pr_area"
             keys |= {name: getattr(self.curve, name) for name in names}
             keys["best_f1"] = self.best_f1 and self.best_f1._keys()
+        keys |= given({"mean_average_precision": self.mean_average_precision})
+        if isinstance(self.groups, GroupColumns):
+            records = Records(list(self.groups), self.groups.columns())
+            return keys | {"grouped_by": self.key_names, "groups": records}
         return keys | self._keys_of(self.groups, Evaluation._group_keys)
+
+    def to_arrow(self) -> pa.Table:
+        if isinstance(self.groups, GroupColumns):
+            return Records(list(self.groups), self.groups.columns()).to_table(self.key_names)
+        return super().to_arrow()
 
     def curve_keys(self) -> Fields:
         calibration = self.calibration and self.calibration._keys()
@@ -184,7 +220,15 @@ def evaluate(
             raise InputError("Each class has a prevalence of its own.", "Leave out `prevalence=`.")
         grouping, container, observed = pr.traits.grouping, cast(Any, pr), pr.curve()
         shift = shift_to(prevalence, observed)
-        groups = {key: measured(own) for key, own in container.items()} if grouping else None
+        groups: Mapping[Key, Evaluation] | None = None
+        if (
+            grouping
+            and not (cuts or calibration or prevalence)
+            and (rows := container.loose_rows())
+        ):
+            groups = GroupColumns(rows, Evaluation, observed.sign, confidence)
+        elif grouping:
+            groups = {key: measured(own) for key, own in container.items()}
         result = measured(pr, groups=groups, grouping=grouping, _accumulator=pr)
         result = replace(result, observed_prevalence=prevalence and observed.prevalence)
         if not result.positives:
@@ -193,8 +237,9 @@ def evaluate(
             label for label, own in (result.classes or {}).items() if not own.positives
         ]:
             warn(f"Left out of the mean AP, for lack of positives: {listed(absent)}.")
-        parts = [own.curve for _, own in result.parts()[1] if own is not result]
-        warn_about(result.curve, result.rows, parts)
+        # Groups in columns are exact and were not down-sampled, so they call for no warning.
+        parts = () if isinstance(groups, GroupColumns) else result.parts()[1]
+        warn_about(result.curve, result.rows, [own.curve for _, own in parts if own is not result])
         if curve is not None:
             write_table(result.curve.to_arrow(), curve)
         result = question.answered(result, pr.origin, counts)

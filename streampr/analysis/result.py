@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.origin import Intake, Origin
-from streampr.analysis.tables import Fields, flattened, given, table_of
+from streampr.analysis.tables import Fields, Records, flattened, given, table_of
 from streampr.engine.filters import time_text
 from streampr.engine.scan import ScanCounts
-from streampr.inputs.arrays import EXACT_INTEGERS
+from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.keys import Grouping, Key, key_text, parts_of
 from streampr.options import Destination
 
@@ -125,11 +126,21 @@ def as_json(value: Any, key: str = "") -> Any:
             return None if math.isnan(value) else str(value)
         is_count = key in _MASSES and value.is_integer() and value < EXACT_INTEGERS
         return int(value) if is_count else float(value)
+    if isinstance(value, Records):
+        keys = ([key] if type(key) in (int, str) else as_json(parts_of(key)) for key in value.keys)
+        names, columns = ["key", *value.columns], map(_with_nulls, value.columns.values())
+        return [dict(zip(names, row, strict=False)) for row in zip(keys, *columns, strict=True)]
     if isinstance(value, dict):
         return {name: as_json(inner, name) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return list(map(as_json, value))
     return value.isoformat() if isinstance(value, date) else value
+
+
+def _with_nulls(column: Array) -> Any:
+    cells = column.astype(object)
+    cells[np.isnan(column)] = None
+    return cells.tolist()
 
 
 def _filter_of(intake: Intake) -> Fields:

@@ -3,12 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Sequence
-from typing import IO, Any
+from collections.abc import Container, Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from streampr.inputs.keys import Key, key_text
+from streampr.inputs.arrays import Array
+from streampr.inputs.keys import Key, key_text, parts_of
 from streampr.options import Destination
 from streampr.sources.fields import python_values
 from streampr.storage import replacing, suffix_of
@@ -17,6 +18,18 @@ Fields = dict[str, Any]
 """Figures under the keys that `--json` prints."""
 _AT_THRESHOLDS = "precision", "recall", "amount_caught", "amount_recall"
 _FORMULA = re.compile(r"[\t\r]|(?!-[\d.,]+([eE][+-]?\d+)?\Z)\s*[=+\-@]")
+
+
+class Records(NamedTuple):
+    """Many `Fields` of the same names, as columns, each after its key."""
+
+    keys: Sequence[Key]
+    columns: Mapping[str, Array]
+
+    def to_table(self, names: Sequence[str]) -> pa.Table:
+        cells = flattened({n: c if c.ndim == 1 else list(c.T) for n, c in self.columns.items()})
+        cells |= {name: cells[name].astype(float) for name in ("positives", "negatives")}
+        return pa.table(_key_columns(names, list(map(parts_of, self.keys)), cells) | cells)
 
 
 def given(fields: Fields) -> Fields:
@@ -45,15 +58,22 @@ def flattened(record: Fields, prefix: str = "") -> Fields:
 def table_of(names: Sequence[str], rows: Sequence[tuple[Sequence[Key], Fields]]) -> pa.Table:
     """Return a column for each part of the keys, and then one for each figure."""
     figures = dict.fromkeys(name for _, cells in rows for name in cells)
-    width = max((len(key) for key, _ in rows), default=len(names))
+    columns = _key_columns(names, [key for key, _ in rows], figures)
+    return pa.table(columns | {name: [cells.get(name) for _, cells in rows] for name in figures})
+
+
+def _key_columns(
+    names: Sequence[str], keys: Sequence[Sequence[Key]], figures: Container[str]
+) -> dict[str, Any]:
+    width = max(map(len, keys), default=len(names))
     columns: dict[str, list[Any]] = {}
     for at, name in enumerate([*names, *["key"] * width][:width]):
-        values = [key[at] if at < len(key) else None for key, _ in rows]
+        values = [key[at] if at < len(key) else None for key in keys]
         is_huge = any(isinstance(value, int) and value.bit_length() > 63 for value in values)
         if len({type(value) for value in values} - {type(None)}) > 1 or is_huge:
             values = [None if value is None else key_text(value) for value in values]
         columns[f"{name} (key {at + 1})" if name in figures or name in columns else name] = values
-    return pa.table(columns | {name: [cells.get(name) for _, cells in rows] for name in figures})
+    return columns
 
 
 def write_table(table: pa.Table, path: Destination) -> None:

@@ -18,6 +18,8 @@ from streampr.render.report.page import Page
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
 
+_MOST_LISTED = 20_000
+
 
 class EvaluationView(View[Evaluation]):
     @cached_property
@@ -35,14 +37,14 @@ class EvaluationView(View[Evaluation]):
             self.counted(self.result.rows, self.result.skipped, self.result.curve),
         )
         own = result.calibration
-        calibration = calibration_facts(own, result.positives) if own else []
+        more = _mean_of_groups(result) + (calibration_facts(own, result.positives) if own else [])
         if result.classes is not None:
             return [
                 *facts,
                 *wording.average_precision_facts("Macro AP", result),
                 ("Weighted AP", ratio(result.weighted_average_precision)),
                 ("Micro AP", ratio(result.micro_average_precision)),
-                *calibration,
+                *more,
             ]
         rate = result.curve.negative_rate
         sampled = result.positives + result.negatives * (rate or 1)
@@ -65,10 +67,12 @@ class EvaluationView(View[Evaluation]):
                 ("Best F1", f"{ratio(best.f1)} at {wording.point_rule(best)}"),
                 *((f"  {k.lower()}", v) for k, v in wording.ratio_facts(best, result.confidence)),
             ]
-        return facts + calibration
+        return facts + more
 
     def blocks(self) -> list[Block]:
         result, blocks = self.result, list[Block]()
+        if len(result.groups or ()) > _MOST_LISTED:
+            return ["The groups are too many to list. --table and --json give them all."]
         if result.groups and result.classes:
             header = ["Macro AP", "Weighted AP", "Micro AP"]
             blocks.append(wording.groups_table(result.key_names, result.groups, header, _means))
@@ -97,6 +101,15 @@ class EvaluationView(View[Evaluation]):
             page.add_charts([chart])
         for table in calibration_tables(self.result, self._parts):
             page.add_table(table)
+
+
+def _mean_of_groups(result: Evaluation) -> Facts:
+    if not result.groups or result.mean_average_precision is None:
+        return []
+    without = result.groups_without_positives
+    words = f" over {len(result.groups) - without:,} groups"
+    words += f"; {without:,} more have no positives" * bool(without)
+    return [("Mean AP", ratio(result.mean_average_precision) + words)]
 
 
 def _means(group: Evaluation) -> list[str]:

@@ -1,0 +1,111 @@
+"""Very many groups, whose figures are computed as columns."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+import streampr
+from streampr import InputError, evaluate
+from streampr.columns import keys
+from streampr.engine import reducers
+from streampr.render import evaluation
+from streampr.sources import arrow
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out of the mean")
+_rng = np.random.default_rng(0)
+LOG = pd.DataFrame({"q": _rng.zipf(1.3, 6000) % 150, "label": _rng.random(6000) < 0.2})
+LOG["score"] = (_rng.normal(size=6000) + 2 * LOG.label).round(1).astype("f4")
+LOG.loc[LOG.q == 7, "label"] = True
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(arrow, "PIECE_ROWS", 500)
+    monkeypatch.setattr(reducers, "CHUNK_SCORES", 300)
+    monkeypatch.setattr(keys, "_FEW_KEYS", 20)
+
+
+def expected(log, sign=1):
+    return {
+        key: average_precision_score(rows.label, sign * rows.score) if rows.label.any() else np.nan
+        for key, rows in log.groupby("q")
+    }
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    "spelt", [lambda q: q, lambda q: q.map("q{}".format), lambda q: q * 10**9], ids=range(3)
+)
+@pytest.mark.parametrize("order", [[], ["q"]])
+def test_each_groups_ap_and_their_mean_are_scikit_learns(sign, spelt, order):
+    log = LOG.assign(q=spelt(LOG.q)).sort_values(order)
+    result, truth = evaluate(log, by="q", lower_is_positive=sign < 0), expected(log, sign)
+    table = result.to_arrow()
+    assert table["q"].to_pylist() == list(result.groups) == list(truth)
+    assert table["average_precision"].to_pylist() == pytest.approx([*truth.values()], nan_ok=True)
+    assert result.to_dict()["mean_average_precision"] == pytest.approx(
+        np.nanmean([*truth.values()])
+    )
+    assert result.average_precision == pytest.approx(
+        average_precision_score(log.label, sign * log.score)
+    )
+
+
+def test_the_columns_hold_what_each_group_has_when_it_is_measured_alone():
+    log = LOG.assign(score=LOG.score.mask((LOG.q == 9) | (LOG.index % 50 == 0)))
+    options = {"missing": "skip", "confidence": 0.9}
+    result = pickle.loads(pickle.dumps(evaluate(log, by="q", **options)))
+    groups = result.to_dict()["groups"]
+    for (key, rows), found in zip(log.groupby("q"), groups, strict=True):
+        alone = evaluate(rows, **options).to_dict() | {"key": [key]}
+        for name in found.keys() - {"reweighted"}:
+            assert found[name] == pytest.approx(alone[name]), name
+        assert (result.groups[key].rows, result.groups[key].skipped) == (
+            alone["rows"],
+            alone["skipped"],
+        )
+    one_by_one = evaluate(log, by="q", resolution=4096, **options)
+    assert result.to_arrow().schema == one_by_one.to_arrow().schema
+
+
+def test_spellings_of_one_key_are_one_group_whichever_piece_has_them():
+    spelt = np.where(LOG.index < 3000, LOG.q.astype(str), LOG.q.map("{}.0".format))
+    result = evaluate(LOG.assign(q=spelt), by="q")
+    assert {key: own.rows for key, own in result.groups.items()} == LOG.q.value_counts().to_dict()
+
+
+def test_a_key_that_did_not_decode_is_named_by_its_row():
+    log = LOG.assign(q=LOG.q.astype(str).mask(LOG.index == 4321, "caf\ufffd"))
+    with pytest.raises(InputError, match="row 4321"):
+        evaluate(log, by="q")
+
+
+@pytest.mark.parametrize("options", [{"memory": "60kB"}, {"weight": "w"}, {"thresholds": [1]}])
+def test_groups_that_are_kept_apart_give_the_same_mean(options):
+    result = evaluate(LOG.assign(w=2.0), by="q", **options)
+    assert result.mean_average_precision == pytest.approx(
+        np.nanmean([*expected(LOG).values()]), abs=0.01
+    )
+
+
+def test_replayed_groups_go_on_as_any_others(folder):
+    first, second = LOG[:3000], LOG[3000:]
+    pr = streampr.replay(first, by="q", into=streampr.GroupedPR())
+    assert len(pr) == first.q.nunique()
+    twin = pr.copy()
+    twin.update(second.label, second.score, groups=second.q.astype(str))
+    pr.save("state")
+    for whole in (twin, streampr.replay(second, by="q", into=streampr.load("state"))):
+        found = {key: own.curve().average_precision for key, own in whole.items()}
+        assert found == pytest.approx(expected(LOG), nan_ok=True)
+
+
+def test_text_gives_the_mean_and_leaves_out_an_endless_list(monkeypatch):
+    result, absent = evaluate(LOG, by="q"), np.isnan([*expected(LOG).values()]).sum()
+    assert f"{absent} more have no positives" in str(result)
+    assert len(str(result).splitlines()) > 150
+    monkeypatch.setattr(evaluation, "_MOST_LISTED", 100)
+    assert "too many to list" in str(result)
