@@ -25,7 +25,7 @@ from streampr.curves.point import OperatingPoint, operating_point
 from streampr.curves.resampling import BandFigure, BandModel, Share
 from streampr.curves.runs import Runs
 from streampr.curves.sorting import changes
-from streampr.curves.steps import Steps
+from streampr.curves.steps import Steps, average_precision, is_worth_blocks
 from streampr.curves.tally import Tally
 from streampr.curves.units import UnitSums
 from streampr.inputs.arrays import Floats
@@ -128,6 +128,8 @@ class Curve:
 
         Costs O(p log n) for p positives among n rows, and builds none of the curve's arrays.
         """
+        if "steps" not in vars(self) and is_worth_blocks(*self.runs):
+            return average_precision(*self.runs)
         return self.steps.mean(self.steps.precision())
 
     @cached_property

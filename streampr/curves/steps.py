@@ -1,18 +1,21 @@
 """The points at which recall rises: all that AP, a choice of threshold or a plot needs."""
 
 import math
-from itertools import pairwise
+from collections.abc import Iterable
+from itertools import chain, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
+from streampr import threads
 from streampr.curves.runs import Runs
 from streampr.curves.sorting import changes
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 """So many products stay in the cache."""
+_MANY = 1 << 20
 
 
 class Steps(NamedTuple):
@@ -48,9 +51,17 @@ class Steps(NamedTuple):
         mass = self.positives.masses()
         if self.positives.is_weighted:  # Scaling by a power of two is exact, and stops underflow.
             mass = np.ldexp(mass, -math.frexp(self.positives.total)[1])
-        blocks = [slice(start, start + _BLOCK) for start in range(0, len(mass), _BLOCK)]
+        blocks = [slice(*ends) for ends in pairwise([*self._block_starts(), len(mass)])]
         total = math.fsum(mass[block].sum() for block in blocks)
         return math.fsum((mass[block] * values[block]).sum() for block in blocks) / total
+
+    def _block_starts(self) -> Iterable[int]:
+        """Without weights they are those of `average_precision`, so that both round alike."""
+        if self.positives.is_weighted or not _MANY < self.tp[0] < _MANY * _BLOCK:
+            return range(0, len(self.tp), _BLOCK)
+        above = self.tp[0] - np.arange(0, self.tp[0], _BLOCK)
+        starts: list[int] = np.unique(len(self.tp) - 1 - self.tp[::-1].searchsorted(above)).tolist()
+        return starts
 
     def outline(self, columns: int) -> tuple[Floats, Floats]:
         """Return (recall, precision), where each precision holds from the recall before its own.
@@ -63,6 +74,26 @@ class Steps(NamedTuple):
             kept = extremes(precision, recall.searchsorted(np.arange(columns) / columns))
             recall, precision = recall[kept], precision[kept]
         return np.append(recall[:1] * 0, recall), np.append(precision[:1], precision)
+
+
+def is_worth_blocks(positive: Runs, negative: Runs) -> bool:
+    tallies = positive.tallies + negative.tallies
+    return positive.total > _MANY and all(tally.mass is None for tally in tallies)
+
+
+def average_precision(positive: Runs, negative: Runs) -> float:
+    """Return the AP of many unweighted rows, from blocks of steps that never leave the cache."""
+    scores = positive.whole().scores
+    edges = [*np.unique(scores.searchsorted(scores[::_BLOCK])).tolist(), len(scores)]
+
+    def summed(start: int, end: int) -> float:
+        steps = Steps.of(Runs.of(Tally(scores[start:end])), negative)
+        np.add(steps.tp, len(scores) - end, out=steps.tp)
+        return float((steps.positives.masses() * steps.precision()).sum())
+
+    blocks, shares = list(pairwise(edges)), range(threads.allowed())
+    sums = threads.ahead(lambda at: list(starmap(summed, blocks[at :: len(shares)])), shares)
+    return math.fsum(chain(*sums)) / len(scores)
 
 
 def extremes(values: Floats, starts: Indices) -> Indices:

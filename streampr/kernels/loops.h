@@ -11,7 +11,22 @@ static int NAME(split)(const uint8_t *positive, const Key *values, Size rows, Ke
                        Size one_count, Key *zeros, Size zero_count)
 {
     Key *ends[2] = {zeros + zero_count, ones + one_count};
-    for (Size row = 0; row < rows; row++) {
+    Size row = 0;
+    /* While both have room for eight rows, each row is written to both and stays in one. */
+    for (int are_rare = one_count < rows / 32; MIN(ends[0] - zeros, ends[1] - ones) >= 8; row += 8) {
+        if (are_rare && !memcmp(positive + row, "\0\0\0\0\0\0\0", 8)) {
+            memcpy(zeros, values + row, 8 * sizeof(Key));
+            zeros += 8;
+            continue;
+        }
+        for (Size at = row; at < row + 8; at++) {
+            Size is_one = positive[at] != 0;
+            *ones = *zeros = values[at];
+            ones += is_one;
+            zeros += 1 - is_one;
+        }
+    }
+    for (; row < rows; row++) {
         /* Labels are unpredictable, so nothing here branches on one. */
         Size is_one = positive[row] != 0;
         Key *place = is_one ? ones : zeros;
@@ -190,6 +205,14 @@ static void NAME(merge)(const Score *a, Size a_count, const Score *b, Size b_cou
     }
 }
 
+static inline void NAME(count_below)(Score score, const Score *restrict keys, int with_ties,
+                                     Key *restrict below)
+{
+    KEEP_AS_LOOP
+    for (int key = 0; key < IN_STEP; key++)
+        below[key] += with_ties ? score <= keys[key] : score < keys[key];
+}
+
 static void NAME(rank)(const Score *scores, Size count, const Score *keys, Size key_count,
                        int with_ties, Size *out)
 {
@@ -198,6 +221,16 @@ static void NAME(rank)(const Score *scores, Size count, const Score *keys, Size 
     for (Size start = 0, at = 0, reach = 1; start < key_count; start += IN_STEP) {
         Size size = MIN(IN_STEP, key_count - start), *found = out + start;
         const Score *own = keys + start;
+        if (size == IN_STEP && at + NEARBY < count && !BELOW(scores[at + NEARBY], own[size - 1])) {
+            /* So few scores lie among these keys that vectors compare each with them all. */
+            Key below[IN_STEP] = {0};
+            Size first = at;
+            for (; at < first + NEARBY && BELOW(scores[at], own[IN_STEP - 1]); at++)
+                NAME(count_below)(scores[at], own, with_ties, below);
+            for (Size key = 0; key < IN_STEP; key++)
+                found[key] = first + below[key];
+            continue;
+        }
         while (at + reach < count && BELOW(scores[at + reach - 1], own[size - 1]))
             reach *= 2;
         for (Size key = 0; key < size; key++)

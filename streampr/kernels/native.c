@@ -17,14 +17,16 @@
 /* Rows are dealt to more places than a CPU follows by itself, so it is told what comes next. */
 #ifdef __GNUC__
 #define FETCH_AFTER(place) __builtin_prefetch((const void *)((uintptr_t)(place) + 64), 1)
+#define KEEP_AS_LOOP _Pragma("GCC unroll 1") /* Unrolled too soon, it is not vectorised. */
 #else
 #define FETCH_AFTER(place)
+#define KEEP_AS_LOOP
 #endif
 
 typedef Py_ssize_t Size;
 enum { DONE = 0, MISMATCH = -1, NO_MEMORY = -2 };
 enum { FEW_ROWS = 24, ROWS_IN_CACHE = 1 << 16, DIGIT_BITS = 12, FAR_DIGIT_BITS = 11 };
-enum { SLOT_BITS = 16, BLOCK = 256, IN_STEP = 16 };
+enum { SLOT_BITS = 16, BLOCK = 256, IN_STEP = 16, NEARBY = 64 };
 
 static int bit_length(uint64_t number)
 {

@@ -3,8 +3,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score
 
 from streampr import ExactPR, GridPR, InputError
+from streampr.curves.curve import Curve
+from streampr.curves.runs import Runs
+from streampr.curves.tally import Tally
 from tests.reference import matrix
 from tests.samples import filled
 
@@ -75,3 +79,18 @@ def test_the_bounds_are_those_of_the_formula():
 def test_a_small_count_is_not_lost_beside_a_huge_one():
     curve = filled(ExactPR(), [1, 1], [0.9, 0.1], weights=[1e30, 1]).curve()
     assert curve.at(0.5).fn == 1
+
+
+@pytest.mark.parametrize("decimals", [1, 3, 9])
+def test_ap_in_blocks_has_the_same_bits_as_from_all_the_steps(monkeypatch, decimals):
+    monkeypatch.setattr("streampr.curves.steps._BLOCK", 64)
+    monkeypatch.setattr("streampr.curves.steps._MANY", 500)
+    rng = np.random.default_rng(decimals)
+    labels = rng.random(6000) < 0.5
+    scores = (rng.normal(size=6000) + labels).round(decimals)
+    rows = [Tally.of(scores[own]) for own in (labels, ~labels)]
+    in_blocks, from_steps = (
+        Curve(*(Runs.of(form(own)) for own in rows)).average_precision
+        for form in (lambda own: own, Tally.distinct)
+    )
+    assert in_blocks == from_steps == pytest.approx(average_precision_score(labels, scores), 1e-13)
