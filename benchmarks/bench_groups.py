@@ -1,14 +1,14 @@
 """Logs of many groups, as whole processes: beside DuckDB's window query, and beside no groups."""
 
 import json
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from measure import predictions, print_ratio, print_times, print_versions, race_processes
+from measure import predictions, print_ratio, print_versions
+from processes import race_processes
 
 ROWS, QUERIES = 20_000_000, 200_000
 DUCKDB = """
@@ -25,7 +25,7 @@ REPLAY = """
 import sys, streampr
 print(streampr.replay(sys.argv[1], by="query").mean_average_precision())
 """
-EVAL = [sys.executable, "-m", "streampr", "eval"]
+EVAL = ["-m", "streampr", "eval"]
 
 
 def write(path, queries, prevalence):
@@ -36,21 +36,22 @@ def write(path, queries, prevalence):
 
 
 def beside_duckdb(title, log):
-    times, printed = race_processes(
+    print(title)
+    runs = race_processes(
         {
-            "DuckDB": [sys.executable, "-c", DUCKDB, log],
-            "replay and its mean AP": [sys.executable, "-c", REPLAY, log],
+            "DuckDB": ["-c", DUCKDB, log],
+            "replay and its mean AP": ["-c", REPLAY, log],
             "eval --by": [*EVAL, log, "--by", "query"],
             "eval --by --json": [*EVAL, log, "--by", "query", "--json"],
         },
-        rounds=3,
+        rounds=2,
     )
-    expected = float(printed["DuckDB"].split()[-1])
-    assert abs(float(printed["replay and its mean AP"]) - expected) < 1e-9
-    assert abs(json.loads(printed["eval --by --json"])["mean_average_precision"] - expected) < 1e-9
-    print_times(title, times)
-    for name, target in zip(list(times)[1:], (1, 2, 2), strict=True):
-        print_ratio(f"  {name}", times[name] / times["DuckDB"], at_most=target)
+    theirs = runs.pop("DuckDB")
+    expected, printed = float(theirs.output.split()[-1]), [own.output for own in runs.values()]
+    assert abs(float(printed[0]) - expected) < 1e-9
+    assert abs(json.loads(printed[2])["mean_average_precision"] - expected) < 1e-9
+    for (name, own), target in zip(runs.items(), (1, 2, 2), strict=True):
+        print_ratio(f"  {name}", own.seconds / theirs.seconds, at_most=target)
 
 
 def main(log):
@@ -64,9 +65,9 @@ def main(log):
 
     write(log, rng.integers(1000, size=50_000_000), 0.01)
     plain = [*EVAL, log, "--json"]
-    times, _ = race_processes({"no groups": plain, "1,000 groups": [*plain, "--by", "query"]})
-    print_times("eval of 50M rows", times)
-    print_ratio("  1,000 groups", times["1,000 groups"] / times["no groups"], at_most=1.5)
+    print("eval of 50M rows")
+    runs = race_processes({"no groups": plain, "1,000 groups": [*plain, "--by", "query"]}, 5)
+    print_ratio("  1,000 groups", runs["1,000 groups"][0] / runs["no groups"][0], at_most=1.5)
 
 
 if __name__ == "__main__":

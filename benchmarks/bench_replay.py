@@ -4,19 +4,18 @@ A time is the best of a few turns, without start-up unless it is said to be of a
 The logs take 3 GB of temporary disk.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from measure import in_a_process, predictions, print_ratio, print_times, print_versions, race
+from measure import in_a_process, predictions, print_ratio, print_versions, race
+from processes import race_processes
 
 import streampr
 
@@ -25,6 +24,10 @@ DECODE = """
 import sys, pyarrow.parquet
 for _ in pyarrow.parquet.ParquetFile(sys.argv[1]).iter_batches(10**6, columns=["label", "score"]):
     pass
+"""
+READ_TABLE = """
+import sys, pyarrow.parquet
+pyarrow.parquet.read_table(sys.argv[1], columns=["label", "score"])
 """
 QUERY = """
     WITH points AS (
@@ -37,7 +40,7 @@ QUERY = """
 """
 
 
-def write(path, millions, prevalence=0.01, dtype=np.float32, weights=False, groups=False):
+def write(path, millions, prevalence=0.01, dtype=np.float32, weights=False):
     """Write a log with pyarrow's defaults, in row groups of a million."""
     with ExitStack() as stack:
         for seed in range(millions):
@@ -47,7 +50,6 @@ def write(path, millions, prevalence=0.01, dtype=np.float32, weights=False, grou
                 np.random.default_rng([seed, 1]),
             )
             columns |= {"weight": rng.lognormal(size=MILLION)} if weights else {}
-            columns |= {"group": rng.integers(1000, size=MILLION)} if groups else {}
             table = pa.table(columns)
             if not seed:
                 kind = pa.csv.CSVWriter if path.suffix == ".csv" else pa.parquet.ParquetWriter
@@ -74,11 +76,9 @@ def duckdb(path, weight=None):
 
 
 def exact(path, **options):
-    pr = streampr.replay(path, **options)
-    curves = [member.curve() for _, member in pr.items()] if "by" in options else [pr.curve()]
-    bounds = [curve.average_precision_bounds for curve in curves]
-    assert all(low == high for low, high in bounds)
-    return bounds[0][0]
+    low, high = streampr.replay(path, **options).curve().average_precision_bounds
+    assert low == high
+    return low
 
 
 def binned(path, **options):
@@ -110,31 +110,25 @@ def beside_the_peers(title, path, **options):
 
 
 def whole_processes(path):
-    """Time the command beside a script that only decodes, with Python's bytecode cached."""
-    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(path.parent / "cache")}
-    start = partial(subprocess.run, check=True, capture_output=True, env=os.environ | cached)
-    command = [sys.executable, "-m", "streampr", "eval", "--json"]
-    small = write(path.with_name("small.parquet"), 1)
+    """Time the command beside scripts that only decode."""
+    print("\nThe same as whole processes")
+    command = ["-m", "streampr", "eval", "--json", path]
     contenders = {
-        "decoding alone": [sys.executable, "-c", DECODE, path],
-        "exact": [*command, path],
-        "histogram": [*command, path, "--histogram"],
-        "exact, of only 1M rows": [*command, small],
+        "decoding batch by batch": ["-c", DECODE, path],
+        "read_table": ["-c", READ_TABLE, path],
+        "exact": command,
+        "histogram": [*command, "--histogram"],
     }
-    times, _ = race({name: partial(start, words) for name, words in contenders.items()})
-    print_times("The same as whole processes", times)
-    for name, target in (("exact", 1.5), ("histogram", 1.3)):
-        print_ratio(f"  {name}", times[name] / times["decoding alone"], at_most=target)
+    runs = race_processes(contenders, 5)
+    for (name, target), peer in product({"exact": 1.4, "histogram": 1.3}.items(), list(runs)[:2]):
+        print_ratio(f"  {name}, against {peer}", runs[name][0] / runs[peer][0], at_most=target)
 
 
 def main(folder):
     print_versions("numpy", "pyarrow", "duckdb")
-    log = write(folder / "log.parquet", 50, groups=True)
+    log = write(folder / "log.parquet", 50)
     plain, _ = beside_the_peers("50M rows of Parquet, float32, 1% positives", log)
     run("exact, one thread", exact, log, threads=1)
-    print_ratio(
-        "  Against no groups", run("1,000 groups", exact, log, by="group")[0] / plain, at_most=2
-    )
     whole_processes(log)
     beside_the_peers("With float64 scores", write(log, 50, dtype=np.float64))
     weighted, held = beside_the_peers("With weights", write(log, 50, weights=True), weight="weight")

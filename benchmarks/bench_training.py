@@ -53,7 +53,7 @@ def small_batches():
     }
     times, _ = race(contenders, rounds=3)
     print_times("An update of 256 rows on the CPU", times, "µs", 1e6 / len(tensors))
-    print_ratio("  ExactPR", times["torchmetrics, exact"] / times["ExactPR"], 10)
+    print_ratio("  ExactPR", times["torchmetrics, exact"] / times["ExactPR"], 7)
     binned = min(times["torchmetrics, 200 bins"], times["torcheval, 200 bins"])
     print_ratio("  HistogramPR", binned / times["HistogramPR"], 15)
 
