@@ -9,6 +9,7 @@ from streampr.render import wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.figures import mass, ratio, span
 from streampr.render.report.page import Page
+from streampr.render.threshold import goal_fact
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts, TextTable, level
 
@@ -28,6 +29,8 @@ class ComparisonView(View[Comparison]):
         )
         facts = self.counted(result.rows, result.skipped, curve)
         facts += [("Positives", wording.positives(curve))]
+        if choice := result.models[result.scores[0]].choice:
+            facts += [goal_fact(choice.policy)]
         for name in result.scores:
             facts += wording.average_precision_facts(f"AP of {name}", result.models[name])
         for own in result.comparisons:

@@ -1,6 +1,7 @@
 """How the result of `choose_threshold` is shown."""
 
 from streampr.analysis.choice import BudgetUse, GroupTotals, ThresholdChoice
+from streampr.analysis.policy import Policy
 from streampr.render import wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.figures import mass, ratio
@@ -13,6 +14,7 @@ class ThresholdView(View[ThresholdChoice]):
     def facts(self) -> Facts:
         result, together = self.result, self.result.together
         facts = self.counted(result.rows, result.skipped, result.curve)
+        facts += [goal_fact(result.policy)]
         if result.observed_prevalence is not None:
             facts += [wording.assumed_prevalence(result.prevalence, result.observed_prevalence)]
         if together and together.measure:
@@ -48,6 +50,25 @@ class ThresholdView(View[ThresholdChoice]):
         if own := result.together:
             marks.append(Series("The groups' own thresholds", [own.recall], [own.precision]))
         return [chart._replace(series=[*chart.series, *marks])]
+
+
+def goal_fact(policy: Policy) -> tuple[str, str]:
+    """Say what the thresholds were chosen for, which the reader of a report has not seen typed."""
+    goal, each = policy.goal, f" each {policy.period}" if policy.period else ""
+    sure = f" with {100 * goal.confidence:g}% confidence" if goal.confidence else ""
+    phrases = [
+        (
+            goal.fp_cost,
+            f"the least cost, at {{}} a false alarm and {mass(goal.fn_cost or 0)} a miss",
+        ),
+        (goal.beta, "the best F{}"),
+        (goal.min_precision, "precision at least {}" + sure),
+        (goal.min_recall, "recall at least {}" + sure),
+        (goal.max_flagged, "at most {} " + ("reviewed" if policy.auto else "flagged") + each),
+        (policy.auto.min_precision if policy.auto else None, "precision {} to act unseen"),
+    ]
+    said = (words.format(f"{value:,.15g}") for value, words in phrases if value is not None)
+    return "Goal", "; ".join(said) or "the best F1"
 
 
 def _point_facts(result: ThresholdChoice) -> Facts:

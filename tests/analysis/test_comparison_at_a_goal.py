@@ -50,6 +50,7 @@ def test_a_budget_compares_what_the_top_rows_hold(budget, amounts):
     assert "new is better than old at the goal." in str(result)
     assert result.to_dict()["models"][1]["point"]["tp"] == caught["new"].sum()
     assert "At the goal" in result.to_html()
+    assert ("at most 500 flagged" if budget == 500 else "at most 50 flagged each 1d") in str(result)
 
 
 def test_a_least_precision_and_costs_compare_each_models_best():
