@@ -3,7 +3,7 @@
 Each class's scores are normal with variance 1, and the positives' mean is the separation.
 """
 
-import argparse
+import sys
 import warnings
 from typing import NamedTuple
 
@@ -152,11 +152,7 @@ def called_miscalibrated(rng, traffic, odds, trials):
     return np.mean(said)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=400)
-    trials, rng = parser.parse_args().trials, np.random.default_rng(0)
-    warnings.simplefilter("ignore")
+def comparisons(rng, trials):
     print("Coverage in % (target 92) of the difference in AP / the gain; of 2 models, then of 4")
     print(f"{'':18}{'a budget':26}{'a least precision':26}costs")
     for name, traffic in TRAFFIC.items():
@@ -167,17 +163,25 @@ if __name__ == "__main__":
         )
         pairs = (compared(rng, traffic, goal, n, trials) for goal in goals for n in (2, 4))
         print(f"{name:18}" + "  ".join("{:5.1f}/{:5.1f}".format(*100 * own) for own in pairs))
-    print("\nA shared budget: coverage in %, and the mean gain: true, stated, on the fitted rows")
+
+
+def budgets(rng, trials):
+    print("A shared budget: coverage in %, and the mean gain: true, stated, on the fitted rows")
     for name, traffic in list(TRAFFIC.items())[1:]:
         for kind, groups in GROUPS.items():
-            held, *gains, count = shared_budget(
-                rng, traffic._replace(rows=120_000), groups, trials // 4
-            )
+            held, *gains, count = shared_budget(rng, traffic._replace(rows=120_000), groups, trials)
             figures = "".join(f"{gain:8.1f}" for gain in gains)
             print(f"{name:18}{kind:10}{100 * held:6.1f}{figures}  in {count} trials")
-    print(
-        "\nScores called miscalibrated, in %: when they are right, and when their odds are doubled"
-    )
+
+
+def calibration(rng, trials):
+    print("Scores called miscalibrated, in %: when they are right, and when their odds are doubled")
     for name, traffic in TRAFFIC.items():
-        said = (100 * called_miscalibrated(rng, traffic, odds, trials // 2) for odds in (1, 2))
+        said = (100 * called_miscalibrated(rng, traffic, odds, trials) for odds in (1, 2))
         print(f"{name:18}" + "".join(f"{share:6.1f}" for share in said))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for part in sys.argv[2:] or ("comparisons", "budgets", "calibration"):
+        globals()[part](np.random.default_rng(0), int(sys.argv[1]) if sys.argv[1:] else 100)
