@@ -48,7 +48,7 @@ function powerTicks([low, high], most) {
   const [first, last] = [Math.ceil(Math.log10(low) - 1e-9), Math.floor(Math.log10(high) + 1e-9)];
   if (last <= first) return numberTicks([low, high], most);
   const stride = Math.ceil((last - first) / most);
-  return Array.from({ length: (last - first) / stride + 1 }, (_, n) => Number(`1e${last - n * stride}`)).map((value) => [value, String(value)]);
+  return Array.from({ length: (last - first) / stride + 1 }, (_, n) => Number(`1e${last - n * stride}`)).map((value) => [value, value < 0.001 ? value.toExponential() : String(value)]);
 }
 
 const timeName = (time, isDaily) => new Date(time).toISOString().slice(0, isDaily ? 10 : 16).replace("T", " ");
