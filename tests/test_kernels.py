@@ -101,6 +101,15 @@ def test_rank_in_segments(drawn, segments, with_ties):
         assert np.array_equal(out, expected)
 
 
+@given(scores(), st.integers(1, 50))
+def test_sum_in_segments(drawn, segments):
+    values, _, rng = drawn
+    values, edges = rng.random(len(values)), edges_in(values, segments, rng)
+    expected = np.concatenate([part.cumsum() for part in np.split(values, edges[1:-1])])
+    for _, sums, _ in both("sum_in_segments", values, edges):
+        assert np.array_equal(sums, expected)
+
+
 @pytest.mark.parametrize("edges", [[0, 2, 5], [1, 2, 4], [0, 5, 4], [0, 4], []])
 def test_edges_that_do_not_part_the_values_are_refused(edges):
     values, edges, good = np.zeros(4), np.array(edges, np.intp), np.array([0, 2, 4])

@@ -121,7 +121,8 @@ def average_precision_limits(
         # Near 1, what AP lacks is a sum over a few rows, which is gamma (in the form of Wilson and
         # Hilferty). The logit scale is far too wide there.
         skew = np.where(value < 1, error / (3 * (1 - value)), 0.0)
-        near_one = 1 - (1 - value) * np.maximum(1 - skew * skew + z * skew, 1) ** 3
+        root = np.maximum(1 - skew * skew + z * skew, 1)
+        near_one = 1 - (1 - value) * root * root * root
         low = np.fmax(_on_logit_scale(value, error, -z), near_one)
         return low, _on_logit_scale(np.asarray(seen[0]), seen[1], z)
 

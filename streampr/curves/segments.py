@@ -13,6 +13,8 @@ from streampr import threads
 from streampr.curves import areas
 from streampr.curves.intervals import average_precision_limits
 from streampr.curves.sorting import changes, flat, sort
+from streampr.curves.steps import BLOCK, Steps
+from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.kernels import loops
 
@@ -82,7 +84,7 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Unweighted curves, numbered from 0. Each figure is an array, as `Curve` would give them.
+    """Unweighted curves, numbered from 0. Each figure is an array, with the very bits of `Curve`'s.
 
     Figures are sums over the *steps*, which are each curve's distinct scores of positives.
     """
@@ -109,18 +111,16 @@ class Segments:
         """Return AP and its standard error, from the influence of each row."""
         edges, flagged = self._steps.edges, self._tp + fp
         precision, share = self._tp / flagged, self._rises / flagged
-
-        def so_far(values: Floats) -> Floats:
-            sums = np.append(0.0, values.cumsum())
-            own: Floats = sums[1:] - self._of_steps(sums[edges[:-1]])
-            return own
-
-        value = self._mean(precision)
-        of_positive = precision - self._of_steps(value) + so_far(share * (1 - precision))
+        gained, lost = share * (1 - precision), share * precision
+        for values in (gained, lost):
+            loops.sum_in_segments(values, edges)
+        value, totals = self._mean(precision), self._of_steps(self.positives.sizes)
         above = np.append(fp[1:], 0.0)[: len(fp)]
         above[edges[1:][edges[1:] > 0] - 1] = 0
-        squares = of_positive**2 + (fp - above) / self._rises * so_far(share * precision) ** 2
-        return value, np.sqrt(self._mean(squares) / self.positives.sizes.clip(1))
+        variance = self._sum(
+            self._rises * ((precision - self._of_steps(value) + gained) / totals) ** 2
+        )
+        return value, np.sqrt(variance + self._sum((fp - above) * (lost / totals) ** 2))
 
     @cached_property
     def _starts(self) -> Indices:
@@ -158,10 +158,18 @@ class Segments:
 
     def _mean(self, values: Floats) -> Floats:
         """Return each curve's mean over its positives, or NaN if it has none."""
-        sizes, means = self.positives.sizes, np.full(len(self.positives.sizes), np.nan)
-        sums = np.add.reduceat(values * self._rises, self._steps.edges[:-1][sizes > 0])
-        means[sizes > 0] = sums / sizes[sizes > 0]
+        sizes = self.positives.sizes
+        means = self._sum(self._rises * values) / np.where(sizes, sizes, np.nan)
+        for curve in np.flatnonzero(sizes > BLOCK):
+            own = slice(*self._steps.edges[curve : curve + 2])
+            rises = Tally(self._steps.scores[own], self._rises[own].astype(np.float64))
+            means[curve] = Steps(rises, self._tp[own], self._fp[own]).mean(values[own])
         return means
+
+    def _sum(self, values: Floats) -> Floats:
+        """Return each curve's sum. After a leading zero, `reduceat` rounds as `sum` does."""
+        starts = self._steps.edges[:-1]
+        return np.add.reduceat(np.insert(values, starts, 0), starts + np.arange(len(starts)))
 
 
 def _edges_of(sizes: Indices) -> Indices:

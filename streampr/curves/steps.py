@@ -13,7 +13,7 @@ from streampr.curves.sorting import changes
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 
-_BLOCK = 1 << 16
+BLOCK = 1 << 16
 """So many products stay in the cache."""
 _MANY = 1 << 20
 
@@ -57,9 +57,9 @@ class Steps(NamedTuple):
 
     def _block_starts(self) -> Iterable[int]:
         """Without weights they are those of `average_precision`, so that both round alike."""
-        if self.positives.is_weighted or not _MANY < self.tp[0] < _MANY * _BLOCK:
-            return range(0, len(self.tp), _BLOCK)
-        above = self.tp[0] - np.arange(0, self.tp[0], _BLOCK)
+        if self.positives.is_weighted or not _MANY < self.tp[0] < _MANY * BLOCK:
+            return range(0, len(self.tp), BLOCK)
+        above = self.tp[0] - np.arange(0, self.tp[0], BLOCK)
         starts: list[int] = np.unique(len(self.tp) - 1 - self.tp[::-1].searchsorted(above)).tolist()
         return starts
 
@@ -84,7 +84,7 @@ def is_worth_blocks(positive: Runs, negative: Runs) -> bool:
 def average_precision(positive: Runs, negative: Runs) -> float:
     """Return the AP of many unweighted rows, from blocks of steps that never leave the cache."""
     scores = positive.whole().scores
-    edges = [*np.unique(scores.searchsorted(scores[::_BLOCK])).tolist(), len(scores)]
+    edges = [*np.unique(scores.searchsorted(scores[::BLOCK])).tolist(), len(scores)]
 
     def summed(start: int, end: int) -> float:
         steps = Steps.of(Runs.of(Tally(scores[start:end])), negative)

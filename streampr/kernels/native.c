@@ -312,6 +312,24 @@ static PyObject *sum_from_top(PyObject *Py_UNUSED(module), PyObject *arguments)
     return finish(left ? MISMATCH : DONE, b, 3);
 }
 
+static PyObject *sum_in_segments(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    enum { VALUES, EDGES };
+    Py_buffer b[2];
+    if (!PyArg_ParseTuple(arguments, "w*y*", b, b + 1))
+        return NULL;
+    double *values = b[VALUES].buf;
+    const Size *edges = b[EDGES].buf, segments = b[EDGES].len / (Size)sizeof(Size) - 1;
+    if (b[VALUES].itemsize != 8 || !are_edges(b + EDGES, segments, b + VALUES))
+        return finish(MISMATCH, b, 2);
+    Py_BEGIN_ALLOW_THREADS
+    for (Size segment = 0; segment < segments; segment++)
+        for (Size at = edges[segment] + 1; at < edges[segment + 1]; at++)
+            values[at] += values[at - 1];
+    Py_END_ALLOW_THREADS
+    return finish(DONE, b, 2);
+}
+
 static PyObject *count_in_bins(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     enum { LOW, HIGH, POSITIVE, SCORES, COUNTS, REST };
@@ -362,6 +380,7 @@ static PyMethodDef functions[] = {
     {"rank", rank, METH_VARARGS, NULL},
     {"rank_in_segments", rank_in_segments, METH_VARARGS, NULL},
     {"sum_from_top", sum_from_top, METH_VARARGS, NULL},
+    {"sum_in_segments", sum_in_segments, METH_VARARGS, NULL},
     {"count_in_bins", count_in_bins, METH_VARARGS, NULL},
     {"add_to_cells", add_to_cells, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

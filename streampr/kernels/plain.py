@@ -89,6 +89,12 @@ def sum_from_top(mass: Floats, entries: Indices, out: Floats) -> None:
     out[:] = np.append(0.0, mass[::-1].cumsum())[len(mass) - entries]
 
 
+def sum_in_segments(values: Floats, edges: Indices) -> None:
+    """Replace the values between each two edges, which begin at 0, by their running sums."""
+    for part in np.split(values, edges[1:-1]):
+        part.cumsum(out=part)
+
+
 def count_in_bins(
     low: Array, high: Array, positive: Bools, scores: Array, counts: Floats, rest: Indices
 ) -> int:

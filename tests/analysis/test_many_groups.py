@@ -54,15 +54,19 @@ def test_each_groups_ap_and_their_mean_are_scikit_learns(sign, spelt, order):
     )
 
 
-def test_the_columns_hold_what_each_group_has_when_it_is_measured_alone():
-    log = LOG.assign(score=LOG.score.mask((LOG.q == 9) | (LOG.index % 50 == 0)))
+@pytest.mark.parametrize("noise", [0, 1])
+def test_the_columns_hold_what_each_group_has_when_it_is_measured_alone(monkeypatch, noise):
+    for module in ("steps", "segments"):
+        monkeypatch.setattr(f"streampr.curves.{module}.BLOCK", 200)
+    scores = LOG.score + noise * np.random.default_rng(1).normal(size=len(LOG))
+    log = LOG.assign(score=scores.mask((LOG.q == 9) | (LOG.index % 50 == 0)))
     options = {"missing": "skip", "confidence": 0.9}
     result = pickle.loads(pickle.dumps(evaluate(log, by="q", **options)))
     groups = result.to_dict()["groups"]
     for (key, rows), found in zip(log.groupby("q"), groups, strict=True):
         alone = evaluate(rows, **options).to_dict() | {"key": [key]}
         for name in found.keys() - {"reweighted"}:
-            assert found[name] == pytest.approx(alone[name]), name
+            assert found[name] == alone[name], name
         assert (result.groups[key].rows, result.groups[key].skipped) == (
             alone["rows"],
             alone["skipped"],
