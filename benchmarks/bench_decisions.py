@@ -32,6 +32,8 @@ class Traffic(NamedTuple):
     """The share of rows that get a label, of those that the first model does not flag."""
     is_fair: bool = False
     """Whether that is the share of all rows."""
+    step: float = 1e-4
+    """Between the thresholds that there are. Scores are rounded down to it if it is coarse."""
 
     @property
     def worth(self):
@@ -65,6 +67,7 @@ TRAFFIC = {
     "selected labels": Traffic(50_000, labelled_below=0.1),
     "a fair fifth": Traffic(50_000, labelled_below=0.2, is_fair=True),
 }
+TIED = {"tied scores": Traffic(50_000, step=0.25)}
 
 
 def rates(threshold, separation, prevalence=PREVALENCE):
@@ -72,29 +75,22 @@ def rates(threshold, separation, prevalence=PREVALENCE):
     return prevalence * norm.sf(threshold - separation), (1 - prevalence) * norm.sf(threshold)
 
 
-def true_ap(separation):
-    tp, fp = rates(separation + norm.isf((np.arange(10**5) + 0.5) / 10**5), separation)
-    return np.mean(tp / (tp + fp))
-
-
-def attainable(goal, separation, traffic):
-    """Return what a model's best threshold achieves, on average over logs."""
-
-    def slack(threshold):
-        tp, fp = rates(threshold, separation)
-        return tp + fp - BUDGET if "max_flagged" in goal else tp / (tp + fp) - PRECISION
-
-    if "fp_cost" in goal:
-        odds = COST_RATIO / traffic.worth * (1 - PREVALENCE) / PREVALENCE
-        tp, fp = rates(np.log(odds) / separation + separation / 2, separation)
-        return traffic.rows * (tp * traffic.worth - COST_RATIO * fp)
-    return traffic.rows * traffic.worth * rates(brentq(slack, 0, 6), separation)[0]
+def true_figures(goal, separation, traffic):
+    """Return a model's AP, and what its best threshold achieves on average over logs."""
+    tp, fp = rates(np.arange(10, -8, -traffic.step), separation)
+    precision, achieved = tp / (tp + fp), tp * traffic.worth - goal.get("fp_cost", 0) * fp
+    allowed = precision >= goal.get("min_precision", 0)
+    allowed &= (tp + fp) * traffic.rows <= goal.get("max_flagged", np.inf)
+    # Only a budget counts the unlabelled rows beside a fair sample.
+    share = traffic.labelled_below if traffic.is_fair and "max_flagged" not in goal else 1
+    ap = np.diff(tp, prepend=0) @ precision / PREVALENCE
+    return ap, traffic.rows * share * achieved[allowed].max()
 
 
 def compared(rng, traffic, goal, models, trials):
     """Return how often all the differences in AP, and all the gains, lie in their intervals."""
     own = SEPARATIONS[:models]
-    truths = [[true_ap(each), attainable(goal, each, traffic)] for each in own]
+    truths = [true_figures(goal, each, traffic) for each in own]
     truths, held = np.subtract(truths[1:], truths[0]), []
     for _ in range(trials):
         labels, shared = traffic.of_each_unit(rng.random) < PREVALENCE, traffic.noise(rng)
@@ -104,6 +100,8 @@ def compared(rng, traffic, goal, models, trials):
             + separation * labels
             for at, separation in enumerate(own)
         }
+        if traffic.step > 0.01:
+            scores = {name: own // traffic.step for name, own in scores.items()}
         log, options = traffic.log(rng, scores, labels)
         result = streampr.compare(log, scores=list(scores), **goal, **options)
         ends = np.array([[c.difference_interval, c.gain_interval] for c in result.comparisons])
@@ -155,7 +153,7 @@ def called_miscalibrated(rng, traffic, odds, trials):
 def comparisons(rng, trials):
     print("Coverage in % (target 92) of the difference in AP / the gain; of 2 models, then of 4")
     print(f"{'':18}{'a budget':26}{'a least precision':26}costs")
-    for name, traffic in TRAFFIC.items():
+    for name, traffic in (TRAFFIC | TIED).items():
         goals = (
             {"max_flagged": BUDGET * traffic.rows},
             {"min_precision": PRECISION},

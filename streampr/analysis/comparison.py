@@ -20,13 +20,12 @@ from streampr.analysis.paired import (
     Resampled,
     Summand,
 )
-from streampr.analysis.paired_labels import known_together, selection_of
+from streampr.analysis.paired_labels import beyond_judging, selection_of, unknown_curve
 from streampr.analysis.policy import Part, Policy, parted
 from streampr.analysis.question import asking
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES, Interval, z_score
-from streampr.curves.resampling import average_precision
 from streampr.engine.accumulate import accumulate
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
@@ -100,13 +99,14 @@ def compare(
             empty, reader, _ = with_groups(with_periods, member, columns)
             pr: Any = accumulate(scan, reader, empty, budget)[0]
             whole, groups = parted(pr, query, policy.period)
-            selection = selection_of([own.curve() for _, own in whole.pr.items()])
+            curves = [own.curve() for _, own in whole.pr.items()]
+            selection, unknown = selection_of(curves), beyond_judging(curves)
             if selection and not selection[1].unknown.any():
                 reader.selection = selection
                 pr = accumulate(scan, reader, empty, budget)[0]
                 whole, groups = parted(pr, query, policy.period)
             contests = {
-                key: _Contest(key, part, names, aim, confidence)
+                key: _Contest(key, part, names, aim, confidence, unknown)
                 for key, part in {ALL_ROWS: whole, **groups}.items()
             }
             curves = contests[ALL_ROWS].curves
@@ -153,39 +153,42 @@ class _Contest:
     """The models on all rows, or on a group: what to sum over those rows, and what comes of it."""
 
     def __init__(
-        self, key: Key, part: Part, names: Sequence[str], aim: Policy | None, confidence: float
+        self,
+        key: Key,
+        part: Part,
+        names: Sequence[str],
+        aim: Policy | None,
+        confidence: float,
+        unknown: set[int],
     ) -> None:
         self._key, self._part, self._names, self._confidence = key, part, names, confidence
         # By Šidák's rule, which holds however the differences are correlated.
         self._level = confidence ** (1 / (len(names) - 1))
         models = [part.of_model(index) for index in range(len(names))]
-        self.curves = known_together([own.pr.curve() for own in models])
+        self.curves = [own.pr.curve() for own in models]
+        for index in (unknown := unknown | beyond_judging(self.curves)):
+            self.curves[index] = unknown_curve(models[index].pr)
         self._has_enough = models[0].pr.totals.positive_rows >= FEW_POSITIVES
         self.is_plain = self._has_enough and not any(own.is_reweighted for own in self.curves)
         self._goal = aim.goal_for(part.periods) if aim else None
         self.choices: list[ThresholdChoice] = []
         if aim:
-            rows = [own.read(aim.curve_of) for own in models]
-            for own, curve in zip(rows, known_together([r.curve for r in rows]), strict=True):
-                self.choices.append(chosen(own._replace(curve=curve), aim, confidence))
+            for index, own in enumerate(models):
+                rows = own.read(unknown_curve if index in unknown else aim.curve_of)
+                self.choices.append(chosen(rows, aim, confidence))
 
     def summands(self, intervals: bool) -> Iterator[tuple[Place, Summand]]:
         for index in range(1, len(self._names)):
             pair = self.curves[0], self.curves[index]
             if intervals and self._can_be_paired(*pair):
-                of_ap = (
-                    Resampled(pair, average_precision)
-                    if pair[0].is_reweighted
-                    else Influences(pair)
-                )
+                of_ap = Resampled.of_ap(pair) if pair[0].is_reweighted else Influences(pair)
                 yield (self._key, index, "AP"), of_ap
             if self._goal:
                 first, second = self.choices[0], self.choices[index]
                 pair, edges = (first.curve, second.curve), (_edge(first), _edge(second))
                 yield (self._key, index, "disagreement"), Disagreement(*edges)
                 if intervals and self._can_be_paired(*pair):
-                    gain = Resampled(pair, self._goal.attainable, [[edge] for edge in edges])
-                    yield (self._key, index, "gain"), gain
+                    yield (self._key, index, "gain"), Resampled.of_gain(pair, self._goal, edges)
 
     def result(self, summands: Mapping[Place, Any], sums: Mapping[Place, Floats]) -> Comparison:
         pr, choices = self._part.pr, dict(enumerate(self.choices))
@@ -235,8 +238,10 @@ class _Contest:
         choices = self.choices[0], self.choices[index]
         old, new = (own.point or own.curve.flagging_none() for own in choices)
         gain = self._goal.achieved_at(new) - self._goal.achieved_at(old)
-        if self._goal.min_recall and not all(own.point for own in choices):
-            gain = math.nan  # Flagging nothing is then no way to keep to the goal.
+        lacking = [own.curve for own in choices if own.point is None]
+        # Flagging nothing stands in for a missing point, if that is known to be the best course.
+        if lacking and (self._goal.min_recall or any(own.unknown_scores for own in lacking)):
+            return replace(challenger, gain=math.nan, newly_caught=math.nan, newly_missed=math.nan)
         differing = sums[self._key, index, "disagreement"]
         both = Disagreement.caught_by_both(differing, old.tp, new.tp)
         effect = Disagreement.design_effect(differing, first, self._level)

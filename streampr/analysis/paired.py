@@ -7,16 +7,19 @@ from the totals. `PairedSums` gathers all the sums in one pass.
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from streampr.analysis.band import BucketSums
 from streampr.columns.rows import RowReader
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Influence, Interval, z_score
-from streampr.curves.resampling import BandFigure, reach
+from streampr.curves.resampling import BandModel, average_precision, reach
 from streampr.curves.reweighted import ReweightedCurve
+from streampr.curves.sorting import search
 from streampr.curves.units import between_buckets
 from streampr.engine.reducers import RowReducer
 from streampr.inputs.arrays import Array, Floats
@@ -24,6 +27,9 @@ from streampr.inputs.batch import PROBABILITY, Batch, Checked
 from streampr.inputs.keys import Key
 from streampr.inputs.units import BUCKETS
 
+_NEARBY_SCORES = 3
+_HEAVY_TIE = 20
+"""In rows."""
 ALL_ROWS = ()
 """The key of all rows, which no group has."""
 Pair = tuple[Curve, Curve]
@@ -89,13 +95,29 @@ class Resampled:
     """The difference in any figure of bands, with the same random weights for both models."""
 
     def __init__(
-        self, curves: Pair, figure: BandFigure, edges: Sequence[Sequence[float]] = ((), ())
+        self, curves: Pair, bands: Iterable[tuple[BandModel, Floats]], has_amounts: bool
     ) -> None:
-        bands = (c.band_model(figure, np.array(own)) for c, own in zip(curves, edges, strict=True))
         self._models, self._lows = zip(*bands, strict=True)
-        self._has_amounts = bool(len(edges[0])) and curves[0].amounts is not None
+        self._has_amounts = has_amounts
         design = curves[0].design if isinstance(curves[0], ReweightedCurve) else None
         self._shortfall = design.stand_ins.shortfall if design and design.stand_ins else None
+
+    @staticmethod
+    def of_ap(curves: Pair) -> "Resampled":
+        bands = (own.band_model(average_precision, np.empty(0)) for own in curves)
+        return Resampled(curves, bands, has_amounts=False)
+
+    @staticmethod
+    def of_gain(curves: Pair, goal: Goal, edges: Sequence[float]) -> "Resampled":
+        """Take each model's threshold. A heavy tie near it is a band that cannot be parted."""
+        bands = []
+        for curve, edge in zip(curves, edges, strict=True):
+            ties = _heavy_ties(curve, edge)
+            around = np.concatenate([[edge], ties, np.nextafter(ties, np.inf)])
+            model, lows = curve.band_model(goal.attainable, around)
+            figure = partial(goal.attainable, are_ties=np.isin(lows, ties))
+            bands.append((model._replace(figure=figure), lows))
+        return Resampled(curves, bands, curves[0].amounts is not None)
 
     def __call__(self, first: Batch, second: Batch) -> Floats:
         """Sum the weights and their squares by class, kind of cell, and both models' bands.
@@ -176,6 +198,26 @@ class Disagreement:
         between = between_buckets(by_bucket - by_bucket.mean(axis=1, keepdims=True), BUCKETS)
         effect = float(np.max(between / np.maximum(squares, 1e-300)))
         return max(effect, 1.0) * curve.unit_sums.widening(z_score(confidence))
+
+
+def _heavy_ties(curve: Curve, edge: float) -> Floats:
+    """Return those of the few scores on each side of an edge that many rows share."""
+    tallies, near = [tally for runs in curve.runs for tally in runs.tallies], []
+    for tally in tallies:
+        ends = np.repeat(search(tally.scores, np.array([edge]), "left"), 2)
+        for _ in range(_NEARBY_SCORES):
+            below, above = tally.scores.take(ends - (1, 0), mode="clip")
+            ends = np.array(
+                [tally.scores.searchsorted(below), tally.scores.searchsorted(above, "right")]
+            )
+            near += [below, above]
+    scores = np.unique(np.array(near, np.float64))
+    mass = sum(
+        runs.mass_above(scores, inclusive=True) - runs.mass_above(scores, inclusive=False)
+        for runs in curve.runs
+    )
+    heavy: Floats = scores[mass >= _HEAVY_TIE * min(curve.row_weights)]
+    return heavy
 
 
 def _weights(batch: Batch) -> Floats:

@@ -1,7 +1,9 @@
 """Several models on labels that were not a fair sample of the rows."""
 
+import math
 from collections.abc import Sequence
 
+from streampr.accumulators.base import Accumulator
 from streampr.curves.bands import RankBands
 from streampr.curves.curve import Curve
 from streampr.curves.reweighted import ReweightedCurve, refuse_complaints
@@ -20,11 +22,19 @@ def selection_of(curves: Sequence[Curve]) -> tuple[int, RankBands] | None:
     return index, found[index].design.bands
 
 
-def known_together(curves: Sequence[Curve]) -> tuple[Curve, ...]:
-    """Rows that one model kept from having labels may lie anywhere among another's scores."""
-    if not any(own.unknown_scores for own in curves):
-        return tuple(curves)
-    return tuple(
-        own.as_unknown() if isinstance(own, ReweightedCurve) and not own.unknown_scores else own
-        for own in curves
-    )
+def beyond_judging(curves: Sequence[Curve]) -> set[int]:
+    """Return the models of which nothing is known, as another's score kept rows from having labels.
+
+    Those rows may lie anywhere among their scores, even where their own labels look like a sample.
+    """
+    found = {at: own for at, own in enumerate(curves) if isinstance(own, ReweightedCurve)}
+    evidence = {at: own.design.bands.evidence for at, own in found.items() if own.unknown_scores}
+    best = max(evidence.values(), default=0.0)
+    selectors = {at for at, own in evidence.items() if math.isclose(own, best, abs_tol=1e-6)}
+    return set(range(len(curves))) - selectors if selectors else set()
+
+
+def unknown_curve(pr: Accumulator) -> Curve:
+    """Return the curve of a model that is beyond judging, unless these rows all have labels."""
+    curve = pr.curve_of_all_rows()
+    return curve.as_unknown() if isinstance(curve, ReweightedCurve) else curve

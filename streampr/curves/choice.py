@@ -98,12 +98,17 @@ class Goal:
             return float(self.achieved(point.tp, point.fp, caught, point.tp + point.fn))
 
     def attainable(
-        self, positives: Floats, negatives: Floats, amounts: Floats | None = None
+        self,
+        positives: Floats,
+        negatives: Floats,
+        amounts: Floats | None = None,
+        are_ties: Bools | bool = False,
     ) -> Floats:
         """Return the most that can be `achieved` on bands, if their rows are spread evenly.
 
         The bands descend along the last axis. Within one, each limit is linear in the share of it
         that is flagged. So the allowed shares are a range, and one of its two ends is the best.
+        A band that is one tie is flagged whole or not at all.
         """
         own = np.array([positives, negatives, positives if amounts is None else amounts])
         above, total = own.cumsum(axis=-1) - own, positives.sum(axis=-1, keepdims=True)
@@ -113,6 +118,7 @@ class Goal:
             root = at_start / (at_start - at_end)
             least = np.where(at_start < 0, np.maximum(least, np.where(at_end < 0, 2, root)), least)
             most = np.where((at_start >= 0) & (at_end < 0), np.minimum(most, root), most)
+        least, most = np.where(are_ties, [np.ceil(least), np.floor(most)], [least, most])
         counts = (above + share * own for share in (least, most))
         ends = (self.achieved(tp, fp, caught, total) for tp, fp, caught in counts)
         best: Floats = np.fmax.reduce(np.where(least <= most, np.fmax(*ends), np.nan), axis=-1)

@@ -441,8 +441,8 @@ class Curve:
 
     def rows_flagged(self, point: OperatingPoint) -> float:
         """Return the mass that a threshold flags, which is known whatever labels are lacking."""
-        edge = np.array([self.edge_of(point)])
-        return sum(float(runs.mass_above(edge, inclusive=True)[0]) for runs in self.runs)
+        value = np.array([self._compared(point.threshold, point.inclusive)])
+        return sum(float(r.mass_above(value, inclusive=point.inclusive)[0]) for r in self.runs)
 
     def precision_interval_between(
         self, upper: OperatingPoint, lower: OperatingPoint, confidence: float
@@ -458,9 +458,9 @@ class Curve:
         return float(low), float(high)
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
-        """Return how a figure follows from bands that are fine near some edges, and their lows."""
+        """Return how a figure follows from bands, and their lows. They are fine near `edges[0]`."""
         scores, ranks = self.steps.positives.scores[::-1], (self.steps.tp + self.steps.fp)[::-1]
-        near = ranks.take(np.searchsorted(-scores, -edges), mode="clip")
+        near = ranks.take(np.searchsorted(-scores, -edges[:1]), mode="clip")
         others = scores.take(ranks.searchsorted(np.outer(near, _NEARBY_RANKS)), mode="clip")
         lows = np.unique(np.concatenate([others.ravel(), edges, [-np.inf]]))[::-1]
         places, ones = np.arange(len(lows)), np.ones(len(lows))

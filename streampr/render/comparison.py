@@ -79,6 +79,8 @@ class ComparisonView(View[Comparison]):
                 f"catches {more} that {own.incumbent} misses, and misses {fewer} that it catches"
             )
             facts += [("  at the goal", gain), ("  positives", overlap)]
+        elif result.measure:
+            facts += [("  at the goal", "unknown")]
         return facts
 
     def _lead_titles(self) -> list[str]:

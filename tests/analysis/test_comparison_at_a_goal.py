@@ -126,3 +126,30 @@ def test_the_gains_of_several_models_are_covered_together():
 def test_a_goal_that_no_model_meets_is_an_error():
     with pytest.raises(InputError, match="recall"):
         compare(LOG, scores=MODELS, min_recall=0.9, max_flagged=10)
+
+
+@pytest.mark.parametrize("goal", [{}, {"max_flagged": 1000}, {"min_precision": 0.3}])
+@pytest.mark.parametrize("by", [None, "shop"])
+def test_nothing_is_known_of_other_models_if_the_first_kept_rows_from_labels(goal, by):
+    log = reviewed(LOG, below=0).assign(noise=np.random.default_rng(7).random(len(LOG)))
+    log["twin"], names = np.exp(log.old), ["old", "noise", "same", "twin"]
+    result = compare(log, scores=names, missing="skip", by=by, **goal)
+    for own in (result, *(result.groups or {}).values()):
+        for name, lead in zip(names[1:3], own.to_dict()["comparisons"], strict=False):
+            assert (lead["difference"], lead.get("gain"), lead["better"]) == (None, None, None)
+            assert np.isnan(own.models[name].average_precision)
+            assert own.models[name].point is None or np.isnan(own.models[name].point.precision)
+    if "max_flagged" in goal:
+        assert result.models["twin"].point.tp == LOG.label[top(LOG, "old", 1000)].sum()
+
+
+def test_a_tie_at_the_edge_of_the_budget_gives_no_contrary_verdicts():
+    def tied(rows, seed):
+        return three_models(rows, seed).assign(new=lambda log: log.new // 1)
+
+    budget = (tied(400_000, 0).new >= 2).mean() * 5000
+    found = [compare(tied(5000, n), scores=MODELS[:2], max_flagged=budget) for n in range(1, 21)]
+    gains = np.array([own.comparisons[0].gain for own in found])
+    ends = np.transpose([own.comparisons[0].gain_interval for own in found])
+    assert gains.min() < 0 < gains.max()
+    assert np.count_nonzero((ends[0] < gains.mean()) & (gains.mean() < ends[1])) >= 18
