@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
 
 from streampr.analysis.measurement import MeasuredPoint, ScoreBand, labelling_keys
@@ -172,16 +172,24 @@ class ThresholdChoice(Result):
 
 
 def chosen(rows: Rows, policy: Policy, confidence: float) -> ThresholdChoice:
-    """Choose the upper threshold, if there is to be one, and then the one that meets the goal."""
+    """Choose the upper threshold, if there is to be one, and then the one that meets the goal.
+
+    The upper one flags no row that the goal would leave.
+    """
     curve = rows.curve
     auto, why_no_auto = _best(curve, policy.auto) if policy.auto else (None, None)
-    unseen = curve.rows_flagged(auto) if auto else 0.0
-    point, reason = _best(curve, policy.goal_for(rows.periods, unseen))
-    if point is None:
-        counts = curve, rows.rows, rows.skipped
-        return ThresholdChoice(None, reason, *counts, policy=policy, confidence=confidence)
-    if auto and curve.rows_flagged(point) < unseen:
-        point = auto
+    while True:
+        unseen = curve.rows_flagged(auto) if auto else 0.0
+        point, reason = _best(curve, policy.goal_for(rows.periods, unseen))
+        if point is None:
+            counts = curve, rows.rows, rows.skipped
+            return ThresholdChoice(None, reason, *counts, policy=policy, confidence=confidence)
+        if policy.auto is None or (flagged := curve.rows_flagged(point)) >= unseen:
+            break
+        if auto and policy.goal == Goal():  # The best F1 is only a default, and gives way.
+            point = auto
+            break
+        auto, why_no_auto = _best(curve, replace(policy.auto, max_flagged=flagged))
     return choice_of(point, rows, policy, confidence, auto, why_no_auto)
 
 

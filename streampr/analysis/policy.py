@@ -50,12 +50,13 @@ class Policy:
                 others["confidence"] = None
         return Policy(Goal(max_flagged=most, **others), period, auto)
 
-    def to_read(self, query: Query) -> tuple[Query, Budget]:
+    def to_read(self, query: Query, *, is_shared: bool = False) -> tuple[Query, Budget]:
         """Return the query whose accumulator `parted` takes, and what that has to allow for."""
         if self.period and query.options["every"]:
             cause = "A budget for each period has one threshold for all of them."
             raise InputError(cause, "Leave out `every=`.")
-        to_merge = bool(self.period and query.grouping)
+        # Groups from two passes have grids of their own, which another's threshold would cut.
+        to_merge = bool(self.period) or is_shared
         budget = Budget(to_merge=to_merge, every_point=self.goal.fills_budget)
         return query.but(every=self.period) if self.period else query, budget
 

@@ -68,7 +68,7 @@ def choose_threshold(
     prevalence, level = as_prevalence(prevalence), (policy.auto or policy.goal).confidence or 0.95
     with asking(source, options) as question, ExitStack() as stack:
         query, scan = question.query, None
-        with_periods, budget = policy.to_read(query)
+        with_periods, budget = policy.to_read(query, is_shared=share_budget)
         if share_budget:
             require_shareable(policy, query)
         if share_budget and not has_states(query):  # A second pass is to test the gain.

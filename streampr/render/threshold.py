@@ -55,7 +55,8 @@ class ThresholdView(View[ThresholdChoice]):
 def goal_fact(policy: Policy) -> tuple[str, str]:
     """Say what the thresholds were chosen for, which the reader of a report has not seen typed."""
     goal, each = policy.goal, f" each {policy.period}" if policy.period else ""
-    sure = f" with {100 * goal.confidence:g}% confidence" if goal.confidence else ""
+    level = (policy.auto or goal).confidence
+    sure = f" with {100 * level:g}% confidence" if level else ""
     phrases = [
         (
             goal.fp_cost,
@@ -65,10 +66,10 @@ def goal_fact(policy: Policy) -> tuple[str, str]:
         (goal.min_precision, "precision at least {}" + sure),
         (goal.min_recall, "recall at least {}" + sure),
         (goal.max_flagged, "at most {} " + ("reviewed" if policy.auto else "flagged") + each),
-        (policy.auto.min_precision if policy.auto else None, "precision {} to act unseen"),
     ]
     said = (words.format(f"{value:,.15g}") for value, words in phrases if value is not None)
-    return "Goal", "; ".join(said) or "the best F1"
+    unseen = f"; precision {policy.auto.min_precision:g}{sure} to act unseen" if policy.auto else ""
+    return "Goal", ("; ".join(said) or "the best F1") + unseen
 
 
 def _point_facts(result: ThresholdChoice) -> Facts:

@@ -90,3 +90,17 @@ def test_a_state_shares_a_budget_but_has_no_rows_to_test_the_gain():
 def test_sharing_takes_groups_and_a_budget_alone(options):
     with pytest.raises(InputError, match="shared"):
         choose_threshold(LOG, score="old", share_budget=True, **options)
+
+
+def test_a_log_too_large_for_memory_gives_the_rows_that_are_really_flagged():
+    with pytest.warns(match="memory"):
+        result = choose_threshold(LOG, max_flagged=1500, share_budget=True, memory="200kB", **SHOPS)
+    assert result.together.flagged == flagged_by(result).sum() <= 1500
+
+
+def test_a_common_threshold_gets_no_credit_for_budget_that_ties_keep_it_from_spending():
+    log = LOG.assign(old=1.0 * (LOG.old > 1))
+    budget = 1.2 * log.old[log.shop == "c"].sum()
+    result = choose_threshold(log, max_flagged=budget, share_budget=True, **SHOPS)
+    assert result.point is None
+    assert result.together.gain == pytest.approx(log.label[flagged_by(result, log)].sum(), rel=0.1)

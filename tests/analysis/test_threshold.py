@@ -107,3 +107,23 @@ def test_with_costs_the_goal_is_lost_where_flagging_saves_nothing():
 def test_a_prevalence_is_a_share(prevalence):
     with pytest.raises(InputError, match="prevalence"):
         streampr.evaluate(LOG, prevalence=prevalence)
+
+
+@pytest.mark.parametrize("goal", [{"min_precision": 0.9}, {"fp_cost": 9, "fn_cost": 1}])
+def test_a_lax_automatic_threshold_does_not_override_the_goal(goal):
+    result = choose_threshold(LOG, auto_precision=0.7, **goal)
+    assert result.threshold == result.auto.threshold == choose_threshold(LOG, **goal).threshold
+    assert result.review.rows == 0
+
+
+def test_a_log_too_large_for_memory_gives_each_days_true_count():
+    with pytest.warns(match="memory"):
+        result = choose_threshold(LOG, max_flagged="50/1d", time="time", memory="100kB")
+    by_day = (LOG.score >= result.threshold).groupby(LOG.time.dt.date).sum()
+    assert list(result.budget.flagged.values()) == by_day.tolist()
+
+
+def test_infinite_scores_use_the_budget_too():
+    log = {"label": [0, 1, 1, 0, 1, 0], "score": [np.inf, np.inf, 0.9, 0.8, 0.7, 0.1]}
+    review = choose_threshold(log, max_flagged=4, auto_precision=0.99).review
+    assert (review.rows, review.positives) == (4, 2)
