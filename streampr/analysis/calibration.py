@@ -16,7 +16,7 @@ from streampr.inputs.arrays import Floats
 from streampr.notes import caution
 from streampr.stats.isotonic import IsotonicFit
 
-_EDGES = 0.9, 0.7, 0.5, 0.3, 0.1, 0.01, 0.001, 0.0001
+BAND_EDGES = 0.9, 0.7, 0.5, 0.3, 0.1, 0.01, 0.001, 0.0001
 _TOLERATED_ODDS = 1.1
 """A score whose odds are off by a smaller ratio serves as well as the right one."""
 _TOLERATED_BINNING = 0.02
@@ -65,9 +65,11 @@ class Calibration:
 
     @property
     def miscalibrated(self) -> bool | None:
-        """Whether the scores are shown to be off in any band. None if none could be judged."""
-        judged = [own for own in self.bands if not math.isnan(own.precision + own.mean_score)]
-        return any(own.fault for own in judged) if judged else None
+        """Whether the scores are shown to be off in any band. If not, None while any is unknown."""
+        if any(own.fault for own in self.bands):
+            return True
+        is_known = not any(math.isnan(own.precision + own.mean_score) for own in self.bands)
+        return False if self.bands and is_known else None
 
     def _keys(self) -> Fields:
         return {
@@ -87,7 +89,7 @@ def calibration_of(curve: Curve, whole: Curve, confidence: float) -> Calibration
             "The scores are not chances of a positive, between 0 and 1, so have no Brier score."
         )
         return Calibration(math.nan, math.nan, steps, ())
-    points = [curve.flagging_none(), *(curve.at(edge) for edge in (*_EDGES, 0))]
+    points = [curve.flagging_none(), *(curve.at(edge) for edge in (*BAND_EDGES, 0))]
     sums = _sums(curve, np.array([curve.edge_of(point) for point in points[1:]]))
     brier = _if_certain(*sums[1].sum(axis=-1)) / (curve.positives + curve.negatives or math.nan)
     ranges = zip(pairwise(points), sums[0].T, strict=True)
@@ -99,8 +101,8 @@ def calibration_of(curve: Curve, whole: Curve, confidence: float) -> Calibration
         level = confidence ** (1 / len(used))
         bands.append(CalibrationBand._of(curve, upper, lower, level, **scores, mean_score=mean))
     expected = _if_certain(*sums[0].sum(axis=-1))
-    if math.isnan(expected):
-        caution("The bins are too wide to sum the scores. Replay the logs exactly.")
+    if math.isnan(expected + sum(own.mean_score for own in bands)):
+        caution("Some bins are too wide to sum their scores. Replay the logs exactly.")
     return Calibration(brier, expected, steps, tuple(bands))
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.means import class_mean
-from streampr.analysis.calibration import Calibration, calibration_of
+from streampr.analysis.calibration import BAND_EDGES, Calibration, calibration_of
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.groups import GroupColumns
 from streampr.analysis.measurement import MeasuredPoint, Measurement
@@ -75,23 +75,33 @@ class Evaluation(Measurement, Result):
     @property
     def mean_average_precision(self) -> float | None:
         """The plain mean of the AP of the groups that have positives. For queries, it is MAP."""
-        if self.groups is None:
-            return None
-        values, positives = self._of_groups
-        return float(values[positives != 0].mean()) if positives.any() else math.nan
+        return None if self.groups is None else self._group_means[0]
+
+    @property
+    def mean_average_precision_bounds(self) -> Interval | None:
+        """Certain to hold the exact mean, whatever was binned."""
+        return None if self.groups is None else (self._group_means[1], self._group_means[2])
 
     @property
     def groups_without_positives(self) -> int:
         """The number of groups that have no AP."""
-        return int(np.count_nonzero(self._of_groups[1] == 0))
+        return int(np.count_nonzero(self._of_groups[0] == 0))
 
     @cached_property
-    def _of_groups(self) -> tuple[Array, Array]:
+    def _of_groups(self) -> Sequence[Array]:
+        """Their positives, their AP, and its two bounds."""
         if isinstance(self.groups, GroupColumns):
-            return self.groups.averaged
-        pairs = [(own.average_precision, own.positives) for own in (self.groups or {}).values()]
-        values, positives = np.reshape(pairs, (-1, 2)).T
-        return values, positives
+            values, positives = self.groups.averaged
+            return positives, values, values, values
+        groups = (self.groups or {}).values()
+        rows = [(g.positives, g.average_precision, *g.average_precision_bounds) for g in groups]
+        return list(np.reshape(rows, (-1, 4)).T)
+
+    @cached_property
+    def _group_means(self) -> list[float]:
+        positives, *columns = self._of_groups
+        count = np.count_nonzero(positives) or math.nan
+        return [float(math.fsum(own[positives != 0].tolist()) / count) for own in columns]
 
     @property
     def roc_auc(self) -> float:
@@ -134,7 +144,8 @@ class Evaluation(Measurement, Result):
             names = "roc_auc", "roc_auc_bounds", "trapezoid_pr_area"
             keys |= {name: getattr(self.curve, name) for name in names}
             keys["best_f1"] = self.best_f1 and self.best_f1._keys()
-        keys |= given({"mean_average_precision": self.mean_average_precision})
+        means = "mean_average_precision", "mean_average_precision_bounds"
+        keys |= given({name: getattr(self, name) for name in means})
         if isinstance(self.groups, GroupColumns):
             records = Records(list(self.groups), self.groups.columns())
             return keys | {"grouped_by": self.key_names, "groups": records}
@@ -215,7 +226,8 @@ def evaluate(
         if save is not None:
             require_whole(question.query, save)
         every_point = bool(curve or options.get("report"))
-        pr, counts = rows_of(question.query, Budget(cuts, save is not None, every_point))
+        kept_exact = [*cuts, *(BAND_EDGES if calibration and save is None else ())]
+        pr, counts = rows_of(question.query, Budget(kept_exact, save is not None, every_point))
         if prevalence and pr.traits.classes:
             raise InputError("Each class has a prevalence of its own.", "Leave out `prevalence=`.")
         grouping, container, observed = pr.traits.grouping, cast(Any, pr), pr.curve()

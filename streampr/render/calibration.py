@@ -16,14 +16,16 @@ _RARE = 0.1
 
 
 def calibration_facts(own: Calibration, positives: float) -> Facts:
-    if own.miscalibrated is None:
+    if not own.bands:
         return [("Calibration", "unknown")]
     expected = mass(round(own.expected_positives, 1))
-    if positives > 0:
+    if positives > 0 and not math.isnan(own.expected_positives):
         expected += f", which is {own.expected_positives / positives:.2f} times the positives"
-    verdict = "No range of scores is shown to be off."
-    if own.miscalibrated:
-        verdict = "The scores are not calibrated, so do not use them as probabilities."
+    verdict = {
+        True: "The scores are not calibrated, so do not use them as probabilities.",
+        False: "No range of scores is shown to be off.",
+        None: "unknown, as some ranges of scores cannot be judged",
+    }[own.miscalibrated]
     facts = [("Brier score", ratio(own.brier_score)), ("Expected positives", expected)]
     return [*facts, ("Calibration", verdict)]
 
@@ -50,7 +52,7 @@ def calibration_tables(result: Evaluation, parts: Mapping[Key, Evaluation]) -> l
 
 def calibration_charts(result: Evaluation) -> list[Chart]:
     own = result.calibration
-    if own is None or own.miscalibrated is None:
+    if own is None or not own.bands:
         return []
     steps = [each for each in own.curve[::-1] if each.mean_score > 0]
     bands = [each for each in own.bands[::-1] if not math.isnan(each.precision + each.mean_score)]

@@ -109,7 +109,8 @@ def _mean_of_groups(result: Evaluation) -> Facts:
     without = result.groups_without_positives
     words = f" over {len(result.groups) - without:,} groups"
     words += f"; {without:,} more have no positives" * bool(without)
-    return [("Mean AP", ratio(result.mean_average_precision) + words)]
+    binned = wording.binning(result.mean_average_precision_bounds or (0, 0))
+    return [("Mean AP", ratio(result.mean_average_precision) + words), *binned]
 
 
 def _means(group: Evaluation) -> list[str]:

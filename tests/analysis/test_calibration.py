@@ -83,3 +83,18 @@ def test_the_report_draws_the_curve_only_when_asked():
     assert "Isotonic fit" in evaluate(LOG, calibration=True).to_html()
     assert "Isotonic fit" not in evaluate(LOG).to_html()
     assert "calibration" not in evaluate(LOG).to_dict()
+
+
+def test_ranges_that_cannot_be_judged_are_no_all_clear():
+    blind = LOG.assign(label=LOG.label.astype(float).where(LOG.score > 0.1))
+    for log, options in ((blind, {"missing": "skip"}), (LOG, {"resolution": 1})):
+        result = evaluate(log, calibration=True, **options)
+        assert result.calibration.miscalibrated is None
+        assert "cannot be judged" in str(result)
+        assert "nan" not in str(result).split()
+
+
+@pytest.mark.parametrize("options", [{"memory": "150kB"}, {"resolution": 8}])
+def test_the_ranges_hold_their_own_rows_whatever_is_binned(options):
+    for band in evaluate(LOG, calibration=True, **options).calibration.bands:
+        assert band.rows == LOG.score.between(band.lowest_score, band.highest_score).sum()

@@ -113,3 +113,10 @@ def test_text_gives_the_mean_and_leaves_out_an_endless_list(monkeypatch):
     assert len(str(result).splitlines()) > 150
     monkeypatch.setattr(evaluation, "_MOST_LISTED", 100)
     assert "too many to list" in str(result)
+
+
+def test_a_binned_mean_has_bounds_that_hold_the_exact_one():
+    result = evaluate(LOG, by="q", resolution=1)
+    low, high = result.to_dict()["mean_average_precision_bounds"]
+    assert low < np.nanmean([*expected(LOG).values()]) < high
+    assert str(result).count("binned;") == 2
