@@ -79,6 +79,6 @@ class Command(click.Command):
                 cause = f"{parameter.opts[0]} is given more than once, and takes one value."
                 remedy = "Give it once. A list has commas between its items."
                 if parameter.name == "score":
-                    remedy = "For two models, use streampr compare."
+                    remedy = "For several models, use streampr compare."
                 raise InputError(cause, remedy)
         return super().parse_args(ctx, args)

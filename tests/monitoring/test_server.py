@@ -1,14 +1,12 @@
 """What `--listen` serves."""
 
 import json
-import os
 import threading
 from pathlib import Path
 from urllib.error import HTTPError
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import average_precision_score
 
@@ -18,7 +16,6 @@ from streampr.monitoring.daemon.latest import Latest
 from tests.monitoring.by_hand import ByHand
 from tests.monitoring.test_command import FLAGS, append, lines, stream
 from tests.reference import assert_is_sklearn_curve
-from tests.render.test_report import CHROMIUM
 from tests.samples import model
 
 
@@ -39,13 +36,11 @@ def test_the_page_has_the_curve_the_trend_the_groups_and_the_alarms(start):
     refusal.value.close()
 
 
-@pytest.mark.skipif(not CHROMIUM and not os.getenv("CI"), reason="needs Chromium on PATH")
-def test_a_browser_draws_every_chart_of_the_page(start):
+def test_a_browser_draws_every_chart_of_the_page(start, browser):
     running, errors = start(*FLAGS, "--by", "model"), []
     running.send(lines(events := stream(1000)))
     running.reach("streampr_lines_total", len(events))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+    with browser.new_page(offline=True) as page:
         page.on("pageerror", lambda error: errors.append(error))
         page.set_content(running.get(running.address))
         page.wait_for_selector("main[aria-busy=false]")
