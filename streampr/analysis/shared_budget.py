@@ -76,9 +76,13 @@ def held_out_gain(
     large: Sequence[Key],
     goal: Goal,
     shift: Callable[[Curve], Curve],
+    unspent: float,
     confidence: float,
 ) -> tuple[float, Interval] | None:
-    """Return what the large groups' thresholds achieve beyond the common one, with its interval."""
+    """Return what the large groups' thresholds achieve beyond the common one, with its interval.
+
+    `unspent` is the budget that they use and it cannot, as with ties. That is not charged for.
+    """
     template = HistogramPR(_RESOLUTION, **query.template().rule.settings)
     reader = with_groups(query, template, columns).reader
     pr: Any = scan.run(_Folds(reader, GroupedPR(template), large)).pr
@@ -98,13 +102,11 @@ def held_out_gain(
             return None
         part = replace(goal, max_flagged=(goal.max_flagged or 0) * _mass(whole) / rows)
         common, found = _spent(whole, chosen_on, [rest], part)
-        gain = 0.0
-        held_out = curves_in({fold})[1][:-1]
-        for fitted, curve, point in zip(chosen_on, held_out, found.points, strict=True):
-            for sign, own in ((1, point), (-1, common)):
-                # On new rows a threshold flags a little more or less, at the going price.
-                excess = curve.rows_flagged(own) - fitted.rows_flagged(own) / (_FOLDS - 1)
-                gain += sign * (goal.achieved_at(_at(curve, own)) - found.price * excess)
+        gain = found.price * unspent / _FOLDS
+        for curve, point in zip(curves_in({fold})[1][:-1], found.points, strict=True):
+            # On new rows the two flag a little more or less, which is charged at the going price.
+            for sign, own in ((1, _at(curve, point)), (-1, _at(curve, common))):
+                gain += sign * (goal.achieved_at(own) - found.price * curve.rows_flagged(own))
         gains.append(gain * _FOLDS)
     # Folds share the rows that their thresholds come from. Nadeau and Bengio (2003) allow for that.
     error = float(np.std(gains, ddof=1)) * math.sqrt(1 / _FOLDS + 1 / (_FOLDS - 1))

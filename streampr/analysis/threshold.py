@@ -18,7 +18,7 @@ from streampr.engine.shapes import shape_of
 from streampr.engine.states import has_states, rows_of
 from streampr.inputs.errors import InputError
 from streampr.options import QuestionOptions, with_options
-from streampr.stats.allocation import is_small
+from streampr.stats.allocation import common_point, is_small
 
 
 @with_options(QuestionOptions)
@@ -92,7 +92,13 @@ def choose_threshold(
             large = [key for key, own in rows.items() if not is_small(own.curve)]
             if scan and large:
                 goal = policy.goal_for(whole.periods)
-                if found := held_out_gain(scan, query, reader.columns, large, goal, shift, level):
+                unspent = together.flagged - whole.curve.rows_flagged(
+                    common_point(whole.curve, goal)
+                )
+                found = held_out_gain(
+                    scan, query, reader.columns, large, goal, shift, unspent, level
+                )
+                if found:
                     together = replace(together, gain=found[0], gain_interval=found[1])
         else:
             groups = {key: _with_limits(own, policy, level) for key, own in rows.items()}
