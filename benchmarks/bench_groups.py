@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from measure import predictions, print_ratio, print_versions
+from measure import in_a_process, predictions, print_ratio, print_versions
 from processes import race_processes
 
 ROWS, QUERIES = 20_000_000, 200_000
@@ -28,11 +28,17 @@ print(streampr.replay(sys.argv[1], by="query").mean_average_precision())
 EVAL = ["-m", "streampr", "eval"]
 
 
-def write(path, queries, prevalence):
+def write(path, kind):
+    rng, queries, prevalence = np.random.default_rng(1), np.arange(ROWS) // (ROWS // QUERIES), 0.05
+    if kind == "1,000 groups":
+        queries, prevalence = rng.integers(1000, size=50_000_000), 0.01
+    elif kind != "one after another":
+        queries = rng.permutation(queries)
+    if kind == "shuffled, as text":
+        queries = pa.array([f"query-{number}" for number in range(QUERIES)]).take(queries)
     labels, scores = predictions(len(queries), prevalence)
     table = pa.table({"query": queries, "label": labels.view("i1"), "score": scores})
     pa.parquet.write_table(table, path)
-    return path
 
 
 def beside_duckdb(title, log):
@@ -56,14 +62,11 @@ def beside_duckdb(title, log):
 
 def main(log):
     print_versions("numpy", "pyarrow", "duckdb")
-    rng, queries = np.random.default_rng(1), np.arange(ROWS) // (ROWS // QUERIES)
-    beside_duckdb("200,000 queries in 20M rows, one after another", write(log, queries, 0.05))
-    queries = rng.permutation(queries)
-    beside_duckdb("The same, shuffled", write(log, queries, 0.05))
-    names = pa.array([f"query-{number}" for number in range(QUERIES)])
-    beside_duckdb("The same, with text for keys", write(log, names.take(queries), 0.05))
+    for kind in ("one after another", "shuffled", "shuffled, as text"):
+        in_a_process(write, log, kind)
+        beside_duckdb(f"200,000 queries in 20M rows, {kind}", log)
 
-    write(log, rng.integers(1000, size=50_000_000), 0.01)
+    in_a_process(write, log, "1,000 groups")
     plain = [*EVAL, log, "--json"]
     print("eval of 50M rows")
     runs = race_processes({"no groups": plain, "1,000 groups": [*plain, "--by", "query"]}, 5)
