@@ -38,6 +38,7 @@ def id_texts(column: pa.Array) -> pa.Array:
     text = _respelt(column.cast(pa.string()))
     if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, NULLS)):
         return text
+    text = pa.concat_arrays([text])  # pyarrow 18's if_else garbles a slice.
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)
 
 
