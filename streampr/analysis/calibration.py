@@ -89,7 +89,7 @@ def calibration_of(curve: Curve, whole: Curve, confidence: float) -> Calibration
             "The scores are not chances of a positive, between 0 and 1, so have no Brier score."
         )
         return Calibration(math.nan, math.nan, steps, ())
-    points = [curve.flagging_none(), *(curve.at(edge) for edge in (*BAND_EDGES, 0))]
+    points = [curve.flagging_none(), *(curve.point_at(edge) for edge in (*BAND_EDGES, 0))]
     sums = _sums(curve, np.array([curve.edge_of(point) for point in points[1:]]))
     brier = _if_certain(*sums[1].sum(axis=-1)) / (curve.positives + curve.negatives or math.nan)
     ranges = zip(pairwise(points), sums[0].T, strict=True)

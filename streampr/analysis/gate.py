@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.measurement import Measurement, ranges_at, require_two_classes
+from streampr.analysis.measurement import Measurement, require_two_classes
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.question import asking
 from streampr.analysis.result import Result
@@ -161,8 +161,8 @@ class Requirements:
         found = {"min_ap": (low, not low < high)}
         ranges = {}
         if self.threshold is not None:
-            point = curve.at(self.threshold)
-            ranges = {f"min_{name}": ends for name, ends in ranges_at(curve, point).items()}
+            point = curve.point_at(self.threshold)
+            ranges = {f"min_{name}": ends for name, ends in curve.ranges_at(point).items()}
             found |= {name: (ends[0], point.exact) for name, ends in ranges.items()}
         least, most = baseline.average_precision_bounds if baseline else UNDEFINED
         found["max_drop"] = (most - low, not (low < high or least < most))
@@ -203,7 +203,7 @@ class Requirements:
             drop, down, up = baseline.average_precision - value, *_reaches(baseline, level)
             found["max_drop"] = drop - math.hypot(down, above), drop + math.hypot(up, below)
         if self.threshold is not None:
-            points = curve.points_around(curve.at(self.threshold))
+            points = curve.points_around(curve.point_at(self.threshold))
             methods = {
                 "min_precision": curve.precision_interval,
                 "min_recall": curve.recall_interval,

@@ -13,8 +13,6 @@ from streampr.curves.intervals import Interval
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
 
-_NOTABLE_DOUBT = 0.005
-"""In precision or recall. A point that binning leaves less open is given, and marked as inexact."""
 _CURVE_KEYS = (
     *("rows", "skipped", "positives", "negatives", "prevalence", "average_precision"),
     *("average_precision_bounds", "exact", "average_precision_interval"),
@@ -91,7 +89,7 @@ class Measurement:
     ) -> Self:
         """Measure an accumulator's own curve, or another that stands for its rows."""
         curve = curve or pr.curve()
-        found = (_point_at(curve, threshold, inclusive) for threshold in thresholds)
+        found = (curve.at(threshold, inclusive=inclusive) for threshold in thresholds)
         points = tuple(MeasuredPoint._of(curve, point, confidence) for point in found)
         return cls(curve, pr.rows, pr.skipped, confidence, points, **fields)
 
@@ -153,28 +151,3 @@ def labelling_keys(curve: Curve, skipped: int) -> Fields:
 def require_two_classes(pr: Accumulator) -> None:
     if pr.traits.classes:
         raise InputError("This needs an accumulator of two classes, and that one has several.")
-
-
-def ranges_at(curve: Curve, point: OperatingPoint) -> dict[str, Interval]:
-    """Return the least and the most that precision and recall can be, in any order within a bin."""
-    without, within = curve.points_around(point)
-    precision = point.precision, point.precision
-    if not point.exact:  # At worst, the bin's negatives are all flagged and its positives are not.
-        least = without.tp / (without.tp + within.fp) if without.tp or within.fp else 1.0
-        precision = least, within.tp / (within.tp + without.fp or 1)
-    return {"precision": precision, "recall": (without.recall, within.recall)}
-
-
-def _point_at(curve: Curve, threshold: float, inclusive: bool) -> OperatingPoint:
-    """Return the point at a threshold, or refuse if a bin leaves its figures in real doubt."""
-    point = curve.at(threshold, inclusive=inclusive)
-    ranges = ranges_at(curve, point)
-    if any(high - low > _NOTABLE_DOUBT for low, high in ranges.values()):
-        spans = (f"{name} from {low:.3g} to {high:.3g}" for name, (low, high) in ranges.items())
-        raise InputError(
-            f"The threshold {threshold!r} lies inside a bin of the state, whose rows cannot be "
-            f"told apart. They allow any {' and any '.join(spans)}.",
-            f"Replay the logs with `thresholds={threshold!r}`, which keeps that threshold exact, "
-            "or with more `memory=`.",
-        )
-    return point

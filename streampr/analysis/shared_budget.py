@@ -124,7 +124,7 @@ def _spent(
 
 
 def _at(curve: Curve, point: OperatingPoint) -> OperatingPoint:
-    return curve.at(point.threshold, inclusive=point.inclusive)
+    return curve.point_at(point.threshold, inclusive=point.inclusive)
 
 
 def _mass(curve: Curve) -> float:

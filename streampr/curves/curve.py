@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NOTABLE_OPTIMISM = 0.02
+_NOTABLE_DOUBT = 0.005
+"""In precision or recall. A point that binning leaves less open is given, and marked as inexact."""
 _NEARBY_RANKS = np.exp(np.sinh(np.linspace(-3.5, 3.5, 17)) / 6)
 """From a sixteenth of a rank to sixteen times it, and closest together around 1."""
 
@@ -148,8 +150,10 @@ class Curve:
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return the result of flagging `score >= threshold`, or `>` if not `inclusive`.
 
-        Costs O(log n). As in NumPy, a float32 score of 0.7 equals the threshold 0.7. A threshold
-        inside a bin leaves that bin unflagged, and the point's `exact` is False.
+        Costs O(log n). As in NumPy, a float32 score of 0.7 equals the threshold 0.7.
+
+        A threshold inside a bin raises `InputError` if the bin leaves precision or recall open by
+        more than 0.005. Otherwise the bin is left unflagged, and the point's `exact` is False.
 
         Args:
             threshold: Any number. It need not be a score that has occurred.
@@ -161,16 +165,10 @@ class Curve:
         >>> pr.curve().at(0.6).precision, pr.curve().at(0.6, inclusive=False).precision
         (0.5, 1.0)
         """
-        given = as_threshold(threshold)
-        value = self._compared(given, inclusive)
-        # A span is cut in two when its top is flagged and its bottom is not.
-        low, high = self.spans
-        side: Any = "left" if inclusive else "right"
-        exact = bool(low.searchsorted(value, side) == high.searchsorted(value, side))
-        positives = self.positive_runs.split(value, inclusive=inclusive)
-        negatives = self.negative_runs.split(value, inclusive=inclusive)
-        amounts = None if self.amounts is None else self.amounts.split(value, inclusive=inclusive)
-        return operating_point(given, inclusive, positives, negatives, exact, amounts)
+        point = self.point_at(threshold, inclusive=inclusive)
+        if not point.exact:
+            self._refuse_if_in_doubt(point)
+        return point
 
     def choose(
         self,
@@ -211,7 +209,7 @@ class Curve:
         if not self.positives and not (goal.fills_budget and self.negatives):
             raise InputError("There are no positives, so no threshold can be chosen.")
         threshold = goal.best(self.candidates(goal), self.positives, self.lower_is_positive)
-        return self.flagging_none() if threshold is None else self.at(threshold)
+        return self.flagging_none() if threshold is None else self.point_at(threshold)
 
     def precision_at_k(self, k: float) -> float:
         """Return the share of positives among the k highest scores, in O(p log n).
@@ -381,6 +379,11 @@ class Curve:
         return self.positive_runs, self.negative_runs
 
     @property
+    def is_down_sampled(self) -> bool:
+        """Whether each negative that was counted stands for others that were dropped."""
+        return self.negative_rate is not None and self.negative_rate < 1
+
+    @property
     def prevalence(self) -> float:
         return self.positives / (self.positives + self.negatives or math.nan)
 
@@ -414,12 +417,47 @@ class Curve:
             return self.roc_auc
         return areas.partial_roc_auc(self.steps, self._fp_above, self.negatives, max_fpr)
 
+    def point_at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
+        """Return the point as `at` does, for a caller that allows for a threshold inside a bin."""
+        given = as_threshold(threshold)
+        value = self._compared(given, inclusive)
+        # A span is cut in two when its top is flagged and its bottom is not.
+        low, high = self.spans
+        side: Any = "left" if inclusive else "right"
+        exact = bool(low.searchsorted(value, side) == high.searchsorted(value, side))
+        positives = self.positive_runs.split(value, inclusive=inclusive)
+        negatives = self.negative_runs.split(value, inclusive=inclusive)
+        amounts = None if self.amounts is None else self.amounts.split(value, inclusive=inclusive)
+        return operating_point(given, inclusive, positives, negatives, exact, amounts)
+
+    def ranges_at(self, point: OperatingPoint) -> dict[str, Interval]:
+        """Return the least and the most that precision and recall can be, in any order in a bin."""
+        without, within = self.points_around(point)
+        precision = point.precision, point.precision
+        if not point.exact:
+            # At worst, the bin's negatives are all flagged and its positives are not.
+            least = without.tp / (without.tp + within.fp) if without.tp or within.fp else 1.0
+            precision = least, within.tp / (within.tp + without.fp or 1)
+        return {"precision": precision, "recall": (without.recall, within.recall)}
+
+    def _refuse_if_in_doubt(self, point: OperatingPoint) -> None:
+        ranges = self.ranges_at(point)
+        if not any(high - low > _NOTABLE_DOUBT for low, high in ranges.values()):
+            return
+        spans = (f"{name} from {low:.3g} to {high:.3g}" for name, (low, high) in ranges.items())
+        raise InputError(
+            f"The threshold {point.threshold!r} lies inside a bin, whose rows cannot be told "
+            f"apart. They allow any {' and any '.join(spans)}.",
+            f"Replay the logs with `thresholds={point.threshold!r}`, which keeps that threshold "
+            "exact, or with more `memory=`. A HistogramPR takes such thresholds as its cuts.",
+        )
+
     def points_around(self, point: OperatingPoint) -> tuple[OperatingPoint, OperatingPoint]:
         """Return a point without, and with, the bin that its threshold may lie in."""
         if point.exact:
             return point, point
         value, lows = self._compared(point.threshold, point.inclusive), self.spans.low
-        return point, self.at(self.sign * lows[lows.searchsorted(value, "right") - 1])
+        return point, self.point_at(self.sign * lows[lows.searchsorted(value, "right") - 1])
 
     def corrected(self, negative_rate: float) -> "Curve":
         return replace(self.scaled(negatives=1 / negative_rate), negative_rate=negative_rate)
@@ -432,7 +470,7 @@ class Curve:
         return Curve(**self._fields | self._scaled(positives, negatives, unit_sums=units))
 
     def flagging_none(self) -> OperatingPoint:
-        return self.at(self.sign * math.inf, inclusive=False)
+        return self.point_at(self.sign * math.inf, inclusive=False)
 
     def edge_of(self, point: OperatingPoint) -> float:
         """Return the lowest score, as the runs hold them, that a point's threshold would flag."""

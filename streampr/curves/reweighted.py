@@ -93,8 +93,8 @@ class ReweightedCurve(Curve):
     def recall_at_k(self, k: float) -> float:
         return self._if_known(super().recall_at_k(k))
 
-    def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
-        point = super().at(threshold, inclusive=inclusive)
+    def point_at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
+        point = super().point_at(threshold, inclusive=inclusive)
         if not self.unknown_scores:
             return point
         names = ["fn", "tn", "recall", "f1"]
@@ -234,7 +234,7 @@ class ReweightedCurve(Curve):
         for name, of_recall in (("precision", False), ("recall", True)):
             if getattr(goal, f"min_{name}") is not None:
                 lows = [
-                    self._at(self.at(each), goal.confidence, of_recall=of_recall)[0]
+                    self._at(self.point_at(each), goal.confidence, of_recall=of_recall)[0]
                     for each in points.thresholds
                 ]
                 points = points._replace(**{name: np.array(lows)})

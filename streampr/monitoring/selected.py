@@ -23,10 +23,10 @@ def below_limits(
         if threshold is None:
             value, (_, high) = curve.average_precision, curve.average_precision_interval(_LEVEL)
         elif signal == "min_precision":
-            point = curve.at(threshold)
+            point = curve.point_at(threshold)
             value, (_, high) = point.precision, curve.precision_interval(point, _LEVEL)
         else:
-            point = curve.at(threshold)
+            point = curve.point_at(threshold)
             value, (_, high) = point.recall, curve.recall_interval(point, _LEVEL)
         if signal == "max_drop":
             if baseline is None:

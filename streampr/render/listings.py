@@ -87,6 +87,8 @@ def _measured(part: Measurement, result: Evaluation) -> Measurement:
             recall_interval=curve.recall_interval(point, level),
             lower_is_positive=curve.lower_is_positive,
         )
-        for point in (curve.at(own.threshold, inclusive=own.inclusive) for own in result.points)
+        for point in (
+            curve.point_at(own.threshold, inclusive=own.inclusive) for own in result.points
+        )
     )
     return replace(part, points=tuple(points))

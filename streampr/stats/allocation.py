@@ -65,10 +65,10 @@ def allocated(curves: Sequence[Curve], goal: Goal, common: OperatingPoint) -> Al
     while _improved(groups, places, budget):
         pass
     own = [
-        curve.at(group.thresholds[at]) if at else curve.flagging_none()
+        curve.point_at(group.thresholds[at]) if at else curve.flagging_none()
         for curve, group, at in zip(curves, groups, places, strict=True)
     ]
-    same = [curve.at(common.threshold, inclusive=common.inclusive) for curve in curves]
+    same = [curve.point_at(common.threshold, inclusive=common.inclusive) for curve in curves]
     return Allocation(max(own, same, key=lambda points: sum(map(goal.achieved_at, points))), price)
 
 

@@ -42,7 +42,7 @@ def add_pr_curve(
         steps = curve.steps
         reaching = np.searchsorted(-steps.recall(), _POINTS - 1 + 1e-12, "right") - 1
         thresholds = curve.sign * np.append(steps.positives.scores, -math.inf)[reaching]
-    points = [curve.at(threshold) for threshold in thresholds]
+    points = [curve.point_at(threshold) for threshold in thresholds]
     fields = ("tp", "fp", "tn", "fn", "precision", "recall")
     columns = (np.nan_to_num([getattr(point, name) for point in points]) for name in fields)
     writer.add_pr_curve_raw(tag, *columns, global_step=global_step, num_thresholds=len(points))

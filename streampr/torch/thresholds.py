@@ -37,7 +37,7 @@ class Points(NamedTuple):
 
 def leaves_unit_interval(curve: Curve) -> bool:
     """Say whether some score lies outside [0, 1], so that the scores are no probabilities."""
-    below, above = curve.at(0.0), curve.at(1.0, inclusive=False)
+    below, above = curve.point_at(0.0), curve.point_at(1.0, inclusive=False)
     return not curve.lower_is_positive and bool(below.fn or below.tn or above.tp or above.fp)
 
 

@@ -138,7 +138,7 @@ def test_binned_points_are_exact_at_cuts_and_wherever_they_say_so(data, cuts, ot
         # Beside float32 scores, 0.7 flags their 0.7 too, and here chance decides which are float32.
         for threshold in {*cuts, other, *scores[:5]} - {0.7}:
             for inclusive in (True, False):
-                point = curve.at(threshold, inclusive=inclusive)
+                point = curve.point_at(threshold, inclusive=inclusive)
                 expected = confusion(labels, scores, threshold, inclusive, weights)
                 assert point.exact or (threshold not in cuts and make is not ExactPR)
                 if point.exact:

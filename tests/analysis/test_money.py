@@ -43,7 +43,7 @@ def test_amounts_follow_the_rows_at_every_threshold_through_saving_and_merging(m
         assert point.tp == LOG.w[(LOG.score >= threshold) & (LOG.label == 1)].sum()
     lowest = curve.thresholds[curve.thresholds >= 0.1234][-1]  # A bin that is cut is not flagged.
     caught, missed = money(LOG, lowest, LOG.w)
-    assert curve.at(0.1234).amount_recall == caught / (caught + missed)
+    assert curve.point_at(0.1234).amount_recall == caught / (caught + missed)
 
 
 def test_a_histogram_holds_amounts_in_bounded_memory():

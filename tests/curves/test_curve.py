@@ -62,11 +62,22 @@ def test_a_curve_cannot_be_changed(make):
             curve.average_precision = 1.0
 
 
-def test_a_threshold_inside_a_bin_leaves_it_unflagged():
+@pytest.mark.parametrize(
+    ("inclusive", "inside", "between"),
+    [(True, [0.3, 0.4, 0.9], [0.1, 0.45, 0.6]), (False, [0.1, 0.3, 0.6], [0.4, 0.9])],
+)
+def test_a_threshold_inside_a_bin_is_refused(inclusive, inside, between):
     curve = filled(GridPR([0.5]), [1, 0, 1, 0], [0.9, 0.6, 0.4, 0.1]).curve()
-    assert (matrix(curve.at(0.3)), curve.at(0.3).exact) == ((1, 1, 1, 1), False)
-    assert [curve.at(t).exact for t in (0.1, 0.4, 0.45, 0.6, 0.9)] == [1, 0, 1, 1, 0]
-    assert [curve.at(t, inclusive=False).exact for t in (0.1, 0.4, 0.6, 0.9)] == [0, 1, 0, 1]
+    for threshold in inside:
+        with pytest.raises(InputError, match=r"inside a bin.*cuts"):
+            curve.at(threshold, inclusive=inclusive)
+    assert all(curve.at(threshold, inclusive=inclusive).exact for threshold in between)
+
+
+def test_a_bin_that_leaves_little_open_is_left_unflagged():
+    labels, scores = [1, 0, 1, 0], [0.9, 0.6, 0.4, 0.1]
+    curve = filled(GridPR([0.5]), labels, scores, weights=[1000, 1000, 1, 1]).curve()
+    assert (matrix(curve.at(0.3)), curve.at(0.3).exact) == ((1000, 1000, 1, 1), False)
 
 
 def test_the_bounds_are_those_of_the_formula():
