@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
 
+import numpy as np
+
 from streampr.analysis.measurement import MeasuredPoint, ScoreBand, labelling_keys
 from streampr.analysis.policy import Policy, Rows
 from streampr.analysis.prevalence import PrevalenceLimits
@@ -13,7 +15,7 @@ from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields, given
 from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.curve import Curve
-from streampr.curves.intervals import Interval
+from streampr.curves.intervals import Interval, z_score
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
@@ -177,7 +179,10 @@ def chosen(rows: Rows, policy: Policy, confidence: float) -> ThresholdChoice:
     The upper one flags no row that the goal would leave.
     """
     curve = rows.curve
+    policy = policy.for_curve(curve)
     auto, why_no_auto = _best(curve, policy.auto) if policy.auto else (None, None)
+    if policy.auto and auto is None:
+        why_no_auto = f"{why_no_auto} {_labels_needed(curve, policy.auto)}".rstrip()
     while True:
         unseen = curve.rows_flagged(auto) if auto else 0.0
         point, reason = _best(curve, policy.goal_for(rows.periods, unseen))
@@ -228,3 +233,28 @@ def _best(curve: Curve, goal: Goal) -> tuple[OperatingPoint | None, str | None]:
         return curve.choose(**vars(goal)), None
     except InputError as error:
         return None, error.cause
+
+
+def _labels_needed(curve: Curve, goal: Goal) -> str:
+    """Say how many labels above a threshold would show that it has the goal's precision.
+
+    Wilson's lower limit reaches a precision t once n >= z² t (1 - t) / (p - t)², where p is the
+    share of positives among n labels. The threshold that is nearest to that number is taken.
+    """
+    target = goal.min_precision or 0.0
+    if target == 1:
+        return "No number of labels can show a precision of 1."
+    steps = curve.steps
+    is_above = steps.precision() > target
+    spread = z_score(goal.confidence) ** 2 * target * (1 - target)
+    if not is_above.any():
+        needed = math.ceil(spread / (1 - target) ** 2)
+        return f"It would take about {needed:,} labels above a threshold, all of them positive."
+    precisions = steps.precision()[is_above]
+    needs = spread / (precisions - target) ** 2
+    nearest = np.argmin(needs / (steps.tp + steps.fp)[is_above])
+    threshold = curve.sign * float(steps.positives.scores[is_above][nearest])
+    return (
+        f"It would take about {math.ceil(needs[nearest]):,} labels of rows like those that the "
+        f"threshold {threshold:.6g} flags, if {precisions[nearest]:.1%} of them are still positive."
+    )

@@ -142,7 +142,7 @@ def compare(
 
 def _is_down_sampled(curve: Curve) -> bool:
     positive_weight, negative_weight = curve.row_weights
-    if (curve.negative_rate or 1) < 1 or negative_weight > _DOWN_SAMPLED * positive_weight:
+    if curve.is_down_sampled or negative_weight > _DOWN_SAMPLED * positive_weight:
         cause = "The negatives are down-sampled, or weighted as if they were"
         warn(f"{cause}, so no interval for the difference would hold.")
         return True

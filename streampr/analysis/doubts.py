@@ -32,7 +32,7 @@ def warn_about(curve: Curve, rows: int, parts: Sequence[Curve] = ()) -> None:
         )
     if curve.unit_sums and 0 < curve.unit_sums.buckets < FEW_BUCKETS:
         warn("The positives come from under about 30 units, so the intervals are rough.")
-    if (curve.negative_rate or 1) < 1:
+    if curve.is_down_sampled:
         cause = "few negatives were sampled near the top, so"
         if curve.optimism > NOTABLE_OPTIMISM:
             warn(

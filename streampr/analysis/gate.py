@@ -174,7 +174,8 @@ class Requirements:
         ]
         asked = [name for name in found if getattr(self, name) is not None]
         plain = strict = {name: (value, value) for name, (value, _) in found.items()} | ranges
-        is_estimated = curve.is_reweighted or bool(baseline and baseline.is_reweighted)
+        curves = [curve] if baseline is None else [curve, baseline]
+        is_estimated = any(each.is_reweighted or each.is_down_sampled for each in curves)
         confidence = self.confidence or (measured.confidence if is_estimated else None)
         if confidence is not None:
             # Any one failure fails the check, so failures share the risk. A pass needs them all.
@@ -243,8 +244,9 @@ def check(
     """Gate a model: say whether it meets some requirements, fails one, or has too little data.
 
     A binned figure passes only if its worst case does, and an estimated one if its whole interval
-    does. With `by` or `every`, each group is judged as well as all rows. The check then fails if
-    any group does. An undecided one does not count.
+    does. Figures from down-sampled negatives are estimates too. With `by` or `every`, each group is
+    judged as well as all rows. The check then fails if any group does. An undecided one does not
+    count.
 
     Args:
         pr: Logs, state files or accumulators, as for `evaluate`.

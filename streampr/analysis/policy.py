@@ -16,6 +16,8 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, key_of, parts_of
 from streampr.inputs.numbers import as_number
 
+_USUAL_CONFIDENCE = 0.95
+
 
 class Rows(NamedTuple):
     """All rows, or those of a group."""
@@ -45,10 +47,23 @@ class Policy:
         (most, period), auto = _parsed(max_flagged), None
         if auto_precision is not None:
             precision = as_number(auto_precision, "precision for automatic action", 0, 1, "[]")
-            auto = Goal(min_precision=precision, confidence=others["confidence"])
+            # Nobody sees these rows, so their precision has to be shown, and not just observed.
+            confidence = others["confidence"]
+            if confidence is None:
+                confidence = _USUAL_CONFIDENCE
+            auto = Goal(min_precision=precision, confidence=confidence)
             if others["min_precision"] is None and others["min_recall"] is None:
                 others["confidence"] = None
         return Policy(Goal(max_flagged=most, **others), period, auto)
+
+    def for_curve(self, curve: Curve) -> "Policy":
+        """Return the policy with its minimums held by their intervals, if negatives were dropped.
+
+        A high threshold then flags few sampled negatives or none, whatever its true precision.
+        """
+        if curve.is_down_sampled and self.goal.has_minimum and self.goal.confidence is None:
+            return replace(self, goal=replace(self.goal, confidence=_USUAL_CONFIDENCE))
+        return self
 
     def to_read(self, query: Query, *, is_shared: bool = False) -> tuple[Query, Budget]:
         """Return the query whose accumulator `parted` takes, and what that has to allow for."""

@@ -50,11 +50,12 @@ def choose_threshold(
         fp_cost: Find the least total cost, with this cost for a false alarm.
         fn_cost: The cost of a miss or, with amounts, of each unit of amount that is missed.
         beta: Find the best F-beta.
-        auto_precision: Also find an upper threshold with this precision, above which rows are acted
-            on unseen. The budget is then for the rows between the two thresholds.
+        auto_precision: Also find an upper threshold that is shown to have this precision, above
+            which rows are acted on unseen. The budget is then for the rows between the two.
         share_budget: Give the groups one budget, and the thresholds that catch the most within it.
         prevalence: Choose for a future in which this share of the rows is positive.
-        confidence: Hold a minimum at the lower end of its interval at this level.
+        confidence: Hold a minimum at the lower end of its interval at this level. With
+            `auto_precision` or down-sampled negatives, the default is 0.95.
         **options: Any option of `Log`.
 
     >>> log = {"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}

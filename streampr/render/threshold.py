@@ -2,6 +2,7 @@
 
 from streampr.analysis.choice import BudgetUse, GroupTotals, ThresholdChoice
 from streampr.analysis.policy import Policy
+from streampr.curves.choice import Goal
 from streampr.render import wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.figures import mass, ratio
@@ -55,8 +56,7 @@ class ThresholdView(View[ThresholdChoice]):
 def goal_fact(policy: Policy) -> tuple[str, str]:
     """Say what the thresholds were chosen for, which the reader of a report has not seen typed."""
     goal, each = policy.goal, f" each {policy.period}" if policy.period else ""
-    level = (policy.auto or goal).confidence
-    sure = f" with {100 * level:g}% confidence" if level else ""
+    sure = _with_confidence(goal)
     phrases = [
         (
             goal.fp_cost,
@@ -68,8 +68,14 @@ def goal_fact(policy: Policy) -> tuple[str, str]:
         (goal.max_flagged, "at most {} " + ("reviewed" if policy.auto else "flagged") + each),
     ]
     said = (words.format(f"{value:,.15g}") for value, words in phrases if value is not None)
-    unseen = f"; precision {policy.auto.min_precision:g}{sure} to act unseen" if policy.auto else ""
-    return "Goal", ("; ".join(said) or "the best F1") + unseen
+    text = "; ".join(said) or "the best F1"
+    if auto := policy.auto:
+        text += f"; precision {auto.min_precision:g}{_with_confidence(auto)} to act unseen"
+    return "Goal", text
+
+
+def _with_confidence(goal: Goal) -> str:
+    return f" with {100 * goal.confidence:g}% confidence" if goal.confidence else ""
 
 
 def _point_facts(result: ThresholdChoice) -> Facts:

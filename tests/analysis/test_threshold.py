@@ -22,11 +22,20 @@ def lowest_with(precision, weights=None):
     return thresholds[np.isin(thresholds, LOG.score[LOG.label])].min()
 
 
+def lowest_shown_to_have(precision, rows=LOG):
+    """Go by the lower end of Wilson's 95% interval."""
+    ranked = rows.sort_values("score", ascending=False)
+    flagged, hits, z = np.arange(1, len(rows) + 1), ranked.label.cumsum(), 1.959963984540054
+    margin = z * np.sqrt(hits * (flagged - hits) / flagged + z * z / 4)
+    lowest = (hits + z * z / 2 - margin) / (flagged + z * z)
+    return ranked.score[(lowest >= precision) & ranked.label].min()
+
+
 def test_the_budget_is_for_the_band_beneath_the_automatic_threshold(cli):
     LOG.to_parquet("log.parquet")
     flags = "--auto-precision", "0.95", "--max-flagged", "50/1d", "--time", "time"
     found = cli("threshold", "log.parquet", *flags, "--json").json
-    auto = lowest_with(0.95)
+    auto = lowest_shown_to_have(0.95)
     band = LOG[LOG.score < auto].nlargest(50 * DAYS, "score")
     assert (found["auto"]["threshold"], found["threshold"]) == (auto, band.score.min())
     assert (found["review"]["rows"], found["review"]["positives"]) == (500, band.label.sum())
@@ -44,10 +53,11 @@ def test_where_no_threshold_is_precise_enough_nothing_is_automatic():
 
 def test_each_group_has_its_own_two_thresholds():
     result = choose_threshold(LOG, auto_precision=0.9, max_flagged=100, by="shop")
-    for shop, rows in LOG[LOG.shop != "d"].groupby("shop"):
+    for shop, rows in LOG[LOG.shop.isin(["b", "c"])].groupby("shop"):
         own = result.groups[shop]
-        assert rows.label[rows.score >= own.auto.threshold].mean() >= 0.9
+        assert own.auto.threshold == lowest_shown_to_have(0.9, rows)
         assert rows.score.between(own.threshold, own.auto.threshold, "left").sum() == 100
+    assert result.groups["a"].auto is None  # It has too few positives to show that precision.
 
 
 def test_the_band_is_estimated_from_selected_labels():
