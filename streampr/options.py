@@ -107,7 +107,9 @@ class JoinOptions(TypedDict, total=False):
         ColumnName | None,
         Option("The column of each row's chance of getting a label. Found by this name.", "COLUMN"),
     ]
-    maturity: Annotated[object, Option("Leave out rows younger than this, such as 30d.", "TIME")]
+    maturity: Annotated[
+        object, Option("Leave out rows younger than this, such as 30d. It may be 0.", "TIME")
+    ]
     as_of: Annotated[object, Option("Replay this moment (default: the logs' latest).", "TIME")]
     label_time: Annotated[
         ColumnName | None,

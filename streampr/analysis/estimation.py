@@ -42,6 +42,7 @@ from streampr.sources.pieces import Roles
 from streampr.stats.delays import AGES, FEWEST_DELAYS, Delays
 from streampr.stats.early import strata_of
 from streampr.stats.estimates import Cohort, Estimate, Estimator, FittedEstimator
+from streampr.stats.maturity import refuse_short_maturity
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,8 @@ def estimate(
             )
             check_outputs(question.outputs, given.files)
             settled = _referred_to(given, query, template, cuts, delays)
+            if query.lacks_maturity:  # No row of the log is taken as settled.
+                query = query.but(maturity=0)
         with scanning(query, again=reference is None, aged=span < math.inf or is_timed) as scan:
             if reference is None:
                 settled, columns = _settled(scan, template, cuts)
@@ -253,7 +256,8 @@ def _require_labels(settled: Curve) -> None:
 def _require_settled(found: Unsettled) -> None:
     """Refuse to learn delays from rows that still lack labels. They are the newest settled rows."""
     if len(found.delays):
-        found.late.refuse_shortfall(np.ptp(found.delays.positives.times))
+        stretch = np.ptp(found.delays.positives.times)
+        refuse_short_maturity([found.late.counts()], found.maturity, stretch)
 
 
 def _estimates(

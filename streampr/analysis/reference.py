@@ -34,6 +34,7 @@ def query_for(reference: Query, query: Query) -> Query:
     own["where"] = [term for term in query.terms if not _names_any(term, lacking)] or None
     if times and not set(times) & set(lacking):
         own |= {"time": times[0], "label_time": times[1], "unlabelled": options["unlabelled"]}
+        own["maturity"] = 0  # A reference is a log whose labels have all come.
     own["timezone"] = options["timezone"] if own["where"] or "time" in own else None
     return reference.but(**own | reference.log.given)
 

@@ -53,6 +53,8 @@ class Result(ABC):
         }
         filters = [_filter_of(own) for own in self.origin.intakes]
         more = counts | {"filters": filters if any(filters) else None}
+        if self.counts.latest_time is not None:
+            more["latest_time"] = time_text(self.counts.latest_time)
         plain: dict[str, Any] = as_json(self._keys() | given(more))
         return plain
 

@@ -150,7 +150,8 @@ class Unsettled(AccumulatingReducer):
 
     def _learn(self, settled: Piece) -> None:
         self.delays.add(positives := self._positives(settled))
-        self.late.add(positives.times, positives.delays)
+        self.late.add_rows(instants(settled, "time", self._zone))
+        self.late.add_positives(positives.times, positives.delays)
         labels, codes = coded(settled.columns["label"], "label")
         self.delays.matured += settled.rows
         if self._skips and UNLABELLED in labels:

@@ -16,7 +16,6 @@ from streampr.columns.ids import units_in
 from streampr.columns.keys import KeyReader
 from streampr.columns.labelling import Drawn, lenient
 from streampr.columns.labels import LabelReader, verify_pos_label
-from streampr.columns.lateness import Lateness
 from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.signatures import Signer
 from streampr.columns.times import instants, is_missing
@@ -27,16 +26,14 @@ from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
 from streampr.inputs.times import DAY
-from streampr.notes import warn
 from streampr.options import ColumnName
 from streampr.sources.pieces import ALL_SCORES, Piece, Roles
-from streampr.stats.maturity import LateLabels
+from streampr.stats.maturity import LateLabels, refuse_short_maturity
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
 EXTRAS = {"units": ("unit", units_in), "amounts": ("amount", numbers)}
 """For each extra column of a batch, its role in a log and what reads it."""
-_SAMPLE_ROWS = 2048
 
 
 def by_role(role: str, names: ColumnName | Sequence[ColumnName] | None) -> dict[str, str | None]:
@@ -54,7 +51,6 @@ class RowReader:
         columns: Roles,
         traits: Traits,
         lists: Lists = None,
-        labels_may_be_late: bool = False,
         estimates_unlabelled: bool = False,
     ) -> None:
         self.columns = columns
@@ -63,7 +59,6 @@ class RowReader:
         self.selection: tuple[int, RankBands] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
-        self._lateness = Lateness() if labels_may_be_late and not traits.classes else None
         self._late: LateLabels | None = None
         self._zone: tzinfo = UTC
         self._traits = traits
@@ -99,8 +94,6 @@ class RowReader:
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
-            if self._lateness:
-                self._note_times(self._lateness, piece, batches[0])
             if self._late and "arrival" in piece.columns:
                 self._note_delays(self._late, piece, batches)
         if not self._totals.negative_rows and "label" in piece.columns and not self._traits.classes:
@@ -127,8 +120,6 @@ class RowReader:
                 self.signers[name].merge(signer)
         if self.keys and other.keys:
             self.keys.traffic = self.keys.traffic.plus(other.keys.traffic)
-        if self._lateness and other._lateness:
-            self._lateness.merge(other._lateness)
         if self._late and other._late:
             self._late.merge(other._late)
 
@@ -149,7 +140,7 @@ class RowReader:
                 'the labelled rows alone, give `unlabelled="skip"`.',
             )
 
-    def verify(self, score_was_guessed: bool, unlabelled_are_negative: bool) -> None:
+    def verify(self, score_was_guessed: bool) -> None:
         """Refuse, or point out, what only the whole log shows to be a mistake."""
         if score_was_guessed and self._only_zeros_and_ones and any(self._totals[:2]):
             raise InputError(
@@ -158,40 +149,20 @@ class RowReader:
             )
         if self._late:  # Each period has figures of its own, and the newest lacks the most.
             every = self.keys and self.keys.periods
-            self._late.refuse_shortfall(
-                every.seconds or every.months * 31 * DAY if every else math.inf
-            )
-        if self._lateness and (shortfall := self._lateness.shortfall()):
-            if unlabelled_are_negative:
-                raise InputError(
-                    f"{shortfall} They seem too young for their labels to have come, and would "
-                    "count as negatives.",
-                    "Leave the young rows out, as with `maturity=30d`. If all labels have come, "
-                    "give `maturity=0`.",
-                )
-            remedy = "If their labels have yet to come, give `maturity=` to leave young rows out."
-            warn(f"{shortfall} {remedy}")
+            stretch = every.seconds or every.months * 31 * DAY if every else math.inf
+            refuse_short_maturity([self._late.counts()], self._late.maturity, stretch)
         if not self._is_multiclass and not self.has_met_positives:
             verify_pos_label(self._labels.seen, self._traits.rule)
 
-    def _note_times(self, lateness: Lateness, piece: Piece, batch: Batch) -> None:
-        """Count a sample of the rows by their times."""
-        rows = np.arange(piece.rows) if batch.kept is None else batch.kept
-        for positive, own in ((False, rows), (True, rows[batch.positive])):
-            step = len(own) // _SAMPLE_ROWS + 1
-            sample = own[step // 2 :: step]
-            if len(sample):
-                lateness.add(instants(piece.take(sample), "time"), step, positive)
-
     def _note_delays(self, late: LateLabels, piece: Piece, batches: list[Batch]) -> None:
-        """Count the rows that are a positive of any class."""
-        found = np.zeros(piece.rows, bool)
+        """Count all rows by their ages, and the positives of any class by their delays."""
+        is_positive = np.zeros(piece.rows, bool)
         for batch in batches:
-            found[batch.positive if batch.kept is None else batch.kept[batch.positive]] = True
-        if found.any():
-            own = piece.take(np.flatnonzero(found))
-            times = instants(own, "time", self._zone)
-            late.add(times, own.columns["arrival"].to_numpy(zero_copy_only=False) - times)
+            is_positive[batch.positive if batch.kept is None else batch.kept[batch.positive]] = True
+        times = instants(piece, "time", self._zone)
+        delays = piece.columns["arrival"].to_numpy(zero_copy_only=False) - times
+        late.add_rows(times)
+        late.add_positives(times[is_positive], delays[is_positive])
 
     def _batches(self, piece: Piece) -> list[Batch]:
         if PROBABILITY in piece.columns and not self._estimates_unlabelled:

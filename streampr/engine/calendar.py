@@ -9,7 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from streampr.accumulators.clock import machine_time
 from streampr.columns.times import instants
+from streampr.engine.filters import time_text
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY
@@ -80,6 +82,17 @@ class Calendar:
         if role != "time":  # A label may well come long after all others.
             suspect &= days[1:] > time.time() / DAY
         return days, np.flatnonzero(suspect)
+
+
+def refuse_future(latest: float, zone: tzinfo) -> None:
+    """Raise if a duration would be counted back from a time that has not yet come."""
+    if latest > machine_time():
+        raise InputError(
+            f"The latest time in the log, {time_text(latest, zone)}, is ahead of this machine's "
+            "clock, and a duration would be counted back from it.",
+            "If the times are those of another zone, name it with `timezone=`. Otherwise say when "
+            "the log ends with `as_of=`, or give a date in place of the duration.",
+        )
 
 
 def _are_strays(days: Indices, rows: Indices, first: int) -> bool:

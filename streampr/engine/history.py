@@ -11,6 +11,7 @@ import pyarrow as pa
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import Intake, Origin, Traffic
 from streampr.columns.periods import Periods, as_zone
+from streampr.engine.calendar import refuse_future
 from streampr.engine.filters import as_seconds, time_text
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
@@ -39,7 +40,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     keys, grouping = [parts_of(key) for key in groups], asked or saved
     places = list(_places(saved, dict(enumerate(grouping.by)) if asked else {}).values())
     kept = _passing(keys, saved, query) if by_keys else keys
-    start, end = _times(keys, saved, query)
+    start, end = _times(state, saved, query)
     if query.moments:
         kept = [key for key in kept if start <= key[-1].timestamp() < end]
     periods = _rolled_up({key[-1] for key in kept}, saved, grouping) if grouping.every else {}
@@ -93,12 +94,25 @@ def _periods(grouping: Grouping) -> Periods:
     return Periods.of(grouping.every, as_zone(grouping.timezone))
 
 
-def _times(keys: list[tuple[Key, ...]], saved: Grouping, query: Query) -> tuple[float, float]:
-    """Return the start and the end. A duration counts back from the end of the last period."""
+def latest_time(state: Accumulator, query: Query) -> float | None:
+    """Return what the query's durations count back from: the end of the state's last period."""
+    groups: Any = state
+    if not (query.counts_back and state.traits.grouping and len(groups)):
+        return None
+    periods = _periods(state.traits.grouping)
+    last_start = max(parts_of(key)[-1] for key in groups)
+    refuse_future(last_start.timestamp(), periods.zone)
+    return periods.end(last_start)
+
+
+def _times(state: Accumulator, saved: Grouping, query: Query) -> tuple[float, float]:
+    """Return the start and the end of the rows that the query asks for."""
     if not query.moments:
         return -math.inf, math.inf
     periods = _periods(saved)
-    latest = periods.end(max(key[-1] for key in keys)) if keys else -math.inf
+    latest = latest_time(state, query)
+    if latest is None:
+        latest = -math.inf
     ends = {
         name: as_seconds(moment, latest, periods.zone) for name, moment in query.moments.items()
     }

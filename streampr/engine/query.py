@@ -157,6 +157,13 @@ class Query:
             "Probabilities serve to estimate all rows, with one column of scores.",
             "Leave out `sampling_probability=`, or `class_scores=` and `unlabelled=`.",
         )
+        yield (
+            self.lacks_maturity,
+            "Rows without a label count as negatives, and the newest rows may be too young for "
+            "their labels to have come.",
+            "Say how long labels take, as with `maturity=30d`, and younger rows are left out. If "
+            "all labels have come, give `maturity=0`.",
+        )
         is_late = logs or "label_time" in given or self.unlabelled_are_negative
         yield (
             ("multilabel" in given or self.label_columns)
@@ -255,6 +262,11 @@ class Query:
         return {key: self._moment(key, name) for key, name in given if key in self.log.given}
 
     @property
+    def counts_back(self) -> bool:
+        """Whether the start or the end is a duration before the log's latest time."""
+        return any(not isinstance(moment, float) for moment in self.moments.values())
+
+    @property
     def fixed_times(self) -> tuple[float, float]:
         """The start and the end, as far as they are known before the log is read."""
         start, end = (self.moments.get(name) for name in ("since", "until"))
@@ -280,6 +292,12 @@ class Query:
     @property
     def unlabelled_are_negative(self) -> bool:
         return self.options["unlabelled"] == "negative" or "positives" in self.log.given
+
+    @property
+    def lacks_maturity(self) -> bool:
+        """Whether rows that have times would count as negatives, however young they are."""
+        given = self.log.given
+        return self.unlabelled_are_negative and "time" in given and "maturity" not in given
 
     @property
     def estimates_unlabelled(self) -> bool:

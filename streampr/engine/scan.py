@@ -18,7 +18,7 @@ from streampr.accumulators.origin import Intake, Origin, Traffic
 from streampr.columns.labels import UNKNOWN, UNLABELLED
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader, by_role
-from streampr.engine.calendar import Calendar
+from streampr.engine.calendar import Calendar, refuse_future
 from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.filters import Filter, as_seconds, time_text
 from streampr.engine.job import Executor, Findings, Selection
@@ -47,6 +47,8 @@ class ScanCounts:
     already_counted: int | None = None
     """The files that a state already held."""
     immature_times: tuple[float, float] | None = None
+    latest_time: float | None = None
+    """The time that a duration in `since` or `until` was counted back from."""
 
 
 class Resumption(NamedTuple):
@@ -102,7 +104,7 @@ class Scan:
         client = stack.enter_context(connected(query.options["client"]))
         self._executor = None if ordered else _executor_for(self._partitions, client)
         labels = self._rereadable(query.labels)
-        looks_back = any(not isinstance(at, float) for at in query.moments.values())
+        looks_back = query.counts_back
         needs_now = not isinstance(query.now, float) and bool(aged or query.waiting or query.now)
         if again or labels or looks_back or needs_now:
             self._partitions = self._rereadable(self._partitions)
@@ -115,7 +117,10 @@ class Scan:
         now = (latest[1] if needs_now else math.inf) if query.now is None else query.now
         self.as_of = as_seconds(now, latest[1])
         """The moment that labels are known until, and that the rows' ages are counted to."""
-        self._filter = self._settled_filter(min(latest[0], self.as_of))
+        self._latest_time = min(latest[0], self.as_of)
+        if looks_back and not isinstance(query.now, float):
+            refuse_future(self._latest_time, query.zone)
+        self._filter = self._settled_filter(self._latest_time)
         limit = math.inf if ordered else query.bytes
         self._join = Join(query, labels, self.as_of, limit) if labels else None
         self._begun: tuple[Iterator[Piece], Findings] | None = None
@@ -190,20 +195,25 @@ class Scan:
         unlabelled = self.counts.join["unlabelled"] if self.counts.join else None
         if self.query.options["unlabelled"] is None:
             reader.refuse_only_positives(unlabelled)
-        reader.verify("score" in self._found, self.query.unlabelled_are_negative)
+        reader.verify("score" in self._found)
 
-    def _latest(self, labels: Sequence[Partition], of_labels: bool) -> tuple[float, float]:
-        """Return the latest time of a row, and the latest of a row or, if asked, of a label."""
+    def _latest(self, labels: Sequence[Partition], for_ages: bool) -> tuple[float, float]:
+        """Return the latest time of a row, and the latest of a row or, `for_ages`, of a label."""
         time, came = self.query.options["time"], self.query.options["label_time"]
         own = {} if time is None else by_role("time", time)
-        theirs = by_role("label_time", came) if of_labels and came is not None else {}
-        latest = self._calendar(own | ({} if labels else theirs), None)
-        latest |= self._calendar(theirs if labels else {}, labels)
+        theirs = by_role("label_time", came) if for_ages and came is not None else {}
+        latest = self._calendar(own | ({} if labels else theirs), None, for_ages)
+        latest |= self._calendar(theirs if labels else {}, labels, for_ages)
         row = max(latest.get("time", -math.inf), self.resumption.latest)
         return row, max(row, *latest.values())
 
-    def _calendar(self, columns: Roles, labels: Sequence[Partition] | None) -> dict[str, float]:
-        """Return the latest time in some columns of the predictions, or of the labels."""
+    def _calendar(
+        self, columns: Roles, labels: Sequence[Partition] | None, for_ages: bool
+    ) -> dict[str, float]:
+        """Return the latest time in some columns of the predictions, or of the labels.
+
+        A stray row would make young rows count as settled, so `for_ages` refuses those.
+        """
 
         def survey(selection: Selection) -> Calendar:
             calendar, findings = Calendar(columns, self.query.zone), Findings()
@@ -215,7 +225,7 @@ class Scan:
             return calendar
 
         calendar = survey(Selection(Filter(), ends_suffice=True))
-        if calendar.has_gap and not isinstance(self.query.now, float):
+        if for_ages and calendar.has_gap:
             survey(Selection(Filter())).refuse_strays()
         return calendar.latest
 
@@ -304,10 +314,12 @@ class Scan:
         if self._filter and findings.filled and not findings.passed and not self._filter.counted:
             warn(f"No row of the log {'is mature' if findings.immature else 'passes the filter'}.")
         waiting = self.query.waiting if math.isfinite(self.as_of) else 0
+        is_counted_back = self.query.counts_back and math.isfinite(self._latest_time)
         self.counts = ScanCounts(
             immature=None if self.query.options["maturity"] is None else findings.immature,
             join=findings.join.summary() if self._join else None,
             immature_times=(self.as_of - waiting, self.as_of) if waiting else None,
+            latest_time=self._latest_time if is_counted_back else None,
         )
         if self._join:
             self._join.remark(findings.join, bool(self._filter) or skips_files)

@@ -89,9 +89,8 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 
 def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
     empty = GroupedPR.by(query.grouping, member) if query.grouping else member
-    late = query.options["maturity"] is None and query.options["time"] is not None
     estimates = query.estimates_unlabelled and not empty.traits.ordered
-    return Shape(empty, RowReader(columns, empty.traits, kind, late, estimates))
+    return Shape(empty, RowReader(columns, empty.traits, kind, estimates))
 
 
 def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:

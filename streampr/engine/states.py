@@ -7,7 +7,7 @@ from typing import Any
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.saving import from_bytes
 from streampr.engine.budget import Budget
-from streampr.engine.history import narrowed
+from streampr.engine.history import latest_time, narrowed
 from streampr.engine.query import Query
 from streampr.engine.replay import add_logs
 from streampr.engine.scan import ScanCounts
@@ -34,7 +34,8 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         state = with_negative_rate(state, query.options["negative_rate"])
         query.require_settings_of(state)
         _require_known(query, state)
-        return narrowed(state, _with_keys_of(state, query, every=False)), ScanCounts()
+        query = _with_keys_of(state, query, every=False)
+        return narrowed(state, query), ScanCounts(latest_time=latest_time(state, query))
     query = _with_keys_of(state, query.but(logs), every=True)
     if not budget.to_merge and (query.terms or query.moments) and not _is_filtered(state):
         raise InputError(

@@ -133,6 +133,8 @@ class View(ABC, Generic[Shown]):
             facts += [("Where", " and ".join(_bracketed(intake.where)))] * bool(intake.where)
             facts += [(name, time_text(at, self._zone)) for name, at in times if math.isfinite(at)]
             facts += [("Where", "some rows were read with no filter")] * (not intake.is_filtered)
+        if (latest := self.result.counts.latest_time) is not None:
+            facts += [("", f"counted back from the latest time, {time_text(latest, self._zone)}")]
         return list(dict.fromkeys(facts))
 
 

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
@@ -67,3 +68,25 @@ def test_a_trend_needs_its_newest_period_to_be_complete(rows):
 @pytest.mark.parametrize("options", [{"as_of": END + 20 * DAY, "maturity": "4d"}, {"maturity": 0}])
 def test_late_labels_that_have_come_or_are_vouched_for_are_no_fault(rows, options):
     assert evaluate(rows, **TIMES | options, unlabelled="negative").rows == len(rows)
+
+
+def with_delays(rows, delays):
+    came = (rows.time + delays).where(rows.label == 1)
+    return rows.assign(label_time=came)
+
+
+def test_a_backfill_long_ago_does_not_refuse_a_sound_maturity(rows):
+    delays = np.random.default_rng(1).exponential(DAY / 4, len(rows))
+    log = with_delays(rows, np.maximum(delays, START + 20 * DAY - rows.time))
+    result = evaluate(log, **TIMES, maturity="3d", unlabelled="negative")
+    settled = rows[rows.time <= END - 3 * DAY]
+    expected = average_precision_score(settled.label, settled.score)
+    assert result.average_precision == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("slow_share", [0.5, 1])
+def test_labels_that_still_come_for_rows_many_maturities_old_refuse_it(rows, slow_share):
+    is_slow = np.random.default_rng(1).random(len(rows)) < slow_share
+    log = with_delays(rows, np.where(is_slow, 15 * DAY, 60))
+    with pytest.raises(InputError, match="longer than the maturity"):
+        evaluate(log, **TIMES, maturity="2d", unlabelled="negative")

@@ -57,11 +57,23 @@ def young():
     return log
 
 
-def test_young_rows_are_not_counted_as_negatives_in_any_order(young):
+@pytest.mark.parametrize("rows", [3500, 5000])
+def test_negatives_by_default_need_a_maturity_whatever_the_newest_rows_look_like(young, rows):
+    log = young[:rows]
+    own = log.assign(label=log.known.astype(float).where(log.known))
+    positives = log[log.known == 1][["id"]]
+    with pytest.raises(InputError, match=r"too young.*maturity=0"):
+        replay(log, positives=positives, id="id", time="t")
+    with pytest.raises(InputError, match=r"too young.*maturity=0"):
+        replay(own, unlabelled="negative", time="t")
+
+
+def test_a_calm_season_in_a_complete_log_is_not_taken_for_late_labels(young):
+    assert replay(young, label="known", time="t").rows == 5000
+
+
+def test_a_maturity_says_which_rows_have_their_labels(young):
     joined = {"positives": young[young.known == 1][["id"]], "id": "id", "time": "t"}
-    for log in (young, young.sample(frac=1, random_state=0)):
-        with pytest.raises(InputError, match=r"too young.*maturity=0"):
-            replay(log, **joined)
     for maturity, rows in (("1500h", young[:3500]), (0, young), ("0d", young)):
         found = replay(young, **joined, maturity=maturity).curve().average_precision
         assert found == pytest.approx(average_precision_score(rows.known, rows.score))

@@ -38,7 +38,7 @@ def test_without_a_maturity_young_rows_are_refused(cli, rows, flags):
     result = cli("eval", *JOIN, *flags, "--pos-label", "fraud", "--json")
     assert (result.status, "give --maturity 0" in result.err) == (2, True)
     rows[rows.label == 1].to_csv("positives")
-    assert cli("eval", *JOIN, *flags).status == 0
+    assert cli("eval", *JOIN, *flags, "--maturity", "0").status == 0
 
 
 @pytest.mark.parametrize("joined", [False, True])

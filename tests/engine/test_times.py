@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streampr import InputError, Log, replay
+from streampr import InputError, Log, evaluate, replay
 
 START = datetime(2026, 1, 1)
 
@@ -85,21 +85,39 @@ def test_elapsed_seconds_need_no_flag_though_some_files_hold_only_serials(folder
     "stray",
     [datetime(2099, 1, 1), datetime(2026, 9, 1), datetime(2026, 3, 2), datetime(2026, 2, 15)],
 )
-@pytest.mark.parametrize(
-    ("options", "rows"), [({"since": "7d"}, 7 * 24), ({"maturity": "30d"}, 10 * 24)]
-)
-def test_a_stray_time_is_refused_and_the_remedy_is_right(folder, stray, options, rows):
+def test_a_stray_time_does_not_make_rows_mature_and_the_remedy_is_right(folder, stray):
     times = [*pd.date_range(START, periods=40 * 24, freq="h"), stray]
     log(times).to_parquet("log.parquet", row_group_size=100)
+    options = {"time": "t", "maturity": "30d"}
     with pytest.raises(InputError, match=r'until 2026-02-09.*as_of="2026-02-09T23:59:59Z"'):
-        replay("log.parquet", time="t", **options)
-    assert replay("log.parquet", time="t", as_of="2026-02-09T23:59:59Z", **options).rows == rows
+        replay("log.parquet", **options)
+    assert replay("log.parquet", as_of="2026-02-09T23:59:59Z", **options).rows == 10 * 24
 
 
-def test_traffic_that_resumes_after_a_pause_is_no_stray():
+@pytest.mark.parametrize("options", [{"since": "7d"}, {"since": "7d", "maturity": "1d"}])
+def test_traffic_that_resumes_after_a_pause_is_no_stray(options):
     hours = pd.date_range("2025-01-01", "2025-12-31T23:00", freq="h")
-    times = hours[(hours < "2025-12-10") | (hours >= "2025-12-31")]
-    assert replay(log(times), time="t", since="7d").rows == 24
+    times = hours[(hours < "2025-12-10") | (hours >= "2025-12-30")]
+    assert replay(log(times), time="t", **options).rows == (24 if "maturity" in options else 48)
+
+
+def test_a_duration_counts_back_from_the_latest_time_and_the_result_says_so():
+    times = [*pd.date_range(START, periods=40 * 24, freq="h"), datetime(2026, 2, 15)]
+    result = evaluate(log(times), time="t", since="7d")
+    assert result.rows == 2 * 24 + 1
+    assert result.to_dict()["latest_time"] == "2026-02-15 00:00:00+00:00"
+    assert "counted back from the latest time, 2026-02-15" in str(result)
+    of_state = evaluate(replay(log(times), time="t", every="1d"), since="7d")
+    assert (of_state.rows, of_state.to_dict()["latest_time"][:10]) == (24 + 1, "2026-02-16")
+
+
+@pytest.mark.parametrize("option", ["since", "until"])
+def test_a_latest_time_that_is_ahead_of_the_clock_is_refused(option):
+    rows = log(pd.date_range("2090-01-01", periods=30))
+    for source, options in ((rows, {"time": "t"}), (replay(rows, time="t", every="1d"), {})):
+        with pytest.raises(InputError, match=r"2090-01-30.*ahead of this machine's clock"):
+            evaluate(source, **options, **{option: "7d"})
+    assert replay(rows, time="t", since="7d", as_of="2090-01-30").rows == 8
 
 
 def test_a_label_from_the_future_is_refused_and_a_late_one_is_not():
@@ -115,12 +133,11 @@ def test_a_label_from_the_future_is_refused_and_a_late_one_is_not():
     ("times", "rows"),
     [
         ([START, START + timedelta(1), START + timedelta(200)], 1),
-        (pd.date_range("2090-01-01", periods=30), 8),
-        (pd.bdate_range(end=datetime.now() + timedelta(10), periods=60), 6),
+        (pd.bdate_range(end="2026-01-30", periods=60), 6),
         (pd.date_range("2010-01-01", periods=200, freq="MS"), 1),
     ],
 )
-def test_sparse_and_simulated_logs_have_no_strays(times, rows):
+def test_the_last_week_of_a_sparse_log_is_counted(times, rows):
     assert replay(log(times), time="t", since="7d").rows == rows
 
 
