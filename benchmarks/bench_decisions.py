@@ -45,7 +45,8 @@ class Traffic(NamedTuple):
         first, repeats = next(iter(scores.values())), self.rows_of_a_unit
         chances = np.where((first > 2) & (not self.is_fair), 1, self.labelled_below)
         table["label"] = pa.array(labels, mask=rng.random(self.rows) > chances)
-        options |= {"missing": "skip"} if self.labelled_below < 1 else {}
+        if self.labelled_below < 1:
+            options |= {"missing": "skip"} if self.is_fair else {"unlabelled": "estimate"}
         if self.has_amounts:
             table["amount"], options["amounts"] = rng.lognormal(size=self.rows), "amount"
         if repeats > 1:

@@ -1,6 +1,6 @@
 """What is promised of labels that the model chose, by simulation against a known truth.
 
-python benchmarks/bench_selected.py [coverage | fair | error | speed] [runs]
+python benchmarks/bench_selected.py [coverage | error | speed] [runs]
 """
 
 import itertools
@@ -42,7 +42,8 @@ def coverage(runs, rows=500_000):
             if run % 10 == 0:
                 truth = true_figures(log := population(rng, rows, prevalence, blind))
             for design, draw in DESIGNS.items():
-                seen = as_seen(log, draw(rng, log), recorded=design == "sample" or run % 2 == 0)
+                recorded = design == "sample" or run % 2 == 0
+                seen = as_seen(log, draw(rng, log), recorded=recorded, unlabelled="estimate")
                 for name, ends in intervals(seen).items():
                     low, high = ends or (np.nan, np.nan)
                     unknown[design] += np.isnan(low) and name == "AP"
@@ -58,17 +59,6 @@ def coverage(runs, rows=500_000):
             )
 
 
-def fair(runs, rows=100_000):
-    rng, taken = np.random.default_rng(0), Counter()
-    for (prevalence, blind), labels in itertools.product(SETTINGS, (100, 1500, 50_000)):
-        log = population(rng, rows, prevalence, blind)
-        for _ in range(runs):
-            seen = as_seen(log, uniform(rng, log, labels), recorded=False)
-            taken[labels] += streampr.replay(seen).curve().is_reweighted
-    for labels, count in taken.items():
-        print(f"{labels:,} fair labels are taken as selected: {count / runs / len(SETTINGS):.2%}")
-
-
 def error(runs, rows=2_000_000):
     draws = {
         "uniform": uniform,
@@ -79,7 +69,15 @@ def error(runs, rows=2_000_000):
         rng = np.random.default_rng(1)
         truth, errors = true_figures(log := population(rng, rows, 0.005, blind))["AP"], {}
         for name, draw in draws.items():
-            seen = (as_seen(log, draw(rng, log), recorded=name != "uniform") for _ in range(runs))
+            seen = (
+                as_seen(
+                    log,
+                    draw(rng, log),
+                    recorded=name != "uniform",
+                    unlabelled="skip" if name == "uniform" else None,
+                )
+                for _ in range(runs)
+            )
             found = np.array([streampr.replay(own).curve().average_precision for own in seen])
             errors[name] = np.sqrt(np.nanmean((found - truth) ** 2))
         cells = (
@@ -118,6 +116,6 @@ def _timed(arguments):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {each.__name__: each for each in (coverage, fair, error, speed)}
+    parts = {each.__name__: each for each in (coverage, error, speed)}
     for part in sys.argv[1:2] or parts:
         parts[part](int(sys.argv[2]) if sys.argv[2:] else 100)

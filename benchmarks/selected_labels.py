@@ -58,12 +58,12 @@ def sampled(rng, log, labels=1500, **options):
     return probabilities
 
 
-def as_seen(log, probabilities, *, recorded=True):
+def as_seen(log, probabilities, *, recorded=True, unlabelled=None):
     """Return the log as its user has it, with or without the probabilities."""
     seen = {name: log[name] for name in ("score", "challenger")}
     seen["label"] = np.where(np.isnan(probabilities), np.nan, log["truth"])
     seen |= {"sampling_probability": probabilities} if recorded else {}
-    return streampr.Log(seen, missing="skip")
+    return streampr.Log(seen, missing="skip", unlabelled=unlabelled)
 
 
 def intervals(seen):

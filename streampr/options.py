@@ -100,8 +100,8 @@ class JoinOptions(TypedDict, total=False):
         bool, Option("Or the labels are in the order of the predictions.", default=False)
     ]
     unlabelled: Annotated[
-        Literal["skip", "negative"] | None,
-        Option("Skip rows without a label, or count them as negatives (default: estimate them)."),
+        Literal["negative", "skip", "estimate"] | None,
+        Option("What the rows without a label are, unless the others are a fair sample."),
     ]
     sampling_probability: Annotated[
         ColumnName | None,

@@ -8,10 +8,14 @@ from operator import methodcaller
 from typing import Any, NamedTuple, Self, TypeVar
 
 from streampr import threads
+from streampr.accumulators import unlabelled
+from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.origin import Origin
 from streampr.accumulators.saving import Saveable
+from streampr.accumulators.unlabelled import ScoreColumn
 from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.curve import Curve
+from streampr.curves.design import Treatment
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, check, refuse_one_hot
 from streampr.inputs.errors import InputError, listed, shown
@@ -88,11 +92,13 @@ class Accumulator(Saveable):
         """
         self.require_mergeable(other)
         self._remark_on_weights(other._weighings)
-        self._atomically(self._append, other.copy())
+        self.absorb(other.copy())
 
     def curve(self) -> Curve:
         """Return the curve of the rows so far. Later updates do not change it."""
         with self._lock:
+            if self.origin.intakes:  # One group or class of a log is not judged alone.
+                self.require_usable_labels()
             return self._curve()
 
     def reset(self) -> None:
@@ -153,6 +159,8 @@ class Accumulator(Saveable):
         self.totals = Totals()
         self.origin = _UNKNOWN
         """The columns, filters and files that the rows were read from, if they are from logs."""
+        self._usable_totals: Totals | None = None
+        """The totals when `require_usable_labels` last passed."""
         self._weighings: frozenset[bool] = frozenset()
         """True if rows are known to have come with weights, and False if without."""
         self._clear()
@@ -197,8 +205,45 @@ class Accumulator(Saveable):
         def change() -> None:
             self._append(other)
             self.origin = origin or self.origin
+            if self.origin.intakes:
+                self.decide_on_unlabelled()
 
         self._atomically(change)
+
+    @property
+    def has_labelling(self) -> bool:
+        """Whether it keeps rows that have no label, or its rows' chances of getting one."""
+        return any(leaf.has_labelling for leaf in self.leaves())
+
+    def score_columns(self) -> list[ScoreColumn]:
+        """Return the curves of each class, or of each model."""
+        return [ScoreColumn(leaf) for leaf in self.leaves()]
+
+    def decide_on_unlabelled(self) -> None:
+        """Tell all its curves what the log's origin declares of the rows without a label."""
+        if self.has_labelling:
+            treatment = Treatment.ESTIMATE if self.origin.is_estimated else Treatment.FAIR_SAMPLE
+            for column in self.score_columns():
+                unlabelled.decide(column, treatment)
+
+    def require_usable_labels(self) -> None:
+        """Raise if neither probabilities, a declaration nor a fair sample settles those rows."""
+        if self._usable_totals is self.totals or not self.has_labelling:
+            return
+        columns = self.score_columns()
+        if columns[0].has_probabilities:
+            # Earlier releases did not count the rows of a joined sample that awaited review.
+            if not any(intake.is_partial for intake in self.origin.intakes):
+                unlabelled.require_drawn_from_these_rows(columns)
+        elif not self.origin.is_estimated:
+            grouping = self.traits.grouping
+            unlabelled.require_fair(columns, grouping.names if grouping else [])
+        self._usable_totals = self.totals
+
+    def drop_unlabelled(self) -> None:
+        """Keep only the labelled rows, as they would be without their probabilities."""
+        for leaf in self.leaves() if self.has_labelling else ():
+            leaf.set_labelling(None)
 
     @property
     def loose_bytes(self) -> int:
@@ -287,6 +332,8 @@ class Accumulator(Saveable):
         if "origin" in counters:
             accumulator.origin = Origin.from_json(counters["origin"])
         accumulator._restore(node)
+        if accumulator.origin.intakes:
+            accumulator.decide_on_unlabelled()
         return accumulator
 
     @property
@@ -336,6 +383,21 @@ class Binary(Accumulator):
     def spans(self) -> Spans:
         """Return the ranges inside which a new score may be counted as the lowest one."""
         return NO_SPANS
+
+    def labelled_curve(self) -> Curve:
+        """Return the curve of the rows as they were counted, with nothing estimated."""
+        return self.curve()
+
+    @property
+    def labelling(self) -> Labelling | None:
+        return None
+
+    def set_labelling(self, labelling: Labelling | None) -> None:
+        raise NotImplementedError(f"{type(self).__name__} keeps no unlabelled rows.")
+
+    @property
+    def has_labelling(self) -> bool:
+        return False
 
     def flush(self) -> None:
         """Sort any rows that wait in a buffer."""

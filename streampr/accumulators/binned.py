@@ -13,7 +13,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered, tallies_of
 from streampr.accumulators.exact import ExactPR
-from streampr.accumulators.extras import Summaries
+from streampr.accumulators.extras import SideSummary, Summaries
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
 from streampr.curves.sorting import counted_in_bins
@@ -127,10 +127,8 @@ class Binned(Buffered):
             size = self.spans(), len(self._bins.low) + self._buffer.rows, self._edges
             self._summaries = {name: own.bounded(*size) for name, own in self._summaries.items()}
 
-    def _settled(self) -> Summaries:
-        return {
-            name: own.binned(self.spans(), self._edges) for name, own in self._summaries.items()
-        }
+    def _settled(self, summary: SideSummary) -> SideSummary:
+        return summary.binned(self.spans(), self._edges)
 
     def spans(self) -> Spans:
         return self._bins.spans()

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.accumulators.extras import (
     KINDS,
+    LABELLING,
+    SideSummary,
     Summaries,
     extra_columns,
     joined,
@@ -113,34 +115,51 @@ class Buffered(Binary):
         self._summaries: Summaries = {}
 
     def _curve(self, *, even_if_fair: bool = False) -> Curve:
-        self.flush()
-        curve = self._table_curve()
+        curve = self.labelled_curve()
         remark_on_runs(*curve.runs)
-        curve, summaries = replace(curve, has_float32=self.totals.has_float32), self._settled()
-        for name in filter(summaries.__contains__, KINDS):
-            own = summaries[name]
-            curve = (
-                own.applied(curve, even_if_fair)
-                if isinstance(own, Labelling)
-                else own.applied(curve)
-            )
-        return (
-            curve if self.rule.negative_rate is None else curve.corrected(self.rule.negative_rate)
-        )
+        if (labelling := self.labelling) is not None:
+            curve = labelling.applied(curve, even_if_fair)
+        rate = self.rule.negative_rate
+        return curve if rate is None else curve.corrected(rate)
 
     def curve_of_all_rows(self) -> Curve:
         with self._lock:
             return self._curve(even_if_fair=True)
 
-    def _settled(self) -> Summaries:
-        """Return the side summaries as they are read and stored."""
-        return self._summaries
+    def labelled_curve(self) -> Curve:
+        with self._lock:
+            self.flush()
+            curve = replace(self._table_curve(), has_float32=self.totals.has_float32)
+            for name in sorted(self._summaries.keys() - {LABELLING}):
+                curve = self._settled(self._summaries[name]).applied(curve)
+            return curve
+
+    @property
+    def labelling(self) -> Labelling | None:
+        with self._lock:
+            if (summary := self._summaries.get(LABELLING)) is None:
+                return None
+            self.flush()
+            return cast(Labelling, self._settled(summary))
+
+    def set_labelling(self, labelling: Labelling | None) -> None:
+        with self._lock:
+            summaries = {k: v for k, v in self._summaries.items() if k != LABELLING}
+            self._summaries = summaries if labelling is None else summaries | {LABELLING: labelling}
+
+    @property
+    def has_labelling(self) -> bool:
+        return LABELLING in self._summaries
+
+    def _settled(self, summary: SideSummary) -> SideSummary:
+        """Return a side summary as it is read and stored."""
+        return summary
 
     def _store(self, node: Node) -> None:
         self.flush()
         node.counters["summaries"] = sorted(self._summaries)
-        for _, summary in sorted(self._settled().items()):
-            summary.store(node)
+        for _, summary in sorted(self._summaries.items()):
+            self._settled(summary).store(node)
 
     def _restore(self, node: Node) -> None:
         self._summaries = {

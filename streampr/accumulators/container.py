@@ -79,12 +79,16 @@ class Container(Accumulator, Generic[Member]):
                 for run in rows.pooled():
                     total.fill([run])
                 return total
-            members = self._members.values()
-            if self._pooled is not None and sum(self._pooled.totals[:2]) == sum(
-                sum(m.totals[:2]) for m in members
-            ):
-                return self._pooled.copy()
-            return self._merged(members)
+            if (pooled := self._current_pooled()) is not None:
+                return pooled.copy()
+            return self._merged(self._members.values())
+
+    def _current_pooled(self) -> Member | None:
+        """Return the total that was counted apart, unless rows have been added since."""
+        if self._pooled is None:
+            return None
+        rows = sum(sum(member.totals[:2]) for member in self._members.values())
+        return self._pooled if sum(self._pooled.totals[:2]) == rows else None
 
     def to_arrow(self) -> "pyarrow.Table":
         """Return a table with a row for each member. pandas and Polars also take the container.
@@ -217,6 +221,15 @@ class Container(Accumulator, Generic[Member]):
 
     def leaves(self) -> list[Binary]:
         return [leaf for member in self._members.values() for leaf in member.leaves()]
+
+    @property
+    def has_labelling(self) -> bool:
+        return self._loose is None and super().has_labelling
+
+    def drop_unlabelled(self) -> None:
+        super().drop_unlabelled()
+        if self._pooled is not None:
+            self._pooled.drop_unlabelled()
 
     @abstractmethod
     def routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:

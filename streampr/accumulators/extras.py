@@ -44,8 +44,8 @@ class SideSummary(Protocol):
         """Those that grow with the rows."""
 
 
-KINDS: dict[str, type[SideSummary]] = {"units": Units, "amounts": Amounts, "labelling": Labelling}
-"""In the order in which they are applied to a curve."""
+LABELLING = "labelling"
+KINDS: dict[str, type[SideSummary]] = {"units": Units, "amounts": Amounts, LABELLING: Labelling}
 _COLUMNS: dict[str, Callable[[Any, Batch], Array]] = {
     "units": Units.column,
     "amounts": Amounts.column,
@@ -70,7 +70,7 @@ def extra_columns(scores: object, **given: object) -> dict[str, Array]:
 def summarised(batches: Sequence[Batch]) -> Summaries:
     names = [
         *batches[0].extras.keys() & _COLUMNS,
-        *["labelling"] * any(map(Labelling.is_in, batches)),
+        *[LABELLING] * any(map(Labelling.is_in, batches)),
     ]
     return {name: KINDS[name].of(batches) for name in names}
 

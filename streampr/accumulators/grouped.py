@@ -15,6 +15,7 @@ from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.loose import MANY_KEYS, Keyed
 from streampr.accumulators.means import Figures, recall_at
 from streampr.accumulators.splitting import split
+from streampr.accumulators.unlabelled import ScoreColumn
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot
 from streampr.inputs.errors import InputError
@@ -161,6 +162,16 @@ class GroupedPR(Container[Any], kind="grouped"):
     @property
     def traits(self) -> Traits:
         return super().traits._replace(grouping=self._grouping)
+
+    def score_columns(self) -> list[ScoreColumn]:
+        whole = self._current_pooled()
+        if whole is None:
+            whole = self.total()
+        leaves = {key: member.leaves() for key, member in self.items()}
+        return [
+            ScoreColumn(total, {key: of_group[index] for key, of_group in leaves.items()})
+            for index, total in enumerate(whole.leaves())
+        ]
 
     def _spelt(self, key: Key) -> Key:
         return respelt(key) if self._grouping.names and key not in self._members else key

@@ -9,7 +9,8 @@ from streampr.accumulators import bin_rule
 from streampr.accumulators.bins import Bins
 from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.curve import Curve
-from streampr.curves.design import Unseen
+from streampr.curves.design import Treatment, Unseen
+from streampr.curves.imputation import Imputed
 from streampr.curves.reweighted import reweighted
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
@@ -56,14 +57,22 @@ class Labelling(NamedTuple):
     def plus(self, other: "Labelling") -> "Labelling":
         ours, theirs = self.unseen, other.unseen
         parts = {name: getattr(ours, name).plus(getattr(theirs, name)) for name in _PARTS}
-        spans = ours.spans.plus(theirs.spans)
+        # Groups of one log add up as they are. Other sums wait for the whole log to decide again.
+        imputed = None
+        if ours.imputed is not None and theirs.imputed is not None:
+            imputed = ours.imputed.plus(theirs.imputed)
         unseen = Unseen(
             **parts,
-            spans=spans,
+            spans=ours.spans.plus(theirs.spans),
+            treatment=ours.treatment,
+            imputed=imputed,
             pending_rows=ours.pending_rows + theirs.pending_rows,
             has_probabilities=ours.has_probabilities | theirs.has_probabilities,
         )
         return Labelling(unseen, max(self.whole_level, other.whole_level))
+
+    def treated(self, treatment: Treatment, imputed: Imputed | None) -> "Labelling":
+        return self._replace(unseen=self.unseen._replace(treatment=treatment, imputed=imputed))
 
     @property
     def bytes(self) -> int:

@@ -30,6 +30,8 @@ class Intake:
     end: float = math.inf
     """The times that were asked for, in epoch seconds."""
     files: tuple[CountedFile, ...] = field(default=(), repr=False)
+    is_partial: bool = False
+    """Whether an earlier release read some of the rows, and recorded less about them."""
 
     @property
     def is_filtered(self) -> bool:
@@ -102,13 +104,24 @@ class Origin:
         for new in (*self.intakes, *other.intakes):
             if old := intakes.get(new.identity):
                 times: Any = {"start": min(old.start, new.start), "end": max(old.end, new.end)}
-                new = replace(old, files=old.files + new.files, **times)
+                is_partial = old.is_partial or new.is_partial
+                new = replace(old, files=old.files + new.files, is_partial=is_partial, **times)
             intakes[new.identity] = new
         latest = max(self.latest, other.latest)
         return Origin(tuple(intakes.values()), latest, self.traffic.plus(other.traffic))
 
     def values_of(self, option: str) -> list[str]:
         return list({own.options[option]: 0 for own in self.intakes if option in own.options})
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether the user has asked for the rows without a label to be estimated."""
+        return "estimate" in self.values_of("unlabelled")
+
+    def with_option(self, name: str, value: str) -> "Origin":
+        """Return the origin as if all rows had been read with this option."""
+        intakes = (replace(own, options=own.options | {name: value}) for own in self.intakes)
+        return replace(self, intakes=tuple(intakes))
 
     def require_apart(self, other: "Origin") -> None:
         """Raise if the two have counted some of the same rows."""

@@ -20,7 +20,12 @@ from streampr.analysis.paired import (
     Resampled,
     Summand,
 )
-from streampr.analysis.paired_labels import beyond_judging, selection_of, unknown_curve
+from streampr.analysis.paired_labels import (
+    beyond_judging,
+    require_labels_by_score_alone,
+    selection_of,
+    unknown_curve,
+)
 from streampr.analysis.policy import Part, Policy, parted
 from streampr.analysis.question import asking
 from streampr.curves.choice import Goal
@@ -102,6 +107,7 @@ def compare(
             curves = [own.curve() for _, own in whole.pr.items()]
             selection, unknown = selection_of(curves), beyond_judging(curves)
             if selection and not selection[1].unknown.any():
+                require_labels_by_score_alone(pr)
                 reader.selection = selection
                 pr = accumulate(scan, reader, empty, budget)[0]
                 whole, groups = parted(pr, query, policy.period)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from streampr.curves.curve import NOTABLE_OPTIMISM, Curve
-from streampr.curves.reweighted import ReweightedCurve, refuse_complaints
 from streampr.curves.units import FEW_BUCKETS
 from streampr.notes import caution, warn
 
@@ -14,13 +13,6 @@ _WIDE_BOUNDS = 1e-3
 
 def warn_about(curve: Curve, rows: int, parts: Sequence[Curve] = ()) -> None:
     """Warn about the curve of all rows, and about those of its groups or classes."""
-    refuse_complaints(curve)
-    if isinstance(curve, ReweightedCurve) and (share := curve.design.unaccounted):
-        caution(
-            f"The labels stand for only {1 - share:.0%} of the rows, and the others are taken to "
-            "be like them. That holds for a sample that is half done. If the sample was drawn "
-            "with a filter, give the same one here."
-        )
     if curve.positives and not curve.negatives:
         caution("There are no negatives, so AP and precision are 1 for any model.")
     if _looks_reversed(curve, rows):

@@ -24,7 +24,6 @@ from streampr.analysis.unsettled import Ages, Unsettled
 from streampr.columns.rows import RowReader, by_role
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
-from streampr.curves.reweighted import refuse_complaints
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.query import Query
@@ -247,7 +246,6 @@ def _referred_to(
 
 
 def _require_labels(settled: Curve) -> None:
-    refuse_complaints(settled)
     if settled.unknown_scores:
         cause = "Some scores of the settled rows, or the reference, have no labels to learn from."
         raise InputError(cause, "Label a random sample of them, such as streampr sample draws.")
@@ -276,7 +274,9 @@ def _estimates(
         )
     if fitted.by_age is None and query.options["label_time"] is not None:
         cause = f"Under {FEWEST_DELAYS} settled positives have a label time"
-        cause = "The labels are no fair sample" if whole.curve.is_reweighted else cause
+        cause = (
+            "The settled rows are themselves an estimate" if whole.curve.is_reweighted else cause
+        )
         warn(f"{cause}, so there is no estimate from early labels.")
     if not found.pr.rows:
         warn("There are no rows to estimate.")

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.unlabelled import why_groups_are_unlike
 from streampr.curves.bands import RankBands
 from streampr.curves.curve import Curve
-from streampr.curves.reweighted import ReweightedCurve, refuse_complaints
+from streampr.curves.reweighted import ReweightedCurve
+from streampr.inputs.errors import InputError
 
 
 def selection_of(curves: Sequence[Curve]) -> tuple[int, RankBands] | None:
@@ -18,8 +20,18 @@ def selection_of(curves: Sequence[Curve]) -> tuple[int, RankBands] | None:
     if not found or any(own.design.has_probabilities for own in found.values()):
         return None
     index = max(found, key=lambda at: found[at].design.bands.evidence)
-    refuse_complaints(found[index])
     return index, found[index].design.bands
+
+
+def require_labels_by_score_alone(pr: Accumulator) -> None:
+    """Raise if the chances of a label differ by group, as a selection has one for each score."""
+    grouping = pr.traits.grouping
+    if grouping and (cause := why_groups_are_unlike(pr.score_columns()[0], grouping.names)):
+        raise InputError(
+            f"{cause} A comparison can estimate only labels that one model's score has chosen.",
+            "Record each row's chance of a label as `sampling_probability=`, or compare one group "
+            "at a time with `where=`.",
+        )
 
 
 def beyond_judging(curves: Sequence[Curve]) -> set[int]:

@@ -11,7 +11,7 @@ from streampr.sources.log import Log
 
 _SHARED = (
     *("label", "score", "weight", "units", "pos_label", "ignore_label", "lower_is_positive"),
-    *("negative_rate", "histogram", "resolution", "threads", "memory", "client"),
+    *("negative_rate", "histogram", "resolution", "threads", "memory", "client", "unlabelled"),
 )
 
 
@@ -33,7 +33,7 @@ def query_for(reference: Query, query: Query) -> Query:
     own["by"] = [name for name in by if name not in lacking]
     own["where"] = [term for term in query.terms if not _names_any(term, lacking)] or None
     if times and not set(times) & set(lacking):
-        own |= {"time": times[0], "label_time": times[1], "unlabelled": options["unlabelled"]}
+        own |= {"time": times[0], "label_time": times[1]}
         own["maturity"] = 0  # A reference is a log whose labels have all come.
     own["timezone"] = options["timezone"] if own["where"] or "time" in own else None
     return reference.but(**own | reference.log.given)

@@ -11,7 +11,6 @@ from streampr.analysis.policy import Policy, Rows, parted
 from streampr.analysis.prevalence import as_prevalence, limits_of, shift_to
 from streampr.analysis.question import asking
 from streampr.analysis.shared_budget import held_out_gain, require_shareable, shared
-from streampr.curves.reweighted import refuse_complaints
 from streampr.engine.accumulate import accumulate
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import shape_of
@@ -112,7 +111,6 @@ def choose_threshold(
             together=together if groups and max_flagged is not None else None,
         )
         if not any(own.point for own in (result, *groups.values())):
-            refuse_complaints(result.curve)
             raise InputError(str(result.reason))
         warn_about(result.curve, result.rows, [own.curve for own in groups.values()])
         return question.answered(result, pr.origin, counts)

@@ -21,9 +21,10 @@ class Drawn(NamedTuple):
     """0 for a row that was not drawn."""
 
     @staticmethod
-    def of(piece: Piece, labels: Array | Coded) -> "Drawn":
+    def of(piece: Piece, labels: Array | Coded, may_lack: bool) -> "Drawn":
+        """An empty label is left to be refused, unless labels `may_lack` or have probabilities."""
         probabilities = probabilities_in(piece) if PROBABILITY in piece.columns else None
-        may_lack = probabilities is not None or piece.cursor.log.options["missing"] == "skip"
+        may_lack = may_lack or probabilities is not None
         if not isinstance(labels, Coded):
             has_gaps = may_lack and labels.dtype.kind == "f" and np.isnan(labels).any()
             if probabilities is None and not has_gaps:

@@ -1,11 +1,10 @@
 """The one way from a piece of a log to checked rows."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
-from itertools import repeat
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +24,7 @@ from streampr.inputs.arrays import Array
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
+from streampr.inputs.labels import Coded
 from streampr.inputs.times import DAY
 from streampr.options import ColumnName
 from streampr.sources.pieces import ALL_SCORES, Piece, Roles
@@ -51,11 +51,15 @@ class RowReader:
         columns: Roles,
         traits: Traits,
         lists: Lists = None,
-        estimates_unlabelled: bool = False,
+        unlabelled: str | None = None,
+        has_classes: bool = False,
     ) -> None:
         self.columns = columns
         self._lists = lists
-        self._estimates_unlabelled = estimates_unlabelled
+        self._unlabelled_option = unlabelled
+        """As the user gave it. It lets a log's own labels be empty."""
+        self._has_classes = has_classes
+        """Whether several columns of scores are those of classes, and not of models."""
         self.selection: tuple[int, RankBands] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
@@ -165,7 +169,7 @@ class RowReader:
         late.add_positives(times[is_positive], delays[is_positive])
 
     def _batches(self, piece: Piece) -> list[Batch]:
-        if PROBABILITY in piece.columns and not self._estimates_unlabelled:
+        if PROBABILITY in piece.columns and (self._traits.ordered or self._has_classes):
             raise InputError(
                 "The rows have sampling probabilities, which several classes and a rolling window "
                 "cannot use.",
@@ -179,23 +183,36 @@ class RowReader:
                 scores, piece.columns["time"] if self.keys and self.keys.periods else None
             )
         rule, negative = self._traits.rule, self._totals.negative_label
+        piece = self._with_probabilities(piece, scores)
+        may_lack = skip or self._unlabelled_option is not None
         if self._is_multiclass:
-            labels = self._labels.coded(piece)
-            return one_against_the_rest(labels, self._traits.classes, rule, scores, weights, skip)
-        several = ["score"] * ("score" not in piece.columns) + ["label"] * (
-            "label" not in piece.columns
-        )
-        batches, truths, drawn = [], self._truths(piece), None
-        if self._estimates_unlabelled:
-            drawn = Drawn.of(self._with_probabilities(piece, scores), next(iter(truths)))
-            truths = repeat(drawn.labels)
-        for index, (truth, column) in enumerate(zip(truths, scores, strict=False)):
-            with in_column(index, *several):
-                batch = check(
-                    truth, column, weights, rule, negative_label=negative, skip_missing=skip
-                )
-            batches.append(drawn.added_to(batch, column, weights, rule) if drawn else batch)
-        return batches
+            drawn = Drawn.of(piece, self._labels.coded(piece), may_lack)
+            labels, classes = cast(Coded, drawn.labels), self._traits.classes
+            batches = one_against_the_rest(labels, classes, rule, scores, weights, skip)
+            by_column = [drawn] * len(scores)
+        else:
+            by_column = [Drawn.of(piece, truth, may_lack) for truth in self._truths(piece)]
+            if len(by_column) == 1:  # Several models share their labels.
+                by_column *= len(scores)
+            several = [role for role in ("score", "label") if role not in piece.columns]
+            batches = []
+            for index, (drawn, column) in enumerate(zip(by_column, scores, strict=False)):
+                with in_column(index, *several):
+                    batch = check(
+                        drawn.labels,
+                        column,
+                        weights,
+                        rule,
+                        negative_label=negative,
+                        skip_missing=skip,
+                    )
+                batches.append(batch)
+        if self._unlabelled_option == "skip":
+            return batches
+        return [
+            drawn.added_to(batch, column, weights, rule)
+            for drawn, batch, column in zip(by_column, batches, scores, strict=False)
+        ]
 
     def _with_probabilities(self, piece: Piece, scores: list[Array]) -> Piece:
         if self.selection is None:
@@ -205,12 +222,12 @@ class RowReader:
         shares = np.minimum(bands.labels / np.maximum(bands.rows, 1e-300), 1)[bands.of_scores(own)]
         return replace(piece, columns=piece.columns | {PROBABILITY: pa.array(shares)})
 
-    def _truths(self, piece: Piece) -> Iterable[Any]:
-        """Return the labels for each column of scores."""
+    def _truths(self, piece: Piece) -> list[Array | Coded]:
+        """Return the labels for each column of scores, or those that all columns share."""
         if self._lists:
             return list(indicators(piece, self._traits.classes, self._lists == "flags"))
         if "label" in piece.columns:
-            return repeat(self._labels.read(piece))
+            return [self._labels.read(piece)]
         return [self._labels.read(piece, role) for role in piece.names if role.startswith("label")]
 
 

@@ -5,7 +5,6 @@ assumes that, at a given score, getting a label does not depend on the truth. Th
 docs/selected-labels.md.
 """
 
-import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,15 +12,13 @@ import numpy as np
 
 from streampr.curves.bounds import Spans
 from streampr.curves.runs import Runs
+from streampr.curves.sorting import search
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 
 _GROWTH = 1.3
 """Of the ranks at which bands end."""
 _FEWEST_LABELS = 8
-_FALSE_ALARMS = 0.002
-_MATTERS = 1.05
-"""Labelled shares that differ by a smaller ratio are taken as equal."""
 _NEIGHBOURS = 16
 _MISSED_LABELS = 25
 """A range has no labels by design if it would have so many at its neighbours' labelled share."""
@@ -112,29 +109,30 @@ class RankBands(NamedTuple):
         return weights
 
     @property
+    def unknown_spans(self) -> Spans:
+        """The scores that have no labels by design: from each low, and below each high."""
+        highs = np.append(np.inf, self.lows[:-1])
+        edges = np.diff(self.unknown.astype(int), prepend=0, append=0)
+        return Spans(self.lows[edges[1:] < 0][::-1], highs[edges[:-1] > 0][::-1])
+
+    @property
     def evidence(self) -> float:
         """How well the bands say which rows have labels, as the logarithm of a likelihood."""
-        return float(_likelihood(self.labels, self.rows).sum())
+        return float(log_likelihood(self.labels, self.rows).sum())
 
 
-def depends_on_score(labelled: Labelled, unlabelled: Runs) -> bool:
-    """Say whether the labelled share varies with the score, beyond chance and enough to matter."""
-    tallies = [tally for runs in (*labelled.rows, unlabelled) for tally in runs.tallies]
-    steps = (np.geomspace(1, len(tally), 2 + int(math.log2(len(tally)))) for tally in tallies)
-    ranks = [own.astype(np.intp) for own in steps]
-    ends = [t.scores[at] for t, own in zip(tallies, ranks, strict=True) for at in (-own, own - 1)]
-    lows = np.unique(np.concatenate(ends).astype(np.float64))
-    lows = np.unique(labelled.spans.lowered(Tally(lows)).scores)[::-1]
-    bands = RankBands.at(lows, labelled, unlabelled)
-    labels, rows = (np.cumsum(own) / _unit(labelled) for own in (bands.labels, bands.rows))
-    # Each split of the rows is tested against the nearest shares that would not matter.
-    sides = np.array([labels, labels[-1] - labels]), np.array([rows, rows[-1] - rows])
-    with np.errstate(all="ignore"):
-        shares = sides[0] / sides[1]
-        gain = _likelihood(*sides).sum(axis=0) - _likelihood(labels[-1], rows[-1])
-        ratio = np.abs(np.log(shares[0] / shares[1]))
-        matters = np.nan_to_num(1 - math.log(_MATTERS) / ratio).clip(0)
-    return bool(np.any(gain * matters**2 > math.log(math.log2(2 + rows[-1]) / _FALSE_ALARMS)))
+def scaled_by_band(runs: Runs, bands: RankBands, factors: Floats, weights: Floats) -> Runs:
+    """Return rows with each band's mass multiplied, as if made of rows of these weights."""
+    tallies = []
+    for tally in runs.tallies:
+        ends = search(tally.scores, bands.lows[::-1].copy(), "left")
+        sizes = np.diff(ends, append=len(tally))
+        mass = tally.masses() * factors[::-1].repeat(sizes)
+        (kept,) = np.nonzero(mass)
+        squares = mass * np.maximum(weights, 1e-300)[::-1].repeat(sizes)
+        if len(kept):
+            tallies.append(Tally(tally.scores[kept], mass[kept], squares[kept]))
+    return Runs(tuple(tallies))
 
 
 def _unit(labelled: Labelled) -> float:
@@ -199,8 +197,10 @@ def _jumps(
     while True:  # Coarsely first, and then around the best place.
         step = (last - first) // _PLACES + 1
         inner = np.arange(first, last, step)
-        gain = _likelihood(counts[inner] - known, rows[inner] - above) - _likelihood(labels, size)
-        gain += _likelihood(counts[end] - counts[inner], rows[end] - rows[inner])
+        gain = log_likelihood(counts[inner] - known, rows[inner] - above) - log_likelihood(
+            labels, size
+        )
+        gain += log_likelihood(counts[end] - counts[inner], rows[end] - rows[inner])
         cut = int(inner[gain.argmax()])
         if step == 1:
             break
@@ -224,7 +224,7 @@ def _by_rank(rows: Floats, counts: Floats, start: int, end: int) -> list[int]:
         known, rank = counts[cut], rows[cut]
 
 
-def _likelihood(labels: Array | float, rows: Array | float) -> Floats:
+def log_likelihood(labels: Array | float, rows: Array | float) -> Floats:
     """Return the logarithm of the likelihood of so many labels, at the share that fits best."""
     rest = np.maximum(np.subtract(rows, labels), 0)
     terms = (each * np.log(np.maximum(each, 1e-300)) for each in (labels, rest, rows))

@@ -1,26 +1,39 @@
 """How some rows came to have labels, and so which labels speak for the rows that have none."""
 
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.bands import Labelled, RankBands, depends_on_score
-from streampr.curves.bounds import Spans
+from streampr.curves.bands import Labelled, RankBands
+from streampr.curves.bounds import NO_SPANS, Spans
+from streampr.curves.imputation import Imputed
 from streampr.curves.resampling import BandFigure, BandModel, Share
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats
 
-_LOW_SCORES = 0.05
-"""Scores are low if at least this share of the rows is above them."""
-_NEARLY_ALL = 0.8
 _BEYOND_CHANCE = 4.0
 """Standard errors."""
 _UNEVEN = 0.25
 """The mean logarithm of the ratio of the two classes' weights."""
 _POOLED_LABELS = 1.5
 """In effect. Larger pools would hide how well a second model ranks a small holdout."""
+
+
+class Treatment(Enum):
+    """What a whole log has decided for its unlabelled rows."""
+
+    FAIR_SAMPLE = auto()
+    """The labelled rows speak for themselves. Only a budget counts the others."""
+    ESTIMATE = auto()
+    """The user has said that, at a given score, getting a label is unrelated to the truth."""
+    BY_PROBABILITIES = auto()
+    SAMPLE_ALONE = auto()
+    """There are probabilities, and the rows that were not drawn are absent."""
+    UNKNOWN = auto()
+    """The labels are no fair sample, and nobody could be asked what the other rows are."""
 
 
 class Unseen(NamedTuple):
@@ -37,6 +50,9 @@ class Unseen(NamedTuple):
     amounts: Runs
     """What the labelled rows stand for beyond themselves, by their probabilities."""
     has_probabilities: bool = False
+    treatment: Treatment = Treatment.FAIR_SAMPLE
+    imputed: Imputed | None = None
+    """These two come from the whole log. They are not stored, but decided again after a load."""
 
 
 class StandIns(NamedTuple):
@@ -66,10 +82,6 @@ class LabelDesign(NamedTuple):
     is_sample: bool = False
     """Whether the rows that were not drawn are absent, so that the labelled ones stand for them."""
     stand_ins: StandIns | None = None
-    has_complaints: bool = False
-    """Whether the low scores' labels are nearly all positive, so that they cannot be a sample."""
-    unaccounted: float = 0.0
-    """The share of the rows that the probabilities leave out, if chance does not explain that."""
     negative_factor: float = 1.0
     is_fair: bool = False
     """Whether the labels are a fair sample, and the other rows matter only to a budget."""
@@ -79,25 +91,23 @@ class LabelDesign(NamedTuple):
         rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen, *, even_if_fair: bool
     ) -> "LabelDesign | None":
         """Return the design, or None if the labelled rows can speak for themselves."""
-        weighted = rows[0].plus(unseen.positives), rows[1].plus(unseen.negatives)
-        labelled, unlabelled = Labelled(rows, weighted, spans), unseen.unlabelled
-        if implied := unseen.positives.total + unseen.negatives.total:
-            return _with_probabilities(labelled, unseen, implied)
+        labelled, unlabelled = _labelled(rows, spans, unseen), unseen.unlabelled
+        if unseen.positives.total + unseen.negatives.total:
+            return _with_probabilities(labelled, unseen)
         if not unlabelled.total:
             return None
-        is_fair = not any(own.total for own in rows) or not depends_on_score(labelled, unlabelled)
+        is_fair = unseen.treatment is Treatment.FAIR_SAMPLE and not unseen.has_probabilities
         if is_fair and not even_if_fair:
             return None
-        bands, has_complaints = RankBands.of(labelled, unlabelled, unseen.spans), False
-        if is_fair:
-            return LabelDesign(labelled, unlabelled, bands, is_fair=True)
-        if unseen.has_probabilities and not unseen.pending_rows:
+        if unseen.imputed is not None:
+            return _of_groups(labelled, unseen, unseen.imputed)
+        bands = RankBands.of(labelled, unlabelled, unseen.spans)
+        if unseen.treatment is Treatment.UNKNOWN:
+            bands = bands._replace(unknown=np.ones(len(bands.lows), bool))
+        elif unseen.has_probabilities and not unseen.pending_rows:
             # Every label was certain to come, so the other rows had no chance of one.
             bands = bands._replace(unknown=bands.unknown | (bands.unlabelled > 1e-9 * bands.rows))
-        elif has_complaints := _are_complaints(labelled, unlabelled):
-            low = bands.rows.cumsum() > _LOW_SCORES * bands.rows.sum()
-            bands = bands._replace(unknown=bands.unknown | low)
-        return LabelDesign(labelled, unlabelled, bands, has_complaints=has_complaints)
+        return LabelDesign(labelled, unlabelled, bands, is_fair=is_fair)
 
     @property
     def shares(self) -> Floats:
@@ -142,12 +152,73 @@ class LabelDesign(NamedTuple):
         return BandModel(figure, shares, factor), *masses
 
 
-def _with_probabilities(labelled: Labelled, unseen: Unseen, implied: float) -> LabelDesign:
+def is_sample_alone(rows: tuple[Runs, Runs], unseen: Unseen) -> bool:
+    """Say whether rows with probabilities are a sample without the log that it was drawn from."""
+    if _has_rows_not_drawn(unseen):
+        return False
+    stood_for = unseen.positives.total + unseen.negatives.total
+    if stood_for > 1.5 * unseen.unlabelled.total:
+        return True
+    return stood_for > 0 and _is_half_done(_labelled(rows, NO_SPANS, unseen), unseen)
+
+
+def share_stood_for(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> float:
+    """Return the share of all rows that a sample stands for, or 1 if chance explains the rest.
+
+    The sum of 1 / p over the rows that were drawn estimates the number that they were drawn from
+    (Horvitz and Thompson). Ranges of scores that had no chance of a label are left out.
+    """
+    if not _has_rows_not_drawn(unseen):
+        return 1.0
+    labelled = _labelled(rows, spans, unseen)
+    bands = RankBands.of(labelled, unseen.unlabelled, unseen.spans)
+    given = float(bands.rows.sum())
+    stood_for, variance = _sums(labelled.weighted)
+    if stood_for - given > _BEYOND_CHANCE * math.sqrt(variance):
+        return stood_for / given
+    with_a_chance = float(bands.rows[~bands.unknown].sum())
+    stood_for, variance = _sums((*labelled.weighted, unseen.pending))
+    # A sample that falls short by chance also understates its variance, by about as much.
+    if stood_for and (with_a_chance - stood_for) > _BEYOND_CHANCE * math.sqrt(
+        variance * with_a_chance / stood_for
+    ):
+        return stood_for / given
+    return 1.0
+
+
+def _has_rows_not_drawn(unseen: Unseen) -> bool:
+    return unseen.pending_rows < unseen.unlabelled.total * (1 - 1e-9)
+
+
+def _sums(parts: tuple[Runs, ...]) -> tuple[float, float]:
+    """Return the mass of some rows, and the sum of their squared weights."""
+    return sum(runs.total for runs in parts), sum(runs.squared.total for runs in parts)
+
+
+def _labelled(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> Labelled:
+    weighted = rows[0].plus(unseen.positives), rows[1].plus(unseen.negatives)
+    return Labelled(rows, weighted, spans)
+
+
+def _of_groups(labelled: Labelled, unseen: Unseen, imputed: Imputed) -> LabelDesign:
+    """Return the design behind the intervals of an estimate that was made group by group."""
+    positives, negatives = (
+        Runs((*rows.tallies, *map(labelled.spans.lowered, stood_for.tallies)))
+        for rows, stood_for in zip(labelled.rows, imputed.stood_for, strict=True)
+    )
+    labelled = labelled._replace(weighted=(positives, negatives))
+    lows = RankBands.of(labelled, unseen.unlabelled, unseen.spans).lows
+    low, high = imputed.unknown
+    lows = np.unique(np.concatenate([lows, low, high[high < np.inf]]))[::-1]
+    is_unknown = low.searchsorted(lows, "right") > high.searchsorted(lows, "right")
+    bands = RankBands.at(lows, labelled, unseen.unlabelled)._replace(unknown=is_unknown)
+    return LabelDesign(labelled, unseen.unlabelled, bands)
+
+
+def _with_probabilities(labelled: Labelled, unseen: Unseen) -> LabelDesign:
     unlabelled = unseen.unlabelled
     bands = RankBands.of(labelled, unlabelled, unseen.spans)
-    all_drawn = unseen.pending_rows >= unlabelled.total * (1 - 1e-9)
-    is_absent = implied > (1.5 if all_drawn else 3) * unlabelled.total
-    if is_absent or (all_drawn and _is_half_done(labelled, unseen)):
+    if unseen.treatment is Treatment.SAMPLE_ALONE:
         labelled, unlabelled = labelled._replace(rows=labelled.weighted), unseen.pending
         bands = RankBands.at(bands.lows, labelled, unlabelled)._replace(unknown=bands.unknown)
         return LabelDesign(labelled, unlabelled, bands, has_probabilities=True, is_sample=True)
@@ -164,7 +235,6 @@ def _with_probabilities(labelled: Labelled, unseen: Unseen, implied: float) -> L
         bands,
         has_probabilities=True,
         stand_ins=StandIns(standing, _pooled(own, are_uneven), shortfall, are_uneven),
-        unaccounted=_missing((*labelled.weighted, unseen.pending), rows),
     )
 
 
@@ -180,9 +250,9 @@ def _is_half_done(labelled: Labelled, unseen: Unseen) -> bool:
 
 def _missing(drawn: tuple[Runs, ...], rows: float) -> float:
     """Return the share of the rows that those drawn do not stand for, unless chance explains it."""
-    missing = rows - sum(runs.total for runs in drawn)
-    error = math.sqrt(sum(runs.squared.total for runs in drawn))
-    return missing / rows if missing > _BEYOND_CHANCE * error else 0.0
+    stood_for, variance = _sums(drawn)
+    missing = rows - stood_for
+    return missing / rows if missing > _BEYOND_CHANCE * math.sqrt(variance) else 0.0
 
 
 def _beyond(runs: Runs, times: float) -> Runs:
@@ -221,12 +291,3 @@ def _pooled(bands: RankBands, are_uneven: bool) -> Floats:
             ends.append(end)
             start, is_open = end + 1, has_enough and not is_last
     return bands.lows[ends]
-
-
-def _are_complaints(labelled: Labelled, unlabelled: Runs) -> bool:
-    """Say whether the few labels of the low scores are nearly all positive."""
-    scores = np.concatenate([t.scores[:: len(t) // 1000 + 1] for t in unlabelled.tallies])
-    lows = np.array([np.quantile(scores, 1 - _LOW_SCORES, method="higher"), -np.inf], np.float64)
-    low = RankBands.at(lows, labelled, unlabelled)
-    labels = low.labels[1] / (low.row_weights[1] or 1)
-    return bool(labels >= 5 and low.shares[1] >= _NEARLY_ALL and low.labels[1] < low.rows[1] / 2)

@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from streampr.curves.bands import RankBands
+from streampr.curves.bands import scaled_by_band
 from streampr.curves.choice import Candidates, Goal
 from streampr.curves.curve import Curve, _read_only
 from streampr.curves.design import LabelDesign, Unseen
@@ -15,8 +15,6 @@ from streampr.curves.intervals import UNDEFINED, Interval, z_score
 from streampr.curves.point import OperatingPoint
 from streampr.curves.resampling import BandFigure, BandModel, average_precision, reach
 from streampr.curves.runs import Runs
-from streampr.curves.sorting import search
-from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
 
@@ -30,23 +28,26 @@ def reweighted(curve: Curve, unseen: Unseen, *, even_if_fair: bool = False) -> C
     if design is None:
         return curve
     own = curve._fields
-    bands, shares, (positives, negatives) = design.bands, design.shares, design.labelled.rows
-    own["positive_runs"] = _imputed(positives, design.unlabelled, bands, shares)
-    own["negative_runs"] = _imputed(negatives, design.unlabelled, bands, 1 - shares)
-    if curve.amounts is not None:
-        factors = bands.rows / np.maximum(bands.mass.sum(axis=0), 1e-300)
-        own["amounts"] = _scaled(curve.amounts.plus(unseen.amounts), bands, factors, factors)
+    bands, shares = design.bands, design.shares
+    # The squares of the rows make each band as uncertain as its labels are.
+    times = bands.rows / np.maximum(bands.mass.sum(axis=0), 1e-300)
+    weights, ones = bands.row_weights * times, np.ones(len(shares))
+    imputed = unseen.imputed
+    if imputed is None:
+        more_positives = scaled_by_band(design.unlabelled, bands, shares, weights)
+        more_negatives = scaled_by_band(design.unlabelled, bands, 1 - shares, weights)
+    else:
+        more_positives, more_negatives = imputed.positives, imputed.negatives
+    positives, negatives = (
+        scaled_by_band(runs, bands, ones, weights) for runs in design.labelled.rows
+    )
+    own["positive_runs"] = Runs(positives.tallies + more_positives.tallies)
+    own["negative_runs"] = Runs(negatives.tallies + more_negatives.tallies)
+    if curve.amounts is not None and imputed is not None:
+        own["amounts"] = curve.amounts.plus(imputed.amounts)
+    elif curve.amounts is not None:
+        own["amounts"] = scaled_by_band(curve.amounts.plus(unseen.amounts), bands, times, times)
     return ReweightedCurve(**own, design=design)
-
-
-def refuse_complaints(curve: Curve) -> None:
-    if isinstance(curve, ReweightedCurve) and curve.design.has_complaints:
-        raise InputError(
-            "Few of the low scores have labels, and nearly all of those are positive. They look "
-            "like complaints, which say nothing of the rows around them.",
-            'If a row without a label is a negative, give `unlabelled="negative"`. Otherwise, '
-            "label a random sample, and give its chances as `sampling_probability=`.",
-        )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,11 +65,9 @@ class ReweightedCurve(Curve):
 
     @property
     def unknown_scores(self) -> list[tuple[float, float]]:
-        bands = self.design.bands
-        highs = np.append(np.inf, bands.lows[:-1])
-        edges = np.diff(bands.unknown.astype(int), prepend=0, append=0)
-        ends = zip(highs[edges[:-1] > 0], bands.lows[edges[1:] < 0], strict=True)
-        return [(self.sign * float(high), self.sign * float(low)) for high, low in ends]
+        lows, highs = self.design.bands.unknown_spans
+        ends = zip(highs[::-1].tolist(), lows[::-1].tolist(), strict=True)
+        return [(self.sign * high, self.sign * low) for high, low in ends]
 
     @property
     def positives(self) -> float:
@@ -249,23 +248,3 @@ def _precision(flagged: Bools, positives: Floats, negatives: Floats) -> Floats:
 def _recall(flagged: Bools, positives: Floats, negatives: Floats) -> Floats:
     recall: Floats = (positives @ flagged) / positives.sum(axis=-1)
     return recall
-
-
-def _imputed(labelled: Runs, unlabelled: Runs, bands: RankBands, shares: Floats) -> Runs:
-    """Return one class's rows. Their squares make a band as uncertain as its labels are."""
-    stands_for = bands.row_weights * bands.rows / np.maximum(bands.mass.sum(axis=0), 1e-300)
-    own = _scaled(labelled, bands, np.ones(len(shares)), stands_for)
-    return Runs(own.tallies + _scaled(unlabelled, bands, shares, stands_for).tallies)
-
-
-def _scaled(runs: Runs, bands: RankBands, factors: Floats, weights: Floats) -> Runs:
-    """Return rows with each band's mass multiplied, as if made of rows of these weights."""
-    tallies = []
-    for tally in runs.tallies:
-        ends = search(tally.scores, bands.lows[::-1].copy(), "left")
-        sizes = np.diff(ends, append=len(tally))
-        mass = tally.masses() * factors[::-1].repeat(sizes)
-        (kept,) = np.nonzero(mass)
-        squares = mass * np.maximum(weights, 1e-300)[::-1].repeat(sizes)
-        tallies += [Tally(tally.scores[kept], mass[kept], squares[kept])] * bool(len(kept))
-    return Runs(tuple(tallies))

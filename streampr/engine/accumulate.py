@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.footprint import Footprint
+from streampr.accumulators.origin import Origin
 from streampr.accumulators.recount import recount
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
@@ -35,8 +37,9 @@ def accumulate(
     read, origin = first.reader, scan.origin(first.reader)
     if not first.positives_only:
         first.pr.settle()
-        first.pr.origin = origin
-        return first.pr, read
+        if first.all_rows is not None:
+            first.all_rows.require_usable_labels()
+        return _as_whole_log(first.pr, origin, scan), read
     note(
         f"An exact state would take over {budget.size} of memory, so the log is read twice. "
         "AP, and every point where recall rises, are still exact."
@@ -47,8 +50,16 @@ def accumulate(
     if pr.totals[:3] != counts:
         message = "The log changed between the two passes, so AP may be exact only within bounds."
         warn(message)
+    return _as_whole_log(pr, origin, scan), read
+
+
+def _as_whole_log(pr: Accumulator, origin: Origin, scan: Scan) -> Accumulator:
+    """Settle the rows without a label. Those of one night are judged with their history's."""
     pr.origin = origin
-    return pr, read
+    if not scan.resumption.has_rows:
+        pr.require_usable_labels()
+    pr.decide_on_unlabelled()
+    return pr
 
 
 class _Accumulate(AccumulatingReducer):
@@ -60,6 +71,8 @@ class _Accumulate(AccumulatingReducer):
         scores = reducers.CHUNK_SCORES * (4 if traits.exact and not traits.classes else 1)
         super().__init__(reader, empty, budget.within(scores))
         self.positives_only = False
+        self.all_rows = HistogramPR(**empty.rule.settings) if traits.ordered else None
+        """A rolling window keeps no unlabelled rows, so they are counted beside it."""
         self._budget, self._distributed = budget, distributed
 
     def add(self, pieces: Iterable[Piece]) -> None:
@@ -68,6 +81,8 @@ class _Accumulate(AccumulatingReducer):
 
     def read(self, piece: Piece) -> Checked:
         rows = super().read(piece)
+        if self.all_rows is not None:
+            self.all_rows.fill(rows.batches)
         if not self.positives_only:
             return rows
         return rows._replace(batches=[batch.positives() for batch in rows.batches])

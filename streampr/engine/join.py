@@ -115,11 +115,12 @@ class Lookup:
     ) -> Iterator[Piece]:
         """Yield the predictions with their labels. Of an id's in one group, the first stands."""
         labels = self.labels
-        used, met = np.zeros(len(labels.codes), bool), _Met(len(self.repeats))
+        used, met = labels.codes == len(self.texts), _Met(len(self.repeats))
+        used[labels.table.repeats] = False
         counts.labels[labels.share] = used[:-1], len(labels.table.repeats)
         for piece, example, places, codes, suspects in threads.ahead(self._found, pieces):
             used[places] = True
-            new, known = np.ones(piece.rows, bool), places >= 0
+            new, known = np.ones(piece.rows, bool), codes < len(self.texts)
             new[met.again(*suspects)] = False
             matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
             counts.rows.update(matched=matched, unlabelled=distinct - matched)
@@ -265,7 +266,7 @@ class Join:
                 f"No id is in both logs: the predictions have {shown(counts.example)}, "
                 f"and the labels {shown(label)}."
             )
-        fate = ", skipped" * (not self._query.estimates_unlabelled)
+        fate = ", skipped" if self._query.options["unlabelled"] == "skip" else ""
         fate = ", counted as negative" if self._query.unlabelled_are_negative else fate
         words = {
             "unlabelled": f"Predictions without a label{fate}",

@@ -33,6 +33,8 @@ _FIGURES: dict[str, Callable[[Piece], Floats]] = {
     PROBABILITY: probabilities_in,
 }
 """The columns that may stand beside the labels, in place of beside the predictions."""
+_HAS_LABEL = "has label"
+"""In a sample, 0 for a row that has yet to be reviewed, whose code means nothing."""
 
 
 def identified(piece: Piece) -> tuple[Piece, Fingerprints]:
@@ -140,8 +142,15 @@ class LabelLog:
         table = IdTable(prints)
         firsts = table.find(prints.take(table.repeats)).astype(np.int32)
         rows, owners = np.append(firsts, table.repeats), np.tile(firsts, 2)
+        has_label = figures.pop(_HAS_LABEL, None)
         for own in figures.values():
             np.fmax.at(own, owners, own[rows])
+        if has_label is not None:
+            is_reviewed = has_label[rows] == 1
+            rows, owners = rows[is_reviewed], owners[is_reviewed]
+            codes[has_label == 0] = len(self.texts)
+            if times is not None:
+                times[has_label == 0] = -np.inf
         # An id's latest label wins, and has been known since it first came.
         given, is_latest = codes[rows], np.ones(len(rows), bool)
         if times is not None:
@@ -191,6 +200,9 @@ class LabelLog:
                 codes[times > self._as_of] = -1
                 for column in list(piece.cursor.odd_times):
                     odd_times[column] += piece.cursor.odd_times.pop(column)
+            if PROBABILITY in figures:  # A row that was drawn counts before it is reviewed, too.
+                figures[_HAS_LABEL] = (codes >= 0).astype(np.float64)
+                codes[(codes < 0) & (figures[PROBABILITY] > 0)] = 0
             if codes.min(initial=0) < 0:
                 (rows,) = np.nonzero(codes >= 0)
                 piece, prints = piece.take(rows), prints.take(rows)
@@ -235,8 +247,10 @@ class LabelLog:
         remedy = "Keep one for each id" + ", or for the latest to win, give `label_time=`" * (
             not self._is_timed
         )
-        for piece, prints, codes, times, _ in self._rows():
+        for piece, prints, codes, times, figures in self._rows():
             places = table.find(prints)
+            if _HAS_LABEL in figures:
+                places[figures[_HAS_LABEL] == 0] = -1
             for row in np.flatnonzero(places >= 0).tolist():
                 place = places[row]
                 if (

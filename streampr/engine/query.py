@@ -33,6 +33,7 @@ from streampr.sources.partitions import find_partitions
 from streampr.sources.pieces import OPTIONAL, Partition, Roles
 from streampr.storage import shown_name
 
+NO_ESTIMATE_OF_CLASSES = "The rows without a label cannot be estimated for several classes."
 _RULE = "pos_label", "ignore_label", "lower_is_positive", "negative_rate"
 _DESCRIBING = (
     *("score", "class_scores", "label", "weight", "amounts", "units", "multilabel", "time"),
@@ -156,6 +157,16 @@ class Query:
             and ("class_scores" in given or self.options["unlabelled"] == "skip"),
             "Probabilities serve to estimate all rows, with one column of scores.",
             "Leave out `sampling_probability=`, or `class_scores=` and `unlabelled=`.",
+        )
+        yield (
+            "class_scores" in given and self.options["unlabelled"] == "estimate",
+            NO_ESTIMATE_OF_CLASSES,
+            'Give `unlabelled="skip"`, or ask about one class with `score=` and `pos_label=`.',
+        )
+        yield (
+            "positives" in given and self.options["unlabelled"] in ("skip", "estimate"),
+            "Beside a log of positives, every other row is a negative.",
+            "Leave out `unlabelled=`.",
         )
         yield (
             self.lacks_maturity,
@@ -298,10 +309,6 @@ class Query:
         """Whether rows that have times would count as negatives, however young they are."""
         given = self.log.given
         return self.unlabelled_are_negative and "time" in given and "maturity" not in given
-
-    @property
-    def estimates_unlabelled(self) -> bool:
-        return self.options["unlabelled"] != "skip" and self.class_scores is None
 
     @property
     def probability(self) -> Roles:

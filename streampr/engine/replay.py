@@ -8,7 +8,6 @@ from typing import Any, Unpack
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import Origin
 from streampr.columns.classes import confirm
-from streampr.curves.reweighted import refuse_complaints
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.events import joined_to_itself
@@ -41,10 +40,7 @@ def replay(
     >>> round(replay({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}).curve().average_precision, 4)
     0.8333
     """
-    pr = add_logs(joined_to_itself(Query(Log(source, **options))), into, Budget(is_kept=True))[0]
-    if into is None and pr.skipped and not pr.traits.classes:
-        refuse_complaints(pr.curve())
-    return pr
+    return add_logs(joined_to_itself(Query(Log(source, **options))), into, Budget(is_kept=True))[0]
 
 
 def add_logs(
@@ -80,5 +76,9 @@ def add_logs(
         counts = ScanCounts(already_counted=len(resume.skipped))
     else:
         origin = resume.origin(pr.origin, files)
+        if into.has_labelling or pr.has_labelling:
+            trial = into.copy()
+            trial.absorb(pr, origin)
+            trial.require_usable_labels()
         into.absorb(pr, Origin() if is_ordered else origin)
     return into, counts

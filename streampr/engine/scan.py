@@ -287,7 +287,7 @@ class Scan:
         elif (came := query.options["label_time"]) is not None or query.unlabelled_are_negative:
             column = None if came is None else str(came)
             labels = [OwnLabels(column, self.as_of, query.zone)]
-        absent = UNKNOWN if query.estimates_unlabelled else None
+        absent = None if query.options["unlabelled"] == "skip" else UNKNOWN
         absent = UNLABELLED if unsettled or query.unlabelled_are_negative else absent
         kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
         probability = probability if "label" in columns else {}

@@ -39,6 +39,9 @@ def require_fit(query: Query, into: Accumulator) -> None:
         )
     if traits.ordered and query.log.given.keys() & EXTRAS.keys():
         raise InputError("A rolling window keeps no units and no amounts.")
+    if traits.ordered and query.options["unlabelled"] == "estimate":
+        cause = "A rolling window cannot estimate the rows without a label."
+        raise InputError(cause, 'Give `unlabelled="skip"`, or replay into another accumulator.')
     if traits.ordered and query.options["client"] is not None:
         raise InputError("A rolling window cannot be shared by a cluster.")
     if query.grouping and traits.grouping:
@@ -89,8 +92,9 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 
 def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
     empty = GroupedPR.by(query.grouping, member) if query.grouping else member
-    estimates = query.estimates_unlabelled and not empty.traits.ordered
-    return Shape(empty, RowReader(columns, empty.traits, kind, estimates))
+    has_classes = query.class_scores is not None
+    reader = RowReader(columns, empty.traits, kind, query.options["unlabelled"], has_classes)
+    return Shape(empty, reader)
 
 
 def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:

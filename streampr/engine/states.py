@@ -8,7 +8,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.saving import from_bytes
 from streampr.engine.budget import Budget
 from streampr.engine.history import latest_time, narrowed
-from streampr.engine.query import Query
+from streampr.engine.query import NO_ESTIMATE_OF_CLASSES, Query
 from streampr.engine.replay import add_logs
 from streampr.engine.scan import ScanCounts
 from streampr.inputs.errors import InputError, shown
@@ -30,12 +30,15 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         raise InputError(f"{states[0][0]} is a monitor's checkpoint, not an accumulator.", remedy)
     if query.is_binned and state.traits.exact:
         state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
+    _redeclare(state, query.options["unlabelled"])
     if not logs:
         state = with_negative_rate(state, query.options["negative_rate"])
         query.require_settings_of(state)
         _require_known(query, state)
         query = _with_keys_of(state, query, every=False)
-        return narrowed(state, query), ScanCounts(latest_time=latest_time(state, query))
+        rows = narrowed(state, query)
+        rows.require_usable_labels()
+        return rows, ScanCounts(latest_time=latest_time(state, query))
     query = _with_keys_of(state, query.but(logs), every=True)
     if not budget.to_merge and (query.terms or query.moments) and not _is_filtered(state):
         raise InputError(
@@ -95,6 +98,19 @@ def merged(states: Sequence[tuple[str, Any]]) -> Any:
 def opened(file: File) -> tuple[str, Any]:
     with file.open() as data:
         return file.name, from_bytes(data.read(), file.name)
+
+
+def _redeclare(state: Accumulator, unlabelled: str | None) -> None:
+    """Skip or estimate a state's unlabelled rows, if it has kept them."""
+    was_decided = {*state.origin.values_of("unlabelled")} - {"estimate"}
+    if unlabelled not in ("skip", "estimate") or was_decided:
+        return
+    if unlabelled == "skip":
+        state.drop_unlabelled()
+    elif state.traits.classes:
+        raise InputError(NO_ESTIMATE_OF_CLASSES, 'Give `unlabelled="skip"`.')
+    state.origin = state.origin.with_option("unlabelled", unlabelled)
+    state.decide_on_unlabelled()
 
 
 def _states_in(query: Query) -> list[tuple[str, Any]]:

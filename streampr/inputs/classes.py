@@ -53,7 +53,7 @@ def _places(labels: Coded, classes: Sequence[Label], rule: LabelRule) -> tuple[A
             otherwise[code] = math.nan
         elif value is Verdict.NEGATIVE:  # Unlabelled, and so of none of the classes.
             continue
-        elif value == rule.ignore_label:
+        elif value is Verdict.IGNORED or value == rule.ignore_label:
             otherwise[code] = _IGNORED
         elif value in places:
             place[code] = places[value]

@@ -14,6 +14,13 @@ from streampr.inputs.numbers import as_number
 
 Label = bool | int | float | str
 
+UNLABELLED_CHOICES = (
+    'Say what the rows without a label are. `unlabelled="negative"` assumes that every positive '
+    'has a label. `unlabelled="skip"` gives the figures of the labelled rows, and assumes that no '
+    'others matter. `unlabelled="estimate"` gives those of all rows, and assumes that, at a given '
+    "score and in a given group, getting a label is unrelated to the truth."
+)
+
 
 class Verdict(IntEnum):
     """What a label means. The two spellings of a negative are told apart, as they may not mix."""
@@ -163,8 +170,9 @@ def as_label(label: object, name: str) -> Label | None:
     raise InputError(f"{name} must be one finite number, a bool or text, not {shown(label)}.")
 
 
-def as_unlabelled(unlabelled: str) -> str:
+def as_unlabelled(unlabelled: str | None) -> str | None:
     """Return the setting that says what becomes of a row whose label never came."""
-    if unlabelled not in ("skip", "negative"):
-        raise InputError(f'unlabelled must be "skip" or "negative", not {shown(unlabelled)}.')
+    if unlabelled not in (None, "negative", "skip", "estimate"):
+        choices = '"negative", "skip" or "estimate"'
+        raise InputError(f"unlabelled must be {choices}, not {shown(unlabelled)}.")
     return unlabelled

@@ -50,6 +50,10 @@ class Groups:
     def settled(self, name: str) -> Buffered:
         return pooled([group.settled.total() for group in self._selected(name)], self._empty)
 
+    def settled_by_name(self) -> dict[str, Buffered]:
+        """Return each group's settled rows. Here the name "" has only the rows of no group."""
+        return {name: group.settled.total() for name, group in self._by_name.items()}
+
     def windows(self) -> list[WindowedPR]:
         return [group.settled for group in self._by_name.values()]
 

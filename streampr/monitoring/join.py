@@ -176,7 +176,7 @@ class LiveJoin:
 
         ignored, lacking = statuses == LabelStatus.IGNORED, statuses == LabelStatus.PENDING
         lacking &= not self._negative
-        if self.views.has_probabilities:
+        if self.views.uses_probabilities:
             lacking |= ~ignored & (table.probability[slots] == 0)
         self.dropped["ignored"] += int(ignored.sum())
         self.dropped["unlabelled"] += int(lacking.sum())

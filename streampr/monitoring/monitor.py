@@ -30,7 +30,7 @@ from streampr.monitoring.index import unit_codes
 from streampr.monitoring.join import LiveJoin
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.settings import MonitorSettings
-from streampr.monitoring.snapshot import POSITIVES_ONLY, GroupViews, Snapshot
+from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.monitoring.table import STATUS_OF, LabelStatus
 from streampr.monitoring.views import Reading
 from streampr.state import legacy
@@ -59,7 +59,8 @@ class Monitor(Saveable, kind="monitor"):
             number of hours, a tenth of the window.
         maturity: How long a prediction waits for its label.
         thresholds: Those in live use.
-        unlabelled: Whether a row that matures without a label is skipped, or is a negative.
+        unlabelled: What a row is that matures without a label, as for `Log`. Without it, the
+            settled figures are NaN while the labelled rows are no fair sample.
         pos_label: The positive label. All others are then negative.
         ignore_label: Rows with this label are left out.
         resolution: That of the histograms of the settled rows; 2048 by default.
@@ -89,7 +90,7 @@ class Monitor(Saveable, kind="monitor"):
         step: object = None,
         maturity: object = "24h",
         thresholds: object = (),
-        unlabelled: Literal["skip", "negative"] = "skip",
+        unlabelled: Literal["negative", "skip", "estimate"] | None = None,
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
         resolution: int | None = None,
@@ -287,10 +288,8 @@ class Monitor(Saveable, kind="monitor"):
             group: The name of a group; by default all rows.
         """
         with self._held() as join:
-            settled, unit_sums = (
-                join.views.groups.settled(self._name_of(group)),
-                join.views.unit_sums(),
-            )
+            settled = join.views.settled_rows().of(self._name_of(group))
+            unit_sums = join.views.unit_sums()
         return replace(settled.curve(), unit_sums=unit_sums)
 
     def recent(self, group: Key = None, *, confidence: float = 0.95) -> Recent:
@@ -334,7 +333,7 @@ class Monitor(Saveable, kind="monitor"):
             reading, counts = Reading(views), (self.now, self.waiting, self.dropped)
         names = ["", *views.groups.names()]
         own = {
-            name: GroupViews(reading.settled(name), views.recent(name, confidence), estimated)
+            name: GroupViews(reading.settled.of(name), views.recent(name, confidence), estimated)
             for name, estimated in zip(names, reading.estimated(names, confidence), strict=True)
         }
         return Snapshot(
@@ -345,9 +344,10 @@ class Monitor(Saveable, kind="monitor"):
             own,
             lines={"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {},
             by=by.split(",") if (by := mark.fields.get("groups by")) else [],
-            unmeasurable=POSITIVES_ONLY if reading.lacks_negatives else None,
+            unmeasurable=reading.settled.why_unmeasurable,
             unit_sums=views.unit_sums(),
             windows=views.groups.windows(),
+            settled_rows=reading.settled,
         )
 
     def merge(self, other: "Monitor") -> None:

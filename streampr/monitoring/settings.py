@@ -16,7 +16,7 @@ class MonitorSettings:
     window: float
     step: float
     maturity: float
-    unlabelled: str
+    unlabelled: str | None
     thresholds: Floats
     max_waiting: int
     limits: dict[str, float]
@@ -35,14 +35,16 @@ class MonitorSettings:
     def meaning(self) -> dict[str, Any]:
         """What two monitors must have in common to merge."""
         own = {"kind": type(self.template).__name__} | self.template.settings
-        return {k: v for k, v in own.items() if k not in ("cuts", "thresholds")} | self._times
+        meaning = {k: v for k, v in own.items() if k not in ("cuts", "thresholds")} | self._times
+        # The other choices keep the same rows, and differ only in how those are read.
+        return meaning | {"unlabelled": "negative" if self.unlabelled == "negative" else None}
 
     @property
     def arguments(self) -> dict[str, Any]:
         """Those that build the monitor again, apart from the template."""
         sizes = {"thresholds": self.thresholds.tolist(), "max_waiting": self.max_waiting}
-        return self._times | self.limits | sizes
+        return self._times | {"unlabelled": self.unlabelled} | self.limits | sizes
 
     @property
     def _times(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("window", "step", "maturity", "unlabelled")}
+        return {name: getattr(self, name) for name in ("window", "step", "maturity")}

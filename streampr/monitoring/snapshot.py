@@ -15,16 +15,12 @@ from streampr.curves.units import UnitSums
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.ledger import pooled
 from streampr.monitoring.recent import Recent
+from streampr.monitoring.settled import SettledRows
 from streampr.options import as_flags
 from streampr.stats.estimates import Estimated
 
 if TYPE_CHECKING:
     from streampr.analysis.evaluation import Evaluation
-
-POSITIVES_ONLY = (
-    "Only positives have been labelled, so AP and precision cannot be measured. "
-    'If a row without a label is a negative, give `unlabelled="negative"`.'
-)
 
 
 class GroupViews(NamedTuple):
@@ -54,6 +50,7 @@ class Snapshot:
     """Why the settled rows have no AP and no precision, if they have none."""
     unit_sums: UnitSums | None = field(repr=False, compare=False)
     windows: list[WindowedPR] = field(repr=False, compare=False)
+    settled_rows: SettledRows = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `streampr monitor --json` prints."""
@@ -108,10 +105,11 @@ class Snapshot:
         for window in self.windows:
             for pane, own in window.items():
                 panes[pane * window.settings["step"]].append(own.copy())
-        return {
-            datetime.fromtimestamp(start, UTC): self._evaluated(pooled(parts, self.windows[0]))
-            for start, parts in sorted(panes.items())
-        }
+        trend = {}
+        for start, parts in sorted(panes.items()):
+            rows = self.settled_rows.treated(pooled(parts, self.windows[0]))
+            trend[datetime.fromtimestamp(start, UTC)] = self._evaluated(rows)
+        return trend
 
     def _evaluated(self, pr: Accumulator) -> "Evaluation":
         from streampr.analysis.evaluation import Evaluation  # Here, as it loads pyarrow.

@@ -24,6 +24,7 @@ from streampr.monitoring.groups import Groups
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import Recent, recent_of
 from streampr.monitoring.settings import MonitorSettings
+from streampr.monitoring.settled import SettledRows
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
@@ -94,7 +95,7 @@ class Views:
         table = self._table
         positive, scores = table.status[slots] == LabelStatus.POSITIVE, table.score[slots]
         batch = check(positive[~lacking], scores[~lacking], None, LabelRule())
-        if self.has_probabilities:
+        if self.uses_probabilities:
             chances = table.probability[slots[~lacking]].astype(np.float64)
             batch = batch._replace(extras={PROBABILITY: chances})
         if not len(rows := np.flatnonzero(lacking)):
@@ -133,6 +134,14 @@ class Views:
         parts = (own for _, own in self._ledger.counts(self.groups.codes(name), self.shown))
         counts = sum(parts, np.zeros(self._ledger.shape, np.int64))
         return recent_of(counts, self._settings, confidence)
+
+    @property
+    def uses_probabilities(self) -> bool:
+        return self.has_probabilities and self._settings.unlabelled != "skip"
+
+    def settled_rows(self) -> SettledRows:
+        may_lack_labels = self.has_probabilities or self._delays.unlabelled > 0
+        return SettledRows(self.groups, self._settings.unlabelled, may_lack_labels)
 
     def unit_sums(self) -> UnitSums | None:
         return self._by_unit.curve().unit_sums
@@ -202,7 +211,7 @@ class Reading:
         self._now, self._ledger, table = views._clock.now, views._ledger, views._table
         slots = table.predictions(LabelStatus.POSITIVE)
         self._waiting = table.group[slots], table.positives(slots)
-        self._settled: dict[str, Accumulator] = {}
+        self.settled = views.settled_rows()
 
     def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
         if self._now == -math.inf:
@@ -212,9 +221,9 @@ class Reading:
             self._settings.thresholds.tolist(), confidence, 1, labelling.burst_size
         )
         by_age = labelling.completeness(self._ledger.ages(self._now))
-        fitted = estimator.fit(
-            settled, None if self.lacks_negatives or self._is_selected else by_age, labelling.share
-        )
+        if self.settled.lacks_negatives or self.settled.is_selected:
+            by_age = None
+        fitted = estimator.fit(settled, by_age, labelling.share)
         strata = strata_of(settled, estimator.thresholds)
         for name in names:
             learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted
@@ -251,39 +260,25 @@ class Reading:
             return []
         groups = {name: self.groups.codes(name) for name in ["", *self.groups.names()]}
         alarms = watch.alarms(self._now, groups, self._labelling)
-        if not self._is_selected:
+        if self.settled.lacks_negatives or not self.settled.is_selected:
             return alarms
         # Only precision can still be told early, as it needs no label below the threshold.
         found = {(a.group, a.signal, a.threshold): a for a in alarms if a.signal == "min_precision"}
         since, risk = self.groups.end - self._settings.window, watch.risk(len(groups))
         for name, codes in groups.items():
             history = watch.baseline(name, codes[0] if name else ALL)
-            curve, baseline = self.settled(name).curve(), history.pr.curve() if history else None
+            curve = self.settled.of(name).curve()
+            baseline = None
+            if history is not None:
+                baseline = self.settled.treated(history.pr.copy()).curve()
             for signal, at in selected.below_limits(self._settings, curve, baseline, risk):
                 found.setdefault((name or None, signal, at), Alarm(name or None, signal, since, at))
         return list(found.values())
 
-    @cached_property
-    def _is_selected(self) -> bool:
-        """Whether the rows that get labels are no fair sample of all."""
-        may_be = self._views.has_probabilities or self._labelling.share < 1
-        return may_be and not self.lacks_negatives and self.settled("").curve().is_reweighted
-
-    def settled(self, name: str) -> Accumulator:
-        if name not in self._settled:
-            self._settled[name] = self.groups.settled(name)
-        return self._settled[name]
-
-    @property
-    def lacks_negatives(self) -> bool:
-        """Whether rows are skipped for lack of a label, and only positives have one."""
-        totals = self.settled("").totals
-        return bool(self._labelling.share < 1 and totals.positive_rows and not totals.negative_rows)
-
     def _to_learn_from(self, name: str) -> Curve:
         """Return the settled window or the baseline, whichever has more positives."""
         given = self._views.watch.baselines.get(name) if self._views.watch else None
-        curves = [pr.curve() for pr in (self.settled(name), given) if pr is not None]
+        curves = [pr.curve() for pr in (self.settled.of(name), given) if pr is not None]
         return max(curves, key=lambda each: np.nan_to_num(each.positives))
 
     @cached_property

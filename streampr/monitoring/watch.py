@@ -14,11 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from streampr.accumulators import unlabelled
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.origin import Origin
 from streampr.accumulators.saving import from_node, load, to_node
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
+from streampr.curves.design import Treatment
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.errors import InputError, shown
@@ -53,6 +56,7 @@ def baselines_in(baseline: Any) -> dict[str, Accumulator]:
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
     if (baseline.rule.negative_rate or 1) < 1:
         raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
+    baseline.require_usable_labels()
     baseline = baseline.copy()
     members = baseline.items() if traits.grouping is not None else []
     whole = baseline.total() if traits.grouping is not None or traits.timed else baseline
@@ -60,7 +64,15 @@ def baselines_in(baseline: Any) -> dict[str, Accumulator]:
     for name, pr in [*((group_name(key), member) for key, member in members), ("", whole)]:
         copies[name] = HistogramPR(_RESOLUTION)
         copies[name].absorb(pr)
-    return copies
+    return {name: _of_all_rows(pr) for name, pr in copies.items()}
+
+
+def _of_all_rows(baseline: Accumulator) -> Accumulator:
+    """Have a baseline's unlabelled rows estimated. It was taken only if that is sound."""
+    baseline.origin = Origin()
+    for column in baseline.score_columns():
+        unlabelled.decide(column, Treatment.ESTIMATE)
+    return baseline
 
 
 @dataclass
@@ -231,7 +243,7 @@ class Watch:
             pr = from_node(child)
             require(child.kind == "histogram", "a baseline or a history is no histogram")
             if isinstance(child.key, str):
-                self.baselines[child.key] = pr
+                self.baselines[child.key] = _of_all_rows(pr)
             else:
                 code, latest, is_closed = child.key
                 self._histories[int(code)] = _History(pr, float(latest), bool(is_closed))

@@ -17,7 +17,7 @@ def labelling_facts(curve: ReweightedCurve, rows: int, skipped: int) -> Facts:
         facts += [("Reweighted", "These are estimates for all rows, by their chances of a label.")]
     else:
         facts += [
-            ("Reweighted", "Labels depend on the score, so these are estimates for all rows."),
+            ("Reweighted", "These are estimates for all rows, as was asked for."),
             ("", "They assume that, at a given score, getting a label is unrelated to the truth."),
         ]
     if ranges := [_range(*sorted(ends)) for ends in curve.unknown_scores]:

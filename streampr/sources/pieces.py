@@ -15,6 +15,7 @@ import pyarrow as pa
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.labels import UNLABELLED_CHOICES
 from streampr.sources.fields import Route, inside, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded
@@ -127,14 +128,12 @@ class Piece:
             if error.fault == MISSING:
                 error.value = self.columns[error.role][error.row].as_py()
                 error.remedy = 'Leave such rows out with `missing="skip"`.'
-                if (
-                    error.role.startswith("label")
-                    and isinstance(error.value, str)
-                    and error.value.strip()
-                ):
-                    error.remedy += (
-                        " If it is a class, name the missing labels with `null_labels=`."
-                    )
+                if error.role.startswith("label"):
+                    error.remedy = UNLABELLED_CHOICES
+                    if isinstance(error.value, str) and error.value.strip():
+                        error.remedy += (
+                            " If it is a class, name the missing labels with `null_labels=`."
+                        )
             raise self.located(error) from None
 
 

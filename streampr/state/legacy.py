@@ -12,11 +12,31 @@ from streampr.state.node import Node
 
 _PERIOD = re.compile(r"(?P<time>.*) \((?P<every>\d\w*), (?P<timezone>.+)\)")
 """How format 1 named the last part of a key if it was a period, as in "time (1d, UTC)"."""
+_WEIGHTED_PARTS = "positives", "negatives", "pending"
 
 
 def upgraded(node: Node, version: int) -> Node:
     """Return a state of any format as one of the present format."""
-    return _from_format_1(node, None) if version == 1 else node
+    if version < 2:
+        node = _from_format_1(node, None)
+    if version < 3:
+        node = _from_format_2(node)
+    return node
+
+
+def _from_format_2(node: Node) -> Node:
+    settings, counters = dict(node.settings), dict(node.counters)
+    # A monitor's "skip" was only its default, under which it kept the rows without a label.
+    if node.kind == "monitor" and settings.get("unlabelled") == "skip":
+        settings["unlabelled"] = None
+    # At first, only the weights that they gave showed that rows had probabilities.
+    if any(len(node.arrays.get(f"labelling_{name}_scores", ())) for name in _WEIGHTED_PARTS):
+        counters["labelling"] = counters["labelling"] | {"has_probabilities": True}
+    if "origin" in counters:
+        intakes = [intake | {"is_partial": True} for intake in counters["origin"]["intakes"]]
+        counters["origin"] = counters["origin"] | {"intakes": intakes}
+    children = list(map(_from_format_2, node.children))
+    return replace(node, settings=settings, counters=counters, children=children)
 
 
 def _from_format_1(node: Node, negative_rate: float | None) -> Node:

@@ -8,7 +8,7 @@ import re
 
 from streampr.inputs.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _BLANK = b"0" * 64
 UNSEALED = b"streampr state, format %d, sha256 %s" % (FORMAT_VERSION, _BLANK)
 _STAMP = re.compile(rb"streampr state, format (\d{1,9})(?:, sha256 ([0-9a-f]{64}))?")

@@ -65,7 +65,7 @@ def test_selected_labels_and_dropped_negatives_are_allowed_for():
     draws = np.random.default_rng(1).random(len(LOG))
     selected = LOG.assign(label=LOG.label.astype(float).where((LOG.score > 0.1) | (draws < 0.2)))
     thinned = LOG[LOG.label | (draws < 0.5)]
-    for log, options in ((selected, {"missing": "skip"}), (thinned, {"negative_rate": 0.5})):
+    for log, options in ((selected, {"unlabelled": "estimate"}), (thinned, {"negative_rate": 0.5})):
         own = evaluate(log, calibration=True, **options).calibration
         assert own.miscalibrated is False
         assert own.expected_positives == pytest.approx(LOG.score.sum(), rel=0.03)
@@ -87,7 +87,7 @@ def test_the_report_draws_the_curve_only_when_asked():
 
 def test_ranges_that_cannot_be_judged_are_no_all_clear():
     blind = LOG.assign(label=LOG.label.astype(float).where(LOG.score > 0.1))
-    for log, options in ((blind, {"missing": "skip"}), (LOG, {"resolution": 1})):
+    for log, options in ((blind, {"unlabelled": "estimate"}), (LOG, {"resolution": 1})):
         result = evaluate(log, calibration=True, **options)
         assert result.calibration.miscalibrated is None
         assert "cannot be judged" in str(result)

@@ -97,7 +97,7 @@ def test_repeated_rows_of_a_unit_do_not_narrow_the_interval():
 
 
 def test_selected_labels_do_not_favour_the_model_that_selected_them():
-    result = compare(reviewed(LOG), scores=MODELS, max_flagged=1000, missing="skip")
+    result = compare(reviewed(LOG), scores=MODELS, max_flagged=1000, unlabelled="estimate")
     for own in result.comparisons:
         truth = LOG.label[top(LOG, own.score, 1000)].sum() - LOG.label[top(LOG, "old", 1000)].sum()
         assert own.gain_interval[0] <= truth <= own.gain_interval[1]
@@ -133,7 +133,7 @@ def test_a_goal_that_no_model_meets_is_an_error():
 def test_nothing_is_known_of_other_models_if_the_first_kept_rows_from_labels(goal, by):
     log = reviewed(LOG, below=0).assign(noise=np.random.default_rng(7).random(len(LOG)))
     log["twin"], names = np.exp(log.old), ["old", "noise", "same", "twin"]
-    result = compare(log, scores=names, missing="skip", by=by, **goal)
+    result = compare(log, scores=names, unlabelled="estimate", by=by, **goal)
     for own in (result, *(result.groups or {}).values()):
         for name, lead in zip(names[1:3], own.to_dict()["comparisons"], strict=False):
             assert (lead["difference"], lead.get("gain"), lead["better"]) == (None, None, None)

@@ -35,7 +35,8 @@ def reviewed(above=0.4, below=0.02, seed=0, recorded=False, items=ITEMS):
     drawn = np.random.default_rng(seed).random(ROWS) < chances
     labels = {"id": ITEMS["id"][drawn], "label": TRUTH[drawn]}
     labels |= {"sampling_probability": chances[drawn]} if recorded else {}
-    return Log(items, labels=labels, id="id")
+    is_selected = above != below and not recorded
+    return Log(items, labels=labels, id="id", unlabelled="estimate" if is_selected else None)
 
 
 def holds(interval, value):
@@ -63,7 +64,7 @@ def test_coarse_bins_are_not_taken_for_gaps_in_the_labels(resolution):
     scores = rng.normal(size=len(truth)) + 2 * truth
     unseen = rng.random(len(truth)) > np.where(scores > 2, 1, 0.1)
     log = {"label": pa.array(truth, mask=unseen), "score": scores}
-    result = streampr.evaluate(log, missing="skip", resolution=resolution)
+    result = streampr.evaluate(log, unlabelled="estimate", resolution=resolution)
     assert result.curve.unknown_scores == []
     assert result.positives == pytest.approx(truth.sum(), rel=0.1)
 
@@ -73,7 +74,7 @@ def test_two_rates_give_the_textbook_estimate():
         "score": [0.9] * 100 + [0.1] * 10_000,
         "label": [1] * 30 + [0] * 20 + [None] * 50 + [1] * 2 + [0] * 98 + [None] * 9900,
     }
-    point = streampr.replay(log, missing="skip").curve().at(0.5)
+    point = streampr.replay(log, unlabelled="estimate").curve().at(0.5)
     assert (point.tp, point.fp, point.fn) == pytest.approx((60, 40, 200))
 
 
@@ -132,13 +133,6 @@ def test_scores_without_labels_leave_recall_unknown(tmp_path):
     assert "Rows at scores below 1." in compared.to_html()
 
 
-@pytest.mark.parametrize("call", [streampr.evaluate, streampr.replay, streampr.choose_threshold])
-def test_complaints_are_refused(call):
-    drawn = FLAGGED | (TRUTH & (ITEMS["id"] % 5 == 0))
-    with pytest.raises(InputError, match='unlabelled="negative"'):
-        call(ITEMS, labels={"id": ITEMS["id"][drawn], "label": TRUTH[drawn]}, id="id")
-
-
 def test_a_gate_judges_an_estimate_by_its_interval():
     statuses = [
         streampr.check(reviewed(), threshold=CUT, min_recall=limit).status
@@ -175,8 +169,10 @@ def test_lower_scores_may_be_the_positive_ones():
 
 
 def test_rows_that_had_no_chance_leave_another_models_figures_unknown():
-    result = streampr.evaluate(reviewed(0, 1.0, recorded=True), score="other")
-    assert math.isnan(result.average_precision)
+    with pytest.raises(InputError, match="drawn from other rows"):
+        streampr.evaluate(reviewed(0, 1.0, recorded=True), score="other")
+    result = streampr.compare(reviewed(0, 1.0, recorded=True), scores=["other", "score"])
+    assert math.isnan(result.curves[0].average_precision)
     curve = streampr.replay(reviewed(1.0, 0, recorded=True)).curve()
     assert curve.at(CUT).precision == pytest.approx(PRECISION)
 
@@ -276,7 +272,7 @@ class TestSample:
             labels = self.filled(streampr.sample(ITEMS, rows=3000, seed=seed), share)
             result = streampr.evaluate(labels if alone else Log(ITEMS, labels=labels, id="id"))
             assert result.positives + result.negatives == pytest.approx(ROWS)
-            assert bool(result.warnings) == (share < 1 and not alone)
+            assert not result.warnings
             errors.append(result.average_precision - AP)
         assert abs(np.mean(errors)) < 0.04
 
@@ -313,10 +309,29 @@ class TestSample:
         result = streampr.evaluate(tmp_path / "in.csv", labels=tmp_path / "out.csv", id="id")
         assert (result.rows, result.positives, result.average_precision) == (40, 19, 1)
 
-    def test_a_filter_that_is_then_forgotten_is_pointed_out(self):
-        labels = self.filled(streampr.sample(ITEMS, rows=1000, seed=0, where="shop = 'b'"))
-        result = streampr.evaluate(ITEMS, labels=labels, id="id")
-        assert "stand for only 10% of the rows" in result.warnings[0]
+    @pytest.mark.parametrize("share", [1.0, 0.5])
+    def test_it_is_refused_beside_other_rows_than_it_was_drawn_from(self, share):
+        labels = self.filled(streampr.sample(ITEMS, rows=1000, seed=0, where="shop = 'b'"), share)
+        with pytest.raises(InputError, match=r"stands for 10% of the rows.*drawn from other rows"):
+            streampr.evaluate(ITEMS, labels=labels, id="id")
+        result = streampr.evaluate(ITEMS, labels=labels, id="id", where="shop = 'b'")
+        assert result.positives + result.negatives == pytest.approx((ITEMS["shop"] == "b").sum())
+
+    def test_it_is_refused_beside_fewer_rows_than_it_stands_for(self):
+        labels = self.filled(streampr.sample(ITEMS, rows=1000, seed=0))
+        kept = np.isin(ITEMS["id"], labels["id"]) | (ITEMS["id"] % 10 == 0)
+        fewer = {name: column[kept] for name, column in ITEMS.items()}
+        with pytest.raises(InputError, match="drawn from other rows"):
+            streampr.evaluate(fewer, labels=labels, id="id")
+
+    def test_a_reviewed_copy_overrules_the_rows_that_were_drawn(self):
+        drawn = streampr.sample(ITEMS, rows=1000, seed=0)
+        half = self.filled(drawn, 0.5)
+        expected = streampr.evaluate(ITEMS, labels=half, id="id")
+        for labels in ([drawn, half[:500]], [half[:500], drawn]):
+            result = streampr.evaluate(ITEMS, labels=labels, id="id")
+            assert (result.rows, result.counts.join["matched"]) == (500, 500)
+            assert result.average_precision == pytest.approx(expected.average_precision)
 
 
 def test_an_estimate_learns_from_a_sample_and_a_diagnosis_refuses_one():
@@ -324,7 +339,7 @@ def test_an_estimate_learns_from_a_sample_and_a_diagnosis_refuses_one():
     result = streampr.estimate({"score": ITEMS["score"]}, reference=table).from_scores
     assert holds(result.average_precision_interval, AP)
     assert result.average_precision == pytest.approx(AP, abs=0.08)
-    with pytest.raises(InputError, match="no fair sample"):
+    with pytest.raises(InputError, match="needs a fair sample"):
         streampr.diagnose(table, by="shop")
 
 
@@ -341,7 +356,8 @@ def test_a_monitor_estimates_its_settled_rows(tmp_path, recorded):
     path = tmp_path / "events.jsonl"
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
     limits = {"thresholds": [CUT], "min_recall": 0.95, "min_ap": AP}
-    monitor = streampr.Monitor(window=100, step=10, maturity=100, **limits)
+    declared = None if recorded else "estimate"
+    monitor = streampr.Monitor(window=100, step=10, maturity=100, unlabelled=declared, **limits)
     streampr.run_monitor(monitor, path)
     monitor.save(tmp_path / "state")
     monitor = streampr.load(tmp_path / "state")
@@ -353,5 +369,5 @@ def test_a_monitor_estimates_its_settled_rows(tmp_path, recorded):
     assert [alarm.signal for alarm in snapshot.alarms] == ["min_recall"]
     assert "estimates for all rows" in snapshot.to_html()
     # The same file is a log, too.
-    replayed = streampr.evaluate(path)
+    replayed = streampr.evaluate(path, unlabelled=declared)
     assert replayed.average_precision == pytest.approx(settled["average_precision"], abs=0.01)

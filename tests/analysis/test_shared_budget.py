@@ -55,7 +55,7 @@ def test_a_budget_for_each_day_is_shared_from_the_command_line(cli):
 
 @pytest.mark.parametrize("labelled", [lambda log: log, reviewed])
 def test_the_gain_is_what_the_thresholds_gain_on_new_rows(labelled):
-    options = {"max_flagged": 1500, "share_budget": True, "missing": "skip"}
+    options = {"max_flagged": 1500, "share_budget": True, "unlabelled": "estimate"}
     result, fresh = choose_threshold(labelled(LOG), **options, **SHOPS), three_models(1_000_000, 1)
     flagged = flagged_by(result, fresh)
     gain = (fresh.label[flagged].sum() - fresh.label[top(fresh, "old", flagged.sum())].sum()) / 25

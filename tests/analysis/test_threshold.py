@@ -62,7 +62,7 @@ def test_each_group_has_its_own_two_thresholds():
 
 def test_the_band_is_estimated_from_selected_labels():
     log = reviewed(LOG.assign(old=LOG.score))
-    result = choose_threshold(log, auto_precision=0.9, max_flagged=1500, missing="skip")
+    result = choose_threshold(log, auto_precision=0.9, max_flagged=1500, unlabelled="estimate")
     band = LOG[LOG.score.between(result.threshold, result.auto.threshold, "left")]
     assert len(band) == 1500
     low, high = result.review.precision_interval

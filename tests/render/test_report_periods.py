@@ -83,9 +83,9 @@ def test_goals_are_the_commands_however_the_rows_are_counted(report, cli, labels
     log, rng = sixty_days(), np.random.default_rng(3)
     chance = {"fair": 0.4, "selected": np.where(log.score > 0.6, 0.9, 0.3), "all": 1}[labels]
     is_labelled = rng.random(len(log)) < chance
-    if labels == "fair":  # A budget has to count the day that has no labels too.
-        is_labelled &= log.t.dt.date.astype(str) != "2026-01-15"
     log["label"] = log.label.astype(float).where(is_labelled)
+    if labels == "selected":
+        log["sampling_probability"] = np.where(is_labelled, chance, np.nan)
     flags, by = [*flags, "--time", "t", "--missing", "skip"], ("--by", "country")
     page = report(log, *flags, *by, "--every", "1d")
     page.select_option("#period", "a day")
@@ -107,14 +107,14 @@ def test_goals_are_the_commands_however_the_rows_are_counted(report, cli, labels
         page.get_by_role("button", name="Back to all rows").click()
 
 
-def test_a_group_with_scores_that_have_no_labels_shows_no_cells(report):
+def test_a_group_with_scores_that_have_no_labels_leaves_the_page_without_cells(report):
     log = sixty_days()
     is_labelled = (log.score > 0.6) | ((log.country != "DE") & (log.index % 3 == 0))
     log["label"] = log.label.astype(float).where(is_labelled)
-    page = report(log, "--by", "country", "--time", "t", "--every", "1mo", "--missing", "skip")
-    assert visible_rows(page)[-1][:2] == ["DE", "n/a"]
-    choose(page, "DE")
-    assert "have no labels" in page.inner_text("#remark")
+    page = report(
+        log, "--by", "country", "--time", "t", "--every", "1mo", "--unlabelled", "estimate"
+    )
+    assert "lack labels, so AP and recall are unknown" in page.inner_text("body")
     assert page.is_hidden("#matrix")
     assert page.is_hidden("#scores figure")
 

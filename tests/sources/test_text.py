@@ -188,7 +188,8 @@ def test_options_and_names_settle_the_rest(read, content, options):
 @pytest.mark.parametrize("row", ["5,{},0.3,e\n", "5,1,{},e\n", "5,{0},{0},e\n"])
 def test_a_missing_value_is_an_error_or_is_skipped_and_counted(read, row, null):
     content = CLEAN + row.format(null)
-    with pytest.raises(InputError, match=r'log, line 6: .* is missing.*missing="skip"'):
+    remedy = 'unlabelled="skip"' if row.startswith("5,{") else 'missing="skip"'
+    with pytest.raises(InputError, match=f"log, line 6: .* is missing.*{remedy}"):
         read(content, into=ExactPR(pos_label=1))
     pr = read(content, missing="skip")
     assert_is_sklearn_curve(pr.curve(), LABELS, SCORES)
@@ -197,7 +198,7 @@ def test_a_missing_value_is_an_error_or_is_skipped_and_counted(read, row, null):
 
 def test_a_json_field_may_be_absent_for_a_long_while(read):
     pr = read(
-        '{"score": 0.1}\n' * 300 + '{"score": 0.2, "y": null}\n' + LINES, "label", missing="skip"
+        '{"score": 0.1}\n' * 300 + '{"score": 0.2, "y": null}\n' + LINES, "label", unlabelled="skip"
     )
     assert (pr.rows, pr.skipped) == (4, 301)
     with pytest.raises(InputError, match='Did you mean "label"'):

@@ -131,3 +131,32 @@ def test_a_fair_sample_opens_whole():
     log, known = partly_labelled(is_fair=True)
     expected = average_precision_score(log["label"][known], log["score"][known])
     assert streampr.evaluate(FROZEN / "fair.state").average_precision == pytest.approx(expected)
+
+
+def test_selected_labels_wait_to_be_told_what_the_other_rows_are():
+    log, known = partly_labelled(is_fair=False)
+    path = FROZEN / "selected.state"
+    for read in (lambda: streampr.evaluate(path), lambda: streampr.load(path).curve()):
+        with pytest.raises(streampr.InputError, match='unlabelled="estimate"'):
+            read()
+    skipped = streampr.evaluate(path, unlabelled="skip").average_precision
+    assert skipped == pytest.approx(
+        average_precision_score(log["label"][known], log["score"][known])
+    )
+    estimated = streampr.evaluate(path, unlabelled="estimate").average_precision
+    assert estimated == pytest.approx(average_precision_score(log["label"], log["score"]), abs=0.01)
+
+
+def test_a_monitor_that_had_the_default_is_not_taken_to_have_asked_to_skip():
+    log, known = partly_labelled(is_fair=True)
+    expected = average_precision_score(log["label"][known], log["score"][known])
+    fair = streampr.load(FROZEN / "monitor-fair.state")
+    assert fair.settled().average_precision == pytest.approx(expected)
+
+    log, known = partly_labelled(is_fair=False)
+    selected = streampr.load(FROZEN / "monitor-selected.state")
+    assert np.isnan(selected.settled().average_precision)
+    resumed = streampr.Monitor(window="30d", step="1d", maturity="1d", unlabelled="estimate")
+    resumed.merge(selected)
+    expected = average_precision_score(log["label"], log["score"])
+    assert resumed.settled().average_precision == pytest.approx(expected, abs=0.01)

@@ -13,6 +13,7 @@ from streampr.analysis.diagnosis.causes import Causes
 from streampr.analysis.diagnosis.census import Census
 from streampr.analysis.diagnosis.changes import Change
 from streampr.analysis.diagnosis.coded import Passes, Strata, passes_over
+from streampr.analysis.diagnosis.labels import require_fair_sample
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
 from streampr.analysis.diagnosis.sums import Totals
 from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
@@ -117,11 +118,8 @@ def diagnose(
             census = scan.run(Census(reader, empty, by, depth, query.bytes))
             scan.verify(census.reader)
             pr, curve = census.pr, census.pr.curve()
-            if curve.is_reweighted:
-                raise InputError(
-                    "The labels are no fair sample of the rows, and a diagnosis needs one.",
-                    "Compare the slices with eval and `by=`, which estimates all their rows.",
-                )
+            if pr.has_labelling:
+                require_fair_sample(scan, reader, census)
             strata = _strata(census, curve, curve.negative_rate or 1.0)
             with passes_over(scan, reader, strata) as passes, np.errstate(all="ignore"):
                 searched, first_order = _worth_searching(passes, strata, query.bytes)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, combinations, repeat
+from itertools import accumulate, combinations, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +65,14 @@ class Feature:
     def size(self) -> int:
         """The number of codes."""
         return len(self.levels) if self.cuts is None else len(self.cuts) + 2
+
+    @property
+    def code_names(self) -> list[Key]:
+        """What a message calls each code."""
+        if self.cuts is None:
+            return self.levels
+        edges = [-np.inf, *self.cuts.tolist(), np.inf]
+        return [*(f"{low:.15g} to {high:.15g}" for low, high in pairwise(edges)), None]
 
     def read(self, piece: Piece, role: str) -> Array:
         """Return the code of each row."""
