@@ -103,6 +103,10 @@ class JoinOptions(TypedDict, total=False):
         Literal["negative", "skip", "estimate"] | None,
         Option("What the rows without a label are, unless the others are a fair sample."),
     ]
+    unmatched: Annotated[
+        Literal["missed", "skip"] | None,
+        Option("What the positives are that match no prediction, if they are over 2%."),
+    ]
     sampling_probability: Annotated[
         ColumnName | None,
         Option("The column of each row's chance of getting a label. Found by this name.", "COLUMN"),

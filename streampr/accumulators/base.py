@@ -233,7 +233,7 @@ class Accumulator(Saveable):
         columns = self.score_columns()
         if columns[0].has_probabilities:
             # Earlier releases did not count the rows of a joined sample that awaited review.
-            if not any(intake.is_partial for intake in self.origin.intakes):
+            if not self.origin.is_partial:
                 unlabelled.require_drawn_from_these_rows(columns)
         elif not self.origin.is_estimated:
             grouping = self.traits.grouping

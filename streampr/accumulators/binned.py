@@ -48,7 +48,8 @@ class Binned(Buffered):
 
     @cached_property
     def _edges(self) -> Floats:
-        return with_float32(self.rule.sign * self._cuts)
+        # Minus infinity has a bin of its own, as it may hold positives that were never scored.
+        return with_float32(np.append(self.rule.sign * self._cuts, -np.inf))
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if weights is None and len(scores) > _SORT_ROWS and not len(self._bins.low):

@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 
 from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.labelling import Labelling
+from streampr.accumulators.missed import Missed
 from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
@@ -45,7 +46,12 @@ class SideSummary(Protocol):
 
 
 LABELLING = "labelling"
-KINDS: dict[str, type[SideSummary]] = {"units": Units, "amounts": Amounts, LABELLING: Labelling}
+KINDS: dict[str, type[SideSummary]] = {
+    "units": Units,
+    "amounts": Amounts,
+    LABELLING: Labelling,
+    "missed": Missed,
+}
 _COLUMNS: dict[str, Callable[[Any, Batch], Array]] = {
     "units": Units.column,
     "amounts": Amounts.column,
@@ -71,6 +77,7 @@ def summarised(batches: Sequence[Batch]) -> Summaries:
     names = [
         *batches[0].extras.keys() & _COLUMNS,
         *[LABELLING] * any(map(Labelling.is_in, batches)),
+        *["missed"] * any(map(Missed.is_in, batches)),
     ]
     return {name: KINDS[name].of(batches) for name in names}
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampr.accumulators.counted import CountedFile, Signature
+from streampr.accumulators.matching import Matching
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
@@ -96,6 +97,7 @@ class Origin:
     latest: float = -math.inf
     """The latest time in the logs, if it has been needed."""
     traffic: Traffic = field(default=Traffic(), repr=False)
+    matching: Matching = field(default=Matching(), repr=False)
 
     def plus(self, other: "Origin") -> "Origin":
         if not (self.intakes and other.intakes):
@@ -108,10 +110,15 @@ class Origin:
                 new = replace(old, files=old.files + new.files, is_partial=is_partial, **times)
             intakes[new.identity] = new
         latest = max(self.latest, other.latest)
-        return Origin(tuple(intakes.values()), latest, self.traffic.plus(other.traffic))
+        traffic, matching = self.traffic.plus(other.traffic), self.matching.plus(other.matching)
+        return Origin(tuple(intakes.values()), latest, traffic, matching)
 
     def values_of(self, option: str) -> list[str]:
         return list({own.options[option]: 0 for own in self.intakes if option in own.options})
+
+    @property
+    def is_partial(self) -> bool:
+        return any(intake.is_partial for intake in self.intakes)
 
     @property
     def is_estimated(self) -> bool:
@@ -127,6 +134,15 @@ class Origin:
         """Raise if the two have counted some of the same rows."""
         if not (self.intakes and other.intakes):
             return
+        is_missed = "missed" in (*self.values_of("unmatched"), *other.values_of("unmatched"))
+        if is_missed and self.matching.unmatched & other.matching.positives | (
+            other.matching.unmatched & self.matching.positives
+        ):
+            raise InputError(
+                "The same positives are in two logs of labels, and one side has counted them as "
+                "missed. They would count twice.",
+                "Give each part only its own labels, or replay all the logs in one run.",
+            )
         ours = defaultdict[object, list[tuple[set[str], CountedFile]]](list)
         for intake in self.intakes:
             for file in intake.files:
@@ -147,7 +163,8 @@ class Origin:
             warn(f"Scores from the columns {names} are pooled. Are they those of one model?")
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"intakes": list(map(vars, self.intakes))}
+        intakes = list(map(vars, self.intakes))
+        return vars(self) | {"intakes": intakes, "matching": self.matching.to_json()}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Origin":
@@ -159,7 +176,9 @@ class Origin:
             return replace(Intake(**{k: _frozen(v) for k, v in own.items()}), files=tuple(files))
 
         traffic = Traffic(*map(_frozen, saved.get("traffic", ())))
-        return Origin(tuple(map(intake, saved["intakes"])), saved.get("latest", -math.inf), traffic)
+        matching = Matching.from_json(saved["matching"]) if "matching" in saved else Matching()
+        latest = saved.get("latest", -math.inf)
+        return Origin(tuple(map(intake, saved["intakes"])), latest, traffic, matching)
 
 
 def _frozen(value: Any) -> Any:

@@ -94,6 +94,7 @@ def compare(
     aim = None if policy.goal == Goal() else policy
     with asking(source, options) as question:
         query = question.query.but(score=None)
+        query = query.with_labels_of(query.template(given=template).rule)
         if query.options["amounts"] is not None and aim is None:
             caution("Without a goal, a comparison is of AP, so `amounts=` has no effect.")
         with_periods, budget = policy.to_read(query)
@@ -175,7 +176,9 @@ class _Contest:
         for index in (unknown := unknown | beyond_judging(self.curves)):
             self.curves[index] = unknown_curve(models[index].pr)
         self._has_enough = models[0].pr.totals.positive_rows >= FEW_POSITIVES
-        self.is_plain = self._has_enough and not any(own.is_reweighted for own in self.curves)
+        self.is_plain = self._has_enough and not any(
+            curve.is_reweighted or curve.has_missed for curve in self.curves
+        )
         self._goal = aim.goal_for(part.periods) if aim else None
         self.choices: list[ThresholdChoice] = []
         if aim:

@@ -50,7 +50,7 @@ def _width_of_bounds(curve: Curve) -> float:
 
 def _looks_reversed(curve: Curve, rows: int) -> bool:
     """Say whether ROC AUC is well below one half, and further than chance would put it."""
-    if not (curve.positives > 0 and curve.negatives > 0):
+    if curve.has_missed or not (curve.positives > 0 and curve.negatives > 0):
         return False
     steps = curve.steps
     if 1 - steps.mean(steps.fp / curve.negatives) >= _REVERSED_BELOW:  # Ties count as losses here.

@@ -124,7 +124,8 @@ def estimate(
     z_score(confidence)
     delays, cuts = Delays(), as_threshold_list(thresholds)
     with asking(source, options) as question:
-        query = question.query
+        query = question.query.with_labels_of(question.query.template(given=template).rule)
+        query.refuse_missed("An estimate")
         span, is_timed = _span(query, reference, recent), query.options["label_time"] is not None
         if reference is not None:
             given = Query(

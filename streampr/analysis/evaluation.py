@@ -111,7 +111,7 @@ class Evaluation(Measurement, Result):
     @cached_property
     def best_f1(self) -> MeasuredPoint | None:
         """The point with the best F1, if there are positives and their number is known."""
-        if not self.positives > 0:
+        if not self.positives > self.curve.missed:
             return None
         return MeasuredPoint._of(self.curve, self.curve.choose(), self.confidence)
 
@@ -228,6 +228,9 @@ def evaluate(
         every_point = bool(curve or options.get("report"))
         kept_exact = [*cuts, *(BAND_EDGES if calibration and save is None else ())]
         pr, counts = rows_of(question.query, Budget(kept_exact, save is not None, every_point))
+        if calibration and "missed" in pr.origin.values_of("unmatched"):
+            cause = "Calibration needs a score for every row, and a missed positive has none."
+            raise InputError(cause, 'Give `unmatched="skip"`.')
         if prevalence and pr.traits.classes:
             raise InputError("Each class has a prevalence of its own.", "Leave out `prevalence=`.")
         grouping, container, observed = pr.traits.grouping, cast(Any, pr), pr.curve()

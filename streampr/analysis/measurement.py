@@ -137,6 +137,7 @@ class Measurement:
     def curve_keys(self) -> Fields:
         keys = {name: getattr(self, name) for name in _CURVE_KEYS}
         keys |= labelling_keys(self.curve, self.skipped)
+        keys |= {"missed_positives": self.curve.missed} if self.curve.has_missed else {}
         keys |= {"lower_is_positive": True} if self.curve.lower_is_positive else {}
         return keys | ({"points": [point._keys() for point in self.points]} if self.points else {})
 

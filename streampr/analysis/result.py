@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from streampr.render.view import View
 
-_MASSES = {"rows", "positives", "negatives", "tp", "fp", "fn", "tn"}
+_MASSES = {"rows", "positives", "missed_positives", "negatives", "tp", "fp", "fn", "tn"}
 _NAMES = "key", "class", "score", "name", "threshold"
 """What tells the items of a list apart, in the names of `metrics`."""
 

@@ -87,6 +87,10 @@ class LabelReader:
         require_plain(column, role)
         return as_numpy(column)
 
+    def verdict(self, value: object, piece: Piece) -> Verdict:
+        """Return what one label of a piece is under the rule."""
+        return self._rule.verdict(self._label(value, piece))
+
     def distinct(self, piece: Piece) -> list[object]:
         """Return a piece's labels as it spells them, without missing and ignored ones."""
         values = pc.unique(piece.columns["label"]).to_pylist()

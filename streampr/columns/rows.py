@@ -21,7 +21,7 @@ from streampr.columns.times import instants, is_missing
 from streampr.columns.values import numbers
 from streampr.curves.bands import RankBands
 from streampr.inputs.arrays import Array
-from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
+from streampr.inputs.batch import PROBABILITY, SCORED, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
 from streampr.inputs.labels import Coded
@@ -95,6 +95,8 @@ class RowReader:
                 if role in piece.columns
             }
             batches = with_extras(batches, extras)
+            if SCORED in piece.columns:
+                batches = list(map(_never_scored, batches))
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
@@ -104,13 +106,13 @@ class RowReader:
             self._unlabelled += piece.skipped * ("label_time" in piece.columns)
             if batches[0].kept is not None:
                 self._unlabelled += int(np.count_nonzero(is_missing(piece.columns["label"])))
-        if self.sought is not None and len(batches[0].scores):
+        if self.sought is not None and SCORED not in piece.columns and len(batches[0].scores):
             if (name := piece.cursor.source) not in self.signers:
                 self.signers[name] = Signer(self.sought)
             self.signers[name].add(piece, batches[0])
         batches = [batch.skipping(piece.skipped) for batch in batches]
         self._totals = self._totals.plus(batches[0].totals)
-        if self._only_zeros_and_ones:
+        if self._only_zeros_and_ones and SCORED not in piece.columns:
             self._only_zeros_and_ones = bool(np.isin(batches[0].scores, (0, 1)).all())
         return Checked(batches, keys)
 
@@ -176,7 +178,7 @@ class RowReader:
                 'To count the labelled rows alone, give `unlabelled="skip"`.',
             )
         # Scores come first, as they best show the decimal mark.
-        scores = [numbers(piece, role) for role in piece.names if role.startswith("score")]
+        scores = self._scores(piece)
         weights = numbers(piece, "weight") if "weight" in piece.columns else None
         if skip := piece.cursor.log.options["missing"] == "skip":
             scores = _with_shared_gaps(
@@ -214,6 +216,12 @@ class RowReader:
             for drawn, batch, column in zip(by_column, batches, scores, strict=False)
         ]
 
+    def _scores(self, piece: Piece) -> list[Array]:
+        if SCORED in piece.columns:
+            lowest = np.full(piece.rows, -np.inf * self._traits.rule.sign)
+            return [lowest] * max(len(self._traits.classes), 1)
+        return [numbers(piece, role) for role in piece.names if role.startswith("score")]
+
     def _with_probabilities(self, piece: Piece, scores: list[Array]) -> Piece:
         if self.selection is None:
             return piece
@@ -229,6 +237,10 @@ class RowReader:
         if "label" in piece.columns:
             return [self._labels.read(piece)]
         return [self._labels.read(piece, role) for role in piece.names if role.startswith("label")]
+
+
+def _never_scored(batch: Batch) -> Batch:
+    return batch._replace(extras={**batch.extras, SCORED: np.zeros(len(batch.scores))})
 
 
 def _with_shared_gaps(scores: list[Array], times: pa.Array | None) -> list[Array]:

@@ -10,7 +10,8 @@ from streampr.inputs.arrays import Array, Floats
 
 def roc_auc(steps: Steps, fp_above: Floats, negatives: float) -> float:
     """Return the chance that a positive outranks a negative, a tie counting half."""
-    return steps.mean(1 - (steps.fp / 2 + fp_above / 2) / (negatives or math.nan))
+    fp = np.minimum(steps.fp, negatives)  # A positive that was never scored outranks none.
+    return steps.mean(1 - (fp / 2 + fp_above / 2) / (negatives or math.nan))
 
 
 def partial_roc_auc(steps: Steps, fp_above: Floats, negatives: float, max_fpr: float) -> float:
@@ -39,4 +40,4 @@ def trapezoid_area(steps: Steps, fp_above: Floats) -> float:
     tp_above = np.append(steps.tp[1:], 0.0)[: len(precision)]
     flagged = tp_above + fp_above
     before = np.divide(tp_above, flagged, out=precision.copy(), where=flagged > 0)
-    return steps.mean((before + precision) / 2)
+    return steps.mean(np.where(steps.fp < np.inf, before + precision, 0) / 2)

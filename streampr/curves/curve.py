@@ -1,6 +1,7 @@
 """The precision-recall curve: what every accumulator gives and every metric is computed from."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -71,6 +72,8 @@ class Curve:
     has_float32: bool = False
     negative_rate: float | None = None
     """The share of the negatives that was kept, if this curve has been corrected for that."""
+    has_missed: bool = False
+    """Whether the rows at minus infinity were never scored, so that no threshold flags them."""
 
     @property
     def lower_is_positive(self) -> bool:
@@ -102,6 +105,8 @@ class Curve:
         """The scores at which the curve has a point, descending, as float64."""
         runs = self.positive_runs.tallies + self.negative_runs.tallies
         scores = Tally.merged([Tally(run.scores) for run in runs]).scores
+        if self.has_missed:
+            scores = scores[scores > -np.inf]
         return _read_only(scores[changes(scores)][::-1].astype(np.float64) * self.sign + 0.0)
 
     @cached_property
@@ -130,7 +135,7 @@ class Curve:
 
         Costs O(p log n) for p positives among n rows, and builds none of the curve's arrays.
         """
-        if "steps" not in vars(self) and is_worth_blocks(*self.runs):
+        if "steps" not in vars(self) and not self.has_missed and is_worth_blocks(*self.runs):
             return average_precision(*self.runs)
         return self.steps.mean(self.steps.precision())
 
@@ -328,7 +333,8 @@ class Curve:
     def roc_auc_bounds(self) -> tuple[float, float]:
         """`(low, high)`, certain to hold the exact ROC AUC; equal when binning cost nothing."""
         value, steps = self.roc_auc, self.steps
-        mixed = np.isin(steps.positives.scores, self.spans.low) * (steps.fp - self._fp_above)
+        is_binned = np.isin(steps.positives.scores, self.spans.low)
+        mixed = np.where(is_binned, steps.fp - self._fp_above, 0)
         reach = steps.mean(mixed / self.negatives) / 2 + ROUNDING_MARGIN if mixed.any() else 0.0
         return max(value - reach, 0.0), min(value + reach, 1.0)
 
@@ -377,6 +383,11 @@ class Curve:
     @property
     def runs(self) -> tuple[Runs, Runs]:
         return self.positive_runs, self.negative_runs
+
+    @property
+    def missed(self) -> float:
+        """The positives that the model never scored, or their weight."""
+        return self.point_at(-self.sign * math.inf).fn if self.has_missed else 0.0
 
     @property
     def is_down_sampled(self) -> bool:
@@ -533,6 +544,8 @@ class Curve:
     def _compared(self, threshold: float, inclusive: bool) -> float:
         """Return what the scores in the runs are compared with, for a threshold."""
         value = self.sign * threshold
+        if self.has_missed and value == -math.inf:
+            return -sys.float_info.max
         return among_float32(value, inclusive) if self.has_float32 else value
 
     def _flagged(self, runs: Runs) -> Floats:
@@ -541,7 +554,10 @@ class Curve:
 
     @cached_property
     def steps(self) -> Steps:
-        return Steps.of(self.positive_runs, self.negative_runs)
+        steps = Steps.of(self.positive_runs, self.negative_runs)
+        if self.has_missed:  # As if they lay below endless negatives, where precision is 0.
+            steps.fp[steps.positives.scores == -np.inf] = np.inf
+        return steps
 
     @cached_property
     def _fp_above(self) -> Floats:
@@ -594,11 +610,12 @@ class Curve:
         precision, recall = steps.precision(), steps.recall()
         if goal.confidence is not None:
             z, squared = z_score(goal.confidence), self.negative_runs.squared
+            counted = Steps.of(*self.runs) if self.has_missed else steps
             squares = Steps.of(self.positive_runs.squared, squared)
             tp, fn, fp = self._cells(
                 *(
                     (s.tp, s.fn(), s.fp, runs.total - s.fp)
-                    for s, runs in ((steps, self.negative_runs), (squares, squared))
+                    for s, runs in ((counted, self.negative_runs), (squares, squared))
                 )
             )
             effects = self._design_effects(steps.positives.scores, z)
@@ -609,9 +626,13 @@ class Curve:
             if self.amounts is None
             else self.amounts.mass_above(steps.positives.scores, inclusive=True)
         )
-        return Candidates(
-            *(a[::-1] for a in (scores, steps.tp, steps.fp, precision, recall, caught))
-        )
+        columns = scores, steps.tp, steps.fp, precision, recall, caught
+        lowest = int(np.count_nonzero(steps.fp[:1] == np.inf))  # Above any that were missed.
+        if lowest == len(scores):
+            raise InputError(
+                "The model scored none of the positives, so no threshold can be chosen."
+            )
+        return Candidates(*(column[lowest:][::-1] for column in columns))
 
     @cached_property
     def _bin_errors(self) -> BinErrors:

@@ -39,7 +39,9 @@ def joined_to_itself(query: Query) -> Query:
     terms = [where] if isinstance(where, str) else list(where or ())
     own: dict[str, Any] = {"labels": query.log.path, "id": names["id"]}
     own |= {"time": names["time"], "label_time": names["time"]} if "time" in head else {}
-    own |= given | {"where": [*terms, f'"{score}" is not null']}
+    has_score = f'"{score}" is not null'
+    own |= given | {"where": [*terms, has_score]}
     joined = query.but(**own)
     joined.labels = query.partitions
+    joined.term_of_predictions = has_score
     return joined

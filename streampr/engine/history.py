@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.origin import Intake, Origin, Traffic
+from streampr.accumulators.origin import Intake, Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.calendar import refuse_future
 from streampr.engine.filters import as_seconds, time_text
@@ -52,7 +52,10 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     result: Accumulator = groups.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
     where = conditions_in(query.options["where"]) * by_keys
     cut = tuple(_within(own, where, query.terms, start, end) for own in intakes)
-    result.origin = Origin(cut, state.origin.latest, _traffic(state, kept, saved, grouping))
+    result.origin = replace(
+        state.origin, intakes=cut, traffic=_traffic(state, kept, saved, grouping)
+    )
+    result.decide_on_unlabelled()
     return result
 
 

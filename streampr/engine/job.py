@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol
 
 from streampr import threads
@@ -88,6 +89,8 @@ class Selection:
             pieces = self._filtered(pieces, findings)
         if isinstance(labels := self.labels, Lookup):
             pieces = labels.joined(pieces, self.absent, findings.join)
+            if labels.missed:
+                pieces = chain(pieces, labels.missed.pieces(columns, self.filter))
         elif labels:
             pieces = map(partial(labels.labelled, absent=self.absent), pieces)
         for piece in pieces:

@@ -6,24 +6,36 @@ ids are split into shares by their fingerprints, and the logs are read once for 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from streampr import threads
-from streampr.columns.keys import keys_in
+from streampr.accumulators.matching import Matching
+from streampr.accumulators.origin import Origin
 from streampr.columns.labels import UNLABELLED, label_column
 from streampr.columns.rows import by_role
-from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdTable, Share
-from streampr.engine.labels import LabelLog, Labels, id_at, identified, numbered, without_ids
+from streampr.engine.fingerprints import Share
+from streampr.engine.labels import (
+    EXAMPLES,
+    LabelLog,
+    Labels,
+    id_at,
+    identified,
+    numbered,
+    without_ids,
+)
 from streampr.engine.query import Query
+from streampr.engine.reducers import AnyReducer
+from streampr.engine.repeats import Earliest, Standing, Suspects, within_groups
+from streampr.engine.unmatched import LabelsOfShare, Matches, MissedPositives, Unmatched
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.keys import combined
+from streampr.inputs.labels import Verdict
 from streampr.notes import warn
 from streampr.sources.pieces import OPTIONAL, Partition, Piece, Place, Roles
 
@@ -31,25 +43,37 @@ _SHARE_OF_MEMORY = 1 / 3
 """For the ids as they are collected. Making a table of them takes up to as much again."""
 
 
+class Predictions(Protocol):
+    """The passes over the predictions that a join makes for itself."""
+
+    @property
+    def is_filtered(self) -> bool: ...
+
+    def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
+        """Pass over the predictions that pass the filter, whatever their age."""
+
+    def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer: ...
+
+
 class _Found(NamedTuple):
     """Some predictions of one share, once their ids have been looked up."""
 
     piece: Piece
     """Without the ids, which may be most of its bytes. It counts rows that had none as skipped."""
-    example: object
+    examples: list[object]
     places: Indices
     codes: Array
-    suspects: tuple[Indices, Indices, Array]
-    """The rows that may repeat an id, their places in `Lookup.repeats`, and their low words."""
+    repeating: tuple[Indices, Piece, Indices] | None
+    """The rows whose ids repeat, those rows with their ids, and their places in `Standing`."""
 
 
 @dataclass
 class JoinCounts:
     rows: Counter[str] = field(default_factory=Counter)
-    labels: dict[Share, tuple[Bools, int]] = field(default_factory=dict)
-    """For each share, which labels have met a prediction, and how many are repeats."""
-    example: object = None
-    """The id of a prediction."""
+    met: dict[Share, Bools] = field(default_factory=dict)
+    """For each share, which labels have met a prediction."""
+    examples: list[object] = field(default_factory=list)
+    """The ids of some predictions."""
     positions: int = 0
     """In a join by position, the number of predictions before any filter."""
 
@@ -61,21 +85,9 @@ class JoinCounts:
 
     def merge(self, other: "JoinCounts") -> None:
         self.rows += other.rows
-        for share, (used, repeated) in other.labels.items():
-            self.labels[share] = used | self.labels.get(share, (used,))[0], repeated
-        self.example = other.example if self.example is None else self.example
-
-    def summary(self) -> dict[str, int]:
-        """Return the counts under the keys that `--json` prints."""
-        return {
-            key: self.rows[key] for key in ("matched", "unlabelled", "repeated_predictions")
-        } | {
-            "unmatched_labels": sum(
-                len(used) - int(np.count_nonzero(used)) - repeated
-                for used, repeated in self.labels.values()
-            ),
-            "repeated_labels": sum(repeated for _, repeated in self.labels.values()),
-        }
+        for share, met in other.met.items():
+            self.met[share] = met | self.met.get(share, met)
+        self.examples = self.examples or other.examples
 
 
 @dataclass(frozen=True)
@@ -89,16 +101,19 @@ class Lookup:
     """Those of the columns in the log of labels."""
     texts: list[str]
     places: dict[str, Place]
-    repeats: IdTable
-    """The high words of the predictions that may occur more than once."""
+    standing: Standing | None
+    """None if no id repeats."""
+    missed: MissedPositives | None
 
     @property
     def why_in_order(self) -> str:
         """Why one process has to see all the predictions, if it has to."""
         if not self.id:
             return "the rows are joined by their positions"
-        if len(self.repeats):
-            return "ids repeat, and the first prediction of each has to be found"
+        if self.standing:
+            return "ids repeat, and only one prediction of each is counted"
+        if self.missed:
+            return "the positives without a prediction are counted once, after all predictions"
         return "the ids do not fit in its memory at once" * (self.labels.share.parts > 1)
 
     def wanted(self, columns: Roles) -> Roles:
@@ -108,29 +123,39 @@ class Lookup:
             own = {role: name for role, name in own.items() if not role.startswith(PROBABILITY)}
         if "weight" in self.labels.figures and "weight" in own:
             own["weight" + OPTIONAL] = own.pop("weight")
-        return own | dict(self.id)
+        compared = self.standing.columns if self.standing else {}
+        return {**compared, **own, **self.id}
 
     def joined(
         self, pieces: Iterable[Piece], absent: str | None, counts: JoinCounts
     ) -> Iterator[Piece]:
-        """Yield the predictions with their labels. Of an id's in one group, the first stands."""
+        """Yield the predictions with their labels. Of an id's in one group, only one stands."""
         labels = self.labels
-        used, met = labels.codes == len(self.texts), _Met(len(self.repeats))
-        used[labels.table.repeats] = False
-        counts.labels[labels.share] = used[:-1], len(labels.table.repeats)
-        for piece, example, places, codes, suspects in threads.ahead(self._found, pieces):
-            used[places] = True
-            new, known = np.ones(piece.rows, bool), codes < len(self.texts)
-            new[met.again(*suspects)] = False
+        met = np.zeros(len(labels.codes), bool)
+        counts.met[labels.share] = met[:-1]
+        has_stood = np.zeros(len(self.standing or ()), bool)
+        for piece, examples, places, codes, repeating in threads.ahead(self._found, pieces):
+            met[places] = True
+            new = np.ones(piece.rows, bool)
+            if self.standing and repeating:
+                rows, with_ids, slots = repeating
+                new[rows] = ~self.standing.are_repeats(with_ids, slots, has_stood)
+            known = codes < len(self.texts)
             matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
             counts.rows.update(matched=matched, unlabelled=distinct - matched)
             counts.rows.update(repeated_predictions=piece.rows - distinct)
-            counts.example = example if counts.example is None else counts.example
+            counts.examples = counts.examples or examples
 
             (kept,) = np.nonzero(new if absent else new & known)
             columns = {"label": label_column(codes[kept], self.texts, absent or UNLABELLED)}
             for role in labels.figures.keys() - piece.columns.keys():
                 columns[role] = pa.array(labels.figures[role][places[kept]])
+            if self.missed and PROBABILITY in piece.columns | columns:
+                raise InputError(
+                    "The rows have sampling probabilities, and a positive without a prediction "
+                    "cannot be counted beside a sample.",
+                    'Give `unmatched="skip"`.',
+                )
             skipped, piece = piece.skipped + piece.rows - len(kept), piece.take(kept)
             yield replace(
                 piece,
@@ -148,68 +173,22 @@ class Lookup:
             piece, prints = piece.take(rows), prints.take(rows)
         # What belongs to no share is counted by the first.
         piece = replace(piece, skipped=0 if share.remainder else skipped)
-        own = _within_groups(piece, prints) if len(self.repeats) else prints.take(np.arange(0))
-        slots = self.repeats.find(Fingerprints(own.high, np.zeros_like(own.low)))
-        (rows,) = np.nonzero(slots >= 0)
+        repeating = None
+        if self.standing:
+            slots = self.standing.table.find(within_groups(piece, prints))
+            (rows,) = np.nonzero(slots >= 0)
+            repeating = rows, piece.take(rows), slots[rows]
         places = self.labels.table.find(prints)
-        codes, suspects = self.labels.codes.take(places), (rows, slots[rows], own.low[rows])
-        example = id_at(piece, 0) if piece.rows else None
-        return _Found(without_ids(piece), example, places, codes, suspects)
+        examples = [id_at(piece, row) for row in range(min(piece.rows, EXAMPLES))]
+        return _Found(
+            without_ids(piece), examples, places, self.labels.codes.take(places), repeating
+        )
 
 
-class _Met:
-    """Which of the predictions that may repeat have been met."""
-
-    def __init__(self, count: int) -> None:
-        self._met, self._low = np.zeros(count, bool), np.zeros(count, np.uint32)
-        self._others: set[tuple[int, int]] = set()
-        """The very few that share their high word with an earlier one, but not their low word."""
-
-    def again(self, rows: Indices, slots: Indices, low: Array) -> Indices:
-        """Return those of some rows that are not the first with their fingerprint."""
-        _, firsts = np.unique(slots, return_index=True)
-        firsts = firsts[~self._met[slots[firsts]]]
-        self._met[slots[firsts]], self._low[slots[firsts]] = True, low[firsts]
-        repeats = self._low[slots] == low
-        for at in np.flatnonzero(~repeats):
-            repeats[at] = (slots[at], low[at]) in self._others
-            self._others.add((slots[at], low[at]))
-        repeats[firsts] = False
-        found: Indices = rows[repeats]
-        return found
-
-
-class Repeats:
-    """The reducer that finds the predictions that may occur more than once."""
-
-    def __init__(self, columns: Roles, share: Share, limit: float) -> None:
-        self.columns = columns
-        self.collector = Collector(share, limit)
-
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for prints in threads.ahead(lambda piece: _within_groups(*identified(piece)), pieces):
-            self.collector.add(prints.high)
-
-    def merge(self, other: Self) -> None:
-        self.collector.merge(other.collector)
-
-    def result(self) -> IdTable:
-        high = self.collector.pop(np.uint64)
-        high.sort()
-        high = np.unique(high[1:][high[1:] == high[:-1]])
-        return IdTable(Fingerprints(high, np.zeros(len(high), np.uint32)))
-
-
-def _within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
-    """Return what tells predictions apart: two models may each have scored an id."""
-    with piece.locating():
-        parts = [keys_in(piece, role) for role in piece.columns if role.startswith("group")]
-    if not parts or not piece.rows:
-        return prints
-    keys, codes = combined(parts)
-    high, low = Fingerprints.of(pa.array(map(ascii, keys), pa.string())).take(codes)
-    # The lowest bits say which share an id is in, and have to stay.
-    return Fingerprints(prints.high ^ (high & ~np.uint64(MOST_SHARES - 1)), prints.low ^ low)
+class JoinSummary(NamedTuple):
+    counts: dict[str, int]
+    """Under the keys that `--json` prints."""
+    matching: Matching
 
 
 class Join:
@@ -224,56 +203,118 @@ class Join:
             {} if options["weight"] is None else by_role("weight", options["weight"])
         )
         columns |= {role.removesuffix(OPTIONAL) + OPTIONAL: name for role, name in beside.items()}
-        self._log = LabelLog(labels, columns, as_of, query.zone)
+        rule, is_of_classes = query.template().rule, query.class_scores is not None
+        self._log = LabelLog(labels, columns, as_of, query.zone, rule, is_of_classes)
         self._query = query
         self._limit = memory * _SHARE_OF_MEMORY
         self._only: Lookup | None = None
+        self._shares: dict[Share, LabelsOfShare] = {}
+        self._met_unfiltered: dict[Share, Bools] = {}
+        self._repeated_labels: dict[Share, int] = {}
 
-    def lookups(self, columns: Roles, run: Callable[[Repeats], Repeats]) -> Iterator[Lookup]:
-        """Yield a lookup for each share. `run` passes a reducer over the predictions."""
+    def lookups(self, columns: Roles, predictions: Predictions) -> Iterator[Lookup]:
+        """Yield a lookup for each share of the ids."""
         if self._only:
             yield self._only
             return
         log, shares = self._log, [Share()]
-        identity = dict(self._id) | {r: n for r, n in columns.items() if r.startswith("group")}
         while shares:
             share = shares.pop(0)
-            found = Repeats(identity, share, self._limit)
-            found = run(found) if self._id else found
-            repeats, labels = found.result(), log.load(found.collector.share, self._limit)
+            standing, part = self._standing(share, columns, predictions)
+            labels = log.load(part, self._limit)
             shares += share.rest(labels.share)
+            self._shares[labels.share] = LabelsOfShare.of(labels, log)
+            self._repeated_labels[labels.share] = len(labels.table.repeats)
+            missed = self._match(labels, predictions)
             names = {
-                r.removesuffix(OPTIONAL): n or r
-                for r, n in ({"label": None} | dict(log.columns)).items()
+                role.removesuffix(OPTIONAL): name or role
+                for role, name in ({"label": None} | dict(log.columns)).items()
             }
-            lookup = Lookup(self._id, labels, names, log.texts, log.places, repeats)
+            lookup = Lookup(self._id, labels, names, log.texts, log.places, standing, missed)
             self._only = lookup if labels.share.parts == 1 else None
             yield lookup
-            del lookup, labels  # Or two shares would be held at once.
+            del lookup, labels, missed  # Or two shares would be held at once.
 
-    def remark(self, counts: JoinCounts, filtered: bool) -> None:
+    def _standing(
+        self, share: Share, columns: Roles, predictions: Predictions
+    ) -> tuple[Standing | None, Share]:
+        """Return the predictions that stand, for as much of a share as fits in the memory."""
+        if not self._id:
+            return None, share
+        groups = {role: name for role, name in columns.items() if role.startswith("group")}
+        identity = {**self._id, **groups}
+        found = predictions.run_filtered(Suspects(identity, share, self._limit))
+        if not len(suspects := found.result()):
+            return None, found.collector.share
+        compared = {role: name for role, name in columns.items() if role.startswith("score")}
+        if (time := self._query.options["time"]) is not None:
+            compared |= by_role("time", time)
+        earliest = Earliest(identity, compared, suspects, self._query.zone)
+        return predictions.run_filtered(earliest).result(), found.collector.share
+
+    def _match(self, labels: Labels, predictions: Predictions) -> MissedPositives | None:
+        """Match the labels with all predictions, if the pass that counts them would not do."""
+        unmatched = self._query.options["unmatched"]
+        is_needed = unmatched == "missed" or (unmatched is None and predictions.is_filtered)
+        if not (self._id and is_needed):
+            return None
+        met = predictions.run_unfiltered(Matches(self._id, labels.table)).met[:-1]
+        self._met_unfiltered[labels.share] = met
+        if unmatched != "missed":
+            return None
+        is_missed = (self._shares[labels.share].verdicts == Verdict.POSITIVE.value) & ~met
+        has_periods = self._query.options["every"] is not None
+        return MissedPositives(self._log, labels, np.append(is_missed, False), has_periods)
+
+    def verified(self, counts: JoinCounts, history: Origin) -> JoinSummary:
+        """After a pass, refuse logs that do not belong together, and say what was left out.
+
+        Args:
+            counts: Those of the pass.
+            history: That of the rows which the pass is to be added to, if there are any.
+        """
         if not self._id and counts.positions != self._log.rows:
             raise InputError(
                 f"There are {counts.positions:,} predictions and {self._log.rows:,} labels, so "
                 "their positions cannot join them.",
                 "Check that both logs are whole and that both have a header, or join with `id=`.",
             )
-        found, label = counts.summary(), self._log.example
-        if filtered:  # The labels of the rows that were filtered out meet nothing.
-            found["unmatched_labels"] = 0
-        elif counts.example is not None and label is not None and not found["matched"]:
+        met = counts.met | self._met_unfiltered
+        shares = [(self._shares[share], marks) for share, marks in met.items()]
+        unmatched = Unmatched.of(shares, has_unlabelled=counts.rows["unlabelled"] > 0)
+        earlier, matching = history.matching if history.intakes else None, unmatched.matching
+        if history.is_partial and not history.matching.positives:
+            # An earlier release did not record which positives its nights had matched.
+            matching = replace(matching, matched=matching.positives, unmatched=frozenset())
+        elif self._id and self._query.options["unmatched"] is None:
+            unmatched.require_few(earlier, self._log, counts.examples)
+        if earlier is None and not any(marks.any() for marks in met.values()):
+            self._refuse_strangers(counts)
+        found = {key: counts.rows[key] for key in ("matched", "unlabelled", "repeated_predictions")}
+        found["unmatched_labels"] = int(unmatched.unmatched.sum())
+        found["repeated_labels"] = sum(self._repeated_labels[share] for share in met)
+        self._remark(found, is_night=earlier is not None)
+        return JoinSummary(found, matching)
+
+    def _refuse_strangers(self, counts: JoinCounts) -> None:
+        """Raise if both logs have ids, and none in common. A filter alone may explain that."""
+        has_seen_all = bool(self._met_unfiltered) or not self._query.is_filtered
+        if counts.examples and self._log.example is not None and has_seen_all:
             raise InputError(
-                f"No id is in both logs: the predictions have {shown(counts.example)}, "
-                f"and the labels {shown(label)}."
+                f"No id is in both logs: the predictions have {shown(counts.examples[0])}, "
+                f"and the labels {shown(self._log.example)}."
             )
-        fate = ", skipped" if self._query.options["unlabelled"] == "skip" else ""
-        fate = ", counted as negative" if self._query.unlabelled_are_negative else fate
-        words = {
-            "unlabelled": f"Predictions without a label{fate}",
-            "unmatched_labels": "Labels without a prediction",
-            "repeated_predictions": "Predictions that repeat an id, skipped",
-        }
-        if self._query.options["positives"] is not None or self._log.has_probabilities:
-            found["unlabelled"] = 0  # Most are meant to have none.
+
+    def _remark(self, found: dict[str, int], is_night: bool) -> None:
+        options, words = self._query.options, {}
+        # Beside a log of positives or a sample, most predictions are meant to have no label.
+        if options["positives"] is None and not self._log.has_probabilities:
+            fate = {"skip": ", skipped", "negative": ", counted as negative"}
+            words["unlabelled"] = "Predictions without a label" + fate.get(
+                options["unlabelled"] or "", ""
+            )
+        if self._id and options["unmatched"] is None and not is_night:
+            words["unmatched_labels"] = "Labels without a prediction"
+        words["repeated_predictions"] = "Predictions that repeat an id, skipped"
         if remarks := [f"{words[key]}: {found[key]:,}." for key in words if found[key]]:
             warn(" ".join(remarks))

@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 from streampr import threads
 from streampr.columns.ids import NO_ID, ids_in
 from streampr.columns.labelling import probabilities_in
-from streampr.columns.labels import LETTERS, POSITIVE, is_no_label, label_column, meaning
+from streampr.columns.labels import (
+    LETTERS,
+    POSITIVE,
+    LabelReader,
+    is_no_label,
+    label_column,
+    meaning,
+)
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
 from streampr.columns.values import coded, mask, numbers
@@ -22,11 +29,14 @@ from streampr.engine.fingerprints import Collector, Fingerprints, IdTable, Share
 from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.labels import LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.sources.fields import python_values
 from streampr.sources.partitions import read_pieces, remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Place, Request, Roles
 
+EXAMPLES = 3
+"""So many ids of each log are shown in a message."""
 _LOCATED_LABELS = 30
 _FIGURES: dict[str, Callable[[Piece], Floats]] = {
     "weight": lambda piece: as_floats(numbers(piece, "weight"), "weight").astype(np.float64),
@@ -37,12 +47,12 @@ _HAS_LABEL = "has label"
 """In a sample, 0 for a row that has yet to be reviewed, whose code means nothing."""
 
 
-def identified(piece: Piece) -> tuple[Piece, Fingerprints]:
-    """Return the rows that have an id, and their fingerprints. The others must be skippable."""
+def identified(piece: Piece, *, may_lack: bool = False) -> tuple[Piece, Fingerprints]:
+    """Return the rows that have an id, and their fingerprints. Others must be skippable."""
     parts = {role: ids_in(column) for role, column in _id_columns(piece).items()}
     known = np.ones(piece.rows, bool)
     for role, ids in parts.items():
-        if ids.null_count and piece.cursor.log.options["missing"] != "skip":
+        if ids.null_count and not may_lack and piece.cursor.log.options["missing"] != "skip":
             row = pc.index(ids.is_null(), True).as_py()
             remedy = 'Leave such rows out with `missing="skip"`.'
             raise piece.located(
@@ -105,8 +115,18 @@ class LabelLog:
     """
 
     def __init__(
-        self, partitions: Sequence[Partition], columns: Roles, as_of: float, zone: tzinfo
+        self,
+        partitions: Sequence[Partition],
+        columns: Roles,
+        as_of: float,
+        zone: tzinfo,
+        rule: LabelRule,
+        is_of_classes: bool,
     ) -> None:
+        self.is_of_classes = is_of_classes
+        self.verdicts: list[Verdict] = [] if "label" in columns else [Verdict.POSITIVE]
+        """For each of `texts`. With several classes, a label is a positive of its own class."""
+        self._reader = LabelReader(rule)
         self.columns = columns
         self.texts: list[str] = [] if "label" in columns else [POSITIVE]
         """Each distinct label, as first spelt."""
@@ -165,6 +185,21 @@ class LabelLog:
             times[times == -np.inf] = np.nan
             figures["arrival"] = times
         return Labels(collector.share, table, codes, figures)
+
+    def identified_pieces(self, columns: Roles) -> Iterator[tuple[Piece, Fingerprints]]:
+        """Read the log once more, for its ids and these other columns."""
+        ids = {role: name for role, name in self.columns.items() if role.startswith("id[")}
+        return map(identified, read_pieces(self._partitions, Request({**ids, **columns}), set()))
+
+    def ids_among(self, prints: Fingerprints) -> list[object]:
+        """Return the first few ids that have these fingerprints."""
+        table, ids = IdTable(prints), dict[object, None]()
+        for piece, found in self.identified_pieces({}) if len(table) else ():
+            for row in np.flatnonzero(table.find(found) >= 0)[:EXAMPLES].tolist():
+                ids[id_at(piece, row)] = None
+            if len(ids) >= EXAMPLES:
+                break
+        return list(ids)[:EXAMPLES]
 
     @property
     def _code_type(self) -> np.dtype:
@@ -237,9 +272,17 @@ class LabelLog:
         code = self._codes.setdefault(LETTERS.get(meant, meant), len(self.texts))
         if code == len(self.texts):
             self.texts.append(str(value))
+            self.verdicts.append(self._verdict(value, piece))
             if code < _LOCATED_LABELS:
                 self.places[str(value)] = piece.place("label", first(indices == index))
         return code
+
+    def _verdict(self, value: object, piece: Piece) -> Verdict:
+        verdict = self._reader.verdict(value, piece)
+        if verdict is Verdict.IGNORED:
+            return verdict
+        is_positive = self.is_of_classes or verdict is Verdict.POSITIVE
+        return Verdict.POSITIVE if is_positive else Verdict.NEGATIVE
 
     def _refuse(self, conflicts: Fingerprints, latest: Array) -> None:
         """Raise about the first row that gives one of these ids a second label at its last time."""

@@ -24,6 +24,7 @@ from streampr.engine.filters import Moment, as_moment
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
+from streampr.inputs.labels import LabelRule
 from streampr.inputs.numbers import as_count
 from streampr.inputs.times import as_duration
 from streampr.options import ColumnName
@@ -38,13 +39,15 @@ _RULE = "pos_label", "ignore_label", "lower_is_positive", "negative_rate"
 _DESCRIBING = (
     *("score", "class_scores", "label", "weight", "amounts", "units", "multilabel", "time"),
     *("timezone", "id", "by_position", "unlabelled", "maturity", "label_time", "missing"),
-    "sampling_probability",
+    *("sampling_probability", "unmatched"),
 )
 
 
 class Query:
     def __init__(self, log: Log) -> None:
         self.log, self.options = log, log.options
+        self.term_of_predictions: str | None = None
+        """In a log of events, the term of `where` that tells predictions from labels."""
         _ = self.grouping, self.condition, self.moments, self.waiting, self.now, self.bytes
         if self.options["threads"] is not None:
             as_count(self.options["threads"], "number of threads", 1, threads.MAX_THREADS)
@@ -55,7 +58,14 @@ class Query:
         query = Query(Log((), **self.log.given | changes))
         query.partitions = self.partitions if partitions is None else list(partitions)
         query.labels, query.accumulators = self.labels, self.accumulators
+        query.term_of_predictions = self.term_of_predictions
         return query
+
+    def with_labels_of(self, rule: LabelRule) -> "Query":
+        """Return the query with the labels that an accumulator or a template has named."""
+        named: dict[str, Any] = {"pos_label": rule.pos_label, "ignore_label": rule.ignore_label}
+        unnamed = {name: label for name, label in named.items() if name not in self.log.given}
+        return self.but(**unnamed) if self.labels else self
 
     @cached_property
     def accumulators(self) -> list[Accumulator]:
@@ -169,6 +179,17 @@ class Query:
             "Leave out `unlabelled=`.",
         )
         yield (
+            "unmatched" in given and not (logs and "id" in given),
+            "Only a join by id can have positives that match no prediction.",
+            "Leave out `unmatched=`.",
+        )
+        yield (
+            self.options["unmatched"] == "missed"
+            and (self.options["unlabelled"] == "estimate" or self.term_of_predictions),
+            "Positives without a prediction cannot be counted in an estimate or a log of events.",
+            'Give `unmatched="skip"`.',
+        )
+        yield (
             self.lacks_maturity,
             "Rows without a label count as negatives, and the newest rows may be too young for "
             "their labels to have come.",
@@ -255,6 +276,16 @@ class Query:
         return self._where[:2]
 
     @property
+    def condition_of_predictions(self) -> tuple[Condition, dict[str, str]]:
+        """That which every prediction passes, whatever the filter."""
+        return Query(Log((), where=self.term_of_predictions)).condition
+
+    @property
+    def is_filtered(self) -> bool:
+        given = self.log.given
+        return bool(self.terms or self.moments or self.waiting or "as_of" in given)
+
+    @property
     def terms(self) -> tuple[str, ...]:
         """The parts of `where` that `and` joins, each in one spelling."""
         return self._where[2]
@@ -303,6 +334,12 @@ class Query:
     @property
     def unlabelled_are_negative(self) -> bool:
         return self.options["unlabelled"] == "negative" or "positives" in self.log.given
+
+    def refuse_missed(self, question: str) -> None:
+        """Raise if a question that goes by each row's score is given positives without one."""
+        if self.options["unmatched"] == "missed":
+            cause = f"{question} needs a score for every row, and a missed positive has none."
+            raise InputError(cause, 'Give `unmatched="skip"`.')
 
     @property
     def lacks_maturity(self) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from streampr import threads
 from streampr.accumulators.base import Accumulator
@@ -25,6 +25,9 @@ class Reducer(Protocol):
 
     def merge(self, other: Self) -> None:
         """Add the rows of another, which is not used again."""
+
+
+AnyReducer = TypeVar("AnyReducer", bound=Reducer)
 
 
 class RowReducer(ABC):

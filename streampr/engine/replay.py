@@ -50,11 +50,14 @@ def add_logs(
     query.require_consistent()
     if into is not None:
         require_fit(query, into)
+        query = query.with_labels_of(into.rule)
     is_ordered = into is not None and into.traits.ordered
     resume = Resume(query, Origin() if into is None or is_ordered else into.origin)
     pr, counts, files = None, ScanCounts(), None
     while files is None and resume.partitions:
         resumption = resume.resumption._replace(has_rows=into is not None and into.rows > 0)
+        if into is not None:
+            resumption = resumption._replace(history=into.origin)
         with scanning(query.but(resume.partitions), resumption, ordered=is_ordered) as scan:
             empty, reader, guessed = shape_of(scan, into, query.template(budget.cuts))
             reader.has_met_positives = into is not None and into.totals.positive_rows > 0

@@ -10,10 +10,11 @@ from functools import partial
 from itertools import chain
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from streampr import threads
 from streampr.accumulators.counted import ALL_TIMES
+from streampr.accumulators.matching import Matching
 from streampr.accumulators.origin import Intake, Origin, Traffic
 from streampr.columns.labels import UNKNOWN, UNLABELLED
 from streampr.columns.numeric_times import refuse_disguised_dates
@@ -25,7 +26,7 @@ from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
 from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
-from streampr.engine.reducers import Reducer, RowReducer
+from streampr.engine.reducers import AnyReducer, RowReducer
 from streampr.engine.spark import SparkExecutor
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError
@@ -34,8 +35,6 @@ from streampr.sources.frames import Frames, is_spark
 from streampr.sources.log import conditions_in
 from streampr.sources.partitions import remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Roles
-
-AnyReducer = TypeVar("AnyReducer", bound=Reducer)
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,7 @@ class Resumption(NamedTuple):
     sought: Array | None = None
     """The scores to look for while signing files. Without them, no file is signed."""
     has_rows: bool = False
+    history: Origin = Origin()
 
 
 @contextmanager
@@ -125,6 +125,7 @@ class Scan:
         self._join = Join(query, labels, self.as_of, limit) if labels else None
         self._begun: tuple[Iterator[Piece], Findings] | None = None
         self._has_remarked = False
+        self._matching = Matching()
 
     def origin(self, reader: RowReader) -> Origin:
         """Return what the rows are that a reader has been given, apart from their files."""
@@ -132,7 +133,8 @@ class Scan:
         times = self._filter.since, self._filter.until if "until" in query.moments else math.inf
         intake = Intake(self._found | query.described, where, query.terms, *times)
         latest = self._latest_row if self._latest_row < math.inf else -math.inf
-        return Origin((intake,), latest, reader.keys.traffic if reader.keys else Traffic())
+        traffic = reader.keys.traffic if reader.keys else Traffic()
+        return Origin((intake,), latest, traffic, self._matching)
 
     def times_read(self, name: str) -> tuple[float, float]:
         """Return the times of a partition's rows that were read, infinite if it has no more."""
@@ -189,6 +191,19 @@ class Scan:
             self._has_remarked = True
             self._remark(findings)
         return reducer
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self._filter)
+
+    def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
+        """Pass over the predictions that pass the filter, whatever their age, without labels."""
+        return self._run(reducer, Selection(replace(self._filter, mature_until=math.inf)))[0]
+
+    def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer:
+        """Pass over all predictions, without their labels."""
+        where, columns = self.query.condition_of_predictions
+        return self._run(reducer, Selection(Filter(self.query.zone, columns, where)))[0]
 
     def verify(self, reader: RowReader) -> None:
         """After a pass, refuse what only the whole log shows to be a mistake."""
@@ -281,9 +296,7 @@ class Scan:
         query, every_age = self.query, replace(self._filter, mature_until=math.inf)
         labels: Iterable[Lookup | OwnLabels | None] = [None]
         if self._join:
-            labels = self._join.lookups(
-                columns, lambda ids: self._run(ids, Selection(every_age))[0]
-            )
+            labels = self._join.lookups(columns, self)
         elif (came := query.options["label_time"]) is not None or query.unlabelled_are_negative:
             column = None if came is None else str(came)
             labels = [OwnLabels(column, self.as_of, query.zone)]
@@ -314,15 +327,16 @@ class Scan:
         if self._filter and findings.filled and not findings.passed and not self._filter.counted:
             warn(f"No row of the log {'is mature' if findings.immature else 'passes the filter'}.")
         waiting = self.query.waiting if math.isfinite(self.as_of) else 0
+        join = None
+        if self._join:
+            join, self._matching = self._join.verified(findings.join, self.resumption.history)
         is_counted_back = self.query.counts_back and math.isfinite(self._latest_time)
         self.counts = ScanCounts(
             immature=None if self.query.options["maturity"] is None else findings.immature,
-            join=findings.join.summary() if self._join else None,
+            join=join,
             immature_times=(self.as_of - waiting, self.as_of) if waiting else None,
             latest_time=self._latest_time if is_counted_back else None,
         )
-        if self._join:
-            self._join.remark(findings.join, bool(self._filter) or skips_files)
 
     def _rereadable(self, partitions: Sequence[Partition]) -> list[Partition]:
         def spooled(partition: Partition) -> Partition:

@@ -42,6 +42,8 @@ def require_fit(query: Query, into: Accumulator) -> None:
     if traits.ordered and query.options["unlabelled"] == "estimate":
         cause = "A rolling window cannot estimate the rows without a label."
         raise InputError(cause, 'Give `unlabelled="skip"`, or replay into another accumulator.')
+    if traits.ordered:
+        query.refuse_missed("A rolling window")
     if traits.ordered and query.options["client"] is not None:
         raise InputError("A rolling window cannot be shared by a cluster.")
     if query.grouping and traits.grouping:

@@ -15,6 +15,8 @@ from streampr.inputs.numbers import as_floats
 
 PROBABILITY = "probability"
 """The extra column, and the role in a log, of each row's chance of getting a label."""
+SCORED = "has score"
+"""The extra column, and the role, that is 0 for a positive which the model never scored."""
 MISSING = "is missing"
 MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
@@ -112,7 +114,7 @@ class Batch(NamedTuple):
         )
 
     def column(self, name: str) -> Array:
-        """Return an extra column. Without probabilities, a row got its label or not for certain."""
+        """Return an extra column. Without it, a row was scored, and its label was certain."""
         if name in self.extras:
             return self.extras[name]
         return np.full(len(self.scores), 1.0 if any(self.totals[:2]) else 0.0)

@@ -16,6 +16,7 @@ from streampr.inputs.times import DAY
 from streampr.options import Destination, as_flags_in_warning
 from streampr.render import notebook, plot
 from streampr.render.charts import Chart, wall_clock
+from streampr.render.figures import mass
 from streampr.render.labelling import labelling_facts
 from streampr.render.names import shortened
 from streampr.render.report.page import Page
@@ -89,6 +90,8 @@ class View(ABC, Generic[Shown]):
             facts = labelling_facts(curve, rows, skipped)
         elif skipped and self.result.origin.values_of("unlabelled") == ["skip"]:
             facts += [("", "These are the figures of the labelled rows alone.")]
+        if curve is not None and curve.has_missed:
+            facts += [("Never scored", f"{mass(curve.missed)} positives, which count as missed")]
         young = self.result.counts.immature
         return facts if young is None else [*facts, ("Immature", f"{young:,} more rows, left out")]
 

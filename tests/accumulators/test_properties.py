@@ -102,7 +102,7 @@ def test_a_histogram_has_the_rules_bins_and_the_same_state_in_any_order(data, si
         return HistogramPR(size, cuts)
 
     pr = scattered(make, *data, seed, leaf=ExactPR)
-    assert pr.curve().thresholds.tolist() == bin_lows(data[1], size, cuts)
+    assert pr.curve().thresholds.tolist() == bin_lows(data[1], size, [*cuts, -np.inf])
     assert len(pr.curve().thresholds) <= 72 * size + 4 * len(cuts)
     # A state records whether any score came as float32, so both are given one.
     states = (filled(each, 1, np.float32(0)) for each in (pr, filled(make(), *data[:2])))

@@ -21,7 +21,7 @@ def rows(folder, small_pieces):
     labels, scores = model(3000)
     rows = pd.DataFrame({"id": np.arange(3000) + 10**15, "score": scores, "label": 1 * labels})
     rows["model"], rows["other"] = rows.id % 2, rows.score.round(1)
-    pd.concat([rows, rows[:10].assign(score=0.0)]).drop(columns="label").to_parquet("scores")
+    pd.concat([rows, rows[:10]]).drop(columns="label").to_parquet("scores")
     strays = pd.DataFrame({"id": range(5), "label": 1})
     known = pd.concat([rows[:2000], rows[:7], strays, rows[-3:].assign(label=np.nan)])
     known[["id", "label"]].sample(frac=1, random_state=0).to_csv("labels", float_format="%.1f")
@@ -81,7 +81,8 @@ def test_a_file_of_positives_alone(cli, folder):
         ("b,1\na,maybe", 'labels.csv, line 3: label "maybe"'),
         ("a,1\n,0", 'labels.csv, line 3: id "" in column'),
         ("a,1\nNA,0", 'line 3: id "NA" in column "id" is missing'),
-        ("A,1", 'No id is in both logs: the predictions have "a", and the labels "A"'),
+        ("A,0", 'No id is in both logs: the predictions have "a", and the labels "A"'),
+        ("A,1", 'match no prediction, such as "A". The predictions have ids such as "a", "b"'),
         ("b,1\nc,0", 'scores.csv, line 4: score "high"'),
     ],
 )
@@ -211,10 +212,13 @@ def test_a_join_with_many_repeats_equals_that_of_pandas(small_pieces, monkeypatc
     rng = np.random.default_rng(0)
     own, theirs = ([f"id-{n}" for n in rng.integers(1500, size=2500)] for _ in range(2))
     scores = pd.DataFrame({"id": own, "score": rng.random(2500)})
+    scores["t"] = 1_700_000_000 + rng.permutation(2500)
     labels = pd.DataFrame({"id": theirs, "label": rng.integers(2, size=2500)})
     labels["came"] = 1_800_000_000 + rng.permutation(2500)
-    result = evaluate(scores, labels=labels, id="id", label_time="came", unlabelled="skip")
-    first, last = scores.drop_duplicates("id"), labels.sort_values("came").groupby("id").tail(1)
+    options = {"time": "t", "label_time": "came", "unlabelled": "skip", "unmatched": "skip"}
+    result = evaluate(scores, labels=labels, id="id", **options)
+    first = scores.sort_values("t").drop_duplicates("id")
+    last = labels.sort_values("came").groupby("id").tail(1)
     both = first.merge(last)
     assert result.average_precision == pytest.approx(
         average_precision_score(both.label, both.score)
@@ -237,3 +241,28 @@ def test_a_log_of_labels_may_have_more_kinds_than_a_byte_holds(small_pieces, kin
         pr = replay({"id": ids, "score": ids % 7 / 7}, labels=labels, id="id", **options)
     truth = [*(label == options["pos_label"] for label in labels["label"]), False]
     assert_is_sklearn_curve(pr.curve(), truth, ids % 7 / 7)
+
+
+@pytest.mark.parametrize("memory", ["1GB", "30kB"])
+@pytest.mark.parametrize("seed", range(2))
+def test_of_an_ids_scores_the_earliest_stands_in_any_order(rows, memory, seed):
+    first = rows[["id", "score"]].assign(t=1_700_000_000)
+    again = first[::2].assign(t=1_700_000_001, score=rows.label[::2] * 1.0)
+    log = pd.concat([first, again, first[:50]]).sample(frac=1, random_state=seed)
+    options = {"labels": rows[["id", "label"]], "id": "id", "memory": memory, "histogram": True}
+    with pytest.warns(UserWarning, match="repeat an id, skipped: 1,550"):
+        curve = replay(log, time="t", **options).curve()
+    assert curve.average_precision == pytest.approx(average_precision_score(rows.label, rows.score))
+    with pytest.raises(InputError, match=r"the id 1000\d+ has different scores, .*`time=`"):
+        replay(log, **options)
+    with pytest.raises(InputError, match="different scores at one time"):
+        replay(log.assign(t=1_700_000_000), time="t", **options)
+
+
+@pytest.mark.filterwarnings("ignore:Predictions that repeat")
+def test_every_models_score_of_a_repeat_counts_and_a_missing_one_does_not():
+    log = {"id": [1, 1, 2], "a": [0.9, 0.9, 0.1], "b": [0.2, 0.8, 0.5], "c": [None, 0.9, 0.1]}
+    join = {"positives": {"id": [1]}, "id": "id"}
+    with pytest.raises(InputError, match="different scores"):
+        compare(log, scores=["a", "b"], **join)
+    assert replay(log, score="c", missing="skip", **join).curve().average_precision == 1

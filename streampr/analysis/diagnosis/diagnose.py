@@ -107,7 +107,8 @@ def diagnose(
     depth, z = as_count(depth, "depth", 1, 6), z_score(confidence)
     min_change = as_number(min_change, "least change", 0, 1)
     with asking(source, options) as question:
-        query = question.query
+        query = question.query.with_labels_of(question.query.template(given=template).rule)
+        query.refuse_missed("A diagnosis")
         if query.options["time"] is not None:
             query = query.but(every=query.options["every"] or "1d")
         by = _columns_to_search(query)

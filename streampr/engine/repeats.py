@@ -1,0 +1,179 @@
+"""Predictions that repeat an id, and which of them stands.
+
+The earliest stands. Predictions that no time tells apart must have the same scores, so the order of
+the rows never decides.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streampr import threads
+from streampr.columns import lists
+from streampr.columns.keys import keys_in
+from streampr.columns.labelling import lenient
+from streampr.columns.times import instants
+from streampr.columns.values import numbers
+from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdTable, Share
+from streampr.engine.labels import id_at, identified
+from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
+from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import combined
+from streampr.kernels.plain_ids import mixed
+from streampr.sources.pieces import ALL_SCORES, Piece, Roles
+
+_NO_TIME = 1e300
+"""Later than any time. A row without a score is later still."""
+_WORTH_THINNING = 1 << 20
+
+
+def within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
+    """Return what tells predictions apart: two models may each have scored an id."""
+    with piece.locating():
+        parts = [keys_in(piece, role) for role in piece.columns if role.startswith("group")]
+    if not parts or not piece.rows:
+        return prints
+    keys, codes = combined(parts)
+    high, low = Fingerprints.of(pa.array(map(ascii, keys), pa.string())).take(codes)
+    # The lowest bits say which share an id is in, and have to stay.
+    return Fingerprints(prints.high ^ (high & ~np.uint64(MOST_SHARES - 1)), prints.low ^ low)
+
+
+class Suspects:
+    """The reducer that finds, by their high words alone, the ids that may occur more than once."""
+
+    def __init__(self, columns: Roles, share: Share, limit: float) -> None:
+        self.columns = columns
+        self.collector = Collector(share, limit)
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for prints in threads.ahead(lambda piece: within_groups(*identified(piece)), pieces):
+            self.collector.add(prints.high)
+
+    def merge(self, other: Self) -> None:
+        self.collector.merge(other.collector)
+
+    def result(self) -> IdTable:
+        high = self.collector.pop(np.uint64)
+        high.sort()
+        high = np.unique(high[1:][high[1:] == high[:-1]])
+        return IdTable(Fingerprints(high, np.zeros(len(high), np.uint32)))
+
+
+class _Predictions(NamedTuple):
+    high: Array = np.empty(0, np.uint64)
+    low: Array = np.empty(0, np.uint32)
+    """The two words of the id's fingerprint."""
+    times: Floats = np.empty(0)
+    digests: Array = np.empty(0, np.uint64)
+    """Of the scores."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """For each id that repeats, the time and the scores of the prediction that stands."""
+
+    table: IdTable
+    times: Floats
+    digests: Array
+    columns: Roles
+    """Those of the scores, and of the times if there are any."""
+    zone: tzinfo
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def are_repeats(self, piece: Piece, places: Indices, met: Bools) -> Bools:
+        """Say which rows of these ids do not stand, and note in `met` those that do."""
+        times, digests = _times_and_digests(piece, self.zone)
+        is_earliest = times == self.times[places]
+        if (differs := is_earliest & (digests != self.digests[places])).any():
+            raise _undecided(piece, first(differs))
+        (candidates,) = np.nonzero(is_earliest & ~met[places])
+        standing = candidates[np.unique(places[candidates], return_index=True)[1]]
+        met[places[standing]] = True
+        repeats = np.ones(piece.rows, bool)
+        repeats[standing] = False
+        return repeats
+
+
+class Earliest:
+    """The reducer that finds the earliest prediction of each suspect id."""
+
+    def __init__(self, identity: Roles, compared: Roles, suspects: IdTable, zone: tzinfo) -> None:
+        self.columns = {**identity, **compared}
+        self._compared = compared
+        self._suspects = suspects
+        self._zone = zone
+        self._parts = [_Predictions()]
+        self._rows_since_thinning = 0
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece, prints in threads.ahead(self._suspect_rows, pieces):
+            self._parts.append(_Predictions(*prints, *_times_and_digests(piece, self._zone)))
+            self._rows_since_thinning += piece.rows
+            if self._rows_since_thinning > max(len(self._parts[0].high), _WORTH_THINNING):
+                self._thin()
+
+    def merge(self, other: Self) -> None:
+        self._parts += other._parts
+        self._thin()
+
+    def result(self) -> Standing:
+        self._thin()
+        high, low, times, digests = self._parts[0]
+        table = IdTable(Fingerprints(high, low))
+        return Standing(table, times, digests, self._compared, self._zone)
+
+    def _suspect_rows(self, given: Piece) -> tuple[Piece, Fingerprints]:
+        piece, prints = identified(given)
+        prints = within_groups(piece, prints)
+        places = self._suspects.find(Fingerprints(prints.high, np.zeros_like(prints.low)))
+        (rows,) = np.nonzero(places >= 0)
+        return piece.take(rows), prints.take(rows)
+
+    def _thin(self) -> None:
+        """Keep only the earliest prediction of each id."""
+        every = _Predictions(*map(np.concatenate, zip(*self._parts, strict=True)))
+        order = np.lexsort([every.times, every.low, every.high])
+        high, low = every.high[order], every.low[order]
+        is_first = np.ones(len(order), bool)
+        is_first[1:] = (high[1:] != high[:-1]) | (low[1:] != low[:-1])
+        self._parts = [_Predictions(*(column[order[is_first]] for column in every))]
+        self._rows_since_thinning = 0
+
+
+def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
+    times, digests = np.zeros(piece.rows), np.zeros(piece.rows, np.uint64)
+    if not piece.rows:
+        return times, digests
+    if ALL_SCORES in piece.columns:
+        piece = lists.with_scores_apart(piece, lists.width_of(piece))
+    with piece.locating():
+        roles = sorted(role for role in piece.columns if role.startswith("score"))
+        columns = [lenient(numbers(piece, role)).astype(np.float64) + 0.0 for role in roles]
+        if "time" in piece.columns:
+            times = np.nan_to_num(instants(piece, "time", zone), nan=_NO_TIME)
+    lacks_a_score = np.zeros(piece.rows, bool)
+    for scores in columns:
+        digests = mixed(digests ^ scores.view(np.uint64), 0)
+        lacks_a_score |= np.isnan(scores)
+    times[lacks_a_score] = np.inf
+    digests[lacks_a_score] = 0
+    return times, digests
+
+
+def _undecided(piece: Piece, row: int) -> InputError:
+    place = f"{piece.cursor.source}, {piece.cursor.unit} {piece.numbers[row]}"
+    cause = f"{place}: the id {shown(id_at(piece, row))} has different scores"
+    others = "If several models scored it, name their column with `by=`, or choose with `where=`."
+    if "time" in piece.columns:
+        return InputError(f"{cause} at one time.", f"Keep one prediction for each id. {others}")
+    return InputError(
+        f"{cause}, and nothing says which stands.",
+        f"Name the column of times with `time=`, and the earliest will. {others}",
+    )
