@@ -26,7 +26,7 @@ plugins:
                 amounts|corrected|far_ends|has_float32|negative_runs|optimism|points_around|positive_runs|\
                 roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|scaled|worst_bin|\
                 band_model|candidates|curve_of_all_rows|edge_of|flagging_none|labelled_positives|\
-                has_missed|missed|is_down_sampled|point_at|ranges_at|decide_on_unlabelled|drop_unlabelled|has_labelling|\
+                has_missed|missed|is_weighted|is_down_sampled|point_at|ranges_at|decide_on_unlabelled|drop_unlabelled|has_labelling|\
                 labelled_curve|labelling|require_usable_labels|score_columns|set_labelling|\
                 loose_bytes|loose_rows|precision_interval_between|rows_flagged)$"
             heading_level: 3

@@ -83,6 +83,9 @@ class RowOptions(TypedDict, total=False):
         Option("Group the rows by these columns.", "A,B", repeated=",".join),
     ]
     every: Annotated[str | None, Option("Group the times by 15m, 1d, 1w, 1mo or so.", "PERIOD")]
+    append: Annotated[
+        bool, Option("The new files repeat no rows that a state has counted.", default=False)
+    ]
 
 
 class JoinOptions(TypedDict, total=False):

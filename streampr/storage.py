@@ -7,12 +7,13 @@ import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 from urllib.parse import parse_qsl, quote
 
 from streampr.inputs.errors import CREDENTIALS, InputError, reason_of, redacted
+from streampr.notes import note
 
 Name = str | os.PathLike[str]
 # A question mark starts the options if a setting follows it. Any other belongs to a glob.
@@ -57,6 +58,19 @@ def read_bytes(name: Name) -> bytes:
         return bytes(file.read())
 
 
+def first_bytes(name: Name, count: int) -> bytes | None:
+    """Return the start of a file, or None if there is no such file to read."""
+    filesystem, path = destination(name)
+    with suppress(OSError):
+        if filesystem is not None:
+            with filesystem.open_input_file(path) as file:
+                return bytes(file.read(count))
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                return file.read(count)
+    return None
+
+
 def destination(name: Name) -> tuple[Any, Name]:
     """Return the file system of a file to write, or None for a plain path, and its path there."""
     if not is_uri(name):
@@ -89,6 +103,26 @@ def replacing(name: Name) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def locked(name: Name) -> Iterator[None]:
+    """Keep other processes that ask for this file's lock waiting. An object store has no locks.
+
+    The lock is on a hidden file beside it, since the file itself is replaced when it is written.
+    """
+    filesystem, path = destination(name)
+    target = Path(path).resolve()
+    is_local = filesystem is None or filesystem.type_name == "local"
+    is_plain = target.is_file() or (target.parent.is_dir() and not target.exists())
+    if not (is_local and is_plain) or sys.platform == "win32":
+        yield
+        return
+    with ExitStack() as stack:
+        with _named(name):
+            lock, _ = stack.enter_context(_hidden_file_for(target, "lock"))
+        stack.callback(lock.unlink, missing_ok=True)
+        yield
+
+
+@contextmanager
 def _named(name: Name) -> Iterator[None]:
     try:
         yield
@@ -99,7 +133,7 @@ def _named(name: Name) -> Iterator[None]:
 
 @contextmanager
 def _renamed_to(target: Path) -> Iterator[BinaryIO]:
-    with _temporary_for(target) as (temporary, file):
+    with _hidden_file_for(target, "tmp") as (temporary, file):
         try:
             if target.exists():
                 shutil.copymode(target, temporary)
@@ -115,17 +149,19 @@ def _renamed_to(target: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _temporary_for(target: Path) -> Iterator[tuple[Path, BinaryIO]]:
-    """Yield a new file beside the target, which is locked until it has been renamed.
+def _hidden_file_for(target: Path, suffix: str) -> Iterator[tuple[Path, BinaryIO]]:
+    """Yield a new file beside the target, which is locked until it has been renamed or removed.
 
     Its name is the same at every save, so one that a kill has left behind goes at the next. It is
     hidden, so that until then it is not read as part of a folder of logs.
     """
-    path = target.with_name(f".streampr-{zlib.crc32(os.fsencode(target.name)):08x}.tmp")
+    path = target.with_name(f".streampr-{zlib.crc32(os.fsencode(target.name)):08x}.{suffix}")
     while True:
         try:
             file = path.open("xb")
         except FileExistsError:
+            if suffix == "lock":
+                note(f"Waiting for another job to finish with {target.name}.")
             with path.open("ab") as other:
                 is_left_over = _locked(other, path)
                 if sys.platform == "win32":

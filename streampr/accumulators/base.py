@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from streampr import threads
 from streampr.accumulators import unlabelled
 from streampr.accumulators.labelling import Labelling
-from streampr.accumulators.origin import Origin
+from streampr.accumulators.origin import NO_ORIGIN, Origin
 from streampr.accumulators.saving import Saveable
 from streampr.accumulators.unlabelled import ScoreColumn
 from streampr.curves.bounds import NO_SPANS, Spans
@@ -30,7 +30,6 @@ MIXED_WEIGHTS = (
     "If that is meant, give those a weight of 1."
 )
 _RATES_DIFFER = "Rows that kept {:g} of their negatives cannot be pooled with rows that kept {:g}."
-_UNKNOWN = Origin()
 _WORTH_A_THREAD = 10_000
 
 
@@ -81,7 +80,7 @@ class Accumulator(Saveable):
         """The number of rows left out, as ignored or as missing a value."""
         return self.totals.skipped
 
-    def merge(self, other: "Accumulator") -> None:
+    def merge(self, other: "Accumulator", *, append: bool = False) -> None:
         """Add the rows of another accumulator, which is left unchanged.
 
         Unweighted results are identical in any order of merging.
@@ -89,8 +88,13 @@ class Accumulator(Saveable):
         Args:
             other: An accumulator of the same kind and settings. A histogram or a grid also takes an
                 `ExactPR`.
+            append: Declare that a file which both have counted, and which changed in between,
+                held only new rows.
         """
         self.require_mergeable(other)
+        if self.origin.intakes and other.origin.intakes:
+            self.origin.require_apart(other.origin, append=append)
+            self.origin.require_compatible(other.origin)
         self._remark_on_weights(other._weighings)
         self.absorb(other.copy())
 
@@ -157,7 +161,7 @@ class Accumulator(Saveable):
 
     def _forget(self) -> None:
         self.totals = Totals()
-        self.origin = _UNKNOWN
+        self.origin = NO_ORIGIN
         """The columns, filters and files that the rows were read from, if they are from logs."""
         self._usable_totals: Totals | None = None
         """The totals when `require_usable_labels` last passed."""
@@ -209,6 +213,10 @@ class Accumulator(Saveable):
                 self.decide_on_unlabelled()
 
         self._atomically(change)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.totals.mass != self.totals.positive_rows + self.totals.negative_rows
 
     @property
     def has_labelling(self) -> bool:
@@ -303,7 +311,6 @@ class Accumulator(Saveable):
                     f"into {ours} with {name}={_setting(settings[name])}.",
                     "Build both with the same settings.",
                 )
-        self.origin.require_apart(other.origin)
 
     def _comparable_settings(self) -> dict[str, Any]:
         return vars(self.rule) | self.settings

@@ -1,106 +1,151 @@
-"""What a state remembers of a file that it has counted, and whether two such files share rows.
+"""What a state remembers of a file that it has counted.
 
-A name does not identify a file, as `today.csv` may be new each day. Its bytes do not either, as the
-same rows may come back compressed or compacted. So a file is known by its stamp, which needs no
-reading, and by a signature of the rows that were counted.
+A name does not identify a file, as `today.csv` may be new each day. So a file is known by its
+contents. Its stamp spares reading those again for as long as nothing has touched the file.
 """
 
-import base64
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from streampr.inputs.arrays import Array
-
-MARKS = 12
-"""Of the first rows, and of the last. So many rows are not the same in two files by chance."""
-ALL_TIMES = -math.inf, math.inf
+_TELLING_ROWS = 12
+"""Two files of so many rows do not have the same contents by chance."""
+MOST_LINES = 32
 
 
-class Signature(NamedTuple):
-    """A *mark* is a row as a number: twice the bits of its float32 score, plus 1 for a positive."""
+class Stamp(NamedTuple):
+    """What a listing says of a file."""
 
-    rows: int = 0
-    positives: int = 0
-    checksum: int = 0
-    """Of all the scores, in any order."""
-    first: Sequence[int] = ()
-    last: Sequence[int] = ()
-    opening: int = 0
-    """A checksum of a longer run of the first scores, for logs in which few scores are distinct."""
-    lines: Sequence[int] = ()
-    """The counted lines whose numbers are multiples of some power of two."""
-    highest: str = ""
-    """Its highest scores, which recur the least where scores are rounded, as float32 in base 64."""
-
-    @property
-    def highest_scores(self) -> Array:
-        return np.frombuffer(base64.b64decode(self.highest), "<f4")
-
-    def equals(self, other: "Signature") -> bool:
-        """Say whether the two are of the same rows, perhaps in another order.
-
-        Where scores take few values, other rows have the same sums by chance, so the order counts.
-        """
-        if self[:3] != other[:3]:
-            return False
-        scores = {mark >> 1 for mark in (*self.first, *self.last)}
-        is_varied = max(len(scores), len(self.highest_scores)) > MARKS // 2
-        is_in_order = (self.first, self.opening) == (other.first, other.opening)
-        return is_in_order or (is_varied and self.highest == other.highest)
-
-
-class CountedFile(NamedTuple):
     path: str
     size: int | None
     modified: int | None
     deletions: str | None
-    """A digest of the rows that its table had marked as deleted."""
+    """A digest of the rows that its table has marked as deleted."""
+
+
+class Contents:
+    """The digest of a file's bytes. It may be put off until it is needed, as when it is saved."""
+
+    def __init__(self, digest: str | Callable[[], str | None] | None) -> None:
+        self._digest = digest
+
+    @cached_property
+    def digest(self) -> str | None:
+        """None if the file changed before it was taken, or if an earlier release counted it."""
+        return self._digest() if callable(self._digest) else self._digest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Contents, (self.digest,)
+
+
+class FileRows(NamedTuple):
+    """The rows that were counted from one file."""
+
+    total: int = 0
+    first: float = math.inf
+    last: float = -math.inf
+    """Their earliest and their latest time. A row without a time may be of any."""
+    labelled: int = 0
+    positives: int = 0
+    checksum: int | None = 0
+    """Of which lines are positive, where a later log of labels could change that."""
+    lines: tuple[int, ...] = ()
+    """Under a condition, those of their line numbers that end in the most zeros in binary.
+
+    Two conditions that keep many of the same rows keep one of these.
+    """
+
+    @property
+    def has_times(self) -> bool:
+        return math.isfinite(self.first) and math.isfinite(self.last)
+
+    def meets_in_time(self, other: "FileRows") -> bool:
+        return max(self.first, other.first) <= min(self.last, other.last)
+
+    def has_the_labels_of(self, other: "FileRows") -> bool:
+        if None not in (self.checksum, other.checksum) and self.checksum != other.checksum:
+            return False
+        return (self.labelled, self.positives) == (other.labelled, other.positives)
+
+    def plus(self, other: "FileRows") -> "FileRows":
+        checksum = None
+        if self.checksum is not None and other.checksum is not None:
+            checksum = (self.checksum + other.checksum) % 2**64
+        lines = sorted({*self.lines, *other.lines}, key=lambda line: (-(line & -line), line))
+        return FileRows(
+            total=self.total + other.total,
+            first=min(self.first, other.first),
+            last=max(self.last, other.last),
+            labelled=self.labelled + other.labelled,
+            positives=self.positives + other.positives,
+            checksum=checksum,
+            lines=tuple(lines[:MOST_LINES]),
+        )
+
+
+class CountedFile(NamedTuple):
+    stamps: tuple[Stamp, ...]
+    """One for each place where it has been seen. A pipe has none."""
+    contents: Contents
     table: str | None
     keys: dict[str, str | None]
     """The columns that its folders name."""
     start: float
     end: float
-    """Its rows from `start` and before `end` are counted. Infinite if it has no others."""
-    labels: str | None
-    """If more labels could still change its rows, a digest of where its labels came from."""
-    signature: Signature
+    """Its rows from `start` and before `end` are counted. `end` is infinite if none come later."""
+    rows: FileRows
+    labels: str | None = None
+    """If later labels could change its rows, a digest of where its labels came from."""
+    lacks_labels: bool = False
+    is_released: bool = False
+    """Whether it is gone, and the user has declared that later files do not repeat it."""
 
     @property
-    def stamp(self) -> tuple[object, ...]:
-        return self[:4]
+    def path(self) -> str:
+        return self.stamps[-1].path if self.stamps else "a pipe"
 
-    @property
-    def folder(self) -> str:
-        return self.path.rpartition("/")[0]
+    def is_apart_from(self, keys: dict[str, str | None]) -> bool:
+        """Say whether these are the keys of another partition, where equal rows are other rows."""
+        return any(self.keys[name] != keys[name] for name in self.keys.keys() & keys)
 
-    @property
-    def is_telling(self) -> bool:
-        """Whether it has so many rows that no other file has the same by chance."""
-        return self.signature.rows >= MARKS
-
-    def is_apart_from(self, other: "CountedFile") -> bool:
-        """Say whether the two lie in different partitions, so that equal rows are other rows."""
-        return any(self.keys[key] != other.keys[key] for key in self.keys.keys() & other.keys)
-
-    def has_the_stamp_of(self, other: "CountedFile") -> bool:
-        return self.stamp == other.stamp and self.modified is not None
+    def is_surely_copied_at(self, path: str) -> bool:
+        """Say whether equal contents at another path can only be these very rows."""
+        is_beside = path.rpartition("/")[0] == self.path.rpartition("/")[0]
+        return self.rows.has_times or (is_beside and self.rows.total >= _TELLING_ROWS)
 
     def shares_rows_with(self, other: "CountedFile", filters_nest: bool) -> bool:
-        """Say whether the two are shown to have a row in common.
+        """Say whether the two are one file, or copies, and have counted some of the same rows.
 
         The `filters_nest` if one of the two filters keeps every row that the other keeps.
         """
-        ours, theirs = self.signature, other.signature
-        if not (ours.rows and theirs.rows) or self.is_apart_from(other):
+        if self.is_apart_from(other.keys) or not self.rows.meets_in_time(other.rows):
             return False
-        if self.has_the_stamp_of(other):
-            meet = max(self.start, other.start) < min(self.end, other.end)
-            return (filters_nest and meet) or not {*ours.lines}.isdisjoint(theirs.lines)
-        if self.path == other.path:  # One may have grown out of the other.
-            start = min(len(ours.first), len(theirs.first))
-            is_alike = ours.first[:start] == theirs.first[:start]
-            return is_alike and (len({*ours.first}) > 1 or not self.is_telling or ours == theirs)
-        return self.folder == other.folder and self.is_telling and ours.equals(theirs)
+        windows_meet = max(self.start, other.start) < min(self.end, other.end)
+        share_a_line = not set(self.rows.lines).isdisjoint(other.rows.lines)
+        return ((filters_nest and windows_meet) or share_a_line) and self._is_same_file(other)
+
+    def may_be_repeated_by(self, other: "CountedFile") -> bool:
+        """Say whether the other is this file after a change, with rows of the same times."""
+        is_at_one_path = bool(self.stamps) and self.path == other.path
+        return (
+            is_at_one_path and self.rows.meets_in_time(other.rows) and not self._is_same_file(other)
+        )
+
+    def _is_same_file(self, other: "CountedFile") -> bool:
+        if any(stamp in other.stamps and stamp.modified is not None for stamp in self.stamps):
+            return True
+        if self.path != other.path and not self.is_surely_copied_at(other.path):
+            return False
+        return self.contents.digest is not None and self.contents.digest == other.contents.digest
+
+    def to_json(self) -> list[Any]:
+        return list(self._replace(contents=self.contents.digest))  # type: ignore[arg-type]
+
+    @staticmethod
+    def from_json(saved: list[Any]) -> "CountedFile":
+        stamps, digest, table, keys, start, end, (*counts, lines), *flags = saved
+        rows = FileRows._make([*counts, tuple(lines)])
+        return CountedFile(
+            tuple(map(Stamp._make, stamps)), Contents(digest), table, keys, start, end, rows, *flags
+        )

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampr.accumulators.counted import CountedFile, Signature
+from streampr.accumulators.counted import CountedFile, Stamp
 from streampr.accumulators.matching import Matching
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
+from streampr.stats.maturity import LATEST_MATURITIES, DelayCounts
 
 _BY_CHANCE = 6
 
@@ -26,17 +27,25 @@ class Intake:
     where: tuple[str, ...] = ()
     """The conditions, as they were typed."""
     terms: tuple[str, ...] = ()
-    """Their parts that `and` joins, each in one spelling."""
+    """Their parts that `and` joins, in one spelling for each meaning."""
     start: float = -math.inf
     end: float = math.inf
     """The times that were asked for, in epoch seconds."""
     files: tuple[CountedFile, ...] = field(default=(), repr=False)
+    label_files: tuple[Stamp, ...] = field(default=(), repr=False)
+    """The logs of labels that were joined, if later ones could change a counted row."""
     is_partial: bool = False
     """Whether an earlier release read some of the rows, and recorded less about them."""
 
     @property
     def is_filtered(self) -> bool:
         return bool(self.terms) or self.start > -math.inf or self.end < math.inf
+
+    def continuing(self, earlier: "Intake | None") -> "Intake":
+        """Return this night's intake, with what only the nights before it have recorded."""
+        if earlier is None:
+            return self
+        return replace(self, options=earlier.options | self.options, is_partial=earlier.is_partial)
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -98,20 +107,43 @@ class Origin:
     """The latest time in the logs, if it has been needed."""
     traffic: Traffic = field(default=Traffic(), repr=False)
     matching: Matching = field(default=Matching(), repr=False)
+    delays: tuple[DelayCounts, ...] = field(default=(), repr=False)
+    currencies: dict[str, str] = field(default_factory=dict, repr=False)
+    """These three are what the checks of a later night need to know of the earlier ones."""
 
     def plus(self, other: "Origin") -> "Origin":
-        if not (self.intakes and other.intakes):
-            return self if self.intakes else other
+        if self is NO_ORIGIN or other is NO_ORIGIN:
+            return other if self is NO_ORIGIN else self
         intakes: dict[object, Intake] = {}
         for new in (*self.intakes, *other.intakes):
             if old := intakes.get(new.identity):
-                times: Any = {"start": min(old.start, new.start), "end": max(old.end, new.end)}
-                is_partial = old.is_partial or new.is_partial
-                new = replace(old, files=old.files + new.files, is_partial=is_partial, **times)
+                new = replace(
+                    old,
+                    start=min(old.start, new.start),
+                    end=max(old.end, new.end),
+                    files=old.files + new.files,
+                    label_files=old.label_files + new.label_files,
+                    is_partial=old.is_partial or new.is_partial,
+                )
             intakes[new.identity] = new
-        latest = max(self.latest, other.latest)
-        traffic, matching = self.traffic.plus(other.traffic), self.matching.plus(other.matching)
-        return Origin(tuple(intakes.values()), latest, traffic, matching)
+        return Origin(
+            intakes=tuple(intakes.values()),
+            latest=max(self.latest, other.latest),
+            traffic=self.traffic.plus(other.traffic),
+            matching=self.matching.plus(other.matching),
+            delays=self.delays + other.delays,
+            currencies=other.currencies | self.currencies,
+        )
+
+    def without_old_delays(self, maturity: float) -> "Origin":
+        """Keep the delays of those nights whose rows are still among the latest settled ones."""
+        newest = max((counts.as_of for counts in self.delays), default=0.0)
+        oldest = newest - (LATEST_MATURITIES - 1) * maturity
+        return replace(self, delays=tuple(each for each in self.delays if each.as_of >= oldest))
+
+    @property
+    def files(self) -> list[CountedFile]:
+        return [file for intake in self.intakes for file in intake.files]
 
     def values_of(self, option: str) -> list[str]:
         return list({own.options[option]: 0 for own in self.intakes if option in own.options})
@@ -130,55 +162,102 @@ class Origin:
         intakes = (replace(own, options=own.options | {name: value}) for own in self.intakes)
         return replace(self, intakes=tuple(intakes))
 
-    def require_apart(self, other: "Origin") -> None:
-        """Raise if the two have counted some of the same rows."""
-        if not (self.intakes and other.intakes):
-            return
-        is_missed = "missed" in (*self.values_of("unmatched"), *other.values_of("unmatched"))
-        if is_missed and self.matching.unmatched & other.matching.positives | (
-            other.matching.unmatched & self.matching.positives
-        ):
-            raise InputError(
-                "The same positives are in two logs of labels, and one side has counted them as "
-                "missed. They would count twice.",
-                "Give each part only its own labels, or replay all the logs in one run.",
-            )
+    def require_apart(self, other: "Origin", *, append: bool = False) -> None:
+        """Raise if the two have counted some of the same rows, or may have.
+
+        With `append`, the user has declared that a file which has changed holds only new rows.
+        """
+        # One file has one path, or else it was copied and has the same counts.
         ours = defaultdict[object, list[tuple[set[str], CountedFile]]](list)
         for intake in self.intakes:
             for file in intake.files:
-                for clue in (file.path, file.signature[:3])[: 1 + file.is_telling]:
-                    ours[clue].append(({*intake.terms}, file))
+                for clue in _clues(file):
+                    ours[clue].append((set(intake.terms), file))
         for intake in other.intakes:
-            terms = {*intake.terms}
+            terms = set(intake.terms)
             for file in intake.files:
-                for known, earlier in ours[file.path] + ours[file.signature[:3]]:
-                    if earlier.shares_rows_with(file, terms <= known or known <= terms):
+                for known, earlier in (pair for clue in _clues(file) for pair in ours[clue]):
+                    filters_nest = terms <= known or known <= terms
+                    if earlier.shares_rows_with(file, filters_nest):
                         raise InputError(
                             f"The rows overlap: some of those in {file.path} are already counted.",
                             "Leave one of the two out, or replay the logs into one new state.",
                         )
+                    if filters_nest and not append and earlier.may_be_repeated_by(file):
+                        raise InputError(
+                            f"Both have counted {file.path}, which changed in between, and no "
+                            "times tell its rows apart.",
+                            "If it held only new rows, give `append=True`. Otherwise, leave one "
+                            "of the two out.",
+                        )
+
+    def require_compatible(self, other: "Origin") -> None:
+        """Raise if the two would count a missed positive twice, or add up different currencies."""
+        in_one_currency(self.currencies, other.currencies)
+        for first, second in ((self, other), (other, self)):
+            has_missed = "missed" in first.values_of("unmatched")
+            if has_missed and not first.matching.positives.isdisjoint(second.matching.unmatched):
+                raise _missed_twice()
+            if has_missed and not first.matching.unmatched.isdisjoint(second.matching.positives):
+                raise _missed_twice()
         old, new = (each.values_of("score") for each in (self, other))
         if old and new and new[0].casefold() not in map(str.casefold, old):
             names = f"{shown(new[0])} and {shown(old[0])}"
             warn(f"Scores from the columns {names} are pooled. Are they those of one model?")
 
     def to_json(self) -> dict[str, Any]:
-        intakes = list(map(vars, self.intakes))
+        intakes = [
+            vars(intake) | {"files": [file.to_json() for file in intake.files]}
+            for intake in self.intakes
+        ]
         return vars(self) | {"intakes": intakes, "matching": self.matching.to_json()}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Origin":
-        def intake(own: dict[str, Any]) -> Intake:
-            files = (
-                CountedFile._make([*file, Signature(*marks[:3], *map(_frozen, marks[3:]))])
-                for *file, marks in own.get("files", ())
+        def intake(fields: dict[str, Any]) -> Intake:
+            return replace(
+                Intake(**{name: _frozen(value) for name, value in fields.items()}),
+                files=tuple(map(CountedFile.from_json, fields.get("files", ()))),
+                label_files=tuple(map(Stamp._make, fields.get("label_files", ()))),
             )
-            return replace(Intake(**{k: _frozen(v) for k, v in own.items()}), files=tuple(files))
 
-        traffic = Traffic(*map(_frozen, saved.get("traffic", ())))
-        matching = Matching.from_json(saved["matching"]) if "matching" in saved else Matching()
-        latest = saved.get("latest", -math.inf)
-        return Origin(tuple(map(intake, saved["intakes"])), latest, traffic, matching)
+        return Origin(
+            intakes=tuple(map(intake, saved["intakes"])),
+            latest=saved.get("latest", -math.inf),
+            traffic=Traffic(*map(_frozen, saved.get("traffic", ()))),
+            matching=Matching.from_json(saved["matching"]) if "matching" in saved else Matching(),
+            delays=tuple(map(DelayCounts._make, saved.get("delays", ()))),
+            currencies=dict(saved.get("currencies", {})),
+        )
+
+
+NO_ORIGIN = Origin()
+"""That of rows which came from no log."""
+
+
+def in_one_currency(first: dict[str, str], second: dict[str, str]) -> dict[str, str]:
+    """Return the currency sign of each role, or raise if two sets of files differ in one."""
+    for role in first.keys() & second.keys():
+        if first[role] != second[role]:
+            raise InputError(
+                f"Some files have the {role} in {first[role]}, and some in {second[role]}.",
+                "Convert the column to one currency, or choose rows with `where=`.",
+            )
+    return first | second
+
+
+def _clues(file: CountedFile) -> list[object]:
+    if not file.rows.total:
+        return []
+    return [file.path, (file.rows.labelled, file.rows.positives, file.rows.first)]
+
+
+def _missed_twice() -> InputError:
+    return InputError(
+        "The same positives are in two logs of labels, and are unmatched beside at least one. As "
+        "missed positives, they would count twice.",
+        "Give each part only its own labels, or replay all the logs in one run.",
+    )
 
 
 def _frozen(value: Any) -> Any:

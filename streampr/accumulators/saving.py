@@ -3,13 +3,15 @@
 import io
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, BinaryIO, ClassVar, Self
 
 from streampr.inputs.errors import InputError, shown
 from streampr.state import legacy, stamp
 from streampr.state.node import Node
-from streampr.storage import read_bytes, replacing, shown_name
+from streampr.storage import Name, first_bytes, locked, read_bytes, replacing, shown_name
 
 _KINDS: dict[str, type["Saveable"]] = {}
 
@@ -46,6 +48,30 @@ class Saveable(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (io.BytesIO(to_bytes(self)),)
+
+
+@contextmanager
+def sole_writer(path: Name) -> Iterator[Callable[[Saveable], None]]:
+    """Yield what saves a state to this path, for a job that may first load it from there.
+
+    Other jobs on the file wait until the block has ended. An object store has no locks, and nor has
+    every file system. So just before the file is replaced, its stamp is read once more.
+    """
+
+    def save(state: Saveable) -> None:
+        data = _encoded(state)
+        if first_bytes(path, stamp.HEAD_BYTES) != before:
+            raise InputError(
+                f"Another job has written {shown_name(path)} while this one ran, and saving would "
+                "lose that job's rows.",
+                "Run this job again.",
+            )
+        with replacing(path) as file:
+            file.write(data)
+
+    with locked(path):
+        before = first_bytes(path, stamp.HEAD_BYTES)
+        yield save
 
 
 def load(path: str | os.PathLike[str] | BinaryIO) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack, cast
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.means import class_mean
+from streampr.accumulators.saving import sole_writer
 from streampr.analysis.calibration import BAND_EDGES, Calibration, calibration_of
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.groups import GroupColumns
@@ -222,12 +224,15 @@ def evaluate(
             fields["calibration"] = calibration_of(shifted, observed, confidence)
         return Evaluation.of(own, confidence, cuts, not exclusive, shifted, **fields)
 
-    with asking(source, options, curve=curve, save=save) as question:
+    writing = nullcontext(None) if save is None else sole_writer(save)
+    with writing as replace_with, asking(source, options, curve=curve, save=save) as question:
         if save is not None:
             require_whole(question.query, save)
         every_point = bool(curve or options.get("report"))
         kept_exact = [*cuts, *(BAND_EDGES if calibration and save is None else ())]
-        pr, counts = rows_of(question.query, Budget(kept_exact, save is not None, every_point))
+        is_saved = save is not None
+        budget = Budget(kept_exact, to_merge=is_saved, every_point=every_point, is_kept=is_saved)
+        pr, counts = rows_of(question.query, budget)
         if calibration and "missed" in pr.origin.values_of("unmatched"):
             cause = "Calibration needs a score for every row, and a missed positive has none."
             raise InputError(cause, 'Give `unmatched="skip"`.')
@@ -258,6 +263,6 @@ def evaluate(
         if curve is not None:
             write_table(result.curve.to_arrow(), curve)
         result = question.answered(result, pr.origin, counts)
-    if save is not None:  # Last, so that a run that fails leaves the state as it was.
-        pr.save(save)
+        if replace_with is not None:  # Last, so that a run that fails leaves the state as it was.
+            replace_with(pr)
     return result

@@ -215,6 +215,24 @@ class Requirements:
         return found
 
 
+def _require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
+    """Raise if the two APs differ in more than the model, since their rows count differently."""
+    remedy = "Save the baseline again with the same `weight=` and `negative_rate=`."
+    rates = [each.rule.negative_rate or 1 for each in (baseline, rows)]
+    if rates[0] != rates[1]:
+        cause = f"The baseline has the negative rate {rates[0]:g}, and these rows {rates[1]:g}."
+        raise InputError(cause, remedy)
+    columns = [{*map(str.casefold, each.origin.values_of("weight"))} for each in (baseline, rows)]
+    words = [
+        f"the weight {listed(names)}" if names else "weights" if each.is_weighted else "no weight"
+        for each, names in zip((baseline, rows), columns, strict=True)
+    ]
+    # Rows that came from `update` may have weights, and have no name for them.
+    have_other_names = all(columns) and columns[0] != columns[1]
+    if have_other_names or words.count("no weight") == 1:
+        raise InputError(f"The baseline has {words[0]}, and these rows {words[1]}.", remedy)
+
+
 def _reaches(curve: Curve, level: float) -> tuple[float, float]:
     """Return how far below and above a curve's AP the truth may lie."""
     value, (low, high) = curve.average_precision, curve.average_precision_interval(level)
@@ -254,8 +272,7 @@ def check(
         threshold: The threshold at which precision or recall is required.
         min_precision: Require this precision at the threshold.
         min_recall: Require this recall at the threshold.
-        baseline: The saved state of an earlier model. If it has no negative rate of its own, it
-            takes the one that is given.
+        baseline: The saved state of an earlier model, with the same weight and negative rate.
         max_drop: Require an AP that is no more than this below the baseline's.
         min_positives: Judge nothing on fewer positive rows.
         by_group: Judge each group that an accumulator or a state has.
@@ -271,7 +288,7 @@ def check(
         if baseline is not None:
             saved = Query(Log(baseline))
             check_outputs(question.outputs, saved.files)
-            if (earlier := state_in(saved, query.options["negative_rate"])) is None:
+            if (earlier := state_in(saved, None)) is None:
                 remedy = "Save the earlier model's logs with `save=`, and give that file."
                 raise InputError(f"The baseline {saved.title} is not a streampr state.", remedy)
             require_two_classes(earlier)
@@ -280,6 +297,8 @@ def check(
         rows, counts = rows_of(
             query, Budget([] if threshold is None else [as_threshold(threshold)])
         )
+        if earlier is not None:
+            _require_comparable(earlier, rows)
         result = requirements.judge(rows, by_group or query.grouping is not None)
         parts = [own.measured.curve for own in (result.groups or {}).values()]
         warn_about(result.measured.curve, rows.rows, parts)

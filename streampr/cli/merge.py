@@ -2,6 +2,7 @@
 
 import json
 
+from streampr.accumulators.saving import sole_writer
 from streampr.analysis.outputs import check_outputs
 from streampr.cli.help import Command, Option
 from streampr.engine.query import Query
@@ -11,16 +12,19 @@ from streampr.monitoring.monitor import Monitor
 from streampr.sources.log import Log
 
 
-def _merge(paths: tuple[str, ...], output: str, as_json: bool) -> None:
+def _merge(paths: tuple[str, ...], output: str, append: bool, as_json: bool) -> None:
     """Merge state files into one, as if all their rows had gone into one accumulator."""
-    files = Query(Log(list(paths))).files
-    for file in files:
-        if not file.is_state:
-            remedy = "To make one from a log, use streampr eval LOG --save STATE."
-            raise InputError(f"{file.name} is not a state file, or its start is damaged.", remedy)
-    check_outputs({"output": output}, files)
-    state = merged(list(map(opened, files)))
-    state.save(output)
+    with sole_writer(output) as replace_with:
+        files = Query(Log(list(paths))).files
+        for file in files:
+            if not file.is_state:
+                cause = f"{file.name} is not a state file, or its start is damaged."
+                raise InputError(
+                    cause, "To make one from a log, use streampr eval LOG --save STATE."
+                )
+        check_outputs({"output": output}, files)
+        state = merged(list(map(opened, files)), append=append)
+        replace_with(state)
     if isinstance(state, Monitor):
         counts, words = {"waiting": state.waiting}, f"in which {state.waiting:,} ids wait"
     else:
@@ -35,4 +39,5 @@ def _merge(paths: tuple[str, ...], output: str, as_json: bool) -> None:
 
 
 _OUTPUT = Option("--output", "STATE", "The file to write.", required=True)
-merge = Command("merge", _merge, ("STATE...", "State files, or globs."), [_OUTPUT])
+_APPEND = Option("--append", None, "A file that changed between two states held only new rows.")
+merge = Command("merge", _merge, ("STATE...", "State files, or globs."), [_OUTPUT, _APPEND])

@@ -38,6 +38,11 @@ class Periods:
         return cls(text.lower(), int(seconds), months, zone)
 
     @property
+    def longest(self) -> int:
+        """The seconds of a period, or of the longest months."""
+        return self.seconds or 31 * DAY * self.months
+
+    @property
     def grain(self) -> int:
         """A number of seconds such that no period starts between two multiples of it."""
         return math.gcd(self.seconds, DAY if self.zone is UTC else OFFSET_GRAIN)
@@ -53,7 +58,7 @@ class Periods:
 
     def phases(self, offsets: Floats) -> Indices:
         """Return which slice of its period each time is in, given the seconds since its start."""
-        slices = offsets * (PHASES / (self.seconds or 31 * DAY * self.months))
+        slices = offsets * (PHASES / self.longest)
         return np.clip(slices, 0, PHASES - 1).astype(np.intp)
 
     def start(self, seconds: int, local: bool) -> datetime:

@@ -1,6 +1,5 @@
 """The one way from a piece of a log to checked rows."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
@@ -11,12 +10,12 @@ import pyarrow as pa
 
 from streampr.accumulators.base import Traits
 from streampr.accumulators.extras import with_extras
+from streampr.columns.file_rows import RowsByFile
 from streampr.columns.ids import units_in
 from streampr.columns.keys import KeyReader
 from streampr.columns.labelling import Drawn, lenient
 from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lists import indicators, with_scores_apart
-from streampr.columns.signatures import Signer
 from streampr.columns.times import instants, is_missing
 from streampr.columns.values import numbers
 from streampr.curves.bands import RankBands
@@ -25,10 +24,9 @@ from streampr.inputs.batch import PROBABILITY, SCORED, Batch, Checked, Totals, c
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
 from streampr.inputs.labels import Coded
-from streampr.inputs.times import DAY
 from streampr.options import ColumnName
 from streampr.sources.pieces import ALL_SCORES, Piece, Roles
-from streampr.stats.maturity import LateLabels, refuse_short_maturity
+from streampr.stats.maturity import LateLabels
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
@@ -63,13 +61,12 @@ class RowReader:
         self.selection: tuple[int, RankBands] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
-        self._late: LateLabels | None = None
+        self.late_labels: LateLabels | None = None
         self._zone: tzinfo = UTC
         self._traits = traits
         self.keys = KeyReader(traits.grouping) if traits.grouping else None
-        self.sought: Array | None = None
-        """If files are to be signed, the scores to look for in them."""
-        self.signers: dict[str, Signer] = {}
+        self.rows_by_file: RowsByFile | None = None
+        """For a state that has to know its files again."""
         self._is_multiclass = bool(traits.classes) and not traits.multilabel
         self._labels = LabelReader(traits.rule, traits.classes if self._is_multiclass else ())
         self._totals = Totals()
@@ -77,12 +74,10 @@ class RowReader:
         self._only_zeros_and_ones = True
         self._unlabelled = 0
         """The rows skipped for lack of their own label, for as long as none is negative."""
-        self.has_met_positives = False
-        """Whether earlier logs have shown that the positive label is spelt rightly."""
 
     def watch_delays(self, maturity: float, as_of: float, zone: tzinfo) -> None:
-        """Have `verify` refuse this maturity if the times of the labels show it to be too short."""
-        self._late, self._zone = LateLabels(maturity, as_of), zone
+        """Count the labels' delays, which show whether this maturity is too short."""
+        self.late_labels, self._zone = LateLabels(maturity, as_of), zone
 
     def read(self, piece: Piece) -> Checked:
         if ALL_SCORES in piece.columns:
@@ -100,16 +95,15 @@ class RowReader:
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
-            if self._late and "arrival" in piece.columns:
-                self._note_delays(self._late, piece, batches)
+            if self.late_labels and "arrival" in piece.columns:
+                self._note_delays(self.late_labels, piece, batches)
         if not self._totals.negative_rows and "label" in piece.columns and not self._traits.classes:
             self._unlabelled += piece.skipped * ("label_time" in piece.columns)
             if batches[0].kept is not None:
                 self._unlabelled += int(np.count_nonzero(is_missing(piece.columns["label"])))
-        if self.sought is not None and SCORED not in piece.columns and len(batches[0].scores):
-            if (name := piece.cursor.source) not in self.signers:
-                self.signers[name] = Signer(self.sought)
-            self.signers[name].add(piece, batches[0])
+        if self.rows_by_file is not None and SCORED not in piece.columns:
+            with piece.locating():
+                self.rows_by_file.add(piece, batches)
         batches = [batch.skipping(piece.skipped) for batch in batches]
         self._totals = self._totals.plus(batches[0].totals)
         if self._only_zeros_and_ones and SCORED not in piece.columns:
@@ -121,13 +115,12 @@ class RowReader:
         self._totals = self._totals.plus(other._totals)
         self._unlabelled += other._unlabelled
         self._only_zeros_and_ones &= other._only_zeros_and_ones
-        for name, signer in other.signers.items():
-            if self.signers.setdefault(name, signer) is not signer:
-                self.signers[name].merge(signer)
+        if self.rows_by_file and other.rows_by_file:
+            self.rows_by_file.merge(other.rows_by_file)
         if self.keys and other.keys:
             self.keys.traffic = self.keys.traffic.plus(other.keys.traffic)
-        if self._late and other._late:
-            self._late.merge(other._late)
+        if self.late_labels and other.late_labels:
+            self.late_labels.merge(other.late_labels)
 
     def refuse_only_positives(self, unlabelled: int | None) -> None:
         """Raise if rows were skipped for lack of a label, and all labels are positive.
@@ -146,18 +139,16 @@ class RowReader:
                 'the labelled rows alone, give `unlabelled="skip"`.',
             )
 
-    def verify(self, score_was_guessed: bool) -> None:
-        """Refuse, or point out, what only the whole log shows to be a mistake."""
-        if score_was_guessed and self._only_zeros_and_ones and any(self._totals[:2]):
+    def refuse_hard_predictions(self) -> None:
+        """Raise if a column that was taken for the scores by its name holds only 0 and 1."""
+        if self._only_zeros_and_ones and any(self._totals[:2]):
             raise InputError(
                 f"Column {shown(self.columns['score'])} holds only 0 and 1, like hard predictions.",
                 "Name the column of scores with `score=`, even if it is this one.",
             )
-        if self._late:  # Each period has figures of its own, and the newest lacks the most.
-            every = self.keys and self.keys.periods
-            stretch = every.seconds or every.months * 31 * DAY if every else math.inf
-            refuse_short_maturity([self._late.counts()], self._late.maturity, stretch)
-        if not self._is_multiclass and not self.has_met_positives:
+
+    def verify_positive_label(self) -> None:
+        if not self._is_multiclass:
             verify_pos_label(self._labels.seen, self._traits.rule)
 
     def _note_delays(self, late: LateLabels, piece: Piece, batches: list[Batch]) -> None:

@@ -47,6 +47,10 @@ class Calendar:
                     found = np.unique((times // DAY).astype(np.int64), return_counts=True)
                     days.update(dict(zip(*(each.tolist() for each in found), strict=True)))
 
+    def add_days(self, role: str, days: Counter[int]) -> None:
+        """Count rows that are not read, as a history's earlier ones. Strays lie after those too."""
+        self._days[role].update(days)
+
     def merge(self, other: Self) -> None:
         for role, days in self._days.items():
             days.update(other._days[role])

@@ -19,16 +19,19 @@ def joined_to_itself(query: Query) -> Query:
 
     It is one if it is given an id and no labels, or if it is JSON and begins like one.
     """
-    given, first = query.log.given, next(iter(query.partitions), None)
-    is_file = isinstance(first, File) and first.can_be_read_again and not first.is_state
-    if not is_file or given.keys() & {"labels", "positives", "by_position", "class_scores"}:
+    given = query.log.given
+    logs = [each for each in query.partitions if not getattr(each, "is_state", False)]
+    first = logs[0] if logs else None
+    if not (isinstance(first, File) and first.can_be_read_again):
         return query
-    if "id" not in given and not any(end in query.files[0].name for end in (".jsonl", ".ndjson")):
+    if given.keys() & {"labels", "positives", "by_position", "class_scores"}:
+        return query
+    if "id" not in given and not any(end in first.name for end in (".jsonl", ".ndjson")):
         return query
     names = {field: str(given.get(field, field)) for field in _FIELDS}
     request = Request({field + OPTIONAL * (field == "time"): own for field, own in names.items()})
     try:
-        head = next(read_pieces([query.files[0]], request, set())).columns
+        head = next(read_pieces([first], request, set())).columns
     except (InputError, StopIteration):  # The scan says what is wrong.
         return query
     has_both = pc.and_(head["score"].is_valid(), head["label"].is_valid())
@@ -42,6 +45,6 @@ def joined_to_itself(query: Query) -> Query:
     has_score = f'"{score}" is not null'
     own |= given | {"where": [*terms, has_score]}
     joined = query.but(**own)
-    joined.labels = query.partitions
+    joined.labels = logs
     joined.term_of_predictions = has_score
     return joined

@@ -88,12 +88,12 @@ class Filter:
         timeless = "time" not in bounds.columns or is_missing(bounds.columns["time"]).any()
         return bool(timeless) or AllOf(limits).may_hold(bounds)
 
-    def applied(self, piece: Piece) -> tuple[Piece, int, bool]:
-        """Return the rows that pass, the number of immature ones, and whether time left any out.
+    def applied(self, piece: Piece) -> tuple[Piece, int, float]:
+        """Return the rows that pass, the number of immature ones, and the first time after those.
 
         Rows that do not pass are not checked, and are not counted as skipped.
         """
-        skipped, immature, is_cut = 0, 0, False
+        skipped, immature, later = 0, 0, math.inf
         with piece.locating():
             if piece.cursor.notation.mark is None:  # Scores best show the decimal mark.
                 for role in {"score", "score[0]"} & piece.columns.keys():
@@ -103,17 +103,18 @@ class Filter:
                 seconds = instants(piece, "time", self.zone)
                 if (bad := live & np.isnan(seconds)).any():
                     if piece.cursor.log.options["missing"] == "skip":
-                        skipped = int(np.count_nonzero(bad))
+                        is_first_reading = piece.cursor.source not in self.counted
+                        skipped = int(np.count_nonzero(bad)) if is_first_reading else 0
                         bad &= ~is_missing(piece.columns["time"])
                     if bad.any():
                         raise unreadable_time(piece, "time", first(bad))
                 for start, end in self.counted.get(piece.cursor.source, ()):
                     live &= (seconds < start) | (seconds >= end)
-                timed = np.count_nonzero(live & ~np.isnan(seconds))
+                is_later = live & ((seconds >= self.until) | (seconds > self.mature_until))
+                later = float(seconds.min(where=is_later, initial=math.inf))
                 live &= (seconds >= self.since) & (seconds < self.until)
                 immature = int(np.count_nonzero(live & (seconds > self.mature_until)))
                 live &= seconds <= self.mature_until
-                is_cut = bool(np.count_nonzero(live) < timed)
         columns = {role: c for role, c in piece.columns.items() if not role.startswith("value")}
         kept = replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live))
-        return kept, immature, is_cut
+        return kept, immature, later

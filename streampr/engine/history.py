@@ -13,6 +13,7 @@ from streampr.accumulators.origin import Intake, Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.calendar import refuse_future
 from streampr.engine.filters import as_seconds, time_text
+from streampr.engine.nights import with_meaning
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, as_key, key_of, key_text, parts_of
@@ -23,8 +24,9 @@ from streampr.sources.schema import ColumnError, Schema
 
 def narrowed(state: Accumulator, query: Query) -> Accumulator:
     """Return the groups of a state that pass the query's filter, under the query's keys."""
-    saved, asked, intakes = state.traits.grouping, query.grouping, state.origin.intakes
-    is_filtered = bool(intakes) and all({*query.terms} <= {*own.terms} for own in intakes)
+    saved, asked = state.traits.grouping, query.grouping
+    intakes = list(map(with_meaning, state.origin.intakes))
+    is_filtered = bool(intakes) and all({*query.meaning} <= {*own.terms} for own in intakes)
     by_keys = bool(query.terms) and not is_filtered
     if not (by_keys or query.moments or asked):
         return state
@@ -51,7 +53,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
 
     result: Accumulator = groups.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
     where = conditions_in(query.options["where"]) * by_keys
-    cut = tuple(_within(own, where, query.terms, start, end) for own in intakes)
+    cut = tuple(_within(own, where, query.meaning, start, end) for own in intakes)
     result.origin = replace(
         state.origin, intakes=cut, traffic=_traffic(state, kept, saved, grouping)
     )

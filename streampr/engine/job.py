@@ -9,10 +9,10 @@ from itertools import chain
 from typing import Any, Protocol
 
 from streampr import threads
+from streampr.accumulators.origin import in_one_currency
 from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
 from streampr.engine.labels import OwnLabels
-from streampr.inputs.errors import InputError
 from streampr.sources.partitions import Progress, read_pieces
 from streampr.sources.pieces import Cursor, Partition, Piece, Request, Roles
 
@@ -26,8 +26,10 @@ class Findings:
     passed: int = 0
     """The rows that passed a filter."""
     immature: int = 0
-    cut: set[str] = field(default_factory=set)
-    """The names of the partitions that may have rows at other times than those that were read."""
+    later: dict[str, float] = field(default_factory=dict)
+    """By partition, the earliest time of its rows that are too late or too young to be counted."""
+    pruned: set[str] = field(default_factory=set)
+    """The names of the partitions of which a part was passed over unread."""
     currencies: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, str] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
@@ -36,17 +38,17 @@ class Findings:
 
     def merge(self, other: "Findings") -> None:
         self.filled |= other.filled
-        self.cut |= other.cut
-        for role, sign in other.currencies.items():
-            if (first := self.currencies.setdefault(role, sign)) != sign:
-                remedy = "Convert the column to one currency, or choose rows with `where=`."
-                raise InputError(
-                    f"Some files have the {role} in {first}, and some in {sign}.", remedy
-                )
+        self.pruned |= other.pruned
+        for name, time in other.later.items():
+            self.note_later(name, time)
+        self.currencies = in_one_currency(self.currencies, other.currencies)
         self.passed += other.passed
         self.immature += other.immature
         self.take_remarks(other)
         self.join.merge(other.join)
+
+    def note_later(self, name: str, time: float) -> None:
+        self.later[name] = min(time, self.later.get(name, time))
 
     def take_remarks(self, other: "Findings | Cursor") -> None:
         self.remarks, self.notes = other.remarks | self.remarks, other.notes | self.notes
@@ -82,7 +84,7 @@ class Selection:
         by_position = isinstance(self.labels, Lookup) and not self.labels.id
         may_match = self.filter.may_match if self.filter and not by_position else None
         request = Request(self.wanted(columns), may_match=may_match, ends_suffice=self.ends_suffice)
-        pieces = read_pieces(partitions, request, findings.filled, progress, findings.cut)
+        pieces = read_pieces(partitions, request, findings.filled, progress, findings.pruned)
         if by_position:
             pieces = findings.join.numbered(pieces)
         if self.filter:
@@ -99,12 +101,11 @@ class Selection:
             findings.currencies |= piece.cursor.notation.currencies
 
     def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
-        for piece, immature, is_cut in map(self.filter.applied, pieces):
+        for piece, immature, later in map(self.filter.applied, pieces):
             findings.take_remarks(piece.cursor)
             findings.passed += piece.rows
             findings.immature += immature
-            if is_cut:
-                findings.cut.add(piece.cursor.source)
+            findings.note_later(piece.cursor.source, later)
             if piece.rows or piece.skipped:
                 yield piece
 

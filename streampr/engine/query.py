@@ -13,6 +13,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.origin import Intake
 from streampr.columns.classes import ClassScores, as_class_scores
 from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.labels import meaning, typed
@@ -21,6 +22,7 @@ from streampr.columns.rows import EXTRAS, by_role
 from streampr.engine.budget import as_bytes
 from streampr.engine.conditions import AllOf, Condition
 from streampr.engine.filters import Moment, as_moment
+from streampr.engine.meaning import terms_of
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
@@ -29,12 +31,14 @@ from streampr.inputs.numbers import as_count
 from streampr.inputs.times import as_duration
 from streampr.options import ColumnName
 from streampr.sources.files import File
-from streampr.sources.log import Log
+from streampr.sources.log import Log, conditions_in
 from streampr.sources.partitions import find_partitions
 from streampr.sources.pieces import OPTIONAL, Partition, Roles
 from streampr.storage import shown_name
 
 NO_ESTIMATE_OF_CLASSES = "The rows without a label cannot be estimated for several classes."
+LABELS_FROM = "labels_from"
+"""In an origin, whether a join took `labels` or `positives`."""
 _RULE = "pos_label", "ignore_label", "lower_is_positive", "negative_rate"
 _DESCRIBING = (
     *("score", "class_scores", "label", "weight", "amounts", "units", "multilabel", "time"),
@@ -238,7 +242,15 @@ class Query:
     def described(self) -> dict[str, str]:
         """The options that an origin records, as they would be typed."""
         given = {name: self.log.given[name] for name in _DESCRIBING if name in self.log.given}
-        return {name: _as_typed(value) for name, value in given.items()}
+        described = {name: _as_typed(value) for name, value in given.items()}
+        for name in self.log.given.keys() & {"labels", "positives"}:
+            described[LABELS_FROM] = name
+        return described
+
+    def intake(self, found: Mapping[str, str] = {}) -> Intake:
+        """Return how its rows are read, given the columns that were found by their names."""
+        where = tuple(conditions_in(self.options["where"]))
+        return Intake({**found, **self.described}, where, self.meaning, *self.fixed_times)
 
     @cached_property
     def class_scores(self) -> ClassScores | None:
@@ -287,8 +299,13 @@ class Query:
 
     @property
     def terms(self) -> tuple[str, ...]:
-        """The parts of `where` that `and` joins, each in one spelling."""
+        """The parts of `where` that `and` joins, as SQL."""
         return self._where[2]
+
+    @cached_property
+    def meaning(self) -> tuple[str, ...]:
+        """Those parts in one spelling for each meaning."""
+        return terms_of(*self.condition)
 
     @cached_property
     def _where(self) -> tuple[Condition, dict[str, str], tuple[str, ...]]:
@@ -340,6 +357,12 @@ class Query:
         if self.options["unmatched"] == "missed":
             cause = f"{question} needs a score for every row, and a missed positive has none."
             raise InputError(cause, 'Give `unmatched="skip"`.')
+
+    @property
+    def labels_may_change(self) -> bool:
+        """Whether a later night could give a row another label. A maturity says it will not."""
+        has_other_labels = bool(self.labels) or self.options["as_of"] is not None
+        return has_other_labels and self.options["maturity"] is None
 
     @property
     def lacks_maturity(self) -> bool:

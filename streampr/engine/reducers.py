@@ -85,3 +85,16 @@ class AccumulatingReducer(RowReducer):
 
     def take(self, prepared: Any) -> None:
         self.pr.fill(prepared)
+
+
+class ReadingOnly(RowReducer):
+    """A reducer that counts nothing, for the sake of what its reader notes."""
+
+    def prepare(self, chunk: list[Checked]) -> None:
+        return None
+
+    def take(self, prepared: None) -> None:
+        return None
+
+    def merge(self, other: Self) -> None:
+        self.reader.merge(other.reader)

@@ -1,204 +1,287 @@
-"""Adding a log to rows that may already hold some of it, as a nightly job or its retry does."""
+"""Which files of a night a history has already counted, and whether the others can only be new."""
 
+import hashlib
+import math
 import uuid
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from itertools import chain
+from functools import partial
 
-import numpy as np
 import pyarrow as pa
-from pyarrow import fs
 
-from streampr.accumulators.counted import CountedFile, Signature
-from streampr.accumulators.origin import Intake, Origin
-from streampr.columns.signatures import HighestScores, Signer
+from streampr import threads
+from streampr.accumulators.counted import Contents, CountedFile, FileRows, Stamp
+from streampr.engine.filters import time_text
 from streampr.engine.query import Query
-from streampr.engine.scan import Resumption, Scan
-from streampr.inputs.errors import InputError, listed
+from streampr.engine.scan import Scan
+from streampr.engine.whereabouts import Whereabouts, stamp_of
+from streampr.inputs.errors import InputError
+from streampr.sources.contents import DIGITS, digest_if_unchanged, digest_of
 from streampr.sources.files import File
 from streampr.sources.pieces import Partition
 
-_MOST_SOUGHT = 256
-"""New files are searched for the rows of so many of the latest files that are no longer listed."""
-_FOUND_BY_NAME = "score", "label"
-_START_AGAIN = "Replay all the logs into a new state."
+Stretches = dict[str, list[tuple[float, float]]]
+"""By the name of a file, some stretches of time."""
+_START_AGAIN = "replay all the logs into a new state."
 
 
 class Resume:
-    """Decides which files to read, and then whether what they held was new."""
+    """One night's files, set against the records of those that were counted under its filter."""
 
-    def __init__(self, query: Query, known: Origin) -> None:
-        self._query, self._known = query, known
-        self._files = {each.name: each for each in query.partitions if isinstance(each, File)}
-        self._stamps = {name: _stamp(file) for name, file in self._files.items()}
+    def __init__(
+        self,
+        query: Query,
+        counted: Sequence[CountedFile],
+        label_files: Sequence[Stamp],
+        is_eager: bool,
+    ) -> None:
+        """Unless it `is_eager`, the digests of the first night's files wait until they are used."""
+        self._query = query
+        self._records = list(counted)
+        self._label_files = label_files
+        self._partitions = [_watched(partition) for partition in query.partitions]
+        self._files = {each.name: each for each in self._partitions if isinstance(each, File)}
+        self._whereabouts = Whereabouts([f for f in self._files.values() if f.can_be_read_again])
         self._labels = _digest_of_labels(query)
-        self._counted = defaultdict[object, list[CountedFile]](list)
-        """By stamp, under this query's filter."""
-        for intake in filter(self._is_alike, known.intakes):
-            for record in intake.files:
-                self._counted[record.stamp].append(record)
-        self.skipped = {name for name in self._files if self._is_counted(name)}
-        listed = set(self._stamps.values())
-        records = [record for own in self._counted.values() for record in own]
-        self._unlisted = [r for r in records if r.stamp not in listed or r.modified is None]
-        self._by_rows = defaultdict[object, list[CountedFile]](list)
-        for record in records:
-            self._by_rows[record.signature[:3]].append(record)
-        self._aliases: list[CountedFile] = []
-        """Files that were read, and turned out to hold nothing new."""
+        self._known: dict[str, list[int]] = {}
+        """By the name of a listed file, the places of its records."""
+        self._contents: dict[str, Contents] = {}
+        self.skipped: set[str] = set()
+        self._recognise_stamps()
+        self._recognise_contents(is_eager)
+        self.skipped |= {name for name in self._known if self._is_counted_whole(name)}
 
     @property
     def partitions(self) -> list[Partition]:
-        return [each for each in self._query.partitions if each.name not in self.skipped]
+        """Those that may hold rows which are not yet counted."""
+        return [each for each in self._partitions if each.name not in self.skipped]
 
     @property
-    def resumption(self) -> Resumption:
-        counted = {
-            name: [(record.start, record.end) for record in self._records(name)]
-            for name in self._files.keys() - self.skipped
-            if not self._may_have_new_labels(name)
+    def counted_times(self) -> Stretches:
+        """For the files that are counted in part, which part."""
+        return {
+            name: [(self._records[at].start, self._records[at].end) for at in places]
+            for name, places in self._known.items()
+            if name not in self.skipped
         }
-        ends = (r.signature[3:5] for r in self._unlisted[-_MOST_SOUGHT:])
-        sought = np.array([mark for both in ends for end in both for mark in end], np.int64)
-        return Resumption(counted, self._known.latest, bool(self.skipped), np.unique(sought >> 1))
 
-    def new_files(self, scan: Scan, signers: dict[str, Signer]) -> list[CountedFile] | None:
-        """Return the files that a scan has read, or None if it has to run again without some."""
-        records, skipped = dict[str, CountedFile](), len(self.skipped)
-        for name in [name for name in self._files if name not in self.skipped]:
-            file, signer = self._files[name], signers.get(name)
-            record = CountedFile(
-                *self._stamps[name],
-                file.table,
-                _keys_of(file),
-                *scan.times_read(name),
-                self._labels if scan.lacks_labels else None,
-                signer.signature() if signer else Signature(),
-            )
-            if self._is_repeat(record, file, signer):
+    # Before the scan.
+
+    def _recognise_stamps(self) -> None:
+        by_stamp = defaultdict[Stamp, list[int]](list)
+        for at, record in enumerate(self._records):
+            for stamp in record.stamps:
+                by_stamp[stamp].append(at)
+        claimed: set[int] = set()
+        for name, file in self._files.items():
+            places = by_stamp.get(stamp_of(file)) if file.modified is not None else None
+            if places and claimed.isdisjoint(places):
+                self._known[name] = places
+                claimed.update(places)
+            elif places:  # A copy of another listed file.
                 self.skipped.add(name)
-                self._aliases.append(record)
-            else:
-                records[name] = record
-        if len(self.skipped) == skipped:
-            self._refuse_rewritten(records, signers)
-            return list(records.values())
-        if self.partitions and scan.why_one_pass:
-            raise InputError(f"Some of the logs are already counted, and {scan.why_one_pass}.")
-        return None
 
-    def origin(self, new: Origin, files: Sequence[CountedFile]) -> Origin:
-        """Return the origin of the earlier rows and the new ones, or raise if they overlap."""
-        new = replace(new, intakes=tuple(replace(own, files=tuple(files)) for own in new.intakes))
-        _require_same_reading(self._known, new, self._query)
-        intakes = self._known.intakes
-        others = (replace(own, files=()) if self._is_alike(own) else own for own in intakes)
-        Origin(tuple(others)).require_apart(new)
-        # A file's new record takes the place of one that says nothing more.
-        latest = {record.stamp: record for record in (*files, *self._aliases)}
+    def _recognise_contents(self, is_eager: bool) -> None:
+        seen = self._known.keys() | self.skipped
+        files = [f for name, f in self._files.items() if name not in seen and f.can_be_read_again]
+        if not is_eager:
+            self._contents = {f.name: Contents(partial(digest_if_unchanged, f)) for f in files}
+            return
+        by_digest = defaultdict[str | None, list[int]](list)
+        for at, record in enumerate(self._records):
+            by_digest[record.contents.digest].append(at)
+        claimed = {at for places in self._known.values() for at in places}
+        for file, digest in zip(files, threads.ahead(digest_of, files), strict=True):
+            self._contents[file.name] = Contents(digest)
+            keys = _keys_of(file)
+            equal = [at for at in by_digest[digest] if not self._records[at].is_apart_from(keys)]
+            if equal:
+                self._recognise(file, equal, claimed)
 
-        def renewed(intake: Intake, aliases: Sequence[CountedFile]) -> Intake:
-            kept = (r for r in intake.files if not _is_outdated(r, latest.get(r.stamp)))
-            return replace(intake, files=(*kept, *aliases))
+    def _recognise(self, file: File, equal: list[int], claimed: set[int]) -> None:
+        """Take a file that has the contents of these records as one of them, moved or copied."""
+        unclaimed = [at for at in equal if at not in claimed]
+        gone = [at for at in unclaimed if not self._whereabouts.is_in_place(self._records[at])]
+        at = (gone or unclaimed or equal)[0]
+        record, stamp = self._records[at], stamp_of(file)
+        if not gone and not self._is_copy(record, file.name, stamp.path):
+            return
+        others = () if gone else tuple(each for each in record.stamps if each.path != stamp.path)
+        self._records[at] = record._replace(stamps=(*others, stamp), table=file.table)
+        if at in claimed:
+            self.skipped.add(file.name)
+        else:
+            self._known[file.name] = [at]
+            claimed.add(at)
 
-        last = max((at for at, own in enumerate(intakes) if self._is_alike(own)), default=-1)
-        intakes = tuple(
-            renewed(own, self._aliases * (at == last)) if self._is_alike(own) else own
-            for at, own in enumerate(intakes)
-        )
-        return replace(self._known, intakes=intakes).plus(new)
-
-    def _is_alike(self, intake: Intake) -> bool:
-        """Say whether an intake has this query's filter, and the columns that it names."""
-        named = self._query.described
-        columns = {"score", "label", "class_scores"} & named.keys() & intake.options.keys()
-        is_same = all(named[name].casefold() == intake.options[name].casefold() for name in columns)
-        return is_same and intake.terms == self._query.terms
-
-    def _records(self, name: str) -> list[CountedFile]:
-        return [r for r in self._counted.get(self._stamps[name], ()) if r.modified is not None]
-
-    def _may_have_new_labels(self, name: str) -> bool:
-        return any(record.labels not in (None, self._labels) for record in self._records(name))
-
-    def _is_counted(self, name: str) -> bool:
-        start, end = self._query.fixed_times
-        is_within = any(r.start <= start and end <= r.end for r in self._records(name))
-        return is_within and not self._may_have_new_labels(name)
-
-    def _is_repeat(self, new: CountedFile, file: File, signer: Signer | None) -> bool:
-        """Say whether a file's rows are all counted already. Raise if only some of them are."""
-        if self._may_have_new_labels(file.name):
-            if all(r.signature[:3] == new.signature[:3] for r in self._records(file.name)):
-                return True
-            raise InputError(
-                f"{file.name} is already counted, and its labels have changed since.",
-                f"{_START_AGAIN} Give `maturity=`, so that rows wait until their labels have come.",
-            )
-        if self._records(file.name):  # Only the times that were not yet counted have been read.
+    def _is_copy(self, record: CountedFile, name: str, path: str) -> bool:
+        """Say whether a file with the contents of one that is still there has no new rows."""
+        if not record.rows.total or record.is_surely_copied_at(path):
+            return True
+        if self._query.options["append"]:
             return False
-        equal = [r for r in self._by_rows[new.signature[:3]] if r.signature.equals(new.signature)]
-        for old in self._comparable(equal, new):
-            if not _is_unchanged(old, file) or (old.is_telling and old.folder == new.folder):
+        raise InputError(
+            f"{name} has the same contents as {record.path}, which is already counted. It may be "
+            "a copy, or other rows that happen to be equal.",
+            "If it is a copy, leave it out. If its rows are new, give `append=True`.",
+        )
+
+    def _is_counted_whole(self, name: str) -> bool:
+        """Say whether a file has no rows that are new, as far as that is known before a scan."""
+        start, end = self._query.fixed_times
+        records = (self._records[at] for at in self._known[name])
+        return any(record.start <= start and end <= record.end for record in records)
+
+    # Labels that have changed since their rows were counted.
+
+    def to_relabel(self) -> tuple[list[Partition], Stretches]:
+        """Return the counted files whose labels may differ tonight, and their uncounted times."""
+        if self._labels is None:
+            return [], {}
+        earlier = {stamp.path: stamp for stamp in self._label_files}
+        stamps = [stamp_of(each) for each in self._query.labels if isinstance(each, File)]
+        # A label in a new file cannot contradict an earlier one, unless a later label wins.
+        are_only_added = (
+            len(stamps) == len(self._query.labels)
+            and all(earlier.get(stamp.path, stamp) == stamp for stamp in stamps)
+            and self._query.options["label_time"] is None
+        )
+        uncounted: Stretches = {}
+        for name, places in self._known.items():
+            records = [self._records[at] for at in places]
+            may_differ = any(record.labels not in (None, self._labels) for record in records)
+            if may_differ and not (are_only_added and not any(r.lacks_labels for r in records)):
+                end = max(record.end for record in records)
+                uncounted[name] = [(end, math.inf)] if end < math.inf else []
+        return [self._files[name] for name in uncounted], uncounted
+
+    def require_same_labels(self, names: Sequence[str], tonight: Mapping[str, FileRows]) -> None:
+        for name in names:
+            counted = FileRows()
+            for at in self._known[name]:
+                counted = counted.plus(self._records[at].rows)
+                self._records[at] = self._records[at]._replace(labels=self._labels)
+            rows = tonight.get(name, FileRows())
+            # A log of only tonight's labels says nothing of earlier rows.
+            is_mentioned = rows.positives if self._query.unlabelled_are_negative else rows.labelled
+            if is_mentioned and not rows.has_the_labels_of(counted):
+                raise InputError(
+                    f"{name} is already counted, and its labels have changed since.",
+                    f"Give `maturity=`, so that rows wait for their labels, and {_START_AGAIN}",
+                )
+
+    # After the scan.
+
+    def is_repeated_pipe(self) -> bool:
+        """Say whether the night was a pipe that is already counted. Raise if it had more."""
+        for name, file in self._files.items():
+            if file.watcher is None:
+                continue
+            digest = file.watcher.hexdigest()[:DIGITS]
+            self._contents[name] = Contents(digest)
+            equal = [record for record in self._records if record.contents.digest == digest]
+            if equal and self._is_copy(equal[0], name, equal[0].path):
+                if len(self.partitions) > 1:
+                    cause = f"The rows of {name} are already counted, and it cannot be read twice."
+                    raise InputError(cause, "Leave it out.")
+                self.skipped.add(name)
                 return True
-            if old.is_telling and old in self._unlisted:
-                cause = f"{file.name} has the same rows as {old.path}, which is already counted."
-                raise InputError(cause, "If they are different rows, name both files.")
-        for old in self._unlisted:
-            is_replaced = new.table and (old.table, old.folder) == (new.table, new.folder)
-            if is_replaced and old.signature.rows:
-                raise InputError(
-                    f"The table has been compacted or rewritten: {file.name} may hold rows of "
-                    f"{old.path}, which are already counted.",
-                    _START_AGAIN,
-                )
-        for old in self._comparable(self._unlisted[-_MOST_SOUGHT:], new):
-            is_held = signer is not None and signer.holds(old.signature)
-            if is_held and (old.is_telling or not _is_unchanged(old, file)):
-                change = "has grown or changed" if old.path == new.path else f"repeats {old.path}"
-                raise InputError(
-                    f"{file.name} {change}, so some of its rows are already counted.",
-                    f"{_START_AGAIN} Or keep the new rows in files of their own.",
-                )
         return False
 
-    def _refuse_rewritten(self, new: dict[str, CountedFile], signers: dict[str, Signer]) -> None:
-        """Raise if the new files together hold rows of a counted file that is no longer there."""
-        partitions = defaultdict[str, list[str]](list)
-        for name in filter(signers.__contains__, new if self._unlisted else ()):
-            partitions[repr(new[name].keys)].append(name)
-        highest = cache(lambda names: HighestScores([signers[name] for name in names]))
-        for old in self._unlisted[-_MOST_SOUGHT:]:
-            near = (own for own in partitions.values() if not old.is_apart_from(new[own[0]]))
-            names = tuple(chain.from_iterable(near))
-            is_repeated = names and highest(names).repeat(old.signature)
-            if is_repeated and not _is_unchanged(old, self._files[names[0]]):
+    def add(self, scan: Scan, rows: Mapping[str, FileRows]) -> None:
+        """Record what a scan has counted, or raise if the history could not then equal one run."""
+        claimed = {at for places in self._known.values() for at in places}
+        unlisted = [at for at in range(len(self._records)) if at not in claimed]
+        self._refuse_left_behind(unlisted, scan.end)
+        self._refuse_repeats(unlisted, {k: v for k, v in rows.items() if k not in self._known})
+        replaced = set()
+        for name in [name for name in self._files if name not in self.skipped]:
+            record = self._record_of(self._files[name], scan, rows.get(name, FileRows()))
+            for at in self._known.get(name, ()):
+                earlier = self._records[at]
+                record = earlier._replace(
+                    start=record.start,
+                    end=max(record.end, earlier.end),
+                    rows=record.rows.plus(earlier.rows),
+                    labels=record.labels,
+                    lacks_labels=record.lacks_labels or earlier.lacks_labels,
+                )
+                replaced.add(at)
+            self._records.append(record)
+        self._records = [r for at, r in enumerate(self._records) if at not in replaced]
+
+    @property
+    def records(self) -> tuple[CountedFile, ...]:
+        return tuple(self._records)
+
+    @property
+    def label_files(self) -> tuple[Stamp, ...]:
+        """The latest stamp of each log of labels, if those could change a counted row."""
+        tonight = [stamp_of(each) for each in self._query.labels if isinstance(each, File)]
+        latest = {stamp.path: stamp for stamp in (*self._label_files, *tonight)}
+        return tuple(latest.values()) if self._labels else ()
+
+    def _record_of(self, file: File, scan: Scan, rows: FileRows) -> CountedFile:
+        start, end = scan.times_read(file.name)
+        return CountedFile(
+            stamps=(stamp_of(file),) if file.can_be_read_again else (),
+            contents=self._contents.get(file.name, Contents(None)),
+            table=file.table,
+            keys=_keys_of(file),
+            start=start,
+            end=end,
+            rows=rows,
+            labels=self._labels,
+            lacks_labels=scan.lacks_labels,
+        )
+
+    def _refuse_left_behind(self, unlisted: Sequence[int], end: float) -> None:
+        """Raise if a file that is not here has rows that waited, and would be counted by now."""
+        for record in (self._records[at] for at in unlisted):
+            if record.end < end:
                 raise InputError(
-                    f"{old.path} has been rewritten since it was counted: its scores recur in "
-                    f"{listed(names)}, so some of those rows are already counted.",
-                    f"{_START_AGAIN} If they are other rows, keep each file in a partition of its "
-                    "own, such as day=2026-01-31/.",
+                    f"The rows of {record.path} from {time_text(record.end, self._query.zone)} on "
+                    "were left for a later night, as immature or as too late. Some are now due, "
+                    "and that file is not among these logs as it was.",
+                    "Name the file again, as by naming its folder, until all its rows are past "
+                    f"the maturity. If it is gone or has changed, {_START_AGAIN}",
                 )
 
-    def _comparable(self, old: Sequence[CountedFile], new: CountedFile) -> Iterator[CountedFile]:
-        return (r for r in old if r.signature.rows and not r.is_apart_from(new))
+    def _refuse_repeats(self, unlisted: Sequence[int], new: Mapping[str, FileRows]) -> None:
+        """Raise if new rows could be those of a counted file that has changed or is gone."""
+        for at in unlisted:
+            record = self._records[at]
+            if not record.rows.total or not record.stamps or record.is_released:
+                continue
+            name = next((name for name in new if new[name].meets_in_time(record.rows)), None)
+            if name is None or self._whereabouts.is_in_place(record):
+                continue
+            if not self._query.options["append"]:
+                raise _may_repeat(record, name, new[name])
+            # Without times, every later night would have to declare it again.
+            self._records[at] = record._replace(is_released=not record.rows.has_times)
 
 
-def _require_same_reading(known: Origin, new: Origin, query: Query) -> None:
-    """Refuse new rows that lack an option that all the earlier ones were read with."""
-    for name in ("weight", "maturity", *_FOUND_BY_NAME) if known.intakes and new.intakes else ():
-        if name in query.described or not all(name in own.options for own in known.intakes):
-            continue
-        earlier, found = known.values_of(name), {*map(str.casefold, new.values_of(name))}
-        is_known = found or name not in _FOUND_BY_NAME  # Without rows, no column is found.
-        if is_known and found.isdisjoint(map(str.casefold, earlier)):
-            raise InputError(
-                f"The rows so far were read with the {name} {listed(earlier)}, and these were not.",
-                f"Name the {name} of these rows with `{name}=`.",
-            )
+def _may_repeat(record: CountedFile, name: str, rows: FileRows) -> InputError:
+    fate = "has left its table, as in a compaction" if record.table else "has changed or is gone"
+    why = "Their times overlap"
+    if not (record.rows.has_times and rows.has_times):
+        why = "No times tell them apart"
+    remedy = f"If the new files hold only new rows, give `append=True`. Otherwise, {_START_AGAIN}"
+    if not rows.has_times:
+        remedy += " A history with `time=` tells new rows by their times."
+    return InputError(
+        f"{record.path} is already counted and {fate}, so {name} may repeat its rows. {why}.",
+        remedy,
+    )
+
+
+def _watched(partition: Partition) -> Partition:
+    """Have a pipe's digest taken as it is read, since it cannot be read twice."""
+    if isinstance(partition, File) and not partition.can_be_read_again:
+        return replace(partition, watcher=hashlib.sha256())
+    return partition
 
 
 def _keys_of(file: File) -> dict[str, str | None]:
@@ -208,33 +291,13 @@ def _keys_of(file: File) -> dict[str, str | None]:
     return {key: None if value is None else str(value) for key, value in plain}
 
 
-def _stamp(file: File) -> tuple[str, int | None, int | None, str | None]:
-    part = "" if file.row_groups is range else f"#{[*file.row_groups(0)]}"
-    return file.identity + part, file.size, file.modified, file.deletions
-
-
-def _is_unchanged(old: CountedFile, beside: File) -> bool:
-    """Say whether a counted file is still where it was, and as it was."""
-    store = beside.filesystem if beside.is_remote else fs.LocalFileSystem()
-    if old.modified is None or old.path == beside.identity:
-        return False
-    info = store.get_file_info(old.path)
-    return bool((info.size, info.mtime_ns) == (old.size, old.modified))
-
-
-def _is_outdated(old: CountedFile, new: CountedFile | None) -> bool:
-    if new is None or not new.start <= old.start <= old.end <= new.end:
-        return False
-    return not old.signature.rows or old.signature[:3] == new.signature[:3]
-
-
 def _digest_of_labels(query: Query) -> str | None:
-    """Return what changes when the rows' labels may have. A maturity says that they will not."""
-    options = query.options
-    if options["maturity"] is not None or not (query.labels or options["as_of"] is not None):
+    """Return what changes when the rows' labels may have."""
+    if not query.labels_may_change:
         return None
-    stamps = (
-        _stamp(each) if isinstance(each, File) and each.modified else uuid.uuid4()
+    stamps = [
+        stamp_of(each) if isinstance(each, File) and each.modified else uuid.uuid4()
         for each in query.labels
-    )
-    return str(zlib.crc32(repr([*stamps, options["as_of"]]).encode(errors="replace")))
+    ]
+    text = repr([*stamps, query.options["as_of"]])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

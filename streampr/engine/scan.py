@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streampr import threads
-from streampr.accumulators.counted import ALL_TIMES
 from streampr.accumulators.matching import Matching
-from streampr.accumulators.origin import Intake, Origin, Traffic
+from streampr.accumulators.origin import Origin, Traffic
+from streampr.columns.file_rows import rows_by_day
 from streampr.columns.labels import UNKNOWN, UNLABELLED
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader, by_role
@@ -28,13 +28,13 @@ from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
 from streampr.engine.reducers import AnyReducer, RowReducer
 from streampr.engine.spark import SparkExecutor
-from streampr.inputs.arrays import Array
+from streampr.inputs.batch import Totals
 from streampr.inputs.errors import InputError
 from streampr.notes import note, warn
 from streampr.sources.frames import Frames, is_spark
-from streampr.sources.log import conditions_in
 from streampr.sources.partitions import remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Roles
+from streampr.stats.maturity import DelayCounts, refuse_short_maturity
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,11 @@ class Resumption(NamedTuple):
 
     counted: Mapping[str, Sequence[tuple[float, float]]] = {}
     """By file, the stretches of time whose rows it holds."""
-    latest: float = -math.inf
-    skips_files: bool = False
-    sought: Array | None = None
-    """The scores to look for while signing files. Without them, no file is signed."""
-    has_rows: bool = False
     history: Origin = Origin()
+    totals: Totals = Totals()
+    """These two are of the rows that the state has. Checks apply to those and the new together."""
+    is_quiet: bool = False
+    """Whether the scan only looks again at counted rows, and so has nothing to check or remark."""
 
 
 @contextmanager
@@ -96,9 +95,11 @@ class Scan:
     ) -> None:
         self.query, self.resumption = query, resumption
         self.counts = ScanCounts()
-        self._found: dict[str, str] = {}
+        self.found: dict[str, str] = {}
         """The columns that were found by their customary names."""
-        self._cut: set[str] = set()
+        self._findings = Findings()
+        """Those of the first pass."""
+        self._delays: tuple[DelayCounts, ...] = ()
         self._stack = stack
         self._partitions = query.partitions
         client = stack.enter_context(connected(query.options["client"]))
@@ -124,24 +125,34 @@ class Scan:
         limit = math.inf if ordered else query.bytes
         self._join = Join(query, labels, self.as_of, limit) if labels else None
         self._begun: tuple[Iterator[Piece], Findings] | None = None
-        self._has_remarked = False
+        self._has_remarked = resumption.is_quiet
         self._matching = Matching()
 
     def origin(self, reader: RowReader) -> Origin:
         """Return what the rows are that a reader has been given, apart from their files."""
-        query, where = self.query, tuple(conditions_in(self.query.options["where"]))
-        times = self._filter.since, self._filter.until if "until" in query.moments else math.inf
-        intake = Intake(self._found | query.described, where, query.terms, *times)
-        latest = self._latest_row if self._latest_row < math.inf else -math.inf
-        traffic = reader.keys.traffic if reader.keys else Traffic()
-        return Origin((intake,), latest, traffic, self._matching)
+        intake = self.query.intake(self.found)
+        until = self._filter.until if "until" in self.query.moments else math.inf
+        return Origin(
+            intakes=(replace(intake, start=self._filter.since, end=until),),
+            latest=self._latest_row if self._latest_row < math.inf else -math.inf,
+            traffic=reader.keys.traffic if reader.keys else Traffic(),
+            matching=self._matching,
+            delays=self._delays,
+            currencies=self._findings.currencies,
+        )
+
+    @property
+    def end(self) -> float:
+        """The earliest time whose rows are too late, or too young, to be counted."""
+        return min(self._filter.until, math.nextafter(self._filter.mature_until, math.inf))
 
     def times_read(self, name: str) -> tuple[float, float]:
-        """Return the times of a partition's rows that were read, infinite if it has no more."""
-        if name not in self._cut:
-            return ALL_TIMES
-        after_mature = math.nextafter(self._filter.mature_until, math.inf)
-        return self._filter.since, min(self._filter.until, after_mature)
+        """Return the start, and the time from which a partition may have rows that were left."""
+        later = self._findings.later.get(name, math.inf)
+        has_own_end = bool(self.query.log.given.keys() & {"until", "as_of"})
+        if has_own_end and name in self._findings.pruned:
+            later = min(later, self.end)
+        return self._filter.since, later
 
     @property
     def lacks_labels(self) -> bool:
@@ -169,7 +180,7 @@ class Scan:
         if not self._executor:
             self._begun = chain([head] if head else [], pieces), findings
         if head:
-            self._found = {role: head.names[role] for role in columns if columns[role] is None}
+            self.found = {role: head.names[role] for role in columns if columns[role] is None}
             columns = {role: head.names[role] for role in columns}
         return columns, head
 
@@ -198,7 +209,8 @@ class Scan:
 
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the filter, whatever their age, without labels."""
-        return self._run(reducer, Selection(replace(self._filter, mature_until=math.inf)))[0]
+        every_time = replace(self._filter, mature_until=math.inf, counted={})
+        return self._run(reducer, Selection(every_time))[0]
 
     def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over all predictions, without their labels."""
@@ -207,10 +219,23 @@ class Scan:
 
     def verify(self, reader: RowReader) -> None:
         """After a pass, refuse what only the whole log shows to be a mistake."""
-        unlabelled = self.counts.join["unlabelled"] if self.counts.join else None
-        if self.query.options["unlabelled"] is None:
-            reader.refuse_only_positives(unlabelled)
-        reader.verify("score" in self._found)
+        earlier = self.resumption.totals
+        if self.query.options["unlabelled"] is None and not earlier.negative_rows:
+            reader.refuse_only_positives(
+                self.counts.join["unlabelled"] if self.counts.join else None
+            )
+        if "score" in self.found and not (earlier.positive_rows or earlier.negative_rows):
+            reader.refuse_hard_predictions()
+        if reader.late_labels is not None:
+            self._delays = (reader.late_labels.counts(),)
+            # Each period has figures of its own, and the newest lacks the most.
+            stretch = (
+                reader.keys.periods.longest if reader.keys and reader.keys.periods else math.inf
+            )
+            delays = *self.resumption.history.delays, *self._delays
+            refuse_short_maturity(delays, self.query.waiting, stretch)
+        if not earlier.positive_rows:
+            reader.verify_positive_label()
 
     def _latest(self, labels: Sequence[Partition], for_ages: bool) -> tuple[float, float]:
         """Return the latest time of a row, and the latest of a row or, `for_ages`, of a label."""
@@ -219,7 +244,7 @@ class Scan:
         theirs = by_role("label_time", came) if for_ages and came is not None else {}
         latest = self._calendar(own | ({} if labels else theirs), None, for_ages)
         latest |= self._calendar(theirs if labels else {}, labels, for_ages)
-        row = max(latest.get("time", -math.inf), self.resumption.latest)
+        row = max(latest.get("time", -math.inf), self.resumption.history.latest)
         return row, max(row, *latest.values())
 
     def _calendar(
@@ -237,6 +262,9 @@ class Scan:
             elif columns:
                 calendar, findings = self._run(calendar, selection)
             refuse_disguised_dates(findings.odd_times)
+            if for_ages and "time" in columns:
+                files = self.resumption.history.files
+                calendar.add_days("time", rows_by_day([file.rows for file in files]))
             return calendar
 
         calendar = survey(Selection(Filter(), ends_suffice=True))
@@ -316,15 +344,16 @@ class Scan:
 
     def _remark(self, findings: Findings) -> None:
         refuse_disguised_dates(findings.odd_times)
-        skips_files, self._cut = self.resumption.skips_files, findings.cut
+        self._findings = findings
         has_new = any(not self.resumption.counted.get(name) for name in findings.filled)
-        may_be_empty = (skips_files or self.resumption.has_rows) and not has_new
+        has_history = bool(self.resumption.history.intakes) or self.resumption.totals.mass > 0
+        may_be_empty = has_history and not has_new
         remark_on_blanks(self._partitions, findings.filled, may_be_empty=may_be_empty)
         for text in findings.notes.values():
             note(text)
         for text in findings.remarks.values():
             warn(text)
-        if self._filter and findings.filled and not findings.passed and not self._filter.counted:
+        if self._filter and findings.filled and not findings.passed and not has_history:
             warn(f"No row of the log {'is mature' if findings.immature else 'passes the filter'}.")
         waiting = self.query.waiting if math.isfinite(self.as_of) else 0
         join = None

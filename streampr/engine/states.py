@@ -24,14 +24,14 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     logs = [each for each in query.partitions if not getattr(each, "is_state", False)]
     if not (states := _states_in(query)):
         return add_logs(query, None, budget)
-    state = merged(states)
+    state = merged(states, append=query.options["append"])
     if not isinstance(state, Accumulator):
         remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
         raise InputError(f"{states[0][0]} is a monitor's checkpoint, not an accumulator.", remedy)
     if query.is_binned and state.traits.exact:
         state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
-    _redeclare(state, query.options["unlabelled"])
     if not logs:
+        _redeclare(state, query.options["unlabelled"])
         state = with_negative_rate(state, query.options["negative_rate"])
         query.require_settings_of(state)
         _require_known(query, state)
@@ -80,7 +80,7 @@ def with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
     return state.rebuilt(negative_rate=rate)
 
 
-def merged(states: Sequence[tuple[str, Any]]) -> Any:
+def merged(states: Sequence[tuple[str, Any]], *, append: bool) -> Any:
     """Return named states as one monitor, or one accumulator that is binned if any of them is."""
     (_, result), *others = states
     for name, state in others:
@@ -88,7 +88,10 @@ def merged(states: Sequence[tuple[str, Any]]) -> Any:
         if alike and state.absorbs(result) and not result.absorbs(state):
             result, state = state, result
         try:
-            result.merge(state)
+            if alike:
+                result.merge(state, append=append)
+            else:
+                result.merge(state)
         except InputError as error:
             cause = f"{name} does not fit the states before it. {error.cause}"
             raise InputError(cause, error.remedy) from None

@@ -22,6 +22,7 @@ from streampr.engine.conditions import (
     TextComparison,
     TimeComparison,
 )
+from streampr.engine.meaning import MIRRORED
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import key_text, parse_key
 from streampr.inputs.times import DAY_AND_MONTH, parse_time
@@ -29,7 +30,6 @@ from streampr.sources.log import conditions_in
 
 _SIGNS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _LIKE_A_DATE = re.compile(r"^\d{4}[-/]\d\d?([-/]|$)|[-/. ]\d{4}($|[ ,T])")
 _IMPLEMENTED: dict[type, set[str]] = {
     **dict.fromkeys([*_SIGNS, exp.And, exp.Or, exp.Dot], {"this", "expression"}),  # noqa: RUF024
@@ -121,7 +121,7 @@ class _Translator:
         if len(others) == 1 and _name(others[0]):
             if _name(left):
                 return ColumnComparison((self._role(left), self._role(others[0])), sign, self._zone)
-            left, sign, others = others[0], _MIRRORED.get(sign, sign), [left]
+            left, sign, others = others[0], MIRRORED.get(sign, sign), [left]
         role, kinds = self._role(left), defaultdict(list)
         for other in others:
             kind, value = self._literal(_bare(other), sign in EQUALITIES)

@@ -17,7 +17,7 @@ import numpy as np
 from streampr.accumulators import unlabelled
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.origin import Origin
+from streampr.accumulators.origin import NO_ORIGIN
 from streampr.accumulators.saving import from_node, load, to_node
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
@@ -69,7 +69,7 @@ def baselines_in(baseline: Any) -> dict[str, Accumulator]:
 
 def _of_all_rows(baseline: Accumulator) -> Accumulator:
     """Have a baseline's unlabelled rows estimated. It was taken only if that is sound."""
-    baseline.origin = Origin()
+    baseline.origin = NO_ORIGIN
     for column in baseline.score_columns():
         unlabelled.decide(column, Treatment.ESTIMATE)
     return baseline

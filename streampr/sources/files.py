@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -27,7 +27,7 @@ from streampr.sources.npz import read_npz
 from streampr.sources.parquet import joined, read_parquet
 from streampr.sources.pieces import Columns, Cursor, Piece, Request
 from streampr.sources.pruning import Probe, rules_out
-from streampr.sources.streams import Stream, uncompressed
+from streampr.sources.streams import Stream, Watched, uncompressed
 from streampr.sources.text import blocks
 from streampr.sources.text.delimited import read_delimited
 from streampr.sources.text.documents import is_document, is_json, read_document
@@ -37,7 +37,7 @@ from streampr.state import stamp
 STDIN = "-"
 _PARQUET = b"PAR1"
 _REMOTE_BUFFER = 1 << 23
-_READING_ERRORS = OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError
+READING_ERRORS = OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError
 _OTHER_FORMATS = {
     (b"\xd0\xcf\x11\xe0",): "an Excel workbook",
     (b"FEA1",): "in version 1 of Feather",
@@ -66,15 +66,15 @@ class File:
     """The root of the table that it belongs to, as a path in its file system."""
     real_path: str = field(default="", compare=False)
     """Its path without links, if the listing has found that."""
+    watcher: Any = field(default=None, compare=False)
+    """For a pipe, a hash of `hashlib` that is given its bytes as they are read."""
 
     def __repr__(self) -> str:
         return f"File({self.name!r})"  # A path may hold a secret.
 
     def open(self) -> AbstractContextManager[Any]:
         if self.filesystem is None:
-            return (
-                nullcontext(sys.stdin.buffer) if self.path == STDIN else Path(self.path).open("rb")
-            )
+            return self._opened_pipe()
         opened: AbstractContextManager[Any]
         try:
             if self.is_remote and self.size:  # Told the size, Arrow spares a request.
@@ -87,6 +87,17 @@ class File:
         except Exception as error:  # A file system of fsspec raises whatever its client does.
             raise unreadable(self.name, error) from None
         return opened
+
+    @contextmanager
+    def _opened_pipe(self) -> Iterator[Any]:
+        is_input = self.path == STDIN
+        with nullcontext(sys.stdin.buffer) if is_input else Path(self.path).open("rb") as pipe:
+            yield pipe if self.watcher is None else Watched(pipe, self.watcher.update)
+
+    @property
+    def part(self) -> str:
+        """What tells some of its row groups from the whole file, or nothing for the whole."""
+        return "" if self.row_groups is range else f"#{[*self.row_groups(0)]}"
 
     @property
     def is_remote(self) -> bool:
@@ -124,7 +135,7 @@ class File:
                     else:
                         numbers = np.arange(piece.rows) + (piece.numbers[0] if piece.rows else 0)
                         yield piece.take(np.flatnonzero(~np.isin(numbers, self.deleted)))
-        except _READING_ERRORS as error:
+        except READING_ERRORS as error:
             raise unreadable(self.name, error) from None
 
     def split(self, size: float) -> list["File"]:
@@ -141,13 +152,15 @@ class File:
         with self.open() as pipe, path.open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
         size = path.stat().st_size
-        return replace(self, path=str(path), filesystem=fs.LocalFileSystem(), size=size)
+        return replace(
+            self, path=str(path), filesystem=fs.LocalFileSystem(), size=size, watcher=None
+        )
 
     def constants_in_use(self, request: Request) -> list[str]:
         """Return the constants that it has no column of its own for, from its header or footer."""
         probe = Probe(self.name, request, self.log, self.columns, self)
         # A file that does not parse has no columns, and is an error only if its rows are needed.
-        with self.open() as opened, suppress(Probe.Done, InputError, *_READING_ERRORS):
+        with self.open() as opened, suppress(Probe.Done, InputError, *READING_ERRORS):
             next(self._read(opened, probe), None)
         added = self.columns.added_to(probe.paths)
         return [key for key in added if key in self.columns.constants]
@@ -215,7 +228,7 @@ def unreadable(name: str, error: Exception) -> InputError:
         return InputError(f"{name} cannot be read: {os.strerror(error.errno)}.")
     reason = reason_of(error)
     is_stores = reason.startswith(("AWS Error", "When ", "google::", "Azure"))
-    if is_stores or not isinstance(error, _READING_ERRORS):
+    if is_stores or not isinstance(error, READING_ERRORS):
         return InputError(f"{name} cannot be read: {reason}.")
     return InputError(f"{name} cannot be read, and may be truncated or corrupt: {reason}.")
 

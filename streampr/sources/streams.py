@@ -3,6 +3,7 @@
 import io
 import lzma
 import re
+from collections.abc import Callable
 from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
@@ -45,6 +46,19 @@ class Stream(io.RawIOBase):
     def at_end(self) -> bool:
         self._unread = self._unread or self._source.read(1)
         return not self._unread
+
+
+class Watched:
+    """A reader that shows everything it reads to a function."""
+
+    def __init__(self, source: Any, watch: Callable[[bytes], object]) -> None:
+        self._source = source
+        self._watch = watch
+
+    def read(self, size: int = -1, /) -> bytes:
+        data: bytes = self._source.read(size)
+        self._watch(data)
+        return data
 
 
 def uncompressed(stream: Stream) -> Stream:

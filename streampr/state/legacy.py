@@ -2,16 +2,20 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from streampr.inputs.arrays import Array
+from streampr.inputs.times import DAY, parse_duration
 from streampr.state.node import Node
 
 _PERIOD = re.compile(r"(?P<time>.*) \((?P<every>\d\w*), (?P<timezone>.+)\)")
 """How format 1 named the last part of a key if it was a period, as in "time (1d, UTC)"."""
+_PHASES = 288
+"""The slices of a period, by which format 2 knew the time of its last row."""
 _WEIGHTED_PARTS = "positives", "negatives", "pending"
 
 
@@ -33,10 +37,39 @@ def _from_format_2(node: Node) -> Node:
     if any(len(node.arrays.get(f"labelling_{name}_scores", ())) for name in _WEIGHTED_PARTS):
         counters["labelling"] = counters["labelling"] | {"has_probabilities": True}
     if "origin" in counters:
-        intakes = [intake | {"is_partial": True} for intake in counters["origin"]["intakes"]]
-        counters["origin"] = counters["origin"] | {"intakes": intakes}
+        counters["origin"] = _origin_of_format_2(counters["origin"], counters.get("grouping"))
     children = list(map(_from_format_2, node.children))
     return replace(node, settings=settings, counters=counters, children=children)
+
+
+def _origin_of_format_2(origin: dict[str, Any], grouping: dict[str, Any] | None) -> dict[str, Any]:
+    """Its files had no digests and no times. All that it may know is when its last row was."""
+    latest = origin.get("latest", -math.inf)
+    if latest == -math.inf and grouping and grouping.get("every") and "traffic" in origin:
+        months, seconds = parse_duration(grouping["every"]) or (0, math.inf)
+        last_start, last_phase = origin["traffic"][1]
+        latest = last_start + (last_phase + 1) / _PHASES * (seconds or 31 * DAY * months) - 1e-3
+    latest = latest if latest > -math.inf else math.inf
+
+    intakes = [
+        intake | {"files": _files_of_format_2(intake.get("files", ()), latest), "is_partial": True}
+        for intake in origin["intakes"]
+    ]
+    return origin | {"intakes": intakes}
+
+
+def _files_of_format_2(files: Sequence[list[Any]], latest: float) -> list[list[Any]]:
+    """Return them as fields of `CountedFile`. A file that had been moved was listed once more."""
+    records: dict[object, list[Any]] = {}
+    for index, (*stamp, table, keys, start, end, labels, signature) in enumerate(files):
+        rows, positives, _, _, _, _, lines, *_ = signature
+        counted = [rows, start, min(end, latest), rows, positives, None, lines]
+        record = [[], None, table, keys, start, end, counted, labels, labels is not None]
+        identity = repr([keys, start, end, signature[:5]]) if rows else index
+        stamps = records.setdefault(identity, record)[0]
+        if stamp[1] is not None:  # A pipe has no size.
+            stamps.append(stamp)
+    return list(records.values())
 
 
 def _from_format_1(node: Node, negative_rate: float | None) -> Node:

@@ -24,7 +24,8 @@ PERFECT, BARREN = filled(ExactPR(), [1, 0], [0.9, 0.1]), filled(ExactPR(), [0], 
     ],
 )
 def test_the_worked_example_is_judged(requirements, status):
-    result = check(filled(ExactPR(), weights=1000), **requirements)
+    weights = None if "baseline" in requirements else 1000
+    result = check(filled(ExactPR(), weights=weights), **requirements)
     assert (result.status, bool(result)) == (status, status == "passed")
 
 

@@ -72,9 +72,10 @@ def test_groups_are_shown_tabulated_saved_and_merged(cli, frame):
     assert table.country.tolist() == ["'=1+1"] * 3 + ["US"] * 3
     assert table.average_precision.isna().tolist() == [False, False, True, False, False, False]
 
-    for name in ("d=1", "d=2"):
+    for name in ("d=0", "d=1", "d=2"):
         Path(name).mkdir()
         shutil.copy("log.parquet", name)
+    cli("eval", "d=0", *flags, "--save", "a")
     cli("eval", "d=1", *flags, "--save", "one")
     cli("eval", "one", "d=2", *flags, "--histogram", "--save", "b")
     cli("merge", "a", "b", "-o", "c")

@@ -18,6 +18,7 @@ from sklearn.metrics import average_precision_score
 
 from streampr import GridPR, HistogramPR, InputError, Log, diagnose, replay
 from streampr.engine import dask
+from tests import histories
 from tests.engine.test_memory import assert_exact_where_recall_rises
 from tests.reference import assert_is_sklearn_curve, bin_lows
 from tests.traffic import scored, traffic
@@ -189,3 +190,18 @@ def test_a_cluster_diagnoses_and_keeps_units_and_amounts(client, folder):
     )
     assert there.average_precision_interval() == here.average_precision_interval()
     assert there.at(0.5).amount_caught == log.day[(log.score >= 0.5) & (log.label == 1)].sum()
+
+
+@pytest.mark.parametrize("unmatched", ["missed", "skip"])
+def test_a_cluster_keeps_a_history_of_a_join(client, folder, unmatched):
+    options = {"positives": "positives.csv", "id": "id", "unmatched": unmatched, "client": client}
+    days = [histories.day(number) for number in range(2)]
+    for number, rows in enumerate(days):
+        histories.write("today.csv", rows[10:].drop(columns="label"))
+        histories.write("positives.csv", rows[rows.label == 1].drop(columns="label"))
+        result = histories.night("today.csv", time="t", maturity=0, **options)
+        counted = [rows if unmatched == "missed" else rows[10:] for rows in days[: number + 1]]
+        assert result.positives == sum(rows.label.sum() for rows in counted)
+    histories.write("today.csv", days[0][100:].drop(columns="label"))
+    with pytest.raises(InputError, match="Their times overlap"):
+        histories.night("today.csv", time="t", maturity=0, **options)

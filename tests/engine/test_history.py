@@ -113,8 +113,8 @@ def test_a_states_negative_rate_is_applied_wherever_it_is_used(cli, log, sampled
         cli("eval", "state", "--negative-rate", 0.1, "--json").json["average_precision"] == sampled
     )
     assert cli("check", "sampled", "--min-ap", 0.5).status == 1
-    [_, drop] = check("state", baseline="sampled", max_drop=0).requirements
-    assert average_precision_score(log.label, log.score) + drop.value == sampled
+    [_, drop] = check("state", negative_rate=0.1, baseline="sampled", max_drop=0).requirements
+    assert drop.value == 0
     result = estimate(log[["score"]], reference="sampled", negative_rate=0.1)
     assert result.settled.average_precision == sampled
     # The same rows, with each negative ten times, are a log that kept all of its negatives.

@@ -1,55 +1,19 @@
 """A job that adds logs to a state counts every row once, however often it is run."""
 
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import average_precision_score
 
-from streampr import InputError, evaluate, load, replay
+from streampr import ExactPR, InputError, evaluate, replay
+from streampr.engine import resume
+from streampr.sources import contents
 from streampr.sources.files import File
-from tests.samples import model
+from tests.histories import assert_holds, day, night, write
 
-START = pd.Timestamp("2026-01-01")
-
-
-def day(number, rows=400, decimals=None):
-    labels, scores = model(rows, seed=number)
-    return pd.DataFrame(
-        {
-            "id": number * rows + np.arange(rows),
-            "label": 1 * labels,
-            "score": scores if decimals is None else scores.round(decimals),
-            "t": START + pd.to_timedelta(number + np.arange(rows) / rows, "D").round("s"),
-            "g": np.where(np.arange(rows) % 3, "a", "b"),
-        }
-    )
-
-
-def write(path, *days):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    rows = pd.concat(days)
-    rows.to_parquet(path) if str(path).endswith("parquet") else rows.to_csv(path, index=False)
-
-
-def night(*logs, **options):
-    return evaluate([*["state"] * Path("state").exists(), *logs], save="state", **options)
-
-
-def assert_holds(result, *days):
-    rows = pd.concat(days)
-    assert result.rows == load("state").rows == len(rows)
-    assert result.average_precision == pytest.approx(
-        average_precision_score(rows.label, rows.score)
-    )
-
-
-@pytest.fixture(autouse=True)
-def _in(folder):
-    pass
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 def test_a_retry_reads_nothing_and_says_so(cli, monkeypatch):
@@ -75,12 +39,25 @@ def test_one_name_may_hold_new_rows_each_day(rows, decimals):
     for each in days:
         for _ in range(2):  # The retry fetches the file again.
             write("today.csv", each)
-            result = night("today.csv")
+            result = night("today.csv", time="t")
     assert_holds(result, *days)
 
 
+def test_without_times_a_file_that_has_changed_needs_the_word_of_the_user(cli):
+    write("today.csv", day(0))
+    night("today.csv")
+    write("today.csv", day(1))
+    refusal = cli("eval", "state", "today.csv", "--save", "state")
+    assert "No times tell them apart" in refusal.err
+    assert "give --append" in refusal.err
+    for _ in range(2):
+        assert_holds(night("today.csv", append=True), day(0), day(1))
+    write("other.csv", day(2))  # The declaration need not be repeated for that change.
+    assert_holds(night("other.csv"), day(0), day(1), day(2))
+
+
 @pytest.mark.parametrize("rows", [9, 400])
-@pytest.mark.parametrize("change", ["touch", "rename", "convert"])
+@pytest.mark.parametrize("change", ["touch", "rename", "compress"])
 def test_the_same_rows_are_known_in_another_file(rows, change):
     write("logs/a.csv", day(3, rows, 3))
     night("logs")
@@ -89,27 +66,73 @@ def test_the_same_rows_are_known_in_another_file(rows, change):
         os.utime("logs/a.csv", (1, 1))
     else:
         Path("logs/a.csv").unlink()
-        write("logs/old/a.csv" if change == "rename" else "logs/a.parquet", day(3, rows, 3))
+        write("logs/old/a.csv" if change == "rename" else "logs/a.csv.xz", day(3, rows, 3))
     for _ in range(2):
         assert_holds(night("logs"), day(3, rows, 3), day(4, rows))
 
 
-@pytest.mark.parametrize("folders", [["day=1", "day=2"], ["01", "02"]])
-def test_equal_files_in_different_partitions_are_different_rows(folders):
-    for name in folders:
+def test_equal_files_in_different_partitions_are_different_rows():
+    for name in ("model=a", "model=b"):
         write(f"logs/{name}/part.csv", day(0))
         result = night("logs")
     assert_holds(result, day(0), day(0))
 
 
-def test_a_copy_elsewhere_is_refused():
+@pytest.mark.parametrize("column", ["id", "t"])
+def test_files_that_differ_only_in_a_column_that_is_not_read_are_different_rows(column):
+    for number in range(3):
+        write(f"logs/{number}.parquet", day(0).assign(**{column: day(number)[column]}))
+        result = night("logs")
+    assert_holds(result, day(0), day(0), day(0))
+
+
+@pytest.mark.parametrize(("rows", "copy"), [(400, "logs/backup/a.csv"), (2, "logs/b.csv")])
+def test_equal_contents_that_may_be_other_rows_are_told_by_times_or_by_the_user(rows, copy):
+    write("logs/a.csv", day(3, rows).assign(label=1))
+    night("logs")
+    timed = replay("logs", time="t", into=ExactPR())
+    write(copy, day(3, rows).assign(label=1))
+    with pytest.raises(InputError, match=r"same contents as .*append"):
+        night("logs")
+    assert night("logs", append=True).rows == 2 * rows
+    assert replay("logs", time="t", into=timed).rows == rows
+
+
+def test_a_file_that_is_compressed_before_it_is_removed_is_never_new_and_never_gone():
     write("logs/a.csv", day(0))
     night("logs")
-    shutil.copytree("logs", "backup")
-    with pytest.raises(InputError, match=r"same rows as .*already counted"):
-        night("backup")
+    write("logs/a.csv.gz", day(0))
+    assert_holds(night("logs"), day(0))
+    Path("logs/a.csv").unlink()
+    write("logs/b.csv", day(1))
+    assert_holds(night("logs"), day(0), day(1))
 
 
+def test_a_run_that_keeps_no_state_reads_each_file_once(monkeypatch):
+    write("logs/a.csv", day(0))
+    digests, real = [], contents.digest_of
+    for module in (contents, resume):
+        monkeypatch.setattr(module, "digest_of", lambda file: digests.append(1) or real(file))
+    evaluate("logs", time="t")
+    pr = replay("logs", time="t")
+    assert not digests
+    pr.save("state")
+    os.utime("logs/a.csv", (1, 1))
+    assert_holds(night("logs", time="t"), day(0))
+    assert_holds(night("logs", time="t"), day(0))
+    assert len(digests) == 2  # When it was saved, and after it was touched.
+
+
+def test_a_file_that_changed_before_its_state_was_saved_is_not_taken_for_what_was_counted():
+    write("log.csv", day(0))
+    pr = replay("log.csv")
+    write("log.csv", day(0), day(1))
+    pr.save("state")
+    with pytest.raises(InputError, match="has changed"):
+        night("log.csv")
+
+
+@pytest.mark.parametrize("time", [None, "t"])
 @pytest.mark.parametrize(
     ("rows", "decimals", "name", "arrange"),
     [
@@ -117,22 +140,23 @@ def test_a_copy_elsewhere_is_refused():
         (400, None, "0.csv", lambda days: pd.concat(days[::-1])),
         (400, None, "0.csv", lambda days: pd.concat(days)[200:]),
         (400, None, "0.csv", lambda days: days[0].assign(label=1 - days[0].label)),
+        (400, None, "0.csv", lambda days: days[0].assign(score=days[1].score)),
         (400, 1, "all.parquet", pd.concat),
         (400, None, "all.parquet", lambda days: pd.concat(days).sample(frac=1, random_state=0)),
         (4, None, "all.parquet", lambda days: pd.concat(days).sort_values("score")),
     ],
 )
 def test_a_log_that_grew_or_was_compacted_is_refused_and_the_state_kept(
-    rows, decimals, name, arrange
+    rows, decimals, name, arrange, time
 ):
     days = [day(number, rows, decimals) for number in (3, 4)]
     write("logs/0.csv", days[0])
-    night("logs")
+    night("logs", time=time)
     before = Path("state").read_bytes()
     Path("logs/0.csv").unlink()
     write(f"logs/{name}", arrange(days))
-    with pytest.raises(InputError, match="already counted"):
-        night("logs")
+    with pytest.raises(InputError, match=r"already counted.*append"):
+        night("logs", time=time)
     assert Path("state").read_bytes() == before
 
 
@@ -140,19 +164,43 @@ def test_old_files_may_be_deleted_while_new_ones_come():
     for number in range(5):
         write(f"logs/{number}.parquet", day(number, decimals=2))
         Path(f"logs/{number - 2}.parquet").unlink(missing_ok=True)
-        result = night("logs")
+        result = night("logs", time="t")
     assert_holds(result, *(day(number, decimals=2) for number in range(5)))
 
 
-def test_a_table_that_was_compacted_is_refused():
+@pytest.mark.parametrize("time", [None, "t"])
+def test_a_table_that_was_compacted_is_refused(time):
     deltalake = pytest.importorskip("deltalake")
     for number in range(2):
         deltalake.write_deltalake("table", day(number, decimals=1), mode="append")
-        result = night("table")
+        result = night("table", time=time)
     assert_holds(result, day(0, decimals=1), day(1, decimals=1))
     deltalake.DeltaTable("table").optimize.z_order(["score"])
-    with pytest.raises(InputError, match="compacted"):
-        night("table")
+    with pytest.raises(InputError, match="has left its table"):
+        night("table", time=time)
+
+
+def test_a_part_of_a_table_that_is_not_named_has_not_left_it():
+    deltalake = pytest.importorskip("deltalake")
+    for number in range(2):
+        deltalake.write_deltalake(
+            "table", day(number).assign(n=number), mode="append", partition_by=["n"]
+        )
+        result = night(f"table/n={number}")
+    assert_holds(result, day(0), day(1))
+
+
+def test_rows_that_wait_in_a_file_that_is_left_out_stop_the_night_once_they_are_due():
+    options = {"time": "t", "maturity": "2D"}
+    for number in range(3):
+        write(f"logs/{number}.csv", day(number))
+    night("logs", **options)
+    write("logs/3.csv", day(3))
+    with pytest.raises(InputError, match=r"logs/1\.csv from 2026-01-02 .* immature"):
+        night("logs/3.csv", **options)
+    Path("logs/1.csv").rename("logs/moved.csv")
+    result = night("logs/moved.csv", "logs/3.csv", **options)  # Those of 2.csv are not yet due.
+    assert_holds(result, day(0), day(1))
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -185,17 +233,31 @@ def test_rows_whose_labels_came_after_they_were_counted_are_refused():
         night("logs", **options)
 
 
-def test_a_file_is_read_again_under_another_filter_and_for_other_times():
-    write("log.parquet", day(0), day(1), day(2))
-    for where in ("g = 'a'", "g='a'", "g = 'b'"):
-        for until in ("2026-01-02", "2026-01-02", "2026-01-03"):
-            result = night("log.parquet", where=where, time="t", until=until)
+@pytest.mark.parametrize("is_one_file", [False, True])
+def test_a_label_that_is_corrected_after_its_row_was_counted_is_refused(is_one_file):
+    options = {"labels": "labels", "id": "id"}
+    for number in range(2):
+        write(f"logs/{number}.csv", day(number)[["id", "score"]])
+        if is_one_file:
+            write("labels/0.csv", *map(day, range(number + 1)))
+        else:
+            write(f"labels/{number}.csv", day(number))
+        result = night("logs", **options)
     assert_holds(result, day(0), day(1))
-    assert "g = 'a'" in str(result)
-    assert "g = 'b'" in result.to_html().replace("&#x27;", "'")
-    for where in (None, "score > 0.1"):
-        with pytest.raises(InputError, match="already counted"):
-            night("log.parquet", where=where)
+    corrected = day(0).assign(label=np.roll(day(0).label, 1))
+    write("labels/0.csv", corrected, *[day(1)] * is_one_file)
+    with pytest.raises(InputError, match="labels have changed"):
+        night("logs", **options)
+
+
+def test_a_file_is_read_again_for_later_times():
+    write("log.parquet", day(0), day(1), day(2))
+    for until in ("2026-01-02", "2026-01-02", "2026-01-03"):
+        result = night("log.parquet", where="g = 'a'", time="t", until=until)
+    assert_holds(result, *(rows[rows.g == "a"] for rows in (day(0), day(1))))
+    assert result.to_dict()["filters"] == [
+        {"where": ["g = 'a'"], "until": "2026-01-03 00:00:00+00:00"}
+    ]
 
 
 def test_a_pipe_is_known_by_its_rows(cli, monkeypatch):
@@ -227,61 +289,21 @@ def test_states_merge_only_if_their_rows_are_apart(cli, first, second, overlap):
     assert Path("both").exists() != overlap
 
 
-def rare(number):
-    """Return a day of rounded probabilities, most of which tie near 0."""
-    rows = day(number, 3000)
-    logits = np.random.default_rng(number).normal(-8, 3, len(rows))
-    return rows.assign(score=(1 / (1 + np.exp(-logits))).round(4))
-
-
-@pytest.mark.parametrize(
-    "rewritten",
-    [
-        pytest.param(lambda old: [pd.concat([old, rare(3)]).sample(frac=1, random_state=0)]),
-        pytest.param(lambda old: [pd.concat([old[3000:], rare(3)])], id="sliding"),
-        pytest.param(lambda old: [old[at::3] for at in range(3)], id="split"),
-    ],
-)
-def test_rounded_scores_that_come_back_in_another_order_are_refused(rewritten):
-    write("logs/old.csv", old := pd.concat(map(rare, range(3))))
-    night("logs")
-    Path("logs/old.csv").unlink()
-    for at, rows in enumerate(rewritten(old)):
-        write(f"logs/{at}.csv", rows)
-    with pytest.raises(InputError, match="already counted"):
-        night("logs")
-    assert load("state").rows == len(old)
-
-
-@pytest.mark.parametrize("decimals", [2, 3, 4])
-def test_new_days_of_rounded_scores_are_not_taken_for_old_ones(decimals):
-    days = [rare(number).round({"score": decimals}) for number in range(8)]
-    for each in days:
-        write("today.parquet", each)
-        result = night("today.parquet")
-    assert_holds(result, *days)
-
-
-def test_a_few_rows_that_have_the_scores_of_as_many_others_are_new():
-    first = pd.DataFrame({"label": [0, 0, 0], "score": [0.1, 0.1, 0.1]})
-    second = pd.DataFrame({"label": [0, 0, 1], "score": [0.1, 0.2, 0.7]})
-    for each in (first, second):
-        write("today.csv", each)
-        result = night("today.csv")
-    assert_holds(result, first, second)
-
-
-@pytest.mark.parametrize(
-    "option",
-    [{"weight": "id"}, {"maturity": "0"}, {"score": "id"}, {"label": "g", "pos_label": "a"}],
-)
-def test_a_night_that_forgets_how_the_rows_were_read_is_refused(option):
-    write("logs/0.csv", day(0))
-    night("logs", time="t", **option)
-    write("1.csv", day(1))
-    with pytest.raises(InputError, match=f"read with the {next(iter(option))}"):
-        night("1.csv", time="t")
-    assert night("1.csv", time="t", **option).rows == 800
+@pytest.mark.parametrize(("time", "days"), [("t", [0, 1]), (None, [1])])
+def test_states_of_a_file_that_has_changed_merge_if_times_or_the_user_tell_them_apart(
+    cli, time, days
+):
+    write("today.csv", day(0))
+    evaluate("today.csv", time=time, save="a")
+    write("today.csv", *map(day, days))
+    evaluate("today.csv", time=time, save="b")
+    assert "give --append" in cli("merge", "a", "b", "-o", "both").err
+    assert cli("merge", "a", "b", "-o", "both", "--append", "--json").json[
+        "rows"
+    ] == 400 + 400 * len(days)
+    write("today.csv", day(2))
+    evaluate("today.csv", time="t", save="c")
+    assert (cli("merge", "a", "c", "-o", "both").status == 0) == (time is not None)
 
 
 def test_a_partitioned_table_is_counted_once():
@@ -292,13 +314,13 @@ def test_a_partitioned_table_is_counted_once():
     assert_holds(night("table"), day(0), day(1))
 
 
-def test_batches_of_coarse_scores_whose_sums_are_equal_by_chance_are_all_counted():
+def test_small_files_of_coarse_scores_are_never_taken_for_one_another():
     rng, days = np.random.default_rng(0), []
-    for _ in range(25):
+    for number in range(25):
         labels, scores = rng.permutation([1, 1, *[0] * 48]), rng.choice([0.25, 0.5, 0.75], 50)
-        days.append(pd.DataFrame({"label": labels, "score": scores}))
+        days.append(day(number, 50).assign(label=labels, score=scores))
         write("today.parquet", days[-1])
-        result = night("today.parquet")
+        result = night("today.parquet", time="t")
     assert_holds(result, *days)
 
 

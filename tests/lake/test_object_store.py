@@ -8,6 +8,7 @@ from sklearn.metrics import average_precision_score
 
 import streampr
 from streampr import InputError, Log, replay
+from tests import histories
 from tests.lake.conftest import PASSWORD
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import model
@@ -121,3 +122,22 @@ def test_a_folders_key_does_not_hide_a_finer_column_of_its_name(bucket, folder):
     bucket.upload(folder / "t")
     assert replay(bucket.uri("t"), time="date", since="2026-01-31T12:00").rows == 6
     assert replay([bucket.uri("t"), bucket.uri("t/date=*")]).rows == 12
+
+
+def test_a_history_in_the_store_knows_its_files_and_loses_no_other_jobs_rows(bucket, folder):
+    def night(*logs, **options):
+        return streampr.evaluate([state, *logs], save=state, **options)
+
+    def other_job_saves(*_):
+        if not finished:
+            finished.append(night(histories.day(3)))
+
+    for number in range(3):
+        histories.write(f"nights/{number}.csv", histories.day(number))
+    bucket.upload(folder / "nights")
+    state, finished = bucket.uri("history.state"), []
+    streampr.evaluate(bucket.uri("nights/0.csv"), save=state)
+    assert night(bucket.uri("nights/1.csv")).rows == 800  # 0.csv is merely not named.
+    with pytest.raises(InputError, match="Another job has written"):
+        night(bucket.uri("nights"), progress=other_job_saves)
+    assert night(bucket.uri("nights")).rows == 1600

@@ -32,6 +32,7 @@ from streampr.sources.log import Log
 UNUSED = (
     *("label", "weight", "amounts", "units", "class_scores", "multilabel", "pos_label"),
     *("ignore_label", "negative_rate", "null_labels", "histogram", "resolution", "client"),
+    "append",
     *declared(JoinOptions),
 )
 """The options of a log that say nothing of which rows to draw."""

@@ -1,0 +1,89 @@
+"""Noting, as pieces are read, what a state has to remember of each file's rows."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import tzinfo
+
+import numpy as np
+
+from streampr.accumulators.counted import MOST_LINES, FileRows
+from streampr.columns.times import instants
+from streampr.inputs.arrays import Indices
+from streampr.inputs.batch import Batch
+from streampr.inputs.times import DAY
+from streampr.kernels.plain_ids import mixed
+from streampr.sources.pieces import Piece
+
+
+@dataclass
+class RowsByFile:
+    zone: tzinfo
+    notes_labels: bool
+    """Whether a later log of labels could change the rows."""
+    notes_lines: bool
+    """Whether a condition chooses among the rows."""
+    files: dict[str, FileRows] = field(default_factory=dict)
+    """By the name of the partition."""
+
+    def add(self, piece: Piece, batches: Sequence[Batch]) -> None:
+        if not piece.rows:
+            return
+        first, last = self._times(piece)
+        rows = FileRows(
+            total=piece.rows,
+            first=first,
+            last=last,
+            labelled=len(batches[0].scores),
+            positives=batches[0].totals.positive_rows,
+            checksum=_checksum(piece, batches) if self.notes_labels else None,
+            lines=_roundest(_line_numbers(piece)) if self.notes_lines else (),
+        )
+        self._count(piece.cursor.source, rows)
+
+    def merge(self, other: "RowsByFile") -> None:
+        for name, rows in other.files.items():
+            self._count(name, rows)
+
+    def _count(self, name: str, rows: FileRows) -> None:
+        self.files[name] = self.files[name].plus(rows) if name in self.files else rows
+
+    def _times(self, piece: Piece) -> tuple[float, float]:
+        if "time" not in piece.columns:
+            return -math.inf, math.inf
+        times = instants(piece, "time", self.zone)
+        first, last = float(times.min()), float(times.max())
+        return (-math.inf, math.inf) if math.isnan(first) else (first, last)
+
+
+def rows_by_day(files: Sequence[FileRows]) -> Counter[int]:
+    """Return about how many rows each day has, if a file's rows are spread evenly over its days."""
+    days: Counter[int] = Counter()
+    for rows in files:
+        if rows.has_times:
+            span = range(int(rows.first // DAY), int(rows.last // DAY) + 1)
+            days.update(dict.fromkeys(span, math.ceil(rows.total / len(span))))
+    return days
+
+
+def _line_numbers(piece: Piece) -> Indices:
+    numbers = piece.numbers
+    return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+
+
+def _checksum(piece: Piece, batches: Sequence[Batch]) -> int:
+    """Return a sum over the positives of each class, which is the same in any order."""
+    lines, total = _line_numbers(piece), 0
+    for index, batch in enumerate(batches):
+        counted = lines if batch.kept is None else lines[batch.kept]
+        cells = counted[batch.positive] * len(batches) + index
+        total += int(mixed(cells.astype(np.uint64), 0).sum())
+    return total % 2**64
+
+
+def _roundest(lines: Indices) -> tuple[int, ...]:
+    if len(lines) > MOST_LINES:
+        lowest_bits = lines & -lines
+        lines = lines[lowest_bits.argpartition(-MOST_LINES)[-MOST_LINES:]]
+    return tuple(lines.tolist())

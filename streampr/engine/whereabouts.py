@@ -1,0 +1,61 @@
+"""Whether the files that a history has counted are still where they were, and as they were."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+from streampr.accumulators.counted import CountedFile, Stamp
+from streampr.inputs.errors import InputError
+from streampr.sources.files import File
+from streampr.sources.finding import find_files
+from streampr.sources.log import Log
+
+
+def stamp_of(file: File) -> Stamp:
+    return Stamp(file.identity + file.part, file.size, file.modified, file.deletions)
+
+
+class Whereabouts:
+    """A file that is not named tonight is looked up, which reads none of it."""
+
+    def __init__(self, listed: Sequence[File]) -> None:
+        self._listed_paths = {stamp_of(file).path for file in listed}
+        remote = [file.filesystem for file in listed if file.is_remote]
+        self._stores: list[Any] = remote[:1]
+        self._live: dict[str, set[Stamp]] = {}
+
+    def is_in_place(self, record: CountedFile) -> bool:
+        """Take a record that none of the listed files has been found to be."""
+        return any(self.has(stamp, record.table) for stamp in record.stamps)
+
+    def has(self, stamp: Stamp, table: str | None) -> bool:
+        """Take a stamp that none of the listed files has."""
+        if stamp.path in self._listed_paths:
+            return False
+        stores = self._stores_of(stamp.path)
+        if not stores:  # It is in an object store that this run has no way to.
+            return True
+        if table is not None:
+            return stamp in self._live_files(table)
+        path = stamp.path.rpartition("#[")[0] or stamp.path
+        for store in stores:
+            with suppress(OSError):
+                info = store.get_file_info(path)
+                if info.is_file and (info.size, info.mtime_ns) == (stamp.size, stamp.modified):
+                    return True
+        return False
+
+    def _stores_of(self, path: str) -> list[Any]:
+        return [*self._stores, fs.LocalFileSystem()] if Path(path).is_absolute() else self._stores
+
+    def _live_files(self, table: str) -> set[Stamp]:
+        if table not in self._live:
+            self._live[table] = set()
+            for store in self._stores_of(table):
+                with suppress(InputError):
+                    files = find_files(table, Log((), filesystem=store), {})
+                    self._live[table].update(map(stamp_of, files))
+        return self._live[table]
