@@ -140,7 +140,7 @@ class CountedFile(NamedTuple):
         return self.contents.digest is not None and self.contents.digest == other.contents.digest
 
     def to_json(self) -> list[Any]:
-        return list(self._replace(contents=self.contents.digest))  # type: ignore[arg-type]
+        return [self.stamps, self.contents.digest, *self[2:]]
 
     @staticmethod
     def from_json(saved: list[Any]) -> "CountedFile":

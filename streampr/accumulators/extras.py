@@ -74,11 +74,11 @@ def extra_columns(scores: object, **given: object) -> dict[str, Array]:
 
 
 def summarised(batches: Sequence[Batch]) -> Summaries:
-    names = [
-        *batches[0].extras.keys() & _COLUMNS,
-        *[LABELLING] * any(map(Labelling.is_in, batches)),
-        *["missed"] * any(map(Missed.is_in, batches)),
-    ]
+    names = list(batches[0].extras.keys() & _COLUMNS)
+    if any(map(Labelling.is_in, batches)):
+        names.append(LABELLING)
+    if any(map(Missed.is_in, batches)):
+        names.append("missed")
     return {name: KINDS[name].of(batches) for name in names}
 
 

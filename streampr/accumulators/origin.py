@@ -194,12 +194,15 @@ class Origin:
     def require_compatible(self, other: "Origin") -> None:
         """Raise if the two would count a missed positive twice, or add up different currencies."""
         in_one_currency(self.currencies, other.currencies)
-        for first, second in ((self, other), (other, self)):
-            has_missed = "missed" in first.values_of("unmatched")
-            if has_missed and not first.matching.positives.isdisjoint(second.matching.unmatched):
-                raise _missed_twice()
-            if has_missed and not first.matching.unmatched.isdisjoint(second.matching.positives):
-                raise _missed_twice()
+        in_both = self.matching.positives & other.matching.positives
+        unmatched = self.matching.unmatched | other.matching.unmatched
+        has_missed = "missed" in (*self.values_of("unmatched"), *other.values_of("unmatched"))
+        if has_missed and in_both & unmatched:
+            raise InputError(
+                "The same positives are in two logs of labels, and are unmatched beside at least "
+                "one. As missed positives, they would count twice.",
+                "Give each part only its own labels, or replay all the logs in one run.",
+            )
         old, new = (each.values_of("score") for each in (self, other))
         if old and new and new[0].casefold() not in map(str.casefold, old):
             names = f"{shown(new[0])} and {shown(old[0])}"
@@ -250,14 +253,6 @@ def _clues(file: CountedFile) -> list[object]:
     if not file.rows.total:
         return []
     return [file.path, (file.rows.labelled, file.rows.positives, file.rows.first)]
-
-
-def _missed_twice() -> InputError:
-    return InputError(
-        "The same positives are in two logs of labels, and are unmatched beside at least one. As "
-        "missed positives, they would count twice.",
-        "Give each part only its own labels, or replay all the logs in one run.",
-    )
 
 
 def _frozen(value: Any) -> Any:

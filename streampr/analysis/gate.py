@@ -28,6 +28,7 @@ from streampr.options import QuestionOptions, with_options
 from streampr.sources.log import Log
 
 Status = Literal["passed", "failed", "undecided"]
+_NO_WEIGHT, _UNNAMED = "no weight", "weights"
 
 
 class Requirement(NamedTuple):
@@ -222,15 +223,17 @@ def _require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
     if rates[0] != rates[1]:
         cause = f"The baseline has the negative rate {rates[0]:g}, and these rows {rates[1]:g}."
         raise InputError(cause, remedy)
-    columns = [{*map(str.casefold, each.origin.values_of("weight"))} for each in (baseline, rows)]
-    words = [
-        f"the weight {listed(names)}" if names else "weights" if each.is_weighted else "no weight"
-        for each, names in zip((baseline, rows), columns, strict=True)
-    ]
+    theirs, ours = _weights_of(baseline), _weights_of(rows)
     # Rows that came from `update` may have weights, and have no name for them.
-    have_other_names = all(columns) and columns[0] != columns[1]
-    if have_other_names or words.count("no weight") == 1:
-        raise InputError(f"The baseline has {words[0]}, and these rows {words[1]}.", remedy)
+    are_alike = theirs == ours or (_UNNAMED in (theirs, ours) and _NO_WEIGHT not in (theirs, ours))
+    if not are_alike:
+        raise InputError(f"The baseline has {theirs}, and these rows {ours}.", remedy)
+
+
+def _weights_of(pr: Accumulator) -> str:
+    if columns := sorted({name.casefold() for name in pr.origin.values_of("weight")}):
+        return f"the weight {listed(columns)}"
+    return _UNNAMED if pr.is_weighted else _NO_WEIGHT
 
 
 def _reaches(curve: Curve, level: float) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
+from functools import partial
 from typing import Literal, cast
 
 import numpy as np
@@ -175,37 +176,43 @@ class RowReader:
             scores = _with_shared_gaps(
                 scores, piece.columns["time"] if self.keys and self.keys.periods else None
             )
-        rule, negative = self._traits.rule, self._totals.negative_label
+        rule = self._traits.rule
         piece = self._with_probabilities(piece, scores)
         may_lack = skip or self._unlabelled_option is not None
         if self._is_multiclass:
             drawn = Drawn.of(piece, self._labels.coded(piece), may_lack)
+            by_column = [drawn] * len(scores)
             labels, classes = cast(Coded, drawn.labels), self._traits.classes
             batches = one_against_the_rest(labels, classes, rule, scores, weights, skip)
-            by_column = [drawn] * len(scores)
         else:
             by_column = [Drawn.of(piece, truth, may_lack) for truth in self._truths(piece)]
             if len(by_column) == 1:  # Several models share their labels.
                 by_column *= len(scores)
-            several = [role for role in ("score", "label") if role not in piece.columns]
-            batches = []
-            for index, (drawn, column) in enumerate(zip(by_column, scores, strict=False)):
-                with in_column(index, *several):
-                    batch = check(
-                        drawn.labels,
-                        column,
-                        weights,
-                        rule,
-                        negative_label=negative,
-                        skip_missing=skip,
-                    )
-                batches.append(batch)
+            batches = self._checked(piece, by_column, scores, weights)
         if self._unlabelled_option == "skip":
             return batches
         return [
             drawn.added_to(batch, column, weights, rule)
             for drawn, batch, column in zip(by_column, batches, scores, strict=False)
         ]
+
+    def _checked(
+        self, piece: Piece, labels: list[Drawn], scores: list[Array], weights: Array | None
+    ) -> list[Batch]:
+        """Return a batch for each column of scores, with that column's labels."""
+        checked = partial(
+            check,
+            weights=weights,
+            rule=self._traits.rule,
+            negative_label=self._totals.negative_label,
+            skip_missing=piece.cursor.log.options["missing"] == "skip",
+        )
+        several = [role for role in ("score", "label") if role not in piece.columns]
+        batches = []
+        for index, (drawn, column) in enumerate(zip(labels, scores, strict=False)):
+            with in_column(index, *several):
+                batches.append(checked(drawn.labels, column))
+        return batches
 
     def _scores(self, piece: Piece) -> list[Array]:
         if SCORED in piece.columns:

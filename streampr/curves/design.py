@@ -178,10 +178,11 @@ def share_stood_for(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> fl
         return stood_for / given
     with_a_chance = float(bands.rows[~bands.unknown].sum())
     stood_for, variance = _sums((*labelled.weighted, unseen.pending))
+    if not stood_for:
+        return 1.0
     # A sample that falls short by chance also understates its variance, by about as much.
-    if stood_for and (with_a_chance - stood_for) > _BEYOND_CHANCE * math.sqrt(
-        variance * with_a_chance / stood_for
-    ):
+    error = math.sqrt(variance * with_a_chance / stood_for)
+    if with_a_chance - stood_for > _BEYOND_CHANCE * error:
         return stood_for / given
     return 1.0
 

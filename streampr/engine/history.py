@@ -13,7 +13,7 @@ from streampr.accumulators.origin import Intake, Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.calendar import refuse_future
 from streampr.engine.filters import as_seconds, time_text
-from streampr.engine.nights import with_meaning
+from streampr.engine.night_options import with_meaning
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, as_key, key_of, key_text, parts_of

@@ -64,5 +64,6 @@ def _single(condition: Condition, names: Mapping[str, str]) -> str:
 
 
 def _literal(value: object) -> str:
-    is_whole = isinstance(value, float) and value.is_integer()
-    return repr(int(value) if is_whole else value)  # type: ignore[call-overload]
+    if isinstance(value, float) and value.is_integer():
+        return repr(int(value))
+    return repr(value)

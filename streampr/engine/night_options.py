@@ -55,12 +55,11 @@ def _differences(
             yield _other_option(name, earlier, later)
     if knows_only_score:
         return
-    if intake.terms != query.meaning:
-        filtered = (
-            f"the filter {shown(' and '.join(intake.where))}" if intake.where else "no filter"
-        )
-        remedy = "Give the same `where=`" if intake.where else "Leave out `where=`"
-        yield _refusal(f"The history was read with {filtered}.", remedy)
+    if intake.terms != query.meaning and intake.where:
+        where = shown(" and ".join(intake.where))
+        yield _refusal(f"The history was read with the filter {where}.", "Give the same `where=`")
+    elif intake.terms != query.meaning:
+        yield _refusal("The history was read with no filter.", "Leave out `where=`")
     yield from _other_times(intake, query)
 
 
@@ -83,10 +82,11 @@ def _goes_on(
     if earlier is not None:
         return False
     # These only say what to do with rows of a kind that the history has not met.
-    return name in ("time", "missing") or (name, _meaning(name, later)) in (
-        ("maturity", 0.0),
-        ("unmatched", "skip"),
-    )
+    if name == "maturity":
+        return _meaning(name, later) == 0
+    if name == "unmatched":
+        return later == "skip"
+    return name in ("time", "missing")
 
 
 def _meaning(name: str, value: str | None) -> object:
@@ -103,18 +103,21 @@ def _meaning(name: str, value: str | None) -> object:
 
 
 def _other_option(name: str, earlier: str | None, later: str | None) -> InputError:
+    if name == LABELS_FROM and earlier is None:
+        return _refusal("The history's labels were in its own logs.", f"Leave out `{later}=`")
     if name == LABELS_FROM:
-        cause = (
-            f"The history took its labels from {f'a log of {earlier}' if earlier else 'its logs'}."
-        )
-        return _refusal(cause, f"Give `{earlier}=`" if earlier else f"Leave out `{later}=`")
-    words = name.replace("_", " ")
-    before, now = (
-        f"the {words} {shown(each)}" if each else f"no {words}" for each in (earlier, later)
-    )
-    value = "True" if earlier == "True" else f'"{earlier}"'
-    remedy = f"Give `{name}={value}`" if earlier else f"Leave out `{name}=`"
-    return _refusal(f"The history was read with {before}, and these logs with {now}.", remedy)
+        return _refusal(f"The history was joined to a log of {earlier}.", f"Give `{earlier}=`")
+    before, now = _words(name, earlier), _words(name, later)
+    cause = f"The history was read with {before}, and these logs with {now}."
+    if earlier is None:
+        return _refusal(cause, f"Leave out `{name}=`")
+    value = earlier if earlier == "True" else f'"{earlier}"'
+    return _refusal(cause, f"Give `{name}={value}`")
+
+
+def _words(name: str, value: str | None) -> str:
+    option = name.replace("_", " ")
+    return f"no {option}" if value is None else f"the {option} {shown(value)}"
 
 
 def _other_times(intake: Intake, query: Query) -> Iterator[InputError]:

@@ -5,7 +5,6 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -17,7 +16,7 @@ from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.engine.whereabouts import Whereabouts, stamp_of
 from streampr.inputs.errors import InputError
-from streampr.sources.contents import DIGITS, digest_if_unchanged, digest_of
+from streampr.sources.contents import digest_if_unchanged, digest_of, digest_of_pipe, watched
 from streampr.sources.files import File
 from streampr.sources.pieces import Partition
 
@@ -40,7 +39,7 @@ class Resume:
         self._query = query
         self._records = list(counted)
         self._label_files = label_files
-        self._partitions = [_watched(partition) for partition in query.partitions]
+        self._partitions = [watched(partition) for partition in query.partitions]
         self._files = {each.name: each for each in self._partitions if isinstance(each, File)}
         self._whereabouts = Whereabouts([f for f in self._files.values() if f.can_be_read_again])
         self._labels = _digest_of_labels(query)
@@ -178,8 +177,7 @@ class Resume:
         for name, file in self._files.items():
             if file.watcher is None:
                 continue
-            digest = file.watcher.hexdigest()[:DIGITS]
-            self._contents[name] = Contents(digest)
+            digest = digest_of_pipe(file)
             equal = [record for record in self._records if record.contents.digest == digest]
             if equal and self._is_copy(equal[0], name, equal[0].path):
                 if len(self.partitions) > 1:
@@ -224,9 +222,12 @@ class Resume:
 
     def _record_of(self, file: File, scan: Scan, rows: FileRows) -> CountedFile:
         start, end = scan.times_read(file.name)
+        contents = self._contents.get(file.name, Contents(None))
+        if file.watcher is not None:
+            contents = Contents(digest_of_pipe(file))
         return CountedFile(
             stamps=(stamp_of(file),) if file.can_be_read_again else (),
-            contents=self._contents.get(file.name, Contents(None)),
+            contents=contents,
             table=file.table,
             keys=_keys_of(file),
             start=start,
@@ -265,9 +266,8 @@ class Resume:
 
 def _may_repeat(record: CountedFile, name: str, rows: FileRows) -> InputError:
     fate = "has left its table, as in a compaction" if record.table else "has changed or is gone"
-    why = "Their times overlap"
-    if not (record.rows.has_times and rows.has_times):
-        why = "No times tell them apart"
+    has_times = record.rows.has_times and rows.has_times
+    why = "Their times overlap" if has_times else "No times tell them apart"
     remedy = f"If the new files hold only new rows, give `append=True`. Otherwise, {_START_AGAIN}"
     if not rows.has_times:
         remedy += " A history with `time=` tells new rows by their times."
@@ -275,13 +275,6 @@ def _may_repeat(record: CountedFile, name: str, rows: FileRows) -> InputError:
         f"{record.path} is already counted and {fate}, so {name} may repeat its rows. {why}.",
         remedy,
     )
-
-
-def _watched(partition: Partition) -> Partition:
-    """Have a pipe's digest taken as it is read, since it cannot be read twice."""
-    if isinstance(partition, File) and not partition.can_be_read_again:
-        return replace(partition, watcher=hashlib.sha256())
-    return partition
 
 
 def _keys_of(file: File) -> dict[str, str | None]:

@@ -221,17 +221,16 @@ class Scan:
         """After a pass, refuse what only the whole log shows to be a mistake."""
         earlier = self.resumption.totals
         if self.query.options["unlabelled"] is None and not earlier.negative_rows:
-            reader.refuse_only_positives(
-                self.counts.join["unlabelled"] if self.counts.join else None
-            )
+            unlabelled = self.counts.join["unlabelled"] if self.counts.join else None
+            reader.refuse_only_positives(unlabelled)
         if "score" in self.found and not (earlier.positive_rows or earlier.negative_rows):
             reader.refuse_hard_predictions()
         if reader.late_labels is not None:
             self._delays = (reader.late_labels.counts(),)
-            # Each period has figures of its own, and the newest lacks the most.
-            stretch = (
-                reader.keys.periods.longest if reader.keys and reader.keys.periods else math.inf
-            )
+            stretch = math.inf
+            if reader.keys and reader.keys.periods:
+                # Each period has figures of its own, and the newest lacks the most.
+                stretch = reader.keys.periods.longest
             delays = *self.resumption.history.delays, *self._delays
             refuse_short_maturity(delays, self.query.waiting, stretch)
         if not earlier.positive_rows:

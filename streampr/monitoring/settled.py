@@ -71,7 +71,8 @@ class SettledRows:
         if not self._has_probabilities:
             self._why_unfair = unlabelled.why_unfair([column], ["group"])
         if self._declared is None and whole.skipped:
-            self.lacks_negatives = whole.totals.positive_rows > 0 == whole.totals.negative_rows
+            totals = whole.totals
+            self.lacks_negatives = totals.positive_rows > 0 and totals.negative_rows == 0
         self._treat(column)
         if len(groups) > 1:
             self._rows = groups | {"": whole}

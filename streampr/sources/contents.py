@@ -1,12 +1,16 @@
 """The digest by which a state knows a file, whatever it is called and however it is compressed."""
 
 import hashlib
+from contextlib import suppress
+from dataclasses import replace
 
+from streampr.inputs.errors import InputError
 from streampr.sources.files import READING_ERRORS, File, unreadable
+from streampr.sources.pieces import Partition
 from streampr.sources.streams import Stream, uncompressed
 
 _CHUNK_BYTES = 1 << 22
-DIGITS = 32
+_DIGITS = 32
 """Of SHA-256, in hexadecimal. 128 bits rule out chance, at half the room in a state."""
 
 
@@ -21,7 +25,7 @@ def digest_of(file: File) -> str:
     except READING_ERRORS as error:
         raise unreadable(file.name, error) from None
     digest.update(f"{file.part}{file.deletions or ''}".encode())
-    return digest.hexdigest()[:DIGITS]
+    return digest.hexdigest()[:_DIGITS]
 
 
 def digest_if_unchanged(file: File) -> str | None:
@@ -31,7 +35,20 @@ def digest_if_unchanged(file: File) -> str | None:
         info = file.filesystem.get_file_info(file.identity)
         return bool((info.size, info.mtime_ns) == (file.size, file.modified))
 
-    if not is_unchanged():
-        return None
-    digest = digest_of(file)
-    return digest if is_unchanged() else None
+    with suppress(OSError, InputError):
+        if is_unchanged():
+            digest = digest_of(file)
+            return digest if is_unchanged() else None
+    return None
+
+
+def watched(partition: Partition) -> Partition:
+    """Have a pipe's digest taken as it is read, since it cannot be read twice."""
+    if isinstance(partition, File) and not partition.can_be_read_again:
+        return replace(partition, watcher=hashlib.sha256())
+    return partition
+
+
+def digest_of_pipe(pipe: File) -> str:
+    """Take one that has been `watched`, and then read."""
+    return str(pipe.watcher.hexdigest()[:_DIGITS])

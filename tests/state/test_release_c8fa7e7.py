@@ -160,3 +160,24 @@ def test_a_monitor_that_had_the_default_is_not_taken_to_have_asked_to_skip():
     resumed.merge(selected)
     expected = average_precision_score(log["label"], log["score"])
     assert resumed.settled().average_precision == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("name", "knows_its_end"), [("plain", False), ("periods", True)])
+def test_an_earlier_file_that_is_gone_is_of_any_time_up_to_the_historys_end(name, knows_its_end):
+    store = store_with(3)
+    store.delete_file("logs/0.csv")
+    sources = [streampr.load(FROZEN / f"{name}.state"), "logs"]
+    options = HISTORIES[name] | {"filesystem": store, "time": "time"}
+    if not knows_its_end:
+        with pytest.raises(streampr.InputError, match=r"logs/0\.csv is already counted.*append"):
+            streampr.evaluate(sources, **options)
+    result = streampr.evaluate(sources, **options, append=not knows_its_end)
+    assert result.average_precision == pytest.approx(true_average_precision(name, 3))
+
+
+def test_an_earlier_file_that_was_moved_is_not_counted_again():
+    store = store_with(2)
+    store.move("logs/1.csv", "logs/moved.csv")
+    history = streampr.load(FROZEN / "periods.state")
+    with pytest.raises(streampr.InputError, match="may repeat its rows"):
+        streampr.evaluate([history, "logs"], filesystem=store)

@@ -1,0 +1,120 @@
+"""The nights of a history. Each adds its rows so that the whole equals one run, or is refused."""
+
+from dataclasses import replace
+from itertools import cycle
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.origin import Intake, Origin
+from streampr.columns.classes import confirm
+from streampr.columns.file_rows import RowsByFile
+from streampr.engine.accumulate import accumulate
+from streampr.engine.budget import Budget
+from streampr.engine.night_options import continued_intake, with_meaning
+from streampr.engine.query import Query
+from streampr.engine.reducers import ReadingOnly
+from streampr.engine.resume import Resume
+from streampr.engine.scan import Resumption, ScanCounts, scanning
+from streampr.engine.shapes import shape_of
+from streampr.inputs.errors import listed
+from streampr.notes import note
+
+
+def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
+    """Read the logs into a new accumulator. Only one that is kept notes which files it has."""
+    resume = None
+    if budget.is_kept:
+        # A state that is to be saved needs its files' digests now. Another may never need them.
+        resume = Resume(query, (), (), is_eager=budget.to_merge)
+        query = query.but(resume.partitions)
+    with scanning(query) as scan:
+        empty, reader, guessed = shape_of(scan, None, query.template(budget.cuts))
+        reader.rows_by_file = _rows_by_file(query) if resume else None
+        pr, reader = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
+    leaves = zip(cycle(pr.traits.classes), pr.leaves() if guessed else ())
+    confirm(guessed, list({label for label, leaf in leaves if leaf.totals.positive_rows}))
+    if resume and reader.rows_by_file:
+        resume.add(scan, reader.rows_by_file.files)
+        pr.origin = replace(pr.origin, intakes=(_with_files(pr.origin.intakes[0], resume),))
+    return pr, scan.counts
+
+
+def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts:
+    """Add the logs' new rows to a history. If this raises, the history is as it was."""
+    continued = continued_intake(history, query, {})
+    intakes = list(map(with_meaning, history.origin.intakes))
+    counted = [file for intake in intakes if intake.terms == query.meaning for file in intake.files]
+    resume = Resume(query, counted, continued.label_files if continued else (), is_eager=True)
+    _require_same_labels(query, history, resume)
+
+    night, counts = history.empty(), ScanCounts()
+    night.origin = Origin((query.intake(),))
+    if resume.partitions:
+        resumption = Resumption(resume.counted_times, history.origin, history.totals)
+        with scanning(query.but(resume.partitions), resumption) as scan:
+            empty, reader, _ = shape_of(scan, history, query.template(budget.cuts))
+            continued = continued_intake(history, query, scan.found)
+            reader.rows_by_file = _rows_by_file(query)
+            rows, reader = accumulate(scan, reader, empty, budget)
+        if reader.rows_by_file and not resume.is_repeated_pipe():
+            resume.add(scan, reader.rows_by_file.files)
+            night, counts = rows, scan.counts
+
+    tonight = _with_files(night.origin.intakes[0].continuing(continued), resume)
+    night.origin = replace(night.origin, intakes=(tonight,))
+    origin = _joined(history.origin, continued, night.origin, query)
+    _absorb(history, night, origin, query.options["unlabelled"])
+    if resume.skipped:
+        note(f"Skipped as already counted: {listed(sorted(resume.skipped))}.")
+        counts = replace(counts, already_counted=len(resume.skipped))
+    return counts
+
+
+def _joined(history: Origin, continued: Intake | None, night: Origin, query: Query) -> Origin:
+    """Return the origin of both, or raise if they overlap.
+
+    The night's intake takes the place of the one that it continues, and already has every file that
+    was counted under its filter.
+    """
+    history.require_compatible(night)
+    others = [intake for intake in map(with_meaning, history.intakes) if intake != continued]
+    others = [replace(each, files=()) if each.terms == query.meaning else each for each in others]
+    rest = replace(history, intakes=tuple(others))
+    rest.require_apart(night, append=query.options["append"])
+    return rest.plus(night).without_old_delays(query.waiting)
+
+
+def _absorb(
+    history: Accumulator, night: Accumulator, origin: Origin, unlabelled: str | None
+) -> None:
+    """Add a night, unless the rows without a label would then be in doubt."""
+    if unlabelled in ("skip", "estimate"):
+        origin = origin.with_option("unlabelled", unlabelled)
+    if unlabelled != "skip" and (history.has_labelling or night.has_labelling):
+        trial = history.copy()
+        trial.absorb(night, origin)
+        trial.require_usable_labels()
+    history.absorb(night, origin)
+    if unlabelled == "skip":
+        history.drop_unlabelled()
+
+
+def _require_same_labels(query: Query, history: Accumulator, resume: Resume) -> None:
+    """Read again the counted files whose labels may have changed, and raise if they have."""
+    files, uncounted = resume.to_relabel()
+    if not files:
+        return
+    again = query.but(files, unmatched="skip" if query.options["id"] is not None else None)
+    with scanning(again, Resumption(uncounted, history.origin, is_quiet=True)) as scan:
+        _, reader, _ = shape_of(scan, history, query.template())
+        reader.rows_by_file = _rows_by_file(query)
+        rows_by_file = scan.run(ReadingOnly(reader)).reader.rows_by_file
+    assert rows_by_file is not None
+    resume.require_same_labels(list(uncounted), rows_by_file.files)
+
+
+def _rows_by_file(query: Query) -> RowsByFile:
+    return RowsByFile(query.zone, query.labels_may_change, bool(query.terms))
+
+
+def _with_files(intake: Intake, resume: Resume) -> Intake:
+    return replace(intake, files=resume.records, label_files=resume.label_files)
