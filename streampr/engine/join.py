@@ -246,7 +246,9 @@ class Join:
         found = predictions.run_filtered(Suspects(identity, share, self._limit))
         if not len(suspects := found.result()):
             return None, found.collector.share
-        compared = {role: name for role, name in columns.items() if role.startswith("score")}
+        compared = {r: name for r, name in columns.items() if r.startswith(("score", "amount"))}
+        if "weight" in columns:  # It may be in the log of labels.
+            compared["weight" + OPTIONAL] = columns["weight"]
         if (time := self._query.options["time"]) is not None:
             compared |= by_role("time", time)
         earliest = Earliest(identity, compared, suspects, self._query.zone)

@@ -1,7 +1,7 @@
 """Predictions that repeat an id, and which of them stands.
 
-The earliest stands. Predictions that no time tells apart must have the same scores, so the order of
-the rows never decides.
+The earliest stands. Predictions that no time tells apart must have the same scores, weights and
+amounts, so the order of the rows never decides.
 """
 
 from collections.abc import Iterable
@@ -26,6 +26,7 @@ from streampr.inputs.keys import combined
 from streampr.kernels.plain_ids import mixed
 from streampr.sources.pieces import ALL_SCORES, Piece, Roles
 
+_COMPARED = "score", "weight", "amount"
 _NO_TIME = 1e300
 """Later than any time. A row without a score is later still."""
 _WORTH_THINNING = 1 << 20
@@ -70,7 +71,7 @@ class _Predictions(NamedTuple):
     """The two words of the id's fingerprint."""
     times: Floats = np.empty(0)
     digests: Array = np.empty(0, np.uint64)
-    """Of the scores."""
+    """Of the scores, the weight and the amount."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Standing:
     times: Floats
     digests: Array
     columns: Roles
-    """Those of the scores, and of the times if there are any."""
+    """Those that are compared, and that of the times if there is one."""
     zone: tzinfo
 
     def __len__(self) -> int:
@@ -154,14 +155,15 @@ def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
     if ALL_SCORES in piece.columns:
         piece = lists.with_scores_apart(piece, lists.width_of(piece))
     with piece.locating():
-        roles = sorted(role for role in piece.columns if role.startswith("score"))
-        columns = [lenient(numbers(piece, role)).astype(np.float64) + 0.0 for role in roles]
+        roles = sorted(role for role in piece.columns if role.startswith(_COMPARED))
+        columns = {role: lenient(numbers(piece, role)).astype(np.float64) for role in roles}
         if "time" in piece.columns:
             times = np.nan_to_num(instants(piece, "time", zone), nan=_NO_TIME)
     lacks_a_score = np.zeros(piece.rows, bool)
-    for scores in columns:
-        digests = mixed(digests ^ scores.view(np.uint64), 0)
-        lacks_a_score |= np.isnan(scores)
+    for role, values in columns.items():
+        digests = mixed(digests ^ (np.nan_to_num(values) + 0.0).view(np.uint64), 0)
+        if role.startswith("score"):
+            lacks_a_score |= np.isnan(values)
     times[lacks_a_score] = np.inf
     digests[lacks_a_score] = 0
     return times, digests
@@ -170,6 +172,8 @@ def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
 def _undecided(piece: Piece, row: int) -> InputError:
     place = f"{piece.cursor.source}, {piece.cursor.unit} {piece.numbers[row]}"
     cause = f"{place}: the id {shown(id_at(piece, row))} has different scores"
+    for role in sorted(piece.columns.keys() & {"weight", "amount"}):
+        cause += f" or {role}s"
     others = "If several models scored it, name their column with `by=`, or choose with `where=`."
     if "time" in piece.columns:
         return InputError(f"{cause} at one time.", f"Keep one prediction for each id. {others}")

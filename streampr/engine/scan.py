@@ -208,9 +208,9 @@ class Scan:
         return bool(self._filter)
 
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
-        """Pass over the predictions that pass the filter, whatever their age, without labels."""
-        every_time = replace(self._filter, mature_until=math.inf, counted={})
-        return self._run(reducer, Selection(every_time))[0]
+        """Pass over the predictions that pass the condition, whatever their times."""
+        where, columns = self.query.condition
+        return self._run(reducer, Selection(Filter(self.query.zone, columns, where)))[0]
 
     def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over all predictions, without their labels."""

@@ -266,3 +266,17 @@ def test_every_models_score_of_a_repeat_counts_and_a_missing_one_does_not():
     with pytest.raises(InputError, match="different scores"):
         compare(log, scores=["a", "b"], **join)
     assert replay(log, score="c", missing="skip", **join).curve().average_precision == 1
+
+
+def test_a_later_score_does_not_stand_because_the_earliest_is_before_the_start():
+    log = {"id": [1, 1, 2], "score": [0.1, 0.9, 0.5], "t": ["2026-01-01", *["2026-01-02"] * 2]}
+    options = {"labels": {"id": [1, 2], "label": [1, 0]}, "id": "id", "time": "t"}
+    with pytest.warns(UserWarning, match="repeat an id"):
+        pr = replay(log, **options, since="2026-01-02")
+    assert (pr.rows, pr.curve().positives) == (1, 0)
+
+
+def test_the_order_of_the_rows_does_not_decide_an_ids_weight():
+    log = {"id": [1, 1, 2], "score": [0.9, 0.9, 0.5], "w": [1, 5, 1]}
+    with pytest.raises(InputError, match="different scores or weights"):
+        replay(log, positives={"id": [1]}, id="id", weight="w")
