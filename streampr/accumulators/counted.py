@@ -45,7 +45,7 @@ class FileRows(NamedTuple):
     total: int = 0
     first: float = math.inf
     last: float = -math.inf
-    """Their earliest and their latest time. A row without a time may be of any."""
+    """Their earliest and their latest time. Without times, they may be of any."""
     labelled: int = 0
     positives: int = 0
     checksum: int | None = 0
@@ -86,7 +86,7 @@ class FileRows(NamedTuple):
 
 class CountedFile(NamedTuple):
     stamps: tuple[Stamp, ...]
-    """One for each place where it has been seen. A pipe has none."""
+    """One for each place where it has been seen. A pipe or a data frame has none."""
     contents: Contents
     table: str | None
     keys: dict[str, str | None]
@@ -98,12 +98,24 @@ class CountedFile(NamedTuple):
     labels: str | None = None
     """If later labels could change its rows, a digest of where its labels came from."""
     lacks_labels: bool = False
+    has_waiting_rows: bool = False
+    """Whether rows from `end` on are to be counted on a later night."""
     is_released: bool = False
     """Whether it is gone, and the user has declared that later files do not repeat it."""
 
     @property
     def path(self) -> str:
-        return self.stamps[-1].path if self.stamps else "a pipe"
+        return self.stamps[-1].path if self.stamps else "a pipe or a data frame"
+
+    def followed_by(self, later: "CountedFile") -> "CountedFile":
+        """Return one record for two readings of the file, of which the other reaches further."""
+        return later._replace(
+            stamps=self.stamps,
+            contents=self.contents,
+            start=min(self.start, later.start),
+            rows=self.rows.plus(later.rows),
+            lacks_labels=self.lacks_labels or later.lacks_labels,
+        )
 
     def is_apart_from(self, keys: dict[str, str | None]) -> bool:
         """Say whether these are the keys of another partition, where equal rows are other rows."""

@@ -53,7 +53,7 @@ class RowsByFile:
         if "time" not in piece.columns:
             return -math.inf, math.inf
         times = instants(piece, "time", self.zone)
-        first, last = float(times.min()), float(times.max())
+        first, last = float(np.fmin.reduce(times)), float(np.fmax.reduce(times))
         return (-math.inf, math.inf) if math.isnan(first) else (first, last)
 
 

@@ -37,7 +37,7 @@ class Resume:
     ) -> None:
         """Unless it `is_eager`, the digests of the first night's files wait until they are used."""
         self._query = query
-        self._records = list(counted)
+        self._records = _one_for_each_stretch(counted)
         self._label_files = label_files
         self._partitions = [watched(partition) for partition in query.partitions]
         self._files = {each.name: each for each in self._partitions if isinstance(each, File)}
@@ -55,6 +55,16 @@ class Resume:
     def partitions(self) -> list[Partition]:
         """Those that may hold rows which are not yet counted."""
         return [each for each in self._partitions if each.name not in self.skipped]
+
+    @property
+    def skipped_files(self) -> list[Partition]:
+        return [file for name, file in self._files.items() if name in self.skipped]
+
+    @property
+    def has_new_labels(self) -> bool:
+        """Whether some of the labels are in no file that an earlier night has had as it is now."""
+        labels = self._query.labels
+        return not all(isinstance(f, File) and stamp_of(f) in self._label_files for f in labels)
 
     @property
     def counted_times(self) -> Stretches:
@@ -197,16 +207,13 @@ class Resume:
         for name in [name for name in self._files if name not in self.skipped]:
             record = self._record_of(self._files[name], scan, rows.get(name, FileRows()))
             for at in self._known.get(name, ()):
-                earlier = self._records[at]
-                record = earlier._replace(
-                    start=record.start,
-                    end=max(record.end, earlier.end),
-                    rows=record.rows.plus(earlier.rows),
-                    labels=record.labels,
-                    lacks_labels=record.lacks_labels or earlier.lacks_labels,
-                )
+                record = self._records[at].followed_by(record)
                 replaced.add(at)
             self._records.append(record)
+        for name in set(scan.with_later_rows) - self._files.keys():
+            start, end = scan.times_read(name)
+            frame = CountedFile((), Contents(None), None, {}, start, end, FileRows())
+            self._records.append(frame._replace(has_waiting_rows=True))
         self._records = [r for at, r in enumerate(self._records) if at not in replaced]
 
     @property
@@ -215,10 +222,10 @@ class Resume:
 
     @property
     def label_files(self) -> tuple[Stamp, ...]:
-        """The latest stamp of each log of labels, if those could change a counted row."""
+        """The latest stamp of each log of labels."""
         tonight = [stamp_of(each) for each in self._query.labels if isinstance(each, File)]
         latest = {stamp.path: stamp for stamp in (*self._label_files, *tonight)}
-        return tuple(latest.values()) if self._labels else ()
+        return tuple(latest.values())
 
     def _record_of(self, file: File, scan: Scan, rows: FileRows) -> CountedFile:
         start, end = scan.times_read(file.name)
@@ -235,19 +242,22 @@ class Resume:
             rows=rows,
             labels=self._labels,
             lacks_labels=scan.lacks_labels,
+            has_waiting_rows=end < math.inf,
         )
 
     def _refuse_left_behind(self, unlisted: Sequence[int], end: float) -> None:
         """Raise if a file that is not here has rows that waited, and would be counted by now."""
-        for record in (self._records[at] for at in unlisted):
-            if record.end < end:
-                raise InputError(
-                    f"The rows of {record.path} from {time_text(record.end, self._query.zone)} on "
-                    "were left for a later night, as immature or as too late. Some are now due, "
-                    "and that file is not among these logs as it was.",
-                    "Name the file again, as by naming its folder, until all its rows are past "
-                    f"the maturity. If it is gone or has changed, {_START_AGAIN}",
-                )
+        for at in unlisted:
+            record = self._records[at]
+            if not record.has_waiting_rows or record.end >= end:
+                continue
+            raise InputError(
+                f"The rows of {record.path} from {time_text(record.end, self._query.zone)} on "
+                "were left for a later night, as immature or as too late. Some are now due, "
+                "and they are not among these logs as they were.",
+                "Keep a file among the logs, as by naming its folder, until all its rows are past "
+                f"the maturity. If it is gone or has changed, {_START_AGAIN}",
+            )
 
     def _refuse_repeats(self, unlisted: Sequence[int], new: Mapping[str, FileRows]) -> None:
         """Raise if new rows could be those of a counted file that has changed or is gone."""
@@ -258,10 +268,30 @@ class Resume:
             name = next((name for name in new if new[name].meets_in_time(record.rows)), None)
             if name is None or self._whereabouts.is_in_place(record):
                 continue
+            if stamp := self._whereabouts.touched(record):
+                self._records[at] = record._replace(stamps=(stamp,))
+                continue
             if not self._query.options["append"]:
                 raise _may_repeat(record, name, new[name])
             # Without times, every later night would have to declare it again.
             self._records[at] = record._replace(is_released=not record.rows.has_times)
+
+
+def _one_for_each_stretch(records: Sequence[CountedFile]) -> list[CountedFile]:
+    """Join the records of one file whose times adjoin, as merged states and format 2 have them."""
+    joined: list[CountedFile] = []
+    latest: dict[tuple[Stamp, ...], int] = {}
+    for record in sorted(records, key=lambda record: (record.start, record.end)):
+        is_stamped = bool(record.stamps) and record.stamps[0].modified is not None
+        at = latest.get(record.stamps) if is_stamped else None
+        if at is None or record.start > joined[at].end:
+            latest[record.stamps] = len(joined)
+            joined.append(record)
+        elif record.end >= joined[at].end:
+            joined[at] = joined[at].followed_by(record)
+        else:
+            joined[at] = record.followed_by(joined[at])
+    return joined
 
 
 def _may_repeat(record: CountedFile, name: str, rows: FileRows) -> InputError:

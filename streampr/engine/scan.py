@@ -146,6 +146,11 @@ class Scan:
         """The earliest time whose rows are too late, or too young, to be counted."""
         return min(self._filter.until, math.nextafter(self._filter.mature_until, math.inf))
 
+    @property
+    def with_later_rows(self) -> list[str]:
+        """The names of the partitions that have rows from `end` on."""
+        return [name for name, time in self._findings.later.items() if time < math.inf]
+
     def times_read(self, name: str) -> tuple[float, float]:
         """Return the start, and the time from which a partition may have rows that were left."""
         later = self._findings.later.get(name, math.inf)

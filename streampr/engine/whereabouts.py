@@ -9,6 +9,7 @@ from pyarrow import fs
 
 from streampr.accumulators.counted import CountedFile, Stamp
 from streampr.inputs.errors import InputError
+from streampr.sources.contents import digest_of
 from streampr.sources.files import File
 from streampr.sources.finding import find_files
 from streampr.sources.log import Log
@@ -19,7 +20,7 @@ def stamp_of(file: File) -> Stamp:
 
 
 class Whereabouts:
-    """A file that is not named tonight is looked up, which reads none of it."""
+    """A file that is not named tonight is looked up. It is read only if it was touched."""
 
     def __init__(self, listed: Sequence[File]) -> None:
         self._listed_paths = {stamp_of(file).path for file in listed}
@@ -29,9 +30,21 @@ class Whereabouts:
 
     def is_in_place(self, record: CountedFile) -> bool:
         """Take a record that none of the listed files has been found to be."""
-        return any(self.has(stamp, record.table) for stamp in record.stamps)
+        return any(self._has(stamp, record.table) for stamp in record.stamps)
 
-    def has(self, stamp: Stamp, table: str | None) -> bool:
+    def touched(self, record: CountedFile) -> Stamp | None:
+        """Return the new stamp of a file that is still at its path, and has only been touched."""
+        if record.table is not None or record.contents.digest is None:
+            return None
+        for stamp in record.stamps:
+            for store in [] if stamp.path in self._listed_paths else self._stores_of(stamp.path):
+                with suppress(InputError):
+                    file = find_files(stamp.path, Log((), filesystem=store), {})[0]
+                    if file.size == stamp.size and digest_of(file) == record.contents.digest:
+                        return stamp_of(file)
+        return None
+
+    def _has(self, stamp: Stamp, table: str | None) -> bool:
         """Take a stamp that none of the listed files has."""
         if stamp.path in self._listed_paths:
             return False

@@ -61,10 +61,13 @@ def _origin_of_format_2(origin: dict[str, Any], grouping: dict[str, Any] | None)
 def _files_of_format_2(files: Sequence[list[Any]], latest: float) -> list[list[Any]]:
     """Return them as fields of `CountedFile`. A file that had been moved was listed once more."""
     records: dict[object, list[Any]] = {}
+    # Rows that were left before the last night have been given up, as that release let them be.
+    last_end = max((file[7] for file in files if file[7] < math.inf), default=None)
     for index, (*stamp, table, keys, start, end, labels, signature) in enumerate(files):
         rows, positives, _, _, _, _, lines, *_ = signature
         counted = [rows, start, min(end, latest), rows, positives, None, lines]
-        record = [[], None, table, keys, start, end, counted, labels, labels is not None]
+        flags = labels is not None, end == last_end
+        record = [[], None, table, keys, start, end, counted, labels, *flags]
         identity = repr([keys, start, end, signature[:5]]) if rows else index
         stamps = records.setdefault(identity, record)[0]
         if stamp[1] is not None:  # A pipe has no size.

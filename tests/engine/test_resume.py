@@ -348,3 +348,27 @@ def test_an_empty_file_is_passed_over_beside_one_whose_rows_are_still_maturing()
     Path("logs/1.jsonl").touch()
     with pytest.warns(UserWarning, match="no rows in"):
         assert_holds(night("logs", time="t", maturity="12h"), day(0)[:200])
+
+
+def test_a_file_that_is_touched_and_not_named_has_not_changed():
+    for number in range(3):
+        write(f"{number}.csv", day(number))
+        result = night(f"{number}.csv")
+        os.utime("0.csv", (1, number))
+    assert_holds(result, day(0), day(1), day(2))
+
+
+def test_a_row_without_a_time_does_not_hide_those_of_its_file():
+    days = [rows.assign(t=rows.t.where(rows.index > 0)) for rows in (day(0), day(1))]
+    for rows in days:
+        write("today.csv", rows)
+        result = night("today.csv", time="t", every="1d", missing="skip")
+    assert_holds(result, days[0][1:], days[1][1:])
+
+
+def test_a_file_whose_halves_were_merged_is_counted_whole():
+    write("log.csv", day(0), day(1))
+    history = replay("log.csv", time="t", until="2026-01-02")
+    history.merge(replay("log.csv", time="t", since="2026-01-02"))
+    write("new.csv", day(2))
+    assert replay("new.csv", time="t", into=history).rows == 1200
