@@ -6,55 +6,84 @@ bottom-k sketch), in which an id that comes again is found again. Fewer positive
 """
 
 import base64
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streampr.inputs.arrays import Array
+from streampr.inputs.errors import InputError
 
 SAMPLE_SIZE = 2048
 """A share of 2% is then known to within 0.3 points, for 22 kB."""
+Ids = frozenset[int]
+"""The high words of their fingerprints."""
+
+
+def lowest(ids: Iterable[int]) -> Ids:
+    return frozenset(sorted(ids)[:SAMPLE_SIZE])
 
 
 @dataclass(frozen=True)
 class Matching:
-    matched: frozenset[int] = frozenset()
-    unmatched: frozenset[int] = frozenset()
-    """These two hold the high words of the fingerprints."""
+    matched: Ids = frozenset()
+    unmatched: Ids = frozenset()
+    late: Ids = frozenset()
+    """Those of the unmatched that belong to a counted row, and so came after it was counted."""
+    searched: Ids = frozenset()
+    """Those of the unmatched that have been looked for among the counted rows."""
+    waiting: Ids = frozenset()
+    """A sample of its own: the labels, of either class, of the rows that are not yet counted."""
     has_unlabelled: bool = False
     """Whether some prediction has had no label."""
 
     @property
-    def positives(self) -> frozenset[int]:
+    def positives(self) -> Ids:
         return self.matched | self.unmatched
 
-    @property
-    def unmatched_share(self) -> float:
-        return len(self.unmatched) / max(len(self.positives), 1)
+    def share_of(self, ids: Ids) -> float:
+        return len(ids) / max(len(self.positives), 1)
 
     def plus(self, other: "Matching") -> "Matching":
-        sample = frozenset(sorted(self.positives | other.positives)[:SAMPLE_SIZE])
+        sample = lowest(self.positives | other.positives)
         matched = (self.matched | other.matched) & sample
-        return Matching(matched, sample - matched, self.has_unlabelled or other.has_unlabelled)
+        unmatched = sample - matched
+        return Matching(
+            matched=matched,
+            unmatched=unmatched,
+            late=(self.late | other.late) & unmatched,
+            searched=(self.searched | other.searched) & unmatched,
+            waiting=lowest(self.waiting | other.waiting),
+            has_unlabelled=self.has_unlabelled or other.has_unlabelled,
+        )
+
+    def refuse_missing_twice(self, other: "Matching") -> None:
+        """Raise if a positive is in both logs of labels, and either side counts it as missed."""
+        if self.positives & other.positives & (self.unmatched | other.unmatched):
+            raise InputError(
+                "The same positives are in two logs of labels, and are unmatched beside at least "
+                "one. As missed positives, they would count twice.",
+                "Give each part only its own labels, or replay all the logs in one run.",
+            )
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "matched": _as_text(self.matched),
-            "unmatched": _as_text(self.unmatched),
-            "has_unlabelled": self.has_unlabelled,
+            name: _as_text(value) if isinstance(value, frozenset) else value
+            for name, value in vars(self).items()
         }
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Matching":
-        matched, unmatched = _from_text(saved["matched"]), _from_text(saved["unmatched"])
-        return Matching(matched, unmatched, bool(saved["has_unlabelled"]))
+        fields: dict[str, Any] = {
+            name: _from_text(value) if isinstance(value, str) else value
+            for name, value in saved.items()
+        }
+        return Matching(**fields)
 
 
-def _as_text(words: frozenset[int]) -> str:
-    return base64.b64encode(np.array(sorted(words), "<u8").tobytes()).decode()
+def _as_text(ids: Ids) -> str:
+    return base64.b64encode(np.array(sorted(ids), "<u8").tobytes()).decode()
 
 
-def _from_text(text: str) -> frozenset[int]:
-    words: Array = np.frombuffer(base64.b64decode(text), "<u8")
-    return frozenset(words.tolist())
+def _from_text(text: str) -> Ids:
+    return frozenset(np.frombuffer(base64.b64decode(text), "<u8").tolist())

@@ -40,7 +40,7 @@ def joined_to_itself(query: Query) -> Query:
     note("Reading a log of events: each label is joined to the score that has its id.")
     score, where = names["score"].replace('"', '""'), query.options["where"]
     terms = [where] if isinstance(where, str) else list(where or ())
-    own: dict[str, Any] = {"labels": query.log.path, "id": names["id"]}
+    own: dict[str, Any] = {"labels": query.log.path, "id": names["id"], "label": names["label"]}
     own |= {"time": names["time"], "label_time": names["time"]} if "time" in head else {}
     has_score = f'"{score}" is not null'
     own |= given | {"where": [*terms, has_score]}

@@ -68,6 +68,8 @@ class Selection:
     ends_suffice: bool = False
     """As in a `Request`."""
     probability: Roles = field(default_factory=dict)
+    sparse: Sequence[str] = ()
+    """As in a `Request`."""
 
     def wanted(self, columns: Roles) -> Roles:
         """Return the columns to read for a reducer that needs these."""
@@ -83,7 +85,12 @@ class Selection:
     ) -> Iterator[Piece]:
         by_position = isinstance(self.labels, Lookup) and not self.labels.id
         may_match = self.filter.may_match if self.filter and not by_position else None
-        request = Request(self.wanted(columns), may_match=may_match, ends_suffice=self.ends_suffice)
+        request = Request(
+            self.wanted(columns),
+            may_match=may_match,
+            ends_suffice=self.ends_suffice,
+            sparse=self.sparse,
+        )
         pieces = read_pieces(partitions, request, findings.filled, progress, findings.pruned)
         if by_position:
             pieces = findings.join.numbered(pieces)

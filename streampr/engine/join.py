@@ -5,6 +5,7 @@ and each piece of predictions looks its ids up there. If either would pass the l
 ids are split into shares by their fingerprints, and the logs are read once for each share.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 
 from streampr import threads
-from streampr.accumulators.matching import Matching
-from streampr.accumulators.origin import Origin
+from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching, lowest
 from streampr.columns.labels import UNLABELLED, label_column
 from streampr.columns.rows import by_role
+from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.fingerprints import Share
 from streampr.engine.labels import (
     EXAMPLES,
@@ -31,7 +32,13 @@ from streampr.engine.labels import (
 from streampr.engine.query import Query
 from streampr.engine.reducers import AnyReducer
 from streampr.engine.repeats import Earliest, Standing, Suspects, within_groups
-from streampr.engine.unmatched import LabelsOfShare, Matches, MissedPositives, Unmatched
+from streampr.engine.unmatched import (
+    LabelsOfShare,
+    Matches,
+    MissedPositives,
+    Unmatched,
+    among,
+)
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
@@ -49,8 +56,12 @@ class Predictions(Protocol):
     @property
     def is_filtered(self) -> bool: ...
 
+    @property
+    def end(self) -> float:
+        """The earliest time whose rows are left for a later night."""
+
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
-        """Pass over the predictions that pass the filter, whatever their age."""
+        """Pass over the predictions that pass the condition, whatever their times."""
 
     def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer: ...
 
@@ -193,8 +204,14 @@ class JoinSummary(NamedTuple):
 
 class Join:
     def __init__(
-        self, query: Query, labels: Sequence[Partition], as_of: float, memory: float
+        self,
+        query: Query,
+        labels: Sequence[Partition],
+        as_of: float,
+        memory: float,
+        history: EarlierNights,
     ) -> None:
+        self._history = history
         self._id, their_id = query.id_columns
         columns, options, came = dict(their_id), query.options, query.options["label_time"]
         columns |= by_role("label", options["label"]) if options["positives"] is None else {}
@@ -205,12 +222,18 @@ class Join:
         columns |= {role.removesuffix(OPTIONAL) + OPTIONAL: name for role, name in beside.items()}
         rule, is_of_classes = query.template().rule, query.class_scores is not None
         self._log = LabelLog(labels, columns, as_of, query.zone, rule, is_of_classes)
+        self._log.may_be_empty = history.has_nights
+        self._log.is_of_events = query.term_of_predictions is not None
         self._query = query
         self._limit = memory * _SHARE_OF_MEMORY
         self._only: Lookup | None = None
         self._shares: dict[Share, LabelsOfShare] = {}
         self._met_unfiltered: dict[Share, Bools] = {}
         self._repeated_labels: dict[Share, int] = {}
+        self._waiting: Ids = frozenset()
+        """Labels of the rows that are left for a later night."""
+        self._awaited = history.origin.matching.waiting
+        """Those that earlier nights have left, and that tonight's labels have not yet shown."""
 
     def lookups(self, columns: Roles, predictions: Predictions) -> Iterator[Lookup]:
         """Yield a lookup for each share of the ids."""
@@ -225,7 +248,8 @@ class Join:
             shares += share.rest(labels.share)
             self._shares[labels.share] = LabelsOfShare.of(labels, log)
             self._repeated_labels[labels.share] = len(labels.table.repeats)
-            missed = self._match(labels, predictions)
+            self._awaited -= among(self._awaited, labels.table.prints)
+            missed = self._match(labels, columns, predictions)
             names = {
                 role.removesuffix(OPTIONAL): name or role
                 for role, name in ({"label": None} | dict(log.columns)).items()
@@ -254,27 +278,32 @@ class Join:
         earliest = Earliest(identity, compared, suspects, self._query.zone)
         return predictions.run_filtered(earliest).result(), found.collector.share
 
-    def _match(self, labels: Labels, predictions: Predictions) -> MissedPositives | None:
+    def _match(
+        self, labels: Labels, columns: Roles, predictions: Predictions
+    ) -> MissedPositives | None:
         """Match the labels with all predictions, if the pass that counts them would not do."""
-        unmatched = self._query.options["unmatched"]
-        is_needed = unmatched == "missed" or (unmatched is None and predictions.is_filtered)
-        if not (self._id and is_needed):
+        unmatched, time = self._query.options["unmatched"], self._query.options["time"]
+        is_checked = unmatched is None or self._history.is_kept
+        if not self._id or not (unmatched == "missed" or (is_checked and predictions.is_filtered)):
             return None
-        met = predictions.run_unfiltered(Matches(self._id, labels.table)).met[:-1]
-        self._met_unfiltered[labels.share] = met
+        wanted = dict(self._id)
+        if self._history.is_kept and predictions.end < math.inf and time is not None:
+            wanted |= by_role("time", time)
+        if unmatched == "missed":
+            wanted |= {role: name for role, name in columns.items() if role.startswith("group")}
+        matches = Matches(wanted, labels.table, predictions.end, self._query.zone)
+        matches = predictions.run_unfiltered(matches)
+        met = self._met_unfiltered[labels.share] = matches.met[:-1]
+        waiting = np.sort(labels.table.prints.high[matches.waits[:-1]])[:SAMPLE_SIZE]
+        self._waiting = lowest(self._waiting.union(waiting.tolist()))
         if unmatched != "missed":
             return None
         is_missed = (self._shares[labels.share].verdicts == Verdict.POSITIVE.value) & ~met
         has_periods = self._query.options["every"] is not None
         return MissedPositives(self._log, labels, np.append(is_missed, False), has_periods)
 
-    def verified(self, counts: JoinCounts, history: Origin) -> JoinSummary:
-        """After a pass, refuse logs that do not belong together, and say what was left out.
-
-        Args:
-            counts: Those of the pass.
-            history: That of the rows which the pass is to be added to, if there are any.
-        """
+    def verified(self, counts: JoinCounts) -> JoinSummary:
+        """After a pass, refuse logs that do not belong together, and say what was left out."""
         if not self._id and counts.positions != self._log.rows:
             raise InputError(
                 f"There are {counts.positions:,} predictions and {self._log.rows:,} labels, so "
@@ -284,19 +313,41 @@ class Join:
         met = counts.met | self._met_unfiltered
         shares = [(self._shares[share], marks) for share, marks in met.items()]
         unmatched = Unmatched.of(shares, has_unlabelled=counts.rows["unlabelled"] > 0)
-        earlier, matching = history.matching if history.intakes else None, unmatched.matching
-        if history.is_partial and not history.matching.positives:
-            # An earlier release did not record which positives its nights had matched.
-            matching = replace(matching, matched=matching.positives, unmatched=frozenset())
+        is_night = self._history.has_nights
+        matching = unmatched.matching
+        if self._id and is_night:
+            matching = self._with_earlier_nights(unmatched, counts)
         elif self._id and self._query.options["unmatched"] is None:
-            unmatched.require_few(earlier, self._log, counts.examples)
-        if earlier is None and not any(marks.any() for marks in met.values()):
+            unmatched.require_few(None, self._log, counts.examples)
+        if not is_night and not any(marks.any() for marks in met.values()):
             self._refuse_strangers(counts)
         found = {key: counts.rows[key] for key in ("matched", "unlabelled", "repeated_predictions")}
         found["unmatched_labels"] = int(unmatched.unmatched.sum())
         found["repeated_labels"] = sum(self._repeated_labels[share] for share in met)
-        self._remark(found, is_night=earlier is not None)
-        return JoinSummary(found, matching)
+        self._remark(found, is_night)
+        return JoinSummary(found, replace(matching, waiting=self._waiting))
+
+    def _with_earlier_nights(self, tonight: Unmatched, counts: JoinCounts) -> Matching:
+        """Return the matching of the whole history, or raise if it could not equal one run."""
+        history, is_checked = self._history, self._query.options["unmatched"] is None
+        if self._awaited:
+            raise InputError(
+                "Rows that earlier nights left as immature had labels, which are not in tonight's "
+                "log of labels. Those rows would be counted without them.",
+                "Give the labels of all nights whose rows are still within the maturity, as by "
+                "naming their folder.",
+            )
+        if history.lacks_matching:
+            if is_checked and history.cannot_explain(tonight):
+                tonight.require_few(None, self._log, counts.examples)
+            positives = tonight.matching.positives
+            return replace(tonight.matching, matched=positives, unmatched=frozenset())
+        if self._query.options["unmatched"] == "missed":
+            history.origin.matching.refuse_missing_twice(tonight.matching)
+        matching = history.matching_with(tonight.matching)
+        if is_checked:
+            tonight.require_few(matching, self._log, counts.examples)
+        return matching
 
     def _refuse_strangers(self, counts: JoinCounts) -> None:
         """Raise if both logs have ids, and none in common. A filter alone may explain that."""

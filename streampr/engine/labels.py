@@ -136,6 +136,10 @@ class LabelLog:
         """An id that has a label."""
         self.rows = 0
         self.has_probabilities = False
+        self.may_be_empty = False
+        """Whether it may have no rows, as on a quiet night of a history."""
+        self.is_of_events = False
+        """Whether its files also hold the predictions, and so need not hold any label."""
         self._partitions, self._as_of, self._zone = partitions, as_of, zone
         self._is_timed = "label_time" in columns
         self._codes: dict[object, int] = {}
@@ -212,7 +216,8 @@ class LabelLog:
         odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         if not self._was_read and "label" not in self.columns:
             self._refuse_negatives()
-        pieces, self.rows = read_pieces(self._partitions, Request(self.columns), filled), 0
+        request = Request(self.columns, may_lack=["label"] if self.is_of_events else [])
+        pieces, self.rows = read_pieces(self._partitions, request, filled), 0
         pieces = pieces if "id[0]" in self.columns else numbered(pieces)
         for count, piece, prints in threads.ahead(lambda p: (p.rows, *identified(p)), pieces):
             self.rows += count
@@ -249,7 +254,7 @@ class LabelLog:
         if not self._was_read:
             self._was_read = True
             refuse_disguised_dates(odd_times)
-            remark_on_blanks(self._partitions, filled)
+            remark_on_blanks(self._partitions, filled, may_be_empty=self.may_be_empty)
 
     def _refuse_negatives(self) -> None:
         """Raise if what was given as a log of positives starts with labels that say otherwise."""

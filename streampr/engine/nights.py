@@ -1,10 +1,14 @@
 """The nights of a history. Each adds its rows so that the whole equals one run, or is refused."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
+from typing import Any
 
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.origin import Intake, Origin
+from streampr.accumulators.matching import Ids, Matching
+from streampr.accumulators.origin import Intake, Origin, in_one_currency
 from streampr.columns.classes import confirm
 from streampr.columns.file_rows import RowsByFile
 from streampr.engine.accumulate import accumulate
@@ -15,8 +19,10 @@ from streampr.engine.reducers import ReadingOnly
 from streampr.engine.resume import Resume
 from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.shapes import shape_of
-from streampr.inputs.errors import listed
+from streampr.engine.unmatched import IdsAmong
+from streampr.inputs.errors import InputError, listed
 from streampr.notes import note
+from streampr.sources.pieces import Partition
 
 
 def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
@@ -26,7 +32,7 @@ def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         # A state that is to be saved needs its files' digests now. Another may never need them.
         resume = Resume(query, (), (), is_eager=budget.to_merge)
         query = query.but(resume.partitions)
-    with scanning(query) as scan:
+    with scanning(query, Resumption(is_kept=budget.is_kept)) as scan:
         empty, reader, guessed = shape_of(scan, None, query.template(budget.cuts))
         reader.rows_by_file = _rows_by_file(query) if resume else None
         pr, reader = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
@@ -45,11 +51,21 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     counted = [file for intake in intakes if intake.terms == query.meaning for file in intake.files]
     resume = Resume(query, counted, continued.label_files if continued else (), is_eager=True)
     _require_same_labels(query, history, resume)
+    if query.options["unmatched"] == "missed" and history.origin.intakes:
+        _require_own_positives(query, resume)
 
+    earlier = history.origin
     night, counts = history.empty(), ScanCounts()
     night.origin = Origin((query.intake(),))
     if resume.partitions:
-        resumption = Resumption(resume.counted_times, history.origin, history.totals)
+        find_counted = partial(_ids_in, query, resume.skipped_files)
+        resumption = Resumption(
+            resume.counted_times,
+            history.origin,
+            history.totals,
+            is_kept=True,
+            find_counted=find_counted,
+        )
         with scanning(query.but(resume.partitions), resumption) as scan:
             empty, reader, _ = shape_of(scan, history, query.template(budget.cuts))
             continued = continued_intake(history, query, scan.found)
@@ -58,10 +74,13 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
         if reader.rows_by_file and not resume.is_repeated_pipe():
             resume.add(scan, reader.rows_by_file.files)
             night, counts = rows, scan.counts
+            if query.options["id"] is not None:
+                # The night's matching is already that of the whole history.
+                earlier = replace(earlier, matching=Matching())
 
     tonight = _with_files(night.origin.intakes[0].continuing(continued), resume)
     night.origin = replace(night.origin, intakes=(tonight,))
-    origin = _joined(history.origin, continued, night.origin, query)
+    origin = _joined(earlier, continued, night.origin, query)
     _absorb(history, night, origin, query.options["unlabelled"])
     if resume.skipped:
         note(f"Skipped as already counted: {listed(sorted(resume.skipped))}.")
@@ -75,7 +94,7 @@ def _joined(history: Origin, continued: Intake | None, night: Origin, query: Que
     The night's intake takes the place of the one that it continues, and already has every file that
     was counted under its filter.
     """
-    history.require_compatible(night)
+    in_one_currency(history.currencies, night.currencies)
     others = [intake for intake in map(with_meaning, history.intakes) if intake != continued]
     others = [replace(each, files=()) if each.terms == query.meaning else each for each in others]
     rest = replace(history, intakes=tuple(others))
@@ -110,6 +129,31 @@ def _require_same_labels(query: Query, history: Accumulator, resume: Resume) -> 
         rows_by_file = scan.run(ReadingOnly(reader)).reader.rows_by_file
     assert rows_by_file is not None
     resume.require_same_labels(list(uncounted), rows_by_file.files)
+
+
+def _require_own_positives(query: Query, resume: Resume) -> None:
+    """A missed positive counts on the night that lists it, so it must come with new rows."""
+    if not resume.partitions and resume.has_new_labels:
+        cause = "The log of labels has changed, and there are no new predictions."
+    elif query.waiting:
+        cause = "With a maturity, a night has to list positives that earlier nights have listed."
+    else:
+        return
+    raise InputError(
+        f"{cause} A history cannot tell which of them it has counted as missed.",
+        'Replay all the logs in one run, or keep the history with `unmatched="skip"`.',
+    )
+
+
+def _ids_in(query: Query, files: Sequence[Partition], sought: Ids) -> Ids:
+    """Return those of some ids that have a prediction in these files."""
+    if not (files and sought):
+        return frozenset()
+    at_any_time: dict[str, Any] = {"since": None, "until": None, "as_of": None}
+    if query.waiting:
+        at_any_time["maturity"] = 0
+    with scanning(query.but(files, **at_any_time)) as scan:
+        return scan.run_unfiltered(IdsAmong(query.id_columns[0], sought)).found
 
 
 def _rows_by_file(query: Query) -> RowsByFile:

@@ -3,7 +3,7 @@
 import math
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streampr import threads
-from streampr.accumulators.matching import Matching
+from streampr.accumulators.matching import Ids, Matching
 from streampr.accumulators.origin import Origin, Traffic
 from streampr.columns.file_rows import rows_by_day
 from streampr.columns.labels import UNKNOWN, UNLABELLED
@@ -21,6 +21,7 @@ from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader, by_role
 from streampr.engine.calendar import Calendar, refuse_future
 from streampr.engine.dask import DaskExecutor, connected
+from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.filters import Filter, as_seconds, time_text
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
@@ -58,6 +59,9 @@ class Resumption(NamedTuple):
     history: Origin = Origin()
     totals: Totals = Totals()
     """These two are of the rows that the state has. Checks apply to those and the new together."""
+    is_kept: bool = False
+    find_counted: Callable[[Ids], Ids] | None = None
+    """These two are as in a join's `EarlierNights`."""
     is_quiet: bool = False
     """Whether the scan only looks again at counted rows, and so has nothing to check or remark."""
 
@@ -123,7 +127,13 @@ class Scan:
             refuse_future(self._latest_time, query.zone)
         self._filter = self._settled_filter(self._latest_time)
         limit = math.inf if ordered else query.bytes
-        self._join = Join(query, labels, self.as_of, limit) if labels else None
+        history = EarlierNights(
+            resumption.history,
+            resumption.totals.positive_rows,
+            resumption.is_kept,
+            resumption.find_counted,
+        )
+        self._join = Join(query, labels, self.as_of, limit, history) if labels else None
         self._begun: tuple[Iterator[Piece], Findings] | None = None
         self._has_remarked = resumption.is_quiet
         self._matching = Matching()
@@ -336,7 +346,9 @@ class Scan:
         absent = UNLABELLED if unsettled or query.unlabelled_are_negative else absent
         kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
         probability = probability if "label" in columns else {}
-        return map(partial(Selection, kept, absent=absent, probability=probability), labels)
+        sparse = ["label"] if query.options["unlabelled"] is not None else []
+        selection = partial(Selection, kept, absent=absent, probability=probability, sparse=sparse)
+        return map(selection, labels)
 
     def _for_a_cluster(self, columns: Roles, unsettled: bool) -> Selection | None:
         selection = next(self._selections(columns, unsettled))
@@ -362,7 +374,7 @@ class Scan:
         waiting = self.query.waiting if math.isfinite(self.as_of) else 0
         join = None
         if self._join:
-            join, self._matching = self._join.verified(findings.join, self.resumption.history)
+            join, self._matching = self._join.verified(findings.join)
         is_counted_back = self.query.counts_back and math.isfinite(self._latest_time)
         self.counts = ScanCounts(
             immature=None if self.query.options["maturity"] is None else findings.immature,

@@ -6,6 +6,7 @@ say which, so more than a few are refused without the option `unmatched`.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -13,11 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from streampr import threads
-from streampr.accumulators.matching import SAMPLE_SIZE, Matching
+from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching
 from streampr.columns.labels import label_column
+from streampr.columns.times import instants
 from streampr.engine.filters import Filter
 from streampr.engine.fingerprints import Fingerprints, IdTable
 from streampr.engine.labels import LabelLog, Labels, identified, without_ids
+from streampr.engine.repeats import within_groups
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.batch import SCORED
 from streampr.inputs.errors import InputError, listed
@@ -35,20 +38,70 @@ _OWN_ROLES = "group", "weight", "amount", "unit"
 
 
 class Matches:
-    """The reducer that marks the labels whose ids are among the predictions."""
+    """The reducer that marks the labels whose ids are among the predictions.
 
-    def __init__(self, columns: Roles, table: IdTable) -> None:
+    Given a column of times, it also marks those of the rows from `end` on. Given columns of groups,
+    it refuses an id that is in several, as a positive could be missed in only some of them.
+    """
+
+    def __init__(self, columns: Roles, table: IdTable, end: float, zone: tzinfo) -> None:
         self.columns = columns
-        self._table = table
+        self._table, self._end, self._zone = table, end, zone
+        # The last entry of each array takes the predictions that have no label.
         self.met = np.zeros(len(table) + 1, bool)
-        """The last entry takes the predictions that have no label."""
+        self.waits = np.zeros(len(table) + 1, bool)
+        has_groups = any(role.startswith("group") for role in columns)
+        self._groups = np.zeros(len(table) + 1, np.uint32) if has_groups else None
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece, prints in threads.ahead(partial(identified, may_lack=True), pieces):
+            places = self._table.find(prints)
+            if self._groups is not None:
+                self._note_groups(self._groups, places, within_groups(piece, prints).low)
+            self.met[places] = True
+            if "time" in piece.columns and piece.rows:
+                with piece.locating():
+                    self.waits[places[instants(piece, "time", self._zone) >= self._end]] = True
+
+    def merge(self, other: Self) -> None:
+        if self._groups is not None and other._groups is not None:
+            (places,) = np.nonzero(other.met[:-1])
+            self._note_groups(self._groups, places, other._groups[places])
+        self.met |= other.met
+        self.waits |= other.waits
+
+    def _note_groups(self, known: Array, places: Indices, groups: Array) -> None:
+        is_new = ~self.met[places]
+        known[places[is_new]] = groups[is_new]
+        if np.any((known[places] != groups) & (places >= 0)):
+            raise InputError(
+                "An id has predictions in several groups, as of several models. A positive that "
+                "only one of them scored would not count as missed by the others.",
+                "Evaluate each model from a log of its own.",
+            )
+
+
+class IdsAmong:
+    """The reducer that finds which of some ids have a prediction."""
+
+    def __init__(self, columns: Roles, sought: Ids) -> None:
+        self.columns = columns
+        self._sought = sought
+        self.found: Ids = frozenset()
 
     def add(self, pieces: Iterable[Piece]) -> None:
         for _, prints in threads.ahead(partial(identified, may_lack=True), pieces):
-            self.met[self._table.find(prints)] = True
+            self.found |= among(self._sought, prints)
 
     def merge(self, other: Self) -> None:
-        self.met |= other.met
+        self.found |= other.found
+
+
+def among(ids: Ids, prints: Fingerprints) -> Ids:
+    """Return those of a sample's ids that are among some fingerprints."""
+    if not ids:
+        return ids
+    return ids.intersection(prints.high[prints.high <= np.uint64(max(ids))].tolist())
 
 
 class LabelsOfShare(NamedTuple):
@@ -104,16 +157,20 @@ class Unmatched:
     def share(self, verdict: Verdict) -> float:
         return float(self.unmatched[verdict] / max(self.labels[verdict], 1))
 
-    def require_few(self, earlier: Matching | None, log: LabelLog, predicted: list[object]) -> None:
-        """Raise if too many positives match nothing. A history's are counted over all its nights.
+    def require_few(
+        self, matching: Matching | None, log: LabelLog, predicted: list[object]
+    ) -> None:
+        """Raise if too many positives match nothing.
 
         Args:
-            earlier: What the history has matched so far, if this is one of its nights.
+            matching: For a history, that of all its nights with this one. None for a single run.
             log: The log of labels, in which to look up some examples.
             predicted: The ids of some predictions.
         """
-        matching = self.matching if earlier is None else earlier.plus(self.matching)
-        share = self.share(Verdict.POSITIVE) if earlier is None else matching.unmatched_share
+        if matching is None:
+            matching, share = self.matching, self.share(Verdict.POSITIVE)
+        else:
+            share = matching.share_of(matching.unmatched)
         has_all_classes = log.is_of_classes or self.share(Verdict.NEGATIVE) >= _ALIKE * share
         merely_covers_more_rows = has_all_classes and not matching.has_unlabelled
         if share <= MOST_UNMATCHED or merely_covers_more_rows:
@@ -128,7 +185,7 @@ class Unmatched:
             'If the model never scored them, `unmatched="missed"` counts them as misses. If they '
             'belong to other rows, give `unmatched="skip"`. Otherwise, make the ids agree.'
         )
-        if earlier is not None:
+        if matching is not self.matching:
             remedy += (
                 " If they came after the history had counted their rows, replay the logs with a "
                 "longer `maturity=`."

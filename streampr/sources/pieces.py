@@ -44,6 +44,10 @@ class Request(NamedTuple):
     """Says, from `Cursor.bounds`, whether a part may hold a row that is needed."""
     ends_suffice: bool = False
     """Whether the `Cursor.bounds` of a part may be given in place of its rows."""
+    sparse: Collection[str] = ()
+    """The roles whose field may be absent from JSON for a long stretch."""
+    may_lack: Collection[str] = ()
+    """Those whose field may be absent from a whole file."""
 
 
 class Partition(Protocol):

@@ -202,6 +202,8 @@ def test_a_cluster_keeps_a_history_of_a_join(client, folder, unmatched):
         result = histories.night("today.csv", time="t", maturity=0, **options)
         counted = [rows if unmatched == "missed" else rows[10:] for rows in days[: number + 1]]
         assert result.positives == sum(rows.label.sum() for rows in counted)
-    histories.write("today.csv", days[0][100:].drop(columns="label"))
+    again = days[0][100:]
+    histories.write("today.csv", again.drop(columns="label"))
+    histories.write("positives.csv", again[again.label == 1].drop(columns="label"))
     with pytest.raises(InputError, match="Their times overlap"):
         histories.night("today.csv", time="t", maturity=0, **options)

@@ -112,7 +112,7 @@ def test_random_nights_equal_one_run_or_are_refused(seed):
     harmless = [folder.touch, folder.move, folder.compress]
     is_ordinary = seed % 2 == 0
     events = harmless if is_ordinary else [*harmless, folder.delete, folder.rescore, folder.compact]
-    named_days = set()
+    named_days = {}
     for number in range(7):
         if number and rng.random() < 0.6:
             events[rng.integers(len(events))](str(rng.choice(list(folder.paths))))
@@ -130,8 +130,8 @@ def test_random_nights_equal_one_run_or_are_refused(seed):
             assert is_odd
             assert Path("state").read_bytes() == before
             continue
-        named_days.update(number for path in paths for number in folder.paths[path])
-        rows = pd.concat([folder.days[number] for number in sorted(named_days)])
+        named_days |= {each: folder.days[each] for path in paths for each in folder.paths[path]}
+        rows = pd.concat(named_days.values())
         value, count = expected_average_precision(rows, options)
         assert result.rows == load("state").rows == count
         assert result.average_precision == pytest.approx(value, nan_ok=True)
@@ -291,8 +291,9 @@ def test_a_night_in_another_currency_is_refused():
 @pytest.mark.filterwarnings("ignore:Predictions without a label")
 def test_a_monitors_events_are_read_on_every_night():
     Path("logs").mkdir()
+    days = day(0), day(1).assign(label=0), day(2)  # One day has no line with a label.
     for number in range(3):
-        rows = day(number).assign(time=lambda rows: rows.t.astype(str))
+        rows = days[number].assign(time=lambda rows: rows.t.astype(str))
         events = rows[["id", "score", "time"]].to_dict("records")
         events += rows.loc[rows.label == 1, ["id", "label", "time"]].to_dict("records")
         events.sort(key=lambda event: event["time"])
@@ -300,7 +301,7 @@ def test_a_monitors_events_are_read_on_every_night():
             "".join(json.dumps(event) + "\n" for event in events)
         )
         result = night("logs", maturity="12h", unlabelled="negative")
-    assert_holds(result, day(0), day(1), day(2)[:200])
+    assert_holds(result, *days[:2], day(2)[:200])
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It has no locks to wait for.")
@@ -321,3 +322,62 @@ def test_a_second_job_waits_for_the_first_and_no_rows_are_lost():
     assert jobs[0].returncode == 0
     assert_holds(evaluate("state"), day(0), day(1), day(2))
     assert not list(Path().glob(".streampr*"))
+
+
+@pytest.mark.parametrize("option", ["positives", "labels"])
+def test_the_labels_of_rows_that_wait_must_come_again_when_those_are_counted(option):
+    options = {"id": "id", "time": "t", "maturity": "12h", "unmatched": "skip"}
+    for number in range(2):
+        write(f"logs/{number}.csv", day(number).drop(columns="label"))
+        labels = day(number)[["id", "label"]] if option == "labels" else positives_of(day(number))
+        write(f"labels/{number}.csv", labels)
+        if number == 0:
+            night("logs", **options, **{option: "labels/0.csv"})
+    with pytest.raises(InputError, match="not in tonight's log of labels"):
+        night("logs", **options, **{option: "labels/1.csv"})
+    assert_holds(night("logs", **options, **{option: "labels"}), day(0), day(1)[:200])
+
+
+@pytest.mark.parametrize("unmatched", [None, "skip"])
+def test_labels_that_come_long_after_their_rows_were_counted_are_told_from_strays(unmatched):
+    options = {"positives": "positives.csv", "id": "id", "time": "t", "maturity": 0}
+    strays = pd.DataFrame({"id": -np.arange(1, 50 if unmatched else 1)})
+    prompt = [positives_of(day(number))[::2] for number in range(3)]
+    for number in range(3):
+        write(f"logs/{number}.csv", day(number).drop(columns="label"))
+        write("positives.csv", strays, *prompt[: number + 1])
+        night("logs", **options, unmatched=unmatched)
+    write("logs/3.csv", day(3).drop(columns="label"))
+    write("positives.csv", strays, *prompt, positives_of(day(0), day(3)))
+    with pytest.raises(InputError, match="after the history counted their rows"):
+        night("logs", **options, unmatched=unmatched)
+
+
+def test_a_history_does_not_guess_which_positives_it_has_counted_as_missed():
+    options = {"positives": "positives.csv", "id": "id", "unmatched": "missed"}
+    write("logs/0.csv", day(0)[100:].drop(columns="label"))
+    write("positives.csv", positives_of(day(0)))
+    for _ in range(2):
+        assert night("logs", **options).positives == day(0).label.sum()
+    write("positives.csv", positives_of(day(0), day(1)))
+    with pytest.raises(InputError, match="counted as missed"):
+        night("logs", **options)
+    write("logs/1.csv", day(1).drop(columns="label"))
+    with pytest.raises(InputError, match="count twice"):
+        night("logs", **options)
+
+
+def test_immature_rows_of_a_data_frame_are_not_lost():
+    night(day(0), time="t", maturity="6h")
+    with pytest.raises(InputError, match=r"a data frame .* immature"):
+        night(day(1), time="t", maturity="6h")
+
+
+@pytest.mark.filterwarnings("ignore:There are no rows")
+def test_a_night_may_have_no_positives():
+    quiet = day(1)[day(1).label == 0]
+    for number, rows in enumerate([day(0), quiet]):
+        write("positives.csv", positives_of(rows))
+        write(f"logs/{number}.csv", rows.drop(columns="label"))
+        result = night("logs", positives="positives.csv", id="id")
+    assert_holds(result, day(0), quiet)

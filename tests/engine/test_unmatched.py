@@ -189,3 +189,9 @@ def test_states_that_have_missed_the_same_positives_do_not_merge():
     )
     first.merge(second)
     assert first.curve().average_precision == pytest.approx(as_trec_eval(LOG))
+
+
+def test_two_models_in_one_log_cannot_share_their_missed_positives():
+    log = {"run": ["a", "a", "b"], "id": [1, 2, 1], "score": [0.9, 0.8, 0.9]}
+    with pytest.raises(InputError, match="several groups"):
+        evaluate(log, positives={"id": [1, 2]}, id="id", by="run", unmatched="missed")

@@ -1,4 +1,6 @@
-"""The files in `c8fa7e7/` were written by that release, with `write`. Neither may change.
+"""The files in `c8fa7e7/` were written by that release, with the functions named `write`.
+
+Neither may change.
 
 A history knows its files by path, size and time. So the logs lie in a file system in memory, whose
 clock stands still.
@@ -88,6 +90,13 @@ def write(folder):
         monitor.label(log["id"][known], log["label"][known])
         monitor.advance(START + 2 * DAY)
         monitor.save(folder / f"monitor-{name}.state")
+
+
+def write_nightly(folder):
+    history = streampr.ExactPR()
+    for count in range(1, 5):
+        streampr.replay("logs", filesystem=store_with(count), into=history, **HISTORIES["maturing"])
+    history.save(folder / "maturing-nightly.state")
 
 
 def true_average_precision(name, count):
@@ -181,3 +190,20 @@ def test_an_earlier_file_that_was_moved_is_not_counted_again():
     history = streampr.load(FROZEN / "periods.state")
     with pytest.raises(streampr.InputError, match="may repeat its rows"):
         streampr.evaluate([history, "logs"], filesystem=store)
+
+
+def test_a_file_that_was_counted_over_two_nights_is_not_waited_for():
+    store = store_with(5)
+    for number in range(2):
+        store.delete_file(f"logs/{number}.csv")
+    sources = [streampr.load(FROZEN / "maturing-nightly.state"), "logs"]
+    result = streampr.evaluate(sources, **HISTORIES["maturing"], filesystem=store)
+    assert result.average_precision == pytest.approx(true_average_precision("maturing", 5))
+
+
+def test_the_first_further_night_is_refused_if_its_ids_match_nothing():
+    log = day(2)
+    broken = {"id": -log["id"], "time": log["time"], "score": log["score"]}
+    history = streampr.load(FROZEN / "joined.state")
+    with pytest.raises(streampr.InputError, match="match no prediction"):
+        streampr.evaluate([history, broken], **HISTORIES["joined"], filesystem=store_with(3))

@@ -48,7 +48,7 @@ def read_json_lines(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> Iterat
             role for role, values in piece.columns.items() if values.null_count < len(values)
         }
         yield piece
-    if doubt and len(filled) < len(cursor.wanted):
+    if doubt and cursor.wanted.keys() - filled - set(cursor.request.may_lack):
         raise doubt
 
 
@@ -80,7 +80,8 @@ def _resolve(
     except ColumnError as error:
         # A field may be absent for a long stretch, as labels are until they arrive.
         schema, skip = cursor.schema(paths), cursor.log.options["missing"] == "skip"
-        named = [item for item in cursor.wanted.items() if skip or item[0].startswith("value")]
+        sparse = ("value", *cursor.request.sparse, *cursor.request.may_lack)
+        named = [item for item in cursor.wanted.items() if skip or item[0].startswith(sparse)]
         late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]
         return cursor.resolve([*paths, *filter(None, late)]), error
 
