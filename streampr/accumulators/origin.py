@@ -33,7 +33,7 @@ class Intake:
     """The times that were asked for, in epoch seconds."""
     files: tuple[CountedFile, ...] = field(default=(), repr=False)
     label_files: tuple[Stamp, ...] = field(default=(), repr=False)
-    """The logs of labels that were joined, if later ones could change a counted row."""
+    """The logs of labels that were joined."""
     is_partial: bool = False
     """Whether an earlier release read some of the rows, and recorded less about them."""
 
@@ -192,16 +192,14 @@ class Origin:
                         )
 
     def require_compatible(self, other: "Origin") -> None:
-        """Raise if the two would count a missed positive twice, or add up different currencies."""
+        """Raise if two states cannot be merged, although their rows are apart."""
         in_one_currency(self.currencies, other.currencies)
-        in_both = self.matching.positives & other.matching.positives
-        unmatched = self.matching.unmatched | other.matching.unmatched
-        has_missed = "missed" in (*self.values_of("unmatched"), *other.values_of("unmatched"))
-        if has_missed and in_both & unmatched:
+        if "missed" in (*self.values_of("unmatched"), *other.values_of("unmatched")):
+            self.matching.refuse_missing_twice(other.matching)
+        if {"skip", "estimate"} <= {*self.values_of("unlabelled"), *other.values_of("unlabelled")}:
             raise InputError(
-                "The same positives are in two logs of labels, and are unmatched beside at least "
-                "one. As missed positives, they would count twice.",
-                "Give each part only its own labels, or replay all the logs in one run.",
+                "One state has skipped its rows without a label, and the other estimates them.",
+                "Save both with the same `unlabelled=`.",
             )
         old, new = (each.values_of("score") for each in (self, other))
         if old and new and new[0].casefold() not in map(str.casefold, old):

@@ -268,3 +268,10 @@ def test_a_monitor_takes_no_baseline_that_is_no_fair_sample():
     first.merge(replay(LOG, where="score >= 0.3"))
     with pytest.raises(InputError, match="no fair sample"):
         streampr.Monitor(baseline=first, max_drop=0.1)
+
+
+def test_a_state_that_skipped_does_not_merge_with_one_that_estimates():
+    log = joined(SELECTIONS["score"][0])
+    first = replay(log, where="day < 3", unlabelled="skip")
+    with pytest.raises(InputError, match="same `unlabelled=`"):
+        first.merge(replay(log, where="day >= 3", unlabelled="estimate"))
