@@ -51,7 +51,7 @@ class EarlierNights:
         if matching.share_of(late) > MOST_UNMATCHED:
             raise InputError(
                 f"{matching.share_of(late):.1%} of the positives have come after the history "
-                "counted their rows, so labels take longer than its maturity.",
-                "Replay all the logs into a new state, with a longer `maturity=`.",
+                "counted their rows.",
+                "Replay all the logs into a new state, with a `maturity=` that waits for them.",
             )
         return replace(matching, late=late, searched=matching.unmatched)

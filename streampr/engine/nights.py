@@ -16,13 +16,12 @@ from streampr.engine.budget import Budget
 from streampr.engine.night_options import continued_intake, with_meaning
 from streampr.engine.query import Query
 from streampr.engine.reducers import ReadingOnly
-from streampr.engine.resume import Resume
+from streampr.engine.resume import Counted, Resume
 from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.shapes import shape_of
 from streampr.engine.unmatched import IdsAmong
 from streampr.inputs.errors import InputError, listed
 from streampr.notes import note
-from streampr.sources.pieces import Partition
 
 
 def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
@@ -50,7 +49,7 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     intakes = list(map(with_meaning, history.origin.intakes))
     counted = [file for intake in intakes if intake.terms == query.meaning for file in intake.files]
     resume = Resume(query, counted, continued.label_files if continued else (), is_eager=True)
-    _require_same_labels(query, history, resume)
+    _require_same_labels(query, history, resume, resume.named)
     if query.options["unmatched"] == "missed" and history.origin.intakes:
         _require_own_positives(query, resume)
 
@@ -58,7 +57,7 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     night, counts = history.empty(), ScanCounts()
     night.origin = Origin((query.intake(),))
     if resume.partitions:
-        find_counted = partial(_ids_in, query, resume.skipped_files)
+        find_counted = partial(_counted_ids, query, resume)
         resumption = Resumption(
             resume.counted_times,
             history.origin,
@@ -71,12 +70,16 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
             continued = continued_intake(history, query, scan.found)
             reader.rows_by_file = _rows_by_file(query)
             rows, reader = accumulate(scan, reader, empty, budget)
+        if scan.counts.join is None or scan.counts.join["unmatched_labels"]:
+            _require_same_labels_elsewhere(query, history, resume)
         if reader.rows_by_file and not resume.is_repeated_pipe():
             resume.add(scan, reader.rows_by_file.files)
             night, counts = rows, scan.counts
             if query.options["id"] is not None:
                 # The night's matching is already that of the whole history.
                 earlier = replace(earlier, matching=Matching())
+    else:
+        _require_same_labels_elsewhere(query, history, resume)
 
     tonight = _with_files(night.origin.intakes[0].continuing(continued), resume)
     night.origin = replace(night.origin, intakes=(tonight,))
@@ -117,18 +120,27 @@ def _absorb(
         history.drop_unlabelled()
 
 
-def _require_same_labels(query: Query, history: Accumulator, resume: Resume) -> None:
+def _require_same_labels_elsewhere(query: Query, history: Accumulator, resume: Resume) -> None:
+    """Tonight's labels may also be those of counted files that are not among its logs."""
+    if query.labels_may_change and not query.options["by_position"]:
+        _require_same_labels(query, history, resume, resume.unnamed())
+
+
+def _require_same_labels(
+    query: Query, history: Accumulator, resume: Resume, counted: Sequence[Counted]
+) -> None:
     """Read again the counted files whose labels may have changed, and raise if they have."""
-    files, uncounted = resume.to_relabel()
-    if not files:
+    doubtful = resume.to_relabel(counted) if query.labels_may_change else []
+    if not doubtful:
         return
+    files, uncounted = [each.file for each in doubtful], resume.uncounted_times(doubtful)
     again = query.but(files, unmatched="skip" if query.options["id"] is not None else None)
     with scanning(again, Resumption(uncounted, history.origin, is_quiet=True)) as scan:
         _, reader, _ = shape_of(scan, history, query.template())
         reader.rows_by_file = _rows_by_file(query)
         rows_by_file = scan.run(ReadingOnly(reader)).reader.rows_by_file
     assert rows_by_file is not None
-    resume.require_same_labels(list(uncounted), rows_by_file.files)
+    resume.require_same_labels(doubtful, rows_by_file.files)
 
 
 def _require_own_positives(query: Query, resume: Resume) -> None:
@@ -145,8 +157,10 @@ def _require_own_positives(query: Query, resume: Resume) -> None:
     )
 
 
-def _ids_in(query: Query, files: Sequence[Partition], sought: Ids) -> Ids:
-    """Return those of some ids that have a prediction in these files."""
+def _counted_ids(query: Query, resume: Resume, sought: Ids) -> Ids:
+    """Return those of some ids that have a prediction in the files that tonight does not read."""
+    files = [file for file, _ in resume.named if file.name in resume.skipped]
+    files += [file for file, _ in resume.unnamed()]
     if not (files and sought):
         return frozenset()
     at_any_time: dict[str, Any] = {"since": None, "until": None, "as_of": None}

@@ -6,6 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -25,6 +26,12 @@ Stretches = dict[str, list[tuple[float, float]]]
 _START_AGAIN = "replay all the logs into a new state."
 
 
+class Counted(NamedTuple):
+    file: File
+    places: list[int]
+    """Those of its records."""
+
+
 class Resume:
     """One night's files, set against the records of those that were counted under its filter."""
 
@@ -41,7 +48,8 @@ class Resume:
         self._label_files = label_files
         self._partitions = [watched(partition) for partition in query.partitions]
         self._files = {each.name: each for each in self._partitions if isinstance(each, File)}
-        self._whereabouts = Whereabouts([f for f in self._files.values() if f.can_be_read_again])
+        listed = [file for file in self._files.values() if file.can_be_read_again]
+        self._whereabouts = Whereabouts(listed, query.log)
         self._labels = _digest_of_labels(query)
         self._known: dict[str, list[int]] = {}
         """By the name of a listed file, the places of its records."""
@@ -57,8 +65,19 @@ class Resume:
         return [each for each in self._partitions if each.name not in self.skipped]
 
     @property
-    def skipped_files(self) -> list[Partition]:
-        return [file for name, file in self._files.items() if name in self.skipped]
+    def named(self) -> list[Counted]:
+        """The counted files that are among tonight's logs."""
+        return [Counted(self._files[name], places) for name, places in self._known.items()]
+
+    def unnamed(self) -> list[Counted]:
+        """Return the other counted files, as far as they are still in place."""
+        found = {at: self._whereabouts.file_of(self._records[at]) for at in self._unlisted}
+        return [Counted(file, [at]) for at, file in found.items() if file]
+
+    @property
+    def _unlisted(self) -> list[int]:
+        claimed = {at for places in self._known.values() for at in places}
+        return [at for at in range(len(self._records)) if at not in claimed]
 
     @property
     def has_new_labels(self) -> bool:
@@ -144,10 +163,8 @@ class Resume:
 
     # Labels that have changed since their rows were counted.
 
-    def to_relabel(self) -> tuple[list[Partition], Stretches]:
-        """Return the counted files whose labels may differ tonight, and their uncounted times."""
-        if self._labels is None:
-            return [], {}
+    def to_relabel(self, counted: Sequence[Counted]) -> list[Counted]:
+        """Return those of some counted files whose labels may differ tonight."""
         earlier = {stamp.path: stamp for stamp in self._label_files}
         stamps = [stamp_of(each) for each in self._query.labels if isinstance(each, File)]
         # A label in a new file cannot contradict an earlier one, unless a later label wins.
@@ -156,27 +173,32 @@ class Resume:
             and all(earlier.get(stamp.path, stamp) == stamp for stamp in stamps)
             and self._query.options["label_time"] is None
         )
-        uncounted: Stretches = {}
-        for name, places in self._known.items():
-            records = [self._records[at] for at in places]
+        doubtful = []
+        for each in counted:
+            records = [self._records[at] for at in each.places]
             may_differ = any(record.labels not in (None, self._labels) for record in records)
             if may_differ and not (are_only_added and not any(r.lacks_labels for r in records)):
-                end = max(record.end for record in records)
-                uncounted[name] = [(end, math.inf)] if end < math.inf else []
-        return [self._files[name] for name in uncounted], uncounted
+                doubtful.append(each)
+        return doubtful
 
-    def require_same_labels(self, names: Sequence[str], tonight: Mapping[str, FileRows]) -> None:
-        for name in names:
+    def uncounted_times(self, files: Sequence[Counted]) -> Stretches:
+        ends = {file.name: max(self._records[at].end for at in places) for file, places in files}
+        return {name: [(end, math.inf)] if end < math.inf else [] for name, end in ends.items()}
+
+    def require_same_labels(
+        self, files: Sequence[Counted], tonight: Mapping[str, FileRows]
+    ) -> None:
+        for file, places in files:
             counted = FileRows()
-            for at in self._known[name]:
+            for at in places:
                 counted = counted.plus(self._records[at].rows)
                 self._records[at] = self._records[at]._replace(labels=self._labels)
-            rows = tonight.get(name, FileRows())
+            rows = tonight.get(file.name, FileRows())
             # A log of only tonight's labels says nothing of earlier rows.
             is_mentioned = rows.positives if self._query.unlabelled_are_negative else rows.labelled
             if is_mentioned and not rows.has_the_labels_of(counted):
                 raise InputError(
-                    f"{name} is already counted, and its labels have changed since.",
+                    f"{file.name} is already counted, and its labels have changed since.",
                     f"Give `maturity=`, so that rows wait for their labels, and {_START_AGAIN}",
                 )
 
@@ -199,8 +221,7 @@ class Resume:
 
     def add(self, scan: Scan, rows: Mapping[str, FileRows]) -> None:
         """Record what a scan has counted, or raise if the history could not then equal one run."""
-        claimed = {at for places in self._known.values() for at in places}
-        unlisted = [at for at in range(len(self._records)) if at not in claimed]
+        unlisted = self._unlisted
         self._refuse_left_behind(unlisted, scan.end)
         self._refuse_repeats(unlisted, {k: v for k, v in rows.items() if k not in self._known})
         replaced = set()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,26 +23,37 @@ def stamp_of(file: File) -> Stamp:
 class Whereabouts:
     """A file that is not named tonight is looked up. It is read only if it was touched."""
 
-    def __init__(self, listed: Sequence[File]) -> None:
+    def __init__(self, listed: Sequence[File], log: Log) -> None:
+        self._log = log
         self._listed_paths = {stamp_of(file).path for file in listed}
         remote = [file.filesystem for file in listed if file.is_remote]
         self._stores: list[Any] = remote[:1]
-        self._live: dict[str, set[Stamp]] = {}
+        self._found: dict[str, dict[Stamp, File]] = {}
 
     def is_in_place(self, record: CountedFile) -> bool:
         """Take a record that none of the listed files has been found to be."""
         return any(self._has(stamp, record.table) for stamp in record.stamps)
+
+    def file_of(self, record: CountedFile) -> File | None:
+        """Return a file that is still in place, to be read as it was."""
+        for stamp in record.stamps:
+            file = self._files_at(record.table or stamp.path).get(stamp)
+            if file and record.table is None:
+                return replace(file, columns=replace(file.columns, constants=record.keys))
+            if file:
+                return file
+        return None
 
     def touched(self, record: CountedFile) -> Stamp | None:
         """Return the new stamp of a file that is still at its path, and has only been touched."""
         if record.table is not None or record.contents.digest is None:
             return None
         for stamp in record.stamps:
-            for store in [] if stamp.path in self._listed_paths else self._stores_of(stamp.path):
-                with suppress(InputError):
-                    file = find_files(stamp.path, Log((), filesystem=store), {})[0]
-                    if file.size == stamp.size and digest_of(file) == record.contents.digest:
-                        return stamp_of(file)
+            if stamp.path in self._listed_paths:
+                continue
+            for now, file in self._files_at(stamp.path).items():
+                if now.size == stamp.size and digest_of(file) == record.contents.digest:
+                    return now
         return None
 
     def _has(self, stamp: Stamp, table: str | None) -> bool:
@@ -52,7 +64,7 @@ class Whereabouts:
         if not stores:  # It is in an object store that this run has no way to.
             return True
         if table is not None:
-            return stamp in self._live_files(table)
+            return stamp in self._files_at(table)
         path = stamp.path.rpartition("#[")[0] or stamp.path
         for store in stores:
             with suppress(OSError):
@@ -64,11 +76,12 @@ class Whereabouts:
     def _stores_of(self, path: str) -> list[Any]:
         return [*self._stores, fs.LocalFileSystem()] if Path(path).is_absolute() else self._stores
 
-    def _live_files(self, table: str) -> set[Stamp]:
-        if table not in self._live:
-            self._live[table] = set()
-            for store in self._stores_of(table):
+    def _files_at(self, path: str) -> dict[Stamp, File]:
+        """Return the live files of a table, or the one file at a path."""
+        if path not in self._found:
+            self._found[path] = {}
+            for store in self._stores_of(path):
                 with suppress(InputError):
-                    files = find_files(table, Log((), filesystem=store), {})
-                    self._live[table].update(map(stamp_of, files))
-        return self._live[table]
+                    files = find_files(path, Log((), **self._log.given | {"filesystem": store}), {})
+                    self._found[path].update({stamp_of(file): file for file in files})
+        return self._found[path]

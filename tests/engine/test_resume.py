@@ -250,6 +250,24 @@ def test_a_label_that_is_corrected_after_its_row_was_counted_is_refused(is_one_f
         night("logs", **options)
 
 
+@pytest.mark.parametrize("option", ["labels", "positives"])
+def test_a_correction_is_noticed_in_a_file_that_is_not_named_tonight(option):
+    def night_with(number, *days):
+        write(f"logs/model=a/{number}.csv", day(number)[["id", "score"]])
+        kept = [rows if option == "labels" else rows[rows.label == 1] for rows in days]
+        write("labels.csv", *kept)
+        options = {option: "labels.csv", "id": "id", "where": "model = 'a'"}
+        return night(f"logs/*/{number}.csv", **options)
+
+    night_with(0, day(0))
+    assert_holds(night_with(1, day(0), day(1)), day(0), day(1))
+    assert_holds(night_with(2, day(2)), day(0), day(1), day(2))
+    corrected = day(0)
+    corrected = corrected.assign(label=corrected.label.where(corrected.label.cumsum() > 1, 0))
+    with pytest.raises(InputError, match="is already counted, and its labels have changed"):
+        night_with(3, corrected, day(1), day(2), day(3))
+
+
 def test_a_file_is_read_again_for_later_times():
     write("log.parquet", day(0), day(1), day(2))
     for until in ("2026-01-02", "2026-01-02", "2026-01-03"):
