@@ -51,6 +51,7 @@ def add_explorer(page: Page, view: View[Evaluation], members: Members) -> None:
         names += told_apart(wording.key_names(own.key for own in kind))
     page.data["explorer"] = packing(members) | {
         "for_budgets": packing(budgeted) if rows else None,
+        "is_down_sampled": curve.is_down_sampled,
         "periods": periods,
         "level": wording.level(result.confidence),
         "immature": view.immature,

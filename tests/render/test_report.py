@@ -77,6 +77,7 @@ COMBINED = [
         (1000, ["--amount", "amount"]),
         (1000, ["--weight", "amount", "--lower-is-positive", "--score", "turned"]),
         (1500, ["--amount", "amount"]),
+        (1500, ["--resolution", 256]),
         (1500, ["--resolution", 256, "--negative-rate", 0.5]),
     ],
 )
@@ -90,6 +91,10 @@ def test_a_typed_goal_gives_what_the_command_gives(report, cli, monkeypatch, mos
         aim(page, **goal)
         if most == 1000 and goal in COMBINED:  # Recall rises some 1,200 times.
             assert "only some of the points" in page.inner_text("#remark")
+            continue
+        if "--negative-rate" in flags and goal.keys() & {"min_precision", "min_recall"}:
+            assert "has to hold by its interval" in page.inner_text("#remark")
+            assert page.is_hidden("#point")
             continue
         expected = cli("threshold", "log", "--json", *flags, *as_flags(goal)).json
         assert float(page.inner_text("#threshold")) == expected["threshold"], goal
@@ -136,7 +141,10 @@ def test_a_typed_threshold_inside_a_bin_says_so(report, sign):
 
 def test_a_period_without_labels_has_no_curve_and_still_has_its_budget(report):
     log = pd.DataFrame(regions())
-    log["label"] = log.label.astype(float).where(log.t < log.t.max())
+    # The last day has so few rows that a fair sample may well miss them.
+    log = log.drop(log.index[log.t == log.t.max()][2:])
+    is_labelled = (log.index % 2 == 0) & (log.t < log.t.max())
+    log["label"] = log.label.astype(float).where(is_labelled)
     page = report(log, "--missing", "skip", "--time", "t", "--every", "1d")
     aim(page, max_flagged=50)
     page.select_option("#period", "a day")
