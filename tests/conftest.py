@@ -69,3 +69,16 @@ def cli(capsys, folder):
         return Result(run(list(map(str, arguments))), *capsys.readouterr())
 
     return invoke
+
+
+@pytest.fixture(scope="module")
+def client():
+    """A Dask cluster of two workers, on loopback."""
+    import distributed
+
+    quiet = {"dashboard_address": "127.0.0.1:0", "silence_logs": 60}
+    with (
+        distributed.LocalCluster(2, threads_per_worker=1, host="127.0.0.1", **quiet) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from distributed import Client, LocalCluster
 from sklearn.metrics import average_precision_score
 
 from streampr import evaluate
@@ -29,16 +28,6 @@ CHOICES = {
     "thresholds": [[0.25, 0.5]],
     "labels": ["positives", "joined", "gaps"],
 }
-
-
-@pytest.fixture(scope="module")
-def client():
-    quiet = {"dashboard_address": "127.0.0.1:0", "silence_logs": 60}
-    with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", **quiet) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
 
 
 def random_log(rng):

@@ -21,7 +21,7 @@ def stamp_of(file: File) -> Stamp:
 
 
 class Whereabouts:
-    """A file that is not named tonight is looked up. It is read only if it was touched."""
+    """Looks up the counted files that are not named tonight, where they last were."""
 
     def __init__(self, listed: Sequence[File], log: Log) -> None:
         self._log = log

@@ -12,7 +12,7 @@ import cloudpickle
 import fsspec
 import pandas as pd
 import pytest
-from distributed import Client, Future, LocalCluster
+from distributed import Client, Future
 from pyarrow import fs
 from sklearn.metrics import average_precision_score
 
@@ -22,16 +22,6 @@ from tests import histories
 from tests.engine.test_memory import assert_exact_where_recall_rises
 from tests.reference import assert_is_sklearn_curve, bin_lows
 from tests.traffic import scored, traffic
-
-
-@pytest.fixture(scope="module")
-def client():
-    quiet = {"dashboard_address": "127.0.0.1:0", "silence_logs": 60}
-    with (
-        LocalCluster(2, threads_per_worker=1, host="127.0.0.1", **quiet) as local,
-        Client(local, set_as_default=False) as client,
-    ):
-        yield client
 
 
 def test_a_cluster_gives_the_result_of_one_machine(client, logs):
