@@ -175,7 +175,8 @@ class Unmatched:
         merely_covers_more_rows = has_all_classes and not matching.has_unlabelled
         if share <= MOST_UNMATCHED or merely_covers_more_rows:
             return
-        is_example = np.isin(self.sampled.high, np.array(sorted(matching.unmatched), np.uint64))
+        highs = self.sampled.high.tolist()
+        is_example = np.array([high in matching.unmatched for high in highs], bool)
         cause = f"{share:.1%} of the positives match no prediction"
         if examples := log.ids_among(self.sampled.take(is_example)):
             cause += f", such as {listed(examples)}"
