@@ -61,8 +61,8 @@ def decide(column: ScoreColumn, treatment: Treatment) -> None:
         estimates = imputed_by_group(list(map(_stratum, groups)), _stratum(column.whole))
         total = reduce(Imputed.plus, estimates)
     for group, estimate in zip(groups, estimates, strict=True):
-        if group.labelling is not None:
-            group.set_labelling(group.labelling.treated(treatment, estimate))
+        if (own := group.labelling) is not None:
+            group.set_labelling(own.treated(treatment, estimate))
     column.whole.set_labelling(labelling.treated(treatment, total))
 
 
@@ -125,9 +125,10 @@ def require_drawn_from_these_rows(columns: Sequence[ScoreColumn]) -> None:
     """
     share = 1.0
     for column in columns:
-        assert column.whole.labelling is not None
+        labelling = column.whole.labelling
+        assert labelling is not None
         curve = column.whole.labelled_curve()
-        share = share_stood_for(curve.runs, curve.spans, column.whole.labelling.unseen)
+        share = share_stood_for(curve.runs, curve.spans, labelling.unseen)
         if share == 1:
             break
     if share != 1:
@@ -142,9 +143,9 @@ def require_drawn_from_these_rows(columns: Sequence[ScoreColumn]) -> None:
 def _stratum(pr: SingleCurve) -> Stratum:
     curve = pr.labelled_curve()
     stratum = Stratum(*curve.runs, spans=curve.spans, amounts=curve.amounts or Runs())
-    if pr.labelling is None:
+    if (labelling := pr.labelling) is None:
         return stratum
-    unseen = pr.labelling.unseen
+    unseen = labelling.unseen
     return stratum._replace(unlabelled=unseen.unlabelled, unlabelled_spans=unseen.spans)
 
 
