@@ -56,7 +56,7 @@ def accumulate(
 def _as_whole_log(pr: Accumulator, origin: Origin, scan: Scan) -> Accumulator:
     """Settle the rows without a label. Those of one night are judged with their history's."""
     pr.origin = origin
-    if not scan.resumption.history.intakes:
+    if not scan.resumption.earlier.has_nights:
         pr.require_usable_labels()
     pr.decide_on_unlabelled()
     return pr

@@ -1,4 +1,4 @@
-"""What a join has to know of the history that its rows are for, and the checks that need it."""
+"""What a scan has to know of the history that its rows are for, and the checks that need it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from streampr.accumulators.matching import Ids, Matching
 from streampr.accumulators.origin import Origin
 from streampr.engine.unmatched import MOST_UNMATCHED, Unmatched
+from streampr.inputs.batch import Totals
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Verdict
 
@@ -13,8 +14,8 @@ from streampr.inputs.labels import Verdict
 @dataclass(frozen=True)
 class EarlierNights:
     origin: Origin = field(default_factory=Origin)
-    positives: int = 0
-    """The number of positive rows in it."""
+    totals: Totals = field(default_factory=Totals)
+    """These two are of the rows that the state has. Checks apply to those and the new together."""
     is_kept: bool = False
     """Whether later nights may follow."""
     find_counted: Callable[[Ids], Ids] | None = None
@@ -33,7 +34,7 @@ class EarlierNights:
         """Whether more positives are unmatched tonight than the history can have counted."""
         if any(intake.is_filtered for intake in self.origin.intakes):
             return False
-        excess = tonight.unmatched[Verdict.POSITIVE] - self.positives
+        excess = tonight.unmatched[Verdict.POSITIVE] - self.totals.positive_rows
         return bool(excess > MOST_UNMATCHED * tonight.labels[Verdict.POSITIVE])
 
     def matching_with(self, tonight: Matching) -> Matching:

@@ -229,7 +229,6 @@ class Join:
         self._only: Lookup | None = None
         self._shares: dict[Share, LabelsOfShare] = {}
         self._met_unfiltered: dict[Share, Bools] = {}
-        self._repeated_labels: dict[Share, int] = {}
         self._waiting: Ids = frozenset()
         """Labels of the rows that are left for a later night."""
         self._awaited = history.origin.matching.waiting
@@ -247,7 +246,6 @@ class Join:
             labels = log.load(part, self._limit)
             shares += share.rest(labels.share)
             self._shares[labels.share] = LabelsOfShare.of(labels, log)
-            self._repeated_labels[labels.share] = len(labels.table.repeats)
             self._awaited -= among(self._awaited, labels.table.prints)
             missed = self._match(labels, columns, predictions)
             names = {
@@ -323,7 +321,7 @@ class Join:
             self._refuse_strangers(counts)
         found = {key: counts.rows[key] for key in ("matched", "unlabelled", "repeated_predictions")}
         found["unmatched_labels"] = int(unmatched.unmatched.sum())
-        found["repeated_labels"] = sum(self._repeated_labels[share] for share in met)
+        found["repeated_labels"] = sum(share.repeats for share, _ in shares)
         self._remark(found, is_night)
         return JoinSummary(found, replace(matching, waiting=self._waiting))
 

@@ -15,7 +15,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.sources.log import Log
 
 _FOUND_BY_NAME = "score", "label"
-_START_AGAIN = "replay all the logs into a new state."
+START_AGAIN = "replay all the logs into a new state."
 
 
 def with_meaning(intake: Intake) -> Intake:
@@ -139,4 +139,4 @@ def _other_times(intake: Intake, query: Query) -> Iterator[InputError]:
 
 
 def _refusal(cause: str, remedy: str) -> InputError:
-    return InputError(cause, f"{remedy}, or {_START_AGAIN}")
+    return InputError(cause, f"{remedy}, or {START_AGAIN}")

@@ -13,6 +13,7 @@ from streampr.columns.classes import confirm
 from streampr.columns.file_rows import RowsByFile
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
+from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.night_options import continued_intake, with_meaning
 from streampr.engine.query import Query
 from streampr.engine.reducers import ReadingOnly
@@ -31,7 +32,7 @@ def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         # A state that is to be saved needs its files' digests now. Another may never need them.
         resume = Resume(query, (), (), is_eager=budget.to_merge)
         query = query.but(resume.partitions)
-    with scanning(query, Resumption(is_kept=budget.is_kept)) as scan:
+    with scanning(query, Resumption(earlier=EarlierNights(is_kept=budget.is_kept))) as scan:
         empty, reader, guessed = shape_of(scan, None, query.template(budget.cuts))
         reader.rows_by_file = _rows_by_file(query) if resume else None
         pr, reader = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
@@ -58,13 +59,8 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     night.origin = Origin((query.intake(),))
     if resume.partitions:
         find_counted = partial(_counted_ids, query, resume)
-        resumption = Resumption(
-            resume.counted_times,
-            history.origin,
-            history.totals,
-            is_kept=True,
-            find_counted=find_counted,
-        )
+        nights = EarlierNights(earlier, history.totals, is_kept=True, find_counted=find_counted)
+        resumption = Resumption(resume.counted_times, nights)
         with scanning(query.but(resume.partitions), resumption) as scan:
             empty, reader, _ = shape_of(scan, history, query.template(budget.cuts))
             continued = continued_intake(history, query, scan.found)
@@ -135,7 +131,8 @@ def _require_same_labels(
         return
     files, uncounted = [each.file for each in doubtful], resume.uncounted_times(doubtful)
     again = query.but(files, unmatched="skip" if query.options["id"] is not None else None)
-    with scanning(again, Resumption(uncounted, history.origin, is_quiet=True)) as scan:
+    resumption = Resumption(uncounted, EarlierNights(history.origin), is_quiet=True)
+    with scanning(again, resumption) as scan:
         _, reader, _ = shape_of(scan, history, query.template())
         reader.rows_by_file = _rows_by_file(query)
         rows_by_file = scan.run(ReadingOnly(reader)).reader.rows_by_file
@@ -159,9 +156,11 @@ def _require_own_positives(query: Query, resume: Resume) -> None:
 
 def _counted_ids(query: Query, resume: Resume, sought: Ids) -> Ids:
     """Return those of some ids that have a prediction in the files that tonight does not read."""
+    if not sought:
+        return frozenset()
     files = [file for file, _ in resume.named if file.name in resume.skipped]
     files += [file for file, _ in resume.unnamed()]
-    if not (files and sought):
+    if not files:
         return frozenset()
     at_any_time: dict[str, Any] = {"since": None, "until": None, "as_of": None}
     if query.waiting:

@@ -6,6 +6,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import NO_ORIGIN
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
+from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.events import joined_to_itself
 from streampr.engine.nights import first_night, next_night
 from streampr.engine.query import Query
@@ -49,7 +50,8 @@ def add_logs(
     query = query.with_labels_of(into.rule)
     if not into.traits.ordered:
         return into, next_night(query, into, budget)
-    with scanning(query, Resumption(totals=into.totals), ordered=True) as scan:
+    resumption = Resumption(earlier=EarlierNights(totals=into.totals))
+    with scanning(query, resumption, ordered=True) as scan:
         empty, reader, _ = shape_of(scan, into, query.template())
         into.absorb(accumulate(scan, reader, empty, budget)[0], NO_ORIGIN)
     return into, scan.counts

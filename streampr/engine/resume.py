@@ -13,6 +13,7 @@ import pyarrow as pa
 from streampr import threads
 from streampr.accumulators.counted import Contents, CountedFile, FileRows, Stamp
 from streampr.engine.filters import time_text
+from streampr.engine.night_options import START_AGAIN
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.engine.whereabouts import Whereabouts, stamp_of
@@ -23,7 +24,6 @@ from streampr.sources.pieces import Partition
 
 Stretches = dict[str, list[tuple[float, float]]]
 """By the name of a file, some stretches of time."""
-_START_AGAIN = "replay all the logs into a new state."
 
 
 class Counted(NamedTuple):
@@ -199,7 +199,7 @@ class Resume:
             if is_mentioned and not rows.has_the_labels_of(counted):
                 raise InputError(
                     f"{file.name} is already counted, and its labels have changed since.",
-                    f"Give `maturity=`, so that rows wait for their labels, and {_START_AGAIN}",
+                    f"Give `maturity=`, so that rows wait for their labels, and {START_AGAIN}",
                 )
 
     # After the scan.
@@ -277,7 +277,7 @@ class Resume:
                 "were left for a later night, as immature or as too late. Some are now due, "
                 "and they are not among these logs as they were.",
                 "Keep a file among the logs, as by naming its folder, until all its rows are past "
-                f"the maturity. If it is gone or has changed, {_START_AGAIN}",
+                f"the maturity. If it is gone or has changed, {START_AGAIN}",
             )
 
     def _refuse_repeats(self, unlisted: Sequence[int], new: Mapping[str, FileRows]) -> None:
@@ -319,7 +319,7 @@ def _may_repeat(record: CountedFile, name: str, rows: FileRows) -> InputError:
     fate = "has left its table, as in a compaction" if record.table else "has changed or is gone"
     has_times = record.rows.has_times and rows.has_times
     why = "Their times overlap" if has_times else "No times tell them apart"
-    remedy = f"If the new files hold only new rows, give `append=True`. Otherwise, {_START_AGAIN}"
+    remedy = f"If the new files hold only new rows, give `append=True`. Otherwise, {START_AGAIN}"
     if not rows.has_times:
         remedy += " A history with `time=` tells new rows by their times."
     return InputError(

@@ -3,7 +3,7 @@
 import math
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streampr import threads
-from streampr.accumulators.matching import Ids, Matching
+from streampr.accumulators.matching import Matching
 from streampr.accumulators.origin import Origin, Traffic
 from streampr.columns.file_rows import rows_by_day
 from streampr.columns.labels import UNKNOWN, UNLABELLED
@@ -29,7 +29,6 @@ from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
 from streampr.engine.reducers import AnyReducer, RowReducer
 from streampr.engine.spark import SparkExecutor
-from streampr.inputs.batch import Totals
 from streampr.inputs.errors import InputError
 from streampr.notes import note, warn
 from streampr.sources.frames import Frames, is_spark
@@ -56,12 +55,7 @@ class Resumption(NamedTuple):
 
     counted: Mapping[str, Sequence[tuple[float, float]]] = {}
     """By file, the stretches of time whose rows it holds."""
-    history: Origin = Origin()
-    totals: Totals = Totals()
-    """These two are of the rows that the state has. Checks apply to those and the new together."""
-    is_kept: bool = False
-    find_counted: Callable[[Ids], Ids] | None = None
-    """These two are as in a join's `EarlierNights`."""
+    earlier: EarlierNights = EarlierNights()
     is_quiet: bool = False
     """Whether the scan only looks again at counted rows, and so has nothing to check or remark."""
 
@@ -127,13 +121,7 @@ class Scan:
             refuse_future(self._latest_time, query.zone)
         self._filter = self._settled_filter(self._latest_time)
         limit = math.inf if ordered else query.bytes
-        history = EarlierNights(
-            resumption.history,
-            resumption.totals.positive_rows,
-            resumption.is_kept,
-            resumption.find_counted,
-        )
-        self._join = Join(query, labels, self.as_of, limit, history) if labels else None
+        self._join = Join(query, labels, self.as_of, limit, resumption.earlier) if labels else None
         self._begun: tuple[Iterator[Piece], Findings] | None = None
         self._has_remarked = resumption.is_quiet
         self._matching = Matching()
@@ -234,7 +222,7 @@ class Scan:
 
     def verify(self, reader: RowReader) -> None:
         """After a pass, refuse what only the whole log shows to be a mistake."""
-        earlier = self.resumption.totals
+        earlier = self.resumption.earlier.totals
         if self.query.options["unlabelled"] is None and not earlier.negative_rows:
             unlabelled = self.counts.join["unlabelled"] if self.counts.join else None
             reader.refuse_only_positives(unlabelled)
@@ -246,7 +234,7 @@ class Scan:
             if reader.keys and reader.keys.periods:
                 # Each period has figures of its own, and the newest lacks the most.
                 stretch = reader.keys.periods.longest
-            delays = *self.resumption.history.delays, *self._delays
+            delays = *self.resumption.earlier.origin.delays, *self._delays
             refuse_short_maturity(delays, self.query.waiting, stretch)
         if not earlier.positive_rows:
             reader.verify_positive_label()
@@ -258,7 +246,7 @@ class Scan:
         theirs = by_role("label_time", came) if for_ages and came is not None else {}
         latest = self._calendar(own | ({} if labels else theirs), None, for_ages)
         latest |= self._calendar(theirs if labels else {}, labels, for_ages)
-        row = max(latest.get("time", -math.inf), self.resumption.history.latest)
+        row = max(latest.get("time", -math.inf), self.resumption.earlier.origin.latest)
         return row, max(row, *latest.values())
 
     def _calendar(
@@ -277,7 +265,7 @@ class Scan:
                 calendar, findings = self._run(calendar, selection)
             refuse_disguised_dates(findings.odd_times)
             if for_ages and "time" in columns:
-                files = self.resumption.history.files
+                files = self.resumption.earlier.origin.files
                 calendar.add_days("time", rows_by_day([file.rows for file in files]))
             return calendar
 
@@ -362,7 +350,7 @@ class Scan:
         refuse_disguised_dates(findings.odd_times)
         self._findings = findings
         has_new = any(not self.resumption.counted.get(name) for name in findings.filled)
-        has_history = bool(self.resumption.history.intakes) or self.resumption.totals.mass > 0
+        has_history = self.resumption.earlier.has_nights or self.resumption.earlier.totals.mass > 0
         may_be_empty = has_history and not has_new
         remark_on_blanks(self._partitions, findings.filled, may_be_empty=may_be_empty)
         for text in findings.notes.values():

@@ -112,6 +112,7 @@ class LabelsOfShare(NamedTuple):
     sampled: Indices
     prints: Fingerprints
     """The places of the positives with the lowest fingerprints, and those fingerprints."""
+    repeats: int
 
     @staticmethod
     def of(labels: Labels, log: LabelLog) -> "LabelsOfShare":
@@ -122,7 +123,8 @@ class LabelsOfShare(NamedTuple):
         if len(sampled) > SAMPLE_SIZE:
             lowest = labels.table.prints.high[sampled].argpartition(SAMPLE_SIZE)
             sampled = sampled[lowest[:SAMPLE_SIZE]]
-        return LabelsOfShare(verdicts, sampled, labels.table.prints.take(sampled))
+        prints = labels.table.prints.take(sampled)
+        return LabelsOfShare(verdicts, sampled, prints, len(labels.table.repeats))
 
 
 @dataclass(frozen=True)
