@@ -21,7 +21,7 @@ plugins:
               # The members that serve the package itself.
               - "!^(absorb|absorbs|add|batches|by|checked|empty|figures|fill|flush|leaves|prepare|\
                 rebuilt|recipe|require_mergeable|routed|rule|settings|settle|spans|totals|traits|\
-                bytes|positive_entries|drop_negatives|on_grids|regrouped|\
+                group_template|curve_template|bytes|positive_entries|drop_negatives|on_grids|regrouped|\
                 curve_keys|key_names|of|parts|for_labels|given|of_files|of_rows|template|\
                 amounts|corrected|far_ends|has_float32|negative_runs|optimism|points_around|positive_runs|\
                 roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|scaled|worst_bin|\

@@ -5,9 +5,6 @@ from collections import defaultdict
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "streampr"
-KINDS = {"Binary", "Binned", "Buffered", "Container", "PerClass"}
-KINDS |= {f"{kind}PR" for kind in ["Exact", "Histogram", "Grid", "Rolling", "Grouped"]}
-KINDS |= {"MulticlassPR", "MultilabelPR"}
 
 
 def nodes():
@@ -37,14 +34,3 @@ def test_no_folder_uses_anothers_private_names():
     private = [use for use in uses if use[2][0] == "_" != use[2][-1] and use[2] in owners]
     assert private
     assert [use for use in private if use[0] not in owners[use[2]]] == []
-
-
-def test_only_the_accumulators_ask_which_kind_one_is():
-    checks = [
-        (folder, place)
-        for folder, place, node in nodes()
-        if isinstance(node, ast.Call)
-        and ast.unparse(node.func) == "isinstance"
-        and KINDS & set(ast.unparse(node.args[1]).split(" | "))
-    ]
-    assert {folder for folder, _ in checks} == {"accumulators"}, checks

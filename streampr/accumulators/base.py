@@ -344,6 +344,26 @@ class Accumulator(Saveable):
         return accumulator
 
     @property
+    def classes(self) -> Sequence[Label]:
+        """The classes that have a curve each. There are none where a row has one score."""
+        return ()
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """If it has groups, what each part of a key stands for. Only a log gives them names."""
+        return None
+
+    @property
+    def group_template(self) -> "Accumulator":
+        """An accumulator of the kind that holds one group. Without groups, it is this one."""
+        return self
+
+    @property
+    def curve_template(self) -> "Accumulator":
+        """An accumulator of the kind that holds one curve. With one curve, it is this one."""
+        return self
+
+    @property
     def traits(self) -> Traits:
         return Traits(self.rule, self.settings)
 

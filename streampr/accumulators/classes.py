@@ -133,6 +133,10 @@ class PerClass(Container[Buffered]):
         return matrix
 
     @property
+    def classes(self) -> Sequence[Label]:
+        return self._classes
+
+    @property
     def traits(self) -> Traits:
         return super().traits._replace(classes=self._classes)
 

@@ -18,6 +18,7 @@ from streampr.curves.saturation import remark_on_segments
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
+from streampr.inputs.labels import Label
 from streampr.state.node import Node, require
 
 if TYPE_CHECKING:
@@ -214,6 +215,14 @@ class Container(Accumulator, Generic[Member]):
 
     def _built_on(self, template: Accumulator | None, changes: dict[str, Any]) -> Self:
         return self.empty(template=self.template._built_on(template, changes))
+
+    @property
+    def classes(self) -> Sequence[Label]:
+        return self.template.classes
+
+    @property
+    def curve_template(self) -> Accumulator:
+        return self.template.curve_template
 
     @property
     def traits(self) -> Traits:

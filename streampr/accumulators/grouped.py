@@ -160,6 +160,15 @@ class GroupedPR(Container[Any], kind="grouped"):
         return sorted(super().items(), key=lambda item: in_order(item[0]))
 
     @property
+    def grouping(self) -> Grouping:
+        return self._grouping
+
+    @property
+    def group_template(self) -> Accumulator:
+        template: Accumulator = self.template
+        return template
+
+    @property
     def traits(self) -> Traits:
         return super().traits._replace(grouping=self._grouping)
 
