@@ -8,11 +8,11 @@ from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.rolling import RollingPR
-from streampr.accumulators.saving import load
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint
 from streampr.inputs.errors import InputError
+from streampr.loading import load
 from streampr.sources.log import Log
 
 if TYPE_CHECKING:

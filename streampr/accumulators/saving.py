@@ -5,21 +5,25 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from typing import Any, BinaryIO, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self, TypeVar
 
 from streampr.inputs.errors import InputError, shown
 from streampr.state import legacy, stamp
-from streampr.state.node import Node
+from streampr.state.node import MONITOR, Node
 from streampr.storage import Name, first_bytes, locked, read_bytes, replacing, shown_name
 
+Saved = TypeVar("Saved", bound="Saveable")
+Loader = Callable[[BinaryIO], "Saveable"]
+
 _KINDS: dict[str, type["Saveable"]] = {}
+"""The class of each kind. A class enters itself when it is defined."""
 
 
 class Saveable(ABC):
     """Something that can be written as a `Node`, and is read back by the name of its kind."""
 
     _kind: ClassVar[str]
+    _loader: ClassVar[Loader]
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         super().__init_subclass__()
@@ -46,8 +50,13 @@ class Saveable(ABC):
         with replacing(path) as file:
             file.write(data)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return load, (io.BytesIO(to_bytes(self)),)
+    def __reduce__(self) -> tuple[Loader, tuple[BinaryIO]]:
+        return Saveable._loader, (io.BytesIO(to_bytes(self)),)
+
+
+def unpickle_with(loader: Loader) -> None:
+    """Set the function that pickles name, which has to open a state of every kind."""
+    Saveable._loader = loader
 
 
 @contextmanager
@@ -74,24 +83,6 @@ def sole_writer(path: Name) -> Iterator[Callable[[Saveable], None]]:
         yield save
 
 
-def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
-    """Return the accumulator or the monitor that was saved in a file.
-
-    Loading runs no code from the file. A file that is truncated, corrupt or from a newer format
-    version raises an `InputError` that says so.
-
-    Args:
-        path: A path, a URI, or an open binary file.
-    """
-    if isinstance(path, str | os.PathLike):
-        return from_bytes(read_bytes(path), shown_name(path))
-    return from_bytes(path.read(), getattr(path, "name", "The data"))
-
-
-# Pickles then name only the public `streampr.load`, and outlive any move of this module.
-load.__module__ = "streampr"
-
-
 def to_bytes(state: Saveable) -> bytes:
     return bytes(_encoded(state))
 
@@ -106,20 +97,48 @@ def to_node(state: Saveable) -> Node:
     return state._to_node()
 
 
-def from_bytes(data: bytes, name: str) -> Any:
+def from_file(path: Name) -> Saveable:
+    return from_bytes(read_bytes(path), shown_name(path))
+
+
+def from_bytes(data: bytes, name: str) -> Saveable:
+    """Return what a state file holds. It imports no class, so that class must be defined already.
+
+    The classes of all accumulators are, as `import streampr` defines them.
+    """
+    with reading_state(data, name) as root:
+        if root.kind != MONITOR or MONITOR in _KINDS:
+            return _class_of(root)._from_node(root)
+    remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
+    raise InputError(f"{name} is a monitor's checkpoint, not an accumulator.", remedy)
+
+
+@contextmanager
+def reading_state(data: bytes, name: str) -> Iterator[Node]:
+    """Yield a file's root node, in the present format. A fault in the block is the file's fault."""
     from streampr.state import arrow
 
     version = stamp.verified(data, name)
     try:
-        return from_node(legacy.upgraded(arrow.decode(data), version))
+        yield legacy.upgraded(arrow.decode(data), version)
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{name} is not a state that this streampr can read: {fault}.") from None
 
 
 def from_node(node: Node) -> Any:
-    if node.kind == "monitor":  # The one kind that `import streampr` has not registered.
-        import_module("streampr.monitoring.monitor")
+    return _class_of(node)._from_node(node)
+
+
+def from_node_as(expected: type[Saved], node: Node) -> Saved:
+    """Return what a node holds, or raise a ValueError if that is not of the expected class."""
+    state = _class_of(node)._from_node(node)
+    if not isinstance(state, expected):
+        raise ValueError(f"it holds the kind {shown(node.kind)} in place of {expected.__name__}")
+    return state
+
+
+def _class_of(node: Node) -> type[Saveable]:
     if node.kind not in _KINDS:
         raise ValueError(f"it holds the unknown kind {shown(node.kind)}, perhaps from a newer one")
-    return _KINDS[node.kind]._from_node(node)
+    return _KINDS[node.kind]

@@ -34,7 +34,7 @@ from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.monitoring.table import STATUS_OF, LabelStatus
 from streampr.monitoring.views import Reading
 from streampr.state import legacy
-from streampr.state.node import Node
+from streampr.state.node import MONITOR, Node
 from streampr.stats.estimates import Estimated
 
 MAX_THRESHOLDS = 1000
@@ -47,7 +47,7 @@ _SIGNALS = {
 _NEGATIVE_LABELS = {Verdict.ZERO: 0, Verdict.MINUS_ONE: -1}
 
 
-class Monitor(Saveable, kind="monitor"):
+class Monitor(Saveable, kind=MONITOR):
     """Precision and recall of a live model whose labels come late. It is safe across threads.
 
     A prediction waits for its label until it is `maturity` old, and then *settles*: it enters a

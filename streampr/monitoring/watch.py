@@ -18,7 +18,7 @@ from streampr.accumulators import unlabelled
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.origin import NO_ORIGIN
-from streampr.accumulators.saving import from_node, load, to_node
+from streampr.accumulators.saving import from_file, from_node, to_node
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
@@ -50,7 +50,7 @@ _ONE_SIGMA = 0.6827
 
 def baselines_in(baseline: Any) -> dict[str, Accumulator]:
     """Return a small copy of a baseline under the name "", and of its groups under their names."""
-    baseline = load(baseline) if isinstance(baseline, str | os.PathLike) else baseline
+    baseline = from_file(baseline) if isinstance(baseline, str | os.PathLike) else baseline
     traits = baseline.traits if isinstance(baseline, Accumulator) else None
     if not traits or traits.classes or traits.ordered or traits.rule.lower_is_positive:
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")

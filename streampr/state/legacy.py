@@ -10,7 +10,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Array
 from streampr.inputs.times import DAY, parse_duration
-from streampr.state.node import Node
+from streampr.state.node import MONITOR, Node
 
 _PERIOD = re.compile(r"(?P<time>.*) \((?P<every>\d\w*), (?P<timezone>.+)\)")
 """How format 1 named the last part of a key if it was a period, as in "time (1d, UTC)"."""
@@ -31,7 +31,7 @@ def upgraded(node: Node, version: int) -> Node:
 def _from_format_2(node: Node) -> Node:
     settings, counters = dict(node.settings), dict(node.counters)
     # A monitor's "skip" was only its default, under which it kept the rows without a label.
-    if node.kind == "monitor" and settings.get("unlabelled") == "skip":
+    if node.kind == MONITOR and settings.get("unlabelled") == "skip":
         settings["unlabelled"] = None
     # At first, only the weights that they gave showed that rows had probabilities.
     if any(len(node.arrays.get(f"labelling_{name}_scores", ())) for name in _WEIGHTED_PARTS):

@@ -7,6 +7,9 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, Floats
 
+MONITOR = "monitor"
+"""The one kind of root node in the format that is not an accumulator."""
+
 
 @dataclass(frozen=True)
 class Node:

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from streampr.accumulators.saving import from_bytes, to_bytes
+from streampr.accumulators.saving import to_bytes
 from streampr.inputs.errors import InputError
 from streampr.torch import ranks
+from streampr.torch.counting import counter_from_bytes
 from streampr.torch.logits import Scale
 from streampr.torch.store import Store
 from streampr.torch.thresholds import leaves_unit_interval
@@ -31,7 +32,7 @@ def rows_in(tensors: Mapping[str, Any], store: Store) -> tuple[Any, Scale | None
     state = tensors.get("state")
     if not isinstance(state, Tensor) or state.dtype != torch.uint8:
         raise InputError("The state is not that of a streampr metric, which is a uint8 tensor.")
-    pr = from_bytes(ranks.to_bytes(state), "The state")
+    pr = counter_from_bytes(ranks.to_bytes(state), "The state")
     if "softmax" in tensors:
         return pr, "logits" if tensors["softmax"] else "probabilities"
     return pr, _scale_so_far(pr) if store.scale is None else None

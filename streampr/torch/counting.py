@@ -15,6 +15,7 @@ from torch import Tensor
 from streampr.accumulators.buffered import Buffered, Reduced
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.saving import from_bytes
 from streampr.curves.bounds import Spans
 from streampr.curves.tally import Tally
 from streampr.inputs.batch import Totals, refuse_one_hot
@@ -26,6 +27,14 @@ Counter = Buffered | PerClass
 _REDUCING_DEVICES = ("cuda",)  # NumPy sorts faster on a CPU, and Apple's GPUs lack float64.
 _FEWEST_ROWS = 1 << 15  # Fewer cost less to send than to reduce.
 _NO_LABEL = -(2**24)  # Stands for NaN where no label is ignored. float32 holds it exactly.
+
+
+def counter_from_bytes(data: bytes, name: str) -> Counter:
+    """Return the accumulator in a state file, if it is of a kind that a metric counts in."""
+    pr = from_bytes(data, name)
+    if not isinstance(pr, Counter):
+        raise InputError(f"{name} holds a {type(pr).__name__}, which no metric counts in.")
+    return pr
 
 
 def checked(pr: Counter, rows: Rows, is_first: bool = False) -> Any:

@@ -10,10 +10,10 @@ from typing import Any
 
 from streampr.accumulators.base import MIXED_WEIGHTS, Accumulator
 from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.saving import from_bytes, to_bytes
+from streampr.accumulators.saving import to_bytes
 from streampr.inputs.errors import InputError, in_shape
 from streampr.torch import counting, logits
-from streampr.torch.counting import Counter
+from streampr.torch.counting import Counter, counter_from_bytes
 from streampr.torch.logits import Scale
 from streampr.torch.ranks import Shard
 from streampr.torch.rows import Rows, Waiting
@@ -123,7 +123,7 @@ class Store:
         if self.pooled is None or not all(known):
             total = self.pr.empty()
             for rank, state in enumerate(exchange(to_bytes(self.pr))):
-                total = _merged(total, from_bytes(state, f"The state of rank {rank}"))
+                total = _merged(total, counter_from_bytes(state, f"The state of rank {rank}"))
             self.pooled = totals, total
         return self.pooled[1]
 

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from pathlib import Path
 
-from streampr.accumulators.saving import load
+from streampr.accumulators.saving import from_file
 from streampr.curves.intervals import z_score
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError
@@ -159,7 +159,7 @@ def _locked(state: Path) -> Iterator[None]:
 def _resume(monitor: Monitor, state: Path) -> None:
     if not state.exists():
         return
-    if not isinstance(saved := load(state), Monitor):
+    if not isinstance(saved := from_file(state), Monitor):
         raise InputError(f"{state} is not the state of a monitor.", "Choose another `state=`.")
     if monitor.waiting or not math.isnan(monitor.now):
         cause = f"The monitor has had events already, and {state} may hold the same ones."

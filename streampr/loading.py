@@ -1,0 +1,41 @@
+"""`load`, which opens a state of any kind, and so stands above the accumulators and the monitor."""
+
+import os
+from typing import TYPE_CHECKING, BinaryIO
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.saving import from_node, from_node_as, reading_state, unpickle_with
+from streampr.state.node import MONITOR
+from streampr.storage import read_bytes, shown_name
+
+if TYPE_CHECKING:
+    from streampr.monitoring.monitor import Monitor
+
+
+def load(path: str | os.PathLike[str] | BinaryIO) -> "Accumulator | Monitor":
+    """Return the accumulator or the monitor that was saved in a file.
+
+    Loading runs no code from the file. A file that is truncated, corrupt or from a newer format
+    version raises an `InputError` that says so.
+
+    Args:
+        path: A path, a URI, or an open binary file.
+    """
+    if isinstance(path, str | os.PathLike):
+        data = read_bytes(path)
+        name = shown_name(path)
+    else:
+        data = path.read()
+        name = getattr(path, "name", "The data")
+    with reading_state(data, name) as root:
+        if root.kind == MONITOR:
+            from streampr.monitoring.monitor import Monitor  # Only a monitor's state needs it.
+
+            return from_node_as(Monitor, root)
+        accumulator: Accumulator = from_node(root)
+        return accumulator
+
+
+# Pickles then name only the public `streampr.load`, and outlive any move of a class or a module.
+load.__module__ = "streampr"
+unpickle_with(load)
