@@ -153,5 +153,4 @@ def _counted(pr: Any, truth: Array, scores: Array, weights: object = None) -> An
 
 
 def _average_precision(pr: Any) -> float:
-    has_classes = pr.traits.classes
-    return float(pr.mean_average_precision() if has_classes else pr.curve().average_precision)
+    return float(pr.mean_average_precision() if pr.classes else pr.curve().average_precision)

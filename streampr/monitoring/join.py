@@ -15,12 +15,13 @@ from streampr.monitoring.table import JoinTable, LabelStatus, rounds
 from streampr.monitoring.views import Views
 from streampr.monitoring.watch import baselines_in
 from streampr.state.node import Node
+from streampr.storage import Name
 
 REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
 
 
 class LiveJoin:
-    def __init__(self, settings: MonitorSettings, baseline: object) -> None:
+    def __init__(self, settings: MonitorSettings, baseline: Accumulator | Name | None) -> None:
         self._settings = settings
         self._begin({} if baseline is None else baselines_in(baseline))
         self.dropped = dict.fromkeys(REASONS, 0)

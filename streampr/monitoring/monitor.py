@@ -115,11 +115,12 @@ class Monitor(Saveable, kind=MONITOR):
         if given and template is not None:
             raise InputError(f"A template has its own {listed(given)}.", "Set that there.")
         template = as_template(HistogramPR(**given) if template is None else template)
-        self._rule, settings = template.traits.rule, template.settings
+        self._rule = template.rule
         if self._rule.lower_is_positive:
             raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
         if self._rule.negative_rate is not None:
             raise InputError("A monitor sees all rows, and takes no negative rate.")
+        settings = template.settings
         for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
             template = template.empty(**{name: [*settings[name], *live]})
         length = as_duration(window, "window")

@@ -17,8 +17,11 @@ import numpy as np
 from streampr.accumulators import unlabelled
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.origin import NO_ORIGIN
+from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import from_file, from_node, to_node
+from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
@@ -33,6 +36,7 @@ from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node, require
 from streampr.stats.sequential import FEWEST_POSITIVES, start_of_fall
+from streampr.storage import Name
 
 FALSE_ALARMS = 0.05
 """The most that the chance of any false alarm in a month may be."""
@@ -48,23 +52,35 @@ _QUANTILES = np.geomspace(1e-6, 1, 120)
 _ONE_SIGMA = 0.6827
 
 
-def baselines_in(baseline: Any) -> dict[str, Accumulator]:
+def baselines_in(source: Accumulator | Name) -> dict[str, Accumulator]:
     """Return a small copy of a baseline under the name "", and of its groups under their names."""
-    baseline = from_file(baseline) if isinstance(baseline, str | os.PathLike) else baseline
-    traits = baseline.traits if isinstance(baseline, Accumulator) else None
-    if not traits or traits.classes or traits.ordered or traits.rule.lower_is_positive:
+    baseline = _checked_baseline(source).copy()
+    parts: dict[str, Accumulator] = {}
+    if isinstance(baseline, GroupedPR):
+        parts = {group_name(key): group for key, group in baseline.items()}
+    parts[""] = baseline.total() if isinstance(baseline, GroupedPR | WindowedPR) else baseline
+    copies = {}
+    for name, part in parts.items():
+        histogram = HistogramPR(_RESOLUTION)
+        histogram.absorb(part)
+        copies[name] = _of_all_rows(histogram)
+    return copies
+
+
+def _checked_baseline(source: Accumulator | Name) -> Accumulator:
+    """Return the accumulator that was given or named, if a monitor's rows can be set against it."""
+    baseline = from_file(source) if isinstance(source, str | os.PathLike) else source
+    if (
+        not isinstance(baseline, Accumulator)
+        or isinstance(baseline, RollingPR)
+        or baseline.classes
+        or baseline.rule.lower_is_positive
+    ):
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
     if (baseline.rule.negative_rate or 1) < 1:
         raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
     baseline.require_usable_labels()
-    baseline = baseline.copy()
-    members = baseline.items() if traits.grouping is not None else []
-    whole = baseline.total() if traits.grouping is not None or traits.timed else baseline
-    copies: dict[str, Accumulator] = {}
-    for name, pr in [*((group_name(key), member) for key, member in members), ("", whole)]:
-        copies[name] = HistogramPR(_RESOLUTION)
-        copies[name].absorb(pr)
-    return {name: _of_all_rows(pr) for name, pr in copies.items()}
+    return baseline
 
 
 def _of_all_rows(baseline: Accumulator) -> Accumulator:

@@ -65,10 +65,10 @@ class TaskMetric(AccumulatingMetric):
             raise InputError("Give either template or thresholds.")
         template = as_template(template)
         if ignore_index is not None:
-            if template.traits.rule.ignore_label not in (None, ignore_index):
+            if template.rule.ignore_label not in (None, ignore_index):
                 raise InputError("ignore_index differs from the template's ignore_label.")
             template = template.empty(ignore_label=ignore_index, **labels)
-        return template, ExactPR(**vars(template.traits.rule))
+        return template, ExactPR(**vars(template.rule))
 
     def _binned(self, thresholds: Any) -> Buffered:
         if isinstance(thresholds, Integral):
@@ -117,7 +117,7 @@ class PerClassMetric(TaskMetric):
         return self._container(classes, template), self._container(classes, exact)
 
     def _classes_last(self, scores: Tensor) -> Tensor:
-        classes = len(self._exact.traits.classes)
+        classes = len(self._exact.classes)
         if scores.ndim < 2 or scores.shape[1] != classes:
             raise InputError(
                 f"The scores have shape {tuple(scores.shape)}, for {classes} classes.",

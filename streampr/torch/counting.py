@@ -44,24 +44,23 @@ def checked(pr: Counter, rows: Rows, is_first: bool = False) -> Any:
         judge, rows = _ignoring_nan(pr, rows)
     scores = rows.scores
     if scores.ndim == 1 and 2 in rows.shape[1:]:
-        batches = judge.batches(*rows[:3])
+        batches = judge.batches(rows.labels, rows.scores, rows.weights)
         refuse_one_hot(batches[0], rows.shape, is_first)
         return batches
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
-    on_device = on_device and not pr.traits.rule.lower_is_positive
+    on_device = on_device and not pr.rule.lower_is_positive
     reduced = _reduced(pr, judge, rows) if on_device else None
-    return reduced or judge.checked(*rows[:3])
+    return reduced or judge.checked(rows.labels, rows.scores, rows.weights)
 
 
 def _ignoring_nan(pr: Counter, rows: Rows) -> tuple[Counter, Rows]:
     """Return an accumulator that ignores some label, and the rows with that label for NaN."""
-    traits = pr.traits
-    ignored = traits.rule.ignore_label
+    ignored = pr.rule.ignore_label
     if not isinstance(ignored, int | float):
         ignored = _NO_LABEL
-        template = ExactPR(**vars(replace(traits.rule, ignore_label=ignored)))
-        container = MultilabelPR if traits.multilabel else MulticlassPR
-        pr = container(traits.classes, template) if traits.classes else template
+        template = ExactPR(**vars(replace(pr.rule, ignore_label=ignored)))
+        container = MultilabelPR if isinstance(pr, MultilabelPR) else MulticlassPR
+        pr = container(pr.classes, template) if pr.classes else template
     labels = _widened(rows.labels)
     return pr, rows._replace(labels=labels.masked_fill(labels.isnan(), ignored))
 

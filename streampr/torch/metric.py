@@ -110,8 +110,11 @@ class AccumulatingMetric(Metric):
     @_eager
     def compute(self) -> Any:
         """Return the value over all ranks, which must all call this."""
-        total, is_step = self._total(), self._epoch_store is not None
-        if not (is_step or any(total.totals[:3])):
+        total = self._total()
+        totals = total.totals
+        has_rows = totals.positive_rows or totals.negative_rows or totals.skipped
+        is_step = self._epoch_store is not None
+        if not (is_step or has_rows):
             warnings.warn(f"{type(self).__name__} has no rows: was update called?", stacklevel=2)
         return self._value(total, is_step=is_step)
 
@@ -154,7 +157,7 @@ class AccumulatingMetric(Metric):
     @property
     def ignore_index(self) -> Any:
         """The label of the rows that are left out, or None."""
-        return self._exact.traits.rule.ignore_label
+        return self._exact.rule.ignore_label
 
     @ignore_index.setter
     def ignore_index(self, label: Any) -> None:

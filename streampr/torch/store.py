@@ -147,7 +147,7 @@ class Store:
     def _examine(self) -> None:
         """Take the scale from the first waiting batch that shows one."""
         if self.scale is None:
-            ignored = self.pr.traits.rule.ignore_label
+            ignored = self.pr.rule.ignore_label
             scales = (logits.scale_of(rows, ignored) for rows in self.waiting.since(self.examined))
             self.scale, self.examined = next(filter(None, scales), None), self.batches
 
@@ -158,7 +158,7 @@ class Store:
             if self.remarks >= _WEIGHINGS:
                 warnings.warn(MIXED_WEIGHTS, stacklevel=2)
         try:
-            rows = logits.normalized(rows, self.scale, self.pr.traits.rule.ignore_label)
+            rows = logits.normalized(rows, self.scale, self.pr.rule.ignore_label)
             is_first = not before.mass and (self.epoch is None or 0 in batches)
             with in_shape(rows.shape):
                 self.pr.add(counting.checked(self.pr, rows, is_first))
@@ -171,7 +171,7 @@ class Store:
         finally:  # Even after Ctrl-C, rows that have been counted wait no longer.
             if (after := self.pr.totals) is not before:
                 batches.clear()
-                if self.scale is None and any(after[:2]):
+                if self.scale is None and (after.positive_rows or after.negative_rows):
                     self.scale = "probabilities"
 
 
@@ -196,7 +196,8 @@ def _respelt(error: InputError) -> str:
 
 def _as_coarse_as(pr: Accumulator, other: Accumulator) -> Any:
     """Return `other` at the resolution of `pr`, if its histograms differ only in a higher one."""
-    ours, theirs = pr.traits.settings, other.traits.settings
+    ours = pr.curve_template.settings
+    theirs = other.curve_template.settings
     resolution = ours.get("resolution", math.inf)
     if resolution >= theirs.get("resolution", 0) or ours != theirs | {"resolution": resolution}:
         return other

@@ -9,6 +9,7 @@ import numpy as np
 import torch  # noqa: F401  (The examples use it.)
 from torch import Tensor
 
+from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.means import AVERAGE_PRECISION, ROC_AUC, Figure
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Floats
@@ -198,7 +199,7 @@ class MulticlassAveragePrecision(_Multiclass, _AveragePrecision):
     """
 
     def _undefined(self) -> float:
-        return math.nan if self._empty.traits.exact else 0.0
+        return math.nan if isinstance(self._empty.curve_template, ExactPR) else 0.0
 
 
 class MultilabelAveragePrecision(_Multilabel, _AveragePrecision):
