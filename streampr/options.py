@@ -9,14 +9,37 @@ import os
 import re
 import shlex
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Flag, auto
 from functools import cache
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, get_args, get_type_hints
 
 ColumnName = str | int
 Destination = str | os.PathLike[str]
-Documented = TypeVar("Documented", bound=Callable[..., Any])
+ProgressReport = Callable[[float, int | None, int], object]
+Documented = TypeVar("Documented", bound=Callable[..., object])
+
+UnlabelledAs = Literal["negative", "skip", "estimate"]
+UnmatchedAs = Literal["missed", "skip"]
+OnMissing = Literal["error", "skip"]
+DecimalMark = Literal[".", ","]
+Quoting = Literal["double", "backslash", "none"]
+DayOrMonthFirst = Literal["dmy", "mdy"]
+
+
+class Scope(Flag):
+    """Where an option counts, apart from the reading of a labelled log."""
+
+    NONE = 0
+    ORIGIN = auto()
+    """A state records the option, and later nights are held to it."""
+    STATE = auto()
+    """A state can be asked with the option, whatever it was saved with."""
+    REFERENCE = auto()
+    """The reference of an estimate is read with the same value as the log."""
+    SAMPLE = auto()
+    """The option bears on which rows a sample draws."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +51,29 @@ class Option:
     """The flag, if it is not named for the option. None if only Python has the option."""
     repeated: Callable[[list[str]], object] | None = None
     """Makes one value of a flag that may be given several times."""
+    parse: Callable[[object], object] | None = None
+    """Turns a value other than None into the one form in which a `Log` holds it."""
+    scope: Scope = Scope.NONE
+
+
+def as_names(columns: object) -> tuple[str, ...]:
+    """Return one column, several, or text with commas between them, as their names.
+
+    >>> as_names("country,device"), as_names(3), as_names(["a,b", 2])
+    (('country', 'device'), ('3',), ('a,b', '2'))
+    """
+    if isinstance(columns, str):
+        return tuple(columns.split(","))
+    return tuple(map(str, columns)) if isinstance(columns, Iterable) else (str(columns),)
+
+
+def _as_name_or_names(columns: object) -> str | tuple[str, ...]:
+    return str(columns) if isinstance(columns, ColumnName) else as_names(columns)
+
+
+def _as_conditions(where: object) -> tuple[object, ...]:
+    """Return one condition, or several, as a tuple. The parser refuses any that is not text."""
+    return tuple(where) if isinstance(where, list | tuple) else (where,)
 
 
 class ColumnOptions(TypedDict, total=False):
@@ -35,33 +81,84 @@ class ColumnOptions(TypedDict, total=False):
 
     label: Annotated[
         ColumnName | Sequence[ColumnName] | None,
-        Option("The column of true labels. It is found if its name is customary.", "COLUMN"),
+        Option(
+            "The column of true labels. It is found if its name is customary.",
+            "COLUMN",
+            parse=_as_name_or_names,
+            scope=Scope.ORIGIN | Scope.REFERENCE,
+        ),
     ]
     score: Annotated[
         ColumnName | None,
-        Option("The column of scores. It is found if its name is customary.", "COLUMN"),
+        Option(
+            "The column of scores. It is found if its name is customary.",
+            "COLUMN",
+            parse=str,
+            scope=Scope.ORIGIN | Scope.REFERENCE | Scope.SAMPLE,
+        ),
     ]
-    weight: Annotated[ColumnName | None, Option("The column of the rows' weights.", "COLUMN")]
+    weight: Annotated[
+        ColumnName | None,
+        Option(
+            "The column of the rows' weights.",
+            "COLUMN",
+            parse=str,
+            scope=Scope.ORIGIN | Scope.REFERENCE,
+        ),
+    ]
     amounts: Annotated[
         ColumnName | None,
-        Option("The column of what each row is worth, such as money.", "COLUMN", flag="--amount"),
+        Option(
+            "The column of what each row is worth, such as money.",
+            "COLUMN",
+            flag="--amount",
+            parse=str,
+            scope=Scope.ORIGIN,
+        ),
     ]
     units: Annotated[
         ColumnName | None,
-        Option("The column that ties rows together, such as their user.", "COLUMN", flag="--unit"),
+        Option(
+            "The column that ties rows together, such as their user.",
+            "COLUMN",
+            flag="--unit",
+            parse=str,
+            scope=Scope.ORIGIN | Scope.REFERENCE,
+        ),
     ]
     class_scores: Annotated[
         str | Sequence[ColumnName] | Mapping[Any, ColumnName] | None,
-        Option("Each class's scores: A,B or cat=A,dog=B, or one column of lists.", "COLUMNS"),
+        Option(
+            "Each class's scores: A,B or cat=A,dog=B, or one column of lists.",
+            "COLUMNS",
+            scope=Scope.ORIGIN,
+        ),
     ]
-    multilabel: Annotated[bool, Option("Read a label such as cat|dog as tags.", default=False)]
-    pos_label: Annotated[object, Option("The positive label. All others are negative.", "VALUE")]
-    ignore_label: Annotated[object, Option("Leave out the rows with this label.", "VALUE")]
+    multilabel: Annotated[
+        bool, Option("Read a label such as cat|dog as tags.", default=False, scope=Scope.ORIGIN)
+    ]
+    pos_label: Annotated[
+        object,
+        Option("The positive label. All others are negative.", "VALUE", scope=Scope.REFERENCE),
+    ]
+    ignore_label: Annotated[
+        object, Option("Leave out the rows with this label.", "VALUE", scope=Scope.REFERENCE)
+    ]
     lower_is_positive: Annotated[
-        bool, Option("Flag low scores, as of distances or p-values.", default=False)
+        bool,
+        Option(
+            "Flag low scores, as of distances or p-values.",
+            default=False,
+            scope=Scope.REFERENCE | Scope.SAMPLE,
+        ),
     ]
     negative_rate: Annotated[
-        float | None, Option("Correct for a log that kept this share of its negatives.", "SHARE")
+        float | None,
+        Option(
+            "Correct for a log that kept this share of its negatives.",
+            "SHARE",
+            scope=Scope.REFERENCE,
+        ),
     ]
 
 
@@ -70,21 +167,67 @@ class RowOptions(TypedDict, total=False):
 
     where: Annotated[
         str | Sequence[str] | None,
-        Option("Keep the rows that pass this SQL, as in country = 'DE'.", "EXPR", repeated=list),
+        Option(
+            "Keep the rows that pass this SQL, as in country = 'DE'.",
+            "EXPR",
+            repeated=list,
+            parse=_as_conditions,
+            scope=Scope.STATE | Scope.SAMPLE,
+        ),
     ]
-    time: Annotated[ColumnName | None, Option("The column of the rows' times.", "COLUMN")]
-    since: Annotated[object, Option("Keep rows from this time on. 7d keeps the last week.", "TIME")]
-    until: Annotated[object, Option("Keep rows before this time. 7d drops the last week.", "TIME")]
+    time: Annotated[
+        ColumnName | None,
+        Option(
+            "The column of the rows' times.", "COLUMN", parse=str, scope=Scope.ORIGIN | Scope.SAMPLE
+        ),
+    ]
+    since: Annotated[
+        object,
+        Option(
+            "Keep rows from this time on. 7d keeps the last week.",
+            "TIME",
+            scope=Scope.STATE | Scope.SAMPLE,
+        ),
+    ]
+    until: Annotated[
+        object,
+        Option(
+            "Keep rows before this time. 7d drops the last week.",
+            "TIME",
+            scope=Scope.STATE | Scope.SAMPLE,
+        ),
+    ]
     timezone: Annotated[
-        str | None, Option("That of periods, and of times that name none (default UTC).", "ZONE")
+        str | None,
+        Option(
+            "That of periods, and of times that name none (default UTC).",
+            "ZONE",
+            scope=Scope.ORIGIN | Scope.STATE | Scope.SAMPLE,
+        ),
     ]
     by: Annotated[
         ColumnName | Sequence[ColumnName] | None,
-        Option("Group the rows by these columns.", "A,B", repeated=",".join),
+        Option(
+            "Group the rows by these columns.",
+            "A,B",
+            repeated=",".join,
+            parse=as_names,
+            scope=Scope.STATE | Scope.SAMPLE,
+        ),
     ]
-    every: Annotated[str | None, Option("Group the times by 15m, 1d, 1w, 1mo or so.", "PERIOD")]
+    every: Annotated[
+        str | None,
+        Option(
+            "Group the times by 15m, 1d, 1w, 1mo or so.", "PERIOD", scope=Scope.STATE | Scope.SAMPLE
+        ),
+    ]
     append: Annotated[
-        bool, Option("The new files repeat no rows that a state has counted.", default=False)
+        bool,
+        Option(
+            "The new files repeat no rows that a state has counted.",
+            default=False,
+            scope=Scope.STATE,
+        ),
     ]
 
 
@@ -97,30 +240,59 @@ class JoinOptions(TypedDict, total=False):
     ]
     id: Annotated[
         ColumnName | Sequence[ColumnName] | None,
-        Option("The columns that join the two logs. A=B pairs two names.", "COLUMNS"),
+        Option(
+            "The columns that join the two logs. A=B pairs two names.",
+            "COLUMNS",
+            parse=as_names,
+            scope=Scope.ORIGIN,
+        ),
     ]
     by_position: Annotated[
-        bool, Option("Or the labels are in the order of the predictions.", default=False)
+        bool,
+        Option(
+            "Or the labels are in the order of the predictions.", default=False, scope=Scope.ORIGIN
+        ),
     ]
     unlabelled: Annotated[
-        Literal["negative", "skip", "estimate"] | None,
-        Option("What the rows without a label are, unless the others are a fair sample."),
+        UnlabelledAs | None,
+        Option(
+            "What the rows without a label are, unless the others are a fair sample.",
+            scope=Scope.ORIGIN | Scope.REFERENCE,
+        ),
     ]
     unmatched: Annotated[
-        Literal["missed", "skip"] | None,
-        Option("What the positives are that match no prediction, if they are over 2%."),
+        UnmatchedAs | None,
+        Option(
+            "What the positives are that match no prediction, if they are over 2%.",
+            scope=Scope.ORIGIN,
+        ),
     ]
     sampling_probability: Annotated[
         ColumnName | None,
-        Option("The column of each row's chance of getting a label. Found by this name.", "COLUMN"),
+        Option(
+            "The column of each row's chance of getting a label. Found by this name.",
+            "COLUMN",
+            parse=str,
+            scope=Scope.ORIGIN,
+        ),
     ]
     maturity: Annotated[
-        object, Option("Leave out rows younger than this, such as 30d. It may be 0.", "TIME")
+        object,
+        Option(
+            "Leave out rows younger than this, such as 30d. It may be 0.",
+            "TIME",
+            scope=Scope.ORIGIN,
+        ),
     ]
     as_of: Annotated[object, Option("Replay this moment (default: the logs' latest).", "TIME")]
     label_time: Annotated[
         ColumnName | None,
-        Option("The column of when each label came. An id's latest label wins.", "COLUMN"),
+        Option(
+            "The column of when each label came. An id's latest label wins.",
+            "COLUMN",
+            parse=str,
+            scope=Scope.ORIGIN,
+        ),
     ]
 
 
@@ -128,8 +300,12 @@ class FileOptions(TypedDict, total=False):
     """How files are written"""
 
     missing: Annotated[
-        Literal["error", "skip"],
-        Option("Stop at a missing value (the default), or skip its row.", default="error"),
+        OnMissing,
+        Option(
+            "Stop at a missing value (the default), or skip its row.",
+            default="error",
+            scope=Scope.ORIGIN | Scope.SAMPLE,
+        ),
     ]
     null_labels: Annotated[
         Sequence[str] | None,
@@ -141,28 +317,45 @@ class FileOptions(TypedDict, total=False):
             "Without a header, columns are named by position, from 1.",
             default=True,
             flag="--no-header",
+            scope=Scope.SAMPLE,
         ),
     ]
-    delimiter: Annotated[str | None, Option("The separator, if it is not found rightly.", "CHAR")]
-    encoding: Annotated[str | None, Option("The encoding, if it is not found rightly.", "NAME")]
+    delimiter: Annotated[
+        str | None, Option("The separator, if it is not found rightly.", "CHAR", scope=Scope.SAMPLE)
+    ]
+    encoding: Annotated[
+        str | None, Option("The encoding, if it is not found rightly.", "NAME", scope=Scope.SAMPLE)
+    ]
     decimal: Annotated[
-        Literal[".", ","] | None, Option("The decimal mark, if the numbers do not show it.")
+        DecimalMark | None,
+        Option("The decimal mark, if the numbers do not show it.", scope=Scope.SAMPLE),
     ]
     quoting: Annotated[
-        Literal["double", "backslash", "none"] | None,
-        Option("How a quote is written inside a value, if that is not found rightly."),
+        Quoting | None,
+        Option(
+            "How a quote is written inside a value, if that is not found rightly.",
+            scope=Scope.SAMPLE,
+        ),
     ]
     date_order: Annotated[
-        Literal["dmy", "mdy"] | None, Option("Whether 01/02/2026 has the day or the month first.")
+        DayOrMonthFirst | None,
+        Option("Whether 01/02/2026 has the day or the month first.", scope=Scope.SAMPLE),
     ]
     time_format: Annotated[
         str | None,
         Option(
-            "What times that are numbers mean: seconds, days, spreadsheet or a pattern.", "FORMAT"
+            "What times that are numbers mean: seconds, days, spreadsheet or a pattern.",
+            "FORMAT",
+            scope=Scope.SAMPLE,
         ),
     ]
     filesystem: Annotated[
-        Any, Option("A file system of pyarrow or fsspec to open the paths with.", flag=None)
+        object,
+        Option(
+            "A file system of pyarrow or fsspec to open the paths with.",
+            flag=None,
+            scope=Scope.STATE | Scope.SAMPLE,
+        ),
     ]
 
 
@@ -170,20 +363,52 @@ class ResourceOptions(TypedDict, total=False):
     """Memory and speed"""
 
     histogram: Annotated[
-        bool, Option("Bin the scores, and give certain bounds on AP.", default=False)
+        bool,
+        Option(
+            "Bin the scores, and give certain bounds on AP.",
+            default=False,
+            scope=Scope.STATE | Scope.REFERENCE,
+        ),
     ]
-    resolution: Annotated[int | None, Option("Bin them more finely or less (default 2048).", "R")]
+    resolution: Annotated[
+        int | None,
+        Option(
+            "Bin them more finely or less (default 2048).", "R", scope=Scope.STATE | Scope.REFERENCE
+        ),
+    ]
     memory: Annotated[
         str | float | None,
-        Option("The room for scores (default 1GB). Past it, read twice or bin.", "SIZE", "1GB"),
+        Option(
+            "The room for scores (default 1GB). Past it, read twice or bin.",
+            "SIZE",
+            "1GB",
+            scope=Scope.STATE | Scope.REFERENCE | Scope.SAMPLE,
+        ),
     ]
-    threads: Annotated[int | None, Option("Decode and sort on so many (default all cores).", "N")]
+    threads: Annotated[
+        int | None,
+        Option(
+            "Decode and sort on so many (default all cores).",
+            "N",
+            scope=Scope.STATE | Scope.REFERENCE | Scope.SAMPLE,
+        ),
+    ]
     client: Annotated[
-        Any, Option("Share the work among this Dask cluster.", "ADDRESS", flag="--scheduler")
+        object,
+        Option(
+            "Share the work among this Dask cluster.",
+            "ADDRESS",
+            flag="--scheduler",
+            scope=Scope.STATE | Scope.REFERENCE,
+        ),
     ]
     progress: Annotated[
-        Callable[[float, int | None, int], object] | None,
-        Option("A function that takes the bytes read, all bytes, and the rows read.", flag=None),
+        ProgressReport | None,
+        Option(
+            "A function that takes the bytes read, all bytes, and the rows read.",
+            flag=None,
+            scope=Scope.STATE | Scope.SAMPLE,
+        ),
     ]
 
 
@@ -204,16 +429,27 @@ class QuestionOptions(LogOptions, OutputOptions):
 
 
 @cache
-def declared(options: type) -> dict[str, tuple[Any, Option]]:
+def declared(options: type) -> dict[str, tuple[object, Option]]:
     """Return the type and the declaration of each option in one of the classes above."""
     hints = get_type_hints(options, include_extras=True)
     return {name: (hint.__origin__, hint.__metadata__[0]) for name, hint in hints.items()}
 
 
-_FLAGS = {name: own.flag for name, (_, own) in declared(LogOptions).items()} | {"scores": "--score"}
+LOG_OPTIONS = {name: option for name, (_, option) in declared(LogOptions).items()}
+_FLAGS = {name: option.flag for name, option in LOG_OPTIONS.items()} | {"scores": "--score"}
 
 
-def choices_of(kind: Any) -> tuple[str, ...]:
+def options_in(scope: Scope) -> list[str]:
+    """Return the names of the options of a log that count in a scope."""
+    return [name for name, option in LOG_OPTIONS.items() if scope in option.scope]
+
+
+def options_outside(scope: Scope) -> list[str]:
+    """Return the names of the options of a log that do not count in a scope."""
+    return [name for name, option in LOG_OPTIONS.items() if scope not in option.scope]
+
+
+def choices_of(kind: object) -> tuple[str, ...]:
     """Return the words that an option of this type may be, if it is one of a few."""
     return tuple(
         word for each in (kind, *get_args(kind)) for word in get_args(each) if type(word) is str

@@ -129,7 +129,7 @@ def estimate(
         span, is_timed = _span(query, reference, recent), query.options["label_time"] is not None
         if reference is not None:
             given = Query(
-                Log([reference] if isinstance(reference, Log) else reference, **query.log.of_files)
+                Log.of([reference] if isinstance(reference, Log) else reference, query.log.of_files)
             )
             check_outputs(question.outputs, given.files)
             settled = _referred_to(given, query, template, cuts, delays)
@@ -225,9 +225,7 @@ def _referred_to(
     """Return the reference's rows. From a log with the times of its labels, learn the delays."""
     rule = query.template(given=template).rule
     if (
-        state := state_in(
-            reference.but(**dict.fromkeys(reference.log.of_files)), rule.negative_rate
-        )
+        state := state_in(reference.without(reference.log.of_files), rule.negative_rate)
     ) is not None:
         require_two_classes(state)
         if rule.lower_is_positive > state.rule.lower_is_positive:

@@ -36,12 +36,13 @@ def query_for(reference: Query, query: Query) -> Query:
         own |= {"time": times[0], "label_time": times[1]}
         own["maturity"] = 0  # A reference is a log whose labels have all come.
     own["timezone"] = options["timezone"] if own["where"] or "time" in own else None
-    return reference.but(**own | reference.log.given)
+    return reference.with_options(own | reference.log.given)
 
 
 def _lacking(reference: Query, names: Sequence[str]) -> list[str]:
     """Return the columns that a log lacks. One that can be read only once must have them all."""
-    lacking, plain = [], Query(Log(())).but(reference.partitions)
+    plain = reference.without(reference.log.given)
+    lacking = []
     for name in dict.fromkeys(names):
         with scanning(plain) as scan:
             try:

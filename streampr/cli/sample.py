@@ -9,7 +9,7 @@ import pyarrow as pa
 from streampr.analysis.sampling import sample as library
 from streampr.analysis.tables import write_csv
 from streampr.cli.questions import command_for
-from streampr.options import OutputOptions, declared
+from streampr.options import OutputOptions, Scope, declared, options_outside
 
 
 def _show(table: pa.Table, as_json: bool, arguments: dict[str, Any]) -> None:
@@ -22,5 +22,8 @@ def _show(table: pa.Table, as_json: bool, arguments: dict[str, Any]) -> None:
 
 
 sample = command_for(
-    "sample", library.sample, ("score", *library.UNUSED, *declared(OutputOptions)), _show
+    "sample",
+    library.sample,
+    ("score", *options_outside(Scope.SAMPLE), *declared(OutputOptions)),
+    _show,
 )

@@ -55,11 +55,7 @@ def meaning(label: object) -> object:
 
 
 def is_no_label(value: object, log: Log) -> bool:
-    nulls = (
-        NULLS
-        if log.options["null_labels"] is None
-        else ["", *map(meaning, log.options["null_labels"])]
-    )
+    nulls = NULLS if log.format.null_labels is None else ["", *map(meaning, log.format.null_labels)]
     return is_null(value) or meaning(value) in nulls
 
 

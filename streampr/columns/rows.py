@@ -172,7 +172,7 @@ class RowReader:
         # Scores come first, as they best show the decimal mark.
         scores = self._scores(piece)
         weights = numbers(piece, "weight") if "weight" in piece.columns else None
-        if skip := piece.cursor.log.options["missing"] == "skip":
+        if skip := piece.cursor.log.format.skips_missing:
             scores = _with_shared_gaps(
                 scores, piece.columns["time"] if self.keys and self.keys.periods else None
             )
@@ -205,7 +205,7 @@ class RowReader:
             weights=weights,
             rule=self._traits.rule,
             negative_label=self._totals.negative_label,
-            skip_missing=piece.cursor.log.options["missing"] == "skip",
+            skip_missing=piece.cursor.log.format.skips_missing,
         )
         several = [role for role in ("score", "label") if role not in piece.columns]
         batches = []

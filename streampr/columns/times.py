@@ -143,7 +143,7 @@ def _times(column: pa.Array, cursor: Cursor, role: str) -> Times:
 
 def _from_numbers(column: pa.Array, cursor: Cursor, role: str) -> Times:
     evidence = cursor.odd_times[cursor.names.get(role, role)]
-    return from_numbers(_floats(column), cursor.log.options["time_format"], evidence)
+    return from_numbers(_floats(column), cursor.log.format.time_format, evidence)
 
 
 def _from_text(text: pa.Array, cursor: Cursor, role: str) -> Times:

@@ -44,7 +44,7 @@ def joined_to_itself(query: Query) -> Query:
     own |= {"time": names["time"], "label_time": names["time"]} if "time" in head else {}
     has_score = f'"{score}" is not null'
     own |= given | {"where": [*terms, has_score]}
-    joined = query.but(**own)
+    joined = query.with_options(own)
     joined.labels = logs
     joined.term_of_predictions = has_score
     return joined

@@ -102,7 +102,7 @@ class Filter:
             if "time" in self.columns:
                 seconds = instants(piece, "time", self.zone)
                 if (bad := live & np.isnan(seconds)).any():
-                    if piece.cursor.log.options["missing"] == "skip":
+                    if piece.cursor.log.format.skips_missing:
                         is_first_reading = piece.cursor.source not in self.counted
                         skipped = int(np.count_nonzero(bad)) if is_first_reading else 0
                         bad &= ~is_missing(piece.columns["time"])

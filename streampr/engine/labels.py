@@ -52,7 +52,7 @@ def identified(piece: Piece, *, may_lack: bool = False) -> tuple[Piece, Fingerpr
     parts = {role: ids_in(column) for role, column in _id_columns(piece).items()}
     known = np.ones(piece.rows, bool)
     for role, ids in parts.items():
-        if ids.null_count and not may_lack and piece.cursor.log.options["missing"] != "skip":
+        if ids.null_count and not may_lack and not piece.cursor.log.format.skips_missing:
             row = pc.index(ids.is_null(), True).as_py()
             remedy = 'Leave such rows out with `missing="skip"`.'
             raise piece.located(

@@ -3,10 +3,10 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 from streampr import threads
 from streampr.accumulators.base import Accumulator
@@ -26,10 +26,11 @@ from streampr.engine.meaning import terms_of
 from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
+from streampr.inputs.label_sources import LabelsInLog
 from streampr.inputs.labels import LabelRule
 from streampr.inputs.numbers import as_count
 from streampr.inputs.times import as_duration
-from streampr.options import ColumnName
+from streampr.options import ColumnName, LogOptions
 from streampr.sources.files import File
 from streampr.sources.log import Log, conditions_in
 from streampr.sources.partitions import find_partitions
@@ -57,11 +58,30 @@ class Query:
             as_count(self.options["threads"], "number of threads", 1, threads.MAX_THREADS)
         self.template()
 
-    def but(self, partitions: Sequence[Partition] | None = None, **changes: Any) -> "Query":
+    def but(
+        self, partitions: Sequence[Partition] | None = None, **changes: Unpack[LogOptions]
+    ) -> "Query":
         """Return a query of the same files, or some of them, with other options."""
-        query = Query(Log((), **self.log.given | changes))
-        query.partitions = self.partitions if partitions is None else list(partitions)
-        query.labels, query.accumulators = self.labels, self.accumulators
+        query = self.with_options(changes)
+        if partitions is not None:
+            query.partitions = list(partitions)
+        return query
+
+    def with_options(self, changes: Mapping[str, object]) -> "Query":
+        """Return a query of the same files, with options that go before its own."""
+        return self._of_same_files(self.log.given | dict(changes))
+
+    def without(self, names: Collection[str]) -> "Query":
+        """Return a query of the same files, with some options back at their defaults."""
+        kept = {name: value for name, value in self.log.given.items() if name not in names}
+        return self._of_same_files(kept)
+
+    def _of_same_files(self, options: Mapping[str, object]) -> "Query":
+        query = Query(Log.of((), options))
+        query.partitions = self.partitions
+        is_joined = not isinstance(query.log.label_source, LabelsInLog)
+        query.labels = self.labels if is_joined else []
+        query.accumulators = self.accumulators
         query.term_of_predictions = self.term_of_predictions
         return query
 
@@ -390,7 +410,7 @@ class Query:
         columns |= by_role(role, self.options["score"] if scores is None else scores)
         roles = {"weight": "weight", "time": "time"} | {k: own for k, (own, _) in EXTRAS.items()}
         for option in roles.keys() & self.log.given.keys():
-            columns |= by_role(roles[option], self.log.given[option])
+            columns |= by_role(roles[option], str(self.log.given[option]))
         return columns | by_role("group", self.grouping.by if self.grouping else ())
 
 

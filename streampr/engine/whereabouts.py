@@ -82,6 +82,8 @@ class Whereabouts:
             self._found[path] = {}
             for store in self._stores_of(path):
                 with suppress(InputError):
-                    files = find_files(path, Log((), **self._log.given | {"filesystem": store}), {})
+                    files = find_files(
+                        path, Log.of((), self._log.given | {"filesystem": store}), {}
+                    )
                     self._found[path].update({stamp_of(file): file for file in files})
         return self._found[path]

@@ -64,8 +64,8 @@ class _Search:
         self._real_folder = cache(lambda folder: Path(os.path.realpath(folder)).as_posix())
         self.folders: set[str] | None = None
         """Of an object store, those from the root down, once it is listed."""
-        if log.options["filesystem"] is not None:
-            self.store, path = unwrapped(log.options["filesystem"], name)
+        if log.format.filesystem is not None:
+            self.store, path = unwrapped(log.format.filesystem, name)
         elif is_uri(name):
             self.store, path = locate(name)
         else:

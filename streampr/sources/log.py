@@ -2,14 +2,31 @@
 
 import difflib
 import io
-from typing import Any, Unpack, cast
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self, Unpack, cast
 
 from streampr.inputs.errors import InputError, listed, redacted, shown
-from streampr.options import FileOptions, LogOptions, choices_of, declared, with_options
+from streampr.inputs.label_sources import LabelSource, label_source
+from streampr.inputs.log_options import (
+    ColumnNames,
+    FileFormat,
+    GroupBy,
+    LabelMeaning,
+    Resources,
+    RowFilter,
+    parsed,
+)
+from streampr.options import (
+    LOG_OPTIONS,
+    FileOptions,
+    LogOptions,
+    choices_of,
+    declared,
+    with_options,
+)
 from streampr.storage import shown_name
 
-_DECLARED = declared(LogOptions)
-_DEFAULTS = {name: option.default for name, (_, option) in _DECLARED.items()}
 _OF_FILES = declared(FileOptions).keys()
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
 
@@ -31,32 +48,73 @@ class Log:
     Log('log.csv', score='p', where="country = 'DE'")
     """
 
-    def __init__(self, path: Any, **options: Unpack[LogOptions]) -> None:
-        for name in options.keys() - _DECLARED.keys():
-            near = difflib.get_close_matches(name, _DECLARED, n=1)
-            raise TypeError(f"There is no option {name!r}." + f" Is it {listed(near)}?" * len(near))
-        own: dict[str, Any] = {k: v for k, v in options.items() if v is not None or _DEFAULTS[k]}
-        inner: dict[str, Any] = path.given if isinstance(path, Log) else _shared(path)
-        if "where" in own.keys() & inner.keys():
-            own["where"] = [*conditions_in(inner["where"]), *conditions_in(own["where"])]
-        self.path: Any = path.path if isinstance(path, Log) else path
-        self.given: dict[str, Any] = {
-            k: v for k, v in (inner | _checked(own)).items() if not _is_default(k, v)
+    def __init__(self, path: object, **options: Unpack[LogOptions]) -> None:
+        self._take(path, options)
+
+    @classmethod
+    def of(cls, path: object, options: Mapping[str, object]) -> Self:
+        """Return a log whose options are in a mapping, such as those `given` to another log."""
+        log = cls.__new__(cls)
+        log._take(path, options)
+        return log
+
+    def _take(self, path: object, options: Mapping[str, object]) -> None:
+        outer = _checked(options)
+        inner = path.given if isinstance(path, Log) else _shared(path)
+        merged = inner | outer
+        if "where" in inner and "where" in outer:
+            merged["where"] = [*parsed(RowFilter, inner).where, *parsed(RowFilter, outer).where]
+        self.path: object = path.path if isinstance(path, Log) else path
+        self.given: dict[str, object] = {
+            name: value for name, value in merged.items() if not _is_default(name, value)
         }
-        """The options that differ from their defaults."""
-        self.options = cast(LogOptions, _DEFAULTS | self.given)
-        self.for_labels: Any = path.for_labels if isinstance(path, Log) else {}
+        """The options that differ from their defaults, as they were given."""
+        self.for_labels: dict[str, object] = _of_files(outer)
         """A log of labels is read with the file options that were given beside it."""
-        joins = own.keys() & {"labels", "positives"}
-        self.for_labels = ({} if joins else self.for_labels) | _of_files(own)
+        if isinstance(path, Log) and "labels" not in outer and "positives" not in outer:
+            self.for_labels = path.for_labels | self.for_labels
+
+    @cached_property
+    def columns(self) -> ColumnNames:
+        return parsed(ColumnNames, self.given)
+
+    @cached_property
+    def meaning(self) -> LabelMeaning:
+        return parsed(LabelMeaning, self.given)
+
+    @cached_property
+    def filter(self) -> RowFilter:
+        return parsed(RowFilter, self.given)
+
+    @cached_property
+    def groups(self) -> GroupBy:
+        return parsed(GroupBy, self.given)
+
+    @cached_property
+    def format(self) -> FileFormat:
+        return parsed(FileFormat, self.given)
+
+    @cached_property
+    def resources(self) -> Resources:
+        return parsed(Resources, self.given)
+
+    @cached_property
+    def label_source(self) -> LabelSource:
+        """Where the labels come from. This raises if a join lacks some of its options."""
+        return parsed(label_source, self.given)
+
+    @cached_property
+    def options(self) -> LogOptions:
+        defaults = {name: option.default for name, option in LOG_OPTIONS.items()}
+        return cast(LogOptions, defaults | self.given)
 
     @property
-    def of_files(self) -> Any:
+    def of_files(self) -> dict[str, object]:
         """The given options that say how files are written."""
         return _of_files(self.given)
 
     @property
-    def of_rows(self) -> dict[str, Any]:
+    def of_rows(self) -> dict[str, object]:
         """The other given options."""
         return {name: value for name, value in self.given.items() if name not in _OF_FILES}
 
@@ -75,15 +133,15 @@ def conditions_in(where: Any) -> list[Any]:
     return [] if where is None else list(where) if isinstance(where, list | tuple) else [where]
 
 
-def _of_files(options: dict[str, Any]) -> dict[str, Any]:
+def _of_files(options: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in options.items() if name in _OF_FILES}
 
 
 def _is_default(name: str, value: object) -> bool:
-    return isinstance(value, str | bool | None) and value == _DEFAULTS[name]
+    return isinstance(value, str | bool | None) and value == LOG_OPTIONS[name].default
 
 
-def _shared(paths: object) -> dict[str, Any]:
+def _shared(paths: object) -> dict[str, object]:
     """Return the options, other than those of files, of the Logs in a list."""
     logs = [log for log in paths if isinstance(log, Log)] if isinstance(paths, list | tuple) else []
     if len({repr(sorted(log.of_rows.items())) for log in logs}) > 1:
@@ -92,27 +150,51 @@ def _shared(paths: object) -> dict[str, Any]:
     return logs[0].of_rows if logs else {}
 
 
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    for name, value in options.items():
-        if (choices := choices_of(_DECLARED[name][0])) and value not in choices:
-            choice = f"one of {listed(choices)}, not {shown(value)}"
-            raise InputError(f"The setting {name.replace('_', ' ')} must be {choice}.")
-    if "delimiter" in options:
-        options["delimiter"] = mark = _DELIMITER_NAMES.get(
-            options["delimiter"], options["delimiter"]
+def _checked(options: Mapping[str, object]) -> dict[str, object]:
+    """Return the options that have a value, or raise about one that no log could be read with."""
+    for name in options.keys() - LOG_OPTIONS.keys():
+        near = difflib.get_close_matches(name, LOG_OPTIONS, n=1)
+        hint = f" Is it {listed(near)}?" if near else ""
+        raise TypeError(f"There is no option {name!r}.{hint}")
+    return {
+        name: _checked_value(name, value)
+        for name, value in options.items()
+        if value is not None or LOG_OPTIONS[name].default  # None lifts the limit of memory.
+    }
+
+
+def _checked_value(name: str, value: object) -> object:
+    kind, _ = declared(LogOptions)[name]
+    if (choices := choices_of(kind)) and value not in choices:
+        choice = f"one of {listed(choices)}, not {shown(value)}"
+        raise InputError(f"The setting {name.replace('_', ' ')} must be {choice}.")
+    check = _CHECKS.get(name)
+    return check(value) if check else value
+
+
+def _as_delimiter(given: object) -> str:
+    mark = _DELIMITER_NAMES.get(given, given) if isinstance(given, str) else given
+    if not isinstance(mark, str) or len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        raise InputError(
+            "The delimiter must be one ASCII character, and no quote or line end, "
+            f"not {shown(mark)}."
         )
-        if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
-            raise InputError(
-                "The delimiter must be one ASCII character, and no quote or line end, "
-                f"not {shown(mark)}."
-            )
-    if isinstance(options.get("null_labels"), str):
-        options["null_labels"] = options["null_labels"].split(",")
+    return mark
+
+
+def _as_encoding(given: object) -> str:
     try:
-        io.TextIOWrapper(io.BytesIO(), options.get("encoding", "utf-8"))
+        io.TextIOWrapper(io.BytesIO(), str(given))
     except LookupError:
-        raise InputError(f"There is no text encoding {shown(options['encoding'])}.") from None
-    return options
+        raise InputError(f"There is no text encoding {shown(given)}.") from None
+    return str(given)
+
+
+def _as_null_labels(given: object) -> object:
+    return given.split(",") if isinstance(given, str) else given
+
+
+_CHECKS = {"delimiter": _as_delimiter, "encoding": _as_encoding, "null_labels": _as_null_labels}
 
 
 def _without_secrets(value: object) -> object:

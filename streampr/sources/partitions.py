@@ -25,12 +25,12 @@ _SMALL_FILE = 1 << 24
 _PIECES_AHEAD = 4
 
 
-def find_partitions(source: object, options: Mapping[str, Any] = {}) -> list[Partition]:
+def find_partitions(source: object, options: Mapping[str, object] = {}) -> list[Partition]:
     """Return the files and tables that anything `replay` accepts stands for.
 
     The `options` say how files are written, wherever a `Log` does not.
     """
-    partitions = _expanded(source, Log((), **options), {})
+    partitions = _expanded(source, Log.of((), options), {})
     if not partitions:
         raise InputError(
             "No file that is named is live in its table: they have all been deleted, or were "
@@ -70,7 +70,7 @@ def _overlap(file: File, other: File) -> bool:
 
 def _expanded(source: Any, log: Log, tables: Tables) -> list[Partition]:
     if isinstance(source, Log):
-        return _expanded(source.path, Log((), **log.given | source.given), tables)
+        return _expanded(source.path, Log.of((), log.given | source.given), tables)
     if isinstance(source, list | tuple) and source:
         return [found for each in source for found in _expanded(each, log, tables)]
     if isinstance(source, File):

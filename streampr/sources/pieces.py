@@ -204,14 +204,14 @@ class Cursor:
         several = "score[0]" in self.wanted or ALL_SCORES in self.wanted
         self.list_roles = (ALL_SCORES, "label") if several else ()
         """The roles whose column may hold lists."""
-        self.notation = Notation(self.log.options["decimal"], self.look_ahead)
+        self.notation = Notation(self.log.format.decimal, self.look_ahead)
         self.remarks: dict[str, str] = {}
         self.notes: dict[str, str] = {}
         """These two hold warnings and notes by subject. A scan gives the first on each, once."""
         self.unit = "line"
         self.block: int | None = None
         """The characters of text to read at a time, if not the usual number."""
-        self.date_order = self.log.options["date_order"]
+        self.date_order = self.log.format.date_order
         self.odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By column, how many times that are no likely epoch times fit each other format."""
         self.names: dict[str, str] = {}
@@ -228,7 +228,7 @@ class Cursor:
         keys = set(map(folded, self.columns.constants))
         names = [name or "" for name in self.wanted.values() if folded(name or "") not in keys]
         by_position = any(re.match(r"\d+($|[.[])", name) for name in names)
-        return self.log.options["header"] or (bool(names) and not by_position)
+        return self.log.format.header or (bool(names) and not by_position)
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
         added, above = self.columns.added_to(paths), self.columns.above

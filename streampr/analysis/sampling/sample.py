@@ -22,20 +22,13 @@ from streampr.notes import note
 from streampr.options import (
     ColumnName,
     Destination,
-    JoinOptions,
     LogOptions,
-    declared,
+    Scope,
+    options_outside,
     with_options,
 )
 from streampr.sources.log import Log
 
-UNUSED = (
-    *("label", "weight", "amounts", "units", "class_scores", "multilabel", "pos_label"),
-    *("ignore_label", "negative_rate", "null_labels", "histogram", "resolution", "client"),
-    "append",
-    *declared(JoinOptions),
-)
-"""The options of a log that say nothing of which rows to draw."""
 _MOST_ROWS = 10_000_000
 
 
@@ -72,14 +65,11 @@ def sample(
     seed = None if seed is None else as_count(seed, "seed", 0, 2**64)
     query = Query(Log(source, **options))
     check_outputs({"sample": output}, query.files)
-    given = scores or query.options["score"]
+    given = scores or query.log.columns.score
     names = [*given] if isinstance(given, list | tuple) else [given]
-    by = [
-        *[second_opinion] * (second_opinion is not None),
-        *(query.grouping.by if query.grouping else ()),
-    ]
-    query = query.but(**dict.fromkeys(query.log.given.keys() & {*UNUSED, "score"}), by=by or None)
-    query.labels = []
+    verdicts = [] if second_opinion is None else [second_opinion]
+    query = query.without(options_outside(Scope.SAMPLE))
+    query = query.but(score=None, by=[*verdicts, *query.log.groups.by])
     with scanning(query, again=True, ordered=True) as scan:
         roles = query.columns(names if len(names) > 1 else names[0])
         columns, _ = scan.peek({role: own for role, own in roles.items() if role != "label"})

@@ -16,7 +16,7 @@ MAX_LINE = 1 << 24
 
 def blocks(stream: Stream, cursor: Cursor) -> Iterator[tuple[int, str]]:
     r"""Yield each block with the number of its first line. Every line ends in "\n"."""
-    encoding = cursor.log.options["encoding"] or _encoding_of(stream.head, cursor)
+    encoding = cursor.log.format.encoding or _encoding_of(stream.head, cursor)
     # A byte that does not decode does no harm in a column that is not used; in one that is, the
     # replacement character is refused.
     text = io.TextIOWrapper(cast(BinaryIO, stream), encoding, errors="replace")

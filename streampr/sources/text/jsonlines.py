@@ -79,7 +79,7 @@ def _resolve(
         return cursor.resolve(paths), None
     except ColumnError as error:
         # A field may be absent for a long stretch, as labels are until they arrive.
-        schema, skip = cursor.schema(paths), cursor.log.options["missing"] == "skip"
+        schema, skip = cursor.schema(paths), cursor.log.format.skips_missing
         sparse = ("value", *cursor.request.sparse, *cursor.request.may_lack)
         named = [item for item in cursor.wanted.items() if skip or item[0].startswith(sparse)]
         late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]

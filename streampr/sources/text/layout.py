@@ -92,7 +92,7 @@ def _first_that_fits(lines: list[str], cursor: Cursor) -> tuple[_Candidate, list
     last, as any title has them.
     """
     find, tried = _header if cursor.has_header else _numbered, []
-    for delimiters in filter(None, [cursor.log.options["delimiter"], _DELIMITERS]):
+    for delimiters in filter(None, [cursor.log.format.delimiter, _DELIMITERS]):
         tried.append(header := find(lines, cursor, delimiters))
         if _found(header, cursor) == len(cursor.wanted):
             return header, lines, False
@@ -135,7 +135,7 @@ def _splits(lines: list[str], start: int, cursor: Cursor, delimiters: str) -> li
     record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
     splits = []
     for delimiter in delimiters:
-        dialect = Dialect(delimiter, cursor.log.options["quoting"] != "none")
+        dialect = Dialect(delimiter, cursor.log.format.quoting != "none")
         _, length, names = next(dialect.records(record))
         splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
     return splits

@@ -22,7 +22,7 @@ class Escapes:
     """Rewrites a file's blocks, in order, from the first that shows that backslashes escape."""
 
     def __init__(self, log: Log) -> None:
-        given = re.escape(log.options["delimiter"] or "")
+        given = re.escape(log.format.delimiter or "")
         edge = rf"[^\t;|,\n{given}]"  # No delimiter, and no line's end.
         doubled, escaped = (
             rf'(?:[^"\n]++|(?<!{edge})"(?:{inside})*+"(?!{edge}))*+$'
@@ -30,8 +30,8 @@ class Escapes:
         )
         self._telling = re.compile(rf'^(?=.*\\")(?!{doubled}){escaped}', re.MULTILINE)
         self._value = re.compile(rf'(?<!{edge})"((?:[^"\\]++|\\.)*+)("(?!{edge})|\Z)', re.DOTALL)
-        self._is_given = log.options["quoting"] is not None
-        self._first_line = 1 if log.options["quoting"] == "backslash" else math.inf
+        self._is_given = log.format.quoting is not None
+        self._first_line = 1 if log.format.quoting == "backslash" else math.inf
         self._is_open = False
         """Whether the last value goes on in the next block."""
 
