@@ -21,7 +21,7 @@ from streampr.analysis.reference import query_for
 from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields
 from streampr.analysis.unsettled import Ages, Unsettled
-from streampr.columns.rows import RowReader, by_role
+from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.engine.accumulate import accumulate
@@ -32,12 +32,12 @@ from streampr.engine.shapes import with_groups
 from streampr.engine.states import state_in
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key, parts_of, respelt
+from streampr.inputs.roles import TIME, ColumnKind, Roles, by_role, without_kind
 from streampr.inputs.thresholds import as_threshold_list
 from streampr.inputs.times import as_duration
 from streampr.notes import note, warn
 from streampr.options import QuestionOptions, with_options
 from streampr.sources.log import Log
-from streampr.sources.pieces import Roles
 from streampr.stats.delays import AGES, FEWEST_DELAYS, Delays
 from streampr.stats.early import strata_of
 from streampr.stats.estimates import Cohort, Estimate, Estimator, FittedEstimator
@@ -141,14 +141,14 @@ def estimate(
             else:
                 columns = query.columns()
             if not is_timed:  # Without their times, the labels so far say nothing.
-                columns = {role: name for role, name in columns.items() if role != "label"}
+                columns = without_kind(columns, ColumnKind.LABEL)
             if reference is not None:
                 columns = {**columns, **_time_column(query)}
                 columns, _ = scan.peek(columns, unsettled=True)
             # The young rows are counted as they were sampled, and the estimator corrects them.
             rule: Any = settled.rule.settings | query.rule | {"negative_rate": None}
             empty, *_ = with_groups(query, HistogramPR(cuts=cuts, **rule), columns)
-            reader = RowReader(columns, empty.traits)
+            reader = RowReader(columns, empty)
             measured = Measurement.of(settled, confidence, cuts)
             young = Unsettled(
                 reader, empty, query, scan.as_of, span, strata_of(measured.curve, cuts)
@@ -170,7 +170,7 @@ def estimate(
 
 
 def _time_column(query: Query) -> Roles:
-    return {} if (time := query.options["time"]) is None else by_role("time", time)
+    return {} if (time := query.options["time"]) is None else by_role(TIME, time)
 
 
 def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator) -> float:
@@ -237,9 +237,7 @@ def _referred_to(
         settled, columns = _settled(scan, template, cuts)
         if is_timed:
             empty = own.template(cuts, template)
-            unsettled = Unsettled(
-                RowReader(columns, empty.traits), empty, own, math.inf, 0, np.empty(0)
-            )
+            unsettled = Unsettled(RowReader(columns, empty), empty, own, math.inf, 0, np.empty(0))
             delays.merge(scan.run(unsettled, unsettled=True).delays)
     return settled
 

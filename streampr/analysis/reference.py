@@ -6,6 +6,7 @@ from typing import Any
 from streampr.engine.query import Query
 from streampr.engine.scan import scanning
 from streampr.inputs.errors import InputError, listed
+from streampr.inputs.roles import GROUP
 from streampr.notes import note
 from streampr.sources.log import Log
 
@@ -47,7 +48,7 @@ def _lacking(reference: Query, names: Sequence[str]) -> list[str]:
         with scanning(plain) as scan:
             try:
                 if not scan.why_one_pass:
-                    scan.peek({"group[0]": name})
+                    scan.peek({GROUP: name})
             except InputError:  # Any other fault is raised when the rows are read.
                 lacking.append(name)
     return lacking

@@ -3,22 +3,22 @@
 import math
 import zlib
 from collections import defaultdict
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.columns.ids import id_texts
-from streampr.columns.labels import UNLABELLED, label_column
+from streampr.columns.labels import labels_in, with_labels
 from streampr.columns.rows import RowReader
 from streampr.columns.times import instants
-from streampr.columns.values import coded
 from streampr.engine.query import Query
 from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Floats, Indices
-from streampr.inputs.batch import PROBABILITY, Checked
+from streampr.inputs.batch import Checked
 from streampr.inputs.keys import Key
+from streampr.inputs.labels import Verdict
+from streampr.inputs.roles import ARRIVAL, LABEL, SAMPLING_PROBABILITY, TIME, UNIT
 from streampr.sources.pieces import Piece
 from streampr.stats.delays import AGES, NO_POSITIVES, Delays, Positives, nearest_ages
 from streampr.stats.early import AgeTable, EarlyPositives
@@ -97,15 +97,16 @@ class Unsettled(AccumulatingReducer):
         self._skips = not query.unlabelled_are_negative
 
     def read(self, piece: Piece) -> Checked:
-        piece.columns.pop(PROBABILITY, None)  # Young rows count whether or not they were drawn.
-        if "label" not in self.columns:
-            none = label_column(np.zeros(piece.rows, np.int32), [])
-            piece = replace(piece, columns=piece.columns | {"label": none})
-        times = instants(piece, "time", self._zone) if "time" in piece.columns else None
+        piece.columns.pop(
+            SAMPLING_PROBABILITY, None
+        )  # Young rows count whether or not they were drawn.
+        if LABEL not in self.columns:
+            piece = with_labels(piece, np.zeros(piece.rows, np.int32), [Verdict.NEGATIVE])
+        times = instants(piece, TIME, self._zone) if TIME in piece.columns else None
         ages = np.full(piece.rows, np.inf if self._span == 0 else 0.0)
         if times is not None and self._as_of < np.inf:
             ages = self._as_of - times
-        if "arrival" in piece.columns:
+        if ARRIVAL in piece.columns:
             self._learn(piece.take(np.flatnonzero(ages >= self.maturity)))
             self._note_young(self._positives(piece.take(np.flatnonzero(ages < self.maturity))))
         (young,) = np.nonzero(ages < self._span)
@@ -113,7 +114,7 @@ class Unsettled(AccumulatingReducer):
         if times is not None:
             self.first_time = float(np.fmin.reduce(times[young], initial=self.first_time))
             self.last_time = float(np.fmax.reduce(times[young], initial=self.last_time))
-        if "arrival" in piece.columns:
+        if ARRIVAL in piece.columns:
             self._note_ages(rows, ages[young])
         return rows
 
@@ -133,10 +134,10 @@ class Unsettled(AccumulatingReducer):
         if not len(rows):
             return NO_POSITIVES
         own, units = piece.take(rows), np.zeros(len(rows))
-        times = instants(own, "time", self._zone)
-        delays = np.maximum(own.columns["arrival"].to_numpy(zero_copy_only=False) - times, 0)
-        if "unit" in own.columns:
-            texts = id_texts(own.columns["unit"]).fill_null("").to_pylist()
+        times = instants(own, TIME, self._zone)
+        delays = np.maximum(own.columns[ARRIVAL].to_numpy(zero_copy_only=False) - times, 0)
+        if UNIT in own.columns:
+            texts = id_texts(own.columns[UNIT]).fill_null("").to_pylist()
             units[:] = [zlib.crc32(text.encode()) for text in texts]
         return Positives(times, batch.scores[batch.positive], delays, units)
 
@@ -150,12 +151,13 @@ class Unsettled(AccumulatingReducer):
 
     def _learn(self, settled: Piece) -> None:
         self.delays.add(positives := self._positives(settled))
-        self.late.add_rows(instants(settled, "time", self._zone))
+        self.late.add_rows(instants(settled, TIME, self._zone))
         self.late.add_positives(positives.times, positives.delays)
-        labels, codes = coded(settled.columns["label"], "label")
         self.delays.matured += settled.rows
-        if self._skips and UNLABELLED in labels:
-            self.delays.unlabelled += int(np.count_nonzero(codes == labels.index(UNLABELLED)))
+        if self._skips:
+            labels, codes = labels_in(settled)
+            is_unlabelled = np.array([label is Verdict.NEGATIVE for label in labels], bool)
+            self.delays.unlabelled += int(np.count_nonzero(is_unlabelled.take(codes)))
 
     def _note_ages(self, rows: Checked, ages: Floats) -> None:
         [batch], (keys, codes) = rows.batches, rows.keys or ([None], np.zeros(len(ages), np.intp))

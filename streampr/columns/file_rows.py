@@ -12,6 +12,7 @@ from streampr.accumulators.counted import MOST_LINES, FileRows
 from streampr.columns.times import instants
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Batch
+from streampr.inputs.roles import TIME
 from streampr.inputs.times import DAY
 from streampr.kernels.plain_ids import mixed
 from streampr.sources.pieces import Piece
@@ -50,9 +51,9 @@ class RowsByFile:
         self.files[name] = self.files[name].plus(rows) if name in self.files else rows
 
     def _times(self, piece: Piece) -> tuple[float, float]:
-        if "time" not in piece.columns:
+        if TIME not in piece.columns:
             return -math.inf, math.inf
-        times = instants(piece, "time", self.zone)
+        times = instants(piece, TIME, self.zone)
         first, last = float(np.fmin.reduce(times)), float(np.fmax.reduce(times))
         return (-math.inf, math.inf) if math.isnan(first) else (first, last)
 

@@ -10,6 +10,7 @@ from streampr.columns.values import as_numpy, coded
 from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.ids import WHOLE_FLOAT
 from streampr.inputs.labels import Coded
+from streampr.inputs.roles import Role
 from streampr.sources.pieces import Piece
 from streampr.sources.text.numerals import NULLS
 
@@ -79,7 +80,7 @@ def _spelt_out(text: str) -> str | None:
     return text if number % 1 else str(int(number))
 
 
-def units_in(piece: Piece, role: str) -> Array | Coded:
+def units_in(piece: Piece, role: Role) -> Array | Coded:
     column = piece.columns[role]
     if pa.types.is_integer(column.type) and not column.null_count:
         return as_numpy(column)

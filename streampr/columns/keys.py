@@ -16,6 +16,7 @@ from streampr.inputs.batch import Batch
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import Grouping, Key, combined, parse_key, parts_of
 from streampr.inputs.labels import Coded
+from streampr.inputs.roles import GROUP, TIME, Role
 from streampr.sources.pieces import Piece
 
 _FEW_KEYS = 10_000
@@ -25,19 +26,19 @@ class KeyReader:
     """Reads keys: the values of some columns, followed by the period of a time column."""
 
     def __init__(self, grouping: Grouping) -> None:
-        self._columns = [_KeyColumn(f"group[{index}]") for index in range(len(grouping.by))]
+        self._columns = [_KeyColumn(GROUP.at(index)) for index in range(len(grouping.by))]
         self.periods = grouping.every and Periods.of(grouping.every, as_zone(grouping.timezone))
         self.traffic = Traffic()
 
     def read(self, piece: Piece, batch: Batch) -> Coded:
         parts = [column.read(piece) for column in self._columns]
         if self.periods:
-            starts, traffic = periods_of(piece, "time", self.periods)
+            starts, traffic = periods_of(piece, TIME, self.periods)
             self.traffic = self.traffic.plus(traffic)
             if None in starts.values:
                 rows = np.arange(piece.rows) if batch.kept is None else batch.kept
                 if (timeless := starts.codes[rows] == starts.values.index(None)).any():
-                    raise unreadable_time(piece, "time", int(rows[first(timeless)]))
+                    raise unreadable_time(piece, TIME, int(rows[first(timeless)]))
             parts.append(starts)
         return combined(parts) if len(parts) > 1 else parts[0]
 
@@ -55,7 +56,7 @@ class KeyReader:
 class _KeyColumn:
     """Reads one column. Once it has many keys, Python sees each of their spellings only once."""
 
-    def __init__(self, role: str) -> None:
+    def __init__(self, role: Role) -> None:
         self._role, self._spellings, self._keys = role, pa.nulls(0), list[Key]()
 
     def read(self, piece: Piece) -> Coded:
@@ -76,7 +77,7 @@ class _KeyColumn:
         return Coded(self._keys, encoded.indices.to_numpy()[known:].view(np.uint32))
 
 
-def refusing_ids(pieces: Iterable[Piece], roles: Sequence[str]) -> Iterator[Piece]:
+def refusing_ids(pieces: Iterable[Piece], roles: Sequence[Role]) -> Iterator[Piece]:
     """Yield the pieces, or refuse at once if their keys are so many that they must be ids.
 
     Pieces are held back while over a quarter of their rows have a key of their own, and only Arrow
@@ -98,18 +99,18 @@ def refusing_ids(pieces: Iterable[Piece], roles: Sequence[str]) -> Iterator[Piec
     yield from pieces
 
 
-def _distinct(pieces: Sequence[Piece], roles: Sequence[str]) -> int:
-    tables = (pa.table({role: piece.columns[role] for role in roles}) for piece in pieces)
+def _distinct(pieces: Sequence[Piece], roles: Sequence[Role]) -> int:
+    tables = (pa.table({str(role): piece.columns[role] for role in roles}) for piece in pieces)
     try:
         table = pa.concat_tables(tables)
         if len(roles) == 1:  # Several times as fast.
             return len(table.column(0).unique())
-        return len(table.group_by(list(roles), use_threads=False).aggregate([]))
+        return len(table.group_by(table.column_names, use_threads=False).aggregate([]))
     except pa.ArrowException:  # The files' types differ, or a key is no single value.
         return 0
 
 
-def keys_in(piece: Piece, role: str) -> Coded:
+def keys_in(piece: Piece, role: Role) -> Coded:
     column = piece.columns[role]
     if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
         numbers = as_numpy(column)

@@ -8,6 +8,7 @@ from streampr.columns.values import numbers
 from streampr.inputs.arrays import Array, Bools, Floats, is_null
 from streampr.inputs.batch import PROBABILITY, Batch, Totals, as_probabilities
 from streampr.inputs.labels import Coded, LabelRule, Verdict
+from streampr.inputs.roles import SAMPLING_PROBABILITY
 from streampr.sources.pieces import Piece
 
 DEFAULT_COLUMN = "sampling_probability"
@@ -23,7 +24,7 @@ class Drawn(NamedTuple):
     @staticmethod
     def of(piece: Piece, labels: Array | Coded, may_lack: bool) -> "Drawn":
         """An empty label is left to be refused, unless labels `may_lack` or have probabilities."""
-        probabilities = probabilities_in(piece) if PROBABILITY in piece.columns else None
+        probabilities = probabilities_in(piece) if SAMPLING_PROBABILITY in piece.columns else None
         may_lack = may_lack or probabilities is not None
         if not isinstance(labels, Coded):
             has_gaps = may_lack and labels.dtype.kind == "f" and np.isnan(labels).any()
@@ -71,7 +72,7 @@ class Drawn(NamedTuple):
 
 
 def probabilities_in(piece: Piece) -> Floats:
-    return as_probabilities(numbers(piece, PROBABILITY))
+    return as_probabilities(numbers(piece, SAMPLING_PROBABILITY))
 
 
 def lenient(values: Array) -> Array:

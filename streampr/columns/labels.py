@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from streampr.columns.values import as_numpy, coded, is_coded, require_plain
 from streampr.inputs.arrays import Array, is_null
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
+from streampr.inputs.roles import LABEL, Role
 from streampr.notes import note, warn
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
@@ -17,17 +19,6 @@ from streampr.sources.pieces import Piece
 from streampr.sources.schema import folded
 from streampr.sources.text.numerals import NULLS
 
-UNLABELLED = "\0unlabelled"
-"""What a join puts in for a label that never came, and is to count as negative."""
-POSITIVE = "\0positive"
-"""What it puts in for a row of a log of positives."""
-UNKNOWN = "\0unknown"
-"""What it puts in for a label that never came, and is to be estimated."""
-_VERDICTS: dict[object, Verdict] = {
-    UNLABELLED: Verdict.NEGATIVE,
-    POSITIVE: Verdict.POSITIVE,
-    UNKNOWN: Verdict.IGNORED,
-}
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 LETTERS: dict[object, object] = {"t": 1, "y": 1, "f": 0, "n": 0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
@@ -59,11 +50,26 @@ def is_no_label(value: object, log: Log) -> bool:
     return is_null(value) or meaning(value) in nulls
 
 
-def label_column(codes: Array, texts: Sequence[str], absent: str = UNLABELLED) -> pa.Array:
-    """Return a column of labels from indices into texts. One past the last is `absent`."""
+def with_labels(piece: Piece, codes: Array, labels: Sequence[str | Verdict]) -> Piece:
+    """Return the piece with a column of labels, given each row's index into the distinct labels.
+
+    A `Verdict` among those is for rows that have no written label, such as one that never came.
+    The column has a null for it, and the piece says which verdict that null stands for.
+    """
     used = pc.dictionary_encode(codes)
-    dictionary = pa.array([*texts, absent], pa.string()).take(used.dictionary)
-    return pa.DictionaryArray.from_arrays(used.indices, dictionary)
+    distinct = [labels[code] for code in used.dictionary.to_pylist()]
+    texts = pa.array([label if isinstance(label, str) else None for label in distinct], pa.string())
+    column = pa.DictionaryArray.from_arrays(used.indices, texts)
+    implied = {code: label for code, label in enumerate(distinct) if isinstance(label, Verdict)}
+    return replace(piece, columns=piece.columns | {LABEL: column}, implied_labels=implied)
+
+
+def labels_in(piece: Piece, role: Role = LABEL) -> Coded:
+    """Return a piece's labels as it spells them, with a `Verdict` where it has no written label."""
+    values, codes = coded(piece.columns[role], role)
+    for code, verdict in piece.implied_labels.items():
+        values[code] = verdict
+    return Coded(values, codes)
 
 
 class LabelReader:
@@ -76,7 +82,7 @@ class LabelReader:
         self._named = {meaning(label): label for label in named if label is not None}
         self.seen: dict[object, object] = {}
 
-    def read(self, piece: Piece, role: str = "label") -> Array | Coded:
+    def read(self, piece: Piece, role: Role = LABEL) -> Array | Coded:
         column = piece.columns[role]
         if is_text(column) or is_coded(column) or self._named or column.null_count:
             return self.coded(piece, role)
@@ -89,27 +95,26 @@ class LabelReader:
 
     def distinct(self, piece: Piece) -> list[object]:
         """Return a piece's labels as it spells them, without missing and ignored ones."""
-        values = pc.unique(piece.columns["label"]).to_pylist()
-        values = [value for value in values if value not in _VERDICTS]
+        values = pc.unique(piece.columns[LABEL]).to_pylist()
         left_out = (None, self._rule.ignore_label)
         return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
 
-    def coded(self, piece: Piece, role: str = "label") -> Coded:
+    def coded(self, piece: Piece, role: Role = LABEL) -> Coded:
         column = piece.columns[role]
         if not is_text(column) and not is_coded(column):
             require_plain(column, role)
-        values, codes = coded(column, role)
+        values, codes = labels_in(piece, role)
         labels = [self._label(value, piece) for value in values]
         others = [(text, self._label(text, piece)) for text in piece.label_places]
         for value, label in [*zip(values, labels, strict=True), *others]:
             has_room = len(self.seen) < _LABELS_REMEMBERED or label == self._rule.pos_label
-            if has_room and label is not None and value not in _VERDICTS:
+            if has_room and label is not None and not isinstance(value, Verdict):
                 self.seen[value.strip() if isinstance(value, str) else value] = label
         return Coded(labels, codes)
 
     def _label(self, value: object, piece: Piece) -> object:
-        if value in _VERDICTS:
-            return _VERDICTS[value]
+        if isinstance(value, Verdict):
+            return value
         meant = meaning(value)
         if meant in self._named:
             return self._named[meant]

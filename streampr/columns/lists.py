@@ -12,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.labels import is_no_label, meaning
+from streampr.columns.labels import is_no_label, labels_in, meaning
 from streampr.columns.values import coded, mask
 from streampr.inputs.arrays import Array, first
 from streampr.inputs.errors import RowError, listed
-from streampr.inputs.labels import Label
+from streampr.inputs.labels import Label, Verdict
+from streampr.inputs.roles import ALL_SCORES, LABEL, SCORE
 from streampr.sources.fields import is_list, is_text, plain
-from streampr.sources.pieces import ALL_SCORES, Piece
+from streampr.sources.pieces import Piece
 from streampr.sources.text.numerals import NULLS
 
 _QUOTED = re.compile("'([^']*)'|\"([^\"]*)\"")
@@ -43,8 +44,8 @@ def with_scores_apart(piece: Piece, classes: int) -> Piece:
     columns = {role: own for role, own in piece.columns.items() if role != ALL_SCORES}
     names = {role: own for role, own in piece.names.items() if role != ALL_SCORES}
     for index in range(classes):
-        columns[f"score[{index}]"] = values.take(pa.array(starts + index, mask=~known))
-        names[f"score[{index}]"] = f"{name}[{index}]"
+        columns[SCORE.at(index)] = values.take(pa.array(starts + index, mask=~known))
+        names[SCORE.at(index)] = f"{name}[{index}]"
     return replace(piece, columns=columns, names=names)
 
 
@@ -61,7 +62,7 @@ def _scores(column: pa.Array) -> pa.Array:
 
 def holds_tags(piece: Piece) -> bool:
     """Say whether the labels are lists, and not text that could be a single class."""
-    column = piece.columns["label"]
+    column = piece.columns[LABEL]
     return is_list(column) or (is_text(column) and bool(mask(pc.starts_with(column, "[")).all()))
 
 
@@ -79,7 +80,7 @@ def indicators(piece: Piece, classes: Sequence[Label], are_flags: bool) -> Array
     lists = _tags(piece)
     known = mask(lists.is_valid())
     found = np.where(known, np.zeros((len(classes), 1), np.float32), np.float32(np.nan))
-    values, codes = coded(plain(lists.flatten()), "label")
+    values, codes = coded(plain(lists.flatten()), LABEL)
     if are_flags:
         if len(codes) and _width_of_flags(lists) != len(classes):
             row = next(
@@ -88,7 +89,7 @@ def indicators(piece: Piece, classes: Sequence[Label], are_flags: bool) -> Array
                 if _width_of_flags(lists[n : n + 1]) != len(classes)
             )
             fault = f"does not have a 0 or a 1 for each of the {len(classes)} classes"
-            raise RowError("label", row, piece.columns["label"][row].as_py(), fault)
+            raise RowError(LABEL, row, piece.columns[LABEL][row].as_py(), fault)
         flags = np.array(list(map(meaning, values)), np.float32).take(codes)
         found[:, known] = flags.reshape(-1, len(classes)).T
         return found
@@ -102,14 +103,16 @@ def indicators(piece: Piece, classes: Sequence[Label], are_flags: bool) -> Array
 
 
 def _tags(piece: Piece) -> pa.Array:
-    column = piece.columns["label"]
+    column = piece.columns[LABEL]
     if is_list(column):
         return column
-    values, codes = coded(column, "label")
+    values, codes = labels_in(piece)
     return pa.array([_split(value, piece) for value in values], pa.list_(pa.string())).take(codes)
 
 
 def _split(value: object, piece: Piece) -> list[str] | None:
+    if isinstance(value, Verdict):
+        return [] if value is Verdict.NEGATIVE else None
     if value != "" and is_no_label(value, piece.cursor.log):  # An empty cell has no tags.
         return None
     text = str(value).strip().strip("[]{}")

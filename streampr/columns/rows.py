@@ -1,6 +1,5 @@
 """The one way from a piece of a log to checked rows."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import partial
@@ -9,8 +8,10 @@ from typing import Literal, cast
 import numpy as np
 import pyarrow as pa
 
-from streampr.accumulators.base import Traits
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.classes import MultilabelPR
 from streampr.accumulators.extras import with_extras
+from streampr.accumulators.rolling import RollingPR
 from streampr.columns.file_rows import RowsByFile
 from streampr.columns.ids import units_in
 from streampr.columns.keys import KeyReader
@@ -18,37 +19,45 @@ from streampr.columns.labelling import Drawn, lenient
 from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.times import instants, is_missing
-from streampr.columns.values import numbers
+from streampr.columns.values import is_coded, numbers
 from streampr.curves.bands import RankBands
 from streampr.inputs.arrays import Array
-from streampr.inputs.batch import PROBABILITY, SCORED, Batch, Checked, Totals, check
+from streampr.inputs.batch import SCORED, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, shown
 from streampr.inputs.labels import Coded
-from streampr.options import ColumnName
-from streampr.sources.pieces import ALL_SCORES, Piece, Roles
+from streampr.inputs.roles import (
+    ALL_SCORES,
+    AMOUNT,
+    ARRIVAL,
+    HAS_SCORE,
+    LABEL,
+    LABEL_TIME,
+    SAMPLING_PROBABILITY,
+    SCORE,
+    TIME,
+    UNIT,
+    WEIGHT,
+    ColumnKind,
+    Roles,
+    of_kind,
+)
+from streampr.sources.pieces import Piece
 from streampr.stats.maturity import LateLabels
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
-EXTRAS = {"units": ("unit", units_in), "amounts": ("amount", numbers)}
+EXTRAS = {"units": (UNIT, units_in), "amounts": (AMOUNT, numbers)}
 """For each extra column of a batch, its role in a log and what reads it."""
 
 
-def by_role(role: str, names: ColumnName | Sequence[ColumnName] | None) -> dict[str, str | None]:
-    """Return the columns for a role. Several take the roles "score[0]", "score[1]" and so on."""
-    if names is None or isinstance(names, str | int):
-        return {role: None if names is None else str(names)}
-    return {f"{role}[{index}]": str(name) for index, name in enumerate(names)}
-
-
 class RowReader:
-    """Checks pieces for an accumulator with these traits, and keeps what may call for a remark."""
+    """Checks pieces for an accumulator like `empty`, and keeps what may call for a remark."""
 
     def __init__(
         self,
         columns: Roles,
-        traits: Traits,
+        empty: Accumulator,
         lists: Lists = None,
         unlabelled: str | None = None,
         has_classes: bool = False,
@@ -64,12 +73,15 @@ class RowReader:
         probabilities whose other scores are to be judged too."""
         self.late_labels: LateLabels | None = None
         self._zone: tzinfo = UTC
-        self._traits = traits
-        self.keys = KeyReader(traits.grouping) if traits.grouping else None
+        self._rule = empty.rule
+        self._classes = empty.classes
+        self._is_rolling = isinstance(empty.curve_template, RollingPR)
+        self.keys = KeyReader(empty.grouping) if empty.grouping else None
         self.rows_by_file: RowsByFile | None = None
         """For a state that has to know its files again."""
-        self._is_multiclass = bool(traits.classes) and not traits.multilabel
-        self._labels = LabelReader(traits.rule, traits.classes if self._is_multiclass else ())
+        is_multilabel = isinstance(empty.group_template, MultilabelPR)
+        self._is_multiclass = bool(empty.classes) and not is_multilabel
+        self._labels = LabelReader(empty.rule, empty.classes if self._is_multiclass else ())
         self._totals = Totals()
         """Of the first column of scores."""
         self._only_zeros_and_ones = True
@@ -82,7 +94,7 @@ class RowReader:
 
     def read(self, piece: Piece) -> Checked:
         if ALL_SCORES in piece.columns:
-            piece = with_scores_apart(piece, len(self._traits.classes))
+            piece = with_scores_apart(piece, len(self._classes))
         with piece.locating():
             batches, keys = self._batches(piece), None
             extras = {
@@ -91,23 +103,23 @@ class RowReader:
                 if role in piece.columns
             }
             batches = with_extras(batches, extras)
-            if SCORED in piece.columns:
+            if HAS_SCORE in piece.columns:
                 batches = list(map(_never_scored, batches))
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
-            if self.late_labels and "arrival" in piece.columns:
+            if self.late_labels and ARRIVAL in piece.columns:
                 self._note_delays(self.late_labels, piece, batches)
-        if not self._totals.negative_rows and "label" in piece.columns and not self._traits.classes:
-            self._unlabelled += piece.skipped * ("label_time" in piece.columns)
-            if batches[0].kept is not None:
-                self._unlabelled += int(np.count_nonzero(is_missing(piece.columns["label"])))
-        if self.rows_by_file is not None and SCORED not in piece.columns:
+        if not self._totals.negative_rows and LABEL in piece.columns and not self._classes:
+            self._unlabelled += piece.skipped * (LABEL_TIME in piece.columns)
+            if batches[0].kept is not None and not is_coded(piece.columns[LABEL]):
+                self._unlabelled += int(np.count_nonzero(is_missing(piece.columns[LABEL])))
+        if self.rows_by_file is not None and HAS_SCORE not in piece.columns:
             with piece.locating():
                 self.rows_by_file.add(piece, batches)
         batches = [batch.skipping(piece.skipped) for batch in batches]
         self._totals = self._totals.plus(batches[0].totals)
-        if self._only_zeros_and_ones and SCORED not in piece.columns:
+        if self._only_zeros_and_ones and HAS_SCORE not in piece.columns:
             self._only_zeros_and_ones = bool(np.isin(batches[0].scores, (0, 1)).all())
         return Checked(batches, keys)
 
@@ -128,11 +140,11 @@ class RowReader:
 
         A join says how many rows were `unlabelled`.
         """
-        rule, totals, labels = self._traits.rule, self._totals, set(self._labels.seen.values())
+        rule, totals, labels = self._rule, self._totals, set(self._labels.seen.values())
         if unlabelled is None:
             unlabelled = self._unlabelled
         has_others = totals.negative_rows or labels - {rule.positive, rule.ignore_label}
-        if unlabelled and totals.positive_rows and not has_others and not self._traits.classes:
+        if unlabelled and totals.positive_rows and not has_others and not self._classes:
             raise InputError(
                 f"Every label is positive, and {unlabelled:,} rows were skipped. Without "
                 "negatives, any model would seem perfect.",
@@ -144,26 +156,26 @@ class RowReader:
         """Raise if a column that was taken for the scores by its name holds only 0 and 1."""
         if self._only_zeros_and_ones and any(self._totals[:2]):
             raise InputError(
-                f"Column {shown(self.columns['score'])} holds only 0 and 1, like hard predictions.",
+                f"Column {shown(self.columns[SCORE])} holds only 0 and 1, like hard predictions.",
                 "Name the column of scores with `score=`, even if it is this one.",
             )
 
     def verify_positive_label(self) -> None:
         if not self._is_multiclass:
-            verify_pos_label(self._labels.seen, self._traits.rule)
+            verify_pos_label(self._labels.seen, self._rule)
 
     def _note_delays(self, late: LateLabels, piece: Piece, batches: list[Batch]) -> None:
         """Count all rows by their ages, and the positives of any class by their delays."""
         is_positive = np.zeros(piece.rows, bool)
         for batch in batches:
             is_positive[batch.positive if batch.kept is None else batch.kept[batch.positive]] = True
-        times = instants(piece, "time", self._zone)
-        delays = piece.columns["arrival"].to_numpy(zero_copy_only=False) - times
+        times = instants(piece, TIME, self._zone)
+        delays = piece.columns[ARRIVAL].to_numpy(zero_copy_only=False) - times
         late.add_rows(times)
         late.add_positives(times[is_positive], delays[is_positive])
 
     def _batches(self, piece: Piece) -> list[Batch]:
-        if PROBABILITY in piece.columns and (self._traits.ordered or self._has_classes):
+        if SAMPLING_PROBABILITY in piece.columns and (self._is_rolling or self._has_classes):
             raise InputError(
                 "The rows have sampling probabilities, which several classes and a rolling window "
                 "cannot use.",
@@ -171,18 +183,18 @@ class RowReader:
             )
         # Scores come first, as they best show the decimal mark.
         scores = self._scores(piece)
-        weights = numbers(piece, "weight") if "weight" in piece.columns else None
+        weights = numbers(piece, WEIGHT) if WEIGHT in piece.columns else None
         if skip := piece.cursor.log.format.skips_missing:
             scores = _with_shared_gaps(
-                scores, piece.columns["time"] if self.keys and self.keys.periods else None
+                scores, piece.columns[TIME] if self.keys and self.keys.periods else None
             )
-        rule = self._traits.rule
+        rule = self._rule
         piece = self._with_probabilities(piece, scores)
         may_lack = skip or self._unlabelled_option is not None
         if self._is_multiclass:
             drawn = Drawn.of(piece, self._labels.coded(piece), may_lack)
             by_column = [drawn] * len(scores)
-            labels, classes = cast(Coded, drawn.labels), self._traits.classes
+            labels, classes = cast(Coded, drawn.labels), self._classes
             batches = one_against_the_rest(labels, classes, rule, scores, weights, skip)
         else:
             by_column = [Drawn.of(piece, truth, may_lack) for truth in self._truths(piece)]
@@ -203,11 +215,11 @@ class RowReader:
         checked = partial(
             check,
             weights=weights,
-            rule=self._traits.rule,
+            rule=self._rule,
             negative_label=self._totals.negative_label,
             skip_missing=piece.cursor.log.format.skips_missing,
         )
-        several = [role for role in ("score", "label") if role not in piece.columns]
+        several = [role for role in (SCORE, LABEL) if role not in piece.columns]
         batches = []
         for index, (drawn, column) in enumerate(zip(labels, scores, strict=False)):
             with in_column(index, *several):
@@ -215,26 +227,26 @@ class RowReader:
         return batches
 
     def _scores(self, piece: Piece) -> list[Array]:
-        if SCORED in piece.columns:
-            lowest = np.full(piece.rows, -np.inf * self._traits.rule.sign)
-            return [lowest] * max(len(self._traits.classes), 1)
-        return [numbers(piece, role) for role in piece.names if role.startswith("score")]
+        if HAS_SCORE in piece.columns:
+            lowest = np.full(piece.rows, -np.inf * self._rule.sign)
+            return [lowest] * max(len(self._classes), 1)
+        return [numbers(piece, role) for role in of_kind(piece.names, ColumnKind.SCORE)]
 
     def _with_probabilities(self, piece: Piece, scores: list[Array]) -> Piece:
         if self.selection is None:
             return piece
         index, bands = self.selection
-        own = self._traits.rule.sign * np.nan_to_num(lenient(scores[index]))
+        own = self._rule.sign * np.nan_to_num(lenient(scores[index]))
         shares = np.minimum(bands.labels / np.maximum(bands.rows, 1e-300), 1)[bands.of_scores(own)]
-        return replace(piece, columns=piece.columns | {PROBABILITY: pa.array(shares)})
+        return replace(piece, columns=piece.columns | {SAMPLING_PROBABILITY: pa.array(shares)})
 
     def _truths(self, piece: Piece) -> list[Array | Coded]:
         """Return the labels for each column of scores, or those that all columns share."""
         if self._lists:
-            return list(indicators(piece, self._traits.classes, self._lists == "flags"))
-        if "label" in piece.columns:
+            return list(indicators(piece, self._classes, self._lists == "flags"))
+        if LABEL in piece.columns:
             return [self._labels.read(piece)]
-        return [self._labels.read(piece, role) for role in piece.names if role.startswith("label")]
+        return [self._labels.read(piece, role) for role in of_kind(piece.names, ColumnKind.LABEL)]
 
 
 def _never_scored(batch: Batch) -> Batch:

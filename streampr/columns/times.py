@@ -17,6 +17,7 @@ from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import as_key
 from streampr.inputs.labels import Coded
+from streampr.inputs.roles import LABEL_TIME, Role
 from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, parse_time
 from streampr.sources.fields import is_text
 from streampr.sources.pieces import Cursor, Piece
@@ -33,7 +34,7 @@ _SHORT_ISO = r"^\d\d-\d\d-\d\d(\D|$)"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 
-def periods_of(piece: Piece, role: str, periods: Periods) -> tuple[Coded, Traffic]:
+def periods_of(piece: Piece, role: Role, periods: Periods) -> tuple[Coded, Traffic]:
     """Return the start of each row's period, or None for want of a time, and the rows' phases."""
     seconds, local = _times(piece.columns[role], piece.cursor, role)
     known = (seconds > _EARLIEST) & (seconds < LATEST)
@@ -72,7 +73,7 @@ def _coded_ticks(ticks: Array, local: Bools | bool, unknown: Bools | None) -> Co
     return Coded(encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
 
 
-def instants(piece: Piece, role: str, zone: tzinfo = UTC) -> Floats:
+def instants(piece: Piece, role: Role, zone: tzinfo = UTC) -> Floats:
     """Return epoch seconds, or NaN. A time that names no zone is read on the clock of `zone`."""
     seconds, local = _times(piece.columns[role], piece.cursor, role)
     seconds = np.where((seconds > _EARLIEST) & (seconds < LATEST), seconds, np.nan)
@@ -87,13 +88,13 @@ def instants(piece: Piece, role: str, zone: tzinfo = UTC) -> Floats:
 def label_times(piece: Piece, zone: tzinfo) -> Floats:
     """Return when each label came, or NaN where the log does not say."""
     with piece.locating():
-        seconds = instants(piece, "label_time", zone)
-        if (bad := np.isnan(seconds) & ~is_missing(piece.columns["label_time"])).any():
-            raise unreadable_time(piece, "label_time", first(bad))
+        seconds = instants(piece, LABEL_TIME, zone)
+        if (bad := np.isnan(seconds) & ~is_missing(piece.columns[LABEL_TIME])).any():
+            raise unreadable_time(piece, LABEL_TIME, first(bad))
     return seconds
 
 
-def unreadable_time(piece: Piece, role: str, row: int) -> RowError:
+def unreadable_time(piece: Piece, role: Role, row: int) -> RowError:
     value, order = piece.columns[role][row : row + 1], piece.cursor.date_order
     if is_missing(value)[0]:
         return RowError(role, row, None, MISSING)
@@ -109,7 +110,7 @@ def is_missing(column: pa.Array) -> Bools:
     return np.asarray(missing.to_numpy(zero_copy_only=False))
 
 
-def _times(column: pa.Array, cursor: Cursor, role: str) -> Times:
+def _times(column: pa.Array, cursor: Cursor, role: Role) -> Times:
     kind = column.type
     if pa.types.is_date(kind):
         return _times(column.cast(pa.timestamp("s"), safe=False), cursor, role)
@@ -141,12 +142,12 @@ def _times(column: pa.Array, cursor: Cursor, role: str) -> Times:
     return Times(*(np.where(use, *both) for both in zip(counted, written, strict=True)))
 
 
-def _from_numbers(column: pa.Array, cursor: Cursor, role: str) -> Times:
-    evidence = cursor.odd_times[cursor.names.get(role, role)]
+def _from_numbers(column: pa.Array, cursor: Cursor, role: Role) -> Times:
+    evidence = cursor.odd_times[cursor.names.get(role) or str(role)]
     return from_numbers(_floats(column), cursor.log.format.time_format, evidence)
 
 
-def _from_text(text: pa.Array, cursor: Cursor, role: str) -> Times:
+def _from_text(text: pa.Array, cursor: Cursor, role: Role) -> Times:
     text = text.cast(pa.string())
     parts = pc.extract_regex(text, _CLOCK)
     head, tail = (pc.struct_field(parts, name) for name in ("head", "tail"))
@@ -165,7 +166,7 @@ def _from_text(text: pa.Array, cursor: Cursor, role: str) -> Times:
 
 
 def _date_order(
-    encoded: pa.DictionaryArray, text: pa.Array, cursor: Cursor, role: str
+    encoded: pa.DictionaryArray, text: pa.Array, cursor: Cursor, role: Role
 ) -> DateOrder:
     """Return whether dates in figures start with the day or the month, once the file shows it."""
     if cursor.date_order:

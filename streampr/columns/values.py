@@ -7,11 +7,12 @@ import pyarrow.compute as pc
 from streampr.inputs.arrays import Array, Bools, first
 from streampr.inputs.errors import RowError
 from streampr.inputs.labels import Coded
+from streampr.inputs.roles import Role
 from streampr.sources.fields import is_text, python_values
 from streampr.sources.pieces import Piece
 
 
-def numbers(piece: Piece, role: str) -> Array:
+def numbers(piece: Piece, role: Role) -> Array:
     """Return a column of numbers, with NaN or None where one is missing."""
     column = piece.columns[role]
     if is_text(column):
@@ -31,7 +32,7 @@ def as_numpy(column: pa.Array) -> Array:
     return np.from_dlpack(column)
 
 
-def coded(column: pa.Array, role: str) -> Coded:
+def coded(column: pa.Array, role: Role) -> Coded:
     """Return a column as its distinct values, refusing text that did not decode."""
     if pa.types.is_nested(column.type):
         raise RowError(role, 0, column[0], f"is a {column.type}, not a single value")
@@ -53,7 +54,7 @@ def mask(flags: pa.Array) -> Bools:
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
 
-def require_plain(column: pa.Array, role: str) -> None:
+def require_plain(column: pa.Array, role: Role) -> None:
     kind = column.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         [value] = python_values(column[:1])

@@ -17,6 +17,7 @@ from streampr.engine.budget import Budget, Overflow
 from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
 from streampr.inputs.batch import Checked
+from streampr.inputs.roles import ColumnKind, of_kind
 from streampr.notes import note, warn
 from streampr.sources.pieces import Piece
 
@@ -76,7 +77,7 @@ class _Accumulate(AccumulatingReducer):
         self._budget, self._distributed = budget, distributed
 
     def add(self, pieces: Iterable[Piece]) -> None:
-        roles = [role for role in self.columns if role.startswith("group")]
+        roles = list(of_kind(self.columns, ColumnKind.GROUP))
         super().add(refusing_ids(pieces, roles) if roles else pieces)
 
     def read(self, piece: Piece) -> Checked:

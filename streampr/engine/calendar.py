@@ -14,8 +14,9 @@ from streampr.columns.times import instants
 from streampr.engine.filters import time_text
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.roles import TIME, Role, Roles
 from streampr.inputs.times import DAY
-from streampr.sources.pieces import Piece, Roles
+from streampr.sources.pieces import Piece
 
 _EPOCH = date(1970, 1, 1)
 _USUAL_GAPS = 4
@@ -33,7 +34,7 @@ class Calendar:
 
     def __init__(self, columns: Roles, zone: tzinfo) -> None:
         self.columns = columns
-        self._days: dict[str, Counter[int]] = {role: Counter() for role in columns}
+        self._days: dict[Role, Counter[int]] = {role: Counter() for role in columns}
         self.latest = dict.fromkeys(columns, -math.inf)
         self._zone = zone
 
@@ -47,7 +48,7 @@ class Calendar:
                     found = np.unique((times // DAY).astype(np.int64), return_counts=True)
                     days.update(dict(zip(*(each.tolist() for each in found), strict=True)))
 
-    def add_days(self, role: str, days: Counter[int]) -> None:
+    def add_days(self, role: Role, days: Counter[int]) -> None:
         """Count rows that are not read, as a history's earlier ones. Strays lie after those too."""
         self._days[role].update(days)
 
@@ -79,11 +80,11 @@ class Calendar:
                         f'`as_of="{end}T23:59:59Z"`, or correct those rows.',
                     )
 
-    def _gaps(self, role: str) -> tuple[Indices, Indices]:
+    def _gaps(self, role: Role) -> tuple[Indices, Indices]:
         """Return the days that have rows, and the places of those that a suspect gap follows."""
         days = np.array(sorted(self._days[role]), np.intp)
         suspect = np.diff(days) > _USUAL_GAPS
-        if role != "time":  # A label may well come long after all others.
+        if role != TIME:  # A label may well come long after all others.
             suspect &= days[1:] > time.time() / DAY
         return days, np.flatnonzero(suspect)
 

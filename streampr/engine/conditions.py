@@ -24,6 +24,7 @@ from streampr.columns.values import coded, mask, numbers
 from streampr.inputs.arrays import Array, Bools, first
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import key_text, parse_key
+from streampr.inputs.roles import Role
 from streampr.sources.fields import is_text
 from streampr.sources.pieces import Piece
 
@@ -77,7 +78,7 @@ class AnyOf:
 class OnColumn(ABC):
     """A condition on one column."""
 
-    role: str
+    role: Role
 
     @abstractmethod
     def holds(self, piece: Piece, live: Bools) -> Bools: ...
@@ -242,7 +243,7 @@ class TextComparison(LiteralComparison):
 
 @dataclass(frozen=True)
 class ColumnComparison:
-    roles: tuple[str, str]
+    roles: tuple[Role, Role]
     operator: str
     zone: tzinfo
 
@@ -272,7 +273,7 @@ class ColumnComparison:
         return True
 
 
-def _texts(column: pa.Array, role: str) -> Array:
+def _texts(column: pa.Array, role: Role) -> Array:
     values, codes = coded(column, role)
     keys = map(parse_key, values)
     return np.array([None if key is None else key_text(key) for key in keys], object).take(codes)

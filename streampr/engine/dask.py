@@ -15,10 +15,11 @@ from typing import Any, cast
 
 from streampr.engine.job import merge_tasks, run_task
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.roles import Roles
 from streampr.notes import note
 from streampr.sources.files import File
 from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Partition, Roles
+from streampr.sources.pieces import Partition
 
 _TASKS_PER_THREAD = 16
 """Beyond this, a task takes several files, as each sends back a whole state."""

@@ -1,17 +1,16 @@
 """A monitor's log of events, in which a score and its label are separate lines with one id."""
 
-from typing import Any
-
 import pyarrow.compute as pc
 
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError
+from streampr.inputs.label_sources import LabelsInLog
+from streampr.inputs.roles import ID, LABEL, SCORE, TIME
 from streampr.notes import note
+from streampr.options import LogOptions
 from streampr.sources.files import File
 from streampr.sources.partitions import read_pieces
-from streampr.sources.pieces import OPTIONAL, Request
-
-_FIELDS = "id", "score", "label", "time"
+from streampr.sources.pieces import Request
 
 
 def joined_to_itself(query: Query) -> Query:
@@ -19,32 +18,38 @@ def joined_to_itself(query: Query) -> Query:
 
     It is one if it is given an id and no labels, or if it is JSON and begins like one.
     """
-    given = query.log.given
-    logs = [each for each in query.partitions if not getattr(each, "is_state", False)]
+    source, columns = query.log.label_source, query.log.columns
+    logs = [
+        partition for partition in query.partitions if not getattr(partition, "is_state", False)
+    ]
     first = logs[0] if logs else None
     if not (isinstance(first, File) and first.can_be_read_again):
         return query
-    if given.keys() & {"labels", "positives", "by_position", "class_scores"}:
+    if not isinstance(source, LabelsInLog) or columns.class_scores is not None:
         return query
-    if "id" not in given and not any(end in first.name for end in (".jsonl", ".ndjson")):
+    if not source.id and not any(end in first.name for end in (".jsonl", ".ndjson")):
         return query
-    names = {field: str(given.get(field, field)) for field in _FIELDS}
-    request = Request({field + OPTIONAL * (field == "time"): own for field, own in names.items()})
+    id = ",".join(source.id) or "id"
+    score = columns.score or "score"
+    label = str(columns.label or "label")
+    time = columns.time or "time"
+    request = Request({ID: id, SCORE: score, LABEL: label, TIME.optional: time})
     try:
         head = next(read_pieces([first], request, set())).columns
     except (InputError, StopIteration):  # The scan says what is wrong.
         return query
-    has_both = pc.and_(head["score"].is_valid(), head["label"].is_valid())
-    if "id" not in given and pc.any(has_both).as_py():
+    has_both = pc.and_(head[SCORE].is_valid(), head[LABEL].is_valid())
+    if not source.id and pc.any(has_both).as_py():
         return query
+
     note("Reading a log of events: each label is joined to the score that has its id.")
-    score, where = names["score"].replace('"', '""'), query.options["where"]
-    terms = [where] if isinstance(where, str) else list(where or ())
-    own: dict[str, Any] = {"labels": query.log.path, "id": names["id"], "label": names["label"]}
-    own |= {"time": names["time"], "label_time": names["time"]} if "time" in head else {}
-    has_score = f'"{score}" is not null'
-    own |= given | {"where": [*terms, has_score]}
-    joined = query.with_options(own)
+    quoted = score.replace('"', '""')
+    has_score = f'"{quoted}" is not null'
+    where = [*query.log.filter.where, has_score]
+    join = LogOptions(labels=query.log.path, id=id, label=label, where=where)
+    if TIME in head:
+        join |= LogOptions(time=time, label_time=columns.label_time or time)
+    joined = query.but(**join)
     joined.labels = logs
     joined.term_of_predictions = has_score
     return joined

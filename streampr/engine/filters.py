@@ -15,6 +15,7 @@ from streampr.columns.values import numbers
 from streampr.engine.conditions import AllOf, Condition, TimeComparison
 from streampr.inputs.arrays import first
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.roles import SCORE, TIME, ColumnKind, Role, without_kind
 from streampr.inputs.times import as_duration, parse_duration
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Piece, Request
@@ -34,10 +35,10 @@ def as_moment(value: object, name: str, zone: tzinfo, time_format: str | None) -
     remedy = "Give a time such as 2026-01-31 or 2026-01-31T09:30:00Z, or a duration such as 7d."
     if isinstance(value, str | date | Real | np.datetime64):
         piece = Cursor(name, Request({}), Log((), time_format=time_format)).piece(
-            {"time": pa.array([text])}, range(1)
+            {TIME: pa.array([text])}, range(1)
         )
         try:
-            [seconds] = instants(piece, "time", zone).tolist()
+            [seconds] = instants(piece, TIME, zone).tolist()
         except RowError as error:
             raise InputError(f"The {name} {shown(value)} {error.fault}.", remedy) from None
         if any(piece.cursor.odd_times.values()) and isinstance(value, str):  # Such as 7, for 7d.
@@ -61,7 +62,7 @@ def time_text(seconds: float, zone: tzinfo = UTC) -> str:
 @dataclass(frozen=True)
 class Filter:
     zone: tzinfo = UTC
-    columns: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[Role, str] = field(default_factory=dict)
     where: Condition = AllOf(())  # noqa: RUF009 (it is immutable)
     since: float = -math.inf
     until: float = math.inf
@@ -82,10 +83,10 @@ class Filter:
             return False
         ends = (">=", self.since), ("<", self.until)
         limits = [
-            TimeComparison("time", sign, [at], self.zone) for sign, at in ends if abs(at) < math.inf
+            TimeComparison(TIME, sign, [at], self.zone) for sign, at in ends if abs(at) < math.inf
         ]
         # A row without a time has to be read, for it to be refused or counted as skipped.
-        timeless = "time" not in bounds.columns or is_missing(bounds.columns["time"]).any()
+        timeless = TIME not in bounds.columns or is_missing(bounds.columns[TIME]).any()
         return bool(timeless) or AllOf(limits).may_hold(bounds)
 
     def applied(self, piece: Piece) -> tuple[Piece, int, float]:
@@ -96,18 +97,18 @@ class Filter:
         skipped, immature, later = 0, 0, math.inf
         with piece.locating():
             if piece.cursor.notation.mark is None:  # Scores best show the decimal mark.
-                for role in {"score", "score[0]"} & piece.columns.keys():
+                for role in {SCORE, SCORE.at(0)} & piece.columns.keys():
                     numbers(piece, role)
             live = self.where.holds(piece, np.ones(piece.rows, bool))
-            if "time" in self.columns:
-                seconds = instants(piece, "time", self.zone)
+            if TIME in self.columns:
+                seconds = instants(piece, TIME, self.zone)
                 if (bad := live & np.isnan(seconds)).any():
                     if piece.cursor.log.format.skips_missing:
                         is_first_reading = piece.cursor.source not in self.counted
                         skipped = int(np.count_nonzero(bad)) if is_first_reading else 0
-                        bad &= ~is_missing(piece.columns["time"])
+                        bad &= ~is_missing(piece.columns[TIME])
                     if bad.any():
-                        raise unreadable_time(piece, "time", first(bad))
+                        raise unreadable_time(piece, TIME, first(bad))
                 for start, end in self.counted.get(piece.cursor.source, ()):
                     live &= (seconds < start) | (seconds >= end)
                 is_later = live & ((seconds >= self.until) | (seconds > self.mature_until))
@@ -115,6 +116,6 @@ class Filter:
                 live &= (seconds >= self.since) & (seconds < self.until)
                 immature = int(np.count_nonzero(live & (seconds > self.mature_until)))
                 live &= seconds <= self.mature_until
-        columns = {role: c for role, c in piece.columns.items() if not role.startswith("value")}
+        columns = without_kind(piece.columns, ColumnKind.VALUE)
         kept = replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live))
         return kept, immature, later

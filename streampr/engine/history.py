@@ -17,6 +17,7 @@ from streampr.engine.night_options import with_meaning
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, as_key, key_of, key_text, parts_of
+from streampr.inputs.roles import GROUP, Role, Roles, by_role
 from streampr.sources.log import Log, conditions_in
 from streampr.sources.pieces import Cursor, Request
 from streampr.sources.schema import ColumnError, Schema
@@ -40,7 +41,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
         return state
 
     keys, grouping = [parts_of(key) for key in groups], asked or saved
-    places = list(_places(saved, dict(enumerate(grouping.by)) if asked else {}).values())
+    places = list(_places(saved, by_role(GROUP, grouping.by if asked else ())).values())
     kept = _passing(keys, saved, query) if by_keys else keys
     start, end = _times(state, saved, query)
     if query.moments:
@@ -65,11 +66,10 @@ def _is_same(asked: Grouping, saved: Grouping) -> bool:
     return [name.casefold() for name in asked.names] == [name.casefold() for name in saved.names]
 
 
-def _places(saved: Grouping, names: dict[Any, str]) -> dict[str, int]:
+def _places(saved: Grouping, names: Roles) -> dict[Role, int]:
     """Return the part of a key that each name means."""
     try:
-        roles = {str(role): name for role, name in names.items()}
-        found = Schema([(name,) for name in saved.by]).resolve(roles, "The state")
+        found = Schema([(name,) for name in saved.by]).resolve(names, "The state")
     except ColumnError:
         raise InputError(
             f"The state has groups by {listed(saved.names) or 'nothing that is named'}, "

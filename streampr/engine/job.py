@@ -13,8 +13,10 @@ from streampr.accumulators.origin import in_one_currency
 from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
 from streampr.engine.labels import OwnLabels
+from streampr.inputs.labels import Verdict
+from streampr.inputs.roles import Roles
 from streampr.sources.partitions import Progress, read_pieces
-from streampr.sources.pieces import Cursor, Partition, Piece, Request, Roles
+from streampr.sources.pieces import Cursor, Partition, Piece, Request
 
 
 @dataclass
@@ -63,12 +65,12 @@ class Selection:
 
     filter: Filter
     labels: Lookup | OwnLabels | None = None
-    absent: str | None = None
-    """The label that a row goes on with if its own is not known, or None to leave it out."""
+    absent: Verdict | None = None
+    """What a row counts as if its label is not known, or None to leave the row out."""
     ends_suffice: bool = False
     """As in a `Request`."""
     probability: Roles = field(default_factory=dict)
-    sparse: Sequence[str] = ()
+    has_sparse_labels: bool = False
     """As in a `Request`."""
 
     def wanted(self, columns: Roles) -> Roles:
@@ -89,7 +91,7 @@ class Selection:
             self.wanted(columns),
             may_match=may_match,
             ends_suffice=self.ends_suffice,
-            sparse=self.sparse,
+            has_sparse_labels=self.has_sparse_labels,
         )
         pieces = read_pieces(partitions, request, findings.filled, progress, findings.pruned)
         if by_position:
@@ -105,7 +107,8 @@ class Selection:
         for piece in pieces:
             yield piece
             findings.take_remarks(piece.cursor)
-            findings.currencies |= piece.cursor.notation.currencies
+            for role, sign in piece.cursor.notation.currencies.items():
+                findings.currencies[str(role)] = sign
 
     def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
         for piece, immature, later in map(self.filter.applied, pieces):

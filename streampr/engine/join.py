@@ -16,8 +16,7 @@ import pyarrow as pa
 
 from streampr import threads
 from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching, lowest
-from streampr.columns.labels import UNLABELLED, label_column
-from streampr.columns.rows import by_role
+from streampr.columns.labels import with_labels
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.fingerprints import Share
 from streampr.engine.labels import (
@@ -40,11 +39,23 @@ from streampr.engine.unmatched import (
     among,
 )
 from streampr.inputs.arrays import Array, Bools, Indices
-from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Verdict
+from streampr.inputs.roles import (
+    LABEL,
+    LABEL_TIME,
+    SAMPLING_PROBABILITY,
+    TIME,
+    WEIGHT,
+    ColumnKind,
+    Role,
+    Roles,
+    by_role,
+    of_kind,
+    without_kind,
+)
 from streampr.notes import warn
-from streampr.sources.pieces import OPTIONAL, Partition, Piece, Place, Roles
+from streampr.sources.pieces import Partition, Piece, Place
 
 _SHARE_OF_MEMORY = 1 / 3
 """For the ids as they are collected. Making a table of them takes up to as much again."""
@@ -108,9 +119,10 @@ class Lookup:
     id: Roles
     """The columns of the predictions' ids. Without any, a row's id is its position."""
     labels: Labels
-    names: dict[str, str]
+    names: dict[Role, str]
     """Those of the columns in the log of labels."""
-    texts: list[str]
+    distinct: list[str | Verdict]
+    """The labels that the codes of `labels` stand for."""
     places: dict[str, Place]
     standing: Standing | None
     """None if no id repeats."""
@@ -129,21 +141,22 @@ class Lookup:
 
     def wanted(self, columns: Roles) -> Roles:
         """Return the predictions' columns. Their weight goes before that of the labels."""
-        own = {role: name for role, name in columns.items() if role != "label"}
-        if PROBABILITY in self.labels.figures:
-            own = {role: name for role, name in own.items() if not role.startswith(PROBABILITY)}
-        if "weight" in self.labels.figures and "weight" in own:
-            own["weight" + OPTIONAL] = own.pop("weight")
+        wanted = without_kind(columns, ColumnKind.LABEL)
+        if SAMPLING_PROBABILITY in self.labels.figures:
+            wanted = without_kind(wanted, ColumnKind.PROBABILITY)
+        if WEIGHT in self.labels.figures and WEIGHT in wanted:
+            wanted[WEIGHT.optional] = wanted.pop(WEIGHT)
         compared = self.standing.columns if self.standing else {}
-        return {**compared, **own, **self.id}
+        return {**compared, **wanted, **self.id}
 
     def joined(
-        self, pieces: Iterable[Piece], absent: str | None, counts: JoinCounts
+        self, pieces: Iterable[Piece], absent: Verdict | None, counts: JoinCounts
     ) -> Iterator[Piece]:
         """Yield the predictions with their labels. Of an id's in one group, only one stands."""
         labels = self.labels
         met = np.zeros(len(labels.codes), bool)
         counts.met[labels.share] = met[:-1]
+        by_code = self.distinct if absent is None else [*self.distinct, absent]
         has_stood = np.zeros(len(self.standing or ()), bool)
         for piece, examples, places, codes, repeating in threads.ahead(self._found, pieces):
             met[places] = True
@@ -151,23 +164,24 @@ class Lookup:
             if self.standing and repeating:
                 rows, with_ids, slots = repeating
                 new[rows] = ~self.standing.are_repeats(with_ids, slots, has_stood)
-            known = codes < len(self.texts)
+            known = codes < len(self.distinct)
             matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
             counts.rows.update(matched=matched, unlabelled=distinct - matched)
             counts.rows.update(repeated_predictions=piece.rows - distinct)
             counts.examples = counts.examples or examples
 
-            (kept,) = np.nonzero(new if absent else new & known)
-            columns = {"label": label_column(codes[kept], self.texts, absent or UNLABELLED)}
+            (kept,) = np.nonzero(new & known if absent is None else new)
+            columns = {}
             for role in labels.figures.keys() - piece.columns.keys():
                 columns[role] = pa.array(labels.figures[role][places[kept]])
-            if self.missed and PROBABILITY in piece.columns | columns:
+            if self.missed and SAMPLING_PROBABILITY in piece.columns | columns:
                 raise InputError(
                     "The rows have sampling probabilities, and a positive without a prediction "
                     "cannot be counted beside a sample.",
                     'Give `unmatched="skip"`.',
                 )
-            skipped, piece = piece.skipped + piece.rows - len(kept), piece.take(kept)
+            skipped = piece.skipped + piece.rows - len(kept)
+            piece = with_labels(piece.take(kept), codes[kept], by_code)
             yield replace(
                 piece,
                 columns=piece.columns | columns,
@@ -214,12 +228,12 @@ class Join:
         self._history = history
         self._id, their_id = query.id_columns
         columns, options, came = dict(their_id), query.options, query.options["label_time"]
-        columns |= by_role("label", options["label"]) if options["positives"] is None else {}
-        columns |= {} if came is None else by_role("label_time", came)
+        columns |= by_role(LABEL, options["label"]) if options["positives"] is None else {}
+        columns |= {} if came is None else by_role(LABEL_TIME, came)
         beside = dict(query.probability) | (
-            {} if options["weight"] is None else by_role("weight", options["weight"])
+            {} if options["weight"] is None else by_role(WEIGHT, options["weight"])
         )
-        columns |= {role.removesuffix(OPTIONAL) + OPTIONAL: name for role, name in beside.items()}
+        columns |= {role.optional: name for role, name in beside.items()}
         rule, is_of_classes = query.template().rule, query.class_scores is not None
         self._log = LabelLog(labels, columns, as_of, query.zone, rule, is_of_classes)
         self._log.may_be_empty = history.has_nights
@@ -249,10 +263,10 @@ class Join:
             self._awaited -= among(self._awaited, labels.table.prints)
             missed = self._match(labels, columns, predictions)
             names = {
-                role.removesuffix(OPTIONAL): name or role
-                for role, name in ({"label": None} | dict(log.columns)).items()
+                role.required: name or str(role)
+                for role, name in ({LABEL: None} | dict(log.columns)).items()
             }
-            lookup = Lookup(self._id, labels, names, log.texts, log.places, standing, missed)
+            lookup = Lookup(self._id, labels, names, log.distinct, log.places, standing, missed)
             self._only = lookup if labels.share.parts == 1 else None
             yield lookup
             del lookup, labels, missed  # Or two shares would be held at once.
@@ -263,16 +277,16 @@ class Join:
         """Return the predictions that stand, for as much of a share as fits in the memory."""
         if not self._id:
             return None, share
-        groups = {role: name for role, name in columns.items() if role.startswith("group")}
+        groups = of_kind(columns, ColumnKind.GROUP)
         identity = {**self._id, **groups}
         found = predictions.run_filtered(Suspects(identity, share, self._limit))
         if not len(suspects := found.result()):
             return None, found.collector.share
-        compared = {r: name for r, name in columns.items() if r.startswith(("score", "amount"))}
-        if "weight" in columns:  # It may be in the log of labels.
-            compared["weight" + OPTIONAL] = columns["weight"]
+        compared = of_kind(columns, ColumnKind.SCORE, ColumnKind.AMOUNT)
+        if WEIGHT in columns:  # It may be in the log of labels.
+            compared[WEIGHT.optional] = columns[WEIGHT]
         if (time := self._query.options["time"]) is not None:
-            compared |= by_role("time", time)
+            compared |= by_role(TIME, time)
         earliest = Earliest(identity, compared, suspects, self._query.zone)
         return predictions.run_filtered(earliest).result(), found.collector.share
 
@@ -286,9 +300,9 @@ class Join:
             return None
         wanted = dict(self._id)
         if self._history.is_kept and predictions.end < math.inf and time is not None:
-            wanted |= by_role("time", time)
+            wanted |= by_role(TIME, time)
         if unmatched == "missed":
-            wanted |= {role: name for role, name in columns.items() if role.startswith("group")}
+            wanted |= of_kind(columns, ColumnKind.GROUP)
         matches = Matches(wanted, labels.table, predictions.end, self._query.zone)
         matches = predictions.run_unfiltered(matches)
         met = self._met_unfiltered[labels.share] = matches.met[:-1]

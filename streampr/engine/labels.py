@@ -16,35 +16,44 @@ from streampr.columns.ids import NO_ID, ids_in
 from streampr.columns.labelling import probabilities_in
 from streampr.columns.labels import (
     LETTERS,
-    POSITIVE,
     LabelReader,
     is_no_label,
-    label_column,
     meaning,
+    with_labels,
 )
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
 from streampr.columns.values import coded, mask, numbers
 from streampr.engine.fingerprints import Collector, Fingerprints, IdTable, Share
 from streampr.inputs.arrays import Array, Floats, first
-from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.labels import LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.roles import (
+    ARRIVAL,
+    HAS_LABEL,
+    ID,
+    LABEL,
+    LABEL_TIME,
+    SAMPLING_PROBABILITY,
+    WEIGHT,
+    ColumnKind,
+    Role,
+    Roles,
+    of_kind,
+)
 from streampr.sources.fields import python_values
 from streampr.sources.partitions import read_pieces, remark_on_blanks
-from streampr.sources.pieces import Partition, Piece, Place, Request, Roles
+from streampr.sources.pieces import Partition, Piece, Place, Request
 
 EXAMPLES = 3
 """So many ids of each log are shown in a message."""
 _LOCATED_LABELS = 30
-_FIGURES: dict[str, Callable[[Piece], Floats]] = {
-    "weight": lambda piece: as_floats(numbers(piece, "weight"), "weight").astype(np.float64),
-    PROBABILITY: probabilities_in,
+_FIGURES: dict[Role, Callable[[Piece], Floats]] = {
+    WEIGHT: lambda piece: as_floats(numbers(piece, WEIGHT), WEIGHT).astype(np.float64),
+    SAMPLING_PROBABILITY: probabilities_in,
 }
 """The columns that may stand beside the labels, in place of beside the predictions."""
-_HAS_LABEL = "has label"
-"""In a sample, 0 for a row that has yet to be reviewed, whose code means nothing."""
 
 
 def identified(piece: Piece, *, may_lack: bool = False) -> tuple[Piece, Fingerprints]:
@@ -76,7 +85,7 @@ def numbered(pieces: Iterable[Piece]) -> Iterator[Piece]:
     start = 0
     for piece in pieces:
         positions = pa.array(np.arange(start, start := start + piece.rows))
-        yield replace(piece, columns=piece.columns | {"id[0]": positions})
+        yield replace(piece, columns=piece.columns | {ID.at(0): positions})
 
 
 def without_ids(piece: Piece) -> Piece:
@@ -84,8 +93,8 @@ def without_ids(piece: Piece) -> Piece:
     return replace(piece, columns={r: own for r, own in piece.columns.items() if r not in ids})
 
 
-def _id_columns(piece: Piece) -> dict[str, pa.Array]:
-    return {role: piece.columns[role] for role in sorted(piece.columns) if role.startswith("id[")}
+def _id_columns(piece: Piece) -> dict[Role, pa.Array]:
+    return dict(sorted(of_kind(piece.columns, ColumnKind.ID).items()))
 
 
 class Labels(NamedTuple):
@@ -94,8 +103,8 @@ class Labels(NamedTuple):
     share: Share
     table: IdTable
     codes: Array
-    """For each place in the table, an index into `LabelLog.texts`."""
-    figures: dict[str, Floats]
+    """For each place in the table, an index into `LabelLog.distinct`."""
+    figures: dict[Role, Floats]
     """And those that the log has of its weight, its probability and the time of its arrival."""
 
 
@@ -104,13 +113,13 @@ class _LabelledPiece(NamedTuple):
     prints: Fingerprints
     codes: Array
     times: Floats
-    figures: dict[str, Floats]
+    figures: dict[Role, Floats]
 
 
 class LabelLog:
     """Reads the labels once for each share of the ids, on this machine.
 
-    Without the role "label" among its columns, every row is a positive. Without an id, the rows
+    Without a column of labels, every row is a positive. Without an id, the rows
     are numbered.
     """
 
@@ -124,12 +133,12 @@ class LabelLog:
         is_of_classes: bool,
     ) -> None:
         self.is_of_classes = is_of_classes
-        self.verdicts: list[Verdict] = [] if "label" in columns else [Verdict.POSITIVE]
-        """For each of `texts`. With several classes, a label is a positive of its own class."""
+        self.verdicts: list[Verdict] = [] if LABEL in columns else [Verdict.POSITIVE]
+        """For each of `distinct`. With several classes, a label is a positive of its own class."""
         self._reader = LabelReader(rule)
         self.columns = columns
-        self.texts: list[str] = [] if "label" in columns else [POSITIVE]
-        """Each distinct label, as first spelt."""
+        self.distinct: list[str | Verdict] = [] if LABEL in columns else [Verdict.POSITIVE]
+        """Each distinct label, as first spelt. A log of positives has no written label."""
         self.places: dict[str, Place] = {}
         """Where the first few of those first stand."""
         self.example: object = None
@@ -141,14 +150,14 @@ class LabelLog:
         self.is_of_events = False
         """Whether its files also hold the predictions, and so need not hold any label."""
         self._partitions, self._as_of, self._zone = partitions, as_of, zone
-        self._is_timed = "label_time" in columns
+        self._is_timed = LABEL_TIME in columns
         self._codes: dict[object, int] = {}
         self._was_read = False
 
     def load(self, share: Share, limit: float) -> Labels:
         """Return the labels of a share, or of as much of it as fits in so many bytes."""
         collector = Collector(share, limit)
-        roles, is_begun = list[str](), False
+        roles, is_begun = list[Role](), False
         for piece, prints, codes, came, figures in self._rows():
             if is_begun and roles != list(figures):
                 raise InputError(
@@ -160,19 +169,19 @@ class LabelLog:
             codes = codes.astype(self._code_type)
             collector.add(*prints, codes, *[came] * self._is_timed, *figures.values())
         prints = Fingerprints(collector.pop(np.uint64), collector.pop(np.uint32))
-        codes = collector.pop(self._code_type, len(self.texts))
+        codes = collector.pop(self._code_type, len(self.distinct))
         times = collector.pop(float, np.nan) if self._is_timed else None
         figures = {role: collector.pop(float, np.nan) for role in roles}
         table = IdTable(prints)
         firsts = table.find(prints.take(table.repeats)).astype(np.int32)
         rows, owners = np.append(firsts, table.repeats), np.tile(firsts, 2)
-        has_label = figures.pop(_HAS_LABEL, None)
+        has_label = figures.pop(HAS_LABEL, None)
         for own in figures.values():
             np.fmax.at(own, owners, own[rows])
         if has_label is not None:
             is_reviewed = has_label[rows] == 1
             rows, owners = rows[is_reviewed], owners[is_reviewed]
-            codes[has_label == 0] = len(self.texts)
+            codes[has_label == 0] = len(self.distinct)
             if times is not None:
                 times[has_label == 0] = -np.inf
         # An id's latest label wins, and has been known since it first came.
@@ -187,12 +196,12 @@ class LabelLog:
         if times is not None:
             np.minimum.at(times, owners[agrees], came[agrees])
             times[times == -np.inf] = np.nan
-            figures["arrival"] = times
+            figures[ARRIVAL] = times
         return Labels(collector.share, table, codes, figures)
 
     def identified_pieces(self, columns: Roles) -> Iterator[tuple[Piece, Fingerprints]]:
         """Read the log once more, for its ids and these other columns."""
-        ids = {role: name for role, name in self.columns.items() if role.startswith("id[")}
+        ids = of_kind(self.columns, ColumnKind.ID)
         return map(identified, read_pieces(self._partitions, Request({**ids, **columns}), set()))
 
     def ids_among(self, prints: Fingerprints) -> list[object]:
@@ -208,17 +217,19 @@ class LabelLog:
     @property
     def _code_type(self) -> np.dtype:
         """The smallest type that holds every code so far, and one more for no label."""
-        return np.min_scalar_type(len(self.texts))
+        return np.min_scalar_type(len(self.distinct))
 
     def _rows(self) -> Iterator[_LabelledPiece]:
         """Yield the rows that have an id and a label that had come. No time counts as earliest."""
         filled: set[str] = set()
         odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        if not self._was_read and "label" not in self.columns:
+        if not self._was_read and LABEL not in self.columns:
             self._refuse_negatives()
-        request = Request(self.columns, may_lack=["label"] if self.is_of_events else [])
+        request = Request(self.columns)
+        if self.is_of_events:
+            request = request._replace(has_sparse_labels=True, may_lack=[LABEL])
         pieces, self.rows = read_pieces(self._partitions, request, filled), 0
-        pieces = pieces if "id[0]" in self.columns else numbered(pieces)
+        pieces = pieces if ID.at(0) in self.columns else numbered(pieces)
         for count, piece, prints in threads.ahead(lambda p: (p.rows, *identified(p)), pieces):
             self.rows += count
             self.columns = {
@@ -228,11 +239,11 @@ class LabelLog:
                 figures = {
                     role: read(piece) for role, read in _FIGURES.items() if role in piece.columns
                 }
-            self.has_probabilities |= PROBABILITY in figures
+            self.has_probabilities |= SAMPLING_PROBABILITY in figures
             codes, times = np.zeros(piece.rows, np.int32), np.zeros(piece.rows)
-            if "label" in self.columns:
+            if LABEL in self.columns:
                 with piece.locating():
-                    values, indices = coded(piece.columns["label"], "label")
+                    values, indices = coded(piece.columns[LABEL], LABEL)
                 known = [self._code(piece, value, indices, at) for at, value in enumerate(values)]
                 codes = np.array(known, np.int32).take(indices)
             if self._is_timed:
@@ -240,9 +251,11 @@ class LabelLog:
                 codes[times > self._as_of] = -1
                 for column in list(piece.cursor.odd_times):
                     odd_times[column] += piece.cursor.odd_times.pop(column)
-            if PROBABILITY in figures:  # A row that was drawn counts before it is reviewed, too.
-                figures[_HAS_LABEL] = (codes >= 0).astype(np.float64)
-                codes[(codes < 0) & (figures[PROBABILITY] > 0)] = 0
+            if (
+                SAMPLING_PROBABILITY in figures
+            ):  # A row that was drawn counts before it is reviewed, too.
+                figures[HAS_LABEL] = (codes >= 0).astype(np.float64)
+                codes[(codes < 0) & (figures[SAMPLING_PROBABILITY] > 0)] = 0
             if codes.min(initial=0) < 0:
                 (rows,) = np.nonzero(codes >= 0)
                 piece, prints = piece.take(rows), prints.take(rows)
@@ -259,14 +272,14 @@ class LabelLog:
     def _refuse_negatives(self) -> None:
         """Raise if what was given as a log of positives starts with labels that say otherwise."""
         try:
-            piece = next(self._partitions[0].read(Request({**self.columns, "label": None})), None)
+            piece = next(self._partitions[0].read(Request({**self.columns, LABEL: None})), None)
         except InputError:  # It has no column of labels, as it should be.
             return
         if piece and any(
-            meaning(v) in (0, -1) for v in pc.unique(piece.columns["label"]).to_pylist()
+            meaning(v) in (0, -1) for v in pc.unique(piece.columns[LABEL]).to_pylist()
         ):
             raise InputError(
-                f"{piece.cursor.source} has negatives in column {shown(piece.names['label'])}.",
+                f"{piece.cursor.source} has negatives in column {shown(piece.names[LABEL])}.",
                 'Give it as `labels=`, with `unlabelled="negative"`.',
             )
 
@@ -274,12 +287,12 @@ class LabelLog:
         if is_no_label(value, piece.cursor.log):
             return -1
         meant = meaning(value)
-        code = self._codes.setdefault(LETTERS.get(meant, meant), len(self.texts))
-        if code == len(self.texts):
-            self.texts.append(str(value))
+        code = self._codes.setdefault(LETTERS.get(meant, meant), len(self.distinct))
+        if code == len(self.distinct):
+            self.distinct.append(str(value))
             self.verdicts.append(self._verdict(value, piece))
             if code < _LOCATED_LABELS:
-                self.places[str(value)] = piece.place("label", first(indices == index))
+                self.places[str(value)] = piece.place(LABEL, first(indices == index))
         return code
 
     def _verdict(self, value: object, piece: Piece) -> Verdict:
@@ -297,18 +310,18 @@ class LabelLog:
         )
         for piece, prints, codes, times, figures in self._rows():
             places = table.find(prints)
-            if _HAS_LABEL in figures:
-                places[figures[_HAS_LABEL] == 0] = -1
+            if HAS_LABEL in figures:
+                places[figures[HAS_LABEL] == 0] = -1
             for row in np.flatnonzero(places >= 0).tolist():
                 place = places[row]
                 if (
                     times[row] == latest[place]
                     and earlier.setdefault(place, codes[row]) != codes[row]
                 ):
-                    id, label = id_at(piece, row), piece.columns["label"][row].as_py()
-                    other = shown(self.texts[earlier[place]])
+                    id, label = id_at(piece, row), piece.columns[LABEL][row].as_py()
+                    other = shown(self.distinct[earlier[place]])
                     fault = f"conflicts with the label {other} of id {shown(id)}"
-                    raise piece.located(RowError("label", row, label, fault, f"{remedy}."))
+                    raise piece.located(RowError(LABEL, row, label, fault, f"{remedy}."))
 
 
 @dataclass(frozen=True)
@@ -320,23 +333,22 @@ class OwnLabels:
     zone: tzinfo
 
     def wanted(self, columns: Roles) -> Roles:
-        return columns if self.column is None else {**columns, "label_time": self.column}
+        return columns if self.column is None else {**columns, LABEL_TIME: self.column}
 
-    def labelled(self, piece: Piece, absent: str | None) -> Piece:
+    def labelled(self, piece: Piece, absent: Verdict | None) -> Piece:
         """Return the piece without the labels that had not come."""
-        if "label" not in piece.columns and self.column is None:
+        if LABEL not in piece.columns and self.column is None:
             return piece
         arrivals = (
             np.full(piece.rows, np.nan) if self.column is None else label_times(piece, self.zone)
         )
         if self.column is not None:
-            piece = replace(piece, columns=piece.columns | {"arrival": pa.array(arrivals)})
+            piece = replace(piece, columns=piece.columns | {ARRIVAL: pa.array(arrivals)})
         if absent is None:
             (known,) = np.nonzero(~(arrivals > self.as_of))
             return replace(piece, skipped=piece.skipped + piece.rows - len(known)).take(known)
         with piece.locating():
-            values, codes = coded(piece.columns["label"], "label")
+            values, codes = coded(piece.columns[LABEL], LABEL)
         blank = np.array([is_no_label(value, piece.cursor.log) for value in values], bool)
         codes = np.where(blank.take(codes) | (arrivals > self.as_of), len(values), codes)
-        columns = {"label": label_column(codes, list(map(str, values)), absent)}
-        return replace(piece, columns=piece.columns | columns)
+        return with_labels(piece, codes, [*map(str, values), absent])

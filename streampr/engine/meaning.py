@@ -16,18 +16,19 @@ from streampr.engine.conditions import (
     LiteralComparison,
     TimeComparison,
 )
+from streampr.inputs.roles import Role
 from streampr.sources.schema import folded
 
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-def terms_of(condition: Condition, columns: Mapping[str, str]) -> tuple[str, ...]:
+def terms_of(condition: Condition, columns: Mapping[Role, str]) -> tuple[str, ...]:
     """Return the parts that `and` joins, given the column of each role."""
     names = {role: repr(folded(name)) for role, name in columns.items()}
     return tuple(sorted(_parts(condition, "and", names)))
 
 
-def _parts(condition: Condition, word: str, names: Mapping[str, str]) -> set[str]:
+def _parts(condition: Condition, word: str, names: Mapping[Role, str]) -> set[str]:
     """Return the parts of a condition that `word` joins. One that it does not join is one part."""
     joining, parts = _split(condition, names)
     if joining == word or len(parts) == 1:
@@ -35,7 +36,7 @@ def _parts(condition: Condition, word: str, names: Mapping[str, str]) -> set[str
     return {"(" + f" {joining} ".join(sorted(parts)) + ")"}
 
 
-def _split(condition: Condition, names: Mapping[str, str]) -> tuple[str, set[str]]:
+def _split(condition: Condition, names: Mapping[Role, str]) -> tuple[str, set[str]]:
     if isinstance(condition, AllOf | AnyOf):
         if len(condition.parts) == 1:
             return _split(condition.parts[0], names)
@@ -49,7 +50,7 @@ def _split(condition: Condition, names: Mapping[str, str]) -> tuple[str, set[str
     return "and", {_single(condition, names)}
 
 
-def _single(condition: Condition, names: Mapping[str, str]) -> str:
+def _single(condition: Condition, names: Mapping[Role, str]) -> str:
     if isinstance(condition, IsNull):
         return f"{names[condition.role]} is {'not null' if condition.negated else 'null'}"
     if isinstance(condition, Like):

@@ -18,23 +18,34 @@ from streampr.columns.classes import ClassScores, as_class_scores
 from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.labels import meaning, typed
 from streampr.columns.periods import Periods, as_zone
-from streampr.columns.rows import EXTRAS, by_role
+from streampr.columns.rows import EXTRAS
 from streampr.engine.budget import as_bytes
 from streampr.engine.conditions import AllOf, Condition
 from streampr.engine.filters import Moment, as_moment
 from streampr.engine.meaning import terms_of
-from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
 from streampr.inputs.label_sources import LabelsInLog
 from streampr.inputs.labels import LabelRule
 from streampr.inputs.numbers import as_count
+from streampr.inputs.roles import (
+    GROUP,
+    ID,
+    LABEL,
+    SAMPLING_PROBABILITY,
+    SCORE,
+    TIME,
+    WEIGHT,
+    Role,
+    Roles,
+    by_role,
+)
 from streampr.inputs.times import as_duration
 from streampr.options import ColumnName, LogOptions
 from streampr.sources.files import File
 from streampr.sources.log import Log, conditions_in
 from streampr.sources.partitions import find_partitions
-from streampr.sources.pieces import OPTIONAL, Partition, Roles
+from streampr.sources.pieces import Partition
 from streampr.storage import shown_name
 
 NO_ESTIMATE_OF_CLASSES = "The rows without a label cannot be estimated for several classes."
@@ -287,7 +298,7 @@ class Query:
     def id_columns(self) -> tuple[Roles, Roles]:
         """The columns of the id in the predictions, and in the labels. By position, none."""
         pairs = [name.split("=", 1) for name in _names(self.options["id"])]
-        ours, theirs = (by_role("id", [pair[side] for pair in pairs]) for side in (0, -1))
+        ours, theirs = (by_role(ID, [pair[side] for pair in pairs]) for side in (0, -1))
         return ours, theirs
 
     @cached_property
@@ -303,12 +314,12 @@ class Query:
         return as_zone(self.options["timezone"])
 
     @property
-    def condition(self) -> tuple[Condition, dict[str, str]]:
+    def condition(self) -> tuple[Condition, dict[Role, str]]:
         """That of `where`, and the columns that it names."""
         return self._where[:2]
 
     @property
-    def condition_of_predictions(self) -> tuple[Condition, dict[str, str]]:
+    def condition_of_predictions(self) -> tuple[Condition, dict[Role, str]]:
         """That which every prediction passes, whatever the filter."""
         return Query(Log((), where=self.term_of_predictions)).condition
 
@@ -328,7 +339,7 @@ class Query:
         return terms_of(*self.condition)
 
     @cached_property
-    def _where(self) -> tuple[Condition, dict[str, str], tuple[str, ...]]:
+    def _where(self) -> tuple[Condition, dict[Role, str], tuple[str, ...]]:
         if self.options["where"] is None:
             return AllOf(()), {}, ()
         from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
@@ -395,23 +406,25 @@ class Query:
         """The column of sampling probabilities, which need not be there unless it is named."""
         named = self.options["sampling_probability"]
         if named is not None:
-            return {PROBABILITY: str(named)}
+            return {SAMPLING_PROBABILITY: str(named)}
         return (
-            {PROBABILITY + OPTIONAL: DEFAULT_COLUMN} if self.options["unlabelled"] != "skip" else {}
+            {SAMPLING_PROBABILITY.optional: DEFAULT_COLUMN}
+            if self.options["unlabelled"] != "skip"
+            else {}
         )
 
     @property
     def bytes(self) -> float:
         return as_bytes(self.options["memory"])
 
-    def columns(self, scores: Any = None, role: str = "score") -> Roles:
+    def columns(self, scores: Any = None, role: Role = SCORE) -> Roles:
         """Return the columns of rows that have these scores, or those of the option `score`."""
-        columns = by_role("label", self.label_columns or self.options["label"])
+        columns = by_role(LABEL, self.label_columns or self.options["label"])
         columns |= by_role(role, self.options["score"] if scores is None else scores)
-        roles = {"weight": "weight", "time": "time"} | {k: own for k, (own, _) in EXTRAS.items()}
+        roles = {"weight": WEIGHT, "time": TIME} | {k: own for k, (own, _) in EXTRAS.items()}
         for option in roles.keys() & self.log.given.keys():
             columns |= by_role(roles[option], str(self.log.given[option]))
-        return columns | by_role("group", self.grouping.by if self.grouping else ())
+        return columns | by_role(GROUP, self.grouping.by if self.grouping else ())
 
 
 def _names(given: ColumnName | Sequence[ColumnName] | None) -> list[str]:

@@ -10,7 +10,8 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import MOST_SORTS
 from streampr.columns.rows import RowReader
 from streampr.inputs.batch import Checked
-from streampr.sources.pieces import Piece, Roles
+from streampr.inputs.roles import Roles
+from streampr.sources.pieces import Piece
 
 CHUNK_SCORES = 1 << 20
 

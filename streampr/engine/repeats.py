@@ -23,10 +23,10 @@ from streampr.engine.labels import id_at, identified
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
+from streampr.inputs.roles import ALL_SCORES, AMOUNT, TIME, WEIGHT, ColumnKind, Roles, of_kind
 from streampr.kernels.plain_ids import mixed
-from streampr.sources.pieces import ALL_SCORES, Piece, Roles
+from streampr.sources.pieces import Piece
 
-_COMPARED = "score", "weight", "amount"
 _NO_TIME = 1e300
 """Later than any time. A row without a score is later still."""
 _WORTH_THINNING = 1 << 20
@@ -35,7 +35,7 @@ _WORTH_THINNING = 1 << 20
 def within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
     """Return what tells predictions apart: two models may each have scored an id."""
     with piece.locating():
-        parts = [keys_in(piece, role) for role in piece.columns if role.startswith("group")]
+        parts = [keys_in(piece, role) for role in of_kind(piece.columns, ColumnKind.GROUP)]
     if not parts or not piece.rows:
         return prints
     keys, codes = combined(parts)
@@ -155,14 +155,16 @@ def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
     if ALL_SCORES in piece.columns:
         piece = lists.with_scores_apart(piece, lists.width_of(piece))
     with piece.locating():
-        roles = sorted(role for role in piece.columns if role.startswith(_COMPARED))
+        roles = sorted(
+            of_kind(piece.columns, ColumnKind.SCORE, ColumnKind.WEIGHT, ColumnKind.AMOUNT)
+        )
         columns = {role: lenient(numbers(piece, role)).astype(np.float64) for role in roles}
-        if "time" in piece.columns:
-            times = np.nan_to_num(instants(piece, "time", zone), nan=_NO_TIME)
+        if TIME in piece.columns:
+            times = np.nan_to_num(instants(piece, TIME, zone), nan=_NO_TIME)
     lacks_a_score = np.zeros(piece.rows, bool)
     for role, values in columns.items():
         digests = mixed(digests ^ (np.nan_to_num(values) + 0.0).view(np.uint64), 0)
-        if role.startswith("score"):
+        if role.kind is ColumnKind.SCORE:
             lacks_a_score |= np.isnan(values)
     times[lacks_a_score] = np.inf
     digests[lacks_a_score] = 0
@@ -172,10 +174,10 @@ def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
 def _undecided(piece: Piece, row: int) -> InputError:
     place = f"{piece.cursor.source}, {piece.cursor.unit} {piece.numbers[row]}"
     cause = f"{place}: the id {shown(id_at(piece, row))} has different scores"
-    for role in sorted(piece.columns.keys() & {"weight", "amount"}):
+    for role in sorted(piece.columns.keys() & {WEIGHT, AMOUNT}):
         cause += f" or {role}s"
     others = "If several models scored it, name their column with `by=`, or choose with `where=`."
-    if "time" in piece.columns:
+    if TIME in piece.columns:
         return InputError(f"{cause} at one time.", f"Keep one prediction for each id. {others}")
     return InputError(
         f"{cause}, and nothing says which stands.",

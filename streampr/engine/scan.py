@@ -16,9 +16,8 @@ from streampr import threads
 from streampr.accumulators.matching import Matching
 from streampr.accumulators.origin import Origin, Traffic
 from streampr.columns.file_rows import rows_by_day
-from streampr.columns.labels import UNKNOWN, UNLABELLED
 from streampr.columns.numeric_times import refuse_disguised_dates
-from streampr.columns.rows import RowReader, by_role
+from streampr.columns.rows import RowReader
 from streampr.engine.calendar import Calendar, refuse_future
 from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.earlier_nights import EarlierNights
@@ -30,10 +29,12 @@ from streampr.engine.query import Query
 from streampr.engine.reducers import AnyReducer, RowReducer
 from streampr.engine.spark import SparkExecutor
 from streampr.inputs.errors import InputError
+from streampr.inputs.labels import Verdict
+from streampr.inputs.roles import LABEL, LABEL_TIME, TIME, Role, Roles, by_role
 from streampr.notes import note, warn
 from streampr.sources.frames import Frames, is_spark
 from streampr.sources.partitions import remark_on_blanks
-from streampr.sources.pieces import Partition, Piece, Roles
+from streampr.sources.pieces import Partition, Piece
 from streampr.stats.maturity import DelayCounts, refuse_short_maturity
 
 
@@ -94,7 +95,7 @@ class Scan:
         self.query, self.resumption = query, resumption
         self.counts = ScanCounts()
         self.found: dict[str, str] = {}
-        """The columns that were found by their customary names."""
+        """The columns that were found by their customary names, by the option that names each."""
         self._findings = Findings()
         """Those of the first pass."""
         self._delays: tuple[DelayCounts, ...] = ()
@@ -183,7 +184,7 @@ class Scan:
         if not self._executor:
             self._begun = chain([head] if head else [], pieces), findings
         if head:
-            self.found = {role: head.names[role] for role in columns if columns[role] is None}
+            self.found = {str(role): head.names[role] for role in columns if columns[role] is None}
             columns = {role: head.names[role] for role in columns}
         return columns, head
 
@@ -242,16 +243,16 @@ class Scan:
     def _latest(self, labels: Sequence[Partition], for_ages: bool) -> tuple[float, float]:
         """Return the latest time of a row, and the latest of a row or, `for_ages`, of a label."""
         time, came = self.query.options["time"], self.query.options["label_time"]
-        own = {} if time is None else by_role("time", time)
-        theirs = by_role("label_time", came) if for_ages and came is not None else {}
+        own = {} if time is None else by_role(TIME, time)
+        theirs = by_role(LABEL_TIME, came) if for_ages and came is not None else {}
         latest = self._calendar(own | ({} if labels else theirs), None, for_ages)
         latest |= self._calendar(theirs if labels else {}, labels, for_ages)
-        row = max(latest.get("time", -math.inf), self.resumption.earlier.origin.latest)
+        row = max(latest.get(TIME, -math.inf), self.resumption.earlier.origin.latest)
         return row, max(row, *latest.values())
 
     def _calendar(
         self, columns: Roles, labels: Sequence[Partition] | None, for_ages: bool
-    ) -> dict[str, float]:
+    ) -> dict[Role, float]:
         """Return the latest time in some columns of the predictions, or of the labels.
 
         A stray row would make young rows count as settled, so `for_ages` refuses those.
@@ -264,9 +265,9 @@ class Scan:
             elif columns:
                 calendar, findings = self._run(calendar, selection)
             refuse_disguised_dates(findings.odd_times)
-            if for_ages and "time" in columns:
+            if for_ages and TIME in columns:
                 files = self.resumption.earlier.origin.files
-                calendar.add_days("time", rows_by_day([file.rows for file in files]))
+                calendar.add_days(TIME, rows_by_day([file.rows for file in files]))
             return calendar
 
         calendar = survey(Selection(Filter(), ends_suffice=True))
@@ -293,7 +294,7 @@ class Scan:
         if counted and query.options["time"] is None:
             cause = f"Some of the rows of {min(counted)} are already counted."
             raise InputError(cause, "Name the column of times with `time=`, to read the others.")
-        columns = columns | ({"time": str(query.options["time"])} if ends or counted else {})
+        columns = columns | ({TIME: str(query.options["time"])} if ends or counted else {})
         return Filter(query.zone, columns, where, counted=counted, **ends)
 
     def _report(self, done: float, rows: int) -> None:
@@ -330,12 +331,18 @@ class Scan:
         elif (came := query.options["label_time"]) is not None or query.unlabelled_are_negative:
             column = None if came is None else str(came)
             labels = [OwnLabels(column, self.as_of, query.zone)]
-        absent = None if query.options["unlabelled"] == "skip" else UNKNOWN
-        absent = UNLABELLED if unsettled or query.unlabelled_are_negative else absent
+        absent = None if query.options["unlabelled"] == "skip" else Verdict.IGNORED
+        if unsettled or query.unlabelled_are_negative:
+            absent = Verdict.NEGATIVE
         kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
-        probability = probability if "label" in columns else {}
-        sparse = ["label"] if query.options["unlabelled"] is not None else []
-        selection = partial(Selection, kept, absent=absent, probability=probability, sparse=sparse)
+        probability = probability if LABEL in columns else {}
+        selection = partial(
+            Selection,
+            kept,
+            absent=absent,
+            probability=probability,
+            has_sparse_labels=query.options["unlabelled"] is not None,
+        )
         return map(selection, labels)
 
     def _for_a_cluster(self, columns: Roles, unsettled: bool) -> Selection | None:

@@ -14,7 +14,8 @@ from streampr.columns.rows import EXTRAS, Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
-from streampr.sources.pieces import ALL_SCORES, Piece, Roles
+from streampr.inputs.roles import ALL_SCORES, Roles
+from streampr.sources.pieces import Piece
 
 
 class Shape(NamedTuple):
@@ -95,7 +96,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
     empty = GroupedPR.by(query.grouping, member) if query.grouping else member
     has_classes = query.class_scores is not None
-    reader = RowReader(columns, empty.traits, kind, query.options["unlabelled"], has_classes)
+    reader = RowReader(columns, empty, kind, query.options["unlabelled"], has_classes)
     return Shape(empty, reader)
 
 

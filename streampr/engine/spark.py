@@ -11,10 +11,11 @@ import pyarrow as pa
 from streampr.engine.budget import Overflow
 from streampr.engine.job import merge_tasks, run_task
 from streampr.inputs.errors import InputError
+from streampr.inputs.roles import Roles
 from streampr.sources.frames import Frames, spark_columns
 from streampr.sources.log import Log
 from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Cursor, Partition, Request, Roles
+from streampr.sources.pieces import Cursor, Partition, Request
 
 _SAMPLE_ROWS = 10_000
 _MERGING_TASKS = 8

@@ -15,17 +15,17 @@ import pyarrow as pa
 
 from streampr import threads
 from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching
-from streampr.columns.labels import label_column
+from streampr.columns.labels import with_labels
 from streampr.columns.times import instants
 from streampr.engine.filters import Filter
 from streampr.engine.fingerprints import Fingerprints, IdTable
 from streampr.engine.labels import LabelLog, Labels, identified, without_ids
 from streampr.engine.repeats import within_groups
 from streampr.inputs.arrays import Array, Bools, Indices
-from streampr.inputs.batch import SCORED
 from streampr.inputs.errors import InputError, listed
 from streampr.inputs.labels import Verdict
-from streampr.sources.pieces import Piece, Roles
+from streampr.inputs.roles import HAS_SCORE, TIME, ColumnKind, Roles, of_kind
+from streampr.sources.pieces import Piece
 from streampr.sources.schema import ColumnError
 
 MOST_UNMATCHED = 0.02
@@ -33,7 +33,7 @@ MOST_UNMATCHED = 0.02
 _ALIKE = 0.1
 """Labels cover other rows of both classes if the negatives are unmatched at least so many times as
 often as the positives. Prevalence may differ between those rows, but not tenfold."""
-_OWN_ROLES = "group", "weight", "amount", "unit"
+_NEEDED = ColumnKind.GROUP, ColumnKind.WEIGHT, ColumnKind.AMOUNT, ColumnKind.UNIT
 """What a positive without a prediction needs from the log of labels."""
 
 
@@ -50,7 +50,7 @@ class Matches:
         # The last entry of each array takes the predictions that have no label.
         self.met = np.zeros(len(table) + 1, bool)
         self.waits = np.zeros(len(table) + 1, bool)
-        has_groups = any(role.startswith("group") for role in columns)
+        has_groups = bool(of_kind(columns, ColumnKind.GROUP))
         self._groups = np.zeros(len(table) + 1, np.uint32) if has_groups else None
 
     def add(self, pieces: Iterable[Piece]) -> None:
@@ -59,9 +59,9 @@ class Matches:
             if self._groups is not None:
                 self._note_groups(self._groups, places, within_groups(piece, prints).low)
             self.met[places] = True
-            if "time" in piece.columns and piece.rows:
+            if TIME in piece.columns and piece.rows:
                 with piece.locating():
-                    self.waits[places[instants(piece, "time", self._zone) >= self._end]] = True
+                    self.waits[places[instants(piece, TIME, self._zone) >= self._end]] = True
 
     def merge(self, other: Self) -> None:
         if self._groups is not None and other._groups is not None:
@@ -210,9 +210,9 @@ class MissedPositives:
         """Yield them with their own columns, as far as they pass the filter."""
         if not self.is_missed.any():
             return
-        roles = (*_OWN_ROLES, "time") if self.has_periods else _OWN_ROLES
-        wanted = {role: name for role, name in columns.items() if role.startswith(roles)}
-        names = {role: name or role for role, name in columns.items()}
+        kinds = (*_NEEDED, ColumnKind.TIME) if self.has_periods else _NEEDED
+        wanted = of_kind(columns, *kinds)
+        names = {role: name or str(role) for role, name in columns.items()}
         waiting = self.is_missed.copy()
         for piece, prints in self._read({**wanted, **kept.columns}):
             places = self.labels.table.find(prints)
@@ -220,10 +220,8 @@ class MissedPositives:
             rows = np.sort(rows[np.unique(places[rows], return_index=True)[1]])
             waiting[places[rows]] = False
             piece = without_ids(piece.take(rows))
-            added = {
-                "label": label_column(self.labels.codes[places[rows]], self.log.texts),
-                SCORED: pa.array(np.zeros(len(rows))),
-            }
+            piece = with_labels(piece, self.labels.codes[places[rows]], self.log.distinct)
+            added = {HAS_SCORE: pa.array(np.zeros(len(rows)))}
             piece = replace(piece, columns=piece.columns | added, names=names | piece.names)
             if kept and piece.rows:
                 piece = kept.applied(piece)[0]

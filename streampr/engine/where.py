@@ -25,6 +25,7 @@ from streampr.engine.conditions import (
 from streampr.engine.meaning import MIRRORED
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import key_text, parse_key
+from streampr.inputs.roles import ColumnKind, Role
 from streampr.inputs.times import DAY_AND_MONTH, parse_time
 from streampr.sources.log import conditions_in
 
@@ -54,7 +55,7 @@ _SYNTAX = (
 )
 
 
-def parse_where(where: object, zone: tzinfo) -> tuple[Condition, dict[str, str], tuple[str, ...]]:
+def parse_where(where: object, zone: tzinfo) -> tuple[Condition, dict[Role, str], tuple[str, ...]]:
     """Return the condition in some texts, the column for each role in it, and its terms."""
     translator = _Translator(zone)
     condition = AllOf([translator.parsed(text) for text in conditions_in(where)])
@@ -67,7 +68,7 @@ def parse_where(where: object, zone: tzinfo) -> tuple[Condition, dict[str, str],
 
 class _Translator:
     def __init__(self, zone: tzinfo) -> None:
-        self.roles: dict[str, str] = {}
+        self.roles: dict[str, Role] = {}
         self.terms: set[str] = set()
         self._zone = zone
 
@@ -166,10 +167,10 @@ class _Translator:
             raise InputError(cause, "Write is null, or is not null.")
         return TextComparison, key_text(key)
 
-    def _role(self, node: Any) -> str:
+    def _role(self, node: Any) -> Role:
         if not (name := _name(node)):
             raise _unsupported(node)
-        return self.roles.setdefault(name, f"value[{len(self.roles)}]")
+        return self.roles.setdefault(name, Role(ColumnKind.VALUE, len(self.roles)))
 
 
 def _name(node: Any) -> str | None:

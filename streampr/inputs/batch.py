@@ -12,11 +12,12 @@ from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array, firs
 from streampr.inputs.errors import InputError, RowError, in_shape, shown
 from streampr.inputs.labels import Coded, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.roles import LABEL, SAMPLING_PROBABILITY, SCORE, WEIGHT, Role
 
 PROBABILITY = "probability"
-"""The extra column, and the role in a log, of each row's chance of getting a label."""
+"""The extra column of each row's chance of getting a label."""
 SCORED = "has score"
-"""The extra column, and the role, that is 0 for a positive which the model never scored."""
+"""The extra column that is 0 for a positive which the model never scored."""
 MISSING = "is missing"
 MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
@@ -292,10 +293,10 @@ class _Unchecked:
         else:
             positive, negative = counted[0], 0
         is_float32 = self.scores.dtype == np.float32
-        self.scores = as_floats(self.scores, "score")
+        self.scores = as_floats(self.scores, SCORE)
         if self.weights is not None:
-            self.weights = as_floats(self.weights, "weight").astype(np.float64, copy=False)
-        for role, column in (("score", self.scores), ("weight", self.weights)):
+            self.weights = as_floats(self.weights, WEIGHT).astype(np.float64, copy=False)
+        for role, column in ((SCORE, self.scores), (WEIGHT, self.weights)):
             if column is not None and not skip_missing and _has_nan(column):
                 raise RowError(role, first(np.isnan(column)), math.nan, MISSING, _drop(role))
         if skip_missing:
@@ -330,14 +331,14 @@ class _Unchecked:
         for label, row in met.items():
             if label != negative:
                 fault = f"follows {negative}, and labels cannot hold both 0 and -1"
-                raise RowError("label", row, label, fault, MIXED_NEGATIVES)
+                raise RowError(LABEL, row, label, fault, MIXED_NEGATIVES)
         return verdicts == Verdict.POSITIVE.value, negative
 
     def _bad_label(self, row: int, verdicts: Array) -> RowError:
         labels, origin = self.labels, self._origin(row)
         value = labels.values[labels.codes[origin]] if isinstance(labels, Coded) else labels[origin]
         if verdicts[row] == Verdict.MISSING:
-            return RowError("label", row, value, MISSING, _drop("label"))
+            return RowError(LABEL, row, value, MISSING, _drop(LABEL))
         if self._look_swapped():
             remedy = "The labels and scores look swapped: give the true classes as the labels."
         elif isinstance(value, float | np.floating) and 0 < value < 1 and value != 0.5:
@@ -347,7 +348,7 @@ class _Unchecked:
                 f"Leave such rows out with `ignore_label={shown(value)}`, "
                 "or name the positive class with `pos_label=`."
             )
-        return RowError("label", row, value, "is neither 0 nor 1", remedy)
+        return RowError(LABEL, row, value, "is neither 0 nor 1", remedy)
 
     def _look_swapped(self) -> bool:
         """Say whether the labels are fractions and the scores are two classes."""
@@ -385,20 +386,20 @@ def _total(weights: Floats) -> float:
     if np.count_nonzero(bad):
         row = first(bad)
         fault = "is negative" if weights[row] < 0 else "is infinite"
-        raise RowError("weight", row, weights[row], fault, "Weights must be finite and >= 0.")
+        raise RowError(WEIGHT, row, weights[row], fault, "Weights must be finite and >= 0.")
     with np.errstate(over="ignore"):
         return float(weights.sum())
 
 
-def _drop(role: str) -> str:
+def _drop(role: Role) -> str:
     return f"Leave out the rows whose {role} is NaN or null."
 
 
 def as_probabilities(given: Array) -> Floats:
     """Return the rows' chances of getting a label, with 0 for one that is missing."""
-    values = as_floats(given, PROBABILITY).astype(np.float64)
+    values = as_floats(given, SAMPLING_PROBABILITY).astype(np.float64)
     if (bad := (values < 0) | (values > 1)).any():
         remedy = "Give each row's chance of getting a label, and not its inverse."
         row = first(bad)
-        raise RowError(PROBABILITY, row, values[row], "is not between 0 and 1", remedy)
+        raise RowError(SAMPLING_PROBABILITY, row, values[row], "is not between 0 and 1", remedy)
     return np.nan_to_num(values)

@@ -9,6 +9,7 @@ from streampr.inputs.arrays import Array, first, is_null
 from streampr.inputs.batch import Batch, check
 from streampr.inputs.errors import RowError, in_column, listed, shown
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
+from streampr.inputs.roles import LABEL, SCORE
 
 _IGNORED = 2
 
@@ -26,7 +27,7 @@ def one_against_the_rest(
     batches, own = [], LabelRule(None, _IGNORED, rule.lower_is_positive)
     for index, scores in enumerate(columns):
         binary = np.where(place == index, np.float32(1), otherwise).take(labels.codes)
-        with in_column(index, "score"):
+        with in_column(index, SCORE):
             batches.append(check(binary, scores, weights, own, skip_missing=skip_missing))
     return batches
 
@@ -60,5 +61,5 @@ def _places(labels: Coded, classes: Sequence[Label], rule: LabelRule) -> tuple[A
         else:
             fault = f"is none of the classes {listed(classes)}"
             remedy = f"Name every class, or leave such rows out with `ignore_label={shown(value)}`."
-            raise RowError("label", first(labels.codes == code), value, fault, remedy)
+            raise RowError(LABEL, first(labels.codes == code), value, fault, remedy)
     return place, otherwise

@@ -9,6 +9,7 @@ import numpy as np
 
 from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, as_array, first, is_null
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.roles import SCORE, Role
 
 _TOO_PRECISE = (
     "cannot be held exactly in float64, so it could tie with its neighbours",
@@ -16,7 +17,7 @@ _TOO_PRECISE = (
 )
 
 
-def as_floats(values: Array, role: str) -> Array:
+def as_floats(values: Array, role: Role | str) -> Array:
     """Return flat `values` as float32 where their type fits in it, else float64. Nulls are NaN."""
     dtype = values.dtype
     if dtype == np.float32 or dtype == np.float64:
@@ -33,7 +34,7 @@ def as_floats(values: Array, role: str) -> Array:
     raise RowError(role, 0, values[0], f"is a {dtype.name}, not a real number")
 
 
-def _refuse_rounding(values: Array, floats: Floats, role: str) -> None:
+def _refuse_rounding(values: Array, floats: Floats, role: Role | str) -> None:
     if values.dtype.kind == "f":
         rounded = (floats != values) & ~np.isnan(floats)
     elif np.count_nonzero(np.abs(floats) >= EXACT_INTEGERS):
@@ -45,7 +46,7 @@ def _refuse_rounding(values: Array, floats: Floats, role: str) -> None:
         raise RowError(role, row, values[row], *_TOO_PRECISE)
 
 
-def _as_float(value: Any, role: str, row: int) -> float:
+def _as_float(value: Any, role: Role | str, row: int) -> float:
     if isinstance(value, np.ndarray) or not isinstance(value, Real | Decimal | np.bool_):
         if np.ndim(value) == 0 and is_null(value):
             return math.nan
@@ -67,7 +68,7 @@ def as_thresholds(values: object, name: str) -> Floats:
     if isinstance(values, set | frozenset):
         values = list(values)
     try:
-        floats = as_floats(as_array(values, name).reshape(-1), name)
+        floats = as_floats(as_array(values, name).reshape(-1), SCORE)
     except RowError as error:
         raise InputError(f"{shown(error.value)} {error.fault}: it cannot be a {name}.") from None
     if np.count_nonzero(np.isnan(floats)):

@@ -14,6 +14,7 @@ from streampr.inputs.arrays import Array, Floats, Indices, as_array, first, is_n
 from streampr.inputs.batch import MISSING, per_row
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.roles import TIME
 
 LATEST = 1e11
 """In seconds, the year 5138. A larger number is in a finer unit."""
@@ -123,9 +124,9 @@ def as_times(times: object, rows: Array, kept: Indices | None = None) -> Floats:
         value = seconds[first(bad)]
         row = first(bad) if kept is None else int(kept[first(bad)])
         if math.isnan(value):
-            raise RowError("time", row, value, MISSING)
+            raise RowError(TIME, row, value, MISSING)
         remedy = "Numbers are epoch seconds: divide milliseconds by 1000."
-        raise RowError("time", row, value, "is thousands of years away", remedy)
+        raise RowError(TIME, row, value, "is thousands of years away", remedy)
     return seconds
 
 
@@ -141,7 +142,7 @@ def _seconds(values: Array) -> Floats:
         values = np.array(list(map(_number, values.tolist())), object)
     elif values.dtype.kind in "iu":
         return values.astype(np.float64)
-    return as_floats(values, "time").astype(np.float64, copy=False)
+    return as_floats(values, TIME).astype(np.float64, copy=False)
 
 
 def _number(value: Any) -> Any:

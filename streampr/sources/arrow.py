@@ -5,14 +5,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from streampr.inputs.roles import ALL_SCORES, ColumnKind, Role
 from streampr.sources.fields import paths_in, pick
-from streampr.sources.pieces import ALL_SCORES, Cursor, Piece
+from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import Column
 from streampr.sources.streams import Stream
 
 PIECE_ROWS = 1 << 19
 _CLASSES_IN_A_LIST = 256
 """A guess, as a list's length is not known before it is read."""
+_TIMES = ColumnKind.TIME, ColumnKind.LABEL_TIME
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -23,16 +25,14 @@ def piece_rows(cursor: Cursor) -> int:
 
 
 def pieces_of(
-    batches: Iterable[pa.RecordBatch], columns: dict[str, Column], cursor: Cursor, row: int
+    batches: Iterable[pa.RecordBatch], columns: dict[Role, Column], cursor: Cursor, row: int
 ) -> Iterator[Piece]:
     """Yield the wanted columns of batches, whose first row has this number."""
     cursor.unit, size = "row", piece_rows(cursor)
     for batch in batches:
         for start in range(0, len(batch), size):
             part = batch.slice(start, size)
-            values = {
-                role: pick(part, c.path, role.endswith("time")) for role, c in columns.items()
-            }
+            values = {role: pick(part, c.path, role.kind in _TIMES) for role, c in columns.items()}
             yield cursor.piece(values, range(row, row + len(part)))
             row += len(part)
 
@@ -66,7 +66,7 @@ def read_ipc_stream(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
 
 
 def _validated(
-    batches: Iterable[pa.RecordBatch], columns: dict[str, Column]
+    batches: Iterable[pa.RecordBatch], columns: dict[Role, Column]
 ) -> Iterator[pa.RecordBatch]:
     """Check IPC buffers, which Arrow would otherwise trust to the point of crashing."""
     for batch in batches:

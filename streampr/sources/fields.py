@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.roles import Role
 from streampr.sources.cells import text_at
 from streampr.sources.schema import ANY_INDEX, FieldPath
 
@@ -62,7 +63,7 @@ def pick(batch: pa.RecordBatch, path: FieldPath, is_time: bool = False) -> pa.Ar
     return _dense(array) if _is_vector(array.type) else array
 
 
-def inside(array: pa.Array, path: FieldPath, role: str) -> pa.Array:
+def inside(array: pa.Array, path: FieldPath, role: Role) -> pa.Array:
     """Return the plain values at a path into maps, or into lists and objects written as text."""
     for at, step in enumerate(path):
         if is_text(array):
@@ -79,7 +80,7 @@ def inside(array: pa.Array, path: FieldPath, role: str) -> pa.Array:
     return array
 
 
-def _inside_cells(cells: pa.Array, path: FieldPath, role: str) -> pa.Array:
+def _inside_cells(cells: pa.Array, path: FieldPath, role: Role) -> pa.Array:
     texts = []
     for row, cell in enumerate(cells.to_pylist()):
         try:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from streampr import threads
 from streampr.inputs.errors import InputError
+from streampr.inputs.roles import Role
 from streampr.sources import arrow
 from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
 from streampr.sources.pieces import Cursor, Piece
@@ -146,7 +147,7 @@ def _stretches(
 class _Statistics:
     """What a file's footer says of the wanted columns, as the columns of `Cursor.bounds`."""
 
-    def __init__(self, file: pq.ParquetFile, columns: dict[str, Column]) -> None:
+    def __init__(self, file: pq.ParquetFile, columns: dict[Role, Column]) -> None:
         self._metadata = file.metadata
         leaves = {file.schema.column(at).path: at for at in range(file.metadata.num_columns)}
         empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
@@ -157,7 +158,7 @@ class _Statistics:
             and not pandas_type(file.schema_arrow.field(column.path[0]))
         }
 
-    def of(self, group: int) -> dict[str, pa.Array]:
+    def of(self, group: int) -> dict[Role, pa.Array]:
         ends, row_group = {}, self._metadata.row_group(group)
         for role, (leaf, kind) in self._columns.items():
             known = row_group.column(leaf).statistics
@@ -173,6 +174,6 @@ class _Statistics:
         return ends
 
 
-def _are_ordered(ends: dict[str, pa.Array], columns: dict[str, Column]) -> bool:
+def _are_ordered(ends: dict[Role, pa.Array], columns: dict[Role, Column]) -> bool:
     """Say whether every column's least and greatest values are known, and mean just that."""
     return len(ends) == len(columns) and not any(map(is_text, ends.values()))

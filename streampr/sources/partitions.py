@@ -9,13 +9,14 @@ from typing import Any
 
 from streampr import threads
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.roles import Role, Roles
 from streampr.notes import note, warn
 from streampr.sources.datasets import files_in
 from streampr.sources.files import File
 from streampr.sources.finding import Tables, find_files
 from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
-from streampr.sources.pieces import Partition, Piece, Request, Roles
+from streampr.sources.pieces import Partition, Piece, Request
 from streampr.sources.pruning import rules_out
 
 Progress = Callable[[float, int], object]
@@ -102,7 +103,7 @@ def read_pieces(
     A column that was not named is settled by the first piece, and must then be in all partitions.
     The names of those of which a part was passed over go in `pruned`.
     """
-    rows, bytes_before, currencies = 0, 0, dict[str, str]()
+    rows, bytes_before, currencies = 0, 0, dict[Role, str]()
     partitions = _with_certain_keys(partitions, request) if request.may_match else partitions
 
     def read(partition: Partition) -> Iterator[Piece]:

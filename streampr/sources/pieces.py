@@ -15,20 +15,14 @@ import pyarrow as pa
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
-from streampr.inputs.labels import UNLABELLED_CHOICES
+from streampr.inputs.labels import UNLABELLED_CHOICES, Verdict
+from streampr.inputs.roles import ALL_SCORES, EVERY_COLUMN, LABEL, SCORE, ColumnKind, Role
+from streampr.inputs.roles import Roles as Roles
 from streampr.sources.fields import Route, inside, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded
 from streampr.sources.text.numerals import Notation
 
-Roles = Mapping[str, str | None]
-"""The name of the column for each role, such as "score". None asks for the customary name."""
-OPTIONAL = "?"
-"""Ends the role of a column that a partition may lack. A piece has the role without it."""
-EVERY_COLUMN = "column[*]?"
-"""Asks for all columns, each under a role such as "column[country]"."""
-ALL_SCORES = "score[*]"
-"""The role of one column that holds a score for each class."""
 FieldKey = int | tuple[str, ...]
 """What a table knows a field of its files by: an id, or else the names on the way to it."""
 Report = Callable[[float], object]
@@ -44,10 +38,10 @@ class Request(NamedTuple):
     """Says, from `Cursor.bounds`, whether a part may hold a row that is needed."""
     ends_suffice: bool = False
     """Whether the `Cursor.bounds` of a part may be given in place of its rows."""
-    sparse: Collection[str] = ()
-    """The roles whose field may be absent from JSON for a long stretch."""
-    may_lack: Collection[str] = ()
-    """Those whose field may be absent from a whole file."""
+    has_sparse_labels: bool = False
+    """Whether the labels, and their times, may be absent from JSON for a long stretch."""
+    may_lack: Collection[Role] = ()
+    """The roles whose field may be absent from a whole file."""
 
 
 class Partition(Protocol):
@@ -86,14 +80,16 @@ class Piece:
     """Some rows of one partition, in order, with a column for each role that was asked for."""
 
     cursor: "Cursor"
-    columns: dict[str, pa.Array]
-    names: dict[str, str]
+    columns: dict[Role, pa.Array]
+    names: dict[Role, str]
     numbers: range | Indices
     """The line, or the row, of the source that each row is."""
     skipped: int = 0
     """Rows that were left out on the way, and are to be counted as skipped."""
     label_places: Mapping[str, Place] = field(default_factory=dict)
     """Where each label first stands in a log of labels, if a join brought it from there."""
+    implied_labels: Mapping[int, Verdict] = field(default_factory=dict)
+    """What the rows without a written label count as, by their code in the column of labels."""
 
     @property
     def rows(self) -> int:
@@ -108,17 +104,17 @@ class Piece:
         columns = {role: column.take(rows) for role, column in self.columns.items()}
         return replace(self, columns=columns, numbers=numbers)
 
-    def place(self, role: str, row: int) -> Place:
+    def place(self, role: Role, row: int) -> Place:
         where = f"{self.cursor.source}, {self.cursor.unit} {self.numbers[row]}"
         own = Place(where, self.names[role])
-        if role == "label" and self.label_places:
+        if role == LABEL and self.label_places:
             return self.label_places.get(self.columns[role][row].as_py(), own)
         return own
 
     def located(self, error: RowError) -> InputError:
         """Return an error about one of its rows, with the source, the place and the column."""
         where, column = self.place(error.role, error.row)
-        value = f"{error.role.split('[')[0].replace('_', ' ')} {shown(error.value)}"
+        value = f"{error.role.kind.replace('_', ' ')} {shown(error.value)}"
         return InputError(
             f"{where}: {value} in column {shown(column)} {error.fault}.", error.remedy
         )
@@ -132,7 +128,7 @@ class Piece:
             if error.fault == MISSING:
                 error.value = self.columns[error.role][error.row].as_py()
                 error.remedy = 'Leave such rows out with `missing="skip"`.'
-                if error.role.startswith("label"):
+                if error.role.kind is ColumnKind.LABEL:
                     error.remedy = UNLABELLED_CHOICES
                     if isinstance(error.value, str) and error.value.strip():
                         error.remedy += (
@@ -200,9 +196,9 @@ class Cursor:
 
     def __post_init__(self) -> None:
         asked = self.request.wanted
-        self.wanted = {role: name for role, name in asked.items() if not role.endswith(OPTIONAL)}
-        several = "score[0]" in self.wanted or ALL_SCORES in self.wanted
-        self.list_roles = (ALL_SCORES, "label") if several else ()
+        self.wanted = {role: name for role, name in asked.items() if not role.is_optional}
+        several = SCORE.at(0) in self.wanted or ALL_SCORES in self.wanted
+        self.list_roles = (ALL_SCORES, LABEL) if several else ()
         """The roles whose column may hold lists."""
         self.notation = Notation(self.log.format.decimal, self.look_ahead)
         self.remarks: dict[str, str] = {}
@@ -214,13 +210,13 @@ class Cursor:
         self.date_order = self.log.format.date_order
         self.odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By column, how many times that are no likely epoch times fit each other format."""
-        self.names: dict[str, str] = {}
-        self.has_figures: dict[str, bool] = {}
+        self.names: dict[Role, str] = {}
+        self.has_figures: dict[Role, bool] = {}
         """Whether a column of text holds numbers or dates, once that has been asked."""
         self.opens_cells = True
         """Whether a name may lead on into a map, or into a list or an object in a cell of text."""
-        self._repeated: dict[str, pa.Scalar] = {}
-        self._inside: dict[str, Column] = {}
+        self._repeated: dict[Role, pa.Scalar] = {}
+        self._inside: dict[Role, Column] = {}
 
     @cached_property
     def has_header(self) -> bool:
@@ -236,7 +232,7 @@ class Cursor:
 
     def resolve(
         self, paths: Sequence[FieldPath], shown: Sequence[FieldPath] | None = None
-    ) -> dict[str, Column]:
+    ) -> dict[Role, Column]:
         """Settle on the columns among those that the source has, and return the ones to read.
 
         Where a table has other names for the paths, those are `shown`.
@@ -245,9 +241,10 @@ class Cursor:
         columns = schema.resolve(self.wanted, self.source)
         for role, name in self.request.wanted.items():
             if role == EVERY_COLUMN:
-                columns |= {f"column[{each.name}]": each for each in schema.every_column()}
-            elif role.endswith(OPTIONAL) and len(found := schema.candidates(role, name)) == 1:
-                columns[role.removesuffix(OPTIONAL)] = found[0]
+                by_name = {column.name: column for column in schema.every_column()}
+                columns |= {role.at(at): column for at, column in enumerate(by_name.values())}
+            elif role.is_optional and len(found := schema.candidates(role, name)) == 1:
+                columns[role.required] = found[0]
         self.names, self._repeated, own = {}, {}, {}
         self._inside = {role: column for role, column in columns.items() if column.inside}
         for role, (name, path, position, _) in columns.items():
@@ -261,20 +258,24 @@ class Cursor:
                 )
         return own
 
-    def piece(self, columns: dict[str, pa.Array], numbers: range | Sequence[int]) -> Piece:
+    def piece(self, columns: dict[Role, pa.Array], numbers: range | Sequence[int]) -> Piece:
         repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}
         kept = numbers if isinstance(numbers, range) else np.array(numbers, np.intp)
         piece = Piece(self, columns | repeated, self.names, kept)
         for role in self._inside.keys() & piece.columns.keys():
             with piece.locating():
                 values = inside(piece.columns[role], self._inside[role].inside, role)
-            if is_text(values) and role.startswith(("score", "weight", "amount")):
+            if is_text(values) and role.kind in (
+                ColumnKind.SCORE,
+                ColumnKind.WEIGHT,
+                ColumnKind.AMOUNT,
+            ):
                 with suppress(pa.ArrowInvalid):  # Its decimal mark need not be the file's.
                     values = values.cast(pa.float64())
             piece.columns[role] = values
         return piece
 
-    def bounds(self, columns: dict[str, pa.Array]) -> Piece:
+    def bounds(self, columns: dict[Role, pa.Array]) -> Piece:
         """Return three rows that stand for many, from a file's statistics and its folders' names.
 
         Each column has its least value, its greatest, and a null if one may occur.
@@ -282,13 +283,13 @@ class Cursor:
         known = {role: ends for role, ends in columns.items() if role not in self._inside}
         return self.piece(known, range(3))
 
-    def rules_out(self, columns: dict[str, pa.Array]) -> bool:
+    def rules_out(self, columns: dict[Role, pa.Array]) -> bool:
         return bool(self.request.may_match and not self.request.may_match(self.bounds(columns)))
 
     def nothing(self) -> Piece:
         return Piece(self, {}, self.names, range(0))
 
-    def look_ahead(self, role: str) -> Iterator[pa.Array]:
+    def look_ahead(self, role: Role) -> Iterator[pa.Array]:
         """Yield all of a column of text, if that can be done, for a later row to settle a doubt."""
         if self.partition and self.partition.can_be_read_again:
             columns = (piece.columns[role] for piece in self.partition.read(Request(self.names)))

@@ -4,11 +4,12 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.roles import LABEL, ColumnKind, Role, Roles
 
 FieldPath = tuple[str | int, ...]
 """The field names and list indices that lead to a value. In a schema, an index is `ANY_INDEX`."""
@@ -16,8 +17,8 @@ ANY_INDEX = -1
 
 # "pred", "y_pred" and "prediction" are left out on purpose: they often hold hard predictions.
 _CUSTOMARY = {
-    "label": "label labels ytrue y target targets truth groundtruth truelabel actual",
-    "score": "score scores yscore yscores prob probs proba probability yprob yproba "
+    ColumnKind.LABEL: "label labels ytrue y target targets truth groundtruth truelabel actual",
+    ColumnKind.SCORE: "score scores yscore yscores prob probs proba probability yprob yproba "
     "ypredprob ypredproba predprob predproba predscore predictionscore predictedprobability "
     "logit logits",
 }
@@ -64,7 +65,7 @@ class Schema:
         paths: Sequence[FieldPath],
         hive_keys: Sequence[str] = (),
         unlikely: Collection[str] = (),
-        list_roles: Collection[str] = (),
+        list_roles: Collection[Role] = (),
         opens_cells: bool = False,
     ) -> None:
         every = [*paths, *((key,) for key in hive_keys)]
@@ -85,7 +86,7 @@ class Schema:
             columns[_bare(column.name) * (len(column.path) == 1)].append(column)
         return columns
 
-    def candidates(self, role: str, name: str | None) -> list[Column]:
+    def candidates(self, role: Role, name: str | None) -> list[Column]:
         """Return the columns that `name` could mean, or without one, those named for the role."""
         found = self._single_values(role, name)
         if found or role not in self._list_roles:
@@ -104,9 +105,9 @@ class Schema:
         )
         return [column for column in whole if column.name and ANY_INDEX not in column.path]
 
-    def _single_values(self, role: str, name: str | None) -> list[Column]:
+    def _single_values(self, role: Role, name: str | None) -> list[Column]:
         if name is None:
-            customary = _CUSTOMARY[role].split()
+            customary = _CUSTOMARY[role.kind].split()
             own, keys = (
                 [c for c in some if _bare(c.path[-1]) in customary] for some in self._guessable
             )
@@ -129,11 +130,11 @@ class Schema:
             found = [c._replace(name=name.strip(), inside=(*c.inside, step)) for c in outer]
         return found
 
-    def resolve(self, wanted: Mapping[str, str | None], source: str) -> dict[str, Column]:
+    def resolve(self, wanted: Roles, source: str) -> dict[Role, Column]:
         """Return the one column for each role, or raise an error that lists what there is."""
         columns, every = {}, {role: self.candidates(role, name) for role, name in wanted.items()}
         if unnamed := [role for role, name in wanted.items() if name is None and not every[role]]:
-            cause = f"no column with a customary name for the {' or the '.join(unnamed)}"
+            cause = f"no column with a customary name for the {' or the '.join(map(str, unnamed))}"
             options = " and ".join(f"`{role}=`" for role in unnamed)
             remedy = f"Name {'them' if unnamed[1:] else 'one'} with {options}."
             raise ColumnError(f"{source} has {cause}. {self._offered}", remedy)
@@ -142,7 +143,7 @@ class Schema:
                 raise self._no_single(role, wanted[role], found, source)
             columns[role] = found[0]
         for role, column in columns.items():
-            if role.startswith("score") and column == columns.get("label"):
+            if role.kind is ColumnKind.SCORE and column == columns.get(LABEL):
                 raise InputError(f"Column {shown(column.name)} cannot be both label and score.")
         return columns
 
@@ -152,7 +153,7 @@ class Schema:
         return f"Its columns are {listed(names)}." if names else "It has no named columns."
 
     def _no_single(
-        self, role: str, name: str | None, found: list[Column], source: str
+        self, role: Role, name: str | None, found: list[Column], source: str
     ) -> ColumnError:
         offered = self._offered
         if name is None:
@@ -166,9 +167,8 @@ class Schema:
             return ColumnError(f"{cause} Name an element, from 0, such as {shown(f'{name}[1]')}.")
         near = difflib.get_close_matches(folded(name), self._by_name, n=1)
         hint = f" Did you mean {shown(self._by_name[near[0]][0].name)}?" if near else ""
-        remedy = "In `where=`, text goes in single quotes." * (
-            role.startswith("value") and not near
-        )
+        may_be_text = role.kind is ColumnKind.VALUE and not near
+        remedy = "In `where=`, text goes in single quotes." if may_be_text else ""
         return ColumnError(f"{source} has no column {shown(name)}.{hint} {offered}", remedy)
 
 

@@ -16,6 +16,7 @@ from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.roles import GROUP
 from streampr.sources.pieces import Piece
 
 MOST_PERIODS = 2000
@@ -107,7 +108,7 @@ class _Reservoir:
         keys = np.empty((len(self._parts[0][1]), chosen.rows), object)
         values = np.full(keys.shape, np.nan)
         for index in range(len(keys) if chosen.rows else 0):
-            role = f"group[{index}]"
+            role = GROUP.at(index)
             with chosen.locating():
                 distinct, codes = keys_in(chosen, role)
             keys[index] = np.array(distinct, object).take(codes)

@@ -18,6 +18,7 @@ from streampr.engine.scan import Scan
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
+from streampr.inputs.roles import GROUP
 from streampr.sources.pieces import Piece
 
 _MOST_IN_MEMORY = 1 << 27
@@ -114,7 +115,7 @@ class _Coder(RowReducer, Generic[AnySink]):
     def read(self, piece: Piece) -> Checked:
         rows, columns = super().read(piece), self._strata.slices.columns
         with piece.locating():
-            codes = [column.read(piece, f"group[{at}]") for at, column in enumerate(columns)]
+            codes = [column.read(piece, GROUP.at(at)) for at, column in enumerate(columns)]
         starts, periods = rows.keys or ([], np.zeros(piece.rows, np.intp))
         numbers = np.array([self._numbers.get(start, -1) for start in starts] or [0], np.int16)
         codes.append(numbers.take(periods))

@@ -32,6 +32,7 @@ from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, key_text
 from streampr.inputs.numbers import as_count, as_number
+from streampr.inputs.roles import UNIT, WEIGHT
 from streampr.notes import caution, warn
 from streampr.options import QuestionOptions, with_options
 
@@ -166,8 +167,8 @@ def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
     cells = Cells(np.unique(steps.positives.scores[::-1][at]))
     _, parts = cells.parts(*map(cells.counted, curve.runs))
     weights = 1 / curve.row_weights[0] * np.array([1, 1 / negative_rate])
-    scales = weights if "weight" in census.columns or np.any(weights != 1) else None
-    return Strata(slices, sorted(census.periods), cells, parts, scales, "unit" in census.columns)
+    scales = weights if WEIGHT in census.columns or np.any(weights != 1) else None
+    return Strata(slices, sorted(census.periods), cells, parts, scales, UNIT in census.columns)
 
 
 def _worth_searching(passes: Passes, strata: Strata, memory: float) -> tuple[Indices, Floats]:

@@ -16,6 +16,7 @@ from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
+from streampr.inputs.roles import GROUP
 from streampr.sources.pieces import Piece
 
 _CHOICES = (
@@ -59,7 +60,7 @@ class _LabelCounts:
                 self._count("period", rows.keys.values, rows.keys.codes, rows.batches[0])
             for index, feature in enumerate(self._features):
                 with piece.locating():
-                    codes = feature.read(piece, f"group[{index}]")
+                    codes = feature.read(piece, GROUP.at(index))
                 self._count(f"column {feature.name}", feature.code_names, codes, rows.batches[0])
 
     def merge(self, other: Self) -> None:

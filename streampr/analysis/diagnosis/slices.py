@@ -15,6 +15,7 @@ from streampr.columns.values import numbers
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.keys import Key, in_order
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.roles import Role
 from streampr.sources.pieces import Piece
 
 FEWEST_ROWS = 30
@@ -74,7 +75,7 @@ class Feature:
         edges = [-np.inf, *self.cuts.tolist(), np.inf]
         return [*(f"{low:.15g} to {high:.15g}" for low, high in pairwise(edges)), None]
 
-    def read(self, piece: Piece, role: str) -> Array:
+    def read(self, piece: Piece, role: Role) -> Array:
         """Return the code of each row."""
         if self.cuts is not None:
             return self.codes_of([], as_floats(numbers(piece, role), role))

@@ -13,7 +13,8 @@ from streampr.analysis.sampling.plan import Ranks, Stratum, spread
 from streampr.columns.rows import RowReader
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.keys import Key
-from streampr.sources.pieces import EVERY_COLUMN, Piece, Roles
+from streampr.inputs.roles import EVERY_COLUMN, LABEL, ColumnKind, Roles, of_kind
+from streampr.sources.pieces import Piece
 
 _OWN_STREAM = 0x5A4D504C
 """Keeps the tickets apart from the numbers of a program that made the log with the same seed."""
@@ -48,7 +49,7 @@ class _Pass:
 
     def _scored(self, pieces: Iterable[Piece]) -> Iterator[_Scored]:
         for piece in pieces:
-            unlabelled = piece.columns | {"label": pa.repeat(False, piece.rows)}
+            unlabelled = piece.columns | {LABEL: pa.repeat(False, piece.rows)}
             batches, keys, *_ = self._reader.read(replace(piece, columns=unlabelled))
             kept, codes = batches[0].kept, keys.codes if keys else None
             if kept is not None:
@@ -153,7 +154,7 @@ class Drawing(_Pass):
 
 def _table(rows: _Scored, kept: Array) -> pa.Table:
     piece = rows.piece.take(kept)
-    roles = (role for role in piece.columns if role.startswith("column["))
+    roles = of_kind(piece.columns, ColumnKind.COLUMN)
     columns = {piece.names[role]: piece.columns[role] for role in roles}
     return pa.table(
         {

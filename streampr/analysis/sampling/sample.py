@@ -18,6 +18,7 @@ from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_count
+from streampr.inputs.roles import ColumnKind, of_kind, without_kind
 from streampr.notes import note
 from streampr.options import (
     ColumnName,
@@ -72,16 +73,16 @@ def sample(
     query = query.but(score=None, by=[*verdicts, *query.log.groups.by])
     with scanning(query, again=True, ordered=True) as scan:
         roles = query.columns(names if len(names) > 1 else names[0])
-        columns, _ = scan.peek({role: own for role, own in roles.items() if role != "label"})
+        columns, _ = scan.peek(without_kind(roles, ColumnKind.LABEL))
         member = query.template() if len(names) == 1 else MultilabelPR(len(names), query.template())
-        reader = RowReader(columns, with_groups(query, member, columns).empty.traits)
+        reader = RowReader(columns, with_groups(query, member, columns).empty)
         if not (ranks := scan.run(Ranking(reader)).ranks):
             raise InputError(f"{query.title} has no rows to draw from.")
         plan = planned(ranks, rows, second_opinion is not None)
         drawing = scan.run(Drawing(reader, plan, seed))
     table, probabilities = drawing.drawn()
     if drawing.is_text:
-        numbers = {name for role, name in columns.items() if role.startswith("score")}
+        numbers = set(of_kind(columns, ColumnKind.SCORE).values())
         table = pa.table(
             {name: _typed(table[name], name in numbers) for name in table.column_names}
         )

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -20,11 +20,23 @@ from streampr.columns.labels import LabelReader
 from streampr.columns.times import instants
 from streampr.columns.values import coded, mask, numbers
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import as_key, combined
 from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.roles import (
+    GROUP,
+    ID,
+    LABEL,
+    SAMPLING_PROBABILITY,
+    SCORE,
+    TIME,
+    UNIT,
+    ColumnKind,
+    Role,
+    as_role,
+    of_kind,
+)
 from streampr.inputs.times import DAY_AND_MONTH
 from streampr.monitoring.daemon.feeds import Block, Place
 from streampr.monitoring.events import (
@@ -82,16 +94,20 @@ class LineReader:
     def __init__(
         self,
         monitor: Monitor,
-        fields: dict[str, str],
+        fields: Mapping[Role, str] | Mapping[str, str],
         by: list[str],
         report: Callable[[InputError], object],
-        required: Sequence[str] = (),
+        required: Sequence[Role | str] = (),
     ) -> None:
         self._monitor, self._by, self._report = monitor, by, report
-        fields = {PROBABILITY: DEFAULT_COLUMN} | fields
-        self._fields = fields = fields | {f"group[{n}]": name for n, name in enumerate(by)}
-        self._columns = {role: Column(name, path_of(name), 0) for role, name in fields.items()}
-        self._unseen, self._required = dict(fields), required if math.isnan(monitor.now) else ()
+        self._fields = {SAMPLING_PROBABILITY: DEFAULT_COLUMN}
+        self._fields |= {as_role(role): name for role, name in fields.items()}
+        self._fields |= {GROUP.at(position): name for position, name in enumerate(by)}
+        self._columns = {
+            role: Column(name, path_of(name), 0) for role, name in self._fields.items()
+        }
+        self._unseen = dict(self._fields)
+        self._required = list(map(as_role, required)) if math.isnan(monitor.now) else []
         self._remarks: dict[str, str] = {}
         self._labels = LabelReader(monitor.label_rule)
         self._timed, self._has_zero = monitor.bookmark.timed, monitor.bookmark.negative_label == 0
@@ -107,7 +123,7 @@ class LineReader:
             for absent in (self._unseen[role] for role in self._required if role in self._unseen):
                 offered = f"Its fields are {listed(name_of(path) for path in paths if path)}."
                 raise InputError(f"{name} has no field {shown(absent)}. {offered}")
-            self._required = ()
+            self._required = []
         self._remarks = cursor.remarks | self._remarks
         if cursor.faults or faults.first:
             self._report(faults.first or cursor.faults[min(cursor.faults)])
@@ -152,7 +168,7 @@ class LineReader:
         """Yield what, so far, suggests a mistake in the settings or the stream."""
         monitor, rule = self._monitor, self._monitor.label_rule
         if not math.isnan(monitor.now) and not monitor.bookmark.timed:
-            name = shown(self._fields["time"])
+            name = shown(self._fields[TIME])
             yield f"Events have no field {name}, so their time is their arrival's."
         if self._by and not monitor.groups and monitor.recent().predictions:
             yield f"No prediction so far has the field {listed(self._by)} to group by."
@@ -170,13 +186,13 @@ class LineReader:
             if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
                 faults.note(mask(broken), role, "has bytes that are not UTF-8")
                 piece.columns[role] = pc.if_else(broken, None, column)
-        ids = id_texts(piece.columns["id"])
-        faults.note(mask(ids.is_null()), "id", NO_ID)
-        scores, seconds = _floats(faults, "score"), _seconds(piece)
-        faults.note(np.isnan(seconds) & _given(piece, "time"), "time", "is not a time")
+        ids = id_texts(piece.columns[ID])
+        faults.note(mask(ids.is_null()), ID, NO_ID)
+        scores, seconds = _floats(faults, SCORE), _seconds(piece)
+        faults.note(np.isnan(seconds) & _given(piece, TIME), TIME, "is not a time")
         statuses = self._statuses(faults, ~np.isnan(scores))
-        chances = np.nan_to_num(_floats(faults, PROBABILITY))
-        faults.note((chances < 0) | (chances > 1), PROBABILITY, "is not between 0 and 1")
+        chances = np.nan_to_num(_floats(faults, SAMPLING_PROBABILITY))
+        faults.note((chances < 0) | (chances > 1), SAMPLING_PROBABILITY, "is not between 0 and 1")
 
         good = ~faults.bad
         scores, statuses, seconds = scores[good], statuses[good], seconds[good]
@@ -185,8 +201,8 @@ class LineReader:
         seconds[~timed[1:] & ~np.isnan(scores)] = time.time()
         self._timed, (names, codes) = bool(timed[-1]), self._groups(piece)
         units = np.zeros(len(scores), np.int32)
-        if "unit" in piece.columns:
-            units = unit_codes(_padded(id_texts(piece.columns["unit"]).fill_null("").filter(good)))
+        if UNIT in piece.columns:
+            units = unit_codes(_padded(id_texts(piece.columns[UNIT]).fill_null("").filter(good)))
         groups = Coded(names, codes[good])
         return Events(
             _padded(ids.filter(good)), scores, statuses, seconds, groups, units, chances[good]
@@ -195,18 +211,18 @@ class LineReader:
     def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
         verdicts = self._monitor.label_rule.verdicts(self._labels.coded(faults.piece))
         remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
-        faults.note(verdicts == Verdict.UNKNOWN, "label", "is neither 0 nor 1", remedy)
-        faults.note((verdicts == Verdict.MISSING) & ~scored, "score", "is missing, as is the label")
+        faults.note(verdicts == Verdict.UNKNOWN, LABEL, "is neither 0 nor 1", remedy)
+        faults.note((verdicts == Verdict.MISSING) & ~scored, SCORE, "is missing, as is the label")
         # Zeros always count, or one stray -1 at the start would cost every negative.
         zeros = np.append(self._has_zero, (verdicts == Verdict.ZERO) & ~faults.bad).cumsum() > 0
         fault = "follows 0, and labels cannot hold both 0 and -1"
-        faults.note((verdicts == Verdict.MINUS_ONE) & zeros[1:], "label", fault, remedy)
+        faults.note((verdicts == Verdict.MINUS_ONE) & zeros[1:], LABEL, fault, remedy)
         self._has_zero = bool(zeros[-1])
         return np.array(STATUS_OF, np.int8)[verdicts]
 
     def _groups(self, piece: Piece) -> Coded:
         parts = [
-            coded(piece.columns[role], role) for role in self._fields if role.startswith("group")
+            coded(piece.columns[role], role) for role in of_kind(self._fields, ColumnKind.GROUP)
         ]
         if not parts:
             return group_names(None, np.empty(piece.rows))
@@ -222,7 +238,7 @@ class _Faults:
         self.bad = np.zeros(piece.rows, bool)
         self.first: InputError | None = None
 
-    def note(self, bad: Bools, role: str, fault: str, remedy: str = "") -> None:
+    def note(self, bad: Bools, role: Role, fault: str, remedy: str = "") -> None:
         if self.first is None and bad.any():
             row = int(bad.argmax())
             value = self.piece.columns[role][row].as_py()
@@ -238,7 +254,7 @@ def _padded(ids: pa.Array) -> Array:
     return np.frombuffer(pc.ascii_rpad(ids, width, "\0").buffers()[2], f"S{width}", len(ids))
 
 
-def _floats(faults: _Faults, role: str) -> Floats:
+def _floats(faults: _Faults, role: Role) -> Floats:
     values = numbers(faults.piece, role)
     if values.dtype == object:  # Some are text, or integers that float64 may not hold.
         values = np.array([_float_or_nan(value) for value in values])
@@ -249,20 +265,20 @@ def _floats(faults: _Faults, role: str) -> Floats:
 
 
 def _seconds(piece: Piece) -> Floats:
-    column = piece.columns["time"]
+    column = piece.columns[TIME]
     if pa.types.is_boolean(column.type):
         return blank(piece.rows)
     if is_text(column):  # Whether the day or the month comes first would depend on other lines.
         column = pc.if_else(pc.match_substring_regex(column, DAY_AND_MONTH), None, column)
-    return instants(replace(piece, columns={"time": column}), "time")
+    return instants(replace(piece, columns={TIME: column}), TIME)
 
 
 def _float_or_nan(value: Any) -> float:
     try:
-        return value if type(value) is float else as_floats(np.array([value], object), "score")[0]
+        return value if type(value) is float else as_floats(np.array([value], object), SCORE)[0]
     except RowError:
         return np.nan
 
 
-def _given(piece: Piece, role: str) -> Bools:
+def _given(piece: Piece, role: Role) -> Bools:
     return mask(piece.columns[role].is_valid())

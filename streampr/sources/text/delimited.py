@@ -16,14 +16,14 @@ from pyarrow import csv
 
 from streampr import threads
 from streampr.inputs.errors import InputError
+from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.text.blocks import MAX_LINE, is_comment, lines_of
 from streampr.sources.text.layout import HEADER_LINES, Layout, find_layout, squeezed
 from streampr.sources.text.quotes import Escapes
 
-_Arrays = dict[str, pa.Array]
+_Arrays = dict[Role, pa.Array]
 
-_NUMERIC = re.compile("score|weight")
 _TOTALS = re.compile(r'^[,;|\t "]*(grand )?totals?:?[ "]*[,;|\t]', re.IGNORECASE | re.MULTILINE)
 _QUOTING = (
     'If quotes are plain text here, give `quoting="none"`; '
@@ -118,7 +118,7 @@ class _BlockParser:
         columns = {
             role: table[str(at)].combine_chunks() for role, at in self._layout.positions.items()
         }
-        for role in filter(_NUMERIC.match, columns):
+        for role in of_kind(columns, ColumnKind.SCORE, ColumnKind.WEIGHT):
             columns[role] = self._cursor.notation.if_plain(columns[role])
         return columns
 

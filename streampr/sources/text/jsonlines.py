@@ -15,6 +15,7 @@ import pyarrow.json
 
 from streampr import threads
 from streampr.inputs.arrays import EXACT_INTEGERS
+from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.cells import Vector, as_list, value_at
 from streampr.sources.fields import pick
 from streampr.sources.pieces import Cursor, Piece
@@ -52,7 +53,7 @@ def read_json_lines(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> Iterat
         raise doubt
 
 
-def read_block(line: int, block: str, columns: dict[str, Column], cursor: Cursor) -> Piece:
+def read_block(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) -> Piece:
     """Return the rows of some whole lines, of which the first has this number."""
     return _tidy(line, block, columns, cursor) or _careful(line, block, columns, cursor)
 
@@ -67,7 +68,7 @@ def _reason(error: Exception) -> str:
 
 def _resolve(
     sample: list[Any], line: int, block: str, cursor: Cursor
-) -> tuple[dict[str, Column], ColumnError | None]:
+) -> tuple[dict[Role, Column], ColumnError | None]:
     """Return the columns and, if some were taken on trust, the error should they never occur."""
     cursor.opens_cells = False  # A field that is null so far may turn out to be an object.
     paths = paths_in_records(sample)
@@ -80,8 +81,10 @@ def _resolve(
     except ColumnError as error:
         # A field may be absent for a long stretch, as labels are until they arrive.
         schema, skip = cursor.schema(paths), cursor.log.format.skips_missing
-        sparse = ("value", *cursor.request.sparse, *cursor.request.may_lack)
-        named = [item for item in cursor.wanted.items() if skip or item[0].startswith(sparse)]
+        sparse = [ColumnKind.VALUE]
+        if cursor.request.has_sparse_labels:
+            sparse += [ColumnKind.LABEL, ColumnKind.LABEL_TIME]
+        named = (cursor.wanted if skip else of_kind(cursor.wanted, *sparse)).items()
         late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]
         return cursor.resolve([*paths, *filter(None, late)]), error
 
@@ -136,7 +139,7 @@ def paths_in_records(records: Iterable[Any]) -> list[FieldPath]:
     return [path for path, nested in kinds.items() if nested != {True}]
 
 
-def _tidy(line: int, block: str, columns: dict[str, Column], cursor: Cursor) -> Piece | None:
+def _tidy(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) -> Piece | None:
     rows = block.count("\n")
     if block.count("}\n{") != rows - 1 or not block.startswith("{"):
         return None
@@ -178,9 +181,9 @@ def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
     return pa.struct([(str(name), _nested(inner)) for name, inner in below.items()])
 
 
-def _careful(line: int, block: str, columns: dict[str, Column], cursor: Cursor) -> Piece:
+def _careful(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) -> Piece:
     numbers: list[int] = []
-    cells: dict[str, list[bytes | None]] = {role: [] for role in columns}
+    cells: dict[Role, list[bytes | None]] = {role: [] for role in columns}
     for number, record in _records(line, block, cursor, _AS_TEXT):
         found = [value_at(record, column.path) for column in columns.values()]
         found = [

@@ -10,6 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError
+from streampr.inputs.roles import ColumnKind, Role
 from streampr.sources.pieces import Cursor
 from streampr.sources.schema import ColumnError, FieldPath
 from streampr.sources.text.blocks import is_comment
@@ -27,7 +28,7 @@ _NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
 class Layout(NamedTuple):
     dialect: Dialect
     names: list[str]
-    positions: dict[str, int]
+    positions: dict[Role, int]
     """The place of each role's column."""
     first_row: int
     """The index of the first line that may hold data."""
@@ -37,9 +38,9 @@ class Layout(NamedTuple):
     def looks_like_a_row(self, fields: list[str]) -> bool:
         """Say whether fields are as many as the columns, with a label and numbers for scores."""
         return len(fields) == len(self.names) and all(
-            _NUMERIC.fullmatch(fields[at]) if role.startswith("score") else fields[at].strip()
+            _NUMERIC.fullmatch(fields[at]) if role.kind is ColumnKind.SCORE else fields[at].strip()
             for role, at in self.positions.items()
-            if role.startswith(("score", "label"))
+            if role.kind in (ColumnKind.SCORE, ColumnKind.LABEL, ColumnKind.LABEL_TIME)
         )
 
 

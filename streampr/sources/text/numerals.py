@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.errors import RowError
+from streampr.inputs.roles import Role
 
 NULLS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
 """The spellings of a missing value, in lower case."""
@@ -30,17 +31,17 @@ class Notation:
     """How one source writes its numbers. The first number that shows it settles the mark."""
 
     mark: str | None
-    look_ahead: Callable[[str], Iterator[pa.Array]]
+    look_ahead: Callable[[Role], Iterator[pa.Array]]
     commas_likely: bool = False
     """Set for a file whose delimiter suggests decimal commas, so that 1.234 is in doubt too."""
-    currencies: dict[str, str] = field(default_factory=dict)
+    currencies: dict[Role, str] = field(default_factory=dict)
     """The first currency sign in each role's column, in this source or an earlier one."""
 
     def __post_init__(self) -> None:
         self._given = self.mark
-        self._money_marks: dict[str, str] = {}
+        self._money_marks: dict[Role, str] = {}
 
-    def read(self, text: pa.Array, role: str) -> Array:
+    def read(self, text: pa.Array, role: Role) -> Array:
         """Return text as float64, with NaN for a missing value.
 
         If some of it is no number, or an integer that float64 may not hold, return objects in
@@ -69,7 +70,7 @@ class Notation:
                     return floats
         return text
 
-    def _require_one_currency(self, text: pa.Array, role: str) -> None:
+    def _require_one_currency(self, text: pa.Array, role: Role) -> None:
         signs = pc.struct_field(pc.extract_regex(text, r"(?P<sign>\p{Sc})"), "sign")
         for sign in pc.unique(signs.drop_null()).to_pylist():
             if sign != (first := self.currencies.setdefault(role, sign)):
@@ -80,7 +81,7 @@ class Notation:
                 remedy = "Convert the column to one currency, or choose rows with `where=`."
                 raise RowError(role, row, text[row].as_py(), fault, remedy)
 
-    def _mark_in(self, text: pa.Array, role: str) -> str | None:
+    def _mark_in(self, text: pa.Array, role: Role) -> str | None:
         has_point, has_comma = (_any(pc.match_substring(text, mark)) for mark in ".,")
         if not has_comma and not (has_point and self.commas_likely):
             return "." if has_point else None
@@ -91,7 +92,7 @@ class Notation:
         doubtful = pc.match_substring_regex(tidy, "[.,]" if self.commas_likely else ",")
         return self._settled(text, tidy, doubtful, role) or ("." if has_point else None)
 
-    def _mark_of_money(self, text: pa.Array, tidy: pa.Array, role: str) -> str | None:
+    def _mark_of_money(self, text: pa.Array, tidy: pa.Array, role: Role) -> str | None:
         """Return the mark of a column with currency signs, which need not be that of its file.
 
         Money seldom has three decimals, so `1.200 €` is 1.2 only where its own column shows that.
@@ -106,7 +107,9 @@ class Notation:
                 self._money_marks[role] = mark
         return self._money_marks.get(role)
 
-    def _settled(self, text: pa.Array, tidy: pa.Array, doubtful: pa.Array, role: str) -> str | None:
+    def _settled(
+        self, text: pa.Array, tidy: pa.Array, doubtful: pa.Array, role: Role
+    ) -> str | None:
         """Return the mark that a later row shows, if some number is in doubt, or else raise."""
         is_number = pc.match_substring_regex(tidy, _NUMBER["."])
         if (row := pc.index(pc.and_(is_number, doubtful), True).as_py()) < 0:
