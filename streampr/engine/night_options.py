@@ -10,7 +10,8 @@ from streampr.accumulators.origin import Intake
 from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.periods import as_zone
 from streampr.engine.filters import time_text
-from streampr.engine.query import LABELS_FROM, Query
+from streampr.engine.intakes import LABELS_FROM, described_options
+from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, shown
 from streampr.sources.log import Log
 
@@ -34,7 +35,7 @@ def continued_intake(history: Accumulator, query: Query, found: Mapping[str, str
         query: That of the night.
         found: The columns that have been found by their customary names.
     """
-    tonight, refusal = {**found, **query.described}, None
+    tonight, refusal = {**found, **described_options(query)}, None
     for intake in map(with_meaning, history.origin.intakes):
         refusal = next(_differences(intake, tonight, query, history), None)
         if refusal is None:

@@ -14,6 +14,7 @@ from streampr.columns.file_rows import RowsByFile
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.earlier_nights import EarlierNights
+from streampr.engine.intakes import intake_of
 from streampr.engine.night_options import continued_intake, with_meaning
 from streampr.engine.query import Query
 from streampr.engine.reducers import ReadingOnly
@@ -56,7 +57,7 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
 
     earlier = history.origin
     night, counts = history.empty(), ScanCounts()
-    night.origin = Origin((query.intake(),))
+    night.origin = Origin((intake_of(query),))
     if resume.partitions:
         find_counted = partial(_counted_ids, query, resume)
         nights = EarlierNights(earlier, history.totals, is_kept=True, find_counted=find_counted)

@@ -1,9 +1,8 @@
 """A log's options, parsed and checked against one another."""
 
 import math
-import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import tzinfo
 from functools import cached_property
 from typing import Any, Unpack
@@ -13,17 +12,17 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.exact import ExactPR
-from streampr.accumulators.origin import Intake
 from streampr.columns.classes import ClassScores, as_class_scores
 from streampr.columns.labelling import DEFAULT_COLUMN
-from streampr.columns.labels import meaning, typed
+from streampr.columns.labels import typed
 from streampr.columns.periods import Periods, as_zone
 from streampr.columns.rows import EXTRAS
 from streampr.engine.budget import as_bytes
 from streampr.engine.conditions import AllOf, Condition
 from streampr.engine.filters import Moment, as_moment
+from streampr.engine.log_parts import accumulators_in, label_partitions_of, partitions_in, title_of
 from streampr.engine.meaning import terms_of
-from streampr.inputs.errors import InputError, shown
+from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping
 from streampr.inputs.label_sources import LabelsInLog
 from streampr.inputs.labels import LabelRule
@@ -43,20 +42,10 @@ from streampr.inputs.roles import (
 from streampr.inputs.times import as_duration
 from streampr.options import ColumnName, LogOptions
 from streampr.sources.files import File
-from streampr.sources.log import Log, conditions_in
-from streampr.sources.partitions import find_partitions
+from streampr.sources.log import Log
 from streampr.sources.pieces import Partition
-from streampr.storage import shown_name
 
-NO_ESTIMATE_OF_CLASSES = "The rows without a label cannot be estimated for several classes."
-LABELS_FROM = "labels_from"
-"""In an origin, whether a join took `labels` or `positives`."""
 _RULE = "pos_label", "ignore_label", "lower_is_positive", "negative_rate"
-_DESCRIBING = (
-    *("score", "class_scores", "label", "weight", "amounts", "units", "multilabel", "time"),
-    *("timezone", "id", "by_position", "unlabelled", "maturity", "label_time", "missing"),
-    *("sampling_probability", "unmatched"),
-)
 
 
 class Query:
@@ -104,32 +93,17 @@ class Query:
 
     @cached_property
     def accumulators(self) -> list[Accumulator]:
-        return [each for each in self._sources if isinstance(each, Accumulator)]
+        return accumulators_in(self.log)
 
     @cached_property
     def partitions(self) -> list[Partition]:
         """The files and frames, state files among them."""
-        sources = [each for each in self._sources if not isinstance(each, Accumulator)]
-        if self.accumulators and not sources:
-            return []
-        found = find_partitions(sources, self.log.of_files)
-        if any(isinstance(each, Log) and each.of_rows for each in sources) and not all(
-            each.log.of_rows or getattr(each, "is_state", False) for each in found
-        ):
-            remedy = "Give the columns and the filter once for all."
-            raise InputError("A list has Logs with options, and logs without them.", remedy)
-        return found
+        return partitions_in(self.log)
 
     @cached_property
     def labels(self) -> list[Partition]:
         """The log of labels, or of positives."""
-        source = self.log.given.get("labels", self.options["positives"])
-        if source is None:
-            return []
-        if Log(source).of_rows:
-            remedy = "Give the columns and the filter with the predictions."
-            raise InputError("A Log of labels may only say how its files are written.", remedy)
-        return find_partitions(source, self.log.for_labels)
+        return label_partitions_of(self.log)
 
     @property
     def files(self) -> list[File]:
@@ -137,107 +111,7 @@ class Query:
 
     @property
     def title(self) -> str:
-        return ", ".join(
-            Query(each).title
-            if isinstance(each, Log)
-            else shown_name(each)
-            if isinstance(each, str | os.PathLike)
-            else type(each).__name__
-            for each in self._sources
-        )
-
-    @property
-    def _sources(self) -> Sequence[object]:
-        path = self.log.path
-        return path if isinstance(path, list | tuple) else [path]
-
-    def require_consistent(self) -> None:
-        """Raise if the options cannot go together for a log. A state needs fewer of them."""
-        for wrong, cause, remedy in self._faults():
-            if wrong:
-                raise InputError(cause, remedy)
-
-    def _faults(self) -> Iterator[tuple[object, str, str]]:
-        given = self.log.given.keys()
-        timeless, name_it = "time" not in given, "Name their column with `time=`."
-        yield timeless and "every" in given, "Periods are made of the rows' times.", name_it
-        yield timeless and self.moments, "A start and an end apply to the rows' times.", name_it
-        yield timeless and "maturity" in given, "A row's age is counted from its time.", name_it
-        if timeless and "label_time" not in given:
-            yield "as_of" in given, "A day can be replayed only from the rows' times.", name_it
-            yield "timezone" in given and not self.terms, "A time zone applies to times.", name_it
-
-        logs, joins = given & {"labels", "positives"}, given & {"id", "by_position"}
-        yield len(logs) > 1, "There are two logs of labels.", "Give `labels=` or `positives=`."
-        yield (
-            bool(logs) != bool(joins),
-            "A join takes a log of labels, and a column that both have.",
-            "Give both `positives=` and `id=`."
-            if "positives" in given
-            else "Give both `labels=` and `id=`. If the rows are in one order, `by_position=True` "
-            "takes the place of an id.",
-        )
-        yield (
-            "by_position" in given and given & {"id", "positives"},
-            "A join by position takes a label for every row, and no id.",
-            "Give `labels=` with either `by_position=True` or `id=`.",
-        )
-        yield (
-            "positives" in given and given & {"label", "class_scores"},
-            "A log of positives has no column of labels, and no classes.",
-            'If it has such a column, give it as `labels=`, with `unlabelled="negative"`.',
-        )
-        yield (
-            {"class_scores", "score"} <= given,
-            "Several classes take no single score.",
-            "Give `class_scores=` without `score=`.",
-        )
-        yield (
-            {"class_scores", "negative_rate"} <= given,
-            "With several classes, no rows are negatives to all.",
-            "Leave out `negative_rate=`, and give the rows weights.",
-        )
-        yield (
-            "sampling_probability" in given
-            and ("class_scores" in given or self.options["unlabelled"] == "skip"),
-            "Probabilities serve to estimate all rows, with one column of scores.",
-            "Leave out `sampling_probability=`, or `class_scores=` and `unlabelled=`.",
-        )
-        yield (
-            "class_scores" in given and self.options["unlabelled"] == "estimate",
-            NO_ESTIMATE_OF_CLASSES,
-            'Give `unlabelled="skip"`, or ask about one class with `score=` and `pos_label=`.',
-        )
-        yield (
-            "positives" in given and self.options["unlabelled"] in ("skip", "estimate"),
-            "Beside a log of positives, every other row is a negative.",
-            "Leave out `unlabelled=`.",
-        )
-        yield (
-            "unmatched" in given and not (logs and "id" in given),
-            "Only a join by id can have positives that match no prediction.",
-            "Leave out `unmatched=`.",
-        )
-        yield (
-            self.options["unmatched"] == "missed"
-            and (self.options["unlabelled"] == "estimate" or self.term_of_predictions),
-            "Positives without a prediction cannot be counted in an estimate or a log of events.",
-            'Give `unmatched="skip"`.',
-        )
-        yield (
-            self.lacks_maturity,
-            "Rows without a label count as negatives, and the newest rows may be too young for "
-            "their labels to have come.",
-            "Say how long labels take, as with `maturity=30d`, and younger rows are left out. If "
-            "all labels have come, give `maturity=0`.",
-        )
-        is_late = logs or "label_time" in given or self.unlabelled_are_negative
-        yield (
-            ("multilabel" in given or self.label_columns)
-            and ("class_scores" not in given or is_late),
-            "Rows with several labels need a score for each, and take no late labels.",
-            "Give `class_scores=`, and keep the labels in the same log.",
-        )
+        return title_of(self.log)
 
     @property
     def rule(self) -> dict[str, Any]:
@@ -257,31 +131,6 @@ class Query:
             return own.empty(**settings)
         resolution = self.options["resolution"]
         return HistogramPR(2048 if resolution is None else resolution, cuts, **settings)
-
-    def require_settings_of(self, pr: Accumulator) -> None:
-        """Raise if the options contradict the settings that an accumulator was built with."""
-        own = pr.traits.settings | {"negative_rate": pr.rule.negative_rate or 1}
-        for name, value in {**self.rule, "resolution": self.options["resolution"]}.items():
-            if value is not None and meaning(value) != meaning(own.get(name)):
-                raise InputError(
-                    f"The state was not built with {name.replace('_', ' ')} {shown(value)}: "
-                    f"{pr!r}.",
-                    f"Leave out `{name}=`, or replay the logs.",
-                )
-
-    @property
-    def described(self) -> dict[str, str]:
-        """The options that an origin records, as they would be typed."""
-        given = {name: self.log.given[name] for name in _DESCRIBING if name in self.log.given}
-        described = {name: _as_typed(value) for name, value in given.items()}
-        for name in self.log.given.keys() & {"labels", "positives"}:
-            described[LABELS_FROM] = name
-        return described
-
-    def intake(self, found: Mapping[str, str] = {}) -> Intake:
-        """Return how its rows are read, given the columns that were found by their names."""
-        where = tuple(conditions_in(self.options["where"]))
-        return Intake({**found, **self.described}, where, self.meaning, *self.fixed_times)
 
     @cached_property
     def class_scores(self) -> ClassScores | None:
@@ -431,9 +280,3 @@ def _names(given: ColumnName | Sequence[ColumnName] | None) -> list[str]:
     if isinstance(given, str):
         return given.split(",")
     return [] if given is None else [str(given)] if isinstance(given, int) else [*map(str, given)]
-
-
-def _as_typed(value: object) -> str:
-    if isinstance(value, Mapping):
-        return ",".join(f"{key}={column}" for key, column in value.items())
-    return ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)

@@ -6,6 +6,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import NO_ORIGIN
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
+from streampr.engine.consistency import require_consistent
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.events import joined_to_itself
 from streampr.engine.nights import first_night, next_night
@@ -43,7 +44,7 @@ def add_logs(
     query: Query, into: Accumulator | None, budget: Budget
 ) -> tuple[Accumulator, ScanCounts]:
     """Add the rows that `into` has not yet counted, all of them or none. It may be None."""
-    query.require_consistent()
+    require_consistent(query)
     if into is None:
         return first_night(query, budget)
     require_fit(query, into)

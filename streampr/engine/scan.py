@@ -19,9 +19,11 @@ from streampr.columns.file_rows import rows_by_day
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader
 from streampr.engine.calendar import Calendar, refuse_future
+from streampr.engine.consistency import require_consistent
 from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.filters import Filter, as_seconds, time_text
+from streampr.engine.intakes import intake_of
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
 from streampr.engine.labels import OwnLabels
@@ -76,7 +78,7 @@ def scanning(
     runs in this process, and a join holds all its ids at once. If their ages are needed, `aged`
     settles `Scan.as_of` even where the query does not.
     """
-    query.require_consistent()
+    require_consistent(query)
     with ExitStack() as stack:
         stack.enter_context(threads.using(query.options["threads"]))
         yield Scan(query, resumption, again, ordered, aged, stack)
@@ -129,7 +131,7 @@ class Scan:
 
     def origin(self, reader: RowReader) -> Origin:
         """Return what the rows are that a reader has been given, apart from their files."""
-        intake = self.query.intake(self.found)
+        intake = intake_of(self.query, self.found)
         until = self._filter.until if "until" in self.query.moments else math.inf
         return Origin(
             intakes=(replace(intake, start=self._filter.since, end=until),),

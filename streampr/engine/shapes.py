@@ -9,7 +9,7 @@ from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.columns import lists
 from streampr.columns.classes import classes_of, columns_for, is_one_list, scored
-from streampr.columns.labels import LabelReader
+from streampr.columns.labels import LabelReader, meaning
 from streampr.columns.rows import EXTRAS, Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
@@ -49,7 +49,7 @@ def require_fit(query: Query, into: Accumulator) -> None:
         raise InputError("A rolling window cannot be shared by a cluster.")
     if query.grouping and traits.grouping:
         into.require_mergeable(GroupedPR.by(query.grouping, into.settings["template"]))
-    query.require_settings_of(into)
+    require_settings_of(query, into)
     if (
         (into.rule.negative_rate or 1) < 1
         and into.origin.intakes
@@ -59,6 +59,17 @@ def require_fit(query: Query, into: Accumulator) -> None:
             f"The state's rows kept {into.rule.negative_rate:g} of their negatives.",
             f"If the logs did too, say so with `negative_rate={into.rule.negative_rate:g}`.",
         )
+
+
+def require_settings_of(query: Query, pr: Accumulator) -> None:
+    """Raise if the options contradict the settings that an accumulator was built with."""
+    own = pr.traits.settings | {"negative_rate": pr.rule.negative_rate or 1}
+    for name, value in {**query.rule, "resolution": query.options["resolution"]}.items():
+        if value is not None and meaning(value) != meaning(own.get(name)):
+            raise InputError(
+                f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {pr!r}.",
+                f"Leave out `{name}=`, or replay the logs.",
+            )
 
 
 def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:

@@ -7,10 +7,13 @@ from typing import Any
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.saving import from_bytes
 from streampr.engine.budget import Budget
+from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
 from streampr.engine.history import latest_time, narrowed
-from streampr.engine.query import NO_ESTIMATE_OF_CLASSES, Query
+from streampr.engine.intakes import described_options
+from streampr.engine.query import Query
 from streampr.engine.replay import add_logs
 from streampr.engine.scan import ScanCounts
+from streampr.engine.shapes import require_settings_of
 from streampr.inputs.errors import InputError, shown
 from streampr.options import Destination, ResourceOptions, RowOptions, declared
 from streampr.sources.files import File
@@ -33,7 +36,7 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     if not logs:
         _redeclare(state, query.options["unlabelled"])
         state = with_negative_rate(state, query.options["negative_rate"])
-        query.require_settings_of(state)
+        require_settings_of(query, state)
         _require_known(query, state)
         query = _with_keys_of(state, query, every=False)
         rows = narrowed(state, query)
@@ -143,7 +146,9 @@ def _require_known(query: Query, state: Accumulator) -> None:
     of_keys = {"time": [str(grouping.time)]} if grouping else {}
     for name in sorted(query.log.given.keys() - _FOR_STATES - query.rule.keys()):
         known = state.origin.values_of(name) or of_keys.get(name, [])
-        if {each.casefold() for each in known} != {query.described.get(name, "").casefold()}:
+        if {each.casefold() for each in known} != {
+            described_options(query).get(name, "").casefold()
+        }:
             raise InputError(
                 "A state has no columns, and this one was not saved with that setting of "
                 f"{name.replace('_', ' ')}.",
