@@ -35,7 +35,7 @@ class Scope(Flag):
     ORIGIN = auto()
     """A state records the option, and later nights are held to it."""
     STATE = auto()
-    """A state can be asked with the option, whatever it was saved with."""
+    """The option needs none of a log's columns, and so a state can be asked with it."""
     REFERENCE = auto()
     """The reference of an estimate is read with the same value as the log."""
     SAMPLE = auto()
@@ -139,17 +139,22 @@ class ColumnOptions(TypedDict, total=False):
     ]
     pos_label: Annotated[
         object,
-        Option("The positive label. All others are negative.", "VALUE", scope=Scope.REFERENCE),
+        Option(
+            "The positive label. All others are negative.",
+            "VALUE",
+            scope=Scope.STATE | Scope.REFERENCE,
+        ),
     ]
     ignore_label: Annotated[
-        object, Option("Leave out the rows with this label.", "VALUE", scope=Scope.REFERENCE)
+        object,
+        Option("Leave out the rows with this label.", "VALUE", scope=Scope.STATE | Scope.REFERENCE),
     ]
     lower_is_positive: Annotated[
         bool,
         Option(
             "Flag low scores, as of distances or p-values.",
             default=False,
-            scope=Scope.REFERENCE | Scope.SAMPLE,
+            scope=Scope.STATE | Scope.REFERENCE | Scope.SAMPLE,
         ),
     ]
     negative_rate: Annotated[
@@ -157,7 +162,7 @@ class ColumnOptions(TypedDict, total=False):
         Option(
             "Correct for a log that kept this share of its negatives.",
             "SHARE",
-            scope=Scope.REFERENCE,
+            scope=Scope.STATE | Scope.REFERENCE,
         ),
     ]
 

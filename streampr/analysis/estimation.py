@@ -126,7 +126,7 @@ def estimate(
     with asking(source, options) as question:
         query = question.query.with_labels_of(question.query.template(given=template).rule)
         query.refuse_missed("An estimate")
-        span, is_timed = _span(query, reference, recent), query.options["label_time"] is not None
+        span, is_timed = _span(query, reference, recent), query.log.columns.label_time is not None
         if reference is not None:
             given = Query(
                 Log.of([reference] if isinstance(reference, Log) else reference, query.log.of_files)
@@ -146,8 +146,8 @@ def estimate(
                 columns = {**columns, **_time_column(query)}
                 columns, _ = scan.peek(columns, unsettled=True)
             # The young rows are counted as they were sampled, and the estimator corrects them.
-            rule: Any = settled.rule.settings | query.rule | {"negative_rate": None}
-            empty, *_ = with_groups(query, HistogramPR(cuts=cuts, **rule), columns)
+            rule = replace(query.rule_over(settled.rule), negative_rate=None)
+            empty, *_ = with_groups(query, HistogramPR(cuts=cuts, **rule.settings), columns)
             reader = RowReader(columns, empty)
             measured = Measurement.of(settled, confidence, cuts)
             young = Unsettled(
@@ -170,7 +170,7 @@ def estimate(
 
 
 def _time_column(query: Query) -> Roles:
-    return {} if (time := query.options["time"]) is None else by_role(TIME, time)
+    return {} if (time := query.log.columns.time) is None else by_role(TIME, time)
 
 
 def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator) -> float:
@@ -188,7 +188,7 @@ def _burst_size(query: Query, curve: Curve, delays: Delays) -> float:
     if (sums := curve.unit_sums) is not None and sums.buckets:
         positives = sums.mass[0].sum(axis=-1) / curve.row_weights[0]
         return max(float(positives.var(ddof=1) / positives.mean()), 1)
-    if query.options["units"] is not None and curve.positives:
+    if query.log.columns.units is not None and curve.positives:
         raise InputError("The reference was saved without units.", "Save it again with `units=`.")
     return 1.0
 
@@ -197,12 +197,12 @@ def _span(query: Query, reference: object, recent: object) -> float:
     """Return the age below which a row is estimated."""
     if query.class_scores is not None:
         raise InputError("An estimate takes one column of scores, and not several classes.")
-    if query.options["amounts"] is not None:
+    if query.log.columns.amounts is not None:
         raise InputError("An estimate has no amounts.", "Leave out `amounts=`.")
     if reference is None and not query.waiting:
         remedy = "Give `time=` and `maturity=` for the log's own settled rows, or a `reference=`."
         raise InputError("An estimate has to learn from rows whose labels are complete.", remedy)
-    if query.options["time"] is None and (recent, query.options["label_time"]) != (None, None):
+    if query.log.columns.time is None and (recent, query.log.columns.label_time) != (None, None):
         raise InputError("A row's age is counted from its time.", "Name the column with `time=`.")
     if recent is not None:
         return as_duration(recent, "recent stretch")
@@ -232,7 +232,7 @@ def _referred_to(
             raise InputError("The reference was not saved with lower scores as the positive ones.")
         return state
     own = query_for(reference, query)
-    is_timed = own.options["label_time"] is not None
+    is_timed = own.log.columns.label_time is not None
     with scanning(own, again=is_timed) as scan:
         settled, columns = _settled(scan, template, cuts)
         if is_timed:
@@ -269,7 +269,7 @@ def _estimates(
             "Filter less, or read a longer log. Choose the rows to estimate with `recent=`, "
             "not `since=`.",
         )
-    if fitted.by_age is None and query.options["label_time"] is not None:
+    if fitted.by_age is None and query.log.columns.label_time is not None:
         cause = f"Under {FEWEST_DELAYS} settled positives have a label time"
         cause = (
             "The settled rows are themselves an estimate" if whole.curve.is_reweighted else cause

@@ -4,9 +4,10 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 from streampr.inputs.errors import InputError
 from streampr.options import Destination
@@ -24,6 +25,26 @@ _SUFFIXES = {
 _STATES = ("save", "output")
 
 
+@dataclass(frozen=True)
+class Outputs:
+    """The files that any question can write."""
+
+    report: Destination | None
+    plot: Destination | None
+    table: Destination | None
+
+    @classmethod
+    def among(
+        cls,
+        report: Destination | None = None,
+        plot: Destination | None = None,
+        table: Destination | None = None,
+        **_others: object,
+    ) -> Self:
+        """Return the outputs among a question's arguments."""
+        return cls(report, plot, table)
+
+
 def check_outputs(outputs: Mapping[str, Destination | None], inputs: Sequence[File]) -> None:
     """Refuse to overwrite an input, except that a state may replace a state that it includes."""
     written: dict[object, str] = {}
@@ -31,7 +52,8 @@ def check_outputs(outputs: Mapping[str, Destination | None], inputs: Sequence[Fi
         if name is None:
             continue
         filesystem, path = destination(name)
-        shown, identity, alike = shown_name(name), path, inputs
+        shown, alike = shown_name(name), inputs
+        identity: Destination | tuple[int, int] = path
         if filesystem is None or filesystem.type_name == "local":
             identity = _checked_path(Path(path))
             size = Path(path).stat().st_size if Path(path).is_file() else None
@@ -49,7 +71,7 @@ def check_outputs(outputs: Mapping[str, Destination | None], inputs: Sequence[Fi
             raise InputError(f"Two outputs both name {shown}.", another)
 
 
-def _checked_path(path: Path) -> Any:
+def _checked_path(path: Path) -> tuple[int, int] | Path:
     """Return what is the same for every name of a local file that is to be written."""
     if path.is_dir() or str(path) == STDIN:
         raise InputError(f"An output needs the name of a file, not {path}.")

@@ -1,12 +1,12 @@
 """What every question does before and after its own work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from streampr.accumulators.origin import Origin
-from streampr.analysis.outputs import check_outputs
+from streampr.analysis.outputs import Outputs, check_outputs
 from streampr.analysis.result import Result
 from streampr.analysis.tables import write_table
 from streampr.engine.events import joined_to_itself
@@ -22,7 +22,8 @@ Answer = TypeVar("Answer", bound=Result)
 @dataclass(frozen=True)
 class Question:
     query: Query
-    outputs: dict[str, Any]
+    outputs: Mapping[str, Destination | None]
+    """Every file that the question is to write, by the argument that names it."""
     remarks: Remarks
 
     def answered(self, result: Answer, origin: Origin, counts: ScanCounts) -> Answer:
@@ -32,12 +33,13 @@ class Question:
         result = replace(
             result, source=title, origin=origin, counts=counts, notes=notes, warnings=warnings
         )
-        if table := self.outputs.get("table"):
-            write_table(result.to_arrow(), table)
-        if plot := self.outputs.get("plot"):
-            result._view().write_plot(plot)
-        if report := self.outputs.get("report"):
-            result.to_html(report)
+        files = Outputs.among(**self.outputs)
+        if files.table:
+            write_table(result.to_arrow(), files.table)
+        if files.plot:
+            result._view().write_plot(files.plot)
+        if files.report:
+            result.to_html(files.report)
         return result
 
 
@@ -46,10 +48,10 @@ def asking(
     source: object, options: QuestionOptions, **own: Destination | None
 ) -> Iterator[Question]:
     """Yield a question whose outputs, with those of its `own`, can be written and may be."""
-    rest: Any = dict(options)
-    outputs = {name: rest.pop(name, None) for name in declared(OutputOptions)} | own
+    outputs = vars(Outputs.among(**options)) | own
+    of_log = {name: value for name, value in options.items() if name not in declared(OutputOptions)}
     with collecting() as remarks:
-        query = joined_to_itself(Query(Log(source, **rest)))
+        query = joined_to_itself(Query(Log.of(source, of_log)))
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
         yield Question(query, outputs, remarks)

@@ -42,12 +42,13 @@ from streampr.inputs.roles import (
     Roles,
     of_kind,
 )
+from streampr.options import UnlabelledAs
 from streampr.sources.pieces import Piece
 from streampr.stats.maturity import LateLabels
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
-EXTRAS = {"units": (UNIT, units_in), "amounts": (AMOUNT, numbers)}
+_EXTRAS = {"units": (UNIT, units_in), "amounts": (AMOUNT, numbers)}
 """For each extra column of a batch, its role in a log and what reads it."""
 
 
@@ -59,7 +60,7 @@ class RowReader:
         columns: Roles,
         empty: Accumulator,
         lists: Lists = None,
-        unlabelled: str | None = None,
+        unlabelled: UnlabelledAs | None = None,
         has_classes: bool = False,
     ) -> None:
         self.columns = columns
@@ -99,7 +100,7 @@ class RowReader:
             batches, keys = self._batches(piece), None
             extras = {
                 name: read(piece, role)
-                for name, (role, read) in EXTRAS.items()
+                for name, (role, read) in _EXTRAS.items()
                 if role in piece.columns
             }
             batches = with_extras(batches, extras)

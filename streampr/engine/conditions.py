@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,16 @@ class Condition(Protocol):
 
     def may_hold(self, bounds: Piece) -> bool:
         """Say whether a row within `Cursor.bounds` could pass. True is always safe."""
+
+
+class Where(NamedTuple):
+    """The option `where`, parsed."""
+
+    condition: Condition
+    columns: dict[Role, str]
+    """The columns that it names."""
+    terms: tuple[str, ...]
+    """The parts that `and` joins, as SQL."""
 
 
 @dataclass(frozen=True)

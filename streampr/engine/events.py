@@ -2,6 +2,7 @@
 
 import pyarrow.compute as pc
 
+from streampr.engine.log_parts import without_states
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError
 from streampr.inputs.label_sources import LabelsInLog
@@ -19,9 +20,7 @@ def joined_to_itself(query: Query) -> Query:
     It is one if it is given an id and no labels, or if it is JSON and begins like one.
     """
     source, columns = query.log.label_source, query.log.columns
-    logs = [
-        partition for partition in query.partitions if not getattr(partition, "is_state", False)
-    ]
+    logs = without_states(query.partitions)
     first = logs[0] if logs else None
     if not (isinstance(first, File) and first.can_be_read_again):
         return query

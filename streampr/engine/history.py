@@ -12,13 +12,13 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import Intake, Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.calendar import refuse_future
-from streampr.engine.filters import as_seconds, time_text
+from streampr.engine.filters import time_text
 from streampr.engine.night_options import with_meaning
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, as_key, key_of, key_text, parts_of
 from streampr.inputs.roles import GROUP, Role, Roles, by_role
-from streampr.sources.log import Log, conditions_in
+from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Request
 from streampr.sources.schema import ColumnError, Schema
 
@@ -28,23 +28,23 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     saved, asked = state.traits.grouping, query.grouping
     intakes = list(map(with_meaning, state.origin.intakes))
     is_filtered = bool(intakes) and all({*query.meaning} <= {*own.terms} for own in intakes)
-    by_keys = bool(query.terms) and not is_filtered
-    if not (by_keys or query.moments or asked):
+    by_keys = bool(query.where.terms) and not is_filtered
+    if not (by_keys or query.has_ends or asked):
         return state
     if saved is None:
         cause = "The state was saved without groups, so its rows cannot be filtered or grouped."
         raise InputError(cause, "Replay the logs, or save them with `by=` and `every=`.")
     groups: Any = state
-    if asked and not (saved.names or by_keys or query.moments):  # They were made in Python.
+    if asked and not (saved.names or by_keys or query.has_ends):  # They were made in Python.
         groups.merge(groups.by(asked, groups.template))
-    if asked and not (by_keys or query.moments) and _is_same(asked, groups.traits.grouping):
+    if asked and not (by_keys or query.has_ends) and _is_same(asked, groups.traits.grouping):
         return state
 
     keys, grouping = [parts_of(key) for key in groups], asked or saved
     places = list(_places(saved, by_role(GROUP, grouping.by if asked else ())).values())
     kept = _passing(keys, saved, query) if by_keys else keys
     start, end = _times(state, saved, query)
-    if query.moments:
+    if query.has_ends:
         kept = [key for key in kept if start <= key[-1].timestamp() < end]
     periods = _rolled_up({key[-1] for key in kept}, saved, grouping) if grouping.every else {}
 
@@ -53,7 +53,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
         return key_of([*parts, *([periods[key[-1]]] if periods else [])])
 
     result: Accumulator = groups.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
-    where = conditions_in(query.options["where"]) * by_keys
+    where = query.log.filter.where if by_keys else ()
     cut = tuple(_within(own, where, query.meaning, start, end) for own in intakes)
     result.origin = replace(
         state.origin, intakes=cut, traffic=_traffic(state, kept, saved, grouping)
@@ -80,7 +80,7 @@ def _places(saved: Grouping, names: Roles) -> dict[Role, int]:
 
 
 def _passing(keys: list[tuple[Key, ...]], saved: Grouping, query: Query) -> list[tuple[Key, ...]]:
-    condition, names = query.condition
+    condition, names = query.where.condition, query.where.columns
     cursor = Cursor("The state", Request(names), Log(()))
     cursor.names, cursor.unit = names, "group"
     columns = {
@@ -112,25 +112,23 @@ def latest_time(state: Accumulator, query: Query) -> float | None:
 
 def _times(state: Accumulator, saved: Grouping, query: Query) -> tuple[float, float]:
     """Return the start and the end of the rows that the query asks for."""
-    if not query.moments:
+    if not query.has_ends:
         return -math.inf, math.inf
     periods = _periods(saved)
     latest = latest_time(state, query)
     if latest is None:
         latest = -math.inf
-    ends = {
-        name: as_seconds(moment, latest, periods.zone) for name, moment in query.moments.items()
-    }
-    for at in filter(math.isfinite, ends.values()):
+    start, end = query.times_before(latest, periods.zone)
+    for at in filter(math.isfinite, (start, end)):
         if periods.start(math.floor(at), local=False).timestamp() != at:
             raise InputError(
                 f"{time_text(at, periods.zone)} lies inside one of the state's periods of "
                 f"{saved.every}, whose rows cannot be told apart.",
                 "Give the start of a period, or replay the logs.",
             )
-    if ends.get("since", -math.inf) >= ends.get("until", math.inf):
+    if start >= end:
         raise InputError("The start of the rows to read is not before their end.")
-    return ends.get("since", -math.inf), ends.get("until", math.inf)
+    return start, end
 
 
 def _rolled_up(starts: set[Key], saved: Grouping, asked: Grouping) -> dict[datetime, datetime]:
@@ -168,7 +166,7 @@ def _traffic(state: Any, kept: list[tuple[Key, ...]], saved: Grouping, asked: Gr
     return traffic
 
 
-def _within(own: Intake, where: list[str], terms: tuple[str, ...], *times: float) -> Intake:
+def _within(own: Intake, where: tuple[str, ...], terms: tuple[str, ...], *times: float) -> Intake:
     def cut(each: Any) -> dict[str, Any]:
         return {"start": max(each.start, times[0]), "end": min(each.end, times[1])}
 

@@ -4,30 +4,29 @@ from collections.abc import Mapping
 
 from streampr.accumulators.origin import Intake
 from streampr.engine.query import Query
-from streampr.sources.log import conditions_in
+from streampr.inputs.label_sources import LabelsById, LabelsByPosition, ListedPositives
+from streampr.options import Scope, options_in
+from streampr.sources.log import Log
 
 LABELS_FROM = "labels_from"
 """In an origin, whether a join took `labels` or `positives`."""
-_DESCRIBING = (
-    *("score", "class_scores", "label", "weight", "amounts", "units", "multilabel", "time"),
-    *("timezone", "id", "by_position", "unlabelled", "maturity", "label_time", "missing"),
-    *("sampling_probability", "unmatched"),
-)
 
 
-def described_options(query: Query) -> dict[str, str]:
-    """The options that an origin records, as they would be typed."""
-    given = {name: query.log.given[name] for name in _DESCRIBING if name in query.log.given}
-    described = {name: _as_typed(value) for name, value in given.items()}
-    for name in query.log.given.keys() & {"labels", "positives"}:
-        described[LABELS_FROM] = name
+def described_options(log: Log) -> dict[str, str]:
+    """Return the options that an origin records, as they would be typed."""
+    recorded = log.given_among(options_in(Scope.ORIGIN))
+    described = {name: _as_typed(value) for name, value in recorded.items()}
+    if isinstance(log.label_source, LabelsById | LabelsByPosition):
+        described[LABELS_FROM] = "labels"
+    elif isinstance(log.label_source, ListedPositives):
+        described[LABELS_FROM] = "positives"
     return described
 
 
 def intake_of(query: Query, found: Mapping[str, str] = {}) -> Intake:
-    """Return how its rows are read, given the columns that were found by their names."""
-    where = tuple(conditions_in(query.options["where"]))
-    return Intake({**found, **described_options(query)}, where, query.meaning, *query.fixed_times)
+    """Return how a query's rows are read, given the columns that were found by their names."""
+    options = {**found, **described_options(query.log)}
+    return Intake(options, query.log.filter.where, query.meaning, *query.fixed_times)
 
 
 def _as_typed(value: object) -> str:

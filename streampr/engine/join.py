@@ -40,6 +40,7 @@ from streampr.engine.unmatched import (
 )
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.label_sources import ListedPositives
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import (
     LABEL,
@@ -226,14 +227,9 @@ class Join:
         history: EarlierNights,
     ) -> None:
         self._history = history
-        self._id, their_id = query.id_columns
-        columns, options, came = dict(their_id), query.options, query.options["label_time"]
-        columns |= by_role(LABEL, options["label"]) if options["positives"] is None else {}
-        columns |= {} if came is None else by_role(LABEL_TIME, came)
-        beside = dict(query.probability) | (
-            {} if options["weight"] is None else by_role(WEIGHT, options["weight"])
-        )
-        columns |= {role.optional: name for role, name in beside.items()}
+        self._id, id_in_labels = query.id_columns
+        self._unmatched = query.log.label_source.unmatched
+        columns = _columns_of_labels(query, id_in_labels)
         rule, is_of_classes = query.template().rule, query.class_scores is not None
         self._log = LabelLog(labels, columns, as_of, query.zone, rule, is_of_classes)
         self._log.may_be_empty = history.has_nights
@@ -285,7 +281,7 @@ class Join:
         compared = of_kind(columns, ColumnKind.SCORE, ColumnKind.AMOUNT)
         if WEIGHT in columns:  # It may be in the log of labels.
             compared[WEIGHT.optional] = columns[WEIGHT]
-        if (time := self._query.options["time"]) is not None:
+        if (time := self._query.log.columns.time) is not None:
             compared |= by_role(TIME, time)
         earliest = Earliest(identity, compared, suspects, self._query.zone)
         return predictions.run_filtered(earliest).result(), found.collector.share
@@ -294,7 +290,7 @@ class Join:
         self, labels: Labels, columns: Roles, predictions: Predictions
     ) -> MissedPositives | None:
         """Match the labels with all predictions, if the pass that counts them would not do."""
-        unmatched, time = self._query.options["unmatched"], self._query.options["time"]
+        unmatched, time = self._unmatched, self._query.log.columns.time
         is_checked = unmatched is None or self._history.is_kept
         if not self._id or not (unmatched == "missed" or (is_checked and predictions.is_filtered)):
             return None
@@ -311,7 +307,7 @@ class Join:
         if unmatched != "missed":
             return None
         is_missed = (self._shares[labels.share].verdicts == Verdict.POSITIVE.value) & ~met
-        has_periods = self._query.options["every"] is not None
+        has_periods = self._query.log.groups.every is not None
         return MissedPositives(self._log, labels, np.append(is_missed, False), has_periods)
 
     def verified(self, counts: JoinCounts) -> JoinSummary:
@@ -329,7 +325,7 @@ class Join:
         matching = unmatched.matching
         if self._id and is_night:
             matching = self._with_earlier_nights(unmatched, counts)
-        elif self._id and self._query.options["unmatched"] is None:
+        elif self._id and self._unmatched is None:
             unmatched.require_few(None, self._log, counts.examples)
         if not is_night and not any(marks.any() for marks in met.values()):
             self._refuse_strangers(counts)
@@ -341,7 +337,7 @@ class Join:
 
     def _with_earlier_nights(self, tonight: Unmatched, counts: JoinCounts) -> Matching:
         """Return the matching of the whole history, or raise if it could not equal one run."""
-        history, is_checked = self._history, self._query.options["unmatched"] is None
+        history, is_checked = self._history, self._unmatched is None
         if self._awaited:
             raise InputError(
                 "Rows that earlier nights left as immature had labels, which are not in tonight's "
@@ -354,7 +350,7 @@ class Join:
                 tonight.require_few(None, self._log, counts.examples)
             positives = tonight.matching.positives
             return replace(tonight.matching, matched=positives, unmatched=frozenset())
-        if self._query.options["unmatched"] == "missed":
+        if self._unmatched == "missed":
             history.origin.matching.refuse_missing_twice(tonight.matching)
         matching = history.matching_with(tonight.matching)
         if is_checked:
@@ -371,15 +367,28 @@ class Join:
             )
 
     def _remark(self, found: dict[str, int], is_night: bool) -> None:
-        options, words = self._query.options, {}
+        log, words = self._query.log, {}
         # Beside a log of positives or a sample, most predictions are meant to have no label.
-        if options["positives"] is None and not self._log.has_probabilities:
+        if not isinstance(log.label_source, ListedPositives) and not self._log.has_probabilities:
             fate = {"skip": ", skipped", "negative": ", counted as negative"}
             words["unlabelled"] = "Predictions without a label" + fate.get(
-                options["unlabelled"] or "", ""
+                log.filter.unlabelled or "", ""
             )
-        if self._id and options["unmatched"] is None and not is_night:
+        if self._id and self._unmatched is None and not is_night:
             words["unmatched_labels"] = "Labels without a prediction"
         words["repeated_predictions"] = "Predictions that repeat an id, skipped"
         if remarks := [f"{words[key]}: {found[key]:,}." for key in words if found[key]]:
             warn(" ".join(remarks))
+
+
+def _columns_of_labels(query: Query, id: Roles) -> Roles:
+    """Return the columns to read from a log of labels. Some may be with the predictions instead."""
+    named, columns = query.log.columns, dict(id)
+    if not isinstance(query.log.label_source, ListedPositives):
+        columns |= by_role(LABEL, named.label)
+    if named.label_time is not None:
+        columns[LABEL_TIME] = named.label_time
+    columns |= {role.optional: name for role, name in query.probability.items()}
+    if named.weight is not None:
+        columns[WEIGHT.optional] = named.weight
+    return columns

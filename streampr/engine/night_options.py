@@ -35,7 +35,7 @@ def continued_intake(history: Accumulator, query: Query, found: Mapping[str, str
         query: That of the night.
         found: The columns that have been found by their customary names.
     """
-    tonight, refusal = {**found, **described_options(query)}, None
+    tonight, refusal = {**found, **described_options(query.log)}, None
     for intake in map(with_meaning, history.origin.intakes):
         refusal = next(_differences(intake, tonight, query, history), None)
         if refusal is None:
@@ -123,7 +123,7 @@ def _words(name: str, value: str | None) -> str:
 
 def _other_times(intake: Intake, query: Query) -> Iterator[InputError]:
     """A history has one start, and its end can only move on."""
-    since = query.moments.get("since", -math.inf)
+    since = -math.inf if query.since is None else query.since
     if since != intake.start and math.isinf(intake.start):
         cause = "The history was read from the start of its logs."
         yield _refusal(cause, "Leave out `since=` and filter the state afterwards")

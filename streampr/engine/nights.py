@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
-from typing import Any
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.matching import Ids, Matching
@@ -23,7 +22,9 @@ from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.shapes import shape_of
 from streampr.engine.unmatched import IdsAmong
 from streampr.inputs.errors import InputError, listed
+from streampr.inputs.label_sources import LabelsByPosition
 from streampr.notes import note
+from streampr.options import UnlabelledAs
 
 
 def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
@@ -52,7 +53,7 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     counted = [file for intake in intakes if intake.terms == query.meaning for file in intake.files]
     resume = Resume(query, counted, continued.label_files if continued else (), is_eager=True)
     _require_same_labels(query, history, resume, resume.named)
-    if query.options["unmatched"] == "missed" and history.origin.intakes:
+    if query.log.label_source.unmatched == "missed" and history.origin.intakes:
         _require_own_positives(query, resume)
 
     earlier = history.origin
@@ -72,7 +73,7 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
         if reader.rows_by_file and not resume.is_repeated_pipe():
             resume.add(scan, reader.rows_by_file.files)
             night, counts = rows, scan.counts
-            if query.options["id"] is not None:
+            if query.log.label_source.id:
                 # The night's matching is already that of the whole history.
                 earlier = replace(earlier, matching=Matching())
     else:
@@ -81,7 +82,7 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     tonight = _with_files(night.origin.intakes[0].continuing(continued), resume)
     night.origin = replace(night.origin, intakes=(tonight,))
     origin = _joined(earlier, continued, night.origin, query)
-    _absorb(history, night, origin, query.options["unlabelled"])
+    _absorb(history, night, origin, query.log.filter.unlabelled)
     if resume.skipped:
         note(f"Skipped as already counted: {listed(sorted(resume.skipped))}.")
         counts = replace(counts, already_counted=len(resume.skipped))
@@ -98,12 +99,12 @@ def _joined(history: Origin, continued: Intake | None, night: Origin, query: Que
     others = [intake for intake in map(with_meaning, history.intakes) if intake != continued]
     others = [replace(each, files=()) if each.terms == query.meaning else each for each in others]
     rest = replace(history, intakes=tuple(others))
-    rest.require_apart(night, append=query.options["append"])
+    rest.require_apart(night, append=query.log.filter.append)
     return rest.plus(night).without_old_delays(query.waiting)
 
 
 def _absorb(
-    history: Accumulator, night: Accumulator, origin: Origin, unlabelled: str | None
+    history: Accumulator, night: Accumulator, origin: Origin, unlabelled: UnlabelledAs | None
 ) -> None:
     """Add a night, unless the rows without a label would then be in doubt."""
     if unlabelled in ("skip", "estimate"):
@@ -119,7 +120,7 @@ def _absorb(
 
 def _require_same_labels_elsewhere(query: Query, history: Accumulator, resume: Resume) -> None:
     """Tonight's labels may also be those of counted files that are not among its logs."""
-    if query.labels_may_change and not query.options["by_position"]:
+    if query.labels_may_change and not isinstance(query.log.label_source, LabelsByPosition):
         _require_same_labels(query, history, resume, resume.unnamed())
 
 
@@ -131,7 +132,7 @@ def _require_same_labels(
     if not doubtful:
         return
     files, uncounted = [each.file for each in doubtful], resume.uncounted_times(doubtful)
-    again = query.but(files, unmatched="skip" if query.options["id"] is not None else None)
+    again = query.but(files, unmatched="skip" if query.log.label_source.id else None)
     resumption = Resumption(uncounted, EarlierNights(history.origin), is_quiet=True)
     with scanning(again, resumption) as scan:
         _, reader, _ = shape_of(scan, history, query.template())
@@ -163,15 +164,14 @@ def _counted_ids(query: Query, resume: Resume, sought: Ids) -> Ids:
     files += [file for file, _ in resume.unnamed()]
     if not files:
         return frozenset()
-    at_any_time: dict[str, Any] = {"since": None, "until": None, "as_of": None}
-    if query.waiting:
-        at_any_time["maturity"] = 0
-    with scanning(query.but(files, **at_any_time)) as scan:
+    maturity = 0 if query.waiting else query.log.filter.maturity
+    at_any_time = query.but(files, since=None, until=None, as_of=None, maturity=maturity)
+    with scanning(at_any_time) as scan:
         return scan.run_unfiltered(IdsAmong(query.id_columns[0], sought)).found
 
 
 def _rows_by_file(query: Query) -> RowsByFile:
-    return RowsByFile(query.zone, query.labels_may_change, bool(query.terms))
+    return RowsByFile(query.zone, query.labels_may_change, bool(query.where.terms))
 
 
 def _with_files(intake: Intake, resume: Resume) -> Intake:

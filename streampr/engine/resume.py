@@ -147,7 +147,7 @@ class Resume:
         """Say whether a file with the contents of one that is still there has no new rows."""
         if not record.rows.total or record.is_surely_copied_at(path):
             return True
-        if self._query.options["append"]:
+        if self._query.log.filter.append:
             return False
         raise InputError(
             f"{name} has the same contents as {record.path}, which is already counted. It may be "
@@ -171,7 +171,7 @@ class Resume:
         are_only_added = (
             len(stamps) == len(self._query.labels)
             and all(earlier.get(stamp.path, stamp) == stamp for stamp in stamps)
-            and self._query.options["label_time"] is None
+            and self._query.log.columns.label_time is None
         )
         doubtful = []
         for each in counted:
@@ -292,7 +292,7 @@ class Resume:
             if stamp := self._whereabouts.touched(record):
                 self._records[at] = record._replace(stamps=(stamp,))
                 continue
-            if not self._query.options["append"]:
+            if not self._query.log.filter.append:
                 raise _may_repeat(record, name, new[name])
             # Without times, every later night would have to declare it again.
             self._records[at] = record._replace(is_released=not record.rows.has_times)
@@ -343,5 +343,5 @@ def _digest_of_labels(query: Query) -> str | None:
         stamp_of(each) if isinstance(each, File) and each.modified else uuid.uuid4()
         for each in query.labels
     ]
-    text = repr([*stamps, query.options["as_of"]])
+    text = repr([*stamps, query.log.filter.as_of])
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

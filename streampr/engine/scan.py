@@ -19,6 +19,7 @@ from streampr.columns.file_rows import rows_by_day
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader
 from streampr.engine.calendar import Calendar, refuse_future
+from streampr.engine.conditions import Where
 from streampr.engine.consistency import require_consistent
 from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.earlier_nights import EarlierNights
@@ -80,7 +81,7 @@ def scanning(
     """
     require_consistent(query)
     with ExitStack() as stack:
-        stack.enter_context(threads.using(query.options["threads"]))
+        stack.enter_context(threads.using(query.log.resources.threads))
         yield Scan(query, resumption, again, ordered, aged, stack)
 
 
@@ -103,7 +104,7 @@ class Scan:
         self._delays: tuple[DelayCounts, ...] = ()
         self._stack = stack
         self._partitions = query.partitions
-        client = stack.enter_context(connected(query.options["client"]))
+        client = stack.enter_context(connected(query.log.resources.client))
         self._executor = None if ordered else _executor_for(self._partitions, client)
         labels = self._rereadable(query.labels)
         looks_back = query.counts_back
@@ -132,7 +133,7 @@ class Scan:
     def origin(self, reader: RowReader) -> Origin:
         """Return what the rows are that a reader has been given, apart from their files."""
         intake = intake_of(self.query, self.found)
-        until = self._filter.until if "until" in self.query.moments else math.inf
+        until = math.inf if self.query.until is None else self._filter.until
         return Origin(
             intakes=(replace(intake, start=self._filter.since, end=until),),
             latest=self._latest_row if self._latest_row < math.inf else -math.inf,
@@ -155,7 +156,7 @@ class Scan:
     def times_read(self, name: str) -> tuple[float, float]:
         """Return the start, and the time from which a partition may have rows that were left."""
         later = self._findings.later.get(name, math.inf)
-        has_own_end = bool(self.query.log.given.keys() & {"until", "as_of"})
+        has_own_end = self.query.until is not None or self.query.now is not None
         if has_own_end and name in self._findings.pruned:
             later = min(later, self.end)
         return self._filter.since, later
@@ -215,18 +216,20 @@ class Scan:
 
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the condition, whatever their times."""
-        where, columns = self.query.condition
-        return self._run(reducer, Selection(Filter(self.query.zone, columns, where)))[0]
+        return self._run_where(reducer, self.query.where)
 
     def run_unfiltered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over all predictions, without their labels."""
-        where, columns = self.query.condition_of_predictions
-        return self._run(reducer, Selection(Filter(self.query.zone, columns, where)))[0]
+        return self._run_where(reducer, self.query.where_of_predictions)
+
+    def _run_where(self, reducer: AnyReducer, where: Where) -> AnyReducer:
+        selection = Selection(Filter(self.query.zone, where.columns, where.condition))
+        return self._run(reducer, selection)[0]
 
     def verify(self, reader: RowReader) -> None:
         """After a pass, refuse what only the whole log shows to be a mistake."""
         earlier = self.resumption.earlier.totals
-        if self.query.options["unlabelled"] is None and not earlier.negative_rows:
+        if self.query.log.filter.unlabelled is None and not earlier.negative_rows:
             unlabelled = self.counts.join["unlabelled"] if self.counts.join else None
             reader.refuse_only_positives(unlabelled)
         if "score" in self.found and not (earlier.positive_rows or earlier.negative_rows):
@@ -244,7 +247,7 @@ class Scan:
 
     def _latest(self, labels: Sequence[Partition], for_ages: bool) -> tuple[float, float]:
         """Return the latest time of a row, and the latest of a row or, `for_ages`, of a label."""
-        time, came = self.query.options["time"], self.query.options["label_time"]
+        time, came = self.query.log.columns.time, self.query.log.columns.label_time
         own = {} if time is None else by_role(TIME, time)
         theirs = by_role(LABEL_TIME, came) if for_ages and came is not None else {}
         latest = self._calendar(own | ({} if labels else theirs), None, for_ages)
@@ -278,29 +281,35 @@ class Scan:
         return calendar.latest
 
     def _settled_filter(self, latest: float) -> Filter:
-        query, as_of = self.query, self.as_of
-        ends = {name: as_seconds(moment, latest) for name, moment in query.moments.items()}
-        if latest > -math.inf and ends.get("since", -math.inf) >= ends.get("until", math.inf):
+        query, time = self.query, self.query.log.columns.time
+        since, until = query.times_before(latest)
+        if latest > -math.inf and since >= until:
             raise InputError("The start of the rows to read is not before their end.")
-        if math.isfinite(latest) and ends != query.moments:
-            words = (f"{name} {time_text(seconds, query.zone)}" for name, seconds in ends.items())
-            note(f"Reading rows {' and '.join(words)}.")
-        if math.isfinite(as_of) and query.options["time"] is not None:
-            ends["until"] = min(ends.get("until", math.inf), math.nextafter(as_of, math.inf))
-            ends["mature_until"] = as_of - query.waiting
-            if query.waiting:
-                times = (time_text(at, query.zone) for at in (as_of, as_of - query.waiting))
-                note("As of {}, rows after {} are immature.".format(*times))
-        where, columns = query.condition
+        if math.isfinite(latest) and query.counts_back:
+            ends = [f"since {time_text(since, query.zone)}"] if query.since is not None else []
+            ends += [f"until {time_text(until, query.zone)}"] if query.until is not None else []
+            note(f"Reading rows {' and '.join(ends)}.")
+        has_ages = math.isfinite(self.as_of) and time is not None
+        mature_until = math.inf
+        if has_ages:
+            until = min(until, math.nextafter(self.as_of, math.inf))
+            mature_until = self.as_of - query.waiting
+        if has_ages and query.waiting:
+            now, last = time_text(self.as_of, query.zone), time_text(mature_until, query.zone)
+            note(f"As of {now}, rows after {last} are immature.")
         counted = {name: times for name, times in self.resumption.counted.items() if times}
-        if counted and query.options["time"] is None:
+        if counted and time is None:
             cause = f"Some of the rows of {min(counted)} are already counted."
             raise InputError(cause, "Name the column of times with `time=`, to read the others.")
-        columns = columns | ({TIME: str(query.options["time"])} if ends or counted else {})
-        return Filter(query.zone, columns, where, counted=counted, **ends)
+        columns = query.where.columns
+        if time is not None and (query.has_ends or has_ages or counted):
+            columns = columns | {TIME: time}
+        return Filter(
+            query.zone, columns, query.where.condition, since, until, mature_until, counted
+        )
 
     def _report(self, done: float, rows: int) -> None:
-        if progress := self.query.options["progress"]:
+        if progress := self.query.log.resources.progress:
             progress(done, self._size, rows)
 
     def _run(self, reducer: AnyReducer, selection: Selection) -> tuple[AnyReducer, Findings]:
@@ -330,10 +339,9 @@ class Scan:
         labels: Iterable[Lookup | OwnLabels | None] = [None]
         if self._join:
             labels = self._join.lookups(columns, self)
-        elif (came := query.options["label_time"]) is not None or query.unlabelled_are_negative:
-            column = None if came is None else str(came)
-            labels = [OwnLabels(column, self.as_of, query.zone)]
-        absent = None if query.options["unlabelled"] == "skip" else Verdict.IGNORED
+        elif query.log.columns.label_time is not None or query.unlabelled_are_negative:
+            labels = [OwnLabels(query.log.columns.label_time, self.as_of, query.zone)]
+        absent = None if query.log.filter.unlabelled == "skip" else Verdict.IGNORED
         if unsettled or query.unlabelled_are_negative:
             absent = Verdict.NEGATIVE
         kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
@@ -343,7 +351,7 @@ class Scan:
             kept,
             absent=absent,
             probability=probability,
-            has_sparse_labels=query.options["unlabelled"] is not None,
+            has_sparse_labels=query.log.filter.unlabelled is not None,
         )
         return map(selection, labels)
 
@@ -374,7 +382,7 @@ class Scan:
             join, self._matching = self._join.verified(findings.join)
         is_counted_back = self.query.counts_back and math.isfinite(self._latest_time)
         self.counts = ScanCounts(
-            immature=None if self.query.options["maturity"] is None else findings.immature,
+            immature=None if self.query.log.filter.maturity is None else findings.immature,
             join=join,
             immature_times=(self.as_of - waiting, self.as_of) if waiting else None,
             latest_time=self._latest_time if is_counted_back else None,

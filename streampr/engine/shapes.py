@@ -9,8 +9,8 @@ from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.columns import lists
 from streampr.columns.classes import classes_of, columns_for, is_one_list, scored
-from streampr.columns.labels import LabelReader, meaning
-from streampr.columns.rows import EXTRAS, Lists, RowReader
+from streampr.columns.labels import LabelReader, meaning, typed
+from streampr.columns.rows import Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
@@ -32,20 +32,21 @@ def require_fit(query: Query, into: Accumulator) -> None:
         or traits.timed
         or (traits.grouping is None) != (query.grouping is None)
         or bool(traits.classes) == (query.class_scores is None)
-        or (bool(query.options["multilabel"] or query.label_columns) and not traits.multilabel)
+        or (bool(query.log.columns.multilabel or query.label_columns) and not traits.multilabel)
     ):
         raise InputError(
             f"These columns cannot be replayed into {shown(into)}.",
             "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
         )
-    if traits.ordered and query.log.given.keys() & EXTRAS.keys():
+    named = query.log.columns
+    if traits.ordered and (named.units, named.amounts) != (None, None):
         raise InputError("A rolling window keeps no units and no amounts.")
-    if traits.ordered and query.options["unlabelled"] == "estimate":
+    if traits.ordered and query.log.filter.unlabelled == "estimate":
         cause = "A rolling window cannot estimate the rows without a label."
         raise InputError(cause, 'Give `unlabelled="skip"`, or replay into another accumulator.')
     if traits.ordered:
         query.refuse_missed("A rolling window")
-    if traits.ordered and query.options["client"] is not None:
+    if traits.ordered and query.log.resources.client is not None:
         raise InputError("A rolling window cannot be shared by a cluster.")
     if query.grouping and traits.grouping:
         into.require_mergeable(GroupedPR.by(query.grouping, into.settings["template"]))
@@ -53,7 +54,7 @@ def require_fit(query: Query, into: Accumulator) -> None:
     if (
         (into.rule.negative_rate or 1) < 1
         and into.origin.intakes
-        and "negative_rate" not in query.rule
+        and query.log.meaning.negative_rate is None
     ):
         raise InputError(
             f"The state's rows kept {into.rule.negative_rate:g} of their negatives.",
@@ -64,8 +65,10 @@ def require_fit(query: Query, into: Accumulator) -> None:
 def require_settings_of(query: Query, pr: Accumulator) -> None:
     """Raise if the options contradict the settings that an accumulator was built with."""
     own = pr.traits.settings | {"negative_rate": pr.rule.negative_rate or 1}
-    for name, value in {**query.rule, "resolution": query.options["resolution"]}.items():
-        if value is not None and meaning(value) != meaning(own.get(name)):
+    asked = query.log.given_among([*vars(query.log.meaning), "resolution"])
+    for name, given in asked.items():
+        value = typed(given) if isinstance(given, str) else given
+        if meaning(value) != meaning(own.get(name)):
             raise InputError(
                 f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {pr!r}.",
                 f"Leave out `{name}=`, or replay the logs.",
@@ -107,14 +110,16 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
     empty = GroupedPR.by(query.grouping, member) if query.grouping else member
     has_classes = query.class_scores is not None
-    reader = RowReader(columns, empty, kind, query.options["unlabelled"], has_classes)
+    reader = RowReader(columns, empty, kind, query.log.filter.unlabelled, has_classes)
     return Shape(empty, reader)
 
 
 def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
     if query.label_columns or (member is not None and not member.traits.multilabel):
         return None
-    if not (query.options["multilabel"] or member is not None or (head and lists.holds_tags(head))):
+    if not (
+        query.log.columns.multilabel or member is not None or (head and lists.holds_tags(head))
+    ):
         return None
     return "flags" if head and lists.holds_flags(head) else "tags"
 

@@ -10,32 +10,31 @@ from streampr.engine.budget import Budget
 from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
 from streampr.engine.history import latest_time, narrowed
 from streampr.engine.intakes import described_options
+from streampr.engine.log_parts import state_files, without_states
 from streampr.engine.query import Query
 from streampr.engine.replay import add_logs
 from streampr.engine.scan import ScanCounts
 from streampr.engine.shapes import require_settings_of
 from streampr.inputs.errors import InputError, shown
-from streampr.options import Destination, ResourceOptions, RowOptions, declared
+from streampr.options import Destination, LogOptions, Scope, UnlabelledAs, options_outside
 from streampr.sources.files import File
 from streampr.storage import shown_name
-
-_FOR_STATES = {*declared(RowOptions), *declared(ResourceOptions), "filesystem"} - {"time"}
 
 
 def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     """Return the states merged, with the logs added. Given accumulators are left as they are."""
-    logs = [each for each in query.partitions if not getattr(each, "is_state", False)]
+    logs = without_states(query.partitions)
     if not (states := _states_in(query)):
         return add_logs(query, None, budget)
-    state = merged(states, append=query.options["append"])
+    state = merged(states, append=query.log.filter.append)
     if not isinstance(state, Accumulator):
         remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
         raise InputError(f"{states[0][0]} is a monitor's checkpoint, not an accumulator.", remedy)
-    if query.is_binned and state.traits.exact:
+    if query.log.resources.is_binned and state.traits.exact:
         state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
     if not logs:
-        _redeclare(state, query.options["unlabelled"])
-        state = with_negative_rate(state, query.options["negative_rate"])
+        _redeclare(state, query.log.filter.unlabelled)
+        state = with_negative_rate(state, query.log.meaning.negative_rate)
         require_settings_of(query, state)
         _require_known(query, state)
         query = _with_keys_of(state, query, every=False)
@@ -43,7 +42,7 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         rows.require_usable_labels()
         return rows, ScanCounts(latest_time=latest_time(state, query))
     query = _with_keys_of(state, query.but(logs), every=True)
-    if not budget.to_merge and (query.terms or query.moments) and not _is_filtered(state):
+    if not budget.to_merge and (query.where.terms or query.has_ends) and not _is_filtered(state):
         raise InputError(
             "The filter would apply to the logs alone, and every row of the state would count.",
             "Add the logs to the state with `save=`, and then filter the state alone.",
@@ -56,22 +55,24 @@ def state_in(query: Query, negative_rate: float | None) -> Accumulator | None:
 
     The negative rate applies unless the state has its own.
     """
-    if not all(getattr(each, "is_state", False) for each in query.partitions):
+    if without_states(query.partitions):
         return None
     return with_negative_rate(rows_of(query, Budget())[0], negative_rate)
 
 
 def has_states(query: Query) -> bool:
-    return bool(query.accumulators) or any(getattr(p, "is_state", False) for p in query.partitions)
+    return bool(query.accumulators or state_files(query.partitions))
 
 
 def require_whole(query: Query, path: Destination) -> None:
     """Refuse to replace a state by some of its rows, or by coarser groups."""
-    if all(getattr(each, "is_state", False) for each in query.partitions):
-        for file in query.files if query.terms or query.moments or query.grouping else ():
-            if file.identity == os.path.realpath(path) or file.name == shown_name(path):
-                cause = f"{file.name} would be replaced by only some of what it holds."
-                raise InputError(cause, "Give `save=` another name.")
+    is_narrowed = query.where.terms or query.has_ends or query.grouping
+    if not is_narrowed or without_states(query.partitions):
+        return
+    for file in query.files:
+        if file.identity == os.path.realpath(path) or file.name == shown_name(path):
+            cause = f"{file.name} would be replaced by only some of what it holds."
+            raise InputError(cause, "Give `save=` another name.")
 
 
 def with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
@@ -106,7 +107,7 @@ def opened(file: File) -> tuple[str, Any]:
         return file.name, from_bytes(data.read(), file.name)
 
 
-def _redeclare(state: Accumulator, unlabelled: str | None) -> None:
+def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
     """Skip or estimate a state's unlabelled rows, if it has kept them."""
     was_decided = {*state.origin.values_of("unlabelled")} - {"estimate"}
     if unlabelled not in ("skip", "estimate") or was_decided:
@@ -120,7 +121,7 @@ def _redeclare(state: Accumulator, unlabelled: str | None) -> None:
 
 
 def _states_in(query: Query) -> list[tuple[str, Any]]:
-    files = [file for file in query.partitions if isinstance(file, File) and file.is_state]
+    files = state_files(query.partitions)
     return [*((shown(pr), pr.copy()) for pr in query.accumulators), *map(opened, files)]
 
 
@@ -134,21 +135,20 @@ def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
     saved = state.traits.grouping
     if saved is None or (every and query.grouping and not query.grouping.every):
         return query
-    own: dict[str, Any] = {"time": saved.time, "timezone": saved.timezone}
+    of_state = LogOptions(time=saved.time, timezone=saved.timezone)
     if every and not query.grouping:
-        own |= {"by": saved.by or None, "every": saved.every}
-    return query.but(**{name: value for name, value in own.items() if name not in query.log.given})
+        of_state |= LogOptions(by=saved.by or None, every=saved.every)
+    return query.with_options({**of_state, **query.log.given})
 
 
 def _require_known(query: Query, state: Accumulator) -> None:
     """Refuse an option that needs a log's columns, unless the state was read with it."""
     grouping = state.traits.grouping
     of_keys = {"time": [str(grouping.time)]} if grouping else {}
-    for name in sorted(query.log.given.keys() - _FOR_STATES - query.rule.keys()):
+    described = described_options(query.log)
+    for name in sorted(query.log.given_among(options_outside(Scope.STATE))):
         known = state.origin.values_of(name) or of_keys.get(name, [])
-        if {each.casefold() for each in known} != {
-            described_options(query).get(name, "").casefold()
-        }:
+        if {each.casefold() for each in known} != {described.get(name, "").casefold()}:
             raise InputError(
                 "A state has no columns, and this one was not saved with that setting of "
                 f"{name.replace('_', ' ')}.",

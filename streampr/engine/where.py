@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import tzinfo
 from functools import partial
 from typing import Any
@@ -21,13 +22,13 @@ from streampr.engine.conditions import (
     NumberComparison,
     TextComparison,
     TimeComparison,
+    Where,
 )
 from streampr.engine.meaning import MIRRORED
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import key_text, parse_key
 from streampr.inputs.roles import ColumnKind, Role
 from streampr.inputs.times import DAY_AND_MONTH, parse_time
-from streampr.sources.log import conditions_in
 
 _SIGNS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -55,15 +56,12 @@ _SYNTAX = (
 )
 
 
-def parse_where(where: object, zone: tzinfo) -> tuple[Condition, dict[Role, str], tuple[str, ...]]:
-    """Return the condition in some texts, the column for each role in it, and its terms."""
+def parse_where(texts: Sequence[str], zone: tzinfo) -> Where:
+    """Return the condition that holds where all of some texts do."""
     translator = _Translator(zone)
-    condition = AllOf([translator.parsed(text) for text in conditions_in(where)])
-    return (
-        condition,
-        {role: name for name, role in translator.roles.items()},
-        tuple(sorted(translator.terms)),
-    )
+    condition = AllOf([translator.parsed(text) for text in texts])
+    columns = {role: name for name, role in translator.roles.items()}
+    return Where(condition, columns, tuple(sorted(translator.terms)))
 
 
 class _Translator:

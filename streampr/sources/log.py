@@ -2,9 +2,9 @@
 
 import difflib
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, Self, Unpack, cast
+from typing import Self, Unpack, cast
 
 from streampr.inputs.errors import InputError, listed, redacted, shown
 from streampr.inputs.label_sources import LabelSource, label_source
@@ -108,6 +108,10 @@ class Log:
         defaults = {name: option.default for name, option in LOG_OPTIONS.items()}
         return cast(LogOptions, defaults | self.given)
 
+    def given_among(self, names: Iterable[str]) -> dict[str, object]:
+        """Return those of some options that were given, in the order of the names."""
+        return {name: self.given[name] for name in names if name in self.given}
+
     @property
     def of_files(self) -> dict[str, object]:
         """The given options that say how files are written."""
@@ -127,10 +131,6 @@ class Log:
     def __repr__(self) -> str:
         given = (f"{name}={_without_secrets(value)!r}" for name, value in self.given.items())
         return redacted(f"Log({', '.join([repr(_without_secrets(self.path)), *given])})")
-
-
-def conditions_in(where: Any) -> list[Any]:
-    return [] if where is None else list(where) if isinstance(where, list | tuple) else [where]
 
 
 def _of_files(options: Mapping[str, object]) -> dict[str, object]:

@@ -110,8 +110,8 @@ def diagnose(
     with asking(source, options) as question:
         query = question.query.with_labels_of(question.query.template(given=template).rule)
         query.refuse_missed("A diagnosis")
-        if query.options["time"] is not None:
-            query = query.but(every=query.options["every"] or "1d")
+        if query.log.columns.time is not None:
+            query = query.but(every=query.log.groups.every or "1d")
         by = _columns_to_search(query)
         empty = HistogramPR(**query.template(given=template).rule.settings)
         with scanning(query, again=True) as scan:
@@ -145,7 +145,7 @@ def _columns_to_search(query: Query) -> list[str]:
         raise InputError(cause, "Give the columns with `by=`, the times with `time=`, or both.")
     if len({name.casefold() for name in query.grouping.by}) < len(query.grouping.by):
         raise InputError("A column to search is named twice.")
-    if query.options["amounts"] is not None:
+    if query.log.columns.amounts is not None:
         caution("A diagnosis is of AP, which counts rows, so `amounts=` has no effect.")
     return list(query.grouping.by)
 

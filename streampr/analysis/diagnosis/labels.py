@@ -29,7 +29,7 @@ _CHOICES = (
 def require_fair_sample(scan: Scan, reader: RowReader, census: Census) -> None:
     """Raise unless the labelled rows can speak for themselves, since a search estimates nothing."""
     [column] = census.pr.score_columns()
-    if column.has_probabilities or scan.query.options["unlabelled"] == "estimate":
+    if column.has_probabilities or scan.query.log.filter.unlabelled == "estimate":
         raise InputError("A diagnosis needs a fair sample, and estimates no rows.", _CHOICES)
     cause = unlabelled.why_unfair([column], [])
     if cause is None:
