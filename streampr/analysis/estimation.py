@@ -328,7 +328,7 @@ def _as_sampled(curve: Curve, rate: float) -> Curve:
 
 def _by_group(settled: Any, by: Sequence[str]) -> Callable[[Key], Accumulator]:
     """Return what finds the settled rows of a group, by those of its columns that they have."""
-    grouping, ours = settled.traits.grouping, [name.casefold() for name in by]
+    grouping, ours = settled.grouping, [name.casefold() for name in by]
     # Groups that were made in Python have no names, and are taken to be the log's.
     theirs = [name.casefold() for name in grouping.names or ours] if grouping else []
     if not (shared := [name for name in ours if name in theirs]):

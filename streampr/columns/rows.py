@@ -155,7 +155,7 @@ class RowReader:
 
     def refuse_hard_predictions(self) -> None:
         """Raise if a column that was taken for the scores by its name holds only 0 and 1."""
-        if self._only_zeros_and_ones and any(self._totals[:2]):
+        if self._only_zeros_and_ones and self._totals.rows:
             raise InputError(
                 f"Column {shown(self.columns[SCORE])} holds only 0 and 1, like hard predictions.",
                 "Name the column of scores with `score=`, even if it is this one.",

@@ -7,16 +7,18 @@ from typing import Any, Self
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
+from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.footprint import Footprint
 from streampr.accumulators.origin import Origin
 from streampr.accumulators.recount import recount
+from streampr.accumulators.rolling import RollingPR
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
 from streampr.engine import reducers
 from streampr.engine.budget import Budget, Overflow
 from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
-from streampr.inputs.batch import Checked
+from streampr.inputs.batch import Checked, Totals
 from streampr.inputs.roles import ColumnKind, of_kind
 from streampr.notes import note, warn
 from streampr.sources.pieces import Piece
@@ -26,7 +28,9 @@ def accumulate(
     scan: Scan, reader: RowReader, empty: Accumulator, budget: Budget
 ) -> tuple[Accumulator, RowReader]:
     """Return the rows in an accumulator like `empty`, or a binned one, and what has read them."""
-    one_pass = scan.why_one_pass or "a state from two passes would not merge" * budget.to_merge
+    one_pass = scan.why_one_pass
+    if not one_pass and budget.to_merge:
+        one_pass = "a state from two passes would not merge"
     budget = replace(budget, one_pass=one_pass)
     try:
         first, curves = scan.run(_Accumulate(reader, empty, budget, scan.is_distributed)), 0
@@ -45,13 +49,18 @@ def accumulate(
         f"An exact state would take over {budget.size} of memory, so the log is read twice. "
         "AP, and every point where recall rises, are still exact."
     )
-    second, counts = _Recount(reader, first.pr, budget), first.pr.totals[:3]
+    second = _Recount(reader, first.pr, budget)
+    counts = _row_counts(first.pr.totals)
     del first
     pr: Accumulator = scan.run(second).counter.result()
-    if pr.totals[:3] != counts:
+    if _row_counts(pr.totals) != counts:
         message = "The log changed between the two passes, so AP may be exact only within bounds."
         warn(message)
     return _as_whole_log(pr, origin, scan), read
+
+
+def _row_counts(totals: Totals) -> tuple[int, int, int]:
+    return totals.positive_rows, totals.negative_rows, totals.skipped
 
 
 def _as_whole_log(pr: Accumulator, origin: Origin, scan: Scan) -> Accumulator:
@@ -67,12 +76,13 @@ class _Accumulate(AccumulatingReducer):
     def __init__(
         self, reader: RowReader, empty: Accumulator, budget: Budget, distributed: bool = False
     ) -> None:
-        traits = empty.traits
+        is_exact = isinstance(empty.curve_template, ExactPR)
+        is_rolling = isinstance(empty.curve_template, RollingPR)
         # Long chunks make long runs, and fewer visits to each group. They also take memory.
-        scores = reducers.CHUNK_SCORES * (4 if traits.exact and not traits.classes else 1)
+        scores = reducers.CHUNK_SCORES * (4 if is_exact and not empty.classes else 1)
         super().__init__(reader, empty, budget.within(scores))
         self.positives_only = False
-        self.all_rows = HistogramPR(**empty.rule.settings) if traits.ordered else None
+        self.all_rows = HistogramPR(**empty.rule.settings) if is_rolling else None
         """A rolling window keeps no unlabelled rows, so they are counted beside it."""
         self._budget, self._distributed = budget, distributed
 
@@ -101,7 +111,7 @@ class _Accumulate(AccumulatingReducer):
     def _fit(self) -> None:
         """Make the accumulator small enough, or raise `Overflow`."""
         budget = self._budget
-        if budget.limit == math.inf or not self.pr.traits.exact:
+        if budget.limit == math.inf or not isinstance(self.pr.curve_template, ExactPR):
             return
         loose = self.pr.loose_bytes
         if loose and budget.holds_rows(self.pr, loose, self.pr.totals.positive_rows):
@@ -122,7 +132,7 @@ class _Accumulate(AccumulatingReducer):
 class _Recount(RowReducer):
     def __init__(self, reader: RowReader, positives: Accumulator, budget: Budget) -> None:
         super().__init__(reader, budget.within(4 * reducers.CHUNK_SCORES))
-        is_container = bool(positives.traits.grouping or positives.traits.classes)
+        is_container = bool(positives.grouping or positives.classes)
         self.counter: Any = recount(positives, budget.cuts, budget.is_kept and is_container)
 
     def prepare(self, chunk: list[Checked]) -> Any:

@@ -82,11 +82,8 @@ class Budget:
 
     def holds_grids(self, pr: Accumulator, footprint: Footprint) -> bool:
         """Say whether a second pass fits. Groups and classes each need a grid for their total."""
-        traits, cuts = (
-            pr.traits,
-            footprint.positives() + footprint.curves * len(self.cuts),
-        )
-        copies = (1 + bool(traits.classes)) * (1 + (traits.grouping is not None))
+        cuts = footprint.positives() + footprint.curves * len(self.cuts)
+        copies = (2 if pr.classes else 1) * (1 if pr.grouping is None else 2)
         return cuts * copies * BYTES_PER_CUT <= self.limit and cuts < MAX_CUTS
 
     def binned(self, pr: Accumulator, curves: int) -> Accumulator:
@@ -100,5 +97,5 @@ class Budget:
             f"An exact state would take over {self.size} of memory, and {reason}. Going on as a "
             f"histogram of resolution {resolution}: AP has bounds. More memory avoids that."
         )
-        settings = pr.traits.settings
+        settings = pr.curve_template.settings
         return pr.rebuilt(HistogramPR(resolution, self.cuts, **settings))

@@ -25,7 +25,7 @@ from streampr.sources.schema import ColumnError, Schema
 
 def narrowed(state: Accumulator, query: Query) -> Accumulator:
     """Return the groups of a state that pass the query's filter, under the query's keys."""
-    saved, asked = state.traits.grouping, query.grouping
+    saved, asked = state.grouping, query.grouping
     intakes = list(map(with_meaning, state.origin.intakes))
     is_filtered = bool(intakes) and all({*query.meaning} <= {*own.terms} for own in intakes)
     by_keys = bool(query.where.terms) and not is_filtered
@@ -37,7 +37,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     groups: Any = state
     if asked and not (saved.names or by_keys or query.has_ends):  # They were made in Python.
         groups.merge(groups.by(asked, groups.template))
-    if asked and not (by_keys or query.has_ends) and _is_same(asked, groups.traits.grouping):
+    if asked and not (by_keys or query.has_ends) and _is_same(asked, groups.grouping):
         return state
 
     keys, grouping = [parts_of(key) for key in groups], asked or saved
@@ -102,9 +102,9 @@ def _periods(grouping: Grouping) -> Periods:
 def latest_time(state: Accumulator, query: Query) -> float | None:
     """Return what the query's durations count back from: the end of the state's last period."""
     groups: Any = state
-    if not (query.counts_back and state.traits.grouping and len(groups)):
+    if not (query.counts_back and state.grouping and len(groups)):
         return None
-    periods = _periods(state.traits.grouping)
+    periods = _periods(state.grouping)
     last_start = max(parts_of(key)[-1] for key in groups)
     refuse_future(last_start.timestamp(), periods.zone)
     return periods.end(last_start)

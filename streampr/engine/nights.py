@@ -38,7 +38,7 @@ def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         empty, reader, guessed = shape_of(scan, None, query.template(budget.cuts))
         reader.rows_by_file = _rows_by_file(query) if resume else None
         pr, reader = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
-    leaves = zip(cycle(pr.traits.classes), pr.leaves() if guessed else ())
+    leaves = zip(cycle(pr.classes), pr.leaves() if guessed else ())
     confirm(guessed, list({label for label, leaf in leaves if leaf.totals.positive_rows}))
     if resume and reader.rows_by_file:
         resume.add(scan, reader.rows_by_file.files)

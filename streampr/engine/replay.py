@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import NO_ORIGIN
+from streampr.accumulators.rolling import RollingPR
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.consistency import require_consistent
@@ -49,7 +50,7 @@ def add_logs(
         return first_night(query, budget)
     require_fit(query, into)
     query = query.with_labels_of(into.rule)
-    if not into.traits.ordered:
+    if not isinstance(into.curve_template, RollingPR):
         return into, next_night(query, into, budget)
     resumption = Resumption(earlier=EarlierNights(totals=into.totals))
     with scanning(query, resumption, ordered=True) as scan:

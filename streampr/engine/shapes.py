@@ -7,6 +7,8 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR
 from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.rolling import RollingPR
+from streampr.accumulators.windowed import WindowedPR
 from streampr.columns import lists
 from streampr.columns.classes import classes_of, columns_for, is_one_list, scored
 from streampr.columns.labels import LabelReader, meaning, typed
@@ -26,30 +28,16 @@ class Shape(NamedTuple):
 
 
 def require_fit(query: Query, into: Accumulator) -> None:
-    traits = into.traits if isinstance(into, Accumulator) else None
-    if (
-        traits is None
-        or traits.timed
-        or (traits.grouping is None) != (query.grouping is None)
-        or bool(traits.classes) == (query.class_scores is None)
-        or (bool(query.log.columns.multilabel or query.label_columns) and not traits.multilabel)
-    ):
+    """Raise unless the query's rows can be added to an accumulator."""
+    if not (isinstance(into, Accumulator) and _takes_columns_of(query, into)):
         raise InputError(
             f"These columns cannot be replayed into {shown(into)}.",
             "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
         )
-    named = query.log.columns
-    if traits.ordered and (named.units, named.amounts) != (None, None):
-        raise InputError("A rolling window keeps no units and no amounts.")
-    if traits.ordered and query.log.filter.unlabelled == "estimate":
-        cause = "A rolling window cannot estimate the rows without a label."
-        raise InputError(cause, 'Give `unlabelled="skip"`, or replay into another accumulator.')
-    if traits.ordered:
-        query.refuse_missed("A rolling window")
-    if traits.ordered and query.log.resources.client is not None:
-        raise InputError("A rolling window cannot be shared by a cluster.")
-    if query.grouping and traits.grouping:
-        into.require_mergeable(GroupedPR.by(query.grouping, into.settings["template"]))
+    if isinstance(into.curve_template, RollingPR):
+        _require_fit_for_rolling(query)
+    if query.grouping and into.grouping:
+        into.require_mergeable(GroupedPR.by(query.grouping, into.group_template))
     require_settings_of(query, into)
     if (
         (into.rule.negative_rate or 1) < 1
@@ -62,13 +50,36 @@ def require_fit(query: Query, into: Accumulator) -> None:
         )
 
 
+def _takes_columns_of(query: Query, into: Accumulator) -> bool:
+    if isinstance(into.group_template, WindowedPR):
+        return False
+    has_tags = query.log.columns.multilabel or query.label_columns
+    if has_tags and not isinstance(into.group_template, MultilabelPR):
+        return False
+    groups_agree = (into.grouping is None) == (query.grouping is None)
+    classes_agree = bool(into.classes) == (query.class_scores is not None)
+    return groups_agree and classes_agree
+
+
+def _require_fit_for_rolling(query: Query) -> None:
+    log = query.log
+    if log.columns.units is not None or log.columns.amounts is not None:
+        raise InputError("A rolling window keeps no units and no amounts.")
+    if log.filter.unlabelled == "estimate":
+        cause = "A rolling window cannot estimate the rows without a label."
+        raise InputError(cause, 'Give `unlabelled="skip"`, or replay into another accumulator.')
+    query.refuse_missed("A rolling window")
+    if log.resources.client is not None:
+        raise InputError("A rolling window cannot be shared by a cluster.")
+
+
 def require_settings_of(query: Query, pr: Accumulator) -> None:
     """Raise if the options contradict the settings that an accumulator was built with."""
-    own = pr.traits.settings | {"negative_rate": pr.rule.negative_rate or 1}
+    built_with = pr.curve_template.settings | {"negative_rate": pr.rule.negative_rate or 1}
     asked = query.log.given_among([*vars(query.log.meaning), "resolution"])
     for name, given in asked.items():
         value = typed(given) if isinstance(given, str) else given
-        if meaning(value) != meaning(own.get(name)):
+        if meaning(value) != meaning(built_with.get(name)):
             raise InputError(
                 f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {pr!r}.",
                 f"Leave out `{name}=`, or replay the logs.",
@@ -79,13 +90,13 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
     """Return an accumulator like `into`, or one made from `template`, after a look at the log."""
     query, member = scan.query, None if into is None else into.empty()
     if member is not None and query.grouping:
-        member = member.settings["template"]
+        member = member.group_template
     if query.class_scores is None:
         columns, _ = scan.peek(query.columns())
         return with_groups(query, template if member is None else member, columns)
 
     given, label_columns = query.class_scores, query.label_columns
-    classes: Any = label_columns if member is None else member.traits.classes
+    classes: Any = label_columns if member is None else member.classes
     if isinstance(given, Mapping) and member is None:
         classes = label_columns or list(given)
     scores, in_one = columns_for(given, classes), is_one_list(given)
@@ -115,7 +126,7 @@ def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists =
 
 
 def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
-    if query.label_columns or (member is not None and not member.traits.multilabel):
+    if query.label_columns or (member is not None and not isinstance(member, MultilabelPR)):
         return None
     if not (
         query.log.columns.multilabel or member is not None or (head and lists.holds_tags(head))
@@ -127,7 +138,7 @@ def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None)
 def _labels_in(
     head: Piece | None, template: Buffered, kind: Lists, scores: list[str]
 ) -> Sequence[object]:
-    rule = template.traits.rule
+    rule = template.rule
     if kind and (rule.pos_label, rule.ignore_label) != (None, None):
         remedy = "Leave out `pos_label=` and `ignore_label=`."
         raise InputError("In a list of labels, each class is positive in turn.", remedy)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.saving import from_bytes
 from streampr.engine.budget import Budget
 from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
@@ -30,7 +32,7 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     if not isinstance(state, Accumulator):
         remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
         raise InputError(f"{states[0][0]} is a monitor's checkpoint, not an accumulator.", remedy)
-    if query.log.resources.is_binned and state.traits.exact:
+    if query.log.resources.is_binned and isinstance(state.curve_template, ExactPR):
         state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
     if not logs:
         _redeclare(state, query.log.filter.unlabelled)
@@ -79,7 +81,7 @@ def with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
     """Return a state that knows its negative rate. One that was saved with a rate keeps that."""
     if rate is None or state.rule.negative_rate is not None:
         return state
-    if state.traits.classes or state.traits.ordered:
+    if state.classes or isinstance(state.curve_template, RollingPR):
         raise InputError(f"A negative rate cannot apply to {shown(state)}.")
     return state.rebuilt(negative_rate=rate)
 
@@ -114,7 +116,7 @@ def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
         return
     if unlabelled == "skip":
         state.drop_unlabelled()
-    elif state.traits.classes:
+    elif state.classes:
         raise InputError(NO_ESTIMATE_OF_CLASSES, 'Give `unlabelled="skip"`.')
     state.origin = state.origin.with_option("unlabelled", unlabelled)
     state.decide_on_unlabelled()
@@ -132,7 +134,7 @@ def _is_filtered(state: Accumulator) -> bool:
 
 def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
     """Return the query with the state's time column and zone, and with `every` its groups."""
-    saved = state.traits.grouping
+    saved = state.grouping
     if saved is None or (every and query.grouping and not query.grouping.every):
         return query
     of_state = LogOptions(time=saved.time, timezone=saved.timezone)
@@ -143,7 +145,7 @@ def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
 
 def _require_known(query: Query, state: Accumulator) -> None:
     """Refuse an option that needs a log's columns, unless the state was read with it."""
-    grouping = state.traits.grouping
+    grouping = state.grouping
     of_keys = {"time": [str(grouping.time)]} if grouping else {}
     described = described_options(query.log)
     for name in sorted(query.log.given_among(options_outside(Scope.STATE))):

@@ -45,6 +45,11 @@ class Totals(NamedTuple):
     has_float32: bool = False
     """Whether any score came as float32, so that a threshold is rounded as the scores were."""
 
+    @property
+    def rows(self) -> int:
+        """The number of rows that were counted, of either class."""
+        return self.positive_rows + self.negative_rows
+
     def plus(self, other: "Totals") -> "Totals":
         """Return the totals of both, or raise if their rows cannot be counted together."""
         label = self.negative_label
@@ -55,7 +60,7 @@ class Totals(NamedTuple):
         mass = self.mass + other.mass
         if mass > _LARGEST_MASS:
             raise InputError("The weights add up to more than float64 holds.", "Scale them down.")
-        if self.extras != other.extras and any(self[:2]) and any(other[:2]):
+        if self.extras != other.extras and self.rows and other.rows:
             name = min(self.extras ^ other.extras)
             cause = f"Rows with {name} cannot be counted with rows that have none."
             raise InputError(cause, f"Give `{name}=` for all of them, or for none.")
@@ -89,36 +94,30 @@ class Batch(NamedTuple):
         """Return batches as one. To keep their places, say how many rows each was `given`."""
         if len(batches) == 1:
             return batches[0]
-        positive, scores, weights, totals, places, extras, rest = zip(*batches, strict=True)
-        names = {name: 0 for own in extras for name in own}
-        kept = None
-        if given and any(own is not None for own in places):
-            starts = accumulate(given, initial=0)
-            kept = np.concatenate(
-                [
-                    start + (np.arange(rows) if own is None else own)
-                    for own, rows, start in zip(places, given, starts, strict=False)
-                ]
-            )
+        weights = None
+        if any(batch.weights is not None for batch in batches):
+            weights = np.concatenate([_weights_or_ones(batch) for batch in batches])
+        unlabelled = None
+        if any(batch.unlabelled for batch in batches):
+            unlabelled = Batch.joined([batch.unlabelled or _NONE for batch in batches], given)
+        names = dict.fromkeys(name for batch in batches for name in batch.extras)
         return Batch(
-            np.concatenate(positive),
-            np.concatenate(scores),
-            None
-            if all(own is None for own in weights)
-            else np.concatenate(
-                [np.ones(len(b.scores)) if b.weights is None else b.weights for b in batches]
-            ),
-            reduce(Totals.plus, totals),
-            kept,
-            {name: np.concatenate([own.column(name) for own in batches]) for name in names},
-            Batch.joined([own or _NONE for own in rest], given) if any(rest) else None,
+            positive=np.concatenate([batch.positive for batch in batches]),
+            scores=np.concatenate([batch.scores for batch in batches]),
+            weights=weights,
+            totals=reduce(Totals.plus, (batch.totals for batch in batches)),
+            kept=_joined_places(batches, given),
+            extras={
+                name: np.concatenate([batch.column(name) for batch in batches]) for name in names
+            },
+            unlabelled=unlabelled,
         )
 
     def column(self, name: str) -> Array:
         """Return an extra column. Without it, a row was scored, and its label was certain."""
         if name in self.extras:
             return self.extras[name]
-        return np.full(len(self.scores), 1.0 if any(self.totals[:2]) else 0.0)
+        return np.full(len(self.scores), 1.0 if self.totals.rows else 0.0)
 
     def with_extra(self, name: str, column: Array) -> "Batch":
         names = self.totals.extras | ({name} if len(column) else set())
@@ -142,6 +141,22 @@ class Batch(NamedTuple):
 
 
 _NONE = Batch(np.empty(0, bool), np.empty(0, np.float32), None, Totals(), np.empty(0, np.intp))
+
+
+def _weights_or_ones(batch: Batch) -> Floats:
+    return np.ones(len(batch.scores)) if batch.weights is None else batch.weights
+
+
+def _joined_places(batches: Sequence[Batch], given: Sequence[int]) -> Indices | None:
+    """Return where the batches' rows stood among all that were given, unless all were kept."""
+    if not given or all(batch.kept is None for batch in batches):
+        return None
+    starts = accumulate(given, initial=0)
+    places = [
+        start + (np.arange(rows) if batch.kept is None else batch.kept)
+        for batch, rows, start in zip(batches, given, starts, strict=False)
+    ]
+    return np.concatenate(places)
 
 
 class Checked(NamedTuple):
@@ -209,7 +224,8 @@ def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None
     for axis in {1, len(shape) - 1} if len(shape) > 1 and batch.kept is None else ():
         if shape[axis] != 2 or not len(batch.scores):
             continue
-        labels, pairs = (column.reshape(shape).swapaxes(0, axis) for column in batch[:2])
+        labels = batch.positive.reshape(shape).swapaxes(0, axis)
+        pairs = batch.scores.reshape(shape).swapaxes(0, axis)
         if (labels[0] != labels[1]).all():
             with np.errstate(all="ignore"):
                 sum_to_one = (abs(abs(pairs).sum(axis=0) - 1) < SUM_TOLERANCE).all()
@@ -307,8 +323,14 @@ class _Unchecked:
         rows, positives = len(positive), int(np.count_nonzero(positive))
         mass = rows if self.weights is None else _total(self.weights)
         negative = negative if positives < rows else None
-        counts = positives, rows - positives, self.given - rows
-        totals = Totals(*counts, mass, negative, has_float32=is_float32 and rows > 0)
+        totals = Totals(
+            positive_rows=positives,
+            negative_rows=rows - positives,
+            skipped=self.given - rows,
+            mass=mass,
+            negative_label=negative,
+            has_float32=is_float32 and rows > 0,
+        )
         scores = -self.scores if self.rule.lower_is_positive else self.scores
         return Batch(positive, scores, self.weights, totals, self.kept)
 

@@ -151,7 +151,12 @@ def _columns_to_search(query: Query) -> list[str]:
 
 
 def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
-    rows = min(census.pr.totals[:2]) if curve.positives and curve.negatives else 0
+    totals = census.pr.totals
+    rows = (
+        min(totals.positive_rows, totals.negative_rows)
+        if curve.positives and curve.negatives
+        else 0
+    )
     if rows < 2 * FEWEST_ROWS:
         raise InputError(
             f"A diagnosis needs {2 * FEWEST_ROWS} positives and as many negatives, "
