@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from streampr.accumulators import grouped
 from streampr.accumulators.origin import Traffic
 from streampr.columns.periods import Periods, as_zone
-from streampr.columns.times import periods_of, unreadable_time
+from streampr.columns.times import period_numbers, periods_of, unreadable_time
 from streampr.columns.values import as_numpy, coded, is_coded
 from streampr.inputs.arrays import first
 from streampr.inputs.batch import Batch
@@ -20,6 +20,7 @@ from streampr.inputs.roles import GROUP, TIME, Role
 from streampr.sources.pieces import Piece
 
 _FEW_KEYS = 10_000
+_SAMPLED_TIMES = 256
 
 
 class KeyReader:
@@ -27,7 +28,9 @@ class KeyReader:
 
     def __init__(self, grouping: Grouping) -> None:
         self._columns = [_KeyColumn(GROUP.at(index)) for index in range(len(grouping.by))]
-        self.periods = grouping.every and Periods.of(grouping.every, as_zone(grouping.timezone))
+        self.periods: Periods | None = None
+        if grouping.every:
+            self.periods = Periods.of(grouping.every, as_zone(grouping.timezone))
         self.traffic = Traffic()
 
     def read(self, piece: Piece, batch: Batch) -> Coded:
@@ -77,33 +80,59 @@ class _KeyColumn:
         return Coded(self._keys, encoded.indices.to_numpy()[known:].view(np.uint32))
 
 
-def refusing_ids(pieces: Iterable[Piece], roles: Sequence[Role]) -> Iterator[Piece]:
-    """Yield the pieces, or refuse at once if their keys are so many that they must be ids.
+def refusing_ids(
+    pieces: Iterable[Piece], roles: Sequence[Role], periods: Periods | None = None
+) -> Iterator[Piece]:
+    """Yield the pieces, or refuse at once if their keys are so many that they must be ids or times.
 
     Pieces are held back while over a quarter of their rows have a key of their own, and only Arrow
-    looks at those: making a million groups in Python, just to refuse them, would take 20 seconds.
+    and NumPy look at those: making a million groups in Python, just to refuse them, would take 20
+    seconds.
     """
     held: list[Piece] = []
+    keys: list[pa.Table] = []
     pieces, rows, due = iter(pieces), 0, 0
     for piece in pieces:
+        if periods and not held and _has_few_periods(piece, periods):
+            periods = None
         held.append(piece)
+        if not roles and not periods:
+            break
+        keys.append(_key_columns(piece, roles, periods))
         rows += piece.rows
         if rows > due:
-            distinct = _distinct(held, roles)
+            distinct = _distinct(keys)
             grouped.require_room(distinct)
             if distinct < max(rows // 4, _FEW_KEYS):
                 break
             due = rows + grouped.MAX_GROUPS - distinct
+    keys.clear()
     while held:
         yield held.pop(0)
     yield from pieces
 
 
-def _distinct(pieces: Sequence[Piece], roles: Sequence[Role]) -> int:
-    tables = (pa.table({str(role): piece.columns[role] for role in roles}) for piece in pieces)
+def _has_few_periods(piece: Piece, periods: Periods) -> bool:
+    """Say whether a few of a piece's times span so few periods that the rest need no look."""
+    sample = piece.take(np.arange(0, piece.rows, piece.rows // _SAMPLED_TIMES + 1))
+    numbers = period_numbers(sample, TIME, periods)
+    numbers = numbers[~np.isnan(numbers)]
+    return len(numbers) > 0 and float(np.ptp(numbers)) + 1 < _FEW_KEYS
+
+
+def _key_columns(piece: Piece, roles: Sequence[Role], periods: Periods | None) -> pa.Table:
+    """Return a column for each part of the rows' keys, without the rows of an unknown period."""
+    columns = {str(role): piece.columns[role] for role in roles}
+    if periods is None:
+        return pa.table(columns)
+    numbers = period_numbers(piece, TIME, periods)
+    return pa.table(columns | {str(TIME): numbers}).filter(~np.isnan(numbers))
+
+
+def _distinct(keys: Sequence[pa.Table]) -> int:
     try:
-        table = pa.concat_tables(tables)
-        if len(roles) == 1:  # Several times as fast.
+        table = pa.concat_tables(keys)
+        if table.num_columns == 1:  # Several times as fast.
             return len(table.column(0).unique())
         return len(table.group_by(table.column_names, use_threads=False).aggregate([]))
     except pa.ArrowException:  # The files' types differ, or a key is no single value.

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import DAY, parse_duration
 
@@ -61,6 +61,23 @@ class Periods:
         slices = offsets * (PHASES / self.longest)
         return np.clip(slices, 0, PHASES - 1).astype(np.intp)
 
+    def numbers(self, seconds: Floats, local: Bools | bool) -> Floats:
+        """Return a number for the period of each time, without any Python for each period.
+
+        Times with different numbers are in different periods. An instant on a day when the clock
+        changes gets NaN, so these numbers may show fewer periods than there are.
+
+        >>> Periods.of("1d", as_zone("+09:00")).numbers(3600 * np.array([14, 16]), False).tolist()
+        [0.0, 1.0]
+        """
+        wall = seconds + np.where(local, 0.0, _steady_offsets(seconds, self.zone))
+        if not self.months:
+            origin = 0 if self.seconds % (7 * DAY) else (_MONDAY - _EPOCH).total_seconds()
+            return np.floor((wall - origin) / self.seconds)
+        days = (np.nan_to_num(wall) // DAY).astype(np.int64).astype("M8[D]")
+        months = 12 * _EPOCH.year + days.astype("M8[M]").astype(np.int64)
+        return np.where(np.isnan(wall), np.nan, months // self.months)
+
     def start(self, seconds: int, local: bool) -> datetime:
         """Return the start of the period of an instant, or of a `local` reading of the clock.
 
@@ -87,6 +104,21 @@ class Periods:
         while wall.fold and (once + step).timestamp() <= now:
             once += step
         return once
+
+
+def _steady_offsets(seconds: Floats, zone: tzinfo) -> Floats:
+    """Return how far a zone's clock is ahead at each instant, or NaN on a day when that changes."""
+    if zone is UTC:
+        return np.zeros(len(seconds))
+
+    def offset(day: float) -> float:
+        ahead = datetime.fromtimestamp(day * DAY, zone).utcoffset() or timedelta()
+        return ahead.total_seconds()
+
+    days, places = np.unique(seconds // DAY, return_inverse=True)
+    at_start = np.array([offset(day) for day in days.tolist()])
+    at_end = np.array([offset(day + 1) for day in days.tolist()])
+    return np.where(at_start == at_end, at_start, np.nan).take(places)
 
 
 def as_zone(timezone: object) -> tzinfo:

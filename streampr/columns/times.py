@@ -1,6 +1,8 @@
 """A column of times, whichever way the log wrote them, as the periods that they fall in."""
 
+from collections import Counter, defaultdict
 from contextlib import suppress
+from copy import copy
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import cast
 
@@ -14,7 +16,7 @@ from streampr.columns.periods import OFFSET_GRAIN, Periods
 from streampr.columns.values import mask
 from streampr.inputs.arrays import Array, Bools, Floats, first
 from streampr.inputs.batch import MISSING
-from streampr.inputs.errors import RowError
+from streampr.inputs.errors import InputError, RowError
 from streampr.inputs.keys import as_key
 from streampr.inputs.labels import Coded
 from streampr.inputs.roles import LABEL_TIME, Role
@@ -59,6 +61,18 @@ def periods_of(piece: Piece, role: Role, periods: Periods) -> tuple[Coded, Traff
     ends = seconds.argmin(), seconds.argmax()
     first, last = ((cast(datetime, starts[places[at]]).timestamp(), int(phases[at])) for at in ends)
     return keys, Traffic(first, last, tuple(np.bincount(phases).tolist()))
+
+
+def period_numbers(piece: Piece, role: Role, periods: Periods) -> Floats:
+    """Return `Periods.numbers` for a piece that is yet to be read, and NaN for a bad time."""
+    cursor = copy(piece.cursor)  # What the times show of their format must count only once.
+    cursor.odd_times = defaultdict(Counter)
+    numbers = np.full(piece.rows, np.nan)
+    with suppress(InputError):  # Reading the piece will raise it, with its line.
+        seconds, local = _times(piece.columns[role], cursor, role)
+        known = (seconds > _EARLIEST) & (seconds < LATEST)
+        numbers[known] = periods.numbers(seconds[known], np.broadcast_to(local, len(known))[known])
+    return numbers
 
 
 def _coded_ticks(ticks: Array, local: Bools | bool, unknown: Bools | None) -> Coded:

@@ -88,7 +88,8 @@ class _Accumulate(AccumulatingReducer):
 
     def add(self, pieces: Iterable[Piece]) -> None:
         roles = list(of_kind(self.columns, ColumnKind.GROUP))
-        super().add(refusing_ids(pieces, roles) if roles else pieces)
+        keys = self.reader.keys
+        super().add(refusing_ids(pieces, roles, keys.periods) if keys else pieces)
 
     def read(self, piece: Piece) -> Checked:
         rows = super().read(piece)

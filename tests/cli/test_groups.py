@@ -108,6 +108,31 @@ def test_grouping_by_an_id_is_refused_before_any_group_is_made(cli, folder, monk
     assert "more groups than the limit" in cli("eval", "log", "--by", "id").err
 
 
+@pytest.mark.parametrize("flags", [[], ["--by", "label"], ["--timezone", "Europe/Paris"]])
+def test_too_many_periods_are_refused_before_any_is_made(cli, folder, monkeypatch, flags):
+    monkeypatch.setattr(grouped, "MAX_GROUPS", 25_000)
+    monkeypatch.setattr("streampr.sources.arrow.PIECE_ROWS", 11_000)
+    monkeypatch.setattr("streampr.columns.periods.Periods.start", pytest.fail)
+    times = 1_770_000_000 + 60 * np.arange(40_000)
+    pd.DataFrame({"time": times, "label": 1, "score": 0.5}).to_parquet("log")
+    result = cli("eval", "log", "--time", "time", "--every", "1m", *flags)
+    assert "more groups than the limit" in result.err
+
+
+@pytest.mark.parametrize("every", ["15m", "7h", "1d", "1w", "3mo"])
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata", "America/Sao_Paulo"])
+@pytest.mark.parametrize("has_zone", [True, False])
+def test_as_many_periods_as_the_limit_are_not_refused(monkeypatch, every, zone, has_zone):
+    monkeypatch.setattr("streampr.columns.keys._FEW_KEYS", 2)
+    times = pd.date_range("2017-10-20", periods=300, freq="793min")
+    log = pd.DataFrame({"time": times.tz_localize("UTC" if has_zone else None), "score": 0.5})
+    log["label"] = log.index % 2
+    options = {"time": "time", "every": every, "timezone": zone}
+    periods = len(streampr.replay(log, **options))
+    monkeypatch.setattr(grouped, "MAX_GROUPS", periods)
+    assert len(streampr.replay(log, **options)) == periods
+
+
 @pytest.mark.parametrize("command", ["eval", "threshold", "check --min-ap 0.99"])
 def test_a_log_without_negatives_is_warned_of_and_passes_no_check(cli, folder, command):
     (folder / "log").write_text("label,score\n1,0.1\n1,0.2\n")
