@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, TypeGuard
 from uuid import UUID
 
 import numpy as np
@@ -49,11 +49,16 @@ class Events(NamedTuple):
         """Return the events of several parts, in a stable order of their keys."""
         if len(parts) == 1:
             return parts[0]
-        columns: Any = (
-            concatenated(own) if isinstance(own[0], Coded) else np.concatenate(own)
-            for own in zip(*parts, strict=True)
+        events = Events(
+            ids=np.concatenate([part.ids for part in parts]),
+            scores=np.concatenate([part.scores for part in parts]),
+            statuses=np.concatenate([part.statuses for part in parts]),
+            times=np.concatenate([part.times for part in parts]),
+            groups=concatenated([part.groups for part in parts]),
+            units=np.concatenate([part.units for part in parts]),
+            probabilities=np.concatenate([part.probabilities for part in parts]),
         )
-        return Events(*columns).at(np.concatenate(keys).argsort(kind="stable"))
+        return events.at(np.concatenate(keys).argsort(kind="stable"))
 
     def at(self, rows: Indices | slice) -> "Events":
         groups = self.groups._replace(codes=self.groups.codes[rows])
@@ -63,13 +68,26 @@ class Events(NamedTuple):
         )
 
 
+class Place(TypedDict):
+    """What it takes to go on reading a file, even after it has been renamed."""
+
+    offset: int
+    tail: str
+    """A digest of the bytes before the offset."""
+    line: int
+    """The number of the line that starts at the offset."""
+    inode: int
+    written: float
+    """When the file had last been changed, in epoch seconds."""
+
+
 @dataclass(frozen=True)
 class Bookmark:
     """What a monitor's input has shown so far. It is saved with the events up to that place."""
 
     fields: dict[str, str | None] = field(default_factory=dict)
     """The names of the fields that are read. A restart or a merge must have the same ones."""
-    position: dict[str, Any] | None = None
+    position: dict[str, Place] | None = None
     """The place in each file, by its path."""
     lines: int = 0
     bad_lines: int = 0
@@ -86,19 +104,28 @@ class Bookmark:
         return Bookmark(other.fields | self.fields, None, *lines, *shown)
 
 
-def as_ids(ids: Any) -> Array:
+def as_ids(ids: object) -> Array:
     """Return one id, or a container of them, as `Events` holds them. 7 and "7" are one id."""
-    if type(ids) is not list:
-        one = isinstance(ids, str | bytes | int | UUID)
-        array = np.array([ids], object) if one else as_array(ids, "ids").reshape(-1)
-        if array.dtype.kind in "iu":
-            return array.astype("S20")
-        ids = array.tolist()
-    if set(map(type, ids)) == {str} and max(map(len, ids)) <= LONGEST_ID:
+    if type(ids) is list:
+        return _encoded(ids)
+    is_one = isinstance(ids, str | bytes | int | UUID)
+    array = np.array([ids], object) if is_one else as_array(ids, "ids").reshape(-1)
+    if array.dtype.kind in "iu":
+        return array.astype("S20")
+    return _encoded(array.tolist())
+
+
+def _encoded(ids: list[object]) -> Array:
+    """Return Python values as fixed-width bytes."""
+    if _are_text(ids) and max(map(len, ids)) <= LONGEST_ID:
         with suppress(UnicodeEncodeError):
             return np.array(ids, "S")
     texts = (_as_bytes(value, row) for row, value in enumerate(ids))
     return np.array([t if len(t) <= LONGEST_ID else sha256(t).digest() for t in texts], "S")
+
+
+def _are_text(ids: list[object]) -> TypeGuard[list[str]]:
+    return set(map(type, ids)) == {str}
 
 
 def respelt(ids: Array) -> tuple[Indices, Array]:
@@ -111,16 +138,18 @@ def respelt(ids: Array) -> tuple[Indices, Array]:
     return rows, np.array([text.encode(errors="surrogateescape") for text in texts], ids.dtype)
 
 
-def _as_bytes(value: Any, row: int) -> bytes:
+def _as_bytes(value: object, row: int) -> bytes:
     if isinstance(value, bytes):
         return value
     if isinstance(value, str | UUID):
         return str(value).encode(errors="surrogatepass")
     # A float is how a column of integers with gaps comes back, but a large one has lost digits.
-    whole = isinstance(value, float) and abs(value) < EXACT_INTEGERS and value.is_integer()
-    if whole or isinstance(value, int | np.integer):
+    if isinstance(value, float) and abs(value) < EXACT_INTEGERS and value.is_integer():
         return b"%d" % value
-    fault = MISSING if np.ndim(value) == 0 and is_null(value) else "is neither text nor an integer"
+    if isinstance(value, int | np.integer):
+        return b"%d" % value
+    is_missing = np.asarray(value).ndim == 0 and is_null(value)
+    fault = MISSING if is_missing else "is neither text nor an integer"
     raise RowError("id", row, value, fault)
 
 

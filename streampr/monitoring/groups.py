@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.saving import from_node, to_node
+from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.labels import Coded
 from streampr.monitoring.events import group_identity
 from streampr.monitoring.ledger import BatchOf, add_by_code, pooled
 from streampr.monitoring.table import JoinTable
-from streampr.state.node import Node, require
+from streampr.state.node import Json, Node
 
 MAX_GROUPS = 1000
 _REMEMBERED = 10_000
@@ -134,17 +134,20 @@ class Groups:
     def store(self, parent: Node) -> None:
         parent.counters["former_groups"] = list(self.former)
         for name, group in self._by_name.items():
-            key = [name, group.code, group.latest]
+            key: Json = [name, group.code, group.latest]
             parent.children.append(replace(to_node(group.settled), key=key))
 
     def restore(self, parent: Node) -> None:
         self.former = dict.fromkeys(map(str, parent.counters["former_groups"]))
         for node in (child for child in parent.children[1:] if not isinstance(child.key, str)):
-            (name, code, latest), settled = node.key, from_node(node)
-            require(isinstance(settled, WindowedPR), "a group is not a window")
-            self._empty.require_mergeable(settled)
-            self._by_name[str(name)] = _Group(int(code), settled, float(latest))
-            self._spellings.setdefault(group_identity(name), name)
+            match node.key:
+                case [str(name), int(code), int(latest) | float(latest)]:
+                    settled = from_node_as(WindowedPR, node)
+                    self._empty.require_mergeable(settled)
+                    self._by_name[name] = _Group(code, settled, float(latest))
+                    self._spellings.setdefault(group_identity(name), name)
+                case _:
+                    raise ValueError("the key of a group is not valid")
 
     def _selected(self, name: str) -> list[_Group]:
         if group := name and self._by_name.get(self._spelt(name)):

@@ -5,19 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.saving import from_node, to_node
+from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import Batch, Checked, check
 from streampr.inputs.labels import Coded, LabelRule
 from streampr.monitoring.table import JoinTable, LabelStatus
-from streampr.state.node import Node, require
+from streampr.state.node import Node
 
 _TICKS = 1024
 """A time is noted to this part of its pane, so that sums of times are exact."""
@@ -141,7 +140,11 @@ class Ledger:
         self._now, self._oldest = now, oldest
         for window in self._windows.values():
             window.advance(now)
-        tables: list[dict[int, Any]] = [self._rows, self._ticks, *self._counts.values()]
+        tables: list[dict[int, int] | dict[int, Array]] = [
+            self._rows,
+            self._ticks,
+            *self._counts.values(),
+        ]
         for by_pane in tables:
             for pane in [pane for pane in by_pane if pane < oldest]:
                 del by_pane[pane]
@@ -189,9 +192,11 @@ class Ledger:
         for pane, rows, ticks in node.counters["panes"]:
             self._rows[int(pane)], self._ticks[int(pane)] = int(rows), int(ticks)
         for child in node.children:
-            window = self._windows[int(child.key)] = from_node(child)
-            require(isinstance(window, WindowedPR), "a ledger holds no window")
+            if not isinstance(child.key, int):
+                raise ValueError("a ledger's window has no group")
+            window = from_node_as(WindowedPR, child)
             self._empty.require_mergeable(window)
+            self._windows[child.key] = window
 
     def _add(self, code: int, pane: int, counts: Array) -> None:
         if pane >= self._oldest:

@@ -6,14 +6,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
-from streampr.accumulators.saving import Saveable, from_node, to_node
+from streampr.accumulators.saving import Saveable, from_node, from_node_as, to_node
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, as_array, is_null
 from streampr.inputs.batch import Totals, aligned, as_probabilities, check, per_row
@@ -111,10 +111,14 @@ class Monitor(Saveable, kind=MONITOR):
         if baseline is not None and (min_ap, max_drop) == (None, None):
             raise InputError("A baseline is for an alarm on AP.", "Give `max_drop=` or `min_ap=`.")
         options = {"pos_label": pos_label, "ignore_label": ignore_label, "resolution": resolution}
-        given: dict[str, Any] = {name: v for name, v in options.items() if v is not None}
+        given = [name for name, value in options.items() if value is not None]
         if given and template is not None:
             raise InputError(f"A template has its own {listed(given)}.", "Set that there.")
-        template = as_template(HistogramPR(**given) if template is None else template)
+        if template is None:
+            template = HistogramPR(pos_label=pos_label, ignore_label=ignore_label)
+        if resolution is not None:
+            template = template.empty(resolution=resolution)
+        template = as_template(template)
         self._rule = template.rule
         if self._rule.lower_is_positive:
             raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
@@ -363,7 +367,7 @@ class Monitor(Saveable, kind=MONITOR):
         if not isinstance(other, Monitor):
             raise InputError(f"Cannot merge {shown(other)} into a Monitor.")
         self._require_alike(other)
-        twin: Monitor = from_node(to_node(other))
+        twin = from_node_as(Monitor, to_node(other))
         with self._held() as join:
             bookmark = self._bookmark.plus(twin._bookmark)
             twin._join.advance(join.clock.now)
@@ -421,7 +425,8 @@ class Monitor(Saveable, kind=MONITOR):
 
     def _require_alike(self, other: "Monitor") -> None:
         """Refuse a monitor whose rows mean something else."""
-        ours, theirs = (m._settings.meaning | m._bookmark.fields for m in (self, other))
+        ours = {**self._settings.meaning, **self._bookmark.fields}
+        theirs = {**other._settings.meaning, **other._bookmark.fields}
         for name in (name for name in ours if name in theirs):
             if ours[name] != theirs[name]:
                 a, b = ("nothing" if v is None else shown(v) for v in (theirs[name], ours[name]))
@@ -444,7 +449,8 @@ class Monitor(Saveable, kind=MONITOR):
     @classmethod
     def _from_node(cls, node: Node) -> Self:
         node = legacy.monitor(node)
-        monitor = cls(**node.settings, template=from_node(node.children[0]))
+        template = as_template(from_node(node.children[0]))
+        monitor = cls(**node.settings, template=template)
         negative = node.counters["negative_label"]
         monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
         monitor._join.restore(node)

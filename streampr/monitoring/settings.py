@@ -1,10 +1,10 @@
 """A monitor's arguments, once checked."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from streampr.accumulators.buffered import Buffered
 from streampr.inputs.arrays import Floats
+from streampr.state.node import Json
 
 _OF_POINTS = "min_precision", "min_recall"
 
@@ -26,25 +26,35 @@ class MonitorSettings:
     @property
     def signals(self) -> list[tuple[str, float | None]]:
         """What is watched in each group, with its threshold if it has one."""
-        live: list[Any] = self.thresholds.tolist()
-        return [
-            (name, at) for name in self.limits for at in (live if name in _OF_POINTS else [None])
-        ]
+        signals: list[tuple[str, float | None]] = []
+        for name in self.limits:
+            thresholds = self.thresholds.tolist() if name in _OF_POINTS else [None]
+            signals += [(name, threshold) for threshold in thresholds]
+        return signals
 
     @property
-    def meaning(self) -> dict[str, Any]:
+    def meaning(self) -> dict[str, Json]:
         """What two monitors must have in common to merge."""
-        own = {"kind": type(self.template).__name__} | self.template.settings
-        meaning = {k: v for k, v in own.items() if k not in ("cuts", "thresholds")} | self._times
-        # The other choices keep the same rows, and differ only in how those are read.
-        return meaning | {"unlabelled": "negative" if self.unlabelled == "negative" else None}
+        settings = self.template.settings
+        return {
+            "kind": type(self.template).__name__,
+            **{name: settings[name] for name in settings if name not in ("cuts", "thresholds")},
+            **self._durations,
+            # The other choices keep the same rows, and differ only in how those are read.
+            "unlabelled": "negative" if self.unlabelled == "negative" else None,
+        }
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        """Those that build the monitor again, apart from the template."""
-        sizes = {"thresholds": self.thresholds.tolist(), "max_waiting": self.max_waiting}
-        return self._times | {"unlabelled": self.unlabelled} | self.limits | sizes
+    def arguments(self) -> dict[str, Json]:
+        """The arguments that build the monitor again, apart from the template."""
+        return {
+            **self._durations,
+            "unlabelled": self.unlabelled,
+            **self.limits,
+            "thresholds": self.thresholds.tolist(),
+            "max_waiting": self.max_waiting,
+        }
 
     @property
-    def _times(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("window", "step", "maturity")}
+    def _durations(self) -> dict[str, float]:
+        return {"window": self.window, "step": self.step, "maturity": self.maturity}

@@ -3,7 +3,6 @@
 import math
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -16,7 +15,7 @@ from streampr.monitoring.events import Events, as_ids, group_name
 from streampr.monitoring.index import unit_codes
 
 MOST_SINGLES = 4096
-Single = tuple[str, float, int, float, str, str]
+Single = tuple[str, float | np.float32, int, float, str, str]
 """An id, a score, a status, a time, the name of a group and a unit."""
 
 _IDS = (str, int, UUID, np.int64, np.int32, np.str_)
@@ -26,18 +25,23 @@ _KEYS = (str, int, np.int64, np.str_, type(None))
 LABELS = (*_NUMBERS, str, bool, np.bool_, np.int8, np.int32)
 
 
-def prediction(id: Any, score: Any, time: Any, group: Any, unit: Any) -> Single | None:
+def prediction(
+    id: object, score: object, time: object, group: object, unit: object
+) -> Single | None:
     """Return one plain, good prediction, or None for anything that needs the full checks."""
     seconds = _seconds(time)
-    if type(id) in _IDS and type(score) in _SCORES and score == score and type(group) in _KEYS:
-        if seconds is not None and unit is None:
-            return str(id), score, 0, seconds, _name(group), ""
-        if seconds is not None and type(unit) in _IDS:
-            return str(id), score, 0, seconds, _name(group), parse_id(str(unit))
+    if seconds is None or type(id) not in _IDS or type(group) not in _KEYS:
+        return None
+    if not isinstance(score, _SCORES) or score != score:
+        return None
+    if unit is None:
+        return str(id), score, 0, seconds, _name(group), ""
+    if type(unit) in _IDS:
+        return str(id), score, 0, seconds, _name(group), parse_id(str(unit))
     return None
 
 
-def label(id: Any, status: int, time: Any) -> Single | None:
+def label(id: object, status: int, time: object) -> Single | None:
     seconds = math.nan if time is None else _seconds(time)
     return (
         (str(id), math.nan, status, seconds, "", "")
@@ -60,12 +64,14 @@ def as_events(singles: list[Single]) -> Events:
     )
 
 
-def _seconds(time: Any) -> float | None:
+def _seconds(time: object) -> float | None:
     if type(time) is datetime:
         time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    return time if type(time) in _NUMBERS and -LATEST < time < LATEST else None
+    if isinstance(time, _NUMBERS) and type(time) is not bool and -LATEST < time < LATEST:
+        return float(time)
+    return None
 
 
 @lru_cache(4096, typed=True)
-def _name(group: Any) -> str:
+def _name(group: object) -> str:
     return group_name(as_key(group))

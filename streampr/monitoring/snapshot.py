@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
@@ -17,6 +17,7 @@ from streampr.monitoring.ledger import pooled
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.settled import SettledRows
 from streampr.options import as_flags
+from streampr.state.node import Json
 from streampr.stats.estimates import Estimated
 
 if TYPE_CHECKING:
@@ -52,11 +53,12 @@ class Snapshot:
     windows: list[WindowedPR] = field(repr=False, compare=False)
     settled_rows: SettledRows = field(repr=False, compare=False)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Json]:
         """Return what `streampr monitor --json` prints."""
         from streampr.analysis.result import as_json  # Here, as it loads pyarrow.
 
-        return cast(dict[str, Any], as_json(self._keys()))
+        plain: dict[str, Json] = as_json(self._keys())
+        return plain
 
     def to_html(self) -> str:
         """Return the page that `streampr monitor --listen` serves at `/`."""
@@ -64,32 +66,39 @@ class Snapshot:
 
         return as_page(self)
 
-    def _keys(self) -> dict[str, Any]:
-        views = {
-            name: {
-                "settled": self._settled_keys(name),
-                "recent": asdict(recent),
-                "estimated": asdict(estimated),
-            }
-            for name, (_, recent, estimated) in self.views.items()
-        }
+    def _keys(self) -> dict[str, Json]:
         return {
-            **{key: getattr(self, key) for key in ("now", "waiting", "dropped", "confidence")},
+            "now": self.now,
+            "waiting": self.waiting,
+            "dropped": self.dropped,
+            "confidence": self.confidence,
             "alarms": list(map(asdict, self.alarms)),
             "watched": [{"signal": name, "threshold": at} for name, at in self.watched],
-            **views.pop(""),
-            "groups": [{"group": name} | own for name, own in views.items()],
+            **self._view_keys(""),
+            "groups": [{"group": name, **self._view_keys(name)} for name in self.views if name],
             **self.lines,
         }
 
-    def _settled_keys(self, group: str) -> dict[str, Any]:
-        keys = self.measured(group).curve_keys()
+    def _view_keys(self, group: str) -> dict[str, Json]:
+        settled, points = self._settled_figures(group)
+        if points:
+            settled["points"] = points
+        if self.unmeasurable is not None:
+            settled["reason"] = as_flags(self.unmeasurable)
+        views = self.views[group]
+        return {
+            "settled": settled,
+            "recent": asdict(views.recent),
+            "estimated": asdict(views.estimated),
+        }
+
+    def _settled_figures(self, group: str) -> tuple[dict[str, Json], list[dict[str, Json]]]:
+        """Return the figures of a group's settled curve, and those at each live threshold."""
+        figures = self.measured(group).curve_keys()
+        points = figures.pop("points", [])
         if self.unmeasurable is None:
-            return keys
-        for own in (keys, *keys.get("points", ())):
-            for name in (name for name in own if "precision" in name or name == "f1"):
-                own[name] = UNDEFINED if isinstance(own[name], tuple) else math.nan
-        return keys | {"reason": as_flags(self.unmeasurable)}
+            return figures, points
+        return _without_precision(figures), list(map(_without_precision, points))
 
     def measured(self, group: str = "") -> "Evaluation":
         """Return the figures of the settled rows.
@@ -115,6 +124,14 @@ class Snapshot:
         from streampr.analysis.evaluation import Evaluation  # Here, as it loads pyarrow.
 
         curve = replace(pr.curve(), unit_sums=self.unit_sums)
-        rows: Any = SimpleNamespace(curve=lambda: curve, rows=pr.rows, skipped=pr.skipped)
         thresholds = [point.threshold for point in self.views[""].recent.points]
-        return Evaluation.of(rows, self.confidence, thresholds)
+        return Evaluation.of(pr, self.confidence, thresholds, curve=curve)
+
+
+def _without_precision(figures: Mapping[str, Json]) -> dict[str, Json]:
+    """Return the figures with NaN for all that rests on precision."""
+    blanked = dict(figures)
+    for name, figure in figures.items():
+        if "precision" in name or name == "f1":
+            blanked[name] = UNDEFINED if isinstance(figure, tuple) else math.nan
+    return blanked

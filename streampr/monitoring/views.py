@@ -11,7 +11,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.extras import with_extras
-from streampr.accumulators.saving import from_node, to_node
+from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
 from streampr.curves.units import UnitSums
@@ -197,7 +197,7 @@ class Views:
         columns = np.append(node.arrays["delays"], node.arrays["delay_units"])
         self._delays.add(Positives(*columns.reshape(4, -1)))
         for child in (child for child in node.children if child.key == "units"):
-            self._by_unit.merge(from_node(child))
+            self._by_unit.merge(from_node_as(WindowedPR, child))
         self._delays.matured, self._delays.unlabelled = map(int, node.counters["matured"])
         if self.watch:
             self.watch.restore(node.children[-1])

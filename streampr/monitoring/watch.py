@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,10 +19,9 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.origin import NO_ORIGIN
 from streampr.accumulators.rolling import RollingPR
-from streampr.accumulators.saving import from_file, from_node, to_node
+from streampr.accumulators.saving import from_file, from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.cells import Cells
-from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats
@@ -34,7 +32,7 @@ from streampr.monitoring.events import group_identity, group_name
 from streampr.monitoring.ledger import BatchOf, Ledger
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus
-from streampr.state.node import Node, require
+from streampr.state.node import Node
 from streampr.stats.sequential import FEWEST_POSITIVES, start_of_fall
 from streampr.storage import Name
 
@@ -95,7 +93,7 @@ def _of_all_rows(baseline: Accumulator) -> Accumulator:
 class _History:
     """A group's first settled rows. It stops growing once it is enough, or AP has fallen."""
 
-    pr: Any = field(default_factory=lambda: HistogramPR(_RESOLUTION))
+    pr: Accumulator = field(default_factory=lambda: HistogramPR(_RESOLUTION))
     latest: float = -math.inf
     is_closed: bool = False
 
@@ -237,7 +235,7 @@ class Watch:
     def _baseline(self, name: str, code: int, cells: Cells, panes: range) -> Baseline | None:
         if (history := self.baseline(name, code)) is None:
             return None
-        curve: Curve = history.pr.curve()
+        curve = history.pr.curve()
         low, high = curve.average_precision_interval(_ONE_SIGMA)
         is_given = history.latest == -math.inf
         first = 0 if is_given else int(history.latest // self.ledger.step) + 1 - panes.start
@@ -256,10 +254,11 @@ class Watch:
     def restore(self, node: Node) -> None:
         self.ledger.restore(node)
         for child in node.children[1:]:
-            pr = from_node(child)
-            require(child.kind == "histogram", "a baseline or a history is no histogram")
-            if isinstance(child.key, str):
-                self.baselines[child.key] = _of_all_rows(pr)
-            else:
-                code, latest, is_closed = child.key
-                self._histories[int(code)] = _History(pr, float(latest), bool(is_closed))
+            histogram = from_node_as(HistogramPR, child)
+            match child.key:
+                case str(name):
+                    self.baselines[name] = _of_all_rows(histogram)
+                case [int(code), int(latest) | float(latest), is_closed]:
+                    self._histories[code] = _History(histogram, float(latest), bool(is_closed))
+                case _:
+                    raise ValueError("the key of a baseline or a history is not valid")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,14 @@ _SCHEMA = pa.schema(
     ],
     metadata={"streampr": stamp.UNSEALED},
 )
+
+
+class _PackedArray(TypedDict):
+    """One value of the type `_ARRAY`."""
+
+    name: str
+    dtype: str
+    data: bytes
 
 
 def encode(root: Node) -> memoryview:
@@ -90,7 +98,7 @@ def _little_endian(array: Array) -> Array:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
 
 
-def _unpacked(array: dict[str, Any]) -> Array:
+def _unpacked(array: _PackedArray) -> Array:
     require(array["dtype"] in _DTYPES, "an array has an unknown type")
     dtype = np.dtype(array["dtype"])
     return np.frombuffer(array["data"], dtype).astype(dtype.newbyteorder("="), copy=False)

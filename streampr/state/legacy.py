@@ -2,21 +2,43 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from streampr.inputs.arrays import Array
 from streampr.inputs.times import DAY, parse_duration
-from streampr.state.node import MONITOR, Node
+from streampr.state.node import MONITOR, Json, Node
 
 _PERIOD = re.compile(r"(?P<time>.*) \((?P<every>\d\w*), (?P<timezone>.+)\)")
 """How format 1 named the last part of a key if it was a period, as in "time (1d, UTC)"."""
 _PHASES = 288
 """The slices of a period, by which format 2 knew the time of its last row."""
 _WEIGHTED_PARTS = "positives", "negatives", "pending"
+
+
+class _FileOfFormat2(NamedTuple):
+    """A file that a history had counted. Format 2 held these fields as one flat list."""
+
+    stamp: Sequence[Json]
+    table: Json
+    keys: Json
+    start: float
+    end: float
+    labels: Json
+    signature: Sequence[Json]
+
+
+class _GroupingFields(TypedDict):
+    """The arguments of a `Grouping`."""
+
+    by: tuple[str, ...]
+    time: NotRequired[str]
+    every: NotRequired[str]
+    timezone: NotRequired[str]
 
 
 def upgraded(node: Node, version: int) -> Node:
@@ -37,41 +59,49 @@ def _from_format_2(node: Node) -> Node:
     if any(len(node.arrays.get(f"labelling_{name}_scores", ())) for name in _WEIGHTED_PARTS):
         counters["labelling"] = counters["labelling"] | {"has_probabilities": True}
     if "origin" in counters:
-        counters["origin"] = _origin_of_format_2(counters["origin"], counters.get("grouping"))
+        counters["origin"] = _origin_of_format_2(node)
     children = list(map(_from_format_2, node.children))
     return replace(node, settings=settings, counters=counters, children=children)
 
 
-def _origin_of_format_2(origin: dict[str, Any], grouping: dict[str, Any] | None) -> dict[str, Any]:
-    """Its files had no digests and no times. All that it may know is when its last row was."""
-    latest = origin.get("latest", -math.inf)
+def _origin_of_format_2(node: Node) -> Json:
+    """Return a node's origin in the present form. Its files had no digests and no times."""
+    origin = node.counters["origin"]
+    latest = _latest_time_of_format_2(node)
+    intakes = []
+    for intake in origin["intakes"]:
+        files = [_FileOfFormat2(fields[:4], *fields[4:]) for fields in intake.get("files", ())]
+        intakes.append(intake | {"files": _files_of_format_2(files, latest), "is_partial": True})
+    return {**origin, "intakes": intakes}
+
+
+def _latest_time_of_format_2(node: Node) -> float:
+    """Return the time of a history's last row, or infinity if the history did not know it."""
+    origin = node.counters["origin"]
+    grouping = node.counters.get("grouping")
+    latest: float = origin.get("latest", -math.inf)
     if latest == -math.inf and grouping and grouping.get("every") and "traffic" in origin:
         months, seconds = parse_duration(grouping["every"]) or (0, math.inf)
         last_start, last_phase = origin["traffic"][1]
         latest = last_start + (last_phase + 1) / _PHASES * (seconds or 31 * DAY * months) - 1e-3
-    latest = latest if latest > -math.inf else math.inf
-
-    intakes = [
-        intake | {"files": _files_of_format_2(intake.get("files", ()), latest), "is_partial": True}
-        for intake in origin["intakes"]
-    ]
-    return origin | {"intakes": intakes}
+    return latest if latest > -math.inf else math.inf
 
 
-def _files_of_format_2(files: Sequence[list[Any]], latest: float) -> list[list[Any]]:
+def _files_of_format_2(files: Sequence[_FileOfFormat2], latest: float) -> list[Json]:
     """Return them as fields of `CountedFile`. A file that had been moved was listed once more."""
-    records: dict[object, list[Any]] = {}
+    records: dict[str | int, Json] = {}
+    stamps: defaultdict[str | int, list[Json]] = defaultdict(list)
     # Rows that were left before the last night have been given up, as that release let them be.
-    last_end = max((file[7] for file in files if file[7] < math.inf), default=None)
-    for index, (*stamp, table, keys, start, end, labels, signature) in enumerate(files):
+    last_end = max((file.end for file in files if file.end < math.inf), default=None)
+    for index, (stamp, table, keys, start, end, labels, signature) in enumerate(files):
         rows, positives, _, _, _, _, lines, *_ = signature
+        identity = repr([keys, start, end, signature[:5]]) if rows else index
+        if stamp[1] is not None:  # A pipe has no size.
+            stamps[identity].append(stamp)
         counted = [rows, start, min(end, latest), rows, positives, None, lines]
         flags = labels is not None, end == last_end
-        record = [[], None, table, keys, start, end, counted, labels, *flags]
-        identity = repr([keys, start, end, signature[:5]]) if rows else index
-        stamps = records.setdefault(identity, record)[0]
-        if stamp[1] is not None:  # A pipe has no size.
-            stamps.append(stamp)
+        record = [stamps[identity], None, table, keys, start, end, counted, labels, *flags]
+        records.setdefault(identity, record)
     return list(records.values())
 
 
@@ -93,9 +123,12 @@ def _from_format_1(node: Node, negative_rate: float | None) -> Node:
     return replace(node, settings=settings, counters=counters, children=children)
 
 
-def grouping(names: list[str]) -> dict[str, Any]:
+def grouping(names: list[str]) -> _GroupingFields:
     period = _PERIOD.fullmatch(names[-1]) if names else None
-    return {"by": tuple(names[:-1])} | period.groupdict() if period else {"by": tuple(names)}
+    if period is None:
+        return {"by": tuple(names)}
+    time, every, timezone = period.groups()
+    return {"by": tuple(names[:-1]), "time": time, "every": every, "timezone": timezone}
 
 
 def _had_float32(node: Node) -> bool:

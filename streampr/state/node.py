@@ -1,11 +1,15 @@
 """A state as a tree of nodes, apart from how it is stored."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from streampr.inputs.arrays import Array, Floats
+
+Json: TypeAlias = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
+"""A value that `json.dumps` can write."""
 
 MONITOR = "monitor"
 """The one kind of root node in the format that is not an accumulator."""
@@ -15,7 +19,8 @@ MONITOR = "monitor"
 class Node:
     """One accumulator. A container's members are its children, each under its own key.
 
-    `settings`, `counters` and `key` hold only what JSON can.
+    `settings` and `counters` hold only what JSON can. Their fields depend on the kind, so the class
+    that reads a node checks them.
     """
 
     kind: str
@@ -23,7 +28,7 @@ class Node:
     counters: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     children: list["Node"] = field(default_factory=list)
-    key: Any = None
+    key: Json = None
 
     def masses(self, name: str, length: int) -> Floats | None:
         """Return a loaded array of masses, if it is there, having checked that it can be one."""

@@ -4,8 +4,9 @@ import hashlib
 import os
 import select
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from streampr.monitoring.events import Place as Place
 from streampr.sources.text.blocks import MAX_LINE
 
 BLOCK = 1 << 21
@@ -13,8 +14,6 @@ LONGEST = 4 * MAX_LINE
 """An endless line is cut at this, and will then be a bad one."""
 TAIL = 1024
 WAIT = 0.1
-Place = dict[str, Any]
-"""What it takes to go on in a file: above all an offset, and a digest of the bytes before it."""
 
 
 class Block(NamedTuple):
@@ -39,8 +38,8 @@ class Block(NamedTuple):
         if lines < self.lines:
             size -= len(self.data.split(b"\n", lines)[-1])
         tail = digest(self.before + self.data[max(size - TAIL, 0) : size])
-        moved = {"offset": self.start["offset"] + size, "line": self.line + lines, "tail": tail}
-        return self.start | moved
+        offset = self.start["offset"] + size
+        return self.start | {"offset": offset, "line": self.line + lines, "tail": tail}
 
 
 def digest(before: bytes) -> str:

@@ -9,16 +9,16 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from streampr.accumulators.clock import machine_time
 from streampr.inputs.errors import InputError, listed
-from streampr.monitoring.daemon.feeds import WAIT, Block, Feed, Place
+from streampr.monitoring.daemon.feeds import WAIT, Block, Feed
 from streampr.monitoring.daemon.lines import LineReader, Parsed
 from streampr.monitoring.daemon.rotation import FileFeed, holds, is_rotated
-from streampr.monitoring.events import Events
+from streampr.monitoring.events import Events, Place
 
 _PATIENCE = 5.0
 """The most seconds that the others wait for an input that has nothing to read."""
@@ -78,6 +78,14 @@ class _Input:
         return events.at(slice(count)), lines, int(is_passed.sum()), block.place_after(end)
 
 
+class Health(TypedDict):
+    """What /healthz reports."""
+
+    reading: bool
+    inputs: int
+    silent_seconds: float
+
+
 class Inputs:
     """Standard input, a named pipe, or the files that match some patterns."""
 
@@ -105,7 +113,7 @@ class Inputs:
             if not self._inputs:
                 _notes.info("Waiting for %s to appear.", listed(patterns))
 
-    def health(self) -> dict[str, Any]:
+    def health(self) -> Health:
         """Say whether the inputs are being read, which a silent one is too."""
         now, count = time.monotonic(), len(self._inputs)
         return {

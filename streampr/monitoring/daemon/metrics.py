@@ -2,9 +2,11 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, product, repeat
-from typing import Any
+from typing import NamedTuple
+
+import numpy as np
 
 try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -19,6 +21,10 @@ from streampr.monitoring.alarms import LABELS_STOPPED
 from streampr.monitoring.daemon.latest import PATIENCE, Latest
 from streampr.monitoring.events import name_parts
 from streampr.monitoring.monitor import Monitor
+from streampr.monitoring.recent import Recent
+from streampr.monitoring.snapshot import Snapshot
+from streampr.state.node import Json
+from streampr.stats.estimates import Estimate
 
 _VIEWS = {
     "settled": "In the window that ended one maturity ago",
@@ -54,8 +60,16 @@ _OF_POINTS = {
 _LEFT_OUT = {"estimated": {"positives", "tp", "fp", "fn", "tn"}}
 _LINES = {"lines": "Lines read.", "bad_lines": "Lines left out."}
 _TAKEN = frozenset(["group", "threshold", "source", "signal", "job", "instance", "le", "quantile"])
-_Parts = list[tuple[dict[str, str], Any]]
-"""Sets of figures, each with its labels."""
+_Labels = dict[str, str]
+
+
+class _View(NamedTuple):
+    """One view of one group, such as its recent rows."""
+
+    labels: _Labels
+    figures: Mapping[str, Json]
+    points: Sequence[Mapping[str, Json]]
+    """The figures at each live threshold."""
 
 
 class MonitorCollector(Collector):
@@ -97,28 +111,26 @@ class MonitorCollector(Collector):
         snapshot, prefix = self._monitor.snapshot(confidence=self._confidence), self._namespace
         for key, count in snapshot.lines.items():
             yield CounterMetricFamily(f"{prefix}_{key}", _LINES[key], count)
-        summary = snapshot._keys()
         yield GaugeMetricFamily(f"{prefix}_read_time_seconds", "When these were read.", began)
         yield GaugeMetricFamily(
-            f"{prefix}_event_time_seconds", "The time that the stream has reached.", summary["now"]
+            f"{prefix}_event_time_seconds", "The time that the stream has reached.", snapshot.now
         )
         yield GaugeMetricFamily(
-            f"{prefix}_waiting_rows", "Ids in the join table.", summary["waiting"]
+            f"{prefix}_waiting_rows", "Ids in the join table.", snapshot.waiting
         )
         dropped = CounterMetricFamily(f"{prefix}_dropped", "Rows left out.", labels=["reason"])
-        for reason, count in summary["dropped"].items():
+        for reason, count in snapshot.dropped.items():
             dropped.add_metric([reason], count)
         yield dropped
 
-        groups: list[dict[str, Any]] = [{"group": ""} | summary, *summary["groups"]]
-        labels = {name: _labels(name, snapshot.by) for name in snapshot.views}
-        for view in _VIEWS:
-            parts = [(labels[group["group"]], group[view]) for group in groups]
-            yield from _figures(f"{prefix}_{view}", view, parts)
-        yield from _alarms(f"{prefix}_alarm", summary, labels)
+        groups = {name: _labels(name, snapshot.by) for name in snapshot.views}
+        yield from _settled(prefix, snapshot, groups)
+        yield from _recent(prefix, snapshot, groups)
+        yield from _estimated(prefix, snapshot, groups)
+        yield from _alarms(prefix, snapshot, groups)
 
 
-def _labels(group: str, fields: list[str]) -> dict[str, str]:
+def _labels(group: str, fields: list[str]) -> _Labels:
     """Return the labels of a group: its name, and its value in each field.
 
     >>> _labels("v2,DE", ["model.version", "source"])
@@ -133,41 +145,70 @@ def _labels(group: str, fields: list[str]) -> dict[str, str]:
     return labels
 
 
-def _figures(prefix: str, view: str, parts: _Parts) -> Iterator[Metric]:
-    if view == "estimated":
-        judged = [part for part in parts if part[1]["agree"] is not None]
-        yield from _gauges(f"{prefix}_agree", "1 if the two estimates agree.", "agree", judged)
-        parts = [
-            (labels | {"source": way}, both[f"from_{way}"])
-            for (labels, both), way in product(parts, ("scores", "early_labels"))
-            if both[f"from_{way}"]
-        ]
+def _settled(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
+    views = [_View(labels, *snapshot._settled_figures(name)) for name, labels in groups.items()]
+    return _figures(prefix, "settled", views)
+
+
+def _recent(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
+    views = [_view_of(snapshot.views[name].recent, labels) for name, labels in groups.items()]
+    return _figures(prefix, "recent", views)
+
+
+def _estimated(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
+    verdicts = []
+    views = []
+    for name, labels in groups.items():
+        estimated = snapshot.views[name].estimated
+        if estimated.agree is not None:
+            verdicts.append((labels, estimated.agree))
+        sources = {"scores": estimated.from_scores, "early_labels": estimated.from_early_labels}
+        for source, estimate in sources.items():
+            if estimate is not None:
+                views.append(_view_of(estimate, labels | {"source": source}))
+    yield from _gauges(f"{prefix}_estimated_agree", "1 if the two estimates agree.", verdicts)
+    yield from _figures(prefix, "estimated", views)
+
+
+def _view_of(figures: Recent | Estimate, labels: _Labels) -> _View:
+    return _View(labels, vars(figures), [vars(point) for point in figures.points])
+
+
+def _figures(prefix: str, kind: str, views: list[_View]) -> Iterator[Metric]:
+    """Yield a gauge for each figure that this kind of view has, with a sample for each group."""
+    curves = [(view.labels, view.figures) for view in views]
     points = [
-        (labels | {"threshold": repr(point["threshold"])}, point)
-        for labels, part in parts
-        for point in part.get("points", [])
+        (view.labels | {"threshold": repr(point["threshold"])}, point)
+        for view in views
+        for point in view.points
     ]
-    for texts, own, at in ((_OF_VIEWS, parts, ""), (_OF_POINTS, points, ", at a threshold")):
+    for texts, parts, where in ((_OF_VIEWS, curves, ""), (_OF_POINTS, points, ", at a threshold")):
         for key, text in texts.items():
-            if own and key in own[0][1] and key not in _LEFT_OUT.get(view, ()):
-                name = "flagged_pending" if at and key == "pending" else key
-                yield from _gauges(f"{prefix}_{name}", f"{_VIEWS[view]}{at}: {text}.", key, own)
+            if key in _LEFT_OUT.get(kind, ()):
+                continue
+            name = "flagged_pending" if where and key == "pending" else key
+            samples = [(labels, figures[key]) for labels, figures in parts if key in figures]
+            yield from _gauges(
+                f"{prefix}_{kind}_{name}", f"{_VIEWS[kind]}{where}: {text}.", samples
+            )
 
 
-def _alarms(
-    name: str, summary: dict[str, Any], groups: dict[str, dict[str, str]]
-) -> Iterator[Metric]:
-    since = {(a["group"] or "", a["signal"], a["threshold"]): a["since"] for a in summary["alarms"]}
-    keys = [
-        (group, w["signal"], w["threshold"]) for group, w in product(groups, summary["watched"])
-    ]
-    parts = []
-    for key in [*keys, ("", LABELS_STOPPED, None)]:
-        labels = {"signal": key[1], "threshold": "" if key[2] is None else repr(key[2])}
-        parts.append((groups[key[0]] | labels, {"raised": key in since, "since": since.get(key)}))
-    yield from _gauges(name, "1 while an alarm is raised.", "raised", parts)
-    raised = [part for part in parts if part[1]["raised"]]
-    yield from _gauges(f"{name}_since_seconds", "When its cause began.", "since", raised)
+def _alarms(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
+    since = {
+        (alarm.group or "", alarm.signal, alarm.threshold): alarm.since for alarm in snapshot.alarms
+    }
+    watched = [(group, *signal) for group, signal in product(groups, snapshot.watched)]
+    raised = []
+    starts = []
+    for key in [*watched, ("", LABELS_STOPPED, None)]:
+        group, signal, threshold = key
+        labels = groups[group] | {"signal": signal}
+        labels["threshold"] = "" if threshold is None else repr(threshold)
+        raised.append((labels, key in since))
+        if key in since:
+            starts.append((labels, since[key]))
+    yield from _gauges(f"{prefix}_alarm", "1 while an alarm is raised.", raised)
+    yield from _gauges(f"{prefix}_alarm_since_seconds", "When its cause began.", starts)
 
 
 def _label(name: str) -> str:
@@ -175,12 +216,15 @@ def _label(name: str) -> str:
     return printable(name.replace("\\", "\\\\"))
 
 
-def _gauges(name: str, text: str, key: str, parts: _Parts) -> Iterator[Metric]:
-    if not parts:
+def _gauges(name: str, text: str, samples: Sequence[tuple[_Labels, Json]]) -> Iterator[Metric]:
+    """Yield one gauge if the samples are numbers, and two if they are intervals."""
+    if not samples:
         return
-    paired = isinstance(parts[0][1][key], tuple)
-    for end, suffix in enumerate(("_low", "_high") if paired else ("",)):
-        gauge = GaugeMetricFamily(name + suffix, text, labels=list(parts[0][0]))
-        for labels, part in parts:
-            gauge.add_metric(list(labels.values()), part[key][end] if paired else part[key])
+    label_sets = [labels for labels, _ in samples]
+    values = np.array([figure for _, figure in samples], np.float64)
+    columns = {"": values} if values.ndim == 1 else {"_low": values[:, 0], "_high": values[:, 1]}
+    for suffix, column in columns.items():
+        gauge = GaugeMetricFamily(name + suffix, text, labels=list(label_sets[0]))
+        for labels, value in zip(label_sets, column.tolist(), strict=True):
+            gauge.add_metric(list(labels.values()), value)
         yield gauge

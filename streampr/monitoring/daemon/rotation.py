@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from streampr.monitoring.daemon.feeds import BLOCK, LONGEST, TAIL, Block, Feed, Place, digest
+from streampr.monitoring.daemon.feeds import BLOCK, LONGEST, TAIL, Block, Feed, digest
+from streampr.monitoring.events import Place
 
 _GRACE = 2.0
 """Seconds that a rotated file must be quiet, as some writers may still have it open."""
@@ -65,11 +66,13 @@ class FileFeed(Feed):
 
     @property
     def _start(self) -> Place:
-        file = {"inode": self._status.st_ino, "written": self._status.st_mtime}
-        return {"offset": 0, "tail": digest(b""), "line": 1, **file}
+        status = self._status
+        return Place(
+            offset=0, tail=digest(b""), line=1, inode=status.st_ino, written=status.st_mtime
+        )
 
     def _passed(self, before: bytes, data: bytes) -> Block:
-        start: Place = self.place | {"written": os.fstat(self._descriptor).st_mtime}
+        start = self.place | {"written": os.fstat(self._descriptor).st_mtime}
         block = Block(data, start["line"], start, before)
         self.place = block.place_after(block.lines) or start
         return block

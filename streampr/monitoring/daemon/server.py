@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
 from urllib.parse import urlsplit
 
 from prometheus_client import generate_latest
 
 from streampr.inputs.errors import InputError, shown
+from streampr.monitoring.daemon.inputs import Health
 from streampr.monitoring.daemon.latest import Latest
 from streampr.monitoring.daemon.metrics import MonitorCollector
 from streampr.monitoring.monitor import Monitor
@@ -25,7 +25,7 @@ _LARGE = 1 << 16
 
 @contextmanager
 def serving(
-    monitor: Monitor, listen: str, confidence: float, health: Callable[[], dict[str, Any]]
+    monitor: Monitor, listen: str, confidence: float, health: Callable[[], Health]
 ) -> Iterator[None]:
     host, _, port = listen.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
