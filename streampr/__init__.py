@@ -1,7 +1,7 @@
 """Streaming precision-recall curves: exact and fast, or bounded in memory with a known error."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from streampr.accumulators.binned import GridPR, HistogramPR
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR
@@ -125,7 +125,7 @@ def __dir__() -> list[str]:
 
 if not TYPE_CHECKING:  # Or a type checker would take any name for one of these.
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'streampr' has no attribute {name!r}")
         return getattr(import_module(f"streampr.{_LAZY[name]}"), name)

@@ -4,7 +4,8 @@ import math
 import threading
 import traceback
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,13 +18,41 @@ from streampr.inputs.errors import InputError
 
 __all__ = ["lightgbm_metric", "trainer_metrics", "xgboost_metric"]
 
+_Counter = ExactPR | MulticlassPR | MultilabelPR
+
 _PADDING = -100
 """The label that Hugging Face gives to tokens that do not count."""
 _evaluation = threading.local()
 """With `batch_eval_metrics`, `so_far` holds the Trainer's running loop and its rows."""
 
 
-def xgboost_metric(first: Any, second: Any, sample_weight: object = None) -> Any:
+@runtime_checkable
+class _Dataset(Protocol):
+    """XGBoost's `DMatrix` or LightGBM's `Dataset`.
+
+    Where there are no weights or no queries, XGBoost gives an empty array and LightGBM gives None.
+    """
+
+    def get_label(self) -> Array: ...
+
+    def get_weight(self) -> Array | None: ...
+
+    def get_group(self) -> Array | None: ...
+
+
+class _EvalPrediction(Protocol):
+    """What Hugging Face's `Trainer` passes to its metrics."""
+
+    @property
+    def predictions(self) -> Iterable[object]: ...
+
+    @property
+    def label_ids(self) -> Iterable[object]: ...
+
+
+def xgboost_metric(
+    first: object, second: object, sample_weight: object = None
+) -> float | tuple[str, float]:
     """Return AP as `eval_metric=` of XGBoost's estimators, or `custom_metric=` of `xgboost.train`.
 
     XGBoost's early stopping minimises a metric unless its name begins like one of its own that are
@@ -35,10 +64,12 @@ def xgboost_metric(first: Any, second: Any, sample_weight: object = None) -> Any
         second: The predictions from an estimator, or the `DMatrix` from `xgboost.train`.
         sample_weight: The weights that an estimator passes for its evaluation set.
     """
-    if not hasattr(second, "get_label"):
+    if not isinstance(second, _Dataset):
         return _of_xgboost(first, second, sample_weight)
-    labels, weights = second.get_label(), second.get_weight() if len(second.get_weight()) else None
-    if len(sizes := second.get_group()):  # A ranker has a weight for each query.
+    labels = second.get_label()
+    weights = _unless_empty(second.get_weight())
+    sizes = _unless_empty(second.get_group())
+    if sizes is not None:  # A ranker has a weight for each query.
         return xgboost_metric.__name__, _of_queries(labels, first, sizes, None, weights)
     return xgboost_metric.__name__, _of_xgboost(labels, first, weights)
 
@@ -47,7 +78,7 @@ xgboost_metric.__name__ = "aucpr_exact"
 
 
 def lightgbm_metric(
-    first: Any, second: Any, weights: object = None, group: object = None
+    first: object, second: object, weights: object = None, group: object = None
 ) -> tuple[str, float, bool]:
     """Return AP as `eval_metric=` of LightGBM's estimators, or `feval=` of `lightgbm.train`.
 
@@ -60,17 +91,20 @@ def lightgbm_metric(
         weights: The weights that an estimator passes for its evaluation set.
         group: The sizes of the queries, which a ranker passes.
     """
-    if hasattr(second, "get_label"):
+    if isinstance(second, _Dataset):
         return lightgbm_metric(second.get_label(), first, second.get_weight(), second.get_group())
     labels, scores = as_array(first, "labels"), as_array(second, "scores")
     if group is not None:
-        return "ap", _of_queries(labels, scores, group, weights, None), True
+        sizes = as_array(group, "sizes of the queries")
+        return "ap", _of_queries(labels, scores, sizes, weights, None), True
     if scores.size > labels.size and (scores.min() < 0 or scores.max() > 1):
         scores = _from_logits(scores)
     return "ap", _average_precision(_counted(None, labels, scores, weights)), True
 
 
-def trainer_metrics(prediction: Any, compute_result: bool | None = None) -> dict[str, float]:
+def trainer_metrics(
+    prediction: _EvalPrediction, compute_result: bool | None = None
+) -> dict[str, float]:
     """Return `{"average_precision": ...}`, as `compute_metrics=` of Hugging Face's `Trainer`.
 
     Two logits for each row are ranked by their difference, and more by their softmax, with the
@@ -101,6 +135,10 @@ def trainer_metrics(prediction: Any, compute_result: bool | None = None) -> dict
     return {}
 
 
+def _unless_empty(array: Array | None) -> Array | None:
+    return array if array is not None and len(array) else None
+
+
 def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
     labels, scores = as_array(truth, "labels"), as_array(predictions, "scores")
     if scores.ndim == 1 and scores.any() and np.array_equal(scores, scores.round()):
@@ -119,7 +157,7 @@ def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
 
 
 def _of_queries(
-    labels: object, scores: object, sizes: Any, row_weights: object, query_weights: Array | None
+    labels: object, scores: object, sizes: Array, row_weights: object, query_weights: Array | None
 ) -> float:
     """Return the mean AP of the queries that have a positive."""
     pr = GroupedPR()
@@ -140,17 +178,27 @@ def _from_logits(logits: Array) -> Array:
     return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
 
 
-def _counted(pr: Any, truth: Array, scores: Array, weights: object = None) -> Any:
+def _counted(pr: _Counter | None, truth: Array, scores: Array, weights: object = None) -> _Counter:
     """Add rows to an accumulator or, given None, to a new one of the kind that suits them."""
-    is_binary = scores.ndim < 2 or scores.shape[-1] == 1
     if pr is None:
-        pr = ExactPR(ignore_label=_PADDING)
-        if not is_binary:
-            pr = (MultilabelPR if truth.size == scores.size else MulticlassPR)(scores.shape[-1], pr)
-    is_multilabel = not is_binary and truth.size == scores.size
-    pr.update(truth.reshape(scores.shape) if is_multilabel else truth, scores, weights=weights)
+        pr = _empty_for(truth, scores)
+    if isinstance(pr, MultilabelPR) and truth.size == scores.size:
+        truth = truth.reshape(scores.shape)
+    pr.update(truth, scores, weights=weights)
     return pr
 
 
-def _average_precision(pr: Any) -> float:
-    return float(pr.mean_average_precision() if pr.classes else pr.curve().average_precision)
+def _empty_for(truth: Array, scores: Array) -> _Counter:
+    """Return an accumulator for labels and scores of these shapes."""
+    binary = ExactPR(ignore_label=_PADDING)
+    if scores.ndim < 2 or scores.shape[-1] == 1:
+        return binary
+    if truth.size == scores.size:
+        return MultilabelPR(scores.shape[-1], binary)
+    return MulticlassPR(scores.shape[-1], binary)
+
+
+def _average_precision(pr: _Counter) -> float:
+    if isinstance(pr, ExactPR):
+        return float(pr.curve().average_precision)
+    return float(pr.mean_average_precision())

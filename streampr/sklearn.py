@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -136,7 +136,7 @@ def average_precision_score(
     average: Literal["micro", "samples", "weighted", "macro"] | None = "macro",
     pos_label: Label = 1,
     sample_weight: object = None,
-) -> Any:
+) -> float | Floats:
     """Return average precision: a float, or one for each class if `average` is None.
 
     With no positives it is 0, with a warning.
@@ -172,7 +172,7 @@ def roc_auc_score(
     max_fpr: float | None = None,
     multi_class: Literal["raise", "ovr", "ovo"] = "raise",
     labels: object = None,
-) -> Any:
+) -> float | Floats:
     """Return the area under the ROC curve. With only one class it is NaN, with a warning.
 
     Args:
@@ -214,9 +214,12 @@ def roc_auc_score(
         raise InputError('"ovo" takes no weights, and only the averages "macro" and "weighted".')
     values, sizes = [], []
     for pair in combinations(np.flatnonzero(indicators.any(axis=0)), 2):
-        cells: Any = np.ix_(indicators[:, pair].any(axis=1), pair)
-        values.append(_averaged(area, indicators[cells], scores[cells], "macro", None))
-        sizes.append(len(cells[0]))
+        rows = np.flatnonzero(indicators[:, pair].any(axis=1))
+        areas = [
+            area(indicators[rows, column], scores[rows, column], None, None) for column in pair
+        ]
+        values.append(np.mean(areas))
+        sizes.append(len(rows))
     return float(np.average(values, weights=sizes if average == "weighted" else None))
 
 
@@ -233,12 +236,12 @@ def _classes(y_true: object) -> Array:
 
 
 def _averaged(
-    figure: Callable[..., float],
+    figure: Callable[[Array, Array, Label | None, object], float],
     indicators: Array,
     scores: Array,
     average: str | None,
     sample_weight: object,
-) -> Any:
+) -> float | Floats:
     weights = None if sample_weight is None else as_array(sample_weight, "weights")
     if weights is not None and weights.shape != (len(scores),):
         raise InputError(f"sample_weight has shape {weights.shape}, for {len(scores)} rows.")

@@ -9,11 +9,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import parse_qsl, quote
 
 from streampr.inputs.errors import CREDENTIALS, InputError, reason_of, redacted
 from streampr.notes import note
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
 
 Name = str | os.PathLike[str]
 # A question mark starts the options if a setting follows it. Any other belongs to a glob.
@@ -33,21 +36,24 @@ def suffix_of(name: Name) -> str:
     return PurePath(shown_name(name)).suffix.lower()
 
 
-def locate(uri: Name) -> tuple[Any, str]:
-    """Return the `pyarrow.fs.FileSystem` that a URI names, and the path in it."""
+def locate(uri: Name) -> tuple["FileSystem", str]:
+    """Return the file system that a URI names, and the path in it."""
     from pyarrow import ArrowException, fs  # Here, so that `import streampr` loads no pyarrow.
 
     text = CREDENTIALS.sub(lambda m: f"{m[1]}:{quote(m[2], safe='%')}@", os.fspath(uri), count=1)
-    parts: Any = _URI.fullmatch(text)
-    text = parts[1] + quote(parts[2], safe="/%:=") + (parts[3] or "")
+    parts = _URI.fullmatch(text)
+    if parts is None:
+        raise InputError(f"{shown_name(uri)} is not a URI.")
+    server, path, query = parts.groups(default="")
+    text = server + quote(path, safe="/%:=") + query
     try:
-        located: tuple[Any, str] = fs.FileSystem.from_uri(text)
+        filesystem, path = fs.FileSystem.from_uri(text)
     except (ArrowException, OSError, ValueError, ImportError) as error:
         reason = str(error).replace(text, shown_name(uri))
-        for _, value in parse_qsl((parts[3] or "")[1:]):  # Arrow quotes one that it cannot use.
+        for _, value in parse_qsl(query[1:]):  # Arrow quotes one that it cannot use.
             reason = reason.replace(f"'{value}'", "that value")
         raise InputError(f"{shown_name(uri)} cannot be opened: {reason_of(reason)}.") from None
-    return located
+    return filesystem, path
 
 
 def read_bytes(name: Name) -> bytes:
@@ -71,7 +77,7 @@ def first_bytes(name: Name, count: int) -> bytes | None:
     return None
 
 
-def destination(name: Name) -> tuple[Any, Name]:
+def destination(name: Name) -> tuple["FileSystem | None", Name]:
     """Return the file system of a file to write, or None for a plain path, and its path there."""
     if not is_uri(name):
         return None, name
