@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from numbers import Integral
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NoReturn
 
 from torch import Tensor
 from torchmetrics import Metric
@@ -13,8 +13,10 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
 from streampr.accumulators.exact import ExactPR
 from streampr.curves.curve import Curve
+from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import aligned
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.torch.counting import Counter
 from streampr.torch.logits import Scale
 from streampr.torch.metric import AccumulatingMetric
 from streampr.torch.rows import Rows, as_scores, as_tensor, as_weights
@@ -33,7 +35,7 @@ _NO_NEGATIVES = (
 
 
 class TaskMetric(AccumulatingMetric):
-    _grid: Any = None
+    _grid: Floats | None = None
     """The thresholds that a metric of points was asked for, if any."""
 
     def __getattr__(self, name: str) -> Any:
@@ -41,8 +43,10 @@ class TaskMetric(AccumulatingMetric):
             return None if self._grid is None else self._tensor(self._grid)
         return super().__getattr__(name)
 
-    def _curves(self, pr: Any) -> list[Curve]:
+    def _curves(self, pr: Counter) -> list[Curve]:
         """Return the curve of each class."""
+        if isinstance(pr, PerClass):
+            return [member.curve() for _, member in pr.items()]
         return [pr.curve()]
 
     def _warn_if_undefined(self, has_positives: object, has_negatives: object) -> None:
@@ -54,7 +58,7 @@ class TaskMetric(AccumulatingMetric):
         template: Buffered | None,
         thresholds: Thresholds,
         ignore_index: int | None,
-        **labels: Any,
+        **labels: int,
     ) -> tuple[Buffered, Buffered]:
         """Return the empty accumulator that the arguments ask for, and an exact one like it."""
         if thresholds is None:
@@ -70,7 +74,7 @@ class TaskMetric(AccumulatingMetric):
             template = template.empty(ignore_label=ignore_index, **labels)
         return template, ExactPR(**vars(template.rule))
 
-    def _binned(self, thresholds: Any) -> Buffered:
+    def _binned(self, thresholds: int | list[float] | Tensor) -> Buffered:
         if isinstance(thresholds, Integral):
             return HistogramPR(int(thresholds))
         return HistogramPR(cuts=thresholds)
@@ -91,8 +95,7 @@ class BinaryMetric(TaskMetric):
 
     def curve(self) -> Curve:
         """Return the curve over all ranks, which must all call this."""
-        curve: Curve = self._total().curve()
-        return curve
+        return self._total().curve()
 
     def _rows(self, preds: object, target: object, weight: object) -> Rows:
         scores, labels = as_scores(preds), as_tensor(target, "labels")
@@ -109,11 +112,15 @@ class PerClassMetric(TaskMetric):
         """Return each class's curve over all ranks, which must all call this."""
         return self._curves(self._total())
 
-    def _curves(self, pr: Any) -> list[Curve]:
-        return [member.curve() for _, member in pr.items()]
-
-    def _containers(self, classes: int, *arguments: Any, **labels: Any) -> tuple[Any, Any]:
-        template, exact = self._templates(*arguments, **labels)
+    def _containers(
+        self,
+        classes: int,
+        template: Buffered | None,
+        thresholds: Thresholds,
+        ignore_index: int | None,
+        **labels: int,
+    ) -> tuple[PerClass, PerClass]:
+        template, exact = self._templates(template, thresholds, ignore_index, **labels)
         return self._container(classes, template), self._container(classes, exact)
 
     def _classes_last(self, scores: Tensor) -> Tensor:
@@ -198,18 +205,21 @@ class MultilabelMetric(PerClassMetric):
 
 
 class ForTask(Metric):
-    """A class that builds the binary, multiclass or multilabel metric, and has no instances."""
+    """A class that builds the binary, multiclass or multilabel metric, and has no instances.
 
-    _kinds: ClassVar[tuple[type[Metric], ...]]
+    A type checker lets `__new__` return another class's instance only if it is declared as `Any`.
+    """
 
-    def update(self, *_: Any, **__: Any) -> None:
+    _kinds: ClassVar[tuple[type[TaskMetric], ...]]
+
+    def update(self, *_: object, **__: object) -> None:
         raise NotImplementedError
 
-    def compute(self) -> Any:
+    def compute(self) -> NoReturn:
         raise NotImplementedError
 
     @classmethod
-    def _build(cls, arguments: dict[str, Any]) -> Any:
+    def _build(cls, arguments: dict[str, Any]) -> TaskMetric:
         """Build the metric for a task from the `locals()` of a constructor."""
         tasks, task = ["binary", "multiclass", "multilabel"], arguments["task"]
         if (name := str(getattr(task, "value", task)).lower()) not in tasks:

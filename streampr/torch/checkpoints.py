@@ -9,7 +9,7 @@ from torch import Tensor
 from streampr.accumulators.saving import to_bytes
 from streampr.inputs.errors import InputError
 from streampr.torch import ranks
-from streampr.torch.counting import counter_from_bytes
+from streampr.torch.counting import Counter, counter_from_bytes
 from streampr.torch.logits import Scale
 from streampr.torch.store import Store
 from streampr.torch.thresholds import leaves_unit_interval
@@ -27,7 +27,7 @@ def tensors_of(store: Store) -> dict[str, Tensor]:
     return tensors
 
 
-def rows_in(tensors: Mapping[str, Any], store: Store) -> tuple[Any, Scale | None]:
+def rows_in(tensors: Mapping[str, object], store: Store) -> tuple[Counter, Scale | None]:
     """Return the accumulator that `tensors_of` wrote, and its scale if `store` needs to know."""
     state = tensors.get("state")
     if not isinstance(state, Tensor) or state.dtype != torch.uint8:
@@ -38,7 +38,7 @@ def rows_in(tensors: Mapping[str, Any], store: Store) -> tuple[Any, Scale | None
     return pr, _scale_so_far(pr) if store.scale is None else None
 
 
-def resume(store: Store, tensors: Mapping[str, Any], place: tuple[int, int]) -> None:
+def resume(store: Store, tensors: Mapping[str, Tensor], place: tuple[int, int]) -> None:
     """Fill an empty store from a checkpoint, on the rank at `place`."""
     pr, scale = rows_in(tensors, store)
     saved_rank, saved_ranks = tensors.get("rank", torch.tensor([0, 1])).tolist()
@@ -69,6 +69,6 @@ def unpickled_store(state: dict[str, Any], scale: Scale | None) -> Store:
     return store
 
 
-def _scale_so_far(pr: Any) -> Scale | None:
+def _scale_so_far(pr: Counter) -> Scale | None:
     """Scores that were counted raw can be ranked only beside raw ones, until the epoch ends."""
     return "raw" if leaves_unit_interval(pr.curve()) else None

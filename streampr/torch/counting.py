@@ -6,7 +6,6 @@ is the one that words errors.
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -37,20 +36,21 @@ def counter_from_bytes(data: bytes, name: str) -> Counter:
     return pr
 
 
-def checked(pr: Counter, rows: Rows, is_first: bool = False) -> Any:
-    """Return the rows ready for `Accumulator.add`, or raise an `InputError`."""
+def count(pr: Counter, rows: Rows, is_first: bool = False) -> None:
+    """Add the rows to an accumulator, or raise an `InputError` and add none of them."""
     judge = pr
     if rows.labels.is_floating_point() and rows.labels.isnan().any():
         judge, rows = _ignoring_nan(pr, rows)
     scores = rows.scores
     if scores.ndim == 1 and 2 in rows.shape[1:]:
-        batches = judge.batches(rows.labels, rows.scores, rows.weights)
+        batches = judge.batches(rows.labels, scores, rows.weights)
         refuse_one_hot(batches[0], rows.shape, is_first)
-        return batches
+        pr.add(batches)
+        return
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
     on_device = on_device and not pr.rule.lower_is_positive
     reduced = _reduced(pr, judge, rows) if on_device else None
-    return reduced or judge.checked(rows.labels, rows.scores, rows.weights)
+    pr.add(reduced or judge.checked(rows.labels, scores, rows.weights))
 
 
 def _ignoring_nan(pr: Counter, rows: Rows) -> tuple[Counter, Rows]:

@@ -17,12 +17,18 @@ from torch import Tensor
 
 from streampr.torch import points, tasks
 from streampr.torch import roc as rocs
-from streampr.torch.bases import ForTask, Task, Thresholds
+from streampr.torch.bases import ForTask, Task, TaskMetric, Thresholds
+from streampr.torch.metric import Value
 
 
-def _function(kind: Callable[..., Any]) -> Callable[..., Any]:
-    def function(preds: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Any:
-        weight = kwargs.pop("weight", None)
+def _function(kind: Callable[..., TaskMetric]) -> Callable[..., Value]:
+    def function(
+        preds: Tensor,
+        target: Tensor,
+        *args: object,
+        weight: Tensor | float | None = None,
+        **kwargs: object,
+    ) -> Value:
         metric = kind(*args, **kwargs, sync_on_compute=False).to(getattr(preds, "device", "cpu"))
         metric.update(preds, target, weight)
         return metric.compute()
@@ -36,7 +42,7 @@ def _function(kind: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _with_average(kind: type[ForTask]) -> Callable[..., Any]:
+def _with_average(kind: type[ForTask]) -> Callable[..., TaskMetric]:
     """The functions of whole curves have `average` among their arguments, unlike the classes."""
 
     def build(
@@ -48,7 +54,7 @@ def _with_average(kind: type[ForTask]) -> Callable[..., Any]:
         ignore_index: int | None = None,
         validate_args: bool = True,
         **kwargs: Any,
-    ) -> Any:
+    ) -> TaskMetric:
         return kind._build(locals())
 
     build.__name__ = kind.__name__

@@ -13,22 +13,39 @@ avoid the likely ones, such as `_epoch` and `_step`.
 import hashlib
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.utilities.distributed import gather_all_tensors
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
+from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError
+from streampr.inputs.labels import Label
 from streampr.inputs.numbers import as_count
 from streampr.torch import checkpoints, ranks
 from streampr.torch.counting import Counter
 from streampr.torch.logits import Scale
+from streampr.torch.ranks import Gather, Group
 from streampr.torch.rows import Rows
 from streampr.torch.store import Exchange, Store
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+CurveTensors = tuple[Tensor, Tensor, Tensor] | tuple[list[Tensor], list[Tensor], list[Tensor]]
+"""Two rates and their thresholds. Classes whose thresholds differ have a tensor each, in lists."""
+Value = Tensor | tuple[Tensor, Tensor] | CurveTensors
+"""What a metric computes: a number, a number with its threshold, or a curve."""
+Plot: TypeAlias = "tuple[Figure, Axes | Array]"
+"""A figure with its axes, or with an array of axes."""
 
 _Method = TypeVar("_Method")
 _HANDLE = "_handle"
@@ -108,7 +125,7 @@ class AccumulatingMetric(Metric):
         return value
 
     @_eager
-    def compute(self) -> Any:
+    def compute(self) -> Value:
         """Return the value over all ranks, which must all call this."""
         total = self._total()
         totals = total.totals
@@ -118,7 +135,7 @@ class AccumulatingMetric(Metric):
             warnings.warn(f"{type(self).__name__} has no rows: was update called?", stacklevel=2)
         return self._value(total, is_step=is_step)
 
-    def accumulator(self) -> Any:
+    def accumulator(self) -> Counter:
         """Return a new accumulator of the rows of all ranks, which must all call this."""
         return self._total().copy()
 
@@ -155,12 +172,12 @@ class AccumulatingMetric(Metric):
         return added | self._tensors()
 
     @property
-    def ignore_index(self) -> Any:
+    def ignore_index(self) -> Label | None:
         """The label of the rows that are left out, or None."""
         return self._exact.rule.ignore_label
 
     @ignore_index.setter
-    def ignore_index(self, label: Any) -> None:
+    def ignore_index(self, label: Label | None) -> None:
         if label != self.ignore_index:
             raise InputError("ignore_index cannot change.", "Give it to the constructor.")
 
@@ -183,7 +200,7 @@ class AccumulatingMetric(Metric):
             super().unsync()
             self._store = self._store.local or self._store
 
-    def plot(self, val: Any = None, ax: Any = None) -> Any:
+    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: "Axes | None" = None) -> Plot:
         """Plot the value, or a list of earlier ones, as torchmetrics does.
 
         Args:
@@ -205,7 +222,7 @@ class AccumulatingMetric(Metric):
     def __hash__(self) -> int:
         return id(self)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__(state)
         if _HANDLE not in self._defaults:
             store = checkpoints.unpickled_store(self.__dict__, self._first_scale)
@@ -277,7 +294,7 @@ class AccumulatingMetric(Metric):
         size = self.dataset_size
         store.append(rows, None if size is None else ranks.shard(size, self.process_group))
 
-    def _forward_quickly(self, preds: Tensor, target: Tensor, weight: object = None) -> Any:
+    def _forward_quickly(self, preds: Tensor, target: Tensor, weight: object = None) -> Value:
         store, batch = self._store, (self._update_count, id(preds), id(target))
         # A collection calls each of its metrics, even those that share a store.
         if store.latest is None or store.latest[0] != batch:
@@ -285,10 +302,11 @@ class AccumulatingMetric(Metric):
             self._append(step, self._rows(preds, target, weight))
             store.latest = batch, self._read(step, self.dist_sync_on_step)
         self._update_count += 1
-        value = self._forward_cache = self._value(store.latest[1], is_step=True)
+        value = self._value(store.latest[1], is_step=True)
+        self.__dict__["_forward_cache"] = value
         return value
 
-    def _forward_as_torchmetrics(self, *args: Any, **kwargs: Any) -> Any:
+    def _forward_as_torchmetrics(self, *args: object, **kwargs: object) -> object:
         """Run torchmetrics' `forward`, and undo its `reset` if it fails.
 
         It may update twice. Only the update that follows its `reset` reaches the epoch.
@@ -304,21 +322,21 @@ class AccumulatingMetric(Metric):
         finally:
             self._epoch_store, self._store = None, epoch
 
-    def _wrap_update(self, update: Any) -> Any:
+    def _wrap_update(self, update: Callable[..., None]) -> Callable[..., None]:
         # The wrapper would take as long as the update.
         return super()._wrap_update(update) if self._is_subclass else update
 
-    def _wrap_compute(self, compute: Any) -> Any:
+    def _wrap_compute(self, compute: Callable[..., object]) -> Callable[..., object]:
         # The wrapper would warn on a rank without rows, and copy the accumulator.
         return super()._wrap_compute(compute) if self._is_subclass else compute
 
     @_eager
-    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
+    def _sync_dist(self, dist_sync_fn: Gather | None = None, process_group: Group = None) -> None:
         store = self._store
         synced = store if store.local else store.synced(self._exchange(dist_sync_fn, process_group))
         del self._reductions[_HANDLE]
         try:
-            super()._sync_dist(dist_sync_fn, process_group)
+            super()._sync_dist(dist_sync_fn or gather_all_tensors, process_group)
         finally:
             self._reductions[_HANDLE] = None
         self._store = synced
@@ -336,7 +354,7 @@ class AccumulatingMetric(Metric):
             self._store.merge(store.pr, store.scale)
         super()._reduce_states(incoming_state | {_HANDLE: self._handle})
 
-    def _exchange(self, gather: Any = None, group: Any = None) -> Exchange:
+    def _exchange(self, gather: Gather | None = None, group: Group = None) -> Exchange:
         gather, group = gather or self.dist_sync_fn, group or self.process_group
         return partial(ranks.from_every_rank, group=group, gather=gather, device=self.device)
 
@@ -344,10 +362,10 @@ class AccumulatingMetric(Metric):
         if self._store.waiting.is_full:
             self._read(self._store, pools=False)
 
-    def _total(self) -> Any:
+    def _total(self) -> Counter:
         return self._read(self._store, self._to_sync)
 
-    def _read(self, store: Store, pools: bool) -> Any:
+    def _read(self, store: Store, pools: bool) -> Counter:
         """Return a store's rows, with those of the other ranks if it `pools` them."""
         if pools and store.local is None and self.distributed_available_fn():
             return store.of_all_ranks(self._exchange())
@@ -361,14 +379,16 @@ class AccumulatingMetric(Metric):
         self._read(self._store, pools=False)
         return checkpoints.tensors_of(self._store)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(
+        self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
+    ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self._in_state_dict:
             destination.update({prefix + key: value for key, value in self._tensors().items()})
             if self._place[1] > 1 and self._store.local is None:
                 destination[prefix + "rank"] = torch.tensor(self._place)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *more: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *more: Any) -> None:
         if prefix + "state" in state_dict:
             keys = [key for key in checkpoints.KEYS if prefix + key in state_dict]
             store = self._new_store()
@@ -377,7 +397,7 @@ class AccumulatingMetric(Metric):
             self._store, self._update_count = store, int(store.pr.rows > 0)
         super()._load_from_state_dict(state_dict, prefix, *more)
 
-    def _tensor(self, value: Any) -> Tensor:
+    def _tensor(self, value: ArrayLike) -> Tensor:
         dtype = torch.promote_types(self.dtype, torch.float32)
         return torch.tensor(np.array(value, order="C"), dtype=dtype, device=self.device)
 
@@ -386,5 +406,5 @@ class AccumulatingMetric(Metric):
         """Return a batch as rows, looking at its shapes and at none of its values."""
 
     @abstractmethod
-    def _value(self, pr: Any, *, is_step: bool) -> Any:
+    def _value(self, pr: Counter, *, is_step: bool) -> Value:
         """Return what `compute` does. One step's mean says nothing of the classes that it lacks."""

@@ -2,11 +2,14 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, ClassVar, Literal
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torchmetrics.utilities.plot import plot_curve
 
@@ -18,6 +21,8 @@ from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_count, as_thresholds
 from streampr.torch.bases import BinaryMetric, MulticlassMetric, TaskMetric, Thresholds
+from streampr.torch.counting import Counter
+from streampr.torch.metric import CurveTensors, Plot
 from streampr.torch.thresholds import (
     Points,
     at_every_score,
@@ -28,6 +33,9 @@ from streampr.torch.thresholds import (
     on_grid,
     require_little_loss,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Normalization = Literal["sigmoid", "softmax"] | None
 PointArrays = tuple[Floats, Floats, Array]
@@ -44,7 +52,7 @@ class PointMetric(TaskMetric):
         super().__init__(*arguments, **kwargs)
         self._sigmoid = normalization is not None and not isinstance(self, MulticlassMetric)
 
-    def _binned(self, thresholds: Any) -> Buffered:
+    def _binned(self, thresholds: int | list[float] | Tensor) -> Buffered:
         if isinstance(thresholds, Integral):
             count = as_count(thresholds, "number of thresholds", 2, 10**6)
             thresholds = torch.linspace(0, 1, count)
@@ -60,7 +68,7 @@ class PointMetric(TaskMetric):
             self._warn_if_undefined(curve.positives, curve.negatives or not self._is_roc)
         return self._sigmoid and any(map(leaves_unit_interval, curves))
 
-    def _threshold_tensor(self, values: Any) -> Tensor:
+    def _threshold_tensor(self, values: ArrayLike) -> Tensor:
         """Return a tensor of a type that rounds none of the thresholds."""
         tensor = torch.tensor(np.array(values, order="C"))
         return tensor.to(self.device, torch.promote_types(self.dtype, tensor.dtype))
@@ -69,7 +77,16 @@ class PointMetric(TaskMetric):
 class WholeCurve(PointMetric):
     average: str | None = None
 
-    def plot(self, curve: Any = None, score: Any = None, ax: Any = None) -> Any:  # type: ignore[override]
+    if TYPE_CHECKING:
+
+        def compute(self) -> CurveTensors: ...
+
+    def plot(  # type: ignore[override]
+        self,
+        curve: CurveTensors | None = None,
+        score: Tensor | bool | None = None,
+        ax: "Axes | None" = None,
+    ) -> Plot:
         """Plot the curve, as torchmetrics does.
 
         Args:
@@ -77,18 +94,19 @@ class WholeCurve(PointMetric):
             score: A value for the legend, or True for the AP or the ROC AUC.
             ax: The Matplotlib axes to draw on.
         """
-        x, y, thresholds = curve or self.compute()
+        curve = curve or self.compute()
         names = "False positive rate", "True positive rate"
         if not self._is_roc:
-            x, y, names = y, x, ("Recall", "Precision")
+            curve = itemgetter(1, 0, 2)(curve)  # Recall goes along the x axis.
+            names = "Recall", "Precision"
         if score is True:
             curves = self._curves_to_give(self._total())
             areas = [c.roc_auc if self._is_roc else c.average_precision for c in curves]
             score = self._tensor(np.nanmean(areas) if self.average else areas).squeeze()
         score = None if score is False else score
-        return plot_curve((x, y, thresholds), score, ax, names, name=type(self).__name__)
+        return plot_curve(curve, score, ax, names, name=type(self).__name__)
 
-    def _value(self, pr: Any, *, is_step: bool) -> Any:
+    def _value(self, pr: Counter, *, is_step: bool) -> CurveTensors:
         curves = self._curves_to_give(pr)
         sigmoid = self._examined(curves)
         each = [self._columns(self._points(curve, sigmoid), curve) for curve in curves]
@@ -103,10 +121,13 @@ class WholeCurve(PointMetric):
             )
         if self._grid is not None:
             return self._tensor(first), self._tensor(second), self._threshold_tensor(thresholds[0])
-        rates = ([*map(self._tensor, rate)] for rate in (first, second))
-        return *rates, [*map(self._threshold_tensor, thresholds)]
+        return (
+            list(map(self._tensor, first)),
+            list(map(self._tensor, second)),
+            list(map(self._threshold_tensor, thresholds)),
+        )
 
-    def _curves_to_give(self, pr: Any) -> list[Curve]:
+    def _curves_to_give(self, pr: Counter) -> list[Curve]:
         return [pr.curve()] if self.average == "micro" else self._curves(pr)
 
     def _points(self, curve: Curve, sigmoid: bool) -> Points:
@@ -158,7 +179,11 @@ class MulticlassCurve(MulticlassMetric, WholeCurve):
 class BestPoint(PointMetric):
     """The point that has the most of one rate, among those that have enough of another."""
 
-    def plot(self, val: Any = None, ax: Any = None) -> Any:
+    if TYPE_CHECKING:
+
+        def compute(self) -> tuple[Tensor, Tensor]: ...
+
+    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: "Axes | None" = None) -> Plot:
         """Plot the value, without its threshold, as torchmetrics does.
 
         Args:
@@ -167,7 +192,7 @@ class BestPoint(PointMetric):
         """
         return self._plot(self.compute()[0] if val is None else val, ax)
 
-    def _value(self, pr: Any, *, is_step: bool) -> tuple[Tensor, Tensor]:
+    def _value(self, pr: Counter, *, is_step: bool) -> tuple[Tensor, Tensor]:
         curves = self._curves(pr)
         sigmoid = self._examined(curves)
         found = [self._best_point(curve, sigmoid) for curve in curves]
@@ -176,12 +201,12 @@ class BestPoint(PointMetric):
         )
         return self._tensor(values), self._threshold_tensor(thresholds)
 
-    def _best_point(self, curve: Curve, sigmoid: bool) -> tuple[float, Any]:
+    def _best_point(self, curve: Curve, sigmoid: bool) -> tuple[float, np.floating]:
         if self._grid is not None:
             points = on_grid(curve, self._grid, sigmoid)
             return self._choose(points.where(np.argsort(-points.thresholds)), curve)[:2]
 
-        def choose(points: Points) -> tuple[float, Any, int]:
+        def choose(points: Points) -> tuple[float, np.floating, int]:
             more = from_nothing(points, curve, sigmoid) if self._is_roc else points
             return self._choose(more, curve)
 
@@ -193,7 +218,7 @@ class BestPoint(PointMetric):
         require_little_loss(exact, value)
         return value, threshold
 
-    def _choose(self, points: Points, curve: Curve) -> tuple[float, Any, int]:
+    def _choose(self, points: Points, curve: Curve) -> tuple[float, np.floating, int]:
         """Return the best value, its threshold and its place, or -1 for that if there is none.
 
         Ties, and the lack of a point, are settled as torchmetrics settles them.
@@ -211,7 +236,7 @@ class BestPoint(PointMetric):
         """Return each point's rate that is sought, its rate that is limited, and that limit."""
 
 
-def share(part: Floats, whole: Any, undefined: float = 0.0) -> Floats:
+def share(part: Floats, whole: Floats | float, undefined: float = 0.0) -> Floats:
     shares = np.full(len(part), undefined)
     np.divide(part, whole, out=shares, where=whole > 0)
     return shares

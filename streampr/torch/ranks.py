@@ -1,12 +1,17 @@
 """The processes of a distributed run: their shares of the data, and bytes sent between them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, distributed
 from torchmetrics.utilities.distributed import gather_all_tensors
+
+Group: TypeAlias = "distributed.ProcessGroup | None"
+"""The ranks that take part. None stands for all ranks."""
+Gather = Callable[..., list[Tensor]]
+"""Takes a tensor and `group=`, and returns the tensor of each rank."""
 
 _CHUNK = 1 << 24  # What a rank sends at once, which bounds the device memory that it takes.
 
@@ -18,14 +23,14 @@ class Shard(NamedTuple):
     padded: int
 
 
-def place(group: Any) -> tuple[int, int]:
+def place(group: Group) -> tuple[int, int]:
     """Return this process's rank, and the number of ranks."""
     if not (distributed.is_available() and distributed.is_initialized()):
         return 0, 1
     return distributed.get_rank(group), distributed.get_world_size(group)
 
 
-def shard(dataset_size: int, group: Any) -> Shard | None:
+def shard(dataset_size: int, group: Group) -> Shard | None:
     """Return this rank's share of a data set, or None if no rank's share is padded.
 
     The sampler pads the list of indices, shuffled or not, at its end, and deals them out in turn.
@@ -36,7 +41,7 @@ def shard(dataset_size: int, group: Any) -> Shard | None:
 
 
 def from_every_rank(
-    data: bytes, group: Any, gather: Callable[..., Any] | None, device: torch.device
+    data: bytes, group: Group, gather: Gather | None, device: torch.device
 ) -> list[bytes]:
     """Return what each rank passed, in order of rank. All of them must call this."""
     gather = gather or gather_all_tensors

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeVar
 
-from streampr.accumulators.base import MIXED_WEIGHTS, Accumulator
+from streampr.accumulators.base import MIXED_WEIGHTS
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import to_bytes
 from streampr.inputs.errors import InputError, in_shape
+from streampr.state.node import Json
 from streampr.torch import counting, logits
 from streampr.torch.counting import Counter, counter_from_bytes
 from streampr.torch.logits import Scale
@@ -20,6 +21,7 @@ from streampr.torch.rows import Rows, Waiting
 
 Exchange = Callable[[bytes], list[bytes]]
 """Returns what each rank passed to it, in order of rank."""
+_Facts = TypeVar("_Facts", bound=tuple[Json, ...])
 _RESPELT = {
     "`ignore_label=": "`ignore_index=",
     "`pos_label=`": "`template=ExactPR(pos_label=...)`",
@@ -63,16 +65,28 @@ class Store:
     local: "Store | None" = None
     """In a store of all ranks' rows, this rank's own."""
 
-    def __deepcopy__(self, memo: Any) -> "Store":
-        parts: Any = {"faults": [*self.faults], "remarks": {*self.remarks}}
-        parts["local"] = deepcopy(self.local, memo)
-        return replace(self, pr=self.pr.copy(), waiting=self.waiting.copy(), pooled=None, **parts)
+    def __deepcopy__(self, memo: dict[int, object]) -> "Store":
+        return replace(
+            self,
+            pr=self.pr.copy(),
+            waiting=self.waiting.copy(),
+            faults=self.faults.copy(),
+            remarks=self.remarks.copy(),
+            pooled=None,
+            local=deepcopy(self.local, memo),
+        )
 
     def for_step(self, empty: Counter) -> "Store":
         """Return a store that counts one step's batches apart, and passes them on to this one."""
         self._examine()
-        numbers: Any = dict.fromkeys(["batches", "examined"], self.batches)
-        return Store(empty.empty(), self.recipe, self.scale, epoch=self, **numbers)
+        return Store(
+            empty.empty(),
+            self.recipe,
+            self.scale,
+            batches=self.batches,
+            examined=self.batches,
+            epoch=self,
+        )
 
     def append(self, rows: Rows, shard: Shard | None) -> None:
         if self.epoch is not None:
@@ -109,7 +123,8 @@ class Store:
         The rows are sent again only if those of some rank have changed.
         """
         self._examine()
-        scales, samples, midway = _reports(exchange, self.scale, self.samples, self.is_midway)
+        progress = _reports(exchange, (self.scale, self.samples, self.is_midway))
+        scales, samples, midway = zip(*progress, strict=True)
         self.scale = logits.agreed([self.scale, *scales])
         if len(set(samples)) > 1 and any(midway):
             cause = f"The ranks have had {samples} samples, so the padding cannot be told apart."
@@ -117,7 +132,8 @@ class Store:
         self.flush()
         totals = self.pr.totals
         is_known = self.pooled is not None and self.pooled[0] is totals
-        known, faults = _reports(exchange, is_known, self.take_faults())
+        outcomes = _reports(exchange, (is_known, self.take_faults()))
+        known, faults = zip(*outcomes, strict=True)
         if any(faults):
             raise InputError(" ".join(f"Rank {at}: {f}" for at, f in enumerate(faults) if f))
         if self.pooled is None or not all(known):
@@ -161,7 +177,7 @@ class Store:
             rows = logits.normalized(rows, self.scale, self.pr.rule.ignore_label)
             is_first = not before.mass and (self.epoch is None or 0 in batches)
             with in_shape(rows.shape):
-                self.pr.add(counting.checked(self.pr, rows, is_first))
+                counting.count(self.pr, rows, is_first)
         except InputError as error:
             if len(batches) == 1:
                 self.faults.append(f"Batch {min(batches)} was not counted. {_respelt(error)}")
@@ -176,14 +192,15 @@ class Store:
 
 
 def _merged(pr: Counter, other: Counter) -> Counter:
-    total: Counter = _as_coarse_as(other, pr)
+    total = _as_coarse_as(other, pr)
     total.merge(_as_coarse_as(total, other))
     return total
 
 
-def _reports(exchange: Exchange, *facts: object) -> list[Any]:
-    """Return, for each fact, what every rank has for it."""
-    return list(zip(*map(json.loads, exchange(json.dumps(facts).encode())), strict=True))
+def _reports(exchange: Exchange, facts: _Facts) -> list[_Facts]:
+    """Return the facts that each rank passed, in order of rank."""
+    reports = exchange(json.dumps(facts).encode())
+    return [type(facts)(json.loads(report)) for report in reports]
 
 
 def _respelt(error: InputError) -> str:
@@ -194,11 +211,13 @@ def _respelt(error: InputError) -> str:
     return f"{error.cause} {remedy}".rstrip()
 
 
-def _as_coarse_as(pr: Accumulator, other: Accumulator) -> Any:
+def _as_coarse_as(pr: Counter, other: Counter) -> Counter:
     """Return `other` at the resolution of `pr`, if its histograms differ only in a higher one."""
     ours = pr.curve_template.settings
     theirs = other.curve_template.settings
     resolution = ours.get("resolution", math.inf)
     if resolution >= theirs.get("resolution", 0) or ours != theirs | {"resolution": resolution}:
         return other
-    return other.rebuilt(HistogramPR(**ours))
+    coarse = other.rebuilt(HistogramPR(**ours))
+    assert isinstance(coarse, Counter)  # Only the kind of each curve's accumulator can change.
+    return coarse

@@ -3,12 +3,13 @@
 import math
 import warnings
 from abc import abstractmethod
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch  # noqa: F401  (The examples use it.)
 from torch import Tensor
 
+from streampr.accumulators.classes import PerClass
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.means import AVERAGE_PRECISION, ROC_AUC, Figure
 from streampr.curves.curve import Curve
@@ -25,6 +26,7 @@ from streampr.torch.bases import (
     TaskMetric,
     Thresholds,
 )
+from streampr.torch.counting import Counter
 
 Average = Literal["macro", "micro", "weighted", "none"] | None
 
@@ -38,7 +40,11 @@ class _OneNumber(TaskMetric):
     _figure: ClassVar[Figure | None] = None
     """The quick way to the values of many classes, if there is one."""
 
-    def _value(self, pr: Any, *, is_step: bool) -> Tensor:
+    if TYPE_CHECKING:
+
+        def compute(self) -> Tensor: ...
+
+    def _value(self, pr: Counter, *, is_step: bool) -> Tensor:
         curve = pr.curve()
         if math.isnan(value := self._of_curve(curve)):
             self._warn_if_undefined(curve.positives, curve.negatives)
@@ -126,7 +132,7 @@ class _Averaged(PerClassMetric, _OneNumber):
             raise InputError(f"average must be None or {listed(_AVERAGES)}, not {shown(average)}.")
         self.average = average
 
-    def _value(self, pr: Any, *, is_step: bool) -> Tensor:
+    def _value(self, pr: Counter, *, is_step: bool) -> Tensor:
         if self.average == "micro":
             return super()._value(pr, is_step=is_step)
         values, positives = self._of_classes(pr)
@@ -141,9 +147,9 @@ class _Averaged(PerClassMetric, _OneNumber):
         shares = positives[~absent] if self.average == "weighted" else None
         return self._tensor(np.average(values[~absent], weights=shares))
 
-    def _of_classes(self, pr: Any) -> tuple[Floats, Floats]:
+    def _of_classes(self, pr: Counter) -> tuple[Floats, Floats]:
         """Return each class's value, and its positives."""
-        if self._figure is not None:
+        if self._figure is not None and isinstance(pr, PerClass):
             figures = pr.figures(self._figure)
             return figures.values, figures.positives
         curves = self._curves(pr)

@@ -1,19 +1,23 @@
 """A curve on TensorBoard's PR Curves tab."""
 
 import math
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from streampr.curves.curve import Curve
+from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.torch.thresholds import leaves_unit_interval
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
 
 _POINTS = np.arange(101) / 100
 
 
 def add_pr_curve(
-    writer: Any,
+    writer: "SummaryWriter",
     tag: str,
     curve: Curve,
     global_step: int | None = None,
@@ -43,6 +47,18 @@ def add_pr_curve(
         reaching = np.searchsorted(-steps.recall(), _POINTS - 1 + 1e-12, "right") - 1
         thresholds = curve.sign * np.append(steps.positives.scores, -math.inf)[reaching]
     points = [curve.point_at(threshold) for threshold in thresholds]
-    fields = ("tp", "fp", "tn", "fn", "precision", "recall")
-    columns = (np.nan_to_num([getattr(point, name) for point in points]) for name in fields)
-    writer.add_pr_curve_raw(tag, *columns, global_step=global_step, num_thresholds=len(points))
+
+    def column(name: str) -> Floats:
+        return np.nan_to_num([getattr(point, name) for point in points])
+
+    writer.add_pr_curve_raw(
+        tag,
+        column("tp"),
+        column("fp"),
+        column("tn"),
+        column("fn"),
+        column("precision"),
+        column("recall"),
+        global_step=global_step,
+        num_thresholds=len(points),
+    )

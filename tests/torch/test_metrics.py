@@ -244,7 +244,10 @@ def test_a_device_sends_a_histogram_only_a_reduced_table(monkeypatch):
     pr.update(*model(100_000))
     pr.curve()
     preds, target = binary(100_000, seed=1)
-    [table] = counting.checked(pr, counting.Rows(target, preds, None))
+    added = []
+    monkeypatch.setattr(pr, "add", added.append)
+    counting.count(pr, counting.Rows(target, preds, None))
+    [[table]] = added
     assert table.totals.positive_rows == target.sum()
     assert len(table.positives) + len(table.negatives) < 5000
 
