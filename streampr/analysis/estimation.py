@@ -16,7 +16,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement, require_two_classes
 from streampr.analysis.outputs import check_outputs
-from streampr.analysis.question import asking
+from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.reference import query_for
 from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields
@@ -42,6 +42,12 @@ from streampr.stats.delays import AGES, FEWEST_DELAYS, Delays
 from streampr.stats.early import strata_of
 from streampr.stats.estimates import Cohort, Estimate, Estimator, FittedEstimator
 from streampr.stats.maturity import refuse_short_maturity
+
+_CANNOT_USE = (
+    Refused("class_scores", "An estimate takes one column of scores, and not several classes"),
+    Refused("amounts", "An estimate has no amounts"),
+    WithoutEffect("append", "An estimate adds no rows to a state"),
+)
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,7 @@ def estimate(
     """
     z_score(confidence)
     delays, cuts = Delays(), as_threshold_list(thresholds)
-    with asking(source, options) as question:
+    with asking(source, options, _CANNOT_USE) as question:
         query = question.query.with_labels_of(question.query.template(given=template).rule)
         query.refuse_missed("An estimate")
         span, is_timed = _span(query, reference, recent), query.log.columns.label_time is not None
@@ -195,10 +201,6 @@ def _burst_size(query: Query, curve: Curve, delays: Delays) -> float:
 
 def _span(query: Query, reference: object, recent: object) -> float:
     """Return the age below which a row is estimated."""
-    if query.class_scores is not None:
-        raise InputError("An estimate takes one column of scores, and not several classes.")
-    if query.log.columns.amounts is not None:
-        raise InputError("An estimate has no amounts.", "Leave out `amounts=`.")
     if reference is None and not query.waiting:
         remedy = "Give `time=` and `maturity=` for the log's own settled rows, or a `reference=`."
         raise InputError("An estimate has to learn from rows whose labels are complete.", remedy)

@@ -1,6 +1,7 @@
 """What every question does before and after its own work."""
 
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -12,11 +13,43 @@ from streampr.analysis.tables import write_table
 from streampr.engine.events import joined_to_itself
 from streampr.engine.query import Query
 from streampr.engine.scan import ScanCounts
-from streampr.notes import Remarks, collecting
-from streampr.options import Destination, OutputOptions, QuestionOptions, declared
+from streampr.inputs.errors import InputError
+from streampr.notes import Remarks, caution, collecting
+from streampr.options import LOG_OPTIONS, Destination, OutputOptions, QuestionOptions, declared
 from streampr.sources.log import Log
 
 Answer = TypeVar("Answer", bound=Result)
+
+
+@dataclass(frozen=True)
+class UnusableOption(ABC):
+    """An option of a log that a question has no use for."""
+
+    option: str
+    reason: str
+    """Why not, as a sentence without its full stop."""
+
+    def __post_init__(self) -> None:
+        if self.option not in LOG_OPTIONS:
+            raise TypeError(f"There is no option {self.option!r}.")
+
+    @abstractmethod
+    def report(self) -> None:
+        """Tell a user who has given the option."""
+
+
+class Refused(UnusableOption):
+    """An option without which the answer would not be the one that was asked for."""
+
+    def report(self) -> None:
+        raise InputError(f"{self.reason}.", f"Leave out `{self.option}=`.")
+
+
+class WithoutEffect(UnusableOption):
+    """An option that a `Log` may have for the sake of other questions, and that does no harm."""
+
+    def report(self) -> None:
+        caution(f"{self.reason}, so `{self.option}=` has no effect.")
 
 
 @dataclass(frozen=True)
@@ -45,13 +78,27 @@ class Question:
 
 @contextmanager
 def asking(
-    source: object, options: QuestionOptions, **own: Destination | None
+    source: object,
+    options: QuestionOptions,
+    cannot_use: Sequence[UnusableOption] = (),
+    **own: Destination | None,
 ) -> Iterator[Question]:
-    """Yield a question whose outputs, with those of its `own`, can be written and may be."""
+    """Yield a question whose outputs can be written and may be.
+
+    Args:
+        source: What the question was asked of.
+        options: Those of the log, and the outputs that every question has.
+        cannot_use: The options of a log that this question has no use for.
+        **own: The files that only this question writes.
+    """
     outputs = vars(Outputs.among(**options)) | own
     of_log = {name: value for name, value in options.items() if name not in declared(OutputOptions)}
     with collecting() as remarks:
-        query = joined_to_itself(Query(Log.of(source, of_log)))
+        log = Log.of(source, of_log)
+        for unusable in cannot_use:
+            if unusable.option in log.given:
+                unusable.report()
+        query = joined_to_itself(Query(log))
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
         yield Question(query, outputs, remarks)

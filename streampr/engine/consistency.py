@@ -1,7 +1,7 @@
-"""The options that cannot go together."""
+"""The sources that a scan cannot read, and the options that cannot go together."""
 
 from streampr.engine.query import Query
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, shown
 from streampr.inputs.label_sources import (
     LabelsInLog,
     ListedPositives,
@@ -12,8 +12,15 @@ from streampr.inputs.label_sources import (
 NO_ESTIMATE_OF_CLASSES = "The rows without a label cannot be estimated for several classes."
 
 
-def require_consistent(query: Query) -> None:
-    """Raise if the options cannot go together for a log. A state needs fewer of them."""
+def require_scannable(query: Query) -> None:
+    """Raise unless a query is of logs, with options that go together. A state needs fewer."""
+    if query.accumulators:
+        raise InputError(
+            f"{shown(query.accumulators[0])} is an accumulator, not a log. It has counted its "
+            "rows, and cannot give them again.",
+            "Give the logs that it was made from. Only evaluate, choose_threshold and check take "
+            "an accumulator in place of a log.",
+        )
     if query.log.columns.time is None:
         _refuse_uses_of_times(query)
     _require_fitting_labels(query)

@@ -82,6 +82,7 @@ class Query:
         query = self.with_options(changes)
         if partitions is not None:
             query.partitions = list(partitions)
+            query.accumulators = []
         return query
 
     def with_options(self, changes: Mapping[str, object]) -> "Query":
@@ -99,6 +100,7 @@ class Query:
         is_joined = not isinstance(query.log.label_source, LabelsInLog)
         query.labels = self.labels if is_joined else []
         query.accumulators = self.accumulators
+        query.title = self.title
         query.term_of_predictions = self.term_of_predictions
         return query
 
@@ -130,7 +132,7 @@ class Query:
     def files(self) -> list[File]:
         return [part for part in (*self.partitions, *self.labels) if isinstance(part, File)]
 
-    @property
+    @cached_property
     def title(self) -> str:
         return title_of(self.log)
 

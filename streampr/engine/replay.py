@@ -7,7 +7,7 @@ from streampr.accumulators.origin import NO_ORIGIN
 from streampr.accumulators.rolling import RollingPR
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
-from streampr.engine.consistency import require_consistent
+from streampr.engine.consistency import require_scannable
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.events import joined_to_itself
 from streampr.engine.nights import first_night, next_night
@@ -45,7 +45,7 @@ def add_logs(
     query: Query, into: Accumulator | None, budget: Budget
 ) -> tuple[Accumulator, ScanCounts]:
     """Add the rows that `into` has not yet counted, all of them or none. It may be None."""
-    require_consistent(query)
+    require_scannable(query)
     if into is None:
         return first_night(query, budget)
     require_fit(query, into)

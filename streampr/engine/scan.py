@@ -20,7 +20,7 @@ from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.rows import RowReader
 from streampr.engine.calendar import Calendar, refuse_future
 from streampr.engine.conditions import Where
-from streampr.engine.consistency import require_consistent
+from streampr.engine.consistency import require_scannable
 from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.filters import Filter, as_seconds, time_text
@@ -79,7 +79,7 @@ def scanning(
     runs in this process, and a join holds all its ids at once. If their ages are needed, `aged`
     settles `Scan.as_of` even where the query does not.
     """
-    require_consistent(query)
+    require_scannable(query)
     with ExitStack() as stack:
         stack.enter_context(threads.using(query.log.resources.threads))
         yield Scan(query, resumption, again, ordered, aged, stack)

@@ -19,7 +19,7 @@ from streampr.analysis.diagnosis.sums import Totals
 from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement
-from streampr.analysis.question import asking
+from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.result import Result
 from streampr.analysis.tables import Fields
 from streampr.curves.cells import Cells
@@ -33,10 +33,16 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, key_text
 from streampr.inputs.numbers import as_count, as_number
 from streampr.inputs.roles import UNIT, WEIGHT
-from streampr.notes import caution, warn
+from streampr.notes import warn
 from streampr.options import QuestionOptions, with_options
 
 _EDGES = 256
+_CANNOT_USE = (
+    Refused("class_scores", "A diagnosis takes one column of scores, and not several classes"),
+    WithoutEffect("amounts", "A diagnosis is of AP, which counts rows"),
+    WithoutEffect("resolution", "A diagnosis bins the scores in its own way"),
+    WithoutEffect("append", "A diagnosis adds no rows to a state"),
+)
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ def diagnose(
     """
     depth, z = as_count(depth, "depth", 1, 6), z_score(confidence)
     min_change = as_number(min_change, "least change", 0, 1)
-    with asking(source, options) as question:
+    with asking(source, options, _CANNOT_USE) as question:
         query = question.query.with_labels_of(question.query.template(given=template).rule)
         query.refuse_missed("A diagnosis")
         if query.log.columns.time is not None:
@@ -140,13 +146,11 @@ def diagnose(
 
 
 def _columns_to_search(query: Query) -> list[str]:
-    if query.grouping is None or query.class_scores is not None:
+    if query.grouping is None:
         cause = "A diagnosis takes one column of scores, and something to search."
         raise InputError(cause, "Give the columns with `by=`, the times with `time=`, or both.")
     if len({name.casefold() for name in query.grouping.by}) < len(query.grouping.by):
         raise InputError("A column to search is named twice.")
-    if query.log.columns.amounts is not None:
-        caution("A diagnosis is of AP, which counts rows, so `amounts=` has no effect.")
     return list(query.grouping.by)
 
 
