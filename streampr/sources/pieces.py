@@ -20,7 +20,7 @@ from streampr.inputs.roles import ALL_SCORES, EVERY_COLUMN, LABEL, SCORE, Column
 from streampr.inputs.roles import Roles as Roles
 from streampr.sources.fields import Route, inside, is_text, plain
 from streampr.sources.log import Log
-from streampr.sources.schema import Column, FieldPath, Schema, folded
+from streampr.sources.schema import Column, FieldPath, Schema, folded, shared_schema
 from streampr.sources.text.numerals import Notation
 
 FieldKey = int | tuple[str, ...]
@@ -221,14 +221,17 @@ class Cursor:
     @cached_property
     def has_header(self) -> bool:
         """Whether text names its columns. `header=False` may have been meant for another log."""
+        if self.log.format.header:
+            return True
         keys = set(map(folded, self.columns.constants))
         names = [name or "" for name in self.wanted.values() if folded(name or "") not in keys]
         by_position = any(re.match(r"\d+($|[.[])", name) for name in names)
-        return self.log.format.header or (bool(names) and not by_position)
+        return bool(names) and not by_position
 
     def schema(self, paths: Sequence[FieldPath]) -> Schema:
-        added, above = self.columns.added_to(paths), self.columns.above
-        return Schema(paths, added, above, self.list_roles, self.opens_cells)
+        added = tuple(self.columns.added_to(paths))
+        above = tuple(self.columns.above)
+        return shared_schema(tuple(paths), added, above, self.list_roles, self.opens_cells)
 
     def resolve(
         self, paths: Sequence[FieldPath], shown: Sequence[FieldPath] | None = None

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError, listed, shown
@@ -78,6 +78,7 @@ class Schema:
         self._by_name = defaultdict(list)
         for column in self._columns:
             self._by_name[folded(column.name)].append(column)
+        self._candidates: dict[tuple[Role, str | None], Sequence[Column]] = {}
 
     @cached_property
     def _by_bare_name(self) -> dict[str, list[Column]]:
@@ -86,8 +87,13 @@ class Schema:
             columns[_bare(column.name) * (len(column.path) == 1)].append(column)
         return columns
 
-    def candidates(self, role: Role, name: str | None) -> list[Column]:
+    def candidates(self, role: Role, name: str | None) -> Sequence[Column]:
         """Return the columns that `name` could mean, or without one, those named for the role."""
+        if (role, name) not in self._candidates:
+            self._candidates[role, name] = self._values_or_lists(role, name)
+        return self._candidates[role, name]
+
+    def _values_or_lists(self, role: Role, name: str | None) -> list[Column]:
         found = self._single_values(role, name)
         if found or role not in self._list_roles:
             return found
@@ -153,7 +159,7 @@ class Schema:
         return f"Its columns are {listed(names)}." if names else "It has no named columns."
 
     def _no_single(
-        self, role: Role, name: str | None, found: list[Column], source: str
+        self, role: Role, name: str | None, found: Sequence[Column], source: str
     ) -> ColumnError:
         offered = self._offered
         if name is None:
@@ -170,6 +176,10 @@ class Schema:
         may_be_text = role.kind is ColumnKind.VALUE and not near
         remedy = "In `where=`, text goes in single quotes." if may_be_text else ""
         return ColumnError(f"{source} has no column {shown(name)}.{hint} {offered}", remedy)
+
+
+shared_schema = lru_cache(maxsize=32)(Schema)
+"""Makes a `Schema` from tuples. Files with the same columns share one, and its look-ups."""
 
 
 def path_of(name: str) -> FieldPath:

@@ -6,6 +6,8 @@ over titles and comments, and never needs to guess from the look of the data.
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -116,14 +118,15 @@ def _has_even_rows(header: _Candidate, lines: list[str]) -> bool:
 def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
     """Say whether each row starts with a name that has no header, as R writes them."""
     body = lines[header.end : header.end + _SAMPLE_LINES]
-    rows = [row.fields for row in header.dialect.records(body) if row.end <= len(body)]
-    rows = [fields for fields in rows if fields and not is_comment(fields[0])]
-    wider = all(len(fields) == len(header.names) + 1 for fields in rows)
-    if (
-        not wider
-        or not any(row[-1].strip() for row in rows)
-        or len({r[0] for r in rows}) < len(rows)
-    ):
+    rows = []
+    for _, end, fields in header.dialect.records(body):
+        if end <= len(body) and fields and not is_comment(fields[0]):
+            if len(fields) != len(header.names) + 1:
+                return False
+            rows.append(fields)
+    ends_in_delimiter = not any(fields[-1].strip() for fields in rows)
+    repeats_a_name = len({fields[0] for fields in rows}) < len(rows)
+    if ends_in_delimiter or repeats_a_name:
         return False
     # A decimal comma without quotes would add a field too.
     quoted = lines[header.start][0] == body[0][0] == '"'
@@ -142,14 +145,17 @@ def _splits(lines: list[str], start: int, cursor: Cursor, delimiters: str) -> li
     return splits
 
 
-def _filled(lines: list[str]) -> list[int]:
-    """Return the lines at which a header could start."""
-    starts, characters = [], 0
-    for index, line in enumerate(lines[:HEADER_LINES]):
+def _filled(lines: list[str]) -> Iterator[int]:
+    """Yield the lines at which a header could start, or the first if all are blank."""
+    characters = 0
+    are_all_blank = True
+    for index, line in enumerate(islice(lines, HEADER_LINES)):
         if line.strip() and characters < _HEADER_CHARACTERS:
-            starts.append(index)
+            are_all_blank = False
+            yield index
         characters += len(line)
-    return starts or [0]
+    if are_all_blank:
+        yield 0
 
 
 def _header(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
@@ -185,7 +191,7 @@ def _likeness(split: _Candidate, cursor: Cursor) -> tuple[int, bool, int]:
 
 def _numbered(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
     """Return columns named by position, under the first delimiter that gives the wanted ones."""
-    filled = _filled(lines)
+    filled = list(_filled(lines))
     starts = ([start for start in filled if not is_comment(lines[start])] or filled)[:_SAMPLE_LINES]
     ranked = []
     for splits in zip(
