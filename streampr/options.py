@@ -40,6 +40,8 @@ class Scope(Flag):
     """The reference of an estimate is read with the same value as the log."""
     SAMPLE = auto()
     """The option bears on which rows a sample draws."""
+    CLASSES = auto()
+    """The option is for a log of several classes, which only some questions take."""
 
 
 @dataclass(frozen=True)
@@ -131,11 +133,16 @@ class ColumnOptions(TypedDict, total=False):
         Option(
             "Each class's scores: A,B or cat=A,dog=B, or one column of lists.",
             "COLUMNS",
-            scope=Scope.ORIGIN,
+            scope=Scope.ORIGIN | Scope.CLASSES,
         ),
     ]
     multilabel: Annotated[
-        bool, Option("Read a label such as cat|dog as tags.", default=False, scope=Scope.ORIGIN)
+        bool,
+        Option(
+            "Read a label such as cat|dog as tags.",
+            default=False,
+            scope=Scope.ORIGIN | Scope.CLASSES,
+        ),
     ]
     pos_label: Annotated[
         object,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import cache
-from typing import Any, Unpack, cast
+from typing import Unpack, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.grouped import GroupedPR
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement, require_two_classes
 from streampr.analysis.outputs import check_outputs
@@ -303,7 +304,7 @@ def _estimates(
             measured=measured,
         )
 
-    pr: Any = found.pr
+    pr = found.pr
     every = Ages()
     for ages in found.ages.values():
         every.merge(ages)
@@ -313,7 +314,7 @@ def _estimates(
             datetime.fromtimestamp(t, query.zone) for t in (found.first_time, found.last_time)
         )
         result = replace(result, first_time=first, last_time=last)
-    if not query.grouping:
+    if not (query.grouping and isinstance(pr, GroupedPR)):
         return result
     settled_of = _by_group(settled, query.grouping.by)
     groups = {
@@ -328,11 +329,13 @@ def _as_sampled(curve: Curve, rate: float) -> Curve:
     return curve if rate == 1 else curve.scaled(negatives=rate)
 
 
-def _by_group(settled: Any, by: Sequence[str]) -> Callable[[Key], Accumulator]:
+def _by_group(settled: Accumulator, by: Sequence[str]) -> Callable[[Key], Accumulator]:
     """Return what finds the settled rows of a group, by those of its columns that they have."""
-    grouping, ours = settled.grouping, [name.casefold() for name in by]
+    if not isinstance(settled, GroupedPR):
+        return lambda _: settled
+    ours = [name.casefold() for name in by]
     # Groups that were made in Python have no names, and are taken to be the log's.
-    theirs = [name.casefold() for name in grouping.names or ours] if grouping else []
+    theirs = [name.casefold() for name in settled.grouping.names or ours]
     if not (shared := [name for name in ours if name in theirs]):
         return lambda _: settled
 

@@ -8,9 +8,10 @@ import click
 
 import streampr
 from streampr.cli.help import EXAMPLES, Command
-from streampr.cli.questions import command_for
+from streampr.cli.questions import command_for, print_check, print_result
+from streampr.options import Scope, options_in
 
-_OF_CLASSES = "class_scores", "multilabel"
+_OF_CLASSES = options_in(Scope.CLASSES)
 _QUESTIONS = {
     "eval": ("evaluate", ()),
     "threshold": ("choose_threshold", _OF_CLASSES),
@@ -35,7 +36,8 @@ class _Commands(Mapping[str, Command]):
     def __getitem__(self, name: str) -> Command:
         if name in _QUESTIONS:
             call, without = _QUESTIONS[name]
-            return command_for(name, getattr(streampr, call), without)
+            show = print_check if name == "check" else print_result
+            return command_for(name, getattr(streampr, call), without, show)
         if name not in EXAMPLES:
             raise KeyError(name)
         command: Command = getattr(import_module(f"streampr.cli.{name}"), name)

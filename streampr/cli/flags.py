@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, get_type_hints
+from typing import NamedTuple, get_type_hints
 
 from streampr import options
 from streampr.cli import help
@@ -39,7 +39,7 @@ class Flag(NamedTuple):
     """The flag of one argument."""
 
     name: str
-    kind: Any
+    kind: object
     option: Option
     panel: str | None = None
 
@@ -47,8 +47,8 @@ class Flag(NamedTuple):
     def parameter(self) -> help.Option:
         """A flag that is not given is None, False or an empty tuple."""
         option, plain = self.option, (bool, int, float)
-        kind: Any = next((each for each in plain if self.kind in (each, each | None)), str)
-        metavar = option.metavar or "|".join(choices_of(self.kind)) or {int: "N"}.get(kind, "X")
+        kind: type = next((each for each in plain if self.kind in (each, each | None)), str)
+        metavar = option.metavar or "|".join(choices_of(self.kind)) or ("N" if kind is int else "X")
         return help.Option(
             options.flag_of(self.name),
             None if kind is bool else metavar,
@@ -59,13 +59,15 @@ class Flag(NamedTuple):
             multiple=bool(option.repeated),
         )
 
-    def argument(self, given: Any) -> Any:
+    def argument(self, given: object) -> object:
         if self.kind is bool:
             return not self.option.default
-        return self.option.repeated(list(given)) if self.option.repeated else given
+        if self.option.repeated and isinstance(given, tuple):
+            return self.option.repeated(list(given))
+        return given
 
 
-def flags_of(question: Callable[..., Any], without: Collection[str]) -> Iterator[Flag]:
+def flags_of(question: Callable[..., object], without: Collection[str]) -> Iterator[Flag]:
     """Yield a question's own flags, and then those that all questions share."""
     hints, shared = get_type_hints(question), declared(options.QuestionOptions)
     described = re.findall(r"^    (\w+): (.*(?:\n     +.*)*)", inspect.getdoc(question) or "", re.M)

@@ -2,6 +2,7 @@
 
 import json
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.saving import sole_writer
 from streampr.analysis.outputs import check_outputs
 from streampr.cli.help import Command, Option
@@ -28,10 +29,9 @@ def _merge(paths: tuple[str, ...], output: str, append: bool, as_json: bool) -> 
     if isinstance(state, Monitor):
         counts, words = {"waiting": state.waiting}, f"in which {state.waiting:,} ids wait"
     else:
-        counts, words = (
-            {"rows": state.rows, "skipped": state.skipped},
-            f"of {state.rows:,} rows in all",
-        )
+        assert isinstance(state, Accumulator)
+        counts = {"rows": state.rows, "skipped": state.skipped}
+        words = f"of {state.rows:,} rows in all"
     if as_json:
         print(json.dumps({"states": len(files)} | counts))
     else:

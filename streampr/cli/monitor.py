@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import click
@@ -59,7 +60,9 @@ _OF_THE_MONITOR = [
 ]
 
 
-def _monitor(paths: tuple[str, ...], as_json: bool, by: str | None, **given: Any) -> None:
+def _monitor(
+    paths: tuple[str, ...], as_json: bool, by: str | None, confidence: float, **given: Any
+) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
     from streampr.monitoring.daemon.service import run_monitor
     from streampr.render.monitor import as_text
@@ -70,13 +73,14 @@ def _monitor(paths: tuple[str, ...], as_json: bool, by: str | None, **given: Any
     for name in ("pos_label", "ignore_label"):
         settings[name] = None if settings[name] is None else typed(settings[name])
     watched = Monitor(**settings)
-    with _signals() as stops, _display(watched, given["confidence"], not as_json) as refresh:
+    with _signals() as stops, _display(watched, confidence, not as_json) as refresh:
         snapshot = run_monitor(
             watched,
             list(paths) or "-",
             by=[name.strip() for name in by.split(",")] if by else None,
             until=lambda: refresh() or bool(stops),
             on_bad_line=_report,
+            confidence=confidence,
             **given,
         )
     print(json.dumps(snapshot.to_dict())) if as_json else print_text(as_text(snapshot))
@@ -91,7 +95,7 @@ monitor = Command("monitor", _monitor, ("[FILES]...", _FILES), [*_OF_THE_RUN, *_
 def _signals() -> Iterator[list[int]]:
     """Yield the signals to stop that have come. They wait until no event is half counted."""
     stops: list[int] = []
-    handlers: dict[int, Any] = dict.fromkeys(
+    handlers: dict[int, Callable[[int, FrameType | None], None] | signal.Handlers] = dict.fromkeys(
         (signal.SIGTERM, signal.SIGINT), lambda number, _: stops.append(number)
     )
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.

@@ -2,17 +2,22 @@
 
 import json
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from streampr.cli.flags import flags_of
 from streampr.cli.help import Command
 from streampr.cli.messages import CheckEnded, progress_bar
 
+if TYPE_CHECKING:
+    from streampr.analysis.gate import CheckResult
+    from streampr.analysis.result import Result
+
+Answer = TypeVar("Answer")
 _EXIT_STATUSES = {"passed": 0, "failed": 1, "undecided": 3}
 _LOGS = "Parquet, Arrow, CSV or JSON files, folders, globs, states, or - for standard input."
 
 
-def _print(result: Any, as_json: bool, arguments: dict[str, Any]) -> None:
+def print_result(result: "Result", as_json: bool, arguments: dict[str, object]) -> None:
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     else:
@@ -22,15 +27,20 @@ def _print(result: Any, as_json: bool, arguments: dict[str, Any]) -> None:
         print_text(view_of(result).text(styled=True))
 
 
+def print_check(result: "CheckResult", as_json: bool, arguments: dict[str, object]) -> None:
+    print_result(result, as_json, arguments)
+    raise CheckEnded(_EXIT_STATUSES[result.status])
+
+
 def command_for(
     name: str,
-    question: Callable[..., Any],
-    without: Collection[str] = (),
-    show: Callable[[Any, bool, dict[str, Any]], None] = _print,
+    question: Callable[..., Answer],
+    without: Collection[str],
+    show: Callable[[Answer, bool, dict[str, object]], None],
 ) -> Command:
     flags = {each.name: each for each in flags_of(question, without)}
 
-    def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    def command(paths: tuple[str, ...], as_json: bool, **given: object) -> None:
         used = {
             key: value
             for key, value in given.items()
@@ -40,8 +50,6 @@ def command_for(
         with progress_bar() as progress:
             result = question(list(paths), progress=progress, **arguments)
         show(result, as_json, arguments)
-        if name == "check":
-            raise CheckEnded(_EXIT_STATUSES[result.status])
 
     summary = (question.__doc__ or "").partition("\n")[0]
     parameters = (each.parameter for each in flags.values())

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from typing import Any
 
 import pyarrow as pa
 
@@ -12,7 +11,7 @@ from streampr.cli.questions import command_for
 from streampr.options import OutputOptions, Scope, declared, options_outside
 
 
-def _show(table: pa.Table, as_json: bool, arguments: dict[str, Any]) -> None:
+def _show(table: pa.Table, as_json: bool, arguments: dict[str, object]) -> None:
     if as_json:
         print(json.dumps({"rows": len(table), "columns": table.column_names}))
     elif "output" in arguments:

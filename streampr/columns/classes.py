@@ -1,9 +1,8 @@
 """Which label value each of several score columns belongs to."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, cast
 
 from streampr.columns.labels import meaning, typed
 from streampr.inputs.errors import InputError, listed, shown
@@ -25,10 +24,12 @@ def as_class_scores(given: ClassScores | None) -> ClassScores | None:
     items = [item.strip() for item in given.split(",")]
     if not all("=" in item for item in items):
         return items
-    columns = {typed(label.strip()): name for label, name in (i.split("=", 1) for i in items)}
+    columns: dict[Label, str | int] = {
+        typed(label.strip()): name for label, name in (i.split("=", 1) for i in items)
+    }
     if len(columns) < len(items):
         raise InputError("A label is paired with two columns of scores.")
-    return cast(ClassScores, columns)
+    return columns
 
 
 def is_one_list(given: ClassScores) -> bool:
@@ -36,7 +37,7 @@ def is_one_list(given: ClassScores) -> bool:
     return isinstance(given, str) or (len(given) == 1 and not isinstance(given, Mapping))
 
 
-def classes_of(columns: Sequence[str], labels: Sequence[object]) -> list[Any]:
+def classes_of(columns: Sequence[str], labels: Sequence[object]) -> list[Label]:
     """Return the columns' classes, by the first reading that covers some `labels` of the log.
 
     A column is named for its class, perhaps between a prefix and suffix that all share. Failing
@@ -92,7 +93,7 @@ def columns_for(given: ClassScores, classes: Sequence[Label]) -> list[str]:
     return columns
 
 
-def _named(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:
+def _named(columns: Sequence[str], labels: Sequence[object]) -> list[Label] | None:
     for names in _stripped(columns):
         classes = list(map(typed, names))
         meant = set(map(meaning, classes))
@@ -119,7 +120,7 @@ def _paired(columns: Sequence[str], classes: Sequence[Label]) -> Sequence[Label]
     return classes
 
 
-def _counted(columns: Sequence[str], labels: Sequence[object]) -> list[Any] | None:
+def _counted(columns: Sequence[str], labels: Sequence[object]) -> list[Label] | None:
     numbers = (typed(label) if isinstance(label, str) else label for label in labels)
     places = range(len(columns))
     return list(places) if all(not isinstance(n, bool) and n in places for n in numbers) else None
@@ -129,7 +130,7 @@ def _stripped(columns: Sequence[str]) -> Iterator[list[str]]:
     """Yield the names, and then without more and more of the words and marks that all share."""
     words = [re.findall(r"[^\W\d_]+|\d+|.", column) for column in columns]
 
-    def shared(parts: Any) -> int:
+    def shared(parts: Iterable[Iterable[str]]) -> int:
         alike = [len(set(each)) == 1 for each in zip(*parts, strict=False)]
         return [*alike[:-1], False].index(False)
 

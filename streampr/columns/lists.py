@@ -6,7 +6,6 @@ Text files have them as Python, NumPy or JSON print a list, or with `,`, `;` or 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -66,7 +65,7 @@ def holds_tags(piece: Piece) -> bool:
     return is_list(column) or (is_text(column) and bool(mask(pc.starts_with(column, "[")).all()))
 
 
-def tags_in(piece: Piece) -> list[Any]:
+def tags_in(piece: Piece) -> list[object]:
     return list(pc.unique(plain(_tags(piece).flatten())).drop_null().to_pylist())
 
 

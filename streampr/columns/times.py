@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from streampr.columns.values import mask
 from streampr.inputs.arrays import Array, Bools, Floats, first
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError
-from streampr.inputs.keys import as_key
+from streampr.inputs.keys import time_as_key
 from streampr.inputs.labels import Coded
 from streampr.inputs.roles import LABEL_TIME, Role
 from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, parse_time
@@ -43,10 +42,7 @@ def periods_of(piece: Piece, role: Role, periods: Periods) -> tuple[Coded, Traff
     is_complete = bool(known.all())
     ticks = np.floor((seconds if is_complete else np.where(known, seconds, 0)) / periods.grain)
     distinct, places = _coded_ticks(ticks.astype(np.int64), local, None if is_complete else ~known)
-    starts = [
-        None if tick is None else as_key(periods.start(tick // 2 * periods.grain, bool(tick % 2)))
-        for tick in distinct
-    ]
+    starts = [None if tick is None else _start_of(tick, periods) for tick in distinct]
     values, codes = Coded.of(np.array(starts, object), "times")
     keys = Coded(values, codes.take(places))
     if not is_complete:
@@ -58,9 +54,17 @@ def periods_of(piece: Piece, role: Role, periods: Periods) -> tuple[Coded, Traff
         for start, tick in zip(starts, distinct, strict=True)
     ]
     phases = periods.phases(seconds - np.take(origins, places))
-    ends = seconds.argmin(), seconds.argmax()
-    first, last = ((cast(datetime, starts[places[at]]).timestamp(), int(phases[at])) for at in ends)
-    return keys, Traffic(first, last, tuple(np.bincount(phases).tolist()))
+
+    def place_of(row: int) -> tuple[float, int]:
+        return _start_of(distinct[places[row]], periods).timestamp(), int(phases[row])
+
+    earliest, latest = place_of(int(seconds.argmin())), place_of(int(seconds.argmax()))
+    return keys, Traffic(earliest, latest, tuple(np.bincount(phases).tolist()))
+
+
+def _start_of(tick: int, periods: Periods) -> datetime:
+    """Return the start of the period of one of the values of `_coded_ticks`."""
+    return time_as_key(periods.start(tick // 2 * periods.grain, local=bool(tick % 2)))
 
 
 def period_numbers(piece: Piece, role: Role, periods: Periods) -> Floats:

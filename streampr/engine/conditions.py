@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +28,9 @@ from streampr.inputs.roles import Role
 from streampr.sources.fields import is_text
 from streampr.sources.pieces import Piece
 
-OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+Constant = float | str
+"""A literal of a filter: a number, a time in epoch seconds, or the text of a key."""
+OPERATORS: dict[str, Callable[[Array, Array | Constant], Array]] = {
     "=": operator.eq,
     "<>": operator.ne,
     "<": operator.lt,
@@ -155,7 +157,7 @@ class LiteralComparison(OnColumn):
     """A column against a literal. "=" and "<>" take several, and so stand for "in" and "not in"."""
 
     operator: str
-    literals: Sequence[Any]
+    literals: Sequence[Constant]
 
     @abstractmethod
     def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
@@ -233,7 +235,7 @@ class TextComparison(LiteralComparison):
         column = piece.columns[self.role]
         if self._seeks_words and is_text(column):  # The usual case needs no Python for each value.
             return live & mask(pc.is_in(pc.utf8_trim_whitespace(column), pa.array(self.literals)))
-        values = list(map(typed, self.literals))
+        values = list(map(typed, self._words))
         if pa.types.is_floating(column.type) and not any(isinstance(v, str) for v in values):
             return NumberComparison(self.role, self.operator, values).holds(piece, live)
         return super().holds(piece, live)
@@ -242,13 +244,17 @@ class TextComparison(LiteralComparison):
         low, high, _ = bounds.columns[self.role].to_pylist()
         if not self._seeks_words or not all(re.match("[!-~]", str(end)) for end in (low, high)):
             return True  # A value may start with a space, which would not be part of its key.
-        return not isinstance(low, str) or any(low.rstrip() <= w <= high for w in self.literals)
+        return not isinstance(low, str) or any(low.rstrip() <= w <= high for w in self._words)
+
+    @property
+    def _words(self) -> list[str]:
+        return list(map(str, self.literals))
 
     @property
     def _seeks_words(self) -> bool:
         """Whether it asks for text that has only one spelling."""
         plain = re.compile(r"(?!(?:true|false|-?[\d.]+(?:e.\d+)?)$|\d{4}-)[ -~]+")
-        return self.operator == "=" and all(map(plain.fullmatch, self.literals))
+        return self.operator == "=" and all(map(plain.fullmatch, self._words))
 
 
 @dataclass(frozen=True)
@@ -289,7 +295,7 @@ def _texts(column: pa.Array, role: Role) -> Array:
     return np.array([None if key is None else key_text(key) for key in keys], object).take(codes)
 
 
-def _is_in(values: Array, literals: Sequence[Any]) -> Bools:
+def _is_in(values: Array, literals: Sequence[Constant]) -> Bools:
     if values.dtype != object and np.array(literals).dtype.kind == values.dtype.kind:
         return np.isin(values, literals)
     return np.fromiter(map(frozenset(literals).__contains__, values.tolist()), bool, len(values))

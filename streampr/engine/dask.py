@@ -8,10 +8,9 @@ import pickle
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, cast
+from typing import TYPE_CHECKING
 
 from streampr.engine.job import merge_tasks, run_task
 from streampr.inputs.errors import InputError, shown
@@ -21,6 +20,9 @@ from streampr.sources.files import File
 from streampr.sources.partitions import Progress
 from streampr.sources.pieces import Partition
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
 _TASKS_PER_THREAD = 16
 """Beyond this, a task takes several files, as each sends back a whole state."""
 _SMALLEST_SHARE = 1 << 21
@@ -29,7 +31,7 @@ _FAN_IN = 4
 _CONNECTION_SECONDS = 10
 
 
-def connected(client: Any) -> AbstractContextManager[Any]:
+def connected(client: "Client | str | None") -> AbstractContextManager["Client | None"]:
     """Return a client as it is, or one that is connected to an address while it is used."""
     if not isinstance(client, str):
         return nullcontext(client)
@@ -38,22 +40,18 @@ def connected(client: Any) -> AbstractContextManager[Any]:
     except ModuleNotFoundError:
         raise InputError("A cluster needs Dask.", "Install it: pip install distributed") from None
     try:
-        return cast(AbstractContextManager[Any], Client(client, timeout=_CONNECTION_SECONDS))
+        connection: AbstractContextManager[Client] = Client(client, timeout=_CONNECTION_SECONDS)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {shown(client)}: {error}.") from None
+    return connection
 
 
-@dataclass(frozen=True)
 class DaskExecutor:
-    client: Any
-    partitions: Sequence[Any]
-
-    def __post_init__(self) -> None:
-        if not hasattr(self.client, "submit"):
-            raise InputError(f"client must be a distributed.Client, not {shown(self.client)}.")
-        for each in self.partitions:
-            if not isinstance(each, File) or not each.can_be_read_again:
-                raise InputError(f"{each.name} is not a file that a cluster's workers can open.")
+    def __init__(self, client: "Client", partitions: Sequence[Partition]) -> None:
+        if not hasattr(client, "submit"):
+            raise InputError(f"client must be a distributed.Client, not {shown(client)}.")
+        self.client = client
+        self.partitions = list(map(_as_shared_file, partitions))
 
     def sample(self) -> Sequence[Partition]:
         return self.partitions
@@ -79,7 +77,7 @@ class DaskExecutor:
             if progress:
                 progress(read, 0)
 
-        def sent(value: object) -> Any:
+        def sent(value: object) -> "Future":
             # As a task, since what is scattered is lost with its worker. And as bytes, since the
             # scheduler would have to import whatever a task names.
             return call(pickle.loads, pickle.dumps(value))
@@ -103,3 +101,9 @@ class DaskExecutor:
         except CancelledError:
             raise InputError("The cluster was closed, or cancelled the work.") from None
         return result
+
+
+def _as_shared_file(partition: Partition) -> File:
+    if not isinstance(partition, File) or not partition.can_be_read_again:
+        raise InputError(f"{partition.name} is not a file that a cluster's workers can open.")
+    return partition

@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.origin import Intake, Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.calendar import refuse_future
@@ -16,7 +16,7 @@ from streampr.engine.filters import time_text
 from streampr.engine.night_options import with_meaning
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
-from streampr.inputs.keys import Grouping, Key, as_key, key_of, key_text, parts_of
+from streampr.inputs.keys import Grouping, Key, key_of, key_text, parts_of, period_of, time_as_key
 from streampr.inputs.roles import GROUP, Role, Roles, by_role
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Request
@@ -25,34 +25,36 @@ from streampr.sources.schema import ColumnError, Schema
 
 def narrowed(state: Accumulator, query: Query) -> Accumulator:
     """Return the groups of a state that pass the query's filter, under the query's keys."""
-    saved, asked = state.grouping, query.grouping
+    asked = query.grouping
     intakes = list(map(with_meaning, state.origin.intakes))
     is_filtered = bool(intakes) and all({*query.meaning} <= {*own.terms} for own in intakes)
     by_keys = bool(query.where.terms) and not is_filtered
     if not (by_keys or query.has_ends or asked):
         return state
-    if saved is None:
+    if not isinstance(state, GroupedPR):
         cause = "The state was saved without groups, so its rows cannot be filtered or grouped."
         raise InputError(cause, "Replay the logs, or save them with `by=` and `every=`.")
-    groups: Any = state
+    saved = state.grouping
     if asked and not (saved.names or by_keys or query.has_ends):  # They were made in Python.
-        groups.merge(groups.by(asked, groups.template))
-    if asked and not (by_keys or query.has_ends) and _is_same(asked, groups.grouping):
+        state.merge(GroupedPR.by(asked, state.group_template))
+    if asked and not (by_keys or query.has_ends) and _is_same(asked, state.grouping):
         return state
 
-    keys, grouping = [parts_of(key) for key in groups], asked or saved
+    keys, grouping = [parts_of(key) for key in state], asked or saved
     places = list(_places(saved, by_role(GROUP, grouping.by if asked else ())).values())
     kept = _passing(keys, saved, query) if by_keys else keys
     start, end = _times(state, saved, query)
     if query.has_ends:
-        kept = [key for key in kept if start <= key[-1].timestamp() < end]
-    periods = _rolled_up({key[-1] for key in kept}, saved, grouping) if grouping.every else {}
+        kept = [key for key in kept if start <= period_of(key).timestamp() < end]
+    periods = (
+        _rolled_up({period_of(key) for key in kept}, saved, grouping) if grouping.every else {}
+    )
 
     def new_key(key: tuple[Key, ...]) -> Key:
-        parts = [key[at] for at in places] if asked else key[: len(saved.by)]
-        return key_of([*parts, *([periods[key[-1]]] if periods else [])])
+        parts = [key[at] for at in places] if asked else list(key[: len(saved.by)])
+        return key_of([*parts, *([periods[period_of(key)]] if periods else [])])
 
-    result: Accumulator = groups.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
+    result = state.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
     where = query.log.filter.where if by_keys else ()
     cut = tuple(_within(own, where, query.meaning, start, end) for own in intakes)
     result.origin = replace(
@@ -101,11 +103,10 @@ def _periods(grouping: Grouping) -> Periods:
 
 def latest_time(state: Accumulator, query: Query) -> float | None:
     """Return what the query's durations count back from: the end of the state's last period."""
-    groups: Any = state
-    if not (query.counts_back and state.grouping and len(groups)):
+    if not (query.counts_back and isinstance(state, GroupedPR) and len(state)):
         return None
     periods = _periods(state.grouping)
-    last_start = max(parts_of(key)[-1] for key in groups)
+    last_start = max(period_of(key) for key in state)
     refuse_future(last_start.timestamp(), periods.zone)
     return periods.end(last_start)
 
@@ -131,7 +132,7 @@ def _times(state: Accumulator, saved: Grouping, query: Query) -> tuple[float, fl
     return start, end
 
 
-def _rolled_up(starts: set[Key], saved: Grouping, asked: Grouping) -> dict[datetime, datetime]:
+def _rolled_up(starts: set[datetime], saved: Grouping, asked: Grouping) -> dict[datetime, datetime]:
     """Return the longer period that each saved period lies in."""
     old, new, found = _periods(saved), _periods(asked), {}
     for start in starts:
@@ -144,32 +145,42 @@ def _rolled_up(starts: set[Key], saved: Grouping, asked: Grouping) -> dict[datet
                 f"periods of {shown(asked.every)} in {asked.timezone}.",
                 "Give a period that is a whole number of them, or replay the logs.",
             )
-        found[start] = as_key(first)
+        found[start] = time_as_key(first)
     return found
 
 
-def _traffic(state: Any, kept: list[tuple[Key, ...]], saved: Grouping, asked: Grouping) -> Traffic:
+def _traffic(
+    state: GroupedPR, kept: list[tuple[Key, ...]], saved: Grouping, asked: Grouping
+) -> Traffic:
     """Return how the kept rows are spread within the periods that were asked for."""
     traffic = Traffic()
     if not (kept and asked.every):
         return traffic
     if asked.names[-1] == saved.names[-1]:
-        whole: Traffic = state.origin.traffic
-        count = len({parts_of(key)[-1].timestamp() for key in state})
-        return whole.among({key[-1].timestamp() for key in kept}, count)
+        whole = state.origin.traffic
+        count = len({period_of(key).timestamp() for key in state})
+        return whole.among({period_of(key).timestamp() for key in kept}, count)
     periods = _periods(asked)
     for key in kept:  # Each saved period's rows are put at its start.
-        at = key[-1].timestamp()
+        at = period_of(key).timestamp()
         start = periods.start(int(at), local=False).timestamp()
         place = start, int(periods.phases(np.array(at - start)))
         traffic = traffic.plus(Traffic(place, place, (*[0] * place[1], state[key_of(key)].rows)))
     return traffic
 
 
-def _within(own: Intake, where: tuple[str, ...], terms: tuple[str, ...], *times: float) -> Intake:
-    def cut(each: Any) -> dict[str, Any]:
-        return {"start": max(each.start, times[0]), "end": min(each.end, times[1])}
-
-    files = tuple(file._replace(**cut(file)) for file in own.files)
-    both = tuple(sorted({*own.terms, *terms}))
-    return replace(own, where=(*own.where, *where), terms=both, files=files, **cut(own))
+def _within(
+    intake: Intake, where: tuple[str, ...], terms: tuple[str, ...], start: float, end: float
+) -> Intake:
+    """Return an intake as if it had also been read with this filter, and between these times."""
+    files = tuple(
+        file._replace(start=max(file.start, start), end=min(file.end, end)) for file in intake.files
+    )
+    return replace(
+        intake,
+        where=(*intake.where, *where),
+        terms=tuple(sorted({*intake.terms, *terms})),
+        files=files,
+        start=max(intake.start, start),
+        end=min(intake.end, end),
+    )

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol
+from typing import Protocol
 
 from streampr import threads
 from streampr.accumulators.origin import in_one_currency
 from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
 from streampr.engine.labels import OwnLabels
+from streampr.engine.reducers import Reducer
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import Roles
 from streampr.sources.partitions import Progress, read_pieces
@@ -139,7 +140,7 @@ def run_task(job: bytes, partitions: Sequence[Partition]) -> bytes:
 
 
 def merge_tasks(results: Iterable[bytes]) -> bytes:
-    loaded: Iterator[Any] = map(pickle.loads, results)
+    loaded: Iterator[tuple[Reducer, Findings]] = map(pickle.loads, results)
     reducer, findings = next(loaded)
     with threads.using(1):
         for other, more in loaded:

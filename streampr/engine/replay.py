@@ -1,6 +1,6 @@
 """Replaying a log into an accumulator."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.origin import NO_ORIGIN
@@ -21,7 +21,7 @@ from streampr.sources.log import Log
 @with_options(LogOptions)
 def replay(
     source: object, *, into: Accumulator | None = None, **options: Unpack[LogOptions]
-) -> Any:
+) -> Accumulator:
     """Stream a log's rows into an accumulator, a new exact one by default, and return that.
 
     With `by` or `every` the accumulator is a `GroupedPR`, and with `class_scores` a `MulticlassPR`

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streampr import threads
 from streampr.accumulators.matching import Matching
@@ -396,7 +396,7 @@ class Scan:
         return [each if each.can_be_read_again else spooled(each) for each in partitions]
 
 
-def _executor_for(partitions: Sequence[Partition], client: Any) -> Executor | None:
+def _executor_for(partitions: Sequence[Partition], client: object) -> Executor | None:
     if client is not None:
         return DaskExecutor(client, partitions)
     [first, *others] = partitions

@@ -1,7 +1,7 @@
 """Which accumulator the columns of a query call for, and the reader that feeds it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
@@ -16,6 +16,7 @@ from streampr.columns.rows import Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.labels import Label
 from streampr.inputs.roles import ALL_SCORES, Roles
 from streampr.sources.pieces import Piece
 
@@ -96,7 +97,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
         return with_groups(query, template if member is None else member, columns)
 
     given, label_columns = query.class_scores, query.label_columns
-    classes: Any = label_columns if member is None else member.classes
+    classes: Sequence[Label] = label_columns if member is None else member.classes
     if isinstance(given, Mapping) and member is None:
         classes = label_columns or list(given)
     scores, in_one = columns_for(given, classes), is_one_list(given)

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 import pyarrow as pa
 
@@ -20,6 +20,13 @@ from streampr.sources.pieces import Cursor, Partition, Request
 _SAMPLE_ROWS = 10_000
 _MERGING_TASKS = 8
 _SCHEMA = "result binary, failed boolean"
+
+
+class _Outcome(TypedDict):
+    """A row of `_SCHEMA`: the pickle of a task's result, or of its error."""
+
+    result: bytes
+    failed: bool
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class SparkExecutor:
 
 
 def _reduce(
-    job: bytes, name: str, log: Log, columns: list[str], batches: Iterable[Any]
+    job: bytes, name: str, log: Log, columns: list[str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     from pyspark import TaskContext
 
@@ -62,7 +69,7 @@ def _reduce(
     yield _as_batch(result)
 
 
-def _merge(batches: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+def _merge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     if rows := [row for batch in batches for row in batch.to_pylist()]:
         yield _as_batch(lambda: merge_tasks(_checked(rows)))
 
@@ -75,7 +82,7 @@ def _as_batch(work: Callable[[], bytes]) -> pa.RecordBatch:
         return pa.record_batch({"result": [pickle.dumps(error)], "failed": [True]})
 
 
-def _checked(rows: Iterable[Any]) -> Iterator[bytes]:
+def _checked(rows: Iterable[_Outcome]) -> Iterator[bytes]:
     for row in rows:
         if row["failed"]:
             raise pickle.loads(row["result"])

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.rolling import RollingPR
-from streampr.accumulators.saving import from_bytes
+from streampr.accumulators.saving import Saveable, from_bytes
 from streampr.engine.budget import Budget
 from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
 from streampr.engine.history import latest_time, narrowed
@@ -21,6 +21,9 @@ from streampr.inputs.errors import InputError, shown
 from streampr.options import Destination, LogOptions, Scope, UnlabelledAs, options_outside
 from streampr.sources.files import File
 from streampr.storage import shown_name
+
+NamedState = tuple[str, Saveable]
+"""A state, with what messages call it."""
 
 
 def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
@@ -86,25 +89,38 @@ def with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
     return state.rebuilt(negative_rate=rate)
 
 
-def merged(states: Sequence[tuple[str, Any]], *, append: bool) -> Any:
+@runtime_checkable
+class _Mergeable(Protocol):
+    """An accumulator or a monitor. Each refuses to merge with the other."""
+
+    def merge(self, other: Saveable) -> None: ...
+
+
+def merged(states: Sequence[NamedState], *, append: bool) -> Saveable:
     """Return named states as one monitor, or one accumulator that is binned if any of them is."""
     (_, result), *others = states
     for name, state in others:
-        alike = isinstance(state, Accumulator) and isinstance(result, Accumulator)
-        if alike and state.absorbs(result) and not result.absorbs(state):
-            result, state = state, result
         try:
-            if alike:
-                result.merge(state, append=append)
-            else:
-                result.merge(state)
+            result = _both(result, state, append)
         except InputError as error:
             cause = f"{name} does not fit the states before it. {error.cause}"
             raise InputError(cause, error.remedy) from None
     return result
 
 
-def opened(file: File) -> tuple[str, Any]:
+def _both(first: Saveable, second: Saveable, append: bool) -> Saveable:
+    """Merge two states into the one that can hold the other, and return that one."""
+    if not (isinstance(first, Accumulator) and isinstance(second, Accumulator)):
+        assert isinstance(first, _Mergeable)
+        first.merge(second)
+        return first
+    if second.absorbs(first) and not first.absorbs(second):
+        first, second = second, first
+    first.merge(second, append=append)
+    return first
+
+
+def opened(file: File) -> NamedState:
     with file.open() as data:
         return file.name, from_bytes(data.read(), file.name)
 
@@ -122,7 +138,7 @@ def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
     state.decide_on_unlabelled()
 
 
-def _states_in(query: Query) -> list[tuple[str, Any]]:
+def _states_in(query: Query) -> list[NamedState]:
     files = state_files(query.partitions)
     return [*((shown(pr), pr.copy()) for pr in query.accumulators), *map(opened, files)]
 

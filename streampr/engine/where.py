@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import tzinfo
 from functools import partial
-from typing import Any
 
 import sqlglot
 from sqlglot import exp
@@ -17,6 +16,7 @@ from streampr.engine.conditions import (
     AnyOf,
     ColumnComparison,
     Condition,
+    Constant,
     IsNull,
     Like,
     NumberComparison,
@@ -30,7 +30,15 @@ from streampr.inputs.keys import key_text, parse_key
 from streampr.inputs.roles import ColumnKind, Role
 from streampr.inputs.times import DAY_AND_MONTH, parse_time
 
-_SIGNS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_Comparison = type[NumberComparison] | type[TextComparison]
+_SIGNS: dict[type, str] = {
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+}
 _NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _LIKE_A_DATE = re.compile(r"^\d{4}[-/]\d\d?([-/]|$)|[-/. ]\d{4}($|[ ,T])")
 _IMPLEMENTED: dict[type, set[str]] = {
@@ -89,7 +97,7 @@ class _Translator:
             near = f", near {shown(words[0])}" if words and words[0] else ""
             raise InputError(f"The filter {shown(text)} cannot be read{near}.", _SYNTAX) from None
 
-    def condition(self, node: Any, negated: bool) -> Condition:
+    def condition(self, node: "exp.Expr", negated: bool) -> Condition:
         node = _bare(node)
         negated ^= bool(node.args.get("negate"))
         every, some = (AnyOf, AllOf) if negated else (AllOf, AnyOf)
@@ -115,7 +123,9 @@ class _Translator:
             return Like(self._role(node.this), pattern, any_case, negated)
         return NumberComparison(self._role(node), "=" if negated else "<>", [0])
 
-    def _compared(self, left: Any, sign: str, others: list[Any], negated: bool) -> Condition:
+    def _compared(
+        self, left: "exp.Expr", sign: str, others: "list[exp.Expr]", negated: bool
+    ) -> Condition:
         sign = _NEGATED[sign] if negated else sign
         if len(others) == 1 and _name(others[0]):
             if _name(left):
@@ -133,7 +143,7 @@ class _Translator:
         ]
         return AnyOf(parts) if sign == "=" else AllOf(parts)
 
-    def _literal(self, node: Any, is_equality: bool) -> tuple[Any, Any]:
+    def _literal(self, node: "exp.Expr", is_equality: bool) -> tuple[_Comparison | None, Constant]:
         """Return the kind of comparison that a literal asks for, None for times, and its value."""
         if isinstance(node, exp.Null):
             raise InputError("Nothing in a filter equals null.", "Write is null, or is not null.")
@@ -148,11 +158,8 @@ class _Translator:
             return NumberComparison, number
         if dated or _LIKE_A_DATE.search(text) or not is_equality:
             if time := parse_time(text):
-                if (
-                    dated
-                    and node.to.is_type("date")
-                    and (time.tzinfo or any(time.timetuple()[3:6]))
-                ):
+                is_date = isinstance(node, exp.Cast) and node.to.is_type("date")
+                if is_date and (time.tzinfo or any(time.timetuple()[3:6])):
                     raise _unsupported(node)  # It would have to be cut down to its day.
                 return None, time.replace(tzinfo=time.tzinfo or self._zone).timestamp()
             if dated or (not is_equality and re.search(rf"{DAY_AND_MONTH}|^\d{{4}}-\d\d-", text)):
@@ -165,13 +172,13 @@ class _Translator:
             raise InputError(cause, "Write is null, or is not null.")
         return TextComparison, key_text(key)
 
-    def _role(self, node: Any) -> Role:
+    def _role(self, node: "exp.Expr") -> Role:
         if not (name := _name(node)):
             raise _unsupported(node)
         return self.roles.setdefault(name, Role(ColumnKind.VALUE, len(self.roles)))
 
 
-def _name(node: Any) -> str | None:
+def _name(node: "exp.Expr") -> str | None:
     """Return a column as `score=` would name it, or None if the node is no column."""
     node = _bare(node)
     if isinstance(node, exp.Column):
@@ -183,9 +190,9 @@ def _name(node: Any) -> str | None:
     return None
 
 
-def _bare(node: Any) -> Any:
+def _bare(node: "exp.Expr") -> "exp.Expr":
     return _bare(node.this) if isinstance(node, exp.Paren) else node
 
 
-def _unsupported(node: Any) -> InputError:
+def _unsupported(node: "exp.Expr") -> InputError:
     return InputError(f"A filter cannot use {shown(node.sql(dialect='postgres'))}.", _SYNTAX)

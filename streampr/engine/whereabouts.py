@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pyarrow import fs
 
@@ -27,7 +26,7 @@ class Whereabouts:
         self._log = log
         self._listed_paths = {stamp_of(file).path for file in listed}
         remote = [file.filesystem for file in listed if file.is_remote]
-        self._stores: list[Any] = remote[:1]
+        self._stores: list[fs.FileSystem] = remote[:1]
         self._found: dict[str, dict[Stamp, File]] = {}
 
     def is_in_place(self, record: CountedFile) -> bool:
@@ -73,7 +72,7 @@ class Whereabouts:
                     return True
         return False
 
-    def _stores_of(self, path: str) -> list[Any]:
+    def _stores_of(self, path: str) -> list[fs.FileSystem]:
         return [*self._stores, fs.LocalFileSystem()] if Path(path).is_absolute() else self._stores
 
     def _files_at(self, path: str) -> dict[Stamp, File]:

@@ -1,12 +1,16 @@
 """Any container as a NumPy array, with no value changed on the way."""
 
 import sys
-from typing import Any, cast
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampr.inputs.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Array = NDArray[Any]
 Bools = NDArray[np.bool_]
@@ -39,8 +43,9 @@ def as_array(values: object, name: str) -> Array:
         raise InputError(f"The {name} do not form an array: {error}") from None
     if isinstance(values, list | tuple):  # NumPy turns a NaN among text into "nan".
         return np.array(values, object) if array.dtype.kind in "US" or _is_large(array) else array
-    if array.ndim == 1 and _is_large(array) and np.isnan(array).any():
-        return np.array(list(cast(Any, values)), object)  # A column of integers with nulls.
+    may_be_rounded = array.ndim == 1 and _is_large(array) and np.isnan(array).any()
+    if may_be_rounded and isinstance(values, Iterable):
+        return np.array(list(values), object)  # A column of integers with nulls.
     return array
 
 
@@ -48,7 +53,7 @@ def _is_foreign(value: object) -> bool:
     return type(value).__module__.startswith(("pyarrow", "torch"))
 
 
-def _from_arrow(values: Any) -> Any:
+def _from_arrow(values: "pa.Array | pa.Scalar | pa.Table") -> object:
     """Unwrap what Arrow's own conversion gets wrong: scalars, and nulls among codes or integers."""
     if hasattr(values, "as_py"):
         return values.as_py()
@@ -64,7 +69,7 @@ def _is_large(array: Array) -> bool:
     return array.dtype.kind == "f" and bool(np.count_nonzero(np.abs(array) >= large))
 
 
-def is_null(value: Any) -> bool:
+def is_null(value: object) -> bool:
     """Say whether one Python value is None, NaN, NaT or pandas' NA."""
     try:
         return value is None or bool(value != value)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -254,7 +254,26 @@ def _flattened(
     return labels, score_array.reshape(-1), per_row(weights, "weights", score_array)
 
 
-def aligned(values: Any, name: str, scores: Any) -> Any:
+class Shaped(Protocol):
+    """An array or a tensor."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def ndim(self) -> int: ...
+
+    def __len__(self) -> int: ...
+
+    def squeeze(self) -> "Shaped": ...
+
+    def reshape(self, length: int, /) -> Self: ...
+
+
+AnyShaped = TypeVar("AnyShaped", bound=Shaped)
+
+
+def aligned(values: AnyShaped, name: str, scores: Shaped) -> AnyShaped:
     """Return an array or a tensor flat, if it has the scores' shape apart from axes of length 1."""
     if values.shape != scores.shape and values.squeeze().shape != scores.squeeze().shape:
         is_pair = name == "labels" and tuple(scores.shape) == (math.prod(values.shape), 2)
@@ -269,7 +288,7 @@ def aligned(values: Any, name: str, scores: Any) -> Any:
     return values.reshape(-1)
 
 
-def is_one_for_each(values: Any, scores: Any) -> bool:
+def is_one_for_each(values: Shaped, scores: Shaped) -> bool:
     """Say whether an array or a tensor has the shape (n, 1, ...), for scores of shape (n, ...)."""
     return bool(
         values.ndim > 1
@@ -285,8 +304,7 @@ def per_row(values: object, name: str, scores: Array) -> Array:
         return np.broadcast_to(array.reshape(1), scores.size)
     if is_one_for_each(array, scores):
         return array.reshape(-1).repeat(scores.size // len(array))
-    flat: Array = aligned(array, name, scores)
-    return flat
+    return aligned(array, name, scores)
 
 
 class _Unchecked:

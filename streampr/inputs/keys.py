@@ -19,6 +19,8 @@ from streampr.inputs.labels import Coded
 
 Key = Any
 """None, a bool, a number, text, a date or a datetime, or a tuple of those."""
+SavedKey = bool | int | float | str | Sequence["SavedKey"] | dict[str, str] | None
+"""A key as JSON."""
 
 _NO_KEY = frozenset(["", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "\\N"])
 _TRUTHS = {"true": True, "false": False}
@@ -121,7 +123,7 @@ def continues(keys: list[Key], earlier: list[Key]) -> bool:
     return keys is earlier or keys[: len(earlier)] == earlier
 
 
-def as_key(value: Any) -> Key:
+def as_key(value: object) -> Key:
     """Return a key in plain Python types, the same however it was given. NaN becomes None."""
     if isinstance(value, tuple):
         return tuple(map(as_key, value))
@@ -134,10 +136,7 @@ def as_key(value: Any) -> Key:
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return int(value) if value % 1 == 0 else float(value)
     if isinstance(value, datetime):
-        offset = value.utcoffset()  # Fixed, so that it is the same once saved and loaded.
-        return datetime.combine(
-            value.date(), value.time(), offset if offset is None else timezone(offset)
-        )
+        return time_as_key(value)
     if isinstance(value, date):
         return value
     if type(value).__module__.startswith("pandas"):  # A Period, or an Interval from `cut`.
@@ -145,7 +144,13 @@ def as_key(value: Any) -> Key:
     raise InputError(f"A group's key must be text, a finite number or a date, not {shown(value)}.")
 
 
-def parse_key(value: Any) -> Key:
+def time_as_key(time: datetime) -> datetime:
+    """Return a time with a fixed offset, so that it is the same once saved and loaded."""
+    offset = time.utcoffset()
+    return datetime.combine(time.date(), time.time(), None if offset is None else timezone(offset))
+
+
+def parse_key(value: object) -> Key:
     """Return a value of a log as a key that is the same however the log's format spelt it.
 
     That is None, a bool or an int where the value spells one, and otherwise text. "007" and "1.10"
@@ -185,11 +190,18 @@ def parts_of(key: Key) -> tuple[Key, ...]:
     return key if isinstance(key, tuple) else (key,)
 
 
+def period_of(key: Key) -> datetime:
+    """Return the start of the period of a key that ends in one."""
+    start = parts_of(key)[-1]
+    assert isinstance(start, datetime)
+    return start
+
+
 def key_of(parts: Sequence[Key]) -> Key:
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
-def in_order(key: Key) -> tuple[Any, ...]:
+def in_order(key: Key) -> tuple[Key, ...]:
     """Return what sorts keys of any mix of types, with None last. "08" sorts as a number."""
     if type(key) is int:
         return ("0", key)
@@ -211,15 +223,16 @@ def key_text(part: Key) -> str:
     return "(missing)" if part is None else str(part)
 
 
-def key_to_json(key: Key) -> Any:
+def key_to_json(key: Key) -> SavedKey:
     if isinstance(key, tuple):
         return list(map(key_to_json, key))
     if isinstance(key, date):
         return {"datetime" if isinstance(key, datetime) else "date": key.isoformat()}
-    return key
+    plain: SavedKey = key
+    return plain
 
 
-def key_from_json(saved: Any) -> Key:
+def key_from_json(saved: object) -> Key:
     if isinstance(saved, list):
         return tuple(map(key_from_json, saved))
     if isinstance(saved, dict):

@@ -151,7 +151,7 @@ def _finer_than_python(dtype: np.dtype) -> bool:
     return dtype.kind == "M" and not np.can_cast(dtype, "M8[us]")
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     value = value.item() if isinstance(value, np.generic) else value
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 

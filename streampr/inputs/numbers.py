@@ -3,7 +3,6 @@
 import math
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, cast
 
 import numpy as np
 
@@ -46,19 +45,17 @@ def _refuse_rounding(values: Array, floats: Floats, role: Role | str) -> None:
         raise RowError(role, row, values[row], *_TOO_PRECISE)
 
 
-def _as_float(value: Any, role: Role | str, row: int) -> float:
+def _as_float(value: object, role: Role | str, row: int) -> float:
     if isinstance(value, np.ndarray) or not isinstance(value, Real | Decimal | np.bool_):
-        if np.ndim(value) == 0 and is_null(value):
+        if getattr(value, "ndim", 0) == 0 and is_null(value):
             return math.nan
         raise RowError(role, row, value, "is not a number")
     try:
         number = float(value)
     except OverflowError:
         raise RowError(role, row, value, *_TOO_PRECISE) from None
-    whole = isinstance(value, Integral) or (
-        isinstance(value, Decimal) and value.as_tuple().exponent == 0
-    )
-    if whole and number != int(cast(Any, value)):
+    is_fraction = isinstance(value, Decimal) and value.as_tuple().exponent != 0
+    if isinstance(value, Integral | Decimal) and not is_fraction and number != int(value):
         raise RowError(role, row, value, *_TOO_PRECISE)
     return number
 
@@ -86,7 +83,7 @@ def as_threshold(value: object) -> float:
     return float(floats[0])
 
 
-def nearest_float32(thresholds: Any) -> Floats:
+def nearest_float32(thresholds: float | Array) -> Floats:
     """Return thresholds as float32 scores of those values are. One out of its range is kept."""
     with np.errstate(over="ignore", under="ignore"):
         rounded = np.asarray(thresholds).astype(np.float32)

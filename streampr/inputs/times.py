@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import cache, lru_cache
 from numbers import Real
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from streampr.inputs.batch import MISSING, per_row
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import TIME
+
+if TYPE_CHECKING:
+    from dateutil.parser import parserinfo
+    from dateutil.relativedelta import relativedelta
 
 LATEST = 1e11
 """In seconds, the year 5138. A larger number is in a finer unit."""
@@ -35,7 +39,7 @@ def parse_duration(text: str) -> tuple[int, float] | None:
 
     if re.search(r":|\d\s*M\b", text):  # Hours or minutes? Minutes or months?
         return None
-    span: Any = pytimeparse2.parse(text.strip(), as_timedelta=True)
+    span: timedelta | relativedelta | None = pytimeparse2.parse(text.strip(), as_timedelta=True)
     if span is None or isinstance(span, timedelta):
         return (0, span.total_seconds()) if span else None
     seconds = span.days * DAY + span.hours * 3600 + span.minutes * 60 + span.seconds
@@ -71,7 +75,7 @@ def parse_time(text: str, order: DateOrder = None) -> datetime | None:
 
 
 @cache
-def _info() -> Any:
+def _info() -> "parserinfo":
     from dateutil import parser
 
     class FixedCentury(parser.parserinfo):
@@ -145,7 +149,7 @@ def _seconds(values: Array) -> Floats:
     return as_floats(values, TIME).astype(np.float64, copy=False)
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> object:
     if is_null(value):
         return None
     if isinstance(value, str):

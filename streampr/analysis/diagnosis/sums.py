@@ -5,7 +5,7 @@ explain. Every axis of classes has the positives first, and every axis of slices
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from streampr.inputs.units import BUCKETS
 _COPIES = 4
 """Of the sums, that memory must have room for: the totals, and the counts on their way to them."""
 _MOST_BYTES = 1 << 30
+Index = int | slice | Array | tuple[int | slice | Array, ...]
 
 
 class Correction(NamedTuple):
@@ -41,7 +42,7 @@ class Moments(NamedTuple):
     by_bucket: Floats | None
     """With units, `w` and `wx` on a first axis, and the buckets on a last one."""
 
-    def at(self, index: Any) -> "Moments":
+    def at(self, index: Index) -> "Moments":
         """Index the axes before the periods."""
         by_bucket = None if self.by_bucket is None else np.array([s[index] for s in self.by_bucket])
         w, wx, ww, wwx, wwxx = (getattr(self, name)[index] for name in self._fields[:5])
@@ -49,8 +50,17 @@ class Moments(NamedTuple):
 
     def less(self, other: "Moments") -> "Moments":
         """Return the sums of the rows that are not among the other's."""
-        pairs: Any = zip(self, other, strict=True)
-        return Moments._make(ours if ours is None else ours - theirs for ours, theirs in pairs)
+        by_bucket = None
+        if self.by_bucket is not None and other.by_bucket is not None:
+            by_bucket = self.by_bucket - other.by_bucket
+        return Moments(
+            w=self.w - other.w,
+            wx=self.wx - other.wx,
+            ww=self.ww - other.ww,
+            wwx=self.wwx - other.wwx,
+            wwxx=self.wwxx - other.wwxx,
+            by_bucket=by_bucket,
+        )
 
 
 class _SliceSums:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -273,7 +273,7 @@ def _seconds(piece: Piece) -> Floats:
     return instants(replace(piece, columns={TIME: column}), TIME)
 
 
-def _float_or_nan(value: Any) -> float:
+def _float_or_nan(value: object) -> float:
     try:
         return value if type(value) is float else as_floats(np.array([value], object), SCORE)[0]
     except RowError:
