@@ -19,11 +19,11 @@ def joined_to_itself(query: Query) -> Query:
 
     It is one if it is given an id and no labels, or if it is JSON and begins like one.
     """
-    source, columns = query.log.label_source, query.log.columns
     logs = without_states(query.partitions)
     first = logs[0] if logs else None
     if not (isinstance(first, File) and first.can_be_read_again):
         return query
+    source, columns = query.log.label_source, query.log.columns
     if not isinstance(source, LabelsInLog) or columns.class_scores is not None:
         return query
     if not source.id and not any(end in first.name for end in (".jsonl", ".ndjson")):

@@ -12,10 +12,15 @@ LABELS_FROM = "labels_from"
 """In an origin, whether a join took `labels` or `positives`."""
 
 
+def recorded_options(log: Log) -> dict[str, str]:
+    """Return the given options that an origin records, as they would be typed."""
+    given = log.given_among(options_in(Scope.ORIGIN))
+    return {name: _as_typed(value) for name, value in given.items()}
+
+
 def described_options(log: Log) -> dict[str, str]:
-    """Return the options that an origin records, as they would be typed."""
-    recorded = log.given_among(options_in(Scope.ORIGIN))
-    described = {name: _as_typed(value) for name, value in recorded.items()}
+    """Return the recorded options, with the kind of log that the labels are joined from."""
+    described = recorded_options(log)
     if isinstance(log.label_source, LabelsById | LabelsByPosition):
         described[LABELS_FROM] = "labels"
     elif isinstance(log.label_source, ListedPositives):

@@ -21,7 +21,13 @@ from streampr.columns.periods import Periods, as_zone
 from streampr.engine.budget import as_bytes
 from streampr.engine.conditions import AllOf, Where
 from streampr.engine.filters import Moment, as_moment, as_seconds
-from streampr.engine.log_parts import accumulators_in, label_partitions_of, partitions_in, title_of
+from streampr.engine.log_parts import (
+    accumulators_in,
+    label_partitions_of,
+    partitions_in,
+    title_of,
+    without_states,
+)
 from streampr.engine.meaning import terms_of
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping
@@ -97,7 +103,7 @@ class Query:
     def _of_same_files(self, options: Mapping[str, object]) -> "Query":
         query = Query(Log.of((), options))
         query.partitions = self.partitions
-        is_joined = not isinstance(query.log.label_source, LabelsInLog)
+        is_joined = self.labels and not isinstance(query.log.label_source, LabelsInLog)
         query.labels = self.labels if is_joined else []
         query.accumulators = self.accumulators
         query.title = self.title
@@ -125,8 +131,8 @@ class Query:
 
     @cached_property
     def labels(self) -> list[Partition]:
-        """The log of labels, or of positives."""
-        return label_partitions_of(self.log)
+        """The log of labels, or of positives. States alone are joined to nothing."""
+        return label_partitions_of(self.log) if without_states(self.partitions) else []
 
     @property
     def files(self) -> list[File]:

@@ -11,7 +11,7 @@ from streampr.accumulators.saving import Saveable, from_bytes
 from streampr.engine.budget import Budget
 from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
 from streampr.engine.history import latest_time, narrowed
-from streampr.engine.intakes import described_options
+from streampr.engine.intakes import recorded_options
 from streampr.engine.log_parts import state_files, without_states
 from streampr.engine.query import Query
 from streampr.engine.replay import add_logs
@@ -163,10 +163,10 @@ def _require_known(query: Query, state: Accumulator) -> None:
     """Refuse an option that needs a log's columns, unless the state was read with it."""
     grouping = state.grouping
     of_keys = {"time": [str(grouping.time)]} if grouping else {}
-    described = described_options(query.log)
+    recorded = recorded_options(query.log)
     for name in sorted(query.log.given_among(options_outside(Scope.STATE))):
         known = state.origin.values_of(name) or of_keys.get(name, [])
-        if {each.casefold() for each in known} != {described.get(name, "").casefold()}:
+        if {each.casefold() for each in known} != {recorded.get(name, "").casefold()}:
             raise InputError(
                 "A state has no columns, and this one was not saved with that setting of "
                 f"{name.replace('_', ' ')}.",

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
+import streampr
 from streampr import ExactPR, InputError, check, choose_threshold, estimate, evaluate, load, replay
 from tests.samples import model
 
@@ -161,3 +162,11 @@ def test_a_budget_counts_only_the_chosen_periods_that_are_partial_in_part(folder
     evaluate(rows, time="t", every="1d", save="state")
     budget = choose_threshold("state", max_flagged="100/1d", **times).budget
     assert budget.periods == pytest.approx(days, abs=0.01)
+
+
+def test_a_state_takes_an_option_of_its_join_without_the_log_of_labels():
+    labels = {"label": [1, 0, 1]}
+    pr = streampr.replay({"score": [0.9, 0.6, 0.3]}, labels=labels, by_position=True)
+    assert streampr.evaluate(pr, by_position=True).rows == 3
+    with pytest.raises(streampr.InputError, match="A state has no columns"):
+        streampr.evaluate(pr, labels=labels)
