@@ -62,6 +62,7 @@ class _Search:
     def __init__(self, name: str, log: Log, tables: Tables) -> None:
         self.name, self.log, self.tables = shown_name(name), log, tables
         self._real_folder = cache(lambda folder: Path(os.path.realpath(folder)).as_posix())
+        self._relative_folder = cache(os.path.relpath)
         self.folders: set[str] | None = None
         """Of an object store, those from the root down, once it is listed."""
         if log.format.filesystem is not None:
@@ -253,11 +254,19 @@ class _Search:
             raise unreadable(name, error) from None
         return replace(file, is_state=True) if is_state else file
 
+    def _relative(self, path: str) -> str:
+        """Return a path from the working folder. A folder's is worked out once for its files."""
+        folder, name = os.path.split(path)
+        relative_folder = self._relative_folder(folder)
+        if name in ("", ".", "..") or relative_folder.endswith("."):  # It may be the working one.
+            return os.path.relpath(path)
+        return f"{relative_folder}{os.sep}{name}"
+
     def _shown(self, path: str) -> str:
         """Return a path that was found, as a URI or as a relative path if the one given was."""
         if self.is_local and not self.name.startswith(("/", "file:")):
             with suppress(ValueError):  # On Windows, no relative path leads to another drive.
-                return os.path.relpath(path)
+                return self._relative(path)
         scheme = self.name.partition("://")[0]
         is_bare = is_uri(self.name) and not self.is_local and not is_uri(path)
         return shown_name(f"{scheme}://{path}" if is_bare else path)

@@ -24,6 +24,7 @@ class Stream(io.RawIOBase):
         self._source = source
         self.head: bytes = source.read(HEAD_BYTES)
         self._unread: bytes = self.head
+        self._has_ended = len(self.head) < HEAD_BYTES
         self.position = 0
         self.tail = b""
         """The last 8 bytes read."""
@@ -37,7 +38,7 @@ class Stream(io.RawIOBase):
             return self.readall()
         data: bytes = self._unread[:size]
         self._unread = self._unread[size:]
-        if len(data) < size:
+        if len(data) < size and not self._has_ended:
             data += self._source.read(size - len(data))
         self.position += len(data)
         self.tail = (self.tail + data[-8:])[-8:]
