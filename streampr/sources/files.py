@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,13 +29,17 @@ from streampr.sources.pieces import Columns, Cursor, Piece, Request
 from streampr.sources.pruning import Probe, rules_out
 from streampr.sources.streams import Stream, Watched, uncompressed
 from streampr.sources.text import blocks
-from streampr.sources.text.delimited import read_delimited
+from streampr.sources.text.blocks import Block
+from streampr.sources.text.delimited import DelimitedReader, read_delimited
 from streampr.sources.text.documents import is_document, is_json, read_document
 from streampr.sources.text.jsonlines import read_json_lines
 from streampr.state import stamp
 
 STDIN = "-"
 _PARQUET = b"PAR1"
+_IPC_FILE = b"ARROW1"
+_IPC_STREAM = b"\xff\xff\xff\xff"
+_ZIP = b"PK\3\4"
 _REMOTE_BUFFER = 1 << 23
 READING_ERRORS = OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError
 _OTHER_FORMATS = {
@@ -43,6 +47,7 @@ _OTHER_FORMATS = {
     (b"FEA1",): "in version 1 of Feather",
     (b"\x93NUMPY",): "a single NumPy array",
 }
+_NOT_TEXT = (_PARQUET, _IPC_FILE, _IPC_STREAM, _ZIP, *chain(*_OTHER_FORMATS))
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,6 +143,29 @@ class File:
         except READING_ERRORS as error:
             raise unreadable(self.name, error) from None
 
+    def as_one_block(self, request: Request) -> DelimitedReader | None:
+        """Return a reader that has found the header, if the file is one block of delimited text.
+
+        Return None, and leave the work to `read`, for any other file, for a file with a fault, and
+        for a file that its folders may rule out.
+        """
+        if self.path.endswith(".parquet") or self.deleted is not None:
+            return None
+        cursor = Cursor(self.name, request, self.log, self.columns, self)
+        with suppress(InputError, *READING_ERRORS):
+            if rules_out(request, self.columns, self.columns.constants, self.log):
+                return None
+            with self.open() as opened:
+                stream = uncompressed(Stream(opened))
+                if stream.head.startswith(_NOT_TEXT):
+                    return None
+                text = list(islice(blocks.blocks(stream, cursor), 2))
+            if len(text) == 1 and _text_reader(text[0]) is read_delimited:
+                reader = DelimitedReader(text[0], cursor)
+                reader.parser.measure_width(reader.first_rows)
+                return reader
+        return None
+
     def split(self, size: float) -> list["File"]:
         """Return a Parquet file as partitions of about this size, and any other as it is."""
         count = int((self.size or 0) // size)
@@ -186,8 +214,8 @@ class File:
             _refuse_other_formats(stream.head, self.name)
             seeking: dict[bytes, Callable[[Any, Cursor], Iterator[Piece]]] = {
                 _PARQUET: parquet,
-                b"ARROW1": arrow.read_ipc_file,
-                b"PK\3\4": read_npz,
+                _IPC_FILE: arrow.read_ipc_file,
+                _ZIP: read_npz,
             }
             for magic, read in seeking.items():
                 if stream.head.startswith(magic):
@@ -196,7 +224,7 @@ class File:
                         _unpack(stream, opened, magic, self.name)
                     yield from read(opened, cursor)
                     return
-            is_ipc = stream.head.startswith(b"\xff\xff\xff\xff")
+            is_ipc = stream.head.startswith(_IPC_STREAM)
             for piece in (arrow.read_ipc_stream if is_ipc else _read_text)(stream, cursor):
                 yield piece
                 cursor.request.report(raw.position / (self.size or 1))
@@ -204,6 +232,8 @@ class File:
 
 def is_remote(filesystem: Any) -> bool:
     """Say whether each read may be a slow request."""
+    if isinstance(filesystem, fs.LocalFileSystem):
+        return False
     filesystem = getattr(filesystem, "base_fs", filesystem)
     return not re.fullmatch(r"local|py::fsspec\+(file|local|.*'file'.*)", filesystem.type_name)
 
@@ -244,12 +274,18 @@ def _unpack(stream: Stream, copy: BinaryIO, magic: bytes, name: str) -> None:
 
 def _read_text(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
     rest = blocks.blocks(stream, cursor)
-    first = next(rest, (1, "\n"))
-    if not first[1].isspace() or len(first[1]) >= blocks.BLOCK:
-        read: Callable[[Any, Cursor], Iterator[Piece]] = read_delimited
-        if is_json(first[1]):
-            read = read_document if is_document(first[1]) else read_json_lines
+    first = next(rest, Block(1, "\n"))
+    if read := _text_reader(first):
         yield from read(chain([first], rest), cursor)
+
+
+def _text_reader(first: Block) -> Callable[[Iterator[Block], Cursor], Iterator[Piece]] | None:
+    """Return what reads a file that starts with this block, or None if the file is blank."""
+    if first.text.isspace() and len(first.text) < blocks.BLOCK:
+        return None
+    if not is_json(first.text):
+        return read_delimited
+    return read_document if is_document(first.text) else read_json_lines
 
 
 def _refuse_other_formats(head: bytes, name: str) -> None:

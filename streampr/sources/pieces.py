@@ -174,9 +174,11 @@ class Columns:
 
     def added_to(self, paths: Sequence[FieldPath]) -> list[str]:
         """Return the constant and the optional columns that a file with these paths lacks."""
-        extra = dict.fromkeys([*self.constants, *self.optional])
-        own = {folded(str(path[0])) for path in paths} if extra else set()
-        return [key for key in extra if folded(key) not in own]
+        if not self.constants and not self.optional:
+            return []
+        in_file = {folded(str(path[0])) for path in paths}
+        names = dict.fromkeys([*self.constants, *self.optional])
+        return [name for name in names if folded(name) not in in_file]
 
     def constant(self, name: str) -> pa.Scalar:
         value = self.constants.get(name)
@@ -261,7 +263,7 @@ class Cursor:
                 )
         return own
 
-    def piece(self, columns: dict[Role, pa.Array], numbers: range | Sequence[int]) -> Piece:
+    def piece(self, columns: dict[Role, pa.Array], numbers: Sequence[int] | Indices) -> Piece:
         repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}
         kept = numbers if isinstance(numbers, range) else np.array(numbers, np.intp)
         piece = Piece(self, columns | repeated, self.names, kept)

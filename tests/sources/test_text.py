@@ -130,8 +130,9 @@ def read(request, folder, monkeypatch):
             head = re.match(r"(?si)(?:.*?\n)??[^#\n]*score\b.*?\n|.*", block)[0]
             if "r0" in block or "  score" in head or '"' in head[:15].replace('{"', ""):
                 head = block  # Row names and documents are told from more than the header.
-            yield first, head
-            yield from enumerate(text.lines_of(block[len(head) :]), first + head.count("\n"))
+            yield text.Block(first, head)
+            later = enumerate(text.lines_of(block[len(head) :]), first + head.count("\n"))
+            yield from map(text.Block._make, later)
 
     if request.param != "one block":
         monkeypatch.setattr(text, "blocks", split)

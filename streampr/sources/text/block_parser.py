@@ -4,17 +4,16 @@ A tidy block, with one row on each line, is parsed by Arrow. Any other is parsed
 which gives the same rows and knows their lines. Values stay text for `streampr.columns` to read.
 """
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.pieces import Cursor, Piece
-from streampr.sources.text.blocks import is_comment, lines_of
+from streampr.sources.text.blocks import Block, is_comment, lines_of
 from streampr.sources.text.layout import Layout
 
 Arrays = dict[Role, pa.Array]
@@ -38,17 +37,32 @@ class BlockParser:
             for at in layout.positions.values()
         }
 
-    def parse(self, line: int, block: str, columns: Arrays | None) -> tuple[Piece, int, str]:
-        """Return a block's rows, and the line and text of a last record whose quote is open."""
-        if self._width is None:
-            self._careful(line, block[: block.find("\n") + 1])
-        if not (columns := columns or self.tidy(block)):
-            return self._careful(line, block)
-        numbers: Any = range(line, line + block.count("\n"))
+    def parse(self, block: Block, columns: Arrays | None) -> tuple[Piece, Block]:
+        """Return a block's rows, and a last record whose quote is open, which may be empty."""
+        self.measure_width(block)
+        if not (columns := columns or self.tidy(block.text)):
+            return self._careful(*block)
+        numbers: range | Indices = range(block.line, block.line + block.text.count("\n"))
         if len(numbers) > len(next(iter(columns.values()))):  # Arrow passed over empty lines.
-            ends = np.flatnonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n"))
-            numbers = line + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
-        return self._cursor.piece(columns, numbers), 0, ""
+            numbers = filled_lines(block)
+        return self._cursor.piece(columns, numbers), Block(0, "")
+
+    def measure_width(self, block: Block) -> None:
+        """Take the width of the rows from a block's first line, if no row has been seen yet."""
+        if self._width is None:
+            first_line = block.text[: block.text.find("\n") + 1]
+            for _, end, fields in self._layout.dialect.records([first_line]):
+                if end == 1:  # Otherwise a quote is still open.
+                    self._is_row(fields, block.line)
+
+    def parses_like(self, other: "BlockParser") -> bool:
+        """Say whether the two would make the same columns of any tidy block."""
+        return (
+            self._layout == other._layout
+            and self._width == other._width
+            and self._header == other._header
+            and self._cursor.notation.mark == other._cursor.notation.mark
+        )
 
     def tidy(self, block: str) -> Arrays | None:
         """Return a block's columns if it is tidy. This changes nothing, so any thread may ask."""
@@ -58,9 +72,13 @@ class BlockParser:
         columns = {
             role: table[str(at)].combine_chunks() for role, at in self._layout.positions.items()
         }
-        for role in of_kind(columns, ColumnKind.SCORE, ColumnKind.WEIGHT):
-            columns[role] = self._cursor.notation.if_plain(columns[role])
-        return columns
+        return self.with_plain_numbers(columns)
+
+    def with_plain_numbers(self, columns: Arrays) -> Arrays:
+        """Return the columns with scores and weights as floats, where no spelling is in doubt."""
+        numbers = of_kind(columns, ColumnKind.SCORE, ColumnKind.WEIGHT)
+        if_plain = self._cursor.notation.if_plain
+        return columns | {role: if_plain(column) for role, column in numbers.items()}
 
     def _tidy(self, data: bytes) -> pa.Table | None:
         delimiter, quoted = self._layout.dialect
@@ -105,7 +123,7 @@ class BlockParser:
             table = table.filter(pc.is_in(cells, pa.array(filler)))
         return len(table) > 0
 
-    def _careful(self, line: int, block: str) -> tuple[Piece, int, str]:
+    def _careful(self, line: int, block: str) -> tuple[Piece, Block]:
         lines, positions = lines_of(block), self._layout.positions
         rows, numbers, whole = [], [], len(lines)
         for start, end, fields in self._layout.dialect.records(lines):
@@ -120,7 +138,7 @@ class BlockParser:
             role: pa.array([row[index] for row in rows], pa.string())
             for index, role in enumerate(positions)
         }
-        return self._cursor.piece(columns, numbers), line + whole, "".join(lines[whole:])
+        return self._cursor.piece(columns, numbers), Block(line + whole, "".join(lines[whole:]))
 
     def _swallows_rows(self, lines: list[str]) -> bool:
         """Say whether a record of several lines may be so many rows that hold stray quotes."""
@@ -137,7 +155,7 @@ class BlockParser:
         if len(fields) != self._width and is_comment(fields[0]) and len(fields) < len(names):
             return False
         width = len(fields) if self._width is None else self._width
-        if len(fields) != width or any(map(str.strip, fields[len(names) :] + names[width:])):
+        if len(fields) != width or any(map(str.strip, [*fields[len(names) :], *names[width:]])):
             raise self._ragged(fields, line)
         self._width = width
         return True
@@ -158,6 +176,12 @@ class BlockParser:
             remedy = "A value that holds the delimiter needs quotes, and row names need a header."
         cause = f"expected {expected} fields and found {len(fields)}."
         return self._cursor.fault(line, cause, remedy)
+
+
+def filled_lines(block: Block) -> Indices:
+    """Return the numbers of the lines that are not empty, which are the rows of a tidy block."""
+    ends = np.flatnonzero(np.frombuffer(block.text.encode(), np.uint8) == ord("\n"))
+    return block.line + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
 
 
 def _bare(cell: str) -> str:

@@ -4,7 +4,7 @@ import codecs
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from streampr.sources.pieces import Cursor
 from streampr.sources.streams import HEAD_BYTES, Stream
@@ -14,8 +14,16 @@ MAX_LINE = 1 << 24
 """In characters. It also bounds a row whose quoted values span lines."""
 
 
-def blocks(stream: Stream, cursor: Cursor) -> Iterator[tuple[int, str]]:
-    r"""Yield each block with the number of its first line. Every line ends in "\n"."""
+class Block(NamedTuple):
+    r"""Some whole lines, each of which ends in "\n"."""
+
+    line: int
+    """The number of the first line, from 1."""
+    text: str
+
+
+def blocks(stream: Stream, cursor: Cursor) -> Iterator[Block]:
+    """Yield the text of a file, whatever its encoding and its line ends."""
     encoding = cursor.log.format.encoding or _encoding_of(stream.head, cursor)
     # A byte that does not decode does no harm in a column that is not used; in one that is, the
     # replacement character is refused.
@@ -28,7 +36,7 @@ def blocks(stream: Stream, cursor: Cursor) -> Iterator[tuple[int, str]]:
             remedy = "If it is a JSON document, save it as JSON Lines."
             raise cursor.fault(line + block.count("\n"), cause, remedy)
         block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
-        yield line, block if block.endswith("\n") else block + "\n"
+        yield Block(line, block if block.endswith("\n") else block + "\n")
         line += block.count("\n")
 
 
@@ -51,6 +59,11 @@ def _encoding_of(head: bytes, cursor: Cursor) -> str:
 def lines_of(block: str) -> list[str]:
     """Return a block's lines with their ends. `str.splitlines` would also split at other marks."""
     return io.StringIO(block).readlines()
+
+
+def first_lines(block: str, count: int) -> list[str]:
+    """Return at most so many of a block's lines, with their ends."""
+    return [line + "\n" for line in block.split("\n", count)[:-1]]
 
 
 def is_comment(line: str) -> bool:

@@ -7,49 +7,70 @@ from itertools import chain
 from streampr import threads
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.text.block_parser import OPEN_QUOTE, QUOTING_REMEDY, Arrays, BlockParser
-from streampr.sources.text.blocks import MAX_LINE, is_comment
+from streampr.sources.text.blocks import MAX_LINE, Block, first_lines, is_comment
 from streampr.sources.text.layout import HEADER_LINES, find_layout, squeezed
 from streampr.sources.text.quotes import Escapes
 
 _TOTALS = re.compile(r'^[,;|\t "]*(grand )?totals?:?[ "]*[,;|\t]', re.IGNORECASE | re.MULTILINE)
 
 
-def read_delimited(blocks: Iterator[tuple[int, str]], cursor: Cursor) -> Iterator[Piece]:
-    escapes = Escapes(cursor.log)
-    blocks = map(escapes.rewritten, blocks)
-    _, head = next(blocks)
-    lines = [line + "\n" for line in head.split("\n", 2 * HEADER_LINES)[:-1]]
-    layout = find_layout(lines, cursor)
-    cursor.notation.commas_likely = layout.dialect.delimiter == ";"
-    body = layout.first_row + 1, head[sum(map(len, lines[: layout.first_row])) :]
+def read_delimited(blocks: Iterator[Block], cursor: Cursor) -> Iterator[Piece]:
+    reader = DelimitedReader(next(blocks), cursor)
 
-    parser, open_line, open_record = BlockParser(layout, cursor), 0, ""
-    earlier = ""
-
-    def guessed(block: tuple[tuple[int, str], bool]) -> tuple[int, str, bool, Arrays | None]:
-        (line, text), is_last = block
-        return line, text, is_last, parser.tidy(text)
+    def parsed(marked: tuple[Block, bool]) -> tuple[Block, Arrays | None, bool]:
+        block, is_last = marked
+        return block, reader.parser.tidy(block.text), is_last
 
     # Blocks are parsed ahead as if each began with a record, which nearly all do.
-    blocks = chain([body], blocks)
-    if layout.is_aligned:
-        blocks = ((line, squeezed(text)) for line, text in blocks)
-    marked = _marking_the_last(blocks)
-    for line, block, is_last, columns in threads.ahead(guessed, marked):
+    rows = chain([reader.first_rows], map(reader.normalised, blocks))
+    for block, columns, is_last in threads.ahead(parsed, _marking_the_last(rows)):
+        yield reader.piece(block, columns, is_last)
+
+
+class DelimitedReader:
+    """Finds the header in a file's first block, and then makes a piece of each block in turn."""
+
+    def __init__(self, first_block: Block, cursor: Cursor) -> None:
+        self.cursor = cursor
+        self._escapes = Escapes(cursor.log)
+        head = self._escapes.rewritten(first_block).text
+        lines = first_lines(head, 2 * HEADER_LINES)
+        self._layout = find_layout(lines, cursor)
+        cursor.notation.commas_likely = self._layout.dialect.delimiter == ";"
+        self.parser = BlockParser(self._layout, cursor)
+        above_rows = lines[: self._layout.first_row]
+        rows = Block(len(above_rows) + 1, head[sum(map(len, above_rows)) :])
+        self.first_rows = self._squeezed(rows)
+        """What follows the header in the first block."""
+        self._previous_text = ""
+        self._open_record = Block(0, "")
+        """The end of the previous block, if a quote was still open there."""
+
+    def normalised(self, block: Block) -> Block:
+        """Return a later block with the usual quotes, and with one delimiter between values."""
+        return self._squeezed(self._escapes.rewritten(block))
+
+    def piece(self, block: Block, columns: Arrays | None, is_last: bool) -> Piece:
+        """Return the rows of the next block, given its columns if Arrow has parsed them."""
         if is_last:
-            _refuse_totals(line - earlier.count("\n"), earlier + block, cursor)
-        earlier = block
-        if open_record:
-            line, block, columns = open_line, open_record + block, None
-        piece, open_line, open_record = parser.parse(line, block, columns)
-        if open_record and (is_last or len(open_record) > MAX_LINE):
-            raise cursor.fault(open_line, OPEN_QUOTE, QUOTING_REMEDY)
-        if "\\" in block:
-            escapes.refuse_doubt(piece, layout.dialect.delimiter)
-        yield piece
+            previous_line = block.line - self._previous_text.count("\n")
+            _refuse_totals(previous_line, self._previous_text + block.text, self.cursor)
+        self._previous_text = block.text
+        if self._open_record.text:
+            block = Block(self._open_record.line, self._open_record.text + block.text)
+            columns = None
+        piece, self._open_record = self.parser.parse(block, columns)
+        if self._open_record.text and (is_last or len(self._open_record.text) > MAX_LINE):
+            raise self.cursor.fault(self._open_record.line, OPEN_QUOTE, QUOTING_REMEDY)
+        if "\\" in block.text:
+            self._escapes.refuse_doubt(piece, self._layout.dialect.delimiter)
+        return piece
+
+    def _squeezed(self, block: Block) -> Block:
+        return Block(block.line, squeezed(block.text)) if self._layout.is_aligned else block
 
 
-def _marking_the_last(blocks: Iterator[tuple[int, str]]) -> Iterator[tuple[tuple[int, str], bool]]:
+def _marking_the_last(blocks: Iterator[Block]) -> Iterator[tuple[Block, bool]]:
     block = next(blocks)
     for following in blocks:
         yield block, False
@@ -59,10 +80,11 @@ def _marking_the_last(blocks: Iterator[tuple[int, str]]) -> Iterator[tuple[tuple
 
 def _refuse_totals(line: int, block: str, cursor: Cursor) -> None:
     """Refuse a last row that starts with "Total" when no other does. It could pass for data."""
-    last_lines = block.rsplit("\n", 20)
-    rows = [text for text in last_lines if text.strip(",;|\t ") and not is_comment(text)]
-    if rows and _TOTALS.match(rows[-1]):
-        start = block.rindex(rows[-1])
+    last_lines = reversed(block.rsplit("\n", 20))
+    rows = (text for text in last_lines if text.strip(",;|\t ") and not is_comment(text))
+    last_row = next(rows, "")
+    if _TOTALS.match(last_row):
+        start = block.rindex(last_row)
         if not _TOTALS.search(block, 0, start) and block.count('"', 0, start) % 2 == 0:
             line += block.count("\n", 0, start)
             raise cursor.fault(line, "this looks like a row of totals.", "Remove it.")

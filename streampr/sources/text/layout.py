@@ -7,6 +7,7 @@ over titles and comments, and never needs to guess from the look of the data.
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
@@ -24,12 +25,14 @@ _HEADER_CHARACTERS = 1 << 18
 _DELIMITERS = "\t;|,"  # The comma comes last, as it may also be a decimal mark.
 _SPACES = re.compile(r'((?<![^ \t\n])"[^"\n]*")|[ \t]+')
 _SAMPLE_LINES = 20
+_REMEMBERED_SPLITS = 16
+"""The files of a log mostly start with the same line, which is then split only once."""
 _NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
     dialect: Dialect
-    names: list[str]
+    names: tuple[str, ...]
     positions: dict[Role, int]
     """The place of each role's column."""
     first_row: int
@@ -48,7 +51,7 @@ class Layout(NamedTuple):
 
 class _Candidate(NamedTuple):
     dialect: Dialect
-    names: list[str]
+    names: tuple[str, ...]
     start: int
     end: int
 
@@ -61,7 +64,7 @@ def find_layout(lines: list[str], cursor: Cursor) -> Layout:
     """Return the layout of a table that starts with `lines`."""
     header, lines, is_aligned = _first_that_fits(lines, cursor)
     if cursor.has_header and _has_row_names(header, lines):
-        header = header._replace(names=["", *header.names])
+        header = header._replace(names=("", *header.names))
     try:
         columns = cursor.resolve(header.paths)
     except ColumnError as error:
@@ -70,7 +73,8 @@ def find_layout(lines: list[str], cursor: Cursor) -> Layout:
     layout = Layout(header.dialect, header.names, positions, header.end, is_aligned)
 
     # What looks like a row is never passed over, even if it starts as a comment does.
-    for start, _, fields in layout.dialect.records(lines[: header.start]):
+    above_header = layout.dialect.records(lines[: header.start]) if header.start else ()
+    for start, _, fields in above_header:
         if layout.looks_like_a_row(fields):
             if not cursor.has_header:
                 return layout._replace(first_row=start)
@@ -136,13 +140,25 @@ def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
 def _splits(lines: list[str], start: int, cursor: Cursor, delimiters: str) -> list[_Candidate]:
     """Return the record that starts at a line, under each delimiter."""
     # NumPy and others write the header as a comment.
-    record = [lines[start].removeprefix("#"), *lines[start + 1 : start + _SAMPLE_LINES]]
+    line = lines[start].removeprefix("#")
+    quoted = cursor.log.format.quoting != "none"
     splits = []
     for delimiter in delimiters:
-        dialect = Dialect(delimiter, cursor.log.format.quoting != "none")
-        _, length, names = next(dialect.records(record))
-        splits.append(_Candidate(dialect, names, start, start + min(length, len(record))))
+        dialect = Dialect(delimiter, quoted)
+        length, names = _split_line(line, dialect)
+        if length > 1:  # A quote is open at the end of the line.
+            record = [line, *lines[start + 1 : start + _SAMPLE_LINES]]
+            _, end, fields = next(dialect.records(record))
+            length, names = min(end, len(record)), tuple(fields)
+        splits.append(_Candidate(dialect, names, start, start + length))
     return splits
+
+
+@lru_cache(maxsize=_REMEMBERED_SPLITS)
+def _split_line(line: str, dialect: Dialect) -> tuple[int, tuple[str, ...]]:
+    """Return how many lines the record that starts on a line takes at least, and its fields."""
+    _, length, fields = next(dialect.records([line]))
+    return length, tuple(fields)
 
 
 def _filled(lines: list[str]) -> Iterator[int]:
@@ -163,10 +179,13 @@ def _header(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
     ranked, in_comment = [], None
     for start in _filled(lines):
         commented = is_comment(lines[start])
-        splits = [
-            (_likeness(split, cursor), split) for split in _splits(lines, start, cursor, delimiters)
-        ]
-        (found, *look), best = max(splits, key=itemgetter(0))
+        splits: dict[tuple[str, ...], _Candidate] = {}
+        for split in _splits(lines, start, cursor, delimiters):
+            splits.setdefault(
+                split.names, split
+            )  # The delimiters that a line lacks split it alike.
+        likenesses = [(_likeness(split, cursor), split) for split in splits.values()]
+        (found, *look), best = max(likenesses, key=itemgetter(0))
         if found == len(cursor.wanted):
             if not commented:
                 return best
@@ -185,8 +204,12 @@ def _found(split: _Candidate, cursor: Cursor) -> int:
 
 def _likeness(split: _Candidate, cursor: Cursor) -> tuple[int, bool, int]:
     """Rank a header by the wanted columns in it, by whether it is split, and by its words."""
-    words = sum(bool(name.strip()) and not _NUMERIC.fullmatch(name) for name in split.names)
-    return _found(split, cursor), len(split.names) > 1, words
+    return _found(split, cursor), len(split.names) > 1, _count_words(split.names)
+
+
+@lru_cache(maxsize=_REMEMBERED_SPLITS)
+def _count_words(names: tuple[str, ...]) -> int:
+    return sum(bool(name.strip()) and not _NUMERIC.fullmatch(name) for name in names)
 
 
 def _numbered(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
@@ -198,7 +221,7 @@ def _numbered(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
         *(_splits(lines, start, cursor, delimiters) for start in starts), strict=True
     ):
         [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
-        names = [str(position + 1) for position in range(width)]
+        names = tuple(str(position + 1) for position in range(width))
         numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
         ranked.append(((_found(numbered, cursor), width > 1, 2 * rows > len(starts)), numbered))
     return max(ranked, key=itemgetter(0))[1]

@@ -61,14 +61,15 @@ class Notation:
         invalid = pc.and_not(pc.invert(valid), pc.is_in(tidy, pa.array(NULLS)))
         return _overlaid(numbers, invalid, text, str)
 
+    def note_plain_point(self) -> None:
+        """Settle the mark as `read` would, on seeing numbers that have a point and no comma."""
+        if self.mark is None and not self.commas_likely:
+            self.mark = "."
+
     def if_plain(self, text: pa.Array) -> pa.Array:
         """Return text as floats if `read` would do no more than cast it, and otherwise as it is."""
-        if self.mark == ".":
-            with suppress(pa.ArrowInvalid):
-                floats = text.cast(pa.float64())
-                if np.all(np.abs(floats.to_numpy(zero_copy_only=False)) < EXACT_INTEGERS):
-                    return floats
-        return text
+        floats = plain_floats(text) if self.mark == "." else None
+        return text if floats is None else floats
 
     def _require_one_currency(self, text: pa.Array, role: Role) -> None:
         signs = pc.struct_field(pc.extract_regex(text, r"(?P<sign>\p{Sc})"), "sign")
@@ -119,6 +120,15 @@ class Notation:
         fault = "could have a decimal mark or a thousands mark"
         remedy = 'Name the decimal mark with `decimal=","` or `decimal="."`.'
         raise RowError(role, row, text[row].as_py(), fault, remedy)
+
+
+def plain_floats(text: pa.Array) -> pa.Array | None:
+    """Return text as floats, if all of it is finite numbers that a cast reads without loss."""
+    with suppress(pa.ArrowInvalid):
+        floats = text.cast(pa.float64())
+        if np.all(np.abs(floats.to_numpy(zero_copy_only=False)) < EXACT_INTEGERS):
+            return floats
+    return None
 
 
 def _mark_shown(tidy: pa.Array) -> str | None:

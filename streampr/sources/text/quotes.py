@@ -13,6 +13,7 @@ from streampr.inputs.errors import RowError
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.pieces import Piece
+from streampr.sources.text.blocks import Block
 
 _ESCAPE = re.compile(r'\\(["\\])')
 _PAIRED_BACKSLASHES = r'^[^"\\]*(\\\\[^"\\]*)+$'
@@ -35,7 +36,7 @@ class Escapes:
         self._is_open = False
         """Whether the last value goes on in the next block."""
 
-    def rewritten(self, numbered: tuple[int, str]) -> tuple[int, str]:
+    def rewritten(self, numbered: Block) -> Block:
         line, block = numbered
         is_unsettled = not self._is_given and line < self._first_line
         if is_unsettled and '\\"' in block and self._telling.search(block):
@@ -43,7 +44,7 @@ class Escapes:
         if line < self._first_line:
             return numbered
         start = '"' * self._is_open
-        return line, self._value.sub(self._doubled, start + block)[len(start) :]
+        return Block(line, self._value.sub(self._doubled, start + block)[len(start) :])
 
     def refuse_doubt(self, piece: Piece, delimiter: str) -> None:
         r"""Raise at a value such as `"a\\b,c"`, which Spark would write for one backslash."""
