@@ -18,11 +18,13 @@ from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
 from streampr.sources.pieces import Partition, Piece, Request
 from streampr.sources.pruning import rules_out
+from streampr.sources.small_files import Bundle, bundled
 
 Progress = Callable[[float, int], object]
 """Takes the bytes of the files that have been read so far, and the rows."""
 
 _SMALL_FILE = 1 << 24
+"""A file of so many bytes has too few pieces to share among threads, so it is read by one."""
 _PIECES_AHEAD = 4
 
 
@@ -112,18 +114,19 @@ def read_pieces(
             request._replace(report=lambda share: tell(bytes_before + share * size, rows))
         )
 
-    def begun(partition: Partition) -> tuple[Partition, Iterator[Piece]]:
-        # A small file has too few pieces to share among threads, so it is read by one.
-        if not 0 < (partition.size or 0) <= _SMALL_FILE:
-            return partition, read(partition)
-        pieces = partition.read(request)
-        return partition, chain(list(islice(pieces, _PIECES_AHEAD)), pieces)
+    def begun(part: Partition | Bundle) -> list[tuple[Partition, Iterator[Piece]]]:
+        if isinstance(part, Bundle):
+            return part.parse()
+        if not 0 < (part.size or 0) <= _SMALL_FILE:
+            return [(part, read(part))]
+        pieces = part.read(request)
+        return [(part, chain(list(islice(pieces, _PIECES_AHEAD)), pieces))]
 
     def readers() -> Iterator[tuple[Partition, Iterator[Piece]]]:
         rest = iter(partitions)
         while not rows and (partition := next(rest, None)):
             yield partition, read(partition)
-        yield from threads.ahead(begun, rest)
+        yield from chain.from_iterable(threads.ahead(begun, bundled(rest, request)))
 
     for partition, pieces in readers():
         for piece in pieces:
@@ -131,8 +134,9 @@ def read_pieces(
                 filled.add(partition.name)
             if not piece.columns and pruned is not None:
                 pruned.add(partition.name)
-            if piece.rows:
+            if piece.rows and not rows:
                 request = request._replace(wanted=_settled(request.wanted, piece))
+            if piece.rows:
                 rows += piece.rows
                 piece.cursor.notation.currencies = currencies
                 yield piece

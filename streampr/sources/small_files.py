@@ -1,0 +1,112 @@
+"""Parsing the rows of many small delimited files in one call of Arrow.
+
+A call costs as much as thousands of rows do. Each file is still decoded by its own encoding, has
+its own header found, and becomes a piece of its own, with its own lines and notation.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.inputs.arrays import Indices
+from streampr.inputs.roles import ColumnKind, of_kind
+from streampr.sources.fields import is_text
+from streampr.sources.files import File
+from streampr.sources.pieces import Partition, Piece, Request
+from streampr.sources.text.block_parser import Arrays, filled_lines
+from streampr.sources.text.blocks import Block
+from streampr.sources.text.delimited import DelimitedReader
+from streampr.sources.text.numerals import plain_floats
+
+_FILE_BYTES = 1 << 16
+"""A larger file is worth a call, and a thread, of its own."""
+_BUNDLE_CHARACTERS = 1 << 20
+_BUNDLE_FILES = 128
+
+
+class Bundle:
+    """Consecutive small files that have turned out to be laid out alike."""
+
+    def __init__(self) -> None:
+        self.files: list[File] = []
+        self._readers: list[DelimitedReader] = []
+        self._characters = 0
+
+    def takes(self, reader: DelimitedReader) -> bool:
+        has_room = len(self.files) < _BUNDLE_FILES and self._characters < _BUNDLE_CHARACTERS
+        return has_room and reader.parser.parses_like(self._readers[0].parser)
+
+    def add(self, file: File, reader: DelimitedReader) -> None:
+        self.files.append(file)
+        self._readers.append(reader)
+        self._characters += len(reader.first_rows.text)
+
+    def parse(self) -> list[tuple[Partition, Iterator[Piece]]]:
+        """Return each file with its rows. A file's faults are raised when its rows are taken."""
+        pieces = map(_only_piece, self._readers, self._columns_of_each())
+        return list(zip(self.files, pieces, strict=True))
+
+    def _columns_of_each(self) -> list[Arrays | None]:
+        """Return each file's columns. If some file is not tidy, each has to be parsed alone."""
+        parser = self._readers[0].parser
+        blocks = [reader.first_rows for reader in self._readers]
+        columns = parser.tidy("".join(block.text for block in blocks))
+        if not columns:
+            return [None] * len(blocks)
+        offsets = np.cumsum([0, *map(_count_rows, blocks)])
+        scores = next(iter(of_kind(columns, ColumnKind.SCORE).values()), None)
+        if scores is not None and _show_decimal_points(scores, offsets):
+            for reader in self._readers:
+                reader.cursor.notation.note_plain_point()
+            columns = parser.with_plain_numbers(columns)
+        return [
+            {role: column.slice(start, end - start) for role, column in columns.items()}
+            for start, end in pairwise(offsets.tolist())
+        ]
+
+
+def bundled(partitions: Iterable[Partition], request: Request) -> Iterator[Partition | Bundle]:
+    """Yield the partitions in order, with the small delimited files in bundles.
+
+    Those files are opened on the calling thread, since that work is all Python's, and threads would
+    only wait for each other. So a file in an object store, where the wait is for requests, is left.
+    """
+    bundle = Bundle()
+    for partition in partitions:
+        reader = None
+        if isinstance(partition, File) and _is_small_and_local(partition):
+            reader = partition.as_one_block(request)
+        if bundle.files and not (reader and bundle.takes(reader)):
+            yield bundle
+            bundle = Bundle()
+        if reader and isinstance(partition, File):
+            bundle.add(partition, reader)
+        else:
+            yield partition
+    if bundle.files:
+        yield bundle
+
+
+def _is_small_and_local(file: File) -> bool:
+    return 0 < (file.size or 0) <= _FILE_BYTES and not file.is_remote
+
+
+def _only_piece(reader: DelimitedReader, columns: Arrays | None) -> Iterator[Piece]:
+    yield reader.piece(reader.first_rows, columns, is_last=True)
+
+
+def _count_rows(block: Block) -> int:
+    has_empty_lines = block.text.startswith("\n") or "\n\n" in block.text
+    return len(filled_lines(block)) if has_empty_lines else block.text.count("\n")
+
+
+def _show_decimal_points(scores: pa.Array, offsets: Indices) -> bool:
+    """Say whether the scores are plain numbers as text, and each file has one with a point."""
+    if not is_text(scores) or plain_floats(scores) is None:
+        return False
+    rows_with_points = pc.indices_nonzero(pc.match_substring(scores, ".")).to_numpy()
+    points_in_files = np.diff(rows_with_points.astype(np.intp).searchsorted(offsets))
+    return bool(points_in_files.all())
