@@ -8,7 +8,7 @@ from streampr.inputs.errors import InputError, listed
 from streampr.inputs.roles import GROUP
 from streampr.notes import note
 from streampr.options import LogOptions, Scope, options_in
-from streampr.sources.log import Log
+from streampr.sources.log import Log, given_among
 
 
 def query_for(reference: Query, query: Query) -> Query:
@@ -34,7 +34,7 @@ def query_for(reference: Query, query: Query) -> Query:
         fitted |= LogOptions(time=log.columns.time, label_time=log.columns.label_time, maturity=0)
     if where or has_times:
         fitted |= LogOptions(timezone=log.groups.timezone)
-    shared = log.given_among(options_in(Scope.REFERENCE))
+    shared = given_among(log, options_in(Scope.REFERENCE))
     return reference.with_options({**shared, **fitted, **reference.log.given})
 
 

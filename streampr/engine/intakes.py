@@ -6,7 +6,7 @@ from streampr.accumulators.origin import Intake
 from streampr.engine.query import Query
 from streampr.inputs.label_sources import LabelsById, LabelsByPosition, ListedPositives
 from streampr.options import Scope, options_in
-from streampr.sources.log import Log
+from streampr.sources.log import Log, given_among
 
 LABELS_FROM = "labels_from"
 """In an origin, whether a join took `labels` or `positives`."""
@@ -14,7 +14,7 @@ LABELS_FROM = "labels_from"
 
 def recorded_options(log: Log) -> dict[str, str]:
     """Return the given options that an origin records, as they would be typed."""
-    given = log.given_among(options_in(Scope.ORIGIN))
+    given = given_among(log, options_in(Scope.ORIGIN))
     return {name: _as_typed(value) for name, value in given.items()}
 
 

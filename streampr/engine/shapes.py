@@ -18,6 +18,7 @@ from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label
 from streampr.inputs.roles import ALL_SCORES, Roles
+from streampr.sources.log import given_among
 from streampr.sources.pieces import Piece
 
 
@@ -77,7 +78,7 @@ def _require_fit_for_rolling(query: Query) -> None:
 def require_settings_of(query: Query, pr: Accumulator) -> None:
     """Raise if the options contradict the settings that an accumulator was built with."""
     built_with = pr.curve_template.settings | {"negative_rate": pr.rule.negative_rate or 1}
-    asked = query.log.given_among([*vars(query.log.meaning), "resolution"])
+    asked = given_among(query.log, [*vars(query.log.meaning), "resolution"])
     for name, given in asked.items():
         value = typed(given) if isinstance(given, str) else given
         if meaning(value) != meaning(built_with.get(name)):

@@ -20,6 +20,7 @@ from streampr.engine.shapes import require_settings_of
 from streampr.inputs.errors import InputError, shown
 from streampr.options import Destination, LogOptions, Scope, UnlabelledAs, options_outside
 from streampr.sources.files import File
+from streampr.sources.log import given_among
 from streampr.storage import shown_name
 
 NamedState = tuple[str, Saveable]
@@ -164,7 +165,7 @@ def _require_known(query: Query, state: Accumulator) -> None:
     grouping = state.grouping
     of_keys = {"time": [str(grouping.time)]} if grouping else {}
     recorded = recorded_options(query.log)
-    for name in sorted(query.log.given_among(options_outside(Scope.STATE))):
+    for name in sorted(given_among(query.log, options_outside(Scope.STATE))):
         known = state.origin.values_of(name) or of_keys.get(name, [])
         if {each.casefold() for each in known} != {recorded.get(name, "").casefold()}:
             raise InputError(

@@ -108,10 +108,6 @@ class Log:
         defaults = {name: option.default for name, option in LOG_OPTIONS.items()}
         return cast(LogOptions, defaults | self.given)
 
-    def given_among(self, names: Iterable[str]) -> dict[str, object]:
-        """Return those of some options that were given, in the order of the names."""
-        return {name: self.given[name] for name in names if name in self.given}
-
     @property
     def of_files(self) -> dict[str, object]:
         """The given options that say how files are written."""
@@ -131,6 +127,11 @@ class Log:
     def __repr__(self) -> str:
         given = (f"{name}={_without_secrets(value)!r}" for name, value in self.given.items())
         return redacted(f"Log({', '.join([repr(_without_secrets(self.path)), *given])})")
+
+
+def given_among(log: Log, names: Iterable[str]) -> dict[str, object]:
+    """Return those of some options that a log was given, in the order of the names."""
+    return {name: log.given[name] for name in names if name in log.given}
 
 
 def _of_files(options: Mapping[str, object]) -> dict[str, object]:
