@@ -471,3 +471,15 @@ def test_a_replay_leaves_the_limit_of_the_csv_module_alone(folder):
     (folder / "log").write_text(CLEAN.replace("café", "x" * 200_000))
     code = "import csv, streampr; print(streampr.replay('log').rows, csv.field_size_limit())"
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"4", b"131072"]
+
+
+@pytest.mark.parametrize("late", [{"shop": "a"}, {"Shop": {"name": "a"}}, {"note": {"shop": "a"}}])
+def test_a_field_is_found_far_below_the_first_json_records(folder, late):
+    records = [{"label": row % 2, "score": row, "note": None} for row in range(1000)]
+    records[900] |= late
+    (folder / "log").write_text("".join(json.dumps(record) + "\n" for record in records))
+    [name] = pd.json_normalize(late).columns
+    groups = replay("log", by=name.lower())
+    assert {key: group.rows for key, group in groups.items()} == {None: 999, "a": 1}
+    with pytest.raises(InputError, match='no column "branch"'):
+        replay("log", by="branch")

@@ -13,7 +13,7 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.pieces import Cursor, Piece
-from streampr.sources.text.blocks import Block, is_comment, lines_of
+from streampr.sources.text.blocks import Block, count_lines, is_comment, line_ends, lines_of
 from streampr.sources.text.layout import Layout
 
 Arrays = dict[Role, pa.Array]
@@ -42,7 +42,7 @@ class BlockParser:
         self.measure_width(block)
         if not (columns := columns or self.tidy(block.text)):
             return self._careful(*block)
-        numbers: range | Indices = range(block.line, block.line + block.text.count("\n"))
+        numbers: range | Indices = range(block.line, block.line + count_lines(block.text))
         if len(numbers) > len(next(iter(columns.values()))):  # Arrow passed over empty lines.
             numbers = filled_lines(block)
         return self._cursor.piece(columns, numbers), Block(0, "")
@@ -180,7 +180,7 @@ class BlockParser:
 
 def filled_lines(block: Block) -> Indices:
     """Return the numbers of the lines that are not empty, which are the rows of a tidy block."""
-    ends = np.flatnonzero(np.frombuffer(block.text.encode(), np.uint8) == ord("\n"))
+    ends = line_ends(block.text.encode())
     return block.line + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
 
 

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple, cast
 
+import numpy as np
+
+from streampr.inputs.arrays import Indices
 from streampr.sources.pieces import Cursor
 from streampr.sources.streams import HEAD_BYTES, Stream
 
@@ -37,7 +40,7 @@ def blocks(stream: Stream, cursor: Cursor) -> Iterator[Block]:
             raise cursor.fault(line + block.count("\n"), cause, remedy)
         block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
         yield Block(line, block if block.endswith("\n") else block + "\n")
-        line += block.count("\n")
+        line += count_lines(block)
 
 
 def _encoding_of(head: bytes, cursor: Cursor) -> str:
@@ -54,6 +57,18 @@ def _encoding_of(head: bytes, cursor: Cursor) -> str:
         advice = "If its text or its currency signs look wrong, name its encoding."
         cursor.notes["encoding"] = f"{cursor.source} is read as {encoding}, by a guess. {advice}"
     return "utf-8" if encoding == "ascii" else encoding
+
+
+def count_lines(block: str) -> int:
+    """Return the number of line ends. In a long block, NumPy counts several times as fast."""
+    if len(block) < HEAD_BYTES or not block.isascii():  # Other text is slow to encode.
+        return block.count("\n")
+    return int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord("\n")))
+
+
+def line_ends(data: bytes) -> Indices:
+    """Return the position of each line's end."""
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
 
 
 def lines_of(block: str) -> list[str]:

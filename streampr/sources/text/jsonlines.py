@@ -6,21 +6,21 @@ text, which gives the same values and knows which line is bad.
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.json
 
 from streampr import threads
 from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.cells import Vector, as_list, value_at
-from streampr.sources.fields import pick
+from streampr.sources.fields import paths_in, pick
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import ANY_INDEX, Column, ColumnError, FieldPath, path_of
-from streampr.sources.text.blocks import is_comment
+from streampr.sources.text.blocks import first_lines, is_comment, line_ends
 
 _SAMPLE = 200
 _DEEPEST = 16
@@ -38,13 +38,15 @@ def read_json_lines(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> Iterat
     cursor.notation.mark = "."  # JSON's numbers know no other.
     blocks, filled = iter(blocks), set()
     for line, block in blocks:
-        if sample := _sample(line, block, cursor):
+        if sample := list(_sample(line, block, cursor)):
             columns, doubt = _resolve(sample, line, block, cursor)
             break
     else:
         return
-    rest = chain([(line, block)], blocks)
-    for piece in threads.ahead(lambda each: read_block(*each, columns, cursor), rest):
+    # The first block is read alone, as a caller may want no more than a look at the rows.
+    first_piece = read_block(line, block, columns, cursor)
+    later_pieces = threads.ahead(lambda later: read_block(*later, columns, cursor), blocks)
+    for piece in chain([first_piece], later_pieces):
         filled |= {
             role for role, values in piece.columns.items() if values.null_count < len(values)
         }
@@ -58,8 +60,8 @@ def read_block(line: int, block: str, columns: dict[Role, Column], cursor: Curso
     return _tidy(line, block, columns, cursor) or _careful(line, block, columns, cursor)
 
 
-def _sample(line: int, block: str, cursor: Cursor) -> list[Any]:
-    return [record for _, record in islice(_records(line, block, cursor, _TYPED), _SAMPLE)]
+def _sample(line: int, block: str, cursor: Cursor) -> Iterator[Any]:
+    return (record for _, record in islice(_records(line, block, cursor, _TYPED), _SAMPLE))
 
 
 def _reason(error: Exception) -> str:
@@ -75,7 +77,9 @@ def _resolve(
     try:
         return cursor.resolve(paths), None
     except ColumnError:
-        paths = paths_in_records(record for _, record in _records(line, block, cursor, _AS_TEXT))
+        if not _has_no_other_fields(block, paths):
+            records = (record for _, record in _records(line, block, cursor, _AS_TEXT))
+            paths = paths_in_records(records)
     try:
         return cursor.resolve(paths), None
     except ColumnError as error:
@@ -87,6 +91,27 @@ def _resolve(
         named = (cursor.wanted if skip else of_kind(cursor.wanted, *sparse)).items()
         late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]
         return cursor.resolve([*paths, *filter(None, late)]), error
+
+
+def _has_no_other_fields(block: str, paths: list[FieldPath]) -> bool:
+    """Say whether Arrow shows that a block has only these paths. Python would take longer."""
+    data = block.encode()
+    if not _count_braced_lines(data):
+        return False
+    try:
+        schema = _parse_with_arrow("".join(first_lines(block, _SAMPLE)).encode()).schema
+        _parse_with_arrow(data, schema, other_fields="error")
+    except (pa.ArrowException, UnicodeError):
+        return False
+    return set(paths_in(schema)) == set(paths)
+
+
+def _parse_with_arrow(
+    data: bytes, schema: pa.Schema | None = None, other_fields: str = "infer"
+) -> pa.Table:
+    parsing = pyarrow.json.ParseOptions(schema, False, other_fields)
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    return pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
 
 
 def _lines(block: str) -> Iterator[str]:
@@ -140,22 +165,21 @@ def paths_in_records(records: Iterable[Any]) -> list[FieldPath]:
 
 
 def _tidy(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) -> Piece | None:
-    rows = block.count("\n")
-    if block.count("}\n{") != rows - 1 or not block.startswith("{"):
+    data = block.encode()
+    rows = _count_braced_lines(data)
+    if not rows:
         return None
-    leaves, sample = {}, _sample(line, block, cursor)
-    for role, column in columns.items():
+    leaves = {}
+    samples = tee(_sample(line, block, cursor), len(columns))  # Few records are ever parsed.
+    for (role, column), sample in zip(columns.items(), samples, strict=True):
         values = (value_at(record, column.path) for record in sample)
         example = next((value for value in values if value not in (None, [])), 0.0)
         if isinstance(example, list) and role in cursor.list_roles:
             leaves[column.path] = pa.list_(_TYPES.get(type(example[0]), pa.string()))
         else:
             leaves[column.path] = _TYPES.get(type(example), pa.string())
-    data = block.encode()
     try:
-        options = pyarrow.json.ParseOptions(pa.schema(_nested(leaves)), False, "ignore")
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        table = pyarrow.json.read_json(pa.BufferReader(data), reading, options)
+        table = _parse_with_arrow(data, pa.schema(_nested(leaves)), other_fields="ignore")
         table.validate(full=True)
     except (pa.ArrowException, UnicodeError):
         return None
@@ -164,9 +188,26 @@ def _tidy(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) ->
     [batch] = table.combine_chunks().to_batches()
     picked = {role: pick(batch, column.path) for role, column in columns.items()}
     floats = [values for values in picked.values() if values.type == pa.float64()]
-    if any((pc.max(pc.abs(values)).as_py() or 0) >= EXACT_INTEGERS for values in floats):
-        return None  # Arrow may have rounded an integer.
+    if any(map(_may_be_rounded, floats)):
+        return None
     return cursor.piece(picked, range(line, line + rows))
+
+
+def _count_braced_lines(data: bytes) -> int:
+    """Return the number of lines if each line break stands between two braces, and otherwise 0."""
+    characters = np.frombuffer(data, np.uint8)
+    breaks = line_ends(data)[:-1]
+    are_closed = (characters[breaks - 1] == ord("}")).all()
+    are_opened = data.startswith(b"{") and (characters[breaks + 1] == ord("{")).all()
+    return len(breaks) + 1 if are_closed and are_opened else 0
+
+
+def _may_be_rounded(floats: pa.Array) -> bool:
+    """Say whether some number is so large that it may have been an integer that lost digits."""
+    if floats.null_count == len(floats):
+        return False
+    numbers = np.from_dlpack(floats.drop_null())  # `to_numpy` would import pandas.
+    return bool((np.abs(numbers) >= EXACT_INTEGERS).any())
 
 
 def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
