@@ -1,164 +1,235 @@
 """The two passes of a sample: the first ranks the scores, and the second draws the rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
+from itertools import compress, count, filterfalse
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from streampr import threads
-from streampr.analysis.sampling.plan import Ranks, Stratum, spread
+from streampr.accumulators.grouped import require_room
+from streampr.analysis.sampling.plan import Plan
+from streampr.analysis.sampling.ranks import STRATUM_ENTRIES, RankSketch
+from streampr.analysis.sampling.strata import order_within, places_within
+from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
-from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.roles import EVERY_COLUMN, LABEL, ColumnKind, Roles, of_kind
 from streampr.sources.pieces import Piece
 
 _OWN_STREAM = 0x5A4D504C
 """Keeps the tickets apart from the numbers of a program that made the log with the same seed."""
+_FEWEST_LABELS = 2
+"""A sample needs so many rows for each stratum."""
+_MOST_COUNTED = 50_000
+"""If there are too many strata, they are counted up to this number, for the sake of the error."""
+_FIRST_LOOK_ROWS = 1 << 16
 
 
-class _Scored(NamedTuple):
+class _ScoredRows(NamedTuple):
     piece: Piece
     """The rows that have their scores."""
     scores: list[Array]
-    keys: list[Key]
-    codes: Array | None
-
-    def strata(self) -> Iterator[tuple[Key, Array | slice]]:
-        if self.codes is None:
-            yield (), slice(None)
-            return
-        order = self.codes.astype(np.min_scalar_type(len(self.keys))).argsort(kind="stable")
-        ends = np.bincount(self.codes, minlength=len(self.keys)).cumsum()
-        parts = zip(self.keys, np.split(order, ends[:-1]), strict=True)
-        yield from ((key, rows) for key, rows in parts if len(rows))
+    codes: Array
+    """The place of each row's stratum among `strata`."""
+    strata: Indices
+    """The numbers of the strata that have rows here. Two spellings of a key repeat its number."""
 
 
 class _Pass:
     """A reducer that runs in this process, since its rows have to come in order."""
 
-    def __init__(self, reader: RowReader) -> None:
+    def __init__(self, reader: RowReader, strata: dict[Key, int]) -> None:
         self._reader = deepcopy(reader)
         self.columns: Roles = reader.columns
+        self.strata = strata
+        """The number of each key's stratum. They are numbered in the order of their first rows."""
 
     def merge(self, other: Self) -> None:
         raise NotImplementedError
 
-    def _scored(self, pieces: Iterable[Piece]) -> Iterator[_Scored]:
+    def _scored(self, pieces: Iterable[Piece]) -> Iterator[_ScoredRows]:
         for piece in pieces:
             unlabelled = piece.columns | {LABEL: pa.repeat(False, piece.rows)}
             batches, keys, *_ = self._reader.read(replace(piece, columns=unlabelled))
-            kept, codes = batches[0].kept, keys.codes if keys else None
-            if kept is not None:
-                piece, codes = piece.take(kept), None if codes is None else codes[kept]
+            values, codes = keys or ([()], np.zeros(piece.rows, np.uint8))
+            if (kept := batches[0].kept) is not None:
+                piece = piece.take(kept)
+                codes = codes[kept]
             if piece.rows:
                 scores = [batch.scores for batch in batches]
-                yield _Scored(piece, scores, list(keys.values) if keys else [], codes)
+                yield _ScoredRows(piece, scores, *self._numbered(values, codes))
+
+    def _numbered(self, keys: list[Key], codes: Array) -> tuple[Array, Indices]:
+        """Return codes among only those keys that have rows, and the strata of those keys."""
+        if len(keys) > 1:
+            has_rows = np.bincount(codes, minlength=len(keys)) > 0
+            if not has_rows.all():
+                keys = list(compress(keys, has_rows.tolist()))
+                codes = (has_rows.cumsum() - 1).take(codes)
+        new_keys = dict.fromkeys(filterfalse(self.strata.__contains__, keys))
+        self.strata.update(zip(new_keys, count(len(self.strata))))
+        require_room(len(self.strata))
+        return codes, np.fromiter(map(self.strata.__getitem__, keys), np.intp, len(keys))
 
 
 class Ranking(_Pass):
-    def __init__(self, reader: RowReader) -> None:
-        super().__init__(reader)
-        self.ranks: dict[Key, list[Ranks]] = {}
+    """Numbers the strata, and sketches the ranks of each column of scores within them."""
+
+    def __init__(self, reader: RowReader, rows: int) -> None:
+        super().__init__(reader, {})
+        self._rows = rows
+        self._most_strata = rows // _FEWEST_LABELS
+        self._sketches: list[list[RankSketch]] = []
+        """For each piece since the last merge, a sketch of each column of scores."""
 
     def add(self, pieces: Iterable[Piece]) -> None:
-        def ranked(rows: _Scored) -> list[tuple[Key, list[Ranks]]]:
-            return [(key, [Ranks.of(own[at]) for own in rows.scores]) for key, at in rows.strata()]
+        if keys := self._reader.keys:
+            roles = list(of_kind(self.columns, ColumnKind.GROUP))
+            pieces = self._after_a_first_look(refusing_ids(pieces, roles, keys.periods))
+        entries = 0
+        most_entries = STRATUM_ENTRIES
+        for sketches in threads.ahead(_sketched, self._while_strata_fit(pieces)):
+            if entries > most_entries:
+                self._sketches = [self.sketches()]
+                entries = len(self._sketches[0][0].rows)
+                most_entries = max(2 * entries, STRATUM_ENTRIES)
+            self._sketches.append(sketches)
+            entries += len(sketches[0].rows)
 
-        for found in threads.ahead(ranked, self._scored(pieces)):
-            for key, new in found:
-                old = self.ranks.get(key)
-                self.ranks[key] = list(map(Ranks.plus, old, new)) if old else new
+    def sketches(self) -> list[RankSketch]:
+        """Return the sketch of each column of scores."""
+        return list(map(RankSketch.merged, zip(*self._sketches, strict=True)))
+
+    def _after_a_first_look(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        """Yield the pieces, unless the first rows already have too many strata.
+
+        Making keys of a whole piece of ids, only to refuse them, would take seconds.
+        """
+        for piece in pieces:
+            if not self.strata and piece.rows > _FIRST_LOOK_ROWS > self._most_strata:
+                look = _Pass(self._reader, {})
+                deque(look._scored([piece.take(np.arange(_FIRST_LOOK_ROWS))]), 0)
+                self._refuse_countless(len(look.strata))
+            yield piece
+
+    def _while_strata_fit(self, pieces: Iterable[Piece]) -> Iterator[_ScoredRows]:
+        """Yield the rows. With too many strata, go on only to count them, and then raise."""
+        for rows in self._scored(pieces):
+            self._refuse_countless(len(self.strata))
+            if len(self.strata) <= self._most_strata:
+                yield rows
+        if len(self.strata) > self._most_strata:
+            raise InputError(
+                f"{self._rows:,} rows cannot be spread over {len(self.strata):,} groups.",
+                f"Give at least `rows={_FEWEST_LABELS * len(self.strata)}`, or fewer groups.",
+            )
+
+    def _refuse_countless(self, strata: int) -> None:
+        if strata > max(self._most_strata, _MOST_COUNTED):
+            raise InputError(
+                f"{self._rows:,} rows cannot be spread over {strata:,} groups or more.",
+                f"Give `rows=` at least {_FEWEST_LABELS} for each group, or give fewer groups.",
+            )
 
 
-class _Held(NamedTuple):
+def _sketched(rows: _ScoredRows) -> list[RankSketch]:
+    return [RankSketch.of(scores, rows.codes, rows.strata) for scores in rows.scores]
+
+
+class _Candidates(NamedTuple):
     """Rows that may yet be drawn. In each band, those with the lowest tickets are."""
 
-    bands: Array
+    bands: Indices
     tickets: Floats
     table: pa.Table
 
-    def places(self) -> Array:
-        """Return each row's place in its band."""
-        order = np.lexsort((self.tickets, self.bands))
-        places, bands = np.empty(len(order), np.intp), self.bands[order]
-        places[order] = np.arange(len(order)) - bands.searchsorted(bands)
+    @staticmethod
+    def concatenated(parts: list["_Candidates"]) -> "_Candidates":
+        bands, tickets, tables = zip(*parts, strict=True)
+        table = pa.concat_tables(tables, promote_options="permissive")
+        return _Candidates(np.concatenate(bands), np.concatenate(tickets), table)
+
+    def places(self) -> Indices:
+        """Return the place of each row's ticket in its band, from 0."""
+        places = np.empty(len(self.bands), np.intp)
+        places[order_within(self.tickets, self.bands)] = places_within(np.bincount(self.bands))
         return places
 
-    def take(self, rows: Array) -> "_Held":
-        return _Held(self.bands[rows], self.tickets[rows], self.table.take(rows))
+    def take(self, rows: Indices) -> "_Candidates":
+        return _Candidates(self.bands[rows], self.tickets[rows], self.table.take(rows))
 
 
 class Drawing(_Pass):
     """Gives every row a random ticket, and counts the rows of each band of each stratum."""
 
-    def __init__(self, reader: RowReader, plan: Mapping[Key, Stratum], seed: int | None) -> None:
-        super().__init__(reader)
+    def __init__(
+        self, reader: RowReader, strata: dict[Key, int], plan: Plan, seed: int | None
+    ) -> None:
+        super().__init__(reader, strata)
         self.columns = {**reader.columns, EVERY_COLUMN: "*"}
         self._plan = plan
         self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[_OWN_STREAM]))
-        sizes = [len(own.wanted) for own in plan.values()]
-        self._starts = dict(zip(plan, np.cumsum([0, *sizes[:-1]]).tolist(), strict=True))
-        self._wanted = np.concatenate([own.wanted for own in plan.values()])
         # A band may be given the labels that another has no rows for.
-        spare = 3 + len(next(iter(plan.values())).lows)
-        self._most = (spare * self._wanted + 4).astype(np.int64)
-        self._counts = np.zeros(len(self._most), np.int64)
-        self._limits = np.ones(len(self._most))
-        self._held: list[_Held] = []
+        spare = 3 + len(plan.lows)
+        self._capacities = (spare * plan.wanted + 4).astype(np.intp)
+        """The most candidates that each band keeps."""
+        self._band_sizes = np.zeros(len(plan.wanted), np.intp)
+        self._ticket_limits = np.ones(len(plan.wanted))
+        """A band that is full takes only a row with a lower ticket than this."""
+        self._candidates: list[_Candidates] = []
         self.is_text = False
         """Whether the log is one whose numbers come as text."""
 
     def add(self, pieces: Iterable[Piece]) -> None:
-        for rows, bands, counts in threads.ahead(self._banded, self._scored(pieces)):
-            self._counts += counts
-            self.is_text |= rows.piece.cursor.unit == "line"
+        held = 0
+        most_held = 2 * self._capacities.sum()
+        for piece, bands in threads.ahead(self._banded, self._scored(pieces)):
+            if held > most_held:
+                held = self._trim()
+            np.add.at(self._band_sizes, bands, 1)
+            self.is_text |= piece.cursor.unit == "line"
             tickets = self._rng.random(len(bands))
-            (kept,) = np.nonzero(tickets < self._limits.take(bands))
-            self._held.append(_Held(bands[kept], tickets[kept], _table(rows, kept)))
-            if sum(len(own.bands) for own in self._held) > 2 * self._most.sum():
-                self._trim()
+            kept = np.flatnonzero(tickets < self._ticket_limits.take(bands))
+            table = _table(piece.take(kept))
+            self._candidates.append(_Candidates(bands[kept], tickets[kept], table))
+            held += len(kept)
 
     def drawn(self) -> tuple[pa.Table, Floats]:
         """Return the rows in a random order, and the chance that each had."""
-        held, available = self._trim(), self._counts.clip(max=self._most)
-        strata = zip(
-            self._plan.values(), np.split(available, [*self._starts.values()][1:]), strict=True
-        )
-        quotas = np.concatenate(
-            [spread(round(own.wanted.sum()), own.wanted, most) for own, most in strata]
-        )
-        chosen = np.flatnonzero(held.places() < quotas[held.bands])
-        held = held.take(self._rng.permutation(chosen))
-        return held.table, quotas[held.bands] / self._counts[held.bands]
+        candidates = _Candidates.concatenated(self._candidates)
+        quotas = self._plan.quotas(np.minimum(self._band_sizes, self._capacities))
+        chosen = np.flatnonzero(candidates.places() < quotas[candidates.bands])
+        drawn = candidates.take(self._rng.permutation(chosen))
+        return drawn.table, quotas[drawn.bands] / self._band_sizes[drawn.bands]
 
-    def _banded(self, rows: _Scored) -> tuple[_Scored, Array, Array]:
-        bands = np.empty(rows.piece.rows, np.intp)
-        for key, at in rows.strata():
-            bands[at] = self._plan[key].bands_of([own[at] for own in rows.scores])
-            bands[at] += self._starts[key]
-        return rows, bands, np.bincount(bands, minlength=len(self._most))
+    def _banded(self, rows: _ScoredRows) -> tuple[Piece, Indices]:
+        if rows.strata.max() >= len(self._plan.band_counts):
+            cause = f"{rows.piece.cursor.source} gained a group between the two passes."
+            raise InputError(cause, "Draw from a log that is no longer being written.")
+        return rows.piece, self._plan.bands_of(rows.scores, rows.codes, rows.strata)
 
-    def _trim(self) -> _Held:
-        bands, tickets, tables = zip(*self._held, strict=True)
-        table = pa.concat_tables(tables, promote_options="permissive")
-        held = _Held(np.concatenate(bands), np.concatenate(tickets), table)
-        room = self._most[held.bands] - held.places()
-        self._limits[held.bands[room == 1]] = held.tickets[room == 1]
-        self._held = [held.take(np.flatnonzero(room > 0))]
-        return self._held[0]
+    def _trim(self) -> int:
+        """Drop the candidates that their bands have no room for, and return how many are left."""
+        candidates = _Candidates.concatenated(self._candidates)
+        room = self._capacities[candidates.bands] - candidates.places()
+        is_last = room == 1
+        self._ticket_limits[candidates.bands[is_last]] = candidates.tickets[is_last]
+        kept = np.flatnonzero(room > 0)
+        self._candidates = [candidates.take(kept)]
+        return len(kept)
 
 
-def _table(rows: _Scored, kept: Array) -> pa.Table:
-    piece = rows.piece.take(kept)
-    roles = of_kind(piece.columns, ColumnKind.COLUMN)
-    columns = {piece.names[role]: piece.columns[role] for role in roles}
-    return pa.table(
-        {
-            name: own.dictionary_decode() if pa.types.is_dictionary(own.type) else own
-            for name, own in columns.items()
-        }
-    )
+def _table(piece: Piece) -> pa.Table:
+    """Return all the columns that a piece has in its log."""
+    columns = {}
+    for role, column in of_kind(piece.columns, ColumnKind.COLUMN).items():
+        is_encoded = pa.types.is_dictionary(column.type)
+        columns[piece.names[role]] = column.dictionary_decode() if is_encoded else column
+    return pa.table(columns)

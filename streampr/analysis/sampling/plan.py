@@ -4,134 +4,163 @@ A row's chance falls as its rank to the power -0.7. That needs no calibration, a
 prevalence. Ranks need only be rough here, since the draw counts each band's rows exactly.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import reduce
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.inputs.arrays import Array, Floats
+from streampr.analysis.sampling.ranks import RankSketch
+from streampr.analysis.sampling.strata import places_within, starts_of
+from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Key, parts_of
+from streampr.inputs.keys import Key, numbered, parts_of
 
 _POWER = 0.3
 """The labels among the first r rows grow as r to this power."""
 _MOST_BANDS = 64
 _LABELS_IN_A_BAND = 8
-_SKETCH_GROWTH = 1.04
-_SKETCH_ENTRIES = 4096
 _COMMON_VERDICT = 0.6
 """The share of a group's labels for the rows that have its commonest second opinion."""
 _MOST_VERDICTS = 12
+_SMALLEST_SHARE = 1e-12
+_BISECTIONS = 100
 
 
-class Ranks(NamedTuple):
-    """Some of a stratum's scores, from the top, each with the rows that it stands for."""
+class Plan(NamedTuple):
+    """The bands of all strata. They lie stratum by stratum, and within a stratum from the top."""
 
-    scores: Array
-    rows: Array
-
-    @staticmethod
-    def of(scores: Array) -> "Ranks":
-        ranks = _growing(len(scores))
-        return Ranks(np.sort(scores)[-ranks].astype(np.float64), np.diff(ranks, prepend=0))
-
-    def plus(self, other: "Ranks") -> "Ranks":
-        scores, rows = map(np.concatenate, zip(self, other, strict=True))
-        order = (-scores).argsort(kind="stable")
-        scores, rows = scores[order], rows[order]
-        if len(rows) <= _SKETCH_ENTRIES:
-            return Ranks(scores, rows)
-        through = rows.cumsum()
-        kept = np.unique(through.searchsorted(_growing(through[-1])))
-        return Ranks(scores[kept], np.diff(through[kept], prepend=0))
-
-    def at(self, ranks: Floats) -> Floats:
-        found: Floats = self.scores[self.rows.cumsum().searchsorted(ranks)]
-        return found
-
-
-class Stratum(NamedTuple):
+    band_counts: Indices
+    """The number of bands in each stratum."""
     lows: list[Floats]
-    """For each column of scores, the lowest score of each band but the last, from the top."""
+    """For each column of scores, each band's lowest score. A stratum's last is minus infinity."""
     wanted: Floats
     """The number of labels for each band, if all had enough rows."""
+    labels: Indices
+    """The number of labels for each stratum."""
+    first_bands: Indices
+    """Where each stratum's bands start."""
 
-    def bands_of(self, columns: list[Array]) -> Array:
-        """A row is in the highest band that any of its scores reaches."""
+    def bands_of(self, columns: Sequence[Array], codes: Array, strata: Indices) -> Indices:
+        """Return the highest band that any of a row's scores reaches.
+
+        Each row has a code, which is the place of its stratum among `strata`.
+        """
+        first = self.first_bands[strata]
+        last = first + self.band_counts[strata] - 1
         pairs = zip(self.lows, columns, strict=True)
-        bands: Array = np.minimum.reduce([(-lows).searchsorted(-own) for lows, own in pairs])
-        return bands
+        return reduce(np.minimum, (_search(*pair, codes, first, last) for pair in pairs))
+
+    def quotas(self, available: Indices) -> Indices:
+        """Return the rows to draw from each band, of which so many are available."""
+        return spread(self.labels, self.wanted, available, self.band_counts)
 
 
-def planned(ranks: Mapping[Key, list[Ranks]], rows: int, has_verdicts: bool) -> dict[Key, Stratum]:
-    """Plan each stratum. With verdicts, the first part of a stratum's key is its verdict."""
-    if rows < 2 * len(ranks):
-        raise InputError(
-            f"{rows:,} rows cannot be spread over {len(ranks):,} groups.",
-            f"Give at least `rows={2 * len(ranks)}`, or fewer groups.",
-        )
-    sizes = {key: int(own[0].rows.sum()) for key, own in ranks.items()}
-    shares = _shares(sizes, has_verdicts)
-    labels = spread(rows, np.array([shares[key] for key in sizes]), np.array([*sizes.values()]))
-    return {key: _stratum(ranks[key], sizes[key], n) for key, n in zip(sizes, labels, strict=True)}
+def planned(
+    sketches: Sequence[RankSketch], keys: Sequence[Key], rows: int, has_verdicts: bool
+) -> Plan:
+    """Plan all strata, given a sketch of each column of scores and each stratum's key.
+
+    With verdicts, the first part of a stratum's key is its verdict.
+    """
+    sizes = sketches[0].sizes()
+    shares = _shares_by_verdict(keys, sizes) if has_verdicts else np.ones(len(sizes))
+    labels = spread(np.array([rows]), shares, sizes, np.array([len(sizes)]))
+    strata, ranks = _band_ends(sizes, labels)
+    band_counts = np.bincount(strata, minlength=len(sizes)) + 1
+    first_bands = starts_of(band_counts)
+    upper_bands = np.arange(len(strata)) + strata  # All but the last of each stratum.
+
+    lows = []
+    label_shares = []
+    for sketch in sketches:
+        # Tied scores stay together, and so a band may reach far beyond its rank.
+        scores, reached = sketch.at(strata, ranks)
+        lows.append(np.full(band_counts.sum(), -np.inf))
+        lows[-1][upper_bands] = scores
+        label_shares.append((reached / sizes[strata]) ** _POWER)
+    share_through = np.ones(band_counts.sum())
+    share_through[upper_bands] = np.mean(label_shares, axis=0)
+    share_before = np.roll(share_through, 1)
+    share_before[first_bands] = 0
+    wanted = labels.repeat(band_counts) * (share_through - share_before)
+    return Plan(band_counts, lows, wanted, labels, first_bands)
 
 
-def spread(total: int, wanted: Floats, most: Array) -> Array:
-    """Return whole numbers in proportion to those wanted, each from 1 up to its `most`.
+def spread(totals: Indices, wanted: Floats, most: Indices, counts: Indices) -> Indices:
+    """Split each total among so many consecutive parts, in proportion to what the parts want.
 
-    >>> spread(10, np.array([1.0, 1.0, 0.0, 1.0]), np.array([2, 100, 100, 100])).tolist()
+    Each part gets a whole number, from 1 up to its `most`.
+
+    >>> wanted, most = np.array([1.0, 1.0, 0.0, 1.0]), np.array([2, 100, 100, 100])
+    >>> spread(np.array([10]), wanted, most, np.array([4])).tolist()
     [2, 4, 1, 3]
     """
-    if most.sum() <= total:
-        return most
-    wanted, low, high = np.maximum(wanted / wanted.sum(), 1e-12), 0.0, total * 1e12
+    starts = starts_of(counts)
 
-    def given(scale: float) -> Array:
-        return np.asarray(np.minimum(np.maximum(wanted * scale + 0.5, 1), most), np.int64)
+    def sums(values: Array) -> Array:
+        return np.add.reduceat(values, starts)
 
-    for _ in range(100):
+    if len(totals) == len(most):
+        return np.minimum(totals, most)
+    shares = np.maximum(wanted / sums(wanted).repeat(counts), _SMALLEST_SHARE)
+
+    def given(scales: Floats) -> Indices:
+        return np.minimum(np.maximum(shares * scales.repeat(counts) + 0.5, 1), most).astype(np.intp)
+
+    # Find the largest scale at which the parts still fit in their total.
+    low = np.zeros(len(totals))
+    high = totals / _SMALLEST_SHARE
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        low, high = (middle, high) if given(middle).sum() <= total else (low, middle)
-    counts, more = given(low), given(high) > given(low)
-    counts += more & (more.cumsum() <= total - counts.sum())
-    return counts
+        fits = sums(given(middle)) <= totals
+        low = np.where(fits, middle, low)
+        high = np.where(fits, high, middle)
+
+    # Several parts may gain one just above that scale. The first of them take what is left.
+    parts = given(low)
+    gains = (given(high) > parts).astype(np.intp)
+    gains_so_far = gains.cumsum() - starts_of(sums(gains)).repeat(counts)
+    parts += gains * (gains_so_far <= (totals - sums(parts)).repeat(counts))
+    return np.where((sums(most) <= totals).repeat(counts), most, parts)
 
 
-def _shares(sizes: Mapping[Key, int], has_verdicts: bool) -> dict[Key, float]:
-    """Each group gets as many labels as any other, and shares them among its verdicts."""
-    if not has_verdicts:
-        return dict.fromkeys(sizes, 1.0)
-    if len({parts_of(key)[0] for key in sizes}) > _MOST_VERDICTS:
+def _shares_by_verdict(keys: Sequence[Key], sizes: Indices) -> Floats:
+    """Give each group as many labels as any other, and share them among its verdicts."""
+    parts = list(map(parts_of, keys))
+    if len(set(map(itemgetter(0), parts))) > _MOST_VERDICTS:
         raise InputError(
             f"A second opinion is a verdict, such as yes or no, and this has over {_MOST_VERDICTS} "
             "different values.",
             "If it is a score, give it as one more `scores=`.",
         )
-    groups, shares = defaultdict[Key, list[Key]](list), {}
-    for key in sizes:
-        groups[parts_of(key)[1:]].append(key)
-    for keys in groups.values():
-        common, *others = sorted(keys, key=sizes.__getitem__, reverse=True)
-        shares[common] = _COMMON_VERDICT if others else 1.0
-        shares |= {key: (1 - _COMMON_VERDICT) / len(others) for key in others}
+    _, [groups] = numbered([list(map(itemgetter(slice(1, None)), parts))])
+    verdict_counts = np.bincount(groups)
+    commonest = np.lexsort((-sizes, groups))[starts_of(verdict_counts)]
+    shares = (1 - _COMMON_VERDICT) / np.maximum(verdict_counts[groups] - 1, 1)
+    shares[commonest] = np.where(verdict_counts > 1, _COMMON_VERDICT, 1.0)
     return shares
 
 
-def _stratum(ranks: list[Ranks], size: int, labels: int) -> Stratum:
-    count = min(max(labels // _LABELS_IN_A_BAND, 1), _MOST_BANDS)
-    ends = np.unique(np.ceil(size * (np.arange(1, count) / count) ** (1 / _POWER)))
-    lows = [own.at(ends) for own in ranks]
-    # Tied scores stay together, and so a band may reach far beyond its rank.
-    reached = [
-        own.rows.cumsum()[(-own.scores).searchsorted(-low, "right") - 1]
-        for own, low in zip(ranks, lows, strict=True)
-    ]
-    through = np.mean([(np.append(own, size) / size) ** _POWER for own in reached], axis=0)
-    return Stratum(lows, labels * np.diff(through, prepend=0))
+def _band_ends(sizes: Indices, labels: Indices) -> tuple[Indices, Indices]:
+    """Return the stratum and the last rank of every band but each stratum's last."""
+    band_counts = np.clip(labels // _LABELS_IN_A_BAND, 1, _MOST_BANDS)
+    strata = np.arange(len(sizes)).repeat(band_counts - 1)
+    label_shares = (places_within(band_counts - 1) + 1) / band_counts[strata]
+    ranks = np.ceil(sizes[strata] * label_shares ** (1 / _POWER)).astype(np.intp)
+    is_distinct = (np.diff(ranks, prepend=0) != 0) | (np.diff(strata, prepend=-1) != 0)
+    return strata[is_distinct], ranks[is_distinct]
 
 
-def _growing(last: int) -> Array:
-    """Return ranks from 1 to the last, that grow by a fixed ratio."""
-    steps = 2 + int(np.log(last) / np.log(_SKETCH_GROWTH))
-    return np.unique(np.geomspace(1, last, steps).round().astype(np.int64))
+def _search(lows: Floats, scores: Array, codes: Array, first: Indices, last: Indices) -> Indices:
+    """Return the first band whose lowest score a row reaches, among the bands of its code."""
+    if len(first) == 1:
+        return first + (-lows[first[0] : last[0]]).searchsorted(-scores)
+    bands = first.take(codes)
+    last_bands = last.take(codes)
+    # A binary search for all rows at once. No row is below the last band of its stratum.
+    for bit in reversed(range(int((last - first).max()).bit_length())):
+        probed = np.minimum(bands + ((1 << bit) - 1), last_bands)
+        bands += (lows.take(probed) > scores) * (1 << bit)
+    return bands

@@ -76,10 +76,12 @@ def sample(
         columns, _ = scan.peek(without_kind(roles, ColumnKind.LABEL))
         member = query.template() if len(names) == 1 else MultilabelPR(len(names), query.template())
         reader = RowReader(columns, with_groups(query, member, columns).empty)
-        if not (ranks := scan.run(Ranking(reader)).ranks):
+        ranking = scan.run(Ranking(reader, rows))
+        if not ranking.strata:
             raise InputError(f"{query.title} has no rows to draw from.")
-        plan = planned(ranks, rows, second_opinion is not None)
-        drawing = scan.run(Drawing(reader, plan, seed))
+        has_verdicts = second_opinion is not None
+        plan = planned(ranking.sketches(), list(ranking.strata), rows, has_verdicts)
+        drawing = scan.run(Drawing(reader, ranking.strata, plan, seed))
     table, probabilities = drawing.drawn()
     if drawing.is_text:
         numbers = set(of_kind(columns, ColumnKind.SCORE).values())
@@ -105,9 +107,9 @@ def _typed(column: pa.ChunkedArray, is_score: bool) -> pa.ChunkedArray:
 def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
     """Add a column, having renamed any that would be mistaken for it."""
     names = table.column_names
-    for at, own in enumerate(table.column_names):
-        if own.strip().casefold() == name:
-            while names[at] == own or names.count(names[at]) > 1:
+    for at, original in enumerate(table.column_names):
+        if original.strip().casefold() == name:
+            while names[at] == original or names.count(names[at]) > 1:
                 names[at] = f"earlier_{names[at]}"
-            note(f"The log's own column {own} is kept as {names[at]}.")
+            note(f"The log's own column {original} is kept as {names[at]}.")
     return table.rename_columns(names).append_column(name, column)
