@@ -1,7 +1,6 @@
 """Arrow's record batches as pieces, and the two formats of Arrow IPC."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -9,7 +8,7 @@ from streampr.inputs.roles import ALL_SCORES, ColumnKind, Role
 from streampr.sources.fields import paths_in, pick
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import Column
-from streampr.sources.streams import Stream
+from streampr.sources.streams import Seekable, Stream
 
 PIECE_ROWS = 1 << 19
 _CLASSES_IN_A_LIST = 256
@@ -37,7 +36,7 @@ def pieces_of(
             row += len(part)
 
 
-def read_ipc_file(source: Any, cursor: Cursor) -> Iterator[Piece]:
+def read_ipc_file(source: Seekable, cursor: Cursor) -> Iterator[Piece]:
     schema = pa.ipc.open_file(source).schema
     columns = cursor.resolve(list(paths_in(schema)))
     tops = {column.path[0] for column in columns.values()}

@@ -3,11 +3,16 @@
 import ast
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TypeAlias
 
 from streampr.sources.schema import FieldPath
 from streampr.sources.text.numerals import NULLS
+
+JsonValue: TypeAlias = "bool | int | float | str | list[JsonValue] | JsonObject | None"
+"""What a decoder of JSON returns."""
+JsonObject: TypeAlias = dict[str, JsonValue]
 
 _FLAT = re.compile(r"""[\[({]([^][(){}:'"]*)[])}]""")
 _SCALAR = re.compile(r"\bnp\.\w+\(([^()]*)\)")  # NumPy 2 prints np.float32(0.5).
@@ -17,20 +22,22 @@ _VECTOR = re.compile(r"\(\d+, ?\[.*\], ?\[.*\]\)")
 class Vector:
     """A sparse vector of Spark ML, whose `values` are not at their own places."""
 
-    def __init__(self, size: Any, indices: list[Any], values: list[Any]) -> None:
+    def __init__(
+        self, size: int | str, indices: Iterable[int | str], values: Iterable[object]
+    ) -> None:
         self.size = int(size)
         if not 0 <= self.size < 2**31:
             raise ValueError("Spark's vectors have no such size.")
         self._values = dict(zip(map(int, indices), values, strict=True))
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> object:
         return self._values.get(index, 0.0)
 
     def __len__(self) -> int:
         return self.size
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> object:
     """Return a vector of Spark ML, as JSON has one, as a list. Any other value stays as it is."""
     if not isinstance(value, dict) or not isinstance(value.get("values"), list):
         return value
@@ -43,7 +50,7 @@ def as_list(value: Any) -> Any:
     return value
 
 
-def value_at(value: Any, path: FieldPath) -> Any:
+def value_at(value: object, path: FieldPath) -> object:
     """Return what a path leads to in parsed JSON, or None. An index may be an object's key."""
     for step in path:
         value = as_list(value)
@@ -70,13 +77,13 @@ def text_at(cell: str | None, path: FieldPath) -> str | None:
     return None if value is None else str(value)
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str) -> object:
     if flat := _FLAT.fullmatch(text):
         if "..." in text:
             raise ValueError("is a list that was shortened when it was printed")
         # A comma without a space may be a decimal mark.
         mark = next((mark for mark in (";", "|", ", ", ",") if mark in text), None)
-        return [each.strip() for each in flat[1].split(mark)]
+        return [element.strip() for element in flat[1].split(mark)]
     for parse in (json.loads, ast.literal_eval) if text[:1] in "[({" else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = parse(text)

@@ -32,6 +32,7 @@ def digest_if_unchanged(file: File) -> str | None:
     """Return the digest of a file that was listed a while ago, unless it has changed since."""
 
     def is_unchanged() -> bool:
+        assert file.filesystem is not None  # A pipe is not listed.
         info = file.filesystem.get_file_info(file.identity)
         return bool((info.size, info.mtime_ns) == (file.size, file.modified))
 
@@ -51,4 +52,5 @@ def watched(partition: Partition) -> Partition:
 
 def digest_of_pipe(pipe: File) -> str:
     """Take one that has been `watched`, and then read."""
-    return str(pipe.watcher.hexdigest()[:_DIGITS])
+    assert pipe.watcher is not None
+    return pipe.watcher.hexdigest()[:_DIGITS]

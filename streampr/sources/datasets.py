@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from streampr.sources.files import File, unwrapped
-from streampr.sources.frames import is_a
+from streampr.sources.frames import Frame, is_a
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
 
+if TYPE_CHECKING:
+    from pyarrow.dataset import ParquetFileFragment
 
-def files_in(dataset: Any, log: Log) -> list[File]:
+
+def files_in(dataset: Frame, log: Log) -> list[File]:
     """Return the files, or none if only the dataset's own scanner can give its rows."""
     if not is_a(dataset, "pyarrow.dataset", "FileSystemDataset"):
         return []
@@ -38,5 +41,5 @@ def files_in(dataset: Any, log: Log) -> list[File]:
     return files
 
 
-def _row_groups(fragment: Any, _: int) -> list[int]:
+def _row_groups(fragment: "ParquetFileFragment", _: int) -> list[int]:
     return [group.id for group in fragment.row_groups]

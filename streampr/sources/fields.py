@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streampr.inputs.arrays import Array, Indices
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.roles import Role
 from streampr.sources.cells import text_at
 from streampr.sources.schema import ANY_INDEX, FieldPath
 
 _VECTOR_FIELDS = "type", "size", "indices", "values"
-Route = tuple[Any, ...]
+Route: TypeAlias = tuple[pa.Field | int, ...]
 """The Arrow fields, and the `ANY_INDEX` of each list, that lead to a value."""
 _LISTS = (
     pa.ListType,
@@ -105,8 +106,8 @@ def _below(array: pa.Array, step: str | int) -> pa.Array:
     return array.flatten().take(pa.array(np.cumsum(lengths) - lengths + step, mask=lengths <= step))
 
 
-def _lengths(lists: pa.Array) -> Any:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
+def _lengths(lists: pa.Array) -> Array:
+    return np.asarray(pc.list_value_length(lists).fill_null(0).to_numpy())
 
 
 def _is_vector(kind: pa.DataType) -> bool:
@@ -115,7 +116,7 @@ def _is_vector(kind: pa.DataType) -> bool:
     return sorted(names) == sorted(_VECTOR_FIELDS)
 
 
-def _entries(vectors: pa.Array) -> tuple[Any, Any, Any, Any]:
+def _entries(vectors: pa.Array) -> tuple[Array, Indices, Indices, Array]:
     """Return the size of each vector, and the row, the place and the value of each entry."""
     kinds, sizes, indices, values = (pc.struct_field(vectors, name) for name in _VECTOR_FIELDS)
     lengths, is_sparse = _lengths(values), kinds.fill_null(1).to_numpy() == 0
@@ -194,7 +195,7 @@ def plain(array: pa.Array) -> pa.Array:
     return _written(array, bytes.hex) if types.is_fixed_size_binary(kind) else array
 
 
-def python_values(array: pa.Array) -> list[Any]:
+def python_values(array: pa.Array) -> list[object]:
     """Return the values, with times as text if they have nanoseconds, which Python's lack."""
     try:
         return list(array.to_pylist())

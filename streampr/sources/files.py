@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,7 @@ from streampr.sources.npz import read_npz
 from streampr.sources.parquet import joined, read_parquet
 from streampr.sources.pieces import Columns, Cursor, Piece, Request
 from streampr.sources.pruning import Probe, rules_out
-from streampr.sources.streams import Stream, Watched, uncompressed
+from streampr.sources.streams import Readable, Seekable, Stream, Watched, uncompressed
 from streampr.sources.text import blocks
 from streampr.sources.text.blocks import Block
 from streampr.sources.text.delimited import DelimitedReader, read_delimited
@@ -57,7 +57,7 @@ class File:
     name: str
     path: str
     log: Log
-    filesystem: Any = None
+    filesystem: fs.FileSystem | None = None
     size: int | None = None
     is_state: bool = False
     columns: Columns = field(default_factory=Columns)
@@ -71,16 +71,16 @@ class File:
     """The root of the table that it belongs to, as a path in its file system."""
     real_path: str = field(default="", compare=False)
     """Its path without links, if the listing has found that."""
-    watcher: Any = field(default=None, compare=False)
+    watcher: "hashlib._Hash | None" = field(default=None, compare=False)
     """For a pipe, a hash of `hashlib` that is given its bytes as they are read."""
 
     def __repr__(self) -> str:
         return f"File({self.name!r})"  # A path may hold a secret.
 
-    def open(self) -> AbstractContextManager[Any]:
+    def open(self) -> AbstractContextManager[Readable | Seekable]:
         if self.filesystem is None:
             return self._opened_pipe()
-        opened: AbstractContextManager[Any]
+        opened: AbstractContextManager[Seekable]
         try:
             if self.is_remote and self.size:  # Told the size, Arrow spares a request.
                 from pyarrow.dataset import IpcFileFormat
@@ -94,7 +94,7 @@ class File:
         return opened
 
     @contextmanager
-    def _opened_pipe(self) -> Iterator[Any]:
+    def _opened_pipe(self) -> Iterator[Readable]:
         is_input = self.path == STDIN
         with nullcontext(sys.stdin.buffer) if is_input else Path(self.path).open("rb") as pipe:
             yield pipe if self.watcher is None else Watched(pipe, self.watcher.update)
@@ -201,7 +201,7 @@ class File:
             or rules_out(request, columns, self.constants_in_use(request), self.log)
         )
 
-    def _read(self, opened: Any, cursor: Cursor) -> Iterator[Piece]:
+    def _read(self, opened: Readable | Seekable, cursor: Cursor) -> Iterator[Piece]:
         with ExitStack() as stack:
             parquet = partial(read_parquet, choose=self.row_groups, remote=self.is_remote)
             if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
@@ -212,7 +212,7 @@ class File:
             )
             stream = uncompressed(raw)
             _refuse_other_formats(stream.head, self.name)
-            seeking: dict[bytes, Callable[[Any, Cursor], Iterator[Piece]]] = {
+            seeking: dict[bytes, Callable[[Seekable, Cursor], Iterator[Piece]]] = {
                 _PARQUET: parquet,
                 _IPC_FILE: arrow.read_ipc_file,
                 _ZIP: read_npz,
@@ -230,7 +230,7 @@ class File:
                 cursor.request.report(raw.position / (self.size or 1))
 
 
-def is_remote(filesystem: Any) -> bool:
+def is_remote(filesystem: fs.FileSystem) -> bool:
     """Say whether each read may be a slow request."""
     if isinstance(filesystem, fs.LocalFileSystem):
         return False
@@ -238,8 +238,8 @@ def is_remote(filesystem: Any) -> bool:
     return not re.fullmatch(r"local|py::fsspec\+(file|local|.*'file'.*)", filesystem.type_name)
 
 
-def unwrapped(given: Any, path: str) -> tuple[Any, str]:
-    """Return a file system of Arrow's, and the whole path as that lists it."""
+def unwrapped(given: object, path: str) -> tuple[fs.FileSystem, str]:
+    """Return a file system of Arrow's or fsspec's as Arrow's, and the path as that lists it."""
     if isinstance(given, fs.SubTreeFileSystem):  # A table's root may lie above the subtree.
         return unwrapped(given.base_fs, given.base_path + path.lstrip("/"))
     store = given if isinstance(given, fs.FileSystem) else fs.PyFileSystem(fs.FSSpecHandler(given))

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote
 
 from pyarrow import fs
@@ -92,7 +91,7 @@ class _Search:
             if info.type == fs.FileType.NotFound:
                 raise InputError(f"{self.name} does not exist.")
         files: dict[str, File] = {}
-        tables: dict[str, tuple[Table, dict[str, Any]]] = {}
+        tables: dict[str, tuple[Table, dict[str, fs.FileInfo]]] = {}
         others = []
         for below, info in sorted(self._listing().items()):
             if table := self._table_of(path := self._real(info.path)):
@@ -112,7 +111,7 @@ class _Search:
             note(f"Not read as logs in {self.name}: {listed(dict.fromkeys(others))}.")
         return logs or list(files.values())
 
-    def _single(self, info: Any) -> list[File]:
+    def _single(self, info: fs.FileInfo) -> list[File]:
         """Return a file that is named, if it is live. Iceberg's metadata stands for its table."""
         path = self._real(info.path)
         root, _, name = path.rpartition(f"/{iceberg.METADATA}/")
@@ -125,7 +124,7 @@ class _Search:
             [self._file(info, self.name, table, path)] if not table or path in table.files else []
         )
 
-    def _live(self, table: Table, infos: dict[str, Any]) -> list[File]:
+    def _live(self, table: Table, infos: dict[str, fs.FileInfo]) -> list[File]:
         """Return the live files of a table that the path names, some of which have been listed."""
         root = f"{table.root}/"
         if root.startswith(self.start) and (not self.pattern or self._named([table.root])):
@@ -143,7 +142,9 @@ class _Search:
         below = [path.removeprefix(self.start) for path in paths if path.startswith(self.start)]
         return [self.start + path for path in self._matches(below)]
 
-    def _files_of(self, table: Table, paths: list[str], infos: dict[str, Any]) -> list[File]:
+    def _files_of(
+        self, table: Table, paths: list[str], infos: dict[str, fs.FileInfo]
+    ) -> list[File]:
         files = []
         for path in sorted(paths):
             is_here = path in infos or not self.is_local or Path(path).is_absolute()
@@ -166,7 +167,7 @@ class _Search:
             return not os.path.lexists(path)  # Unlike Arrow, it takes a name that Windows forbids.
         return bool(self.store.get_file_info(path).type == fs.FileType.NotFound)
 
-    def _listing(self) -> dict[str, Any]:
+    def _listing(self) -> dict[str, fs.FileInfo]:
         """Return the files that match, or lie in a folder that does, by path below the root."""
         start = self.root and self.root.rstrip("/") + "/"
         if self.is_local:  # Arrow's listing passes over a broken link, and so a part of the log.
@@ -229,7 +230,7 @@ class _Search:
             return self._real_folder(path)
         return f"{self._real_folder(folder).rstrip('/')}/{name}"
 
-    def _file(self, info: Any, name: str, table: Table | None, path: str) -> File:
+    def _file(self, info: fs.FileInfo, name: str, table: Table | None, path: str) -> File:
         """Return a file that has been listed. A table knows it by its real `path`."""
         keys, above = _hive_keys(info.path.rpartition("/")[0]), tuple(_hive_keys(self.root))
         file = File(

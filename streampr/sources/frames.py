@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -17,6 +17,12 @@ from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Piece, Request
 from streampr.sources.schema import ColumnError
 
+if TYPE_CHECKING:
+    import pandas
+    import pyspark.sql
+
+Frame: TypeAlias = Any
+"""Whatever passes `is_frame`. Its classes belong to libraries that need not be installed."""
 SOURCES = (
     "Give a path, a URI, a folder, a glob, a Log, a data frame, a dict of columns, a pyarrow "
     "Dataset or Scanner, an Arrow stream, or an iterable of frames."
@@ -28,7 +34,7 @@ class Frames:
     """A `Partition` of frames, each read by its own schema. Rows count from 0."""
 
     name: str
-    frames: Iterable[Any]
+    frames: Iterable[Frame]
     log: Log
     can_be_read_again: bool
     size = None
@@ -59,7 +65,7 @@ class _Spool:
 
     path: Path
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Frame]:
         with self.path.open("rb") as file:
             while file.peek(1):
                 yield pickle.load(file)
@@ -83,7 +89,7 @@ def is_spark(frame: object) -> bool:
     return type(frame).__module__.startswith("pyspark.sql") and hasattr(frame, "mapInArrow")
 
 
-def spark_columns(frame: Any, cursor: Cursor) -> Any:
+def spark_columns(frame: "pyspark.sql.DataFrame", cursor: Cursor) -> "pyspark.sql.DataFrame":
     """Return a Spark DataFrame with the wanted columns alone."""
     names = _top_names(frame.limit(0).toArrow().schema, cursor)
     return frame.select(*("`{}`".format(name.replace("`", "``")) for name in names))
@@ -104,7 +110,7 @@ def _top_names(schema: pa.Schema, cursor: Cursor) -> list[str]:
     return list(dict.fromkeys(str(column.path[0]) for column in columns.values()))
 
 
-def _readers(frame: Any, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
+def _readers(frame: Frame, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
     """Yield a frame's rows. One that is lazy computes the wanted columns alone."""
     if is_a(frame, "pandas", "DataFrame"):
         yield _from_pandas(frame, cursor)
@@ -134,7 +140,7 @@ def _readers(frame: Any, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
         raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
 
 
-def _from_pandas(source: Any, cursor: Cursor) -> pa.RecordBatchReader:
+def _from_pandas(source: "pandas.DataFrame", cursor: Cursor) -> pa.RecordBatchReader:
     # A pandas frame's own export would convert every column, and fail on any of mixed types.
     frame = source.reset_index([n for n in source.index.names if n and n not in source])
     unresolved = None

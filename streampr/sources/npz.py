@@ -3,18 +3,20 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
+from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
 from streampr.sources.arrow import pieces_of
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import ANY_INDEX, FieldPath
+from streampr.sources.streams import Seekable
 
 
-def read_npz(source: Any, cursor: Cursor) -> Iterator[Piece]:
+def read_npz(source: Seekable, cursor: Cursor) -> Iterator[Piece]:
     """Yield the rows, having loaded the wanted arrays whole. Nothing is unpickled."""
     source.seek(0)
     if b".npy" not in source.read(1 << 10):  # The name of the first member.
@@ -43,7 +45,7 @@ def read_npz(source: Any, cursor: Cursor) -> Iterator[Piece]:
     yield from pieces_of([batch], columns, cursor, 0)
 
 
-def _path(name: str, file: Any) -> FieldPath:
+def _path(name: str, file: IO[bytes]) -> FieldPath:
     npy = np.lib.format
     read = (
         npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -52,7 +54,7 @@ def _path(name: str, file: Any) -> FieldPath:
     return (name, ANY_INDEX) if len(shape) == 2 and shape[1] > 1 else (name,)
 
 
-def _column(array: Any) -> pa.Array:
+def _column(array: Array) -> pa.Array:
     values = pa.array(array.reshape(-1).astype(array.dtype.newbyteorder("="), copy=False))
     wide = array.ndim == 2 and array.shape[1] > 1
     return pa.FixedSizeListArray.from_arrays(values, array.shape[1]) if wide else values

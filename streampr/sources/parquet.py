@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, chain, islice, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ from streampr.sources import arrow
 from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import Column
+from streampr.sources.streams import Seekable
 
 _MOST_AHEAD = 1 << 22
 """Rows. A larger row group is decoded piece by piece, when its turn comes."""
@@ -32,17 +34,19 @@ class _Stretch(NamedTuple):
 
 
 def read_parquet(
-    source: Any, cursor: Cursor, choose: Callable[[int], Iterable[int]], remote: bool
+    source: Seekable, cursor: Cursor, choose: Callable[[int], Iterable[int]], remote: bool
 ) -> Iterator[Piece]:
     # Pre-buffering joins a stretch's reads into few requests, and on a disk only takes memory.
     # With no buffer size, memory would grow with the row groups.
-    options: dict[str, Any] = {
-        "pre_buffer": remote,
-        "buffer_size": 1 << 20,
-        "page_checksum_verification": True,
-    }
-    options["coerce_int96_timestamp_unit"] = "us"  # In nanoseconds, the year 9999 wraps round.
-    file = pq.ParquetFile(source, **options)
+    open_file = partial(
+        pq.ParquetFile,
+        source,
+        pre_buffer=remote,
+        buffer_size=1 << 20,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 wraps round.
+    )
+    file = open_file()
     metadata, schema = file.metadata, file.schema_arrow
     shown = list(map(cursor.columns.shown, steps_in(schema)))
     if cursor.columns.renamed is not None and not any(path[0] for path in shown):
@@ -79,8 +83,7 @@ def read_parquet(
                 groups.append(group)
 
     def decoded(stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
-        own = pq.ParquetFile(source, metadata=metadata, **options)
-        batches = own.iter_batches(
+        batches = open_file(metadata=metadata).iter_batches(
             arrow.piece_rows(cursor), stretch.groups, names, use_threads=False
         )
         ready = list(islice(batches, None if stretch.rows <= _MOST_AHEAD else 1))
@@ -114,7 +117,7 @@ def joined(name: str) -> InputError:
     return InputError(cause, "Name the files in place of joining them.")
 
 
-def _is_joined(source: Any, metadata: pq.FileMetaData) -> bool:
+def _is_joined(source: Seekable, metadata: pq.FileMetaData) -> bool:
     """Say whether one file ends and another starts between the last rows and the footer.
 
     After `cat`, the last file's footer is read, and its offsets lead into the first file.

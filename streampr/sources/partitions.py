@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
 
 from streampr import threads
 from streampr.inputs.errors import InputError, listed, shown
@@ -71,7 +70,7 @@ def _overlap(file: File, other: File) -> bool:
     return is_alike
 
 
-def _expanded(source: Any, log: Log, tables: Tables) -> list[Partition]:
+def _expanded(source: object, log: Log, tables: Tables) -> list[Partition]:
     if isinstance(source, Log):
         return _expanded(source.path, Log.of((), log.given | source.given), tables)
     if isinstance(source, list | tuple) and source:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -141,9 +141,8 @@ class Piece:
 class Columns:
     """What a file's folders, or the table that it belongs to, say of its columns."""
 
-    constants: Mapping[str, Any] = field(default_factory=dict)
-    """Those that its folders name, for it to use where it has none of that name. Each is text,
-    None or an Arrow scalar."""
+    constants: Mapping[str, str | pa.Scalar | None] = field(default_factory=dict)
+    """Those that its folders name, for it to use where it has none of that name."""
     above: Collection[str] = ()
     """The constants that lie in the path as it was given, and are used only when named."""
     optional: Collection[str] = ()

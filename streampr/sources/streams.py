@@ -4,10 +4,12 @@ import io
 import lzma
 import re
 from collections.abc import Callable
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, Protocol, TypeAlias, cast
 
 import pyarrow as pa
 
+Seekable: TypeAlias = BinaryIO | pa.NativeFile
+"""An open file that is no pipe."""
 HEAD_BYTES = 1 << 16
 _CODECS = {
     "gzip": rb"\x1f\x8b",
@@ -17,10 +19,17 @@ _CODECS = {
 }
 
 
+class Readable(Protocol):
+    """A file, a pipe or a decompressor."""
+
+    def read(self, size: int = -1, /) -> bytes:
+        """Return `size` bytes, or fewer only at the end."""
+
+
 class Stream(io.RawIOBase):
     """A forward-only reader that works the same on a file and on a pipe."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Readable) -> None:
         self._source = source
         self.head: bytes = source.read(HEAD_BYTES)
         self._unread: bytes = self.head
@@ -52,12 +61,12 @@ class Stream(io.RawIOBase):
 class Watched:
     """A reader that shows everything it reads to a function."""
 
-    def __init__(self, source: Any, watch: Callable[[bytes], object]) -> None:
+    def __init__(self, source: Readable, watch: Callable[[bytes], object]) -> None:
         self._source = source
         self._watch = watch
 
     def read(self, size: int = -1, /) -> bytes:
-        data: bytes = self._source.read(size)
+        data = self._source.read(size)
         self._watch(data)
         return data
 

@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 from urllib.parse import unquote
 
 import numpy as np
@@ -21,10 +21,32 @@ from streampr.inputs.errors import InputError, reason_of
 from streampr.sources.pieces import Columns, FieldKey
 from streampr.sources.tables.live import LiveFile, TableVersion, path_in_store
 
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
 LOG = "_delta_log"
 
+_Mapping = TypedDict(
+    "_Mapping", {"delta.columnMapping.physicalName": str, "delta.columnMapping.id": int}
+)
 
-def snapshot(store: Any, root: str) -> TableVersion:
+
+class _Field(TypedDict):
+    """A field of a table's schema, as its JSON has it."""
+
+    name: str
+    type: "str | _NestedType"
+    metadata: _Mapping
+
+
+class _NestedType(TypedDict, total=False):
+    """A struct has `fields`, and an array has an `elementType`."""
+
+    fields: list[_Field]
+    elementType: "str | _NestedType"
+
+
+def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
     from deltalake import DeltaTable
 
     # A copy of the log lets Arrow's file system, with its credentials, serve for both.
@@ -69,7 +91,7 @@ def _path_of(location: str, root: str) -> str:
     return unquote(path_in_store(location)) if is_absolute else f"{root}/{unquote(location)}"
 
 
-def _latest_log(store: Any, root: str) -> list[str]:
+def _latest_log(store: fs.FileSystem, root: str) -> list[str]:
     """Return the files of the log from its last checkpoint on."""
     paths = _files_below(store, f"{root}/{LOG}")
     start = 0
@@ -80,17 +102,17 @@ def _latest_log(store: Any, root: str) -> list[str]:
     return [path for path, found in versions.items() if not found or int(found[0][:-1]) >= start]
 
 
-def _deletion_vectors(store: Any, root: str) -> list[str]:
+def _deletion_vectors(store: fs.FileSystem, root: str) -> list[str]:
     return [p for p in _files_below(store, root) if Path(p).name.startswith("deletion_vector_")]
 
 
-def _files_below(store: Any, folder: str) -> list[str]:
+def _files_below(store: fs.FileSystem, folder: str) -> list[str]:
     return [
         i.path for i in store.get_file_info(fs.FileSelector(folder, recursive=True)) if i.is_file
     ]
 
 
-def _copy(store: Any, root: str, paths: list[str], folder: str) -> None:
+def _copy(store: fs.FileSystem, root: str, paths: list[str], folder: str) -> None:
     def copied(path: str) -> None:
         target = Path(folder, path.removeprefix(f"{root}/"))
         if ".." not in target.parts:  # An object's name may hold anything.
@@ -101,7 +123,7 @@ def _copy(store: Any, root: str, paths: list[str], folder: str) -> None:
     list(threads.ahead(copied, paths))
 
 
-def _deleted_rows(table: Any, root: str) -> Iterator[tuple[str, Indices]]:
+def _deleted_rows(table: "DeltaTable", root: str) -> Iterator[tuple[str, Indices]]:
     opened_at = table.table_uri.rstrip("/") + "/"
     for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
         for uri, kept in zip(batch["filepath"], batch["selection_vector"], strict=True):
@@ -109,7 +131,9 @@ def _deleted_rows(table: Any, root: str) -> Iterator[tuple[str, Indices]]:
             yield _path_of(uri.as_py().removeprefix(opened_at), root), np.flatnonzero(~flags) + 1
 
 
-def _stored_as(part: Any, mode: str, parents: tuple[str, ...]) -> Iterator[tuple[FieldKey, str]]:
+def _stored_as(
+    part: list[_Field] | _NestedType | str | None, mode: str, parents: tuple[str, ...]
+) -> Iterator[tuple[FieldKey, str]]:
     """Yield what a data file knows each field of a part of a schema by, and the field's name."""
     if isinstance(part, list):
         for field in part:

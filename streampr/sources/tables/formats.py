@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from pyarrow import fs
 
 from streampr.inputs.errors import InputError, reason_of
 from streampr.notes import note
@@ -28,10 +30,10 @@ class Format(NamedTuple):
     layout: re.Pattern[str]
     """The paths, from its root, that a table gives its data files. A root above the path that
     was given is looked for only where this matches, as each look may be a slow request."""
-    read: Callable[[Any, str], TableVersion | None]
+    read: Callable[[fs.FileSystem, str], TableVersion | None]
     """Takes a file system and a root. It returns None if the folder is no table after all."""
 
-    def open(self, store: Any, root: str, shown: str) -> Table | None:
+    def open(self, store: fs.FileSystem, root: str, shown: str) -> Table | None:
         name = f"the {self.name} {shown}"
         try:
             snapshot = self.read(store, root)
@@ -50,7 +52,7 @@ class Format(NamedTuple):
         raise InputError(f"The {self.name} {shown} cannot be read: {cause}.", remedy)
 
 
-def _refuse_hudi(store: Any, root: str) -> None:
+def _refuse_hudi(store: fs.FileSystem, root: str) -> None:
     raise InputError(
         "its folder holds several versions of a row, and streampr does not read Hudi",
         "Export its live rows to Parquet, or give replay() a Spark DataFrame of them.",

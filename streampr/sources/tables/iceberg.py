@@ -5,9 +5,9 @@ Parquet is.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 import numpy as np
@@ -18,12 +18,18 @@ from streampr.inputs.errors import InputError, listed
 from streampr.sources.pieces import Columns, FieldKey
 from streampr.sources.tables.live import LiveFile, TableVersion, path_in_store
 
+if TYPE_CHECKING:
+    from pyiceberg.manifest import DataFile
+    from pyiceberg.table.metadata import TableMetadata
+    from pyiceberg.table.name_mapping import MappedField
+    from pyiceberg.types import NestedField
+
 METADATA = "metadata"
 VERSION = re.compile(r"(v\d+|\d{5,}-[\w-]+)(\.gz)?\.metadata\.json")
 """The name of the file that holds one version of a table."""
 
 
-def snapshot(store: Any, root: str, named: str | None = None) -> TableVersion | None:
+def snapshot(store: fs.FileSystem, root: str, named: str | None = None) -> TableVersion | None:
     """Return the version in the metadata file of this name, or else the latest."""
     infos = store.get_file_info(fs.FileSelector(f"{root}/{METADATA}"))
     infos = [
@@ -63,11 +69,13 @@ def snapshot(store: Any, root: str, named: str | None = None) -> TableVersion | 
     return TableVersion(_number(latest), files)
 
 
-def _number(info: Any) -> int:
+def _number(info: fs.FileInfo) -> int:
     return int(re.findall(r"\d+", info.base_name)[0])
 
 
-def _latest(infos: list[Any], load: Callable[[Any], Any]) -> tuple[Any, Any]:
+def _latest(
+    infos: list[fs.FileInfo], load: Callable[[fs.FileInfo], "TableMetadata"]
+) -> tuple[fs.FileInfo, "TableMetadata"]:
     """Return the file of the highest version, and its metadata, if no other could be current.
 
     Only the catalog knows for sure. A commit that lost a race leaves a file with the winner's
@@ -88,7 +96,7 @@ def _latest(infos: list[Any], load: Callable[[Any], Any]) -> tuple[Any, Any]:
     return latest, metadata
 
 
-def _columns(metadata: Any) -> Callable[[Any], Columns]:
+def _columns(metadata: "TableMetadata") -> Callable[["DataFile"], Columns]:
     """Return what gives a data file the table's columns, by Iceberg's rules of projection."""
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.schema import index_by_id
@@ -101,7 +109,7 @@ def _columns(metadata: Any) -> Callable[[Any], Columns]:
     fields = {field.field_id: field for field in schema.fields}
     optional = [field.name for field in schema.fields]
 
-    def scalar(value: Any, field: Any) -> Any:
+    def scalar(value: object, field: "NestedField") -> str | pa.Scalar:
         if isinstance(value, UUID):
             return str(value)
         return pa.scalar(value, schema_to_pyarrow(field.field_type))
@@ -112,7 +120,7 @@ def _columns(metadata: Any) -> Callable[[Any], Columns]:
         if field.initial_default is not None
     }
 
-    def columns_of(file: Any) -> Columns:
+    def columns_of(file: "DataFile") -> Columns:
         keys = {
             names[part.source_id]: scalar(file.partition[at], fields[part.source_id])
             for at, part in enumerate(specs[file.spec_id].fields)
@@ -123,7 +131,9 @@ def _columns(metadata: Any) -> Callable[[Any], Columns]:
     return columns_of
 
 
-def _mapped(fields: Any, parents: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], int]]:
+def _mapped(
+    fields: Iterable["MappedField"], parents: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], int]]:
     """Yield the id that a name mapping gives to each path of names."""
     for field in fields:
         for name in field.names:

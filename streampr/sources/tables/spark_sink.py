@@ -7,7 +7,7 @@ batch's log is a `.compact` one, which lists the files of all earlier batches as
 import json
 import re
 from itertools import takewhile
-from typing import Any
+from typing import TypedDict
 from urllib.parse import unquote
 
 from pyarrow import fs
@@ -19,7 +19,14 @@ from streampr.sources.tables.live import LiveFile, TableVersion
 LOG = "_spark_metadata"
 
 
-def snapshot(store: Any, root: str) -> TableVersion:
+class _Entry(TypedDict):
+    """What a batch's log says of one file."""
+
+    path: str
+    action: str
+
+
+def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
     infos = store.get_file_info(fs.FileSelector(f"{root}/{LOG}"))
     paths = sorted(info.path for info in infos if re.fullmatch(r"\d+(\.compact)?", info.base_name))
     logs = {int(path.rpartition("/")[2].partition(".")[0]): path for path in paths}
@@ -28,7 +35,7 @@ def snapshot(store: Any, root: str) -> TableVersion:
     if (lost := next((batch for batch in batches if batch not in logs), None)) is not None:
         raise InputError(f"the log of batch {lost} is missing from {LOG}")
 
-    def entries(batch: int) -> list[Any]:
+    def entries(batch: int) -> list[_Entry]:
         with store.open_input_file(logs[batch]) as file:
             version, *lines = file.read().decode().splitlines() or [""]
         if version != "v1":
@@ -47,7 +54,7 @@ def snapshot(store: Any, root: str) -> TableVersion:
     )
 
 
-def _depth(store: Any, root: str, uri: list[str]) -> int:
+def _depth(store: fs.FileSystem, root: str, uri: list[str]) -> int:
     """Return how many parts of a file's URI lie below the root, which may have been moved since."""
     most = 1 + len(list(takewhile(lambda folder: "=" in folder, reversed(uri[:-1]))))
     for depth in range(1, most):  # The root itself may be named as a partition is.

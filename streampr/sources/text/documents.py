@@ -7,13 +7,14 @@ The table in it is the one that has the wanted columns.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeGuard
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeGuard
 
 from streampr.inputs.errors import InputError, listed
+from streampr.sources.cells import JsonObject, JsonValue
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import name_of
-from streampr.sources.text.blocks import MAX_LINE, is_comment
+from streampr.sources.text.blocks import MAX_LINE, Block, is_comment
 from streampr.sources.text.jsonlines import paths_in_records, read_json_lines
 
 _COMMENTS = r"(?:\s|(?:#|//|```).*\n)*+"
@@ -29,7 +30,7 @@ _SAMPLE = 1000
 class _Document(NamedTuple):
     keys: tuple[str, ...]
     """Those that it lies under."""
-    rows: list[Any]
+    rows: Sequence[JsonValue]
 
     def qualified(self) -> "_Document":
         """Return it with each row under its keys, for names such as `test.score`."""
@@ -69,19 +70,20 @@ def _is_one_value(block: str, start: int) -> bool:
         return False
 
 
-def read_document(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> Iterator[Piece]:
+def read_document(blocks: Iterable[Block], cursor: Cursor) -> Iterator[Piece]:
     values = _parsed(blocks, cursor)
     cursor.unit = "record"
     # There are several where `jq` has printed them, or `cat` has joined them.
-    rows = _chosen(values[0], cursor) if values else []
+    rows = list(_chosen(values[0], cursor)) if values else []
     if len(values) > 1 and rows == values[:1]:
         rows = values
     else:
         rows += [row for value in values[1:] for row in _chosen(value, cursor)]
-    yield from read_json_lines([(1, "".join(json.dumps(row) + "\n" for row in rows))], cursor)
+    lines = "".join(json.dumps(row) + "\n" for row in rows)
+    yield from read_json_lines([Block(1, lines)], cursor)
 
 
-def _parsed(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> list[Any]:
+def _parsed(blocks: Iterable[Block], cursor: Cursor) -> list[JsonValue]:
     text, values = "", []
     for _, block in blocks:
         text += block
@@ -104,7 +106,7 @@ def _parsed(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> list[Any]:
     return values
 
 
-def _chosen(document: Any, cursor: Cursor) -> list[Any]:
+def _chosen(document: JsonValue, cursor: Cursor) -> Sequence[JsonValue]:
     """Return the rows of the one table that has the wanted columns, or else of the most like it."""
 
     def found(table: _Document) -> int:
@@ -130,7 +132,7 @@ def _chosen(document: Any, cursor: Cursor) -> list[Any]:
     return max(likeliest, key=found).rows if likeliest else []
 
 
-def _tables(value: Any, keys: tuple[str, ...], cursor: Cursor) -> Iterator[_Document]:
+def _tables(value: JsonValue, keys: tuple[str, ...], cursor: Cursor) -> Iterator[_Document]:
     """Yield every way in which a value, or one inside it, can be read as rows."""
     if isinstance(value, list) and value:
         if isinstance(value[0], dict):
@@ -143,12 +145,12 @@ def _tables(value: Any, keys: tuple[str, ...], cursor: Cursor) -> Iterator[_Docu
     if not isinstance(value, dict) or len(keys) > _DEEPEST:
         return
     header, data = value.get("columns"), value.get("data")
-    if _is_list(header) and _is_list(data) and all(map(_is_list, data)):
+    if isinstance(header, list) and _is_list_of_lists(data):
         yield _Document(keys, _indexed(value.get("index"), _named(header, data, cursor)))
         return
-    by_length = defaultdict[int, dict[str, Any]](dict)
+    by_length = defaultdict[int, dict[str, list[JsonValue]]](dict)
     for name, column in value.items():
-        if _is_list(column) and column:
+        if isinstance(column, list) and column:
             by_length[len(column)][name] = column
     for columns in by_length.values():
         # A list of objects is a table by itself.
@@ -157,19 +159,28 @@ def _tables(value: Any, keys: tuple[str, ...], cursor: Cursor) -> Iterator[_Docu
                 keys, _named(columns, list(zip(*columns.values(), strict=True)), cursor)
             )
     inner = list(value.values())
-    if inner and all(isinstance(each, dict) and each.keys() == inner[0].keys() for each in inner):
+    if _have_same_keys(inner):
         rows = [[column[index] for column in inner] for index in inner[0]]
         yield _Document(keys, _indexed(list(inner[0]), _named(value, rows, cursor)))
         yield _Document(keys, _indexed(list(value), inner))
-    for name, each in value.items():
-        yield from _tables(each, (*keys, name), cursor)
+    for name, member in value.items():
+        yield from _tables(member, (*keys, name), cursor)
 
 
-def _is_list(value: Any) -> TypeGuard[list[Any]]:
-    return isinstance(value, list)
+def _is_list_of_lists(value: JsonValue) -> TypeGuard[list[list[JsonValue]]]:
+    return isinstance(value, list) and all(isinstance(row, list) for row in value)
 
 
-def _named(names: Iterable[Any], rows: list[Any], cursor: Cursor) -> list[Any]:
+def _have_same_keys(values: Sequence[JsonValue]) -> TypeGuard[Sequence[JsonObject]]:
+    """Say whether there are values, and all are objects with the keys of the first."""
+    if not values or not isinstance(first := values[0], dict):
+        return False
+    return all(isinstance(value, dict) and value.keys() == first.keys() for value in values)
+
+
+def _named(
+    names: Iterable[JsonValue], rows: Sequence[Sequence[JsonValue]], cursor: Cursor
+) -> list[JsonObject]:
     distinct: list[str] = []
     for name in map(str, names):
         while name in distinct:  # A space keeps both, and they are refused if they are wanted.
@@ -181,8 +192,8 @@ def _named(names: Iterable[Any], rows: list[Any], cursor: Cursor) -> list[Any]:
     return [dict(zip(distinct, row, strict=True)) for row in rows]
 
 
-def _indexed(index: Any, rows: list[Any]) -> list[Any]:
+def _indexed(index: JsonValue, rows: Sequence[JsonObject]) -> Sequence[JsonObject]:
     """Return the rows with pandas' index as the column "index"."""
-    if not _is_list(index) or len(index) != len(rows):
+    if not isinstance(index, list) or len(index) != len(rows):
         return rows
     return [{"index": at} | row for at, row in zip(index, rows, strict=True)]

@@ -7,7 +7,6 @@ text, which gives the same values and knows which line is bad.
 import json
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, tee
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +15,11 @@ import pyarrow.json
 from streampr import threads
 from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.inputs.roles import ColumnKind, Role, of_kind
-from streampr.sources.cells import Vector, as_list, value_at
+from streampr.sources.cells import JsonObject, JsonValue, Vector, as_list, value_at
 from streampr.sources.fields import paths_in, pick
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import ANY_INDEX, Column, ColumnError, FieldPath, path_of
-from streampr.sources.text.blocks import first_lines, is_comment, line_ends
+from streampr.sources.text.blocks import Block, first_lines, is_comment, line_ends
 
 _SAMPLE = 200
 _DEEPEST = 16
@@ -34,7 +33,7 @@ _AS_TEXT = json.JSONDecoder(
 )
 
 
-def read_json_lines(blocks: Iterable[tuple[int, str]], cursor: Cursor) -> Iterator[Piece]:
+def read_json_lines(blocks: Iterable[Block], cursor: Cursor) -> Iterator[Piece]:
     cursor.notation.mark = "."  # JSON's numbers know no other.
     blocks, filled = iter(blocks), set()
     for line, block in blocks:
@@ -60,7 +59,7 @@ def read_block(line: int, block: str, columns: dict[Role, Column], cursor: Curso
     return _tidy(line, block, columns, cursor) or _careful(line, block, columns, cursor)
 
 
-def _sample(line: int, block: str, cursor: Cursor) -> Iterator[Any]:
+def _sample(line: int, block: str, cursor: Cursor) -> Iterator[JsonObject]:
     return (record for _, record in islice(_records(line, block, cursor, _TYPED), _SAMPLE))
 
 
@@ -69,7 +68,7 @@ def _reason(error: Exception) -> str:
 
 
 def _resolve(
-    sample: list[Any], line: int, block: str, cursor: Cursor
+    sample: list[JsonObject], line: int, block: str, cursor: Cursor
 ) -> tuple[dict[Role, Column], ColumnError | None]:
     """Return the columns and, if some were taken on trust, the error should they never occur."""
     cursor.opens_cells = False  # A field that is null so far may turn out to be an object.
@@ -122,7 +121,7 @@ def _lines(block: str) -> Iterator[str]:
 
 def _records(
     line: int, block: str, cursor: Cursor, decoder: json.JSONDecoder
-) -> Iterator[tuple[int, dict[str, Any]]]:
+) -> Iterator[tuple[int, JsonObject]]:
     for number, text in enumerate(_lines(block), line):
         text = text.strip()
         if not text or is_comment(text):
@@ -143,21 +142,21 @@ def _records(
         )
 
 
-def paths_in_records(records: Iterable[Any]) -> list[FieldPath]:
+def paths_in_records(records: Iterable[JsonValue]) -> list[FieldPath]:
     """Return the paths at which some record has a single value, or all have null."""
     kinds: dict[FieldPath, set[bool]] = {}
 
-    def visit(value: Any, path: FieldPath) -> None:
+    def visit(value: object, path: FieldPath) -> None:
         value = as_list(value) if path else value
         value = [0.0] if isinstance(value, Vector) else value
         nested = isinstance(value, dict | list) and len(path) < _DEEPEST
         kinds.setdefault(path, set()).update([] if value is None else [nested])
-        if nested:
-            steps = (
-                value.items() if isinstance(value, dict) else ((ANY_INDEX, v) for v in value[:2])
-            )
-            for step, inner in steps:
-                visit(inner, (*path, step))
+        if nested and isinstance(value, dict):
+            for name, field in value.items():
+                visit(field, (*path, name))
+        elif nested and isinstance(value, list):
+            for element in value[:2]:
+                visit(element, (*path, ANY_INDEX))
 
     for record in records:
         visit(record if isinstance(record, dict) else {}, ())
@@ -226,26 +225,26 @@ def _careful(line: int, block: str, columns: dict[Role, Column], cursor: Cursor)
     numbers: list[int] = []
     cells: dict[Role, list[bytes | None]] = {role: [] for role in columns}
     for number, record in _records(line, block, cursor, _AS_TEXT):
-        found = [value_at(record, column.path) for column in columns.values()]
-        found = [
-            json.dumps([value[at] for at in range(len(value))], ensure_ascii=False)
-            if type(value) in (list, Vector) and role in cursor.list_roles
-            else value
-            for role, value in zip(columns, found, strict=True)
-        ]
-        nested = [
-            column
-            for column, value in zip(columns.values(), found, strict=True)
-            if type(value) in (dict, list, Vector)
-        ]
-        if nested:
-            cursor.refuse(
-                number, f"{nested[0].name} holds a list or an object, not a single value."
-            )
-            continue
-        numbers.append(number)
-        for texts, value in zip(cells.values(), found, strict=True):
-            text = str(value).lower() if isinstance(value, bool | float) else value
-            texts.append(None if text is None else text.encode(errors="backslashreplace"))
+        row = {}
+        for role, column in columns.items():
+            value = value_at(record, column.path)
+            if isinstance(value, list | Vector) and role in cursor.list_roles:
+                value = json.dumps([value[at] for at in range(len(value))], ensure_ascii=False)
+            if isinstance(value, dict | list | Vector):
+                cause = f"{column.name} holds a list or an object, not a single value."
+                cursor.refuse(number, cause)
+                break
+            row[role] = _as_cell(value)
+        else:
+            numbers.append(number)
+            for role, cell in row.items():
+                cells[role].append(cell)
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
     return cursor.piece(values, numbers)
+
+
+def _as_cell(value: object) -> bytes | None:
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else str(value).lower()
+    return text.encode(errors="backslashreplace")

@@ -4,15 +4,25 @@ import csv
 import importlib.util
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from streampr.sources.text.blocks import MAX_LINE
 
 # The limit on a field's length belongs to the module, so it is raised in a private copy.
-_spec: Any = importlib.util.find_spec("_csv")
-_csv: Any = importlib.util.module_from_spec(_spec)
+_spec = importlib.util.find_spec("_csv")
+assert _spec is not None
+assert _spec.loader is not None
+_csv = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(_csv)
 _csv.field_size_limit(4 * MAX_LINE)
+
+
+class _Reader(Protocol):
+    """What `csv.reader` returns."""
+
+    line_num: int
+
+    def __iter__(self) -> Iterator[list[str]]: ...
 
 
 class Record(NamedTuple):
@@ -43,11 +53,12 @@ class Dialect(NamedTuple):
             return False
         return True
 
-    def _reader(self, lines: Iterable[str], strict: bool) -> Any:
-        return _csv.reader(
+    def _reader(self, lines: Iterable[str], strict: bool) -> _Reader:
+        reader: _Reader = _csv.reader(
             lines,
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
         )
+        return reader
