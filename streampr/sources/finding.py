@@ -80,6 +80,8 @@ class _Search:
         self.globs = [pattern, f"{pattern}/**"] if pattern else ["**"]
         self.start = self._real(self.root).rstrip("/") + "/"
         """What the real path of a file below the root starts with."""
+        keys_above = tuple(_hive_keys(self.root))
+        self._columns_of = cache(lambda folder: Columns(_hive_keys(folder), keys_above))
 
     def files(self) -> list[File]:
         if not self.pattern:
@@ -232,14 +234,13 @@ class _Search:
 
     def _file(self, info: fs.FileInfo, name: str, table: Table | None, path: str) -> File:
         """Return a file that has been listed. A table knows it by its real `path`."""
-        keys, above = _hive_keys(info.path.rpartition("/")[0]), tuple(_hive_keys(self.root))
         file = File(
             name,
             info.path,
             self.log,
             self.store,
             info.size,
-            columns=Columns(keys, above),
+            columns=self._columns_of(info.path.rpartition("/")[0]),
             modified=info.mtime_ns,
             real_path=path,
         )

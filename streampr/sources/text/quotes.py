@@ -6,6 +6,7 @@ only without one.
 
 import math
 import re
+from functools import cache
 
 import pyarrow.compute as pc
 
@@ -19,18 +20,24 @@ _ESCAPE = re.compile(r'\\(["\\])')
 _PAIRED_BACKSLASHES = r'^[^"\\]*(\\\\[^"\\]*)+$'
 
 
+@cache
+def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Return what matches a line that only escapes explain, and what matches a quoted value."""
+    edge = rf"[^\t;|,\n{re.escape(delimiter)}]"  # No delimiter, and no line's end.
+    doubled, escaped = (
+        rf'(?:[^"\n]++|(?<!{edge})"(?:{inside})*+"(?!{edge}))*+$'
+        for inside in (r'[^"\n]++|""', r'[^"\\\n]++|\\.')
+    )
+    telling = re.compile(rf'^(?=.*\\")(?!{doubled}){escaped}', re.MULTILINE)
+    value = re.compile(rf'(?<!{edge})"((?:[^"\\]++|\\.)*+)("(?!{edge})|\Z)', re.DOTALL)
+    return telling, value
+
+
 class Escapes:
     """Rewrites a file's blocks, in order, from the first that shows that backslashes escape."""
 
     def __init__(self, log: Log) -> None:
-        given = re.escape(log.format.delimiter or "")
-        edge = rf"[^\t;|,\n{given}]"  # No delimiter, and no line's end.
-        doubled, escaped = (
-            rf'(?:[^"\n]++|(?<!{edge})"(?:{inside})*+"(?!{edge}))*+$'
-            for inside in (r'[^"\n]++|""', r'[^"\\\n]++|\\.')
-        )
-        self._telling = re.compile(rf'^(?=.*\\")(?!{doubled}){escaped}', re.MULTILINE)
-        self._value = re.compile(rf'(?<!{edge})"((?:[^"\\]++|\\.)*+)("(?!{edge})|\Z)', re.DOTALL)
+        self._telling, self._value = _patterns(log.format.delimiter or "")
         self._is_given = log.format.quoting is not None
         self._first_line = 1 if log.format.quoting == "backslash" else math.inf
         self._is_open = False
