@@ -42,7 +42,7 @@ class Frames:
     def read(self, request: Request) -> Iterator[Piece]:
         cursor, row = Cursor(self.name, request, self.log, partition=self), 0
         try:
-            for reader in (each for frame in self.frames for each in _readers(frame, cursor)):
+            for reader in (reader for frame in self.frames for reader in _readers(frame, cursor)):
                 columns = cursor.resolve(list(paths_in(reader.schema)))
                 for piece in pieces_of(reader, columns, cursor, row):
                     row += piece.rows

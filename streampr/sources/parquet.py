@@ -143,7 +143,7 @@ def _stretches(
         taken.append(group)
         size += size_of(group)
         if size >= 1 or following != group + 1:
-            yield _Stretch(taken, sum(rows[each] for each in taken))
+            yield _Stretch(taken, sum(rows[member] for member in taken))
             taken, size = [], 0.0
 
 

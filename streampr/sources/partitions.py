@@ -44,26 +44,28 @@ def find_partitions(source: object, options: Mapping[str, object] = {}) -> list[
 def _each_once(partitions: Iterable[Partition]) -> Iterator[Partition]:
     """Yield the partitions without the later names of a file that is named more than once."""
     seen, repeated = defaultdict[object, list[File]](list), []
-    for each in partitions:
-        if isinstance(each, File):
+    for partition in partitions:
+        if isinstance(partition, File):
             # Two stores may have different files at one path.
-            earlier = seen[each.identity, each.is_remote and (each.size, each.modified)]
-            if any(_overlap(each, other) for other in earlier):
-                repeated.append(each.name)
+            earlier = seen[
+                partition.identity, partition.is_remote and (partition.size, partition.modified)
+            ]
+            if any(_overlap(partition, other) for other in earlier):
+                repeated.append(partition.name)
                 continue
-            earlier.append(each)
-        yield each
+            earlier.append(partition)
+        yield partition
     if repeated:
         note(f"Named more than once, and counted once: {listed(dict.fromkeys(repeated))}.")
 
 
 def _overlap(file: File, other: File) -> bool:
     """Say whether two names of one file have the same rows. Raise if they share only some."""
-    own, theirs = (
-        None if each.row_groups is range else set(each.row_groups(0)) for each in (file, other)
+    groups, other_groups = (
+        None if named.row_groups is range else set(named.row_groups(0)) for named in (file, other)
     )
-    is_alike = own == theirs and file.deletions == other.deletions
-    if not is_alike and (own is None or theirs is None or own & theirs):
+    is_alike = groups == other_groups and file.deletions == other.deletions
+    if not is_alike and (groups is None or other_groups is None or groups & other_groups):
         raise InputError(
             f"{file.name} is named more than once, with rows that differ.", "Name it once."
         )
@@ -74,7 +76,7 @@ def _expanded(source: object, log: Log, tables: Tables) -> list[Partition]:
     if isinstance(source, Log):
         return _expanded(source.path, Log.of((), log.given | source.given), tables)
     if isinstance(source, list | tuple) and source:
-        return [found for each in source for found in _expanded(each, log, tables)]
+        return [partition for member in source for partition in _expanded(member, log, tables)]
     if isinstance(source, File):
         return [source]
     name = f"The {type(source).__name__}"
@@ -151,9 +153,13 @@ def _with_certain_keys(partitions: Sequence[Partition], request: Request) -> lis
     with the same keys, the first and the last that are needed anyway stand for all.
     """
     alike = defaultdict[tuple[str, ...], dict[int, File]](dict)
-    for at, each in enumerate(partitions):
-        if isinstance(each, File) and each.is_remote and each.columns.renamed is None:
-            alike[tuple(each.columns.constants)][at] = each
+    for at, partition in enumerate(partitions):
+        if (
+            isinstance(partition, File)
+            and partition.is_remote
+            and partition.columns.renamed is None
+        ):
+            alike[tuple(partition.columns.constants)][at] = partition
     settled = list(partitions)
     for keys, files in alike.items():
         doubtful = {at: file for at, file in files.items() if not file.columns.certain}
@@ -182,7 +188,7 @@ def remark_on_blanks(
     if failed and not may_be_empty:
         raise InputError(f"There are no rows in {listed(file.name for file in failed)}.")
     if blank:
-        warn(f"There are no rows in {listed(each.name for each in blank)}.")
+        warn(f"There are no rows in {listed(partition.name for partition in blank)}.")
 
 
 def _settled(wanted: Roles, piece: Piece) -> Roles:

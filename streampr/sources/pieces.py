@@ -99,17 +99,17 @@ class Piece:
         """Return some of the rows, given in ascending order."""
         if len(rows) == self.rows:
             return self
-        own = self.numbers
-        numbers = rows + own.start if isinstance(own, range) else own[rows]
+        all_numbers = self.numbers
+        numbers = rows + all_numbers.start if isinstance(all_numbers, range) else all_numbers[rows]
         columns = {role: column.take(rows) for role, column in self.columns.items()}
         return replace(self, columns=columns, numbers=numbers)
 
     def place(self, role: Role, row: int) -> Place:
         where = f"{self.cursor.source}, {self.cursor.unit} {self.numbers[row]}"
-        own = Place(where, self.names[role])
+        in_source = Place(where, self.names[role])
         if role == LABEL and self.label_places:
-            return self.label_places.get(self.columns[role][row].as_py(), own)
-        return own
+            return self.label_places.get(self.columns[role][row].as_py(), in_source)
+        return in_source
 
     def located(self, error: RowError) -> InputError:
         """Return an error about one of its rows, with the source, the place and the column."""
@@ -247,9 +247,9 @@ class Cursor:
             if role == EVERY_COLUMN:
                 by_name = {column.name: column for column in schema.every_column()}
                 columns |= {role.at(at): column for at, column in enumerate(by_name.values())}
-            elif role.is_optional and len(found := schema.candidates(role, name)) == 1:
-                columns[role.required] = found[0]
-        self.names, self._repeated, own = {}, {}, {}
+            elif role.is_optional and len(matches := schema.candidates(role, name)) == 1:
+                columns[role.required] = matches[0]
+        self.names, self._repeated, to_read = {}, {}, {}
         self._inside = {role: column for role, column in columns.items() if column.inside}
         for role, (name, path, position, _) in columns.items():
             self.names[role] = name
@@ -257,10 +257,10 @@ class Cursor:
                 self._repeated[role] = self.columns.constant(str(path[0]))
             else:
                 steps = zip(paths[position], path, strict=False)
-                own[role] = Column(
+                to_read[role] = Column(
                     name, tuple(a if isinstance(a, str) else b for a, b in steps), position
                 )
-        return own
+        return to_read
 
     def piece(self, columns: dict[Role, pa.Array], numbers: Sequence[int] | Indices) -> Piece:
         repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}

@@ -71,8 +71,8 @@ class Schema:
         every = [*paths, *((key,) for key in hive_keys)]
         self._columns = [Column(name_of(path), path, at) for at, path in enumerate(every)]
         keys = [column for column in self._columns[len(paths) :] if column.name not in unlikely]
-        own = [column for column in self._columns[: len(paths)] if ANY_INDEX not in column.path]
-        self._guessable = own, keys
+        in_file = [column for column in self._columns[: len(paths)] if ANY_INDEX not in column.path]
+        self._guessable = in_file, keys
         self._list_roles = list_roles
         self._opens_cells = opens_cells
         self._by_name = defaultdict(list)
@@ -94,9 +94,9 @@ class Schema:
         return self._candidates[role, name]
 
     def _values_or_lists(self, role: Role, name: str | None) -> list[Column]:
-        found = self._single_values(role, name)
-        if found or role not in self._list_roles:
-            return found
+        matches = self._single_values(role, name)
+        if matches or role not in self._list_roles:
+            return matches
         lists = [c for c in self._columns if ANY_INDEX in c.path and ANY_INDEX not in c.path[:-1]]
         whole = Schema([column.path[:-1] for column in lists])._single_values(role, name)
         return [column._replace(position=lists[column.position].position) for column in whole]
@@ -114,27 +114,29 @@ class Schema:
     def _single_values(self, role: Role, name: str | None) -> list[Column]:
         if name is None:
             customary = _CUSTOMARY[role.kind].split()
-            own, keys = (
+            in_file, keys = (
                 [c for c in some if _bare(c.path[-1]) in customary] for some in self._guessable
             )
-            return own or keys
-        found = [c for c in self._by_name.get(folded(name), []) if ANY_INDEX not in c.path]
-        if not found and (indices := _INDEX.findall(name)):
+            return in_file or keys
+        matches = [c for c in self._by_name.get(folded(name), []) if ANY_INDEX not in c.path]
+        if not matches and (indices := _INDEX.findall(name)):
             lists = self._by_name.get(folded(_INDEX.sub("[i]", name)), [])
-            found = [_element(c, indices) for c in lists if c.path.count(ANY_INDEX) == len(indices)]
-        if not found and _bare(name):  # "Anomaly Score" for anomaly_score.
-            found = self._by_bare_name.get(_bare(name), [])
-        found = [column for column in found if column.name == name.strip()] or found
-        if found or not (last := _LAST_STEP.fullmatch(name.strip())):
-            return found
+            matches = [
+                _element(c, indices) for c in lists if c.path.count(ANY_INDEX) == len(indices)
+            ]
+        if not matches and _bare(name):  # "Anomaly Score" for anomaly_score.
+            matches = self._by_bare_name.get(_bare(name), [])
+        matches = [column for column in matches if column.name == name.strip()] or matches
+        if matches or not (last := _LAST_STEP.fullmatch(name.strip())):
+            return matches
         step = int(last["index"]) if last["index"] else last["field"] or last["key"]
         if not last["field"]:  # JSON has an object where Parquet has a map.
             fields = self._by_name.get(folded(f"{last['outer']}.{step}"), [])
-            found = [column for column in fields if ANY_INDEX not in column.path]
-        if not found and self._opens_cells:
+            matches = [column for column in fields if ANY_INDEX not in column.path]
+        if not matches and self._opens_cells:
             outer = self._single_values(role, last["outer"])
-            found = [c._replace(name=name.strip(), inside=(*c.inside, step)) for c in outer]
-        return found
+            matches = [c._replace(name=name.strip(), inside=(*c.inside, step)) for c in outer]
+        return matches
 
     def resolve(self, wanted: Roles, source: str) -> dict[Role, Column]:
         """Return the one column for each role, or raise an error that lists what there is."""
@@ -144,10 +146,10 @@ class Schema:
             options = " and ".join(f"`{role}=`" for role in unnamed)
             remedy = f"Name {'them' if unnamed[1:] else 'one'} with {options}."
             raise ColumnError(f"{source} has {cause}. {self._offered}", remedy)
-        for role, found in every.items():
-            if len(found) != 1:
-                raise self._no_single(role, wanted[role], found, source)
-            columns[role] = found[0]
+        for role, matches in every.items():
+            if len(matches) != 1:
+                raise self._no_single(role, wanted[role], matches, source)
+            columns[role] = matches[0]
         for role, column in columns.items():
             if role.kind is ColumnKind.SCORE and column == columns.get(LABEL):
                 raise InputError(f"Column {shown(column.name)} cannot be both label and score.")
@@ -159,14 +161,14 @@ class Schema:
         return f"Its columns are {listed(names)}." if names else "It has no named columns."
 
     def _no_single(
-        self, role: Role, name: str | None, found: Sequence[Column], source: str
+        self, role: Role, name: str | None, matches: Sequence[Column], source: str
     ) -> ColumnError:
         offered = self._offered
         if name is None:
-            cause = f"several columns that could be the {role}: {listed(c.name for c in found)}"
+            cause = f"several columns that could be the {role}: {listed(c.name for c in matches)}"
             return ColumnError(f"{source} has {cause}. {offered}", f"Name one with `{role}=`.")
-        if found:
-            cause = f"{source} has {len(found)} columns named {shown(name)}."
+        if matches:
+            cause = f"{source} has {len(matches)} columns named {shown(name)}."
             return ColumnError(cause, "Rename or remove all but one.")
         if folded(f"{name}[i]") in self._by_name:
             cause = f"Column {shown(name)} in {source} holds lists."

@@ -46,10 +46,10 @@ class Bundle:
 
     def parse(self) -> list[tuple[Partition, Iterator[Piece]]]:
         """Return each file with its rows. A file's faults are raised when its rows are taken."""
-        pieces = map(_only_piece, self._readers, self._columns_of_each())
+        pieces = map(_only_piece, self._readers, self._columns_by_file())
         return list(zip(self.files, pieces, strict=True))
 
-    def _columns_of_each(self) -> list[Arrays | None]:
+    def _columns_by_file(self) -> list[Arrays | None]:
         """Return each file's columns. If some file is not tidy, each has to be parsed alone."""
         parser = self._readers[0].parser
         blocks = [reader.first_rows for reader in self._readers]
@@ -72,7 +72,7 @@ def bundled(partitions: Iterable[Partition], request: Request) -> Iterator[Parti
     """Yield the partitions in order, with the small delimited files in bundles.
 
     Those files are opened on the calling thread, since that work is all Python's, and threads would
-    only wait for each other. So a file in an object store, where the wait is for requests, is left.
+    only wait for each other. A file in an object store waits for requests, so it is not bundled.
     """
     bundle = Bundle()
     for partition in partitions:

@@ -57,7 +57,7 @@ def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
         try:
             table = DeltaTable(root if local else copy)
             actions = pa.table(table.get_add_actions())
-            marked = [each for each in actions.to_pylist() if each.get("deletion_vector")]
+            marked = [action for action in actions.to_pylist() if action.get("deletion_vector")]
             if marked and not local:
                 _copy(store, root, _deletion_vectors(store, root), copy)
             deleted = dict(_deleted_rows(table, root)) if marked else {}
@@ -65,7 +65,7 @@ def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
             raise InputError(reason_of(error).replace(copy, root)) from None
         fields = json.loads(table.schema().to_json())["fields"]
         mode = table.metadata().configuration.get("delta.columnMapping.mode", "none")
-    if {_path_of(each["path"], root) for each in marked} - deleted.keys():
+    if {_path_of(action["path"], root) for action in marked} - deleted.keys():
         raise InputError("deltalake does not say which file a deletion vector belongs to")
     optional = [field["name"] for field in fields]
     renamed = None if mode == "none" else dict(_stored_as(fields, mode, ()))
@@ -99,7 +99,9 @@ def _latest_log(store: fs.FileSystem, root: str) -> list[str]:
         with store.open_input_file(pointer) as file:
             start = json.loads(file.read())["version"]
     versions = {path: re.match(r"\d{20}\.", Path(path).name) for path in paths}
-    return [path for path, found in versions.items() if not found or int(found[0][:-1]) >= start]
+    return [
+        path for path, version in versions.items() if not version or int(version[0][:-1]) >= start
+    ]
 
 
 def _deletion_vectors(store: fs.FileSystem, root: str) -> list[str]:

@@ -62,8 +62,8 @@ def snapshot(store: fs.FileSystem, root: str, named: str | None = None) -> Table
         location = task.file.file_path
         if task.file.file_format != "PARQUET":
             raise InputError(f"it has {task.file.file_format.value} files, and not only Parquet")
-        marked = [deletes_in(each).get(location) for each in task.delete_files]
-        rows = [each.to_numpy() + 1 for each in marked if each is not None]
+        marked = [deletes_in(deletes).get(location) for deletes in task.delete_files]
+        rows = [deletes.to_numpy() + 1 for deletes in marked if deletes is not None]
         deleted = np.unique(np.concatenate(rows)) if rows else None
         files[path_of(location)] = LiveFile(columns_of(task.file), deleted)
     return TableVersion(_number(latest), files)

@@ -109,7 +109,7 @@ def _parsed(blocks: Iterable[Block], cursor: Cursor) -> list[JsonValue]:
 def _chosen(document: JsonValue, cursor: Cursor) -> Sequence[JsonValue]:
     """Return the rows of the one table that has the wanted columns, or else of the most like it."""
 
-    def found(table: _Document) -> int:
+    def count_wanted(table: _Document) -> int:
         schema = cursor.schema(paths_in_records(table.rows[:_SAMPLE]))
         return sum(bool(schema.candidates(role, name)) for role, name in cursor.wanted.items())
 
@@ -118,7 +118,7 @@ def _chosen(document: JsonValue, cursor: Cursor) -> Sequence[JsonValue]:
     # A list of scores in one row would also pass for a column.
     ways = [alone, tables] if cursor.list_roles else [tables, alone]
     for way in [*ways, [table.qualified() for table in tables if table.keys]]:
-        fitting = [table for table in way if found(table) == len(cursor.wanted)]
+        fitting = [table for table in way if count_wanted(table) == len(cursor.wanted)]
         if len(fitting) == 1:
             return fitting[0].rows
         if fitting:
@@ -128,8 +128,8 @@ def _chosen(document: JsonValue, cursor: Cursor) -> Sequence[JsonValue]:
                 "Put the key of one before the name of each column, with a dot between.",
             )
     # With none of the columns, a table's are the more useful to list.
-    likeliest = [*alone, *tables] if any(map(found, alone)) else [*tables, *alone]
-    return max(likeliest, key=found).rows if likeliest else []
+    likeliest = [*alone, *tables] if any(map(count_wanted, alone)) else [*tables, *alone]
+    return max(likeliest, key=count_wanted).rows if likeliest else []
 
 
 def _tables(value: JsonValue, keys: tuple[str, ...], cursor: Cursor) -> Iterator[_Document]:

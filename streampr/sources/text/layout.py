@@ -86,7 +86,7 @@ def find_layout(lines: list[str], cursor: Cursor) -> Layout:
 def squeezed(text: str) -> str:
     """Return lines with one space between their values, and none at their ends."""
     if '"' in text:
-        text = _SPACES.sub(lambda found: found[1] or " ", text)
+        text = _SPACES.sub(lambda match: match[1] or " ", text)
     elif "  " in text or "\t" in text:
         text = re.sub(r"[ \t]{2,}|\t", " ", text)
     return text.replace(" \n", "\n").replace("\n ", "\n").removeprefix(" ")
@@ -101,12 +101,14 @@ def _first_that_fits(lines: list[str], cursor: Cursor) -> tuple[_Candidate, list
     find, tried = _header if cursor.has_header else _numbered, []
     for delimiters in filter(None, [cursor.log.format.delimiter, _DELIMITERS]):
         tried.append(header := find(lines, cursor, delimiters))
-        if _found(header, cursor) == len(cursor.wanted):
+        if _count_wanted(header, cursor) == len(cursor.wanted):
             return header, lines, False
     aligned = list(map(squeezed, lines))
     header = find(aligned, cursor, " ")
     # If none fits, the error lists the columns of the likeliest.
-    is_likelier = _found(header, cursor) > _found(tried[0], cursor) or len(tried[0].names) == 1
+    is_likelier = (
+        _count_wanted(header, cursor) > _count_wanted(tried[0], cursor) or len(tried[0].names) == 1
+    )
     if is_likelier and len(header.names) > 1 and _has_even_rows(header, aligned):
         return header, aligned, True
     return tried[0], lines, False
@@ -185,26 +187,26 @@ def _header(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
                 split.names, split
             )  # The delimiters that a line lacks split it alike.
         likenesses = [(_likeness(split, cursor), split) for split in splits.values()]
-        (found, *look), best = max(likenesses, key=itemgetter(0))
-        if found == len(cursor.wanted):
+        (wanted_count, *look), best = max(likenesses, key=itemgetter(0))
+        if wanted_count == len(cursor.wanted):
             if not commented:
                 return best
             # It stands unless a header follows, which the comment only described.
             in_comment = in_comment if in_comment and in_comment.names == best.names else best
         elif in_comment and not commented:
             break
-        ranked.append(((found, not commented, *look), best))
+        ranked.append(((wanted_count, not commented, *look), best))
     return in_comment or max(ranked, key=itemgetter(0))[1]
 
 
-def _found(split: _Candidate, cursor: Cursor) -> int:
+def _count_wanted(split: _Candidate, cursor: Cursor) -> int:
     schema = cursor.schema(split.paths)
     return sum(bool(schema.candidates(role, name)) for role, name in cursor.wanted.items())
 
 
 def _likeness(split: _Candidate, cursor: Cursor) -> tuple[int, bool, int]:
     """Rank a header by the wanted columns in it, by whether it is split, and by its words."""
-    return _found(split, cursor), len(split.names) > 1, _count_words(split.names)
+    return _count_wanted(split, cursor), len(split.names) > 1, _count_words(split.names)
 
 
 @lru_cache(maxsize=_REMEMBERED_SPLITS)
@@ -223,7 +225,9 @@ def _numbered(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
         [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
         names = tuple(str(position + 1) for position in range(width))
         numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
-        ranked.append(((_found(numbered, cursor), width > 1, 2 * rows > len(starts)), numbered))
+        ranked.append(
+            ((_count_wanted(numbered, cursor), width > 1, 2 * rows > len(starts)), numbered)
+        )
     return max(ranked, key=itemgetter(0))[1]
 
 
