@@ -13,7 +13,7 @@ import numpy as np
 from streampr import threads
 from streampr.accumulators.buffered import MOST_SORTS, Reduced
 from streampr.curves.runs import LONG
-from streampr.curves.segments import Segments, Side
+from streampr.curves.short_curves import Segments, Side
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Indices
 from streampr.inputs.batch import Batch, Totals

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampr.curves.curve import Curve
-from streampr.curves.segments import Segments
+from streampr.curves.short_curves import Segments
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import listed
 from streampr.inputs.keys import Key

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streampr.curves.runs import Runs
-from streampr.curves.segments import Segments
+from streampr.curves.short_curves import Segments
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array
 from streampr.notes import warn
