@@ -74,7 +74,7 @@ def sums_from_top(mass: Floats, entries: Indices) -> Floats:
 def search(scores: Array, keys: Array, side: SearchSide) -> Indices:
     """Return `searchsorted` for ascending `keys`, compared in float64 without widening `scores`."""
     if scores.dtype.itemsize < keys.dtype.itemsize:
-        keys = _as_float32(keys, side)
+        keys = as_float32(keys, side)
     if len(keys) <= _FEW:
         return scores.searchsorted(keys, side)
     dtype, found = np.result_type(scores, keys), np.empty(len(keys), np.intp)
@@ -87,7 +87,7 @@ def counted_in_bins(
 ) -> Indices:
     """Add rows to `counts`, as `plain.count_in_bins` does, and return those that are in no bin."""
     if scores.dtype.itemsize < low.dtype.itemsize:
-        low, high = _as_float32(low, "left"), _as_float32(high, "right")
+        low, high = as_float32(low, "left"), as_float32(high, "right")
     rest, columns = np.empty(len(scores), np.intp), (low, high, positive, scores)
     low, high, positive, scores = (flat(column, column.dtype) for column in columns)
     return rest[: loops.count_in_bins(low, high, positive, scores, counts, rest)]
@@ -100,7 +100,7 @@ def flat(values: Array, dtype: np.dtype) -> Array:
     return values.astype(dtype, order="C")
 
 
-def _as_float32(keys: Array, side: SearchSide) -> Array:
+def as_float32(keys: Array, side: SearchSide) -> Array:
     """Round each key in the direction that keeps its place among float32 values."""
     with np.errstate(over="ignore", under="ignore"):
         rounded = keys.astype(np.float32)

@@ -1,0 +1,177 @@
+"""Many short arrays that lie end to end in one long array, and what is computed for each.
+
+A *segment* is the part of an array that belongs to one curve. Nothing here runs Python for each
+segment, which is what makes a table of many curves fast.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from streampr.curves.sorting import SearchSide, as_float32, changes, flat, search
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.kernels import loops
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """Segment `i` of an array is `values[edges[i] : edges[i + 1]]`. A segment may be empty.
+
+    >>> segments = Segments.of_sizes([2, 0, 1])
+    >>> segments.sum(np.array([1.0, 2.0, 4.0])).tolist()
+    [3.0, 0.0, 4.0]
+    """
+
+    edges: Indices
+
+    @staticmethod
+    def of_sizes(sizes: Array | Sequence[int]) -> "Segments":
+        edges = np.zeros(len(sizes) + 1, np.intp)
+        np.cumsum(sizes, out=edges[1:])
+        return Segments(edges)
+
+    @staticmethod
+    def equal(count: int, size: int) -> "Segments":
+        """Return so many segments of one size."""
+        return Segments(np.arange(count + 1) * size)
+
+    @staticmethod
+    def single(size: int) -> "Segments":
+        return Segments(np.array((0, size), np.intp))
+
+    @staticmethod
+    def concatenated(parts: Sequence["Segments"]) -> "Segments":
+        return Segments.of_sizes(np.concatenate([part.sizes for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def starts(self) -> Indices:
+        return self.edges[:-1]
+
+    @property
+    def ends(self) -> Indices:
+        return self.edges[1:]
+
+    @property
+    def sizes(self) -> Indices:
+        return self.edges[1:] - self.edges[:-1]
+
+    @cached_property
+    def owners(self) -> Indices:
+        """The segment that each value lies in."""
+        return np.arange(len(self)).repeat(self.sizes)
+
+    def slice_of(self, index: int) -> slice:
+        return slice(self.edges[index], self.edges[index + 1])
+
+    def slices(self) -> list[slice]:
+        return [slice(start, end) for start, end in pairwise(self.edges.tolist())]
+
+    def between(self, first: int, end: int) -> tuple[slice, "Segments"]:
+        """Return where some consecutive segments lie, and those segments on their own."""
+        edges = self.edges[first : end + 1]
+        return slice(edges[0], edges[-1]), Segments(edges - edges[0])
+
+    def kept(self, places: Indices) -> "Segments":
+        """Return the segments that are left if only the values at some ascending places stay."""
+        return Segments(places.searchsorted(self.edges))
+
+    def repeat(self, of_segments: Array) -> Array:
+        """Return, for each value, what its segment has. The result must not be changed."""
+        if len(self) == 1 and self.edges[1] > 1 << 10:  # A long curve is spared the memory.
+            return np.broadcast_to(of_segments, self.edges[1])
+        return of_segments.repeat(self.sizes)
+
+    def sum(self, values: Floats) -> Floats:
+        """Return each segment's sum, with the very bits that it would have on its own."""
+        if len(self) <= 1:
+            return np.full(len(self), values.sum())
+        # After a leading zero, `reduceat` rounds as `sum` does, and an empty segment gives zero.
+        padded = np.insert(values, self.starts, 0)
+        return np.add.reduceat(padded, self.starts + np.arange(len(self)))
+
+    def count(self, mask: Bools) -> Indices:
+        return self.kept(np.flatnonzero(mask)).sizes
+
+    def max(self, values: Floats) -> Floats:
+        """Return each segment's largest value, or minus infinity if it has none."""
+        largest = np.full(len(self), -np.inf)
+        has_values = self.sizes > 0
+        largest[has_values] = np.maximum.reduceat(values, self.starts[has_values])
+        return largest
+
+    def first_where(self, mask: Bools) -> Indices:
+        """Return the first place in each segment at which a mask is true, or -1."""
+        places = np.flatnonzero(mask)
+        kept = self.kept(places)
+        return np.where(kept.sizes > 0, np.append(places, -1)[kept.starts], -1)
+
+    def last_where(self, mask: Bools) -> Indices:
+        """Return the last place in each segment at which a mask is true, or -1."""
+        places = np.flatnonzero(mask)
+        kept = self.kept(places)
+        return np.where(kept.sizes > 0, np.append(places, -1)[kept.ends - 1], -1)
+
+    def prefix_sums(self, values: Floats) -> Floats:
+        """Return the sum of each value and those before it in its segment."""
+        if len(self) == 1:
+            return values.cumsum()
+        sums = values.astype(np.float64, order="C")
+        loops.sum_in_segments(sums, self.edges)
+        return sums
+
+    def suffix_sums(self, values: Floats) -> Floats:
+        """Return the sum of each value and those after it in its segment."""
+        return self.reversed().prefix_sums(values[::-1])[::-1]
+
+    def reversed(self) -> "Segments":
+        """Return the segments of the whole array read backwards."""
+        return Segments(self.edges[-1] - self.edges[::-1])
+
+    def following(self, values: Floats) -> Floats:
+        """Return the value after each value, or 0 at the end of a segment."""
+        following = np.zeros(len(values))
+        following[:-1] = values[1:]
+        following[self.ends[self.ends > 0] - 1] = 0
+        return following
+
+    def starts_of_ties(self, values: Array) -> Indices:
+        """Return where each run of equal values begins. No run crosses into the next segment."""
+        is_first = changes(values)
+        if len(self) > 1:
+            is_first[self.edges[self.edges < len(values)]] = True
+        return np.flatnonzero(is_first)
+
+    def search(
+        self, scores: Array, keys: Array, key_segments: "Segments", side: SearchSide
+    ) -> Indices:
+        """Return `searchsorted` of each segment of keys in the same segment of the scores.
+
+        Both ascend within each segment. The result has places in the whole array of scores.
+        """
+        if len(self) == 1:
+            return search(scores, keys, side)
+        if scores.dtype.itemsize < keys.dtype.itemsize:
+            keys = as_float32(keys, side)
+        dtype = np.result_type(scores, keys)
+        places = np.empty(len(keys), np.intp)
+        loops.rank_in_segments(
+            flat(scores, dtype),
+            self.edges,
+            flat(keys, dtype),
+            key_segments.edges,
+            side == "right",
+            places,
+        )
+        places += key_segments.repeat(self.starts)
+        return places
+
+
+def weighted_counts(codes: Array, weights: Array, count: int) -> Floats:
+    """Return the sum of the weights that have each code. NumPy gives integers if there are none."""
+    return np.bincount(codes, weights, count).astype(np.float64, copy=False)
