@@ -28,7 +28,8 @@ plugins:
                 band_model|candidates|curve_of_all_rows|edge_of|flagging_none|labelled_positives|\
                 has_missed|missed|is_weighted|is_down_sampled|point_at|ranges_at|decide_on_unlabelled|drop_unlabelled|has_labelling|\
                 labelled_curve|labelling|require_usable_labels|score_columns|set_labelling|\
-                loose_bytes|loose_rows|precision_interval_between|rows_flagged)$"
+                shared_bytes|existing_leaves|has_own_grids|keyed_curves|curves_by_class|label_source|of_table|table|own_columns|\
+                group_columns|measured_groups|rows_flagged)$"
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -16,17 +16,21 @@ from streampr.loading import load
 from streampr.sources.log import Log
 
 if TYPE_CHECKING:
+    from streampr.analysis.budget_use import BudgetUse
     from streampr.analysis.calibration import Calibration, CalibrationBand
-    from streampr.analysis.choice import BudgetUse, GroupTotals, ThresholdChoice
+    from streampr.analysis.choice import GroupTotals, ThresholdChoice
     from streampr.analysis.comparison import compare
     from streampr.analysis.diagnosis.changes import Change
     from streampr.analysis.diagnosis.diagnose import Diagnosis, diagnose
     from streampr.analysis.diagnosis.weak import WeakSlice
     from streampr.analysis.differences import Challenger, ComparedModel, Comparison
     from streampr.analysis.estimation import Estimates, estimate
-    from streampr.analysis.evaluation import Evaluation, evaluate
-    from streampr.analysis.gate import CheckResult, check
-    from streampr.analysis.measurement import MeasuredPoint, Measurement, ScoreBand
+    from streampr.analysis.evaluated import Evaluation
+    from streampr.analysis.evaluation import evaluate
+    from streampr.analysis.gate import check
+    from streampr.analysis.judgement import CheckResult
+    from streampr.analysis.measurement import Measurement
+    from streampr.analysis.points import MeasuredPoint, ScoreBand
     from streampr.analysis.prevalence import PrevalenceLimits
     from streampr.analysis.result import Result
     from streampr.analysis.sampling.sample import sample
@@ -41,17 +45,21 @@ if TYPE_CHECKING:
 
 # These are imported when first used: a training loop loads no pyarrow, and `eval` no monitor.
 _MODULES = {
+    "analysis.budget_use": ["BudgetUse"],
     "analysis.calibration": ["Calibration", "CalibrationBand"],
-    "analysis.choice": ["BudgetUse", "GroupTotals", "ThresholdChoice"],
+    "analysis.choice": ["GroupTotals", "ThresholdChoice"],
     "analysis.comparison": ["compare"],
     "analysis.diagnosis.changes": ["Change"],
     "analysis.diagnosis.diagnose": ["Diagnosis", "diagnose"],
     "analysis.diagnosis.weak": ["WeakSlice"],
     "analysis.differences": ["Challenger", "ComparedModel", "Comparison"],
     "analysis.estimation": ["Estimates", "estimate"],
-    "analysis.evaluation": ["Evaluation", "evaluate"],
-    "analysis.gate": ["CheckResult", "check"],
-    "analysis.measurement": ["MeasuredPoint", "Measurement", "ScoreBand"],
+    "analysis.evaluated": ["Evaluation"],
+    "analysis.evaluation": ["evaluate"],
+    "analysis.gate": ["check"],
+    "analysis.judgement": ["CheckResult"],
+    "analysis.measurement": ["Measurement"],
+    "analysis.points": ["MeasuredPoint", "ScoreBand"],
     "analysis.prevalence": ["PrevalenceLimits"],
     "analysis.result": ["Result"],
     "analysis.sampling.sample": ["sample"],

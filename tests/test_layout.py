@@ -30,7 +30,7 @@ def test_no_folder_uses_anothers_private_names():
             uses.append((folder, place, node.attr))
         elif isinstance(node, ast.ImportFrom):
             uses += [(folder, place, alias.name) for alias in node.names]
-    del owners["_replace"], owners["_fields"]  # A named tuple's.
+    del owners["_replace"], owners["_fields"], owners["_asdict"]  # A named tuple's.
     private = [use for use in uses if use[2][0] == "_" != use[2][-1] and use[2] in owners]
     assert private
     assert [use for use in private if use[0] not in owners[use[2]]] == []

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from streampr import threads
 from streampr.accumulators import unlabelled
@@ -25,6 +25,8 @@ from streampr.notes import warn
 from streampr.state.node import Node, require
 
 Returned = TypeVar("Returned")
+Attributes = dict[str, object]
+"""The `__dict__` of an accumulator."""
 MIXED_WEIGHTS = (
     "Some batches have weights and some have none, whose rows weigh 1. "
     "If that is meant, give those a weight of 1."
@@ -33,32 +35,14 @@ _RATES_DIFFER = "Rows that kept {:g} of their negatives cannot be pooled with ro
 _WORTH_A_THREAD = 10_000
 
 
-class Traits(NamedTuple):
-    """What a caller has to know to feed an accumulator, whatever its kind."""
-
-    rule: LabelRule
-    settings: dict[str, Any]
-    """The arguments that built the accumulator of each single curve."""
-    exact: bool = False
-    """Whether it keeps every distinct score, and so grows with the rows."""
-    ordered: bool = False
-    """Whether its result depends on the order of the rows."""
-    timed: bool = False
-    """Whether each row needs a time."""
-    classes: Sequence[Label] = ()
-    multilabel: bool = False
-    grouping: Grouping | None = None
-    """If it has groups, what each part of a key stands for. Only a log gives them names."""
-
-
 class Accumulator(Saveable):
     """The base of all accumulators. Every public method is safe to call from several threads.
 
     One that is interrupted, as by Ctrl-C, leaves its batch in whole or not at all.
 
-    Only the members in the API reference are public. The rest of the package uses the others too,
-    and so never has to ask which kind it has. To feed an accumulator, it calls `prepare` with
-    checked rows on any thread, and `add` with the results in order.
+    Only the members in the API reference are public. The rest of the package uses the others too.
+    To feed an accumulator, it calls `prepare` with checked rows on any thread, and `add` with the
+    results in order.
 
     The private abstract methods are called with the lock held. A merge first takes a private copy
     of the other accumulator, so that two merges in opposite directions cannot deadlock.
@@ -72,8 +56,7 @@ class Accumulator(Saveable):
     @property
     def rows(self) -> int:
         """The number of rows counted, whatever their weights."""
-        totals = self.totals
-        return totals.positive_rows + totals.negative_rows
+        return self.totals.rows
 
     @property
     def skipped(self) -> int:
@@ -156,7 +139,11 @@ class Accumulator(Saveable):
         if len(self._weighings) == len(new) == 1 and new != self._weighings:
             warn(MIXED_WEIGHTS)
 
-    def _put_back(self, attributes: dict[str, Any]) -> None:
+    def _attributes(self) -> Attributes:
+        """Return what `_put_back` needs to undo the changes that a container is about to make."""
+        return self.__dict__.copy()
+
+    def _put_back(self, attributes: Attributes) -> None:
         self.__dict__ = attributes
 
     def _forget(self) -> None:
@@ -216,7 +203,7 @@ class Accumulator(Saveable):
 
     @property
     def is_weighted(self) -> bool:
-        return self.totals.mass != self.totals.positive_rows + self.totals.negative_rows
+        return self.totals.mass != self.totals.rows
 
     @property
     def has_labelling(self) -> bool:
@@ -229,10 +216,17 @@ class Accumulator(Saveable):
 
     def decide_on_unlabelled(self) -> None:
         """Tell all its curves what the log's origin declares of the rows without a label."""
-        if self.has_labelling:
-            treatment = Treatment.ESTIMATE if self.origin.is_estimated else Treatment.FAIR_SAMPLE
-            for column in self.score_columns():
-                unlabelled.decide(column, treatment)
+        if not self.has_labelling:
+            return
+        treatment = Treatment.ESTIMATE if self.origin.is_estimated else Treatment.FAIR_SAMPLE
+        if treatment is Treatment.ESTIMATE or self._has_probabilities:
+            self.leaves()  # Each estimate is made by an accumulator of one curve.
+        for column in self.score_columns():
+            unlabelled.decide(column, treatment)
+
+    @property
+    def _has_probabilities(self) -> bool:
+        return any(ScoreColumn(leaf).has_probabilities for leaf in self.existing_leaves())
 
     def require_usable_labels(self) -> None:
         """Raise if neither probabilities, a declaration nor a fair sample settles those rows."""
@@ -244,8 +238,7 @@ class Accumulator(Saveable):
             if not self.origin.is_partial:
                 unlabelled.require_drawn_from_these_rows(columns)
         elif not self.origin.is_estimated:
-            grouping = self.traits.grouping
-            unlabelled.require_fair(columns, grouping.names if grouping else [])
+            unlabelled.require_fair(columns, self.grouping.names if self.grouping else [])
         self._usable_totals = self.totals
 
     def drop_unlabelled(self) -> None:
@@ -254,13 +247,17 @@ class Accumulator(Saveable):
             leaf.set_labelling(None)
 
     @property
-    def loose_bytes(self) -> int:
-        """The memory of any rows that are not yet in `leaves`. Asking for those moves the rows."""
+    def shared_bytes(self) -> int:
+        """The memory of the rows that are in none of the `existing_leaves`."""
         return 0
+
+    def existing_leaves(self) -> Sequence["Binary"]:
+        """Return those of the `leaves` that do not have to be made first."""
+        return self.leaves()
 
     def settle(self) -> None:
         """Sort the rows that wait, on all threads. Otherwise a curve's first reading does that."""
-        leaves = [leaf for leaf in self.leaves() if leaf.rows > _WORTH_A_THREAD]
+        leaves = [leaf for leaf in self.existing_leaves() if leaf.rows > _WORTH_A_THREAD]
         deque(threads.ahead(methodcaller("flush"), leaves, len(leaves)), 0)
 
     def _check(self, labels: object, scores: object, weights: object) -> Batch:
@@ -330,11 +327,12 @@ class Accumulator(Saveable):
     def _from_node(cls, node: Node) -> Self:
         accumulator = cls(**node.settings)
         counters: dict[str, Any] = node.counters | {"extras": frozenset(node.counters["extras"])}
-        totals = Totals(*(counters[name] for name in Totals._fields))
-        require(all(type(n) is int and n >= 0 for n in totals[:3]), "a count of rows is not valid")
+        totals = Totals(**{name: counters[name] for name in Totals._fields})
+        counts = totals.positive_rows, totals.negative_rows, totals.skipped
+        require(all(type(n) is int and n >= 0 for n in counts), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
         accumulator.totals = Totals().plus(totals)
-        if totals.mass != sum(totals[:2]):
+        if totals.mass != totals.rows:
             accumulator._weighings = frozenset([True])
         if "origin" in counters:
             accumulator.origin = Origin.from_json(counters["origin"])
@@ -362,10 +360,6 @@ class Accumulator(Saveable):
     def curve_template(self) -> "Accumulator":
         """An accumulator of the kind that holds one curve. With one curve, it is this one."""
         return self
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(self.rule, self.settings)
 
     @abstractmethod
     def leaves(self) -> Sequence["Binary"]:

@@ -15,12 +15,17 @@ LEVELS = 64
 _WHOLE_LEVEL_CELLS = 8
 
 
+def unbinned_scores(resolution: int) -> int:
+    """Return how many distinct scores there may be before any two share a bin."""
+    return _WHOLE_LEVEL_CELLS * resolution
+
+
 def parted_by_cells(scores: Floats, resolution: int, whole_level: int) -> tuple[Bools, int]:
     """Return whether each ascending score is in another bin than the next, and the whole level."""
     levels = _shared_levels(scores)
     gaps_at = np.bincount(levels, minlength=LEVELS + 1)
     cells_at = 1 + len(levels) - np.cumsum(gaps_at)
-    whole_level = max(whole_level, int(np.argmax(cells_at <= _WHOLE_LEVEL_CELLS * resolution)))
+    whole_level = max(whole_level, int(np.argmax(cells_at <= unbinned_scores(resolution))))
 
     parted = levels > whole_level
     # Going down the levels, the R highest cells only ever lie closer to the top.

@@ -14,6 +14,7 @@ from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered, tallies_of
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import SideSummary, Summaries
+from streampr.accumulators.labelling import UNLABELLED_RESOLUTION
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
 from streampr.curves.sorting import counted_in_bins
@@ -183,6 +184,10 @@ class HistogramPR(Binned, kind="histogram"):
         negative_rate: float | None = None,
     ) -> None:
         self._resolution = as_count(resolution, "resolution", 1, MAX_RESOLUTION)
+        # So many scores are never binned. The same holds for the rows without a label.
+        self.most_shared_rows = bin_rule.unbinned_scores(
+            min(self._resolution, UNLABELLED_RESOLUTION)
+        )
         values = as_thresholds(cuts, "cut")
         super().__init__(
             values,

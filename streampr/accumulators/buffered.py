@@ -55,6 +55,8 @@ class Buffered(Binary):
     _buffer: Buffer
     _buffer_rows: int
     """How many rows may wait."""
+    most_shared_rows = 0
+    """A container may keep so many rows of a key in shared arrays, which are never binned."""
 
     def update(
         self,
@@ -212,7 +214,9 @@ class Buffered(Binary):
         if sum(len(batch.scores) for batch in batches) < self._buffer_rows // 2:
             return [Batch.joined(batches)]
         totals = reduce(Totals.plus, (batch.totals for batch in batches))
-        tallies = self._tallies([batch[:3] for batch in batches])
+        tallies = self._tallies(
+            [(batch.positive, batch.scores, batch.weights) for batch in batches]
+        )
         return [Reduced(*tallies, totals, summarised(batches))]
 
     def _tallies(self, parts: Sequence[tuple[Bools, Array, Floats | None]]) -> tuple[Tally, Tally]:

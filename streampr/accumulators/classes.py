@@ -3,24 +3,26 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 
-from streampr.accumulators import loose
-from streampr.accumulators.base import Traits
+from streampr.accumulators import shared
 from streampr.accumulators.buffered import Buffered, Reduced, as_template
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
-from streampr.accumulators.loose import Keyed
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.accumulators.keyed_rows import KeyedRows
+from streampr.accumulators.means import Figure, Figures
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
 from streampr.inputs.classes import all_against_the_rest, one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, in_shape, listed
-from streampr.inputs.keys import in_order
+from streampr.inputs.keys import Key, as_key, in_order
 from streampr.inputs.labels import Coded, Label, as_label
 from streampr.inputs.numbers import as_count
 from streampr.state.node import Node, require
@@ -38,19 +40,20 @@ class PerClass(Container[Buffered]):
             raise InputError("classes must be their number, or a list in the order of the columns.")
         self._classes: list[Any] = [as_label(label, "A class") for label in classes]
         as_count(len(self._classes), "number of classes", 1, MAX_CLASSES)
-        if len(set(self._classes)) < len(self._classes) or None in self._classes:
+        self._places = {label: place for place, label in enumerate(self._classes)}
+        if len(self._places) < len(self._classes) or None in self._places:
             raise InputError(f"The classes must differ, and not be null: {listed(self._classes)}.")
         super().__init__(as_template(ExactPR() if template is None else template))
 
     @property
     def rows(self) -> int:
         """The number of rows counted, for the class that has the most."""
-        return max(member.rows for _, member in self.items())
+        return max(rows for rows, _ in self._counts())
 
     @property
     def skipped(self) -> int:
         """The number of rows left out, for the class that has the fewest."""
-        return min(member.skipped for _, member in self.items())
+        return min(skipped for _, skipped in self._counts())
 
     def mean_average_precision(
         self, average: Literal["macro", "micro", "weighted"] = "macro"
@@ -69,15 +72,44 @@ class PerClass(Container[Buffered]):
     def __len__(self) -> int:
         return len(self._classes)
 
+    def __contains__(self, key: Key) -> bool:
+        return as_key(key) in self._places
+
+    def keys(self) -> list[Key]:
+        """Return the classes, in their order."""
+        return list(self._classes)
+
+    def keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
+        with self._lock:
+            self._give_members_to_empty_classes()
+            return replace(super().keyed_curves(of_all_rows=of_all_rows), listed=self._classes)
+
+    def figures(self, figure: Figure) -> Figures:
+        """Return a figure of each class, in their order."""
+        curves = self.keyed_curves()
+        values = figure.of_table(curves.table)[curves.order]
+        return Figures(figure, self._classes, values, curves.table.positives[curves.order])
+
+    def _give_members_to_empty_classes(self) -> None:
+        if len(self._members) < len(self) and len(known := set(self._keys())) < len(self):
+            for label in self._classes:
+                if label not in known:
+                    self._member(label)
+
+    def _counts(self) -> list[tuple[int, int]]:
+        """Return the rows that each class has counted, and those that it has skipped."""
+        with self._lock:
+            if len(self._members) < len(self):
+                self._shared = self._shared.gathered(self._members)
+            counts = [(member.rows, member.skipped) for member in self._members.values()]
+            for part in self._shared.parts if len(counts) < len(self) else ():
+                [batch] = part.batches
+                counts += zip(batch.rows.tolist(), batch.skipped.tolist(), strict=True)
+            return counts + [(0, 0)] * (len(self) - len(counts))
+
     @property
     def settings(self) -> dict[str, Any]:
         return {"classes": self._classes, **super().settings}
-
-    def _clear(self) -> None:
-        self._start_loose()
-
-    def _first_members(self) -> dict[Label, Buffered]:
-        return {label: self.template.empty() for label in self._classes}
 
     def _comparable_settings(self) -> dict[str, Any]:
         return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
@@ -93,14 +125,19 @@ class PerClass(Container[Buffered]):
         self._update(weights, self.fill, rows)
 
     def checked(self, labels: object, scores: object, weights: object) -> Any:
-        if self._loose is not None and weights is None and len(self) >= loose.MANY_KEYS:
+        if weights is None and self._is_worth_sharing:
             with suppress(InputError):  # A check of each class then says where the fault is.
                 cells = self._cells(labels, self._matrix(scores))
                 rows = len(cells.scores) + cells.totals.skipped
                 codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
-                return Keyed.of([cells], [Coded(self._classes, codes)])
+                return KeyedRows.of([Checked([cells], Coded(self._classes, codes))])
         with in_shape(self._matrix(scores).shape[:-1]):
             return self.batches(labels, scores, weights)
+
+    @property
+    def _is_worth_sharing(self) -> bool:
+        without_members = len(self) - len(self._members)
+        return without_members >= shared.MANY_KEYS and self._most_shared_rows > 0
 
     @abstractmethod
     def _cells(self, labels: object, matrix: Array) -> Batch:
@@ -136,26 +173,25 @@ class PerClass(Container[Buffered]):
     def classes(self) -> Sequence[Label]:
         return self._classes
 
-    @property
-    def traits(self) -> Traits:
-        return super().traits._replace(classes=self._classes)
-
     def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
         for index, label in enumerate(self._classes):
             yield label, [Checked([rows.batches[index]]) for rows in chunk]
 
     def prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
-        return [self._members[label].prepare(own)[0] for label, own in self.routed(chunk)]
+        return [
+            self._members.get(label, self.template).prepare(rows)[0]
+            for label, rows in self.routed(chunk)
+        ]
 
-    def fill(self, batches: Sequence[Batch | Reduced] | Keyed) -> None:
+    def fill(self, batches: Sequence[Batch | Reduced] | KeyedRows) -> None:
         with self._lock:
-            if isinstance(batches, Keyed):
-                if self._kept_loose(batches, MAX_CLASSES):
-                    return
-                batches = [rows for _, rows in Keyed.in_order([batches]).members()]
-            totals = reduce(Totals.plus, (batch.totals for batch in batches), self.totals)
-            for label, batch in zip(self._classes, batches, strict=True):
-                self._member(label)._count(batch)
+            if isinstance(batches, KeyedRows):
+                totals = self.totals.plus(batches.totals)
+                self._share(batches)
+            else:
+                totals = reduce(Totals.plus, (batch.totals for batch in batches), self.totals)
+                for label, batch in zip(self._classes, batches, strict=True):
+                    self._member(label)._count(batch)
             self.totals = totals
 
 
@@ -253,10 +289,6 @@ class MultilabelPR(PerClass, kind="multilabel"):
     def _cells(self, labels: object, matrix: Array) -> Batch:
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix)
         return self._check(truth, matrix.reshape(-1), None)
-
-    @property
-    def traits(self) -> Traits:
-        return super().traits._replace(multilabel=True)
 
     def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)

@@ -1,23 +1,35 @@
 """Several accumulators under keys, each a copy of one template."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
+from copy import copy
 from dataclasses import replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from streampr.accumulators.base import Accumulator, Binary, Returned, Traits
+from streampr.accumulators import shared
+from streampr.accumulators.base import Accumulator, Attributes, Binary, Returned
 from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.loose import Keyed, Loose
+from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.accumulators.keyed_rows import KeyedRows
 from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
 from streampr.accumulators.saving import from_node
+from streampr.accumulators.shared import SharedRows
 from streampr.curves.curve import Curve
-from streampr.curves.saturation import remark_on_segments
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.keys import Key, as_key, key_from_json, key_to_json
+from streampr.inputs.keys import Key, as_key, in_order, key_from_json, key_to_json
 from streampr.inputs.labels import Label
 from streampr.state.node import Node, require
 
@@ -30,20 +42,22 @@ _FAN = 4
 
 
 class Container(Accumulator, Generic[Member]):
-    """The base of the accumulators that are indexed by key. It merges and saves as they do."""
+    """The base of the accumulators that are indexed by key. It merges and saves as they do.
 
+    A key has a *member*, an accumulator of its own, if it has many rows or has been asked for. The
+    rows of the other keys lie in shared arrays. Either way, `keyed_curves` has of them all.
+    """
+
+    _members: MutableMapping[Key, Member]
+    _shared: SharedRows = SharedRows()
+    """Whatever it has under a member's key is also in that member, and is passed over."""
     _pooled: Member | None = None
     """The total, where it was counted apart because each member has a grid of its own.
 
     A replay in two passes gives such a container. The total serves until rows are added.
     """
-
-    _touched: list[tuple[Key, Accumulator, dict[str, Any] | None]] | None = None
+    _touched: list[tuple[Key, Accumulator, Attributes | None]] | None = None
     """During a change, each part that it has reached, with its attributes before, if it had any."""
-
-    _held: MutableMapping[Key, Member]
-    _loose: Loose | None = None
-    """Unless this is None it holds all the rows, and no member has any or has been given out."""
 
     def __init__(self, template: Member) -> None:
         self.template = template
@@ -52,44 +66,52 @@ class Container(Accumulator, Generic[Member]):
     def __getitem__(self, key: Key) -> Member:
         """Return the accumulator under a key. It goes on to see later updates."""
         with self._lock:
-            return self._members[self._spelt(as_key(key))]
+            key = self._spelt(as_key(key))
+            if key not in self:
+                raise KeyError(key)
+            return self._member(key)
 
     def __contains__(self, key: Key) -> bool:
-        return self._spelt(as_key(key)) in self._members
+        with self._lock:
+            key = self._spelt(as_key(key))
+            return key in self._members or self._shared_place(key) is not None
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(rows.keys if (rows := self.loose_rows()) else self._members)
+        return len(self._keys())
 
     def keys(self) -> list[Key]:
         """Return the keys, in the order of `items`."""
-        return [key for key, _ in self.items()]
+        return sorted(self._keys(), key=in_order)
 
     def items(self) -> list[tuple[Key, Member]]:
         """Return each key with its accumulator."""
         with self._lock:
-            return list(self._members.items())
+            items = [(key, self._member(key)) for key in self.keys()]
+            self._shared = SharedRows()
+            return items
 
     def total(self) -> Member:
         """Return a new accumulator of all the members' rows. `curve()` gives its curve."""
         with self._lock:
-            if rows := self.loose_rows():
-                total = self.template.empty()
-                for run in rows.pooled():
-                    total.fill([run])
-                return total
             if (pooled := self._current_pooled()) is not None:
                 return pooled.copy()
-            return self._merged(self._members.values())
+            pooled_runs = self._sorted_shared().pooled
+            members = list(self._members.values())
+            if pooled_runs:
+                members.append(self.template.empty())
+                for runs in pooled_runs:
+                    members[-1].fill(runs)
+            return self._merged(members)
 
     def _current_pooled(self) -> Member | None:
         """Return the total that was counted apart, unless rows have been added since."""
-        if self._pooled is None:
+        if self._pooled is None or self._shared.parts:
             return None
-        rows = sum(sum(member.totals[:2]) for member in self._members.values())
-        return self._pooled if sum(self._pooled.totals[:2]) == rows else None
+        rows = sum(member.totals.rows for member in self._members.values())
+        return self._pooled if self._pooled.totals.rows == rows else None
 
     def to_arrow(self) -> "pyarrow.Table":
         """Return a table with a row for each member. pandas and Polars also take the container.
@@ -123,18 +145,14 @@ class Container(Accumulator, Generic[Member]):
 
     def copy(self) -> Self:
         with self._lock:
-            if self._loose is not None:
-                twin = self._built_on(None, {})
-                twin._loose, twin.totals = self._loose, self.totals
-                twin.origin, twin._weighings = self.origin, self._weighings
-                return twin
             if self._pooled is None:
                 return super().copy()
-            twin = self.on_grids({key: own.copy() for key, own in self.items()}, self._pooled)
+            members = {key: member.copy() for key, member in self.items()}
+            twin = self.on_grids(members, self._pooled)
             twin.totals, twin.origin = self.totals, self.origin
             return twin
 
-    def on_grids(self, members: dict[Key, Any], pooled: Any) -> Self:
+    def on_grids(self, members: dict[Key, Member], pooled: Member) -> Self:
         """Return a container like this one, of members that have grids of their own.
 
         Its template is a histogram, for any further members.
@@ -143,64 +161,64 @@ class Container(Accumulator, Generic[Member]):
         twin._members, twin._pooled, twin.totals = members, pooled, pooled.totals
         return twin
 
-    @property
-    def _members(self) -> MutableMapping[Key, Member]:
-        if self._loose is not None:
-            with self._lock:
-                self._hand_over()
-        return self._held
+    def keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
+        """Return each key's curve. Of several classes or models, a `column` picks one by its place.
 
-    @_members.setter
-    def _members(self, members: MutableMapping[Key, Member]) -> None:
-        self._held, self._loose = members, None
-
-    def _hand_over(self) -> None:
-        """Give the loose rows to new members, which hold all rows from now on."""
-        if self._loose is not None:
-            members = self._first_members()
-            rows = self.loose_rows()
-            for key, own in rows.members() if rows else ():
-                if key not in members:
-                    members[key] = self.template.empty()
-                members[key].fill([own])
-            self._members = members
-
-    def _first_members(self) -> dict[Key, Member]:
-        return {}
-
-    def _kept_loose(self, batch: Keyed, most_keys: int) -> bool:
-        """Add a batch to the loose rows, or say that the members have to take it."""
-        loose = None if self._loose is None else self._loose.plus(batch, most_keys)
-        if loose is not None:
-            self._loose, self.totals = loose, self.totals.plus(batch.totals)
-        return loose is not None
-
-    def loose_rows(self) -> Keyed | None:
-        """Return all the rows in order, if they are in shared arrays and not in members."""
+        `of_all_rows` counts the unlabelled rows too, as `curve_of_all_rows` does.
+        """
         with self._lock:
-            if self._loose is None or not self._loose.batches:
-                return None
-            self._loose = self._loose.in_order()
-            return self._loose.batches[0]
-
-    @property
-    def loose_bytes(self) -> int:
-        return 0 if self._loose is None else self._loose.bytes
-
-    def settle(self) -> None:
-        if self.loose_rows() is None:
-            super().settle()
+            if of_all_rows and self.has_labelling:
+                self.items()  # Each estimate is made by a member.
+            shared_parts = self._sorted_shared().parts
+            members = self._listed_members()
+            accumulators = [
+                member if column is None else member.leaves()[column] for member in members.values()
+            ]
+            curves = [pr.curve_of_all_rows() if of_all_rows else pr.curve() for pr in accumulators]
+            parts = [KeyedCurves.of(list(members), accumulators, curves)]
+            for rows in shared_parts:
+                batches = rows.batches if column is None else [rows.batches[column]]
+                parts.append(KeyedCurves.of_sorted(rows.keys, batches, self.rule))
+            return KeyedCurves.concatenated(parts)
 
     def figures(self, figure: Figure) -> Figures:
+        curves = self.keyed_curves()
+        return Figures(figure, curves.keys, figure.of_table(curves.table), curves.table.positives)
+
+    @property
+    def has_own_grids(self) -> bool:
+        """Whether two passes have given each member a grid of its own."""
+        return self._pooled is not None
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._shared.bytes
+
+    def settle(self) -> None:
         with self._lock:
-            if rows := self.loose_rows():
-                remark_on_segments(rows.segments)
-                positives = rows.segments.positives.sizes.astype(float)
-                return Figures(figure, rows.keys, figure.of_segments(rows.segments), positives)
-            curves = {key: member.curve() for key, member in self.items()}
-        pairs = [(figure.of_curve(curve), curve.positives) for curve in curves.values()]
-        values, positives = np.reshape(pairs, (-1, 2)).T
-        return Figures(figure, list(curves), values, positives)
+            self._sorted_shared()
+            super().settle()
+
+    def leaves(self) -> list[Binary]:
+        return [leaf for _, member in self.items() for leaf in member.leaves()]
+
+    def existing_leaves(self) -> list[Binary]:
+        with self._lock:
+            return [leaf for member in self._members.values() for leaf in member.existing_leaves()]
+
+    @property
+    def has_labelling(self) -> bool:
+        with self._lock:
+            members = self._members.values()
+            return self._shared.has_unlabelled or any(member.has_labelling for member in members)
+
+    def drop_unlabelled(self) -> None:
+        with self._lock:
+            self._shared = self._shared.without_unlabelled()
+            for member in self._members.values():
+                member.drop_unlabelled()
+            if self._pooled is not None:
+                self._pooled.drop_unlabelled()
 
     def _figures_to_average(self, average: str) -> Figures:
         if average not in ("macro", "weighted"):
@@ -223,22 +241,6 @@ class Container(Accumulator, Generic[Member]):
     @property
     def curve_template(self) -> Accumulator:
         return self.template.curve_template
-
-    @property
-    def traits(self) -> Traits:
-        return self.template.traits
-
-    def leaves(self) -> list[Binary]:
-        return [leaf for member in self._members.values() for leaf in member.leaves()]
-
-    @property
-    def has_labelling(self) -> bool:
-        return self._loose is None and super().has_labelling
-
-    def drop_unlabelled(self) -> None:
-        super().drop_unlabelled()
-        if self._pooled is not None:
-            self._pooled.drop_unlabelled()
 
     @abstractmethod
     def routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
@@ -273,30 +275,86 @@ class Container(Accumulator, Generic[Member]):
 
     def _clear(self) -> None:
         self._members = {}
+        self._shared = SharedRows()
 
-    def _start_loose(self) -> None:
-        """Begin without members, if the template is one whose rows can be kept loose."""
-        if (
-            isinstance(self.template, Binary)
-            and self.template.traits.exact
-            and not self.rule.negative_rate
-        ):
-            self._held, self._loose = {}, Loose()
-        else:
-            self._members = self._first_members()
+    def _keys(self) -> Collection[Key]:
+        with self._lock:
+            keys, _, sizes = self._shared.census
+            if not sizes.all():
+                keys = [keys[place] for place in np.flatnonzero(sizes).tolist()]
+            return {*keys, *self._members} if self._members else keys
+
+    def _listed_members(self) -> Mapping[Key, Member]:
+        """Return the members that count. A window leaves out those that are ahead of it."""
+        return self._members
 
     def _member(self, key: Key) -> Member:
-        """Return a member, perhaps a new one, that is about to be changed."""
+        """Return a key's member, perhaps a new one, which may be about to be changed."""
         touched = [] if self._touched is None else self._touched
         if key not in self._members and (key := self._spelt(key)) not in self._members:
+            member = self._new_member(key)
             touched.append((key, self, None))
-            self._members[key] = self.template.empty()
+            self._members[key] = member
         elif self._touched is not None:
-            member: Any = self._members[key]
-            for part in (member, *member.leaves()) if isinstance(member, Container) else (member,):
+            member = self._members[key]
+            parts: set[Accumulator] = {member, *member.existing_leaves()}
+            for part in parts:
                 with part._lock:
-                    touched.append((key, part, part.__dict__.copy()))
+                    touched.append((key, part, part._attributes()))
         return self._members[key]
+
+    def _new_member(self, key: Key) -> Member:
+        """Return an accumulator of whatever rows a key has in the shared arrays."""
+        member = self.template.empty()
+        if (place := self._shared_place(key)) is not None:
+            member.fill(self._shared.parts[0].batches_of(place))
+        return member
+
+    def _shared_place(self, key: Key) -> int | None:
+        if not self._shared.parts:
+            return None
+        if not self._shared.is_gathered:
+            self._shared = self._shared.gathered(self._members)
+        return self._shared.parts[0].places.get(key) if self._shared.parts else None
+
+    def _share(self, rows: KeyedRows) -> None:
+        """Add rows to the shared arrays, and to the members of the keys that have one."""
+        if self._members:
+            for place in np.flatnonzero(rows.sizes).tolist():
+                if (key := rows.keys[place]) in self._members:
+                    self._member(key).fill(rows.batches_of(place))
+        self._shared = self._shared.plus(rows)
+        if self._shared.is_due_for_a_census:
+            self._give_members_to_large_keys()
+            if self._shared.has_many_parts:
+                self._shared = self._shared.gathered(self._members)
+            self._shared = self._shared.counted()
+
+    def _give_members_to_large_keys(self) -> None:
+        keys, _, sizes = self._shared.census
+        most_rows = 0 if self._shared.rows > shared.MOST_ROWS else self._most_shared_rows
+        if sizes.max(initial=0) <= most_rows:
+            return
+        # Keys that will soon be as large go too, since each time takes a copy of all the others.
+        for place in np.flatnonzero(sizes > most_rows // 2).tolist():
+            self._member(keys[place])
+        self._shared = self._shared.gathered(self._members)
+
+    def _sorted_shared(self) -> SharedRows:
+        """Return the shared rows ready to be read: in one part, and without those of members."""
+        self._give_members_to_large_keys()
+        self._shared = self._shared.sorted(self._members)
+        return self._shared
+
+    @property
+    def _most_shared_rows(self) -> int:
+        """How many rows a key may have in the shared arrays."""
+        template = self.curve_template
+        assert isinstance(template, Buffered)
+        return template.most_shared_rows
+
+    def _attributes(self) -> Attributes:
+        return super()._attributes() | {"_members": copy(self._members)}
 
     def _atomically(self, change: Callable[..., Returned], *arguments: Any) -> Returned:
         def noted() -> Returned:
@@ -309,7 +367,7 @@ class Container(Accumulator, Generic[Member]):
             self._touched = None
         return result
 
-    def _put_back(self, attributes: dict[str, Any]) -> None:
+    def _put_back(self, attributes: Attributes) -> None:
         for key, part, before in reversed(self._touched or ()):
             if before is None:
                 self._members.pop(key, None)
@@ -327,10 +385,19 @@ class Container(Accumulator, Generic[Member]):
             self.template.require_mergeable(other.template)
         super().require_mergeable(other)
 
-    def _absorb(self, other: "Container[Any]") -> None:
+    def _absorb(self, other: Accumulator) -> None:
+        assert isinstance(other, Container)
         for key, member in other._members.items():
             with member._lock:
                 self._member(key)._append(member)
+        if other._members:
+            other._shared = other._shared.gathered(other._members)
+        for rows in other._shared.parts:
+            self._share(self._as_own(rows, other))
+
+    def _as_own(self, rows: KeyedRows, source: Accumulator) -> KeyedRows:
+        """Return another container's shared rows as this one would have kept them."""
+        return rows
 
     def _store(self, node: Node) -> None:
         node.children.append(node.settings.pop("template")._to_node())
@@ -341,7 +408,11 @@ class Container(Accumulator, Generic[Member]):
             node.children.append(self._pooled._to_node())
 
     def _stored(self) -> Iterable[tuple[Key, Member]]:
-        return self.items()
+        """Return each key's accumulator. One that is made for the purpose is not kept."""
+        return (
+            (key, self._members[key] if key in self._members else self._new_member(key))
+            for key in self.keys()
+        )
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
@@ -353,7 +424,7 @@ class Container(Accumulator, Generic[Member]):
         self._pooled = from_node(children.pop()) if has_grids else None
         members = {key_from_json(child.key): from_node(child) for child in children}
         require(len(members) == len(children), "a key occurs twice")
-        likeness = attrgetter("rule", "traits.classes") if has_grids else attrgetter("recipe")
+        likeness = attrgetter("rule", "classes") if has_grids else attrgetter("recipe")
         for member in members.values():
             require(likeness(member) == likeness(self.template), "its members differ")
         self._members = members

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from streampr import threads
-from streampr.accumulators.base import Traits
 from streampr.accumulators.buffered import Buffered
 from streampr.curves.curve import Curve
 from streampr.curves.runs import LONG, LONGEST, Runs
@@ -39,6 +38,7 @@ class ExactPR(Buffered, kind="exact"):
     """
 
     _buffer_rows = 1 << 18
+    most_shared_rows = 1 << 16  # Past that, an accumulator takes less memory, and little more time.
 
     def __init__(
         self,
@@ -49,10 +49,6 @@ class ExactPR(Buffered, kind="exact"):
         negative_rate: float | None = None,
     ) -> None:
         super().__init__(LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate))
-
-    @property
-    def traits(self) -> Traits:
-        return super().traits._replace(exact=True)
 
     def _clear(self) -> None:
         super()._clear()

@@ -8,17 +8,30 @@ class Footprint:
     """It also has the way to make the accumulator take less."""
 
     def __init__(self, pr: Accumulator) -> None:
-        self.leaves = [leaf for leaf in pr.leaves() if isinstance(leaf, ExactPR)]
-        self.curves = len(self.leaves)
+        self._pr = pr
+
+    @property
+    def curves(self) -> int:
+        return len(self._pr.leaves())
 
     def bytes(self) -> int:
-        return sum(leaf.bytes() for leaf in self.leaves)
+        return self._pr.shared_bytes + sum(leaf.bytes() for leaf in self._leaves())
 
     def positives(self) -> int:
         """Return at least the number of distinct scores of positives, summed over the curves."""
-        return sum(leaf.positive_entries() for leaf in self.leaves)
+        if self._pr.shared_bytes:
+            return self._pr.totals.positive_rows
+        return sum(leaf.positive_entries() for leaf in self._leaves())
+
+    def compact(self) -> None:
+        """Give each curve an accumulator, which sums its ties and sorts its rows in less room."""
+        self._pr.leaves()
 
     def drop_negatives(self) -> None:
         """Keep only the positives, for the first of two passes."""
-        for leaf in self.leaves:
+        self.compact()
+        for leaf in self._leaves():
             leaf.drop_negatives()
+
+    def _leaves(self) -> list[ExactPR]:
+        return [leaf for leaf in self._pr.existing_leaves() if isinstance(leaf, ExactPR)]

@@ -1,30 +1,41 @@
 """An accumulator for each group of rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from streampr.accumulators.base import Accumulator, Traits
-from streampr.accumulators.buffered import Buffered, as_template
+import numpy as np
+
+from streampr.accumulators import shared
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.buffered import Buffered, Reduced, as_template
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
-from streampr.accumulators.loose import MANY_KEYS, Keyed
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.accumulators.keyed_rows import KeyedRows
 from streampr.accumulators.means import Figures, recall_at
+from streampr.accumulators.shared import SharedRows
 from streampr.accumulators.splitting import split
-from streampr.accumulators.unlabelled import ScoreColumn
+from streampr.accumulators.unlabelled import ScoreColumn, labelled_and_all_rows
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot
+from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, refuse_one_hot
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Grouping, Key, concatenated, in_order, keys_of, respelt
+from streampr.inputs.keys import Grouping, Key, concatenated, in_order, keys_of, parts_of, respelt
+from streampr.inputs.labels import Coded
 from streampr.inputs.numbers import as_k
 from streampr.state.node import Node, require
 
 MAX_GROUPS = 1_000_000
-_Prepared = Keyed | tuple[Totals, list[tuple[Key, Any]]]
+
+
+class _Prepared(NamedTuple):
+    totals: Totals
+    for_members: Sequence[tuple[Key, Sequence[Batch | Reduced]]] = ()
+    to_share: KeyedRows | None = None
 
 
 class GroupedPR(Container[Any], kind="grouped"):
@@ -55,12 +66,16 @@ class GroupedPR(Container[Any], kind="grouped"):
         if not isinstance(self.template, PerClass):
             return super().rows
         with self._lock:
-            return sum(member.rows for member in self._members.values())
+            self._shared = self._shared.gathered(self._members)
+            rows = sum(member.rows for member in self._members.values())
+            for part in self._shared.parts:
+                rows += int(np.max([batch.rows for batch in part.batches], axis=0).sum())
+            return rows
 
     @property
     def skipped(self) -> int:
         """The number of rows left out, as ignored or as missing a value."""
-        return self.totals.skipped // max(len(self.traits.classes), 1)
+        return self.totals.skipped // max(len(self.classes), 1)
 
     def update(
         self,
@@ -143,21 +158,31 @@ class GroupedPR(Container[Any], kind="grouped"):
             raise InputError("Each group has several classes, and so no single curve.", remedy)
 
     def _add_rows(self, rows: Checked) -> None:
-        # Keys of a log's groups are respelt, which only the members do.
-        if self._may_be_loose([rows]) and not self._grouping.names:
-            self.fill(self.prepare([rows]))
-        else:
-            self.fill((rows.totals, [(key, own.batches) for key, [own] in self.routed([rows])]))
+        if not self._is_worth_sharing([rows]):
+            parts = [(key, of_key.batches) for key, [of_key] in self.routed([rows])]
+            self.fill(_Prepared(rows.totals, for_members=parts))
+            return
+        assert rows.keys is not None
+        keys = Coded(list(map(self._spelt, rows.keys.values)), rows.keys.codes)
+        self.fill(_Prepared(rows.totals, to_share=KeyedRows.of([rows._replace(keys=keys)])))
 
-    def _may_be_loose(self, chunk: Sequence[Checked]) -> bool:
-        loose, batches = self._loose, (rows.batches[0] for rows in chunk)
-        if loose is None or any(b.weights is not None or b.extras or b.unlabelled for b in batches):
+    @property
+    def _most_shared_rows(self) -> int:
+        """Binned classes share that room, as their rows are also binned all together."""
+        is_exact = isinstance(self.curve_template, ExactPR)
+        return super()._most_shared_rows // (1 if is_exact else max(len(self.classes), 1))
+
+    def _is_worth_sharing(self, chunk: Sequence[Checked]) -> bool:
+        """Say whether some rows are spread over many keys, of which some have no member."""
+        keys = [rows.keys for rows in chunk if rows.keys is not None]
+        count = sum(len(of_rows.values) for of_rows in keys)
+        if self._shared.most_keys + count < shared.MANY_KEYS:
             return False
-        return loose.keys + sum(len(rows.keys.values) for rows in chunk if rows.keys) >= MANY_KEYS
-
-    def items(self) -> list[tuple[Key, Any]]:
-        """Return each key with its accumulator, in order of key."""
-        return sorted(super().items(), key=lambda item: in_order(item[0]))
+        if sum(len(of_rows.codes) for of_rows in keys) > count * self._most_shared_rows:
+            return False
+        if any(_has_probabilities(batch) for rows in chunk for batch in rows.batches):
+            return False  # Each estimate is made by a member.
+        return not all(key in self._members for of_rows in keys for key in of_rows.values)
 
     @property
     def grouping(self) -> Grouping:
@@ -168,19 +193,36 @@ class GroupedPR(Container[Any], kind="grouped"):
         template: Accumulator = self.template
         return template
 
-    @property
-    def traits(self) -> Traits:
-        return super().traits._replace(grouping=self._grouping)
+    def curves_by_class(self, *, of_all_rows: bool = False) -> KeyedCurves:
+        """Return the first class's curve in each group, then the second's, and so on.
+
+        The class is the last part of each key.
+        """
+        with self._lock:
+            by_class = [
+                self.keyed_curves(at, of_all_rows=of_all_rows) for at in range(len(self.classes))
+            ]
+        groups = by_class[0]
+        keys = [(*parts_of(key), label) for label in self.classes for key in groups.keys]
+        listed = [(*parts_of(key), label) for key in groups.keys_in_order for label in self.classes]
+        return replace(KeyedCurves.concatenated(by_class), keys=keys, listed=listed)
 
     def score_columns(self) -> list[ScoreColumn]:
-        whole = self._current_pooled()
-        if whole is None:
-            whole = self.total()
-        leaves = {key: member.leaves() for key, member in self.items()}
-        return [
-            ScoreColumn(total, {key: of_group[index] for key, of_group in leaves.items()})
-            for index, total in enumerate(whole.leaves())
-        ]
+        with self._lock:
+            whole = self._current_pooled()
+            if whole is None:
+                whole = self.total()
+            leaves = {
+                key: self._members[key].leaves() for key in sorted(self._members, key=in_order)
+            }
+            columns = []
+            for index, total in enumerate(whole.leaves()):
+                groups = {key: of_group[index] for key, of_group in leaves.items()}
+                others = {}
+                for part in self._shared.parts:  # `total` has gathered them.
+                    others = labelled_and_all_rows(part.keys, part.batches[index])
+                columns.append(ScoreColumn(total, groups, others))
+            return columns
 
     def _spelt(self, key: Key) -> Key:
         return respelt(key) if self._grouping.names and key not in self._members else key
@@ -197,36 +239,34 @@ class GroupedPR(Container[Any], kind="grouped"):
             yield parts[0][0], [Checked([batch for _, batch in parts])]
 
     def prepare(self, chunk: Sequence[Checked]) -> _Prepared:
-        if self._may_be_loose(chunk):
-            columns: list[Any] = [rows.keys for rows in chunk]
-            return Keyed.of([rows.batches[0] for rows in chunk], columns)
-        members, routed = self._held, self.routed(chunk)
-        parts = [(key, members.get(key, self.template).prepare(own)) for key, own in routed]
-        return reduce(Totals.plus, (rows.totals for rows in chunk)), parts
+        totals = reduce(Totals.plus, (rows.totals for rows in chunk))
+        if self._is_worth_sharing(chunk):
+            return _Prepared(totals, to_share=KeyedRows.of(chunk))
+        members = self._members
+        parts = [
+            (key, members.get(key, self.template).prepare(rows)) for key, rows in self.routed(chunk)
+        ]
+        return _Prepared(totals, for_members=parts)
 
     def fill(self, prepared: _Prepared) -> None:
         with self._lock:
-            if isinstance(prepared, Keyed):
-                if self._kept_loose(prepared, MAX_GROUPS):
-                    return
-                rows = Keyed.in_order([prepared]).without_unused_keys()
-                prepared = rows.totals, [(key, [own]) for key, own in rows.members()]
-            added, parts = prepared
-            totals = self.totals.plus(added)
-            self._make_room(key for key, _ in parts)
-            for key, part in parts:
-                self._member(key).fill(part)
+            totals = self.totals.plus(prepared.totals)
+            self._make_room([key for key, _ in prepared.for_members])
+            for key, batches in prepared.for_members:
+                self._member(key).fill(batches)
+            if prepared.to_share is not None:
+                self._share(prepared.to_share)
+                self._make_room([])
             self.totals = totals
 
-    @property
-    def _is_unused(self) -> bool:
-        return self._loose is not None and not self._loose.batches
-
-    def _make_room(self, keys: Iterable[Key]) -> None:
-        require_room(len(self._members) + sum(key not in self._members for key in keys))
+    def _make_room(self, keys: Collection[Key]) -> None:
+        """Raise if there would be too many groups with these."""
+        if len(self._members) + self._shared.most_keys + len(keys) > MAX_GROUPS:
+            require_room(len({*self._keys(), *keys}))
+            self._shared = self._shared.counted()
 
     def _clear(self) -> None:
-        self._start_loose()
+        super()._clear()
         self._grouping = Grouping()
         """What each part of a key stands for, where the groups came from a log."""
 
@@ -238,13 +278,20 @@ class GroupedPR(Container[Any], kind="grouped"):
         return pr
 
     def regrouped(self, grouping: Grouping, keys: Mapping[Key, Key]) -> Self:
-        """Return the members that have a new key, merged under those keys."""
-        pr, parts = self.by(grouping, self.template), defaultdict(list)
+        """Return the groups that have a new key, merged under those keys."""
+        pr = self.by(grouping, self.template)
+        parts = defaultdict(list)
         with self._lock:
+            self._shared = self._shared.gathered(self._members)
             for old, new in keys.items():
-                parts[new].append(self._members[old])
+                if old in self._members:
+                    parts[new].append(self._members[old])
             pr._members = {key: self._merged(members) for key, members in parts.items()}
-        pr.totals = reduce(Totals.plus, (own.totals for own in pr._members.values()), Totals())
+            regrouped = [rows.regrouped(keys) for rows in self._shared.parts]
+        totals = [part.totals for part in (*pr._members.values(), *regrouped)]
+        pr.totals = reduce(Totals.plus, totals, Totals())
+        for rows in regrouped:
+            pr._share(rows)
         return pr
 
     def _group_by(self, grouping: Grouping) -> None:
@@ -252,24 +299,35 @@ class GroupedPR(Container[Any], kind="grouped"):
         ours, theirs = (", ".join(each.names) for each in (self._grouping, grouping))
         if ours and theirs and ours.casefold() != theirs.casefold():
             raise InputError(f"Groups by {theirs} cannot be added to groups by {ours}.")
-        if theirs and not ours and self._is_unused:
-            self._grouping = grouping
-        elif theirs and not ours:
-            # From now on "7", "7.0" and 7 are one key, as they are in a log.
-            self._grouping, members, self._members = grouping, self._members, {}
-            for key, member in members.items():
-                if self._members.setdefault(respelt(key), member) is not member:
-                    self._member(key)._append(member)
+        if ours or not theirs:
+            return
+        # From now on "7", "7.0" and 7 are one key, as they are in a log.
+        members = self._members
+        shared_rows = self._shared.gathered(members)
+        self._grouping = grouping
+        self._members = {}
+        self._shared = SharedRows()
+        for key, member in members.items():
+            if self._members.setdefault(respelt(key), member) is not member:
+                self._member(key)._append(member)
+        for rows in shared_rows.parts:
+            self._share(replace(rows, keys=list(map(respelt, rows.keys))))
 
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, GroupedPR)
-        if self._is_unused and other._loose is not None and other._grouping.names:
-            self._group_by(other._grouping)
-            self._loose = other._loose
-            return
         self._make_room(other._members.keys())
         self._group_by(other._grouping)
         super()._absorb(other)
+        self._make_room([])
+
+    def _as_own(self, rows: KeyedRows, source: Accumulator) -> KeyedRows:
+        assert source.grouping is not None
+        if self._grouping.names and not source.grouping.names:
+            rows = replace(rows, keys=list(map(respelt, rows.keys)))
+        if self.classes != source.classes:
+            by_class = dict(zip(source.classes, rows.batches, strict=True))
+            rows = replace(rows, batches=[by_class[label] for label in self.classes])
+        return rows
 
     def _store(self, node: Node) -> None:
         super()._store(node)
@@ -280,6 +338,13 @@ class GroupedPR(Container[Any], kind="grouped"):
         grouping = Grouping(**node.counters["grouping"])
         require(all(isinstance(name, str) for name in grouping.by), "its grouping is not valid")
         self._group_by(replace(grouping, by=tuple(grouping.by)))
+
+
+def _has_probabilities(batch: Batch) -> bool:
+    unlabelled = batch.unlabelled
+    return PROBABILITY in batch.extras or (
+        unlabelled is not None and PROBABILITY in unlabelled.extras
+    )
 
 
 def require_room(groups: int) -> None:

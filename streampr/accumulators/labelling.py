@@ -21,7 +21,7 @@ from streampr.state.node import Node, require
 
 _PARTS = "unlabelled", "pending", "positives", "negatives", "amounts"
 """The runs of an `Unseen`."""
-_RESOLUTION = 2048
+UNLABELLED_RESOLUTION = 2048
 _SLACK = 1 << 15
 """Entries beyond the bins, at which a binned accumulator's unlabelled rows are binned again."""
 
@@ -89,7 +89,7 @@ class Labelling(NamedTuple):
             lows = rows.scores.astype(np.float64)
             highs = lows.copy()
             highs[lows.searchsorted(own.low)] = own.high
-            parted, level = bin_rule.parted_by_cells(lows, _RESOLUTION, level)
+            parted, level = bin_rule.parted_by_cells(lows, UNLABELLED_RESOLUTION, level)
             parted |= bin_rule.parted_by_cuts(lows, cuts)
             own = Bins(lows, highs, np.zeros((1, len(lows)))).joined(parted).spans()
         parts: Any = {

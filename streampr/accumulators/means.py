@@ -3,36 +3,36 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter, methodcaller
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.curve import Curve
-from streampr.curves.short_curves import Segments
+from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import listed
-from streampr.inputs.keys import Key
+from streampr.inputs.keys import Key, in_order
 from streampr.notes import warn
 
 
 class Figure(NamedTuple):
-    """The two ways to one figure. It is NaN for a curve that lacks a class that it needs."""
+    """A column of a table of curves. It is NaN for a curve that lacks a class that it needs."""
 
     name: str
-    of_curve: Callable[[Curve], float]
-    of_segments: Callable[[Segments], Floats]
+    of_table: Callable[[CurveTable], Floats]
     needs: str = "positives"
 
 
-AVERAGE_PRECISION = Figure("AP", attrgetter("average_precision"), Segments.average_precision)
-ROC_AUC = Figure("ROC AUC", attrgetter("roc_auc"), Segments.roc_auc, "positives or negatives")
+AVERAGE_PRECISION = Figure("AP", attrgetter("average_precision"))
+ROC_AUC = Figure("ROC AUC", attrgetter("roc_auc"), "positives or negatives")
 
 
 def recall_at(k: float) -> Figure:
-    return Figure(
-        "in the top k", methodcaller("recall_at_k", k), partial(Segments.recall_at_k, k=k)
-    )
+    return Figure("in the top k", partial(_recall_at_k, k))
+
+
+def _recall_at_k(k: float, table: CurveTable) -> Floats:
+    return table.recall_at_k(k)
 
 
 class Figures(NamedTuple):
@@ -44,20 +44,17 @@ class Figures(NamedTuple):
     def mean(self, *, weighted: bool = False) -> float:
         """Return the mean of the values that exist, and warn of a plain mean that lacks some."""
         if not weighted and (absent := np.flatnonzero(np.isnan(self.values)).tolist()):
-            keys = listed(self.keys[at] for at in absent)
+            keys = listed(sorted((self.keys[place] for place in absent), key=in_order))
             message = f"Left out of the mean {self.figure.name}, for lack of {self.figure.needs}"
             warn(f"{message}: {keys}.")
-        return _mean(self.values, self.positives if weighted else np.ones(len(self.values)))
+        shares = self.positives if weighted else np.ones(len(self.values))
+        return float(mean_of_known(self.values, shares))
 
 
-def class_mean(
-    curves: Sequence[Curve], values: Sequence[float], *, weighted: bool = False
-) -> float:
-    """Return the mean of a value for each class, over the classes that have positives."""
-    positives = np.array([curve.positives for curve in curves])
-    return _mean(np.array(values), positives if weighted else 1.0 * (positives > 0))
-
-
-def _mean(values: Floats, shares: Any) -> float:
-    used = (shares > 0) & ~np.isnan(values)
-    return float(np.average(values[used], weights=shares[used])) if used.any() else math.nan
+def mean_of_known(values: Floats, shares: Floats) -> Floats:
+    """Return the weighted mean along the first axis, of the values that exist and have a share."""
+    is_used = (shares > 0) & ~np.isnan(values)
+    total = np.where(is_used, values * shares, 0).sum(axis=0)
+    shares_used = np.where(is_used, shares, 0).sum(axis=0)
+    mean: Floats = total / np.where(shares_used > 0, shares_used, math.nan)
+    return mean

@@ -63,7 +63,7 @@ class Grid:
 
     def prepare(self, chunk: Sequence[Checked]) -> _Ranked:
         batches = [batch for rows in chunk for batch in rows.batches]
-        tallies = tallies_of([batch[:3] for batch in batches])
+        tallies = tallies_of([(batch.positive, batch.scores, batch.weights) for batch in batches])
         ranked = [(tally, search(self._keys, tally.scores, "left")) for tally in tallies]
         return reduce(Totals.plus, (batch.totals for batch in batches)), ranked, summarised(batches)
 

@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 from sortedcontainers import SortedList
 
-from streampr.accumulators.base import Binary, Traits
+from streampr.accumulators.base import Binary
 from streampr.accumulators.ranks import Event, Ranks, UnsortedCurve
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint, operating_point
@@ -89,10 +89,6 @@ class RollingPR(Binary, kind="rolling"):
     def settings(self) -> dict[str, Any]:
         labels = {"pos_label": self.rule.pos_label, "ignore_label": self.rule.ignore_label}
         return {"window": self._window, **labels}
-
-    @property
-    def traits(self) -> Traits:
-        return super().traits._replace(ordered=True)
 
     def require_mergeable(self, other: object) -> None:
         raise InputError("A RollingPR does not merge: two windows have no order between them.")

@@ -32,12 +32,20 @@ def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
     for code, end, size, positives, skipped, mass in rows:
         key, own = keys.values[code], slice(end - size, end)
         label = batch.totals.negative_label if positives < size else None
-        kinds = batch.totals[5:] if size else ()
+        totals = Totals(
+            positive_rows=positives,
+            negative_rows=size - positives,
+            skipped=skipped,
+            mass=mass,
+            negative_label=label,
+            extras=batch.totals.extras if size else frozenset(),
+            has_float32=batch.totals.has_float32 and size > 0,
+        )
         part = Batch(
             positive[own],
             scores[own],
             None if weights is None else weights[own],
-            Totals(positives, size - positives, skipped, mass, label, *kinds),
+            totals,
             None,
             {name: column[own] for name, column in extras.items()},
             rest[key]._replace(totals=Totals()) if key in rest and len(rest[key].scores) else None,

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.accumulators import bin_rule
+from streampr.accumulators.keyed_rows import Rows
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
-from streampr.curves.units import UnitSums
+from streampr.curves.tallies import RunsTable, Tallies, distinct_scores
+from streampr.curves.tally import Tally
+from streampr.curves.units import UnitSums, UnitTable
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch
 from streampr.inputs.errors import shown
@@ -44,10 +47,10 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, batches: Sequence[Batch]) -> "Units":
         parts = []
-        for positive, scores, weights, _, _, extras, _ in batches:
-            weights = np.ones(len(scores)) if weights is None else weights
-            places = BUCKETS * ~positive + extras["units"]
-            columns = np.add(scores, 0.0, dtype=float), places, weights
+        for batch in batches:
+            weights = np.ones(len(batch.scores)) if batch.weights is None else batch.weights
+            places = BUCKETS * ~batch.positive + batch.extras["units"]
+            columns = np.add(batch.scores, 0.0, dtype=float), places, weights
             scores, rows, weights = (column[weights > 0] for column in columns)
             parts.append((scores, rows, weights))
         return Units(waiting=tuple(parts))._tidied()
@@ -112,3 +115,33 @@ class Units(NamedTuple):
             cells = rows * len(lows) + lows.searchsorted(scores, "right") - 1
             mass += np.bincount(cells, weights, mass.size).reshape(mass.shape)
         return Units(lows, mass, level)
+
+
+def unit_table(positives: Rows, negatives: Rows) -> UnitTable:
+    """Return the sums that `Units` would keep for each key, given rows that are sorted by key."""
+    classes = [_with_weight(positives), _with_weight(negatives)]
+    tables = [RunsTable((Tallies(Tally(rows.scores), rows.segments),)) for rows in classes]
+    scores, segments = distinct_scores(tables)
+    scores = scores.astype(np.float64)
+    is_low = np.ones(len(scores), bool)
+    for key in np.flatnonzero(segments.sizes > bin_rule.unbinned_scores(_RESOLUTION)).tolist():
+        part = segments.slice_of(key)
+        is_low[part][1:], _ = bin_rule.parted_by_cells(scores[part], _RESOLUTION, 0)
+    lows = scores[is_low]
+    bins = segments.kept(np.flatnonzero(is_low))
+
+    cells = []
+    masses = []
+    for number, rows in enumerate(classes):
+        bin_of_row = bins.search(lows, rows.scores, rows.segments, "right") - 1
+        cells.append((bin_of_row * 2 + number) * BUCKETS + rows.columns["units"])
+        masses.append(np.ones(len(rows.scores)) if rows.weights is None else rows.weights)
+    return UnitTable(lows, bins, np.concatenate(cells), np.concatenate(masses))
+
+
+def _with_weight(rows: Rows) -> Rows:
+    if rows.weights is None or rows.weights.all():
+        return rows
+    kept = np.flatnonzero(rows.weights)
+    columns = {name: column[kept] for name, column in rows.columns.items()}
+    return Rows(rows.segments.kept(kept), rows.scores[kept], columns)

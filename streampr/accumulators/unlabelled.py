@@ -11,10 +11,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from streampr.accumulators.keyed_rows import KeyedBatch, Rows
 from streampr.accumulators.labelling import Labelling
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment, is_sample_alone, share_stood_for
-from streampr.curves.fairness import FALSE_ALARMS, depends_on_score, unlike_group
+from streampr.curves.fairness import FALSE_ALARMS, depends_on_score, effective_rows, unlike_group
 from streampr.curves.imputation import Imputed, Stratum, imputed_by_group
 from streampr.curves.runs import Runs
 from streampr.inputs.arrays import Floats
@@ -39,11 +40,26 @@ class ScoreColumn(NamedTuple):
 
     whole: SingleCurve
     groups: Mapping[Key, SingleCurve] = {}
+    other_groups: Mapping[Key, tuple[float, float]] = {}
+    """The labelled rows and all rows of the groups that have no accumulator, and so no estimate."""
 
     @property
     def has_probabilities(self) -> bool:
         labelling = self.whole.labelling
         return labelling is not None and labelling.unseen.has_probabilities
+
+
+def labelled_and_all_rows(keys: Sequence[Key], batch: KeyedBatch) -> dict[Key, tuple[float, float]]:
+    """Return how many rows of equal weight each key's labelled rows are worth, and all its rows."""
+
+    def mass_and_squares(rows: Rows) -> Floats:
+        if rows.weights is None:
+            return np.array([rows.segments.sizes] * 2, np.float64)
+        return np.array([rows.segments.sum(rows.weights), rows.segments.sum(rows.weights**2)])
+
+    labelled = mass_and_squares(batch.positives) + mass_and_squares(batch.negatives)
+    labels, rows = effective_rows(labelled, mass_and_squares(batch.unlabelled))
+    return dict(zip(keys, zip(labels.tolist(), rows.tolist(), strict=True), strict=True))
 
 
 def decide(column: ScoreColumn, treatment: Treatment) -> None:
@@ -84,6 +100,7 @@ def why_unfair(columns: Sequence[ScoreColumn], key_names: Sequence[str]) -> str 
 def why_groups_are_unlike(column: ScoreColumn, key_names: Sequence[str]) -> str | None:
     """Test the groups. If a key has several parts, also test by each part alone."""
     counts = {key: _stratum(group).effective_rows() for key, group in column.groups.items()}
+    counts.update(column.other_groups)
     partitions = {" and ".join(key_names) or "group": counts}
     for index, name in enumerate(key_names if len(key_names) > 1 else ()):
         by_part: defaultdict[Key, Floats] = defaultdict(lambda: np.zeros(2))

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sortedcontainers import SortedDict
 
-from streampr.accumulators.base import Traits
+from streampr.accumulators.base import Binary
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
@@ -19,7 +19,7 @@ from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import Floats, as_array
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Key
+from streampr.inputs.keys import Key, as_key
 from streampr.inputs.labels import Coded
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.state.node import Node, require
@@ -53,10 +53,10 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     _clock: Clock
     _dropped: int
-    _held: "SortedDict[Key, Buffered]"
+    _members: "SortedDict[Key, Buffered]"
     _older: list[Any]
     """What the panes before the newest held when they were last merged, and the result."""
-    _shared: frozenset[Key]
+    _read_elsewhere: frozenset[Key]
     """The panes that another window reads too, and that are copied before they are changed."""
 
     def __init__(
@@ -116,13 +116,29 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         """
         self._atomically(self._advance, as_time(now))
 
+    def keys(self) -> list[Key]:
+        """Return the keys of the window's panes that have rows, oldest first."""
+        with self._lock:
+            return list(self._members.irange(None, self._newest))
+
     def items(self) -> list[tuple[Key, Buffered]]:
         """Return the window's panes that have rows, oldest first."""
         with self._lock:
-            return [(key, self._held[key]) for key in self._held.irange(None, self._newest)]
+            return [(key, self._members[key]) for key in self.keys()]
+
+    def __getitem__(self, key: Key) -> Buffered:
+        """Return the accumulator of a pane. It goes on to see later updates."""
+        with self._lock:
+            return self._members[as_key(key)]
 
     def __len__(self) -> int:
-        return len(self.items())
+        return len(self.keys())
+
+    def leaves(self) -> list[Binary]:
+        return self.existing_leaves()  # Those ahead of the window too.
+
+    def _listed_members(self) -> dict[Key, Buffered]:
+        return dict(self.items())
 
     def total(self) -> Buffered:
         """Return a new accumulator of the window's rows.
@@ -141,13 +157,16 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         """Return a copy for another thread to read. It takes no time for the rows."""
         twin = object.__new__(type(self))
         with self._lock:
-            self._shared = frozenset(self._held)
-            vars(twin).update(vars(self), _held=self._held.copy(), _lock=threading.RLock())
+            self._read_elsewhere = frozenset(self._members)
+            vars(twin).update(vars(self), _members=self._members.copy(), _lock=threading.RLock())
         return twin
 
     def _member(self, key: Key) -> Buffered:
-        if key in self._shared and key in self._held:
-            self._held[key], self._shared = self._held[key].copy(), self._shared - {key}
+        if key in self._read_elsewhere and key in self._members:
+            self._members[key], self._read_elsewhere = (
+                self._members[key].copy(),
+                self._read_elsewhere - {key},
+            )
         return super()._member(key)
 
     @property
@@ -156,7 +175,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _follow(self, batch: Batch, seconds: Floats) -> None:
         if self._clock.is_belied_by(seconds):
-            dropped = self._dropped + sum(pane.rows for pane in self._held.values())
+            dropped = self._dropped + sum(pane.rows for pane in self._members.values())
             self._clear()
             self._dropped = dropped
         self.totals, self._clock = self.totals.plus(batch.totals), copy(self._clock)
@@ -180,17 +199,13 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _trim(self) -> None:
         oldest = self._newest - self._panes
-        if self._held and self._held.peekitem(0)[0] <= oldest:
-            self._held = SortedDict(item for item in self._held.items() if item[0] > oldest)
+        if self._members and self._members.peekitem(0)[0] <= oldest:
+            self._members = SortedDict(item for item in self._members.items() if item[0] > oldest)
 
     def _put_back(self, attributes: dict[str, Any]) -> None:
         # New panes went into the dict from before, and its order may be half updated.
-        self._held = attributes["_held"] = SortedDict(dict.items(attributes["_held"]))
+        self._members = attributes["_members"] = SortedDict(dict.items(attributes["_members"]))
         super()._put_back(attributes)
-
-    @property
-    def traits(self) -> Traits:
-        return super().traits._replace(timed=True)
 
     def prepare(self, chunk: Sequence[Checked]) -> Sequence[Checked]:
         return chunk
@@ -209,10 +224,10 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         return {"window": self._window, "step": self._step, **super().settings}
 
     def _clear(self) -> None:
-        self._held = SortedDict()
+        self._members = SortedDict()
         self._clock = Clock(self._window)
         self._dropped = 0
-        self._older, self._shared = [[], self.template.empty()], frozenset()
+        self._older, self._read_elsewhere = [[], self.template.empty()], frozenset()
 
     def _absorb(self, other: Any) -> None:
         super()._absorb(other)
@@ -222,7 +237,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._trim()
 
     def _stored(self) -> Iterable[tuple[Key, Buffered]]:
-        return self._held.items()  # Those ahead of the window too.
+        return self._members.items()  # Those ahead of the window too.
 
     def _store(self, node: Node) -> None:
         super()._store(node)
@@ -231,7 +246,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        require(all(type(key) is int for key in self._held), "a pane's key is not a number")
-        self._held = SortedDict(self._held)
+        require(all(type(key) is int for key in self._members), "a pane's key is not a number")
+        self._members = SortedDict(self._members)
         self._clock.restore(node.counters)
         self._dropped = int(node.counters["dropped"])

@@ -1,51 +1,34 @@
 """A threshold that was chosen for a goal, and all that follows from it."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 
-from streampr.analysis.measurement import MeasuredPoint, ScoreBand, labelling_keys
-from streampr.analysis.policy import Policy, Rows
-from streampr.analysis.prevalence import PrevalenceLimits
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.analysis.budget_use import BudgetUse, BudgetUses
+from streampr.analysis.groups import Answers, Groups
+from streampr.analysis.measurement import labelling_columns
+from streampr.analysis.parts import Parts
+from streampr.analysis.points import MeasuredPoint, MeasuredPoints, ScoreBand, ScoreBands
+from streampr.analysis.policy import Chosen, Policy
+from streampr.analysis.prevalence import Limits, PrevalenceLimits
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields, given
-from streampr.curves.choice import ROUNDING, Goal
+from streampr.analysis.result_tables import (
+    Columns,
+    Fields,
+    KeyedTable,
+    null_unless,
+    only_where,
+    records,
+    texts_at,
+)
 from streampr.curves.curve import Curve
-from streampr.curves.intervals import Interval, z_score
-from streampr.curves.point import OperatingPoint
-from streampr.inputs.errors import InputError
+from streampr.curves.intervals import Interval
+from streampr.curves.point import Points
+from streampr.inputs.arrays import Floats
 from streampr.inputs.keys import Key
-
-
-@dataclass(frozen=True)
-class BudgetUse:
-    """How a threshold would have used a budget for each period."""
-
-    limit: float
-    periods: float
-    """Those that have rows. A first or last one that the log has only part of counts in part."""
-    mean_flagged: float
-    periods_over: int
-    worst_period: datetime
-    worst_flagged: float
-    flagged: Mapping[datetime, float] = field(repr=False)
-    """By the start of the period. Rows that are acted on unseen are not among them."""
-
-    @staticmethod
-    def _of(limit: float, periods: float, parts: Iterable[tuple[datetime, float]]) -> "BudgetUse":
-        flagged = defaultdict[datetime, float](float)
-        for start, rows in sorted(parts):
-            flagged[start] += rows
-        worst, mean = max(flagged, key=flagged.__getitem__), sum(flagged.values()) / periods
-        over = sum(each > limit * (1 + ROUNDING) for each in flagged.values())
-        return BudgetUse(limit, periods, mean, over, worst, flagged[worst], dict(flagged))
-
-    def _keys(self) -> Fields:
-        return {name: value for name, value in vars(self).items() if name != "flagged"}
 
 
 @dataclass(frozen=True)
@@ -67,25 +50,13 @@ class GroupTotals:
     """Over the common threshold, on rows that were not used to choose. States have no such rows."""
     gain_interval: Interval | None = None
 
-    @staticmethod
-    def _of(groups: "Iterable[ThresholdChoice]") -> "GroupTotals":
-        groups = list(groups)
-        points = [own.point or own.curve.flagging_none() for own in groups]
-        flagged, tp = sum(own.flagged or 0 for own in groups), sum(own.tp for own in points)
-        ratios = (tp / (rows or math.nan) for rows in (flagged, tp + sum(p.fn for p in points)))
-        amounts = [own.amount_caught for own in points]
-        costs = [own._cost_at(point) for own, point in zip(groups, points, strict=True)]
-        sums = (None if None in own else sum(filter(None, own)) for own in (amounts, costs))
-        uses, use = [own.budget for own in groups if own.budget], None
-        if uses:
-            parts = (each for own in uses for each in own.flagged.items())
-            use = BudgetUse._of(uses[0].limit, uses[0].periods, parts)
-        return GroupTotals(flagged, tp, next(ratios), next(ratios), next(sums), next(sums), use)
-
-    def _keys(self) -> Fields:
-        small = len(self.small_groups) if self.measure else None
-        budget = self.budget and self.budget._keys()
-        return given(vars(self) | {"budget": budget, "small_groups": small})
+    def _facts(self) -> Fields:
+        facts = vars(self) | {"small_groups": len(self.small_groups) if self.measure else None}
+        if self.budget is not None:
+            facts["budget"] = {
+                name: value for name, value in vars(self.budget).items() if name != "flagged"
+            }
+        return {name: value for name, value in facts.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -111,9 +82,12 @@ class ThresholdChoice(Result):
     prevalence_limits: PrevalenceLimits | None = None
     observed_prevalence: float | None = None
     """That of the log, if the figures are those at another."""
-    groups: "dict[Key, ThresholdChoice] | None" = field(default=None, repr=False)
+    groups: "Groups[ThresholdChoice] | None" = field(default=None, repr=False)
+    """A mapping from each group's key to its own choice."""
     together: GroupTotals | None = None
     """With groups and a budget."""
+    _choices: "Choices" = field(repr=False, compare=False)
+    _index: int = field(repr=False, compare=False)
 
     @property
     def threshold(self) -> float | None:
@@ -123,138 +97,176 @@ class ThresholdChoice(Result):
     @property
     def flagged(self) -> float | None:
         """The rows that the threshold flags, or their weight."""
-        return self.curve.rows_flagged(self.point) if self.point else None
+        return self._choices.points.flagged.item(self._index) if self.point else None
 
     @property
     def prevalence(self) -> float:
         """The share of positives at which the figures hold."""
-        return self.curve.prevalence
+        return self._choices.table.prevalence.item(self._index)
 
     @property
     def cost(self) -> float | None:
         """That of the false alarms and the misses, if they were given costs."""
-        return self._cost_at(self.point) if self.point else None
+        costs = self._choices.cost
+        return None if costs is None or self.point is None else costs.item(self._index)
 
     @property
     def cost_without_flags(self) -> float | None:
         """That of missing every positive."""
-        return self._cost_at(self.curve.flagging_none())
+        costs = self._choices.cost_without_flags
+        return None if costs is None else costs.item(self._index)
 
-    def _cost_at(self, point: OperatingPoint) -> float | None:
+    def _facts(self) -> Fields:
+        facts = self._choices.fields(self._index) | {"confidence": self.confidence}
+        if self.observed_prevalence is not None:
+            facts["observed_prevalence"] = self.observed_prevalence
+        if self.together is not None:
+            facts["together"] = self.together._facts()
+        return facts
+
+    def _groups(self) -> KeyedTable | None:
+        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
+
+    def _main_table(self) -> KeyedTable:
+        return self._groups() or self._choices.one_row(self._index)
+
+
+class Choices(Answers[ThresholdChoice]):
+    """The figures of a threshold on each curve. One without a threshold flags nothing."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        policy: Policy,
+        chosen: Chosen,
+        confidence: float,
+        *,
+        with_limits: bool = False,
+    ) -> None:
+        self._parts = parts
+        self._with_limits = with_limits
+        self.table = parts.curves.table
+        self.policy = policy
+        self.chosen = chosen
+        self.points = chosen.points
+        self.confidence = confidence
+        self.measured = MeasuredPoints(self.table, chosen.points, confidence)
+        self.auto = MeasuredPoints(self.table, chosen.upper, confidence) if policy.auto else None
+
+    @staticmethod
+    def made(
+        parts: Parts, policy: Policy, confidence: float, *, with_limits: bool = False
+    ) -> "Choices":
+        """Choose each curve's threshold for a policy."""
+        policy = policy.for_curves(parts.curves.table)
+        chosen = policy.choose(parts.curves.table, parts.periods)
+        return Choices(parts, policy, chosen, confidence, with_limits=with_limits)
+
+    @property
+    def curves(self) -> KeyedCurves:
+        return self._parts.curves
+
+    @cached_property
+    def cost(self) -> Floats | None:
+        return self._cost_at(self.points)
+
+    @cached_property
+    def cost_without_flags(self) -> Floats | None:
+        return self._cost_at(self.table.flagging_none())
+
+    @cached_property
+    def budget(self) -> BudgetUses | None:
+        if (by_period := self._parts.by_period) is None:
+            return None
+        return by_period.use_of(self.policy.goal.max_flagged or 0.0, self.chosen.upper, self.points)
+
+    @cached_property
+    def review(self) -> ScoreBands | None:
+        if self.auto is None:
+            return None
+        return ScoreBands.between(self.table, self.chosen.upper, self.points, self.confidence)
+
+    @cached_property
+    def limits(self) -> Limits | None:
+        if not self._with_limits:
+            return None
+        budget = self.policy.goal_for(self._parts.periods).max_flagged
+        budgets = None if budget is None else np.full(len(self.table), budget)
+        auto = (self.policy.auto, self.auto) if self.policy.auto and self.auto else None
+        return Limits.of(self.policy.goal, self.measured, budgets, auto)
+
+    def together(self) -> GroupTotals:
+        points = self.points
+        flagged = math.fsum(points.flagged.tolist())
+        tp = math.fsum(points.tp.tolist())
+        positives = tp + math.fsum(points.fn.tolist())
+        return GroupTotals(
+            flagged=flagged,
+            tp=tp,
+            precision=tp / (flagged or math.nan),
+            recall=tp / (positives or math.nan),
+            amount_caught=None if points.amount_caught is None else float(points.caught.sum()),
+            cost=None if self.cost is None else float(self.cost.sum()),
+            budget=None
+            if self.budget is None
+            else self.budget.together(self.chosen.has_point).at(0),
+        )
+
+    def row(self, index: int) -> ThresholdChoice:
+        choice = ThresholdChoice(
+            point=None,
+            reason=self.chosen.reasons.get(index),
+            curve=self.curves.curve(index),
+            rows=self.curves.rows.item(index),
+            skipped=self.curves.skipped.item(index),
+            policy=self.policy,
+            confidence=self.confidence,
+            _choices=self,
+            _index=index,
+        )
+        if not self.chosen.has_point[index]:
+            return choice
+        return replace(
+            choice,
+            point=self.measured.at(index),
+            budget=None if self.budget is None else self.budget.at(index),
+            auto=self.auto.at(index) if self.auto and self.chosen.has_upper[index] else None,
+            review=None if self.review is None else self.review.at(index),
+            prevalence_limits=None if self.limits is None else self.limits.at(index),
+        )
+
+    def point_columns(self) -> Columns:
+        """Return the figures of the points. They apply only where `has_point` is true."""
+        columns = self.measured.columns() | {"flagged": self.points.flagged}
+        if self.cost is not None and self.cost_without_flags is not None:
+            columns |= {"cost": self.cost, "cost_without_flags": self.cost_without_flags}
+        if self.budget is not None:
+            columns |= only_where(
+                self.budget.has_periods, {"budget": records(self.budget.columns())}
+            )
+        return columns
+
+    def reason_columns(self) -> Columns:
+        reasons = texts_at(self.chosen.reasons, len(self.table))
+        return only_where(reasons.is_valid().to_numpy(zero_copy_only=False), {"reason": reasons})
+
+    def columns(self) -> Columns:
+        has_point = self.chosen.has_point
+        of_points = self.point_columns()
+        if self.auto is not None and self.review is not None:
+            of_points["auto"] = null_unless(self.chosen.has_upper, records(self.auto.columns()))
+            of_points["review"] = records(self.review.columns())
+        if self.limits is not None:
+            of_points |= self.limits.columns()
+        columns = only_where(has_point, of_points)
+        columns["threshold"] = null_unless(has_point, self.points.threshold)
+        columns["rows"] = self.curves.rows
+        columns["skipped"] = self.curves.skipped
+        columns["prevalence"] = self.table.prevalence
+        return columns | labelling_columns(self.curves) | self.reason_columns()
+
+    def _cost_at(self, points: Points) -> Floats | None:
         goal = self.policy.goal
         if goal.fp_cost is None or goal.fn_cost is None:
             return None
-        missed = point.fn if point.amount_missed is None else point.amount_missed
-        return goal.fp_cost * point.fp + goal.fn_cost * missed
-
-    def _keys(self) -> Fields:
-        keys = {"confidence": self.confidence, "observed_prevalence": self.observed_prevalence}
-        totals = {"together": self.together and self.together._keys()}
-        groups = self._keys_of(self.groups, ThresholdChoice._own_keys)
-        return self._own_keys() | given(keys | totals) | groups
-
-    def _own_keys(self) -> Fields:
-        counts = {"rows": self.rows, "skipped": self.skipped, "prevalence": self.prevalence}
-        counts |= labelling_keys(self.curve, self.skipped) | given({"reason": self.reason})
-        if self.point is None:
-            return counts | {"threshold": None}
-        keys = self._point_keys()
-        if self.review:
-            keys |= {"auto": self.auto and self.auto._keys(), "review": vars(self.review)}
-        return keys | given(vars(self.prevalence_limits) if self.prevalence_limits else {}) | counts
-
-    def _point_keys(self) -> Fields:
-        costs = ["cost", "cost_without_flags"] * (self.cost is not None)
-        keys = {name: getattr(self, name) for name in ("flagged", *costs)}
-        budget = given({"budget": self.budget and self.budget._keys()})
-        return self.point._keys() | keys | budget if self.point else {}
-
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
-        return self.key_names, [(key, own._own_keys()) for key, own in self._by_group(self.groups)]
-
-
-def chosen(rows: Rows, policy: Policy, confidence: float) -> ThresholdChoice:
-    """Choose the upper threshold, if there is to be one, and then the one that meets the goal.
-
-    The upper one flags no row that the goal would leave.
-    """
-    curve = rows.curve
-    policy = policy.for_curve(curve)
-    auto, why_no_auto = _best(curve, policy.auto) if policy.auto else (None, None)
-    if policy.auto and auto is None:
-        why_no_auto = f"{why_no_auto} {_labels_needed(curve, policy.auto)}".rstrip()
-    while True:
-        unseen = curve.rows_flagged(auto) if auto else 0.0
-        point, reason = _best(curve, policy.goal_for(rows.periods, unseen))
-        if point is None:
-            counts = curve, rows.rows, rows.skipped
-            return ThresholdChoice(None, reason, *counts, policy=policy, confidence=confidence)
-        if policy.auto is None or (flagged := curve.rows_flagged(point)) >= unseen:
-            break
-        if auto and policy.goal == Goal():  # The best F1 is only a default, and gives way.
-            point = auto
-            break
-        auto, why_no_auto = _best(curve, replace(policy.auto, max_flagged=flagged))
-    return choice_of(point, rows, policy, confidence, auto, why_no_auto)
-
-
-def choice_of(
-    point: OperatingPoint,
-    rows: Rows,
-    policy: Policy,
-    confidence: float,
-    auto: OperatingPoint | None = None,
-    reason: str | None = None,
-) -> ThresholdChoice:
-    curve, budget = rows.curve, None
-    upper = auto or curve.flagging_none()
-    if rows.by_period:
-        reviewed = (
-            (at, own.rows_flagged(point) - own.rows_flagged(upper)) for at, own in rows.by_period
-        )
-        budget = BudgetUse._of(policy.goal.max_flagged or 0.0, rows.periods, reviewed)
-    return ThresholdChoice(
-        MeasuredPoint._of(curve, point, confidence),
-        reason,
-        curve,
-        rows.rows,
-        rows.skipped,
-        policy=policy,
-        confidence=confidence,
-        budget=budget,
-        auto=MeasuredPoint._of(curve, auto, confidence) if auto else None,
-        review=ScoreBand._of(curve, upper, point, confidence) if policy.auto else None,
-    )
-
-
-def _best(curve: Curve, goal: Goal) -> tuple[OperatingPoint | None, str | None]:
-    """Return the best point, or why there is none."""
-    try:
-        return curve.choose(**vars(goal)), None
-    except InputError as error:
-        return None, error.cause
-
-
-def _labels_needed(curve: Curve, goal: Goal) -> str:
-    """Say how many labels above a threshold would show that it has the goal's precision.
-
-    Wilson's lower limit reaches a precision t once n >= z² t (1 - t) / (p - t)², where p is the
-    share of positives among n labels. The threshold that is nearest to that number is taken.
-    """
-    target = goal.min_precision or 0.0
-    if target == 1:
-        return "No number of labels can show a precision of 1."
-    steps = curve.steps
-    is_above = steps.precision() > target
-    spread = z_score(goal.confidence) ** 2 * target * (1 - target)
-    if not is_above.any():
-        needed = math.ceil(spread / (1 - target) ** 2)
-        return f"It would take about {needed:,} labels above a threshold, all of them positive."
-    precisions = steps.precision()[is_above]
-    needs = spread / (precisions - target) ** 2
-    nearest = np.argmin(needs / (steps.tp + steps.fp)[is_above])
-    threshold = curve.sign * float(steps.positives.scores[is_above][nearest])
-    return (
-        f"It would take about {math.ceil(needs[nearest]):,} labels of rows like those that the "
-        f"threshold {threshold:.6g} flags, if {precisions[nearest]:.1%} of them are still positive."
-    )
+        return goal.fp_cost * points.fp + goal.fn_cost * points.missed

@@ -1,43 +1,37 @@
 """Several models on the same rows: by their AP, and by what each achieves for one goal."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
+from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import BucketSums
-from streampr.analysis.choice import ThresholdChoice, chosen
-from streampr.analysis.differences import Challenger, ComparedModel, Comparison
+from streampr.analysis.choice import Choices
+from streampr.analysis.contest import Contest
+from streampr.analysis.differences import Comparison
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.paired import (
-    ALL_ROWS,
-    Disagreement,
-    Influences,
-    PairedSums,
-    Place,
-    Resampled,
-    Summand,
-)
+from streampr.analysis.groups import Groups
+from streampr.analysis.paired import PairedSums
 from streampr.analysis.paired_labels import (
     beyond_judging,
+    curves_of_models,
     require_labels_by_score_alone,
     selection_of,
-    unknown_curve,
 )
-from streampr.analysis.policy import Part, Policy, parted
-from streampr.analysis.question import asking
+from streampr.analysis.parts import Parted
+from streampr.analysis.policy import Policy
+from streampr.analysis.question import WithoutEffect, asking
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.intervals import FEW_POSITIVES, Interval, z_score
+from streampr.curves.intervals import FEW_POSITIVES, z_score
 from streampr.engine.accumulate import accumulate
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
-from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Key
-from streampr.notes import caution, warn
+from streampr.notes import warn
 from streampr.options import ColumnName, QuestionOptions, with_options
 
 _DOWN_SAMPLED = 1.5
@@ -89,62 +83,96 @@ def compare(
     if options.get("score") is not None or options.get("class_scores") is not None:
         raise InputError("A comparison takes its columns as `scores=`, and no others.")
     z, names = z_score(confidence), tuple(map(str, scores))
-    minimums = {"min_precision": min_precision, "min_recall": min_recall}
-    policy = Policy.of(max_flagged, **minimums, fp_cost=fp_cost, fn_cost=fn_cost, beta=beta)
+    policy = Policy.of(
+        min_precision=min_precision,
+        min_recall=min_recall,
+        max_flagged=max_flagged,
+        fp_cost=fp_cost,
+        fn_cost=fn_cost,
+        beta=beta,
+    )
     aim = None if policy.goal == Goal() else policy
-    with asking(source, options) as question:
+    unusable = (
+        [WithoutEffect("amounts", "Without a goal, a comparison is of AP")] if aim is None else []
+    )
+    with asking(source, options, unusable) as question:
         query = question.query.but(score=None)
         query = query.with_labels_of(query.template(given=template).rule)
-        if query.options["amounts"] is not None and aim is None:
-            caution("Without a goal, a comparison is of AP, so `amounts=` has no effect.")
         with_periods, budget = policy.to_read(query)
         budget = replace(budget, limit=query.bytes)
         with scanning(with_periods, again=True) as scan:
             columns, _ = scan.peek(query.columns(scores))
             member = MultilabelPR(len(names), query.template(given=template))
             empty, reader, _ = with_groups(with_periods, member, columns)
-            pr: Any = accumulate(scan, reader, empty, budget)[0]
-            whole, groups = parted(pr, query, policy.period)
-            curves = [own.curve() for _, own in whole.pr.items()]
+            pr, _ = accumulate(scan, reader, empty, budget)
+            parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
+            curves = [model.curve() for model in parted.whole.leaves()]
             selection, unknown = selection_of(curves), beyond_judging(curves)
             if selection and not selection[1].unknown.any():
                 require_labels_by_score_alone(pr)
                 reader.selection = selection
-                pr = accumulate(scan, reader, empty, budget)[0]
-                whole, groups = parted(pr, query, policy.period)
-            contests = {
-                key: _Contest(key, part, names, aim, confidence, unknown)
-                for key, part in {ALL_ROWS: whole, **groups}.items()
-            }
-            curves = contests[ALL_ROWS].curves
-            with_intervals = curves[0].is_reweighted or not _is_down_sampled(curves[0])
-            summands = {k: v for own in contests.values() for k, v in own.summands(with_intervals)}
-            has_band = with_intervals and contests[ALL_ROWS].is_plain
-            sums, buckets = dict[Place, Floats](), BucketSums(curves) if has_band else None
-            if summands:
-                empty, again, _ = with_groups(query, member, columns)
-                again.selection = reader.selection
-                found = scan.run(PairedSums(again, empty, summands, buckets))
-                sums, buckets = found.sums, found.buckets
+                pr, _ = accumulate(scan, reader, empty, budget)
+                parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
 
-        results = {key: own.result(summands, sums) for key, own in contests.items()}
-        if aim and not any(own.point for r in results.values() for own in r.models.values()):
-            raise InputError(str(contests[ALL_ROWS].choices[0].reason))
-        result = results.pop(ALL_ROWS)
+            of_models = curves_of_models(parted.whole, unknown)
+            curves = [model.curve(0) for model in of_models]
+            with_intervals = curves[0].is_reweighted or not _is_down_sampled(curves[0])
+
+            def contest_on(rows: Accumulator, of_models: list[KeyedCurves]) -> Contest:
+                choices = [] if aim is None else _choices(aim, parted, rows, unknown, confidence)
+                goal = None if aim is None else aim.goal_for(parted.periods)
+                return Contest(
+                    names, of_models, choices, goal, confidence, with_intervals=with_intervals
+                )
+
+            contests = [contest_on(parted.whole, of_models)]
+            if parted.groups is not None:
+                contests.append(contest_on(parted.groups, curves_of_models(parted.groups, unknown)))
+            requests = [request for contest in contests for request in contest.requests]
+            buckets = None
+            if with_intervals and _can_have_a_band(curves, of_models[0].positive_rows.item()):
+                buckets = BucketSums(curves)
+            sums = {}
+            if requests:
+                _, again, _ = with_groups(query, member, columns)
+                again.selection = reader.selection
+                found = scan.run(PairedSums(again, requests, buckets))
+                sums = dict(zip((request.summand for request in requests), found.sums, strict=True))
+                buckets = found.buckets
+
+        whole, *groups = answers = [contest.result(sums) for contest in contests]
+        if aim and not any(c.chosen.has_point.any() for part in answers for c in part.choices):
+            raise InputError(whole.choices[0].chosen.reasons[0])
         for curve in curves:
             warn_about(curve, pr.rows)
+        result = whole.row(0)
         comparisons = (
-            replace(own, band=buckets.band(curves, index, z) if buckets else None)
-            for index, own in enumerate(result.comparisons, 1)
+            replace(challenger, band=buckets.band(curves, model, z) if buckets else None)
+            for model, challenger in enumerate(result.comparisons, 1)
         )
         result = replace(
             result,
-            skipped=pr.skipped,
             comparisons=tuple(comparisons),
-            groups=results if query.grouping else None,
+            groups=Groups(groups[0]) if groups else None,
             grouping=query.grouping,
         )
         return question.answered(result, pr.origin, scan.counts)
+
+
+def _choices(
+    policy: Policy, parted: Parted, rows: Accumulator, unknown: set[int], confidence: float
+) -> list[Choices]:
+    """Choose each model's thresholds, on all rows or on the groups."""
+    of_models = curves_of_models(rows, unknown, of_all_rows=policy.counts_all_rows)
+    return [
+        Choices.made(parted.with_periods(curves, model), policy, confidence)
+        for model, curves in enumerate(of_models)
+    ]
+
+
+def _can_have_a_band(curves: Sequence[Curve], positive_rows: int) -> bool:
+    are_plain = not any(curve.is_reweighted or curve.has_missed for curve in curves)
+    return are_plain and positive_rows >= FEW_POSITIVES
 
 
 def _is_down_sampled(curve: Curve) -> bool:
@@ -154,114 +182,3 @@ def _is_down_sampled(curve: Curve) -> bool:
         warn(f"{cause}, so no interval for the difference would hold.")
         return True
     return False
-
-
-class _Contest:
-    """The models on all rows, or on a group: what to sum over those rows, and what comes of it."""
-
-    def __init__(
-        self,
-        key: Key,
-        part: Part,
-        names: Sequence[str],
-        aim: Policy | None,
-        confidence: float,
-        unknown: set[int],
-    ) -> None:
-        self._key, self._part, self._names, self._confidence = key, part, names, confidence
-        # By Šidák's rule, which holds however the differences are correlated.
-        self._level = confidence ** (1 / (len(names) - 1))
-        models = [part.of_model(index) for index in range(len(names))]
-        self.curves = [own.pr.curve() for own in models]
-        for index in (unknown := unknown | beyond_judging(self.curves)):
-            self.curves[index] = unknown_curve(models[index].pr)
-        self._has_enough = models[0].pr.totals.positive_rows >= FEW_POSITIVES
-        self.is_plain = self._has_enough and not any(
-            curve.is_reweighted or curve.has_missed for curve in self.curves
-        )
-        self._goal = aim.goal_for(part.periods) if aim else None
-        self.choices: list[ThresholdChoice] = []
-        if aim:
-            for index, own in enumerate(models):
-                rows = own.read(unknown_curve if index in unknown else aim.curve_of)
-                self.choices.append(chosen(rows, aim, confidence))
-
-    def summands(self, intervals: bool) -> Iterator[tuple[Place, Summand]]:
-        for index in range(1, len(self._names)):
-            pair = self.curves[0], self.curves[index]
-            if intervals and self._can_be_paired(*pair):
-                of_ap = Resampled.of_ap(pair) if pair[0].is_reweighted else Influences(pair)
-                yield (self._key, index, "AP"), of_ap
-            if self._goal:
-                first, second = self.choices[0], self.choices[index]
-                pair, edges = (first.curve, second.curve), (_edge(first), _edge(second))
-                yield (self._key, index, "disagreement"), Disagreement(*edges)
-                if intervals and self._can_be_paired(*pair):
-                    yield (self._key, index, "gain"), Resampled.of_gain(pair, self._goal, edges)
-
-    def result(self, summands: Mapping[Place, Any], sums: Mapping[Place, Floats]) -> Comparison:
-        pr, choices = self._part.pr, dict(enumerate(self.choices))
-        counts = pr.rows, pr.skipped, self._confidence
-        has_amounts = self.curves[0].amounts is not None
-        models = {
-            name: ComparedModel(curve, *counts, choice=choices.get(at))
-            for at, (name, curve) in enumerate(zip(self._names, self.curves, strict=True))
-        }
-        indices = range(1, len(self._names))
-        return Comparison(
-            models=models,
-            comparisons=tuple(self._challenger(index, summands, sums) for index in indices),
-            rows=pr.rows,
-            skipped=pr.skipped,
-            confidence=self._confidence,
-            measure=self._goal.measure(has_amounts) if self._goal else None,
-        )
-
-    def _can_be_paired(self, first: Curve, second: Curve) -> bool:
-        if first.is_reweighted != second.is_reweighted or not first.positives > 0:
-            return False
-        return first.is_reweighted or self._has_enough
-
-    def _challenger(
-        self, index: int, summands: Mapping[Place, Any], sums: Mapping[Place, Floats]
-    ) -> Challenger:
-        def around(value: float, name: str, *more: Any) -> Interval | None:
-            if (place := (self._key, index, name)) not in sums or math.isnan(value):
-                return None
-            below, above = summands[place].reach(pair, sums[place], self._level, *more)
-            return value + below, value + above
-
-        first, second = pair = self.curves[0], self.curves[index]
-        difference = second.average_precision - first.average_precision
-        (a_low, a_high), (b_low, b_high) = (own.average_precision_bounds for own in pair)
-        interval = around(difference, "AP")
-        challenger = Challenger(
-            self._names[index],
-            self._names[0],
-            difference,
-            (b_low - a_high, b_high - a_low),
-            interval and (max(interval[0], -1.0), min(interval[1], 1.0)),
-        )
-        if self._goal is None:
-            return challenger
-        choices = self.choices[0], self.choices[index]
-        old, new = (own.point or own.curve.flagging_none() for own in choices)
-        gain = self._goal.achieved_at(new) - self._goal.achieved_at(old)
-        lacking = [own.curve for own in choices if own.point is None]
-        # Flagging nothing stands in for a missing point, if that is known to be the best course.
-        if lacking and (self._goal.min_recall or any(own.unknown_scores for own in lacking)):
-            return replace(challenger, gain=math.nan, newly_caught=math.nan, newly_missed=math.nan)
-        differing = sums[self._key, index, "disagreement"]
-        both = Disagreement.caught_by_both(differing, old.tp, new.tp)
-        effect = Disagreement.design_effect(differing, first, self._level)
-        return replace(
-            challenger,
-            gain=gain,
-            gain_interval=around(gain, "gain", effect),
-            newly_caught=new.tp - both,
-            newly_missed=old.tp - both,
-        )
-
-
-def _edge(choice: ThresholdChoice) -> float:
-    return choice.curve.edge_of(choice.point or choice.curve.flagging_none())

@@ -1,19 +1,34 @@
-"""The result of `compare`."""
+"""The result of `compare`, and the columns that it is a row of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import Band
-from streampr.analysis.choice import ThresholdChoice
-from streampr.analysis.measurement import MeasuredPoint, Measurement, labelling_keys
+from streampr.analysis.choice import Choices, ThresholdChoice
+from streampr.analysis.groups import Answers, Groups
+from streampr.analysis.measurement import Measurement, Measurements, labelling_columns
+from streampr.analysis.points import MeasuredPoint
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields, given
+from streampr.analysis.result_tables import (
+    Columns,
+    Fields,
+    KeyedTable,
+    interleaved,
+    null_unless,
+    records,
+)
 from streampr.curves.curve import Curve
-from streampr.curves.intervals import Interval
-from streampr.inputs.keys import Key
+from streampr.curves.intervals import Interval, Intervals
+from streampr.inputs.arrays import Bools, Floats, Indices
 
-_OF_AP = "difference", "difference_bounds", "difference_interval"
-_AT_THE_POINT = "gain", "gain_interval", "newly_caught", "newly_missed"
+_NEITHER = -1
+"""In place of the number of the better model."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +42,6 @@ class ComparedModel(Measurement):
     def point(self) -> MeasuredPoint | None:
         """None without a goal, or if this model cannot meet it."""
         return self.choice.point if self.choice else None
-
-    def _keys(self) -> Fields:
-        if self.choice is None:
-            return self.curve_keys()
-        point = {"point": self.choice._point_keys() or None}
-        return self.curve_keys() | point | given({"reason": self.choice.reason})
 
 
 @dataclass(frozen=True)
@@ -57,22 +66,8 @@ class Challenger:
     newly_missed: float | None = None
     """The positives that the incumbent catches and it misses."""
     band: Band | None = field(default=None, repr=False, compare=False)
-
-    @property
-    def better(self) -> str | None:
-        """The column that the rows show to be better, if any: by the gain, or else by AP."""
-        interval = self.gain_interval
-        if self.gain is None and self.difference_interval:
-            # It must be clear of sampling error wherever binning leaves the difference.
-            (low, high), (least, most) = self.difference_interval, self.difference_bounds
-            interval = low + least - self.difference, high + most - self.difference
-        if interval is None:
-            return None
-        return self.score if interval[0] > 0 else self.incumbent if interval[1] < 0 else None
-
-    def _keys(self) -> Fields:
-        names = "score", *_OF_AP, *(_AT_THE_POINT if self.gain is not None else ()), "better"
-        return {name: getattr(self, name) for name in names}
+    better: str | None = None
+    """The column that the rows show to be better, if any: by the gain, or else by AP."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,13 +83,20 @@ class Comparison(Result):
     confidence: float
     measure: str | None = None
     """With a goal, what the gains are in, such as "positives caught" or "cost saved"."""
-    groups: "dict[Key, Comparison] | None" = field(default=None, repr=False)
-    """The comparison in each group, if there are groups."""
+    better: str | None = None
+    """The column that leads most among those shown to beat the incumbent.
+
+    It is the incumbent's if that beats all the others, and None if the rows show neither.
+    """
+    groups: "Groups[Comparison] | None" = field(default=None, repr=False)
+    """A mapping from each group's key to its own comparison, if there are groups."""
+    _comparisons: "Comparisons" = field(repr=False, compare=False)
+    _index: int = field(repr=False, compare=False)
 
     @property
     def scores(self) -> tuple[str, ...]:
         """The models' columns."""
-        return self.comparisons[0].incumbent, *(own.score for own in self.comparisons)
+        return tuple(self._comparisons.names)
 
     @property
     def curves(self) -> tuple[Curve, ...]:
@@ -116,30 +118,176 @@ class Comparison(Result):
         """That of the second model."""
         return self.comparisons[0].difference_interval
 
-    @property
-    def better(self) -> str | None:
-        """The column that leads most among those shown to beat the incumbent.
+    def _facts(self) -> Fields:
+        return self._comparisons.fields(self._index)
 
-        It is the incumbent's if that beats all the others, and None if the rows show neither.
-        """
-        if winners := [own for own in self.comparisons if own.better == own.score]:
-            return max(winners, key=lambda own: own.gain or own.difference).score
-        return self.scores[0] if all(own.better for own in self.comparisons) else None
+    def _groups(self) -> KeyedTable | None:
+        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
 
-    def _keys(self) -> Fields:
-        keys = {name: getattr(self, name) for name in ("rows", "skipped", *_OF_AP, "better")}
-        keys |= labelling_keys(self.curves[0], self.skipped) | given({"measure": self.measure})
-        keys |= {"confidence": self.confidence, "models": self._models()}
-        keys |= {"comparisons": [own._keys() for own in self.comparisons]}
-        return keys | self._keys_of(self.groups, Comparison._keys)
-
-    def _models(self) -> list[Fields]:
-        return [{"score": name} | self.models[name]._keys() for name in self.scores]
-
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
+    def _main_table(self) -> KeyedTable:
         """A row for each model. Those after the first have the differences."""
-        rows: list[Any] = []
-        for key, own in self._by_group(self.groups):
-            leads: list[Fields] = [{}, *(each._keys() for each in own.comparisons)]
-            rows += [(key, model | lead) for model, lead in zip(own._models(), leads, strict=True)]
-        return self.key_names, rows
+        comparisons, places = self._comparisons, np.array([self._index])
+        keys = [()]
+        if self.groups is not None:
+            assert isinstance(self.groups.answers, Comparisons)
+            comparisons = self.groups.answers
+            places, keys = comparisons.curves.order, comparisons.curves.keys_in_order
+        rows = comparisons.models_with_leads().take(places).flatten()
+        keys = [key for key in keys for _ in comparisons.names]
+        return KeyedTable(self.key_names, keys, pa.Table.from_struct_array(rows))
+
+
+class Estimated(NamedTuple):
+    """A difference for each curve, with an interval where one would hold."""
+
+    value: Floats
+    interval: Intervals
+    has_interval: Bools
+
+    def interval_at(self, index: int) -> Interval | None:
+        return self.interval.at(index) if self.has_interval[index] else None
+
+    def interval_column(self) -> pa.Array:
+        return null_unless(self.has_interval, self.interval)
+
+
+class Gains(NamedTuple):
+    gain: Estimated
+    newly_caught: Floats
+    newly_missed: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Leads:
+    """`Challenger` for each curve of a table."""
+
+    model: int
+    difference: Estimated
+    bounds: Intervals
+    gains: Gains | None
+
+    @property
+    def lead(self) -> Estimated:
+        """What the verdict is on."""
+        return self.difference if self.gains is None else self.gains.gain
+
+    @cached_property
+    def better(self) -> Indices:
+        """The number of the model that each curve's rows show to be better."""
+        low, high = self.lead.interval
+        if self.gains is None:  # It must be clear of sampling error wherever binning leaves it.
+            low = low + self.bounds.low - self.difference.value
+            high = high + self.bounds.high - self.difference.value
+        is_shown = self.lead.has_interval
+        return np.select([is_shown & (low > 0), is_shown & (high < 0)], [self.model, 0], _NEITHER)
+
+    def at(self, index: int, names: Sequence[str]) -> Challenger:
+        gains = self.gains
+        return Challenger(
+            score=names[self.model],
+            incumbent=names[0],
+            difference=self.difference.value.item(index),
+            difference_bounds=self.bounds.at(index),
+            difference_interval=self.difference.interval_at(index),
+            gain=None if gains is None else gains.gain.value.item(index),
+            gain_interval=None if gains is None else gains.gain.interval_at(index),
+            newly_caught=None if gains is None else gains.newly_caught.item(index),
+            newly_missed=None if gains is None else gains.newly_missed.item(index),
+            better=_name_of(self.better.item(index), names),
+        )
+
+    def difference_columns(self) -> Columns:
+        return {
+            "difference": self.difference.value,
+            "difference_bounds": self.bounds,
+            "difference_interval": self.difference.interval_column(),
+        }
+
+    def columns(self, names: Sequence[str]) -> Columns:
+        columns: Columns = {"score": pa.repeat(names[self.model], len(self.better))}
+        columns |= self.difference_columns()
+        if self.gains is not None:
+            columns["gain"] = self.gains.gain.value
+            columns["gain_interval"] = self.gains.gain.interval_column()
+            columns["newly_caught"] = self.gains.newly_caught
+            columns["newly_missed"] = self.gains.newly_missed
+        return columns | {"better": _names_of(self.better, names)}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparisons(Answers[Comparison]):
+    names: Sequence[str]
+    models: Sequence[Measurements]
+    choices: Sequence[Choices]
+    """One for each model if there is a goal, and otherwise none."""
+    leads: Sequence[Leads]
+    measure: str | None
+
+    @property
+    def curves(self) -> KeyedCurves:
+        return self.models[0].curves
+
+    @cached_property
+    def better(self) -> Indices:
+        verdicts = np.array([leads.better for leads in self.leads])
+        margins = np.where(verdicts > 0, [leads.lead.value for leads in self.leads], -np.inf)
+        cases = [(verdicts > 0).any(axis=0), (verdicts == 0).all(axis=0)]
+        return np.select(cases, [1 + margins.argmax(axis=0), 0], _NEITHER)
+
+    def row(self, index: int) -> Comparison:
+        models = {}
+        for model, name in enumerate(self.names):
+            choice = self.choices[model].row(index) if self.choices else None
+            models[name] = ComparedModel(**vars(self.models[model].row(index)), choice=choice)
+        return Comparison(
+            models=models,
+            comparisons=tuple(leads.at(index, self.names) for leads in self.leads),
+            rows=self.curves.rows.item(index),
+            skipped=self.curves.skipped.item(index),
+            confidence=self.models[0].confidence,
+            measure=self.measure,
+            better=_name_of(self.better.item(index), self.names),
+            _comparisons=self,
+            _index=index,
+        )
+
+    def columns(self) -> Columns:
+        count = len(self.curves)
+        columns: Columns = {"rows": self.curves.rows, "skipped": self.curves.skipped}
+        columns |= self.leads[0].difference_columns()
+        columns["better"] = _names_of(self.better, self.names)
+        columns |= labelling_columns(self.curves)
+        if self.measure is not None:
+            columns["measure"] = pa.repeat(self.measure, count)
+        columns["confidence"] = np.full(count, self.models[0].confidence)
+        columns["models"] = interleaved(self._model_columns())
+        columns["comparisons"] = interleaved([leads.columns(self.names) for leads in self.leads])
+        return columns
+
+    def models_with_leads(self) -> pa.ListArray:
+        incumbent, *others = self._model_columns()
+        pairs = zip(others, self.leads, strict=True)
+        return interleaved(
+            [incumbent, *(model | leads.columns(self.names) for model, leads in pairs)]
+        )
+
+    def _model_columns(self) -> list[Columns]:
+        tables = []
+        for model, name in enumerate(self.names):
+            columns: Columns = {"score": pa.repeat(name, len(self.curves))}
+            columns |= self.models[model].columns()
+            if self.choices:
+                choices = self.choices[model]
+                point = records(choices.point_columns())
+                columns["point"] = null_unless(choices.chosen.has_point, point)
+                columns |= choices.reason_columns()
+            tables.append(columns)
+        return tables
+
+
+def _name_of(model: int, names: Sequence[str]) -> str | None:
+    return None if model == _NEITHER else names[model]
+
+
+def _names_of(models: Indices, names: Sequence[str]) -> pa.Array:
+    return pa.array(names, pa.string()).take(pa.array(models, mask=models == _NEITHER))

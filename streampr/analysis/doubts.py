@@ -1,17 +1,20 @@
 """Warnings about a curve that is right, and may say less than it seems to."""
 
 import math
-from collections.abc import Sequence
+
+import numpy as np
 
 from streampr.curves.curve import NOTABLE_OPTIMISM, Curve
+from streampr.curves.table import CurveTable
 from streampr.curves.units import FEW_BUCKETS
+from streampr.inputs.arrays import Floats
 from streampr.notes import caution, warn
 
 _REVERSED_BELOW = 0.4
 _WIDE_BOUNDS = 1e-3
 
 
-def warn_about(curve: Curve, rows: int, parts: Sequence[Curve] = ()) -> None:
+def warn_about(curve: Curve, rows: int, parts: CurveTable | None = None) -> None:
     """Warn about the curve of all rows, and about those of its groups or classes."""
     if curve.positives and not curve.negatives:
         caution("There are no negatives, so AP and precision are 1 for any model.")
@@ -25,27 +28,38 @@ def warn_about(curve: Curve, rows: int, parts: Sequence[Curve] = ()) -> None:
     if curve.unit_sums and 0 < curve.unit_sums.buckets < FEW_BUCKETS:
         warn("The positives come from under about 30 units, so the intervals are rough.")
     if curve.is_down_sampled:
-        cause = "few negatives were sampled near the top, so"
-        if curve.optimism > NOTABLE_OPTIMISM:
-            warn(
-                f"{cause.capitalize()} AP may be too high, by {curve.optimism:.2g} or so. "
-                "Go by its interval."
-            )
-        if count := sum(part.optimism > NOTABLE_OPTIMISM for part in parts):
-            warn(f"In {count:,} of the groups {cause} AP may be too high. Go by the intervals.")
-    widest = max((curve, *parts), key=_width_of_bounds)
-    if (width := _width_of_bounds(widest)) > _WIDE_BOUNDS:
-        first, last = widest.worst_bin
+        _warn_of_optimism(curve.table, parts)
+    _warn_of_wide_bins([curve.table] if parts is None else [curve.table, parts])
+
+
+def _warn_of_optimism(whole: CurveTable, parts: CurveTable | None) -> None:
+    cause = "few negatives were sampled near the top, so"
+    if (optimism := whole.optimism.item()) > NOTABLE_OPTIMISM:
+        warn(
+            f"{cause.capitalize()} AP may be too high, by {optimism:.2g} or so. Go by its interval."
+        )
+    if parts is not None and (count := np.count_nonzero(parts.optimism > NOTABLE_OPTIMISM)):
+        warn(f"In {count:,} of the groups {cause} AP may be too high. Go by the intervals.")
+
+
+def _warn_of_wide_bins(tables: list[CurveTable]) -> None:
+    binned = [table for table in tables if len(table.spans.low)]
+    if not binned:
+        return
+    table = max(binned, key=lambda table: _widths_of_bounds(table).max())
+    widths = _widths_of_bounds(table)
+    if widths.max() > _WIDE_BOUNDS:
+        first, last = table.worst_bin(int(widths.argmax()))
         caution(
-            f"Binning leaves AP uncertain by {width:.2g}, most of all in the bin of scores from "
-            f"{first!r} to {last!r}. Replay the logs exactly, or with that bin's commonest score "
-            "among the `thresholds=`. If no score is common, a higher `resolution=` helps."
+            f"Binning leaves AP uncertain by {widths.max():.2g}, most of all in the bin of scores "
+            f"from {first!r} to {last!r}. Replay the logs exactly, or with that bin's commonest "
+            "score among the `thresholds=`. If no score is common, a higher `resolution=` helps."
         )
 
 
-def _width_of_bounds(curve: Curve) -> float:
-    low, high = curve.average_precision_bounds
-    return high - low if curve.positives > 0 else 0.0
+def _widths_of_bounds(table: CurveTable) -> Floats:
+    low, high = table.average_precision_bounds
+    return np.where(table.positives > 0, high - low, 0.0)
 
 
 def _looks_reversed(curve: Curve, rows: int) -> bool:
@@ -53,8 +67,9 @@ def _looks_reversed(curve: Curve, rows: int) -> bool:
     if curve.has_missed or not (curve.positives > 0 and curve.negatives > 0):
         return False
     steps = curve.steps
-    if 1 - steps.mean(steps.fp / curve.negatives) >= _REVERSED_BELOW:  # Ties count as losses here.
+    with_ties_as_losses = 1 - steps.mean(steps.fp / curve.negatives).item()
+    if with_ties_as_losses >= _REVERSED_BELOW:
         return False
-    share = curve.positives / (curve.positives + curve.negatives)
+    share = curve.prevalence
     noise = math.sqrt(1 / (12 * rows * share * (1 - share)))
     return curve.roc_auc < min(_REVERSED_BELOW, 0.5 - 2 * noise)

@@ -14,13 +14,14 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement, require_two_classes
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.reference import query_for
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields
+from streampr.analysis.result_tables import Fields, KeyedTable
 from streampr.analysis.unsettled import Ages, Unsettled
 from streampr.columns.rows import RowReader
 from streampr.curves.curve import Curve
@@ -78,11 +79,20 @@ class Estimates(Result):
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the settled rows."""
 
-    def _keys(self) -> Fields:
-        groups = self._keys_of(self.groups, Estimates._own_keys)
-        times = {"first_time": self.first_time, "last_time": self.last_time}
-        total = {"agree_in_total": self.agree_in_total} if groups else {}
-        return self._own_keys() | times | total | groups | {"confidence": self.measured.confidence}
+    def _facts(self) -> Fields:
+        facts = self._own_keys() | {"first_time": self.first_time, "last_time": self.last_time}
+        if self.groups is not None:
+            facts["agree_in_total"] = self.agree_in_total
+        return facts | {"confidence": self.measured.confidence}
+
+    def _groups(self) -> KeyedTable | None:
+        if self.groups is None:
+            return None
+        rows = [group._own_keys() for group in self.groups.values()]
+        return KeyedTable.of_rows(self.key_names, list(self.groups), rows)
+
+    def _main_table(self) -> KeyedTable:
+        return self._groups() or KeyedTable.of_rows([], [ALL_ROWS], [self._own_keys()])
 
     def _own_keys(self) -> Fields:
         return {
@@ -92,9 +102,6 @@ class Estimates(Result):
             "from_early_labels": self.from_early_labels and asdict(self.from_early_labels),
             "agree": self.agree,
         }
-
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
-        return self.key_names, [(key, own._own_keys()) for key, own in self._by_group(self.groups)]
 
 
 @with_options(QuestionOptions)

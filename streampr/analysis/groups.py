@@ -1,74 +1,71 @@
-"""The figures of very many groups, as columns."""
+"""The figures of many curves as columns, and the results of single groups that are made of them."""
 
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Generic, TypeVar
 
-import numpy as np
+import pyarrow as pa
 
-from streampr.accumulators.loose import Keyed
-from streampr.analysis.measurement import Measurement
-from streampr.curves.curve import Curve
-from streampr.curves.intervals import z_score
-from streampr.curves.runs import Runs
-from streampr.inputs.arrays import Array
-from streampr.inputs.keys import Key, in_order
+from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
+from streampr.analysis.json_form import python_rows
+from streampr.analysis.result_tables import Columns, Fields, KeyedTable, table_of
+from streampr.inputs.keys import Key
 
-Measured = TypeVar("Measured", bound=Measurement)
+Row = TypeVar("Row", covariant=True)
 
 
-class GroupColumns(Mapping[Key, Measured], Generic[Measured]):
-    """Groups in the order of their keys. A group's own result is made only when it is asked for."""
+class Answers(ABC, Generic[Row]):
+    """What a question has found for each curve of a table. Every figure is a column."""
 
-    def __init__(self, rows: Keyed, kind: type[Measured], sign: float, confidence: float) -> None:
-        self._rows, self._kind, self._sign, self._confidence = rows, kind, sign, confidence
-        self._made: dict[int, Measured] = {}
+    @property
+    @abstractmethod
+    def curves(self) -> KeyedCurves: ...
+
+    @abstractmethod
+    def columns(self) -> Columns:
+        """Return the figures under the names that `--json` gives them."""
+
+    @abstractmethod
+    def row(self, index: int) -> Row:
+        """Return the figures of one curve as the object that a user is given."""
+
+    def fields(self, index: int) -> Fields:
+        return python_rows(self._table.slice(index, 1))[0]
+
+    def fields_by_key(self) -> dict[Key, Fields]:
+        return dict(zip(self.curves.keys, python_rows(self._table), strict=True))
+
+    def one_row(self, index: int) -> KeyedTable:
+        return KeyedTable([], [ALL_ROWS], self._table.slice(index, 1))
+
+    def keyed_table(self, key_names: Sequence[str]) -> KeyedTable:
+        """Return the columns with the curves in the order of a list."""
+        return KeyedTable(key_names, self.curves.keys_in_order, self._table.take(self.curves.order))
+
+    @cached_property
+    def _table(self) -> pa.Table:
+        return table_of(self.columns())
+
+
+class Groups(Mapping[Key, Row]):
+    """Results in the order of their keys. Each is made only when it is asked for."""
+
+    def __init__(self, answers: Answers[Row]) -> None:
+        self.answers = answers
+        self._made: dict[int, Row] = {}
 
     def __len__(self) -> int:
-        return len(self._rows.keys)
+        return len(self.answers.curves)
 
     def __iter__(self) -> Iterator[Key]:
-        return map(self._rows.keys.__getitem__, self._order)
+        return iter(self.answers.curves.keys_in_order)
 
-    def __getitem__(self, key: Key) -> Measured:
-        if (at := self._places[key]) not in self._made:
-            positives, negatives, totals, _ = self._rows.member(at)
-            runs = Runs.of(positives), Runs.of(negatives)
-            curve = Curve(*runs, sign=self._sign, has_float32=totals.has_float32)
-            self._made[at] = self._kind(curve, sum(totals[:2]), totals.skipped, self._confidence)
-        return self._made[at]
+    def __getitem__(self, key: Key) -> Row:
+        index = self.answers.curves.places[key]
+        if index not in self._made:
+            self._made[index] = self.answers.row(index)
+        return self._made[index]
 
-    @cached_property
-    def averaged(self) -> tuple[Array, Array]:
-        """Each group's AP and its positives, in no order."""
-        return self._rows.segments.average_precision(), self._rows.segments.positives.sizes
-
-    def columns(self) -> dict[str, Array]:
-        """Return `curve_keys` of all the groups. An interval has two numbers in each row."""
-        segments, (values, positives) = self._rows.segments, self.averaged
-        rows, skipped = positives + segments.negatives.sizes, self._rows.skipped
-        ends = segments.average_precision_interval(z_score(self._confidence))
-        columns = {
-            "rows": rows,
-            "skipped": skipped,
-            "positives": positives,
-            "negatives": rows - positives,
-            "prevalence": positives / np.where(rows, rows, np.nan),
-            "average_precision": values,
-            "average_precision_bounds": np.column_stack([values, values]),
-            "exact": np.ones(len(self), bool),
-            "average_precision_interval": np.column_stack(ends),
-        }
-        columns |= {"reweighted": np.zeros(len(self), bool)} if skipped.any() else {}
-        columns |= {"lower_is_positive": np.ones(len(self), bool)} if self._sign < 0 else {}
-        order = np.array(self._order)
-        return {name: column[order] for name, column in columns.items()}
-
-    @cached_property
-    def _order(self) -> list[int]:
-        ranks = list(map(in_order, self._rows.keys))
-        return sorted(range(len(ranks)), key=ranks.__getitem__)
-
-    @cached_property
-    def _places(self) -> dict[Key, int]:
-        return {key: at for at, key in enumerate(self._rows.keys)}
+    def __repr__(self) -> str:
+        return f"<{len(self):,} groups>"

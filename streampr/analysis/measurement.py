@@ -1,68 +1,23 @@
-"""The figures of one curve, and of one of its points, as several results report them."""
+"""The figures of curves, as several results report them."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.tables import Fields, given
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.analysis.groups import Answers
+from streampr.analysis.points import MeasuredPoint, MeasuredPoints, lower_is_positive
+from streampr.analysis.result_tables import Columns, Fields, lists, only_where, records
 from streampr.curves.curve import Curve
-from streampr.curves.intervals import Interval
-from streampr.curves.point import OperatingPoint
+from streampr.curves.intervals import Interval, Intervals
+from streampr.curves.segments import Segments
+from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
-
-_CURVE_KEYS = (
-    *("rows", "skipped", "positives", "negatives", "prevalence", "average_precision"),
-    *("average_precision_bounds", "exact", "average_precision_interval"),
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class MeasuredPoint(OperatingPoint):
-    """An `OperatingPoint` with the confidence intervals of its precision and its recall."""
-
-    precision_interval: Interval
-    recall_interval: Interval
-    lower_is_positive: bool
-
-    @classmethod
-    def _of(cls, curve: Curve, point: OperatingPoint, confidence: float) -> Self:
-        return cls(
-            **vars(point),
-            precision_interval=curve.precision_interval(point, confidence),
-            recall_interval=curve.recall_interval(point, confidence),
-            lower_is_positive=curve.lower_is_positive,
-        )
-
-    def _keys(self) -> Fields:
-        keys = given(vars(self))
-        return {name: keys[name] for name in keys if name != "lower_is_positive" or keys[name]}
-
-
-@dataclass(frozen=True)
-class ScoreBand:
-    """The rows between two thresholds."""
-
-    rows: float
-    """Their number, or their weight."""
-    positives: float
-    precision: float
-    precision_interval: Interval
-
-    @classmethod
-    def _of(
-        cls,
-        curve: Curve,
-        upper: OperatingPoint,
-        lower: OperatingPoint,
-        confidence: float,
-        **more: Any,
-    ) -> Self:
-        rows, positives = curve.rows_flagged(lower) - curve.rows_flagged(upper), lower.tp - upper.tp
-        interval = curve.precision_interval_between(upper, lower, confidence)
-        return cls(rows, positives, positives / (rows or math.nan), interval, **more)
 
 
 @dataclass(frozen=True)
@@ -76,79 +31,153 @@ class Measurement:
     """The level of the intervals."""
     points: tuple[MeasuredPoint, ...] = ()
     """One for each threshold that was asked for."""
+    _measured: "CurveFigures[Measurement]" = field(kw_only=True, repr=False, compare=False)
+    _index: int = field(kw_only=True, repr=False, compare=False)
+    """The table that its figures are a row of, and which row."""
 
-    @classmethod
-    def of(
-        cls,
-        pr: Accumulator,
-        confidence: float,
-        thresholds: Sequence[float] = (),
-        inclusive: bool = True,
-        curve: Curve | None = None,
-        **fields: Any,
-    ) -> Self:
-        """Measure an accumulator's own curve, or another that stands for its rows."""
-        curve = curve or pr.curve()
-        found = (curve.at(threshold, inclusive=inclusive) for threshold in thresholds)
-        points = tuple(MeasuredPoint._of(curve, point, confidence) for point in found)
-        return cls(curve, pr.rows, pr.skipped, confidence, points, **fields)
+    @staticmethod
+    def of(pr: Accumulator, confidence: float, thresholds: Sequence[float] = ()) -> "Measurement":
+        return Measurements(KeyedCurves.of_all_rows(pr, pr.curve()), confidence, thresholds).row(0)
 
     @property
     def positives(self) -> float:
         """The number of positive rows, or their total weight."""
-        return self.curve.positives
+        return self._measured.table.positives.item(self._index)
 
     @property
     def negatives(self) -> float:
         """The same for the negatives, before any down-sampling."""
-        return self.curve.negatives
+        return self._measured.table.negatives.item(self._index)
 
     @property
     def prevalence(self) -> float:
         """The share of positives."""
-        return self.curve.prevalence
+        return self._measured.table.prevalence.item(self._index)
 
     @property
     def average_precision(self) -> float:
         """NaN without positives."""
-        return self.curve.average_precision
+        return self._measured.average_precision.item(self._index)
 
     @property
     def average_precision_bounds(self) -> Interval:
         """Certain to hold the exact AP, whatever was binned."""
-        return self.curve.average_precision_bounds
+        return self._measured.average_precision_bounds.at(self._index)
 
     @property
     def reweighted(self) -> bool:
         """Whether the figures are estimates for all rows, from labels that were no fair sample."""
-        return self.curve.is_reweighted
+        return bool(self._measured.table.is_estimated[self._index])
 
     @property
     def exact(self) -> bool:
         """Whether binning has cost no AP."""
-        low, high = self.average_precision_bounds
-        return not low < high
+        return bool(self._measured.exact[self._index])
 
-    @cached_property
+    @property
     def average_precision_interval(self) -> Interval | None:
         """For sampling error. A mean over classes has none, as the classes share their rows."""
-        return self.curve.average_precision_interval(self.confidence)
+        intervals = self._measured.average_precision_interval
+        return None if intervals is None else intervals.at(self._index)
 
     def curve_keys(self) -> Fields:
-        keys = {name: getattr(self, name) for name in _CURVE_KEYS}
-        keys |= labelling_keys(self.curve, self.skipped)
-        keys |= {"missed_positives": self.curve.missed} if self.curve.has_missed else {}
-        keys |= {"lower_is_positive": True} if self.curve.lower_is_positive else {}
-        return keys | ({"points": [point._keys() for point in self.points]} if self.points else {})
+        return self._measured.fields(self._index)
 
 
-def labelling_keys(curve: Curve, skipped: int) -> Fields:
-    """Return what has become of the rows without labels, if there may have been any."""
-    keys: Fields = {"reweighted": curve.is_reweighted} if skipped or curve.is_reweighted else {}
-    unknown = [sorted(ends) for ends in curve.unknown_scores]
-    return keys | ({"unknown_scores": unknown} if unknown else {})
+Row = TypeVar("Row", bound=Measurement, covariant=True)
+
+
+class CurveFigures(Answers[Row]):
+    """The figures that every result has of its curves."""
+
+    def __init__(
+        self,
+        curves: KeyedCurves,
+        confidence: float,
+        thresholds: Sequence[float] = (),
+        inclusive: bool = True,
+    ) -> None:
+        self._curves = curves
+        self.table = curves.table
+        self.confidence = confidence
+        self.points: MeasuredPoints | None = None
+        if thresholds:
+            points = self.table.points_at(thresholds, inclusive=inclusive)
+            self.table.refuse_if_in_doubt(points)
+            self.points = MeasuredPoints(self.table, points, confidence)
+
+    @property
+    def curves(self) -> KeyedCurves:
+        return self._curves
+
+    @property
+    def average_precision(self) -> Floats:
+        return self.table.average_precision
+
+    @property
+    def average_precision_bounds(self) -> Intervals:
+        return self.table.average_precision_bounds
+
+    @cached_property
+    def average_precision_interval(self) -> Intervals | None:
+        return self.table.average_precision_interval(self.confidence)
+
+    @cached_property
+    def exact(self) -> Bools:
+        low, high = self.average_precision_bounds
+        return ~(low < high)
+
+    def measurement(self, index: int) -> Measurement:
+        return Measurement(
+            curve=self.curves.curve(index),
+            rows=self.curves.rows.item(index),
+            skipped=self.curves.skipped.item(index),
+            confidence=self.confidence,
+            points=() if self.points is None else self.points.of_curve(index),
+            _measured=self,
+            _index=index,
+        )
+
+    def columns(self) -> Columns:
+        table = self.table
+        interval = self.average_precision_interval
+        columns: Columns = {
+            "rows": self.curves.rows,
+            "skipped": self.curves.skipped,
+            "positives": table.positives,
+            "negatives": table.negatives,
+            "prevalence": table.prevalence,
+            "average_precision": self.average_precision,
+            "average_precision_bounds": self.average_precision_bounds,
+            "exact": self.exact,
+            "average_precision_interval": pa.nulls(len(table)) if interval is None else interval,
+        }
+        columns |= labelling_columns(self.curves)
+        columns |= only_where(table.has_missed, {"missed_positives": table.missed})
+        columns |= lower_is_positive(table, len(table))
+        if self.points is not None:
+            columns["points"] = lists(records(self.points.columns()), self.points.points.segments)
+        return columns
+
+
+class Measurements(CurveFigures[Measurement]):
+    def row(self, index: int) -> Measurement:
+        return self.measurement(index)
+
+
+def labelling_columns(curves: KeyedCurves) -> Columns:
+    """Return what has become of the rows without labels, where there may have been any."""
+    table = curves.table
+    may_lack_labels = (curves.skipped > 0) | table.is_estimated
+    columns = only_where(may_lack_labels, {"reweighted": table.is_estimated})
+    if not table.is_unknown.any():
+        return columns
+    ranges = list(map(table.unknown_scores, range(len(table))))
+    low, high = np.sort([ends for of_curve in ranges for ends in of_curve], axis=1).T
+    unknown = lists(Intervals(low, high), Segments.of_sizes(list(map(len, ranges))))
+    return columns | only_where(table.is_unknown, {"unknown_scores": unknown})
 
 
 def require_two_classes(pr: Accumulator) -> None:
-    if pr.traits.classes:
+    if pr.classes:
         raise InputError("This needs an accumulator of two classes, and that one has several.")

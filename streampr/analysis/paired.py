@@ -1,17 +1,18 @@
 """Intervals for the difference between two models, from sums over the rows that both have scored.
 
-Each class here says what to sum over two models' batches of the same rows, and reads its answer
-from the totals. `PairedSums` gathers all the sums in one pass.
+Each class here says what to sum over two models' batches of the same rows, for each curve of a
+table, and reads its answer from the totals. `PairedSums` gathers all the sums in one pass.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import BucketSums
 from streampr.columns.rows import RowReader
 from streampr.curves.choice import Goal
@@ -19,76 +20,156 @@ from streampr.curves.curve import Curve
 from streampr.curves.intervals import Influence, Interval, z_score
 from streampr.curves.resampling import BandModel, average_precision, reach
 from streampr.curves.reweighted import ReweightedCurve
+from streampr.curves.segments import Segments, weighted_counts
 from streampr.curves.sorting import search
+from streampr.curves.table import CurveTable
 from streampr.curves.units import between_buckets
 from streampr.engine.reducers import RowReducer
-from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked
-from streampr.inputs.keys import Key
+from streampr.inputs.errors import InputError
+from streampr.inputs.keys import with_one_list
 from streampr.inputs.units import BUCKETS
 
 _NEARBY_SCORES = 3
 _HEAVY_TIE = 20
 """In rows."""
-ALL_ROWS = ()
-"""The key of all rows, which no group has."""
 Pair = tuple[Curve, Curve]
-Summand = Callable[[Batch, Batch], Floats]
-Place = tuple[Key, int, str]
-"""A group, the model that is set against the first, and a name for what is summed."""
+Sums = dict[int, Floats]
+"""Arrays that are added to those of other rows which have the same number."""
+_CAUGHT_BY_FIRST, _CAUGHT_BY_BOTH, _SPREAD = range(3)
+
+
+class PairedRows(NamedTuple):
+    """The same rows, as the incumbent and as another model have scored them."""
+
+    first: Batch
+    second: Batch
+    curves: Indices | None
+    """The curve of each row, unless there is only one."""
+    curve_count: int
+
+    @property
+    def weights(self) -> Floats:
+        return _weights(self.first)
+
+    def by_curve(self, values: Floats) -> Floats:
+        if self.curves is None:
+            return np.array([values.sum()])
+        return weighted_counts(self.curves, values, self.curve_count)
+
+    def spread(self, moves: Floats) -> Floats:
+        """Return a row for each curve: the sum of the squares, and then that in each bucket."""
+        squares = self.by_curve(moves * moves)[:, None]
+        if (buckets := self.first.extras.get("units")) is None:
+            return squares
+        cells = buckets if self.curves is None else self.curves * BUCKETS + buckets
+        by_bucket = np.bincount(cells, moves, self.curve_count * BUCKETS).reshape(-1, BUCKETS)
+        return np.hstack([squares, by_bucket])
+
+
+class Summand(Protocol):
+    def of(self, rows: PairedRows) -> Sums: ...
+
+
+class Request(NamedTuple):
+    """What to sum, over the rows of which curves, and for which model beside the first."""
+
+    summand: Summand
+    curves: KeyedCurves
+    model: int
 
 
 class PairedSums(RowReducer):
     def __init__(
-        self,
-        reader: RowReader,
-        empty: Any,
-        summands: Mapping[Place, Summand],
-        buckets: BucketSums | None,
+        self, reader: RowReader, requests: Sequence[Request], buckets: BucketSums | None
     ) -> None:
         super().__init__(reader)
-        self._empty, self.buckets = empty, buckets
-        self._by_group: dict[Key, dict[Place, Summand]] = {}
-        for place, summand in summands.items():
-            self._by_group.setdefault(place[0], {})[place] = summand
-        self.sums: dict[Place, Floats] = {}
+        self._summands = [(request.summand, request.model) for request in requests]
+        self._is_by_group = [not request.curves.is_all_rows for request in requests]
+        self._places = next(
+            (request.curves.places for request in requests if not request.curves.is_all_rows), {}
+        )
+        self.buckets = buckets
+        self.sums: list[Sums] = [{} for _ in requests]
 
-    def prepare(self, chunk: list[Checked]) -> tuple[list[tuple[Place, Floats]], list[Floats]]:
-        groups = self._empty.routed(chunk) if self._empty.traits.grouping else ()
-        sums = [
-            (place, summand(rows.batches[0], rows.batches[place[1]]))
-            for key, own in [(ALL_ROWS, chunk), *groups]
-            for place, summand in self._by_group.get(key, {}).items()
-            for rows in own
-        ]
+    def prepare(self, chunk: list[Checked]) -> tuple[list[Sums], list[Floats]]:
+        sums: list[Sums] = [{} for _ in self._summands]
+        by_model = zip(*(rows.batches for rows in chunk), strict=True)
+        batches = [Batch.joined(of_model) for of_model in by_model]
+        groups = self._groups_of(chunk) if self._places else None
+        for index, (summand, model) in enumerate(self._summands):
+            rows = PairedRows(batches[0], batches[model], None, 1)
+            if self._is_by_group[index]:
+                rows = rows._replace(curves=groups, curve_count=len(self._places))
+            sums[index] = summand.of(rows)
         return sums, self.buckets.of(chunk) if self.buckets else []
 
-    def take(self, prepared: tuple[Iterable[tuple[Place, Floats]], list[Floats]]) -> None:
-        for place, sums in prepared[0]:
-            self.sums[place] = self.sums.get(place, 0) + sums
+    def take(self, prepared: tuple[list[Sums], list[Floats]]) -> None:
+        new_sums, of_buckets = prepared
+        for sums, new in zip(self.sums, new_sums, strict=True):
+            for number, values in new.items():
+                sums[number] = sums.get(number, 0) + values
         if self.buckets:
-            self.buckets.add(prepared[1])
+            self.buckets.add(of_buckets)
 
     def merge(self, other: Self) -> None:
-        self.take((other.sums.items(), other.buckets.sums if other.buckets else []))
+        self.take((other.sums, other.buckets.sums if other.buckets else []))
+
+    def _groups_of(self, chunk: list[Checked]) -> Indices:
+        """Return the curve of each row that is counted."""
+        keys, codes = with_one_list([rows.keys for rows in chunk if rows.keys is not None])
+        places = np.array([self._places.get(key, -1) for key in keys], np.intp)
+        counted = [
+            of_rows if rows.batches[0].kept is None else of_rows[rows.batches[0].kept]
+            for rows, of_rows in zip(chunk, codes, strict=True)
+        ]
+        groups: Indices = places[np.concatenate(counted)]
+        if groups.min(initial=0) < 0:
+            raise InputError("The log gained a group between the two passes over it.")
+        return groups
 
 
 class Influences:
     """The difference in AP, by how much each row moves it."""
 
-    def __init__(self, curves: Pair) -> None:
-        self._first, self._second = (Influence.of(curve.steps) for curve in curves)
+    def __init__(self, first: CurveTable, second: CurveTable) -> None:
+        with np.errstate(all="ignore"):
+            self._first = Influence.of(first.steps)
+            self._second = Influence.of(second.steps)
 
-    def __call__(self, first: Batch, second: Batch) -> Floats:
-        moves = self._second.of_rows(second.positive, second.scores)
-        moves -= self._first.of_rows(first.positive, first.scores)
-        return _spread(moves * _weights(first), first)
+    def of(self, rows: PairedRows) -> Sums:
+        moves = self._second.of_rows(rows.second.positive, rows.second.scores, rows.curves)
+        moves -= self._first.of_rows(rows.first.positive, rows.first.scores, rows.curves)
+        return {0: rows.spread(moves * rows.weights)}
 
-    def reach(self, curves: Pair, sums: Floats, confidence: float) -> Interval:
-        variance, units, z = sums[0], curves[0].unit_sums, z_score(confidence)
-        if units is not None:
-            variance = max(variance, between_buckets(sums[1:], units.buckets)) * units.widening(z)
-        return -z * math.sqrt(variance), z * math.sqrt(variance)
+    @staticmethod
+    def margins(sums: Sums, table: CurveTable, confidence: float) -> Floats:
+        """Return how far each curve's difference may lie from its estimate."""
+        z = z_score(confidence)
+        variance = sums[0][:, 0]
+        if table.units is not None:
+            between = between_buckets(sums[0][:, 1:], table.units.buckets)
+            variance = np.maximum(variance, between) * table.units.widening(z)
+        return z * np.sqrt(variance)
+
+
+class Simulations:
+    """A difference that takes a simulation for each curve. Only some of the curves have one."""
+
+    def __init__(self, by_curve: Mapping[int, "Resampled"]) -> None:
+        self.by_curve = by_curve
+
+    def of(self, rows: PairedRows) -> Sums:
+        if rows.curves is None:
+            return {0: self.by_curve[0].of(rows.first, rows.second)}
+        order = rows.curves.argsort(kind="stable")
+        segments = Segments.of_sizes(np.bincount(rows.curves, minlength=rows.curve_count))
+        sums = {}
+        for curve, resampled in self.by_curve.items():
+            if len(places := order[segments.slice_of(curve)]):
+                sums[curve] = resampled.of(rows.first.take(places), rows.second.take(places))
+        return sums
 
 
 class Resampled:
@@ -119,7 +200,7 @@ class Resampled:
             bands.append((model._replace(figure=figure), lows))
         return Resampled(curves, bands, curves[0].amounts is not None)
 
-    def __call__(self, first: Batch, second: Batch) -> Floats:
+    def of(self, first: Batch, second: Batch) -> Floats:
         """Sum the weights and their squares by class, kind of cell, and both models' bands.
 
         With a shortfall there are two kinds: the rows as themselves, and as stand-ins.
@@ -139,12 +220,7 @@ class Resampled:
 
         return np.array([[summed(values, power) for values in classes] for power in (1, 2)])
 
-    def reach(
-        self, curves: Pair, sums: Floats, confidence: float, design_effect: float | None = None
-    ) -> Interval:
-        if design_effect is None:
-            reweighted = (own for own in curves if isinstance(own, ReweightedCurve))
-            design_effect = max(curve.design_effect(confidence) for curve in reweighted)
+    def reach(self, sums: Floats, confidence: float, design_effect: float) -> Interval:
         kinds, *bands = np.nonzero(sums[0].any(axis=0))
         first, second = (
             model.on_cells(kinds, own) for model, own in zip(self._models, bands, strict=True)
@@ -158,46 +234,49 @@ class Resampled:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Disagreement:
     """The rows that one model's threshold flags and the other's does not."""
 
-    first_edge: float
-    second_edge: float
+    first_edges: Floats
+    second_edges: Floats
 
-    def __call__(self, first: Batch, second: Batch) -> Floats:
-        """Give a row of sums for the positives, and one for the negatives."""
-        edges = np.float64(self.first_edge), np.float64(self.second_edge)
-        ours, theirs = first.scores >= edges[0], second.scores >= edges[1]
-        weights = _weights(first) / first.extras.get(PROBABILITY, 1.0)
-        classes = weights * first.positive, weights * ~first.positive
-        worth = first.extras.get("amounts", 1.0), 1.0
-        return np.array(
-            [
-                [
-                    own @ ours,
-                    own @ (ours & theirs),
-                    *_spread(own * each * (theirs - 1.0 * ours), first),
-                ]
-                for own, each in zip(classes, worth, strict=True)
-            ]
-        )
+    def of(self, rows: PairedRows) -> Sums:
+        curves = 0 if rows.curves is None else rows.curves
+        by_first = rows.first.scores >= self.first_edges[curves]
+        by_second = rows.second.scores >= self.second_edges[curves]
+        weights = rows.weights / rows.first.extras.get(PROBABILITY, 1.0)
+        positives = weights * rows.first.positive
+        sums = {
+            _CAUGHT_BY_FIRST: rows.by_curve(positives * by_first),
+            _CAUGHT_BY_BOTH: rows.by_curve(positives * (by_first & by_second)),
+        }
+        if "units" in rows.first.extras:
+            change = by_second - 1.0 * by_first
+            worth = rows.first.extras.get("amounts", 1.0)
+            of_classes = [positives * worth * change, weights * ~rows.first.positive * change]
+            sums[_SPREAD] = np.array([rows.spread(moves) for moves in of_classes])
+        return sums
 
     @staticmethod
-    def caught_by_both(sums: Floats, first_caught: float, second_caught: float) -> float:
+    def caught_by_both(sums: Sums, first_caught: Floats, second_caught: Floats) -> Floats:
         """Where the counts are estimates, the labelled rows give only the share."""
-        ours, both = sums[0, :2]
-        return float(np.minimum(both * (first_caught / (ours or 1)), second_caught))
+        if not sums:
+            return np.zeros(len(first_caught))
+        labelled = sums[_CAUGHT_BY_FIRST]
+        both = sums[_CAUGHT_BY_BOTH] * (first_caught / np.where(labelled > 0, labelled, 1))
+        return np.minimum(both, second_caught)
 
     @staticmethod
-    def design_effect(sums: Floats, curve: Curve, confidence: float) -> float:
-        """Return how many of these rows count as one, where they come in units."""
-        if curve.unit_sums is None:
-            return 1.0
-        squares, by_bucket = sums[:, 2], sums[:, 3:]
-        between = between_buckets(by_bucket - by_bucket.mean(axis=1, keepdims=True), BUCKETS)
-        effect = float(np.max(between / np.maximum(squares, 1e-300)))
-        return max(effect, 1.0) * curve.unit_sums.widening(z_score(confidence))
+    def design_effects(sums: Sums, table: CurveTable, confidence: float) -> Floats:
+        """Return how many of each curve's rows count as one, where they come in units."""
+        if table.units is None:
+            return np.ones(len(table))
+        squares = sums[_SPREAD][..., 0]
+        by_bucket = sums[_SPREAD][..., 1:]
+        between = between_buckets(by_bucket - by_bucket.mean(axis=-1, keepdims=True), BUCKETS)
+        effects: Floats = np.max(between / np.maximum(squares, 1e-300), axis=0)
+        return np.maximum(effects, 1.0) * table.units.widening(z_score(confidence))
 
 
 def _heavy_ties(curve: Curve, edge: float) -> Floats:
@@ -222,10 +301,3 @@ def _heavy_ties(curve: Curve, edge: float) -> Floats:
 
 def _weights(batch: Batch) -> Floats:
     return np.ones(len(batch.scores)) if batch.weights is None else batch.weights
-
-
-def _spread(moves: Floats, batch: Batch) -> Floats:
-    """Return the sum of the squares, and then the sum in each bucket of units."""
-    buckets = batch.extras.get("units")
-    by_bucket = np.zeros(BUCKETS) if buckets is None else np.bincount(buckets, moves, BUCKETS)
-    return np.append(moves @ moves, by_bucket)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.accumulators.unlabelled import why_groups_are_unlike
 from streampr.curves.bands import RankBands
 from streampr.curves.curve import Curve
@@ -25,7 +27,7 @@ def selection_of(curves: Sequence[Curve]) -> tuple[int, RankBands] | None:
 
 def require_labels_by_score_alone(pr: Accumulator) -> None:
     """Raise if the chances of a label differ by group, as a selection has one for each score."""
-    grouping = pr.traits.grouping
+    grouping = pr.grouping
     if grouping and (cause := why_groups_are_unlike(pr.score_columns()[0], grouping.names)):
         raise InputError(
             f"{cause} A comparison can estimate only labels that one model's score has chosen.",
@@ -46,7 +48,40 @@ def beyond_judging(curves: Sequence[Curve]) -> set[int]:
     return set(range(len(curves))) - selectors if selectors else set()
 
 
-def unknown_curve(pr: Accumulator) -> Curve:
-    """Return the curve of a model that is beyond judging, unless these rows all have labels."""
-    curve = pr.curve_of_all_rows()
-    return curve.as_unknown() if isinstance(curve, ReweightedCurve) else curve
+def curves_of_models(
+    pr: Accumulator, unknown: set[int], *, of_all_rows: bool = False
+) -> list[KeyedCurves]:
+    """Return each model's curve of all rows or, if there are groups, its curve in each group.
+
+    Nothing is known of the models that are `unknown`, nor of those that a group's labels pass by.
+    """
+    if isinstance(pr, GroupedPR) and not unknown:
+        models = range(len(pr.classes))
+        of_models = [pr.keyed_curves(model, of_all_rows=of_all_rows) for model in models]
+        if not any(curves.table.is_unknown.any() for curves in of_models):
+            return of_models
+    members = dict(pr.items()) if isinstance(pr, GroupedPR) else {ALL_ROWS: pr}
+    leaves = [member.leaves() for member in members.values()]
+    curves = [_judged_curves(of_key, unknown, of_all_rows) for of_key in leaves]
+    return [
+        KeyedCurves.of(
+            keys=list(members),
+            accumulators=[of_key[model] for of_key in leaves],
+            curves=[of_key[model] for of_key in curves],
+        )
+        for model in range(len(pr.classes))
+    ]
+
+
+def _judged_curves(
+    models: Sequence[Accumulator], unknown: set[int], of_all_rows: bool
+) -> list[Curve]:
+    curves = [pr.curve() for pr in models]
+    unknown = unknown | beyond_judging(curves)
+    if of_all_rows:
+        curves = [pr.curve_of_all_rows() for pr in models]
+    for model in unknown:
+        curve = models[model].curve_of_all_rows()
+        # These rows may all have labels, and then the model can be judged on them.
+        curves[model] = curve.as_unknown() if isinstance(curve, ReweightedCurve) else curve
+    return curves

@@ -1,34 +1,41 @@
-"""What a threshold is chosen for, and the rows that it is chosen on."""
+"""What a threshold is chosen for: a goal, its period, and perhaps an upper threshold."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from streampr.accumulators.base import Accumulator
+import numpy as np
+
 from streampr.curves.choice import Goal
-from streampr.curves.curve import Curve
+from streampr.curves.choosing import Refusals
+from streampr.curves.intervals import z_score
+from streampr.curves.point import Points
+from streampr.curves.table import CurveTable
 from streampr.engine.budget import Budget
 from streampr.engine.query import Query
+from streampr.inputs.arrays import Bools
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.keys import Key, key_of, parts_of
 from streampr.inputs.numbers import as_number
 
 _USUAL_CONFIDENCE = 0.95
 
 
-class Rows(NamedTuple):
-    """All rows, or those of a group."""
+class Chosen(NamedTuple):
+    """A threshold for each curve, and an upper one. Where one is lacking, it flags nothing."""
 
-    curve: Curve
-    rows: int
-    skipped: int
-    by_period: Sequence[tuple[datetime, Curve]] = ()
-    """If there is a budget for each period. A period may have several curves."""
-    periods: float = 1.0
-    """How many times the rows get the budget."""
+    points: Points
+    has_point: Bools
+    upper: Points
+    has_upper: Bools
+    reasons: dict[int, str]
+    """Why a curve has no threshold, or else no upper one."""
+
+    @staticmethod
+    def at(table: CurveTable, points: Points) -> "Chosen":
+        """Take thresholds that were settled elsewhere."""
+        everywhere = np.ones(len(table), bool)
+        return Chosen(points, everywhere, table.flagging_none(), ~everywhere, {})
 
 
 @dataclass(frozen=True)
@@ -41,33 +48,41 @@ class Policy:
 
     @staticmethod
     def of(
-        max_flagged: float | str | None, auto_precision: float | None = None, **others: Any
+        *,
+        min_precision: float | None,
+        min_recall: float | None,
+        max_flagged: float | str | None,
+        fp_cost: float | None,
+        fn_cost: float | None,
+        beta: float | None,
+        auto_precision: float | None = None,
+        confidence: float | None = None,
     ) -> "Policy":
         """Check the arguments of `choose_threshold`."""
-        (most, period), auto = _parsed(max_flagged), None
+        most, period = _parsed(max_flagged)
+        auto = None
         if auto_precision is not None:
             precision = as_number(auto_precision, "precision for automatic action", 0, 1, "[]")
             # Nobody sees these rows, so their precision has to be shown, and not just observed.
-            confidence = others["confidence"]
-            if confidence is None:
-                confidence = _USUAL_CONFIDENCE
-            auto = Goal(min_precision=precision, confidence=confidence)
-            if others["min_precision"] is None and others["min_recall"] is None:
-                others["confidence"] = None
-        return Policy(Goal(max_flagged=most, **others), period, auto)
+            level = _USUAL_CONFIDENCE if confidence is None else confidence
+            auto = Goal(min_precision=precision, confidence=level)
+            if min_precision is None and min_recall is None:
+                confidence = None
+        goal = Goal(min_precision, min_recall, most, fp_cost, fn_cost, beta, confidence)
+        return Policy(goal, period, auto)
 
-    def for_curve(self, curve: Curve) -> "Policy":
+    def for_curves(self, table: CurveTable) -> "Policy":
         """Return the policy with its minimums held by their intervals, if negatives were dropped.
 
         A high threshold then flags few sampled negatives or none, whatever its true precision.
         """
-        if curve.is_down_sampled and self.goal.has_minimum and self.goal.confidence is None:
+        if table.is_down_sampled and self.goal.has_minimum and self.goal.confidence is None:
             return replace(self, goal=replace(self.goal, confidence=_USUAL_CONFIDENCE))
         return self
 
     def to_read(self, query: Query, *, is_shared: bool = False) -> tuple[Query, Budget]:
-        """Return the query whose accumulator `parted` takes, and what that has to allow for."""
-        if self.period and query.options["every"]:
+        """Return the query whose accumulator `Parted` takes, and what that has to allow for."""
+        if self.period and query.log.groups.every:
             cause = "A budget for each period has one threshold for all of them."
             raise InputError(cause, "Leave out `every=`.")
         # Groups from two passes have grids of their own, which another's threshold would cut.
@@ -75,48 +90,91 @@ class Policy:
         budget = Budget(to_merge=to_merge, every_point=self.goal.fills_budget)
         return query.but(every=self.period) if self.period else query, budget
 
-    def curve_of(self, pr: Accumulator) -> Curve:
-        return pr.curve() if self.goal.max_flagged is None else pr.curve_of_all_rows()
+    @property
+    def counts_all_rows(self) -> bool:
+        """Whether the rows without a label count too, as they do for a budget."""
+        return self.goal.max_flagged is not None
 
-    def goal_for(self, periods: float, unseen: float = 0.0) -> Goal:
-        """Return the goal with its budget for so many periods, and for the rows that use none."""
+    def goal_for(self, periods: float) -> Goal:
+        """Return the goal with its budget for so many periods."""
         limit = self.goal.max_flagged
-        return replace(self.goal, max_flagged=None if limit is None else limit * periods + unseen)
+        return replace(self.goal, max_flagged=None if limit is None else limit * periods)
+
+    def choose(self, table: CurveTable, periods: float) -> Chosen:
+        """Choose any upper thresholds, and then the thresholds that meet the goal."""
+        goal = self.goal_for(periods)
+        if self.auto is not None:
+            return _with_upper_thresholds(table, goal, self.auto)
+        points, refusals = table.choose(goal)
+        has_point = _not_refused(refusals, len(table))
+        none = np.zeros(len(table), bool)
+        return Chosen(points, has_point, table.flagging_none(), none, _causes(refusals))
 
 
-class Part(NamedTuple):
-    """The accumulators that `Rows` are read from."""
-
-    pr: Any
-    by_period: Sequence[tuple[datetime, Any]] = ()
-    periods: float = 1.0
-
-    def of_model(self, index: int) -> "Part":
-        by_period = [(start, own[index]) for start, own in self.by_period]
-        return Part(self.pr[index], by_period, self.periods)
-
-    def read(self, curve_of: Callable[[Accumulator], Curve]) -> Rows:
-        by_period = [(start, curve_of(own)) for start, own in self.by_period]
-        return Rows(curve_of(self.pr), self.pr.rows, self.pr.skipped, by_period, self.periods)
-
-
-def parted(pr: Any, query: Query, period: str | None) -> tuple[Part, dict[Key, Part]]:
-    """Return all rows, and the query's groups. With a period, that is the last part of each key."""
-    whole = pr.total() if pr.traits.grouping else pr
-    if period is None:
-        return Part(whole), {key: Part(own) for key, own in pr.items()} if query.grouping else {}
-    keys = {key: key_of(parts_of(key)[:-1]) for key, own in pr.items() if _has_rows(own)}
-    count = pr.origin.traffic.periods(len({parts_of(key)[-1] for key in keys}))
-    by_period = defaultdict[Key, list[tuple[datetime, Any]]](list)
-    for key, group in keys.items():
-        by_period[group].append((parts_of(key)[-1], pr[key]))
-    totals = pr.regrouped(query.grouping, keys).items() if query.grouping else ()
-    every = [each for own in by_period.values() for each in own]
-    return Part(whole, every, count), {key: Part(own, by_period[key], count) for key, own in totals}
+def _with_upper_thresholds(table: CurveTable, goal: Goal, auto: Goal) -> Chosen:
+    """An upper threshold flags no row that the goal would leave. Its rows use no budget."""
+    candidates = table.candidates(goal)
+    upper_candidates = table.candidates(auto)
+    upper, why_no_upper = table.choose(auto, candidates=upper_candidates)
+    reasons = {
+        curve: f"{cause} {_labels_needed(table, curve, auto)}"
+        for curve, cause in _causes(why_no_upper).items()
+    }
+    budget = math.inf if goal.max_flagged is None else goal.max_flagged
+    upper_budgets = np.full(len(table), math.inf)
+    while True:
+        points, refusals = table.choose(goal, budget + upper.flagged, candidates)
+        has_point = _not_refused(refusals, len(table))
+        flags_too_few = has_point & (points.flagged < upper.flagged)
+        if not flags_too_few.any():
+            break
+        if goal == Goal():  # The best F1 is only a default, and gives way.
+            thresholds = np.where(flags_too_few, upper.threshold, points.threshold)
+            points = table.points(thresholds, points.inclusive, points.segments)
+            break
+        upper_budgets[flags_too_few] = points.flagged[flags_too_few]
+        upper, why_no_upper = table.choose(auto, upper_budgets, upper_candidates)
+        reasons = _causes(why_no_upper) | reasons
+    has_upper = has_point & _not_refused(why_no_upper, len(table))
+    return Chosen(points, has_point, upper, has_upper, reasons | _causes(refusals))
 
 
-def _has_rows(pr: Accumulator) -> bool:
-    return bool(pr.rows) or any(runs.total for runs in pr.curve_of_all_rows().runs)
+def _not_refused(refusals: Refusals, count: int) -> Bools:
+    mask = np.ones(count, bool)
+    mask[list(refusals)] = False
+    return mask
+
+
+def _causes(refusals: Refusals) -> dict[int, str]:
+    return {curve: error.cause for curve, error in refusals.items()}
+
+
+def _labels_needed(table: CurveTable, curve: int, goal: Goal) -> str:
+    """Say how many labels above a threshold would show that it has the goal's precision.
+
+    Wilson's lower limit reaches a precision t once n >= z² t (1 - t) / (p - t)², where p is the
+    share of positives among n labels. The threshold that is nearest to that number is taken.
+    """
+    target = goal.min_precision or 0.0
+    if target == 1:
+        return "No number of labels can show a precision of 1."
+    steps = table.steps
+    part = steps.segments.slice_of(curve)
+    flagged = steps.tp[part] + steps.fp[part]
+    precisions = steps.tp[part] / flagged
+    (above,) = (precisions > target).nonzero()
+    spread = z_score(goal.confidence) ** 2 * target * (1 - target)
+    if not len(above):
+        needed = math.ceil(spread / (1 - target) ** 2)
+        return f"It would take about {needed:,} labels above a threshold, all of them positive."
+    needs = spread / (precisions[above] - target) ** 2
+    nearest = (needs / flagged[above]).argmin()
+    step = above[nearest]
+    threshold = table.sign * float(steps.positives.scores[part][step])
+    return (
+        f"It would take about {math.ceil(needs[nearest]):,} labels of rows like those that the "
+        f"threshold {threshold:.6g} flags, if {precisions[step]:.1%} of them are still positive."
+    )
 
 
 def _parsed(max_flagged: float | str | None) -> tuple[float | None, str | None]:

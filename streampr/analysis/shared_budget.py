@@ -6,16 +6,18 @@ the gain is cross-validated: each fold of the rows is judged by thresholds from 
 
 import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.grouped import GroupedPR
-from streampr.analysis.choice import GroupTotals, ThresholdChoice, choice_of
-from streampr.analysis.policy import Policy, Rows
+from streampr.analysis.choice import Choices, GroupTotals
+from streampr.analysis.parts import Parts
+from streampr.analysis.policy import Chosen, Policy
+from streampr.analysis.prevalence import Shift
 from streampr.columns.rows import RowReader
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
@@ -30,8 +32,9 @@ from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key
 from streampr.inputs.labels import Coded
-from streampr.sources.pieces import Piece, Roles
-from streampr.stats.allocation import Allocation, allocated, common_point, is_small
+from streampr.inputs.roles import Roles
+from streampr.sources.pieces import Piece
+from streampr.stats.allocation import Allocation, allocated, are_small, common_point
 
 _FOLDS = 8
 _RESOLUTION = 256
@@ -49,33 +52,64 @@ def require_shareable(policy: Policy, query: Query) -> None:
         )
 
 
+class HeldOut(NamedTuple):
+    """What it takes to read the log again, in folds."""
+
+    scan: Scan
+    query: Query
+    columns: Roles
+
+
 def shared(
-    whole: Rows, groups: Mapping[Key, Rows], policy: Policy, confidence: float
-) -> tuple[dict[Key, ThresholdChoice], GroupTotals]:
-    if any(own.curve.unknown_scores for own in (whole, *groups.values()) if own.rows):
-        raise InputError(
-            "Some scores have no labels, so it is unknown where the budget would catch the most.",
-            "Label a random sample of those rows, or leave out `share_budget=True`.",
-        )
+    whole: Parts,
+    groups: Parts,
+    policy: Policy,
+    confidence: float,
+    held_out: HeldOut | None,
+    shift: Shift,
+) -> tuple[Choices, GroupTotals]:
+    """Give the large groups thresholds of their own, and the small ones the common threshold."""
+    for curves in (whole.curves, groups.curves):
+        if (curves.table.is_unknown & (curves.rows > 0)).any():
+            raise InputError(
+                "Some scores have no labels, so it is unknown where the budget would catch "
+                "the most.",
+                "Label a random sample of those rows, or leave out `share_budget=True`.",
+            )
     goal = policy.goal_for(whole.periods)
-    small = {key: own.curve for key, own in groups.items() if is_small(own.curve)}
-    large = {key: own.curve for key, own in groups.items() if key not in small}
-    common, found = _spent(whole.curve, list(large.values()), list(small.values()), goal)
-    points = {key: _at(curve, common) for key, curve in small.items()}
-    points |= dict(zip(large, found.points, strict=True))
-    choices = {key: choice_of(points[key], own, policy, confidence) for key, own in groups.items()}
-    measure = goal.measure(whole.curve.amounts is not None)
-    totals = GroupTotals._of(choices.values())
-    return choices, replace(totals, measure=measure, small_groups=tuple(small))
+    curves = groups.curves
+    table = curves.table
+    common = common_point(whole.curves.curve(0), goal)
+    at_common = table.points_at([common.threshold], inclusive=common.inclusive)
+    is_small = are_small(table)
+    large = curves.order[~is_small[curves.order]].tolist()
+    taken = float(at_common.flagged[is_small].sum())
+    allocation = _allocated(list(map(curves.curve, large)), goal, common, taken)
+
+    thresholds = at_common.threshold.copy()
+    inclusive = at_common.inclusive.copy()
+    thresholds[large] = [point.threshold for point in allocation.points]
+    inclusive[large] = [point.inclusive for point in allocation.points]
+    points = table.points(thresholds, inclusive, at_common.segments)
+    choices = Choices(groups, policy, Chosen.at(table, points), confidence)
+    totals = replace(
+        choices.together(),
+        measure=goal.measure(table.amounts is not None),
+        small_groups=tuple(curves.keys[index] for index in curves.order if is_small[index]),
+    )
+    if held_out is not None and large:
+        keys = [curves.keys[index] for index in large]
+        unspent = totals.flagged - whole.curves.curve(0).rows_flagged(common)
+        if found := _held_out_gain(held_out, keys, goal, shift, unspent, confidence):
+            totals = replace(totals, gain=found[0], gain_interval=found[1])
+    return choices, totals
 
 
-def held_out_gain(
-    scan: Scan,
-    query: Query,
-    columns: Roles,
+def _held_out_gain(
+    held_out: HeldOut,
     large: Sequence[Key],
     goal: Goal,
-    shift: Callable[[Curve], Curve],
+    shift: Shift,
     unspent: float,
     confidence: float,
 ) -> tuple[float, Interval] | None:
@@ -83,9 +117,11 @@ def held_out_gain(
 
     `unspent` is the budget that they use and it cannot, as with ties. That is not charged for.
     """
+    scan, query, columns = held_out
     template = HistogramPR(_RESOLUTION, **query.template().rule.settings)
     reader = with_groups(query, template, columns).reader
-    pr: Any = scan.run(_Folds(reader, GroupedPR(template), large)).pr
+    pr = scan.run(_Folds(reader, GroupedPR(template), large)).pr
+    assert isinstance(pr, GroupedPR)
 
     def curves_in(folds: set[int]) -> tuple[Curve, list[Curve]]:
         """Return the curve of all these folds' rows, and that of each large group and the rest."""
@@ -93,20 +129,23 @@ def held_out_gain(
         merged = pr.regrouped(Grouping(), keys)
         own = dict(merged.items())
         parts = [own.get(at, template) for at in range(len(large) + 1)]
-        return shift(merged.curve_of_all_rows()), [shift(p.curve_of_all_rows()) for p in parts]
+        curves = [shift.of_curve(part.curve_of_all_rows()) for part in parts]
+        return shift.of_curve(merged.curve_of_all_rows()), curves
 
-    gains, rows = [], _mass(shift(pr.curve_of_all_rows()))
+    gains, rows = [], _mass(shift.of_curve(pr.curve_of_all_rows()))
     for fold in range(_FOLDS):
         whole, (*chosen_on, rest) = curves_in(set(range(_FOLDS)) - {fold})
         if any(curve.unknown_scores or not curve.positives for curve in chosen_on):
             return None
         part = replace(goal, max_flagged=(goal.max_flagged or 0) * _mass(whole) / rows)
-        common, found = _spent(whole, chosen_on, [rest], part)
+        common = common_point(whole, part)
+        found = _allocated(chosen_on, part, common, rest.rows_flagged(common))
         gain = found.price * unspent / _FOLDS
         for curve, point in zip(curves_in({fold})[1][:-1], found.points, strict=True):
             # On new rows the two flag a little more or less, which is charged at the going price.
-            for sign, own in ((1, _at(curve, point)), (-1, _at(curve, common))):
-                gain += sign * (goal.achieved_at(own) - found.price * curve.rows_flagged(own))
+            for sign, at in ((1, point), (-1, common)):
+                points = curve.table.points_at([at.threshold], inclusive=at.inclusive)
+                gain += sign * (goal.achieved_at(points) - found.price * points.flagged).item()
         gains.append(gain * _FOLDS)
     # Folds share the rows that their thresholds come from. Nadeau and Bengio (2003) allow for that.
     error = float(np.std(gains, ddof=1)) * math.sqrt(1 / _FOLDS + 1 / (_FOLDS - 1))
@@ -114,17 +153,10 @@ def held_out_gain(
     return None if math.isnan(mean) else (mean, (mean - reach, mean + reach))
 
 
-def _spent(
-    whole: Curve, large: list[Curve], small: list[Curve], goal: Goal
-) -> tuple[OperatingPoint, Allocation]:
-    """Return the common point, and the large groups' share of what the small ones leave at that."""
-    common = common_point(whole, goal)
-    left = (goal.max_flagged or 0) - sum(curve.rows_flagged(common) for curve in small)
-    return common, allocated(large, replace(goal, max_flagged=max(left, 0)), common)
-
-
-def _at(curve: Curve, point: OperatingPoint) -> OperatingPoint:
-    return curve.point_at(point.threshold, inclusive=point.inclusive)
+def _allocated(large: list[Curve], goal: Goal, common: OperatingPoint, taken: float) -> Allocation:
+    """Share what is left of the budget, once the small groups have taken theirs."""
+    left = max((goal.max_flagged or 0) - taken, 0)
+    return allocated(large, replace(goal, max_flagged=left), common)
 
 
 def _mass(curve: Curve) -> float:

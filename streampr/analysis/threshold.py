@@ -2,22 +2,24 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
-from streampr.analysis.choice import GroupTotals, ThresholdChoice, chosen
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.analysis.choice import Choices, ThresholdChoice
 from streampr.analysis.doubts import warn_about
+from streampr.analysis.groups import Groups
 from streampr.analysis.measurement import require_two_classes
-from streampr.analysis.policy import Policy, Rows, parted
-from streampr.analysis.prevalence import as_prevalence, limits_of, shift_to
+from streampr.analysis.parts import Parted
+from streampr.analysis.policy import Policy
+from streampr.analysis.prevalence import Shift, as_prevalence
 from streampr.analysis.question import asking
-from streampr.analysis.shared_budget import held_out_gain, require_shareable, shared
+from streampr.analysis.shared_budget import HeldOut, require_shareable, shared
 from streampr.engine.accumulate import accumulate
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import shape_of
 from streampr.engine.states import has_states, rows_of
 from streampr.inputs.errors import InputError
 from streampr.options import QuestionOptions, with_options
-from streampr.stats.allocation import common_point, is_small
 
 
 @with_options(QuestionOptions)
@@ -62,65 +64,59 @@ def choose_threshold(
     >>> choice.threshold, choice.cost, choice.cost_without_flags
     (0.9, 1.0, 2.0)
     """
-    minimums = {"min_precision": min_precision, "min_recall": min_recall, "confidence": confidence}
-    aims = {"fp_cost": fp_cost, "fn_cost": fn_cost, "beta": beta}
-    policy = Policy.of(max_flagged, auto_precision, **minimums, **aims)
-    prevalence, level = as_prevalence(prevalence), (policy.auto or policy.goal).confidence or 0.95
+    policy = Policy.of(
+        min_precision=min_precision,
+        min_recall=min_recall,
+        max_flagged=max_flagged,
+        fp_cost=fp_cost,
+        fn_cost=fn_cost,
+        beta=beta,
+        auto_precision=auto_precision,
+        confidence=confidence,
+    )
+    prevalence = as_prevalence(prevalence)
+    level = (policy.auto or policy.goal).confidence or 0.95
     with asking(source, options) as question, ExitStack() as stack:
-        query, scan = question.query, None
+        query = question.query
         with_periods, budget = policy.to_read(query, is_shared=share_budget)
+        held_out = None
         if share_budget:
             require_shareable(policy, query)
         if share_budget and not has_states(query):  # A second pass is to test the gain.
             scan = stack.enter_context(scanning(with_periods, again=True))
             empty, reader, _ = shape_of(scan, None, query.template())
-            pr = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))[0]
+            pr, _ = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
             counts = scan.counts
+            held_out = HeldOut(scan, query, reader.columns)
         else:
             pr, counts = rows_of(with_periods, budget)
         require_two_classes(pr)
-        all_rows, parts = parted(pr, query, policy.period)
-        observed = policy.curve_of(all_rows.pr)
-        shift = shift_to(prevalence, observed)
 
-        def read(own: Any) -> Any:
-            return shift(observed if own is all_rows.pr else policy.curve_of(own))
-
-        whole, rows = all_rows.read(read), {key: own.read(read) for key, own in parts.items()}
-        if share_budget:
-            groups, together = shared(whole, rows, policy, level)
-            large = [key for key, own in rows.items() if not is_small(own.curve)]
-            if scan and large:
-                goal = policy.goal_for(whole.periods)
-                unspent = together.flagged - whole.curve.rows_flagged(
-                    common_point(whole.curve, goal)
-                )
-                found = held_out_gain(
-                    scan, query, reader.columns, large, goal, shift, unspent, level
-                )
-                if found:
-                    together = replace(together, gain=found[0], gain_interval=found[1])
-        else:
-            groups = {key: _with_limits(own, policy, level) for key, own in rows.items()}
-            together = GroupTotals._of(groups.values())
-        result = replace(
-            _with_limits(whole, policy, level),
-            observed_prevalence=prevalence and observed.prevalence,
-            groups=groups if query.grouping else None,
-            grouping=query.grouping and (query.grouping if policy.period else pr.traits.grouping),
-            together=together if groups and max_flagged is not None else None,
+        parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
+        observed = (
+            parted.whole.curve_of_all_rows() if policy.counts_all_rows else parted.whole.curve()
         )
-        if not any(own.point for own in (result, *groups.values())):
+        shift = Shift.to(prevalence, observed)
+        whole = parted.with_periods(KeyedCurves.of_all_rows(parted.whole, observed)).shifted(shift)
+        result = Choices.made(whole, policy, level, with_limits=True).row(0)
+        result = replace(result, observed_prevalence=prevalence and observed.prevalence)
+
+        choices = None
+        if parted.groups is not None:
+            curves = parted.groups.keyed_curves(of_all_rows=policy.counts_all_rows)
+            groups = parted.with_periods(curves).shifted(shift)
+            if share_budget:
+                choices, together = shared(whole, groups, policy, level, held_out, shift)
+            else:
+                choices = Choices.made(groups, policy, level, with_limits=True)
+                together = choices.together()
+            result = replace(
+                result,
+                groups=Groups(choices),
+                grouping=parted.groups.grouping,
+                together=together if len(curves) and max_flagged is not None else None,
+            )
+        if result.point is None and not (choices and choices.chosen.has_point.any()):
             raise InputError(str(result.reason))
-        warn_about(result.curve, result.rows, [own.curve for own in groups.values()])
+        warn_about(result.curve, result.rows, None if choices is None else choices.table)
         return question.answered(result, pr.origin, counts)
-
-
-def _with_limits(rows: Rows, policy: Policy, confidence: float) -> ThresholdChoice:
-    """Choose, and add the prevalences at which the choice would fail its goal."""
-    choice = chosen(rows, policy, confidence)
-    if choice.point is None:
-        return choice
-    auto = (policy.auto, choice.auto) if policy.auto and choice.auto else None
-    limits = limits_of(rows.curve, policy.goal_for(rows.periods), choice.point, auto)
-    return replace(choice, prevalence_limits=limits)

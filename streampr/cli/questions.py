@@ -9,7 +9,7 @@ from streampr.cli.help import Command
 from streampr.cli.messages import CheckEnded, progress_bar
 
 if TYPE_CHECKING:
-    from streampr.analysis.gate import CheckResult
+    from streampr.analysis.judgement import CheckResult
     from streampr.analysis.result import Result
 
 Answer = TypeVar("Answer")

@@ -4,14 +4,16 @@ The bounds hold for any order, ties and weights of the rows inside each bin. The
 alone, not sampling error.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from streampr.curves.segments import Segments
 from streampr.curves.steps import Steps
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Floats
+from streampr.inputs.arrays import Array, Floats, Indices
 
 ROUNDING_MARGIN = 1e-12
 
@@ -44,26 +46,84 @@ class Spans(NamedTuple):
 NO_SPANS = Spans(np.empty(0), np.empty(0))
 
 
+class SpanTable(NamedTuple):
+    """The spans of each of many curves."""
+
+    low: Floats
+    high: Floats
+    segments: Segments
+
+    @staticmethod
+    def of(curves: Sequence[Spans]) -> "SpanTable":
+        if len(curves) == 1:
+            return SpanTable(*curves[0], Segments.single(len(curves[0].low)))
+        return SpanTable(
+            low=np.concatenate([NO_SPANS.low, *(spans.low for spans in curves)]),
+            high=np.concatenate([NO_SPANS.high, *(spans.high for spans in curves)]),
+            segments=Segments.of_sizes([len(spans.low) for spans in curves]),
+        )
+
+    @staticmethod
+    def empty(curves: int) -> "SpanTable":
+        return SpanTable(*NO_SPANS, Segments.equal(curves, 0))
+
+    @staticmethod
+    def concatenated(tables: Sequence["SpanTable"]) -> "SpanTable":
+        return SpanTable(
+            low=np.concatenate([table.low for table in tables]),
+            high=np.concatenate([table.high for table in tables]),
+            segments=Segments.concatenated([table.segments for table in tables]),
+        )
+
+    def between(self, first: int, end: int) -> "SpanTable":
+        """Return the spans of some consecutive curves."""
+        part, segments = self.segments.between(first, end)
+        return SpanTable(self.low[part], self.high[part], segments)
+
+    def spans_of(self, curve: int) -> Spans:
+        part = self.segments.slice_of(curve)
+        return Spans(self.low[part], self.high[part])
+
+    def highest(self, scores: Array, segments: Segments) -> Floats:
+        """Return the highest score that each counted score may stand for."""
+        if not len(self.low):
+            return scores.astype(np.float64)
+        spans = self.segments.search(self.low, scores, segments, "left")
+        is_low = spans < segments.repeat(self.segments.ends)
+        is_low &= self.low.take(spans, mode="clip") == scores
+        return np.where(is_low, self.high.take(spans, mode="clip"), scores)
+
+    def cut_by(self, edges: Floats, segments: Segments) -> Indices:
+        """Return the span whose top each edge reaches and whose bottom it does not, or -1."""
+        if not len(self.low):
+            return np.full(len(edges), -1)
+        lows_below = self.segments.search(self.low, edges, segments, "left")
+        highs_below = self.segments.search(self.high, edges, segments, "left")
+        return np.where(lows_below > highs_below, highs_below, -1)
+
+
 class BinErrors(NamedTuple):
     """The bins that may have cost some AP, and how far below and above each could put it."""
 
-    spans: Spans
+    spans: SpanTable
     below: Floats
     above: Floats
 
 
-def bin_errors(spans: Spans, steps: Steps, fp_above: Floats) -> BinErrors:
+def bin_errors(spans: SpanTable, steps: Steps, fp_above: Floats) -> BinErrors:
     """Return what some bins may have cost, given the negatives strictly above each step."""
-    rises = steps.positives
-    _, bins, entries = np.intersect1d(spans.low, rises.scores, True, return_indices=True)
-    fp = steps.fp[entries]
+    scores = steps.positives.scores
+    highest = spans.highest(scores, steps.segments)
     # With no negative at or above a bin, its precision is 1 whatever the order inside it.
-    bins, entries, fp = bins[fp > 0], entries[fp > 0], fp[fp > 0]
-    mass, tp_above = rises.masses()[entries], rises.mass_from(entries + 1)
+    entries = np.flatnonzero((highest > scores) & (steps.fp > 0))
+    segments = steps.segments.kept(entries)
+    mass = steps.positives.masses()[entries]
+    tp_above = steps.tp_above()[entries]
+    fp = steps.fp[entries]
     least, most = precision_range(mass, tp_above, fp_above[entries], fp)
     counted = (tp_above + mass) / (tp_above + mass + fp)
-    share = mass / rises.total
-    doubtful = Spans(spans.low[bins], spans.high[bins])
+    share = mass / segments.repeat(steps.totals)
+    doubtful = SpanTable(scores[entries].astype(np.float64), highest[entries], segments)
     return BinErrors(doubtful, share * (counted - least), share * (most - counted))
 
 

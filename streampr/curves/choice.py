@@ -1,31 +1,18 @@
-"""Choosing a threshold: the best point among those that meet some limits."""
+"""What a threshold is chosen for: some limits, and what to have the most of within them."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampr.curves.point import OperatingPoint
-from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.curves.point import Points
+from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_number
 
 ROUNDING = 1e-13
 """How far a figure may miss a limit: an AP of exactly 3/4 may be summed to just below 0.75."""
-
-
-class Candidates(NamedTuple):
-    """Points from the top down. `precision` and `recall` are what a minimum applies to."""
-
-    thresholds: Array
-    tp: Floats
-    fp: Floats
-    precision: Floats
-    recall: Floats
-    caught: Floats
-    """What the cost of a miss applies to: the amount flagged, or without amounts `tp`."""
 
 
 @dataclass(frozen=True)
@@ -80,22 +67,21 @@ class Goal:
         """Return the name of what `achieved` gives."""
         if self.fp_cost is not None:
             return "cost saved"
-        if self._seeks_precision or self.beta is not None:
-            return "precision" if self._seeks_precision else f"F{self.beta:g}"
+        if self.seeks_precision or self.beta is not None:
+            return "precision" if self.seeks_precision else f"F{self.beta:g}"
         return "amount caught" if has_amounts else "positives caught"
 
-    def achieved(self, tp: Any, fp: Any, caught: Any, positives: Any) -> Any:
-        """Return how well points serve the goal, as numbers or as arrays. More is better."""
+    def achieved(self, tp: Floats, fp: Floats, caught: Floats, positives: Floats) -> Floats:
+        """Return how well points serve the goal. More is better."""
         if self.fp_cost is not None and self.fn_cost is not None:
             return self.fn_cost * caught - self.fp_cost * fp  # Over flagging none.
-        if self._seeks_precision:
+        if self.seeks_precision:
             return np.divide(tp, tp + fp)
         return caught if self.beta is None else _f_beta(self.beta, tp, tp + fp, positives)
 
-    def achieved_at(self, point: OperatingPoint) -> float:
-        caught = point.tp if point.amount_caught is None else point.amount_caught
+    def achieved_at(self, points: Points) -> Floats:
         with np.errstate(invalid="ignore"):
-            return float(self.achieved(point.tp, point.fp, caught, point.tp + point.fn))
+            return self.achieved(points.tp, points.fp, points.caught, points.tp + points.fn)
 
     def attainable(
         self,
@@ -133,62 +119,26 @@ class Goal:
         if self.min_recall is not None:
             yield tp - self.min_recall * (1 - ROUNDING) * positives
 
-    def best(self, points: Candidates, positives: float, lower_is_positive: bool) -> float | None:
-        """Return the threshold to use, or None if flagging nothing costs least."""
-        flagged = points.tp + points.fp
-        merit = self._merit(points, flagged, positives)
-        may_flag_nothing = self.fp_cost is not None and not (self.min_precision or self.min_recall)
-        if may_flag_nothing and not np.any((merit > 0) & (flagged <= self._budget)):
-            return None
-        allowed = self._allowed(points, flagged, "<=" if lower_is_positive else ">=")
-        (best,) = np.nonzero(allowed & (np.isclose(merit, merit[allowed].max(), ROUNDING, 0)))
-        # Of equal precisions the lowest threshold finds the most. Other ties flag the fewest.
-        return float(points.thresholds[best[-1 if self._seeks_precision else 0]])
-
     @property
-    def _budget(self) -> float:
-        return math.inf if self.max_flagged is None else self.max_flagged * (1 + ROUNDING)
-
-    @property
-    def _seeks_precision(self) -> bool:
+    def seeks_precision(self) -> bool:
         others = (self.min_precision, self.fp_cost, self.beta)
         return self.min_recall is not None and others == (None, None, None)
 
-    def _merit(self, points: Candidates, flagged: Floats, positives: float) -> Floats:
+    @property
+    def may_flag_nothing(self) -> bool:
+        """Whether flagging no row meets the goal, if that costs the least."""
+        return self.fp_cost is not None and not (self.min_precision or self.min_recall)
+
+    def merit(self, tp: Floats, fp: Floats, caught: Floats, positives: Floats) -> Floats:
+        """Return what the chosen point has the most of."""
         if self.fills_budget:
-            return flagged
+            return tp + fp
         if self == Goal():
-            return _f_beta(1, points.tp, flagged, positives)
-        caught = points.tp if self.fp_cost is None else points.caught
-        merit: Floats = self.achieved(points.tp, points.fp, caught, positives)
-        return merit
-
-    def _allowed(self, points: Candidates, flagged: Floats, sign: str) -> Bools:
-        allowed = flagged <= self._budget
-        if not allowed.any():
-            which = "" if self.fills_budget else " that finds a positive"
-            raise InputError(
-                f"No threshold{which} flags at most {self.max_flagged:.15g}: the best attainable "
-                f"is {flagged[0]:.15g}, at score {sign} {float(points.thresholds[0])!r}."
-            )
-        for name in ("precision", "recall"):
-            minimum, values = getattr(self, f"min_{name}"), getattr(points, name)
-            if minimum is None:
-                continue
-            reaches = values >= minimum * (1 - ROUNDING)
-            if not np.any(reaches[allowed]):
-                best = np.where(allowed, values, -1).argmax()
-                bound = f" with {100 * self.confidence:g}% confidence" if self.confidence else ""
-                others = "" if allowed.all() else " within the other limits"
-                raise InputError(
-                    f"No threshold reaches {name} {minimum:g}{bound}{others}: the best attainable "
-                    f"is {values[best]:.6g}, at score {sign} {float(points.thresholds[best])!r}."
-                )
-            allowed &= reaches
-        return allowed
+            return _f_beta(1, tp, tp + fp, positives)
+        return self.achieved(tp, fp, tp if self.fp_cost is None else caught, positives)
 
 
-def _f_beta(beta: float, tp: Any, flagged: Any, positives: Any) -> Floats:
+def _f_beta(beta: float, tp: Floats, flagged: Floats, positives: Floats) -> Floats:
     share = 1 / (1 + beta * beta)
     value: Floats = np.divide(tp, share * flagged + (1 - share) * positives)
     return value

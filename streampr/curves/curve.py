@@ -1,37 +1,26 @@
 """The precision-recall curve: what every accumulator gives and every metric is computed from."""
 
 import math
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import numpy as np
 
-from streampr.curves import areas
-from streampr.curves.bounds import NO_SPANS, ROUNDING_MARGIN, BinErrors, Spans, bin_errors
-from streampr.curves.choice import Candidates, Goal
-from streampr.curves.intervals import (
-    UNDEFINED,
-    Interval,
-    Sampled,
-    UnseenWeights,
-    average_precision_interval,
-    ratio_interval,
-    z_score,
-)
-from streampr.curves.point import OperatingPoint, operating_point
+from streampr.curves.bounds import NO_SPANS, Spans, SpanTable
+from streampr.curves.choice import Goal
+from streampr.curves.intervals import Interval
+from streampr.curves.point import ONE_POINT, OperatingPoint, Points
 from streampr.curves.resampling import BandFigure, BandModel, Share
 from streampr.curves.runs import Runs
-from streampr.curves.sorting import changes
-from streampr.curves.steps import Steps, average_precision, is_worth_blocks
-from streampr.curves.tally import Tally
-from streampr.curves.units import UnitSums
+from streampr.curves.steps import Steps
+from streampr.curves.table import CurveTable
+from streampr.curves.tallies import RunsTable, distinct_scores
+from streampr.curves.units import UnitSums, UnitTable
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError
-from streampr.inputs.numbers import among_float32, as_k, as_number, as_threshold
+from streampr.inputs.numbers import as_k, as_number, as_threshold
 from streampr.notes import warn
 
 if TYPE_CHECKING:
@@ -39,8 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NOTABLE_OPTIMISM = 0.02
-_NOTABLE_DOUBT = 0.005
-"""In precision or recall. A point that binning leaves less open is given, and marked as inexact."""
 _NEARBY_RANKS = np.exp(np.sinh(np.linspace(-3.5, 3.5, 17)) / 6)
 """From a sixteenth of a rank to sixteen times it, and closest together around 1."""
 
@@ -83,31 +70,30 @@ class Curve:
     @property
     def is_reweighted(self) -> bool:
         """Whether it is an estimate for all rows, from labels that were not a fair sample."""
-        return False
+        return bool(self.table.is_estimated[0])
 
     @property
     def unknown_scores(self) -> list[tuple[float, float]]:
         """The ranges of scores that have no labels. A figure that needs one of them is NaN."""
-        return []
+        return self.table.unknown_scores(0)
 
     @property
     def positives(self) -> float:
         """The number of positive rows, or their total weight."""
-        return self.positive_runs.total
+        return self.table.positives.item()
 
     @property
     def negatives(self) -> float:
         """The number of negative rows, or their total weight."""
-        return self.negative_runs.total
+        return self.table.negatives.item()
 
     @cached_property
     def thresholds(self) -> Floats:
         """The scores at which the curve has a point, descending, as float64."""
-        runs = self.positive_runs.tallies + self.negative_runs.tallies
-        scores = Tally.merged([Tally(run.scores) for run in runs]).scores
+        scores, _ = distinct_scores([self.table.positive_rows, self.table.negative_rows])
         if self.has_missed:
             scores = scores[scores > -np.inf]
-        return _read_only(scores[changes(scores)][::-1].astype(np.float64) * self.sign + 0.0)
+        return read_only(scores[::-1].astype(np.float64) * self.sign + 0.0)
 
     @cached_property
     def tp(self) -> Floats:
@@ -122,12 +108,12 @@ class Curve:
     @cached_property
     def precision(self) -> Floats:
         """`tp / (tp + fp)` at each threshold."""
-        return _read_only(self.tp / (self.tp + self.fp))
+        return read_only(self.tp / (self.tp + self.fp))
 
     @cached_property
     def recall(self) -> Floats:
         """`tp / positives` at each threshold; NaN if there are no positives."""
-        return _read_only(self.tp / (self.positives or math.nan))
+        return read_only(self.tp / (self.positives or math.nan))
 
     @cached_property
     def average_precision(self) -> float:
@@ -135,9 +121,7 @@ class Curve:
 
         Costs O(p log n) for p positives among n rows, and builds none of the curve's arrays.
         """
-        if "steps" not in vars(self) and not self.has_missed and is_worth_blocks(*self.runs):
-            return average_precision(*self.runs)
-        return self.steps.mean(self.steps.precision())
+        return self.table.average_precision.item()
 
     @cached_property
     def average_precision_bounds(self) -> tuple[float, float]:
@@ -145,12 +129,9 @@ class Curve:
 
         The two are equal when binning cost nothing. They say nothing of sampling error.
         """
-        value, errors = self.average_precision, self._bin_errors
-        if not len(errors.below):
-            return value, value
-        low = value - float(errors.below.sum()) - ROUNDING_MARGIN
-        high = value + float(errors.above.sum()) + ROUNDING_MARGIN
-        return max(low, 0.0), min(high, 1.0)
+        if not len(self.spans.low):
+            return self.average_precision, self.average_precision
+        return self.table.average_precision_bounds.at(0)
 
     def at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return the result of flagging `score >= threshold`, or `>` if not `inclusive`.
@@ -170,10 +151,9 @@ class Curve:
         >>> pr.curve().at(0.6).precision, pr.curve().at(0.6, inclusive=False).precision
         (0.5, 1.0)
         """
-        point = self.point_at(threshold, inclusive=inclusive)
-        if not point.exact:
-            self._refuse_if_in_doubt(point)
-        return point
+        points = self._points_at(threshold, inclusive)
+        self.table.refuse_if_in_doubt(points)
+        return points.at(0)
 
     def choose(
         self,
@@ -211,10 +191,10 @@ class Curve:
         (0.9, 0.3)
         """
         goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
-        if not self.positives and not (goal.fills_budget and self.negatives):
-            raise InputError("There are no positives, so no threshold can be chosen.")
-        threshold = goal.best(self.candidates(goal), self.positives, self.lower_is_positive)
-        return self.flagging_none() if threshold is None else self.point_at(threshold)
+        points, refusals = self.table.choose(goal)
+        if refusals:
+            raise refusals[0]
+        return points.at(0)
 
     def precision_at_k(self, k: float) -> float:
         """Return the share of positives among the k highest scores, in O(p log n).
@@ -240,9 +220,7 @@ class Curve:
         Args:
             k: A number of rows, or with weights a total weight. Ties count as in `precision_at_k`.
         """
-        steps = self.steps
-        ahead = np.append(steps.tp[1:], 0.0)[: len(steps.tp)] + self._fp_above
-        return steps.mean(areas.chance_in_top(as_k(k), ahead, steps.tp + steps.fp))
+        return self.table.recall_at_k(as_k(k)).item()
 
     def average_precision_interval(self, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the AP of the population that the rows came from.
@@ -252,16 +230,7 @@ class Curve:
         Args:
             confidence: The level of the interval, between 0 and 1.
         """
-        z = z_score(confidence)
-        if not self.positives or math.isnan(self.row_weights[1]):
-            return UNDEFINED
-        fp_squares = self.negative_runs.squared.mass_above(
-            self.steps.positives.scores, inclusive=True
-        )
-        effect, units = 1.0, self.unit_sums
-        if units is not None:
-            effect = units.of_average_precision(self.row_weights) * units.widening(z)
-        return average_precision_interval(self.steps, fp_squares, self._unseen, z, effect)
+        return self.table.average_precision_interval(confidence).at(0)
 
     def precision_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the precision of one of this curve's points.
@@ -270,11 +239,7 @@ class Curve:
             point: A point from `at` or `choose`.
             confidence: The level of the interval, between 0 and 1.
         """
-        tp, _, fp = self._sampled(point)
-        z = z_score(confidence)
-        effect, _ = self._design_effects(np.float64(self.sign * point.threshold), z)
-        low, high = ratio_interval(tp, fp, z, effect)
-        return float(low), float(high)
+        return self.table.precision_intervals(_as_points(point), confidence).at(0)
 
     def recall_interval(self, point: OperatingPoint, confidence: float = 0.95) -> Interval:
         """Return a confidence interval for the recall of one of this curve's points.
@@ -283,11 +248,7 @@ class Curve:
             point: A point from `at` or `choose`.
             confidence: The level of the interval, between 0 and 1.
         """
-        tp, fn, _ = self._sampled(point)
-        z = z_score(confidence)
-        _, effect = self._design_effects(np.float64(self.sign * point.threshold), z)
-        low, high = ratio_interval(tp, fn, z, effect)
-        return float(low), float(high)
+        return self.table.recall_intervals(_as_points(point), confidence).at(0)
 
     def rescaled(
         self, *, negative_rate: float | None = None, prevalence: float | None = None
@@ -317,7 +278,10 @@ class Curve:
             curve = self.scaled(negatives=odds * self.positives / self.negatives)
         else:
             raise InputError("A curve needs both classes to be rescaled to a prevalence.")
-        if curve.negatives > self.negatives and (drop := curve.optimism) > NOTABLE_OPTIMISM:
+        if (
+            curve.negatives > self.negatives
+            and (drop := curve.table.optimism.item()) > NOTABLE_OPTIMISM
+        ):
             warn(
                 "Few negatives were sampled near the top, so the rescaled AP may be too high"
                 f", by {drop:.2g} or so. Go by its interval."
@@ -327,16 +291,12 @@ class Curve:
     @property
     def roc_auc(self) -> float:
         """The area under the ROC curve; NaN unless there are rows of both classes."""
-        return areas.roc_auc(self.steps, self._fp_above, self.negatives)
+        return self.table.roc_auc.item()
 
     @property
     def roc_auc_bounds(self) -> tuple[float, float]:
         """`(low, high)`, certain to hold the exact ROC AUC; equal when binning cost nothing."""
-        value, steps = self.roc_auc, self.steps
-        is_binned = np.isin(steps.positives.scores, self.spans.low)
-        mixed = np.where(is_binned, steps.fp - self._fp_above, 0)
-        reach = steps.mean(mixed / self.negatives) / 2 + ROUNDING_MARGIN if mixed.any() else 0.0
-        return max(value - reach, 0.0), min(value + reach, 1.0)
+        return self.table.roc_auc_bounds.at(0)
 
     @property
     def trapezoid_pr_area(self) -> float:
@@ -344,7 +304,7 @@ class Curve:
 
         It is not average precision, and overstates a model whose scores tie.
         """
-        return areas.trapezoid_area(self.steps, self._fp_above)
+        return self.table.trapezoid_pr_area.item()
 
     def plot(
         self,
@@ -380,28 +340,56 @@ class Curve:
 
     # The members from here on serve the rest of the package, and are not in the API reference.
 
+    @staticmethod
+    def of_table(table: CurveTable, index: int) -> "Curve":
+        """Return the counts of one curve of a table. It shares the table's arrays."""
+        return Curve(
+            positive_runs=table.positive_rows.runs_of(index),
+            negative_runs=table.negative_rows.runs_of(index),
+            spans=table.spans.spans_of(index),
+            sign=table.sign,
+            unit_sums=None if table.units is None else table.units.sums_of(index),
+            amounts=None if table.amounts is None else table.amounts.runs_of(index),
+            has_float32=table.has_float32.item(index),
+            negative_rate=table.negative_rate,
+            has_missed=table.has_missed.item(index),
+        )
+
+    @cached_property
+    def table(self) -> CurveTable:
+        """The table of this one curve, which computes all its figures."""
+        return self._counts()
+
     @property
     def runs(self) -> tuple[Runs, Runs]:
         return self.positive_runs, self.negative_runs
 
     @property
+    def steps(self) -> Steps:
+        return self.table.steps
+
+    @property
     def missed(self) -> float:
         """The positives that the model never scored, or their weight."""
-        return self.point_at(-self.sign * math.inf).fn if self.has_missed else 0.0
+        return self.table.missed.item()
 
     @property
     def is_down_sampled(self) -> bool:
-        """Whether each negative that was counted stands for others that were dropped."""
-        return self.negative_rate is not None and self.negative_rate < 1
+        return self.table.is_down_sampled
 
     @property
     def prevalence(self) -> float:
-        return self.positives / (self.positives + self.negatives or math.nan)
+        return self.table.prevalence.item()
 
     @property
     def labelled_positives(self) -> float:
-        """How many positives of equal weight would say as much as those that have labels."""
-        return self.positives / self.row_weights[0]
+        return self.table.labelled_positives.item()
+
+    @property
+    def row_weights(self) -> tuple[float, float]:
+        """A positive's and a negative's typical weight; NaN if float64 cannot square them."""
+        weights = self.table.row_weights
+        return weights.positive.item(), weights.negative.item()
 
     @property
     def far_ends(self) -> Floats:
@@ -410,101 +398,33 @@ class Curve:
         ends[(-signed).searchsorted(-self.spans.low)] = self.sign * self.spans.high
         return ends
 
-    @property
-    def worst_bin(self) -> list[float]:
-        """The lowest and the highest score of the bin that widens the bounds the most."""
-        spans, below, above = self._bin_errors
-        return sorted(self.sign * float(end[(below + above).argmax()]) for end in spans)
-
-    @property
-    def optimism(self) -> float:
-        """How much lower AP would be with half a negative above every score."""
-        cautious = self.steps._replace(fp=self.steps.fp + self.row_weights[1] / 2)
-        return self.average_precision - cautious.mean(cautious.precision())
-
     def roc_auc_up_to(self, max_fpr: float | None) -> float:
         """Return ROC AUC or, with a false positive rate to stop at, the standardised part of it."""
         if max_fpr is None or max_fpr == 1:
             return self.roc_auc
-        return areas.partial_roc_auc(self.steps, self._fp_above, self.negatives, max_fpr)
+        return self.table.partial_roc_auc(max_fpr).item()
 
     def point_at(self, threshold: SupportsFloat, *, inclusive: bool = True) -> OperatingPoint:
         """Return the point as `at` does, for a caller that allows for a threshold inside a bin."""
-        given = as_threshold(threshold)
-        value = self._compared(given, inclusive)
-        # A span is cut in two when its top is flagged and its bottom is not.
-        low, high = self.spans
-        side: Any = "left" if inclusive else "right"
-        exact = bool(low.searchsorted(value, side) == high.searchsorted(value, side))
-        positives = self.positive_runs.split(value, inclusive=inclusive)
-        negatives = self.negative_runs.split(value, inclusive=inclusive)
-        amounts = None if self.amounts is None else self.amounts.split(value, inclusive=inclusive)
-        return operating_point(given, inclusive, positives, negatives, exact, amounts)
-
-    def ranges_at(self, point: OperatingPoint) -> dict[str, Interval]:
-        """Return the least and the most that precision and recall can be, in any order in a bin."""
-        without, within = self.points_around(point)
-        precision = point.precision, point.precision
-        if not point.exact:
-            # At worst, the bin's negatives are all flagged and its positives are not.
-            least = without.tp / (without.tp + within.fp) if without.tp or within.fp else 1.0
-            precision = least, within.tp / (within.tp + without.fp or 1)
-        return {"precision": precision, "recall": (without.recall, within.recall)}
-
-    def _refuse_if_in_doubt(self, point: OperatingPoint) -> None:
-        ranges = self.ranges_at(point)
-        if not any(high - low > _NOTABLE_DOUBT for low, high in ranges.values()):
-            return
-        spans = (f"{name} from {low:.3g} to {high:.3g}" for name, (low, high) in ranges.items())
-        raise InputError(
-            f"The threshold {point.threshold!r} lies inside a bin, whose rows cannot be told "
-            f"apart. They allow any {' and any '.join(spans)}.",
-            f"Replay the logs with `thresholds={point.threshold!r}`, which keeps that threshold "
-            "exact, or with more `memory=`. A HistogramPR takes such thresholds as its cuts.",
-        )
-
-    def points_around(self, point: OperatingPoint) -> tuple[OperatingPoint, OperatingPoint]:
-        """Return a point without, and with, the bin that its threshold may lie in."""
-        if point.exact:
-            return point, point
-        value, lows = self._compared(point.threshold, point.inclusive), self.spans.low
-        return point, self.point_at(self.sign * lows[lows.searchsorted(value, "right") - 1])
+        return self._points_at(threshold, inclusive).at(0)
 
     def corrected(self, negative_rate: float) -> "Curve":
         return replace(self.scaled(negatives=1 / negative_rate), negative_rate=negative_rate)
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "Curve":
         """Return the curve with the weight of every row of a class multiplied."""
-        if not math.isfinite(self.negatives * negatives + self.positives * positives):
-            raise InputError("The rescaled negatives weigh more than float64 holds.")
-        units = self.unit_sums and self.unit_sums.scaled(positives, negatives)
-        return Curve(**self._fields | self._scaled(positives, negatives, unit_sums=units))
+        return Curve.of_table(self.table.scaled(positives, negatives), 0)
 
     def flagging_none(self) -> OperatingPoint:
-        return self.point_at(self.sign * math.inf, inclusive=False)
+        return self.table.flagging_none().at(0)
 
     def edge_of(self, point: OperatingPoint) -> float:
         """Return the lowest score, as the runs hold them, that a point's threshold would flag."""
-        value = self._compared(point.threshold, point.inclusive)
-        return value if point.inclusive else math.nextafter(value, math.inf)
+        return self.table.edges_of(Points.of(point)).values.item()
 
     def rows_flagged(self, point: OperatingPoint) -> float:
         """Return the mass that a threshold flags, which is known whatever labels are lacking."""
-        value = np.array([self._compared(point.threshold, point.inclusive)])
-        return sum(float(r.mass_above(value, inclusive=point.inclusive)[0]) for r in self.runs)
-
-    def precision_interval_between(
-        self, upper: OperatingPoint, lower: OperatingPoint, confidence: float
-    ) -> Interval:
-        """Return an interval for the precision of the rows that only the lower point flags."""
-        tp, _, fp = (
-            own._replace(mass=own.mass - above.mass, squares=own.squares - above.squares)
-            for own, above in zip(self._sampled(lower), self._sampled(upper), strict=True)
-        )
-        z = z_score(confidence)
-        effect, _ = self._design_effects(np.float64(self.edge_of(lower)), z)
-        low, high = ratio_interval(tp, fp, z, effect)
-        return float(low), float(high)
+        return self._points_at(point.threshold, point.inclusive).flagged.item()
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
         """Return how a figure follows from bands, and their lows. They are fine near `edges[0]`."""
@@ -529,118 +449,53 @@ class Curve:
             f"average_precision={self.average_precision:.6g}>"
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Curve, tuple(self._fields.values())
+    def __reduce__(self) -> tuple[Callable[..., "Curve"], tuple[object, ...]]:
+        return Curve, self._fields
 
     @property
-    def _fields(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Curve)}
+    def _fields(
+        self,
+    ) -> tuple[Runs, Runs, Spans, float, UnitSums | None, Runs | None, bool, float | None, bool]:
+        return (
+            self.positive_runs,
+            self.negative_runs,
+            self.spans,
+            self.sign,
+            self.unit_sums,
+            self.amounts,
+            self.has_float32,
+            self.negative_rate,
+            self.has_missed,
+        )
 
-    def _scaled(self, positives: float, negatives: float, **others: Any) -> dict[str, Any]:
-        factors = {"positive_runs": positives, "amounts": positives, "negative_runs": negatives}
-        runs = {name: getattr(self, name) for name in factors if factors[name] != 1}
-        return {name: own and own.scaled(factors[name]) for name, own in runs.items()} | others
+    def _counts(self) -> CurveTable:
+        return CurveTable(
+            positive_rows=RunsTable.of([self.positive_runs]),
+            negative_rows=RunsTable.of([self.negative_runs]),
+            spans=SpanTable.of([self.spans]),
+            has_float32=np.array([self.has_float32]),
+            has_missed=np.array([self.has_missed]),
+            sign=self.sign,
+            units=None if self.unit_sums is None else UnitTable.of([self.unit_sums]),
+            amounts=None if self.amounts is None else RunsTable.of([self.amounts]),
+            negative_rate=self.negative_rate,
+        )
 
-    def _compared(self, threshold: float, inclusive: bool) -> float:
-        """Return what the scores in the runs are compared with, for a threshold."""
-        value = self.sign * threshold
-        if self.has_missed and value == -math.inf:
-            return -sys.float_info.max
-        return among_float32(value, inclusive) if self.has_float32 else value
+    def _points_at(self, threshold: SupportsFloat, inclusive: bool) -> Points:
+        thresholds = np.array([as_threshold(threshold)])
+        return self.table.points(thresholds, np.array([inclusive], bool), ONE_POINT)
 
     def _flagged(self, runs: Runs) -> Floats:
         ascending = self.sign * self.thresholds[::-1]
-        return _read_only(runs.mass_above(ascending, inclusive=True)[::-1].copy())
-
-    @cached_property
-    def steps(self) -> Steps:
-        steps = Steps.of(self.positive_runs, self.negative_runs)
-        if self.has_missed:  # As if they lay below endless negatives, where precision is 0.
-            steps.fp[steps.positives.scores == -np.inf] = np.inf
-        return steps
-
-    @cached_property
-    def _fp_above(self) -> Floats:
-        return self.negative_runs.mass_above(self.steps.positives.scores, inclusive=False)
-
-    @cached_property
-    def row_weights(self) -> tuple[float, float]:
-        """A positive's and a negative's typical weight; NaN if float64 cannot square them."""
-        classes = (self.positive_runs, self.negative_runs)
-        if any(runs.total and not 1e-150 < runs.typical_weight < 1e150 for runs in classes):
-            return math.nan, math.nan
-        positive, negative = (runs.typical_weight for runs in classes)
-        return positive or negative or 1.0, negative or positive or 1.0
-
-    def _sampled(self, point: OperatingPoint) -> tuple[Sampled, Sampled, Sampled]:
-        """Return a point's true positives, false negatives and false positives."""
-        if not isinstance(point, OperatingPoint):
-            raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
-        threshold, inclusive = self._compared(point.threshold, point.inclusive), point.inclusive
-        squares = (runs.squared.split(threshold, inclusive=inclusive) for runs in self.runs)
-        return self._cells((point.tp, point.fn, point.fp, point.tn), [*chain(*squares)])
-
-    def _cells(
-        self, masses: Sequence[Any], squares: Sequence[Any]
-    ) -> tuple[Sampled, Sampled, Sampled]:
-        """Take the true positives, false negatives, false positives and true negatives."""
-        (positive, negative), ratio = self.row_weights, self._unseen.ratio
-        tp, fn, fp, tn = map(Sampled, masses, squares, (positive, positive, negative, negative))
-        return tp.beside(fp, ratio), fn.beside(tn, ratio), fp.beside(tp, 1 / ratio)
-
-    @cached_property
-    def _unseen(self) -> UnseenWeights:
-        return UnseenWeights.of(self.steps, self.runs, self.row_weights)
-
-    def _design_effects(self, thresholds: Any, z: float) -> tuple[Floats | float, Floats | float]:
-        """Return how many rows count as one independent row, for precision and for recall."""
-        if self.unit_sums is None:
-            return 1.0, 1.0
-        precision, recall = self.unit_sums.of_ratios(thresholds, self.row_weights)
-        return precision * self.unit_sums.widening(z), recall * self.unit_sums.widening(z)
-
-    def candidates(self, goal: Goal) -> Candidates:
-        if goal.fills_budget:
-            return Candidates(
-                self.thresholds, self.tp, self.fp, self.precision, self.recall, self.tp
-            )
-        # Any other aim is best met where recall has just risen.
-        steps = self.steps
-        scores = self.sign * steps.positives.scores + 0.0
-        precision, recall = steps.precision(), steps.recall()
-        if goal.confidence is not None:
-            z, squared = z_score(goal.confidence), self.negative_runs.squared
-            counted = Steps.of(*self.runs) if self.has_missed else steps
-            squares = Steps.of(self.positive_runs.squared, squared)
-            tp, fn, fp = self._cells(
-                *(
-                    (s.tp, s.fn(), s.fp, runs.total - s.fp)
-                    for s, runs in ((counted, self.negative_runs), (squares, squared))
-                )
-            )
-            effects = self._design_effects(steps.positives.scores, z)
-            precision, _ = ratio_interval(tp, fp, z, effects[0])
-            recall, _ = ratio_interval(tp, fn, z, effects[1])
-        caught = (
-            steps.tp
-            if self.amounts is None
-            else self.amounts.mass_above(steps.positives.scores, inclusive=True)
-        )
-        columns = scores, steps.tp, steps.fp, precision, recall, caught
-        lowest = int(np.count_nonzero(steps.fp[:1] == np.inf))  # Above any that were missed.
-        if lowest == len(scores):
-            raise InputError(
-                "The model scored none of the positives, so no threshold can be chosen."
-            )
-        return Candidates(*(column[lowest:][::-1] for column in columns))
-
-    @cached_property
-    def _bin_errors(self) -> BinErrors:
-        if not len(self.spans.low):
-            return BinErrors(self.spans, *self.spans)
-        return bin_errors(self.spans, self.steps, self._fp_above)
+        return read_only(runs.mass_above(ascending, inclusive=True)[::-1].copy())
 
 
-def _read_only(array: Floats) -> Floats:
+def read_only(array: Floats) -> Floats:
     array.flags.writeable = False
     return array.view()  # Unlike its owner, a view cannot be made writeable again.
+
+
+def _as_points(point: OperatingPoint) -> Points:
+    if not isinstance(point, OperatingPoint):
+        raise InputError("Expected an OperatingPoint.", "Get one from at() or choose().")
+    return Points.of(point)

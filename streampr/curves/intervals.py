@@ -6,15 +6,17 @@ See docs/guarantees.md for the methods.
 """
 
 import math
+from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.runs import Runs
-from streampr.curves.sorting import search
+from streampr.curves.gathering import order_by_curve
+from streampr.curves.segments import Segments
 from streampr.curves.steps import Steps
-from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.curves.tallies import RunsTable
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.numbers import as_number
 
 Interval = tuple[float, float]
@@ -30,113 +32,191 @@ def z_score(confidence: object) -> float:
     return -NormalDist().inv_cdf((1 - level) / 2)
 
 
-class UnseenWeights(NamedTuple):
-    """What a row that was not drawn might weigh. Weights may vary by class, and by score."""
+class Intervals(NamedTuple):
+    """An interval for each curve, or for each point."""
 
-    ratio: float
+    low: Floats
+    high: Floats
+
+    def at(self, index: int) -> Interval:
+        return float(self.low[index]), float(self.high[index])
+
+
+class RowWeights(NamedTuple):
+    """The typical weight of a row of each class, for each curve."""
+
+    positive: Floats
+    negative: Floats
+
+    @staticmethod
+    def of(positives: RunsTable, negatives: RunsTable) -> "RowWeights":
+        """A class without rows takes the other's. Both are NaN if float64 cannot square one."""
+        if not (positives.is_weighted or negatives.is_weighted):
+            ones = np.ones(len(positives.totals))
+            return RowWeights(ones, ones)
+        positive = positives.typical_weights
+        negative = negatives.typical_weights
+        is_extreme = np.zeros(len(positive), bool)
+        for weight, rows in ((positive, positives), (negative, negatives)):
+            is_extreme |= (rows.totals > 0) & ~((weight > 1e-150) & (weight < 1e150))
+        return RowWeights(
+            positive=np.select(
+                [is_extreme, positive > 0, negative > 0], [np.nan, positive, negative], 1
+            ),
+            negative=np.select(
+                [is_extreme, negative > 0, positive > 0], [np.nan, negative, positive], 1
+            ),
+        )
+
+
+class UnseenWeights(NamedTuple):
+    """What a row that was not drawn might weigh, for each curve. It may vary by class and score."""
+
+    ratio: Floats
     """A positive's weight over that of a negative with a similar score."""
-    top_positive: float
-    hidden_positive: float
+    top_positive: Floats
+    hidden_positive: Floats
     """What a positive among the bulk of the negatives would weigh, beyond a typical positive."""
 
     @staticmethod
     def of(
-        steps: Steps, classes: tuple[Runs, Runs], typical: tuple[float, float]
+        steps: Steps, positives: RunsTable, negatives: RunsTable, typical: RowWeights
     ) -> "UnseenWeights":
-        ratio, top, scores = typical[0] / typical[1], typical[0], steps.positives.scores
-        if not len(scores) or not any(t.is_weighted for runs in classes for t in runs.tallies):
-            return UnseenWeights(ratio, top, 0.0)
-        edges = np.unique(scores[np.arange(_BANDS) * len(scores) // _BANDS])
+        ratio = typical.positive / typical.negative
+        has_positives = steps.segments.sizes > 0
+        if not ((positives.is_weighted or negatives.is_weighted) and has_positives.any()):
+            return UnseenWeights(ratio, typical.positive, np.zeros(len(ratio)))
 
-        def in_bands(runs: Runs) -> Floats:
-            return -np.diff(runs.mass_above(edges, inclusive=True), append=0)
-
+        # The bands begin at evenly spaced steps. A step that comes twice leaves an empty band.
+        places = np.outer(steps.segments.sizes, np.arange(_BANDS)) // _BANDS
+        places += steps.segments.starts[:, None]
+        edges = steps.positives.scores.take(places.ravel(), mode="clip")
+        positive = _weights_in_bands(positives, edges)
+        negative = _weights_in_bands(negatives, edges)
+        has_both = (positive > 0) & (negative > 0)
         with np.errstate(all="ignore"):
-            positive, negative = (in_bands(runs.squared) / in_bands(runs) for runs in classes)
-            ratios = (positive / negative)[(positive > 0) & (negative > 0)]
-        if math.isnan(ratio) or not np.isfinite(ratios).all():
-            return UnseenWeights(ratio, top, 0.0)
-        ratio = float(np.median(ratios)) if len(ratios) else ratio
-        hidden = max(ratio * typical[1] - typical[0] * (1 + 1e-6), 0.0)
-        return UnseenWeights(ratio, float(positive[-1]) or top, hidden)
+            ratios = np.where(has_both, positive / negative, np.nan)
+        is_usable = has_positives & ~np.isnan(ratio) & (np.isfinite(ratios) == has_both).all(axis=1)
+
+        ratio = np.where(is_usable & has_both.any(axis=1), _medians(ratios), ratio)
+        hidden = np.maximum(ratio * typical.negative - typical.positive * (1 + 1e-6), 0.0)
+        top = positive[:, -1]
+        return UnseenWeights(
+            ratio=ratio,
+            top_positive=np.where(is_usable & (top > 0), top, typical.positive),
+            hidden_positive=np.where(is_usable, hidden, 0.0),
+        )
+
+
+def _weights_in_bands(rows: RunsTable, edges: Array) -> Floats:
+    """Return the typical weight in each band of each curve, or NaN in a band without rows."""
+    segments = Segments.equal(len(rows.totals), _BANDS)
+    mass = rows.mass_above(edges, segments, inclusive=True)
+    squares = rows.squared.mass_above(edges, segments, inclusive=True)
+    with np.errstate(all="ignore"):
+        weights = (squares - segments.following(squares)) / (mass - segments.following(mass))
+    return weights.reshape(-1, _BANDS)
+
+
+def _medians(values: Floats) -> Floats:
+    """Return the median of each row's numbers. `np.nanmedian` would run Python for each row."""
+    counts = np.count_nonzero(~np.isnan(values), axis=1)
+    ascending = np.sort(values, axis=1)
+    rows = np.arange(len(values))
+    medians: Floats = ascending[rows, (counts - 1) // 2] / 2 + ascending[rows, counts // 2] / 2
+    return medians
 
 
 class Influence(NamedTuple):
-    """How much a unit of weight at each step moves AP."""
+    """How much a unit of weight at each step moves AP. Every variance of AP is made from it."""
 
-    scores: Array
+    steps: Steps
+    average_precision: Floats
     of_positive: Floats
     of_negative: Floats
     """Of a negative at or above this step and below the next. Below them all, it is zero."""
 
     @staticmethod
     def of(steps: Steps) -> "Influence":
-        precision, total = steps.precision(), steps.positives.total
+        segments = steps.segments
+        precision = steps.precision()
+        value = steps.mean(precision)
         share = steps.positives.masses() / (steps.tp + steps.fp)
-        gain = precision - steps.mean(precision) + np.cumsum(share * (1 - precision))
-        return Influence(
-            steps.positives.scores, gain / total, -np.cumsum(share * precision) / total
-        )
+        gain = precision - segments.repeat(value) + segments.prefix_sums(share * (1 - precision))
+        loss = segments.prefix_sums(share * precision)
+        totals = segments.repeat(steps.totals)
+        return Influence(steps, value, gain / totals, -loss / totals)
 
-    def of_rows(self, positive: Bools, scores: Array) -> Floats:
-        """Return the influence of rows that are among those counted."""
-        order = scores.argsort()
-        steps = np.empty(len(scores), np.intp)
-        steps[order] = search(self.scores, scores[order], "right") - 1
-        influence = np.where(positive, self.of_positive[steps], self.of_negative[steps])
-        return np.where(steps < 0, 0.0, influence)
+    def variance(self, positive_squares: Floats, negative_squares: Floats) -> Floats:
+        """Return AP's variance for independent rows, given their squared weights at each step."""
+        segments = self.steps.segments
+        variance = segments.sum(positive_squares * self.of_positive**2)
+        return variance + segments.sum(negative_squares * self.of_negative**2)
+
+    def of_rows(self, positive: Bools, scores: Array, curves: Indices | None = None) -> Floats:
+        """Return the influence of rows that have been counted, each in the curve that holds it."""
+        segments = self.steps.segments
+        if not len(self.of_positive):
+            return np.zeros(len(scores))
+        order, rows = order_by_curve(scores, curves, len(segments))
+        places = np.empty(len(scores), np.intp)
+        above = segments.search(self.steps.positives.scores, scores[order], rows, "right")
+        places[order] = np.where(above > rows.repeat(segments.starts), above - 1, -1)
+        influence = np.where(positive, self.of_positive[places], self.of_negative[places])
+        return np.where(places < 0, 0.0, influence)
 
 
+@np.errstate(all="ignore")
 def average_precision_interval(
-    steps: Steps, fp_squares: Floats, unseen: UnseenWeights, z: float, design_effect: float
-) -> Interval:
-    """Return the interval, given the negatives' squared weights at or above each step.
+    steps: Steps, fp_squares: Floats, unseen: UnseenWeights, z: float, design_effect: Floats
+) -> Intervals:
+    """Return each curve's interval, given the negatives' squared weights at or above each step.
 
     Few negatives are seen among the top scores, often none, and the variance cannot know of unseen
     ones. So the lower limit is taken as if one more had been drawn, and scored as a positive is.
     What a negative weighs beyond a positive, as after down-sampling, goes half above all scores.
     Likewise a positive may be unseen among the low scores, if their rows weigh more.
     """
-    weights = unseen.top_positive, unseen.top_positive / unseen.ratio
-    hidden = -math.log(NormalDist().cdf(-z)) * unseen.hidden_positive * design_effect
-    z *= math.sqrt(design_effect)
+    at_steps = steps.segments.repeat
+    margin = z * np.sqrt(design_effect)
     estimate, error = _with_error(steps, fp_squares)
-    spread, excess = min(weights) * steps.recall(), max(weights[1] - weights[0], 0)
-    cautious = steps._replace(fp=steps.fp + design_effect * spread + excess / 2)
-    unseen_squares = design_effect * min(weights) * spread + excess * excess / 2
-    with_unseen = _with_error(cautious, fp_squares + unseen_squares)
-    low, high = map(float, average_precision_limits((estimate, error), with_unseen, z))
-    if hidden:
-        loss = estimate * hidden / (steps.positives.total + hidden)
-        low = max(estimate - math.hypot(estimate - low, loss), low * (1 - loss / estimate))
-    return low, high
+    high = _on_logit_scale(estimate, error, margin)
+
+    negative_weight = unseen.top_positive / unseen.ratio
+    lighter = np.minimum(unseen.top_positive, negative_weight)
+    excess = np.maximum(negative_weight - unseen.top_positive, 0)
+    spread = at_steps(lighter) * steps.recall()
+    cautious = steps._replace(fp=steps.fp + at_steps(design_effect) * spread + at_steps(excess / 2))
+    unseen_squares = at_steps(design_effect * lighter) * spread + at_steps(excess * excess / 2)
+    low = _lower_limit(*_with_error(cautious, fp_squares + unseen_squares), margin)
+
+    hidden = -math.log(NormalDist().cdf(-z)) * unseen.hidden_positive * design_effect
+    loss = estimate * hidden / (steps.totals + hidden)
+    lowered = np.maximum(estimate - np.hypot(estimate - low, loss), low * (1 - loss / estimate))
+    return Intervals(np.where(hidden > 0, lowered, low), high)
 
 
-def average_precision_limits(
-    seen: tuple[Any, Any], with_unseen: tuple[Any, Any], z: float
-) -> tuple[Floats, Floats]:
-    """Take AP with its standard error, without and with the unseen negative. Arrays serve too."""
-    value, error = map(np.asarray, with_unseen)
-    with np.errstate(all="ignore"):
-        # Near 1, what AP lacks is a sum over a few rows, which is gamma (in the form of Wilson and
-        # Hilferty). The logit scale is far too wide there.
-        skew = np.where(value < 1, error / (3 * (1 - value)), 0.0)
-        root = np.maximum(1 - skew * skew + z * skew, 1)
-        near_one = 1 - (1 - value) * root * root * root
-        low = np.fmax(_on_logit_scale(value, error, -z), near_one)
-        return low, _on_logit_scale(np.asarray(seen[0]), seen[1], z)
+def _lower_limit(value: Floats, error: Floats, z: Floats) -> Floats:
+    """Near 1, the logit scale is far too wide, and what AP lacks is a sum over a few rows.
+
+    That sum is taken as gamma, in the form of Wilson and Hilferty.
+    """
+    skew = np.where(value < 1, error / (3 * (1 - value)), 0.0)
+    root = np.maximum(1 - skew * skew + z * skew, 1)
+    near_one = 1 - (1 - value) * root * root * root
+    limit: Floats = np.fmax(_on_logit_scale(value, error, -z), near_one)
+    return limit
 
 
-def _with_error(steps: Steps, fp_squares: Floats) -> tuple[float, float]:
+def _with_error(steps: Steps, fp_squares: Floats) -> tuple[Floats, Floats]:
     """Return AP and its standard error."""
     influence = Influence.of(steps)
-    between_steps = fp_squares - np.append(fp_squares[1:], 0.0)
-    variance = (steps.positives.squared() * influence.of_positive**2).sum()
-    variance += (between_steps * influence.of_negative**2).sum()
-    return steps.mean(steps.precision()), math.sqrt(variance)
+    between_steps = fp_squares - steps.segments.following(fp_squares)
+    variance = influence.variance(steps.positives.squared(), between_steps)
+    return influence.average_precision, np.sqrt(variance)
 
 
-def _on_logit_scale(value: Floats, error: Floats, z: float) -> Floats:
+def _on_logit_scale(value: Floats, error: Floats, z: Floats) -> Floats:
     """Return a ratio moved by so many standard errors."""
     odds = value * np.exp(np.clip(z * error / (value * (1 - value)), -700, 700))
     return np.where((value > 0) & (value < 1), odds / (odds + (1 - value)), value)
@@ -163,15 +243,18 @@ class Sampled(NamedTuple):
         weight: Floats = own + (more - own) * more / (self.mass + more)
         return weight
 
-    def beside(self, other: "Sampled", ratio: float) -> "Sampled":
+    def without(self, part: "Sampled") -> "Sampled":
+        return self._replace(mass=self.mass - part.mass, squares=self.squares - part.squares)
+
+    def beside(self, other: "Sampled", ratio: Floats) -> "Sampled":
         """Take one more row to weigh `ratio` times what the other class's do at the same scores."""
         weights = np.where(np.greater(other.squares, 0), ratio * other.row_weight(), 0)
         return self._replace(typical_weight=np.where(weights > 0, weights, self.typical_weight))
 
 
 def ratio_interval(
-    hits: Sampled, misses: Sampled, z: float, design_effect: Floats | float = 1.0
-) -> tuple[Floats, Floats]:
+    hits: Sampled, misses: Sampled, z: Floats | float, design_effect: Floats | float = 1.0
+) -> Intervals:
     """Return Wilson's interval for hits / (hits + misses), or NaN where both are zero.
 
     It is taken on each side's effective number of rows and scaled back by their weights, so it
@@ -186,20 +269,33 @@ def ratio_interval(
         return weights[0] * fewest, weights[1] * (rows - fewest)
 
     with np.errstate(invalid="ignore", divide="ignore"):
-        (fewest_hits, most_misses), (fewest_misses, most_hits) = (
-            least(hits, misses),
-            least(misses, hits),
+        fewest_hits, most_misses = least(hits, misses)
+        fewest_misses, most_hits = least(misses, hits)
+        return Intervals(
+            low=fewest_hits / (fewest_hits + most_misses),
+            high=most_hits / (most_hits + fewest_misses),
         )
-        return fewest_hits / (fewest_hits + most_misses), most_hits / (most_hits + fewest_misses)
 
 
-def _fewest(count: Floats, rows: Floats, z: float) -> Floats:
+def _fewest(count: Floats, rows: Floats, z: Floats | float) -> Floats:
     """Return the lower limit of the expected value of a count among `rows`."""
     spread = z * np.sqrt(count * (rows - count) / rows + z * z / 4)
     wilson = count * count / (count + z * z / 2 + spread)
     # Wilson's limit is too high for counts up to 3. Those take the one-sided Poisson limit, in
     # Byar's approximation.
+    one_sided = for_each_distinct(_one_sided, z)
+    root = np.maximum(1 - 1 / (9 * count) - one_sided / (3 * np.sqrt(count)), 0)
+    return np.where(count < 3.5, np.fmin(wilson, count * root * root * root), wilson)
+
+
+def _one_sided(z: float) -> float:
     normal = NormalDist()
-    one_sided = -normal.inv_cdf(2 * normal.cdf(-z))
-    poisson = count * np.maximum(1 - 1 / (9 * count) - one_sided / (3 * np.sqrt(count)), 0) ** 3
-    return np.where(count < 3.5, np.fmin(wilson, poisson), wilson)
+    return -normal.inv_cdf(2 * normal.cdf(-z))
+
+
+def for_each_distinct(function: Callable[[float], float], values: Floats | float) -> Floats | float:
+    """Apply a function of one number to a number, or to an array that has few distinct values."""
+    if not isinstance(values, np.ndarray):
+        return function(values)
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.array([function(value) for value in distinct.tolist()])[places]

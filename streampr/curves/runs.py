@@ -77,13 +77,16 @@ class Runs:
         """Return the mass above, or also at, each ascending threshold."""
         if not self.tallies:
             return np.zeros(len(thresholds))
+        if len(self.tallies) == 1:
+            return self.tallies[0].mass_above(thresholds, inclusive=inclusive)
         work = partial(Tally.mass_above, thresholds=thresholds, inclusive=inclusive)
         most = len(self.tallies) if len(thresholds) >= _WORTH_A_THREAD else 1
         mass: Floats = reduce(iadd, threads.ahead(work, self.tallies, most))
         return mass
 
-    def split(self, threshold: float, *, inclusive: bool) -> tuple[float, float]:
-        """Return the mass that a threshold flags, and the mass that it leaves."""
-        above = self.mass_above(np.array([threshold]), inclusive=inclusive)[0]
-        below = sum((t.mass_below(threshold, inclusive=inclusive) for t in self.tallies), 0.0)
-        return float(above), below
+    def mass_below(self, thresholds: Array, *, inclusive: bool) -> Floats:
+        """Return the mass that `mass_above` leaves out."""
+        mass = np.zeros(len(thresholds))
+        for tally in self.tallies:
+            mass += tally.mass_below(thresholds, inclusive=inclusive)
+        return mass

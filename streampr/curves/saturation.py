@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from streampr.curves.runs import Runs
-from streampr.curves.short_curves import Segments
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array
 from streampr.notes import warn
@@ -20,29 +19,29 @@ _NOTABLE = 0.005
 def remark_on_runs(positive: Runs, negative: Runs) -> None:
     tallies = positive.tallies + negative.tallies
     if negative.tallies and max(tally.scores[-1] for tally in tallies) == 1:
-        tied = (runs.split(1.0, inclusive=True)[0] for runs in (positive, negative))
-        _remark(*tied, positives=positive.total, scores=list(map(_top, tallies)))
+        one = np.ones(1)
+        tp = positive.mass_above(one, inclusive=True).item()
+        fp = negative.mass_above(one, inclusive=True).item()
+        _remark(tp, fp, positive.total, list(map(_top, tallies)))
 
 
-def remark_on_segments(segments: Segments) -> None:
-    sides = segments.positives.scores, segments.negatives.scores
-    if all(side.max(initial=0) == 1 for side in sides):
-        _remark(
-            *(int(np.count_nonzero(side == 1)) for side in sides),
-            positives=len(sides[0]),
-            scores=sides,
-        )
+def remark_on_scores(positive: Array, negative: Array) -> None:
+    """Take the scores of each class, in any order."""
+    if positive.max(initial=0) == 1 and negative.max(initial=0) == 1:
+        tp = int(np.count_nonzero(positive == 1))
+        fp = int(np.count_nonzero(negative == 1))
+        _remark(tp, fp, len(positive), [positive, negative])
 
 
 def _top(tally: Tally) -> Array:
     return tally.scores[: tally.scores.searchsorted(tally.scores.dtype.type(1))][-1:]
 
 
-def _remark(*tied: float, positives: float, scores: Sequence[Array]) -> None:
-    tp, fp = tied
+def _remark(tp: float, fp: float, positives: float, scores: Sequence[Array]) -> None:
+    """Take the rows of each class that have a score of 1."""
     if tp + fp < _FEWEST_ROWS or tp * fp <= _NOTABLE * positives * (tp + fp):
         return
-    below = max(float(each.max(initial=0, where=each < 1)) for each in scores)
+    below = max(float(part.max(initial=0, where=part < 1)) for part in scores)
     if below in _BELOW_ONE:
         warn(
             "Many scores of both classes are exactly 1, as when a sigmoid runs in "

@@ -9,7 +9,8 @@ import numpy as np
 
 from streampr import threads
 from streampr.curves.runs import Runs
-from streampr.curves.sorting import changes
+from streampr.curves.segments import Segments
+from streampr.curves.tallies import RunsTable
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 
@@ -19,52 +20,58 @@ _MANY = 1 << 20
 
 
 class Steps(NamedTuple):
-    """A point for each distinct score of a positive, in ascending order of score."""
+    """A point for each distinct score of a positive. Each curve's points ascend by score."""
 
     positives: Tally
     tp: Floats
     fp: Floats
+    segments: Segments
+    totals: Floats
+    """The positive mass of each curve."""
 
     @staticmethod
-    def of(positive: Runs, negative: Runs) -> "Steps":
+    def of(positive: RunsTable, negative: RunsTable) -> "Steps":
         """Rank the positives among the negatives, in O(p log n)."""
-        rows = positive.whole()
-        starts = np.flatnonzero(changes(rows.scores))
-        rises = rows.grouped(starts)
-        tp = rows.mass_from(starts) if rows.mass is None else rises.mass_from_each()
-        return Steps(rises, tp, negative.mass_above(rises.scores, inclusive=True))
+        rises = positive.distinct()
+        tp = rises.mass_from_each()
+        fp = negative.mass_above(rises.tally.scores, rises.segments, inclusive=True)
+        totals = np.zeros(len(rises))
+        has_positives = rises.segments.sizes > 0
+        totals[has_positives] = tp[rises.segments.starts[has_positives]]
+        return Steps(rises.tally, tp, fp, rises.segments, totals)
 
     def precision(self) -> Floats:
         flagged = self.tp + self.fp
         return np.divide(self.tp, flagged, out=flagged)
 
     def recall(self) -> Floats:
-        return self.tp / self.positives.total
+        return self.tp / self.segments.repeat(self.totals)
 
-    def fn(self) -> Floats:
-        return np.cumsum(np.append(0.0, self.positives.masses()))[:-1]
+    def tp_above(self) -> Floats:
+        """Return the positive mass that is strictly above each step."""
+        return self.segments.following(self.tp)
 
-    def mean(self, values: Floats) -> float:
-        """Return the mean over the positives of a value at each step; NaN if there are none."""
-        if not len(values):
-            return math.nan
+    def mean(self, values: Floats) -> Floats:
+        """Return each curve's mean over its positives of a value at each step; NaN with none."""
         mass = self.positives.masses()
+        is_long = self.segments.sizes > BLOCK
         if self.positives.is_weighted:  # Scaling by a power of two is exact, and stops underflow.
-            mass = np.ldexp(mass, -math.frexp(self.positives.total)[1])
-        blocks = [slice(*ends) for ends in pairwise([*self._block_starts(), len(mass)])]
-        total = math.fsum(mass[block].sum() for block in blocks)
-        return math.fsum((mass[block] * values[block]).sum() for block in blocks) / total
-
-    def _block_starts(self) -> Iterable[int]:
-        """Without weights they are those of `average_precision`, so that both round alike."""
-        if self.positives.is_weighted or not _MANY < self.tp[0] < _MANY * BLOCK:
-            return range(0, len(self.tp), BLOCK)
-        above = self.tp[0] - np.arange(0, self.tp[0], BLOCK)
-        starts: list[int] = np.unique(len(self.tp) - 1 - self.tp[::-1].searchsorted(above)).tolist()
-        return starts
+            mass = np.ldexp(mass, self.segments.repeat(-np.frexp(self.totals)[1]))
+        else:
+            is_long |= self.totals > _MANY
+        means = np.full(len(self.segments), np.nan)
+        long_curves = is_long.nonzero()[0]
+        if len(long_curves) < len(means):
+            totals = self.segments.sum(mass) if self.positives.is_weighted else self.totals
+            np.divide(self.segments.sum(mass * values), totals, out=means, where=totals > 0)
+        for curve in long_curves.tolist():
+            part = self.segments.slice_of(curve)
+            starts = _block_starts(self.tp[part], self.positives.is_weighted)
+            means[curve] = _mean_in_blocks(values[part], mass[part], starts)
+        return means
 
     def outline(self, columns: int) -> tuple[Floats, Floats]:
-        """Return (recall, precision), where each precision holds from the recall before its own.
+        """Return one curve's (recall, precision). Each precision holds from the recall before it.
 
         That staircase's area is AP. Steps narrower than 1/`columns` of recall are thinned to
         those that can be seen.
@@ -76,6 +83,21 @@ class Steps(NamedTuple):
         return np.append(recall[:1] * 0, recall), np.append(precision[:1], precision)
 
 
+def _mean_in_blocks(values: Floats, mass: Floats, starts: Iterable[int]) -> float:
+    blocks = [slice(*ends) for ends in pairwise([*starts, len(mass)])]
+    total = math.fsum(mass[block].sum() for block in blocks)
+    return math.fsum((mass[block] * values[block]).sum() for block in blocks) / total
+
+
+def _block_starts(tp: Floats, is_weighted: bool) -> Iterable[int]:
+    """Without weights they are those of `average_precision`, so that both round alike."""
+    if is_weighted or not _MANY < tp[0] < _MANY * BLOCK:
+        return range(0, len(tp), BLOCK)
+    above = tp[0] - np.arange(0, tp[0], BLOCK)
+    starts: list[int] = np.unique(len(tp) - 1 - tp[::-1].searchsorted(above)).tolist()
+    return starts
+
+
 def is_worth_blocks(positive: Runs, negative: Runs) -> bool:
     tallies = positive.tallies + negative.tallies
     return positive.total > _MANY and all(tally.mass is None for tally in tallies)
@@ -85,9 +107,10 @@ def average_precision(positive: Runs, negative: Runs) -> float:
     """Return the AP of many unweighted rows, from blocks of steps that never leave the cache."""
     scores = positive.whole().scores
     edges = [*np.unique(scores.searchsorted(scores[::BLOCK])).tolist(), len(scores)]
+    negatives = RunsTable.of([negative])
 
     def summed(start: int, end: int) -> float:
-        steps = Steps.of(Runs.of(Tally(scores[start:end])), negative)
+        steps = Steps.of(RunsTable.of([Runs.of(Tally(scores[start:end]))]), negatives)
         np.add(steps.tp, len(scores) - end, out=steps.tp)
         return float((steps.positives.masses() * steps.precision()).sum())
 

@@ -55,6 +55,17 @@ class Tally:
             return Tally(scores[order], mass, are_rows=weighted)
         return Tally(scores[order], mass, np.concatenate([t.squared() for t in tallies])[order])
 
+    @staticmethod
+    def concatenated(tallies: Sequence["Tally"]) -> "Tally":
+        """Return tallies end to end, as the segments of `Tallies` are."""
+        scores = np.concatenate([np.empty(0, np.float32), *(tally.scores for tally in tallies)])
+        if all(tally.mass is None for tally in tallies):
+            return Tally(scores)
+        mass = np.concatenate([tally.masses() for tally in tallies])
+        if not any(tally.is_weighted for tally in tallies):
+            return Tally(scores, mass)
+        return Tally(scores, mass, np.concatenate([tally.squared() for tally in tallies]))
+
     def __len__(self) -> int:
         return len(self.scores)
 
@@ -84,12 +95,16 @@ class Tally:
         with np.errstate(over="ignore", under="ignore"):
             return Tally(self.scores, self.masses() * factor, self.squared() * factor * factor)
 
+    def part(self, entries: slice) -> "Tally":
+        """Return a view of some entries."""
+        mass = None if self.mass is None else self.mass[entries]
+        squares = None if self.squares is None else self.squares[entries]
+        return Tally(self.scores[entries], mass, squares, self.are_rows)
+
     def parts(self, entries: int) -> Iterator["Tally"]:
         """Yield views that hold all the rows, each of at most so many entries."""
         for start in range(0, len(self), entries):
-            part = slice(start, start + entries)
-            mass, squares = (a if a is None else a[part] for a in (self.mass, self.squares))
-            yield Tally(self.scores[part], mass, squares, self.are_rows)
+            yield self.part(slice(start, start + entries))
 
     def distinct(self) -> "Tally":
         """Return the tally with one entry for each score."""
@@ -142,10 +157,10 @@ class Tally:
             return np.arange(len(self), 0, -1, dtype=np.float64)
         return self._mass_from_top[:-1]
 
-    def mass_below(self, threshold: float, *, inclusive: bool) -> float:
-        """Return the mass that `mass_above` leaves out at one threshold."""
-        entry = search(self.scores, np.array([threshold]), "left" if inclusive else "right")[0]
-        return float(entry if self.mass is None else self._mass_from_bottom[entry])
+    def mass_below(self, thresholds: Array, *, inclusive: bool) -> Floats:
+        """Return the mass that `mass_above` leaves out."""
+        entries = search(self.scores, thresholds, "left" if inclusive else "right")
+        return entries.astype(np.float64) if self.mass is None else self._mass_from_bottom[entries]
 
     # Summed from either end, so that a small tail isn't the difference of two large totals.
     @cached_property

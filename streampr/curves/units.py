@@ -5,12 +5,19 @@ buckets, over that of independent rows, is the *design effect*. Intervals count 
 much less, so they keep their care for small counts.
 """
 
-import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.inputs.arrays import Array, Floats
+from streampr.curves.intervals import Influence, RowWeights
+from streampr.curves.segments import Segments, weighted_counts
+from streampr.curves.steps import Steps
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.units import BUCKETS
 
 FEW_BUCKETS = 20
 """With positives in fewer, which takes some 30 units, a design effect is poorly known."""
@@ -22,8 +29,13 @@ def student(z: float, freedom: float) -> float:
     >>> round(student(1.96, 5), 2), round(student(1.96, 30), 2)
     (2.58, 2.04)
     """
+    return float(_student(z, freedom))
+
+
+def _student(z: Floats | float, freedom: Array | float) -> Floats:
     scaled = z * (8 * freedom + 3) / (8 * freedom + 1)
-    return math.sqrt(freedom * math.expm1(min(scaled**2 / freedom, 200)))
+    t: Floats = np.sqrt(freedom * np.expm1(np.minimum(scaled**2 / freedom, 200)))
+    return t
 
 
 def as_normal(t: Floats, freedom: Floats | float) -> Floats:
@@ -32,9 +44,9 @@ def as_normal(t: Floats, freedom: Floats | float) -> Floats:
     return z
 
 
-def between_buckets(sums: Floats, buckets: int) -> Floats:
+def between_buckets(sums: Floats, buckets: Indices | int) -> Floats:
     """Return the variance of a total, from its parts on the last axis, which add up to nothing."""
-    variance: Floats = np.square(sums).sum(axis=-1) * buckets / max(buckets - 1, 1)
+    variance: Floats = np.square(sums).sum(axis=-1) * buckets / np.maximum(buckets - 1, 1)
     return variance
 
 
@@ -50,50 +62,231 @@ class UnitSums(NamedTuple):
         """The number of those that have a positive."""
         return int(np.count_nonzero(self.mass[0].any(axis=-1)))
 
-    def scaled(self, positives: float, negatives: float) -> "UnitSums":
-        return self._replace(mass=self.mass * np.array([positives, negatives])[:, None, None])
 
-    def widening(self, z: float) -> float:
+@dataclass(frozen=True, eq=False)
+class UnitTable:
+    """The unit sums of each of many curves. Most cells of a short curve are empty, and left out."""
+
+    lows: Floats
+    bins: Segments
+    """Each curve's bins, among the `lows`. A curve without units has none."""
+    cells: Indices
+    """Each is `(bin * 2 + class) * BUCKETS + bucket`, where the positives are class 0.
+
+    A cell may come several times.
+    """
+    mass: Floats
+
+    @staticmethod
+    def of(curves: Sequence[UnitSums | None]) -> "UnitTable":
+        none = UnitSums(np.empty(0), np.empty((2, BUCKETS, 0)))
+        sums = [curve or none for curve in curves]
+        bins = Segments.of_sizes([len(curve.lows) for curve in sums])
+        cells = []
+        masses = []
+        for curve, first_bin in zip(sums, bins.starts.tolist(), strict=True):
+            by_bin = curve.mass.transpose(2, 0, 1).ravel()
+            used = np.flatnonzero(by_bin)
+            cells.append(used + first_bin * 2 * BUCKETS)
+            masses.append(by_bin[used])
+        lows = np.concatenate([curve.lows for curve in sums])
+        return UnitTable(lows, bins, np.concatenate(cells), np.concatenate(masses))
+
+    @staticmethod
+    def empty(curves: int) -> "UnitTable":
+        return UnitTable(np.empty(0), Segments.equal(curves, 0), np.empty(0, np.intp), np.empty(0))
+
+    @staticmethod
+    def concatenated(tables: Sequence["UnitTable"]) -> "UnitTable":
+        first_bins = Segments.of_sizes([len(table.lows) for table in tables]).starts
+        cells = [
+            table.cells + first_bin * 2 * BUCKETS
+            for table, first_bin in zip(tables, first_bins, strict=True)
+        ]
+        return UnitTable(
+            lows=np.concatenate([table.lows for table in tables]),
+            bins=Segments.concatenated([table.bins for table in tables]),
+            cells=np.concatenate(cells),
+            mass=np.concatenate([table.mass for table in tables]),
+        )
+
+    def sums_of(self, curve: int) -> UnitSums | None:
+        bins = self.bins.slice_of(curve)
+        count = bins.stop - bins.start
+        if not count:
+            return None
+        order, by_curve = self._by_curve
+        used = order[by_curve.slice_of(curve)]
+        cells = self.cells[used] - bins.start * 2 * BUCKETS
+        mass = weighted_counts(cells, self.mass[used], count * 2 * BUCKETS)
+        return UnitSums(self.lows[bins], mass.reshape(count, 2, BUCKETS).transpose(1, 2, 0))
+
+    def scaled(self, positives: float, negatives: float) -> "UnitTable":
+        factors = np.array([positives, negatives])[self.cells // BUCKETS % 2]
+        return replace(self, mass=self.mass * factors)
+
+    @cached_property
+    def buckets(self) -> Indices:
+        """The number of each curve's buckets that have a positive."""
+        buckets: Indices = np.count_nonzero(self._positives_by_bucket, axis=1)
+        return buckets
+
+    def widening(self, z: Floats | float, curves: Indices | slice = slice(None)) -> Floats:
         """Return what a variance is multiplied by, for having been estimated from the buckets."""
-        return (student(z, max(self.buckets - 1, 1)) / z) ** 2
+        degrees_of_freedom = np.maximum(self.buckets[curves] - 1, 1)
+        factors = np.square(_student(z, degrees_of_freedom) / z)
+        return np.where(self.bins.sizes[curves] > 0, factors, 1.0)
 
-    def of_average_precision(self, weights: tuple[float, float]) -> float:
-        """Return the design effect of AP, given the typical weight of a row of each class."""
-        pooled = self.mass.sum(axis=1)
-        positives = pooled[0]
-        tp, fp = _from_each(pooled)
-        precision, share = tp / (tp + fp), positives / (tp + fp)
-        gain = precision - positives @ precision / tp[0] + np.cumsum(share * (1 - precision))
-        influence = np.array([gain, -np.cumsum(share * precision)])
-        by_bucket = np.einsum("cbs,cs->b", self.mass, influence)
-        independent = np.dot(weights, (pooled * influence**2).sum(axis=1))
-        return float(self._effect(by_bucket, independent, self.mass[0].sum(axis=-1), weights[0]))
+    @np.errstate(all="ignore")
+    def of_average_precision(self, weights: RowWeights) -> Floats:
+        """Return the design effect of each curve's AP."""
+        positives, negatives = self._pooled
+        tp, fp = self._flagged
+        totals = self.bins.sum(positives)
+        steps = Steps(Tally(self.lows, positives, positives), tp, fp, self.bins, totals)
+        influence = Influence.of(steps)
+        independent = influence.variance(
+            positives * self.bins.repeat(weights.positive),
+            negatives * self.bins.repeat(weights.negative),
+        )
+        by_class = np.column_stack([influence.of_positive, influence.of_negative]).ravel()
+        by_bucket = self._by_bucket(self.mass * by_class[self.cells // BUCKETS])
+        # The influence is scaled back to rows, as half a row is the unit of the prior.
+        effect = _design_effect(
+            between=between_buckets(by_bucket * totals[:, None], self.buckets),
+            independent=independent * totals**2,
+            positives=self._positives_by_bucket,
+            weight=weights.positive,
+        )
+        return np.where(self.bins.sizes > 0, effect, 1.0)
 
-    def of_ratios(self, thresholds: Array, weights: tuple[float, float]) -> tuple[Floats, Floats]:
-        """Return the design effects of precision and of recall, at each threshold."""
-        tp, fp = np.swapaxes(_from_each(self.mass), 1, 2)
-        at = np.maximum(self.lows.searchsorted(thresholds, "right") - 1, 0)
-        effects = []
-        for misses, weight in ((fp, weights[1]), (tp[0] - tp, weights[0])):
-            hit, missed = tp.sum(axis=1), misses.sum(axis=1)
+    def of_ratios(
+        self, thresholds: Array, segments: Segments, weights: RowWeights
+    ) -> tuple[Floats, Floats]:
+        """Return the design effects of precision and of recall, at each curve's thresholds."""
+        precision_effects = np.ones(len(thresholds))
+        recall_effects = np.ones(len(thresholds))
+        bins = self.bins.search(self.lows, thresholds, segments, "right") - 1
+        bins = np.maximum(bins, segments.repeat(self.bins.starts))
+        has_units = segments.repeat(self.bins.sizes > 0)
+        bins, places = np.unique(bins[has_units], return_inverse=True)
+        curves = self.bins.owners[bins]
+        tp, fp = self._flagged_by_bucket(bins)
+
+        def effects(misses: Floats, weight_of_a_miss: Floats) -> Floats:
+            hit = tp.sum(axis=1)
+            missed = misses.sum(axis=1)
             ratio = hit / np.maximum(hit + missed, 1e-300)
             by_bucket = tp - ratio[:, None] * (tp + misses)
-            independent = weights[0] * hit * (1 - ratio) ** 2 + weight * missed * ratio**2
-            effects.append(self._effect(by_bucket, independent, tp, weights[0])[at])
-        return effects[0], effects[1]
+            independent = weights.positive[curves] * hit * (1 - ratio) ** 2
+            independent += weight_of_a_miss[curves] * missed * ratio**2
+            between = between_buckets(by_bucket, self.buckets[curves])
+            return _design_effect(between, independent, tp, weights.positive[curves])[places]
 
-    def _effect(
-        self, by_bucket: Floats, independent: Floats, positives: Floats, weight: float
-    ) -> Floats:
-        # Where no row is wrong, both variances are zero. Half a row then stands in, whose design
-        # effect is what it would be if all of a unit's positives went wrong together.
-        together = positives.var(axis=-1) / np.maximum(positives.mean(axis=-1) * weight, 1e-300)
-        prior = weight**2 / 2
-        between = between_buckets(by_bucket, self.buckets)
-        effect: Floats = np.maximum((between + prior * together) / (independent + prior), 1)
-        return effect
+        precision_effects[has_units] = effects(fp, weights.negative)
+        fn = self._positives_by_bucket[curves] - tp
+        recall_effects[has_units] = effects(fn, weights.positive)
+        return precision_effects, recall_effects
+
+    def _flagged_by_bucket(self, bins: Indices) -> tuple[Floats, Floats]:
+        """Return the positives and the negatives of each bucket, from some ascending bins up."""
+        # Each cell counts for the highest of those bins that it reaches. The rest go to one more.
+        stretches = self.bins.kept(bins)
+        is_asked = np.zeros(len(self.lows), bool)
+        is_asked[bins] = True
+        reached = is_asked.cumsum() - 1
+        reached[reached < self.bins.repeat(stretches.starts)] = len(bins)
+        bin_of_cell, class_and_bucket = np.divmod(self.cells, 2 * BUCKETS)
+        size = len(bins) + 1
+        mass = weighted_counts(
+            class_and_bucket * size + reached[bin_of_cell], self.mass, 2 * BUCKETS * size
+        )
+        all_stretches = Segments.of_sizes(np.tile(np.append(stretches.sizes, 1), 2 * BUCKETS))
+        flagged = all_stretches.suffix_sums(mass).reshape(2, BUCKETS, size)[:, :, :-1]
+        return flagged[0].T, flagged[1].T
+
+    def _by_bucket(self, values: Floats) -> Floats:
+        """Return the sums of a value of each cell, in a row for each curve."""
+        sums = weighted_counts(self._curve_and_bucket, values, len(self.bins) * BUCKETS)
+        return sums.reshape(-1, BUCKETS)
+
+    @cached_property
+    def _curve_and_bucket(self) -> Indices:
+        curves = self.bins.owners[self.cells // (2 * BUCKETS)]
+        return curves * BUCKETS + self.cells % BUCKETS
+
+    @cached_property
+    def _by_curve(self) -> tuple[Indices, Segments]:
+        curves = self._curve_and_bucket // BUCKETS
+        sizes = np.bincount(curves, minlength=len(self.bins))
+        return curves.argsort(kind="stable"), Segments.of_sizes(sizes)
+
+    @cached_property
+    def _positives_by_bucket(self) -> Floats:
+        return self._by_bucket(np.where(self.cells // BUCKETS % 2 == 0, self.mass, 0.0))
+
+    @cached_property
+    def _pooled(self) -> tuple[Floats, Floats]:
+        """The positives and the negatives in each bin."""
+        mass = weighted_counts(self.cells // BUCKETS, self.mass, 2 * len(self.lows))
+        return mass[0::2], mass[1::2]
+
+    @property
+    def _flagged(self) -> tuple[Floats, Floats]:
+        positives, negatives = self._pooled
+        return self.bins.suffix_sums(positives), self.bins.suffix_sums(negatives)
 
 
-def _from_each(mass: Floats) -> Floats:
-    sums: Floats = mass[..., ::-1].cumsum(axis=-1)[..., ::-1]
-    return sums
+@dataclass(frozen=True, eq=False)
+class CommonUnits:
+    """One set of unit sums that stands for those of every curve, as all rows' do in a monitor.
+
+    It answers as a `UnitTable` does, for rows that have no weights.
+    """
+
+    sums: UnitSums
+    curves: int
+
+    def sums_of(self, curve: int) -> UnitSums:
+        return self.sums
+
+    def scaled(self, positives: float, negatives: float) -> UnitTable:
+        return UnitTable.of([self.sums] * self.curves).scaled(positives, negatives)
+
+    @property
+    def buckets(self) -> Indices:
+        return self._table.buckets.repeat(self.curves)
+
+    def widening(self, z: Floats | float, curves: Indices | slice = slice(None)) -> Floats:
+        return self._table.widening(z, np.zeros(self.curves, np.intp)[curves])
+
+    def of_average_precision(self, weights: RowWeights) -> Floats:
+        return self._table.of_average_precision(_UNWEIGHTED).repeat(self.curves)
+
+    def of_ratios(
+        self, thresholds: Array, segments: Segments, weights: RowWeights
+    ) -> tuple[Floats, Floats]:
+        distinct, places = np.unique(thresholds, return_inverse=True)
+        precision, recall = self._table.of_ratios(
+            distinct, Segments.single(len(distinct)), _UNWEIGHTED
+        )
+        return precision[places], recall[places]
+
+    @cached_property
+    def _table(self) -> UnitTable:
+        return UnitTable.of([self.sums])
+
+
+_UNWEIGHTED = RowWeights(np.ones(1), np.ones(1))
+
+
+def _design_effect(
+    between: Floats, independent: Floats, positives: Floats, weight: Floats
+) -> Floats:
+    """Take the two variances, the positives in each bucket, and a positive's typical weight."""
+    # Where no row is wrong, both variances are zero. Half a row then stands in, whose design
+    # effect is what it would be if all of a unit's positives went wrong together.
+    together = positives.var(axis=-1) / np.maximum(positives.mean(axis=-1) * weight, 1e-300)
+    prior = weight**2 / 2
+    effect: Floats = np.maximum((between + prior * together) / (independent + prior), 1)
+    return effect

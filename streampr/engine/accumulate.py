@@ -114,12 +114,10 @@ class _Accumulate(AccumulatingReducer):
         budget = self._budget
         if budget.limit == math.inf or not isinstance(self.pr.curve_template, ExactPR):
             return
-        loose = self.pr.loose_bytes
-        if loose and budget.holds_rows(self.pr, loose, self.pr.totals.positive_rows):
-            return
         footprint = Footprint(self.pr)
-        held = footprint.bytes(), footprint.positives()
-        if not self.positives_only and budget.holds_rows(self.pr, *held):
+        if self.pr.shared_bytes and not budget.holds_rows(self.pr, footprint):
+            footprint.compact()
+        if not self.positives_only and budget.holds_rows(self.pr, footprint):
             return
         if budget.one_pass and not self._distributed:  # Tasks would all need the same bins.
             self.pr = budget.binned(self.pr, footprint.curves)

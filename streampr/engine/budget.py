@@ -74,11 +74,11 @@ class Budget:
         """Return how many scores may be worked on at once: so many, if the limit allows."""
         return min(scores, max(self.limit / 64, 1 << 16))
 
-    def holds_rows(self, pr: Accumulator, held: int, positives: int) -> bool:
-        """Say whether an exact state of so many bytes fits, and so does reading it."""
+    def holds_rows(self, pr: Accumulator, footprint: Footprint) -> bool:
+        """Say whether an exact state fits, and so does reading it."""
         every_point = self.every_point or pr.rule.negative_rate is not None
-        reading = positives * _READING + every_point * pr.rows * _READING // 2
-        return max(held, reading) <= self.limit
+        reading = footprint.positives() * _READING + every_point * pr.rows * _READING // 2
+        return max(footprint.bytes(), reading) <= self.limit
 
     def holds_grids(self, pr: Accumulator, footprint: Footprint) -> bool:
         """Say whether a second pass fits. Groups and classes each need a grid for their total."""

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.intervals import UNDEFINED
 from streampr.curves.units import UnitSums
+from streampr.inputs.keys import Key
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.ledger import pooled
 from streampr.monitoring.recent import Recent
@@ -21,7 +24,8 @@ from streampr.state.node import Json
 from streampr.stats.estimates import Estimated
 
 if TYPE_CHECKING:
-    from streampr.analysis.evaluation import Evaluation
+    from streampr.analysis.evaluated import Evaluation
+    from streampr.analysis.groups import Groups
 
 
 class GroupViews(NamedTuple):
@@ -55,10 +59,9 @@ class Snapshot:
 
     def to_dict(self) -> dict[str, Json]:
         """Return what `streampr monitor --json` prints."""
-        from streampr.analysis.result import as_json  # Here, as it loads pyarrow.
+        from streampr.analysis.json_form import as_json_object  # Here, as it loads pyarrow.
 
-        plain: dict[str, Json] = as_json(self._keys())
-        return plain
+        return as_json_object(self._keys())
 
     def to_html(self) -> str:
         """Return the page that `streampr monitor --listen` serves at `/`."""
@@ -66,7 +69,7 @@ class Snapshot:
 
         return as_page(self)
 
-    def _keys(self) -> dict[str, Json]:
+    def _keys(self) -> dict[str, object]:
         return {
             "now": self.now,
             "waiting": self.waiting,
@@ -79,7 +82,7 @@ class Snapshot:
             **self.lines,
         }
 
-    def _view_keys(self, group: str) -> dict[str, Json]:
+    def _view_keys(self, group: str) -> dict[str, object]:
         settled, points = self._settled_figures(group)
         if points:
             settled["points"] = points
@@ -92,10 +95,11 @@ class Snapshot:
             "estimated": asdict(views.estimated),
         }
 
-    def _settled_figures(self, group: str) -> tuple[dict[str, Json], list[dict[str, Json]]]:
+    def _settled_figures(self, group: str) -> tuple[dict[str, object], list[dict[str, object]]]:
         """Return the figures of a group's settled curve, and those at each live threshold."""
-        figures = self.measured(group).curve_keys()
+        figures = dict(self._settled_fields[group])
         points = figures.pop("points", [])
+        assert isinstance(points, list)
         if self.unmeasurable is None:
             return figures, points
         return _without_precision(figures), list(map(_without_precision, points))
@@ -106,7 +110,7 @@ class Snapshot:
         Args:
             group: The name of a group; by default all rows.
         """
-        return self._evaluated(self.views[group].settled)
+        return self.measured_groups[group] if group else self._measured_whole[""]
 
     def trend(self) -> "dict[datetime, Evaluation]":
         """Return the figures of all the settled rows in each step of the window, by its start."""
@@ -114,24 +118,41 @@ class Snapshot:
         for window in self.windows:
             for pane, own in window.items():
                 panes[pane * window.settings["step"]].append(own.copy())
-        trend = {}
+        steps: dict[Key, Accumulator] = {}
         for start, parts in sorted(panes.items()):
             rows = self.settled_rows.treated(pooled(parts, self.windows[0]))
-            trend[datetime.fromtimestamp(start, UTC)] = self._evaluated(rows)
-        return trend
+            steps[datetime.fromtimestamp(start, UTC)] = rows
+        return dict(self._evaluated(steps))
 
-    def _evaluated(self, pr: Accumulator) -> "Evaluation":
-        from streampr.analysis.evaluation import Evaluation  # Here, as it loads pyarrow.
+    @cached_property
+    def measured_groups(self) -> "Groups[Evaluation]":
+        return self._evaluated({name: views.settled for name, views in self.views.items() if name})
 
-        curve = replace(pr.curve(), unit_sums=self.unit_sums)
+    @cached_property
+    def _measured_whole(self) -> "Groups[Evaluation]":
+        return self._evaluated({"": self.views[""].settled})
+
+    @cached_property
+    def _settled_fields(self) -> dict[Key, dict[str, object]]:
+        whole = self._measured_whole.answers.fields_by_key()
+        return whole | self.measured_groups.answers.fields_by_key()
+
+    def _evaluated(self, rows: Mapping[Key, Accumulator]) -> "Groups[Evaluation]":
+        # Here, as these load pyarrow.
+        from streampr.analysis.evaluated import Evaluations, Request
+        from streampr.analysis.groups import Groups
+
+        curves = [replace(pr.curve(), unit_sums=self.unit_sums) for pr in rows.values()]
+        keyed = KeyedCurves.of(list(rows), list(rows.values()), curves)
         thresholds = [point.threshold for point in self.views[""].recent.points]
-        return Evaluation.of(pr, self.confidence, thresholds, curve=curve)
+        request = Request(self.confidence, thresholds)
+        return Groups(Evaluations(replace(keyed, listed=keyed.keys), request))
 
 
-def _without_precision(figures: Mapping[str, Json]) -> dict[str, Json]:
+def _without_precision(figures: Mapping[str, object]) -> dict[str, object]:
     """Return the figures with NaN for all that rests on precision."""
     blanked = dict(figures)
     for name, figure in figures.items():
         if "precision" in name or name == "f1":
-            blanked[name] = UNDEFINED if isinstance(figure, tuple) else math.nan
+            blanked[name] = UNDEFINED if isinstance(figure, list) else math.nan
     return blanked

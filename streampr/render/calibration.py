@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from streampr.analysis.calibration import Calibration
-from streampr.analysis.evaluation import Evaluation
+from streampr.analysis.evaluated import Evaluation
 from streampr.inputs.keys import Key
 from streampr.render import wording
 from streampr.render.charts import Chart, Series

@@ -1,10 +1,12 @@
 """How the result of `compare` is shown."""
 
 import math
+from collections.abc import Mapping
 
 from streampr.analysis.band import RECALLS, difference_of
 from streampr.analysis.differences import Challenger, ComparedModel, Comparison
 from streampr.curves.intervals import FEW_POSITIVES
+from streampr.inputs.keys import Key
 from streampr.render import wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.figures import mass, ratio, span
@@ -48,7 +50,8 @@ class ComparisonView(View[Comparison]):
         return _charts(self.result, "")
 
     def fill(self, page: Page) -> None:
-        result, groups = self.result, self.result.groups or {}
+        result = self.result
+        groups: Mapping[Key, Comparison] = result.groups or {}
         named = list(zip(wording.key_names(groups), groups.values(), strict=True))
         named = named[: _MOST_DRAWN // len(result.scores)]
         views = [self.charts(), *(_charts(own, f": {name}") for name, own in named)]

@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 
-from streampr.analysis.evaluation import Evaluation
+from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
 from streampr.inputs.keys import Key
 from streampr.render import trends, wording

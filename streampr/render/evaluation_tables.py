@@ -3,9 +3,11 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from streampr.analysis.evaluation import Evaluation
-from streampr.analysis.measurement import MeasuredPoint, Measurement
-from streampr.inputs.keys import Key
+from streampr.analysis.evaluated import Evaluation
+from streampr.analysis.groups import Groups
+from streampr.analysis.measurement import Measurement
+from streampr.analysis.points import MeasuredPoint
+from streampr.inputs.keys import Key, parts_of
 from streampr.render import wording
 from streampr.render.figures import comparator, mass, ratio, span
 from streampr.render.wording import TextTable
@@ -13,7 +15,8 @@ from streampr.render.wording import TextTable
 
 def parts_by_key(result: Evaluation) -> dict[Key, Evaluation]:
     """Return each group, class, or class of a group."""
-    return {key: own for key, own in result.parts()[1] if key}
+    _, parts = result.parts()
+    return {} if parts is None else {parts_of(key): part for key, part in Groups(parts).items()}
 
 
 def parts_table(result: Evaluation) -> TextTable:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from streampr.analysis.evaluation import Evaluation
+from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
 from streampr.inputs.errors import printable
 from streampr.render import trends, wording

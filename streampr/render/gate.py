@@ -1,6 +1,9 @@
 """How the result of `check` is shown."""
 
-from streampr.analysis.gate import CheckResult, Requirement
+from collections.abc import Mapping
+
+from streampr.analysis.judgement import CheckResult, Requirement
+from streampr.inputs.keys import Key
 from streampr.render import wording
 from streampr.render.charts import Chart, members_chart
 from streampr.render.figures import mass, ratio, span
@@ -14,7 +17,8 @@ _STATUSES = {"passed": "Passed", "failed": "Failed", "undecided": "Too little da
 class CheckView(View[CheckResult]):
     def facts(self) -> Facts:
         """Return the result, how many groups passed, and the names of those that did not."""
-        result, groups = self.result, self.result.groups or {}
+        result = self.result
+        groups: Mapping[Key, CheckResult] = result.groups or {}
         facts = [("Result", _STATUSES[result.status])]
         facts += self.counted(result.measured.rows, result.measured.skipped, result.measured.curve)
         facts += [("Threshold", repr(result.threshold))] * (result.threshold is not None)
@@ -52,7 +56,7 @@ class CheckView(View[CheckResult]):
         return [table._replace(text_columns=table.text_columns + 2)]
 
     def charts(self) -> list[Chart]:
-        groups = self.result.groups or {}
+        groups: Mapping[Key, CheckResult] = self.result.groups or {}
         named = zip(wording.key_names(groups), groups.values(), strict=True)
         failed = [(name, own.measured.curve) for name, own in named if own.status == "failed"]
         return [members_chart(self.result.measured.curve, failed, "All rows")]

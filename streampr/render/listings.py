@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from streampr.analysis.evaluation import Evaluation
-from streampr.analysis.measurement import MeasuredPoint, Measurement
+from streampr.analysis.evaluated import Evaluation
+from streampr.analysis.measurement import Measurement
+from streampr.analysis.points import MeasuredPoint
 from streampr.render import wording
 from streampr.render.evaluation_tables import figure_columns, points_of, points_table
 from streampr.render.figures import ratio

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from streampr.analysis.evaluation import Evaluation
-from streampr.analysis.measurement import Measurement
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.analysis.evaluated import Evaluation
+from streampr.analysis.groups import Groups
+from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.regrouping import Regrouping
 from streampr.curves.intervals import z_score
 from streampr.inputs.keys import Key, in_order, parts_of
@@ -43,7 +45,8 @@ class Members(NamedTuple):
     @classmethod
     def of(cls, rows: Regrouping) -> "Members":
         result = rows.whole()
-        parts, at = result.groups or {}, place_of_period(result.groups or ())
+        parts: Mapping[Key, Evaluation] = result.groups or {}
+        at = place_of_period(parts)
         keys_of_groups = defaultdict[Key, dict[Key, Key]](dict)
         keys_of_periods = defaultdict[Key, dict[Key, Key]](dict)
         for key in parts if at is not None else ():
@@ -111,7 +114,8 @@ def _merged(
     if len(places) == len(names):  # Nothing has to be merged.
         return {names[n]: parts[key] for key, n in places.items()}
     merged = rows.merged(places)
-    return {name: merged.get(n) for n, name in enumerate(names)}
+    groups: Mapping[Key, Evaluation] = {} if merged is None else Groups(merged)
+    return {name: groups.get(n) for n, name in enumerate(names)}
 
 
 def _of_class(part: Evaluation, label: Key) -> Measurement:
@@ -120,4 +124,5 @@ def _of_class(part: Evaluation, label: Key) -> Measurement:
         return part
     if label:
         return part.classes[parts_of(label)[0]]
-    return Measurement(part.curve, part.rows, part.skipped, part.confidence)
+    curves = KeyedCurves.of_one(part.curve, part.rows, part.skipped)
+    return Measurements(curves, part.confidence).row(0)

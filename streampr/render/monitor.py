@@ -28,7 +28,7 @@ def as_page(snapshot: Snapshot) -> str:
     warnings = [f"ALARM: {_alarm(alarm)}" for alarm in snapshot.alarms]
     page, settled = Page("streampr monitor", _facts(snapshot), warnings), snapshot.measured()
     if settled.positives and not snapshot.unmeasurable:
-        groups = {name: snapshot.measured(name) for name in snapshot.views if name}
+        groups = snapshot.measured_groups
         grouping = Grouping((",".join(snapshot.by) or "Group",))
         result = replace(settled, groups=groups, grouping=grouping) if groups else settled
         EvaluationView(result).fill(page)

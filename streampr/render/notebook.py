@@ -3,11 +3,17 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
-from streampr.analysis.tables import Fields, table_of
+from streampr.accumulators.container import Container, Member
+from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.windowed import WindowedPR
+from streampr.analysis.flat_form import flattened
+from streampr.analysis.result_tables import Columns, KeyedTable, null_unless, table_of
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, parts_of
@@ -58,25 +64,27 @@ def curve_html(curve: Curve) -> str:
     return result_html(facts, [curve], [])
 
 
-def member_table(pr: Any) -> pa.Table:
-    names, members = _members(pr)
-    table = table_of(names, [(key, _figures(member)) for key, member in members])
-    kinds = {name: pa.int64() if name == "rows" else pa.float64() for name in _FIGURES}
-    figures = {
-        n: table[n].cast(kind) if members else pa.array([], kind) for n, kind in kinds.items()
-    }
-    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | figures)
+def member_table(pr: Container[Member]) -> pa.Table:
+    return flattened(_member_figures(pr))
 
 
-def members_html(pr: Any) -> str:
-    names, members = _members(pr)
-    found = ((key, _figures(member).items()) for key, member in members[:_MOST_ROWS])
-    rows = [(key, ["n/a" if v is None else _FIGURES[k](v) for k, v in own]) for key, own in found]
-    table = keyed_table("", names, list(_FIGURES), rows)
-    return f"<p><code>{escape(repr(pr))}</code></p>{_table_html(table, len(members))}"
+def members_html(pr: Container[Member]) -> str:
+    names, keys, table = _member_figures(pr)
+    rows = [
+        (
+            key,
+            [
+                "n/a" if row[name] is None else text_of(row[name])
+                for name, text_of in _FIGURES.items()
+            ],
+        )
+        for key, row in zip(keys, table.slice(0, _MOST_ROWS).to_pylist(), strict=False)
+    ]
+    html = _table_html(keyed_table("", names, list(_FIGURES), rows), len(keys))
+    return f"<p><code>{escape(repr(pr))}</code></p>{html}"
 
 
-def draw_members(pr: Any, ax: "Axes | None", keys: Iterable[Key] | None) -> "Axes":
+def draw_members(pr: Container[Member], ax: "Axes | None", keys: Iterable[Key] | None) -> "Axes":
     curves = {key: pr[key].curve() for key in (pr if keys is None else keys)}
     named = list(zip(key_names(curves), curves.values(), strict=True))
     if keys is None:
@@ -85,29 +93,34 @@ def draw_members(pr: Any, ax: "Axes | None", keys: Iterable[Key] | None) -> "Axe
     return plot.draw(chart._replace(title=""), ax)
 
 
-def _members(pr: Any) -> tuple[list[str], list[tuple[tuple[Key, ...], Any]]]:
-    """Return the names of a key's parts, and each accumulator of one curve with its key."""
-    traits, members = pr.traits, [(parts_of(key), own) for key, own in pr.items()]
-    if traits.timed:
-        step = pr.settings["step"]
-        return ["start"], [((datetime.fromtimestamp(n * step, UTC),), own) for (n,), own in members]
-    if traits.grouping is None:
-        return ["class"], members
-    width = max((len(key) for key, _ in members), default=1)
-    numbered = ["group"] if width == 1 else [f"group {at + 1}" for at in range(width)]
-    names = traits.grouping.names or numbered
-    if traits.classes:
-        pairs = [((*key, label), own) for key, each in members for label, own in each.items()]
-        return [*names, "class"], pairs
-    return names, members
+def _member_figures(pr: Container[Member]) -> KeyedTable:
+    """Return the AP and the point with the best F1 of each curve of a container."""
+    curves = pr.curves_by_class() if isinstance(pr, GroupedPR) and pr.classes else pr.keyed_curves()
+    table = curves.table
+    best, refusals = table.choose(Goal())
+    has_point = ~np.isin(np.arange(len(table)), list(refusals))
+    columns: Columns = {
+        "rows": curves.rows,
+        "positives": table.positives,
+        "average_precision": null_unless(table.positives != 0, table.average_precision),
+    }
+    for name in ("threshold", "precision", "recall", "f1"):
+        columns[name] = null_unless(has_point, getattr(best, name))
+    keys = curves.keys_in_order
+    if isinstance(pr, WindowedPR):
+        keys = [datetime.fromtimestamp(pane * pr.settings["step"], UTC) for pane in keys]
+    return KeyedTable(_key_names(pr, keys), keys, table_of(columns).take(curves.order))
 
 
-def _figures(member: Any) -> Fields:
-    curve = member.curve()
-    figures = {"rows": member.rows, "positives": curve.positives}
-    if curve.positives:
-        figures |= {"average_precision": curve.average_precision, **vars(curve.choose())}
-    return {name: figures.get(name) for name in _FIGURES}
+def _key_names(pr: Container[Member], keys: Sequence[Key]) -> list[str]:
+    if isinstance(pr, WindowedPR):
+        return ["start"]
+    if pr.grouping is None:
+        return ["class"]
+    of_classes = ["class"] if pr.classes else []
+    width = max((len(parts_of(key)) - len(of_classes) for key in keys), default=1)
+    numbered = ["group"] if width == 1 else [f"group {place + 1}" for place in range(width)]
+    return [*(pr.grouping.names or numbered), *of_classes]
 
 
 def _sketch(curve: Curve) -> str:

@@ -1,6 +1,7 @@
 """How the result of `choose_threshold` is shown."""
 
-from streampr.analysis.choice import BudgetUse, GroupTotals, ThresholdChoice
+from streampr.analysis.budget_use import BudgetUse
+from streampr.analysis.choice import GroupTotals, ThresholdChoice
 from streampr.analysis.policy import Policy
 from streampr.curves.choice import Goal
 from streampr.render import wording

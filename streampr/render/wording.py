@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, time
 from typing import NamedTuple, TypeVar
 
-from streampr.analysis.measurement import MeasuredPoint, Measurement
+from streampr.analysis.measurement import Measurement
+from streampr.analysis.points import MeasuredPoint
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval
 from streampr.inputs.keys import Key, key_text, parts_of

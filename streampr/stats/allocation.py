@@ -11,8 +11,9 @@ import numpy as np
 
 from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.curve import Curve
-from streampr.curves.point import OperatingPoint
-from streampr.inputs.arrays import Array, Floats
+from streampr.curves.point import OperatingPoint, Points
+from streampr.curves.table import CurveTable
+from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError
 from streampr.stats.isotonic import isotonic_fit
 
@@ -36,15 +37,15 @@ class _Options(NamedTuple):
 
     @staticmethod
     def of(curve: Curve, goal: Goal) -> "_Options":
-        points = curve.candidates(_ANY_AIM)
-        achieved = goal.achieved(points.tp, points.fp, points.caught, curve.positives)
+        points = curve.table.candidates(_ANY_AIM)
+        achieved = goal.achieved(points.tp, points.fp, points.caught, curve.table.positives)
         columns = points.thresholds, points.tp + points.fp, achieved
-        return _Options(*(np.append(0.0, column) for column in columns))
+        return _Options(*(np.append(0.0, column[::-1]) for column in columns))
 
 
-def is_small(curve: Curve) -> bool:
-    """Say whether a group has too few positives with labels for a threshold of its own."""
-    return not curve.labelled_positives >= FEWEST_POSITIVES
+def are_small(table: CurveTable) -> Bools:
+    """Say which groups have too few positives with labels for a threshold of their own."""
+    return ~(table.labelled_positives >= FEWEST_POSITIVES)
 
 
 def common_point(whole: Curve, goal: Goal) -> OperatingPoint:
@@ -69,7 +70,11 @@ def allocated(curves: Sequence[Curve], goal: Goal, common: OperatingPoint) -> Al
         for curve, group, at in zip(curves, groups, places, strict=True)
     ]
     same = [curve.point_at(common.threshold, inclusive=common.inclusive) for curve in curves]
-    return Allocation(max(own, same, key=lambda points: sum(map(goal.achieved_at, points))), price)
+
+    def achieved(points: list[OperatingPoint]) -> float:
+        return sum(goal.achieved_at(Points.of(point)).item() for point in points)
+
+    return Allocation(max(own, same, key=achieved), price)
 
 
 def _along_hulls(groups: list[_Options], budget: float) -> tuple[list[int], float]:

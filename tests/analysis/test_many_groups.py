@@ -56,8 +56,7 @@ def test_each_groups_ap_and_their_mean_are_scikit_learns(sign, spelt, order):
 
 @pytest.mark.parametrize("noise", [0, 1])
 def test_the_columns_hold_what_each_group_has_when_it_is_measured_alone(monkeypatch, noise):
-    for module in ("steps", "short_curves"):
-        monkeypatch.setattr(f"streampr.curves.{module}.BLOCK", 200)
+    monkeypatch.setattr("streampr.curves.steps.BLOCK", 200)
     scores = LOG.score + noise * np.random.default_rng(1).normal(size=len(LOG))
     log = LOG.assign(score=scores.mask((LOG.q == 9) | (LOG.index % 50 == 0)))
     options = {"missing": "skip", "confidence": 0.9}

@@ -9,6 +9,7 @@ import numpy as np
 
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.analysis.diagnosis.causes import Causes
 from streampr.analysis.diagnosis.census import Census
 from streampr.analysis.diagnosis.changes import Change
@@ -18,10 +19,10 @@ from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
 from streampr.analysis.diagnosis.sums import Totals
 from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.measurement import Measurement
+from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.result import Result
-from streampr.analysis.tables import Fields
+from streampr.analysis.result_tables import Fields, KeyedTable
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
@@ -67,15 +68,17 @@ class Diagnosis(Result):
     @property
     def measured(self) -> Measurement:
         """The figures of all rows."""
-        return Measurement(self.curve, self.rows, self.skipped, self.confidence)
+        curves = KeyedCurves.of_one(self.curve, self.rows, self.skipped)
+        return Measurements(curves, self.confidence).row(0)
 
-    def _keys(self) -> Fields:
+    def _facts(self) -> Fields:
         found = {name: list(map(vars, getattr(self, name))) for name in ("changes", "weak")}
         names = "confidence", "detectable", "periods", "slices"
         return self.measured.curve_keys() | found | {name: getattr(self, name) for name in names}
 
-    def _records(self) -> tuple[list[str], list[tuple[tuple[Key, ...], Fields]]]:
-        return [], [((), vars(own) | {"where": slice_name(own.where)}) for own in self.changes]
+    def _main_table(self) -> KeyedTable:
+        rows = [vars(change) | {"where": slice_name(change.where)} for change in self.changes]
+        return KeyedTable.of_rows([], [ALL_ROWS] * len(rows), rows)
 
 
 def slice_name(where: Mapping[str, Key]) -> str:

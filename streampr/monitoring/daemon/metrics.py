@@ -23,7 +23,6 @@ from streampr.monitoring.events import name_parts
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent
 from streampr.monitoring.snapshot import Snapshot
-from streampr.state.node import Json
 from streampr.stats.estimates import Estimate
 
 _VIEWS = {
@@ -67,8 +66,8 @@ class _View(NamedTuple):
     """One view of one group, such as its recent rows."""
 
     labels: _Labels
-    figures: Mapping[str, Json]
-    points: Sequence[Mapping[str, Json]]
+    figures: Mapping[str, object]
+    points: Sequence[Mapping[str, object]]
     """The figures at each live threshold."""
 
 
@@ -216,7 +215,7 @@ def _label(name: str) -> str:
     return printable(name.replace("\\", "\\\\"))
 
 
-def _gauges(name: str, text: str, samples: Sequence[tuple[_Labels, Json]]) -> Iterator[Metric]:
+def _gauges(name: str, text: str, samples: Sequence[tuple[_Labels, object]]) -> Iterator[Metric]:
     """Yield one gauge if the samples are numbers, and two if they are intervals."""
     if not samples:
         return

@@ -6,7 +6,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from streampr.analysis.result import as_json
+from streampr.analysis.json_form import as_json
 from streampr.inputs.errors import printable
 from streampr.options import Destination
 from streampr.render.charts import Chart, within_decades

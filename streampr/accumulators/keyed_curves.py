@@ -1,0 +1,167 @@
+"""A table of curves with the key of each. It is what every question sees of a container."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.keyed_rows import KeyedBatch, Rows
+from streampr.accumulators.units import unit_table
+from streampr.curves import views
+from streampr.curves.bounds import SpanTable
+from streampr.curves.curve import Curve
+from streampr.curves.saturation import remark_on_scores
+from streampr.curves.table import CurveTable
+from streampr.curves.tallies import RunsTable, Tallies
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.batch import SCORED
+from streampr.inputs.keys import Key, in_order
+from streampr.inputs.labels import LabelRule
+
+ALL_ROWS = ()
+"""The key of all rows, which no group has."""
+
+
+@dataclass(frozen=True, eq=False)
+class KeyedCurves:
+    """The columns are all in the order of `keys`, which need not be the one they are listed in."""
+
+    keys: Sequence[Key]
+    table: CurveTable
+    rows: Indices
+    positive_rows: Indices
+    skipped: Indices
+    """These three count rows, whatever their weights."""
+    listed: Sequence[Key] | None = None
+    """The keys in the order of a list, unless that is their sorted order."""
+
+    @staticmethod
+    def of(
+        keys: Sequence[Key], accumulators: Sequence[Accumulator], curves: Sequence[Curve]
+    ) -> "KeyedCurves":
+        return KeyedCurves(
+            keys=keys,
+            table=views.table_of(curves),
+            rows=np.array([pr.rows for pr in accumulators], np.intp),
+            positive_rows=np.array([pr.totals.positive_rows for pr in accumulators], np.intp),
+            skipped=np.array([pr.skipped for pr in accumulators], np.intp),
+        )
+
+    @staticmethod
+    def of_all_rows(pr: Accumulator, curve: Curve) -> "KeyedCurves":
+        """Take an accumulator's own curve, or another that stands for its rows."""
+        return KeyedCurves.of([ALL_ROWS], [pr], [curve])
+
+    @staticmethod
+    def of_one(curve: Curve, rows: int, skipped: int) -> "KeyedCurves":
+        """Take a curve whose accumulator is gone. Its positives stand for its positive rows."""
+        return KeyedCurves(
+            keys=[ALL_ROWS],
+            table=curve.table,
+            rows=np.array([rows]),
+            positive_rows=np.array([round(curve.positive_runs.total)]),
+            skipped=np.array([skipped]),
+        )
+
+    @staticmethod
+    def of_sorted(
+        keys: Sequence[Key], batches: Sequence[KeyedBatch], rule: LabelRule
+    ) -> "KeyedCurves":
+        """Take rows whose scores ascend within each key. Several classes are pooled."""
+        batch = batches[0]
+        if len(batches) > 1:
+            places = [np.arange(len(keys))] * len(batches)
+            batch = KeyedBatch.gathered(batches, places, len(keys)).sorted()
+        table = _counts(batch, rule.sign)
+        return KeyedCurves(
+            keys=keys,
+            table=table if rule.negative_rate is None else table.corrected(rule.negative_rate),
+            rows=np.max([of_class.rows for of_class in batches], axis=0),
+            positive_rows=batch.positives.segments.sizes,
+            skipped=np.min([of_class.skipped for of_class in batches], axis=0),
+        )
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @staticmethod
+    def concatenated(parts: Sequence["KeyedCurves"]) -> "KeyedCurves":
+        return KeyedCurves(
+            keys=[key for part in parts for key in part.keys],
+            table=views.concatenated([part.table for part in parts]),
+            rows=np.concatenate([part.rows for part in parts]),
+            positive_rows=np.concatenate([part.positive_rows for part in parts]),
+            skipped=np.concatenate([part.skipped for part in parts]),
+        )
+
+    @property
+    def is_all_rows(self) -> bool:
+        return len(self.keys) == 1 and self.keys[0] == ALL_ROWS
+
+    def take(self, places: Indices, keys: Sequence[Key]) -> "KeyedCurves":
+        """Return a few of the curves under other keys, to be listed in this order."""
+        return KeyedCurves(
+            keys=keys,
+            table=views.table_of(list(map(self.curve, places.tolist()))),
+            rows=self.rows[places],
+            positive_rows=self.positive_rows[places],
+            skipped=self.skipped[places],
+            listed=keys,
+        )
+
+    def scaled(self, positives: float, negatives: float) -> "KeyedCurves":
+        return replace(self, table=self.table.scaled(positives, negatives))
+
+    def curve(self, index: int) -> Curve:
+        return views.curve_of(self.table, index)
+
+    @cached_property
+    def places(self) -> dict[Key, int]:
+        return {key: place for place, key in enumerate(self.keys)}
+
+    @cached_property
+    def order(self) -> Indices:
+        """The places of the curves, in the order in which they are listed."""
+        if self.listed is not None:
+            return np.array([self.places[key] for key in self.listed], np.intp)
+        ranks = list(map(in_order, self.keys))
+        return np.array(sorted(range(len(ranks)), key=ranks.__getitem__), np.intp)
+
+    @cached_property
+    def keys_in_order(self) -> list[Key]:
+        return [self.keys[place] for place in self.order.tolist()]
+
+
+def _counts(batch: KeyedBatch, sign: float) -> CurveTable:
+    positives, negatives = batch.positives, batch.negatives
+    remark_on_scores(positives.scores, negatives.scores)
+    count = len(batch.skipped)
+    has_missed = np.zeros(count, bool)
+    if SCORED in positives.columns:
+        has_missed = positives.segments.count(positives.columns[SCORED] == 0) > 0
+    amounts = None
+    if "amounts" in positives.columns:
+        weights = 1.0 if positives.weights is None else positives.weights
+        amounts = _runs_table(positives, positives.columns["amounts"] * weights)
+    return CurveTable(
+        positive_rows=_runs_table(positives, positives.weights),
+        negative_rows=_runs_table(negatives, negatives.weights),
+        spans=SpanTable.empty(count),
+        has_float32=np.full(count, batch.kinds.has_float32),
+        has_missed=has_missed,
+        sign=sign,
+        units=unit_table(positives, negatives) if "units" in positives.columns else None,
+        amounts=amounts,
+    )
+
+
+def _runs_table(rows: Rows, mass: Floats | None) -> RunsTable:
+    """A row without mass gives its curve no point."""
+    scores, segments = rows.scores, rows.segments
+    if mass is not None and not mass.all():
+        kept = np.flatnonzero(mass)
+        scores, mass, segments = scores[kept], mass[kept], segments.kept(kept)
+    return RunsTable((Tallies(Tally(scores, mass, are_rows=mass is not None), segments),))

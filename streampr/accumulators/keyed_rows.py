@@ -1,0 +1,257 @@
+"""The rows of many keys, side by side in shared arrays.
+
+An accumulator for each key would cost tens of microseconds for each batch and each figure. With
+thousands of groups, classes or queries, that would be most of the time.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.curves.gathering import Gathering, order_within, sort_each
+from streampr.curves.segments import Segments
+from streampr.curves.sorting import flat
+from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.keys import Key, with_one_list
+from streampr.kernels import loops
+
+_WEIGHTS = "weights"
+
+
+class Rows(NamedTuple):
+    """Rows of one kind, such as the positives. Each key has a segment of them."""
+
+    segments: Segments
+    scores: Array
+    columns: Mapping[str, Array] = {}
+    """Their weights and their extra columns, by name."""
+
+    @property
+    def weights(self) -> Floats | None:
+        return self.columns.get(_WEIGHTS)
+
+    @property
+    def bytes(self) -> int:
+        arrays = self.scores, self.segments.edges, *self.columns.values()
+        return sum(array.nbytes for array in arrays)
+
+    def between(self, first: int, end: int) -> "Rows":
+        """Return a view of the rows of some consecutive keys."""
+        part, segments = self.segments.between(first, end)
+        columns = {name: column[part] for name, column in self.columns.items()}
+        return Rows(segments, self.scores[part], columns)
+
+    def sorted(self) -> "Rows":
+        """Return the rows with each key's scores ascending. It may reuse their arrays."""
+        if not self.columns:
+            sort_each(self.scores, self.segments)
+            return self
+        order = order_within(self.scores, self.segments)
+        columns = {name: column.take(order) for name, column in self.columns.items()}
+        scores = self.scores.take(order)
+        scores += 0  # -0.0 becomes 0.0.
+        return Rows(self.segments, scores, columns)
+
+    def as_batch(self, part: slice, *, positive: bool) -> Batch:
+        """Return a view of some of the rows. It has no totals."""
+        scores = self.scores[part]
+        extras = {name: column[part] for name, column in self.columns.items()}
+        weights = extras.pop(_WEIGHTS, None)
+        return Batch(np.full(len(scores), positive), scores, weights, Totals(), None, extras)
+
+    @staticmethod
+    def gathered(parts: Sequence["Rows"], targets: Sequence[Indices], count: int) -> "Rows":
+        """Take the new number of each key of each part. One from `count` up is left out."""
+        gathering = Gathering.of([part.segments for part in parts], targets, count + 1)
+        names = sorted({name for part in parts for name in part.columns})
+        columns = {name: gathering.gathered(_columns_or_ones(parts, name)) for name in names}
+        scores = gathering.gathered([part.scores for part in parts])
+        return Rows(gathering.segments, scores, columns).between(0, count)
+
+
+class KeyedBatch(NamedTuple):
+    """What a `Batch` is for one curve: the rows of one class or model, for each key."""
+
+    positives: Rows
+    negatives: Rows
+    unlabelled: Rows
+    skipped: Indices
+    """For each key. It includes the unlabelled rows."""
+    kinds: Totals
+    """How the rows came: their extra columns, their type and the label of their negatives."""
+
+    @staticmethod
+    def of(batches: Sequence[Batch], codes: Sequence[Array], count: int) -> "KeyedBatch":
+        """Copy batches, given the code of each row's key, including the rows that were skipped."""
+        skipped = np.zeros(count, np.intp)
+        for batch, of_rows in zip(batches, codes, strict=True):
+            if batch.kept is not None:
+                skipped += np.bincount(np.delete(of_rows, batch.kept), minlength=count)
+        positives, negatives = _dealt(batches, codes, count)
+        negatives = negatives._replace(columns=_without(negatives.columns, "amounts"))
+
+        unlabelled = Rows(Segments.equal(count, 0), np.empty(0, np.float32))
+        if places := [place for place, batch in enumerate(batches) if batch.unlabelled]:
+            lacking = [
+                batch.unlabelled._replace(extras={}) for batch in batches if batch.unlabelled
+            ]
+            _, unlabelled = _dealt(lacking, [codes[place] for place in places], count)
+        kinds = reduce(Totals.plus, (batch.totals for batch in batches))
+        return KeyedBatch(positives, negatives, unlabelled, skipped, kinds)
+
+    @staticmethod
+    def gathered(
+        parts: Sequence["KeyedBatch"], targets: Sequence[Indices], count: int
+    ) -> "KeyedBatch":
+        all_skipped = np.concatenate([part.skipped for part in parts])
+        skipped = np.bincount(np.concatenate(targets), all_skipped, count + 1)[:count]
+        return KeyedBatch(
+            positives=Rows.gathered([part.positives for part in parts], targets, count),
+            negatives=Rows.gathered([part.negatives for part in parts], targets, count),
+            unlabelled=Rows.gathered([part.unlabelled for part in parts], targets, count),
+            skipped=skipped.astype(np.intp),
+            kinds=reduce(Totals.plus, (part.kinds for part in parts)),
+        )
+
+    @property
+    def rows(self) -> Indices:
+        """The rows that each key has counted."""
+        return self.positives.segments.sizes + self.negatives.segments.sizes
+
+    @property
+    def bytes(self) -> int:
+        return self.positives.bytes + self.negatives.bytes + self.unlabelled.bytes
+
+    def sorted(self) -> "KeyedBatch":
+        return self._replace(positives=self.positives.sorted(), negatives=self.negatives.sorted())
+
+    def totals_of(self, first: int, end: int) -> Totals:
+        """Return the totals of some consecutive keys."""
+        counts = []
+        mass = 0.0
+        for rows in (self.positives, self.negatives):
+            start, stop = rows.segments.edges.item(first), rows.segments.edges.item(end)
+            counts.append(stop - start)
+            mass += stop - start if rows.weights is None else float(rows.weights[start:stop].sum())
+        positives, negatives = counts
+        return Totals(
+            positive_rows=positives,
+            negative_rows=negatives,
+            skipped=sum(self.skipped[first:end].tolist()),
+            mass=mass,
+            negative_label=self.kinds.negative_label if negatives else None,
+            extras=self.kinds.extras if positives or negatives else frozenset(),
+            has_float32=self.kinds.has_float32 and positives + negatives > 0,
+        )
+
+    def batch_of(self, key: int) -> Batch:
+        """Return the rows of the key that has this number."""
+        positives = self.positives.as_batch(self.positives.segments.slice_of(key), positive=True)
+        negatives = self.negatives.as_batch(self.negatives.segments.slice_of(key), positive=False)
+        unlabelled = None
+        if (part := self.unlabelled.segments.slice_of(key)).stop > part.start:
+            unlabelled = self.unlabelled.as_batch(part, positive=False)
+        batch = Batch.joined([positives, negatives])
+        return batch._replace(totals=self.totals_of(key, key + 1), unlabelled=unlabelled)
+
+
+@dataclass(frozen=True, eq=False)
+class KeyedRows:
+    """What `Checked` rows are for one key. A key may have no rows, or come twice."""
+
+    keys: list[Key]
+    batches: Sequence[KeyedBatch]
+    """One for each class, or for each model."""
+
+    @staticmethod
+    def of(chunk: Sequence[Checked]) -> "KeyedRows":
+        keys, codes = with_one_list([rows.keys for rows in chunk if rows.keys is not None])
+        by_class = zip(*(rows.batches for rows in chunk), strict=True)
+        return KeyedRows(keys, [KeyedBatch.of(batches, codes, len(keys)) for batches in by_class])
+
+    @staticmethod
+    def gathered(
+        parts: Sequence["KeyedRows"], targets: Sequence[Indices], keys: list[Key]
+    ) -> "KeyedRows":
+        """Copy rows, given where each part's keys are among new ones. One past those is dropped."""
+        by_class = zip(*(part.batches for part in parts), strict=True)
+        batches = [KeyedBatch.gathered(of_class, targets, len(keys)) for of_class in by_class]
+        return KeyedRows(keys, batches)
+
+    @cached_property
+    def places(self) -> dict[Key, int]:
+        return {key: place for place, key in enumerate(self.keys)}
+
+    @cached_property
+    def sizes(self) -> Indices:
+        """The rows that each key was given, whether or not they were skipped."""
+        first = self.batches[0]
+        return first.rows + first.skipped
+
+    @cached_property
+    def bytes(self) -> int:
+        return sum(batch.bytes for batch in self.batches)
+
+    @property
+    def totals(self) -> Totals:
+        return reduce(Totals.plus, (batch.totals_of(0, len(self.keys)) for batch in self.batches))
+
+    def batches_of(self, key: int) -> list[Batch]:
+        return [batch.batch_of(key) for batch in self.batches]
+
+    def regrouped(self, new_keys: Mapping[Key, Key]) -> "KeyedRows":
+        """Return the rows of the keys that have a new key, under those."""
+        keys = list(dict.fromkeys(new_keys[key] for key in self.keys if key in new_keys))
+        places = {key: place for place, key in enumerate(keys)}
+        targets = [places[new_keys[key]] if key in new_keys else len(keys) for key in self.keys]
+        return KeyedRows.gathered([self], [np.array(targets, np.intp)], keys)
+
+    def without_unlabelled(self) -> "KeyedRows":
+        none = Rows(Segments.equal(len(self.keys), 0), np.empty(0, np.float32))
+        return replace(self, batches=[batch._replace(unlabelled=none) for batch in self.batches])
+
+
+def _dealt(batches: Sequence[Batch], codes: Sequence[Array], count: int) -> tuple[Rows, Rows]:
+    """Return the positives and the negatives of batches, by key."""
+    sizes = np.zeros(2 * count, np.intp)
+    cells = []
+    for batch, of_rows in zip(batches, codes, strict=True):
+        kept_codes = of_rows if batch.kept is None else of_rows[batch.kept]
+        cells.append(np.empty(len(batch.scores), np.uint32))
+        positive = flat(batch.positive, batch.positive.dtype)
+        loops.count_cells(flat(kept_codes, cells[-1].dtype), positive, cells[-1], sizes)
+    segments = Segments.of_sizes(sizes)
+
+    def in_cells(arrays: Sequence[Array]) -> Array:
+        result = np.empty(segments.edges[-1], np.result_type(*{array.dtype for array in arrays}))
+        places = segments.starts.copy()
+        for of_rows, values in zip(cells, arrays, strict=True):
+            loops.deal(of_rows, places, flat(values, result.dtype), result)
+        return result
+
+    parts = [Rows(segments, batch.scores, _columns_of(batch)) for batch in batches]
+    names = sorted({name for part in parts for name in part.columns})
+    columns = {name: in_cells(_columns_or_ones(parts, name)) for name in names}
+    rows = Rows(segments, in_cells([batch.scores for batch in batches]), columns)
+    return rows.between(0, count), rows.between(count, 2 * count)
+
+
+def _columns_of(batch: Batch) -> Mapping[str, Array]:
+    return batch.extras if batch.weights is None else {**batch.extras, _WEIGHTS: batch.weights}
+
+
+def _columns_or_ones(parts: Sequence[Rows], name: str) -> list[Array]:
+    """A row that came without a weight weighs 1, and one without the mark was scored."""
+    dtype = next(part.columns[name].dtype for part in parts if name in part.columns)
+    return [
+        part.columns[name] if name in part.columns else np.ones(len(part.scores), dtype)
+        for part in parts
+    ]
+
+
+def _without(columns: Mapping[str, Array], unwanted: str) -> dict[str, Array]:
+    return {name: column for name, column in columns.items() if name != unwanted}

@@ -1,0 +1,83 @@
+"""The earlier model that `check` measures a drop from, and which of its curves each group meets."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.curves.table import CurveTable
+from streampr.inputs.arrays import Bools, Floats, Indices
+from streampr.inputs.errors import InputError, listed
+from streampr.inputs.keys import Grouping, Key, parts_of, respelt
+
+_NO_WEIGHT, _UNNAMED = "no weight", "weights"
+
+
+class Baselines(NamedTuple):
+    table: CurveTable
+    places: Indices
+    """For each curve that is judged, its baseline's place in the table, or -1 if it has none."""
+
+    @staticmethod
+    def of_all_rows(baseline: Accumulator, count: int = 1) -> "Baselines":
+        """Have so many curves all meet the baseline as a whole."""
+        return Baselines(baseline.curve().table, np.zeros(count, np.intp))
+
+    @staticmethod
+    def of_groups(baseline: Accumulator, groups: KeyedCurves, grouping: Grouping) -> "Baselines":
+        """Each period of a group has the baseline of the group."""
+        if grouping.every and not grouping.by:
+            return Baselines.of_all_rows(baseline, len(groups))
+        ours = [name.casefold() for name in grouping.by]
+        saved = baseline.grouping or Grouping()
+        theirs = [name.casefold() for name in saved.by]
+        # Groups that were made in Python have no names, and are taken to be the same.
+        lacks_columns = saved.names and grouping.names and not set(ours) <= set(theirs)
+        if not isinstance(baseline, GroupedPR) or lacks_columns:
+            names = "nothing" if baseline.grouping is None else listed(saved.names)
+            raise InputError(
+                f"The baseline has groups by {names}, and not by {listed(grouping.names)}.",
+                "Save it with the same `by=`.",
+            )
+        columns = [theirs.index(name) for name in ours if name in theirs]
+        width = len(ours) or None
+
+        def rolled_up(key: Key) -> Key:
+            parts = parts_of(key)
+            return respelt(tuple(parts[column] for column in columns) if columns else parts[:width])
+
+        curves = baseline.regrouped(
+            Grouping(), {key: rolled_up(key) for key in baseline}
+        ).keyed_curves()
+        places = [curves.places.get(respelt(parts_of(key)[:width]), -1) for key in groups.keys]
+        return Baselines(curves.table, np.array(places, np.intp))
+
+    @property
+    def is_sampled(self) -> Bools:
+        return np.append(self.table.is_sampled, False)[self.places]
+
+    def of_each(self, column: Floats) -> Floats:
+        """Return a column of the table for each curve that is judged, or NaN for one without."""
+        return np.append(column, np.nan)[self.places]
+
+
+def require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
+    """Raise if the two APs differ in more than the model, since their rows count differently."""
+    remedy = "Save the baseline again with the same `weight=` and `negative_rate=`."
+    rates = [each.rule.negative_rate or 1 for each in (baseline, rows)]
+    if rates[0] != rates[1]:
+        cause = f"The baseline has the negative rate {rates[0]:g}, and these rows {rates[1]:g}."
+        raise InputError(cause, remedy)
+    theirs, ours = _weights_of(baseline), _weights_of(rows)
+    # Rows that came from `update` may have weights, and have no name for them.
+    are_alike = theirs == ours or (_UNNAMED in (theirs, ours) and _NO_WEIGHT not in (theirs, ours))
+    if not are_alike:
+        raise InputError(f"The baseline has {theirs}, and these rows {ours}.", remedy)
+
+
+def _weights_of(pr: Accumulator) -> str:
+    if columns := sorted({name.casefold() for name in pr.origin.values_of("weight")}):
+        return f"the weight {listed(columns)}"
+    return _UNNAMED if pr.is_weighted else _NO_WEIGHT

@@ -1,0 +1,271 @@
+"""The result of `evaluate`, and the columns that it is a row of."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.classes import PerClass
+from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.accumulators.means import mean_of_known
+from streampr.analysis.calibration import Calibration, Calibrations
+from streampr.analysis.groups import Groups
+from streampr.analysis.json_form import python_rows
+from streampr.analysis.measurement import CurveFigures, Measurement
+from streampr.analysis.points import MeasuredPoint, MeasuredPoints
+from streampr.analysis.prevalence import NO_SHIFT, Shift
+from streampr.analysis.result import Result
+from streampr.analysis.result_tables import (
+    Columns,
+    Fields,
+    KeyedTable,
+    columns_in,
+    keys_at,
+    lists,
+    records,
+    table_of,
+)
+from streampr.curves.choice import Goal
+from streampr.curves.curve import Curve
+from streampr.curves.intervals import Interval, Intervals
+from streampr.curves.segments import Segments
+from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.labels import Label
+
+
+@dataclass(frozen=True)
+class Evaluation(Measurement, Result):
+    """The result of `evaluate`.
+
+    With several classes, `curve` pools them all, and `average_precision` is their plain mean.
+    """
+
+    groups: "Groups[Evaluation] | None" = field(default=None, repr=False)
+    """A mapping from each group's key to its own evaluation."""
+    classes: "dict[Label, Evaluation] | None" = field(default=None, repr=False)
+    calibration: Calibration | None = None
+    """If it was asked for."""
+    observed_prevalence: float | None = None
+    """That of the log, if the figures are those at another."""
+    _accumulator: Accumulator | None = field(default=None, repr=False, compare=False)
+    """The rows, which a report measures again in other groups."""
+    _measured: "Evaluations" = field(kw_only=True, repr=False, compare=False)
+
+    @property
+    def weighted_average_precision(self) -> float:
+        """The mean of the classes' AP, each weighed by its positives."""
+        return self._measured.weighted_average_precision.item(self._index)
+
+    @property
+    def micro_average_precision(self) -> float:
+        """The AP of all the classes' rows pooled."""
+        return self._measured.table.average_precision.item(self._index)
+
+    @property
+    def mean_average_precision(self) -> float | None:
+        """The plain mean of the AP of the groups that have positives. For queries, it is MAP."""
+        groups = self.group_columns
+        return None if groups is None else groups.mean_of(groups.average_precision)
+
+    @property
+    def mean_average_precision_bounds(self) -> Interval | None:
+        """Certain to hold the exact mean, whatever was binned."""
+        if (groups := self.group_columns) is None:
+            return None
+        low, high = groups.average_precision_bounds
+        return groups.mean_of(low), groups.mean_of(high)
+
+    @property
+    def groups_without_positives(self) -> int:
+        """The number of groups that have no AP."""
+        groups = self.group_columns
+        return 0 if groups is None else int(np.count_nonzero(groups.table.positives == 0))
+
+    @property
+    def roc_auc(self) -> float:
+        """The area under the ROC curve."""
+        return self.curve.roc_auc
+
+    @property
+    def best_f1(self) -> MeasuredPoint | None:
+        """The point with the best F1, if there are positives and their number is known."""
+        return None if self._best_f1 is None else self._best_f1.at(0)
+
+    @property
+    def own_columns(self) -> "Evaluations":
+        return self._measured
+
+    @property
+    def group_columns(self) -> "Evaluations | None":
+        if self.groups is None:
+            return None
+        assert isinstance(self.groups.answers, Evaluations)
+        return self.groups.answers
+
+    def parts(self) -> tuple[list[str], "Evaluations | None"]:
+        """Return the names of a key's parts, and each group, class, or class of a group."""
+        if self.classes is None:
+            return self.key_names, self.group_columns
+        classes = (self.group_columns or self._measured).classes
+        assert classes is not None
+        names = [*self.key_names, "class"]
+        if self.groups is None and len(self._measured.curves) > 1:  # This is one of some groups.
+            return names, classes.of_group(self._index)
+        return names, classes.evaluations
+
+    @cached_property
+    def _best_f1(self) -> MeasuredPoints | None:
+        if not self.positives > self.curve.missed:
+            return None
+        points, _ = self.curve.table.choose(Goal())
+        return MeasuredPoints(self.curve.table, points, self.confidence)
+
+    def _facts(self) -> Fields:
+        facts = self.curve_keys() | {"confidence": self.confidence}
+        if self.observed_prevalence is not None:
+            facts["observed_prevalence"] = self.observed_prevalence
+        if self.classes is None:
+            facts["negative_rate"] = self.curve.negative_rate
+            facts["roc_auc"] = self.curve.roc_auc
+            facts["roc_auc_bounds"] = self.curve.roc_auc_bounds
+            facts["trapezoid_pr_area"] = self.curve.trapezoid_pr_area
+            facts["best_f1"] = self._best_f1 and python_rows(table_of(self._best_f1.columns()))[0]
+        if self.groups is not None:
+            facts["mean_average_precision"] = self.mean_average_precision
+            facts["mean_average_precision_bounds"] = self.mean_average_precision_bounds
+        return facts
+
+    def _groups(self) -> KeyedTable | None:
+        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
+
+    def _main_table(self) -> KeyedTable:
+        names, parts = self.parts()
+        return self._measured.one_row(self._index) if parts is None else parts.keyed_table(names)
+
+
+class Request(NamedTuple):
+    """What is to be measured on each curve."""
+
+    confidence: float
+    thresholds: Sequence[float] = ()
+    inclusive: bool = True
+    calibrated_as: Curve | None = None
+    """With calibration, the curve of all rows, which says what kind the scores are."""
+    shift: Shift = NO_SHIFT
+    with_unlabelled: bool = False
+    """Whether to count the rows as a review budget does, even if the labels are a fair sample."""
+
+    def of_all_rows(self, pr: Accumulator, curve: Curve | None = None) -> "Evaluations":
+        """Measure an accumulator as a whole. Its curve may be given, if that is at hand."""
+        if curve is None:
+            curve = pr.curve_of_all_rows() if self.with_unlabelled else pr.curve()
+        pooled = KeyedCurves.of_all_rows(pr, self.shift.of_curve(curve))
+        whole = pr.total() if isinstance(pr, GroupedPR) and pr.classes else pr
+        if not isinstance(whole, PerClass):
+            return Evaluations(pooled, self)
+        curves = whole.keyed_curves(of_all_rows=self.with_unlabelled)
+        classes = Classes(whole.classes, Evaluations(curves, self), curves.order[None, :])
+        return Evaluations(pooled, self, classes)
+
+    def of_groups(self, pr: GroupedPR) -> "Evaluations":
+        pooled = self.shift.of_curves(pr.keyed_curves(of_all_rows=self.with_unlabelled))
+        if not pr.classes:
+            return Evaluations(pooled, self)
+        curves = pr.curves_by_class(of_all_rows=self.with_unlabelled)
+        places = np.arange(len(curves)).reshape(len(pr.classes), -1).T
+        return Evaluations(pooled, self, Classes(pr.classes, Evaluations(curves, self), places))
+
+
+class Classes(NamedTuple):
+    """The classes of each of some groups, or of all rows."""
+
+    labels: Sequence[Label]
+    evaluations: "Evaluations"
+    places: Indices
+    """Where each class's curve is among those, in a row for each group."""
+
+    def mean(self, values: Floats, *, weighted: bool = False) -> Floats:
+        """Return each group's mean of a figure, over the classes that have positives."""
+        positives = self.evaluations.table.positives[self.places.T]
+        return mean_of_known(
+            values[self.places.T], positives if weighted else np.where(positives > 0, 1.0, 0.0)
+        )
+
+    def of_group(self, group: int) -> "Evaluations":
+        curves = self.evaluations.curves.take(self.places[group], self.labels)
+        return Evaluations(curves, self.evaluations.request)
+
+    def column(self) -> pa.Array:
+        groups, count = self.places.shape
+        labels = keys_at(self.labels, np.tile(np.arange(count), groups))
+        figures = records(self.evaluations.columns()).take(self.places.ravel())
+        return lists(
+            records({"class": labels} | columns_in(figures)), Segments.equal(groups, count)
+        )
+
+
+class Evaluations(CurveFigures[Evaluation]):
+    def __init__(
+        self, curves: KeyedCurves, request: Request, classes: Classes | None = None
+    ) -> None:
+        super().__init__(curves, request.confidence, request.thresholds, request.inclusive)
+        self.request = request
+        self.classes = classes
+        self.calibrations = None
+        if request.calibrated_as is not None:
+            self.calibrations = Calibrations(self.table, request.calibrated_as, self.confidence)
+
+    @cached_property
+    def average_precision(self) -> Floats:
+        if self.classes is None:
+            return self.table.average_precision
+        return self.classes.mean(self.classes.evaluations.average_precision)
+
+    @cached_property
+    def average_precision_bounds(self) -> Intervals:
+        if self.classes is None:
+            return self.table.average_precision_bounds
+        low, high = self.classes.evaluations.average_precision_bounds
+        return Intervals(self.classes.mean(low), self.classes.mean(high))
+
+    @cached_property
+    def average_precision_interval(self) -> Intervals | None:
+        return super().average_precision_interval if self.classes is None else None
+
+    @cached_property
+    def weighted_average_precision(self) -> Floats:
+        if self.classes is None:
+            return self.table.average_precision
+        return self.classes.mean(self.classes.evaluations.average_precision, weighted=True)
+
+    def mean_of(self, values: Floats) -> float:
+        """Return the plain mean of a column, over the curves that have positives."""
+        used = values[self.table.positives != 0]
+        return math.fsum(used.tolist()) / len(used) if len(used) else math.nan
+
+    def row(self, index: int) -> Evaluation:
+        classes = None
+        if self.classes is not None:
+            rows = map(self.classes.evaluations.row, self.classes.places[index].tolist())
+            classes = dict(zip(self.classes.labels, rows, strict=True))
+        return Evaluation(
+            **vars(self.measurement(index)),
+            classes=classes,
+            calibration=None if self.calibrations is None else self.calibrations.row(index),
+        )
+
+    def columns(self) -> Columns:
+        columns = super().columns()
+        if self.calibrations is not None:
+            columns["calibration"] = records(self.calibrations.columns())
+        if self.classes is not None:
+            columns["micro_average_precision"] = self.table.average_precision
+            columns["weighted_average_precision"] = self.weighted_average_precision
+            columns["classes"] = self.classes.column()
+        return columns

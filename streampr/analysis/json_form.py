@@ -1,0 +1,158 @@
+"""Facts and tables as JSON. It knows nothing of the question that they answer."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streampr.analysis.result_tables import (
+    Fields,
+    KeyedTable,
+    Optional,
+    columns_in,
+    keys_in,
+    rows_of,
+)
+from streampr.curves.segments import Segments
+from streampr.inputs.arrays import EXACT_INTEGERS, Floats
+from streampr.inputs.keys import key_text, parts_of
+from streampr.state.node import Json
+
+_COUNTS = {"rows", "positives", "missed_positives", "negatives", "tp", "fp", "fn", "tn"}
+_COUNTS |= {"limit", "value"}  # Those of a requirement may be numbers of rows.
+_NAMES = "key", "class", "score", "name", "threshold"
+"""What tells the items of a list apart, in the names of `numbers_in`."""
+
+
+def as_json(value: object, name: str = "") -> Json:
+    """Return what strict JSON holds: NaN as null, infinities as text, and whole counts as ints.
+
+    >>> as_json({"tp": 2.0, "recall": 1.0, "thresholds": (math.inf, math.nan)})
+    {'tp': 2, 'recall': 1.0, 'thresholds': ['inf', None]}
+    """
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return None if math.isnan(value) else str(value)
+        is_count = name in _COUNTS and value.is_integer() and abs(value) < EXACT_INTEGERS
+        return int(value) if is_count else float(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return as_json_object(value)
+    if isinstance(value, KeyedTable):
+        keys = [[key] if type(key) in (int, str) else as_json(parts_of(key)) for key in value.keys]
+        return _Rows(for_json=True).of(value.table, {"key": keys})
+    if isinstance(value, list | tuple):
+        return list(map(as_json, value))
+    if isinstance(value, date):
+        return value.isoformat()
+    raise TypeError(f"{type(value).__name__} has no JSON form.")
+
+
+def as_json_object(fields: Mapping[str, object]) -> dict[str, Json]:
+    return {name: as_json(value, name) for name, value in fields.items()}
+
+
+def python_rows(table: pa.Table) -> list[Fields]:
+    """Return a table's rows as they are, with NaN and without the columns that do not apply."""
+    return _Rows(for_json=False).of(table, {})
+
+
+class _Rows:
+    """Turns a table into rows a column at a time, which is ten times as fast as Arrow's own way."""
+
+    def __init__(self, *, for_json: bool) -> None:
+        self._for_json = for_json
+
+    def of(self, table: pa.Table, first: Mapping[str, list[Any]]) -> list[Any]:
+        return self._records(rows_of(table), first)
+
+    def _records(self, records: pa.StructArray, first: Mapping[str, list[Any]]) -> list[Any]:
+        columns = columns_in(records)
+        values = dict(first)
+        for name, column in columns.items():
+            values[name] = self._values(
+                column.column if isinstance(column, Optional) else column, name
+            )
+        rows = [dict(zip(values, row, strict=False)) for row in zip(*values.values(), strict=True)]
+        for name, column in columns.items():
+            if isinstance(column, Optional):
+                for row in np.flatnonzero(~column.applies).tolist():
+                    del rows[row][name]
+        return rows
+
+    def _values(self, column: pa.Array, name: str) -> list[Any]:
+        values = self._values_or_anything(column, name)
+        for row in _nulls(column):
+            values[row] = None
+        return values
+
+    def _values_or_anything(self, column: pa.Array, name: str) -> list[Any]:
+        """Return a column's values, with any value in place of a null."""
+        if pa.types.is_struct(column.type):
+            return self._records(column, {})
+        if pa.types.is_large_list(column.type):
+            items = self._values(column.flatten(), "")
+            segments = Segments.of_sizes(column.value_lengths().fill_null(0).to_numpy())
+            return list(map(items.__getitem__, segments.slices()))
+        if pa.types.is_dictionary(column.type):
+            keys = keys_in(column)
+            return list(map(as_json, keys)) if self._for_json else keys
+        if pa.types.is_floating(column.type):
+            numbers = column.to_numpy(zero_copy_only=False)
+            return _json_numbers(numbers, name) if self._for_json else numbers.tolist()
+        if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+            zero = pa.scalar(0).cast(column.type)
+            return list(column.fill_null(zero).to_numpy(zero_copy_only=False).tolist())
+        return list(column.to_pylist())
+
+
+def _nulls(column: pa.Array) -> list[int]:
+    if not column.null_count:
+        return []
+    return list(np.flatnonzero(column.is_null().to_numpy(zero_copy_only=False)).tolist())
+
+
+def _json_numbers(numbers: Floats, name: str) -> list[Json]:
+    """Do for a column what `as_json` does for one number."""
+    values = numbers.astype(object)
+    if name in _COUNTS:
+        is_whole = (np.abs(numbers) < EXACT_INTEGERS) & (np.floor(numbers) == numbers)
+        values[is_whole] = numbers[is_whole].astype(np.int64).astype(object)
+    values[np.isnan(numbers)] = None
+    values[numbers == np.inf] = "inf"
+    values[numbers == -np.inf] = "-inf"
+    return list(values.tolist())
+
+
+def numbers_in(value: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[str, float]]:
+    """Yield every number under a name such as "groups/DE/average_precision"."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from numbers_in(inner, (*path, name))
+    elif isinstance(value, list) and path[-1].endswith(("interval", "_bounds")):
+        for end, inner in zip(("low", "high"), value, strict=True):
+            yield from numbers_in(inner, (*path[:-1], f"{path[-1]}_{end}"))
+    elif isinstance(value, list):
+        for place, item in enumerate(item for item in value if isinstance(item, dict)):
+            naming = next((name for name in _NAMES if name in item), None)
+            key = place if naming is None else item[naming]
+            parts = key if isinstance(key, list) else [key]
+            figures = {name: inner for name, inner in item.items() if name != naming}
+            yield from numbers_in(figures, (*path, *(_safe(key_text(part)) for part in parts)))
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        yield "/".join(path), float(value)
+
+
+def _safe(text: str) -> str:
+    """Return a key with the marks that MLflow allows in a name, and no other key's spelling.
+
+    >>> _safe("2026-01-31T00:00:00+00:00"), _safe("09:30"), _safe("a/b")
+    ('2026-01-31', '09_3a30', 'a_2fb')
+    """
+    day = re.fullmatch(r"(\d{4}-\d\d-\d\d)T00:00:00[+-]\d\d:\d\d", text)
+    return day[1] if day else re.sub(r"[^\w .-]", lambda mark: f"_{ord(mark[0]):x}", text)

@@ -1,0 +1,107 @@
+"""The rows that thresholds are chosen on: all of them or each group's, and their periods."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.analysis.budget_use import BudgetUses, Calendar
+from streampr.analysis.prevalence import Shift
+from streampr.curves.point import Points
+from streampr.curves.segments import Segments
+from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.keys import Grouping, Key, key_of, parts_of
+
+
+class ByPeriod(NamedTuple):
+    """The rows of some curves in each period. A curve may have several parts in one period."""
+
+    calendar: Calendar
+    parts: KeyedCurves
+    curves: Indices
+    """The curve that each part belongs to, or -1 if the part has no rows."""
+    periods: Indices
+    """The place of its period in the calendar."""
+
+    def use_of(self, limit: float, upper: Points, lower: Points) -> BudgetUses:
+        """Return how the rows between two thresholds of each curve would use a budget."""
+        has_rows = self.curves >= 0
+        flagged = self._flagged(lower) - self._flagged(upper)
+        return BudgetUses(
+            limit,
+            self.calendar,
+            curves=self.curves[has_rows],
+            periods=self.periods[has_rows],
+            flagged=flagged[has_rows],
+            count=len(lower.tp),
+        )
+
+    def _flagged(self, points: Points) -> Floats:
+        if not len(points.tp):
+            return np.zeros(len(self.parts))
+        thresholds = points.threshold[self.curves]
+        inclusive = points.inclusive[self.curves]
+        return self.parts.table.points(
+            thresholds, inclusive, Segments.equal(len(self.parts), 1)
+        ).flagged
+
+
+class Parts(NamedTuple):
+    curves: KeyedCurves
+    by_period: ByPeriod | None = None
+    """If there is a budget for each period."""
+
+    @property
+    def periods(self) -> float:
+        """How many times the rows get the budget."""
+        return 1.0 if self.by_period is None else self.by_period.calendar.periods
+
+    def shifted(self, shift: Shift) -> "Parts":
+        by_period = self.by_period
+        if by_period is not None:
+            by_period = by_period._replace(parts=shift.of_curves(by_period.parts))
+        return Parts(shift.of_curves(self.curves), by_period)
+
+
+class Parted:
+    """An accumulator as all rows and as groups. A period is the last part of each key."""
+
+    def __init__(self, pr: Accumulator, grouping: Grouping | None, *, has_periods: bool) -> None:
+        self.whole = pr.total() if isinstance(pr, GroupedPR) else pr
+        self.groups = pr if isinstance(pr, GroupedPR) and grouping else None
+        self._timed = pr if isinstance(pr, GroupedPR) and has_periods else None
+        self._group_of: dict[Key, Key] = {}
+        """For each key of a group's period that has rows."""
+        self._calendar = Calendar([], 1.0)
+        if self._timed is None:
+            return
+        parts = self._timed.keyed_curves(0, of_all_rows=True)
+        mass = parts.table.positive_rows.totals + parts.table.negative_rows.totals
+        for place in np.flatnonzero((parts.rows > 0) | (mass > 0)).tolist():
+            key = parts.keys[place]
+            self._group_of[key] = key_of(parts_of(key)[:-1])
+        starts = sorted({parts_of(key)[-1] for key in self._group_of})
+        self._calendar = Calendar(starts, pr.origin.traffic.periods(len(starts)))
+        if grouping:
+            self.groups = self._timed.regrouped(grouping, self._group_of)
+
+    @property
+    def periods(self) -> float:
+        """How many times the rows get the budget."""
+        return self._calendar.periods
+
+    def with_periods(self, curves: KeyedCurves, column: int = 0) -> Parts:
+        """Take the curve of all rows or those of the groups, of one model among any others."""
+        if self._timed is None:
+            return Parts(curves)
+        parts = self._timed.keyed_curves(column, of_all_rows=True)
+        calendar_places = {start: place for place, start in enumerate(self._calendar.starts)}
+        owners = np.full(len(parts), -1)
+        periods = np.zeros(len(parts), np.intp)
+        for place, key in enumerate(parts.keys):
+            if key in self._group_of:
+                owners[place] = 0 if curves.is_all_rows else curves.places[self._group_of[key]]
+                periods[place] = calendar_places[parts_of(key)[-1]]
+        return Parts(curves, ByPeriod(self._calendar, parts, owners, periods))

@@ -1,0 +1,274 @@
+"""One class's sorted rows for each of many curves.
+
+Short curves lie side by side in shared arrays. A long curve keeps its own runs, as copying those
+would cost more than a line of Python does. Both answer the same few questions.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from streampr.curves.gathering import Gathering, sort_each
+from streampr.curves.runs import Runs
+from streampr.curves.segments import Segments
+from streampr.curves.sorting import SearchSide
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Floats
+
+_LONG = 1 << 12
+"""Entries. Copying so many takes about as long as one search that is called from Python."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    """A tally for each curve, end to end. The scores ascend within each segment."""
+
+    tally: Tally
+    segments: Segments
+
+    @staticmethod
+    def concatenated(parts: Sequence["Tallies"]) -> "Tallies":
+        if len(parts) == 1:
+            return parts[0]
+        tally = Tally.concatenated([part.tally for part in parts])
+        return Tallies(tally, Segments.concatenated([part.segments for part in parts]))
+
+    def __len__(self) -> int:
+        return len(self.segments)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.tally.is_weighted
+
+    def totals(self) -> Floats:
+        if self.tally.mass is None:
+            return self.segments.sizes.astype(np.float64)
+        starts = self.segments.starts
+        return np.where(self.segments.sizes > 0, self._suffix_sums[starts], 0.0)
+
+    def squared(self) -> "Tallies":
+        if not self.is_weighted:
+            return self
+        return Tallies(Tally(self.tally.scores, self.tally.squared()), self.segments)
+
+    def scaled(self, factor: float) -> "Tallies":
+        return Tallies(self.tally.scaled(factor), self.segments)
+
+    def distinct(self) -> "Tallies":
+        starts = self.segments.starts_of_ties(self.tally.scores)
+        return Tallies(self.tally.grouped(starts), self.segments.kept(starts))
+
+    def entries(self) -> list["Tallies"]:
+        return [self]
+
+    def runs_of(self, curve: int) -> Runs:
+        return Runs.of(self.tally.part(self.segments.slice_of(curve)))
+
+    def mass_from_each(self) -> Floats:
+        """Return the mass of each entry and those above it in its curve."""
+        if len(self) == 1:
+            return self.tally.mass_from_each()
+        return self._suffix_sums[:-1]
+
+    def mass_above(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
+        side: SearchSide = "left" if inclusive else "right"
+        places = self.segments.search(self.tally.scores, thresholds, segments, side)
+        ends = segments.repeat(self.segments.ends)
+        if self.tally.mass is None:
+            return np.subtract(ends, places, dtype=np.float64)
+        return np.where(places < ends, self._suffix_sums[places], 0.0)
+
+    def mass_below(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
+        side: SearchSide = "left" if inclusive else "right"
+        places = self.segments.search(self.tally.scores, thresholds, segments, side)
+        starts = segments.repeat(self.segments.starts)
+        if self.tally.mass is None:
+            return np.subtract(places, starts, dtype=np.float64)
+        return np.where(places > starts, self._prefix_sums[places], 0.0)
+
+    # Summed from either end, so that a small tail isn't the difference of two large totals.
+    @cached_property
+    def _suffix_sums(self) -> Floats:
+        return np.append(self.segments.suffix_sums(self.tally.masses()), 0.0)
+
+    @cached_property
+    def _prefix_sums(self) -> Floats:
+        return np.append(0.0, self.segments.prefix_sums(self.tally.masses()))
+
+
+@dataclass(frozen=True, eq=False)
+class OneCurve:
+    """The runs of one curve, which answer as `Tallies` do."""
+
+    runs: Runs
+
+    def __len__(self) -> int:
+        return 1
+
+    @property
+    def is_weighted(self) -> bool:
+        return any(tally.is_weighted for tally in self.runs.tallies)
+
+    def totals(self) -> Floats:
+        return np.array([self.runs.total])
+
+    def squared(self) -> "OneCurve":
+        return OneCurve(self.runs.squared)
+
+    def scaled(self, factor: float) -> "OneCurve":
+        return OneCurve(self.runs.scaled(factor))
+
+    def distinct(self) -> Tallies:
+        tally = self.runs.whole().distinct()
+        return Tallies(tally, Segments.single(len(tally)))
+
+    def entries(self) -> list[Tallies]:
+        parts = (part for tally in self.runs.tallies for part in tally.parts(1 << 18))
+        return [Tallies(part, Segments.single(len(part))) for part in parts]
+
+    def runs_of(self, curve: int) -> Runs:
+        return self.runs
+
+    def mass_above(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
+        return self.runs.mass_above(thresholds, inclusive=inclusive)
+
+    def mass_below(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
+        return self.runs.mass_below(thresholds, inclusive=inclusive)
+
+
+Part = Tallies | OneCurve
+
+
+@dataclass(frozen=True, eq=False)
+class RunsTable:
+    """What `Runs` are to one curve. Each part holds the rows of some consecutive curves."""
+
+    parts: tuple[Part, ...]
+
+    @staticmethod
+    def of(curves: Sequence[Runs]) -> "RunsTable":
+        if len(curves) == 1:
+            return RunsTable((OneCurve(curves[0]),))
+        parts: list[Part] = []
+        for is_long, neighbours in groupby(curves, _is_long):
+            if is_long:
+                parts.extend(map(OneCurve, neighbours))
+            else:
+                parts.append(_side_by_side([runs.whole() for runs in neighbours]))
+        return RunsTable(tuple(parts or [_side_by_side([])]))
+
+    @staticmethod
+    def empty(curves: int) -> "RunsTable":
+        return RunsTable((Tallies(Tally.concatenated([]), Segments.equal(curves, 0)),))
+
+    @staticmethod
+    def concatenated(tables: Sequence["RunsTable"]) -> "RunsTable":
+        return RunsTable(tuple(part for table in tables for part in table.parts))
+
+    @cached_property
+    def curves_of_parts(self) -> Segments:
+        return Segments.of_sizes([len(part) for part in self.parts])
+
+    @cached_property
+    def totals(self) -> Floats:
+        if len(self.parts) == 1:
+            return self.parts[0].totals()
+        return np.concatenate([part.totals() for part in self.parts])
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        return any(part.is_weighted for part in self.parts)
+
+    @property
+    def squared(self) -> "RunsTable":
+        """The same rows, each with the square of its weight as its mass."""
+        return self._squared if self.is_weighted else self
+
+    @cached_property
+    def _squared(self) -> "RunsTable":
+        return RunsTable(tuple(part.squared() for part in self.parts))
+
+    @property
+    def typical_weights(self) -> Floats:
+        """The weight of equal rows that would have the same mass and variance; 0 if empty."""
+        with np.errstate(over="ignore"):
+            return self.squared.totals / np.where(self.totals > 0, self.totals, 1)
+
+    def scaled(self, factor: float) -> "RunsTable":
+        if factor == 1:
+            return self
+        return RunsTable(tuple(part.scaled(factor) for part in self.parts))
+
+    def distinct(self) -> Tallies:
+        """Return one entry for each score of each curve."""
+        return Tallies.concatenated([part.distinct() for part in self.parts])
+
+    def entries(self) -> list[tuple[int, Tallies]]:
+        """Return all the rows in pieces, each with the number of the first curve that it has."""
+        firsts = self.curves_of_parts.starts.tolist()
+        return [
+            (first, piece)
+            for first, part in zip(firsts, self.parts, strict=True)
+            for piece in part.entries()
+        ]
+
+    def runs_of(self, curve: int) -> Runs:
+        curves = self.curves_of_parts
+        part = int(curves.ends.searchsorted(curve, "right"))
+        return self.parts[part].runs_of(curve - int(curves.starts[part]))
+
+    def mass_above(self, thresholds: Array, segments: Segments, *, inclusive: bool) -> Floats:
+        """Return the mass above, or also at, each curve's own segment of ascending thresholds."""
+        return self._searched(lambda part: part.mass_above, thresholds, segments, inclusive)
+
+    def mass_below(self, thresholds: Array, segments: Segments, *, inclusive: bool) -> Floats:
+        """Return the mass that `mass_above` leaves out."""
+        return self._searched(lambda part: part.mass_below, thresholds, segments, inclusive)
+
+    def _searched(
+        self,
+        search_of: Callable[[Part], Callable[[Array, Segments, bool], Floats]],
+        thresholds: Array,
+        segments: Segments,
+        inclusive: bool,
+    ) -> Floats:
+        if len(self.parts) == 1:
+            return search_of(self.parts[0])(thresholds, segments, inclusive)
+        masses = []
+        for part, curves in zip(self.parts, self.curves_of_parts.slices(), strict=True):
+            places, segments_of_part = segments.between(curves.start, curves.stop)
+            masses.append(search_of(part)(thresholds[places], segments_of_part, inclusive))
+        return np.concatenate(masses)
+
+
+def distinct_scores(tables: Sequence[RunsTable]) -> tuple[Array, Segments]:
+    """Return the scores that each curve has in any of some tables, ascending."""
+    count = len(tables[0].totals)
+    if count == 1:  # Merging a few long runs is faster than sorting them again.
+        runs = [tally for table in tables for tally in table.runs_of(0).tallies]
+        scores = Tally.merged([Tally(tally.scores) for tally in runs]).scores
+        segments = Segments.single(len(scores))
+    else:
+        pieces = [piece for table in tables for piece in table.entries()]
+        pieces.append((0, _side_by_side([])))
+        gathering = Gathering.of(
+            sources=[piece.segments for _, piece in pieces],
+            targets=[first + np.arange(len(piece)) for first, piece in pieces],
+            count=count,
+        )
+        scores = gathering.gathered([piece.tally.scores for _, piece in pieces])
+        segments = gathering.segments
+        sort_each(scores, segments)
+    starts = segments.starts_of_ties(scores)
+    return scores[starts], segments.kept(starts)
+
+
+def _is_long(runs: Runs) -> bool:
+    return sum(map(len, runs.tallies)) >= _LONG
+
+
+def _side_by_side(tallies: Sequence[Tally]) -> Tallies:
+    return Tallies(Tally.concatenated(tallies), Segments.of_sizes(list(map(len, tallies))))
