@@ -21,8 +21,8 @@ class Edges(NamedTuple):
     segments: Segments
     order: Indices | None
     """Which threshold each of those belongs to, unless they came in order."""
-    flags_nothing: Bools
-    """Which thresholds flag only scores above infinity. No edge can say that."""
+    flags_nothing: Bools | None
+    """Which thresholds flag only scores above infinity, if any may. No edge can say that."""
 
     @staticmethod
     def of(
@@ -35,12 +35,14 @@ class Edges(NamedTuple):
     ) -> "Edges":
         """Take thresholds that are already multiplied by their curves' sign."""
         edges = values.copy()
-        if has_float32.any():
+        # These arrays are often of one value, for which counting is far quicker than `any`.
+        if np.count_nonzero(has_float32):
             _round_as_scores_were(edges, inclusive, segments.repeat(has_float32))
-        if has_missed.any():  # Minus infinity is then no score, and is never flagged.
+        if np.count_nonzero(has_missed):  # Minus infinity is then no score, and is never flagged.
             edges[segments.repeat(has_missed) & (edges == -np.inf)] = -sys.float_info.max
-        flags_nothing = ~inclusive & (edges == np.inf)
-        if not inclusive.all():
+        flags_nothing = None
+        if np.count_nonzero(inclusive) < len(inclusive):
+            flags_nothing = ~inclusive & (edges == np.inf)
             with np.errstate(over="ignore"):
                 edges = np.where(inclusive, edges, np.nextafter(edges, np.inf))
         if _ascend(edges, segments):
@@ -55,9 +57,8 @@ class Edges(NamedTuple):
 
     def split(self, rows: RunsTable) -> tuple[Floats, Floats]:
         """Return the mass that each threshold flags, and the mass that it leaves."""
-        above = self.as_given(rows.mass_above(self.ascending, self.segments, inclusive=True))
-        below = self.as_given(rows.mass_below(self.ascending, self.segments, inclusive=True))
-        if self.flags_nothing.any():
+        above, below = map(self.as_given, rows.split(self.ascending, self.segments))
+        if self.flags_nothing is not None:
             below = np.where(self.flags_nothing, self.segments.repeat(rows.totals), below)
             above = np.where(self.flags_nothing, 0.0, above)
         return above, below
@@ -65,7 +66,8 @@ class Edges(NamedTuple):
     def spans_cut(self, spans: SpanTable) -> Indices:
         """Return the bin that each threshold lies inside, or -1."""
         cut = self.as_given(spans.cut_by(self.ascending, self.segments))
-        cut[self.flags_nothing] = -1
+        if self.flags_nothing is not None:
+            cut[self.flags_nothing] = -1
         return cut
 
     def as_given(self, column: Array) -> Array:
@@ -79,6 +81,9 @@ class Edges(NamedTuple):
 
 def _round_as_scores_were(edges: Floats, inclusive: Bools, has_float32: Bools) -> None:
     """Have a float32 score of 0.7 equal the threshold 0.7. Such thresholds are typed, and few."""
+    if len(edges) == 1:
+        edges[0] = among_float32(edges.item(), inclusive.item()) if has_float32[0] else edges[0]
+        return
     may_move = has_float32 & (nearest_float32(edges) != edges)
     if not may_move.any():
         return

@@ -59,13 +59,11 @@ class RowWeights(NamedTuple):
         is_extreme = np.zeros(len(positive), bool)
         for weight, rows in ((positive, positives), (negative, negatives)):
             is_extreme |= (rows.totals > 0) & ~((weight > 1e-150) & (weight < 1e150))
+        either = np.where(positive > 0, positive, np.where(negative > 0, negative, 1.0))
+        unless_extreme = np.where(is_extreme, np.nan, 1.0)
         return RowWeights(
-            positive=np.select(
-                [is_extreme, positive > 0, negative > 0], [np.nan, positive, negative], 1
-            ),
-            negative=np.select(
-                [is_extreme, negative > 0, positive > 0], [np.nan, negative, positive], 1
-            ),
+            positive=either * unless_extreme,
+            negative=np.where(negative > 0, negative, either) * unless_extreme,
         )
 
 
@@ -190,6 +188,8 @@ def average_precision_interval(
     unseen_squares = at_steps(design_effect * lighter) * spread + at_steps(excess * excess / 2)
     low = _lower_limit(*_with_error(cautious, fp_squares + unseen_squares), margin)
 
+    if not np.count_nonzero(unseen.hidden_positive):
+        return Intervals(low, high)
     hidden = -math.log(NormalDist().cdf(-z)) * unseen.hidden_positive * design_effect
     loss = estimate * hidden / (steps.totals + hidden)
     lowered = np.maximum(estimate - np.hypot(estimate - low, loss), low * (1 - loss / estimate))
@@ -218,7 +218,7 @@ def _with_error(steps: Steps, fp_squares: Floats) -> tuple[Floats, Floats]:
 
 def _on_logit_scale(value: Floats, error: Floats, z: Floats) -> Floats:
     """Return a ratio moved by so many standard errors."""
-    odds = value * np.exp(np.clip(z * error / (value * (1 - value)), -700, 700))
+    odds = value * np.exp((z * error / (value * (1 - value))).clip(-700, 700))
     return np.where((value > 0) & (value < 1), odds / (odds + (1 - value)), value)
 
 

@@ -95,6 +95,10 @@ class Points(NamedTuple):
         )
 
     @property
+    def are_all_exact(self) -> bool:
+        return bool(np.count_nonzero(self.exact) == len(self.exact))
+
+    @property
     def precision(self) -> Floats:
         return share_of(self.tp, self.tp + self.fp)
 

@@ -84,9 +84,13 @@ class Runs:
         mass: Floats = reduce(iadd, threads.ahead(work, self.tallies, most))
         return mass
 
-    def mass_below(self, thresholds: Array, *, inclusive: bool) -> Floats:
-        """Return the mass that `mass_above` leaves out."""
-        mass = np.zeros(len(thresholds))
-        for tally in self.tallies:
-            mass += tally.mass_below(thresholds, inclusive=inclusive)
-        return mass
+    def split(self, thresholds: Array) -> tuple[Floats, Floats]:
+        """Return the mass at or above each ascending threshold, and the mass below it."""
+        if not self.tallies:
+            return np.zeros(len(thresholds)), np.zeros(len(thresholds))
+        above, below = self.tallies[0].split(thresholds)
+        for tally in self.tallies[1:]:
+            more_above, more_below = tally.split(thresholds)
+            above += more_above
+            below += more_below
+        return above, below

@@ -15,6 +15,9 @@ from streampr.curves.sorting import SearchSide, as_float32, changes, flat, searc
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.kernels import loops
 
+_WORTH_A_VIEW = 1 << 10
+"""Repeating one value more often takes longer than making a view that stands for that."""
+
 
 @dataclass(frozen=True, eq=False)
 class Segments:
@@ -83,20 +86,31 @@ class Segments:
 
     def repeat(self, of_segments: Array) -> Array:
         """Return, for each value, what its segment has. The result must not be changed."""
-        if len(self) == 1 and self.edges[1] > 1 << 10:  # A long curve is spared the memory.
-            return np.broadcast_to(of_segments, self.edges[1])
-        return of_segments.repeat(self.sizes)
+        if len(self.edges) != 2:
+            return of_segments.repeat(self.sizes)
+        size = self.edges.item(1)
+        if size > _WORTH_A_VIEW:
+            return np.broadcast_to(of_segments, size)
+        return of_segments if size == 1 else of_segments.repeat(size)
 
     def sum(self, values: Floats) -> Floats:
         """Return each segment's sum, with the very bits that it would have on its own."""
         if len(self) <= 1:
-            return np.full(len(self), values.sum())
+            return np.array([values.sum()][: len(self)])
         # After a leading zero, `reduceat` rounds as `sum` does, and an empty segment gives zero.
         padded = np.insert(values, self.starts, 0)
         return np.add.reduceat(padded, self.starts + np.arange(len(self)))
 
     def count(self, mask: Bools) -> Indices:
+        if len(self) == 1:
+            return np.array([np.count_nonzero(mask)])
         return self.kept(np.flatnonzero(mask)).sizes
+
+    def first(self, values: Floats) -> Floats:
+        """Return each segment's first value, or 0 if it has none."""
+        if len(self) == 1 and len(values):
+            return values[:1]
+        return np.where(self.sizes > 0, np.append(values, 0)[self.starts], 0.0)
 
     def max(self, values: Floats) -> Floats:
         """Return each segment's largest value, or minus infinity if it has none."""
@@ -137,7 +151,8 @@ class Segments:
         """Return the value after each value, or 0 at the end of a segment."""
         following = np.zeros(len(values))
         following[:-1] = values[1:]
-        following[self.ends[self.ends > 0] - 1] = 0
+        if len(self) > 1:
+            following[self.ends[self.ends > 0] - 1] = 0
         return following
 
     def starts_of_ties(self, values: Array) -> Indices:

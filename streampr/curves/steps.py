@@ -32,13 +32,9 @@ class Steps(NamedTuple):
     @staticmethod
     def of(positive: RunsTable, negative: RunsTable) -> "Steps":
         """Rank the positives among the negatives, in O(p log n)."""
-        rises = positive.distinct()
-        tp = rises.mass_from_each()
+        rises, tp = positive.distinct()
         fp = negative.mass_above(rises.tally.scores, rises.segments, inclusive=True)
-        totals = np.zeros(len(rises))
-        has_positives = rises.segments.sizes > 0
-        totals[has_positives] = tp[rises.segments.starts[has_positives]]
-        return Steps(rises.tally, tp, fp, rises.segments, totals)
+        return Steps(rises.tally, tp, fp, rises.segments, rises.segments.first(tp))
 
     def precision(self) -> Floats:
         flagged = self.tp + self.fp
@@ -54,20 +50,18 @@ class Steps(NamedTuple):
     def mean(self, values: Floats) -> Floats:
         """Return each curve's mean over its positives of a value at each step; NaN with none."""
         mass = self.positives.masses()
-        is_long = self.segments.sizes > BLOCK
-        if self.positives.is_weighted:  # Scaling by a power of two is exact, and stops underflow.
+        is_weighted = self.positives.is_weighted
+        if is_weighted:  # Scaling by a power of two is exact, and stops underflow.
             mass = np.ldexp(mass, self.segments.repeat(-np.frexp(self.totals)[1]))
-        else:
-            is_long |= self.totals > _MANY
-        means = np.full(len(self.segments), np.nan)
-        long_curves = is_long.nonzero()[0]
-        if len(long_curves) < len(means):
-            totals = self.segments.sum(mass) if self.positives.is_weighted else self.totals
-            np.divide(self.segments.sum(mass * values), totals, out=means, where=totals > 0)
-        for curve in long_curves.tolist():
+        if len(self.segments) == 1:
+            return np.array([_mean_of_one_curve(values, mass, self.tp, is_weighted)])
+
+        totals = self.segments.sum(mass) if is_weighted else self.totals
+        means = self.segments.sum(mass * values) / np.where(totals > 0, totals, np.nan)
+        has_blocks = (self.segments.sizes > BLOCK) | (totals > _MANY)
+        for curve in np.flatnonzero(has_blocks).tolist():
             part = self.segments.slice_of(curve)
-            starts = _block_starts(self.tp[part], self.positives.is_weighted)
-            means[curve] = _mean_in_blocks(values[part], mass[part], starts)
+            means[curve] = _mean_of_one_curve(values[part], mass[part], self.tp[part], is_weighted)
         return means
 
     def outline(self, columns: int) -> tuple[Floats, Floats]:
@@ -83,8 +77,13 @@ class Steps(NamedTuple):
         return np.append(recall[:1] * 0, recall), np.append(precision[:1], precision)
 
 
-def _mean_in_blocks(values: Floats, mass: Floats, starts: Iterable[int]) -> float:
-    blocks = [slice(*ends) for ends in pairwise([*starts, len(mass)])]
+def _mean_of_one_curve(values: Floats, mass: Floats, tp: Floats, is_weighted: bool) -> float:
+    """A long curve is summed in blocks. One that fits in a block rounds as `Segments.sum` does."""
+    if not len(values):
+        return math.nan
+    if len(values) <= BLOCK and tp[0] <= _MANY and not is_weighted:
+        return float((mass * values).sum() / tp[0])
+    blocks = [slice(*ends) for ends in pairwise([*_block_starts(tp, is_weighted), len(mass)])]
     total = math.fsum(mass[block].sum() for block in blocks)
     return math.fsum((mass[block] * values[block]).sum() for block in blocks) / total
 
@@ -98,9 +97,15 @@ def _block_starts(tp: Floats, is_weighted: bool) -> Iterable[int]:
     return starts
 
 
-def is_worth_blocks(positive: Runs, negative: Runs) -> bool:
-    tallies = positive.tallies + negative.tallies
-    return positive.total > _MANY and all(tally.mass is None for tally in tallies)
+def are_worth_blocks(positives: RunsTable, negatives: RunsTable) -> bool:
+    """Say whether all curves are so long that AP is best summed without keeping their steps."""
+    if not len(positives.totals) or positives.totals[0] <= _MANY:
+        return False
+    for curve in range(len(positives.totals)):
+        tallies = positives.runs_of(curve).tallies + negatives.runs_of(curve).tallies
+        if positives.totals[curve] <= _MANY or any(tally.mass is not None for tally in tallies):
+            return False
+    return True
 
 
 def average_precision(positive: Runs, negative: Runs) -> float:

@@ -27,7 +27,7 @@ from streampr.curves.intervals import (
 )
 from streampr.curves.point import Points, share_of
 from streampr.curves.segments import Segments
-from streampr.curves.steps import Steps, average_precision, is_worth_blocks
+from streampr.curves.steps import Steps, are_worth_blocks, average_precision
 from streampr.curves.tallies import RunsTable, distinct_scores
 from streampr.curves.units import CommonUnits, UnitTable
 from streampr.inputs.arrays import Bools, Floats, first
@@ -88,7 +88,7 @@ class CurveTable:
     @property
     def missed(self) -> Floats:
         """The positives that the model never scored, or their weight."""
-        if not self.has_missed.any():
+        if not self._any_missed:
             return np.zeros(len(self))
         return np.where(self.has_missed, self.points_at([-self.sign * np.inf]).fn, 0.0)
 
@@ -154,14 +154,15 @@ class CurveTable:
     @cached_property
     def steps(self) -> Steps:
         steps = Steps.of(self.positive_rows, self.negative_rows)
-        if self.has_missed.any():  # As if they lay below endless negatives, where precision is 0.
+        if self._any_missed:  # As if they lay below endless negatives, where precision is 0.
             is_missed = steps.segments.repeat(self.has_missed) & (steps.positives.scores == -np.inf)
             steps.fp[is_missed] = np.inf
         return steps
 
     @cached_property
     def average_precision(self) -> Floats:
-        if self._is_worth_blocks():
+        needs_steps = "steps" in vars(self) or self._any_missed
+        if not needs_steps and are_worth_blocks(self.positive_rows, self.negative_rows):
             curves = range(len(self))
             positives = map(self.positive_rows.runs_of, curves)
             negatives = map(self.negative_rows.runs_of, curves)
@@ -190,7 +191,7 @@ class CurveTable:
         z = z_score(confidence)
         steps = self.steps
         fp_squares = steps.fp
-        if self.negative_rows.is_weighted or self.has_missed.any():
+        if self.negative_rows.is_weighted or self._any_missed:
             squares = self.negative_rows.squared
             fp_squares = squares.mass_above(steps.positives.scores, steps.segments, inclusive=True)
         effect = self.design_effects(confidence)
@@ -273,7 +274,7 @@ class CurveTable:
 
     def with_their_bins(self, points: Points) -> Points:
         """Return the points with any bin that a threshold lies inside flagged as well."""
-        if points.exact.all():
+        if points.are_all_exact:
             return points
         lows = self.spans.low[self.edges_of(points).spans_cut(self.spans)]
         thresholds = np.where(points.exact, points.threshold, self.sign * lows)
@@ -297,7 +298,7 @@ class CurveTable:
 
     def refuse_if_in_doubt(self, points: Points) -> None:
         """Raise if a threshold lies inside a bin that leaves precision or recall notably open."""
-        if points.exact.all():
+        if points.are_all_exact:
             return
         precision, recall = self.ranges_at(points)
         is_in_doubt = precision.high - precision.low > _NOTABLE_DOUBT
@@ -385,6 +386,10 @@ class CurveTable:
 
     def every_point(self) -> Candidates:
         """Return a point for each distinct score, or each bin."""
+        return self._every_point
+
+    @cached_property
+    def _every_point(self) -> Candidates:
         scores, segments = distinct_scores([self.positive_rows, self.negative_rows])
         tp = self.positive_rows.mass_above(scores, segments, inclusive=True)
         fp = self.negative_rows.mass_above(scores, segments, inclusive=True)
@@ -397,7 +402,7 @@ class CurveTable:
             recall=share_of(tp, segments.repeat(self.positives)),
             caught=tp,
         )
-        if not self.has_missed.any():
+        if not self._any_missed:
             return points
         return points.where(~segments.repeat(self.has_missed) | (scores > -np.inf))
 
@@ -428,15 +433,6 @@ class CurveTable:
             curve: no_positives if lacks_positives[curve] else none_scored
             for curve in np.flatnonzero(candidates.segments.sizes == 0).tolist()
         }
-
-    def _is_worth_blocks(self) -> bool:
-        """Say whether the curves are so long that AP is best summed without keeping their steps."""
-        if not len(self) or "steps" in vars(self) or self.has_missed.any():
-            return False
-        return all(
-            is_worth_blocks(self.positive_rows.runs_of(curve), self.negative_rows.runs_of(curve))
-            for curve in range(len(self))
-        )
 
     def _edges(self, thresholds: Floats, inclusive: Bools, segments: Segments) -> Edges:
         return Edges.of(
@@ -478,6 +474,10 @@ class CurveTable:
         precision, recall = self.units.of_ratios(edges.ascending, edges.segments, self.row_weights)
         widening = self.units.widening(z, points.segments.owners)
         return edges.as_given(precision) * widening, edges.as_given(recall) * widening
+
+    @property
+    def _any_missed(self) -> bool:
+        return bool(np.count_nonzero(self.has_missed))
 
     @cached_property
     def _fp_above(self) -> Floats:

@@ -4,7 +4,7 @@ Short curves lie side by side in shared arrays. A long curve keeps its own runs,
 would cost more than a line of Python does. Both answer the same few questions.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -14,9 +14,9 @@ import numpy as np
 from streampr.curves.gathering import Gathering, sort_each
 from streampr.curves.runs import Runs
 from streampr.curves.segments import Segments
-from streampr.curves.sorting import SearchSide
+from streampr.curves.sorting import SearchSide, changes
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.arrays import Array, Floats, Indices
 
 _LONG = 1 << 12
 """Entries. Copying so many takes about as long as one search that is called from Python."""
@@ -31,8 +31,6 @@ class Tallies:
 
     @staticmethod
     def concatenated(parts: Sequence["Tallies"]) -> "Tallies":
-        if len(parts) == 1:
-            return parts[0]
         tally = Tally.concatenated([part.tally for part in parts])
         return Tallies(tally, Segments.concatenated([part.segments for part in parts]))
 
@@ -46,8 +44,7 @@ class Tallies:
     def totals(self) -> Floats:
         if self.tally.mass is None:
             return self.segments.sizes.astype(np.float64)
-        starts = self.segments.starts
-        return np.where(self.segments.sizes > 0, self._suffix_sums[starts], 0.0)
+        return self.segments.first(self._suffix_sums[:-1])
 
     def squared(self) -> "Tallies":
         if not self.is_weighted:
@@ -57,9 +54,12 @@ class Tallies:
     def scaled(self, factor: float) -> "Tallies":
         return Tallies(self.tally.scaled(factor), self.segments)
 
-    def distinct(self) -> "Tallies":
+    def distinct(self) -> tuple["Tallies", Floats]:
         starts = self.segments.starts_of_ties(self.tally.scores)
-        return Tallies(self.tally.grouped(starts), self.segments.kept(starts))
+        distinct = Tallies(self.tally.grouped(starts), self.segments.kept(starts))
+        if self.tally.mass is None:
+            return distinct, self._mass_from(starts, distinct.segments)
+        return distinct, distinct._suffix_sums[:-1]
 
     def entries(self) -> list["Tallies"]:
         return [self]
@@ -67,27 +67,25 @@ class Tallies:
     def runs_of(self, curve: int) -> Runs:
         return Runs.of(self.tally.part(self.segments.slice_of(curve)))
 
-    def mass_from_each(self) -> Floats:
-        """Return the mass of each entry and those above it in its curve."""
-        if len(self) == 1:
-            return self.tally.mass_from_each()
-        return self._suffix_sums[:-1]
-
     def mass_above(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
         side: SearchSide = "left" if inclusive else "right"
         places = self.segments.search(self.tally.scores, thresholds, segments, side)
+        return self._mass_from(places, segments)
+
+    def split(self, thresholds: Array, segments: Segments) -> tuple[Floats, Floats]:
+        places = self.segments.search(self.tally.scores, thresholds, segments, "left")
+        starts = segments.repeat(self.segments.starts)
+        if self.tally.mass is None:
+            below = np.subtract(places, starts, dtype=np.float64)
+        else:
+            below = np.where(places > starts, self._prefix_sums[places], 0.0)
+        return self._mass_from(places, segments), below
+
+    def _mass_from(self, places: Indices, segments: Segments) -> Floats:
         ends = segments.repeat(self.segments.ends)
         if self.tally.mass is None:
             return np.subtract(ends, places, dtype=np.float64)
         return np.where(places < ends, self._suffix_sums[places], 0.0)
-
-    def mass_below(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
-        side: SearchSide = "left" if inclusive else "right"
-        places = self.segments.search(self.tally.scores, thresholds, segments, side)
-        starts = segments.repeat(self.segments.starts)
-        if self.tally.mass is None:
-            return np.subtract(places, starts, dtype=np.float64)
-        return np.where(places > starts, self._prefix_sums[places], 0.0)
 
     # Summed from either end, so that a small tail isn't the difference of two large totals.
     @cached_property
@@ -121,9 +119,12 @@ class OneCurve:
     def scaled(self, factor: float) -> "OneCurve":
         return OneCurve(self.runs.scaled(factor))
 
-    def distinct(self) -> Tallies:
-        tally = self.runs.whole().distinct()
-        return Tallies(tally, Segments.single(len(tally)))
+    def distinct(self) -> tuple[Tallies, Floats]:
+        rows = self.runs.whole()
+        starts = changes(rows.scores).nonzero()[0]
+        distinct = rows.grouped(starts)
+        from_each = rows.mass_from(starts) if rows.mass is None else distinct.mass_from_each()
+        return Tallies(distinct, Segments.single(len(starts))), from_each
 
     def entries(self) -> list[Tallies]:
         parts = (part for tally in self.runs.tallies for part in tally.parts(1 << 18))
@@ -135,8 +136,8 @@ class OneCurve:
     def mass_above(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
         return self.runs.mass_above(thresholds, inclusive=inclusive)
 
-    def mass_below(self, thresholds: Array, segments: Segments, inclusive: bool) -> Floats:
-        return self.runs.mass_below(thresholds, inclusive=inclusive)
+    def split(self, thresholds: Array, segments: Segments) -> tuple[Floats, Floats]:
+        return self.runs.split(thresholds)
 
 
 Part = Tallies | OneCurve
@@ -202,9 +203,12 @@ class RunsTable:
             return self
         return RunsTable(tuple(part.scaled(factor) for part in self.parts))
 
-    def distinct(self) -> Tallies:
-        """Return one entry for each score of each curve."""
-        return Tallies.concatenated([part.distinct() for part in self.parts])
+    def distinct(self) -> tuple[Tallies, Floats]:
+        """Return one entry for each score of each curve, and the curve's mass from there up."""
+        if len(self.parts) == 1:
+            return self.parts[0].distinct()
+        tallies, masses = zip(*(part.distinct() for part in self.parts), strict=True)
+        return Tallies.concatenated(tallies), np.concatenate(masses)
 
     def entries(self) -> list[tuple[int, Tallies]]:
         """Return all the rows in pieces, each with the number of the first curve that it has."""
@@ -216,32 +220,34 @@ class RunsTable:
         ]
 
     def runs_of(self, curve: int) -> Runs:
+        if len(self.parts) == 1:
+            return self.parts[0].runs_of(curve)
         curves = self.curves_of_parts
         part = int(curves.ends.searchsorted(curve, "right"))
         return self.parts[part].runs_of(curve - int(curves.starts[part]))
 
     def mass_above(self, thresholds: Array, segments: Segments, *, inclusive: bool) -> Floats:
         """Return the mass above, or also at, each curve's own segment of ascending thresholds."""
-        return self._searched(lambda part: part.mass_above, thresholds, segments, inclusive)
-
-    def mass_below(self, thresholds: Array, segments: Segments, *, inclusive: bool) -> Floats:
-        """Return the mass that `mass_above` leaves out."""
-        return self._searched(lambda part: part.mass_below, thresholds, segments, inclusive)
-
-    def _searched(
-        self,
-        search_of: Callable[[Part], Callable[[Array, Segments, bool], Floats]],
-        thresholds: Array,
-        segments: Segments,
-        inclusive: bool,
-    ) -> Floats:
         if len(self.parts) == 1:
-            return search_of(self.parts[0])(thresholds, segments, inclusive)
-        masses = []
+            return self.parts[0].mass_above(thresholds, segments, inclusive)
+        shares = self._shares_of(thresholds, segments)
+        return np.concatenate([part.mass_above(*share, inclusive) for part, share in shares])
+
+    def split(self, thresholds: Array, segments: Segments) -> tuple[Floats, Floats]:
+        """Return the mass at or above those thresholds, and the mass below them."""
+        if len(self.parts) == 1:
+            return self.parts[0].split(thresholds, segments)
+        sides = [part.split(*share) for part, share in self._shares_of(thresholds, segments)]
+        above, below = zip(*sides, strict=True)
+        return np.concatenate(above), np.concatenate(below)
+
+    def _shares_of(
+        self, thresholds: Array, segments: Segments
+    ) -> Iterator[tuple[Part, tuple[Array, Segments]]]:
+        """Yield each part with the thresholds of its own curves."""
         for part, curves in zip(self.parts, self.curves_of_parts.slices(), strict=True):
             places, segments_of_part = segments.between(curves.start, curves.stop)
-            masses.append(search_of(part)(thresholds[places], segments_of_part, inclusive))
-        return np.concatenate(masses)
+            yield part, (thresholds[places], segments_of_part)
 
 
 def distinct_scores(tables: Sequence[RunsTable]) -> tuple[Array, Segments]:

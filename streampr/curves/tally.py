@@ -157,10 +157,11 @@ class Tally:
             return np.arange(len(self), 0, -1, dtype=np.float64)
         return self._mass_from_top[:-1]
 
-    def mass_below(self, thresholds: Array, *, inclusive: bool) -> Floats:
-        """Return the mass that `mass_above` leaves out."""
-        entries = search(self.scores, thresholds, "left" if inclusive else "right")
-        return entries.astype(np.float64) if self.mass is None else self._mass_from_bottom[entries]
+    def split(self, thresholds: Array) -> tuple[Floats, Floats]:
+        """Return the mass at or above each ascending threshold, and the mass below it."""
+        entries = search(self.scores, thresholds, "left")
+        below = entries.astype(np.float64) if self.mass is None else self._mass_from_bottom[entries]
+        return self.mass_from(entries), below
 
     # Summed from either end, so that a small tail isn't the difference of two large totals.
     @cached_property
