@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import streampr
-from streampr.accumulators import binned, exact
+from streampr.accumulators import binned, exact, shared
 from streampr.accumulators.saving import to_bytes
 
 ROWS = np.arange(12)
@@ -44,6 +44,13 @@ KINDS = {
         lambda: streampr.GroupedPR(streampr.MulticlassPR(2)),
         lambda pr, turn: per_class(pr, turn, groups=ROWS // 6 + turn),
     ),
+    "many groups": (
+        streampr.GroupedPR,
+        lambda pr, turn: (
+            pr.update(ROWS % 2, scores(turn), groups=ROWS // 3 + turn),
+            turn == 1 and pr[3],  # One key has a member, and the others lie in shared arrays.
+        ),
+    ),
     "windowed": (
         lambda: streampr.WindowedPR(3, 1, streampr.ExactPR()),
         lambda pr, turn: pr.update(ROWS % 2, scores(turn), times=ROWS // 6 + turn),
@@ -55,6 +62,8 @@ KINDS = {
 def small_buffers(monkeypatch):
     for kind in (exact.ExactPR, binned.Binned):
         monkeypatch.setattr(kind, "_buffer_rows", 16)
+    monkeypatch.setattr(shared, "MANY_KEYS", 4)
+    monkeypatch.setattr(exact.ExactPR, "most_shared_rows", 8)
 
 
 def finishes(call, line):

@@ -5,7 +5,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import (
+    average_precision_score,
+    brier_score_loss,
+    precision_recall_curve,
+    precision_score,
+    recall_score,
+)
 
 import streampr
 from streampr import InputError, evaluate
@@ -119,3 +125,76 @@ def test_a_binned_mean_has_bounds_that_hold_the_exact_one():
     low, high = result.to_dict()["mean_average_precision_bounds"]
     assert low < np.nanmean([*expected(LOG).values()]) < high
     assert str(result).count("binned;") == 2
+
+
+WIDE = LOG.assign(
+    q=LOG.q % 40,
+    score=1 / (1 + np.exp(-LOG.score)),
+    other=_rng.random(6000).round(2) / 2 + LOG.label / 5,
+    w=_rng.integers(0, 4, 6000) / 2,
+    money=_rng.integers(0, 90, 6000),
+    user=_rng.integers(300, size=6000),
+)
+COLUMNS = [
+    {},
+    {"weight": "w", "amounts": "money"},
+    {"units": "user", "negative_rate": 0.5},
+    {"resolution": 2, "lower_is_positive": True},
+]
+QUESTIONS = {
+    "evaluate": (evaluate, {"thresholds": [0.9, 0.2], "calibration": True}),
+    "a minimum": (streampr.choose_threshold, {"min_precision": 0.3, "confidence": 0.9}),
+    "a budget": (streampr.choose_threshold, {"max_flagged": 20, "auto_precision": 0.5}),
+    "costs": (streampr.choose_threshold, {"fp_cost": 1, "fn_cost": 2}),
+    "check": (streampr.check, {"min_ap": 0.5, "threshold": 0.5, "min_recall": 0.9}),
+    "compare": (streampr.compare, {"scores": ["score", "other"]}),
+}
+
+
+def figures_in(value, path=()):
+    if isinstance(value, dict | list):
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from figures_in(inner, (*path, name))
+    elif "status" not in path:  # A check by groups shares its risk of failing among them.
+        yield path, value
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("columns", COLUMNS, ids=str)
+@pytest.mark.parametrize(("question", "arguments"), QUESTIONS.values(), ids=QUESTIONS)
+def test_every_question_answers_for_a_group_as_for_its_rows_alone(question, arguments, columns):
+    groups = question(WIDE, by="q", **arguments, **columns).to_dict()["groups"]
+    answered = [group for group in groups if group.get("threshold", 0) is not None]
+    assert answered
+    for found in answered[:10]:
+        [key] = found.pop("key")
+        alone = question(WIDE[WIDE.q == key], **arguments, **columns).to_dict()
+        expected = dict(figures_in({name: alone[name] for name in found}))
+        assert dict(figures_in(found)) == pytest.approx(expected)
+
+
+def test_each_groups_points_are_scikit_learns():
+    result = evaluate(WIDE, by="q", weight="w", thresholds=[0.7], calibration=True)
+    table = result.to_arrow().to_pandas().set_index("q")
+    for key, rows in WIDE.groupby("q"):
+        flags, weights = rows.score >= 0.7, {"sample_weight": rows.w}
+        expected = {
+            "average_precision": average_precision_score(rows.label, rows.score, **weights),
+            "precision_at_0.7": precision_score(rows.label, flags, **weights),
+            "recall_at_0.7": recall_score(rows.label, flags, **weights),
+            "calibration_brier_score": brier_score_loss(rows.label, rows.score, **weights),
+        }
+        assert table.loc[key, list(expected)].to_dict() == pytest.approx(expected, rel=1e-6)
+
+
+def test_each_groups_threshold_is_the_best_on_scikit_learns_curve():
+    result = streampr.choose_threshold(WIDE, by="q", weight="w", min_precision=0.6)
+    for key, rows in WIDE[WIDE.w > 0].groupby("q"):
+        precision, recall, _ = precision_recall_curve(rows.label, rows.score, sample_weight=rows.w)
+        point = result.groups[key].point
+        assert (point.recall if point else 0) == pytest.approx(recall[precision >= 0.6].max())
+
+
+def test_a_check_says_that_it_has_no_use_for_amounts():
+    [warning] = streampr.check(WIDE, min_ap=0.1, amounts="money").warnings
+    assert "`amounts=` has no effect" in warning
