@@ -79,7 +79,7 @@ class Steps(NamedTuple):
 
 def _mean_of_one_curve(values: Floats, mass: Floats, tp: Floats, is_weighted: bool) -> float:
     """A long curve is summed in blocks. One that fits in a block rounds as `Segments.sum` does."""
-    if not len(values):
+    if not len(values) or not tp[0]:
         return math.nan
     if len(values) <= BLOCK and tp[0] <= _MANY and not is_weighted:
         return float((mass * values).sum() / tp[0])

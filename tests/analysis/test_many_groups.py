@@ -198,3 +198,15 @@ def test_each_groups_threshold_is_the_best_on_scikit_learns_curve():
 def test_a_check_says_that_it_has_no_use_for_amounts():
     [warning] = streampr.check(WIDE, min_ap=0.1, amounts="money").warnings
     assert "`amounts=` has no effect" in warning
+
+
+@pytest.mark.parametrize("by", [None, "q"])
+def test_units_without_positives_have_no_interval(by):
+    result = evaluate(WIDE[~WIDE.label], by=by, units="user", thresholds=0.5).to_dict()
+    for found in (result, *result.get("groups", ())):
+        assert found["average_precision_interval"] == [None, None]
+
+
+def test_a_comparison_of_no_rows_says_that_there_is_no_threshold():
+    with pytest.raises(InputError, match="no positives"):
+        streampr.compare(WIDE[:0], by="q", scores=["score", "other"], min_precision=0.5)
