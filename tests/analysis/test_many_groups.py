@@ -207,6 +207,7 @@ def test_units_without_positives_have_no_interval(by):
         assert found["average_precision_interval"] == [None, None]
 
 
+@pytest.mark.filterwarnings("ignore:There are no rows")
 def test_a_comparison_of_no_rows_says_that_there_is_no_threshold():
     with pytest.raises(InputError, match="no positives"):
         streampr.compare(WIDE[:0], by="q", scores=["score", "other"], min_precision=0.5)
