@@ -16,6 +16,7 @@ from streampr.accumulators.unlabelled import ScoreColumn
 from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
+from streampr.curves.sampling import SamplingDesign
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, check, refuse_one_hot
 from streampr.inputs.errors import InputError, listed, shown
@@ -150,6 +151,8 @@ class Accumulator(Saveable):
         self.totals = Totals()
         self.origin = NO_ORIGIN
         """The columns, filters and files that the rows were read from, if they are from logs."""
+        self.design = SamplingDesign(self.rule.negative_rate)
+        """How the rows stand for all rows. A container's members each add their own estimate."""
         self._usable_totals: Totals | None = None
         """The totals when `require_usable_labels` last passed."""
         self._weighings: frozenset[bool] = frozenset()
@@ -197,7 +200,7 @@ class Accumulator(Saveable):
             self._append(other)
             self.origin = origin or self.origin
             if self.origin.intakes:
-                self.decide_on_unlabelled()
+                self.decide_design()
 
         self._atomically(change)
 
@@ -214,11 +217,11 @@ class Accumulator(Saveable):
         """Return the curves of each class, or of each model."""
         return [ScoreColumn(leaf) for leaf in self.leaves()]
 
-    def decide_on_unlabelled(self) -> None:
-        """Tell all its curves what the log's origin declares of the rows without a label."""
+    def decide_design(self) -> None:
+        """Decide how the counted rows stand for all rows, by what the log's origin declares."""
         if not self.has_labelling:
             return
-        treatment = Treatment.ESTIMATE if self.origin.is_estimated else Treatment.FAIR_SAMPLE
+        treatment = self.origin.treatment
         if treatment is Treatment.ESTIMATE or self._has_probabilities:
             self.leaves()  # Each estimate is made by an accumulator of one curve.
         for column in self.score_columns():
@@ -237,14 +240,12 @@ class Accumulator(Saveable):
             # Earlier releases did not count the rows of a joined sample that awaited review.
             if not self.origin.is_partial:
                 unlabelled.require_drawn_from_these_rows(columns)
-        elif not self.origin.is_estimated:
+        elif self.origin.treatment is Treatment.FAIR_SAMPLE:
             unlabelled.require_fair(columns, self.grouping.names if self.grouping else [])
         self._usable_totals = self.totals
 
     def drop_unlabelled(self) -> None:
         """Keep only the labelled rows, as they would be without their probabilities."""
-        for leaf in self.leaves() if self.has_labelling else ():
-            leaf.set_labelling(None)
 
     @property
     def shared_bytes(self) -> int:
@@ -338,7 +339,7 @@ class Accumulator(Saveable):
             accumulator.origin = Origin.from_json(counters["origin"])
         accumulator._restore(node)
         if accumulator.origin.intakes:
-            accumulator.decide_on_unlabelled()
+            accumulator.decide_design()
         return accumulator
 
     @property
@@ -412,9 +413,6 @@ class Binary(Accumulator):
     @property
     def labelling(self) -> Labelling | None:
         return None
-
-    def set_labelling(self, labelling: Labelling | None) -> None:
-        raise NotImplementedError(f"{type(self).__name__} keeps no unlabelled rows.")
 
     @property
     def has_labelling(self) -> bool:

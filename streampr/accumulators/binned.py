@@ -13,7 +13,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered, tallies_of
 from streampr.accumulators.exact import ExactPR
-from streampr.accumulators.extras import SideSummary, Summaries
+from streampr.accumulators.extras import Summaries, Summary
 from streampr.accumulators.labelling import UNLABELLED_RESOLUTION
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
@@ -129,7 +129,7 @@ class Binned(Buffered):
             size = self.spans(), len(self._bins.low) + self._buffer.rows, self._edges
             self._summaries = {name: own.bounded(*size) for name, own in self._summaries.items()}
 
-    def _settled(self, summary: SideSummary) -> SideSummary:
+    def _settled(self, summary: Summary) -> Summary:
         return summary.binned(self.spans(), self._edges)
 
     def spans(self) -> Spans:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from streampr import threads
 from streampr.accumulators.base import Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.accumulators.extras import (
+    CARRIED_BY_CURVES,
     KINDS,
     LABELLING,
-    SideSummary,
     Summaries,
+    Summary,
     extra_columns,
     joined,
     summarised,
@@ -119,10 +120,9 @@ class Buffered(Binary):
     def _curve(self, *, even_if_fair: bool = False) -> Curve:
         curve = self.labelled_curve()
         remark_on_runs(*curve.runs)
-        if (labelling := self.labelling) is not None:
-            curve = labelling.applied(curve, even_if_fair)
-        rate = self.rule.negative_rate
-        return curve if rate is None else curve.corrected(rate)
+        labelling = self.labelling
+        unlabelled = None if labelling is None else labelling.unseen
+        return self.design.applied(curve, unlabelled, even_if_fair=even_if_fair)
 
     def curve_of_all_rows(self) -> Curve:
         with self._lock:
@@ -132,28 +132,30 @@ class Buffered(Binary):
         with self._lock:
             self.flush()
             curve = replace(self._table_curve(), has_float32=self.totals.has_float32)
-            for name in sorted(self._summaries.keys() - {LABELLING}):
-                curve = self._settled(self._summaries[name]).applied(curve)
+            for _, summary in sorted(self._summaries.items()):
+                if isinstance(summary, CARRIED_BY_CURVES):
+                    curve = self._settled(summary).applied(curve)
             return curve
 
     @property
     def labelling(self) -> Labelling | None:
         with self._lock:
-            if (summary := self._summaries.get(LABELLING)) is None:
+            summary = self._summaries.get(LABELLING)
+            if not isinstance(summary, Labelling):
                 return None
             self.flush()
-            return cast(Labelling, self._settled(summary))
+            return self._settled(summary)
 
-    def set_labelling(self, labelling: Labelling | None) -> None:
+    def drop_unlabelled(self) -> None:
         with self._lock:
-            summaries = {k: v for k, v in self._summaries.items() if k != LABELLING}
-            self._summaries = summaries if labelling is None else summaries | {LABELLING: labelling}
+            summaries = self._summaries.items()
+            self._summaries = {name: summary for name, summary in summaries if name != LABELLING}
 
     @property
     def has_labelling(self) -> bool:
         return LABELLING in self._summaries
 
-    def _settled(self, summary: SideSummary) -> SideSummary:
+    def _settled(self, summary: Summary) -> Summary:
         """Return a side summary as it is read and stored."""
         return summary
 
@@ -228,6 +230,10 @@ class Buffered(Binary):
         return tally.compacted()
 
     def _absorb(self, other: "Buffered") -> None:
+        if other.has_labelling and self.has_labelling:
+            self.design = self.design.plus(other.design)
+        elif other.has_labelling:
+            self.design = self.design.with_labels_as_in(other.design)
         self._absorb_table(other)
         self._add_summaries(other._summaries)
         if other._buffer.rows:

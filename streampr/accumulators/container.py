@@ -178,7 +178,7 @@ class Container(Accumulator, Generic[Member]):
             parts = [KeyedCurves.of(list(members), accumulators, curves)]
             for rows in shared_parts:
                 batches = rows.batches if column is None else [rows.batches[column]]
-                parts.append(KeyedCurves.of_sorted(rows.keys, batches, self.rule))
+                parts.append(KeyedCurves.of_sorted(rows.keys, batches, self.rule.sign, self.design))
             return KeyedCurves.concatenated(parts)
 
     def figures(self, figure: Figure) -> Figures:

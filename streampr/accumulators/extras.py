@@ -5,14 +5,13 @@ new one takes a class with this protocol, and a line in `KINDS`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.missed import Missed
 from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
-from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch, per_row
 from streampr.state.node import Node
@@ -37,14 +36,12 @@ class SideSummary(Protocol):
     def bounded(self, spans: Spans, bins: int, cuts: Floats) -> Self:
         """Return it binned if it has grown long beside so many bins, and otherwise as it is."""
 
-    def applied(self, curve: Curve) -> Curve:
-        """Return the curve with what this knows."""
-
     @property
     def bytes(self) -> int:
         """Those that grow with the rows."""
 
 
+Summary = TypeVar("Summary", bound=SideSummary)
 LABELLING = "labelling"
 KINDS: dict[str, type[SideSummary]] = {
     "units": Units,
@@ -52,6 +49,8 @@ KINDS: dict[str, type[SideSummary]] = {
     LABELLING: Labelling,
     "missed": Missed,
 }
+CARRIED_BY_CURVES = Units, Amounts, Missed
+"""These have `applied`, which returns a curve with what the summary knows."""
 _COLUMNS: dict[str, Callable[[Any, Batch], Array]] = {
     "units": Units.column,
     "amounts": Amounts.column,

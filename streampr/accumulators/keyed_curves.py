@@ -12,6 +12,7 @@ from streampr.accumulators.units import unit_table
 from streampr.curves import views
 from streampr.curves.bounds import SpanTable
 from streampr.curves.curve import Curve
+from streampr.curves.sampling import SamplingDesign
 from streampr.curves.saturation import remark_on_scores
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable, Tallies
@@ -19,7 +20,6 @@ from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import SCORED
 from streampr.inputs.keys import Key, in_order
-from streampr.inputs.labels import LabelRule
 
 ALL_ROWS = ()
 """The key of all rows, which no group has."""
@@ -68,17 +68,16 @@ class KeyedCurves:
 
     @staticmethod
     def of_sorted(
-        keys: Sequence[Key], batches: Sequence[KeyedBatch], rule: LabelRule
+        keys: Sequence[Key], batches: Sequence[KeyedBatch], sign: float, design: SamplingDesign
     ) -> "KeyedCurves":
         """Take rows whose scores ascend within each key. Several classes are pooled."""
         batch = batches[0]
         if len(batches) > 1:
             places = [np.arange(len(keys))] * len(batches)
             batch = KeyedBatch.gathered(batches, places, len(keys)).sorted()
-        table = _counts(batch, rule.sign)
         return KeyedCurves(
             keys=keys,
-            table=table if rule.negative_rate is None else table.corrected(rule.negative_rate),
+            table=design.applied(_counts(batch, sign)),
             rows=np.max([of_class.rows for of_class in batches], axis=0),
             positive_rows=batch.positives.segments.sizes,
             skipped=np.min([of_class.skipped for of_class in batches], axis=0),

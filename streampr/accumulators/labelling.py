@@ -8,10 +8,7 @@ import numpy as np
 from streampr.accumulators import bin_rule
 from streampr.accumulators.bins import Bins
 from streampr.curves.bounds import NO_SPANS, Spans
-from streampr.curves.curve import Curve
-from streampr.curves.design import Treatment, Unseen
-from streampr.curves.imputation import Imputed
-from streampr.curves.reweighted import reweighted
+from streampr.curves.design import UnlabelledRows
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats
@@ -20,7 +17,7 @@ from streampr.inputs.numbers import as_count
 from streampr.state.node import Node, require
 
 _PARTS = "unlabelled", "pending", "positives", "negatives", "amounts"
-"""The runs of an `Unseen`."""
+"""The runs of an `UnlabelledRows`."""
 UNLABELLED_RESOLUTION = 2048
 _SLACK = 1 << 15
 """Entries beyond the bins, at which a binned accumulator's unlabelled rows are binned again."""
@@ -29,7 +26,7 @@ _SLACK = 1 << 15
 class Labelling(NamedTuple):
     """Immutable. An exact accumulator keeps every score, and a binned one bins them."""
 
-    unseen: Unseen
+    unseen: UnlabelledRows
     whole_level: int = 0
 
     @staticmethod
@@ -46,7 +43,7 @@ class Labelling(NamedTuple):
             if (rest := batch.unlabelled) and PROBABILITY in rest.extras:
                 pending_rows += float(_weights(rest)[rest.extras[PROBABILITY] > 0].sum())
         return cls(
-            Unseen(
+            UnlabelledRows(
                 **parts,
                 spans=NO_SPANS,
                 pending_rows=pending_rows,
@@ -57,22 +54,13 @@ class Labelling(NamedTuple):
     def plus(self, other: "Labelling") -> "Labelling":
         ours, theirs = self.unseen, other.unseen
         parts = {name: getattr(ours, name).plus(getattr(theirs, name)) for name in _PARTS}
-        # Groups of one log add up as they are. Other sums wait for the whole log to decide again.
-        imputed = None
-        if ours.imputed is not None and theirs.imputed is not None:
-            imputed = ours.imputed.plus(theirs.imputed)
-        unseen = Unseen(
+        unseen = UnlabelledRows(
             **parts,
             spans=ours.spans.plus(theirs.spans),
-            treatment=ours.treatment,
-            imputed=imputed,
             pending_rows=ours.pending_rows + theirs.pending_rows,
             has_probabilities=ours.has_probabilities | theirs.has_probabilities,
         )
         return Labelling(unseen, max(self.whole_level, other.whole_level))
-
-    def treated(self, treatment: Treatment, imputed: Imputed | None) -> "Labelling":
-        return self._replace(unseen=self.unseen._replace(treatment=treatment, imputed=imputed))
 
     @property
     def bytes(self) -> int:
@@ -97,9 +85,6 @@ class Labelling(NamedTuple):
             for name, runs in self._runs.items()
         }
         return Labelling(self.unseen._replace(**parts, spans=own), level)
-
-    def applied(self, curve: Curve, even_if_fair: bool = False) -> Curve:
-        return reweighted(curve, self.unseen, even_if_fair=even_if_fair)
 
     def store(self, node: Node) -> None:
         for name, runs in self._runs.items():
@@ -130,7 +115,7 @@ class Labelling(NamedTuple):
             parts[name] = Runs.of(Tally(scores, mass, squares))
         spans = Spans(node.arrays["labelling_low"], node.arrays["labelling_high"])
         require(len(spans.low) == len(spans.high), "its unlabelled bins are bad")
-        unseen = Unseen(
+        unseen = UnlabelledRows(
             **parts,
             spans=spans,
             pending_rows=float(facts["pending_rows"]),

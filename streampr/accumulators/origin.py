@@ -10,6 +10,7 @@ import numpy as np
 
 from streampr.accumulators.counted import CountedFile, Stamp
 from streampr.accumulators.matching import Matching
+from streampr.curves.design import Treatment
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
@@ -153,9 +154,10 @@ class Origin:
         return any(intake.is_partial for intake in self.intakes)
 
     @property
-    def is_estimated(self) -> bool:
-        """Whether the user has asked for the rows without a label to be estimated."""
-        return "estimate" in self.values_of("unlabelled")
+    def treatment(self) -> Treatment:
+        """What the user has declared of the rows without a label."""
+        is_asked = "estimate" in self.values_of("unlabelled")
+        return Treatment.ESTIMATE if is_asked else Treatment.FAIR_SAMPLE
 
     def with_option(self, name: str, value: str) -> "Origin":
         """Return the origin as if all rows had been read with this option."""

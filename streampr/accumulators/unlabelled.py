@@ -18,6 +18,7 @@ from streampr.curves.design import Treatment, is_sample_alone, share_stood_for
 from streampr.curves.fairness import FALSE_ALARMS, depends_on_score, effective_rows, unlike_group
 from streampr.curves.imputation import Imputed, Stratum, imputed_by_group
 from streampr.curves.runs import Runs
+from streampr.curves.sampling import SamplingDesign
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, key_text, parts_of
@@ -27,10 +28,15 @@ from streampr.inputs.labels import UNLABELLED_CHOICES
 class SingleCurve(Protocol):
     """An accumulator of one curve."""
 
+    design: SamplingDesign
+
     @property
     def labelling(self) -> Labelling | None: ...
 
-    def set_labelling(self, labelling: Labelling | None) -> None: ...
+    @property
+    def has_labelling(self) -> bool: ...
+
+    def drop_unlabelled(self) -> None: ...
 
     def labelled_curve(self) -> Curve: ...
 
@@ -62,24 +68,31 @@ def labelled_and_all_rows(keys: Sequence[Key], batch: KeyedBatch) -> dict[Key, t
     return dict(zip(keys, zip(labels.tolist(), rows.tolist(), strict=True), strict=True))
 
 
-def decide(column: ScoreColumn, treatment: Treatment) -> None:
-    """Tell every curve how to treat its unlabelled rows. Recorded probabilities go first."""
-    labelling = column.whole.labelling
-    if labelling is None:
+def decide(column: ScoreColumn, declared: Treatment) -> None:
+    """Decide on the sampling design of some rows, and give it to every curve of them."""
+    whole = column.whole
+    if not whole.has_labelling:
         return
+    design = whole.design._replace(treatment=_treatment(whole, declared), imputed=None)
     groups = list(column.groups.values())
-    if column.has_probabilities:
-        is_sample = is_sample_alone(column.whole.labelled_curve().runs, labelling.unseen)
-        treatment = Treatment.SAMPLE_ALONE if is_sample else Treatment.BY_PROBABILITIES
-    estimates: Sequence[Imputed | None] = [None] * len(groups)
-    total = None
-    if treatment is Treatment.ESTIMATE and groups:
-        estimates = imputed_by_group(list(map(_stratum, groups)), _stratum(column.whole))
-        total = reduce(Imputed.plus, estimates)
-    for group, estimate in zip(groups, estimates, strict=True):
-        if (own := group.labelling) is not None:
-            group.set_labelling(own.treated(treatment, estimate))
-    column.whole.set_labelling(labelling.treated(treatment, total))
+    for group in groups:
+        group.design = design
+    if design.treatment is Treatment.ESTIMATE and groups:
+        estimates = imputed_by_group(list(map(_stratum, groups)), _stratum(whole))
+        for group, estimate in zip(groups, estimates, strict=True):
+            group.design = design._replace(imputed=estimate)
+        design = design._replace(imputed=reduce(Imputed.plus, estimates))
+    whole.design = design
+
+
+def _treatment(whole: SingleCurve, declared: Treatment) -> Treatment:
+    """Recorded probabilities go before whatever was declared."""
+    labelling = whole.labelling
+    if labelling is None or not labelling.unseen.has_probabilities:
+        return declared
+    if is_sample_alone(whole.labelled_curve().runs, labelling.unseen):
+        return Treatment.SAMPLE_ALONE
+    return Treatment.BY_PROBABILITIES
 
 
 def why_unfair(columns: Sequence[ScoreColumn], key_names: Sequence[str]) -> str | None:

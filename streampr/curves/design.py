@@ -36,7 +36,7 @@ class Treatment(Enum):
     """The labels are no fair sample, and nobody could be asked what the other rows are."""
 
 
-class Unseen(NamedTuple):
+class UnlabelledRows(NamedTuple):
     """What is known of the rows without labels, and of how the others came to have theirs."""
 
     unlabelled: Runs
@@ -50,9 +50,11 @@ class Unseen(NamedTuple):
     amounts: Runs
     """What the labelled rows stand for beyond themselves, by their probabilities."""
     has_probabilities: bool = False
-    treatment: Treatment = Treatment.FAIR_SAMPLE
-    imputed: Imputed | None = None
-    """These two come from the whole log. They are not stored, but decided again after a load."""
+
+    def are_fair(self, treatment: Treatment) -> bool:
+        """Say whether the labelled rows speak for these, so that only a budget counts them."""
+        stood_for = self.positives.total + self.negatives.total
+        return treatment is Treatment.FAIR_SAMPLE and not self.has_probabilities and not stood_for
 
 
 class StandIns(NamedTuple):
@@ -88,26 +90,27 @@ class LabelDesign(NamedTuple):
 
     @staticmethod
     def of(
-        rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen, *, even_if_fair: bool
+        rows: tuple[Runs, Runs],
+        spans: Spans,
+        unseen: UnlabelledRows,
+        treatment: Treatment,
+        imputed: Imputed | None,
     ) -> "LabelDesign | None":
-        """Return the design, or None if the labelled rows can speak for themselves."""
+        """Return the design, or None if the labelled rows are all the rows."""
         labelled, unlabelled = _labelled(rows, spans, unseen), unseen.unlabelled
         if unseen.positives.total + unseen.negatives.total:
-            return _with_probabilities(labelled, unseen)
+            return _with_probabilities(labelled, unseen, treatment)
         if not unlabelled.total:
             return None
-        is_fair = unseen.treatment is Treatment.FAIR_SAMPLE and not unseen.has_probabilities
-        if is_fair and not even_if_fair:
-            return None
-        if unseen.imputed is not None:
-            return _of_groups(labelled, unseen, unseen.imputed)
+        if imputed is not None:
+            return _of_groups(labelled, unseen, imputed)
         bands = RankBands.of(labelled, unlabelled, unseen.spans)
-        if unseen.treatment is Treatment.UNKNOWN:
+        if treatment is Treatment.UNKNOWN:
             bands = bands._replace(unknown=np.ones(len(bands.lows), bool))
         elif unseen.has_probabilities and not unseen.pending_rows:
             # Every label was certain to come, so the other rows had no chance of one.
             bands = bands._replace(unknown=bands.unknown | (bands.unlabelled > 1e-9 * bands.rows))
-        return LabelDesign(labelled, unlabelled, bands, is_fair=is_fair)
+        return LabelDesign(labelled, unlabelled, bands, is_fair=unseen.are_fair(treatment))
 
     @property
     def shares(self) -> Floats:
@@ -152,7 +155,7 @@ class LabelDesign(NamedTuple):
         return BandModel(figure, shares, factor), *masses
 
 
-def is_sample_alone(rows: tuple[Runs, Runs], unseen: Unseen) -> bool:
+def is_sample_alone(rows: tuple[Runs, Runs], unseen: UnlabelledRows) -> bool:
     """Say whether rows with probabilities are a sample without the log that it was drawn from."""
     if _has_rows_not_drawn(unseen):
         return False
@@ -162,7 +165,7 @@ def is_sample_alone(rows: tuple[Runs, Runs], unseen: Unseen) -> bool:
     return stood_for > 0 and _is_half_done(_labelled(rows, NO_SPANS, unseen), unseen)
 
 
-def share_stood_for(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> float:
+def share_stood_for(rows: tuple[Runs, Runs], spans: Spans, unseen: UnlabelledRows) -> float:
     """Return the share of all rows that a sample stands for, or 1 if chance explains the rest.
 
     The sum of 1 / p over the rows that were drawn estimates the number that they were drawn from
@@ -187,7 +190,7 @@ def share_stood_for(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> fl
     return 1.0
 
 
-def _has_rows_not_drawn(unseen: Unseen) -> bool:
+def _has_rows_not_drawn(unseen: UnlabelledRows) -> bool:
     return unseen.pending_rows < unseen.unlabelled.total * (1 - 1e-9)
 
 
@@ -196,12 +199,12 @@ def _sums(parts: tuple[Runs, ...]) -> tuple[float, float]:
     return sum(runs.total for runs in parts), sum(runs.squared.total for runs in parts)
 
 
-def _labelled(rows: tuple[Runs, Runs], spans: Spans, unseen: Unseen) -> Labelled:
+def _labelled(rows: tuple[Runs, Runs], spans: Spans, unseen: UnlabelledRows) -> Labelled:
     weighted = rows[0].plus(unseen.positives), rows[1].plus(unseen.negatives)
     return Labelled(rows, weighted, spans)
 
 
-def _of_groups(labelled: Labelled, unseen: Unseen, imputed: Imputed) -> LabelDesign:
+def _of_groups(labelled: Labelled, unseen: UnlabelledRows, imputed: Imputed) -> LabelDesign:
     """Return the design behind the intervals of an estimate that was made group by group."""
     positives, negatives = (
         Runs((*rows.tallies, *map(labelled.spans.lowered, stood_for.tallies)))
@@ -216,10 +219,12 @@ def _of_groups(labelled: Labelled, unseen: Unseen, imputed: Imputed) -> LabelDes
     return LabelDesign(labelled, unseen.unlabelled, bands)
 
 
-def _with_probabilities(labelled: Labelled, unseen: Unseen) -> LabelDesign:
+def _with_probabilities(
+    labelled: Labelled, unseen: UnlabelledRows, treatment: Treatment
+) -> LabelDesign:
     unlabelled = unseen.unlabelled
     bands = RankBands.of(labelled, unlabelled, unseen.spans)
-    if unseen.treatment is Treatment.SAMPLE_ALONE:
+    if treatment is Treatment.SAMPLE_ALONE:
         labelled, unlabelled = labelled._replace(rows=labelled.weighted), unseen.pending
         bands = RankBands.at(bands.lows, labelled, unlabelled)._replace(unknown=bands.unknown)
         return LabelDesign(labelled, unlabelled, bands, has_probabilities=True, is_sample=True)
@@ -239,7 +244,7 @@ def _with_probabilities(labelled: Labelled, unseen: Unseen) -> LabelDesign:
     )
 
 
-def _is_half_done(labelled: Labelled, unseen: Unseen) -> bool:
+def _is_half_done(labelled: Labelled, unseen: UnlabelledRows) -> bool:
     """Tell a sample on its own from a whole log in which every row has its probability.
 
     In a whole log the labelled rows stand for all rows, and had better chances than the others.

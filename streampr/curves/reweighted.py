@@ -8,24 +8,23 @@ import numpy as np
 
 from streampr.curves.bands import scaled_by_band
 from streampr.curves.curve import Curve, read_only
-from streampr.curves.design import LabelDesign, Unseen
+from streampr.curves.design import LabelDesign, UnlabelledRows
 from streampr.curves.estimated import EstimatedTable
+from streampr.curves.imputation import Imputed
 from streampr.curves.resampling import BandFigure, BandModel
 from streampr.curves.runs import Runs
 from streampr.inputs.arrays import Floats
 
 
-def reweighted(curve: Curve, unseen: Unseen, *, even_if_fair: bool = False) -> Curve:
-    """Return the curve of all rows, given that of the labelled ones. A fair sample's is its own."""
-    design = LabelDesign.of(curve.runs, curve.spans, unseen, even_if_fair=even_if_fair)
-    if design is None:
-        return curve
+def reweighted(
+    curve: Curve, design: LabelDesign, unseen: UnlabelledRows, imputed: Imputed | None
+) -> Curve:
+    """Return the curve of all rows, given that of the labelled ones."""
     bands = design.bands
     shares = design.shares
     # The squares of the rows make each band as uncertain as its labels are.
     times = bands.rows / np.maximum(bands.mass.sum(axis=0), 1e-300)
     weights = bands.row_weights * times
-    imputed = unseen.imputed
     if imputed is None:
         more_positives = scaled_by_band(design.unlabelled, bands, shares, weights)
         more_negatives = scaled_by_band(design.unlabelled, bands, 1 - shares, weights)

@@ -68,7 +68,7 @@ def _as_whole_log(pr: Accumulator, origin: Origin, scan: Scan) -> Accumulator:
     pr.origin = origin
     if not scan.resumption.earlier.has_nights:
         pr.require_usable_labels()
-    pr.decide_on_unlabelled()
+    pr.decide_design()
     return pr
 
 

@@ -60,7 +60,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     result.origin = replace(
         state.origin, intakes=cut, traffic=_traffic(state, kept, saved, grouping)
     )
-    result.decide_on_unlabelled()
+    result.decide_design()
     return result
 
 

@@ -136,7 +136,7 @@ def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
     elif state.classes:
         raise InputError(NO_ESTIMATE_OF_CLASSES, 'Give `unlabelled="skip"`.')
     state.origin = state.origin.with_option("unlabelled", unlabelled)
-    state.decide_on_unlabelled()
+    state.decide_design()
 
 
 def _states_in(query: Query) -> list[NamedState]:

@@ -84,4 +84,4 @@ class SettledRows:
             unlabelled.decide(column, self._treatment)
             return
         for curve in (column.whole, *column.groups.values()):
-            curve.set_labelling(None)
+            curve.drop_unlabelled()
