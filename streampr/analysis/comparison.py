@@ -27,6 +27,8 @@ from streampr.analysis.question import WithoutEffect, asking
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES, z_score
+from streampr.curves.sampling import SamplingDesign
+from streampr.curves.views import label_designs
 from streampr.engine.accumulate import accumulate
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
@@ -116,7 +118,8 @@ def compare(
 
             of_models = curves_of_models(parted.whole, unknown)
             curves = [model.curve(0) for model in of_models]
-            with_intervals = curves[0].is_reweighted or not _is_down_sampled(curves[0])
+            estimates = label_designs(curves)
+            with_intervals = 0 in estimates or not _lacks_negatives(pr.design, curves[0])
 
             def contest_on(rows: Accumulator, of_models: list[KeyedCurves]) -> Contest:
                 choices = [] if aim is None else _choices(aim, parted, rows, unknown, confidence)
@@ -130,7 +133,8 @@ def compare(
                 contests.append(contest_on(parted.groups, curves_of_models(parted.groups, unknown)))
             requests = [request for contest in contests for request in contest.requests]
             buckets = None
-            if with_intervals and _can_have_a_band(curves, of_models[0].positive_rows.item()):
+            positive_rows = of_models[0].positive_rows.item()
+            if with_intervals and not estimates and _can_have_a_band(curves, positive_rows):
                 buckets = BucketSums(curves)
             sums = {}
             if requests:
@@ -171,13 +175,13 @@ def _choices(
 
 
 def _can_have_a_band(curves: Sequence[Curve], positive_rows: int) -> bool:
-    are_plain = not any(curve.is_reweighted or curve.has_missed for curve in curves)
-    return are_plain and positive_rows >= FEW_POSITIVES
+    return positive_rows >= FEW_POSITIVES and not any(curve.has_missed for curve in curves)
 
 
-def _is_down_sampled(curve: Curve) -> bool:
+def _lacks_negatives(design: SamplingDesign, curve: Curve) -> bool:
+    """Say whether some negatives were dropped, and warn if they were."""
     positive_weight, negative_weight = curve.row_weights
-    if curve.is_down_sampled or negative_weight > _DOWN_SAMPLED * positive_weight:
+    if design.is_down_sampled or negative_weight > _DOWN_SAMPLED * positive_weight:
         cause = "The negatives are down-sampled, or weighted as if they were"
         warn(f"{cause}, so no interval for the difference would hold.")
         return True

@@ -190,7 +190,8 @@ def _time_column(query: Query) -> Roles:
 def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator) -> float:
     """Return the share of its negatives that the log has kept."""
     ours = query.template(given=template).rule.negative_rate
-    if ours is None and (theirs := settled.rule.negative_rate or 1) < 1:
+    if ours is None and settled.design.is_down_sampled:
+        theirs = settled.design.negative_rate
         note(f"The reference kept {theirs:g} of its negatives, and the log is taken to have all.")
     return ours or 1.0
 

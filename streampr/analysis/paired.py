@@ -19,11 +19,11 @@ from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Influence, Interval, z_score
 from streampr.curves.resampling import BandModel, average_precision, reach
-from streampr.curves.reweighted import ReweightedCurve
 from streampr.curves.segments import Segments, weighted_counts
 from streampr.curves.sorting import search
 from streampr.curves.table import CurveTable
 from streampr.curves.units import between_buckets
+from streampr.curves.views import label_designs
 from streampr.engine.reducers import RowReducer
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked
@@ -180,7 +180,7 @@ class Resampled:
     ) -> None:
         self._models, self._lows = zip(*bands, strict=True)
         self._has_amounts = has_amounts
-        design = curves[0].design if isinstance(curves[0], ReweightedCurve) else None
+        design = label_designs(curves).get(0)
         self._shortfall = design.stand_ins.shortfall if design and design.stand_ins else None
 
     @staticmethod

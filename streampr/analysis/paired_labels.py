@@ -9,7 +9,7 @@ from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.accumulators.unlabelled import why_groups_are_unlike
 from streampr.curves.bands import RankBands
 from streampr.curves.curve import Curve
-from streampr.curves.reweighted import ReweightedCurve
+from streampr.curves.views import as_unknown, label_designs
 from streampr.inputs.errors import InputError
 
 
@@ -18,11 +18,11 @@ def selection_of(curves: Sequence[Curve]) -> tuple[int, RankBands] | None:
 
     Another model's own bands would not do: within them, labels still depend on the first score.
     """
-    found = {at: own for at, own in enumerate(curves) if isinstance(own, ReweightedCurve)}
-    if not found or any(own.design.has_probabilities for own in found.values()):
+    designs = label_designs(curves)
+    if not designs or any(design.has_probabilities for design in designs.values()):
         return None
-    index = max(found, key=lambda at: found[at].design.bands.evidence)
-    return index, found[index].design.bands
+    selector = max(designs, key=lambda model: designs[model].bands.evidence)
+    return selector, designs[selector].bands
 
 
 def require_labels_by_score_alone(pr: Accumulator) -> None:
@@ -41,10 +41,13 @@ def beyond_judging(curves: Sequence[Curve]) -> set[int]:
 
     Those rows may lie anywhere among their scores, even where their own labels look like a sample.
     """
-    found = {at: own for at, own in enumerate(curves) if isinstance(own, ReweightedCurve)}
-    evidence = {at: own.design.bands.evidence for at, own in found.items() if own.unknown_scores}
+    evidence = {
+        model: design.bands.evidence
+        for model, design in label_designs(curves).items()
+        if curves[model].unknown_scores
+    }
     best = max(evidence.values(), default=0.0)
-    selectors = {at for at, own in evidence.items() if math.isclose(own, best, abs_tol=1e-6)}
+    selectors = {model for model in evidence if math.isclose(evidence[model], best, abs_tol=1e-6)}
     return set(range(len(curves))) - selectors if selectors else set()
 
 
@@ -81,7 +84,5 @@ def _judged_curves(
     if of_all_rows:
         curves = [pr.curve_of_all_rows() for pr in models]
     for model in unknown:
-        curve = models[model].curve_of_all_rows()
-        # These rows may all have labels, and then the model can be judged on them.
-        curves[model] = curve.as_unknown() if isinstance(curve, ReweightedCurve) else curve
+        curves[model] = as_unknown(models[model].curve_of_all_rows())
     return curves

@@ -79,11 +79,6 @@ class ReweightedCurve(Curve):
         half = width(1) / 2
         return next((times for times in (2, 3, 4, 6, 10, 20) if width(times) <= half), None)
 
-    def as_unknown(self) -> "ReweightedCurve":
-        """Return it with no figure known, as when another model kept rows from having labels."""
-        bands = self.design.bands._replace(unknown=np.ones(len(self.design.bands.lows), bool))
-        return replace(self, design=self.design._replace(bands=bands))
-
     def __reduce__(self) -> tuple[Callable[..., Curve], tuple[object, ...]]:
         return partial(ReweightedCurve, design=self.design), self._fields
 

@@ -1,6 +1,7 @@
 """From curves to a table of them, and back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,12 +35,7 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
         else None,
         negative_rate=curves[0].negative_rate if curves else None,
     )
-    designs = {
-        index: curve.design
-        for index, curve in enumerate(curves)
-        if isinstance(curve, ReweightedCurve)
-    }
-    return _with_designs(table, designs)
+    return _with_designs(table, label_designs(curves))
 
 
 def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
@@ -81,6 +77,27 @@ def curve_of(table: CurveTable, index: int) -> Curve:
     if len(table) == 1:  # Whatever the table has computed is then not computed again.
         vars(curve)["table"] = table
     return curve
+
+
+def label_designs(curves: Sequence[Curve]) -> dict[int, LabelDesign]:
+    """Return how each curve that is an estimate was made, by its place among the curves."""
+    return {
+        index: curve.design
+        for index, curve in enumerate(curves)
+        if isinstance(curve, ReweightedCurve)
+    }
+
+
+def as_unknown(curve: Curve) -> Curve:
+    """Return a curve with no figure known, unless all its rows have labels.
+
+    That is for a model whose rows another model's score has kept from having labels.
+    """
+    if not isinstance(curve, ReweightedCurve):
+        return curve
+    bands = curve.design.bands
+    unknown = bands._replace(unknown=np.ones(len(bands.lows), bool))
+    return replace(curve, design=curve.design._replace(bands=unknown))
 
 
 def _units_of(curves: Sequence[Curve]) -> UnitTable | CommonUnits | None:

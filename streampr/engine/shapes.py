@@ -42,7 +42,7 @@ def require_fit(query: Query, into: Accumulator) -> None:
         into.require_mergeable(GroupedPR.by(query.grouping, into.group_template))
     require_settings_of(query, into)
     if (
-        (into.rule.negative_rate or 1) < 1
+        into.design.is_down_sampled
         and into.origin.intakes
         and query.log.meaning.negative_rate is None
     ):

@@ -75,7 +75,7 @@ def _checked_baseline(source: Accumulator | Name) -> Accumulator:
         or baseline.rule.lower_is_positive
     ):
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
-    if (baseline.rule.negative_rate or 1) < 1:
+    if baseline.design.is_down_sampled:
         raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
     baseline.require_usable_labels()
     return baseline

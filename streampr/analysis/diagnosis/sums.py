@@ -156,8 +156,8 @@ class PeriodSums(_SliceSums):
         self, strata: Strata, numbers: Indices, corrections: Sequence[Correction], *, full: bool
     ) -> None:
         self._corrections = list(corrections)
-        self._is_reweighted = any(np.any(each.factors != 1) for each in corrections)
-        is_weighted = self._is_reweighted or strata.weights is not None
+        self._has_factors = any(np.any(each.factors != 1) for each in corrections)
+        is_weighted = self._has_factors or strata.weights is not None
         super().__init__(strata, numbers, full, strata.count, is_weighted)
         self._shapes["latest"] = strata.count, 2, *strata.parts.shape
 
@@ -174,7 +174,7 @@ class PeriodSums(_SliceSums):
     def add(self, rows: CodedRows) -> None:
         strata, classes, w = self._strata, rows.classes, rows.weights
         x = strata.parts[classes, rows.cells]
-        if self._is_reweighted:
+        if self._has_factors:
             w = np.ones(len(x)) if w is None else w.copy()
         for number, (part, factors, shifts) in enumerate(self._corrections, 1):
             inside = strata.slices.holds(part, rows.codes, len(x))
@@ -184,7 +184,7 @@ class PeriodSums(_SliceSums):
                 mass += sums.reshape(mass.shape)
             own = classes[inside], rows.periods[inside]
             x[inside] -= shifts[own]
-            if w is not None and self._is_reweighted:
+            if w is not None and self._has_factors:
                 w[inside] *= factors[own]
         self._add_moments(rows, x, w)
 
