@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 from streampr import threads
 from streampr.accumulators import unlabelled
+from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.origin import NO_ORIGIN, Origin
 from streampr.accumulators.saving import Saveable
@@ -139,6 +140,12 @@ class Accumulator(Saveable):
     def _remark_on_weights(self, new: frozenset[bool]) -> None:
         if len(self._weighings) == len(new) == 1 and new != self._weighings:
             warn(MIXED_WEIGHTS)
+
+    def _empty_twin(self) -> Self:
+        """Return what `empty` does, at a fraction of its cost, if this has no rows itself."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"_lock": threading.RLock()}
+        return twin
 
     def _attributes(self) -> Attributes:
         """Return what `_put_back` needs to undo the changes that a container is about to make."""
@@ -361,6 +368,13 @@ class Accumulator(Saveable):
     def curve_template(self) -> "Accumulator":
         """An accumulator of the kind that holds one curve. With one curve, it is this one."""
         return self
+
+    def of_each_key(self, batches: Sequence[KeyedBatch]) -> Sequence[Self]:
+        """Return a copy of this template for each key, which has counted that key's sorted rows.
+
+        All keys are counted at once. The copies share arrays, and so are for brief use.
+        """
+        raise NotImplementedError(f"{type(self).__name__} is no container's template.")
 
     @abstractmethod
     def leaves(self) -> Sequence["Binary"]:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from streampr.accumulators.labelling import UNLABELLED_RESOLUTION
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
 from streampr.curves.sorting import counted_in_bins
+from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError, shown
@@ -77,6 +78,12 @@ class Binned(Buffered):
     def _fold(self, positives: Tally, negatives: Tally) -> None:
         classes = ((positives, True), (negatives, False))
         self._join([self._reduced(t, side) for t, side in classes if len(t)])
+
+    def _fill_tables(
+        self, accumulators: Sequence[Self], positives: Tallies, negatives: Tallies
+    ) -> None:
+        for pr, bins in zip(accumulators, Bins.for_each_score(positives, negatives), strict=True):
+            pr._bins = bins
 
     def _absorb_table(self, other: Any) -> None:
         if isinstance(other, ExactPR):

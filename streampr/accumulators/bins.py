@@ -9,6 +9,7 @@ from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
 from streampr.curves.sorting import search
+from streampr.curves.tallies import RunsTable, Tallies, distinct_scores
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.state.node import Node, require
@@ -53,6 +54,22 @@ class Bins(NamedTuple):
             sums[row + 2] = groups.squared()
         high = tally.scores[np.append(starts[1:], len(tally)) - 1]
         return Bins(groups.scores.astype(np.float64), high.astype(np.float64), sums)
+
+    @staticmethod
+    def for_each_score(positives: Tallies, negatives: Tallies) -> list["Bins"]:
+        """Return the tables of many curves, in which each distinct score has a bin of its own."""
+        scores, segments = distinct_scores([RunsTable((positives,)), RunsTable((negatives,))])
+        sums = np.zeros((4 if positives.is_weighted else 2, len(scores)))
+        for row, tallies in enumerate([positives.distinct(), negatives.distinct()]):
+            places = segments.search(scores, tallies.tally.scores, tallies.segments, "left")
+            sums[row, places] = tallies.tally.masses()
+            if tallies.is_weighted:
+                sums[row + 2, places] = tallies.tally.squared()
+        ends = scores.astype(np.float64)
+        return [
+            Bins(ends[part], ends[part], sums[:, part]) if part.stop > part.start else Bins()
+            for part in segments.slices()
+        ]
 
     def group_starts(self, tally: Tally) -> Indices:
         """Return the first entry inside each bin, and every entry that is outside them all.

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,10 +23,12 @@ from streampr.accumulators.extras import (
     summarised,
     with_extras,
 )
+from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.curves.curve import Curve
 from streampr.curves.saturation import remark_on_runs
 from streampr.curves.sorting import by_class
+from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch, Checked, Totals
@@ -229,6 +231,18 @@ class Buffered(Binary):
         """Return a tally that counts the same here, in less room."""
         return tally.compacted()
 
+    def of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
+        [batch] = batches
+        accumulators = [self._empty_twin() for _ in batch.skipped]
+        for key, pr in enumerate(accumulators):
+            pr.totals = batch.totals_of(key, key + 1)
+        positives = batch.positives.tallies(batch.positives.weights)
+        negatives = batch.negatives.tallies(batch.negatives.weights)
+        self._fill_tables(accumulators, positives, negatives)
+        for key in np.flatnonzero(batch.has_extras()).tolist():
+            accumulators[key]._add_summaries(summarised([batch.batch_of(key)]))
+        return accumulators
+
     def _absorb(self, other: "Buffered") -> None:
         if other.has_labelling and self.has_labelling:
             self.design = self.design.plus(other.design)
@@ -242,6 +256,12 @@ class Buffered(Binary):
     @abstractmethod
     def _fold(self, positives: Tally, negatives: Tally) -> None:
         """Count rows that are already sorted, and perhaps reduced."""
+
+    @abstractmethod
+    def _fill_tables(
+        self, accumulators: Sequence[Self], positives: Tallies, negatives: Tallies
+    ) -> None:
+        """Give each empty accumulator one segment of rows, which has at most `most_shared_rows`."""
 
     @abstractmethod
     def _table_curve(self) -> Curve: ...

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.accumulators.keyed_rows import KeyedRows
+from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows
 from streampr.accumulators.means import Figure, Figures
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
@@ -89,6 +89,16 @@ class PerClass(Container[Buffered]):
         curves = self.keyed_curves()
         values = figure.of_table(curves.table)[curves.order]
         return Figures(figure, self._classes, values, curves.table.positives[curves.order])
+
+    def of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
+        by_class = [self.template.of_each_key([batch]) for batch in batches]
+        containers = []
+        for members in zip(*by_class, strict=True):
+            pr = self._empty_twin()
+            pr._members = dict(zip(self._classes, members, strict=True))
+            pr.totals = reduce(Totals.plus, (member.totals for member in members))
+            containers.append(pr)
+        return containers
 
     def _give_members_to_empty_classes(self) -> None:
         if len(self._members) < len(self) and len(known := set(self._keys())) < len(self):

@@ -1,7 +1,8 @@
 """The exact accumulator: its curve equals scikit-learn's on the same rows."""
 
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from streampr import threads
 from streampr.accumulators.buffered import Buffered
 from streampr.curves.curve import Curve
 from streampr.curves.runs import LONG, LONGEST, Runs
+from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
 from streampr.inputs.labels import Label, LabelRule
 from streampr.state.node import Node, require
@@ -57,6 +59,13 @@ class ExactPR(Buffered, kind="exact"):
 
     def _fold(self, positives: Tally, negatives: Tally) -> None:
         self._extend(Runs.of(positives), Runs.of(negatives))
+
+    def _fill_tables(
+        self, accumulators: Sequence[Self], positives: Tallies, negatives: Tallies
+    ) -> None:
+        for key, pr in enumerate(accumulators):
+            pr._positive = positives.runs_of(key)
+            pr._negative = negatives.runs_of(key)
 
     def _absorb_table(self, other: Any) -> None:
         self._extend(other._positive, other._negative)

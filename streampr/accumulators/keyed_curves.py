@@ -15,8 +15,7 @@ from streampr.curves.curve import Curve
 from streampr.curves.sampling import SamplingDesign
 from streampr.curves.saturation import remark_on_scores
 from streampr.curves.table import CurveTable
-from streampr.curves.tallies import RunsTable, Tallies
-from streampr.curves.tally import Tally
+from streampr.curves.tallies import RunsTable
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import SCORED
 from streampr.inputs.keys import Key, in_order
@@ -158,9 +157,4 @@ def _counts(batch: KeyedBatch, sign: float) -> CurveTable:
 
 
 def _runs_table(rows: Rows, mass: Floats | None) -> RunsTable:
-    """A row without mass gives its curve no point."""
-    scores, segments = rows.scores, rows.segments
-    if mass is not None and not mass.all():
-        kept = np.flatnonzero(mass)
-        scores, mass, segments = scores[kept], mass[kept], segments.kept(kept)
-    return RunsTable((Tallies(Tally(scores, mass, are_rows=mass is not None), segments),))
+    return RunsTable((rows.tallies(mass),))

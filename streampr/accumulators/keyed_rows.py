@@ -14,7 +14,9 @@ import numpy as np
 from streampr.curves.gathering import Gathering, order_within, sort_each
 from streampr.curves.segments import Segments
 from streampr.curves.sorting import flat
-from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.curves.tallies import Tallies
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.keys import Key, with_one_list
 from streampr.kernels import loops
@@ -55,6 +57,14 @@ class Rows(NamedTuple):
         scores = self.scores.take(order)
         scores += 0  # -0.0 becomes 0.0.
         return Rows(self.segments, scores, columns)
+
+    def tallies(self, mass: Floats | None) -> Tallies:
+        """Return sorted rows with these masses, if any. A row without mass is left out."""
+        scores, segments = self.scores, self.segments
+        if mass is not None and not mass.all():
+            kept = np.flatnonzero(mass)
+            scores, mass, segments = scores[kept], mass[kept], segments.kept(kept)
+        return Tallies(Tally(scores, mass, are_rows=mass is not None), segments)
 
     def as_batch(self, part: slice, *, positive: bool) -> Batch:
         """Return a view of some of the rows. It has no totals."""
@@ -147,6 +157,11 @@ class KeyedBatch(NamedTuple):
             extras=self.kinds.extras if positives or negatives else frozenset(),
             has_float32=self.kinds.has_float32 and positives + negatives > 0,
         )
+
+    def has_extras(self) -> Bools:
+        """Say which keys may have more than labels, scores and weights."""
+        has_columns = bool(self.positives.columns.keys() - {_WEIGHTS})
+        return (self.unlabelled.segments.sizes > 0) | has_columns
 
     def batch_of(self, key: int) -> Batch:
         """Return the rows of the key that has this number."""

@@ -116,6 +116,19 @@ def test_a_refused_batch_changes_no_group(monkeypatch, labels, groups, message):
     assert (list(pr), pr.rows) == (["a"], 10)
 
 
+@pytest.mark.parametrize("template", [ExactPR(), HistogramPR(), HistogramPR(1), MulticlassPR(3)])
+@pytest.mark.parametrize(
+    "columns", [{}, {"weights": WEIGHTS.round(1)}, {"amounts": WEIGHTS, "units": CLASSES}]
+)
+def test_groups_are_saved_alike_whether_or_not_each_was_asked_for(template, columns):
+    labels, scores = (CLASSES, MATRIX) if template.classes else (LABELS, SCORES)
+    groups = np.sqrt(np.arange(600) * 9).astype(int)
+    pr = filled(GroupedPR(template), labels, scores, groups=groups, **columns)
+    from_shared_arrays = pickle.dumps(pr)
+    assert len(pr.items()) == len(set(groups))
+    assert pickle.dumps(pr) == from_shared_arrays
+
+
 def test_ten_thousand_small_groups_are_cheap():
     labels, scores = model(100_000)
     tracemalloc.start()
