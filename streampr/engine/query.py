@@ -77,10 +77,6 @@ class Query:
             as_count(log.resources.threads, "number of threads", 1, threads.MAX_THREADS)
         self.template()
 
-    @property
-    def options(self) -> LogOptions:
-        return self.log.options
-
     def but(
         self, partitions: Sequence[Partition] | None = None, **changes: Unpack[LogOptions]
     ) -> "Query":

@@ -4,7 +4,7 @@ import difflib
 import io
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Self, Unpack, cast
+from typing import Self, Unpack
 
 from streampr.inputs.errors import InputError, listed, redacted, shown
 from streampr.inputs.label_sources import LabelSource, label_source
@@ -102,11 +102,6 @@ class Log:
     def label_source(self) -> LabelSource:
         """Where the labels come from. This raises if a join lacks some of its options."""
         return parsed(label_source, self.given)
-
-    @cached_property
-    def options(self) -> LogOptions:
-        defaults = {name: option.default for name, option in LOG_OPTIONS.items()}
-        return cast(LogOptions, defaults | self.given)
 
     @property
     def of_files(self) -> dict[str, object]:

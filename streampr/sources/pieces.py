@@ -16,8 +16,7 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.labels import UNLABELLED_CHOICES, Verdict
-from streampr.inputs.roles import ALL_SCORES, EVERY_COLUMN, LABEL, SCORE, ColumnKind, Role
-from streampr.inputs.roles import Roles as Roles
+from streampr.inputs.roles import ALL_SCORES, EVERY_COLUMN, LABEL, SCORE, ColumnKind, Role, Roles
 from streampr.sources.fields import Route, inside, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded, shared_schema

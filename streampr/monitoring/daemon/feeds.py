@@ -6,7 +6,7 @@ import select
 import time
 from typing import NamedTuple
 
-from streampr.monitoring.events import Place as Place
+from streampr.monitoring.events import Place
 from streampr.sources.text.blocks import MAX_LINE
 
 BLOCK = 1 << 21

@@ -38,10 +38,11 @@ from streampr.inputs.roles import (
     of_kind,
 )
 from streampr.inputs.times import DAY_AND_MONTH
-from streampr.monitoring.daemon.feeds import Block, Place
+from streampr.monitoring.daemon.feeds import Block
 from streampr.monitoring.events import (
     LONGEST_ID,
     Events,
+    Place,
     as_ids,
     blank,
     group_name,
