@@ -60,7 +60,8 @@ class Bins(NamedTuple):
         """Return the tables of many curves, in which each distinct score has a bin of its own."""
         scores, segments = distinct_scores([RunsTable((positives,)), RunsTable((negatives,))])
         sums = np.zeros((4 if positives.is_weighted else 2, len(scores)))
-        for row, tallies in enumerate([positives.distinct(), negatives.distinct()]):
+        for row, of_class in enumerate([positives, negatives]):
+            tallies, _ = of_class.distinct()
             places = segments.search(scores, tallies.tally.scores, tallies.segments, "left")
             sums[row, places] = tallies.tally.masses()
             if tallies.is_weighted:
