@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["streampr"]):
     import streampr.engine.replay
     import streampr.state.arrow
     from streampr.accumulators.saving import to_bytes
+    from streampr.inputs.roles import ID, LABEL, SCORE, TIME
     from streampr.monitoring.daemon.feeds import Block
     from streampr.monitoring.daemon.lines import LineReader
     from streampr.render.monitor import as_text
@@ -80,7 +81,7 @@ def state(data):
 def events(data):
     """No line may stop a monitor, so nothing at all is suppressed."""
     monitor = streampr.Monitor(window="40s", step="10s", maturity="25s", thresholds=[0.5])
-    fields = {name: name for name in ("id", "score", "label", "time")}
+    fields = {role: str(role) for role in (ID, SCORE, LABEL, TIME)}
     reader = LineReader(monitor, fields, ["m.v"], str)
     for block in data.split(b"\n\n"):
         reader.take(reader.parse(Block(block + b"\n", 1), "events").events, 1, 0, {})

@@ -14,6 +14,7 @@ from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.batch import MISSING, Batch
 from streampr.inputs.errors import RowError
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.roles import AMOUNT
 from streampr.state.node import Node, require
 
 _LARGEST = 1e150
@@ -29,14 +30,14 @@ class Amounts(NamedTuple):
     @staticmethod
     def column(amounts: Array, batch: Batch) -> Array:
         """Only a positive's amount counts."""
-        values = as_floats(amounts, "amount").astype(np.float64, copy=False)
+        values = as_floats(amounts, AMOUNT).astype(np.float64, copy=False)
         values = np.where(batch.positive, values if batch.kept is None else values[batch.kept], 0)
         if (bad := ~((values >= 0) & (values < _LARGEST))).any():
             row = first(bad)
             fault = MISSING if np.isnan(values[row]) else "is negative, or too large"
             remedy = "Give every positive an amount of 0 or more, or leave such rows out."
             place = row if batch.kept is None else int(batch.kept[row])
-            raise RowError("amount", place, values[row], fault, remedy)
+            raise RowError(AMOUNT, place, values[row], fault, remedy)
         return values
 
     @classmethod

@@ -25,6 +25,7 @@ from streampr.inputs.errors import InputError, in_column, in_shape, listed
 from streampr.inputs.keys import Key, as_key, in_order
 from streampr.inputs.labels import Coded, Label, as_label
 from streampr.inputs.numbers import as_count
+from streampr.inputs.roles import LABEL, SCORE, WEIGHT
 from streampr.state.node import Node, require
 
 MAX_CLASSES = 100_000
@@ -305,9 +306,9 @@ class MultilabelPR(PerClass, kind="multilabel"):
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix).reshape(-1, len(self))
         given = None if weights is None else self._by_name(weights, "weights")
         columns: Any = [None] * len(self)
-        roles = ["label", "score"]
+        roles = [LABEL, SCORE]
         if given is not None and given.shape == matrix.shape:
-            columns, roles = given.reshape(-1, len(self)).T, [*roles, "weight"]
+            columns, roles = given.reshape(-1, len(self)).T, [*roles, WEIGHT]
         elif given is not None:
             columns = [per_row(given, "weights", matrix[..., 0])] * len(self)
         batches = []

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from streampr.inputs.roles import Role, as_role
+from streampr.inputs.roles import Role
 
 _JOINERS = frozenset(map(chr, [0xAD, *range(0x200C, 0x2010), *range(0xE0020, 0xE0080)]))
 """Invisible, and part of words or emoji. Those that reorder a whole line are not among them."""
@@ -47,24 +47,22 @@ class InputError(ValueError):
 class RowError(InputError):
     """A bad value in one row, kept in parts so that a log reader can add its line and column."""
 
-    def __init__(
-        self, role: Role | str, row: int, value: object, fault: str, remedy: str = ""
-    ) -> None:
+    def __init__(self, role: Role, row: int, value: object, fault: str, remedy: str = "") -> None:
         super().__init__(f"Row {row}: {role} {shown(value)} {fault}.", remedy)
         self.args = (role, row, value, fault, remedy)
-        self.role = as_role(role)
+        self.role = role
         self.row = row
         self.value = value
         self.fault = fault
 
 
 @contextmanager
-def in_column(index: int, *roles: Role | str) -> Iterator[None]:
+def in_column(index: int, *roles: Role) -> Iterator[None]:
     """Add to an error about one of these roles which of its several columns is meant."""
     try:
         yield
     except RowError as error:
-        role = error.role.at(index) if error.role in map(as_role, roles) else error.role
+        role = error.role.at(index) if error.role in roles else error.role
         raise RowError(role, error.row, error.value, error.fault, error.remedy) from None
 
 

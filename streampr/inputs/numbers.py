@@ -16,7 +16,7 @@ _TOO_PRECISE = (
 )
 
 
-def as_floats(values: Array, role: Role | str) -> Array:
+def as_floats(values: Array, role: Role) -> Array:
     """Return flat `values` as float32 where their type fits in it, else float64. Nulls are NaN."""
     dtype = values.dtype
     if dtype == np.float32 or dtype == np.float64:
@@ -33,7 +33,7 @@ def as_floats(values: Array, role: Role | str) -> Array:
     raise RowError(role, 0, values[0], f"is a {dtype.name}, not a real number")
 
 
-def _refuse_rounding(values: Array, floats: Floats, role: Role | str) -> None:
+def _refuse_rounding(values: Array, floats: Floats, role: Role) -> None:
     if values.dtype.kind == "f":
         rounded = (floats != values) & ~np.isnan(floats)
     elif np.count_nonzero(np.abs(floats) >= EXACT_INTEGERS):
@@ -45,7 +45,7 @@ def _refuse_rounding(values: Array, floats: Floats, role: Role | str) -> None:
         raise RowError(role, row, values[row], *_TOO_PRECISE)
 
 
-def _as_float(value: object, role: Role | str, row: int) -> float:
+def _as_float(value: object, role: Role, row: int) -> float:
     if isinstance(value, np.ndarray) or not isinstance(value, Real | Decimal | np.bool_):
         if getattr(value, "ndim", 0) == 0 and is_null(value):
             return math.nan

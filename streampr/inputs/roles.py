@@ -103,8 +103,3 @@ def of_kind(columns: Mapping[Role, Value], *kinds: ColumnKind) -> dict[Role, Val
 def without_kind(columns: Mapping[Role, Value], *kinds: ColumnKind) -> dict[Role, Value]:
     """Return the columns whose roles are of none of these kinds, in their order."""
     return {role: column for role, column in columns.items() if role.kind not in kinds}
-
-
-def as_role(role: Role | str) -> Role:
-    """Return a role, or the plain role of the kind that a word names."""
-    return role if isinstance(role, Role) else Role(ColumnKind(role))

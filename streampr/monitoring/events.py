@@ -17,6 +17,7 @@ from streampr.inputs.errors import RowError
 from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import Key, concatenated, key_text, keys_of, parse_key
 from streampr.inputs.labels import Coded
+from streampr.inputs.roles import ID
 
 LONGEST_ID = 128
 """In bytes. A longer one is replaced by its digest."""
@@ -150,7 +151,7 @@ def _as_bytes(value: object, row: int) -> bytes:
         return b"%d" % value
     is_missing = np.asarray(value).ndim == 0 and is_null(value)
     fault = MISSING if is_missing else "is neither text nor an integer"
-    raise RowError("id", row, value, fault)
+    raise RowError(ID, row, value, fault)
 
 
 def group_names(groups: object, rows: Array) -> Coded:

@@ -17,6 +17,7 @@ from scipy.stats import binomtest
 
 from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor, WindowedPR
 from streampr.accumulators.saving import to_bytes
+from streampr.inputs.roles import ID, LABEL, SCORE, TIME
 from streampr.monitoring import groups, table
 from streampr.monitoring.daemon.feeds import Block
 from streampr.monitoring.daemon.lines import LineReader
@@ -26,7 +27,7 @@ from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
 from tests.reference import assert_is_sklearn_curve, confusion, matrix
 from tests.samples import model
 
-FIELDS = {name: name for name in ("id", "score", "label", "time")}
+FIELDS = {role: str(role) for role in (ID, SCORE, LABEL, TIME)}
 
 
 @st.composite

@@ -34,7 +34,6 @@ from streampr.inputs.roles import (
     UNIT,
     ColumnKind,
     Role,
-    as_role,
     of_kind,
 )
 from streampr.inputs.times import DAY_AND_MONTH
@@ -95,20 +94,20 @@ class LineReader:
     def __init__(
         self,
         monitor: Monitor,
-        fields: Mapping[Role, str] | Mapping[str, str],
+        fields: Mapping[Role, str],
         by: list[str],
         report: Callable[[InputError], object],
-        required: Sequence[Role | str] = (),
+        required: Sequence[Role] = (),
     ) -> None:
         self._monitor, self._by, self._report = monitor, by, report
         self._fields = {SAMPLING_PROBABILITY: DEFAULT_COLUMN}
-        self._fields |= {as_role(role): name for role, name in fields.items()}
+        self._fields |= fields
         self._fields |= {GROUP.at(position): name for position, name in enumerate(by)}
         self._columns = {
             role: Column(name, path_of(name), 0) for role, name in self._fields.items()
         }
         self._unseen = dict(self._fields)
-        self._required = list(map(as_role, required)) if math.isnan(monitor.now) else []
+        self._required = list(required) if math.isnan(monitor.now) else []
         self._remarks: dict[str, str] = {}
         self._labels = LabelReader(monitor.label_rule)
         self._timed, self._has_zero = monitor.bookmark.timed, monitor.bookmark.negative_label == 0

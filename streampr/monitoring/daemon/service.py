@@ -13,8 +13,8 @@ from pathlib import Path
 
 from streampr.accumulators.saving import from_file
 from streampr.curves.intervals import z_score
-from streampr.inputs.batch import PROBABILITY
 from streampr.inputs.errors import InputError
+from streampr.inputs.roles import ID, LABEL, SAMPLING_PROBABILITY, SCORE, TIME, UNIT
 from streampr.inputs.times import as_duration
 from streampr.monitoring.daemon.inputs import Inputs
 from streampr.monitoring.daemon.lines import LineReader
@@ -77,7 +77,7 @@ def run_monitor(
     every = as_duration(checkpoint_every, "time between checkpoints")
     z_score(confidence)
     groups = [by] if isinstance(by, str) else list(by or ())
-    fields = {"id": id, "score": score, "label": label, "time": time or "time"}
+    fields = {ID: id, SCORE: score, LABEL: label, TIME: time or "time"}
     named = {f"{role} field": name for role, name in fields.items()}
     named_groups = {"groups by": ",".join(groups) or None}
     monitor.take(None, replace(monitor.bookmark, fields=named | named_groups))
@@ -88,8 +88,8 @@ def run_monitor(
             _resume(monitor, saved)
         places = monitor.bookmark.position or {}
         inputs = stack.enter_context(closing(Inputs(patterns, follow, bool(saved), places)))
-        required = {role: name for role, name in (("time", time), ("unit", units)) if name}
-        fields |= {PROBABILITY: sampling_probability} if sampling_probability else {}
+        required = {role: name for role, name in ((TIME, time), (UNIT, units)) if name}
+        fields |= {SAMPLING_PROBABILITY: sampling_probability} if sampling_probability else {}
         reader = LineReader(
             monitor, fields | required, groups, _throttled(on_bad_line), [*required]
         )
