@@ -22,11 +22,12 @@ def load(path: str | os.PathLike[str] | BinaryIO) -> "Accumulator | Monitor":
         path: A path, a URI, or an open binary file.
     """
     if isinstance(path, str | os.PathLike):
-        data = read_bytes(path)
-        name = shown_name(path)
-    else:
-        data = path.read()
-        name = getattr(path, "name", "The data")
+        return load_bytes(read_bytes(path), shown_name(path))
+    return load_bytes(path.read(), getattr(path, "name", "The data"))
+
+
+def load_bytes(data: bytes, name: str) -> "Accumulator | Monitor":
+    """Return what the bytes of a state file hold. An error calls the file by this name."""
     with reading_state(data, name) as root:
         if root.kind == MONITOR:
             from streampr.monitoring.monitor import Monitor  # Only a monitor's state needs it.

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, ClassVar, Self, TypeVar
 from streampr.inputs.errors import InputError, shown
 from streampr.state import legacy, stamp
 from streampr.state.node import MONITOR, Node
-from streampr.storage import Name, first_bytes, locked, read_bytes, replacing, shown_name
+from streampr.storage import Name, first_bytes, locked, replacing, shown_name
 
 Saved = TypeVar("Saved", bound="Saveable")
 Loader = Callable[[BinaryIO], "Saveable"]
@@ -97,17 +97,10 @@ def to_node(state: Saveable) -> Node:
     return state._to_node()
 
 
-def from_file(path: Name) -> Saveable:
-    return from_bytes(read_bytes(path), shown_name(path))
-
-
 def from_bytes(data: bytes, name: str) -> Saveable:
-    """Return what a state file holds. It imports no class, so that class must be defined already.
-
-    The classes of all accumulators are, as `import streampr` defines them.
-    """
+    """Return the accumulator in a state file. Only `streampr.load` also opens a monitor's state."""
     with reading_state(data, name) as root:
-        if root.kind != MONITOR or MONITOR in _KINDS:
+        if root.kind != MONITOR:
             return _class_of(root)._from_node(root)
     remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
     raise InputError(f"{name} is a monitor's checkpoint, not an accumulator.", remedy)

@@ -7,9 +7,11 @@ from streampr.accumulators.saving import sole_writer
 from streampr.analysis.outputs import check_outputs
 from streampr.cli.help import Command, Option
 from streampr.engine.query import Query
-from streampr.engine.states import merged, opened
+from streampr.engine.states import NamedState, merged
 from streampr.inputs.errors import InputError
+from streampr.loading import load_bytes
 from streampr.monitoring.monitor import Monitor
+from streampr.sources.files import File
 from streampr.sources.log import Log
 
 
@@ -24,7 +26,7 @@ def _merge(paths: tuple[str, ...], output: str, append: bool, as_json: bool) -> 
                     cause, "To make one from a log, use streampr eval LOG --save STATE."
                 )
         check_outputs({"output": output}, files)
-        state = merged(list(map(opened, files)), append=append)
+        state = merged(list(map(_loaded, files)), append=append)
         replace_with(state)
     if isinstance(state, Monitor):
         counts, words = {"waiting": state.waiting}, f"in which {state.waiting:,} ids wait"
@@ -36,6 +38,11 @@ def _merge(paths: tuple[str, ...], output: str, append: bool, as_json: bool) -> 
         print(json.dumps({"states": len(files)} | counts))
     else:
         print(f"Merged {len(files):,} state{'s' * (len(files) > 1)}, {words}.")
+
+
+def _loaded(file: File) -> NamedState:
+    with file.open() as data:
+        return file.name, load_bytes(data.read(), file.name)
 
 
 _OUTPUT = Option("--output", "STATE", "The file to write.", required=True)

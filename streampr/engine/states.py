@@ -33,9 +33,7 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     if not (states := _states_in(query)):
         return add_logs(query, None, budget)
     state = merged(states, append=query.log.filter.append)
-    if not isinstance(state, Accumulator):
-        remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
-        raise InputError(f"{states[0][0]} is a monitor's checkpoint, not an accumulator.", remedy)
+    assert isinstance(state, Accumulator)  # `from_bytes` refuses a monitor's state.
     if query.log.resources.is_binned and isinstance(state.curve_template, ExactPR):
         state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
     if not logs:
@@ -121,7 +119,7 @@ def _both(first: Saveable, second: Saveable, append: bool) -> Saveable:
     return first
 
 
-def opened(file: File) -> NamedState:
+def _opened(file: File) -> NamedState:
     with file.open() as data:
         return file.name, from_bytes(data.read(), file.name)
 
@@ -141,7 +139,7 @@ def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
 
 def _states_in(query: Query) -> list[NamedState]:
     files = state_files(query.partitions)
-    return [*((shown(pr), pr.copy()) for pr in query.accumulators), *map(opened, files)]
+    return [*((shown(pr), pr.copy()) for pr in query.accumulators), *map(_opened, files)]
 
 
 def _is_filtered(state: Accumulator) -> bool:

@@ -19,7 +19,7 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.origin import NO_ORIGIN
 from streampr.accumulators.rolling import RollingPR
-from streampr.accumulators.saving import from_file, from_node_as, to_node
+from streampr.accumulators.saving import Saveable, from_bytes, from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.cells import Cells
 from streampr.curves.design import Treatment
@@ -34,7 +34,7 @@ from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node
 from streampr.stats.sequential import FEWEST_POSITIVES, start_of_fall
-from streampr.storage import Name
+from streampr.storage import Name, read_bytes, shown_name
 
 FALSE_ALARMS = 0.05
 """The most that the chance of any false alarm in a month may be."""
@@ -67,7 +67,11 @@ def baselines_in(source: Accumulator | Name) -> dict[str, Accumulator]:
 
 def _checked_baseline(source: Accumulator | Name) -> Accumulator:
     """Return the accumulator that was given or named, if a monitor's rows can be set against it."""
-    baseline = from_file(source) if isinstance(source, str | os.PathLike) else source
+    baseline: Saveable
+    if isinstance(source, str | os.PathLike):
+        baseline = from_bytes(read_bytes(source), shown_name(source))
+    else:
+        baseline = source
     if (
         not isinstance(baseline, Accumulator)
         or isinstance(baseline, RollingPR)

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from pathlib import Path
 
-from streampr.accumulators.saving import from_file
+from streampr.accumulators.saving import from_node_as, reading_state
 from streampr.curves.intervals import z_score
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import ID, LABEL, SAMPLING_PROBABILITY, SCORE, TIME, UNIT
@@ -21,7 +21,8 @@ from streampr.monitoring.daemon.lines import LineReader
 from streampr.monitoring.events import Events
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.snapshot import Snapshot
-from streampr.storage import is_uri, shown_name
+from streampr.state.node import MONITOR
+from streampr.storage import is_uri, read_bytes, shown_name
 
 _notes = logging.getLogger("streampr")
 
@@ -159,7 +160,9 @@ def _locked(state: Path) -> Iterator[None]:
 def _resume(monitor: Monitor, state: Path) -> None:
     if not state.exists():
         return
-    if not isinstance(saved := from_file(state), Monitor):
+    with reading_state(read_bytes(state), shown_name(state)) as root:
+        saved = from_node_as(Monitor, root) if root.kind == MONITOR else None
+    if saved is None:
         raise InputError(f"{state} is not the state of a monitor.", "Choose another `state=`.")
     if monitor.waiting or not math.isnan(monitor.now):
         cause = f"The monitor has had events already, and {state} may hold the same ones."
