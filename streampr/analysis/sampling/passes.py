@@ -13,10 +13,15 @@ import pyarrow as pa
 from streampr import threads
 from streampr.accumulators.grouped import require_room
 from streampr.analysis.sampling.plan import Plan
-from streampr.analysis.sampling.ranks import STRATUM_ENTRIES, RankSketch
-from streampr.analysis.sampling.strata import order_within, places_within
+from streampr.analysis.sampling.ranks import (
+    STRATUM_ENTRIES,
+    RankSketch,
+    order_within,
+    places_within,
+)
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
+from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
@@ -159,7 +164,8 @@ class _Candidates(NamedTuple):
     def places(self) -> Indices:
         """Return the place of each row's ticket in its band, from 0."""
         places = np.empty(len(self.bands), np.intp)
-        places[order_within(self.tickets, self.bands)] = places_within(np.bincount(self.bands))
+        by_band = Segments.of_sizes(np.bincount(self.bands))
+        places[order_within(self.tickets, self.bands)] = places_within(by_band)
         return places
 
     def take(self, rows: Indices) -> "_Candidates":

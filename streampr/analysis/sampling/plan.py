@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.sampling.ranks import RankSketch
-from streampr.analysis.sampling.strata import places_within, starts_of
+from streampr.analysis.sampling.ranks import RankSketch, places_within
+from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, numbered, parts_of
@@ -69,7 +69,7 @@ def planned(
     labels = spread(np.array([rows]), shares, sizes, np.array([len(sizes)]))
     strata, ranks = _band_ends(sizes, labels)
     band_counts = np.bincount(strata, minlength=len(sizes)) + 1
-    first_bands = starts_of(band_counts)
+    first_bands = Segments.of_sizes(band_counts).starts
     upper_bands = np.arange(len(strata)) + strata  # All but the last of each stratum.
 
     lows = []
@@ -97,7 +97,7 @@ def spread(totals: Indices, wanted: Floats, most: Indices, counts: Indices) -> I
     >>> spread(np.array([10]), wanted, most, np.array([4])).tolist()
     [2, 4, 1, 3]
     """
-    starts = starts_of(counts)
+    starts = Segments.of_sizes(counts).starts
 
     def sums(values: Array) -> Array:
         return np.add.reduceat(values, starts)
@@ -121,7 +121,7 @@ def spread(totals: Indices, wanted: Floats, most: Indices, counts: Indices) -> I
     # Several parts may gain one just above that scale. The first of them take what is left.
     parts = given(low)
     gains = (given(high) > parts).astype(np.intp)
-    gains_so_far = gains.cumsum() - starts_of(sums(gains)).repeat(counts)
+    gains_so_far = gains.cumsum() - Segments.of_sizes(sums(gains)).starts.repeat(counts)
     parts += gains * (gains_so_far <= (totals - sums(parts)).repeat(counts))
     return np.where((sums(most) <= totals).repeat(counts), most, parts)
 
@@ -137,7 +137,7 @@ def _shares_by_verdict(keys: Sequence[Key], sizes: Indices) -> Floats:
         )
     _, [groups] = numbered([list(map(itemgetter(slice(1, None)), parts))])
     verdict_counts = np.bincount(groups)
-    commonest = np.lexsort((-sizes, groups))[starts_of(verdict_counts)]
+    commonest = np.lexsort((-sizes, groups))[Segments.of_sizes(verdict_counts).starts]
     shares = (1 - _COMMON_VERDICT) / np.maximum(verdict_counts[groups] - 1, 1)
     shares[commonest] = np.where(verdict_counts > 1, _COMMON_VERDICT, 1.0)
     return shares
@@ -146,8 +146,9 @@ def _shares_by_verdict(keys: Sequence[Key], sizes: Indices) -> Floats:
 def _band_ends(sizes: Indices, labels: Indices) -> tuple[Indices, Indices]:
     """Return the stratum and the last rank of every band but each stratum's last."""
     band_counts = np.clip(labels // _LABELS_IN_A_BAND, 1, _MOST_BANDS)
-    strata = np.arange(len(sizes)).repeat(band_counts - 1)
-    label_shares = (places_within(band_counts - 1) + 1) / band_counts[strata]
+    inner_ends = Segments.of_sizes(band_counts - 1)
+    strata = inner_ends.owners
+    label_shares = (places_within(inner_ends) + 1) / band_counts[strata]
     ranks = np.ceil(sizes[strata] * label_shares ** (1 / _POWER)).astype(np.intp)
     is_distinct = (np.diff(ranks, prepend=0) != 0) | (np.diff(strata, prepend=-1) != 0)
     return strata[is_distinct], ranks[is_distinct]

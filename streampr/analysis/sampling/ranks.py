@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.sampling.strata import by_stratum, order_within, places_within, starts_of
+from streampr.curves.segments import Segments
+from streampr.curves.sorting import dealt
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
 _GROWTH = 1.04
@@ -38,10 +39,11 @@ class RankSketch(NamedTuple):
             every_row = np.ones(len(scores), np.intp)
             return RankSketch(strata.take(codes), scores.astype(np.float64), every_row)
         sizes = np.bincount(codes) if len(strata) > 1 else np.array([len(scores)])
-        ascending = _sorted_within(scores, codes, sizes)
+        segments = Segments.of_sizes(sizes)
+        ascending = _sorted_within(scores, codes, segments)
         entry_codes, ranks = _growing_ranks(sizes)
-        entry_scores = ascending[sizes.cumsum()[entry_codes] - ranks].astype(np.float64)
-        rows = np.diff(starts_of(sizes)[entry_codes] + ranks, prepend=0)
+        entry_scores = ascending[segments.ends[entry_codes] - ranks].astype(np.float64)
+        rows = np.diff(segments.starts[entry_codes] + ranks, prepend=0)
         return RankSketch(strata[entry_codes], entry_scores, rows)
 
     @staticmethod
@@ -58,7 +60,7 @@ class RankSketch(NamedTuple):
 
     def at(self, strata: Indices, ranks: Indices) -> tuple[Floats, Indices]:
         """Return the score at each rank of a stratum, and the last rank that has that score."""
-        rows_before = starts_of(self.sizes())[strata]
+        rows_before = Segments.of_sizes(self.sizes()).starts[strata]
         rows_through = self.rows.cumsum()
         entries = rows_through.searchsorted(rows_before + ranks)
         return self.scores[entries], rows_through[entries] - rows_before
@@ -74,7 +76,7 @@ class RankSketch(NamedTuple):
             return self
         sizes = self.sizes()
         places, ranks = _growing_ranks(sizes[is_long])
-        rows_before = starts_of(sizes)[is_long][places]
+        rows_before = Segments.of_sizes(sizes).starts[is_long][places]
         is_kept = ~is_long[self.strata]
         is_kept[self.rows.cumsum().searchsorted(rows_before + ranks)] = True
         return self._keeping(is_kept)
@@ -87,15 +89,32 @@ class RankSketch(NamedTuple):
         return RankSketch(self.strata[is_kept], self.scores[is_kept], rows)
 
 
-def _sorted_within(scores: Array, codes: Array, sizes: Indices) -> Array:
+def order_within(values: Array, strata: Array) -> Indices:
+    """Return the order that sorts by stratum and then by value. Ties come in any order."""
+    by_value = values.argsort()
+    segments = Segments.of_sizes(np.bincount(strata))
+    return dealt(by_value, strata.take(by_value).astype(np.uint32), segments.starts)
+
+
+def places_within(segments: Segments) -> Indices:
+    """Return each value's place in its segment, from 0.
+
+    >>> places_within(Segments.of_sizes([2, 0, 3])).tolist()
+    [0, 1, 0, 1, 2]
+    """
+    places: Indices = np.arange(segments.edges[-1]) - segments.repeat(segments.starts)
+    return places
+
+
+def _sorted_within(scores: Array, codes: Array, segments: Segments) -> Array:
     """Return the scores code by code, and ascending within each code."""
-    if len(sizes) == 1:
+    if len(segments) == 1:
         return np.sort(scores)
-    if len(scores) < _LONG_STRATUM * len(sizes):
+    if len(scores) < _LONG_STRATUM * len(segments):
         return scores[order_within(scores, codes)]
-    arranged = by_stratum(scores, codes, sizes)
-    for stratum in np.split(arranged, sizes.cumsum()[:-1]):
-        stratum.sort()
+    arranged = dealt(scores, codes.astype(np.uint32, copy=False), segments.starts)
+    for stratum in segments.slices():
+        arranged[stratum].sort()
     return arranged
 
 
@@ -109,9 +128,10 @@ def _growing_ranks(sizes: Indices) -> tuple[Indices, Indices]:
     distinct, size_codes = np.unique(sizes, return_inverse=True)
     ladders = list(map(_ladder, distinct.tolist()))
     lengths = np.array(list(map(len, ladders)))
-    counts = lengths[size_codes]
-    rungs = starts_of(lengths)[size_codes].repeat(counts) + places_within(counts)
-    return np.arange(len(sizes)).repeat(counts), np.concatenate(ladders)[rungs]
+    by_size = Segments.of_sizes(lengths[size_codes])
+    first_rungs = Segments.of_sizes(lengths).starts[size_codes]
+    rungs = by_size.repeat(first_rungs) + places_within(by_size)
+    return by_size.owners, np.concatenate(ladders)[rungs]
 
 
 def _ladder(size: int) -> Indices:
