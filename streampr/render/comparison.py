@@ -7,7 +7,7 @@ from streampr.analysis.band import RECALLS, difference_of
 from streampr.analysis.differences import Challenger, ComparedModel, Comparison
 from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key
-from streampr.render import wording
+from streampr.render import labelling, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.figures import mass, ratio, span
 from streampr.render.report.page import Page
@@ -30,7 +30,7 @@ class ComparisonView(View[Comparison]):
             ),
         )
         facts = self.counted(result.rows, result.skipped, curve)
-        facts += [("Positives", wording.positives(curve))]
+        facts += [("Positives", labelling.positives(curve))]
         if choice := result.models[result.scores[0]].choice:
             facts += [goal_fact(choice.policy)]
         for name in result.scores:

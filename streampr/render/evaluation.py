@@ -1,6 +1,5 @@
 """How the result of `evaluate` is shown."""
 
-import math
 from functools import cached_property
 
 from streampr.analysis.evaluated import Evaluation
@@ -12,7 +11,7 @@ from streampr.render.charts import Chart, members_chart
 from streampr.render.evaluation_tables import parts_by_key, parts_table, points_table
 from streampr.render.explorer import add_explorer
 from streampr.render.figures import ratio, span
-from streampr.render.labelling import advice
+from streampr.render.labelling import advice, prevalence_facts
 from streampr.render.members import Member, Members
 from streampr.render.report.page import Page
 from streampr.render.view import Block, View
@@ -46,16 +45,8 @@ class EvaluationView(View[Evaluation]):
                 ("Micro AP", ratio(result.micro_average_precision)),
                 *more,
             ]
-        rate = result.curve.negative_rate
-        sampled = result.positives + result.negatives * (rate or 1)
-        weighted = not result.reweighted and not math.isclose(sampled, result.rows, rel_tol=1e-12)
-        corrected = f" (corrected for keeping {rate:g} of the negatives)" if rate else ""
-        prevalence = "Prevalence", ratio(result.prevalence) + corrected
-        if observed := result.observed_prevalence:
-            prevalence, weighted = wording.assumed_prevalence(result.prevalence, observed), False
         facts += [
-            ("Positives", wording.positives(result.curve) + " (total weight)" * weighted),
-            prevalence,
+            *prevalence_facts(result),
             *wording.average_precision_facts("Average precision", result),
             *advice(result.curve, result.rows, result.confidence),
         ]

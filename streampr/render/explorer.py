@@ -7,7 +7,7 @@ from typing import Any
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
 from streampr.inputs.errors import printable
-from streampr.render import trends, wording
+from streampr.render import labelling, trends, wording
 from streampr.render.charts import with_breaks
 from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
@@ -28,8 +28,8 @@ def add_explorer(page: Page, view: View[Evaluation], members: Members) -> None:
     per_period = f"a {_PERIODS[every]}" if every in _PERIODS else f"every {every or 'period'}"
     page.add_template(
         "explorer.html",
-        counted=_what_cells_count(result, is_estimated=result.reweighted),
-        estimated=_what_cells_count(result, is_estimated=True),
+        counted=labelling.what_cells_count(result, with_unlabelled=False),
+        estimated=labelling.what_cells_count(result, with_unlabelled=True),
         miss="A miss" if curve.amounts is None else "Each unit of amount missed",
         comparator=comparator(True, curve.lower_is_positive),
         per_period=per_period,
@@ -51,7 +51,7 @@ def add_explorer(page: Page, view: View[Evaluation], members: Members) -> None:
         names += told_apart(wording.key_names(own.key for own in kind))
     page.data["explorer"] = packing(members) | {
         "for_budgets": packing(budgeted) if rows else None,
-        "is_down_sampled": curve.is_down_sampled,
+        "refusal_of_minimums": labelling.refusal_of_minimums(curve),
         "periods": periods,
         "level": wording.level(result.confidence),
         "immature": view.immature,
@@ -82,19 +82,3 @@ def _timeline(members: Sequence[Member], names: list[str], period: float | None)
             for own, name in zip(members, names, strict=True)
         ],
     }
-
-
-def _what_cells_count(result: Evaluation, *, is_estimated: bool) -> str:
-    cells, assumed = result.positives + result.negatives, bool(result.observed_prevalence)
-    if result.classes is not None:
-        is_plain = cells == sum(own.rows for own in result.classes.values())
-        what = "count each row once" if is_plain else "sum each row's weight once"
-        return f"The cells {what} for every class that is shown."
-    if is_estimated:
-        where = ", at the assumed prevalence" * assumed
-        return f"The cells are estimates for all rows, with or without a label{where}."
-    if assumed:
-        return "The cells are what these rows would give at the assumed prevalence."
-    if result.curve.negative_rate:
-        return "The cells count the rows as they were before the negatives were sampled."
-    return "The cells count rows." if cells == result.rows else "The cells sum the rows' weights."

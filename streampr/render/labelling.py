@@ -1,16 +1,40 @@
-"""What is said of figures that are estimated from labels which were not a fair sample."""
+"""What is said of figures that stand for more rows than were labelled or kept.
+
+This is the only module of the renderers that asks whether a curve is reweighted or down-sampled.
+"""
 
 import math
+from typing import TYPE_CHECKING
 
 from streampr.curves.curve import Curve
 from streampr.curves.reweighted import ReweightedCurve
-from streampr.render.wording import Facts
+from streampr.render.figures import mass, ratio
+from streampr.render.wording import Facts, assumed_prevalence
+
+if TYPE_CHECKING:  # Every view imports this module, and loads only its own question.
+    from streampr.analysis.evaluated import Evaluation
 
 _WIDE = 0.1
 
 
-def labelling_facts(curve: ReweightedCurve, rows: int, skipped: int) -> Facts:
-    facts = [("Rows", f"{rows:,} with labels" + f", and {skipped:,} without" * bool(skipped))]
+def row_facts(curve: Curve | None, rows: int, skipped: int, *, skips_unlabelled: bool) -> Facts:
+    """Say how many rows were counted, and what has become of the rows without labels."""
+    if curve is not None and curve.is_reweighted:
+        without = f", and {skipped:,} without" if skipped else ""
+        return [("Rows", f"{rows:,} with labels{without}"), *reweighting_facts(curve)]
+    if not skipped:
+        return [("Rows", f"{rows:,}")]
+    facts = [("Rows", f"{rows:,} ({skipped:,} more skipped)")]
+    if skips_unlabelled:
+        facts.append(("", "These are the figures of the labelled rows alone."))
+    return facts
+
+
+def reweighting_facts(curve: Curve) -> Facts:
+    """Say how a curve was estimated, and which of its scores have no labels."""
+    facts: Facts = []
+    if not isinstance(curve, ReweightedCurve):
+        return facts
     if curve.design.is_fair:
         facts += [("Reweighted", "A budget counts every row, so these are estimates for all rows.")]
     elif curve.design.has_probabilities:
@@ -36,6 +60,58 @@ def advice(curve: Curve, rows: int, confidence: float) -> Facts:
     if not high - low > _WIDE or not (times := curve.labels_to_halve(confidence)):
         return []
     return [("", f"About {times * rows:,} labels, chosen in the same way, would halve that range.")]
+
+
+def positives(curve: Curve) -> str:
+    """Write a curve's positives. An estimate of them has only three digits."""
+    if curve.unknown_scores:
+        return "unknown"
+    if not curve.is_reweighted:
+        return mass(curve.positives)
+    rounded = float(f"{curve.positives:.3g}")
+    return f"about {rounded:,.10g}"
+
+
+def prevalence_facts(result: "Evaluation") -> Facts:
+    """Return the positives and their share, each with what it has been corrected for."""
+    count = positives(result.curve)
+    if observed := result.observed_prevalence:
+        return [("Positives", count), assumed_prevalence(result.prevalence, observed)]
+    rate = result.curve.negative_rate
+    sampled = result.positives + result.negatives * (rate or 1)
+    if not result.reweighted and not math.isclose(sampled, result.rows, rel_tol=1e-12):
+        count += " (total weight)"
+    prevalence = ratio(result.prevalence)
+    if rate:
+        prevalence += f" (corrected for keeping {rate:g} of the negatives)"
+    return [("Positives", count), ("Prevalence", prevalence)]
+
+
+def what_cells_count(result: "Evaluation", *, with_unlabelled: bool) -> str:
+    """Say what the cells of a page's confusion matrix hold."""
+    total = result.positives + result.negatives
+    if result.classes is not None:
+        counts_rows = total == sum(of_class.rows for of_class in result.classes.values())
+        what = "count each row once" if counts_rows else "sum each row's weight once"
+        return f"The cells {what} for every class that is shown."
+    if with_unlabelled or result.reweighted:
+        where = ", at the assumed prevalence" if result.observed_prevalence else ""
+        return f"The cells are estimates for all rows, with or without a label{where}."
+    if result.observed_prevalence:
+        return "The cells are what these rows would give at the assumed prevalence."
+    if result.curve.negative_rate:
+        return "The cells count the rows as they were before the negatives were sampled."
+    return "The cells count rows." if total == result.rows else "The cells sum the rows' weights."
+
+
+def refusal_of_minimums(curve: Curve) -> str | None:
+    """Say why a page cannot choose a threshold for a minimum precision or recall, if it cannot."""
+    if not curve.is_down_sampled:
+        return None
+    return (
+        "The negatives are down-sampled, so a minimum has to hold by its interval. "
+        "Run streampr threshold."
+    )
 
 
 def _range(low: float, high: float) -> str:

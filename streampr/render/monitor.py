@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from streampr.curves.reweighted import ReweightedCurve
 from streampr.inputs.keys import Grouping, Key
 from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
 from streampr.monitoring.snapshot import Snapshot
@@ -12,7 +11,7 @@ from streampr.options import as_flags
 from streampr.render import estimation, trends, wording
 from streampr.render.evaluation import EvaluationView
 from streampr.render.figures import mass, ratio, span
-from streampr.render.labelling import labelling_facts
+from streampr.render.labelling import reweighting_facts
 from streampr.render.report.page import Page
 from streampr.render.terminal import text_of
 from streampr.render.wording import Facts, TextTable
@@ -48,7 +47,6 @@ def _facts(snapshot: Snapshot) -> Facts:
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
     measured = wording.average_precision_facts("  AP", settled)
-    curve = None if snapshot.unmeasurable else settled.curve
     if snapshot.unmeasurable:
         measured = [("  AP", f"none. {as_flags(snapshot.unmeasurable)}")]
     return [
@@ -61,7 +59,7 @@ def _facts(snapshot: Snapshot) -> Facts:
         *estimation.estimate_facts(estimated, snapshot.confidence, "none until rows settle"),
         *estimation.agreement_facts(estimated, estimated.agree, groups),
         ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
-        *(labelling_facts(curve, 0, 0)[1:] if isinstance(curve, ReweightedCurve) else ()),
+        *(() if snapshot.unmeasurable else reweighting_facts(settled.curve)),
         *(measured if settled.rows else [("  AP", "none until rows mature")]),
         *(("ALARM", _alarm(alarm)) for alarm in snapshot.alarms),
         *[("Alarms", "none")] * bool(snapshot.watched and not snapshot.alarms),

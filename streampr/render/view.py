@@ -10,14 +10,13 @@ import click
 from streampr.analysis.result import Result
 from streampr.columns.periods import Periods, as_zone
 from streampr.curves.curve import Curve
-from streampr.curves.reweighted import ReweightedCurve
 from streampr.engine.filters import time_text
 from streampr.inputs.times import DAY
 from streampr.options import Destination, as_flags_in_warning
 from streampr.render import notebook, plot
 from streampr.render.charts import Chart, wall_clock
 from streampr.render.figures import mass
-from streampr.render.labelling import labelling_facts
+from streampr.render.labelling import row_facts
 from streampr.render.names import shortened
 from streampr.render.report.page import Page
 from streampr.render.terminal import text_of
@@ -85,11 +84,8 @@ class View(ABC, Generic[Shown]):
 
     def counted(self, rows: int, skipped: int, curve: Curve | None = None) -> Facts:
         """Return the rows that were counted, and those that were left out or estimated."""
-        facts = [("Rows", f"{rows:,}" + f" ({skipped:,} more skipped)" * bool(skipped))]
-        if isinstance(curve, ReweightedCurve):
-            facts = labelling_facts(curve, rows, skipped)
-        elif skipped and self.result.origin.values_of("unlabelled") == ["skip"]:
-            facts += [("", "These are the figures of the labelled rows alone.")]
+        skips_unlabelled = self.result.origin.values_of("unlabelled") == ["skip"]
+        facts = row_facts(curve, rows, skipped, skips_unlabelled=skips_unlabelled)
         if curve is not None and curve.has_missed:
             facts += [("Never scored", f"{mass(curve.missed)} positives, which count as missed")]
         young = self.result.counts.immature

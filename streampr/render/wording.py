@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeVar
 
 from streampr.analysis.measurement import Measurement
 from streampr.analysis.points import MeasuredPoint
-from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval
 from streampr.inputs.keys import Key, key_text, parts_of
-from streampr.render.figures import mass, ratio, rule, span
+from streampr.render.figures import ratio, rule, span
 from streampr.stats.estimates import EstimatedPoint
 
 Facts = list[tuple[str, str]]
@@ -67,16 +66,6 @@ def key_cells(keys: Iterable[Key]) -> list[list[str]]:
 
 def key_names(keys: Iterable[Key]) -> list[str]:
     return list(map(", ".join, key_cells(keys)))
-
-
-def positives(curve: Curve) -> str:
-    if curve.unknown_scores:
-        return "unknown"
-    return (
-        f"about {float(f'{curve.positives:.3g}'):,.10g}"
-        if curve.is_reweighted
-        else mass(curve.positives)
-    )
 
 
 def average_precision_facts(name: str, measured: Measurement) -> Facts:

@@ -1,7 +1,6 @@
 // The part of eval's report in which the reader chooses a group and a threshold.
 
 const [BLUE, ORANGE] = COLOURS;
-const NEEDS_INTERVAL = "The negatives are down-sampled, so a minimum has to hold by its interval. Run streampr threshold.";
 
 function showFigures(curve, at, goal) {
   const figures = curve.figures(at);
@@ -76,7 +75,7 @@ async function explorer(data, chooseView) {
     const { goal, problem } = typedGoal();
     if (problem) return { problem };
     const hasMinimum = goal.typed === undefined && (isKnown(goal.min_precision) || isKnown(goal.min_recall));
-    if (hasMinimum && data.is_down_sampled) return { problem: NEEDS_INTERVAL };
+    if (hasMinimum && data.refusal_of_minimums) return { problem: data.refusal_of_minimums };
     const counted = isKnown(goal.max_flagged) ? ofAllRows() : curve;
     if (!counted?.is_known) return { problem: "Some scores have no labels here, so the cells are unknown. Run streampr threshold." };
     if (!counted.points) return { problem: "There are no rows." };
