@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from streampr.engine.filters import time_text
 from streampr.engine.scan import ScanCounts
 from streampr.inputs.keys import Grouping
 from streampr.options import Destination
+from streampr.state.node import Json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +40,7 @@ class Result(ABC):
     warnings: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """Why a figure may not mean what it seems to."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Json]:
         """Return exactly what the command prints with `--json`."""
         fields = self._facts()
         if (groups := self._groups()) is not None:
@@ -85,7 +86,7 @@ class Result(ABC):
     def _repr_html_(self) -> str:
         return self._view().html()
 
-    def _view(self) -> "View[Any]":
+    def _view(self) -> "View[Result]":
         from streampr.render.views import view_of  # Only what is shown needs to be drawn.
 
         return view_of(self)

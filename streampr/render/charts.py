@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streampr.curves.curve import Curve
 from streampr.render.figures import ratio
@@ -17,7 +17,7 @@ _GAP = 1.5
 
 class Series(NamedTuple):
     name: str
-    x: Sequence[Any]
+    x: Sequence[float] | Sequence[datetime]
     """Numbers, times, or places among the chart's `categories`."""
     y: Sequence[float]
     """NaN breaks the line."""
@@ -30,6 +30,11 @@ class Series(NamedTuple):
     """One of many lines in the background, which share an entry in the legend."""
     figure: str = ""
     """What follows the name in a legend, and is never shortened."""
+
+    @property
+    def numbers(self) -> list[float]:
+        """The values of `x`, in a series that does not run over time."""
+        return [x for x in self.x if not isinstance(x, datetime)]
 
     @property
     def label(self) -> str:
@@ -66,7 +71,7 @@ def within_decades(chart: Chart) -> Chart:
     The heights are by default the powers of ten around the points. Intervals are cut off there.
     """
     points = [
-        (x, y) for s in chart.series for x, y in zip(s.x, s.y, strict=True) if x > 0 and y > 0
+        (x, y) for s in chart.series for x, y in zip(s.numbers, s.y, strict=True) if x > 0 and y > 0
     ]
     powers = [math.log10(value) for point in points for value in point] or [0]
     last = math.ceil(max(powers))
@@ -74,10 +79,11 @@ def within_decades(chart: Chart) -> Chart:
     heights = chart.heights if chart.heights and chart.heights[0] > 0 else (10.0**first, 10.0**last)
 
     def positive(series: Series) -> Series:
-        at = [n for n, x in enumerate(series.x) if x > 0]
+        numbers = series.numbers
+        at = [n for n, x in enumerate(numbers) if x > 0]
         ends = [series.intervals[n] for n in at] if series.intervals else []
         return series._replace(
-            x=[series.x[n] for n in at],
+            x=[numbers[n] for n in at],
             y=[series.y[n] if series.y[n] > 0 else math.nan for n in at],
             intervals=[(max(low, heights[0]), max(top, heights[0])) for low, top in ends],
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
@@ -39,12 +38,13 @@ def add_explorer(page: Page, view: View[Evaluation], members: Members) -> None:
     periods = result.origin.traffic.periods(len(starts - {None}))
     asked = [point.threshold for point in (*result.points, result.best_f1) if point]
 
-    def packing(own: Members) -> dict[str, Any]:
+    def packing(own: Members) -> dict[str, object]:
         families = [Family(each.overall, [*each.periods.values()]) for each in own.every]
-        return {
+        tables: dict[str, object] = {
             "tables": packed(families, asked, periods, has_intervals=own is members),
             "lower_is_positive": curve.lower_is_positive,
-        } | _timeline(own.every, names, view.period)
+        }
+        return tables | _timeline(own.every, names, view.period)
 
     names = ["All rows" if result.classes is None else "All classes, pooled"]
     for kind in (members.classes, members.groups):
@@ -62,7 +62,9 @@ def add_explorer(page: Page, view: View[Evaluation], members: Members) -> None:
     add_listings(page, result, members)
 
 
-def _timeline(members: Sequence[Member], names: list[str], period: float | None) -> dict[str, Any]:
+def _timeline(
+    members: Sequence[Member], names: list[str], period: float | None
+) -> dict[str, object]:
     """Return the periods' starts, with None for each gap, and each member's places among them."""
     every = {start for own in members for start in own.periods}
     dates = dict(zip(every, wording.key_names(every), strict=True))

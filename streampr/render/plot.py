@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _COLUMNS = 4000  # More than there are pixels across a plot.
 _LONGEST_NAME = 36
-_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fontsize": "small"}
-_STYLES: dict[str, dict[str, Any]] = {
+_BESIDE: dict[str, object] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fontsize": "small"}
+_STYLES: dict[str, dict[str, object]] = {
     "dots": {"marker": "."},
     "line": {},
     "steps": {"drawstyle": "steps-pre"},
@@ -34,31 +34,37 @@ def draw_curve(
     label: str | None,
     chance: bool,
     iso_f1: bool,
-    style: dict[str, Any],
+    style: dict[str, object],
 ) -> "Axes":
     chart = curves_chart([("", curve)], "", _COLUMNS)
     chart = chart._replace(level=chart.level if chance else None, has_iso_f1=iso_f1)
     return draw(chart, ax, **({} if label is None else {"label": label}), **style)
 
 
-def draw(chart: Chart, ax: Any, **style: Any) -> "Axes":
+def draw(chart: Chart, axes: "Axes | None", **style: object) -> "Axes":
     """Draw a chart on some axes, or on the current ones. The `style` is for `Axes.plot`."""
-    from matplotlib import dates
-
-    if ax is None:
+    if axes is None:
         from matplotlib import pyplot
 
-        ax = pyplot.gca()
+        axes = pyplot.gca()
+    _draw(chart, axes, style)
+    return axes
+
+
+def _draw(chart: Chart, ax: Any, style: dict[str, object]) -> None:
+    """The axes have no type, as Matplotlib's hints allow neither times nor a dict of styles."""
+    from matplotlib import dates
+
     chart = within_decades(chart) if chart.is_logarithmic else chart
     names = told_apart([series.name for series in chart.series], _LONGEST_NAME)
     others = iter([f"{sum(series.is_faint for series in chart.series):,} others"])
     for series, name in zip(chart.series, names, strict=True):
-        own = _STYLES[series.style] | {"label": _plain(series._replace(name=name).label)}
-        own |= {"color": "0.55"} if series.is_muted else {}
-        own |= {"color": "black", "lw": 2, "zorder": 3} if series.is_bold else {}
+        look = _STYLES[series.style] | {"label": _plain(series._replace(name=name).label)}
+        look |= {"color": "0.55"} if series.is_muted else {}
+        look |= {"color": "black", "lw": 2, "zorder": 3} if series.is_bold else {}
         if series.is_faint:
-            own |= {"color": "0.8", "lw": 0.8, "ms": 2, "zorder": 1, "label": next(others, "_")}
-        [line] = ax.plot(series.x, series.y, **own | style)
+            look |= {"color": "0.8", "lw": 0.8, "ms": 2, "zorder": 1, "label": next(others, "_")}
+        [line] = ax.plot(series.x, series.y, **look | style)
         if series.intervals:
             shade = ax.vlines if series.style == "dots" else ax.fill_between
             shade(series.x, *np.transpose(series.intervals), color=line.get_color(), alpha=0.25)
@@ -91,7 +97,6 @@ def draw(chart: Chart, ax: Any, **style: Any) -> "Axes":
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
     if ax.get_legend_handles_labels()[0]:
         ax.legend(**_BESIDE if _is_crowded(chart) else {})
-    return ax  # type: ignore[no-any-return]
 
 
 def draw_figure(figure: "Figure", title: str, charts: Sequence[Chart]) -> "Figure":

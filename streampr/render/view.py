@@ -25,7 +25,7 @@ from streampr.render.wording import Facts, TextTable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Shown = TypeVar("Shown", bound=Result)
+Shown = TypeVar("Shown", bound=Result, covariant=True)
 Block = TextTable | Curve | str
 """What may follow the facts: a table, a curve to sketch, or a paragraph."""
 _COLUMNS = {

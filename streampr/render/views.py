@@ -1,7 +1,6 @@
 """Which view shows which result. Only that view is imported, and so only its question."""
 
 from importlib import import_module
-from typing import Any
 
 from streampr.analysis.result import Result
 from streampr.render.view import View
@@ -16,7 +15,7 @@ _VIEWS = {
 }
 
 
-def view_of(result: Result) -> View[Any]:
+def view_of(result: Result) -> View[Result]:
     module, name = _VIEWS[type(result).__name__]
-    view: View[Any] = getattr(import_module(f"streampr.render.{module}"), name)(result)
+    view: View[Result] = getattr(import_module(f"streampr.render.{module}"), name)(result)
     return view

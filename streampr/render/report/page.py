@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
-from typing import Any
 
 from streampr.analysis.json_form import as_json
 from streampr.inputs.errors import printable
@@ -26,7 +25,8 @@ class Page:
     def __init__(self, title: str, facts: Facts, warnings: Sequence[str]) -> None:
         self._title, self._facts, self._warnings = title, facts, warnings
         self._sections: list[str] = []
-        self.data: dict[str, Any] = {"charts": []}
+        self._charts: list[list[dict[str, object]]] = []
+        self.data: dict[str, object] = {"charts": self._charts}
 
     def add_text(self, paragraph: str) -> None:
         self._sections.append(tags("p", [paragraph], " class=wide"))
@@ -39,7 +39,7 @@ class Page:
         self, charts: Sequence[Chart], *, wide: bool = False, menu: bool = False
     ) -> None:
         """Add a place for one chart, which the reader picks from a `menu` or by a table's row."""
-        self.data["charts"].append([_plain(chart) for chart in charts])
+        self._charts.append([_plain(chart) for chart in charts])
         options = tags("option", told_apart([chart.title for chart in charts], 100))
         choice = f'<select aria-label="The chart to show" autocomplete=off>{options}</select>'
         self._sections.append(
@@ -77,16 +77,23 @@ class Page:
         return page
 
 
-def _plain(chart: Chart) -> dict[str, Any]:
-    chart = within_decades(chart) if chart.is_logarithmic else chart
-    names = told_apart([each.name for each in chart.series], 60)
-    labels = (each._replace(name=n).label for each, n in zip(chart.series, names, strict=True))
-    series: list[dict[str, Any]] = [
-        s._asdict() | {"name": printable(n)} for s, n in zip(chart.series, labels, strict=True)
-    ]
-    for own in series if chart.has_curves else ():  # More digits would not show.
-        own.update({axis: [round(value, 5) for value in own[axis]] for axis in "xy"})
-    return chart._asdict() | {"series": series, "title": printable(shortened(chart.title, 100))}
+def _plain(chart: Chart) -> dict[str, object]:
+    """Return a chart as charts.js takes it."""
+    if chart.is_logarithmic:
+        chart = within_decades(chart)
+    names = told_apart([series.name for series in chart.series], 60)
+    plain_series = []
+    for series, name in zip(chart.series, names, strict=True):
+        series = series._replace(name=printable(series._replace(name=name).label))
+        if chart.has_curves:
+            series = series._replace(x=_rounded(series.numbers), y=_rounded(series.y))
+        plain_series.append(series._asdict())
+    title = printable(shortened(chart.title, 100))
+    return chart._asdict() | {"series": plain_series, "title": title}
+
+
+def _rounded(shares: Sequence[float]) -> list[float]:
+    return [round(share, 5) for share in shares]  # More digits would not show.
 
 
 def _asset(name: str) -> str:

@@ -10,7 +10,7 @@ import base64
 import math
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Family(NamedTuple):
 
 def packed(
     families: Sequence[Family], asked: Sequence[float], periods: float, *, has_intervals: bool
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Return the tables. The first family is all rows. Every view is exact at what is `asked`."""
     whole, *others = families
     counts = len(others), len(whole.periods), sum(len(own.periods) for own in others)
@@ -151,7 +151,7 @@ def _tallies(curve: Curve, places: Indices, thresholds: Floats) -> Floats:
     return table[:, np.diff(table[1] + table[2], prepend=0) > 0]
 
 
-def _column(values: Array) -> dict[str, Any]:
+def _column(values: Array) -> dict[str, object]:
     """Return numbers deflated: as the steps between them if they are whole, or else as they are."""
     values = values.astype(float)
     is_whole = bool(np.all((np.abs(values) < 2**30) & (values == np.rint(values))))
