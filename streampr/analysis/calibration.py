@@ -160,6 +160,10 @@ class Calibrations:
         is_known: Bools = (segments.sizes > 0) & (unknown == 0)
         return self.is_miscalibrated | is_known
 
+    def has_fault(self, fault: str) -> Bools:
+        """Say which curves have a band whose scores are "too high", or else "too low"."""
+        return self.band_segments.count(self.faults == _FAULTS.index(fault)) > 0
+
     def row(self, curve: int) -> Calibration:
         reliability = self._reliability
         steps = reliability.segments.slice_of(curve)

@@ -116,6 +116,18 @@ class ThresholdChoice(Result):
         costs = self._choices.cost_without_flags
         return None if costs is None else costs.item(self._index)
 
+    @property
+    def own_row(self) -> "tuple[Choices, int]":
+        """The columns that the figures of all rows are a row of, and which row."""
+        return self._choices, self._index
+
+    @property
+    def group_columns(self) -> "Choices | None":
+        if self.groups is None:
+            return None
+        assert isinstance(self.groups.answers, Choices)
+        return self.groups.answers
+
     def _facts(self) -> Fields:
         facts = self._choices.fields(self._index) | {"confidence": self.confidence}
         if self.observed_prevalence is not None:

@@ -118,6 +118,18 @@ class Comparison(Result):
         """That of the second model."""
         return self.comparisons[0].difference_interval
 
+    @property
+    def own_row(self) -> "tuple[Comparisons, int]":
+        """The columns that the figures of all rows are a row of, and which row."""
+        return self._comparisons, self._index
+
+    @property
+    def group_columns(self) -> "Comparisons | None":
+        if self.groups is None:
+            return None
+        assert isinstance(self.groups.answers, Comparisons)
+        return self.groups.answers
+
     def _facts(self) -> Fields:
         return self._comparisons.fields(self._index)
 
@@ -128,9 +140,8 @@ class Comparison(Result):
         """A row for each model. Those after the first have the differences."""
         comparisons, places = self._comparisons, np.array([self._index])
         keys = [()]
-        if self.groups is not None:
-            assert isinstance(self.groups.answers, Comparisons)
-            comparisons = self.groups.answers
+        if self.group_columns is not None:
+            comparisons = self.group_columns
             places, keys = comparisons.curves.order, comparisons.curves.keys_in_order
         rows = comparisons.models_with_leads().take(places).flatten()
         keys = [key for key in keys for _ in comparisons.names]

@@ -12,12 +12,12 @@ import pyarrow as pa
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.grouped import GroupedPR
-from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.accumulators.means import mean_of_known
 from streampr.analysis.calibration import Calibration, Calibrations
 from streampr.analysis.groups import Groups
 from streampr.analysis.json_form import python_rows
-from streampr.analysis.measurement import CurveFigures, Measurement
+from streampr.analysis.measurement import CurveFigures, Measurement, Measurements
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints
 from streampr.analysis.prevalence import NO_SHIFT, Shift
 from streampr.analysis.result import Result
@@ -97,9 +97,23 @@ class Evaluation(Measurement, Result):
         """The point with the best F1, if there are positives and their number is known."""
         return None if self._best_f1 is None else self._best_f1.at(0)
 
-    @property
-    def own_columns(self) -> "Evaluations":
-        return self._measured
+    @cached_property
+    def own_columns(self) -> CurveFigures[Measurement]:
+        """The figures of `curve`, as a table of that curve alone."""
+        measured = self._measured
+        if measured.curves.is_all_rows:
+            return measured.pooled
+        return measured.request.of_curves(measured.curves.take(np.array([self._index]), [ALL_ROWS]))
+
+    @cached_property
+    def class_columns(self) -> "Evaluations | None":
+        """The figures of each class, over all groups."""
+        classes = self._measured.classes
+        if classes is None:
+            return None
+        if self._measured.curves.is_all_rows:
+            return classes.evaluations
+        return classes.of_group(self._index)
 
     @property
     def group_columns(self) -> "Evaluations | None":
@@ -112,12 +126,11 @@ class Evaluation(Measurement, Result):
         """Return the names of a key's parts, and each group, class, or class of a group."""
         if self.classes is None:
             return self.key_names, self.group_columns
-        classes = (self.group_columns or self._measured).classes
-        assert classes is not None
         names = [*self.key_names, "class"]
-        if self.groups is None and len(self._measured.curves) > 1:  # This is one of some groups.
-            return names, classes.of_group(self._index)
-        return names, classes.evaluations
+        if self.group_columns is None:
+            return names, self.class_columns
+        assert self.group_columns.classes is not None
+        return names, self.group_columns.classes.evaluations
 
     @cached_property
     def _best_f1(self) -> MeasuredPoints | None:
@@ -172,6 +185,10 @@ class Request(NamedTuple):
         curves = whole.keyed_curves(of_all_rows=self.with_unlabelled)
         classes = Classes(whole.classes, Evaluations(curves, self), curves.order[None, :])
         return Evaluations(pooled, self, classes)
+
+    def of_curves(self, curves: KeyedCurves) -> Measurements:
+        """Measure curves as they are, without classes or calibration."""
+        return Measurements(curves, self.confidence, self.thresholds, self.inclusive)
 
     def of_groups(self, pr: GroupedPR) -> "Evaluations":
         pooled = self.shift.of_curves(pr.keyed_curves(of_all_rows=self.with_unlabelled))
@@ -243,6 +260,11 @@ class Evaluations(CurveFigures[Evaluation]):
         if self.classes is None:
             return self.table.average_precision
         return self.classes.mean(self.classes.evaluations.average_precision, weighted=True)
+
+    @cached_property
+    def pooled(self) -> CurveFigures[Measurement]:
+        """The figures of the curves themselves, in which any classes are pooled."""
+        return self if self.classes is None else self.request.of_curves(self.curves)
 
     def mean_of(self, values: Floats) -> float:
         """Return the plain mean of a column, over the curves that have positives."""

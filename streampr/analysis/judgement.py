@@ -61,6 +61,18 @@ class CheckResult(Result):
     def __bool__(self) -> bool:
         return self.status == "passed"
 
+    @property
+    def own_row(self) -> "tuple[Judgements, int]":
+        """The columns that the figures of all rows are a row of, and which row."""
+        return self._judgements, self._index
+
+    @property
+    def group_columns(self) -> "Judgements | None":
+        if self.groups is None:
+            return None
+        assert isinstance(self.groups.answers, Judgements)
+        return self.groups.answers
+
     def _facts(self) -> Fields:
         return self._judgements.fields(self._index) | {"status": self.status}
 

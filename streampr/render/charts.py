@@ -1,7 +1,7 @@
 """Charts as plain data, which Matplotlib and a report's script both draw."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
@@ -108,12 +108,22 @@ def curves_chart(
 
 
 def members_chart(
-    whole: Curve, members: Sequence[tuple[str, Curve]], name: str = "", most: int | None = None
+    whole: Curve,
+    names: Sequence[str],
+    curve_of: Callable[[int], Curve],
+    name: str = "",
+    most: int | None = None,
 ) -> Chart:
-    """Return the curve of all rows, beside those of its first few groups or classes."""
-    drawn = members[: most or _MOST_CURVES]
-    name = name or (f"All {len(members):,}, pooled" if members else "")
-    name += f" ({len(members) - len(drawn):,} more not drawn)" * (len(drawn) < len(members))
+    """Return the curve of all rows, beside those of its first few groups or classes.
+
+    Only the members that are drawn are asked for their curves, by their places among the `names`.
+    """
+    first_names = names[: most or _MOST_CURVES]
+    drawn = [(member, curve_of(place)) for place, member in enumerate(first_names)]
+    if names and not name:
+        name = f"All {len(names):,}, pooled"
+    if len(drawn) < len(names):
+        name += f" ({len(names) - len(drawn):,} more not drawn)"
     chart = curves_chart([(name, whole), *drawn])
     first, *others = chart.series
     return chart._replace(series=[first._replace(is_bold=bool(others)), *others], has_iso_f1=True)

@@ -4,16 +4,24 @@ import math
 from collections.abc import Mapping
 
 from streampr.analysis.band import RECALLS, difference_of
-from streampr.analysis.differences import Challenger, ComparedModel, Comparison
+from streampr.analysis.differences import Challenger, Comparison, Comparisons, Estimated
 from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key
-from streampr.render import labelling, wording
+from streampr.render import columns, labelling, wording
 from streampr.render.charts import Chart, Series, curves_chart
-from streampr.render.figures import mass, ratio, span
+from streampr.render.columns import Column
+from streampr.render.figures import mass
 from streampr.render.report.page import Page
-from streampr.render.threshold import goal_fact
+from streampr.render.tables import TextTable, groups_table, key_names
+from streampr.render.threshold import (
+    budget_columns,
+    goal_fact,
+    outcome_columns,
+    rule_columns,
+    where_chosen,
+)
 from streampr.render.view import Block, View
-from streampr.render.wording import Facts, TextTable, level
+from streampr.render.wording import Facts, level
 
 _MOST_DRAWN = 1000
 """The curves of groups that a page holds."""
@@ -44,7 +52,8 @@ class ComparisonView(View[Comparison]):
     def blocks(self) -> list[Block]:
         result = self.result
         points = [_points_table(result)] if result.measure else []
-        return [*points, *([] if result.groups is None else [self._groups_table()])]
+        groups = [] if result.group_columns is None else [self._groups_table(result.group_columns)]
+        return [*points, *groups]
 
     def charts(self) -> list[Chart]:
         return _charts(self.result, "")
@@ -52,16 +61,16 @@ class ComparisonView(View[Comparison]):
     def fill(self, page: Page) -> None:
         result = self.result
         groups: Mapping[Key, Comparison] = result.groups or {}
-        named = list(zip(wording.key_names(groups), groups.values(), strict=True))
-        named = named[: _MOST_DRAWN // len(result.scores)]
-        views = [self.charts(), *(_charts(own, f": {name}") for name, own in named)]
+        drawn = _MOST_DRAWN // len(result.scores)
+        named = list(zip(key_names(groups)[:drawn], groups, strict=False))
+        views = [self.charts(), *(_charts(groups[key], f": {name}") for name, key in named)]
         for charts in zip(*views, strict=True):
             page.add_charts(charts)
         if result.measure:
             page.add_table(_points_table(result))
-        if groups:
-            worst = self._lead_titles()[0]
-            page.add_table(self._groups_table(), worst=worst, choosable=len(named))
+        if groups and result.group_columns is not None:
+            table = self._groups_table(result.group_columns)
+            page.add_table(table, worst=self._lead_titles()[0], choosable=len(named))
 
     def _difference_facts(self, own: Challenger) -> Facts:
         result, interval = self.result, own.difference_interval
@@ -90,27 +99,39 @@ class ComparisonView(View[Comparison]):
         title, others = "Gain" if self.result.measure else "Difference", self.result.scores[1:]
         return [title] if len(others) == 1 else [f"{title} of {name}" for name in others]
 
-    def _groups_table(self) -> TextTable:
-        def lead(own: Challenger) -> list[str]:
-            if result.measure and own.gain is not None:
-                return wording.gain_cells(own.gain, own.gain_interval, result.measure)
-            interval = own.difference_interval
-            return [ratio(own.difference), span(*interval) if interval else "n/a"]
-
-        def cells(own: Comparison) -> list[str]:
-            values = (ratio(curve.average_precision) for curve in own.curves)
-            leads = (cell for each in own.comparisons for cell in lead(each))
-            return [mass(own.curves[0].positives), *values, *leads, own.better or ""]
-
+    def _groups_table(self, groups: Comparisons) -> TextTable:
         result = self.result
-        leads = (
-            cell for title in self._lead_titles() for cell in (title, level(result.confidence))
-        )
-        header = ["Positives", *(f"AP of {name}" for name in result.scores), *leads, "Better"]
+        figures = [columns.masses("Positives", groups.curves.table.positives)]
+        for name, model in zip(groups.names, groups.models, strict=True):
+            figures.append(columns.ratios(f"AP of {name}", model.average_precision))
+        for title, leads in zip(self._lead_titles(), groups.leads, strict=True):
+            is_total = leads.gains is not None and wording.is_total(result.measure or "")
+            write = _total_columns if is_total else _ratio_columns
+            figures += write(title, level(result.confidence), leads.lead)
+        # Where neither is better, the number of the model is -1.
+        figures.append(columns.named("Better", groups.better, [*groups.names, ""]))
         notes = ["Each group is judged alone, so among many, a few will show a winner by chance."]
         if result.measure:
             notes += [f"Gains are in {result.measure}. Each group has the whole goal to itself."]
-        return wording.groups_table(result.key_names, result.groups or {}, header, cells, notes)
+        return groups_table(result.key_names, groups.curves, figures, notes)
+
+
+def _ratio_columns(title: str, interval_title: str, lead: Estimated) -> list[Column]:
+    ends = columns.intervals(interval_title, lead.interval).only_where(lead.has_interval, "n/a")
+    return [columns.ratios(title, lead.value), ends]
+
+
+def _total_columns(title: str, interval_title: str, lead: Estimated) -> list[Column]:
+    ends = zip(lead.interval.low.tolist(), lead.interval.high.tolist(), strict=True)
+    rows = zip(lead.value.tolist(), ends, lead.has_interval.tolist(), strict=True)
+    cells = [
+        wording.total_gain(value, interval if has_interval else None)
+        for value, interval, has_interval in rows
+    ]
+    return [
+        columns.texts(title, [figure for figure, _ in cells]),
+        columns.texts(interval_title, [interval for _, interval in cells]),
+    ]
 
 
 def _verdicts(result: Comparison) -> list[str]:
@@ -130,29 +151,23 @@ def _verdicts(result: Comparison) -> list[str]:
 
 
 def _points_table(result: Comparison) -> TextTable:
-    def columns(own: ComparedModel) -> dict[str, float | None]:
-        if own.choice is None or own.point is None:
-            return {}
-        return {
-            "Flagged": own.choice.flagged,
-            "Caught": own.point.tp,
-            "Amount caught": own.point.amount_caught,
-            "Cost": own.choice.cost,
-            "Periods over": own.choice.budget.periods_over if own.choice.budget else None,
-        }
-
-    figures = {name: columns(own) for name, own in result.models.items()}
-    titles = list({t: 0 for own in figures.values() for t in own if own[t] is not None})
-    header = ["Model", "Flag when", *wording.ratio_header(result.confidence), *titles]
-    rows, notes = [], []
-    for name, own in result.models.items():
-        if own.point:
-            cells = [wording.point_rule(own.point), *wording.ratio_cells(own.point)]
-            rows.append([name, *cells, *(mass(figures[name][title] or 0) for title in titles)])
-        elif own.choice:
-            rows.append([name, "none", *[""] * (len(header) - 2)])
-            notes.append(f"{name}: {own.choice.reason}")
-    return TextTable("At the goal", header, rows, 1, notes)
+    """Return a row for each model, at its own threshold for the goal."""
+    comparisons, index = result.own_row
+    has_any_point = any(choices.chosen.has_point[index] for choices in comparisons.choices)
+    rows = []
+    notes = []
+    for name, choices in zip(comparisons.names, comparisons.choices, strict=True):
+        figures = rule_columns(choices)
+        if has_any_point:
+            flagged = columns.masses("Flagged", choices.points.flagged)
+            caught = columns.masses("Caught", choices.points.tp)
+            totals = [flagged, caught, *outcome_columns(choices), *budget_columns(choices)]
+            figures += where_chosen(choices, totals)
+        rows.append(columns.take(figures, slice(index, index + 1)))
+        if not choices.chosen.has_point[index]:
+            notes.append(f"{name}: {choices.chosen.reasons[index]}")
+    models = columns.texts("Model", comparisons.names)
+    return TextTable("At the goal", [models, *columns.stacked(rows)], text_columns=1, notes=notes)
 
 
 def _charts(result: Comparison, suffix: str) -> list[Chart]:

@@ -4,12 +4,12 @@ import math
 
 from streampr.analysis.diagnosis.changes import Change
 from streampr.analysis.diagnosis.diagnose import Diagnosis, slice_name
-from streampr.render import wording
+from streampr.render import columns, wording
 from streampr.render.charts import Chart, curves_chart, over_time, wall_clock
-from streampr.render.figures import ratio
 from streampr.render.report.page import Page
+from streampr.render.tables import TextTable, key_names
 from streampr.render.view import Block, View
-from streampr.render.wording import Facts, TextTable
+from streampr.render.wording import Facts
 
 _FIGURES = {
     "ranking": "AP at overall prevalence",
@@ -46,7 +46,7 @@ class DiagnosisView(View[Diagnosis]):
     def _sentences(self) -> list[str]:
         """Return a paragraph for each change, or one that says that there is none."""
         result, periods = self.result, self.result.periods
-        names = dict(zip(periods, wording.key_names(periods), strict=True))
+        names = dict(zip(periods, key_names(periods), strict=True))
         if result.changes:
             return [_sentence(change, names[change.start]) for change in result.changes]
         if not periods:
@@ -62,17 +62,16 @@ class DiagnosisView(View[Diagnosis]):
         ]
 
     def _weak_table(self) -> TextTable:
-        rows = []
-        for own in self.result.weak:
-            values = (
-                own.average_precision,
-                own.adjusted_average_precision,
-                own.rest_average_precision,
-            )
-            rows.append([slice_name(own.where), f"{own.rows:,}", *map(ratio, values)])
-        header = ["Weak slice", "Rows", "AP", "Adjusted AP*", "The rest*"]
+        slices = self.result.weak
+        figures = [
+            columns.texts("Weak slice", [slice_name(weak.where) for weak in slices]),
+            columns.counts("Rows", [weak.rows for weak in slices]),
+            columns.ratios("AP", [weak.average_precision for weak in slices]),
+            columns.ratios("Adjusted AP*", [weak.adjusted_average_precision for weak in slices]),
+            columns.ratios("The rest*", [weak.rest_average_precision for weak in slices]),
+        ]
         note = "* At the prevalence of all rows, so that slices can be compared."
-        return TextTable("Slices that the model is weak on", header, rows, 1, [note])
+        return TextTable("Slices that the model is weak on", figures, 1, [note])
 
     def _chart(self, change: Change) -> Chart:
         """Return a change's slice against the rest, over time."""

@@ -7,14 +7,16 @@ from operator import attrgetter
 from streampr.analysis.estimation import Estimates
 from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.keys import Key
-from streampr.render import wording
+from streampr.render import columns, wording
 from streampr.render.charts import Chart, Series, curves_chart, over_time
-from streampr.render.figures import mass, ratio, span
+from streampr.render.columns import Column
+from streampr.render.figures import mass, ratio
 from streampr.render.names import told_apart
 from streampr.render.report.page import Page
+from streampr.render.tables import TextTable, key_names, keyed_table
 from streampr.render.trends import Line, lines_of
 from streampr.render.view import Block, View
-from streampr.render.wording import Facts, TextTable, level
+from streampr.render.wording import Facts, level
 from streampr.stats.estimates import Estimate, Estimated
 
 _MOST_TRENDS = 200
@@ -79,15 +81,17 @@ class EstimatesView(View[Estimates]):
             page.add_table(table)
 
     def _groups_table(self) -> list[TextTable]:
-        def cells(own: Estimates) -> list[str]:
-            return [ratio(own.settled.average_precision), *estimate_cells(own)]
-
-        result, groups = self.result, self.result.groups
-        header = ["Settled AP", *estimate_header(result.measured.confidence)]
-        if not groups:
+        result = self.result
+        if not result.groups:
             return []
-        notes = [_VERDICTS] * (result.from_early_labels is not None)
-        return [wording.groups_table(result.key_names, groups, header, cells, notes)]
+        groups = list(result.groups.values())
+        figures = [
+            columns.counts("Rows", [group.rows for group in groups]),
+            columns.ratios("Settled AP", [group.settled.average_precision for group in groups]),
+            *estimate_columns(groups, result.measured.confidence),
+        ]
+        notes = [] if result.from_early_labels is None else [_VERDICTS]
+        return [keyed_table("Groups", result.key_names, list(result.groups), figures, notes)]
 
     def _points_table(self) -> list[TextTable]:
         result = self.result
@@ -141,7 +145,7 @@ def agreement_facts(
     whole: Estimates | Estimated, agree: bool | None, groups: Mapping[Key, Estimates | Estimated]
 ) -> Facts:
     """Say whether the two estimates `agree` for all rows, and name the groups where they do not."""
-    names = wording.key_names(groups)
+    names = key_names(groups)
     apart = [name for name, own in zip(names, groups.values(), strict=True) if own.agree is False]
     named = "; ".join(told_apart(apart[:_MOST_NAMED])) + "; and more" * (len(apart) > _MOST_NAMED)
     where = f"in {len(apart):,} of {len(groups):,} groups ({named})"
@@ -162,29 +166,43 @@ def agreement_facts(
     return [("", line) for line in (*lines, advice)]
 
 
-def estimate_header(confidence: float) -> list[str]:
-    return [*(c for way in _ASSUMPTIONS for c in (f"Est. from {way}", level(confidence))), "Agree"]
-
-
-def estimate_cells(both: Estimates | Estimated) -> list[str]:
-    cells = []
-    for own in _ways_of(both).values():
-        figures = own and [ratio(own.average_precision), span(*own.average_precision_interval)]
-        cells += figures or ["n/a", "n/a"]
-    return [*cells, _CELLS[both.agree] if _has_two(both) else ""]
+def estimate_columns(groups: Sequence[Estimates | Estimated], confidence: float) -> list[Column]:
+    """Return each group's two estimates of AP with their intervals, and whether they agree."""
+    figures = []
+    for way in _ASSUMPTIONS:
+        estimates = [_ways_of(group)[way] for group in groups]
+        values = [estimate.average_precision if estimate else math.nan for estimate in estimates]
+        ends = [
+            estimate.average_precision_interval if estimate else UNDEFINED for estimate in estimates
+        ]
+        figures.append(columns.ratios(f"Est. from {way}", values))
+        figures.append(columns.intervals(level(confidence), ends))
+    verdicts = [_CELLS[group.agree] if _has_two(group) else "" for group in groups]
+    return [*figures, columns.texts("Agree", verdicts)]
 
 
 def points_table(
     names: list[str], parts: Mapping[Key, Estimates | Estimated], confidence: float
 ) -> TextTable:
-    rows = [
-        (key, [way, repr(point.threshold), mass(point.flagged), *wording.ratio_cells(point)])
-        for key, both in parts.items()
-        for way, own in _ways_of(both).items()
-        for point in (own.points if own else ())
+    keys = []
+    ways = []
+    points = []
+    for key, both in parts.items():
+        for way, estimate in _ways_of(both).items():
+            for point in estimate.points if estimate else ():
+                keys.append(key)
+                ways.append(way)
+                points.append(point)
+    figures = [
+        columns.texts("Estimated from", ways),
+        columns.numbers("Threshold", [point.threshold for point in points], repr),
+        columns.masses("Flagged", [point.flagged for point in points]),
+        columns.ratios("Precision", [point.precision for point in points]),
+        columns.intervals(level(confidence), [point.precision_interval for point in points]),
+        columns.ratios("Recall", [point.recall for point in points]),
+        columns.intervals(level(confidence), [point.recall_interval for point in points]),
     ]
-    header = ["Estimated from", "Threshold", "Flagged", *wording.ratio_header(confidence)]
-    table = wording.keyed_table("Thresholds", names, header, rows)
+    table = keyed_table("Thresholds", names, keys, figures)
     return table._replace(text_columns=table.text_columns + 1)
 
 

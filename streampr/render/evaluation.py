@@ -4,16 +4,16 @@ from functools import cached_property
 
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
-from streampr.inputs.keys import Key
 from streampr.render import trends, wording
 from streampr.render.calibration import calibration_charts, calibration_facts, calibration_tables
 from streampr.render.charts import Chart, members_chart
-from streampr.render.evaluation_tables import parts_by_key, parts_table, points_table
+from streampr.render.evaluation_tables import means_table, parts_table, thresholds_table
 from streampr.render.explorer import add_explorer
 from streampr.render.figures import ratio, span
 from streampr.render.labelling import advice, prevalence_facts
-from streampr.render.members import Member, Members
+from streampr.render.members import Breakdown
 from streampr.render.report.page import Page
+from streampr.render.tables import key_names
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
 
@@ -22,21 +22,15 @@ _MOST_LISTED = 20_000
 
 class EvaluationView(View[Evaluation]):
     @cached_property
-    def _parts(self) -> dict[Key, Evaluation]:
-        """Each group, class, or class of a group."""
-        return parts_by_key(self.result)
-
-    @cached_property
-    def _members(self) -> Members:
-        return Members.of(Regrouping(self.result)).worst_first()
+    def _breakdown(self) -> Breakdown:
+        return Breakdown.of(Regrouping(self.result)).worst_first()
 
     def facts(self) -> Facts:
-        result, facts = (
-            self.result,
-            self.counted(self.result.rows, self.result.skipped, self.result.curve),
-        )
-        own = result.calibration
-        more = _mean_of_groups(result) + (calibration_facts(own, result.positives) if own else [])
+        result = self.result
+        facts = self.counted(result.rows, result.skipped, result.curve)
+        more = _mean_of_groups(result)
+        if result.calibration is not None:
+            more += calibration_facts(result.calibration, result.positives)
         if result.classes is not None:
             return [
                 *facts,
@@ -61,37 +55,49 @@ class EvaluationView(View[Evaluation]):
         return facts + more
 
     def blocks(self) -> list[Block]:
-        result, blocks = self.result, list[Block]()
+        result = self.result
         if len(result.groups or ()) > _MOST_LISTED:
             return ["The groups are too many to list. --table and --json give them all."]
-        if result.groups and result.classes:
-            header = ["Macro AP", "Weighted AP", "Micro AP"]
-            blocks.append(wording.groups_table(result.key_names, result.groups, header, _means))
-        if self._parts or not result.curve.unknown_scores:
-            blocks.append(parts_table(result) if self._parts else result.curve)
-        blocks += [points_table(result)] if result.points else []
-        return blocks + calibration_tables(result, self._parts)
+        blocks: list[Block] = []
+        if result.groups and result.classes and result.group_columns is not None:
+            blocks.append(means_table(result.key_names, result.group_columns))
+        names, parts = result.parts()
+        if parts is not None and len(parts.curves):
+            title = "Classes" if result.groups is None else "Groups"
+            blocks.append(parts_table(title, names, parts))
+        elif not result.curve.unknown_scores:
+            blocks.append(result.curve)
+        if result.points:
+            blocks.append(thresholds_table(result))
+        return [*blocks, *calibration_tables(result)]
 
     def charts(self) -> list[Chart]:
-        """The members that are drawn are those whose AP is most clearly low."""
-        whole, classes, groups = self._members
-        listed = groups or classes or [Member((s,), own, {}) for s, own in whole.periods.items()]
-        listed = sorted((own for own in listed if own.overall), key=Member.lowest_ceiling)
-        named = zip(wording.key_names(own.key for own in listed), listed, strict=True)
-        curves = [(name, own.overall.curve) for name, own in named if own.overall]
-        trend = trends.trend_chart(whole.periods, self.immature, self.period, classes or groups)
-        own = [members_chart(self.result.curve, curves), *([trend] if trend else [])]
-        return own + calibration_charts(self.result)
+        breakdown = self._breakdown
+        charts = [self._curves_chart()]
+        members = breakdown.classes if breakdown.classes.keys else breakdown.groups
+        if trend := trends.trend_chart(breakdown, members, self.immature, self.period):
+            charts.append(trend)
+        return charts + calibration_charts(self.result)
 
     def fill(self, page: Page) -> None:
         if self.result.curve.unknown_scores:
             super().fill(page)  # The explorer needs every cell at every threshold.
             return
-        add_explorer(page, self, self._members)
+        add_explorer(page, self, self._breakdown)
         for chart in calibration_charts(self.result):
             page.add_charts([chart])
-        for table in calibration_tables(self.result, self._parts):
+        for table in calibration_tables(self.result):
             page.add_table(table)
+
+    def _curves_chart(self) -> Chart:
+        """The members that are drawn are those whose AP is most clearly low."""
+        breakdown = self._breakdown
+        members = breakdown.kinds[-1]
+        if members is breakdown.whole:
+            members = breakdown.periods_as_members().worst_first()
+        if members.overall is None:
+            return members_chart(self.result.curve, [], lambda _: self.result.curve)
+        return members_chart(self.result.curve, key_names(members.keys), members.overall.curve)
 
 
 def _mean_of_groups(result: Evaluation) -> Facts:
@@ -102,8 +108,3 @@ def _mean_of_groups(result: Evaluation) -> Facts:
     words += f"; {without:,} more have no positives" * bool(without)
     binned = wording.binning(result.mean_average_precision_bounds or (0, 0))
     return [("Mean AP", ratio(result.mean_average_precision) + words), *binned]
-
-
-def _means(group: Evaluation) -> list[str]:
-    means = group.weighted_average_precision, group.micro_average_precision
-    return list(map(ratio, (group.average_precision, *means)))

@@ -1,73 +1,96 @@
 """The tables of an evaluation, for a terminal and a report alike."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
-from streampr.analysis.evaluated import Evaluation
-from streampr.analysis.groups import Groups
-from streampr.analysis.measurement import Measurement
-from streampr.analysis.points import MeasuredPoint
-from streampr.inputs.keys import Key, parts_of
-from streampr.render import wording
-from streampr.render.figures import comparator, mass, ratio, span
-from streampr.render.wording import TextTable
+import numpy as np
 
+from streampr.analysis.evaluated import Evaluation, Evaluations
+from streampr.analysis.measurement import CurveFigures, Measurement
+from streampr.analysis.points import MeasuredPoints
+from streampr.inputs.arrays import Indices
+from streampr.inputs.keys import Key
+from streampr.render import columns, wording
+from streampr.render.columns import Column
+from streampr.render.figures import comparator
+from streampr.render.tables import TextTable, curves_table, groups_table, keyed_table
 
-def parts_by_key(result: Evaluation) -> dict[Key, Evaluation]:
-    """Return each group, class, or class of a group."""
-    _, parts = result.parts()
-    return {} if parts is None else {parts_of(key): part for key, part in Groups(parts).items()}
-
-
-def parts_table(result: Evaluation) -> TextTable:
-    parts = parts_by_key(result)
-    columns = figure_columns(parts.values())
-    rows = list(zip(parts, zip(*columns.values(), strict=True), strict=True))
-    title = "Classes" if result.groups is None else "Groups"
-    return wording.keyed_table(title, result.parts()[0], list(columns), rows)
+Figures = CurveFigures[Measurement]
+_INSIDE_A_BIN = "* Not exact: the threshold lies inside a bin, which is left unflagged."
 
 
-def figure_columns(parts: Collection[Measurement]) -> dict[str, list[str]]:
-    values, intervals = zip(*map(wording.average_precision_cells, parts), strict=True)
-    columns = {
-        "Rows": [f"{own.rows:,}" for own in parts],
-        "Skipped": [f"{own.skipped:,}" for own in parts],
-        "Positives": [mass(own.positives) for own in parts],
-        "Prevalence": [ratio(own.prevalence) for own in parts],
-        "AP": list(values),
-        wording.level(next(iter(parts)).confidence): list(intervals),
-    }
-    if not any(own.skipped for own in parts):
-        del columns["Skipped"]
-    if not all(own.exact for own in parts):
-        columns["Exact AP within"] = [span(*own.average_precision_bounds) for own in parts]
-    return columns
+def means_table(names: Sequence[str], groups: Evaluations) -> TextTable:
+    """Return each group's means over its classes."""
+    means = [
+        columns.ratios("Macro AP", groups.average_precision),
+        columns.ratios("Weighted AP", groups.weighted_average_precision),
+        columns.ratios("Micro AP", groups.table.average_precision),
+    ]
+    return groups_table(names, groups.curves, means)
 
 
-def points_table(result: Evaluation) -> TextTable:
+def parts_table(title: str, names: Sequence[str], parts: Figures) -> TextTable:
+    figures = [
+        *size_columns(parts, among=[parts]),
+        *wording.average_precision_columns(parts),
+        *bounds_columns(parts, among=[parts]),
+    ]
+    return curves_table(title, names, parts.curves, figures)
+
+
+def size_columns(parts: Figures, among: Sequence[Figures]) -> list[Column]:
+    """Return the rows and the positives. `among` are all the parts that share the table."""
+    sizes = [columns.counts("Rows", parts.curves.rows)]
+    if any(listed.curves.skipped.any() for listed in among):
+        sizes.append(columns.counts("Skipped", parts.curves.skipped))
+    sizes.append(columns.masses("Positives", parts.table.positives))
+    sizes.append(columns.ratios("Prevalence", parts.table.prevalence))
+    return sizes
+
+
+def bounds_columns(parts: Figures, among: Sequence[Figures]) -> list[Column]:
+    """Return the bounds of AP, if binning has cost anything `among` the parts of the table."""
+    if all(listed.exact.all() for listed in among):
+        return []
+    return [columns.intervals("Exact AP within", parts.average_precision_bounds)]
+
+
+def thresholds_table(result: Evaluation) -> TextTable:
     """Return the confusion matrix and its ratios at each threshold, for each group or class."""
-    parts = parts_by_key(result)
-    return points_of(parts or {(): result}, result.parts()[0] * bool(parts))
+    names, parts = result.parts()
+    listed = result.own_columns
+    if parts is not None and len(parts.curves):
+        listed = parts
+    else:
+        names = []
+    assert listed.points is not None
+    keys = listed.curves.keys_in_order
+    return points_table(names, keys, listed.points, listed.curves.order)
 
 
-def points_of(parts: Mapping[Key, Measurement], names: Sequence[str]) -> TextTable:
-    any_part = next(iter(parts.values()))
-    first = any_part.points[0]
-    points = [(key, point) for key, own in parts.items() for point in own.points]
-    has_amounts = first.amount_caught is not None
+def points_table(
+    names: Sequence[str], keys: Sequence[Key], measured: MeasuredPoints, curves: Indices
+) -> TextTable:
+    """Return the points of some curves, which have these keys and the same thresholds."""
+    points = measured.points
+    thresholds = [
+        repr(threshold) if exact else f"{threshold!r}*"
+        for threshold, exact in zip(points.threshold.tolist(), points.exact.tolist(), strict=True)
+    ]
+    sign = comparator(points.inclusive.item(0), measured.table.sign < 0)
+    figures = [
+        columns.texts(f"score {sign}", thresholds),
+        columns.masses("TP", points.tp),
+        columns.masses("FP", points.fp),
+        columns.masses("FN", points.fn),
+        columns.masses("TN", points.tn),
+        *wording.ratio_columns(measured),
+        columns.ratios("F1", points.f1),
+    ]
+    if points.amount_recall is not None:
+        figures.append(columns.masses("Amount caught", points.caught))
+        figures.append(columns.ratios("Amount recall", points.amount_recall))
 
-    def cells(point: MeasuredPoint) -> list[str]:
-        threshold = repr(point.threshold) + "*" * (not point.exact)
-        counts = map(mass, (point.tp, point.fp, point.fn, point.tn))
-        recall = math.nan if point.amount_recall is None else point.amount_recall
-        money = [mass(point.amount_caught or 0), ratio(recall)] * has_amounts
-        return [threshold, *counts, *wording.ratio_cells(point), ratio(point.f1), *money]
-
-    header = [f"score {comparator(first.inclusive, first.lower_is_positive)}"]
-    header += ["TP", "FP", "FN", "TN", *wording.ratio_header(any_part.confidence), "F1"]
-    header += ["Amount caught", "Amount recall"] * has_amounts
-    note = "* Not exact: the threshold lies inside a bin, which is left unflagged."
-    notes = [] if all(point.exact for _, point in points) else [note]
-    return wording.keyed_table(
-        "Thresholds", names, header, [(k, cells(p)) for k, p in points], notes
-    )
+    rows = np.arange(len(thresholds)).reshape(len(points.segments), -1)[curves]
+    row_keys = [key for key in keys for _ in range(rows.shape[1])]
+    notes = [] if points.exact[rows].all() else [_INSIDE_A_BIN]
+    return keyed_table("Thresholds", names, row_keys, columns.take(figures, rows.ravel()), notes)

@@ -3,84 +3,117 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+import numpy as np
+
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
-from streampr.inputs.errors import printable
+from streampr.inputs.keys import Key
 from streampr.render import labelling, trends, wording
 from streampr.render.charts import with_breaks
 from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
-from streampr.render.members import Member, Members
+from streampr.render.members import Breakdown, Members
 from streampr.render.names import told_apart
 from streampr.render.report.page import Page
-from streampr.render.report.points import Family, packed
+from streampr.render.report.points import packed
+from streampr.render.tables import all_printable, key_names
 from streampr.render.view import View
 
 _PERIODS = {"1m": "minute", "1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1y": "year"}
 
 
-def add_explorer(page: Page, view: View[Evaluation], members: Members) -> None:
-    result, curve = view.result, view.result.curve
+def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> None:
+    result = view.result
+    _add_template(page, result)
+
     rows = Regrouping.for_budgets(result)
-    budgeted = Members.of(rows).in_order_of(members) if rows else members
-    every = result.grouping and result.grouping.every
-    per_period = f"a {_PERIODS[every]}" if every in _PERIODS else f"every {every or 'period'}"
-    page.add_template(
-        "explorer.html",
-        counted=labelling.what_cells_count(result, with_unlabelled=False),
-        estimated=labelling.what_cells_count(result, with_unlabelled=True),
-        miss="A miss" if curve.amounts is None else "Each unit of amount missed",
-        comparator=comparator(True, curve.lower_is_positive),
-        per_period=per_period,
-    )
-    parts = [each for own in budgeted.every for each in own.periods.items()]
-    starts = {start for start, part in parts if part.rows or len(part.curve.thresholds)}
-    periods = result.origin.traffic.periods(len(starts - {None}))
+    budgeted = breakdown if rows is None else Breakdown.of(rows).in_order_of(breakdown)
+    periods = result.origin.traffic.periods(_periods_with_rows(budgeted))
     asked = [point.threshold for point in (*result.points, result.best_f1) if point]
-
-    def packing(own: Members) -> dict[str, object]:
-        families = [Family(each.overall, [*each.periods.values()]) for each in own.every]
-        tables: dict[str, object] = {
-            "tables": packed(families, asked, periods, has_intervals=own is members),
-            "lower_is_positive": curve.lower_is_positive,
-        }
-        return tables | _timeline(own.every, names, view.period)
-
-    names = ["All rows" if result.classes is None else "All classes, pooled"]
-    for kind in (members.classes, members.groups):
-        names += told_apart(wording.key_names(own.key for own in kind))
-    page.data["explorer"] = packing(members) | {
-        "for_budgets": packing(budgeted) if rows else None,
-        "refusal_of_minimums": labelling.refusal_of_minimums(curve),
+    dates = key_names(breakdown.starts)
+    starts, places = _timeline(breakdown.starts, dates, view.period)
+    layout = {
+        "lower_is_positive": result.curve.lower_is_positive,
+        "starts": starts,
+        "members": _members(breakdown, places),
+    }
+    for_budgets = None
+    if rows is not None:
+        for_budgets = {"tables": packed(budgeted.kinds, asked, periods, has_intervals=False)}
+    drawn = breakdown.classes if breakdown.classes.keys else breakdown.groups
+    page.data["explorer"] = {
+        "tables": packed(breakdown.kinds, asked, periods, has_intervals=True),
+        **layout,
+        "for_budgets": None if for_budgets is None else {**for_budgets, **layout},
+        "refusal_of_minimums": labelling.refusal_of_minimums(result.curve),
         "periods": periods,
         "level": wording.level(result.confidence),
         "immature": view.immature,
         "most_lines": trends.MOST_LINES,
         "most_coloured": trends.MOST_COLOURED,
-        "by_fall": [1 + at for at in trends.by_fall(members.classes or members.groups)],
+        "by_fall": (1 + trends.by_fall(drawn)).tolist(),
     }
-    add_listings(page, result, members)
+    add_listings(page, result, breakdown, dates)
+
+
+def _add_template(page: Page, result: Evaluation) -> None:
+    every = result.grouping and result.grouping.every
+    page.add_template(
+        "explorer.html",
+        counted=labelling.what_cells_count(result, with_unlabelled=False),
+        estimated=labelling.what_cells_count(result, with_unlabelled=True),
+        miss="A miss" if result.curve.amounts is None else "Each unit of amount missed",
+        comparator=comparator(True, result.curve.lower_is_positive),
+        per_period=f"a {_PERIODS[every]}" if every in _PERIODS else f"every {every or 'period'}",
+    )
+
+
+def _periods_with_rows(breakdown: Breakdown) -> int:
+    has_rows = np.zeros(len(breakdown.starts), bool)
+    for members in breakdown.kinds:
+        if members.periods is not None:
+            figures, places = members.periods.curves
+            mass = figures.table.positive_rows.totals + figures.table.negative_rows.totals
+            is_used = (figures.curves.rows > 0) | (mass > 0)
+            has_rows[members.periods.starts[is_used[places]]] = True
+    return sum(breakdown.starts[place] is not None for place in np.flatnonzero(has_rows).tolist())
 
 
 def _timeline(
-    members: Sequence[Member], names: list[str], period: float | None
-) -> dict[str, object]:
-    """Return the periods' starts, with None for each gap, and each member's places among them."""
-    every = {start for own in members for start in own.periods}
-    dates = dict(zip(every, wording.key_names(every), strict=True))
-    known = sorted(
-        (start for start in every if isinstance(start, datetime)), key=datetime.timestamp
-    )
-    timeline = list(with_breaks(known, period))
-    places = {known[at]: place for place, (_, at) in enumerate(timeline) if at is not None}
-    return {
-        "starts": [None if at is None else (time, dates[known[at]]) for time, at in timeline],
-        "members": [
-            {
-                "name": printable(name),
-                "has_overall": bool(own.overall),
-                "places": [places.get(start) for start in own.periods],
-            }
-            for own, name in zip(members, names, strict=True)
-        ],
-    }
+    starts: Sequence[Key], dates: Sequence[str], period: float | None
+) -> tuple[list[tuple[datetime, str] | None], list[int | None]]:
+    """Return each time with its name, and None for each gap. Also return each start's place."""
+    timed = [place for place, start in enumerate(starts) if isinstance(start, datetime)]
+    timed.sort(key=lambda place: starts[place].timestamp())
+    timeline: list[tuple[datetime, str] | None] = []
+    places: list[int | None] = [None] * len(starts)
+    for time, at in with_breaks([starts[place] for place in timed], period):
+        if at is None:
+            timeline.append(None)
+        else:
+            places[timed[at]] = len(timeline)
+            timeline.append((time, dates[timed[at]]))
+    return timeline, places
+
+
+def _members(breakdown: Breakdown, places: Sequence[int | None]) -> list[dict[str, object]]:
+    """Return each member's name, and where its periods are on the timeline."""
+    names = ["All classes, pooled" if breakdown.classes.keys else "All rows"]
+    described = _described(breakdown.whole, names, places)
+    for members in (breakdown.classes, breakdown.groups):
+        described += _described(members, told_apart(key_names(members.keys)), places)
+    return described
+
+
+def _described(
+    members: Members, names: Sequence[str], places: Sequence[int | None]
+) -> list[dict[str, object]]:
+    of_members: list[list[int | None]] = [[]] * len(names)
+    if members.periods is not None:
+        of_periods = [places[start] for start in members.periods.starts.tolist()]
+        of_members = [of_periods[member] for member in members.periods.segments.slices()]
+    has_overall = members.overall is not None
+    return [
+        {"name": name, "has_overall": has_overall, "places": of_member}
+        for name, of_member in zip(all_printable(names), of_members, strict=True)
+    ]

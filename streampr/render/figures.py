@@ -1,7 +1,14 @@
 """How numbers are written for people."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+import numpy as np
+
+from streampr.inputs.arrays import Floats, Indices
+
+_FEWEST_PLACES, _MOST_PLACES_OF_A_SPAN = 4, 8
+_SLACK = 1e-6
+"""In the logarithm of a gap, so that rounding never adds a place to a power of ten."""
 
 
 def mass(value: float) -> str:
@@ -22,6 +29,8 @@ def ratio(value: float) -> str:
     >>> ratio(0.5), ratio(0.999996), ratio(0.00002), ratio(math.nan)
     ('0.5000', '0.999996', '2e-05', 'n/a')
     """
+    if 0.001 <= value <= 0.999:
+        return f"{value:.4f}"
     if math.isnan(value):
         return "n/a"
     if 0 < abs(value) < 0.001:
@@ -35,12 +44,22 @@ def span(low: float, high: float) -> str:
     >>> span(0.81234, 0.81236)
     '[0.81234, 0.81236]'
     """
-    if math.isnan(low) or math.isnan(high):
-        return "n/a"
-    places = min(_places((high - low) / 2), 8)
-    unit = Decimal(10) ** -places
-    ends = ((low, ROUND_FLOOR), (high, ROUND_CEILING))
-    return "[{:f}, {:f}]".format(*(Decimal(repr(end)).quantize(unit, way) for end, way in ends))
+    return spans(np.array([low]), np.array([high]))[0]
+
+
+def spans(lows: Floats, highs: Floats) -> list[str]:
+    """Write many ranges, each with the decimal places that show half its width."""
+    is_known = ~(np.isnan(lows) | np.isnan(highs))
+    lows, highs = lows[is_known], highs[is_known]
+    gaps = np.where(highs > lows, (highs - lows) / 2, 1.0)
+    places = np.ceil(-np.log10(gaps) - _SLACK).astype(int)
+    places = places.clip(_FEWEST_PLACES, _MOST_PLACES_OF_A_SPAN)
+    lows = _rounded_down(lows, places)
+    highs = -_rounded_down(-highs, places)
+    rows = zip(places.tolist(), lows.tolist(), places.tolist(), highs.tolist(), strict=True)
+    texts = np.full(len(is_known), "n/a", object)
+    texts[is_known] = list(map("[%.*f, %.*f]".__mod__, rows))
+    return list(texts.tolist())
 
 
 def rule(threshold: float, inclusive: bool, lower_is_positive: bool) -> str:
@@ -54,4 +73,15 @@ def comparator(inclusive: bool, lower_is_positive: bool) -> str:
 
 def _places(gap: float) -> int:
     """Return the decimal places, four or more, that show a gap of this size."""
-    return max(4, math.ceil(-math.log10(gap) - 1e-6)) if gap > 0 else 4
+    if gap <= 0:
+        return _FEWEST_PLACES
+    return max(_FEWEST_PLACES, math.ceil(-math.log10(gap) - _SLACK))
+
+
+def _rounded_down(values: Floats, places: Indices) -> Floats:
+    """Round down the decimals that Python writes for some floats, so that 0.3 stays 0.3."""
+    scales = 10**places
+    units = np.rint(values * scales)
+    units -= units / scales > values
+    rounded: Floats = np.copysign(units / scales, values)
+    return rounded

@@ -1,19 +1,24 @@
 """The tables of eval's report, in which a class or a group opens to show its periods."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import count
+from collections.abc import Sequence
 
+import numpy as np
+
+from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.evaluated import Evaluation
-from streampr.analysis.measurement import Measurement
-from streampr.analysis.points import MeasuredPoint
-from streampr.render import wording
-from streampr.render.evaluation_tables import figure_columns, points_of, points_table
-from streampr.render.figures import ratio
-from streampr.render.members import Member, Members, place_of_period
+from streampr.analysis.points import MeasuredPoints
+from streampr.render import columns, wording
+from streampr.render.columns import Column
+from streampr.render.evaluation_tables import (
+    bounds_columns,
+    points_table,
+    size_columns,
+    thresholds_table,
+)
+from streampr.render.members import Breakdown, Members, Selection, ViewNumbers, place_of_period
 from streampr.render.report.page import Page
-from streampr.render.report.tables import Row
-from streampr.render.wording import TextTable
+from streampr.render.report.tables import NO_VIEW, PeriodRows
+from streampr.render.tables import TextTable, keyed_table
 
 _NOT_MERGED = (
     "To save memory, each period was counted apart from the others. To see the figures over the "
@@ -21,75 +26,86 @@ _NOT_MERGED = (
 )
 
 
-def add_listings(page: Page, result: Evaluation, members: Members) -> None:
+def add_listings(
+    page: Page, result: Evaluation, breakdown: Breakdown, dates: Sequence[str]
+) -> None:
     """Add the classes, the groups and the periods of all rows, and then the thresholds.
 
-    Views are numbered as they are packed: each member, followed by its periods.
+    `dates` has the name of each of the breakdown's starts.
     """
-    whole, classes, groups = members
-    at = place_of_period(result.groups or ())
+    kinds = [breakdown.whole, breakdown.classes, breakdown.groups]
+    of_whole, of_classes, of_groups = ViewNumbers.of_kinds(kinds)
+    at = place_of_period(list(result.groups or ()))
     names = [name for place, name in enumerate(result.parts()[0]) if place != at]
-    views = count(1 + len(whole.periods))
-    for title, header, listed in (("Classes", ["class"], classes), ("Groups", names, groups)):
-        if listed:
-            page.add_rows(*_listing(title, header, listed, views))
-    if periods := [Member((start,), own, {}) for start, own in whole.periods.items()]:
-        table, rows = _listing("Periods", result.key_names[at:][:1], periods, count(1))
-        ranked = sorted(zip(periods, rows, strict=True), key=lambda pair: pair[0].lowest_ceiling())
-        page.add_rows(table, [row for _, row in ranked])
-    if not result.points:
-        return
-    overall = {own.key: _measured(own.overall, result) for own in groups or classes if own.overall}
-    if overall and len(overall) == len(groups or classes):
-        page.add_table(points_of(overall, names))
+    if breakdown.classes.keys:
+        _add_listing(page, "Classes", ["class"], breakdown.classes, of_classes, dates)
+    if breakdown.groups.keys:
+        _add_listing(page, "Groups", names, breakdown.groups, of_groups, dates)
+    if breakdown.whole.periods is not None:
+        curves = breakdown.whole.periods.curves
+        starts = columns.texts(next(iter(result.key_names[at:]), "key"), dates)
+        table = TextTable("Periods", [starts, *_figures(curves, [curves])], text_columns=1)
+        order = curves.ceilings().argsort(kind="stable")
+        page.add_rows(table.take(order), of_whole.periods[order])
+    if result.points:
+        page.add_table(_thresholds_table(result, names, breakdown.kinds[-1]))
+
+
+def _add_listing(
+    page: Page,
+    title: str,
+    names: Sequence[str],
+    members: Members,
+    views: ViewNumbers,
+    dates: Sequence[str],
+) -> None:
+    listed = [] if members.overall is None else [members.overall]
+    opened = None
+    if (periods := members.periods) is not None:
+        listed.append(periods.curves)
+        starts = columns.named("", periods.starts, dates)
+        figures = _figures(periods.curves, listed)
+        opened = PeriodRows([starts, *figures], views.periods, periods.segments)
+
+    figures = _figures(listed[0], listed)
+    if members.overall is not None:
+        table = keyed_table(title, names, members.keys, figures + _weak_periods(members, dates))
+        page.add_rows(table, views.overall, opened)
     else:
-        page.add_table(points_table(result))
+        blanks = [columns.texts(column.title, [""] * len(members.keys)) for column in figures]
+        table = keyed_table(title, names, members.keys, blanks, [_NOT_MERGED])
+        page.add_rows(table, np.full(table.rows, NO_VIEW), opened)
 
 
-def _listing(
-    title: str, names: list[str], members: Sequence[Member], views: Iterator[int]
-) -> tuple[TextTable, list[Row]]:
-    parts = [part for own in members for part in (own.overall, *own.periods.values()) if part]
-    columns = figure_columns(parts)
-    header = ["AP", wording.level(parts[0].confidence)]
-    header += [name for name in columns if name not in header]
-    figures = zip(*(columns[name] for name in header), strict=True)  # In the order of `parts`.
-    starts = list({start for own in members for start in own.periods})
-    dates = dict(zip(starts, wording.key_names(starts), strict=True))
-
-    weak = [own.weak_period() for own in members]
-    keyed, rows = [], []
-    for own, start in zip(members, weak, strict=True):
-        cells = [*next(figures)] if own.overall else [""] * len(header)
-        if start:
-            cells += [dates[start], ratio(own.periods[start].average_precision)]
-        elif any(weak):
-            cells += ["", ""]
-        keyed.append((own.key, cells))
-        view = next(views) if own.overall else None
-        rows.append(
-            Row([], view, [Row([dates[s], *next(figures)], next(views)) for s in own.periods])
-        )
-    notes = [] if all(own.overall for own in members) else [_NOT_MERGED]
-    header += ["Clearly lower in", "AP then"] * any(weak)
-    table = wording.keyed_table(title, names, header, keyed, notes)
-    return table, [row._replace(cells=cells) for row, cells in zip(rows, table.rows, strict=True)]
+def _figures(curves: Selection, listed: Sequence[Selection]) -> list[Column]:
+    """Return the columns of some curves, which share a table with all that are `listed`."""
+    among = [selection.figures for selection in listed]
+    figures = [
+        *wording.average_precision_columns(curves.figures),
+        *size_columns(curves.figures, among),
+        *bounds_columns(curves.figures, among),
+    ]
+    return columns.take(figures, curves.places)
 
 
-def _measured(part: Measurement, result: Evaluation) -> Measurement:
-    """Return a part with the points at the result's thresholds, which merged rows lack."""
-    if part.points:
-        return part
-    curve, level = part.curve, part.confidence
-    points = (
-        MeasuredPoint(
-            **vars(point),
-            precision_interval=curve.precision_interval(point, level),
-            recall_interval=curve.recall_interval(point, level),
-            lower_is_positive=curve.lower_is_positive,
-        )
-        for point in (
-            curve.point_at(own.threshold, inclusive=own.inclusive) for own in result.points
-        )
-    )
-    return replace(part, points=tuple(points))
+def _weak_periods(members: Members, dates: Sequence[str]) -> list[Column]:
+    weakest = members.weak_periods()
+    has_weak = weakest >= 0
+    if members.periods is None or not has_weak.any():
+        return []
+    starts = columns.named("Clearly lower in", members.periods.starts[weakest], dates)
+    values = columns.ratios("AP then", members.periods.curves.average_precision[weakest])
+    return [starts.only_where(has_weak), values.only_where(has_weak)]
+
+
+def _thresholds_table(result: Evaluation, names: Sequence[str], members: Members) -> TextTable:
+    """Return the members' points over the whole time or, if those are unknown, by period."""
+    if members.overall is None or members.keys == [ALL_ROWS]:
+        return thresholds_table(result)
+    figures, places = members.overall
+    measured = figures.points
+    if measured is None:  # Merged rows were measured at no threshold.
+        thresholds = [point.threshold for point in result.points]
+        points = figures.table.points_at(thresholds, inclusive=result.points[0].inclusive)
+        measured = MeasuredPoints(figures.table, points, figures.confidence)
+    return points_table(names, members.keys, measured, places)

@@ -1,128 +1,282 @@
 """All rows of an evaluation, its classes and its groups: over the whole time, and by period."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.evaluated import Evaluation
-from streampr.analysis.groups import Groups
-from streampr.analysis.measurement import Measurement, Measurements
+import numpy as np
+
+from streampr.accumulators.keyed_curves import ALL_ROWS
+from streampr.analysis.evaluated import Evaluations
+from streampr.analysis.measurement import CurveFigures, Measurement
 from streampr.analysis.regrouping import Regrouping
-from streampr.curves.intervals import z_score
+from streampr.curves.curve import Curve
+from streampr.curves.intervals import Intervals, for_each_distinct, z_score
+from streampr.curves.segments import Segments
+from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.keys import Key, in_order, parts_of
 
-Parts = Mapping[Key, Measurement]
+
+class Selection(NamedTuple):
+    """The curves of a table in some order."""
+
+    figures: CurveFigures[Measurement]
+    places: Indices
+
+    @property
+    def average_precision(self) -> Floats:
+        return self.figures.average_precision[self.places]
+
+    @property
+    def average_precision_interval(self) -> Intervals:
+        intervals = self.figures.average_precision_interval
+        assert intervals is not None  # Only a mean over classes has none.
+        return Intervals(intervals.low[self.places], intervals.high[self.places])
+
+    def take(self, places: Indices) -> "Selection":
+        return Selection(self.figures, self.places[places])
+
+    def curve(self, place: int) -> Curve:
+        return self.figures.curves.curve(self.places.item(place))
+
+    def ceilings(self, among: Floats | float = 1.0) -> Floats:
+        """Return the most that each curve's AP may well be, by which curves are ranked.
+
+        A few positives show little, though AP's own interval may be narrow by chance. So this is at
+        least Wilson's upper limit for a share of so many, at a level that allows for the curve
+        being the lowest `among` several.
+        """
+        table = self.figures.table
+        value = self.figures.average_precision_bounds.high[self.places]
+        z = for_each_distinct(z_score, 1 - (1 - self.figures.confidence) / among)
+        with np.errstate(all="ignore"):
+            positives = table.labelled_positives[self.places]
+            pull = z**2 / positives
+            margin = np.sqrt(pull * (np.maximum(value * (1 - value), 0) + pull / 4))
+            wilson = (value + pull / 2 + margin) / (1 + pull)
+        is_known = (table.positives[self.places] > 0) & (positives > 0)
+        return np.where(is_known, np.fmax(wilson, self.average_precision_interval.high), np.inf)
 
 
-class Member(NamedTuple):
-    key: tuple[Key, ...]
-    overall: Measurement | None
-    """None where the periods cannot be merged."""
-    periods: Parts
-    """Under their starts, in order."""
+class Periods(NamedTuple):
+    """Each member has a segment of periods, in the order of their starts."""
 
-    def weak_period(self) -> Key | None:
-        """Return the start of the period whose AP is most clearly below the overall AP, if any."""
-        ceilings = {start: ceiling(own, len(self.periods)) for start, own in self.periods.items()}
-        start = min(ceilings, key=ceilings.__getitem__, default=None)
-        is_weak = ceilings and self.overall and ceilings[start] < self.overall.average_precision
-        return start if is_weak else None
+    curves: Selection
+    starts: Indices
+    """The place of each period's start among all the starts."""
+    segments: Segments
 
-    def lowest_ceiling(self) -> float:
-        periods = [ceiling(own, len(self.periods)) for own in self.periods.values()]
-        return min([ceiling(self.overall) if self.overall else math.inf, *periods])
+    def of_members(self, members: Indices) -> "Periods":
+        places, segments = segments_at(self.segments, members)
+        return Periods(self.curves.take(places), self.starts[places], segments)
+
+    def ceilings(self) -> Floats:
+        sizes = self.segments.sizes.astype(np.float64)
+        return self.curves.ceilings(among=self.segments.repeat(sizes))
 
 
 class Members(NamedTuple):
-    whole: Member
-    classes: list[Member]
-    groups: list[Member]
-    """With classes, each class of each group."""
+    """Some sets of rows of one kind: all rows as the only member, the classes, or the groups."""
 
-    @classmethod
-    def of(cls, rows: Regrouping) -> "Members":
-        result = rows.whole()
-        parts: Mapping[Key, Evaluation] = result.groups or {}
-        at = place_of_period(parts)
-        keys_of_groups = defaultdict[Key, dict[Key, Key]](dict)
-        keys_of_periods = defaultdict[Key, dict[Key, Key]](dict)
-        for key in parts if at is not None else ():
-            start = (others := [*parts_of(key)]).pop(at or 0)
-            keys_of_groups[tuple(others)][start] = keys_of_periods[start][tuple(others)] = key
-        by_group = parts if at is None else _merged(rows, parts, keys_of_groups)
-        by_period = _merged(rows, parts, keys_of_periods)
+    keys: Sequence[tuple[Key, ...]] = ()
+    overall: Selection | None = None
+    """None where the periods cannot be merged."""
+    periods: Periods | None = None
 
-        totals, groups = [], []
-        for label in [(), *((label,) for label in result.classes or ())]:
-            periods = {start: _of_class(own, label) for start, own in by_period.items() if own}
-            totals.append(Member(label, _of_class(result, label), periods))
-            for group, merged in by_group.items() if label or not result.classes else ():
-                keys = keys_of_groups[parts_of(group)]
-                own = {start: _of_class(parts[key], label) for start, key in keys.items()}
-                overall = merged and _of_class(merged, label)
-                groups.append(Member((*parts_of(group), *label), overall, own))
-        return cls(totals[0], totals[1:], groups)
+    def take(self, members: Indices) -> "Members":
+        return Members(
+            keys=[self.keys[member] for member in members.tolist()],
+            overall=None if self.overall is None else self.overall.take(members),
+            periods=None if self.periods is None else self.periods.of_members(members),
+        )
 
     def worst_first(self) -> "Members":
-        """Start with the class and the group whose AP is most clearly low, overall or once."""
-        ranked = (sorted(own, key=Member.lowest_ceiling) for own in (self.classes, self.groups))
-        return Members(self.whole, *ranked)
+        """Start with the member whose AP is most clearly low, overall or in one period."""
+        lowest = np.full(len(self.keys), np.inf)
+        if self.overall is not None:
+            lowest = self.overall.ceilings()
+        if self.periods is not None:
+            lowest = np.minimum(lowest, -self.periods.segments.max(-self.periods.ceilings()))
+        return self.take(lowest.argsort(kind="stable"))
 
     def in_order_of(self, other: "Members") -> "Members":
-        def ordered(ours: list[Member], theirs: list[Member]) -> list[Member]:
-            by_key = {own.key: own for own in ours}
-            return [by_key[own.key] for own in theirs]
+        places = {key: place for place, key in enumerate(self.keys)}
+        return self.take(np.array([places[key] for key in other.keys], np.intp))
 
-        return Members(self.whole, *map(ordered, self[1:], other[1:]))
+    def weak_periods(self) -> Indices:
+        """Return each member's period whose AP is most clearly below its overall AP, or -1."""
+        if self.overall is None or self.periods is None:
+            return np.full(len(self.keys), -1)
+        segments = self.periods.segments
+        ceilings = self.periods.ceilings()
+        lowest = -segments.max(-ceilings)
+        weakest = segments.first_where(ceilings == segments.repeat(lowest))
+        return np.where(lowest < self.overall.average_precision, weakest, -1)
+
+
+class Breakdown(NamedTuple):
+    whole: Members
+    classes: Members
+    groups: Members
+    """With classes, each class of each group."""
+    starts: Sequence[Key]
+    """Those of all the periods, in order. Rows without a time are in the period None."""
+
+    @staticmethod
+    def of(rows: Regrouping) -> "Breakdown":
+        result = rows.whole()
+        labels = list(result.classes or ())
+        groups = Members()
+        by_period = None
+        starts: list[Key] = []
+        if (parts := result.group_columns) is not None and len(parts.curves):
+            groups, by_period, starts = _split(rows, parts, labels)
+
+        whole = Members([ALL_ROWS], Selection(result.own_columns, np.array([0])))
+        classes = Members()
+        if (of_classes := result.class_columns) is not None:
+            overall = Selection(of_classes, of_classes.curves.order)
+            classes = Members([(label,) for label in labels], overall)
+        if by_period is not None:
+            whole = whole._replace(periods=_every_period(by_period.pooled(), 1))
+            if labels:
+                classes = classes._replace(periods=_every_period(by_period.by_class(), len(labels)))
+        return Breakdown(whole, classes, groups, starts)
 
     @property
-    def every(self) -> list[Member]:
-        return [self.whole, *self.classes, *self.groups]
+    def kinds(self) -> list[Members]:
+        """The kinds that have members, in the order in which their views are numbered."""
+        return [members for members in (self.whole, self.classes, self.groups) if members.keys]
+
+    def worst_first(self) -> "Breakdown":
+        return self._replace(classes=self.classes.worst_first(), groups=self.groups.worst_first())
+
+    def in_order_of(self, other: "Breakdown") -> "Breakdown":
+        classes = self.classes.in_order_of(other.classes)
+        return self._replace(classes=classes, groups=self.groups.in_order_of(other.groups))
+
+    def periods_as_members(self) -> Members:
+        """Return each period of all rows as a member of its own."""
+        if self.whole.periods is None:
+            return Members()
+        return Members([(start,) for start in self.starts], self.whole.periods.curves)
 
 
-def place_of_period(keys: Iterable[Key]) -> int | None:
+class ViewNumbers(NamedTuple):
+    """The numbers by which a page knows some members' curves: each member's, then its periods'."""
+
+    overall: Indices
+    periods: Indices
+    """Either of the two is empty if the members lack such curves."""
+
+    @staticmethod
+    def of_kinds(kinds: Sequence[Members]) -> "list[ViewNumbers]":
+        numbers = []
+        first = 0
+        for members in kinds:
+            is_overall = _which_views_are_overall(members)
+            views = first + np.arange(len(is_overall))
+            numbers.append(ViewNumbers(views[is_overall], views[~is_overall]))
+            first += len(views)
+        return numbers
+
+
+def place_of_period(keys: Sequence[Key]) -> int | None:
     """Return the last place among the parts of the keys at which there are times, if any has."""
-    every = list(map(parts_of, keys))
-    places = {at for key in every for at, part in enumerate(key) if isinstance(part, datetime)}
-    return max(places) if places and len(set(map(len, every))) == 1 else None
+    parts = list(map(parts_of, keys))
+    widths = set(map(len, parts))
+    if len(widths) != 1:
+        return None
+    for place in reversed(range(widths.pop())):
+        if any(isinstance(key[place], datetime) for key in parts):
+            return place
+    return None
 
 
-def ceiling(part: Measurement, among: int = 1) -> float:
-    """Return the most that a part's AP may well be, by which parts are ranked.
-
-    A few positives show little, though AP's own interval may be narrow by chance. So this is at
-    least Wilson's upper limit for a share of so many, at a level that allows for the part being
-    the lowest `among` several.
-    """
-    if not (part.positives > 0 and (count := part.curve.labelled_positives) > 0):
-        return math.inf
-    value = part.average_precision_bounds[1]
-    pull = z_score(1 - (1 - part.confidence) / among) ** 2 / count
-    reach = math.sqrt(pull * (max(value * (1 - value), 0) + pull / 4))
-    return max([(value + pull / 2 + reach) / (1 + pull), *(part.average_precision_interval or ())])
+def segments_at(segments: Segments, chosen: Indices) -> tuple[Indices, Segments]:
+    """Return the places of the values of some segments, and the segments that they then form."""
+    taken = Segments.of_sizes(segments.sizes[chosen])
+    shifts = taken.repeat(segments.starts[chosen] - taken.starts)
+    return np.arange(taken.edges[-1]) + shifts, taken
 
 
-def _merged(
-    rows: Regrouping, parts: Mapping[Key, Evaluation], keys: Mapping[Key, Mapping[Key, Key]]
-) -> dict[Key, Evaluation | None]:
-    """Return the parts under the coarser keys that list them. The key () is no group."""
-    names = sorted((name for name in keys if name != ()), key=in_order)
-    places = {key: n for n, name in enumerate(names) for key in keys[name].values()}
-    if len(places) == len(names):  # Nothing has to be merged.
-        return {names[n]: parts[key] for key, n in places.items()}
-    merged = rows.merged(places)
-    groups: Mapping[Key, Evaluation] = {} if merged is None else Groups(merged)
-    return {name: groups.get(n) for n, name in enumerate(names)}
+class _Parts(NamedTuple):
+    """Some evaluations in an order. Each may have classes."""
+
+    evaluations: Evaluations
+    places: Indices
+
+    def pooled(self) -> Selection:
+        return Selection(self.evaluations.pooled, self.places)
+
+    def by_class(self) -> Selection:
+        """Return the first class of each part, then the second, and so on. Two classes are one."""
+        classes = self.evaluations.classes
+        if classes is None:
+            return self.pooled()
+        return Selection(classes.evaluations, classes.places[self.places].T.ravel())
 
 
-def _of_class(part: Evaluation, label: Key) -> Measurement:
-    """Return one class of a part or, for the label `()`, all its classes pooled."""
-    if part.classes is None:
-        return part
-    if label:
-        return part.classes[parts_of(label)[0]]
-    curves = KeyedCurves.of_one(part.curve, part.rows, part.skipped)
-    return Measurements(curves, part.confidence).row(0)
+def _split(
+    rows: Regrouping, parts: Evaluations, labels: Sequence[Key]
+) -> tuple[Members, _Parts | None, list[Key]]:
+    """Return the groups, all rows in each period if they can be merged, and the periods' starts."""
+    keys = list(map(parts_of, parts.curves.keys))
+    at = place_of_period(keys)
+    if at is None:
+        listed = list(map(parts_of, parts.curves.keys_in_order))
+        overall = _Parts(parts, parts.curves.order).by_class()
+        return Members(_with_labels(listed, labels), overall), None, []
+
+    starts, start_codes = _coded([key[at] for key in keys])
+    by_period = _merged(rows, parts, start_codes, len(starts))
+    if len(keys[0]) == 1:
+        return Members(), by_period, starts
+
+    groups, group_codes = _coded([key[:at] + key[at + 1 :] for key in keys])
+    by_group = _merged(rows, parts, group_codes, len(groups))
+    order = np.lexsort([start_codes, group_codes])
+    copies = max(len(labels), 1)
+    periods = Periods(
+        curves=_Parts(parts, order).by_class(),
+        starts=np.tile(start_codes[order], copies),
+        segments=Segments.of_sizes(np.tile(np.bincount(group_codes), copies)),
+    )
+    merged = None if by_group is None else by_group.by_class()
+    return Members(_with_labels(groups, labels), merged, periods), by_period, starts
+
+
+def _coded(keys: Sequence[Key]) -> tuple[list[Key], Indices]:
+    """Return the distinct keys in order, and the place of each key among them."""
+    distinct = sorted(dict.fromkeys(keys), key=in_order)
+    places = {key: place for place, key in enumerate(distinct)}
+    return distinct, np.array([places[key] for key in keys], np.intp)
+
+
+def _merged(rows: Regrouping, parts: Evaluations, codes: Indices, count: int) -> _Parts | None:
+    """Return the parts that have the same code as one, in the order of the codes."""
+    if count == len(codes):  # Nothing has to be merged.
+        return _Parts(parts, codes.argsort())
+    merged = rows.merged(dict(zip(parts.curves.keys, codes.tolist(), strict=True)))
+    return None if merged is None else _Parts(merged, merged.curves.order)
+
+
+def _with_labels(keys: Sequence[tuple[Key, ...]], labels: Sequence[Key]) -> list[tuple[Key, ...]]:
+    if not labels:
+        return list(keys)
+    return [(*key, label) for label in labels for key in keys]
+
+
+def _every_period(curves: Selection, members: int) -> Periods:
+    """Return the periods of members that each have a curve for every start."""
+    starts = len(curves.places) // members
+    return Periods(curves, np.tile(np.arange(starts), members), Segments.equal(members, starts))
+
+
+def _which_views_are_overall(members: Members) -> Bools:
+    if members.periods is None:
+        return np.ones(len(members.keys), bool)
+    is_overall = np.zeros(len(members.periods.starts), bool)
+    if members.overall is None:
+        return is_overall
+    return np.insert(is_overall, members.periods.segments.starts, True)

@@ -1,25 +1,34 @@
 """A monitor's snapshot for a terminal, and as a page."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import numpy as np
+
+from streampr.accumulators.keyed_curves import ALL_ROWS
+from streampr.analysis.evaluated import Evaluation
+from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.keys import Grouping, Key
 from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
-from streampr.monitoring.snapshot import Snapshot
+from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.options import as_flags
-from streampr.render import estimation, trends, wording
+from streampr.render import columns, estimation, trends, wording
+from streampr.render.charts import Chart, over_time
 from streampr.render.evaluation import EvaluationView
-from streampr.render.figures import mass, ratio, span
+from streampr.render.figures import mass, ratio
 from streampr.render.labelling import reweighting_facts
 from streampr.render.report.page import Page
+from streampr.render.tables import TextTable, keyed_table
 from streampr.render.terminal import text_of
-from streampr.render.wording import Facts, TextTable
+from streampr.render.wording import Facts
 from streampr.stats.estimates import Estimated
 
 
 def as_text(snapshot: Snapshot) -> str:
-    return text_of(_facts(snapshot), [table for table in _tables(snapshot) if table.rows])
+    tables = [*_groups_table(snapshot), *_live_tables(snapshot), *_settled_table(snapshot)]
+    return text_of(_facts(snapshot), tables)
 
 
 def as_page(snapshot: Snapshot) -> str:
@@ -27,16 +36,27 @@ def as_page(snapshot: Snapshot) -> str:
     warnings = [f"ALARM: {_alarm(alarm)}" for alarm in snapshot.alarms]
     page, settled = Page("streampr monitor", _facts(snapshot), warnings), snapshot.measured()
     if settled.positives and not snapshot.unmeasurable:
-        groups = snapshot.measured_groups
-        grouping = Grouping((",".join(snapshot.by) or "Group",))
-        result = replace(settled, groups=groups, grouping=grouping) if groups else settled
-        EvaluationView(result).fill(page)
-        if chart := trends.trend_chart(snapshot.trend(), None, None):
-            page.add_charts([chart._replace(title="The settled rows over time")], wide=True)
-    for table in _tables(snapshot)[:-1]:  # The evaluation has the settled points.
-        if table.rows:
-            page.add_table(table)
+        EvaluationView(_with_groups(snapshot)).fill(page)  # It has the settled points.
+        if steps := snapshot.trend():
+            page.add_charts([_trend_chart(steps)], wide=True)
+    for table in [*_groups_table(snapshot), *_live_tables(snapshot)]:
+        page.add_table(table)
     return page.written(None)
+
+
+def _with_groups(snapshot: Snapshot) -> Evaluation:
+    """Return the evaluation of the settled rows, with that of each group if there are any."""
+    if not snapshot.measured_groups:
+        return snapshot.measured()
+    grouping = Grouping((",".join(snapshot.by) or "Group",))
+    return replace(snapshot.measured(), groups=snapshot.measured_groups, grouping=grouping)
+
+
+def _trend_chart(steps: Mapping[datetime, Evaluation]) -> Chart:
+    values = [step.average_precision for step in steps.values()]
+    intervals = [step.average_precision_interval or UNDEFINED for step in steps.values()]
+    series = over_time("All rows", list(steps), values, intervals)
+    return trends.average_precision_chart("The settled rows over time", [series])
 
 
 def _facts(snapshot: Snapshot) -> Facts:
@@ -78,31 +98,59 @@ def _moment(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC"
 
 
-def _tables(snapshot: Snapshot) -> list[TextTable]:
-    overview, ahead, behind, estimates = [], [], [], {}
-    for name, (_, recent, estimated) in sorted(snapshot.views.items(), key=lambda v: v[0] != ""):
-        key, settled = name or (), snapshot.measured(name)
-        estimates[key] = estimated
-        if name:
-            counts = [f"{recent.predictions:,}", ratio(recent.coverage), f"{settled.rows:,}"]
-            measured = (
-                ["n/a"] * 2 if snapshot.unmeasurable else wording.average_precision_cells(settled)
-            )
-            overview.append((key, [*counts, *measured, *estimation.estimate_cells(estimated)]))
-        for point in recent.points:
-            counts = [f"{count:,}" for count in (point.tp, point.fp, point.pending)]
-            limits = span(*point.precision_range), ratio(point.precision_upper_limit)
-            ahead.append((key, [repr(point.threshold), ratio(point.flag_rate), *counts, *limits]))
-        for own in () if snapshot.unmeasurable else settled.points:
-            behind.append((key, [repr(own.threshold), *wording.ratio_cells(own)]))
-    level, lead = snapshot.confidence, ["Group"] * bool(overview)
-    of_groups = ["Recent", "Coverage", "Settled", "AP", wording.level(level)]
-    of_recent = ["Flag rate", "TP", "FP", "Pending", "Precision will be", "Upper limit"]
-    return [
-        wording.keyed_table(
-            "Groups now", lead, [*of_groups, *estimation.estimate_header(level)], overview
-        ),
-        wording.keyed_table("Recent rows", lead, ["Recent, score >=", *of_recent], ahead),
-        estimation.points_table(lead, estimates, level)._replace(title="Estimates"),
-        wording.keyed_table("", lead, ["Settled, score >=", *wording.ratio_header(level)], behind),
+def _groups_table(snapshot: Snapshot) -> list[TextTable]:
+    if (settled := _with_groups(snapshot).group_columns) is None:
+        return []
+    names = settled.curves.keys
+    views = [snapshot.views[name] for name in names]
+    measured = wording.average_precision_columns(settled)
+    if snapshot.unmeasurable:
+        measured = [column.only_where(np.zeros(len(names), bool), "n/a") for column in measured]
+    figures = [
+        columns.counts("Recent", [view.recent.predictions for view in views]),
+        columns.ratios("Coverage", [view.recent.coverage for view in views]),
+        columns.counts("Settled", settled.curves.rows),
+        *measured,
+        *estimation.estimate_columns([view.estimated for view in views], snapshot.confidence),
     ]
+    return [keyed_table("Groups now", ["Group"], names, figures)]
+
+
+def _live_tables(snapshot: Snapshot) -> list[TextTable]:
+    """Return what is known so far at each threshold, and what is estimated there."""
+    views: dict[Key, GroupViews] = {ALL_ROWS: snapshot.views[""]}
+    views |= {name: view for name, view in snapshot.views.items() if name}
+    keys = [key for key, view in views.items() for _ in view.recent.points]
+    points = [point for view in views.values() for point in view.recent.points]
+    figures = [
+        columns.numbers("Recent, score >=", [point.threshold for point in points], repr),
+        columns.ratios("Flag rate", [point.flag_rate for point in points]),
+        columns.counts("TP", [point.tp for point in points]),
+        columns.counts("FP", [point.fp for point in points]),
+        columns.counts("Pending", [point.pending for point in points]),
+        columns.intervals("Precision will be", [point.precision_range for point in points]),
+        columns.ratios("Upper limit", [point.precision_upper_limit for point in points]),
+    ]
+    names = _key_names(snapshot)
+    recent = keyed_table("Recent rows", names, keys, figures)
+    estimates = {key: view.estimated for key, view in views.items()}
+    estimated = estimation.points_table(names, estimates, snapshot.confidence)
+    return [table for table in (recent, estimated._replace(title="Estimates")) if table.rows]
+
+
+def _settled_table(snapshot: Snapshot) -> list[TextTable]:
+    settled = _with_groups(snapshot)
+    if snapshot.unmeasurable or not settled.points:
+        return []
+    keys: list[Key] = []
+    parts = []
+    for measured in filter(None, [settled.own_columns, settled.group_columns]):
+        assert measured.points is not None
+        keys += [key for key in measured.curves.keys for _ in settled.points]
+        thresholds = columns.numbers("Settled, score >=", measured.points.points.threshold, repr)
+        parts.append([thresholds, *wording.ratio_columns(measured.points)])
+    return [keyed_table("", _key_names(snapshot), keys, columns.stacked(parts))]
+
+
+def _key_names(snapshot: Snapshot) -> list[str]:
+    return ["Group"] if len(snapshot.views) > 1 else []

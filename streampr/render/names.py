@@ -15,6 +15,8 @@ def told_apart(names: Sequence[str], most: int = 50) -> list[str]:
     >>> told_apart([f"acme-payments-{zone}-card-not-present" for zone in ("eu", "us")], 20)
     ['acme-…ents-eu-card-…', 'acme-…ents-us-card-…']
     """
+    if max(map(len, names), default=0) <= most:
+        return list(names)
     alike = defaultdict(list)
     for name in set(names):
         alike[shortened(name, most)].append(name)

@@ -17,17 +17,23 @@ from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, parts_of
-from streampr.render import plot
+from streampr.render import columns, plot
 from streampr.render.charts import members_chart
 from streampr.render.figures import mass, ratio, span
-from streampr.render.wording import Facts, TextTable, key_names, keyed_table
+from streampr.render.tables import TextTable, key_names, keyed_table
+from streampr.render.wording import Facts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _FIGURES = {
-    **{"rows": mass, "positives": mass, "average_precision": ratio, "threshold": "{:.6g}".format},
-    **{"precision": ratio, "recall": ratio, "f1": ratio},
+    "rows": mass,
+    "positives": mass,
+    "average_precision": ratio,
+    "threshold": "{:.6g}".format,
+    "precision": ratio,
+    "recall": ratio,
+    "f1": ratio,
 }
 _MOST_ROWS = 30
 _SIDE = 160
@@ -42,11 +48,7 @@ def result_html(
             *(_paragraph(f"Warning: {text}") for text in warnings),
             _side_by_side(sketches, _html([], facts)),
             *(_paragraph(block) for block in blocks if isinstance(block, str)),
-            *(
-                _table_html(block, len(block.rows))
-                for block in blocks
-                if isinstance(block, TextTable)
-            ),
+            *(_table_html(block, block.rows) for block in blocks if isinstance(block, TextTable)),
         ]
     )
 
@@ -70,26 +72,27 @@ def member_table(pr: Container[Member]) -> pa.Table:
 
 def members_html(pr: Container[Member]) -> str:
     names, keys, table = _member_figures(pr)
-    rows = [
-        (
-            key,
-            [
-                "n/a" if row[name] is None else text_of(row[name])
-                for name, text_of in _FIGURES.items()
-            ],
-        )
-        for key, row in zip(keys, table.slice(0, _MOST_ROWS).to_pylist(), strict=False)
-    ]
-    html = _table_html(keyed_table("", names, list(_FIGURES), rows), len(keys))
+    figures = []
+    for name, write in _FIGURES.items():
+        values = table[name].slice(0, _MOST_ROWS).to_numpy()
+        figures.append(columns.numbers(name, values, write).only_where(~np.isnan(values), "n/a"))
+    html = _table_html(keyed_table("", names, keys[:_MOST_ROWS], figures), len(keys))
     return f"<p><code>{escape(repr(pr))}</code></p>{html}"
 
 
 def draw_members(pr: Container[Member], ax: "Axes | None", keys: Iterable[Key] | None) -> "Axes":
-    curves = {key: pr[key].curve() for key in (pr if keys is None else keys)}
-    named = list(zip(key_names(curves), curves.values(), strict=True))
     if keys is None:
-        named.sort(key=lambda own: own[1].average_precision if own[1].positives else 2)
-    chart = members_chart(pr.curve(), named, "All", None if keys is None else len(named))
+        curves = pr.keyed_curves()
+        table = curves.table
+        ranks = np.where(table.positives == 0, np.inf, table.average_precision)
+        places = curves.order[ranks[curves.order].argsort(kind="stable")]
+        shown = [curves.keys[place] for place in places.tolist()]
+        most = None
+    else:
+        shown = list(dict.fromkeys(keys))
+        most = len(shown)
+    names = key_names(shown)
+    chart = members_chart(pr.curve(), names, lambda place: pr[shown[place]].curve(), "All", most)
     return plot.draw(chart._replace(title=""), ax)
 
 
@@ -99,17 +102,17 @@ def _member_figures(pr: Container[Member]) -> KeyedTable:
     table = curves.table
     best, refusals = table.choose(Goal())
     has_point = ~np.isin(np.arange(len(table)), list(refusals))
-    columns: Columns = {
+    figures: Columns = {
         "rows": curves.rows,
         "positives": table.positives,
         "average_precision": null_unless(table.positives != 0, table.average_precision),
     }
     for name in ("threshold", "precision", "recall", "f1"):
-        columns[name] = null_unless(has_point, getattr(best, name))
+        figures[name] = null_unless(has_point, getattr(best, name))
     keys = curves.keys_in_order
     if isinstance(pr, WindowedPR):
         keys = [datetime.fromtimestamp(pane * pr.settings["step"], UTC) for pane in keys]
-    return KeyedTable(_key_names(pr, keys), keys, table_of(columns).take(curves.order))
+    return KeyedTable(_key_names(pr, keys), keys, table_of(figures).take(curves.order))
 
 
 def _key_names(pr: Container[Member], keys: Sequence[Key]) -> list[str]:
@@ -142,10 +145,11 @@ def _side_by_side(*parts: str) -> str:
 
 def _table_html(table: TextTable, rows: int) -> str:
     """Return the first rows of a table that has so many in all."""
-    more = rows - _MOST_ROWS
-    rest = f"<p>And {more:,} more. <code>to_arrow()</code> gives them all.</p>" * (more > 0)
-    notes = "".join(map(_paragraph, table.notes[:_MOST_ROWS]))
-    return _html(table.header, table.rows[:_MOST_ROWS]) + rest + notes
+    cells = [column.cells() for column in table.take(slice(_MOST_ROWS)).columns]
+    html = _html(table.header, zip(*cells, strict=True))
+    if rows > _MOST_ROWS:
+        html += f"<p>And {rows - _MOST_ROWS:,} more. <code>to_arrow()</code> gives them all.</p>"
+    return html + "".join(map(_paragraph, table.notes[:_MOST_ROWS]))
 
 
 # Without these classes, Jupyter would read text between two dollar signs as a formula.

@@ -3,15 +3,15 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable
-from itertools import starmap
+from collections.abc import Iterable, Sequence
 
 import click
 import numpy as np
 
 from streampr.curves.curve import Curve
 from streampr.inputs.errors import printable
-from streampr.render.wording import Facts, TextTable
+from streampr.render.tables import TextTable, all_printable
+from streampr.render.wording import Facts
 
 _PLOT_COLUMNS, _PLOT_LINES = 61, 11
 _QUADRANTS = " ▘▝▀▖▌▞▛▗▚▐▜▄▙▟█"
@@ -47,17 +47,28 @@ def _facts_text(facts: Facts) -> str:
 
 
 def _table_text(table: TextTable) -> str:
+    columns = []
+    for place, column in enumerate(table.columns):
+        cells = all_printable([column.title, *column.cells()])
+        columns.append(_padded(cells, is_text=place < table.text_columns))
+    header, *rows = map(str.rstrip, map("  ".join, zip(*columns, strict=True)))
+    return "\n".join([click.style(header, bold=True), *rows, *all_printable(table.notes)])
+
+
+def _padded(cells: Sequence[str], *, is_text: bool) -> list[str]:
+    """Return a column's cells at one width, with text at the left and numbers at the right."""
+    pad = str.ljust if is_text else str.rjust
+    if "".join(cells).isascii():
+        width = max(map(len, cells))
+        return [pad(cell, width) for cell in cells]
     from rich.cells import cell_len  # Rich's own Table takes ten seconds over ten thousand rows.
 
-    lines = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def padded(index: int, cell: str) -> str:
-        space = " " * (widths[index] - cell_len(cell))
-        return cell + space if index < table.text_columns else space + cell
-
-    top, *body = ("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)
-    return "\n".join([click.style(top, bold=True), *body, *map(printable, table.notes)])
+    # Beyond ASCII, a character may take two places on the screen, or none.
+    widths = list(map(cell_len, cells))
+    widest = max(widths)
+    return [
+        pad(cell, len(cell) + widest - width) for cell, width in zip(cells, widths, strict=True)
+    ]
 
 
 def _sketch(curve: Curve) -> str:

@@ -1,12 +1,16 @@
 """How the result of `choose_threshold` is shown."""
 
+import numpy as np
+
 from streampr.analysis.budget_use import BudgetUse
-from streampr.analysis.choice import GroupTotals, ThresholdChoice
+from streampr.analysis.choice import Choices, GroupTotals, ThresholdChoice
 from streampr.analysis.policy import Policy
 from streampr.curves.choice import Goal
-from streampr.render import wording
+from streampr.render import columns, wording
 from streampr.render.charts import Chart, Series, curves_chart
+from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio
+from streampr.render.tables import groups_table, key_names
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
 from streampr.stats.allocation import FEWEST_POSITIVES
@@ -26,24 +30,21 @@ class ThresholdView(View[ThresholdChoice]):
 
     def blocks(self) -> list[Block]:
         """Return the threshold of each group, and below the table why some have none."""
-        result, groups = self.result, self.result.groups
-        if groups is None:
+        result = self.result
+        if (choices := result.group_columns) is None:
             return []
+        figures = [columns.masses("Flagged", choices.points.flagged)]
+        if choices.review is not None:
+            figures.append(columns.masses("Reviewed", choices.review.rows))
+        figures += outcome_columns(choices)
         is_shared = bool(result.together and result.together.measure)
-        titles = dict.fromkeys(title for own in groups.values() for title in _columns(own))
-        if is_shared:  # Only their sum is held to the budget.
-            titles.pop("Periods over", None)
-        header = ["Flag when", *wording.ratio_header(result.confidence), *titles]
-
-        def cells(own: ThresholdChoice) -> list[str]:
-            if own.point is None:
-                return ["none", *[""] * (len(header) - 1)]
-            others = map(_columns(own).get, titles, [""] * len(titles))
-            return [wording.point_rule(own.point), *wording.ratio_cells(own.point), *others]
-
-        named = zip(wording.key_names(groups), groups.values(), strict=True)
-        notes = [f"{name}: {own.reason}" for name, own in named if own.reason]
-        return [wording.groups_table(result.key_names, groups, header, cells, notes)]
+        if not is_shared:  # Of a shared budget, only the groups' sum is held to the limit.
+            figures += budget_columns(choices)
+        figures = where_chosen(
+            choices, [*figures, *_auto_columns(choices), *_limit_columns(choices)]
+        )
+        shown = [*rule_columns(choices), *(column for column in figures if not column.is_blank)]
+        return [groups_table(result.key_names, choices.curves, shown, _reasons(choices))]
 
     def charts(self) -> list[Chart]:
         result = self.result
@@ -73,6 +74,35 @@ def goal_fact(policy: Policy) -> tuple[str, str]:
     if auto := policy.auto:
         text += f"; precision {auto.min_precision:g}{_with_confidence(auto)} to act unseen"
     return "Goal", text
+
+
+def rule_columns(choices: Choices) -> list[Column]:
+    """Return each curve's threshold, with the precision and the recall that it gives."""
+    points = choices.points
+    rules = columns.rules("Flag when", points.threshold, points.inclusive, choices.table.sign < 0)
+    ratios = wording.ratio_columns(choices.measured)
+    return [rules.only_where(choices.chosen.has_point, "none"), *where_chosen(choices, ratios)]
+
+
+def outcome_columns(choices: Choices) -> list[Column]:
+    """Return the amount caught and the cost, if the rows have amounts and the goal has costs."""
+    totals = {"Amount caught": choices.points.amount_caught, "Cost": choices.cost}
+    return [columns.masses(title, total) for title, total in totals.items() if total is not None]
+
+
+def budget_columns(choices: Choices) -> list[Column]:
+    if (budget := choices.budget) is None:
+        return []
+    return [columns.masses("Periods over", budget.periods_over).only_where(budget.has_periods)]
+
+
+def where_chosen(choices: Choices, figures: list[Column]) -> list[Column]:
+    """Return columns that are blank for the curves without a threshold."""
+    has_point = choices.chosen.has_point
+    return [
+        column.only_where(has_point if column.applies is None else has_point & column.applies)
+        for column in figures
+    ]
 
 
 def _with_confidence(goal: Goal) -> str:
@@ -165,26 +195,35 @@ def _together(totals: GroupTotals, result: ThresholdChoice) -> Facts:
     ]
 
 
-def _columns(choice: ThresholdChoice) -> dict[str, str]:
-    point, review, limits = choice.point, choice.review, choice.prevalence_limits
-    totals = {
-        "Flagged": choice.flagged,
-        "Reviewed": review.rows if review else None,
-        "Amount caught": point.amount_caught if point else None,
-        "Cost": choice.cost,
-        "Periods over": choice.budget.periods_over if choice.budget else None,
-    }
-    cells = {title: mass(total) for title, total in totals.items() if total is not None}
-    if review:
-        cells["Act unseen when"] = wording.point_rule(choice.auto) if choice.auto else "never"
-    if limits and limits.lost_below_prevalence is not None:
-        cells["Prevalence"] = ratio(choice.prevalence)
-        cells["Goal lost at"] = ratio(limits.lost_below_prevalence)
-    return cells
+def _auto_columns(choices: Choices) -> list[Column]:
+    if choices.auto is None:
+        return []
+    title = "Act unseen when"
+    upper = choices.chosen.upper
+    rules = columns.rules(title, upper.threshold, upper.inclusive, choices.table.sign < 0)
+    return [columns.texts(title, rules.only_where(choices.chosen.has_upper, "never").cells())]
+
+
+def _limit_columns(choices: Choices) -> list[Column]:
+    if choices.limits is None:
+        return []
+    has_floor = ~np.isnan(choices.limits.lost_below)
+    return [
+        columns.ratios("Prevalence", choices.table.prevalence).only_where(has_floor),
+        columns.ratios("Goal lost at", choices.limits.lost_below).only_where(has_floor),
+    ]
+
+
+def _reasons(choices: Choices) -> list[str]:
+    """Say why some groups have no threshold, or no upper one."""
+    reasons = choices.chosen.reasons
+    names = key_names(choices.curves.keys_in_order)
+    named = zip(names, choices.curves.order.tolist(), strict=True)
+    return [f"{name}: {reasons[group]}" for name, group in named if group in reasons]
 
 
 def _budget(budget: BudgetUse) -> str:
-    [worst] = wording.key_names([budget.worst_period])
+    [worst] = key_names([budget.worst_period])
     periods = mass(round(budget.periods, 2))
     return (
         f"{mass(budget.mean_flagged)} a period on average. {budget.periods_over:,} of {periods} "

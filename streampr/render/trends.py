@@ -1,17 +1,15 @@
 """The groups of a result whose keys have a period, as lines over time."""
 
-import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.measurement import Measurement
-from streampr.curves.intervals import UNDEFINED
+from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.keys import Key, key_text, parts_of
 from streampr.render.charts import Chart, Series, over_time, shortest_period
-from streampr.render.members import Member, Parts
+from streampr.render.members import Breakdown, Members, Periods
 
 MOST_LINES = 24
 MOST_COLOURED = 3
@@ -43,45 +41,69 @@ def lines_of(keys: Iterable[Key], period: float | None) -> list[Line]:
 
 
 def trend_chart(
-    whole: Parts,
+    breakdown: Breakdown,
+    members: Members,
     immature: tuple[datetime, datetime] | None,
     period: float | None,
-    groups: Sequence[Member] = (),
 ) -> Chart | None:
-    """Return the AP of all rows over time, and that of the groups whose AP fell the most."""
-    groups = [own for own in groups if own.periods]
-    if not (whole or groups):
+    """Return the AP of all rows over time, and that of the members whose AP fell the most."""
+    count = 0 if members.periods is None else len(members.keys)
+    series = []
+    if breakdown.whole.periods is not None:
+        whole = _series("All rows", breakdown.whole.periods, breakdown.starts, period)
+        series.append(whole._replace(is_bold=count > 0))
+    if members.periods is not None:
+        for rank, member in enumerate(by_fall(members)[:MOST_LINES].tolist()):
+            name = ", ".join(map(key_text, members.keys[member]))
+            periods = members.periods.of_members(np.array([member]))
+            line = _series(name, periods, breakdown.starts, period)
+            is_faint = rank > 0 and count > MOST_COLOURED
+            series.append(line._replace(is_faint=True, intervals=()) if is_faint else line)
+    if not series:
         return None
-    series = [_series("All rows", whole, period)._replace(is_bold=bool(groups))] * bool(whole)
-    for rank, at in enumerate(by_fall(groups)[:MOST_LINES]):
-        own = _series(", ".join(map(key_text, groups[at].key)), groups[at].periods, period)
-        is_faint = rank > 0 and len(groups) > MOST_COLOURED
-        series.append(own._replace(is_faint=True, intervals=()) if is_faint else own)
-    note = "The group in colour is the one whose AP fell the most." * (len(groups) > MOST_COLOURED)
-    note += f" {len(groups) - MOST_LINES:,} more are not drawn." * (len(groups) > MOST_LINES)
-    chart = Chart("Over time", "Start of the period", "Average precision", series, (0, 1))
-    return chart._replace(immature=immature, note=note)
+    note = ""
+    if count > MOST_COLOURED:
+        note += "The group in colour is the one whose AP fell the most."
+    if count > MOST_LINES:
+        note += f" {count - MOST_LINES:,} more are not drawn."
+    return average_precision_chart("Over time", series)._replace(immature=immature, note=note)
 
 
-def by_fall(members: Sequence[Member]) -> list[int]:
+def average_precision_chart(title: str, series: Sequence[Series]) -> Chart:
+    return Chart(title, "Start of the period", "Average precision", series, (0, 1))
+
+
+def by_fall(members: Members) -> Indices:
     """Return the places of the members, from the one whose AP has most clearly fallen."""
-    return sorted(range(len(members)), key=lambda at: -_fall(members[at].periods.values()))
+    if members.periods is None:
+        return np.arange(len(members.keys))
+    return np.argsort(-_falls(members.periods), kind="stable")
 
 
-def _series(name: str, periods: Parts, period: float | None) -> Series:
-    timed = {start: own for start, own in periods.items() if isinstance(start, datetime)}
-    values = [own.average_precision for own in timed.values()]
-    intervals = [own.average_precision_interval or UNDEFINED for own in timed.values()]
-    return over_time(name, list(timed), values, intervals, period)
+def _series(name: str, periods: Periods, starts: Sequence[Key], period: float | None) -> Series:
+    """Return the AP in the periods of one member. Rows without a time are left out."""
+    times = [starts[place] for place in periods.starts.tolist()]
+    timed = [place for place, time in enumerate(times) if isinstance(time, datetime)]
+    curves = periods.curves.take(np.array(timed, np.intp))
+    low, high = curves.average_precision_interval
+    intervals = list(zip(low.tolist(), high.tolist(), strict=True))
+    values = curves.average_precision.tolist()
+    return over_time(name, [times[place] for place in timed], values, intervals, period)
 
 
-def _fall(periods: Iterable[Measurement]) -> float:
-    """Return the clearest fall in a group's mean AP at any start, to rank the groups by."""
-    known = [(own.positives, own.average_precision) for own in periods if own.positives > 0]
-    if len(known) < 2:
-        return -math.inf
-    positives, values = np.transpose(known)
-    sums = np.cumsum([positives, positives * values], axis=1)
-    before, after = sums[:, :-1], np.maximum(sums[:, -1:] - sums[:, :-1], 1e-300)
-    falls = before[1] / before[0] - after[1] / after[0]
-    return float(np.max(falls / np.sqrt(1 / before[0] + 1 / after[0])))
+def _falls(periods: Periods) -> Floats:
+    """Return the clearest fall in each member's mean AP at any start, to rank the members by."""
+    positives = periods.curves.figures.table.positives[periods.curves.places]
+    known = np.flatnonzero(positives > 0)
+    segments = periods.segments.kept(known)
+    lasts = segments.repeat(segments.ends - 1)
+
+    # The mean on each side of a start weighs the periods by their positives.
+    mass_before = segments.prefix_sums(positives[known])
+    sum_before = segments.prefix_sums((positives * periods.curves.average_precision)[known])
+    mass_after = np.maximum(mass_before[lasts] - mass_before, 1e-300)
+    sum_after = np.maximum(sum_before[lasts] - sum_before, 1e-300)
+    falls = sum_before / mass_before - sum_after / mass_after
+    falls /= np.sqrt(1 / mass_before + 1 / mass_after)
+    falls[lasts] = -np.inf  # No period follows the last.
+    return segments.max(falls)

@@ -19,8 +19,9 @@ from streampr.render.figures import mass
 from streampr.render.labelling import row_facts
 from streampr.render.names import shortened
 from streampr.render.report.page import Page
+from streampr.render.tables import TextTable
 from streampr.render.terminal import text_of
-from streampr.render.wording import Facts, TextTable
+from streampr.render.wording import Facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from importlib.resources import files
 from string import Template
 
+import numpy as np
+
 from streampr.analysis.json_form import as_json
+from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import printable
 from streampr.options import Destination
 from streampr.render.charts import Chart, within_decades
 from streampr.render.names import shortened, told_apart
 from streampr.render.report.markup import escaped, tags
-from streampr.render.report.tables import Row, table_html, worst_first
-from streampr.render.wording import Facts, TextTable
+from streampr.render.report.tables import NO_VIEW, PeriodRows, table_html, worst_first
+from streampr.render.tables import TextTable
+from streampr.render.wording import Facts
 from streampr.storage import replacing
 
 _SCRIPTS = (
@@ -52,12 +56,14 @@ class Page:
 
         Choosing the n-th of the rows as they are given, up to `choosable`, shows view number n + 1.
         """
-        rows = [Row(cells, n + 1 if n < choosable else None) for n, cells in enumerate(table.rows)]
-        self.add_rows(*worst_first(table, worst, rows) if worst else (table, rows))
+        order = np.arange(table.rows)
+        if worst:
+            table, order = worst_first(table, worst)
+        self.add_rows(table, np.where(order < choosable, order + 1, NO_VIEW))
 
-    def add_rows(self, table: TextTable, rows: Sequence[Row]) -> None:
-        """Add a table with these rows in place of its own."""
-        self._sections.append(table_html(table, rows))
+    def add_rows(self, table: TextTable, views: Indices, periods: PeriodRows | None = None) -> None:
+        """Add a table whose rows show these views when they are chosen, and open to any periods."""
+        self._sections.append(table_html(table, views, periods))
 
     def written(self, path: Destination | None) -> str:
         """Return the page, having written it if there is a path."""

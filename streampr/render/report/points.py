@@ -19,6 +19,7 @@ from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED
 from streampr.curves.runs import Runs
 from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.render.members import Members, Selection
 from streampr.render.report.thinning import Thinning
 
 _POINTS_OF_ALL_ROWS = 120_000
@@ -37,11 +38,24 @@ class Family(NamedTuple):
     periods: Sequence[Measurement]
 
 
+def _families(members: Members) -> list[Family]:
+    def rows(curves: Selection) -> list[Measurement]:
+        return list(map(curves.figures.row, curves.places.tolist()))
+
+    count = len(members.keys)
+    overall = [None] * count if members.overall is None else rows(members.overall)
+    periods: list[list[Measurement]] = [[]] * count
+    if members.periods is not None:
+        of_all = rows(members.periods.curves)
+        periods = [of_all[member] for member in members.periods.segments.slices()]
+    return list(map(Family, overall, periods))
+
+
 def packed(
-    families: Sequence[Family], asked: Sequence[float], periods: float, *, has_intervals: bool
+    kinds: Sequence[Members], asked: Sequence[float], periods: float, *, has_intervals: bool
 ) -> dict[str, object]:
     """Return the tables. The first family is all rows. Every view is exact at what is `asked`."""
-    whole, *others = families
+    whole, *others = (family for members in kinds for family in _families(members))
     counts = len(others), len(whole.periods), sum(len(own.periods) for own in others)
     each_kind = _POINTS_OF_THE_PARTS // max(sum(map(bool, counts)), 1)
     of_group, of_period, of_both = (

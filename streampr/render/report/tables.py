@@ -5,81 +5,121 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streampr.render.names import told_apart
-from streampr.render.report.markup import escaped, tags
-from streampr.render.wording import TextTable
+import numpy as np
 
+from streampr.curves.segments import Segments
+from streampr.inputs.arrays import Indices
+from streampr.render.columns import Column
+from streampr.render.names import told_apart
+from streampr.render.report.markup import all_escaped, escaped, tags
+from streampr.render.tables import TextTable
+
+NO_VIEW = 0
+"""In place of the number of a view, for a row that cannot be chosen."""
 _LONGEST_WORD = 24
 """On paper, a longer name may be broken."""
+_LAST_NUMBER = re.compile(r"(-?[\d.]+(e[-+]\d+)?)\]?$")
 
 
-class Row(NamedTuple):
-    cells: Sequence[str]
-    view: int | None = None
-    """What choosing the row shows."""
-    periods: Sequence["Row"] = ()
-    """Shown when the row is opened. Each has one name, however many the row has."""
+class PeriodRows(NamedTuple):
+    """The rows that are shown when a row of a table is opened. Each row has a segment of them."""
+
+    columns: Sequence[Column]
+    """The first has the periods' names, however many names the table's own rows have."""
+    views: Indices
+    segments: Segments
 
 
-def worst_first(table: TextTable, worst: str, rows: Sequence[Row]) -> tuple[TextTable, list[Row]]:
+def worst_first(table: TextTable, worst: str) -> tuple[TextTable, Indices]:
     """Put a figure and the interval that follows it next to the names, and rank the rows by them.
 
-    The figure is most clearly low where the top of its interval is lowest.
+    The figure is most clearly low where the top of its interval is lowest. The ranked table comes
+    with the place that each of its rows had.
+    """
+    others = list(table.columns)
+    at = table.header.index(worst, table.text_columns)
+    figure = others.pop(at)
+    interval = others.pop(at)
+    others[table.text_columns : table.text_columns] = figure, interval
+    order = np.lexsort([_last_numbers(figure), _last_numbers(interval)])
+    return table._replace(columns=others).take(order), order
+
+
+def table_html(table: TextTable, views: Indices, periods: PeriodRows | None) -> str:
+    """Return a section in which each row, with its periods, has a `tbody` of its own.
+
+    `views` has what choosing each row shows.
     """
     names = table.text_columns
-    at = table.header.index(worst, names)
-
-    def moved(cells: Sequence[str]) -> list[str]:
-        return [*cells[:names], *cells[at : at + 2], *cells[names:at], *cells[at + 2 :]]
-
-    def rank(row: Row) -> list[float]:
-        return [_last_number(cell) for cell in reversed(row.cells[at : at + 2])]
-
-    ranked = [row._replace(cells=moved(row.cells)) for row in sorted(rows, key=rank)]
-    return table._replace(header=moved(table.header)), ranked
-
-
-def table_html(table: TextTable, rows: Sequence[Row]) -> str:
-    """Return a section in which each row, with its periods, has a `tbody` of its own."""
-    names = table.text_columns
-    texts = [name for cells in (table.header, *(r.cells for r in rows)) for name in cells[:names]]
-    short = dict(zip(texts, told_apart(texts), strict=True))
-
-    def line(tag: str, row: Row) -> str:
-        named = (
-            tags(tag, [short[name]], f' class=text title="{escaped(name)}"')
-            for name in row.cells[:names]
-        )
-        return f"<tr{_view(row)}>{''.join(named)}{tags(tag, row.cells[names:])}</tr>"
-
-    def period(row: Row) -> str:  # There may be many thousands, so end tags are left out.
-        span = f" colspan={names}" * (names > 1)
-        return f"<tr{_view(row)}><td{span}>" + "<td>".join(map(escaped, row.cells))
-
-    bodies = "".join(f"<tbody>{line('td', r)}{''.join(map(period, r.periods))}\n" for r in rows)
-    hint = "Choose a row to see its own curve" * any(row.view for row in rows)
-    hint += " and its periods" * any(row.view and row.periods for row in rows)
+    texts = [[column.title, *column.cells()] for column in table.columns]
+    cells = _name_cells(texts[:names]) + [_figure_cells(column) for column in texts[names:]]
+    header, *rows = map("".join, zip(*cells, strict=True))
+    opened = [""] * len(rows) if periods is None else _periods_html(periods, names)
+    bodies = "".join(
+        f"<tbody><tr{view}>{row}</tr>{of_periods}\n"
+        for view, row, of_periods in zip(_view_attributes(views), rows, opened, strict=True)
+    )
     return (
         f'<section class="wide table"><h2>{escaped(table.title)}</h2>'
         '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
-        f"{tags('span', [hint + '.'] * bool(hint), ' class=hint')}"
-        f'<div class=scroll style="--names: {names}; --ems: {_ems(table.header, rows):.0f}"><table>'
-        f"<thead>{line('th', Row(table.header))}</thead>{bodies}</table></div>"
+        f"{tags('span', _hints(views, periods), ' class=hint')}"
+        f'<div class=scroll style="--names: {names}; --ems: {_ems(texts):.0f}"><table>'
+        f"<thead><tr>{header}</tr></thead>{bodies}</table></div>"
         f"<p role=status></p>{tags('p', table.notes)}</section>"
     )
 
 
-def _ems(header: Sequence[str], rows: Sequence[Row]) -> float:
+def _name_cells(columns: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Return columns of names as HTML, the title first. A long name is whole in its tooltip."""
+    names = [name for column in columns for name in column]
+    short_names = dict(zip(names, all_escaped(told_apart(names)), strict=True))
+    cells = []
+    for column in columns:
+        kinds = ["th", *["td"] * (len(column) - 1)]
+        cells.append(
+            [
+                f'<{kind} class=text title="{whole}">{short_names[name]}</{kind}>'
+                for kind, name, whole in zip(kinds, column, all_escaped(column), strict=True)
+            ]
+        )
+    return cells
+
+
+def _figure_cells(column: Sequence[str]) -> list[str]:
+    title, *cells = all_escaped(column)
+    return [f"<th>{title}</th>", *[f"<td>{cell}</td>" for cell in cells]]
+
+
+def _periods_html(periods: PeriodRows, names: int) -> list[str]:
+    """Return each row's periods. There may be many thousands, so end tags are left out."""
+    span = f" colspan={names}" if names > 1 else ""
+    cells = [all_escaped(column.cells()) for column in periods.columns]
+    lines = map("<td>".join, zip(*cells, strict=True))
+    rows = [
+        f"<tr{view}><td{span}>{line}"
+        for view, line in zip(_view_attributes(periods.views), lines, strict=True)
+    ]
+    return ["".join(rows[of_row]) for of_row in periods.segments.slices()]
+
+
+def _hints(views: Indices, periods: PeriodRows | None) -> list[str]:
+    if (views == NO_VIEW).all():
+        return []
+    if periods is None:
+        return ["Choose a row to see its own curve."]
+    return ["Choose a row to see its own curve and its periods."]
+
+
+def _ems(columns: Sequence[Sequence[str]]) -> float:
     """Return about how wide a table is if it wraps at every space, to fit it to paper."""
-    columns = zip(header, *(row.cells for row in rows), strict=True)
     words = (max(map(len, " ".join(cells).split()), default=0) for cells in columns)
     return sum(0.65 * min(longest, _LONGEST_WORD) + 1 for longest in words)
 
 
-def _view(row: Row) -> str:
-    return f" data-view={row.view}" * bool(row.view)
+def _view_attributes(views: Indices) -> list[str]:
+    return ["" if view == NO_VIEW else f" data-view={view}" for view in views.tolist()]
 
 
-def _last_number(cell: str) -> float:
-    found = re.search(r"(-?[\d.]+(e[-+]\d+)?)\]?$", cell.replace(",", ""))
-    return float(found[1]) if found else math.inf
+def _last_numbers(column: Column) -> list[float]:
+    matches = (_LAST_NUMBER.search(cell.replace(",", "")) for cell in column.cells())
+    return [float(match[1]) if match else math.inf for match in matches]
