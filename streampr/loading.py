@@ -33,7 +33,8 @@ def load_bytes(data: bytes, name: str) -> "Accumulator | Monitor":
             from streampr.monitoring.monitor import Monitor  # Only a monitor's state needs it.
 
             return from_node_as(Monitor, root)
-        accumulator: Accumulator = from_node(root)
+        accumulator = from_node(root)
+        assert isinstance(accumulator, Accumulator)
         return accumulator
 
 

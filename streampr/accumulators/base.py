@@ -5,13 +5,14 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, TypeVarTuple
 
 from streampr import threads
 from streampr.accumulators import unlabelled
 from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.origin import NO_ORIGIN, Origin
+from streampr.accumulators.prepared import Prepared, Reduced
 from streampr.accumulators.saving import Saveable
 from streampr.accumulators.unlabelled import ScoreColumn
 from streampr.curves.bounds import NO_SPANS, Spans
@@ -27,6 +28,7 @@ from streampr.notes import warn
 from streampr.state.node import Node, require
 
 Returned = TypeVar("Returned")
+Arguments = TypeVarTuple("Arguments")
 Attributes = dict[str, object]
 """The `__dict__` of an accumulator."""
 MIXED_WEIGHTS = (
@@ -115,7 +117,9 @@ class Accumulator(Saveable):
         ]
         return f"<{' '.join([type(self).__name__, *settings, f'rows={self.rows}'])}>"
 
-    def _atomically(self, change: Callable[..., Returned], *arguments: Any) -> Returned:
+    def _atomically(
+        self, change: Callable[[*Arguments], Returned], *arguments: *Arguments
+    ) -> Returned:
         """Make a change whole or, if anything interrupts it, not at all.
 
         That takes only putting the attributes back, as their values are immutable. A kind that has
@@ -129,7 +133,9 @@ class Accumulator(Saveable):
                 self._put_back(before)
                 raise
 
-    def _update(self, weights: object, change: Callable[..., object], *arguments: Any) -> None:
+    def _update(
+        self, weights: object, change: Callable[[*Arguments], object], *arguments: *Arguments
+    ) -> None:
         """Make the change that a call of `update` with these weights asks for."""
         weighing = frozenset([weights is not None])
         with self._lock:
@@ -196,7 +202,7 @@ class Accumulator(Saveable):
         """
         return self.curve()
 
-    def add(self, prepared: Any) -> None:
+    def add(self, prepared: Prepared) -> None:
         """Count what `prepare`, `batches` or `checked` returned, whole or not at all."""
         self._atomically(self.fill, prepared)
 
@@ -283,7 +289,7 @@ class Accumulator(Saveable):
         """Return the arguments of `update` as a checked batch for each class."""
         return [self._check(labels, scores, weights)]
 
-    def checked(self, labels: object, scores: object, weights: object) -> Any:
+    def checked(self, labels: object, scores: object, weights: object) -> Prepared:
         """Return the arguments of `update` in whatever form `fill` takes most quickly."""
         return self.batches(labels, scores, weights)
 
@@ -381,18 +387,18 @@ class Accumulator(Saveable):
         """Return the accumulators, of one curve each, that hold the rows."""
 
     @abstractmethod
-    def prepare(self, chunk: Sequence[Checked]) -> Any:
+    def prepare(self, chunk: Sequence[Checked]) -> Prepared:
         """Do as much of adding rows as changes nothing. This needs no lock."""
 
     @abstractmethod
-    def fill(self, prepared: Any) -> None:
+    def fill(self, prepared: Prepared) -> None:
         """As `add`, but quicker, for an accumulator that is thrown away if anything goes wrong."""
 
     @abstractmethod
     def _clear(self) -> None: ...
 
     @abstractmethod
-    def _absorb(self, other: Any) -> None:
+    def _absorb(self, other: "Accumulator") -> None:
         """Count another accumulator's rows, sharing nothing mutable with it."""
 
     @abstractmethod
@@ -413,7 +419,7 @@ class Binary(Accumulator):
     def leaves(self) -> Sequence["Binary"]:
         return [self]
 
-    def prepare(self, chunk: Sequence[Checked]) -> list[Any]:
+    def prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
         return [Batch.joined([rows.batches[0] for rows in chunk])]
 
     def spans(self) -> Spans:
@@ -435,17 +441,18 @@ class Binary(Accumulator):
     def flush(self) -> None:
         """Sort any rows that wait in a buffer."""
 
-    def fill(self, prepared: Sequence[Any]) -> None:
+    def fill(self, prepared: Prepared) -> None:
+        assert isinstance(prepared, Sequence)
         self._count(prepared[0])
 
-    def _count(self, batch: Any) -> None:
+    def _count(self, batch: Batch | Reduced) -> None:
         with self._lock:
             totals = self.totals.plus(batch.totals)
             self._take(batch)
             self.totals = totals
 
     @abstractmethod
-    def _take(self, batch: Batch) -> None:
+    def _take(self, batch: Batch | Reduced) -> None:
         """Count checked rows, keeping no reference to their arrays."""
 
 

@@ -85,12 +85,14 @@ class Binned(Buffered):
         for pr, bins in zip(accumulators, Bins.for_each_score(positives, negatives), strict=True):
             pr._bins = bins
 
-    def _absorb_table(self, other: Any) -> None:
+    def _absorb_table(self, other: Buffered) -> None:
         if isinstance(other, ExactPR):
             for runs, side in ((other._positive, True), (other._negative, False)):
                 for part in (p for tally in runs.tallies for p in tally.parts(_SORT_ROWS)):
                     self._join([self._reduced(part, side)])
-        elif len(self._bins.low) or other._size > self._size:
+            return
+        assert isinstance(other, Binned)
+        if len(self._bins.low) or other._size > self._size:
             self._join([other._bins])
         else:
             self._bins = other._bins
@@ -210,7 +212,7 @@ class HistogramPR(Binned, kind="histogram"):
         super()._clear()
         self._whole_level = 0
 
-    def _absorb_table(self, other: Any) -> None:
+    def _absorb_table(self, other: Buffered) -> None:
         if isinstance(other, HistogramPR):
             self._whole_level = max(self._whole_level, other._whole_level)
         super()._absorb_table(other)

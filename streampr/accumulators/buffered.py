@@ -5,12 +5,12 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from streampr import threads
-from streampr.accumulators.base import Binary
+from streampr.accumulators.base import Accumulator, Binary
 from streampr.accumulators.buffer import Buffer
 from streampr.accumulators.extras import (
     CARRIED_BY_CURVES,
@@ -25,6 +25,7 @@ from streampr.accumulators.extras import (
 )
 from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
+from streampr.accumulators.prepared import Reduced
 from streampr.curves.curve import Curve
 from streampr.curves.saturation import remark_on_runs
 from streampr.curves.sorting import by_class
@@ -41,15 +42,6 @@ MOST_SORTS = 4
 _WORTH_A_THREAD = 1 << 20
 _new = tuple.__new__
 """Makes a named tuple in a third of the time that its own constructor takes."""
-
-
-class Reduced(NamedTuple):
-    """Checked rows that were sorted, and their ties summed, elsewhere. It stands for a `Batch`."""
-
-    positives: Tally
-    negatives: Tally
-    totals: Totals
-    summaries: Summaries = {}  # noqa: RUF012 (it is never changed)
 
 
 class Buffered(Binary):
@@ -243,7 +235,8 @@ class Buffered(Binary):
             accumulators[key]._add_summaries(summarised([batch.batch_of(key)]))
         return accumulators
 
-    def _absorb(self, other: "Buffered") -> None:
+    def _absorb(self, other: Accumulator) -> None:
+        assert isinstance(other, Buffered)
         if other.has_labelling and self.has_labelling:
             self.design = self.design.plus(other.design)
         elif other.has_labelling:

@@ -11,13 +11,14 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from streampr.accumulators import shared
-from streampr.accumulators.buffered import Buffered, Reduced, as_template
+from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows
 from streampr.accumulators.means import Figure, Figures
+from streampr.accumulators.prepared import Prepared, Reduced
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
 from streampr.inputs.classes import all_against_the_rest, one_against_the_rest
@@ -39,11 +40,12 @@ class PerClass(Container[Buffered]):
             classes = range(as_count(classes, "number of classes", 1, MAX_CLASSES))
         if isinstance(classes, str | set) or not isinstance(classes, Iterable):
             raise InputError("classes must be their number, or a list in the order of the columns.")
-        self._classes: list[Any] = [as_label(label, "A class") for label in classes]
-        as_count(len(self._classes), "number of classes", 1, MAX_CLASSES)
-        self._places = {label: place for place, label in enumerate(self._classes)}
-        if len(self._places) < len(self._classes) or None in self._places:
-            raise InputError(f"The classes must differ, and not be null: {listed(self._classes)}.")
+        labels = [as_label(label, "A class") for label in classes]
+        as_count(len(labels), "number of classes", 1, MAX_CLASSES)
+        self._classes = [label for label in labels if label is not None]
+        self._places: dict[Key, int] = {label: place for place, label in enumerate(self._classes)}
+        if len(self._places) < len(labels):
+            raise InputError(f"The classes must differ, and not be null: {listed(labels)}.")
         super().__init__(as_template(ExactPR() if template is None else template))
 
     @property
@@ -135,7 +137,7 @@ class PerClass(Container[Buffered]):
             rows = with_extras(self.batches(labels, scores, weights), extras)
         self._update(weights, self.fill, rows)
 
-    def checked(self, labels: object, scores: object, weights: object) -> Any:
+    def checked(self, labels: object, scores: object, weights: object) -> Prepared:
         if weights is None and self._is_worth_sharing:
             with suppress(InputError):  # A check of each class then says where the fault is.
                 cells = self._cells(labels, self._matrix(scores))
@@ -158,7 +160,7 @@ class PerClass(Container[Buffered]):
         super()._restore(node)
         require(list(self._members) == self._classes, "its members are not its classes")
 
-    def _by_name(self, values: Any, name: str) -> Array:
+    def _by_name(self, values: object, name: str) -> Array:
         """Return an array. Columns that are named for the classes are put in their order."""
         array = as_array(values, name)
         columns = list(map(str, getattr(values, "column_names", getattr(values, "columns", ()))))
@@ -194,14 +196,15 @@ class PerClass(Container[Buffered]):
             for label, rows in self.routed(chunk)
         ]
 
-    def fill(self, batches: Sequence[Batch | Reduced] | KeyedRows) -> None:
+    def fill(self, prepared: Prepared) -> None:
         with self._lock:
-            if isinstance(batches, KeyedRows):
-                totals = self.totals.plus(batches.totals)
-                self._share(batches)
+            if isinstance(prepared, KeyedRows):
+                totals = self.totals.plus(prepared.totals)
+                self._share(prepared)
             else:
-                totals = reduce(Totals.plus, (batch.totals for batch in batches), self.totals)
-                for label, batch in zip(self._classes, batches, strict=True):
+                assert isinstance(prepared, Sequence)
+                totals = reduce(Totals.plus, (batch.totals for batch in prepared), self.totals)
+                for label, batch in zip(self._classes, prepared, strict=True):
                     self._member(label)._count(batch)
             self.totals = totals
 
@@ -305,10 +308,11 @@ class MultilabelPR(PerClass, kind="multilabel"):
         matrix = self._matrix(scores)
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix).reshape(-1, len(self))
         given = None if weights is None else self._by_name(weights, "weights")
-        columns: Any = [None] * len(self)
+        columns: Sequence[Array | None] = [None] * len(self)
         roles = [LABEL, SCORE]
         if given is not None and given.shape == matrix.shape:
-            columns, roles = given.reshape(-1, len(self)).T, [*roles, WEIGHT]
+            columns = list(given.reshape(-1, len(self)).T)
+            roles.append(WEIGHT)
         elif given is not None:
             columns = [per_row(given, "weights", matrix[..., 0])] * len(self)
         batches = []

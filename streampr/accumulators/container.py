@@ -13,18 +13,18 @@ from collections.abc import (
 from copy import copy
 from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeGuard, TypeVar
 
 import numpy as np
 
 from streampr.accumulators import shared
-from streampr.accumulators.base import Accumulator, Attributes, Binary, Returned
+from streampr.accumulators.base import Accumulator, Arguments, Attributes, Binary, Returned
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.keyed_rows import KeyedRows
 from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
-from streampr.accumulators.saving import from_node
+from streampr.accumulators.saving import Saveable, from_node
 from streampr.accumulators.shared import SharedRows
 from streampr.curves.curve import Curve
 from streampr.inputs.batch import Checked
@@ -356,7 +356,9 @@ class Container(Accumulator, Generic[Member]):
     def _attributes(self) -> Attributes:
         return super()._attributes() | {"_members": copy(self._members)}
 
-    def _atomically(self, change: Callable[..., Returned], *arguments: Any) -> Returned:
+    def _atomically(
+        self, change: Callable[[*Arguments], Returned], *arguments: *Arguments
+    ) -> Returned:
         def noted() -> Returned:
             self._touched = []
             return change(*arguments)
@@ -422,16 +424,26 @@ class Container(Accumulator, Generic[Member]):
         return super()._from_node(replace(node, settings=settings))
 
     def _restore(self, node: Node) -> None:
-        children, has_grids = node.children[1:], "pooled" in node.counters
-        self._pooled = from_node(children.pop()) if has_grids else None
-        members = {key_from_json(child.key): from_node(child) for child in children}
-        require(len(members) == len(children), "a key occurs twice")
+        children = node.children[1:]
+        has_grids = "pooled" in node.counters
+
+        def member_in(child: Node) -> Member:
+            member = from_node(child)
+            if not self._can_hold(member, has_grids):
+                raise ValueError("its members differ")
+            return member
+
+        self._pooled = member_in(children.pop()) if has_grids else None
+        self._members = {key_from_json(child.key): member_in(child) for child in children}
+        require(len(self._members) == len(children), "a key occurs twice")
+
+    def _can_hold(self, member: Saveable, has_grids: bool) -> TypeGuard[Member]:
         likeness = attrgetter("rule", "classes") if has_grids else attrgetter("recipe")
-        for member in members.values():
-            require(likeness(member) == likeness(self.template), "its members differ")
-        self._members = members
+        return isinstance(member, Accumulator) and likeness(member) == likeness(self.template)
 
 
-def read_only(shell: Container[Any], members: dict[Key, Any], pooled: Accumulator) -> Any:
+def read_only(
+    shell: Container[Member], members: dict[Key, Member], pooled: Member
+) -> Container[Member]:
     """Pickles of format 1 name this function, for a container that was counted in two passes."""
     return shell.on_grids(members, pooled)

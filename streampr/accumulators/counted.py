@@ -35,7 +35,7 @@ class Contents:
         """None if the file changed before it was taken, or if an earlier release counted it."""
         return self._digest() if callable(self._digest) else self._digest
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Contents"], tuple[str | None]]:
         return Contents, (self.digest,)
 
 

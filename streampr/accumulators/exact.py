@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -67,7 +67,8 @@ class ExactPR(Buffered, kind="exact"):
             pr._positive = positives.runs_of(key)
             pr._negative = negatives.runs_of(key)
 
-    def _absorb_table(self, other: Any) -> None:
+    def _absorb_table(self, other: Buffered) -> None:
+        assert isinstance(other, ExactPR)
         self._extend(other._positive, other._negative)
 
     def _extend(self, positive: Runs, negative: Runs) -> None:

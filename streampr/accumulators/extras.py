@@ -4,8 +4,8 @@ A batch carries such columns by name, and an accumulator a summary of each under
 new one takes a class with this protocol, and a line in `KINDS`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Protocol, Self, TypeVar
 
 from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.labelling import Labelling
@@ -14,6 +14,7 @@ from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch, per_row
+from streampr.inputs.labels import Coded
 from streampr.state.node import Node
 
 
@@ -51,19 +52,24 @@ KINDS: dict[str, type[SideSummary]] = {
 }
 CARRIED_BY_CURVES = Units, Amounts, Missed
 """These have `applied`, which returns a curve with what the summary knows."""
-_COLUMNS: dict[str, Callable[[Any, Batch], Array]] = {
-    "units": Units.column,
-    "amounts": Amounts.column,
-}
-"""Each checks a value for each row that was given, and returns those of a batch's rows."""
+_COLUMNS = frozenset(["units", "amounts"])
+"""The kinds that have an extra column of the same name."""
 Summaries = Mapping[str, SideSummary]
 
 
-def with_extras(batches: list[Batch], columns: Mapping[str, Any]) -> list[Batch]:
+def with_extras(batches: list[Batch], columns: Mapping[str, Array | Coded]) -> list[Batch]:
     """Return checked batches with extra columns, which have a value for each row that was given."""
     for name, values in columns.items():
-        batches = [batch.with_extra(name, _COLUMNS[name](values, batch)) for batch in batches]
+        batches = [batch.with_extra(name, _checked(name, values, batch)) for batch in batches]
     return batches
+
+
+def _checked(name: str, values: Array | Coded, batch: Batch) -> Array:
+    """Check a value for each row that was given, and return those of a batch's rows."""
+    if name == "units":
+        return Units.column(values, batch)
+    assert not isinstance(values, Coded)
+    return Amounts.column(values, batch)
 
 
 def extra_columns(scores: object, **given: object) -> dict[str, Array]:

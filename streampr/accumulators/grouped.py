@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from streampr.accumulators import shared
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.buffered import Buffered, Reduced, as_template
+from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.classes import PerClass
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
@@ -18,6 +18,7 @@ from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.keyed_rows import KeyedRows
 from streampr.accumulators.means import Figures, recall_at
+from streampr.accumulators.prepared import GroupedRows, Prepared
 from streampr.accumulators.shared import SharedRows
 from streampr.accumulators.splitting import split
 from streampr.accumulators.unlabelled import ScoreColumn, labelled_and_all_rows
@@ -32,13 +33,7 @@ from streampr.state.node import Node, require
 MAX_GROUPS = 1_000_000
 
 
-class _Prepared(NamedTuple):
-    totals: Totals
-    for_members: Sequence[tuple[Key, Sequence[Batch | Reduced]]] = ()
-    to_share: KeyedRows | None = None
-
-
-class GroupedPR(Container[Any], kind="grouped"):
+class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
     """A separate curve for each group of rows, such as each country or each query.
 
     Index it by key, or iterate over the keys in order. `total()` and `curve()` cover all groups. A
@@ -160,11 +155,11 @@ class GroupedPR(Container[Any], kind="grouped"):
     def _add_rows(self, rows: Checked) -> None:
         if not self._is_worth_sharing([rows]):
             parts = [(key, of_key.batches) for key, [of_key] in self.routed([rows])]
-            self.fill(_Prepared(rows.totals, for_members=parts))
+            self.fill(GroupedRows(rows.totals, for_members=parts))
             return
         assert rows.keys is not None
         keys = Coded(list(map(self._spelt, rows.keys.values)), rows.keys.codes)
-        self.fill(_Prepared(rows.totals, to_share=KeyedRows.of([rows._replace(keys=keys)])))
+        self.fill(GroupedRows(rows.totals, to_share=KeyedRows.of([rows._replace(keys=keys)])))
 
     @property
     def _most_shared_rows(self) -> int:
@@ -190,8 +185,7 @@ class GroupedPR(Container[Any], kind="grouped"):
 
     @property
     def group_template(self) -> Accumulator:
-        template: Accumulator = self.template
-        return template
+        return self.template
 
     def curves_by_class(self, *, of_all_rows: bool = False) -> KeyedCurves:
         """Return the first class's curve in each group, then the second's, and so on.
@@ -231,24 +225,25 @@ class GroupedPR(Container[Any], kind="grouped"):
         return self.by(self._grouping, self.template._built_on(template, changes))
 
     def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:
-        columns: list[Any] = [rows.keys for rows in chunk]
+        columns = [rows.keys for rows in chunk if rows.keys is not None]
         keys, given = concatenated(columns), [len(column.codes) for column in columns]
         classes = zip(*(rows.batches for rows in chunk), strict=True)
         splits = [split(Batch.joined(batches, given), keys) for batches in classes]
         for parts in zip(*splits, strict=True):
             yield parts[0][0], [Checked([batch for _, batch in parts])]
 
-    def prepare(self, chunk: Sequence[Checked]) -> _Prepared:
+    def prepare(self, chunk: Sequence[Checked]) -> GroupedRows:
         totals = reduce(Totals.plus, (rows.totals for rows in chunk))
         if self._is_worth_sharing(chunk):
-            return _Prepared(totals, to_share=KeyedRows.of(chunk))
+            return GroupedRows(totals, to_share=KeyedRows.of(chunk))
         members = self._members
         parts = [
             (key, members.get(key, self.template).prepare(rows)) for key, rows in self.routed(chunk)
         ]
-        return _Prepared(totals, for_members=parts)
+        return GroupedRows(totals, for_members=parts)
 
-    def fill(self, prepared: _Prepared) -> None:
+    def fill(self, prepared: Prepared) -> None:
+        assert isinstance(prepared, GroupedRows)
         with self._lock:
             totals = self.totals.plus(prepared.totals)
             self._make_room([key for key, _ in prepared.for_members])
@@ -271,9 +266,9 @@ class GroupedPR(Container[Any], kind="grouped"):
         """What each part of a key stands for, where the groups came from a log."""
 
     @classmethod
-    def by(cls, grouping: Grouping, template: Any) -> Self:
+    def by(cls, grouping: Grouping, template: Accumulator) -> Self:
         """Return groups without rows, whose keys have these parts."""
-        pr = cls(template)
+        pr = cls(template if isinstance(template, PerClass) else as_template(template))
         pr._group_by(grouping)
         return pr
 

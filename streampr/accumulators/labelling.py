@@ -1,7 +1,7 @@
 """What an accumulator keeps of its unlabelled rows, and of its rows' chances of getting a label."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from streampr.inputs.numbers import as_count
 from streampr.state.node import Node, require
 
 _PARTS = "unlabelled", "pending", "positives", "negatives", "amounts"
-"""The runs of an `UnlabelledRows`."""
+"""The runs of `UnlabelledRows`."""
 UNLABELLED_RESOLUTION = 2048
 _SLACK = 1 << 15
 """Entries beyond the bins, at which a binned accumulator's unlabelled rows are binned again."""
@@ -35,27 +35,21 @@ class Labelling(NamedTuple):
 
     @classmethod
     def of(cls, batches: Sequence[Batch]) -> "Labelling":
-        parts: Any = dict.fromkeys(_PARTS, Runs())
-        pending_rows, has_probabilities = 0.0, any(PROBABILITY in own.extras for own in batches)
+        parts = dict.fromkeys(_PARTS, Runs())
+        pending_rows = 0.0
         for batch in batches:
             for name, tally in _tallies(batch):
                 parts[name] = parts[name].plus(Runs.of(tally))
             if (rest := batch.unlabelled) and PROBABILITY in rest.extras:
                 pending_rows += float(_weights(rest)[rest.extras[PROBABILITY] > 0].sum())
-        return cls(
-            UnlabelledRows(
-                **parts,
-                spans=NO_SPANS,
-                pending_rows=pending_rows,
-                has_probabilities=has_probabilities,
-            )
-        )
+        has_probabilities = any(PROBABILITY in batch.extras for batch in batches)
+        return cls(_of_parts(parts, NO_SPANS, pending_rows, has_probabilities))
 
     def plus(self, other: "Labelling") -> "Labelling":
         ours, theirs = self.unseen, other.unseen
         parts = {name: getattr(ours, name).plus(getattr(theirs, name)) for name in _PARTS}
-        unseen = UnlabelledRows(
-            **parts,
+        unseen = _of_parts(
+            parts,
             spans=ours.spans.plus(theirs.spans),
             pending_rows=ours.pending_rows + theirs.pending_rows,
             has_probabilities=ours.has_probabilities | theirs.has_probabilities,
@@ -80,11 +74,12 @@ class Labelling(NamedTuple):
             parted, level = bin_rule.parted_by_cells(lows, UNLABELLED_RESOLUTION, level)
             parted |= bin_rule.parted_by_cuts(lows, cuts)
             own = Bins(lows, highs, np.zeros((1, len(lows)))).joined(parted).spans()
-        parts: Any = {
+        parts = {
             name: Runs.of((own if name in _PARTS[:2] else spans).lowered(runs.whole()).distinct())
             for name, runs in self._runs.items()
         }
-        return Labelling(self.unseen._replace(**parts, spans=own), level)
+        unseen = _of_parts(parts, own, self.unseen.pending_rows, self.unseen.has_probabilities)
+        return Labelling(unseen, level)
 
     def store(self, node: Node) -> None:
         for name, runs in self._runs.items():
@@ -102,7 +97,7 @@ class Labelling(NamedTuple):
 
     @classmethod
     def stored(cls, node: Node) -> "Labelling":
-        parts: Any = {}
+        parts = {}
         facts = node.counters["labelling"]
         for name in _PARTS:
             scores = node.arrays[f"labelling_{name}_scores"]
@@ -115,8 +110,8 @@ class Labelling(NamedTuple):
             parts[name] = Runs.of(Tally(scores, mass, squares))
         spans = Spans(node.arrays["labelling_low"], node.arrays["labelling_high"])
         require(len(spans.low) == len(spans.high), "its unlabelled bins are bad")
-        unseen = UnlabelledRows(
-            **parts,
+        unseen = _of_parts(
+            parts,
             spans=spans,
             pending_rows=float(facts["pending_rows"]),
             has_probabilities="has_probabilities" in facts,
@@ -126,6 +121,21 @@ class Labelling(NamedTuple):
     @property
     def _runs(self) -> dict[str, Runs]:
         return {name: getattr(self.unseen, name) for name in _PARTS}
+
+
+def _of_parts(
+    parts: Mapping[str, Runs], spans: Spans, pending_rows: float, has_probabilities: bool
+) -> UnlabelledRows:
+    return UnlabelledRows(
+        unlabelled=parts["unlabelled"],
+        spans=spans,
+        pending=parts["pending"],
+        pending_rows=pending_rows,
+        positives=parts["positives"],
+        negatives=parts["negatives"],
+        amounts=parts["amounts"],
+        has_probabilities=has_probabilities,
+    )
 
 
 def _weights(batch: Batch) -> Floats:

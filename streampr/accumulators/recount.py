@@ -6,7 +6,6 @@ exact. Only the negatives between two positives are no longer told apart.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,14 @@ from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import tallies_of
 from streampr.accumulators.container import Container
 from streampr.accumulators.extras import Summaries, joined, summarised
+from streampr.accumulators.grouped import GroupedPR
 from streampr.curves.bounds import NO_SPANS
 from streampr.curves.sorting import search
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Checked, Totals
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Grouping
+from streampr.inputs.keys import Grouping, Key
 from streampr.inputs.numbers import with_float32
 from streampr.kernels import loops
 from streampr.state import legacy
@@ -32,6 +32,8 @@ _SHARED_BITS = 4, 10
 """Of a score's mantissa."""
 
 _Ranked = tuple[Totals, list[tuple[Tally, Indices]], Summaries]
+Placed = list[tuple["Grid", _Ranked]]
+"""Some rows as they rank on each grid that is to count them."""
 
 
 def recount(first_pass: Accumulator, cuts: Sequence[float], to_merge: bool) -> "Grid | Grids":
@@ -61,11 +63,12 @@ class Grid:
         self._bins = Bins()
         self._summaries: Summaries = {}
 
-    def prepare(self, chunk: Sequence[Checked]) -> _Ranked:
+    def prepare(self, chunk: Sequence[Checked]) -> Placed:
         batches = [batch for rows in chunk for batch in rows.batches]
         tallies = tallies_of([(batch.positive, batch.scores, batch.weights) for batch in batches])
         ranked = [(tally, search(self._keys, tally.scores, "left")) for tally in tallies]
-        return reduce(Totals.plus, (batch.totals for batch in batches)), ranked, summarised(batches)
+        totals = reduce(Totals.plus, (batch.totals for batch in batches))
+        return [(self, (totals, ranked, summarised(batches)))]
 
     def add(self, prepared: _Ranked) -> None:
         totals, ranked, summaries = prepared
@@ -78,6 +81,9 @@ class Grid:
             for row, column in enumerate(sums[side::2]):
                 rows = self._grid, below, tally.scores
                 loops.add_to_cells(*rows, low, high, column, *masses[row : row + 1])
+
+    def grids(self) -> list["Grid"]:
+        return [self]
 
     def merge(self, other: "Grid") -> None:
         self._summaries, self.totals = (
@@ -114,36 +120,38 @@ class Grid:
 class Grids:
     """Groups or classes. Each has a grid of its own, so their total is counted beside them."""
 
-    def __init__(self, first_pass: Container[Any], cuts: Sequence[float], to_merge: bool) -> None:
+    def __init__(
+        self, first_pass: Container[Accumulator], cuts: Sequence[float], to_merge: bool
+    ) -> None:
         self._shell = first_pass._built_on(None, {})
-        self._members: dict[Any, Any] = {
-            key: recount(pr, cuts, to_merge) for key, pr in first_pass.items()
-        }
-        self._total: Any = recount(first_pass.total(), cuts, to_merge)
+        self._members = {key: recount(pr, cuts, to_merge) for key, pr in first_pass.items()}
+        self._total = recount(first_pass.total(), cuts, to_merge)
 
-    def prepare(self, chunk: Sequence[Checked]) -> list[tuple[Any, Any]]:
+    def prepare(self, chunk: Sequence[Checked]) -> Placed:
         routed = dict(self._shell.routed(chunk))
         if not routed.keys() <= self._members.keys():
             raise InputError("The log gained a group between the two passes over it.")
         parts = [(self._total, chunk), *((self._members[key], routed[key]) for key in routed)]
-        return [(counter, counter.prepare(rows)) for counter, rows in parts]
+        return [placed for counter, rows in parts for placed in counter.prepare(rows)]
 
-    def add(self, prepared: list[tuple[Any, Any]]) -> None:
-        for counter, counted in prepared:
-            counter.add(counted)
-
-    def merge(self, other: "Grids") -> None:
-        self._total.merge(other._total)
-        for key, member in self._members.items():
-            member.merge(other._members[key])
+    def grids(self) -> list[Grid]:
+        """Return the grid of each curve, in an order that every copy of this has."""
+        counters = [self._total, *self._members.values()]
+        return [grid for counter in counters for grid in counter.grids()]
 
     def result(self) -> Accumulator:
         members = {key: member.result() for key, member in self._members.items()}
         return self._shell.on_grids(members, self._total.result())
 
 
-def _recounted(shell: Any, grouping: list[str], members: Any, pooled: Accumulator) -> Any:
+def _recounted(
+    shell: Container[Accumulator],
+    grouping: list[str],
+    members: dict[Key, Accumulator],
+    pooled: Accumulator,
+) -> Accumulator:
     """The first pickles name this function, for a container that was counted in two passes."""
     if grouping:
+        assert isinstance(shell, GroupedPR)
         shell._grouping = Grouping(**legacy.grouping(grouping))
     return shell.on_grids(members, pooled)

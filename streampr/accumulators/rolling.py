@@ -5,7 +5,8 @@ from typing import Any, SupportsFloat
 import numpy as np
 from sortedcontainers import SortedList
 
-from streampr.accumulators.base import Binary
+from streampr.accumulators.base import Accumulator, Attributes, Binary
+from streampr.accumulators.prepared import Reduced
 from streampr.accumulators.ranks import Event, Ranks, UnsortedCurve
 from streampr.curves.curve import Curve
 from streampr.curves.point import OperatingPoint, operating_point
@@ -103,7 +104,7 @@ class RollingPR(Binary, kind="rolling"):
         self._changes: list[Event] = []
         """Since the ranks were brought up to date."""
 
-    def _put_back(self, attributes: dict[str, Any]) -> None:
+    def _put_back(self, attributes: Attributes) -> None:
         super()._put_back(attributes)
         self._rebuild(np.empty(0, bool), np.empty(0))
 
@@ -111,12 +112,14 @@ class RollingPR(Binary, kind="rolling"):
         self.totals = self.totals.plus(totals)
         self._push_one(label, score)
 
-    def _take(self, batch: Batch) -> None:
+    def _take(self, batch: Batch | Reduced) -> None:
+        assert isinstance(batch, Batch)
         if batch.weights is not None:
             raise InputError("A RollingPR takes no weights.", "Use ExactPR or HistogramPR.")
         self._push(batch.positive, batch.scores)
 
-    def _absorb(self, other: "RollingPR") -> None:
+    def _absorb(self, other: Accumulator) -> None:
+        assert isinstance(other, RollingPR)
         self._push(*other._events())
 
     def _push(self, positive: Bools, scores: Array) -> None:

@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, ClassVar, Self, TypeVar
+from typing import BinaryIO, ClassVar, Self, TypeVar
 
 from streampr.inputs.errors import InputError, shown
 from streampr.state import legacy, stamp
@@ -101,7 +101,7 @@ def from_bytes(data: bytes, name: str) -> Saveable:
     """Return the accumulator in a state file. Only `streampr.load` also opens a monitor's state."""
     with reading_state(data, name) as root:
         if root.kind != MONITOR:
-            return _class_of(root)._from_node(root)
+            return from_node(root)
     remedy = "Give it to streampr monitor --state, or open it with streampr.load()."
     raise InputError(f"{name} is a monitor's checkpoint, not an accumulator.", remedy)
 
@@ -119,13 +119,13 @@ def reading_state(data: bytes, name: str) -> Iterator[Node]:
         raise InputError(f"{name} is not a state that this streampr can read: {fault}.") from None
 
 
-def from_node(node: Node) -> Any:
+def from_node(node: Node) -> Saveable:
     return _class_of(node)._from_node(node)
 
 
 def from_node_as(expected: type[Saved], node: Node) -> Saved:
     """Return what a node holds, or raise a ValueError if that is not of the expected class."""
-    state = _class_of(node)._from_node(node)
+    state = from_node(node)
     if not isinstance(state, expected):
         raise ValueError(f"it holds the kind {shown(node.kind)} in place of {expected.__name__}")
     return state

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr import threads
-from streampr.accumulators.buffered import MOST_SORTS, Reduced
+from streampr.accumulators.buffered import MOST_SORTS
 from streampr.accumulators.extras import summarised
 from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows
+from streampr.accumulators.prepared import Reduced
 from streampr.curves.runs import LONG
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Indices

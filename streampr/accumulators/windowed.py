@@ -4,20 +4,21 @@ import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sortedcontainers import SortedDict
 
-from streampr.accumulators.base import Binary
+from streampr.accumulators.base import Accumulator, Attributes, Binary
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.container import Container
 from streampr.accumulators.extras import extra_columns, with_extras
+from streampr.accumulators.prepared import Prepared, TimedRows
 from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import Floats, as_array
-from streampr.inputs.batch import Batch, Checked
+from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, as_key
 from streampr.inputs.labels import Coded
@@ -25,6 +26,12 @@ from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.state.node import Node, require
 
 MAX_PANES = 100_000
+
+
+class _MergedPanes(NamedTuple):
+    contents: list[tuple[Key, Totals]]
+    """What each pane held when they were merged."""
+    total: Buffered
 
 
 class WindowedPR(Container[Buffered], kind="windowed"):
@@ -54,8 +61,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     _clock: Clock
     _dropped: int
     _members: "SortedDict[Key, Buffered]"
-    _older: list[Any]
-    """What the panes before the newest held when they were last merged, and the result."""
+    _older: list[_MergedPanes]
+    """The panes before the newest, as last merged. It is one item, which `shared` copies renew."""
     _read_elsewhere: frozenset[Key]
     """The panes that another window reads too, and that are copied before they are changed."""
 
@@ -148,10 +155,11 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         with self._lock:
             panes = self.items()
             contents = [(key, pane.totals) for key, pane in panes[:-1]]
-            known, older = self._older
-            if contents != known:
-                self._older[:] = contents, (older := self._merged(pane for _, pane in panes[:-1]))
-            return self._merged([older, *(pane for _, pane in panes[-1:])])
+            [older] = self._older
+            if contents != older.contents:
+                older = _MergedPanes(contents, self._merged(pane for _, pane in panes[:-1]))
+                self._older[0] = older
+            return self._merged([older.total, *(pane for _, pane in panes[-1:])])
 
     def shared(self) -> Self:
         """Return a copy for another thread to read. It takes no time for the rows."""
@@ -180,7 +188,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
             self._dropped = dropped
         self.totals, self._clock = self.totals.plus(batch.totals), copy(self._clock)
         refused = self._clock.follow_batch(seconds)
-        self.fill([Checked([batch], times=np.where(refused, np.nan, seconds))])
+        rows = Checked([batch], times=np.where(refused, np.nan, seconds))
+        self.fill(TimedRows([rows]))
         self._trim()
 
     def _advance(self, seconds: float) -> None:
@@ -202,18 +211,21 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         if self._members and self._members.peekitem(0)[0] <= oldest:
             self._members = SortedDict(item for item in self._members.items() if item[0] > oldest)
 
-    def _put_back(self, attributes: dict[str, Any]) -> None:
+    def _put_back(self, attributes: Attributes) -> None:
         # New panes went into the dict from before, and its order may be half updated.
-        self._members = attributes["_members"] = SortedDict(dict.items(attributes["_members"]))
+        before = attributes["_members"]
+        assert isinstance(before, dict)
+        self._members = attributes["_members"] = SortedDict(dict.items(before))
         super()._put_back(attributes)
 
-    def prepare(self, chunk: Sequence[Checked]) -> Sequence[Checked]:
-        return chunk
+    def prepare(self, chunk: Sequence[Checked]) -> TimedRows:
+        return TimedRows(chunk)
 
-    def fill(self, prepared: Sequence[Checked]) -> None:
+    def fill(self, prepared: Prepared) -> None:
         """Count rows in their panes, and leave the window where it is."""
+        assert isinstance(prepared, TimedRows)
         with self._lock:
-            for pane, [rows] in self.routed(prepared):
+            for pane, [rows] in self.routed(prepared.chunk):
                 if pane == -math.inf:
                     self._dropped += len(rows.batches[0].scores)
                 else:
@@ -227,9 +239,11 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._members = SortedDict()
         self._clock = Clock(self._window)
         self._dropped = 0
-        self._older, self._read_elsewhere = [[], self.template.empty()], frozenset()
+        self._older = [_MergedPanes([], self.template.empty())]
+        self._read_elsewhere = frozenset()
 
-    def _absorb(self, other: Any) -> None:
+    def _absorb(self, other: Accumulator) -> None:
+        assert isinstance(other, WindowedPR)
         super()._absorb(other)
         self._clock = copy(self._clock)
         self._clock.merge(other._clock)

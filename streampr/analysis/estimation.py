@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import cache
-from typing import Unpack, cast
+from typing import Unpack
 
 import numpy as np
 
@@ -300,13 +300,14 @@ def _estimates(
         measured, learnt = learnt_from(own)
         cohort = Cohort.of(young.curve(), young.rows, ages.table(found.strata), ages.positives)
         result = learnt.estimate(cohort, groups)
-        both = cast(Estimate, result.from_scores), result.from_early_labels
+        assert result.from_scores is not None  # The estimator has a calibration.
         return Estimates(
             result.rows,
             measured.curve,
             own.rows,
             own.skipped,
-            *both,
+            result.from_scores,
+            result.from_early_labels,
             result.agree,
             agree_in_total=result.agree,
             measured=measured,

@@ -80,7 +80,7 @@ class Request(NamedTuple):
     model: int
 
 
-class PairedSums(RowReducer):
+class PairedSums(RowReducer[tuple[list[Sums], list[Floats]]]):
     def __init__(
         self, reader: RowReader, requests: Sequence[Request], buckets: BucketSums | None
     ) -> None:

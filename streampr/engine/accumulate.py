@@ -3,14 +3,15 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.footprint import Footprint
 from streampr.accumulators.origin import Origin
-from streampr.accumulators.recount import recount
+from streampr.accumulators.prepared import Prepared
+from streampr.accumulators.recount import Placed, recount
 from streampr.accumulators.rolling import RollingPR
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
@@ -99,7 +100,7 @@ class _Accumulate(AccumulatingReducer):
             return rows
         return rows._replace(batches=[batch.positives() for batch in rows.batches])
 
-    def take(self, prepared: Any) -> None:
+    def take(self, prepared: Prepared) -> None:
         super().take(prepared)
         self._fit()
 
@@ -128,17 +129,19 @@ class _Accumulate(AccumulatingReducer):
             raise Overflow(footprint.curves)
 
 
-class _Recount(RowReducer):
+class _Recount(RowReducer[Placed]):
     def __init__(self, reader: RowReader, positives: Accumulator, budget: Budget) -> None:
         super().__init__(reader, budget.within(4 * reducers.CHUNK_SCORES))
         is_container = bool(positives.grouping or positives.classes)
-        self.counter: Any = recount(positives, budget.cuts, budget.is_kept and is_container)
+        self.counter = recount(positives, budget.cuts, budget.is_kept and is_container)
 
-    def prepare(self, chunk: list[Checked]) -> Any:
+    def prepare(self, chunk: list[Checked]) -> Placed:
         return self.counter.prepare(chunk)
 
-    def take(self, prepared: Any) -> None:
-        self.counter.add(prepared)
+    def take(self, prepared: Placed) -> None:
+        for grid, ranked in prepared:
+            grid.add(ranked)
 
     def merge(self, other: Self) -> None:
-        self.counter.merge(other.counter)
+        for ours, theirs in zip(self.counter.grids(), other.counter.grids(), strict=True):
+            ours.merge(theirs)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, tzinfo
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Unpack
 
 from dateutil.relativedelta import relativedelta
 
@@ -49,7 +49,7 @@ from streampr.inputs.roles import (
     by_role,
 )
 from streampr.inputs.times import as_duration
-from streampr.options import LogOptions
+from streampr.options import ColumnName, LogOptions
 from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.pieces import Partition
@@ -163,7 +163,9 @@ class Query:
 
     # The columns.
 
-    def columns(self, scores: Any = None, role: Role = SCORE) -> Roles:
+    def columns(
+        self, scores: ColumnName | Sequence[ColumnName] | None = None, role: Role = SCORE
+    ) -> Roles:
         """Return the columns of rows that have these scores, or those of the option `score`."""
         named = self.log.columns
         columns = by_role(LABEL, self.label_columns or named.label)

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from typing import Any, Protocol, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 from streampr import threads
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import MOST_SORTS
+from streampr.accumulators.prepared import Prepared
 from streampr.columns.rows import RowReader
 from streampr.inputs.batch import Checked
 from streampr.inputs.roles import Roles
@@ -29,9 +30,11 @@ class Reducer(Protocol):
 
 
 AnyReducer = TypeVar("AnyReducer", bound=Reducer)
+Work = TypeVar("Work")
+"""What a reducer has made of a chunk of rows, and has yet to take."""
 
 
-class RowReducer(ABC):
+class RowReducer(ABC, Generic[Work]):
     """A reducer of checked rows.
 
     Rows are checked in order on one thread, worked on in chunks by the others, and taken in order
@@ -54,11 +57,11 @@ class RowReducer(ABC):
         return self.reader.read(piece)
 
     @abstractmethod
-    def prepare(self, chunk: list[Checked]) -> Any:
+    def prepare(self, chunk: list[Checked]) -> Work:
         """Do the heavy work on some rows. This runs on any thread, and must change nothing."""
 
     @abstractmethod
-    def take(self, prepared: Any) -> None: ...
+    def take(self, prepared: Work) -> None: ...
 
     def _chunks(self, pieces: Iterable[Piece]) -> Iterator[list[Checked]]:
         chunk, scores = [], 0
@@ -72,7 +75,7 @@ class RowReducer(ABC):
             yield chunk
 
 
-class AccumulatingReducer(RowReducer):
+class AccumulatingReducer(RowReducer[Prepared]):
     """A reducer that counts its rows in `pr`, a copy of an empty accumulator."""
 
     def __init__(
@@ -81,14 +84,14 @@ class AccumulatingReducer(RowReducer):
         super().__init__(reader, chunk_scores)
         self.pr = empty.copy()
 
-    def prepare(self, chunk: list[Checked]) -> Any:
+    def prepare(self, chunk: list[Checked]) -> Prepared:
         return self.pr.prepare(chunk)
 
-    def take(self, prepared: Any) -> None:
+    def take(self, prepared: Prepared) -> None:
         self.pr.fill(prepared)
 
 
-class ReadingOnly(RowReducer):
+class ReadingOnly(RowReducer[None]):
     """A reducer that counts nothing, for the sake of what its reader notes."""
 
     def prepare(self, chunk: list[Checked]) -> None:

@@ -67,11 +67,12 @@ def keys_of(groups: object, scores: Array) -> Coded:
     return _coded(array, scores)
 
 
-def _column(values: Any) -> Array:
+def _column(values: object) -> Array:
     """Return keys as an array, keeping the zone that NumPy would drop from their times."""
     if getattr(getattr(values, "type", None), "tz", None) and hasattr(values, "to_pylist"):
         return np.array(values.to_pylist(), object)
     if getattr(getattr(values, "dtype", None), "time_zone", None):
+        assert hasattr(values, "to_list")
         return np.array(values.to_list(), object)
     return as_array(values, "groups")
 

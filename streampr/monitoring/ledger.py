@@ -10,6 +10,7 @@ import numpy as np
 
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.prepared import TimedRows
 from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
@@ -31,7 +32,8 @@ def add_by_code(
     codes = table.group[slots]
     for code in windows.keys() & np.flatnonzero(np.bincount(codes)).tolist():
         own = codes == code
-        windows[code].add([Checked([batch_of(own)], times=table.time[slots[own]])])
+        rows = Checked([batch_of(own)], times=table.time[slots[own]])
+        windows[code].add(TimedRows([rows]))
 
 
 def pooled(parts: list[Buffered], empty: WindowedPR) -> Buffered:

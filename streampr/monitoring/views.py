@@ -11,6 +11,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.clock import Clock
 from streampr.accumulators.extras import with_extras
+from streampr.accumulators.prepared import TimedRows
 from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
@@ -107,7 +108,7 @@ class Views:
         units, scores = self._table.unit[slots].view(np.uint32), self._table.score[slots]
         units = np.where(units, units, scores.view(np.uint64))  # A row without one stands alone.
         batches = with_extras([check(positive, scores, None, LabelRule())], {"units": units})
-        self._by_unit.add([Checked(batches, times=self._table.time[slots])])
+        self._by_unit.add(TimedRows([Checked(batches, times=self._table.time[slots])]))
 
     def move_to(self, now: float) -> None:
         self.groups.move_to(now - self._settings.maturity)

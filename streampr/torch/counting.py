@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streampr.accumulators.buffered import Buffered, Reduced
+from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
 from streampr.accumulators.exact import ExactPR
+from streampr.accumulators.prepared import Reduced
 from streampr.accumulators.saving import from_bytes
 from streampr.curves.bounds import Spans
 from streampr.curves.tally import Tally

@@ -106,7 +106,7 @@ class _Spool:
         return sink
 
 
-class _Coder(RowReducer, Generic[AnySink]):
+class _Coder(RowReducer[CodedRows], Generic[AnySink]):
     def __init__(self, reader: RowReader, strata: Strata, sink: AnySink) -> None:
         super().__init__(reader)
         self._strata, self.sink = strata, sink

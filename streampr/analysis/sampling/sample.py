@@ -68,11 +68,12 @@ def sample(
     check_outputs({"sample": output}, query.files)
     given = scores or query.log.columns.score
     names = [*given] if isinstance(given, list | tuple) else [given]
+    score_columns = given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
     verdicts = [] if second_opinion is None else [second_opinion]
     query = query.without(options_outside(Scope.SAMPLE))
     query = query.but(score=None, by=[*verdicts, *query.log.groups.by])
     with scanning(query, again=True, ordered=True) as scan:
-        roles = query.columns(names if len(names) > 1 else names[0])
+        roles = query.columns(score_columns)
         columns, _ = scan.peek(without_kind(roles, ColumnKind.LABEL))
         member = query.template() if len(names) == 1 else MultilabelPR(len(names), query.template())
         reader = RowReader(columns, with_groups(query, member, columns).empty)
