@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any, Self, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
 
 from streampr import threads
 from streampr.accumulators import unlabelled
@@ -23,7 +23,7 @@ from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, check, refuse_one_hot
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping
-from streampr.inputs.labels import Label, LabelRule
+from streampr.inputs.labels import Label, LabelRule, RuleSettings
 from streampr.notes import warn
 from streampr.state.node import Node, require
 
@@ -37,6 +37,22 @@ MIXED_WEIGHTS = (
 )
 _RATES_DIFFER = "Rows that kept {:g} of their negatives cannot be pooled with rows that kept {:g}."
 _WORTH_A_THREAD = 10_000
+
+
+class Settings(RuleSettings, total=False):
+    """The keywords that build accumulators. Each kind has some of them."""
+
+    resolution: int
+    cuts: list[float]
+    thresholds: list[float]
+    window: float
+    step: float
+    classes: list[Label]
+    template: "Accumulator"
+
+
+Recipe = tuple[str, dict[str, object]]
+"""An accumulator's kind and its settings, in which a template is a recipe too."""
 
 
 class Accumulator(Saveable):
@@ -173,27 +189,38 @@ class Accumulator(Saveable):
         self._clear()
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         """The arguments that build an empty accumulator like this one."""
-        return self.rule.settings
+        return Settings(
+            pos_label=self.rule.pos_label,
+            ignore_label=self.rule.ignore_label,
+            lower_is_positive=self.rule.lower_is_positive,
+            negative_rate=self.rule.negative_rate,
+        )
 
-    def empty(self, **changes: Any) -> Self:
+    def empty(self, **changes: Unpack[Settings]) -> Self:
         """Return an accumulator without rows that has the same settings, apart from `changes`."""
-        return type(self)(**self.settings | changes)
+        return self._built_with(self.settings | changes)
 
-    def rebuilt(self, template: "Accumulator | None" = None, **changes: Any) -> "Accumulator":
+    def rebuilt(
+        self, template: "Accumulator | None" = None, **changes: Unpack[RuleSettings]
+    ) -> "Accumulator":
         """Return the rows with each curve in a `template` that absorbs it, or other settings."""
         twin = self._built_on(template, changes)
         twin._append(self)
         return twin
 
-    def _built_on(self, template: "Accumulator | None", changes: dict[str, Any]) -> "Accumulator":
+    def _built_on(self, template: "Accumulator | None", changes: RuleSettings) -> "Accumulator":
         return (self if template is None else template).empty(**changes)
 
     @property
-    def recipe(self) -> tuple[str, dict[str, Any]]:
+    def recipe(self) -> Recipe:
         """The kind and the settings, with those of a template, as plain values."""
-        return self._kind, {k: v.recipe if k == "template" else v for k, v in self.settings.items()}
+        settings = {
+            name: value.recipe if isinstance(value, Accumulator) else value
+            for name, value in self.settings.items()
+        }
+        return self._kind, settings
 
     def curve_of_all_rows(self) -> Curve:
         """Return a curve whose counts include the unlabelled rows, as a budget has to.
@@ -323,8 +350,8 @@ class Accumulator(Saveable):
                     "Build both with the same settings.",
                 )
 
-    def _comparable_settings(self) -> dict[str, Any]:
-        return vars(self.rule) | self.settings
+    def _comparable_settings(self) -> dict[str, object]:
+        return {**self.rule.settings, **self.settings}
 
     def absorbs(self, other: "Accumulator") -> bool:
         return other._kind == self._kind
@@ -332,14 +359,14 @@ class Accumulator(Saveable):
     def _to_node(self) -> Node:
         with self._lock:
             counters = self.totals._asdict() | {"extras": sorted(self.totals.extras)}
-            node = Node(self._kind, self.settings, counters)
+            node = Node(self._kind, dict(self.settings), counters)
             node.counters.update({"origin": self.origin.to_json()} if self.origin.intakes else {})
             self._store(node)
         return node
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
-        accumulator = cls(**node.settings)
+        accumulator = cls._built_with(node.settings)
         counters: dict[str, Any] = node.counters | {"extras": frozenset(node.counters["extras"])}
         totals = Totals(**{name: counters[name] for name in Totals._fields})
         counts = totals.positive_rows, totals.negative_rows, totals.skipped

@@ -4,12 +4,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from streampr.accumulators import bin_rule
-from streampr.accumulators.base import Accumulator
+from streampr.accumulators.base import Accumulator, Settings
 from streampr.accumulators.bins import Bins
 from streampr.accumulators.buffered import Buffered, tallies_of
 from streampr.accumulators.exact import ExactPR
@@ -205,8 +205,8 @@ class HistogramPR(Binned, kind="histogram"):
         )
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"resolution": self._resolution, "cuts": self._cuts.tolist(), **super().settings}
+    def settings(self) -> Settings:
+        return Settings(resolution=self._resolution, cuts=self._cuts.tolist()) | super().settings
 
     def _clear(self) -> None:
         super()._clear()
@@ -275,8 +275,8 @@ class GridPR(Binned, kind="grid"):
         )
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"thresholds": self._cuts.tolist(), **super().settings}
+    def settings(self) -> Settings:
+        return Settings(thresholds=self._cuts.tolist()) | super().settings
 
     def _parted(self, scores: Floats) -> Bools:
         return bin_rule.parted_by_cuts(scores, self._edges)

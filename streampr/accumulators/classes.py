@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
 from streampr.accumulators import shared
+from streampr.accumulators.base import Settings
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.container import Container
 from streampr.accumulators.exact import ExactPR
@@ -121,10 +122,10 @@ class PerClass(Container[Buffered]):
             return counts + [(0, 0)] * (len(self) - len(counts))
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"classes": self._classes, **super().settings}
+    def settings(self) -> Settings:
+        return Settings(classes=self._classes) | super().settings
 
-    def _comparable_settings(self) -> dict[str, Any]:
+    def _comparable_settings(self) -> dict[str, object]:
         return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
 
     def _update_rows(

@@ -13,12 +13,19 @@ from collections.abc import (
 from copy import copy
 from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeGuard, TypeVar
 
 import numpy as np
 
 from streampr.accumulators import shared
-from streampr.accumulators.base import Accumulator, Arguments, Attributes, Binary, Returned
+from streampr.accumulators.base import (
+    Accumulator,
+    Arguments,
+    Attributes,
+    Binary,
+    Returned,
+    Settings,
+)
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.keyed_curves import KeyedCurves
@@ -30,7 +37,7 @@ from streampr.curves.curve import Curve
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, as_key, in_order, key_from_json, key_to_json
-from streampr.inputs.labels import Label
+from streampr.inputs.labels import Label, RuleSettings
 from streampr.state.node import Node, require
 
 if TYPE_CHECKING:
@@ -231,7 +238,7 @@ class Container(Accumulator, Generic[Member]):
         """Return the spelling under which a key is held, or would be."""
         return key
 
-    def _built_on(self, template: Accumulator | None, changes: dict[str, Any]) -> Self:
+    def _built_on(self, template: Accumulator | None, changes: RuleSettings) -> Self:
         return self.empty(template=self.template._built_on(template, changes))
 
     @property
@@ -266,8 +273,8 @@ class Container(Accumulator, Generic[Member]):
         return self.total().curve_of_all_rows()
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"template": self.template}
+    def settings(self) -> Settings:
+        return Settings(template=self.template)
 
     def _forget(self) -> None:
         super()._forget()
@@ -402,7 +409,8 @@ class Container(Accumulator, Generic[Member]):
         return rows
 
     def _store(self, node: Node) -> None:
-        node.children.append(node.settings.pop("template")._to_node())
+        del node.settings["template"]
+        node.children.append(self.template._to_node())
         for key, member in self._stored():
             node.children.append(replace(member._to_node(), key=key_to_json(key)))
         if self._pooled is not None:

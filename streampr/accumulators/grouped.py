@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, refuse_one_hot
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key, concatenated, in_order, keys_of, parts_of, respelt
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Coded, RuleSettings
 from streampr.inputs.numbers import as_k
 from streampr.state.node import Node, require
 
@@ -221,7 +221,7 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
     def _spelt(self, key: Key) -> Key:
         return respelt(key) if self._grouping.names and key not in self._members else key
 
-    def _built_on(self, template: Accumulator | None, changes: dict[str, Any]) -> Self:
+    def _built_on(self, template: Accumulator | None, changes: RuleSettings) -> Self:
         return self.by(self._grouping, self.template._built_on(template, changes))
 
     def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:

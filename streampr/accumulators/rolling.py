@@ -1,11 +1,11 @@
 """The exact curve of the latest events."""
 
-from typing import Any, SupportsFloat
+from typing import SupportsFloat
 
 import numpy as np
 from sortedcontainers import SortedList
 
-from streampr.accumulators.base import Accumulator, Attributes, Binary
+from streampr.accumulators.base import Accumulator, Attributes, Binary, Settings
 from streampr.accumulators.prepared import Reduced
 from streampr.accumulators.ranks import Event, Ranks, UnsortedCurve
 from streampr.curves.curve import Curve
@@ -87,9 +87,10 @@ class RollingPR(Binary, kind="rolling"):
         return operating_point(given, inclusive, positives, negatives)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        labels = {"pos_label": self.rule.pos_label, "ignore_label": self.rule.ignore_label}
-        return {"window": self._window, **labels}
+    def settings(self) -> Settings:
+        return Settings(
+            window=self._window, pos_label=self.rule.pos_label, ignore_label=self.rule.ignore_label
+        )
 
     def require_mergeable(self, other: object) -> None:
         raise InputError("A RollingPR does not merge: two windows have no order between them.")

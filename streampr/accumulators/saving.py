@@ -3,7 +3,7 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import BinaryIO, ClassVar, Self, TypeVar
 
@@ -37,6 +37,12 @@ class Saveable(ABC):
     @classmethod
     @abstractmethod
     def _from_node(cls, node: Node) -> Self: ...
+
+    @classmethod
+    def _built_with(cls, settings: Mapping[str, object]) -> Self:
+        """Call the constructor. Each kind has its own keywords, and checks their values itself."""
+        constructor: Callable[..., Self] = cls
+        return constructor(**settings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as a file that `streampr.load` reads.

@@ -4,12 +4,12 @@ import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from sortedcontainers import SortedDict
 
-from streampr.accumulators.base import Accumulator, Attributes, Binary
+from streampr.accumulators.base import Accumulator, Attributes, Binary, Settings
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.clock import Clock
@@ -232,8 +232,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
                     self._member(int(pane)).fill(rows.batches)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"window": self._window, "step": self._step, **super().settings}
+    def settings(self) -> Settings:
+        return Settings(window=self._window, step=self._step) | super().settings
 
     def _clear(self) -> None:
         self._members = SortedDict()

@@ -97,5 +97,5 @@ class Budget:
             f"An exact state would take over {self.size} of memory, and {reason}. Going on as a "
             f"histogram of resolution {resolution}: AP has bounds. More memory avoids that."
         )
-        settings = pr.curve_template.settings
+        settings = pr.curve_template.rule.settings
         return pr.rebuilt(HistogramPR(resolution, self.cuts, **settings))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -55,6 +55,15 @@ class Coded(NamedTuple):
         return cls([_plain(value) for value in index], codes.reshape(column.shape))
 
 
+class RuleSettings(TypedDict, total=False):
+    """The keywords with which an accumulator is given a `LabelRule`."""
+
+    pos_label: Label | None
+    ignore_label: Label | None
+    lower_is_positive: bool
+    negative_rate: float | None
+
+
 @dataclass(frozen=True)
 class LabelRule:
     """The meaning of labels and scores, given an optional positive label and one to ignore."""
@@ -82,9 +91,14 @@ class LabelRule:
         return rule
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> RuleSettings:
         """The keywords that give an accumulator this rule."""
-        return dict(vars(self))
+        return RuleSettings(
+            pos_label=self.pos_label,
+            ignore_label=self.ignore_label,
+            lower_is_positive=self.lower_is_positive,
+            negative_rate=self.negative_rate,
+        )
 
     @property
     def is_plain(self) -> bool:

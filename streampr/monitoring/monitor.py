@@ -125,8 +125,11 @@ class Monitor(Saveable, kind=MONITOR):
         if self._rule.negative_rate is not None:
             raise InputError("A monitor sees all rows, and takes no negative rate.")
         settings = template.settings
-        for name in settings.keys() & {"cuts", "thresholds"}:  # So that bins are exact there.
-            template = template.empty(**{name: [*settings[name], *live]})
+        # Bins are made exact at the thresholds that are watched.
+        if "cuts" in settings:
+            template = template.empty(cuts=[*settings["cuts"], *live])
+        if "thresholds" in settings:
+            template = template.empty(thresholds=[*settings["thresholds"], *live])
         length = as_duration(window, "window")
         usual = length / 10 if length % 3600 else 3600
         self._settings = MonitorSettings(
@@ -437,7 +440,7 @@ class Monitor(Saveable, kind=MONITOR):
 
     def _to_node(self) -> Node:
         template = to_node(self._settings.template)
-        node = Node(self._kind, self._settings.arguments, children=[template])
+        node = Node(self._kind, dict(self._settings.arguments), children=[template])
         # Callers wait only while the views are copied, and not while anything is encoded.
         with self._join.table.copied(self._held, node):
             views, source = self._join.views.copy(), asdict(self._bookmark)
@@ -450,7 +453,7 @@ class Monitor(Saveable, kind=MONITOR):
     def _from_node(cls, node: Node) -> Self:
         node = legacy.monitor(node)
         template = as_template(from_node(node.children[0]))
-        monitor = cls(**node.settings, template=template)
+        monitor = cls._built_with({**node.settings, "template": template})
         negative = node.counters["negative_label"]
         monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
         monitor._join.restore(node)

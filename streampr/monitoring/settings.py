@@ -33,9 +33,9 @@ class MonitorSettings:
         return signals
 
     @property
-    def meaning(self) -> dict[str, Json]:
+    def meaning(self) -> dict[str, object]:
         """What two monitors must have in common to merge."""
-        settings = self.template.settings
+        settings = dict(self.template.settings)
         return {
             "kind": type(self.template).__name__,
             **{name: settings[name] for name in settings if name not in ("cuts", "thresholds")},

@@ -24,7 +24,8 @@ class Node:
     """
 
     kind: str
-    settings: dict[str, Any]
+    settings: dict[str, object]
+    """The keywords of its constructor, which checks those that were loaded."""
     counters: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     children: list["Node"] = field(default_factory=list)

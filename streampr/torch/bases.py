@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from numbers import Integral
-from typing import Any, ClassVar, Literal, NoReturn
+from typing import Any, ClassVar, Literal, NoReturn, Unpack
 
 from torch import Tensor
 from torchmetrics import Metric
@@ -16,6 +16,7 @@ from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import aligned
 from streampr.inputs.errors import InputError, listed, shown
+from streampr.inputs.labels import RuleSettings
 from streampr.torch.counting import Counter
 from streampr.torch.logits import Scale
 from streampr.torch.metric import AccumulatingMetric
@@ -58,7 +59,7 @@ class TaskMetric(AccumulatingMetric):
         template: Buffered | None,
         thresholds: Thresholds,
         ignore_index: int | None,
-        **labels: int,
+        **labels: Unpack[RuleSettings],
     ) -> tuple[Buffered, Buffered]:
         """Return the empty accumulator that the arguments ask for, and an exact one like it."""
         if thresholds is None:
@@ -71,7 +72,7 @@ class TaskMetric(AccumulatingMetric):
         if ignore_index is not None:
             if template.rule.ignore_label not in (None, ignore_index):
                 raise InputError("ignore_index differs from the template's ignore_label.")
-            template = template.empty(ignore_label=ignore_index, **labels)
+            template = template.empty(**labels | {"ignore_label": ignore_index})
         return template, ExactPR(**vars(template.rule))
 
     def _binned(self, thresholds: int | list[float] | Tensor) -> Buffered:
@@ -118,7 +119,7 @@ class PerClassMetric(TaskMetric):
         template: Buffered | None,
         thresholds: Thresholds,
         ignore_index: int | None,
-        **labels: int,
+        **labels: Unpack[RuleSettings],
     ) -> tuple[PerClass, PerClass]:
         template, exact = self._templates(template, thresholds, ignore_index, **labels)
         return self._container(classes, template), self._container(classes, exact)
@@ -149,7 +150,7 @@ class MulticlassMetric(PerClassMetric):
         **kwargs: Any,
     ) -> None:
         # A template takes 1 for the positive label, and cannot ignore it, unless another is named.
-        labels = {"pos_label": 0} if ignore_index == 1 else {}
+        labels = RuleSettings(pos_label=0) if ignore_index == 1 else RuleSettings()
         pr, exact = self._containers(num_classes, template, thresholds, ignore_index, **labels)
         self.__dict__["softmax"] = softmax
         super().__init__(pr, exact, **kwargs)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from streampr.accumulators.base import MIXED_WEIGHTS
-from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.saving import to_bytes
 from streampr.inputs.errors import InputError, in_shape
 from streampr.state.node import Json
@@ -218,6 +217,6 @@ def _as_coarse_as(pr: Counter, other: Counter) -> Counter:
     resolution = ours.get("resolution", math.inf)
     if resolution >= theirs.get("resolution", 0) or ours != theirs | {"resolution": resolution}:
         return other
-    coarse = other.rebuilt(HistogramPR(**ours))
+    coarse = other.rebuilt(pr.curve_template.empty())
     assert isinstance(coarse, Counter)  # Only the kind of each curve's accumulator can change.
     return coarse
