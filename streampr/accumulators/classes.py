@@ -21,13 +21,14 @@ from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows
 from streampr.accumulators.means import Figure, Figures
 from streampr.accumulators.prepared import Prepared, Reduced
 from streampr.inputs.arrays import Array, as_array
-from streampr.inputs.batch import Batch, Checked, Totals, aligned, per_row
+from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.classes import all_against_the_rest, one_against_the_rest
 from streampr.inputs.errors import InputError, in_column, in_shape, listed
 from streampr.inputs.keys import Key, as_key, in_order
 from streampr.inputs.labels import Coded, Label, as_label
 from streampr.inputs.numbers import as_count
 from streampr.inputs.roles import LABEL, SCORE, WEIGHT
+from streampr.inputs.shapes import aligned, per_row
 from streampr.state.node import Node, require
 
 MAX_CLASSES = 100_000

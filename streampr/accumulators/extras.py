@@ -13,8 +13,9 @@ from streampr.accumulators.missed import Missed
 from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
 from streampr.inputs.arrays import Array, Floats, as_array
-from streampr.inputs.batch import Batch, per_row
+from streampr.inputs.batch import Batch
 from streampr.inputs.labels import Coded
+from streampr.inputs.shapes import per_row
 from streampr.state.node import Node
 
 

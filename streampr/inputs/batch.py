@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import accumulate
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from streampr.inputs.errors import InputError, RowError, in_shape, shown
 from streampr.inputs.labels import Coded, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import LABEL, SAMPLING_PROBABILITY, SCORE, WEIGHT, Role
+from streampr.inputs.shapes import TWO_COLUMNS, aligned, per_row
 
 PROBABILITY = "probability"
 """The extra column of each row's chance of getting a label."""
@@ -21,10 +22,6 @@ SCORED = "has score"
 MISSING = "is missing"
 MIXED_NEGATIVES = (
     "Leave one out with `ignore_label=-1`, or count both as negative with `pos_label=1`."
-)
-_TWO_COLUMNS = (
-    "Of two columns of probabilities, give scores[:, 1]. "
-    "Of two columns of logits, give scores[:, 1] - scores[:, 0]."
 )
 SUM_TOLERANCE = 0.02
 """Probabilities that were once bfloat16 are off by up to 0.004."""
@@ -232,7 +229,7 @@ def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None
             if labels[0].size >= (1 + (not is_first) if sum_to_one else 4 if is_first else np.inf):
                 raise InputError(
                     "The labels are one-hot, and the scores have a column for each of two classes.",
-                    f"Give the positive class's labels alone, as labels[:, 1]. {_TWO_COLUMNS} "
+                    f"Give the positive class's labels alone, as labels[:, 1]. {TWO_COLUMNS} "
                     "If every cell is a row of its own, flatten both.",
                 )
 
@@ -252,59 +249,6 @@ def _flattened(
     if weights is None:
         return labels, score_array.reshape(-1), None
     return labels, score_array.reshape(-1), per_row(weights, "weights", score_array)
-
-
-class Shaped(Protocol):
-    """An array or a tensor."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def ndim(self) -> int: ...
-
-    def __len__(self) -> int: ...
-
-    def squeeze(self) -> "Shaped": ...
-
-    def reshape(self, length: int, /) -> Self: ...
-
-
-AnyShaped = TypeVar("AnyShaped", bound=Shaped)
-
-
-def aligned(values: AnyShaped, name: str, scores: Shaped) -> AnyShaped:
-    """Return an array or a tensor flat, if it has the scores' shape apart from axes of length 1."""
-    if values.shape != scores.shape and values.squeeze().shape != scores.squeeze().shape:
-        is_pair = name == "labels" and tuple(scores.shape) == (math.prod(values.shape), 2)
-        remedy = _TWO_COLUMNS if is_pair else "Give one for each score."
-        if name != "labels" and scores.ndim > 1:
-            remedy += f" For one along the first axis, give the shape ({len(scores)}, 1)."
-        raise InputError(
-            f"The {name} have shape {tuple(values.shape)} "
-            f"but the scores have shape {tuple(scores.shape)}.",
-            remedy,
-        )
-    return values.reshape(-1)
-
-
-def is_one_for_each(values: Shaped, scores: Shaped) -> bool:
-    """Say whether an array or a tensor has the shape (n, 1, ...), for scores of shape (n, ...)."""
-    return bool(
-        values.ndim > 1
-        and scores.ndim > 1
-        and math.prod(values.shape) == len(values) == len(scores) > 0
-    )
-
-
-def per_row(values: object, name: str, scores: Array) -> Array:
-    """Return a flat column from a value for each score, for each image or query, or for all."""
-    array = as_array(values, name)
-    if array.size == 1:
-        return np.broadcast_to(array.reshape(1), scores.size)
-    if is_one_for_each(array, scores):
-        return array.reshape(-1).repeat(scores.size // len(array))
-    return aligned(array, name, scores)
 
 
 class _Unchecked:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from streampr.inputs.arrays import Array, Indices, as_array, is_null
-from streampr.inputs.batch import per_row
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Coded
+from streampr.inputs.shapes import per_row
 
 Key = Any
 """None, a bool, a number, text, a date or a datetime, or a tuple of those."""

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from streampr.inputs.arrays import Array, Floats, Indices, as_array, first, is_null
-from streampr.inputs.batch import MISSING, per_row
+from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import TIME
+from streampr.inputs.shapes import per_row
 
 if TYPE_CHECKING:
     from dateutil.parser import parserinfo

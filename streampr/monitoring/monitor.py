@@ -16,12 +16,13 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.saving import Saveable, from_node, from_node_as, to_node
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, as_array, is_null
-from streampr.inputs.batch import Totals, aligned, as_probabilities, check, per_row
+from streampr.inputs.batch import Totals, as_probabilities, check
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import Key, as_key
 from streampr.inputs.labels import Coded, Label, LabelRule, Verdict, as_unlabelled
 from streampr.inputs.numbers import as_count, as_number, as_thresholds
+from streampr.inputs.shapes import aligned, per_row
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring import singles
 from streampr.monitoring.alarms import Alarm

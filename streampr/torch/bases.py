@@ -14,9 +14,9 @@ from streampr.accumulators.classes import MulticlassPR, MultilabelPR, PerClass
 from streampr.accumulators.exact import ExactPR
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Floats
-from streampr.inputs.batch import aligned
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import RuleSettings
+from streampr.inputs.shapes import aligned
 from streampr.torch.counting import Counter
 from streampr.torch.logits import Scale
 from streampr.torch.metric import AccumulatingMetric

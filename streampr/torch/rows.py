@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import is_one_for_each
 from streampr.inputs.errors import InputError
+from streampr.inputs.shapes import is_one_for_each
 
 MOST_SCORES = 1 << 22
 MOST_BATCHES = 1 << 12  # A tensor takes at least 512 bytes of a GPU, however small it is.
