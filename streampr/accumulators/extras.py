@@ -58,14 +58,14 @@ _COLUMNS = frozenset(["units", "amounts"])
 Summaries = Mapping[str, SideSummary]
 
 
-def with_extras(batches: list[Batch], columns: Mapping[str, Array | Coded]) -> list[Batch]:
+def with_extras(batches: list[Batch], columns: Mapping[str, Array | Coded[object]]) -> list[Batch]:
     """Return checked batches with extra columns, which have a value for each row that was given."""
     for name, values in columns.items():
         batches = [batch.with_extra(name, _checked(name, values, batch)) for batch in batches]
     return batches
 
 
-def _checked(name: str, values: Array | Coded, batch: Batch) -> Array:
+def _checked(name: str, values: Array | Coded[object], batch: Batch) -> Array:
     """Check a value for each row that was given, and return those of a batch's rows."""
     if name == "units":
         return Units.column(values, batch)

@@ -1,16 +1,18 @@
 """Parting a batch by the keys of its rows."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from streampr.curves.sorting import dealt
 from streampr.inputs.batch import Batch, Totals
-from streampr.inputs.keys import Key
 from streampr.inputs.labels import Coded
 
+Value = TypeVar("Value")
 
-def split(batch: Batch, keys: Coded) -> Iterator[tuple[Key, Batch]]:
+
+def split(batch: Batch, keys: Coded[Value]) -> Iterator[tuple[Value, Batch]]:
     """Yield each key that occurs with its rows, in their order."""
     count = len(keys.values)
     codes = keys.codes if batch.kept is None else keys.codes[batch.kept]

@@ -37,7 +37,7 @@ class Units(NamedTuple):
     """Scores, their rows of `mass`, and their weights."""
 
     @staticmethod
-    def column(units: Array | Coded, batch: Batch) -> Array:
+    def column(units: Array | Coded[object], batch: Batch) -> Array:
         """Return each row's bucket. A row without a unit is independent, and goes by its score."""
         buckets = buckets_of(units)[slice(None) if batch.kept is None else batch.kept]
         (alone,) = np.nonzero(buckets == NO_UNIT)

@@ -203,7 +203,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
             [batch], panes = rows.batches, np.asarray(rows.times) // self._step
             panes[~(panes > self._newest - self._panes)] = -math.inf
             batch = batch if batch.unlabelled else batch._replace(kept=None)
-            for pane, part in split(batch, Coded.of(panes, "times")):
+            distinct, codes = np.unique(panes, return_inverse=True)
+            for pane, part in split(batch, Coded(distinct.tolist(), codes)):
                 yield pane, [Checked([part])]
 
     def _trim(self) -> None:

@@ -80,7 +80,7 @@ def _spelt_out(text: str) -> str | None:
     return text if number % 1 else str(int(number))
 
 
-def units_in(piece: Piece, role: Role) -> Array | Coded:
+def units_in(piece: Piece, role: Role) -> Array | Coded[object]:
     column = piece.columns[role]
     if pa.types.is_integer(column.type) and not column.null_count:
         return as_numpy(column)

@@ -33,7 +33,7 @@ class KeyReader:
             self.periods = Periods.of(grouping.every, as_zone(grouping.timezone))
         self.traffic = Traffic()
 
-    def read(self, piece: Piece, batch: Batch) -> Coded:
+    def read(self, piece: Piece, batch: Batch) -> Coded[Key]:
         parts = [column.read(piece) for column in self._columns]
         if self.periods:
             starts, traffic = periods_of(piece, TIME, self.periods)
@@ -45,7 +45,7 @@ class KeyReader:
             parts.append(starts)
         return combined(parts) if len(parts) > 1 else parts[0]
 
-    def without_timeless(self, batch: Batch, keys: Coded) -> Batch:
+    def without_timeless(self, batch: Batch, keys: Coded[Key]) -> Batch:
         """Return a batch without those of its unlabelled rows that are in no period."""
         rest = batch.unlabelled
         if rest is None or rest.kept is None or not self.periods:
@@ -62,7 +62,7 @@ class _KeyColumn:
     def __init__(self, role: Role) -> None:
         self._role, self._spellings, self._keys = role, pa.nulls(0), list[Key]()
 
-    def read(self, piece: Piece) -> Coded:
+    def read(self, piece: Piece) -> Coded[Key]:
         column, known = piece.columns[self._role], len(self._keys)
         if not known or column.type != self._spellings.type:
             keys = keys_in(piece, self._role)
@@ -139,7 +139,7 @@ def _distinct(keys: Sequence[pa.Table]) -> int:
         return 0
 
 
-def keys_in(piece: Piece, role: Role) -> Coded:
+def keys_in(piece: Piece, role: Role) -> Coded[Key]:
     column = piece.columns[role]
     if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
         numbers = as_numpy(column)

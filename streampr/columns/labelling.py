@@ -15,14 +15,14 @@ DEFAULT_COLUMN = "sampling_probability"
 
 
 class Drawn(NamedTuple):
-    labels: Array | Coded
+    labels: Array | Coded[object]
     """With the unlabelled rows among those to ignore."""
     unlabelled: Bools | None
     probabilities: Floats | None
     """0 for a row that was not drawn."""
 
     @staticmethod
-    def of(piece: Piece, labels: Array | Coded, may_lack: bool) -> "Drawn":
+    def of(piece: Piece, labels: Array | Coded[object], may_lack: bool) -> "Drawn":
         """An empty label is left to be refused, unless labels `may_lack` or have probabilities."""
         probabilities = probabilities_in(piece) if SAMPLING_PROBABILITY in piece.columns else None
         may_lack = may_lack or probabilities is not None

@@ -64,7 +64,7 @@ def with_labels(piece: Piece, codes: Array, labels: Sequence[str | Verdict]) -> 
     return replace(piece, columns=piece.columns | {LABEL: column}, implied_labels=implied)
 
 
-def labels_in(piece: Piece, role: Role = LABEL) -> Coded:
+def labels_in(piece: Piece, role: Role = LABEL) -> Coded[object]:
     """Return a piece's labels as it spells them, with a `Verdict` where it has no written label."""
     values, codes = coded(piece.columns[role], role)
     for code, verdict in piece.implied_labels.items():
@@ -82,7 +82,7 @@ class LabelReader:
         self._named = {meaning(label): label for label in named if label is not None}
         self.seen: dict[object, object] = {}
 
-    def read(self, piece: Piece, role: Role = LABEL) -> Array | Coded:
+    def read(self, piece: Piece, role: Role = LABEL) -> Array | Coded[object]:
         column = piece.columns[role]
         if is_text(column) or is_coded(column) or self._named or column.null_count:
             return self.coded(piece, role)
@@ -99,7 +99,7 @@ class LabelReader:
         left_out = (None, self._rule.ignore_label)
         return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
 
-    def coded(self, piece: Piece, role: Role = LABEL) -> Coded:
+    def coded(self, piece: Piece, role: Role = LABEL) -> Coded[object]:
         column = piece.columns[role]
         if not is_text(column) and not is_coded(column):
             require_plain(column, role)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import partial
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -195,7 +195,8 @@ class RowReader:
         if self._is_multiclass:
             drawn = Drawn.of(piece, self._labels.coded(piece), may_lack)
             by_column = [drawn] * len(scores)
-            labels, classes = cast(Coded, drawn.labels), self._classes
+            labels, classes = drawn.labels, self._classes
+            assert isinstance(labels, Coded)
             batches = one_against_the_rest(labels, classes, rule, scores, weights, skip)
         else:
             by_column = [Drawn.of(piece, truth, may_lack) for truth in self._truths(piece)]
@@ -241,7 +242,7 @@ class RowReader:
         shares = np.minimum(bands.labels / np.maximum(bands.rows, 1e-300), 1)[bands.of_scores(own)]
         return replace(piece, columns=piece.columns | {SAMPLING_PROBABILITY: pa.array(shares)})
 
-    def _truths(self, piece: Piece) -> list[Array | Coded]:
+    def _truths(self, piece: Piece) -> list[Array | Coded[object]]:
         """Return the labels for each column of scores, or those that all columns share."""
         if self._lists:
             return list(indicators(piece, self._classes, self._lists == "flags"))

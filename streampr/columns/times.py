@@ -35,7 +35,9 @@ _SHORT_ISO = r"^\d\d-\d\d-\d\d(\D|$)"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 
-def periods_of(piece: Piece, role: Role, periods: Periods) -> tuple[Coded, Traffic]:
+def periods_of(
+    piece: Piece, role: Role, periods: Periods
+) -> tuple[Coded[datetime | None], Traffic]:
     """Return the start of each row's period, or None for want of a time, and the rows' phases."""
     seconds, local = _times(piece.columns[role], piece.cursor, role)
     known = (seconds > _EARLIEST) & (seconds < LATEST)
@@ -43,20 +45,22 @@ def periods_of(piece: Piece, role: Role, periods: Periods) -> tuple[Coded, Traff
     ticks = np.floor((seconds if is_complete else np.where(known, seconds, 0)) / periods.grain)
     distinct, places = _coded_ticks(ticks.astype(np.int64), local, None if is_complete else ~known)
     starts = [None if tick is None else _start_of(tick, periods) for tick in distinct]
-    values, codes = Coded.of(np.array(starts, object), "times")
+    values, codes = Coded.of_list(starts)
     keys = Coded(values, codes.take(places))
     if not is_complete:
         seconds, places = seconds[known], places[known]
     if not len(seconds):
         return keys, Traffic()
     origins = [
-        (start.replace(tzinfo=UTC) if tick % 2 else start).timestamp() if start else 0
+        (start.replace(tzinfo=UTC) if tick and tick % 2 else start).timestamp() if start else 0
         for start, tick in zip(starts, distinct, strict=True)
     ]
     phases = periods.phases(seconds - np.take(origins, places))
 
     def place_of(row: int) -> tuple[float, int]:
-        return _start_of(distinct[places[row]], periods).timestamp(), int(phases[row])
+        start = starts[places[row]]
+        assert start is not None
+        return start.timestamp(), int(phases[row])
 
     earliest, latest = place_of(int(seconds.argmin())), place_of(int(seconds.argmax()))
     return keys, Traffic(earliest, latest, tuple(np.bincount(phases).tolist()))
@@ -79,7 +83,7 @@ def period_numbers(piece: Piece, role: Role, periods: Periods) -> Floats:
     return numbers
 
 
-def _coded_ticks(ticks: Array, local: Bools | bool, unknown: Bools | None) -> Coded:
+def _coded_ticks(ticks: Array, local: Bools | bool, unknown: Bools | None) -> Coded[int | None]:
     """Return twice each tick, plus 1 for a local time, as distinct values and indices."""
     if unknown is None and isinstance(local, bool) and len(ticks):
         low, high = int(ticks.min()), int(ticks.max())

@@ -32,7 +32,7 @@ def as_numpy(column: pa.Array) -> Array:
     return np.from_dlpack(column)
 
 
-def coded(column: pa.Array, role: Role) -> Coded:
+def coded(column: pa.Array, role: Role) -> Coded[object]:
     """Return a column as its distinct values, refusing text that did not decode."""
     if pa.types.is_nested(column.type):
         raise RowError(role, 0, column[0], f"is a {column.type}, not a single value")

@@ -10,6 +10,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array, first
 from streampr.inputs.errors import InputError, RowError, in_shape, shown
+from streampr.inputs.keys import Key
 from streampr.inputs.labels import Coded, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import LABEL, SAMPLING_PROBABILITY, SCORE, WEIGHT, Role
@@ -161,7 +162,7 @@ class Checked(NamedTuple):
 
     batches: list[Batch]
     """One for each class, or for each model. With two classes and one model there is one."""
-    keys: Coded | None = None
+    keys: Coded[Key] | None = None
     """The group of each row that was given, whether or not it was kept."""
     times: Floats | None = None
     """In epoch seconds, the time of each row that was kept or, with unlabelled ones, given."""
@@ -236,7 +237,7 @@ def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None
 
 def _flattened(
     labels: object, scores: object, weights: object
-) -> tuple[Array | Coded, Array, Array | None]:
+) -> tuple[Array | Coded[object], Array, Array | None]:
     if not isinstance(labels, Coded):
         labels = as_array(labels, "labels")
         if labels.dtype.kind not in "biuf":
@@ -255,7 +256,7 @@ class _Unchecked:
     """Flat columns on their way to a `Batch`, which remember where each row came from."""
 
     def __init__(
-        self, labels: Array | Coded, scores: Array, weights: Array | None, rule: LabelRule
+        self, labels: Array | Coded[object], scores: Array, weights: Array | None, rule: LabelRule
     ) -> None:
         self.labels = labels
         self.scores = scores

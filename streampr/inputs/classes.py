@@ -15,7 +15,7 @@ _IGNORED = 2
 
 
 def one_against_the_rest(
-    labels: Coded,
+    labels: Coded[object],
     classes: Sequence[Label],
     rule: LabelRule,
     columns: Sequence[Array],
@@ -33,7 +33,7 @@ def one_against_the_rest(
 
 
 def all_against_the_rest(
-    labels: Coded, classes: Sequence[Label], rule: LabelRule, matrix: Array
+    labels: Coded[object], classes: Sequence[Label], rule: LabelRule, matrix: Array
 ) -> Batch:
     """Return the rows of `one_against_the_rest` as one batch, in the order of the cells."""
     place, otherwise = _places(labels, classes, rule)
@@ -44,7 +44,9 @@ def all_against_the_rest(
     return check(cells.reshape(-1), matrix.reshape(-1), None, own)
 
 
-def _places(labels: Coded, classes: Sequence[Label], rule: LabelRule) -> tuple[Array, Array]:
+def _places(
+    labels: Coded[object], classes: Sequence[Label], rule: LabelRule
+) -> tuple[Array, Array]:
     """Return each distinct label's place among the classes, and what it is to the other classes."""
     places = {label: place for place, label in enumerate(classes)}
     place = np.full(len(labels.values), -1)

@@ -44,7 +44,7 @@ class Grouping:
         return [*self.by, period] if self.every else [*self.by]
 
 
-def keys_of(groups: object, scores: Array) -> Coded:
+def keys_of(groups: object, scores: Array) -> Coded[Key]:
     """Return each row's key, from one key, a column of them, or a tuple or table of parts."""
     if isinstance(groups, list) and groups and isinstance(groups[0], tuple):
         groups = np.fromiter(groups, object, len(groups))
@@ -77,7 +77,7 @@ def _column(values: object) -> Array:
     return as_array(values, "groups")
 
 
-def _coded(array: Array, scores: Array) -> Coded:
+def _coded(array: Array, scores: Array) -> Coded[Key]:
     values, codes = Coded.of(array, "groups")
     if codes.ndim == 1 and scores.ndim > 1 and len(codes) == len(scores):  # A key for each query.
         codes = codes[:, None]
@@ -85,7 +85,7 @@ def _coded(array: Array, scores: Array) -> Coded:
     return Coded(keys, per_row(codes, "groups", scores))
 
 
-def combined(parts: Sequence[Coded]) -> Coded:
+def combined(parts: Sequence[Coded[Key]]) -> Coded[Key]:
     """Return keys that are tuples, with an element from each part."""
     keys: list[Key] = [(value,) for value in parts[0].values]
     codes = parts[0].codes
@@ -95,13 +95,13 @@ def combined(parts: Sequence[Coded]) -> Coded:
     return Coded(keys, codes)
 
 
-def concatenated(columns: Sequence[Coded]) -> Coded:
+def concatenated(columns: Sequence[Coded[Key]]) -> Coded[Key]:
     """Return columns of keys one after another."""
     keys, codes = with_one_list(columns)
     return Coded(keys, np.concatenate(codes))
 
 
-def with_one_list(columns: Sequence[Coded]) -> tuple[list[Key], list[Array]]:
+def with_one_list(columns: Sequence[Coded[Key]]) -> tuple[list[Key], list[Array]]:
     """Return the distinct keys of several columns, and each column's codes among those."""
     keys, numbers = numbered([column.values for column in columns])
     return keys, [

@@ -1,10 +1,11 @@
 """Which labels are positive, which are negative and which are left out."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Real
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import Generic, NamedTuple, Self, TypedDict, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_number
 
 Label = bool | int | float | str
+Item = TypeVar("Item")
+Value_co = TypeVar("Value_co", covariant=True)
 
 UNLABELLED_CHOICES = (
     'Say what the rows without a label are. `unlabelled="negative"` assumes that every positive '
@@ -34,25 +37,29 @@ class Verdict(IntEnum):
     UNKNOWN = 6
 
 
-class Coded(NamedTuple):
+class Coded(NamedTuple, Generic[Value_co]):
     """A column as its distinct values and, for each row, an index into them."""
 
-    values: list[Any]
+    values: list[Value_co]
     codes: Array
 
-    @classmethod
-    def of(cls, column: Array, name: str) -> Self:
+    @staticmethod
+    def of(column: Array, name: str) -> "Coded[object]":
         if column.dtype.kind in "biufM":
             values, codes = np.unique(column, return_inverse=True)
             values = values.astype("M8[us]") if _finer_than_python(values.dtype) else values
-            return cls(values.tolist(), codes.reshape(column.shape))
-        items = column.reshape(-1).tolist()
+            return Coded(values.tolist(), codes.reshape(column.shape))
         try:
-            index = {value: code for code, value in enumerate(dict.fromkeys(items))}
+            items, codes = Coded.of_list(column.reshape(-1).tolist())
         except TypeError as error:
             raise InputError(f"The {name} must be single values ({error}).") from None
-        codes = np.fromiter(map(index.__getitem__, items), np.intp, len(items))
-        return cls([_plain(value) for value in index], codes.reshape(column.shape))
+        return Coded([_plain(item) for item in items], codes.reshape(column.shape))
+
+    @staticmethod
+    def of_list(items: Sequence[Item]) -> "Coded[Item]":
+        """Code Python values, in the order in which they first come."""
+        index = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        return Coded(list(index), np.fromiter(map(index.__getitem__, items), np.intp, len(items)))
 
 
 class RuleSettings(TypedDict, total=False):
@@ -126,7 +133,7 @@ class LabelRule:
             return Verdict.NEGATIVE
         return Verdict.ZERO if label == 0 else Verdict.MINUS_ONE if label == -1 else Verdict.UNKNOWN
 
-    def verdicts(self, labels: Array | Coded) -> Array:
+    def verdicts(self, labels: Array | Coded[object]) -> Array:
         """Return the verdict on each of a flat column of labels."""
         if isinstance(labels, Coded):
             return np.array(list(map(self.verdict, labels.values)), np.int8).take(labels.codes)
@@ -140,7 +147,7 @@ class LabelRule:
             verdicts[np.isnan(labels)] = Verdict.MISSING
         return verdicts
 
-    def zeros_and_ones(self, labels: Array | Coded) -> tuple[Bools, int] | None:
+    def zeros_and_ones(self, labels: Array | Coded[object]) -> tuple[Bools, int] | None:
         """Return which labels are positive, and how many, if they are plain 0s and 1s."""
         if isinstance(labels, Coded) or self.pos_label is not None or self.ignore_label == 0:
             return None

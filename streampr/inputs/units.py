@@ -14,7 +14,7 @@ HASH = "crc32-splitmix-32"
 NO_UNIT = 255
 
 
-def buckets_of(units: Array | Coded) -> Array:
+def buckets_of(units: Array | Coded[object]) -> Array:
     """Return each unit's bucket, or `NO_UNIT` where it is missing. 7, 7.0 and "7" are one unit."""
     if not isinstance(units, Coded):
         if units.dtype.kind in "iu" and units.min(initial=0) >= 0:

@@ -33,7 +33,7 @@ class Events(NamedTuple):
     statuses: Array
     times: Floats
     """NaN where an event has none."""
-    groups: Coded
+    groups: Coded[str]
     """Names, where "" is no group."""
     units: Array
     """Their `unit_codes`, which are 0 where there is no unit."""
@@ -154,7 +154,7 @@ def _as_bytes(value: object, row: int) -> bytes:
     raise RowError(ID, row, value, fault)
 
 
-def group_names(groups: object, rows: Array) -> Coded:
+def group_names(groups: object, rows: Array) -> Coded[str]:
     if groups is None:
         return Coded([""], np.zeros(rows.size, np.intp))
     keys, codes = keys_of(groups, rows)

@@ -98,7 +98,7 @@ class Groups:
     def has_room_for(self, other: "Groups") -> bool:
         return len(self._by_name.keys() | map(self._spelt, other._by_name)) <= MAX_GROUPS
 
-    def admit(self, names: Coded, times: Floats) -> Array:
+    def admit(self, names: Coded[str], times: Floats) -> Array:
         """Return the code of each prediction's group, or -1 where there is no room for one."""
         latest = np.full(len(names.values), -math.inf)
         np.maximum.at(latest, names.codes, times)

@@ -212,8 +212,9 @@ class Ledger:
         return self._windows[code]
 
 
-def _coded(column: Array) -> Coded:
-    """Code a column that usually has one value, which needs no sort."""
+def _coded(column: Array) -> Coded[int]:
+    """Code a column of whole numbers. It usually has one value, which needs no sort."""
     if column.min() == column.max():
-        return Coded(column[:1].tolist(), np.zeros(len(column), np.intp))
-    return Coded.of(column, "rows")
+        return Coded([int(column[0])], np.zeros(len(column), np.intp))
+    values, codes = np.unique(column, return_inverse=True)
+    return Coded(list(map(int, values.tolist())), codes)

@@ -410,7 +410,7 @@ class Monitor(Saveable, kind=MONITOR):
             self._hold_back(single)
         return True
 
-    def _statuses(self, labels: Array | Coded, count: int) -> Array:
+    def _statuses(self, labels: Array | Coded[object], count: int) -> Array:
         known = self._bookmark.negative_label
         batch = check(labels, np.zeros(count), None, self._rule, negative_label=known)
         spelt = Totals(negative_label=known).plus(batch.totals).negative_label

@@ -52,7 +52,7 @@ def label(id: object, status: int, time: object) -> Single | None:
 
 def as_events(singles: list[Single]) -> Events:
     ids, scores, statuses, times, names, units = zip(*singles, strict=True)
-    groups = Coded.of(np.array(names, object), "groups")
+    groups = Coded.of_list(names)
     return Events(
         as_ids(list(ids)),
         np.array(scores, float),

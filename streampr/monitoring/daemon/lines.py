@@ -220,7 +220,7 @@ class LineReader:
         self._has_zero = bool(zeros[-1])
         return np.array(STATUS_OF, np.int8)[verdicts]
 
-    def _groups(self, piece: Piece) -> Coded:
+    def _groups(self, piece: Piece) -> Coded[str]:
         parts = [
             coded(piece.columns[role], role) for role in of_kind(self._fields, ColumnKind.GROUP)
         ]
