@@ -90,19 +90,29 @@ class Buffered(Binary):
             return False
         with self._lock:
             positive, waiting, weights, start, waiting_ones = self._buffer
-            ones_before, zeros_before, skipped, mass, negative, extras, narrow = self.totals
-            if negative != 0 or extras or weights is not None:
+            before = self.totals
+            if before.negative_label != 0 or before.extras or weights is not None:
                 return False
-            if not narrow and scores.itemsize == 4:
+            if not before.has_float32 and scores.itemsize == 4:
                 return False
             if False not in self._weighings or not self.rule.is_plain:
                 return False
             if (ones := loops.append(labels, scores, positive, waiting, start)) < 0:
                 return False
             rows = len(scores)
-            counts = ones_before + ones, zeros_before + rows - ones, skipped, mass + rows
             buffer = _new(Buffer, (positive, waiting, None, start + rows, waiting_ones + ones))
-            totals = _new(Totals, (*counts, 0, extras, narrow))
+            totals = _new(
+                Totals,
+                (
+                    before.positive_rows + ones,
+                    before.negative_rows + rows - ones,
+                    before.skipped,
+                    before.mass + rows,
+                    0,
+                    before.extras,
+                    before.has_float32,
+                ),
+            )
             # Python cannot be interrupted between two assignments that have no call between them.
             self._buffer, self.totals = buffer, totals
         return True

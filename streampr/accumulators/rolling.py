@@ -20,7 +20,10 @@ from streampr.state.node import Node, require
 MAX_WINDOW = 1_000_000_000
 _MOST_CHANGES = 32  # Beyond these, sorting afresh is the quicker way to an AP.
 _FLOAT, _WHOLE = (float, np.float32), (int, np.integer, np.bool_)
-_ONE_EVENT: dict[object, Totals] = {0: Totals(0, 1, 0, 1, 0), 1: Totals(1, 0, 0, 1)}
+_ONE_EVENT: dict[object, Totals] = {
+    0: Totals(negative_rows=1, mass=1, negative_label=0),
+    1: Totals(positive_rows=1, mass=1),
+}
 
 
 class RollingPR(Binary, kind="rolling"):
