@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
+from typing import Self, TypeVar, TypeVarTuple, Unpack
 
 from streampr import threads
 from streampr.accumulators import unlabelled
@@ -25,7 +25,7 @@ from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping
 from streampr.inputs.labels import Label, LabelRule, RuleSettings
 from streampr.notes import warn
-from streampr.state.node import Node, require
+from streampr.state.node import Fields, Node, require
 
 Returned = TypeVar("Returned")
 Arguments = TypeVarTuple("Arguments")
@@ -367,7 +367,7 @@ class Accumulator(Saveable):
     @classmethod
     def _from_node(cls, node: Node) -> Self:
         accumulator = cls._built_with(node.settings)
-        counters: dict[str, Any] = node.counters | {"extras": frozenset(node.counters["extras"])}
+        counters: Fields = node.counters | {"extras": frozenset(node.counters["extras"])}
         totals = Totals(**{name: counters[name] for name in Totals._fields})
         counts = totals.positive_rows, totals.negative_rows, totals.skipped
         require(all(type(n) is int and n >= 0 for n in counts), "a count of rows is not valid")

@@ -13,13 +13,12 @@ import math
 import time
 import zlib
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.times import LATEST
-from streampr.state.node import require
+from streampr.state.node import Fields, require
 
 _SKEW = 300.0
 _FURTHEST_START = 10 * 365 * 86400.0  # A simulation may begin in the future, within reason.
@@ -127,12 +126,12 @@ class Clock:
         if other.outlier > self.outlier:
             self.outlier, self.witnesses = other.outlier, other.witnesses
 
-    def store(self, counters: dict[str, Any]) -> None:
+    def store(self, counters: Fields) -> None:
         counters.update(now=self.now, leap=self.outlier)
         if self.stride < math.inf:
             counters["traffic"] = {"rows": self.rows, "start": self.start, "ids": self.witnesses}
 
-    def restore(self, counters: dict[str, Any]) -> None:
+    def restore(self, counters: Fields) -> None:
         self.now, self.outlier = float(counters["now"]), float(counters["leap"])
         times = self.now, self.outlier
         require(all(abs(at) < LATEST or at == -math.inf for at in times), "a time is not valid")

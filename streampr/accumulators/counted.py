@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from streampr.state.node import Json
+
 _TELLING_ROWS = 12
 """Two files of so many rows do not have the same contents by chance."""
 MOST_LINES = 32
@@ -151,7 +153,7 @@ class CountedFile(NamedTuple):
             return False
         return self.contents.digest is not None and self.contents.digest == other.contents.digest
 
-    def to_json(self) -> list[Any]:
+    def to_json(self) -> Json:
         return [self.stamps, self.contents.digest, *self[2:]]
 
     @staticmethod

@@ -8,11 +8,11 @@ bottom-k sketch), in which an id that comes again is found again. Fewer positive
 import base64
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from streampr.inputs.errors import InputError
+from streampr.state.node import Fields, Json
 
 SAMPLE_SIZE = 2048
 """A share of 2% is then known to within 0.3 points, for 22 kB."""
@@ -66,15 +66,15 @@ class Matching:
                 "Give each part only its own labels, or replay all the logs in one run.",
             )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {
             name: _as_text(value) if isinstance(value, frozenset) else value
             for name, value in vars(self).items()
         }
 
     @staticmethod
-    def from_json(saved: dict[str, Any]) -> "Matching":
-        fields: dict[str, Any] = {
+    def from_json(saved: Fields) -> "Matching":
+        fields: Fields = {
             name: _from_text(value) if isinstance(value, str) else value
             for name, value in saved.items()
         }

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from streampr.curves.design import Treatment
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
+from streampr.state.node import Fields, Json
 from streampr.stats.maturity import LATEST_MATURITIES, DelayCounts
 
 _BY_CHANCE = 6
@@ -208,7 +209,7 @@ class Origin:
             names = f"{shown(new[0])} and {shown(old[0])}"
             warn(f"Scores from the columns {names} are pooled. Are they those of one model?")
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         intakes = [
             vars(intake) | {"files": [file.to_json() for file in intake.files]}
             for intake in self.intakes
@@ -216,10 +217,11 @@ class Origin:
         return vars(self) | {"intakes": intakes, "matching": self.matching.to_json()}
 
     @staticmethod
-    def from_json(saved: dict[str, Any]) -> "Origin":
-        def intake(fields: dict[str, Any]) -> Intake:
+    def from_json(saved: Fields) -> "Origin":
+        def intake(fields: Fields) -> Intake:
+            arguments: Fields = {name: _frozen(value) for name, value in fields.items()}
             return replace(
-                Intake(**{name: _frozen(value) for name, value in fields.items()}),
+                Intake(**arguments),
                 files=tuple(map(CountedFile.from_json, fields.get("files", ()))),
                 label_files=tuple(map(Stamp._make, fields.get("label_files", ()))),
             )
@@ -227,7 +229,7 @@ class Origin:
         return Origin(
             intakes=tuple(map(intake, saved["intakes"])),
             latest=saved.get("latest", -math.inf),
-            traffic=Traffic(*map(_frozen, saved.get("traffic", ()))),
+            traffic=Traffic(*[tuple(field) for field in saved.get("traffic", ())]),
             matching=Matching.from_json(saved["matching"]) if "matching" in saved else Matching(),
             delays=tuple(map(DelayCounts._make, saved.get("delays", ()))),
             currencies=dict(saved.get("currencies", {})),
@@ -255,5 +257,5 @@ def _clues(file: CountedFile) -> list[object]:
     return [file.path, (file.rows.labelled, file.rows.positives, file.rows.first)]
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: Json) -> Json:
     return tuple(value) if isinstance(value, list) else value

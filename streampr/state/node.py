@@ -10,6 +10,8 @@ from streampr.inputs.arrays import Array, Floats
 
 Json: TypeAlias = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
 """A value that `json.dumps` can write."""
+Fields: TypeAlias = dict[str, Any]
+"""An object as `json.loads` returns it. Whatever reads a value has to check it."""
 
 MONITOR = "monitor"
 """The one kind of root node in the format that is not an accumulator."""
@@ -26,7 +28,7 @@ class Node:
     kind: str
     settings: dict[str, object]
     """The keywords of its constructor, which checks those that were loaded."""
-    counters: dict[str, Any] = field(default_factory=dict)
+    counters: Fields = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     children: list["Node"] = field(default_factory=list)
     key: Json = None
