@@ -125,7 +125,7 @@ class Buffered(Binary):
         curve = self.labelled_curve()
         remark_on_runs(*curve.runs)
         labelling = self.labelling
-        unlabelled = None if labelling is None else labelling.unseen
+        unlabelled = None if labelling is None else labelling.unlabelled_rows
         return self.design.applied(curve, unlabelled, even_if_fair=even_if_fair)
 
     def curve_of_all_rows(self) -> Curve:

@@ -26,7 +26,7 @@ _SLACK = 1 << 15
 class Labelling(NamedTuple):
     """Immutable. An exact accumulator keeps every score, and a binned one bins them."""
 
-    unseen: UnlabelledRows
+    unlabelled_rows: UnlabelledRows
     whole_level: int = 0
 
     @staticmethod
@@ -46,15 +46,15 @@ class Labelling(NamedTuple):
         return cls(_of_parts(parts, NO_SPANS, pending_rows, has_probabilities))
 
     def plus(self, other: "Labelling") -> "Labelling":
-        ours, theirs = self.unseen, other.unseen
+        ours, theirs = self.unlabelled_rows, other.unlabelled_rows
         parts = {name: getattr(ours, name).plus(getattr(theirs, name)) for name in _PARTS}
-        unseen = _of_parts(
+        unlabelled_rows = _of_parts(
             parts,
             spans=ours.spans.plus(theirs.spans),
             pending_rows=ours.pending_rows + theirs.pending_rows,
             has_probabilities=ours.has_probabilities | theirs.has_probabilities,
         )
-        return Labelling(unseen, max(self.whole_level, other.whole_level))
+        return Labelling(unlabelled_rows, max(self.whole_level, other.whole_level))
 
     @property
     def bytes(self) -> int:
@@ -66,8 +66,8 @@ class Labelling(NamedTuple):
 
     def binned(self, spans: Spans, cuts: Floats) -> "Labelling":
         """Return the unlabelled rows in bins of their own, and the labelled ones in the `spans`."""
-        own, level = self.unseen.spans, self.whole_level
-        if len(rows := own.lowered(self.unseen.unlabelled.whole()).distinct()):
+        own, level = self.unlabelled_rows.spans, self.whole_level
+        if len(rows := own.lowered(self.unlabelled_rows.unlabelled.whole()).distinct()):
             lows = rows.scores.astype(np.float64)
             highs = lows.copy()
             highs[lows.searchsorted(own.low)] = own.high
@@ -78,8 +78,10 @@ class Labelling(NamedTuple):
             name: Runs.of((own if name in _PARTS[:2] else spans).lowered(runs.whole()).distinct())
             for name, runs in self._runs.items()
         }
-        unseen = _of_parts(parts, own, self.unseen.pending_rows, self.unseen.has_probabilities)
-        return Labelling(unseen, level)
+        unlabelled_rows = _of_parts(
+            parts, own, self.unlabelled_rows.pending_rows, self.unlabelled_rows.has_probabilities
+        )
+        return Labelling(unlabelled_rows, level)
 
     def store(self, node: Node) -> None:
         for name, runs in self._runs.items():
@@ -89,11 +91,11 @@ class Labelling(NamedTuple):
             node.arrays.update(
                 {f"labelling_{name}_{k}": v for k, v in columns.items() if v is not None}
             )
-        node.arrays["labelling_low"], node.arrays["labelling_high"] = self.unseen.spans
+        node.arrays["labelling_low"], node.arrays["labelling_high"] = self.unlabelled_rows.spans
         node.counters["labelling"] = {
             "whole_level": self.whole_level,
-            "pending_rows": self.unseen.pending_rows,
-        } | ({"has_probabilities": True} if self.unseen.has_probabilities else {})
+            "pending_rows": self.unlabelled_rows.pending_rows,
+        } | ({"has_probabilities": True} if self.unlabelled_rows.has_probabilities else {})
 
     @classmethod
     def stored(cls, node: Node) -> "Labelling":
@@ -110,17 +112,17 @@ class Labelling(NamedTuple):
             parts[name] = Runs.of(Tally(scores, mass, squares))
         spans = Spans(node.arrays["labelling_low"], node.arrays["labelling_high"])
         require(len(spans.low) == len(spans.high), "its unlabelled bins are bad")
-        unseen = _of_parts(
+        unlabelled_rows = _of_parts(
             parts,
             spans=spans,
             pending_rows=float(facts["pending_rows"]),
             has_probabilities="has_probabilities" in facts,
         )
-        return cls(unseen, as_count(facts["whole_level"], "level", 0, bin_rule.LEVELS))
+        return cls(unlabelled_rows, as_count(facts["whole_level"], "level", 0, bin_rule.LEVELS))
 
     @property
     def _runs(self) -> dict[str, Runs]:
-        return {name: getattr(self.unseen, name) for name in _PARTS}
+        return {name: getattr(self.unlabelled_rows, name) for name in _PARTS}
 
 
 def _of_parts(

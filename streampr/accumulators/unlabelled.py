@@ -52,7 +52,7 @@ class ScoreColumn(NamedTuple):
     @property
     def has_probabilities(self) -> bool:
         labelling = self.whole.labelling
-        return labelling is not None and labelling.unseen.has_probabilities
+        return labelling is not None and labelling.unlabelled_rows.has_probabilities
 
 
 def labelled_and_all_rows(keys: Sequence[Key], batch: KeyedBatch) -> dict[Key, tuple[float, float]]:
@@ -88,9 +88,9 @@ def decide(column: ScoreColumn, declared: Treatment) -> None:
 def _treatment(whole: SingleCurve, declared: Treatment) -> Treatment:
     """Recorded probabilities go before whatever was declared."""
     labelling = whole.labelling
-    if labelling is None or not labelling.unseen.has_probabilities:
+    if labelling is None or not labelling.unlabelled_rows.has_probabilities:
         return declared
-    if is_sample_alone(whole.labelled_curve().runs, labelling.unseen):
+    if is_sample_alone(whole.labelled_curve().runs, labelling.unlabelled_rows):
         return Treatment.SAMPLE_ALONE
     return Treatment.BY_PROBABILITIES
 
@@ -158,7 +158,7 @@ def require_drawn_from_these_rows(columns: Sequence[ScoreColumn]) -> None:
         labelling = column.whole.labelling
         assert labelling is not None
         curve = column.whole.labelled_curve()
-        share = share_stood_for(curve.runs, curve.spans, labelling.unseen)
+        share = share_stood_for(curve.runs, curve.spans, labelling.unlabelled_rows)
         if share == 1:
             break
     if share != 1:
@@ -175,8 +175,10 @@ def _stratum(pr: SingleCurve) -> Stratum:
     stratum = Stratum(*curve.runs, spans=curve.spans, amounts=curve.amounts or Runs())
     if (labelling := pr.labelling) is None:
         return stratum
-    unseen = labelling.unseen
-    return stratum._replace(unlabelled=unseen.unlabelled, unlabelled_spans=unseen.spans)
+    unlabelled_rows = labelling.unlabelled_rows
+    return stratum._replace(
+        unlabelled=unlabelled_rows.unlabelled, unlabelled_spans=unlabelled_rows.spans
+    )
 
 
 def _labelled(labels: float, rows: float) -> str:

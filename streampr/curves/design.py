@@ -92,25 +92,25 @@ class LabelDesign(NamedTuple):
     def of(
         rows: tuple[Runs, Runs],
         spans: Spans,
-        unseen: UnlabelledRows,
+        unlabelled_rows: UnlabelledRows,
         treatment: Treatment,
         imputed: Imputed | None,
     ) -> "LabelDesign | None":
         """Return the design, or None if the labelled rows are all the rows."""
-        labelled, unlabelled = _labelled(rows, spans, unseen), unseen.unlabelled
-        if unseen.positives.total + unseen.negatives.total:
-            return _with_probabilities(labelled, unseen, treatment)
+        labelled, unlabelled = _labelled(rows, spans, unlabelled_rows), unlabelled_rows.unlabelled
+        if unlabelled_rows.positives.total + unlabelled_rows.negatives.total:
+            return _with_probabilities(labelled, unlabelled_rows, treatment)
         if not unlabelled.total:
             return None
         if imputed is not None:
-            return _of_groups(labelled, unseen, imputed)
-        bands = RankBands.of(labelled, unlabelled, unseen.spans)
+            return _of_groups(labelled, unlabelled_rows, imputed)
+        bands = RankBands.of(labelled, unlabelled, unlabelled_rows.spans)
         if treatment is Treatment.UNKNOWN:
             bands = bands._replace(unknown=np.ones(len(bands.lows), bool))
-        elif unseen.has_probabilities and not unseen.pending_rows:
+        elif unlabelled_rows.has_probabilities and not unlabelled_rows.pending_rows:
             # Every label was certain to come, so the other rows had no chance of one.
             bands = bands._replace(unknown=bands.unknown | (bands.unlabelled > 1e-9 * bands.rows))
-        return LabelDesign(labelled, unlabelled, bands, is_fair=unseen.are_fair(treatment))
+        return LabelDesign(labelled, unlabelled, bands, is_fair=unlabelled_rows.are_fair(treatment))
 
     @property
     def shares(self) -> Floats:
@@ -155,32 +155,36 @@ class LabelDesign(NamedTuple):
         return BandModel(figure, shares, factor), *masses
 
 
-def is_sample_alone(rows: tuple[Runs, Runs], unseen: UnlabelledRows) -> bool:
+def is_sample_alone(rows: tuple[Runs, Runs], unlabelled_rows: UnlabelledRows) -> bool:
     """Say whether rows with probabilities are a sample without the log that it was drawn from."""
-    if _has_rows_not_drawn(unseen):
+    if _has_rows_not_drawn(unlabelled_rows):
         return False
-    stood_for = unseen.positives.total + unseen.negatives.total
-    if stood_for > 1.5 * unseen.unlabelled.total:
+    stood_for = unlabelled_rows.positives.total + unlabelled_rows.negatives.total
+    if stood_for > 1.5 * unlabelled_rows.unlabelled.total:
         return True
-    return stood_for > 0 and _is_half_done(_labelled(rows, NO_SPANS, unseen), unseen)
+    return stood_for > 0 and _is_half_done(
+        _labelled(rows, NO_SPANS, unlabelled_rows), unlabelled_rows
+    )
 
 
-def share_stood_for(rows: tuple[Runs, Runs], spans: Spans, unseen: UnlabelledRows) -> float:
+def share_stood_for(
+    rows: tuple[Runs, Runs], spans: Spans, unlabelled_rows: UnlabelledRows
+) -> float:
     """Return the share of all rows that a sample stands for, or 1 if chance explains the rest.
 
     The sum of 1 / p over the rows that were drawn estimates the number that they were drawn from
     (Horvitz and Thompson). Ranges of scores that had no chance of a label are left out.
     """
-    if not _has_rows_not_drawn(unseen):
+    if not _has_rows_not_drawn(unlabelled_rows):
         return 1.0
-    labelled = _labelled(rows, spans, unseen)
-    bands = RankBands.of(labelled, unseen.unlabelled, unseen.spans)
+    labelled = _labelled(rows, spans, unlabelled_rows)
+    bands = RankBands.of(labelled, unlabelled_rows.unlabelled, unlabelled_rows.spans)
     given = float(bands.rows.sum())
     stood_for, variance = _sums(labelled.weighted)
     if stood_for - given > _BEYOND_CHANCE * math.sqrt(variance):
         return stood_for / given
     with_a_chance = float(bands.rows[~bands.unknown].sum())
-    stood_for, variance = _sums((*labelled.weighted, unseen.pending))
+    stood_for, variance = _sums((*labelled.weighted, unlabelled_rows.pending))
     if not stood_for:
         return 1.0
     # A sample that falls short by chance also understates its variance, by about as much.
@@ -190,8 +194,8 @@ def share_stood_for(rows: tuple[Runs, Runs], spans: Spans, unseen: UnlabelledRow
     return 1.0
 
 
-def _has_rows_not_drawn(unseen: UnlabelledRows) -> bool:
-    return unseen.pending_rows < unseen.unlabelled.total * (1 - 1e-9)
+def _has_rows_not_drawn(unlabelled_rows: UnlabelledRows) -> bool:
+    return unlabelled_rows.pending_rows < unlabelled_rows.unlabelled.total * (1 - 1e-9)
 
 
 def _sums(parts: tuple[Runs, ...]) -> tuple[float, float]:
@@ -199,38 +203,42 @@ def _sums(parts: tuple[Runs, ...]) -> tuple[float, float]:
     return sum(runs.total for runs in parts), sum(runs.squared.total for runs in parts)
 
 
-def _labelled(rows: tuple[Runs, Runs], spans: Spans, unseen: UnlabelledRows) -> Labelled:
-    weighted = rows[0].plus(unseen.positives), rows[1].plus(unseen.negatives)
+def _labelled(rows: tuple[Runs, Runs], spans: Spans, unlabelled_rows: UnlabelledRows) -> Labelled:
+    weighted = rows[0].plus(unlabelled_rows.positives), rows[1].plus(unlabelled_rows.negatives)
     return Labelled(rows, weighted, spans)
 
 
-def _of_groups(labelled: Labelled, unseen: UnlabelledRows, imputed: Imputed) -> LabelDesign:
+def _of_groups(
+    labelled: Labelled, unlabelled_rows: UnlabelledRows, imputed: Imputed
+) -> LabelDesign:
     """Return the design behind the intervals of an estimate that was made group by group."""
     positives, negatives = (
         Runs((*rows.tallies, *map(labelled.spans.lowered, stood_for.tallies)))
         for rows, stood_for in zip(labelled.rows, imputed.stood_for, strict=True)
     )
     labelled = labelled._replace(weighted=(positives, negatives))
-    lows = RankBands.of(labelled, unseen.unlabelled, unseen.spans).lows
+    lows = RankBands.of(labelled, unlabelled_rows.unlabelled, unlabelled_rows.spans).lows
     low, high = imputed.unknown
     lows = np.unique(np.concatenate([lows, low, high[high < np.inf]]))[::-1]
     is_unknown = low.searchsorted(lows, "right") > high.searchsorted(lows, "right")
-    bands = RankBands.at(lows, labelled, unseen.unlabelled)._replace(unknown=is_unknown)
-    return LabelDesign(labelled, unseen.unlabelled, bands)
+    bands = RankBands.at(lows, labelled, unlabelled_rows.unlabelled)._replace(unknown=is_unknown)
+    return LabelDesign(labelled, unlabelled_rows.unlabelled, bands)
 
 
 def _with_probabilities(
-    labelled: Labelled, unseen: UnlabelledRows, treatment: Treatment
+    labelled: Labelled, unlabelled_rows: UnlabelledRows, treatment: Treatment
 ) -> LabelDesign:
-    unlabelled = unseen.unlabelled
-    bands = RankBands.of(labelled, unlabelled, unseen.spans)
+    unlabelled = unlabelled_rows.unlabelled
+    bands = RankBands.of(labelled, unlabelled, unlabelled_rows.spans)
     if treatment is Treatment.SAMPLE_ALONE:
-        labelled, unlabelled = labelled._replace(rows=labelled.weighted), unseen.pending
+        labelled, unlabelled = labelled._replace(rows=labelled.weighted), unlabelled_rows.pending
         bands = RankBands.at(bands.lows, labelled, unlabelled)._replace(unknown=bands.unknown)
         return LabelDesign(labelled, unlabelled, bands, has_probabilities=True, is_sample=True)
     rows = float(bands.rows[~bands.unknown].sum())
     shortfall = 1 / (1 - _missing(labelled.weighted, rows))
-    parts = zip(labelled.weighted, (unseen.positives, unseen.negatives), strict=True)
+    parts = zip(
+        labelled.weighted, (unlabelled_rows.positives, unlabelled_rows.negatives), strict=True
+    )
     first, second = (beyond.plus(_beyond(own, shortfall)) for own, beyond in parts)
     standing = labelled._replace(weighted=(first, second))
     own = RankBands.at(bands.lows, standing, unlabelled)._replace(unknown=bands.unknown)
@@ -244,14 +252,16 @@ def _with_probabilities(
     )
 
 
-def _is_half_done(labelled: Labelled, unseen: UnlabelledRows) -> bool:
+def _is_half_done(labelled: Labelled, unlabelled_rows: UnlabelledRows) -> bool:
     """Tell a sample on its own from a whole log in which every row has its probability.
 
     In a whole log the labelled rows stand for all rows, and had better chances than the others.
     """
     labels, mass = (sum(own.total for own in runs) for runs in (labelled.rows, labelled.weighted))
-    are_alike = unseen.pending.total * labels < 1.2 * mass * unseen.pending_rows
-    return are_alike and _missing(labelled.weighted, unseen.unlabelled.total + labels) > 1 / 3
+    are_alike = unlabelled_rows.pending.total * labels < 1.2 * mass * unlabelled_rows.pending_rows
+    return (
+        are_alike and _missing(labelled.weighted, unlabelled_rows.unlabelled.total + labels) > 1 / 3
+    )
 
 
 def _missing(drawn: tuple[Runs, ...], rows: float) -> float:

@@ -17,7 +17,7 @@ from streampr.inputs.arrays import Floats
 
 
 def reweighted(
-    curve: Curve, design: LabelDesign, unseen: UnlabelledRows, imputed: Imputed | None
+    curve: Curve, design: LabelDesign, unlabelled_rows: UnlabelledRows, imputed: Imputed | None
 ) -> Curve:
     """Return the curve of all rows, given that of the labelled ones."""
     bands = design.bands
@@ -37,7 +37,7 @@ def reweighted(
     if amounts is not None and imputed is not None:
         amounts = amounts.plus(imputed.amounts)
     elif amounts is not None:
-        amounts = scaled_by_band(amounts.plus(unseen.amounts), bands, times, times)
+        amounts = scaled_by_band(amounts.plus(unlabelled_rows.amounts), bands, times, times)
     estimate = replace(
         curve,
         positive_runs=Runs(positives.tallies + more_positives.tallies),
