@@ -128,6 +128,18 @@ def test_estimated_groups_add_up_to_the_total(by, options):
     assert result.average_precision == pytest.approx(average_precision(LOG), abs=0.015)
 
 
+def test_a_group_keeps_its_estimate_when_it_is_copied_loaded_or_merged():
+    known, _ = SELECTIONS["score"]
+    pr = replay(joined(known), by="shop", unlabelled="estimate")
+    first, second = pr[0].curve().positives, pr[1].curve().positives
+    assert first > LOG.label[known & (LOG.shop == 0)].sum()
+    assert pr.copy()[0].curve().positives == pytest.approx(first)
+    assert pickle.loads(pickle.dumps(pr))[0].curve().positives == pytest.approx(first)
+    both = pr[0].copy()
+    both.merge(pr[1])
+    assert both.curve().positives == pytest.approx(first + second)
+
+
 def test_each_group_is_estimated_from_its_own_labels():
     """The scores of one country are noise, and it has few labels."""
     log = LOG.copy()
