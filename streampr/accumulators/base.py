@@ -200,7 +200,7 @@ class Accumulator(Saveable):
 
     def empty(self, **changes: Unpack[Settings]) -> Self:
         """Return an accumulator without rows that has the same settings, apart from `changes`."""
-        return self._built_with(self.settings | changes)
+        return self.built_with(self.settings | changes)
 
     def rebuilt(
         self, template: "Accumulator | None" = None, **changes: Unpack[RuleSettings]
@@ -366,7 +366,7 @@ class Accumulator(Saveable):
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
-        accumulator = cls._built_with(node.settings)
+        accumulator = cls.built_with(node.settings)
         counters: Fields = node.counters | {"extras": frozenset(node.counters["extras"])}
         totals = Totals(**{name: counters[name] for name in Totals._fields})
         counts = totals.positive_rows, totals.negative_rows, totals.skipped

@@ -454,7 +454,7 @@ class Monitor(Saveable, kind=MONITOR):
     def _from_node(cls, node: Node) -> Self:
         node = legacy.monitor(node)
         template = as_template(from_node(node.children[0]))
-        monitor = cls._built_with({**node.settings, "template": template})
+        monitor = cls.built_with({**node.settings, "template": template})
         negative = node.counters["negative_label"]
         monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
         monitor._join.restore(node)
