@@ -1,175 +1,245 @@
 """The curves of a page, as tables of numbers that points.js unpacks.
 
-`views` has a row for each curve, and `points` the points of one curve after another, whose
-thresholds are places among the `scores`. A period whose own curve is thinned also has `tallies`:
-its counts at the thresholds of the whole time, wherever they change. They say what one threshold
-flags in each period, and cost far less than points.
+`views` has a row for each curve. `points` has the points of one curve after another, whose
+thresholds are places among the `scores`, and `tallies` has the tallies of one after another.
 """
 
 import base64
-import math
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.measurement import Measurement
-from streampr.curves.curve import Curve
-from streampr.curves.intervals import UNDEFINED
-from streampr.curves.runs import Runs
-from streampr.inputs.arrays import Array, Floats, Indices
-from streampr.render.members import Members, Selection
-from streampr.render.report.thinning import Thinning
+from streampr.analysis.measurement import CurveFigures, Measurement
+from streampr.curves.segments import Segments
+from streampr.inputs.arrays import Array, Bools, Indices
+from streampr.render.members import Members, ViewNumbers, segments_at
+from streampr.render.report.drawn import DrawnCurves
+from streampr.render.report.tallies import tallied_points, tallies_of
+from streampr.render.report.thinning import FEWEST_POINTS, Thinning
 
 _POINTS_OF_ALL_ROWS = 120_000
 _POINTS_OF_THE_PARTS = 240_000
-_FEWEST_POINTS = 20
 _TALLIES = 400_000
 """For all rows, and as many again for the classes and groups together."""
-_POINT = "thresholds", "far_ends", "tp", "fp", "caught", "skipped", "is_tallied"
-_TALLY = "places", "tp", "fp", "caught"
+_NONE = np.empty(0, np.intp)
+Table = dict[str, Array]
 
 
-class Family(NamedTuple):
-    """Some rows over the whole time, if they are known, and in each period. Each is a view."""
+class _Room(NamedTuple):
+    """How much a page may hold of each member of one kind."""
 
-    overall: Measurement | None
-    periods: Sequence[Measurement]
+    points: int
+    points_of_a_period: int
+    tallies: int
 
 
-def _families(members: Members) -> list[Family]:
-    def rows(curves: Selection) -> list[Measurement]:
-        return list(map(curves.figures.row, curves.places.tolist()))
+class _Thinned(NamedTuple):
+    """The three tables for the curves of one table of curves, in its own order."""
 
-    count = len(members.keys)
-    overall = [None] * count if members.overall is None else rows(members.overall)
-    periods: list[list[Measurement]] = [[]] * count
-    if members.periods is not None:
-        of_all = rows(members.periods.curves)
-        periods = [of_all[member] for member in members.periods.segments.slices()]
-    return list(map(Family, overall, periods))
+    views: Table
+    points: Table
+    tallies: Table
 
 
 def packed(
     kinds: Sequence[Members], asked: Sequence[float], periods: float, *, has_intervals: bool
 ) -> dict[str, object]:
-    """Return the tables. The first family is all rows. Every view is exact at what is `asked`."""
-    whole, *others = (family for members in kinds for family in _families(members))
-    counts = len(others), len(whole.periods), sum(len(own.periods) for own in others)
-    each_kind = _POINTS_OF_THE_PARTS // max(sum(map(bool, counts)), 1)
-    of_group, of_period, of_both = (
-        min(max(each_kind // max(count, 1), _FEWEST_POINTS), _POINTS_OF_ALL_ROWS)
-        for count in counts
-    )
-    views = _Views(asked, periods, has_intervals)
-    views.add(whole, _POINTS_OF_ALL_ROWS, of_period, _TALLIES)
-    for own in others:
-        views.add(own, of_group, of_both, _TALLIES // len(others))
-    figures = {name: np.array([own[name] for own in views.figures]) for name in views.figures[0]}
-    points = np.hstack(views.points)
-    scores, points[0] = np.unique(points[0], return_inverse=True)  # Many curves share a score.
+    """Return the tables. The first kind is all rows. Every view is exact at what is `asked`."""
+    parts = []
+    numbers = []
+    packer = _Packer(asked, periods, has_intervals)
+    for members, room, views in zip(kinds, _rooms(kinds), ViewNumbers.of_kinds(kinds), strict=True):
+        parts += packer.thinned(members, room)
+        if members.overall is not None:
+            numbers.append(_in_table_order(views.overall, members.overall.places))
+        if members.periods is not None:
+            numbers.append(_in_table_order(views.periods, members.periods.curves.places))
+
+    order = np.concatenate(numbers).argsort()
+    views_table = _stacked([part.views for part in parts])
+    point_rows, _ = segments_at(Segments.of_sizes(views_table["points"]), order)
+    tally_rows, _ = segments_at(Segments.of_sizes(views_table["tallies"]), order)
+    points = _rows_at(_stacked([part.points for part in parts]), point_rows)
+    tallies = _rows_at(_stacked([part.tallies for part in parts]), tally_rows)
+    # Many curves share a score.
+    scores, points["thresholds"] = np.unique(points["thresholds"], return_inverse=True)
     return {
-        "scores": _column(scores),
-        "views": {name: _column(values) for name, values in figures.items()},
-        "points": dict(zip(_POINT, map(_column, points), strict=True)),
-        "tallies": dict(zip(_TALLY, map(_column, np.hstack(views.tallies)), strict=True)),
+        "scores": _deflated(scores),
+        "views": _deflated_table(_rows_at(views_table, order)),
+        "points": _deflated_table(points),
+        "tallies": _deflated_table(tallies),
     }
 
 
-class _Views:
-    def __init__(self, asked: Sequence[float], periods: float, has_intervals: bool) -> None:
-        self._asked, self._periods, self._has_intervals = asked, periods, has_intervals
-        self.figures: list[dict[str, float]] = []
-        self.points: list[Floats] = []
-        self.tallies: list[Floats] = []
+def _rooms(kinds: Sequence[Members]) -> list[_Room]:
+    """Share the points of the parts evenly among groups, periods, and the periods of groups."""
+    whole, *others = kinds
+    groups = sum(len(members.keys) for members in others)
+    periods = _count_of_periods(whole)
+    periods_of_groups = sum(map(_count_of_periods, others))
+    shares = np.count_nonzero([groups, periods, periods_of_groups])
+    points_of_a_share = _POINTS_OF_THE_PARTS // max(int(shares), 1)
 
-    def add(self, family: Family, most: int, most_of_a_period: int, most_tallies: int) -> None:
-        tallied, thresholds = np.empty(0, np.intp), np.empty(0)
-        periods = [_drawable(own.curve) for own in family.periods]
-        if overall := family.overall:
-            points = Thinning(curve := _drawable(overall.curve), self._asked, self._periods)
-            kept = points.kept(most)
-            if any(len(own.thresholds) > most_of_a_period for own in periods):
-                shared = _tallied(points, len(periods), most, most_tallies)
-                kept = np.union1d(kept, shared)
-                tallied, thresholds = kept.searchsorted(shared), curve.thresholds[shared]
-            self._add_view(overall, points, kept, tallied, np.empty((len(_TALLY), 0)))
-        for part, own in zip(family.periods, periods, strict=True):
-            points, tallies = Thinning(own, self._asked, 1), _tallies(own, tallied, thresholds)
-            self._add_view(part, points, points.kept(most_of_a_period), tallied[:0], tallies)
+    def points_of_each(curves: int) -> int:
+        return min(max(points_of_a_share // max(curves, 1), FEWEST_POINTS), _POINTS_OF_ALL_ROWS)
 
-    def _add_view(
-        self, part: Measurement, points: Thinning, kept: Indices, tallied: Indices, tallies: Floats
-    ) -> None:
-        curve = points.curve
-        table = np.zeros((len(_POINT), len(kept)))
-        table[:4] = [own[kept] for own in (curve.thresholds, curve.far_ends, curve.tp, curve.fp)]
-        table[4] = 0 if curve.amounts is None else points.caught[kept]
-        table[5] = kept > np.append(0, kept[:-1] + 1)[: len(kept)]
-        table[6, tallied] = 1
-        self.points.append(table)
-        self.tallies.append(tallies)
-        interval = self._has_intervals and part.average_precision_interval
-        low, high = np.array(interval or UNDEFINED, np.float32).tolist()
-        self.figures.append(
-            {
-                "points": len(kept),
-                "tallies": tallies.shape[1],
-                "positives": curve.positives,
-                "negatives": curve.negatives,
-                "amount": math.nan if curve.amounts is None else curve.amounts.total,
-                "ap": curve.average_precision,
-                "low": low,
-                "high": high,
-                "has_float32": curve.has_float32,
-                "is_known": curve is part.curve,
-                "has_every_optimum": points.optima[kept].sum() == points.optima.sum(),
-                "has_every_rise": points.rises[kept].sum() == points.rises.sum(),
-            }
+    of_whole = _Room(_POINTS_OF_ALL_ROWS, points_of_each(periods), _TALLIES)
+    of_other = _Room(
+        points_of_each(groups), points_of_each(periods_of_groups), _TALLIES // max(groups, 1)
+    )
+    return [of_whole, *[of_other] * len(others)]
+
+
+def _count_of_periods(members: Members) -> int:
+    return 0 if members.periods is None else len(members.periods.starts)
+
+
+class _Packer(NamedTuple):
+    asked: Sequence[float]
+    periods: float
+    has_intervals: bool
+
+    def thinned(self, members: Members, room: _Room) -> list[_Thinned]:
+        """Return the members' overall curves and then their periods', where they have them."""
+        if members.periods is None:
+            assert members.overall is not None
+            return [self._alone(members.overall.figures, self.periods, room.points)]
+        of_periods = members.periods.curves
+        if members.overall is None:
+            return [self._alone(of_periods.figures, 1, room.points_of_a_period)]
+
+        figures, places = members.overall
+        overall = Thinning(DrawnCurves.of(figures.table), self.asked, self.periods)
+        periods = Thinning(DrawnCurves.of(of_periods.figures.table), self.asked, 1)
+
+        # A member's periods are all tallied if any of them is thinned.
+        segments = members.periods.segments
+        is_thinned = periods.curves.segments.sizes[of_periods.places] > room.points_of_a_period
+        periods_to_tally = np.where(segments.count(is_thinned) > 0, segments.sizes, 0)
+        is_tallied = tallied_points(
+            overall,
+            periods=_in_table_order(periods_to_tally, places),
+            negative_weights=figures.table.row_weights.negative,
+            most=room.points,
+            most_tallies=room.tallies,
+        )
+        tallied = np.flatnonzero(is_tallied)
+        tallies, counted_at = tallies_of(
+            periods.curves,
+            members=_in_table_order(places[segments.owners], of_periods.places),
+            depths=overall.curves.depths[tallied],
+            segments=overall.curves.segments.kept(tallied),
         )
 
+        is_kept = overall.kept(room.points) | is_tallied
+        kept = np.flatnonzero(is_kept)
+        of_kept = overall.curves.segments.kept(kept)
+        places_in_view = np.arange(len(kept)) - of_kept.repeat(of_kept.starts)
+        tally_places = places_in_view[is_tallied[kept]][counted_at]
+        return [
+            self._tables(figures, overall, is_kept, tallied=tallied),
+            self._tables(
+                of_periods.figures,
+                periods,
+                periods.kept(room.points_of_a_period),
+                tallies=tallies,
+                tally_places=tally_places,
+            ),
+        ]
 
-def _drawable(curve: Curve) -> Curve:
-    """Return a curve or, if some of its scores have no labels, only how many rows it flags."""
-    if not curve.unknown_scores:
-        return curve
-    rows = curve.positive_runs.plus(curve.negative_runs)
-    return Curve(Runs(), rows, curve.spans, curve.sign, has_float32=curve.has_float32)
+    def _alone(self, figures: CurveFigures[Measurement], periods: float, most: int) -> _Thinned:
+        thinning = Thinning(DrawnCurves.of(figures.table), self.asked, periods)
+        return self._tables(figures, thinning, thinning.kept(most))
+
+    def _tables(
+        self,
+        figures: CurveFigures[Measurement],
+        thinning: Thinning,
+        is_kept: Bools,
+        *,
+        tallied: Indices = _NONE,
+        tallies: Indices = _NONE,
+        tally_places: Indices = _NONE,
+    ) -> _Thinned:
+        """Take the `tallied` points of overall curves, or the `tallies` among periods' points.
+
+        `tally_places` has the place of each tally among the kept points of the overall curve.
+        """
+        curves = thinning.curves
+        kept = np.flatnonzero(is_kept)
+        views = self._figures(figures, curves) | {
+            "points": curves.segments.kept(kept).sizes,
+            "tallies": curves.segments.kept(tallies).sizes,
+            "has_every_optimum": _keeps_all(curves.segments, is_kept, thinning.optima),
+            "has_every_rise": _keeps_all(curves.segments, is_kept, thinning.rises),
+        }
+        is_tallied = np.zeros(len(kept), bool)
+        is_tallied[kept.searchsorted(tallied)] = True
+        far_ends = np.full(len(kept), np.nan) if curves.far_ends is None else curves.far_ends[kept]
+        points: Table = {
+            "thresholds": curves.thresholds_at(kept),
+            "far_ends": far_ends,
+            **curves.counts_at(kept),
+            # The last point of a curve is always kept, so this never looks into another curve.
+            "skipped": np.diff(kept, prepend=-1) > 1,
+            "is_tallied": is_tallied,
+        }
+        return _Thinned(views, points, {"places": tally_places, **curves.counts_at(tallies)})
+
+    def _figures(self, figures: CurveFigures[Measurement], curves: DrawnCurves) -> Table:
+        table = figures.table
+        low = high = amount = np.full(len(table), np.nan)
+        if self.has_intervals and figures.average_precision_interval is not None:
+            low, high = figures.average_precision_interval
+        if table.amounts is not None:
+            amount = np.where(table.is_unknown, np.nan, table.amounts.totals)
+        return {
+            "positives": curves.positives,
+            "negatives": curves.negatives,
+            "amount": amount,
+            "ap": table.average_precision,
+            "low": low.astype(np.float32),
+            "high": high.astype(np.float32),
+            "has_float32": table.has_float32,
+            "is_known": ~table.is_unknown,
+        }
 
 
-def _tallied(points: Thinning, periods: int, most: int, most_tallies: int) -> Indices:
-    """Return the points whose counts in each period there is room for.
-
-    Half of the room goes to the highest scores, where most budgets end.
-    """
-    curve = points.curve
-
-    def tallies(places: Indices) -> Floats:  # Fractions take four times the bytes.
-        rows = np.diff(curve.tp[places] + curve.fp[places], prepend=0) / curve.row_weights[1]
-        return np.cumsum(-np.expm1(-rows / periods) * periods * (4 if curve.negatives % 1 else 1))
-
-    places = points.kept(most)
-    top = places[tallies(places) <= most_tallies / 2]
-    while most > _FEWEST_POINTS and tallies(places)[-1] > most_tallies:
-        places = np.union1d(top, points.kept(most := most * 2 // 3))
-    return places
+def _keeps_all(segments: Segments, is_kept: Bools, points: Indices) -> Bools:
+    """Say which curves have lost none of some points."""
+    keeps_all: Bools = segments.kept(points[~is_kept[points]]).sizes == 0
+    return keeps_all
 
 
-def _tallies(curve: Curve, places: Indices, thresholds: Floats) -> Floats:
-    table = np.zeros((len(_TALLY), len(places)))
-    table[0], ascending = places, curve.sign * thresholds[::-1]
-    for row, runs in zip(table[1:], (*curve.runs, curve.amounts), strict=True):
-        if runs is not None and len(places):
-            row[::-1] = runs.mass_above(ascending, inclusive=True)
-    return table[:, np.diff(table[1] + table[2], prepend=0) > 0]
+def _in_table_order(values: Indices, places: Indices) -> Indices:
+    """Return a value for each curve of a table, given those of its curves at all these places."""
+    ordered = np.empty_like(values)
+    ordered[places] = values
+    return ordered
 
 
-def _column(values: Array) -> dict[str, object]:
+def _stacked(tables: Sequence[Table]) -> Table:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _rows_at(table: Table, rows: Indices) -> Table:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def _deflated_table(table: Table) -> dict[str, object]:
+    return {name: _deflated(column) for name, column in table.items()}
+
+
+def _deflated(values: Array) -> dict[str, object]:
     """Return numbers deflated: as the steps between them if they are whole, or else as they are."""
     values = values.astype(float)
     is_whole = bool(np.all((np.abs(values) < 2**30) & (values == np.rint(values))))
     stored = np.diff(values, prepend=0).astype("<i4") if is_whole else values.astype("<f8")
     # The numbers' first bytes, then their second ones and so on, compress far better than they do.
     planes = stored.view(np.uint8).reshape(-1, stored.itemsize).T.tobytes()
-    return {"is_whole": is_whole, "bytes": base64.b64encode(zlib.compress(planes, 5)).decode()}
+    # What repeats there is mostly runs of one byte, and those are the quickest to look for.
+    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
+    deflated = compressor.compress(planes) + compressor.flush()
+    return {"is_whole": is_whole, "bytes": base64.b64encode(deflated).decode()}
