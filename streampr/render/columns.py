@@ -14,6 +14,8 @@ from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.render import figures
 
 Numbers = Array | Sequence[float]
+_WORTH_SORTING = 100
+"""Rows. A shorter column is written sooner than its distinct numbers are found."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,15 @@ def rules(title: str, thresholds: Floats, inclusive: Bools, lower_is_positive: b
     return Column(title, pairs, partial(_write_rules, lower_is_positive))
 
 
+def starred(column: Column, is_starred: Bools) -> Column:
+    """Return a column in which some cells end with the mark of a footnote."""
+    if not is_starred.any():
+        return column
+    cells = np.array(column.cells(), object)
+    cells[is_starred] += "*"
+    return texts(column.title, cells)
+
+
 def take(table: Sequence[Column], rows: Indices | slice) -> list[Column]:
     return [column.take(rows) for column in table]
 
@@ -104,6 +115,8 @@ def stacked(tables: Sequence[Sequence[Column]]) -> list[Column]:
 
 def _write_distinct(write: Callable[[float], str], values: Floats) -> list[str]:
     """Write each distinct number once. They are told apart by their bits, so all NaNs are one."""
+    if len(values) < _WORTH_SORTING:
+        return list(map(write, values.tolist()))
     distinct, places = np.unique(values.view(np.int64), return_inverse=True)
     cells = np.array(list(map(write, distinct.view(np.float64).tolist())), object)
     return list(cells[places].tolist())

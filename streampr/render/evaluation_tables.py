@@ -72,13 +72,10 @@ def points_table(
 ) -> TextTable:
     """Return the points of some curves, which have these keys and the same thresholds."""
     points = measured.points
-    thresholds = [
-        repr(threshold) if exact else f"{threshold!r}*"
-        for threshold, exact in zip(points.threshold.tolist(), points.exact.tolist(), strict=True)
-    ]
     sign = comparator(points.inclusive.item(0), measured.table.sign < 0)
+    thresholds = columns.numbers(f"score {sign}", points.threshold, repr)
     figures = [
-        columns.texts(f"score {sign}", thresholds),
+        columns.starred(thresholds, ~points.exact),
         columns.masses("TP", points.tp),
         columns.masses("FP", points.fp),
         columns.masses("FN", points.fn),

@@ -129,8 +129,8 @@ def _values(verdicts: Verdicts, has_intervals: Bools, curves: Indices) -> list[s
     def write(value: float) -> str:
         return repr(value) if 0 < abs(value - verdicts.limit) < 1e-4 else ratio(value)
 
-    cells = np.array(columns.numbers("", verdicts.value[curves], write).cells(), object)
-    cells[~verdicts.exact[curves]] += "*"
+    values = columns.numbers("", verdicts.value[curves], write)
+    cells = np.array(columns.starred(values, ~verdicts.exact[curves]).cells(), object)
     if verdicts.interval is not None:
         with_interval = has_intervals[curves]
         spans = columns.intervals("", verdicts.interval).take(curves[with_interval]).cells()
