@@ -5,13 +5,13 @@ from functools import cached_property
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
 from streampr.render import trends, wording
+from streampr.render.breakdown import Breakdown
 from streampr.render.calibration import calibration_charts, calibration_facts, calibration_tables
 from streampr.render.charts import Chart, members_chart
 from streampr.render.evaluation_tables import means_table, parts_table, thresholds_table
 from streampr.render.explorer import add_explorer
 from streampr.render.figures import ratio, span
 from streampr.render.labelling import advice, prevalence_facts
-from streampr.render.members import Breakdown
 from streampr.render.report.page import Page
 from streampr.render.tables import key_names
 from streampr.render.view import Block, View

@@ -9,10 +9,11 @@ from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
 from streampr.inputs.keys import Key
 from streampr.render import labelling, trends, wording
+from streampr.render.breakdown import Breakdown
 from streampr.render.charts import with_breaks
 from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
-from streampr.render.members import Breakdown, Members
+from streampr.render.members import Members
 from streampr.render.names import told_apart
 from streampr.render.report.page import Page
 from streampr.render.report.points import packed

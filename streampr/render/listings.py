@@ -8,6 +8,7 @@ from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.points import MeasuredPoints
 from streampr.render import columns, wording
+from streampr.render.breakdown import Breakdown, place_of_period
 from streampr.render.columns import Column
 from streampr.render.evaluation_tables import (
     bounds_columns,
@@ -15,7 +16,7 @@ from streampr.render.evaluation_tables import (
     size_columns,
     thresholds_table,
 )
-from streampr.render.members import Breakdown, Members, Selection, ViewNumbers, place_of_period
+from streampr.render.members import Members, Selection, ViewNumbers
 from streampr.render.report.page import Page
 from streampr.render.report.tables import NO_VIEW, PeriodRows
 from streampr.render.tables import TextTable, keyed_table

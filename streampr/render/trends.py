@@ -8,8 +8,9 @@ import numpy as np
 
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.keys import Key, key_text, parts_of
+from streampr.render.breakdown import Breakdown
 from streampr.render.charts import Chart, Series, over_time, shortest_period
-from streampr.render.members import Breakdown, Members, Periods
+from streampr.render.members import Members, Periods
 
 MOST_LINES = 24
 MOST_COLOURED = 3
