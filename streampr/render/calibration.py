@@ -69,7 +69,9 @@ def calibration_charts(result: Evaluation) -> list[Chart]:
         band for band in calibration.bands[::-1] if not math.isnan(band.precision + band.mean_score)
     ]
     is_rare = result.prevalence < _RARE
-    least = min([1.0, *(step.mean_score for step in steps if step.precision)]) * is_rare
+    least = 0.0
+    if is_rare:
+        least = min([1.0, *(step.mean_score for step in steps if step.precision)])
     series = [
         Series("Calibrated", [least, 1], [least, 1], style="line", is_muted=True),
         Series(

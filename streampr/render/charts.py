@@ -97,7 +97,7 @@ def curves_chart(
     """Return the curves, each thinned for so many columns, and the chance level of the first."""
     series = []
     for name, curve in curves:
-        recall, precision = (each.tolist() for each in curve.steps.outline(columns))
+        recall, precision = (axis.tolist() for axis in curve.steps.outline(columns))
         if curve.unknown_scores:  # It has no recall.
             recall, precision = [], []
         figure = f"AP = {ratio(curve.average_precision)}"

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from streampr.analysis.band import RECALLS, difference_of
 from streampr.analysis.differences import Challenger, Comparison, Comparisons, Estimated
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key
 from streampr.render import columns, labelling, wording
@@ -31,20 +32,17 @@ class ComparisonView(View[Comparison]):
     def facts(self) -> Facts:
         result = self.result
         # Where nothing is known of one model, another's scores say which labels are missing.
-        curve = min(
-            (own.choice.curve if own.choice else own.curve for own in result.models.values()),
-            key=lambda own: (
-                [math.inf, math.inf] in [[*map(abs, ends)] for ends in own.unknown_scores]
-            ),
-        )
+        models = result.models.values()
+        curves = [model.choice.curve if model.choice else model.curve for model in models]
+        curve = min(curves, key=_is_wholly_unknown)
         facts = self.counted(result.rows, result.skipped, curve)
         facts += [("Positives", labelling.positives(curve))]
         if choice := result.models[result.scores[0]].choice:
             facts += [goal_fact(choice.policy)]
         for name in result.scores:
             facts += wording.average_precision_facts(f"AP of {name}", result.models[name])
-        for own in result.comparisons:
-            facts += self._difference_facts(own)
+        for challenger in result.comparisons:
+            facts += self._difference_facts(challenger)
         if len(result.comparisons) > 1:
             facts += [("", "The intervals of the differences in each figure hold together.")]
         return facts + [("", verdict) for verdict in _verdicts(result)]
@@ -72,28 +70,33 @@ class ComparisonView(View[Comparison]):
             table = self._groups_table(result.group_columns)
             page.add_table(table, worst=self._lead_titles()[0], choosable=len(named))
 
-    def _difference_facts(self, own: Challenger) -> Facts:
-        result, interval = self.result, own.difference_interval
-        is_alone = len(result.comparisons) == 1 and not result.measure
-        difference = wording.with_interval(own.difference, interval, result.confidence)
-        few = ", with too few positives for an interval" * (
-            result.curves[0].positives < FEW_POSITIVES
-        )
-        difference += ", paired" if interval else few
-        if is_alone:
-            return [("Difference", difference), *wording.binning(own.difference_bounds)]
-        facts = [(f"{own.score} minus {own.incumbent}", ""), ("  AP", difference)]
-        facts += wording.binning(own.difference_bounds)
-        if result.measure and own.gain is not None and not math.isnan(own.gain):
-            gain = wording.gain(own.gain, own.gain_interval, result.measure, result.confidence)
-            more, fewer = (mass(round(n or 0, 1)) for n in (own.newly_caught, own.newly_missed))
-            overlap = (
-                f"catches {more} that {own.incumbent} misses, and misses {fewer} that it catches"
-            )
-            facts += [("  at the goal", gain), ("  positives", overlap)]
-        elif result.measure:
-            facts += [("  at the goal", "unknown")]
-        return facts
+    def _difference_facts(self, challenger: Challenger) -> Facts:
+        result = self.result
+        interval = challenger.difference_interval
+        difference = wording.with_interval(challenger.difference, interval, result.confidence)
+        if interval:
+            difference += ", paired"
+        elif result.curves[0].positives < FEW_POSITIVES:
+            difference += ", with too few positives for an interval"
+        binned = wording.binning(challenger.difference_bounds)
+        if len(result.comparisons) == 1 and not result.measure:
+            return [("Difference", difference), *binned]
+        title = f"{challenger.score} minus {challenger.incumbent}"
+        return [(title, ""), ("  AP", difference), *binned, *self._gain_facts(challenger)]
+
+    def _gain_facts(self, challenger: Challenger) -> Facts:
+        result = self.result
+        if not result.measure:
+            return []
+        if challenger.gain is None or math.isnan(challenger.gain):
+            return [("  at the goal", "unknown")]
+        interval = challenger.gain_interval
+        gain = wording.gain(challenger.gain, interval, result.measure, result.confidence)
+        more = mass(round(challenger.newly_caught or 0, 1))
+        fewer = mass(round(challenger.newly_missed or 0, 1))
+        incumbent = challenger.incumbent
+        overlap = f"catches {more} that {incumbent} misses, and misses {fewer} that it catches"
+        return [("  at the goal", gain), ("  positives", overlap)]
 
     def _lead_titles(self) -> list[str]:
         title, others = "Gain" if self.result.measure else "Difference", self.result.scores[1:]
@@ -116,6 +119,10 @@ class ComparisonView(View[Comparison]):
         return groups_table(result.key_names, groups.curves, figures, notes)
 
 
+def _is_wholly_unknown(curve: Curve) -> bool:
+    return any(math.isinf(low) and math.isinf(high) for low, high in curve.unknown_scores)
+
+
 def _ratio_columns(title: str, interval_title: str, lead: Estimated) -> list[Column]:
     ends = columns.intervals(interval_title, lead.interval).only_where(lead.has_interval, "n/a")
     return [columns.ratios(title, lead.value), ends]
@@ -135,19 +142,23 @@ def _total_columns(title: str, interval_title: str, lead: Estimated) -> list[Col
 
 
 def _verdicts(result: Comparison) -> list[str]:
-    where = " at the goal" * bool(result.measure)
+    where = " at the goal" if result.measure else ""
     intervals = [c.gain_interval if where else c.difference_interval for c in result.comparisons]
     if result.better == result.scores[0] or (result.better and len(intervals) == 1):
         return [f"{result.better} is better{where}."]
     if len(intervals) == 1:
-        return [f"These rows do not show which is better{where}."] * any(intervals)
-    outcomes = {True: "is better than", False: "is worse than"}
+        return [f"These rows do not show which is better{where}."] if intervals[0] else []
     return [
-        f"{own.score} {outcomes[own.better == own.score] if own.better else 'cannot be told from'} "
-        f"{own.incumbent}{where}."
-        for own, interval in zip(result.comparisons, intervals, strict=True)
+        f"{challenger.score} {_outcome(challenger)} {challenger.incumbent}{where}."
+        for challenger, interval in zip(result.comparisons, intervals, strict=True)
         if interval
     ]
+
+
+def _outcome(challenger: Challenger) -> str:
+    if not challenger.better:
+        return "cannot be told from"
+    return "is better than" if challenger.better == challenger.score else "is worse than"
 
 
 def _points_table(result: Comparison) -> TextTable:
@@ -175,15 +186,16 @@ def _charts(result: Comparison, suffix: str) -> list[Chart]:
     named = list(zip(result.scores, result.curves, strict=True))
     curves = curves_chart(named, f"Precision against recall{suffix}")
     points = [
-        Series(f"{name} at the goal", [own.point.recall], [own.point.precision])
-        for name, own in result.models.items()
-        if own.point
+        Series(f"{name} at the goal", [model.point.recall], [model.point.precision])
+        for name, model in result.models.items()
+        if model.point
     ]
     leads = (
         [] if result.curves[0].unknown_scores else [_lead(result, c) for c in result.comparisons]
     )
-    note = f"A band is a paired {level(result.confidence)} at each recall alone."
-    note *= any(own.intervals for own in leads)
+    note = ""
+    if any(lead.intervals for lead in leads):
+        note = f"A band is a paired {level(result.confidence)} at each recall alone."
     title, zero = f"Difference in precision{suffix}", ("No difference", 0.0)
     return [
         curves._replace(series=[*curves.series, *points]),
@@ -191,8 +203,10 @@ def _charts(result: Comparison, suffix: str) -> list[Chart]:
     ]
 
 
-def _lead(result: Comparison, own: Challenger) -> Series:
-    band, curves = own.band, (result.curves[0], result.models[own.score].curve)
-    values = (difference_of(curves) if band is None else band.difference).tolist()
-    ends = [] if band is None else list(zip(band.low.tolist(), band.high.tolist(), strict=True))
-    return Series(f"{own.score} minus {own.incumbent}", RECALLS.tolist(), values, ends, "line")
+def _lead(result: Comparison, challenger: Challenger) -> Series:
+    name = f"{challenger.score} minus {challenger.incumbent}"
+    if (band := challenger.band) is None:
+        curves = result.curves[0], result.models[challenger.score].curve
+        return Series(name, RECALLS.tolist(), difference_of(curves).tolist(), [], "line")
+    ends = list(zip(band.low.tolist(), band.high.tolist(), strict=True))
+    return Series(name, RECALLS.tolist(), band.difference.tolist(), ends, "line")

@@ -27,8 +27,9 @@ class DiagnosisView(View[Diagnosis]):
     def blocks(self) -> list[Block]:
         if self.result.weak:
             return [*self._sentences(), self._weak_table()]
-        has_slices = bool(self.result.grouping and self.result.grouping.by)
-        return [*self._sentences(), *["No slice is clearly weaker than the rest."] * has_slices]
+        if self.result.grouping and self.result.grouping.by:
+            return [*self._sentences(), "No slice is clearly weaker than the rest."]
+        return [*self._sentences()]
 
     def charts(self) -> list[Chart]:
         charts = list(map(self._chart, self.result.changes))
@@ -55,7 +56,7 @@ class DiagnosisView(View[Diagnosis]):
             return [
                 "There are too few periods, or too few positives in them, to look for a change."
             ]
-        place = f" in {result.slices:,} slices" * (result.slices > 1)
+        place = f" in {result.slices:,} slices" if result.slices > 1 else ""
         return [
             f"No change was found{place} over {len(periods):,} periods. A change in AP of about "
             f"{result.detectable:.2g}, spread over all rows, would probably have been seen."
@@ -93,12 +94,13 @@ def _sentence(change: Change, start: str) -> str:
         f"Since {start}, AP is {abs(effect):.{places}f} {'lower' if effect < 0 else 'higher'} "
         f"({low:.{places}f} to {high:.{places}f})"
     )
-    size = f" That slice is {change.share:.1%} of the rows." * bool(change.where)
+    size = f" That slice is {change.share:.1%} of the rows." if change.where else ""
     if change.kind == "ranking":
         way = "lower" if (effect < 0) == (change.moved == "positives") else "higher"
         cause = f"because of {name}, where" if change.where else "everywhere, because"
-        own = f"went from {change.before:.3f} to {change.after:.3f}"
-        size += f" Its own AP, at the prevalence of all rows, {own}." * bool(change.where)
+        if change.where:
+            moved = f"went from {change.before:.3f} to {change.after:.3f}"
+            size += f" Its own AP, at the prevalence of all rows, {moved}."
         return f"{opening} {cause} {change.moved} score {way} than before.{size}"
     before, after = (f"{100 * figure:.3g}%" for figure in (change.before, change.after))
     same = " That does not mean that the model ranks differently."

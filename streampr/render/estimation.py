@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from streampr.analysis.estimation import Estimates
+from streampr.analysis.measurement import Measurement
 from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.keys import Key
 from streampr.render import columns, wording
@@ -53,21 +54,24 @@ class EstimatesView(View[Estimates]):
 
     def charts(self) -> list[Chart]:
         """Return the AP of the settled rows beside the estimates, and their curve."""
-        settled, ways = self.result.measured, _ways_of(self.result)
-        found = {"Settled": settled} | {f"From {way}": own for way, own in ways.items() if own}
+        settled = self.result.measured
+        figures: dict[str, Measurement | Estimate] = {"Settled": settled}
+        for way, estimate in _ways_of(self.result).items():
+            if estimate is not None:
+                figures[f"From {way}"] = estimate
         series = [
             Series(
-                f"{name}: {ratio(own.average_precision)}",
+                f"{name}: {ratio(figure.average_precision)}",
                 [at],
-                [own.average_precision],
-                [own.average_precision_interval or UNDEFINED],
+                [figure.average_precision],
+                [figure.average_precision_interval or UNDEFINED],
                 is_muted=at == 0,
             )
-            for at, (name, own) in enumerate(found.items())
+            for at, (name, figure) in enumerate(figures.items())
         ]
         beside = Chart("Measured, and estimated", "", "Average precision", series)
         curve = curves_chart([("Settled rows", settled.curve)], "The curve that was measured")
-        return [beside._replace(categories=list(found)), curve]
+        return [beside._replace(categories=list(figures)), curve]
 
     def fill(self, page: Page) -> None:
         for chart in self.charts():
@@ -105,7 +109,7 @@ class EstimatesView(View[Estimates]):
 
         def lowest(line: Line) -> float:
             ways = filter(None, _ways_of(groups[line.parts[-1]]).values())
-            values = (own.average_precision for own in ways)
+            values = (estimate.average_precision for estimate in ways)
             return min((value for value in values if not math.isnan(value)), default=math.inf)
 
         figures: list[tuple[str, int | None, str]] = [("AP", None, "average_precision")]
@@ -118,9 +122,9 @@ class EstimatesView(View[Estimates]):
             periods = [_ways_of(groups[at]) for at in line.parts]
             settled = "Settled rows", groups[line.parts[0]].settled.average_precision
             for label, place, name in figures:
-                ways = [way for way, own in periods[0].items() if own]
+                ways = [way for way, estimate in periods[0].items() if estimate]
                 series = [_trend(line, way, [p[way] for p in periods], place, name) for way in ways]
-                title = f"{line.name}: " * bool(line.name) + f"{label}, estimated"
+                title = f"{line.name}: {label}, estimated" if line.name else f"{label}, estimated"
                 chart = Chart(title, "Start of the period", label, series, (0, 1))
                 level_line = settled if place is None else None
                 charts.append(chart._replace(level=level_line, immature=self.immature))
@@ -129,14 +133,14 @@ class EstimatesView(View[Estimates]):
 
 def estimate_facts(both: Estimates | Estimated, confidence: float, without_labels: str) -> Facts:
     facts = []
-    for way, found in _ways_of(both).items():
+    for way, estimate in _ways_of(both).items():
         name = f"  AP estimated from {way}"
-        if found is None:
+        if estimate is None:
             facts += [(name, without_labels)]
-        elif math.isnan(found.average_precision):
+        elif math.isnan(estimate.average_precision):
             facts += [(name, "none, as there is too little to go by")]
         else:
-            figure = found.average_precision, found.average_precision_interval
+            figure = estimate.average_precision, estimate.average_precision_interval
             facts += [(name, wording.with_interval(*figure, confidence)), ("", _ASSUMPTIONS[way])]
     return facts
 
@@ -146,12 +150,16 @@ def agreement_facts(
 ) -> Facts:
     """Say whether the two estimates `agree` for all rows, and name the groups where they do not."""
     names = key_names(groups)
-    apart = [name for name, own in zip(names, groups.values(), strict=True) if own.agree is False]
-    named = "; ".join(told_apart(apart[:_MOST_NAMED])) + "; and more" * (len(apart) > _MOST_NAMED)
+    verdicts = [group.agree for group in groups.values()]
+    apart = [name for name, verdict in zip(names, verdicts, strict=True) if verdict is False]
+    named = "; ".join(told_apart(apart[:_MOST_NAMED]))
+    if len(apart) > _MOST_NAMED:
+        named += "; and more"
     where = f"in {len(apart):,} of {len(groups):,} groups ({named})"
     if agree is False:
         lines = ["The two estimates disagree: the scores no longer mean what they did."]
-        lines += [f"They also disagree {where}."] * bool(apart)
+        if apart:
+            lines.append(f"They also disagree {where}.")
     elif apart:
         lines = [
             f"The two estimates disagree {where}.",
@@ -161,7 +169,7 @@ def agreement_facts(
         return [("", "The two estimates agree, within noise.")]
     else:
         doubt = "The two intervals do not overlap, but that may still be chance."
-        return [("", doubt)] * _has_two(whole)
+        return [("", doubt)] if _has_two(whole) else []
     advice = "Go by the early labels, unless labels have begun to come sooner or later than before."
     return [("", line) for line in (*lines, advice)]
 
@@ -210,8 +218,8 @@ def _ways_of(both: Estimates | Estimated) -> dict[str, Estimate | None]:
     return {"scores": both.from_scores, "early labels": both.from_early_labels}
 
 
-def _has_figure(own: Estimate | None) -> bool:
-    return own is not None and not math.isnan(own.average_precision)
+def _has_figure(estimate: Estimate | None) -> bool:
+    return estimate is not None and not math.isnan(estimate.average_precision)
 
 
 def _has_two(both: Estimates | Estimated) -> bool:
@@ -221,11 +229,17 @@ def _has_two(both: Estimates | Estimated) -> bool:
 def _trend(
     line: Line, way: str, periods: Sequence[Estimate | None], place: int | None, name: str
 ) -> Series:
-    # A period with too few positives for an AP would only add noise to the trend of precision.
-    periods = [own if _has_figure(own) else None for own in periods]
-    found = [own if place is None else own and own.points and own.points[place] for own in periods]
-    figure = attrgetter(name, f"{name}_interval")
-    values, intervals = zip(
-        *(figure(own) if own else (math.nan, UNDEFINED) for own in found), strict=True
-    )
+    figure_of = attrgetter(name, f"{name}_interval")
+    values = []
+    intervals = []
+    for estimate in periods:
+        value, interval = math.nan, UNDEFINED
+        # A period with too few positives for an AP would only add noise to the trend of precision.
+        if estimate is not None and _has_figure(estimate):
+            if place is None:
+                value, interval = figure_of(estimate)
+            elif estimate.points:
+                value, interval = figure_of(estimate.points[place])
+        values.append(value)
+        intervals.append(interval)
     return over_time(f"From {way}", line.starts, values, intervals, line.period)

@@ -46,11 +46,11 @@ class EvaluationView(View[Evaluation]):
         ]
         if best := result.best_f1:
             low, high = result.curve.roc_auc_bounds
-            binned = f", binned: within {span(low, high)}" * (low < high)
+            binned = f", binned: within {span(low, high)}" if low < high else ""
             facts += [
                 ("ROC AUC", ratio(result.roc_auc) + binned),
                 ("Best F1", f"{ratio(best.f1)} at {wording.point_rule(best)}"),
-                *((f"  {k.lower()}", v) for k, v in wording.ratio_facts(best, result.confidence)),
+                *wording.indented(wording.ratio_facts(best, result.confidence)),
             ]
         return facts + more
 
@@ -105,6 +105,7 @@ def _mean_of_groups(result: Evaluation) -> Facts:
         return []
     without = result.groups_without_positives
     words = f" over {len(result.groups) - without:,} groups"
-    words += f"; {without:,} more have no positives" * bool(without)
+    if without:
+        words += f"; {without:,} more have no positives"
     binned = wording.binning(result.mean_average_precision_bounds or (0, 0))
     return [("Mean AP", ratio(result.mean_average_precision) + words), *binned]

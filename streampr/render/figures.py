@@ -68,7 +68,8 @@ def rule(threshold: float, inclusive: bool, lower_is_positive: bool) -> str:
 
 
 def comparator(inclusive: bool, lower_is_positive: bool) -> str:
-    return ("<" if lower_is_positive else ">") + "=" * inclusive
+    sign = "<" if lower_is_positive else ">"
+    return f"{sign}=" if inclusive else sign
 
 
 def _places(gap: float) -> int:

@@ -60,9 +60,10 @@ def _trend_chart(steps: Mapping[datetime, Evaluation]) -> Chart:
 
 
 def _facts(snapshot: Snapshot) -> Facts:
-    settled, (_, recent, estimated) = snapshot.measured(), snapshot.views[""]
+    settled = snapshot.measured()
+    _, recent, estimated = snapshot.views[""]
     groups: dict[Key, Estimated] = {
-        name: own.estimated for name, own in snapshot.views.items() if name
+        name: view.estimated for name, view in snapshot.views.items() if name
     }
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
@@ -71,7 +72,7 @@ def _facts(snapshot: Snapshot) -> Facts:
         measured = [("  AP", f"none. {as_flags(snapshot.unmeasurable)}")]
     return [
         ("Event time", "none yet" if math.isnan(snapshot.now) else _moment(snapshot.now)),
-        ("Lines", f"{lines:,}" + f" ({bad:,} bad)" * bool(bad)),
+        ("Lines", f"{lines:,} ({bad:,} bad)" if bad else f"{lines:,}"),
         ("Waiting", f"{snapshot.waiting:,} ids"),
         ("Dropped", ", ".join(dropped) or "none"),
         ("Recent", f"{recent.predictions:,} predictions, {recent.pending:,} pending"),
@@ -81,9 +82,14 @@ def _facts(snapshot: Snapshot) -> Facts:
         ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
         *(() if snapshot.unmeasurable else reweighting_facts(settled.curve)),
         *(measured if settled.rows else [("  AP", "none until rows mature")]),
-        *(("ALARM", _alarm(alarm)) for alarm in snapshot.alarms),
-        *[("Alarms", "none")] * bool(snapshot.watched and not snapshot.alarms),
+        *_alarm_facts(snapshot),
     ]
+
+
+def _alarm_facts(snapshot: Snapshot) -> Facts:
+    if snapshot.watched and not snapshot.alarms:
+        return [("Alarms", "none")]
+    return [("ALARM", _alarm(alarm)) for alarm in snapshot.alarms]
 
 
 def _alarm(alarm: Alarm) -> str:

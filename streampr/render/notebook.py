@@ -58,7 +58,10 @@ def curve_html(curve: Curve) -> str:
     facts = [
         ("Average precision", ratio(curve.average_precision)),
         ("95% interval", span(*curve.average_precision_interval())),
-        *[("Bounds from binning", span(low, high))] * (low < high),
+    ]
+    if low < high:
+        facts.append(("Bounds from binning", span(low, high)))
+    facts += [
         ("ROC AUC", ratio(curve.roc_auc)),
         ("Positives", mass(curve.positives)),
         ("Negatives", mass(curve.negatives)),

@@ -71,7 +71,7 @@ def _draw(chart: Chart, ax: Any, style: dict[str, object]) -> None:
     if chart.level and chart.level[1] == chart.level[1]:
         name, height = chart.level
         again = any(line.get_label() == name for line in ax.get_lines())
-        ax.axhline(height, color="0.5", ls="--", lw=1, label="_" * again + name)
+        ax.axhline(height, color="0.5", ls="--", lw=1, label=f"_{name}" if again else name)
     if chart.has_iso_f1:
         _draw_iso_f1(ax)
     if chart.start:
@@ -133,4 +133,5 @@ def _draw_iso_f1(ax: "Axes") -> None:
 
 def _plain(name: str) -> str:
     """Return text for a legend, where a leading "_" would hide it and "$" would start a formula."""
-    return " " * name.startswith("_") + printable(name).replace("$", r"\$")
+    text = printable(name).replace("$", r"\$")
+    return f" {text}" if name.startswith("_") else text

@@ -25,7 +25,7 @@ class ThresholdView(View[ThresholdChoice]):
             facts += [wording.assumed_prevalence(result.prevalence, result.observed_prevalence)]
         if together and together.measure:
             facts += [*_together(together, result), ("Common threshold", "")]
-            return facts + [(f"  {name.lower()}", value) for name, value in _point_facts(result)]
+            return facts + wording.indented(_point_facts(result))
         return facts + _point_facts(result) + (_together(together, result) if together else [])
 
     def blocks(self) -> list[Block]:
@@ -50,14 +50,15 @@ class ThresholdView(View[ThresholdChoice]):
         result = self.result
         chart, points = curves_chart([("All rows", result.curve)]), (result.point, result.auto)
         marks = [Series(wording.point_rule(p), [p.recall], [p.precision]) for p in points if p]
-        if own := result.together:
-            marks.append(Series("The groups' own thresholds", [own.recall], [own.precision]))
+        if totals := result.together:
+            marks.append(Series("The groups' own thresholds", [totals.recall], [totals.precision]))
         return [chart._replace(series=[*chart.series, *marks])]
 
 
 def goal_fact(policy: Policy) -> tuple[str, str]:
     """Say what the thresholds were chosen for, which the reader of a report has not seen typed."""
-    goal, each = policy.goal, f" each {policy.period}" if policy.period else ""
+    goal = policy.goal
+    per_period = f" each {policy.period}" if policy.period else ""
     sure = _with_confidence(goal)
     phrases = [
         (
@@ -67,7 +68,7 @@ def goal_fact(policy: Policy) -> tuple[str, str]:
         (goal.beta, "the best F{}"),
         (goal.min_precision, "precision at least {}" + sure),
         (goal.min_recall, "recall at least {}" + sure),
-        (goal.max_flagged, "at most {} " + ("reviewed" if policy.auto else "flagged") + each),
+        (goal.max_flagged, "at most {} " + ("reviewed" if policy.auto else "flagged") + per_period),
     ]
     said = (words.format(f"{value:,.15g}") for value, words in phrases if value is not None)
     text = "; ".join(said) or "the best F1"
@@ -145,8 +146,10 @@ def _bands(result: ThresholdChoice) -> Facts:
         ]
     facts += [("Review", "the other flagged rows")]
     facts += [("  rows", f"{mass(review.rows)}, of which {mass(review.positives)} are positive")]
-    precision = wording.with_interval(review.precision, review.precision_interval, level)
-    return facts + [("  precision", precision)] * bool(review.rows)
+    if review.rows:
+        precision = wording.with_interval(review.precision, review.precision_interval, level)
+        facts += [("  precision", precision)]
+    return facts
 
 
 def _limits(result: ThresholdChoice) -> Facts:
@@ -184,15 +187,16 @@ def _together(totals: GroupTotals, result: ThresholdChoice) -> Facts:
         unknown = (
             "unknown. Testing it takes the logs themselves, with enough labels to hold some out."
         )
-        return facts + [("Gain", unknown)] * (small < len(result.groups or ()))
+        if small < len(result.groups or ()):
+            facts += [("Gain", unknown)]
+        return facts
     gain = wording.gain(totals.gain, totals.gain_interval, totals.measure, result.confidence)
-    verdict = "These rows do not show that it beats the common threshold, which is simpler."
-    return [
-        *facts,
-        ("Gain", gain),
-        ("", "That is over the common threshold, on rows that were not used to choose."),
-        *[("", verdict)] * (totals.gain_interval[0] <= 0),
-    ]
+    facts += [("Gain", gain)]
+    facts += [("", "That is over the common threshold, on rows that were not used to choose.")]
+    if totals.gain_interval[0] <= 0:
+        verdict = "These rows do not show that it beats the common threshold, which is simpler."
+        facts += [("", verdict)]
+    return facts
 
 
 def _auto_columns(choices: Choices) -> list[Column]:

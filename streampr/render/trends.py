@@ -1,7 +1,9 @@
 """The groups of a result whose keys have a period, as lines over time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -28,17 +30,16 @@ class Line(NamedTuple):
 
 def lines_of(keys: Iterable[Key], period: float | None) -> list[Line]:
     """Return a line for each combination of the keys' other parts; none if they have no period."""
-    found: dict[tuple[Key, ...], list[tuple[datetime, int]]] = {}
+    starts = defaultdict[tuple[Key, ...], list[datetime]](list)
+    places = defaultdict[tuple[Key, ...], list[int]](list)
     for place, key in enumerate(map(parts_of, keys)):
-        for at in [at for at, part in enumerate(key) if isinstance(part, datetime)][-1:]:
-            found.setdefault((*key[:at], *key[at + 1 :]), []).append((key[at], place))
-    period = period or shortest_period([start for each in found.values() for start, _ in each])
-    return [
-        Line(
-            ", ".join(map(key_text, key)), [s for s, _ in periods], [p for _, p in periods], period
-        )
-        for key, periods in found.items()
-    ]
+        if times := [at for at, part in enumerate(key) if isinstance(part, datetime)]:
+            at = times[-1]
+            others = key[:at] + key[at + 1 :]
+            starts[others].append(key[at])
+            places[others].append(place)
+    period = period or shortest_period(list(chain.from_iterable(starts.values())))
+    return [Line(", ".join(map(key_text, key)), starts[key], places[key], period) for key in starts]
 
 
 def trend_chart(

@@ -122,21 +122,30 @@ class View(ABC, Generic[Shown]):
         return "; ".join([shortened(self.result.source, 100), *facts])
 
     def _columns(self) -> Facts:
-        found = ((title, self.result.origin.values_of(name)) for name, title in _COLUMNS.items())
-        return [(title, "; ".join(own)) for title, own in found if own not in ([], ["label"])]
+        facts = []
+        for name, title in _COLUMNS.items():
+            values = self.result.origin.values_of(name)
+            if values not in ([], ["label"]):
+                facts.append((title, "; ".join(values)))
+        return facts
 
     def _filters(self) -> Facts:
         """Return the filters that the rows were read under. A state may have several."""
-        facts, intakes = [], self.result.origin.intakes
-        for intake in intakes if any(own.is_filtered for own in intakes) else ():
+        facts = []
+        intakes = self.result.origin.intakes
+        for intake in intakes if any(intake.is_filtered for intake in intakes) else ():
+            if intake.where:
+                facts.append(("Where", " and ".join(_bracketed(intake.where))))
             times = {"Since": intake.start, "Until": intake.end}.items()
-            facts += [("Where", " and ".join(_bracketed(intake.where)))] * bool(intake.where)
             facts += [(name, time_text(at, self._zone)) for name, at in times if math.isfinite(at)]
-            facts += [("Where", "some rows were read with no filter")] * (not intake.is_filtered)
+            if not intake.is_filtered:
+                facts.append(("Where", "some rows were read with no filter"))
         if (latest := self.result.counts.latest_time) is not None:
             facts += [("", f"counted back from the latest time, {time_text(latest, self._zone)}")]
         return list(dict.fromkeys(facts))
 
 
 def _bracketed(conditions: tuple[str, ...]) -> list[str]:
-    return [f"({each})" if len(conditions) > 1 else each for each in conditions]
+    if len(conditions) == 1:
+        return list(conditions)
+    return [f"({condition})" for condition in conditions]

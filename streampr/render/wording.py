@@ -12,6 +12,11 @@ from streampr.render.figures import ratio, rule, span
 Facts = list[tuple[str, str]]
 
 
+def indented(facts: Facts) -> Facts:
+    """Return facts as the details of the fact before them."""
+    return [(f"  {name.lower()}", value) for name, value in facts]
+
+
 def average_precision_facts(name: str, measured: Measurement) -> Facts:
     if measured.curve.unknown_scores:
         return [(name, "unknown")]

@@ -44,11 +44,13 @@ class Page:
     ) -> None:
         """Add a place for one chart, which the reader picks from a `menu` or by a table's row."""
         self._charts.append([_plain(chart) for chart in charts])
-        options = tags("option", told_apart([chart.title for chart in charts], 100))
-        choice = f'<select aria-label="The chart to show" autocomplete=off>{options}</select>'
+        choice = ""
+        if menu and len(charts) > 1:
+            options = tags("option", told_apart([chart.title for chart in charts], 100))
+            choice = f'<select aria-label="The chart to show" autocomplete=off>{options}</select>'
+        classes = "chart wide" if wide else "chart"
         self._sections.append(
-            f'<section class="chart{" wide" * wide}"><h2></h2>'
-            f"{choice * (menu and len(charts) > 1)}<figure></figure></section>"
+            f'<section class="{classes}"><h2></h2>{choice}<figure></figure></section>'
         )
 
     def add_table(self, table: TextTable, *, worst: str = "", choosable: int = 0) -> None:
