@@ -127,7 +127,5 @@ def _write_intervals(pairs: Floats) -> list[str]:
 
 
 def _write_rules(lower_is_positive: bool, pairs: Floats) -> list[str]:
-    return [
-        figures.rule(threshold, bool(inclusive), lower_is_positive)
-        for threshold, inclusive in pairs.tolist()
-    ]
+    rows = zip(pairs[:, 0].tolist(), pairs[:, 1].astype(bool).tolist(), strict=True)
+    return [figures.rule(threshold, inclusive, lower_is_positive) for threshold, inclusive in rows]
