@@ -145,7 +145,7 @@ class PerClass(Container[Buffered]):
                 cells = self._cells(labels, self._matrix(scores))
                 rows = len(cells.scores) + cells.totals.skipped
                 codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
-                return KeyedRows.of([Checked([cells], Coded(self._classes, codes))])
+                return KeyedRows.of([Checked([cells], Coded(self.keys(), codes))])
         with in_shape(self._matrix(scores).shape[:-1]):
             return self.batches(labels, scores, weights)
 

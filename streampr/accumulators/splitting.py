@@ -1,15 +1,12 @@
 """Parting a batch by the keys of its rows."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import numpy as np
 
 from streampr.curves.sorting import dealt
 from streampr.inputs.batch import Batch, Totals
-from streampr.inputs.labels import Coded
-
-Value = TypeVar("Value")
+from streampr.inputs.labels import Coded, Value
 
 
 def split(batch: Batch, keys: Coded[Value]) -> Iterator[tuple[Value, Batch]]:

@@ -28,6 +28,12 @@ from streampr.state.node import Node, require
 MAX_PANES = 100_000
 
 
+def _in_order(panes: Iterable[tuple[Key, Buffered]]) -> "SortedDict[Key, Buffered]":
+    in_order: SortedDict[Key, Buffered] = SortedDict()
+    in_order.update(panes)
+    return in_order
+
+
 class _MergedPanes(NamedTuple):
     contents: list[tuple[Key, Totals]]
     """What each pane held when they were merged."""
@@ -133,6 +139,10 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         with self._lock:
             return [(key, self._members[key]) for key in self.keys()]
 
+    def panes(self) -> list[tuple[int, Buffered]]:
+        """Return the `items`, whose keys are all whole numbers."""
+        return [(key, pane) for key, pane in self.items() if isinstance(key, int)]
+
     def __getitem__(self, key: Key) -> Buffered:
         """Return the accumulator of a pane. It goes on to see later updates."""
         with self._lock:
@@ -209,8 +219,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
 
     def _trim(self) -> None:
         oldest = self._newest - self._panes
-        if self._members and self._members.peekitem(0)[0] <= oldest:
-            self._members = SortedDict(item for item in self._members.items() if item[0] > oldest)
+        if too_old := self._members.bisect_right(oldest):
+            self._members = _in_order(self._members.items()[too_old:])
 
     def _put_back(self, attributes: Attributes) -> None:
         # New panes went into the dict from before, and its order may be half updated.
@@ -262,6 +272,6 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     def _restore(self, node: Node) -> None:
         super()._restore(node)
         require(all(type(key) is int for key in self._members), "a pane's key is not a number")
-        self._members = SortedDict(self._members)
+        self._members = _in_order(self._members.items())
         self._clock.restore(node.counters)
         self._dropped = int(node.counters["dropped"])

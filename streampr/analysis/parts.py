@@ -12,7 +12,7 @@ from streampr.analysis.prevalence import Shift
 from streampr.curves.point import Points
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Floats, Indices
-from streampr.inputs.keys import Grouping, Key, key_of, parts_of
+from streampr.inputs.keys import Grouping, Key, key_of, parts_of, period_of
 
 
 class ByPeriod(NamedTuple):
@@ -82,7 +82,7 @@ class Parted:
         for place in np.flatnonzero((parts.rows > 0) | (mass > 0)).tolist():
             key = parts.keys[place]
             self._group_of[key] = key_of(parts_of(key)[:-1])
-        starts = sorted({parts_of(key)[-1] for key in self._group_of})
+        starts = sorted({period_of(key) for key in self._group_of})
         self._calendar = Calendar(starts, pr.origin.traffic.periods(len(starts)))
         if grouping:
             self.groups = self._timed.regrouped(grouping, self._group_of)
@@ -103,5 +103,5 @@ class Parted:
         for place, key in enumerate(parts.keys):
             if key in self._group_of:
                 owners[place] = 0 if curves.is_all_rows else curves.places[self._group_of[key]]
-                periods[place] = calendar_places[parts_of(key)[-1]]
+                periods[place] = calendar_places[period_of(key)]
         return Parts(curves, ByPeriod(self._calendar, parts, owners, periods))

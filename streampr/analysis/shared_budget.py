@@ -125,7 +125,8 @@ def _held_out_gain(
 
     def curves_in(folds: set[int]) -> tuple[Curve, list[Curve]]:
         """Return the curve of all these folds' rows, and that of each large group and the rest."""
-        keys = {key: key // _FOLDS for key in pr if key % _FOLDS in folds}
+        numbers = [key for key in pr if isinstance(key, int)]  # As all the keys of folds are.
+        keys: dict[Key, Key] = {key: key // _FOLDS for key in numbers if key % _FOLDS in folds}
         merged = pr.regrouped(Grouping(), keys)
         own = dict(merged.items())
         parts = [own.get(at, template) for at in range(len(large) + 1)]

@@ -42,7 +42,7 @@ class KeyReader:
                 rows = np.arange(piece.rows) if batch.kept is None else batch.kept
                 if (timeless := starts.codes[rows] == starts.values.index(None)).any():
                     raise unreadable_time(piece, TIME, int(rows[first(timeless)]))
-            parts.append(starts)
+            parts.append(Coded([*starts.values], starts.codes))
         return combined(parts) if len(parts) > 1 else parts[0]
 
     def without_timeless(self, batch: Batch, keys: Coded[Key]) -> Batch:

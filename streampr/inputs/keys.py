@@ -14,7 +14,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, Indices, as_array, is_null
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Coded, Value
 from streampr.inputs.shapes import per_row
 
 Key = Any
@@ -81,7 +81,7 @@ def _coded(array: Array, scores: Array) -> Coded[Key]:
     values, codes = Coded.of(array, "groups")
     if codes.ndim == 1 and scores.ndim > 1 and len(codes) == len(scores):  # A key for each query.
         codes = codes[:, None]
-    keys = values if array.dtype.kind in "iu" else list(map(as_key, values))
+    keys = [value if type(value) is int else as_key(value) for value in values]
     return Coded(keys, per_row(codes, "groups", scores))
 
 
@@ -95,13 +95,13 @@ def combined(parts: Sequence[Coded[Key]]) -> Coded[Key]:
     return Coded(keys, codes)
 
 
-def concatenated(columns: Sequence[Coded[Key]]) -> Coded[Key]:
+def concatenated(columns: Sequence[Coded[Value]]) -> Coded[Value]:
     """Return columns of keys one after another."""
     keys, codes = with_one_list(columns)
     return Coded(keys, np.concatenate(codes))
 
 
-def with_one_list(columns: Sequence[Coded[Key]]) -> tuple[list[Key], list[Array]]:
+def with_one_list(columns: Sequence[Coded[Value]]) -> tuple[list[Value], list[Array]]:
     """Return the distinct keys of several columns, and each column's codes among those."""
     keys, numbers = numbered([column.values for column in columns])
     return keys, [
@@ -110,16 +110,16 @@ def with_one_list(columns: Sequence[Coded[Key]]) -> tuple[list[Key], list[Array]
     ]
 
 
-def numbered(lists: Sequence[list[Key]]) -> tuple[list[Key], list[Indices]]:
+def numbered(lists: Sequence[list[Value]]) -> tuple[list[Value], list[Indices]]:
     """Return the distinct keys of several lists, and where each list's keys are among those."""
     if all(map(continues, lists[1:], lists)) and len(set(lists[-1])) == len(lists[-1]):
         return lists[-1], [np.arange(len(keys)) for keys in lists]
-    index: dict[Key, int] = {}
+    index: dict[Value, int] = {}
     numbers = [[index.setdefault(key, len(index)) for key in keys] for keys in lists]
     return list(index), [np.array(own, np.intp) for own in numbers]
 
 
-def continues(keys: list[Key], earlier: list[Key]) -> bool:
+def continues(keys: list[Value], earlier: list[Value]) -> bool:
     """Say whether a list begins with an earlier one, as the keys of a log's pieces often do."""
     return keys is earlier or keys[: len(earlier)] == earlier
 
@@ -215,7 +215,7 @@ def in_order(key: Key) -> tuple[Key, ...]:
     return ("~",) if key is None else ("0" if isinstance(key, Real) else type(key).__name__, key)
 
 
-def key_text(part: Key) -> str:
+def key_text(part: object) -> str:
     """Return one part of a key as people read it."""
     if isinstance(part, date):
         return part.isoformat()

@@ -15,7 +15,7 @@ from streampr.inputs.numbers import as_number
 
 Label = bool | int | float | str
 Item = TypeVar("Item")
-Value_co = TypeVar("Value_co", covariant=True)
+Value = TypeVar("Value")
 
 UNLABELLED_CHOICES = (
     'Say what the rows without a label are. `unlabelled="negative"` assumes that every positive '
@@ -37,10 +37,10 @@ class Verdict(IntEnum):
     UNKNOWN = 6
 
 
-class Coded(NamedTuple, Generic[Value_co]):
+class Coded(NamedTuple, Generic[Value]):
     """A column as its distinct values and, for each row, an index into them."""
 
-    values: list[Value_co]
+    values: list[Value]
     codes: Array
 
     @staticmethod

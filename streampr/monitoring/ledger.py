@@ -119,7 +119,7 @@ class Ledger:
     def scores(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Buffered]]:
         """Yield the histograms of some groups, each with its pane."""
         for code in filter(self._windows.__contains__, codes):
-            yield from (item for item in self._windows[code].items() if item[0] in panes)
+            yield from (item for item in self._windows[code].panes() if item[0] in panes)
 
     def total(self, codes: Iterable[int], panes: range) -> Buffered:
         """Return the histogram of some groups in some panes."""

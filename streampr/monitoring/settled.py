@@ -8,6 +8,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.unlabelled import ScoreColumn
 from streampr.curves.design import Treatment
+from streampr.inputs.keys import Key
 from streampr.monitoring.groups import Groups
 
 Rows = TypeVar("Rows", bound=Accumulator)
@@ -66,7 +67,10 @@ class SettledRows:
 
     def _decide(self) -> None:
         whole, groups = self.of(""), self._groups.settled_by_name()
-        column = ScoreColumn(whole, groups if len(groups) > 1 else {})
+        by_key: dict[Key, Buffered] = {}
+        if len(groups) > 1:
+            by_key.update(groups.items())
+        column = ScoreColumn(whole, by_key)
         self._has_probabilities = column.has_probabilities
         if not self._has_probabilities:
             self._why_unfair = unlabelled.why_unfair([column], ["group"])

@@ -14,7 +14,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.intervals import UNDEFINED
 from streampr.curves.units import UnitSums
-from streampr.inputs.keys import Key
+from streampr.inputs.keys import Key, period_of
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.ledger import pooled
 from streampr.monitoring.recent import Recent
@@ -116,13 +116,13 @@ class Snapshot:
         """Return the figures of all the settled rows in each step of the window, by its start."""
         panes: defaultdict[float, list[Buffered]] = defaultdict(list)
         for window in self.windows:
-            for pane, own in window.items():
+            for pane, own in window.panes():
                 panes[pane * window.settings["step"]].append(own.copy())
         steps: dict[Key, Accumulator] = {}
         for start, parts in sorted(panes.items()):
             rows = self.settled_rows.treated(pooled(parts, self.windows[0]))
             steps[datetime.fromtimestamp(start, UTC)] = rows
-        return dict(self._evaluated(steps))
+        return {period_of(key): step for key, step in self._evaluated(steps).items()}
 
     @cached_property
     def measured_groups(self) -> "Groups[Evaluation]":

@@ -16,6 +16,7 @@ from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import period_of
 from streampr.inputs.roles import GROUP
 from streampr.sources.pieces import Piece
 
@@ -66,7 +67,7 @@ class Census(AccumulatingReducer):
         places = np.arange(piece.rows) if batch.kept is None else batch.kept
         if rows.keys is not None:
             used = np.flatnonzero(np.bincount(rows.keys.codes[places]))
-            self.periods.update(rows.keys.values[code] for code in used)
+            self.periods.update(period_of(rows.keys.values[code]) for code in used)
         with piece.locating():
             for reservoir, own in zip(
                 self._reservoirs, (batch.positive, ~batch.positive), strict=True

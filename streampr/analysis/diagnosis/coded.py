@@ -18,6 +18,7 @@ from streampr.engine.scan import Scan
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
+from streampr.inputs.keys import Key
 from streampr.inputs.roles import GROUP
 from streampr.sources.pieces import Piece
 
@@ -110,7 +111,9 @@ class _Coder(RowReducer[CodedRows], Generic[AnySink]):
     def __init__(self, reader: RowReader, strata: Strata, sink: AnySink) -> None:
         super().__init__(reader)
         self._strata, self.sink = strata, sink
-        self._numbers = {start: number for number, start in enumerate(strata.periods)}
+        self._numbers: dict[Key, int] = {
+            start: number for number, start in enumerate(strata.periods)
+        }
 
     def read(self, piece: Piece) -> Checked:
         rows, columns = super().read(piece), self._strata.slices.columns

@@ -226,8 +226,10 @@ class LineReader:
         ]
         if not parts:
             return group_names(None, np.empty(piece.rows))
-        keys, codes = combined(parts)
-        return Coded([group_name(as_key(key)) for key in keys], codes)
+        keys, codes = combined(
+            [Coded(list(map(as_key, part.values)), part.codes) for part in parts]
+        )
+        return Coded(list(map(group_name, keys)), codes)
 
 
 class _Faults:
