@@ -420,11 +420,14 @@ class Container(Accumulator, Generic[Member]):
     def _stored(self) -> Iterable[tuple[Key, Member]]:
         """Return each key's accumulator. One that is made for the purpose is not kept."""
         members: dict[Key, Member] = {}
-        for rows in self._sorted_shared().parts:
-            members.update(zip(rows.keys, self.template.of_each_key(rows.batches), strict=True))
+        # Sorting rows that have weights or amounts would change the last bits of their sums.
+        if self._shared.is_sorted or not self._shared.has_columns:
+            for rows in self._sorted_shared().parts:
+                members.update(zip(rows.keys, self.template.of_each_key(rows.batches), strict=True))
         members.update(self._members)
-        # A class may have had no rows at all.
-        return ((key, members.get(key, self.template)) for key in self.keys())
+        return (
+            (key, members[key] if key in members else self._new_member(key)) for key in self.keys()
+        )
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:

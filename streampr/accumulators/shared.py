@@ -120,6 +120,11 @@ class SharedRows:
         return replace(copy, parts=parts, is_sorted=True)
 
     @property
+    def has_columns(self) -> bool:
+        """Whether the rows have weights or extra columns."""
+        return any(batch.positives.columns for part in self.parts for batch in part.batches)
+
+    @property
     def has_unlabelled(self) -> bool:
         return any(len(batch.unlabelled.scores) for part in self.parts for batch in part.batches)
 

@@ -120,10 +120,13 @@ def test_a_refused_batch_changes_no_group(monkeypatch, labels, groups, message):
 @pytest.mark.parametrize(
     "columns", [{}, {"weights": WEIGHTS.round(1)}, {"amounts": WEIGHTS, "units": CLASSES}]
 )
-def test_groups_are_saved_alike_whether_or_not_each_was_asked_for(template, columns):
+@pytest.mark.parametrize("was_read", [False, True])
+def test_groups_are_saved_alike_whether_or_not_each_was_asked_for(template, columns, was_read):
     labels, scores = (CLASSES, MATRIX) if template.classes else (LABELS, SCORES)
     groups = np.sqrt(np.arange(600) * 9).astype(int)
     pr = filled(GroupedPR(template), labels, scores, groups=groups, **columns)
+    if was_read:
+        pr.curve()
     from_shared_arrays = pickle.dumps(pr)
     assert len(pr.items()) == len(set(groups))
     assert pickle.dumps(pr) == from_shared_arrays
