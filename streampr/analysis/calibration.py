@@ -124,7 +124,7 @@ class Calibrations:
         self.expected_positives = scores.by_curve(segments).if_certain
 
         rows_in_band = points.flagged - segments.following(points.flagged)
-        from_the_top = _each_reversed(segments)
+        from_the_top = segments.each_reversed()
         used = np.flatnonzero(rows_in_band[from_the_top] != 0)
         lows = from_the_top[used]
         self._bands = _Bands(
@@ -221,7 +221,7 @@ class Calibrations:
     def _reliability(self) -> _Reliability:
         table = self._table
         fits = IsotonicFits.of(table)
-        turned = _each_reversed(fits.segments)
+        turned = fits.segments.each_reversed()
         ascending = fits.lows[turned]
         above = table.positive_rows.mass_above(ascending, fits.segments, inclusive=True)
         above += table.negative_rows.mass_above(ascending, fits.segments, inclusive=True)
@@ -239,11 +239,6 @@ class Calibrations:
 def _are_probabilities(curve: Curve) -> bool:
     ends = [t.scores[at] for runs in curve.runs for t in runs.tallies for at in (0, -1)]
     return not curve.lower_is_positive and all(0 <= s <= 1 for s in (*ends, *curve.spans.high[-1:]))
-
-
-def _each_reversed(segments: Segments) -> Indices:
-    """Return the places that turn each segment round."""
-    return segments.repeat(segments.starts + segments.ends - 1) - np.arange(segments.edges[-1])
 
 
 @np.errstate(all="ignore")

@@ -80,6 +80,16 @@ class Segments:
         edges = self.edges[first : end + 1]
         return slice(edges[0], edges[-1]), Segments(edges - edges[0])
 
+    def take(self, chosen: Indices) -> tuple[Indices, "Segments"]:
+        """Return where the values of some segments lie, and the segments that they then form."""
+        taken = Segments.of_sizes(self.sizes[chosen])
+        shifts = taken.repeat(self.starts[chosen] - taken.starts)
+        return np.arange(taken.edges[-1]) + shifts, taken
+
+    def each_reversed(self) -> Indices:
+        """Return the places that turn each segment round."""
+        return self.repeat(self.starts + self.ends - 1) - np.arange(self.edges[-1])
+
     def kept(self, places: Indices) -> "Segments":
         """Return the segments that are left if only the values at some ascending places stay."""
         return Segments(places.searchsorted(self.edges))

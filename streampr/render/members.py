@@ -63,7 +63,7 @@ class Periods(NamedTuple):
     segments: Segments
 
     def of_members(self, members: Indices) -> "Periods":
-        places, segments = segments_at(self.segments, members)
+        places, segments = self.segments.take(members)
         return Periods(self.curves.take(places), self.starts[places], segments)
 
     def ceilings(self) -> Floats:
@@ -127,13 +127,6 @@ class ViewNumbers(NamedTuple):
             numbers.append(ViewNumbers(views[is_overall], views[~is_overall]))
             first += len(views)
         return numbers
-
-
-def segments_at(segments: Segments, chosen: Indices) -> tuple[Indices, Segments]:
-    """Return the places of the values of some segments, and the segments that they then form."""
-    taken = Segments.of_sizes(segments.sizes[chosen])
-    shifts = taken.repeat(segments.starts[chosen] - taken.starts)
-    return np.arange(taken.edges[-1]) + shifts, taken
 
 
 def _which_views_are_overall(members: Members) -> Bools:

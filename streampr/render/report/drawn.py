@@ -39,7 +39,7 @@ class DrawnCurves:
         if table.has_missed.any():  # No threshold flags the rows that were never scored.
             scored = np.flatnonzero(~segments.repeat(table.has_missed) | (scores > -np.inf))
             scores, segments = scores[scored], segments.kept(scored)
-        from_the_top = _each_reversed(segments)
+        from_the_top = segments.each_reversed()
 
         def flagged(rows: RunsTable) -> Floats:
             return rows.mass_above(scores, segments, inclusive=True)[from_the_top]
@@ -83,8 +83,3 @@ class DrawnCurves:
     def counts_at(self, points: Indices) -> dict[str, Floats]:
         caught = np.zeros(len(points)) if self.caught is None else self.caught[points]
         return {"tp": self.tp[points], "fp": self.fp[points], "caught": caught}
-
-
-def _each_reversed(segments: Segments) -> Indices:
-    """Return the places that turn each segment round."""
-    return segments.repeat(segments.starts + segments.ends - 1) - np.arange(segments.edges[-1])

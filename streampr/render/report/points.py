@@ -14,7 +14,7 @@ import numpy as np
 from streampr.analysis.measurement import CurveFigures, Measurement
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Bools, Indices
-from streampr.render.members import Members, ViewNumbers, segments_at
+from streampr.render.members import Members, ViewNumbers
 from streampr.render.report.drawn import DrawnCurves
 from streampr.render.report.tallies import tallied_points, tallies_of
 from streampr.render.report.thinning import FEWEST_POINTS, Thinning
@@ -59,8 +59,8 @@ def packed(
 
     order = np.concatenate(numbers).argsort()
     views_table = _stacked([part.views for part in parts])
-    point_rows, _ = segments_at(Segments.of_sizes(views_table["points"]), order)
-    tally_rows, _ = segments_at(Segments.of_sizes(views_table["tallies"]), order)
+    point_rows, _ = Segments.of_sizes(views_table["points"]).take(order)
+    tally_rows, _ = Segments.of_sizes(views_table["tallies"]).take(order)
     points = _rows_at(_stacked([part.points for part in parts]), point_rows)
     tallies = _rows_at(_stacked([part.tallies for part in parts]), tally_rows)
     # Many curves share a score.
