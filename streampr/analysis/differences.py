@@ -26,6 +26,7 @@ from streampr.analysis.result_tables import (
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, Intervals
 from streampr.inputs.arrays import Bools, Floats, Indices
+from streampr.inputs.keys import Key
 
 _NEITHER = -1
 """In place of the number of the better model."""
@@ -139,7 +140,7 @@ class Comparison(Result):
     def _main_table(self) -> KeyedTable:
         """A row for each model. Those after the first have the differences."""
         comparisons, places = self._comparisons, np.array([self._index])
-        keys = [()]
+        keys: list[Key] = [()]
         if self.group_columns is not None:
             comparisons = self.group_columns
             places, keys = comparisons.curves.order, comparisons.curves.keys_in_order

@@ -75,7 +75,7 @@ def _key_columns(
 def _key_column(keys: Sequence[Key]) -> pa.Array:
     """Keys that have no one type in Arrow become text."""
     types = set(map(type, keys)) - {type(None)}
-    is_huge = types == {int} and any(key is not None and key.bit_length() > 63 for key in keys)
+    is_huge = types == {int} and any(isinstance(key, int) and key.bit_length() > 63 for key in keys)
     if len(types) > 1 or is_huge:
         keys = [None if key is None else key_text(key) for key in keys]
     return pa.array(keys)

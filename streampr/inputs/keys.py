@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
 from numbers import Real
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Coded, Value
 from streampr.inputs.shapes import per_row
 
-Key = Any
+Key: TypeAlias = bool | int | float | str | date | tuple["Key", ...] | None
 """None, a bool, a number, text, a date or a datetime, or a tuple of those."""
 SavedKey = bool | int | float | str | Sequence["SavedKey"] | dict[str, str] | None
 """A key as JSON."""

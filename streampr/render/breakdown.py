@@ -118,7 +118,11 @@ def _split(
         segments=Segments.of_sizes(np.tile(np.bincount(group_codes), copies)),
     )
     merged = None if by_group is None else by_group.by_class()
-    return Members(_with_labels(groups, labels), merged, periods), by_period, starts
+    return (
+        Members(_with_labels(list(map(parts_of, groups)), labels), merged, periods),
+        by_period,
+        starts,
+    )
 
 
 def _coded(keys: Sequence[Key]) -> tuple[list[Key], Indices]:

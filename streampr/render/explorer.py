@@ -84,11 +84,11 @@ def _timeline(
     starts: Sequence[Key], dates: Sequence[str], period: float | None
 ) -> tuple[list[tuple[datetime, str] | None], list[int | None]]:
     """Return each time with its name, and None for each gap. Also return each start's place."""
-    timed = [place for place, start in enumerate(starts) if isinstance(start, datetime)]
-    timed.sort(key=lambda place: starts[place].timestamp())
+    times = {place: start for place, start in enumerate(starts) if isinstance(start, datetime)}
+    timed = sorted(times, key=lambda place: times[place].timestamp())
     timeline: list[tuple[datetime, str] | None] = []
     places: list[int | None] = [None] * len(starts)
-    for time, at in with_breaks([starts[place] for place in timed], period):
+    for time, at in with_breaks([times[place] for place in timed], period):
         if at is None:
             timeline.append(None)
         else:

@@ -108,7 +108,7 @@ def _groups_table(snapshot: Snapshot) -> list[TextTable]:
     if (settled := _with_groups(snapshot).group_columns) is None:
         return []
     names = settled.curves.keys
-    views = [snapshot.views[name] for name in names]
+    views = [snapshot.views[str(name)] for name in names]
     measured = wording.average_precision_columns(settled)
     if snapshot.unmeasurable:
         measured = [column.only_where(np.zeros(len(names), bool), "n/a") for column in measured]

@@ -114,7 +114,7 @@ def _member_figures(pr: Container[Member]) -> KeyedTable:
         figures[name] = null_unless(has_point, getattr(best, name))
     keys = curves.keys_in_order
     if isinstance(pr, WindowedPR):
-        keys = [datetime.fromtimestamp(pane * pr.settings["step"], UTC) for pane in keys]
+        keys = [datetime.fromtimestamp(pane * pr.settings["step"], UTC) for pane, _ in pr.panes()]
     return KeyedTable(_key_names(pr, keys), keys, table_of(figures).take(curves.order))
 
 

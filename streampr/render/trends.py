@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.inputs.arrays import Floats, Indices
-from streampr.inputs.keys import Key, key_text, parts_of
+from streampr.inputs.keys import Key, key_text, parts_of, period_of
 from streampr.render.breakdown import Breakdown
 from streampr.render.charts import Chart, Series, over_time, shortest_period
 from streampr.render.members import Members, Periods
@@ -36,7 +36,7 @@ def lines_of(keys: Iterable[Key], period: float | None) -> list[Line]:
         if times := [at for at, part in enumerate(key) if isinstance(part, datetime)]:
             at = times[-1]
             others = key[:at] + key[at + 1 :]
-            starts[others].append(key[at])
+            starts[others].append(period_of(key[at]))
             places[others].append(place)
     period = period or shortest_period(list(chain.from_iterable(starts.values())))
     return [Line(", ".join(map(key_text, key)), starts[key], places[key], period) for key in starts]
