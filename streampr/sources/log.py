@@ -74,6 +74,11 @@ class Log:
         if isinstance(path, Log) and "labels" not in outer and "positives" not in outer:
             self.for_labels = path.for_labels | self.for_labels
 
+    @property
+    def options(self) -> dict[str, object]:
+        """Every option by its name, as it was given or else by default."""
+        return {name: option.default for name, option in LOG_OPTIONS.items()} | self.given
+
     @cached_property
     def columns(self) -> ColumnNames:
         return parsed(ColumnNames, self.given)

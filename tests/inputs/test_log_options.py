@@ -52,3 +52,12 @@ def test_a_join_may_be_completed_by_a_later_call():
     assert Log(half, id="id").label_source == LabelsById("b", ("id",), None)
     with pytest.raises(InputError, match="A join takes a log of labels"):
         _ = half.label_source
+
+
+def test_a_log_tells_its_user_each_option():
+    log = Log(Log("log.csv", missing="skip"), by="shop")
+    assert (log.options["missing"], log.options["by"], log.options["header"]) == (
+        "skip",
+        "shop",
+        True,
+    )
