@@ -94,9 +94,9 @@ def compare(
         beta=beta,
     )
     aim = None if policy.goal == Goal() else policy
-    unusable = (
-        [WithoutEffect("amounts", "Without a goal, a comparison is of AP")] if aim is None else []
-    )
+    unusable = [WithoutEffect("append", "A comparison adds no rows to a state")]
+    if aim is None:
+        unusable.append(WithoutEffect("amounts", "Without a goal, a comparison is of AP"))
     with asking(source, options, unusable) as question:
         query = question.query.but(score=None)
         query = query.with_labels_of(query.template(given=template).rule)
