@@ -85,10 +85,11 @@ def test_files_that_are_alike_share_one_parse(folder, monkeypatch):
         (gzip.compress(PLAIN.encode())[:-12], "cannot be read"),
     ],
 )
-def test_the_first_fault_is_raised_with_its_file_and_line(folder, content, message):
+@pytest.mark.parametrize("ask", [replay, evaluate])
+def test_the_first_fault_is_raised_with_its_file_and_line(folder, ask, content, message):
     logs = write(PLAIN, PLAIN + "\n", content, PLAIN, 'label,score\n1,0.5"\n', "no,columns\n1,2\n")
     with pytest.raises(InputError, match=rf"002\.csv,? {message}"):
-        replay(logs)
+        ask(logs)
 
 
 def test_a_decimal_point_in_one_file_says_nothing_of_the_next(folder):
