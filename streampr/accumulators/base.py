@@ -405,7 +405,7 @@ class Accumulator(Saveable):
     def of_each_key(self, batches: Sequence[KeyedBatch]) -> Sequence[Self]:
         """Return a copy of this template for each key, which has counted that key's sorted rows.
 
-        All keys are counted at once. The copies share arrays, and so are for brief use.
+        All keys are counted at once. The copies keep views of the same arrays.
         """
         raise NotImplementedError(f"{type(self).__name__} is no container's template.")
 

@@ -96,6 +96,7 @@ class Container(Accumulator, Generic[Member]):
     def items(self) -> list[tuple[Key, Member]]:
         """Return each key with its accumulator."""
         with self._lock:
+            self._members.update(self._members_of_shared())
             items = [(key, self._member(key)) for key in self.keys()]
             self._shared = SharedRows()
             return items
@@ -310,6 +311,16 @@ class Container(Accumulator, Generic[Member]):
                     touched.append((key, part, part._attributes()))
         return self._members[key]
 
+    def _members_of_shared(self) -> dict[Key, Member]:
+        """Return an accumulator for each key of the shared arrays, if all can be made at once."""
+        # Sorting rows that have weights or amounts would change the last bits of their sums.
+        if not self._shared.parts or (self._shared.has_columns and not self._shared.is_sorted):
+            return {}
+        members: dict[Key, Member] = {}
+        for rows in self._sorted_shared().parts:
+            members.update(zip(rows.keys, self.template.of_each_key(rows.batches), strict=True))
+        return members
+
     def _new_member(self, key: Key) -> Member:
         """Return an accumulator of whatever rows a key has in the shared arrays."""
         member = self.template.empty()
@@ -419,11 +430,7 @@ class Container(Accumulator, Generic[Member]):
 
     def _stored(self) -> Iterable[tuple[Key, Member]]:
         """Return each key's accumulator. One that is made for the purpose is not kept."""
-        members: dict[Key, Member] = {}
-        # Sorting rows that have weights or amounts would change the last bits of their sums.
-        if self._shared.is_sorted or not self._shared.has_columns:
-            for rows in self._sorted_shared().parts:
-                members.update(zip(rows.keys, self.template.of_each_key(rows.batches), strict=True))
+        members = self._members_of_shared()
         members.update(self._members)
         return (
             (key, members[key] if key in members else self._new_member(key)) for key in self.keys()

@@ -158,8 +158,10 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
             self.fill(GroupedRows(rows.totals, for_members=parts))
             return
         assert rows.keys is not None
-        keys = Coded(list(map(self._spelt, rows.keys.values)), rows.keys.codes)
-        self.fill(GroupedRows(rows.totals, to_share=KeyedRows.of([rows._replace(keys=keys)])))
+        if self._grouping.names:
+            keys = list(map(self._spelt, rows.keys.values))
+            rows = rows._replace(keys=Coded(keys, rows.keys.codes))
+        self.fill(GroupedRows(rows.totals, to_share=KeyedRows.of([rows])))
 
     @property
     def _most_shared_rows(self) -> int:
