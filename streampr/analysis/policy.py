@@ -113,7 +113,6 @@ class Policy:
 
 def _with_upper_thresholds(table: CurveTable, goal: Goal, auto: Goal) -> Chosen:
     """An upper threshold flags no row that the goal would leave. Its rows use no budget."""
-    candidates = table.candidates(goal)
     upper_candidates = table.candidates(auto)
     upper, why_no_upper = table.choose(auto, candidates=upper_candidates)
     reasons = {
@@ -121,6 +120,7 @@ def _with_upper_thresholds(table: CurveTable, goal: Goal, auto: Goal) -> Chosen:
         for curve, cause in _causes(why_no_upper).items()
     }
     budget = math.inf if goal.max_flagged is None else goal.max_flagged
+    candidates = table.candidates(goal, budget + upper.flagged)
     upper_budgets = np.full(len(table), math.inf)
     while True:
         points, refusals = table.choose(goal, budget + upper.flagged, candidates)

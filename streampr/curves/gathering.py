@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -60,9 +61,10 @@ class Gathering:
 
 def sort_each(scores: Array, segments: Segments) -> None:
     """Sort each segment in place, with -0.0 made 0.0."""
-    parts = [scores[part] for part in segments.slices()]
+    parts = (scores[start:end] for start, end in pairwise(segments.edges.tolist()))
     if _are_long(segments):
-        shares = [parts[first :: threads.allowed()] for first in range(threads.allowed())]
+        all_parts = list(parts)
+        shares = [all_parts[first :: threads.allowed()] for first in range(threads.allowed())]
         deque(threads.ahead(lambda share: list(map(sort, share)), shares), 0)
     else:
         scores += 0

@@ -14,7 +14,7 @@ from streampr.curves import areas
 from streampr.curves.bounds import ROUNDING_MARGIN, BinErrors, SpanTable, bin_errors
 from streampr.curves.choosing import Candidates, Refusals, choose
 from streampr.curves.edges import Edges
-from streampr.curves.goal import Goal
+from streampr.curves.goal import ROUNDING, Goal
 from streampr.curves.intervals import (
     Intervals,
     RowWeights,
@@ -351,7 +351,7 @@ class CurveTable:
         if budgets is None:
             budgets = np.full(len(self), np.inf if goal.max_flagged is None else goal.max_flagged)
         if candidates is None:
-            candidates = self.candidates(goal)
+            candidates = self.candidates(goal, budgets)
         choice = choose(
             goal,
             candidates,
@@ -363,10 +363,10 @@ class CurveTable:
         segments = Segments.equal(len(self), 1)
         return self.points(choice.thresholds, choice.inclusive, segments), choice.refusals
 
-    def candidates(self, goal: Goal) -> Candidates:
-        """Return the points that may be the best for a goal."""
+    def candidates(self, goal: Goal, budgets: Floats | None = None) -> Candidates:
+        """Return the points that may be the best for a goal, within these budgets or lower ones."""
         if goal.fills_budget:
-            return self.every_point()
+            return self.every_point(budgets)
         # Any other aim is best met where recall has just risen.
         steps = self.steps
         scores = steps.positives.scores
@@ -384,13 +384,12 @@ class CurveTable:
         )
         return self._worth_trying(candidates.where(steps.fp < np.inf), goal)
 
-    def every_point(self) -> Candidates:
-        """Return a point for each distinct score, or each bin."""
-        return self._every_point
-
-    @cached_property
-    def _every_point(self) -> Candidates:
-        scores, segments = distinct_scores([self.positive_rows, self.negative_rows])
+    def every_point(self, budgets: Floats | None = None) -> Candidates:
+        """Return a point for each distinct score or bin, or at least for those within budgets."""
+        classes = [self.positive_rows, self.negative_rows]
+        if budgets is not None:
+            classes = [rows.top(budgets * (1 + ROUNDING)) for rows in classes]
+        scores, segments = distinct_scores(classes)
         tp = self.positive_rows.mass_above(scores, segments, inclusive=True)
         fp = self.negative_rows.mass_above(scores, segments, inclusive=True)
         points = Candidates(

@@ -61,6 +61,9 @@ class Tallies:
             return distinct, self._mass_from(starts, distinct.segments)
         return distinct, distinct._suffix_sums[:-1]
 
+    def top(self, masses: Floats) -> "Tallies":
+        return self  # The curves are so short that cutting them would save nothing.
+
     def entries(self) -> list["Tallies"]:
         return [self]
 
@@ -125,6 +128,9 @@ class OneCurve:
         distinct = rows.grouped(starts)
         from_each = rows.mass_from(starts) if rows.mass is None else distinct.mass_from_each()
         return Tallies(distinct, Segments.single(len(starts))), from_each
+
+    def top(self, masses: Floats) -> "OneCurve":
+        return OneCurve(Runs(tuple(tally.top(masses.item()) for tally in self.runs.tallies)))
 
     def entries(self) -> list[Tallies]:
         parts = (part for tally in self.runs.tallies for part in tally.parts(1 << 18))
@@ -209,6 +215,11 @@ class RunsTable:
             return self.parts[0].distinct()
         tallies, masses = zip(*(part.distinct() for part in self.parts), strict=True)
         return Tallies.concatenated(tallies), np.concatenate(masses)
+
+    def top(self, masses: Floats) -> "RunsTable":
+        """Return at least each curve's highest score, and all that flag no more than its mass."""
+        pairs = zip(self.parts, self.curves_of_parts.slices(), strict=True)
+        return RunsTable(tuple(part.top(masses[curves]) for part, curves in pairs))
 
     def entries(self) -> list[tuple[int, Tallies]]:
         """Return all the rows in pieces, each with the number of the first curve that it has."""

@@ -101,6 +101,14 @@ class Tally:
         squares = None if self.squares is None else self.squares[entries]
         return Tally(self.scores[entries], mass, squares, self.are_rows)
 
+    def top(self, mass: float) -> "Tally":
+        """Return a view of the highest entries that have at most so much mass, and of one more."""
+        if self.mass is None:
+            count = int(min(mass, len(self))) + 1
+        else:
+            count = int(self._mass_from_top[::-1].searchsorted(mass, "right"))
+        return self.part(slice(max(len(self) - count, 0), None))
+
     def parts(self, entries: int) -> Iterator["Tally"]:
         """Yield views that hold all the rows, each of at most so many entries."""
         for start in range(0, len(self), entries):
@@ -176,7 +184,9 @@ class Tally:
 
     @cached_property
     def _mass_from_bottom(self) -> Floats:
-        return np.append(0.0, np.cumsum(self.masses()))
+        sums = np.zeros(len(self) + 1)
+        np.cumsum(self.masses(), out=sums[1:])
+        return sums
 
     def _rows(self) -> Array:
         return self.scores if self.mass is None else self.scores.repeat(self.mass.astype(np.intp))

@@ -174,3 +174,17 @@ def test_a_uniform_weight_does_not_move_the_choice(weight):
     assert curve.choose(min_precision=0.9).threshold == 3
     assert curve.choose(min_recall=0.8).threshold == 5
     assert curve.choose(max_flagged=round(3 * weight, 15)).threshold == 10
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(1, 5001) % 4 + 0.5])
+@pytest.mark.parametrize("budget", [40, 777.5, 10**6])
+def test_a_budget_is_filled_from_rows_that_came_in_several_runs(weights, budget):
+    rng = np.random.default_rng(0)
+    labels, scores = rng.random(5000) < 0.3, rng.normal(size=5000).round(2)
+    pr = ExactPR()
+    for rows in (slice(4900), slice(4900, None)):
+        pr.update(labels[rows], scores[rows], weights=None if weights is None else weights[rows])
+        curve = pr.curve()
+    mass = np.ones(5000) if weights is None else weights
+    lowest = min(score for score in np.unique(scores) if mass[scores >= score].sum() <= budget)
+    assert curve.choose(max_flagged=budget).threshold == lowest
