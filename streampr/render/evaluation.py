@@ -1,6 +1,7 @@
 """How the result of `evaluate` is shown."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
@@ -9,13 +10,14 @@ from streampr.render.breakdown import Breakdown
 from streampr.render.calibration import calibration_charts, calibration_facts, calibration_tables
 from streampr.render.charts import Chart, members_chart
 from streampr.render.evaluation_tables import means_table, parts_table, thresholds_table
-from streampr.render.explorer import add_explorer
 from streampr.render.figures import ratio, span
 from streampr.render.labelling import advice, prevalence_facts
-from streampr.render.report.page import Page
 from streampr.render.tables import key_names
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
+
+if TYPE_CHECKING:
+    from streampr.render.report.page import Page
 
 _MOST_LISTED = 20_000
 
@@ -79,7 +81,9 @@ class EvaluationView(View[Evaluation]):
             charts.append(trend)
         return charts + calibration_charts(self.result)
 
-    def fill(self, page: Page) -> None:
+    def fill(self, page: "Page") -> None:
+        from streampr.render.explorer import add_explorer  # Only a page needs it.
+
         if self.result.curve.unknown_scores:
             super().fill(page)  # The explorer needs every cell at every threshold.
             return

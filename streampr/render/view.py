@@ -13,18 +13,18 @@ from streampr.curves.curve import Curve
 from streampr.engine.filters import time_text
 from streampr.inputs.times import DAY
 from streampr.options import Destination, as_flags_in_warning
-from streampr.render import notebook, plot
 from streampr.render.charts import Chart, wall_clock
 from streampr.render.figures import mass
 from streampr.render.labelling import row_facts
 from streampr.render.names import shortened
-from streampr.render.report.page import Page
 from streampr.render.tables import TextTable
 from streampr.render.terminal import text_of
 from streampr.render.wording import Facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from streampr.render.report.page import Page
 
 Shown = TypeVar("Shown", bound=Result, covariant=True)
 Block = TextTable | Curve | str
@@ -55,7 +55,7 @@ class View(ABC, Generic[Shown]):
     def charts(self) -> list[Chart]:
         """Return those of a picture."""
 
-    def fill(self, page: Page) -> None:
+    def fill(self, page: "Page") -> None:
         """Add the sections of the report: by default, the picture's charts and the tables."""
         for chart in self.charts():
             page.add_charts([chart])
@@ -67,18 +67,28 @@ class View(ABC, Generic[Shown]):
         text = text_of(self._filters() + self.facts(), self.blocks())
         return text if styled else click.unstyle(text)
 
+    # Each other medium is imported when it is used, so that a command which prints starts sooner.
+
     def html(self) -> str:
+        from streampr.render import notebook
+
         return notebook.result_html(self._filters() + self.facts(), self.blocks(), self._warnings)
 
     def figure(self) -> "Figure":
         from matplotlib import pyplot
 
+        from streampr.render import plot
+
         return plot.draw_figure(pyplot.figure(), self._heading, self.charts())
 
     def write_plot(self, path: Destination) -> None:
+        from streampr.render import plot
+
         plot.write_plot(path, self._heading, self.charts())
 
-    def page(self) -> Page:
+    def page(self) -> "Page":
+        from streampr.render.report.page import Page
+
         facts = self._columns() + self._filters() + self.facts()
         self.fill(page := Page(self.result.source, facts, self._warnings))
         return page
