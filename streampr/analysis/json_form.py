@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,8 @@ _COUNTS = {"rows", "positives", "missed_positives", "negatives", "tp", "fp", "fn
 _COUNTS |= {"limit", "value"}  # Those of a requirement may be numbers of rows.
 _NAMES = "key", "class", "score", "name", "threshold"
 """What tells the items of a list apart, in the names of `numbers_in`."""
+_Numbers = Callable[[Floats, str], list[Json]]
+"""Gives the values of a column of numbers, given its name."""
 
 
 def as_json(value: object, name: str = "") -> Json:
@@ -44,8 +46,10 @@ def as_json(value: object, name: str = "") -> Json:
     if isinstance(value, dict):
         return as_json_object(value)
     if isinstance(value, KeyedTable):
-        keys = [[key] if type(key) in (int, str) else as_json(parts_of(key)) for key in value.keys]
-        return _Rows(for_json=True).of(value.table, {"key": keys})
+        keys: list[Json] = [
+            [key] if isinstance(key, int | str) else as_json(parts_of(key)) for key in value.keys
+        ]
+        return list(_records(rows_of(value.table), _json_numbers, {"key": keys})) if keys else []
     if isinstance(value, list | tuple):
         return list(map(as_json, value))
     if isinstance(value, date):
@@ -58,57 +62,54 @@ def as_json_object(fields: Mapping[str, object]) -> dict[str, Json]:
 
 
 def python_rows(table: pa.Table) -> list[Fields]:
-    """Return a table's rows as they are, with NaN and without the columns that do not apply."""
-    return _Rows(for_json=False).of(table, {})
+    """Return a table's rows with their numbers as they are, NaN included."""
+    return [dict(row) for row in _records(rows_of(table), _as_they_are, {})]
 
 
-class _Rows:
-    """Turns a table into rows a column at a time, which is ten times as fast as Arrow's own way."""
+def _records(
+    records: pa.StructArray, numbers: _Numbers, first: Mapping[str, Sequence[Json]]
+) -> list[dict[str, Json]]:
+    """Turn records into dicts a column at a time, which is far faster than Arrow's own way."""
+    columns = columns_in(records)
+    values = dict(first)
+    for name, column in columns.items():
+        array = column.column if isinstance(column, Optional) else column
+        values[name] = _values(array, name, numbers)
+    rows = [dict(zip(values, row, strict=False)) for row in zip(*values.values(), strict=True)]
+    for name, column in columns.items():
+        if isinstance(column, Optional):
+            for row in np.flatnonzero(~column.applies).tolist():
+                del rows[row][name]
+    return rows
 
-    def __init__(self, *, for_json: bool) -> None:
-        self._for_json = for_json
 
-    def of(self, table: pa.Table, first: Mapping[str, list[Any]]) -> list[Any]:
-        return self._records(rows_of(table), first)
+def _values(column: pa.Array, name: str, numbers: _Numbers) -> list[Json]:
+    values = _values_or_anything(column, name, numbers)
+    for row in _nulls(column):
+        values[row] = None
+    return values
 
-    def _records(self, records: pa.StructArray, first: Mapping[str, list[Any]]) -> list[Any]:
-        columns = columns_in(records)
-        values = dict(first)
-        for name, column in columns.items():
-            values[name] = self._values(
-                column.column if isinstance(column, Optional) else column, name
-            )
-        rows = [dict(zip(values, row, strict=False)) for row in zip(*values.values(), strict=True)]
-        for name, column in columns.items():
-            if isinstance(column, Optional):
-                for row in np.flatnonzero(~column.applies).tolist():
-                    del rows[row][name]
-        return rows
 
-    def _values(self, column: pa.Array, name: str) -> list[Any]:
-        values = self._values_or_anything(column, name)
-        for row in _nulls(column):
-            values[row] = None
-        return values
+def _values_or_anything(column: pa.Array, name: str, numbers: _Numbers) -> list[Json]:
+    """Return a column's values, with any value in place of a null."""
+    if pa.types.is_struct(column.type):
+        return list(_records(column, numbers, {}))
+    if pa.types.is_large_list(column.type):
+        items = _values(column.flatten(), "", numbers)
+        segments = Segments.of_sizes(column.value_lengths().fill_null(0).to_numpy())
+        return [items[start:end] for start, end in pairwise(segments.edges.tolist())]
+    if pa.types.is_dictionary(column.type):
+        return list(map(as_json, keys_in(column)))
+    if pa.types.is_floating(column.type):
+        return numbers(column.to_numpy(zero_copy_only=False), name)
+    if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        zero = pa.scalar(0).cast(column.type)
+        return list(column.fill_null(zero).to_numpy(zero_copy_only=False).tolist())
+    return list(column.to_pylist())
 
-    def _values_or_anything(self, column: pa.Array, name: str) -> list[Any]:
-        """Return a column's values, with any value in place of a null."""
-        if pa.types.is_struct(column.type):
-            return self._records(column, {})
-        if pa.types.is_large_list(column.type):
-            items = self._values(column.flatten(), "")
-            segments = Segments.of_sizes(column.value_lengths().fill_null(0).to_numpy())
-            return list(map(items.__getitem__, segments.slices()))
-        if pa.types.is_dictionary(column.type):
-            keys = keys_in(column)
-            return list(map(as_json, keys)) if self._for_json else keys
-        if pa.types.is_floating(column.type):
-            numbers = column.to_numpy(zero_copy_only=False)
-            return _json_numbers(numbers, name) if self._for_json else numbers.tolist()
-        if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
-            zero = pa.scalar(0).cast(column.type)
-            return list(column.fill_null(zero).to_numpy(zero_copy_only=False).tolist())
-        return list(column.to_pylist())
+
+def _as_they_are(numbers: Floats, name: str) -> list[Json]:
+    return list(numbers.tolist())
 
 
 def _nulls(column: pa.Array) -> list[int]:
