@@ -6,7 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.analysis.result_tables import KeyedTable, Optional, columns_in, keys_in, rows_of
+from streampr.analysis.result_tables import (
+    KeyedTable,
+    Optional,
+    columns_in,
+    keys_in,
+    null_unless,
+    rows_of,
+)
+from streampr.inputs.arrays import Bools
 from streampr.inputs.keys import Key, key_text, parts_of
 
 _AT_THRESHOLDS = "precision", "recall", "amount_caught", "amount_recall"
@@ -23,17 +31,22 @@ def flattened(keyed: KeyedTable) -> pa.Table:
 
 
 def _plain_records(records: pa.StructArray, prefix: str) -> Iterator[tuple[str, pa.Array]]:
+    has_record = records.is_valid().to_numpy(zero_copy_only=False)
     for name, column in columns_in(records).items():
-        values = column.column if isinstance(column, Optional) else column
-        yield from _plain_columns(name, values, prefix)
+        if isinstance(column, Optional):
+            yield from _plain_columns(name, column.column, column.applies, prefix)
+        else:
+            yield from _plain_columns(name, column, has_record, prefix)
 
 
-def _plain_columns(name: str, column: pa.Array, prefix: str) -> Iterator[tuple[str, pa.Array]]:
+def _plain_columns(
+    name: str, column: pa.Array, applies: Bools, prefix: str
+) -> Iterator[tuple[str, pa.Array]]:
     if name == "points":
         yield from _at_thresholds(column, prefix)
     elif name.endswith(("interval", "_bounds")):
         for place, end in enumerate(("low", "high")):
-            yield f"{prefix}{name}_{end}", _end_of_intervals(column, place)
+            yield f"{prefix}{name}_{end}", null_unless(applies, _end_of_intervals(column, place))
     elif pa.types.is_struct(column.type):
         yield from _plain_records(column, f"{prefix}{name}_")
     elif pa.types.is_dictionary(column.type):
@@ -43,6 +56,7 @@ def _plain_columns(name: str, column: pa.Array, prefix: str) -> Iterator[tuple[s
 
 
 def _end_of_intervals(column: pa.Array, place: int) -> pa.Array:
+    """An interval that applies to a row, and cannot be given, has NaN for its ends."""
     if column.null_count == len(column):
         return pa.array(np.full(len(column), np.nan))
     return pc.list_element(column, place).fill_null(np.nan)

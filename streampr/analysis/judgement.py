@@ -1,5 +1,6 @@
 """The result of `check`, and the columns that it is a row of."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -98,10 +99,11 @@ class Verdicts(NamedTuple):
     interval: Intervals | None = None
 
     def at(self, index: int) -> Requirement:
+        value = self.value.item(index)
         return Requirement(
             name=self.name,
             limit=self.limit,
-            value=self.value.item(index),
+            value=math.nan if math.isnan(value) else value,  # The one NaN, so that results compare.
             exact=self.exact.item(index),
             status=STATUSES[self.status.item(index)],
         )

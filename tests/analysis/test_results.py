@@ -170,3 +170,17 @@ def test_classes_take_units_and_amounts():
     assert (pr[1].curve().at(0.5).amount_caught, pr[0].curve().at(0.5).amount_caught) == (20, 5)
     with pytest.raises(InputError, match="Rows with amounts"):
         pr.update([0], [[0.5, 0.5]], units=9)
+
+
+FEW = {"label": [1, 0, 1, 0, 0], "score": [0.9, 0.1, 0.8, 0.3, 0.2], "g": list("aaaab")}
+
+
+def test_an_interval_that_does_not_apply_to_a_row_is_null_in_the_table():
+    table = streampr.choose_threshold(FEW, by="g", min_precision=0.5).to_arrow()
+    assert table["precision_interval_low"].is_null().to_pylist() == [False, True]
+    table = streampr.compare(FEW | {"new": FEW["score"]}, scores=["score", "new"]).to_arrow()
+    assert table["difference_bounds_low"].to_pylist() == [None, 0]
+
+
+def test_equal_checks_are_equal_although_a_group_has_no_ap():
+    assert streampr.check(FEW, by="g", min_ap=0.5) == streampr.check(FEW, by="g", min_ap=0.5)
