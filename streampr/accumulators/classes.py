@@ -140,7 +140,7 @@ class PerClass(Container[Buffered]):
         self._update(weights, self.fill, rows)
 
     def checked(self, labels: object, scores: object, weights: object) -> Prepared:
-        if weights is None and self._is_worth_sharing:
+        if weights is None and self._has_many_without_members:
             with suppress(InputError):  # A check of each class then says where the fault is.
                 cells = self._cells(labels, self._matrix(scores))
                 rows = len(cells.scores) + cells.totals.skipped
@@ -150,7 +150,7 @@ class PerClass(Container[Buffered]):
             return self.batches(labels, scores, weights)
 
     @property
-    def _is_worth_sharing(self) -> bool:
+    def _has_many_without_members(self) -> bool:
         without_members = len(self) - len(self._members)
         return without_members >= shared.MANY_KEYS and self._most_shared_rows > 0
 

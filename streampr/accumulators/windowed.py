@@ -171,7 +171,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
                 self._older[0] = older
             return self._merged([older.total, *(pane for _, pane in panes[-1:])])
 
-    def shared(self) -> Self:
+    def copy_to_read(self) -> Self:
         """Return a copy for another thread to read. It takes no time for the rows."""
         twin = object.__new__(type(self))
         with self._lock:

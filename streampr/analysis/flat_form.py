@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from streampr.analysis.result_tables import (
     KeyedTable,
-    Optional,
+    PartialColumn,
     columns_in,
     keys_in,
     null_unless,
@@ -33,7 +33,7 @@ def flattened(keyed: KeyedTable) -> pa.Table:
 def _plain_records(records: pa.StructArray, prefix: str) -> Iterator[tuple[str, pa.Array]]:
     has_record = records.is_valid().to_numpy(zero_copy_only=False)
     for name, column in columns_in(records).items():
-        if isinstance(column, Optional):
+        if isinstance(column, PartialColumn):
             yield from _plain_columns(name, column.column, column.applies, prefix)
         else:
             yield from _plain_columns(name, column, has_record, prefix)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streampr.analysis.result_tables import (
     Fields,
     KeyedTable,
-    Optional,
+    PartialColumn,
     columns_in,
     keys_in,
     rows_of,
@@ -73,11 +73,11 @@ def _records(
     columns = columns_in(records)
     values = dict(first)
     for name, column in columns.items():
-        array = column.column if isinstance(column, Optional) else column
+        array = column.column if isinstance(column, PartialColumn) else column
         values[name] = _values(array, name, numbers)
     rows = [dict(zip(values, row, strict=False)) for row in zip(*values.values(), strict=True)]
     for name, column in columns.items():
-        if isinstance(column, Optional):
+        if isinstance(column, PartialColumn):
             for row in np.flatnonzero(~column.applies).tolist():
                 del rows[row][name]
     return rows

@@ -1,7 +1,7 @@
 """The Arrow tables that results are made of, with a row for each group, class or model.
 
 A column has the name that `--json` gives it. It holds numbers, text, keys, intervals, records or
-lists of records. NaN is a figure that is undefined. A column that is `Optional` does not apply to
+lists of records. NaN is a figure that is undefined. A `PartialColumn` does not apply to
 every row, and JSON leaves its name out of the others.
 """
 
@@ -22,7 +22,7 @@ INTERVAL = pa.large_list(pa.float64())
 _OPTIONAL = {b"optional": b"true"}
 
 
-class Optional(NamedTuple):
+class PartialColumn(NamedTuple):
     """In a table it is a record of one value, which is null where the column does not apply."""
 
     column: pa.Array
@@ -30,7 +30,7 @@ class Optional(NamedTuple):
 
 
 Values: TypeAlias = Array | Intervals | pa.Array
-Columns = dict[str, Values | Optional]
+Columns = dict[str, Values | PartialColumn]
 Fields = dict[str, object]
 """One row as Python values."""
 
@@ -65,7 +65,7 @@ def records(columns: Columns) -> pa.StructArray:
     arrays = []
     fields = []
     for name, column in columns.items():
-        if isinstance(column, Optional):
+        if isinstance(column, PartialColumn):
             absent = pa.array(~column.applies)
             arrays.append(pa.StructArray.from_arrays([column.column], ["value"], mask=absent))
             fields.append(pa.field(name, arrays[-1].type, metadata=_OPTIONAL))
@@ -94,14 +94,14 @@ def stacked(parts: Sequence[pa.StructArray]) -> pa.Table:
     examples = {name: column for table in tables for name, column in table.items()}
     columns: Columns = {}
     for name, example in examples.items():
-        kind = (example.column if isinstance(example, Optional) else example).type
+        kind = (example.column if isinstance(example, PartialColumn) else example).type
         pieces = [
             _narrowed(table.get(name, pa.nulls(len(part), kind)), np.full(len(part), name in table))
             for part, table in zip(parts, tables, strict=True)
         ]
         values = _concatenated([piece.column for piece in pieces])
         applies = np.concatenate([piece.applies for piece in pieces])
-        columns[name] = values if applies.all() else Optional(values, applies)
+        columns[name] = values if applies.all() else PartialColumn(values, applies)
     return table_of(columns)
 
 
@@ -143,22 +143,22 @@ def only_where(mask: Bools, columns: Columns) -> Columns:
     return {name: _narrowed(column, mask) for name, column in columns.items()}
 
 
-def columns_in(array: pa.StructArray) -> dict[str, pa.Array | Optional]:
+def columns_in(array: pa.StructArray) -> dict[str, pa.Array | PartialColumn]:
     """The inverse of `records`."""
     columns = {}
     for field, column in zip(array.type, array.flatten(), strict=True):
         if field.metadata == _OPTIONAL:
             applies = column.is_valid().to_numpy(zero_copy_only=False)
-            columns[field.name] = Optional(column.flatten()[0], applies)
+            columns[field.name] = PartialColumn(column.flatten()[0], applies)
         else:
             columns[field.name] = column
     return columns
 
 
-def _narrowed(column: Values | Optional, mask: Bools) -> Optional:
-    if isinstance(column, Optional):
-        return Optional(column.column, column.applies & mask)
-    return Optional(_as_arrow(column), mask)
+def _narrowed(column: Values | PartialColumn, mask: Bools) -> PartialColumn:
+    if isinstance(column, PartialColumn):
+        return PartialColumn(column.column, column.applies & mask)
+    return PartialColumn(_as_arrow(column), mask)
 
 
 def _columns_of(rows: Sequence[Mapping[str, object]]) -> Columns:

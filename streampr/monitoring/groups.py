@@ -60,7 +60,7 @@ class Groups:
     def copy(self) -> "Groups":
         twin = copy(self)
         twin._by_name = {
-            name: _Group(own.code, own.settled.shared(), own.latest)
+            name: _Group(own.code, own.settled.copy_to_read(), own.latest)
             for name, own in self._by_name.items()
         }
         twin._spellings, twin.former = dict(self._spellings), dict(self.former)

@@ -131,7 +131,7 @@ class Ledger:
 
     def copy(self) -> "Ledger":
         twin = copy(self)
-        twin._windows = {code: window.shared() for code, window in self._windows.items()}
+        twin._windows = {code: window.copy_to_read() for code, window in self._windows.items()}
         twin._counts = defaultdict(dict, {code: dict(own) for code, own in self._counts.items()})
         twin._rows, twin._ticks = self._rows.copy(), self._ticks.copy()
         return twin

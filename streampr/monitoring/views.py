@@ -175,7 +175,7 @@ class Views:
         """Return a copy to read or store while events go on. It shares the table."""
         twin = copy(self)
         twin._clock, twin._delays = copy(self._clock), copy(self._delays)
-        twin.groups, twin._by_unit = self.groups.copy(), self._by_unit.shared()
+        twin.groups, twin._by_unit = self.groups.copy(), self._by_unit.copy_to_read()
         twin._ledger, twin.watch = self._ledger.copy(), self.watch and self.watch.copy()
         return twin
 
