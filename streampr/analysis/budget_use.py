@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.analysis.result_tables import Columns, keys_at
-from streampr.curves.goal import ROUNDING
+from streampr.curves.choice import ROUNDING
 from streampr.curves.segments import Segments, weighted_counts
 from streampr.inputs.arrays import Bools, Floats, Indices
 

@@ -24,8 +24,8 @@ from streampr.analysis.paired_labels import (
 from streampr.analysis.parts import Parted
 from streampr.analysis.policy import Policy
 from streampr.analysis.question import WithoutEffect, asking
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.goal import Goal
 from streampr.curves.intervals import FEW_POSITIVES, z_score
 from streampr.curves.sampling import SamplingDesign
 from streampr.curves.views import label_designs

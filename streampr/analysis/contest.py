@@ -19,7 +19,7 @@ from streampr.analysis.paired import (
     Summand,
     Sums,
 )
-from streampr.curves.goal import Goal
+from streampr.curves.choice import Goal
 from streampr.curves.intervals import FEW_POSITIVES, Intervals
 from streampr.inputs.arrays import Bools, Floats
 

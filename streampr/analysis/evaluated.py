@@ -31,8 +31,8 @@ from streampr.analysis.result_tables import (
     records,
     table_of,
 )
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.goal import Goal
 from streampr.curves.intervals import Interval, Intervals
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Floats, Indices

@@ -15,8 +15,8 @@ import numpy as np
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import BucketSums
 from streampr.columns.rows import RowReader
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.goal import Goal
 from streampr.curves.intervals import Influence, Interval, z_score
 from streampr.curves.resampling import BandModel, average_precision, reach
 from streampr.curves.segments import Segments, weighted_counts

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streampr.curves.choice import Goal
 from streampr.curves.choosing import Refusals
-from streampr.curves.goal import Goal
 from streampr.curves.intervals import z_score
 from streampr.curves.point import Points
 from streampr.curves.table import CurveTable

@@ -12,8 +12,8 @@ import numpy as np
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.points import MeasuredPoints
 from streampr.analysis.result_tables import Columns, only_where
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.goal import Goal
 from streampr.curves.intervals import Interval, Intervals
 from streampr.curves.point import Points
 from streampr.curves.table import CurveTable

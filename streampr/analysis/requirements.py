@@ -9,7 +9,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.baselines import Baselines
 from streampr.analysis.judgement import FAILED, PASSED, UNDECIDED, Judgements, Verdicts
 from streampr.analysis.measurement import Measurements
-from streampr.curves.goal import ROUNDING
+from streampr.curves.choice import ROUNDING
 from streampr.curves.intervals import Intervals, z_score
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Bools, Floats

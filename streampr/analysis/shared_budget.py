@@ -19,8 +19,8 @@ from streampr.analysis.parts import Parts
 from streampr.analysis.policy import Chosen, Policy
 from streampr.analysis.prevalence import Shift
 from streampr.columns.rows import RowReader
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.goal import Goal
 from streampr.curves.intervals import Interval, z_score
 from streampr.curves.point import OperatingPoint
 from streampr.curves.units import student

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.goal import ROUNDING, Goal
+from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.errors import InputError

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 import numpy as np
 
 from streampr.curves.bounds import NO_SPANS, Spans, SpanTable
-from streampr.curves.goal import Goal
+from streampr.curves.choice import Goal
 from streampr.curves.intervals import Interval
 from streampr.curves.point import ONE_POINT, OperatingPoint, Points
 from streampr.curves.resampling import BandFigure, BandModel, Share

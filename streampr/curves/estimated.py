@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from streampr.curves.choice import Goal
 from streampr.curves.choosing import Candidates
 from streampr.curves.design import LabelDesign
-from streampr.curves.goal import Goal
 from streampr.curves.intervals import UNDEFINED, Interval, Intervals, RowWeights, z_score
 from streampr.curves.point import Points, share_of
 from streampr.curves.resampling import BandFigure, average_precision, reach

@@ -12,9 +12,9 @@ import numpy as np
 
 from streampr.curves import areas
 from streampr.curves.bounds import ROUNDING_MARGIN, BinErrors, SpanTable, bin_errors
+from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.choosing import Candidates, Refusals, choose
 from streampr.curves.edges import Edges
-from streampr.curves.goal import ROUNDING, Goal
 from streampr.curves.intervals import (
     Intervals,
     RowWeights,

@@ -13,8 +13,8 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.windowed import WindowedPR
 from streampr.analysis.flat_form import flattened
 from streampr.analysis.result_tables import Columns, KeyedTable, null_unless, table_of
+from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.goal import Goal
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, parts_of
 from streampr.render import columns, plot

@@ -5,7 +5,7 @@ import numpy as np
 from streampr.analysis.budget_use import BudgetUse
 from streampr.analysis.choice import Choices, GroupTotals, ThresholdChoice
 from streampr.analysis.policy import Policy
-from streampr.curves.goal import Goal
+from streampr.curves.choice import Goal
 from streampr.render import columns, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.curve import Curve
-from streampr.curves.goal import ROUNDING, Goal
 from streampr.curves.point import OperatingPoint, Points
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Array, Bools, Floats

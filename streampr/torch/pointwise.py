@@ -15,8 +15,8 @@ from torchmetrics.utilities.plot import plot_curve
 
 from streampr.accumulators.binned import GridPR
 from streampr.accumulators.buffered import Buffered
+from streampr.curves.choice import ROUNDING
 from streampr.curves.curve import Curve
-from streampr.curves.goal import ROUNDING
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import as_count, as_thresholds

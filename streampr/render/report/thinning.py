@@ -10,7 +10,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from streampr.curves.goal import ROUNDING
+from streampr.curves.choice import ROUNDING
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.render.report.drawn import DrawnCurves

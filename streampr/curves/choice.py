@@ -1,4 +1,7 @@
-"""What a threshold is chosen for: some limits, and what to have the most of within them."""
+"""What a threshold is chosen for: some limits, and what to have the most of within them.
+
+Stored pickles of torch metrics name `Goal` by this module, so it has to stay here.
+"""
 
 import math
 from collections.abc import Iterator
