@@ -11,8 +11,8 @@ from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.ids import WHOLE_FLOAT
 from streampr.inputs.labels import Coded
 from streampr.inputs.roles import Role
+from streampr.sources.nulls import NULLS, null_where
 from streampr.sources.pieces import Piece
-from streampr.sources.text.numerals import NULLS
 
 NO_ID = "is missing, or has lost digits by being written as a float"
 _EXPONENT = r"^-?\d((\.\d+)?[eE]\+|\.\d+E)\d\d?$"
@@ -33,14 +33,13 @@ def id_texts(column: pa.Array) -> pa.Array:
     """Return ids as text that is the same for 7, "7" and 7.0, and null where there is `NO_ID`."""
     if pa.types.is_floating(column.type):
         limit = EXACT_INTEGERS if column.type == pa.float64() else 2**24
-        column = pc.if_else(pc.less(pc.abs(column), float(limit)), column, None)
+        column = null_where(pc.invert(pc.less(pc.abs(column), float(limit))), column)
         if pc.all(pc.equal(pc.floor(column), column)).as_py():  # Or large ones get an exponent.
             return column.cast(pa.int64()).cast(pa.string())
     text = _respelt(column.cast(pa.string()))
     if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, NULLS)):
         return text
-    text = pa.concat_arrays([text])  # pyarrow 18's if_else garbles a slice.
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), None, text)
+    return null_where(pc.is_in(pc.ascii_lower(text), pa.array(NULLS)), text)
 
 
 def spans(text: pa.Array) -> tuple[Array, Array]:

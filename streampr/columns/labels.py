@@ -15,9 +15,9 @@ from streampr.inputs.roles import LABEL, Role
 from streampr.notes import note, warn
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
+from streampr.sources.nulls import NULLS
 from streampr.sources.pieces import Piece
 from streampr.sources.schema import folded
-from streampr.sources.text.numerals import NULLS
 
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 LETTERS: dict[object, object] = {"t": 1, "y": 1, "f": 0, "n": 0}

@@ -18,8 +18,8 @@ from streampr.inputs.errors import RowError, listed
 from streampr.inputs.labels import Label, Verdict
 from streampr.inputs.roles import ALL_SCORES, LABEL, SCORE
 from streampr.sources.fields import is_list, is_text, plain
+from streampr.sources.nulls import NULLS, null_where
 from streampr.sources.pieces import Piece
-from streampr.sources.text.numerals import NULLS
 
 _QUOTED = re.compile("'([^']*)'|\"([^\"]*)\"")
 
@@ -54,9 +54,8 @@ def _scores(column: pa.Array) -> pa.Array:
     if not is_text(column):
         return pa.FixedSizeListArray.from_arrays(column, 1)
     bare = pc.utf8_trim(pc.replace_substring_regex(column, r"""[\s,;|'"]+""", " "), "[](){} ")
-    return pc.split_pattern(
-        pc.if_else(pc.is_in(pc.ascii_lower(bare), pa.array(NULLS)), None, bare), " "
-    )
+    is_missing = pc.is_in(pc.ascii_lower(bare), pa.array(NULLS))
+    return pc.split_pattern(null_where(is_missing, bare), " ")
 
 
 def holds_tags(piece: Piece) -> bool:

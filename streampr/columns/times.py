@@ -21,8 +21,8 @@ from streampr.inputs.labels import Coded
 from streampr.inputs.roles import LABEL_TIME, Role
 from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, parse_time
 from streampr.sources.fields import is_text
+from streampr.sources.nulls import NULLS, null_where
 from streampr.sources.pieces import Cursor, Piece
-from streampr.sources.text.numerals import NULLS
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EARLIEST = -3e10
@@ -157,9 +157,10 @@ def _times(column: pa.Array, cursor: Cursor, role: Role) -> Times:
             column[:1].cast(usual)  # A cast that fails costs far more than one that succeeds.
             return _times(column.cast(usual), cursor, role)
     text = pc.replace_substring_regex(_tidied(column), _COMPACT, r"\1-\2-\3t\4:\5:\6")
-    digits = pc.if_else(pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$"), text, None)
+    is_number = pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$")
+    digits = null_where(pc.invert(is_number), text)
     counted = _from_numbers(pc.replace_substring(digits, ",", "."), cursor, role)
-    written = _from_text(pc.if_else(digits.is_null(), text, None), cursor, role)
+    written = _from_text(null_where(is_number, text), cursor, role)
     use = np.isnan(written.seconds)
     return Times(*(np.where(use, *both) for both in zip(counted, written, strict=True)))
 

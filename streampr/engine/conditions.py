@@ -26,6 +26,7 @@ from streampr.inputs.errors import RowError
 from streampr.inputs.keys import key_text, parse_key
 from streampr.inputs.roles import Role
 from streampr.sources.fields import is_text
+from streampr.sources.nulls import null_where
 from streampr.sources.pieces import Piece
 
 Constant = float | str
@@ -147,7 +148,7 @@ class Like(OnColumn):
         column = piece.columns[self.role]
         texts = pa.array(_texts(column, self.role), pa.string())
         if is_text(column):  # As it is written: the key of the version "2.0" is 2.
-            texts = pc.if_else(texts.is_valid(), pc.utf8_trim_whitespace(column), None)
+            texts = null_where(texts.is_null(), pc.utf8_trim_whitespace(column))
         matches = pc.match_like(texts, self.pattern, ignore_case=self.ignore_case)
         return live & mask(pc.invert(matches) if self.negated else matches)
 

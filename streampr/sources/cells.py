@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeAlias
 
+from streampr.sources.nulls import NULLS
 from streampr.sources.schema import FieldPath
-from streampr.sources.text.numerals import NULLS
 
 JsonValue: TypeAlias = "bool | int | float | str | list[JsonValue] | JsonObject | None"
 """What a decoder of JSON returns."""

@@ -82,7 +82,7 @@ def test_files_that_are_alike_share_one_parse(folder, monkeypatch):
         (PLAIN + '0,"0.5\n', "line 4: a quote opens"),
         (PLAIN + "Total,1.0\n", "line 4: this looks like a row of totals"),
         ("label,other\n1,0.5\n", "has no column"),
-        (gzip.compress(PLAIN.encode())[:-12], "cannot be read"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "cannot be read"),
     ],
 )
 @pytest.mark.parametrize("ask", [replay, evaluate])
@@ -113,3 +113,10 @@ def test_a_state_knows_the_rows_of_each_file(folder):
     pr = replay(write(*(PLAIN + "1,0.3\n\n" * extra for extra in range(6))))
     counts = [(file.rows.total, file.rows.positives) for file in pr.origin.files]
     assert sorted(counts) == [(2 + extra, 1 + extra) for extra in range(6)]
+
+
+def test_a_file_from_the_middle_of_a_shared_parse_keeps_its_own_text(folder):
+    dollars = 'label,score\n1,"$0.90"\n0,"$0.10"\n'
+    logs = write(*[dollars] * 20, dollars.replace("$0.10", "€0.10"))
+    with pytest.raises(InputError, match=r"(?s)020\.csv.*€0\.10"):
+        replay(logs, threads=1)

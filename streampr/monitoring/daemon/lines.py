@@ -52,6 +52,7 @@ from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.table import STATUS_OF
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
+from streampr.sources.nulls import null_where
 from streampr.sources.pieces import Cursor, Piece, Request
 from streampr.sources.schema import Column, FieldPath, Schema, name_of, path_of
 from streampr.sources.text.jsonlines import paths_in_records, read_block
@@ -185,7 +186,7 @@ class LineReader:
         for role, column in piece.columns.items():
             if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
                 faults.note(mask(broken), role, "has bytes that are not UTF-8")
-                piece.columns[role] = pc.if_else(broken, None, column)
+                piece.columns[role] = null_where(broken, column)
         ids = id_texts(piece.columns[ID])
         faults.note(mask(ids.is_null()), ID, NO_ID)
         scores, seconds = _floats(faults, SCORE), _seconds(piece)
@@ -271,7 +272,7 @@ def _seconds(piece: Piece) -> Floats:
     if pa.types.is_boolean(column.type):
         return blank(piece.rows)
     if is_text(column):  # Whether the day or the month comes first would depend on other lines.
-        column = pc.if_else(pc.match_substring_regex(column, DAY_AND_MONTH), None, column)
+        column = null_where(pc.match_substring_regex(column, DAY_AND_MONTH), column)
     return instants(replace(piece, columns={TIME: column}), TIME)
 
 

@@ -11,9 +11,7 @@ import pyarrow.compute as pc
 from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.errors import RowError
 from streampr.inputs.roles import Role
-
-NULLS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "?", "\\n")
-"""The spellings of a missing value, in lower case."""
+from streampr.sources.nulls import NULLS, null_where
 
 _SPACES = "' \u00a0\u202f\u2019"
 _THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
@@ -54,11 +52,11 @@ class Notation:
                 return _parsed(text)
         tidy = _tidied(text)
         mark = self._mark_of_money(text, tidy, role) or self.mark or "."
-        valid = pc.match_substring_regex(tidy, _NUMBER[mark])
-        self._require_one_currency(pc.if_else(valid, text, None), role)
-        plain = pc.replace_substring_regex(pc.if_else(valid, tidy, None), _THOUSANDS[mark], "")
+        is_no_number = pc.invert(pc.match_substring_regex(tidy, _NUMBER[mark]))
+        self._require_one_currency(null_where(is_no_number, text), role)
+        plain = pc.replace_substring_regex(null_where(is_no_number, tidy), _THOUSANDS[mark], "")
         numbers = _parsed(pc.replace_substring(pc.replace_substring(plain, ",", "."), "%", "e-2"))
-        invalid = pc.and_not(pc.invert(valid), pc.is_in(tidy, pa.array(NULLS)))
+        invalid = pc.and_not(is_no_number, pc.is_in(tidy, pa.array(NULLS)))
         return _overlaid(numbers, invalid, text, str)
 
     def note_plain_point(self) -> None:
