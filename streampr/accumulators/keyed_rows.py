@@ -32,6 +32,10 @@ class Rows(NamedTuple):
     columns: Mapping[str, Array] = {}
     """Their weights and their extra columns, by name."""
 
+    @staticmethod
+    def empty(keys: int) -> "Rows":
+        return Rows(Segments.equal(keys, 0), np.empty(0, np.float32))
+
     @property
     def weights(self) -> Floats | None:
         return self.columns.get(_WEIGHTS)
@@ -104,7 +108,7 @@ class KeyedBatch(NamedTuple):
         positives, negatives = _dealt(batches, codes, count)
         negatives = negatives._replace(columns=_without(negatives.columns, "amounts"))
 
-        unlabelled = Rows(Segments.equal(count, 0), np.empty(0, np.float32))
+        unlabelled = Rows.empty(count)
         if places := [place for place, batch in enumerate(batches) if batch.unlabelled]:
             lacking = [
                 batch.unlabelled._replace(extras={}) for batch in batches if batch.unlabelled
@@ -226,7 +230,7 @@ class KeyedRows:
         return KeyedRows.gathered([self], [np.array(targets, np.intp)], keys)
 
     def without_unlabelled(self) -> "KeyedRows":
-        none = Rows(Segments.equal(len(self.keys), 0), np.empty(0, np.float32))
+        none = Rows.empty(len(self.keys))
         return replace(self, batches=[batch._replace(unlabelled=none) for batch in self.batches])
 
 

@@ -41,7 +41,7 @@ class Labelling(NamedTuple):
             for name, tally in _tallies(batch):
                 parts[name] = parts[name].plus(Runs.of(tally))
             if (rest := batch.unlabelled) and PROBABILITY in rest.extras:
-                pending_rows += float(_weights(rest)[rest.extras[PROBABILITY] > 0].sum())
+                pending_rows += float(rest.weights_or_ones()[rest.extras[PROBABILITY] > 0].sum())
         has_probabilities = any(PROBABILITY in batch.extras for batch in batches)
         return cls(_of_parts(parts, NO_SPANS, pending_rows, has_probabilities))
 
@@ -140,20 +140,16 @@ def _of_parts(
     )
 
 
-def _weights(batch: Batch) -> Floats:
-    return np.ones(len(batch.scores)) if batch.weights is None else batch.weights
-
-
 def _tallies(batch: Batch) -> Iterator[tuple[str, Tally]]:
     if (rest := batch.unlabelled) is not None:
         weights = None if rest.weights is None else rest.weights.copy()
         yield "unlabelled", Tally.of(rest.scores + 0.0, weights).compacted()
         if PROBABILITY in rest.extras:
             drawn = rest.extras[PROBABILITY] > 0
-            weights = _weights(rest)[drawn] / rest.extras[PROBABILITY][drawn]
+            weights = rest.weights_or_ones()[drawn] / rest.extras[PROBABILITY][drawn]
             yield "pending", Tally.of(rest.scores[drawn] + 0.0, weights)
     if PROBABILITY in batch.extras:
-        inverse, weights = 1 / batch.extras[PROBABILITY], _weights(batch)
+        inverse, weights = 1 / batch.extras[PROBABILITY], batch.weights_or_ones()
         # What a row adds to its own mass and to its own square, which the accumulator has.
         mass, squares = weights * (inverse - 1), weights**2 * (inverse**2 - 1)
         yield "positives", _summed(batch.scores, mass * batch.positive, squares)

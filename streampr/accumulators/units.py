@@ -48,7 +48,7 @@ class Units(NamedTuple):
     def of(cls, batches: Sequence[Batch]) -> "Units":
         parts = []
         for batch in batches:
-            weights = np.ones(len(batch.scores)) if batch.weights is None else batch.weights
+            weights = batch.weights_or_ones()
             places = BUCKETS * ~batch.positive + batch.extras["units"]
             columns = np.add(batch.scores, 0.0, dtype=float), places, weights
             scores, rows, weights = (column[weights > 0] for column in columns)

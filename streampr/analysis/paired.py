@@ -51,7 +51,7 @@ class PairedRows(NamedTuple):
 
     @property
     def weights(self) -> Floats:
-        return _weights(self.first)
+        return self.first.weights_or_ones()
 
     def by_curve(self, values: Floats) -> Floats:
         if self.curves is None:
@@ -208,7 +208,7 @@ class Resampled:
         shape = [len(lows) for lows in self._lows]
         pairs = zip(self._lows, (first, second), strict=True)
         bands = [np.searchsorted(-lows, -batch.scores.astype(np.float64)) for lows, batch in pairs]
-        cells, own = np.ravel_multi_index(bands, shape), _weights(first)
+        cells, own = np.ravel_multi_index(bands, shape), first.weights_or_ones()
         whole = own * (self._shortfall or 1) / first.extras.get(PROBABILITY, 1.0)
         classes: list[Array] = [first.positive, ~first.positive]
         classes += [first.column("amounts")] if self._has_amounts else []
@@ -297,7 +297,3 @@ def _heavy_ties(curve: Curve, edge: float) -> Floats:
     )
     heavy: Floats = scores[mass >= _HEAVY_TIE * min(curve.row_weights)]
     return heavy
-
-
-def _weights(batch: Batch) -> Floats:
-    return np.ones(len(batch.scores)) if batch.weights is None else batch.weights

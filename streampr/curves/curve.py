@@ -418,10 +418,6 @@ class Curve:
     def flagging_none(self) -> OperatingPoint:
         return self.table.flagging_none().at(0)
 
-    def edge_of(self, point: OperatingPoint) -> float:
-        """Return the lowest score, as the runs hold them, that a point's threshold would flag."""
-        return self.table.edges_of(Points.of(point)).values.item()
-
     def rows_flagged(self, point: OperatingPoint) -> float:
         """Return the mass that a threshold flags, which is known whatever labels are lacking."""
         return self._points_at(point.threshold, point.inclusive).flagged.item()

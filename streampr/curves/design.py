@@ -123,10 +123,14 @@ class LabelDesign(NamedTuple):
             return np.asarray(pools.mass[0] / np.maximum(pools.unlabelled, 1e-300)).clip(max=1)[own]
         return np.where(pools.mass.sum(axis=0)[own] > 0, pools.shares[own], self.bands.shares)
 
+    def lows_with(self, edges: Array) -> Floats:
+        """Return the lowest score of each band, from the top, once they are cut at more edges."""
+        return np.union1d(self.bands.lows, edges)[::-1]
+
     def model(self, figure: BandFigure, edges: Array) -> tuple[BandModel, Floats, Floats]:
         """Return a figure of the bands, cut at more edges, with its cells' masses and squares."""
         labelled, stand_ins, factor = self.labelled, self.stand_ins, self.negative_factor
-        lows = np.union1d(self.bands.lows, edges)[::-1]
+        lows = self.lows_with(edges)
         fallback, places = self.shares[self.bands.of_scores(lows)], np.arange(len(lows))
         if stand_ins is None:
             bands = RankBands.at(lows, labelled, self.unlabelled)

@@ -138,7 +138,7 @@ class EstimatedTable(CurveTable):
         values = share_of(lower.tp - upper.tp, lower.flagged - upper.flagged)
         edges = np.column_stack([self.edges_of(upper).values, self.edges_of(lower).values])
         for point, simulation in self._simulations(lower, confidence):
-            lows = simulation.lows_with(edges[point])
+            lows = simulation.design.lows_with(edges[point])
             is_between = (lows < edges[point, 0]) & (lows >= edges[point, 1])
             figure = partial(_precision, is_between)
             limits = simulation.interval(values[point], figure, edges[point])
@@ -209,7 +209,7 @@ class EstimatedTable(CurveTable):
         edges = self.edges_of(points).values
         for point, simulation in self._simulations(points, confidence):
             edge = edges[point : point + 1]
-            is_flagged = simulation.lows_with(edge) >= edge
+            is_flagged = simulation.design.lows_with(edge) >= edge
             limits = simulation.interval(values[point], partial(figure, is_flagged), edge)
             intervals.low[point], intervals.high[point] = limits
         return intervals
@@ -245,9 +245,6 @@ class _Simulation(NamedTuple):
     design: LabelDesign
     design_effect: float
     confidence: float
-
-    def lows_with(self, edges: Floats) -> Floats:
-        return np.union1d(self.design.bands.lows, edges)[::-1]
 
     def interval(self, value: float, figure: BandFigure, edges: Floats | None = None) -> Interval:
         """With more edges, the bands give another estimate, and the interval is centred on that."""

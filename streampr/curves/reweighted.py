@@ -63,7 +63,7 @@ class ReweightedCurve(Curve):
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
         model, _, _ = self.design.model(figure, edges)
-        return model, np.union1d(self.design.bands.lows, edges)[::-1]
+        return model, self.design.lows_with(edges)
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "ReweightedCurve":
         table = self.table.scaled(positives, negatives)

@@ -69,6 +69,15 @@ class Segments:
         """The segment that each value lies in."""
         return np.arange(len(self)).repeat(self.sizes)
 
+    def places_within(self) -> Indices:
+        """Return each value's place in its segment, from 0.
+
+        >>> Segments.of_sizes([2, 0, 3]).places_within().tolist()
+        [0, 1, 0, 1, 2]
+        """
+        places: Indices = np.arange(self.edges[-1]) - self.repeat(self.starts)
+        return places
+
     def slice_of(self, index: int) -> slice:
         return slice(self.edges[index], self.edges[index + 1])
 

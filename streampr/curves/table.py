@@ -443,13 +443,11 @@ class CurveTable:
         )
 
     def _confusion(self, points: Points) -> _Confusion:
-        tp_squares, fn_squares = points.tp, points.fn
-        fp_squares, tn_squares = points.fp, points.tn
         if not (self.positive_rows.is_weighted or self.negative_rows.is_weighted):
             return _Confusion(
-                tp=Sampled(points.tp, tp_squares, 1.0),
-                fn=Sampled(points.fn, fn_squares, 1.0),
-                fp=Sampled(points.fp, fp_squares, 1.0),
+                tp=Sampled(points.tp, points.tp, 1.0),
+                fn=Sampled(points.fn, points.fn, 1.0),
+                fp=Sampled(points.fp, points.fp, 1.0),
             )
         edges = self.edges_of(points)
         tp_squares, fn_squares = edges.split(self.positive_rows.squared)

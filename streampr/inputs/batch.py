@@ -94,7 +94,7 @@ class Batch(NamedTuple):
             return batches[0]
         weights = None
         if any(batch.weights is not None for batch in batches):
-            weights = np.concatenate([_weights_or_ones(batch) for batch in batches])
+            weights = np.concatenate([batch.weights_or_ones() for batch in batches])
         unlabelled = None
         if any(batch.unlabelled for batch in batches):
             unlabelled = Batch.joined([batch.unlabelled or _NONE for batch in batches], given)
@@ -110,6 +110,9 @@ class Batch(NamedTuple):
             },
             unlabelled=unlabelled,
         )
+
+    def weights_or_ones(self) -> Floats:
+        return np.ones(len(self.scores)) if self.weights is None else self.weights
 
     def column(self, name: str) -> Array:
         """Return an extra column. Without it, a row was scored, and its label was certain."""
@@ -139,10 +142,6 @@ class Batch(NamedTuple):
 
 
 _NONE = Batch(np.empty(0, bool), np.empty(0, np.float32), None, Totals(), np.empty(0, np.intp))
-
-
-def _weights_or_ones(batch: Batch) -> Floats:
-    return np.ones(len(batch.scores)) if batch.weights is None else batch.weights
 
 
 def _joined_places(batches: Sequence[Batch], given: Sequence[int]) -> Indices | None:

@@ -1,4 +1,4 @@
-"""How the calibration of an evaluation is shcalibration."""
+"""How the calibration of an evaluation is shown."""
 
 import math
 

@@ -17,7 +17,6 @@ from streampr.analysis.sampling.ranks import (
     STRATUM_ENTRIES,
     RankSketch,
     order_within,
-    places_within,
 )
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
@@ -165,7 +164,7 @@ class _Candidates(NamedTuple):
         """Return the place of each row's ticket in its band, from 0."""
         places = np.empty(len(self.bands), np.intp)
         by_band = Segments.of_sizes(np.bincount(self.bands))
-        places[order_within(self.tickets, self.bands)] = places_within(by_band)
+        places[order_within(self.tickets, self.bands)] = by_band.places_within()
         return places
 
     def take(self, rows: Indices) -> "_Candidates":

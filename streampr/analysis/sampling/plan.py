@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.sampling.ranks import RankSketch, places_within
+from streampr.analysis.sampling.ranks import RankSketch
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.errors import InputError
@@ -148,7 +148,7 @@ def _band_ends(sizes: Indices, labels: Indices) -> tuple[Indices, Indices]:
     band_counts = np.clip(labels // _LABELS_IN_A_BAND, 1, _MOST_BANDS)
     inner_ends = Segments.of_sizes(band_counts - 1)
     strata = inner_ends.owners
-    label_shares = (places_within(inner_ends) + 1) / band_counts[strata]
+    label_shares = (inner_ends.places_within() + 1) / band_counts[strata]
     ranks = np.ceil(sizes[strata] * label_shares ** (1 / _POWER)).astype(np.intp)
     is_distinct = (np.diff(ranks, prepend=0) != 0) | (np.diff(strata, prepend=-1) != 0)
     return strata[is_distinct], ranks[is_distinct]

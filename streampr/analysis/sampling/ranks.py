@@ -96,16 +96,6 @@ def order_within(values: Array, strata: Array) -> Indices:
     return dealt(by_value, strata.take(by_value).astype(np.uint32), segments.starts)
 
 
-def places_within(segments: Segments) -> Indices:
-    """Return each value's place in its segment, from 0.
-
-    >>> places_within(Segments.of_sizes([2, 0, 3])).tolist()
-    [0, 1, 0, 1, 2]
-    """
-    places: Indices = np.arange(segments.edges[-1]) - segments.repeat(segments.starts)
-    return places
-
-
 def _sorted_within(scores: Array, codes: Array, segments: Segments) -> Array:
     """Return the scores code by code, and ascending within each code."""
     if len(segments) == 1:
@@ -130,7 +120,7 @@ def _growing_ranks(sizes: Indices) -> tuple[Indices, Indices]:
     lengths = np.array(list(map(len, ladders)))
     by_size = Segments.of_sizes(lengths[size_codes])
     first_rungs = Segments.of_sizes(lengths).starts[size_codes]
-    rungs = by_size.repeat(first_rungs) + places_within(by_size)
+    rungs = by_size.repeat(first_rungs) + by_size.places_within()
     return by_size.owners, np.concatenate(ladders)[rungs]
 
 

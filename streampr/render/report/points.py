@@ -136,7 +136,7 @@ class _Packer(NamedTuple):
         is_kept = overall.kept(room.points) | is_tallied
         kept = np.flatnonzero(is_kept)
         of_kept = overall.curves.segments.kept(kept)
-        places_in_view = np.arange(len(kept)) - of_kept.repeat(of_kept.starts)
+        places_in_view = of_kept.places_within()
         tally_places = places_in_view[is_tallied[kept]][counted_at]
         return [
             self._tables(figures, overall, is_kept, tallied=tallied),

@@ -76,7 +76,7 @@ class Thinning:
         has_room = of_rises.sizes < most
         of_optima = self.curves.segments.kept(self.optima)
         strides = of_optima.sizes // max(most, _OPTIMA) + 1
-        ranks = np.arange(len(self.optima)) - of_optima.repeat(of_optima.starts)
+        ranks = of_optima.places_within()
         is_taken = of_optima.repeat(~has_room) & (ranks % of_optima.repeat(strides) == 0)
         return np.append(self.rises[of_rises.repeat(has_room)], self.optima[is_taken])
 
