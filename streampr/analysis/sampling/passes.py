@@ -16,11 +16,10 @@ from streampr.analysis.sampling.plan import Plan
 from streampr.analysis.sampling.ranks import (
     STRATUM_ENTRIES,
     RankSketch,
-    order_within,
 )
 from streampr.columns.keys import refusing_ids
 from streampr.columns.rows import RowReader
-from streampr.curves.segments import Segments
+from streampr.curves.gathering import order_by_curve
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
@@ -163,8 +162,9 @@ class _Candidates(NamedTuple):
     def places(self) -> Indices:
         """Return the place of each row's ticket in its band, from 0."""
         places = np.empty(len(self.bands), np.intp)
-        by_band = Segments.of_sizes(np.bincount(self.bands))
-        places[order_within(self.tickets, self.bands)] = by_band.places_within()
+        count = self.bands.max(initial=0) + 1
+        order, by_band = order_by_curve(self.tickets, self.bands, count)
+        places[order] = by_band.places_within()
         return places
 
     def take(self, rows: Indices) -> "_Candidates":

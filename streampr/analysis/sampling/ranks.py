@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streampr.curves.gathering import order_by_curve
 from streampr.curves.segments import Segments
 from streampr.curves.sorting import dealt
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
@@ -50,7 +51,7 @@ class RankSketch(NamedTuple):
     def merged(sketches: Sequence["RankSketch"]) -> "RankSketch":
         """Return the sketch of all their rows, with ascending strata and one entry for a score."""
         strata, scores, rows = map(np.concatenate, zip(*sketches, strict=True))
-        order = order_within(-scores, strata)
+        order, _ = order_by_curve(-scores, strata, strata.max(initial=0) + 1)
         whole = RankSketch(strata[order], scores[order], rows[order])
         return whole._without_ties()._thinned()
 
@@ -89,19 +90,13 @@ class RankSketch(NamedTuple):
         return RankSketch(self.strata[is_kept], self.scores[is_kept], rows)
 
 
-def order_within(values: Array, strata: Array) -> Indices:
-    """Return the order that sorts by stratum and then by value. Ties come in any order."""
-    by_value = values.argsort()
-    segments = Segments.of_sizes(np.bincount(strata))
-    return dealt(by_value, strata.take(by_value).astype(np.uint32), segments.starts)
-
-
 def _sorted_within(scores: Array, codes: Array, segments: Segments) -> Array:
     """Return the scores code by code, and ascending within each code."""
     if len(segments) == 1:
         return np.sort(scores)
     if len(scores) < _LONG_STRATUM * len(segments):
-        return scores[order_within(scores, codes)]
+        order, _ = order_by_curve(scores, codes, len(segments))
+        return scores[order]
     arranged = dealt(scores, codes.astype(np.uint32, copy=False), segments.starts)
     for stratum in segments.slices():
         arranged[stratum].sort()
