@@ -16,9 +16,7 @@ from streampr.engine.budget import Budget
 from streampr.engine.query import Query
 from streampr.inputs.arrays import Bools
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.numbers import as_number
-
-_USUAL_CONFIDENCE = 0.95
+from streampr.inputs.numbers import USUAL_CONFIDENCE, as_number
 
 
 class Chosen(NamedTuple):
@@ -64,7 +62,7 @@ class Policy:
         if auto_precision is not None:
             precision = as_number(auto_precision, "precision for automatic action", 0, 1, "[]")
             # Nobody sees these rows, so their precision has to be shown, and not just observed.
-            level = _USUAL_CONFIDENCE if confidence is None else confidence
+            level = USUAL_CONFIDENCE if confidence is None else confidence
             auto = Goal(min_precision=precision, confidence=level)
             if min_precision is None and min_recall is None:
                 confidence = None
@@ -77,7 +75,7 @@ class Policy:
         A high threshold then flags few sampled negatives or none, whatever its true precision.
         """
         if table.is_down_sampled and self.goal.has_minimum and self.goal.confidence is None:
-            return replace(self, goal=replace(self.goal, confidence=_USUAL_CONFIDENCE))
+            return replace(self, goal=replace(self.goal, confidence=USUAL_CONFIDENCE))
         return self
 
     def to_read(self, query: Query, *, is_shared: bool = False) -> tuple[Query, Budget]:

@@ -14,9 +14,7 @@ from streampr.curves.intervals import Intervals, z_score
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
-from streampr.inputs.numbers import as_count, as_number, as_threshold
-
-_USUAL_CONFIDENCE = 0.95
+from streampr.inputs.numbers import USUAL_CONFIDENCE, as_count, as_number, as_threshold
 
 
 class _Found(NamedTuple):
@@ -73,7 +71,7 @@ class Requirements:
     def judge(self, curves: KeyedCurves, baselines: Baselines | None, parts: int) -> Judgements:
         """Judge some curves. They are among so many `parts`, any of which can fail the check."""
         table = curves.table
-        confidence = self.confidence or _USUAL_CONFIDENCE
+        confidence = self.confidence or USUAL_CONFIDENCE
         found = self._found(table, baselines)
         to_pass = to_fail = {name: figure.range for name, figure in found.items()}
 

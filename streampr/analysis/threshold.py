@@ -19,6 +19,7 @@ from streampr.engine.scan import scanning
 from streampr.engine.shapes import shape_of
 from streampr.engine.states import has_states, rows_of
 from streampr.inputs.errors import InputError
+from streampr.inputs.numbers import USUAL_CONFIDENCE
 from streampr.options import QuestionOptions, with_options
 
 
@@ -75,7 +76,7 @@ def choose_threshold(
         confidence=confidence,
     )
     prevalence = as_prevalence(prevalence)
-    level = (policy.auto or policy.goal).confidence or 0.95
+    level = (policy.auto or policy.goal).confidence or USUAL_CONFIDENCE
     with asking(source, options) as question, ExitStack() as stack:
         query = question.query
         with_periods, budget = policy.to_read(query, is_shared=share_budget)

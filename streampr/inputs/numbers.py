@@ -10,6 +10,8 @@ from streampr.inputs.arrays import EXACT_INTEGERS, Array, Floats, as_array, firs
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.roles import SCORE, Role
 
+USUAL_CONFIDENCE = 0.95
+"""The level of an interval that is needed although no `confidence` was given."""
 _TOO_PRECISE = (
     "cannot be held exactly in float64, so it could tie with its neighbours",
     "Subtract an offset, or convert the values to float64 yourself to accept the rounding.",
