@@ -75,9 +75,10 @@ class Parted:
         self._group_of: dict[Key, Key] = {}
         """For each key of a group's period that has rows."""
         self._calendar = Calendar([], 1.0)
+        self._curves_of_column: dict[int, KeyedCurves] = {}
         if self._timed is None:
             return
-        parts = self._timed.keyed_curves(0, of_all_rows=True)
+        parts = self._period_curves(0)
         mass = parts.table.positive_rows.totals + parts.table.negative_rows.totals
         for place in np.flatnonzero((parts.rows > 0) | (mass > 0)).tolist():
             key = parts.keys[place]
@@ -96,7 +97,7 @@ class Parted:
         """Take the curve of all rows or those of the groups, of one model among any others."""
         if self._timed is None:
             return Parts(curves)
-        parts = self._timed.keyed_curves(column, of_all_rows=True)
+        parts = self._period_curves(column)
         calendar_places = {start: place for place, start in enumerate(self._calendar.starts)}
         owners = np.full(len(parts), -1)
         periods = np.zeros(len(parts), np.intp)
@@ -105,3 +106,10 @@ class Parted:
                 owners[place] = 0 if curves.is_all_rows else curves.places[self._group_of[key]]
                 periods[place] = calendar_places[period_of(key)]
         return Parts(curves, ByPeriod(self._calendar, parts, owners, periods))
+
+    def _period_curves(self, column: int) -> KeyedCurves:
+        """Return one model's curve in each period of each group. They are built only once."""
+        assert self._timed is not None
+        if column not in self._curves_of_column:
+            self._curves_of_column[column] = self._timed.keyed_curves(column, of_all_rows=True)
+        return self._curves_of_column[column]
