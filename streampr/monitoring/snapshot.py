@@ -13,6 +13,7 @@ from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.intervals import UNDEFINED
+from streampr.curves.sampling import SamplingDesign
 from streampr.curves.units import UnitSums
 from streampr.inputs.keys import Key, period_of
 from streampr.monitoring.alarms import Alarm
@@ -26,6 +27,9 @@ from streampr.stats.estimates import Estimated
 if TYPE_CHECKING:
     from streampr.analysis.evaluated import Evaluation
     from streampr.analysis.groups import Groups
+
+_Pickled = tuple[dict[str, object], dict[str, SamplingDesign]]
+"""A snapshot's attributes, and the sampling design of each group's settled rows."""
 
 
 class GroupViews(NamedTuple):
@@ -68,6 +72,17 @@ class Snapshot:
         from streampr.render.monitor import as_page  # Only what is shown needs to be drawn.
 
         return as_page(self)
+
+    def __getstate__(self) -> _Pickled:
+        # An accumulator's pickle has only its counts, and not what the monitor has decided of them.
+        designs = {name: views.settled.design for name, views in self.views.items()}
+        return vars(self), designs
+
+    def __setstate__(self, state: _Pickled) -> None:
+        attributes, designs = state
+        vars(self).update(attributes)
+        for name, design in designs.items():
+            self.views[name].settled.design = design
 
     def _keys(self) -> dict[str, object]:
         return {

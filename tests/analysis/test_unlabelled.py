@@ -1,5 +1,6 @@
 """Rows without a label: a fair sample speaks for itself, and otherwise the user has to say."""
 
+import copy
 import math
 import pickle
 from functools import partial
@@ -273,6 +274,21 @@ def test_a_monitor_means_by_each_choice_what_eval_does(unlabelled):
     positives = sum(monitor.settled(country).positives for country in SHARES)
     assert monitor.settled().positives == pytest.approx(positives)
     assert "reason" not in monitor.snapshot().to_dict()["settled"]
+
+
+@pytest.mark.parametrize("unlabelled", [None, "skip", "estimate"])
+@pytest.mark.parametrize(
+    "copied",
+    [copy.copy, copy.deepcopy, lambda snapshot: pickle.loads(pickle.dumps(snapshot))],
+    ids=["copy", "deepcopy", "pickle"],
+)
+def test_a_copy_of_a_snapshot_treats_unlabelled_rows_as_the_snapshot_does(unlabelled, copied):
+    snapshot = monitored(SELECTIONS["score"][0], unlabelled=unlabelled).snapshot()
+    twin = copied(snapshot)
+    assert twin.to_dict() == snapshot.to_dict()
+    assert twin.to_html() == snapshot.to_html()
+    if unlabelled == "estimate":
+        assert twin.measured().average_precision == pytest.approx(average_precision(LOG), abs=0.02)
 
 
 def test_a_monitor_takes_no_baseline_that_is_no_fair_sample():
