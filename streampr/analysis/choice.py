@@ -14,7 +14,7 @@ from streampr.analysis.parts import Parts
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints, ScoreBand, ScoreBands
 from streampr.analysis.policy import Chosen, Policy
 from streampr.analysis.prevalence import Limits, PrevalenceLimits
-from streampr.analysis.result import Result
+from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
     Columns,
     Fields,
@@ -60,7 +60,7 @@ class GroupTotals:
 
 
 @dataclass(frozen=True)
-class ThresholdChoice(Result):
+class ThresholdChoice(GroupedResult["Choices"]):
     """The result of `choose_threshold`."""
 
     point: MeasuredPoint | None
@@ -86,8 +86,6 @@ class ThresholdChoice(Result):
     """A mapping from each group's key to its own choice."""
     together: GroupTotals | None = None
     """With groups and a budget."""
-    _choices: "Choices" = field(repr=False, compare=False)
-    _index: int = field(repr=False, compare=False)
 
     @property
     def threshold(self) -> float | None:
@@ -97,50 +95,35 @@ class ThresholdChoice(Result):
     @property
     def flagged(self) -> float | None:
         """The rows that the threshold flags, or their weight."""
-        return self._choices.points.flagged.item(self._index) if self.point else None
+        return self._answers.points.flagged.item(self._index) if self.point else None
 
     @property
     def prevalence(self) -> float:
         """The share of positives at which the figures hold."""
-        return self._choices.table.prevalence.item(self._index)
+        return self._answers.table.prevalence.item(self._index)
 
     @property
     def cost(self) -> float | None:
         """That of the false alarms and the misses, if they were given costs."""
-        costs = self._choices.cost
+        costs = self._answers.cost
         return None if costs is None or self.point is None else costs.item(self._index)
 
     @property
     def cost_without_flags(self) -> float | None:
         """That of missing every positive."""
-        costs = self._choices.cost_without_flags
+        costs = self._answers.cost_without_flags
         return None if costs is None else costs.item(self._index)
 
-    @property
-    def own_row(self) -> "tuple[Choices, int]":
-        """The columns that the figures of all rows are a row of, and which row."""
-        return self._choices, self._index
-
-    @property
-    def group_columns(self) -> "Choices | None":
-        if self.groups is None:
-            return None
-        assert isinstance(self.groups.answers, Choices)
-        return self.groups.answers
-
     def _facts(self) -> Fields:
-        facts = self._choices.fields(self._index) | {"confidence": self.confidence}
+        facts = self._answers.fields(self._index) | {"confidence": self.confidence}
         if self.observed_prevalence is not None:
             facts["observed_prevalence"] = self.observed_prevalence
         if self.together is not None:
             facts["together"] = self.together._facts()
         return facts
 
-    def _groups(self) -> KeyedTable | None:
-        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
-
     def _main_table(self) -> KeyedTable:
-        return self._groups() or self._choices.one_row(self._index)
+        return self._groups() or self._answers.one_row(self._index)
 
 
 class Choices(Answers[ThresholdChoice]):
@@ -233,7 +216,7 @@ class Choices(Answers[ThresholdChoice]):
             skipped=self.curves.skipped.item(index),
             policy=self.policy,
             confidence=self.confidence,
-            _choices=self,
+            _answers=self,
             _index=index,
         )
         if not self.chosen.has_point[index]:

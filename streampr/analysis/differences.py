@@ -14,7 +14,7 @@ from streampr.analysis.choice import Choices, ThresholdChoice
 from streampr.analysis.groups import Answers, Groups
 from streampr.analysis.measurement import Measurement, Measurements, labelling_columns
 from streampr.analysis.points import MeasuredPoint
-from streampr.analysis.result import Result
+from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
     Columns,
     Fields,
@@ -72,7 +72,7 @@ class Challenger:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison(Result):
+class Comparison(GroupedResult["Comparisons"]):
     """The result of `compare`."""
 
     models: dict[str, ComparedModel]
@@ -91,13 +91,11 @@ class Comparison(Result):
     """
     groups: "Groups[Comparison] | None" = field(default=None, repr=False)
     """A mapping from each group's key to its own comparison, if there are groups."""
-    _comparisons: "Comparisons" = field(repr=False, compare=False)
-    _index: int = field(repr=False, compare=False)
 
     @property
     def scores(self) -> tuple[str, ...]:
         """The models' columns."""
-        return tuple(self._comparisons.names)
+        return tuple(self._answers.names)
 
     @property
     def curves(self) -> tuple[Curve, ...]:
@@ -119,27 +117,12 @@ class Comparison(Result):
         """That of the second model."""
         return self.comparisons[0].difference_interval
 
-    @property
-    def own_row(self) -> "tuple[Comparisons, int]":
-        """The columns that the figures of all rows are a row of, and which row."""
-        return self._comparisons, self._index
-
-    @property
-    def group_columns(self) -> "Comparisons | None":
-        if self.groups is None:
-            return None
-        assert isinstance(self.groups.answers, Comparisons)
-        return self.groups.answers
-
     def _facts(self) -> Fields:
-        return self._comparisons.fields(self._index)
-
-    def _groups(self) -> KeyedTable | None:
-        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
+        return self._answers.fields(self._index)
 
     def _main_table(self) -> KeyedTable:
         """A row for each model. Those after the first have the differences."""
-        comparisons, places = self._comparisons, np.array([self._index])
+        comparisons, places = self._answers, np.array([self._index])
         keys: list[Key] = [()]
         if self.group_columns is not None:
             comparisons = self.group_columns
@@ -259,7 +242,7 @@ class Comparisons(Answers[Comparison]):
             confidence=self.models[0].confidence,
             measure=self.measure,
             better=_name_of(self.better.item(index), self.names),
-            _comparisons=self,
+            _answers=self,
             _index=index,
         )
 

@@ -20,7 +20,7 @@ from streampr.analysis.json_form import python_rows
 from streampr.analysis.measurement import CurveFigures, Measurement, Measurements
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints
 from streampr.analysis.prevalence import NO_SHIFT, Shift
-from streampr.analysis.result import Result
+from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
     Columns,
     Fields,
@@ -40,7 +40,7 @@ from streampr.inputs.labels import Label
 
 
 @dataclass(frozen=True)
-class Evaluation(Measurement, Result):
+class Evaluation(Measurement, GroupedResult["Evaluations"]):
     """The result of `evaluate`.
 
     With several classes, `curve` pools them all, and `average_precision` is their plain mean.
@@ -55,17 +55,17 @@ class Evaluation(Measurement, Result):
     """That of the log, if the figures are those at another."""
     _accumulator: Accumulator | None = field(default=None, repr=False, compare=False)
     """The rows, which a report measures again in other groups."""
-    _measured: "Evaluations" = field(kw_only=True, repr=False, compare=False)
+    _answers: "Evaluations" = field(kw_only=True, repr=False, compare=False)
 
     @property
     def weighted_average_precision(self) -> float:
         """The mean of the classes' AP, each weighed by its positives."""
-        return self._measured.weighted_average_precision.item(self._index)
+        return self._answers.weighted_average_precision.item(self._index)
 
     @property
     def micro_average_precision(self) -> float:
         """The AP of all the classes' rows pooled."""
-        return self._measured.table.average_precision.item(self._index)
+        return self._answers.table.average_precision.item(self._index)
 
     @property
     def mean_average_precision(self) -> float | None:
@@ -100,7 +100,7 @@ class Evaluation(Measurement, Result):
     @cached_property
     def own_columns(self) -> CurveFigures[Measurement]:
         """The figures of `curve`, as a table of that curve alone."""
-        measured = self._measured
+        measured = self._answers
         if measured.curves.is_all_rows:
             return measured.pooled
         return measured.request.of_curves(measured.curves.take(np.array([self._index]), [ALL_ROWS]))
@@ -108,19 +108,12 @@ class Evaluation(Measurement, Result):
     @cached_property
     def class_columns(self) -> "Evaluations | None":
         """The figures of each class, over all groups."""
-        classes = self._measured.classes
+        classes = self._answers.classes
         if classes is None:
             return None
-        if self._measured.curves.is_all_rows:
+        if self._answers.curves.is_all_rows:
             return classes.evaluations
         return classes.of_group(self._index)
-
-    @property
-    def group_columns(self) -> "Evaluations | None":
-        if self.groups is None:
-            return None
-        assert isinstance(self.groups.answers, Evaluations)
-        return self.groups.answers
 
     def parts(self) -> tuple[list[str], "Evaluations | None"]:
         """Return the names of a key's parts, and each group, class, or class of a group."""
@@ -154,12 +147,9 @@ class Evaluation(Measurement, Result):
             facts["mean_average_precision_bounds"] = self.mean_average_precision_bounds
         return facts
 
-    def _groups(self) -> KeyedTable | None:
-        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
-
     def _main_table(self) -> KeyedTable:
         names, parts = self.parts()
-        return self._measured.one_row(self._index) if parts is None else parts.keyed_table(names)
+        return self._answers.one_row(self._index) if parts is None else parts.keyed_table(names)
 
 
 class Request(NamedTuple):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -46,6 +47,22 @@ class Answers(ABC, Generic[Row]):
     @cached_property
     def _table(self) -> pa.Table:
         return table_of(self.columns())
+
+
+Table = TypeVar("Table", bound=Answers[object], covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerRow(Generic[Table]):
+    """The figures of one curve, as a user is given them. They are a row of some `Answers`."""
+
+    _answers: Table = field(repr=False, compare=False)
+    _index: int = field(repr=False, compare=False)
+
+    @property
+    def own_row(self) -> tuple[Table, int]:
+        """The columns that the figures of all rows are a row of, and which row."""
+        return self._answers, self._index
 
 
 class Groups(Mapping[Key, Row]):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.groups import Answers, Groups
 from streampr.analysis.measurement import Measurement, Measurements
-from streampr.analysis.result import Result
+from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
     INTERVAL,
     Columns,
@@ -42,7 +42,7 @@ class Requirement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CheckResult(Result):
+class CheckResult(GroupedResult["Judgements"]):
     """The result of `check`, which is true only if it passed."""
 
     status: Status
@@ -56,33 +56,16 @@ class CheckResult(Result):
     """The figures of the rows that were judged."""
     threshold: float | None = field(default=None, kw_only=True)
     """That at which precision or recall was required."""
-    _judgements: "Judgements" = field(kw_only=True, repr=False, compare=False)
-    _index: int = field(kw_only=True, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.status == "passed"
 
-    @property
-    def own_row(self) -> "tuple[Judgements, int]":
-        """The columns that the figures of all rows are a row of, and which row."""
-        return self._judgements, self._index
-
-    @property
-    def group_columns(self) -> "Judgements | None":
-        if self.groups is None:
-            return None
-        assert isinstance(self.groups.answers, Judgements)
-        return self.groups.answers
-
     def _facts(self) -> Fields:
-        return self._judgements.fields(self._index) | {"status": self.status}
-
-    def _groups(self) -> KeyedTable | None:
-        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
+        return self._answers.fields(self._index) | {"status": self.status}
 
     def _main_table(self) -> KeyedTable:
         """A row for each requirement. Those of all rows come first, with nulls for a key."""
-        parts = [self._judgements.one_row(self._index), *filter(None, [self._groups()])]
+        parts = [self._answers.one_row(self._index), *filter(None, [self._groups()])]
         requirements = [part.table["requirements"].combine_chunks().flatten() for part in parts]
         keys = [key for part in parts for key in part.keys for _ in self.requirements]
         return KeyedTable(self.key_names, keys, stacked(requirements))
@@ -152,7 +135,7 @@ class Judgements(Answers[CheckResult]):
             intervals=intervals,
             measured=self.measured.row(index),
             threshold=self.threshold,
-            _judgements=self,
+            _answers=self,
             _index=index,
         )
 

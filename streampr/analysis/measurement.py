@@ -1,7 +1,7 @@
 """The figures of curves, as several results report them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.groups import Answers
+from streampr.analysis.groups import AnswerRow, Answers
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints, lower_is_positive
 from streampr.analysis.result_tables import Columns, Fields, lists, only_where, records
 from streampr.curves.curve import Curve
@@ -21,7 +21,7 @@ from streampr.inputs.errors import InputError
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(AnswerRow["CurveFigures[Measurement]"]):
     """What was measured on some rows."""
 
     curve: Curve
@@ -31,9 +31,6 @@ class Measurement:
     """The level of the intervals."""
     points: tuple[MeasuredPoint, ...] = ()
     """One for each threshold that was asked for."""
-    _measured: "CurveFigures[Measurement]" = field(kw_only=True, repr=False, compare=False)
-    _index: int = field(kw_only=True, repr=False, compare=False)
-    """The table that its figures are a row of, and which row."""
 
     @staticmethod
     def of(pr: Accumulator, confidence: float, thresholds: Sequence[float] = ()) -> "Measurement":
@@ -42,46 +39,46 @@ class Measurement:
     @property
     def positives(self) -> float:
         """The number of positive rows, or their total weight."""
-        return self._measured.table.positives.item(self._index)
+        return self._answers.table.positives.item(self._index)
 
     @property
     def negatives(self) -> float:
         """The same for the negatives, before any down-sampling."""
-        return self._measured.table.negatives.item(self._index)
+        return self._answers.table.negatives.item(self._index)
 
     @property
     def prevalence(self) -> float:
         """The share of positives."""
-        return self._measured.table.prevalence.item(self._index)
+        return self._answers.table.prevalence.item(self._index)
 
     @property
     def average_precision(self) -> float:
         """NaN without positives."""
-        return self._measured.average_precision.item(self._index)
+        return self._answers.average_precision.item(self._index)
 
     @property
     def average_precision_bounds(self) -> Interval:
         """Certain to hold the exact AP, whatever was binned."""
-        return self._measured.average_precision_bounds.at(self._index)
+        return self._answers.average_precision_bounds.at(self._index)
 
     @property
     def reweighted(self) -> bool:
         """Whether the figures are estimates for all rows, from labels that were no fair sample."""
-        return bool(self._measured.table.is_estimated[self._index])
+        return bool(self._answers.table.is_estimated[self._index])
 
     @property
     def exact(self) -> bool:
         """Whether binning has cost no AP."""
-        return bool(self._measured.exact[self._index])
+        return bool(self._answers.exact[self._index])
 
     @property
     def average_precision_interval(self) -> Interval | None:
         """For sampling error. A mean over classes has none, as the classes share their rows."""
-        intervals = self._measured.average_precision_interval
+        intervals = self._answers.average_precision_interval
         return None if intervals is None else intervals.at(self._index)
 
     def curve_keys(self) -> Fields:
-        return self._measured.fields(self._index)
+        return self._answers.fields(self._index)
 
 
 Row = TypeVar("Row", bound=Measurement, covariant=True)
@@ -134,7 +131,7 @@ class CurveFigures(Answers[Row]):
             skipped=self.curves.skipped.item(index),
             confidence=self.confidence,
             points=() if self.points is None else self.points.of_curve(index),
-            _measured=self,
+            _answers=self,
             _index=index,
         )
 

@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pyarrow as pa
 
 from streampr.accumulators.origin import Intake, Origin
 from streampr.analysis.flat_form import flattened
+from streampr.analysis.groups import AnswerRow, Groups, Table
 from streampr.analysis.json_form import as_json_object, numbers_in
 from streampr.analysis.result_tables import Fields, KeyedTable
 from streampr.engine.filters import time_text
@@ -105,6 +106,20 @@ class Result(ABC):
     @property
     def key_names(self) -> list[str]:
         return self.grouping.names if self.grouping else []
+
+
+class GroupedResult(AnswerRow[Table], Result):
+    """A result for all rows, which may have a result of the same kind for each group."""
+
+    groups: Groups[Result] | None
+
+    @property
+    def group_columns(self) -> Table | None:
+        """The figures of all groups as columns, if there are groups."""
+        return None if self.groups is None else cast(Table, self.groups.answers)
+
+    def _groups(self) -> KeyedTable | None:
+        return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
 
 
 def _filter_of(intake: Intake) -> Fields:
