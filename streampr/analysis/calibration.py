@@ -100,15 +100,13 @@ class _Reliability(NamedTuple):
 class Calibrations:
     """The calibration of each curve of a table."""
 
-    def __init__(self, table: CurveTable, whole: Curve, confidence: float) -> None:
-        """Take the curve of all rows too, which says what kind the scores are."""
+    def __init__(self, table: CurveTable, are_probabilities: bool, confidence: float) -> None:
+        """Scores that cannot be probabilities have only a reliability curve."""
         self._table = table
         self._confidence = confidence
+        self._are_probabilities = are_probabilities
         self.brier_score = self.expected_positives = np.full(len(table), np.nan)
-        if not _are_probabilities(whole):
-            caution(
-                "The scores are not chances of a positive, between 0 and 1, so have no Brier score."
-            )
+        if not are_probabilities:
             none = table.points_at([])
             self._bands = _Bands(none, none, np.empty(0))
             return
@@ -132,7 +130,13 @@ class Calibrations:
             lower=points.take(lows, segments.kept(used)),
             mean_score=scores.if_certain[lows] / rows_in_band[lows],
         )
-        if np.isnan(self.expected_positives).any() or np.isnan(self._bands.mean_score).any():
+
+    def warn_of_unknown_figures(self) -> None:
+        if not self._are_probabilities:
+            caution(
+                "The scores are not chances of a positive, between 0 and 1, so have no Brier score."
+            )
+        elif np.isnan(self.expected_positives).any() or np.isnan(self._bands.mean_score).any():
             caution("Some bins are too wide to sum their scores. Replay the logs exactly.")
 
     @property
@@ -236,7 +240,7 @@ class Calibrations:
         )
 
 
-def _are_probabilities(curve: Curve) -> bool:
+def could_be_probabilities(curve: Curve) -> bool:
     ends = [t.scores[at] for runs in curve.runs for t in runs.tallies for at in (0, -1)]
     return not curve.lower_is_positive and all(0 <= s <= 1 for s in (*ends, *curve.spans.high[-1:]))
 

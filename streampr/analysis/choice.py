@@ -230,6 +230,11 @@ class Choices(Answers[ThresholdChoice]):
             prevalence_limits=None if self.limits is None else self.limits.at(index),
         )
 
+    def alone(self, index: int) -> "Choices":
+        parts = self._parts.alone(index)
+        chosen = self.chosen.alone(index)
+        return Choices(parts, self.policy, chosen, self.confidence, with_limits=self._with_limits)
+
     def point_columns(self) -> Columns:
         """Return the figures of the points. They apply only where `has_point` is true."""
         columns = self.measured.columns() | {"flagged": self.points.flagged}

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import Band
 from streampr.analysis.choice import Choices, ThresholdChoice
-from streampr.analysis.groups import Answers, Groups
+from streampr.analysis.groups import Answers, Groups, interval_alone
 from streampr.analysis.measurement import Measurement, Measurements, labelling_columns
 from streampr.analysis.points import MeasuredPoint
 from streampr.analysis.result import GroupedResult
@@ -145,11 +145,18 @@ class Estimated(NamedTuple):
     def interval_column(self) -> pa.Array:
         return null_unless(self.has_interval, self.interval)
 
+    def alone(self, index: int) -> "Estimated":
+        interval = interval_alone(self.interval, index)
+        return Estimated(self.value[[index]], interval, self.has_interval[[index]])
+
 
 class Gains(NamedTuple):
     gain: Estimated
     newly_caught: Floats
     newly_missed: Floats
+
+    def alone(self, index: int) -> "Gains":
+        return Gains(self.gain.alone(index), self.newly_caught[[index]], self.newly_missed[[index]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,6 +196,14 @@ class Leads:
             newly_caught=None if gains is None else gains.newly_caught.item(index),
             newly_missed=None if gains is None else gains.newly_missed.item(index),
             better=_name_of(self.better.item(index), names),
+        )
+
+    def alone(self, index: int) -> "Leads":
+        return Leads(
+            model=self.model,
+            difference=self.difference.alone(index),
+            bounds=interval_alone(self.bounds, index),
+            gains=None if self.gains is None else self.gains.alone(index),
         )
 
     def difference_columns(self) -> Columns:
@@ -244,6 +259,15 @@ class Comparisons(Answers[Comparison]):
             better=_name_of(self.better.item(index), self.names),
             _answers=self,
             _index=index,
+        )
+
+    def alone(self, index: int) -> "Comparisons":
+        return Comparisons(
+            names=self.names,
+            models=[model.alone(index) for model in self.models],
+            choices=[choices.alone(index) for choices in self.choices],
+            leads=[leads.alone(index) for leads in self.leads],
+            measure=self.measure,
         )
 
     def columns(self) -> Columns:

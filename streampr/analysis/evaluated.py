@@ -15,7 +15,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.accumulators.means import mean_of_known
 from streampr.analysis.calibration import Calibration, Calibrations
-from streampr.analysis.groups import Groups
+from streampr.analysis.groups import Groups, curve_alone
 from streampr.analysis.json_form import python_rows
 from streampr.analysis.measurement import CurveFigures, Measurement, Measurements
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints
@@ -158,8 +158,9 @@ class Request(NamedTuple):
     confidence: float
     thresholds: Sequence[float] = ()
     inclusive: bool = True
-    calibrated_as: Curve | None = None
-    """With calibration, the curve of all rows, which says what kind the scores are."""
+    with_calibration: bool = False
+    are_probabilities: bool = False
+    """Whether the scores of all rows could be probabilities, as calibration needs them to be."""
     shift: Shift = NO_SHIFT
     with_unlabelled: bool = False
     """Whether to count the rows as a review budget does, even if the labels are a fair sample."""
@@ -208,6 +209,10 @@ class Classes(NamedTuple):
         curves = self.evaluations.curves.take(self.places[group], self.labels)
         return Evaluations(curves, self.evaluations.request)
 
+    def alone(self, group: int) -> "Classes":
+        places = np.arange(len(self.labels))
+        return Classes(self.labels, self.of_group(group), places[None, :])
+
     def column(self) -> pa.Array:
         groups, count = self.places.shape
         labels = keys_at(self.labels, np.tile(np.arange(count), groups))
@@ -225,8 +230,8 @@ class Evaluations(CurveFigures[Evaluation]):
         self.request = request
         self.classes = classes
         self.calibrations = None
-        if request.calibrated_as is not None:
-            self.calibrations = Calibrations(self.table, request.calibrated_as, self.confidence)
+        if request.with_calibration:
+            self.calibrations = Calibrations(self.table, request.are_probabilities, self.confidence)
 
     @cached_property
     def average_precision(self) -> Floats:
@@ -271,6 +276,10 @@ class Evaluations(CurveFigures[Evaluation]):
             classes=classes,
             calibration=None if self.calibrations is None else self.calibrations.row(index),
         )
+
+    def alone(self, index: int) -> "Evaluations":
+        classes = None if self.classes is None else self.classes.alone(index)
+        return Evaluations(curve_alone(self.curves, index), self.request, classes)
 
     def columns(self) -> Columns:
         columns = super().columns()

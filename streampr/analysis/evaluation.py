@@ -6,9 +6,9 @@ from typing import Unpack
 
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import sole_writer
-from streampr.analysis.calibration import BAND_EDGES
+from streampr.analysis.calibration import BAND_EDGES, could_be_probabilities
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.evaluated import Evaluation, Request
+from streampr.analysis.evaluated import Evaluation, Evaluations, Request
 from streampr.analysis.groups import Groups
 from streampr.analysis.prevalence import Shift, as_prevalence
 from streampr.analysis.question import asking
@@ -77,18 +77,20 @@ def evaluate(
             confidence=confidence,
             thresholds=cuts,
             inclusive=not exclusive,
-            calibrated_as=observed if calibration else None,
+            with_calibration=calibration,
+            are_probabilities=calibration and could_be_probabilities(observed),
             shift=Shift.to(prevalence, observed),
         )
         groups = Groups(request.of_groups(pr)) if isinstance(pr, GroupedPR) else None
+        whole = request.of_all_rows(pr, observed)
         result = replace(
-            request.of_all_rows(pr, observed).row(0),
+            whole.row(0),
             groups=groups,
             grouping=pr.grouping,
             observed_prevalence=None if prevalence is None else observed.prevalence,
             _accumulator=pr,
         )
-        _warn_about(result)
+        _warn_about(result, whole)
         if curve is not None:
             write_table(result.curve.to_arrow(), curve)
         result = question.answered(result, pr.origin, counts)
@@ -97,11 +99,14 @@ def evaluate(
     return result
 
 
-def _warn_about(result: Evaluation) -> None:
+def _warn_about(result: Evaluation, whole: Evaluations) -> None:
+    _, parts = result.parts()
+    for measured in (result.group_columns, whole, result.class_columns, parts):
+        if measured is not None and measured.calibrations is not None:
+            measured.calibrations.warn_of_unknown_figures()
     absent = [label for label, of_class in (result.classes or {}).items() if not of_class.positives]
     if not result.positives:
         caution("There are no positives, so AP and recall are undefined.")
     elif absent:
         warn(f"Left out of the mean AP, for lack of positives: {listed(absent)}.")
-    _, parts = result.parts()
     warn_about(result.curve, result.rows, None if parts is None else parts.table)

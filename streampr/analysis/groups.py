@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.analysis.json_form import python_rows
 from streampr.analysis.result_tables import Columns, Fields, KeyedTable, table_of
+from streampr.curves.intervals import Intervals
 from streampr.inputs.keys import Key
 
 Row = TypeVar("Row", covariant=True)
@@ -30,6 +32,10 @@ class Answers(ABC, Generic[Row]):
     @abstractmethod
     def row(self, index: int) -> Row:
         """Return the figures of one curve as the object that a user is given."""
+
+    @abstractmethod
+    def alone(self, index: int) -> Self:
+        """Return the answers for one curve, as a table that holds nothing of the other curves."""
 
     def fields(self, index: int) -> Fields:
         return python_rows(self._table.slice(index, 1))[0]
@@ -63,6 +69,20 @@ class AnswerRow(Generic[Table]):
     def own_row(self) -> tuple[Table, int]:
         """The columns that the figures of all rows are a row of, and which row."""
         return self._answers, self._index
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the other curves out of a pickle."""
+        if len(self._answers.curves) == 1:
+            return vars(self)
+        return vars(self) | {"_answers": self._answers.alone(self._index), "_index": 0}
+
+
+def curve_alone(curves: KeyedCurves, index: int) -> KeyedCurves:
+    return curves.take(np.array([index]), [curves.keys[index]])
+
+
+def interval_alone(intervals: Intervals, index: int) -> Intervals:
+    return Intervals(intervals.low[[index]], intervals.high[[index]])
 
 
 class Groups(Mapping[Key, Row]):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.groups import Answers, Groups
+from streampr.analysis.groups import Answers, Groups, interval_alone
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
@@ -91,6 +91,14 @@ class Verdicts(NamedTuple):
             status=STATUSES[self.status.item(index)],
         )
 
+    def alone(self, index: int) -> "Verdicts":
+        return self._replace(
+            value=self.value[[index]],
+            exact=self.exact[[index]],
+            status=self.status[[index]],
+            interval=None if self.interval is None else interval_alone(self.interval, index),
+        )
+
     def columns(self, has_intervals: Bools) -> Columns:
         count = len(self.status)
         columns: Columns = {
@@ -137,6 +145,14 @@ class Judgements(Answers[CheckResult]):
             threshold=self.threshold,
             _answers=self,
             _index=index,
+        )
+
+    def alone(self, index: int) -> "Judgements":
+        return Judgements(
+            measured=self.measured.alone(index),
+            verdicts=[verdicts.alone(index) for verdicts in self.verdicts],
+            has_intervals=self.has_intervals[[index]],
+            threshold=self.threshold,
         )
 
     def columns(self) -> Columns:

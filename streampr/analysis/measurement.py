@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.groups import AnswerRow, Answers
+from streampr.analysis.groups import AnswerRow, Answers, curve_alone
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints, lower_is_positive
 from streampr.analysis.result_tables import Columns, Fields, lists, only_where, records
 from streampr.curves.curve import Curve
@@ -97,6 +97,8 @@ class CurveFigures(Answers[Row]):
         self._curves = curves
         self.table = curves.table
         self.confidence = confidence
+        self._thresholds = thresholds
+        self._inclusive = inclusive
         self.points: MeasuredPoints | None = None
         if thresholds:
             points = self.table.points_at(thresholds, inclusive=inclusive)
@@ -160,6 +162,10 @@ class CurveFigures(Answers[Row]):
 class Measurements(CurveFigures[Measurement]):
     def row(self, index: int) -> Measurement:
         return self.measurement(index)
+
+    def alone(self, index: int) -> "Measurements":
+        curves = curve_alone(self.curves, index)
+        return Measurements(curves, self.confidence, self._thresholds, self._inclusive)
 
 
 def labelling_columns(curves: KeyedCurves) -> Columns:

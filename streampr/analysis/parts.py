@@ -8,6 +8,7 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.budget_use import BudgetUses, Calendar
+from streampr.analysis.groups import curve_alone
 from streampr.analysis.prevalence import Shift
 from streampr.curves.point import Points
 from streampr.curves.segments import Segments
@@ -38,6 +39,16 @@ class ByPeriod(NamedTuple):
             count=len(lower.tp),
         )
 
+    def alone(self, curve: int) -> "ByPeriod":
+        places = np.flatnonzero(self.curves == curve)
+        keys = [self.parts.keys[place] for place in places.tolist()]
+        return ByPeriod(
+            calendar=self.calendar,
+            parts=self.parts.take(places, keys),
+            curves=np.zeros_like(places),
+            periods=self.periods[places],
+        )
+
     def _flagged(self, points: Points) -> Floats:
         if not len(points.tp):
             return np.zeros(len(self.parts))
@@ -57,6 +68,10 @@ class Parts(NamedTuple):
     def periods(self) -> float:
         """How many times the rows get the budget."""
         return 1.0 if self.by_period is None else self.by_period.calendar.periods
+
+    def alone(self, curve: int) -> "Parts":
+        by_period = None if self.by_period is None else self.by_period.alone(curve)
+        return Parts(curve_alone(self.curves, curve), by_period)
 
     def shifted(self, shift: Shift) -> "Parts":
         by_period = self.by_period

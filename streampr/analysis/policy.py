@@ -10,7 +10,7 @@ import numpy as np
 from streampr.curves.choice import Goal
 from streampr.curves.choosing import Refusals
 from streampr.curves.intervals import z_score
-from streampr.curves.point import Points
+from streampr.curves.point import ONE_POINT, Points
 from streampr.curves.table import CurveTable
 from streampr.engine.budget import Budget
 from streampr.engine.query import Query
@@ -34,6 +34,16 @@ class Chosen(NamedTuple):
         """Take thresholds that were settled elsewhere."""
         everywhere = np.ones(len(table), bool)
         return Chosen(points, everywhere, table.flagging_none(), ~everywhere, {})
+
+    def alone(self, curve: int) -> "Chosen":
+        place = np.array([curve])
+        return Chosen(
+            points=self.points.take(place, ONE_POINT),
+            has_point=self.has_point[place],
+            upper=self.upper.take(place, ONE_POINT),
+            has_upper=self.has_upper[place],
+            reasons={0: self.reasons[curve]} if curve in self.reasons else {},
+        )
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,42 @@ def test_every_question_answers_for_a_group_as_for_its_rows_alone(question, argu
         assert dict(figures_in(found)) == pytest.approx(expected)
 
 
+TIMED = WIDE.assign(
+    time=1.7e9 + 100 * WIDE.index,
+    known=WIDE.label.where(WIDE.user % 3 > 0),
+    kind=WIDE.label.astype(int),
+)
+DAILY = {"time": "time", "max_flagged": "5/1d"}
+PICKLED = {
+    f"{name} with {columns}": (question, arguments | columns)
+    for name, (question, arguments) in QUESTIONS.items()
+    for columns in [*COLUMNS, {"label": "known", "unlabelled": "estimate"}]
+} | {
+    "classes": (evaluate, {"label": "kind", "class_scores": "score,other"}),
+    "no probabilities": (evaluate, {"score": "money", "calibration": True}),
+    "a prevalence": (evaluate, {"prevalence": 0.1, "thresholds": 0.5, "exclusive": True}),
+    "a daily budget": (streampr.choose_threshold, DAILY),
+    "a shared budget": (streampr.choose_threshold, DAILY | {"share_budget": True}),
+    "gains": (streampr.compare, DAILY | {"scores": ["score", "other"]}),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("question", "arguments"), PICKLED.values(), ids=PICKLED)
+def test_a_groups_pickle_has_its_figures_and_no_other_group(question, arguments, caplog):
+    group = question(TIMED, by="q", **arguments).groups[7]
+    expected = dict(figures_in(group.to_dict()))
+    caplog.clear()
+    pickled = pickle.dumps(group)
+    assert not caplog.records
+    unpickled = pickle.loads(pickled)
+    assert dict(figures_in(unpickled.to_dict())) == pytest.approx(expected)
+    assert str(unpickled) == str(group)
+
+    alone = question(TIMED[TIMED.q == 7], by="q", **arguments).groups[7]
+    assert len(pickled) < 3 * len(pickle.dumps(alone))  # There are 40 groups.
+
+
 def test_each_groups_points_are_scikit_learns():
     result = evaluate(WIDE, by="q", weight="w", thresholds=[0.7], calibration=True)
     table = result.to_arrow().to_pandas().set_index("q")
