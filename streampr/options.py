@@ -27,6 +27,9 @@ DecimalMark = Literal[".", ","]
 Quoting = Literal["double", "backslash", "none"]
 DayOrMonthFirst = Literal["dmy", "mdy"]
 
+DEFAULT_MEMORY = "1GB"
+DEFAULT_MEMORY_BYTES = 1e9
+
 
 class Scope(Flag):
     """Where an option counts, apart from the reading of a labelled log."""
@@ -391,9 +394,9 @@ class ResourceOptions(TypedDict, total=False):
     memory: Annotated[
         str | float | None,
         Option(
-            "The room for scores (default 1GB). Past it, read twice or bin.",
+            f"The room for scores (default {DEFAULT_MEMORY}). Past it, read twice or bin.",
             "SIZE",
-            "1GB",
+            DEFAULT_MEMORY,
             scope=Scope.STATE | Scope.REFERENCE | Scope.SAMPLE,
         ),
     ]

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
-import humanfriendly
-
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import MAX_CUTS, HistogramPR
 from streampr.accumulators.footprint import Footprint
 from streampr.accumulators.recount import BYTES_PER_CUT
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import warn
+from streampr.options import DEFAULT_MEMORY, DEFAULT_MEMORY_BYTES
 
 _LEAST = 1000
 _BYTES_PER_RESOLUTION = 4000
@@ -28,9 +27,15 @@ def as_bytes(size: object) -> float:
 
     >>> as_bytes("1.5GB"), as_bytes(".5 Mi"), as_bytes(None)
     (1500000000.0, 524288.0, inf)
+    >>> as_bytes("1GB") == as_bytes("1000MB")
+    True
     """
     if size is None or size == "none":
         return math.inf
+    if size == DEFAULT_MEMORY:
+        return DEFAULT_MEMORY_BYTES
+    import humanfriendly  # Here, as it is slow to import.
+
     try:
         spelt = "0" + re.sub(r"(?i)i$", "iB", str(size).strip())
         count = float(size if isinstance(size, Real) else humanfriendly.parse_size(spelt))
@@ -68,6 +73,8 @@ class Budget:
 
     @property
     def size(self) -> str:
+        import humanfriendly
+
         return str(humanfriendly.format_size(self.limit))
 
     def within(self, scores: int) -> float:

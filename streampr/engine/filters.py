@@ -12,7 +12,7 @@ from dateutil.relativedelta import relativedelta
 
 from streampr.columns.times import instants, is_missing, unreadable_time
 from streampr.columns.values import numbers
-from streampr.engine.conditions import AllOf, Condition, TimeComparison
+from streampr.engine.conditions import AllOf, Condition
 from streampr.inputs.arrays import first
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.roles import SCORE, TIME, ColumnKind, Role, without_kind
@@ -79,6 +79,8 @@ class Filter:
         return self._may_hold(bounds) or any(bounds.cursor.odd_times.values())
 
     def _may_hold(self, bounds: Piece) -> bool:
+        from streampr.engine.comparisons import TimeComparison  # Only a filter needs comparisons.
+
         if not self.where.may_hold(bounds):
             return False
         ends = (">=", self.since), ("<", self.until)

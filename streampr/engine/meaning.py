@@ -6,16 +6,14 @@ neither on how the filter was typed nor on the version of the parser.
 
 from collections.abc import Mapping
 
-from streampr.engine.conditions import (
-    AllOf,
-    AnyOf,
+from streampr.engine.comparisons import (
     ColumnComparison,
-    Condition,
     IsNull,
     Like,
     LiteralComparison,
     TimeComparison,
 )
+from streampr.engine.conditions import AllOf, AnyOf, Condition
 from streampr.inputs.roles import Role
 from streampr.sources.schema import folded
 

@@ -28,7 +28,6 @@ from streampr.engine.log_parts import (
     title_of,
     without_states,
 )
-from streampr.engine.meaning import terms_of
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping
 from streampr.inputs.label_sources import LabelsInLog, ListedPositives
@@ -217,6 +216,10 @@ class Query:
     @cached_property
     def meaning(self) -> tuple[str, ...]:
         """The terms of `where`, in one spelling for each meaning."""
+        if not self.where.terms:
+            return ()
+        from streampr.engine.meaning import terms_of  # Only a filter needs comparisons.
+
         return terms_of(self.where.condition, self.where.columns)
 
     @property

@@ -10,20 +10,17 @@ import sqlglot
 from sqlglot import exp
 
 from streampr.columns.labels import typed
-from streampr.engine.conditions import (
+from streampr.engine.comparisons import (
     EQUALITIES,
-    AllOf,
-    AnyOf,
     ColumnComparison,
-    Condition,
     Constant,
     IsNull,
     Like,
     NumberComparison,
     TextComparison,
     TimeComparison,
-    Where,
 )
+from streampr.engine.conditions import AllOf, AnyOf, Condition, Where
 from streampr.engine.meaning import MIRRORED
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import key_text, parse_key
