@@ -46,9 +46,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     start, end = _times(state, saved, query)
     if query.has_ends:
         kept = [key for key in kept if start <= period_of(key).timestamp() < end]
-    periods = (
-        _rolled_up({period_of(key) for key in kept}, saved, grouping) if grouping.every else {}
-    )
+    periods = _rolled_up(kept, saved, grouping) if grouping.every else {}
 
     def new_key(key: tuple[Key, ...]) -> Key:
         parts = [key[at] for at in places] if asked else list(key[: len(saved.by)])
@@ -132,10 +130,12 @@ def _times(state: Accumulator, saved: Grouping, query: Query) -> tuple[float, fl
     return start, end
 
 
-def _rolled_up(starts: set[datetime], saved: Grouping, asked: Grouping) -> dict[datetime, datetime]:
+def _rolled_up(
+    keys: list[tuple[Key, ...]], saved: Grouping, asked: Grouping
+) -> dict[datetime, datetime]:
     """Return the longer period that each saved period lies in."""
     old, new, found = _periods(saved), _periods(asked), {}
-    for start in starts:
+    for start in set(map(period_of, keys)):
         first, last = (
             new.start(int(at), local=False) for at in (start.timestamp(), old.end(start) - 1)
         )

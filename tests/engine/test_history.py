@@ -170,3 +170,8 @@ def test_a_state_takes_an_option_of_its_join_without_the_log_of_labels():
     assert streampr.evaluate(pr, by_position=True).rows == 3
     with pytest.raises(streampr.InputError, match="A state has no columns"):
         streampr.evaluate(pr, labels=labels)
+
+
+def test_a_state_without_periods_cannot_be_asked_for_them(log):
+    with pytest.raises(InputError, match="saved without periods"):
+        evaluate(replay(log, by="country"), every="1d")
