@@ -1,8 +1,10 @@
 """Asking of a saved state what a log would be asked: some periods, some groups, coarser keys."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
+from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
@@ -45,12 +47,16 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     kept = _passing(keys, saved, query) if by_keys else keys
     start, end = _times(state, saved, query)
     if query.has_ends:
-        kept = [key for key in kept if start <= period_of(key).timestamp() < end]
+        kept = [
+            key for key in kept if _is_timeless(key) or start <= period_of(key).timestamp() < end
+        ]
     periods = _rolled_up(kept, saved, grouping) if grouping.every else {}
 
     def new_key(key: tuple[Key, ...]) -> Key:
         parts = [key[at] for at in places] if asked else list(key[: len(saved.by)])
-        return key_of([*parts, *([periods[period_of(key)]] if periods else [])])
+        if grouping.every:
+            parts.append(None if _is_timeless(key) else periods[period_of(key)])
+        return key_of(parts)
 
     result = state.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
     where = query.log.filter.where if by_keys else ()
@@ -60,6 +66,16 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     )
     result.decide_design()
     return result
+
+
+def _is_timeless(key: Key) -> bool:
+    """Say whether a key is that of the rows which were skipped for having no time."""
+    return parts_of(key)[-1] is None
+
+
+def _starts(keys: Iterable[Key]) -> set[datetime]:
+    """Return the starts of the periods that some keys end in."""
+    return {period_of(key) for key in keys if not _is_timeless(key)}
 
 
 def _is_same(asked: Grouping, saved: Grouping) -> bool:
@@ -104,7 +120,9 @@ def latest_time(state: Accumulator, query: Query) -> float | None:
     if not (query.counts_back and isinstance(state, GroupedPR) and len(state)):
         return None
     periods = _periods(state.grouping)
-    last_start = max(period_of(key) for key in state)
+    last_start = max(_starts(state), default=None)
+    if last_start is None:
+        return None
     refuse_future(last_start.timestamp(), periods.zone)
     return periods.end(last_start)
 
@@ -135,7 +153,7 @@ def _rolled_up(
 ) -> dict[datetime, datetime]:
     """Return the longer period that each saved period lies in."""
     old, new, found = _periods(saved), _periods(asked), {}
-    for start in set(map(period_of, keys)):
+    for start in _starts(keys):
         first, last = (
             new.start(int(at), local=False) for at in (start.timestamp(), old.end(start) - 1)
         )
@@ -158,10 +176,10 @@ def _traffic(
         return traffic
     if asked.names[-1] == saved.names[-1]:
         whole = state.origin.traffic
-        count = len({period_of(key).timestamp() for key in state})
-        return whole.among({period_of(key).timestamp() for key in kept}, count)
+        count = len({start.timestamp() for start in _starts(state)})
+        return whole.among({start.timestamp() for start in _starts(kept)}, count)
     periods = _periods(asked)
-    for key in kept:  # Each saved period's rows are put at its start.
+    for key in filterfalse(_is_timeless, kept):  # Each saved period's rows are put at its start.
         at = period_of(key).timestamp()
         start = periods.start(int(at), local=False).timestamp()
         place = start, int(periods.phases(np.array(at - start)))

@@ -175,3 +175,23 @@ def test_a_state_takes_an_option_of_its_join_without_the_log_of_labels():
 def test_a_state_without_periods_cannot_be_asked_for_them(log):
     with pytest.raises(InputError, match="saved without periods"):
         evaluate(replay(log, by="country"), every="1d")
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [{"where": "country = 'DE'"}, {"every": "1w"}, {"since": "2016-10-31"}, {"since": "21d"}],
+    ids=str,
+)
+def test_a_state_is_narrowed_although_some_rows_had_no_time(log, asked):
+    log = log.assign(t=log.t.mask(log.index % 10 == 0) - pd.Timedelta(weeks=520))
+    pr = replay(log, by="country", time="t", every="1d", missing="skip")
+    if "where" in asked:
+        log = log[log.country == "DE"]
+    rows = log[log.t >= ("2016-10-31" if "since" in asked else "2016-10-24")]
+    result = evaluate(pr, **asked)
+    assert (result.rows, result.skipped) == (len(rows), log.t.isna().sum())
+    assert result.average_precision == pytest.approx(
+        average_precision_score(rows.label, rows.score)
+    )
+    assert str(result)
+    assert result.to_html()
