@@ -98,7 +98,7 @@ def choose_threshold(
             parted.whole.curve_of_all_rows() if policy.counts_all_rows else parted.whole.curve()
         )
         shift = Shift.to(prevalence, observed)
-        whole = parted.with_periods(KeyedCurves.of_all_rows(parted.whole, observed)).shifted(shift)
+        whole = parted.with_periods(KeyedCurves.of_all_rows(pr, observed)).shifted(shift)
         result = Choices.made(whole, policy, level, with_limits=True).row(0)
         result = replace(result, observed_prevalence=prevalence and observed.prevalence)
 

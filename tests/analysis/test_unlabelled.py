@@ -231,6 +231,13 @@ def test_several_classes_are_refused_in_the_same_cases(form):
         ask(known, unlabelled="estimate")
 
 
+@pytest.mark.parametrize("by", [None, "country"])
+def test_a_threshold_counts_the_rows_that_a_join_has_skipped(by):
+    known = DRAWS < 0.3
+    choice = streampr.choose_threshold(joined(known), by=by, unlabelled="skip")
+    assert (choice.rows, choice.skipped) == (known.sum(), (~known).sum())
+
+
 def test_a_rolling_window_is_refused_in_the_same_case():
     known, _ = SELECTIONS["score"]
     window = streampr.RollingPR(1000)
