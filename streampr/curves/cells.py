@@ -1,6 +1,8 @@
 """AP from counts in fixed cells of scores, for many curves at once.
 
-Cells run from the top down, along the last axis.
+Cells run from the top down, along the last axis. The order of the rows in a range of scores is not
+known, so a row there ranks below half of its cell. `Influence` in `intervals.py` is for the exact
+steps of a curve, where a row ranks below all its ties.
 """
 
 from typing import NamedTuple
@@ -8,7 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.runs import Runs
-from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.arrays import Array, Bools, Floats
+
+_TINY = 1e-300
+"""Where nothing is flagged, dividing by this gives a precision of 0."""
 
 
 class Cells(NamedTuple):
@@ -24,9 +29,8 @@ class Cells(NamedTuple):
     def of(self, scores: Array) -> Array:
         """Return the cell of each score."""
         below = self.edges.searchsorted(scores, "left")
-        cells: Array = 2 * (len(self.edges) - below) - (
-            np.append(self.edges, np.nan)[below] == scores
-        )
+        is_edge = np.append(self.edges, np.nan)[below] == scores
+        cells: Array = 2 * (len(self.edges) - below) - is_edge
         return cells
 
     def counted(self, runs: Runs) -> Floats:
@@ -42,49 +46,70 @@ class Cells(NamedTuple):
         To first order, and at a fixed prevalence, AP changes by as much as the mean part of the
         positives does, plus as much as that of the negatives.
         """
-        total, tp, fp = positives.sum(-1, keepdims=True), *map(self.reached, (positives, negatives))
-        flagged = np.maximum(tp + fp, 1e-300)
-        precision, shares = tp / flagged, positives / flagged
-        gains, losses = (
-            self.reached((shares * each)[..., ::-1])[..., ::-1]
-            for each in (1 - precision, precision)
-        )
-        odds = negatives.sum(-1, keepdims=True) / total
-        value = (positives * precision).sum(-1) / total[..., 0]
+        total = positives.sum(axis=-1, keepdims=True)
+        tp = _ranks(positives)
+        flagged = np.maximum(tp + _ranks(negatives), _TINY)
+        precision = tp / flagged
+        value = (positives * precision).sum(axis=-1) / total[..., 0]
+
+        # A row also changes the precision of the positives that rank below it.
+        shares = positives / flagged
+        gains = _ranks_from_bottom(shares * (1 - precision))
+        losses = _ranks_from_bottom(shares * precision)
+        odds = negatives.sum(axis=-1, keepdims=True) / total
         return value, np.stack([precision + gains, -odds * losses])
 
-    def reached(self, counts: Floats) -> Floats:
-        """Return what is flagged with a typical row of each cell: all of a tie, half of a range."""
-        is_range = np.arange(counts.shape[-1]) % 2 == 0
-        reached: Floats = counts.cumsum(axis=-1) - is_range * counts / 2
-        return reached
-
     def among_negatives(self, positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
-        """Return AP, and the variance of one positive's part in it."""
-        tp, fp = self.reached(positives), self.reached(negatives)
-        flagged = np.maximum(tp + fp, 1e-300)
-        return _summed(positives, tp / flagged, fp / flagged / flagged, 1.0)
+        """Return AP, and the variance of one positive's part in it. The negatives are fixed."""
+        tp = _ranks(positives)
+        fp = _ranks(negatives)
+        flagged = np.maximum(tp + fp, _TINY)
+        value, parts = _parts_of_positives(positives, tp / flagged, slopes=fp / flagged / flagged)
+        shares = positives / positives.sum(axis=-1, keepdims=True)
+        parts -= (shares * parts).sum(axis=-1, keepdims=True)
+        return value, (shares * parts**2).sum(axis=-1)
 
     def among_rows(self, known: Floats, weights: Floats, rows: Floats) -> tuple[Floats, Floats]:
-        """Return AP and its variance, where a known positive stands for `weights` of the rows."""
-        positives, flagged = known * weights, np.maximum(self.reached(rows), 1e-300)
-        own = self.reached(np.ones_like(rows)) - np.arange(rows.shape[-1])
-        precision = (self.reached(positives) - own * (weights - 1)) / flagged
-        value, variance = _summed(positives, precision, 1 / flagged, weights, centred=False)
-        return value, variance / positives.sum(axis=-1)
+        """Return AP and its variance, where a known positive stands for `weights` of the rows.
+
+        The rows are fixed, so a further positive takes the place of a negative.
+        """
+        positives = known * weights
+        flagged = np.maximum(_ranks(rows), _TINY)
+        # The row whose precision is taken counts once, and not for all that it stands for.
+        overcounted = np.where(_is_range(rows), 0.5, 1.0) * (weights - 1)
+        precision = (_ranks(positives) - overcounted) / flagged
+        value, parts = _parts_of_positives(positives, precision, slopes=1 / flagged)
+        total = positives.sum(axis=-1, keepdims=True)
+        return value, (positives / total * weights * parts**2).sum(axis=-1) / total[..., 0]
 
 
-def _summed(
-    positives: Floats,
-    precision: Floats,
-    gains: Floats,
-    weights: Floats | float,
-    centred: bool = True,
+def _is_range(counts: Floats) -> Bools:
+    is_range: Bools = np.arange(counts.shape[-1]) % 2 == 0
+    return is_range
+
+
+def _ranks(counts: Floats) -> Floats:
+    """Return what is flagged with a typical row of each cell: all of a tie, and half of a range."""
+    ranks: Floats = counts.cumsum(axis=-1) - _is_range(counts) * counts / 2
+    return ranks
+
+
+def _ranks_from_bottom(counts: Floats) -> Floats:
+    return _ranks(counts[..., ::-1])[..., ::-1]
+
+
+def _parts_of_positives(
+    positives: Floats, precision: Floats, slopes: Floats
 ) -> tuple[Floats, Floats]:
+    """Return AP, and how far a further positive in each cell moves it, times all positives.
+
+    `slopes` is how much a cell's precision rises with one more positive at or above the cell.
+    """
+    has_positives = positives > 0
+    precision = np.where(has_positives, precision, 0)
+    slopes = np.where(has_positives, slopes, 0)
     shares = positives / positives.sum(axis=-1, keepdims=True)
-    precision, gains = (np.where(positives > 0, each, 0) for each in (precision, gains))
     value = (shares * precision).sum(axis=-1, keepdims=True)
-    parts = precision - value + (positives * gains)[..., ::-1].cumsum(axis=-1)[..., ::-1]
-    if centred:
-        parts -= (shares * parts).sum(axis=-1, keepdims=True)
-    return value[..., 0], (shares * weights * parts**2).sum(axis=-1)
+    gains = (positives * slopes)[..., ::-1].cumsum(axis=-1)[..., ::-1]
+    return value[..., 0], precision - value + gains
