@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from streampr.analysis.diagnosis.diagnose import Diagnosis, diagnose
     from streampr.analysis.diagnosis.weak import WeakSlice
     from streampr.analysis.differences import Challenger, ComparedModel, Comparison
-    from streampr.analysis.estimation import Estimates, estimate
+    from streampr.analysis.estimated import Estimates
+    from streampr.analysis.estimation import estimate
     from streampr.analysis.evaluated import Evaluation
     from streampr.analysis.evaluation import evaluate
     from streampr.analysis.gate import check
@@ -53,7 +54,8 @@ _MODULES = {
     "analysis.diagnosis.diagnose": ["Diagnosis", "diagnose"],
     "analysis.diagnosis.weak": ["WeakSlice"],
     "analysis.differences": ["Challenger", "ComparedModel", "Comparison"],
-    "analysis.estimation": ["Estimates", "estimate"],
+    "analysis.estimated": ["Estimates"],
+    "analysis.estimation": ["estimate"],
     "analysis.evaluated": ["Evaluation"],
     "analysis.evaluation": ["evaluate"],
     "analysis.gate": ["check"],

@@ -181,6 +181,16 @@ class Segments:
             is_first[self.edges[self.edges < len(values)]] = True
         return np.flatnonzero(is_first)
 
+    def ties(self, values: Array) -> tuple["Segments", "Segments"]:
+        """Return the runs of equal values as segments, and which of those runs each segment has.
+
+        >>> runs, runs_of_segments = Segments.of_sizes([3, 1]).ties(np.array([7, 7, 8, 8]))
+        >>> runs.sizes.tolist(), runs_of_segments.sizes.tolist()
+        ([2, 1, 1], [2, 1])
+        """
+        starts = self.starts_of_ties(values)
+        return Segments(np.append(starts, len(values))), self.kept(starts)
+
     def search(
         self, scores: Array, keys: Array, key_segments: "Segments", side: SearchSide
     ) -> Indices:

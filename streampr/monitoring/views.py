@@ -15,7 +15,10 @@ from streampr.accumulators.prepared import TimedRows
 from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.curve import Curve
+from streampr.curves.tallies import RunsTable
+from streampr.curves.tally import Tally
 from streampr.curves.units import UnitSums
+from streampr.curves.views import table_of
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.labels import LabelRule
@@ -29,9 +32,11 @@ from streampr.monitoring.settled import SettledRows
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
+from streampr.stats.cohorts import AgedRows, AgeTable, Cohorts, EarlyPositives, strata_of
 from streampr.stats.delays import Delays, Positives
-from streampr.stats.early import AgeTable, EarlyPositives, strata_of
-from streampr.stats.estimates import Cohort, Estimated, Estimator
+from streampr.stats.estimates import Estimated
+from streampr.stats.estimator import Estimator, SettledGroups
+from streampr.stats.outcomes import OutcomeReader
 
 _RESOLUTION = 256
 
@@ -215,41 +220,73 @@ class Reading:
         self.settled = views.settled_rows()
 
     def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
+        """Estimate the recent rows of some groups in one table. The name "" is for all rows."""
         if self._now == -math.inf:
             return [Estimated(0, None, None, None)] * len(names)
-        labelling, results, settled = self._labelling, [], self._to_learn_from("")
-        estimator = Estimator(
-            self._settings.thresholds.tolist(), confidence, 1, labelling.burst_size
-        )
-        by_age = labelling.completeness(self._ledger.ages(self._now))
-        if self.settled.lacks_negatives or self.settled.is_selected:
-            by_age = None
-        fitted = estimator.fit(settled, by_age, labelling.share)
-        strata = strata_of(settled, estimator.thresholds)
-        for name in names:
-            learnt = fitted.for_group(self._to_learn_from(name)) if name else fitted
-            groups = max(len(names) - 1, 1) if name else 1
-            results.append(learnt.estimate(self._cohort(name, strata), groups))
-        return results
+        labelling = self._labelling
+        thresholds = self._settings.thresholds.tolist()
+        reader = OutcomeReader(thresholds, confidence, burst_size=labelling.burst_size)
+        completeness = None
+        if not (self.settled.lacks_negatives or self.settled.is_selected):
+            completeness = labelling.completeness(self._ledger.ages(self._now))
+        settled = self._to_learn_from("")
+        estimator = Estimator.fit(reader, settled, completeness, labelling.share)
 
-    def _cohort(self, name: str, strata: Floats) -> Cohort:
-        """Return a group's recent rows. Their ages are those of their panes."""
-        ledger, labelling, shown = self._ledger, self._labelling, self._views.shown
-        codes, panes = self.groups.codes(name), ledger.panes(self._now)
-        places = (labelling.positives.times // ledger.step).astype(np.intp)
-        mine = (places >= shown.start) & (places < shown.stop) & ~labelling.are_ahead
-        if name:
-            mine &= np.isin(labelling.groups, codes)
-        scores = labelling.positives.scores[mine]
-        known = [EarlyPositives(scores, places[mine] - panes.start, np.ones(len(scores)))]
-        by_age = np.zeros((len(panes), len(strata) + 1))
-        for pane, pr in ledger.scores(codes, shown):
-            age, (settled, rows) = pane - panes.start, (runs.tallies for runs in pr.curve().runs)
-            known += [EarlyPositives(t.scores, np.full(len(t), age), t.masses()) for t in settled]
-            for tally in rows:
-                np.add.at(by_age[age], strata.searchsorted(tally.scores, "right"), tally.masses())
-        every = ledger.total(codes, shown).curve().runs[1].whole()
-        return Cohort.among(every, AgeTable(strata, by_age), EarlyPositives.joined(known))
+        groups = None
+        if any(names):
+            curves = [self._to_learn_from(name) if name else settled for name in names]
+            groups = SettledGroups(table_of(curves), np.arange(len(names)))
+        # The groups share one chance of a false disagreement, and all rows together have another.
+        group_count = sum(map(bool, names))
+        comparisons = np.array([group_count if name else 1 for name in names])
+        cohorts = self._cohorts(names, strata_of(settled, thresholds))
+        estimated = estimator.estimate(cohorts, groups, comparisons)
+        return list(map(estimated.at, range(len(names))))
+
+    def _cohorts(self, names: list[str], strata: Floats) -> Cohorts:
+        """Return the recent rows of some groups. The age of a row is that of its pane."""
+        ledger = self._ledger
+        shown = self._views.shown
+        panes = ledger.panes(self._now)
+        waiting = self._waiting_positives(shown, panes.start)
+        lows = np.append(-np.inf, strata)
+        totals = []
+        rows = []
+        positives = []
+        for cohort, name in enumerate(names):
+            codes = self.groups.codes(name)
+            of_group = waiting.take(np.isin(waiting.cohorts, codes)) if name else waiting
+            positives.append(of_group._replace(cohorts=np.full(len(of_group.mass), cohort)))
+            # A ledger counts all rows as negatives, and the settled positives once more.
+            mass = np.zeros((len(panes), len(lows)))
+            for pane, histogram in ledger.scores(codes, shown):
+                age = pane - panes.start
+                curve = histogram.curve()
+                positives += [_aged(tally, cohort, age) for tally in curve.positive_runs.tallies]
+                for tally in curve.negative_runs.tallies:
+                    np.add.at(mass[age], strata.searchsorted(tally.scores, "right"), tally.masses())
+            ages, places = np.nonzero(mass)
+            cohorts = np.full(len(ages), cohort)
+            rows.append(AgedRows(cohorts, ages, scores=lows[places], mass=mass[ages, places]))
+            totals.append(ledger.total(codes, shown).curve().negative_runs)
+        return Cohorts.of_all_rows(
+            rows=RunsTable.of(totals),
+            by_age=AgeTable.of(AgedRows.concatenated(rows), strata, len(names)),
+            early_positives=EarlyPositives.of(AgedRows.concatenated(positives), len(names)),
+        )
+
+    def _waiting_positives(self, shown: range, first_pane: int) -> AgedRows:
+        """Return the recent positives that have yet to settle. A group's code is their cohort."""
+        labelling = self._labelling
+        panes = (labelling.positives.times // self._ledger.step).astype(np.intp)
+        positives = AgedRows(
+            cohorts=labelling.groups,
+            ages=panes - first_pane,
+            scores=labelling.positives.scores,
+            mass=np.ones(len(panes)),
+        )
+        is_shown = (panes >= shown.start) & (panes < shown.stop)
+        return positives.take(is_shown & ~labelling.are_ahead)
 
     def alarms(self) -> list[Alarm]:
         pace = self._labelling.pace
@@ -280,8 +317,13 @@ class Reading:
         """Return the settled window or the baseline, whichever has more positives."""
         given = self._views.watch.baselines.get(name) if self._views.watch else None
         curves = [pr.curve() for pr in (self.settled.of(name), given) if pr is not None]
-        return max(curves, key=lambda each: np.nan_to_num(each.positives))
+        return max(curves, key=lambda curve: np.nan_to_num(curve.positives))
 
     @cached_property
     def _labelling(self) -> Labelling:
         return Labelling(self._views._delays, *self._waiting, self._settings, self._now)
+
+
+def _aged(rows: Tally, cohort: int, age: int) -> AgedRows:
+    """Return rows that all have one cohort and one age."""
+    return AgedRows(np.full(len(rows), cohort), np.full(len(rows), age), rows.scores, rows.masses())

@@ -1,12 +1,16 @@
 """How estimates are shown. None of them may be taken for a measurement."""
 
 import math
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from streampr.analysis.estimation import Estimates
+import numpy as np
+
+from streampr.accumulators.keyed_curves import ALL_ROWS
+from streampr.analysis.estimated import Estimates, Estimations
 from streampr.analysis.measurement import Measurement
-from streampr.curves.intervals import UNDEFINED
+from streampr.curves.intervals import UNDEFINED, Intervals
+from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.keys import Key
 from streampr.render import columns, wording
 from streampr.render.charts import Chart, Series, curves_chart, over_time
@@ -14,11 +18,19 @@ from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio
 from streampr.render.names import told_apart
 from streampr.render.report.page import Page
-from streampr.render.tables import TextTable, key_names, keyed_table
+from streampr.render.tables import TextTable, curves_table, key_names, keyed_table
 from streampr.render.trends import Line, lines_of
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts, level
-from streampr.stats.estimates import Estimate, Estimated
+from streampr.stats.estimates import (
+    DISAGREE,
+    VERDICTS,
+    Estimate,
+    EstimateColumns,
+    Estimated,
+    EstimatedColumns,
+    as_intervals,
+)
 
 _MOST_TRENDS = 200
 _ASSUMPTIONS = {
@@ -27,7 +39,7 @@ _ASSUMPTIONS = {
 }
 _CELLS = {True: "yes", False: "NO", None: "unclear"}
 _MOST_NAMED = 3
-_VERDICTS = (
+_LEGEND = (
     "NO: the two differ by more than noise, even among so many groups. unclear: their intervals "
     "part, which may be chance. n/a: there are too few positives for an estimate."
 )
@@ -35,14 +47,21 @@ _VERDICTS = (
 
 class EstimatesView(View[Estimates]):
     def facts(self) -> Facts:
-        result, settled = self.result, self.result.measured
+        result = self.result
+        settled = result.measured
         absent = "none, as that takes the times of settled labels"
+        groups = result.group_columns
+        keys: Sequence[Key] = []
+        disagrees = np.zeros(0, bool)
+        if groups is not None:
+            keys = groups.curves.keys_in_order
+            disagrees = _in_order(groups).verdicts == DISAGREE
         return [
             ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
             *wording.average_precision_facts("  measured AP", settled),
             ("To estimate", f"{result.rows:,} rows{self._stretch()}"),
             *estimate_facts(result, settled.confidence, absent),
-            *agreement_facts(result, result.agree_in_total, result.groups or {}),
+            *agreement_facts(result, result.agree_in_total, keys, disagrees),
         ]
 
     def _stretch(self) -> str:
@@ -86,72 +105,78 @@ class EstimatesView(View[Estimates]):
 
     def _groups_table(self) -> list[TextTable]:
         result = self.result
-        if not result.groups:
+        groups = result.group_columns
+        if groups is None or not len(groups.curves):
             return []
-        groups = list(result.groups.values())
         figures = [
-            columns.counts("Rows", [group.rows for group in groups]),
-            columns.ratios("Settled AP", [group.settled.average_precision for group in groups]),
-            *estimate_columns(groups, result.measured.confidence),
+            columns.counts("Rows", groups.estimated.rows),
+            columns.ratios("Settled AP", groups.settled_average_precision),
+            *estimate_columns(groups.estimated, result.measured.confidence),
         ]
-        notes = [] if result.from_early_labels is None else [_VERDICTS]
-        return [keyed_table("Groups", result.key_names, list(result.groups), figures, notes)]
+        notes = [] if result.from_early_labels is None else [_LEGEND]
+        return [curves_table("Groups", result.key_names, groups.curves, figures, notes)]
 
     def _points_table(self) -> list[TextTable]:
         result = self.result
-        parts = {(): result} | (result.groups or {})
-        table = points_table(result.key_names, parts, result.measured.confidence)
-        return [table] if result.measured.points else []
+        if not result.measured.points:
+            return []
+        table, index = result.own_row
+        keys: list[Key] = [ALL_ROWS]
+        parts = [table.estimated.take(np.array([index]))]
+        if (groups := result.group_columns) is not None:
+            keys += groups.curves.keys_in_order
+            parts.append(_in_order(groups))
+        estimated = EstimatedColumns.concatenated(parts)
+        return points_table(result.key_names, keys, estimated, result.measured.confidence)
 
     def _trends(self) -> list[Chart]:
         """Return each group's estimates over time: of AP, and of the figures at each threshold."""
-        groups = list((self.result.groups or {}).values())
+        groups = self.result.group_columns
+        if groups is None or not len(groups.curves):
+            return []
+        ways = _columns_by_way(_in_order(groups))
+        trends = {way: _trends_of(estimates) for way, estimates in ways.items()}
+        settled = groups.settled_average_precision[groups.curves.order]
+        by_way = [estimates.average_precision for estimates in ways.values()]
+        lowest = np.fmin.reduce(by_way, initial=np.inf)
 
-        def lowest(line: Line) -> float:
-            ways = filter(None, _ways_of(groups[line.parts[-1]]).values())
-            values = (estimate.average_precision for estimate in ways)
-            return min((value for value in values if not math.isnan(value)), default=math.inf)
-
-        figures: list[tuple[str, int | None, str]] = [("AP", None, "average_precision")]
-        for at, point in enumerate(self.result.from_scores.points):
-            figures += [
-                (f"{n.title()} at {point.threshold!r}", at, n) for n in ("precision", "recall")
-            ]
-        charts, lines = [], lines_of(self.result.groups or (), self.period)
-        for line in sorted(lines, key=lowest)[:_MOST_TRENDS]:
-            periods = [_ways_of(groups[at]) for at in line.parts]
-            settled = "Settled rows", groups[line.parts[0]].settled.average_precision
-            for label, place, name in figures:
-                ways = [way for way, estimate in periods[0].items() if estimate]
-                series = [_trend(line, way, [p[way] for p in periods], place, name) for way in ways]
+        # The lines whose newest period looks worst come first.
+        lines = lines_of(groups.curves.keys_in_order, self.period)
+        lines.sort(key=lambda line: lowest[line.parts[-1]])
+        charts = []
+        for line in lines[:_MOST_TRENDS]:
+            for label in trends["scores"]:
+                series = [trends[way][label].series(f"From {way}", line) for way in ways]
                 title = f"{line.name}: {label}, estimated" if line.name else f"{label}, estimated"
                 chart = Chart(title, "Start of the period", label, series, (0, 1))
-                level_line = settled if place is None else None
-                charts.append(chart._replace(level=level_line, immature=self.immature))
+                if label == "AP":
+                    chart = chart._replace(level=("Settled rows", settled.item(line.parts[0])))
+                charts.append(chart._replace(immature=self.immature))
         return charts
 
 
-def estimate_facts(both: Estimates | Estimated, confidence: float, without_labels: str) -> Facts:
+def estimate_facts(result: Estimates | Estimated, confidence: float, without_labels: str) -> Facts:
     facts = []
-    for way, estimate in _ways_of(both).items():
+    for way, estimate in _ways_of(result).items():
         name = f"  AP estimated from {way}"
         if estimate is None:
-            facts += [(name, without_labels)]
+            facts.append((name, without_labels))
         elif math.isnan(estimate.average_precision):
-            facts += [(name, "none, as there is too little to go by")]
+            facts.append((name, "none, as there is too little to go by"))
         else:
-            figure = estimate.average_precision, estimate.average_precision_interval
-            facts += [(name, wording.with_interval(*figure, confidence)), ("", _ASSUMPTIONS[way])]
+            interval = estimate.average_precision_interval
+            figure = wording.with_interval(estimate.average_precision, interval, confidence)
+            facts.append((name, figure))
+            facts.append(("", _ASSUMPTIONS[way]))
     return facts
 
 
 def agreement_facts(
-    whole: Estimates | Estimated, agree: bool | None, groups: Mapping[Key, Estimates | Estimated]
+    whole: Estimates | Estimated, agree: bool | None, groups: Sequence[Key], disagrees: Bools
 ) -> Facts:
     """Say whether the two estimates `agree` for all rows, and name the groups where they do not."""
-    names = key_names(groups)
-    verdicts = [group.agree for group in groups.values()]
-    apart = [name for name, verdict in zip(names, verdicts, strict=True) if verdict is False]
+    names = key_names(groups) if disagrees.any() else []
+    apart = [names[group] for group in np.flatnonzero(disagrees).tolist()]
     named = "; ".join(told_apart(apart[:_MOST_NAMED]))
     if len(apart) > _MOST_NAMED:
         named += "; and more"
@@ -174,72 +199,97 @@ def agreement_facts(
     return [("", line) for line in (*lines, advice)]
 
 
-def estimate_columns(groups: Sequence[Estimates | Estimated], confidence: float) -> list[Column]:
+def estimate_columns(groups: EstimatedColumns, confidence: float) -> list[Column]:
     """Return each group's two estimates of AP with their intervals, and whether they agree."""
+    ways = _columns_by_way(groups)
     figures = []
+    has_two = np.ones(len(groups.rows), bool)
     for way in _ASSUMPTIONS:
-        estimates = [_ways_of(group)[way] for group in groups]
-        values = [estimate.average_precision if estimate else math.nan for estimate in estimates]
-        ends = [
-            estimate.average_precision_interval if estimate else UNDEFINED for estimate in estimates
-        ]
+        values = np.full(len(groups.rows), np.nan)
+        intervals = Intervals(values, values)
+        if way in ways:
+            values = ways[way].average_precision
+            intervals = as_intervals(ways[way].average_precision_interval)
+        has_two &= ~np.isnan(values)
         figures.append(columns.ratios(f"Est. from {way}", values))
-        figures.append(columns.intervals(level(confidence), ends))
-    verdicts = [_CELLS[group.agree] if _has_two(group) else "" for group in groups]
-    return [*figures, columns.texts("Agree", verdicts)]
+        figures.append(columns.intervals(level(confidence), intervals))
+    cells = np.array([_CELLS[verdict] for verdict in VERDICTS])[groups.verdicts]
+    return [*figures, columns.texts("Agree", np.where(has_two, cells, ""))]
 
 
 def points_table(
-    names: list[str], parts: Mapping[Key, Estimates | Estimated], confidence: float
-) -> TextTable:
-    keys = []
-    ways = []
-    points = []
-    for key, both in parts.items():
-        for way, estimate in _ways_of(both).items():
-            for point in estimate.points if estimate else ():
-                keys.append(key)
-                ways.append(way)
-                points.append(point)
+    names: list[str], keys: Sequence[Key], groups: EstimatedColumns, confidence: float
+) -> list[TextTable]:
+    """Return a row for each group, way and threshold, or no table if nothing is estimated."""
+    ways = _columns_by_way(groups)
+    if not ways:
+        return []
+    by_way = EstimateColumns.concatenated(list(ways.values()))
+    points = by_way.take(np.arange(len(by_way.positives)).reshape(len(ways), -1).T.ravel())
+    threshold_count = points.threshold.shape[1]
+    way_of_row = np.tile(np.arange(len(ways)).repeat(threshold_count), len(keys))
+    key_of_row = [key for key in keys for _ in range(len(ways) * threshold_count)]
     figures = [
-        columns.texts("Estimated from", ways),
-        columns.numbers("Threshold", [point.threshold for point in points], repr),
-        columns.masses("Flagged", [point.flagged for point in points]),
-        columns.ratios("Precision", [point.precision for point in points]),
-        columns.intervals(level(confidence), [point.precision_interval for point in points]),
-        columns.ratios("Recall", [point.recall for point in points]),
-        columns.intervals(level(confidence), [point.recall_interval for point in points]),
+        columns.named("Estimated from", way_of_row, list(ways)),
+        columns.numbers("Threshold", points.threshold.ravel(), repr),
+        columns.masses("Flagged", points.flagged.ravel()),
+        columns.ratios("Precision", points.precision.ravel()),
+        columns.intervals(level(confidence), as_intervals(points.precision_interval)),
+        columns.ratios("Recall", points.recall.ravel()),
+        columns.intervals(level(confidence), as_intervals(points.recall_interval)),
     ]
-    table = keyed_table("Thresholds", names, keys, figures)
-    return table._replace(text_columns=table.text_columns + 1)
+    table = keyed_table("Thresholds", names, key_of_row, figures)
+    return [table._replace(text_columns=table.text_columns + 1)]
 
 
-def _ways_of(both: Estimates | Estimated) -> dict[str, Estimate | None]:
-    return {"scores": both.from_scores, "early labels": both.from_early_labels}
+class _Trend(NamedTuple):
+    """One figure of each group and period, with its interval."""
+
+    values: Floats
+    intervals: Floats
+    is_shown: Bools
+
+    def series(self, name: str, line: Line) -> Series:
+        is_shown = self.is_shown[line.parts]
+        values = np.where(is_shown, self.values[line.parts], np.nan)
+        ends = np.where(is_shown[:, None], self.intervals[line.parts], np.nan)
+        intervals = [(low, high) for low, high in ends.tolist()]
+        return over_time(name, line.starts, values.tolist(), intervals, line.period)
 
 
-def _has_figure(estimate: Estimate | None) -> bool:
-    return estimate is not None and not math.isnan(estimate.average_precision)
+def _trends_of(estimates: EstimateColumns) -> dict[str, _Trend]:
+    """Return the figures that are drawn over time, by their labels."""
+    # A period with too few positives for an AP would only add noise to the trend of precision.
+    is_shown = ~np.isnan(estimates.average_precision)
+    trends = {
+        "AP": _Trend(estimates.average_precision, estimates.average_precision_interval, is_shown)
+    }
+    for place, threshold in enumerate(estimates.threshold[0].tolist()):
+        trends[f"Precision at {threshold!r}"] = _Trend(
+            estimates.precision[:, place], estimates.precision_interval[:, place], is_shown
+        )
+        trends[f"Recall at {threshold!r}"] = _Trend(
+            estimates.recall[:, place], estimates.recall_interval[:, place], is_shown
+        )
+    return trends
 
 
-def _has_two(both: Estimates | Estimated) -> bool:
-    return all(map(_has_figure, _ways_of(both).values()))
+def _in_order(groups: Estimations) -> EstimatedColumns:
+    return groups.estimated.take(groups.curves.order)
 
 
-def _trend(
-    line: Line, way: str, periods: Sequence[Estimate | None], place: int | None, name: str
-) -> Series:
-    figure_of = attrgetter(name, f"{name}_interval")
-    values = []
-    intervals = []
-    for estimate in periods:
-        value, interval = math.nan, UNDEFINED
-        # A period with too few positives for an AP would only add noise to the trend of precision.
-        if estimate is not None and _has_figure(estimate):
-            if place is None:
-                value, interval = figure_of(estimate)
-            elif estimate.points:
-                value, interval = figure_of(estimate.points[place])
-        values.append(value)
-        intervals.append(interval)
-    return over_time(f"From {way}", line.starts, values, intervals, line.period)
+def _ways_of(result: Estimates | Estimated) -> dict[str, Estimate | None]:
+    return {"scores": result.from_scores, "early labels": result.from_early_labels}
+
+
+def _columns_by_way(groups: EstimatedColumns) -> dict[str, EstimateColumns]:
+    """Return the estimates that there are, by what they are made from."""
+    ways = {"scores": groups.from_scores, "early labels": groups.from_early_labels}
+    return {way: estimates for way, estimates in ways.items() if estimates is not None}
+
+
+def _has_two(result: Estimates | Estimated) -> bool:
+    return all(
+        estimate is not None and not math.isnan(estimate.average_precision)
+        for estimate in _ways_of(result).values()
+    )

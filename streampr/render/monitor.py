@@ -23,7 +23,7 @@ from streampr.render.report.page import Page
 from streampr.render.tables import TextTable, keyed_table
 from streampr.render.terminal import text_of
 from streampr.render.wording import Facts
-from streampr.stats.estimates import Estimated
+from streampr.stats.estimates import EstimatedColumns
 
 
 def as_text(snapshot: Snapshot) -> str:
@@ -62,9 +62,8 @@ def _trend_chart(steps: Mapping[datetime, Evaluation]) -> Chart:
 def _facts(snapshot: Snapshot) -> Facts:
     settled = snapshot.measured()
     _, recent, estimated = snapshot.views[""]
-    groups: dict[Key, Estimated] = {
-        name: view.estimated for name, view in snapshot.views.items() if name
-    }
+    names = [name for name in snapshot.views if name]
+    disagrees = np.array([snapshot.views[name].estimated.agree is False for name in names], bool)
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
     measured = wording.average_precision_facts("  AP", settled)
@@ -78,7 +77,7 @@ def _facts(snapshot: Snapshot) -> Facts:
         ("Recent", f"{recent.predictions:,} predictions, {recent.pending:,} pending"),
         ("  coverage", ratio(recent.coverage)),
         *estimation.estimate_facts(estimated, snapshot.confidence, "none until rows settle"),
-        *estimation.agreement_facts(estimated, estimated.agree, groups),
+        *estimation.agreement_facts(estimated, estimated.agree, names, disagrees),
         ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
         *(() if snapshot.unmeasurable else reweighting_facts(settled.curve)),
         *(measured if settled.rows else [("  AP", "none until rows mature")]),
@@ -112,12 +111,13 @@ def _groups_table(snapshot: Snapshot) -> list[TextTable]:
     measured = wording.average_precision_columns(settled)
     if snapshot.unmeasurable:
         measured = [column.only_where(np.zeros(len(names), bool), "n/a") for column in measured]
+    estimates = EstimatedColumns.of_rows([view.estimated for view in views])
     figures = [
         columns.counts("Recent", [view.recent.predictions for view in views]),
         columns.ratios("Coverage", [view.recent.coverage for view in views]),
         columns.counts("Settled", settled.curves.rows),
         *measured,
-        *estimation.estimate_columns([view.estimated for view in views], snapshot.confidence),
+        *estimation.estimate_columns(estimates, snapshot.confidence),
     ]
     return [keyed_table("Groups now", ["Group"], names, figures)]
 
@@ -139,9 +139,10 @@ def _live_tables(snapshot: Snapshot) -> list[TextTable]:
     ]
     names = _key_names(snapshot)
     recent = keyed_table("Recent rows", names, keys, figures)
-    estimates = {key: view.estimated for key, view in views.items()}
-    estimated = estimation.points_table(names, estimates, snapshot.confidence)
-    return [table for table in (recent, estimated._replace(title="Estimates")) if table.rows]
+    estimates = EstimatedColumns.of_rows([view.estimated for view in views.values()])
+    estimated = estimation.points_table(names, list(views), estimates, snapshot.confidence)
+    tables = [recent, *(table._replace(title="Estimates") for table in estimated)]
+    return [table for table in tables if table.rows]
 
 
 def _settled_table(snapshot: Snapshot) -> list[TextTable]:

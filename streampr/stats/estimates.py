@@ -1,33 +1,21 @@
-"""What a curve will be once its labels have come, estimated in two ways that fail differently.
+"""What rows are expected to show once their labels have come: one cohort at a time, and as columns.
 
-Both give each row some positive mass, and read the curve of that. An interval is for the figure
-that these very rows will show, and comes from the figure's slope in each score's positive mass.
+A *cohort* is the rows that one estimate is for, such as a group's rows of the last two weeks.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.curve import Curve
-from streampr.curves.intervals import UNDEFINED, Interval, z_score
-from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.inputs.numbers import among_float32
-from streampr.stats.delays import Completeness
-from streampr.stats.early import POOLED_LABELS, AgeTable, EarlyPositives, Weighting
-from streampr.stats.isotonic import IsotonicFit
+from streampr.curves.intervals import Interval, Intervals
+from streampr.inputs.arrays import Floats, Indices
 
-FEWEST_EARLY_POSITIVES = 10
-FEWEST_POSITIVES = 3
-"""Rows that are expected to hold fewer may well hold none, and then have no AP and no recall."""
-OWN_CALIBRATION = 200
-"""A group with so many settled positives is calibrated on its own rows."""
-DISAGREEMENT = 0.01
-"""The chance that two sound estimates are said to disagree."""
+VERDICTS = False, True, None
+"""The values of `agree`. A column of verdicts holds their places here."""
+DISAGREE, AGREE, UNCLEAR = range(3)
 
 
 @dataclass(frozen=True)
@@ -76,253 +64,154 @@ class Estimated:
     and None if they do not, or if there are not two."""
 
 
-def _agree(scored: Estimate, early: Estimate, pooled: Estimate, comparisons: int) -> bool | None:
-    """Say whether two estimates of AP are within noise of each other; None if that is unclear.
+class EstimateColumns(NamedTuple):
+    """An `Estimate` for each cohort. The first axis of every column is the cohorts.
 
-    The estimate from the early labels of all ages `pooled` has less noise, and shows a fault
-    sooner. But it leans to the old rows, so it counts only if the `early` one lies the same way.
+    From `threshold` on, the second axis is the thresholds. An interval's last axis is its two ends.
     """
 
-    def gap(other: Estimate) -> float:
-        noise = math.hypot(scored.standard_error, other.standard_error) or math.ulp(1)
-        return (other.average_precision - scored.average_precision) / noise
-
-    if math.isnan(own := gap(early)):
-        return None
-    limit = z_score(1 - DISAGREEMENT / comparisons)
-    if abs(own) > limit or math.copysign(1, own) * gap(pooled) > limit:
-        return False
-    # Among many groups some intervals part by chance. That shows no fault, and is no agreement.
-    lows, highs = zip(*(each.average_precision_interval for each in (scored, early)), strict=True)
-    return True if max(lows) <= min(highs) else None
-
-
-class Cohort(NamedTuple):
-    """Rows whose labels are not all there, by descending score."""
-
-    scores: Array
-    mass: Floats
-    known: Floats
-    """The mass that is known to be positive."""
-    weight: float
-    """That of a typical row."""
-    sign: float
-    size: int
-    """The number of rows."""
-    by_age: AgeTable
-    early: EarlyPositives
-    """The known positives once more, with their ages. They may be a sample."""
-    has_float32: bool = False
-
-    @staticmethod
-    def of(curve: Curve, size: int, by_age: AgeTable, early: EarlyPositives) -> "Cohort":
-        """Take a curve whose positives are the known ones, and whose negatives are all the rest."""
-        sign, known = curve.sign, np.diff(curve.tp, prepend=0)
-        mass = known + np.diff(curve.fp, prepend=0)
-        scores, weight = sign * curve.thresholds, curve.row_weights[1]
-        return Cohort(scores, mass, known, weight, sign, size, by_age, early, curve.has_float32)
-
-    @staticmethod
-    def among(every: Tally, by_age: AgeTable, early: EarlyPositives) -> "Cohort":
-        """Take unweighted rows, which may be binned, and the known positives among them."""
-        every = every.distinct() if len(every) else every
-        scores, mass = every.scores[::-1], every.masses()[::-1]
-        known = np.bincount(_cells(scores, early.scores), early.mass, len(scores))[: len(scores)]
-        size = int(by_age.mass.sum())
-        return Cohort(scores, mass, known.astype(float), 1.0, 1.0, size, by_age, early)
-
-    def at_or_above(self, threshold: float) -> Bools:
-        signed = self.sign * threshold
-        return self.scores >= (among_float32(signed, True) if self.has_float32 else signed)
-
-
-def _cells(descending: Array, scores: Array) -> Indices:
-    """Return the place of the bin that each score is in, given the lowest score of each bin."""
-    at_or_below = descending[::-1].searchsorted(scores, "right")
-    places: Indices = np.maximum(len(descending) - at_or_below.clip(1), 0)
-    return places
-
-
-class _Outcome(NamedTuple):
-    """One way in which the labels of a cohort may turn out."""
-
     positives: Floats
-    """The positive mass at each score."""
-    own: Floats
-    """How much of that mass one row brings."""
-    variance: Callable[[Floats], float]
-    """Returns the variance of a figure, given its slope in each score's positive mass."""
+    average_precision: Floats
+    average_precision_interval: Floats
+    standard_error: Floats
+    threshold: Floats
+    flagged: Floats
+    tp: Floats
+    fp: Floats
+    fn: Floats
+    tn: Floats
+    precision: Floats
+    precision_interval: Floats
+    recall: Floats
+    recall_interval: Floats
 
-
-@dataclass(frozen=True)
-class Estimator:
-    """What to estimate. `fit` learns from settled rows, for a log and for a monitor alike."""
-
-    thresholds: Sequence[float]
-    confidence: float
-    negative_rate: float = 1.0
-    burst_size: float = 1.0
-    """How many positives come together, and are taken to be found or missed together."""
-
-    def fit(
-        self, settled: Curve, by_age: Completeness | None, labelled_share: float
-    ) -> "FittedEstimator":
-        """Learn what a score means, given the share of labels that has come at each age."""
-        has_both = settled.positives > 0 and settled.negatives > 0
-        calibration = IsotonicFit.of(settled) if has_both else None
-        return FittedEstimator(self, calibration, by_age, labelled_share)
-
-    def from_scores(self, rows: Cohort, calibration: IsotonicFit) -> Estimate:
-        """Assume that a score means what it did in the rows that the calibration was fitted to."""
-        steps = calibration.steps_of(rows.scores)
-        # Half a row of each class, so that a step whose rows were all alike is not held certain.
-        chances = (calibration.chances * calibration.rows + 0.5) / (calibration.rows + 1)
-        spread = chances * (1 - chances)
-
-        def variance(slopes: Floats) -> float:
-            of_labels = rows.weight * np.sum(rows.mass * spread[steps] * slopes**2)
-            by_step = np.bincount(steps, rows.mass * slopes, len(chances))
-            return float(of_labels + np.sum(by_step**2 * spread / calibration.rows))
-
-        own = calibration.chances[steps]
-        return self._estimate(rows, _Outcome(rows.mass * own, own, variance))
-
-    def from_early_labels(
-        self, rows: Cohort, completeness: Completeness, pooled_labels: float
-    ) -> Estimate:
-        """Assume that labels take as long to come as they did for the same scores and ages.
-
-        Of the rows that no label speaks for, assume nothing: the interval reaches from their
-        positives scoring like any other row, to their positives scoring highest.
-        """
-        if rows.known.sum() < FEWEST_EARLY_POSITIVES * rows.weight:
-            return self._unknown(rows)
-        # Strata are cut again where bands of delays part, so that each lies in one band.
-        edges, ages = np.union1d(rows.by_age.edges, completeness.edges), rows.by_age.ages
-        lows = np.append(-np.inf, edges)
-        by_age = rows.by_age.shares(rows.weight)[:, rows.by_age.edges.searchsorted(lows, "right")]
-        bands, strata = completeness.bands_of(lows), edges.searchsorted(rows.scores, "right")
-        by_stratum = Completeness(
-            edges, completeness.shares[ages][:, bands], completeness.sizes[bands]
+    @staticmethod
+    def of_rows(estimates: Sequence[Estimate]) -> "EstimateColumns":
+        """Take one or more estimates that have the same thresholds."""
+        points = [point for estimate in estimates for point in estimate.points]
+        shape = len(estimates), len(estimates[0].points)
+        return EstimateColumns(
+            positives=np.array([row.positives for row in estimates]),
+            average_precision=np.array([row.average_precision for row in estimates]),
+            average_precision_interval=np.array(
+                [row.average_precision_interval for row in estimates]
+            ),
+            standard_error=np.array([row.standard_error for row in estimates]),
+            threshold=np.reshape([point.threshold for point in points], shape),
+            flagged=np.reshape([point.flagged for point in points], shape),
+            tp=np.reshape([point.tp for point in points], shape),
+            fp=np.reshape([point.fp for point in points], shape),
+            fn=np.reshape([point.fn for point in points], shape),
+            tn=np.reshape([point.tn for point in points], shape),
+            precision=np.reshape([point.precision for point in points], shape),
+            precision_interval=np.reshape(
+                [point.precision_interval for point in points], (*shape, 2)
+            ),
+            recall=np.reshape([point.recall for point in points], shape),
+            recall_interval=np.reshape([point.recall_interval for point in points], (*shape, 2)),
         )
-        if not (shares := np.sum(by_age * by_stratum.shares, axis=0)).all():
-            return self._unknown(rows)
-        shares, burst = shares[strata], rows.weight * self.burst_size
-        least = pooled_labels * burst / np.sum(rows.known / shares)
-        weighting = Weighting.of(by_stratum, by_age, least)
-        cells, bands = _cells(rows.scores, rows.early.scores), bands[strata]
-        at = ages.searchsorted(rows.early.ages).clip(max=len(ages) - 1)
-        weights = weighting.weights[at, strata[cells]]
-        to_come = rows.early.mass * (weights - 1)
-        positives = rows.known + np.bincount(cells, to_come, len(bands))
-        seen = np.bincount(cells, to_come * weights, len(bands))
-        own = np.divide(positives + seen, positives, out=np.zeros(len(bands)), where=positives > 0)
-        # The few labels of young rows may happen to miss the scores that matter, so the noise is
-        # also read from all labels. A band may hide many positives and show none, so half a burst
-        # more is allowed for in each.
-        spread = rows.mass / np.bincount(bands, rows.mass)[bands]
-        hidden = np.minimum(burst / 2 * spread / shares, rows.mass)
-        usual = (rows.known / shares + hidden) * (np.sum(by_age * weighting.weights, 0) - 1).clip(
-            0
-        )[strata]
 
-        def variance(slopes: Floats) -> float:
-            of_arrivals = rows.weight * max(np.sum(each * slopes**2) for each in (seen, usual))
-            by_band = np.bincount(bands, positives * slopes * weighting.errors[strata])
-            return float(of_arrivals + by_band @ by_band)
+    @staticmethod
+    def concatenated(parts: Sequence["EstimateColumns"]) -> "EstimateColumns":
+        return EstimateColumns._make(map(np.concatenate, zip(*parts, strict=True)))
 
-        def if_unheard_have(chances: Floats | float) -> _Outcome:
-            heard = 1 - (unheard := weighting.unheard[strata])
-            return _Outcome(
-                heard * positives + unheard * chances * rows.mass,
-                heard * own + unheard * chances,
-                lambda slopes: variance(heard * slopes),
-            )
+    def take(self, cohorts: Indices) -> "EstimateColumns":
+        return EstimateColumns._make(column[cohorts] for column in self)
 
-        total, above = positives.sum(), rows.mass.cumsum() - rows.mass
-        useless, perfect = total / rows.mass.sum(), ((total - above) / rows.mass).clip(0, 1)
-        extremes = map(if_unheard_have, (useless, perfect))
-        return self._estimate(rows, _Outcome(positives, own, variance), *extremes)
+    def put(self, cohorts: Indices, estimates: "EstimateColumns") -> None:
+        """Overwrite the estimates of some cohorts."""
+        for column, values in zip(self, estimates, strict=True):
+            column[cohorts] = values
 
-    def _unknown(self, rows: Cohort) -> Estimate:
-        unknown = np.full(len(rows.scores), np.nan)
-        return self._estimate(rows, _Outcome(unknown, unknown, lambda _: math.nan))
-
-    def _estimate(self, rows: Cohort, expected: _Outcome, *extremes: _Outcome) -> Estimate:
-        """Read the curve of the expected outcome, with intervals that hold the extreme ones too."""
-        values, errors = np.transpose([self._figures(rows, own) for own in (expected, *extremes)])
-        # An extreme can be passed on one side only (Imbens and Manski).
-        one_sided = NormalDist().inv_cdf(self.confidence)
-        reach = errors * [z_score(self.confidence), *[one_sided] * len(extremes)]
-        lows, highs = (values - reach).min(axis=1), (values + reach).max(axis=1)
-        figures = (
-            (math.nan, UNDEFINED) if math.isnan(value) else (value, (low, high))
-            for value, low, high in np.clip([values[:, 0], lows, highs], 0, 1).T.tolist()
+    def at(self, cohort: int) -> Estimate:
+        thresholds = range(self.threshold.shape[1])
+        return Estimate(
+            positives=self.positives.item(cohort),
+            average_precision=_figure(self.average_precision.item(cohort)),
+            average_precision_interval=_interval(self.average_precision_interval[cohort]),
+            standard_error=_figure(self.standard_error.item(cohort)),
+            points=tuple(self._point(cohort, place) for place in thresholds),
         )
-        (value, interval), positives, points = next(figures), expected.positives, []
-        for threshold in self.thresholds:
-            above = rows.at_or_above(threshold)
-            hits, missed = float(positives[above].sum()), float(positives[~above].sum())
-            size = float(self._flagged(hits, rows.mass[above].sum()))
-            found, rest = min(hits, size), max(float(rows.mass[~above].sum()) - missed, 0)
-            counts = size, found, size - found, missed, rest / self.negative_rate
-            points.append(EstimatedPoint(threshold, *counts, *next(figures), *next(figures)))
-        return Estimate(float(positives.sum()), value, interval, float(errors[0, 0]), tuple(points))
 
-    def _figures(self, rows: Cohort, outcome: _Outcome) -> list[tuple[float, float]]:
-        """Return AP, then each threshold's precision and recall, with their standard errors."""
-        positives, factor = outcome.positives, 1 / self.negative_rate
-        total = float(positives.sum())
-        total = total if total >= FEWEST_POSITIVES * rows.weight and total else math.nan
-
-        def with_error(value: float, slopes: Floats) -> tuple[float, float]:
-            variance = math.nan if math.isnan(value) else outcome.variance(slopes)
-            return value, math.sqrt(self.burst_size * variance)
-
-        # The row whose precision is taken is positive for certain, and so counts once.
-        mass, with_own = rows.mass.cumsum(), positives.cumsum() + rows.weight * (1 - outcome.own)
-        flagged = self._flagged(with_own, mass)
-        precision = with_own / flagged
-        value = float(np.sum((positives * precision)[positives > 0])) / total
-        # One heavy label may stand for more positives than there are rows. The truth has no such
-        # place, and slopes that were read there would overstate the noise.
-        possible = np.diff(np.minimum(positives.cumsum(), mass), prepend=0)
-        gains = (possible * factor * mass / flagged**2)[::-1].cumsum()[::-1]
-        figures = [with_error(value, (np.minimum(precision, 1) - value + gains) / total)]
-        for above in map(rows.at_or_above, self.thresholds):
-            hits, count = positives[above].sum(), rows.mass[above].sum()
-            size = float(self._flagged(hits, count)) or math.nan
-            figures.append(with_error(hits / size, above * factor * count / size**2))
-            figures.append(with_error(hits / total, (above - hits / total) / total))
-        return figures
-
-    def _flagged(self, tp: Floats | float, mass: Floats) -> Floats:
-        """Return the mass that is flagged, with the negatives that sampling left out."""
-        return mass + (1 / self.negative_rate - 1) * np.fmax(mass - tp, 0)
-
-
-@dataclass(frozen=True)
-class FittedEstimator:
-    estimator: Estimator
-    calibration: IsotonicFit | None
-    by_age: Completeness | None
-    labelled_share: float
-
-    def for_group(self, settled: Curve) -> "FittedEstimator":
-        """Return the estimator of a group, given the group's own settled rows."""
-        enough = settled.positives >= OWN_CALIBRATION * settled.row_weights[0]
-        own = IsotonicFit.of(settled) if enough and self.calibration else self.calibration
-        return replace(self, calibration=own)
-
-    def estimate(self, rows: Cohort, groups: int = 1) -> Estimated:
-        """Estimate in both ways. So many groups share the chance of a false disagreement."""
-        scored = self.calibration and self.estimator.from_scores(rows, self.calibration)
-        if self.by_age is None:
-            return Estimated(rows.size, scored, None, None)
-        shares = (self.by_age.shares * self.labelled_share).clip(max=1)
-        early, pooled = (
-            self.estimator.from_early_labels(rows, self.by_age._replace(shares=shares), labels)
-            for labels in (POOLED_LABELS, math.inf)
+    def _point(self, cohort: int, place: int) -> EstimatedPoint:
+        cell = cohort, place
+        return EstimatedPoint(
+            threshold=self.threshold.item(cell),
+            flagged=self.flagged.item(cell),
+            tp=self.tp.item(cell),
+            fp=self.fp.item(cell),
+            fn=self.fn.item(cell),
+            tn=self.tn.item(cell),
+            precision=_figure(self.precision.item(cell)),
+            precision_interval=_interval(self.precision_interval[cell]),
+            recall=_figure(self.recall.item(cell)),
+            recall_interval=_interval(self.recall_interval[cell]),
         )
-        agree = _agree(scored, early, pooled, groups) if scored else None
-        return Estimated(rows.size, scored, early, agree)
+
+
+class EstimatedColumns(NamedTuple):
+    """An `Estimated` for each cohort. An estimate is None for all cohorts or for none."""
+
+    rows: Indices
+    from_scores: EstimateColumns | None
+    from_early_labels: EstimateColumns | None
+    verdicts: Indices
+
+    @staticmethod
+    def of_rows(cohorts: Sequence[Estimated]) -> "EstimatedColumns":
+        from_scores = [cohort.from_scores for cohort in cohorts if cohort.from_scores]
+        early = [cohort.from_early_labels for cohort in cohorts if cohort.from_early_labels]
+        return EstimatedColumns(
+            rows=np.array([cohort.rows for cohort in cohorts], np.intp),
+            from_scores=EstimateColumns.of_rows(from_scores) if from_scores else None,
+            from_early_labels=EstimateColumns.of_rows(early) if early else None,
+            verdicts=np.array([VERDICTS.index(cohort.agree) for cohort in cohorts], np.intp),
+        )
+
+    @staticmethod
+    def concatenated(parts: Sequence["EstimatedColumns"]) -> "EstimatedColumns":
+        if len(parts) == 1:
+            return parts[0]
+        from_scores = [part.from_scores for part in parts if part.from_scores]
+        early = [part.from_early_labels for part in parts if part.from_early_labels]
+        return EstimatedColumns(
+            rows=np.concatenate([part.rows for part in parts]),
+            from_scores=EstimateColumns.concatenated(from_scores) if from_scores else None,
+            from_early_labels=EstimateColumns.concatenated(early) if early else None,
+            verdicts=np.concatenate([part.verdicts for part in parts]),
+        )
+
+    def take(self, cohorts: Indices) -> "EstimatedColumns":
+        from_scores = self.from_scores
+        early = self.from_early_labels
+        return EstimatedColumns(
+            rows=self.rows[cohorts],
+            from_scores=None if from_scores is None else from_scores.take(cohorts),
+            from_early_labels=None if early is None else early.take(cohorts),
+            verdicts=self.verdicts[cohorts],
+        )
+
+    def at(self, cohort: int) -> Estimated:
+        from_scores = self.from_scores
+        early = self.from_early_labels
+        return Estimated(
+            rows=self.rows.item(cohort),
+            from_scores=None if from_scores is None else from_scores.at(cohort),
+            from_early_labels=None if early is None else early.at(cohort),
+            agree=VERDICTS[self.verdicts.item(cohort)],
+        )
+
+
+def as_intervals(ends: Floats) -> Intervals:
+    """Return a column of intervals flat: cohort by cohort, and within a cohort by threshold."""
+    return Intervals(low=ends[..., 0].ravel(), high=ends[..., 1].ravel())
+
+
+def _figure(value: float) -> float:
+    """Return any NaN as the one `math.nan`, so that equal estimates compare equal."""
+    return math.nan if math.isnan(value) else value
+
+
+def _interval(ends: Floats) -> Interval:
+    low, high = ends.tolist()
+    return _figure(low), _figure(high)

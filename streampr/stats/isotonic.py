@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.curve import Curve
 from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Array, Floats, Indices
@@ -75,25 +74,3 @@ class IsotonicFits(NamedTuple):
         ends, starts = corners[kept], corners[kept - 1]
         mass = flagged[ends] - flagged[starts]
         return IsotonicFits(hulls.kept(kept), scores[ends], (tp[ends] - tp[starts]) / mass, mass)
-
-
-class IsotonicFit(NamedTuple):
-    """The chance that a row is positive, as a rising step function of its score."""
-
-    lows: Array
-    """The lowest score of each step but the last, descending."""
-    chances: Floats
-    rows: Floats
-    """The effective number of rows that each chance is based on."""
-
-    @staticmethod
-    def of(curve: Curve) -> "IsotonicFit":
-        """Fit it by isotonic regression."""
-        fit = IsotonicFits.of(curve.table)
-        ascending = fit.lows[::-1].copy()
-        squares = sum(runs.squared.mass_above(ascending, inclusive=True) for runs in curve.runs)
-        rows = fit.mass**2 / np.diff(np.flip(squares), prepend=0)
-        return IsotonicFit(fit.lows[:-1], fit.chances, rows)
-
-    def steps_of(self, scores: Array) -> Indices:
-        return np.searchsorted(-self.lows, -scores)

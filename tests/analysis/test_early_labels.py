@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score, recall_score
 
 from streampr import estimate
-from streampr.analysis import unsettled
+from streampr.analysis import ages, unsettled
 from tests.traffic import DAY, START, in_loads, scored, traffic
 
 TIMES = {"time": "time", "label_time": "label_time", "as_of": START + 42 * DAY, "maturity": "20d"}
@@ -67,7 +67,8 @@ def test_a_sample_of_the_early_positives_serves_as_well_as_all(monkeypatch):
     log = traffic(200_000, 42, prevalence=0.3)[COLUMNS]
     whole = estimate(log, **TIMES).from_early_labels
     monkeypatch.setattr(unsettled, "_MOST_YOUNG", 4000)
+    monkeypatch.setattr(ages, "_SAMPLED_POSITIVES", 4000)
     thinned = estimate(log, **TIMES).from_early_labels
-    assert thinned != whole
+    assert thinned.average_precision != whole.average_precision
     assert thinned.positives == pytest.approx(whole.positives, rel=0.005)
     assert thinned.average_precision == pytest.approx(whole.average_precision, abs=0.005)

@@ -1,7 +1,6 @@
 """What an estimate says of its rows, and of whether its two figures agree."""
 
 import math
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,7 +8,9 @@ import pandas as pd
 import pytest
 
 from streampr import Estimate, Monitor, estimate
-from streampr.stats.estimates import _agree
+from streampr.stats import estimator
+from streampr.stats.estimates import UNCLEAR, VERDICTS, EstimateColumns
+from streampr.stats.outcomes import Figure
 from tests.traffic import DAY, START, scored, traffic
 
 END = START + 42 * DAY
@@ -47,17 +48,16 @@ def test_rows_without_times_are_estimated_without_days(rows):
 
 @pytest.mark.parametrize(("groups", "verdict"), [(1, False), (60, None)])
 def test_intervals_that_do_not_overlap_are_never_said_to_agree(groups, verdict):
-    low, high = (
-        Estimate(9, 0.05, (0.02, 0.09), 0.018, ()),
-        Estimate(9, 0.34, (0.18, 0.49), 0.08, ()),
-    )
-    assert _agree(low, high, high, groups) is verdict
+    low = EstimateColumns.of_rows([Estimate(9, 0.05, (0.02, 0.09), 0.018, ())])
+    high = EstimateColumns.of_rows([Estimate(9, 0.34, (0.18, 0.49), 0.08, ())])
+    pooled = Figure(high.average_precision, high.standard_error)
+    [code] = estimator.agreement(low, high, pooled, np.array([groups]))
+    assert VERDICTS[code] is verdict
 
 
-def test_a_doubt_is_shown_as_one(rows):
-    result = estimate(rows, **TIMES, by="kind")
-    groups = {key: replace(own, agree=None) for key, own in result.groups.items()}
-    lines = str(replace(result, agree=None, agree_in_total=None, groups=groups)).splitlines()
+def test_a_doubt_is_shown_as_one(rows, monkeypatch):
+    monkeypatch.setattr(estimator, "agreement", lambda *_: UNCLEAR)
+    lines = str(estimate(rows, **TIMES, by="kind")).splitlines()
     assert sum(line.rstrip().endswith("unclear") for line in lines) == 2
     assert any("do not overlap" in line for line in lines)
 

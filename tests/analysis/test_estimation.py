@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, precision_score, recall_sco
 
 from streampr import ExactPR, InputError, estimate, replay
 from streampr.stats import delays
-from streampr.stats.isotonic import IsotonicFit
+from streampr.stats.from_scores import Calibrations
 from tests.samples import filled, model
 from tests.traffic import DAY, FEEDS, START, in_bursts, in_loads, scored, traffic
 
@@ -36,9 +36,10 @@ def assert_near(found, rows, width):
 def test_the_calibration_is_sklearns_isotonic_regression(weighted):
     labels, scores = model(3000)
     scores, weights = scores.round(3), 1 + 3 * scores if weighted else None
-    fitted = IsotonicFit.of(filled(ExactPR(), labels, scores, weights=weights).curve())
+    fitted = Calibrations.of(filled(ExactPR(), labels, scores, weights=weights).curve().table)
     expected = IsotonicRegression().fit(scores, labels, weights).predict(scores)
-    assert fitted.chances[fitted.steps_of(scores)] == pytest.approx(expected)
+    steps = fitted.steps_of(scores, np.zeros(len(scores), int))
+    assert fitted.chances[steps] == pytest.approx(expected)
 
 
 def test_both_estimates_hold_what_a_healthy_model_comes_to(rows):

@@ -16,12 +16,12 @@ from distributed import Client, Future
 from pyarrow import fs
 from sklearn.metrics import average_precision_score
 
-from streampr import GridPR, HistogramPR, InputError, Log, diagnose, replay
+from streampr import GridPR, HistogramPR, InputError, Log, diagnose, estimate, replay
 from streampr.engine import dask
 from tests import histories
 from tests.engine.test_memory import assert_exact_where_recall_rises
 from tests.reference import assert_is_sklearn_curve, bin_lows
-from tests.traffic import scored, traffic
+from tests.traffic import DAY, START, scored, traffic
 
 
 def test_a_cluster_gives_the_result_of_one_machine(client, logs):
@@ -44,6 +44,18 @@ def test_two_passes_on_a_cluster(client, logs, by):
     assert_exact_where_recall_rises(pr.curve(), logs)
     if by:
         assert_exact_where_recall_rises(pr["b"].curve(), logs[logs.group == "b"])
+
+
+def test_an_estimate_by_groups_on_a_cluster_is_that_of_one_machine(client, tmp_path):
+    rows = traffic(30_000, prevalence=0.2)
+    rows["shop"] = rows.id % 7 + rows.day // 10  # So each file meets its groups in another order.
+    for part in range(4):
+        rows[rows.day // 15 == part].to_parquet(tmp_path / f"{part}.parquet")
+    times = {"time": "time", "label_time": "label_time", "as_of": START + 60 * DAY}
+    arguments = times | {"maturity": "20d", "by": "shop", "thresholds": [0.5]}
+    shared = estimate(tmp_path, **arguments, client=client)
+    assert shared.groups[7].from_early_labels.average_precision > 0
+    assert shared.metrics() == pytest.approx(estimate(rows, **arguments).metrics())
 
 
 def test_the_command_takes_a_schedulers_address(client, logs, cli):

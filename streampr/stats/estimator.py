@@ -1,0 +1,164 @@
+"""What curves will be once their labels have come, estimated in two ways that fail differently.
+
+Both ways give each row some positive mass, and `outcomes.py` reads the curve of that. Logs and
+monitors share this estimator, and one cohort is a table of one.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streampr.curves.curve import Curve
+from streampr.curves.intervals import for_each_distinct, z_score
+from streampr.curves.sorting import changes
+from streampr.curves.table import CurveTable
+from streampr.inputs.arrays import Floats, Indices
+from streampr.stats.cohorts import Cohorts
+from streampr.stats.delays import Completeness
+from streampr.stats.estimates import AGREE, DISAGREE, UNCLEAR, EstimateColumns, EstimatedColumns
+from streampr.stats.from_early_labels import POOLED_LABELS, EarlyLabels, with_enough_labels
+from streampr.stats.from_scores import Calibrations, expected_outcome
+from streampr.stats.outcomes import Figure, OutcomeReader
+
+OWN_CALIBRATION = 200
+"""A group with so many settled positives is calibrated on its own rows."""
+DISAGREEMENT = 0.01
+"""The chance that two sound estimates are said to disagree."""
+_BLOCK = 1 << 19
+"""Cohorts are estimated in blocks of about so many values, which bounds the memory."""
+
+
+class SettledGroups(NamedTuple):
+    """The settled rows of the groups that some cohorts belong to."""
+
+    table: CurveTable
+    places: Indices
+    """The place of each cohort's group in the table. Cohorts may share a group."""
+
+
+@dataclass(frozen=True)
+class Estimator:
+    reader: OutcomeReader
+    calibration: Calibrations | None
+    """That of all settled rows. None if they lack positives or negatives."""
+    completeness: Completeness | None
+    """The share of the positives that has a label at each age. None if the delays are unknown."""
+
+    @staticmethod
+    def fit(
+        reader: OutcomeReader,
+        settled: Curve,
+        completeness: Completeness | None,
+        labelled_share: float,
+    ) -> "Estimator":
+        """Learn what a score means. Only `labelled_share` of the rows get a label in the end."""
+        has_both_classes = settled.positives > 0 and settled.negatives > 0
+        calibration = Calibrations.of(settled.table) if has_both_classes else None
+        if completeness is not None:
+            shares = np.minimum(completeness.shares * labelled_share, 1)
+            completeness = completeness._replace(shares=shares)
+        return Estimator(reader, calibration, completeness)
+
+    def estimate(
+        self, cohorts: Cohorts, groups: SettledGroups | None = None, comparisons: Indices | int = 1
+    ) -> EstimatedColumns:
+        """Estimate each cohort in both ways, and say whether the two agree.
+
+        `comparisons` is the number of cohorts with which each shares the chance of a false
+        disagreement, itself included.
+        """
+        calibrations, curves = self._calibrations(len(cohorts), groups)
+        comparisons = np.full(len(cohorts), comparisons)
+        parts = [
+            self._estimate_block(
+                cohorts.take(block), calibrations, curves[block], comparisons[block]
+            )
+            for block in _blocks(cohorts)
+        ]
+        return EstimatedColumns.concatenated(parts)
+
+    def _calibrations(
+        self, cohort_count: int, groups: SettledGroups | None
+    ) -> tuple[Calibrations | None, Indices]:
+        """Return calibrations, of which the first is that of all rows, and each cohort's place."""
+        all_first = np.zeros(cohort_count, np.intp)
+        if self.calibration is None or groups is None:
+            return self.calibration, all_first
+        table = groups.table
+        has_enough = table.positives >= OWN_CALIBRATION * table.row_weights.positive
+        if not has_enough.any():
+            return self.calibration, all_first
+        calibrations = self.calibration.plus(Calibrations.of(table))
+        return calibrations, np.where(has_enough[groups.places], 1 + groups.places, 0)
+
+    def _estimate_block(
+        self,
+        cohorts: Cohorts,
+        calibrations: Calibrations | None,
+        curves: Indices,
+        comparisons: Indices,
+    ) -> EstimatedColumns:
+        from_scores = None
+        if calibrations is not None:
+            outcome = expected_outcome(cohorts, calibrations, curves)
+            from_scores = self.reader.estimates(cohorts, outcome)
+        verdicts = np.full(len(cohorts), UNCLEAR)
+        if self.completeness is None:
+            return EstimatedColumns(cohorts.rows, from_scores, None, verdicts)
+
+        from_early_labels = self.reader.unknown(cohorts)
+        places = with_enough_labels(cohorts, self.completeness)
+        if len(places):
+            early, pooled = self._from_early_labels(cohorts.take(places), self.completeness)
+            from_early_labels.put(places, early)
+            if from_scores is not None:
+                scored = from_scores.take(places)
+                verdicts[places] = agreement(scored, early, pooled, comparisons[places])
+        return EstimatedColumns(cohorts.rows, from_scores, from_early_labels, verdicts)
+
+    def _from_early_labels(
+        self, cohorts: Cohorts, completeness: Completeness
+    ) -> tuple[EstimateColumns, Figure]:
+        """Return the estimates, and the AP that the labels give with all ages pooled."""
+        labels = EarlyLabels(cohorts, completeness, self.reader.burst_size)
+        by_age = labels.extrapolated(POOLED_LABELS)
+        estimates = self.reader.estimates(cohorts, by_age.expected, by_age.extremes())
+        pooled = self.reader.average_precision(cohorts, labels.extrapolated(math.inf).expected)
+        return estimates, pooled._replace(value=pooled.value.clip(0, 1))
+
+
+def agreement(
+    from_scores: EstimateColumns, early: EstimateColumns, pooled: Figure, comparisons: Indices
+) -> Indices:
+    """Return each cohort's verdict on whether its two estimates of AP are within noise.
+
+    The AP from the early labels of all ages `pooled` has less noise, and shows a fault sooner. But
+    it leans to the old rows, so it counts only if the `early` estimate lies the same way.
+    """
+
+    def gap_in_errors(figure: Figure) -> Floats:
+        noise = np.hypot(from_scores.standard_error, figure.standard_error)
+        noise[noise == 0] = math.ulp(1)
+        return (figure.value - from_scores.average_precision) / noise
+
+    gap = gap_in_errors(Figure(early.average_precision, early.standard_error))
+    limit = for_each_distinct(z_score, 1 - DISAGREEMENT / comparisons)
+    disagree = (np.abs(gap) > limit) | (np.copysign(1, gap) * gap_in_errors(pooled) > limit)
+
+    # Among many groups some intervals part by chance. That shows no fault, and is no agreement.
+    scored_low, scored_high = from_scores.average_precision_interval.T
+    early_low, early_high = early.average_precision_interval.T
+    overlap = (scored_low <= early_high) & (early_low <= scored_high)
+    return np.select([np.isnan(gap), disagree, overlap], [UNCLEAR, DISAGREE, AGREE], UNCLEAR)
+
+
+def _blocks(cohorts: Cohorts) -> list[Indices]:
+    """Return the places of the cohorts in one or more blocks."""
+    # Weighing early labels takes a value for each of a cohort's ages in each stratum.
+    by_age = cohorts.by_age
+    most_ages = np.minimum(by_age.segments.sizes, by_age.ages.max(initial=0) + 1)
+    values = cohorts.segments.sizes + most_ages * (len(by_age.edges) + 1)
+    starts = np.flatnonzero(changes(values.cumsum() // _BLOCK))
+    return np.split(np.arange(len(cohorts)), starts[1:])
