@@ -25,6 +25,7 @@ print(duckdb.sql(f'''
     GROUP BY shop ORDER BY shop
 ''').fetchall())
 """
+YOUNG = {"time": "time", "maturity": "60d"}
 QUESTIONS = {
     "plain": (streampr.evaluate, {}, None),
     "three thresholds": (streampr.evaluate, {"thresholds": [0.5, 0.7, 0.9]}, 4),
@@ -35,7 +36,10 @@ QUESTIONS = {
     "choose_threshold": (streampr.choose_threshold, {"min_precision": 0.5}, 10),
     "check": (streampr.check, {"min_ap": 0.2, "confidence": 0.95}, 10),
     "compare": (streampr.compare, {"scores": ["score", "challenger"]}, 10),
+    "estimate": (streampr.estimate, YOUNG, 10),
+    "estimate, early labels": (streampr.estimate, YOUNG | {"label_time": "reported"}, 10),
 }
+WITH_MEMORY = "plain", "units", "choose_threshold", "check", "compare", "estimate, early labels"
 
 
 def log_of(kind):
@@ -52,6 +56,8 @@ def log_of(kind):
         "user": rng.integers(ROWS // 10, size=ROWS),
         "time": 1.7e9 + np.sort(rng.random(ROWS)) * YEAR,
     }
+    delays = rng.exponential(5 * 86_400, ROWS)
+    columns["reported"] = pa.array(columns["time"] + delays, mask=~labels)
     return pa.table(columns)
 
 
@@ -120,8 +126,8 @@ def main(folder):
     print_versions("numpy", "pyarrow", "duckdb")
     in_a_process(write, folder / "log.parquet")
     beside_duckdb(folder / "log.parquet")
-    print("\nPeak memory (under 500 MB), with the log's own 45 MB")
-    for name in ("plain", "units", "choose_threshold", "check", "compare"):
+    print("\nPeak memory (under 500 MB), with the log's own 57 MB")
+    for name in WITH_MEMORY:
         print(f"  {name:34} {in_a_process(ask_of_a_new_log, name)[1]:9.0f} MB")
     for kind in ("even", "uneven"):
         by_groups(kind)
