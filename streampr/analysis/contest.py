@@ -170,7 +170,7 @@ class Contest:
         """Fill in the margins of the curves that have a simulation, and a design effect."""
         for curve, of_curve in sums.items():
             if not np.isnan(effect := design_effects.item(curve)):
-                limits = simulations.by_curve[curve].reach(of_curve, self._level, effect)
+                limits = simulations.by_curve[curve].margins(of_curve, self._level, effect)
                 margins.low[curve], margins.high[curve] = limits
 
 

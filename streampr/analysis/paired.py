@@ -18,7 +18,7 @@ from streampr.columns.rows import RowReader
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Influence, Interval, z_score
-from streampr.curves.resampling import BandModel, average_precision, reach
+from streampr.curves.resampling import BandModel, average_precision, margins
 from streampr.curves.segments import Segments, weighted_counts
 from streampr.curves.sorting import search
 from streampr.curves.table import CurveTable
@@ -220,13 +220,13 @@ class Resampled:
 
         return np.array([[summed(values, power) for values in classes] for power in (1, 2)])
 
-    def reach(self, sums: Floats, confidence: float, design_effect: float) -> Interval:
+    def margins(self, sums: Floats, confidence: float, design_effect: float) -> Interval:
         kinds, *bands = np.nonzero(sums[0].any(axis=0))
         first, second = (
             model.on_cells(kinds, own) for model, own in zip(self._models, bands, strict=True)
         )
         mass, squares = sums[:, :, kinds, bands[0], bands[1]]
-        return reach(
+        return margins(
             lambda own: second.value(own) - first.value(own),
             mass,
             squares * design_effect,

@@ -17,7 +17,7 @@ from streampr.curves.choosing import Candidates
 from streampr.curves.design import LabelDesign
 from streampr.curves.intervals import UNDEFINED, Interval, Intervals, RowWeights, z_score
 from streampr.curves.point import Points, share_of
-from streampr.curves.resampling import BandFigure, average_precision, reach
+from streampr.curves.resampling import BandFigure, average_precision, margins
 from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Bools, Floats
@@ -251,7 +251,7 @@ class _Simulation(NamedTuple):
         if math.isnan(value):
             return UNDEFINED
         model, mass, squares = self.design.model(figure, np.empty(0) if edges is None else edges)
-        below, above = reach(model.value, mass, squares * self.design_effect, self.confidence)
+        below, above = margins(model.value, mass, squares * self.design_effect, self.confidence)
         centre = value if edges is None else float(model.value(mass))
         return min(max(centre + below, 0.0), value), max(min(centre + above, 1.0), value)
 

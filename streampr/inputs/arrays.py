@@ -19,6 +19,8 @@ Indices = NDArray[np.intp]
 
 EXACT_INTEGERS = 2**53
 """float64 holds every integer up to this one."""
+TINY = 1e-300
+"""It stands in for a divisor of zero, where the quotient is then zero or is not used."""
 
 
 def as_array(values: object, name: str) -> Array:
