@@ -12,8 +12,9 @@ import numpy as np
 
 from streampr.curves.segments import Segments
 from streampr.curves.steps import Steps
+from streampr.curves.tallies import RunsTable, Tallies
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
 ROUNDING_MARGIN = 1e-12
 
@@ -28,19 +29,25 @@ class Spans(NamedTuple):
         """Return rows with each score that lies in a bin moved to the bin's lowest."""
         if not len(self.low):
             return tally
-        bins = np.maximum(self.low.searchsorted(tally.scores, "right") - 1, 0)
-        inside = (self.low[bins] <= tally.scores) & (tally.scores <= self.high[bins])
-        scores = np.where(inside, self.low[bins], tally.scores)
+        scores = SpanTable.of([self]).lowest(tally.scores, Segments.single(len(tally)))
         return replace(tally, scores=scores, mass=tally.masses())
 
     def plus(self, other: "Spans") -> "Spans":
         """Return the bins of both, with those that overlap joined."""
         if not (len(self.low) and len(other.low)):
             return self if len(self.low) else other
-        order = np.append(self.low, other.low).argsort()
-        low, high = np.append(self.low, other.low)[order], np.append(self.high, other.high)[order]
-        (starts,) = np.nonzero(np.append(True, np.maximum.accumulate(high[:-1]) < low[1:]))
-        return Spans(low[starts], np.maximum.reduceat(high, starts))
+        return _joined(np.append(self.low, other.low), np.append(self.high, other.high))
+
+
+def _joined(low: Floats, high: Floats) -> Spans:
+    """Return bins that came in any order, with those that overlap joined."""
+    order = low.argsort()
+    low = low[order]
+    high = high[order]
+    is_start = np.ones(len(low), bool)
+    is_start[1:] = np.maximum.accumulate(high[:-1]) < low[1:]
+    starts = np.flatnonzero(is_start)
+    return Spans(low[starts], np.maximum.reduceat(high, starts))
 
 
 NO_SPANS = Spans(np.empty(0), np.empty(0))
@@ -83,6 +90,26 @@ class SpanTable(NamedTuple):
     def spans_of(self, curve: int) -> Spans:
         part = self.segments.slice_of(curve)
         return Spans(self.low[part], self.high[part])
+
+    def pooled(self, mask: Bools) -> "SpanTable":
+        """Return the spans of some of the curves as a table of one."""
+        is_kept = self.segments.repeat(mask)
+        return SpanTable.of([_joined(self.low[is_kept], self.high[is_kept])])
+
+    def lowest(self, scores: Array, segments: Segments) -> Floats:
+        """Return the score that each score is counted at, which is the lowest of its bin."""
+        spans = self.segments.search(self.low, scores, segments, "right") - 1
+        is_inside = spans >= segments.repeat(self.segments.starts)
+        is_inside &= scores <= self.high[spans]
+        return np.where(is_inside, self.low[spans], scores)
+
+    def lowered(self, rows: RunsTable) -> RunsTable:
+        """Return rows with each score that lies in a bin moved to the bin's lowest."""
+        if not len(self.low):
+            return rows
+        tally, segments = rows.whole.tally, rows.whole.segments
+        lowered = replace(tally, scores=self.lowest(tally.scores, segments))
+        return RunsTable((Tallies(lowered, segments),))
 
     def highest(self, scores: Array, segments: Segments) -> Floats:
         """Return the highest score that each counted score may stand for."""

@@ -11,12 +11,12 @@ from itertools import groupby
 
 import numpy as np
 
-from streampr.curves.gathering import Gathering, sort_each
+from streampr.curves.gathering import Gathering, order_by_curve, sort_each
 from streampr.curves.runs import Runs
 from streampr.curves.segments import Segments
 from streampr.curves.sorting import SearchSide, changes
 from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
 _LONG = 1 << 12
 """Entries. Copying so many takes about as long as one search that is called from Python."""
@@ -38,6 +38,10 @@ class Tallies:
         return len(self.segments)
 
     @property
+    def size(self) -> int:
+        return len(self.tally)
+
+    @property
     def is_weighted(self) -> bool:
         return self.tally.is_weighted
 
@@ -53,6 +57,16 @@ class Tallies:
 
     def scaled(self, factor: float) -> "Tallies":
         return Tallies(self.tally.scaled(factor), self.segments)
+
+    def with_mass(self) -> "Tallies":
+        """Return the entries whose mass is not zero."""
+        if self.tally.mass is None or self.tally.mass.all():
+            return self
+        kept = np.flatnonzero(self.tally.mass)
+        return Tallies(self.tally.part(kept), self.segments.kept(kept))
+
+    def whole(self) -> "Tallies":
+        return self
 
     def distinct(self) -> tuple["Tallies", Floats]:
         starts = self.segments.starts_of_ties(self.tally.scores)
@@ -110,6 +124,10 @@ class OneCurve:
         return 1
 
     @property
+    def size(self) -> int:
+        return sum(map(len, self.runs.tallies))
+
+    @property
     def is_weighted(self) -> bool:
         return any(tally.is_weighted for tally in self.runs.tallies)
 
@@ -121,6 +139,10 @@ class OneCurve:
 
     def scaled(self, factor: float) -> "OneCurve":
         return OneCurve(self.runs.scaled(factor))
+
+    def whole(self) -> Tallies:
+        rows = self.runs.whole()
+        return Tallies(rows, Segments.single(len(rows)))
 
     def distinct(self) -> tuple[Tallies, Floats]:
         rows = self.runs.whole()
@@ -174,6 +196,50 @@ class RunsTable:
     @staticmethod
     def concatenated(tables: Sequence["RunsTable"]) -> "RunsTable":
         return RunsTable(tuple(part for table in tables for part in table.parts))
+
+    @staticmethod
+    def gathered(
+        tables: Sequence["RunsTable"], targets: Sequence[Indices], count: int
+    ) -> "RunsTable":
+        """Add up the curves that have the same new number. One from `count` up is left out."""
+        curves = np.concatenate(targets)
+        if sum(table.size for table in tables) >= _LONG * len(curves):
+            return RunsTable.of(_gathered_runs(tables, targets, count))
+        rows = Tallies.concatenated([table.whole for table in tables])
+        owners = np.minimum(curves, count).repeat(rows.segments.sizes)
+        order, segments = order_by_curve(rows.tally.scores, owners, count + 1)
+        kept, segments = segments.between(0, count)
+        return RunsTable((Tallies(rows.tally.part(order[kept]), segments),))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    @property
+    def size(self) -> int:
+        """The number of entries in all curves."""
+        return sum(part.size for part in self.parts)
+
+    def plus(self, other: "RunsTable") -> "RunsTable":
+        """Return each curve's rows in both tables."""
+        if not other.size:
+            return self
+        curves = np.arange(len(self))
+        return RunsTable.gathered([self, other], [curves, curves], len(self))
+
+    def pooled(self, mask: Bools) -> "RunsTable":
+        """Return the rows of some of the curves as a table of one."""
+        return RunsTable.gathered([self], [np.where(mask, 0, 1)], 1)
+
+    def of_curve(self, curve: int) -> "RunsTable":
+        """Return a table of one."""
+        return RunsTable.of([self.runs_of(curve)])
+
+    @cached_property
+    def whole(self) -> Tallies:
+        """All curves in one array."""
+        if len(self.parts) == 1:
+            return self.parts[0].whole()
+        return Tallies.concatenated([part.whole() for part in self.parts])
 
     @cached_property
     def curves_of_parts(self) -> Segments:
@@ -281,6 +347,18 @@ def distinct_scores(tables: Sequence[RunsTable]) -> tuple[Array, Segments]:
         sort_each(scores, segments)
     starts = segments.starts_of_ties(scores)
     return scores[starts], segments.kept(starts)
+
+
+def _gathered_runs(
+    tables: Sequence[RunsTable], targets: Sequence[Indices], count: int
+) -> list[Runs]:
+    """Gather long curves, whose runs are not merged until a figure needs that."""
+    curves = [Runs()] * count
+    for table, of_table in zip(tables, targets, strict=True):
+        for source in np.flatnonzero(of_table < count).tolist():
+            target = of_table[source]
+            curves[target] = curves[target].plus(table.runs_of(source))
+    return curves
 
 
 def _is_long(runs: Runs) -> bool:

@@ -95,8 +95,8 @@ class Tally:
         with np.errstate(over="ignore", under="ignore"):
             return Tally(self.scores, self.masses() * factor, self.squared() * factor * factor)
 
-    def part(self, entries: slice) -> "Tally":
-        """Return a view of some entries."""
+    def part(self, entries: slice | Indices) -> "Tally":
+        """Return some entries. A slice gives a view of them."""
         mass = None if self.mass is None else self.mass[entries]
         squares = None if self.squares is None else self.squares[entries]
         return Tally(self.scores[entries], mass, squares, self.are_rows)
