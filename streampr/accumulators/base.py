@@ -10,15 +10,16 @@ from typing import Self, TypeVar, TypeVarTuple, Unpack
 from streampr import threads
 from streampr.accumulators import unlabelled
 from streampr.accumulators.keyed_rows import KeyedBatch
-from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.origin import NO_ORIGIN, Origin
 from streampr.accumulators.prepared import Prepared, Reduced
 from streampr.accumulators.saving import Saveable
-from streampr.accumulators.unlabelled import ScoreColumn
+from streampr.accumulators.unlabelled import GroupCounts
 from streampr.curves.bounds import NO_SPANS, Spans
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
+from streampr.curves.runs import Runs
 from streampr.curves.sampling import SamplingDesign
+from streampr.curves.unlabelled import Imputed
 from streampr.inputs.arrays import as_array
 from streampr.inputs.batch import Batch, Checked, Totals, check, refuse_one_hot
 from streampr.inputs.errors import InputError, listed, shown
@@ -181,7 +182,7 @@ class Accumulator(Saveable):
         self.origin = NO_ORIGIN
         """The columns, filters and files that the rows were read from, if they are from logs."""
         self.design = SamplingDesign(self.rule.negative_rate)
-        """How the rows stand for all rows. A container's members each add their own estimate."""
+        """How the rows stand for all rows."""
         self._usable_totals: Totals | None = None
         """The totals when `require_usable_labels` last passed."""
         self._weighings: frozenset[bool] = frozenset()
@@ -222,6 +223,10 @@ class Accumulator(Saveable):
         }
         return self._kind, settings
 
+    def counts(self) -> Curve:
+        """Return the rows as they were counted, before the sampling design is applied."""
+        return self.curve()
+
     def curve_of_all_rows(self) -> Curve:
         """Return a curve whose counts include the unlabelled rows, as a budget has to.
 
@@ -251,37 +256,50 @@ class Accumulator(Saveable):
     @property
     def has_labelling(self) -> bool:
         """Whether it keeps rows that have no label, or its rows' chances of getting one."""
-        return any(leaf.has_labelling for leaf in self.leaves())
-
-    def score_columns(self) -> list[ScoreColumn]:
-        """Return the curves of each class, or of each model."""
-        return [ScoreColumn(leaf) for leaf in self.leaves()]
-
-    def decide_design(self) -> None:
-        """Decide how the counted rows stand for all rows, by what the log's origin declares."""
-        if not self.has_labelling:
-            return
-        treatment = self.origin.treatment
-        if treatment is Treatment.ESTIMATE or self._has_probabilities:
-            self.leaves()  # Each estimate is made by an accumulator of one curve.
-        for column in self.score_columns():
-            unlabelled.decide(column, treatment)
+        return False
 
     @property
-    def _has_probabilities(self) -> bool:
-        return any(ScoreColumn(leaf).has_probabilities for leaf in self.existing_leaves())
+    def has_probabilities(self) -> bool:
+        return False
+
+    def counts_by_column(self) -> list[Curve]:
+        """Return the counts of all rows, for each class or each model."""
+        return [leaf.counts() for leaf in self.leaves()]
+
+    def counts_by_group(self) -> GroupCounts | None:
+        """Return the counts of each group for the first class or model, if there are groups."""
+        return None
+
+    def decide_design(self, declared: Treatment | None = None) -> None:
+        """Decide how the counted rows stand for all rows, by default as the log's origin says."""
+        if not self.has_labelling:
+            return
+        treatment = declared or self.origin.treatment
+        if self.has_probabilities:  # They go before whatever was declared.
+            treatment = unlabelled.treatment_by_probabilities(self.counts_by_column())
+        self.treat_unlabelled(treatment)
+        if treatment is Treatment.ESTIMATE:
+            self._impute_by_group()
+
+    def treat_unlabelled(self, treatment: Treatment) -> None:
+        """Record what has been decided for the whole log that these rows are from."""
+        self.design = self.design._replace(treatment=treatment)
+
+    def _impute_by_group(self) -> None:
+        """Estimate each group's unlabelled rows. Without groups, a curve has only its own bands."""
+        for leaf in self.leaves():
+            leaf.impute(None)
 
     def require_usable_labels(self) -> None:
         """Raise if neither probabilities, a declaration nor a fair sample settles those rows."""
         if self._usable_totals is self.totals or not self.has_labelling:
             return
-        columns = self.score_columns()
-        if columns[0].has_probabilities:
+        if self.has_probabilities:
             # Earlier releases did not count the rows of a joined sample that awaited review.
             if not self.origin.is_partial:
-                unlabelled.require_drawn_from_these_rows(columns)
+                unlabelled.require_drawn_from_these_rows(self.counts_by_column())
         elif self.origin.treatment is Treatment.FAIR_SAMPLE:
-            unlabelled.require_fair(columns, self.grouping.names if self.grouping else [])
+            unlabelled.require_fair(self.counts_by_column(), self.counts_by_group())
         self._usable_totals = self.totals
 
     def drop_unlabelled(self) -> None:
@@ -327,6 +345,8 @@ class Accumulator(Saveable):
             self._absorb(other)
             self.totals, self._weighings = totals, self._weighings | other._weighings
             self.origin = self.origin.plus(other.origin)
+            if other.design.treatment is not Treatment.FAIR_SAMPLE:
+                self.treat_unlabelled(other.design.treatment)
 
     def require_mergeable(self, other: object) -> None:
         ours, theirs = type(self).__name__, type(other).__name__
@@ -453,17 +473,8 @@ class Binary(Accumulator):
         """Return the ranges inside which a new score may be counted as the lowest one."""
         return NO_SPANS
 
-    def labelled_curve(self) -> Curve:
-        """Return the curve of the rows as they were counted, with nothing estimated."""
-        return self.curve()
-
-    @property
-    def labelling(self) -> Labelling | None:
-        return None
-
-    @property
-    def has_labelling(self) -> bool:
-        return False
+    def impute(self, imputed: Imputed[Runs] | None) -> None:
+        """Keep what its unlabelled rows are taken to be, if it has any."""
 
     def flush(self) -> None:
         """Sort any rows that wait in a buffer."""

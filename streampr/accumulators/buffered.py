@@ -20,17 +20,21 @@ from streampr.accumulators.extras import (
     Summary,
     extra_columns,
     joined,
+    summaries_of_key,
     summarised,
     with_extras,
+    with_imputed,
 )
 from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.prepared import Reduced
 from streampr.curves.curve import Curve
+from streampr.curves.runs import Runs
 from streampr.curves.saturation import remark_on_runs
 from streampr.curves.sorting import by_class
 from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
+from streampr.curves.unlabelled import Imputed
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.errors import InputError, shown
@@ -121,34 +125,26 @@ class Buffered(Binary):
         self._buffer = Buffer()
         self._summaries: Summaries = {}
 
-    def _curve(self, *, even_if_fair: bool = False) -> Curve:
-        curve = self.labelled_curve()
-        remark_on_runs(*curve.runs)
-        labelling = self.labelling
-        unlabelled = None if labelling is None else labelling.unlabelled_rows
-        return self.design.applied(curve, unlabelled, even_if_fair=even_if_fair)
+    def _curve(self) -> Curve:
+        return self.design.applied_to_curve(self.counts())
 
     def curve_of_all_rows(self) -> Curve:
         with self._lock:
-            return self._curve(even_if_fair=True)
+            return self.design.applied_to_curve(self.counts(), even_if_fair=True)
 
-    def labelled_curve(self) -> Curve:
+    def counts(self) -> Curve:
         with self._lock:
             self.flush()
             curve = replace(self._table_curve(), has_float32=self.totals.has_float32)
             for _, summary in sorted(self._summaries.items()):
                 if isinstance(summary, CARRIED_BY_CURVES):
                     curve = self._settled(summary).applied(curve)
-            return curve
+        remark_on_runs(*curve.runs)
+        return curve
 
-    @property
-    def labelling(self) -> Labelling | None:
+    def impute(self, imputed: Imputed[Runs] | None) -> None:
         with self._lock:
-            summary = self._summaries.get(LABELLING)
-            if not isinstance(summary, Labelling):
-                return None
-            self.flush()
-            return self._settled(summary)
+            self._summaries = with_imputed(self._summaries, imputed)
 
     def drop_unlabelled(self) -> None:
         with self._lock:
@@ -158,6 +154,11 @@ class Buffered(Binary):
     @property
     def has_labelling(self) -> bool:
         return LABELLING in self._summaries
+
+    @property
+    def has_probabilities(self) -> bool:
+        labelling = self._summaries.get(LABELLING)
+        return isinstance(labelling, Labelling) and labelling.rows.has_probabilities
 
     def _settled(self, summary: Summary) -> Summary:
         """Return a side summary as it is read and stored."""
@@ -242,15 +243,11 @@ class Buffered(Binary):
         negatives = batch.negatives.tallies(batch.negatives.weights)
         self._fill_tables(accumulators, positives, negatives)
         for key in np.flatnonzero(batch.has_extras()).tolist():
-            accumulators[key]._add_summaries(summarised([batch.batch_of(key)]))
+            accumulators[key]._add_summaries(summaries_of_key(batch, key))
         return accumulators
 
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, Buffered)
-        if other.has_labelling and self.has_labelling:
-            self.design = self.design.plus(other.design)
-        elif other.has_labelling:
-            self.design = self.design.with_labels_as_in(other.design)
         self._absorb_table(other)
         self._add_summaries(other._summaries)
         if other._buffer.rows:

@@ -32,8 +32,9 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.keyed_rows import KeyedRows
 from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
 from streampr.accumulators.saving import Saveable, from_node
-from streampr.accumulators.shared import SharedRows
+from streampr.accumulators.shared import SharedRows, rows_of_key
 from streampr.curves.curve import Curve
+from streampr.curves.design import Treatment
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, as_key, in_order, key_from_json, key_to_json
@@ -109,7 +110,7 @@ class Container(Accumulator, Generic[Member]):
             pooled_runs = self._sorted_shared().pooled
             members = list(self._members.values())
             if pooled_runs:
-                members.append(self.template.empty())
+                members.append(self._empty_member())
                 for runs in pooled_runs:
                     members[-1].fill(runs)
             return self._merged(members)
@@ -157,7 +158,9 @@ class Container(Accumulator, Generic[Member]):
                 return super().copy()
             members = {key: member.copy() for key, member in self.items()}
             twin = self.on_grids(members, self._pooled)
-            twin.totals, twin.origin = self.totals, self.origin
+            twin.totals = self.totals
+            twin.origin = self.origin
+            twin.design = self.design
             return twin
 
     def on_grids(self, members: dict[Key, Member], pooled: Member) -> Self:
@@ -175,19 +178,22 @@ class Container(Accumulator, Generic[Member]):
         `of_all_rows` counts the unlabelled rows too, as `curve_of_all_rows` does.
         """
         with self._lock:
-            if of_all_rows and self.has_labelling:
-                self.items()  # Each estimate is made by a member.
-            shared_parts = self._sorted_shared().parts
-            members = self._listed_members()
-            accumulators = [
-                member if column is None else member.leaves()[column] for member in members.values()
-            ]
-            curves = [pr.curve_of_all_rows() if of_all_rows else pr.curve() for pr in accumulators]
-            parts = [KeyedCurves.of(list(members), accumulators, curves)]
-            for rows in shared_parts:
-                batches = rows.batches if column is None else [rows.batches[column]]
-                parts.append(KeyedCurves.of_sorted(rows.keys, batches, self.rule.sign, self.design))
-            return KeyedCurves.concatenated(parts)
+            counts = self._keyed_counts(column)
+            design = self.design
+        return replace(counts, table=design.applied(counts.table, even_if_fair=of_all_rows))
+
+    def _keyed_counts(self, column: int | None) -> KeyedCurves:
+        """Return the counts of the members, and then those of the keys in the shared arrays."""
+        shared_parts = self._sorted_shared().parts
+        members = self._listed_members()
+        accumulators = [
+            member if column is None else member.leaves()[column] for member in members.values()
+        ]
+        parts = [KeyedCurves.of(list(members), accumulators, [pr.counts() for pr in accumulators])]
+        for rows in shared_parts:
+            batches = rows.batches if column is None else [rows.batches[column]]
+            parts.append(KeyedCurves.of_sorted(rows.keys, batches, self.rule.sign))
+        return KeyedCurves.concatenated(parts)
 
     def figures(self, figure: Figure) -> Figures:
         curves = self.keyed_curves()
@@ -218,11 +224,25 @@ class Container(Accumulator, Generic[Member]):
     def has_labelling(self) -> bool:
         with self._lock:
             members = self._members.values()
-            return self._shared.has_unlabelled or any(member.has_labelling for member in members)
+            return self._shared.has_labelling or any(member.has_labelling for member in members)
+
+    @property
+    def has_probabilities(self) -> bool:
+        with self._lock:
+            of_members = (member.has_probabilities for member in self._members.values())
+            return self._shared.has_probabilities or any(of_members)
+
+    def treat_unlabelled(self, treatment: Treatment) -> None:
+        with self._lock:
+            super().treat_unlabelled(treatment)
+            for member in self._members.values():
+                member.treat_unlabelled(treatment)
+            if self._pooled is not None:
+                self._pooled.treat_unlabelled(treatment)
 
     def drop_unlabelled(self) -> None:
         with self._lock:
-            self._shared = self._shared.without_unlabelled()
+            self._shared = self._shared.without_labelling()
             for member in self._members.values():
                 member.drop_unlabelled()
             if self._pooled is not None:
@@ -269,6 +289,9 @@ class Container(Accumulator, Generic[Member]):
 
     def _curve(self) -> Curve:
         return self.total().curve()
+
+    def counts(self) -> Curve:
+        return self.total().counts()
 
     def curve_of_all_rows(self) -> Curve:
         return self.total().curve_of_all_rows()
@@ -319,13 +342,21 @@ class Container(Accumulator, Generic[Member]):
         members: dict[Key, Member] = {}
         for rows in self._sorted_shared().parts:
             members.update(zip(rows.keys, self.template.of_each_key(rows.batches), strict=True))
+        if self.design.treatment is not Treatment.FAIR_SAMPLE:
+            for member in members.values():
+                member.treat_unlabelled(self.design.treatment)
         return members
+
+    def _empty_member(self) -> Member:
+        member = self.template.empty()
+        member.treat_unlabelled(self.design.treatment)
+        return member
 
     def _new_member(self, key: Key) -> Member:
         """Return an accumulator of whatever rows a key has in the shared arrays."""
-        member = self.template.empty()
+        member = self._empty_member()
         if (place := self._shared_place(key)) is not None:
-            member.fill(self._shared.parts[0].batches_of(place))
+            member.fill(rows_of_key(self._shared.parts[0], place))
         return member
 
     def _shared_place(self, key: Key) -> int | None:
@@ -340,7 +371,7 @@ class Container(Accumulator, Generic[Member]):
         if self._members:
             for place in np.flatnonzero(rows.sizes).tolist():
                 if (key := rows.keys[place]) in self._members:
-                    self._member(key).fill(rows.batches_of(place))
+                    self._member(key).fill(rows_of_key(rows, place))
         self._shared = self._shared.plus(rows)
         if self._shared.is_due_for_a_census:
             self._give_members_to_large_keys()

@@ -8,10 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol, Self, TypeVar
 
 from streampr.accumulators.amounts import Amounts
+from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.missed import Missed
 from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
+from streampr.curves.runs import Runs
+from streampr.curves.unlabelled import Imputed, imputed_of
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch
 from streampr.inputs.labels import Coded
@@ -51,7 +54,7 @@ KINDS: dict[str, type[SideSummary]] = {
     LABELLING: Labelling,
     "missed": Missed,
 }
-CARRIED_BY_CURVES = Units, Amounts, Missed
+CARRIED_BY_CURVES = Units, Amounts, Labelling, Missed
 """These have `applied`, which returns a curve with what the summary knows."""
 _COLUMNS = frozenset(["units", "amounts"])
 """The kinds that have an extra column of the same name."""
@@ -86,6 +89,19 @@ def summarised(batches: Sequence[Batch]) -> Summaries:
     if any(map(Missed.is_in, batches)):
         names.append("missed")
     return {name: KINDS[name].of(batches) for name in names}
+
+
+def with_imputed(summaries: Summaries, imputed: Imputed[Runs] | None) -> Summaries:
+    """Return summaries with an estimate for their unlabelled rows, if they have any."""
+    labelling = summaries.get(LABELLING)
+    if not isinstance(labelling, Labelling):
+        return summaries
+    return {**summaries, LABELLING: labelling.with_imputed(imputed)}
+
+
+def summaries_of_key(batch: KeyedBatch, key: int) -> Summaries:
+    imputed = None if batch.imputed is None else imputed_of(batch.imputed, key)
+    return with_imputed(summarised([batch.batch_of(key)]), imputed)
 
 
 def joined(first: Summaries, second: Summaries) -> Summaries:

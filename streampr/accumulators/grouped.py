@@ -21,11 +21,14 @@ from streampr.accumulators.means import Figures, recall_at
 from streampr.accumulators.prepared import GroupedRows, Prepared
 from streampr.accumulators.shared import SharedRows
 from streampr.accumulators.splitting import split
-from streampr.accumulators.unlabelled import ScoreColumn, labelled_and_all_rows
+from streampr.accumulators.unlabelled import GroupCounts
+from streampr.curves.curve import Curve
+from streampr.curves.imputation import imputed_by_group
+from streampr.curves.unlabelled import imputed_from, imputed_of, total_imputed
 from streampr.inputs.arrays import as_array
-from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, refuse_one_hot
+from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Grouping, Key, concatenated, in_order, keys_of, parts_of, respelt
+from streampr.inputs.keys import Grouping, Key, concatenated, keys_of, parts_of, respelt
 from streampr.inputs.labels import Coded, RuleSettings
 from streampr.inputs.numbers import as_k
 from streampr.state.node import Node, require
@@ -177,8 +180,6 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
             return False
         if sum(len(of_rows.codes) for of_rows in keys) > count * self._most_shared_rows:
             return False
-        if any(_has_probabilities(batch) for rows in chunk for batch in rows.batches):
-            return False  # Each estimate is made by a member.
         return not all(key in self._members for of_rows in keys for key in of_rows.values)
 
     @property
@@ -203,22 +204,28 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         listed = [(*parts_of(key), label) for key in groups.keys_in_order for label in self.classes]
         return replace(KeyedCurves.concatenated(by_class), keys=keys, listed=listed)
 
-    def score_columns(self) -> list[ScoreColumn]:
+    def counts_by_column(self) -> list[Curve]:
         with self._lock:
             whole = self._current_pooled()
-            if whole is None:
-                whole = self.total()
-            leaves = {
-                key: self._members[key].leaves() for key in sorted(self._members, key=in_order)
-            }
-            columns = []
-            for index, total in enumerate(whole.leaves()):
-                groups = {key: of_group[index] for key, of_group in leaves.items()}
-                others = {}
-                for part in self._shared.parts:  # `total` has gathered them.
-                    others = labelled_and_all_rows(part.keys, part.batches[index])
-                columns.append(ScoreColumn(total, groups, others))
-            return columns
+            return (self.total() if whole is None else whole).counts_by_column()
+
+    def counts_by_group(self) -> GroupCounts:
+        with self._lock:
+            counts = self._keyed_counts(0)
+        return GroupCounts(self._grouping.names, counts.keys, counts.table)
+
+    def _impute_by_group(self) -> None:
+        with self._lock:
+            for column, whole in enumerate(self.counts_by_column()):
+                groups = self._keyed_counts(column).table
+                imputed = imputed_by_group(groups, whole.table)
+                for place, member in enumerate(self._members.values()):
+                    member.leaves()[column].impute(imputed_of(imputed, place))
+                if self._shared.parts:
+                    of_shared = imputed_from(imputed, first=len(self._members))
+                    self._shared = self._shared.with_imputed(column, of_shared)
+                if self._pooled is not None:
+                    self._pooled.leaves()[column].impute(total_imputed(imputed))
 
     def _spelt(self, key: Key) -> Key:
         return respelt(key) if self._grouping.names and key not in self._members else key
@@ -277,6 +284,7 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
     def regrouped(self, grouping: Grouping, keys: Mapping[Key, Key]) -> Self:
         """Return the groups that have a new key, merged under those keys."""
         pr = self.by(grouping, self.template)
+        pr.design = self.design
         parts = defaultdict(list)
         with self._lock:
             self._shared = self._shared.gathered(self._members)
@@ -335,13 +343,6 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         grouping = Grouping(**node.counters["grouping"])
         require(all(isinstance(name, str) for name in grouping.by), "its grouping is not valid")
         self._group_by(replace(grouping, by=tuple(grouping.by)))
-
-
-def _has_probabilities(batch: Batch) -> bool:
-    unlabelled = batch.unlabelled
-    return PROBABILITY in batch.extras or (
-        unlabelled is not None and PROBABILITY in unlabelled.extras
-    )
 
 
 def require_room(groups: int) -> None:

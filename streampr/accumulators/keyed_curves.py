@@ -8,11 +8,11 @@ import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.keyed_rows import KeyedBatch, Rows
+from streampr.accumulators.labelling import unlabelled_table
 from streampr.accumulators.units import unit_table
 from streampr.curves import views
 from streampr.curves.bounds import SpanTable
 from streampr.curves.curve import Curve
-from streampr.curves.sampling import SamplingDesign
 from streampr.curves.saturation import remark_on_scores
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
@@ -66,17 +66,15 @@ class KeyedCurves:
         )
 
     @staticmethod
-    def of_sorted(
-        keys: Sequence[Key], batches: Sequence[KeyedBatch], sign: float, design: SamplingDesign
-    ) -> "KeyedCurves":
-        """Take rows whose scores ascend within each key. Several classes are pooled."""
+    def of_sorted(keys: Sequence[Key], batches: Sequence[KeyedBatch], sign: float) -> "KeyedCurves":
+        """Return the counts of rows whose scores ascend within each key. Classes are pooled."""
         batch = batches[0]
         if len(batches) > 1:
             places = [np.arange(len(keys))] * len(batches)
             batch = KeyedBatch.gathered(batches, places, len(keys)).sorted()
         return KeyedCurves(
             keys=keys,
-            table=design.applied(_counts(batch, sign)),
+            table=_counts(batch, sign),
             rows=np.max([of_class.rows for of_class in batches], axis=0),
             positive_rows=batch.positives.segments.sizes,
             skipped=np.min([of_class.skipped for of_class in batches], axis=0),
@@ -153,6 +151,7 @@ def _counts(batch: KeyedBatch, sign: float) -> CurveTable:
         sign=sign,
         units=unit_table(positives, negatives) if "units" in positives.columns else None,
         amounts=amounts,
+        unlabelled=unlabelled_table(batch) if batch.has_labelling else None,
     )
 
 

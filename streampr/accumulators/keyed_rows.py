@@ -14,14 +14,17 @@ import numpy as np
 from streampr.curves.gathering import Gathering, order_within, sort_each
 from streampr.curves.segments import Segments
 from streampr.curves.sorting import flat
-from streampr.curves.tallies import Tallies
+from streampr.curves.tallies import RunsTable, Tallies
 from streampr.curves.tally import Tally
+from streampr.curves.unlabelled import Imputed, gathered_imputed
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals
 from streampr.inputs.keys import Key, with_one_list
 from streampr.kernels import loops
 
 _WEIGHTS = "weights"
+_DRAWN_WITH = "drawn with"
+"""The probability of an unlabelled row. Unlike a labelled row's, it is 0 where none was given."""
 
 
 class Rows(NamedTuple):
@@ -39,6 +42,13 @@ class Rows(NamedTuple):
     @property
     def weights(self) -> Floats | None:
         return self.columns.get(_WEIGHTS)
+
+    @property
+    def probabilities(self) -> Floats | None:
+        return self.columns.get(PROBABILITY, self.columns.get(_DRAWN_WITH))
+
+    def weights_or_ones(self) -> Floats:
+        return np.ones(len(self.scores)) if self.weights is None else self.weights
 
     @property
     def bytes(self) -> int:
@@ -64,17 +74,20 @@ class Rows(NamedTuple):
 
     def tallies(self, mass: Floats | None) -> Tallies:
         """Return sorted rows with these masses, if any. A row without mass is left out."""
-        scores, segments = self.scores, self.segments
-        if mass is not None and not mass.all():
-            kept = np.flatnonzero(mass)
-            scores, mass, segments = scores[kept], mass[kept], segments.kept(kept)
-        return Tallies(Tally(scores, mass, are_rows=mass is not None), segments)
+        tally = Tally(self.scores, mass, are_rows=mass is not None)
+        return Tallies(tally, self.segments).with_mass()
+
+    def without(self, unwanted: str) -> "Rows":
+        columns = {name: column for name, column in self.columns.items() if name != unwanted}
+        return self._replace(columns=columns)
 
     def as_batch(self, part: slice, *, positive: bool) -> Batch:
         """Return a view of some of the rows. It has no totals."""
         scores = self.scores[part]
         extras = {name: column[part] for name, column in self.columns.items()}
         weights = extras.pop(_WEIGHTS, None)
+        if _DRAWN_WITH in extras:
+            extras[PROBABILITY] = extras.pop(_DRAWN_WITH)
         return Batch(np.full(len(scores), positive), scores, weights, Totals(), None, extras)
 
     @staticmethod
@@ -82,7 +95,7 @@ class Rows(NamedTuple):
         """Take the new number of each key of each part. One from `count` up is left out."""
         gathering = Gathering.of([part.segments for part in parts], targets, count + 1)
         names = sorted({name for part in parts for name in part.columns})
-        columns = {name: gathering.gathered(_columns_or_ones(parts, name)) for name in names}
+        columns = {name: gathering.gathered(_columns_or_defaults(parts, name)) for name in names}
         scores = gathering.gathered([part.scores for part in parts])
         return Rows(gathering.segments, scores, columns).between(0, count)
 
@@ -97,6 +110,8 @@ class KeyedBatch(NamedTuple):
     """For each key. It includes the unlabelled rows."""
     kinds: Totals
     """How the rows came: their extra columns, their type and the label of their negatives."""
+    imputed: Imputed[RunsTable] | None = None
+    """The estimate for each key's unlabelled rows, if it has been made group by group."""
 
     @staticmethod
     def of(batches: Sequence[Batch], codes: Sequence[Array], count: int) -> "KeyedBatch":
@@ -106,13 +121,11 @@ class KeyedBatch(NamedTuple):
             if batch.kept is not None:
                 skipped += np.bincount(np.delete(of_rows, batch.kept), minlength=count)
         positives, negatives = _dealt(batches, codes, count)
-        negatives = negatives._replace(columns=_without(negatives.columns, "amounts"))
+        negatives = negatives.without("amounts")
 
         unlabelled = Rows.empty(count)
         if places := [place for place, batch in enumerate(batches) if batch.unlabelled]:
-            lacking = [
-                batch.unlabelled._replace(extras={}) for batch in batches if batch.unlabelled
-            ]
+            lacking = [_as_drawn(batch.unlabelled) for batch in batches if batch.unlabelled]
             _, unlabelled = _dealt(lacking, [codes[place] for place in places], count)
         kinds = reduce(Totals.plus, (batch.totals for batch in batches))
         return KeyedBatch(positives, negatives, unlabelled, skipped, kinds)
@@ -129,6 +142,7 @@ class KeyedBatch(NamedTuple):
             unlabelled=Rows.gathered([part.unlabelled for part in parts], targets, count),
             skipped=skipped.astype(np.intp),
             kinds=reduce(Totals.plus, (part.kinds for part in parts)),
+            imputed=_gathered_imputed(parts, targets, count),
         )
 
     @property
@@ -141,7 +155,27 @@ class KeyedBatch(NamedTuple):
         return self.positives.bytes + self.negatives.bytes + self.unlabelled.bytes
 
     def sorted(self) -> "KeyedBatch":
-        return self._replace(positives=self.positives.sorted(), negatives=self.negatives.sorted())
+        return self._replace(
+            positives=self.positives.sorted(),
+            negatives=self.negatives.sorted(),
+            unlabelled=self.unlabelled.sorted(),
+        )
+
+    @property
+    def has_probabilities(self) -> bool:
+        return PROBABILITY in self.positives.columns
+
+    @property
+    def has_labelling(self) -> bool:
+        return self.has_probabilities or len(self.unlabelled.scores) > 0
+
+    def without_labelling(self) -> "KeyedBatch":
+        return self._replace(
+            positives=self.positives.without(PROBABILITY),
+            negatives=self.negatives.without(PROBABILITY),
+            unlabelled=Rows.empty(len(self.skipped)),
+            imputed=None,
+        )
 
     def totals_of(self, first: int, end: int) -> Totals:
         """Return the totals of some consecutive keys."""
@@ -219,9 +253,6 @@ class KeyedRows:
     def totals(self) -> Totals:
         return reduce(Totals.plus, (batch.totals_of(0, len(self.keys)) for batch in self.batches))
 
-    def batches_of(self, key: int) -> list[Batch]:
-        return [batch.batch_of(key) for batch in self.batches]
-
     def regrouped(self, new_keys: Mapping[Key, Key]) -> "KeyedRows":
         """Return the rows of the keys that have a new key, under those."""
         keys = list(dict.fromkeys(new_keys[key] for key in self.keys if key in new_keys))
@@ -229,9 +260,28 @@ class KeyedRows:
         targets = [places[new_keys[key]] if key in new_keys else len(keys) for key in self.keys]
         return KeyedRows.gathered([self], [np.array(targets, np.intp)], keys)
 
-    def without_unlabelled(self) -> "KeyedRows":
-        none = Rows.empty(len(self.keys))
-        return replace(self, batches=[batch._replace(unlabelled=none) for batch in self.batches])
+    def without_labelling(self) -> "KeyedRows":
+        return replace(self, batches=[batch.without_labelling() for batch in self.batches])
+
+
+def _as_drawn(unlabelled: Batch) -> Batch:
+    extras = {_DRAWN_WITH: unlabelled.extras[PROBABILITY]} if unlabelled.extras else {}
+    return unlabelled._replace(extras=extras)
+
+
+def _gathered_imputed(
+    parts: Sequence[KeyedBatch], targets: Sequence[Indices], count: int
+) -> Imputed[RunsTable] | None:
+    """Add up the parts' estimates, if every part that has unlabelled rows has one."""
+    estimates = []
+    their_targets = []
+    for part, of_part in zip(parts, targets, strict=True):
+        if part.imputed is not None:
+            estimates.append(part.imputed)
+            their_targets.append(of_part)
+        elif part.has_labelling:
+            return None
+    return gathered_imputed(estimates, their_targets, count) if estimates else None
 
 
 def _dealt(batches: Sequence[Batch], codes: Sequence[Array], count: int) -> tuple[Rows, Rows]:
@@ -254,7 +304,7 @@ def _dealt(batches: Sequence[Batch], codes: Sequence[Array], count: int) -> tupl
 
     parts = [Rows(segments, batch.scores, _columns_of(batch)) for batch in batches]
     names = sorted({name for part in parts for name in part.columns})
-    columns = {name: in_cells(_columns_or_ones(parts, name)) for name in names}
+    columns = {name: in_cells(_columns_or_defaults(parts, name)) for name in names}
     rows = Rows(segments, in_cells([batch.scores for batch in batches]), columns)
     return rows.between(0, count), rows.between(count, 2 * count)
 
@@ -263,14 +313,11 @@ def _columns_of(batch: Batch) -> Mapping[str, Array]:
     return batch.extras if batch.weights is None else {**batch.extras, _WEIGHTS: batch.weights}
 
 
-def _columns_or_ones(parts: Sequence[Rows], name: str) -> list[Array]:
-    """A row that came without a weight weighs 1, and one without the mark was scored."""
+def _columns_or_defaults(parts: Sequence[Rows], name: str) -> list[Array]:
+    """Without a column, a row weighs 1, was scored, and was sure to have a label or none."""
     dtype = next(part.columns[name].dtype for part in parts if name in part.columns)
+    default = 0 if name == _DRAWN_WITH else 1
     return [
-        part.columns[name] if name in part.columns else np.ones(len(part.scores), dtype)
+        part.columns[name] if name in part.columns else np.full(len(part.scores), default, dtype)
         for part in parts
     ]
-
-
-def _without(columns: Mapping[str, Array], unwanted: str) -> dict[str, Array]:
-    return {name: column for name, column in columns.items() if name != unwanted}

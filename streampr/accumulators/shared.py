@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr import threads
-from streampr.accumulators.buffered import MOST_SORTS
-from streampr.accumulators.extras import summarised
+from streampr.accumulators.buffered import MOST_SORTS, tallies_of
+from streampr.accumulators.extras import summaries_of_key, summarised, with_imputed
 from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows
 from streampr.accumulators.prepared import Reduced
 from streampr.curves.runs import LONG
+from streampr.curves.tallies import RunsTable
 from streampr.curves.tally import Tally
+from streampr.curves.unlabelled import Imputed, total_imputed
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.keys import Key, continues, numbered
@@ -125,11 +127,22 @@ class SharedRows:
         return any(batch.positives.columns for part in self.parts for batch in part.batches)
 
     @property
-    def has_unlabelled(self) -> bool:
-        return any(len(batch.unlabelled.scores) for part in self.parts for batch in part.batches)
+    def has_labelling(self) -> bool:
+        return any(batch.has_labelling for part in self.parts for batch in part.batches)
 
-    def without_unlabelled(self) -> "SharedRows":
-        return replace(self, parts=tuple(part.without_unlabelled() for part in self.parts))
+    @property
+    def has_probabilities(self) -> bool:
+        return any(batch.has_probabilities for part in self.parts for batch in part.batches)
+
+    def without_labelling(self) -> "SharedRows":
+        return replace(self, parts=tuple(part.without_labelling() for part in self.parts))
+
+    def with_imputed(self, column: int, imputed: Imputed[RunsTable]) -> "SharedRows":
+        """Return gathered rows with an estimate for each key's unlabelled rows of one model."""
+        [part] = self.parts
+        batches = list(part.batches)
+        batches[column] = batches[column]._replace(imputed=imputed)
+        return replace(self, parts=(replace(part, batches=batches),))
 
     @property
     def bytes(self) -> int:
@@ -147,6 +160,19 @@ class SharedRows:
         return pooled
 
 
+def rows_of_key(rows: KeyedRows, key: int) -> list[Batch | Reduced]:
+    """Return the rows of the key that has this number, as its accumulator takes them."""
+
+    def of_class(batch: KeyedBatch) -> Batch | Reduced:
+        of_key = batch.batch_of(key)
+        if batch.imputed is None:
+            return of_key
+        positives, negatives = tallies_of([(of_key.positive, of_key.scores, of_key.weights)])
+        return Reduced(positives, negatives, of_key.totals, summaries_of_key(batch, key))
+
+    return list(map(of_class, rows.batches))
+
+
 def _pooled(batch: KeyedBatch, count: int) -> list[Reduced]:
     """Return a batch's rows in so many runs, of which the first has the totals."""
 
@@ -158,6 +184,8 @@ def _pooled(batch: KeyedBatch, count: int) -> list[Reduced]:
             negatives = negatives._replace(unlabelled=unlabelled)
         totals = batch.totals_of(0, len(batch.skipped)) if index == 0 else Totals()
         summaries = summarised([positives, negatives])
+        if batch.imputed is not None and index == 0:
+            summaries = with_imputed(summaries, total_imputed(batch.imputed))
         return Reduced(_tally(positives), _tally(negatives), totals, summaries)
 
     def _share(scores: Collection[float], index: int) -> slice:

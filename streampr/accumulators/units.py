@@ -135,7 +135,7 @@ def unit_table(positives: Rows, negatives: Rows) -> UnitTable:
     for number, rows in enumerate(classes):
         bin_of_row = bins.search(lows, rows.scores, rows.segments, "right") - 1
         cells.append((bin_of_row * 2 + number) * BUCKETS + rows.columns["units"])
-        masses.append(np.ones(len(rows.scores)) if rows.weights is None else rows.weights)
+        masses.append(rows.weights_or_ones())
     return UnitTable(lows, bins, np.concatenate(cells), np.concatenate(masses))
 
 

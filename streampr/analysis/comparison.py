@@ -32,6 +32,7 @@ from streampr.curves.views import label_designs
 from streampr.engine.accumulate import accumulate
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
+from streampr.inputs.arrays import Bools
 from streampr.inputs.errors import InputError
 from streampr.notes import warn
 from streampr.options import ColumnName, QuestionOptions, with_options
@@ -109,8 +110,8 @@ def compare(
             pr, _ = accumulate(scan, reader, empty, budget)
             parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
             curves = [model.curve() for model in parted.whole.leaves()]
-            selection, unknown = selection_of(curves), beyond_judging(curves)
-            if selection and not selection[1].unknown.any():
+            unknown = beyond_judging([curve.table for curve in curves])
+            if selection := selection_of(curves):
                 require_labels_by_score_alone(pr)
                 reader.selection = selection
                 pr, _ = accumulate(scan, reader, empty, budget)
@@ -164,7 +165,7 @@ def compare(
 
 
 def _choices(
-    policy: Policy, parted: Parted, rows: Accumulator, unknown: set[int], confidence: float
+    policy: Policy, parted: Parted, rows: Accumulator, unknown: Bools, confidence: float
 ) -> list[Choices]:
     """Choose each model's thresholds, on all rows or on the groups."""
     of_models = curves_of_models(rows, unknown, of_all_rows=policy.counts_all_rows)

@@ -181,7 +181,7 @@ class Resampled:
         self._models, self._lows = zip(*bands, strict=True)
         self._has_amounts = has_amounts
         design = label_designs(curves).get(0)
-        self._shortfall = design.stand_ins.shortfall if design and design.stand_ins else None
+        self._shortfall = design.stand_ins.shortfall.item() if design and design.stand_ins else None
 
     @staticmethod
     def of_ap(curves: Pair) -> "Resampled":

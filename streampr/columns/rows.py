@@ -20,7 +20,7 @@ from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.times import instants, is_missing
 from streampr.columns.values import is_coded, numbers
-from streampr.curves.bands import RankBands
+from streampr.curves.bands import BandCounts
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import SCORED, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
@@ -69,7 +69,7 @@ class RowReader:
         """As the user gave it. It lets a log's own labels be empty."""
         self._has_classes = has_classes
         """Whether several columns of scores are those of classes, and not of models."""
-        self.selection: tuple[int, RankBands] | None = None
+        self.selection: tuple[int, BandCounts] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
         self.late_labels: LateLabels | None = None
@@ -237,9 +237,9 @@ class RowReader:
     def _with_probabilities(self, piece: Piece, scores: list[Array]) -> Piece:
         if self.selection is None:
             return piece
-        index, bands = self.selection
-        own = self._rule.sign * np.nan_to_num(lenient(scores[index]))
-        shares = np.minimum(bands.labels / np.maximum(bands.rows, 1e-300), 1)[bands.of_scores(own)]
+        index, counts = self.selection
+        signed = self._rule.sign * np.nan_to_num(lenient(scores[index]))
+        shares = counts.labelled_shares[counts.bands.lows.searchsorted(signed, "right") - 1]
         return replace(piece, columns=piece.columns | {SAMPLING_PROBABILITY: pa.array(shares)})
 
     def _truths(self, piece: Piece) -> list[Array | Coded[object]]:

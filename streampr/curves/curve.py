@@ -18,6 +18,7 @@ from streampr.curves.steps import Steps
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable, distinct_scores
 from streampr.curves.units import UnitSums, UnitTable
+from streampr.curves.unlabelled import UnlabelledRows, UnlabelledTable
 from streampr.inputs.arrays import Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_k, as_number, as_threshold
@@ -61,6 +62,8 @@ class Curve:
     """The share of the negatives that was kept, if this curve has been corrected for that."""
     has_missed: bool = False
     """Whether the rows at minus infinity were never scored, so that no threshold flags them."""
+    unlabelled: UnlabelledRows | None = None
+    """Only counts have these rows. `SamplingDesign` turns counts into the curve that users get."""
 
     @property
     def lower_is_positive(self) -> bool:
@@ -475,6 +478,7 @@ class Curve:
             units=None if self.unit_sums is None else UnitTable.of([self.unit_sums]),
             amounts=None if self.amounts is None else RunsTable.of([self.amounts]),
             negative_rate=self.negative_rate,
+            unlabelled=None if self.unlabelled is None else UnlabelledTable.of([self.unlabelled]),
         )
 
     def _points_at(self, threshold: SupportsFloat, inclusive: bool) -> Points:

@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from streampr.curves.band_models import BandModels, CurveCells
 from streampr.curves.choice import Goal
 from streampr.curves.choosing import Candidates
 from streampr.curves.design import LabelDesign
@@ -20,7 +21,7 @@ from streampr.curves.point import Points, share_of
 from streampr.curves.resampling import BandFigure, average_precision, margins
 from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
-from streampr.inputs.arrays import Bools, Floats
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError
 
 _MOST_CANDIDATES = 100
@@ -30,28 +31,48 @@ _MOST_CANDIDATES = 100
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EstimatedTable(CurveTable):
     designs: dict[int, LabelDesign]
-    """For each curve that is an estimate."""
+    """Each is that of some consecutive curves, under the number of the first of them."""
 
     @staticmethod
     def of(table: CurveTable, designs: dict[int, LabelDesign]) -> "EstimatedTable":
         columns = {field.name: getattr(table, field.name) for field in fields(CurveTable)}
         return EstimatedTable(**columns, designs=designs)
 
+    def design_of(self, curve: int) -> LabelDesign | None:
+        """Return the design of one curve on its own, or None if the curve is no estimate."""
+        if not self.is_estimated[curve]:
+            return None
+        first = self._first_in_design.item(curve)
+        return self.designs[first].of_curve(curve - first)
+
     @cached_property
     def is_estimated(self) -> Bools:
-        return np.isin(np.arange(len(self)), list(self.designs))
+        return self._column(lambda design: design.is_estimated, otherwise=np.zeros(len(self), bool))
 
     @cached_property
     def is_unknown(self) -> Bools:
-        unknown = [curve for curve, design in self.designs.items() if design.bands.unknown.any()]
-        return np.isin(np.arange(len(self)), unknown)
+        return self._highest_unknown > -np.inf
 
     def unknown_scores(self, curve: int) -> list[tuple[float, float]]:
-        if curve not in self.designs:
+        if not self.is_unknown[curve]:
             return []
-        lows, highs = self.designs[curve].bands.unknown_spans
+        first = self._first_in_design.item(curve)
+        lows, highs = self.designs[first].unknown_spans.spans_of(curve - first)
         ends = zip(highs[::-1].tolist(), lows[::-1].tolist(), strict=True)
         return [(self.sign * high, self.sign * low) for high, low in ends]
+
+    @property
+    def evidence(self) -> Floats:
+        """How well each estimate's own scores say which rows have labels, as a log likelihood."""
+        return self._column(lambda design: design.counts.evidence, np.full(len(self), np.nan))
+
+    def as_unknown(self, curves: Bools) -> Self:
+        """Return the table with nothing known of some curves, unless all their rows have labels."""
+        designs = {
+            first: design.as_unknown(curves[first : first + len(design)])
+            for first, design in self.designs.items()
+        }
+        return replace(self, designs=designs)
 
     @cached_property
     def positives(self) -> Floats:
@@ -63,16 +84,15 @@ class EstimatedTable(CurveTable):
 
     @property
     def labelled_positives(self) -> Floats:
-        counts = super().labelled_positives
-        for curve, design in self.designs.items():
-            positives = design.labelled.rows[0]
-            counts[curve] = positives.total / (positives.typical_weight or 1)
-        return counts
+        totals = self._column(
+            lambda design: design.counts.source.labelled[0].totals, self.positive_rows.totals
+        )
+        counts = totals / self._labelled_weights.positive
+        return np.where(self.is_estimated, counts, super().labelled_positives)
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> Self:
         designs = {
-            curve: design._replace(negative_factor=design.negative_factor * negatives / positives)
-            for curve, design in self.designs.items()
+            first: design.scaled(positives, negatives) for first, design in self.designs.items()
         }
         # Units tell how the labelled rows hang together, and so keep those rows' own weights.
         return replace(super().scaled(positives, negatives), designs=designs, units=self.units)
@@ -100,9 +120,10 @@ class EstimatedTable(CurveTable):
         """With `more_labels`, the intervals are those that so many times the labels would give."""
         intervals = super().average_precision_interval(confidence)
         effects = self.design_effects(confidence) / more_labels
-        for curve, design in self.designs.items():
-            simulation = _Simulation(design, effects[curve], confidence)
-            limits = simulation.interval(self.average_precision[curve], average_precision)
+        no_edges = np.empty((len(self), 0))
+        for curve, cells in self._cells(Segments.equal(len(self), 1), no_edges):
+            value = self.average_precision.item(curve)
+            limits = _interval(value, cells, average_precision, effects[curve], confidence, value)
             intervals.low[curve], intervals.high[curve] = limits
         return intervals
 
@@ -125,25 +146,21 @@ class EstimatedTable(CurveTable):
 
     def precision_intervals(self, points: Points, confidence: float) -> Intervals:
         intervals = super().precision_intervals(points, confidence)
-        return self._simulated(intervals, points, points.precision, _precision, confidence)
+        edges = self.edges_of(points).values[:, None]
+        return self._simulated(intervals, points, points.precision, edges, _precision, confidence)
 
     def recall_intervals(self, points: Points, confidence: float) -> Intervals:
         intervals = super().recall_intervals(points, confidence)
-        return self._simulated(intervals, points, points.recall, _recall, confidence)
+        edges = self.edges_of(points).values[:, None]
+        return self._simulated(intervals, points, points.recall, edges, _recall, confidence)
 
     def precision_intervals_between(
         self, upper: Points, lower: Points, confidence: Floats | float
     ) -> Intervals:
         intervals = super().precision_intervals_between(upper, lower, confidence)
         values = share_of(lower.tp - upper.tp, lower.flagged - upper.flagged)
-        edges = np.column_stack([self.edges_of(upper).values, self.edges_of(lower).values])
-        for point, simulation in self._simulations(lower, confidence):
-            lows = simulation.design.lows_with(edges[point])
-            is_between = (lows < edges[point, 0]) & (lows >= edges[point, 1])
-            figure = partial(_precision, is_between)
-            limits = simulation.interval(values[point], figure, edges[point])
-            intervals.low[point], intervals.high[point] = limits
-        return intervals
+        edges = np.column_stack([self.edges_of(lower).values, self.edges_of(upper).values])
+        return self._simulated(intervals, lower, values, edges, _precision, confidence)
 
     def design_effects(self, confidence: float) -> Floats:
         """An estimate's is that of its labelled rows."""
@@ -156,9 +173,7 @@ class EstimatedTable(CurveTable):
     @cached_property
     def known_rows(self) -> Floats:
         """The mass of each curve that lies above its first band without labels."""
-        lows = np.full(len(self), np.inf)
-        for curve, design in self.designs.items():
-            lows[curve] = np.append(np.inf, design.bands.lows)[design.bands.unknown.argmax()]
+        lows = self._highest_unknown
         segments = Segments.equal(len(self), 1)
         above = self.positive_rows.mass_above(lows, segments, inclusive=True)
         above += self.negative_rows.mass_above(lows, segments, inclusive=True)
@@ -202,58 +217,105 @@ class EstimatedTable(CurveTable):
         intervals: Intervals,
         points: Points,
         values: Floats,
+        edges: Floats,
         figure: Callable[[Bools, Floats, Floats], Floats],
-        confidence: float,
+        confidence: Floats | float,
     ) -> Intervals:
-        """Put in the intervals of the estimates, from bands that have an edge at each threshold."""
-        edges = self.edges_of(points).values
-        for point, simulation in self._simulations(points, confidence):
-            edge = edges[point : point + 1]
-            is_flagged = simulation.design.lows_with(edge) >= edge
-            limits = simulation.interval(values[point], partial(figure, is_flagged), edge)
+        """Put in the intervals of the estimates, given a row of edges for each point.
+
+        The figure is of the bands from the first edge up, and below any second edge.
+        """
+        levels = np.broadcast_to(confidence, len(values)).tolist()
+        effects = {level: self.design_effects(level) for level in set(levels)}
+        for point, cells in self._cells(points.segments, edges):
+            is_flagged = cells.lows >= edges[point, 0]
+            is_flagged &= (cells.lows[:, None] < edges[point, 1:]).all(axis=1)
+            level = levels[point]
+            effect = effects[level][points.segments.owners[point]]
+            limits = _interval(
+                values.item(point), cells, partial(figure, is_flagged), effect, level
+            )
             intervals.low[point], intervals.high[point] = limits
         return intervals
 
-    def _simulations(
-        self, points: Points, confidence: Floats | float
-    ) -> Iterator[tuple[int, "_Simulation"]]:
-        """Yield the place of each point of an estimate, with what simulates its curve."""
-        levels = np.broadcast_to(confidence, len(points.tp)).tolist()
-        effects = {level: self.design_effects(level) for level in set(levels)}
-        for point, curve in enumerate(points.segments.owners.tolist()):
-            if curve in self.designs:
-                level = levels[point]
-                yield point, _Simulation(self.designs[curve], effects[level][curve], level)
+    def _cells(self, points: Segments, edges: Floats) -> Iterator[tuple[int, CurveCells]]:
+        """Yield each point of an estimate, with its curve's bands cut at that point's edges.
+
+        The bands are counted for the first point of every curve at once, then for the second.
+        """
+        for first, design in self.designs.items():
+            part = slice(first, first + len(design))
+            sizes = np.where(design.is_estimated, points.sizes[part], 0)
+            for turn in range(sizes.max()):
+                curves = np.flatnonzero(sizes > turn)
+                places = points.starts[part][curves] + turn
+                segments = Segments.of_sizes(np.where(sizes > turn, edges.shape[1], 0))
+                models = BandModels(design, edges[places].ravel(), segments)
+                for curve, place in zip(curves.tolist(), places.tolist(), strict=True):
+                    yield place, models.cells_of(curve)
+
+    def _column(self, of_design: Callable[[LabelDesign], Array], otherwise: Array) -> Array:
+        """Return a column that the designs have for their own curves."""
+        column = otherwise.copy()
+        for first, design in self.designs.items():
+            column[first : first + len(design)] = of_design(design)
+        return column
+
+    @cached_property
+    def _first_in_design(self) -> Indices:
+        places = self._column(lambda design: np.arange(len(design)), np.zeros(len(self), np.intp))
+        return np.arange(len(self)) - places
+
+    @cached_property
+    def _highest_unknown(self) -> Floats:
+        """The score below which each curve's labels first lack by design, or minus infinity."""
+
+        def highest(design: LabelDesign) -> Floats:
+            return design.unknown_spans.segments.max(design.unknown_spans.high)
+
+        return self._column(highest, np.full(len(self), -np.inf))
+
+    @cached_property
+    def _labelled_weights(self) -> RowWeights:
+        """The typical weights of the rows that have labels."""
+
+        def of_class(number: int, otherwise: Floats) -> Floats:
+            weights = self._column(
+                lambda design: design.counts.source.labelled[number].typical_weights, otherwise
+            )
+            return np.where(self.is_estimated, np.where(weights > 0, weights, 1.0), otherwise)
+
+        positive, negative = self.row_weights
+        return RowWeights(of_class(0, positive), of_class(1, negative))
 
     @cached_property
     def _effects_of_units(self) -> Floats:
         assert self.units is not None
-        weights = RowWeights(self.row_weights.positive.copy(), self.row_weights.negative.copy())
-        for curve, design in self.designs.items():
-            positives, negatives = design.labelled.rows
-            weights.positive[curve] = positives.typical_weight or 1.0
-            weights.negative[curve] = negatives.typical_weight or 1.0
-        return self.units.of_average_precision(weights)
+        return self.units.of_average_precision(self._labelled_weights)
 
     def _if_known(self, values: Floats) -> Floats:
         return np.where(self.is_unknown, np.nan, values)
 
 
-class _Simulation(NamedTuple):
-    """Gives one estimate's intervals, by drawing random weights for its labelled rows."""
+def _interval(
+    value: float,
+    cells: CurveCells,
+    figure: BandFigure,
+    design_effect: float,
+    confidence: float,
+    centre: float | None = None,
+) -> Interval:
+    """Return an estimate's interval, by drawing random weights for its labelled rows.
 
-    design: LabelDesign
-    design_effect: float
-    confidence: float
-
-    def interval(self, value: float, figure: BandFigure, edges: Floats | None = None) -> Interval:
-        """With more edges, the bands give another estimate, and the interval is centred on that."""
-        if math.isnan(value):
-            return UNDEFINED
-        model, mass, squares = self.design.model(figure, np.empty(0) if edges is None else edges)
-        below, above = margins(model.value, mass, squares * self.design_effect, self.confidence)
-        centre = value if edges is None else float(model.value(mass))
-        return min(max(centre + below, 0.0), value), max(min(centre + above, 1.0), value)
+    Bands that were cut at more edges give another estimate, which is the default `centre`.
+    """
+    if math.isnan(value):
+        return UNDEFINED
+    model = cells.model(figure)
+    below, above = margins(model.value, cells.mass, cells.squares * design_effect, confidence)
+    if centre is None:
+        centre = float(model.value(cells.mass))
+    return min(max(centre + below, 0.0), value), max(min(centre + above, 1.0), value)
 
 
 def _precision(flagged: Bools, positives: Floats, negatives: Floats) -> Floats:

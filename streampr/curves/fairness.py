@@ -7,9 +7,13 @@ import math
 
 import numpy as np
 
-from streampr.curves.bands import Labelled, log_likelihood
+from streampr.curves.bands import log_likelihood, mass_and_squares
+from streampr.curves.bounds import Spans
+from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
+from streampr.curves.table import CurveTable
 from streampr.curves.tally import Tally
+from streampr.curves.unlabelled import UnlabelledTable
 from streampr.inputs.arrays import Floats
 
 FALSE_ALARMS = 0.004
@@ -24,15 +28,18 @@ _UNLIKE_GROUPS = 0.05, 0.5, 1.0
 """What share of the groups may be unlike the whole, apart from a single one."""
 
 
-def depends_on_score(labelled: Labelled, unlabelled: Runs, false_alarms: float) -> bool:
+def depends_on_score(log: Curve, false_alarms: float) -> bool:
     """Say whether the labelled share varies with the score, beyond chance and enough to matter.
 
     The rows are split at ranks that double from either end. Each split has a likelihood-ratio test,
     with Bonferroni's allowance for their number.
     """
-    lows = _splits(labelled, unlabelled)
-    sides = [_above_and_below([*parts], lows) for parts in (labelled.rows, [unlabelled])]
-    labels, rows = effective_rows(*sides)
+    assert log.unlabelled is not None
+    unlabelled = log.unlabelled.counts.unlabelled
+    lows = _splits([*log.runs, unlabelled], log.spans)
+    labels, rows = _effective_rows(
+        _above_and_below([*log.runs], lows), _above_and_below([unlabelled], lows)
+    )
     all_rows = rows.sum(axis=0)
     with np.errstate(all="ignore"):
         gain = log_likelihood(labels, rows).sum(axis=0)
@@ -67,7 +74,16 @@ def unlike_group(labels: Floats, rows: Floats, false_alarms: float) -> int | Non
     return int(by_group.argmax()) if log_ratio > -math.log(false_alarms) else None
 
 
-def effective_rows(labelled: Floats, unlabelled: Floats) -> tuple[Floats, Floats]:
+def effective_labels_and_rows(counts: CurveTable) -> tuple[Floats, Floats]:
+    """Return how many rows of equal weight each curve's labels are worth, and all its rows."""
+    unlabelled = counts.unlabelled or UnlabelledTable.empty(len(counts))
+    return _effective_rows(
+        mass_and_squares(counts.positive_rows, counts.negative_rows),
+        mass_and_squares(unlabelled.counts.unlabelled),
+    )
+
+
+def _effective_rows(labelled: Floats, unlabelled: Floats) -> tuple[Floats, Floats]:
     """Return how many rows of equal weight the labelled rows are worth, and all rows.
 
     Each argument has a mass, and then the sum of its squared weights. The unit is the larger of the
@@ -90,12 +106,12 @@ def _above_and_below(parts: list[Runs], lows: Floats) -> Floats:
     return np.array(sums)
 
 
-def _splits(labelled: Labelled, unlabelled: Runs) -> Floats:
+def _splits(parts: list[Runs], spans: Spans) -> Floats:
     """Return ascending scores, whose ranks double from the top and from the bottom."""
     scores = []
-    for runs in (*labelled.rows, unlabelled):
+    for runs in parts:
         for tally in runs.tallies:
             ranks = np.geomspace(1, len(tally), 2 + int(math.log2(len(tally)))).astype(np.intp)
             scores += [tally.scores[-ranks], tally.scores[ranks - 1]]
     distinct = Tally(np.unique(np.concatenate(scores).astype(np.float64)))
-    return np.unique(labelled.spans.lowered(distinct).scores)
+    return np.unique(spans.lowered(distinct).scores)

@@ -4,134 +4,126 @@ Each group's unlabelled rows are split into positives and negatives by the group
 estimate for any set of groups is then the sum of theirs, which is stratified sampling.
 """
 
-from collections.abc import Sequence
-from functools import reduce
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.bands import Labelled, RankBands, scaled_by_band
-from streampr.curves.bounds import NO_SPANS, Spans
-from streampr.curves.fairness import effective_rows
-from streampr.curves.runs import Runs
-from streampr.inputs.arrays import Floats
+from streampr.curves.band_edges import even_bands
+from streampr.curves.bands import BandCounts, Bands, PartlyLabelled
+from streampr.curves.bounds import SpanTable
+from streampr.curves.fairness import effective_labels_and_rows
+from streampr.curves.segments import Segments
+from streampr.curves.table import CurveTable
+from streampr.curves.tallies import RunsTable, Tallies, distinct_scores
+from streampr.curves.tally import Tally
+from streampr.curves.unlabelled import Imputed
+from streampr.inputs.arrays import TINY, Bools, Floats, Indices
 
 _FEWEST_FOR_OWN_BANDS = 100
 """Labels. A band needs eight, and under a dozen bands would flatten the group's curve."""
 
 
-class Stratum(NamedTuple):
-    """The rows of one group, or of several together."""
+class _GroupBands(NamedTuple):
+    """The bands of each group. A small group has those of the pool in which it has rows."""
 
-    positives: Runs = Runs()
-    negatives: Runs = Runs()
-    spans: Spans = NO_SPANS
-    unlabelled: Runs = Runs()
-    unlabelled_spans: Spans = NO_SPANS
-    amounts: Runs = Runs()
+    bands: Bands
+    sources: Indices
+    """Where each band is among the groups' own bands, which are followed by those of the pool."""
 
-    def plus(self, other: "Stratum") -> "Stratum":
-        return Stratum(
-            positives=self.positives.plus(other.positives),
-            negatives=self.negatives.plus(other.negatives),
-            spans=self.spans.plus(other.spans),
-            unlabelled=self.unlabelled.plus(other.unlabelled),
-            unlabelled_spans=self.unlabelled_spans.plus(other.unlabelled_spans),
-            amounts=self.amounts.plus(other.amounts),
-        )
+    @staticmethod
+    def of(groups: PartlyLabelled, is_small: Bools, own: Bands, pool: Bands) -> "_GroupBands":
+        scores, segments = distinct_scores([*groups.labelled, groups.unlabelled])
+        in_pool = len(own.lows) + pool.lows.searchsorted(scores, "right") - 1
+        sources = np.where(segments.repeat(is_small), in_pool, own.containing(scores, segments))
+        firsts = segments.starts_of_ties(sources)
+        lows = np.append(own.lows, pool.lows)[sources[firsts]]
+        return _GroupBands(Bands(lows, segments.kept(firsts)), sources[firsts])
 
-    @property
-    def labelled(self) -> Labelled:
-        classes = self.positives, self.negatives
-        return Labelled(classes, classes, self.spans)
-
-    def effective_rows(self) -> tuple[float, float]:
-        """Return how many rows of equal weight its labelled rows are worth, and all its rows."""
-        classes = self.positives, self.negatives
-        labelled = sum(np.array([runs.total, runs.squared.total]) for runs in classes)
-        unlabelled = np.array([self.unlabelled.total, self.unlabelled.squared.total])
-        labels, rows = effective_rows(np.asarray(labelled), unlabelled)
-        return float(labels), float(rows)
-
-    def bands(self) -> RankBands:
-        return RankBands.of(self.labelled, self.unlabelled, self.unlabelled_spans)
+    def column(self, of_own: Floats, of_pool: Floats) -> Floats:
+        return np.append(of_own, of_pool)[self.sources]
 
 
-class Imputed(NamedTuple):
-    """What the unlabelled rows of some groups are taken to be."""
+def imputed_by_group(groups: CurveTable, whole: CurveTable) -> Imputed[RunsTable]:
+    """Return the estimate for each group, given their counts and those of all rows.
 
-    positives: Runs = Runs()
-    negatives: Runs = Runs()
-    """The unlabelled rows, each split by its chance of being a positive."""
-    stood_for: tuple[Runs, Runs] = Runs(), Runs()
-    """At the scores of the labelled positives and negatives, the unlabelled mass they stand for."""
-    amounts: Runs = Runs()
-    """At the scores of the labelled positives, the amounts that they stand for."""
-    unknown: Spans = NO_SPANS
-    """The scores from each low, and below each high, at which some group has no labels."""
-
-    def plus(self, other: Self) -> "Imputed":
-        positives, negatives = map(Runs.plus, self.stood_for, other.stood_for)
-        return Imputed(
-            positives=self.positives.plus(other.positives),
-            negatives=self.negatives.plus(other.negatives),
-            stood_for=(positives, negatives),
-            amounts=self.amounts.plus(other.amounts),
-            unknown=self.unknown.plus(other.unknown),
-        )
-
-
-def imputed_by_group(groups: Sequence[Stratum], whole: Stratum) -> list[Imputed]:
-    """Return the estimate for each group.
-
-    Groups with few labels share one set of bands. In a band where one of them happens to have no
-    label, it takes the share of positives that they have together.
+    Groups with few labels share the bands of their pool. In a band where one of them happens to
+    have no label, it takes the share of positives that they have together.
     """
-    unknown_to_all = whole.bands().unknown_spans
-    is_small = [group.effective_rows()[0] < _FEWEST_FOR_OWN_BANDS for group in groups]
-    small = [group for group, is_in in zip(groups, is_small, strict=True) if is_in]
-    pooled = reduce(Stratum.plus, small, Stratum())
-    shared_bands = pooled.bands()
-    results = []
-    for group, shares_bands in zip(groups, is_small, strict=True):
-        bands = group.bands()
-        unknown = _among_rows(bands.unknown_spans.plus(unknown_to_all), group.unlabelled)
-        if shares_bands:
-            bands = shared_bands
-            unknown = unknown.plus(_among_rows(bands.unknown_spans, group.unlabelled))
-        results.append(_imputed(group, bands)._replace(unknown=unknown))
-    return results
+    rows = PartlyLabelled.of(groups)
+    labels, _ = effective_labels_and_rows(groups)
+    is_small = labels < _FEWEST_FOR_OWN_BANDS
+    own, unknown_in_group = _counted(rows)
+    pool, unknown_in_pool = _counted(_pooled(rows, is_small))
+    _, unknown_in_log = _counted(PartlyLabelled.of(whole))
 
+    chosen = _GroupBands.of(rows, is_small, own.bands, pool.bands)
+    bands = chosen.bands
+    counts = BandCounts(bands, rows)
+    has_labels = counts.labels > 0
+    shares = np.where(has_labels, counts.shares, chosen.column(own.shares, pool.shares))
+    weights = np.maximum(counts.row_weights, chosen.column(own.row_weights, pool.row_weights))
+    # How many rows each label speaks for. In a group that lacks no label, it speaks for itself.
+    times = chosen.column(own.rows, pool.rows)
+    times /= np.maximum(chosen.column(own.labels, pool.labels), TINY)
+    times[~has_labels | bands.segments.repeat(rows.unlabelled.totals == 0)] = 1
 
-def _imputed(group: Stratum, bands: RankBands) -> Imputed:
-    """Take bands that were cut for this group, or for several groups that include it."""
-    counted = RankBands.at(bands.lows, group.labelled, group.unlabelled)
-    shares = np.where(counted.labels > 0, counted.shares, bands.shares)
-    times = bands.rows / np.maximum(bands.labels, 1e-300)
-    times = np.where(counted.labels > 0, times, 1).clip(1)
-    weights = np.maximum(counted.row_weights, bands.row_weights)
-
-    def split(shares: Floats) -> Runs:
-        return scaled_by_band(group.unlabelled, bands, shares, weights * times)
-
-    def stood_for(runs: Runs) -> Runs:
+    def stood_for(labelled: RunsTable) -> RunsTable:
         # Counted t times, a weight w adds a mass of w (t - 1), and squares of w² (t² - 1).
-        return scaled_by_band(runs, bands, times - 1, weights * (times + 1))
+        return bands.scaled(labelled, times - 1, weights * (times + 1))
 
+    starts = ends = RunsTable.empty(len(groups))
+    for spans in (
+        unknown_in_group,
+        _repeated(unknown_in_pool, is_small),
+        _repeated(unknown_in_log, np.ones(len(groups), bool)),
+    ):
+        more_starts, more_ends = _holding_rows(spans, rows.unlabelled.whole)
+        starts = starts.plus(more_starts)
+        ends = ends.plus(more_ends)
     return Imputed(
-        positives=split(shares),
-        negatives=split(1 - shares),
-        stood_for=(stood_for(group.positives), stood_for(group.negatives)),
-        amounts=stood_for(group.amounts),
+        positives=bands.scaled(rows.unlabelled, shares, weights * times),
+        negatives=bands.scaled(rows.unlabelled, 1 - shares, weights * times),
+        stood_for_by_positives=stood_for(groups.positive_rows),
+        stood_for_by_negatives=stood_for(groups.negative_rows),
+        amounts=stood_for(groups.amounts or RunsTable.empty(len(groups))),
+        unknown_starts=starts,
+        unknown_ends=ends,
     )
 
 
-def _among_rows(spans: Spans, rows: Runs) -> Spans:
-    """Return those spans that hold some of the rows, each cut off just above its highest one."""
-    if not (len(spans.low) and rows.total):
-        return NO_SPANS
-    scores = rows.whole().scores.astype(np.float64)
-    starts = scores.searchsorted(spans.low)
-    ends = np.where(spans.high == np.inf, len(scores), scores.searchsorted(spans.high))
-    has_rows = starts < ends
-    return Spans(spans.low[has_rows], np.nextafter(scores[ends[has_rows] - 1], np.inf))
+def _counted(rows: PartlyLabelled) -> tuple[BandCounts, SpanTable]:
+    """Return the rows in their own bands, and the scores that have no labels by design."""
+    bands, unknown = even_bands(rows)
+    return BandCounts(bands, rows), bands.spans_where(unknown)
+
+
+def _pooled(rows: PartlyLabelled, mask: Bools) -> PartlyLabelled:
+    positives, negatives = (labelled.pooled(mask) for labelled in rows.labelled)
+    return PartlyLabelled(
+        labelled=(positives, negatives),
+        weighted=(positives, negatives),
+        unlabelled=rows.unlabelled.pooled(mask),
+        labelled_spans=rows.labelled_spans.pooled(mask),
+        unlabelled_spans=rows.unlabelled_spans.pooled(mask),
+    )
+
+
+def _repeated(spans: SpanTable, mask: Bools) -> SpanTable:
+    """Return the spans of one curve for each of some curves of a table."""
+    count = np.count_nonzero(mask)
+    segments = Segments.of_sizes(np.where(mask, len(spans.low), 0))
+    return SpanTable(np.tile(spans.low, count), np.tile(spans.high, count), segments)
+
+
+def _holding_rows(spans: SpanTable, rows: Tallies) -> tuple[RunsTable, RunsTable]:
+    """Return the starts and ends of the spans that hold rows, cut off just above the highest."""
+    scores = rows.tally.scores
+    firsts = rows.segments.search(scores, spans.low, spans.segments, "left")
+    stops = rows.segments.search(scores, spans.high, spans.segments, "left")
+    stops = np.where(spans.high == np.inf, spans.segments.repeat(rows.segments.ends), stops)
+    kept = np.flatnonzero(firsts < stops)
+    segments = spans.segments.kept(kept)
+    highest = scores[stops[kept] - 1].astype(np.float64)
+    starts = Tallies(Tally(spans.low[kept]), segments)
+    ends = Tallies(Tally(np.nextafter(highest, np.inf)), segments)
+    return RunsTable((starts,)), RunsTable((ends,))

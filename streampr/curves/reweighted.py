@@ -1,4 +1,4 @@
-"""The curve of all rows, estimated from labels that were not a fair sample of them."""
+"""The curves of all rows, estimated from labels that were not a fair sample of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,45 +6,55 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from streampr.curves.bands import scaled_by_band
+from streampr.curves.band_models import BandModels
 from streampr.curves.curve import Curve, read_only
-from streampr.curves.design import LabelDesign, UnlabelledRows
+from streampr.curves.design import LabelDesign, Treatment
 from streampr.curves.estimated import EstimatedTable
-from streampr.curves.imputation import Imputed
 from streampr.curves.resampling import BandFigure, BandModel
 from streampr.curves.runs import Runs
-from streampr.inputs.arrays import Floats
+from streampr.curves.segments import Segments
+from streampr.curves.table import CurveTable
+from streampr.curves.tallies import RunsTable, Tallies
+from streampr.curves.tally import Tally
+from streampr.inputs.arrays import TINY, Floats
 
 
-def reweighted(
-    curve: Curve, design: LabelDesign, unlabelled_rows: UnlabelledRows, imputed: Imputed | None
-) -> Curve:
-    """Return the curve of all rows, given that of the labelled ones."""
-    bands = design.bands
-    shares = design.shares
+def reweighted(table: CurveTable, design: LabelDesign) -> EstimatedTable:
+    """Return the curves of all rows, given a table of counts."""
+    assert table.unlabelled is not None
+    imputed = table.unlabelled.imputed if design.treatment is Treatment.ESTIMATE else None
+    counts = design.counts
     # The squares of the rows make each band as uncertain as its labels are.
-    times = bands.rows / np.maximum(bands.mass.sum(axis=0), 1e-300)
-    weights = bands.row_weights * times
+    times = counts.rows / np.maximum(counts.weighted_labels, TINY)
+    weights = counts.row_weights * times
+    positives, negatives = (_as_if_of(weights, rows, design) for rows in counts.source.labelled)
     if imputed is None:
-        more_positives = scaled_by_band(design.unlabelled, bands, shares, weights)
-        more_negatives = scaled_by_band(design.unlabelled, bands, 1 - shares, weights)
+        unlabelled = counts.source.unlabelled
+        positives = positives.plus(design.bands.scaled(unlabelled, design.shares, weights))
+        negatives = negatives.plus(design.bands.scaled(unlabelled, 1 - design.shares, weights))
     else:
-        more_positives, more_negatives = imputed.positives, imputed.negatives
-    positives, negatives = (
-        scaled_by_band(runs, bands, np.ones(len(shares)), weights) for runs in design.labelled.rows
-    )
-    amounts = curve.amounts
+        positives = positives.plus(imputed.positives)
+        negatives = negatives.plus(imputed.negatives)
+
+    amounts = table.amounts
     if amounts is not None and imputed is not None:
         amounts = amounts.plus(imputed.amounts)
     elif amounts is not None:
-        amounts = scaled_by_band(amounts.plus(unlabelled_rows.amounts), bands, times, times)
-    estimate = replace(
-        curve,
-        positive_runs=Runs(positives.tallies + more_positives.tallies),
-        negative_runs=Runs(negatives.tallies + more_negatives.tallies),
-        amounts=amounts,
+        amounts = design.bands.scaled(amounts.plus(table.unlabelled.counts.amounts), times, times)
+    estimates = replace(
+        table, positive_rows=positives, negative_rows=negatives, amounts=amounts, unlabelled=None
     )
-    return ReweightedCurve.of(estimate, design)
+    return EstimatedTable.of(estimates, {0: design})
+
+
+def _as_if_of(weights: Floats, rows: RunsTable, design: LabelDesign) -> RunsTable:
+    """Return the estimated curves' rows with the squares that rows of these weights would have."""
+    tally, segments = rows.whole.tally, rows.whole.segments
+    weight_of_entries = design.bands.spread_over(rows.whole).repeat(np.maximum(weights, TINY))
+    mass = tally.masses()
+    is_estimated = segments.repeat(design.is_estimated)
+    squares = np.where(is_estimated, mass * weight_of_entries, tally.squared())
+    return RunsTable((Tallies(Tally(tally.scores, mass, squares), segments),))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,6 +62,7 @@ class ReweightedCurve(Curve):
     """A curve whose figures come from an `EstimatedTable`."""
 
     design: LabelDesign
+    """That of a table of this one curve."""
 
     @staticmethod
     def of(curve: Curve, design: LabelDesign) -> "ReweightedCurve":
@@ -62,8 +73,8 @@ class ReweightedCurve(Curve):
         return EstimatedTable.of(self._counts(), {0: self.design})
 
     def band_model(self, figure: BandFigure, edges: Floats) -> tuple[BandModel, Floats]:
-        model, _, _ = self.design.model(figure, edges)
-        return model, self.design.lows_with(edges)
+        cells = BandModels(self.design, edges, Segments.single(len(edges))).cells_of(0)
+        return cells.model(figure), cells.lows
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> "ReweightedCurve":
         table = self.table.scaled(positives, negatives)

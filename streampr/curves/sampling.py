@@ -1,12 +1,13 @@
 """How the rows that were counted stand for all rows. Only here do counts become estimates."""
 
-from typing import NamedTuple, overload
+from dataclasses import replace
+from typing import NamedTuple
 
 from streampr.curves.curve import Curve
-from streampr.curves.design import LabelDesign, Treatment, UnlabelledRows
-from streampr.curves.imputation import Imputed
+from streampr.curves.design import LabelDesign, Treatment
 from streampr.curves.reweighted import reweighted
 from streampr.curves.table import CurveTable
+from streampr.curves.views import curve_of
 
 
 class SamplingDesign(NamedTuple):
@@ -19,55 +20,31 @@ class SamplingDesign(NamedTuple):
     """The share of the negatives that was kept, if they were down-sampled."""
     treatment: Treatment = Treatment.FAIR_SAMPLE
     """What becomes of the rows without a label, if there are any."""
-    imputed: Imputed | None = None
-    """Where a log is estimated group by group, the estimate for the groups that these rows are."""
 
     @property
     def is_down_sampled(self) -> bool:
         """Whether each negative that was counted stands for others that were dropped."""
         return self.negative_rate is not None and self.negative_rate < 1
 
-    def with_labels_as_in(self, other: "SamplingDesign") -> "SamplingDesign":
-        """Return the other design with this negative rate, which is a setting of an accumulator."""
-        return other._replace(negative_rate=self.negative_rate)
+    def applied(self, counts: CurveTable, *, even_if_fair: bool = False) -> CurveTable:
+        """Return the curves of all rows, given the counts of the rows that were kept.
 
-    def plus(self, other: "SamplingDesign") -> "SamplingDesign":
-        """Return the design of two sets of rows together.
-
-        The estimates for groups of one log add up. Any other sum is left without an estimate by
-        group, until the design is decided again for the whole log.
+        Where the labelled rows are a fair sample they speak for themselves, unless the others are
+        to be counted `even_if_fair`.
         """
-        if self.imputed is None or other.imputed is None:
-            return self._replace(imputed=None)
-        return self._replace(imputed=self.imputed.plus(other.imputed))
-
-    @overload
-    def applied(self, counts: CurveTable) -> CurveTable: ...
-
-    @overload
-    def applied(
-        self, counts: Curve, unlabelled: UnlabelledRows | None, *, even_if_fair: bool
-    ) -> Curve: ...
-
-    def applied(
-        self,
-        counts: Curve | CurveTable,
-        unlabelled: UnlabelledRows | None = None,
-        *,
-        even_if_fair: bool = False,
-    ) -> Curve | CurveTable:
-        """Return the curves of all rows, given the counts of the labelled rows that were kept.
-
-        Unlabelled rows are estimated for one curve at a time. Where the labelled rows are a fair
-        sample they speak for themselves, unless the others are to be counted `even_if_fair`.
-        """
-        if unlabelled is not None and (even_if_fair or not unlabelled.are_fair(self.treatment)):
-            assert isinstance(counts, Curve)
-            labels = LabelDesign.of(
-                counts.runs, counts.spans, unlabelled, self.treatment, self.imputed
-            )
-            if labels is not None:
-                counts = reweighted(counts, labels, unlabelled, self.imputed)
+        table = counts
+        if (unlabelled := counts.unlabelled) is not None:
+            is_fair = self.treatment is Treatment.FAIR_SAMPLE
+            is_fair &= not (unlabelled.has_probabilities.any() or unlabelled.stood_for.any())
+            labels = None
+            if even_if_fair or not is_fair:
+                labels = LabelDesign.of(counts, self.treatment)
+            table = reweighted(counts, labels) if labels else replace(counts, unlabelled=None)
         if self.negative_rate is not None:
-            counts = counts.corrected(self.negative_rate)
-        return counts
+            table = table.corrected(self.negative_rate)
+        return table
+
+    def applied_to_curve(self, counts: Curve, *, even_if_fair: bool = False) -> Curve:
+        if counts.unlabelled is None and self.negative_rate is None:
+            return counts
+        return curve_of(self.applied(counts.table, even_if_fair=even_if_fair), 0)

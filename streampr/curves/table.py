@@ -30,6 +30,7 @@ from streampr.curves.segments import Segments
 from streampr.curves.steps import Steps, are_worth_blocks, average_precision
 from streampr.curves.tallies import RunsTable, distinct_scores
 from streampr.curves.units import CommonUnits, UnitTable
+from streampr.curves.unlabelled import UnlabelledTable
 from streampr.inputs.arrays import Bools, Floats, first
 from streampr.inputs.errors import InputError
 
@@ -69,6 +70,8 @@ class CurveTable:
     """The positives, with what they are worth as their mass."""
     negative_rate: float | None = None
     """The share of the negatives that was kept, if the curves have been corrected for that."""
+    unlabelled: UnlabelledTable | None = None
+    """Only a table of counts has these rows, which none of its figures includes."""
 
     def __len__(self) -> int:
         return len(self.has_missed)

@@ -1,7 +1,6 @@
 """From curves to a table of them, and back."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
 from streampr.curves.units import CommonUnits, UnitTable
+from streampr.curves.unlabelled import UnlabelledTable
 
 
 def table_of(curves: Sequence[Curve]) -> CurveTable:
@@ -22,6 +22,7 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
     if len(curves) == 1:
         return curves[0].table
     has_amounts = any(curve.amounts is not None for curve in curves)
+    unlabelled = [curve.unlabelled for curve in curves]
     table = CurveTable(
         positive_rows=RunsTable.of([curve.positive_runs for curve in curves]),
         negative_rows=RunsTable.of([curve.negative_runs for curve in curves]),
@@ -34,6 +35,7 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
         if has_amounts
         else None,
         negative_rate=curves[0].negative_rate if curves else None,
+        unlabelled=UnlabelledTable.of(unlabelled) if any(unlabelled) else None,
     )
     return _with_designs(table, label_designs(curves))
 
@@ -49,6 +51,10 @@ def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
     amounts = None
     if any(table.amounts is not None for table in tables):
         amounts = RunsTable.concatenated([t.amounts or RunsTable.empty(len(t)) for t in tables])
+    unlabelled = None
+    if any(table.unlabelled is not None for table in tables):
+        filled = [table.unlabelled or UnlabelledTable.empty(len(table)) for table in tables]
+        unlabelled = UnlabelledTable.concatenated(filled)
     whole = CurveTable(
         positive_rows=RunsTable.concatenated([table.positive_rows for table in tables]),
         negative_rows=RunsTable.concatenated([table.negative_rows for table in tables]),
@@ -59,6 +65,7 @@ def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
         units=units,
         amounts=amounts,
         negative_rate=tables[0].negative_rate,
+        unlabelled=unlabelled,
     )
     firsts = Segments.of_sizes(list(map(len, tables))).starts.tolist()
     designs = {
@@ -72,7 +79,7 @@ def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
 def curve_of(table: CurveTable, index: int) -> Curve:
     """Return one curve of a table. It shares the table's arrays."""
     curve = Curve.of_table(table, index)
-    if (design := _designs_of(table).get(index)) is not None:
+    if isinstance(table, EstimatedTable) and (design := table.design_of(index)) is not None:
         curve = ReweightedCurve.of(curve, design)
     if len(table) == 1:  # Whatever the table has computed is then not computed again.
         vars(curve)["table"] = table
@@ -86,18 +93,6 @@ def label_designs(curves: Sequence[Curve]) -> dict[int, LabelDesign]:
         for index, curve in enumerate(curves)
         if isinstance(curve, ReweightedCurve)
     }
-
-
-def as_unknown(curve: Curve) -> Curve:
-    """Return a curve with no figure known, unless all its rows have labels.
-
-    That is for a model whose rows another model's score has kept from having labels.
-    """
-    if not isinstance(curve, ReweightedCurve):
-        return curve
-    bands = curve.design.bands
-    unknown = bands._replace(unknown=np.ones(len(bands.lows), bool))
-    return replace(curve, design=curve.design._replace(bands=unknown))
 
 
 def _units_of(curves: Sequence[Curve]) -> UnitTable | CommonUnits | None:

@@ -1,14 +1,17 @@
 """The settled window of a monitor, with its rows that never got a label treated as a log's are."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TypeVar
 
 from streampr.accumulators import unlabelled
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
-from streampr.accumulators.unlabelled import ScoreColumn
+from streampr.accumulators.unlabelled import GroupCounts
 from streampr.curves.design import Treatment
-from streampr.inputs.keys import Key
+from streampr.curves.imputation import imputed_by_group
+from streampr.curves.unlabelled import imputed_of, total_imputed
+from streampr.curves.views import table_of
 from streampr.monitoring.groups import Groups
 
 Rows = TypeVar("Rows", bound=Accumulator)
@@ -54,8 +57,10 @@ class SettledRows:
 
     def treated(self, rows: Rows) -> Rows:
         """Return other rows of this monitor, such as one step's, treated as the window is."""
-        for column in rows.score_columns():
-            self._treat(column)
+        if self._declared == "skip":
+            rows.drop_unlabelled()
+        else:
+            rows.decide_design(self._treatment)
         return rows
 
     @cached_property
@@ -67,25 +72,34 @@ class SettledRows:
 
     def _decide(self) -> None:
         whole, groups = self.of(""), self._groups.settled_by_name()
-        by_key: dict[Key, Buffered] = {}
-        if len(groups) > 1:
-            by_key.update(groups.items())
-        column = ScoreColumn(whole, by_key)
-        self._has_probabilities = column.has_probabilities
+        parts = list(groups.values()) if len(groups) > 1 else []
+        self._has_probabilities = whole.has_probabilities
         if not self._has_probabilities:
-            self._why_unfair = unlabelled.why_unfair([column], ["group"])
+            by_group = None
+            if parts:
+                counts = table_of([part.counts() for part in parts])
+                by_group = GroupCounts(["group"], list(groups), counts)
+            self._why_unfair = unlabelled.why_unfair([whole.counts()], by_group)
         if self._declared is None and whole.skipped:
             totals = whole.totals
             self.lacks_negatives = totals.positive_rows > 0 and totals.negative_rows == 0
-        self._treat(column)
-        if len(groups) > 1:
-            self._rows = groups | {"": whole}
+        if self._declared == "skip":
+            for rows in (whole, *parts):
+                rows.drop_unlabelled()
         else:
-            self._rows = dict.fromkeys([*groups, ""], whole)
+            _decide_together(whole, parts, self._treatment)
+        self._rows = groups | {"": whole} if parts else dict.fromkeys([*groups, ""], whole)
 
-    def _treat(self, column: ScoreColumn) -> None:
-        if self._declared != "skip":
-            unlabelled.decide(column, self._treatment)
-            return
-        for curve in (column.whole, *column.groups.values()):
-            curve.drop_unlabelled()
+
+def _decide_together(whole: Buffered, groups: Sequence[Buffered], declared: Treatment) -> None:
+    """Decide on the design of all rows and of their groups, as a `GroupedPR` of them would."""
+    whole.decide_design(declared)
+    treatment = whole.design.treatment
+    for group in groups:
+        group.treat_unlabelled(treatment)
+    if treatment is Treatment.ESTIMATE and groups:
+        counts = table_of([group.counts() for group in groups])
+        imputed = imputed_by_group(counts, whole.counts().table)
+        for place, group in enumerate(groups):
+            group.impute(imputed_of(imputed, place))
+        whole.impute(total_imputed(imputed))

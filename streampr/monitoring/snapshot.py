@@ -12,9 +12,11 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.windowed import WindowedPR
+from streampr.curves.design import Treatment
 from streampr.curves.intervals import UNDEFINED
-from streampr.curves.sampling import SamplingDesign
+from streampr.curves.runs import Runs
 from streampr.curves.units import UnitSums
+from streampr.curves.unlabelled import Imputed
 from streampr.inputs.keys import Key, period_of
 from streampr.monitoring.alarms import Alarm
 from streampr.monitoring.ledger import pooled
@@ -28,12 +30,25 @@ if TYPE_CHECKING:
     from streampr.analysis.evaluated import Evaluation
     from streampr.analysis.groups import Groups
 
-_Pickled = tuple[dict[str, object], dict[str, SamplingDesign]]
-"""A snapshot's attributes, and the sampling design of each group's settled rows."""
+
+class _Decided(NamedTuple):
+    """What a monitor has decided of some settled rows that have no label."""
+
+    treatment: Treatment
+    imputed: Imputed[Runs] | None
+
+    @staticmethod
+    def of(rows: Buffered) -> "_Decided":
+        unlabelled = rows.counts().unlabelled
+        return _Decided(rows.design.treatment, None if unlabelled is None else unlabelled.imputed)
+
+
+_Pickled = tuple[dict[str, object], dict[str, _Decided]]
+"""A snapshot's attributes, and what was decided for each group."""
 
 
 class GroupViews(NamedTuple):
-    settled: Accumulator
+    settled: Buffered
     recent: Recent
     estimated: Estimated
 
@@ -75,14 +90,14 @@ class Snapshot:
 
     def __getstate__(self) -> _Pickled:
         # An accumulator's pickle has only its counts, and not what the monitor has decided of them.
-        designs = {name: views.settled.design for name, views in self.views.items()}
-        return vars(self), designs
+        return vars(self), {name: _Decided.of(views.settled) for name, views in self.views.items()}
 
     def __setstate__(self, state: _Pickled) -> None:
-        attributes, designs = state
+        attributes, decisions = state
         vars(self).update(attributes)
-        for name, design in designs.items():
-            self.views[name].settled.design = design
+        for name, decided in decisions.items():
+            self.views[name].settled.treat_unlabelled(decided.treatment)
+            self.views[name].settled.impute(decided.imputed)
 
     def _keys(self) -> dict[str, object]:
         return {

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streampr.accumulators import unlabelled
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.grouped import GroupedPR
@@ -88,8 +87,7 @@ def _checked_baseline(source: Accumulator | Name) -> Accumulator:
 def _of_all_rows(baseline: Accumulator) -> Accumulator:
     """Have a baseline's unlabelled rows estimated. It was taken only if that is sound."""
     baseline.origin = NO_ORIGIN
-    for column in baseline.score_columns():
-        unlabelled.decide(column, Treatment.ESTIMATE)
+    baseline.decide_design(Treatment.ESTIMATE)
     return baseline
 
 

@@ -7,6 +7,7 @@ import math
 from typing import TYPE_CHECKING
 
 from streampr.curves.curve import Curve
+from streampr.curves.design import Treatment
 from streampr.curves.reweighted import ReweightedCurve
 from streampr.render.figures import mass, ratio
 from streampr.render.wording import Facts, assumed_prevalence
@@ -35,9 +36,9 @@ def reweighting_facts(curve: Curve) -> Facts:
     facts: Facts = []
     if not isinstance(curve, ReweightedCurve):
         return facts
-    if curve.design.is_fair:
+    if curve.design.treatment is Treatment.FAIR_SAMPLE:
         facts += [("Reweighted", "A budget counts every row, so these are estimates for all rows.")]
-    elif curve.design.has_probabilities:
+    elif curve.design.by_probabilities.item():
         facts += [("Reweighted", "These are estimates for all rows, by their chances of a label.")]
     else:
         facts += [

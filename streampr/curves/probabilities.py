@@ -1,0 +1,69 @@
+"""What a log's sampling probabilities say of the rows that its sample was drawn from.
+
+Each function takes the counts of a whole log, as a table of one curve.
+"""
+
+import math
+
+from streampr.curves.band_edges import even_bands
+from streampr.curves.bands import BandCounts, PartlyLabelled, mass_and_squares
+from streampr.curves.stand_ins import BEYOND_CHANCE, missing_share
+from streampr.curves.table import CurveTable
+from streampr.curves.unlabelled import UnlabelledTable
+
+
+def is_sample_alone(log: CurveTable) -> bool:
+    """Say whether rows with probabilities are a sample without the log that it was drawn from."""
+    unlabelled = log.unlabelled
+    if unlabelled is None or _has_rows_not_drawn(unlabelled):
+        return False
+    stood_for = unlabelled.stood_for.item()
+    if stood_for > 1.5 * unlabelled.counts.unlabelled.totals.item():
+        return True
+    return stood_for > 0 and _is_half_done(PartlyLabelled.of(log), unlabelled)
+
+
+def share_stood_for(log: CurveTable) -> float:
+    """Return the share of all rows that a sample stands for, or 1 if chance explains the rest.
+
+    The sum of 1 / p over the rows that were drawn estimates the number that they were drawn from
+    (Horvitz and Thompson). Ranges of scores that had no chance of a label are left out.
+    """
+    unlabelled = log.unlabelled
+    if unlabelled is None or not _has_rows_not_drawn(unlabelled):
+        return 1.0
+    source = PartlyLabelled.of(log)
+    bands, unknown = even_bands(source)
+    rows = BandCounts(bands, source).rows
+    given = float(rows.sum())
+    stood_for, variance = mass_and_squares(*source.weighted).ravel().tolist()
+    if stood_for - given > BEYOND_CHANCE * math.sqrt(variance):
+        return float(stood_for / given)
+
+    with_a_chance = float(rows[~unknown].sum())
+    drawn = mass_and_squares(*source.weighted, unlabelled.counts.pending)
+    stood_for, variance = drawn.ravel().tolist()
+    if not stood_for:
+        return 1.0
+    # A sample that falls short by chance also understates its variance, by about as much.
+    error = math.sqrt(variance * with_a_chance / stood_for)
+    if with_a_chance - stood_for > BEYOND_CHANCE * error:
+        return float(stood_for / given)
+    return 1.0
+
+
+def _has_rows_not_drawn(unlabelled: UnlabelledTable) -> bool:
+    return bool(unlabelled.pending_rows < unlabelled.counts.unlabelled.totals * (1 - 1e-9))
+
+
+def _is_half_done(source: PartlyLabelled, unlabelled: UnlabelledTable) -> bool:
+    """Tell a sample on its own from a whole log in which every row has its probability.
+
+    In a whole log the labelled rows stand for all rows, and had better chances than the others.
+    """
+    labels, _ = mass_and_squares(*source.labelled)
+    weighted_labels, _ = mass_and_squares(*source.weighted)
+    weight_of_pending = unlabelled.counts.pending.totals / unlabelled.pending_rows
+    are_alike = weight_of_pending < 1.2 * weighted_labels / labels
+    missing = missing_share(source, source.unlabelled.totals + labels)
+    return bool(are_alike and missing > 1 / 3)
