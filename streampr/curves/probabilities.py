@@ -17,10 +17,10 @@ def is_sample_alone(log: CurveTable) -> bool:
     unlabelled = log.unlabelled
     if unlabelled is None or _has_rows_not_drawn(unlabelled):
         return False
-    stood_for = unlabelled.stood_for.item()
-    if stood_for > 1.5 * unlabelled.counts.unlabelled.totals.item():
-        return True
-    return stood_for > 0 and _is_half_done(PartlyLabelled.of(log), unlabelled)
+    if not unlabelled.stood_for.item():
+        return False
+    source = PartlyLabelled.of(log)
+    return _stands_for_absent_rows(source, unlabelled) or _is_half_done(source, unlabelled)
 
 
 def share_stood_for(log: CurveTable) -> float:
@@ -54,6 +54,17 @@ def share_stood_for(log: CurveTable) -> float:
 
 def _has_rows_not_drawn(unlabelled: UnlabelledTable) -> bool:
     return bool(unlabelled.pending_rows < unlabelled.counts.unlabelled.totals * (1 - 1e-9))
+
+
+def _stands_for_absent_rows(source: PartlyLabelled, unlabelled: UnlabelledTable) -> bool:
+    """Say whether the labels stand for far more rows than lack one, and not by chance."""
+    stood_for = unlabelled.stood_for.item()
+    lacking = source.unlabelled.totals.item()
+    mass, squares = mass_and_squares(*source.labelled, source.unlabelled).ravel().tolist()
+    # If these are all the rows, each adds w² (1/p - 1) to the variance of what is stood for.
+    variance = squares / mass * (stood_for + unlabelled.counts.pending.totals.item() - lacking)
+    is_beyond_chance = stood_for - lacking > BEYOND_CHANCE * math.sqrt(max(variance, 0))
+    return not lacking or (stood_for > 1.5 * lacking and is_beyond_chance)
 
 
 def _is_half_done(source: PartlyLabelled, unlabelled: UnlabelledTable) -> bool:

@@ -22,7 +22,7 @@ def reviewed(seed, chances, rows=12_000):
         "shop": rng.zipf(1.2, rows) % GROUPS,
         "score": score,
         "label": np.where(rng.random(rows) < probability, truth, np.nan),
-        "probability": probability,
+        "chance": probability,
         "weight": rng.integers(1, 4, rows),
     }
     return pd.DataFrame(columns)
@@ -34,6 +34,32 @@ def high_scores_mostly(score):
 
 def high_scores_only(score):
     return np.where(score > 0.5, 0.8, 0)
+
+
+def figures(result):
+    point = result.points[0]
+    return [
+        result.positives,
+        result.average_precision,
+        *result.average_precision_interval,
+        point.precision,
+        *point.precision_interval,
+        *np.ravel(result.curve.unknown_scores),
+    ]
+
+
+@pytest.mark.parametrize("chances", [high_scores_mostly, high_scores_only])
+@pytest.mark.parametrize("weight", [None, "weight"])
+def test_by_probabilities_a_group_has_the_estimate_of_its_rows_alone(chances, weight):
+    log = reviewed(0, chances)
+    options = {"sampling_probability": "chance", "weight": weight, "thresholds": 1.5}
+    result = evaluate(log, by="shop", **options)
+    columns = result.to_dict()["groups"]
+    for shop, rows in log.groupby("shop"):
+        alone = evaluate(rows, **options)
+        assert figures(result.groups[shop]) == pytest.approx(figures(alone), nan_ok=True)
+        interval = columns[shop]["points"][0]["precision_interval"]
+        assert interval == pytest.approx(alone.points[0].precision_interval)
 
 
 @pytest.mark.parametrize("options", [{"unlabelled": "estimate"}, {"sampling_probability": "p"}])
