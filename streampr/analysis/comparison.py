@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Unpack
 
+import numpy as np
+
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
@@ -118,6 +120,8 @@ def compare(
                 parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
 
             of_models = curves_of_models(parted.whole, unknown)
+            # The rows that a join has skipped are in no group, and so not in the groups' total.
+            of_models = [replace(model, skipped=np.array([pr.skipped])) for model in of_models]
             curves = [model.curve(0) for model in of_models]
             estimates = label_designs(curves)
             with_intervals = 0 in estimates or not _lacks_negatives(pr.design, curves[0])

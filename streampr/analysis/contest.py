@@ -19,7 +19,7 @@ from streampr.analysis.paired import (
     Summand,
     Sums,
 )
-from streampr.curves.choice import Goal
+from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.intervals import FEW_POSITIVES, Intervals
 from streampr.inputs.arrays import Bools, Floats
 
@@ -149,7 +149,10 @@ class Contest:
             )
         unless_unknown = np.where(is_unknown, np.nan, 0.0)
 
-        gain = goal.achieved_at(new.points) - goal.achieved_at(old.points) + unless_unknown
+        before, after = goal.achieved_at(old.points), goal.achieved_at(new.points)
+        # The same rows, summed in another order, must not make a model the better one.
+        is_tie = np.isclose(after, before, rtol=ROUNDING, atol=0)
+        gain = np.where(is_tie, 0.0, after - before) + unless_unknown
         differing = sums[summands.disagreement]
         both = Disagreement.caught_by_both(differing, old.points.tp, new.points.tp) + unless_unknown
         below, above = _no_margins(len(gain))
