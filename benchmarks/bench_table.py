@@ -79,6 +79,30 @@ def by_groups(kind):
         print_ratio(f"  {name}", times[name] / times["plain"], at_most=target)
 
 
+def with_unlabelled_rows():
+    """The interval of each estimate is a simulation, so it is timed apart from the figures."""
+    log = log_of("even")
+    chances = np.where(log["score"].to_numpy() > 0.5, 0.9, 0.3)
+    lacks_label = np.random.default_rng(3).random(ROWS) > chances
+    labels = pa.array(log["label"].to_numpy(), mask=lacks_label)
+    reviewed = log.set_column(0, "label", labels).append_column("chance", pa.array(chances))
+
+    def mean_ap(log, **options):
+        return streampr.evaluate(log, by="shop", **options).mean_average_precision
+
+    def with_intervals():
+        return streampr.evaluate(reviewed, by="shop", unlabelled="estimate").to_arrow()
+
+    jobs = {
+        "plain": partial(mean_ap, log),
+        "estimated": partial(mean_ap, reviewed, unlabelled="estimate"),
+        "by probabilities": partial(mean_ap, reviewed, sampling_probability="chance"),
+    }
+    times, _ = race(jobs, 3)
+    times |= race({"estimated, with intervals": with_intervals}, 1)[0]
+    print_times("The same groups, where labels depend on the score", times)
+
+
 def by_the_hour(folder):
     hourly = partial(streampr.evaluate, log_of("even"), time="time", every="1h")
     jobs = {
@@ -131,6 +155,7 @@ def main(folder):
         print(f"  {name:34} {in_a_process(ask_of_a_new_log, name)[1]:9.0f} MB")
     for kind in ("even", "uneven"):
         by_groups(kind)
+    with_unlabelled_rows()
     by_the_hour(folder)
     refusing_periods()
 
