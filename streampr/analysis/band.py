@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streampr.curves.buckets import student
 from streampr.curves.curve import Curve
-from streampr.curves.units import student
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Checked
 from streampr.inputs.units import BUCKETS

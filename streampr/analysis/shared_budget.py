@@ -19,11 +19,11 @@ from streampr.analysis.parts import Parts
 from streampr.analysis.policy import Chosen, Policy
 from streampr.analysis.prevalence import Shift
 from streampr.columns.rows import RowReader
+from streampr.curves.buckets import student
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, z_score
 from streampr.curves.point import OperatingPoint
-from streampr.curves.units import student
 from streampr.engine.query import Query
 from streampr.engine.reducers import AccumulatingReducer
 from streampr.engine.scan import Scan

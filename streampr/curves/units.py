@@ -6,16 +6,15 @@ much less, so they keep their care for small counts.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from streampr.curves.intervals import Influence, RowWeights
+from streampr.curves.buckets import BucketTable
+from streampr.curves.intervals import RowWeights
 from streampr.curves.segments import Segments, weighted_counts
-from streampr.curves.steps import Steps
-from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.units import BUCKETS
 
@@ -23,23 +22,8 @@ FEW_BUCKETS = 20
 """With positives in fewer, which takes some 30 units, a design effect is poorly known."""
 
 
-def student(z: float, freedom: float) -> float:
-    """Return Student's t for a normal z, by Wallace's approximation, which errs on the wide side.
-
-    >>> round(student(1.96, 5), 2), round(student(1.96, 30), 2)
-    (2.58, 2.04)
-    """
-    return float(_student(z, freedom))
-
-
-def _student(z: Floats | float, freedom: Array | float) -> Floats:
-    scaled = z * (8 * freedom + 3) / (8 * freedom + 1)
-    t: Floats = np.sqrt(freedom * np.expm1(np.minimum(scaled**2 / freedom, 200)))
-    return t
-
-
 def as_normal(t: Floats, freedom: Floats | float) -> Floats:
-    """The inverse of `student`."""
+    """The inverse of `buckets.student`."""
     z: Floats = (8 * freedom + 1) / (8 * freedom + 3) * np.sqrt(freedom * np.log1p(t**2 / freedom))
     return z
 
@@ -64,18 +48,10 @@ class UnitSums(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class UnitTable:
-    """The unit sums of each of many curves. Most cells of a short curve are empty, and left out."""
+class UnitTable(BucketTable):
+    """The unit sums of each of many curves."""
 
-    lows: Floats
-    bins: Segments
-    """Each curve's bins, among the `lows`. A curve without units has none."""
-    cells: Indices
-    """Each is `(bin * 2 + class) * BUCKETS + bucket`, where the positives are class 0.
-
-    A cell may come several times.
-    """
-    mass: Floats
+    WIDTH: ClassVar[int] = BUCKETS
 
     @staticmethod
     def of(curves: Sequence[UnitSums | None]) -> "UnitTable":
@@ -92,38 +68,12 @@ class UnitTable:
         lows = np.concatenate([curve.lows for curve in sums])
         return UnitTable(lows, bins, np.concatenate(cells), np.concatenate(masses))
 
-    @staticmethod
-    def empty(curves: int) -> "UnitTable":
-        return UnitTable(np.empty(0), Segments.equal(curves, 0), np.empty(0, np.intp), np.empty(0))
-
-    @staticmethod
-    def concatenated(tables: Sequence["UnitTable"]) -> "UnitTable":
-        first_bins = Segments.of_sizes([len(table.lows) for table in tables]).starts
-        cells = [
-            table.cells + first_bin * 2 * BUCKETS
-            for table, first_bin in zip(tables, first_bins, strict=True)
-        ]
-        return UnitTable(
-            lows=np.concatenate([table.lows for table in tables]),
-            bins=Segments.concatenated([table.bins for table in tables]),
-            cells=np.concatenate(cells),
-            mass=np.concatenate([table.mass for table in tables]),
-        )
-
     def sums_of(self, curve: int) -> UnitSums | None:
-        bins = self.bins.slice_of(curve)
-        count = bins.stop - bins.start
-        if not count:
+        table = self.of_curve(curve)
+        if table is None:
             return None
-        order, by_curve = self._by_curve
-        used = order[by_curve.slice_of(curve)]
-        cells = self.cells[used] - bins.start * 2 * BUCKETS
-        mass = weighted_counts(cells, self.mass[used], count * 2 * BUCKETS)
-        return UnitSums(self.lows[bins], mass.reshape(count, 2, BUCKETS).transpose(1, 2, 0))
-
-    def scaled(self, positives: float, negatives: float) -> "UnitTable":
-        factors = np.array([positives, negatives])[self.cells // BUCKETS % 2]
-        return replace(self, mass=self.mass * factors)
+        mass = weighted_counts(table.cells, table.mass, len(table.lows) * 2 * BUCKETS)
+        return UnitSums(table.lows, mass.reshape(-1, 2, BUCKETS).transpose(1, 2, 0))
 
     @cached_property
     def buckets(self) -> Indices:
@@ -131,24 +81,12 @@ class UnitTable:
         buckets: Indices = np.count_nonzero(self._positives_by_bucket, axis=1)
         return buckets
 
-    def widening(self, z: Floats | float, curves: Indices | slice = slice(None)) -> Floats:
-        """Return what a variance is multiplied by, for having been estimated from the buckets."""
-        degrees_of_freedom = np.maximum(self.buckets[curves] - 1, 1)
-        factors = np.square(_student(z, degrees_of_freedom) / z)
-        return np.where(self.bins.sizes[curves] > 0, factors, 1.0)
-
     @np.errstate(all="ignore")
     def of_average_precision(self, weights: RowWeights) -> Floats:
         """Return the design effect of each curve's AP."""
-        positives, negatives = self._pooled
-        tp, fp = self._flagged
-        totals = self.bins.sum(positives)
-        steps = Steps(Tally(self.lows, positives, positives), tp, fp, self.bins, totals)
-        influence = Influence.of(steps)
-        independent = influence.variance(
-            positives * self.bins.repeat(weights.positive),
-            negatives * self.bins.repeat(weights.negative),
-        )
+        influence = self._influence
+        totals = influence.steps.totals
+        independent = self._variance_if_independent(weights)
         by_class = np.column_stack([influence.of_positive, influence.of_negative]).ravel()
         by_bucket = self._by_bucket(self.mass * by_class[self.cells // BUCKETS])
         # The influence is scaled back to rows, as half a row is the unit of the prior.
@@ -205,36 +143,9 @@ class UnitTable:
         flagged = all_stretches.suffix_sums(mass).reshape(2, BUCKETS, size)[:, :, :-1]
         return flagged[0].T, flagged[1].T
 
-    def _by_bucket(self, values: Floats) -> Floats:
-        """Return the sums of a value of each cell, in a row for each curve."""
-        sums = weighted_counts(self._curve_and_bucket, values, len(self.bins) * BUCKETS)
-        return sums.reshape(-1, BUCKETS)
-
-    @cached_property
-    def _curve_and_bucket(self) -> Indices:
-        curves = self.bins.owners[self.cells // (2 * BUCKETS)]
-        return curves * BUCKETS + self.cells % BUCKETS
-
-    @cached_property
-    def _by_curve(self) -> tuple[Indices, Segments]:
-        curves = self._curve_and_bucket // BUCKETS
-        sizes = np.bincount(curves, minlength=len(self.bins))
-        return curves.argsort(kind="stable"), Segments.of_sizes(sizes)
-
     @cached_property
     def _positives_by_bucket(self) -> Floats:
-        return self._by_bucket(np.where(self.cells // BUCKETS % 2 == 0, self.mass, 0.0))
-
-    @cached_property
-    def _pooled(self) -> tuple[Floats, Floats]:
-        """The positives and the negatives in each bin."""
-        mass = weighted_counts(self.cells // BUCKETS, self.mass, 2 * len(self.lows))
-        return mass[0::2], mass[1::2]
-
-    @property
-    def _flagged(self) -> tuple[Floats, Floats]:
-        positives, negatives = self._pooled
-        return self.bins.suffix_sums(positives), self.bins.suffix_sums(negatives)
+        return self._by_bucket(np.where(self._classes == 0, self.mass, 0.0))
 
 
 @dataclass(frozen=True, eq=False)
