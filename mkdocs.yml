@@ -24,7 +24,7 @@ plugins:
                 group_template|curve_template|bytes|positive_entries|drop_negatives|on_grids|regrouped|\
                 curve_keys|key_names|of|parts|for_labels|given|of_files|of_rows|template|\
                 amounts|corrected|far_ends|has_float32|negative_runs|positive_runs|\
-                roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|scaled|\
+                roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|day_sums|scaled|\
                 band_model|curve_of_all_rows|flagging_none|labelled_positives|\
                 has_missed|missed|is_weighted|is_down_sampled|point_at|of_each_key|built_with|panes|decide_design|design|drop_unlabelled|has_labelling|\
                 shared_bytes|existing_leaves|has_own_grids|keyed_curves|curves_by_class|label_source|of_table|table|own_columns|own_row|class_columns|\

@@ -193,7 +193,10 @@ class RowOptions(TypedDict, total=False):
     time: Annotated[
         ColumnName | None,
         Option(
-            "The column of the rows' times.", "COLUMN", parse=str, scope=Scope.ORIGIN | Scope.SAMPLE
+            "The column of the rows' times. Intervals then allow for days that differ.",
+            "COLUMN",
+            parse=str,
+            scope=Scope.ORIGIN | Scope.SAMPLE,
         ),
     ]
     since: Annotated[

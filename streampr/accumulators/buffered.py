@@ -12,6 +12,7 @@ import numpy as np
 from streampr import threads
 from streampr.accumulators.base import Accumulator, Binary
 from streampr.accumulators.buffer import Buffer
+from streampr.accumulators.days import Days
 from streampr.accumulators.extras import (
     CARRIED_BY_CURVES,
     KINDS,
@@ -37,6 +38,7 @@ from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.days import DAYS
 from streampr.inputs.errors import InputError, shown
 from streampr.kernels import loops
 from streampr.state.node import Node
@@ -242,8 +244,11 @@ class Buffered(Binary):
         positives = batch.positives.tallies(batch.positives.weights)
         negatives = batch.negatives.tallies(batch.negatives.weights)
         self._fill_tables(accumulators, positives, negatives)
+        if DAYS in batch.positives.columns:
+            for pr, days in zip(accumulators, Days.of_each_key(batch), strict=True):
+                pr._summaries = {DAYS: days}
         for key in np.flatnonzero(batch.has_extras()).tolist():
-            accumulators[key]._add_summaries(summaries_of_key(batch, key))
+            accumulators[key]._summaries = summaries_of_key(batch, key)
         return accumulators
 
     def _absorb(self, other: Accumulator) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol, Self, TypeVar
 
 from streampr.accumulators.amounts import Amounts
+from streampr.accumulators.days import Days
 from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.missed import Missed
@@ -17,6 +18,7 @@ from streampr.curves.runs import Runs
 from streampr.curves.unlabelled import Imputed, imputed_of
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch
+from streampr.inputs.days import DAYS
 from streampr.inputs.labels import Coded
 from streampr.inputs.shapes import per_row
 from streampr.state.node import Node
@@ -50,11 +52,12 @@ Summary = TypeVar("Summary", bound=SideSummary)
 LABELLING = "labelling"
 KINDS: dict[str, type[SideSummary]] = {
     "units": Units,
+    DAYS: Days,
     "amounts": Amounts,
     LABELLING: Labelling,
     "missed": Missed,
 }
-CARRIED_BY_CURVES = Units, Amounts, Labelling, Missed
+CARRIED_BY_CURVES = Units, Days, Amounts, Labelling, Missed
 """These have `applied`, which returns a curve with what the summary knows."""
 _COLUMNS = frozenset(["units", "amounts"])
 """The kinds that have an extra column of the same name."""
@@ -86,6 +89,8 @@ def summarised(batches: Sequence[Batch]) -> Summaries:
     names = list(batches[0].extras.keys() & _COLUMNS)
     if any(map(Labelling.is_in, batches)):
         names.append(LABELLING)
+    if any(map(Days.is_in, batches)):
+        names.append(DAYS)
     if any(map(Missed.is_in, batches)):
         names.append("missed")
     return {name: KINDS[name].of(batches) for name in names}

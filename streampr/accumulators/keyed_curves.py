@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.days import day_table
 from streampr.accumulators.keyed_rows import KeyedBatch, Rows
 from streampr.accumulators.labelling import unlabelled_table
 from streampr.accumulators.units import unit_table
@@ -18,6 +19,7 @@ from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import SCORED
+from streampr.inputs.days import DAYS
 from streampr.inputs.keys import Key, in_order
 
 ALL_ROWS = ()
@@ -150,6 +152,7 @@ def _counts(batch: KeyedBatch, sign: float) -> CurveTable:
         has_missed=has_missed,
         sign=sign,
         units=unit_table(positives, negatives) if "units" in positives.columns else None,
+        days=day_table(positives, negatives) if DAYS in positives.columns else None,
         amounts=amounts,
         unlabelled=unlabelled_table(batch) if batch.has_labelling else None,
     )

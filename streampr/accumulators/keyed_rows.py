@@ -19,12 +19,15 @@ from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed, gathered_imputed
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals
+from streampr.inputs.days import DAYS, NO_DAY
 from streampr.inputs.keys import Key, with_one_list
 from streampr.kernels import loops
 
 _WEIGHTS = "weights"
 _DRAWN_WITH = "drawn with"
 """The probability of an unlabelled row. Unlike a labelled row's, it is 0 where none was given."""
+_DEFAULTS = {_DRAWN_WITH: 0, DAYS: NO_DAY}
+"""Any other column is 1 where it lacks: a row weighs 1, was scored, and was sure of its label."""
 
 
 class Rows(NamedTuple):
@@ -76,6 +79,13 @@ class Rows(NamedTuple):
         """Return sorted rows with these masses, if any. A row without mass is left out."""
         tally = Tally(self.scores, mass, are_rows=mass is not None)
         return Tallies(tally, self.segments).with_mass()
+
+    def where(self, mask: Bools) -> "Rows":
+        if mask.all():
+            return self
+        kept = np.flatnonzero(mask)
+        columns = {name: column[kept] for name, column in self.columns.items()}
+        return Rows(self.segments.kept(kept), self.scores[kept], columns)
 
     def without(self, unwanted: str) -> "Rows":
         columns = {name: column for name, column in self.columns.items() if name != unwanted}
@@ -197,8 +207,8 @@ class KeyedBatch(NamedTuple):
         )
 
     def has_extras(self) -> Bools:
-        """Say which keys may have more than labels, scores and weights."""
-        has_columns = bool(self.positives.columns.keys() - {_WEIGHTS})
+        """Say which keys may have more than labels, scores, weights and days."""
+        has_columns = bool(self.positives.columns.keys() - {_WEIGHTS, DAYS})
         return (self.unlabelled.segments.sizes > 0) | has_columns
 
     def batch_of(self, key: int) -> Batch:
@@ -314,9 +324,9 @@ def _columns_of(batch: Batch) -> Mapping[str, Array]:
 
 
 def _columns_or_defaults(parts: Sequence[Rows], name: str) -> list[Array]:
-    """Without a column, a row weighs 1, was scored, and was sure to have a label or none."""
+    """Fill in a column for the parts that lack it."""
     dtype = next(part.columns[name].dtype for part in parts if name in part.columns)
-    default = 0 if name == _DRAWN_WITH else 1
+    default = _DEFAULTS.get(name, 1)
     return [
         part.columns[name] if name in part.columns else np.full(len(part.scores), default, dtype)
         for part in parts

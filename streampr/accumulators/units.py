@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from streampr.accumulators import bin_rule
 from streampr.accumulators.keyed_rows import Rows
 from streampr.curves.bounds import Spans
+from streampr.curves.buckets import BucketTable
 from streampr.curves.curve import Curve
 from streampr.curves.tallies import RunsTable, Tallies, distinct_scores
 from streampr.curves.tally import Tally
@@ -21,6 +22,7 @@ from streampr.inputs.numbers import as_count
 from streampr.inputs.units import BUCKETS, HASH, NO_UNIT, buckets_of, spread
 from streampr.state.node import Node, require
 
+Table = TypeVar("Table", bound=BucketTable)
 _RESOLUTION = 32
 """Coarse, as it serves only for a ratio of two variances."""
 _MOST_WAITING_ROWS = 1 << 14
@@ -119,14 +121,21 @@ class Units(NamedTuple):
 
 def unit_table(positives: Rows, negatives: Rows) -> UnitTable:
     """Return the sums that `Units` would keep for each key, given rows that are sorted by key."""
-    classes = [_with_weight(positives), _with_weight(negatives)]
+    return bucket_table(UnitTable, positives, negatives, column="units", resolution=_RESOLUTION)
+
+
+def bucket_table(
+    kind: type[Table], positives: Rows, negatives: Rows, *, column: str, resolution: int
+) -> Table:
+    """Sum sorted rows by the buckets in one of their columns, in bins by the histogram's rule."""
+    classes = [rows.where(rows.weights_or_ones() > 0) for rows in (positives, negatives)]
     tables = [RunsTable((Tallies(Tally(rows.scores), rows.segments),)) for rows in classes]
     scores, segments = distinct_scores(tables)
     scores = scores.astype(np.float64)
     is_low = np.ones(len(scores), bool)
-    for key in np.flatnonzero(segments.sizes > bin_rule.unbinned_scores(_RESOLUTION)).tolist():
+    for key in np.flatnonzero(segments.sizes > bin_rule.unbinned_scores(resolution)).tolist():
         part = segments.slice_of(key)
-        is_low[part][1:], _ = bin_rule.parted_by_cells(scores[part], _RESOLUTION, 0)
+        is_low[part][1:], _ = bin_rule.parted_by_cells(scores[part], resolution, 0)
     lows = scores[is_low]
     bins = segments.kept(np.flatnonzero(is_low))
 
@@ -134,14 +143,6 @@ def unit_table(positives: Rows, negatives: Rows) -> UnitTable:
     masses = []
     for number, rows in enumerate(classes):
         bin_of_row = bins.search(lows, rows.scores, rows.segments, "right") - 1
-        cells.append((bin_of_row * 2 + number) * BUCKETS + rows.columns["units"])
+        cells.append((bin_of_row * 2 + number) * kind.WIDTH + rows.columns[column])
         masses.append(rows.weights_or_ones())
-    return UnitTable(lows, bins, np.concatenate(cells), np.concatenate(masses))
-
-
-def _with_weight(rows: Rows) -> Rows:
-    if rows.weights is None or rows.weights.all():
-        return rows
-    kept = np.flatnonzero(rows.weights)
-    columns = {name: column[kept] for name, column in rows.columns.items()}
-    return Rows(rows.segments.kept(kept), rows.scores[kept], columns)
+    return kind(lows, bins, np.concatenate(cells), np.concatenate(masses))

@@ -9,7 +9,7 @@ import numpy as np
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.budget_use import BudgetUse, BudgetUses
 from streampr.analysis.groups import Answers, Groups
-from streampr.analysis.measurement import labelling_columns
+from streampr.analysis.measurement import sampling_columns
 from streampr.analysis.parts import Parts
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints, ScoreBand, ScoreBands
 from streampr.analysis.policy import Chosen, Policy
@@ -263,7 +263,7 @@ class Choices(Answers[ThresholdChoice]):
         columns["rows"] = self.curves.rows
         columns["skipped"] = self.curves.skipped
         columns["prevalence"] = self.table.prevalence
-        return columns | labelling_columns(self.curves) | self.reason_columns()
+        return columns | sampling_columns(self.curves) | self.reason_columns()
 
     def _cost_at(self, points: Points) -> Floats | None:
         goal = self.policy.goal

@@ -12,7 +12,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import Band
 from streampr.analysis.choice import Choices, ThresholdChoice
 from streampr.analysis.groups import Answers, Groups, interval_alone
-from streampr.analysis.measurement import Measurement, Measurements, labelling_columns
+from streampr.analysis.measurement import Measurement, Measurements, sampling_columns
 from streampr.analysis.points import MeasuredPoint
 from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
@@ -275,7 +275,7 @@ class Comparisons(Answers[Comparison]):
         columns: Columns = {"rows": self.curves.rows, "skipped": self.curves.skipped}
         columns |= self.leads[0].difference_columns()
         columns["better"] = _names_of(self.better, self.names)
-        columns |= labelling_columns(self.curves)
+        columns |= sampling_columns(self.curves)
         if self.measure is not None:
             columns["measure"] = pa.repeat(self.measure, count)
         columns["confidence"] = np.full(count, self.models[0].confidence)

@@ -67,6 +67,11 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
         return bool(self._answers.table.is_estimated[self._index])
 
     @property
+    def allows_for_days(self) -> bool:
+        """Whether the intervals allow for the scatter between days, and not only between rows."""
+        return bool(self._answers.table.allows_for_days[self._index])
+
+    @property
     def exact(self) -> bool:
         """Whether binning has cost no AP."""
         return bool(self._answers.exact[self._index])
@@ -151,7 +156,7 @@ class CurveFigures(Answers[Row]):
             "exact": self.exact,
             "average_precision_interval": pa.nulls(len(table)) if interval is None else interval,
         }
-        columns |= labelling_columns(self.curves)
+        columns |= sampling_columns(self.curves)
         columns |= only_where(table.has_missed, {"missed_positives": table.missed})
         columns |= lower_is_positive(table, len(table))
         if self.points is not None:
@@ -168,11 +173,12 @@ class Measurements(CurveFigures[Measurement]):
         return Measurements(curves, self.confidence, self._thresholds, self._inclusive)
 
 
-def labelling_columns(curves: KeyedCurves) -> Columns:
-    """Return what has become of the rows without labels, where there may have been any."""
+def sampling_columns(curves: KeyedCurves) -> Columns:
+    """Return what the figures stand for, where there are days, or rows without labels."""
     table = curves.table
     may_lack_labels = (curves.skipped > 0) | table.is_estimated
     columns = only_where(may_lack_labels, {"reweighted": table.is_estimated})
+    columns |= only_where(table.allows_for_days, {"allows_for_days": table.allows_for_days})
     if not table.is_unknown.any():
         return columns
     ranges = list(map(table.unknown_scores, range(len(table))))

@@ -18,12 +18,13 @@ from streampr.columns.keys import KeyReader
 from streampr.columns.labelling import Drawn, lenient
 from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lists import indicators, with_scores_apart
-from streampr.columns.times import instants, is_missing
+from streampr.columns.times import days_in, instants, is_missing
 from streampr.columns.values import is_coded, numbers
 from streampr.curves.bands import BandCounts
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import SCORED, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
+from streampr.inputs.days import DAYS, NO_DAY
 from streampr.inputs.errors import InputError, in_column, shown
 from streampr.inputs.labels import Coded
 from streampr.inputs.roles import (
@@ -62,6 +63,7 @@ class RowReader:
         lists: Lists = None,
         unlabelled: UnlabelledAs | None = None,
         has_classes: bool = False,
+        zone_of_days: tzinfo | None = None,
     ) -> None:
         self.columns = columns
         self._lists = lists
@@ -69,6 +71,8 @@ class RowReader:
         """As the user gave it. It lets a log's own labels be empty."""
         self._has_classes = has_classes
         """Whether several columns of scores are those of classes, and not of models."""
+        self._zone_of_days = zone_of_days
+        """Without it, the rows' days are not kept."""
         self.selection: tuple[int, BandCounts] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
@@ -109,6 +113,8 @@ class RowReader:
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
+            if self._zone_of_days is not None and TIME in self.columns and not self._is_rolling:
+                batches = _with_days(batches, piece, self._zone_of_days)
             if self.late_labels and ARRIVAL in piece.columns:
                 self._note_delays(self.late_labels, piece, batches)
         if not self._totals.negative_rows and LABEL in piece.columns and not self._classes:
@@ -251,8 +257,27 @@ class RowReader:
         return [self._labels.read(piece, role) for role in of_kind(piece.names, ColumnKind.LABEL)]
 
 
+def _with_days(batches: list[Batch], piece: Piece, zone: tzinfo) -> list[Batch]:
+    """A positive that the model never scored has no time, and so no day."""
+    dated: list[Batch] = []
+    days = None
+    for batch in batches:
+        if TIME not in piece.columns or HAS_SCORE in piece.columns:
+            days = np.full(len(batch.scores), NO_DAY, np.uint8)
+        elif days is None or not _keep_the_same_rows(batch, dated[-1]):
+            days = days_in(piece, zone, batch.kept)
+        dated.append(batch._replace(extras={**batch.extras, DAYS: days}))
+    return dated
+
+
 def _never_scored(batch: Batch) -> Batch:
     return batch._replace(extras={**batch.extras, SCORED: np.zeros(len(batch.scores))})
+
+
+def _keep_the_same_rows(first: Batch, second: Batch) -> bool:
+    if first.kept is None or second.kept is None:
+        return first.kept is second.kept
+    return np.array_equal(first.kept, second.kept)
 
 
 def _with_shared_gaps(scores: list[Array], times: pa.Array | None) -> list[Array]:

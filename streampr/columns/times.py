@@ -15,10 +15,11 @@ from streampr.columns.periods import OFFSET_GRAIN, Periods
 from streampr.columns.values import mask
 from streampr.inputs.arrays import Array, Bools, Floats, first
 from streampr.inputs.batch import MISSING
+from streampr.inputs.days import day_buckets
 from streampr.inputs.errors import InputError, RowError
 from streampr.inputs.keys import time_as_key
 from streampr.inputs.labels import Coded
-from streampr.inputs.roles import LABEL_TIME, Role
+from streampr.inputs.roles import LABEL_TIME, TIME, Role
 from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, parse_time
 from streampr.sources.fields import is_text
 from streampr.sources.nulls import NULLS, null_where
@@ -26,6 +27,7 @@ from streampr.sources.pieces import Cursor, Piece
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EARLIEST = -3e10
+_ANY_DAY = datetime(2025, 1, 15)
 # Minutes and seconds are read here, which leaves few distinct texts for the general parser.
 _CLOCK = (
     r"^(?P<head>(?:.*?\D)??\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?P<part>[.,]\d+)?)?"
@@ -105,6 +107,23 @@ def instants(piece: Piece, role: Role, zone: tzinfo = UTC) -> Floats:
         offsets = [(zone.utcoffset(wall) or timedelta()).total_seconds() for wall in walls]
         seconds[local] -= np.take(offsets, codes)
     return seconds
+
+
+def days_in(piece: Piece, zone: tzinfo, counted: Array | None) -> Array:
+    """Return the bucket of the day of each row that is `counted`, or of all, on a zone's clock."""
+    column = piece.columns[TIME]
+    seconds, local = _times(column, piece.cursor, TIME)
+    # One offset serves all year, as an hour's shift changes nothing of how days differ.
+    if offset := (zone.utcoffset(_ANY_DAY) or timedelta()).total_seconds():
+        seconds = np.where(local, seconds, seconds + offset)
+    rows = slice(None) if counted is None else counted
+    seconds = seconds[rows]
+    is_known = (seconds > _EARLIEST) & (seconds < LATEST)
+    if is_known.all():
+        return day_buckets(seconds)
+    if (is_unreadable := ~is_known & ~is_missing(column)[rows]).any():
+        raise unreadable_time(piece, TIME, int(np.arange(piece.rows)[rows][first(is_unreadable)]))
+    return day_buckets(np.where(is_known, seconds, np.nan))
 
 
 def label_times(piece: Piece, zone: tzinfo) -> Floats:

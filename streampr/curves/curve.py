@@ -10,6 +10,7 @@ import numpy as np
 
 from streampr.curves.bounds import NO_SPANS, Spans, SpanTable
 from streampr.curves.choice import Goal
+from streampr.curves.days import DayTable
 from streampr.curves.intervals import Interval
 from streampr.curves.point import ONE_POINT, OperatingPoint, Points
 from streampr.curves.resampling import BandFigure, BandModel, Share
@@ -62,6 +63,7 @@ class Curve:
     """The share of the negatives that was kept, if this curve has been corrected for that."""
     has_missed: bool = False
     """Whether the rows at minus infinity were never scored, so that no threshold flags them."""
+    day_sums: DayTable | None = None
     unlabelled: UnlabelledRows | None = None
     """Only counts have these rows. `SamplingDesign` turns counts into the curve that users get."""
 
@@ -74,6 +76,11 @@ class Curve:
     def is_reweighted(self) -> bool:
         """Whether it is an estimate for all rows, from labels that were not a fair sample."""
         return bool(self.table.is_estimated[0])
+
+    @property
+    def allows_for_days(self) -> bool:
+        """Whether its intervals allow for the scatter between days, and not only between rows."""
+        return self.day_sums is not None
 
     @property
     def unknown_scores(self) -> list[tuple[float, float]]:
@@ -356,6 +363,7 @@ class Curve:
             has_float32=table.has_float32.item(index),
             negative_rate=table.negative_rate,
             has_missed=table.has_missed.item(index),
+            day_sums=None if table.days is None else table.days.of_curve(index),
         )
 
     @cached_property
@@ -454,7 +462,18 @@ class Curve:
     @property
     def _fields(
         self,
-    ) -> tuple[Runs, Runs, Spans, float, UnitSums | None, Runs | None, bool, float | None, bool]:
+    ) -> tuple[
+        Runs,
+        Runs,
+        Spans,
+        float,
+        UnitSums | None,
+        Runs | None,
+        bool,
+        float | None,
+        bool,
+        DayTable | None,
+    ]:
         return (
             self.positive_runs,
             self.negative_runs,
@@ -465,6 +484,7 @@ class Curve:
             self.has_float32,
             self.negative_rate,
             self.has_missed,
+            self.day_sums,
         )
 
     def _counts(self) -> CurveTable:
@@ -476,6 +496,7 @@ class Curve:
             has_missed=np.array([self.has_missed]),
             sign=self.sign,
             units=None if self.unit_sums is None else UnitTable.of([self.unit_sums]),
+            days=self.day_sums,
             amounts=None if self.amounts is None else RunsTable.of([self.amounts]),
             negative_rate=self.negative_rate,
             unlabelled=None if self.unlabelled is None else UnlabelledTable.of([self.unlabelled]),

@@ -94,8 +94,9 @@ class EstimatedTable(CurveTable):
         designs = {
             first: design.scaled(positives, negatives) for first, design in self.designs.items()
         }
-        # Units tell how the labelled rows hang together, and so keep those rows' own weights.
-        return replace(super().scaled(positives, negatives), designs=designs, units=self.units)
+        # Units and days tell how the labelled rows hang together, and keep those rows' weights.
+        scaled = super().scaled(positives, negatives)
+        return replace(scaled, designs=designs, units=self.units, days=self.days)
 
     @cached_property
     def average_precision(self) -> Floats:
@@ -162,7 +163,7 @@ class EstimatedTable(CurveTable):
         edges = np.column_stack([self.edges_of(lower).values, self.edges_of(upper).values])
         return self._simulated(intervals, lower, values, edges, _precision, confidence)
 
-    def design_effects(self, confidence: float) -> Floats:
+    def unit_effects(self, confidence: float) -> Floats:
         """An estimate's is that of its labelled rows."""
         z = z_score(confidence)
         if self.units is None:

@@ -14,6 +14,7 @@ from streampr.curves import areas
 from streampr.curves.bounds import ROUNDING_MARGIN, BinErrors, SpanTable, bin_errors
 from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.choosing import Candidates, Refusals, choose
+from streampr.curves.days import DayTable
 from streampr.curves.edges import Edges
 from streampr.curves.intervals import (
     Intervals,
@@ -66,6 +67,7 @@ class CurveTable:
     sign: float = 1.0
     """The fields above hold each score times this."""
     units: UnitTable | CommonUnits | None = None
+    days: DayTable | None = None
     amounts: RunsTable | None = None
     """The positives, with what they are worth as their mass."""
     negative_rate: float | None = None
@@ -118,12 +120,46 @@ class CurveTable:
         """Which curves stand for more rows than were counted, so that only an interval is sure."""
         return self.is_estimated | self.is_down_sampled
 
+    @property
+    def allows_for_days(self) -> Bools:
+        """Which curves have intervals that allow for the scatter between days."""
+        return np.zeros(len(self), bool) if self.days is None else self.days.has_days
+
     def design_effects(self, confidence: float) -> Floats:
-        """Return how many rows of each curve count as one in its AP, where they come in units."""
+        """Return how many rows of each curve count as one in its AP.
+
+        It is the larger of the effects of units and of days, as either may contain the other.
+        """
+        return np.maximum(self.unit_effects(confidence), self.day_effects(confidence))
+
+    def unit_effects(self, confidence: float) -> Floats:
         if self.units is None:
             return np.ones(len(self))
         widening = self.units.widening(z_score(confidence))
         return self.units.of_average_precision(self.row_weights) * widening
+
+    def day_effects(self, confidence: float) -> Floats:
+        if self.days is None:
+            return np.ones(len(self))
+        return self.days.widened(self._day_ratios, z_score(confidence))
+
+    def day_effects_on_precision(
+        self, lower: Points, upper: Points | None, z: Floats | float
+    ) -> Floats | float:
+        if self.days is None:
+            return 1.0
+        curves = lower.segments.owners
+        ends = None if upper is None else self.edges_of(upper).values
+        starts = self.edges_of(lower).values
+        ratios = self.days.of_precision(starts, ends, curves, self._labelled_weights)
+        return self.days.widened(ratios, z, curves)
+
+    def day_effects_on_recall(self, points: Points, z: float) -> Floats | float:
+        if self.days is None:
+            return 1.0
+        curves = points.segments.owners
+        ratios = self.days.of_recall(self.edges_of(points).values, curves, self._labelled_weights)
+        return self.days.widened(ratios, z, curves)
 
     @cached_property
     def row_weights(self) -> RowWeights:
@@ -146,6 +182,7 @@ class CurveTable:
             negative_rows=self.negative_rows.scaled(negatives),
             amounts=None if self.amounts is None else self.amounts.scaled(positives),
             units=None if self.units is None else self.units.scaled(positives, negatives),
+            days=None if self.days is None else self.days.scaled(positives, negatives),
         )
 
     def corrected(self, negative_rate: float) -> Self:
@@ -322,13 +359,13 @@ class CurveTable:
     def precision_intervals(self, points: Points, confidence: float) -> Intervals:
         z = z_score(confidence)
         cells = self._confusion(points)
-        effect, _ = self._design_effects(points, z)
+        effect = self._effects_on_precision(points, None, z)
         return ratio_interval(cells.tp, cells.fp, z, effect)
 
     def recall_intervals(self, points: Points, confidence: float) -> Intervals:
         z = z_score(confidence)
         cells = self._confusion(points)
-        _, effect = self._design_effects(points, z)
+        effect = self._effects_on_recall(points, z)
         return ratio_interval(cells.tp, cells.fn, z, effect)
 
     def precision_intervals_between(
@@ -338,7 +375,7 @@ class CurveTable:
         z = for_each_distinct(z_score, confidence)
         above = self._confusion(upper)
         cells = self._confusion(lower)
-        effect, _ = self._design_effects(lower, z)
+        effect = self._effects_on_precision(lower, upper, z)
         return ratio_interval(cells.tp.without(above.tp), cells.fp.without(above.fp), z, effect)
 
     # Choosing thresholds.
@@ -464,7 +501,18 @@ class CurveTable:
         ratio = points.segments.repeat(self._unseen.ratio)
         return _Confusion(tp.beside(fp, ratio), fn.beside(tn, ratio), fp.beside(tp, 1 / ratio))
 
-    def _design_effects(
+    def _effects_on_precision(
+        self, lower: Points, upper: Points | None, z: Floats | float
+    ) -> Floats | float:
+        """Return the design effects of the precision at some points, or between them and others."""
+        of_units, _ = self._unit_effects_at(lower, z)
+        return np.maximum(of_units, self.day_effects_on_precision(lower, upper, z))
+
+    def _effects_on_recall(self, points: Points, z: float) -> Floats | float:
+        _, of_units = self._unit_effects_at(points, z)
+        return np.maximum(of_units, self.day_effects_on_recall(points, z))
+
+    def _unit_effects_at(
         self, points: Points, z: Floats | float
     ) -> tuple[Floats | float, Floats | float]:
         """Return how many rows count as one independent row, for precision and for recall."""
@@ -474,6 +522,16 @@ class CurveTable:
         precision, recall = self.units.of_ratios(edges.ascending, edges.segments, self.row_weights)
         widening = self.units.widening(z, points.segments.owners)
         return edges.as_given(precision) * widening, edges.as_given(recall) * widening
+
+    @cached_property
+    def _day_ratios(self) -> Floats:
+        assert self.days is not None
+        return self.days.of_average_precision(self._labelled_weights)
+
+    @property
+    def _labelled_weights(self) -> RowWeights:
+        """The typical weights of the rows that the sums by unit and by day were made of."""
+        return self.row_weights
 
     @property
     def _any_missed(self) -> bool:

@@ -1,11 +1,13 @@
 """From curves to a table of them, and back."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from streampr.curves.bounds import SpanTable
 from streampr.curves.curve import Curve
+from streampr.curves.days import DayTable
 from streampr.curves.design import LabelDesign
 from streampr.curves.estimated import EstimatedTable
 from streampr.curves.reweighted import ReweightedCurve
@@ -31,6 +33,7 @@ def table_of(curves: Sequence[Curve]) -> CurveTable:
         has_missed=np.array([curve.has_missed for curve in curves], bool),
         sign=curves[0].sign if curves else 1.0,
         units=_units_of(curves),
+        days=_days_of([curve.day_sums for curve in curves], [1] * len(curves)),
         amounts=RunsTable.of([curve.amounts or Runs() for curve in curves])
         if has_amounts
         else None,
@@ -63,6 +66,7 @@ def concatenated(tables: Sequence[CurveTable]) -> CurveTable:
         has_missed=np.concatenate([table.has_missed for table in tables]),
         sign=tables[0].sign,
         units=units,
+        days=_days_of([table.days for table in tables], list(map(len, tables))),
         amounts=amounts,
         negative_rate=tables[0].negative_rate,
         unlabelled=unlabelled,
@@ -100,6 +104,15 @@ def _units_of(curves: Sequence[Curve]) -> UnitTable | CommonUnits | None:
     if all(of_curve is sums[0] for of_curve in sums):
         return CommonUnits(sums[0], len(sums)) if sums and sums[0] is not None else None
     return UnitTable.of(sums)
+
+
+def _days_of(parts: Sequence[DayTable | None], sizes: Sequence[int]) -> DayTable | None:
+    """Take the sums of consecutive curves, each part with its number of curves."""
+    if all(part is None for part in parts):
+        return None
+    empty = cache(DayTable.empty)
+    filled = [part or empty(size) for part, size in zip(parts, sizes, strict=True)]
+    return DayTable.concatenated(filled)
 
 
 def _unit_table_of(table: CurveTable) -> UnitTable:

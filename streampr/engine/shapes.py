@@ -123,7 +123,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
 def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
     empty = GroupedPR.by(query.grouping, member) if query.grouping else member
     has_classes = query.class_scores is not None
-    reader = RowReader(columns, empty, kind, query.log.filter.unlabelled, has_classes)
+    reader = RowReader(columns, empty, kind, query.log.filter.unlabelled, has_classes, query.zone)
     return Shape(empty, reader)
 
 

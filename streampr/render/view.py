@@ -19,7 +19,7 @@ from streampr.render.labelling import row_facts
 from streampr.render.names import shortened
 from streampr.render.tables import TextTable
 from streampr.render.terminal import text_of
-from streampr.render.wording import Facts
+from streampr.render.wording import ALLOWS_FOR_DAYS, Facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,8 +99,11 @@ class View(ABC, Generic[Shown]):
         facts = row_facts(curve, rows, skipped, skips_unlabelled=skips_unlabelled)
         if curve is not None and curve.has_missed:
             facts += [("Never scored", f"{mass(curve.missed)} positives, which count as missed")]
-        young = self.result.counts.immature
-        return facts if young is None else [*facts, ("Immature", f"{young:,} more rows, left out")]
+        if (young := self.result.counts.immature) is not None:
+            facts += [("Immature", f"{young:,} more rows, left out")]
+        if curve is not None and curve.allows_for_days:
+            facts += ALLOWS_FOR_DAYS
+        return facts
 
     @property
     def period(self) -> float | None:

@@ -10,6 +10,9 @@ from streampr.render.columns import Column
 from streampr.render.figures import ratio, rule, span
 
 Facts = list[tuple[str, str]]
+ALLOWS_FOR_DAYS: Facts = [
+    ("Intervals", "They allow for the scatter between days, and hold for other days like these.")
+]
 
 
 def indented(facts: Facts) -> Facts:

@@ -32,11 +32,13 @@ def lowest_shown_to_have(precision, rows=LOG):
 
 
 def test_the_budget_is_for_the_band_beneath_the_automatic_threshold(cli):
-    LOG.to_parquet("log.parquet")
-    flags = "--auto-precision", "0.95", "--max-flagged", "50/1d", "--time", "time"
+    start = LOG.time.min().floor("D")
+    log = LOG.assign(time=start + (LOG.time - start) / 2)  # Under a week, the interval is Wilson's.
+    log.to_parquet("log.parquet")
+    flags = "--auto-precision", "0.95", "--max-flagged", "100/1d", "--time", "time"
     found = cli("threshold", "log.parquet", *flags, "--json").json
     auto = lowest_shown_to_have(0.95)
-    band = LOG[LOG.score < auto].nlargest(50 * DAYS, "score")
+    band = log[log.score < auto].nlargest(100 * DAYS // 2, "score")
     assert (found["auto"]["threshold"], found["threshold"]) == (auto, band.score.min())
     assert (found["review"]["rows"], found["review"]["positives"]) == (500, band.label.sum())
     assert found["review"]["precision"] == pytest.approx(band.label.mean())
