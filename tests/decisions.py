@@ -27,6 +27,12 @@ def three_models(rows=20_000, seed=0, separations=(2, 2.6, 2)):
     )
 
 
+def within_a_week(log):
+    """Return the same rows on half as many days, so that intervals take them as independent."""
+    start = log.time.min()
+    return log.assign(time=start + (log.time - start) / 2)
+
+
 def top(log, column, rows):
     """Say which rows are among so many with the highest scores."""
     return log[column].rank(ascending=False) <= rows

@@ -1,7 +1,7 @@
 """Two models' difference in precision at each recall, with a paired confidence band.
 
-Rows are dealt at random into a few buckets, or by their units if they have any. Resampling the
-buckets then gives the spread of the difference, whatever the ties and the weights.
+Rows are dealt at random into a few buckets, or by their days or units if they have any.
+Resampling the buckets then gives the spread of the difference, whatever the ties and the weights.
 """
 
 import zlib
@@ -14,6 +14,7 @@ from streampr.curves.buckets import student
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Checked
+from streampr.inputs.days import DAY_BUCKETS, DAYS, NO_DAY
 from streampr.inputs.units import BUCKETS
 
 RECALLS = np.arange(1, 100) / 100
@@ -42,7 +43,8 @@ class BucketSums:
 
     def __init__(self, curves: Sequence[Curve]) -> None:
         self._edges = list(map(_edges, curves))
-        self.sums = [np.zeros((BUCKETS, 2, len(edges) + 1)) for edges in self._edges]
+        self._column = DAYS if curves[0].allows_for_days else "units"
+        self.sums = [np.zeros((DAY_BUCKETS, 2, len(edges) + 1)) for edges in self._edges]
 
     def of(self, chunk: list[Checked]) -> list[Floats]:
         found = list(map(np.zeros_like, self.sums))
@@ -50,7 +52,9 @@ class BucketSums:
             first = rows.batches[0]
             # Seeded by the rows, so that the band is the same on every run.
             rng = np.random.default_rng(zlib.crc32(first.scores[:1000].tobytes()))
-            buckets = first.extras.get("units", rng.integers(BUCKETS, size=len(first.scores)))
+            at_random = rng.integers(BUCKETS, size=len(first.scores))
+            buckets = first.extras.get(self._column, at_random)
+            buckets = np.where(buckets == NO_DAY, at_random, buckets)
             sides = 2 * buckets.astype(np.intp) + ~first.positive
             for sums, edges, batch in zip(found, self._edges, rows.batches, strict=True):
                 cells = sides * sums.shape[2] + edges.searchsorted(batch.scores, "right")

@@ -12,13 +12,11 @@ from streampr.analysis.measurement import Measurements
 from streampr.analysis.paired import (
     Disagreement,
     Influences,
-    Pair,
     Request,
-    Resampled,
-    Simulations,
     Summand,
     Sums,
 )
+from streampr.analysis.paired_simulations import Pair, Resampled, Simulations
 from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.intervals import FEW_POSITIVES, Intervals
 from streampr.inputs.arrays import Bools, Floats
@@ -120,7 +118,7 @@ class Contest:
             is_used = (
                 self._can_be_paired(self._curves[0], self._curves[model]) & ~first.is_estimated
             )
-            below[is_used], above[is_used] = -margins[is_used], margins[is_used]
+            below[is_used], above[is_used] = margins.low[is_used], margins.high[is_used]
         if (simulations := summands.simulated_differences) is not None:
             effects = np.maximum(
                 first.design_effects(self._level), second.design_effects(self._level)
@@ -171,9 +169,12 @@ class Contest:
         self, simulations: Simulations, sums: Sums, design_effects: Floats, margins: Intervals
     ) -> None:
         """Fill in the margins of the curves that have a simulation, and a design effect."""
+        day_effects = self._curves[0].table.day_effects(self._level)
         for curve, of_curve in sums.items():
             if not np.isnan(effect := design_effects.item(curve)):
-                limits = simulations.by_curve[curve].margins(of_curve, self._level, effect)
+                limits = simulations.by_curve[curve].margins(
+                    of_curve, self._level, effect, day_effects.item(curve)
+                )
                 margins.low[curve], margins.high[curve] = limits
 
 

@@ -4,10 +4,8 @@ Each class here says what to sum over two models' batches of the same rows, for 
 table, and reads its answer from the totals. `PairedSums` gathers all the sums in one pass.
 """
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -15,29 +13,21 @@ import numpy as np
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import BucketSums
 from streampr.columns.rows import RowReader
-from streampr.curves.choice import Goal
-from streampr.curves.curve import Curve
-from streampr.curves.intervals import Influence, Interval, z_score
-from streampr.curves.resampling import BandModel, average_precision, margins
-from streampr.curves.segments import Segments, weighted_counts
-from streampr.curves.sorting import search
+from streampr.curves.intervals import Influence, Intervals, z_score
+from streampr.curves.segments import weighted_counts
 from streampr.curves.table import CurveTable
 from streampr.curves.units import between_buckets
-from streampr.curves.views import label_designs
 from streampr.engine.reducers import RowReducer
-from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked
+from streampr.inputs.days import DAY_BUCKETS, DAYS
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import with_one_list
 from streampr.inputs.units import BUCKETS
 
-_NEARBY_SCORES = 3
-_HEAVY_TIE = 20
-"""In rows."""
-Pair = tuple[Curve, Curve]
 Sums = dict[int, Floats]
 """Arrays that are added to those of other rows which have the same number."""
-_CAUGHT_BY_FIRST, _CAUGHT_BY_BOTH, _SPREAD = range(3)
+_CAUGHT_BY_FIRST, _CAUGHT_BY_BOTH, _SPREAD, _BY_DAY = range(4)
 
 
 class PairedRows(NamedTuple):
@@ -66,6 +56,14 @@ class PairedRows(NamedTuple):
         cells = buckets if self.curves is None else self.curves * BUCKETS + buckets
         by_bucket = np.bincount(cells, moves, self.curve_count * BUCKETS).reshape(-1, BUCKETS)
         return np.hstack([squares, by_bucket])
+
+    def by_day(self, values: Floats) -> Floats:
+        """Return the sums in each bucket of days, in a row for each curve."""
+        # The rows without a day go to one more bucket, which is dropped.
+        days = np.minimum(self.first.extras[DAYS], DAY_BUCKETS)
+        cells = days if self.curves is None else self.curves * (DAY_BUCKETS + 1) + days
+        sums = weighted_counts(cells, values, self.curve_count * (DAY_BUCKETS + 1))
+        return sums.reshape(self.curve_count, -1)[:, :-1]
 
 
 class Summand(Protocol):
@@ -137,101 +135,31 @@ class Influences:
         with np.errstate(all="ignore"):
             self._first = Influence.of(first.steps)
             self._second = Influence.of(second.steps)
+        self._needs_days = first.days is not None
 
     def of(self, rows: PairedRows) -> Sums:
         moves = self._second.of_rows(rows.second.positive, rows.second.scores, rows.curves)
         moves -= self._first.of_rows(rows.first.positive, rows.first.scores, rows.curves)
-        return {0: rows.spread(moves * rows.weights)}
-
-    @staticmethod
-    def margins(sums: Sums, table: CurveTable, confidence: float) -> Floats:
-        """Return how far each curve's difference may lie from its estimate."""
-        z = z_score(confidence)
-        variance = sums[0][:, 0]
-        if table.units is not None:
-            between = between_buckets(sums[0][:, 1:], table.units.buckets)
-            variance = np.maximum(variance, between) * table.units.widening(z)
-        return z * np.sqrt(variance)
-
-
-class Simulations:
-    """A difference that takes a simulation for each curve. Only some of the curves have one."""
-
-    def __init__(self, by_curve: Mapping[int, "Resampled"]) -> None:
-        self.by_curve = by_curve
-
-    def of(self, rows: PairedRows) -> Sums:
-        if rows.curves is None:
-            return {0: self.by_curve[0].of(rows.first, rows.second)}
-        order = rows.curves.argsort(kind="stable")
-        segments = Segments.of_sizes(np.bincount(rows.curves, minlength=rows.curve_count))
-        sums = {}
-        for curve, resampled in self.by_curve.items():
-            if len(places := order[segments.slice_of(curve)]):
-                sums[curve] = resampled.of(rows.first.take(places), rows.second.take(places))
+        moves *= rows.weights
+        sums = {_SPREAD: rows.spread(moves)}
+        if self._needs_days:
+            sums[_BY_DAY] = rows.by_day(moves)
         return sums
 
-
-class Resampled:
-    """The difference in any figure of bands, with the same random weights for both models."""
-
-    def __init__(
-        self, curves: Pair, bands: Iterable[tuple[BandModel, Floats]], has_amounts: bool
-    ) -> None:
-        self._models, self._lows = zip(*bands, strict=True)
-        self._has_amounts = has_amounts
-        design = label_designs(curves).get(0)
-        self._shortfall = design.stand_ins.shortfall.item() if design and design.stand_ins else None
-
     @staticmethod
-    def of_ap(curves: Pair) -> "Resampled":
-        bands = (own.band_model(average_precision, np.empty(0)) for own in curves)
-        return Resampled(curves, bands, has_amounts=False)
-
-    @staticmethod
-    def of_gain(curves: Pair, goal: Goal, edges: Sequence[float]) -> "Resampled":
-        """Take each model's threshold. A heavy tie near it is a band that cannot be parted."""
-        bands = []
-        for curve, edge in zip(curves, edges, strict=True):
-            ties = _heavy_ties(curve, edge)
-            around = np.concatenate([[edge], ties, np.nextafter(ties, np.inf)])
-            model, lows = curve.band_model(goal.attainable, around)
-            figure = partial(goal.attainable, are_ties=np.isin(lows, ties))
-            bands.append((model._replace(figure=figure), lows))
-        return Resampled(curves, bands, curves[0].amounts is not None)
-
-    def of(self, first: Batch, second: Batch) -> Floats:
-        """Sum the weights and their squares by class, kind of cell, and both models' bands.
-
-        With a shortfall there are two kinds: the rows as themselves, and as stand-ins.
-        """
-        shape = [len(lows) for lows in self._lows]
-        pairs = zip(self._lows, (first, second), strict=True)
-        bands = [np.searchsorted(-lows, -batch.scores.astype(np.float64)) for lows, batch in pairs]
-        cells, own = np.ravel_multi_index(bands, shape), first.weights_or_ones()
-        whole = own * (self._shortfall or 1) / first.extras.get(PROBABILITY, 1.0)
-        classes: list[Array] = [first.positive, ~first.positive]
-        classes += [first.column("amounts")] if self._has_amounts else []
-
-        def summed(values: Array, power: int) -> list[Array]:
-            kinds = [own**power, whole**power - own**power] if self._shortfall else [whole**power]
-            totals = (np.bincount(cells, kind * values**power, math.prod(shape)) for kind in kinds)
-            return [total.reshape(shape) for total in totals]
-
-        return np.array([[summed(values, power) for values in classes] for power in (1, 2)])
-
-    def margins(self, sums: Floats, confidence: float, design_effect: float) -> Interval:
-        kinds, *bands = np.nonzero(sums[0].any(axis=0))
-        first, second = (
-            model.on_cells(kinds, own) for model, own in zip(self._models, bands, strict=True)
-        )
-        mass, squares = sums[:, :, kinds, bands[0], bands[1]]
-        return margins(
-            lambda own: second.value(own) - first.value(own),
-            mass,
-            squares * design_effect,
-            confidence,
-        )
+    def margins(sums: Sums, table: CurveTable, confidence: float) -> Intervals:
+        """Return how far below and above its estimate each curve's difference may lie."""
+        z = z_score(confidence)
+        variance = sums[_SPREAD][:, 0]
+        if table.units is not None:
+            between = between_buckets(sums[_SPREAD][:, 1:], table.units.buckets)
+            variance = np.maximum(variance, between) * table.units.widening(z)
+        margin = z * np.sqrt(variance)
+        if table.days is None:
+            return Intervals(-margin, margin)
+        changes = table.days.changes_without_each_day(sums[_BY_DAY])
+        effects = table.day_effects(confidence)
+        return table.days.margins_of_difference(changes, Intervals(-margin, margin), effects, z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,23 +205,3 @@ class Disagreement:
         between = between_buckets(by_bucket - by_bucket.mean(axis=-1, keepdims=True), BUCKETS)
         effects: Floats = np.max(between / np.maximum(squares, 1e-300), axis=0)
         return np.maximum(effects, 1.0) * table.units.widening(z_score(confidence))
-
-
-def _heavy_ties(curve: Curve, edge: float) -> Floats:
-    """Return those of the few scores on each side of an edge that many rows share."""
-    tallies, near = [tally for runs in curve.runs for tally in runs.tallies], []
-    for tally in tallies:
-        ends = np.repeat(search(tally.scores, np.array([edge]), "left"), 2)
-        for _ in range(_NEARBY_SCORES):
-            below, above = tally.scores.take(ends - (1, 0), mode="clip")
-            ends = np.array(
-                [tally.scores.searchsorted(below), tally.scores.searchsorted(above, "right")]
-            )
-            near += [below, above]
-    scores = np.unique(np.array(near, np.float64))
-    mass = sum(
-        runs.mass_above(scores, inclusive=True) - runs.mass_above(scores, inclusive=False)
-        for runs in curve.runs
-    )
-    heavy: Floats = scores[mass >= _HEAVY_TIE * min(curve.row_weights)]
-    return heavy

@@ -29,6 +29,7 @@ from streampr.engine.reducers import AccumulatingReducer
 from streampr.engine.scan import Scan
 from streampr.engine.shapes import with_groups
 from streampr.inputs.batch import Checked
+from streampr.inputs.days import DAYS
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key
 from streampr.inputs.labels import Coded
@@ -100,7 +101,8 @@ def shared(
     if held_out is not None and large:
         keys = [curves.keys[index] for index in large]
         unspent = totals.flagged - whole.curves.curve(0).rows_flagged(common)
-        if found := _held_out_gain(held_out, keys, goal, shift, unspent, confidence):
+        kept_whole = DAYS if whole.curves.table.allows_for_days.item() else "units"
+        if found := _held_out_gain(held_out, keys, kept_whole, goal, shift, unspent, confidence):
             totals = replace(totals, gain=found[0], gain_interval=found[1])
     return choices, totals
 
@@ -108,6 +110,7 @@ def shared(
 def _held_out_gain(
     held_out: HeldOut,
     large: Sequence[Key],
+    kept_whole: str,
     goal: Goal,
     shift: Shift,
     unspent: float,
@@ -115,12 +118,13 @@ def _held_out_gain(
 ) -> tuple[float, Interval] | None:
     """Return what the large groups' thresholds achieve beyond the common one, with its interval.
 
+    The column `kept_whole` has what no fold may part: days, or units.
     `unspent` is the budget that they use and it cannot, as with ties. That is not charged for.
     """
     scan, query, columns = held_out
     template = HistogramPR(_RESOLUTION, **query.template().rule.settings)
     reader = with_groups(query, template, columns).reader
-    pr = scan.run(_Folds(reader, GroupedPR(template), large)).pr
+    pr = scan.run(_Folds(reader, GroupedPR(template), large, kept_whole)).pr
     assert isinstance(pr, GroupedPR)
 
     def curves_in(folds: set[int]) -> tuple[Curve, list[Curve]]:
@@ -133,7 +137,9 @@ def _held_out_gain(
         curves = [shift.of_curve(part.curve_of_all_rows()) for part in parts]
         return shift.of_curve(merged.curve_of_all_rows()), curves
 
-    gains, rows = [], _mass(shift.of_curve(pr.curve_of_all_rows()))
+    rows = _mass(shift.of_curve(pr.curve_of_all_rows()))
+    gains = np.zeros(_FOLDS)
+    shares = np.zeros(_FOLDS)
     for fold in range(_FOLDS):
         whole, (*chosen_on, rest) = curves_in(set(range(_FOLDS)) - {fold})
         if any(curve.unknown_scores or not curve.positives for curve in chosen_on):
@@ -141,17 +147,24 @@ def _held_out_gain(
         part = replace(goal, max_flagged=(goal.max_flagged or 0) * _mass(whole) / rows)
         common = common_point(whole, part)
         found = _allocated(chosen_on, part, common, rest.rows_flagged(common))
-        gain = found.price * unspent / _FOLDS
+        shares[fold] = 1 - _mass(whole) / rows
+        gain = found.price * unspent * shares[fold]
         for curve, point in zip(curves_in({fold})[1][:-1], found.points, strict=True):
             # On new rows the two flag a little more or less, which is charged at the going price.
             for sign, at in ((1, point), (-1, common)):
                 points = curve.table.points_at([at.threshold], inclusive=at.inclusive)
                 gain += sign * (goal.achieved_at(points) - found.price * points.flagged).item()
-        gains.append(gain * _FOLDS)
+        gains[fold] = gain
+    # Each fold is set against its share of the gain, as folds of whole days differ in size.
+    total = float(gains.sum())
+    folds = int(np.count_nonzero(shares > 1e-9))
+    if math.isnan(total) or folds < 2:
+        return None
+    spread = folds * math.sqrt(np.square(gains - shares * total).sum() / (folds - 1))
     # Folds share the rows that their thresholds come from. Nadeau and Bengio (2003) allow for that.
-    error = float(np.std(gains, ddof=1)) * math.sqrt(1 / _FOLDS + 1 / (_FOLDS - 1))
-    mean, reach = float(np.mean(gains)), student(z_score(confidence), _FOLDS - 1) * error
-    return None if math.isnan(mean) else (mean, (mean - reach, mean + reach))
+    error = spread * math.sqrt(1 / folds + 1 / (folds - 1))
+    margin = student(z_score(confidence), folds - 1) * error
+    return total, (total - margin, total + margin)
 
 
 def _allocated(large: list[Curve], goal: Goal, common: OperatingPoint, taken: float) -> Allocation:
@@ -165,10 +178,13 @@ def _mass(curve: Curve) -> float:
 
 
 class _Folds(AccumulatingReducer):
-    """Counts each fold of each large group, and of the other groups as one. A unit stays whole."""
+    """Counts each fold of each large group, and of the other groups as one."""
 
-    def __init__(self, reader: RowReader, empty: GroupedPR, large: Sequence[Key]) -> None:
+    def __init__(
+        self, reader: RowReader, empty: GroupedPR, large: Sequence[Key], kept_whole: str
+    ) -> None:
         super().__init__(reader, empty)
+        self._kept_whole = kept_whole
         self._numbers = {key: number for number, key in enumerate(large)}
 
     def read(self, piece: Piece) -> Checked:
@@ -178,9 +194,9 @@ class _Folds(AccumulatingReducer):
         # Seeded by the rows, so that the gain is the same on every run.
         rng = np.random.default_rng(zlib.crc32(batch.scores[:1000].tobytes()))
         folds = rng.integers(_FOLDS, size=len(keys.codes))
-        if "units" in batch.extras:
+        if self._kept_whole in batch.extras:
             folds[slice(None) if batch.kept is None else batch.kept] = (
-                batch.extras["units"] % _FOLDS
+                batch.extras[self._kept_whole] % _FOLDS
             )
         numbers = np.array([self._numbers.get(key, others) for key in keys.values], np.intp)
         codes = numbers[keys.codes] * _FOLDS + folds

@@ -7,7 +7,7 @@ from scipy.stats import norm
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
 from streampr import InputError, compare
-from tests.decisions import DAYS, reviewed, three_models, top
+from tests.decisions import DAYS, reviewed, three_models, top, within_a_week
 
 LOG, MODELS = three_models(), ["old", "new", "same"]
 FLAGS = [word for name in MODELS for word in ("--score", name)]
@@ -31,10 +31,11 @@ def test_intervals_that_hold_together_are_wider_by_sidaks_rule():
     assert np.ptp(together) / np.ptp(alone) == pytest.approx(ratio)
 
 
-@pytest.mark.parametrize("budget", [500, f"{500 / DAYS}/1d"])
+@pytest.mark.parametrize("budget", [500, f"{1000 / DAYS}/1d"])
 @pytest.mark.parametrize("amounts", [None, "amount"])
 def test_a_budget_compares_what_the_top_rows_hold(budget, amounts):
-    result = compare(LOG, scores=MODELS, max_flagged=budget, amounts=amounts, time="time")
+    log = within_a_week(LOG)
+    result = compare(log, scores=MODELS, max_flagged=budget, amounts=amounts, time="time")
     caught = {name: top(LOG, name, 500) & LOG.label for name in MODELS}
     worth = LOG.amount if amounts else 1
     for name, own in result.models.items():
@@ -50,7 +51,9 @@ def test_a_budget_compares_what_the_top_rows_hold(budget, amounts):
     assert "new is better than old at the goal." in str(result)
     assert result.to_dict()["models"][1]["point"]["tp"] == caught["new"].sum()
     assert "At the goal" in result.to_html()
-    assert ("at most 500 flagged" if budget == 500 else "at most 50 flagged each 1d") in str(result)
+    assert ("at most 500 flagged" if budget == 500 else "at most 100 flagged each 1d") in str(
+        result
+    )
 
 
 def test_a_least_precision_and_costs_compare_each_models_best():

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, precision_recall_curve
 
 import streampr
 from streampr import InputError, choose_threshold
-from tests.decisions import DAYS, reviewed, three_models
+from tests.decisions import DAYS, reviewed, three_models, within_a_week
 
 LOG = three_models().rename(columns={"new": "score"})
 
@@ -32,8 +32,7 @@ def lowest_shown_to_have(precision, rows=LOG):
 
 
 def test_the_budget_is_for_the_band_beneath_the_automatic_threshold(cli):
-    start = LOG.time.min().floor("D")
-    log = LOG.assign(time=start + (LOG.time - start) / 2)  # Under a week, the interval is Wilson's.
+    log = within_a_week(LOG)
     log.to_parquet("log.parquet")
     flags = "--auto-precision", "0.95", "--max-flagged", "100/1d", "--time", "time"
     found = cli("threshold", "log.parquet", *flags, "--json").json
