@@ -39,7 +39,8 @@ class Estimates(GroupedResult["Estimations"]):
     """It assumes that labels take as long to come as they did. None without their times."""
     agree: bool | None
     """False if the two differ by more than noise, in all rows together or in any group. Otherwise
-    it is True if their intervals overlap, and None if they do not, or if there are not two."""
+    it is True if their intervals overlap and the early labels could have shown a difference, and
+    else None."""
     groups: "Groups[Estimates] | None" = None
     """A mapping from each group's key to its own result."""
     agree_in_total: bool | None = None

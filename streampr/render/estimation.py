@@ -40,8 +40,9 @@ _ASSUMPTIONS = {
 _CELLS = {True: "yes", False: "NO", None: "unclear"}
 _MOST_NAMED = 3
 _LEGEND = (
-    "NO: the two differ by more than noise, even among so many groups. unclear: their intervals "
-    "part, which may be chance. n/a: there are too few positives for an estimate."
+    "NO: the two differ by more than noise, even among so many groups. unclear: the early labels "
+    "are too few to tell, or the intervals part, which may be chance. n/a: there are too few "
+    "positives for an estimate."
 )
 
 
@@ -193,8 +194,7 @@ def agreement_facts(
     elif agree:
         return [("", "The two estimates agree, within noise.")]
     else:
-        doubt = "The two intervals do not overlap, but that may still be chance."
-        return [("", doubt)] if _has_two(whole) else []
+        return _doubt(whole)
     advice = "Go by the early labels, unless labels have begun to come sooner or later than before."
     return [("", line) for line in (*lines, advice)]
 
@@ -288,8 +288,15 @@ def _columns_by_way(groups: EstimatedColumns) -> dict[str, EstimateColumns]:
     return {way: estimates for way, estimates in ways.items() if estimates is not None}
 
 
-def _has_two(result: Estimates | Estimated) -> bool:
-    return all(
-        estimate is not None and not math.isnan(estimate.average_precision)
-        for estimate in _ways_of(result).values()
-    )
+def _doubt(result: Estimates | Estimated) -> Facts:
+    """Say why two estimates are neither said to agree nor to disagree."""
+    from_scores, early = result.from_scores, result.from_early_labels
+    if from_scores is None or early is None:
+        return []
+    if math.isnan(from_scores.average_precision) or math.isnan(early.average_precision):
+        return []
+    scored_low, scored_high = from_scores.average_precision_interval
+    early_low, early_high = early.average_precision_interval
+    if scored_low <= early_high and early_low <= scored_high:
+        return [("", "The early labels cannot tell yet whether the scores mean what they did.")]
+    return [("", "The two intervals do not overlap, but that may still be chance.")]

@@ -60,8 +60,8 @@ class Estimated:
     from_early_labels: Estimate | None
     """It assumes that labels take as long to come as they did. None until they are known."""
     agree: bool | None
-    """False if the two differ by more than noise. Otherwise it is True if their intervals overlap,
-    and None if they do not, or if there are not two."""
+    """False if the two differ by more than noise. Otherwise it is True if their intervals overlap
+    and the early labels could have shown a difference, and else None."""
 
 
 class EstimateColumns(NamedTuple):

@@ -15,6 +15,7 @@ from streampr.curves.intervals import for_each_distinct, z_score
 from streampr.curves.sorting import changes
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Floats, Indices
+from streampr.stats.blending import blended
 from streampr.stats.cohorts import Cohorts
 from streampr.stats.delays import Completeness
 from streampr.stats.estimates import AGREE, DISAGREE, UNCLEAR, EstimateColumns, EstimatedColumns
@@ -26,6 +27,9 @@ OWN_CALIBRATION = 200
 """A group with so many settled positives is calibrated on its own rows."""
 DISAGREEMENT = 0.01
 """The chance that two sound estimates are said to disagree."""
+_TELLING_CHANGE = 1 / 2
+"""Early labels bear out the scores only if they rule out a change by this share of the AP's lead
+over the prevalence. Labels that cannot tell a model from one half as good have checked nothing."""
 _BLOCK = 1 << 19
 """Cohorts are estimated in blocks of about so many values, which bounds the memory."""
 
@@ -101,9 +105,11 @@ class Estimator:
         comparisons: Indices,
     ) -> EstimatedColumns:
         from_scores = None
+        settled_chances = None
         if calibrations is not None:
             outcome = expected_outcome(cohorts, calibrations, curves)
             from_scores = self.reader.estimates(cohorts, outcome)
+            settled_chances = outcome.per_row
         verdicts = np.full(len(cohorts), UNCLEAR)
         if self.completeness is None:
             return EstimatedColumns(cohorts.rows, from_scores, None, verdicts)
@@ -111,31 +117,45 @@ class Estimator:
         from_early_labels = self.reader.unknown(cohorts)
         places = with_enough_labels(cohorts, self.completeness)
         if len(places):
-            early, pooled = self._from_early_labels(cohorts.take(places), self.completeness)
+            if settled_chances is not None:
+                scores, _ = cohorts.segments.take(places)
+                settled_chances = settled_chances[scores]
+            labelled = cohorts.take(places)
+            early, pooled = self._from_early_labels(labelled, self.completeness, settled_chances)
             from_early_labels.put(places, early)
             if from_scores is not None:
                 scored = from_scores.take(places)
-                verdicts[places] = agreement(scored, early, pooled, comparisons[places])
+                prevalence = self.reader.prevalence(labelled, scored.positives)
+                verdicts[places] = agreement(scored, early, pooled, prevalence, comparisons[places])
         return EstimatedColumns(cohorts.rows, from_scores, from_early_labels, verdicts)
 
     def _from_early_labels(
-        self, cohorts: Cohorts, completeness: Completeness
+        self, cohorts: Cohorts, completeness: Completeness, settled_chances: Floats | None
     ) -> tuple[EstimateColumns, Figure]:
         """Return the estimates, and the AP that the labels give with all ages pooled."""
         labels = EarlyLabels(cohorts, completeness, self.reader.burst_size)
         by_age = labels.extrapolated(POOLED_LABELS)
         estimates = self.reader.estimates(cohorts, by_age.expected, by_age.extremes())
+        if settled_chances is not None:
+            modelled = labels.modelled(settled_chances)
+            estimates = blended(self.reader, cohorts, modelled, by_age.expected, estimates)
         pooled = self.reader.average_precision(cohorts, labels.extrapolated(math.inf).expected)
         return estimates, pooled._replace(value=pooled.value.clip(0, 1))
 
 
 def agreement(
-    from_scores: EstimateColumns, early: EstimateColumns, pooled: Figure, comparisons: Indices
+    from_scores: EstimateColumns,
+    early: EstimateColumns,
+    pooled: Figure,
+    prevalence: Floats,
+    comparisons: Indices,
 ) -> Indices:
     """Return each cohort's verdict on whether its two estimates of AP are within noise.
 
     The AP from the early labels of all ages `pooled` has less noise, and shows a fault sooner. But
     it leans to the old rows, so it counts only if the `early` estimate lies the same way.
+    To find no difference is not yet to agree: that takes a test of equivalence too, in which the
+    early interval must lie within a margin of the estimate from scores.
     """
 
     def gap_in_errors(figure: Figure) -> Floats:
@@ -151,7 +171,12 @@ def agreement(
     scored_low, scored_high = from_scores.average_precision_interval.T
     early_low, early_high = early.average_precision_interval.T
     overlap = (scored_low <= early_high) & (early_low <= scored_high)
-    return np.select([np.isnan(gap), disagree, overlap], [UNCLEAR, DISAGREE, AGREE], UNCLEAR)
+
+    expected = from_scores.average_precision
+    margin = _TELLING_CHANGE * (expected - prevalence)
+    is_telling = (expected - margin <= early_low) & (early_high <= expected + margin)
+    conditions = [np.isnan(gap), disagree, overlap & is_telling]
+    return np.select(conditions, [UNCLEAR, DISAGREE, AGREE], UNCLEAR)
 
 
 def _blocks(cohorts: Cohorts) -> list[Indices]:

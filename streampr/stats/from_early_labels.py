@@ -2,6 +2,8 @@
 
 Each known positive stands for others of its score and age, whose labels have yet to come. Of the
 rows that no label speaks for nothing is assumed, and two extreme outcomes bound what they may hold.
+That *extrapolation* is unbiased but noisy, and gives the intervals. The figures come from a smooth
+model of the same labels, as far as the extrapolation bears it out.
 """
 
 from typing import NamedTuple
@@ -9,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.segments import weighted_counts
-from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.arrays import TINY, Floats, Indices
 from streampr.stats.cohorts import Cohorts
 from streampr.stats.delays import Completeness
 from streampr.stats.label_weights import AgeMix, Strata
+from streampr.stats.modelled_labels import StagedLabels, chances_to_come
 from streampr.stats.outcomes import Outcome
 
 FEWEST_EARLY_POSITIVES = 10
@@ -63,6 +66,7 @@ class EarlyLabels:
 
     def __init__(self, cohorts: Cohorts, completeness: Completeness, burst_size: float) -> None:
         self._cohorts = cohorts
+        self._burst_size = burst_size
         self._burst_mass = cohorts.row_weight * burst_size
         segments = cohorts.segments
         bands = completeness.bands_of(cohorts.scores)
@@ -119,6 +123,21 @@ class EarlyLabels:
 
         expected = Outcome(positives=positives, per_row=per_row, variance=variance)
         return Extrapolation(cohorts, expected, at_scores(label_weights.unheard))
+
+    def modelled(self, settled_chances: Floats) -> Outcome:
+        """Return the outcome by the smooth model. It has no variance of its own."""
+        cohorts = self._cohorts
+        staged = StagedLabels(
+            strata=self._by_stratum.owners,
+            mix=self._age_mix.by_stage(),
+            score_places=self._score_places,
+            stages=self._age_mix.stages[self._cells],
+        )
+        chances = chances_to_come(cohorts, staged, settled_chances, self._burst_size)
+        to_come = np.maximum(cohorts.mass - cohorts.known_positives, 0) * chances
+        positives = cohorts.known_positives + to_come
+        per_row = (cohorts.known_positives + to_come * chances) / np.maximum(positives, TINY)
+        return Outcome(positives, per_row, variance=lambda _: np.zeros(len(cohorts)))
 
     def _summed_by_score(self, of_positives: Floats) -> Floats:
         return weighted_counts(self._score_places, of_positives, len(self._cohorts.scores))

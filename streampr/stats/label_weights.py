@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.curves.segments import Segments
+from streampr.curves.segments import Segments, weighted_counts
 from streampr.inputs.arrays import Floats, Indices
 from streampr.stats.cohorts import AgeTable
 from streampr.stats.delays import Completeness
+from streampr.stats.label_model import STAGE_ENDS, STAGES
 
 _POOLED_DELAYS = 3
 """Rows are pooled at least until their share of labels rests on so many settled delays."""
@@ -38,6 +39,15 @@ class LabelWeights(NamedTuple):
     """The share of the rows that no label speaks for."""
     relative_error: Floats
     """The relative standard error of the number of positives, due to the sample of delays."""
+
+
+class StageMix(NamedTuple):
+    """Both columns have a row for each stratum, and in that a value for each stage of age."""
+
+    rows: Floats
+    """The share of the stratum's rows that is in the stage."""
+    due: Floats
+    """That share, times the share of the stage's labels that is due by now."""
 
 
 class AgeMix:
@@ -78,6 +88,12 @@ class AgeMix:
         label_shares = completeness.shares[self._ages[age_places], cells.repeat(bands)]
         self._delay_counts = completeness.sizes[bands]
 
+        # The places of ages may run either way, so the youngest are those with the fewest labels.
+        mean_shares = completeness.shares.mean(axis=1)[self._ages]
+        stages = _stages(by_single_age.sum(by_age.mass), mean_shares, self._ages_of_cohorts)
+        self.stages = stages[age_places]
+        """The stage of each cell."""
+
         # By share and not by age, as a feed that paused leaves old rows without labels too.
         self._order = _order_within(label_shares, cells)
         self._row_shares = row_shares[self._order]
@@ -91,6 +107,13 @@ class AgeMix:
     def label_share(self) -> Floats:
         """The share of each stratum's labels that is due by now."""
         return self._running_due[self._cells.ends - 1]
+
+    def by_stage(self) -> StageMix:
+        places = self._cells.owners * STAGES + self.stages[self._order]
+        size = len(self._cells) * STAGES
+        rows = weighted_counts(places, self._row_shares, size)
+        due = weighted_counts(places, self._row_shares * self._label_shares, size)
+        return StageMix(rows=rows.reshape(-1, STAGES), due=due.reshape(-1, STAGES))
 
     def cells_of(self, strata: Indices, ages: Indices) -> Indices:
         """Return the cells of some rows. An age that a cohort lacks counts as its neighbour."""
@@ -134,6 +157,14 @@ class AgeMix:
     def _sum(self, values: Floats) -> Floats:
         """No stratum is without cells, which allows a faster sum than that of `Segments`."""
         return np.add.reduceat(values, self._cells.starts)
+
+
+def _stages(mass: Floats, label_shares: Floats, cohorts: Segments) -> Indices:
+    """Return the stage of each of the cohorts' ages, which is that of its middle row."""
+    order = _order_within(label_shares, cohorts)
+    younger_mass = np.empty_like(mass)
+    younger_mass[order] = cohorts.prefix_sums(mass[order]) - mass[order] / 2
+    return STAGE_ENDS.searchsorted(younger_mass / cohorts.repeat(cohorts.sum(mass)), "right")
 
 
 def _order_within(values: Floats, segments: Segments) -> Indices | slice:

@@ -68,7 +68,7 @@ class _Cuts:
         return above.reshape(shape), below.reshape(shape)
 
 
-class _Figures(NamedTuple):
+class Figures(NamedTuple):
     """What one outcome comes to."""
 
     average_precision: Figure
@@ -104,8 +104,16 @@ class OutcomeReader:
         cuts = _Cuts(cohorts, self.thresholds)
         of_curves = Figure(*np.full((2, len(cohorts)), np.nan))
         of_points = Figure(*np.full((2, *cuts.thresholds.shape), np.nan))
-        figures = _Figures(average_precision=of_curves, precision=of_points, recall=of_points)
+        figures = Figures(average_precision=of_curves, precision=of_points, recall=of_points)
         return self._columns(cohorts, cuts, np.full(len(cohorts.scores), np.nan), figures, [])
+
+    def figures(self, cohorts: Cohorts, outcome: Outcome) -> Figures:
+        """Read an outcome without intervals. Its figures are not cut off at 0 and 1."""
+        return self._figures(cohorts, _Cuts(cohorts, self.thresholds), outcome)
+
+    def prevalence(self, cohorts: Cohorts, positives: Floats) -> Floats:
+        """Return the share of each cohort's traffic that so much positive mass makes up."""
+        return positives / self._flagged(positives, cohorts.segments.sum(cohorts.mass))
 
     def average_precision(self, cohorts: Cohorts, outcome: Outcome) -> Figure:
         segments = cohorts.segments
@@ -130,7 +138,7 @@ class OutcomeReader:
         slopes /= segments.repeat(total)
         return self._with_error(value, outcome.variance(slopes))
 
-    def _figures(self, cohorts: Cohorts, cuts: _Cuts, outcome: Outcome) -> _Figures:
+    def _figures(self, cohorts: Cohorts, cuts: _Cuts, outcome: Outcome) -> Figures:
         repeat = cohorts.segments.repeat
         total = _total_if_enough(cohorts, outcome.positives)
         tp, fn = cuts.split(outcome.positives)
@@ -149,7 +157,7 @@ class OutcomeReader:
             precision_variance[:, place] = outcome.variance(slopes)
             slopes = (is_flagged - repeat(recall[:, place])) / repeat(total)
             recall_variance[:, place] = outcome.variance(slopes)
-        return _Figures(
+        return Figures(
             average_precision=self.average_precision(cohorts, outcome),
             precision=self._with_error(precision, precision_variance),
             recall=self._with_error(recall, recall_variance),
@@ -160,8 +168,8 @@ class OutcomeReader:
         cohorts: Cohorts,
         cuts: _Cuts,
         positives: Floats,
-        figures: _Figures,
-        at_extremes: Sequence[_Figures],
+        figures: Figures,
+        at_extremes: Sequence[Figures],
     ) -> EstimateColumns:
         positives_above, fn = cuts.split(positives)
         flagged = self._flagged(positives_above, cuts.mass_above)

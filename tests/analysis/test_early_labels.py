@@ -63,6 +63,58 @@ def test_a_wave_of_high_scores_that_has_no_labels_yet_is_not_taken_for_false_ala
     assert result.from_early_labels.average_precision == pytest.approx(truth, abs=0.06)
 
 
+def error_in_ap(rows, days=14, **options):
+    found = estimate(rows, **TIMES, recent=f"{days}d", **options).from_early_labels
+    young = rows[rows.time > TIMES["as_of"] - days * DAY]
+    truth = average_precision_score(young.label, young.score, sample_weight=young.get("weight"))
+    return abs(found.average_precision - truth)
+
+
+def test_a_few_hundred_early_labels_come_within_three_points_of_ap():
+    errors = [error_in_ap(traffic(60_000, 42, seed=seed)) for seed in range(12)]
+    assert np.mean(errors) < 0.03
+
+
+@pytest.mark.parametrize("options", [{"weight": "weight"}, {"negative_rate": 0.25}])
+def test_a_fault_is_followed_where_negatives_were_sampled(options):
+    errors = []
+    for seed in range(6):
+        rows = traffic(150_000, 42, seed=seed)
+        rows = scored(rows, 1.5 * (rows.day >= 35))
+        sampled = rows[(rows.label == 1) | (rows.id % 4 == 0)]
+        errors.append(error_in_ap(sampled.assign(weight=4 - 3 * sampled.label), **options))
+    assert np.mean(errors) < 0.04  # Each negative stands for four, which adds noise.
+
+
+FAULTS = {
+    "three bad days": lambda rows: scored(rows, 2.0 * rows.day.between(35, 37)),
+    "a slow decline": lambda rows: scored(rows, 0.1 * (rows.day - 28).clip(0)),
+    "inverted": lambda rows: scored(rows, 5.0 * (rows.day >= 37)),
+    "some scores stuck at the top": lambda rows: rows.assign(
+        score=rows.score.mask((rows.day >= 36) & (rows.id % 30 == 0), 0.999)
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_faults_that_are_not_one_smooth_change_are_followed_too(fault):
+    errors = [error_in_ap(FAULTS[fault](traffic(200_000, 42, seed=seed))) for seed in range(4)]
+    assert np.mean(errors) < 0.03
+
+
+def test_the_figures_do_not_depend_on_the_confidence_and_lie_in_their_intervals():
+    log = traffic(60_000, 42)[COLUMNS]
+    usual, narrow = (
+        estimate(log, **TIMES, thresholds=0.3, confidence=level).from_early_labels
+        for level in (0.95, 0.05)
+    )
+    assert narrow.average_precision == usual.average_precision
+    assert holds(narrow.average_precision_interval, narrow.average_precision)
+    [point] = narrow.points
+    assert holds(point.precision_interval, point.precision)
+    assert holds(point.recall_interval, point.recall)
+
+
 def test_a_sample_of_the_early_positives_serves_as_well_as_all(monkeypatch):
     log = traffic(200_000, 42, prevalence=0.3)[COLUMNS]
     whole = estimate(log, **TIMES).from_early_labels

@@ -11,7 +11,7 @@ from streampr import Estimate, Monitor, estimate
 from streampr.stats import estimator
 from streampr.stats.estimates import UNCLEAR, VERDICTS, EstimateColumns
 from streampr.stats.outcomes import Figure
-from tests.traffic import DAY, START, scored, traffic
+from tests.traffic import DAY, START, in_loads, scored, traffic
 
 END = START + 42 * DAY
 TIMES = {"time": "time", "label_time": "label_time", "as_of": END, "maturity": "20d"}
@@ -51,7 +51,7 @@ def test_intervals_that_do_not_overlap_are_never_said_to_agree(groups, verdict):
     low = EstimateColumns.of_rows([Estimate(9, 0.05, (0.02, 0.09), 0.018, ())])
     high = EstimateColumns.of_rows([Estimate(9, 0.34, (0.18, 0.49), 0.08, ())])
     pooled = Figure(high.average_precision, high.standard_error)
-    [code] = estimator.agreement(low, high, pooled, np.array([groups]))
+    [code] = estimator.agreement(low, high, pooled, np.array([0.01]), np.array([groups]))
     assert VERDICTS[code] is verdict
 
 
@@ -59,7 +59,22 @@ def test_a_doubt_is_shown_as_one(rows, monkeypatch):
     monkeypatch.setattr(estimator, "agreement", lambda *_: UNCLEAR)
     lines = str(estimate(rows, **TIMES, by="kind")).splitlines()
     assert sum(line.rstrip().endswith("unclear") for line in lines) == 2
-    assert any("do not overlap" in line for line in lines)
+    assert any("cannot tell yet" in line for line in lines)
+
+
+def test_intervals_that_part_are_shown_as_a_doubt(rows, monkeypatch):
+    monkeypatch.setattr(estimator, "agreement", lambda *_: UNCLEAR)
+    assert "do not overlap" in str(estimate(rows[rows.kind == "rare"], **TIMES))
+
+
+@pytest.mark.parametrize("damage", [0, 2.5])
+def test_labels_that_could_not_have_shown_a_fault_do_not_agree(rows, damage):
+    """The last load came on day 35, so no label speaks for the week in which the model may fail."""
+    log = in_loads(scored(rows, damage * (rows.day >= 35)), 7, np.inf)
+    result = estimate(log, **TIMES | {"as_of": END - DAY // 2, "maturity": "27d"}, recent="10d")
+    assert result.from_early_labels.average_precision > 0.5
+    assert result.agree is None
+    assert "cannot tell yet" in str(result)
 
 
 def test_the_headline_does_not_say_agree_above_a_group_that_disagrees(rows):

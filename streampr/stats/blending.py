@@ -1,0 +1,71 @@
+"""One estimate from the two readings of the early labels: a smooth model, and an extrapolation.
+
+The model has the less noise, but is biased where the rows are not as smooth as it takes them to be.
+The extrapolation has no such bias. So the model counts in full while it lies within the noise of
+the extrapolation, and ever less beyond that, as in the estimator of James and Stein. The more
+labels there are, the less room that leaves for a bias.
+"""
+
+import numpy as np
+
+from streampr.inputs.arrays import TINY, Floats
+from streampr.stats.cohorts import Cohorts
+from streampr.stats.estimates import EstimateColumns
+from streampr.stats.outcomes import Figure, Figures, Outcome, OutcomeReader
+
+_TRUSTED_GAP = 2
+"""In standard errors of the extrapolated AP. Noise alone makes a larger gap in 5% of logs."""
+_TRUSTED_POINT_GAP = 3
+"""The same for precision and recall. There may be many thresholds, so each gets more room."""
+_ROUNDING = 1e-6
+"""A figure whose labels have all come has no noise, but may still differ by rounding."""
+
+
+def blended(
+    reader: OutcomeReader,
+    cohorts: Cohorts,
+    modelled: Outcome,
+    extrapolated: Outcome,
+    of_extrapolated: EstimateColumns,
+) -> EstimateColumns:
+    """Return the figures of the blend, in the extrapolation's intervals."""
+    trust = _trust(reader.figures(cohorts, modelled), reader.figures(cohorts, extrapolated))
+    from_model = cohorts.segments.repeat(trust) * modelled.positives
+    from_extrapolation = cohorts.segments.repeat(1 - trust) * extrapolated.positives
+    positives = from_model + from_extrapolation
+    per_row = from_model * modelled.per_row + from_extrapolation * extrapolated.per_row
+    per_row /= np.maximum(positives, TINY)
+    blend = reader.estimates(cohorts, modelled._replace(positives=positives, per_row=per_row))
+    return blend._replace(
+        standard_error=of_extrapolated.standard_error,
+        average_precision_interval=_holding(
+            of_extrapolated.average_precision_interval, blend.average_precision
+        ),
+        precision_interval=_holding(of_extrapolated.precision_interval, blend.precision),
+        recall_interval=_holding(of_extrapolated.recall_interval, blend.recall),
+    )
+
+
+def _trust(modelled: Figures, extrapolated: Figures) -> Floats:
+    """Return the model's share in each cohort's blend, by the figure that strays furthest."""
+    strays = [
+        _gap_in_errors(modelled.average_precision, extrapolated.average_precision) / _TRUSTED_GAP,
+        _gap_in_errors(modelled.precision, extrapolated.precision) / _TRUSTED_POINT_GAP,
+        _gap_in_errors(modelled.recall, extrapolated.recall) / _TRUSTED_POINT_GAP,
+    ]
+    furthest = np.fmax.reduce(np.column_stack(strays), axis=1, initial=1)
+    trust: Floats = 1 / furthest**2
+    return trust
+
+
+def _gap_in_errors(modelled: Figure, extrapolated: Figure) -> Floats:
+    gap = np.abs(modelled.value - extrapolated.value.clip(0, 1))
+    gap_in_errors: Floats = gap / np.maximum(extrapolated.standard_error, _ROUNDING)
+    return gap_in_errors
+
+
+def _holding(intervals: Floats, values: Floats) -> Floats:
+    """Return intervals that are widened, where need be, to hold the values."""
+    low = np.minimum(intervals[..., 0], values)
+    high = np.maximum(intervals[..., 1], values)
+    return np.stack([low, high], axis=-1)
