@@ -50,6 +50,7 @@ _OF_THE_MONITOR = [
     _time("--step", "TIME", "It moves by this (default 1h, or a tenth of it)."),
     _time("--maturity", "TIME", "How long a row waits for its label (default 24h).", default="24h"),
     _time("--unlabelled", "negative|skip|estimate", "What a row without one then is."),
+    _time("--unmatched", "skip", "Measure even if over 2% of positives find no prediction."),
     _time("--max-waiting", "N", "Drop new ids while so many wait (default 10M).", default=10**7),
     _time("--resolution", "R", "Finer bins for more memory (default 2048).", default=2048),
     _alarm("--min-precision", "X", "When precision at a threshold is lower.", type=float),

@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streampr.accumulators.clock import Clock
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.monitoring.events import Events
+from streampr.monitoring.owners import owners_of
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus, rounds
 from streampr.monitoring.views import Views
@@ -18,6 +20,25 @@ from streampr.state.node import Node
 from streampr.storage import Name
 
 REASONS = ("unlabelled", "ignored", "unmatched", "repeated", "late", "future", "full")
+
+
+class _Arrivals(NamedTuple):
+    """Events as the join applies them."""
+
+    slots: Indices
+    scores: Floats
+    statuses: Array
+    times: Floats
+    groups: Array
+    owners: Array
+    units: Array
+    probabilities: Floats
+    cutoffs: Floats
+    """The latest time of a row that had settled when the event came."""
+    arrivals: Floats
+
+    def at(self, rows: Indices | Bools | slice) -> "_Arrivals":
+        return _Arrivals._make(column[rows] for column in self)
 
 
 class LiveJoin:
@@ -34,6 +55,8 @@ class LiveJoin:
         horizon = max(min(settings.window, settings.maturity), settings.step)
         self.clock = Clock(horizon, stride=max(horizon / 10, 2 * settings.step))
         self.table = JoinTable()
+        self.labels_name_groups = False
+        """Until a label names its group, a prediction in a further slot counts as a repeat."""
         self.views = Views(settings, self.table, self.clock, baselines)
 
     def _time_before(self, events: Events) -> float:
@@ -47,6 +70,7 @@ class LiveJoin:
         """Take events as if one at a time. A prediction without a time is taken to be made now."""
         before = self._time_before(events)
         nows, refused = self.clock.follow(events.times, events.ids)
+        self._note_labels(events, nows, refused)
         self._take(events, nows, refused, before)
 
     def follow_batch(self, events: Events) -> None:
@@ -55,7 +79,14 @@ class LiveJoin:
         refused = self.clock.follow_batch(events.times, events.ids)
         # Each finds the clock at its own time, as none in a batch comes before another.
         nows = events.times.clip(before, self.clock.now if before > -math.inf else before)
+        # The events are all of one kind, so only their times need to be put in order.
+        self._note_labels(events, np.sort(nows), refused[events.times.argsort()])
         self._take(events, nows, refused, before)
+
+    def _note_labels(self, events: Events, nows: Floats, refused: Bools) -> None:
+        if len(nows):
+            is_label = (events.statuses != LabelStatus.PENDING) & ~refused
+            self.views.stops.follow(nows, is_label, ~np.isnan(events.scores) & ~refused)
 
     def advance(self, now: float) -> None:
         before = self.clock.now
@@ -69,16 +100,29 @@ class LiveJoin:
             raise InputError("The same id waits in both monitors, so they cannot be merged.")
         if not self.views.groups.has_room_for(other.views.groups):
             raise InputError("The two monitors have more groups than one can hold.")
+        if self.labels_name_groups and not other.labels_name_groups:
+            other._join_by_group(-math.inf)
+        if other.labels_name_groups and not self.labels_name_groups:
+            self._join_by_group(-math.inf)
         self.advance(other.clock.now)
         self.clock.merge(other.clock)
         codes = self.views.groups.merge(other.views.groups)
         recoded = [codes.get(code, 0) for code in range(max(codes, default=0) + 1)]
         slots = self.table.add(saved, np.array(recoded, np.int32).take)
-        self.views.merge(other.views, codes, slots[~np.isnan(self.table.score[slots])])
+        is_counted = ~np.isnan(self.table.score[slots])
+        if not other.labels_name_groups:
+            is_counted &= self.table.owner[slots] >= 0
+        self.views.merge(other.views, codes, slots[is_counted], other._counted_slots())
         self.dropped = {name: count + other.dropped[name] for name, count in self.dropped.items()}
+
+    def _counted_slots(self) -> Indices:
+        """Return the slots of the predictions that the views have counted."""
+        slots = self.table.predictions()
+        return slots if self.labels_name_groups else slots[self.table.owner[slots] >= 0]
 
     def restore(self, node: Node) -> None:
         self.dropped = {reason: int(node.counters["dropped"][reason]) for reason in REASONS}
+        self.labels_name_groups = bool(node.counters.get("labels_name_groups"))
         self.table.add(node)
         self.views.restore(node)
         self._move_on(self.clock.now, self.clock.now)
@@ -109,32 +153,107 @@ class LiveJoin:
         rows, slots = rows[slots >= 0], slots[slots >= 0]
         self.dropped["full"] += len(nows) - len(rows) - int(refused.sum())
 
-        columns: list[Array] = [*events[1:3], times, groups, events.units]
-        columns += [events.probabilities, nows, arrivals]
+        arrived = _Arrivals(
+            slots=slots,
+            scores=events.scores[rows],
+            statuses=events.statuses[rows],
+            times=times[rows],
+            groups=groups[rows],
+            owners=owners_of(events.groups, predicted)[rows],
+            units=events.units[rows],
+            probabilities=events.probabilities[rows],
+            cutoffs=self.views.stops.cutoffs(nows[rows]),
+            arrivals=arrivals[rows],
+        )
         self.views.has_probabilities |= bool(events.probabilities.any())
-        for some in rounds(slots):  # Events of different ids have no bearing on each other.
-            self._join(slots[some], *(column[rows[some]] for column in columns))
-        self.table.remove(np.unique(slots[self.table.time[slots] == math.inf]))
+        if not self.labels_name_groups:
+            names_group = (arrived.statuses != LabelStatus.PENDING) & (arrived.owners != 0)
+            if names_group.any():
+                first = int(names_group.argmax())
+                self._join_in_rounds(arrived.at(slice(first)))
+                arrived = arrived.at(slice(first, None))
+                self._join_by_group(float(arrived.cutoffs.min()))
+        self._join_in_rounds(arrived)
+        self._remove_blank(slots)
         self._sweep(before)
 
-    def _join(
-        self,
-        slots: Indices,
-        scores: Floats,
-        statuses: Array,
-        times: Floats,
-        groups: Array,
-        units: Array,
-        probabilities: Floats,
-        nows: Floats,
-        arrivals: Floats,
-    ) -> None:
-        """Apply one event to each of several slots."""
-        table, views, cutoffs = self.table, self.views, nows - self._maturity
-        matured = slots[table.time[slots] <= cutoffs]
-        self._settle(matured)
-        table.blank(matured)
+    def _join_in_rounds(self, events: _Arrivals) -> None:
+        for some in rounds(events.slots):  # Events of different ids have no bearing on each other.
+            of_round = events.at(some)
+            self._end_waits(of_round)
+            is_further = self._are_for_further_slots(of_round)
+            if is_further.any():
+                self._join_further(of_round.at(is_further))
+                of_round = of_round.at(~is_further)
+            self._join(of_round)
 
+    def _end_waits(self, events: _Arrivals) -> None:
+        """Settle the rows in these slots that were mature when the events came."""
+        matured = events.slots[self.table.time[events.slots] <= events.cutoffs]
+        if len(matured):
+            self._settle(matured)
+            self.table.blank(matured)
+
+    def _remove_blank(self, slots: Indices) -> None:
+        self.table.remove(np.unique(slots[self.table.time[slots] == math.inf]))
+
+    def _are_for_further_slots(self, events: _Arrivals) -> Bools:
+        """Return which events name another group than the one that holds their id's own slot."""
+        table = self.table
+        holders = table.owner[events.slots]
+        differs = (events.owners != 0) & (events.owners != holders)
+        is_further: Bools = differs & (holders != 0)
+        if table.has_further_slots:
+            # A group keeps its further slot when the first group's row has settled.
+            rows = np.flatnonzero(differs & (holders == 0))
+            rows = rows[table.holds_further(events.slots[rows], events.owners[rows])]
+            if len(rows):
+                slots = table.further_slots(events.slots[rows], events.owners[rows], self._most)
+                is_further[rows] = table.time[slots] > events.cutoffs[rows]
+        return is_further
+
+    def _join_further(self, events: _Arrivals) -> None:
+        slots = self.table.further_slots(events.slots, events.owners, self._most)
+        self.dropped["full"] += int(np.count_nonzero(slots < 0))
+        events = events._replace(slots=slots, owners=-events.owners).at(slots >= 0)
+        self._end_waits(events)
+        if self.labels_name_groups:
+            self._join(events)
+        else:
+            self._keep_repeats(events)
+        self._remove_blank(events.slots)
+
+    def _keep_repeats(self, events: _Arrivals) -> None:
+        """Keep other groups' predictions uncounted, in case labels come that name their groups."""
+        table = self.table
+        self.dropped["repeated"] += len(events.slots)
+        new = events.at(np.isnan(table.score[events.slots]) & (events.times > events.cutoffs))
+        table.score[new.slots] = new.scores
+        table.group[new.slots] = new.groups
+        table.owner[new.slots] = new.owners
+        table.unit[new.slots] = new.units
+        table.probability[new.slots] = new.probabilities
+        table.set_times(new.slots, new.times)
+
+    def _join_by_group(self, cutoff: float) -> None:
+        """Count the predictions that were kept as repeats, unless they are mature."""
+        self.labels_name_groups = True
+        if not self.table.has_further_slots:
+            return
+        slots = np.flatnonzero(self.table.owner < 0)
+        is_mature = self.table.time[slots] <= cutoff
+        self.table.remove(slots[is_mature])
+        waiting = slots[~is_mature]
+        self.dropped["repeated"] -= len(waiting)
+        self.views.count(waiting, 1)
+        self.views.predicted(waiting)
+
+    def _join(self, events: _Arrivals) -> None:
+        """Apply one event to each of several slots."""
+        table, views = self.table, self.views
+        slots, scores, statuses, times, groups, owners, units, probabilities, cutoffs, arrivals = (
+            events
+        )
         predicted, known = ~np.isnan(scores), ~np.isnan(table.score[slots])
         late = predicted & ~known & (times <= cutoffs)
         new = predicted & ~known & ~late
@@ -148,8 +267,12 @@ class LiveJoin:
         table.status[slots[labelled]] = statuses[labelled]
         table.score[slots[new]], table.group[slots[new]] = scores[new], groups[new]
         table.unit[slots[new]] = units[new]
+        claims = (owners != 0) & (new | (labelled & ~known))
+        table.owner[slots[claims]] = owners[claims]
         drawn = (probabilities > 0) & (new | labelled)
         table.probability[slots[drawn]] = probabilities[drawn]
+        # A slot that has a time before its prediction has one holds a label that came first.
+        views.unmatched.note_leads(arrivals[new] - table.time[slots[new]])
         table.set_times(slots[new], times[new])
         early = labelled & (table.time[slots] == math.inf)
         table.set_times(slots[early], arrivals[early])
@@ -157,18 +280,24 @@ class LiveJoin:
         views.predicted(slots[new])
 
     def _sweep(self, before: float) -> None:
-        if len(due := self.table.due(self.clock.now - self._maturity)):
+        cutoff = self.views.stops.cutoff(self.clock.now)
+        if len(due := self.table.due(cutoff)):
             self._settle(due)
             self.table.remove(due)
+        self.views.stops.forget(cutoff)
         self.views.tidy(before, self.clock.now)
 
     def _settle(self, slots: Indices) -> None:
-        if not len(slots):
-            return
         table = self.table
+        if table.has_further_slots and not self.labels_name_groups:
+            slots = slots[table.owner[slots] >= 0]
         predicted = ~np.isnan(table.score[slots])
         self.dropped["unmatched"] += len(slots) - int(predicted.sum())
+        self.views.count_positives(slots[table.status[slots] == LabelStatus.POSITIVE])
         slots = slots[predicted]
+        in_vain = self.views.stops.waited_in_vain(table.time[slots])
+        self.dropped["unlabelled"] += int(in_vain.sum())
+        slots = slots[~in_vain]
         statuses = table.status[slots]
         unlabelled = slots[statuses == LabelStatus.PENDING]
         self.views.count(unlabelled, -1)

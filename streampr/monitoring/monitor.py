@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -26,6 +27,7 @@ from streampr.inputs.shapes import aligned, per_row
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.monitoring import singles
 from streampr.monitoring.alarms import Alarm
+from streampr.monitoring.daemon.source import Source
 from streampr.monitoring.events import Bookmark, Events, as_ids, blank, group_name, group_names
 from streampr.monitoring.index import unit_codes
 from streampr.monitoring.join import LiveJoin
@@ -62,6 +64,8 @@ class Monitor(Saveable, kind=MONITOR):
         thresholds: Those in live use.
         unlabelled: What a row is that matures without a label, as for `Log`. Without it, the
             settled figures are NaN while the labelled rows are no fair sample.
+        unmatched: Without "skip", the settled figures are NaN while over 2% of the positive labels
+            find no waiting prediction.
         pos_label: The positive label. All others are then negative.
         ignore_label: Rows with this label are left out.
         resolution: That of the histograms of the settled rows; 2048 by default.
@@ -92,6 +96,7 @@ class Monitor(Saveable, kind=MONITOR):
         maturity: object = "24h",
         thresholds: object = (),
         unlabelled: Literal["negative", "skip", "estimate"] | None = None,
+        unmatched: Literal["skip"] | None = None,
         pos_label: Label | None = None,
         ignore_label: Label | None = None,
         resolution: int | None = None,
@@ -111,6 +116,9 @@ class Monitor(Saveable, kind=MONITOR):
             raise InputError("Precision and recall are watched at a threshold.", remedy)
         if baseline is not None and (min_ap, max_drop) == (None, None):
             raise InputError("A baseline is for an alarm on AP.", "Give `max_drop=` or `min_ap=`.")
+        if unmatched not in (None, "skip"):
+            cause = f"A monitor cannot take the unmatched positives as {shown(unmatched)}."
+            raise InputError(cause, 'Leave them out with `unmatched="skip"`.')
         options = {"pos_label": pos_label, "ignore_label": ignore_label, "resolution": resolution}
         given = [name for name, value in options.items() if value is not None]
         if given and template is not None:
@@ -142,11 +150,13 @@ class Monitor(Saveable, kind=MONITOR):
             as_count(max_waiting, "most waiting rows", 1, 400_000_000),
             {name: as_number(v, _SIGNALS[name], 0, 1) for name, v in limits if v is not None},
             template,
+            unmatched,
         )
         self._join = LiveJoin(self._settings, baseline)
         self._lock = threading.RLock()
         self._singles: list[singles.Single] = []
         self._bookmark = Bookmark()
+        self._source: Source | None = None
 
     @property
     def now(self) -> float:
@@ -194,6 +204,8 @@ class Monitor(Saveable, kind=MONITOR):
     ) -> None:
         """Add predictions. Of several predictions for one id, the first stands.
 
+        Once a label has named its group, each group may have a prediction for the same id.
+
         A bad value raises `InputError`, and none of the batch is counted.
 
         Args:
@@ -226,6 +238,7 @@ class Monitor(Saveable, kind=MONITOR):
         labels: object,
         times: object = None,
         *,
+        groups: object = None,
         sampling_probability: object = None,
     ) -> None:
         """Add labels, before or after their predictions. Of several for one id, the last stands.
@@ -235,10 +248,12 @@ class Monitor(Saveable, kind=MONITOR):
             labels: The true class for each id.
             times: When the labels became known, which also moves time on. The default is the latest
                 time seen.
+            groups: The group of each label's prediction, or one group for all. Give it where groups
+                share ids. A label without a group is for the first prediction with its id.
             sampling_probability: As in `predict`, if it is known only now.
         """
         is_plain = type(labels) in singles.LABELS and sampling_probability is None
-        if is_plain and self._took_label(ids, labels, times):
+        if is_plain and self._took_label(ids, labels, times, groups):
             return
         texts, array = as_ids(ids), as_array(labels, "labels")
         none = blank(len(texts))
@@ -252,7 +267,7 @@ class Monitor(Saveable, kind=MONITOR):
                 none,
                 statuses,
                 seconds,
-                group_names(None, none),
+                group_names(groups, none),
                 _coded_units(None, none),
                 _probabilities(sampling_probability, none),
             )
@@ -290,14 +305,28 @@ class Monitor(Saveable, kind=MONITOR):
             step = self._settings.step
             join.views.silent_until = join.clock.now + seconds // step * step
 
+    def note_source(self, source: Source) -> None:
+        """Record what `run_monitor` reads, for the page to show.
+
+        Args:
+            source: The inputs as they are now.
+        """
+        self._source = source
+
     def settled(self, group: Key = None) -> Curve:
         """Return the curve of the window that ends `maturity` ago, for one group or for all.
+
+        While too many positives find no prediction, the curve is empty and its figures are NaN.
+        `snapshot().unmeasurable` then has the reason.
 
         Args:
             group: The name of a group; by default all rows.
         """
         with self._held() as join:
-            settled = join.views.settled_rows().of(self._name_of(group))
+            rows = join.views.settled_rows()
+            settled = rows.of(self._name_of(group))
+            if rows.why_incomplete:
+                return settled.empty().curve()
             unit_sums = join.views.unit_sums()
         return replace(settled.curve(), unit_sums=unit_sums)
 
@@ -339,6 +368,7 @@ class Monitor(Saveable, kind=MONITOR):
         """
         with self._held() as join:  # Events wait only while the views are copied.
             views, mark = join.views.copy(), self._bookmark
+            taken_at = time.time()
             reading, counts = Reading(views), (self.now, self.waiting, self.dropped)
         names = ["", *views.groups.names()]
         own = {
@@ -357,6 +387,11 @@ class Monitor(Saveable, kind=MONITOR):
             unit_sums=views.unit_sums(),
             windows=views.groups.windows(),
             settled_rows=reading.settled,
+            settings=self._settings,
+            source=self._source,
+            taken_at=taken_at,
+            last_label=views.stops.last_label,
+            settled_until=views.stops.cutoff(views._clock.now),
         )
 
     def merge(self, other: "Monitor") -> None:
@@ -397,10 +432,10 @@ class Monitor(Saveable, kind=MONITOR):
                 with self._held():
                     pass
 
-    def _took_label(self, id: object, label: object, time: object) -> bool:
+    def _took_label(self, id: object, label: object, time: object, group: object) -> bool:
         """Take one label, if it is good and needs none of the full checks."""
         verdict = self._rule.verdict(label)
-        single = singles.label(id, STATUS_OF[verdict], time)
+        single = singles.label(id, STATUS_OF[verdict], time, group)
         if not single or verdict >= Verdict.MISSING:
             return False
         with self._lock:
@@ -445,6 +480,7 @@ class Monitor(Saveable, kind=MONITOR):
         # Callers wait only while the views are copied, and not while anything is encoded.
         with self._join.table.copied(self._held, node):
             views, source = self._join.views.copy(), asdict(self._bookmark)
+            node.counters["labels_name_groups"] = self._join.labels_name_groups
             node.counters.update(dropped=self.dropped, negative_label=source.pop("negative_label"))
         node.counters["source"] = source
         views.store(node)

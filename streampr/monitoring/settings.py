@@ -22,6 +22,7 @@ class MonitorSettings:
     limits: dict[str, float]
     """By the name of their argument, which is called a *signal*."""
     template: Buffered
+    unmatched: str | None = None
 
     @property
     def signals(self) -> list[tuple[str, float | None]]:
@@ -31,6 +32,11 @@ class MonitorSettings:
             thresholds = self.thresholds.tolist() if name in _OF_POINTS else [None]
             signals += [(name, threshold) for threshold in thresholds]
         return signals
+
+    @property
+    def shortest_delay(self) -> float:
+        """A feed that is behind by less takes too little from a row's wait to matter."""
+        return min(self.step, self.maturity / 10)
 
     @property
     def meaning(self) -> dict[str, object]:
@@ -50,6 +56,7 @@ class MonitorSettings:
         return {
             **self._durations,
             "unlabelled": self.unlabelled,
+            "unmatched": self.unmatched,
             **self.limits,
             "thresholds": self.thresholds.tolist(),
             "max_waiting": self.max_waiting,

@@ -25,7 +25,15 @@ class SettledRows:
     """One reading of the window. A monitor cannot stop to ask, so where a log would be refused, the
     figures are unknown, and `why_unmeasurable` has the reason."""
 
-    def __init__(self, groups: Groups, declared: str | None, may_lack_labels: bool) -> None:
+    def __init__(
+        self,
+        groups: Groups,
+        declared: str | None,
+        may_lack_labels: bool,
+        why_incomplete: str | None,
+    ) -> None:
+        self.why_incomplete = why_incomplete
+        """Why positives are known to be missing from these rows, if they are."""
         self._groups = groups
         self._declared = declared
         self._rows: dict[str, Buffered] = {}
@@ -49,6 +57,8 @@ class SettledRows:
 
     @property
     def why_unmeasurable(self) -> str | None:
+        if self.why_incomplete:
+            return self.why_incomplete
         if self.lacks_negatives:
             return _POSITIVES_ONLY
         if self._why_unfair and self._treatment is Treatment.UNKNOWN:

@@ -41,13 +41,11 @@ def prediction(
     return None
 
 
-def label(id: object, status: int, time: object) -> Single | None:
+def label(id: object, status: int, time: object, group: object) -> Single | None:
     seconds = math.nan if time is None else _seconds(time)
-    return (
-        (str(id), math.nan, status, seconds, "", "")
-        if type(id) in _IDS and seconds is not None
-        else None
-    )
+    if seconds is None or type(id) not in _IDS or type(group) not in _KEYS:
+        return None
+    return str(id), math.nan, status, seconds, "" if group is None else _name(group), ""
 
 
 def as_events(singles: list[Single]) -> Events:

@@ -19,8 +19,10 @@ from streampr.curves.units import UnitSums
 from streampr.curves.unlabelled import Imputed
 from streampr.inputs.keys import Key, period_of
 from streampr.monitoring.alarms import Alarm
+from streampr.monitoring.daemon.source import Source
 from streampr.monitoring.ledger import pooled
 from streampr.monitoring.recent import Recent
+from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.settled import SettledRows
 from streampr.options import as_flags
 from streampr.state.node import Json
@@ -29,6 +31,9 @@ from streampr.stats.estimates import Estimated
 if TYPE_CHECKING:
     from streampr.analysis.evaluated import Evaluation
     from streampr.analysis.groups import Groups
+
+
+_LABEL_COUNTS = frozenset(["positives", "negatives", "tp", "fp", "fn", "tn"])
 
 
 class _Decided(NamedTuple):
@@ -75,6 +80,15 @@ class Snapshot:
     unit_sums: UnitSums | None = field(repr=False, compare=False)
     windows: list[WindowedPR] = field(repr=False, compare=False)
     settled_rows: SettledRows = field(repr=False, compare=False)
+    settings: MonitorSettings = field(repr=False, compare=False)
+    source: Source | None = field(repr=False, compare=False)
+    """What `run_monitor` reads, if it feeds the monitor."""
+    taken_at: float = field(repr=False, compare=False)
+    """When the snapshot was taken, in epoch seconds by this machine's clock."""
+    last_label: float = field(repr=False, compare=False)
+    """The event time at which the latest label came, or minus infinity."""
+    settled_until: float = field(repr=False, compare=False)
+    """The time up to which rows have settled. It falls behind while labels have stopped."""
 
     def to_dict(self) -> dict[str, Json]:
         """Return what `streampr monitor --json` prints."""
@@ -132,6 +146,9 @@ class Snapshot:
         assert isinstance(points, list)
         if self.unmeasurable is None:
             return figures, points
+        if self.settled_rows.why_incomplete:
+            figures["rows"] = self.views[group].settled.rows
+            return _without_counts(figures), list(map(_without_counts, points))
         return _without_precision(figures), list(map(_without_precision, points))
 
     def measured(self, group: str = "") -> "Evaluation":
@@ -172,11 +189,18 @@ class Snapshot:
         from streampr.analysis.evaluated import Evaluations, Request
         from streampr.analysis.groups import Groups
 
+        if self.settled_rows.why_incomplete:
+            rows = {key: pr.empty() for key, pr in rows.items()}
         curves = [replace(pr.curve(), unit_sums=self.unit_sums) for pr in rows.values()]
         keyed = KeyedCurves.of(list(rows), list(rows.values()), curves)
         thresholds = [point.threshold for point in self.views[""].recent.points]
         request = Request(self.confidence, thresholds)
         return Groups(Evaluations(replace(keyed, listed=keyed.keys), request))
+
+
+def _without_counts(figures: Mapping[str, object]) -> dict[str, object]:
+    """Return the figures of no rows, with NaN for the counts that rest on labels."""
+    return {name: math.nan if name in _LABEL_COUNTS else figure for name, figure in figures.items()}
 
 
 def _without_precision(figures: Mapping[str, object]) -> dict[str, object]:

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.monitoring.events import respelt
 from streampr.monitoring.index import SALTS, IdIndex, fingerprints
 from streampr.state.legacy import FormerSalts
@@ -24,7 +24,9 @@ _BLANK: dict[str, np.generic] = {
     "labelled": np.float64(math.nan),
     "unit": np.int32(0),
     "probability": np.float32(0),
+    "owner": np.int64(0),
 }
+_OWNER_SALTS = SALTS[:2] | np.uint64(1)
 
 
 class LabelStatus(IntEnum):
@@ -56,6 +58,8 @@ class JoinTable:
     """Its chance of getting a label, or 0 if none was given."""
     labelled: Floats
     """When its label came."""
+    owner: Array
+    """The group that its events name, as in `owners.py`. It is negated in a further slot."""
 
     def __init__(self) -> None:
         self._index = IdIndex()
@@ -65,6 +69,8 @@ class JoinTable:
         self._earliest = np.empty(0)
         """At most the earliest time in each block, so that finding what is due scans few."""
         self._former = FormerSalts()
+        self.has_further_slots = False
+        """Whether two groups have ever shared an id."""
         self._journals: dict[int, list[Indices]] = {}
         """For each copy that is under way, the slots that have changed since it began."""
         for name, blank in _BLANK.items():
@@ -82,6 +88,19 @@ class JoinTable:
             held = self._index.holds(former)
             prints[held] = former[held]
         return self._slots(prints, most)
+
+    def further_slots(self, slots: Indices, owners: Array, most: int) -> Indices:
+        """Return the slot of each of these slots' ids for another owner, as `slots` does."""
+        self.has_further_slots = True
+        return self._slots(self._further_prints(slots, owners), most)
+
+    def holds_further(self, slots: Indices, owners: Array) -> Bools:
+        """Return which of these slots' ids have a further slot for these owners."""
+        return self._index.holds(self._further_prints(slots, owners))
+
+    def _further_prints(self, slots: Indices, owners: Array) -> Array:
+        prints: Array = self._index.prints[slots] ^ owners.astype(np.uint64)[:, None] * _OWNER_SALTS
+        return prints
 
     def _slots(self, prints: Array, most: int) -> Indices:
         before, offered = len(self), self._take(len(prints))
@@ -193,6 +212,7 @@ class JoinTable:
         self.set_times(slots, node.arrays["time"])
         require(node.arrays["salts"].dtype == ids.dtype == np.uint64, "its ids are no fingerprints")
         self._former.restore(node, SALTS)
+        self.has_further_slots |= bool((node.arrays["owner"] < 0).any())
         return slots
 
     def overlaps(self, node: Node) -> bool:

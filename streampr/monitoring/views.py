@@ -29,7 +29,9 @@ from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import Recent, recent_of
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.settled import SettledRows
+from streampr.monitoring.stops import LabelStops
 from streampr.monitoring.table import JoinTable, LabelStatus
+from streampr.monitoring.unmatched import UnmatchedPositives
 from streampr.monitoring.watch import ALL, Watch
 from streampr.state.node import Node
 from streampr.stats.cohorts import AgedRows, AgeTable, Cohorts, EarlyPositives, strata_of
@@ -61,6 +63,10 @@ class Views:
         self._ledgers = [self._ledger, *([self.watch.ledger] if self.watch else [])]
         """The window is read by the step, and the alarms look further back by longer periods."""
         self._delays = Delays()
+        self.stops = LabelStops(settings)
+        self.unmatched = UnmatchedPositives(settings)
+        self._uncounted_panes: dict[float, int] = {}
+        """For a threshold that was added, the last pane with rows that had settled before."""
         self.has_probabilities = False
         """Whether any row has had a chance of a label, so that one without was not drawn."""
         self._by_unit = WindowedPR(window, step, HistogramPR(1))
@@ -97,6 +103,19 @@ class Views:
             for ledger in self._ledgers:
                 ledger.enter(slots, positive=True)
 
+    def count_positives(self, slots: Indices) -> None:
+        """Take positive labels that have ended their wait, with or without a prediction."""
+        times = self._table.time[slots]
+        is_matched = ~np.isnan(self._table.score[slots])
+        self.unmatched.add(times[is_matched], self._unexcused(times[~is_matched]))
+
+    def _unexcused(self, arrivals: Floats) -> Floats:
+        """Return the arrivals of those labels whose predictions should have been waiting."""
+        # The first labels may be for predictions from before the monitor began.
+        is_excused = arrivals < self._clock.start + self._settings.maturity
+        is_excused |= self.stops.came_after_long_stop(arrivals)
+        return arrivals[~is_excused]
+
     def _batch(self, slots: Indices, lacking: Bools) -> Batch:
         table = self._table
         positive, scores = table.status[slots] == LabelStatus.POSITIVE, table.score[slots]
@@ -118,6 +137,7 @@ class Views:
     def move_to(self, now: float) -> None:
         self.groups.move_to(now - self._settings.maturity)
         self._by_unit.advance(self.groups.end)
+        self.unmatched.move_to(self.groups.end)
         for ledger in self._ledgers:
             ledger.move_to(now)
 
@@ -139,7 +159,8 @@ class Views:
     def recent(self, name: str, confidence: float) -> Recent:
         parts = (own for _, own in self._ledger.counts(self.groups.codes(name), self.shown))
         counts = sum(parts, np.zeros(self._ledger.shape, np.int64))
-        return recent_of(counts, self._settings, confidence)
+        uncounted = {at for at, pane in self._uncounted_panes.items() if pane in self.shown}
+        return recent_of(counts, self._settings, confidence, uncounted)
 
     @property
     def uses_probabilities(self) -> bool:
@@ -147,7 +168,15 @@ class Views:
 
     def settled_rows(self) -> SettledRows:
         may_lack_labels = self.has_probabilities or self._delays.unlabelled > 0
-        return SettledRows(self.groups, self._settings.unlabelled, may_lack_labels)
+        why_incomplete = self.unmatched.why_too_many(*self._waiting_positives())
+        return SettledRows(self.groups, self._settings.unlabelled, may_lack_labels, why_incomplete)
+
+    def _waiting_positives(self) -> tuple[int, Floats]:
+        """Return how many have a prediction, and how long each of the others has waited."""
+        slots = np.flatnonzero(self._table.status == LabelStatus.POSITIVE.value)
+        is_matched = ~np.isnan(self._table.score[slots])
+        arrivals = self._unexcused(self._table.time[slots[~is_matched]])
+        return int(is_matched.sum()), self._clock.now - arrivals
 
     def unit_sums(self) -> UnitSums | None:
         return self._by_unit.curve().unit_sums
@@ -162,10 +191,21 @@ class Views:
 
     # Merging and saving.
 
-    def merge(self, other: "Views", codes: dict[int, int], slots: Indices) -> None:
-        """Add another's views, once its groups are merged and its rows are in these slots."""
+    def merge(
+        self, other: "Views", codes: dict[int, int], slots: Indices, their_slots: Indices
+    ) -> None:
+        """Use up another's views, once its groups are merged and its waiting rows are copied.
+
+        Those rows are in `slots` of this table, and in `their_slots` of its own.
+        """
         for ours, theirs in zip(self._ledgers, [*other._ledgers, None], strict=False):
             ours.merge(theirs, codes, slots)
+        for threshold, pane in other._uncounted_panes.items():
+            self._note_uncounted(threshold, pane)
+        if not np.array_equal(self._settings.thresholds, other._settings.thresholds):
+            self._recount_settled(other, codes, their_slots)
+        self.stops.merge(other.stops)
+        self.unmatched.merge(other.unmatched)
         self._delays.merge(other._delays)
         self.has_probabilities |= other.has_probabilities
         self._by_unit.absorb(other._by_unit)
@@ -176,10 +216,32 @@ class Views:
                 code = self.groups.code_of(name) if name else ALL
                 self.watch.learn(code, other.groups.settled(name), other.groups.end)
 
+    def _recount_settled(self, other: "Views", codes: dict[int, int], waiting: Indices) -> None:
+        """Add the recent counts of another's settled rows, which it kept for other thresholds."""
+        ours, theirs = self._settings.thresholds, other._settings.thresholds
+        passed = np.append(0, ours.searchsorted(theirs, "right"))
+        added = np.setdiff1d(ours, theirs).tolist()
+        other._ledger.count(waiting, -1)
+        for their_code, code in codes.items():
+            for pane, their_counts in other._ledger.counts([their_code], other.shown):
+                if not their_counts.any():
+                    continue
+                counts = np.zeros(self._ledger.shape, np.int64)
+                np.add.at(counts, passed, their_counts)
+                self._ledger._add(code, pane, counts)
+                for threshold in added:
+                    self._note_uncounted(threshold, pane)
+
+    def _note_uncounted(self, threshold: float, pane: int) -> None:
+        if threshold in self._settings.thresholds:
+            self._uncounted_panes[threshold] = max(pane, self._uncounted_panes.get(threshold, pane))
+
     def copy(self) -> "Views":
         """Return a copy to read or store while events go on. It shares the table."""
         twin = copy(self)
         twin._clock, twin._delays = copy(self._clock), copy(self._delays)
+        twin.stops, twin.unmatched = self.stops.copy(), self.unmatched.copy()
+        twin._uncounted_panes = dict(self._uncounted_panes)
         twin.groups, twin._by_unit = self.groups.copy(), self._by_unit.copy_to_read()
         twin._ledger, twin.watch = self._ledger.copy(), self.watch and self.watch.copy()
         return twin
@@ -190,6 +252,9 @@ class Views:
         self._ledger.store(node, "recent")
         node.children.append(replace(to_node(self._by_unit), key="units"))
         node.children.extend([self.watch.node()] if self.watch else [])
+        node.counters["label_stops"] = self.stops.stored()
+        node.counters["positives_by_pane"] = self.unmatched.stored()
+        node.counters["uncounted_panes"] = [list(item) for item in self._uncounted_panes.items()]
         node.counters["has_probabilities"] = self.has_probabilities
         node.counters["matured"] = [self._delays.matured, self._delays.unlabelled]
         *columns, node.arrays["delay_units"] = self._delays.positives
@@ -200,6 +265,11 @@ class Views:
         self.groups.restore(node)
         self.has_probabilities = bool(node.counters["has_probabilities"])
         self._ledger.restore(node)
+        if "label_stops" in node.counters:
+            self.stops.restore(node.counters["label_stops"])
+            self.unmatched.restore(node.counters["positives_by_pane"])
+            for threshold, pane in node.counters["uncounted_panes"]:
+                self._note_uncounted(float(threshold), int(pane))
         columns = np.append(node.arrays["delays"], node.arrays["delay_units"])
         self._delays.add(Positives(*columns.reshape(4, -1)))
         for child in (child for child in node.children if child.key == "units"):
@@ -221,7 +291,7 @@ class Reading:
 
     def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
         """Estimate the recent rows of some groups in one table. The name "" is for all rows."""
-        if self._now == -math.inf:
+        if self._now == -math.inf or self.settled.why_incomplete:
             return [Estimated(0, None, None, None)] * len(names)
         labelling = self._labelling
         thresholds = self._settings.thresholds.tolist()
@@ -295,6 +365,8 @@ class Reading:
 
     def below_limits(self) -> list[Alarm]:
         if not (watch := self._views.watch) or self._now == -math.inf:
+            return []
+        if self.settled.why_incomplete:  # Missing labels are no fault of the model.
             return []
         groups = {name: self.groups.codes(name) for name in ["", *self.groups.names()]}
         alarms = watch.alarms(self._now, groups, self._labelling)

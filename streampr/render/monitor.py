@@ -67,6 +67,10 @@ def _facts(snapshot: Snapshot) -> Facts:
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
     measured = wording.average_precision_facts("  AP", settled)
+    rows = snapshot.views[""].settled.rows
+    counted = f"{rows:,} rows"
+    if not snapshot.settled_rows.why_incomplete:
+        counted += f", {mass(settled.positives)} positive"
     if snapshot.unmeasurable:
         measured = [("  AP", f"none. {as_flags(snapshot.unmeasurable)}")]
     return [
@@ -78,9 +82,9 @@ def _facts(snapshot: Snapshot) -> Facts:
         ("  coverage", ratio(recent.coverage)),
         *estimation.estimate_facts(estimated, snapshot.confidence, "none until rows settle"),
         *estimation.agreement_facts(estimated, estimated.agree, names, disagrees),
-        ("Settled", f"{settled.rows:,} rows, {mass(settled.positives)} positive"),
+        ("Settled", counted),
         *(() if snapshot.unmeasurable else reweighting_facts(settled.curve)),
-        *(measured if settled.rows else [("  AP", "none until rows mature")]),
+        *(measured if rows or snapshot.unmeasurable else [("  AP", "none until rows mature")]),
         *_alarm_facts(snapshot),
     ]
 
@@ -115,7 +119,7 @@ def _groups_table(snapshot: Snapshot) -> list[TextTable]:
     figures = [
         columns.counts("Recent", [view.recent.predictions for view in views]),
         columns.ratios("Coverage", [view.recent.coverage for view in views]),
-        columns.counts("Settled", settled.curves.rows),
+        columns.counts("Settled", [view.settled.rows for view in views]),
         *measured,
         *estimation.estimate_columns(estimates, snapshot.confidence),
     ]
@@ -128,11 +132,12 @@ def _live_tables(snapshot: Snapshot) -> list[TextTable]:
     views |= {name: view for name, view in snapshot.views.items() if name}
     keys = [key for key, view in views.items() for _ in view.recent.points]
     points = [point for view in views.values() for point in view.recent.points]
+    is_counted = np.array([point.tp is not None for point in points], bool)
     figures = [
         columns.numbers("Recent, score >=", [point.threshold for point in points], repr),
         columns.ratios("Flag rate", [point.flag_rate for point in points]),
-        columns.counts("TP", [point.tp for point in points]),
-        columns.counts("FP", [point.fp for point in points]),
+        columns.counts("TP", [point.tp or 0 for point in points]).only_where(is_counted, "n/a"),
+        columns.counts("FP", [point.fp or 0 for point in points]).only_where(is_counted, "n/a"),
         columns.counts("Pending", [point.pending for point in points]),
         columns.intervals("Precision will be", [point.precision_range for point in points]),
         columns.ratios("Upper limit", [point.precision_upper_limit for point in points]),

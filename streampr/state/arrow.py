@@ -11,7 +11,7 @@ from streampr.inputs.arrays import Array
 from streampr.state import stamp
 from streampr.state.node import Node, require
 
-_DTYPES = ("<f4", "<f8", "|b1", "|i1", "<i4", "<u8")
+_DTYPES = ("<f4", "<f8", "|b1", "|i1", "<i4", "<i8", "<u8")
 _AS_JSON = ("key", "settings", "counters")
 _ARRAY = pa.struct([("name", pa.string()), ("dtype", pa.string()), ("data", pa.large_binary())])
 _SCHEMA = pa.schema(

@@ -160,6 +160,7 @@ def monitor(node: Node) -> Node:
         "labelled": np.full(rows, math.nan),
         "unit": np.zeros(rows, np.int32),
         "probability": np.zeros(rows, np.float32),
+        "owner": np.zeros(rows, np.int64),
     }
     return replace(node, counters=counters, arrays=arrays | node.arrays)
 

@@ -7,18 +7,30 @@ from tests.reference import confusion
 
 WINDOW, STEP, MATURITY, THRESHOLD = 40, 10, 25, 0.5
 SETTINGS = {"window": WINDOW, "step": STEP, "maturity": MATURITY, "thresholds": [THRESHOLD]}
+SETTINGS["unmatched"] = "skip"
 
 
 class ByHand:
     def __init__(self, events, unlabelled="skip"):
         self.now, self.unlabelled = -math.inf, unlabelled
         self.waiting, self.matured, self.dropped = {}, [], Counter()
+        self.labels_name_groups, self.repeats = False, {}
         for event in events:
             self.take(event)
 
     def take(self, event):
         self.advance(event.get("time", -math.inf))
-        row = self.waiting.get(event["id"], {})
+        if "label" in event and "model" in event and not self.labels_name_groups:
+            self.labels_name_groups = True
+            self.dropped["repeated"] -= len(self.repeats)
+            self.waiting, self.repeats = self.waiting | self.repeats, {}
+        key = self.key_of(event)
+        if key != event["id"] and not self.labels_name_groups:
+            self.dropped["repeated"] += 1
+            if event["time"] > self.now - MATURITY:
+                self.repeats.setdefault(key, event)
+            return
+        row = self.waiting.get(key, {})
         if "score" in event and "score" not in row:
             if event["time"] <= self.now - MATURITY:
                 self.dropped["late"] += 1
@@ -28,12 +40,24 @@ class ByHand:
             self.dropped["repeated"] += 1
         if "label" in event:
             row = {"time": self.now} | row | {"label": event["label"]}
-        self.waiting[event["id"]] = row
+            if "model" in event and "score" not in row:
+                row["model"] = event["model"]
+        self.waiting[key] = row
+
+    def key_of(self, event):
+        """Return the id, or with it the group if another group was the first to use the id."""
+        own, first = event.get("model"), self.waiting.get(event["id"], {}).get("model")
+        further = event["id"], own
+        if own is None or own == first:
+            return event["id"]
+        return further if first or further in self.waiting | self.repeats else event["id"]
 
     def advance(self, now):
         for row in self.waiting.values():
             row["time"] = now if row["time"] == -math.inf else row["time"]
         self.now = max(self.now, now)
+        cutoff = self.now - MATURITY
+        self.repeats = {key: row for key, row in self.repeats.items() if row["time"] > cutoff}
         for key, row in list(self.waiting.items()):
             if -math.inf < row["time"] <= self.now - MATURITY:
                 self.matured.append(self.waiting.pop(key) | {"matured": True})

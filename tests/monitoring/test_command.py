@@ -19,6 +19,7 @@ from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
 from tests.samples import model
 
 FLAGS = ["--window", "40s", "--step", "10s", "--maturity", "25s", "--thresholds", "0.5"]
+FLAGS += ["--unmatched", "skip"]
 FOLLOW = ["--follow", "events.jsonl", "--state", "state", "--thresholds", "0.5"]
 
 

@@ -44,19 +44,21 @@ def streams(draw):
             event |= {"score": score, "time": at, "model": draw(st.sampled_from(["v1", "v2"]))}
         if kind != "score":
             event["label"] = draw(st.sampled_from([0, 1]))
+        if kind == "label" and draw(st.booleans()):
+            event["model"] = draw(st.sampled_from(["v1", "v2"]))
         events.append(event)
     return events
 
 
 def assert_agree(monitor, expected):
     assert set(monitor.groups) >= {
-        row["model"] for row in expected.waiting.values() if "model" in row
+        row["model"] for row in expected.waiting.values() if "score" in row
     }
     for group in (None, *monitor.groups):
         assert_is_sklearn_curve(monitor.settled(group), *expected.settled(group))
         assert recent_counts(asdict(monitor.recent(group))) == expected.recent(group)
-    assert {k: count for k, count in monitor.dropped.items() if count} == expected.dropped
-    assert monitor.waiting == len(expected.waiting)
+    assert {k: count for k, count in monitor.dropped.items() if count} == +expected.dropped
+    assert monitor.waiting == len(expected.waiting) + len(expected.repeats)
 
 
 @pytest.fixture(autouse=True)
@@ -85,7 +87,7 @@ def test_calls_count_as_one_by_one(events, silence):
         if "score" in event:
             monitor.predict(event["id"], event["score"], event["time"], groups=event["model"])
         else:
-            monitor.label(event["id"], event["label"])
+            monitor.label(event["id"], event["label"], groups=event.get("model"))
     assert_agree(monitor, expected)
     if not math.isnan(monitor.now):
         monitor.advance(monitor.now + silence)
