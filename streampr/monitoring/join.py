@@ -79,8 +79,8 @@ class LiveJoin:
         refused = self.clock.follow_batch(events.times, events.ids)
         # Each finds the clock at its own time, as none in a batch comes before another.
         nows = events.times.clip(before, self.clock.now if before > -math.inf else before)
-        # The events are all of one kind, so only their times need to be put in order.
-        self._note_labels(events, np.sort(nows), refused[events.times.argsort()])
+        # The events are all of one kind, and those that were refused have the latest times.
+        self._note_labels(events, np.sort(nows), np.sort(refused, kind="stable"))
         self._take(events, nows, refused, before)
 
     def _note_labels(self, events: Events, nows: Floats, refused: Bools) -> None:
@@ -153,17 +153,18 @@ class LiveJoin:
         rows, slots = rows[slots >= 0], slots[slots >= 0]
         self.dropped["full"] += len(nows) - len(rows) - int(refused.sum())
 
+        kept = rows if len(rows) < len(nows) else slice(None)  # A slice copies nothing.
         arrived = _Arrivals(
             slots=slots,
-            scores=events.scores[rows],
-            statuses=events.statuses[rows],
-            times=times[rows],
-            groups=groups[rows],
-            owners=owners_of(events.groups, predicted)[rows],
-            units=events.units[rows],
-            probabilities=events.probabilities[rows],
-            cutoffs=self.views.stops.cutoffs(nows[rows]),
-            arrivals=arrivals[rows],
+            scores=events.scores[kept],
+            statuses=events.statuses[kept],
+            times=times[kept],
+            groups=groups[kept],
+            owners=owners_of(events.groups, predicted)[kept],
+            units=events.units[kept],
+            probabilities=events.probabilities[kept],
+            cutoffs=self.views.stops.cutoffs(nows[kept]),
+            arrivals=arrivals[kept],
         )
         self.views.has_probabilities |= bool(events.probabilities.any())
         if not self.labels_name_groups:
@@ -181,8 +182,7 @@ class LiveJoin:
         for some in rounds(events.slots):  # Events of different ids have no bearing on each other.
             of_round = events.at(some)
             self._end_waits(of_round)
-            is_further = self._are_for_further_slots(of_round)
-            if is_further.any():
+            if of_round.owners.any() and (is_further := self._are_further(of_round)).any():
                 self._join_further(of_round.at(is_further))
                 of_round = of_round.at(~is_further)
             self._join(of_round)
@@ -197,7 +197,7 @@ class LiveJoin:
     def _remove_blank(self, slots: Indices) -> None:
         self.table.remove(np.unique(slots[self.table.time[slots] == math.inf]))
 
-    def _are_for_further_slots(self, events: _Arrivals) -> Bools:
+    def _are_further(self, events: _Arrivals) -> Bools:
         """Return which events name another group than the one that holds their id's own slot."""
         table = self.table
         holders = table.owner[events.slots]
@@ -261,23 +261,28 @@ class LiveJoin:
         self.dropped["late"] += int(np.count_nonzero(late))
         self.dropped["repeated"] += int(np.count_nonzero(predicted & known & ~labelled))
 
-        views.count(slots[labelled & known], -1)
-        changed = labelled & (statuses != table.status[slots])
+        relabelled = slots[labelled & known]
+        views.count(relabelled, -1)
+        old_statuses = table.status[slots]
+        changed = labelled & (statuses != old_statuses)
         table.labelled[slots[changed]] = np.minimum(times[changed], arrivals[changed])
         table.status[slots[labelled]] = statuses[labelled]
-        table.score[slots[new]], table.group[slots[new]] = scores[new], groups[new]
-        table.unit[slots[new]] = units[new]
-        claims = (owners != 0) & (new | (labelled & ~known))
-        table.owner[slots[claims]] = owners[claims]
         drawn = (probabilities > 0) & (new | labelled)
         table.probability[slots[drawn]] = probabilities[drawn]
-        # A slot that has a time before its prediction has one holds a label that came first.
-        views.unmatched.note_leads(arrivals[new] - table.time[slots[new]])
-        table.set_times(slots[new], times[new])
+        claims = (owners != 0) & (new | (labelled & ~known))
+        table.owner[slots[claims]] = owners[claims]
+
+        follows_label = new & (old_statuses != LabelStatus.PENDING)
+        views.unmatched.note_leads(arrivals[follows_label] - table.time[slots[follows_label]])
+        new_slots = slots[new]
+        table.score[new_slots] = scores[new]
+        table.group[new_slots] = groups[new]
+        table.unit[new_slots] = units[new]
+        table.set_times(new_slots, times[new])
         early = labelled & (table.time[slots] == math.inf)
         table.set_times(slots[early], arrivals[early])
-        views.count(slots[new | (labelled & known)], 1)
-        views.predicted(slots[new])
+        views.count(np.append(new_slots, relabelled), 1)
+        views.predicted(new_slots)
 
     def _sweep(self, before: float) -> None:
         cutoff = self.views.stops.cutoff(self.clock.now)

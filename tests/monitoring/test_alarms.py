@@ -153,7 +153,9 @@ def followed(log, hours, limits=SAFE, **settings):
 def test_labels_in_loads_raise_nothing_until_the_model_falls(feed):
     log = in_loads(scored(HEALTHY, 1.0 * (HEALTHY.day >= 43)), *FEEDS[feed])
     # Hour 841 is in the middle of a load.
-    *healthy, fallen = map(raised, followed(log, [841, *range(850, 43 * 24, 17), 57 * 24]))
+    hours = [841, *range(850, 43 * 24, 17), 57 * 24]
+    # A weekly load brings over 2% of the labels after their maturity.
+    *healthy, fallen = map(raised, followed(log, hours, unmatched="skip"))
     assert (any(healthy), {(None, "min_ap"), (None, "max_drop")} <= fallen) == (False, True)
 
 
