@@ -84,6 +84,7 @@ class Binned(Buffered):
     ) -> None:
         for pr, bins in zip(accumulators, Bins.for_each_score(positives, negatives), strict=True):
             pr._bins = bins
+            pr._edges = self._edges
 
     def _absorb_table(self, other: Buffered) -> None:
         if isinstance(other, ExactPR):

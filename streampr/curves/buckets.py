@@ -39,7 +39,7 @@ class BucketTable:
     """The mass of each curve by bin of scores, class and bucket. Empty cells are left out."""
 
     WIDTH: ClassVar[int]
-    """The number of buckets."""
+    """The number of buckets, which is a power of two."""
 
     lows: Floats
     """The lowest score of each bin. They ascend within each curve."""
@@ -121,14 +121,20 @@ class BucketTable:
         sums = weighted_counts(self._curve_and_bucket, values, len(self.bins) * self.WIDTH)
         return sums.reshape(-1, self.WIDTH)
 
+    @cached_property
+    def bins_and_columns(self) -> tuple[Indices, Indices]:
+        """The bin of each cell, and its place in that bin, which is `class * WIDTH + bucket`."""
+        bins = self.cells // (2 * self.WIDTH)
+        return bins, self.cells - bins * (2 * self.WIDTH)
+
     @property
     def _classes(self) -> Indices:
-        return self.cells // self.WIDTH % 2
+        return self.bins_and_columns[1] // self.WIDTH
 
     @cached_property
     def _curve_and_bucket(self) -> Indices:
-        curves = self.bins.owners[self.cells // (2 * self.WIDTH)]
-        return curves * self.WIDTH + self.cells % self.WIDTH
+        bins, columns = self.bins_and_columns
+        return self.bins.owners[bins] * self.WIDTH + (columns & (self.WIDTH - 1))
 
     @cached_property
     def _by_curve(self) -> tuple[Indices, Segments]:

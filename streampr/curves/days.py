@@ -6,8 +6,6 @@ the logit scale. That variance, over the one that independent rows would give, i
 these, and cannot cover a season that the log has not seen.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -17,17 +15,13 @@ import numpy as np
 from streampr.curves.buckets import BucketTable
 from streampr.curves.gathering import order_by_curve
 from streampr.curves.intervals import FEW_POSITIVES, Intervals, RowWeights
-from streampr.curves.segments import Segments, weighted_counts
+from streampr.curves.jackknife import LeftOut, jackknife_variance, log_odds, variance_ratio
 from streampr.inputs.arrays import TINY, Bools, Floats, Indices
 from streampr.inputs.days import DAY_BUCKETS
 
 _WEEK = 7
 _MOST_ON_ONE_DAY = 0.9
 """A log with a larger share of its rows on one day is that day's, with a few strays."""
-_CELLS_AT_ONCE = 1 << 19
-"""It bounds the memory that the curves take while days are left out of them."""
-_Figure = Callable[[Floats, Floats], Floats]
-"""Takes the positives and the negatives from each bin up, along the last axis."""
 
 
 def can_show_scatter(rows_by_day: Floats, positives: Floats) -> Bools:
@@ -41,13 +35,6 @@ def can_show_scatter(rows_by_day: Floats, positives: Floats) -> Bools:
     is_spread = rows_by_day.max(axis=1) <= _MOST_ON_ONE_DAY * rows_by_day.sum(axis=1)
     can_show: Bools = spans_a_week & is_spread & (positives >= FEW_POSITIVES)
     return can_show
-
-
-def _jackknife_variance(sums: Floats, squares: Floats, days: Indices) -> Floats:
-    """Take the sum of how much a figure changes without each day, and that of the squares."""
-    days = np.maximum(days, 1)
-    variance: Floats = np.maximum(squares - sums * sums / days, 0) * (days - 1) / days
-    return variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +94,7 @@ class DayTable(BucketTable):
         days = np.count_nonzero(is_day, axis=1)
         changes = np.where(is_day, changes, 0.0)
         sums = changes.sum(axis=1)
-        variance = _jackknife_variance(sums, np.square(changes).sum(axis=1), days)
+        variance = jackknife_variance(sums, np.square(changes).sum(axis=1), days)
         pulls = is_day * ((sums / np.maximum(days, 1))[:, None] - changes)
         t = z * np.sqrt(self.widening(z))
 
@@ -126,23 +113,26 @@ class DayTable(BucketTable):
     def of_average_precision(self, weights: RowWeights) -> Floats:
         """Return the ratio of variances for each curve's AP."""
         curves = np.flatnonzero(self.has_days)
-        starts = self.bins.starts[curves]
         count = self._influence.steps.totals[curves] / weights.positive[curves]
+        # AP needs only the bins at which recall rises.
+        rises = LeftOut.of(self, np.flatnonzero(self._pooled[0]))
+        starts = rises.segments.starts
 
         def smoothed_logit(tp: Floats, fp: Floats) -> Floats:
-            positives = tp[..., :-1] - tp[..., self._next_bins]
+            positives = tp[..., :-1] - tp[..., rises.next_bins]
             precision = (tp / np.maximum(tp + fp, TINY))[..., :-1]
             hits = np.add.reduceat(positives * precision, starts, axis=-1)
             value = hits / np.maximum(tp[..., starts], TINY)
-            return _log_odds(value * count, (1 - value) * count)
+            return log_odds(value * count, (1 - value) * count)
 
         value = self._influence.average_precision[curves]
         slope = count / (value * count + 0.5) + count / ((1 - value) * count + 0.5)
         independent = self._variance_if_independent(weights)[curves] * slope**2
-        effects = np.ones(len(self.bins))
-        if len(curves):
-            effects[curves] = _ratio(self._variance(smoothed_logit, curves), independent)
-        return effects
+        ratios = np.ones(len(self.bins))
+        ratios[curves] = variance_ratio(
+            rises.variance(smoothed_logit, self.buckets[curves]), independent
+        )
+        return ratios
 
     def of_precision(
         self, lower: Floats, upper: Floats | None, curves: Indices, weights: RowWeights
@@ -157,23 +147,30 @@ class DayTable(BucketTable):
             ends = self._bins_around(upper, curves)
         distinct, places = np.unique(firsts * (len(self.lows) + 1) + ends, return_inverse=True)
         firsts, ends = np.divmod(distinct, len(self.lows) + 1)
+        left_out = LeftOut.of(self, np.append(firsts, ends))
+        low, high = left_out.places[firsts], left_out.places[ends]
+        owners = self._curves_of(firsts)
 
         def hits_and_misses(tp: Floats, fp: Floats) -> tuple[Floats, Floats]:
-            return tp[..., firsts] - tp[..., ends], fp[..., firsts] - fp[..., ends]
+            hits = (tp[..., low] - tp[..., high]) / weights.positive[owners]
+            return hits, (fp[..., low] - fp[..., high]) / weights.negative[owners]
 
-        effects = self._of_ratios(hits_and_misses, firsts, weights.positive, weights.negative)
-        return self._at_thresholds(effects[places], curves)
+        ratios = left_out.of_shares(hits_and_misses, self.buckets[owners])
+        return self._at_thresholds(ratios[places], curves)
 
     def of_recall(self, thresholds: Floats, curves: Indices, weights: RowWeights) -> Floats:
         """Return the ratio for the recall at each threshold, which comes with its curve."""
         firsts, places = np.unique(self._bins_around(thresholds, curves), return_inverse=True)
-        lowest = self.bins.starts[self._curves_of(firsts)]
+        owners = self._curves_of(firsts)
+        left_out = LeftOut.of(self, firsts)
+        low, lowest = left_out.places[firsts], left_out.places[self.bins.starts[owners]]
 
         def hits_and_misses(tp: Floats, fp: Floats) -> tuple[Floats, Floats]:
-            return tp[..., firsts], tp[..., lowest] - tp[..., firsts]
+            weight = weights.positive[owners]
+            return tp[..., low] / weight, (tp[..., lowest] - tp[..., low]) / weight
 
-        effects = self._of_ratios(hits_and_misses, firsts, weights.positive, weights.positive)
-        return self._at_thresholds(effects[places], curves)
+        ratios = left_out.of_shares(hits_and_misses, self.buckets[owners])
+        return self._at_thresholds(ratios[places], curves)
 
     def _bins_around(self, thresholds: Floats, curves: Indices) -> Indices:
         """Return the bin that each threshold lies in, and then the first bin from each one up.
@@ -192,86 +189,5 @@ class DayTable(BucketTable):
         return np.where(self.has_days[curves], around.reshape(2, -1).max(axis=0), 1.0)
 
     def _curves_of(self, bins: Indices) -> Indices:
-        """What stands for no bin gets the first curve. It flags nothing, and has no variance."""
+        """What stands for no bin flags nothing, and so may have any curve."""
         return np.append(self.bins.owners, 0)[bins]
-
-    @np.errstate(all="ignore")
-    def _of_ratios(
-        self,
-        hits_and_misses: Callable[[Floats, Floats], tuple[Floats, Floats]],
-        bins: Indices,
-        hit_weights: Floats,
-        miss_weights: Floats,
-    ) -> Floats:
-        """Return the ratio of variances of a share of hits, for each of some bins."""
-        curves = self._curves_of(bins)
-
-        def counts(tp: Floats, fp: Floats) -> tuple[Floats, Floats]:
-            hits, misses = hits_and_misses(tp, fp)
-            return hits / hit_weights[curves], misses / miss_weights[curves]
-
-        hits, misses = counts(*self._flagged)
-        independent = 1 / (hits + 0.5) + 1 / (misses + 0.5)
-        return _ratio(
-            self._variance(lambda tp, fp: _log_odds(*counts(tp, fp)), curves), independent
-        )
-
-    def _variance(self, figure: _Figure, curves: Indices) -> Floats:
-        """Return the jackknife variance of some figures, each of which is of one of the curves."""
-        of_all_days = figure(*self._flagged)
-        sums = np.zeros(len(curves))
-        squares = np.zeros(len(curves))
-        days_at_once = max(_CELLS_AT_ONCE // (len(self.lows) + 1), 1)
-        for first in range(0, self.WIDTH, days_at_once):
-            changes = figure(*self._without_each(first, days_at_once)) - of_all_days
-            sums += changes.sum(axis=0)
-            squares += np.square(changes).sum(axis=0)
-        return _jackknife_variance(sums, squares, self.buckets[curves])
-
-    def _without_each(self, first: int, most_days: int) -> tuple[Floats, Floats]:
-        """Return `_flagged` without each of some consecutive days, in a row for each."""
-        days = min(most_days, self.WIDTH - first)
-        order, by_day = self._by_day
-        used = order[by_day.between(first, first + days)[0]]
-        bin_and_class, day = np.divmod(self.cells[used], self.WIDTH)
-        bins, classes = np.divmod(bin_and_class, 2)
-        places = (classes * days + day - first) * len(self.lows) + bins
-        mass = weighted_counts(places, self.mass[used], 2 * days * len(self.lows))
-        left = np.array(self._pooled)[:, None] - mass.reshape(2, days, -1)
-        tp, fp = self._from_each_bin_up(left.clip(0))
-        return tp, fp
-
-    @cached_property
-    def _flagged(self) -> tuple[Floats, Floats]:
-        tp, fp = self._from_each_bin_up(np.array(self._pooled))
-        return tp, fp
-
-    def _from_each_bin_up(self, mass: Floats) -> Floats:
-        """Sum each curve's bins from the top, along the last axis, and end that with a zero."""
-        copies = math.prod(mass.shape[:-1])
-        segments = Segments.of_sizes(np.tile(self.bins.sizes[self.has_days], copies))
-        sums = np.zeros((*mass.shape[:-1], len(self.lows) + 1))
-        sums[..., :-1] = segments.suffix_sums(mass.ravel()).reshape(mass.shape)
-        return sums
-
-    @cached_property
-    def _next_bins(self) -> Indices:
-        """The bin above each bin, or at the top of a curve the number that stands for none."""
-        bins = np.arange(1, len(self.lows) + 1)
-        bins[self.bins.ends[self.has_days] - 1] = len(self.lows)
-        return bins
-
-    @cached_property
-    def _by_day(self) -> tuple[Indices, Segments]:
-        days = (self.cells % self.WIDTH).astype(np.uint8)
-        return days.argsort(kind="stable"), Segments.of_sizes(np.bincount(days, None, self.WIDTH))
-
-
-def _log_odds(hits: Floats, misses: Floats) -> Floats:
-    """Half a row on each side keeps it finite (Haldane and Anscombe)."""
-    return np.log((np.maximum(hits, 0) + 0.5) / (np.maximum(misses, 0) + 0.5))
-
-
-def _ratio(between_days: Floats, independent: Floats) -> Floats:
-    """A figure that cannot vary, such as an AP of 1, has no design effect."""
-    return np.where(independent > 0, between_days / independent, 1.0)
