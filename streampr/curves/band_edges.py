@@ -19,7 +19,7 @@ from streampr.curves.bands import (
 from streampr.curves.segments import Segments
 from streampr.curves.sorting import SearchSide
 from streampr.curves.tallies import RunsTable
-from streampr.inputs.arrays import Bools, Floats, Indices
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
 _GROWTH = 1.3
 """The ratio of the ranks at which one band and the next end."""
@@ -46,7 +46,8 @@ class _Places(NamedTuple):
     """
 
     segments: Segments
-    lows: Floats
+    scores: Array
+    """The labelled scores, from the top of each curve down."""
     rows: Floats
     labels: Floats
     """The rows and the labels from the top down to each place."""
@@ -59,26 +60,29 @@ class _Places(NamedTuple):
         unlabelled = source.unlabelled_spans.lowered(unlabelled)
         distinct, labels_through = labelled.distinct()
         scores = distinct.tally.scores
-        labels_above = distinct.segments.following(labels_through)
-        others_above = unlabelled.mass_above(scores, distinct.segments, inclusive=False)
-        others_through = unlabelled.mass_above(scores, distinct.segments, inclusive=True)
+        segments = distinct.segments
+        others_above = unlabelled.mass_above(scores, segments, inclusive=False)
+        others_through = unlabelled.mass_above(scores, segments, inclusive=True)
 
-        segments = Segments.of_sizes(2 * distinct.segments.sizes + 2)
-        from_the_top = distinct.segments.places_within()[distinct.segments.each_reversed()]
-        just_above = distinct.segments.repeat(segments.starts) + 2 * from_the_top + 1
+        # An even place and the odd one after it have the same labels above them.
+        turned = segments.each_reversed()
+        labels = np.insert(labels_through[turned], segments.starts, 0).repeat(2)
+        rows = labels.copy()
+        rows[0::2] += np.insert(others_through[turned], segments.starts, 0)
+        rows[1::2] += np.insert(others_above[turned], segments.ends, unlabelled.totals)
+        places = Segments.of_sizes(2 * segments.sizes + 2)
+        if (units != 1).any():
+            rows /= places.repeat(units)
+            labels /= places.repeat(units)
+        return _Places(places, scores[turned], rows, labels)
 
-        def column(first: float, above: Floats, at: Floats, last: Floats | float) -> Floats:
-            values = np.full(segments.edges[-1], first)
-            values[just_above] = above
-            values[just_above + 1] = at
-            values[segments.ends - 1] = last
-            return values
-
-        labels = column(0.0, labels_above, labels_through, distinct.segments.first(labels_through))
-        rows = labels + column(0.0, others_above, others_through, unlabelled.totals)
-        lows = column(np.inf, np.nextafter(scores.astype(np.float64), np.inf), scores, -np.inf)
-        unit = segments.repeat(units)
-        return _Places(segments, lows, rows / unit, labels / unit)
+    def lows_at(self, places: Indices) -> Floats:
+        """Return the lowest score that each of some places flags. None may be a curve's first."""
+        curves = self.curves_of(places)
+        lows = np.full(len(places), -np.inf)
+        has_score = places < self.segments.ends[curves] - 1
+        lows[has_score] = self.scores[((places - 1) // 2 - curves)[has_score]]
+        return np.where(has_score & (places % 2 == 1), np.nextafter(lows, np.inf), lows)
 
     def curves_of(self, places: Indices) -> Indices:
         curves: Indices = self.segments.ends.searchsorted(places, "right")
@@ -116,7 +120,7 @@ def even_bands(source: PartlyLabelled) -> tuple[Bands, Bools]:
     segments = places.segments.kept(ends)
     ends = ends[segments.each_reversed()]
     unknown = np.isin(ends, gap_ends) | segments.repeat(mass == 0)
-    bands = Bands(places.lows[ends], segments)
+    bands = Bands(places.lows_at(ends), segments)
     return _with_margins(bands, unknown, source, units), unknown
 
 
