@@ -65,9 +65,16 @@ class LeftOut:
     def of_shares(
         self, hits_and_misses: Callable[[Floats, Floats], tuple[Floats, Floats]], days: Indices
     ) -> Floats:
-        """Return the ratio of variances of some shares, given their hits and misses in rows."""
+        """Return the ratio of variances of some shares, given their hits and misses in rows.
+
+        A share of 0 or 1 shows no scatter. So each side has half a row more, which is taken to
+        scatter as the number of rows does, as if all of a day's rows went wrong together.
+        """
         hits, misses = hits_and_misses(*self._from_each_bin_up(self._totals))
         between_days = self.variance(lambda tp, fp: log_odds(*hits_and_misses(tp, fp)), days)
+        rows_variance = self.variance(lambda tp, fp: np.add(*hits_and_misses(tp, fp)), days)
+        dispersion = rows_variance / np.maximum(hits + misses, 1)
+        between_days += dispersion * (0.5 / (hits + 0.5) ** 2 + 0.5 / (misses + 0.5) ** 2)
         return variance_ratio(between_days, 1 / (hits + 0.5) + 1 / (misses + 0.5))
 
     def variance(self, figure: _Figure, days: Indices) -> Floats:

@@ -111,6 +111,17 @@ def test_every_interval_stays_about_as_narrow_where_days_are_alike():
     assert widths(log, time="time") / widths(log) == pytest.approx(1, abs=0.3)
 
 
+def test_a_perfect_precision_from_two_days_is_not_sure():
+    """Of independent rows, 300 hits would show a precision of over 0.98."""
+    storms = STORMY[STORMY.day.isin([3, 11]) & (STORMY.label == 1)].sample(
+        300, replace=True, random_state=0
+    )
+    log = pd.concat([STORMY, storms.assign(score=2.0)])
+    [point] = evaluate(log, thresholds=2, **TIMED).points
+    assert point.precision == 1
+    assert point.precision_interval[0] < 0.5
+
+
 def test_a_shared_budgets_gain_keeps_days_whole():
     """One of two shops has scores that are too low, and positives on some days only."""
     log = traffic(3, days=16, daily=1500, spread=0).assign(shop=lambda log: log.shop % 2)
