@@ -35,6 +35,12 @@ class Alarm:
     If labels have stopped, it is the time of the last."""
     threshold: float | None = None
     """For a precision or a recall."""
+    limit: float | None = None
+    """The limit that was given. An alarm about labels has none."""
+    value: float | None = None
+    """What was found when the alarm was raised: the window's figure, or the drop in AP."""
+    until: float | None = None
+    """The epoch seconds at which the alarm ended; None while it stands."""
 
 
 class Labelling:

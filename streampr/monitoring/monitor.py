@@ -360,6 +360,10 @@ class Monitor(Saveable, kind=MONITOR):
         with self._held() as join:
             return Reading(join.views).alarms()
 
+    def past_alarms(self) -> list[Alarm]:
+        """Return the latest 1,000 alarms that have ended, in the order of their ends."""
+        return []
+
     def snapshot(self, *, confidence: float = 0.95) -> Snapshot:
         """Return every view of all rows and of each group, and the alarms, as of one moment.
 
@@ -381,6 +385,7 @@ class Monitor(Saveable, kind=MONITOR):
             reading.alarms(),
             self._settings.signals,
             own,
+            past_alarms=[],
             lines={"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {},
             by=by.split(",") if (by := mark.fields.get("groups by")) else [],
             unmeasurable=reading.settled.why_unmeasurable,

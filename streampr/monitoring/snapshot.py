@@ -71,6 +71,7 @@ class Snapshot:
     """Each signal that has a limit, with its threshold if it has one."""
     views: dict[str, GroupViews]
     """The `settled`, `recent` and `estimated` rows of each group, and under "" of all rows."""
+    past_alarms: list[Alarm]
     lines: dict[str, int]
     """The numbers of `lines` and `bad_lines`, if `run_monitor` has fed the monitor."""
     by: list[str]
@@ -120,6 +121,7 @@ class Snapshot:
             "dropped": self.dropped,
             "confidence": self.confidence,
             "alarms": list(map(asdict, self.alarms)),
+            "past_alarms": list(map(asdict, self.past_alarms)),
             "watched": [{"signal": name, "threshold": at} for name, at in self.watched],
             **self._view_keys(""),
             "groups": [{"group": name, **self._view_keys(name)} for name in self.views if name],
