@@ -10,7 +10,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.groups import Answers, Groups, curve_alone
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.result import GroupedResult
-from streampr.analysis.result_tables import Columns, Fields, KeyedTable, lists, records
+from streampr.analysis.result_tables import Columns, Fields, KeyedTable, lists, only_where, records
 from streampr.curves.curve import Curve
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Floats, Indices
@@ -51,6 +51,11 @@ class Estimates(GroupedResult["Estimations"]):
     """That of the newest."""
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
     """The figures of the settled rows."""
+
+    @property
+    def allows_for_days(self) -> bool:
+        """Whether the intervals from scores allow for the scatter between days."""
+        return bool(self._answers.estimated.allows_for_days[self._index])
 
     def _facts(self) -> Fields:
         facts = self._answers.fields(self._index)
@@ -114,6 +119,7 @@ class Estimations(Answers[Estimates]):
             "from_scores": _as_records(estimated.from_scores, len(self.young)),
             "from_early_labels": _as_records(estimated.from_early_labels, len(self.young)),
             "agree": pa.array(VERDICTS).take(estimated.verdicts),
+            **only_where(estimated.allows_for_days, {"allows_for_days": estimated.allows_for_days}),
         }
 
 

@@ -32,7 +32,7 @@ from streampr.engine.scan import Scan, scanning
 from streampr.engine.shapes import with_groups
 from streampr.engine.states import state_in
 from streampr.inputs.errors import InputError
-from streampr.inputs.roles import TIME, ColumnKind, Roles, by_role, without_kind
+from streampr.inputs.roles import GROUP, TIME, ColumnKind, Roles, by_role, without_kind
 from streampr.inputs.thresholds import as_threshold_list
 from streampr.inputs.times import as_duration
 from streampr.notes import note, warn
@@ -193,7 +193,7 @@ def _read_reference(
             raise InputError("The reference was not saved with lower scores as the positive ones.")
         return state, Delays()
 
-    reference = query_for(reference, query)
+    reference = _with_days(query_for(reference, query), query)
     has_label_times = reference.log.columns.label_time is not None
     with scanning(reference, again=has_label_times) as scan:
         settled, columns = _read_settled(scan, template, cuts)
@@ -205,6 +205,25 @@ def _read_reference(
             reader, empty, reference, as_of=math.inf, span=0, strata=np.empty(0)
         )
         return settled, scan.run(only_delays, unsettled=True).delays
+
+
+def _with_days(reference: Query, query: Query) -> Query:
+    """Return a reference that is read with the log's column of times too, if it has that column."""
+    time = query.log.columns.time
+    if time is None or reference.log.columns.time is not None:
+        return reference
+    with scanning(reference.without(reference.log.given)) as scan:
+        if scan.why_one_pass:  # A look at its columns would use up rows.
+            return reference
+        try:
+            scan.peek({GROUP: time})
+        except InputError:  # Any other fault is raised when the rows are read.
+            return reference
+    timed = reference.but(
+        time=time, timezone=reference.log.groups.timezone or query.log.groups.timezone
+    )
+    # A reference is a log whose labels have all come.
+    return timed.but(maturity=0) if timed.lacks_maturity else timed
 
 
 def _require_long_enough_maturity(young: Unsettled) -> None:
@@ -278,7 +297,8 @@ def _estimate_all_rows(
 ) -> Estimations:
     curves = KeyedCurves.of_all_rows(young.pr, young.pr.curve())
     cohorts = Cohorts.of_table(curves.table, curves.rows, *young.ages.of_all_rows())
-    return Estimations(curves, estimator.estimate(cohorts), measured, np.zeros(1, np.intp))
+    estimated = estimator.estimate(cohorts, days=young.days(young.day_sizes.of_all_rows()))
+    return Estimations(curves, estimated, measured, np.zeros(1, np.intp))
 
 
 def _estimate_groups(
@@ -287,9 +307,10 @@ def _estimate_groups(
     assert isinstance(young.pr, GroupedPR)
     curves = young.pr.keyed_curves()
     cohorts = Cohorts.of_table(curves.table, curves.rows, *young.ages.of_groups(curves.places))
+    days = young.days(young.day_sizes.of_groups(curves.places))
     matched = settled_groups(settled, curves.keys, young.pr.grouping.by)
     if matched is None:
-        estimated = estimator.estimate(cohorts, comparisons=len(curves))
+        estimated = estimator.estimate(cohorts, comparisons=len(curves), days=days)
         return Estimations(curves, estimated, of_all_settled, np.zeros(len(curves), np.intp))
 
     settled_curves, places = matched
@@ -299,5 +320,5 @@ def _estimate_groups(
     if reader.negative_rate != 1:
         as_sampled = as_sampled.scaled(negatives=reader.negative_rate)
     groups = SettledGroups(as_sampled, places)
-    estimated = estimator.estimate(cohorts, groups, comparisons=len(curves))
+    estimated = estimator.estimate(cohorts, groups, comparisons=len(curves), days=days)
     return Estimations(curves, estimated, measured, places)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
-from streampr.analysis.ages import Ages
+from streampr.analysis.ages import Ages, DaySizes
 from streampr.columns.ids import id_texts
 from streampr.columns.labels import labels_in, with_labels
 from streampr.columns.rows import RowReader
@@ -18,7 +18,9 @@ from streampr.inputs.arrays import Floats
 from streampr.inputs.batch import Checked
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import ARRIVAL, LABEL, SAMPLING_PROBABILITY, TIME, UNIT
+from streampr.inputs.times import DAY
 from streampr.sources.pieces import Piece
+from streampr.stats.day_scatter import CohortDays
 from streampr.stats.delays import NO_POSITIVES, Delays, Positives
 from streampr.stats.maturity import LateLabels
 
@@ -42,6 +44,7 @@ class Unsettled(AccumulatingReducer):
     ) -> None:
         super().__init__(reader, empty)
         self.ages = Ages(strata)
+        self.day_sizes = DaySizes()
         self.maturity = query.waiting or span
         self.delays = Delays()
         self.late = LateLabels(self.maturity, as_of)
@@ -73,6 +76,9 @@ class Unsettled(AccumulatingReducer):
         if times is not None:
             self.first_time = float(np.fmin.reduce(times[counted], initial=self.first_time))
             self.last_time = float(np.fmax.reduce(times[counted], initial=self.last_time))
+            # Days are counted back from now, so that the last 24 hours are one day and not two.
+            seconds = ages if self._as_of < np.inf else times
+            self.day_sizes.add(rows, seconds[counted] / DAY)
         if has_arrivals:
             self.ages.add(rows, ages[counted])
         return rows
@@ -80,11 +86,19 @@ class Unsettled(AccumulatingReducer):
     def merge(self, other: Self) -> None:
         self.pr.absorb(other.pr)
         self.ages.merge(other.ages)
+        self.day_sizes.merge(other.day_sizes)
         self.delays.merge(other.delays)
         self.late.merge(other.late)
         self._note_young(other.young)
         self.first_time = min(self.first_time, other.first_time)
         self.last_time = max(self.last_time, other.last_time)
+
+    def days(self, effective: Floats) -> CohortDays | None:
+        """Add the span of all counted rows to the days of some cohorts, if the rows have times."""
+        if self.first_time > self.last_time:
+            return None
+        spanned = (self.last_time - self.first_time) / DAY
+        return CohortDays(effective, spanned=spanned or 1.0)  # Bare dates span a day at least.
 
     def _ages_of(self, times: Floats | None, rows: int) -> Floats:
         """Rows that cannot be dated are all new, unless no rows are to be counted."""

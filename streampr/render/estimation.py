@@ -63,6 +63,7 @@ class EstimatesView(View[Estimates]):
             ("To estimate", f"{result.rows:,} rows{self._stretch()}"),
             *estimate_facts(result, settled.confidence, absent),
             *agreement_facts(result, result.agree_in_total, keys, disagrees),
+            *(wording.ALLOWS_FOR_DAYS if result.allows_for_days else []),
         ]
 
     def _stretch(self) -> str:

@@ -8,6 +8,7 @@ labels there are, the less room that leaves for a bias.
 
 import numpy as np
 
+from streampr.curves.intervals import z_score
 from streampr.inputs.arrays import TINY, Floats
 from streampr.stats.cohorts import Cohorts
 from streampr.stats.estimates import EstimateColumns
@@ -17,6 +18,8 @@ _TRUSTED_GAP = 2
 """In standard errors of the extrapolated AP. Noise alone makes a larger gap in 5% of logs."""
 _TRUSTED_POINT_GAP = 3
 """The same for precision and recall. There may be many thresholds, so each gets more room."""
+_ERROR_SHARE = 1 / 2
+"""The blend has about this share of the extrapolation's error, which is its least margin."""
 _ROUNDING = 1e-6
 """A figure whose labels have all come has no noise, but may still differ by rounding."""
 
@@ -26,23 +29,36 @@ def blended(
     cohorts: Cohorts,
     modelled: Outcome,
     extrapolated: Outcome,
-    of_extrapolated: EstimateColumns,
+    estimates: EstimateColumns,
 ) -> EstimateColumns:
-    """Return the figures of the blend, in the extrapolation's intervals."""
-    trust = _trust(reader.figures(cohorts, modelled), reader.figures(cohorts, extrapolated))
+    """Return the figures of the blend, in the intervals of the extrapolation's `estimates`."""
+    figures = reader.figures(cohorts, extrapolated)
+    trust = _trust(reader.figures(cohorts, modelled), figures)
     from_model = cohorts.segments.repeat(trust) * modelled.positives
     from_extrapolation = cohorts.segments.repeat(1 - trust) * extrapolated.positives
     positives = from_model + from_extrapolation
     per_row = from_model * modelled.per_row + from_extrapolation * extrapolated.per_row
     per_row /= np.maximum(positives, TINY)
     blend = reader.estimates(cohorts, modelled._replace(positives=positives, per_row=per_row))
+
+    least_margin = _ERROR_SHARE * z_score(reader.confidence)
     return blend._replace(
-        standard_error=of_extrapolated.standard_error,
+        standard_error=estimates.standard_error,
         average_precision_interval=_holding(
-            of_extrapolated.average_precision_interval, blend.average_precision
+            estimates.average_precision_interval,
+            values=blend.average_precision,
+            margins=least_margin * figures.average_precision.standard_error,
         ),
-        precision_interval=_holding(of_extrapolated.precision_interval, blend.precision),
-        recall_interval=_holding(of_extrapolated.recall_interval, blend.recall),
+        precision_interval=_holding(
+            estimates.precision_interval,
+            values=blend.precision,
+            margins=least_margin * figures.precision.standard_error,
+        ),
+        recall_interval=_holding(
+            estimates.recall_interval,
+            values=blend.recall,
+            margins=least_margin * figures.recall.standard_error,
+        ),
     )
 
 
@@ -64,8 +80,9 @@ def _gap_in_errors(modelled: Figure, extrapolated: Figure) -> Floats:
     return gap_in_errors
 
 
-def _holding(intervals: Floats, values: Floats) -> Floats:
-    """Return intervals that are widened, where need be, to hold the values."""
-    low = np.minimum(intervals[..., 0], values)
-    high = np.maximum(intervals[..., 1], values)
-    return np.stack([low, high], axis=-1)
+def _holding(intervals: Floats, values: Floats, margins: Floats) -> Floats:
+    """Return intervals that are widened, where need be, to hold the values with their margins."""
+    low = np.minimum(intervals[..., 0], values - margins)
+    high = np.maximum(intervals[..., 1], values + margins)
+    ends: Floats = np.stack([low, high], axis=-1).clip(0, 1)
+    return ends

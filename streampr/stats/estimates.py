@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.intervals import Interval, Intervals
-from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.arrays import Bools, Floats, Indices
 
 VERDICTS = False, True, None
 """The values of `agree`. A column of verdicts holds their places here."""
@@ -45,7 +45,8 @@ class Estimate:
     average_precision: float
     average_precision_interval: Interval
     standard_error: float
-    """That of the AP. The interval also allows for the rows that no label speaks for yet."""
+    """That of the AP, which from early labels errs on the large side. The interval also allows for
+    the rows that no label speaks for yet."""
     points: tuple[EstimatedPoint, ...]
     """One for each threshold that was asked for."""
 
@@ -156,6 +157,8 @@ class EstimatedColumns(NamedTuple):
     from_scores: EstimateColumns | None
     from_early_labels: EstimateColumns | None
     verdicts: Indices
+    allows_for_days: Bools
+    """Whether the intervals from scores allow for the scatter between days."""
 
     @staticmethod
     def of_rows(cohorts: Sequence[Estimated]) -> "EstimatedColumns":
@@ -166,6 +169,7 @@ class EstimatedColumns(NamedTuple):
             from_scores=EstimateColumns.of_rows(from_scores) if from_scores else None,
             from_early_labels=EstimateColumns.of_rows(early) if early else None,
             verdicts=np.array([VERDICTS.index(cohort.agree) for cohort in cohorts], np.intp),
+            allows_for_days=np.zeros(len(cohorts), bool),
         )
 
     @staticmethod
@@ -179,6 +183,7 @@ class EstimatedColumns(NamedTuple):
             from_scores=EstimateColumns.concatenated(from_scores) if from_scores else None,
             from_early_labels=EstimateColumns.concatenated(early) if early else None,
             verdicts=np.concatenate([part.verdicts for part in parts]),
+            allows_for_days=np.concatenate([part.allows_for_days for part in parts]),
         )
 
     def take(self, cohorts: Indices) -> "EstimatedColumns":
@@ -189,6 +194,7 @@ class EstimatedColumns(NamedTuple):
             from_scores=None if from_scores is None else from_scores.take(cohorts),
             from_early_labels=None if early is None else early.take(cohorts),
             verdicts=self.verdicts[cohorts],
+            allows_for_days=self.allows_for_days[cohorts],
         )
 
     def at(self, cohort: int) -> Estimated:

@@ -12,11 +12,13 @@ import numpy as np
 
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import for_each_distinct, z_score
+from streampr.curves.segments import weighted_counts
 from streampr.curves.sorting import changes
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Floats, Indices
 from streampr.stats.blending import blended
 from streampr.stats.cohorts import Cohorts
+from streampr.stats.day_scatter import CohortDays, DayNoise, DayScatter
 from streampr.stats.delays import Completeness
 from streampr.stats.estimates import AGREE, DISAGREE, UNCLEAR, EstimateColumns, EstimatedColumns
 from streampr.stats.from_early_labels import POOLED_LABELS, EarlyLabels, with_enough_labels
@@ -45,6 +47,8 @@ class SettledGroups(NamedTuple):
 @dataclass(frozen=True)
 class Estimator:
     reader: OutcomeReader
+    settled: CurveTable
+    """All settled rows, as one curve."""
     calibration: Calibrations | None
     """That of all settled rows. None if they lack positives or negatives."""
     completeness: Completeness | None
@@ -63,21 +67,31 @@ class Estimator:
         if completeness is not None:
             shares = np.minimum(completeness.shares * labelled_share, 1)
             completeness = completeness._replace(shares=shares)
-        return Estimator(reader, calibration, completeness)
+        return Estimator(reader, settled.table, calibration, completeness)
 
     def estimate(
-        self, cohorts: Cohorts, groups: SettledGroups | None = None, comparisons: Indices | int = 1
+        self,
+        cohorts: Cohorts,
+        groups: SettledGroups | None = None,
+        comparisons: Indices | int = 1,
+        days: CohortDays | None = None,
     ) -> EstimatedColumns:
         """Estimate each cohort in both ways, and say whether the two agree.
 
         `comparisons` is the number of cohorts with which each shares the chance of a false
-        disagreement, itself included.
+        disagreement, itself included. Given the cohorts' `days`, intervals from scores allow for
+        the scatter between the settled days.
         """
         calibrations, curves = self._calibrations(len(cohorts), groups)
+        noise = None if days is None else self._day_noise(cohorts, groups, curves, days)
         comparisons = np.full(len(cohorts), comparisons)
         parts = [
             self._estimate_block(
-                cohorts.take(block), calibrations, curves[block], comparisons[block]
+                cohorts=cohorts.take(block),
+                calibrations=calibrations,
+                curves=curves[block],
+                comparisons=comparisons[block],
+                day_noise=None if noise is None else noise.take(block),
             )
             for block in _blocks(cohorts)
         ]
@@ -97,22 +111,45 @@ class Estimator:
         calibrations = self.calibration.plus(Calibrations.of(table))
         return calibrations, np.where(has_enough[groups.places], 1 + groups.places, 0)
 
+    def _day_noise(
+        self, cohorts: Cohorts, groups: SettledGroups | None, curves: Indices, days: CohortDays
+    ) -> DayNoise | None:
+        """Each cohort goes by the days of the curve that calibrates it."""
+        confidence = self.reader.confidence
+        burst_size = self.reader.burst_size
+        scatter = DayScatter.of(self.settled, np.zeros(1, np.intp), confidence, burst_size)
+        used = np.union1d(0, curves)
+        if groups is not None:
+            scatter = scatter.plus(
+                DayScatter.of(groups.table, used[1:] - 1, confidence, burst_size)
+            )
+        if not scatter.has_days.any():
+            return None
+
+        places = used.searchsorted(curves)
+        cohort_mass = cohorts.segments.sum(cohorts.mass)
+        young_mass = weighted_counts(places, cohort_mass, len(used))
+        young_mass[0] = cohort_mass.sum()
+        return scatter.of_cohorts(places, days.effective, young_mass[places] / days.spanned)
+
     def _estimate_block(
         self,
         cohorts: Cohorts,
         calibrations: Calibrations | None,
         curves: Indices,
         comparisons: Indices,
+        day_noise: DayNoise | None,
     ) -> EstimatedColumns:
         from_scores = None
         settled_chances = None
         if calibrations is not None:
-            outcome = expected_outcome(cohorts, calibrations, curves)
+            outcome = expected_outcome(cohorts, calibrations, curves, day_noise)
             from_scores = self.reader.estimates(cohorts, outcome)
             settled_chances = outcome.per_row
         verdicts = np.full(len(cohorts), UNCLEAR)
+        allows_for_days = np.zeros(len(cohorts), bool) if day_noise is None else day_noise.has_days
         if self.completeness is None:
-            return EstimatedColumns(cohorts.rows, from_scores, None, verdicts)
+            return EstimatedColumns(cohorts.rows, from_scores, None, verdicts, allows_for_days)
 
         from_early_labels = self.reader.unknown(cohorts)
         places = with_enough_labels(cohorts, self.completeness)
@@ -127,7 +164,9 @@ class Estimator:
                 scored = from_scores.take(places)
                 prevalence = self.reader.prevalence(labelled, scored.positives)
                 verdicts[places] = agreement(scored, early, pooled, prevalence, comparisons[places])
-        return EstimatedColumns(cohorts.rows, from_scores, from_early_labels, verdicts)
+        return EstimatedColumns(
+            cohorts.rows, from_scores, from_early_labels, verdicts, allows_for_days
+        )
 
     def _from_early_labels(
         self, cohorts: Cohorts, completeness: Completeness, settled_chances: Floats | None

@@ -9,6 +9,7 @@ from streampr.curves.segments import Segments
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Floats, Indices
 from streampr.stats.cohorts import Cohorts
+from streampr.stats.day_scatter import DayNoise
 from streampr.stats.isotonic import IsotonicFits
 from streampr.stats.outcomes import Outcome
 
@@ -66,7 +67,9 @@ class Calibrations:
         return self._sort_keys(self.lows, self.segments.owners)
 
 
-def expected_outcome(cohorts: Cohorts, calibrations: Calibrations, curves: Indices) -> Outcome:
+def expected_outcome(
+    cohorts: Cohorts, calibrations: Calibrations, curves: Indices, days: DayNoise | None
+) -> Outcome:
     """Count each row as its chance of being positive, by the curve that calibrates its cohort."""
     segments = cohorts.segments
     steps = calibrations.steps_of(cohorts.scores, segments.repeat(curves))
@@ -80,11 +83,15 @@ def expected_outcome(cohorts: Cohorts, calibrations: Calibrations, curves: Indic
     # The error of a step's chance is shared by all of a cohort's scores in that step.
     by_step, steps_of_cohorts = segments.ties(steps)
     chance_variance = label_variance[by_step.starts] / settled_rows[by_step.starts]
+    bands = None if days is None else days.bands_of(cohorts.scores, segments.owners)
 
     def variance(slopes: Floats) -> Floats:
         from_labels = cohorts.row_weight * segments.sum(mass_variance * slopes**2)
         slopes_in_chances = np.add.reduceat(cohorts.mass * slopes, by_step.starts)
         from_calibration = steps_of_cohorts.sum(chance_variance * slopes_in_chances**2)
-        return from_labels + from_calibration
+        if days is None or bands is None:
+            return from_labels + from_calibration
+        from_days = days.variance(cohorts.mass * chances * (1 - chances) * slopes, bands)
+        return from_labels + from_calibration + from_days
 
     return Outcome(positives=cohorts.mass * chances, per_row=chances, variance=variance)
