@@ -1,10 +1,12 @@
 """How the result of `diagnose` is shown: as sentences, a table and a picture."""
 
 import math
+from collections.abc import Mapping
+from datetime import datetime
 
 from streampr.analysis.diagnosis.changes import Change
 from streampr.analysis.diagnosis.diagnose import Diagnosis, slice_name
-from streampr.render import columns, wording
+from streampr.render import columns, shell, wording
 from streampr.render.charts import Chart, curves_chart, over_time, wall_clock
 from streampr.render.report.page import Page
 from streampr.render.tables import TextTable, key_names
@@ -16,20 +18,32 @@ _FIGURES = {
     "prevalence": "Prevalence",
     "mix": "Share of the rows",
 }
+_OF_IMMATURE_ROWS = (
+    "They lack some labels, so their AP and prevalence are not final.",
+    "A loss of positives or a better ranking among them is not reported.",
+)
+_HOW_TO_CHECK = "To check a figure, run eval on the same log, with its flags in place of --by."
 
 
 class DiagnosisView(View[Diagnosis]):
     def facts(self) -> Facts:
         measured = self.result.measured
         counts = self.counted(measured.rows, measured.skipped)
+        if (start := self.result.immature_from) is not None:
+            counts = [fact for fact in counts if fact[0] != "Immature"]
+            counts.append(("Immature", f"The rows since {key_names([start])[0]} are searched too."))
+            counts += [("", sentence) for sentence in _OF_IMMATURE_ROWS]
         return counts + wording.average_precision_facts("Average precision", measured)
 
     def blocks(self) -> list[Block]:
+        blocks: list[Block] = [*self._sentences()]
+        if self.result.changes:
+            blocks.append(self._checks_table())
         if self.result.weak:
-            return [*self._sentences(), self._weak_table()]
-        if self.result.grouping and self.result.grouping.by:
-            return [*self._sentences(), "No slice is clearly weaker than the rest."]
-        return [*self._sentences()]
+            blocks.append(self._weak_table())
+        elif self.result.grouping and self.result.grouping.by:
+            blocks.append("No slice is clearly weaker than the rest.")
+        return blocks
 
     def charts(self) -> list[Chart]:
         charts = list(map(self._chart, self.result.changes))
@@ -39,6 +53,8 @@ class DiagnosisView(View[Diagnosis]):
         for at, sentence in enumerate(self._sentences()):
             page.add_text(sentence)
             for change in self.result.changes[at : at + 1]:
+                lines = [f"{when}: {flags}" for when, _, flags in self._checks(change)]
+                page.add_command(_HOW_TO_CHECK, lines)
                 page.add_charts([self._chart(change)], wide=True)
         if self.result.weak:
             page.add_table(self._weak_table())
@@ -49,7 +65,7 @@ class DiagnosisView(View[Diagnosis]):
         result, periods = self.result, self.result.periods
         names = dict(zip(periods, key_names(periods), strict=True))
         if result.changes:
-            return [_sentence(change, names[change.start]) for change in result.changes]
+            return [_sentence(change, names, result.curve.prevalence) for change in result.changes]
         if not periods:
             return ["No change was looked for, as that takes the rows' times."]
         if math.isnan(result.detectable):
@@ -61,6 +77,34 @@ class DiagnosisView(View[Diagnosis]):
             f"No change was found{place} over {len(periods):,} periods. A change in AP of about "
             f"{result.detectable:.2g}, spread over all rows, would probably have been seen."
         ]
+
+    def _checks_table(self) -> TextTable:
+        """Return each figure that a finding quotes, with the flags of eval that give it."""
+        checks = [
+            (f"{number}, {when.lower()}", figure, flags)
+            for number, change in enumerate(self.result.changes, 1)
+            for when, figure, flags in self._checks(change)
+        ]
+        cells = zip(*checks, strict=True)
+        figures = list(map(columns.texts, ("Finding", "Figure", "Its rows"), cells))
+        return TextTable("The rows behind the figures", figures, len(figures), [_HOW_TO_CHECK])
+
+    def _checks(self, change: Change) -> list[tuple[str, str, str]]:
+        """Return the figures before and after a change, each with the flags that give it."""
+        common = [shell.flag("where", change.condition)] if change.condition else []
+        if change.kind == "ranking":
+            common.append(shell.flag("prevalence", f"{self.result.curve.prevalence:.4g}"))
+        if self.result.immature_from is not None:
+            common.append(shell.flag("maturity", "0"))
+        stretches = {
+            "Before": (change.before, {"since": change.since, "until": change.start}),
+            "After": (change.after, {"since": change.start, "until": change.until}),
+        }
+        checks = []
+        for when, (figure, ends) in stretches.items():
+            times = [shell.flag(name, shell.time_word(at)) for name, at in ends.items() if at]
+            checks.append((when, _figure(change, figure), " ".join(common + times)))
+        return checks
 
     def _weak_table(self) -> TextTable:
         slices = self.result.weak
@@ -86,12 +130,20 @@ class DiagnosisView(View[Diagnosis]):
         return chart._replace(start=wall_clock(change.start), immature=self.immature)
 
 
-def _sentence(change: Change, start: str) -> str:
+def _figure(change: Change, figure: float) -> str:
+    return f"{figure:.3f}" if change.kind == "ranking" else f"{100 * figure:.3g}%"
+
+
+def _sentence(change: Change, period_names: Mapping[datetime, str], prevalence: float) -> str:
+    stretch = f"Since {period_names[change.start]}"
+    if change.until is not None:
+        stretch += f" and until {period_names[change.until]}"
+    before, after = _figure(change, change.before), _figure(change, change.after)
     effect, name = change.effect, slice_name(change.where)
     low, high = sorted(math.copysign(1, effect) * end for end in change.effect_interval)
     places = 3 if abs(effect) >= 0.002 else 5
     opening = (
-        f"Since {start}, AP is {abs(effect):.{places}f} {'lower' if effect < 0 else 'higher'} "
+        f"{stretch}, AP is {abs(effect):.{places}f} {'lower' if effect < 0 else 'higher'} "
         f"({low:.{places}f} to {high:.{places}f})"
     )
     size = f" That slice is {change.share:.1%} of the rows." if change.where else ""
@@ -99,10 +151,9 @@ def _sentence(change: Change, start: str) -> str:
         way = "lower" if (effect < 0) == (change.moved == "positives") else "higher"
         cause = f"because of {name}, where" if change.where else "everywhere, because"
         if change.where:
-            moved = f"went from {change.before:.3f} to {change.after:.3f}"
-            size += f" Its own AP, at the prevalence of all rows, {moved}."
+            adjusted = f"at the {100 * prevalence:.3g}% prevalence of all rows"
+            size += f" Its own AP, {adjusted}, went from {before} to {after}."
         return f"{opening} {cause} {change.moved} score {way} than before.{size}"
-    before, after = (f"{100 * figure:.3g}%" for figure in (change.before, change.after))
     same = " That does not mean that the model ranks differently."
     if change.kind == "mix":
         shift = f"{name} went from {before} of the rows to {after}"

@@ -1,6 +1,7 @@
 """Planted changes are found, and named for what they are. Error rates are in benchmarks/."""
 
 import re
+import shlex
 from itertools import combinations
 
 import numpy as np
@@ -109,6 +110,59 @@ def test_numbers_are_cut_and_rare_values_pooled():
     assert float(where["amount"].removesuffix(" or more")) == pytest.approx(750, abs=20)
     small = scored(log, 1.0 * (LATER & (log.shop != "big")))
     assert found(small, by=["shop"]) == [("ranking", {"shop": "(other)"}, 20, True)]
+
+
+def test_overlapping_findings_quote_the_figures_of_their_own_rows():
+    is_kept = (LOG.day >= 10) | (LOG.device == "ios") | (CHANCE < 0.15)
+    is_kept &= (LOG.day >= 20) | (LOG.country != "DE") | (LOG.label == 0) | (LOG.id % 3 == 0)
+    log = scored(LOG, 1.5 * (LOG.device == "web"))[is_kept]
+    changes = diagnosed(log).changes
+    assert {"mix", "prevalence"} <= {change.kind for change in changes}
+    for change in changes:
+        inside = (log[list(change.where)] == pd.Series(change.where)).all(axis=1)
+        is_later = log.time >= change.start.timestamp()
+        assert (change.since, change.until) == (None, None)
+        assert change.share == pytest.approx(inside[is_later].mean())
+        for quoted, stretch in ((change.before, ~is_later), (change.after, is_later)):
+            rows = inside[stretch] if change.kind == "mix" else log.label[inside & stretch]
+            assert quoted == pytest.approx(rows.mean())
+
+
+@pytest.mark.parametrize(
+    ("column", "is_broken"),
+    [
+        (LOG.country.replace("DE", 'it\'s $D; "E"'), LOG.country == "DE"),
+        (LOG.country.where(LOG.country != "DE"), LOG.country == "DE"),
+        (LOG.country.where(LOG.country != "DE", "s" + LOG.id.astype(str)), LOG.country == "DE"),
+        (LOG.country == "DE", LOG.country == "DE"),
+        (LOG.id % 3, LOG.id % 3 == 1),
+        (1000 * CHANCE, (CHANCE >= 0.25) & (CHANCE < 0.5)),
+    ],
+    ids=["text", "missing", "other", "truth", "number", "range"],
+)
+def test_eval_gives_a_findings_figures_with_the_flags_that_it_shows(cli, column, is_broken):
+    log = scored(LOG, 1.5 * (LOG.day.between(10, 19) & is_broken))
+    log.assign(**{"from": column}).to_parquet("log.parquet")
+    out = cli("diagnose", "log.parquet", "--by", "from", "--time", "time").out
+    checks = re.findall(r"^\d, \w+ +(\S+) +(--where .*)$", out, re.MULTILINE)
+    assert len(checks) == 4
+    for figure, flags in checks:
+        result = cli("eval", "log.parquet", "--time", "time", *shlex.split(flags), "--json").json
+        assert result["average_precision"] == pytest.approx(float(figure), abs=2e-3)
+
+
+def test_a_fault_in_immature_rows_is_found_and_their_missing_labels_are_no_finding(tmp_path):
+    log = traffic(rows=600_000, days=50)
+    log = scored(log, 1.5 * ((log.day >= 40) & (log.country == "DE")))
+    log["label"] *= log.label_time < START + 50 * DAY
+    log.query("label == 1")[["id"]].to_parquet(tmp_path / "positives.parquet")
+    log = log.drop(columns=["label", "label_time"])
+    options = {"positives": tmp_path / "positives.parquet", "id": "id", "maturity": "20d"}
+    assert found(log, **options) == []
+    options["include_immature"] = True
+    assert found(log, **options) == [("ranking", {"country": "DE"}, 40, True)]
+    with pytest.raises(InputError, match="maturity="):
+        diagnosed(LOG, include_immature=True)
 
 
 def test_small_changes_can_be_hidden():

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from streampr.analysis.diagnosis.changes import Change, changes_of
 from streampr.analysis.diagnosis.coded import Passes, Strata
+from streampr.analysis.diagnosis.immature import LateLabels
 from streampr.analysis.diagnosis.search import ChangeSearch, Finding
 from streampr.analysis.diagnosis.sums import PeriodSums, in_shares
 from streampr.inputs.arrays import Indices
@@ -43,11 +45,17 @@ class Causes:
         changes = [
             change
             for each, mass in zip(findings, masses, strict=True)
-            for change in changes_of(search.refitted(each), mass, self.strata, z)
-            if abs(change.effect) >= self.least
+            for change in changes_of(
+                search.refitted(each), mass, self.strata, z, self.least, self._late_labels
+            )
         ]
         changes.sort(key=lambda each: (each.effect_interval[1] - each.effect) / abs(each.effect))
         return changes, detectable
+
+    @cached_property
+    def _late_labels(self) -> LateLabels | None:
+        first = self.strata.first_immature
+        return None if first is None else LateLabels.of(self.passes, self.strata, first)
 
     def _next(self, findings: Sequence[Finding]) -> tuple[ChangeSearch, Finding | None]:
         """Search the rows without the findings so far."""
@@ -70,6 +78,8 @@ class Causes:
     ) -> Iterator[ChangeSearch]:
         """Yield a search of as many of the slices at a time as fit in memory."""
         corrections = [each.correction for each in findings]
+        if self._late_labels is not None:
+            corrections.insert(0, self._late_labels.correction)
         found = np.array([each.number for each in findings], np.intp)
         for share in in_shares(numbers, PeriodSums.room(self.strata, self.memory, full=full)):
             sums = PeriodSums(self.strata, np.append(share, found), corrections, full=full)

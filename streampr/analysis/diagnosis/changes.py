@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
 from streampr.analysis.diagnosis.coded import Strata
+from streampr.analysis.diagnosis.conditions import condition_of
+from streampr.analysis.diagnosis.immature import LateLabels, with_missing_positives
 from streampr.analysis.diagnosis.search import Finding, Kind
+from streampr.analysis.diagnosis.sums import SliceMass
 from streampr.curves.intervals import Interval
 from streampr.inputs.arrays import Floats
 from streampr.inputs.keys import Key
@@ -18,7 +22,11 @@ _CONFIRMED = 2.5
 
 @dataclass(frozen=True)
 class Change:
-    """One cause of a change in the AP of all rows."""
+    """One cause of a change in the AP of all rows.
+
+    `share`, `before` and `after` are those of the log's own rows. The rows before are those from
+    `since` to `start`, and the rows after are those from `start` to `until`.
+    """
 
     start: datetime
     """That of the first period that has it."""
@@ -31,7 +39,7 @@ class Change:
     """How far it moved the AP of all rows, from its start until the slice's next change."""
     effect_interval: Interval
     share: float
-    """The slice's share of the rows, or of their weight, from the start on."""
+    """The slice's share of the rows, or of their weight, after the change."""
     before: float
     after: float
     """The slice's own figure: its AP at the overall prevalence, its prevalence, or its share."""
@@ -40,21 +48,86 @@ class Change:
     inside: tuple[float, ...] = field(repr=False)
     outside: tuple[float, ...] = field(repr=False)
     """That figure in each of `Diagnosis.periods`, for the slice and for the rest."""
+    condition: str = field(default="", repr=False)
+    """The slice as SQL for `where=`. It is empty for a change everywhere."""
+    since: datetime | None = field(default=None, repr=False)
+    until: datetime | None = field(default=None, repr=False)
+    """The starts of the slice's previous and next changes of this kind, if it has any."""
 
 
-def changes_of(finding: Finding, mass: Floats, strata: Strata, z: float) -> Iterator[Change]:
-    """Yield a finding's changes, given the mass by period, side of its slice, class and cell."""
-    kind, edges, (part, factors, _) = finding.kind, finding.edges, finding.correction
-    stretches = np.add.reduceat(mass, edges[:-1])
-    totals = mass.sum(axis=(0, 1, 3))
-    inside, outside = (tuple(each.tolist()) for each in _figures(kind, mass, totals, strata).T)
+class _Step(NamedTuple):
+    """A change whose effect is confirmed."""
+
+    period: int
+    effect: float
+    error: float
+    moved: str | None
+
+
+def changes_of(
+    finding: Finding,
+    mass: SliceMass,
+    strata: Strata,
+    z: float,
+    least: float,
+    late_labels: LateLabels | None,
+) -> Iterator[Change]:
+    """Yield those of a finding's changes whose effects are `least` or more."""
+    kind, part = finding.kind, finding.correction.part
+    steps = [
+        step for step in _steps(finding, mass, strata, late_labels) if abs(step.effect) >= least
+    ]
+    edges = [0, *(step.period for step in steps)]
+    starts = [None, *(strata.periods[step.period] for step in steps), None]
+    stretches = np.add.reduceat(mass.as_logged, edges)
+    totals = mass.as_logged.sum(axis=(0, 1, 3))
+    inside, outside = _figures(kind, mass.as_logged, totals, strata).T.tolist()
     figures = _figures(kind, stretches, totals, strata)[:, 0].tolist()
+    for at, step in enumerate(steps, 1):
+        yield Change(
+            start=strata.periods[step.period],
+            where=strata.slices.where(part),
+            kind=kind,
+            effect=step.effect,
+            effect_interval=(step.effect - z * step.error, step.effect + z * step.error),
+            share=float(stretches[at, 0].sum() / stretches[at].sum()),
+            before=figures[at - 1],
+            after=figures[at],
+            moved=step.moved,
+            inside=tuple(inside),
+            outside=tuple(outside),
+            condition=condition_of(part, strata.slices),
+            since=starts[at - 1],
+            until=starts[at + 1],
+        )
+
+
+def _steps(
+    finding: Finding, mass: SliceMass, strata: Strata, late_labels: LateLabels | None
+) -> Iterator[_Step]:
+    """Yield the steps of a finding that hold when their effects are worked out in full."""
+    kind, edges, factors = finding.kind, finding.edges, finding.correction.factors
+    stretches = np.add.reduceat(mass.corrected, edges[:-1])
+    as_logged = np.add.reduceat(mass.as_logged, edges[:-1])
+    totals = as_logged.sum(axis=(0, 1, 3))
+    moves = np.diff(_figures(kind, stretches, totals, strata)[:, 0])
+    logged_moves = np.diff(_figures(kind, as_logged, totals, strata)[:, 0])
     for at, (first_order, error) in enumerate(finding.effects, 1):
+        if kind != "ranking" and not moves[at - 1] * logged_moves[at - 1] > 0:
+            continue  # The log does not show it. It only makes up for the earlier findings.
+        # A flood of negatives lowers the prevalence too, and late labels do not explain that.
+        loses_positives = kind == "prevalence" and moves[at - 1] < 0 and np.all(factors[1] == 1)
+        if loses_positives and strata.is_immature(edges[at]):
+            continue
         earlier, (later, rest) = stretches[at - 1, 0], stretches[at]
         sizes = [each.sum(axis=1, keepdims=True) for each in (earlier, later)]
         # What the slice's later rows would have been without the change.
         if kind == "ranking":
             otherwise = np.where(sizes[0] > 0, earlier * sizes[1] / sizes[0], later)
+            if late_labels is not None:
+                negatives = mass.corrected[:, 0, 1].sum(axis=-1)
+                share = late_labels.gained_shares(negatives, edges)[at - 1]
+                otherwise[1] = with_missing_positives(otherwise[1], later[0], share)
         else:
             ratios = (factors[:, edges[at]] / factors[:, edges[at - 1]])[:, None]
             moved = int(np.argmax(np.abs(np.log(ratios))))
@@ -75,22 +148,13 @@ def changes_of(finding: Finding, mass: Floats, strata: Strata, z: float) -> Iter
             effect -= explained
         scale = abs(effect / first_order) if first_order else np.nan
         error *= max(scale, 1) if kind == "ranking" else scale
+        if kind == "ranking" and effect > 0 and strata.is_immature(edges[at]):
+            continue  # Where flagged rows get their labels first, young rows look better.
         if abs(effect) > _CONFIRMED * error:
-            yield Change(
-                strata.periods[edges[at]],
-                strata.slices.where(part),
-                kind,
-                effect,
-                (effect - z * error, effect + z * error),
-                float(later.sum() / (later + rest).sum()),
-                figures[at - 1],
-                figures[at],
-                None
-                if by_class is None
-                else ("positives", "negatives")[np.argmax(by_class * effect)],
-                inside,
-                outside,
-            )
+            moved_class = None
+            if by_class is not None:
+                moved_class = ("positives", "negatives")[np.argmax(by_class * effect)]
+            yield _Step(period=edges[at], effect=effect, error=error, moved=moved_class)
 
 
 def at_prevalence(mass: Floats, totals: Floats) -> Floats:

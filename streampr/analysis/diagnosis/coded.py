@@ -40,6 +40,13 @@ class Strata:
     """What each class's weights are multiplied by: a positive is to weigh about 1, and negatives
     are to stand for those that were not sampled. None if every row weighs 1."""
     has_units: bool
+    first_immature: int | None = None
+    """The first period that may still gain labels, if such rows are searched."""
+    has_false_negatives: bool = False
+    """Whether positives count as negatives in those periods until their labels come."""
+
+    def is_immature(self, period: int) -> bool:
+        return self.first_immature is not None and period >= self.first_immature
 
     @property
     def count(self) -> int:

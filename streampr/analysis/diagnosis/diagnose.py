@@ -1,7 +1,7 @@
 """The passes of a diagnosis, and its result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Unpack
 
@@ -14,6 +14,7 @@ from streampr.analysis.diagnosis.causes import Causes
 from streampr.analysis.diagnosis.census import Census
 from streampr.analysis.diagnosis.changes import Change
 from streampr.analysis.diagnosis.coded import Passes, Strata, passes_over
+from streampr.analysis.diagnosis.immature import first_immature
 from streampr.analysis.diagnosis.labels import require_fair_sample
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
 from streampr.analysis.diagnosis.sums import Totals
@@ -64,6 +65,8 @@ class Diagnosis(Result):
     slices: int
     """How many were searched."""
     confidence: float = field(kw_only=True)
+    immature_from: datetime | None = field(default=None, kw_only=True)
+    """With `include_immature`, the start of the first period that may still gain positives."""
 
     @property
     def measured(self) -> Measurement:
@@ -73,7 +76,7 @@ class Diagnosis(Result):
 
     def _facts(self) -> Fields:
         found = {name: list(map(vars, getattr(self, name))) for name in ("changes", "weak")}
-        names = "confidence", "detectable", "periods", "slices"
+        names = "confidence", "detectable", "periods", "slices", "immature_from"
         return self.measured.curve_keys() | found | {name: getattr(self, name) for name in names}
 
     def _main_table(self) -> KeyedTable:
@@ -91,6 +94,7 @@ def diagnose(
     *,
     depth: int = 2,
     min_change: float = 0.005,
+    include_immature: bool = False,
     confidence: float = 0.95,
     template: Buffered | None = None,
     **options: Unpack[QuestionOptions],
@@ -104,6 +108,7 @@ def diagnose(
         source: A `Log`, or anything that one is made of.
         depth: The most columns that one slice may name (default 2).
         min_change: Hide the effects on AP that are smaller (default 0.005).
+        include_immature: Search the rows that are younger than the maturity too, as after an alarm.
         confidence: The level of the intervals (default 0.95).
         template: An empty accumulator that says how to read the labels.
         **options: Any option of `Log`.
@@ -121,6 +126,11 @@ def diagnose(
         query.refuse_missed("A diagnosis")
         if query.log.columns.time is not None:
             query = query.but(every=query.log.groups.every or "1d")
+        maturity = query.waiting if include_immature else 0.0
+        if maturity:
+            query = query.but(maturity=0)
+        elif include_immature and query.log.filter.maturity is None:
+            raise InputError("Nothing says which rows are immature.", "Give `maturity=`.")
         by = _columns_to_search(query)
         empty = HistogramPR(**query.template(given=template).rule.settings)
         with scanning(query, again=True) as scan:
@@ -132,6 +142,13 @@ def diagnose(
             if pr.has_labelling:
                 require_fair_sample(scan, reader, census)
             strata = _strata(census, curve, curve.negative_rate or 1.0)
+            immature_from = first_immature(strata.periods, maturity)
+            if immature_from is not None:
+                strata = replace(
+                    strata,
+                    first_immature=strata.periods.index(immature_from),
+                    has_false_negatives=query.unlabelled_are_negative,
+                )
             with passes_over(scan, reader, strata) as passes, np.errstate(all="ignore"):
                 searched, first_order = _worth_searching(passes, strata, query.bytes)
                 limits = min_change, query.bytes
@@ -143,7 +160,13 @@ def diagnose(
         warn_about(curve, pr.rows)
         found = tuple(changes), tuple(weak), detectable, tuple(strata.periods), len(searched)
         result = Diagnosis(
-            curve, pr.rows, pr.skipped, *found, confidence=confidence, grouping=query.grouping
+            curve,
+            pr.rows,
+            pr.skipped,
+            *found,
+            confidence=confidence,
+            immature_from=immature_from,
+            grouping=query.grouping,
         )
         return question.answered(result, scan.origin(census.reader), scan.counts)
 

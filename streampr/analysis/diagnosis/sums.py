@@ -31,6 +31,14 @@ class Correction(NamedTuple):
     """To take from the parts in AP."""
 
 
+class SliceMass(NamedTuple):
+    """The mass by period, side of a slice (inside first), class and cell."""
+
+    corrected: Floats
+    """Without the earlier findings, so that no effect is counted twice."""
+    as_logged: Floats
+
+
 class Moments(NamedTuple):
     """Sums of some value x of rows with weights w. The last axis is the periods."""
 
@@ -159,7 +167,7 @@ class PeriodSums(_SliceSums):
         self._has_factors = any(np.any(each.factors != 1) for each in corrections)
         is_weighted = self._has_factors or strata.weights is not None
         super().__init__(strata, numbers, full, strata.count, is_weighted)
-        self._shapes["latest"] = strata.count, 2, *strata.parts.shape
+        self._shapes["latest"] = self._shapes["as logged"] = strata.count, 2, *strata.parts.shape
 
     @staticmethod
     def room(strata: Strata, memory: float, *, full: bool) -> int:
@@ -167,9 +175,9 @@ class PeriodSums(_SliceSums):
         return _room(strata.count * (10 + 4 * BUCKETS * (full and strata.has_units)), memory)
 
     @property
-    def latest(self) -> Floats:
-        """The mass by period, in and out of the last correction's slice, class and cell."""
-        return self._total("latest")
+    def latest(self) -> SliceMass:
+        """The mass in and out of the last correction's slice."""
+        return SliceMass(corrected=self._total("latest"), as_logged=self._total("as logged"))
 
     def add(self, rows: CodedRows) -> None:
         strata, classes, w = self._strata, rows.classes, rows.weights
@@ -179,9 +187,11 @@ class PeriodSums(_SliceSums):
         for number, (part, factors, shifts) in enumerate(self._corrections, 1):
             inside = strata.slices.holds(part, rows.codes, len(x))
             if self._full and number == len(self._corrections):
-                mass, places = self.latest, (rows.periods, ~inside, classes, rows.cells)
-                sums = np.bincount(np.ravel_multi_index(places, mass.shape), w, mass.size)
-                mass += sums.reshape(mass.shape)
+                corrected, as_logged = self.latest
+                indices = rows.periods, ~inside, classes, rows.cells
+                places = np.ravel_multi_index(indices, corrected.shape)
+                for mass, weights in ((corrected, w), (as_logged, rows.weights)):
+                    mass += np.bincount(places, weights, mass.size).reshape(mass.shape)
             own = classes[inside], rows.periods[inside]
             x[inside] -= shifts[own]
             if w is not None and self._has_factors:

@@ -35,6 +35,10 @@ class Page:
     def add_text(self, paragraph: str) -> None:
         self._sections.append(tags("p", [paragraph], " class=wide"))
 
+    def add_command(self, purpose: str, lines: Sequence[str]) -> None:
+        """Add lines to copy into a shell, after a sentence that says what they are for."""
+        self._sections.append(command_html(purpose, lines))
+
     def add_template(self, name: str, **texts: str) -> None:
         safe = {key: escaped(text) for key, text in texts.items()}
         self._sections.append(Template(_asset(name)).substitute(safe))
@@ -83,6 +87,10 @@ class Page:
             with replacing(path) as file:
                 file.write(page.encode())
         return page
+
+
+def command_html(purpose: str, lines: Sequence[str]) -> str:
+    return f'<section class="wide command">{tags("p", [purpose])}{tags("pre", lines)}</section>'
 
 
 def _plain(chart: Chart) -> dict[str, object]:
