@@ -132,7 +132,7 @@ def holding(rows, size=10_000):
 
 
 def scrape(rows):
-    collector = MonitorCollector(holding(rows), patience=None)
+    collector = MonitorCollector(holding(rows))
     return race({rows: lambda: list(collector.collect())}, rounds=20)[0][rows]
 
 

@@ -80,6 +80,17 @@ def test_an_incident_fires_the_alert_and_a_healthy_day_does_not(start, folder):
     promtool("check", "metrics", text=running.metrics())
 
 
+def test_each_panel_is_described_and_its_legends_tell_jobs_and_groups_apart():
+    for panel in json.loads(RULES.with_name("grafana.json").read_text())["panels"]:
+        assert panel["description"].endswith(".")
+        for target in panel["targets"]:
+            query, legend = target["expr"], target["legendFormat"]
+            assert "{{job}}" in legend
+            assert "by (" not in query or "by (job, group" in query
+            if re.search("_(alarm|settled|recent|estimated)", query):
+                assert ("all rows" if 'group=""' in query else "{{group}}") in legend
+
+
 def test_each_query_of_the_dashboard_finds_series(start, folder):
     dashboard = json.loads(RULES.with_name("grafana.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]

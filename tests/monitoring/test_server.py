@@ -2,17 +2,20 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 from urllib.error import HTTPError
 
 import numpy as np
 import pytest
+from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import average_precision_score
 
 from streampr import Monitor
 from streampr.monitoring import views
 from streampr.monitoring.daemon.latest import Latest
+from streampr.prometheus import MonitorCollector
 from tests.monitoring.by_hand import ByHand
 from tests.monitoring.test_command import FLAGS, append, lines, stream
 from tests.reference import assert_is_sklearn_curve
@@ -76,7 +79,24 @@ def test_health_says_whether_a_feed_is_being_read(start):
     running.wait_for(is_unhealthy)
 
 
-def test_a_slow_answer_is_not_waited_for():
+def test_a_scrape_has_the_counts_of_its_own_moment_however_slow_it_is(monkeypatch):
+    def slowly(self, *arguments, estimated=views.Reading.estimated):
+        has_begun.set()
+        time.sleep(0.9)
+        return estimated(self, *arguments)
+
+    monitor, registry, has_begun = Monitor(), CollectorRegistry(), threading.Event()
+    registry.register(MonitorCollector(monitor))
+    assert registry.get_sample_value("streampr_waiting_rows") == 0
+    monkeypatch.setattr(views.Reading, "estimated", slowly)
+    (other_scrape := threading.Thread(target=list, args=[registry.collect()])).start()
+    assert has_begun.wait(30)
+    monitor.predict([1, 2], [0.5, 0.5], 0)
+    assert registry.get_sample_value("streampr_waiting_rows") == 2
+    other_scrape.join()
+
+
+def test_with_a_patience_a_slow_answer_is_not_waited_for():
     values, gate = iter(range(9)), threading.Semaphore(1)
     latest = Latest(lambda: gate.acquire(timeout=30) and next(values), patience=0.01)
     assert [latest.get(), latest.get(), latest.get()] == [0, 0, 0]

@@ -18,7 +18,7 @@ except ModuleNotFoundError as error:
 from streampr.curves.intervals import z_score
 from streampr.inputs.errors import printable
 from streampr.monitoring.alarms import LABELS_STOPPED
-from streampr.monitoring.daemon.latest import PATIENCE, Latest
+from streampr.monitoring.daemon.latest import Latest
 from streampr.monitoring.events import name_parts
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.recent import Recent
@@ -78,8 +78,8 @@ class MonitorCollector(Collector):
         monitor: The monitor to read.
         namespace: The start of each metric's name. Give each of several monitors its own.
         confidence: The level of the intervals.
-        patience: If the figures take more seconds to work out, as with hundreds of groups, a scrape
-            gets those that the scrape before asked for. None always waits.
+        patience: If it is given and the figures take more seconds to work out, a scrape gets the
+            figures that the scrape before asked for. By default each scrape gets fresh figures.
 
     >>> from prometheus_client import CollectorRegistry
     >>> registry = CollectorRegistry()
@@ -94,7 +94,7 @@ class MonitorCollector(Collector):
         *,
         namespace: str = "streampr",
         confidence: float = 0.95,
-        patience: float | None = PATIENCE,
+        patience: float | None = None,
     ) -> None:
         z_score(confidence)
         self._monitor = monitor

@@ -30,13 +30,10 @@ def serving(
     host, _, port = listen.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise InputError(f"Cannot listen on {shown(listen)}.", "Give `listen=` PORT or HOST:PORT.")
-    host, collector = (
-        host.strip("[]") or "127.0.0.1",
-        MonitorCollector(monitor, confidence=confidence, patience=None),
-    )
-    # The text of many groups takes long to write too, so it is the text that is kept.
+    host = host.strip("[]") or "127.0.0.1"
+    collector = MonitorCollector(monitor, confidence=confidence)
     metrics = Latest(lambda: generate_latest(collector))
-    metrics.renew()
+    page = Latest(lambda: monitor.snapshot(confidence=confidence).to_html())
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 60
@@ -70,7 +67,6 @@ def serving(
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
-    page = Latest(lambda: monitor.snapshot(confidence=confidence).to_html(), patience=None)
     try:
         server = Server((host, int(port)), Handler)
     except OSError as error:
