@@ -25,6 +25,7 @@ _METAVARS = {
     "baseline": "STATE",
     "reference": "LOG|STATE",
     "recent": "TIME",
+    "suspected_since": "TIME",
     "scores": "COLUMN",
     "max_flagged": "N",
     "prevalence": "SHARE",

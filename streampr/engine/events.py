@@ -32,7 +32,8 @@ def joined_to_itself(query: Query) -> Query:
     score = columns.score or "score"
     label = str(columns.label or "label")
     time = columns.time or "time"
-    request = Request({ID: id, SCORE: score, LABEL: label, TIME.optional: time})
+    first_id = source.id[0] if source.id else id
+    request = Request({ID: first_id, SCORE: score, LABEL: label, TIME.optional: time})
     try:
         head = next(read_pieces([first], request, set())).columns
     except (InputError, StopIteration):  # The scan says what is wrong.

@@ -22,7 +22,7 @@ _OF_IMMATURE_ROWS = (
     "They lack some labels, so their AP and prevalence are not final.",
     "A loss of positives or a better ranking among them is not reported.",
 )
-_HOW_TO_CHECK = "To check a figure, run eval on the same log, with its flags in place of --by."
+_HOW_TO_CHECK = "To check a figure, give its flags to eval, with the same log, columns and labels."
 
 
 class DiagnosisView(View[Diagnosis]):
@@ -92,13 +92,14 @@ class DiagnosisView(View[Diagnosis]):
     def _checks(self, change: Change) -> list[tuple[str, str, str]]:
         """Return the figures before and after a change, each with the flags that give it."""
         common = [shell.flag("where", change.condition)] if change.condition else []
-        if change.kind == "ranking":
+        before, after = change.roc_auc or (change.before, change.after)
+        if change.kind == "ranking" and change.roc_auc is None:
             common.append(shell.flag("prevalence", f"{self.result.curve.prevalence:.4g}"))
         if self.result.immature_from is not None:
             common.append(shell.flag("maturity", "0"))
         stretches = {
-            "Before": (change.before, {"since": change.since, "until": change.start}),
-            "After": (change.after, {"since": change.start, "until": change.until}),
+            "Before": (before, {"since": change.since, "until": change.start}),
+            "After": (after, {"since": change.start, "until": change.until}),
         }
         checks = []
         for when, (figure, ends) in stretches.items():
@@ -134,10 +135,22 @@ def _figure(change: Change, figure: float) -> str:
     return f"{figure:.3f}" if change.kind == "ranking" else f"{100 * figure:.3g}%"
 
 
+def _fall_in_roc_auc(change: Change, before: float, after: float) -> str:
+    low, high = change.effect_interval
+    size = f" That slice is {change.share:.1%} of the rows." if change.where else ""
+    return (
+        f"the model ranks {slice_name(change.where)} worse, beyond the scatter of periods: "
+        f"ROC AUC went from {before:.3f} to {after:.3f}.{size} The effect on AP, which scatters "
+        f"more, is {change.effect:+.3f} ({low:+.3f} to {high:+.3f})."
+    )
+
+
 def _sentence(change: Change, period_names: Mapping[datetime, str], prevalence: float) -> str:
     stretch = f"Since {period_names[change.start]}"
     if change.until is not None:
         stretch += f" and until {period_names[change.until]}"
+    if change.roc_auc is not None:
+        return f"{stretch}, {_fall_in_roc_auc(change, *change.roc_auc)}"
     before, after = _figure(change, change.before), _figure(change, change.after)
     effect, name = change.effect, slice_name(change.where)
     low, high = sorted(math.copysign(1, effect) * end for end in change.effect_interval)

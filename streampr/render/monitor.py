@@ -1,9 +1,10 @@
 """A monitor's snapshot for a terminal, and as a page."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 
@@ -11,36 +12,61 @@ from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.evaluated import Evaluation
 from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.keys import Grouping, Key
-from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
+from streampr.monitoring.recent import Recent, RecentPoint
 from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.options import as_flags
-from streampr.render import columns, estimation, trends, wording
+from streampr.render import alarms, columns, estimation, trends, wording
 from streampr.render.charts import Chart, over_time
 from streampr.render.evaluation import EvaluationView
 from streampr.render.figures import mass, ratio
 from streampr.render.labelling import reweighting_facts
+from streampr.render.monitor_inputs import input_facts, input_warnings
+from streampr.render.next_command import next_command
 from streampr.render.report.page import Page
 from streampr.render.tables import TextTable, keyed_table
 from streampr.render.terminal import text_of
 from streampr.render.wording import Facts
 from streampr.stats.estimates import EstimatedColumns
 
+_REFRESH_SECONDS = 60
+_MOST_PAST_IN_TEXT = 10
+
 
 def as_text(snapshot: Snapshot) -> str:
+    facts = [*input_facts(snapshot), *_facts(snapshot), *_alarm_facts(snapshot)]
+    facts += [("Warning", warning) for warning in input_warnings(snapshot)]
     tables = [*_groups_table(snapshot), *_live_tables(snapshot), *_settled_table(snapshot)]
-    return text_of(_facts(snapshot), tables)
+    return text_of(facts, tables)
 
 
 def as_page(snapshot: Snapshot) -> str:
-    """Return the report of the settled window, with the trend, the recent rows and the alarms."""
-    warnings = [f"ALARM: {_alarm(alarm)}" for alarm in snapshot.alarms]
-    page, settled = Page("streampr monitor", _facts(snapshot), warnings), snapshot.measured()
-    if settled.positives and not snapshot.unmeasurable:
-        EvaluationView(_with_groups(snapshot)).fill(page)  # It has the settled points.
+    """Return the alarms and the recent rows, and then the report of the settled window."""
+    warnings = [f"ALARM: {alarms.sentence(alarm)}" for alarm in snapshot.alarms]
+    as_of = f"{alarms.moment(snapshot.taken_at)}. This page reloads every minute."
+    facts = [*input_facts(snapshot), ("As of", as_of), *_facts(snapshot)]
+    if snapshot.watched and not snapshot.alarms:
+        facts.insert(0, ("Alarms", "none"))
+    page = Page("streampr monitor", facts, warnings + input_warnings(snapshot))
+    page.refresh_every(_REFRESH_SECONDS)
+
+    command = next_command(snapshot)
+    stands = any(map(alarms.is_about_the_model, snapshot.alarms))
+    if command and stands:
+        page.lead_with_command(command.purpose, command.line)
+    if snapshot.past_alarms:
+        page.add_list("Past alarms", list(map(alarms.sentence, reversed(snapshot.past_alarms))))
+    if command and not stands:
+        page.add_command(command.purpose, [command.line])
+
+    for table in _groups_table(snapshot):
+        page.add_marked_table(table, np.arange(table.rows) < len(_alarms_by_group(snapshot)))
+    for table in [*_live_tables(snapshot), *_all_rows_table(snapshot)]:
+        page.add_table(table)
+    page.end_overview()
+    if snapshot.measured().positives and not snapshot.unmeasurable:
+        EvaluationView(_with_groups(snapshot)).fill(page)  # It has the other settled points.
         if steps := snapshot.trend():
             page.add_charts([_trend_chart(steps)], wide=True)
-    for table in [*_groups_table(snapshot), *_live_tables(snapshot)]:
-        page.add_table(table)
     return page.written(None)
 
 
@@ -67,6 +93,10 @@ def _facts(snapshot: Snapshot) -> Facts:
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
     lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
     measured = wording.average_precision_facts("  AP", settled)
+    predictions = f"{recent.predictions:,} predictions, {recent.pending:,} pending"
+    absent = "none until rows settle"
+    if snapshot.settled_rows.why_incomplete:
+        absent = "none while positives are missing"
     rows = snapshot.views[""].settled.rows
     counted = f"{rows:,} rows"
     if not snapshot.settled_rows.why_incomplete:
@@ -74,40 +104,61 @@ def _facts(snapshot: Snapshot) -> Facts:
     if snapshot.unmeasurable:
         measured = [("  AP", f"none. {as_flags(snapshot.unmeasurable)}")]
     return [
-        ("Event time", "none yet" if math.isnan(snapshot.now) else _moment(snapshot.now)),
+        ("Event time", "none yet" if math.isnan(snapshot.now) else alarms.moment(snapshot.now)),
         ("Lines", f"{lines:,} ({bad:,} bad)" if bad else f"{lines:,}"),
-        ("Waiting", f"{snapshot.waiting:,} ids"),
+        *_waiting_facts(snapshot),
         ("Dropped", ", ".join(dropped) or "none"),
-        ("Recent", f"{recent.predictions:,} predictions, {recent.pending:,} pending"),
+        ("Recent", predictions + _stretch(snapshot, snapshot.now)),
         ("  coverage", ratio(recent.coverage)),
-        *estimation.estimate_facts(estimated, snapshot.confidence, "none until rows settle"),
+        *estimation.estimate_facts(estimated, snapshot.confidence, absent),
         *estimation.agreement_facts(estimated, estimated.agree, names, disagrees),
-        ("Settled", counted),
+        ("Settled", counted + _stretch(snapshot, snapshot.now - snapshot.settings.maturity)),
         *(() if snapshot.unmeasurable else reweighting_facts(settled.curve)),
         *(measured if rows or snapshot.unmeasurable else [("  AP", "none until rows mature")]),
-        *_alarm_facts(snapshot),
     ]
 
 
+def _waiting_facts(snapshot: Snapshot) -> Facts:
+    facts = [("Waiting", f"{snapshot.waiting:,} ids")]
+    if snapshot.settled_until < snapshot.now - snapshot.settings.maturity:
+        since = alarms.moment(snapshot.settled_until)
+        facts.append(("", f"The rows since {since} wait for labels that had stopped."))
+    return facts
+
+
+def _stretch(snapshot: Snapshot, end: float) -> str:
+    """Say which times the window has that ends at a time."""
+    if math.isnan(end):
+        return ""
+    step = snapshot.settings.step
+    start = (end // step + 1) * step - snapshot.settings.window
+    return f", from {alarms.moment(start)} to {alarms.moment(end)}"
+
+
 def _alarm_facts(snapshot: Snapshot) -> Facts:
+    facts = [("ALARM", alarms.sentence(alarm)) for alarm in snapshot.alarms]
     if snapshot.watched and not snapshot.alarms:
-        return [("Alarms", "none")]
-    return [("ALARM", _alarm(alarm)) for alarm in snapshot.alarms]
+        facts = [("Alarms", "none")]
+    latest_first = snapshot.past_alarms[::-1]
+    facts += [("Past alarm", alarms.sentence(alarm)) for alarm in latest_first[:_MOST_PAST_IN_TEXT]]
+    if earlier := latest_first[_MOST_PAST_IN_TEXT:]:
+        facts.append(("", f"--json also lists the {len(earlier):,} before those."))
+    if command := next_command(snapshot):
+        facts += [("Next", command.purpose), ("", command.line)]
+    return facts
 
 
-def _alarm(alarm: Alarm) -> str:
-    if alarm.signal == LABELS_STOPPED:
-        return f"labels have stopped; the last came at {_moment(alarm.since)}"
-    where = "all rows" if alarm.group is None else alarm.group
-    at = "" if alarm.threshold is None else f" at {alarm.threshold!r}"
-    return f"--{alarm.signal.replace('_', '-')}{at}, in {where}, since {_moment(alarm.since)}"
-
-
-def _moment(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC"
+def _alarms_by_group(snapshot: Snapshot) -> dict[str, str]:
+    """Return the signals of the alarms that stand, for each listed group that has any."""
+    signals: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for alarm in snapshot.alarms:
+        if alarm.group and alarm.group in snapshot.views:
+            signals[alarm.group][alarm.signal] = None
+    return {group: ", ".join(names) for group, names in signals.items()}
 
 
 def _groups_table(snapshot: Snapshot) -> list[TextTable]:
+    """Return a row for each group. Those that have an alarm come first."""
     if (settled := _with_groups(snapshot).group_columns) is None:
         return []
     names = settled.curves.keys
@@ -123,7 +174,12 @@ def _groups_table(snapshot: Snapshot) -> list[TextTable]:
         *measured,
         *estimation.estimate_columns(estimates, snapshot.confidence),
     ]
-    return [keyed_table("Groups now", ["Group"], names, figures)]
+    signals = _alarms_by_group(snapshot)
+    if not signals:
+        return [keyed_table("Groups now", ["Group"], names, figures)]
+    marks = columns.texts("ALARM", [signals.get(str(name), "") for name in names])
+    table = keyed_table("Groups now", ["Group"], names, [marks, *figures])
+    return [table.take(np.argsort(marks.values == "", kind="stable"))]
 
 
 def _live_tables(snapshot: Snapshot) -> list[TextTable]:
@@ -133,21 +189,46 @@ def _live_tables(snapshot: Snapshot) -> list[TextTable]:
     keys = [key for key, view in views.items() for _ in view.recent.points]
     points = [point for view in views.values() for point in view.recent.points]
     is_counted = np.array([point.tp is not None for point in points], bool)
+    recents = [view.recent for view in views.values()]
+    is_known = np.array(
+        [_has_precision(snapshot, recent, point) for recent in recents for point in recent.points],
+        bool,
+    )
+    of_precision = [
+        columns.intervals("Precision will be", [point.precision_range for point in points]),
+        columns.ratios("Upper limit", [point.precision_upper_limit for point in points]),
+    ]
     figures = [
         columns.numbers("Recent, score >=", [point.threshold for point in points], repr),
         columns.ratios("Flag rate", [point.flag_rate for point in points]),
         columns.counts("TP", [point.tp or 0 for point in points]).only_where(is_counted, "n/a"),
-        columns.counts("FP", [point.fp or 0 for point in points]).only_where(is_counted, "n/a"),
+        columns.counts("FP", [point.fp or 0 for point in points]).only_where(is_known, "n/a"),
         columns.counts("Pending", [point.pending for point in points]),
-        columns.intervals("Precision will be", [point.precision_range for point in points]),
-        columns.ratios("Upper limit", [point.precision_upper_limit for point in points]),
+        *(column.only_where(is_known, "n/a") for column in of_precision),
     ]
+    notes = []
+    if (is_counted & ~is_known).any():
+        notes.append("Precision cannot be known where flagged rows have matured without a label.")
+    if not is_counted.all():
+        notes.append("A threshold that a restart added has no counts until they fill the window.")
     names = _key_names(snapshot)
-    recent = keyed_table("Recent rows", names, keys, figures)
+    recent = keyed_table("Recent rows", names, keys, figures, notes)
     estimates = EstimatedColumns.of_rows([view.estimated for view in views.values()])
     estimated = estimation.points_table(names, list(views), estimates, snapshot.confidence)
     tables = [recent, *(table._replace(title="Estimates") for table in estimated)]
     return [table for table in tables if table.rows]
+
+
+def _has_precision(snapshot: Snapshot, recent: Recent, point: RecentPoint) -> bool:
+    """Say whether a point's range is sure to hold the precision of all its flagged rows."""
+    settled = snapshot.settled_rows
+    if point.tp is None or point.fp is None or settled.why_incomplete:
+        return False
+    # The range leaves out the rows that matured without a label.
+    leaves_out_rows = (
+        point.tp + point.fp + point.pending < point.flag_rate * recent.predictions - 0.5
+    )
+    return not (leaves_out_rows and (settled.lacks_negatives or settled.is_selected))
 
 
 def _settled_table(snapshot: Snapshot) -> list[TextTable]:
@@ -162,6 +243,15 @@ def _settled_table(snapshot: Snapshot) -> list[TextTable]:
         thresholds = columns.numbers("Settled, score >=", measured.points.points.threshold, repr)
         parts.append([thresholds, *wording.ratio_columns(measured.points)])
     return [keyed_table("", _key_names(snapshot), keys, columns.stacked(parts))]
+
+
+def _all_rows_table(snapshot: Snapshot) -> list[TextTable]:
+    """Return the settled points of all rows, where the report would have only the groups'."""
+    if not snapshot.measured_groups:
+        return []
+    of_all_rows = slice(len(snapshot.settings.thresholds))
+    title = "All settled rows at the live thresholds"
+    return [table.take(of_all_rows)._replace(title=title) for table in _settled_table(snapshot)]
 
 
 def _key_names(snapshot: Snapshot) -> list[str]:

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import streampr
 from streampr import InputError
@@ -163,6 +163,43 @@ def test_a_fault_in_immature_rows_is_found_and_their_missing_labels_are_no_findi
     assert found(log, **options) == [("ranking", {"country": "DE"}, 40, True)]
     with pytest.raises(InputError, match="maturity="):
         diagnosed(LOG, include_immature=True)
+
+
+def stormy(seed):
+    """Return days whose prevalence and scores swing together, as with the weather."""
+    rng = np.random.default_rng(seed)
+    log = traffic(rows=60_000, days=60, seed=seed)
+    storm = rng.normal(0, 1.2, 60)[log.day]
+    label = 1 * (rng.random(len(log)) < 1 / (1 + np.exp(3 - storm)))
+    return log.assign(label=label, score=1.5 * storm + rng.normal(label * 1.0))
+
+
+def test_a_suspected_start_finds_a_fall_that_the_scatter_of_ap_hides(cli):
+    log = stormy(0)
+    options = {"by": "country", "suspected_since": "2026-02-20"}
+    assert [change for change in diagnosed(log, **options).changes if change.roc_auc] == []
+    is_later, is_german = log.day >= 50, log.country == "DE"
+    log["score"] -= log.label * (is_later & is_german)
+    assert [kind for kind, *_ in found(log, by="country") if kind == "ranking"] == []
+
+    change = diagnosed(log, **options).changes[0]
+    assert (change.where, change.start.timestamp()) == ({"country": "DE"}, START + 50 * DAY)
+    stretches = log[is_german & ~is_later], log[is_german & is_later]
+    expected = [roc_auc_score(rows.label, rows.score) for rows in stretches]
+    assert change.roc_auc == pytest.approx(expected, abs=2e-3)
+    log.to_parquet("log.parquet")
+    flags = "--by", "country", "--time", "time", "--suspected-since", "2026-02-20"
+    out = " ".join(cli("diagnose", "log.parquet", *flags).out.split())
+    assert "Since 2026-02-20, the model ranks country=DE worse" in out
+
+
+def test_a_suspected_start_needs_times_and_earlier_rows():
+    with pytest.raises(InputError, match="time="):
+        streampr.diagnose(LOG, by="country", suspected_since="2026-01-10")
+    with pytest.raises(InputError, match="soon"):
+        diagnosed(LOG, suspected_since="soon")
+    with pytest.warns(UserWarning, match="nothing to compare with"):
+        assert diagnosed(LOG, suspected_since=START).changes == ()
 
 
 def test_small_changes_can_be_hidden():

@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from streampr.analysis.diagnosis.changes import Change, changes_of
+from streampr.analysis.diagnosis.changes import Change, changes_of, suspected_change
 from streampr.analysis.diagnosis.coded import Passes, Strata
 from streampr.analysis.diagnosis.immature import LateLabels
 from streampr.analysis.diagnosis.search import ChangeSearch, Finding
-from streampr.analysis.diagnosis.sums import PeriodSums, in_shares
+from streampr.analysis.diagnosis.sums import PeriodSums, in_shares, mass_of_slice
+from streampr.analysis.diagnosis.suspicion import suspect_since
 from streampr.inputs.arrays import Indices
 from streampr.notes import warn
 
@@ -51,6 +52,17 @@ class Causes:
         ]
         changes.sort(key=lambda each: (each.effect_interval[1] - each.effect) / abs(each.effect))
         return changes, detectable
+
+    def suspected(self, start: int, z: float) -> Change | None:
+        """Return the slice whose ROC AUC has fallen since a period, if there is one."""
+        number = suspect_since(start, self.passes, self.strata, self.searched, self.memory)
+        if number is None:
+            return None
+        [search] = self._searches(np.array([number]), [], full=True)
+        error = search.ranking_error(number, start)
+        part = self.strata.slices[number]
+        mass = mass_of_slice(self.passes, self.strata, part)
+        return suspected_change(part, start, mass, error, self.strata, z)
 
     @cached_property
     def _late_labels(self) -> LateLabels | None:

@@ -1,7 +1,7 @@
 """A finding's effect on AP, worked out in full from the scores in and out of its slice."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from streampr.analysis.diagnosis.coded import Strata
 from streampr.analysis.diagnosis.conditions import condition_of
 from streampr.analysis.diagnosis.immature import LateLabels, with_missing_positives
 from streampr.analysis.diagnosis.search import Finding, Kind
+from streampr.analysis.diagnosis.slices import Slice
 from streampr.analysis.diagnosis.sums import SliceMass
+from streampr.analysis.diagnosis.suspicion import roc_auc
 from streampr.curves.intervals import Interval
 from streampr.inputs.arrays import Floats
 from streampr.inputs.keys import Key
@@ -53,6 +55,9 @@ class Change:
     since: datetime | None = field(default=None, repr=False)
     until: datetime | None = field(default=None, repr=False)
     """The starts of the slice's previous and next changes of this kind, if it has any."""
+    roc_auc: tuple[float, float] | None = field(default=None, repr=False)
+    """The slice's ROC AUC before and after, if only that showed the change. The interval of the
+    effect may then hold zero."""
 
 
 class _Step(NamedTuple):
@@ -72,16 +77,35 @@ def changes_of(
     least: float,
     late_labels: LateLabels | None,
 ) -> Iterator[Change]:
-    """Yield those of a finding's changes whose effects are `least` or more."""
+    """Return those of a finding's changes whose effects are `least` or more."""
     kind, part = finding.kind, finding.correction.part
     steps = [
         step for step in _steps(finding, mass, strata, late_labels) if abs(step.effect) >= least
     ]
+    return _changes(kind, part, steps, mass.as_logged, strata, z)
+
+
+def suspected_change(
+    part: Slice, start: int, mass: Floats, error: float, strata: Strata, z: float
+) -> Change:
+    """Return a fall in ROC AUC as a change, given its slice's mass and its effect's error."""
+    (earlier, _), (later, rest) = np.add.reduceat(mass, [0, start])
+    otherwise = at_prevalence(earlier, later.sum(axis=1))
+    value, value_otherwise = (strata.cells.parts(*(own + rest))[0] for own in (later, otherwise))
+    step = _Step(start, effect=float(value - value_otherwise), error=error, moved="positives")
+    [change] = _changes("ranking", part, [step], mass, strata, z)
+    return replace(change, roc_auc=(roc_auc(earlier), roc_auc(later)))
+
+
+def _changes(
+    kind: Kind, part: Slice, steps: list[_Step], mass: Floats, strata: Strata, z: float
+) -> Iterator[Change]:
+    """Yield a slice's steps with its figures, given its mass as it was logged."""
     edges = [0, *(step.period for step in steps)]
     starts = [None, *(strata.periods[step.period] for step in steps), None]
-    stretches = np.add.reduceat(mass.as_logged, edges)
-    totals = mass.as_logged.sum(axis=(0, 1, 3))
-    inside, outside = _figures(kind, mass.as_logged, totals, strata).T.tolist()
+    stretches = np.add.reduceat(mass, edges)
+    totals = mass.sum(axis=(0, 1, 3))
+    inside, outside = _figures(kind, mass, totals, strata).T.tolist()
     figures = _figures(kind, stretches, totals, strata)[:, 0].tolist()
     for at, step in enumerate(steps, 1):
         yield Change(

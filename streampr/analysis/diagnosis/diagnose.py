@@ -35,6 +35,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, key_text
 from streampr.inputs.numbers import as_count, as_number
 from streampr.inputs.roles import UNIT, WEIGHT
+from streampr.inputs.times import as_time, parse_time
 from streampr.notes import warn
 from streampr.options import QuestionOptions, with_options
 
@@ -56,7 +57,7 @@ class Diagnosis(Result):
     rows: int
     skipped: int
     changes: tuple[Change, ...]
-    """The strongest first, by their effects over their errors."""
+    """The strongest first, by their effects over their errors. A suspected fall goes before all."""
     weak: tuple[WeakSlice, ...]
     detectable: float
     """The least change in ranking, everywhere, that is likely to be reported. NaN if none is."""
@@ -95,6 +96,7 @@ def diagnose(
     depth: int = 2,
     min_change: float = 0.005,
     include_immature: bool = False,
+    suspected_since: str | datetime | float | None = None,
     confidence: float = 0.95,
     template: Buffered | None = None,
     **options: Unpack[QuestionOptions],
@@ -109,6 +111,7 @@ def diagnose(
         depth: The most columns that one slice may name (default 2).
         min_change: Hide the effects on AP that are smaller (default 0.005).
         include_immature: Search the rows that are younger than the maturity too, as after an alarm.
+        suspected_since: When a fault is thought to have begun, as an alarm says. Also test ROC AUC.
         confidence: The level of the intervals (default 0.95).
         template: An empty accumulator that says how to read the labels.
         **options: Any option of `Log`.
@@ -131,6 +134,7 @@ def diagnose(
             query = query.but(maturity=0)
         elif include_immature and query.log.filter.maturity is None:
             raise InputError("Nothing says which rows are immature.", "Give `maturity=`.")
+        suspected_time = _suspected_time(suspected_since, query)
         by = _columns_to_search(query)
         empty = HistogramPR(**query.template(given=template).rule.settings)
         with scanning(query, again=True) as scan:
@@ -157,6 +161,8 @@ def diagnose(
                 )
                 causes = Causes(passes, strata, searched, curve.average_precision, *limits)
                 changes, detectable = causes.changes(z)
+                if suspected_time is not None:
+                    changes = _with_suspect(changes, causes, suspected_time, z)
         warn_about(curve, pr.rows)
         found = tuple(changes), tuple(weak), detectable, tuple(strata.periods), len(searched)
         result = Diagnosis(
@@ -178,6 +184,39 @@ def _columns_to_search(query: Query) -> list[str]:
     if len({name.casefold() for name in query.grouping.by}) < len(query.grouping.by):
         raise InputError("A column to search is named twice.")
     return list(query.grouping.by)
+
+
+def _suspected_time(given: str | datetime | float | None, query: Query) -> float | None:
+    if given is None:
+        return None
+    if query.log.columns.time is None:
+        raise InputError("A suspected start needs the rows' times.", "Give `time=`.")
+    moment = parse_time(given) if isinstance(given, str) else given
+    if isinstance(moment, datetime):
+        return moment.replace(tzinfo=moment.tzinfo or query.zone).timestamp()
+    return as_time(given)
+
+
+def _with_suspect(changes: list[Change], causes: Causes, time: float, z: float) -> list[Change]:
+    """Put the fall in ranking since a time first. If AP shows none, look for one in ROC AUC."""
+    periods = causes.strata.periods
+    start = sum(period.timestamp() <= time for period in periods) - 1
+    if start < 1:
+        warn("No period ends before the suspected start, so there is nothing to compare with.")
+        return changes
+    falls = [
+        change
+        for change in changes
+        if change.kind == "ranking" and change.effect < 0 and change.start >= periods[start - 1]
+    ]
+    if not falls and (suspect := causes.suspected(start, z)):
+        falls = [change for change in changes if _is_same_fall(change, suspect)] or [suspect]
+    return falls + [change for change in changes if change not in falls]
+
+
+def _is_same_fall(change: Change, suspect: Change) -> bool:
+    is_lasting_fall = change.kind == "ranking" and change.effect < 0 and change.until is None
+    return is_lasting_fall and change.where == suspect.where
 
 
 def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:

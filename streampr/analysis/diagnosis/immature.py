@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.analysis.diagnosis.coded import Passes, Strata
-from streampr.analysis.diagnosis.sums import Correction, PeriodSums
+from streampr.analysis.diagnosis.sums import Correction, mass_of_slice
 from streampr.inputs.arrays import Floats
 
 
@@ -36,9 +36,7 @@ class LateLabels(NamedTuple):
     def of(passes: Passes, strata: Strata, first: int) -> "LateLabels":
         """Measure them, given the first immature period."""
         factors, shifts = np.ones((2, strata.count)), np.zeros((2, strata.count))
-        all_rows = Correction(part=(), factors=factors, shifts=shifts)
-        sums = passes.run(PeriodSums(strata, np.zeros(1, np.intp), [all_rows], full=True))
-        mass = sums.latest.as_logged[:, 0]
+        mass = mass_of_slice(passes, strata, ())[:, 0]
 
         # Where no row is mature, the oldest period has had the most time.
         usual_positives, usual_negatives = mass[: max(first, 1)].sum(axis=0)

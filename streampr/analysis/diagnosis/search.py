@@ -24,7 +24,7 @@ _RISKS: dict[Kind, float] = {"mix": 0.1, "prevalence": 0.2, "ranking": 0.7}
 _CLEAR = 3.0
 """Standard errors, for what only has to confirm a finding."""
 _BLOCK = 1 << 15
-_PER_COLUMN = 0.95
+PER_COLUMN = 0.95
 """A slice has to be clearly stronger than its parent, as some child always is by chance."""
 _AS_STRONG = 0.9
 _POWER = 0.8
@@ -73,7 +73,7 @@ class ChangeSearch:
         for kind, strongest in self._strongest.items():
             strengths = strongest * ~np.isin(numbers, [at for each, at in done if each == kind])
             if strengths.any():
-                best = np.argmax(strengths * _PER_COLUMN ** self._strata.slices.depths(numbers))
+                best = np.argmax(strengths * PER_COLUMN ** self._strata.slices.depths(numbers))
                 finding = self._finding(kind, int(numbers[best]))
                 effect = max(abs(effect) for effect, _ in finding.effects)
                 if chosen is None or effect > 1.5 * size:  # Too large to be due to the other.
@@ -91,6 +91,11 @@ class ChangeSearch:
             left = self._evidence("ranking", np.array([finding.number]), before, end).effect
             effects.append((effect + float(left[0, start - before - 1]), error))
         return finding._replace(effects=effects)
+
+    def ranking_error(self, number: int, start: int) -> float:
+        """Return the standard error of the effect of a change in a slice's ranking."""
+        errors = self._evidence("ranking", np.array([number]), 0, self._strata.count).error
+        return float(errors[0, start - 1])
 
     def detectable(self) -> float:
         """Return the least change in ranking, everywhere, that four of five searches would find."""

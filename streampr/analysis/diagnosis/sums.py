@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streampr.analysis.diagnosis.coded import CodedRows, Strata
+from streampr.analysis.diagnosis.coded import CodedRows, Passes, Strata
 from streampr.analysis.diagnosis.slices import Slice
 from streampr.analysis.diagnosis.tables import add_by_slice
 from streampr.inputs.arrays import Array, Floats, Indices
@@ -197,6 +197,14 @@ class PeriodSums(_SliceSums):
             if w is not None and self._has_factors:
                 w[inside] *= factors[own]
         self._add_moments(rows, x, w)
+
+
+def mass_of_slice(passes: Passes, strata: Strata, part: Slice) -> Floats:
+    """Return the mass as it was logged, by period, side of a slice, class and cell."""
+    shape = 2, strata.count
+    nothing = Correction(part=part, factors=np.ones(shape), shifts=np.zeros(shape))
+    sums = passes.run(PeriodSums(strata, np.zeros(1, np.intp), [nothing], full=True))
+    return sums.latest.as_logged
 
 
 def in_shares(numbers: Indices, size: int) -> list[Indices]:

@@ -18,6 +18,7 @@ from streampr.inputs.errors import InputError, listed
 from streampr.monitoring.daemon.feeds import WAIT, Block, Feed
 from streampr.monitoring.daemon.lines import LineReader, Parsed
 from streampr.monitoring.daemon.rotation import FileFeed, holds, is_rotated
+from streampr.monitoring.daemon.source import InputStatus
 from streampr.monitoring.events import Events, Place
 
 _PATIENCE = 5.0
@@ -36,6 +37,8 @@ class _Input:
         self.keys = np.empty(0)
         """The times by which those events are merged, ascending."""
         self.block: Block | None = None
+        self._opened_at = time.time()
+        self._heard_at: float | None = None
         self._latest = -math.inf
         self._awaited_until = time.monotonic() + _PATIENCE
 
@@ -45,6 +48,7 @@ class _Input:
         if block.line == 1 and block.data.startswith(_COMPRESSED):
             raise InputError(f"{self.feed.name} is compressed.", "Unpack it into a pipe.")
         self.block, self._lines = block, 0
+        self._heard_at = time.time()
         self._parsed: Parsed = reader.parse(block, self.feed.name)
         # A wrong time must not hold back the events behind it, so the next time has to bear it out.
         times = self._parsed.events.times
@@ -57,6 +61,15 @@ class _Input:
             now, earned = time.monotonic(), (self.keys[-1] - self._latest) / 2
             until = max(self._awaited_until, now - _PATIENCE) + earned
             self._latest, self._awaited_until = self.keys[-1], min(until, now + _PATIENCE)
+
+    @property
+    def status(self) -> InputStatus:
+        return InputStatus(
+            name=self.feed.name,
+            opened_at=self._opened_at,
+            heard_at=self._heard_at,
+            has_ended=self.feed.ended,
+        )
 
     @property
     def watermark(self) -> float:
@@ -95,6 +108,8 @@ class Inputs:
         self.places = dict(places)
         """For each file, where the events that have been passed on end."""
         self._patterns, self._follow, self._resumable = patterns, follow, resumable
+        self.missing: tuple[str, ...] = ()
+        """The paths or patterns that matched no file at the last look."""
         self._inputs: dict[str, _Input] = {}
         self._look_at = self._tried_at = self._heard_at = time.monotonic()
         first = Path(patterns[0])
@@ -121,6 +136,18 @@ class Inputs:
             "inputs": count,
             "silent_seconds": round(now - self._heard_at, 1),
         }
+
+    @property
+    def statuses(self) -> tuple[InputStatus, ...]:
+        return tuple(own.status for own in self._inputs.values())
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The absolute paths or patterns that match files. A pipe has none."""
+        if "-" in self._inputs:
+            return ()
+        found = (pattern for pattern in self._patterns if pattern not in self.missing)
+        return tuple(str(Path(pattern).absolute()) for pattern in found)
 
     @property
     def done(self) -> bool:
@@ -163,7 +190,13 @@ class Inputs:
         for name in [n for n, own in self._inputs.items() if own.feed.ended and not own.block]:
             self._inputs.pop(name).feed.close()
             del self.places[name]
-        paths = {str(p.parent.resolve() / p.name): p for e in self._patterns for p in _matches(e)}
+        matches = {pattern: _matches(pattern) for pattern in self._patterns}
+        self.missing = tuple(pattern for pattern, files in matches.items() if not files)
+        paths = {
+            str(path.parent.resolve() / path.name): path
+            for files in matches.values()
+            for path in files
+        }
         for name in sorted(paths.keys() - self._inputs.keys(), key=len):
             # The feed of a file reads its rotated copies, which a pattern may match too.
             if not any(is_rotated(Path(name), Path(live)) for live in self._inputs):

@@ -113,6 +113,11 @@ class LineReader:
         self._labels = LabelReader(monitor.label_rule)
         self._timed, self._has_zero = monitor.bookmark.timed, monitor.bookmark.negative_label == 0
 
+    @property
+    def fields(self) -> Mapping[Role, str]:
+        """The name of the field for each role."""
+        return self._fields
+
     def parse(self, block: Block, name: str) -> Parsed:
         text = block.data.decode(errors="replace").replace("\ufeff", "").removesuffix("\n") + "\n"
         paths = self._find_fields(text)

@@ -18,6 +18,7 @@ from streampr.inputs.roles import ID, LABEL, SAMPLING_PROBABILITY, SCORE, TIME, 
 from streampr.inputs.times import as_duration
 from streampr.monitoring.daemon.inputs import Inputs
 from streampr.monitoring.daemon.lines import LineReader
+from streampr.monitoring.daemon.source import Source
 from streampr.monitoring.events import Events
 from streampr.monitoring.monitor import Monitor
 from streampr.monitoring.snapshot import Snapshot
@@ -97,6 +98,7 @@ def run_monitor(
         if saved and not saved.exists():  # A state that cannot be written is best found out now.
             reader.take(Events.none(), 0, 0, inputs.places)
             monitor.save(saved)
+        monitor.note_source(_source(monitor, inputs, reader))
         if listen is not None:
             stack.enter_context(_serving(monitor, str(listen), confidence, inputs))
         _run(monitor, inputs, reader, saved, every, until)
@@ -122,6 +124,7 @@ def _run(
                 monitor.advance(time.time())
             before = monitor.now
             reader.take(*(found or (Events.none(), 0, 0)), inputs.places)
+            monitor.note_source(_source(monitor, inputs, reader))
             heard_at = heard_at if monitor.now == before else time.monotonic()
             for doubt in reader.doubts() if found else ():
                 if doubt not in said:
@@ -136,6 +139,18 @@ def _run(
             saver.join()
     if state:
         monitor.save(state)
+
+
+def _source(monitor: Monitor, inputs: Inputs, reader: LineReader) -> Source:
+    join = monitor._join
+    return Source(
+        paths=inputs.paths,
+        inputs=inputs.statuses,
+        missing=inputs.missing,
+        fields=dict(reader.fields),
+        has_times=monitor.bookmark.timed,
+        groups_share_ids=join.labels_name_groups and join.table.has_further_slots,
+    )
 
 
 def _save_or_warn(monitor: Monitor, state: Path) -> None:

@@ -4,6 +4,10 @@ const address = new URLSearchParams(location.hash.slice(1));
 const remembered = (name) => address.get(name) ?? "";
 let pause = null;
 
+// Where the address has a fragment, a browser's own refresh only scrolls, and loads nothing.
+const refreshTag = document.querySelector("meta[http-equiv=refresh]");
+if (refreshTag) setTimeout(() => location.reload(), 1000 * refreshTag.content);
+
 function remember(values) {
   for (const [name, value] of Object.entries(values)) {
     if (value) address.set(name, value);

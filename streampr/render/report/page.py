@@ -8,7 +8,7 @@ from string import Template
 import numpy as np
 
 from streampr.analysis.json_form import as_json
-from streampr.inputs.arrays import Indices
+from streampr.inputs.arrays import Bools, Indices
 from streampr.inputs.errors import printable
 from streampr.options import Destination
 from streampr.render.charts import Chart, within_decades
@@ -28,6 +28,10 @@ _SCRIPTS = (
 class Page:
     def __init__(self, title: str, facts: Facts, warnings: Sequence[str]) -> None:
         self._title, self._facts, self._warnings = title, facts, warnings
+        self._lead: list[str] = []
+        """What comes between the warnings and the facts."""
+        self._overview: list[str] = []
+        self._refresh = ""
         self._sections: list[str] = []
         self._charts: list[list[dict[str, object]]] = []
         self.data: dict[str, object] = {"charts": self._charts}
@@ -37,7 +41,22 @@ class Page:
 
     def add_command(self, purpose: str, lines: Sequence[str]) -> None:
         """Add lines to copy into a shell, after a sentence that says what they are for."""
-        self._sections.append(command_html(purpose, lines))
+        self._sections.append(_command_html(purpose, lines))
+
+    def lead_with_command(self, purpose: str, line: str) -> None:
+        """Add a command right under the warnings."""
+        self._lead.append(_command_html(purpose, [line]))
+
+    def add_list(self, title: str, sentences: Sequence[str]) -> None:
+        items = f"<ul class=scroll>{tags('li', sentences)}</ul>"
+        self._sections.append(f"<section class=wide><h2>{escaped(title)}</h2>{items}</section>")
+
+    def end_overview(self) -> None:
+        """Put the sections so far above the name of the chosen row, which does not change them."""
+        self._overview, self._sections = self._sections, []
+
+    def refresh_every(self, seconds: int) -> None:
+        self._refresh = f'<meta http-equiv="refresh" content="{seconds}">\n'
 
     def add_template(self, name: str, **texts: str) -> None:
         safe = {key: escaped(text) for key, text in texts.items()}
@@ -67,6 +86,10 @@ class Page:
             table, order = worst_first(table, worst)
         self.add_rows(table, np.where(order < choosable, order + 1, NO_VIEW))
 
+    def add_marked_table(self, table: TextTable, is_marked: Bools) -> None:
+        """Add a table in which some rows stand out."""
+        self._sections.append(table_html(table, np.full(table.rows, NO_VIEW), None, is_marked))
+
     def add_rows(self, table: TextTable, views: Indices, periods: PeriodRows | None = None) -> None:
         """Add a table whose rows show these views when they are chosen, and open to any periods."""
         self._sections.append(table_html(table, views, periods))
@@ -77,8 +100,10 @@ class Page:
         page = Template(_asset("page.html")).substitute(
             title=escaped(shortened(self._title, 150)),
             style=_asset("page.css"),
-            warnings=tags("p", self._warnings, " class=warning"),
+            warnings=tags("p", self._warnings, " class=warning") + "".join(self._lead),
+            refresh=self._refresh,
             facts="".join(tags("dt", [name]) + tags("dd", [text]) for name, text in self._facts),
+            overview="".join(self._overview),
             sections="\n".join(self._sections),
             data=data.replace("<", "\\u003c"),  # No text can then end the element.
             script="\n".join(map(_asset, _SCRIPTS)),
@@ -89,7 +114,7 @@ class Page:
         return page
 
 
-def command_html(purpose: str, lines: Sequence[str]) -> str:
+def _command_html(purpose: str, lines: Sequence[str]) -> str:
     return f'<section class="wide command">{tags("p", [purpose])}{tags("pre", lines)}</section>'
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.segments import Segments
-from streampr.inputs.arrays import Indices
+from streampr.inputs.arrays import Bools, Indices
 from streampr.render.columns import Column
 from streampr.render.names import told_apart
 from streampr.render.report.markup import all_escaped, escaped, tags
@@ -45,7 +45,9 @@ def worst_first(table: TextTable, worst: str) -> tuple[TextTable, Indices]:
     return table._replace(columns=others).take(order), order
 
 
-def table_html(table: TextTable, views: Indices, periods: PeriodRows | None) -> str:
+def table_html(
+    table: TextTable, views: Indices, periods: PeriodRows | None, is_marked: Bools | None = None
+) -> str:
     """Return a section in which each row, with its periods, has a `tbody` of its own.
 
     `views` has what choosing each row shows.
@@ -55,9 +57,12 @@ def table_html(table: TextTable, views: Indices, periods: PeriodRows | None) -> 
     cells = _name_cells(texts[:names]) + [_figure_cells(column) for column in texts[names:]]
     header, *rows = map("".join, zip(*cells, strict=True))
     opened = [""] * len(rows) if periods is None else _periods_html(periods, names)
+    attributes = _view_attributes(views)
+    for marked in [] if is_marked is None else np.flatnonzero(is_marked).tolist():
+        attributes[marked] += " class=marked"
     bodies = "".join(
-        f"<tbody><tr{view}>{row}</tr>{of_periods}\n"
-        for view, row, of_periods in zip(_view_attributes(views), rows, opened, strict=True)
+        f"<tbody><tr{attribute}>{row}</tr>{of_periods}\n"
+        for attribute, row, of_periods in zip(attributes, rows, opened, strict=True)
     )
     return (
         f'<section class="wide table"><h2>{escaped(table.title)}</h2>'

@@ -1,0 +1,66 @@
+"""What a monitor reads, and what is amiss with its inputs."""
+
+from streampr.inputs.times import DAY
+from streampr.monitoring.daemon.source import InputStatus
+from streampr.monitoring.snapshot import Snapshot
+from streampr.render.wording import Facts
+
+_MOST_LISTED = 10
+_UNITS = {"day": DAY, "hour": 3600, "minute": 60}
+
+
+def input_facts(snapshot: Snapshot) -> Facts:
+    """Return a line for each input, with the time since it last brought a line."""
+    inputs = snapshot.source.inputs if snapshot.source else ()
+    # Of many inputs, those that have been silent for longest matter most.
+    listed = sorted(inputs, key=_silent_since)[:_MOST_LISTED]
+    lines = sorted(_input_line(status, snapshot.taken_at) for status in listed)
+    if len(inputs) > len(listed):
+        lines.append(f"and {len(inputs) - len(listed):,} more files")
+    if snapshot.source and not inputs:
+        lines.append("nothing")
+    return [("" if place else "Reads", line) for place, line in enumerate(lines)]
+
+
+def input_warnings(snapshot: Snapshot) -> list[str]:
+    """Return a sentence for each input that is missing, or has been silent for over a step."""
+    if (source := snapshot.source) is None:
+        return []
+    warnings = [f"An input is missing: no file matches {path}." for path in source.missing]
+    silent = [
+        status
+        for status in sorted(source.inputs, key=_silent_since)
+        if not status.has_ended
+        and snapshot.taken_at - _silent_since(status) > snapshot.settings.step
+    ]
+    for status in silent[:_MOST_LISTED]:
+        silence = _length(snapshot.taken_at - _silent_since(status))
+        warnings.append(f"An input is silent: {status.name} has brought no line for {silence}.")
+    if len(silent) > _MOST_LISTED:
+        warnings.append(f"{len(silent) - _MOST_LISTED:,} more inputs are silent.")
+    return warnings
+
+
+def _silent_since(status: InputStatus) -> float:
+    return status.opened_at if status.heard_at is None else status.heard_at
+
+
+def _input_line(status: InputStatus, now: float) -> str:
+    if status.has_ended:
+        return f"{status.name}, to its end"
+    if status.heard_at is None:
+        return f"{status.name}, silent since it was opened {_length(now - status.opened_at)} ago"
+    return f"{status.name}, whose last line came {_length(now - status.heard_at)} ago"
+
+
+def _length(seconds: float) -> str:
+    """Write a length of time roughly.
+
+    >>> _length(1.2), _length(90), _length(200_000)
+    ('1 second', '90 seconds', '2 days')
+    """
+    for unit, length in _UNITS.items():
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}s"
+    whole = max(int(seconds), 0)
+    return "1 second" if whole == 1 else f"{whole} seconds"
