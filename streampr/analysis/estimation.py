@@ -219,9 +219,8 @@ def _with_days(reference: Query, query: Query) -> Query:
             scan.peek({GROUP: time})
         except InputError:  # Any other fault is raised when the rows are read.
             return reference
-    timed = reference.but(
-        time=time, timezone=reference.log.groups.timezone or query.log.groups.timezone
-    )
+    timezone = reference.log.groups.timezone or query.log.groups.timezone
+    timed = reference.but(time=time, timezone=timezone)
     # A reference is a log whose labels have all come.
     return timed.but(maturity=0) if timed.lacks_maturity else timed
 

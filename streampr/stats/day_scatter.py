@@ -6,17 +6,18 @@ what independent rows would give, is due to the days (a cluster-robust variance,
 What the scores do know of a day, such as that it has many high scores, is no part of that.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from streampr.curves.intervals import z_score
-from streampr.curves.segments import weighted_counts
+from streampr.curves.segments import Segments, weighted_counts
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import TINY, Bools, Floats, Indices
 from streampr.inputs.days import DAY_BUCKETS
 
-BANDS = 8
+_BANDS = 8
 """They have equal shares of the positives. More bands would each have too few to show a shift."""
 _LARGEST_LEVERAGE = 0.9
 """A day that holds all of a band has no residual, which no factor could make up for."""
@@ -49,8 +50,8 @@ class DayScatter(NamedTuple):
     ) -> "DayScatter":
         """Read some curves of a table. Bursts are allowed for elsewhere, and so are left out."""
         has_days = table.allows_for_days[curves]
-        edges = np.zeros((len(curves), BANDS - 1))
-        covariance = np.zeros((len(curves), BANDS, BANDS))
+        edges = np.zeros((len(curves), _BANDS - 1))
+        covariance = np.zeros((len(curves), _BANDS, _BANDS))
         buckets = np.zeros(len(curves), np.intp)
         if table.days is not None and has_days.any():
             with_days = curves[has_days]
@@ -91,18 +92,21 @@ class DayNoise(NamedTuple):
     def take(self, cohorts: Indices) -> "DayNoise":
         return DayNoise._make(column[cohorts] for column in self)
 
-    def bands_of(self, scores: Floats, cohorts: Indices) -> Indices:
-        """Return the band of each score. The bands of all cohorts are numbered in one series."""
-        bands = cohorts * BANDS
+    def variance_at(self, scores: Floats, cohorts: Indices) -> Callable[[Floats], Floats]:
+        """Return what gives each cohort's variance of a figure, from its slope in each shift.
+
+        There is a slope for each of the scores, and each score comes with its cohort.
+        """
+        bands = cohorts * _BANDS
         for edges in self.edges.T:
             bands += scores >= edges[cohorts]
-        return bands
 
-    def variance(self, slopes: Floats, bands: Indices) -> Floats:
-        """Return each cohort's variance of a figure, given its slope in each score's shift."""
-        by_band = weighted_counts(bands, slopes, len(self.edges) * BANDS).reshape(-1, BANDS)
-        variance: Floats = np.einsum("ca,cab,cb->c", by_band, self.covariance, by_band)
-        return np.maximum(variance, 0)
+        def variance(slopes: Floats) -> Floats:
+            by_band = weighted_counts(bands, slopes, len(self.edges) * _BANDS).reshape(-1, _BANDS)
+            variances: Floats = np.einsum("ca,cab,cb->c", by_band, self.covariance, by_band)
+            return np.maximum(variances, 0)
+
+        return variance
 
 
 class _Residuals(NamedTuple):
@@ -132,21 +136,12 @@ class _Residuals(NamedTuple):
 
         positives = weighted_counts(bins, mass * is_positive, len(used_bins))
         chances = positives[bins] / np.maximum(weighted_counts(bins, mass, 0)[bins], TINY)
-        positives_below = bins_of_curves.prefix_sums(positives) - positives
-        totals = np.maximum(bins_of_curves.sum(positives), TINY)
-        shares_below = positives_below / bins_of_curves.repeat(totals)
-        bands_of_bins = np.minimum(shares_below * BANDS, BANDS - 1).astype(np.intp)
-        bands_of_bins += bins_of_curves.owners * BANDS
-
-        # A band without bins starts where the next one does.
-        lows = np.full(len(curves) * BANDS, np.inf)
-        np.minimum.at(lows, bands_of_bins, days.lows[used_bins])
-        lows = np.minimum.accumulate(lows.reshape(-1, BANDS)[:, ::-1], axis=1)[:, ::-1]
+        bands_of_bins, lows = _bands(days.lows[used_bins], positives, bins_of_curves)
 
         def by_day(of_cells: Floats) -> Floats:
             cells = bands_of_bins[bins] * DAY_BUCKETS + buckets
             sums = weighted_counts(cells, mass * of_cells, lows.size * DAY_BUCKETS)
-            return sums.reshape(-1, BANDS, DAY_BUCKETS)
+            return sums.reshape(-1, _BANDS, DAY_BUCKETS)
 
         curves_of_cells = curves[bins_of_curves.owners[bins]]
         positive_weights, negative_weights = table.row_weights
@@ -163,12 +158,27 @@ class _Residuals(NamedTuple):
     def covariance(self, burst_size: float) -> Floats:
         """Return the covariance of the bands' mean shifts that neither rows nor bursts explain."""
         information = self.information.sum(axis=2)
-        per_positive = np.divide(1, information, np.zeros_like(information), where=information > 0)
+        per_positive = np.zeros_like(information)
+        np.divide(1, information, out=per_positive, where=information > 0)
         # A day pulls the chances towards itself, and so hides some of its own residual.
         leverage = np.minimum(self.information * per_positive[..., None], _LARGEST_LEVERAGE)
         shifts = self.sums * per_positive[..., None] / np.sqrt(1 - leverage)
         between_days = shifts @ shifts.swapaxes(1, 2)
-        of_rows = np.eye(BANDS) * (self.variance * per_positive**2)[:, None]
+        of_rows = np.eye(_BANDS) * (self.variance * per_positive**2)[:, None]
         # Whoever reads an outcome multiplies all of its variance by the size of a burst.
         covariance: Floats = between_days / burst_size - of_rows
         return covariance
+
+
+def _bands(lows: Floats, positives: Floats, curves: Segments) -> tuple[Indices, Floats]:
+    """Return the band of each bin, in one series for all curves, and each band's lowest score."""
+    positives_below = curves.prefix_sums(positives) - positives
+    shares_below = positives_below / curves.repeat(np.maximum(curves.sum(positives), TINY))
+    bands = np.minimum(shares_below * _BANDS, _BANDS - 1).astype(np.intp)
+    bands += curves.owners * _BANDS
+
+    band_lows = np.full(len(curves) * _BANDS, np.inf)
+    np.minimum.at(band_lows, bands, lows)
+    # A band without bins starts where the next one does.
+    from_the_top = band_lows.reshape(-1, _BANDS)[:, ::-1]
+    return bands, np.minimum.accumulate(from_the_top, axis=1)[:, ::-1]

@@ -83,15 +83,15 @@ def expected_outcome(
     # The error of a step's chance is shared by all of a cohort's scores in that step.
     by_step, steps_of_cohorts = segments.ties(steps)
     chance_variance = label_variance[by_step.starts] / settled_rows[by_step.starts]
-    bands = None if days is None else days.bands_of(cohorts.scores, segments.owners)
+    day_variance = None if days is None else days.variance_at(cohorts.scores, segments.owners)
 
     def variance(slopes: Floats) -> Floats:
         from_labels = cohorts.row_weight * segments.sum(mass_variance * slopes**2)
         slopes_in_chances = np.add.reduceat(cohorts.mass * slopes, by_step.starts)
         from_calibration = steps_of_cohorts.sum(chance_variance * slopes_in_chances**2)
-        if days is None or bands is None:
+        if day_variance is None:
             return from_labels + from_calibration
-        from_days = days.variance(cohorts.mass * chances * (1 - chances) * slopes, bands)
+        from_days = day_variance(cohorts.mass * chances * (1 - chances) * slopes)
         return from_labels + from_calibration + from_days
 
     return Outcome(positives=cohorts.mass * chances, per_row=chances, variance=variance)
