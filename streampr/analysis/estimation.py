@@ -32,7 +32,7 @@ from streampr.engine.scan import Scan, scanning
 from streampr.engine.shapes import with_groups
 from streampr.engine.states import state_in
 from streampr.inputs.errors import InputError
-from streampr.inputs.roles import GROUP, TIME, ColumnKind, Roles, by_role, without_kind
+from streampr.inputs.roles import TIME, ColumnKind, Roles, by_role, without_kind
 from streampr.inputs.thresholds import as_threshold_list
 from streampr.inputs.times import as_duration
 from streampr.notes import note, warn
@@ -193,7 +193,7 @@ def _read_reference(
             raise InputError("The reference was not saved with lower scores as the positive ones.")
         return state, Delays()
 
-    reference = _with_days(query_for(reference, query), query)
+    reference = query_for(reference, query)
     has_label_times = reference.log.columns.label_time is not None
     with scanning(reference, again=has_label_times) as scan:
         settled, columns = _read_settled(scan, template, cuts)
@@ -205,24 +205,6 @@ def _read_reference(
             reader, empty, reference, as_of=math.inf, span=0, strata=np.empty(0)
         )
         return settled, scan.run(only_delays, unsettled=True).delays
-
-
-def _with_days(reference: Query, query: Query) -> Query:
-    """Return a reference that is read with the log's column of times too, if it has that column."""
-    time = query.log.columns.time
-    if time is None or reference.log.columns.time is not None:
-        return reference
-    with scanning(reference.without(reference.log.given)) as scan:
-        if scan.why_one_pass:  # A look at its columns would use up rows.
-            return reference
-        try:
-            scan.peek({GROUP: time})
-        except InputError:  # Any other fault is raised when the rows are read.
-            return reference
-    timezone = reference.log.groups.timezone or query.log.groups.timezone
-    timed = reference.but(time=time, timezone=timezone)
-    # A reference is a log whose labels have all come.
-    return timed.but(maturity=0) if timed.lacks_maturity else timed
 
 
 def _require_long_enough_maturity(young: Unsettled) -> None:

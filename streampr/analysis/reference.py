@@ -35,21 +35,37 @@ def query_for(reference: Query, query: Query) -> Query:
     if where or has_times:
         fitted |= LogOptions(timezone=log.groups.timezone)
     shared = given_among(log, options_in(Scope.REFERENCE))
-    return reference.with_options({**shared, **fitted, **reference.log.given})
+    return _with_days(reference.with_options({**shared, **fitted, **reference.log.given}), query)
+
+
+def _with_days(reference: Query, query: Query) -> Query:
+    """Return a reference that is read with the log's column of times too, if it has that column."""
+    time = query.log.columns.time
+    if time is None or reference.log.columns.time is not None:
+        return reference
+    if _has_column(reference, time) is not True:
+        return reference
+    timezone = reference.log.groups.timezone or query.log.groups.timezone
+    timed = reference.but(time=time, timezone=timezone)
+    # A reference is a log whose labels have all come.
+    return timed.but(maturity=0) if timed.lacks_maturity else timed
 
 
 def _lacking(reference: Query, names: Sequence[str]) -> list[str]:
     """Return the columns that a log lacks. One that can be read only once must have them all."""
-    plain = reference.without(reference.log.given)
-    lacking = []
-    for name in dict.fromkeys(names):
-        with scanning(plain) as scan:
-            try:
-                if not scan.why_one_pass:
-                    scan.peek({GROUP: name})
-            except InputError:  # Any other fault is raised when the rows are read.
-                lacking.append(name)
-    return lacking
+    return [name for name in dict.fromkeys(names) if _has_column(reference, name) is False]
+
+
+def _has_column(reference: Query, name: str) -> bool | None:
+    """It is None for a log that can be read only once, as a look would use up its rows."""
+    with scanning(reference.without(reference.log.given)) as scan:
+        if scan.why_one_pass:
+            return None
+        try:
+            scan.peek({GROUP: name})
+        except InputError:  # Any other fault is raised when the rows are read.
+            return False
+    return True
 
 
 def _names_any(term: str, columns: Sequence[str]) -> bool:

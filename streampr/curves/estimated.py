@@ -87,7 +87,7 @@ class EstimatedTable(CurveTable):
         totals = self._column(
             lambda design: design.counts.source.labelled[0].totals, self.positive_rows.totals
         )
-        counts = totals / self._labelled_weights.positive
+        counts = totals / self.labelled_weights.positive
         return np.where(self.is_estimated, counts, super().labelled_positives)
 
     def scaled(self, positives: float = 1.0, negatives: float = 1.0) -> Self:
@@ -277,7 +277,7 @@ class EstimatedTable(CurveTable):
         return self._column(highest, np.full(len(self), -np.inf))
 
     @cached_property
-    def _labelled_weights(self) -> RowWeights:
+    def labelled_weights(self) -> RowWeights:
         """The typical weights of the rows that have labels."""
 
         def of_class(number: int, otherwise: Floats) -> Floats:
@@ -292,7 +292,7 @@ class EstimatedTable(CurveTable):
     @cached_property
     def _effects_of_units(self) -> Floats:
         assert self.units is not None
-        return self.units.of_average_precision(self._labelled_weights)
+        return self.units.of_average_precision(self.labelled_weights)
 
     def _if_known(self, values: Floats) -> Floats:
         return np.where(self.is_unknown, np.nan, values)

@@ -151,14 +151,14 @@ class CurveTable:
         curves = lower.segments.owners
         ends = None if upper is None else self.edges_of(upper).values
         starts = self.edges_of(lower).values
-        ratios = self.days.of_precision(starts, ends, curves, self._labelled_weights)
+        ratios = self.days.of_precision(starts, ends, curves, self.labelled_weights)
         return self.days.widened(ratios, z, curves)
 
     def day_effects_on_recall(self, points: Points, z: float) -> Floats | float:
         if self.days is None:
             return 1.0
         curves = points.segments.owners
-        ratios = self.days.of_recall(self.edges_of(points).values, curves, self._labelled_weights)
+        ratios = self.days.of_recall(self.edges_of(points).values, curves, self.labelled_weights)
         return self.days.widened(ratios, z, curves)
 
     @cached_property
@@ -526,10 +526,10 @@ class CurveTable:
     @cached_property
     def _day_ratios(self) -> Floats:
         assert self.days is not None
-        return self.days.of_average_precision(self._labelled_weights)
+        return self.days.of_average_precision(self.labelled_weights)
 
     @property
-    def _labelled_weights(self) -> RowWeights:
+    def labelled_weights(self) -> RowWeights:
         """The typical weights of the rows that the sums by unit and by day were made of."""
         return self.row_weights
 

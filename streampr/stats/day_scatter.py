@@ -144,7 +144,7 @@ class _Residuals(NamedTuple):
             return sums.reshape(-1, _BANDS, DAY_BUCKETS)
 
         curves_of_cells = curves[bins_of_curves.owners[bins]]
-        positive_weights, negative_weights = table.row_weights
+        positive_weights, negative_weights = table.labelled_weights
         weights = np.where(
             is_positive, positive_weights[curves_of_cells], negative_weights[curves_of_cells]
         )
