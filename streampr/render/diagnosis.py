@@ -22,7 +22,9 @@ _OF_IMMATURE_ROWS = (
     "They lack some labels, so their AP and prevalence are not final.",
     "A loss of positives or a better ranking among them is not reported.",
 )
-_HOW_TO_CHECK = "To check a figure, give its flags to eval, with the same log, columns and labels."
+_HOW_TO_CHECK = (
+    "To check a figure, give its flags to eval, with the same log, columns, labels and --where."
+)
 
 
 class DiagnosisView(View[Diagnosis]):
@@ -97,15 +99,24 @@ class DiagnosisView(View[Diagnosis]):
             common.append(shell.flag("prevalence", f"{self.result.curve.prevalence:.4g}"))
         if self.result.immature_from is not None:
             common.append(shell.flag("maturity", "0"))
+        first, last = self._ends_of_the_filter()
         stretches = {
-            "Before": (before, {"since": change.since, "until": change.start}),
-            "After": (after, {"since": change.start, "until": change.until}),
+            "Before": (before, {"since": change.since or first, "until": change.start}),
+            "After": (after, {"since": change.start, "until": change.until or last}),
         }
         checks = []
         for when, (figure, ends) in stretches.items():
             times = [shell.flag(name, shell.time_word(at)) for name, at in ends.items() if at]
             checks.append((when, _figure(change, figure), " ".join(common + times)))
         return checks
+
+    def _ends_of_the_filter(self) -> list[datetime | None]:
+        """Return the times that `since=` and `until=` stood for, where they were given."""
+        intake = self.result.origin.intakes[0]
+        return [
+            datetime.fromtimestamp(end, self._zone) if math.isfinite(end) else None
+            for end in (intake.start, intake.end)
+        ]
 
     def _weak_table(self) -> TextTable:
         slices = self.result.weak

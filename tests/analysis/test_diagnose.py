@@ -143,7 +143,8 @@ def test_overlapping_findings_quote_the_figures_of_their_own_rows():
 def test_eval_gives_a_findings_figures_with_the_flags_that_it_shows(cli, column, is_broken):
     log = scored(LOG, 1.5 * (LOG.day.between(10, 19) & is_broken))
     log.assign(**{"from": column}).to_parquet("log.parquet")
-    out = cli("diagnose", "log.parquet", "--by", "from", "--time", "time").out
+    days = "--since", "2026-01-03", "--until", "2026-01-29"
+    out = cli("diagnose", "log.parquet", "--by", "from", "--time", "time", *days).out
     checks = re.findall(r"^\d, \w+ +(\S+) +(--where .*)$", out, re.MULTILINE)
     assert len(checks) == 4
     for figure, flags in checks:
