@@ -168,7 +168,7 @@ def many_groups(groups=1000, hours=24, size=10_000):
             monitor.predict([f"new {len(waits)}"], [0.5], monitor.now, groups=[0])
             waits.append(time.perf_counter() - before)
             time.sleep(0.01)
-    print(f"\nWith {groups:,} groups, a scrape takes up to {max(scrapes):.2f} s (target: under 1)")
+    print(f"\nWith {groups:,} groups, a scrape takes up to {max(scrapes):.2f} s")
     print(f"  Its first figures take {fresh:.1f} s, and an event waits up to {max(waits):.2f} s")
 
 

@@ -8,13 +8,13 @@ groups:
       # Do not alert on a figure or its interval. Checked every minute, an interval of a model that
       # sits at its limit is crossed in nearly every month, and an alarm in at most one in twenty.
       - alert: ModelBelowLimit
-        expr: max without (instance) (streampr_alarm{signal!="labels_stopped"}) == 1
+        expr: max without (instance) (streampr_alarm{signal!~"labels_.*"}) == 1
         labels:
           severity: page
         annotations:
           summary: >-
-            The model is shown to miss its {{ $labels.signal }}. streampr_alarm_since_seconds says
-            since when.
+            The model is shown to miss its {{ $labels.signal }}. The monitor's page says since when,
+            and has the command that finds the cause.
 
       - alert: LabelsStopped
         expr: max without (instance) (streampr_alarm{signal="labels_stopped"}) == 1
@@ -22,6 +22,13 @@ groups:
           severity: ticket
         annotations:
           summary: The feed of labels has been silent for twice its longest pause.
+
+      - alert: LabelsSlow
+        expr: max without (instance) (streampr_alarm{signal="labels_slow"}) == 1
+        labels:
+          severity: ticket
+        annotations:
+          summary: Labels come more slowly than they did.
 
       # Without data no alarm is raised, so these two have to be watched as well.
       - alert: NoPredictions

@@ -39,6 +39,17 @@ tests:
           - {labels: '{job="discovered"}', value: 1}
           - {labels: '{job="gone"}', value: 1}
 
+  - name: Slow labels are no fault of the model
+    interval: 1m
+    input_series:
+      - {series: streampr_waiting_rows, values: 9x100}
+      - {series: 'streampr_alarm{signal="labels_slow"}', values: 0x49 1x50}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="LabelsSlow"}', value: 1}
+
   - name: Labels stop, and then predictions
     interval: 1m
     input_series:

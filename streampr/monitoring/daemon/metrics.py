@@ -59,6 +59,8 @@ _OF_POINTS = {
 _LEFT_OUT = {"estimated": {"positives", "tp", "fp", "fn", "tn"}}
 _LINES = {"lines": "Lines read.", "bad_lines": "Lines left out."}
 _TAKEN = frozenset(["group", "threshold", "source", "signal", "job", "instance", "le", "quantile"])
+_OF_LABELS = LABELS_STOPPED, "labels_slow"
+"""The signals that need no limit."""
 _Labels = dict[str, str]
 
 
@@ -199,7 +201,7 @@ def _alarms(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iter
     watched = [(group, *signal) for group, signal in product(groups, snapshot.watched)]
     raised = []
     starts = []
-    for key in [*watched, ("", LABELS_STOPPED, None)]:
+    for key in [*watched, *(("", signal, None) for signal in _OF_LABELS)]:
         group, signal, threshold = key
         labels = groups[group] | {"signal": signal}
         labels["threshold"] = "" if threshold is None else repr(threshold)
