@@ -60,6 +60,7 @@ nav:
       - sources.md
       - columns.md
       - monitor-rules.md
+      - alarms.md
       - state-format.md
   - Background:
       - guarantees.md

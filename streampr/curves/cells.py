@@ -59,30 +59,6 @@ class Cells(NamedTuple):
         odds = negatives.sum(axis=-1, keepdims=True) / total
         return value, np.stack([precision + gains, -odds * losses])
 
-    def among_negatives(self, positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
-        """Return AP, and the variance of one positive's part in it. The negatives are fixed."""
-        tp = _ranks(positives)
-        fp = _ranks(negatives)
-        flagged = np.maximum(tp + fp, _TINY)
-        value, parts = _parts_of_positives(positives, tp / flagged, slopes=fp / flagged / flagged)
-        shares = positives / positives.sum(axis=-1, keepdims=True)
-        parts -= (shares * parts).sum(axis=-1, keepdims=True)
-        return value, (shares * parts**2).sum(axis=-1)
-
-    def among_rows(self, known: Floats, weights: Floats, rows: Floats) -> tuple[Floats, Floats]:
-        """Return AP and its variance, where a known positive stands for `weights` of the rows.
-
-        The rows are fixed, so a further positive takes the place of a negative.
-        """
-        positives = known * weights
-        flagged = np.maximum(_ranks(rows), _TINY)
-        # The row whose precision is taken counts once, and not for all that it stands for.
-        overcounted = np.where(_is_range(rows), 0.5, 1.0) * (weights - 1)
-        precision = (_ranks(positives) - overcounted) / flagged
-        value, parts = _parts_of_positives(positives, precision, slopes=1 / flagged)
-        total = positives.sum(axis=-1, keepdims=True)
-        return value, (positives / total * weights * parts**2).sum(axis=-1) / total[..., 0]
-
 
 def _is_range(counts: Floats) -> Bools:
     is_range: Bools = np.arange(counts.shape[-1]) % 2 == 0
@@ -97,19 +73,3 @@ def _ranks(counts: Floats) -> Floats:
 
 def _ranks_from_bottom(counts: Floats) -> Floats:
     return _ranks(counts[..., ::-1])[..., ::-1]
-
-
-def _parts_of_positives(
-    positives: Floats, precision: Floats, slopes: Floats
-) -> tuple[Floats, Floats]:
-    """Return AP, and how far a further positive in each cell moves it, times all positives.
-
-    `slopes` is how much a cell's precision rises with one more positive at or above the cell.
-    """
-    has_positives = positives > 0
-    precision = np.where(has_positives, precision, 0)
-    slopes = np.where(has_positives, slopes, 0)
-    shares = positives / positives.sum(axis=-1, keepdims=True)
-    value = (shares * precision).sum(axis=-1, keepdims=True)
-    gains = (positives * slopes)[..., ::-1].cumsum(axis=-1)[..., ::-1]
-    return value[..., 0], precision - value + gains

@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.prepared import TimedRows
 from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
-from streampr.inputs.arrays import Array, Floats, Indices
-from streampr.inputs.labels import Coded
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
+from streampr.inputs.labels import Coded, LabelRule
+from streampr.monitoring.backlog import Backlog, rows_by_code
 from streampr.monitoring.events import group_identity
-from streampr.monitoring.ledger import BatchOf, add_by_code, pooled
-from streampr.monitoring.table import JoinTable
+from streampr.monitoring.ledger import pooled
+from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Json, Node
 
 MAX_GROUPS = 1000
@@ -37,6 +40,9 @@ class Groups:
         self._by_name: dict[str, _Group] = {}
         self._spellings: dict[str, str] = {}
         """The name of each group, by its `group_identity`."""
+        self._backlog = Backlog()
+        """Rows that have settled, and are not yet in their windows."""
+        self._uses_probabilities = False
         self.end = -math.inf
         self.former: dict[str, None] = {}
         """The names of the last groups that were forgotten."""
@@ -48,17 +54,25 @@ class Groups:
         return [group.code for group in self._selected(name)]
 
     def settled(self, name: str) -> Buffered:
+        self._file_backlog()
         return pooled([group.settled.total() for group in self._selected(name)], self._empty)
 
     def settled_by_name(self) -> dict[str, Buffered]:
         """Return each group's settled rows. Here the name "" has only the rows of no group."""
+        self._file_backlog()
         return {name: group.settled.total() for name, group in self._by_name.items()}
 
     def windows(self) -> list[WindowedPR]:
-        return [group.settled for group in self._by_name.values()]
+        return list(self.windows_by_code().values())
+
+    def windows_by_code(self) -> dict[int, WindowedPR]:
+        self._file_backlog()
+        return {group.code: group.settled for group in self._by_name.values()}
 
     def copy(self) -> "Groups":
+        self._file_backlog()
         twin = copy(self)
+        twin._backlog = Backlog()
         twin._by_name = {
             name: _Group(own.code, own.settled.copy_to_read(), own.latest)
             for name, own in self._by_name.items()
@@ -87,6 +101,7 @@ class Groups:
 
     def merge(self, other: "Groups") -> dict[int, int]:
         """Add another's groups, and return the code here for each of its codes."""
+        other._file_backlog()
         codes = {group.code: self.code_of(name) for name, group in other._by_name.items()}
         for name, group in other._by_name.items():
             own = self._by_name[self._spelt(name)]
@@ -110,9 +125,29 @@ class Groups:
                 codes[index], group.latest = group.code, max(group.latest, float(latest[index]))
         return codes.take(names.codes)
 
-    def file(self, table: JoinTable, slots: Indices, batch_of: BatchOf) -> None:
-        """Add rows that have matured."""
-        add_by_code({g.code: g.settled for g in self._by_name.values()}, table, slots, batch_of)
+    def file(
+        self, table: JoinTable, slots: Indices, lacking: Bools, *, uses_probabilities: bool
+    ) -> None:
+        """Add rows that have matured, of which some lack a label."""
+        if uses_probabilities != self._uses_probabilities:
+            self._file_backlog()
+            self._uses_probabilities = uses_probabilities
+        positive = table.status[slots] == LabelStatus.POSITIVE
+        columns = table.time[slots], positive, table.score[slots], lacking, table.probability[slots]
+        self._backlog.add(table.group[slots], *columns)
+        if self._backlog.is_full:
+            self._file_backlog()
+
+    def _file_backlog(self) -> None:
+        if not self._backlog:
+            return
+        codes, times, positive, scores, lacking, chances = self._backlog.taken()
+        windows = self.windows_by_code()
+        in_window = np.flatnonzero(times >= self.end - self._empty.settings["window"])
+        for code, rows in rows_by_code(codes, in_window):
+            used_chances = chances[rows] if self._uses_probabilities else None
+            batch = _batch(positive[rows], scores[rows], lacking[rows], used_chances)
+            windows[code].add(TimedRows([Checked([batch], times=times[rows])]))
 
     def move_to(self, end: float) -> None:
         """Let the windows end at a time."""
@@ -124,6 +159,8 @@ class Groups:
     def forget(self, before: float) -> list[int]:
         """Forget the groups that have had no prediction since a time, and return their codes."""
         idle = {name: g.code for name, g in self._by_name.items() if g.latest <= before}
+        if idle:
+            self._file_backlog()
         for name in idle:
             del self._by_name[name]
             self._spellings.pop(group_identity(name), None)
@@ -132,6 +169,7 @@ class Groups:
         return list(idle.values())
 
     def store(self, parent: Node) -> None:
+        self._file_backlog()
         parent.counters["former_groups"] = list(self.former)
         for name, group in self._by_name.items():
             key: Json = [name, group.code, group.latest]
@@ -159,3 +197,14 @@ class Groups:
         if not name or name in self._by_name:
             return name
         return self._spellings.get(group_identity(name), name)
+
+
+def _batch(positive: Bools, scores: Floats, lacking: Bools, chances: Array | None) -> Batch:
+    """Return settled rows as a batch. `chances` are those of getting a label, if they are used."""
+    batch = check(positive[~lacking], scores[~lacking], None, LabelRule())
+    if chances is not None:
+        batch = batch._replace(extras={PROBABILITY: chances[~lacking].astype(np.float64)})
+    if not len(rows := np.flatnonzero(lacking)):
+        return batch
+    rest = Batch(np.zeros(len(rows), bool), scores[rows], None, Totals(), rows)
+    return batch._replace(kept=np.flatnonzero(~lacking), unlabelled=rest).skipping(len(rows))

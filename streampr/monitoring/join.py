@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.clock import Clock
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError
+from streampr.monitoring.baselines import baselines_in
 from streampr.monitoring.events import Events
 from streampr.monitoring.owners import owners_of
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable, LabelStatus, rounds
 from streampr.monitoring.views import Views
-from streampr.monitoring.watch import baselines_in
 from streampr.state.node import Node
 from streampr.storage import Name
 
@@ -57,31 +58,69 @@ class LiveJoin:
         self.table = JoinTable()
         self.labels_name_groups = False
         """Until a label names its group, a prediction in a further slot counts as a repeat."""
-        self.views = Views(settings, self.table, self.clock, baselines)
+        self.views = Views(settings, self.table, self.clock, self._counted_slots, baselines)
 
     def _time_before(self, events: Events) -> float:
         """Return the clock's time, having started again if the events show that it was wrong."""
         if self.clock.is_belied_by(events.times):
             self.dropped["future"] += self.clock.rows
-            self._begin(self.views.watch.baselines if self.views.watch else {})
+            self._begin(self.views.watch.baselines)
         return self.clock.now
 
     def follow(self, events: Events) -> None:
         """Take events as if one at a time. A prediction without a time is taken to be made now."""
         before = self._time_before(events)
         nows, refused = self.clock.follow(events.times, events.ids)
-        self._note_labels(events, nows, refused)
-        self._take(events, nows, refused, before)
+        for rows, earlier in self._by_period(before, nows, events.ids):
+            some = events.at(rows)
+            self._note_labels(some, nows[rows], refused[rows])
+            self._take(some, nows[rows], refused[rows], earlier)
 
     def follow_batch(self, events: Events) -> None:
         """Take events that all have times, and have no order among them."""
         before = self._time_before(events)
         refused = self.clock.follow_batch(events.times, events.ids)
-        # Each finds the clock at its own time, as none in a batch comes before another.
-        nows = events.times.clip(before, self.clock.now if before > -math.inf else before)
-        # The events are all of one kind, and those that were refused have the latest times.
-        self._note_labels(events, np.sort(nows), np.sort(refused, kind="stable"))
-        self._take(events, nows, refused, before)
+        reached = events.times.clip(before, self.clock.now)
+        for rows, earlier in self._by_period(before, reached, events.ids):
+            some = events.at(rows)
+            # Each finds the clock at its own time, as none in a batch comes before another.
+            nows = some.times.clip(earlier, self.clock.now if earlier > -math.inf else earlier)
+            # The events are all of one kind, so only their times need to be put in order.
+            self._note_labels(some, np.sort(nows), refused[rows][some.times.argsort()])
+            self._take(some, nows, refused[rows], earlier)
+
+    def _by_period(
+        self, before: float, reached: Floats, ids: Array
+    ) -> Iterator[tuple[Indices | slice, float]]:
+        """Yield the events of each period, and the time before them, reviewing alarms in between.
+
+        `reached` is the time to which each event took the clock. The clock is turned back, so that
+        a review finds the monitor as it would be if the batch had ended there.
+        """
+        end = self.clock.now
+        parts = self.views.watch.periods.parts(reached, ids)
+        try:
+            for rows in parts:
+                now = end if rows is parts[-1] else float(reached[rows].max())
+                before = self._review_before(before, now)
+                self.clock.now = max(now, before)
+                yield rows, before
+                before = self.clock.now
+        finally:
+            self.clock.now = end
+
+    def _review_before(self, before: float, now: float) -> float:
+        """Review the alarms if a period ends between two times, and return the time reached."""
+        if before == -math.inf:
+            return before
+        last_moment = self.views.watch.periods.last_moment_of(before)
+        if now <= last_moment:
+            return before
+        self.clock.now = last_moment
+        self._move_on(before, last_moment)
+        self._sweep()
+        self.views.review()
+        return last_moment
 
     def _note_labels(self, events: Events, nows: Floats, refused: Bools) -> None:
         if len(nows):
@@ -89,10 +128,10 @@ class LiveJoin:
             self.views.stops.follow(nows, is_label, ~np.isnan(events.scores) & ~refused)
 
     def advance(self, now: float) -> None:
-        before = self.clock.now
+        before = self._review_before(self.clock.now, now)
         self.clock.advance(now)
         self._move_on(before, self.clock.now)
-        self._sweep(before)
+        self._sweep()
 
     def merge(self, other: "LiveJoin", saved: Node) -> None:
         """Add a join whose clock is not behind this one's. Its table is taken from `saved`."""
@@ -126,6 +165,8 @@ class LiveJoin:
         self.table.add(node)
         self.views.restore(node)
         self._move_on(self.clock.now, self.clock.now)
+        if self.views.watch.awaits_first_review:
+            self.views.review()
 
     def _move_on(self, before: float, start: float) -> None:
         """Bring the views to the clock's time, which was `before`, and began at `start`."""
@@ -176,7 +217,7 @@ class LiveJoin:
                 self._join_by_group(float(arrived.cutoffs.min()))
         self._join_in_rounds(arrived)
         self._remove_blank(slots)
-        self._sweep(before)
+        self._sweep()
 
     def _join_in_rounds(self, events: _Arrivals) -> None:
         for some in rounds(events.slots):  # Events of different ids have no bearing on each other.
@@ -284,13 +325,13 @@ class LiveJoin:
         views.count(np.append(new_slots, relabelled), 1)
         views.predicted(new_slots)
 
-    def _sweep(self, before: float) -> None:
+    def _sweep(self) -> None:
         cutoff = self.views.stops.cutoff(self.clock.now)
         if len(due := self.table.due(cutoff)):
             self._settle(due)
             self.table.remove(due)
         self.views.stops.forget(cutoff)
-        self.views.tidy(before, self.clock.now)
+        self.views.tidy()
 
     def _settle(self, slots: Indices) -> None:
         table = self.table

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 
@@ -13,27 +13,15 @@ from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.prepared import TimedRows
 from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
-from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.inputs.batch import Batch, Checked, check
+from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import Coded, LabelRule
+from streampr.monitoring.backlog import Backlog, rows_by_code
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node
 
 _TICKS = 1024
 """A time is noted to this part of its pane, so that sums of times are exact."""
-BatchOf = Callable[[Bools], Batch]
-"""Returns the batch of some of the rows."""
-
-
-def add_by_code(
-    windows: Mapping[int, WindowedPR], table: JoinTable, slots: Indices, batch_of: BatchOf
-) -> None:
-    """Add rows to the windows of their groups."""
-    codes = table.group[slots]
-    for code in windows.keys() & np.flatnonzero(np.bincount(codes)).tolist():
-        own = codes == code
-        rows = Checked([batch_of(own)], times=table.time[slots[own]])
-        windows[code].add(TimedRows([rows]))
 
 
 def pooled(parts: list[Buffered], empty: WindowedPR) -> Buffered:
@@ -61,6 +49,8 @@ class Ledger:
         self._empty = WindowedPR(panes * step, step, template)
         self._windows: dict[int, WindowedPR] = {}
         self._counts: defaultdict[int, dict[int, Array]] = defaultdict(dict)
+        self._to_count = Backlog()
+        self._to_enter = Backlog()
         self._now = self._oldest = -math.inf
         self._rows: Counter[int] = Counter()
         self._ticks: Counter[int] = Counter()
@@ -81,29 +71,22 @@ class Ledger:
 
     def count(self, slots: Indices, sign: int) -> None:
         """Count rows as they stand in the table, or with a sign of -1 take them away."""
-        if not len(slots):
-            return
         table = self._table
-        panes, groups = _coded(table.time[slots] // self.step), _coded(table.group[slots])
-        keys, codes = _coded(panes.codes * len(groups.values) + groups.codes)
         passed = self._thresholds.searchsorted(table.score[slots], "right")
-        cells = (codes * self.shape[0] + passed) * self.shape[1] + table.status[slots]
-        counts = np.bincount(cells, minlength=len(keys) * math.prod(self.shape))
-        for key, some in zip(keys, sign * counts.reshape(-1, *self.shape), strict=True):
-            pane, group = divmod(key, len(groups.values))
-            self._add(groups.values[group], int(panes.values[pane]), some)
+        cells = (passed * self.shape[1] + table.status[slots]).astype(np.int16)
+        signs = np.full(len(slots), sign, np.int8)
+        self._to_count.add(table.group[slots], table.time[slots], cells, signs)
+        if self._to_count.is_full:
+            self._count_backlog()
 
     def enter(self, slots: Indices, *, positive: bool) -> None:
         if not len(slots):
             return
-        codes = np.flatnonzero(np.bincount(self._table.group[slots])).tolist()
-        windows = {code: self._window(code) for code in codes}
-        scores = self._table.score[slots]
-
-        def batch_of(own: Bools) -> Batch:
-            return check(np.full(own.sum(), positive), scores[own], None, LabelRule())
-
-        add_by_code(windows, self._table, slots, batch_of)
+        table = self._table
+        labels = np.full(len(slots), positive)
+        self._to_enter.add(table.group[slots], table.time[slots], labels, table.score[slots])
+        if self._to_enter.is_full:
+            self._enter_backlog()
         if not positive:
             ticks = (self._table.time[slots] / self.step * _TICKS // 1).astype(np.int64)
             panes, at = np.unique(ticks // _TICKS, return_inverse=True)
@@ -113,16 +96,19 @@ class Ledger:
 
     def counts(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Array]]:
         """Yield the counts of some groups, each with its pane."""
+        self._count_backlog()
         for code in filter(self._counts.__contains__, codes):
             yield from (item for item in self._counts[code].items() if item[0] in panes)
 
     def scores(self, codes: Iterable[int], panes: range) -> Iterator[tuple[int, Buffered]]:
         """Yield the histograms of some groups, each with its pane."""
+        self._enter_backlog()
         for code in filter(self._windows.__contains__, codes):
             yield from (item for item in self._windows[code].panes() if item[0] in panes)
 
     def total(self, codes: Iterable[int], panes: range) -> Buffered:
         """Return the histogram of some groups in some panes."""
+        self._enter_backlog()
         if panes == self.panes(self._now):
             parts = [self._windows[code].total() for code in codes if code in self._windows]
         else:
@@ -130,7 +116,9 @@ class Ledger:
         return pooled(parts, self._empty)
 
     def copy(self) -> "Ledger":
+        self._catch_up()
         twin = copy(self)
+        twin._to_count, twin._to_enter = Backlog(), Backlog()
         twin._windows = {code: window.copy_to_read() for code, window in self._windows.items()}
         twin._counts = defaultdict(dict, {code: dict(own) for code, own in self._counts.items()})
         twin._rows, twin._ticks = self._rows.copy(), self._ticks.copy()
@@ -152,29 +140,29 @@ class Ledger:
                 del by_pane[pane]
 
     def forget(self, code: int) -> None:
+        self._catch_up()
         self._windows.pop(code, None)
         self._counts.pop(code, None)
 
-    def merge(self, other: "Ledger | None", codes: Mapping[int, int], slots: Indices) -> None:
+    def merge(self, other: "Ledger", codes: Mapping[int, int], slots: Indices) -> None:
         """Add another monitor's ledger under new codes, once its waiting rows are in these slots.
 
-        What it did not keep, or kept for other thresholds, is made from those rows.
+        What it counted for other thresholds is counted again from those rows.
         """
-        if other and np.array_equal(self._thresholds, other._thresholds):
+        other._catch_up()
+        if np.array_equal(self._thresholds, other._thresholds):
             for code in other._counts.keys() & codes:
                 for pane, counts in other._counts[code].items():
                     self._add(codes[code], pane, counts)
         else:
             self.count(slots, 1)
-        if not other:
-            self.enter(slots, positive=False)
-            return
         for code in other._windows.keys() & codes:
             self._window(codes[code]).absorb(other._windows[code])
         self._rows.update(other._rows)
         self._ticks.update(other._ticks)
 
     def store(self, parent: Node, key: str) -> None:
+        self._catch_up()
         keys = sorted((pane, code) for code, own in self._counts.items() for pane in own)
         counts = [self._counts[code][pane] for pane, code in keys]
         parent.arrays["recent_keys"] = np.array(keys, np.float64).reshape(-1)
@@ -188,7 +176,7 @@ class Ledger:
         for key, own in zip(parent.arrays["recent_keys"].reshape(-1, 2), counts, strict=True):
             self._add(int(key[1]), int(key[0]), own)
         node = next((child for child in parent.children if child.kind == "ledger"), None)
-        if node is None:  # As in a merge, what was not kept is made from the waiting rows.
+        if node is None:  # What an earlier release did not keep is made from the waiting rows.
             self.enter(self._table.predictions(), positive=False)
             return
         for pane, rows, ticks in node.counters["panes"]:
@@ -199,6 +187,30 @@ class Ledger:
             window = from_node_as(WindowedPR, child)
             self._empty.require_mergeable(window)
             self._windows[child.key] = window
+
+    def _catch_up(self) -> None:
+        self._count_backlog()
+        self._enter_backlog()
+
+    def _count_backlog(self) -> None:
+        if not self._to_count:
+            return
+        codes, times, cells, signs = self._to_count.taken()
+        panes, groups = _coded(times // self.step), _coded(codes)
+        keys, places = _coded(panes.codes * len(groups.values) + groups.codes)
+        size = math.prod(self.shape)
+        counts = np.bincount(places * size + cells, signs, len(keys) * size).astype(np.int64)
+        for key, some in zip(keys, counts.reshape(-1, *self.shape), strict=True):
+            pane, group = divmod(key, len(groups.values))
+            self._add(groups.values[group], panes.values[pane], some)
+
+    def _enter_backlog(self) -> None:
+        if not self._to_enter:
+            return
+        codes, times, labels, scores = self._to_enter.taken()
+        for code, rows in rows_by_code(codes, np.flatnonzero(times // self.step >= self._oldest)):
+            batch = check(labels[rows], scores[rows], None, LabelRule())
+            self._window(code).add(TimedRows([Checked([batch], times=times[rows])]))
 
     def _add(self, code: int, pane: int, counts: Array) -> None:
         if pane >= self._oldest:

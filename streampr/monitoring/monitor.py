@@ -74,9 +74,10 @@ class Monitor(Saveable, kind=MONITOR):
         min_precision: Raise an alarm when precision at a live threshold is shown to be lower.
         min_recall: The same for recall.
         min_ap: The same for AP.
-        max_drop: Raise an alarm when AP is shown to be more than this below the baseline's.
-        baseline: Healthy rows, as an accumulator or the path of its state. Without it, the first
-            settled rows serve.
+        max_drop: Raise an alarm when the model ranks worse than it usually does, and that takes
+            more than this from AP at the usual prevalence.
+        baseline: Healthy rows, as an accumulator or the path of its state. Without it, the
+            monitor's own earlier rows serve.
 
     >>> monitor = Monitor(window="1h", step="1h", maturity="10m", thresholds=[0.5])
     >>> monitor.predict(["a", "b"], [0.9, 0.8], times=0)
@@ -351,18 +352,19 @@ class Monitor(Saveable, kind=MONITOR):
             return Reading(join.views).estimated([self._name_of(group)], confidence)[0]
 
     def alarms(self) -> list[Alarm]:
-        """Return the limits that the model is shown to be below, in all rows or in a group.
+        """Return the alarms that stand, for all rows or for a group.
 
         However often this is called, a model that meets its limits has a false alarm in at most
-        5% of months. An alarm clears when later rows show a recovery. Labels that have stopped are
-        an alarm of their own, whose signal is "labels_stopped".
+        5% of months. An alarm ends when the figures have recovered. Labels that have stopped or
+        slowed down have the signals "labels_stopped" and "labels_slow".
         """
         with self._held() as join:
-            return Reading(join.views).alarms()
+            return Reading(join.views).alarms().listed()
 
     def past_alarms(self) -> list[Alarm]:
         """Return the latest 1,000 alarms that have ended, in the order of their ends."""
-        return []
+        with self._held() as join:
+            return Reading(join.views).alarms().past
 
     def snapshot(self, *, confidence: float = 0.95) -> Snapshot:
         """Return every view of all rows and of each group, and the alarms, as of one moment.
@@ -379,13 +381,14 @@ class Monitor(Saveable, kind=MONITOR):
             name: GroupViews(reading.settled.of(name), views.recent(name, confidence), estimated)
             for name, estimated in zip(names, reading.estimated(names, confidence), strict=True)
         }
+        alarms = reading.alarms()
         return Snapshot(
             *counts,
             confidence,
-            reading.alarms(),
+            alarms.listed(),
             self._settings.signals,
             own,
-            past_alarms=[],
+            past_alarms=alarms.past,
             lines={"lines": mark.lines, "bad_lines": mark.bad_lines} if mark.fields else {},
             by=by.split(",") if (by := mark.fields.get("groups by")) else [],
             unmeasurable=reading.settled.why_unmeasurable,

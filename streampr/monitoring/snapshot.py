@@ -109,7 +109,7 @@ class Snapshot:
 
     def __setstate__(self, state: _Pickled) -> None:
         attributes, decisions = state
-        vars(self).update(attributes)
+        vars(self).update({"past_alarms": []} | attributes)  # An earlier release kept none.
         for name, decided in decisions.items():
             self.views[name].settled.treat_unlabelled(decided.treatment)
             self.views[name].settled.impute(decided.imputed)

@@ -160,6 +160,10 @@ class JoinTable:
         )
         return slots[~np.isnan(self.score[slots])]
 
+    def has_pending_rows(self) -> bool:
+        """Say whether any prediction waits for its label."""
+        return bool(np.any((self.status == LabelStatus.PENDING.value) & ~np.isnan(self.score)))
+
     def positives(self, slots: Indices) -> Positives:
         delays = np.maximum(self.labelled[slots] - self.time[slots], 0)
         return Positives(

@@ -1,6 +1,7 @@
 """What a monitor keeps of the rows that pass through its join table, and the figures from that."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -20,11 +21,11 @@ from streampr.curves.tally import Tally
 from streampr.curves.units import UnitSums
 from streampr.curves.views import table_of
 from streampr.inputs.arrays import Bools, Floats, Indices
-from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
+from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import LabelRule
-from streampr.monitoring import selected
-from streampr.monitoring.alarms import LABELS_STOPPED, Alarm, Labelling
+from streampr.monitoring.alarms import AlarmLog
 from streampr.monitoring.groups import Groups
+from streampr.monitoring.labelling import Labelling
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import Recent, recent_of
 from streampr.monitoring.settings import MonitorSettings
@@ -32,7 +33,8 @@ from streampr.monitoring.settled import SettledRows
 from streampr.monitoring.stops import LabelStops
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.monitoring.unmatched import UnmatchedPositives
-from streampr.monitoring.watch import ALL, Watch
+from streampr.monitoring.watch import Moment, Watch
+from streampr.monitoring.window_figures import WindowFigures
 from streampr.state.node import Node
 from streampr.stats.cohorts import AgedRows, AgeTable, Cohorts, EarlyPositives, strata_of
 from streampr.stats.delays import Delays, Positives
@@ -49,19 +51,17 @@ class Views:
         settings: MonitorSettings,
         table: JoinTable,
         clock: Clock,
+        waiting: Callable[[], Indices],
         baselines: dict[str, Accumulator],
     ) -> None:
         self._settings, self._table, self._clock = settings, table, clock
         window, step, cuts = settings.window, settings.step, settings.thresholds
         self.groups = Groups(WindowedPR(window, step, settings.template))
-        self.watch = Watch(settings, table, baselines) if settings.limits else None
+        self.watch = Watch(settings, table, waiting, baselines)
         self.silent_until = -math.inf
         """How far the stream would have come, if it had not fallen silent."""
-        self._memory = self.watch.lookback if self.watch else settings.maturity + window
         template = HistogramPR(_RESOLUTION, cuts)
         self._ledger = Ledger(table, round(window / step), step, cuts, template)
-        self._ledgers = [self._ledger, *([self.watch.ledger] if self.watch else [])]
-        """The window is read by the step, and the alarms look further back by longer periods."""
         self._delays = Delays()
         self.stops = LabelStops(settings)
         self.unmatched = UnmatchedPositives(settings)
@@ -76,23 +76,17 @@ class Views:
 
     def count(self, slots: Indices, sign: int) -> None:
         """Add rows as they stand in the table, or with a sign of -1 take them away."""
-        for ledger in self._ledgers:
-            ledger.count(slots, sign)
+        if len(slots):
+            self._ledger.count(slots, sign)
+            self.watch.count(slots, sign)
 
     def predicted(self, slots: Indices) -> None:
-        for ledger in self._ledgers:
-            ledger.enter(slots, positive=False)
+        self._ledger.enter(slots, positive=False)
 
     def settle(self, matured: Indices, lacking: Bools) -> None:
         """Take rows that have matured, of which some lack a label."""
         table, slots = self._table, matured[~lacking]
-
-        def batch_of(own: Bools) -> Batch:
-            return self._batch(matured[own], lacking[own])
-
-        self.groups.file(table, matured, batch_of)
-        if self.watch:
-            self.watch.settle(table.group[matured], batch_of, table.time[matured])
+        self.groups.file(table, matured, lacking, uses_probabilities=self.uses_probabilities)
         self._delays.matured += len(matured)
         self._delays.unlabelled += len(matured) - len(slots)
         positive = table.status[slots] == LabelStatus.POSITIVE
@@ -100,8 +94,7 @@ class Views:
             self._settle_by_unit(slots, positive)
         if len(slots := slots[positive]):
             self._delays.add(table.positives(slots))
-            for ledger in self._ledgers:
-                ledger.enter(slots, positive=True)
+            self._ledger.enter(slots, positive=True)
 
     def count_positives(self, slots: Indices) -> None:
         """Take positive labels that have ended their wait, with or without a prediction."""
@@ -116,18 +109,6 @@ class Views:
         is_excused |= self.stops.came_after_long_stop(arrivals)
         return arrivals[~is_excused]
 
-    def _batch(self, slots: Indices, lacking: Bools) -> Batch:
-        table = self._table
-        positive, scores = table.status[slots] == LabelStatus.POSITIVE, table.score[slots]
-        batch = check(positive[~lacking], scores[~lacking], None, LabelRule())
-        if self.uses_probabilities:
-            chances = table.probability[slots[~lacking]].astype(np.float64)
-            batch = batch._replace(extras={PROBABILITY: chances})
-        if not len(rows := np.flatnonzero(lacking)):
-            return batch
-        rest = Batch(np.zeros(len(rows), bool), scores[rows], None, Totals(), rows)
-        return batch._replace(kept=np.flatnonzero(~lacking), unlabelled=rest).skipping(len(rows))
-
     def _settle_by_unit(self, slots: Indices, positive: Bools) -> None:
         units, scores = self._table.unit[slots].view(np.uint32), self._table.score[slots]
         units = np.where(units, units, scores.view(np.uint64))  # A row without one stands alone.
@@ -138,21 +119,24 @@ class Views:
         self.groups.move_to(now - self._settings.maturity)
         self._by_unit.advance(self.groups.end)
         self.unmatched.move_to(self.groups.end)
-        for ledger in self._ledgers:
-            ledger.move_to(now)
+        self._ledger.move_to(now)
+        self.watch.move_to(now)
 
-    def tidy(self, before: float, now: float) -> None:
-        """Forget idle groups, and at the start of a period close the histories that are done."""
-        for code in self.groups.forget(now - self._memory):
-            for ledger in self._ledgers:
-                ledger.forget(code)
-            if self.watch:
-                self.watch.forget(code)
-        watch = self.watch
-        if watch and watch.is_learning and before // watch.ledger.step != now // watch.ledger.step:
-            alarms = Reading(self).below_limits() if watch.is_of_average_precision else []
-            fallen = {alarm.group for alarm in alarms if alarm.threshold is None}
-            watch.close_histories(self.groups.codes(name)[0] if name else ALL for name in fallen)
+    def tidy(self) -> None:
+        """Forget the groups that have no rows left. With limits, that is left to a review."""
+        if not self._settings.limits:
+            self._forget_idle(self._settings.maturity + self._settings.window)
+
+    def review(self) -> None:
+        """Raise and end alarms, as a period ends."""
+        if self._settings.limits:
+            self._forget_idle(self.watch.periods.kept * self.watch.periods.length)
+        self.watch.review(Reading(self).moment())
+
+    def _forget_idle(self, seconds: float) -> None:
+        for code in self.groups.forget(self._clock.now - seconds):
+            self._ledger.forget(code)
+            self.watch.forget(code)
 
     # What is read without the labels that wait. `Reading` has the rest.
 
@@ -167,9 +151,14 @@ class Views:
         return self.has_probabilities and self._settings.unlabelled != "skip"
 
     def settled_rows(self) -> SettledRows:
+        return self._settled_rows(self._why_incomplete())
+
+    def _settled_rows(self, why_incomplete: str | None) -> SettledRows:
         may_lack_labels = self.has_probabilities or self._delays.unlabelled > 0
-        why_incomplete = self.unmatched.why_too_many(*self._waiting_positives())
         return SettledRows(self.groups, self._settings.unlabelled, may_lack_labels, why_incomplete)
+
+    def _why_incomplete(self) -> str | None:
+        return self.unmatched.why_too_many(*self._waiting_positives())
 
     def _waiting_positives(self) -> tuple[int, Floats]:
         """Return how many have a prediction, and how long each of the others has waited."""
@@ -198,8 +187,7 @@ class Views:
 
         Those rows are in `slots` of this table, and in `their_slots` of its own.
         """
-        for ours, theirs in zip(self._ledgers, [*other._ledgers, None], strict=False):
-            ours.merge(theirs, codes, slots)
+        self._ledger.merge(other._ledger, codes, slots)
         for threshold, pane in other._uncounted_panes.items():
             self._note_uncounted(threshold, pane)
         if not np.array_equal(self._settings.thresholds, other._settings.thresholds):
@@ -209,12 +197,7 @@ class Views:
         self._delays.merge(other._delays)
         self.has_probabilities |= other.has_probabilities
         self._by_unit.absorb(other._by_unit)
-        if self.watch and other.watch:
-            self.watch.merge(other.watch, codes)
-        elif self.watch:
-            for name in ["", *other.groups.names()]:
-                code = self.groups.code_of(name) if name else ALL
-                self.watch.learn(code, other.groups.settled(name), other.groups.end)
+        self.watch.merge(other.watch, codes, self.groups, self._clock.now)
 
     def _recount_settled(self, other: "Views", codes: dict[int, int], waiting: Indices) -> None:
         """Add the recent counts of another's settled rows, which it kept for other thresholds."""
@@ -243,7 +226,7 @@ class Views:
         twin.stops, twin.unmatched = self.stops.copy(), self.unmatched.copy()
         twin._uncounted_panes = dict(self._uncounted_panes)
         twin.groups, twin._by_unit = self.groups.copy(), self._by_unit.copy_to_read()
-        twin._ledger, twin.watch = self._ledger.copy(), self.watch and self.watch.copy()
+        twin._ledger, twin.watch = self._ledger.copy(), self.watch.copy()
         return twin
 
     def store(self, node: Node) -> None:
@@ -251,7 +234,7 @@ class Views:
         self.groups.store(node)
         self._ledger.store(node, "recent")
         node.children.append(replace(to_node(self._by_unit), key="units"))
-        node.children.extend([self.watch.node()] if self.watch else [])
+        node.children.append(self.watch.node())
         node.counters["label_stops"] = self.stops.stored()
         node.counters["positives_by_pane"] = self.unmatched.stored()
         node.counters["uncounted_panes"] = [list(item) for item in self._uncounted_panes.items()]
@@ -275,8 +258,8 @@ class Views:
         for child in (child for child in node.children if child.key == "units"):
             self._by_unit.merge(from_node_as(WindowedPR, child))
         self._delays.matured, self._delays.unlabelled = map(int, node.counters["matured"])
-        if self.watch:
-            self.watch.restore(node.children[-1])
+        for child in (child for child in node.children if child.key == "watch"):
+            self.watch.restore(child, self.groups, self._clock.now)
 
 
 class Reading:
@@ -287,7 +270,19 @@ class Reading:
         self._now, self._ledger, table = views._clock.now, views._ledger, views._table
         slots = table.predictions(LabelStatus.POSITIVE)
         self._waiting = table.group[slots], table.positives(slots)
-        self.settled = views.settled_rows()
+        self._awaits_labels = table.has_pending_rows()
+        self.why_incomplete = views._why_incomplete()
+
+    @cached_property
+    def settled(self) -> SettledRows:
+        return self._views._settled_rows(self.why_incomplete)
+
+    @cached_property
+    def unit_sums(self) -> UnitSums | None:
+        return self._views.unit_sums()
+
+    def recent(self, name: str, confidence: float) -> Recent:
+        return self._views.recent(name, confidence)
 
     def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
         """Estimate the recent rows of some groups in one table. The name "" is for all rows."""
@@ -358,36 +353,41 @@ class Reading:
         is_shown = (panes >= shown.start) & (panes < shown.stop)
         return positives.take(is_shown & ~labelling.are_ahead)
 
-    def alarms(self) -> list[Alarm]:
-        pace = self._labelling.pace
-        since = pace.stopped_since(self._settings.step) if pace else None
-        return self.below_limits() + ([] if since is None else [Alarm(None, LABELS_STOPPED, since)])
+    def alarms(self) -> AlarmLog:
+        """Return the alarms that stand now, and those that have ended."""
+        if self._now == -math.inf:
+            return AlarmLog()
+        return self._views.watch.shown(self.moment())
 
-    def below_limits(self) -> list[Alarm]:
-        if not (watch := self._views.watch) or self._now == -math.inf:
-            return []
-        if self.settled.why_incomplete:  # Missing labels are no fault of the model.
-            return []
-        groups = {name: self.groups.codes(name) for name in ["", *self.groups.names()]}
-        alarms = watch.alarms(self._now, groups, self._labelling)
-        if self.settled.lacks_negatives or not self.settled.is_selected:
-            return alarms
-        # Only precision can still be told early, as it needs no label below the threshold.
-        found = {(a.group, a.signal, a.threshold): a for a in alarms if a.signal == "min_precision"}
-        since, risk = self.groups.end - self._settings.window, watch.risk(len(groups))
-        for name, codes in groups.items():
-            history = watch.baseline(name, codes[0] if name else ALL)
-            curve = self.settled.of(name).curve()
-            baseline = None
-            if history is not None:
-                baseline = self.settled.treated(history.pr.copy()).curve()
-            for signal, at in selected.below_limits(self._settings, curve, baseline, risk):
-                found.setdefault((name or None, signal, at), Alarm(name or None, signal, since, at))
-        return list(found.values())
+    def moment(self) -> Moment:
+        if self._awaits_labels:
+            labelling = self._labelling
+        else:
+            delays = self._views._delays
+            labelling = Labelling(
+                delays, *self._waiting, self._settings, self._now, needs_pace=False
+            )
+        pace = labelling.pace
+        are_negative = (
+            self._settings.unlabelled == "negative" and not self._views.uses_probabilities
+        )
+        start = self._views._clock.start
+        if start > self._now:  # The earliest releases did not note it.
+            start = self._now - self._settings.maturity - self._settings.window
+        return Moment(
+            now=self._now,
+            start=start,
+            cutoff=self._views.stops.cutoff(self._now),
+            unlabelled_are_negative=are_negative,
+            groups=self.groups,
+            labelling=labelling,
+            figures=WindowFigures(self, self._settings),
+            stopped_since=pace.stopped_since(self._settings.step) if pace else None,
+        )
 
     def _to_learn_from(self, name: str) -> Curve:
         """Return the settled window or the baseline, whichever has more positives."""
-        given = self._views.watch.baselines.get(name) if self._views.watch else None
+        given = self._views.watch.baselines.get(name)
         curves = [pr.curve() for pr in (self.settled.of(name), given) if pr is not None]
         return max(curves, key=lambda curve: np.nan_to_num(curve.positives))
 

@@ -1,266 +1,364 @@
-"""What a monitor keeps for its alarms, and reading them from that.
+"""When a monitor's alarms are raised, and when they end.
 
-The alarms are a function of these counts, and have no memory of their own. So reading them changes
-nothing, and they come out the same after a restart or a merge.
+Alarms are *reviewed* at the end of each period of event time, and only a review changes their
+record. So they are the same however events are batched, however often they are read, and after a
+restart. A reader sees that record, brought into line with the figures of the moment.
 """
 
 import math
-import os
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.binned import HistogramPR
-from streampr.accumulators.grouped import GroupedPR
-from streampr.accumulators.origin import NO_ORIGIN
-from streampr.accumulators.rolling import RollingPR
-from streampr.accumulators.saving import Saveable, from_bytes, from_node_as, to_node
-from streampr.accumulators.windowed import WindowedPR
-from streampr.curves.cells import Cells
-from streampr.curves.design import Treatment
-from streampr.curves.tally import Tally
-from streampr.inputs.arrays import Array, Floats
-from streampr.inputs.errors import InputError, shown
-from streampr.inputs.times import DAY
-from streampr.monitoring.alarms import Alarm, Baseline, Labelling, Observations
-from streampr.monitoring.events import group_identity, group_name
-from streampr.monitoring.ledger import BatchOf, Ledger
+from streampr.accumulators.saving import from_node_as, to_node
+from streampr.inputs.arrays import Indices
+from streampr.monitoring.alarms import (
+    LABELS_SLOW,
+    LABELS_STOPPED,
+    MAX_DROP,
+    MIN_AP,
+    Alarm,
+    AlarmLog,
+    Subject,
+)
+from streampr.monitoring.baselines import of_all_rows
+from streampr.monitoring.drop_watch import DropWatch
+from streampr.monitoring.groups import Groups
+from streampr.monitoring.labelling import Labelling, Slowness
+from streampr.monitoring.limits import LimitEvidence
+from streampr.monitoring.observations import Observations
+from streampr.monitoring.period_counts import PeriodCounts
+from streampr.monitoring.periods import Periods
 from streampr.monitoring.settings import MonitorSettings
-from streampr.monitoring.table import JoinTable, LabelStatus
+from streampr.monitoring.table import JoinTable
+from streampr.monitoring.window_figures import WindowFigures
 from streampr.state.node import Node
-from streampr.stats.sequential import FEWEST_POSITIVES, start_of_fall
-from streampr.storage import Name, read_bytes, shown_name
 
-FALSE_ALARMS = 0.05
-"""The most that the chance of any false alarm in a month may be."""
-ALL = 0
-"""The code of all rows, which no group has."""
-_MONTH = 31 * DAY
-_PERIODS = 24, 96
-"""The least and the most that are looked back over."""
-_ENOUGH_HISTORY = 5000
-"""Positives."""
-_RESOLUTION = 256
-_QUANTILES = np.geomspace(1e-6, 1, 120)
-_ONE_SIGMA = 0.6827
+_MAYBE_SLOW = 2.0
+"""At so many standard errors, slow labels are a likelier cause of few positives than the model."""
+_SLOW_SHARE = 0.8
+"""Labels are slow if at most this share of the usual number comes early. Real delays vary."""
+_SLOW_Z = 4.5
+"""Chance gives so many standard errors once in 300,000 tests."""
+_CLEARLY_UNDER = 3.0
+"""An alarm whose settled window is so many standard errors under stands without being measured."""
+_STOPPED = Subject("", LABELS_STOPPED)
+_SLOW = Subject("", LABELS_SLOW)
 
 
-def baselines_in(source: Accumulator | Name) -> dict[str, Accumulator]:
-    """Return a small copy of a baseline under the name "", and of its groups under their names."""
-    baseline = _checked_baseline(source).copy()
-    parts: dict[str, Accumulator] = {}
-    if isinstance(baseline, GroupedPR):
-        parts = {group_name(key): group for key, group in baseline.items()}
-    parts[""] = baseline.total() if isinstance(baseline, GroupedPR | WindowedPR) else baseline
-    copies = {}
-    for name, part in parts.items():
-        histogram = HistogramPR(_RESOLUTION)
-        histogram.absorb(part)
-        copies[name] = _of_all_rows(histogram)
-    return copies
+class Moment(NamedTuple):
+    """What the alarms are judged by at one time."""
 
-
-def _checked_baseline(source: Accumulator | Name) -> Accumulator:
-    """Return the accumulator that was given or named, if a monitor's rows can be set against it."""
-    baseline: Saveable
-    if isinstance(source, str | os.PathLike):
-        baseline = from_bytes(read_bytes(source), shown_name(source))
-    else:
-        baseline = source
-    if (
-        not isinstance(baseline, Accumulator)
-        or isinstance(baseline, RollingPR)
-        or baseline.classes
-        or baseline.rule.lower_is_positive
-    ):
-        raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
-    if baseline.design.is_down_sampled:
-        raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
-    baseline.require_usable_labels()
-    return baseline
-
-
-def _of_all_rows(baseline: Accumulator) -> Accumulator:
-    """Have a baseline's unlabelled rows estimated. It was taken only if that is sound."""
-    baseline.origin = NO_ORIGIN
-    baseline.decide_design(Treatment.ESTIMATE)
-    return baseline
-
-
-@dataclass
-class _History:
-    """A group's first settled rows. It stops growing once it is enough, or AP has fallen."""
-
-    pr: Accumulator = field(default_factory=lambda: HistogramPR(_RESOLUTION))
-    latest: float = -math.inf
-    is_closed: bool = False
+    now: float
+    start: float
+    """The time of the monitor's first event."""
+    cutoff: float
+    """The time up to which rows have settled."""
+    unlabelled_are_negative: bool
+    groups: Groups
+    labelling: Labelling
+    figures: WindowFigures
+    stopped_since: float | None
+    """The time of the last label, if labels have stopped."""
 
 
 class Watch:
     def __init__(
-        self, settings: MonitorSettings, table: JoinTable, baselines: dict[str, Accumulator]
+        self,
+        settings: MonitorSettings,
+        table: JoinTable,
+        waiting: Callable[[], Indices],
+        baselines: dict[str, Accumulator],
     ) -> None:
-        window, step, maturity = settings.window, settings.step, settings.maturity
-        steps = max(math.ceil((maturity + max(maturity, window)) / step), _PERIODS[0])
-        period = step * math.ceil(steps / _PERIODS[1])
-        periods = math.ceil(steps * step / period) + 1
-        self.lookback = periods * period
+        """`waiting` returns the slots of the predictions that have been counted."""
+        self.periods = Periods.of(settings)
         self.baselines = baselines
-        self.ledger = Ledger(
-            table, periods, period, settings.thresholds, HistogramPR(_RESOLUTION // 2)
-        )
+        self.log = AlarmLog()
+        self.awaits_first_review = False
+        """True for the state of an earlier release, whose alarms have to be found again."""
         self._settings = settings
-        self._histories: defaultdict[int, _History] = defaultdict(_History)
+        self._waiting = waiting
+        self._drops = DropWatch(self.periods, baselines)
+        self._counts = None
+        if settings.limits:
+            has_points = any(threshold is not None for _, threshold in settings.signals)
+            thresholds = settings.thresholds if has_points else np.empty(0)
+            self._counts = PeriodCounts(self.periods, table, thresholds)
 
-    def settle(self, codes: Array, batch_of: BatchOf, times: Floats) -> None:
-        for code in [ALL, *np.unique(codes).tolist()] if len(codes) else ():
-            history, own = self._histories[code], (codes == code) | (code == ALL)
-            if not history.is_closed:
-                history.pr.add([batch_of(own)])
-                history.latest = max(history.latest, float(times[own].max()))
+    # What the join tells of its rows.
 
-    def learn(
-        self, code: int, settled: Accumulator, latest: float, is_closed: bool = False
-    ) -> None:
-        """Add rows that have settled elsewhere to a history."""
-        history = self._histories[code]
-        history.pr.absorb(settled)
-        history.latest = max(history.latest, latest)
-        history.is_closed |= is_closed
+    def count(self, slots: Indices, sign: int) -> None:
+        if self._counts:
+            self._counts.count(slots, sign)
 
-    @property
-    def is_learning(self) -> bool:
-        return any(not history.is_closed for history in self._histories.values())
-
-    @property
-    def is_of_average_precision(self) -> bool:
-        return any(threshold is None for _, threshold in self._settings.signals)
-
-    def close_histories(self, fallen: Iterable[int]) -> None:
-        for code in fallen:
-            self._histories[code].is_closed = True
-        for history in self._histories.values():
-            history.is_closed |= history.pr.totals.positive_rows >= _ENOUGH_HISTORY
+    def move_to(self, now: float) -> None:
+        if self._counts:
+            self._counts.move_to(now, self._waiting)
 
     def forget(self, code: int) -> None:
-        self._histories.pop(code, None)
+        if self._counts:
+            self._counts.forget(code)
 
-    def merge(self, other: "Watch", codes: Mapping[int, int]) -> None:
-        for code, history in other._histories.items():
-            self.learn(codes.get(code, ALL), history.pr, history.latest, history.is_closed)
+    # Reviewing and reading.
+
+    def review(self, moment: Moment) -> None:
+        """Raise and end alarms, as a period ends."""
+        if self._counts and self._counts.needs_new_cells:
+            windows = moment.groups.windows_by_code()
+            self._counts.cut_again(self._waiting(), windows, self._settled_start(moment.now))
+        self._judge(moment)
+        if self._counts:
+            self._counts.unreviewed_positives = 0
+        self.awaits_first_review = False
+
+    def shown(self, moment: Moment) -> AlarmLog:
+        """Return the alarms as a reader sees them, who may come between two reviews."""
+        log = self.log.copy()
+        if self._counts and self._counts.has_unreviewed_load:
+            # The next review will find the same, and a reader need not wait for it.
+            preview = self.copy()
+            preview._judge(moment)
+            for subject, alarm in preview.log.standing.items():
+                if subject not in log.standing:
+                    log.begin(alarm)
+        self._judge_stop(log, moment)
+        subjects = [
+            Subject(name, signal, threshold)
+            for name in ["", *moment.groups.names()]
+            for signal, threshold in self._settings.signals
+            if signal != MAX_DROP
+        ]
+        standing = [subject for subject in subjects if subject in log.standing]
+        self._end_recovered(log, moment, standing)
+        # These are the latest dates that the next review can give, so `since` moves only earlier.
+        self._raise_far_under(log, moment, subjects, self._last_settled_start(moment))
+        self._raise_out_of_reach(log, moment, subjects, self.periods.start_of(moment.now))
+        return log
+
+    def _judge(self, moment: Moment) -> None:
+        self._judge_stop(self.log, moment)
+        # The backlog of a stop is late too, and has had its alarm.
+        stops = [alarm.until or 0.0 for alarm in self.log.past if alarm.signal == LABELS_STOPPED]
+        slowness = moment.labelling.slowness(self.periods, max(stops, default=-math.inf))
+        self._judge_slowness(moment, slowness)
+        if self._counts is None:
+            return
+        names = ["", *moment.groups.names()]
+        self._end_unwatched(moment.now, names)
+
+        # Many figures are 0 / 0 for want of rows, and no test passes on NaN.
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            observed = Observations.of(
+                self._counts,
+                [moment.groups.codes(name)[0] for name in names[1:]],
+                self.periods,
+                moment.labelling,
+                moment.now,
+                unlabelled_are_negative=moment.unlabelled_are_negative,
+                labels_may_be_slow=slowness is not None and slowness.z > _MAYBE_SLOW,
+                baseline_prevalence=self._drops.baseline_prevalence(names),
+            )
+            shares = self._shares(len(names))
+            limits = self._settings.limits
+            ranked = None
+            if limits.keys() & {MAX_DROP, MIN_AP}:
+                first_unsettled = self.periods.number_of(math.nextafter(moment.cutoff, math.inf))
+                ranked = self._drops.ranked(self.log, observed, names, shares, first_unsettled)
+                ranked = replace(ranked, periods_are_alike=self.awaits_first_review)
+            if limits.keys() - {MAX_DROP}:
+                evidence = LimitEvidence(
+                    observed, ranked, names, shares, self._settings, self.periods
+                )
+                self._review_limits(moment, evidence)
+            if ranked and MAX_DROP in limits and moment.figures.has_all_labels:
+                ranked.review(self.log, limits[MAX_DROP], self._end_of_period(moment.now))
+
+    def _review_limits(self, moment: Moment, evidence: LimitEvidence) -> None:
+        log, figures, limits = self.log, moment.figures, self._settings.limits
+        shortfalls = evidence.settled_shortfalls(self._settled_start(moment.now), moment.cutoff)
+        in_doubt = [
+            subject
+            for subject in log.standing
+            if subject.signal in limits.keys() - {MAX_DROP}
+            and (shortfalls.get(subject, 0) < _CLEARLY_UNDER or not figures.has_all_labels)
+        ]
+        self._end_recovered(log, moment, in_doubt)
+
+        falls = evidence.falls(set(log.standing))
+        subjects = [
+            subject
+            for subject, fall in falls.items()
+            if not (fall.needs_fair_labels and figures.is_selected)
+        ]
+        for subject, value in zip(subjects, figures.lowest(subjects), strict=True):
+            if value < limits[subject.signal]:
+                since = falls[subject].since
+                if figures.is_far_under(subject):  # A reader may have seen the alarm already.
+                    since = min(since, self._last_settled_start(moment))
+                log.begin(subject.alarm(since, limits[subject.signal], value))
+
+        # Where no stretch dates a fall, it is that of the whole window.
+        period_start = self.periods.start_of(moment.now)
+        self._raise_far_under(log, moment, list(shortfalls), self._settled_start(period_start))
+        recent_start = period_start - self._settings.window
+        self._raise_out_of_reach(log, moment, evidence.out_of_reach(recent_start), recent_start)
+
+    def _raise_far_under(
+        self, log: AlarmLog, moment: Moment, subjects: list[Subject], since: float
+    ) -> None:
+        for subject in subjects:
+            if subject not in log.standing and moment.figures.is_far_under(subject):
+                self._raise(log, moment, subject, since)
+
+    def _raise_out_of_reach(
+        self, log: AlarmLog, moment: Moment, subjects: list[Subject], since: float
+    ) -> None:
+        figures, burst_size = moment.figures, moment.labelling.burst_size
+        for subject in subjects:
+            if subject not in log.standing and figures.is_out_of_reach(subject, burst_size):
+                self._raise(log, moment, subject, since)
+
+    def _raise(self, log: AlarmLog, moment: Moment, subject: Subject, since: float) -> None:
+        """Raise the alarm for a limit, unless the window's figures are all above the limit."""
+        since = max(since, self.periods.start_of(moment.start))
+        limit = self._settings.limits[subject.signal]
+        [value] = moment.figures.lowest([subject])
+        if value < limit:
+            log.begin(subject.alarm(since, limit, value))
+
+    def _last_settled_start(self, moment: Moment) -> float:
+        """Return the start of the latest period that had settled rows when this period began."""
+        start = self.periods.start_of(self.periods.start_of(moment.now) - self._settings.maturity)
+        return max(start, self.periods.start_of(moment.start))
+
+    def _end_recovered(self, log: AlarmLog, moment: Moment, subjects: list[Subject]) -> None:
+        for subject, value in zip(subjects, moment.figures.lowest(subjects), strict=True):
+            has_recovered = value >= self._settings.limits[subject.signal]
+            if has_recovered or self._rests_on_missing_labels(log.standing[subject], moment):
+                log.end(subject, self.periods.start_of(moment.now))
+
+    def _rests_on_missing_labels(self, alarm: Alarm, moment: Moment) -> bool:
+        """Say whether an alarm is for rows that are now known to lack labels."""
+        # A label is known to have no prediction only once it has waited a maturity for one.
+        first_doubt = (
+            self._settled_start(moment.now - self._settings.maturity) - self.periods.length
+        )
+        return not moment.figures.has_all_labels and alarm.since >= first_doubt
+
+    def _judge_stop(self, log: AlarmLog, moment: Moment) -> None:
+        alarm = log.standing.get(_STOPPED)
+        if alarm is None:
+            if moment.stopped_since is not None:
+                log.begin(_STOPPED.alarm(moment.stopped_since))
+            return
+        if moment.stopped_since is not None:
+            return
+        # Labels that are passed in after their predictions may prove to have come all along.
+        step, labelling = self._settings.step, moment.labelling
+        before = labelling.labels_between(alarm.since - step, alarm.since)
+        after = labelling.labels_between(alarm.since, alarm.since + step)
+        if after > before / 2:
+            del log.standing[_STOPPED]
+        else:
+            log.end(_STOPPED, max(self.periods.start_of(moment.now), alarm.since + step))
+
+    def _judge_slowness(self, moment: Moment, slowness: Slowness | None) -> None:
+        if _STOPPED in self.log.standing:
+            return
+        if _SLOW in self.log.standing:
+            if slowness is None or slowness.z < _MAYBE_SLOW:
+                self.log.end(_SLOW, self._end_of_period(moment.now))
+        elif slowness and slowness.z > _SLOW_Z and slowness.share <= _SLOW_SHARE:
+            self.log.begin(_SLOW.alarm(slowness.since, value=slowness.share))
+
+    def _end_unwatched(self, now: float, names: list[str]) -> None:
+        """End the alarms of groups that are forgotten, and of limits that are no longer set."""
+        known_names, signals = set(names), set(self._settings.signals)
+        for subject, alarm in list(self.log.standing.items()):
+            is_watched = (
+                subject.name in known_names
+                and (subject.signal, subject.threshold) in signals
+                and alarm.limit == self._settings.limits[subject.signal]
+            )
+            if alarm.limit is not None and not is_watched:
+                self.log.end(subject, now)
+
+    def _shares(self, count: int) -> list[float]:
+        """Return one signal's share of the false alarms in all rows, and then in each group.
+
+        All rows get half of them, and the groups share the rest.
+        """
+        share = 1 / len(self._settings.signals) / (2 if count > 1 else 1)
+        return [share] + [share / max(count - 1, 1)] * (count - 1)
+
+    def _end_of_period(self, now: float) -> float:
+        return self.periods.start_of(now) + self.periods.length
+
+    def _settled_start(self, now: float) -> float:
+        """Return the start of the settled window's first pane."""
+        settings = self._settings
+        return ((now - settings.maturity) // settings.step + 1) * settings.step - settings.window
+
+    # Merging and saving.
+
+    def merge(self, other: "Watch", codes: Mapping[int, int], groups: Groups, now: float) -> None:
+        """Add another's alarms and evidence, once its rows are in the table and the groups."""
+        self.log.merge(other.log)
+        self._end_unwatched(now, ["", *groups.names()])
+        self._drops.merge(other._drops)
+        if self._counts is None or now == -math.inf:
+            return
+        if not (other._counts and self._counts.take_over(other._counts, codes)):
+            self._counts.rebuild(self._waiting(), groups.windows_by_code())
 
     def copy(self) -> "Watch":
+        """Return a copy to read or store while events go on."""
         twin = copy(self)
-        twin.ledger, twin._histories = self.ledger.copy(), self._histories.copy()
-        for code, own in self._histories.items():
-            twin._histories[code] = own if own.is_closed else replace(own, pr=own.pr.copy())
+        twin.log = self.log.copy()
+        twin._counts = self._counts and self._counts.copy()
+        twin._drops = self._drops.copy()
         return twin
 
-    def alarms(
-        self, now: float, groups: Mapping[str, list[int]], labelling: Labelling
-    ) -> list[Alarm]:
-        """Test each group, given by its name and codes. The name "" has all the codes."""
-        settings, panes, period = self._settings, self.ledger.panes(now), self.ledger.step
-        cells, by_code = self._counted(panes, groups[""])
-        completeness = labelling.completeness(self.ledger.ages(now))
-        places = (labelling.positives.times // period).astype(np.intp) - panes.start
-        (inside,) = np.nonzero((places >= 0) & (places < len(panes)))
-        scores, ahead = labelling.positives.scores, labelling.are_ahead
-        is_mature = (np.array(panes) + 1) * period <= now - settings.maturity
-        signals, negative, alarms = settings.signals, settings.unlabelled == "negative", []
-        # There is a bet for each start that a month has, and at most two tests for each signal.
-        bets = 2 * len(signals) * (len(panes) + _MONTH / period)
-        for name, codes in groups.items():
-            rows, known = sum(
-                (by_code[code] for code in codes), np.zeros((2, len(panes), len(cells.lows)))
-            )
-            baseline = self._baseline(name, codes[0] if name else ALL, cells, panes)
-            counts = np.zeros((len(panes), *self.ledger.shape))
-            for pane, own in self.ledger.counts(codes, panes):
-                counts[pane - panes.start] += own[::-1].cumsum(axis=0)[::-1]
-            mine = inside[labelling.groups[inside] == codes[0]] if name else inside
-            come, coming = mine[~ahead[mine]], mine[ahead[mine]]
-            np.add.at(known, (places[come], cells.of(scores[come])), 1)
-            passed = scores[coming, None] >= np.append(-np.inf, settings.thresholds)
-            for status, sign in ((LabelStatus.POSITIVE, -1), (LabelStatus.PENDING, 1)):
-                np.add.at(counts[..., status], places[coming], sign * passed)
-            how = labelling.share, labelling.burst_size, negative
-            observed = Observations(
-                is_mature, completeness, counts, cells, rows, known, baseline, *how
-            )
-            # All rows get half of the chance of a false alarm, and the groups share the rest.
-            share = 1 if len(groups) == 1 else 1 / 2 / (len(groups) - 1 if name else 1)
-            for signal, threshold in signals:
-                index = int(settings.thresholds.searchsorted(threshold or 0))
-                tests = observed.tests(signal, settings.limits[signal], index, threshold or 0)
-                with np.errstate(all="ignore"):
-                    start = start_of_fall(tests, math.log(bets / (FALSE_ALARMS * share)))
-                if start is not None:
-                    start += int(np.argmax(counts[start:, 0].any(axis=1)))  # Past idle periods.
-                    alarms.append(Alarm(name or None, signal, panes[start] * period, threshold))
-        return alarms
-
-    def _counted(self, panes: range, codes: list[int]) -> tuple[Cells, dict[int, Floats]]:
-        """Return cells at quantiles of all scores, and each group's rows and settled positives."""
-        found = [
-            (code, pane - panes.start, pr.curve().runs)
-            for code in codes * self.is_of_average_precision  # No other test needs the scores.
-            for pane, pr in self.ledger.scores([code], panes)
-        ]
-        rows = Tally.merged([tally for *_, (_, every) in found for tally in every.tallies])
-        above = rows.mass_from_each()[::-1]
-        at = above.searchsorted(_QUANTILES * rows.total).clip(max=len(rows) - 1)
-        cells = Cells(np.unique(rows.scores[::-1][at].astype(float)) if len(rows) else np.empty(0))
-        counted = {code: np.zeros((2, len(panes), len(cells.lows))) for code in codes}
-        for code, pane, (positives, every) in found:
-            counted[code][:, pane] = cells.counted(every), cells.counted(positives)
-        return cells, counted
-
-    def baseline(self, name: str, code: int) -> _History | None:
-        """Return a group's given baseline, or else its first rows, if they are enough."""
-        identity = group_identity(name)
-        given = [pr for key, pr in self.baselines.items() if group_identity(key) == identity]
-        history = _History(given[0]) if given else self._histories.get(code)
-        if history is None or history.pr.totals.positive_rows < FEWEST_POSITIVES:
-            return None
-        return history
-
-    def risk(self, groups: int) -> float:
-        """Return the chance of a false alarm for one test of the settled window."""
-        looks = 1 + _MONTH / self._settings.step
-        return FALSE_ALARMS / (looks * groups * len(self._settings.signals))
-
-    def _baseline(self, name: str, code: int, cells: Cells, panes: range) -> Baseline | None:
-        if (history := self.baseline(name, code)) is None:
-            return None
-        curve = history.pr.curve()
-        low, high = curve.average_precision_interval(_ONE_SIGMA)
-        is_given = history.latest == -math.inf
-        first = 0 if is_given else int(history.latest // self.ledger.step) + 1 - panes.start
-        positives, negatives = map(cells.counted, curve.runs)
-        return Baseline(positives, negatives, curve.average_precision, (high - low) / 2, first)
-
     def node(self) -> Node:
-        node = Node("watch", {}, key="watch")
-        self.ledger.store(node, "ledger")
-        for code, history in self._histories.items():
-            key = [code, history.latest, history.is_closed]
-            node.children.append(replace(to_node(history.pr), key=key))
+        node = Node("watch", {}, {"alarms": self.log.stored()}, key="watch")
+        if self._counts:
+            self._counts.store(node)
+            self._drops.store(node)
         node.children.extend(replace(to_node(pr), key=name) for name, pr in self.baselines.items())
         return node
 
-    def restore(self, node: Node) -> None:
-        self.ledger.restore(node)
+    def restore(self, node: Node, groups: Groups, now: float) -> None:
+        if "alarms" not in node.counters:
+            self._restore_earlier(node, groups, now)
+            return
+        self.log.restore(node.counters)
+        if self._counts:
+            self._counts.restore(node)
+            self._drops.restore(node)
+        for child in node.children:
+            self._restore_baseline(child)
+
+    def _restore_earlier(self, node: Node, groups: Groups, now: float) -> None:
+        """Take the watch of an earlier release, which kept no alarms and counted in another way."""
+        names = {groups.codes(name)[0]: name for name in groups.names()} | {0: ""}
         for child in node.children[1:]:
-            histogram = from_node_as(HistogramPR, child)
             match child.key:
-                case str(name):
-                    self.baselines[name] = _of_all_rows(histogram)
-                case [int(code), int(latest) | float(latest), is_closed]:
-                    self._histories[code] = _History(histogram, float(latest), bool(is_closed))
+                case [int(code), _, _]:
+                    if code in names:
+                        self._drops.keep_first_rows(names[code], from_node_as(HistogramPR, child))
                 case _:
-                    raise ValueError("the key of a baseline or a history is not valid")
+                    self._restore_baseline(child)
+        if self._counts and now > -math.inf:
+            self._counts.move_to(now, self._waiting)
+            self._counts.rebuild(self._waiting(), groups.windows_by_code())
+            self.awaits_first_review = True
+
+    def _restore_baseline(self, node: Node) -> None:
+        if not isinstance(node.key, str):
+            raise ValueError("the key of a baseline is not valid")
+        self.baselines[node.key] = of_all_rows(from_node_as(HistogramPR, node))

@@ -1,1 +1,1 @@
-"""What is inferred from curves: delays of labels, estimates, and sequential tests."""
+"""What is inferred from curves: delays of labels, estimates, and the scatter between periods."""

@@ -153,7 +153,7 @@ class Pace:
             waits = live and shares[0] < 0.5  # Labels that come with their rows are in no load.
             self._bands.append((loads, shares, loads.last_whole(now) if waits else now))
 
-    def at(self, ages: Floats, maturity: float = np.inf) -> Completeness:
+    def at(self, ages: Floats, maturity: Floats | float = np.inf) -> Completeness:
         """Return the completeness of rows of these ages, which take no label after `maturity`."""
         times, shares = self._now - ages, []
         for loads, by_age, whole in self._bands:

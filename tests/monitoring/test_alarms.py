@@ -51,7 +51,10 @@ def test_a_fall_in_one_group_is_raised_before_its_rows_settle_and_clears_on_reco
     starts = [(alarm.since - START) / DAY for alarm in monitor.alarms() if alarm.group]
     assert starts == pytest.approx([30, 30], abs=1)
     assert pickle.loads(pickle.dumps(monitor)).alarms() == monitor.alarms()
-    assert fed(monitor, log, range(38, 56)).alarms() == []
+    # The faulty days are then in neither window, and from day 50 on they are in the settled one.
+    assert "min_recall" not in {signal for _, signal in raised(fed(monitor, log, range(38, 49)))}
+    assert raised(fed(monitor, log, range(49, 56))) == {(None, "min_recall"), ("DE", "min_recall")}
+    assert {(alarm.group, alarm.signal) for alarm in monitor.past_alarms()} >= {("DE", "max_drop")}
 
 
 def test_precision_is_watched_without_a_negative_label():
@@ -108,7 +111,7 @@ def test_workers_that_split_the_ids_merge_to_the_whole():
     settled = log[log.day.between(11, 14) & (log.time <= whole.now - 20 * DAY)]
     assert first.settled().positives == settled.label.sum()
     assert first.settled().negatives == len(settled) - settled.label.sum()
-    assert first.alarms() == whole.alarms() != []
+    assert raised(first) == raised(whole) != set()
     assert (first.recent("DE"), first.waiting) == (whole.recent("DE"), whole.waiting)
     assert first.estimated() == whole.estimated()
     with pytest.raises(InputError, match="same id waits in both"):
@@ -167,6 +170,9 @@ def test_labels_that_stop_are_an_alarm_of_their_own_and_no_fall():
     found = [monitor.alarms() for monitor in followed(log, [24 * day for day in days])]
     assert [len(alarms) for alarms in found] == [0, 1, 1, 0, 0]
     assert (found[1][0].signal, found[1][0].since // DAY) == ("labels_stopped", START / DAY + 30)
+    *_, monitor = followed(log, [24 * 52])
+    [ended] = monitor.past_alarms()
+    assert (ended.since, ended.until) == (found[1][0].since, START + 45 * DAY)
 
 
 def test_bursts_count_as_one_piece_of_evidence():

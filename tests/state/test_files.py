@@ -4,7 +4,7 @@ import pickle
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -169,8 +169,8 @@ def test_a_format_1_monitor_keeps_its_alarms_and_its_estimates():
     # Positives score 0.75 and negatives 0.25, but from row 3,000 on all rows score 0.25.
     monitor = streampr.load(FORMAT_1 / "monitor-watching.state")
     since = 1_700_003_000
-    assert monitor.alarms() == [
-        streampr.Alarm(group, signal, since, threshold)
+    assert [astuple(alarm)[:4] for alarm in monitor.alarms()] == [
+        (group, signal, since, threshold)
         for group in (None, "v1")
         for signal, threshold in (("min_recall", 0.5), ("max_drop", None))
     ]

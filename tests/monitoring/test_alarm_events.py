@@ -1,0 +1,193 @@
+"""Alarms as events, on traffic with good and bad days. Their error rates are in benchmarks/."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score
+
+from streampr import Alarm, ExactPR, Monitor, run_monitor
+from streampr.monitoring.alarms import MOST_PAST_ALARMS, AlarmLog, Subject
+from tests.traffic import DAY, START
+
+TIMES = {"window": "7d", "step": "1d", "maturity": "2d"}
+
+
+def days_of(count, gap=2.5, prevalence=0.1, daily=400, seed=0):
+    """Return rows in order of time. `gap` and `prevalence` are one number, or one for each day."""
+    rng = np.random.default_rng(seed)
+    day = np.arange(count).repeat(daily)
+    label = rng.random(len(day)) < np.broadcast_to(prevalence, count)[day]
+    score = rng.normal(label * np.broadcast_to(gap, count)[day])
+    time = START + DAY * np.sort(day + rng.random(len(day)))
+    return pd.DataFrame({"label": 1 * label, "score": score, "time": time, "day": day})
+
+
+def between(count, first, end, inside, outside):
+    """Return one value for some of so many days, and another for the rest."""
+    return np.where((np.arange(count) >= first) & (np.arange(count) < end), inside, outside)
+
+
+def each_day(monitor, log):
+    """Feed a day at a time, and yield its number. With `label_time`, only positives get labels."""
+    for day, rows in log.groupby("day"):
+        monitor.predict(rows.index, rows.score, rows.time, units=rows.get("unit"))
+        if "label_time" in log:
+            due = log[(log.label == 1) & ((log.label_time - START) // DAY == day)]
+            monitor.label(due.index, 1, due.label_time)
+        else:
+            monitor.label(rows.index, rows.label)
+        yield day
+
+
+def after(log, **settings):
+    monitor = Monitor(**TIMES | settings)
+    list(each_day(monitor, log))
+    return monitor
+
+
+def ever_raised(monitor):
+    return {alarm.signal for alarm in monitor.alarms() + monitor.past_alarms()}
+
+
+def good_and_bad_days(count):
+    rng = np.random.default_rng(2)
+    return {"gap": rng.normal(2, 0.4, count), "prevalence": rng.uniform(0.03, 0.3, count)}
+
+
+@pytest.mark.parametrize("has_baseline", [False, True])
+def test_good_and_bad_days_are_no_drop(has_baseline):
+    log = days_of(70, **good_and_bad_days(70), daily=2000)
+    baseline = ExactPR()
+    baseline.update(log.label, log.score)
+    assert not ever_raised(after(log, max_drop=0.02, baseline=baseline if has_baseline else None))
+
+
+@pytest.mark.parametrize("day_is_unit", [False, True])
+def test_noise_is_a_drop_among_good_and_bad_days(day_is_unit):
+    weather = good_and_bad_days(44)
+    log = days_of(44, weather["gap"] * between(44, 40, 44, 0, 1), weather["prevalence"])
+    [alarm] = after(log.assign(unit=log.day) if day_is_unit else log, max_drop=0.05).alarms()
+    assert (alarm.signal, alarm.since, alarm.limit) == ("max_drop", START + 40 * DAY, 0.05)
+
+
+def test_fewer_positives_are_no_drop_but_can_miss_a_limit():
+    log = days_of(40, gap=1.5, prevalence=between(40, 25, 40, 0.04, 0.2), daily=2000)
+    assert ever_raised(after(log, max_drop=0.02, min_ap=0.5)) == {"min_ap"}
+
+
+def test_scores_that_all_sink_together_are_no_drop():
+    log = days_of(40)
+    sunk = log.assign(score=log.score.mask(log.day >= 25, log.score / 100 - 50))
+    assert not ever_raised(after(sunk, max_drop=0.02))
+
+
+def test_the_value_of_a_drop_is_the_fall_in_average_precision():
+    log = days_of(23, gap=between(23, 20, 23, 1.5, 2.5), daily=10_000)
+    sound, faulty = (
+        average_precision_score(rows.label, rows.score) for _, rows in log.groupby(log.day >= 20)
+    )
+    [alarm] = after(log, max_drop=0.05).alarms()
+    assert alarm.value == pytest.approx(sound - faulty, abs=0.03)
+    assert not ever_raised(after(log, max_drop=sound - faulty + 0.05))
+
+
+def test_a_drop_stands_for_as_long_as_its_fault_even_past_the_end_of_the_history():
+    log = days_of(450, gap=between(450, 20, 440, 1.2, 2.5), prevalence=0.2, daily=150)
+    monitor = after(log, max_drop=0.05)
+    [ended] = monitor.past_alarms()
+    assert (monitor.alarms(), ended.since) == ([], START + 20 * DAY)
+    assert START + 440 * DAY < ended.until < START + 448 * DAY
+
+
+def test_an_alarm_for_a_limit_agrees_with_the_window():
+    monitor = Monitor(**TIMES, min_ap=0.7)
+    cases = set()
+    for _ in each_day(monitor, days_of(34, gap=between(34, 8, 18, 1.3, 2.8))):
+        settled, estimated = monitor.settled(), monitor.estimated()
+        low, high = settled.average_precision_interval()
+        views = [
+            view for view in (settled, estimated.from_scores, estimated.from_early_labels) if view
+        ]
+        if all(view.average_precision > 0.7 for view in views):
+            cases.add(("above", bool(monitor.alarms())))
+        if settled.average_precision < 0.7 - (high - low):
+            cases.add(("far under", bool(monitor.alarms())))
+    assert cases == {("above", False), ("far under", True)}
+    [ended] = monitor.past_alarms()
+    assert (ended.since, ended.limit, ended.value < 0.7) == (START + 8 * DAY, 0.7, True)
+    assert monitor.snapshot().to_dict()["past_alarms"][0]["until"] == ended.until
+
+
+def test_slow_labels_have_their_own_signal_and_do_not_blame_the_model():
+    log = days_of(44, prevalence=0.05, daily=2000)
+    delays = np.random.default_rng(2).exponential(np.where(log.day < 30, 2, 5))
+    log["label_time"] = log.time + DAY * np.minimum(delays, 14)
+    limit = average_precision_score(log.label, log.score) - 0.05
+    monitor = after(log, maturity="15d", unlabelled="negative", min_ap=limit, max_drop=0.05)
+    assert ever_raised(monitor) == {"labels_slow"}
+    assert monitor.alarms()[0].since == pytest.approx(START + 30 * DAY, abs=2 * DAY)
+
+
+def test_fewer_positives_are_not_taken_for_slow_labels():
+    log = days_of(40, prevalence=between(40, 28, 40, 0.02, 0.08), daily=2000)
+    log["label_time"] = log.time + DAY * np.minimum(
+        np.random.default_rng(2).exponential(2, len(log)), 14
+    )
+    assert not ever_raised(after(log, maturity="15d", unlabelled="negative"))
+
+
+TWO_FAULTS = days_of(48, gap=between(48, 14, 20, 0.5, between(48, 42, 48, 0.5, 2.5)), daily=200)
+TWO_FAULTS["model"] = TWO_FAULTS.index % 2
+WATCHED = TIMES | {"thresholds": [1.2], "min_ap": 0.6, "min_recall": 0.7, "max_drop": 0.05}
+
+
+def as_lines(log):
+    events = log.drop(columns="day").reset_index(names="id").to_dict("records")
+    return "".join(json.dumps(event) + "\n" for event in events)
+
+
+def test_batches_reads_and_restarts_change_no_alarm(folder):
+    (folder / "all.jsonl").write_text(as_lines(TWO_FAULTS))
+    whole = run_monitor(Monitor(**WATCHED), "all.jsonl", by="model")
+    assert {alarm.signal for alarm in whole.past_alarms} == {"min_ap", "min_recall", "max_drop"}
+    assert whole.alarms
+
+    for first in range(0, len(TWO_FAULTS), 1370):
+        with (folder / "parts.jsonl").open("a") as file:
+            file.write(as_lines(TWO_FAULTS[first : first + 1370]))
+        resumed = run_monitor(Monitor(**WATCHED), "parts.jsonl", by="model", state="state")
+    assert (resumed.alarms, resumed.past_alarms) == (whole.alarms, whole.past_alarms)
+
+
+def test_a_batch_without_order_is_reviewed_as_its_days_would_be():
+    # With the labels first, it makes no difference how many predictions come before them.
+    monitors = [Monitor(**WATCHED | {"maturity": "60d"}) for _ in range(2)]
+    for monitor, size in zip(monitors, (200, len(TWO_FAULTS)), strict=True):
+        monitor.advance(START)
+        monitor.label(TWO_FAULTS.index, TWO_FAULTS.label)
+        for first in range(0, len(TWO_FAULTS), size):
+            rows = TWO_FAULTS[first : first + size].sample(frac=1, random_state=0)
+            monitor.predict(rows.index, rows.score, rows.time)
+    by_day, at_once = monitors
+    assert by_day.past_alarms() == at_once.past_alarms() != []
+    assert by_day.alarms() == pickle.loads(pickle.dumps(at_once)).alarms()
+
+
+def test_a_merge_keeps_the_alarms_and_ends_those_whose_limits_are_not_set():
+    saved = after(TWO_FAULTS, **WATCHED)
+    resumed = Monitor(**TIMES, max_drop=0.05)
+    resumed.merge(saved)
+    kept = [alarm for alarm in saved.alarms() if alarm.signal == "max_drop"]
+    assert resumed.alarms() == kept != []
+    assert len(resumed.past_alarms()) == len(saved.past_alarms()) + len(saved.alarms()) - 1
+
+
+def test_only_the_latest_alarms_that_have_ended_are_kept():
+    log = AlarmLog()
+    for second in range(MOST_PAST_ALARMS + 5):
+        log.begin(Alarm(None, "min_ap", second))
+        log.end(Subject("", "min_ap"), second + 1)
+    assert [alarm.since for alarm in log.past] == list(range(5, MOST_PAST_ALARMS + 5))
