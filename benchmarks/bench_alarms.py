@@ -89,7 +89,8 @@ def unchanged_flights(trials):
     }
     for case, settings in cases.items():
         months = 0
-        for log in list(real_logs().values())[:trials]:
+        count = trials if settings["step"] == "1d" else 1  # Short periods take long to replay.
+        for log in list(real_logs().values())[:count]:
             baseline = None
             if "baseline" in case:
                 baseline = streampr.ExactPR()
@@ -189,7 +190,7 @@ def limits_of(log, threshold):
 def unchanged_weather(trials):
     print("\nMonths with an alarm on generated traffic (targets: at most 5%)")
     for weather, settings in product(WEATHERS, (AT_ONCE, LATE)):
-        at_limits = limits_of(in_weather(10**6, 4000, weather), 0.5)
+        at_limits = limits_of(in_weather(10**6, 3000, weather), 0.5)
         cells = []
         for limits in ({"max_drop": 0.05}, at_limits):
             months = 0

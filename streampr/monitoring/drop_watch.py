@@ -11,19 +11,25 @@ import numpy as np
 from streampr.accumulators.base import Accumulator
 from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Bools, Floats
+from streampr.inputs.times import DAY
 from streampr.monitoring.alarms import MAX_DROP, Alarm, AlarmLog, Subject
 from streampr.monitoring.drops import DropTest, suspects
 from streampr.monitoring.events import group_identity
 from streampr.monitoring.observations import Observations
 from streampr.monitoring.periods import Periods
 from streampr.monitoring.rankings import (
-    LONGEST_STRETCH,
     PLACEMENTS,
     RankingHistory,
     ranking_of_curve,
     rankings_of_periods,
 )
 from streampr.state.node import Node, require
+
+_DROP_SPAN = 32 * DAY
+"""Where days differ much, a drop takes weeks to show. It may reach so far into the settled rows."""
+_FEWEST_IN_DROP = 32
+_MOST_IN_DROP = 200
+"""It is held between these numbers of periods. Half of a full history is then always left."""
 
 
 class _Baseline(NamedTuple):
@@ -113,6 +119,7 @@ class DropWatch:
 
     def __init__(self, periods: Periods, baselines: dict[str, Accumulator]) -> None:
         self._periods = periods
+        self._longest = max(_FEWEST_IN_DROP, min(round(_DROP_SPAN / periods.length), _MOST_IN_DROP))
         self._history = RankingHistory()
         self._baselines = baselines
         self._first_rows: dict[str, _Baseline] = {}
@@ -145,7 +152,9 @@ class DropWatch:
         history.add(rankings[:, is_settled], numbers[is_settled])
         history.next_period = max(history.next_period, first_unsettled)
         all_alarms = [*log.past, *log.standing.values()]
-        history.trim(_had_alarm(all_alarms, names, history.periods * self._periods.length))
+        history.trim(
+            _had_alarm(all_alarms, names, history.periods * self._periods.length), self._longest
+        )
 
         young_numbers = np.tile(numbers[~is_settled].astype(float), (len(names), 1))
         starts = np.concatenate([history.periods, young_numbers], axis=1) * self._periods.length
@@ -159,7 +168,7 @@ class DropWatch:
             prevalence=observed.prevalence,
             burst_size=observed.burst_size,
             chances=np.array(list(map(self._periods.chance_per_review, shares))),
-            longest=young_numbers.shape[1] + LONGEST_STRETCH,
+            longest=young_numbers.shape[1] + self._longest,
         )
 
     def _baselines_of(self, names: list[str]) -> list[_Baseline]:

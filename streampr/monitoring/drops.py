@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.inputs.arrays import Bools, Floats
+from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.monitoring.rankings import average_precision, separations
 from streampr.stats.scatter import Series
 
@@ -31,6 +31,9 @@ _PRIOR_SCATTER = 1.0
 """The odds that a positive outranks a negative then differ between periods by a factor of e."""
 _LENGTHS = 6
 """Stretches of similar lengths have most rows in common, and up to 32 they count as six tests."""
+_EVERY_START = 40
+_STRIDE = 6
+"""Of the starts before the latest 40, every sixth is tested. Long stretches differ little."""
 _MARGIN = 0.5
 """The first, rough test lets a group through that is so many standard errors short."""
 _LEAST_SPREAD = 0.1
@@ -42,8 +45,11 @@ _SHORTFALL_LEFT = 1 / 3
 limit. Chance alone seldom undoes so much of a fall."""
 _AS_USUAL = 1.0
 """An alarm was false if all the periods since its start are within so many standard errors."""
+_WITHIN_LIMIT = 2.0
+"""An alarm overstated its drop if all the periods since are so many standard errors within the
+limit."""
 _AS_THE_BASELINE = 2.0
-"""The same for a baseline, which periods may miss for good, as they are ranked one by one."""
+"""Periods are ranked one by one, and may be so many standard errors under a baseline for good."""
 
 
 class Drop(NamedTuple):
@@ -138,12 +144,13 @@ class DropTest:
 
         With a `margin`, they must show that it takes more than that from AP.
         """
-        is_usable, longest = self._is_usable, self._longest
+        is_usable = self._is_usable
         entries = np.arange(len(is_usable))
         own_drops: list[tuple[float, Drop]] = []
         baseline_drops: list[tuple[float, Drop]] = []
+        log_sum = -math.inf
         is_under_baseline = False
-        for first in entries[-longest:][is_usable[-longest:]].tolist():
+        for first, count in _thinned(entries[-self._longest :][is_usable[-self._longest :]]):
             comparison = _Comparison(self, is_usable & (entries < first), is_usable)
             is_latest = is_usable & (entries >= first)
             latest = comparison.level(is_latest)
@@ -153,7 +160,9 @@ class DropTest:
                 drop = Drop(first, comparison.drop_in_average_precision(latest))
                 if drop.size > self._limit:
                     least = usual.lowered(margin, latest)
-                    own_drops.append((comparison.log_ratio(least, latest, is_latest), drop))
+                    log_ratio = comparison.log_ratio(least, latest, is_latest)
+                    own_drops.append((log_ratio, drop))
+                    log_sum = np.logaddexp(log_sum, log_ratio + math.log(count))
             if baseline := comparison.baseline:
                 drop = Drop(first, baseline.average_precision - latest.average_precision)
                 if drop.size > self._limit:
@@ -161,8 +170,7 @@ class DropTest:
                     least = baseline.lowered(margin, latest)
                     is_under_baseline = is_under_baseline or comparison.is_under(least, latest)
 
-        log_ratios = [log_ratio for log_ratio, _ in own_drops]
-        if np.logaddexp.reduce(log_ratios) > -math.log(self._chance):
+        if log_sum > -math.log(self._chance):
             return max(own_drops)[1]
         return max(baseline_drops)[1] if is_under_baseline else None
 
@@ -172,10 +180,11 @@ class DropTest:
         is_since = is_since & (self._positives > 0)
         if not is_since.any() or not (comparison.usual or comparison.baseline):
             return False
-        if comparison.is_as_usual(comparison.level(is_since)):
+        whole = comparison.level(is_since)
+        if comparison.is_as_usual(whole) or comparison.is_clearly_within_limit(whole):
             return True
         entries = np.arange(len(is_since))
-        for first in entries[is_since][1:][-self._longest :].tolist():
+        for first, _ in _thinned(entries[is_since][1:][-self._longest :]):
             latest = comparison.level(is_since & (entries >= first))
             if comparison.has_enough(latest) and comparison.is_within_limit(latest):
                 faulty = comparison.level(is_since & (entries < first))
@@ -272,12 +281,21 @@ class _Comparison:
         drop = self.baseline.average_precision - level.average_precision
         return drop <= self._test._limit or self._z_under_baseline(level) < _AS_THE_BASELINE
 
+    def is_clearly_within_limit(self, level: _Level) -> bool:
+        """Say whether a level is shown to have dropped by less than the limit."""
+        usual = self.usual
+        if usual is None or not self.is_within_limit(level) or usual.separation <= level.separation:
+            return False
+        own_drop = usual.average_precision - level.average_precision
+        slope = max(own_drop, 0) / (usual.separation - level.separation)
+        margin = self._test._limit - self.drop_in_average_precision(level)
+        return margin > _WITHIN_LIMIT * slope * self._error_of(level)
+
     def shows_recovery(self, faulty: _Level, latest: _Level) -> bool:
         """Say whether the latest periods are clearly above the faulty ones, and near the usual."""
         usual = self.usual or self.baseline
         assert usual is not None
-        run_effect = self._usual_series.run_effect(latest.periods, self._scatter)
-        error = math.sqrt(run_effect * self._variance_of(latest))
+        error = self._error_of(latest)
         if latest.separation - faulty.separation < _RECOVERED * error:
             return False
         depth = max(usual.separation, latest.separation) - faulty.separation
@@ -285,6 +303,10 @@ class _Comparison:
         size = self.drop_in_average_precision(faulty)
         at_limit = depth * self._test._limit / size if size > 0 else math.inf
         return shortfall <= max(_SHORTFALL_LEFT * depth, at_limit - error)
+
+    def _error_of(self, level: _Level) -> float:
+        run_effect = self._usual_series.run_effect(level.periods, self._scatter)
+        return math.sqrt(run_effect * self._variance_of(level))
 
     def _variance_of(self, level: _Level) -> float:
         return level.variance + self._scatter / level.periods
@@ -323,6 +345,15 @@ class _Comparison:
         shares = ranking / ranking.sum()
         deviations = self._test._scores - shares @ self._test._scores
         return float(np.fmax(shares @ deviations**2, _LEAST_SPREAD))
+
+
+def _thinned(starts: Indices) -> list[tuple[int, int]]:
+    """Return some of the ascending starts of stretches, each with the number that it stands for."""
+    latest = starts[-_EVERY_START:]
+    earlier = starts[:-_EVERY_START][::-_STRIDE]
+    return [(start, 1) for start in latest.tolist()] + [
+        (start, _STRIDE) for start in earlier.tolist()
+    ]
 
 
 def _z_between(higher: _Level, lower: _Level, scatter: float) -> float:

@@ -21,8 +21,6 @@ _FEWEST_NEGATIVES = 30
 """A period with fewer borrows the rest from the other periods of its group."""
 _MOST_KEPT = 400
 """With days for periods, a history has every season."""
-LONGEST_STRETCH = 32
-"""Of the settled periods, so many can be part of a stretch that is tested."""
 
 
 def ranking_of_curve(curve: Curve) -> Floats:
@@ -130,16 +128,17 @@ class RankingHistory:
         self.rankings = np.concatenate([self.rankings, rankings[:, has_positives]], axis=1)
         self.periods = np.concatenate([self.periods, periods], axis=1)
 
-    def trim(self, is_faulty: Bools) -> None:
+    def trim(self, is_faulty: Bools, latest: int) -> None:
         """Bound the history. Empty entries go first, then old faulty ones, then the oldest.
 
-        So a fault that lasts never takes the place of the usual ranking.
+        So a fault that lasts never takes the place of the usual ranking. The `latest` entries
+        stay though they are faulty, as a recovery is set against them.
         """
         surplus = self.periods.shape[1] - _MOST_KEPT
         if surplus <= 0:
             return
         worth = np.ones(is_faulty.shape, np.int8)
-        worth[:, :-LONGEST_STRETCH] -= is_faulty[:, :-LONGEST_STRETCH]
+        worth[:, :-latest] -= is_faulty[:, :-latest]
         worth[~self.rankings.any(axis=2)] = -1
         entries = np.sort(worth.argsort(axis=1, kind="stable")[:, surplus:])
         groups = np.arange(len(self.names))[:, None]

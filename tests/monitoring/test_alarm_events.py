@@ -102,6 +102,18 @@ def test_a_drop_stands_for_as_long_as_its_fault_even_past_the_end_of_the_history
     assert START + 440 * DAY < ended.until < START + 448 * DAY
 
 
+def test_a_baseline_of_the_lower_level_ends_a_drop():
+    log = days_of(42, gap=between(42, 20, 42, 1.5, 2.5), daily=2000)
+    faulty = after(log[log.day < 40], max_drop=0.05)
+    baseline = ExactPR()
+    baseline.update(log.label[log.day >= 20], log.score[log.day >= 20])
+    resumed = Monitor(**TIMES, max_drop=0.05, baseline=baseline)
+    resumed.merge(faulty)
+    assert resumed.alarms() == faulty.alarms() != []
+    list(each_day(resumed, log[log.day >= 40]))
+    assert resumed.alarms() == []
+
+
 def test_an_alarm_for_a_limit_agrees_with_the_window():
     monitor = Monitor(**TIMES, min_ap=0.7)
     cases = set()
@@ -119,6 +131,15 @@ def test_an_alarm_for_a_limit_agrees_with_the_window():
     [ended] = monitor.past_alarms()
     assert (ended.since, ended.limit, ended.value < 0.7) == (START + 8 * DAY, 0.7, True)
     assert monitor.snapshot().to_dict()["past_alarms"][0]["until"] == ended.until
+
+
+def test_negative_labels_raise_a_precision_alarm_before_any_review():
+    monitor = Monitor(**TIMES, thresholds=[0.5], min_precision=0.9)
+    monitor.predict(np.arange(400), np.ones(400), START)
+    monitor.label(np.arange(100), 0)
+    assert monitor.alarms() == [Alarm(None, "min_precision", START, 0.5, limit=0.9, value=0.75)]
+    monitor.advance(START + DAY)
+    assert [(alarm.since, alarm.value) for alarm in monitor.alarms()] == [(START, 0.75)]
 
 
 def test_slow_labels_have_their_own_signal_and_do_not_blame_the_model():
