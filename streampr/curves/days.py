@@ -145,11 +145,9 @@ class DayTable(BucketTable):
         ends = np.full_like(firsts, len(self.lows))
         if upper is not None:
             ends = self._bins_around(upper, curves)
-        distinct, places = np.unique(firsts * (len(self.lows) + 1) + ends, return_inverse=True)
-        firsts, ends = np.divmod(distinct, len(self.lows) + 1)
+        (owners, firsts, ends), places = self._distinct(curves, firsts, ends)
         left_out = LeftOut.of(self, np.append(firsts, ends))
         low, high = left_out.places[firsts], left_out.places[ends]
-        owners = self._curves_of(firsts)
 
         def hits_and_misses(tp: Floats, fp: Floats) -> tuple[Floats, Floats]:
             hits = (tp[..., low] - tp[..., high]) / weights.positive[owners]
@@ -160,8 +158,7 @@ class DayTable(BucketTable):
 
     def of_recall(self, thresholds: Floats, curves: Indices, weights: RowWeights) -> Floats:
         """Return the ratio for the recall at each threshold, which comes with its curve."""
-        firsts, places = np.unique(self._bins_around(thresholds, curves), return_inverse=True)
-        owners = self._curves_of(firsts)
+        (owners, firsts), places = self._distinct(curves, self._bins_around(thresholds, curves))
         left_out = LeftOut.of(self, firsts)
         low, lowest = left_out.places[firsts], left_out.places[self.bins.starts[owners]]
 
@@ -188,6 +185,9 @@ class DayTable(BucketTable):
         """A threshold inside a bin takes the larger of the effects at the bin's two edges."""
         return np.where(self.has_days[curves], around.reshape(2, -1).max(axis=0), 1.0)
 
-    def _curves_of(self, bins: Indices) -> Indices:
-        """What stands for no bin flags nothing, and so may have any curve."""
-        return np.append(self.bins.owners, 0)[bins]
+    def _distinct(self, curves: Indices, *bins: Indices) -> tuple[tuple[Indices, ...], Indices]:
+        """Return each distinct curve with its bins, and where each threshold's are among those."""
+        shape = [len(self.bins)] + [len(self.lows) + 1] * len(bins)
+        codes = np.ravel_multi_index((np.tile(curves, 2), *bins), shape)
+        distinct, places = np.unique(codes, return_inverse=True)
+        return np.unravel_index(distinct, shape), places

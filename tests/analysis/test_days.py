@@ -203,13 +203,15 @@ def test_the_interval_is_the_same_however_the_rows_came(folder, dtype):
 
 def test_a_group_has_the_interval_of_its_rows_alone(folder):
     log = STORMY[(STORMY.shop != 1) | (STORMY.day < 3)]
-    result = evaluate(log, by="shop", thresholds=0.3, save="state", **TIMED)
-    saved = evaluate("state", thresholds=0.3)
+    result = evaluate(log, by="shop", thresholds=[0.3, 2], save="state", **TIMED)
+    saved = evaluate("state", thresholds=[0.3, 2])
     for shop in (0, 1, 2, 39):
-        alone = evaluate(log[log.shop == shop], thresholds=0.3, **TIMED)
+        alone = evaluate(log[log.shop == shop], thresholds=[0.3, 2], **TIMED)
         for group in (result.groups[shop], saved.groups[shop]):
             assert group.allows_for_days is (shop != 1)
             assert intervals(group) == pytest.approx(intervals(alone))
+            flagging_none = alone.points[1].recall_interval
+            assert group.points[1].recall_interval == pytest.approx(flagging_none)
             assert group.curve.average_precision_interval() == pytest.approx(intervals(alone)[:2])
 
 
