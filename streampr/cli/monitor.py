@@ -57,7 +57,7 @@ _OF_THE_MONITOR = [
     _alarm("--min-recall", "X", "When recall at a threshold is lower.", type=float),
     _alarm("--min-ap", "X", "When AP is lower.", type=float),
     _alarm("--max-drop", "X", "When AP has dropped by more.", type=float),
-    _alarm("--baseline", "STATE", "From this, and not from the first settled rows."),
+    _alarm("--baseline", "STATE", "From this, as well as from the monitor's earlier rows."),
 ]
 
 

@@ -17,7 +17,7 @@ except ModuleNotFoundError as error:
 
 from streampr.curves.intervals import z_score
 from streampr.inputs.errors import printable
-from streampr.monitoring.alarms import LABELS_STOPPED
+from streampr.monitoring.alarms import LABELS_SLOW, LABELS_STOPPED
 from streampr.monitoring.daemon.latest import Latest
 from streampr.monitoring.events import name_parts
 from streampr.monitoring.monitor import Monitor
@@ -59,7 +59,7 @@ _OF_POINTS = {
 _LEFT_OUT = {"estimated": {"positives", "tp", "fp", "fn", "tn"}}
 _LINES = {"lines": "Lines read.", "bad_lines": "Lines left out."}
 _TAKEN = frozenset(["group", "threshold", "source", "signal", "job", "instance", "le", "quantile"])
-_OF_LABELS = LABELS_STOPPED, "labels_slow"
+_OF_LABELS = LABELS_STOPPED, LABELS_SLOW
 """The signals that need no limit."""
 _Labels = dict[str, str]
 
