@@ -71,7 +71,10 @@ def intervals_of(rows, threshold, least_precision, time):
     [band] = (band for band in result.calibration.bands if band.lowest_score == 0.1)
     compare = partial(streampr.compare, rows, scores=MODELS, time=time)
     [within_budget] = compare(max_flagged=int(BUDGET * len(rows))).comparisons
-    [at_precision] = compare(min_precision=least_precision).comparisons
+    try:
+        at_precision = compare(min_precision=least_precision).comparisons[0].gain_interval
+    except streampr.InputError:  # Neither model reaches it on these days, which counts as a miss.
+        at_precision = np.nan, np.nan
     return [
         result.average_precision_interval,
         result.points[0].precision_interval,
@@ -79,7 +82,7 @@ def intervals_of(rows, threshold, least_precision, time):
         band.precision_interval,
         within_budget.difference_interval,
         np.divide(within_budget.gain_interval, len(rows)),
-        np.divide(at_precision.gain_interval, len(rows)),
+        np.divide(at_precision, len(rows)),
     ]
 
 
@@ -103,7 +106,7 @@ def coverage(name, log, days, trials):
             np.mean((ends[:, place, 0] <= truth) & (truth <= ends[:, place, 1]))
             for ends in (by_days, by_rows)
         ]
-        wider = np.median(np.ptp(by_days[:, place], axis=1) / np.ptp(by_rows[:, place], axis=1))
+        wider = np.nanmedian(np.ptp(by_days[:, place], axis=1) / np.ptp(by_rows[:, place], axis=1))
         print(f"  {figure:24} {held[0]:5.0%} {held[1]:5.0%} {wider:6.2f}x")
     passed = np.mean(by_days[:, 0, 0] >= truths["AP"] + 0.005)
     print(f"  A limit just above the true AP is passed in {passed:.1%} of the trials.")
