@@ -122,6 +122,10 @@ class BucketTable:
         return sums.reshape(-1, self.WIDTH)
 
     @cached_property
+    def _positives_by_bucket(self) -> Floats:
+        return self._by_bucket(np.where(self._classes == 0, self.mass, 0.0))
+
+    @cached_property
     def bins_and_columns(self) -> tuple[Indices, Indices]:
         """The bin of each cell, and its place in that bin, which is `class * WIDTH + bucket`."""
         bins = self.cells // (2 * self.WIDTH)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.runs import Runs
-from streampr.inputs.arrays import Array, Bools, Floats
+from streampr.inputs.arrays import TINY, Array, Bools, Floats
 
-_TINY = 1e-300
 """Where nothing is flagged, dividing by this gives a precision of 0."""
 
 
@@ -48,7 +47,7 @@ class Cells(NamedTuple):
         """
         total = positives.sum(axis=-1, keepdims=True)
         tp = _ranks(positives)
-        flagged = np.maximum(tp + _ranks(negatives), _TINY)
+        flagged = np.maximum(tp + _ranks(negatives), TINY)
         precision = tp / flagged
         value = (positives * precision).sum(axis=-1) / total[..., 0]
 

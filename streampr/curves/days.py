@@ -72,7 +72,7 @@ class DayTable(BucketTable):
         Each curve has a row, with NaN for a day that it lacks. A day that has more of the positives
         leaves fewer to go by, and so moves the figure more than its influence says.
         """
-        positives = self._by_bucket(np.where(self._classes == 0, self.mass, 0.0))
+        positives = self._positives_by_bucket
         shares = positives / np.maximum(positives.sum(axis=1, keepdims=True), TINY)
         changes = -influence / (1 - np.minimum(shares, _MOST_ON_ONE_DAY))
         return np.where(self._by_bucket(self.mass) > 0, changes, np.nan)

@@ -134,7 +134,7 @@ class UnitTable(BucketTable):
         is_asked[bins] = True
         reached = is_asked.cumsum() - 1
         reached[reached < self.bins.repeat(stretches.starts)] = len(bins)
-        bin_of_cell, class_and_bucket = np.divmod(self.cells, 2 * BUCKETS)
+        bin_of_cell, class_and_bucket = self.bins_and_columns
         size = len(bins) + 1
         mass = weighted_counts(
             class_and_bucket * size + reached[bin_of_cell], self.mass, 2 * BUCKETS * size
@@ -142,10 +142,6 @@ class UnitTable(BucketTable):
         all_stretches = Segments.of_sizes(np.tile(np.append(stretches.sizes, 1), 2 * BUCKETS))
         flagged = all_stretches.suffix_sums(mass).reshape(2, BUCKETS, size)[:, :, :-1]
         return flagged[0].T, flagged[1].T
-
-    @cached_property
-    def _positives_by_bucket(self) -> Floats:
-        return self._by_bucket(np.where(self._classes == 0, self.mass, 0.0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -158,13 +158,14 @@ class DropWatch:
 
         young_numbers = np.tile(numbers[~is_settled].astype(float), (len(names), 1))
         starts = np.concatenate([history.periods, young_numbers], axis=1) * self._periods.length
+        baselines = self._baselines_of(names)
         return RankedGroups(
             names=names,
             rankings=np.concatenate([history.rankings, rankings[:, ~is_settled]], axis=1),
             starts=starts,
             had_alarm=_had_alarm(log.past, names, starts),
-            baseline_values=[baseline.average_precision for baseline in self._baselines_of(names)],
-            baselines=np.array([baseline.ranking for baseline in self._baselines_of(names)]),
+            baseline_values=[baseline.average_precision for baseline in baselines],
+            baselines=np.array([baseline.ranking for baseline in baselines]),
             prevalence=observed.prevalence,
             burst_size=observed.burst_size,
             chances=np.array(list(map(self._periods.chance_per_review, shares))),

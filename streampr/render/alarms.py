@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from streampr.monitoring.alarms import LABELS_STOPPED, Alarm
+from streampr.monitoring.alarms import LABELS_STOPPED, MAX_DROP, MIN_AP, Alarm
 from streampr.options import flag_of
 from streampr.render.figures import ratio
 
-_FIGURES = {"min_ap": "AP", "min_precision": "Precision", "min_recall": "Recall"}
+_FIGURES = {MIN_AP: "AP", "min_precision": "Precision", "min_recall": "Recall"}
 
 
 def sentence(alarm: Alarm) -> str:
@@ -33,7 +33,7 @@ def sentence(alarm: Alarm) -> str:
 
 def is_about_the_model(alarm: Alarm) -> bool:
     """Say whether an alarm is about a limit, and not about the labels."""
-    return alarm.signal == "max_drop" or alarm.signal in _FIGURES
+    return alarm.signal == MAX_DROP or alarm.signal in _FIGURES
 
 
 def moment(seconds: float) -> str:
@@ -44,7 +44,7 @@ def _finding(alarm: Alarm) -> str:
     if alarm.limit is None or alarm.value is None:
         return ""
     against = f"when the alarm was raised, against a limit of {alarm.limit!r}."
-    if alarm.signal == "max_drop":
+    if alarm.signal == MAX_DROP:
         return f"AP was {ratio(alarm.value)} lower than usual {against}"
     at = "" if alarm.threshold is None else f" at score >= {alarm.threshold!r}"
     return f"{_FIGURES[alarm.signal]}{at} was {ratio(alarm.value)} {against}"

@@ -127,7 +127,7 @@ class _Residuals(NamedTuple):
         used_bins, bins_of_curves = days.bins.take(curves)
         places = np.full(len(days.lows), -1)
         places[used_bins] = np.arange(len(used_bins))
-        bins, class_and_bucket = np.divmod(days.cells, 2 * DAY_BUCKETS)
+        bins, class_and_bucket = days.bins_and_columns
         is_used = places[bins] >= 0
         bins = places[bins[is_used]]
         mass = days.mass[is_used]
