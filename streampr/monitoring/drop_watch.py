@@ -43,7 +43,7 @@ class _Baseline(NamedTuple):
             return _NO_BASELINE
         # Weights say nothing of how much a baseline tells, so its positives count as rows.
         ranking = ranking_of_curve(curve)
-        rows = curve.labelled_positives / curve.row_weights[0]
+        rows = curve.labelled_positives
         return _Baseline(ranking * rows / ranking.sum(), curve.prevalence, curve.average_precision)
 
 

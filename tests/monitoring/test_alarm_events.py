@@ -114,6 +114,15 @@ def test_a_baseline_of_the_lower_level_ends_a_drop():
     assert resumed.alarms() == []
 
 
+@pytest.mark.parametrize("weight", [1, 2.0**-20, 2.0**20])
+def test_the_scale_of_a_baselines_weights_does_not_matter(weight):
+    healthy = days_of(1, gap=2.5, daily=2000)
+    baseline = ExactPR()
+    baseline.update(healthy.label, healthy.score, weights=np.full(len(healthy), weight))
+    faulty = after(days_of(12, gap=1.2, daily=2000), max_drop=0.05, baseline=baseline)
+    assert [(alarm.signal, alarm.since) for alarm in faulty.alarms()] == [("max_drop", START)]
+
+
 def test_an_alarm_for_a_limit_agrees_with_the_window():
     monitor = Monitor(**TIMES, min_ap=0.7)
     cases = set()
