@@ -354,8 +354,9 @@ class Monitor(Saveable, kind=MONITOR):
     def alarms(self) -> list[Alarm]:
         """Return the alarms that stand, for all rows or for a group.
 
-        However often this is called, a model that meets its limits has a false alarm in at most
-        5% of months. An alarm ends when the figures have recovered. Labels that have stopped or
+        However often this is called, a model whose windows meet its limits has a false alarm in
+        about 5% of months at most. If days differ, a model that sits at its limit has many windows
+        that do not. An alarm ends when the figures have recovered. Labels that have stopped or
         slowed down have the signals "labels_stopped" and "labels_slow".
         """
         with self._held() as join:
