@@ -18,7 +18,7 @@ from streampr.curves.segments import weighted_counts
 from streampr.curves.table import CurveTable
 from streampr.curves.units import between_buckets
 from streampr.engine.reducers import RowReducer
-from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.arrays import TINY, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked
 from streampr.inputs.days import DAY_BUCKETS, DAYS
 from streampr.inputs.errors import InputError
@@ -203,5 +203,5 @@ class Disagreement:
         squares = sums[_SPREAD][..., 0]
         by_bucket = sums[_SPREAD][..., 1:]
         between = between_buckets(by_bucket - by_bucket.mean(axis=-1, keepdims=True), BUCKETS)
-        effects: Floats = np.max(between / np.maximum(squares, 1e-300), axis=0)
+        effects: Floats = np.max(between / np.maximum(squares, TINY), axis=0)
         return np.maximum(effects, 1.0) * table.units.widening(z_score(confidence))

@@ -15,7 +15,7 @@ import numpy as np
 from streampr.curves.buckets import BucketTable
 from streampr.curves.intervals import RowWeights
 from streampr.curves.segments import Segments, weighted_counts
-from streampr.inputs.arrays import Array, Floats, Indices
+from streampr.inputs.arrays import TINY, Array, Floats, Indices
 from streampr.inputs.units import BUCKETS
 
 FEW_BUCKETS = 20
@@ -114,7 +114,7 @@ class UnitTable(BucketTable):
         def effects(misses: Floats, weight_of_a_miss: Floats) -> Floats:
             hit = tp.sum(axis=1)
             missed = misses.sum(axis=1)
-            ratio = hit / np.maximum(hit + missed, 1e-300)
+            ratio = hit / np.maximum(hit + missed, TINY)
             by_bucket = tp - ratio[:, None] * (tp + misses)
             independent = weights.positive[curves] * hit * (1 - ratio) ** 2
             independent += weight_of_a_miss[curves] * missed * ratio**2
@@ -193,7 +193,7 @@ def _design_effect(
     """Take the two variances, the positives in each bucket, and a positive's typical weight."""
     # Where no row is wrong, both variances are zero. Half a row then stands in, whose design
     # effect is what it would be if all of a unit's positives went wrong together.
-    together = positives.var(axis=-1) / np.maximum(positives.mean(axis=-1) * weight, 1e-300)
+    together = positives.var(axis=-1) / np.maximum(positives.mean(axis=-1) * weight, TINY)
     prior = weight**2 / 2
     effect: Floats = np.maximum((between + prior * together) / (independent + prior), 1)
     return effect

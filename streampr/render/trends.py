@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.inputs.arrays import Floats, Indices
+from streampr.inputs.arrays import TINY, Floats, Indices
 from streampr.inputs.keys import Key, key_text, parts_of, period_of
 from streampr.render.breakdown import Breakdown
 from streampr.render.charts import Chart, Series, over_time, shortest_period
@@ -103,8 +103,8 @@ def _falls(periods: Periods) -> Floats:
     # The mean on each side of a start weighs the periods by their positives.
     mass_before = segments.prefix_sums(positives[known])
     sum_before = segments.prefix_sums((positives * periods.curves.average_precision)[known])
-    mass_after = np.maximum(mass_before[lasts] - mass_before, 1e-300)
-    sum_after = np.maximum(sum_before[lasts] - sum_before, 1e-300)
+    mass_after = np.maximum(mass_before[lasts] - mass_before, TINY)
+    sum_after = np.maximum(sum_before[lasts] - sum_before, TINY)
     falls = sum_before / mass_before - sum_after / mass_after
     falls /= np.sqrt(1 / mass_before + 1 / mass_after)
     falls[lasts] = -np.inf  # No period follows the last.

@@ -27,6 +27,7 @@ from streampr.analysis.result_tables import Fields, KeyedTable
 from streampr.curves.cells import Cells
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
+from streampr.engine.filters import as_moment
 from streampr.engine.query import Query
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
@@ -35,7 +36,6 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Key, key_text
 from streampr.inputs.numbers import as_count, as_number
 from streampr.inputs.roles import UNIT, WEIGHT
-from streampr.inputs.times import as_time, parse_time
 from streampr.notes import warn
 from streampr.options import QuestionOptions, with_options
 
@@ -191,10 +191,10 @@ def _suspected_time(given: str | datetime | float | None, query: Query) -> float
         return None
     if query.log.columns.time is None:
         raise InputError("A suspected start needs the rows' times.", "Give `time=`.")
-    moment = parse_time(given) if isinstance(given, str) else given
-    if isinstance(moment, datetime):
-        return moment.replace(tzinfo=moment.tzinfo or query.zone).timestamp()
-    return as_time(given)
+    moment = as_moment(given, "suspected start", query.zone, query.log.format.time_format)
+    if not isinstance(moment, float):
+        raise InputError(f"The suspected start {shown(given)} is a duration.", "Give a time.")
+    return moment
 
 
 def _with_suspect(changes: list[Change], causes: Causes, time: float, z: float) -> list[Change]:

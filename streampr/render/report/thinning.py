@@ -12,7 +12,7 @@ import numpy as np
 
 from streampr.curves.choice import ROUNDING
 from streampr.curves.segments import Segments
-from streampr.inputs.arrays import Bools, Floats, Indices
+from streampr.inputs.arrays import TINY, Bools, Floats, Indices
 from streampr.render.report.drawn import DrawnCurves
 
 FEWEST_POINTS = 20
@@ -128,7 +128,7 @@ class Thinning:
 
     def _can_be_best(self, total: Floats, gains: Indices) -> Indices:
         """Return the points that gain, and that no later one beats in false alarms a gain."""
-        precision = total[gains] / np.maximum(total[gains] + self.curves.fp[gains], 1e-300)
+        precision = total[gains] / np.maximum(total[gains] + self.curves.fp[gains], TINY)
         best_later = _suffix_maxima(precision, self.curves.segments.kept(gains))
         return gains[precision >= best_later * (1 - 1e-12)]
 
