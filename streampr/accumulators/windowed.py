@@ -19,6 +19,7 @@ from streampr.accumulators.prepared import Prepared, TimedRows
 from streampr.accumulators.splitting import split
 from streampr.inputs.arrays import Floats, as_array
 from streampr.inputs.batch import Batch, Checked, Totals
+from streampr.inputs.days import with_days_for_window
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, as_key
 from streampr.inputs.labels import Coded
@@ -49,6 +50,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     A row that is more than a window ahead, or ahead of this machine's clock, goes to its pane
     without moving the window. A second such row moves the window. A row that is more than a window
     ahead and also ahead of the clock is dropped.
+
+    Where the window's rows span a week or more, its intervals allow for the scatter between days.
 
     Args:
         window: The length of the window, as text such as "90m", a timedelta or seconds.
@@ -198,6 +201,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
             self._dropped = dropped
         self.totals, self._clock = self.totals.plus(batch.totals), copy(self._clock)
         refused = self._clock.follow_batch(seconds)
+        batch = with_days_for_window(batch, seconds, self._window)
         rows = Checked([batch], times=np.where(refused, np.nan, seconds))
         self.fill(TimedRows([rows]))
         self._trim()

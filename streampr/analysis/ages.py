@@ -9,6 +9,7 @@ from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import Checked
 from streampr.inputs.keys import Key
 from streampr.stats.cohorts import AgedRows, AgeTable, EarlyPositives
+from streampr.stats.day_scatter import effective_days
 from streampr.stats.delays import nearest_ages
 
 _SAMPLED_POSITIVES = 200_000
@@ -84,10 +85,7 @@ class DaySizes:
         return self._effective_days(self._numbers.places(places), len(places))
 
     def _effective_days(self, cohorts: Indices, count: int) -> Floats:
-        days = AgeTable.of(_renumbered(self._parts, cohorts), _ONE_STRATUM, count)
-        shares = days.mass / days.segments.repeat(days.segments.sum(days.mass))
-        squares = days.segments.sum(shares**2)
-        return np.divide(1, squares, out=np.ones(count), where=squares > 0)
+        return effective_days(_renumbered(self._parts, cohorts), count)
 
     def _append(self, rows: AgedRows) -> None:
         self._parts.append(rows.by_stratum(_ONE_STRATUM))

@@ -17,9 +17,8 @@ from streampr.curves.gathering import order_by_curve
 from streampr.curves.intervals import FEW_POSITIVES, Intervals, RowWeights
 from streampr.curves.jackknife import LeftOut, jackknife_variance, log_odds, variance_ratio
 from streampr.inputs.arrays import TINY, Bools, Floats, Indices
-from streampr.inputs.days import DAY_BUCKETS
+from streampr.inputs.days import DAY_BUCKETS, WEEK
 
-_WEEK = 7
 _MOST_ON_ONE_DAY = 0.9
 """A log with a larger share of its rows on one day is that day's, with a few strays."""
 
@@ -30,7 +29,7 @@ def can_show_scatter(rows_by_day: Floats, positives: Floats) -> Bools:
     With only a few positives, the rows' own noise hides the days, and a jackknife is erratic.
     """
     has_rows = rows_by_day > 0
-    near_by = sum(np.roll(has_rows, shift, axis=1).astype(np.int8) for shift in range(_WEEK - 1))
+    near_by = sum(np.roll(has_rows, shift, axis=1).astype(np.int8) for shift in range(WEEK - 1))
     spans_a_week = np.max(near_by, axis=1, initial=0) < has_rows.sum(axis=1)
     is_spread = rows_by_day.max(axis=1) <= _MOST_ON_ONE_DAY * rows_by_day.sum(axis=1)
     can_show: Bools = spans_a_week & is_spread & (positives >= FEW_POSITIVES)

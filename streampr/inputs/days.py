@@ -3,6 +3,7 @@
 import numpy as np
 
 from streampr.inputs.arrays import Array, Floats
+from streampr.inputs.batch import Batch
 from streampr.inputs.times import DAY
 
 DAYS = "days"
@@ -12,6 +13,8 @@ DAY_BUCKETS = 64
 
 The number is no multiple of seven, so a bucket does not gather one day of the week.
 """
+WEEK = 7
+"""Rows must span so many days to show how their days scatter."""
 NO_DAY = 255
 """For a row without a time."""
 
@@ -27,3 +30,10 @@ def day_buckets(seconds: Floats) -> Array:
     buckets = (days & (DAY_BUCKETS - 1)).astype(np.uint8)
     buckets[np.isnan(seconds)] = NO_DAY
     return buckets
+
+
+def with_days_for_window(batch: Batch, seconds: Floats, window: float) -> Batch:
+    """Return a batch with the day of each row, if a window of so many seconds can span a week."""
+    if window <= (WEEK - 1) * DAY:
+        return batch
+    return batch._replace(extras={**batch.extras, DAYS: day_buckets(seconds)})

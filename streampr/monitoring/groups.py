@@ -12,6 +12,7 @@ from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
+from streampr.inputs.days import with_days_for_window
 from streampr.inputs.labels import Coded, LabelRule
 from streampr.monitoring.backlog import Backlog, rows_by_code
 from streampr.monitoring.events import group_identity
@@ -143,10 +144,12 @@ class Groups:
             return
         codes, times, positive, scores, lacking, chances = self._backlog.taken()
         windows = self.windows_by_code()
-        in_window = np.flatnonzero(times >= self.end - self._empty.settings["window"])
+        window = self._empty.settings["window"]
+        in_window = np.flatnonzero(times >= self.end - window)
         for code, rows in rows_by_code(codes, in_window):
             used_chances = chances[rows] if self._uses_probabilities else None
             batch = _batch(positive[rows], scores[rows], lacking[rows], used_chances)
+            batch = with_days_for_window(batch, times[rows][~lacking[rows]], window)
             windows[code].add(TimedRows([Checked([batch], times=times[rows])]))
 
     def move_to(self, end: float) -> None:

@@ -339,7 +339,7 @@ class Monitor(Saveable, kind=MONITOR):
             confidence: The level of the confidence limits.
         """
         with self._held() as join:
-            return join.views.recent(self._name_of(group), confidence)
+            return Reading(join.views).recent(self._name_of(group), confidence)
 
     def estimated(self, group: Key = None, *, confidence: float = 0.95) -> Estimated:
         """Return what the window that ends now is expected to show once its labels have come.
@@ -379,7 +379,7 @@ class Monitor(Saveable, kind=MONITOR):
             reading, counts = Reading(views), (self.now, self.waiting, self.dropped)
         names = ["", *views.groups.names()]
         own = {
-            name: GroupViews(reading.settled.of(name), views.recent(name, confidence), estimated)
+            name: GroupViews(reading.settled.of(name), reading.recent(name, confidence), estimated)
             for name, estimated in zip(names, reading.estimated(names, confidence), strict=True)
         }
         alarms = reading.alarms()

@@ -1,10 +1,12 @@
 """The window that ends now, where some labels are still to come."""
 
 import math
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-from streampr.curves.intervals import UNDEFINED, Sampled, ratio_interval, z_score
+import numpy as np
+
+from streampr.curves.intervals import UNDEFINED, Interval, Sampled, ratio_interval, z_score
 from streampr.inputs.arrays import Array
 from streampr.monitoring.settings import MonitorSettings
 
@@ -25,7 +27,11 @@ class RecentPoint:
     pending: int
     """Flagged rows whose label is still to come."""
     precision_range: tuple[float, float]
-    """Where precision must end up, from all of those being negative to all being positive."""
+    """Where precision must end up, from all of those being negative to all being positive.
+
+    It is NaN while labels are known to be missing, and where flagged rows have matured without a
+    label and the labelled rows are no fair sample.
+    """
     precision_upper_limit: float
     """The upper confidence limit of precision, should they all be positive."""
     flag_rate: float
@@ -47,32 +53,60 @@ class Recent:
 
 
 def recent_of(
-    counts: Array, settings: MonitorSettings, confidence: float, uncounted: Set[float]
+    counts: Array,
+    settings: MonitorSettings,
+    confidence: float,
+    uncounted: Set[float],
+    knows_precision: Callable[[bool], bool],
 ) -> Recent:
     """Read rows that are counted by the thresholds that they pass, and by their `LabelStatus`.
 
-    At the `uncounted` thresholds, only the rows that still wait were counted.
+    At the `uncounted` thresholds, only the rows that still wait were counted. `knows_precision`
+    is told whether some flagged rows have matured without a label.
     """
     z = z_score(confidence)
-    pending, negative, positive, _, never = counts[::-1].cumsum(axis=0)[::-1].T
-    predictions, waiting = int(counts.sum()), int(pending[0])
-    labelled = predictions - waiting - int(never[0])
-    negative = negative + never * (settings.unlabelled == "negative")
+    # The first of each column is for all rows, and the others are for the rows that are flagged.
+    at_or_above = counts[::-1].cumsum(axis=0)[::-1]
+    pending, negative, positive, _, never_labelled = at_or_above.T.tolist()
+    predictions = int(counts.sum())
+    labelled = predictions - pending[0] - never_labelled[0]
+    unlabelled_are_negative = settings.unlabelled == "negative"
+    if unlabelled_are_negative:
+        negative = np.add(negative, never_labelled).tolist()
+
     points = []
-    for at, threshold in enumerate(settings.thresholds.tolist(), 1):
+    for place, threshold in enumerate(settings.thresholds.tolist(), 1):
         if threshold in uncounted:
-            points.append(_uncounted_point(threshold, pending=int(pending[at])))
+            points.append(_uncounted_point(threshold, pending=pending[place]))
             continue
-        tp, fp, open_ = int(positive[at]), int(negative[at]), int(pending[at])
-        flagged = tp + fp + open_ or math.nan
-        hits, misses = (Sampled(rows, rows, 1.0) for rows in (tp + open_, fp))
-        _, limit = ratio_interval(hits, misses, z)
-        rest = int(positive[0]) - tp, int(negative[0]) - fp
-        reach = tp / flagged, (tp + open_) / flagged
-        rate = int(counts[at:].sum()) / (predictions or math.nan)
-        points.append(RecentPoint(threshold, tp, fp, *rest, open_, reach, float(limit), rate))
+        tp = positive[place]
+        fp = negative[place]
+        leaves_out_rows = never_labelled[place] > 0 and not unlabelled_are_negative
+        precision_range, upper_limit = UNDEFINED, math.nan
+        if knows_precision(leaves_out_rows):
+            precision_range, upper_limit = _precision_limits(tp, fp, pending[place], z)
+        point = RecentPoint(
+            threshold=threshold,
+            tp=tp,
+            fp=fp,
+            fn=positive[0] - tp,
+            tn=negative[0] - fp,
+            pending=pending[place],
+            precision_range=precision_range,
+            precision_upper_limit=upper_limit,
+            flag_rate=int(counts[place:].sum()) / (predictions or math.nan),
+        )
+        points.append(point)
     coverage = labelled / (predictions or math.nan)
-    return Recent(predictions, labelled, waiting, coverage, tuple(points))
+    return Recent(predictions, labelled, pending[0], coverage, tuple(points))
+
+
+def _precision_limits(tp: int, fp: int, pending: int, z: float) -> tuple[Interval, float]:
+    """Return where precision must end up, and the upper confidence limit of the best case."""
+    flagged = tp + fp + pending or math.nan
+    hits = Sampled(tp + pending, tp + pending, 1.0)
+    _, upper_limit = ratio_interval(hits, Sampled(fp, fp, 1.0), z)
+    return (tp / flagged, (tp + pending) / flagged), float(upper_limit)
 
 
 def _uncounted_point(threshold: float, pending: int) -> RecentPoint:

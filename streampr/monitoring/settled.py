@@ -56,6 +56,11 @@ class SettledRows:
         return self._has_probabilities or self._why_unfair is not None
 
     @property
+    def is_fair_sample(self) -> bool:
+        """Whether the labelled rows can speak for those that matured without a label."""
+        return not (self.lacks_negatives or self.is_selected)
+
+    @property
     def why_unmeasurable(self) -> str | None:
         if self.why_incomplete:
             return self.why_incomplete

@@ -23,6 +23,7 @@ from streampr.curves.views import table_of
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import LabelRule
+from streampr.inputs.times import DAY
 from streampr.monitoring.alarms import AlarmLog
 from streampr.monitoring.groups import Groups
 from streampr.monitoring.labelling import Labelling
@@ -37,6 +38,7 @@ from streampr.monitoring.watch import Moment, Watch
 from streampr.monitoring.window_figures import WindowFigures
 from streampr.state.node import Node
 from streampr.stats.cohorts import AgedRows, AgeTable, Cohorts, EarlyPositives, strata_of
+from streampr.stats.day_scatter import CohortDays, effective_days
 from streampr.stats.delays import Delays, Positives
 from streampr.stats.estimates import Estimated
 from streampr.stats.estimator import Estimator, SettledGroups
@@ -139,12 +141,6 @@ class Views:
             self.watch.forget(code)
 
     # What is read without the labels that wait. `Reading` has the rest.
-
-    def recent(self, name: str, confidence: float) -> Recent:
-        parts = (own for _, own in self._ledger.counts(self.groups.codes(name), self.shown))
-        counts = sum(parts, np.zeros(self._ledger.shape, np.int64))
-        uncounted = {at for at, pane in self._uncounted_panes.items() if pane in self.shown}
-        return recent_of(counts, self._settings, confidence, uncounted)
 
     @property
     def uses_probabilities(self) -> bool:
@@ -282,7 +278,15 @@ class Reading:
         return self._views.unit_sums()
 
     def recent(self, name: str, confidence: float) -> Recent:
-        return self._views.recent(name, confidence)
+        shown = self._views.shown
+        by_pane = self._ledger.counts(self.groups.codes(name), shown)
+        counts = sum((counts for _, counts in by_pane), np.zeros(self._ledger.shape, np.int64))
+        uncounted = {at for at, pane in self._views._uncounted_panes.items() if pane in shown}
+        return recent_of(counts, self._settings, confidence, uncounted, self._knows_precision)
+
+    def _knows_precision(self, leaves_out_rows: bool) -> bool:
+        """Say whether the labelled rows tell the precision of all flagged rows."""
+        return not self.why_incomplete and (not leaves_out_rows or self.settled.is_fair_sample)
 
     def estimated(self, names: list[str], confidence: float) -> list[Estimated]:
         """Estimate the recent rows of some groups in one table. The name "" is for all rows."""
@@ -292,7 +296,7 @@ class Reading:
         thresholds = self._settings.thresholds.tolist()
         reader = OutcomeReader(thresholds, confidence, burst_size=labelling.burst_size)
         completeness = None
-        if not (self.settled.lacks_negatives or self.settled.is_selected):
+        if self.settled.is_fair_sample:
             completeness = labelling.completeness(self._ledger.ages(self._now))
         settled = self._to_learn_from("")
         estimator = Estimator.fit(reader, settled, completeness, labelling.share)
@@ -305,7 +309,7 @@ class Reading:
         group_count = sum(map(bool, names))
         comparisons = np.array([group_count if name else 1 for name in names])
         cohorts = self._cohorts(names, strata_of(settled, thresholds))
-        estimated = estimator.estimate(cohorts, groups, comparisons)
+        estimated = estimator.estimate(cohorts, groups, comparisons, self._days_of(cohorts))
         return list(map(estimated.at, range(len(names))))
 
     def _cohorts(self, names: list[str], strata: Floats) -> Cohorts:
@@ -339,6 +343,23 @@ class Reading:
             by_age=AgeTable.of(AgedRows.concatenated(rows), strata, len(names)),
             early_positives=EarlyPositives.of(AgedRows.concatenated(positives), len(names)),
         )
+
+    def _days_of(self, cohorts: Cohorts) -> CohortDays | None:
+        """Return how the recent rows are spread over days, if there are any."""
+        by_age = cohorts.by_age
+        if not len(by_age.ages):
+            return None
+        step = self._ledger.step
+        pane_starts = (by_age.ages + self._ledger.panes(self._now).start) * step
+        days = (pane_starts // DAY).astype(np.intp)
+        by_day = AgedRows(
+            cohorts=by_age.segments.owners,
+            ages=days - days.min(),
+            scores=np.zeros(len(days)),
+            mass=by_age.mass,
+        )
+        spanned = max(self._now - pane_starts.min(), step) / DAY
+        return CohortDays(effective_days(by_day, len(cohorts)), spanned)
 
     def _waiting_positives(self, shown: range, first_pane: int) -> AgedRows:
         """Return the recent positives that have yet to settle. A group's code is their cohort."""

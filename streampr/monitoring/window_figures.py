@@ -98,9 +98,14 @@ class WindowFigures:
         _, at_best = point.precision_range
         width = 2 * (point.precision_upper_limit - at_best) * math.sqrt(burst_size)
         has_enough = point.tp + point.fp + point.pending >= _FEW_ROWS * burst_size
-        return (
-            has_enough and self._settings.limits[subject.signal] - at_best > _WIDTHS_AT_BEST * width
-        )
+        shortfall = self._settings.limits[subject.signal] - at_best
+        if not (has_enough and shortfall > _WIDTHS_AT_BEST * width):
+            return False
+        if not self._curve(subject.name).allows_for_days:
+            return True
+        # The settled window is as long as the recent one, and shows how far such windows scatter.
+        (low, high), _ = self._interval_and_rows(subject)
+        return not shortfall <= high - low
 
     def lowest(self, subjects: list[Subject]) -> list[float]:
         """Return each subject's settled figure if that is under the limit, or else its lowest one.

@@ -12,7 +12,7 @@ from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.evaluated import Evaluation
 from streampr.curves.intervals import UNDEFINED
 from streampr.inputs.keys import Grouping, Key
-from streampr.monitoring.recent import Recent, RecentPoint
+from streampr.monitoring.recent import RecentPoint
 from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.options import as_flags
 from streampr.render import alarms, columns, estimation, trends, wording
@@ -115,6 +115,7 @@ def _facts(snapshot: Snapshot) -> Facts:
         ("Settled", counted + _stretch(snapshot, snapshot.now - snapshot.settings.maturity)),
         *(() if snapshot.unmeasurable else reweighting_facts(settled.curve)),
         *(measured if rows or snapshot.unmeasurable else [("  AP", "none until rows mature")]),
+        *(wording.ALLOWS_FOR_DAYS if settled.allows_for_days else []),
     ]
 
 
@@ -189,11 +190,7 @@ def _live_tables(snapshot: Snapshot) -> list[TextTable]:
     keys = [key for key, view in views.items() for _ in view.recent.points]
     points = [point for view in views.values() for point in view.recent.points]
     is_counted = np.array([point.tp is not None for point in points], bool)
-    recents = [view.recent for view in views.values()]
-    is_known = np.array(
-        [_has_precision(snapshot, recent, point) for recent in recents for point in recent.points],
-        bool,
-    )
+    is_known = np.array(list(map(_has_precision, points)), bool)
     of_precision = [
         columns.intervals("Precision will be", [point.precision_range for point in points]),
         columns.ratios("Upper limit", [point.precision_upper_limit for point in points]),
@@ -219,16 +216,10 @@ def _live_tables(snapshot: Snapshot) -> list[TextTable]:
     return [table for table in tables if table.rows]
 
 
-def _has_precision(snapshot: Snapshot, recent: Recent, point: RecentPoint) -> bool:
-    """Say whether a point's range is sure to hold the precision of all its flagged rows."""
-    settled = snapshot.settled_rows
-    if point.tp is None or point.fp is None or settled.why_incomplete:
-        return False
-    # The range leaves out the rows that matured without a label.
-    leaves_out_rows = (
-        point.tp + point.fp + point.pending < point.flag_rate * recent.predictions - 0.5
-    )
-    return not (leaves_out_rows and (settled.lacks_negatives or settled.is_selected))
+def _has_precision(point: RecentPoint) -> bool:
+    """Say whether a point has its range of precision, or has no flagged rows to need one."""
+    flags_nothing = point.tp is not None and not point.flag_rate > 0
+    return flags_nothing or not math.isnan(point.precision_range[0])
 
 
 def _settled_table(snapshot: Snapshot) -> list[TextTable]:

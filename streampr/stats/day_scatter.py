@@ -16,6 +16,7 @@ from streampr.curves.segments import Segments, weighted_counts
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import TINY, Bools, Floats, Indices
 from streampr.inputs.days import DAY_BUCKETS
+from streampr.stats.cohorts import AgedRows, AgeTable
 
 _BANDS = 8
 """They have equal shares of the positives. More bands would each have too few to show a shift."""
@@ -30,6 +31,14 @@ class CohortDays(NamedTuple):
     """For each cohort, how many days of equal size would scatter as much as its own (Kish)."""
     spanned: float
     """The days from the first row of any cohort to the last. It may be a fraction."""
+
+
+def effective_days(rows: AgedRows, cohort_count: int) -> Floats:
+    """Return Kish's effective number of days of each cohort. The age of an entry is its day."""
+    days = AgeTable.of(rows, np.empty(0), cohort_count)
+    shares = days.mass / days.segments.repeat(days.segments.sum(days.mass))
+    squares = days.segments.sum(shares**2)
+    return np.divide(1, squares, out=np.ones(cohort_count), where=squares > 0)
 
 
 class DayScatter(NamedTuple):

@@ -63,6 +63,8 @@ class Estimated:
     agree: bool | None
     """False if the two differ by more than noise. Otherwise it is True if their intervals overlap
     and the early labels could have shown a difference, and else None."""
+    allows_for_days: bool = False
+    """Whether the intervals from scores allow for the scatter between the settled days."""
 
 
 class EstimateColumns(NamedTuple):
@@ -169,7 +171,7 @@ class EstimatedColumns(NamedTuple):
             from_scores=EstimateColumns.of_rows(from_scores) if from_scores else None,
             from_early_labels=EstimateColumns.of_rows(early) if early else None,
             verdicts=np.array([VERDICTS.index(cohort.agree) for cohort in cohorts], np.intp),
-            allows_for_days=np.zeros(len(cohorts), bool),
+            allows_for_days=np.array([cohort.allows_for_days for cohort in cohorts], bool),
         )
 
     @staticmethod
@@ -205,6 +207,7 @@ class EstimatedColumns(NamedTuple):
             from_scores=None if from_scores is None else from_scores.at(cohort),
             from_early_labels=None if early is None else early.at(cohort),
             agree=VERDICTS[self.verdicts.item(cohort)],
+            allows_for_days=self.allows_for_days.item(cohort),
         )
 
 

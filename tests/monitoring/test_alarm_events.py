@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
-from streampr import Alarm, ExactPR, Monitor, run_monitor
+from streampr import Alarm, ExactPR, Monitor, WindowedPR, evaluate, run_monitor
 from streampr.monitoring.alarms import MOST_PAST_ALARMS, AlarmLog, Subject
 from tests.traffic import DAY, START
 
@@ -63,6 +63,34 @@ def test_good_and_bad_days_are_no_drop(has_baseline):
     baseline = ExactPR()
     baseline.update(log.label, log.score)
     assert not ever_raised(after(log, max_drop=0.02, baseline=baseline if has_baseline else None))
+
+
+def test_a_window_of_a_week_or_more_has_the_interval_of_its_days():
+    log = days_of(16, **good_and_bad_days(16), daily=2000)
+    monitor = after(log, window="14d", template=ExactPR())
+    monitor.advance(START + 18 * DAY - 1)
+    window = WindowedPR("14d", "1d", ExactPR())
+    window.update(log.label, log.score, times=log.time)
+
+    rows = log[log.day >= 2]
+    expected = evaluate(rows, time="time").average_precision_interval
+    assert np.ptp(expected) > 3 * np.ptp(evaluate(rows).average_precision_interval)
+    assert window.curve().average_precision_interval() == pytest.approx(expected)
+    assert monitor.settled().average_precision_interval() == pytest.approx(expected)
+    assert monitor.estimated().allows_for_days
+
+
+def test_a_model_at_its_limits_raises_no_alarm_among_good_and_bad_days():
+    log = days_of(70, **good_and_bad_days(70), daily=2000)
+    limits = {
+        "min_ap": average_precision_score(log.label, log.score),
+        "min_precision": log.label[log.score >= 1.5].mean(),
+        "min_recall": (log.score[log.label == 1] >= 1.5).mean(),
+    }
+    monitor = after(log, window="14d", thresholds=[1.5], **limits)
+    # The first week has too few days to show their scatter.
+    alarms = monitor.alarms() + monitor.past_alarms()
+    assert [alarm for alarm in alarms if alarm.since > START + 7 * DAY] == []
 
 
 @pytest.mark.parametrize("day_is_unit", [False, True])

@@ -133,6 +133,9 @@ def test_the_page_states_no_precision_where_only_positives_have_labels():
     for shown in (words_of(snapshot.to_html()), as_text(snapshot)):
         assert "1.0000" not in shown
         assert "Precision cannot be known" in shown
+    [point] = snapshot.to_dict()["recent"]["points"]
+    assert (point["precision_range"], point["precision_upper_limit"]) == ([None, None], None)
+    assert np.isnan(monitor.recent().points[0].precision_range).all()
 
 
 def test_the_page_says_which_input_is_missing_or_silent(start):
