@@ -155,6 +155,14 @@ class ColumnOptions(TypedDict, total=False):
             scope=Scope.STATE | Scope.REFERENCE,
         ),
     ]
+    min_label: Annotated[
+        float | None,
+        Option(
+            "Labels are grades, and this one and all above it are positive.",
+            "GRADE",
+            scope=Scope.STATE | Scope.REFERENCE,
+        ),
+    ]
     ignore_label: Annotated[
         object,
         Option("Leave out the rows with this label.", "VALUE", scope=Scope.STATE | Scope.REFERENCE),

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Self, TypeVar, TypeVarTuple, Unpack
+from typing import Self, TypeVar, TypeVarTuple, Unpack, cast
 
 from streampr import threads
 from streampr.accumulators import unlabelled
@@ -192,12 +192,7 @@ class Accumulator(Saveable):
     @property
     def settings(self) -> Settings:
         """The arguments that build an empty accumulator like this one."""
-        return Settings(
-            pos_label=self.rule.pos_label,
-            ignore_label=self.rule.ignore_label,
-            lower_is_positive=self.rule.lower_is_positive,
-            negative_rate=self.rule.negative_rate,
-        )
+        return cast(Settings, self.rule.settings)
 
     def empty(self, **changes: Unpack[Settings]) -> Self:
         """Return an accumulator without rows that has the same settings, apart from `changes`."""

@@ -175,6 +175,7 @@ class HistogramPR(Binned, kind="histogram"):
         ignore_label: The label of the rows to leave out.
         lower_is_positive: Whether a lower score means that a row is more likely positive.
         negative_rate: The share of the negatives that was kept, as for `ExactPR`.
+        min_label: The lowest positive label, if labels are grades.
 
     >>> pr = HistogramPR(resolution=4)
     >>> pr.update(np.arange(1000) % 3 == 0, np.arange(1000))
@@ -192,6 +193,7 @@ class HistogramPR(Binned, kind="histogram"):
         ignore_label: Label | None = None,
         lower_is_positive: bool = False,
         negative_rate: float | None = None,
+        min_label: float | None = None,
     ) -> None:
         self._resolution = as_count(resolution, "resolution", 1, MAX_RESOLUTION)
         # So many scores are never binned. The same holds for the rows without a label.
@@ -202,7 +204,7 @@ class HistogramPR(Binned, kind="histogram"):
         super().__init__(
             values,
             8 * self._resolution + len(values),
-            LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate),
+            LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate, min_label),
         )
 
     @property
@@ -247,6 +249,7 @@ class GridPR(Binned, kind="grid"):
         ignore_label: The label of the rows to leave out.
         lower_is_positive: Whether a lower score means that a row is more likely positive.
         negative_rate: The share of the negatives that was kept, as for `ExactPR`.
+        min_label: The lowest positive label, if labels are grades.
 
     >>> pr = GridPR([0.5])
     >>> pr.update([1, 0, 1], [0.9, 0.6, 0.3])
@@ -262,6 +265,7 @@ class GridPR(Binned, kind="grid"):
         ignore_label: Label | None = None,
         lower_is_positive: bool = False,
         negative_rate: float | None = None,
+        min_label: float | None = None,
     ) -> None:
         if isinstance(thresholds, Integral):
             count = as_count(thresholds, "number of thresholds", 2, MAX_CUTS)
@@ -272,7 +276,7 @@ class GridPR(Binned, kind="grid"):
         super().__init__(
             values,
             len(values),
-            LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate),
+            LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate, min_label),
         )
 
     @property

@@ -230,6 +230,8 @@ class MulticlassPR(PerClass, kind="multiclass"):
         # A template can ignore class 1 only by naming another as positive, which does no harm.
         if self.rule.pos_label is not None and self.rule.ignore_label != 1:
             raise InputError("Each class is positive in turn.", "Leave out `pos_label=`.")
+        if self.rule.min_label is not None:
+            raise InputError("The labels are classes, and not grades.", "Leave out `min_label=`.")
 
     def update(
         self,

@@ -31,6 +31,7 @@ class ExactPR(Buffered, kind="exact"):
             p-values.
         negative_rate: The share of the negatives that was kept, if they were down-sampled. Curves
             are then those of the whole population, with intervals from the sampled counts.
+        min_label: If labels are grades, such as those of relevance, the lowest positive one.
 
     >>> pr = ExactPR()
     >>> pr.update([1, 0], [0.9, 0.6])
@@ -49,8 +50,11 @@ class ExactPR(Buffered, kind="exact"):
         ignore_label: Label | None = None,
         lower_is_positive: bool = False,
         negative_rate: float | None = None,
+        min_label: float | None = None,
     ) -> None:
-        super().__init__(LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate))
+        super().__init__(
+            LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate, min_label)
+        )
 
     def _clear(self) -> None:
         super()._clear()

@@ -36,6 +36,7 @@ class RollingPR(Binary, kind="rolling"):
         window: How many events to keep.
         pos_label: The label of the positive class, as for `ExactPR`.
         ignore_label: The label of the events to leave out. They take no place in the window.
+        min_label: The lowest positive label, if labels are grades.
 
     >>> pr = RollingPR(2)
     >>> pr.update([0, 1, 1], [0.9, 0.8, 0.2])
@@ -44,11 +45,16 @@ class RollingPR(Binary, kind="rolling"):
     """
 
     def __init__(
-        self, window: int, *, pos_label: Label | None = None, ignore_label: Label | None = None
+        self,
+        window: int,
+        *,
+        pos_label: Label | None = None,
+        ignore_label: Label | None = None,
+        min_label: float | None = None,
     ) -> None:
         self._window = as_count(window, "window", 1, MAX_WINDOW)
-        self._plain = pos_label is None and ignore_label is None
-        super().__init__(LabelRule.of(pos_label, ignore_label))
+        self._plain = pos_label is None and ignore_label is None and min_label is None
+        super().__init__(LabelRule.of(pos_label, ignore_label, min_label=min_label))
 
     @property
     def rows(self) -> int:
@@ -92,7 +98,10 @@ class RollingPR(Binary, kind="rolling"):
     @property
     def settings(self) -> Settings:
         return Settings(
-            window=self._window, pos_label=self.rule.pos_label, ignore_label=self.rule.ignore_label
+            window=self._window,
+            pos_label=self.rule.pos_label,
+            ignore_label=self.rule.ignore_label,
+            min_label=self.rule.min_label,
         )
 
     def require_mergeable(self, other: object) -> None:

@@ -70,6 +70,9 @@ def require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
     if rates[0] != rates[1]:
         cause = f"The baseline has the negative rate {rates[0]:g}, and these rows {rates[1]:g}."
         raise InputError(cause, remedy)
+    if baseline.rule.min_label != rows.rule.min_label:
+        cause = "The baseline counts other grades as positive than these rows do."
+        raise InputError(cause, "Give both the same `min_label=`.")
     theirs, ours = _weights_of(baseline), _weights_of(rows)
     # Rows that came from `update` may have weights, and have no name for them.
     are_alike = theirs == ours or (_UNNAMED in (theirs, ours) and _NO_WEIGHT not in (theirs, ours))

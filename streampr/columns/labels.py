@@ -77,7 +77,7 @@ class LabelReader:
 
     def __init__(self, rule: LabelRule, classes: Sequence[Label] = ()) -> None:
         self._rule = rule
-        self._binary = rule.pos_label is None and not classes
+        self._binary = not rule.names_positives and not classes
         named = (*classes, rule.ignore_label, rule.pos_label)
         self._named = {meaning(label): label for label in named if label is not None}
         self.seen: dict[object, object] = {}

@@ -26,7 +26,7 @@ from streampr.inputs.batch import SCORED, Batch, Checked, Totals, check
 from streampr.inputs.classes import one_against_the_rest
 from streampr.inputs.days import DAYS, NO_DAY
 from streampr.inputs.errors import InputError, in_column, shown
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.roles import (
     ALL_SCORES,
     AMOUNT,
@@ -147,10 +147,11 @@ class RowReader:
 
         A join says how many rows were `unlabelled`.
         """
-        rule, totals, labels = self._rule, self._totals, set(self._labels.seen.values())
+        totals = self._totals
+        verdicts = set(map(self._rule.verdict, self._labels.seen.values()))
         if unlabelled is None:
             unlabelled = self._unlabelled
-        has_others = totals.negative_rows or labels - {rule.positive, rule.ignore_label}
+        has_others = totals.negative_rows or verdicts - {Verdict.POSITIVE, Verdict.IGNORED}
         if unlabelled and totals.positive_rows and not has_others and not self._classes:
             raise InputError(
                 f"Every label is positive, and {unlabelled:,} rows were skipped. Without "

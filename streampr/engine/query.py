@@ -113,6 +113,7 @@ class Query:
         return self.but(
             pos_label=rule.pos_label if named.pos_label is None else named.pos_label,
             ignore_label=rule.ignore_label if named.ignore_label is None else named.ignore_label,
+            min_label=rule.min_label if named.min_label is None else named.min_label,
         )
 
     @cached_property
@@ -147,6 +148,7 @@ class Query:
             rule.ignore_label if named.ignore_label is None else _typed(named.ignore_label),
             named.lower_is_positive or rule.lower_is_positive,
             rule.negative_rate if named.negative_rate is None else _typed(named.negative_rate),
+            rule.min_label if named.min_label is None else _typed(named.min_label),
         )
 
     def template(self, cuts: Sequence[float] = (), given: Buffered | None = None) -> Buffered:

@@ -141,8 +141,8 @@ def _labels_in(
     head: Piece | None, template: Buffered, kind: Lists, scores: list[str]
 ) -> Sequence[object]:
     rule = template.rule
-    if kind and (rule.pos_label, rule.ignore_label) != (None, None):
-        remedy = "Leave out `pos_label=` and `ignore_label=`."
+    if kind and (rule.names_positives or rule.ignore_label is not None):
+        remedy = "Leave out `min_label=` and `ignore_label=`."
         raise InputError("In a list of labels, each class is positive in turn.", remedy)
     if head is None or kind == "flags":
         return []

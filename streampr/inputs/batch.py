@@ -323,6 +323,9 @@ class _Unchecked:
         value = labels.values[labels.codes[origin]] if isinstance(labels, Coded) else labels[origin]
         if verdicts[row] == Verdict.MISSING:
             return RowError(LABEL, row, value, MISSING, _drop(LABEL))
+        if self.rule.min_label is not None:
+            remedy = f"Leave such rows out with `ignore_label={shown(value)}`."
+            return RowError(LABEL, row, value, "is no grade, as it is not a number", remedy)
         if self._look_swapped():
             remedy = "The labels and scores look swapped: give the true classes as the labels."
         elif isinstance(value, float | np.floating) and 0 < value < 1 and value != 0.5:
@@ -332,6 +335,8 @@ class _Unchecked:
                 f"Leave such rows out with `ignore_label={shown(value)}`, "
                 "or name the positive class with `pos_label=`."
             )
+            if isinstance(value, int | float | np.number) and value > 1:
+                remedy += " If labels are grades, name the lowest positive one with `min_label=`."
         return RowError(LABEL, row, value, "is neither 0 nor 1", remedy)
 
     def _look_swapped(self) -> bool:

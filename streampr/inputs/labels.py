@@ -69,6 +69,7 @@ class RuleSettings(TypedDict, total=False):
     ignore_label: Label | None
     lower_is_positive: bool
     negative_rate: float | None
+    min_label: float | None
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class LabelRule:
     """If so, scores are negated as they are checked, and a curve turns its thresholds back."""
     negative_rate: float | None = None
     """The share of the negatives that was kept, if that has been said."""
+    min_label: float | None = None
+    """If labels are grades, the lowest grade that is positive."""
 
     @classmethod
     def of(
@@ -89,11 +92,18 @@ class LabelRule:
         ignore_label: object,
         lower_is_positive: bool = False,
         rate: object = None,
+        min_label: object = None,
     ) -> Self:
         labels = as_label(pos_label, "pos_label"), as_label(ignore_label, "ignore_label")
         share = None if rate is None else as_number(rate, "negative rate", 0, 1, "(]")
-        rule = cls(*labels, bool(lower_is_positive), share)
-        if rule.ignore_label == rule.positive:
+        grade = None
+        if min_label is not None:
+            grade = as_number(min_label, "lowest positive label", -math.inf, math.inf, "()")
+        rule = cls(*labels, bool(lower_is_positive), share, grade)
+        if rule.pos_label is not None and rule.min_label is not None:
+            cause = "The positive labels are named in two ways."
+            raise InputError(cause, "Give `pos_label=` or `min_label=`.")
+        if rule.min_label is None and rule.ignore_label == rule.positive:
             raise InputError(f"Label {shown(rule.positive)} cannot be both positive and ignored.")
         return rule
 
@@ -105,12 +115,18 @@ class LabelRule:
             ignore_label=self.ignore_label,
             lower_is_positive=self.lower_is_positive,
             negative_rate=self.negative_rate,
+            min_label=self.min_label,
         )
 
     @property
     def is_plain(self) -> bool:
         """Whether 1 is positive, 0 is negative, and scores are taken as they are."""
-        return self.pos_label is None and self.ignore_label != 0 and not self.lower_is_positive
+        return not self.names_positives and self.ignore_label != 0 and not self.lower_is_positive
+
+    @property
+    def names_positives(self) -> bool:
+        """Whether it says which labels are positive, so that all others are negative."""
+        return self.pos_label is not None or self.min_label is not None
 
     @property
     def sign(self) -> float:
@@ -127,6 +143,10 @@ class LabelRule:
             return Verdict.MISSING
         if label == self.ignore_label:
             return Verdict.IGNORED
+        if self.min_label is not None:
+            if not isinstance(label, int | float):
+                return Verdict.UNKNOWN
+            return Verdict.POSITIVE if label >= self.min_label else Verdict.NEGATIVE
         if label == self.positive:
             return Verdict.POSITIVE
         if self.pos_label is not None:
@@ -137,8 +157,10 @@ class LabelRule:
         """Return the verdict on each of a flat column of labels."""
         if isinstance(labels, Coded):
             return np.array(list(map(self.verdict, labels.values)), np.int8).take(labels.codes)
-        rest = Verdict.UNKNOWN if self.pos_label is None else Verdict.NEGATIVE
+        rest = Verdict.NEGATIVE if self.names_positives else Verdict.UNKNOWN
         verdicts = np.full(len(labels), rest, np.int8)
+        if self.min_label is not None:
+            verdicts += (labels >= self.min_label) * np.int8(Verdict.POSITIVE - rest)
         for label in (0, -1, self.positive, self.ignore_label):
             if isinstance(label, int | float):
                 # Arithmetic, since assigning through a mask is slow when the mask is irregular.
@@ -149,7 +171,7 @@ class LabelRule:
 
     def zeros_and_ones(self, labels: Array | Coded[object]) -> tuple[Bools, int] | None:
         """Return which labels are positive, and how many, if they are plain 0s and 1s."""
-        if isinstance(labels, Coded) or self.pos_label is not None or self.ignore_label == 0:
+        if isinstance(labels, Coded) or self.names_positives or self.ignore_label == 0:
             return None
         kind = labels.dtype.kind
         if kind not in "biuf":

@@ -49,6 +49,7 @@ class LabelMeaning:
     ignore_label: object = None
     lower_is_positive: bool = False
     negative_rate: float | None = None
+    min_label: float | None = None
 
 
 @dataclass(frozen=True)
