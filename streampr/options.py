@@ -43,8 +43,6 @@ class Scope(Flag):
     """The reference of an estimate is read with the same value as the log."""
     SAMPLE = auto()
     """The option bears on which rows a sample draws."""
-    CLASSES = auto()
-    """The option is for a log of several classes, which only some questions take."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,7 @@ class ColumnOptions(TypedDict, total=False):
         Option(
             "Each class's scores: A,B or cat=A,dog=B, or one column of lists.",
             "COLUMNS",
-            scope=Scope.ORIGIN | Scope.CLASSES,
+            scope=Scope.ORIGIN,
         ),
     ]
     multilabel: Annotated[
@@ -144,13 +142,13 @@ class ColumnOptions(TypedDict, total=False):
         Option(
             "Read a label such as cat|dog as tags.",
             default=False,
-            scope=Scope.ORIGIN | Scope.CLASSES,
+            scope=Scope.ORIGIN | Scope.REFERENCE,
         ),
     ]
     pos_label: Annotated[
         object,
         Option(
-            "The positive label. All others are negative.",
+            "The positive label, or one class to judge. All others are negative.",
             "VALUE",
             scope=Scope.STATE | Scope.REFERENCE,
         ),

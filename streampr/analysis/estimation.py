@@ -27,6 +27,7 @@ from streampr.curves.curve import Curve
 from streampr.curves.intervals import z_score
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
+from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan, scanning
 from streampr.engine.shapes import with_groups
@@ -46,7 +47,6 @@ from streampr.stats.maturity import refuse_short_maturity
 from streampr.stats.outcomes import OutcomeReader
 
 _CANNOT_USE = (
-    Refused("class_scores", "An estimate takes one column of scores, and not several classes"),
     Refused("amounts", "An estimate has no amounts"),
     WithoutEffect("append", "An estimate adds no rows to a state"),
 )
@@ -89,6 +89,7 @@ def estimate(
     with asking(source, options, _CANNOT_USE) as question:
         query = question.query.with_labels_of(question.query.template(given=template).rule)
         query.refuse_missed("An estimate")
+        query.refuse_classes("An estimate")
         span = _span(query, reference, recent)
         has_label_times = query.log.columns.label_time is not None
         if reference is not None:
@@ -188,6 +189,7 @@ def _read_reference(
     rule = query.template(given=template).rule
     state = state_in(reference.without(reference.log.of_files), rule.negative_rate)
     if state is not None:
+        state = state_of_one_class(state, query)
         require_two_classes(state)
         if rule.lower_is_positive and not state.rule.lower_is_positive:
             raise InputError("The reference was not saved with lower scores as the positive ones.")

@@ -189,4 +189,7 @@ def sampling_columns(curves: KeyedCurves) -> Columns:
 
 def require_two_classes(pr: Accumulator) -> None:
     if pr.classes:
-        raise InputError("This needs an accumulator of two classes, and that one has several.")
+        raise InputError(
+            "The state has several classes, and this is about one class against the rest.",
+            "Name that class with `pos_label=`.",
+        )

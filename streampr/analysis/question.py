@@ -11,6 +11,7 @@ from streampr.analysis.outputs import Outputs, check_outputs
 from streampr.analysis.result import Result
 from streampr.analysis.tables import write_table
 from streampr.engine.events import joined_to_itself
+from streampr.engine.one_class import about_one_class
 from streampr.engine.query import Query
 from streampr.engine.scan import ScanCounts
 from streampr.inputs.errors import InputError
@@ -98,7 +99,7 @@ def asking(
         for unusable in cannot_use:
             if unusable.option in log.given:
                 unusable.report()
-        query = joined_to_itself(Query(log))
+        query = joined_to_itself(about_one_class(Query(log)))
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
         yield Question(query, outputs, remarks)

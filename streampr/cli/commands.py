@@ -9,16 +9,14 @@ import click
 import streampr
 from streampr.cli.help import EXAMPLES, Command
 from streampr.cli.questions import command_for, print_check, print_result
-from streampr.options import Scope, options_in
 
-_OF_CLASSES = options_in(Scope.CLASSES)
 _QUESTIONS = {
     "eval": ("evaluate", ()),
-    "threshold": ("choose_threshold", _OF_CLASSES),
-    "compare": ("compare", ("score", *_OF_CLASSES)),
-    "check": ("check", _OF_CLASSES),
-    "estimate": ("estimate", _OF_CLASSES),
-    "diagnose": ("diagnose", _OF_CLASSES),
+    "threshold": ("choose_threshold", ()),
+    "compare": ("compare", ("score",)),
+    "check": ("check", ()),
+    "estimate": ("estimate", ()),
+    "diagnose": ("diagnose", ()),
 }
 """Each command's call, and the options that it has no flag for."""
 

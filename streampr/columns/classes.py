@@ -93,6 +93,31 @@ def columns_for(given: ClassScores, classes: Sequence[Label]) -> list[str]:
     return columns
 
 
+def class_named(wanted: object, classes: Sequence[Label]) -> int:
+    """Return the place of a class that may be spelt in any way, or raise if there is none."""
+    meanings = list(map(meaning, classes))
+    if meaning(wanted) not in meanings:
+        cause = f"The positive label {shown(wanted)} is none of the classes {listed(classes)}."
+        raise InputError(cause, "Name one of them with `pos_label=`.")
+    return meanings.index(meaning(wanted))
+
+
+def label_column_named(wanted: object, columns: Sequence[str]) -> int | None:
+    """Return the place of the column of labels that a word names, as "cat" names y_cat.
+
+    >>> label_column_named("cat", ["y_dog", "y_cat"]), label_column_named(1, ["y_0", "y_1"])
+    (1, None)
+    """
+    word = meaning(wanted)
+    if not isinstance(word, str):
+        return None
+    for names in _stripped(columns):
+        meanings = list(map(meaning, names))
+        if meanings.count(word) == 1:
+            return meanings.index(word)
+    return None
+
+
 def _named(columns: Sequence[str], labels: Sequence[object]) -> list[Label] | None:
     for names in _stripped(columns):
         classes = list(map(typed, names))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.labels import is_no_label, labels_in, meaning
+from streampr.columns.labels import is_no_label, labels_in, meaning, with_labels
 from streampr.columns.values import coded, mask
 from streampr.inputs.arrays import Array, first
 from streampr.inputs.errors import RowError, listed
@@ -95,9 +95,24 @@ def indicators(piece: Piece, classes: Sequence[Label], are_flags: bool) -> Array
     if others := [value for value in values if meaning(value) not in places]:
         piece.cursor.remarks["tags"] = f"Tags that have no score are left out: {listed(others)}."
     own = np.array([places.get(meaning(value), -1) for value in values], np.intp).take(codes)
-    rows = np.repeat(np.arange(piece.rows), pc.list_value_length(lists).fill_null(0).to_numpy())
+    rows = _rows_of_items(lists)
     found[own[own >= 0], rows[own >= 0]] = 1
     return found
+
+
+def with_one_tag(piece: Piece, tag: object) -> Piece:
+    """Return the piece with a single label in place of each list: a tag, or else a negative."""
+    lists = _tags(piece)
+    values, codes = coded(plain(lists.flatten()), LABEL)
+    is_the_tag = np.array([meaning(value) == meaning(tag) for value in values], bool).take(codes)
+    # These are places in the list of labels below.
+    labels = np.where(mask(lists.is_valid()), 1, 2)
+    labels[_rows_of_items(lists)[is_the_tag]] = 0
+    return with_labels(piece, labels, [str(tag), Verdict.NEGATIVE, Verdict.MISSING])
+
+
+def _rows_of_items(lists: pa.Array) -> Array:
+    return np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
 
 
 def _tags(piece: Piece) -> pa.Array:

@@ -72,7 +72,7 @@ def _require_fit_for_classes(query: Query) -> None:
     if log.columns.sampling_probability is not None:
         raise _useless_probabilities()
     if log.filter.unlabelled == "estimate":
-        remedy = 'Give `unlabelled="skip"`, or ask about one class with `score=` and `pos_label=`.'
+        remedy = 'Give `unlabelled="skip"`, or ask about one class with `pos_label=`.'
         raise InputError(NO_ESTIMATE_OF_CLASSES, remedy)
 
 
@@ -104,7 +104,7 @@ def _require_fit_for_tags(query: Query) -> None:
         return
     is_joined = not isinstance(log.label_source, LabelsInLog)
     is_late = is_joined or log.columns.label_time is not None or query.unlabelled_are_negative
-    if query.class_scores is None or is_late:
+    if is_late or (query.class_scores is None and query.positive_tag is None):
         raise InputError(
             "Rows with several labels need a score for each, and take no late labels.",
             "Give `class_scores=`, and keep the labels in the same log.",

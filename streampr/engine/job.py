@@ -10,12 +10,13 @@ from typing import Protocol
 
 from streampr import threads
 from streampr.accumulators.origin import in_one_currency
+from streampr.columns.lists import with_one_tag
 from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
 from streampr.engine.labels import OwnLabels
 from streampr.engine.reducers import Reducer
 from streampr.inputs.labels import Verdict
-from streampr.inputs.roles import Roles
+from streampr.inputs.roles import LABEL, Roles
 from streampr.sources.partitions import Progress, read_pieces
 from streampr.sources.pieces import Cursor, Partition, Piece, Request
 
@@ -73,6 +74,8 @@ class Selection:
     probability: Roles = field(default_factory=dict)
     has_sparse_labels: bool = False
     """As in a `Request`."""
+    tag: object = None
+    """If the labels are lists of tags and there is one column of scores, the positive tag."""
 
     def wanted(self, columns: Roles) -> Roles:
         """Return the columns to read for a reducer that needs these."""
@@ -93,12 +96,15 @@ class Selection:
             may_match=may_match,
             ends_suffice=self.ends_suffice,
             has_sparse_labels=self.has_sparse_labels,
+            has_tags=self.tag is not None,
         )
         pieces = read_pieces(partitions, request, findings.filled, progress, findings.pruned)
         if by_position:
             pieces = findings.join.numbered(pieces)
         if self.filter:
             pieces = self._filtered(pieces, findings)
+        if self.tag is not None and LABEL in columns:
+            pieces = map(self._with_one_tag, pieces)
         if isinstance(labels := self.labels, Lookup):
             pieces = labels.joined(pieces, self.absent, findings.join)
             if labels.missed:
@@ -110,6 +116,10 @@ class Selection:
             findings.take_remarks(piece.cursor)
             for role, sign in piece.cursor.notation.currencies.items():
                 findings.currencies[str(role)] = sign
+
+    def _with_one_tag(self, piece: Piece) -> Piece:
+        with piece.locating():
+            return with_one_tag(piece, self.tag)
 
     def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
         for piece, immature, later in map(self.filter.applied, pieces):

@@ -63,6 +63,8 @@ class Query:
         self.log = log
         self.term_of_predictions: str | None = None
         """In a log of events, the term of `where` that tells predictions from labels."""
+        self.chosen_class: object = None
+        """If the query was one of several classes, the one that it has been narrowed to."""
         self.zone = as_zone(log.groups.timezone)
         self.grouping = _grouping(log, self.zone)
         self.where = _where(log.filter.where, self.zone)
@@ -103,6 +105,7 @@ class Query:
         query.accumulators = self.accumulators
         query.title = self.title
         query.term_of_predictions = self.term_of_predictions
+        query.chosen_class = self.chosen_class
         return query
 
     def with_labels_of(self, rule: LabelRule) -> "Query":
@@ -143,9 +146,14 @@ class Query:
     def rule_over(self, rule: LabelRule) -> LabelRule:
         """Return a rule with whatever the options say of labels and scores in place of its own."""
         named = self.log.meaning
+        pos_label = rule.pos_label if named.pos_label is None else _typed(named.pos_label)
+        ignored = rule.ignore_label if named.ignore_label is None else _typed(named.ignore_label)
+        is_multiclass = self.log.columns.class_scores is not None and not self.label_columns
+        if is_multiclass and pos_label is None and ignored == 1:
+            pos_label = 0  # Each class is positive in turn, so this only frees label 1.
         return LabelRule.of(
-            rule.pos_label if named.pos_label is None else _typed(named.pos_label),
-            rule.ignore_label if named.ignore_label is None else _typed(named.ignore_label),
+            pos_label,
+            ignored,
             named.lower_is_positive or rule.lower_is_positive,
             rule.negative_rate if named.negative_rate is None else _typed(named.negative_rate),
             rule.min_label if named.min_label is None else _typed(named.min_label),
@@ -188,6 +196,12 @@ class Query:
         if label is not None and "," in label and self.class_scores is not None:
             return label.split(",")
         return []
+
+    @property
+    def positive_tag(self) -> object:
+        """If one class is judged and the labels are lists of tags, that class. Otherwise None."""
+        is_of_one_tag = self.log.columns.multilabel and self.class_scores is None
+        return self.log.meaning.pos_label if is_of_one_tag else None
 
     @property
     def id_columns(self) -> tuple[Roles, Roles]:
@@ -280,6 +294,12 @@ class Query:
         if self.log.label_source.unmatched == "missed":
             cause = f"{question} needs a score for every row, and a missed positive has none."
             raise InputError(cause, 'Give `unmatched="skip"`.')
+
+    def refuse_classes(self, question: str) -> None:
+        """Raise if a question that takes one column of scores is given several classes."""
+        if self.class_scores is not None:
+            cause = f"{question} is about one class against the rest."
+            raise InputError(cause, "Name that class with `pos_label=`.")
 
 
 def _grouping(log: Log, zone: tzinfo) -> Grouping | None:

@@ -11,6 +11,7 @@ from streampr.engine.consistency import require_scannable
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.events import joined_to_itself
 from streampr.engine.nights import first_night, next_night
+from streampr.engine.one_class import about_one_class
 from streampr.engine.query import Query
 from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.shapes import require_fit, shape_of
@@ -37,7 +38,7 @@ def replay(
     >>> round(replay({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}).curve().average_precision, 4)
     0.8333
     """
-    query = joined_to_itself(Query(Log(source, **options)))
+    query = joined_to_itself(about_one_class(Query(Log(source, **options))))
     return add_logs(query, into, Budget(is_kept=True))[0]
 
 

@@ -352,6 +352,7 @@ class Scan:
             absent=absent,
             probability=probability,
             has_sparse_labels=query.log.filter.unlabelled is not None,
+            tag=query.positive_tag,
         )
         return map(selection, labels)
 

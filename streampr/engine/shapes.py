@@ -16,7 +16,7 @@ from streampr.columns.rows import Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.labels import Label
+from streampr.inputs.labels import Label, LabelRule
 from streampr.inputs.roles import ALL_SCORES, Roles
 from streampr.sources.log import given_among
 from streampr.sources.pieces import Piece
@@ -56,7 +56,11 @@ def _takes_columns_of(query: Query, into: Accumulator) -> bool:
     if isinstance(into.group_template, WindowedPR):
         return False
     has_tags = query.log.columns.multilabel or query.label_columns
-    if has_tags and not isinstance(into.group_template, MultilabelPR):
+    if (
+        has_tags
+        and query.class_scores is not None
+        and not isinstance(into.group_template, MultilabelPR)
+    ):
         return False
     groups_agree = (into.grouping is None) == (query.grouping is None)
     classes_agree = bool(into.classes) == (query.class_scores is not None)
@@ -107,7 +111,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
     )
     if head and in_one:
         scores = [f"{scores[0]}[{index}]" for index in range(lists.width_of(head))]
-    kind = _kind_of_lists(query, member, head)
+    kind = kind_of_lists(query, member, head)
     if member is not None:
         if label_columns and label_columns != list(map(str, classes)):
             raise InputError(
@@ -115,7 +119,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
             )
         return with_groups(query, member, columns, kind)
     guessed = () if classes else scores
-    classes = classes or classes_of(scores, _labels_in(head, template, kind, scores))
+    classes = classes or classes_of(scores, labels_in_head(head, template.rule, kind, scores))
     container = MultilabelPR if kind or label_columns else MulticlassPR
     return with_groups(query, container(classes, template), columns, kind)._replace(guessed=guessed)
 
@@ -127,7 +131,8 @@ def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists =
     return Shape(empty, reader)
 
 
-def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
+def kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
+    """Say whether the labels are lists of tags, lists of flags, or neither."""
     if query.label_columns or (member is not None and not isinstance(member, MultilabelPR)):
         return None
     if not (
@@ -137,10 +142,10 @@ def _kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None)
     return "flags" if head and lists.holds_flags(head) else "tags"
 
 
-def _labels_in(
-    head: Piece | None, template: Buffered, kind: Lists, scores: list[str]
+def labels_in_head(
+    head: Piece | None, rule: LabelRule, kind: Lists, scores: list[str]
 ) -> Sequence[object]:
-    rule = template.rule
+    """Return the classes that the first rows have, by which the columns of scores are told."""
     if kind and (rule.names_positives or rule.ignore_label is not None):
         remedy = "Leave out `min_label=` and `ignore_label=`."
         raise InputError("In a list of labels, each class is positive in turn.", remedy)

@@ -13,6 +13,7 @@ from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
 from streampr.engine.history import latest_time, narrowed
 from streampr.engine.intakes import recorded_options
 from streampr.engine.log_parts import state_files, without_states
+from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
 from streampr.engine.replay import add_logs
 from streampr.engine.scan import ScanCounts
@@ -37,6 +38,10 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     if query.log.resources.is_binned and isinstance(state.curve_template, ExactPR):
         state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
     if not logs:
+        of_one_class = state_of_one_class(state, query)
+        if of_one_class is not state:
+            state = of_one_class
+            query = query.without(["pos_label"])
         _redeclare(state, query.log.filter.unlabelled)
         state = with_negative_rate(state, query.log.meaning.negative_rate)
         require_settings_of(query, state)
@@ -69,8 +74,11 @@ def has_states(query: Query) -> bool:
 
 
 def require_whole(query: Query, path: Destination) -> None:
-    """Refuse to replace a state by some of its rows, or by coarser groups."""
-    is_narrowed = query.where.terms or query.has_ends or query.grouping
+    """Refuse to replace a state by some of its rows, by coarser groups, or by one class."""
+    names_a_class = query.log.meaning.pos_label is not None and any(
+        state.classes for _, state in _states_in(query) if isinstance(state, Accumulator)
+    )
+    is_narrowed = query.where.terms or query.has_ends or query.grouping or names_a_class
     if not is_narrowed or without_states(query.partitions):
         return
     for file in query.files:

@@ -41,6 +41,8 @@ class Request(NamedTuple):
     """Whether the labels, and their times, may be absent from JSON for a long stretch."""
     may_lack: Collection[Role] = ()
     """The roles whose field may be absent from a whole file."""
+    has_tags: bool = False
+    """Whether the labels may be lists, although there is only one column of scores."""
 
 
 class Partition(Protocol):
@@ -198,7 +200,7 @@ class Cursor:
         asked = self.request.wanted
         self.wanted = {role: name for role, name in asked.items() if not role.is_optional}
         several = SCORE.at(0) in self.wanted or ALL_SCORES in self.wanted
-        self.list_roles = (ALL_SCORES, LABEL) if several else ()
+        self.list_roles = (ALL_SCORES, LABEL) if several or self.request.has_tags else ()
         """The roles whose column may hold lists."""
         self.notation = Notation(self.log.format.decimal, self.look_ahead)
         self.remarks: dict[str, str] = {}

@@ -45,8 +45,6 @@ def test_an_accumulator_beside_a_log_is_counted_or_refused():
     ("question", "option", "value"),
     [
         ("estimate", "amounts", "other"),
-        ("estimate", "class_scores", "score,other"),
-        ("diagnose", "class_scores", "score,other"),
     ],
 )
 def test_an_option_that_would_be_lost_is_refused_by_name(question, option, value):

@@ -21,7 +21,7 @@ from streampr.analysis.diagnosis.sums import Totals
 from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement, Measurements
-from streampr.analysis.question import Refused, WithoutEffect, asking
+from streampr.analysis.question import WithoutEffect, asking
 from streampr.analysis.result import Result
 from streampr.analysis.result_tables import Fields, KeyedTable
 from streampr.curves.cells import Cells
@@ -41,7 +41,6 @@ from streampr.options import QuestionOptions, with_options
 
 _EDGES = 256
 _CANNOT_USE = (
-    Refused("class_scores", "A diagnosis takes one column of scores, and not several classes"),
     WithoutEffect("amounts", "A diagnosis is of AP, which counts rows"),
     WithoutEffect("resolution", "A diagnosis bins the scores in its own way"),
     WithoutEffect("append", "A diagnosis adds no rows to a state"),
@@ -127,6 +126,7 @@ def diagnose(
     with asking(source, options, _CANNOT_USE) as question:
         query = question.query.with_labels_of(question.query.template(given=template).rule)
         query.refuse_missed("A diagnosis")
+        query.refuse_classes("A diagnosis")
         if query.log.columns.time is not None:
             query = query.but(every=query.log.groups.every or "1d")
         maturity = query.waiting if include_immature else 0.0
