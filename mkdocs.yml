@@ -27,7 +27,7 @@ plugins:
                 roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|day_sums|scaled|\
                 band_model|curve_of_all_rows|flagging_none|labelled_positives|\
                 has_missed|missed|is_weighted|is_down_sampled|point_at|of_each_key|built_with|panes|note_source|decide_design|design|drop_unlabelled|has_labelling|\
-                shared_bytes|existing_leaves|has_own_grids|keyed_curves|curves_by_class|label_source|of_table|table|own_columns|own_row|class_columns|\
+                shared_bytes|existing_leaves|has_own_grids|keyed_curves|curves_by_class|without_queries|first_days|listed|by_class|label_source|of_table|table|own_columns|own_row|class_columns|\
                 counts|counts_by_column|counts_by_group|has_probabilities|impute|require_usable_labels|treat_unlabelled|unlabelled|\
                 group_columns|measured_groups|rows_flagged|copy_to_read)$"
             heading_level: 3

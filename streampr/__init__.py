@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from streampr.analysis.calibration import Calibration, CalibrationBand
     from streampr.analysis.choice import GroupTotals, ThresholdChoice
     from streampr.analysis.comparison import compare
+    from streampr.analysis.confusion import ConfusedPair
     from streampr.analysis.diagnosis.changes import Change
     from streampr.analysis.diagnosis.diagnose import Diagnosis, diagnose
     from streampr.analysis.diagnosis.weak import WeakSlice
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from streampr.analysis.measurement import Measurement
     from streampr.analysis.points import MeasuredPoint, ScoreBand
     from streampr.analysis.prevalence import PrevalenceLimits
+    from streampr.analysis.ranked import RankingEvaluation, TopK
     from streampr.analysis.result import Result
     from streampr.analysis.sampling.sample import sample
     from streampr.analysis.threshold import choose_threshold
@@ -50,6 +52,7 @@ _MODULES = {
     "analysis.calibration": ["Calibration", "CalibrationBand"],
     "analysis.choice": ["GroupTotals", "ThresholdChoice"],
     "analysis.comparison": ["compare"],
+    "analysis.confusion": ["ConfusedPair"],
     "analysis.diagnosis.changes": ["Change"],
     "analysis.diagnosis.diagnose": ["Diagnosis", "diagnose"],
     "analysis.diagnosis.weak": ["WeakSlice"],
@@ -63,6 +66,7 @@ _MODULES = {
     "analysis.measurement": ["Measurement"],
     "analysis.points": ["MeasuredPoint", "ScoreBand"],
     "analysis.prevalence": ["PrevalenceLimits"],
+    "analysis.ranked": ["RankingEvaluation", "TopK"],
     "analysis.result": ["Result"],
     "analysis.sampling.sample": ["sample"],
     "analysis.threshold": ["choose_threshold"],
@@ -86,6 +90,7 @@ __all__ = [
     "CheckResult",
     "ComparedModel",
     "Comparison",
+    "ConfusedPair",
     "Curve",
     "Diagnosis",
     "Estimate",
@@ -107,6 +112,7 @@ __all__ = [
     "MultilabelPR",
     "OperatingPoint",
     "PrevalenceLimits",
+    "RankingEvaluation",
     "Recent",
     "RecentPoint",
     "Result",
@@ -114,6 +120,7 @@ __all__ = [
     "ScoreBand",
     "Snapshot",
     "ThresholdChoice",
+    "TopK",
     "WeakSlice",
     "WindowedPR",
     "check",

@@ -130,7 +130,7 @@ class ColumnOptions(TypedDict, total=False):
         ),
     ]
     class_scores: Annotated[
-        str | Sequence[ColumnName] | Mapping[Any, ColumnName] | None,
+        str | Sequence[Any] | Mapping[Any, ColumnName] | None,
         Option(
             "Each class's scores: A,B or cat=A,dog=B, or one column of lists.",
             "COLUMNS",
@@ -237,6 +237,15 @@ class RowOptions(TypedDict, total=False):
             repeated=",".join,
             parse=as_names,
             scope=Scope.STATE | Scope.SAMPLE,
+        ),
+    ]
+    query: Annotated[
+        ColumnName | None,
+        Option(
+            "The column of the queries, if rows are ranked within those.",
+            "COLUMN",
+            parse=str,
+            scope=Scope.STATE,
         ),
     ]
     every: Annotated[

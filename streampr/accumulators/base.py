@@ -289,6 +289,12 @@ class Accumulator(Saveable):
         """Raise if neither probabilities, a declaration nor a fair sample settles those rows."""
         if self._usable_totals is self.totals or not self.has_labelling:
             return
+        if self.grouping is not None and self.grouping.has_queries:
+            raise InputError(
+                "Some ranked rows have no label, and the ranks of the others depend on them.",
+                'To count them as not relevant, give `unlabelled="negative"`. To rank only the '
+                'labelled rows, give `unlabelled="skip"`.',
+            )
         if self.has_probabilities:
             # Earlier releases did not count the rows of a joined sample that awaited review.
             if not self.origin.is_partial:

@@ -29,6 +29,7 @@ from streampr.accumulators.extras import (
 from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.prepared import Reduced
+from streampr.accumulators.row_codes import RowCodes
 from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
 from streampr.curves.saturation import remark_on_runs
@@ -38,7 +39,8 @@ from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed
 from streampr.inputs.arrays import Array, Bools, Floats
 from streampr.inputs.batch import Batch, Checked, Totals
-from streampr.inputs.days import DAYS
+from streampr.inputs.classes import ROW_CODE
+from streampr.inputs.days import DAYS, NO_DAY
 from streampr.inputs.errors import InputError, shown
 from streampr.kernels import loops
 from streampr.state.node import Node
@@ -162,6 +164,16 @@ class Buffered(Binary):
         labelling = self._summaries.get(LABELLING)
         return isinstance(labelling, Labelling) and labelling.rows.has_probabilities
 
+    @property
+    def _row_codes(self) -> RowCodes | None:
+        codes = self._summaries.get(ROW_CODE)
+        return codes if isinstance(codes, RowCodes) else None
+
+    @property
+    def _first_day(self) -> int:
+        days = self._summaries.get(DAYS)
+        return days.lowest_bucket if isinstance(days, Days) else NO_DAY
+
     def _settled(self, summary: Summary) -> Summary:
         """Return a side summary as it is read and stored."""
         return summary
@@ -247,6 +259,9 @@ class Buffered(Binary):
         if DAYS in batch.positives.columns:
             for pr, days in zip(accumulators, Days.of_each_key(batch), strict=True):
                 pr._summaries = {DAYS: days}
+        if ROW_CODE in batch.positives.columns:
+            for pr, codes in zip(accumulators, RowCodes.of_each_key(batch), strict=True):
+                pr._summaries = {**pr._summaries, ROW_CODE: codes}
         for key in np.flatnonzero(batch.has_extras()).tolist():
             accumulators[key]._summaries = summaries_of_key(batch, key)
         return accumulators

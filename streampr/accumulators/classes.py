@@ -22,7 +22,13 @@ from streampr.accumulators.means import Figure, Figures
 from streampr.accumulators.prepared import Prepared, Reduced
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals
-from streampr.inputs.classes import all_against_the_rest, one_against_the_rest
+from streampr.inputs.classes import (
+    MAX_CLASSES,
+    all_against_the_rest,
+    cells_with_label_counts,
+    one_against_the_rest,
+    with_label_counts,
+)
 from streampr.inputs.errors import InputError, in_column, in_shape, listed
 from streampr.inputs.keys import Key, as_key, in_order
 from streampr.inputs.labels import Coded, Label, as_label
@@ -30,8 +36,6 @@ from streampr.inputs.numbers import as_count
 from streampr.inputs.roles import LABEL, SCORE, WEIGHT
 from streampr.inputs.shapes import aligned, per_row
 from streampr.state.node import Node, require
-
-MAX_CLASSES = 100_000
 
 
 class PerClass(Container[Buffered]):
@@ -306,7 +310,7 @@ class MultilabelPR(PerClass, kind="multilabel"):
 
     def _cells(self, labels: object, matrix: Array) -> Batch:
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix)
-        return self._check(truth, matrix.reshape(-1), None)
+        return cells_with_label_counts(self._check(truth, matrix.reshape(-1), None), len(self))
 
     def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
@@ -323,4 +327,4 @@ class MultilabelPR(PerClass, kind="multilabel"):
         for index, column in enumerate(matrix.reshape(-1, len(self)).T):
             with in_column(index, *roles):
                 batches.append(self._check(truth[:, index], column, columns[index]))
-        return batches
+        return with_label_counts(batches)

@@ -151,6 +151,11 @@ class Days(NamedTuple):
         return Days((entries,), level)
 
     @property
+    def lowest_bucket(self) -> int:
+        buckets = _Entries.joined(self.parts).columns % DAY_BUCKETS
+        return int(buckets.min(initial=NO_DAY))
+
+    @property
     def _size(self) -> int:
         return sum(len(part.scores) for part in self.parts)
 

@@ -12,12 +12,14 @@ from streampr.accumulators.days import Days
 from streampr.accumulators.keyed_rows import KeyedBatch
 from streampr.accumulators.labelling import Labelling
 from streampr.accumulators.missed import Missed
+from streampr.accumulators.row_codes import RowCodes
 from streampr.accumulators.units import Units
 from streampr.curves.bounds import Spans
 from streampr.curves.runs import Runs
 from streampr.curves.unlabelled import Imputed, imputed_of
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch
+from streampr.inputs.classes import ROW_CODE
 from streampr.inputs.days import DAYS
 from streampr.inputs.labels import Coded
 from streampr.inputs.shapes import per_row
@@ -53,6 +55,7 @@ LABELLING = "labelling"
 KINDS: dict[str, type[SideSummary]] = {
     "units": Units,
     DAYS: Days,
+    ROW_CODE: RowCodes,
     "amounts": Amounts,
     LABELLING: Labelling,
     "missed": Missed,
@@ -91,6 +94,8 @@ def summarised(batches: Sequence[Batch]) -> Summaries:
         names.append(LABELLING)
     if any(map(Days.is_in, batches)):
         names.append(DAYS)
+    if any(map(RowCodes.is_in, batches)):
+        names.append(ROW_CODE)
     if any(map(Missed.is_in, batches)):
         names.append("missed")
     return {name: KINDS[name].of(batches) for name in names}

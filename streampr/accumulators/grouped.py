@@ -25,8 +25,9 @@ from streampr.accumulators.unlabelled import GroupCounts
 from streampr.curves.curve import Curve
 from streampr.curves.imputation import imputed_by_group
 from streampr.curves.unlabelled import imputed_from, imputed_of, total_imputed
-from streampr.inputs.arrays import as_array
+from streampr.inputs.arrays import Indices, as_array
 from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot
+from streampr.inputs.days import NO_DAY
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key, concatenated, keys_of, parts_of, respelt
 from streampr.inputs.labels import Coded, RuleSettings
@@ -298,6 +299,25 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         for rows in regrouped:
             pr._share(rows)
         return pr
+
+    def without_queries(self) -> Self:
+        """Return the groups that the queries lie in, each with its queries pooled."""
+        grouping = self._grouping
+        keys = {key: grouping.key_without_query(key) for key in self._keys()}
+        return self.regrouped(grouping.without_queries, keys)
+
+    def first_days(self) -> Indices | None:
+        """Return each group's lowest bucket of days, in the order of `keyed_curves`.
+
+        It is None if no row has a day.
+        """
+        with self._lock:
+            shared_parts = self._sorted_shared().parts
+            leaves = [member.leaves()[0] for member in self._members.values()]
+        of_members = [leaf._first_day for leaf in leaves if isinstance(leaf, Buffered)]
+        of_shared = [rows.batches[0].first_days() for rows in shared_parts]
+        days = np.concatenate([np.array(of_members, np.intp), *of_shared])
+        return None if np.all(days == NO_DAY) else days
 
     def _group_by(self, grouping: Grouping) -> None:
         """Name the parts of the keys, unless they are known to be other things."""

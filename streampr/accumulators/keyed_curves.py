@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.days import day_table
 from streampr.accumulators.keyed_rows import KeyedBatch, Rows
 from streampr.accumulators.labelling import unlabelled_table
+from streampr.accumulators.row_codes import RowCodes, RowCodeTable
 from streampr.accumulators.units import unit_table
 from streampr.curves import views
 from streampr.curves.bounds import SpanTable
@@ -38,6 +40,8 @@ class KeyedCurves:
     """These three count rows, whatever their weights."""
     listed: Sequence[Key] | None = None
     """The keys in the order of a list, unless that is their sorted order."""
+    row_codes: RowCodeTable | None = None
+    """If the curves are those of classes, what their positives are to the other classes."""
 
     @staticmethod
     def of(
@@ -49,6 +53,7 @@ class KeyedCurves:
             rows=np.array([pr.rows for pr in accumulators], np.intp),
             positive_rows=np.array([pr.totals.positive_rows for pr in accumulators], np.intp),
             skipped=np.array([pr.skipped for pr in accumulators], np.intp),
+            row_codes=RowCodeTable.of(list(map(_row_codes_of, accumulators))),
         )
 
     @staticmethod
@@ -80,6 +85,7 @@ class KeyedCurves:
             rows=np.max([of_class.rows for of_class in batches], axis=0),
             positive_rows=batch.positives.segments.sizes,
             skipped=np.min([of_class.skipped for of_class in batches], axis=0),
+            row_codes=RowCodeTable.of_rows(batch.positives),
         )
 
     def __len__(self) -> int:
@@ -93,6 +99,9 @@ class KeyedCurves:
             rows=np.concatenate([part.rows for part in parts]),
             positive_rows=np.concatenate([part.positive_rows for part in parts]),
             skipped=np.concatenate([part.skipped for part in parts]),
+            row_codes=RowCodeTable.concatenated(
+                [part.row_codes for part in parts], list(map(len, parts))
+            ),
         )
 
     @property
@@ -108,6 +117,7 @@ class KeyedCurves:
             positive_rows=self.positive_rows[places],
             skipped=self.skipped[places],
             listed=keys,
+            row_codes=None if self.row_codes is None else self.row_codes.take(places),
         )
 
     def scaled(self, positives: float, negatives: float) -> "KeyedCurves":
@@ -131,6 +141,10 @@ class KeyedCurves:
     @cached_property
     def keys_in_order(self) -> list[Key]:
         return [self.keys[place] for place in self.order.tolist()]
+
+
+def _row_codes_of(pr: Accumulator) -> RowCodes | None:
+    return pr._row_codes if isinstance(pr, Buffered) else None
 
 
 def _counts(batch: KeyedBatch, sign: float) -> CurveTable:

@@ -19,6 +19,7 @@ from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed, gathered_imputed
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals
+from streampr.inputs.classes import ROW_CODE
 from streampr.inputs.days import DAYS, NO_DAY
 from streampr.inputs.keys import Key, with_one_list
 from streampr.kernels import loops
@@ -131,7 +132,7 @@ class KeyedBatch(NamedTuple):
             if batch.kept is not None:
                 skipped += np.bincount(np.delete(of_rows, batch.kept), minlength=count)
         positives, negatives = _dealt(batches, codes, count)
-        negatives = negatives.without("amounts")
+        negatives = negatives.without("amounts").without(ROW_CODE)
 
         unlabelled = Rows.empty(count)
         if places := [place for place, batch in enumerate(batches) if batch.unlabelled]:
@@ -207,9 +208,19 @@ class KeyedBatch(NamedTuple):
         )
 
     def has_extras(self) -> Bools:
-        """Say which keys may have more than labels, scores, weights and days."""
-        has_columns = bool(self.positives.columns.keys() - {_WEIGHTS, DAYS})
+        """Say which keys may have more than labels, scores, weights, days and row codes."""
+        has_columns = bool(self.positives.columns.keys() - {_WEIGHTS, DAYS, ROW_CODE})
         return (self.unlabelled.segments.sizes > 0) | has_columns
+
+    def first_days(self) -> Indices:
+        """Return the lowest bucket of days among each key's rows, or `NO_DAY`."""
+        days = np.full(len(self.skipped), NO_DAY, np.intp)
+        for rows in (self.positives, self.negatives):
+            if DAYS in rows.columns:
+                has_rows = rows.segments.sizes > 0
+                lowest = np.minimum.reduceat(rows.columns[DAYS], rows.segments.starts[has_rows])
+                days[has_rows] = np.minimum(days[has_rows], lowest)
+        return days
 
     def batch_of(self, key: int) -> Batch:
         """Return the rows of the key that has this number."""

@@ -18,6 +18,7 @@ from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed, total_imputed
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Batch, Totals
+from streampr.inputs.classes import ROW_CODE
 from streampr.inputs.days import DAYS
 from streampr.inputs.keys import Key, continues, numbered
 
@@ -124,9 +125,9 @@ class SharedRows:
 
     @property
     def has_columns(self) -> bool:
-        """Whether the rows have weights, or any extra column besides their days."""
+        """Whether the rows have weights, or any extra column besides their days and codes."""
         batches = (batch for part in self.parts for batch in part.batches)
-        return any(batch.positives.columns.keys() - {DAYS} for batch in batches)
+        return any(batch.positives.columns.keys() - {DAYS, ROW_CODE} for batch in batches)
 
     @property
     def has_labelling(self) -> bool:

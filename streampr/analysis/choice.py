@@ -8,9 +8,10 @@ import numpy as np
 
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.budget_use import BudgetUse, BudgetUses
-from streampr.analysis.groups import Answers, Groups
+from streampr.analysis.groups import Answers, Groups, curve_alone
+from streampr.analysis.macro import ByClass, ClassCurves
 from streampr.analysis.measurement import sampling_columns
-from streampr.analysis.parts import Parts
+from streampr.analysis.parts import Parted, Parts
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints, ScoreBand, ScoreBands
 from streampr.analysis.policy import Chosen, Policy
 from streampr.analysis.prevalence import Limits, PrevalenceLimits
@@ -22,13 +23,15 @@ from streampr.analysis.result_tables import (
     null_unless,
     only_where,
     records,
+    table_of,
     texts_at,
 )
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval
 from streampr.curves.point import Points
-from streampr.inputs.arrays import Floats
+from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.keys import Key
+from streampr.inputs.labels import Label
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class ThresholdChoice(GroupedResult["Choices"]):
     """The result of `choose_threshold`."""
 
     point: MeasuredPoint | None
-    """None if no threshold meets the goal, which without groups is an error."""
+    """None if no threshold meets the goal, which without groups or classes is an error."""
     reason: str | None
     """Why there is no `point`, or no `auto`."""
     curve: Curve
@@ -86,6 +89,8 @@ class ThresholdChoice(GroupedResult["Choices"]):
     """A mapping from each group's key to its own choice."""
     together: GroupTotals | None = None
     """With groups and a budget."""
+    classes: "dict[Label, ThresholdChoice] | None" = field(default=None, repr=False)
+    """With several classes, each class's own choice. There is then no `point` for them all."""
 
     @property
     def threshold(self) -> float | None:
@@ -123,7 +128,27 @@ class ThresholdChoice(GroupedResult["Choices"]):
         return facts
 
     def _main_table(self) -> KeyedTable:
-        return self._groups() or self._answers.one_row(self._index)
+        if self.classes is None:
+            return self._groups() or self._answers.one_row(self._index)
+        names, keys, choices, places = self.by_class()
+        return KeyedTable(names, keys, table_of(choices.columns()).take(places))
+
+    def by_class(
+        self, *, in_groups: bool = True
+    ) -> "tuple[list[str], list[Key], Choices, Indices]":
+        """Return the names of a key's parts, the keys of the classes, and where their choices are.
+
+        If there are groups, those are the classes `in_groups`, or else those of all rows.
+        """
+        groups = self.group_columns if in_groups else None
+        choices = self._answers if groups is None else groups
+        assert isinstance(choices, ClassChoices)
+        classes = choices.classes
+        if groups is None:
+            return ["class"], list(classes.labels), classes.answers, classes.places[self._index]
+        keys = classes.keys_under(groups.curves.keys_in_order)
+        places = classes.places[groups.curves.order].ravel()
+        return [*self.key_names, "class"], keys, classes.answers, places
 
 
 class Choices(Answers[ThresholdChoice]):
@@ -263,10 +288,45 @@ class Choices(Answers[ThresholdChoice]):
         columns["rows"] = self.curves.rows
         columns["skipped"] = self.curves.skipped
         columns["prevalence"] = self.table.prevalence
-        return columns | sampling_columns(self.curves) | self.reason_columns()
+        return (
+            columns
+            | sampling_columns(self.curves, self.table.allows_for_days)
+            | self.reason_columns()
+        )
 
     def _cost_at(self, points: Points) -> Floats | None:
         goal = self.policy.goal
         if goal.fp_cost is None or goal.fn_cost is None:
             return None
         return goal.fp_cost * points.fp + goal.fn_cost * points.missed
+
+
+class ClassChoices(Choices):
+    """The choices of each class. The curves pool the classes, and have no threshold."""
+
+    def __init__(self, pooled: KeyedCurves, classes: ByClass[Choices]) -> None:
+        of_classes = classes.answers
+        nothing = Chosen.nowhere(pooled.table)
+        super().__init__(Parts(pooled), of_classes.policy, nothing, of_classes.confidence)
+        self.classes = classes
+
+    @staticmethod
+    def of_classes(
+        parted: Parted, pooled: KeyedCurves, classes: ClassCurves, policy: Policy, confidence: float
+    ) -> "ClassChoices":
+        parts = parted.classes_with_periods(pooled, classes)
+        choices = Choices.made(parts, policy, confidence, with_limits=True)
+        return ClassChoices(pooled, ByClass(classes.labels, choices, classes.places))
+
+    def row(self, index: int) -> ThresholdChoice:
+        return replace(super().row(index), classes=self.classes.rows(index))
+
+    def alone(self, index: int) -> "ClassChoices":
+        return ClassChoices(curve_alone(self.curves, index), self.classes.of_group(index))
+
+    def columns(self) -> Columns:
+        return {
+            "rows": self.curves.rows,
+            "skipped": self.curves.skipped,
+            "classes": self.classes.column(),
+        }

@@ -1,6 +1,7 @@
 """Several models on the same rows: by their AP, and by what each achieves for one goal."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack
 
@@ -10,12 +11,15 @@ from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.classes import MultilabelPR
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.band import BucketSums
+from streampr.analysis.band import Band, BucketSums
 from streampr.analysis.choice import Choices
+from streampr.analysis.class_comparison import compare_classes
 from streampr.analysis.contest import Contest
-from streampr.analysis.differences import Comparison
-from streampr.analysis.doubts import warn_about
+from streampr.analysis.differences import Comparison, Comparisons
+from streampr.analysis.doubts import warn_about, warn_about_means
 from streampr.analysis.groups import Groups
+from streampr.analysis.models import Models, models_of
+from streampr.analysis.outputs import check_outputs
 from streampr.analysis.paired import PairedSums
 from streampr.analysis.paired_labels import (
     beyond_judging,
@@ -25,18 +29,20 @@ from streampr.analysis.paired_labels import (
 )
 from streampr.analysis.parts import Parted
 from streampr.analysis.policy import Policy
-from streampr.analysis.question import WithoutEffect, asking
-from streampr.curves.choice import Goal
+from streampr.analysis.question import Refused, UnusableOption, WithoutEffect, asking
+from streampr.analysis.ranking_comparison import compare_rankings
+from streampr.curves.choice import ROUNDING, Goal
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES, z_score
 from streampr.curves.sampling import SamplingDesign
 from streampr.curves.views import label_designs
 from streampr.engine.accumulate import accumulate
-from streampr.engine.scan import scanning
+from streampr.engine.budget import Budget
+from streampr.engine.scan import Scan, scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.arrays import Bools
 from streampr.inputs.errors import InputError
-from streampr.notes import warn
+from streampr.notes import caution, warn
 from streampr.options import ColumnName, QuestionOptions, with_options
 
 _DOWN_SAMPLED = 1.5
@@ -48,6 +54,7 @@ def compare(
     source: object,
     *,
     scores: Sequence[ColumnName] = (),
+    against: object = None,
     min_precision: float | None = None,
     min_recall: float | None = None,
     max_flagged: float | str | None = None,
@@ -64,9 +71,13 @@ def compare(
     what they achieve there. A row that lacks any score is an error, or is skipped for all models.
     The log is read twice: for the curves, and then for the intervals of their differences.
 
+    For several classes, `class_scores` has an item for each model, and the verdict is on macro AP.
+    With `query`, it is on the mean AP, paired by query.
+
     Args:
         source: A `Log`, or anything that one is made of.
         scores: The columns of two or more models' scores, the incumbent's first.
+        against: Another model's log, or a list of such logs, whose rows are paired by `id`.
         min_precision: Compare what the models catch at this precision.
         min_recall: Compare their precision at this recall.
         max_flagged: Compare what they catch within this budget, such as 500 or 500/1d.
@@ -82,12 +93,7 @@ def compare(
     >>> result.difference, result.better
     (0.5, 'new')
     """
-    if isinstance(scores, str) or len(scores) < 2:
-        remedy = "Give each, as in `scores=A` `scores=B`."
-        raise InputError("A comparison takes two or more columns of scores.", remedy)
-    if options.get("score") is not None or options.get("class_scores") is not None:
-        raise InputError("A comparison takes its columns as `scores=`, and no others.")
-    z, names = z_score(confidence), tuple(map(str, scores))
+    z_score(confidence)
     policy = Policy.of(
         min_precision=min_precision,
         min_recall=min_recall,
@@ -97,75 +103,135 @@ def compare(
         beta=beta,
     )
     aim = None if policy.goal == Goal() else policy
-    unusable = [WithoutEffect("append", "A comparison adds no rows to a state")]
+    unusable: list[UnusableOption] = [
+        WithoutEffect("append", "A comparison adds no rows to a state")
+    ]
     if aim is None:
         unusable.append(WithoutEffect("amounts", "Without a goal, a comparison is of AP"))
-    with asking(source, options, unusable) as question:
-        query = question.query.but(score=None)
-        query = query.with_labels_of(query.template(given=template).rule)
+    others = [] if against is None else [against]
+    if isinstance(against, list | tuple):
+        others = list(against)
+    if others:
+        unusable.append(Refused("client", "The logs of several models are paired on this machine"))
+    with asking(source, options, unusable, settles_columns=False) as question, ExitStack() as stack:
+        models = models_of(question.query, scores, others, template, stack)
+        check_outputs(question.outputs, models.files)
+        query = models.query
+        empty = query.template(given=template)
+        is_ranked = query.log.groups.query is not None
+        if aim is not None and (is_ranked or models.classes is not None):
+            raise InputError(
+                "Rankings, and models of several classes, are compared by their mean AP.",
+                "Leave out the goal, or name one class with `pos_label=`.",
+            )
         with_periods, budget = policy.to_read(query)
-        budget = replace(budget, limit=query.bytes)
-        with scanning(with_periods, again=True) as scan:
-            columns, _ = scan.peek(query.columns(scores))
-            member = MultilabelPR(len(names), query.template(given=template))
-            empty, reader, _ = with_groups(with_periods, member, columns)
-            pr, _ = accumulate(scan, reader, empty, budget)
-            parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
-            curves = [model.curve() for model in parted.whole.leaves()]
-            unknown = beyond_judging([curve.table for curve in curves])
-            if selection := selection_of(curves):
-                require_labels_by_score_alone(pr)
-                reader.selection = selection
-                pr, _ = accumulate(scan, reader, empty, budget)
-                parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
+        scan = stack.enter_context(scanning(with_periods, again=True))
+        bands: Sequence[Band | None] = [None] * (len(models.names) - 1)
+        if models.classes is not None:
+            pr, answers = compare_classes(scan, models, confidence)
+        elif is_ranked:
+            pr, answers = compare_rankings(scan, models, empty, confidence)
+        else:
+            budget = replace(budget, limit=query.bytes)
+            pr, answers, bands = _compare_curves(scan, models, empty, aim, budget, confidence)
 
-            of_models = curves_of_models(parted.whole, unknown)
-            # The rows that a join has skipped are in no group, and so not in the groups' total.
-            of_models = [replace(model, skipped=np.array([pr.skipped])) for model in of_models]
-            curves = [model.curve(0) for model in of_models]
-            estimates = label_designs(curves)
-            with_intervals = 0 in estimates or not _lacks_negatives(pr.design, curves[0])
-
-            def contest_on(rows: Accumulator, of_models: list[KeyedCurves]) -> Contest:
-                choices = [] if aim is None else _choices(aim, parted, rows, unknown, confidence)
-                goal = None if aim is None else aim.goal_for(parted.periods)
-                return Contest(
-                    names, of_models, choices, goal, confidence, with_intervals=with_intervals
-                )
-
-            contests = [contest_on(parted.whole, of_models)]
-            if parted.groups is not None:
-                contests.append(contest_on(parted.groups, curves_of_models(parted.groups, unknown)))
-            requests = [request for contest in contests for request in contest.requests]
-            buckets = None
-            positive_rows = of_models[0].positive_rows.item()
-            if with_intervals and not estimates and _can_have_a_band(curves, positive_rows):
-                buckets = BucketSums(curves)
-            sums = {}
-            if requests:
-                _, again, _ = with_groups(query, member, columns)
-                again.selection = reader.selection
-                found = scan.run(PairedSums(again, requests, buckets))
-                sums = dict(zip((request.summand for request in requests), found.sums, strict=True))
-                buckets = found.buckets
-
-        whole, *groups = answers = [contest.result(sums) for contest in contests]
-        if aim and not any(c.chosen.has_point.any() for part in answers for c in part.choices):
-            raise InputError(whole.choices[0].chosen.reasons[0])
-        for curve in curves:
-            warn_about(curve, pr.rows)
+        whole, *groups = answers
         result = whole.row(0)
-        comparisons = (
-            replace(challenger, band=buckets.band(curves, model, z) if buckets else None)
-            for model, challenger in enumerate(result.comparisons, 1)
-        )
+        comparisons = zip(result.comparisons, bands, strict=True)
         result = replace(
             result,
-            comparisons=tuple(comparisons),
+            comparisons=tuple(replace(challenger, band=band) for challenger, band in comparisons),
             groups=Groups(groups[0]) if groups else None,
-            grouping=query.grouping,
+            grouping=query.grouping.without_queries if groups and query.grouping else None,
         )
+        for model in result.models.values():
+            warn_about_means(model)
+            if not is_ranked:
+                warn_about(model.curve, pr.rows)
+        if groups and whole.models[0].mean is None and aim is None:
+            _warn_if_groups_contradict(result, groups[0])
         return question.answered(result, pr.origin, scan.counts)
+
+
+def _compare_curves(
+    scan: Scan,
+    models: Models,
+    template: Buffered,
+    aim: Policy | None,
+    budget: Budget,
+    confidence: float,
+) -> tuple[Accumulator, list[Comparisons], list[Band | None]]:
+    """Compare models that have one score for a row.
+
+    Return their rows, the comparisons of all rows and of any groups, and each challenger's band.
+    """
+    names = models.names
+    query = models.query
+    has_periods = aim is not None and aim.period is not None
+    columns, _ = scan.peek(models.columns(query))
+    member = MultilabelPR(len(names), template)
+    empty, reader, _ = with_groups(scan.query, member, columns)
+    pr, _ = accumulate(scan, reader, empty, budget)
+    parted = Parted(pr, query.grouping, has_periods=has_periods)
+    curves = [model.curve() for model in parted.whole.leaves()]
+    unknown = beyond_judging([curve.table for curve in curves])
+    if selection := selection_of(curves):
+        require_labels_by_score_alone(pr)
+        reader.selection = selection
+        pr, _ = accumulate(scan, reader, empty, budget)
+        parted = Parted(pr, query.grouping, has_periods=has_periods)
+
+    of_models = curves_of_models(parted.whole, unknown)
+    # The rows that a join has skipped are in no group, and so not in the groups' total.
+    of_models = [replace(model, skipped=np.array([pr.skipped])) for model in of_models]
+    curves = [model.curve(0) for model in of_models]
+    estimates = label_designs(curves)
+    with_intervals = 0 in estimates or not _lacks_negatives(pr.design, curves[0])
+
+    def contest_on(rows: Accumulator, of_models: list[KeyedCurves]) -> Contest:
+        choices = [] if aim is None else _choices(aim, parted, rows, unknown, confidence)
+        goal = None if aim is None else aim.goal_for(parted.periods)
+        return Contest(names, of_models, choices, goal, confidence, with_intervals=with_intervals)
+
+    contests = [contest_on(parted.whole, of_models)]
+    if parted.groups is not None:
+        contests.append(contest_on(parted.groups, curves_of_models(parted.groups, unknown)))
+    requests = [request for contest in contests for request in contest.requests]
+    buckets = None
+    positive_rows = of_models[0].positive_rows.item()
+    if with_intervals and not estimates and _can_have_a_band(curves, positive_rows):
+        buckets = BucketSums(curves)
+    sums = {}
+    if requests:
+        _, again, _ = with_groups(query, member, columns)
+        again.selection = reader.selection
+        found = scan.run(PairedSums(again, requests, buckets))
+        sums = dict(zip((request.summand for request in requests), found.sums, strict=True))
+        buckets = found.buckets
+
+    answers = [contest.result(sums) for contest in contests]
+    if aim and not any(c.chosen.has_point.any() for part in answers for c in part.choices):
+        raise InputError(answers[0].choices[0].chosen.reasons[0])
+    z = z_score(confidence)
+    bands = [buckets.band(curves, model, z) if buckets else None for model in range(1, len(names))]
+    return pr, answers, bands
+
+
+def _warn_if_groups_contradict(result: Comparison, groups: Comparisons) -> None:
+    """Warn if a model wins only by how its scores compare between groups, and not within them."""
+    if result.better is None or len(groups.curves) < 2:
+        return
+    average_precision = np.array([model.average_precision for model in groups.models])
+    average_precision = average_precision[:, ~np.isnan(average_precision).any(axis=0)]
+    if not average_precision.size:
+        return
+    means = average_precision.mean(axis=1)
+    winner = result.scores.index(result.better)
+    if means[winner] <= np.delete(means, winner).min() + ROUNDING:
+        caution(
+            f"{result.better} is better on all rows pooled, and no better within the groups on "
+            "average. If rows are ranked within those groups, name them with `query=`."
+        )
 
 
 def _choices(

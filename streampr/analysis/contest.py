@@ -1,13 +1,14 @@
 """Several models on all rows or on each group: what to sum over the rows, and what comes of it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.choice import Choices
-from streampr.analysis.differences import Comparisons, Estimated, Gains, Leads
+from streampr.analysis.differences import Comparisons, Estimated, Gains, Leads, level_of_each
 from streampr.analysis.measurement import Measurements
 from streampr.analysis.paired import (
     Disagreement,
@@ -47,10 +48,9 @@ class Contest:
         self._curves = curves
         self._choices = choices
         self._goal = goal
-        self._confidence = confidence
         self._with_intervals = with_intervals
-        # By Šidák's rule, which holds however the differences are correlated.
-        self._level = confidence ** (1 / (len(names) - 1))
+        self._models = [Measurements(of_model, confidence) for of_model in curves]
+        self._level = level_of_each(confidence, len(names))
         self._summands = {model: self._summands_of(model) for model in range(1, len(names))}
 
     @property
@@ -66,7 +66,7 @@ class Contest:
         has_amounts = self._curves[0].table.amounts is not None
         return Comparisons(
             names=self._names,
-            models=[Measurements(curves, self._confidence) for curves in self._curves],
+            models=self._models,
             choices=self._choices,
             leads=[self._leads(model, sums) for model in self._summands],
             measure=self._goal.measure(has_amounts) if self._goal else None,
@@ -125,15 +125,10 @@ class Contest:
             )
             self._simulate(simulations, sums[simulations], effects, Intervals(below, above))
 
-        value = second.average_precision - first.average_precision
-        interval = Intervals(np.maximum(value + below, -1.0), np.minimum(value + above, 1.0))
-        old_bounds, new_bounds = first.average_precision_bounds, second.average_precision_bounds
-        return Leads(
-            model=model,
-            difference=Estimated(value, interval, ~np.isnan(interval.low)),
-            bounds=Intervals(new_bounds.low - old_bounds.high, new_bounds.high - old_bounds.low),
-            gains=None if self._goal is None else self._gains(self._goal, model, sums),
-        )
+        leads = Leads.in_ap(model, self._models[0], self._models[model], Intervals(below, above))
+        if self._goal is None:
+            return leads
+        return replace(leads, gains=self._gains(self._goal, model, sums))
 
     def _gains(self, goal: Goal, model: int, sums: Mapping[Summand, Sums]) -> Gains:
         summands = self._summands[model]

@@ -12,6 +12,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import Band
 from streampr.analysis.choice import Choices, ThresholdChoice
 from streampr.analysis.groups import Answers, Groups, interval_alone
+from streampr.analysis.macro import ByClass
 from streampr.analysis.measurement import Measurement, Measurements, sampling_columns
 from streampr.analysis.points import MeasuredPoint
 from streampr.analysis.result import GroupedResult
@@ -22,14 +23,24 @@ from streampr.analysis.result_tables import (
     interleaved,
     null_unless,
     records,
+    stacked,
 )
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, Intervals
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.keys import Key
+from streampr.inputs.labels import Label
 
 _NEITHER = -1
 """In place of the number of the better model."""
+
+
+def level_of_each(confidence: float, models: int) -> float:
+    """Return the level at which the leads of all challengers hold together.
+
+    It is Šidák's rule, which holds however the differences are correlated.
+    """
+    return float(confidence ** (1 / (models - 1)))
 
 
 @dataclass(frozen=True)
@@ -91,6 +102,8 @@ class Comparison(GroupedResult["Comparisons"]):
     """
     groups: "Groups[Comparison] | None" = field(default=None, repr=False)
     """A mapping from each group's key to its own comparison, if there are groups."""
+    classes: "dict[Label, Comparison] | None" = field(default=None, repr=False)
+    """With several classes, each class's own comparison. The other figures are of macro AP."""
 
     @property
     def scores(self) -> tuple[str, ...]:
@@ -121,15 +134,24 @@ class Comparison(GroupedResult["Comparisons"]):
         return self._answers.fields(self._index)
 
     def _main_table(self) -> KeyedTable:
-        """A row for each model. Those after the first have the differences."""
+        """A row for each model. Those after the first have the differences.
+
+        Any classes follow the rows of macro AP, which have null for a class.
+        """
         comparisons, places = self._answers, np.array([self._index])
         keys: list[Key] = [()]
         if self.group_columns is not None:
             comparisons = self.group_columns
             places, keys = comparisons.curves.order, comparisons.curves.keys_in_order
-        rows = comparisons.models_with_leads().take(places).flatten()
+        rows = [comparisons.models_with_leads().take(places).flatten()]
+        names = self.key_names
+        if (classes := comparisons.classes) is not None:
+            of_classes = classes.answers.models_with_leads().take(classes.places[places].ravel())
+            rows.append(of_classes.flatten())
+            keys = [*keys, *classes.keys_under(keys)]
+            names = [*names, "class"]
         keys = [key for key in keys for _ in comparisons.names]
-        return KeyedTable(self.key_names, keys, pa.Table.from_struct_array(rows))
+        return KeyedTable(names, keys, stacked(rows))
 
 
 class Estimated(NamedTuple):
@@ -167,6 +189,21 @@ class Leads:
     difference: Estimated
     bounds: Intervals
     gains: Gains | None
+
+    @staticmethod
+    def in_ap(model: int, first: Measurements, second: Measurements, margins: Intervals) -> "Leads":
+        """Take how far below and above its estimate each difference may lie, or NaN."""
+        value = second.average_precision - first.average_precision
+        low = np.maximum(value + margins.low, -1.0)
+        high = np.minimum(value + margins.high, 1.0)
+        old_bounds = first.average_precision_bounds
+        new_bounds = second.average_precision_bounds
+        return Leads(
+            model=model,
+            difference=Estimated(value, Intervals(low, high), ~np.isnan(low)),
+            bounds=Intervals(new_bounds.low - old_bounds.high, new_bounds.high - old_bounds.low),
+            gains=None,
+        )
 
     @property
     def lead(self) -> Estimated:
@@ -232,6 +269,7 @@ class Comparisons(Answers[Comparison]):
     """One for each model if there is a goal, and otherwise none."""
     leads: Sequence[Leads]
     measure: str | None
+    classes: "ByClass[Comparisons] | None" = None
 
     @property
     def curves(self) -> KeyedCurves:
@@ -257,6 +295,7 @@ class Comparisons(Answers[Comparison]):
             confidence=self.models[0].confidence,
             measure=self.measure,
             better=_name_of(self.better.item(index), self.names),
+            classes=None if self.classes is None else self.classes.rows(index),
             _answers=self,
             _index=index,
         )
@@ -268,6 +307,7 @@ class Comparisons(Answers[Comparison]):
             choices=[choices.alone(index) for choices in self.choices],
             leads=[leads.alone(index) for leads in self.leads],
             measure=self.measure,
+            classes=None if self.classes is None else self.classes.of_group(index),
         )
 
     def columns(self) -> Columns:
@@ -275,12 +315,14 @@ class Comparisons(Answers[Comparison]):
         columns: Columns = {"rows": self.curves.rows, "skipped": self.curves.skipped}
         columns |= self.leads[0].difference_columns()
         columns["better"] = _names_of(self.better, self.names)
-        columns |= sampling_columns(self.curves)
+        columns |= sampling_columns(self.curves, self.models[0].allows_for_days)
         if self.measure is not None:
             columns["measure"] = pa.repeat(self.measure, count)
         columns["confidence"] = np.full(count, self.models[0].confidence)
         columns["models"] = interleaved(self._model_columns())
         columns["comparisons"] = interleaved([leads.columns(self.names) for leads in self.leads])
+        if self.classes is not None:
+            columns["classes"] = self.classes.column()
         return columns
 
     def models_with_leads(self) -> pa.ListArray:

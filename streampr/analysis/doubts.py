@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 
+from streampr.analysis.macro import MacroMean
+from streampr.analysis.measurement import Measurement
+from streampr.analysis.queries import QueryMean
 from streampr.curves.curve import NOTABLE_OPTIMISM, Curve
 from streampr.curves.table import CurveTable
 from streampr.curves.units import FEW_BUCKETS
@@ -30,6 +33,19 @@ def warn_about(curve: Curve, rows: int, parts: CurveTable | None = None) -> None
     if curve.is_down_sampled:
         _warn_of_optimism(curve.table, parts)
     _warn_of_wide_bins([curve.table] if parts is None else [curve.table, parts])
+
+
+def warn_about_means(measured: Measurement) -> None:
+    """Warn if the AP of all rows is a mean that leaves out classes, or that bins leave open."""
+    mean = measured.own_row[0].mean
+    if isinstance(mean, MacroMean):
+        mean.warn_of_absent_classes()
+    low, high = measured.average_precision_bounds
+    if isinstance(mean, QueryMean) and high - low > _WIDE_BOUNDS:
+        caution(
+            f"Binning leaves the mean AP uncertain by {high - low:.2g}, and the ranks are not "
+            "exact. Replay the logs exactly, or with a higher `resolution=`."
+        )
 
 
 def _warn_of_optimism(whole: CurveTable, parts: CurveTable | None) -> None:

@@ -47,6 +47,7 @@ from streampr.stats.maturity import refuse_short_maturity
 from streampr.stats.outcomes import OutcomeReader
 
 _CANNOT_USE = (
+    Refused("query", "An estimate is of rows that are not ranked within queries"),
     Refused("amounts", "An estimate has no amounts"),
     WithoutEffect("append", "An estimate adds no rows to a state"),
 )

@@ -7,16 +7,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
-from streampr.accumulators.classes import PerClass
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
-from streampr.accumulators.means import mean_of_known
 from streampr.analysis.calibration import Calibration, Calibrations
+from streampr.analysis.confusion import MOST_IN_A_MATRIX, ConfusedPair, Confusions
 from streampr.analysis.groups import Groups, curve_alone
 from streampr.analysis.json_form import python_rows
+from streampr.analysis.macro import ByClass, ClassCurves, MacroMean
+from streampr.analysis.means import Mean
 from streampr.analysis.measurement import CurveFigures, Measurement, Measurements
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints
 from streampr.analysis.prevalence import NO_SHIFT, Shift
@@ -25,17 +25,13 @@ from streampr.analysis.result_tables import (
     Columns,
     Fields,
     KeyedTable,
-    columns_in,
-    keys_at,
-    lists,
     records,
     table_of,
 )
 from streampr.curves.choice import Goal
 from streampr.curves.curve import Curve
-from streampr.curves.intervals import Interval, Intervals
-from streampr.curves.segments import Segments
-from streampr.inputs.arrays import Floats, Indices
+from streampr.curves.intervals import Interval
+from streampr.inputs.arrays import Floats
 from streampr.inputs.labels import Label
 
 
@@ -66,6 +62,32 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
     def micro_average_precision(self) -> float:
         """The AP of all the classes' rows pooled."""
         return self._answers.table.average_precision.item(self._index)
+
+    @property
+    def accuracy(self) -> float | None:
+        """If each row has one of several classes, the share whose class has their highest score."""
+        confusions = self._answers.confusions
+        return None if confusions is None else confusions.accuracy.item(self._index)
+
+    @property
+    def macro_f1(self) -> float | None:
+        """The plain mean of the classes' F1, if each row's highest score is its prediction."""
+        confusions = self._answers.confusions
+        return None if confusions is None else confusions.macro_f1.item(self._index)
+
+    @property
+    def confusion(self) -> "Floats | list[ConfusedPair] | None":
+        """A row for each true class, and a column for each class that had the highest score.
+
+        Beyond 200 classes, it is a list of the pairs that occur. It is None for the state of a
+        release that did not count them.
+        """
+        confusions = self._answers.confusions
+        if confusions is None or not confusions.is_known[self._index]:
+            return None
+        if len(confusions.classes.labels) > MOST_IN_A_MATRIX:
+            return confusions.pairs(self._index)
+        return confusions.matrix(self._index)
 
     @property
     def mean_average_precision(self) -> float | None:
@@ -108,12 +130,10 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
     @cached_property
     def class_columns(self) -> "Evaluations | None":
         """The figures of each class, over all groups."""
-        classes = self._answers.classes
-        if classes is None:
-            return None
-        if self._answers.curves.is_all_rows:
-            return classes.evaluations
-        return classes.of_group(self._index)
+        measured = self._answers
+        if measured.classes is not None and not measured.curves.is_all_rows:
+            measured = measured.alone(self._index)
+        return None if measured.classes is None else measured.classes.answers
 
     def parts(self) -> tuple[list[str], "Evaluations | None"]:
         """Return the names of a key's parts, and each group, class, or class of a group."""
@@ -123,7 +143,7 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
         if self.group_columns is None:
             return names, self.class_columns
         assert self.group_columns.classes is not None
-        return names, self.group_columns.classes.evaluations
+        return names, self.group_columns.classes.answers
 
     @cached_property
     def _best_f1(self) -> MeasuredPoints | None:
@@ -170,12 +190,10 @@ class Request(NamedTuple):
         if curve is None:
             curve = pr.curve_of_all_rows() if self.with_unlabelled else pr.curve()
         pooled = KeyedCurves.of_all_rows(pr, self.shift.of_curve(curve))
-        whole = pr.total() if isinstance(pr, GroupedPR) and pr.classes else pr
-        if not isinstance(whole, PerClass):
+        if not pr.classes:
             return Evaluations(pooled, self)
-        curves = whole.keyed_curves(of_all_rows=self.with_unlabelled)
-        classes = Classes(whole.classes, Evaluations(curves, self), curves.order[None, :])
-        return Evaluations(pooled, self, classes)
+        classes = ClassCurves.of_all_rows(pr, with_unlabelled=self.with_unlabelled)
+        return Evaluations(pooled, self, MacroMean.of(classes))
 
     def of_curves(self, curves: KeyedCurves) -> Measurements:
         """Measure curves as they are, without classes or calibration."""
@@ -185,81 +203,35 @@ class Request(NamedTuple):
         pooled = self.shift.of_curves(pr.keyed_curves(of_all_rows=self.with_unlabelled))
         if not pr.classes:
             return Evaluations(pooled, self)
-        curves = pr.curves_by_class(of_all_rows=self.with_unlabelled)
-        places = np.arange(len(curves)).reshape(len(pr.classes), -1).T
-        return Evaluations(pooled, self, Classes(pr.classes, Evaluations(curves, self), places))
-
-
-class Classes(NamedTuple):
-    """The classes of each of some groups, or of all rows."""
-
-    labels: Sequence[Label]
-    evaluations: "Evaluations"
-    places: Indices
-    """Where each class's curve is among those, in a row for each group."""
-
-    def mean(self, values: Floats, *, weighted: bool = False) -> Floats:
-        """Return each group's mean of a figure, over the classes that have positives."""
-        positives = self.evaluations.table.positives[self.places.T]
-        return mean_of_known(
-            values[self.places.T], positives if weighted else np.where(positives > 0, 1.0, 0.0)
-        )
-
-    def of_group(self, group: int) -> "Evaluations":
-        curves = self.evaluations.curves.take(self.places[group], self.labels)
-        return Evaluations(curves, self.evaluations.request)
-
-    def alone(self, group: int) -> "Classes":
-        places = np.arange(len(self.labels))
-        return Classes(self.labels, self.of_group(group), places[None, :])
-
-    def column(self) -> pa.Array:
-        groups, count = self.places.shape
-        labels = keys_at(self.labels, np.tile(np.arange(count), groups))
-        figures = records(self.evaluations.columns()).take(self.places.ravel())
-        return lists(
-            records({"class": labels} | columns_in(figures)), Segments.equal(groups, count)
-        )
+        classes = ClassCurves.of_groups(pr, with_unlabelled=self.with_unlabelled)
+        return Evaluations(pooled, self, MacroMean.of(classes))
 
 
 class Evaluations(CurveFigures[Evaluation]):
-    def __init__(
-        self, curves: KeyedCurves, request: Request, classes: Classes | None = None
-    ) -> None:
-        super().__init__(curves, request.confidence, request.thresholds, request.inclusive)
+    def __init__(self, curves: KeyedCurves, request: Request, mean: Mean | None = None) -> None:
+        super().__init__(curves, request.confidence, request.thresholds, request.inclusive, mean)
         self.request = request
-        self.classes = classes
+        self.classes: ByClass[Evaluations] | None = None
+        self.confusions: Confusions | None = None
+        if isinstance(mean, MacroMean):
+            classes = mean.classes
+            by_class = Evaluations(classes.curves, request)
+            self.classes = ByClass(classes.labels, by_class, classes.places)
+            self.confusions = Confusions(classes) if classes.are_exclusive else None
         self.calibrations = None
         if request.with_calibration:
             self.calibrations = Calibrations(self.table, request.are_probabilities, self.confidence)
 
-    @cached_property
-    def average_precision(self) -> Floats:
-        if self.classes is None:
-            return self.table.average_precision
-        return self.classes.mean(self.classes.evaluations.average_precision)
-
-    @cached_property
-    def average_precision_bounds(self) -> Intervals:
-        if self.classes is None:
-            return self.table.average_precision_bounds
-        low, high = self.classes.evaluations.average_precision_bounds
-        return Intervals(self.classes.mean(low), self.classes.mean(high))
-
-    @cached_property
-    def average_precision_interval(self) -> Intervals | None:
-        return super().average_precision_interval if self.classes is None else None
-
-    @cached_property
+    @property
     def weighted_average_precision(self) -> Floats:
-        if self.classes is None:
-            return self.table.average_precision
-        return self.classes.mean(self.classes.evaluations.average_precision, weighted=True)
+        if isinstance(self.mean, MacroMean):
+            return self.mean.weighted_average_precision
+        return self.table.average_precision
 
     @cached_property
     def pooled(self) -> CurveFigures[Measurement]:
         """The figures of the curves themselves, in which any classes are pooled."""
-        return self if self.classes is None else self.request.of_curves(self.curves)
+        return self if self.mean is None else self.request.of_curves(self.curves)
 
     def mean_of(self, values: Floats) -> float:
         """Return the plain mean of a column, over the curves that have positives."""
@@ -267,19 +239,15 @@ class Evaluations(CurveFigures[Evaluation]):
         return math.fsum(used.tolist()) / len(used) if len(used) else math.nan
 
     def row(self, index: int) -> Evaluation:
-        classes = None
-        if self.classes is not None:
-            rows = map(self.classes.evaluations.row, self.classes.places[index].tolist())
-            classes = dict(zip(self.classes.labels, rows, strict=True))
         return Evaluation(
             **vars(self.measurement(index)),
-            classes=classes,
+            classes=None if self.classes is None else self.classes.rows(index),
             calibration=None if self.calibrations is None else self.calibrations.row(index),
         )
 
     def alone(self, index: int) -> "Evaluations":
-        classes = None if self.classes is None else self.classes.alone(index)
-        return Evaluations(curve_alone(self.curves, index), self.request, classes)
+        mean = None if self.mean is None else self.mean.alone(index)
+        return Evaluations(curve_alone(self.curves, index), self.request, mean)
 
     def columns(self) -> Columns:
         columns = super().columns()
@@ -288,5 +256,6 @@ class Evaluations(CurveFigures[Evaluation]):
         if self.classes is not None:
             columns["micro_average_precision"] = self.table.average_precision
             columns["weighted_average_precision"] = self.weighted_average_precision
+            columns |= {} if self.confusions is None else self.confusions.columns()
             columns["classes"] = self.classes.column()
         return columns

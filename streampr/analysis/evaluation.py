@@ -1,24 +1,28 @@
 """How good a model is: its curve and its AP, for all rows and for each group or class."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Unpack
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import sole_writer
 from streampr.analysis.calibration import BAND_EDGES, could_be_probabilities
-from streampr.analysis.doubts import warn_about
-from streampr.analysis.evaluated import Evaluation, Evaluations, Request
+from streampr.analysis.doubts import warn_about, warn_about_means
+from streampr.analysis.evaluated import Evaluation, Request
 from streampr.analysis.groups import Groups
 from streampr.analysis.prevalence import Shift, as_prevalence
+from streampr.analysis.queries import queries_of
 from streampr.analysis.question import asking
+from streampr.analysis.ranked import as_cutoffs, evaluate_rankings
 from streampr.analysis.tables import write_table
 from streampr.curves.intervals import z_score
 from streampr.engine.budget import Budget
 from streampr.engine.states import require_whole, rows_of
-from streampr.inputs.errors import InputError, listed
+from streampr.inputs.errors import InputError
 from streampr.inputs.thresholds import as_threshold_list
-from streampr.notes import caution, warn
+from streampr.notes import caution
 from streampr.options import Destination, QuestionOptions, with_options
 
 
@@ -30,6 +34,7 @@ def evaluate(
     exclusive: bool = False,
     calibration: bool = False,
     prevalence: float | None = None,
+    at_k: object = None,
     confidence: float = 0.95,
     curve: Destination | None = None,
     save: Destination | None = None,
@@ -44,6 +49,7 @@ def evaluate(
         exclusive: In that table, flag only the scores above a threshold, and not those at it.
         calibration: Also say whether the scores can be read as probabilities.
         prevalence: Give the figures for a future in which this share of the rows is positive.
+        at_k: With `query`, give the figures of each query's top rows, for ranks such as 5,10.
         confidence: The level of the intervals (default 0.95).
         curve: Write the curve's points to this file, as .csv or .parquet.
         save: Write the state to this file, to add to it or to evaluate it later.
@@ -57,6 +63,7 @@ def evaluate(
     cuts, prevalence = as_threshold_list(thresholds), as_prevalence(prevalence)
     if exclusive and not cuts:
         raise InputError("There are no thresholds to be exclusive.", "Give `thresholds=` as well.")
+    ks = as_cutoffs(at_k)
 
     writing = nullcontext(None) if save is None else sole_writer(save)
     with writing as replace_with, asking(source, options, curve=curve, save=save) as question:
@@ -67,30 +74,19 @@ def evaluate(
         is_saved = save is not None
         budget = Budget(kept_exact, to_merge=is_saved, every_point=every_point, is_kept=is_saved)
         pr, counts = rows_of(question.query, budget)
-        if calibration and "missed" in pr.origin.values_of("unmatched"):
-            cause = "Calibration needs a score for every row, and a missed positive has none."
-            raise InputError(cause, 'Give `unmatched="skip"`.')
-        if prevalence and pr.classes:
-            raise InputError("Each class has a prevalence of its own.", "Leave out `prevalence=`.")
-        observed = pr.curve()
-        request = Request(
-            confidence=confidence,
-            thresholds=cuts,
-            inclusive=not exclusive,
-            with_calibration=calibration,
-            are_probabilities=calibration and could_be_probabilities(observed),
-            shift=Shift.to(prevalence, observed),
-        )
-        groups = Groups(request.of_groups(pr)) if isinstance(pr, GroupedPR) else None
-        whole = request.of_all_rows(pr, observed)
-        result = replace(
-            whole.row(0),
-            groups=groups,
-            grouping=pr.grouping,
-            observed_prevalence=None if prevalence is None else observed.prevalence,
-            _accumulator=pr,
-        )
-        _warn_about(result, whole)
+        if (queries := queries_of(pr)) is not None:
+            asked = {"thresholds": cuts, "calibration": calibration, "prevalence": prevalence}
+            _refuse_for_rankings(asked | {"curve": curve})
+            result: Evaluation = evaluate_rankings(queries, ks, confidence)
+        elif ks:
+            cause = "The figures at k are means over queries."
+            raise InputError(cause, "Name their column with `query=`.")
+        else:
+            request = Request(confidence, cuts, not exclusive, with_calibration=calibration)
+            result = _evaluate_curves(pr, request, prevalence)
+        if not result.positives:
+            caution("There are no positives, so AP and recall are undefined.")
+        warn_about_means(result)
         if curve is not None:
             write_table(result.curve.to_arrow(), curve)
         result = question.answered(result, pr.origin, counts)
@@ -99,14 +95,37 @@ def evaluate(
     return result
 
 
-def _warn_about(result: Evaluation, whole: Evaluations) -> None:
+def _evaluate_curves(pr: Accumulator, request: Request, prevalence: float | None) -> Evaluation:
+    """Measure rows that are not ranked within queries."""
+    if request.with_calibration and "missed" in pr.origin.values_of("unmatched"):
+        cause = "Calibration needs a score for every row, and a missed positive has none."
+        raise InputError(cause, 'Give `unmatched="skip"`.')
+    if prevalence and pr.classes:
+        raise InputError("Each class has a prevalence of its own.", "Leave out `prevalence=`.")
+    observed = pr.curve()
+    request = request._replace(
+        are_probabilities=request.with_calibration and could_be_probabilities(observed),
+        shift=Shift.to(prevalence, observed),
+    )
+    groups = Groups(request.of_groups(pr)) if isinstance(pr, GroupedPR) else None
+    whole = request.of_all_rows(pr, observed)
+    result = replace(
+        whole.row(0),
+        groups=groups,
+        grouping=pr.grouping,
+        observed_prevalence=None if prevalence is None else observed.prevalence,
+        _accumulator=pr,
+    )
     _, parts = result.parts()
     for measured in (result.group_columns, whole, result.class_columns, parts):
         if measured is not None and measured.calibrations is not None:
             measured.calibrations.warn_of_unknown_figures()
-    absent = [label for label, of_class in (result.classes or {}).items() if not of_class.positives]
-    if not result.positives:
-        caution("There are no positives, so AP and recall are undefined.")
-    elif absent:
-        warn(f"Left out of the mean AP, for lack of positives: {listed(absent)}.")
     warn_about(result.curve, result.rows, None if parts is None else parts.table)
+    return result
+
+
+def _refuse_for_rankings(asked: Mapping[str, object]) -> None:
+    for name, value in asked.items():
+        if value:
+            cause = "A ranking is judged query by query, and not by one curve of all rows."
+            raise InputError(cause, f"Leave out `{name}=` or `query=`.")

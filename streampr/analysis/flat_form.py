@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.result_tables import (
     KeyedTable,
     PartialColumn,
@@ -18,6 +19,7 @@ from streampr.inputs.arrays import Bools
 from streampr.inputs.keys import Key, key_text, parts_of
 
 _AT_THRESHOLDS = "precision", "recall", "amount_caught", "amount_recall"
+_AT_RANKS = "precision", "recall", "average_precision"
 
 
 def flattened(keyed: KeyedTable) -> pa.Table:
@@ -43,7 +45,9 @@ def _plain_columns(
     name: str, column: pa.Array, applies: Bools, prefix: str
 ) -> Iterator[tuple[str, pa.Array]]:
     if name == "points":
-        yield from _at_thresholds(column, prefix)
+        yield from _at_each("threshold", _AT_THRESHOLDS, column, prefix)
+    elif name == "at_k":
+        yield from _at_each("k", _AT_RANKS, column, prefix)
     elif name.endswith(("interval", "_bounds")):
         for place, end in enumerate(("low", "high")):
             yield f"{prefix}{name}_{end}", null_unless(applies, _end_of_intervals(column, place))
@@ -62,16 +66,18 @@ def _end_of_intervals(column: pa.Array, place: int) -> pa.Array:
     return pc.list_element(column, place).fill_null(np.nan)
 
 
-def _at_thresholds(column: pa.Array, prefix: str) -> Iterator[tuple[str, pa.Array]]:
-    """Take lists of points, of which every row has one at each of the same thresholds."""
+def _at_each(
+    cutoff: str, names: Sequence[str], column: pa.Array, prefix: str
+) -> Iterator[tuple[str, pa.Array]]:
+    """Take lists in which every row has an item at each of the same thresholds, or ranks."""
     if not len(column) or not len(column.flatten()):
         return
-    thresholds = column.flatten().field("threshold")[: pc.max(column.value_lengths()).as_py()]
-    for place, threshold in enumerate(thresholds.to_pylist()):
+    cutoffs = column.flatten().field(cutoff)[: pc.max(column.value_lengths()).as_py()]
+    for place, value in enumerate(cutoffs.to_pylist()):
         figures = columns_in(pc.list_element(column, place))
-        for name in _AT_THRESHOLDS:
+        for name in names:
             if name in figures:
-                yield f"{prefix}{name}_at_{threshold!r}", figures[name]
+                yield f"{prefix}{name}_at_{value!r}", figures[name]
 
 
 def _key_columns(
@@ -82,8 +88,13 @@ def _key_columns(
     for place, name in enumerate([*names, *["key"] * width][:width]):
         is_taken = name in figures or name in columns
         title = f"{name} (key {place + 1})" if is_taken else name
-        columns[title] = _key_column([key[place] if place < len(key) else None for key in keys])
+        columns[title] = _key_column([_part_at(key, place) for key in keys])
     return columns
+
+
+def _part_at(key: Sequence[Key], place: int) -> Key:
+    """A part that stands for all rows is null, as is one that the key lacks."""
+    return key[place] if place < len(key) and key[place] != ALL_ROWS else None
 
 
 def _key_column(keys: Sequence[Key]) -> pa.Array:

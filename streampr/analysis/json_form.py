@@ -23,8 +23,9 @@ from streampr.inputs.keys import key_text, parts_of
 from streampr.state.node import Json
 
 _COUNTS = {"rows", "positives", "missed_positives", "negatives", "tp", "fp", "fn", "tn"}
+_COUNTS |= {"confusion"}
 _COUNTS |= {"limit", "value"}  # Those of a requirement may be numbers of rows.
-_NAMES = "key", "class", "score", "name", "threshold"
+_NAMES = "key", "class", "score", "name", "threshold", "k", "recall"
 """What tells the items of a list apart, in the names of `numbers_in`."""
 _Numbers = Callable[[Floats, str], list[Json]]
 """Gives the values of a column of numbers, given its name."""
@@ -51,7 +52,7 @@ def as_json(value: object, name: str = "") -> Json:
         ]
         return list(_records(rows_of(value.table), _json_numbers, {"key": keys})) if keys else []
     if isinstance(value, list | tuple):
-        return list(map(as_json, value))
+        return [as_json(item, name) for item in value]
     if isinstance(value, date):
         return value.isoformat()
     raise TypeError(f"{type(value).__name__} has no JSON form.")
@@ -95,7 +96,7 @@ def _values_or_anything(column: pa.Array, name: str, numbers: _Numbers) -> list[
     if pa.types.is_struct(column.type):
         return list(_records(column, numbers, {}))
     if pa.types.is_large_list(column.type):
-        items = _values(column.flatten(), "", numbers)
+        items = _values(column.flatten(), name, numbers)
         segments = Segments.of_sizes(column.value_lengths().fill_null(0).to_numpy())
         return [items[start:end] for start, end in pairwise(segments.edges.tolist())]
     if pa.types.is_dictionary(column.type):
@@ -134,6 +135,8 @@ def numbers_in(value: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[str, f
     """Yield every number under a name such as "groups/DE/average_precision"."""
     if isinstance(value, dict):
         for name, inner in value.items():
+            if name == "confusion":  # A figure for each pair of classes would flood a tracker.
+                continue
             yield from numbers_in(inner, (*path, name))
     elif isinstance(value, list) and path[-1].endswith(("interval", "_bounds")):
         for end, inner in zip(("low", "high"), value, strict=True):

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.analysis.groups import Answers, Groups, interval_alone
+from streampr.analysis.macro import ByClass
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
@@ -24,6 +25,8 @@ from streampr.analysis.result_tables import (
 )
 from streampr.curves.intervals import Interval, Intervals
 from streampr.inputs.arrays import Bools, Floats, Indices
+from streampr.inputs.keys import Key, parts_of
+from streampr.inputs.labels import Label
 
 Status = Literal["passed", "failed", "undecided"]
 STATUSES: tuple[Status, ...] = "failed", "undecided", "passed"
@@ -50,6 +53,8 @@ class CheckResult(GroupedResult["Judgements"]):
     """Of all rows, pooled."""
     groups: "Groups[CheckResult] | None" = None
     """A mapping from each group's key to its own result, if they were judged apart."""
+    classes: "dict[Label, CheckResult] | None" = field(default=None, kw_only=True, repr=False)
+    """With `each_class`, each class's own result."""
     intervals: dict[str, Interval] | None = None
     """With a confidence, or for estimates, the interval of each requirement's figure, by name."""
     measured: Measurement = field(kw_only=True, repr=False, compare=False)
@@ -63,12 +68,25 @@ class CheckResult(GroupedResult["Judgements"]):
     def _facts(self) -> Fields:
         return self._answers.fields(self._index) | {"status": self.status}
 
+    def listed(self) -> "list[Listed]":
+        """Return all that was judged: all rows, their classes, the groups, and their classes."""
+        all_rows: Key = ALL_ROWS
+        if self.classes is not None:
+            all_rows = (ALL_ROWS,) * len(self.key_names)
+        listed = self._answers.listed_with_classes(np.array([self._index]), [all_rows])
+        if (groups := self.group_columns) is not None:
+            listed += groups.listed_with_classes(groups.curves.order, groups.curves.keys_in_order)
+        return listed
+
     def _main_table(self) -> KeyedTable:
         """A row for each requirement. Those of all rows come first, with nulls for a key."""
-        parts = [self._answers.one_row(self._index), *filter(None, [self._groups()])]
-        requirements = [part.table["requirements"].combine_chunks().flatten() for part in parts]
-        keys = [key for part in parts for key in part.keys for _ in self.requirements]
-        return KeyedTable(self.key_names, keys, stacked(requirements))
+        requirements = []
+        keys: list[Key] = []
+        for judgements, curves, of_curves in self.listed():
+            requirements.append(judgements.requirements().take(curves).flatten())
+            keys += [key for key in of_curves for _ in judgements.verdicts]
+        names = self.key_names if self.classes is None else [*self.key_names, "class"]
+        return KeyedTable(names, keys, stacked(requirements))
 
 
 class Verdicts(NamedTuple):
@@ -119,6 +137,7 @@ class Judgements(Answers[CheckResult]):
     has_intervals: Bools
     """Which curves were judged by their intervals."""
     threshold: float | None
+    classes: "ByClass[Judgements] | None" = None
 
     @property
     def curves(self) -> KeyedCurves:
@@ -127,7 +146,9 @@ class Judgements(Answers[CheckResult]):
     @cached_property
     def status(self) -> Indices:
         worst: Indices = np.min([verdicts.status for verdicts in self.verdicts], axis=0)
-        return worst
+        if self.classes is None:
+            return worst
+        return np.minimum(worst, status_of_parts(self.classes.answers.status[self.classes.places]))
 
     def row(self, index: int) -> CheckResult:
         intervals = None
@@ -141,6 +162,7 @@ class Judgements(Answers[CheckResult]):
             status=STATUSES[self.status.item(index)],
             requirements=tuple(verdicts.at(index) for verdicts in self.verdicts),
             intervals=intervals,
+            classes=None if self.classes is None else self.classes.rows(index),
             measured=self.measured.row(index),
             threshold=self.threshold,
             _answers=self,
@@ -153,15 +175,48 @@ class Judgements(Answers[CheckResult]):
             verdicts=[verdicts.alone(index) for verdicts in self.verdicts],
             has_intervals=self.has_intervals[[index]],
             threshold=self.threshold,
+            classes=None if self.classes is None else self.classes.of_group(index),
         )
 
+    def requirements(self) -> pa.ListArray:
+        return interleaved([verdicts.columns(self.has_intervals) for verdicts in self.verdicts])
+
     def columns(self) -> Columns:
-        requirements = [verdicts.columns(self.has_intervals) for verdicts in self.verdicts]
         columns: Columns = {
             "status": _status_column(self.status),
-            "requirements": interleaved(requirements),
+            "requirements": self.requirements(),
         }
-        return columns | self.measured.columns()
+        columns |= self.measured.columns()
+        if self.classes is not None:
+            columns["classes"] = self.classes.column()
+        return columns
+
+    def listed_with_classes(self, curves: Indices, keys: Sequence[Key]) -> "list[Listed]":
+        """Return some curves under their keys, followed by any classes of those curves."""
+        if self.classes is None:
+            return [Listed(self, curves, keys)]
+        of_all_classes: list[Key] = [(*parts_of(key), ALL_ROWS) for key in keys]
+        places = self.classes.places[curves].ravel()
+        return [
+            Listed(self, curves, of_all_classes),
+            Listed(self.classes.answers, places, self.classes.keys_under(keys)),
+        ]
+
+
+class Listed(NamedTuple):
+    """Some judged curves, in the order in which they are listed."""
+
+    judgements: Judgements
+    curves: Indices
+    keys: Sequence[Key]
+
+
+def status_of_parts(statuses: Indices) -> Indices:
+    """Return the worst status along the last axis. Undecided parts count only if all are."""
+    is_undecided = statuses == UNDECIDED
+    worst = np.where(is_undecided, PASSED, statuses).min(axis=-1, initial=PASSED)
+    is_wholly_undecided = is_undecided.all(axis=-1) & (statuses.shape[-1] > 0)
+    return np.where(is_wholly_undecided, UNDECIDED, worst)
 
 
 def _status_column(statuses: Indices) -> pa.Array:

@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.groups import AnswerRow, Answers, curve_alone
+from streampr.analysis.macro import ClassCurves, MacroMean
+from streampr.analysis.means import Mean
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints, lower_is_positive
+from streampr.analysis.queries import QueryMean, queries_of
 from streampr.analysis.result_tables import Columns, Fields, lists, only_where, records
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval, Intervals
@@ -69,7 +72,7 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
     @property
     def allows_for_days(self) -> bool:
         """Whether the intervals allow for the scatter between days, and not only between rows."""
-        return bool(self._answers.table.allows_for_days[self._index])
+        return bool(self._answers.allows_for_days[self._index])
 
     @property
     def exact(self) -> bool:
@@ -77,10 +80,9 @@ class Measurement(AnswerRow["CurveFigures[Measurement]"]):
         return bool(self._answers.exact[self._index])
 
     @property
-    def average_precision_interval(self) -> Interval | None:
-        """For sampling error. A mean over classes has none, as the classes share their rows."""
-        intervals = self._answers.average_precision_interval
-        return None if intervals is None else intervals.at(self._index)
+    def average_precision_interval(self) -> Interval:
+        """For sampling error."""
+        return self._answers.average_precision_interval.at(self._index)
 
     def curve_keys(self) -> Fields:
         return self._answers.fields(self._index)
@@ -98,7 +100,10 @@ class CurveFigures(Answers[Row]):
         confidence: float,
         thresholds: Sequence[float] = (),
         inclusive: bool = True,
+        mean: Mean | None = None,
     ) -> None:
+        """With a `mean`, each AP is that mean over classes or queries, which the curves pool."""
+        self.mean = mean
         self._curves = curves
         self.table = curves.table
         self.confidence = confidence
@@ -116,15 +121,25 @@ class CurveFigures(Answers[Row]):
 
     @property
     def average_precision(self) -> Floats:
-        return self.table.average_precision
+        return (self.mean or self.table).average_precision
 
     @property
     def average_precision_bounds(self) -> Intervals:
-        return self.table.average_precision_bounds
+        return (self.mean or self.table).average_precision_bounds
 
     @cached_property
-    def average_precision_interval(self) -> Intervals | None:
-        return self.table.average_precision_interval(self.confidence)
+    def average_precision_interval(self) -> Intervals:
+        return self.interval_at(self.confidence)
+
+    def interval_at(self, confidence: float) -> Intervals:
+        """Return the intervals of AP at any level."""
+        if self.mean is None:
+            return self.table.average_precision_interval(confidence)
+        return self.mean.interval(confidence)
+
+    @property
+    def allows_for_days(self) -> Bools:
+        return (self.mean or self.table).allows_for_days
 
     @cached_property
     def exact(self) -> Bools:
@@ -144,19 +159,22 @@ class CurveFigures(Answers[Row]):
 
     def columns(self) -> Columns:
         table = self.table
-        interval = self.average_precision_interval
+        name = "mean_average_precision" if isinstance(self.mean, QueryMean) else "average_precision"
         columns: Columns = {
             "rows": self.curves.rows,
             "skipped": self.curves.skipped,
             "positives": table.positives,
             "negatives": table.negatives,
             "prevalence": table.prevalence,
-            "average_precision": self.average_precision,
-            "average_precision_bounds": self.average_precision_bounds,
+            name: self.average_precision,
+            f"{name}_bounds": self.average_precision_bounds,
             "exact": self.exact,
-            "average_precision_interval": pa.nulls(len(table)) if interval is None else interval,
+            f"{name}_interval": self.average_precision_interval,
         }
-        columns |= sampling_columns(self.curves)
+        if isinstance(self.mean, QueryMean):
+            columns["queries"] = self.mean.sizes
+            columns["queries_without_positives"] = self.mean.without_positives
+        columns |= sampling_columns(self.curves, self.allows_for_days)
         columns |= only_where(table.has_missed, {"missed_positives": table.missed})
         columns |= lower_is_positive(table, len(table))
         if self.points is not None:
@@ -165,20 +183,43 @@ class CurveFigures(Answers[Row]):
 
 
 class Measurements(CurveFigures[Measurement]):
+    @staticmethod
+    def of_all_rows(pr: Accumulator, confidence: float) -> "Measurements":
+        """Measure an accumulator as a whole. Its AP is the mean over any classes or queries."""
+        pooled = KeyedCurves.of_all_rows(pr, pr.curve())
+        mean: Mean | None = None
+        if (queries := queries_of(pr)) is not None:
+            mean = QueryMean.of(queries, queries.keyed_curves())
+        elif pr.classes:
+            mean = MacroMean.of(ClassCurves.of_all_rows(pr))
+        return Measurements(pooled, confidence, mean=mean)
+
+    @staticmethod
+    def of_groups(pr: GroupedPR, confidence: float) -> "Measurements":
+        """Measure each group in the same way. Queries are no groups, but lie in them."""
+        if (queries := queries_of(pr)) is not None:
+            groups = queries.without_queries().keyed_curves()
+            mean = QueryMean.of(queries, queries.keyed_curves(), groups)
+            return Measurements(groups, confidence, mean=mean)
+        groups = pr.keyed_curves()
+        macro = MacroMean.of(ClassCurves.of_groups(pr)) if pr.classes else None
+        return Measurements(groups, confidence, mean=macro)
+
     def row(self, index: int) -> Measurement:
         return self.measurement(index)
 
     def alone(self, index: int) -> "Measurements":
         curves = curve_alone(self.curves, index)
-        return Measurements(curves, self.confidence, self._thresholds, self._inclusive)
+        mean = None if self.mean is None else self.mean.alone(index)
+        return Measurements(curves, self.confidence, self._thresholds, self._inclusive, mean)
 
 
-def sampling_columns(curves: KeyedCurves) -> Columns:
+def sampling_columns(curves: KeyedCurves, allows_for_days: Bools) -> Columns:
     """Return what the figures stand for, where there are days, or rows without labels."""
     table = curves.table
     may_lack_labels = (curves.skipped > 0) | table.is_estimated
     columns = only_where(may_lack_labels, {"reweighted": table.is_estimated})
-    columns |= only_where(table.allows_for_days, {"allows_for_days": table.allows_for_days})
+    columns |= only_where(allows_for_days, {"allows_for_days": allows_for_days})
     if not table.is_unknown.any():
         return columns
     ranges = list(map(table.unknown_scores, range(len(table))))

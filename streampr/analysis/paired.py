@@ -4,7 +4,7 @@ Each class here says what to sum over two models' batches of the same rows, for 
 table, and reads its answer from the totals. `PairedSums` gathers all the sums in one pass.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
@@ -19,15 +19,32 @@ from streampr.curves.table import CurveTable
 from streampr.curves.units import between_buckets
 from streampr.engine.reducers import RowReducer
 from streampr.inputs.arrays import TINY, Floats, Indices
-from streampr.inputs.batch import PROBABILITY, Batch, Checked
+from streampr.inputs.batch import PROBABILITY, Batch, Checked, joined_places
 from streampr.inputs.days import DAY_BUCKETS, DAYS
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import with_one_list
+from streampr.inputs.keys import Key, concatenated
 from streampr.inputs.units import BUCKETS
 
 Sums = dict[int, Floats]
 """Arrays that are added to those of other rows which have the same number."""
 _CAUGHT_BY_FIRST, _CAUGHT_BY_BOTH, _SPREAD, _BY_DAY = range(4)
+
+
+def add_sums(total: Sums, more: Sums) -> None:
+    for number, values in more.items():
+        total[number] = total.get(number, 0) + values
+
+
+def places_of_rows(
+    chunk: list[Checked], places: Mapping[Key, int], rows: Indices | None
+) -> Indices:
+    """Return the place of each row's group, given the rows' numbers among all those of a chunk."""
+    keys, codes = concatenated([part.keys for part in chunk if part.keys is not None])
+    of_keys = np.array([places.get(key, -1) for key in keys], np.intp)
+    groups: Indices = of_keys[codes if rows is None else codes[rows]]
+    if groups.min(initial=0) < 0:
+        raise InputError("The log gained a group between the two passes over it.")
+    return groups
 
 
 class PairedRows(NamedTuple):
@@ -95,7 +112,11 @@ class PairedSums(RowReducer[tuple[list[Sums], list[Floats]]]):
         sums: list[Sums] = [{} for _ in self._summands]
         by_model = zip(*(rows.batches for rows in chunk), strict=True)
         batches = [Batch.joined(of_model) for of_model in by_model]
-        groups = self._groups_of(chunk) if self._places else None
+        groups = None
+        if self._places:
+            given = [len(rows.keys.codes) for rows in chunk if rows.keys is not None]
+            kept = joined_places([rows.batches[0] for rows in chunk], given)
+            groups = places_of_rows(chunk, self._places, kept)
         for index, (summand, model) in enumerate(self._summands):
             rows = PairedRows(batches[0], batches[model], None, 1)
             if self._is_by_group[index]:
@@ -106,41 +127,34 @@ class PairedSums(RowReducer[tuple[list[Sums], list[Floats]]]):
     def take(self, prepared: tuple[list[Sums], list[Floats]]) -> None:
         new_sums, of_buckets = prepared
         for sums, new in zip(self.sums, new_sums, strict=True):
-            for number, values in new.items():
-                sums[number] = sums.get(number, 0) + values
+            add_sums(sums, new)
         if self.buckets:
             self.buckets.add(of_buckets)
 
     def merge(self, other: Self) -> None:
         self.take((other.sums, other.buckets.sums if other.buckets else []))
 
-    def _groups_of(self, chunk: list[Checked]) -> Indices:
-        """Return the curve of each row that is counted."""
-        keys, codes = with_one_list([rows.keys for rows in chunk if rows.keys is not None])
-        places = np.array([self._places.get(key, -1) for key in keys], np.intp)
-        counted = [
-            of_rows if rows.batches[0].kept is None else of_rows[rows.batches[0].kept]
-            for rows, of_rows in zip(chunk, codes, strict=True)
-        ]
-        groups: Indices = places[np.concatenate(counted)]
-        if groups.min(initial=0) < 0:
-            raise InputError("The log gained a group between the two passes over it.")
-        return groups
-
 
 class Influences:
     """The difference in AP, by how much each row moves it."""
 
-    def __init__(self, first: CurveTable, second: CurveTable) -> None:
+    def __init__(self, first: CurveTable, second: CurveTable, *, needs_days: bool = False) -> None:
         with np.errstate(all="ignore"):
             self._first = Influence.of(first.steps)
             self._second = Influence.of(second.steps)
-        self._needs_days = first.days is not None
+        self._needs_days = needs_days or first.days is not None
 
     def of(self, rows: PairedRows) -> Sums:
+        return self.sums_of(rows, self.moves(rows))
+
+    def moves(self, rows: PairedRows) -> Floats:
+        """Return how much each row adds to the second model's lead."""
         moves = self._second.of_rows(rows.second.positive, rows.second.scores, rows.curves)
         moves -= self._first.of_rows(rows.first.positive, rows.first.scores, rows.curves)
         moves *= rows.weights
+        return moves
+
+    def sums_of(self, rows: PairedRows, moves: Floats) -> Sums:
         sums = {_SPREAD: rows.spread(moves)}
         if self._needs_days:
             sums[_BY_DAY] = rows.by_day(moves)

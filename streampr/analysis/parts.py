@@ -9,6 +9,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.budget_use import BudgetUses, Calendar
 from streampr.analysis.groups import curve_alone
+from streampr.analysis.macro import ClassCurves
 from streampr.analysis.prevalence import Shift
 from streampr.curves.point import Points
 from streampr.curves.segments import Segments
@@ -121,6 +122,19 @@ class Parted:
                 owners[place] = 0 if curves.is_all_rows else curves.places[self._group_of[key]]
                 periods[place] = calendar_places[period_of(key)]
         return Parts(curves, ByPeriod(self._calendar, parts, owners, periods))
+
+    def classes_with_periods(self, pooled: KeyedCurves, classes: ClassCurves) -> Parts:
+        """Take the curve of all rows or those of the groups, and the curves of their classes."""
+        by_period = self.with_periods(pooled).by_period
+        if self._timed is None or by_period is None:
+            return Parts(classes.curves)
+        owners = np.where(by_period.curves >= 0, classes.places[by_period.curves].T, -1)
+        of_classes = by_period._replace(
+            parts=self._timed.curves_by_class(of_all_rows=True),
+            curves=owners.ravel(),
+            periods=np.tile(by_period.periods, len(classes.labels)),
+        )
+        return Parts(classes.curves, of_classes)
 
     def _period_curves(self, column: int) -> KeyedCurves:
         """Return one model's curve in each period of each group. They are built only once."""

@@ -35,6 +35,13 @@ class Chosen(NamedTuple):
         everywhere = np.ones(len(table), bool)
         return Chosen(points, everywhere, table.flagging_none(), ~everywhere, {})
 
+    @staticmethod
+    def nowhere(table: CurveTable) -> "Chosen":
+        """Stand for curves that are not to have a threshold."""
+        nothing = table.flagging_none()
+        has_none = np.zeros(len(table), bool)
+        return Chosen(nothing, has_none, nothing, has_none, {})
+
     def alone(self, curve: int) -> "Chosen":
         place = np.array([curve])
         return Chosen(

@@ -10,9 +10,8 @@ from streampr.accumulators.origin import Origin
 from streampr.analysis.outputs import Outputs, check_outputs
 from streampr.analysis.result import Result
 from streampr.analysis.tables import write_table
-from streampr.engine.events import joined_to_itself
-from streampr.engine.one_class import about_one_class
 from streampr.engine.query import Query
+from streampr.engine.replay import settled
 from streampr.engine.scan import ScanCounts
 from streampr.inputs.errors import InputError
 from streampr.notes import Remarks, caution, collecting
@@ -82,6 +81,8 @@ def asking(
     source: object,
     options: QuestionOptions,
     cannot_use: Sequence[UnusableOption] = (),
+    *,
+    settles_columns: bool = True,
     **own: Destination | None,
 ) -> Iterator[Question]:
     """Yield a question whose outputs can be written and may be.
@@ -90,6 +91,7 @@ def asking(
         source: What the question was asked of.
         options: Those of the log, and the outputs that every question has.
         cannot_use: The options of a log that this question has no use for.
+        settles_columns: False for a question that does this itself, for each of several models.
         **own: The files that only this question writes.
     """
     outputs = vars(Outputs.among(**options)) | own
@@ -99,7 +101,7 @@ def asking(
         for unusable in cannot_use:
             if unusable.option in log.given:
                 unusable.report()
-        query = joined_to_itself(about_one_class(Query(log)))
+        query = settled(Query(log)) if settles_columns else Query(log)
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
         yield Question(query, outputs, remarks)

@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.baselines import Baselines
 from streampr.analysis.judgement import FAILED, PASSED, UNDECIDED, Judgements, Verdicts
 from streampr.analysis.measurement import Measurements
 from streampr.curves.choice import ROUNDING
 from streampr.curves.intervals import Intervals, z_score
-from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import USUAL_CONFIDENCE, as_count, as_number, as_threshold
@@ -68,11 +66,20 @@ class Requirements:
     def thresholds(self) -> list[float]:
         return [] if self.threshold is None else [as_threshold(self.threshold)]
 
-    def judge(self, curves: KeyedCurves, baselines: Baselines | None, parts: int) -> Judgements:
-        """Judge some curves. They are among so many `parts`, any of which can fail the check."""
-        table = curves.table
-        confidence = self.confidence or USUAL_CONFIDENCE
-        found = self._found(table, baselines)
+    @property
+    def level(self) -> float:
+        """That of any intervals."""
+        return self.confidence or USUAL_CONFIDENCE
+
+    def judge(self, measured: Measurements, baselines: Baselines | None, parts: int) -> Judgements:
+        """Judge some curves. They are among so many `parts`, any of which can fail the check.
+
+        A mean over classes or queries has no threshold, and so is held only to the limits on AP.
+        """
+        curves = measured.curves
+        table = measured.table
+        confidence = self.level
+        found = self._found(measured, baselines)
         to_pass = to_fail = {name: figure.range for name, figure in found.items()}
 
         has_intervals = table.is_sampled | (self.confidence is not None)
@@ -81,8 +88,10 @@ class Requirements:
         if has_intervals.any():
             # Any one failure fails the check, so failures share the risk. A pass needs them all.
             shared = 1 - (1 - confidence) / (parts * max(len(found), 1))
-            to_pass = _where(has_intervals, self._intervals(table, baselines, confidence), to_pass)
-            to_fail = _where(has_intervals, self._intervals(table, baselines, shared), to_fail)
+            to_pass = _where(
+                has_intervals, self._intervals(measured, baselines, confidence), to_pass
+            )
+            to_fail = _where(has_intervals, self._intervals(measured, baselines, shared), to_fail)
 
         needed = self.min_positives or 1
         has_enough = (curves.positive_rows >= needed) & (table.positive_rows.totals > 0)
@@ -95,7 +104,8 @@ class Requirements:
                 status=np.where(has_enough, PASSED, UNDECIDED),
             )
         ]
-        for name, limit in self._limits.items():
+        for name, figure in found.items():
+            limit = self._limits[name]
             sign = -1 if name == "max_drop" else 1
             passed = (sign * (np.array(to_pass[name]) - limit) >= -ROUNDING).all(axis=0)
             failed = (sign * (np.array(to_fail[name]) - limit) < -ROUNDING).all(axis=0)
@@ -104,11 +114,10 @@ class Requirements:
             status = np.select(
                 [~can_be_judged, passed, failed], [UNDECIDED, PASSED, FAILED], UNDECIDED
             )
-            figure = found[name]
             verdicts.append(
                 Verdicts(name, limit, figure.worst, figure.exact, status, to_pass[name])
             )
-        return Judgements(Measurements(curves, confidence), verdicts, has_intervals, self.threshold)
+        return Judgements(measured, verdicts, has_intervals, self.threshold)
 
     @property
     def _limits(self) -> dict[str, float]:
@@ -120,39 +129,41 @@ class Requirements:
         }
         return {name: limit for name, limit in limits.items() if limit is not None}
 
-    def _found(self, table: CurveTable, baselines: Baselines | None) -> dict[str, _Found]:
-        low, high = table.average_precision_bounds
+    def _found(self, measured: Measurements, baselines: Baselines | None) -> dict[str, _Found]:
+        table = measured.table
+        low, high = measured.average_precision_bounds
         is_exact = ~(low < high)
         found = {"min_ap": _Found(low, is_exact, Intervals(low, low))}
-        if self.threshold is not None:
+        if self.threshold is not None and measured.mean is None:
             points = table.points_at(self.thresholds)
             precision, recall = table.ranges_at(points)
             found["min_precision"] = _Found(precision.low, points.exact, precision)
             found["min_recall"] = _Found(recall.low, points.exact, recall)
         if baselines is not None:
-            least, most = map(baselines.of_each, baselines.table.average_precision_bounds)
+            least, most = map(baselines.of_each, baselines.measured.average_precision_bounds)
             drop = most - low
             found["max_drop"] = _Found(drop, is_exact & ~(least < most), Intervals(drop, drop))
-        return {name: found[name] for name in self._limits}
+        return {name: found[name] for name in self._limits if name in found}
 
     def _intervals(
-        self, table: CurveTable, baselines: Baselines | None, level: float
+        self, measured: Measurements, baselines: Baselines | None, level: float
     ) -> dict[str, Intervals]:
         """Return each figure's interval, widened by whatever binning leaves open."""
         intervals = {}
-        value = table.average_precision
+        table = measured.table
+        value = measured.average_precision
         if self.min_ap is not None or baselines is not None:
-            below, above = _margins(table, level)
+            below, above = _margins(measured, level)
             intervals["min_ap"] = Intervals(
                 np.maximum(value - below, 0), np.minimum(value + above, 1)
             )
         if baselines is not None:
-            drop = baselines.of_each(baselines.table.average_precision) - value
-            down, up = map(baselines.of_each, _margins(baselines.table, level))
+            drop = baselines.of_each(baselines.measured.average_precision) - value
+            down, up = map(baselines.of_each, _margins(baselines.measured, level))
             intervals["max_drop"] = Intervals(
                 drop - np.hypot(down, above), drop + np.hypot(up, below)
             )
-        if self.threshold is None:
+        if self.threshold is None or measured.mean is not None:
             return intervals
         without = table.points_at(self.thresholds)
         ends = [without] if without.exact.all() else [without, table.with_their_bins(without)]
@@ -166,11 +177,11 @@ class Requirements:
         return intervals
 
 
-def _margins(table: CurveTable, level: float) -> tuple[Floats, Floats]:
+def _margins(measured: Measurements, level: float) -> tuple[Floats, Floats]:
     """Return how far below and above each curve's AP the truth may lie."""
-    value = table.average_precision
-    low, high = table.average_precision_interval(level)
-    least, most = table.average_precision_bounds
+    value = measured.average_precision
+    low, high = measured.interval_at(level)
+    least, most = measured.average_precision_bounds
     return 2 * value - low - least, high + most - 2 * value
 
 

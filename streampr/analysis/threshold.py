@@ -4,23 +4,27 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack
 
+from streampr.accumulators.base import Accumulator
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.choice import Choices, ThresholdChoice
+from streampr.analysis.choice import Choices, ClassChoices, ThresholdChoice
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.groups import Groups
-from streampr.analysis.measurement import require_two_classes
+from streampr.analysis.macro import ClassCurves
 from streampr.analysis.parts import Parted
 from streampr.analysis.policy import Policy
 from streampr.analysis.prevalence import Shift, as_prevalence
-from streampr.analysis.question import asking
+from streampr.analysis.queries import queries_of
+from streampr.analysis.question import Refused, asking
 from streampr.analysis.shared_budget import HeldOut, require_shareable, shared
 from streampr.engine.accumulate import accumulate
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import shape_of
 from streampr.engine.states import has_states, rows_of
-from streampr.inputs.errors import InputError
+from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import USUAL_CONFIDENCE
 from streampr.options import QuestionOptions, with_options
+
+_CANNOT_USE = (Refused("query", "A threshold is for rows that are not ranked within queries"),)
 
 
 @with_options(QuestionOptions)
@@ -42,7 +46,7 @@ def choose_threshold(
     """Choose a threshold: the one with the best F1, unless another goal is given.
 
     The three limits combine with each other, and with the costs or `beta`. With `by` or `every`,
-    each group gets a threshold too.
+    each group gets a threshold too. With several classes, each class gets its own, under `classes`.
 
     Args:
         source: Logs, state files or accumulators, as for `evaluate`.
@@ -77,7 +81,7 @@ def choose_threshold(
     )
     prevalence = as_prevalence(prevalence)
     level = (policy.auto or policy.goal).confidence or USUAL_CONFIDENCE
-    with asking(source, options) as question, ExitStack() as stack:
+    with asking(source, options, _CANNOT_USE) as question, ExitStack() as stack:
         query = question.query
         with_periods, budget = policy.to_read(query, is_shared=share_budget)
         held_out = None
@@ -91,9 +95,17 @@ def choose_threshold(
             held_out = HeldOut(scan, query, reader.columns)
         else:
             pr, counts = rows_of(with_periods, budget)
-        require_two_classes(pr)
+        if queries_of(pr) is not None:
+            cause = "The state holds rankings, and a threshold is for rows that are not ranked."
+            raise InputError(cause, "Give the logs that it was made from.")
+        if pr.classes and (share_budget or prevalence):
+            cause = "Each class has a budget and a prevalence of its own."
+            remedy = "Leave out `share_budget=True` and `prevalence=`, or give `pos_label=`."
+            raise InputError(cause, remedy)
 
         parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
+        if pr.classes:
+            return question.answered(_for_each_class(parted, pr, policy, level), pr.origin, counts)
         observed = (
             parted.whole.curve_of_all_rows() if policy.counts_all_rows else parted.whole.curve()
         )
@@ -121,3 +133,23 @@ def choose_threshold(
             raise InputError(str(result.reason))
         warn_about(result.curve, result.rows, None if choices is None else choices.table)
         return question.answered(result, pr.origin, counts)
+
+
+def _for_each_class(
+    parted: Parted, pr: Accumulator, policy: Policy, confidence: float
+) -> ThresholdChoice:
+    with_unlabelled = policy.counts_all_rows
+    pooled = KeyedCurves.of_all_rows(pr, parted.whole.curve())
+    classes = ClassCurves.of_all_rows(parted.whole, with_unlabelled=with_unlabelled)
+    choices = [ClassChoices.of_classes(parted, pooled, classes, policy, confidence)]
+    result = choices[0].row(0)
+    if parted.groups is not None:
+        pooled = parted.groups.keyed_curves()
+        classes = ClassCurves.of_groups(parted.groups, with_unlabelled=with_unlabelled)
+        choices.append(ClassChoices.of_classes(parted, pooled, classes, policy, confidence))
+        result = replace(result, groups=Groups(choices[1]), grouping=parted.groups.grouping)
+    if not any(part.classes.answers.chosen.has_point.any() for part in choices):
+        label, choice = next(iter(choices[0].classes.rows(0).items()))
+        raise InputError(f"No class can meet the goal. For {shown(label)}: {choice.reason}")
+    warn_about(result.curve, result.rows, choices[-1].classes.answers.table)
+    return result

@@ -12,11 +12,11 @@ from streampr.cli.questions import command_for, print_check, print_result
 
 _QUESTIONS = {
     "eval": ("evaluate", ()),
-    "threshold": ("choose_threshold", ()),
+    "threshold": ("choose_threshold", ("query",)),
     "compare": ("compare", ("score",)),
     "check": ("check", ()),
-    "estimate": ("estimate", ()),
-    "diagnose": ("diagnose", ()),
+    "estimate": ("estimate", ("query",)),
+    "diagnose": ("diagnose", ("query",)),
 }
 """Each command's call, and the options that it has no flag for."""
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from typing import NamedTuple, get_type_hints
 
 from streampr import options
@@ -19,6 +20,8 @@ _PANELS = (
 )
 _METAVARS = {
     "thresholds": "LIST",
+    "at_k": "LIST",
+    "against": "LOG",
     "confidence": "LEVEL",
     "curve": "FILE",
     "save": "STATE",
@@ -32,8 +35,9 @@ _METAVARS = {
     "second_opinion": "COLUMN",
     "output": "FILE",
 }
-_REPEATED = {"scores", "reference"}
+_REPEATED = {"scores", "reference", "against"}
 _PYTHON_ONLY = {"template", "by_group"}
+_OF_EACH_MODEL = "A model's scores for each class: A,B or cat=A,dog=B. Give it once for each model."
 
 
 class Flag(NamedTuple):
@@ -68,6 +72,11 @@ class Flag(NamedTuple):
         return given
 
 
+def _for_each_model(given: list[str]) -> list[object]:
+    """Each text is one model's columns, even if it names only one column of lists."""
+    return [text if "," in text else [text] for text in given]
+
+
 def flags_of(question: Callable[..., object], without: Collection[str]) -> Iterator[Flag]:
     """Yield a question's own flags, and then those that all questions share."""
     hints, shared = get_type_hints(question), declared(options.QuestionOptions)
@@ -79,5 +88,7 @@ def flags_of(question: Callable[..., object], without: Collection[str]) -> Itera
             yield Flag(name, hints[name], option)
     for panel in _PANELS:
         for name, (kind, option) in declared(panel).items():
+            if name == "class_scores" and "against" in hints:  # Once for each model.
+                option = replace(option, help=_OF_EACH_MODEL, repeated=_for_each_model)
             if option.flag is not None and name not in without:
                 yield Flag(name, kind, option, panel.__doc__)

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from streampr.accumulators import grouped
 from streampr.accumulators.origin import Traffic
 from streampr.columns.periods import Periods, as_zone
-from streampr.columns.times import period_numbers, periods_of, unreadable_time
+from streampr.columns.times import is_missing, period_numbers, periods_of, unreadable_time
 from streampr.columns.values import as_numpy, coded, is_coded
-from streampr.inputs.arrays import first
-from streampr.inputs.batch import Batch
+from streampr.inputs.arrays import Bools, first
+from streampr.inputs.batch import MISSING, Batch
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import Grouping, Key, combined, parse_key, parts_of
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Coded, Value
 from streampr.inputs.roles import GROUP, TIME, Role
 from streampr.sources.pieces import Piece
 
@@ -28,6 +28,7 @@ class KeyReader:
 
     def __init__(self, grouping: Grouping) -> None:
         self._columns = [_KeyColumn(GROUP.at(index)) for index in range(len(grouping.by))]
+        self._query = GROUP.at(len(grouping.by) - 1) if grouping.has_queries else None
         self.periods: Periods | None = None
         if grouping.every:
             self.periods = Periods.of(grouping.every, as_zone(grouping.timezone))
@@ -35,15 +36,24 @@ class KeyReader:
 
     def read(self, piece: Piece, batch: Batch) -> Coded[Key]:
         parts = [column.read(piece) for column in self._columns]
+        if self._query is not None and (row := _first_without_key(parts[-1], batch)) is not None:
+            raise RowError(self._query, row, None, MISSING)
         if self.periods:
             starts, traffic = periods_of(piece, TIME, self.periods)
             self.traffic = self.traffic.plus(traffic)
-            if None in starts.values:
-                rows = np.arange(piece.rows) if batch.kept is None else batch.kept
-                if (timeless := starts.codes[rows] == starts.values.index(None)).any():
-                    raise unreadable_time(piece, TIME, int(rows[first(timeless)]))
+            if (row := _first_without_key(starts, batch)) is not None:
+                raise unreadable_time(piece, TIME, row)
             parts.append(Coded([*starts.values], starts.codes))
         return combined(parts) if len(parts) > 1 else parts[0]
+
+    def gaps(self, piece: Piece) -> Bools | None:
+        """Return which rows lack their time or their query, if a key needs either."""
+        gaps = is_missing(piece.columns[TIME]) if self.periods else None
+        if self._query is None:
+            return gaps
+        queries = keys_in(piece, self._query)
+        lacks_query = np.array([key is None for key in queries.values], bool).take(queries.codes)
+        return lacks_query if gaps is None else gaps | lacks_query
 
     def without_timeless(self, batch: Batch, keys: Coded[Key]) -> Batch:
         """Return a batch without those of its unlabelled rows that are in no period."""
@@ -54,6 +64,15 @@ class KeyReader:
             return batch
         (rows,) = np.nonzero(~np.take(timeless, keys.codes[rest.kept]))
         return batch._replace(unlabelled=rest.take(rows))
+
+
+def _first_without_key(keys: Coded[Value], batch: Batch) -> int | None:
+    """Return the first row that is counted and has None for a key, if there is one."""
+    if None not in keys.values:
+        return None
+    rows = np.arange(len(keys.codes)) if batch.kept is None else batch.kept
+    lacks_key = np.array([key is None for key in keys.values]).take(keys.codes[rows])
+    return int(rows[first(lacks_key)]) if lacks_key.any() else None
 
 
 class _KeyColumn:

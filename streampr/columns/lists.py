@@ -16,7 +16,7 @@ from streampr.columns.values import coded, mask
 from streampr.inputs.arrays import Array, first
 from streampr.inputs.errors import RowError, listed
 from streampr.inputs.labels import Label, Verdict
-from streampr.inputs.roles import ALL_SCORES, LABEL, SCORE
+from streampr.inputs.roles import LABEL, SCORE, ColumnKind, Role
 from streampr.sources.fields import is_list, is_text, plain
 from streampr.sources.nulls import NULLS, null_where
 from streampr.sources.pieces import Piece
@@ -25,26 +25,39 @@ _QUOTED = re.compile("'([^']*)'|\"([^\"]*)\"")
 
 
 def width_of(piece: Piece) -> int:
-    """Return the number of scores in the first row that has any."""
-    lengths = pc.list_value_length(_scores(piece.columns[ALL_SCORES])).drop_null()
+    """Return the number of scores in the first row that has a list of them, or 0."""
+    lists = [column for role, column in piece.columns.items() if _holds_scores(role)]
+    lengths = pc.list_value_length(_scores(lists[0])).drop_null() if lists else []
     return int(lengths[0].as_py()) if len(lengths) else 0
 
 
 def with_scores_apart(piece: Piece, classes: int) -> Piece:
-    """Return the piece with a column for each class in place of its lists of scores."""
-    column, name = piece.columns[ALL_SCORES], piece.names[ALL_SCORES]
+    """Return the piece with a column for each class in place of each column of lists of scores."""
+    for role in filter(_holds_scores, piece.columns):
+        piece = _with_one_list_apart(piece, role, classes)
+    return piece
+
+
+def _holds_scores(role: Role) -> bool:
+    return role.is_many and role.kind is ColumnKind.SCORE
+
+
+def _with_one_list_apart(piece: Piece, role: Role, classes: int) -> Piece:
+    column, name = piece.columns[role], piece.names[role]
     lists = _scores(column)
     if (other := mask(pc.not_equal(pc.list_value_length(lists), classes))).any():
         row = first(other)
         fault = f"has {len(lists[row])} values, and there are {classes} classes"
-        raise piece.located(RowError(ALL_SCORES, row, column[row].as_py(), fault))
+        raise piece.located(RowError(role, row, column[row].as_py(), fault))
     values, known = plain(lists.flatten()), mask(lists.is_valid())
     starts = (np.cumsum(known) - 1) * classes
-    columns = {role: own for role, own in piece.columns.items() if role != ALL_SCORES}
-    names = {role: own for role, own in piece.names.items() if role != ALL_SCORES}
+    columns = dict(piece.columns)
+    names = dict(piece.names)
+    del columns[role], names[role]
     for index in range(classes):
-        columns[SCORE.at(index)] = values.take(pa.array(starts + index, mask=~known))
-        names[SCORE.at(index)] = f"{name}[{index}]"
+        of_class = SCORE.at((role.position or 0) + index)
+        columns[of_class] = values.take(pa.array(starts + index, mask=~known))
+        names[of_class] = f"{name}[{index}]"
     return replace(piece, columns=columns, names=names)
 
 
@@ -66,6 +79,13 @@ def holds_tags(piece: Piece) -> bool:
 
 def tags_in(piece: Piece) -> list[object]:
     return list(pc.unique(plain(_tags(piece).flatten())).drop_null().to_pylist())
+
+
+def sets_of_tags(piece: Piece) -> list[object]:
+    """Return each row's list of labels in a form that is equal for equal lists, or None."""
+    rows = _tags(piece).to_pylist()
+    gathered = tuple if holds_flags(piece) else frozenset
+    return [None if tags is None else gathered(map(meaning, tags)) for tags in rows]
 
 
 def holds_flags(piece: Piece) -> bool:

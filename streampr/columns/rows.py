@@ -1,5 +1,7 @@
 """The one way from a piece of a log to checked rows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import partial
@@ -19,16 +21,15 @@ from streampr.columns.labelling import Drawn, lenient
 from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.times import days_in, instants, is_missing
-from streampr.columns.values import is_coded, numbers
+from streampr.columns.values import as_numpy, is_coded, numbers
 from streampr.curves.bands import BandCounts
-from streampr.inputs.arrays import Array
+from streampr.inputs.arrays import Array, Bools
 from streampr.inputs.batch import SCORED, Batch, Checked, Totals, check
-from streampr.inputs.classes import one_against_the_rest
+from streampr.inputs.classes import NEVER_SCORED, ROW_CODE, one_against_the_rest, with_label_counts
 from streampr.inputs.days import DAYS, NO_DAY
-from streampr.inputs.errors import InputError, in_column, shown
+from streampr.inputs.errors import InputError, RowError, in_column, shown
 from streampr.inputs.labels import Coded, Verdict
 from streampr.inputs.roles import (
-    ALL_SCORES,
     AMOUNT,
     ARRIVAL,
     HAS_SCORE,
@@ -66,7 +67,7 @@ class RowReader:
         zone_of_days: tzinfo | None = None,
     ) -> None:
         self.columns = columns
-        self._lists = lists
+        self.lists = lists
         self._unlabelled_option = unlabelled
         """As the user gave it. It lets a log's own labels be empty."""
         self._has_classes = has_classes
@@ -76,6 +77,8 @@ class RowReader:
         self.selection: tuple[int, BandCounts] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
+        self.only_model: int | None = None
+        """If the log has the classes' scores of several models, the one to count."""
         self.late_labels: LateLabels | None = None
         self._zone: tzinfo = UTC
         self._rule = empty.rule
@@ -98,8 +101,7 @@ class RowReader:
         self.late_labels, self._zone = LateLabels(maturity, as_of), zone
 
     def read(self, piece: Piece) -> Checked:
-        if ALL_SCORES in piece.columns:
-            piece = with_scores_apart(piece, len(self._classes))
+        piece = with_scores_apart(piece, len(self._classes))
         with piece.locating():
             batches, keys = self._batches(piece), None
             extras = {
@@ -110,6 +112,8 @@ class RowReader:
             batches = with_extras(batches, extras)
             if HAS_SCORE in piece.columns:
                 batches = list(map(_never_scored, batches))
+            if HAS_SCORE.at(0) in piece.columns:
+                batches = _with_retrieved(batches, piece)
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
@@ -192,11 +196,22 @@ class RowReader:
         # Scores come first, as they best show the decimal mark.
         scores = self._scores(piece)
         weights = numbers(piece, WEIGHT) if WEIGHT in piece.columns else None
-        if skip := piece.cursor.log.format.skips_missing:
-            scores = _with_shared_gaps(
-                scores, piece.columns[TIME] if self.keys and self.keys.periods else None
-            )
+        if piece.cursor.log.format.skips_missing:
+            scores = _with_shared_gaps(scores, self.keys.gaps(piece) if self.keys else None)
+        if not self._has_classes:
+            return self._batches_of(piece, scores, weights)
+        count = len(self._classes)
+        models = range(len(scores) // count) if self.only_model is None else [self.only_model]
+        batches = []
+        for model in models:
+            with _in_columns_from(model * count):
+                batches += self._batches_of(piece, scores[model * count :][:count], weights)
+        return batches
+
+    def _batches_of(self, piece: Piece, scores: list[Array], weights: Array | None) -> list[Batch]:
+        """Return a batch for each of one model's classes, or for each of several models."""
         rule = self._rule
+        skip = piece.cursor.log.format.skips_missing
         piece = self._with_probabilities(piece, scores)
         may_lack = skip or self._unlabelled_option is not None
         if self._is_multiclass:
@@ -210,6 +225,8 @@ class RowReader:
             if len(by_column) == 1:  # Several models share their labels.
                 by_column *= len(scores)
             batches = self._checked(piece, by_column, scores, weights)
+            if self._has_classes:
+                batches = with_label_counts(batches)
         if self._unlabelled_option == "skip":
             return batches
         return [
@@ -237,9 +254,10 @@ class RowReader:
 
     def _scores(self, piece: Piece) -> list[Array]:
         if HAS_SCORE in piece.columns:
-            lowest = np.full(piece.rows, -np.inf * self._rule.sign)
-            return [lowest] * max(len(self._classes), 1)
-        return [numbers(piece, role) for role in of_kind(piece.names, ColumnKind.SCORE)]
+            roles = of_kind(self.columns, ColumnKind.SCORE)
+            count = sum(len(self._classes) if role.is_many else 1 for role in roles)
+            return [np.full(piece.rows, -np.inf * self._rule.sign)] * count
+        return [numbers(piece, role) for role in sorted(of_kind(piece.names, ColumnKind.SCORE))]
 
     def _with_probabilities(self, piece: Piece, scores: list[Array]) -> Piece:
         if self.selection is None:
@@ -251,8 +269,8 @@ class RowReader:
 
     def _truths(self, piece: Piece) -> list[Array | Coded[object]]:
         """Return the labels for each column of scores, or those that all columns share."""
-        if self._lists:
-            return list(indicators(piece, self._classes, self._lists == "flags"))
+        if self.lists:
+            return list(indicators(piece, self._classes, self.lists == "flags"))
         if LABEL in piece.columns:
             return [self._labels.read(piece)]
         return [self._labels.read(piece, role) for role in of_kind(piece.names, ColumnKind.LABEL)]
@@ -272,7 +290,32 @@ def _with_days(batches: list[Batch], piece: Piece, zone: tzinfo) -> list[Batch]:
 
 
 def _never_scored(batch: Batch) -> Batch:
-    return batch._replace(extras={**batch.extras, SCORED: np.zeros(len(batch.scores))})
+    extras = {**batch.extras, SCORED: np.zeros(len(batch.scores))}
+    if ROW_CODE in extras:
+        extras[ROW_CODE] = np.full(len(batch.scores), NEVER_SCORED, np.int32)
+    return batch._replace(extras=extras)
+
+
+def _with_retrieved(batches: list[Batch], piece: Piece) -> list[Batch]:
+    """Mark the rows that each model's own log lacks."""
+    marked = []
+    for model, batch in enumerate(batches):
+        is_retrieved = as_numpy(piece.columns[HAS_SCORE.at(model)]).astype(np.float64)
+        if batch.kept is not None:
+            is_retrieved = is_retrieved[batch.kept]
+        marked.append(batch._replace(extras={**batch.extras, SCORED: is_retrieved}))
+    return marked
+
+
+@contextmanager
+def _in_columns_from(start: int) -> Iterator[None]:
+    """Have an error about a model's n-th column of scores name that column among all models'."""
+    try:
+        yield
+    except RowError as error:
+        if error.role.kind is ColumnKind.SCORE:
+            error.role = SCORE.at(start + (error.role.position or 0))
+        raise
 
 
 def _keep_the_same_rows(first: Batch, second: Batch) -> bool:
@@ -281,13 +324,13 @@ def _keep_the_same_rows(first: Batch, second: Batch) -> bool:
     return np.array_equal(first.kept, second.kept)
 
 
-def _with_shared_gaps(scores: list[Array], times: pa.Array | None) -> list[Array]:
-    """Return the scores with all of a row's missing if one is, or if its time is."""
-    if len(scores) == 1 and times is None:
+def _with_shared_gaps(scores: list[Array], lacks_key: Bools | None) -> list[Array]:
+    """Return the scores with all of a row's missing if one is, or if it has no period or query."""
+    if len(scores) == 1 and lacks_key is None:
         return scores
     gaps = np.any([column != column for column in scores], axis=0)
-    if times is not None:
-        gaps |= is_missing(times)
+    if lacks_key is not None:
+        gaps |= lacks_key
     if not gaps.any():
         return scores
     # As floats, 64-bit integers might be rounded.

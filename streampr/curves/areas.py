@@ -34,6 +34,12 @@ def recall_at_k(steps: Steps, fp_above: Floats, k: float) -> Floats:
     return steps.mean(_chance_in_top(k, steps.tp_above() + fp_above, steps.tp + steps.fp))
 
 
+def average_precision_at_k(steps: Steps, fp_above: Floats, k: float) -> Floats:
+    """Return the AP in which every positive below the k highest scores counts as missed."""
+    in_top = _chance_in_top(k, steps.tp_above() + fp_above, steps.tp + steps.fp)
+    return steps.mean(in_top * steps.precision())
+
+
 def trapezoid_area(steps: Steps, fp_above: Floats) -> Floats:
     """Return the area under straight lines between the points, level before the first."""
     precision = steps.precision()

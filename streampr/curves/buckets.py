@@ -24,10 +24,11 @@ def student(z: float, degrees_of_freedom: float) -> float:
     >>> round(student(1.96, 5), 2), round(student(1.96, 30), 2)
     (2.58, 2.04)
     """
-    return float(_student(z, degrees_of_freedom))
+    return float(student_t(z, degrees_of_freedom))
 
 
-def _student(z: Floats | float, degrees_of_freedom: Array | float) -> Floats:
+def student_t(z: Floats | float, degrees_of_freedom: Array | float) -> Floats:
+    """Do as `student` does, for arrays."""
     scaled = z * (8 * degrees_of_freedom + 3) / (8 * degrees_of_freedom + 1)
     exponent = np.minimum(scaled**2 / degrees_of_freedom, 200)
     t: Floats = np.sqrt(degrees_of_freedom * np.expm1(exponent))
@@ -93,7 +94,7 @@ class BucketTable:
     def widening(self, z: Floats | float, curves: Indices | slice = slice(None)) -> Floats:
         """Return what a variance is multiplied by, for having been estimated from the buckets."""
         degrees_of_freedom = np.maximum(self.buckets[curves] - 1, 1)
-        factors = np.square(_student(z, degrees_of_freedom) / z)
+        factors = np.square(student_t(z, degrees_of_freedom) / z)
         return np.where(self.bins.sizes[curves] > 0, factors, 1.0)
 
     @cached_property

@@ -151,5 +151,5 @@ class Points(NamedTuple):
 
 def share_of(parts: Floats, wholes: Floats) -> Floats:
     """Return ratios, with NaN where the whole is zero."""
-    shares: Floats = np.divide(parts, wholes, out=np.full(len(parts), np.nan), where=wholes != 0)
+    shares: Floats = np.divide(parts, wholes, out=np.full(parts.shape, np.nan), where=wholes != 0)
     return shares

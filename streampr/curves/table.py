@@ -275,6 +275,9 @@ class CurveTable:
     def recall_at_k(self, k: float) -> Floats:
         return areas.recall_at_k(self.steps, self._fp_above, k)
 
+    def average_precision_at_k(self, k: float) -> Floats:
+        return areas.average_precision_at_k(self.steps, self._fp_above, k)
+
     # Points at thresholds.
 
     def points_at(self, thresholds: Sequence[float], *, inclusive: bool = True) -> Points:

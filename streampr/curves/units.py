@@ -81,6 +81,12 @@ class UnitTable(BucketTable):
         buckets: Indices = np.count_nonzero(self._positives_by_bucket, axis=1)
         return buckets
 
+    @property
+    def commonest_buckets(self) -> Indices:
+        """For each curve, the bucket that has most of its rows."""
+        buckets: Indices = self._by_bucket(self.mass).argmax(axis=1)
+        return buckets
+
     @np.errstate(all="ignore")
     def of_average_precision(self, weights: RowWeights) -> Floats:
         """Return the design effect of each curve's AP."""
@@ -163,6 +169,10 @@ class CommonUnits:
     @property
     def buckets(self) -> Indices:
         return self._table.buckets.repeat(self.curves)
+
+    @property
+    def commonest_buckets(self) -> Indices:
+        return self._table.commonest_buckets.repeat(self.curves)
 
     def widening(self, z: Floats | float, curves: Indices | slice = slice(None)) -> Floats:
         return self._table.widening(z, np.zeros(self.curves, np.intp)[curves])

@@ -12,8 +12,7 @@ from streampr.inputs.label_sources import (
 NO_ESTIMATE_OF_CLASSES = "The rows without a label cannot be estimated for several classes."
 
 
-def require_scannable(query: Query) -> None:
-    """Raise unless a query is of logs, with options that go together. A state needs fewer."""
+def require_logs(query: Query) -> None:
     if query.accumulators:
         raise InputError(
             f"{shown(query.accumulators[0])} is an accumulator, not a log. It has counted its "
@@ -21,6 +20,11 @@ def require_scannable(query: Query) -> None:
             "Give the logs that it was made from. Only evaluate, choose_threshold and check take "
             "an accumulator in place of a log.",
         )
+
+
+def require_scannable(query: Query) -> None:
+    """Raise unless a query is of logs, with options that go together. A state needs fewer."""
+    require_logs(query)
     if query.log.columns.time is None:
         _refuse_uses_of_times(query)
     _require_fitting_labels(query)
@@ -66,6 +70,9 @@ def _require_fit_for_classes(query: Query) -> None:
     if log.columns.score is not None:
         cause = "Several classes take no single score."
         raise InputError(cause, "Give `class_scores=` without `score=`.")
+    if log.groups.query is not None:
+        cause = "A ranking has one score for each row."
+        raise InputError(cause, "Leave out `query=`, or name one class with `pos_label=`.")
     if log.meaning.negative_rate is not None:
         cause = "With several classes, no rows are negatives to all."
         raise InputError(cause, "Leave out `negative_rate=`, and give the rows weights.")

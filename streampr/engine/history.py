@@ -79,6 +79,8 @@ def _starts(keys: Iterable[Key]) -> set[datetime]:
 
 
 def _is_same(asked: Grouping, saved: Grouping) -> bool:
+    if asked.has_queries != saved.has_queries:
+        return False
     return [name.casefold() for name in asked.names] == [name.casefold() for name in saved.names]
 
 

@@ -15,7 +15,7 @@ LABELS_FROM = "labels_from"
 def recorded_options(log: Log) -> dict[str, str]:
     """Return the given options that an origin records, as they would be typed."""
     given = given_among(log, options_in(Scope.ORIGIN))
-    return {name: _as_typed(value) for name, value in given.items()}
+    return {name: as_typed(value) for name, value in given.items()}
 
 
 def described_options(log: Log) -> dict[str, str]:
@@ -34,7 +34,8 @@ def intake_of(query: Query, found: Mapping[str, str] = {}) -> Intake:
     return Intake(options, query.log.filter.where, query.meaning, *query.fixed_times)
 
 
-def _as_typed(value: object) -> str:
+def as_typed(value: object) -> str:
+    """Return an option's value as the text of its flag."""
     if isinstance(value, Mapping):
         return ",".join(f"{key}={column}" for key, column in value.items())
     return ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)

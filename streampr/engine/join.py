@@ -29,8 +29,9 @@ from streampr.engine.labels import (
     without_ids,
 )
 from streampr.engine.query import Query
+from streampr.engine.query_columns import QueryValues
 from streampr.engine.reducers import AnyReducer
-from streampr.engine.repeats import Earliest, Standing, Suspects, within_groups
+from streampr.engine.repeats import Earliest, Standing, Suspects, groups_beside_id, within_groups
 from streampr.engine.unmatched import (
     LabelsOfShare,
     Matches,
@@ -43,6 +44,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.label_sources import ListedPositives
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import (
+    GROUP,
     LABEL,
     LABEL_TIME,
     SAMPLING_PROBABILITY,
@@ -67,6 +69,9 @@ class Predictions(Protocol):
 
     @property
     def is_filtered(self) -> bool: ...
+
+    @property
+    def filter_columns(self) -> Roles: ...
 
     @property
     def end(self) -> float:
@@ -273,8 +278,7 @@ class Join:
         """Return the predictions that stand, for as much of a share as fits in the memory."""
         if not self._id:
             return None, share
-        groups = of_kind(columns, ColumnKind.GROUP)
-        identity = {**self._id, **groups}
+        identity = {**self._id, **groups_beside_id({**columns, **self._id})}
         found = predictions.run_filtered(Suspects(identity, share, self._limit))
         if not len(suspects := found.result()):
             return None, found.collector.share
@@ -298,7 +302,7 @@ class Join:
         if self._history.is_kept and predictions.end < math.inf and time is not None:
             wanted |= by_role(TIME, time)
         if unmatched == "missed":
-            wanted |= of_kind(columns, ColumnKind.GROUP)
+            wanted |= groups_beside_id({**columns, **self._id})
         matches = Matches(wanted, labels.table, predictions.end, self._query.zone)
         matches = predictions.run_unfiltered(matches)
         met = self._met_unfiltered[labels.share] = matches.met[:-1]
@@ -308,7 +312,17 @@ class Join:
             return None
         is_missed = (self._shares[labels.share].verdicts == Verdict.POSITIVE.value) & ~met
         has_periods = self._query.log.groups.every is not None
-        return MissedPositives(self._log, labels, np.append(is_missed, False), has_periods)
+        missed = MissedPositives(self._log, labels, np.append(is_missed, False), has_periods)
+        groups = self._query.log.groups
+        if groups.query is None or not is_missed.any():
+            return missed
+        query_role = GROUP.at(len(groups.by))
+        needed = {**missed.needed(columns), **predictions.filter_columns}
+        lacking = {role: name for role, name in needed.items() if not self._log.has_column(name)}
+        if not lacking or query_role in lacking:
+            return missed
+        values = predictions.run_unfiltered(QueryValues(query_role, groups.query, lacking))
+        return replace(missed, of_queries=values.result())
 
     def verified(self, counts: JoinCounts) -> JoinSummary:
         """After a pass, refuse logs that do not belong together, and say what was left out."""

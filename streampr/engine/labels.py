@@ -43,7 +43,7 @@ from streampr.inputs.roles import (
     of_kind,
 )
 from streampr.sources.fields import python_values
-from streampr.sources.partitions import read_pieces, remark_on_blanks
+from streampr.sources.partitions import has_column, read_pieces, remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Place, Request
 
 EXAMPLES = 3
@@ -203,6 +203,9 @@ class LabelLog:
         """Read the log once more, for its ids and these other columns."""
         ids = of_kind(self.columns, ColumnKind.ID)
         return map(identified, read_pieces(self._partitions, Request({**ids, **columns}), set()))
+
+    def has_column(self, name: str | None) -> bool:
+        return has_column(self._partitions[0], name)
 
     def ids_among(self, prints: Fingerprints) -> list[object]:
         """Return the first few ids that have these fingerprints."""

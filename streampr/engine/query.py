@@ -181,7 +181,7 @@ class Query:
         columns |= by_role(role, named.score if scores is None else scores)
         others = {WEIGHT: named.weight, TIME: named.time, UNIT: named.units, AMOUNT: named.amounts}
         columns |= {role: name for role, name in others.items() if name is not None}
-        return columns | by_role(GROUP, self.log.groups.by)
+        return columns | by_role(GROUP, self.log.groups.columns)
 
     @cached_property
     def class_scores(self) -> ClassScores | None:
@@ -303,10 +303,12 @@ class Query:
 
 
 def _grouping(log: Log, zone: tzinfo) -> Grouping | None:
-    by, every = log.groups.by, log.groups.every
-    if every is None:
-        return Grouping(by) if by else None
-    return Grouping(by, str(log.columns.time), Periods.of(every, zone).name, str(zone))
+    by = log.groups.columns
+    has_queries = log.groups.query is not None
+    if log.groups.every is None:
+        return Grouping(by, has_queries=has_queries) if by else None
+    every = Periods.of(log.groups.every, zone).name
+    return Grouping(by, str(log.columns.time), every, str(zone), has_queries)
 
 
 def _where(conditions: Sequence[str], zone: tzinfo) -> Where:

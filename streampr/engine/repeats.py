@@ -23,7 +23,7 @@ from streampr.engine.labels import id_at, identified
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
-from streampr.inputs.roles import ALL_SCORES, AMOUNT, TIME, WEIGHT, ColumnKind, Roles, of_kind
+from streampr.inputs.roles import AMOUNT, TIME, WEIGHT, ColumnKind, Roles, of_kind
 from streampr.kernels.plain_ids import mixed
 from streampr.sources.pieces import Piece
 
@@ -32,10 +32,17 @@ _NO_TIME = 1e300
 _WORTH_THINNING = 1 << 20
 
 
+def groups_beside_id(columns: Roles) -> Roles:
+    """Return the columns of groups that are no part of the id, as that of queries usually is."""
+    in_id = of_kind(columns, ColumnKind.ID).values()
+    groups = of_kind(columns, ColumnKind.GROUP)
+    return {role: name for role, name in groups.items() if name not in in_id}
+
+
 def within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
     """Return what tells predictions apart: two models may each have scored an id."""
     with piece.locating():
-        parts = [keys_in(piece, role) for role in of_kind(piece.columns, ColumnKind.GROUP)]
+        parts = [keys_in(piece, role) for role in groups_beside_id(piece.names)]
     if not parts or not piece.rows:
         return prints
     keys, codes = combined(parts)
@@ -152,8 +159,7 @@ def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
     times, digests = np.zeros(piece.rows), np.zeros(piece.rows, np.uint64)
     if not piece.rows:
         return times, digests
-    if ALL_SCORES in piece.columns:
-        piece = lists.with_scores_apart(piece, lists.width_of(piece))
+    piece = lists.with_scores_apart(piece, lists.width_of(piece))
     with piece.locating():
         roles = sorted(
             of_kind(piece.columns, ColumnKind.SCORE, ColumnKind.WEIGHT, ColumnKind.AMOUNT)

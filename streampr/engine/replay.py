@@ -12,6 +12,7 @@ from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.events import joined_to_itself
 from streampr.engine.nights import first_night, next_night
 from streampr.engine.one_class import about_one_class
+from streampr.engine.queries import with_query_in_id
 from streampr.engine.query import Query
 from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.shapes import require_fit, shape_of
@@ -38,8 +39,15 @@ def replay(
     >>> round(replay({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}).curve().average_precision, 4)
     0.8333
     """
-    query = joined_to_itself(about_one_class(Query(Log(source, **options))))
+    query = settled(Query(Log(source, **options)))
     return add_logs(query, into, Budget(is_kept=True))[0]
+
+
+def settled(query: Query) -> Query:
+    """Return a query with the columns and the join that a first look at its logs calls for."""
+    query = about_one_class(query)
+    query = joined_to_itself(query)
+    return with_query_in_id(query)
 
 
 def add_logs(

@@ -102,15 +102,14 @@ class Scan:
         self._findings = Findings()
         """Those of the first pass."""
         self._delays: tuple[DelayCounts, ...] = ()
-        self._stack = stack
         self._partitions = query.partitions
         client = stack.enter_context(connected(query.log.resources.client))
         self._executor = None if ordered else _executor_for(self._partitions, client)
-        labels = self._rereadable(query.labels)
+        labels = rereadable(query.labels, stack)
         looks_back = query.counts_back
         needs_now = not isinstance(query.now, float) and bool(aged or query.waiting or query.now)
         if again or labels or looks_back or needs_now:
-            self._partitions = self._rereadable(self._partitions)
+            self._partitions = rereadable(self._partitions, stack)
         sizes = [each.size for each in self._partitions]
         self._size = None if None in sizes else sum(filter(None, sizes))
         latest = math.inf, math.inf
@@ -213,6 +212,10 @@ class Scan:
     @property
     def is_filtered(self) -> bool:
         return bool(self._filter)
+
+    @property
+    def filter_columns(self) -> Roles:
+        return self._filter.columns
 
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the condition, whatever their times."""
@@ -389,12 +392,15 @@ class Scan:
             latest_time=self._latest_time if is_counted_back else None,
         )
 
-    def _rereadable(self, partitions: Sequence[Partition]) -> list[Partition]:
-        def spooled(partition: Partition) -> Partition:
-            folder = self._stack.enter_context(tempfile.TemporaryDirectory())
-            return partition.spooled(Path(folder, "spool"))
 
-        return [each if each.can_be_read_again else spooled(each) for each in partitions]
+def rereadable(partitions: Sequence[Partition], stack: ExitStack) -> list[Partition]:
+    """Return the partitions with each pipe copied to a file, which lasts as long as the stack."""
+
+    def spooled(partition: Partition) -> Partition:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        return partition.spooled(Path(folder, "spool"))
+
+    return [each if each.can_be_read_again else spooled(each) for each in partitions]
 
 
 def _executor_for(partitions: Sequence[Partition], client: object) -> Executor | None:

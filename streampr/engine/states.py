@@ -156,13 +156,17 @@ def _is_filtered(state: Accumulator) -> bool:
 
 
 def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
-    """Return the query with the state's time column and zone, and with `every` its groups."""
+    """Return the query with the state's times and queries, and with `every` also its groups."""
     saved = state.grouping
-    if saved is None or (every and query.grouping and not query.grouping.every):
+    if saved is None:
         return query
-    of_state = LogOptions(time=saved.time, timezone=saved.timezone)
+    of_state = LogOptions()
+    if not (every and query.grouping and not query.grouping.every):
+        of_state |= LogOptions(time=saved.time, timezone=saved.timezone)
     if every and not query.grouping:
-        of_state |= LogOptions(by=saved.by or None, every=saved.every)
+        of_state |= LogOptions(by=saved.without_queries.by or None, every=saved.every)
+    if saved.has_queries and (every or query.grouping):
+        of_state |= LogOptions(query=saved.by[-1])
     return query.with_options({**of_state, **query.log.given})
 
 

@@ -20,6 +20,7 @@ from streampr.columns.times import instants
 from streampr.engine.filters import Filter
 from streampr.engine.fingerprints import Fingerprints, IdTable
 from streampr.engine.labels import LabelLog, Labels, identified, without_ids
+from streampr.engine.query_columns import QueryColumns
 from streampr.engine.repeats import within_groups
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError, listed
@@ -205,16 +206,24 @@ class MissedPositives:
     is_missed: Bools
     """For each place in the table, and last for an id that is not in it."""
     has_periods: bool
+    of_queries: QueryColumns | None = None
+    """In rankings, the columns that the log of labels lacks."""
+
+    def needed(self, columns: Roles) -> Roles:
+        """Return those of the predictions' columns that these rows have to have too."""
+        kinds = (*_NEEDED, ColumnKind.TIME) if self.has_periods else _NEEDED
+        return of_kind(columns, *kinds)
 
     def pieces(self, columns: Roles, kept: Filter) -> Iterator[Piece]:
         """Yield them with their own columns, as far as they pass the filter."""
         if not self.is_missed.any():
             return
-        kinds = (*_NEEDED, ColumnKind.TIME) if self.has_periods else _NEEDED
-        wanted = of_kind(columns, *kinds)
+        borrowed = {} if self.of_queries is None else self.of_queries.borrowed
+        needed = {**self.needed(columns), **kept.columns}
+        wanted = {role: name for role, name in needed.items() if role not in borrowed}
         names = {role: name or str(role) for role, name in columns.items()}
         waiting = self.is_missed.copy()
-        for piece, prints in self._read({**wanted, **kept.columns}):
+        for piece, prints in self._read(wanted):
             places = self.labels.table.find(prints)
             (rows,) = np.nonzero(waiting[places])
             rows = np.sort(rows[np.unique(places[rows], return_index=True)[1]])
@@ -223,6 +232,8 @@ class MissedPositives:
             piece = with_labels(piece, self.labels.codes[places[rows]], self.log.distinct)
             added = {HAS_SCORE: pa.array(np.zeros(len(rows)))}
             piece = replace(piece, columns=piece.columns | added, names=names | piece.names)
+            if self.of_queries is not None:
+                piece = self.of_queries.added_to(piece)
             if kept and piece.rows:
                 piece = kept.applied(piece)[0]
             if piece.rows:

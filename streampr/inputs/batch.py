@@ -104,7 +104,7 @@ class Batch(NamedTuple):
             scores=np.concatenate([batch.scores for batch in batches]),
             weights=weights,
             totals=reduce(Totals.plus, (batch.totals for batch in batches)),
-            kept=_joined_places(batches, given),
+            kept=joined_places(batches, given),
             extras={
                 name: np.concatenate([batch.column(name) for batch in batches]) for name in names
             },
@@ -144,7 +144,7 @@ class Batch(NamedTuple):
 _NONE = Batch(np.empty(0, bool), np.empty(0, np.float32), None, Totals(), np.empty(0, np.intp))
 
 
-def _joined_places(batches: Sequence[Batch], given: Sequence[int]) -> Indices | None:
+def joined_places(batches: Sequence[Batch], given: Sequence[int]) -> Indices | None:
     """Return where the batches' rows stood among all that were given, unless all were kept."""
     if not given or all(batch.kept is None for batch in batches):
         return None

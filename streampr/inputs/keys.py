@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
 from numbers import Real
 from typing import TypeAlias
@@ -37,6 +37,18 @@ class Grouping:
     time: str | None = None
     every: str | None = None
     timezone: str | None = None
+    has_queries: bool = False
+    """Whether the last column of `by` is that of the queries, within which rows are ranked."""
+
+    @property
+    def without_queries(self) -> "Grouping":
+        """The grouping of the groups that the queries lie in."""
+        return replace(self, by=self.by[:-1], has_queries=False) if self.has_queries else self
+
+    def key_without_query(self, key: Key) -> Key:
+        """Return the key of the group that a query lies in."""
+        parts = parts_of(key)
+        return key_of(parts[: len(self.by) - 1] + parts[len(self.by) :])
 
     @property
     def names(self) -> list[str]:

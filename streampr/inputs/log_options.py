@@ -72,6 +72,12 @@ class GroupBy:
     by: tuple[str, ...] = ()
     every: str | None = None
     timezone: str | None = None
+    query: str | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of a key: the groups', and then any of the queries."""
+        return self.by if self.query is None else (*self.by, self.query)
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ def parsed(build: Callable[..., Parsed], given: Mapping[str, object]) -> Parsed:
     """Call a class or a function with the options that its parameters are named for.
 
     >>> parsed(GroupBy, {"by": "country,device", "score": "p"})
-    GroupBy(by=('country', 'device'), every=None, timezone=None)
+    GroupBy(by=('country', 'device'), every=None, timezone=None, query=None)
     """
     arguments = {}
     for name in parameters_of(build):

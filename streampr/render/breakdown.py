@@ -89,7 +89,7 @@ class _Parts(NamedTuple):
         classes = self.evaluations.classes
         if classes is None:
             return self.pooled()
-        return Selection(classes.evaluations, classes.places[self.places].T.ravel())
+        return Selection(classes.answers, classes.places[self.places].T.ravel())
 
 
 def _split(

@@ -3,8 +3,14 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from streampr.analysis.band import RECALLS, difference_of
 from streampr.analysis.differences import Challenger, Comparison, Comparisons, Estimated
+from streampr.analysis.macro import ByClass
+from streampr.analysis.means import Mean
+from streampr.analysis.measurement import Measurements
+from streampr.analysis.queries import QueryMean
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key
@@ -12,8 +18,10 @@ from streampr.render import columns, labelling, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
 from streampr.render.figures import mass
+from streampr.render.names import shortened, told_apart
+from streampr.render.ranking import eleven_points, eleven_points_chart
 from streampr.render.report.page import Page
-from streampr.render.tables import TextTable, groups_table, key_names
+from streampr.render.tables import TextTable, groups_table, key_names, keyed_table
 from streampr.render.threshold import (
     budget_columns,
     goal_fact,
@@ -26,6 +34,8 @@ from streampr.render.wording import Facts, level
 
 _MOST_DRAWN = 1000
 """The curves of groups that a page holds."""
+_LONGEST_NAME = 40
+_MOST_CLASSES_DRAWN = 10
 
 
 class ComparisonView(View[Comparison]):
@@ -35,12 +45,16 @@ class ComparisonView(View[Comparison]):
         models = result.models.values()
         curves = [model.choice.curve if model.choice else model.curve for model in models]
         curve = min(curves, key=_is_wholly_unknown)
-        facts = self.counted(result.rows, result.skipped, curve)
-        facts += [("Positives", labelling.positives(curve))]
+        if self._mean is None:
+            facts = self.counted(result.rows, result.skipped, curve)
+            facts += [("Positives", labelling.positives(curve))]
+        else:
+            facts = self.measured_rows(result.models[result.scores[0]])
         if choice := result.models[result.scores[0]].choice:
             facts += [goal_fact(choice.policy)]
         for name in result.scores:
-            facts += wording.average_precision_facts(f"AP of {name}", result.models[name])
+            title = _figure_of(result.own_row[0].models[0], name)
+            facts += wording.average_precision_facts(title, result.models[name])
         for challenger in result.comparisons:
             facts += self._difference_facts(challenger)
         if len(result.comparisons) > 1:
@@ -51,7 +65,19 @@ class ComparisonView(View[Comparison]):
         result = self.result
         points = [_points_table(result)] if result.measure else []
         groups = [] if result.group_columns is None else [self._groups_table(result.group_columns)]
-        return [*points, *groups]
+        return [*points, *self._classes_table(), *groups]
+
+    @property
+    def _mean(self) -> Mean | None:
+        return self.result.own_row[0].models[0].mean
+
+    def _classes_table(self) -> list[TextTable]:
+        comparisons, index = self.result.own_row
+        if (classes := comparisons.classes) is None:
+            return []
+        figures = columns.take(self._figures(classes.answers), classes.places[index])
+        notes = ["Each class is judged alone, so among many, a few will show a winner by chance."]
+        return [keyed_table("Classes", ["class"], classes.labels, figures, notes)]
 
     def charts(self) -> list[Chart]:
         return _charts(self.result, "")
@@ -66,6 +92,8 @@ class ComparisonView(View[Comparison]):
             page.add_charts(charts)
         if result.measure:
             page.add_table(_points_table(result))
+        for table in self._classes_table():
+            page.add_table(table, worst=self._lead_titles()[0])
         if groups and result.group_columns is not None:
             table = self._groups_table(result.group_columns)
             page.add_table(table, worst=self._lead_titles()[0], choosable=len(named))
@@ -76,7 +104,9 @@ class ComparisonView(View[Comparison]):
         difference = wording.with_interval(challenger.difference, interval, result.confidence)
         if interval:
             difference += ", paired"
-        elif result.curves[0].positives < FEW_POSITIVES:
+        elif isinstance(self._mean, QueryMean):
+            difference += ", with too few queries for an interval"
+        elif self._mean is not None or result.curves[0].positives < FEW_POSITIVES:
             difference += ", with too few positives for an interval"
         binned = wording.binning(challenger.difference_bounds)
         if len(result.comparisons) == 1 and not result.measure:
@@ -102,21 +132,36 @@ class ComparisonView(View[Comparison]):
         title, others = "Gain" if self.result.measure else "Difference", self.result.scores[1:]
         return [title] if len(others) == 1 else [f"{title} of {name}" for name in others]
 
-    def _groups_table(self, groups: Comparisons) -> TextTable:
+    def _figures(self, groups: Comparisons) -> list[Column]:
+        """Return each model's AP and each lead, for some groups or classes."""
         result = self.result
         figures = [columns.masses("Positives", groups.curves.table.positives)]
         for name, model in zip(groups.names, groups.models, strict=True):
-            figures.append(columns.ratios(f"AP of {name}", model.average_precision))
+            figures.append(columns.ratios(_figure_of(model, name), model.average_precision))
         for title, leads in zip(self._lead_titles(), groups.leads, strict=True):
             is_total = leads.gains is not None and wording.is_total(result.measure or "")
             write = _total_columns if is_total else _ratio_columns
             figures += write(title, level(result.confidence), leads.lead)
         # Where neither is better, the number of the model is -1.
-        figures.append(columns.named("Better", groups.better, [*groups.names, ""]))
+        figures.append(columns.named("Better", groups.better, [*map(_short, groups.names), ""]))
+        return figures
+
+    def _groups_table(self, groups: Comparisons) -> TextTable:
+        result = self.result
+        figures = self._figures(groups)
         notes = ["Each group is judged alone, so among many, a few will show a winner by chance."]
         if result.measure:
             notes += [f"Gains are in {result.measure}. Each group has the whole goal to itself."]
         return groups_table(result.key_names, groups.curves, figures, notes)
+
+
+def _short(name: str) -> str:
+    """A model of many classes is named for all their columns."""
+    return shortened(name, _LONGEST_NAME)
+
+
+def _figure_of(measured: Measurements, name: str) -> str:
+    return f"{wording.average_precision_name(measured)} of {_short(name)}"
 
 
 def _is_wholly_unknown(curve: Curve) -> bool:
@@ -183,6 +228,14 @@ def _points_table(result: Comparison) -> TextTable:
 
 def _charts(result: Comparison, suffix: str) -> list[Chart]:
     """Return the curves with any chosen points, and the differences in precision."""
+    comparisons, index = result.own_row
+    means = [model.mean for model in comparisons.models]
+    if rankers := [mean for mean in means if isinstance(mean, QueryMean)]:
+        named_rankers = zip(result.scores, rankers, strict=True)
+        series = [eleven_points(name, ranker, index) for name, ranker in named_rankers]
+        return [eleven_points_chart(series, suffix)]
+    if comparisons.classes is not None:
+        return [_classes_chart(result, comparisons.classes.of_group(index), suffix)]
     named = list(zip(result.scores, result.curves, strict=True))
     curves = curves_chart(named, f"Precision against recall{suffix}")
     points = [
@@ -201,6 +254,21 @@ def _charts(result: Comparison, suffix: str) -> list[Chart]:
         curves._replace(series=[*curves.series, *points]),
         Chart(title, "Recall", "Difference", leads, level=zero, note=note),
     ]
+
+
+def _classes_chart(result: Comparison, classes: ByClass[Comparisons], suffix: str) -> Chart:
+    """Return each model's AP in each class, or in those where the first challenger differs most."""
+    [places] = classes.places
+    differences = np.nan_to_num(np.abs(classes.answers.leads[0].difference.value[places]))
+    drawn = np.sort(np.argsort(-differences, kind="stable")[:_MOST_CLASSES_DRAWN])
+    series = [
+        Series(name, list(range(len(drawn))), model.average_precision[places[drawn]].tolist())
+        for name, model in zip(result.scores, classes.answers.models, strict=True)
+    ]
+    names = told_apart(key_names(classes.labels[place] for place in drawn.tolist()), 12)
+    note = "" if len(drawn) == len(places) else "These are the classes that differ most."
+    title = f"AP by class{suffix}"
+    return Chart(title, "Class", "AP", series, heights=(0, 1), categories=names, note=note)
 
 
 def _lead(result: Comparison, challenger: Challenger) -> Series:

@@ -9,6 +9,7 @@ from streampr.render import trends, wording
 from streampr.render.breakdown import Breakdown
 from streampr.render.calibration import calibration_charts, calibration_facts, calibration_tables
 from streampr.render.charts import Chart, members_chart
+from streampr.render.confusion import add_confusion, confusion_facts, confusion_tables
 from streampr.render.evaluation_tables import means_table, parts_table, thresholds_table
 from streampr.render.figures import ratio, span
 from streampr.render.labelling import advice, prevalence_facts
@@ -29,7 +30,7 @@ class EvaluationView(View[Evaluation]):
 
     def facts(self) -> Facts:
         result = self.result
-        facts = self.counted(result.rows, result.skipped, result.curve)
+        facts = self.measured_rows(result)
         more = _mean_of_groups(result)
         if result.calibration is not None:
             more += calibration_facts(result.calibration, result.positives)
@@ -39,6 +40,7 @@ class EvaluationView(View[Evaluation]):
                 *wording.average_precision_facts("Macro AP", result),
                 ("Weighted AP", ratio(result.weighted_average_precision)),
                 ("Micro AP", ratio(result.micro_average_precision)),
+                *confusion_facts(result),
                 *more,
             ]
         facts += [
@@ -69,6 +71,7 @@ class EvaluationView(View[Evaluation]):
             blocks.append(parts_table(title, names, parts))
         elif not result.curve.unknown_scores:
             blocks.append(result.curve)
+        blocks += confusion_tables(result)
         if result.points:
             blocks.append(thresholds_table(result))
         return [*blocks, *calibration_tables(result)]
@@ -88,6 +91,7 @@ class EvaluationView(View[Evaluation]):
             super().fill(page)  # The explorer needs every cell at every threshold.
             return
         add_explorer(page, self, self._breakdown)
+        add_confusion(page, self.result)
         for chart in calibration_charts(self.result):
             page.add_charts([chart])
         for table in calibration_tables(self.result):

@@ -21,10 +21,13 @@ _INSIDE_A_BIN = "* Not exact: the threshold lies inside a bin, which is left unf
 def means_table(names: Sequence[str], groups: Evaluations) -> TextTable:
     """Return each group's means over its classes."""
     means = [
-        columns.ratios("Macro AP", groups.average_precision),
+        *wording.average_precision_columns(groups),
         columns.ratios("Weighted AP", groups.weighted_average_precision),
         columns.ratios("Micro AP", groups.table.average_precision),
     ]
+    if groups.confusions is not None:
+        means.append(columns.ratios("Accuracy", groups.confusions.accuracy))
+        means.append(columns.ratios("Macro F1", groups.confusions.macro_f1))
     return groups_table(names, groups.curves, means)
 
 

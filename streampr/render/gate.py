@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.judgement import (
     FAILED,
     PASSED,
@@ -16,12 +15,14 @@ from streampr.analysis.judgement import (
     Judgements,
     Verdicts,
 )
+from streampr.analysis.queries import QueryMean
 from streampr.inputs.arrays import Bools, Indices
 from streampr.inputs.keys import Key
-from streampr.render import columns
+from streampr.render import columns, wording
 from streampr.render.charts import Chart, members_chart
 from streampr.render.columns import Column
 from streampr.render.figures import ratio
+from streampr.render.ranking import eleven_points, eleven_points_chart
 from streampr.render.tables import key_names, keyed_table
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
@@ -36,40 +37,47 @@ class CheckView(View[CheckResult]):
         """Return the result, how many groups passed, and the names of those that did not."""
         result = self.result
         facts = [("Result", _STATUSES[result.status])]
-        facts += self.counted(result.measured.rows, result.measured.skipped, result.measured.curve)
+        facts += self.measured_rows(result.measured)
+        judgements, index = result.own_row
+        if judgements.measured.mean is not None:
+            name = wording.average_precision_name(judgements.measured)
+            facts += wording.average_precision_facts(name, result.measured)
         if result.threshold is not None:
             facts.append(("Threshold", repr(result.threshold)))
-        groups = result.group_columns
-        if groups is None or not len(groups.curves):
-            return facts
-        passed = np.count_nonzero(groups.status == PASSED)
-        facts.append(("Groups", f"{passed:,} of {len(groups.curves):,} passed"))
-        for status, words in ((FAILED, "  failed"), (UNDECIDED, "  too little to judge")):
-            if names := _groups_that(groups, status)[0]:
-                facts.append((words, _first_few(names)))
+        if (classes := judgements.classes) is not None:
+            statuses = classes.answers.status[classes.places[index]]
+            facts += _outcome_facts("Classes", key_names(classes.labels), statuses)
+        if (groups := result.group_columns) is not None and len(groups.curves):
+            names = key_names(groups.curves.keys_in_order)
+            facts += _outcome_facts("Groups", names, groups.status[groups.curves.order])
         return facts
 
     def blocks(self) -> list[Block]:
-        """Return every requirement for all rows, and those that a group did not pass."""
+        """Return every requirement for all rows, and those that a group or a class did not pass."""
         result = self.result
-        judgements, index = result.own_row
-        parts = [_Listed.of(judgements, np.array([index]), [ALL_ROWS], with_passed=True)]
-        if (groups := result.group_columns) is not None:
-            curves = groups.curves
-            parts.append(_Listed.of(groups, curves.order, curves.keys_in_order, with_passed=False))
+        of_all_rows, *others = result.listed()
+        parts = [_Listed.of(*of_all_rows, with_passed=True)]
+        parts += [_Listed.of(*listed, with_passed=False) for listed in others]
         keys = [key for part in parts for key in part.keys]
         figures = columns.stacked([part.figures for part in parts])
         notes = [] if all(part.is_exact for part in parts) else [_BINNED]
-        table = keyed_table("Requirements", result.key_names, keys, figures, notes)
+        names = result.key_names if result.classes is None else [*result.key_names, "class"]
+        table = keyed_table("Requirements", names, keys, figures, notes)
         return [table._replace(text_columns=table.text_columns + 2)]
 
     def charts(self) -> list[Chart]:
+        """Return the curve of all rows, beside those of the groups or classes that failed."""
+        judgements, index = self.result.own_row
+        mean = judgements.measured.mean
+        if isinstance(mean, QueryMean):
+            return [eleven_points_chart([eleven_points("All queries", mean, index)])]
         whole = self.result.measured.curve
-        if (groups := self.result.group_columns) is None:
-            return [members_chart(whole, [], lambda _: whole, "All rows")]
-        names, failed = _groups_that(groups, FAILED)
-        curve_of = groups.curves.curve
-        return [members_chart(whole, names, lambda at: curve_of(failed.item(at)), "All rows")]
+        name = "All rows" if mean is None else "All classes, pooled"
+        *others, (parts, curves, keys) = self.result.listed()
+        has_failed = (parts.status[curves] == FAILED) & bool(others)
+        names = list(compress(key_names(keys), has_failed.tolist()))
+        failed = curves[has_failed]
+        return [members_chart(whole, names, lambda at: parts.curves.curve(failed.item(at)), name)]
 
 
 class _Listed(NamedTuple):
@@ -103,12 +111,13 @@ class _Listed(NamedTuple):
         return _Listed(row_keys, figures, is_exact=bool(exact[is_listed].all()))
 
 
-def _groups_that(groups: Judgements, status: int) -> tuple[list[str], Indices]:
-    """Return the names and the places of the groups that have a status, in the order of a list."""
-    order = groups.curves.order
-    has_status = groups.status[order] == status
-    names = compress(key_names(groups.curves.keys_in_order), has_status.tolist())
-    return list(names), order[has_status]
+def _outcome_facts(title: str, names: list[str], statuses: Indices) -> Facts:
+    """Say how many groups or classes passed, and name the others."""
+    facts = [(title, f"{np.count_nonzero(statuses == PASSED):,} of {len(names):,} passed")]
+    for status, words in ((FAILED, "  failed"), (UNDECIDED, "  too little to judge")):
+        if with_status := list(compress(names, (statuses == status).tolist())):
+            facts.append((words, _first_few(with_status)))
+    return facts
 
 
 def _first_few(names: list[str]) -> str:

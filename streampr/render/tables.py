@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, time
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ def all_printable(texts: Sequence[str]) -> Sequence[str]:
 
 
 def _padded(key: tuple[Key, ...], width: int) -> tuple[Key, ...]:
-    filler = "(all)" if key == ALL_ROWS else None
+    filler = ALL_ROWS if key == ALL_ROWS else None
     return key + (filler,) * (width - len(key))
 
 
@@ -95,8 +96,10 @@ def _writer_of(keys: Sequence[tuple[Key, ...]]) -> Callable[[Key], str]:
     if set(map(type, parts)) <= {int, str}:
         return str
     is_daily = all(part.time() == _MIDNIGHT for part in parts if isinstance(part, datetime))
-    return _date_or_key_text if is_daily else key_text
+    return partial(_part_text, is_daily)
 
 
-def _date_or_key_text(part: Key) -> str:
-    return key_text(part.date() if isinstance(part, datetime) else part)
+def _part_text(is_daily: bool, part: Key) -> str:
+    if part == ALL_ROWS:
+        return "(all)"
+    return key_text(part.date() if is_daily and isinstance(part, datetime) else part)

@@ -1,19 +1,27 @@
 """How the result of `choose_threshold` is shown."""
 
+import math
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from streampr.analysis.budget_use import BudgetUse
 from streampr.analysis.choice import Choices, GroupTotals, ThresholdChoice
 from streampr.analysis.policy import Policy
 from streampr.curves.choice import Goal
+from streampr.inputs.arrays import Indices
+from streampr.inputs.keys import Key
+from streampr.inputs.labels import Label
 from streampr.render import columns, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio
-from streampr.render.tables import groups_table, key_names
+from streampr.render.tables import TextTable, key_names, keyed_table
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
 from streampr.stats.allocation import FEWEST_POSITIVES
+
+_MOST_CLASSES_DRAWN = 9
 
 
 class ThresholdView(View[ThresholdChoice]):
@@ -21,6 +29,8 @@ class ThresholdView(View[ThresholdChoice]):
         result, together = self.result, self.result.together
         facts = self.counted(result.rows, result.skipped, result.curve)
         facts += [goal_fact(result.policy)]
+        if result.classes is not None:
+            return facts
         if result.observed_prevalence is not None:
             facts += [wording.assumed_prevalence(result.prevalence, result.observed_prevalence)]
         if together and together.measure:
@@ -29,30 +39,74 @@ class ThresholdView(View[ThresholdChoice]):
         return facts + _point_facts(result) + (_together(together, result) if together else [])
 
     def blocks(self) -> list[Block]:
-        """Return the threshold of each group, and below the table why some have none."""
+        """Return the threshold of each group or class, and below a table why some have none."""
         result = self.result
-        if (choices := result.group_columns) is None:
+        groups = result.group_columns
+        if result.classes is not None:
+            tables: list[Block] = [_choices_table("Classes", *result.by_class(in_groups=False))]
+            if groups is not None:
+                tables.append(_choices_table("Groups", *result.by_class()))
+            return tables
+        if groups is None:
             return []
-        figures = [columns.masses("Flagged", choices.points.flagged)]
-        if choices.review is not None:
-            figures.append(columns.masses("Reviewed", choices.review.rows))
-        figures += outcome_columns(choices)
+        keys = groups.curves.keys_in_order
+        # Of a shared budget, only the groups' sum is held to the limit.
         is_shared = bool(result.together and result.together.measure)
-        if not is_shared:  # Of a shared budget, only the groups' sum is held to the limit.
-            figures += budget_columns(choices)
-        figures = where_chosen(
-            choices, [*figures, *_auto_columns(choices), *_limit_columns(choices)]
-        )
-        shown = [*rule_columns(choices), *(column for column in figures if not column.is_blank)]
-        return [groups_table(result.key_names, choices.curves, shown, _reasons(choices))]
+        names = result.key_names
+        return [_choices_table("Groups", names, keys, groups, groups.curves.order, is_shared)]
 
     def charts(self) -> list[Chart]:
         result = self.result
+        if result.classes is not None:
+            return [_classes_chart(result.classes)]
         chart, points = curves_chart([("All rows", result.curve)]), (result.point, result.auto)
         marks = [Series(wording.point_rule(p), [p.recall], [p.precision]) for p in points if p]
         if totals := result.together:
             marks.append(Series("The groups' own thresholds", [totals.recall], [totals.precision]))
         return [chart._replace(series=[*chart.series, *marks])]
+
+
+def _choices_table(
+    title: str,
+    names: Sequence[str],
+    keys: Sequence[Key],
+    choices: Choices,
+    places: Indices,
+    is_shared: bool = False,
+) -> TextTable:
+    figures = [columns.masses("Flagged", choices.points.flagged)]
+    if choices.review is not None:
+        figures.append(columns.masses("Reviewed", choices.review.rows))
+    figures += outcome_columns(choices)
+    if not is_shared:
+        figures += budget_columns(choices)
+    figures = where_chosen(choices, [*figures, *_auto_columns(choices), *_limit_columns(choices)])
+    shown = [
+        columns.counts("Rows", choices.curves.rows),
+        *rule_columns(choices),
+        *(column for column in figures if not column.is_blank),
+    ]
+    reasons = choices.chosen.reasons
+    named = zip(key_names(keys), places.tolist(), strict=True)
+    notes = [f"{name}: {reasons[place]}" for name, place in named if place in reasons]
+    return keyed_table(title, names, keys, columns.take(shown, places), notes)
+
+
+def _classes_chart(classes: Mapping[Label, ThresholdChoice]) -> Chart:
+    """Return the curves of the first few classes, each with its chosen point."""
+    choices = list(classes.values())[:_MOST_CLASSES_DRAWN]
+    names = key_names(classes)
+    chart = curves_chart(
+        [(name, choice.curve) for name, choice in zip(names, choices, strict=False)]
+    )
+    points = [choice.point for choice in choices if choice.point is not None]
+    recalls = [part for point in points for part in (point.recall, point.recall)]
+    # NaN after each point keeps a line from joining them.
+    precisions = [part for point in points for part in (point.precision, math.nan)]
+    marks = Series("The chosen thresholds", recalls, precisions, is_bold=True)
+    left_out = len(classes) - len(choices)
+    note = f"{left_out:,} more classes are not drawn." if left_out else ""
+    return chart._replace(series=[*chart.series, marks], level=None, note=note)
 
 
 def goal_fact(policy: Policy) -> tuple[str, str]:
@@ -216,14 +270,6 @@ def _limit_columns(choices: Choices) -> list[Column]:
         columns.ratios("Prevalence", choices.table.prevalence).only_where(has_floor),
         columns.ratios("Goal lost at", choices.limits.lost_below).only_where(has_floor),
     ]
-
-
-def _reasons(choices: Choices) -> list[str]:
-    """Say why some groups have no threshold, or no upper one."""
-    reasons = choices.chosen.reasons
-    names = key_names(choices.curves.keys_in_order)
-    named = zip(names, choices.curves.order.tolist(), strict=True)
-    return [f"{name}: {reasons[group]}" for name, group in named if group in reasons]
 
 
 def _budget(budget: BudgetUse) -> str:

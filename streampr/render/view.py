@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import click
 
+from streampr.analysis.measurement import Measurement
+from streampr.analysis.queries import QueryMean
 from streampr.analysis.result import Result
 from streampr.columns.periods import Periods, as_zone
 from streampr.curves.curve import Curve
@@ -104,6 +106,18 @@ class View(ABC, Generic[Shown]):
         if curve is not None and curve.allows_for_days:
             facts += ALLOWS_FOR_DAYS
         return facts
+
+    def measured_rows(self, measured: Measurement) -> Facts:
+        """Return what `counted` does and, if the rows are ranked within queries, their number."""
+        figures, index = measured.own_row
+        facts = self.counted(measured.rows, measured.skipped, measured.curve)
+        facts = [fact for fact in facts if fact not in ALLOWS_FOR_DAYS]
+        if isinstance(figures.mean, QueryMean):
+            queries = f"{figures.mean.sizes[index]:,}"
+            if left_out := figures.mean.without_positives[index]:
+                queries += f", and {left_out:,} left out that have no positives"
+            facts.append(("Queries", queries))
+        return facts + ALLOWS_FOR_DAYS if measured.allows_for_days else facts
 
     @property
     def period(self) -> float | None:

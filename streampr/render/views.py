@@ -7,6 +7,7 @@ from streampr.render.view import View
 
 _VIEWS = {
     "Evaluation": ("evaluation", "EvaluationView"),
+    "RankingEvaluation": ("ranking", "RankingView"),
     "ThresholdChoice": ("threshold", "ThresholdView"),
     "CheckResult": ("gate", "CheckView"),
     "Comparison": ("comparison", "ComparisonView"),

@@ -4,6 +4,7 @@ import math
 
 from streampr.analysis.measurement import CurveFigures, Measurement
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints
+from streampr.analysis.queries import QueryMean
 from streampr.curves.intervals import UNDEFINED, Interval
 from streampr.render import columns
 from streampr.render.columns import Column
@@ -30,11 +31,16 @@ def average_precision_facts(name: str, measured: Measurement) -> Facts:
     return [(name, with_interval(*figure, measured.confidence)), *bounds]
 
 
+def average_precision_name(measured: CurveFigures[Measurement]) -> str:
+    if isinstance(measured.mean, QueryMean):
+        return "Mean AP"
+    return "AP" if measured.mean is None else "Macro AP"
+
+
 def average_precision_columns(measured: CurveFigures[Measurement]) -> list[Column]:
-    ends = measured.average_precision_interval or [UNDEFINED] * len(measured.curves)
     return [
-        columns.ratios("AP", measured.average_precision),
-        columns.intervals(level(measured.confidence), ends),
+        columns.ratios(average_precision_name(measured), measured.average_precision),
+        columns.intervals(level(measured.confidence), measured.average_precision_interval),
     ]
 
 

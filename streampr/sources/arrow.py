@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from streampr.inputs.roles import ALL_SCORES, ColumnKind, Role
+from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.fields import paths_in, pick
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import Column
@@ -19,7 +19,8 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 def piece_rows(cursor: Cursor) -> int:
     """Return the most rows for a piece. It has fewer if each has a score for many classes."""
-    columns = _CLASSES_IN_A_LIST if ALL_SCORES in cursor.wanted else len(cursor.wanted)
+    has_lists = any(role.is_many for role in of_kind(cursor.wanted, ColumnKind.SCORE))
+    columns = _CLASSES_IN_A_LIST if has_lists else len(cursor.wanted)
     return PIECE_ROWS // (columns // 8 + 1) + (columns >= 8)
 
 

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from streampr import threads
 from streampr.inputs.errors import InputError, listed, shown
-from streampr.inputs.roles import Role, Roles
+from streampr.inputs.roles import GROUP, Role, Roles
 from streampr.notes import note, warn
 from streampr.sources.datasets import files_in
 from streampr.sources.files import File
@@ -17,6 +17,7 @@ from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
 from streampr.sources.pieces import Partition, Piece, Request
 from streampr.sources.pruning import rules_out
+from streampr.sources.schema import ColumnError
 from streampr.sources.small_files import Bundle, bundled
 
 Progress = Callable[[float, int], object]
@@ -144,6 +145,15 @@ def read_pieces(
         bytes_before += partition.size or 0
         if progress:
             progress(bytes_before, rows)
+
+
+def has_column(partition: Partition, name: str | None) -> bool:
+    """Say whether a partition that can be read again has a column."""
+    try:
+        next(partition.read(Request({GROUP: name})), None)
+    except ColumnError:
+        return False
+    return True
 
 
 def _with_certain_keys(partitions: Sequence[Partition], request: Request) -> list[Partition]:

@@ -16,7 +16,15 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.labels import UNLABELLED_CHOICES, Verdict
-from streampr.inputs.roles import ALL_SCORES, EVERY_COLUMN, LABEL, SCORE, ColumnKind, Role, Roles
+from streampr.inputs.roles import (
+    EVERY_COLUMN,
+    LABEL,
+    SCORE,
+    ColumnKind,
+    Role,
+    Roles,
+    of_kind,
+)
 from streampr.sources.fields import Route, inside, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded, shared_schema
@@ -199,8 +207,9 @@ class Cursor:
     def __post_init__(self) -> None:
         asked = self.request.wanted
         self.wanted = {role: name for role, name in asked.items() if not role.is_optional}
-        several = SCORE.at(0) in self.wanted or ALL_SCORES in self.wanted
-        self.list_roles = (ALL_SCORES, LABEL) if several or self.request.has_tags else ()
+        score_lists = [role for role in of_kind(self.wanted, ColumnKind.SCORE) if role.is_many]
+        has_classes = SCORE.at(0) in self.wanted or bool(score_lists)
+        self.list_roles = (*score_lists, LABEL) if has_classes or self.request.has_tags else ()
         """The roles whose column may hold lists."""
         self.notation = Notation(self.log.format.decimal, self.look_ahead)
         self.remarks: dict[str, str] = {}

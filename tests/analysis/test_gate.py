@@ -59,7 +59,7 @@ def test_a_threshold_inside_a_bin_passes_or_fails_only_if_every_order_in_it_woul
         (PERFECT, {"min_precision": 0.5}),
         (PERFECT, {"min_ap": 0.5, "threshold": 0.5}),
         (PERFECT, {"max_drop": 0.1}),
-        (MulticlassPR(2), {"min_ap": 0.5}),
+        (MulticlassPR(2), {"threshold": 0.5, "min_recall": 0.5}),
     ],
 )
 def test_a_check_that_could_not_fail_is_refused(pr, requirements):

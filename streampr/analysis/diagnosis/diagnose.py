@@ -21,7 +21,7 @@ from streampr.analysis.diagnosis.sums import Totals
 from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement, Measurements
-from streampr.analysis.question import WithoutEffect, asking
+from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.result import Result
 from streampr.analysis.result_tables import Fields, KeyedTable
 from streampr.curves.cells import Cells
@@ -41,6 +41,7 @@ from streampr.options import QuestionOptions, with_options
 
 _EDGES = 256
 _CANNOT_USE = (
+    Refused("query", "A diagnosis is of rows that are not ranked within queries"),
     WithoutEffect("amounts", "A diagnosis is of AP, which counts rows"),
     WithoutEffect("resolution", "A diagnosis bins the scores in its own way"),
     WithoutEffect("append", "A diagnosis adds no rows to a state"),

@@ -8,13 +8,13 @@ from string import Template
 import numpy as np
 
 from streampr.analysis.json_form import as_json
-from streampr.inputs.arrays import Bools, Indices
+from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.errors import printable
 from streampr.options import Destination
 from streampr.render.charts import Chart, within_decades
 from streampr.render.names import shortened, told_apart
 from streampr.render.report.markup import escaped, tags
-from streampr.render.report.tables import NO_VIEW, PeriodRows, table_html, worst_first
+from streampr.render.report.tables import NO_VIEW, PeriodRows, matrix_html, table_html, worst_first
 from streampr.render.tables import TextTable
 from streampr.render.wording import Facts
 from streampr.storage import replacing
@@ -89,6 +89,10 @@ class Page:
     def add_marked_table(self, table: TextTable, is_marked: Bools) -> None:
         """Add a table in which some rows stand out."""
         self._sections.append(table_html(table, np.full(table.rows, NO_VIEW), None, is_marked))
+
+    def add_matrix(self, table: TextTable, shares: Floats) -> None:
+        """Add a table with one column of names, whose other cells are shaded by these shares."""
+        self._sections.append(matrix_html(table, shares))
 
     def add_rows(self, table: TextTable, views: Indices, periods: PeriodRows | None = None) -> None:
         """Add a table whose rows show these views when they are chosen, and open to any periods."""

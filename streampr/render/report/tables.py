@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.curves.segments import Segments
-from streampr.inputs.arrays import Bools, Indices
+from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.render.columns import Column
 from streampr.render.names import told_apart
 from streampr.render.report.markup import all_escaped, escaped, tags
@@ -71,6 +71,27 @@ def table_html(
         f'<div class=scroll style="--names: {names}; --ems: {_ems(texts):.0f}"><table>'
         f"<thead><tr>{header}</tr></thead>{bodies}</table></div>"
         f"<p role=status></p>{tags('p', table.notes)}</section>"
+    )
+
+
+def matrix_html(table: TextTable, shares: Floats) -> str:
+    """Return a section with a matrix, whose columns have the same names as its rows."""
+    names, *counts = table.columns
+    [[corner, *row_names]] = _name_cells([[names.title, *names.cells()]])
+    header = corner + tags("th", told_apart(names.cells(), _LONGEST_WORD), " scope=col")
+    by_row = zip(*(all_escaped(column.cells()) for column in counts), strict=True)
+    rows = []
+    for name, cells, of_row in zip(row_names, by_row, shares.tolist(), strict=True):
+        shaded = (
+            f'<td style="--share: {share:.2f}" title="{share:.1%}">{cell}</td>'
+            for cell, share in zip(cells, of_row, strict=True)
+        )
+        rows.append(f"<tr>{name}{''.join(shaded)}</tr>\n")
+    return (
+        f'<section class="wide confusion"><h2>{escaped(table.title)}</h2>'
+        f'<div class=scroll style="--names: 1; --ems: {4 * len(table.columns)}"><table>'
+        f"<thead><tr>{header}</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
+        f"{tags('p', table.notes)}</section>"
     )
 
 

@@ -244,4 +244,4 @@ def _explained(error: ColumnError, header: _Candidate, cursor: Cursor) -> InputE
         )
     elif cursor.has_header and any(map(_NUMERIC.fullmatch, header.names)):
         remedy += " If it has no header, give `header=False` and name columns by position, from 1."
-    return InputError(error.cause, remedy.strip())
+    return ColumnError(error.cause, remedy.strip())

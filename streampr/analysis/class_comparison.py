@@ -1,0 +1,220 @@
+"""Models of several classes: the difference in macro AP, and in each class's AP.
+
+The intervals are paired. A second pass sums how much each row moves each class's difference. For
+the macro AP, a row's moves in all classes are added up first, since the classes share their rows.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streampr.accumulators.base import Accumulator
+from streampr.accumulators.grouped import GroupedPR
+from streampr.accumulators.keyed_curves import KeyedCurves
+from streampr.analysis.differences import Comparisons, Leads, level_of_each
+from streampr.analysis.macro import ByClass, MacroMean
+from streampr.analysis.measurement import Measurements
+from streampr.analysis.models import Models
+from streampr.analysis.paired import Influences, PairedRows, Sums, add_sums, places_of_rows
+from streampr.columns.rows import RowReader
+from streampr.curves.intervals import FEW_POSITIVES, Intervals
+from streampr.curves.segments import weighted_counts
+from streampr.engine.accumulate import accumulate
+from streampr.engine.budget import Budget
+from streampr.engine.reducers import RowReducer
+from streampr.engine.scan import Scan
+from streampr.engine.shapes import with_groups
+from streampr.inputs.arrays import Bools, Indices
+from streampr.inputs.batch import Batch, Checked
+from streampr.inputs.keys import Key
+
+_FEW_POSITIVES_PER_CLASS = 5
+"""With fewer on average, the rows' influence understates how much the macro AP varies."""
+
+
+def compare_classes(
+    scan: Scan, models: Models, confidence: float
+) -> tuple[Accumulator, list[Comparisons]]:
+    """Return the first model's rows, and the comparisons of all rows and of any groups."""
+    assert models.classes is not None
+    query = scan.query
+    columns, _ = scan.peek(models.columns(query))
+    empty, reader, _ = with_groups(query, models.classes.empty, columns, models.classes.lists)
+    budget = Budget(limit=query.bytes / len(models.names))
+    by_model = []
+    for model in range(len(models.names)):
+        of_model = copy(reader)
+        of_model.only_model = model
+        by_model.append(accumulate(scan, of_model, empty, budget)[0])
+
+    levels = [_Level([Measurements.of_all_rows(pr, confidence) for pr in by_model])]
+    if groups := [pr for pr in by_model if isinstance(pr, GroupedPR)]:
+        levels.append(_Level([Measurements.of_groups(pr, confidence) for pr in groups]))
+    sums = scan.run(_ClassSums(reader, [level.pairing for level in levels])).sums
+    comparisons = [
+        level.result(models.names, of_level) for level, of_level in zip(levels, sums, strict=True)
+    ]
+    return by_model[0], comparisons
+
+
+class _ModelSums(NamedTuple):
+    """The sums for one model beside the incumbent."""
+
+    by_class: Sums
+    macro: Sums
+
+
+class _Pairing(NamedTuple):
+    """What the second pass needs to know of all rows, or of the groups."""
+
+    group_places: dict[Key, int] | None
+    class_places: Indices
+    """Where each class's curve is, in a row for each group."""
+    class_counts: Indices
+    """The number of classes in each group's macro AP."""
+    influences: Sequence[Influences]
+    """One for each model after the first."""
+
+    def sums_of(self, chunk: list[Checked]) -> list[_ModelSums]:
+        groups, classes = self.class_places.shape
+        rows, row_classes = _row_numbers(chunk, classes)
+        row_count = sum(map(_given_rows, chunk))
+        row_groups = np.zeros(len(rows), np.intp)
+        if self.group_places is not None:
+            row_groups = places_of_rows(chunk, self.group_places, rows)
+        curves = self.class_places[row_groups, row_classes]
+
+        def of_model(model: int) -> Batch:
+            columns = range(model * classes, (model + 1) * classes)
+            return Batch.joined([part.batches[column] for column in columns for part in chunk])
+
+        # Each row of the log has a cell for each class. Any one of those stands for the row.
+        cell_of_row = np.zeros(row_count, np.intp)
+        cell_of_row[rows] = np.arange(len(rows))
+        incumbent = of_model(0)
+        one_for_each_row = incumbent._replace(kept=None).take(cell_of_row)
+        whole_rows = PairedRows(one_for_each_row, one_for_each_row, row_groups[cell_of_row], groups)
+
+        sums = []
+        for model, influences in enumerate(self.influences, 1):
+            cells = PairedRows(incumbent, of_model(model), curves, groups * classes)
+            moves = influences.moves(cells)
+            shares = moves / np.maximum(self.class_counts, 1)[row_groups]
+            macro_moves = weighted_counts(rows, shares, row_count)
+            by_class = influences.sums_of(cells, moves)
+            sums.append(_ModelSums(by_class, influences.sums_of(whole_rows, macro_moves)))
+        return sums
+
+
+def _given_rows(part: Checked) -> int:
+    """Return a number that the places of all its rows are below."""
+    if part.keys is not None:
+        return len(part.keys.codes)
+    return len(part.batches[0].scores) + part.batches[0].totals.skipped
+
+
+def _row_numbers(chunk: list[Checked], classes: int) -> tuple[Indices, Indices]:
+    """Return the row and the class of each counted cell, class by class."""
+    starts = np.cumsum([0, *map(_given_rows, chunk)]).tolist()
+    by_class = []
+    for column in range(classes):
+        batches = [part.batches[column] for part in chunk]
+        places = [np.arange(len(b.scores)) if b.kept is None else b.kept for b in batches]
+        by_class.append(np.concatenate(list(map(np.add, starts, places))))
+    return np.concatenate(by_class), np.arange(classes).repeat(list(map(len, by_class)))
+
+
+class _ClassSums(RowReducer[list[list[_ModelSums]]]):
+    def __init__(self, reader: RowReader, pairings: Sequence[_Pairing]) -> None:
+        super().__init__(reader)
+        self._pairings = pairings
+        self.sums = [[_ModelSums({}, {}) for _ in pairing.influences] for pairing in pairings]
+
+    def prepare(self, chunk: list[Checked]) -> list[list[_ModelSums]]:
+        if not any(len(batch.scores) for part in chunk for batch in part.batches):
+            return []
+        return [pairing.sums_of(chunk) for pairing in self._pairings]
+
+    def take(self, prepared: list[list[_ModelSums]]) -> None:
+        for totals, of_chunk in zip(self.sums, prepared, strict=False):
+            for total, new in zip(totals, of_chunk, strict=True):
+                add_sums(total.by_class, new.by_class)
+                add_sums(total.macro, new.macro)
+
+    def merge(self, other: Self) -> None:
+        self.take(other.sums)
+
+
+class _Level:
+    """Every model's figures on all rows, or on the groups, with their curves in one order."""
+
+    def __init__(self, measured: Sequence[Measurements]) -> None:
+        incumbent = measured[0]
+        assert isinstance(incumbent.mean, MacroMean)
+        self._confidence = incumbent.confidence
+        self._mean = incumbent.mean
+        self._classes = classes = incumbent.mean.classes
+        self._macro = []
+        self._by_class = []
+        for model in measured:
+            assert isinstance(model.mean, MacroMean)
+            curves = _in_order_of(model.mean.classes.curves, classes.curves)
+            mean = MacroMean.of(classes._replace(curves=curves))
+            pooled = _in_order_of(model.curves, incumbent.curves)
+            self._macro.append(Measurements(pooled, self._confidence, mean=mean))
+            self._by_class.append(Measurements(curves, self._confidence))
+
+    @property
+    def pairing(self) -> _Pairing:
+        incumbent, *others = self._by_class
+        groups = self._macro[0].curves
+        return _Pairing(
+            group_places=None if groups.is_all_rows else groups.places,
+            class_places=self._classes.places,
+            class_counts=self._mean.sizes,
+            influences=[
+                Influences(incumbent.table, model.table, needs_days=groups.table.days is not None)
+                for model in others
+            ],
+        )
+
+    def result(self, names: Sequence[str], sums: Sequence[_ModelSums]) -> Comparisons:
+        positives = self._macro[0].curves.positive_rows
+        has_enough = positives >= np.maximum(
+            FEW_POSITIVES, _FEW_POSITIVES_PER_CLASS * self._mean.sizes
+        )
+        macro = self._compared(names, self._macro, [found.macro for found in sums], has_enough)
+        has_enough = self._classes.curves.positive_rows >= FEW_POSITIVES
+        by_class = self._compared(
+            names, self._by_class, [found.by_class for found in sums], has_enough
+        )
+        return replace(macro, classes=ByClass(self._classes.labels, by_class, self._classes.places))
+
+    def _compared(
+        self,
+        names: Sequence[str],
+        models: Sequence[Measurements],
+        sums: Sequence[Sums],
+        has_enough: Bools,
+    ) -> Comparisons:
+        level = level_of_each(self._confidence, len(names))
+        leads = []
+        for model, of_model in enumerate(sums, 1):
+            below, above = np.full((2, len(has_enough)), np.nan)
+            if of_model:
+                margins = Influences.margins(of_model, models[0].table, level)
+                below[has_enough] = margins.low[has_enough]
+                above[has_enough] = margins.high[has_enough]
+            leads.append(Leads.in_ap(model, models[0], models[model], Intervals(below, above)))
+        return Comparisons(names, models, choices=[], leads=leads, measure=None)
+
+
+def _in_order_of(curves: KeyedCurves, other: KeyedCurves) -> KeyedCurves:
+    """Models have the same keys, but one that had to be binned may hold them in another order."""
+    if curves.keys == other.keys:
+        return curves
+    places = np.array([curves.places[key] for key in other.keys], np.intp)
+    return replace(curves.take(places, other.keys), listed=other.listed)

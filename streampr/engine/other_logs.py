@@ -1,0 +1,274 @@
+"""Several models' logs, paired by id into one log that has a column of scores for each model.
+
+Each log's ids and scores are held in memory. The other columns are read from the first log.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streampr import threads
+from streampr.columns import lists
+from streampr.columns.labels import LETTERS, is_no_label, meaning
+from streampr.columns.values import coded, numbers
+from streampr.engine.fingerprints import Fingerprints, IdTable
+from streampr.engine.labels import id_at, identified
+from streampr.inputs.arrays import Array, Bools, Indices, first
+from streampr.inputs.batch import MISSING
+from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.numbers import as_floats
+from streampr.inputs.roles import (
+    HAS_SCORE,
+    SCORE,
+    ColumnKind,
+    Role,
+    Roles,
+    of_kind,
+    without_kind,
+)
+from streampr.sources.log import Log
+from streampr.sources.partitions import read_pieces, remark_on_blanks
+from streampr.sources.pieces import Partition, Piece, Request
+from streampr.sources.schema import ColumnError, folded
+
+_NO_LABEL = -1
+_BYTES_PER_ID = 24
+"""A fingerprint, its slot in the table, and the code of a label."""
+
+
+class LogByIds(NamedTuple):
+    """A log that is to be held by its ids, and the columns to hold."""
+
+    title: str
+    partitions: Sequence[Partition]
+    ids: Roles
+    scores: Roles
+    """One column, or one for each class. A log of labels has none."""
+    labels: Roles
+    """None in place of a name asks for the customary one. The log need not have these."""
+
+
+@dataclass(frozen=True)
+class HeldLog:
+    """A log's ids in the order of its rows, with a row's scores and labels at its id's place."""
+
+    source: LogByIds
+    table: IdTable
+    scores: list[Array]
+    labels: dict[Role, Array]
+    """For each column of labels that the log has, a code that is the same in every log."""
+
+    def refusal(self, place: int, fault: str, remedy: str) -> InputError:
+        """Return an error about one row, which the log is read again to find."""
+        for piece, _ in _identified_pieces(self.source, {}):
+            if place < piece.rows:
+                where = piece.place(next(iter(self.source.ids)), place).row
+                return InputError(f"{where}: the id {shown(id_at(piece, place))} {fault}.", remedy)
+            place -= piece.rows
+        return InputError(f"{self.source.title} changed while it was read.")
+
+
+class LogLoader:
+    """Reads logs into memory, within one limit and with one set of codes for their labels."""
+
+    def __init__(self, scores_per_row: int, has_tags: bool, limit: float) -> None:
+        self._scores_per_row = scores_per_row
+        self._has_tags = has_tags
+        self._room = limit
+        self._codes: dict[object, int] = {}
+
+    def load(self, source: LogByIds) -> HeldLog:
+        source = source._replace(labels=self._labels_in(source))
+        prints = [Fingerprints(np.empty(0, np.uint64), np.empty(0, np.uint32))]
+        scores: list[list[Array]] = []
+        labels: dict[Role, list[Array]] = {role: [] for role in source.labels}
+        columns = {**source.scores, **source.labels}
+        for piece, of_piece in _identified_pieces(source, columns, self._has_tags):
+            prints.append(of_piece)
+            with piece.locating():
+                scores.append(self._scores_in(piece))
+                for role, codes in labels.items():
+                    codes.append(self._label_codes(piece, role))
+            self._take_room(_BYTES_PER_ID * piece.rows + sum(part.nbytes for part in scores[-1]))
+        log = HeldLog(
+            source=source,
+            table=IdTable(Fingerprints(*map(np.concatenate, zip(*prints, strict=True)))),
+            scores=[np.concatenate(column) for column in zip(*scores, strict=True)],
+            labels={role: np.concatenate(codes) for role, codes in labels.items() if codes},
+        )
+        if None in source.scores.values() and np.isin(log.scores, (0, 1)).all():
+            raise InputError(
+                f"The scores in {source.title} are only 0 and 1, like hard predictions.",
+                "Name the column of scores with `scores=`, even if it is that one.",
+            )
+        return log
+
+    def _labels_in(self, source: LogByIds) -> Roles:
+        """Return the names of the log's labels. A submission may call its scores "target"."""
+        request = Request(source.labels, has_tags=self._has_tags)
+        try:
+            head = next(source.partitions[0].read(request), None)
+        except ColumnError:
+            return {}
+        if head is None:
+            return {}
+        score_names = [folded(name) for name in source.scores.values() if name is not None]
+        names = of_kind(head.names, ColumnKind.LABEL)
+        return {role: name for role, name in names.items() if folded(name) not in score_names}
+
+    def _scores_in(self, piece: Piece) -> list[Array]:
+        piece = lists.with_scores_apart(piece, self._scores_per_row)
+        columns = []
+        for role in sorted(of_kind(piece.columns, ColumnKind.SCORE)):
+            scores = as_floats(numbers(piece, role), role)
+            if not piece.cursor.log.format.skips_missing and np.isnan(scores).any():
+                error = RowError(role, first(np.isnan(scores)), None, MISSING)
+                with piece.locating():
+                    raise error
+            columns.append(scores)
+        return columns
+
+    def _label_codes(self, piece: Piece, role: Role) -> Array:
+        if self._has_tags:
+            tags = lists.sets_of_tags(piece)
+            return np.array([self._code_of(of_row) for of_row in tags], np.int32)
+        values, indices = coded(piece.columns[role], role)
+        meanings = [
+            None if is_no_label(value, piece.cursor.log) else meaning(value) for value in values
+        ]
+        codes = [self._code_of(LETTERS.get(meant, meant)) for meant in meanings]
+        return np.array(codes, np.int32).take(indices)
+
+    def _code_of(self, label: object) -> int:
+        return _NO_LABEL if label is None else self._codes.setdefault(label, len(self._codes))
+
+    def _take_room(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            cause = "The ids and the scores of the models' logs do not fit in the memory."
+            raise InputError(cause, "Give more `memory=`, or put all the scores in one log.")
+
+
+def _identified_pieces(
+    source: LogByIds, columns: Roles, has_tags: bool = False
+) -> Iterator[tuple[Piece, Fingerprints]]:
+    filled: set[str] = set()
+    request = Request({**columns, **source.ids}, has_tags=has_tags)
+    yield from threads.ahead(_counting_skipped, read_pieces(source.partitions, request, filled))
+    remark_on_blanks(source.partitions, filled)
+
+
+def _counting_skipped(given: Piece) -> tuple[Piece, Fingerprints]:
+    piece, prints = identified(given)
+    return replace(piece, skipped=given.skipped + given.rows - piece.rows), prints
+
+
+def require_distinct_ids(log: HeldLog) -> None:
+    if len(log.table.repeats):
+        remedy = "Name all the columns that tell its rows apart, as in `id=query,doc`."
+        raise log.refusal(log.table.repeats.item(0), "is also in an earlier row", remedy)
+
+
+def require_same_ids(first_log: HeldLog, other: HeldLog) -> None:
+    for log, rest in ((first_log, other), (other, first_log)):
+        is_absent = rest.table.find(log.table.prints) < 0
+        if is_absent.any():
+            count = np.count_nonzero(is_absent)
+            raise log.refusal(
+                first(is_absent),
+                f"is not in {rest.source.title}, which lacks {count:,} of this log's ids",
+                "The models must have scored the same rows. If the logs are rankings, give "
+                "`query=`, and an id that one lacks counts as not retrieved.",
+            )
+
+
+def require_same_labels(earlier: HeldLog, later: HeldLog) -> None:
+    for role in earlier.labels.keys() & later.labels.keys():
+        places = earlier.table.find(later.table.prints)
+        expected = np.append(earlier.labels[role], _NO_LABEL)[places]
+        found = later.labels[role]
+        differs = (expected != found) & (expected != _NO_LABEL) & (found != _NO_LABEL)
+        if differs.any():
+            column = shown(later.source.labels[role])
+            raise later.refusal(
+                first(differs),
+                f"has another label in column {column} than it has in {earlier.source.title}",
+                "Mend the labels, or leave that column out of this log.",
+            )
+
+
+@dataclass(frozen=True)
+class PairedLogs:
+    """The partition that has each id once, with every model's scores."""
+
+    logs: Sequence[HeldLog]
+    lowest_score: float | None
+    """That of an id which a model did not retrieve. None if all logs have the same ids."""
+    has_tags: bool
+
+    can_be_read_again = True
+    size = None
+
+    @property
+    def name(self) -> str:
+        return self.logs[0].source.title
+
+    @property
+    def log(self) -> Log:
+        return self.logs[0].source.partitions[0].log
+
+    def spooled(self, path: Path) -> Partition:
+        return self
+
+    def read(self, request: Request) -> Iterator[Piece]:
+        """Yield the rows of the first log, and then those that only a later log has."""
+        needs_scores = bool(of_kind(request.wanted, ColumnKind.SCORE))
+        for number, log in enumerate(self.logs[: 1 if self.lowest_score is None else None]):
+            for piece, prints in self._pieces_of(number, request.wanted):
+                is_new = np.ones(piece.rows, bool)
+                for earlier in self.logs[:number]:
+                    is_new &= earlier.table.find(prints) < 0
+                rows = np.flatnonzero(is_new)
+                piece = piece.take(rows)
+                unwanted = log.source.ids.keys() - request.wanted.keys()
+                columns = {role: piece.columns[role] for role in piece.columns.keys() - unwanted}
+                piece = replace(piece, columns=columns)
+                yield self._with_scores(piece, prints.take(rows)) if needs_scores else piece
+
+    def _pieces_of(self, number: int, wanted: Roles) -> Iterator[tuple[Piece, Fingerprints]]:
+        """Yield a log's rows without their scores. A later log may lack labels."""
+        source = self.logs[number].source
+        columns = without_kind(wanted, ColumnKind.SCORE)
+        labels = of_kind(wanted, ColumnKind.LABEL)
+        lacking: Mapping[Role, str | None] = {}
+        if labels and number:
+            columns = without_kind(columns, ColumnKind.LABEL) | dict(source.labels)
+            lacking = {role: name for role, name in labels.items() if role not in source.labels}
+        for piece, prints in _identified_pieces(source, columns, self.has_tags):
+            nulls = {role: pa.nulls(piece.rows, pa.string()) for role in lacking}
+            names = {role: name or str(role) for role, name in lacking.items()}
+            yield replace(piece, columns=piece.columns | nulls, names=piece.names | names), prints
+
+    def _with_scores(self, piece: Piece, prints: Fingerprints) -> Piece:
+        columns = dict(piece.columns)
+        names = dict(piece.names)
+        for model, log in enumerate(self.logs):
+            places = log.table.find(prints)
+            for place, scores in enumerate(log.scores):
+                role = SCORE.at(model * len(log.scores) + place)
+                columns[role] = pa.array(self._scores_at(scores, places))
+                names[role] = log.source.title
+            if self.lowest_score is not None:
+                is_retrieved: Bools = places >= 0
+                columns[HAS_SCORE.at(model)] = pa.array(is_retrieved)
+        return replace(piece, columns=columns, names=names)
+
+    def _scores_at(self, scores: Array, places: Indices) -> Array:
+        found = scores.take(places)
+        if self.lowest_score is not None:
+            found[places < 0] = self.lowest_score
+        return found

@@ -1,0 +1,87 @@
+"""Columns such as a query's locale, which a positive that was not retrieved takes from its query.
+
+A log of relevance labels seldom has them, and the positive has no prediction of its own.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.columns.ids import id_texts
+from streampr.columns.values import mask
+from streampr.inputs.arrays import Bools, first
+from streampr.inputs.errors import InputError, RowError, listed
+from streampr.inputs.roles import ColumnKind, Role, Roles
+from streampr.sources.pieces import Piece
+
+_QUERY = "query"
+_REMEDY = 'Add that column to the log of labels, or give `unmatched="skip"`.'
+_MAY_BE_NULL = ColumnKind.GROUP, ColumnKind.UNIT
+"""A query without any prediction goes to the group of missing values. A filter cannot judge it."""
+
+
+class QueryValues:
+    """The reducer that collects the distinct values that each query has in some columns."""
+
+    def __init__(self, query: Role, query_column: str | None, borrowed: Roles) -> None:
+        self.columns = {query: query_column, **borrowed}
+        self._query = query
+        self._borrowed = borrowed
+        self._tables: list[pa.Table] = []
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            columns = {str(role): piece.columns[role] for role in self._borrowed}
+            columns[_QUERY] = id_texts(piece.columns[self._query])
+            self._tables.append(_distinct([pa.table(columns)]))
+
+    def merge(self, other: Self) -> None:
+        self._tables += other._tables
+
+    def result(self) -> "QueryColumns":
+        table = _distinct(self._tables).combine_chunks() if self._tables else None
+        return QueryColumns(self._query, self._borrowed, table)
+
+
+def _distinct(tables: list[pa.Table]) -> pa.Table:
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive")
+        return table.group_by(table.column_names, use_threads=False).aggregate([])
+    except pa.ArrowException:
+        cause = "A column that the log of labels lacks has several types among the predictions."
+        raise InputError(cause, _REMEDY) from None
+
+
+@dataclass(frozen=True)
+class QueryColumns:
+    query: Role
+    borrowed: Roles
+    table: pa.Table | None
+    """The distinct rows of the predictions' queries and those columns, if there are any."""
+
+    def added_to(self, piece: Piece) -> Piece:
+        """Return some rows of the log of labels with the columns of their queries."""
+        if self.table is None or not piece.rows:
+            return piece.take(np.empty(0, np.intp))
+        known = self.table[_QUERY].chunk(0)
+        queries = id_texts(piece.columns[self.query])
+        counts = pc.value_counts(known)
+        with_several = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        self._refuse(piece, mask(pc.is_in(queries, with_several)), "has predictions that differ in")
+        places = pc.index_in(queries, known)
+        if any(role.kind not in _MAY_BE_NULL for role in self.borrowed):
+            self._refuse(piece, mask(places.is_null()), "has no prediction to tell its")
+        columns = {role: self.table[str(role)].chunk(0).take(places) for role in self.borrowed}
+        names = {role: name or str(role) for role, name in self.borrowed.items()}
+        return replace(piece, columns=piece.columns | columns, names=piece.names | names)
+
+    def _refuse(self, piece: Piece, is_in_doubt: Bools, fault: str) -> None:
+        if is_in_doubt.any():
+            row = first(is_in_doubt)
+            query = piece.columns[self.query][row].as_py()
+            fault += f" {listed(dict.fromkeys(self.borrowed.values()))}, which this positive needs"
+            raise piece.located(RowError(self.query, row, query, fault, _REMEDY))

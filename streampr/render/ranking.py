@@ -1,0 +1,109 @@
+"""How the result of `evaluate` is shown, where rows are ranked within queries."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streampr.analysis.queries import QueryMean
+from streampr.analysis.ranked import RankingEvaluation, RankingEvaluations
+from streampr.curves.ranks import STANDARD_RECALLS
+from streampr.render import columns, wording
+from streampr.render.charts import Chart, Series
+from streampr.render.figures import ratio
+from streampr.render.tables import TextTable, curves_table, key_names
+from streampr.render.view import Block, View
+from streampr.render.wording import Facts
+
+if TYPE_CHECKING:
+    from streampr.render.report.page import Page
+
+_MOST_IN_A_CHART = 9
+_MOST_CHOOSABLE = 1000
+
+
+class RankingView(View[RankingEvaluation]):
+    def facts(self) -> Facts:
+        result = self.result
+        return [
+            *self.measured_rows(result),
+            *wording.average_precision_facts("Mean AP", result),
+        ]
+
+    def blocks(self) -> list[Block]:
+        return [*self._overall_tables(), *self._groups_table()]
+
+    def charts(self) -> list[Chart]:
+        """Return the curve of all queries, beside those of the groups with the lowest mean AP."""
+        whole, index = self.result.own_row
+        assert isinstance(whole, RankingEvaluations)
+        series = [eleven_points("All queries", whole.queries, index)]
+        if (groups := self._groups) is not None:
+            names = key_names(groups.curves.keys)
+            lowest = np.argsort(groups.average_precision, kind="stable")[:_MOST_IN_A_CHART]
+            series += [
+                eleven_points(names[group], groups.queries, group) for group in lowest.tolist()
+            ]
+            series[0] = series[0]._replace(is_bold=True)
+        return [eleven_points_chart(series)]
+
+    def fill(self, page: "Page") -> None:
+        views = self.charts()
+        if (groups := self._groups) is not None:
+            order = groups.curves.order[:_MOST_CHOOSABLE].tolist()
+            names = key_names(groups.curves.keys_in_order[:_MOST_CHOOSABLE])
+            whole = views[0].series[0]
+            for name, group in zip(names, order, strict=True):
+                views.append(
+                    eleven_points_chart([whole, eleven_points(name, groups.queries, group)])
+                )
+        page.add_charts(views)
+        for table in self._overall_tables():
+            page.add_table(table)
+        for table in self._groups_table():
+            page.add_table(table, worst="Mean AP", choosable=len(views) - 1)
+
+    @property
+    def _groups(self) -> RankingEvaluations | None:
+        groups = self.result.group_columns
+        return groups if isinstance(groups, RankingEvaluations) else None
+
+    def _overall_tables(self) -> list[TextTable]:
+        result = self.result
+        if not result.queries:
+            return []
+        at_k = [
+            columns.counts("k", [top.k for top in result.at_k]),
+            columns.ratios("Precision", [top.precision for top in result.at_k]),
+            columns.ratios("Recall", [top.recall for top in result.at_k]),
+            columns.ratios("AP", [top.average_precision for top in result.at_k]),
+        ]
+        at_recalls = [
+            columns.numbers("Recall", STANDARD_RECALLS, "{:.1f}".format),
+            columns.ratios("Interpolated precision", list(result.interpolated_precision.values())),
+        ]
+        tables = [TextTable("The top k of each query", at_k)] if result.at_k else []
+        return [*tables, TextTable("The eleven standard recalls", at_recalls)]
+
+    def _groups_table(self) -> list[TextTable]:
+        groups = self._groups
+        if groups is None or not len(groups.curves):
+            return []
+        figures = [
+            columns.counts("Queries", groups.queries.sizes),
+            *wording.average_precision_columns(groups),
+        ]
+        for place, k in enumerate(groups.tops.ks):
+            figures.append(columns.ratios(f"Precision at {k}", groups.tops.precision[:, place]))
+            figures.append(columns.ratios(f"Recall at {k}", groups.tops.recall[:, place]))
+        return [curves_table("Groups", self.result.key_names, groups.curves, figures)]
+
+
+def eleven_points(name: str, queries: QueryMean, index: int) -> Series:
+    precision = queries.interpolated_precision[index].tolist()
+    figure = f"mean AP = {ratio(queries.average_precision.item(index))}"
+    return Series(name, STANDARD_RECALLS.tolist(), precision, figure=figure)
+
+
+def eleven_points_chart(series: list[Series], suffix: str = "") -> Chart:
+    title = f"Mean precision at the eleven standard recalls{suffix}"
+    return Chart(title, "Recall", "Precision", series, heights=(0, 1))
