@@ -18,7 +18,7 @@ from streampr.curves.tallies import RunsTable, Tallies
 from streampr.curves.tally import Tally
 from streampr.curves.unlabelled import Imputed, gathered_imputed
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals
+from streampr.inputs.batch import PROBABILITY, SCORED, Batch, Checked, Totals
 from streampr.inputs.classes import ROW_CODE
 from streampr.inputs.days import DAYS, NO_DAY
 from streampr.inputs.keys import Key, with_one_list
@@ -29,6 +29,8 @@ _DRAWN_WITH = "drawn with"
 """The probability of an unlabelled row. Unlike a labelled row's, it is 0 where none was given."""
 _DEFAULTS = {_DRAWN_WITH: 0, DAYS: NO_DAY}
 """Any other column is 1 where it lacks: a row weighs 1, was scored, and was sure of its label."""
+_OF_POSITIVES = "amounts", ROW_CODE, SCORED
+"""The negatives do not keep these columns, and so are sorted much faster."""
 
 
 class Rows(NamedTuple):
@@ -132,7 +134,7 @@ class KeyedBatch(NamedTuple):
             if batch.kept is not None:
                 skipped += np.bincount(np.delete(of_rows, batch.kept), minlength=count)
         positives, negatives = _dealt(batches, codes, count)
-        negatives = negatives.without("amounts").without(ROW_CODE)
+        negatives = reduce(Rows.without, _OF_POSITIVES, negatives)
 
         unlabelled = Rows.empty(count)
         if places := [place for place, batch in enumerate(batches) if batch.unlabelled]:

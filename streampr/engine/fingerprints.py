@@ -15,6 +15,8 @@ from streampr.kernels.plain_ids import mixed
 MOST_SHARES = 1 << 10
 _MOST_IDS = 1 << 31
 _SLOTS_IN_CACHE = 1 << 20
+_WORDS_IN_CACHE = 1 << 15
+"""Scrambling takes many steps over the same words, which is quicker a block at a time."""
 
 
 class Fingerprints(NamedTuple):
@@ -38,11 +40,16 @@ class Fingerprints(NamedTuple):
 
     def followed_by(self, other: "Fingerprints") -> "Fingerprints":
         """Return the fingerprints of ids of two parts."""
-        high, low = (
-            mixed(mixed(self.high + np.uint64(lane), lane) + self.low, lane) for lane in (0, 1)
-        )
-        low = mixed(mixed(low ^ other.high, 1) + other.low, 1)
-        return Fingerprints(mixed(high + other.high, 0), low.astype(np.uint32))
+        both = Fingerprints(np.empty_like(self.high), np.empty_like(self.low))
+        for start in range(0, len(self.high), _WORDS_IN_CACHE):
+            block = slice(start, start + _WORDS_IN_CACHE)
+            high, low = (
+                mixed(mixed(self.high[block] + np.uint64(lane), lane) + self.low[block], lane)
+                for lane in (0, 1)
+            )
+            both.low[block] = mixed(mixed(low ^ other.high[block], 1) + other.low[block], 1)
+            both.high[block] = mixed(high + other.high[block], 0)
+        return both
 
     def take(self, rows: Array) -> "Fingerprints":
         return Fingerprints(self.high[rows], self.low[rows])

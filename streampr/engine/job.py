@@ -108,7 +108,9 @@ class Selection:
         if isinstance(labels := self.labels, Lookup):
             pieces = labels.joined(pieces, self.absent, findings.join)
             if labels.missed:
-                pieces = chain(pieces, labels.missed.pieces(columns, self.filter))
+                pieces = chain(
+                    pieces, labels.missed.pieces(columns, self.filter, findings.join.met)
+                )
         elif labels:
             pieces = map(partial(labels.labelled, absent=self.absent), pieces)
         for piece in pieces:

@@ -262,7 +262,10 @@ class Join:
             shares += share.rest(labels.share)
             self._shares[labels.share] = LabelsOfShare.of(labels, log)
             self._awaited -= among(self._awaited, labels.table.prints)
-            missed = self._match(labels, columns, predictions)
+            met = self._match(labels, columns, predictions)
+            missed = None
+            if self._id and self._unmatched == "missed":
+                missed = self._missed(labels, met, columns, predictions)
             names = {
                 role.required: name or str(role)
                 for role, name in ({LABEL: None} | dict(log.columns)).items()
@@ -290,31 +293,32 @@ class Join:
         earliest = Earliest(identity, compared, suspects, self._query.zone)
         return predictions.run_filtered(earliest).result(), found.collector.share
 
-    def _match(
-        self, labels: Labels, columns: Roles, predictions: Predictions
-    ) -> MissedPositives | None:
-        """Match the labels with all predictions, if the pass that counts them would not do."""
-        unmatched, time = self._unmatched, self._query.log.columns.time
-        is_checked = unmatched is None or self._history.is_kept
-        if not self._id or not (unmatched == "missed" or (is_checked and predictions.is_filtered)):
+    def _match(self, labels: Labels, columns: Roles, predictions: Predictions) -> Bools | None:
+        """Say which labels have a prediction, if the pass that counts the rows could not tell."""
+        is_kept = self._history.is_kept
+        counts_missed = self._unmatched == "missed"
+        groups = groups_beside_id({**columns, **self._id}) if counts_missed else {}
+        needs_all_rows = predictions.is_filtered and (self._unmatched != "skip" or is_kept)
+        if not self._id or not (needs_all_rows or groups or (counts_missed and is_kept)):
             return None
-        wanted = dict(self._id)
-        if self._history.is_kept and predictions.end < math.inf and time is not None:
+        wanted = {**self._id, **groups}
+        time = self._query.log.columns.time
+        if is_kept and predictions.end < math.inf and time is not None:
             wanted |= by_role(TIME, time)
-        if unmatched == "missed":
-            wanted |= groups_beside_id({**columns, **self._id})
         matches = Matches(wanted, labels.table, predictions.end, self._query.zone)
         matches = predictions.run_unfiltered(matches)
         met = self._met_unfiltered[labels.share] = matches.met[:-1]
         waiting = np.sort(labels.table.prints.high[matches.waits[:-1]])[:SAMPLE_SIZE]
         self._waiting = lowest(self._waiting.union(waiting.tolist()))
-        if unmatched != "missed":
-            return None
-        is_missed = (self._shares[labels.share].verdicts == Verdict.POSITIVE.value) & ~met
-        has_periods = self._query.log.groups.every is not None
-        missed = MissedPositives(self._log, labels, np.append(is_missed, False), has_periods)
+        return met
+
+    def _missed(
+        self, labels: Labels, met: Bools | None, columns: Roles, predictions: Predictions
+    ) -> MissedPositives:
+        is_positive = self._shares[labels.share].verdicts == Verdict.POSITIVE.value
         groups = self._query.log.groups
-        if groups.query is None or not is_missed.any():
+        missed = MissedPositives(self._log, labels, is_positive, met, groups.every is not None)
+        if groups.query is None:
             return missed
         query_role = GROUP.at(len(groups.by))
         needed = {**missed.needed(columns), **predictions.filter_columns}

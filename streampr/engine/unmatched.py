@@ -4,7 +4,7 @@ The model never scored them, or they belong to other rows, or the ids are broken
 say which, so more than a few are refused without the option `unmatched`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import partial
@@ -18,7 +18,7 @@ from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching
 from streampr.columns.labels import with_labels
 from streampr.columns.times import instants
 from streampr.engine.filters import Filter
-from streampr.engine.fingerprints import Fingerprints, IdTable
+from streampr.engine.fingerprints import Fingerprints, IdTable, Share
 from streampr.engine.labels import LabelLog, Labels, identified, without_ids
 from streampr.engine.query_columns import QueryColumns
 from streampr.engine.repeats import within_groups
@@ -203,8 +203,10 @@ class MissedPositives:
 
     log: LabelLog
     labels: Labels
-    is_missed: Bools
-    """For each place in the table, and last for an id that is not in it."""
+    is_positive: Bools
+    """For each place in the table."""
+    met: Bools | None
+    """Which labels have a prediction, if a pass of its own had to find that out."""
     has_periods: bool
     of_queries: QueryColumns | None = None
     """In rankings, the columns that the log of labels lacks."""
@@ -214,15 +216,20 @@ class MissedPositives:
         kinds = (*_NEEDED, ColumnKind.TIME) if self.has_periods else _NEEDED
         return of_kind(columns, *kinds)
 
-    def pieces(self, columns: Roles, kept: Filter) -> Iterator[Piece]:
-        """Yield them with their own columns, as far as they pass the filter."""
-        if not self.is_missed.any():
+    def pieces(self, columns: Roles, kept: Filter, met: Mapping[Share, Bools]) -> Iterator[Piece]:
+        """Yield them with their own columns, as far as they pass the filter.
+
+        `met` has the labels that this pass has matched. It is read only after all predictions.
+        """
+        has_prediction = met[self.labels.share] if self.met is None else self.met
+        # The last entry is for an id that is not in the table.
+        waiting = np.append(self.is_positive & ~has_prediction, False)
+        if not waiting.any():
             return
         borrowed = {} if self.of_queries is None else self.of_queries.borrowed
         needed = {**self.needed(columns), **kept.columns}
         wanted = {role: name for role, name in needed.items() if role not in borrowed}
         names = {role: name or str(role) for role, name in columns.items()}
-        waiting = self.is_missed.copy()
         for piece, prints in self._read(wanted):
             places = self.labels.table.find(prints)
             (rows,) = np.nonzero(waiting[places])
