@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from streampr.inputs.errors import InputError, shown
@@ -133,11 +134,19 @@ def _readers(frame: Frame, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
         yield pa.RecordBatchReader.from_stream(frame)
     elif isinstance(frame, Mapping):
         try:
-            yield pa.table({str(name): column for name, column in frame.items()}).to_reader()
+            table = pa.table({str(name): _as_column(values) for name, values in frame.items()})
+            yield table.to_reader()
         except (pa.ArrowException, TypeError, OverflowError) as error:
             raise InputError(f"{cursor.source} cannot be converted: {error}") from None
     else:
         raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
+
+
+def _as_column(values: object) -> object:
+    """A matrix, such as that of `predict_proba`, is a column with a list in each row."""
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1]:
+        return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    return values
 
 
 def _from_pandas(source: "pandas.DataFrame", cursor: Cursor) -> pa.RecordBatchReader:
