@@ -20,19 +20,22 @@ from streampr.analysis.measurement import Measurements
 from streampr.analysis.models import Models
 from streampr.analysis.paired import Influences, PairedRows, Sums, add_sums, places_of_rows
 from streampr.columns.rows import RowReader
-from streampr.curves.intervals import FEW_POSITIVES, Intervals
+from streampr.curves.intervals import FEW_POSITIVES, Intervals, z_score
+from streampr.curves.point import share_of
 from streampr.curves.segments import weighted_counts
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.reducers import RowReducer
 from streampr.engine.scan import Scan
 from streampr.engine.shapes import with_groups
-from streampr.inputs.arrays import Bools, Indices
+from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.keys import Key
 
-_FEW_POSITIVES_PER_CLASS = 5
-"""With fewer on average, the rows' influence understates how much the macro AP varies."""
+_UNSEEN_POSITIVE = 0.5
+"""Rare classes weigh as much as any in the macro AP, and their few rows understate how much it
+varies. So each class is taken to have so many more positives that only one model finds. Agresti
+and Min add the same half to paired proportions."""
 
 
 def compare_classes(
@@ -182,34 +185,40 @@ class _Level:
         )
 
     def result(self, names: Sequence[str], sums: Sequence[_ModelSums]) -> Comparisons:
-        positives = self._macro[0].curves.positive_rows
-        has_enough = positives >= np.maximum(
-            FEW_POSITIVES, _FEW_POSITIVES_PER_CLASS * self._mean.sizes
-        )
-        macro = self._compared(names, self._macro, [found.macro for found in sums], has_enough)
-        has_enough = self._classes.curves.positive_rows >= FEW_POSITIVES
-        by_class = self._compared(
-            names, self._by_class, [found.by_class for found in sums], has_enough
-        )
+        level = level_of_each(self._confidence, len(names))
+        macro_leads = []
+        class_leads = []
+        for model, of_model in enumerate(sums, 1):
+            below, above = _margins(of_model.macro, self._macro[0], level)
+            unseen = z_score(level) * self._error_from_unseen_positives
+            margins = Intervals(-np.hypot(below, unseen), np.hypot(above, unseen))
+            macro_leads.append(Leads.in_ap(model, self._macro[0], self._macro[model], margins))
+
+            margins = _margins(of_model.by_class, self._by_class[0], level)
+            lead = Leads.in_ap(model, self._by_class[0], self._by_class[model], margins)
+            class_leads.append(lead)
+
+        macro = Comparisons(names, self._macro, choices=[], leads=macro_leads, measure=None)
+        by_class = Comparisons(names, self._by_class, choices=[], leads=class_leads, measure=None)
         return replace(macro, classes=ByClass(self._classes.labels, by_class, self._classes.places))
 
-    def _compared(
-        self,
-        names: Sequence[str],
-        models: Sequence[Measurements],
-        sums: Sequence[Sums],
-        has_enough: Bools,
-    ) -> Comparisons:
-        level = level_of_each(self._confidence, len(names))
-        leads = []
-        for model, of_model in enumerate(sums, 1):
-            below, above = np.full((2, len(has_enough)), np.nan)
-            if of_model:
-                margins = Influences.margins(of_model, models[0].table, level)
-                below[has_enough] = margins.low[has_enough]
-                above[has_enough] = margins.high[has_enough]
-            leads.append(Leads.in_ap(model, models[0], models[model], Intervals(below, above)))
-        return Comparisons(names, models, choices=[], leads=leads, measure=None)
+    @property
+    def _error_from_unseen_positives(self) -> Floats:
+        """One positive moves its class's AP by at most its share of the class's positives."""
+        shares = 1 / np.maximum(self._classes.curves.positive_rows, 1)
+        of_sum = np.sqrt(self._mean.sum_of(_UNSEEN_POSITIVE * shares**2))
+        return share_of(of_sum, self._mean.sizes.astype(np.float64))
+
+
+def _margins(sums: Sums, incumbent: Measurements, level: float) -> Intervals:
+    """Return how far each interval reaches from its difference, or NaN with too few positives."""
+    has_enough = incumbent.curves.positive_rows >= FEW_POSITIVES
+    below, above = np.full((2, len(has_enough)), np.nan)
+    if sums:
+        margins = Influences.margins(sums, incumbent.table, level)
+        below[has_enough] = margins.low[has_enough]
+        above[has_enough] = margins.high[has_enough]
+    return Intervals(below, above)
 
 
 def _in_order_of(curves: KeyedCurves, other: KeyedCurves) -> KeyedCurves:

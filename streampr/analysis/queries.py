@@ -111,17 +111,25 @@ class QueryMean(Mean):
         return can_show_scatter(by_day.astype(np.float64), self.sizes.astype(np.float64))
 
     def interval(self, confidence: float) -> Intervals:
-        return self._interval(confidence, lowest_unseen=0.0, highest_unseen=1.0)
+        return self._interval(confidence, lowest=np.zeros(self.count), highest=np.ones(self.count))
 
     def interval_of_lead(self, other: "QueryMean", confidence: float) -> Intervals:
-        """Return the paired interval of another model's lead on the same queries."""
-        leads = replace(self, values=other.values - self.values)
-        return leads._interval(confidence, lowest_unseen=0.0, highest_unseen=0.0)
+        """Return the paired interval of another model's lead on the same queries.
 
-    def _interval(
-        self, confidence: float, lowest_unseen: float, highest_unseen: float
-    ) -> Intervals:
-        """Return Student's interval for each mean. It takes two queries."""
+        An unseen query has the largest lead that was seen, either way. Where the models tie on
+        every query, nothing shows how far they may differ, and it has a lead of 1.
+        """
+        leads = replace(self, values=other.values - self.values)
+        largest = np.zeros(self.count)
+        np.fmax.at(largest, self.owners, np.abs(leads.values))
+        largest[largest == 0] = 1
+        return leads._interval(confidence, lowest=-largest, highest=largest)
+
+    def _interval(self, confidence: float, lowest: Floats, highest: Floats) -> Intervals:
+        """Return Student's interval for each mean, given the extremes of an unseen query.
+
+        It takes two queries.
+        """
         z = z_score(confidence)
         mean = self.average_precision
         queries = np.where(self.sizes > 1, self.sizes, np.nan)
@@ -129,17 +137,16 @@ class QueryMean(Mean):
         squares = self.sum_of(deviations**2)
         t = student_t(z, queries - 1) * np.sqrt(self._design_effects(deviations, z))
 
-        def limit(unseen: float, side: float) -> Floats:
+        def limit(unseen: Floats, side: float) -> Floats:
             total = queries + _UNSEEN_QUERY
             centre = mean + (unseen - mean) * _UNSEEN_QUERY / total
             all_squares = squares + (unseen - mean) ** 2 * queries * _UNSEEN_QUERY / total
             end: Floats = centre + side * t * np.sqrt(all_squares / (total - 1) / total)
             return end
 
-        least = 0.0 if highest_unseen else -1.0
         return Intervals(
-            low=limit(lowest_unseen, -1).clip(least, mean),
-            high=limit(highest_unseen, 1).clip(mean, 1),
+            low=limit(lowest, -1).clip(np.floor(lowest), mean),
+            high=limit(highest, 1).clip(mean, 1),
         )
 
     def _design_effects(self, deviations: Floats, z: float) -> Floats:

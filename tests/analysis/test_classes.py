@@ -30,6 +30,13 @@ def assert_judges_highest(result, truth, predicted, classes, weights=None):
     assert result.confusion == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_dict_may_hold_the_matrix_of_predict_proba(order):
+    probabilities = np.array(LOG[CLASSES], order=order)
+    log = {"label": LOG.label.map(CLASSES.index), "proba": probabilities}
+    assert evaluate(log, class_scores="proba").average_precision == pytest.approx(macro_ap(LOG))
+
+
 # The highest score of each row.
 
 
@@ -259,6 +266,16 @@ def test_each_class_is_compared_as_it_would_be_alone(groups):
         interval = found.classes["dog"].difference_interval
         assert interval == pytest.approx(expected.difference_interval)
     assert compare(log, class_scores=BOTH, pos_label="dog").difference == alone.difference
+
+
+def test_a_class_of_one_row_makes_no_winner():
+    labels = np.append(np.arange(200) % 2, 2)
+    new = np.eye(3)[labels]
+    old = new.copy()
+    old[-1] = [0, 0, -1]
+    result = compare({"label": labels, "old": old, "new": new}, class_scores=["old", "new"])
+    assert result.difference == pytest.approx((1 - 1 / 201) / 3, abs=0.01)
+    assert result.better is None
 
 
 def test_models_may_have_lists_of_scores_and_rows_may_lack_one(cli):

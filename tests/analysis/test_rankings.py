@@ -228,10 +228,22 @@ def test_check_gates_the_mean_ap_of_all_queries_and_of_each_group(folder):
         check(ALL, score="old", min_label=1, baseline="baseline", max_drop=0.01)
 
 
+def t_interval_with_half_a_query(leads, unseen):
+    values = np.append(leads, unseen)
+    weights = np.append(np.ones(len(leads)), 0.5)
+    mean = np.average(values, weights=weights)
+    variance = np.sum(weights * (values - mean) ** 2) / (weights.sum() - 1)
+    return t.interval(0.95, len(leads) - 1, mean, np.sqrt(variance / weights.sum()))
+
+
 def assert_is_paired(result, old, new):
-    expected = ttest_rel(new, old).confidence_interval()
-    assert result.difference == pytest.approx((new - old).mean())
-    assert result.difference_interval == pytest.approx(expected, abs=0.05 * np.ptp(expected))
+    leads = new - old
+    low, _ = t_interval_with_half_a_query(leads, -leads.abs().max())
+    _, high = t_interval_with_half_a_query(leads, leads.abs().max())
+    assert result.difference == pytest.approx(leads.mean())
+    assert result.difference_interval == pytest.approx((low, high), abs=1e-4)
+    plain = ttest_rel(new, old).confidence_interval()
+    assert low < plain.low < plain.high < high
 
 
 def test_compare_pairs_by_query():
@@ -249,6 +261,7 @@ def test_rankers_with_the_same_order_in_every_query_are_equal():
     log = ALL.assign(new=ALL.old + 10 * (ALL.index // 40))
     result = compare(log, scores=["old", "new"], min_label=1, query="query")
     assert (result.difference, result.better) == (0, None)
+    assert result.difference_interval[0] < 0 < result.difference_interval[1]
     pooled = compare(log, scores=["old", "new"], min_label=1, by="query")
     assert any("name them with `query=`" in warning for warning in pooled.warnings)
 
