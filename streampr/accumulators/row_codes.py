@@ -52,7 +52,7 @@ class RowCodes(NamedTuple):
         parts = []
         for batch in filter(RowCodes.is_in, batches):
             mass = None if batch.weights is None else batch.weights[batch.positive]
-            entries = _Entries(batch.extras[ROW_CODE][batch.positive], mass)
+            entries = _Entries(batch.extras[ROW_CODE].compress(batch.positive), mass)
             parts.append(entries.summed() if len(entries.codes) > _MOST_UNSUMMED else entries)
         return RowCodes(tuple(parts))
 

@@ -90,10 +90,13 @@ def with_label_counts(batches: Sequence[Batch]) -> list[Batch]:
 
 def cells_with_label_counts(cells: Batch, labels: int) -> Batch:
     """Do as `with_label_counts` does, for one batch that has each row's cells in turn."""
-    places = np.arange(len(cells.scores)) if cells.kept is None else cells.kept
-    rows = places // labels
-    counts = np.bincount(rows, cells.positive).astype(np.int32)
-    [cells] = with_row_codes([cells], counts[rows])
+    if cells.kept is None:
+        counts = cells.positive.reshape(-1, labels).sum(axis=1, dtype=np.int32)
+        codes = counts.repeat(labels)
+    else:
+        rows = cells.kept // labels
+        codes = np.bincount(rows, cells.positive).astype(np.int32)[rows]
+    [cells] = with_row_codes([cells], codes)
     return cells
 
 
