@@ -50,11 +50,17 @@ class ComparisonView(View[Comparison]):
             facts += [("Positives", labelling.positives(curve))]
         else:
             facts = self.measured_rows(result.models[result.scores[0]])
+        # Two runs of a ranker miss different documents.
+        miss_alike = len({model.curve.missed for model in models}) == 1
+        if not miss_alike:
+            facts = [fact for fact in facts if fact not in wording.missed_facts(curves[0])]
         if choice := result.models[result.scores[0]].choice:
             facts += [goal_fact(choice.policy)]
         for name in result.scores:
             title = _figure_of(result.own_row[0].models[0], name)
             facts += wording.average_precision_facts(title, result.models[name])
+            if not miss_alike:
+                facts += wording.indented(wording.missed_facts(result.models[name].curve))
         for challenger in result.comparisons:
             facts += self._difference_facts(challenger)
         if len(result.comparisons) > 1:

@@ -16,12 +16,11 @@ from streampr.engine.filters import time_text
 from streampr.inputs.times import DAY
 from streampr.options import Destination, as_flags_in_warning
 from streampr.render.charts import Chart, wall_clock
-from streampr.render.figures import mass
 from streampr.render.labelling import row_facts
 from streampr.render.names import shortened
 from streampr.render.tables import TextTable
 from streampr.render.terminal import text_of
-from streampr.render.wording import ALLOWS_FOR_DAYS, Facts
+from streampr.render.wording import ALLOWS_FOR_DAYS, Facts, missed_facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,8 +98,8 @@ class View(ABC, Generic[Shown]):
         """Return the rows that were counted, and those that were left out or estimated."""
         skips_unlabelled = self.result.origin.values_of("unlabelled") == ["skip"]
         facts = row_facts(curve, rows, skipped, skips_unlabelled=skips_unlabelled)
-        if curve is not None and curve.has_missed:
-            facts += [("Never scored", f"{mass(curve.missed)} positives, which count as missed")]
+        if curve is not None:
+            facts += missed_facts(curve)
         if (young := self.result.counts.immature) is not None:
             facts += [("Immature", f"{young:,} more rows, left out")]
         if curve is not None and curve.allows_for_days:

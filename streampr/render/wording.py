@@ -5,10 +5,11 @@ import math
 from streampr.analysis.measurement import CurveFigures, Measurement
 from streampr.analysis.points import MeasuredPoint, MeasuredPoints
 from streampr.analysis.queries import QueryMean
+from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval
 from streampr.render import columns
 from streampr.render.columns import Column
-from streampr.render.figures import ratio, rule, span
+from streampr.render.figures import mass, ratio, rule, span
 
 Facts = list[tuple[str, str]]
 ALLOWS_FOR_DAYS: Facts = [
@@ -19,6 +20,12 @@ ALLOWS_FOR_DAYS: Facts = [
 def indented(facts: Facts) -> Facts:
     """Return facts as the details of the fact before them."""
     return [(f"  {name.lower()}", value) for name, value in facts]
+
+
+def missed_facts(curve: Curve) -> Facts:
+    if not curve.has_missed:
+        return []
+    return [("Never scored", f"{mass(curve.missed)} positives, which count as missed")]
 
 
 def average_precision_facts(name: str, measured: Measurement) -> Facts:

@@ -1,6 +1,7 @@
 """Rows that are ranked within queries. Expected figures come from trec_eval's Python binding."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -270,6 +271,10 @@ def test_a_document_that_one_run_lacks_was_not_retrieved():
     other = top("new")[lambda run: run["query"] != "q7"]
     result = compare(RUN, against=other, labels=QRELS, min_label=1, by="locale", **JOIN)
     assert_is_paired(result, trec_eval(RUN)["map"], trec_eval(other)["map"])
+    relevant = QRELS[QRELS.label >= 1]
+    for run in (RUN, other):
+        missed = len(relevant) - len(relevant.merge(run, on=["query", "doc"]))
+        assert re.search(rf"never scored +{missed} positives", str(result))
 
 
 def test_runs_may_have_their_own_labels():
