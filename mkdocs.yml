@@ -45,6 +45,8 @@ nav:
       - replay.md
       - history.md
       - decisions.md
+      - classes.md
+      - rankings.md
       - reports.md
       - late-labels.md
       - selected-labels.md
