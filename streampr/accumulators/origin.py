@@ -13,6 +13,7 @@ from streampr.accumulators.matching import Matching
 from streampr.curves.design import Treatment
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.times import UNKNOWN_TIMES, TimeSpan
 from streampr.notes import warn
 from streampr.state.node import Fields, Json
 from streampr.stats.maturity import LATEST_MATURITIES, DelayCounts
@@ -112,6 +113,8 @@ class Origin:
     delays: tuple[DelayCounts, ...] = field(default=(), repr=False)
     currencies: dict[str, str] = field(default_factory=dict, repr=False)
     """These three are what the checks of a later night need to know of the earlier ones."""
+    times: TimeSpan = field(default=TimeSpan(), repr=False)
+    """Those of the first and the last row that were counted."""
 
     def plus(self, other: "Origin") -> "Origin":
         if self is NO_ORIGIN or other is NO_ORIGIN:
@@ -135,6 +138,7 @@ class Origin:
             matching=self.matching.plus(other.matching),
             delays=self.delays + other.delays,
             currencies=other.currencies | self.currencies,
+            times=self.times.plus(other.times),
         )
 
     def without_old_delays(self, maturity: float) -> "Origin":
@@ -233,6 +237,7 @@ class Origin:
             matching=Matching.from_json(saved["matching"]) if "matching" in saved else Matching(),
             delays=tuple(map(DelayCounts._make, saved.get("delays", ()))),
             currencies=dict(saved.get("currencies", {})),
+            times=TimeSpan(*saved.get("times", UNKNOWN_TIMES)),
         )
 
 

@@ -120,6 +120,8 @@ def check(
             result = replace(
                 result, status=STATUSES[worst], groups=Groups(groups), grouping=grouping
             )
+        if baseline is not None:
+            result = replace(result, baseline=saved.title)
         warn_about_means(result.measured)
         if not isinstance(whole.mean, QueryMean):
             warn_about(result.measured.curve, rows.rows, None if by_key is None else by_key.table)

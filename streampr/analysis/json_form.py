@@ -1,8 +1,7 @@
 """Facts and tables as JSON. It knows nothing of the question that they answer."""
 
 import math
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from itertools import pairwise
 
@@ -19,14 +18,12 @@ from streampr.analysis.result_tables import (
 )
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import EXACT_INTEGERS, Floats
-from streampr.inputs.keys import key_text, parts_of
+from streampr.inputs.keys import parts_of
 from streampr.state.node import Json
 
 _COUNTS = {"rows", "positives", "missed_positives", "negatives", "tp", "fp", "fn", "tn"}
 _COUNTS |= {"confusion"}
 _COUNTS |= {"limit", "value"}  # Those of a requirement may be numbers of rows.
-_NAMES = "key", "class", "score", "name", "threshold", "k", "recall"
-"""What tells the items of a list apart, in the names of `numbers_in`."""
 _Numbers = Callable[[Floats, str], list[Json]]
 """Gives the values of a column of numbers, given its name."""
 
@@ -129,34 +126,3 @@ def _json_numbers(numbers: Floats, name: str) -> list[Json]:
     values[numbers == np.inf] = "inf"
     values[numbers == -np.inf] = "-inf"
     return list(values.tolist())
-
-
-def numbers_in(value: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[str, float]]:
-    """Yield every number under a name such as "groups/DE/average_precision"."""
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            if name == "confusion":  # A figure for each pair of classes would flood a tracker.
-                continue
-            yield from numbers_in(inner, (*path, name))
-    elif isinstance(value, list) and path[-1].endswith(("interval", "_bounds")):
-        for end, inner in zip(("low", "high"), value, strict=True):
-            yield from numbers_in(inner, (*path[:-1], f"{path[-1]}_{end}"))
-    elif isinstance(value, list):
-        for place, item in enumerate(item for item in value if isinstance(item, dict)):
-            naming = next((name for name in _NAMES if name in item), None)
-            key = place if naming is None else item[naming]
-            parts = key if isinstance(key, list) else [key]
-            figures = {name: inner for name, inner in item.items() if name != naming}
-            yield from numbers_in(figures, (*path, *(_safe(key_text(part)) for part in parts)))
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        yield "/".join(path), float(value)
-
-
-def _safe(text: str) -> str:
-    """Return a key with the marks that MLflow allows in a name, and no other key's spelling.
-
-    >>> _safe("2026-01-31T00:00:00+00:00"), _safe("09:30"), _safe("a/b")
-    ('2026-01-31', '09_3a30', 'a_2fb')
-    """
-    day = re.fullmatch(r"(\d{4}-\d\d-\d\d)T00:00:00[+-]\d\d:\d\d", text)
-    return day[1] if day else re.sub(r"[^\w .-]", lambda mark: f"_{ord(mark[0]):x}", text)

@@ -61,6 +61,8 @@ class CheckResult(GroupedResult["Judgements"]):
     """The figures of the rows that were judged."""
     threshold: float | None = field(default=None, kw_only=True)
     """That at which precision or recall was required."""
+    baseline: str | None = field(default=None, kw_only=True, compare=False)
+    """The name of the state that a drop was measured from."""
 
     def __bool__(self) -> bool:
         return self.status == "passed"

@@ -10,7 +10,8 @@ import pyarrow as pa
 from streampr.accumulators.origin import Intake, Origin
 from streampr.analysis.flat_form import flattened
 from streampr.analysis.groups import AnswerRow, Groups, Table
-from streampr.analysis.json_form import as_json_object, numbers_in
+from streampr.analysis.json_form import as_json_object
+from streampr.analysis.metrics_form import numbers_in
 from streampr.analysis.result_tables import Fields, KeyedTable
 from streampr.engine.filters import time_text
 from streampr.engine.scan import ScanCounts
@@ -41,9 +42,14 @@ class Result(ABC):
     warnings: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """Why a figure may not mean what it seems to."""
 
+    @property
+    def summary(self) -> str:
+        """The answer, in one or two plain sentences."""
+        return self._view().summary()
+
     def to_dict(self) -> dict[str, Json]:
         """Return exactly what the command prints with `--json`."""
-        fields = self._facts()
+        fields = {"summary": self.summary, **self._facts()}
         if (groups := self._groups()) is not None:
             fields |= {"grouped_by": list(groups.key_names), "groups": groups}
         filters = [_filter_of(intake) for intake in self.origin.intakes]
@@ -76,6 +82,10 @@ class Result(ABC):
             path: A file or a URI to write it to.
         """
         return self._view().page().written(path)
+
+    def to_markdown(self) -> str:
+        """Return what the command prints with `--markdown`, for a pull request or a CI summary."""
+        return self._view().markdown()
 
     def plot(self) -> "Figure":
         """Return a Matplotlib figure of the curves, and of the trends if there are any."""

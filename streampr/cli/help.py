@@ -3,7 +3,8 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import click
 
@@ -20,7 +21,12 @@ EXAMPLES = {
     "merge": "monday.state tuesday.state -o week.state",
     "monitor": "events.jsonl --maturity 30d --window 14d --step 1d --max-drop 0.05",
 }
-_JSON = "Print one JSON object in place of the text."
+Form = Literal["text", "json", "markdown"]
+"""How a command prints its result."""
+_FORMS = {
+    "json": "Print one JSON object in place of the text.",
+    "markdown": "Print Markdown, for a pull request or a CI summary.",
+}
 
 
 class Option(click.Option):
@@ -37,7 +43,7 @@ class Option(click.Option):
 
 
 class Command(click.Command):
-    """A command that takes any number of `paths`, and then flags."""
+    """A command that takes any number of `paths`, and then flags. It is told its `form`."""
 
     def __init__(
         self,
@@ -51,11 +57,11 @@ class Command(click.Command):
         metavar, words = paths
         summary = summary or inspect.getdoc(callback)
         argument = click.Argument(["paths"], metavar=metavar, nargs=-1, required=metavar[0] != "[")
-        as_json = Option("--json", None, _JSON, argument="as_json")
+        forms = [Option(f"--{form}", None, text) for form, text in _FORMS.items()]
         super().__init__(
             name,
-            callback=callback,
-            params=[argument, as_json, *flags],
+            callback=partial(_with_form, callback),
+            params=[argument, *forms, *flags],
             help=f"{summary}\n\n{metavar.strip('[.]')}: {words}",
             short_help=summary,
             epilog=f"\b\nExample: streampr {name} {EXAMPLES[name]}",
@@ -82,3 +88,10 @@ class Command(click.Command):
                     remedy = "For several models, use streampr compare."
                 raise InputError(cause, remedy)
         return super().parse_args(ctx, args)
+
+
+def _with_form(callback: Callable[..., None], json: bool, markdown: bool, **flags: object) -> None:
+    if json and markdown:
+        raise InputError("A result is printed in one form.", "Give either --json or --markdown.")
+    form = "json" if json else "markdown" if markdown else "text"
+    callback(form=form, **flags)

@@ -5,7 +5,7 @@ import json
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.saving import sole_writer
 from streampr.analysis.outputs import check_outputs
-from streampr.cli.help import Command, Option
+from streampr.cli.help import Command, Form, Option
 from streampr.engine.query import Query
 from streampr.engine.states import NamedState, merged
 from streampr.inputs.errors import InputError
@@ -15,7 +15,7 @@ from streampr.sources.files import File
 from streampr.sources.log import Log
 
 
-def _merge(paths: tuple[str, ...], output: str, append: bool, as_json: bool) -> None:
+def _merge(paths: tuple[str, ...], output: str, append: bool, form: Form) -> None:
     """Merge state files into one, as if all their rows had gone into one accumulator."""
     with sole_writer(output) as replace_with:
         files = Query(Log(list(paths))).files
@@ -34,10 +34,11 @@ def _merge(paths: tuple[str, ...], output: str, append: bool, as_json: bool) -> 
         assert isinstance(state, Accumulator)
         counts = {"rows": state.rows, "skipped": state.skipped}
         words = f"of {state.rows:,} rows in all"
-    if as_json:
-        print(json.dumps({"states": len(files)} | counts))
+    summary = f"Merged {len(files):,} state{'s' * (len(files) > 1)}, {words}."
+    if form == "json":
+        print(json.dumps({"summary": summary, "states": len(files)} | counts))
     else:
-        print(f"Merged {len(files):,} state{'s' * (len(files) > 1)}, {words}.")
+        print(summary)
 
 
 def _loaded(file: File) -> NamedState:

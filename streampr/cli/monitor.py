@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from streampr.cli.help import Command, Option
+from streampr.cli.help import Command, Form, Option
 from streampr.cli.messages import warn
 from streampr.columns.labels import typed
 from streampr.inputs.errors import InputError
@@ -62,11 +62,11 @@ _OF_THE_MONITOR = [
 
 
 def _monitor(
-    paths: tuple[str, ...], as_json: bool, by: str | None, confidence: float, **given: Any
+    paths: tuple[str, ...], form: Form, by: str | None, confidence: float, **given: Any
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
     from streampr.monitoring.daemon.service import run_monitor
-    from streampr.render.monitor import as_text
+    from streampr.render.monitor import as_markdown, as_text
     from streampr.render.terminal import print_text
 
     settings = {str(flag.name): given.pop(str(flag.name)) for flag in _OF_THE_MONITOR}
@@ -74,7 +74,7 @@ def _monitor(
     for name in ("pos_label", "ignore_label"):
         settings[name] = None if settings[name] is None else typed(settings[name])
     watched = Monitor(**settings)
-    with _signals() as stops, _display(watched, confidence, not as_json) as refresh:
+    with _signals() as stops, _display(watched, confidence, form == "text") as refresh:
         snapshot = run_monitor(
             watched,
             list(paths) or "-",
@@ -84,7 +84,10 @@ def _monitor(
             confidence=confidence,
             **given,
         )
-    print(json.dumps(snapshot.to_dict())) if as_json else print_text(as_text(snapshot))
+    if form == "json":
+        print(json.dumps(snapshot.to_dict()))
+    else:
+        print_text(as_markdown(snapshot) if form == "markdown" else as_text(snapshot))
     if signal.SIGINT in stops:
         raise click.exceptions.Exit(130)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
 from streampr.cli.flags import flags_of
-from streampr.cli.help import Command
+from streampr.cli.help import Command, Form
 from streampr.cli.messages import CheckEnded, progress_bar
 
 if TYPE_CHECKING:
@@ -17,9 +17,11 @@ _EXIT_STATUSES = {"passed": 0, "failed": 1, "undecided": 3}
 _LOGS = "Parquet, Arrow, CSV or JSON files, folders, globs, states, or - for standard input."
 
 
-def print_result(result: "Result", as_json: bool, arguments: dict[str, object]) -> None:
-    if as_json:
+def print_result(result: "Result", form: Form, arguments: dict[str, object]) -> None:
+    if form == "json":
         print(json.dumps(result.to_dict(), allow_nan=False))
+    elif form == "markdown":
+        print(result.to_markdown())
     else:
         from streampr.render.terminal import print_text
         from streampr.render.views import view_of
@@ -27,8 +29,8 @@ def print_result(result: "Result", as_json: bool, arguments: dict[str, object]) 
         print_text(view_of(result).text(styled=True))
 
 
-def print_check(result: "CheckResult", as_json: bool, arguments: dict[str, object]) -> None:
-    print_result(result, as_json, arguments)
+def print_check(result: "CheckResult", form: Form, arguments: dict[str, object]) -> None:
+    print_result(result, form, arguments)
     raise CheckEnded(_EXIT_STATUSES[result.status])
 
 
@@ -36,11 +38,11 @@ def command_for(
     name: str,
     question: Callable[..., Answer],
     without: Collection[str],
-    show: Callable[[Answer, bool, dict[str, object]], None],
+    show: Callable[[Answer, Form, dict[str, object]], None],
 ) -> Command:
     flags = {each.name: each for each in flags_of(question, without)}
 
-    def command(paths: tuple[str, ...], as_json: bool, **given: object) -> None:
+    def command(paths: tuple[str, ...], form: Form, **given: object) -> None:
         used = {
             key: value
             for key, value in given.items()
@@ -49,7 +51,7 @@ def command_for(
         arguments = {key: flags[key].argument(value) for key, value in used.items()}
         with progress_bar() as progress:
             result = question(list(paths), progress=progress, **arguments)
-        show(result, as_json, arguments)
+        show(result, form, arguments)
 
     summary = (question.__doc__ or "").partition("\n")[0]
     parameters = (each.parameter for each in flags.values())

@@ -44,6 +44,7 @@ from streampr.inputs.roles import (
     Roles,
     of_kind,
 )
+from streampr.inputs.times import UNKNOWN_TIMES, TimeSpan
 from streampr.options import UnlabelledAs
 from streampr.sources.pieces import Piece
 from streampr.stats.maturity import LateLabels
@@ -72,8 +73,6 @@ class RowReader:
         """As the user gave it. It lets a log's own labels be empty."""
         self._has_classes = has_classes
         """Whether several columns of scores are those of classes, and not of models."""
-        self._zone_of_days = zone_of_days
-        """Without it, the rows' days are not kept."""
         self.selection: tuple[int, BandCounts] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
@@ -84,6 +83,9 @@ class RowReader:
         self._rule = empty.rule
         self._classes = empty.classes
         self._is_rolling = isinstance(empty.curve_template, RollingPR)
+        self._zone_of_days = zone_of_days if TIME in columns and not self._is_rolling else None
+        """Without it, the rows' days are not kept."""
+        self.times = UNKNOWN_TIMES if self._zone_of_days is None else TimeSpan()
         self.keys = KeyReader(empty.grouping) if empty.grouping else None
         self.rows_by_file: RowsByFile | None = None
         """For a state that has to know its files again."""
@@ -117,8 +119,8 @@ class RowReader:
             if self.keys:
                 keys = self.keys.read(piece, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
-            if self._zone_of_days is not None and TIME in self.columns and not self._is_rolling:
-                batches = _with_days(batches, piece, self._zone_of_days)
+            if self._zone_of_days is not None:
+                batches = self._with_days(batches, piece, self._zone_of_days)
             if self.late_labels and ARRIVAL in piece.columns:
                 self._note_delays(self.late_labels, piece, batches)
         if not self._totals.negative_rows and LABEL in piece.columns and not self._classes:
@@ -138,6 +140,7 @@ class RowReader:
         self._labels.seen |= other._labels.seen
         self._totals = self._totals.plus(other._totals)
         self._unlabelled += other._unlabelled
+        self.times = self.times.plus(other.times)
         self._only_zeros_and_ones &= other._only_zeros_and_ones
         if self.rows_by_file and other.rows_by_file:
             self.rows_by_file.merge(other.rows_by_file)
@@ -175,6 +178,19 @@ class RowReader:
     def verify_positive_label(self) -> None:
         if not self._is_multiclass:
             verify_pos_label(self._labels.seen, self._rule)
+
+    def _with_days(self, batches: list[Batch], piece: Piece, zone: tzinfo) -> list[Batch]:
+        """A positive that the model never scored has no time, and so no day."""
+        dated: list[Batch] = []
+        days = None
+        for batch in batches:
+            if TIME not in piece.columns or HAS_SCORE in piece.columns:
+                days = np.full(len(batch.scores), NO_DAY, np.uint8)
+            elif days is None or not _keep_the_same_rows(batch, dated[-1]):
+                days, times = days_in(piece, zone, batch.kept)
+                self.times = self.times.plus(times)
+            dated.append(batch._replace(extras={**batch.extras, DAYS: days}))
+        return dated
 
     def _note_delays(self, late: LateLabels, piece: Piece, batches: list[Batch]) -> None:
         """Count all rows by their ages, and the positives of any class by their delays."""
@@ -274,19 +290,6 @@ class RowReader:
         if LABEL in piece.columns:
             return [self._labels.read(piece)]
         return [self._labels.read(piece, role) for role in of_kind(piece.names, ColumnKind.LABEL)]
-
-
-def _with_days(batches: list[Batch], piece: Piece, zone: tzinfo) -> list[Batch]:
-    """A positive that the model never scored has no time, and so no day."""
-    dated: list[Batch] = []
-    days = None
-    for batch in batches:
-        if TIME not in piece.columns or HAS_SCORE in piece.columns:
-            days = np.full(len(batch.scores), NO_DAY, np.uint8)
-        elif days is None or not _keep_the_same_rows(batch, dated[-1]):
-            days = days_in(piece, zone, batch.kept)
-        dated.append(batch._replace(extras={**batch.extras, DAYS: days}))
-    return dated
 
 
 def _never_scored(batch: Batch) -> Batch:

@@ -20,7 +20,7 @@ from streampr.inputs.errors import InputError, RowError
 from streampr.inputs.keys import time_as_key
 from streampr.inputs.labels import Coded
 from streampr.inputs.roles import LABEL_TIME, TIME, Role
-from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, parse_time
+from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, TimeSpan, parse_time
 from streampr.sources.fields import is_text
 from streampr.sources.nulls import NULLS, null_where
 from streampr.sources.pieces import Cursor, Piece
@@ -99,7 +99,10 @@ def _coded_ticks(ticks: Array, local: Bools | bool, unknown: Bools | None) -> Co
 
 def instants(piece: Piece, role: Role, zone: tzinfo = UTC) -> Floats:
     """Return epoch seconds, or NaN. A time that names no zone is read on the clock of `zone`."""
-    seconds, local = _times(piece.columns[role], piece.cursor, role)
+    return _in_epoch_seconds(*_times(piece.columns[role], piece.cursor, role), zone)
+
+
+def _in_epoch_seconds(seconds: Floats, local: Bools | bool, zone: tzinfo) -> Floats:
     seconds = np.where((seconds > _EARLIEST) & (seconds < LATEST), seconds, np.nan)
     if zone is not UTC and (local := local & ~np.isnan(seconds)).any():
         ticks, codes = np.unique(seconds[local] // OFFSET_GRAIN, return_inverse=True)
@@ -109,21 +112,31 @@ def instants(piece: Piece, role: Role, zone: tzinfo = UTC) -> Floats:
     return seconds
 
 
-def days_in(piece: Piece, zone: tzinfo, counted: Array | None) -> Array:
-    """Return the bucket of the day of each row that is `counted`, or of all, on a zone's clock."""
+def days_in(piece: Piece, zone: tzinfo, counted: Array | None) -> tuple[Array, TimeSpan]:
+    """Return the bucket of the day of each row that is `counted`, and the times that they span.
+
+    Days are those of a zone's clock. If `counted` is None, all rows are.
+    """
     column = piece.columns[TIME]
     seconds, local = _times(column, piece.cursor, TIME)
+    rows = slice(None) if counted is None else counted
+    local = np.broadcast_to(local, len(seconds))[rows]
+    seconds = seconds[rows]
+    is_known = (seconds > _EARLIEST) & (seconds < LATEST)
+    if not is_known.all():
+        if (is_unreadable := ~is_known & ~is_missing(column)[rows]).any():
+            row = np.arange(piece.rows)[rows][first(is_unreadable)]
+            raise unreadable_time(piece, TIME, int(row))
+        seconds = np.where(is_known, seconds, np.nan)
+
+    span = TimeSpan()
+    if is_known.any():
+        ends = [np.nanargmin(seconds), np.nanargmax(seconds)]
+        span = TimeSpan(*_in_epoch_seconds(seconds[ends], local[ends], zone).tolist())
     # One offset serves all year, as an hour's shift changes nothing of how days differ.
     if offset := (zone.utcoffset(_ANY_DAY) or timedelta()).total_seconds():
         seconds = np.where(local, seconds, seconds + offset)
-    rows = slice(None) if counted is None else counted
-    seconds = seconds[rows]
-    is_known = (seconds > _EARLIEST) & (seconds < LATEST)
-    if is_known.all():
-        return day_buckets(seconds)
-    if (is_unreadable := ~is_known & ~is_missing(column)[rows]).any():
-        raise unreadable_time(piece, TIME, int(np.arange(piece.rows)[rows][first(is_unreadable)]))
-    return day_buckets(np.where(is_known, seconds, np.nan))
+    return day_buckets(seconds), span
 
 
 def label_times(piece: Piece, zone: tzinfo) -> Floats:

@@ -62,7 +62,10 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     where = query.log.filter.where if by_keys else ()
     cut = tuple(_within(own, where, query.meaning, start, end) for own in intakes)
     result.origin = replace(
-        state.origin, intakes=cut, traffic=_traffic(state, kept, saved, grouping)
+        state.origin,
+        intakes=cut,
+        traffic=_traffic(state, kept, saved, grouping),
+        times=state.origin.times.within(start, end),
     )
     result.decide_design()
     return result

@@ -140,6 +140,7 @@ class Scan:
             matching=self._matching,
             delays=self._delays,
             currencies=self._findings.currencies,
+            times=reader.times,
         )
 
     @property

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import cache, lru_cache
 from numbers import Real
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -162,3 +162,27 @@ def _number(value: object) -> object:
     if isinstance(value, datetime):
         return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
     return value
+
+
+class TimeSpan(NamedTuple):
+    """The first and the last time of some rows, in epoch seconds. By default there are no rows."""
+
+    first: float = math.inf
+    last: float = -math.inf
+
+    @property
+    def is_known(self) -> bool:
+        return math.isfinite(self.first) and math.isfinite(self.last) and self.first <= self.last
+
+    def plus(self, other: "TimeSpan") -> "TimeSpan":
+        return TimeSpan(min(self.first, other.first), max(self.last, other.last))
+
+    def within(self, start: float, end: float) -> "TimeSpan":
+        """Return the part from a start, and before an end."""
+        if not self.is_known:
+            return self
+        return TimeSpan(max(self.first, start), min(self.last, max(end - 1, start)))
+
+
+UNKNOWN_TIMES = TimeSpan(-math.inf, math.inf)
+"""Those of rows that were read without their times."""

@@ -94,8 +94,9 @@ class Snapshot:
     def to_dict(self) -> dict[str, Json]:
         """Return what `streampr monitor --json` prints."""
         from streampr.analysis.json_form import as_json_object  # Here, as it loads pyarrow.
+        from streampr.render.monitor import summary
 
-        return as_json_object(self._keys())
+        return as_json_object({"summary": summary(self), **self._keys()})
 
     def to_html(self) -> str:
         """Return the page that `streampr monitor --listen` serves at `/`."""

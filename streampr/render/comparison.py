@@ -14,7 +14,7 @@ from streampr.analysis.queries import QueryMean
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key
-from streampr.render import columns, labelling, wording
+from streampr.render import columns, labelling, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
 from streampr.render.figures import mass
@@ -39,6 +39,33 @@ _MOST_CLASSES_DRAWN = 10
 
 
 class ComparisonView(View[Comparison]):
+    def summary(self) -> str:
+        result = self.result
+        incumbent = result.scores[0]
+        leader = max(result.comparisons, key=lambda challenger: _lead_of(challenger, result))
+        if result.better not in (None, incumbent):
+            [leader] = (found for found in result.comparisons if found.score == result.better)
+        best = "better" if len(result.scores) == 2 else "best"
+        where = " at the goal" if result.measure else ""
+        verdict = f"These rows do not show which model is {best}{where}."
+        if result.better is not None:
+            verdict = f"The {best} model{where} is {_short(result.better)}."
+
+        names = _short(leader.score), _short(incumbent)
+        if _lead_of(leader, result) == -math.inf:
+            return verdict
+        if result.measure and leader.gain is not None:
+            size = wording.gain(abs(leader.gain), None, result.measure, result.confidence)
+            verb = "loses" if leader.gain < 0 else "gains"
+            return f"{verdict} Against {names[1]}, {names[0]} {verb} {size.removeprefix('+')}."
+        models = result.models[leader.score], result.models[incumbent]
+        figures = sentences.rounded_apart(*(model.average_precision for model in models))
+        title = wording.average_precision_in_words(result.own_row[0].models[0])
+        return (
+            f"{verdict} The {title} of {names[0]} is {figures[0]} out of 1, "
+            f"and that of {names[1]} is {figures[1]}."
+        )
+
     def facts(self) -> Facts:
         result = self.result
         # Where nothing is known of one model, another's scores say which labels are missing.
@@ -109,7 +136,7 @@ class ComparisonView(View[Comparison]):
         interval = challenger.difference_interval
         difference = wording.with_interval(challenger.difference, interval, result.confidence)
         if interval:
-            difference += ", paired"
+            difference += ", paired" if interval[0] < interval[1] else ""
         elif isinstance(self._mean, QueryMean):
             difference += ", with too few queries for an interval"
         elif self._mean is not None or result.curves[0].positives < FEW_POSITIVES:
@@ -159,6 +186,12 @@ class ComparisonView(View[Comparison]):
         if result.measure:
             notes += [f"Gains are in {result.measure}. Each group has the whole goal to itself."]
         return groups_table(result.key_names, groups.curves, figures, notes)
+
+
+def _lead_of(challenger: Challenger, result: Comparison) -> float:
+    """Return the lead that the verdict goes by, or minus infinity if it is not known."""
+    lead = challenger.gain if result.measure else challenger.difference
+    return -math.inf if lead is None or math.isnan(lead) else lead
 
 
 def _short(name: str) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from streampr.analysis.diagnosis.changes import Change
 from streampr.analysis.diagnosis.diagnose import Diagnosis, slice_name
-from streampr.render import columns, shell, wording
+from streampr.render import columns, sentences, shell, wording
 from streampr.render.charts import Chart, curves_chart, over_time, wall_clock
 from streampr.render.report.page import Page
 from streampr.render.tables import TextTable, key_names
@@ -28,6 +28,23 @@ _HOW_TO_CHECK = (
 
 
 class DiagnosisView(View[Diagnosis]):
+    def summary(self) -> str:
+        result = self.result
+        weak = [f"The model is weakest on {slice_name(found.where)}." for found in result.weak[:1]]
+        if not result.changes:
+            answer = "No change over time was found."
+            if not result.periods or math.isnan(result.detectable):
+                answer = "The rows have too few periods to show a change over time."
+            return " ".join([answer, *weak])
+        change, *others = result.changes
+        names = dict(zip(result.periods, key_names(result.periods), strict=True))
+        answer = f"{_stretch_of(change, names)}, {_in_plain_words(change)}."
+        if others:
+            return (
+                f"{answer} The search also found {sentences.counted(len(others), 'other change')}."
+            )
+        return " ".join([answer, *weak])
+
     def facts(self) -> Facts:
         measured = self.result.measured
         counts = self.counted(measured.rows, measured.skipped)
@@ -156,10 +173,26 @@ def _fall_in_roc_auc(change: Change, before: float, after: float) -> str:
     )
 
 
-def _sentence(change: Change, period_names: Mapping[datetime, str], prevalence: float) -> str:
+def _stretch_of(change: Change, period_names: Mapping[datetime, str]) -> str:
     stretch = f"Since {period_names[change.start]}"
     if change.until is not None:
         stretch += f" and until {period_names[change.until]}"
+    return stretch
+
+
+def _in_plain_words(change: Change) -> str:
+    name = slice_name(change.where)
+    if change.kind == "ranking":
+        is_worse = change.effect < 0 or change.roc_auc is not None
+        return f"the model ranks {name} {'worse' if is_worse else 'better'} than before"
+    more = "more" if change.after > change.before else "less"
+    if change.kind == "mix":
+        return f"{name} makes up {more} of the traffic, which moves the model's figures"
+    return f"positives are {more} common in {name}, which moves the model's figures"
+
+
+def _sentence(change: Change, period_names: Mapping[datetime, str], prevalence: float) -> str:
+    stretch = _stretch_of(change, period_names)
     if change.roc_auc is not None:
         return f"{stretch}, {_fall_in_roc_auc(change, *change.roc_auc)}"
     before, after = _figure(change, change.before), _figure(change, change.after)

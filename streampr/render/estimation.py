@@ -12,7 +12,7 @@ from streampr.analysis.measurement import Measurement
 from streampr.curves.intervals import UNDEFINED, Intervals
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.keys import Key
-from streampr.render import columns, wording
+from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart, over_time
 from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio
@@ -47,6 +47,28 @@ _LEGEND = (
 
 
 class EstimatesView(View[Estimates]):
+    def summary(self) -> str:
+        result = self.result
+        way, estimate = "scores", result.from_scores
+        early = result.from_early_labels
+        if early is not None and not math.isnan(early.average_precision):
+            way, estimate = "early labels", early
+        rows = sentences.counted(result.rows, "row")
+        if math.isnan(estimate.average_precision):
+            return f"There is too little to go by for an estimate of the {rows} that await labels."
+        figure = sentences.rounded(estimate.average_precision)
+        answer = f"By their {way}, the {rows} that await labels have an average precision of about "
+        answer += figure
+        if not math.isnan(settled := result.measured.average_precision):
+            answer += f", where the settled rows have {sentences.rounded(settled)}"
+        if result.agree is False:
+            in_groups = result.groups is not None and result.agree_in_total is not False
+            subject = "In some groups, the scores" if in_groups else "The scores"
+            return f"{answer}. {subject} no longer mean what they did."
+        if way == "scores":
+            return f"{answer}. That holds only if a score still means what it did."
+        return f"{answer}."
+
     def facts(self) -> Facts:
         result = self.result
         settled = result.measured

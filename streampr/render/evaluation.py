@@ -1,11 +1,14 @@
 """How the result of `evaluate` is shown."""
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
-from streampr.render import trends, wording
+from streampr.render import sentences, trends, wording
 from streampr.render.breakdown import Breakdown
 from streampr.render.calibration import calibration_charts, calibration_facts, calibration_tables
 from streampr.render.charts import Chart, members_chart
@@ -13,6 +16,7 @@ from streampr.render.confusion import add_confusion, confusion_facts, confusion_
 from streampr.render.evaluation_tables import means_table, parts_table, thresholds_table
 from streampr.render.figures import ratio, span
 from streampr.render.labelling import advice, prevalence_facts
+from streampr.render.names import shortened
 from streampr.render.tables import key_names
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
@@ -21,12 +25,22 @@ if TYPE_CHECKING:
     from streampr.render.report.page import Page
 
 _MOST_LISTED = 20_000
+_LONGEST_NAME = 40
 
 
 class EvaluationView(View[Evaluation]):
     @cached_property
     def _breakdown(self) -> Breakdown:
         return Breakdown.of(Regrouping(self.result)).worst_first()
+
+    def summary(self) -> str:
+        result = self.result
+        if result.curve.unknown_scores:
+            return "Some ranges of scores have no labels, so it is not known how good the model is."
+        if not result.positives or not result.negatives:
+            lacking = "negatives" if result.positives else "positives"
+            return f"The rows have no {lacking}, so they cannot show how good the model is."
+        return _summary_of_two_classes(result) if result.classes is None else _of_classes(result)
 
     def facts(self) -> Facts:
         result = self.result
@@ -53,7 +67,7 @@ class EvaluationView(View[Evaluation]):
             binned = f", binned: within {span(low, high)}" if low < high else ""
             facts += [
                 ("ROC AUC", ratio(result.roc_auc) + binned),
-                ("Best F1", f"{ratio(best.f1)} at {wording.point_rule(best)}"),
+                ("Best F1", f"{ratio(best.f1)} at {wording.point_rule(best, result.curve)}"),
                 *wording.indented(wording.ratio_facts(best, result.confidence)),
             ]
         return facts + more
@@ -106,6 +120,36 @@ class EvaluationView(View[Evaluation]):
         if members.overall is None:
             return members_chart(self.result.curve, [], lambda _: self.result.curve)
         return members_chart(self.result.curve, key_names(members.keys), members.overall.curve)
+
+
+def _summary_of_two_classes(result: Evaluation) -> str:
+    is_estimate = bool(result.curve.table.is_sampled[0])
+    figure, chance = sentences.rounded_apart(result.average_precision, result.prevalence)
+    overall = (
+        f"average precision is {'about ' if is_estimate else ''}{figure}, where guessing would "
+        f"give {chance} and a perfect model 1."
+    )
+    if (best := result.best_f1) is None:
+        return f"The model's {overall}"
+    threshold = wording.short_threshold(best, result.curve)
+    outcome = sentences.catches(best.precision, best.recall, is_estimate=is_estimate)
+    return f"At its best balance, a threshold of {threshold!r}, {outcome}. Its {overall}"
+
+
+def _of_classes(result: Evaluation) -> str:
+    assert result.classes is not None
+    figures = [of_class.average_precision for of_class in result.classes.values()]
+    names = key_names(result.classes)
+    worst, best = (
+        f"{sentences.rounded(figures[place])} for {shortened(names[place], _LONGEST_NAME)}"
+        for place in (np.nanargmin(figures), np.nanargmax(figures))
+    )
+    mean = sentences.rounded(result.average_precision)
+    of_ranking = f"The classes' average precision is {mean} out of 1, from {worst} to {best}."
+    if result.accuracy is None or math.isnan(result.accuracy):
+        return of_ranking
+    right = sentences.of_every_100(result.accuracy)
+    return f"The model's highest score names the right class for {right} rows. {of_ranking}"
 
 
 def _mean_of_groups(result: Evaluation) -> Facts:

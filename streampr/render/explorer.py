@@ -8,7 +8,7 @@ import numpy as np
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
 from streampr.inputs.keys import Key
-from streampr.render import labelling, trends, wording
+from streampr.render import labelling, sentences, trends, wording
 from streampr.render.breakdown import Breakdown
 from streampr.render.charts import with_breaks
 from streampr.render.figures import comparator
@@ -19,8 +19,6 @@ from streampr.render.report.page import Page
 from streampr.render.report.points import packed
 from streampr.render.tables import all_printable, key_names
 from streampr.render.view import View
-
-_PERIODS = {"1m": "minute", "1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1y": "year"}
 
 
 def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> None:
@@ -65,7 +63,7 @@ def _add_template(page: Page, result: Evaluation) -> None:
         estimated=labelling.what_cells_count(result, with_unlabelled=True),
         miss="A miss" if result.curve.amounts is None else "Each unit of amount missed",
         comparator=comparator(True, result.curve.lower_is_positive),
-        per_period=f"a {_PERIODS[every]}" if every in _PERIODS else f"every {every or 'period'}",
+        per_period=sentences.per_period(every or "period"),
     )
 
 

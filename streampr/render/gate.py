@@ -1,5 +1,6 @@
 """How the result of `check` is shown."""
 
+import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
@@ -13,12 +14,14 @@ from streampr.analysis.judgement import (
     UNDECIDED,
     CheckResult,
     Judgements,
+    Requirement,
     Verdicts,
 )
 from streampr.analysis.queries import QueryMean
+from streampr.curves.choice import ROUNDING
 from streampr.inputs.arrays import Bools, Indices
 from streampr.inputs.keys import Key
-from streampr.render import columns, wording
+from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, members_chart
 from streampr.render.columns import Column
 from streampr.render.figures import ratio
@@ -30,9 +33,71 @@ from streampr.render.wording import Facts
 _MOST_NAMED = 20
 _BINNED = "* The worst that it could be, given the bins."
 _STATUSES = {"passed": "Passed", "failed": "Failed", "undecided": "Too little data to judge"}
+_VERDICTS = {
+    "passed": "The check passed",
+    "failed": "The check failed",
+    "undecided": "The check is undecided",
+}
 
 
 class CheckView(View[CheckResult]):
+    def summary(self) -> str:
+        result = self.result
+        verdict = f"{_VERDICTS[result.status]}: {self._reason()}."
+        if result.baseline is None:
+            return verdict
+        [drop] = (found.value for found in result.requirements if found.name == "max_drop")
+        earlier = result.measured.average_precision_bounds[0] + drop
+        if math.isnan(earlier):
+            return f"{verdict} The baseline is {result.baseline}."
+        figure = f"{self._figure_name} is {sentences.rounded(earlier)}"
+        return f"{verdict} The baseline is {result.baseline}, whose {figure}."
+
+    def _reason(self) -> str:
+        """Give the first requirement that has the check's own status, or else the parts that do."""
+        result = self.result
+        deciding = [found for found in result.requirements if found.status == result.status]
+        if result.status == "passed":
+            deciding = deciding[1:] or deciding  # The first is the number of positives.
+            if len(deciding) > 1 or result.groups or result.classes:
+                return "the model meets every requirement"
+        if deciding:
+            return self._finding(deciding[0])
+        judgements, index = result.own_row
+        status = STATUSES.index(result.status)
+        kind = "groups"
+        statuses = np.empty(0) if result.group_columns is None else result.group_columns.status
+        if judgements.classes is not None and status not in statuses:
+            kind = "classes"
+            statuses = judgements.classes.answers.status[judgements.classes.places[index]]
+        count = np.count_nonzero(statuses == status)
+        what = "misses a requirement" if status == FAILED else "cannot be judged"
+        return f"the model {what} in {count:,} of the {len(statuses):,} {kind}"
+
+    def _finding(self, requirement: Requirement) -> str:
+        if requirement.name == "min_positives":
+            positives = sentences.counted(requirement.value, "positive")
+            return f"the rows have {positives}, and it takes {requirement.limit:,}"
+        name = self._figure_name
+        if requirement.name == "max_drop":
+            if requirement.value <= ROUNDING and requirement.status == "passed":
+                return f"the {name} has not dropped"
+            name = f"drop in {name}"
+        elif requirement.name != "min_ap":
+            name = requirement.name[len("min_") :].replace("_", " ")
+        if math.isnan(requirement.value):
+            return f"the {name} is not known"
+        value, _ = sentences.rounded_apart(requirement.value, requirement.limit)
+        side = "most" if requirement.name.startswith("max_") else "least"
+        finding = f"the {name} is {value}, where at {side} {requirement.limit!r} is required"
+        if requirement.status == "undecided":
+            return f"{finding}, but these rows leave that too uncertain"
+        return finding
+
+    @property
+    def _figure_name(self) -> str:
+        return wording.average_precision_in_words(self.result.own_row[0].measured)
+
     def facts(self) -> Facts:
         """Return the result, how many groups passed, and the names of those that did not."""
         result = self.result
@@ -42,6 +107,8 @@ class CheckView(View[CheckResult]):
         if judgements.measured.mean is not None:
             name = wording.average_precision_name(judgements.measured)
             facts += wording.average_precision_facts(name, result.measured)
+        if result.baseline is not None:
+            facts.append(("Baseline", result.baseline))
         if result.threshold is not None:
             facts.append(("Threshold", repr(result.threshold)))
         if (classes := judgements.classes) is not None:
@@ -136,7 +203,10 @@ def _values(verdicts: Verdicts, has_intervals: Bools, curves: Indices) -> list[s
         return columns.masses("", verdicts.value[curves]).cells()
 
     def write(value: float) -> str:
-        return repr(value) if 0 < abs(value - verdicts.limit) < 1e-4 else ratio(value)
+        gap = abs(value - verdicts.limit)
+        if gap <= ROUNDING:
+            return ratio(verdicts.limit)
+        return repr(value) if gap < 1e-4 else ratio(value)
 
     values = columns.numbers("", verdicts.value[curves], write)
     cells = np.array(columns.starred(values, ~verdicts.exact[curves]).cells(), object)

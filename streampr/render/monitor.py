@@ -15,11 +15,12 @@ from streampr.inputs.keys import Grouping, Key
 from streampr.monitoring.recent import RecentPoint
 from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.options import as_flags
-from streampr.render import alarms, columns, estimation, trends, wording
+from streampr.render import alarms, columns, estimation, sentences, trends, wording
 from streampr.render.charts import Chart, over_time
 from streampr.render.evaluation import EvaluationView
 from streampr.render.figures import mass, ratio
 from streampr.render.labelling import reweighting_facts
+from streampr.render.markdown import markdown_of
 from streampr.render.monitor_inputs import input_facts, input_warnings
 from streampr.render.next_command import next_command
 from streampr.render.report.page import Page
@@ -32,11 +33,31 @@ _REFRESH_SECONDS = 60
 _MOST_PAST_IN_TEXT = 10
 
 
+def summary(snapshot: Snapshot) -> str:
+    """Say whether an alarm stands, and how good the model is on the settled rows."""
+    answer = "No alarm stands." if snapshot.watched else "No limit is set, so no alarm can stand."
+    if snapshot.alarms:
+        verb = "stands" if len(snapshot.alarms) == 1 else "stand"
+        answer = f"{sentences.counted(len(snapshot.alarms), 'alarm')} {verb}."
+    figure = snapshot.measured().average_precision
+    if snapshot.unmeasurable or math.isnan(figure):
+        return f"{answer} The model cannot be measured on the settled rows."
+    return f"{answer} The settled rows have an average precision of {sentences.rounded(figure)}."
+
+
 def as_text(snapshot: Snapshot) -> str:
+    return text_of(summary(snapshot), *_facts_and_tables(snapshot))
+
+
+def as_markdown(snapshot: Snapshot) -> str:
+    return markdown_of(summary(snapshot), [], *_facts_and_tables(snapshot))
+
+
+def _facts_and_tables(snapshot: Snapshot) -> tuple[Facts, list[TextTable]]:
     facts = [*input_facts(snapshot), *_facts(snapshot), *_alarm_facts(snapshot)]
     facts += [("Warning", warning) for warning in input_warnings(snapshot)]
     tables = [*_groups_table(snapshot), *_live_tables(snapshot), *_settled_table(snapshot)]
-    return text_of(facts, tables)
+    return facts, tables
 
 
 def as_page(snapshot: Snapshot) -> str:
@@ -46,7 +67,7 @@ def as_page(snapshot: Snapshot) -> str:
     facts = [*input_facts(snapshot), ("As of", as_of), *_facts(snapshot)]
     if snapshot.watched and not snapshot.alarms:
         facts.insert(0, ("Alarms", "none"))
-    page = Page("streampr monitor", facts, warnings + input_warnings(snapshot))
+    page = Page("streampr monitor", summary(snapshot), facts, warnings + input_warnings(snapshot))
     page.refresh_every(_REFRESH_SECONDS)
 
     command = next_command(snapshot)

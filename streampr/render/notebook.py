@@ -40,11 +40,12 @@ _SIDE = 160
 
 
 def result_html(
-    facts: Facts, blocks: Sequence[TextTable | Curve | str], warnings: list[str]
+    summary: str, facts: Facts, blocks: Sequence[TextTable | Curve | str], warnings: list[str]
 ) -> str:
     sketches = "".join(_sketch(block) for block in blocks if isinstance(block, Curve))
     return "".join(
         [
+            _paragraph(summary) if summary else "",
             *(_paragraph(f"Warning: {text}") for text in warnings),
             _side_by_side(sketches, _html([], facts)),
             *(_paragraph(block) for block in blocks if isinstance(block, str)),
@@ -66,7 +67,7 @@ def curve_html(curve: Curve) -> str:
         ("Positives", mass(curve.positives)),
         ("Negatives", mass(curve.negatives)),
     ]
-    return result_html(facts, [curve], [])
+    return result_html("", facts, [curve], [])
 
 
 def member_table(pr: Container[Member]) -> pa.Table:

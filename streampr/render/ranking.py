@@ -7,7 +7,7 @@ import numpy as np
 from streampr.analysis.queries import QueryMean
 from streampr.analysis.ranked import RankingEvaluation, RankingEvaluations
 from streampr.curves.ranks import STANDARD_RECALLS
-from streampr.render import columns, wording
+from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, Series
 from streampr.render.figures import ratio
 from streampr.render.tables import TextTable, curves_table, key_names
@@ -22,6 +22,19 @@ _MOST_CHOOSABLE = 1000
 
 
 class RankingView(View[RankingEvaluation]):
+    def summary(self) -> str:
+        result = self.result
+        if not result.queries:
+            return "Nothing is relevant to any query, so the ranker cannot be judged."
+        queries = sentences.counted(result.queries, "query", "queries")
+        figure = sentences.rounded(result.mean_average_precision)
+        overall = f"Over {queries}, the mean average precision is {figure} out of 1."
+        if not result.at_k:
+            return overall
+        top = result.at_k[-1]
+        found = sentences.of_every_100(top.recall)
+        return f"{overall} On average, a query's top {top.k:,} holds {found} relevant items."
+
     def facts(self) -> Facts:
         result = self.result
         return [

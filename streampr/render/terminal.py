@@ -19,14 +19,14 @@ _QUADRANTS = " ▘▝▀▖▌▞▛▗▚▐▜▄▙▟█"
 _AS_ASCII = str.maketrans(_QUADRANTS + "┌┐└┘─│", " " + "*" * 15 + "++++-|")
 
 
-def text_of(facts: Facts, blocks: Iterable[TextTable | Curve | str]) -> str:
+def text_of(summary: str, facts: Facts, blocks: Iterable[TextTable | Curve | str]) -> str:
     """Return the text, with the control codes that make names bold."""
-    parts = [_facts_text(facts)]
+    parts = [_paragraph(summary), _facts_text(facts)]
     for block in blocks:
         if isinstance(block, TextTable):
             parts.append(_table_text(block))
         elif isinstance(block, str):
-            parts.append(textwrap.fill(printable(block), 100, break_on_hyphens=False))
+            parts.append(_paragraph(block))
         elif block.positives:
             parts.append(_sketch(block))
     return "\n\n".join(parts)
@@ -35,6 +35,10 @@ def text_of(facts: Facts, blocks: Iterable[TextTable | Curve | str]) -> str:
 def print_text(text: str) -> None:
     """Print text, which is bold only on a terminal."""
     click.echo(text, sys.stdout)
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(printable(text), 100, break_on_hyphens=False)
 
 
 def _facts_text(facts: Facts) -> str:

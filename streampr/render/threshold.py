@@ -9,22 +9,76 @@ from streampr.analysis.budget_use import BudgetUse
 from streampr.analysis.choice import Choices, GroupTotals, ThresholdChoice
 from streampr.analysis.policy import Policy
 from streampr.curves.choice import Goal
+from streampr.curves.point import Points
 from streampr.inputs.arrays import Indices
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Label
-from streampr.render import columns, wording
+from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio
+from streampr.render.short_thresholds import short_thresholds
 from streampr.render.tables import TextTable, key_names, keyed_table
 from streampr.render.view import Block, View
 from streampr.render.wording import Facts
 from streampr.stats.allocation import FEWEST_POSITIVES
 
 _MOST_CLASSES_DRAWN = 9
+_NOTABLE_CHANGE = 0.05
+"""A threshold that just meets its goal loses it at any change in prevalence, which is no news."""
 
 
 class ThresholdView(View[ThresholdChoice]):
+    def summary(self) -> str:
+        result = self.result
+        if result.classes is not None:
+            met = sum(choice.point is not None for choice in result.classes.values())
+            return f"The goal can be met for {met:,} of the {len(result.classes):,} classes."
+        is_estimate = bool(result.curve.table.is_sampled[0])
+        if (totals := result.together) and totals.measure:
+            outcome = sentences.catches(totals.precision, totals.recall, is_estimate=is_estimate)
+            volume = self._volume(totals.flagged, totals.budget)
+            return f"With a threshold for each group, {outcome}. That is {volume}."
+        if (point := result.point) is None:
+            return self._without_a_threshold()
+        if sentences.flags_nothing(point):
+            return "It is best to flag nothing, as every threshold costs more than it saves."
+
+        threshold = wording.short_threshold(point, result.curve)
+        outcome = sentences.catches(point.precision, point.recall, is_estimate=is_estimate)
+        answer = f"At {threshold!r}, {outcome}."
+        if result.auto is None or result.review is None:
+            return f"{answer} That is {self._volume(result.flagged or 0, result.budget)}."
+        upper = wording.short_threshold(result.auto, result.curve)
+        volume = self._volume(result.review.rows, result.budget)
+        return f"{answer} From {upper!r} on they need no review, which leaves {volume} to review."
+
+    def _without_a_threshold(self) -> str:
+        answer = "No single threshold meets the goal."
+        if (groups := self.result.group_columns) is None:
+            return answer
+        met = np.count_nonzero(groups.chosen.has_point)
+        return f"{answer} It can be met in {met:,} of the {len(groups.curves):,} groups."
+
+    def _volume(self, flagged: float, budget: BudgetUse | None) -> str:
+        """Say how many flags there are: in a period, in a day, or for every 100 rows."""
+        result = self.result
+        if budget is not None and result.policy.period is not None:
+            flags = sentences.counted(budget.mean_flagged, "flag")
+            return f"{flags} {sentences.per_period(result.policy.period)}"
+        counts_every_row = not result.skipped or result.curve.is_reweighted
+        if counts_every_row and self.dates is not None:
+            first, last = self.dates
+            days = (last - first).days + 1
+            return f"{sentences.counted(flagged / days, 'flag')} a day"
+        rows = result.curve.positives + result.curve.negatives
+        if math.isnan(rows):
+            return sentences.counted(flagged, "flag")
+        scale = 100
+        while 0 < scale * flagged < rows:
+            scale *= 10
+        return f"{sentences.counted(scale * flagged / rows, 'flag')} for every {scale:,} rows"
+
     def facts(self) -> Facts:
         result, together = self.result, self.result.together
         facts = self.counted(result.rows, result.skipped, result.curve)
@@ -60,7 +114,11 @@ class ThresholdView(View[ThresholdChoice]):
         if result.classes is not None:
             return [_classes_chart(result.classes)]
         chart, points = curves_chart([("All rows", result.curve)]), (result.point, result.auto)
-        marks = [Series(wording.point_rule(p), [p.recall], [p.precision]) for p in points if p]
+        marks = [
+            Series(wording.point_rule(point, result.curve), [point.recall], [point.precision])
+            for point in points
+            if point is not None
+        ]
         if totals := result.together:
             marks.append(Series("The groups' own thresholds", [totals.recall], [totals.precision]))
         return [chart._replace(series=[*chart.series, *marks])]
@@ -133,10 +191,14 @@ def goal_fact(policy: Policy) -> tuple[str, str]:
 
 def rule_columns(choices: Choices) -> list[Column]:
     """Return each curve's threshold, with the precision and the recall that it gives."""
-    points = choices.points
-    rules = columns.rules("Flag when", points.threshold, points.inclusive, choices.table.sign < 0)
+    rules = _rules("Flag when", choices, choices.points)
     ratios = wording.ratio_columns(choices.measured)
     return [rules.only_where(choices.chosen.has_point, "none"), *where_chosen(choices, ratios)]
+
+
+def _rules(title: str, choices: Choices, points: Points) -> Column:
+    thresholds = short_thresholds(choices.table, points)
+    return columns.rules(title, thresholds, points.inclusive, choices.table.sign < 0)
 
 
 def outcome_columns(choices: Choices) -> list[Column]:
@@ -169,7 +231,7 @@ def _point_facts(result: ThresholdChoice) -> Facts:
         return [("All rows", str(result.reason))]
     counts = (f"{name.upper()} {mass(getattr(point, name))}" for name in ("tp", "fp", "fn", "tn"))
     facts = [
-        ("Flag when", wording.point_rule(point)),
+        ("Flag when", wording.point_rule(point, result.curve)),
         *wording.ratio_facts(point, result.confidence),
         ("F1", ratio(point.f1)),
         ("Flagged", f"{mass(result.flagged or 0)} ({', '.join(counts)})"),
@@ -193,7 +255,7 @@ def _bands(result: ThresholdChoice) -> Facts:
         return []
     facts = [("Act unseen when", f"never. {result.reason}")]
     if auto:
-        facts = [("Act unseen when", wording.point_rule(auto))]
+        facts = [("Act unseen when", wording.point_rule(auto, result.curve))]
         facts += [("  rows", f"{mass(auto.tp + auto.fp)}, of which {mass(auto.tp)} are positive")]
         facts += [
             ("  precision", wording.with_interval(auto.precision, auto.precision_interval, level))
@@ -211,11 +273,13 @@ def _limits(result: ThresholdChoice) -> Facts:
     if limits and limits.lost_below_prevalence is not None:
         below = limits.lost_below_prevalence, limits.lost_below_prevalence_interval
         figure = wording.with_interval(*below, result.confidence)
-        facts += [("Goal lost", f"if prevalence falls from {ratio(result.prevalence)} to {figure}")]
+        if 0 < limits.lost_below_prevalence < (1 - _NOTABLE_CHANGE) * result.prevalence:
+            fall = f"from {ratio(result.prevalence)} to {figure}"
+            facts += [("Goal lost", f"if prevalence falls {fall}")]
     if limits and (above := limits.lost_above_prevalence) is not None and above < 1:
         rise = f"from {ratio(result.prevalence)} to {ratio(above)}"
-        rise = "at all" if above < 1.01 * result.prevalence else rise
-        facts += [("Over budget", f"if prevalence rises {rise}")]
+        if above > (1 + _NOTABLE_CHANGE) * result.prevalence:
+            facts += [("Over budget", f"if prevalence rises {rise}")]
     return facts
 
 
@@ -257,18 +321,18 @@ def _auto_columns(choices: Choices) -> list[Column]:
     if choices.auto is None:
         return []
     title = "Act unseen when"
-    upper = choices.chosen.upper
-    rules = columns.rules(title, upper.threshold, upper.inclusive, choices.table.sign < 0)
+    rules = _rules(title, choices, choices.chosen.upper)
     return [columns.texts(title, rules.only_where(choices.chosen.has_upper, "never").cells())]
 
 
 def _limit_columns(choices: Choices) -> list[Column]:
     if choices.limits is None:
         return []
-    has_floor = ~np.isnan(choices.limits.lost_below)
+    floors = choices.limits.lost_below
+    has_floor = (floors > 0) & (floors < (1 - _NOTABLE_CHANGE) * choices.table.prevalence)
     return [
         columns.ratios("Prevalence", choices.table.prevalence).only_where(has_floor),
-        columns.ratios("Goal lost at", choices.limits.lost_below).only_where(has_floor),
+        columns.ratios("Goal lost at", floors).only_where(has_floor),
     ]
 
 

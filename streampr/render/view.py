@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import click
@@ -47,6 +47,10 @@ class View(ABC, Generic[Shown]):
         self.result = result
 
     @abstractmethod
+    def summary(self) -> str:
+        """Return the answer in one or two plain sentences, for a reader who knows no statistics."""
+
+    @abstractmethod
     def facts(self) -> Facts: ...
 
     @abstractmethod
@@ -65,7 +69,7 @@ class View(ABC, Generic[Shown]):
                 page.add_table(block)
 
     def text(self, *, styled: bool = False) -> str:
-        text = text_of(self._filters() + self.facts(), self.blocks())
+        text = text_of(self.summary(), self._filters() + self.facts(), self.blocks())
         return text if styled else click.unstyle(text)
 
     # Each other medium is imported when it is used, so that a command which prints starts sooner.
@@ -73,7 +77,14 @@ class View(ABC, Generic[Shown]):
     def html(self) -> str:
         from streampr.render import notebook
 
-        return notebook.result_html(self._filters() + self.facts(), self.blocks(), self._warnings)
+        facts = self._filters() + self.facts()
+        return notebook.result_html(self.summary(), facts, self.blocks(), self._warnings)
+
+    def markdown(self) -> str:
+        from streampr.render.markdown import markdown_of
+
+        facts = self._dates() + self._filters() + self.facts()
+        return markdown_of(self.summary(), self._warnings, facts, self.blocks())
 
     def figure(self) -> "Figure":
         from matplotlib import pyplot
@@ -90,8 +101,8 @@ class View(ABC, Generic[Shown]):
     def page(self) -> "Page":
         from streampr.render.report.page import Page
 
-        facts = self._columns() + self._filters() + self.facts()
-        self.fill(page := Page(self.result.source, facts, self._warnings))
+        facts = self._dates() + self._columns() + self._filters() + self.facts()
+        self.fill(page := Page(self.result.source, self.summary(), facts, self._warnings))
         return page
 
     def counted(self, rows: int, skipped: int, curve: Curve | None = None) -> Facts:
@@ -135,6 +146,15 @@ class View(ABC, Generic[Shown]):
         return first, last
 
     @property
+    def dates(self) -> tuple[date, date] | None:
+        """Those of the first and the last row, if the rows have times."""
+        times = self.result.origin.times
+        if not times.is_known:
+            return None
+        first, last = (datetime.fromtimestamp(time, self._zone).date() for time in times)
+        return first, last
+
+    @property
     def _zone(self) -> tzinfo:
         return as_zone(next(iter(self.result.origin.values_of("timezone")), None))
 
@@ -146,6 +166,12 @@ class View(ABC, Generic[Shown]):
     def _heading(self) -> str:
         facts = (f"{name.lower()}: {value}" for name, value in self._columns() + self._filters())
         return "; ".join([shortened(self.result.source, 100), *facts])
+
+    def _dates(self) -> Facts:
+        if self.dates is None:
+            return []
+        first, last = self.dates
+        return [("Dates", str(first) if first == last else f"{first} to {last}")]
 
     def _columns(self) -> Facts:
         facts = []

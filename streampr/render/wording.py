@@ -7,9 +7,11 @@ from streampr.analysis.points import MeasuredPoint, MeasuredPoints
 from streampr.analysis.queries import QueryMean
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval
+from streampr.curves.point import Points
 from streampr.render import columns
 from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio, rule, span
+from streampr.render.short_thresholds import short_thresholds
 
 Facts = list[tuple[str, str]]
 ALLOWS_FOR_DAYS: Facts = [
@@ -25,7 +27,8 @@ def indented(facts: Facts) -> Facts:
 def missed_facts(curve: Curve) -> Facts:
     if not curve.has_missed:
         return []
-    return [("Never scored", f"{mass(curve.missed)} positives, which count as missed")]
+    positives = "positive, which counts" if curve.missed == 1 else "positives, which count"
+    return [("Never scored", f"{mass(curve.missed)} {positives} as missed")]
 
 
 def average_precision_facts(name: str, measured: Measurement) -> Facts:
@@ -44,6 +47,12 @@ def average_precision_name(measured: CurveFigures[Measurement]) -> str:
     return "AP" if measured.mean is None else "Macro AP"
 
 
+def average_precision_in_words(measured: CurveFigures[Measurement]) -> str:
+    if isinstance(measured.mean, QueryMean):
+        return "mean average precision"
+    return "average precision" if measured.mean is None else "macro average precision"
+
+
 def average_precision_columns(measured: CurveFigures[Measurement]) -> list[Column]:
     return [
         columns.ratios(average_precision_name(measured), measured.average_precision),
@@ -51,8 +60,12 @@ def average_precision_columns(measured: CurveFigures[Measurement]) -> list[Colum
     ]
 
 
-def point_rule(point: MeasuredPoint) -> str:
-    return rule(point.threshold, point.inclusive, point.lower_is_positive)
+def point_rule(point: MeasuredPoint, curve: Curve) -> str:
+    return rule(short_threshold(point, curve), point.inclusive, point.lower_is_positive)
+
+
+def short_threshold(point: MeasuredPoint, curve: Curve) -> float:
+    return short_thresholds(curve.table, Points.of(point)).item()
 
 
 def ratio_facts(point: MeasuredPoint, confidence: float) -> Facts:
@@ -72,7 +85,10 @@ def ratio_columns(measured: MeasuredPoints) -> list[Column]:
 
 
 def with_interval(value: float, interval: Interval | None, confidence: float) -> str:
-    return ratio(value) + (f"  {level(confidence)} {span(*interval)}" if interval else "")
+    """Write a figure, and its interval unless that has no width and so says nothing."""
+    if interval is None or interval[0] == interval[1]:
+        return ratio(value)
+    return f"{ratio(value)}  {level(confidence)} {span(*interval)}"
 
 
 def gain(value: float, interval: Interval | None, measure: str, confidence: float) -> str:
@@ -82,7 +98,9 @@ def gain(value: float, interval: Interval | None, measure: str, confidence: floa
     else:
         figure, ends = ratio(value), span(*interval or UNDEFINED)
     words = f"{figure} in {measure}"
-    return words if interval is None else f"{words}  {level(confidence)} {ends}"
+    if interval is None or interval[0] == interval[1]:
+        return words
+    return f"{words}  {level(confidence)} {ends}"
 
 
 def is_total(measure: str) -> bool:

@@ -1,5 +1,6 @@
 """Each question gives from Python what its command gives from a shell."""
 
+import html
 import inspect
 import json
 import math
@@ -69,6 +70,10 @@ def test_a_result_has_all_that_its_command_gives(cli, folder, log, command, argu
     files = "--report", "r.html", "--plot", "p.png", "--table", "t.parquet"
     assert result.to_dict() == cli(*words, "--json", *files).json
     assert f"{result}\n" == cli(*words).out
+    assert f"{result.to_markdown()}\n" == cli(*words, "--markdown").out
+    assert result.summary == result.to_dict()["summary"]
+    assert " ".join(str(result).split()).startswith(result.summary)
+    assert html.escape(result.summary) in result.to_html()
     assert (
         result.to_html("own.html")
         == (folder / "r.html").read_text()
@@ -89,7 +94,7 @@ def test_a_result_has_all_that_its_command_gives(cli, folder, log, command, argu
 @pytest.mark.parametrize("command", CALLS)
 def test_every_flag_is_an_argument(command):
     flags = [each.opts[0] for each in app.commands[command].params[1:]]
-    names = {flag.strip("-").replace("-", "_") for flag in flags} - {"json"}
+    names = {flag.strip("-").replace("-", "_") for flag in flags} - {"json", "markdown"}
     renamed = RENAMED | ({"score": "scores"} if command == "compare" else {})
     assert {renamed.get(n, n) for n in names} <= inspect.signature(CALLS[command]).parameters.keys()
 

@@ -157,7 +157,8 @@ def test_bad_usage_gives_one_message_and_status_2(cli, log, monkeypatch, argumen
 def test_no_winner_is_declared_on_a_few_positives(cli, folder):
     (folder / "log.csv").write_text("label,a,b\n1,.1,.9\n" + "0,.5,.5\n" * 20)
     result = cli("compare", "log.csv", "--score", "a", "--score", "b")
-    assert "better" not in result.out
+    assert result.out.startswith("These rows do not show which model is better.")
+    assert result.out.count("better") == 1
     assert "too few positives for an interval" in result.out
 
 

@@ -14,7 +14,7 @@ def test_the_summary(cli, log):
     result = cli("eval", log, "--thresholds", "0.25")
     words = " ".join(result.out.split())
     assert "Rows 10 Positives 5 Prevalence 0.5000 Average precision 0.8333" in words
-    assert "Best F1 0.7500 at score >= 0.95 precision 1.0000 95% interval [" in words
+    assert "Best F1 0.7500 at score >= 0.9 precision 1.0000 95% interval [" in words
     assert re.search(r"0.25 4 2 1 3 0.6667 \[.*\] 0.8000 \[.*\] 0.7273", words)
     assert "Recall" in result.out
     assert result.err == 'Using column "label" as the label and column "score" as the score.\n'

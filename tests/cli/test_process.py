@@ -83,7 +83,7 @@ def test_progress_is_shown_on_a_terminal(log):
 def test_names_are_bold_only_on_a_terminal(log):
     ours, theirs = os.openpty()
     subprocess.run([*EVAL, log], stdout=theirs, check=True)
-    assert os.read(ours, 1 << 16).startswith(b"\x1b[1mRows")
+    assert b"\n\x1b[1mRows" in os.read(ours, 1 << 16)
     assert b"\x1b" not in subprocess.check_output([*EVAL, log])
     os.close(ours)
     os.close(theirs)

@@ -45,6 +45,6 @@ def test_undefined_figures_and_rows_without_a_figure_differ():
 def test_wide_characters_and_control_codes_keep_the_columns_in_line():
     keys = ["東京", "e\u0301", "\x1b[31m", None]
     table = keyed_table("", ["city"], keys, [columns.counts("Rows", [1, 20, 3000, 4])])
-    _, *lines = text_of([("", "")], [table]).splitlines()[2:]
+    _, *lines = text_of("", [("", "")], [table]).splitlines()[4:]
     assert set(map(cell_len, lines)) == {len("(missing)  3,000")}
     assert lines[2].startswith(r"\x1b[31m")

@@ -314,7 +314,7 @@ def test_on_a_phone_ap_is_in_view_and_text_is_kept(report):
 
 def test_logarithmic_axes_space_powers_of_ten_evenly(browser):
     series = Series("", [0, 0.001, 0.01, 0.1], [0.5, 0.001, 0.01, 0.1], [(0, 1)] * 4)
-    written = Page("", [], [])
+    written = Page("", "", [], [])
     written.add_charts([Chart("", "", "", [series], is_logarithmic=True)])
     with browser.new_page() as page:
         page.set_content(written.written(None))

@@ -26,7 +26,8 @@ _SCRIPTS = (
 
 
 class Page:
-    def __init__(self, title: str, facts: Facts, warnings: Sequence[str]) -> None:
+    def __init__(self, title: str, summary: str, facts: Facts, warnings: Sequence[str]) -> None:
+        self._summary = summary
         self._title, self._facts, self._warnings = title, facts, warnings
         self._lead: list[str] = []
         """What comes between the warnings and the facts."""
@@ -103,6 +104,7 @@ class Page:
         data = json.dumps(as_json(self.data), allow_nan=False, separators=(",", ":"))
         page = Template(_asset("page.html")).substitute(
             title=escaped(shortened(self._title, 150)),
+            summary=escaped(self._summary),
             style=_asset("page.css"),
             warnings=tags("p", self._warnings, " class=warning") + "".join(self._lead),
             refresh=self._refresh,

@@ -1,0 +1,159 @@
+"""The sentences that each result starts with, its short thresholds, and its Markdown."""
+
+import html
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from streampr import check, choose_threshold, compare, evaluate
+
+# Two days. The top 50 scores have 46 of the 160 positives.
+LOG = pd.DataFrame({"score": np.linspace(1, 0, 1000, endpoint=False)})
+LOG["label"] = (LOG.index < 46) | (LOG.index >= 886)
+LOG["time"] = pd.Timestamp("2026-03-01") + pd.to_timedelta(LOG.index % 48, unit="h")
+LOG["reverse"] = 1 - LOG.score
+AT_50 = "the model catches 29 of every 100 positives, and 92 of every 100 flags are right."
+
+
+@pytest.mark.parametrize(
+    ("options", "volume"),
+    [
+        ({"max_flagged": 50}, "5 flags for every 100 rows"),
+        ({"max_flagged": 50, "time": "time"}, "25 flags a day"),
+        ({"max_flagged": "25/1d", "time": "time"}, "25 flags a day"),
+    ],
+)
+def test_a_threshold_is_told_in_plain_words(options, volume):
+    assert choose_threshold(LOG, **options).summary == f"At 0.951, {AT_50} That is {volume}."
+
+
+def test_flags_are_not_counted_by_the_day_where_rows_were_skipped():
+    log = LOG.assign(label=LOG.label.mask(LOG.index % 2 == 1))
+    result = choose_threshold(log, min_precision=1, time="time", unlabelled="skip")
+    assert result.summary.endswith("That is 4.6 flags for every 100 rows.")
+
+
+def test_a_history_knows_its_dates_and_a_filter_narrows_them(folder):
+    first, second = (rows for _, rows in LOG.groupby(LOG.time.dt.day))
+    options = {"time": "time", "every": "1d", "timezone": "Asia/Tokyo"}
+    evaluate(first, save="first", **options)
+    evaluate(second, save="second", **options)
+    both = ["first", "second"]
+    assert "| Dates | 2026-03-01 to 2026-03-02 |" in evaluate(both).to_markdown()
+    assert "| Dates | 2026-03-01 |" in evaluate(both, until="2026-03-02").to_markdown()
+    evaluate(first, save="timeless")
+    evaluate(second, time="time", save="timed")
+    assert "Dates" not in evaluate(["timeless", "timed"]).to_markdown()
+
+
+def test_a_comparison_names_the_best_model():
+    log = LOG.assign(perfect=LOG.label + LOG.score / 2)
+    result = compare(log, scores=["score", "reverse", "perfect"])
+    assert result.summary.startswith("The best model is perfect. The average precision of perfect")
+
+
+def test_a_check_gives_its_verdict_and_its_baseline(folder):
+    evaluate(LOG.assign(score=LOG.label + 0.5), save="perfect.state")
+    summary = check(LOG, baseline="perfect.state", max_drop=0.01).summary
+    assert summary.startswith("The check failed: the drop in average precision is 0.")
+    assert summary.endswith("The baseline is perfect.state, whose average precision is 1.00.")
+
+
+def test_a_check_counts_the_groups_that_fail():
+    log = LOG.assign(half=LOG.index < 500)
+    summary = check(log, by="half", min_ap=0.3).summary
+    assert summary == "The check failed: the model misses a requirement in 1 of the 2 groups."
+
+
+@pytest.mark.parametrize(("label", "lacking"), [(0, "positives"), (1, "negatives")])
+@pytest.mark.filterwarnings("ignore")
+def test_rows_of_one_class_are_not_praised(label, lacking):
+    assert evaluate(LOG.assign(label=label)).summary.startswith(f"The rows have no {lacking}")
+
+
+@given(
+    scores=st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=20, unique=True),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    lower_is_positive=st.booleans(),
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_printed_threshold_flags_the_same_rows_and_no_shorter_one_does(
+    scores, dtype, lower_is_positive
+):
+    sign = -1 if lower_is_positive else 1
+    scores = np.array(scores, dtype)
+    is_positive = sign * scores > np.median(sign * scores.astype(float))
+    log = {"label": is_positive, "score": scores}
+    result = choose_threshold(log, score="score", lower_is_positive=lower_is_positive)
+    [printed] = map(float, re.findall(r"Flag when +score [<>]= (\S+)", str(result)))
+    for precise in (scores, scores.astype(np.float64)):
+        assert np.array_equal(sign * precise >= sign * printed, is_positive)
+    shorter = (float(f"{result.threshold:.{digits}e}") for digits in range(17))
+    for number in shorter:
+        flags = [sign * s >= sign * number for s in (scores, scores.astype(np.float64))]
+        if (flags == is_positive).all():
+            assert significant_digits(printed) <= significant_digits(number)
+
+
+def significant_digits(number):
+    return len(np.format_float_scientific(abs(number)).partition("e")[0].replace(".", ""))
+
+
+def test_a_threshold_in_a_histogram_does_not_reach_into_a_bin():
+    rng = np.random.default_rng(0)
+    labels = rng.random(20_000) < 0.3
+    scores = rng.normal(labels)
+    result = choose_threshold({"label": labels, "score": scores}, resolution=16)
+    [printed] = map(float, re.findall(r"Flag when +score >= (\S+)", str(result)))
+    assert np.count_nonzero(scores >= printed) == result.flagged
+
+
+def test_lines_that_say_nothing_are_left_out():
+    text = str(choose_threshold(LOG, min_precision=1, max_flagged=46))
+    assert "Goal lost" not in text
+    assert "Over budget" not in text
+    one_false_alarm = LOG.assign(label=LOG.label & (LOG.index != 3))
+    assert "Goal lost" not in str(choose_threshold(one_false_alarm, min_precision=45 / 46))
+    assert "Goal lost" in str(choose_threshold(one_false_alarm, min_precision=0.5))
+    assert "[0.0000, 0.0000]" not in str(compare(LOG.assign(b=LOG.score), scores=["score", "b"]))
+
+
+NAMES = ["a|b", "*a*", "_a_", "<img src=x>", "[a](b)", "![a](b)", "`a`", "a\\", "&amp;", "~~a~~"]
+NAMES += ["# a", "- a", "1. a", "> a", "$a$", "http://a.example", "www.a.example", "@a", "#1"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_stays_text_in_markdown(name):
+    log = LOG.assign(group=np.where(LOG.index % 2, name, "other"))
+    log.loc[log.group == name, "label"] = False
+    markdown = choose_threshold(log, by="group").to_markdown()
+    markdown = markdown.replace("\n> Warning", "\nWarning")
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
+    assert set(re.findall(r"<(\w+)", page)) <= {
+        *("p", "strong", "h3", "table", "thead", "tbody", "tr", "th", "td")
+    }
+    shown = [html.unescape(text) for text in re.findall(r"<(?:td|p)\b[^>]*>([^<]*)", page)]
+    shown = [text.replace("\u2060", "") for text in shown]
+    assert name in shown
+    assert any(text.startswith(f"{name}: There are no positives") for text in shown)
+    assert not re.search(r"[@#]\w|\w://|www\.", markdown.replace("&#8288;", " "))
+
+
+def test_markdown_has_the_warnings_and_the_first_rows_of_a_long_table(cli):
+    LOG.assign(score=LOG.reverse * ~LOG.label, group=LOG.index % 130).to_csv("log.csv")
+    markdown = cli("eval", "log.csv", "--by", "group", "--markdown").out
+    assert "> Warning: " in markdown
+    assert "And 30 more rows" in markdown
+    assert "one form" in cli("eval", "log.csv", "--json", "--markdown").err
+
+
+def test_metrics_have_readable_names_that_stay_apart():
+    log = LOG.assign(group=np.resize(["a/b", "a:b", None, "a_b 2"], len(LOG)))
+    names = {name.split("/")[1] for name in evaluate(log, by="group").metrics() if "s/" in name}
+    assert names == {"a_b", "a_b 2", "a_b 2 2", "missing"}
+    assert "groups/2026-03-01 12.00/rows" in evaluate(LOG, time="time", every="12h").metrics()
