@@ -76,7 +76,7 @@ def test_settled_rows_of_under_a_week_cannot_show_the_scatter():
 
 
 @pytest.mark.parametrize("form", ["log", "state"])
-def test_a_reference_gives_the_scatter_of_its_days(form):
+def test_a_reference_gives_the_scatter_of_its_days(folder, form):
     rows = weather(0, unknown=0.6)
     reference = rows[rows.day < DAYS - 7]
     if form == "state":
