@@ -112,7 +112,7 @@ def models_of(
         return Models(names, query, roles, classes)
 
     partitions = [query.partitions, *others]
-    label_roles = of_kind(query.columns(), ColumnKind.LABEL)
+    label_roles = _labels_to_look_for(query)
     sources = [
         LogByIds(name, parts, ids[0], columns, label_roles)
         for name, parts, columns in zip(names, partitions, by_model, strict=True)
@@ -204,6 +204,18 @@ def _score_roles(given: Scores, classes: Classes | None) -> dict[Role, str | Non
     if is_one_list(given):
         return {ALL_SCORES: columns[0]}
     return by_role(SCORE, columns)
+
+
+def _labels_to_look_for(query: Query) -> Roles:
+    """Return the columns in which a model's log may have labels of its own.
+
+    A position in the log of labels says nothing of the other logs. In the files of TREC, the
+    fourth column has the grades of the judgements, and the ranks of a run.
+    """
+    labels = of_kind(query.columns(), ColumnKind.LABEL)
+    if not query.labels:
+        return labels
+    return {role: name for role, name in labels.items() if not str(name).isdecimal()}
 
 
 def _paired(

@@ -277,6 +277,22 @@ def test_a_document_that_one_run_lacks_was_not_retrieved():
         assert re.search(rf"never scored +{missed} positives", str(result))
 
 
+def test_the_ranks_in_the_runs_of_trec_are_not_taken_for_labels(cli):
+    def write(rows, name, columns):
+        rows.assign(zero=0)[columns].to_csv(name, sep=" ", header=False, index=False)
+
+    write(QRELS, "qrels.txt", ["query", "zero", "doc", "label"])
+    for model in ("old", "new"):
+        run = top(model).assign(name=model)
+        run["rank"] = run.groupby("query").cumcount() + 1
+        write(run, f"{model}.txt", ["query", "zero", "doc", "rank", "score", "name"])
+    flags = "--labels qrels.txt --no-header --id 1,3 --query 1 --score 5 --label 4 --min-label 1"
+    flags += " --unlabelled negative --unmatched missed --json"
+    result = cli("compare", "old.txt", "--against", "new.txt", *flags.split()).json
+    leads = trec_eval(top("new"))["map"] - trec_eval(RUN)["map"]
+    assert result["difference"] == pytest.approx(leads.mean())
+
+
 def test_runs_may_have_their_own_labels():
     runs = [top(model).assign(label=ALL.label) for model in ("old", "new")]
     qrels = pd.concat(runs).drop_duplicates(["query", "doc"])
