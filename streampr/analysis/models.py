@@ -240,4 +240,4 @@ def _paired(
     for earlier, later in combinations(labelled, 2):
         other_logs.require_same_labels(earlier, later)
     lowest_score = -query.template().rule.sign * float("inf") if is_ranked else None
-    return PairedLogs(logs, lowest_score, has_tags)
+    return PairedLogs(logs, lowest_score, has_tags, query.log.groups.query)

@@ -29,7 +29,7 @@ from streampr.engine.labels import (
     without_ids,
 )
 from streampr.engine.query import Query
-from streampr.engine.query_columns import QueryValues
+from streampr.engine.query_columns import MISSED_POSITIVE, QueryValues
 from streampr.engine.reducers import AnyReducer
 from streampr.engine.repeats import Earliest, Standing, Suspects, groups_beside_id, within_groups
 from streampr.engine.unmatched import (
@@ -325,7 +325,8 @@ class Join:
         lacking = {role: name for role, name in needed.items() if not self._log.has_column(name)}
         if not lacking or query_role in lacking:
             return missed
-        values = predictions.run_unfiltered(QueryValues(query_role, groups.query, lacking))
+        values = QueryValues(query_role, groups.query, lacking, MISSED_POSITIVE)
+        values = predictions.run_unfiltered(values)
         return replace(missed, of_queries=values.result())
 
     def verified(self, counts: JoinCounts) -> JoinSummary:

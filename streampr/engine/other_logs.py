@@ -17,11 +17,13 @@ from streampr.columns.labels import LETTERS, is_no_label, meaning
 from streampr.columns.values import coded, numbers
 from streampr.engine.fingerprints import Fingerprints, IdTable
 from streampr.engine.labels import id_at, identified
+from streampr.engine.query_columns import ROW_OF_ANOTHER_RUN, QueryColumns, QueryValues
 from streampr.inputs.arrays import Array, Bools, Indices, first
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import (
+    GROUP,
     HAS_SCORE,
     SCORE,
     ColumnKind,
@@ -31,7 +33,7 @@ from streampr.inputs.roles import (
     without_kind,
 )
 from streampr.sources.log import Log
-from streampr.sources.partitions import read_pieces, remark_on_blanks
+from streampr.sources.partitions import has_column, read_pieces, remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Request
 from streampr.sources.schema import ColumnError, folded
 
@@ -209,6 +211,8 @@ class PairedLogs:
     lowest_score: float | None
     """That of an id which a model did not retrieve. None if all logs have the same ids."""
     has_tags: bool
+    query_column: str | None
+    """In rankings, a row that the first log lacks takes the columns it needs from its query."""
 
     can_be_read_again = True
     size = None
@@ -228,16 +232,39 @@ class PairedLogs:
         """Yield the rows of the first log, and then those that only a later log has."""
         needs_scores = bool(of_kind(request.wanted, ColumnKind.SCORE))
         for number, log in enumerate(self.logs[: 1 if self.lowest_score is None else None]):
-            for piece, prints in self._pieces_of(number, request.wanted):
+            wanted = dict(request.wanted)
+            of_queries = self._columns_lacking_in(log, wanted) if number else None
+            if of_queries is not None:
+                for role in of_queries.borrowed:
+                    del wanted[role]
+                wanted[of_queries.query] = self.query_column
+            unwanted = (log.source.ids.keys() | wanted.keys()) - request.wanted.keys()
+            for piece, prints in self._pieces_of(number, wanted):
                 is_new = np.ones(piece.rows, bool)
                 for earlier in self.logs[:number]:
                     is_new &= earlier.table.find(prints) < 0
                 rows = np.flatnonzero(is_new)
                 piece = piece.take(rows)
-                unwanted = log.source.ids.keys() - request.wanted.keys()
+                if of_queries is not None:
+                    piece = of_queries.added_to(piece)
                 columns = {role: piece.columns[role] for role in piece.columns.keys() - unwanted}
-                piece = replace(piece, columns=columns)
+                names = {role: name for role, name in piece.names.items() if role != GROUP}
+                piece = replace(piece, columns=columns, names=names)
                 yield self._with_scores(piece, prints.take(rows)) if needs_scores else piece
+
+    def _columns_lacking_in(self, log: HeldLog, wanted: Roles) -> QueryColumns | None:
+        """Return what the first log's queries have in the columns that a later log lacks."""
+        others = without_kind(wanted, ColumnKind.SCORE, ColumnKind.LABEL, ColumnKind.ID)
+        lacking = {
+            role: name
+            for role, name in others.items()
+            if not role.is_optional and not has_column(log.source.partitions[0], name)
+        }
+        if not lacking:
+            return None
+        values = QueryValues(GROUP, self.query_column, lacking, ROW_OF_ANOTHER_RUN)
+        values.add(piece for piece, _ in _identified_pieces(self.logs[0].source, values.columns))
+        return values.result()
 
     def _pieces_of(self, number: int, wanted: Roles) -> Iterator[tuple[Piece, Fingerprints]]:
         """Yield a log's rows without their scores. A later log may lack labels."""

@@ -1,11 +1,11 @@
-"""Columns such as a query's locale, which a positive that was not retrieved takes from its query.
+"""Columns such as a query's locale, which a document that was not retrieved takes from its query.
 
-A log of relevance labels seldom has them, and the positive has no prediction of its own.
+A log of relevance labels seldom has them, and neither does the run of a second ranker.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,53 +19,73 @@ from streampr.inputs.roles import ColumnKind, Role, Roles
 from streampr.sources.pieces import Piece
 
 _QUERY = "query"
-_REMEDY = 'Add that column to the log of labels, or give `unmatched="skip"`.'
-_MAY_BE_NULL = ColumnKind.GROUP, ColumnKind.UNIT
+
+
+class Borrower(NamedTuple):
+    """A kind of row that takes columns from its query, and what to do if the query cannot tell."""
+
+    noun: str
+    remedy: str
+    may_be_null: tuple[ColumnKind, ...] = ()
+    """The columns that are left empty for a query without any prediction."""
+
+
+MISSED_POSITIVE = Borrower(
+    noun="positive",
+    remedy='Add that column to the log of labels, or give `unmatched="skip"`.',
+    may_be_null=(ColumnKind.GROUP, ColumnKind.UNIT),
+)
 """A query without any prediction goes to the group of missing values. A filter cannot judge it."""
+ROW_OF_ANOTHER_RUN = Borrower(
+    noun="row", remedy="Add that column to this log, as the first log cannot tell its value."
+)
 
 
 class QueryValues:
     """The reducer that collects the distinct values that each query has in some columns."""
 
-    def __init__(self, query: Role, query_column: str | None, borrowed: Roles) -> None:
+    def __init__(
+        self, query: Role, query_column: str | None, borrowed: Roles, borrower: Borrower
+    ) -> None:
         self.columns = {query: query_column, **borrowed}
         self._query = query
         self._borrowed = borrowed
+        self._borrower = borrower
         self._tables: list[pa.Table] = []
 
     def add(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
             columns = {str(role): piece.columns[role] for role in self._borrowed}
             columns[_QUERY] = id_texts(piece.columns[self._query])
-            self._tables.append(_distinct([pa.table(columns)]))
+            self._tables.append(self._distinct([pa.table(columns)]))
 
     def merge(self, other: Self) -> None:
         self._tables += other._tables
 
     def result(self) -> "QueryColumns":
-        table = _distinct(self._tables).combine_chunks() if self._tables else None
-        return QueryColumns(self._query, self._borrowed, table)
+        table = self._distinct(self._tables).combine_chunks() if self._tables else None
+        return QueryColumns(self._query, self._borrowed, self._borrower, table)
 
-
-def _distinct(tables: list[pa.Table]) -> pa.Table:
-    try:
-        table = pa.concat_tables(tables, promote_options="permissive")
-        return table.group_by(table.column_names, use_threads=False).aggregate([])
-    except pa.ArrowException:
-        cause = "A column that the log of labels lacks has several types among the predictions."
-        raise InputError(cause, _REMEDY) from None
+    def _distinct(self, tables: list[pa.Table]) -> pa.Table:
+        try:
+            table = pa.concat_tables(tables, promote_options="permissive")
+            return table.group_by(table.column_names, use_threads=False).aggregate([])
+        except pa.ArrowException:
+            cause = "A column that another log lacks has several types among the predictions."
+            raise InputError(cause, self._borrower.remedy) from None
 
 
 @dataclass(frozen=True)
 class QueryColumns:
     query: Role
     borrowed: Roles
+    borrower: Borrower
     table: pa.Table | None
     """The distinct rows of the predictions' queries and those columns, if there are any."""
 
     def added_to(self, piece: Piece) -> Piece:
-        """Return some rows of the log of labels with the columns of their queries."""
-        if self.table is None or not piece.rows:
+        """Return some rows of another log with the columns of their queries."""
+        if self.table is None:
             return piece.take(np.empty(0, np.intp))
         known = self.table[_QUERY].chunk(0)
         queries = id_texts(piece.columns[self.query])
@@ -73,7 +93,7 @@ class QueryColumns:
         with_several = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         self._refuse(piece, mask(pc.is_in(queries, with_several)), "has predictions that differ in")
         places = pc.index_in(queries, known)
-        if any(role.kind not in _MAY_BE_NULL for role in self.borrowed):
+        if any(role.kind not in self.borrower.may_be_null for role in self.borrowed):
             self._refuse(piece, mask(places.is_null()), "has no prediction to tell its")
         columns = {role: self.table[str(role)].chunk(0).take(places) for role in self.borrowed}
         names = {role: name or str(role) for role, name in self.borrowed.items()}
@@ -83,5 +103,6 @@ class QueryColumns:
         if is_in_doubt.any():
             row = first(is_in_doubt)
             query = piece.columns[self.query][row].as_py()
-            fault += f" {listed(dict.fromkeys(self.borrowed.values()))}, which this positive needs"
-            raise piece.located(RowError(self.query, row, query, fault, _REMEDY))
+            columns = listed(dict.fromkeys(self.borrowed.values()))
+            fault += f" {columns}, which this {self.borrower.noun} needs"
+            raise piece.located(RowError(self.query, row, query, fault, self.borrower.remedy))

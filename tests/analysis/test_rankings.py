@@ -277,6 +277,27 @@ def test_a_document_that_one_run_lacks_was_not_retrieved():
         assert re.search(rf"never scored +{missed} positives", str(result))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"units": "locale"}, {"time": "time", "maturity": 0}, {"where": "locale != 'en'"}],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:The positives come from under")
+def test_a_second_run_takes_the_columns_of_its_queries_from_the_first(options):
+    qrels = QRELS[QRELS["query"].isin(RUN["query"])]
+    other = top("new")[["query", "doc", "score"]]
+    result = compare(RUN, against=other, labels=qrels, min_label=1, by="locale", **JOIN, **options)
+    german = qrels[ALL.locale[qrels.index] == "de"]
+    leads = trec_eval(other, german)["map"] - trec_eval(RUN, german)["map"]
+    assert result.groups["de"].difference == pytest.approx(leads.mean())
+
+
+def test_a_query_that_the_first_run_lacks_needs_columns_of_its_own():
+    other = ALL[["query", "doc"]].assign(score=ALL.new)
+    with pytest.raises(InputError, match=r'"q0".* to tell its "locale", which this row needs'):
+        compare(RUN, against=other, labels=QRELS, min_label=1, by="locale", **JOIN)
+
+
 def test_the_ranks_in_the_runs_of_trec_are_not_taken_for_labels(cli):
     def write(rows, name, columns):
         rows.assign(zero=0)[columns].to_csv(name, sep=" ", header=False, index=False)
