@@ -36,10 +36,17 @@ def warn_about(curve: Curve, rows: int, parts: CurveTable | None = None) -> None
 
 
 def warn_about_means(measured: Measurement) -> None:
-    """Warn if the AP of all rows is a mean that leaves out classes, or that bins leave open."""
+    """Warn if the AP of all rows is a mean that leaves out classes, splits queries or is binned."""
     mean = measured.own_row[0].mean
     if isinstance(mean, MacroMean):
         mean.warn_of_absent_classes()
+    if isinstance(mean, QueryMean) and mean.repeated_queries:
+        distinct = len(mean.values) - mean.repeated_queries
+        caution(
+            "Some queries have rows in several groups or periods, and are ranked apart in each. "
+            f"So {distinct:,} queries count as {len(mean.values):,}, and the mean AP of all rows "
+            "is not what it would be without `by=` and `every=`."
+        )
     low, high = measured.average_precision_bounds
     if isinstance(mean, QueryMean) and high - low > _WIDE_BOUNDS:
         caution(

@@ -19,6 +19,7 @@ from streampr.curves.segments import weighted_counts
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.days import DAY_BUCKETS, NO_DAY
 from streampr.inputs.errors import InputError
+from streampr.inputs.keys import Grouping, parts_of
 
 _UNSEEN_QUERY = 0.5
 """Each limit is taken as if so many more queries had an extreme figure. A few queries that all
@@ -42,6 +43,15 @@ def require_unweighted(pr: Accumulator) -> None:
         raise InputError(cause, "Leave out `weight=` and `negative_rate=`.")
 
 
+def _repeats_among(queries: KeyedCurves, grouping: Grouping) -> int:
+    """Return how many more rankings there are than distinct queries."""
+    if not grouping.without_queries.names:
+        return 0
+    place = len(grouping.by) - 1
+    distinct = {parts_of(key)[place] for key in queries.keys}
+    return len(queries) - len(distinct)
+
+
 class Clusters(NamedTuple):
     """The buckets that tie queries together. Each is None if the rows have no such column."""
 
@@ -57,6 +67,8 @@ class QueryMean(Mean):
     clusters: Clusters
     precisions: Floats
     """Each query's interpolated precision, in a column for each of the standard recalls."""
+    repeated_queries: int = 0
+    """In a mean of all rows, how often a query counts again because it is in a further group."""
 
     @staticmethod
     def of(pr: GroupedPR, queries: KeyedCurves, groups: KeyedCurves | None = None) -> "QueryMean":
@@ -74,6 +86,7 @@ class QueryMean(Mean):
             bounds=table.average_precision_bounds,
             clusters=Clusters(units, pr.first_days()),
             precisions=interpolated_precision(table.steps),
+            repeated_queries=_repeats_among(queries, pr.grouping) if groups is None else 0,
         )
 
     def alone(self, owner: int) -> "QueryMean":
@@ -85,6 +98,7 @@ class QueryMean(Mean):
             bounds=Intervals(self.bounds.low[queries], self.bounds.high[queries]),
             clusters=self.clusters.take(queries),
             precisions=self.precisions[queries],
+            repeated_queries=self.repeated_queries,
         )
 
     @cached_property

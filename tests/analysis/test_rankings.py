@@ -149,6 +149,21 @@ def test_a_query_in_two_groups_cannot_place_its_missed_documents():
         evaluate(run, labels=QRELS, min_label=1, by="locale", **JOIN)
 
 
+@pytest.mark.parametrize(
+    ("question", "options"),
+    [
+        (evaluate, {"score": "old"}),
+        (check, {"score": "old", "min_ap": 0.1}),
+        (compare, {"scores": ["old", "new"]}),
+    ],
+)
+def test_groups_that_split_the_queries_are_warned_of(question, options):
+    log = ALL.assign(kind=ALL.index % 2)
+    split = question(log, query="query", min_label=1, by="kind", **options)
+    assert any("120 queries count as 240" in warning for warning in split.warnings)
+    assert not question(log, query="query", min_label=1, by="locale", **options).warnings
+
+
 def test_a_document_is_relevant_only_to_the_query_that_its_label_names():
     result = evaluate(RUN, labels=QRELS, min_label=1, at_k=KS, **JOIN | {"id": "doc"})
     assert_is_trec_eval(result, trec_eval(RUN))
