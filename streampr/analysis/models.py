@@ -226,7 +226,10 @@ def _paired(
     is_ranked = query.log.groups.query is not None
     for log in logs:
         other_logs.require_distinct_ids(log)
-        if not is_ranked and log is not logs[0]:
+    for log in logs[1:]:
+        if is_ranked:
+            other_logs.warn_if_disjoint(logs[0], log)
+        else:
             other_logs.require_same_ids(logs[0], log)
 
     labelled: list[HeldLog] = [log for log in logs if log.labels]

@@ -32,6 +32,7 @@ from streampr.inputs.roles import (
     of_kind,
     without_kind,
 )
+from streampr.notes import caution
 from streampr.sources.log import Log
 from streampr.sources.partitions import has_column, read_pieces, remark_on_blanks
 from streampr.sources.pieces import Partition, Piece, Request
@@ -186,6 +187,15 @@ def require_same_ids(first_log: HeldLog, other: HeldLog) -> None:
                 "The models must have scored the same rows. If the logs are rankings, give "
                 "`query=`, and an id that one lacks counts as not retrieved.",
             )
+
+
+def warn_if_disjoint(first_log: HeldLog, other: HeldLog) -> None:
+    """Rankers may retrieve different documents, but hardly without one in common."""
+    if (first_log.table.find(other.table.prints) < 0).all():
+        caution(
+            f"No id is in both {first_log.source.title} and {other.source.title}, so each counts "
+            "as having missed all that the other retrieved. Check that they spell their ids alike."
+        )
 
 
 def require_same_labels(earlier: HeldLog, later: HeldLog) -> None:

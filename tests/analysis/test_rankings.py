@@ -313,6 +313,13 @@ def test_a_query_that_the_first_run_lacks_needs_columns_of_its_own():
         compare(RUN, against=other, labels=QRELS, min_label=1, by="locale", **JOIN)
 
 
+def test_runs_without_an_id_in_common_are_warned_of():
+    other = RUN.assign(doc=RUN.doc.str.upper())
+    result = compare(RUN, against=other, labels=QRELS, min_label=1, **JOIN)
+    assert result.difference == pytest.approx(-trec_eval(RUN)["map"].mean())
+    assert any("No id is in both" in warning for warning in result.warnings)
+
+
 def test_the_ranks_in_the_runs_of_trec_are_not_taken_for_labels(cli):
     def write(rows, name, columns):
         rows.assign(zero=0)[columns].to_csv(name, sep=" ", header=False, index=False)
