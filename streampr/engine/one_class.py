@@ -66,8 +66,22 @@ def state_of_one_class(state: Accumulator, query: Query) -> Accumulator:
         return state
     place = label_column_named(wanted, list(map(str, state.classes)))
     if place is None:
+        place = _element_named(wanted, state.classes)
+    if place is None:
         place = class_named(wanted, state.classes)
     return rows_of_class(state, state.classes[place])
+
+
+def _element_named(wanted: object, classes: Sequence[Label]) -> int | None:
+    """Return the place that a number names, if the classes are called after a list's elements.
+
+    >>> _element_named("1", ["p[0]", "p[1]"]), _element_named(1, ["cat", "dog"])
+    (1, None)
+    """
+    for place, label in enumerate(classes):
+        if str(label).endswith(f"[{meaning(wanted)}]"):
+            return place
+    return None
 
 
 def _with_a_column_of_labels(query: Query, given: ClassScores, wanted: object) -> Query:

@@ -88,6 +88,15 @@ def test_a_state_of_classes_has_each_class(options):
         assert group.positives == FOXES.label[LOG.shop == shop].sum()
 
 
+def test_a_state_of_matrices_numbers_its_classes_as_the_log_does():
+    log = {"label": LOG[TAGGED].to_numpy(int), "proba": LOG[CLASSES].to_numpy()}
+    options = {"class_scores": "proba", "pos_label": CLASSES.index("fox")}
+    state = streampr.replay(log, class_scores="proba")
+    from_state = evaluate(state, pos_label=options["pos_label"])
+    assert from_state.average_precision == pytest.approx(TAGGED_AP)
+    assert streampr.check(log, baseline=state, max_drop=0, **options)
+
+
 def test_a_state_of_classes_is_not_replaced_by_one_class(folder):
     evaluate(LOG, class_scores=CLASSES, save="state")
     with pytest.raises(InputError, match="only some of what it holds"):
