@@ -18,6 +18,7 @@ from streampr.analysis.estimated import Estimates, Estimations
 from streampr.analysis.groups import Groups
 from streampr.analysis.measurement import Measurements, require_two_classes
 from streampr.analysis.outputs import check_outputs
+from streampr.analysis.queries import queries_of
 from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.reference import query_for
 from streampr.analysis.settled_groups import settled_groups
@@ -192,6 +193,12 @@ def _read_reference(
     if state is not None:
         state = state_of_one_class(state, query)
         require_two_classes(state)
+        if queries_of(state) is not None:
+            cause = "The reference holds rankings, and an estimate is of rows that are not ranked."
+            raise InputError(cause, "Give the logs that it was made from.")
+        if rule.min_label not in (None, state.rule.min_label):
+            cause = "The reference counts other grades as positive than these rows do."
+            raise InputError(cause, "Save it with the same `min_label=`.")
         if rule.lower_is_positive and not state.rule.lower_is_positive:
             raise InputError("The reference was not saved with lower scores as the positive ones.")
         return state, Delays()

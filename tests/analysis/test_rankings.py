@@ -373,3 +373,8 @@ def test_a_row_without_a_query_is_refused_or_skipped():
 def test_what_has_no_meaning_for_rankings_is_refused(question, options, message):
     with pytest.raises(InputError, match=message):
         question(LOG, **{"query": "query"} | options)
+
+
+def test_a_state_of_rankings_is_no_reference_for_an_estimate():
+    with pytest.raises(InputError, match="holds rankings"):
+        streampr.estimate(LOG, reference=streampr.replay(LOG, query="query"))

@@ -95,3 +95,11 @@ def test_a_state_keeps_its_lowest_positive_grade(folder):
 def test_bad_grades_are_refused(labels, options, message):
     with pytest.raises(InputError, match=message):
         evaluate({"label": labels, "score": [0.1, 0.2, 0.3]}, **options)
+
+
+def test_an_estimate_refuses_a_state_of_other_grades():
+    state = streampr.replay(LOG, min_label=2)
+    with pytest.raises(InputError, match="other grades"):
+        streampr.estimate(LOG[["score"]], reference=state, min_label=1)
+    result = streampr.estimate(LOG[["score"]], reference=state, min_label=2)
+    assert result.from_scores.average_precision == pytest.approx(EXPECTED, abs=0.02)
