@@ -16,6 +16,7 @@ from streampr.curves.intervals import Intervals, z_score
 from streampr.curves.point import share_of
 from streampr.curves.ranks import interpolated_precision
 from streampr.curves.segments import weighted_counts
+from streampr.engine.consistency import weights_in_a_ranking
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.days import DAY_BUCKETS, NO_DAY
 from streampr.inputs.errors import InputError
@@ -39,8 +40,7 @@ def queries_of(pr: Accumulator) -> GroupedPR | None:
 
 def require_unweighted(pr: Accumulator) -> None:
     if pr.is_weighted or pr.design.is_down_sampled:
-        cause = "In a ranking each row takes one place, so rows can have no weights."
-        raise InputError(cause, "Leave out `weight=` and `negative_rate=`.")
+        raise weights_in_a_ranking()
 
 
 def _repeats_among(queries: KeyedCurves, grouping: Grouping) -> int:

@@ -30,6 +30,8 @@ def require_scannable(query: Query) -> None:
     _require_fitting_labels(query)
     if query.class_scores is not None:
         _require_fit_for_classes(query)
+    if query.log.groups.query is not None and query.log.columns.weight is not None:
+        raise weights_in_a_ranking()
     _require_fate_of_unlabelled(query)
     _require_fit_for_tags(query)
 
@@ -81,6 +83,11 @@ def _require_fit_for_classes(query: Query) -> None:
     if log.filter.unlabelled == "estimate":
         remedy = 'Give `unlabelled="skip"`, or ask about one class with `pos_label=`.'
         raise InputError(NO_ESTIMATE_OF_CLASSES, remedy)
+
+
+def weights_in_a_ranking() -> InputError:
+    cause = "In a ranking each row takes one place, so rows can have no weights."
+    return InputError(cause, "Leave out `weight=` and `negative_rate=`.")
 
 
 def _require_fate_of_unlabelled(query: Query) -> None:

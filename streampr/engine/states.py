@@ -50,6 +50,11 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         rows = narrowed(state, query)
         rows.require_usable_labels()
         return rows, ScanCounts(latest_time=latest_time(state, query))
+    if state.classes and query.chosen_class is not None:
+        raise InputError(
+            "The state has several classes, and the logs would add rows of only one.",
+            "Add the logs to the state with `save=`, and then ask the state about that class.",
+        )
     query = _with_keys_of(state, query.but(logs), every=True)
     if not budget.to_merge and (query.where.terms or query.has_ends) and not _is_filtered(state):
         raise InputError(

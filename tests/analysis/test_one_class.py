@@ -97,6 +97,12 @@ def test_a_state_of_matrices_numbers_its_classes_as_the_log_does():
     assert streampr.check(log, baseline=state, max_drop=0, **options)
 
 
+def test_a_state_of_classes_takes_no_rows_of_one_class():
+    state = streampr.replay(LOG[:500], class_scores=CLASSES)
+    with pytest.raises(InputError, match="rows of only one"):
+        evaluate([state, LOG[500:]], class_scores=CLASSES, pos_label="fox")
+
+
 def test_a_state_of_classes_is_not_replaced_by_one_class(folder):
     evaluate(LOG, class_scores=CLASSES, save="state")
     with pytest.raises(InputError, match="only some of what it holds"):

@@ -378,3 +378,9 @@ def test_what_has_no_meaning_for_rankings_is_refused(question, options, message)
 def test_a_state_of_rankings_is_no_reference_for_an_estimate():
     with pytest.raises(InputError, match="holds rankings"):
         streampr.estimate(LOG, reference=streampr.replay(LOG, query="query"))
+
+
+def test_weights_are_refused_before_a_missed_document_is_asked_for_one():
+    run = RUN.assign(weight=np.arange(len(RUN)))
+    with pytest.raises(InputError, match="no weights"):
+        evaluate(run, labels=QRELS, min_label=1, weight="weight", **JOIN)
