@@ -68,15 +68,23 @@ class Traffic(NamedTuple):
         rows = map(sum, zip_longest(self.rows, other.rows, fillvalue=0))
         return Traffic(min(self.first, other.first), max(self.last, other.last), tuple(rows))
 
+    def shares(self, count: int) -> Array:
+        """Return how much of a whole period each of so many is. Only the ends are less than 1."""
+        shares = np.ones(count)
+        shortfall = count - self.periods(count)
+        if shortfall > 0:
+            at_start, at_end = self._usual(count) @ np.transpose(self._notably_lacking(count))
+            shares[0] -= shortfall * at_start / (at_start + at_end)
+            shares[-1] -= shortfall * at_end / (at_start + at_end)
+        return shares
+
     def periods(self, count: int) -> float:
         """Return how many whole periods the rows are worth, which lie in so many.
 
         The first and the last count by the share of a usual period's rows that they have time for.
         """
-        rows, lacking = np.array(self.rows), self._lacking
-        usual = rows / self._covering(count)
-        # A log of office hours starts a little after the earliest of its days, by chance alone.
-        lacking = [own * (usual @ own > max(_BY_CHANCE, usual.sum() / 100)) for own in lacking]
+        rows = np.array(self.rows)
+        lacking = self._notably_lacking(count)
         if not np.any(lacking):
             return count
         return float(rows.sum() / np.sum(rows / np.maximum(count - np.sum(lacking, axis=0), 1)))
@@ -86,7 +94,7 @@ class Traffic(NamedTuple):
         first = max(self.first, (min(kept), 0))
         last = min(self.last, (max(kept), len(self.rows) - 1))
         own = Traffic(first, last, self.rows)
-        rows = np.array(self.rows) / self._covering(count) * own._covering(len(kept))
+        rows = self._usual(count) * own._covering(len(kept))
         return own._replace(rows=tuple(np.rint(rows).astype(int).tolist()))
 
     @property
@@ -94,6 +102,17 @@ class Traffic(NamedTuple):
         """The phases that the first period lacks, and those that the last one does."""
         phases = np.arange(len(self.rows))
         return [phases < self.first[1], phases > self.last[1]]
+
+    def _notably_lacking(self, count: int) -> list[Array]:
+        """A log of office hours starts a little after the earliest of its days, by chance alone."""
+        usual = self._usual(count)
+        notable = max(_BY_CHANCE, usual.sum() / 100)
+        return [phases * (usual @ phases > notable) for phases in self._lacking]
+
+    def _usual(self, count: int) -> Array:
+        """Return the rows that a whole period has in each phase, given so many periods."""
+        usual: Array = np.array(self.rows) / self._covering(count)
+        return usual
 
     def _covering(self, count: int) -> Array:
         """Return how many of so many periods have each phase, and at least 1."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from streampr.analysis.result_tables import Columns, keys_at
 from streampr.curves.choice import ROUNDING
+from streampr.curves.point import share_of
 from streampr.curves.segments import Segments, weighted_counts
 from streampr.inputs.arrays import Bools, Floats, Indices
 
@@ -19,7 +20,7 @@ class BudgetUse:
 
     limit: float
     periods: float
-    """Those that have rows. A first or last one that the log has only part of counts in part."""
+    """How many times the rows get the budget: see `Calendar.periods_between`."""
     mean_flagged: float
     periods_over: int
     worst_period: datetime
@@ -29,10 +30,30 @@ class BudgetUse:
 
 
 class Calendar(NamedTuple):
+    """The periods in which a log has rows."""
+
     starts: Sequence[datetime]
-    """Those of the periods that have rows, in order."""
-    periods: float
-    """How many times the rows get the budget."""
+    """In order."""
+    shares: Floats
+    """How much of each period the log covers. Only the first and the last can be under 1."""
+
+    def periods_between(self, first: Indices, last: Indices) -> Floats:
+        """Return how many times some curves get the budget, given their first and last periods.
+
+        A group gets none for the time before its first row or after its last, and no curve gets
+        any for a period in which the whole log is empty. A curve without rows has `last < first`.
+        """
+        elapsed = np.append(0.0, np.cumsum(self.shares))
+        periods: Floats = elapsed[last + 1] - elapsed[np.minimum(first, last + 1)]
+        return periods
+
+    def periods_of(self, curves: Indices, periods: Indices, count: int) -> Floats:
+        """Do the same for so many curves, given the curve and the period of all their parts."""
+        first = np.full(count, len(self.starts))
+        last = np.full(count, -1)
+        np.minimum.at(first, curves, periods)
+        np.maximum.at(last, curves, periods)
+        return self.periods_between(first, last)
 
 
 class BudgetUses:
@@ -57,7 +78,8 @@ class BudgetUses:
         self._flagged = weighted_counts(places, flagged, len(cells))
 
         self.has_periods = segments.sizes > 0
-        self.mean_flagged = segments.sum(self._flagged) / (calendar.periods or np.nan)
+        self.periods = calendar.periods_of(owners, self._periods, count)
+        self.mean_flagged = share_of(segments.sum(self._flagged), self.periods)
         self.periods_over = segments.count(self._flagged > limit * (1 + ROUNDING))
         self.worst_flagged = segments.max(self._flagged)
         worst = segments.first_where(self._flagged == segments.repeat(self.worst_flagged))
@@ -83,7 +105,7 @@ class BudgetUses:
         starts = map(self.calendar.starts.__getitem__, self._periods[part].tolist())
         return BudgetUse(
             limit=self.limit,
-            periods=self.calendar.periods,
+            periods=self.periods.item(curve),
             mean_flagged=self.mean_flagged.item(curve),
             periods_over=self.periods_over.item(curve),
             worst_period=self.calendar.starts[self._worst_period.item(curve)],
@@ -95,7 +117,7 @@ class BudgetUses:
         count = len(self._segments)
         return {
             "limit": np.full(count, self.limit),
-            "periods": np.full(count, self.calendar.periods),
+            "periods": self.periods,
             "mean_flagged": self.mean_flagged,
             "periods_over": self.periods_over,
             "worst_period": keys_at([*self.calendar.starts, None], self._worst_period),

@@ -4,8 +4,6 @@ import math
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
-
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.budget_use import BudgetUse, BudgetUses
 from streampr.analysis.groups import Answers, Groups, curve_alone
@@ -179,12 +177,17 @@ class Choices(Answers[ThresholdChoice]):
     ) -> "Choices":
         """Choose each curve's threshold for a policy."""
         policy = policy.for_curves(parts.curves.table)
-        chosen = policy.choose(parts.curves.table, parts.periods)
+        chosen = policy.choose(parts)
         return Choices(parts, policy, chosen, confidence, with_limits=with_limits)
 
     @property
     def curves(self) -> KeyedCurves:
         return self._parts.curves
+
+    @cached_property
+    def budgets(self) -> Floats:
+        """How many rows each curve may flag in all."""
+        return self.policy.budgets(self._parts)
 
     @cached_property
     def cost(self) -> Floats | None:
@@ -210,8 +213,7 @@ class Choices(Answers[ThresholdChoice]):
     def limits(self) -> Limits | None:
         if not self._with_limits:
             return None
-        budget = self.policy.goal_for(self._parts.periods).max_flagged
-        budgets = None if budget is None else np.full(len(self.table), budget)
+        budgets = None if self.policy.goal.max_flagged is None else self.budgets
         auto = (self.policy.auto, self.auto) if self.policy.auto and self.auto else None
         return Limits.of(self.policy.goal, self.measured, budgets, auto)
 
@@ -263,6 +265,8 @@ class Choices(Answers[ThresholdChoice]):
     def point_columns(self) -> Columns:
         """Return the figures of the points. They apply only where `has_point` is true."""
         columns = self.measured.columns() | {"flagged": self.points.flagged}
+        if self.policy.goal.max_fpr is not None:
+            columns["false_positive_rate"] = self.points.false_positive_rate
         if self.cost is not None and self.cost_without_flags is not None:
             columns |= {"cost": self.cost, "cost_without_flags": self.cost_without_flags}
         if self.budget is not None:

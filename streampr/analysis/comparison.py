@@ -58,6 +58,7 @@ def compare(
     min_precision: float | None = None,
     min_recall: float | None = None,
     max_flagged: float | str | None = None,
+    max_fpr: float | None = None,
     fp_cost: float | None = None,
     fn_cost: float | None = None,
     beta: float | None = None,
@@ -80,7 +81,8 @@ def compare(
         against: Another model's log, or a list of such logs, whose rows are paired by `id`.
         min_precision: Compare what the models catch at this precision.
         min_recall: Compare their precision at this recall.
-        max_flagged: Compare what they catch within this budget, such as 500 or 500/1d.
+        max_flagged: Compare what they catch within this budget, such as 500, 500/1d or 5%.
+        max_fpr: Compare what they catch at this false-positive rate.
         fp_cost: Compare their least total costs, with this cost for a false alarm.
         fn_cost: The cost of a miss or, with amounts, of each unit of amount that is missed.
         beta: Compare their best F-beta.
@@ -98,6 +100,7 @@ def compare(
         min_precision=min_precision,
         min_recall=min_recall,
         max_flagged=max_flagged,
+        max_fpr=max_fpr,
         fp_cost=fp_cost,
         fn_cost=fn_cost,
         beta=beta,
@@ -190,8 +193,7 @@ def _compare_curves(
 
     def contest_on(rows: Accumulator, of_models: list[KeyedCurves]) -> Contest:
         choices = [] if aim is None else _choices(aim, parted, rows, unknown, confidence)
-        goal = None if aim is None else aim.goal_for(parted.periods)
-        return Contest(names, of_models, choices, goal, confidence, with_intervals=with_intervals)
+        return Contest(names, of_models, choices, confidence, with_intervals=with_intervals)
 
     contests = [contest_on(parted.whole, of_models)]
     if parted.groups is not None:

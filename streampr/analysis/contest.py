@@ -38,16 +38,15 @@ class Contest:
         names: Sequence[str],
         curves: Sequence[KeyedCurves],
         choices: Sequence[Choices],
-        goal: Goal | None,
         confidence: float,
         *,
         with_intervals: bool,
     ) -> None:
-        """Take each model's curves and, with a goal that has its whole budget, its choices."""
+        """Take each model's curves and, if there is a goal, its choices."""
         self._names = names
         self._curves = curves
         self._choices = choices
-        self._goal = goal
+        self._goal = choices[0].policy.goal if choices else None
         self._with_intervals = with_intervals
         self._models = [Measurements(of_model, confidence) for of_model in curves]
         self._level = level_of_each(confidence, len(names))
@@ -94,7 +93,9 @@ class Contest:
         new_edges = new.table.edges_of(new.points).values
         gains = {
             curve: Resampled.of_gain(
-                _pair(old, new, curve), self._goal, (old_edges[curve], new_edges[curve])
+                _pair(old, new, curve),
+                old.policy.goal_within(old.budgets.item(curve)),
+                (old_edges[curve], new_edges[curve]),
             )
             for curve in np.flatnonzero(self._can_be_paired(old.curves, new.curves)).tolist()
         }

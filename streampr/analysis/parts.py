@@ -27,6 +27,11 @@ class ByPeriod(NamedTuple):
     periods: Indices
     """The place of its period in the calendar."""
 
+    def periods_of_curves(self, count: int) -> Floats:
+        """Return how many times each of so many curves gets the budget."""
+        has_rows = self.curves >= 0
+        return self.calendar.periods_of(self.curves[has_rows], self.periods[has_rows], count)
+
     def use_of(self, limit: float, upper: Points, lower: Points) -> BudgetUses:
         """Return how the rows between two thresholds of each curve would use a budget."""
         has_rows = self.curves >= 0
@@ -66,9 +71,11 @@ class Parts(NamedTuple):
     """If there is a budget for each period."""
 
     @property
-    def periods(self) -> float:
-        """How many times the rows get the budget."""
-        return 1.0 if self.by_period is None else self.by_period.calendar.periods
+    def periods(self) -> Floats:
+        """How many times each curve gets the budget."""
+        if self.by_period is None:
+            return np.ones(len(self.curves))
+        return self.by_period.periods_of_curves(len(self.curves))
 
     def alone(self, curve: int) -> "Parts":
         by_period = None if self.by_period is None else self.by_period.alone(curve)
@@ -90,7 +97,7 @@ class Parted:
         self._timed = pr if isinstance(pr, GroupedPR) and has_periods else None
         self._group_of: dict[Key, Key] = {}
         """For each key of a group's period that has rows."""
-        self._calendar = Calendar([], 1.0)
+        self._calendar = Calendar([], np.empty(0))
         self._curves_of_column: dict[int, KeyedCurves] = {}
         if self._timed is None:
             return
@@ -100,14 +107,9 @@ class Parted:
             key = parts.keys[place]
             self._group_of[key] = key_of(parts_of(key)[:-1])
         starts = sorted({period_of(key) for key in self._group_of})
-        self._calendar = Calendar(starts, pr.origin.traffic.periods(len(starts)))
+        self._calendar = Calendar(starts, pr.origin.traffic.shares(len(starts)))
         if grouping:
             self.groups = self._timed.regrouped(grouping, self._group_of)
-
-    @property
-    def periods(self) -> float:
-        """How many times the rows get the budget."""
-        return self._calendar.periods
 
     def with_periods(self, curves: KeyedCurves, column: int = 0) -> Parts:
         """Take the curve of all rows or those of the groups, of one model among any others."""

@@ -3,10 +3,12 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
+from streampr.analysis.parts import Parts
 from streampr.curves.choice import Goal
 from streampr.curves.choosing import Refusals
 from streampr.curves.intervals import z_score
@@ -14,7 +16,7 @@ from streampr.curves.point import ONE_POINT, Points
 from streampr.curves.table import CurveTable
 from streampr.engine.budget import Budget
 from streampr.engine.query import Query
-from streampr.inputs.arrays import Bools
+from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import USUAL_CONFIDENCE, as_number
 
@@ -60,21 +62,24 @@ class Policy:
     """That of the goal's `max_flagged`, which then holds on average."""
     auto: Goal | None = None
     """The goal of an upper threshold, above which rows use none of the budget."""
+    is_share: bool = False
+    """Whether the goal's `max_flagged` is a share of the rows."""
 
     @staticmethod
     def of(
         *,
-        min_precision: float | None,
-        min_recall: float | None,
-        max_flagged: float | str | None,
-        fp_cost: float | None,
-        fn_cost: float | None,
-        beta: float | None,
+        min_precision: float | None = None,
+        min_recall: float | None = None,
+        max_flagged: float | str | None = None,
+        max_fpr: float | None = None,
+        fp_cost: float | None = None,
+        fn_cost: float | None = None,
+        beta: float | None = None,
         auto_precision: float | None = None,
         confidence: float | None = None,
     ) -> "Policy":
         """Check the arguments of `choose_threshold`."""
-        most, period = _parsed(max_flagged)
+        limit = _FlagLimit.of(max_flagged)
         auto = None
         if auto_precision is not None:
             precision = as_number(auto_precision, "precision for automatic action", 0, 1, "[]")
@@ -83,8 +88,17 @@ class Policy:
             auto = Goal(min_precision=precision, confidence=level)
             if min_precision is None and min_recall is None:
                 confidence = None
-        goal = Goal(min_precision, min_recall, most, fp_cost, fn_cost, beta, confidence)
-        return Policy(goal, period, auto)
+        goal = Goal(
+            min_precision=min_precision,
+            min_recall=min_recall,
+            max_flagged=limit.most,
+            max_fpr=max_fpr,
+            fp_cost=fp_cost,
+            fn_cost=fn_cost,
+            beta=beta,
+            confidence=confidence,
+        )
+        return Policy(goal, limit.period, auto, limit.is_share)
 
     def for_curves(self, table: CurveTable) -> "Policy":
         """Return the policy with its minimums held by their intervals, if negatives were dropped.
@@ -110,23 +124,30 @@ class Policy:
         """Whether the rows without a label count too, as they do for a budget."""
         return self.goal.max_flagged is not None
 
-    def goal_for(self, periods: float) -> Goal:
-        """Return the goal with its budget for so many periods."""
-        limit = self.goal.max_flagged
-        return replace(self.goal, max_flagged=None if limit is None else limit * periods)
+    def budgets(self, parts: Parts) -> Floats:
+        """Return how many rows each curve may flag in all, which is infinite without a budget."""
+        if self.goal.max_flagged is None:
+            return np.full(len(parts.curves), math.inf)
+        times = parts.curves.table.scored if self.is_share else parts.periods
+        return self.goal.max_flagged * times
 
-    def choose(self, table: CurveTable, periods: float) -> Chosen:
+    def goal_within(self, budget: float) -> Goal:
+        """Return the goal of one curve, given its whole budget."""
+        return replace(self.goal, max_flagged=None if math.isinf(budget) else budget)
+
+    def choose(self, parts: Parts) -> Chosen:
         """Choose any upper thresholds, and then the thresholds that meet the goal."""
-        goal = self.goal_for(periods)
+        table = parts.curves.table
+        budgets = self.budgets(parts)
         if self.auto is not None:
-            return _with_upper_thresholds(table, goal, self.auto)
-        points, refusals = table.choose(goal)
+            return _with_upper_thresholds(table, self.goal, self.auto, budgets)
+        points, refusals = table.choose(self.goal, budgets)
         has_point = _not_refused(refusals, len(table))
         none = np.zeros(len(table), bool)
         return Chosen(points, has_point, table.flagging_none(), none, _causes(refusals))
 
 
-def _with_upper_thresholds(table: CurveTable, goal: Goal, auto: Goal) -> Chosen:
+def _with_upper_thresholds(table: CurveTable, goal: Goal, auto: Goal, budgets: Floats) -> Chosen:
     """An upper threshold flags no row that the goal would leave. Its rows use no budget."""
     upper_candidates = table.candidates(auto)
     upper, why_no_upper = table.choose(auto, candidates=upper_candidates)
@@ -134,11 +155,10 @@ def _with_upper_thresholds(table: CurveTable, goal: Goal, auto: Goal) -> Chosen:
         curve: f"{cause} {_labels_needed(table, curve, auto)}"
         for curve, cause in _causes(why_no_upper).items()
     }
-    budget = math.inf if goal.max_flagged is None else goal.max_flagged
-    candidates = table.candidates(goal, budget + upper.flagged)
+    candidates = table.candidates(goal, budgets + upper.flagged)
     upper_budgets = np.full(len(table), math.inf)
     while True:
-        points, refusals = table.choose(goal, budget + upper.flagged, candidates)
+        points, refusals = table.choose(goal, budgets + upper.flagged, candidates)
         has_point = _not_refused(refusals, len(table))
         flags_too_few = has_point & (points.flagged < upper.flagged)
         if not flags_too_few.any():
@@ -192,12 +212,26 @@ def _labels_needed(table: CurveTable, curve: int, goal: Goal) -> str:
     )
 
 
-def _parsed(max_flagged: float | str | None) -> tuple[float | None, str | None]:
-    """Return the number of rows, and their period if they have one."""
-    if not isinstance(max_flagged, str):
-        return max_flagged, None
-    number, slash, period = max_flagged.partition("/")
-    with suppress(ValueError):
-        if not slash or period.strip():
-            return float(number), period or None
-    raise InputError(f"{shown(max_flagged)} is no budget.", "Give one such as 500 or 500/1d.")
+class _FlagLimit(NamedTuple):
+    """What `max_flagged` says: a number of rows, a number for each period, or a share."""
+
+    most: float | None
+    period: str | None = None
+    is_share: bool = False
+
+    @staticmethod
+    def of(max_flagged: float | str | None) -> "_FlagLimit":
+        if not isinstance(max_flagged, str):
+            return _FlagLimit(max_flagged)
+        text = max_flagged.strip()
+        number, slash, period = text.partition("/")
+        with suppress(ValueError, ArithmeticError):
+            if text.endswith("%"):
+                share = Decimal(text[:-1]) / 100  # In floats, 0.7 / 100 is under 0.007.
+                if 0 <= share <= 1:
+                    return _FlagLimit(float(share), is_share=True)
+            elif not slash or period.strip():
+                return _FlagLimit(float(number), period.strip() or None)
+        raise InputError(
+            f"{shown(max_flagged)} is no budget.", "Give one such as 500, 500/1d or 5%."
+        )

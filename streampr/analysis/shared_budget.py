@@ -46,10 +46,10 @@ def require_shareable(policy: Policy, query: Query) -> None:
     if goal.max_flagged is None or query.grouping is None:
         remedy = "Give `by=` and `max_flagged=` with `share_budget=True`."
         raise InputError("A budget is shared among groups.", remedy)
-    if goal.has_minimum or goal.beta is not None or policy.auto:
+    if goal.has_minimum or goal.max_fpr is not None or goal.beta is not None or policy.auto:
         raise InputError(
             "A shared budget is spent to catch the most or, with costs, to save the most.",
-            "Leave out `min_precision=`, `min_recall=`, `beta=` and `auto_precision=`.",
+            "Leave out `min_precision=`, `min_recall=`, `max_fpr=`, `beta=` and `auto_precision=`.",
         )
 
 
@@ -77,7 +77,7 @@ def shared(
                 "the most.",
                 "Label a random sample of those rows, or leave out `share_budget=True`.",
             )
-    goal = policy.goal_for(whole.periods)
+    goal = policy.goal_within(policy.budgets(whole).item())
     curves = groups.curves
     table = curves.table
     common = common_point(whole.curves.curve(0), goal)

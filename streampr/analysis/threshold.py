@@ -34,6 +34,7 @@ def choose_threshold(
     min_precision: float | None = None,
     min_recall: float | None = None,
     max_flagged: float | str | None = None,
+    max_fpr: float | None = None,
     fp_cost: float | None = None,
     fn_cost: float | None = None,
     beta: float | None = None,
@@ -45,14 +46,15 @@ def choose_threshold(
 ) -> ThresholdChoice:
     """Choose a threshold: the one with the best F1, unless another goal is given.
 
-    The three limits combine with each other, and with the costs or `beta`. With `by` or `every`,
+    The four limits combine with each other, and with the costs or `beta`. With `by` or `every`,
     each group gets a threshold too. With several classes, each class gets its own, under `classes`.
 
     Args:
         source: Logs, state files or accumulators, as for `evaluate`.
         min_precision: Find the most recall at this precision or more.
         min_recall: Find the most precision at this recall or more.
-        max_flagged: Flag no more rows than this. 500/1d allows so many a day, on average.
+        max_flagged: Flag no more rows than this: 500 in all, 500/1d on an average day, or 5%.
+        max_fpr: Find the most recall that flags no more than this share of the negatives.
         fp_cost: Find the least total cost, with this cost for a false alarm.
         fn_cost: The cost of a miss or, with amounts, of each unit of amount that is missed.
         beta: Find the best F-beta.
@@ -73,6 +75,7 @@ def choose_threshold(
         min_precision=min_precision,
         min_recall=min_recall,
         max_flagged=max_flagged,
+        max_fpr=max_fpr,
         fp_cost=fp_cost,
         fn_cost=fn_cost,
         beta=beta,

@@ -16,6 +16,11 @@ from streampr.inputs.numbers import as_number
 
 ROUNDING = 1e-13
 """How far a figure may miss a limit: an AP of exactly 3/4 may be summed to just below 0.75."""
+_WORDS = {
+    "min_precision": "minimum precision",
+    "min_recall": "minimum recall",
+    "max_fpr": "maximum false-positive rate",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Goal:
     fn_cost: float | None = None
     beta: float | None = None
     confidence: float | None = None
+    max_fpr: float | None = None
 
     def __post_init__(self) -> None:
         for name, most, ends in [
@@ -39,9 +45,10 @@ class Goal:
             ("fn_cost", math.inf, "[)"),
             ("beta", math.inf, "()"),
             ("confidence", 1, "()"),
+            ("max_fpr", 1, "[]"),
         ]:
             if (value := getattr(self, name)) is not None:
-                words = name.replace("min_", "minimum ").replace("_", " ")
+                words = _WORDS.get(name) or name.replace("_", " ")
                 object.__setattr__(self, name, as_number(value, words, 0, most, ends))
         if (self.fp_cost is None) != (self.fn_cost is None):
             raise InputError("Only one cost is given.", "Give both `fp_cost=` and `fn_cost=`.")
@@ -58,13 +65,12 @@ class Goal:
     @property
     def fills_budget(self) -> bool:
         """Whether the only aim is to flag as many rows as are allowed."""
-        others = self.has_minimum or self.fp_cost is not None or self.beta is not None
-        return self.max_flagged is not None and not others
+        return self.max_flagged is not None and self == Goal(max_flagged=self.max_flagged)
 
     @property
     def needs_only_precision(self) -> bool:
-        others = self.min_recall, self.fp_cost, self.beta
-        return self.min_precision is not None and others == (None, None, None)
+        others = self.min_recall, self.max_fpr, self.fp_cost, self.beta
+        return self.min_precision is not None and others == (None, None, None, None)
 
     def measure(self, has_amounts: bool) -> str:
         """Return the name of what `achieved` gives."""
@@ -102,7 +108,8 @@ class Goal:
         own = np.array([positives, negatives, positives if amounts is None else amounts])
         above, total = own.cumsum(axis=-1) - own, positives.sum(axis=-1, keepdims=True)
         least, most = np.zeros_like(positives), np.ones_like(positives)
-        slacks = (self._slacks(tp, fp, total) for tp, fp, _ in (above, above + own))
+        all_negatives = negatives.sum(axis=-1, keepdims=True)
+        slacks = (self._slacks(tp, fp, total, all_negatives) for tp, fp, _ in (above, above + own))
         for at_start, at_end in zip(*slacks, strict=True):
             root = at_start / (at_start - at_end)
             least = np.where(at_start < 0, np.maximum(least, np.where(at_end < 0, 2, root)), least)
@@ -113,10 +120,14 @@ class Goal:
         best: Floats = np.fmax.reduce(np.where(least <= most, np.fmax(*ends), np.nan), axis=-1)
         return best
 
-    def _slacks(self, tp: Floats, fp: Floats, positives: Floats) -> Iterator[Floats]:
+    def _slacks(
+        self, tp: Floats, fp: Floats, positives: Floats, negatives: Floats
+    ) -> Iterator[Floats]:
         """Yield by how much points meet each limit, in rows."""
         if self.max_flagged is not None:
             yield self.max_flagged - tp - fp
+        if self.max_fpr is not None:
+            yield self.max_fpr * (1 + ROUNDING) * negatives - fp
         if self.min_precision is not None:
             yield tp - self.min_precision * (1 - ROUNDING) * (tp + fp)
         if self.min_recall is not None:

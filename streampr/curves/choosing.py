@@ -55,6 +55,7 @@ def choose(
     candidates: Candidates,
     *,
     positives: Floats,
+    negatives: Floats,
     budgets: Floats,
     sign: float,
     refusals: Refusals,
@@ -66,7 +67,11 @@ def choose(
         merit = goal.merit(
             candidates.tp, candidates.fp, candidates.caught, segments.repeat(positives)
         )
-    allowed = flagged <= segments.repeat(budgets * (1 + ROUNDING))
+    is_within_budget = flagged <= segments.repeat(budgets * (1 + ROUNDING))
+    allowed = is_within_budget
+    if goal.max_fpr is not None:
+        most_false_alarms = goal.max_fpr * (1 + ROUNDING) * negatives
+        allowed = is_within_budget & (candidates.fp <= segments.repeat(most_false_alarms))
 
     is_open = np.ones(len(segments), bool)
     is_open[list(refusals)] = False
@@ -75,8 +80,11 @@ def choose(
 
     wording = _Wording(goal, candidates, sign)
     reasons: dict[int, InputError] = {}
-    is_over = is_open & (segments.count(allowed) == 0)
+    is_over = is_open & (segments.count(is_within_budget) == 0)
     reasons.update(wording.over_budget(is_over, budgets))
+    is_open &= ~is_over
+    is_over = is_open & (segments.count(allowed) == 0)
+    reasons.update(wording.over_rate(is_over, negatives))
     is_open &= ~is_over
     for name, minimum, values in (
         ("precision", goal.min_precision, candidates.precision),
@@ -114,6 +122,16 @@ class _Wording(NamedTuple):
             cause = (
                 f"No threshold{which} flags at most {budgets[curve]:.15g}: the best attainable "
                 f"is {flagged:.15g}, at {self._rule(top)}."
+            )
+            yield curve, InputError(cause)
+
+    def over_rate(self, curves: Bools, negatives: Floats) -> Iterator[tuple[int, InputError]]:
+        for curve in np.flatnonzero(curves).tolist():
+            top = self.candidates.segments.ends[curve] - 1
+            rate = self.candidates.fp[top] / negatives[curve]
+            cause = (
+                "No threshold that finds a positive has a false-positive rate of at most "
+                f"{self.goal.max_fpr:g}: the best attainable is {rate:.6g}, at {self._rule(top)}."
             )
             yield curve, InputError(cause)
 

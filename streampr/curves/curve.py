@@ -171,6 +171,7 @@ class Curve:
         min_precision: float | None = None,
         min_recall: float | None = None,
         max_flagged: float | None = None,
+        max_fpr: float | None = None,
         fp_cost: float | None = None,
         fn_cost: float | None = None,
         beta: float | None = None,
@@ -178,7 +179,7 @@ class Curve:
     ) -> OperatingPoint:
         """Return the best point for a goal, or raise an error that gives the best attainable.
 
-        With no arguments, the goal is the best F1. The three limits combine with each other, and
+        With no arguments, the goal is the best F1. The four limits combine with each other, and
         with the costs or `beta`.
 
         Args:
@@ -186,6 +187,7 @@ class Curve:
             min_recall: Find the most precision that has at least this recall.
             max_flagged: Flag at most so many rows, or so much weight. For a daily budget, multiply
                 it by the number of days that the rows cover.
+            max_fpr: Find the most recall that flags at most this share of the negatives.
             fp_cost: The cost of a false alarm. With `fn_cost`, find the least total cost, which may
                 be to flag nothing.
             fn_cost: The cost of a missed positive or, if rows have amounts, of each unit of amount
@@ -200,7 +202,16 @@ class Curve:
         >>> pr.curve().choose(min_precision=0.9).threshold, pr.curve().choose().threshold
         (0.9, 0.3)
         """
-        goal = Goal(min_precision, min_recall, max_flagged, fp_cost, fn_cost, beta, confidence)
+        goal = Goal(
+            min_precision=min_precision,
+            min_recall=min_recall,
+            max_flagged=max_flagged,
+            max_fpr=max_fpr,
+            fp_cost=fp_cost,
+            fn_cost=fn_cost,
+            beta=beta,
+            confidence=confidence,
+        )
         points, refusals = self.table.choose(goal)
         if refusals:
             raise refusals[0]

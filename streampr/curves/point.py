@@ -39,6 +39,11 @@ class OperatingPoint:
     amount_missed: float | None = None
     amount_recall: float | None = None
 
+    @property
+    def false_positive_rate(self) -> float:
+        """The share of the negatives that are flagged, or NaN if there are none."""
+        return _ratio(self.fp, self.tn)
+
 
 def operating_point(
     threshold: float,
@@ -105,6 +110,10 @@ class Points(NamedTuple):
     @property
     def recall(self) -> Floats:
         return share_of(self.tp, self.tp + self.fn)
+
+    @property
+    def false_positive_rate(self) -> Floats:
+        return share_of(self.fp, self.fp + self.tn)
 
     @property
     def f1(self) -> Floats:

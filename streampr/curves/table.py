@@ -91,6 +91,11 @@ class CurveTable:
         return share_of(self.positives, self.positives + self.negatives)
 
     @property
+    def scored(self) -> Floats:
+        """The rows that have a score, or their weight. It is known even where labels lack."""
+        return self.points_at([-self.sign * np.inf]).flagged
+
+    @property
     def missed(self) -> Floats:
         """The positives that the model never scored, or their weight."""
         if not self._any_missed:
@@ -399,6 +404,7 @@ class CurveTable:
             goal,
             candidates,
             positives=self.positives,
+            negatives=self.negatives,
             budgets=budgets,
             sign=self.sign,
             refusals=self._refusals(goal, candidates),

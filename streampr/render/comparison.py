@@ -18,13 +18,13 @@ from streampr.render import columns, labelling, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
 from streampr.render.figures import mass
+from streampr.render.goals import goal_fact
 from streampr.render.names import shortened, told_apart
 from streampr.render.ranking import eleven_points, eleven_points_chart
 from streampr.render.report.page import Page
 from streampr.render.tables import TextTable, groups_table, key_names, keyed_table
 from streampr.render.threshold import (
     budget_columns,
-    goal_fact,
     outcome_columns,
     rule_columns,
     where_chosen,
@@ -82,7 +82,7 @@ class ComparisonView(View[Comparison]):
         if not miss_alike:
             facts = [fact for fact in facts if fact not in wording.missed_facts(curves[0])]
         if choice := result.models[result.scores[0]].choice:
-            facts += [goal_fact(choice.policy)]
+            facts += [goal_fact(choice.policy, has_amounts=choice.curve.amounts is not None)]
         for name in result.scores:
             title = _figure_of(result.own_row[0].models[0], name)
             facts += wording.average_precision_facts(title, result.models[name])

@@ -8,8 +8,7 @@ import numpy as np
 from streampr.analysis.budget_use import BudgetUse
 from streampr.analysis.choice import Choices, GroupTotals, ThresholdChoice
 from streampr.analysis.policy import Policy
-from streampr.curves.choice import Goal
-from streampr.curves.point import Points
+from streampr.curves.point import OperatingPoint, Points
 from streampr.inputs.arrays import Indices
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Label
@@ -17,6 +16,7 @@ from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio
+from streampr.render.goals import goal_fact
 from streampr.render.short_thresholds import short_thresholds
 from streampr.render.tables import TextTable, key_names, keyed_table
 from streampr.render.view import Block, View
@@ -82,7 +82,7 @@ class ThresholdView(View[ThresholdChoice]):
     def facts(self) -> Facts:
         result, together = self.result, self.result.together
         facts = self.counted(result.rows, result.skipped, result.curve)
-        facts += [goal_fact(result.policy)]
+        facts += [goal_fact(result.policy, has_amounts=result.curve.amounts is not None)]
         if result.classes is not None:
             return facts
         if result.observed_prevalence is not None:
@@ -167,28 +167,6 @@ def _classes_chart(classes: Mapping[Label, ThresholdChoice]) -> Chart:
     return chart._replace(series=[*chart.series, marks], level=None, note=note)
 
 
-def goal_fact(policy: Policy) -> tuple[str, str]:
-    """Say what the thresholds were chosen for, which the reader of a report has not seen typed."""
-    goal = policy.goal
-    per_period = f" each {policy.period}" if policy.period else ""
-    sure = _with_confidence(goal)
-    phrases = [
-        (
-            goal.fp_cost,
-            f"the least cost, at {{}} a false alarm and {mass(goal.fn_cost or 0)} a miss",
-        ),
-        (goal.beta, "the best F{}"),
-        (goal.min_precision, "precision at least {}" + sure),
-        (goal.min_recall, "recall at least {}" + sure),
-        (goal.max_flagged, "at most {} " + ("reviewed" if policy.auto else "flagged") + per_period),
-    ]
-    said = (words.format(f"{value:,.15g}") for value, words in phrases if value is not None)
-    text = "; ".join(said) or "the best F1"
-    if auto := policy.auto:
-        text += f"; precision {auto.min_precision:g}{_with_confidence(auto)} to act unseen"
-    return "Goal", text
-
-
 def rule_columns(choices: Choices) -> list[Column]:
     """Return each curve's threshold, with the precision and the recall that it gives."""
     rules = _rules("Flag when", choices, choices.points)
@@ -222,10 +200,6 @@ def where_chosen(choices: Choices, figures: list[Column]) -> list[Column]:
     ]
 
 
-def _with_confidence(goal: Goal) -> str:
-    return f" with {100 * goal.confidence:g}% confidence" if goal.confidence else ""
-
-
 def _point_facts(result: ThresholdChoice) -> Facts:
     if (point := result.point) is None:
         return [("All rows", str(result.reason))]
@@ -233,6 +207,7 @@ def _point_facts(result: ThresholdChoice) -> Facts:
     facts = [
         ("Flag when", wording.point_rule(point, result.curve)),
         *wording.ratio_facts(point, result.confidence),
+        *_rate_facts(result.policy, point),
         ("F1", ratio(point.f1)),
         ("Flagged", f"{mass(result.flagged or 0)} ({', '.join(counts)})"),
         *_bands(result),
@@ -246,6 +221,12 @@ def _point_facts(result: ThresholdChoice) -> Facts:
         facts += [("Cost", f"{mass(result.cost)}, against {unflagged} with no flags")]
     facts += [("Budget", _budget(result.budget))] if result.budget else []
     return facts + _limits(result)
+
+
+def _rate_facts(policy: Policy, point: OperatingPoint) -> Facts:
+    if policy.goal.max_fpr is None:
+        return []
+    return [("False-positive rate", ratio(point.false_positive_rate))]
 
 
 def _bands(result: ThresholdChoice) -> Facts:
@@ -285,6 +266,8 @@ def _limits(result: ThresholdChoice) -> Facts:
 
 def _together(totals: GroupTotals, result: ThresholdChoice) -> Facts:
     words = "Each group has the whole budget to itself. To divide it, give --share-budget."
+    if result.policy.is_share:
+        words = "Each group flags that share of its own rows. To pool them, give --share-budget."
     facts = [
         ("Groups together", "They share one budget." if totals.measure else words),
         ("  flagged", f"{mass(totals.flagged)} (TP {mass(totals.tp)})"),
