@@ -239,6 +239,15 @@ class RowOptions(TypedDict, total=False):
             scope=Scope.STATE | Scope.SAMPLE,
         ),
     ]
+    bins: Annotated[
+        str | Sequence[str] | Mapping[str, int | Sequence[float]] | None,
+        Option(
+            "Group by ranges: distance=500,1000 at edges, distance=5 by quantiles.",
+            "COLUMN=CUTS",
+            repeated=list,
+            scope=Scope.STATE | Scope.SAMPLE,
+        ),
+    ]
     query: Annotated[
         ColumnName | None,
         Option(

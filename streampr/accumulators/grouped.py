@@ -324,6 +324,7 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         ours, theirs = (", ".join(each.names) for each in (self._grouping, grouping))
         if ours and theirs and ours.casefold() != theirs.casefold():
             raise InputError(f"Groups by {theirs} cannot be added to groups by {ours}.")
+        grouping.require_ranges_of(self._grouping, "The state")
         if ours or not theirs:
             return
         # From now on "7", "7.0" and 7 are one key, as they are in a log.
@@ -356,13 +357,13 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
 
     def _store(self, node: Node) -> None:
         super()._store(node)
-        node.counters["grouping"] = vars(self._grouping)
+        node.counters["grouping"] = self._grouping.to_json()
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        grouping = Grouping(**node.counters["grouping"])
+        grouping = Grouping.from_json(node.counters["grouping"])
         require(all(isinstance(name, str) for name in grouping.by), "its grouping is not valid")
-        self._group_by(replace(grouping, by=tuple(grouping.by)))
+        self._group_by(grouping)
 
 
 def require_room(groups: int) -> None:

@@ -47,6 +47,7 @@ class Baselines(NamedTuple):
                 f"The baseline has groups by {names}, and not by {listed(grouping.names)}.",
                 "Save it with the same `by=`.",
             )
+        grouping.require_ranges_of(saved, "The baseline")
         columns = [theirs.index(name) for name in ours if name in theirs]
         width = len(ours) or None
         coarser = Grouping()

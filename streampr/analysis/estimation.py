@@ -299,7 +299,7 @@ def _estimate_groups(
     curves = young.pr.keyed_curves()
     cohorts = Cohorts.of_table(curves.table, curves.rows, *young.ages.of_groups(curves.places))
     days = young.days(young.day_sizes.of_groups(curves.places))
-    matched = settled_groups(settled, curves.keys, young.pr.grouping.by)
+    matched = settled_groups(settled, curves.keys, young.pr.grouping)
     if matched is None:
         estimated = estimator.estimate(cohorts, comparisons=len(curves), days=days)
         return Estimations(curves, estimated, of_all_settled, np.zeros(len(curves), np.intp))

@@ -19,6 +19,7 @@ from streampr.engine.one_class import about_one_class
 from streampr.engine.other_logs import HeldLog, LogByIds, LogLoader, PairedLogs
 from streampr.engine.queries import with_query_in_id
 from streampr.engine.query import Query
+from streampr.engine.ranges import with_ranges
 from streampr.engine.scan import rereadable, scanning
 from streampr.engine.shapes import shape_of
 from streampr.inputs.errors import InputError
@@ -99,6 +100,7 @@ def models_of(
             query = query.without(["score"])
     query = query if against else joined_to_itself(query)
     query = with_query_in_id(query.with_labels_of(query.template(given=template).rule))
+    query = with_ranges(query, stack)
 
     classes = None if query.class_scores is None else _classes(query, template)
     by_model = [_score_roles(columns, classes) for columns in given]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -96,12 +96,12 @@ def asking(
     """
     outputs = vars(Outputs.among(**options)) | own
     of_log = {name: value for name, value in options.items() if name not in declared(OutputOptions)}
-    with collecting() as remarks:
+    with collecting() as remarks, ExitStack() as stack:
         log = Log.of(source, of_log)
         for unusable in cannot_use:
             if unusable.option in log.given:
                 unusable.report()
-        query = settled(Query(log)) if settles_columns else Query(log)
+        query = settled(Query(log), stack) if settles_columns else Query(log)
         if any(path is not None for path in outputs.values()):
             check_outputs(outputs, query.files)
         yield Question(query, outputs, remarks)

@@ -35,7 +35,9 @@ def query_for(reference: Query, query: Query) -> Query:
     if where or has_times:
         fitted |= LogOptions(timezone=log.groups.timezone)
     shared = given_among(log, options_in(Scope.REFERENCE))
-    return _with_days(reference.with_options({**shared, **fitted, **reference.log.given}), query)
+    # Only the log's own ranges can be matched with its groups.
+    options = {**shared, **fitted, **reference.log.given, "bins": log.groups.bins or None}
+    return _with_days(reference.with_options(options), query)
 
 
 def _with_days(reference: Query, query: Query) -> Query:

@@ -15,7 +15,7 @@ _NO_ROWS = None
 
 
 def settled_groups(
-    settled: Accumulator, keys: Sequence[Key], by: Sequence[str]
+    settled: Accumulator, keys: Sequence[Key], grouping: Grouping
 ) -> tuple[KeyedCurves, Indices] | None:
     """Return the settled curves of some groups, and the place of each group's curve among them.
 
@@ -24,7 +24,8 @@ def settled_groups(
     """
     if not (keys and isinstance(settled, GroupedPR)):
         return None
-    names = [name.casefold() for name in by]
+    grouping.require_ranges_of(settled.grouping, "The reference")
+    names = [name.casefold() for name in grouping.by]
     # Groups that were made in Python have no names, and are taken to be the log's.
     settled_names = [name.casefold() for name in settled.grouping.names or names]
     shared_names = [name for name in names if name in settled_names]

@@ -10,12 +10,14 @@ from streampr.accumulators import grouped
 from streampr.accumulators.origin import Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.columns.times import is_missing, period_numbers, periods_of, unreadable_time
-from streampr.columns.values import as_numpy, coded, is_coded
+from streampr.columns.values import as_numpy, coded, is_coded, numbers
 from streampr.inputs.arrays import Bools, first
 from streampr.inputs.batch import MISSING, Batch
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import Grouping, Key, combined, parse_key, parts_of
 from streampr.inputs.labels import Coded, Value
+from streampr.inputs.numbers import as_floats
+from streampr.inputs.ranges import Ranges
 from streampr.inputs.roles import GROUP, TIME, Role
 from streampr.sources.pieces import Piece
 
@@ -27,7 +29,16 @@ class KeyReader:
     """Reads keys: the values of some columns, followed by the period of a time column."""
 
     def __init__(self, grouping: Grouping) -> None:
-        self._columns = [_KeyColumn(GROUP.at(index)) for index in range(len(grouping.by))]
+        self._columns: list[_KeyColumn | _RangeColumn] = []
+        self.roles_of_values: list[Role] = []
+        """The columns in which each value is a group, so that they may have too many."""
+        for index, name in enumerate(grouping.by):
+            role = GROUP.at(index)
+            if ranges := grouping.ranges_of(name):
+                self._columns.append(_RangeColumn(role, ranges))
+            else:
+                self._columns.append(_KeyColumn(role))
+                self.roles_of_values.append(role)
         self._query = GROUP.at(len(grouping.by) - 1) if grouping.has_queries else None
         self.periods: Periods | None = None
         if grouping.every:
@@ -73,6 +84,19 @@ def _first_without_key(keys: Coded[Value], batch: Batch) -> int | None:
     rows = np.arange(len(keys.codes)) if batch.kept is None else batch.kept
     lacks_key = np.array([key is None for key in keys.values]).take(keys.codes[rows])
     return int(rows[first(lacks_key)]) if lacks_key.any() else None
+
+
+class _RangeColumn:
+    """Reads a column of numbers as the ranges that they lie in."""
+
+    def __init__(self, role: Role, ranges: Ranges) -> None:
+        self._role = role
+        self._ranges = ranges
+        self._keys: list[Key] = [*ranges.keys]
+
+    def read(self, piece: Piece) -> Coded[Key]:
+        values = as_floats(numbers(piece, self._role), self._role)
+        return Coded(self._keys, self._ranges.places_of(values).astype(np.uint32))
 
 
 class _KeyColumn:

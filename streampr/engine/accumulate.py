@@ -21,7 +21,6 @@ from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
 from streampr.engine.small_pieces import with_small_pieces_joined
 from streampr.inputs.batch import Checked, Totals
-from streampr.inputs.roles import ColumnKind, of_kind
 from streampr.notes import note, warn
 from streampr.sources.pieces import Piece
 
@@ -89,11 +88,10 @@ class _Accumulate(AccumulatingReducer):
         self._budget, self._distributed = budget, distributed
 
     def add(self, pieces: Iterable[Piece]) -> None:
-        roles = list(of_kind(self.columns, ColumnKind.GROUP))
         keys = self.reader.keys
         if self.reader.rows_by_file is None and not self.pr.classes:
             pieces = with_small_pieces_joined(pieces)
-        super().add(refusing_ids(pieces, roles, keys.periods) if keys else pieces)
+        super().add(refusing_ids(pieces, keys.roles_of_values, keys.periods) if keys else pieces)
 
     def read(self, piece: Piece) -> Checked:
         rows = super().read(piece)

@@ -19,6 +19,7 @@ from streampr.engine.night_options import with_meaning
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, key_of, key_text, parts_of, period_of, time_as_key
+from streampr.inputs.ranges import start_of_range
 from streampr.inputs.roles import GROUP, Role, Roles, by_role
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Request
@@ -38,7 +39,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
         raise InputError(cause, "Replay the logs, or save them with `by=` and `every=`.")
     saved = state.grouping
     if asked and not (saved.names or by_keys or query.has_ends):  # They were made in Python.
-        state.merge(GroupedPR.by(asked, state.group_template))
+        state.merge(GroupedPR.by(replace(asked, ranges=()), state.group_template))
     if asked and not (by_keys or query.has_ends) and _is_same(asked, state.grouping):
         return state
 
@@ -52,8 +53,12 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
         ]
     periods = _rolled_up(kept, saved, grouping) if grouping.every else {}
 
+    in_ranges = {at: _in_ranges(kept, at, saved, grouping) for at in places}
+
     def new_key(key: tuple[Key, ...]) -> Key:
-        parts = [key[at] for at in places] if asked else list(key[: len(saved.by)])
+        parts = list(key[: len(saved.by)])
+        if asked:
+            parts = [in_ranges[at].get(key[at], key[at]) for at in places]
         if grouping.every:
             parts.append(None if _is_timeless(key) else periods[period_of(key)])
         return key_of(parts)
@@ -82,7 +87,7 @@ def _starts(keys: Iterable[Key]) -> set[datetime]:
 
 
 def _is_same(asked: Grouping, saved: Grouping) -> bool:
-    if asked.has_queries != saved.has_queries:
+    if asked.has_queries != saved.has_queries or asked.ranges != saved.ranges:
         return False
     return [name.casefold() for name in asked.names] == [name.casefold() for name in saved.names]
 
@@ -98,6 +103,27 @@ def _places(saved: Grouping, names: Roles) -> dict[Role, int]:
             "Replay the logs, or save them with those columns in `by=`.",
         ) from None
     return {role: column.position for role, column in found.items()}
+
+
+def _in_ranges(
+    keys: list[tuple[Key, ...]], place: int, saved: Grouping, asked: Grouping
+) -> dict[Key, Key]:
+    """Return the range that each saved value, or narrower range, in one part of the keys is in."""
+    column = saved.by[place]
+    old, new = saved.ranges_of(column), asked.ranges_of(column)
+    if new is None:
+        return {}
+    if old is not None and not {*(new.edges or ())} <= {*(old.edges or ())}:
+        asked.require_ranges_of(saved, "The state")
+    parts = list({key[place] for key in keys} - {None})
+    try:
+        lowest = [start_of_range(str(part)) if old else float(str(part)) for part in parts]
+    except ValueError:
+        cause = f"The state's groups by {shown(column)} are not all numbers, and have no ranges."
+        raise InputError(cause, "Leave out `bins=`.") from None
+    names = new.keys
+    places = new.places_of(np.array(lowest, np.float64)).tolist()
+    return {part: names[at] for part, at in zip(parts, places, strict=True)}
 
 
 def _passing(keys: list[tuple[Key, ...]], saved: Grouping, query: Query) -> list[tuple[Key, ...]]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, tzinfo
 from functools import cached_property
 from typing import Unpack
@@ -303,12 +304,17 @@ class Query:
 
 
 def _grouping(log: Log, zone: tzinfo) -> Grouping | None:
-    by = log.groups.columns
-    has_queries = log.groups.query is not None
-    if log.groups.every is None:
-        return Grouping(by, has_queries=has_queries) if by else None
-    every = Periods.of(log.groups.every, zone).name
-    return Grouping(by, str(log.columns.time), every, str(zone), has_queries)
+    groups = log.groups
+    named = {name.casefold() for name in groups.by}
+    grouping = Grouping(
+        by=groups.columns,
+        has_queries=groups.query is not None,
+        ranges=tuple(ranges for ranges in groups.bins if ranges.column.casefold() in named),
+    )
+    if groups.every is None:
+        return grouping if grouping.by else None
+    every = Periods.of(groups.every, zone).name
+    return replace(grouping, time=str(log.columns.time), every=every, timezone=str(zone))
 
 
 def _where(conditions: Sequence[str], zone: tzinfo) -> Where:

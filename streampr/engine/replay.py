@@ -1,5 +1,6 @@
 """Replaying a log into an accumulator."""
 
+from contextlib import ExitStack
 from typing import Unpack
 
 from streampr.accumulators.base import Accumulator
@@ -14,8 +15,10 @@ from streampr.engine.nights import first_night, next_night
 from streampr.engine.one_class import about_one_class
 from streampr.engine.queries import with_query_in_id
 from streampr.engine.query import Query
+from streampr.engine.ranges import with_ranges
 from streampr.engine.scan import Resumption, ScanCounts, scanning
 from streampr.engine.shapes import require_fit, shape_of
+from streampr.inputs.keys import Grouping
 from streampr.options import LogOptions, with_options
 from streampr.sources.log import Log
 
@@ -39,15 +42,21 @@ def replay(
     >>> round(replay({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}).curve().average_precision, 4)
     0.8333
     """
-    query = settled(Query(Log(source, **options)))
-    return add_logs(query, into, Budget(is_kept=True))[0]
+    with ExitStack() as stack:
+        saved = into.grouping if isinstance(into, Accumulator) else None
+        query = settled(Query(Log(source, **options)), stack, saved)
+        return add_logs(query, into, Budget(is_kept=True))[0]
 
 
-def settled(query: Query) -> Query:
-    """Return a query with the columns and the join that a first look at its logs calls for."""
+def settled(query: Query, stack: ExitStack, saved: Grouping | None = None) -> Query:
+    """Return a query with the columns, the join and the ranges that a look at its logs calls for.
+
+    The `stack` and the `saved` groups are as for `with_ranges`.
+    """
     query = about_one_class(query)
     query = joined_to_itself(query)
-    return with_query_in_id(query)
+    query = with_query_in_id(query)
+    return with_ranges(query, stack, saved)
 
 
 def add_logs(

@@ -218,6 +218,10 @@ class Scan:
     def filter_columns(self) -> Roles:
         return self._filter.columns
 
+    def run_without_labels(self, reducer: AnyReducer) -> AnyReducer:
+        """Pass over the predictions that pass the whole filter, and join nothing to them."""
+        return self._run(reducer, Selection(self._filter))[0]
+
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the condition, whatever their times."""
         return self._run_where(reducer, self.query.where)

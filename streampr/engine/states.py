@@ -15,10 +15,12 @@ from streampr.engine.intakes import recorded_options
 from streampr.engine.log_parts import state_files, without_states
 from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
+from streampr.engine.ranges import with_saved_ranges
 from streampr.engine.replay import add_logs
 from streampr.engine.scan import ScanCounts
 from streampr.engine.shapes import require_settings_of
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.keys import Grouping
 from streampr.options import Destination, LogOptions, Scope, UnlabelledAs, options_outside
 from streampr.sources.files import File
 from streampr.sources.log import given_among
@@ -161,8 +163,9 @@ def _is_filtered(state: Accumulator) -> bool:
 
 
 def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
-    """Return the query with the state's times and queries, and with `every` also its groups."""
+    """Return the query with the state's times, ranges and queries, and with `every` its groups."""
     saved = state.grouping
+    query = with_saved_ranges(query, saved or Grouping())
     if saved is None:
         return query
     of_state = LogOptions()

@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from streampr.inputs.arrays import Array, Indices, as_array, is_null
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Coded, Value
+from streampr.inputs.ranges import Ranges, start_of_range
 from streampr.inputs.shapes import per_row
 
 Key: TypeAlias = bool | int | float | str | date | tuple["Key", ...] | None
@@ -39,6 +40,40 @@ class Grouping:
     timezone: str | None = None
     has_queries: bool = False
     """Whether the last column of `by` is that of the queries, within which rows are ranked."""
+    ranges: tuple[Ranges, ...] = ()
+    """How some of the columns are cut. The part of a key is then the name of a range."""
+
+    def ranges_of(self, column: str) -> Ranges | None:
+        """Return how a column is cut, or None if each of its values is a group."""
+        for ranges in self.ranges:
+            if ranges.column.casefold() == column.casefold():
+                return ranges
+        return None
+
+    def require_ranges_of(self, saved: "Grouping", whose: str) -> None:
+        """Raise if some saved groups have one of these columns, and cut it in another way."""
+        saved_columns = {name.casefold() for name in saved.by}
+        for column in self.by:
+            ours, theirs = self.ranges_of(column), saved.ranges_of(column)
+            if column.casefold() not in saved_columns or _edges(ours) == _edges(theirs):
+                continue
+            if theirs is None:
+                cause = f"{whose} has a group for each value of {shown(column)}, and no ranges."
+                raise InputError(cause, "Save it with the same `bins=`.")
+            cause = f"{whose} has other ranges of {shown(column)}."
+            raise InputError(cause, f'Give `bins="{theirs.as_typed()}"`, or save it anew.')
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "ranges"}
+        if self.ranges:
+            fields["ranges"] = [ranges.to_json() for ranges in self.ranges]
+        return fields
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Grouping":
+        grouping = Grouping(**saved)
+        ranges = tuple(map(Ranges.from_json, saved.get("ranges", ())))
+        return replace(grouping, by=tuple(grouping.by), ranges=ranges)
 
     @property
     def without_queries(self) -> "Grouping":
@@ -54,6 +89,10 @@ class Grouping:
     def names(self) -> list[str]:
         period = f"{self.time} ({self.every}, {self.timezone})"
         return [*self.by, period] if self.every else [*self.by]
+
+
+def _edges(ranges: Ranges | None) -> tuple[float, ...] | None:
+    return None if ranges is None else ranges.edges
 
 
 def keys_of(groups: object, scores: Array) -> Coded[Key]:
@@ -215,11 +254,16 @@ def key_of(parts: Sequence[Key]) -> Key:
 
 
 def in_order(key: Key) -> tuple[Key, ...]:
-    """Return what sorts keys of any mix of types, with None last. "08" sorts as a number."""
+    """Return what sorts keys of any mix of types, with None last.
+
+    "08" sorts as a number, and a range as its lowest number.
+    """
     if type(key) is int:
         return ("0", key)
     if isinstance(key, str) and _NUMERAL.fullmatch(key) and not _WHOLE.fullmatch(key):
         return ("0", float(key), key)
+    if isinstance(key, str) and " " in key and (start := start_of_range(key)) is not None:
+        return ("0", start, key)
     if isinstance(key, tuple):
         return ("tuple", tuple(map(in_order, key)))
     if isinstance(key, datetime):

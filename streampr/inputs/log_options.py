@@ -11,6 +11,7 @@ from functools import cache
 from typing import TypeVar
 
 from streampr.inputs.labels import Label
+from streampr.inputs.ranges import Ranges
 from streampr.options import (
     LOG_OPTIONS,
     ColumnName,
@@ -73,6 +74,8 @@ class GroupBy:
     every: str | None = None
     timezone: str | None = None
     query: str | None = None
+    bins: tuple[Ranges, ...] = ()
+    """How some columns are cut into ranges. It counts only for those that are in `by`."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -121,7 +124,7 @@ def parsed(build: Callable[..., Parsed], given: Mapping[str, object]) -> Parsed:
     """Call a class or a function with the options that its parameters are named for.
 
     >>> parsed(GroupBy, {"by": "country,device", "score": "p"})
-    GroupBy(by=('country', 'device'), every=None, timezone=None, query=None)
+    GroupBy(by=('country', 'device'), every=None, timezone=None, query=None, bins=())
     """
     arguments = {}
     for name in parameters_of(build):

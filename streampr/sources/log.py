@@ -2,7 +2,7 @@
 
 import difflib
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Self, Unpack
 
@@ -17,6 +17,7 @@ from streampr.inputs.log_options import (
     RowFilter,
     parsed,
 )
+from streampr.inputs.ranges import as_ranges
 from streampr.options import (
     LOG_OPTIONS,
     FileOptions,
@@ -195,7 +196,12 @@ def _as_null_labels(given: object) -> object:
     return given.split(",") if isinstance(given, str) else given
 
 
-_CHECKS = {"delimiter": _as_delimiter, "encoding": _as_encoding, "null_labels": _as_null_labels}
+_CHECKS: dict[str, Callable[[object], object]] = {
+    "bins": as_ranges,
+    "delimiter": _as_delimiter,
+    "encoding": _as_encoding,
+    "null_labels": _as_null_labels,
+}
 
 
 def _without_secrets(value: object) -> object:
