@@ -6,6 +6,7 @@ from functools import cached_property
 
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.budget_use import BudgetUse, BudgetUses
+from streampr.analysis.deciding import decision_of
 from streampr.analysis.groups import Answers, Groups, curve_alone
 from streampr.analysis.macro import ByClass, ClassCurves
 from streampr.analysis.measurement import sampling_columns
@@ -27,9 +28,10 @@ from streampr.analysis.result_tables import (
 from streampr.curves.curve import Curve
 from streampr.curves.intervals import Interval
 from streampr.curves.point import Points
+from streampr.decisions.decision import Decision
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.keys import Key
-from streampr.inputs.labels import Label
+from streampr.inputs.labels import Label, LabelRule
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,24 @@ class ThresholdChoice(GroupedResult["Choices"]):
     """With groups and a budget."""
     classes: "dict[Label, ThresholdChoice] | None" = field(default=None, repr=False)
     """With several classes, each class's own choice. There is then no `point` for them all."""
+    labels: LabelRule = field(default=LabelRule(), repr=False, compare=False)
+    """What the labels and the scores were taken to mean."""
+
+    def to_decision(self) -> Decision:
+        """Return the thresholds as a `Decision`, which can be saved and applied to new scores."""
+        goal: dict[str, object] = {**self.policy.arguments}
+        if self.together is not None and self.together.measure:
+            goal["share_budget"] = True
+        if self.observed_prevalence is not None:
+            goal["prevalence"] = self.prevalence
+        return decision_of(
+            self.to_dict(),
+            goal=goal,
+            labels=replace(self.labels, lower_is_positive=self.curve.lower_is_positive),
+            grouping=self.grouping,
+            origin=self.origin,
+            source=self.source,
+        )
 
     @property
     def threshold(self) -> float | None:

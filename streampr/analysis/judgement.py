@@ -13,6 +13,7 @@ from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.analysis.groups import Answers, Groups, interval_alone
 from streampr.analysis.macro import ByClass
 from streampr.analysis.measurement import Measurement, Measurements
+from streampr.analysis.policy import Policy
 from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import (
     INTERVAL,
@@ -63,6 +64,8 @@ class CheckResult(GroupedResult["Judgements"]):
     """That at which precision or recall was required."""
     baseline: str | None = field(default=None, kw_only=True, compare=False)
     """The name of the state that a drop was measured from."""
+    policy: Policy | None = field(default=None, kw_only=True, repr=False)
+    """The goal of the decision that the rows were held to."""
 
     def __bool__(self) -> bool:
         return self.status == "passed"

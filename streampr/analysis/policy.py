@@ -128,8 +128,24 @@ class Policy:
         """Return how many rows each curve may flag in all, which is infinite without a budget."""
         if self.goal.max_flagged is None:
             return np.full(len(parts.curves), math.inf)
-        times = parts.curves.table.scored if self.is_share else parts.periods
-        return self.goal.max_flagged * times
+        return self.goal.max_flagged * self.times_budgeted(parts)
+
+    def times_budgeted(self, parts: Parts) -> Floats:
+        """Return how often each curve gets `max_flagged`: once, in each period, or for each row."""
+        return parts.curves.table.scored if self.is_share else parts.periods
+
+    @property
+    def arguments(self) -> dict[str, float | str]:
+        """Those that give this policy, by their names in `choose_threshold`."""
+        arguments = {name: value for name, value in vars(self.goal).items() if value is not None}
+        if self.is_share:
+            arguments["max_flagged"] = f"{100 * arguments['max_flagged']:.15g}%"
+        elif self.period:
+            arguments["max_flagged"] = f"{arguments['max_flagged']:.15g}/{self.period}"
+        if self.auto is not None:
+            arguments["auto_precision"] = self.auto.min_precision
+            arguments["confidence"] = self.auto.confidence
+        return arguments
 
     def goal_within(self, budget: float) -> Goal:
         """Return the goal of one curve, given its whole budget."""

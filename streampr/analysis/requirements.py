@@ -1,6 +1,8 @@
 """Holding curves to requirements, so that only what is certain passes."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +12,48 @@ from streampr.analysis.judgement import FAILED, PASSED, UNDECIDED, Judgements, V
 from streampr.analysis.measurement import Measurements
 from streampr.curves.choice import ROUNDING
 from streampr.curves.intervals import Intervals, z_score
+from streampr.curves.point import Points
+from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import USUAL_CONFIDENCE, as_count, as_number, as_threshold
 
+_WORDS = {
+    "min_ap": "minimum AP",
+    "min_precision": "minimum precision",
+    "min_recall": "minimum recall",
+    "max_drop": "maximum drop",
+}
 
-class _Found(NamedTuple):
-    """One requirement's figure for each curve."""
 
-    worst: Floats
-    """The worst that it can be, wherever the scores lie within their bins."""
-    exact: Bools
+class Criterion(NamedTuple):
+    """One figure of each curve, and the limit that it is held to."""
+
+    name: str
+    """The limit is an upper one if the name starts with "max_", and otherwise a lower one."""
+    limit: float
     range: Intervals
-    """What is set against the limit if no interval is."""
+    """The least and the most that the figure can be, wherever the scores lie within their bins."""
+    exact: Bools
+    can_be_judged: Bools
+    interval_at: Callable[[float], Intervals] | None = None
+    """Gives its intervals at a level. Without it, the figure goes by the counts."""
+    needs_positives: bool = True
+
+    @property
+    def is_upper(self) -> bool:
+        return self.name.startswith("max_")
+
+    @property
+    def worst(self) -> Floats:
+        return self.range.high if self.is_upper else self.range.low
+
+    def ends_that_meet_it(self, intervals: Intervals) -> Bools:
+        """Say whether each curve's low end meets the limit, and in a second row its high end."""
+        ends = np.array(intervals)
+        margins = self.limit - ends if self.is_upper else ends - self.limit
+        meets: Bools = margins >= -ROUNDING * max(self.limit, 1)
+        return meets
 
 
 @dataclass(frozen=True)
@@ -37,27 +68,26 @@ class Requirements:
     max_drop: float | None
     min_positives: int | None
     confidence: float | None
+    has_decision: bool
 
     def __post_init__(self) -> None:
         if self.confidence is not None:
             z_score(self.confidence)
-        words = {
-            "min_ap": "minimum AP",
-            "min_precision": "minimum precision",
-            "min_recall": "minimum recall",
-            "max_drop": "maximum drop",
-        }
-        for name, limit in self._limits.items():
-            as_number(limit, words[name], 0, 1)
+        limits = {name: getattr(self, name) for name in _WORDS if getattr(self, name) is not None}
+        for name, limit in limits.items():
+            as_number(limit, _WORDS[name], 0, 1)
         if self.min_positives is not None:
             as_count(self.min_positives, "least number of positives", 0, 2**63)
-        if (self.threshold is None) != (self.min_precision is None and self.min_recall is None):
+        if self.has_decision and self.threshold is not None:
+            raise InputError("A decision has its own thresholds.", "Leave out `threshold=`.")
+        has_minimum = self.min_precision is not None or self.min_recall is not None
+        if not self.has_decision and has_minimum != (self.threshold is not None):
             remedy = "Give `threshold=` with `min_precision=` or `min_recall=`."
             raise InputError("Precision and recall are required at a threshold.", remedy)
         if self.has_baseline != (self.max_drop is not None):
             remedy = "Give both `baseline=` and `max_drop=`."
             raise InputError("A drop in AP is measured from a baseline.", remedy)
-        if not self._limits and self.min_positives is None:
+        if not (limits or self.has_decision or self.min_positives is not None):
             raise InputError(
                 "There is nothing to check.", "Give a requirement, such as `min_ap=0.8`."
             )
@@ -71,27 +101,38 @@ class Requirements:
         """That of any intervals."""
         return self.confidence or USUAL_CONFIDENCE
 
-    def judge(self, measured: Measurements, baselines: Baselines | None, parts: int) -> Judgements:
-        """Judge some curves. They are among so many `parts`, any of which can fail the check.
+    def criteria(self, measured: Measurements, baselines: Baselines | None) -> list[Criterion]:
+        """Return what some curves are held to. A mean over classes or queries has no threshold."""
+        table = measured.table
+        margins_at = cache(partial(_margins, measured))
+        criteria = []
+        if self.min_ap is not None:
+            criteria.append(_least_ap(self.min_ap, measured, margins_at))
+        if self.threshold is not None and measured.mean is None:
+            points = table.points_at(self.thresholds)
+            if self.min_precision is not None:
+                criteria.append(least_precision(self.min_precision, table, points))
+            if self.min_recall is not None:
+                criteria.append(least_recall(self.min_recall, table, points))
+        if self.max_drop is not None and baselines is not None:
+            criteria.append(_largest_drop(self.max_drop, measured, baselines, margins_at))
+        return criteria
 
-        A mean over classes or queries has no threshold, and so is held only to the limits on AP.
-        """
+    def judge(
+        self,
+        measured: Measurements,
+        criteria: Sequence[Criterion],
+        baselines: Baselines | None,
+        parts: int,
+    ) -> Judgements:
+        """Judge some curves. They are among so many `parts`, any of which can fail the check."""
         curves = measured.curves
         table = measured.table
-        confidence = self.level
-        found = self._found(measured, baselines)
-        to_pass = to_fail = {name: figure.range for name, figure in found.items()}
-
         has_intervals = table.is_sampled | (self.confidence is not None)
         if baselines is not None:
             has_intervals |= baselines.is_sampled
-        if has_intervals.any():
-            # Any one failure fails the check, so failures share the risk. A pass needs them all.
-            shared = 1 - (1 - confidence) / (parts * max(len(found), 1))
-            to_pass = _where(
-                has_intervals, self._intervals(measured, baselines, confidence), to_pass
-            )
-            to_fail = _where(has_intervals, self._intervals(measured, baselines, shared), to_fail)
+        # Any one failure fails the check, so failures share the risk. A pass needs them all.
+        level_to_fail = 1 - (1 - self.level) / (parts * max(len(criteria), 1))
 
         needed = self.min_positives or 1
         has_enough = (curves.positive_rows >= needed) & (table.positive_rows.totals > 0)
@@ -104,77 +145,111 @@ class Requirements:
                 status=np.where(has_enough, PASSED, UNDECIDED),
             )
         ]
-        for name, figure in found.items():
-            limit = self._limits[name]
-            sign = -1 if name == "max_drop" else 1
-            passed = (sign * (np.array(to_pass[name]) - limit) >= -ROUNDING).all(axis=0)
-            failed = (sign * (np.array(to_fail[name]) - limit) < -ROUNDING).all(axis=0)
-            # Without negatives, any model has an AP and a precision of 1.
-            can_be_judged = has_enough & ((table.negatives != 0) | (name == "min_recall"))
+        for criterion in criteria:
+            to_pass = _judged_by(criterion, has_intervals, self.level)
+            to_fail = _judged_by(criterion, has_intervals, level_to_fail)
+            passed = criterion.ends_that_meet_it(to_pass).all(axis=0)
+            is_known = ~np.isnan(to_fail).any(axis=0)
+            failed = is_known & ~criterion.ends_that_meet_it(to_fail).any(axis=0)
+            can_be_judged = criterion.can_be_judged & (has_enough | (not criterion.needs_positives))
             status = np.select(
                 [~can_be_judged, passed, failed], [UNDECIDED, PASSED, FAILED], UNDECIDED
             )
             verdicts.append(
-                Verdicts(name, limit, figure.worst, figure.exact, status, to_pass[name])
+                Verdicts(
+                    name=criterion.name,
+                    limit=criterion.limit,
+                    value=criterion.worst,
+                    exact=criterion.exact,
+                    status=status,
+                    interval=None if criterion.interval_at is None else to_pass,
+                )
             )
         return Judgements(measured, verdicts, has_intervals, self.threshold)
 
-    @property
-    def _limits(self) -> dict[str, float]:
-        limits = {
-            "min_ap": self.min_ap,
-            "min_precision": self.min_precision,
-            "min_recall": self.min_recall,
-            "max_drop": self.max_drop,
-        }
-        return {name: limit for name, limit in limits.items() if limit is not None}
 
-    def _found(self, measured: Measurements, baselines: Baselines | None) -> dict[str, _Found]:
-        table = measured.table
-        low, high = measured.average_precision_bounds
-        is_exact = ~(low < high)
-        found = {"min_ap": _Found(low, is_exact, Intervals(low, low))}
-        if self.threshold is not None and measured.mean is None:
-            points = table.points_at(self.thresholds)
-            precision, recall = table.ranges_at(points)
-            found["min_precision"] = _Found(precision.low, points.exact, precision)
-            found["min_recall"] = _Found(recall.low, points.exact, recall)
-        if baselines is not None:
-            least, most = map(baselines.of_each, baselines.measured.average_precision_bounds)
-            drop = most - low
-            found["max_drop"] = _Found(drop, is_exact & ~(least < most), Intervals(drop, drop))
-        return {name: found[name] for name in self._limits if name in found}
+def least_precision(limit: float, table: CurveTable, points: Points) -> Criterion:
+    """Without negatives, any model has a precision of 1, which says nothing of it."""
+    return Criterion(
+        name="min_precision",
+        limit=limit,
+        range=table.ranges_at(points).precision,
+        exact=points.exact,
+        can_be_judged=table.negatives != 0,
+        interval_at=partial(_interval_at_points, table.precision_intervals, table, points),
+    )
 
-    def _intervals(
-        self, measured: Measurements, baselines: Baselines | None, level: float
-    ) -> dict[str, Intervals]:
-        """Return each figure's interval, widened by whatever binning leaves open."""
-        intervals = {}
-        table = measured.table
+
+def least_recall(limit: float, table: CurveTable, points: Points) -> Criterion:
+    return Criterion(
+        name="min_recall",
+        limit=limit,
+        range=table.ranges_at(points).recall,
+        exact=points.exact,
+        can_be_judged=np.ones(len(table), bool),
+        interval_at=partial(_interval_at_points, table.recall_intervals, table, points),
+    )
+
+
+def _interval_at_points(
+    intervals_of: Callable[[Points, float], Intervals],
+    table: CurveTable,
+    points: Points,
+    level: float,
+) -> Intervals:
+    """Return a figure's intervals, widened by whatever a threshold inside a bin leaves open."""
+    ends = [points] if points.are_all_exact else [points, table.with_their_bins(points)]
+    lows, highs = zip(*(intervals_of(end, level) for end in ends), strict=True)
+    return Intervals(np.min(lows, axis=0), np.max(highs, axis=0))
+
+
+_MarginsAt = Callable[[float], tuple[Floats, Floats]]
+"""Gives `_margins` of the judged curves at a level."""
+
+
+def _least_ap(limit: float, measured: Measurements, margins_at: _MarginsAt) -> Criterion:
+    """A binned AP is judged by its lower bound alone. Without negatives, any AP is 1."""
+
+    def interval_at(level: float) -> Intervals:
+        below, above = margins_at(level)
         value = measured.average_precision
-        if self.min_ap is not None or baselines is not None:
-            below, above = _margins(measured, level)
-            intervals["min_ap"] = Intervals(
-                np.maximum(value - below, 0), np.minimum(value + above, 1)
-            )
-        if baselines is not None:
-            drop = baselines.of_each(baselines.measured.average_precision) - value
-            down, up = map(baselines.of_each, _margins(baselines.measured, level))
-            intervals["max_drop"] = Intervals(
-                drop - np.hypot(down, above), drop + np.hypot(up, below)
-            )
-        if self.threshold is None or measured.mean is not None:
-            return intervals
-        without = table.points_at(self.thresholds)
-        ends = [without] if without.exact.all() else [without, table.with_their_bins(without)]
-        for name, intervals_of in (
-            ("min_precision", table.precision_intervals),
-            ("min_recall", table.recall_intervals),
-        ):
-            if name in self._limits:
-                lows, highs = zip(*(intervals_of(points, level) for points in ends), strict=True)
-                intervals[name] = Intervals(np.min(lows, axis=0), np.max(highs, axis=0))
-        return intervals
+        return Intervals(np.maximum(value - below, 0), np.minimum(value + above, 1))
+
+    low, high = measured.average_precision_bounds
+    return Criterion(
+        name="min_ap",
+        limit=limit,
+        range=Intervals(low, low),
+        exact=~(low < high),
+        can_be_judged=measured.table.negatives != 0,
+        interval_at=interval_at,
+    )
+
+
+def _largest_drop(
+    limit: float, measured: Measurements, baselines: Baselines, margins_at: _MarginsAt
+) -> Criterion:
+    earlier = baselines.measured
+
+    def interval_at(level: float) -> Intervals:
+        drop = baselines.of_each(earlier.average_precision) - measured.average_precision
+        below, above = margins_at(level)
+        earlier_below, earlier_above = map(baselines.of_each, _margins(earlier, level))
+        return Intervals(
+            drop - np.hypot(earlier_below, above), drop + np.hypot(earlier_above, below)
+        )
+
+    low, high = measured.average_precision_bounds
+    earlier_low, earlier_high = map(baselines.of_each, earlier.average_precision_bounds)
+    largest_drop = earlier_high - low
+    return Criterion(
+        name="max_drop",
+        limit=limit,
+        range=Intervals(largest_drop, largest_drop),
+        exact=~(low < high) & ~(earlier_low < earlier_high),
+        can_be_judged=measured.table.negatives != 0,
+        interval_at=interval_at,
+    )
 
 
 def _margins(measured: Measurements, level: float) -> tuple[Floats, Floats]:
@@ -185,13 +260,12 @@ def _margins(measured: Measurements, level: float) -> tuple[Floats, Floats]:
     return 2 * value - low - least, high + most - 2 * value
 
 
-def _where(
-    mask: Bools, intervals: dict[str, Intervals], otherwise: dict[str, Intervals]
-) -> dict[str, Intervals]:
-    return {
-        name: Intervals(
-            low=np.where(mask, intervals[name].low, plain.low),
-            high=np.where(mask, intervals[name].high, plain.high),
-        )
-        for name, plain in otherwise.items()
-    }
+def _judged_by(criterion: Criterion, has_intervals: Bools, level: float) -> Intervals:
+    """Return what is set against the limit: a curve's interval if it has one, or its range."""
+    if criterion.interval_at is None or not has_intervals.any():
+        return criterion.range
+    intervals = criterion.interval_at(level)
+    return Intervals(
+        low=np.where(has_intervals, intervals.low, criterion.range.low),
+        high=np.where(has_intervals, intervals.high, criterion.range.high),
+    )

@@ -4,9 +4,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack
 
+import numpy as np
+
 from streampr.accumulators.base import Accumulator
+from streampr.accumulators.classes import MulticlassPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.choice import Choices, ClassChoices, ThresholdChoice
+from streampr.analysis.deciding import require_lasting_groups
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.groups import Groups
 from streampr.analysis.macro import ClassCurves
@@ -14,15 +18,16 @@ from streampr.analysis.parts import Parted
 from streampr.analysis.policy import Policy
 from streampr.analysis.prevalence import Shift, as_prevalence
 from streampr.analysis.queries import queries_of
-from streampr.analysis.question import Refused, asking
+from streampr.analysis.question import Question, Refused, asking
 from streampr.analysis.shared_budget import HeldOut, require_shareable, shared
 from streampr.engine.accumulate import accumulate
-from streampr.engine.scan import scanning
+from streampr.engine.scan import ScanCounts, scanning
 from streampr.engine.shapes import shape_of
 from streampr.engine.states import has_states, rows_of
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import USUAL_CONFIDENCE
-from streampr.options import QuestionOptions, with_options
+from streampr.notes import caution
+from streampr.options import Destination, QuestionOptions, with_options
 
 _CANNOT_USE = (Refused("query", "A threshold is for rows that are not ranked within queries"),)
 
@@ -42,6 +47,7 @@ def choose_threshold(
     share_budget: bool = False,
     prevalence: float | None = None,
     confidence: float | None = None,
+    save: Destination | None = None,
     **options: Unpack[QuestionOptions],
 ) -> ThresholdChoice:
     """Choose a threshold: the one with the best F1, unless another goal is given.
@@ -64,6 +70,7 @@ def choose_threshold(
         prevalence: Choose for a future in which this share of the rows is positive.
         confidence: Hold a minimum at the lower end of its interval at this level. With
             `auto_precision` or down-sampled negatives, the default is 0.95.
+        save: Write the decision to this .json file, for a service to apply and for `check`.
         **options: Any option of `Log`.
 
     >>> log = {"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}
@@ -84,8 +91,10 @@ def choose_threshold(
     )
     prevalence = as_prevalence(prevalence)
     level = (policy.auto or policy.goal).confidence or USUAL_CONFIDENCE
-    with asking(source, options, _CANNOT_USE) as question, ExitStack() as stack:
+    with asking(source, options, _CANNOT_USE, decision=save) as question, ExitStack() as stack:
         query = question.query
+        if save is not None:
+            require_lasting_groups(query.grouping)
         with_periods, budget = policy.to_read(query, is_shared=share_budget)
         held_out = None
         if share_budget:
@@ -108,7 +117,7 @@ def choose_threshold(
 
         parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
         if pr.classes:
-            return question.answered(_for_each_class(parted, pr, policy, level), pr.origin, counts)
+            return _answered(question, _for_each_class(parted, pr, policy, level), pr, counts)
         observed = (
             parted.whole.curve_of_all_rows() if policy.counts_all_rows else parted.whole.curve()
         )
@@ -135,7 +144,39 @@ def choose_threshold(
         if result.point is None and not (choices and choices.chosen.has_point.any()):
             raise InputError(str(result.reason))
         warn_about(result.curve, result.rows, None if choices is None else choices.table)
-        return question.answered(result, pr.origin, counts)
+        return _answered(question, result, pr, counts)
+
+
+def _answered(
+    question: Question, result: ThresholdChoice, pr: Accumulator, counts: ScanCounts
+) -> ThresholdChoice:
+    """Return the finished result, having saved its decision if that was asked for."""
+    labels = question.query.rule_over(pr.rule)
+    if isinstance(pr.group_template, MulticlassPR):
+        labels = replace(labels, pos_label=None)  # Each class is positive in turn.
+    save = question.outputs["decision"]
+    if save is not None:
+        _warn_of_lacking_thresholds(result)
+    result = question.answered(replace(result, labels=labels), pr.origin, counts)
+    if save is not None:
+        result.to_decision().save(save)
+    return result
+
+
+def _warn_of_lacking_thresholds(result: ThresholdChoice) -> None:
+    def lacking(choices: Choices) -> int:
+        judged = choices.classes.answers if isinstance(choices, ClassChoices) else choices
+        return int(np.count_nonzero(~judged.chosen.has_point))
+
+    kind = "groups" if result.classes is None else "classes in groups"
+    if result.group_columns is not None and (count := lacking(result.group_columns)):
+        caution(
+            f"No threshold meets the goal for {count:,} of the {kind}, so the decision flags none "
+            "of their rows."
+        )
+    if count := lacking(result.own_row[0]):
+        rows = "any row of a new group" if result.classes is None else f"{count:,} of the classes"
+        caution(f"No common threshold meets the goal, so the decision does not flag {rows}.")
 
 
 def _for_each_class(

@@ -63,7 +63,7 @@ class Ranges:
         return f"{self.column}={','.join(map(_number_text, self.edges))}{ending}"
 
     def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {"column": self.column, "edges": list(self.edges or ()), "quantiles": self.quantiles}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Ranges":

@@ -1,7 +1,6 @@
 """How the result of `check` is shown."""
 
 import math
-from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -13,10 +12,11 @@ from streampr.analysis.judgement import (
     STATUSES,
     UNDECIDED,
     CheckResult,
-    Judgements,
+    Listed,
     Requirement,
     Verdicts,
 )
+from streampr.analysis.policy import Policy
 from streampr.analysis.queries import QueryMean
 from streampr.curves.choice import ROUNDING
 from streampr.inputs.arrays import Bools, Indices
@@ -24,7 +24,8 @@ from streampr.inputs.keys import Key
 from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, members_chart
 from streampr.render.columns import Column
-from streampr.render.figures import ratio
+from streampr.render.figures import mass, ratio
+from streampr.render.goals import goal_fact
 from streampr.render.ranking import eleven_points, eleven_points_chart
 from streampr.render.tables import key_names, keyed_table
 from streampr.render.view import Block, View
@@ -38,6 +39,16 @@ _VERDICTS = {
     "failed": "The check failed",
     "undecided": "The check is undecided",
 }
+_FIGURES = {
+    "min_precision": "precision",
+    "min_recall": "recall",
+    "max_fpr": "false-positive rate",
+    "max_flagged": "number of flags",
+    "min_cost_saved": "cost",
+    "auto_precision": "precision of the rows that are acted on unseen",
+}
+_COUNTED = "max_flagged", "min_cost_saved"
+"""The requirements of a decision whose figures are rows or money, and no ratios."""
 
 
 class CheckView(View[CheckResult]):
@@ -60,7 +71,8 @@ class CheckView(View[CheckResult]):
         if result.status == "passed":
             deciding = deciding[1:] or deciding  # The first is the number of positives.
             if len(deciding) > 1 or result.groups or result.classes:
-                return "the model meets every requirement"
+                goal = "every requirement" if result.policy is None else "the decision's goal"
+                return f"the model meets {goal}"
         if deciding:
             return self._finding(deciding[0])
         judgements, index = result.own_row
@@ -84,9 +96,12 @@ class CheckView(View[CheckResult]):
                 return f"the {name} has not dropped"
             name = f"drop in {name}"
         elif requirement.name != "min_ap":
-            name = requirement.name[len("min_") :].replace("_", " ")
+            name = _FIGURES[requirement.name]
         if math.isnan(requirement.value):
             return f"the {name} is not known"
+        policy = self.result.policy
+        if policy is not None and requirement.name in _COUNTED:
+            return _counted_finding(requirement, policy)
         value, _ = sentences.rounded_apart(requirement.value, requirement.limit)
         side = "most" if requirement.name.startswith("max_") else "least"
         finding = f"the {name} is {value}, where at {side} {requirement.limit!r} is required"
@@ -109,6 +124,9 @@ class CheckView(View[CheckResult]):
             facts += wording.average_precision_facts(name, result.measured)
         if result.baseline is not None:
             facts.append(("Baseline", result.baseline))
+        if result.policy is not None:
+            has_amounts = result.measured.curve.amounts is not None
+            facts.append(goal_fact(result.policy, has_amounts=has_amounts))
         if result.threshold is not None:
             facts.append(("Threshold", repr(result.threshold)))
         if (classes := judgements.classes) is not None:
@@ -123,8 +141,8 @@ class CheckView(View[CheckResult]):
         """Return every requirement for all rows, and those that a group or a class did not pass."""
         result = self.result
         of_all_rows, *others = result.listed()
-        parts = [_Listed.of(*of_all_rows, with_passed=True)]
-        parts += [_Listed.of(*listed, with_passed=False) for listed in others]
+        parts = [_Listed.of(of_all_rows, result.policy, with_passed=True)]
+        parts += [_Listed.of(listed, result.policy, with_passed=False) for listed in others]
         keys = [key for part in parts for key in part.keys]
         figures = columns.stacked([part.figures for part in parts])
         notes = [] if all(part.is_exact for part in parts) else [_BINNED]
@@ -155,9 +173,8 @@ class _Listed(NamedTuple):
     is_exact: bool
 
     @staticmethod
-    def of(
-        judgements: Judgements, curves: Indices, keys: Sequence[Key], *, with_passed: bool
-    ) -> "_Listed":
+    def of(listed: Listed, policy: Policy | None, *, with_passed: bool) -> "_Listed":
+        judgements, curves, keys = listed
         # These have a row for each curve, and a column for each requirement.
         statuses = np.column_stack([verdicts.status[curves] for verdicts in judgements.verdicts])
         exact = np.column_stack([verdicts.exact[curves] for verdicts in judgements.verdicts])
@@ -165,10 +182,12 @@ class _Listed(NamedTuple):
         values = np.empty(statuses.shape, object)
         for requirement, verdicts in enumerate(judgements.verdicts):
             rows = is_listed[:, requirement]
-            values[rows, requirement] = _values(verdicts, judgements.has_intervals, curves[rows])
+            values[rows, requirement] = _values(
+                verdicts, policy, judgements.has_intervals, curves[rows]
+            )
 
         places, requirements = np.nonzero(is_listed)
-        flags = [_flag(verdicts) for verdicts in judgements.verdicts]
+        flags = [_flag(verdicts, policy) for verdicts in judgements.verdicts]
         figures = [
             columns.named("Requirement", requirements, flags),
             columns.named("Result", statuses[is_listed], STATUSES),
@@ -193,16 +212,41 @@ def _first_few(names: list[str]) -> str:
     return f"{text}; and {more:,} more" if more > 0 else text
 
 
-def _flag(verdicts: Verdicts) -> str:
+def _counted_finding(requirement: Requirement, policy: Policy) -> str:
+    value = _counted_text(requirement.name, requirement.value, policy)
+    if requirement.name == "min_cost_saved":
+        if requirement.value < 0:
+            return f"the flags cost {mass(-requirement.value)} more than they save"
+        return f"the flags save {value} more than they cost"
+    limit = _counted_text(requirement.name, requirement.limit, policy)
+    rows = "of the rows" if policy.is_share else "rows"
+    per_period = f" {sentences.per_period(policy.period)}" if policy.period else ""
+    verb = "reviewed" if policy.auto else "flagged"
+    return f"{value} {rows} are {verb}{per_period}, where at most {limit} may be"
+
+
+def _counted_text(name: str, value: float, policy: Policy) -> str:
+    return f"{100 * value:.5g}%" if name == "max_flagged" and policy.is_share else mass(value)
+
+
+def _flag(verdicts: Verdicts, policy: Policy | None) -> str:
+    if verdicts.name == "min_cost_saved":
+        return "cost saved, at least 0"
+    if policy is not None and verdicts.name == "max_flagged":
+        return f"--max-flagged {policy.arguments['max_flagged']}".removesuffix(".0")
     return f"--{verdicts.name.replace('_', '-')} {verdicts.limit!r}"
 
 
-def _values(verdicts: Verdicts, has_intervals: Bools, curves: Indices) -> list[str]:
+def _values(
+    verdicts: Verdicts, policy: Policy | None, has_intervals: Bools, curves: Indices
+) -> list[str]:
     """Write some curves' values, with all their digits if rounding would hide the limit."""
     if verdicts.name == "min_positives":
         return columns.masses("", verdicts.value[curves]).cells()
 
     def write(value: float) -> str:
+        if policy is not None and verdicts.name in _COUNTED:
+            return _counted_text(verdicts.name, value, policy)
         gap = abs(value - verdicts.limit)
         if gap <= ROUNDING:
             return ratio(verdicts.limit)

@@ -1,0 +1,99 @@
+"""The scores and the groups that a service hands to a decision, as arrays."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from streampr.inputs.arrays import Array, as_array, first
+from streampr.inputs.errors import InputError, listed
+from streampr.inputs.keys import Grouping, Key, combined, keys_of, parse_key
+from streampr.inputs.labels import Coded
+from streampr.inputs.numbers import as_floats
+from streampr.inputs.ranges import Ranges
+from streampr.inputs.roles import GROUP, SCORE
+from streampr.inputs.shapes import per_row
+
+
+def checked_scores(scores: object, class_columns: Sequence[str | None]) -> Array:
+    """Return floats in the shape that was given. With classes, the last axis is that of the class.
+
+    A table that has the classes' columns is read by their names, and any other by position.
+    """
+    if class_columns and (columns := _columns_named(scores, class_columns)) is not None:
+        array = np.stack([as_array(column, "scores") for column in columns], axis=-1)
+    else:
+        array = as_array(scores, "scores")
+    if class_columns and array.shape[-1:] != (len(class_columns),):
+        raise InputError(
+            f"The decision has {len(class_columns)} classes, and the scores have the shape "
+            f"{array.shape}.",
+            "Give each row a score for each class, in the order of the decision's `classes`.",
+        )
+    floats = as_floats(array.reshape(-1), SCORE)
+    if np.isnan(floats).any():
+        raise InputError(
+            f"The score at index {first(np.isnan(floats))} is missing or NaN.",
+            "Decide what becomes of such rows before you apply the decision.",
+        )
+    return floats.reshape(array.shape)
+
+
+def keys_of_rows(groups: object, grouping: Grouping, rows: Array) -> Coded[Key]:
+    """Return the key of each of some rows, as a tuple of parts that are spelt as in a log."""
+    parts = []
+    for name, column in zip(grouping.by, _columns_of(groups, grouping.by), strict=True):
+        if ranges := grouping.ranges_of(name):
+            parts.append(_in_ranges(column, ranges, rows))
+        else:
+            keys = keys_of(list(column) if isinstance(column, tuple) else column, rows)
+            if any(isinstance(key, tuple) for key in keys.values):
+                raise _other_columns(grouping.by)
+            parts.append(Coded(list(map(parse_key, keys.values)), keys.codes))
+    return combined(parts)
+
+
+def _columns_of(groups: object, names: Sequence[str]) -> Sequence[object]:
+    """Return a value, or a column of values, for each name."""
+    if (columns := _columns_named(groups, names)) is not None:
+        return columns
+    if _names_in(groups) is not None:
+        raise _other_columns(names)
+    if len(names) == 1:
+        return [groups]
+    if isinstance(groups, tuple):
+        columns = list(groups)
+    else:
+        rows = np.array(groups, object, ndmin=2)
+        columns = list(rows.T) if rows.size else [[]] * len(names)
+    if len(columns) != len(names):
+        raise _other_columns(names)
+    return columns
+
+
+def _names_in(table: object) -> list[object] | None:
+    """Return the names of the columns of a mapping or a data frame, or None for anything else."""
+    if isinstance(table, Mapping):
+        return list(table)
+    names = getattr(table, "column_names", getattr(table, "columns", None))
+    return None if names is None else list(names)
+
+
+def _columns_named(table: object, names: Sequence[str | None]) -> list[object] | None:
+    """Return a table's columns of these names in any case, or None unless it has them all."""
+    spellings = {str(name).casefold(): name for name in _names_in(table) or ()}
+    wanted = [name.casefold() for name in names if name is not None]
+    if len(wanted) < len(names) or not all(name in spellings for name in wanted):
+        return None
+    return [table[spellings[name]] for name in wanted]  # type: ignore[index]
+
+
+def _in_ranges(column: object, ranges: Ranges, rows: Array) -> Coded[Key]:
+    values = as_floats(per_row(column, "groups", rows), GROUP)
+    return Coded([*ranges.keys], ranges.places_of(values))
+
+
+def _other_columns(names: Sequence[str]) -> InputError:
+    return InputError(
+        f"The decision's groups are by {listed(names)}, and the given groups are not.",
+        "Give a mapping or a data frame with those columns, or a tuple of them in that order.",
+    )
