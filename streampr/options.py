@@ -366,7 +366,8 @@ class FileOptions(TypedDict, total=False):
         str | None, Option("The separator, if it is not found rightly.", "CHAR", scope=Scope.SAMPLE)
     ]
     encoding: Annotated[
-        str | None, Option("The encoding, if it is not found rightly.", "NAME", scope=Scope.SAMPLE)
+        str | None,
+        Option("The encoding, if it is not Unicode, such as cp1252.", "NAME", scope=Scope.SAMPLE),
     ]
     decimal: Annotated[
         DecimalMark | None,

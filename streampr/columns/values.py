@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.inputs.arrays import Array, Bools, first
+from streampr.inputs.arrays import Array, Bools
 from streampr.inputs.errors import RowError
 from streampr.inputs.labels import Coded
 from streampr.inputs.roles import Role
@@ -33,16 +33,11 @@ def as_numpy(column: pa.Array) -> Array:
 
 
 def coded(column: pa.Array, role: Role) -> Coded[object]:
-    """Return a column as its distinct values, refusing text that did not decode."""
+    """Return a column as its distinct values."""
     if pa.types.is_nested(column.type):
         raise RowError(role, 0, column[0], f"is a {column.type}, not a single value")
     encoded = column if is_coded(column) else pc.dictionary_encode(column, null_encoding="encode")
-    values, codes = python_values(encoded.dictionary), encoded.indices.to_numpy()
-    for code, value in enumerate(values):
-        if isinstance(value, str) and "\ufffd" in value:
-            fault, remedy = "has bytes that did not decode", "Name its encoding with `encoding=`."
-            raise RowError(role, first(codes == code), value, fault, remedy)
-    return Coded(values, codes)
+    return Coded(python_values(encoded.dictionary), encoded.indices.to_numpy())
 
 
 def is_coded(column: pa.Array) -> bool:

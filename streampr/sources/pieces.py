@@ -29,6 +29,7 @@ from streampr.sources.fields import Route, inside, is_text, plain
 from streampr.sources.log import Log
 from streampr.sources.schema import Column, FieldPath, Schema, folded, shared_schema
 from streampr.sources.text.numerals import Notation
+from streampr.sources.undecoded import refuse_undecoded
 
 FieldKey = int | tuple[str, ...]
 """What a table knows a field of its files by: an id, or else the names on the way to it."""
@@ -218,6 +219,8 @@ class Cursor:
         self.unit = "line"
         self.block: int | None = None
         """The characters of text to read at a time, if not the usual number."""
+        self.has_undecoded = False
+        """Whether the text so far has had bytes that did not decode."""
         self.date_order = self.log.format.date_order
         self.odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By column, how many times that are no likely epoch times fit each other format."""
@@ -287,6 +290,10 @@ class Cursor:
                 with suppress(pa.ArrowInvalid):  # Its decimal mark need not be the file's.
                     values = values.cast(pa.float64())
             piece.columns[role] = values
+        if self.has_undecoded:
+            with piece.locating():
+                for role, column in piece.columns.items():
+                    refuse_undecoded(column, role)
         return piece
 
     def bounds(self, columns: dict[Role, pa.Array]) -> Piece:

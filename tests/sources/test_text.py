@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import logging
 import re
 import subprocess
 import sys
@@ -437,20 +436,82 @@ def test_whatever_the_csv_module_writes_is_read_back(read, rows, delimiter, quot
         ("gb18030", ["上海", "北京"]),
     ],
 )
-def test_text_in_an_older_encoding_is_read_and_the_guess_is_named(folder, encoding, cities, caplog):
-    caplog.set_level(logging.INFO, "streampr")
+def test_text_in_an_older_encoding_is_read_only_if_that_is_named(folder, encoding, cities):
     rows = "{},1,0.9\n{},0,0.2\n".format(*cities) * 3
     (folder / "log").write_text("city,label,score\n" + rows, encoding)
-    assert set(replay("log", by="city")) == set(cities)
-    assert caplog.text.count("by a guess") == 1
+    with pytest.raises(InputError, match=r'(?s)line 2: .*"city" has bytes that did not.*encoding='):
+        replay("log", by="city")
+    assert set(replay("log", by="city", encoding=encoding)) == set(cities)
+    assert replay("log").rows == 6
+
+
+@pytest.mark.parametrize("form", ["csv", "lines", "document"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"where": "city = 'Tromsø'"},
+        {"units": "city"},
+        {"amounts": "price"},
+        {"id": "city", "positives": {"city": ["Tromsø"]}},
+    ],
+)
+def test_bytes_that_do_not_decode_are_refused_in_any_used_column(folder, form, options):
+    rows = [
+        {"city": "Tromsø", "price": "5 €", "label": 1, "score": 0.9},
+        {"city": "Tromsö", "price": "7 €", "label": 0, "score": 0.2},
+    ]
+    texts = {
+        "csv": "\n".join(",".join(map(str, row)) for row in [rows[0], *map(dict.values, rows)]),
+        "lines": "\n".join(json.dumps(row, ensure_ascii=False) for row in rows),
+        "document": json.dumps(rows, ensure_ascii=False),
+    }
+    (folder / "log").write_text(texts[form], "cp1252")
+    with pytest.raises(InputError, match=r"(?s)did not decode.*encoding="):
+        replay("log", **options)
+    assert replay("log", encoding="cp1252", **options).curve().positives == 1
+
+
+def test_a_replacement_character_that_was_written_is_text(folder):
+    (folder / "log").write_text("city,label,score\nTroms\ufffd,1,0.9\n", "utf-8")
+    assert list(replay("log", by="city", unlabelled="skip")) == ["Troms\ufffd"]
+
+
+@pytest.mark.parametrize(
+    ("content", "scores"),
+    [
+        ("0.9 a b\n0.2  a c\n", [0.9, 0.2]),
+        ('9 "a b"\n2 c\n', [9, 2]),
+        ("0.9 0.1\n0.2 0.8\n", [0.9, 0.2]),
+        ("90 %\n20 %\n", [0.9, 0.2]),
+        ("9 000.5\n2 000.5\n", [9000.5, 2000.5]),
+    ],
+)
+def test_the_first_column_is_split_from_the_others_at_spaces(folder, content, scores):
+    (folder / "scores").write_text(content)
+    (folder / "labels").write_text("1 x\n0 y\n")
+    pr = replay("scores", labels="labels", by_position=True, header=False, score=1, label=1)
+    assert pr.curve().thresholds.tolist() == scores
+
+
+def test_a_lone_column_of_words_keeps_its_spaces(folder):
+    (folder / "labels").write_text("is spam\nnot spam\n")
+    options = {"by_position": True, "header": False, "label": 1, "pos_label": "is spam"}
+    assert replay({"score": [0.9, 0.2]}, labels="labels", **options).curve().positives == 1
+
+
+@pytest.mark.parametrize("note", ['one, two \\"\nthree', 'say \\"\n\\"\nend', '\\"\n"a \\"",x\nb'])
+def test_a_line_of_a_quoted_value_may_end_in_a_backslash_and_a_quote(folder, note):
+    with (folder / "log").open("w", newline="") as file:
+        csv.writer(file).writerows([("label", "score", "note"), (1, 0.9, note), (0, 0.1, "x")])
+    assert set(replay("log", by="note")) == {note, "x"}
 
 
 @pytest.mark.parametrize(
     ("encoding", "city"),
-    [("utf-8", "東京"), ("utf-8", "+ZgVOrA-"), ("utf-16-le", "Oslo"), ("iso2022_jp", "東京")],
+    [("utf-8", "東京"), ("utf-8", "+ZgVOrA-"), ("utf-16-le", "Oslo"), ("utf-32-be", "東京")],
 )
 @pytest.mark.parametrize("shift", range(3))
-def test_utf_8_is_told_from_what_looks_like_it_wherever_the_guess_ends(
+def test_utf_8_is_told_from_what_looks_like_it_wherever_its_head_ends(
     folder, encoding, city, shift
 ):
     rows = f"{city * 20},1,0.9{'0' * shift}\n" + f"{city * 20},0,0.2\n" * 2000
@@ -467,10 +528,17 @@ def test_a_much_later_row_settles_the_order_of_dates_and_the_decimal_mark(folder
     assert pr.curve().thresholds.tolist() == [1.234, 0.5]
 
 
-def test_a_replay_leaves_the_limit_of_the_csv_module_alone(folder):
+def test_a_long_value_is_read_and_a_higher_limit_of_the_csv_module_stays(folder):
     (folder / "log").write_text(CLEAN.replace("café", "x" * 200_000))
-    code = "import csv, streampr; print(streampr.replay('log').rows, csv.field_size_limit())"
-    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"4", b"131072"]
+    code = (
+        "import csv, sys; csv.field_size_limit(int(sys.argv[1])); import streampr\n"
+        "print(streampr.replay('log').rows, csv.field_size_limit() >= int(sys.argv[1]))"
+    )
+    for limit in ("131072", "2000000000"):
+        assert subprocess.check_output([sys.executable, "-c", code, limit]).split() == [
+            b"4",
+            b"True",
+        ]
 
 
 @pytest.mark.parametrize("late", [{"shop": "a"}, {"Shop": {"name": "a"}}, {"note": {"shop": "a"}}])

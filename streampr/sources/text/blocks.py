@@ -1,9 +1,7 @@
 """A text file as blocks of whole lines."""
 
-import codecs
 import io
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
@@ -11,10 +9,14 @@ import numpy as np
 from streampr.inputs.arrays import Indices
 from streampr.sources.pieces import Cursor
 from streampr.sources.streams import HEAD_BYTES, Stream
+from streampr.sources.undecoded import MARK_UNDECODED, UNDECODED
 
 BLOCK = 1 << 22
 MAX_LINE = 1 << 24
 """In characters. It also bounds a row whose quoted values span lines."""
+_UNICODE = "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"
+_DETECTED_BYTES = 1024
+"""Those encodings differ from the first characters on, and a log may have thousands of files."""
 
 
 class Block(NamedTuple):
@@ -27,10 +29,8 @@ class Block(NamedTuple):
 
 def blocks(stream: Stream, cursor: Cursor) -> Iterator[Block]:
     """Yield the text of a file, whatever its encoding and its line ends."""
-    encoding = cursor.log.format.encoding or _encoding_of(stream.head, cursor)
-    # A byte that does not decode does no harm in a column that is not used; in one that is, the
-    # replacement character is refused.
-    text = io.TextIOWrapper(cast(BinaryIO, stream), encoding, errors="replace")
+    encoding = cursor.log.format.encoding or _unicode_encoding(stream.head)
+    text = io.TextIOWrapper(cast(BinaryIO, stream), encoding, errors=MARK_UNDECODED)
     line = 1
     while block := text.read(cursor.block or BLOCK):
         rest = text.readline(MAX_LINE)
@@ -39,24 +39,19 @@ def blocks(stream: Stream, cursor: Cursor) -> Iterator[Block]:
             remedy = "If it is a JSON document, save it as JSON Lines."
             raise cursor.fault(line + block.count("\n"), cause, remedy)
         block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
+        cursor.has_undecoded |= UNDECODED in block
         yield Block(line, block if block.endswith("\n") else block + "\n")
         line += count_lines(block)
 
 
-def _encoding_of(head: bytes, cursor: Cursor) -> str:
-    """Return UTF-8 if a file starts as that, and otherwise a guess, which takes 50 ms."""
-    if b"\0" not in head and b"\x1b" not in head:  # UTF-16 and ISO 2022 can be valid UTF-8.
-        with suppress(UnicodeDecodeError):
-            # A long file's head may end within a character.
-            codecs.getincrementaldecoder("utf-8")().decode(head, final=len(head) < HEAD_BYTES)
-            return "utf-8"
-    import chardet
+def _unicode_encoding(head: bytes) -> str:
+    """Return which of Unicode's encodings a file has. No bytes say which older one it may have."""
+    import chardet  # Here, as only text needs it.
 
-    encoding = chardet.detect(head)["encoding"] or "ascii"
-    if not encoding.lower().startswith(("ascii", "utf")):
-        advice = "If its text or its currency signs look wrong, name its encoding."
-        cursor.notes["encoding"] = f"{cursor.source} is read as {encoding}, by a guess. {advice}"
-    return "utf-8" if encoding == "ascii" else encoding
+    detected = chardet.detect(
+        head, max_bytes=_DETECTED_BYTES, include_encodings=_UNICODE, no_match_encoding="utf-8"
+    )
+    return detected["encoding"] or "utf-8"
 
 
 def count_lines(block: str) -> int:

@@ -18,6 +18,7 @@ from streampr.sources.pieces import Cursor
 from streampr.sources.schema import ColumnError, FieldPath
 from streampr.sources.text.blocks import is_comment
 from streampr.sources.text.records import Dialect
+from streampr.sources.undecoded import UNDECODED
 
 HEADER_LINES = 1000
 _HEADER_CHARACTERS = 1 << 18
@@ -28,6 +29,8 @@ _SAMPLE_LINES = 20
 _REMEMBERED_SPLITS = 16
 """The files of a log mostly start with the same line, which is then split only once."""
 _NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
+_SPACED_NUMBER = re.compile(r"[+-]?(\d{1,3}(\s\d{3})+([.,]\d+)?|[\d.,]+)(\s?[^\w\s])?")
+"""A number with spaces between its thousands, or before its percent or currency sign."""
 
 
 class Layout(NamedTuple):
@@ -101,7 +104,10 @@ def _first_that_fits(lines: list[str], cursor: Cursor) -> tuple[_Candidate, list
     find, tried = _header if cursor.has_header else _numbered, []
     for delimiters in filter(None, [cursor.log.format.delimiter, _DELIMITERS]):
         tried.append(header := find(lines, cursor, delimiters))
-        if _count_wanted(header, cursor) == len(cursor.wanted):
+        if _count_wanted(header, cursor) < len(cursor.wanted):
+            continue
+        is_unsplit = delimiters == _DELIMITERS and len(header.names) == 1
+        if not (is_unsplit and not cursor.has_header and _are_numbers_before_words(lines)):
             return header, lines, False
     aligned = list(map(squeezed, lines))
     header = find(aligned, cursor, " ")
@@ -112,6 +118,21 @@ def _first_that_fits(lines: list[str], cursor: Cursor) -> tuple[_Candidate, list
     if is_likelier and len(header.names) > 1 and _has_even_rows(header, aligned):
         return header, aligned, True
     return tried[0], lines, False
+
+
+def _are_numbers_before_words(lines: list[str]) -> bool:
+    """Say whether spaces part each line into as many values, of which the first is a number.
+
+    Without a header, such lines would otherwise pass for one column. "1 200,50 €" is one number.
+    """
+    filled = [line.strip() for line in lines if line.strip() and not is_comment(line)]
+    sample = filled[:_SAMPLE_LINES]
+    dialect = Dialect(" ", quoted=True)
+    rows = [record.fields for record in dialect.records(list(map(squeezed, sample)))]
+    widths = set(map(len, rows))
+    if len(widths) != 1 or widths == {1} or all(map(_SPACED_NUMBER.fullmatch, sample)):
+        return False
+    return all(_NUMERIC.fullmatch(fields[0]) for fields in rows)
 
 
 def _has_even_rows(header: _Candidate, lines: list[str]) -> bool:
@@ -232,10 +253,10 @@ def _numbered(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
 
 
 def _explained(error: ColumnError, header: _Candidate, cursor: Cursor) -> InputError:
-    if any(mark in name for name in header.names for mark in "\0\ufffd"):
+    if any(mark in name for name in header.names for mark in ("\0", UNDECODED)):
         return InputError(
             f"{cursor.source} is not Parquet, Arrow, CSV or JSON Lines, or it is corrupt.",
-            "If it is text in an unusual encoding, name that with `encoding=`.",
+            "If it is text that is not Unicode, name its encoding with `encoding=`.",
         )
     remedy = error.remedy
     if len(header.names) == 1:

@@ -1,6 +1,6 @@
 r"""Quotes that a backslash escapes, as in Spark's CSV, rewritten as the usual doubled ones.
 
-A line tells which way its file has: `"5\" disk"` is well formed only with an escape, and `"C:\"`
+A record tells which way its file has: `"5\" disk"` is well formed only with an escape, and `"C:\"`
 only without one.
 """
 
@@ -22,22 +22,26 @@ _PAIRED_BACKSLASHES = r'^[^"\\]*(\\\\[^"\\]*)+$'
 
 @cache
 def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Return what matches a line that only escapes explain, and what matches a quoted value."""
+    """Return what matches text up to a line that only escapes explain, and a quoted value."""
     edge = rf"[^\t;|,\n{re.escape(delimiter)}]"  # No delimiter, and no line's end.
-    doubled, escaped = (
-        rf'(?:[^"\n]++|(?<!{edge})"(?:{inside})*+"(?!{edge}))*+$'
-        for inside in (r'[^"\n]++|""', r'[^"\\\n]++|\\.')
-    )
-    telling = re.compile(rf'^(?=.*\\")(?!{doubled}){escaped}', re.MULTILINE)
+
+    def record(inside_quotes: str) -> str:
+        return rf'(?:[^"\n]++|(?<!{edge})"(?:{inside_quotes})*+"(?!{edge}))*+\n'
+
+    # A value with doubled quotes may go on over several lines, whatever those lines end in.
+    doubled = record(r'[^"]++|""')
+    escaped = record(r'[^"\\\n]++|\\.')
+    other_line = rf'(?!(?=.*\\"){escaped}).*\n'
+    without_escapes = re.compile(rf"(?:{doubled}|{other_line})*+")
     value = re.compile(rf'(?<!{edge})"((?:[^"\\]++|\\.)*+)("(?!{edge})|\Z)', re.DOTALL)
-    return telling, value
+    return without_escapes, value
 
 
 class Escapes:
     """Rewrites a file's blocks, in order, from the first that shows that backslashes escape."""
 
     def __init__(self, log: Log) -> None:
-        self._telling, self._value = _patterns(log.format.delimiter or "")
+        self._without_escapes, self._value = _patterns(log.format.delimiter or "")
         self._is_given = log.format.quoting is not None
         self._first_line = 1 if log.format.quoting == "backslash" else math.inf
         self._is_open = False
@@ -46,7 +50,7 @@ class Escapes:
     def rewritten(self, numbered: Block) -> Block:
         line, block = numbered
         is_unsettled = not self._is_given and line < self._first_line
-        if is_unsettled and '\\"' in block and self._telling.search(block):
+        if is_unsettled and '\\"' in block and not self._without_escapes.fullmatch(block):
             self._first_line = line
         if line < self._first_line:
             return numbered

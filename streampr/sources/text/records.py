@@ -1,20 +1,14 @@
 """Lines of delimited text as records, read leniently where that cannot lose a row."""
 
 import csv
-import importlib.util
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple, Protocol
 
 from streampr.sources.text.blocks import MAX_LINE
 
-# The limit on a field's length belongs to the module, so it is raised in a private copy.
-_spec = importlib.util.find_spec("_csv")
-assert _spec is not None
-assert _spec.loader is not None
-_csv = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(_csv)
-_csv.field_size_limit(4 * MAX_LINE)
+# The module's own limit, which the whole process shares, is too low for a document in one value.
+csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE))
 
 
 class _Reader(Protocol):
@@ -49,16 +43,15 @@ class Dialect(NamedTuple):
         """Say whether every quote that opens a value is closed where the value ends."""
         try:
             list(self._reader(lines, strict=True))
-        except _csv.Error:
+        except csv.Error:
             return False
         return True
 
     def _reader(self, lines: Iterable[str], strict: bool) -> _Reader:
-        reader: _Reader = _csv.reader(
+        return csv.reader(
             lines,
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
             strict=strict,
         )
-        return reader
