@@ -8,6 +8,7 @@ from typing import Unpack
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.saving import sole_writer
+from streampr.analysis.arrays import log_of_arrays
 from streampr.analysis.calibration import BAND_EDGES, could_be_probabilities
 from streampr.analysis.doubts import warn_about, warn_about_means
 from streampr.analysis.evaluated import Evaluation, Request
@@ -29,6 +30,7 @@ from streampr.options import Destination, QuestionOptions, with_options
 @with_options(QuestionOptions)
 def evaluate(
     source: object,
+    scores: object = None,
     *,
     thresholds: object = None,
     exclusive: bool = False,
@@ -44,7 +46,8 @@ def evaluate(
 
     Args:
         source: Logs, state files or accumulators, or a list of any of them. A log's files that a
-            state has already counted are skipped.
+            state has already counted are skipped. With `scores`, it is the array of true labels.
+        scores: An array of scores, or a matrix with a column for each class.
         thresholds: Tabulate the points at these: a list, or a range such as 0:0.9:0.1.
         exclusive: In that table, flag only the scores above a threshold, and not those at it.
         calibration: Also say whether the scores can be read as probabilities.
@@ -58,7 +61,11 @@ def evaluate(
     >>> result = evaluate({"label": [1, 0, 1], "score": [0.9, 0.6, 0.3]}, thresholds=[0.5])
     >>> round(result.average_precision, 4), result.points[0].precision
     (0.8333, 0.5)
+    >>> evaluate([1, 0, 1], [0.9, 0.6, 0.3]).average_precision == result.average_precision
+    True
     """
+    if scores is not None:
+        source, options = log_of_arrays(source, scores, options)
     z_score(confidence)
     cuts, prevalence = as_threshold_list(thresholds), as_prevalence(prevalence)
     if exclusive and not cuts:

@@ -11,7 +11,7 @@ from streampr.cli.help import EXAMPLES, Command
 from streampr.cli.questions import command_for, print_check, print_result
 
 _QUESTIONS = {
-    "eval": ("evaluate", ()),
+    "eval": ("evaluate", ("scores",)),
     "threshold": ("choose_threshold", ("query",)),
     "compare": ("compare", ("score",)),
     "check": ("check", ()),

@@ -82,7 +82,7 @@ def flags_of(question: Callable[..., object], without: Collection[str]) -> Itera
     hints, shared = get_type_hints(question), declared(options.QuestionOptions)
     described = re.findall(r"^    (\w+): (.*(?:\n     +.*)*)", inspect.getdoc(question) or "", re.M)
     for name, words in described[1:]:
-        if name in hints and name not in {*shared, *_PYTHON_ONLY}:
+        if name in hints and name not in {*shared, *_PYTHON_ONLY, *without}:
             repeated = list if name in _REPEATED else None
             option = Option(" ".join(words.split()), _METAVARS.get(name, ""), repeated=repeated)
             yield Flag(name, hints[name], option)

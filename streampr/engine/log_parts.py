@@ -10,6 +10,7 @@ from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.partitions import find_partitions
 from streampr.sources.pieces import Partition
+from streampr.sources.python_rows import is_list_of_rows
 from streampr.storage import shown_name
 
 
@@ -63,4 +64,6 @@ def _title(source: object) -> str:
 
 
 def _sources(log: Log) -> Sequence[object]:
-    return log.path if isinstance(log.path, list | tuple) else [log.path]
+    if isinstance(log.path, list | tuple) and not is_list_of_rows(log.path):
+        return log.path
+    return [log.path]

@@ -35,7 +35,7 @@ from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import LABEL, LABEL_TIME, TIME, Role, Roles, by_role
 from streampr.notes import note, warn
-from streampr.sources.frames import Frames, is_spark
+from streampr.sources.frames import Frames
 from streampr.sources.partitions import remark_on_blanks
 from streampr.sources.pieces import Partition, Piece
 from streampr.stats.maturity import DelayCounts, refuse_short_maturity
@@ -412,5 +412,6 @@ def _executor_for(partitions: Sequence[Partition], client: object) -> Executor |
     if client is not None:
         return DaskExecutor(client, partitions)
     [first, *others] = partitions
-    on_spark = isinstance(first, Frames) and first.can_be_read_again and is_spark(*first.frames)
-    return SparkExecutor(first) if isinstance(first, Frames) and on_spark and not others else None
+    if isinstance(first, Frames) and first.is_on_spark and not others:
+        return SparkExecutor(first)
+    return None

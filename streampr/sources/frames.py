@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from streampr.sources.arrow import pieces_of
 from streampr.sources.fields import paths_in
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Piece, Request
+from streampr.sources.python_rows import PythonColumns
 from streampr.sources.schema import ColumnError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ Frame: TypeAlias = Any
 """Whatever passes `is_frame`. Its classes belong to libraries that need not be installed."""
 SOURCES = (
     "Give a path, a URI, a folder, a glob, a Log, a data frame, a dict of columns, a pyarrow "
-    "Dataset or Scanner, an Arrow stream, or an iterable of frames."
+    "Dataset or Scanner, an Arrow stream, a database cursor, or an iterable of frames or of dicts."
 )
 
 
@@ -39,6 +40,10 @@ class Frames:
     log: Log
     can_be_read_again: bool
     size = None
+
+    @property
+    def is_on_spark(self) -> bool:
+        return isinstance(self.frames, list) and all(map(is_spark, self.frames))
 
     def read(self, request: Request) -> Iterator[Piece]:
         cursor, row = Cursor(self.name, request, self.log, partition=self), 0
@@ -117,13 +122,13 @@ def _readers(frame: Frame, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
         yield _from_pandas(frame, cursor)
     elif is_a(frame, "dask.dataframe", "DataFrame"):
         with suppress(ColumnError):  # They may yet be nested, or in the index.
-            columns = cursor.resolve([(str(name),) for name in frame.columns])
-            frame = frame.iloc[:, sorted({column.position for column in columns.values()})]
+            frame = frame.iloc[:, _wanted_places(frame.columns, cursor)]
         yield from (_from_pandas(part.compute(), cursor) for part in frame.to_delayed())
+    elif is_a(frame, "polars", "DataFrame"):
+        yield pa.RecordBatchReader.from_stream(_polars_columns(frame, cursor))
     elif is_a(frame, "polars", "LazyFrame"):
-        empty = sys.modules["polars"].DataFrame(schema=frame.collect_schema())
-        names = _top_names(pa.table(empty).schema, cursor)
-        yield from map(pa.RecordBatchReader.from_stream, frame.select(names).collect_batches())
+        batches = _polars_columns(frame, cursor).collect_batches()
+        yield from map(pa.RecordBatchReader.from_stream, batches)
     elif is_a(frame, "pyarrow.dataset", "Dataset"):
         yield frame.scanner(columns=_top_names(frame.schema, cursor)).to_reader()
     elif is_a(frame, "pyarrow.dataset", "Scanner"):
@@ -133,32 +138,77 @@ def _readers(frame: Frame, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
     elif hasattr(frame, "__arrow_c_stream__"):
         yield pa.RecordBatchReader.from_stream(frame)
     elif isinstance(frame, Mapping):
-        try:
-            table = pa.table({str(name): _as_column(values) for name, values in frame.items()})
-            yield table.to_reader()
-        except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise InputError(f"{cursor.source} cannot be converted: {error}") from None
+        yield _from_python(PythonColumns(list(map(str, frame)), list(frame.values())), cursor)
+    elif isinstance(frame, PythonColumns):
+        yield _from_python(frame, cursor)
     else:
         raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
+
+
+def _wanted_places(names: Iterable[object], cursor: Cursor) -> list[int]:
+    """Return which of some columns are wanted, as far as their names alone can say."""
+    columns = cursor.resolve([(str(name),) for name in names])
+    return sorted({column.position for column in columns.values()})
+
+
+def _converted(
+    names: Sequence[object], convert: Callable[[Sequence[int]], pa.Table], cursor: Cursor
+) -> pa.RecordBatchReader:
+    """Convert only the wanted columns, as any other may hold what Arrow has no type for."""
+    places: Sequence[int] = range(len(names))
+    unresolved = None
+    try:
+        places = _wanted_places(names, cursor)
+    except ColumnError as error:  # They may yet be nested.
+        unresolved = error
+    try:
+        return convert(places).to_reader()
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise unresolved or InputError(f"{cursor.source} cannot be converted: {error}") from None
+
+
+def _from_pandas(source: "pandas.DataFrame", cursor: Cursor) -> pa.RecordBatchReader:
+    frame = source.reset_index([n for n in source.index.names if n and n not in source])
+
+    def convert(places: Sequence[int]) -> pa.Table:
+        wanted = frame.iloc[:, list(places)].rename(columns=str)
+        return pa.Table.from_pandas(wanted, preserve_index=False)
+
+    return _converted(frame.columns, convert, cursor)
+
+
+def _from_python(frame: PythonColumns, cursor: Cursor) -> pa.RecordBatchReader:
+    def convert(places: Sequence[int]) -> pa.Table:
+        columns = [_as_column(frame.columns[place]) for place in places]
+        return pa.table(columns, names=[frame.names[place] for place in places])
+
+    return _converted(frame.names, convert, cursor)
 
 
 def _as_column(values: object) -> object:
     """A matrix, such as that of `predict_proba`, is a column with a list in each row."""
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1]:
         return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-    return values
+    if hasattr(values, "dtype") or isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    return pa.array(values, from_pandas=True)  # Rows from pandas have NaN for missing text.
 
 
-def _from_pandas(source: "pandas.DataFrame", cursor: Cursor) -> pa.RecordBatchReader:
-    # A pandas frame's own export would convert every column, and fail on any of mixed types.
-    frame = source.reset_index([n for n in source.index.names if n and n not in source])
-    unresolved = None
-    try:
-        columns = cursor.resolve([(str(name),) for name in frame.columns])
-        frame = frame.iloc[:, sorted({column.position for column in columns.values()})]
-    except ColumnError as error:  # They may yet be nested.
-        unresolved = error
-    try:
-        return pa.Table.from_pandas(frame.rename(columns=str), preserve_index=False).to_reader()
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        raise unresolved or InputError(f"{cursor.source} cannot be converted: {error}") from None
+def _polars_columns(frame: Frame, cursor: Cursor) -> Frame:
+    """Return the wanted columns of a Polars frame, lazy or not.
+
+    Arrow has no integers of 128 bits. Those become text, and lists or structs of them are left out.
+    """
+    polars = sys.modules["polars"]
+    fields = []
+    expressions = {}
+    for name, dtype in frame.collect_schema().items():
+        column = polars.selectors.by_name(name)
+        try:
+            fields.append(pa.table(polars.DataFrame(schema={name: dtype})).schema.field(0))
+            expressions[name] = column
+        except pa.ArrowInvalid:
+            if dtype.is_integer():
+                fields.append(pa.field(name, pa.string()))
+                expressions[name] = column.cast(polars.String)
+    return frame.select(expressions[name] for name in _top_names(pa.schema(fields), cursor))

@@ -42,7 +42,8 @@ class Log:
 
     Args:
         path: A path, a URI, a folder, a glob, a table of Delta or Iceberg, a data frame, a dict of
-            columns, a pyarrow `Dataset` or `Scanner`, an Arrow stream, a `Log`, or a list of those.
+            columns, a list of dicts, a database cursor, a pyarrow `Dataset` or `Scanner`, an Arrow
+            stream, a `Log`, or a list of those.
         **options: Any option of `Log`.
 
     >>> Log("log.csv", score="p", where="country = 'DE'")

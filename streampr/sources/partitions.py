@@ -17,6 +17,13 @@ from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
 from streampr.sources.pieces import Partition, Piece, Request
 from streampr.sources.pruning import rules_out
+from streampr.sources.python_rows import (
+    DictRows,
+    batches_of_cursor,
+    is_cursor,
+    is_list_of_rows,
+    is_row,
+)
 from streampr.sources.schema import ColumnError
 from streampr.sources.small_files import Bundle, bundled
 
@@ -76,11 +83,15 @@ def _overlap(file: File, other: File) -> bool:
 def _expanded(source: object, log: Log, tables: Tables) -> list[Partition]:
     if isinstance(source, Log):
         return _expanded(source.path, Log.of((), log.given | source.given), tables)
+    name = f"The {type(source).__name__}"
+    if is_list_of_rows(source):
+        return [Frames(name, DictRows(source), log, can_be_read_again=True)]
     if isinstance(source, list | tuple) and source:
         return [partition for member in source for partition in _expanded(member, log, tables)]
     if isinstance(source, File):
         return [source]
-    name = f"The {type(source).__name__}"
+    if is_cursor(source):
+        return [Frames(name, batches_of_cursor(source), log, can_be_read_again=False)]
     if isinstance(source, str | os.PathLike):
         return list(find_files(source, log, tables))
     if is_frame(source):
@@ -90,6 +101,8 @@ def _expanded(source: object, log: Log, tables: Tables) -> list[Partition]:
         frames = chain(first := list(islice(rest, 1)), rest)
         if first and isinstance(first[0], str | os.PathLike):  # Such as those of `Path.glob`.
             return _expanded(sorted(frames), log, tables)
+        if first and is_row(first[0]):
+            return [Frames(name, DictRows(frames), log, can_be_read_again=False)]
         if not first or is_frame(first[0]):
             return [Frames(name, frames, log, False)]
     raise InputError(f"Cannot read a log from {shown(source)}.", SOURCES)

@@ -1,0 +1,83 @@
+"""Rows and columns of Python values: lists of dicts, database cursors, and a pair of arrays."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, TypeGuard
+
+from streampr.inputs.errors import InputError
+
+_BATCH_ROWS = 1 << 16
+"""Enough to spread the cost of a call of Arrow, and only some megabytes of Python's objects."""
+
+
+@dataclass(frozen=True)
+class PythonColumns:
+    """Named columns that have yet to be converted. As in a query's result, names may repeat."""
+
+    names: Sequence[str]
+    columns: Sequence[object]
+
+
+def is_row(value: object) -> bool:
+    """Say whether a value is one row as a mapping. In a mapping of columns, no value is single."""
+    if not isinstance(value, Mapping):
+        return False
+    return any(isinstance(cell, str | bytes) or not _has_items(cell) for cell in value.values())
+
+
+def _has_items(cell: object) -> bool:
+    return isinstance(cell, Sized | Iterable) and getattr(cell, "ndim", 1) > 0
+
+
+def is_list_of_rows(value: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, list | tuple) and len(value) > 0 and is_row(value[0])
+
+
+@dataclass(frozen=True)
+class DictRows:
+    """Yields mappings as batches of columns. A key that a row lacks is a missing value."""
+
+    rows: Iterable[Any]
+
+    def __iter__(self) -> Iterator[PythonColumns]:
+        # The first rows of a list may lack a key, as they do while their labels have yet to come.
+        keys = _keys_of(self.rows) if isinstance(self.rows, Sequence) else {}
+        rest = iter(self.rows)
+        while batch := list(islice(rest, _BATCH_ROWS)):
+            keys |= _keys_of(batch)
+            columns = [_Cells(batch, key) for key in keys]
+            yield PythonColumns(list(map(str, keys)), columns)
+
+
+def _keys_of(rows: Sequence[Any]) -> dict[object, None]:
+    if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+        raise InputError("Some of the rows are dicts, and others are not.")
+    return dict.fromkeys(chain.from_iterable(rows))
+
+
+@dataclass(frozen=True)
+class _Cells:
+    """One column of some mappings. It costs nothing unless it is wanted."""
+
+    rows: Sequence[Mapping[object, object]]
+    key: object
+
+    def __iter__(self) -> Iterator[object]:
+        return iter([row.get(self.key) for row in self.rows])
+
+
+def is_cursor(value: object) -> bool:
+    """Say whether a value is a cursor of Python's database API, or a result of SQLAlchemy."""
+    return hasattr(value, "fetchmany") and not hasattr(value, "__arrow_c_stream__")
+
+
+def batches_of_cursor(cursor: Any) -> Iterator[PythonColumns]:
+    """Yield the rows that a cursor has yet to give. Some know their columns only after a fetch."""
+    while rows := cursor.fetchmany(_BATCH_ROWS):
+        if isinstance(rows[0], Mapping):
+            yield from DictRows(rows)
+            continue
+        is_of_sqlalchemy = not hasattr(cursor, "description")
+        names = cursor.keys() if is_of_sqlalchemy else [item[0] for item in cursor.description]
+        yield PythonColumns(list(names), list(zip(*rows, strict=True)))
