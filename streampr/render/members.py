@@ -41,12 +41,16 @@ class Selection(NamedTuple):
         A few positives show little, though AP's own interval may be narrow by chance. So this is at
         least Wilson's upper limit for a share of so many, at a level that allows for the curve
         being the lowest `among` several.
+
+        Positives count by their weights. If one stands for a hundred unlabelled rows, it decides
+        the AP almost alone, however many others have labels.
         """
         table = self.figures.table
         value = self.figures.average_precision_bounds.high[self.places]
         z = for_each_distinct(z_score, 1 - (1 - self.figures.confidence) / among)
         with np.errstate(all="ignore"):
-            positives = table.labelled_positives[self.places]
+            by_weights = table.positives / table.row_weights.positive
+            positives = np.minimum(table.labelled_positives, by_weights)[self.places]
             pull = z**2 / positives
             margin = np.sqrt(pull * (np.maximum(value * (1 - value), 0) + pull / 4))
             wilson = (value + pull / 2 + margin) / (1 + pull)
