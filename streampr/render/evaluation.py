@@ -152,11 +152,20 @@ def _of_classes(result: Evaluation) -> str:
     return f"The model's highest score names the right class for {right} rows. {of_ranking}"
 
 
+def _what_keys_are(result: Evaluation) -> tuple[str, str]:
+    """Return what one of the result's keys stands for, and the plural of that."""
+    if result.grouping is None or not result.grouping.every:
+        return "group", "groups"
+    if not result.grouping.by:
+        return "period", "periods"
+    return "pair of a group and a period", "pairs of a group and a period"
+
+
 def _mean_of_groups(result: Evaluation) -> Facts:
     if not result.groups or result.mean_average_precision is None:
         return []
     without = result.groups_without_positives
-    words = f" over {len(result.groups) - without:,} groups"
+    words = f" over {sentences.counted(len(result.groups) - without, *_what_keys_are(result))}"
     if without:
         words += f"; {without:,} more have no positives"
     binned = wording.binning(result.mean_average_precision_bounds or (0, 0))
