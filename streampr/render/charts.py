@@ -30,6 +30,8 @@ class Series(NamedTuple):
     """One of many lines in the background, which share an entry in the legend."""
     figure: str = ""
     """What follows the name in a legend, and is never shortened."""
+    colour_number: int | None = None
+    """A place in the palette, for what has one colour in several series. By default, the next."""
 
     @property
     def numbers(self) -> list[float]:

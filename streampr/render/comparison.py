@@ -1,11 +1,12 @@
 """How the result of `compare` is shown."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from streampr.analysis.band import RECALLS, difference_of
+from streampr.analysis.choice import Choices
 from streampr.analysis.differences import Challenger, Comparison, Comparisons, Estimated
 from streampr.analysis.macro import ByClass
 from streampr.analysis.means import Mean
@@ -96,9 +97,13 @@ class ComparisonView(View[Comparison]):
 
     def blocks(self) -> list[Block]:
         result = self.result
-        points = [_points_table(result)] if result.measure else []
+        points = [self._points_table()] if result.measure else []
         groups = [] if result.group_columns is None else [self._groups_table(result.group_columns)]
         return [*points, *self._classes_table(), *groups]
+
+    def _points_table(self) -> TextTable:
+        comparisons, index = self.result.own_row
+        return _points_tables(comparisons, [index], [""])[0]
 
     @property
     def _mean(self) -> Mean | None:
@@ -124,7 +129,12 @@ class ComparisonView(View[Comparison]):
         for charts in zip(*views, strict=True):
             page.add_charts(charts)
         if result.measure:
-            page.add_table(_points_table(result))
+            tables = [self._points_table()]
+            if result.group_columns is not None:
+                places = [groups[key].own_row[1] for _, key in named]
+                suffixes = [f": {_short(name)}" for name, _ in named]
+                tables += _points_tables(result.group_columns, places, suffixes)
+            page.add_table_of_each_view(tables)
         for table in self._classes_table():
             page.add_table(table, worst=self._lead_titles()[0])
         if groups and result.group_columns is not None:
@@ -245,24 +255,33 @@ def _outcome(challenger: Challenger) -> str:
     return "is better than" if challenger.better == challenger.score else "is worse than"
 
 
-def _points_table(result: Comparison) -> TextTable:
-    """Return a row for each model, at its own threshold for the goal."""
-    comparisons, index = result.own_row
-    has_any_point = any(choices.chosen.has_point[index] for choices in comparisons.choices)
-    rows = []
-    notes = []
-    for name, choices in zip(comparisons.names, comparisons.choices, strict=True):
-        figures = rule_columns(choices)
-        if has_any_point:
-            flagged = columns.masses("Flagged", choices.points.flagged)
-            caught = columns.masses("Caught", choices.points.tp)
-            totals = [flagged, caught, *outcome_columns(choices), *budget_columns(choices)]
-            figures += where_chosen(choices, totals)
-        rows.append(columns.take(figures, slice(index, index + 1)))
-        if not choices.chosen.has_point[index]:
-            notes.append(f"{name}: {choices.chosen.reasons[index]}")
-    models = columns.texts("Model", comparisons.names)
-    return TextTable("At the goal", [models, *columns.stacked(rows)], text_columns=1, notes=notes)
+def _points_tables(
+    comparisons: Comparisons, places: Sequence[int], suffixes: Sequence[str]
+) -> list[TextTable]:
+    """Return a table for each of some groups, with each model at its own threshold for the goal."""
+    rules = [rule_columns(choices) for choices in comparisons.choices]
+    totals = [_totals_at_the_goal(choices) for choices in comparisons.choices]
+    tables = []
+    for place, suffix in zip(places, suffixes, strict=True):
+        notes = [
+            f"{name}: {choices.chosen.reasons[place]}"
+            for name, choices in zip(comparisons.names, comparisons.choices, strict=True)
+            if not choices.chosen.has_point[place]
+        ]
+        has_any_point = len(notes) < len(comparisons.names)
+        figures = [columns.texts("Model", comparisons.names)]
+        for of_models in (rules, totals) if has_any_point else (rules,):
+            rows = [columns.take(of_model, slice(place, place + 1)) for of_model in of_models]
+            figures += columns.stacked(rows)
+        tables.append(TextTable(f"At the goal{suffix}", figures, text_columns=1, notes=notes))
+    return tables
+
+
+def _totals_at_the_goal(choices: Choices) -> list[Column]:
+    flagged = columns.masses("Flagged", choices.points.flagged)
+    caught = columns.masses("Caught", choices.points.tp)
+    totals = [flagged, caught, *outcome_columns(choices), *budget_columns(choices)]
+    return where_chosen(choices, totals)
 
 
 def _charts(result: Comparison, suffix: str) -> list[Chart]:
@@ -278,9 +297,9 @@ def _charts(result: Comparison, suffix: str) -> list[Chart]:
     named = list(zip(result.scores, result.curves, strict=True))
     curves = curves_chart(named, f"Precision against recall{suffix}")
     points = [
-        Series(f"{name} at the goal", [model.point.recall], [model.point.precision])
-        for name, model in result.models.items()
-        if model.point
+        Series(f"{name} at the goal", [point.recall], [point.precision], colour_number=number)
+        for number, name in enumerate(result.scores)
+        if (point := result.models[name].point)
     ]
     leads = (
         [] if result.curves[0].unknown_scores else [_lead(result, c) for c in result.comparisons]
@@ -311,9 +330,14 @@ def _classes_chart(result: Comparison, classes: ByClass[Comparisons], suffix: st
 
 
 def _lead(result: Comparison, challenger: Challenger) -> Series:
+    """Return a model's lead in precision, in the colour that its own curve has."""
     name = f"{challenger.score} minus {challenger.incumbent}"
+    colour = result.scores.index(challenger.score)
     if (band := challenger.band) is None:
         curves = result.curves[0], result.models[challenger.score].curve
-        return Series(name, RECALLS.tolist(), difference_of(curves).tolist(), [], "line")
-    ends = list(zip(band.low.tolist(), band.high.tolist(), strict=True))
-    return Series(name, RECALLS.tolist(), band.difference.tolist(), ends, "line")
+        difference = difference_of(curves)
+        ends = []
+    else:
+        difference = band.difference
+        ends = list(zip(band.low.tolist(), band.high.tolist(), strict=True))
+    return Series(name, RECALLS.tolist(), difference.tolist(), ends, "line", colour_number=colour)

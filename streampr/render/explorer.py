@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from statistics import NormalDist
 
 import numpy as np
 
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
+from streampr.curves.intervals import z_score
 from streampr.inputs.keys import Key
 from streampr.render import labelling, sentences, trends, wording
 from streampr.render.breakdown import Breakdown
@@ -15,6 +17,7 @@ from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
 from streampr.render.members import Members
 from streampr.render.names import told_apart
+from streampr.render.report.limits import STEPS
 from streampr.render.report.page import Page
 from streampr.render.report.points import packed
 from streampr.render.tables import all_printable, key_names
@@ -23,7 +26,7 @@ from streampr.render.view import View
 
 def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> None:
     result = view.result
-    _add_template(page, result)
+    _add_sections(page, result)
 
     rows = Regrouping.for_budgets(result)
     budgeted = breakdown if rows is None else Breakdown.of(rows).in_order_of(breakdown)
@@ -46,7 +49,11 @@ def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> No
         "for_budgets": None if for_budgets is None else {**for_budgets, **layout},
         "refusal_of_minimums": labelling.refusal_of_minimums(result.curve),
         "periods": periods,
-        "level": wording.level(result.confidence),
+        "level": _level(result.confidence),
+        "what_cells_count": labelling.what_cells_count(result, with_unlabelled=False),
+        "what_cells_count_for_budgets": labelling.what_cells_count(result, with_unlabelled=True),
+        "is_down_sampled": result.curve.is_down_sampled,
+        "has_assumed_prevalence": result.observed_prevalence is not None,
         "immature": view.immature,
         "most_lines": trends.MOST_LINES,
         "most_coloured": trends.MOST_COLOURED,
@@ -55,16 +62,23 @@ def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> No
     add_listings(page, result, breakdown, dates)
 
 
-def _add_template(page: Page, result: Evaluation) -> None:
+def _add_sections(page: Page, result: Evaluation) -> None:
     every = result.grouping and result.grouping.every
-    page.add_template(
-        "explorer.html",
-        counted=labelling.what_cells_count(result, with_unlabelled=False),
-        estimated=labelling.what_cells_count(result, with_unlabelled=True),
+    page.add_explorer(
         miss="A miss" if result.curve.amounts is None else "Each unit of amount missed",
         comparator=comparator(True, result.curve.lower_is_positive),
         per_period=sentences.per_period(every or "period"),
     )
+
+
+def _level(confidence: float) -> dict[str, object]:
+    """Return what intervals.js needs to know of the intervals' level."""
+    return {
+        "name": wording.level(confidence),
+        "z": z_score(confidence),
+        "one_sided_z": NormalDist().inv_cdf(confidence),
+        "steps": STEPS,
+    }
 
 
 def _periods_with_rows(breakdown: Breakdown) -> int:

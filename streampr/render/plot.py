@@ -60,6 +60,7 @@ def _draw(chart: Chart, ax: Any, style: dict[str, object]) -> None:
     others = iter([f"{sum(series.is_faint for series in chart.series):,} others"])
     for series, name in zip(chart.series, names, strict=True):
         look = _STYLES[series.style] | {"label": _plain(series._replace(name=name).label)}
+        look |= {} if series.colour_number is None else {"color": f"C{series.colour_number}"}
         look |= {"color": "0.55"} if series.is_muted else {}
         look |= {"color": "black", "lw": 2, "zorder": 3} if series.is_bold else {}
         if series.is_faint:

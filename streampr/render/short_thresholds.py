@@ -1,35 +1,83 @@
 """A chosen threshold is a score. People get the shortest number that flags the same rows."""
 
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from dataclasses import replace
 
 import numpy as np
 
 from streampr.curves.point import Points
 from streampr.curves.table import CurveTable
 from streampr.inputs.arrays import Floats
+from streampr.inputs.numbers import nearest_float32
 
-_MOST_DIGITS = 17
-"""So many significant digits tell any two floats apart."""
+_MOST_DIGITS = 15
+"""A float holds any number of so many digits. A threshold that needs more keeps all it has."""
+_LARGEST_EXACT_POWER = 22
+"""Of ten, in a float. Only with such a power does one division give the float of a decimal."""
+_MOST_PLACES = 300
+"""Ten to a much higher power is no float."""
 
 
 def short_thresholds(table: CurveTable, points: Points) -> Floats:
     """Return each point's threshold, rounded towards the rows that it leaves as far as it can be.
 
-    Rounding that way is right in float32 and in float64 alike. An estimated curve does not know
-    all its rows' scores, so its threshold keeps every digit.
+    Rounding that way is right in float32 and in float64 alike.
     """
-    rounding = ROUND_FLOOR if table.sign > 0 else ROUND_CEILING
+    places = fewest_places(table, points)
+    can_be_cut = ~np.isnan(places)
     shortest = points.threshold.astype(np.float64)
-    is_open = points.inclusive & np.isfinite(shortest) & ~points.segments.repeat(table.is_estimated)
-    for digits in range(1, _MOST_DIGITS):
-        if not is_open.any():
-            break
-        context = Context(prec=digits, rounding=rounding)
-        exact = shortest[is_open].tolist()
-        trials = shortest.copy()
-        trials[is_open] = [float(context.create_decimal(repr(value))) for value in exact]
-        tried = table.points(trials, points.inclusive, points.segments)
-        flags_the_same = tried.exact & (tried.tp == points.tp) & (tried.fp == points.fp)
-        shortest[is_open & flags_the_same] = trials[is_open & flags_the_same]
-        is_open &= ~flags_the_same
+    shortest[can_be_cut] = _loosened(shortest[can_be_cut], places[can_be_cut], table.sign)
     return shortest
+
+
+def fewest_places(table: CurveTable, points: Points) -> Floats:
+    """Return the decimal places that each threshold needs, or NaN if it keeps every digit.
+
+    An estimated curve does not know all its rows' scores, so its thresholds keep every digit.
+    """
+    thresholds = points.threshold.astype(np.float64)
+    with np.errstate(divide="ignore"):
+        first_places = -np.floor(np.log10(np.abs(thresholds)))
+    can_be_cut = points.inclusive & (np.abs(first_places) + _MOST_DIGITS <= _MOST_PLACES)
+    can_be_cut &= ~points.segments.repeat(table.is_estimated)
+
+    # A table rounds thresholds for float32 scores one by one. Here they are rounded all at once.
+    has_float32 = points.segments.repeat(table.has_float32)
+    literal = replace(table, has_float32=np.zeros(len(table), bool))
+
+    fewest = np.full(len(thresholds), np.nan)
+    unsettled = np.flatnonzero(can_be_cut)
+    for more_digits in range(_MOST_DIGITS):
+        if not len(unsettled):
+            break
+        places = first_places[unsettled] + more_digits
+        trials = _loosened(thresholds[unsettled], places, table.sign)
+        in_float32 = np.where(has_float32[unsettled], nearest_float32(trials), trials)
+        trials = np.where(table.sign * in_float32 < table.sign * trials, in_float32, trials)
+        tried = literal.points(trials, points.inclusive[unsettled], points.segments.kept(unsettled))
+        flags_the_same = (tried.tp == points.tp[unsettled]) & (tried.fp == points.fp[unsettled])
+        flags_the_same &= tried.exact
+        fewest[unsettled[flags_the_same]] = places[flags_the_same]
+        unsettled = unsettled[~flags_the_same]
+    return fewest
+
+
+def _loosened(thresholds: Floats, places: Floats, sign: float) -> Floats:
+    """Round thresholds to so many decimal places, the way in which they flag no fewer rows.
+
+    >>> _loosened(np.array([0.3, 0.96, 1234.0, 2.7e-30]), np.array([1, 1, -2, 30]), 1).tolist()
+    [0.3, 0.9, 1200.0, 2e-30]
+    """
+    signed = sign * thresholds
+    units = np.rint(signed * 10.0**places)
+    units -= _decimals(units, places) > signed
+    return sign * _decimals(units, places) + 0.0  # Adding zero turns -0.0 into 0.0.
+
+
+def _decimals(units: Floats, places: Floats) -> Floats:
+    """Return the floats that are read from whole numbers with so many decimal places."""
+    powers = 10.0 ** np.abs(places)
+    values = units / powers
+    np.multiply(units, powers, out=values, where=places < 0)
+    for far in np.flatnonzero(np.abs(places) > _LARGEST_EXACT_POWER).tolist():
+        values[far] = float(f"{units[far]:.0f}e{-places[far]:.0f}")
+    return values

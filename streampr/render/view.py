@@ -101,8 +101,10 @@ class View(ABC, Generic[Shown]):
     def page(self) -> "Page":
         from streampr.render.report.page import Page
 
-        facts = self._dates() + self._columns() + self._filters() + self.facts()
-        self.fill(page := Page(self.result.source, self.summary(), facts, self._warnings))
+        facts = self._columns() + self.facts()
+        scope = self._dates() + self._filters()
+        page = Page(self.result.source, self.summary(), facts, self._warnings, scope)
+        self.fill(page)
         return page
 
     def counted(self, rows: int, skipped: int, curve: Curve | None = None) -> Facts:

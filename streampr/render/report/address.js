@@ -1,12 +1,22 @@
 // The goal and the chosen row are kept in the address, so that a reload or a link shows them again.
 
-const address = new URLSearchParams(location.hash.slice(1));
+const readAddress = () => new URLSearchParams(location.hash.slice(1));
+let address = readAddress();
 const remembered = (name) => address.get(name) ?? "";
 let pause = null;
 
 // Where the address has a fragment, a browser's own refresh only scrolls, and loads nothing.
 const refreshTag = document.querySelector("meta[http-equiv=refresh]");
 if (refreshTag) setTimeout(() => location.reload(), 1000 * refreshTag.content);
+
+// A link that differs only in its fragment loads nothing in a tab that has the page open.
+addEventListener("hashchange", () => (address = readAddress()));
+
+// Calls `restore` now, and again whenever a link brings another address.
+function followAddress(restore) {
+  restore();
+  addEventListener("hashchange", restore);
+}
 
 function remember(values) {
   for (const [name, value] of Object.entries(values)) {

@@ -2,6 +2,9 @@
 
 const COLOURS = ["#2f7ed8", "#e8833a", "#2ca089", "#b15fc4", "#d64f5f", "#8c5a3c", "#c9b011", "#f08fc0", "#5fd0e8"];
 const MUTED = "#98a1ad";
+const HOW_TO_READ_A_CURVE =
+  "Each point is one threshold. Further right, the model catches more of the positives. " +
+  "Higher up, more of its flags are right. The nearer a curve comes to the top right, the better.";
 const isKnown = Number.isFinite;
 const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 const byId = (id) => document.getElementById(id);
@@ -81,11 +84,12 @@ function pathOf(points, isSteps) {
 }
 
 // Beyond a Chart, `chart` may have: `range`, of the horizontal axis; `ticks(range, most)` for that
-// axis; `isSquare`; `bars` as a style; `isRough` for a series' points; `zoom`, to share with other charts; and `redraw`, to call after zooming.
+// axis; `bars` as a style; `isRough` for a series' points; `zoom`, to share with other charts; and `redraw`, to call after zooming.
 function drawChart(figure, chart) {
   const zoom = chart.zoom ?? (chart.zoom = {});
   const redraw = chart.redraw ?? (() => drawChart(figure, chart));
   const series = chart.series.map((each) => ({ ...each, x: typeof each.x[0] === "string" ? each.x.map(asNumber) : each.x }));
+  for (const line of series) if (isKnown(line.colour_number)) line.colour = COLOURS[line.colour_number % COLOURS.length];
   let used = 0;
   for (const each of series) each.colour ??= each.is_muted || each.is_faint ? MUTED : each.is_bold ? "var(--ink)" : COLOURS[used++ % COLOURS.length];
   const isTimed = chart.series.some((each) => typeof each.x[0] === "string");
@@ -98,20 +102,21 @@ function drawChart(figure, chart) {
   const across = zoom.range ?? whole;
   const heights = () => series.flatMap((each) => [...each.y, ...(each.intervals ?? []).flat()]);
   const up = chart.heights ?? padded(extent([...heights(), chart.level?.[1]]), 0.05);
+  const isCurve = chart.across === "Recall" && series[0]?.style === "steps";
 
   figure.replaceChildren();
   const legend = add(figure, "p", { class: "legend" });
   const faint = series.filter((each) => each.is_faint);
   const others = faint.length ? [{ name: `${faint.length} others`, colour: MUTED }] : [];
-  for (const { name, colour } of [...series.filter((each) => !each.is_faint), ...others]) {
+  for (const { name, colour, x: places } of [...series.filter((each) => !each.is_faint), ...others]) {
     const entry = add(legend, "span");
-    add(entry, "i").style.background = colour;
+    add(entry, "i", places?.length === 1 ? { class: "dot" } : {}).style.background = colour;
     entry.append(name);
   }
-  if (isKnown(chart.level?.[1])) add(legend, "span", {}, `- - ${chart.level[0]}`);
+  if (isKnown(chart.level?.[1])) writeWithTerms(add(legend, "span"), `- - ${chart.level[0]}`);
 
   const width = paper.isInUse ? paper[figure.closest(".wide") ? "wide" : "half"] : Math.max(figure.clientWidth, 280); // So that text keeps its size.
-  const height = chart.isSquare || chart.is_logarithmic ? Math.min(440, width) : 300;
+  const height = isCurve || chart.is_logarithmic ? Math.min(420, width) : 300;
   const [left, right, top, bottom] = [58, width - 36, 10, height - 42];
   const svg = add(figure, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${chart.up} against ${chart.across}` });
   const share = (value, [low, high]) => Math.min(9, Math.max(-9, (warp(value) / 2 - warp(low) / 2) / (warp(high) / 2 - warp(low) / 2)));
@@ -128,8 +133,8 @@ function drawChart(figure, chart) {
     add(svg, "line", { class: "grid", x1: left, x2: right, y1: y(value), y2: y(value) });
     add(svg, "text", { x: left - 7, y: y(value) + 4, "text-anchor": "end" }, text);
   }
-  add(svg, "text", { x: (left + right) / 2, y: height - 5, "text-anchor": "middle" }, chart.across);
-  add(svg, "text", { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, chart.up);
+  add(svg, "text", { x: (left + right) / 2, y: height - 5, "text-anchor": "middle" }, isCurve ? "Recall: the share of positives caught" : chart.across);
+  add(svg, "text", { transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, isCurve ? "Precision: the share of flags that are right" : chart.up);
 
   const frame = { x: left - 6, y: 0, width: right - left + 12, height: bottom + 6 };
   const plot = add(svg, "svg", { ...frame, viewBox: Object.values(frame).join(" ") }); // It clips.
@@ -143,7 +148,8 @@ function drawChart(figure, chart) {
   const placeName = (value) => categories?.[value] ?? (isTimed ? timeName(value, isDaily) : null);
   for (const each of [...faint, ...series.filter((own) => !own.is_faint)]) drawSeries(plot, each, x, y, placeName);
 
-  const caption = add(figure, "figcaption", {}, chart.note ? `${chart.note} ` : "");
+  const caption = add(figure, "figcaption");
+  writeWithTerms(caption, [isCurve && HOW_TO_READ_A_CURVE, chart.note, " "].filter(Boolean).join(" "));
   const zoomTo = (range) => ((zoom.range = range), redraw());
   if (zoom.range) add(caption, "button", { type: "button" }, "Zoom out").addEventListener("click", () => zoomTo(null));
   else if (!categories) add(caption, "span", { class: "hint", style: "margin: 0" }, "Drag across to zoom.");

@@ -38,7 +38,19 @@ class Curve {
     const value = this.sign * Math.min(this.sign * typed, this.sign * rounded);
     const choice = this.last((n) => this.sign * this.thresholds[n] >= this.sign * value);
     const isInBin = this.sign * value <= this.sign * this.far_ends[choice.at + 1];
-    return { ...choice, isExact: (choice.isExact && !isInBin) || this.thresholds[choice.at] === value };
+    const isAtPoint = this.sign * typed >= this.sign * this.shortThreshold(choice.at);
+    return { ...choice, isExact: (choice.isExact && !isInBin) || isAtPoint };
+  }
+
+  // The number with the fewest digits that flags what a point does, as in short_thresholds.py.
+  shortThreshold(at) {
+    if (at < 0) return this.sign * Infinity;
+    const places = this.decimals[at];
+    if (!isKnown(places)) return this.thresholds[at];
+    const signed = this.sign * this.thresholds[at];
+    const decimal = (units) => Number(`${units}e${-places}`);
+    const nearest = Math.round(signed * 10 ** places);
+    return this.sign * decimal(decimal(nearest) > signed ? nearest - 1 : nearest);
   }
 
   // A goal has the fields of a Goal, each a number or undefined.

@@ -1,16 +1,6 @@
 // The part of eval's report in which the reader chooses a group and a threshold.
 
-const [BLUE, ORANGE] = COLOURS;
-
-function showFigures(curve, at, goal) {
-  const figures = curve.figures(at);
-  const places = Math.min(12, Math.max(4, ...[goal.min_precision, goal.min_recall].map((least) => String(least ?? 0).length - 2)));
-  for (const id of ["tp", "fp", "fn", "tn"]) byId(id).textContent = mass(figures[id]);
-  for (const id of ["precision", "recall", "f1", "rate"]) byId(id).textContent = ratio(figures[id], places);
-  byId("amount").textContent = isKnown(curve.amount) ? `${mass(figures.caught)} caught, ${mass(figures.missed)} missed` : "";
-  const cost = ({ fp, missed }) => mass(goal.fp_cost * fp + goal.fn_cost * missed);
-  byId("cost").textContent = isKnown(goal.fp_cost) ? `${cost(figures)}, against ${cost(curve.figures(-1))} with no flags` : "";
-}
+const [BLUE, ORANGE, GREEN, PURPLE] = COLOURS;
 
 // Returns what shows a view. `chooseView` asks the page to show one.
 async function explorer(data, chooseView) {
@@ -38,16 +28,17 @@ async function explorer(data, chooseView) {
   function drawCharts() {
     const chance = ["Chance level", curve.positives / (curve.positives + curve.negatives)];
     const series = [...new Set([curves[0], curve])].map(precisionRecall);
+    series.push({ name: "The chosen threshold", colour: ORANGE, x: [0], y: [NaN] }); // Only for the legend, as the dot moves.
     const common = { heights: [0, 1], redraw: refresh };
-    const first = drawChart(figureOf("curve"), { ...common, across: "Recall", up: "Precision", series, level: chance, zoom: zooms.curve, isSquare: true });
+    const first = drawChart(figureOf("curve"), { ...common, across: "Recall", up: "Precision", series, level: chance, zoom: zooms.curve });
     const dot = add(first.plot, "circle", { id: "marker", r: 6, fill: ORANGE });
 
     const axis = scaleOf(curve, isByRank);
     scale.value = axis.isByRank ? "rank" : "linear";
     const shared = { ...common, range: axis.range, ticks: axis.ticks, zoom: zooms.scores };
     const fromAll = (values) => values.slice().reverse();
-    const line = (name, values) => ({ name, style: "steps", x: fromAll(axis.xs), y: fromAll(values) });
-    const ratios = [line("Precision", curve.tp.map((tp, n) => tp / (tp + curve.fp[n]))), line("Recall", curve.tp.map((tp) => tp / curve.positives))];
+    const line = (name, colour, values) => ({ name, colour, style: "steps", x: fromAll(axis.xs), y: fromAll(values) });
+    const ratios = [line("Precision", GREEN, curve.tp.map((tp, n) => tp / (tp + curve.fp[n]))), line("Recall", PURPLE, curve.tp.map((tp) => tp / curve.positives))];
     const bars = (name, colour, ...side) => ({ name, colour, ...barsOf(curve, axis, zooms.scores.range ?? axis.range, ...side) });
     const classes = [bars("Positives", ORANGE, curve.tp, curve.positives), bars("Negatives", BLUE, curve.fp, curve.negatives)];
     const tallest = Math.max(...classes.flatMap(({ y }) => y)) || 1;
@@ -76,11 +67,12 @@ async function explorer(data, chooseView) {
     if (problem) return { problem };
     const hasMinimum = goal.typed === undefined && (isKnown(goal.min_precision) || isKnown(goal.min_recall));
     if (hasMinimum && data.refusal_of_minimums) return { problem: data.refusal_of_minimums };
-    const counted = isKnown(goal.max_flagged) ? ofAllRows() : curve;
+    const counted = isKnown(goal.max_flagged ?? goal.max_flagged_share) ? ofAllRows() : curve;
     if (!counted?.is_known) return { problem: "Some scores have no labels here, so the cells are unknown. Run streampr threshold." };
     if (!counted.points) return { problem: "There are no rows." };
     const limit = period.selectedIndex && data.periods ? goal.max_flagged : undefined;
     if (isKnown(limit)) goal.max_flagged *= periods();
+    if (isKnown(goal.max_flagged_share)) goal.max_flagged = goal.max_flagged_share * (counted.positives + counted.negatives);
     return { goal, limit, counted, ...(goal.typed === undefined ? counted.choose(goal) : counted.threshold(goal.typed)) };
   }
 
@@ -90,18 +82,20 @@ async function explorer(data, chooseView) {
     byId("remark").textContent = `${problem ?? ""} ${isExact ? "" : rough}`.trim();
     byId("point").hidden = Boolean(problem);
     byId("goal").classList.toggle("overruled", Boolean(typed.value.trim()));
-    const threshold = problem ? NaN : ((isExact ? goal.typed : undefined) ?? counted.thresholds[at] ?? curve.sign * Infinity);
+    // Other curves are read at the point's own score, as the command reads its periods.
+    const typedThreshold = isExact ? goal?.typed : undefined;
+    const threshold = problem ? NaN : (typedThreshold ?? counted.thresholds[at] ?? curve.sign * Infinity);
     const drawnAt = problem ? -1 : counted === curve ? at : curve.threshold(threshold).at;
     for (const [marker, place] of markers) {
       marker.style.visibility = drawnAt < 0 ? "hidden" : "";
       if (drawnAt >= 0) for (const [name, value] of Object.entries(place(drawnAt))) marker.setAttribute(name, value);
     }
     if (!problem) {
-      showFigures(counted, at, goal);
+      showFigures(counted, at, goal, data);
       showPeriods(threshold, limit);
-      byId("counted").hidden = !(byId("estimated").hidden = counted === curve);
+      byId("matrix").caption.textContent = counted === curve ? data.what_cells_count : data.what_cells_count_for_budgets;
       byId("aim").textContent = goal.typed === undefined ? `For ${AIMS[aimOf(goal)]}, flag` : "Flag";
-      byId("threshold").textContent = byId("slider").ariaValueText = String(threshold);
+      byId("threshold").textContent = byId("slider").ariaValueText = String(typedThreshold ?? counted.shortThreshold(at));
       byId("slider").disabled = !curve.points;
       moveSlider(curve, drawnAt);
     }
@@ -116,7 +110,8 @@ async function explorer(data, chooseView) {
     if (!all) return;
     const { at, isExact } = all.threshold(threshold);
     const { tp, fp } = all.figures(at);
-    byId("rate").append(`, or ${isExact ? "" : "about "}${mass((tp + fp) / data.periods)} ${period.options[1].text} on average`);
+    const isRough = !isExact || data.is_down_sampled || data.has_assumed_prevalence;
+    byId("rate").append(`, or ${(isRough ? roughMass : mass)((tp + fp) / data.periods)} ${period.options[1].text} on average`);
   }
 
   function refresh() {
@@ -126,9 +121,11 @@ async function explorer(data, chooseView) {
   }
 
   const boxes = [...byId("goal").querySelectorAll("input, select")];
-  for (const box of boxes) box.value = remembered(box.id);
-  if (period.selectedIndex < 0) period.selectedIndex = 0;
-  if (!curve.positives) typed.value ||= curve.thresholds[0] ?? "";
+  followAddress(() => {
+    for (const box of boxes) box.value = remembered(box.id);
+    if (period.selectedIndex < 0) period.selectedIndex = 0;
+    if (!curves[0].positives && curves[0].points) typed.value ||= curves[0].shortThreshold(0);
+  });
   period.hidden = !data.periods;
   byId("goal").addEventListener("input", ({ target }) => {
     if (target !== typed) typed.value = "";

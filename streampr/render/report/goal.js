@@ -1,24 +1,29 @@
 // The goal that the reader types, and what a budget for each period would have flagged.
 
-// The boxes that can be filled in, each with its least and its greatest value.
+// The boxes that can be filled in: the least and the greatest value, and what the reader is asked for.
+const SHARE = { least: 0, most: 1, takesPercent: true, wanted: "a share from 0 to 1, or a percentage such as 90%" };
+const COST = { least: 0, most: Number.MAX_VALUE, wanted: "a number of 0 or more" };
 const BOXES = {
-  min_precision: [0, 1],
-  min_recall: [0, 1],
-  max_flagged: [0, Number.MAX_VALUE],
-  fp_cost: [0, Number.MAX_VALUE],
-  fn_cost: [0, Number.MAX_VALUE],
-  typed: [-Infinity, Infinity],
+  min_precision: SHARE,
+  min_recall: SHARE,
+  max_flagged: { ...COST, takesPercent: true, wanted: "a number of rows, or a percentage of them such as 5%" },
+  fp_cost: COST,
+  fn_cost: COST,
+  typed: { least: -Infinity, most: Infinity, wanted: "a number" },
 };
 const AIMS = { f1: "the best F1", precision: "the most precision", recall: "the most recall", cost: "the least cost", budget: "the whole budget" };
 
 // What the boxes say, as { goal }, or else { problem }. A comma is not read, as 1,500 has two meanings.
+// A budget that is a percentage comes as `max_flagged_share`.
 function typedGoal() {
   const goal = {};
-  for (const [id, [least, most]] of Object.entries(BOXES)) {
-    if (!byId(id).value.trim()) continue;
-    goal[id] = Number(byId(id).value);
-    const range = most === 1 ? " from 0 to 1" : least ? "" : " of 0 or more";
-    if (!(least <= goal[id] && goal[id] <= most)) return { problem: `Type a number${range}, with a point for decimals and no commas.` };
+  for (const [id, { least, most, takesPercent, wanted }] of Object.entries(BOXES)) {
+    const text = byId(id).value.trim();
+    if (!text) continue;
+    const percent = takesPercent && /^([\d.]+)\s*%$/.exec(text);
+    const value = Number(percent ? `${percent[1]}e-2` : text); // Dividing would not give 0.333 for 33.3%.
+    if (!(least <= value && value <= (percent ? 1 : most))) return { problem: `Type ${wanted}, with a point for decimals and no commas.` };
+    goal[percent && id === "max_flagged" ? "max_flagged_share" : id] = value;
   }
   return isKnown(goal.fp_cost) === isKnown(goal.fn_cost) ? { goal } : { problem: "Type the other cost as well." };
 }

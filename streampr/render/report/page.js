@@ -4,17 +4,28 @@ function connectCharts(section, charts) {
   const menu = section.querySelector("select");
   const show = (view) => {
     const chart = charts[menu?.selectedIndex ?? view] ?? charts[0];
-    section.querySelector("h2").textContent = chart.title;
+    writeWithTerms(section.querySelector("h2"), chart.title);
     drawChart(section.querySelector("figure"), chart);
   };
   menu?.addEventListener("input", show);
   return show;
 }
 
+// A section that holds a template for each view.
+function connectViews(section) {
+  const templates = [...section.children];
+  return (view) => {
+    section.replaceChildren((templates[view] ?? templates[0]).content.cloneNode(true));
+    markTerms(section);
+  };
+}
+
+connectTerms();
 const data = JSON.parse(byId("data").textContent);
 const [banner, choosable] = [byId("shown"), [...document.querySelectorAll("[data-view]")]];
 const [bannerText, back] = banner.children;
 const shows = [...document.querySelectorAll(".chart")].map((section, n) => connectCharts(section, data.charts[n]));
+shows.push(...[...document.querySelectorAll(".by-view")].map(connectViews));
 if (data.explorer) shows.push(await explorer(data.explorer, (view) => show(choosable.find((row) => Number(row.dataset.view) === view))));
 let chosen = null;
 const fullNameOf = (row) => `${row.closest("section").firstChild.textContent}: ${nameOf(row)}`;
@@ -43,7 +54,7 @@ back.addEventListener("click", () => {
   show(null);
   banner.focus({ preventScroll: true });
 });
-show(remembered("row") ? choosable.find((row) => fullNameOf(row) === remembered("row")) : null);
+followAddress(() => show(remembered("row") ? choosable.find((row) => fullNameOf(row) === remembered("row")) : null));
 
 let width = innerWidth;
 addEventListener("resize", () => !paper.isInUse && width !== innerWidth && ((width = innerWidth), redraw()));

@@ -21,11 +21,11 @@ async function unpackTable(table) {
 
 // Returns the curve of each view, and the members: all rows, then the classes and the groups.
 async function unpack({ tables, members, starts, lower_is_positive }) {
-  const [views, points, tallies] = await Promise.all([tables.views, tables.points, tables.tallies].map(unpackTable));
+  const [views, points, tallies, limits] = await Promise.all([tables.views, tables.points, tables.tallies, tables.limits].map(unpackTable));
   const [scores, [, thresholds]] = [await unpackColumn(tables.scores), points.find(([name]) => name === "thresholds")];
   for (let n = 0; n < thresholds.length; n++) thresholds[n] = scores[thresholds[n]];
   const curves = [];
-  let [firstPoint, firstTally] = [0, 0];
+  let [firstPoint, firstTally, firstLimit] = [0, 0, 0];
 
   function nextCurve(member, fields) {
     const curve = new Curve({ member, view: curves.length, sign: lower_is_positive ? -1 : 1, ...fields });
@@ -33,7 +33,11 @@ async function unpack({ tables, members, starts, lower_is_positive }) {
     for (const [name, column] of points) curve[name] = column.subarray(firstPoint, firstPoint + curve.points);
     curve.tallied = new Curve({ positives: curve.positives, negatives: curve.negatives, amount: curve.amount });
     for (const [name, column] of tallies) curve.tallied[name] = column.subarray(firstTally, firstTally + curve.tallies);
-    [firstPoint, firstTally] = [firstPoint + curve.points, firstTally + curve.tallies];
+    curve.heldLimits = {};
+    for (const [name, column] of limits) curve.heldLimits[name] = column.subarray(firstLimit, firstLimit + curve.limits);
+    firstPoint += curve.points;
+    firstTally += curve.tallies;
+    firstLimit += curve.limits;
     curves.push(curve);
     return curve;
   }

@@ -1,7 +1,8 @@
 """The curves of a page, as tables of numbers that points.js unpacks.
 
 `views` has a row for each curve. `points` has the points of one curve after another, whose
-thresholds are places among the `scores`, and `tallies` has the tallies of one after another.
+thresholds are places among the `scores`. `tallies` and `limits` likewise have the tallies, and the
+limits of the intervals, of one curve after another.
 """
 
 import base64
@@ -16,13 +17,18 @@ from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.render.members import Members, ViewNumbers
 from streampr.render.report.drawn import DrawnCurves
+from streampr.render.report.limits import limits_at, needs_only_counts, points_with_limits
 from streampr.render.report.tallies import tallied_points, tallies_of
 from streampr.render.report.thinning import FEWEST_POINTS, Thinning
+from streampr.render.short_thresholds import fewest_places
 
 _POINTS_OF_ALL_ROWS = 120_000
 _POINTS_OF_THE_PARTS = 240_000
 _TALLIES = 400_000
 """For all rows, and as many again for the classes and groups together."""
+_SIMULATIONS_OF_ALL_ROWS = 48
+_SIMULATIONS_OF_THE_PARTS = 160
+"""Points of estimates that get intervals. Each takes a simulation of about 10 ms."""
 _NONE = np.empty(0, np.intp)
 Table = dict[str, Array]
 
@@ -33,14 +39,17 @@ class _Room(NamedTuple):
     points: int
     points_of_a_period: int
     tallies: int
+    simulations: int
+    """For its curve over the whole time. Its periods get none."""
 
 
 class _Thinned(NamedTuple):
-    """The three tables for the curves of one table of curves, in its own order."""
+    """The four tables for the curves of one table of curves, in its own order."""
 
     views: Table
     points: Table
     tallies: Table
+    limits: Table
 
 
 def packed(
@@ -59,10 +68,14 @@ def packed(
 
     order = np.concatenate(numbers).argsort()
     views_table = _stacked([part.views for part in parts])
-    point_rows, _ = Segments.of_sizes(views_table["points"]).take(order)
-    tally_rows, _ = Segments.of_sizes(views_table["tallies"]).take(order)
-    points = _rows_at(_stacked([part.points for part in parts]), point_rows)
-    tallies = _rows_at(_stacked([part.tallies for part in parts]), tally_rows)
+
+    def in_order_of_views(name: str, tables: Sequence[Table]) -> Table:
+        rows, _ = Segments.of_sizes(views_table[name]).take(order)
+        return _rows_at(_stacked(tables), rows)
+
+    points = in_order_of_views("points", [part.points for part in parts])
+    tallies = in_order_of_views("tallies", [part.tallies for part in parts])
+    limits = in_order_of_views("limits", [part.limits for part in parts])
     # Many curves share a score.
     scores, points["thresholds"] = np.unique(points["thresholds"], return_inverse=True)
     return {
@@ -70,6 +83,7 @@ def packed(
         "views": _deflated_table(_rows_at(views_table, order)),
         "points": _deflated_table(points),
         "tallies": _deflated_table(tallies),
+        "limits": _deflated_table(limits),
     }
 
 
@@ -85,9 +99,17 @@ def _rooms(kinds: Sequence[Members]) -> list[_Room]:
     def points_of_each(curves: int) -> int:
         return min(max(points_of_a_share // max(curves, 1), FEWEST_POINTS), _POINTS_OF_ALL_ROWS)
 
-    of_whole = _Room(_POINTS_OF_ALL_ROWS, points_of_each(periods), _TALLIES)
+    of_whole = _Room(
+        points=_POINTS_OF_ALL_ROWS,
+        points_of_a_period=points_of_each(periods),
+        tallies=_TALLIES,
+        simulations=_SIMULATIONS_OF_ALL_ROWS,
+    )
     of_other = _Room(
-        points_of_each(groups), points_of_each(periods_of_groups), _TALLIES // max(groups, 1)
+        points=points_of_each(groups),
+        points_of_a_period=points_of_each(periods_of_groups),
+        tallies=_TALLIES // max(groups, 1),
+        simulations=min(_SIMULATIONS_OF_THE_PARTS // max(groups, 1), _SIMULATIONS_OF_ALL_ROWS),
     )
     return [of_whole, *[of_other] * len(others)]
 
@@ -105,10 +127,11 @@ class _Packer(NamedTuple):
         """Return the members' overall curves and then their periods', where they have them."""
         if members.periods is None:
             assert members.overall is not None
-            return [self._alone(members.overall.figures, self.periods, room.points)]
+            figures = members.overall.figures
+            return [self._alone(figures, self.periods, room.points, room.simulations)]
         of_periods = members.periods.curves
         if members.overall is None:
-            return [self._alone(of_periods.figures, 1, room.points_of_a_period)]
+            return [self._alone(of_periods.figures, 1, room.points_of_a_period, simulations=0)]
 
         figures, places = members.overall
         overall = Thinning(DrawnCurves.of(figures.table), self.asked, self.periods)
@@ -139,7 +162,7 @@ class _Packer(NamedTuple):
         places_in_view = of_kept.places_within()
         tally_places = places_in_view[is_tallied[kept]][counted_at]
         return [
-            self._tables(figures, overall, is_kept, tallied=tallied),
+            self._tables(figures, overall, is_kept, tallied=tallied, simulations=room.simulations),
             self._tables(
                 of_periods.figures,
                 periods,
@@ -149,9 +172,11 @@ class _Packer(NamedTuple):
             ),
         ]
 
-    def _alone(self, figures: CurveFigures[Measurement], periods: float, most: int) -> _Thinned:
+    def _alone(
+        self, figures: CurveFigures[Measurement], periods: float, most: int, simulations: int
+    ) -> _Thinned:
         thinning = Thinning(DrawnCurves.of(figures.table), self.asked, periods)
-        return self._tables(figures, thinning, thinning.kept(most))
+        return self._tables(figures, thinning, thinning.kept(most), simulations=simulations)
 
     def _tables(
         self,
@@ -159,6 +184,7 @@ class _Packer(NamedTuple):
         thinning: Thinning,
         is_kept: Bools,
         *,
+        simulations: int = 0,
         tallied: Indices = _NONE,
         tallies: Indices = _NONE,
         tally_places: Indices = _NONE,
@@ -169,8 +195,13 @@ class _Packer(NamedTuple):
         """
         curves = thinning.curves
         kept = np.flatnonzero(is_kept)
+        table = figures.table
+        thresholds = curves.thresholds_at(kept)
+        at_kept = table.points(thresholds, np.ones(len(kept), bool), curves.segments.kept(kept))
+        with_limits = points_with_limits(table, at_kept, self.asked, simulations)
         views = self._figures(figures, curves) | {
-            "points": curves.segments.kept(kept).sizes,
+            "points": at_kept.segments.sizes,
+            "limits": at_kept.segments.kept(with_limits).sizes,
             "tallies": curves.segments.kept(tallies).sizes,
             "has_every_optimum": _keeps_all(curves.segments, is_kept, thinning.optima),
             "has_every_rise": _keeps_all(curves.segments, is_kept, thinning.rises),
@@ -179,14 +210,20 @@ class _Packer(NamedTuple):
         is_tallied[kept.searchsorted(tallied)] = True
         far_ends = np.full(len(kept), np.nan) if curves.far_ends is None else curves.far_ends[kept]
         points: Table = {
-            "thresholds": curves.thresholds_at(kept),
+            "thresholds": thresholds,
+            "decimals": fewest_places(table, at_kept),
             "far_ends": far_ends,
             **curves.counts_at(kept),
             # The last point of a curve is always kept, so this never looks into another curve.
             "skipped": np.diff(kept, prepend=-1) > 1,
             "is_tallied": is_tallied,
         }
-        return _Thinned(views, points, {"places": tally_places, **curves.counts_at(tallies)})
+        return _Thinned(
+            views=views,
+            points=points,
+            tallies={"places": tally_places, **curves.counts_at(tallies)},
+            limits=limits_at(table, at_kept, with_limits, figures.confidence),
+        )
 
     def _figures(self, figures: CurveFigures[Measurement], curves: DrawnCurves) -> Table:
         table = figures.table
@@ -204,6 +241,8 @@ class _Packer(NamedTuple):
             "high": high.astype(np.float32),
             "has_float32": table.has_float32,
             "is_known": ~table.is_unknown,
+            "is_estimated": table.is_estimated,
+            "needs_only_counts": needs_only_counts(table),
         }
 
 

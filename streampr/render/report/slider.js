@@ -20,13 +20,13 @@ function connectSlider(slider, chosen) {
     return after && depth - depthOf(curve, after - 1) < depthOf(curve, after) - depth ? after - 1 : after;
   }
 
-  slider.addEventListener("input", () => chosen(curve.thresholds[nearest(turned(slider.valueAsNumber))]));
+  slider.addEventListener("input", () => chosen(curve.shortThreshold(nearest(turned(slider.valueAsNumber)))));
   slider.addEventListener("keydown", (event) => {
     if (!Object.hasOwn(KEYS, event.key)) return;
     event.preventDefault(); // A key moves by one point at least.
     const [way, stride] = [-curve.sign * KEYS[event.key][0], KEYS[event.key][1]];
     const steps = stride ? Math.max(1, Math.abs(nearest(depthOf(curve, at) + way * stride) - at)) : 1;
-    chosen(curve.thresholds[Math.min(curve.points - 1, Math.max(0, at + way * steps))]);
+    chosen(curve.shortThreshold(Math.min(curve.points - 1, Math.max(0, at + way * steps))));
   });
   return (shown, point) => {
     [curve, at] = [shown, Math.max(point, 0)];

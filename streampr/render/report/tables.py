@@ -52,11 +52,8 @@ def table_html(
 
     `views` has what choosing each row shows.
     """
-    names = table.text_columns
-    texts = [[column.title, *column.cells()] for column in table.columns]
-    cells = _name_cells(texts[:names]) + [_figure_cells(column) for column in texts[names:]]
-    header, *rows = map("".join, zip(*cells, strict=True))
-    opened = [""] * len(rows) if periods is None else _periods_html(periods, names)
+    header, rows, box = _laid_out(table)
+    opened = [""] * len(rows) if periods is None else _periods_html(periods, table.text_columns)
     attributes = _view_attributes(views)
     for marked in [] if is_marked is None else np.flatnonzero(is_marked).tolist():
         attributes[marked] += " class=marked"
@@ -68,9 +65,19 @@ def table_html(
         f'<section class="wide table"><h2>{escaped(table.title)}</h2>'
         '<input type=search placeholder=Filter aria-label="Filter the rows" autocomplete=off>'
         f"{tags('span', _hints(views, periods), ' class=hint')}"
-        f'<div class=scroll style="--names: {names}; --ems: {_ems(texts):.0f}"><table>'
-        f"<thead><tr>{header}</tr></thead>{bodies}</table></div>"
+        f"{box}<table><thead><tr>{header}</tr></thead>{bodies}</table></div>"
         f"<p role=status></p>{tags('p', table.notes)}</section>"
+    )
+
+
+def short_table_html(table: TextTable) -> str:
+    """Return the title, the rows and the notes of a table that needs no sorting and no filter."""
+    header, rows, box = _laid_out(table)
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return (
+        f"<h2>{escaped(table.title)}</h2>"
+        f"{box}<table><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table></div>"
+        f"{tags('p', table.notes)}"
     )
 
 
@@ -93,6 +100,15 @@ def matrix_html(table: TextTable, shares: Floats) -> str:
         f"<thead><tr>{header}</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
         f"{tags('p', table.notes)}</section>"
     )
+
+
+def _laid_out(table: TextTable) -> tuple[str, list[str], str]:
+    """Return the cells of the header, those of each row, and the tag that opens the table's box."""
+    names = table.text_columns
+    texts = [[column.title, *column.cells()] for column in table.columns]
+    cells = _name_cells(texts[:names]) + [_figure_cells(column) for column in texts[names:]]
+    header, *rows = map("".join, zip(*cells, strict=True))
+    return header, rows, f'<div class=scroll style="--names: {names}; --ems: {_ems(texts):.0f}">'
 
 
 def _name_cells(columns: Sequence[Sequence[str]]) -> list[list[str]]:

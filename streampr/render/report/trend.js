@@ -32,7 +32,7 @@ function connectTrend(data, members, chooseView) {
     const isRough = series.some((each) => each.isRough.includes(true) && !each.is_faint);
     const left = ranked.filter((member) => !drawn.includes(member)).length;
     const note = [
-      figure.value === "ap" ? `Each bar is a ${data.level}.` : `At the threshold chosen above${isRough ? ", roughly: type a rounder one for exact figures" : ""}.`,
+      figure.value === "ap" ? `Each bar is a ${data.level.name}.` : `At the threshold chosen above${isRough ? ", roughly: type a rounder one for exact figures" : ""}.`,
       !chosen && coloured.length < drawn.length && "The group in colour is the one whose AP fell the most.",
       left && `${mass(left)} more are not drawn.`,
     ];
