@@ -78,6 +78,12 @@ def masses(title: str, values: Numbers) -> Column:
     return numbers(title, values, figures.mass)
 
 
+def masses_or_estimates(title: str, values: Floats, is_estimate: Bools) -> Column:
+    if not is_estimate.any():
+        return masses(title, values)
+    return Column(title, np.column_stack([values, is_estimate]), _write_masses_or_estimates)
+
+
 def ratios(title: str, values: Numbers) -> Column:
     return numbers(title, values, figures.ratio)
 
@@ -120,6 +126,13 @@ def _write_distinct(write: Callable[[float], str], values: Floats) -> list[str]:
     distinct, places = np.unique(values.view(np.int64), return_inverse=True)
     cells = np.array(list(map(write, distinct.view(np.float64).tolist())), object)
     return list(cells[places].tolist())
+
+
+def _write_masses_or_estimates(pairs: Floats) -> list[str]:
+    return [
+        figures.rough_mass(value) if is_estimate else figures.mass(value)
+        for value, is_estimate in pairs.tolist()
+    ]
 
 
 def _write_intervals(pairs: Floats) -> list[str]:

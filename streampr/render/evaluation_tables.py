@@ -45,7 +45,9 @@ def size_columns(parts: Figures, among: Sequence[Figures]) -> list[Column]:
     sizes = [columns.counts("Rows", parts.curves.rows)]
     if any(listed.curves.skipped.any() for listed in among):
         sizes.append(columns.counts("Skipped", parts.curves.skipped))
-    sizes.append(columns.masses("Positives", parts.table.positives))
+    sizes.append(
+        columns.masses_or_estimates("Positives", parts.table.positives, parts.table.is_estimated)
+    )
     sizes.append(columns.ratios("Prevalence", parts.table.prevalence))
     return sizes
 
@@ -77,12 +79,14 @@ def points_table(
     points = measured.points
     sign = comparator(points.inclusive.item(0), measured.table.sign < 0)
     thresholds = columns.numbers(f"score {sign}", points.threshold, repr)
+    is_estimated = points.segments.repeat(measured.table.is_estimated)
+    is_sampled = points.segments.repeat(measured.table.is_sampled)
     figures = [
         columns.starred(thresholds, ~points.exact),
-        columns.masses("TP", points.tp),
-        columns.masses("FP", points.fp),
-        columns.masses("FN", points.fn),
-        columns.masses("TN", points.tn),
+        columns.masses_or_estimates("TP", points.tp, is_estimated),
+        columns.masses_or_estimates("FP", points.fp, is_sampled),
+        columns.masses_or_estimates("FN", points.fn, is_estimated),
+        columns.masses_or_estimates("TN", points.tn, is_sampled),
         *wording.ratio_columns(measured),
         columns.ratios("F1", points.f1),
     ]

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from statistics import NormalDist
 
-import numpy as np
-
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
 from streampr.curves.intervals import z_score
 from streampr.inputs.keys import Key
 from streampr.render import labelling, sentences, trends, wording
 from streampr.render.breakdown import Breakdown
+from streampr.render.budget_periods import budget_periods
 from streampr.render.charts import with_breaks
 from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
@@ -30,7 +29,7 @@ def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> No
 
     rows = Regrouping.for_budgets(result)
     budgeted = breakdown if rows is None else Breakdown.of(rows).in_order_of(breakdown)
-    periods = result.origin.traffic.periods(_periods_with_rows(budgeted))
+    periods = budget_periods(budgeted, result.origin.traffic)
     asked = [point.threshold for point in (*result.points, result.best_f1) if point]
     dates = key_names(breakdown.starts)
     starts, places = _timeline(breakdown.starts, dates, view.period)
@@ -48,10 +47,9 @@ def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> No
         **layout,
         "for_budgets": None if for_budgets is None else {**for_budgets, **layout},
         "refusal_of_minimums": labelling.refusal_of_minimums(result.curve),
-        "periods": periods,
         "level": _level(result.confidence),
-        "what_cells_count": labelling.what_cells_count(result, with_unlabelled=False),
-        "what_cells_count_for_budgets": labelling.what_cells_count(result, with_unlabelled=True),
+        "what_cells_count": _what_cells_count(result, is_estimate=result.reweighted),
+        "what_cells_count_for_budgets": _what_cells_count(result, is_estimate=True),
         "is_down_sampled": result.curve.is_down_sampled,
         "has_assumed_prevalence": result.observed_prevalence is not None,
         "immature": view.immature,
@@ -81,15 +79,18 @@ def _level(confidence: float) -> dict[str, object]:
     }
 
 
-def _periods_with_rows(breakdown: Breakdown) -> int:
-    has_rows = np.zeros(len(breakdown.starts), bool)
-    for members in breakdown.kinds:
-        if members.periods is not None:
-            figures, places = members.periods.curves
-            mass = figures.table.positive_rows.totals + figures.table.negative_rows.totals
-            is_used = (figures.curves.rows > 0) | (mass > 0)
-            has_rows[members.periods.starts[is_used[places]]] = True
-    return sum(breakdown.starts[place] is not None for place in np.flatnonzero(has_rows).tolist())
+def _what_cells_count(result: Evaluation, *, is_estimate: bool) -> str:
+    if result.classes is None:
+        return labelling.what_cells_count(
+            result.curve,
+            result.rows,
+            is_estimate=is_estimate,
+            has_assumed_prevalence=result.observed_prevalence is not None,
+        )
+    rows = sum(of_class.rows for of_class in result.classes.values())
+    counts_rows = result.positives + result.negatives == rows
+    what = "count each row once" if counts_rows else "sum each row's weight once"
+    return f"The cells {what} for every class that is shown."
 
 
 def _timeline(

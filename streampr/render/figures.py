@@ -23,6 +23,18 @@ def mass(value: float) -> str:
     return f"{value:,.0f}" if whole and value < 1e15 else f"{value:,.6g}"
 
 
+def rough_mass(value: float) -> str:
+    """Write an estimate with three digits, so that it cannot be taken for a count.
+
+    >>> rough_mass(1234.5678), rough_mass(math.nan)
+    ('about 1,230', 'n/a')
+    """
+    if math.isnan(value):
+        return "n/a"
+    rounded = float(f"{value:.3g}")
+    return f"about {rounded:,.10g}"
+
+
 def ratio(value: float) -> str:
     """Write a precision or the like, never rounding it to 0 or 1 when it is not.
 

@@ -4,12 +4,13 @@ This is the only module of the renderers that asks whether a curve is reweighted
 """
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
 from streampr.curves.reweighted import ReweightedCurve
-from streampr.render.figures import mass, ratio
+from streampr.render.figures import mass, ratio, rough_mass
 from streampr.render.wording import Facts, assumed_prevalence
 
 if TYPE_CHECKING:  # Every view imports this module, and loads only its own question.
@@ -67,10 +68,7 @@ def positives(curve: Curve) -> str:
     """Write a curve's positives. An estimate of them has only three digits."""
     if curve.unknown_scores:
         return "unknown"
-    if not curve.is_reweighted:
-        return mass(curve.positives)
-    rounded = float(f"{curve.positives:.3g}")
-    return f"about {rounded:,.10g}"
+    return rough_mass(curve.positives) if curve.is_reweighted else mass(curve.positives)
 
 
 def prevalence_facts(result: "Evaluation") -> Facts:
@@ -88,21 +86,32 @@ def prevalence_facts(result: "Evaluation") -> Facts:
     return [("Positives", count), ("Prevalence", prevalence)]
 
 
-def what_cells_count(result: "Evaluation", *, with_unlabelled: bool) -> str:
+def what_cells_count(
+    curve: Curve, rows: int, *, is_estimate: bool, has_assumed_prevalence: bool
+) -> str:
     """Say what the cells of a page's confusion matrix hold."""
-    total = result.positives + result.negatives
-    if result.classes is not None:
-        counts_rows = total == sum(of_class.rows for of_class in result.classes.values())
-        what = "count each row once" if counts_rows else "sum each row's weight once"
-        return f"The cells {what} for every class that is shown."
-    if with_unlabelled or result.reweighted:
-        where = ", at the assumed prevalence" if result.observed_prevalence else ""
+    if is_estimate:
+        where = ", at the assumed prevalence" if has_assumed_prevalence else ""
         return f"The cells are estimates for all rows, with or without a label{where}."
-    if result.observed_prevalence:
+    if has_assumed_prevalence:
         return "The cells are what these rows would give at the assumed prevalence."
-    if result.curve.negative_rate:
-        return "The cells count the rows as they were before the negatives were sampled."
-    return "The cells count rows." if total == result.rows else "The cells sum the rows' weights."
+    if curve.is_down_sampled:
+        return "The negatives are estimates of those that there were before they were sampled."
+    counts_rows = curve.positives + curve.negatives == rows
+    return "The cells count rows." if counts_rows else "The cells sum the rows' weights."
+
+
+def written_cells(
+    cells: Mapping[str, float], curve: Curve, *, has_assumed_prevalence: bool
+) -> dict[str, str]:
+    """Write tp, fp, fn and tn. Down-sampling leaves the positives as they were counted."""
+    estimates = {"fp", "tn"} if curve.is_down_sampled else set()
+    if curve.is_reweighted or has_assumed_prevalence:
+        estimates = set(cells)
+    return {
+        name: rough_mass(value) if name in estimates else mass(value)
+        for name, value in cells.items()
+    }
 
 
 def refusal_of_minimums(curve: Curve) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from streampr.curves.point import OperatingPoint, Points
 from streampr.inputs.arrays import Indices
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Label
-from streampr.render import columns, sentences, wording
+from streampr.render import columns, labelling, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
 from streampr.render.figures import mass, ratio
@@ -23,6 +24,10 @@ from streampr.render.view import Block, View
 from streampr.render.wording import Facts
 from streampr.stats.allocation import FEWEST_POSITIVES
 
+if TYPE_CHECKING:
+    from streampr.render.report.page import Page
+
+_CELLS = ("tp", "fp", "fn", "tn")
 _MOST_CLASSES_DRAWN = 9
 _NOTABLE_CHANGE = 0.05
 """A threshold that just meets its goal loses it at any change in prevalence, which is no news."""
@@ -123,6 +128,33 @@ class ThresholdView(View[ThresholdChoice]):
             marks.append(Series("The groups' own thresholds", [totals.recall], [totals.precision]))
         return [chart._replace(series=[*chart.series, *marks])]
 
+    def fill(self, page: "Page") -> None:
+        self.add_charts(page)
+        _add_confusion_matrix(page, self.result)
+        self.add_tables(page)
+
+
+def _add_confusion_matrix(page: "Page", result: ThresholdChoice) -> None:
+    """Add the matrix of what the summary speaks of: the groups' thresholds, or the only one."""
+    groups = result.group_columns
+    if result.together and result.together.measure and groups is not None:
+        where = "the groups' own thresholds"
+        cells = {name: getattr(groups.points, name).sum() for name in _CELLS}
+    elif result.point is not None:
+        where = wording.point_rule(result.point, result.curve)
+        cells = {name: getattr(result.point, name) for name in _CELLS}
+    else:
+        return
+    is_assumed = result.observed_prevalence is not None
+    caption = labelling.what_cells_count(
+        result.curve,
+        result.rows,
+        is_estimate=result.curve.is_reweighted,
+        has_assumed_prevalence=is_assumed,
+    )
+    texts = labelling.written_cells(cells, result.curve, has_assumed_prevalence=is_assumed)
+    page.add_confusion_matrix(f"Confusion matrix at {where}", texts, caption)
+
 
 def _choices_table(
     title: str,
@@ -203,7 +235,7 @@ def where_chosen(choices: Choices, figures: list[Column]) -> list[Column]:
 def _point_facts(result: ThresholdChoice) -> Facts:
     if (point := result.point) is None:
         return [("All rows", str(result.reason))]
-    counts = (f"{name.upper()} {mass(getattr(point, name))}" for name in ("tp", "fp", "fn", "tn"))
+    counts = (f"{name.upper()} {mass(getattr(point, name))}" for name in _CELLS)
     facts = [
         ("Flag when", wording.point_rule(point, result.curve)),
         *wording.ratio_facts(point, result.confidence),

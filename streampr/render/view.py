@@ -62,8 +62,14 @@ class View(ABC, Generic[Shown]):
 
     def fill(self, page: "Page") -> None:
         """Add the sections of the report: by default, the picture's charts and the tables."""
+        self.add_charts(page)
+        self.add_tables(page)
+
+    def add_charts(self, page: "Page") -> None:
         for chart in self.charts():
             page.add_charts([chart])
+
+    def add_tables(self, page: "Page") -> None:
         for block in self.blocks():
             if isinstance(block, TextTable):
                 page.add_table(block)
@@ -102,7 +108,8 @@ class View(ABC, Generic[Shown]):
         from streampr.render.report.page import Page
 
         facts = self._columns() + self.facts()
-        scope = self._dates() + self._filters()
+        goal = [(name, text) for name, text in facts if name == "Goal"]  # The summary rests on it.
+        scope = self._dates() + self._filters() + goal
         page = Page(self.result.source, self.summary(), facts, self._warnings, scope)
         self.fill(page)
         return page

@@ -1,6 +1,9 @@
 """What the tests of reports share: a log, and ways to read and to fill in a page."""
 
+from decimal import Decimal
+
 import numpy as np
+import pytest
 
 from tests.samples import model
 
@@ -12,12 +15,28 @@ def wait_until_drawn(page):
 
 
 def shown_matrix(page):
-    return tuple(
-        float(text.replace(",", ""))
-        for text in page.locator("#matrix td[id]").evaluate_all(
-            "cells => [0, 2, 1, 3].map(n => cells[n].checkVisibility() ? cells[n].innerText : '')"
-        )
+    """Return the cells. An estimate is shown with three digits, and has the others as its value."""
+    cells = page.locator("#matrix data").evaluate_all(
+        "cells => [0, 2, 1, 3].map(n => cells[n])"
+        ".map(cell => [cell.checkVisibility() ? cell.innerText : '', cell.value])"
     )
+    numbers = []
+    for text, value in cells:
+        number = float(text.removeprefix("about ").replace(",", ""))
+        if text.startswith("about ") and value:
+            assert number == pytest.approx(float(value), rel=0.005)
+            number = float(value)
+        numbers.append(number)
+    return tuple(numbers)
+
+
+def assert_threshold_stands_for(page, score):
+    """The threshold that is shown is the score, rounded at the last place that it has."""
+    shown = Decimal(page.inner_text("#threshold")).normalize()
+    looser_by = Decimal(repr(score)) - shown
+    if "<=" in page.inner_text("label[for=slider]"):
+        looser_by = -looser_by
+    assert 0 <= looser_by < Decimal(10) ** shown.as_tuple().exponent
 
 
 def aim(page, **goal):

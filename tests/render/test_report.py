@@ -11,7 +11,15 @@ from streampr.render.charts import Chart, Series
 from streampr.render.report import points
 from streampr.render.report.page import Page
 from tests.reference import confusion
-from tests.render.pages import CELLS, aim, as_flags, regions, shown_matrix, wait_until_drawn
+from tests.render.pages import (
+    CELLS,
+    aim,
+    as_flags,
+    assert_threshold_stands_for,
+    regions,
+    shown_matrix,
+    wait_until_drawn,
+)
 from tests.samples import model
 
 
@@ -58,6 +66,7 @@ GOALS = [
     *({"min_precision": value} for value in (0.5, 0.7312, 0.9)),
     *({"min_recall": value} for value in (0.1, 0.8765, 1)),
     {"max_flagged": 500},
+    {"max_flagged": "5%"},
     COSTS,
 ]
 COMBINED = [
@@ -97,11 +106,13 @@ def test_a_typed_goal_gives_what_the_command_gives(report, cli, monkeypatch, mos
             assert page.is_hidden("#point")
             continue
         expected = cli("threshold", "log", "--json", *flags, *as_flags(goal)).json
-        assert float(page.inner_text("#threshold")) == expected["threshold"], goal
+        assert_threshold_stands_for(page, expected["threshold"])
         assert shown_matrix(page) == tuple(expected[name] for name in CELLS)
         assert not page.inner_text("#remark")
-        costs = map(float, re.findall(r"[\d.]+", page.inner_text("#cost").replace(",", "")))
-        assert list(costs) == [round(expected[key], 2) for key in expected if "cost" in key]
+        costs = re.findall(r"(about )?([\d.]+)", page.inner_text("#cost").replace(",", ""))
+        exact_costs = [expected[key] for key in expected if "cost" in key]
+        for (about, cost), exact in zip(costs, exact_costs, strict=True):
+            assert float(cost) == (float(f"{exact:.3g}") if about else round(exact, 2))
 
 
 def test_costs_within_a_budget_for_each_period_are_the_commands(report, cli):
@@ -169,6 +180,10 @@ def test_a_goal_is_never_rounded_across_or_misread(report):
     for goal, typed, words in [
         ("min_precision", 0.9, "No threshold reaches that precision. The best is 0.89998"),
         ("min_precision", 90, "from 0 to 1"),
+        ("min_recall", "101%", "from 0 to 1"),
+        ("min_recall", "%", "from 0 to 1"),
+        ("max_flagged", "150%", "a percentage of them"),
+        ("fp_cost", "5%", "a number of 0 or more"),
         ("max_flagged", "1,500", "no commas"),
         ("max_flagged", 5, "The fewest is 100000"),
         ("fn_cost", 5, "the other cost"),
@@ -235,9 +250,8 @@ def test_odd_logs_still_draw(report, labels, scores):
 def test_a_chosen_row_shows_its_own_curve_threshold_and_matrix(report, cli):
     log = regions()
     page = report(log, "--by", "region", "--where", "t > 0")
-    assert {"Score column", "score", "Where", "t > 0"} < set(
-        page.locator("dt, dd").all_inner_texts()
-    )
+    assert {"Score column", "score"} < set(page.locator("#facts :is(dt, dd)").all_inner_texts())
+    assert "Where: t > 0" in page.inner_text("header")
     whole = shown_matrix(page)
     page.get_by_role("cell", name="r29").click()
     own = cli("threshold", "log", "--where", "region = 'r29'", "--json").json

@@ -8,7 +8,15 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from streampr.render.report import points
-from tests.render.pages import CELLS, aim, as_flags, regions, shown_matrix, visible_rows
+from tests.render.pages import (
+    CELLS,
+    aim,
+    as_flags,
+    assert_threshold_stands_for,
+    regions,
+    shown_matrix,
+    visible_rows,
+)
 from tests.samples import model
 
 DAILY = "--time", "t", "--every", "1d"
@@ -29,7 +37,7 @@ def choose(page, name):
 
 def assert_as_the_command(page, expected):
     assert not page.inner_text("#remark")
-    assert float(page.inner_text("#threshold")) == expected["threshold"]
+    assert_threshold_stands_for(page, expected["threshold"])
     assert shown_matrix(page) == pytest.approx([expected[name] for name in CELLS], abs=0.0051)
     if use := expected.get("budget"):
         words = page.inner_text("#budget").replace(",", "")
@@ -107,6 +115,29 @@ def test_goals_are_the_commands_however_the_rows_are_counted(report, cli, labels
         page.get_by_role("button", name="Back to all rows").click()
 
 
+@pytest.mark.parametrize("is_thinned", [False, True])
+def test_a_group_gets_a_budget_only_from_its_first_period_to_its_last(
+    report, cli, monkeypatch, is_thinned
+):
+    if is_thinned:
+        monkeypatch.setattr(points, "_POINTS_OF_THE_PARTS", 13_500)
+    log = sixty_days()
+    is_early = (log.country == "DE") & (log.t < "2026-02-16")
+    is_outside = (log.country == "FR") & ~log.t.between("2026-01-19", "2026-02-23", "left")
+    is_in_a_pause = (log.country == "FR") & log.t.between("2026-02-02", "2026-02-09", "left")
+    flags = "--time", "t", "--by", "country"
+    page = report(log[~(is_early | is_outside | is_in_a_pause)], *flags, "--every", "1w")
+    page.select_option("#period", "a week")
+    aim(page, max_flagged=70)
+    expected = cli("threshold", "log", "--json", *flags, "--max-flagged", "70/1w").json["groups"]
+    for name, weeks, of_group in zip(("DE", "FR"), (4, 5), expected, strict=False):
+        choose(page, name)
+        assert sum(shown_matrix(page)[:2]) == 70 * weeks
+        assert_as_the_command(page, of_group)
+    choose(page, "US")  # It reaches the log's first week, which begins on a Thursday.
+    assert_as_the_command(page, expected[2])
+
+
 def test_a_group_with_scores_that_have_no_labels_leaves_the_page_without_cells(report):
     log = sixty_days()
     is_labelled = (log.score > 0.6) | ((log.country != "DE") & (log.index % 3 == 0))
@@ -148,7 +179,7 @@ def test_with_few_counts_for_each_period_a_small_budget_is_exact_and_a_large_one
     aim(page, max_flagged=7)
     assert_as_the_command(page, small)
     aim(page, max_flagged=61)
-    assert float(page.inner_text("#threshold")) == large["threshold"]
+    assert_threshold_stands_for(page, large["threshold"])
     over, most = map(int, re.findall(r"at least (\d+)", page.inner_text("#budget")))
     assert 0 < over <= large["budget"]["periods_over"]
     assert 61 < most <= large["budget"]["worst_flagged"]

@@ -42,7 +42,8 @@ REPORTS = {
 # The words on each axis and in each row, as they are in the page's own text.
 SHOWN = """() => [
   [...document.querySelectorAll("figure > svg")].map(svg => svg.ariaLabel.split(" against ")[1]),
-  [...document.querySelectorAll(".table tbody > tr:first-child")].map(row => row.textContent),
+  [...document.querySelectorAll(".table tbody > tr:first-child, .by-view tr")]
+    .map(row => row.textContent),
 ]"""
 
 

@@ -1,5 +1,7 @@
 """Sorting, filtering and choosing the rows of a report's tables."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -87,11 +89,11 @@ def test_gains_and_their_intervals_rank_and_sort_as_numbers(report):
     log["w"] = np.where(log["device"] == "ios", 1, 30)
     flags = "--by", "country,device", "--weight", "w", "--fp-cost", 1, "--fn-cost", 9
     page = report(log, *BOTH, *flags, command="compare")
-    tops = [float(row[3].split()[1].strip("]").replace(",", "")) for row in visible_rows(page, 1)]
+    tops = [float(row[3].split()[1].strip("]").replace(",", "")) for row in visible_rows(page)]
     assert tops == sorted(tops)
     assert tops[0] < -1000
     for heading in ("Gain", "95% interval"):
-        cells = sorted_by(page, heading, 1)
+        cells = sorted_by(page, heading)
         numbers = [float(cell.split()[0].strip("[").replace(",", "")) for cell in cells]
         assert numbers == sorted(numbers)
 
@@ -103,6 +105,63 @@ def test_a_comparison_goes_back_to_all_rows(report):
     assert page.inner_text(".chart h2") == "Precision against recall: DE"
     page.get_by_role("button", name="Back to all rows").click()
     assert page.locator(".chart").all_inner_texts() == whole
+
+
+def test_a_comparison_shows_the_chosen_group_at_the_goal(report):
+    log = markets()
+    page = report(log, *BOTH, "--by", "country", "--max-flagged", 300, command="compare")
+
+    def assert_shows(title, is_counted):
+        assert page.inner_text(".by-view h2") == title
+        caught = page.locator(".by-view td:last-child").all_inner_texts()
+        tops = [np.argsort(-log[name][is_counted])[:300] for name in ("score", "other")]
+        assert caught == [str(log["label"][is_counted][top].sum()) for top in tops]
+
+    for country in ("US", "DE"):
+        page.get_by_role("cell", name=country).click()
+        assert_shows(f"At the goal: {country}", log["country"] == country)
+    page.get_by_role("button", name="Back to all rows").click()
+    assert_shows("At the goal", log["country"] != "")
+
+
+def test_a_model_has_one_colour_in_every_chart(report):
+    log = markets()
+    log["third"] = log["score"] + 0.1 * log["label"]
+    page = report(log, *BOTH, "--score", "third", "--max-flagged", 300, command="compare")
+    entries = page.locator(".legend > span:has(i)").evaluate_all(
+        "entries => entries.map(entry => [entry.innerText, entry.firstChild.style.background])"
+    )
+    pairs = {(re.match(r"\w+", text)[0], colour) for text, colour in entries}
+    assert len(entries) == 3 + 3 + 2
+    assert len(pairs) == len({colour for _, colour in pairs}) == 3
+
+
+def test_a_link_works_in_a_tab_that_is_open(report):
+    page = report(regions(), "--by", "region")
+    plain, at_first = page.url.partition("#")[0], shown_matrix(page)
+    aim(page, min_precision="50%")
+    page.get_by_role("cell", name="r7", exact=True).click()
+    link, linked = page.url, shown_matrix(page)
+    aim(page, typed=0.9)
+    page.get_by_role("cell", name="r8", exact=True).click()
+    for address, name, matrix in ((link, "r7", linked), (f"{plain}#", "All rows", at_first)):
+        page.goto(address)
+        page.wait_for_selector(f"#shown b:text-is('{name}')")
+        assert shown_matrix(page) == matrix
+    assert linked != at_first
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_long_names_do_not_widen_the_page_of_a_phone(report, command):
+    log = markets()
+    log["name"] = np.char.add("W" * 120, log["country"])
+    flags = ["--by", "name", *COMMANDS[command], "--every", "1w"]
+    if "--time" not in flags:
+        flags += ["--time", "t"]
+    page = report(log, *flags, command=command, width=390, status=int(command == "check"))
+    for row in page.locator("[data-view]").all()[:1]:
+        row.click()
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_a_reload_keeps_the_goal_and_the_chosen_row(report):

@@ -9,6 +9,7 @@ async function explorer(data, chooseView) {
   const budgeted = data.for_budgets && (await unpack(data.for_budgets));
   const [typed, period, scale] = ["typed", "period", "scale"].map(byId);
   const figureOf = (id) => byId(id).querySelector("figure");
+  const hasPeriods = curves[0].budget_periods > 0;
   const zooms = { curve: {}, scores: {} };
   let [curve, isByRank, markers] = [curves[0], null, []];
   const trend = connectTrend(data, members, chooseView);
@@ -53,8 +54,6 @@ async function explorer(data, chooseView) {
     ];
   }
 
-  const periods = () => (curve === curve.member.overall ? data.periods : 1);
-
   // The curve that is shown, with its unlabelled rows.
   function ofAllRows() {
     const member = budgeted?.members[members.indexOf(curve.member)];
@@ -70,9 +69,9 @@ async function explorer(data, chooseView) {
     const counted = isKnown(goal.max_flagged ?? goal.max_flagged_share) ? ofAllRows() : curve;
     if (!counted?.is_known) return { problem: "Some scores have no labels here, so the cells are unknown. Run streampr threshold." };
     if (!counted.points) return { problem: "There are no rows." };
-    const limit = period.selectedIndex && data.periods ? goal.max_flagged : undefined;
-    if (isKnown(limit)) goal.max_flagged *= periods();
-    if (isKnown(goal.max_flagged_share)) goal.max_flagged = goal.max_flagged_share * (counted.positives + counted.negatives);
+    const limit = period.selectedIndex && hasPeriods ? goal.max_flagged : undefined;
+    if (isKnown(limit)) goal.max_flagged *= counted.budget_periods;
+    if (isKnown(goal.max_flagged_share)) goal.max_flagged = goal.max_flagged_share * (counted.tp.at(-1) + counted.fp.at(-1));
     return { goal, limit, counted, ...(goal.typed === undefined ? counted.choose(goal) : counted.threshold(goal.typed)) };
   }
 
@@ -105,13 +104,13 @@ async function explorer(data, chooseView) {
 
   // Says how many rows a threshold flags in a period, with or without a label.
   function showPeriods(threshold, limit) {
-    const all = data.periods && curve === curve.member.overall && ofAllRows();
-    byId("budget").textContent = all && isKnown(limit) ? budgetUse(all.member.byPeriod(threshold), limit, data.periods) : "";
+    const all = curve.budget_periods > 0 && curve === curve.member.overall && ofAllRows();
+    byId("budget").textContent = all && isKnown(limit) ? budgetUse(all.member.byPeriod(threshold), limit, all.budget_periods) : "";
     if (!all) return;
     const { at, isExact } = all.threshold(threshold);
     const { tp, fp } = all.figures(at);
     const isRough = !isExact || data.is_down_sampled || data.has_assumed_prevalence;
-    byId("rate").append(`, or ${(isRough ? roughMass : mass)((tp + fp) / data.periods)} ${period.options[1].text} on average`);
+    byId("rate").append(`, or ${(isRough ? roughMass : mass)((tp + fp) / all.budget_periods)} ${period.options[1].text} on average`);
   }
 
   function refresh() {
@@ -126,7 +125,7 @@ async function explorer(data, chooseView) {
     if (period.selectedIndex < 0) period.selectedIndex = 0;
     if (!curves[0].positives && curves[0].points) typed.value ||= curves[0].shortThreshold(0);
   });
-  period.hidden = !data.periods;
+  period.hidden = !hasPeriods;
   byId("goal").addEventListener("input", ({ target }) => {
     if (target !== typed) typed.value = "";
     showPoint();

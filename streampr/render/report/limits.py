@@ -70,6 +70,6 @@ def _worth_simulating(
     by_rank = flagged.searchsorted(np.geomspace(flagged[0], flagged[-1], count // 2))
     depths = -table.sign * points.threshold[part]
     at_asked = depths.searchsorted(-table.sign * np.array(asked[:count]), "right") - 1
-    places: Indices = np.concatenate([[best_f1], by_recall, by_rank, at_asked])
-    places = places.clip(0, len(tp) - 1)
-    return part.start + places
+    places = np.concatenate([[best_f1], by_recall, by_rank, at_asked]).clip(0, len(tp) - 1)
+    points_of_curve: Indices = part.start + places
+    return points_of_curve

@@ -46,7 +46,7 @@ class Page:
         warnings: Sequence[str],
         scope: Sequence[tuple[str, str]] = (),
     ) -> None:
-        """`scope` has the few facts that say which rows the summary is about."""
+        """`scope` has the few facts that say which rows, and which goal, the summary is about."""
         self._title = title or _UNTITLED
         self._summary = summary
         self._scope = scope
@@ -155,7 +155,7 @@ class Page:
             style=_asset("page.css"),
             warnings=tags("p", self._warnings, " class=warning") + "".join(self._lead),
             refresh=self._refresh,
-            scope=tags("p", [f"{name} {text}".strip() for name, text in self._scope]),
+            scope=tags("p", [f"{name}: {text}" if name else text for name, text in self._scope]),
             glossary=_glossary_html(),
             overview="".join(self._overview),
             sections="\n".join(sections),

@@ -14,7 +14,7 @@ import numpy as np
 
 from streampr.analysis.measurement import CurveFigures, Measurement
 from streampr.curves.segments import Segments
-from streampr.inputs.arrays import Array, Bools, Indices
+from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.render.members import Members, ViewNumbers
 from streampr.render.report.drawn import DrawnCurves
 from streampr.render.report.limits import limits_at, needs_only_counts, points_with_limits
@@ -53,14 +53,22 @@ class _Thinned(NamedTuple):
 
 
 def packed(
-    kinds: Sequence[Members], asked: Sequence[float], periods: float, *, has_intervals: bool
+    kinds: Sequence[Members],
+    asked: Sequence[float],
+    budget_periods: Sequence[Floats],
+    *,
+    has_intervals: bool,
 ) -> dict[str, object]:
-    """Return the tables. The first kind is all rows. Every view is exact at what is `asked`."""
+    """Return the tables. The first kind is all rows. Every view is exact at what is `asked`.
+
+    `budget_periods` says how many times each member of each kind gets a budget for each period.
+    """
     parts = []
     numbers = []
-    packer = _Packer(asked, periods, has_intervals)
-    for members, room, views in zip(kinds, _rooms(kinds), ViewNumbers.of_kinds(kinds), strict=True):
-        parts += packer.thinned(members, room)
+    packer = _Packer(asked, has_intervals)
+    of_kinds = zip(kinds, budget_periods, _rooms(kinds), ViewNumbers.of_kinds(kinds), strict=True)
+    for members, periods, room, views in of_kinds:
+        parts += packer.thinned(members, periods, room)
         if members.overall is not None:
             numbers.append(_in_table_order(views.overall, members.overall.places))
         if members.periods is not None:
@@ -120,21 +128,20 @@ def _count_of_periods(members: Members) -> int:
 
 class _Packer(NamedTuple):
     asked: Sequence[float]
-    periods: float
     has_intervals: bool
 
-    def thinned(self, members: Members, room: _Room) -> list[_Thinned]:
+    def thinned(self, members: Members, budget_periods: Floats, room: _Room) -> list[_Thinned]:
         """Return the members' overall curves and then their periods', where they have them."""
-        if members.periods is None:
-            assert members.overall is not None
-            figures = members.overall.figures
-            return [self._alone(figures, self.periods, room.points, room.simulations)]
-        of_periods = members.periods.curves
         if members.overall is None:
-            return [self._alone(of_periods.figures, 1, room.points_of_a_period, simulations=0)]
-
+            assert members.periods is not None
+            return [self._alone(members.periods.curves.figures, 1, room.points_of_a_period, 0)]
         figures, places = members.overall
-        overall = Thinning(DrawnCurves.of(figures.table), self.asked, self.periods)
+        budget_periods = _in_table_order(budget_periods, places)
+        if members.periods is None:
+            return [self._alone(figures, budget_periods, room.points, room.simulations)]
+
+        of_periods = members.periods.curves
+        overall = Thinning(DrawnCurves.of(figures.table), self.asked, budget_periods)
         periods = Thinning(DrawnCurves.of(of_periods.figures.table), self.asked, 1)
 
         # A member's periods are all tallied if any of them is thinned.
@@ -173,7 +180,11 @@ class _Packer(NamedTuple):
         ]
 
     def _alone(
-        self, figures: CurveFigures[Measurement], periods: float, most: int, simulations: int
+        self,
+        figures: CurveFigures[Measurement],
+        periods: Floats | float,
+        most: int,
+        simulations: int,
     ) -> _Thinned:
         thinning = Thinning(DrawnCurves.of(figures.table), self.asked, periods)
         return self._tables(figures, thinning, thinning.kept(most), simulations=simulations)
@@ -200,6 +211,7 @@ class _Packer(NamedTuple):
         at_kept = table.points(thresholds, np.ones(len(kept), bool), curves.segments.kept(kept))
         with_limits = points_with_limits(table, at_kept, self.asked, simulations)
         views = self._figures(figures, curves) | {
+            "budget_periods": np.broadcast_to(thinning.periods, len(table)),
             "points": at_kept.segments.sizes,
             "limits": at_kept.segments.kept(with_limits).sizes,
             "tallies": curves.segments.kept(tallies).sizes,
@@ -252,7 +264,7 @@ def _keeps_all(segments: Segments, is_kept: Bools, points: Indices) -> Bools:
     return keeps_all
 
 
-def _in_table_order(values: Indices, places: Indices) -> Indices:
+def _in_table_order(values: Array, places: Indices) -> Array:
     """Return a value for each curve of a table, given those of its curves at all these places."""
     ordered = np.empty_like(values)
     ordered[places] = values

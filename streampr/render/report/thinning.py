@@ -18,6 +18,8 @@ from streampr.render.report.drawn import DrawnCurves
 FEWEST_POINTS = 20
 """Each curve is allowed so many, however many curves there are."""
 _DECADES = 4
+_DECADES_OF_SHARES = 3
+"""A budget that is a share of the rows is seldom under 0.1%."""
 _OPTIMA = 400
 """So many of the points that can be best are kept, however few are allowed."""
 _ROOM_FOR_ROUND_NUMBERS = 100
@@ -30,8 +32,8 @@ class Thinning:
     curves: DrawnCurves
     asked: Sequence[float]
     """Thresholds that have to be exact."""
-    periods: float
-    """What a budget for each period is multiplied by."""
+    periods: Floats | float
+    """What a budget for each period is multiplied by, for each curve or for all."""
 
     @cached_property
     def rises(self) -> Indices:
@@ -107,15 +109,19 @@ class Thinning:
             thresholds = np.concatenate([rounds, -rounds, (1 - rounds).round(12)])
             return np.sort(np.append(-self.curves.sign * thresholds, asked))
 
-        @cache
-        def budgets(decade: int) -> Floats:
+        def budgets(decade: int, periods: float, rows: float) -> Floats:
             rounds = _round_numbers(decade, digits, 2 * _DECADES)
-            return np.sort(np.append(rounds, rounds * self.periods) * (1 + ROUNDING))
+            shares = _round_numbers(0, max(digits - 1, 1), _DECADES_OF_SHARES)
+            totals = np.concatenate([rounds, rounds * periods, shares * rows])
+            return np.sort(totals * (1 + ROUNDING))
 
         scores = np.minimum(np.abs(self.curves.depths[typical]), 1e20)
         largest = np.quantile(scores, 0.9, axis=1)
         rows = self.curves.positives[curves] + self.curves.negatives[curves]
-        return list(map(depths, _decades(largest))), list(map(budgets, _decades(rows)))
+        scored = self.curves.flagged[self.curves.segments.ends[curves] - 1]
+        periods = np.broadcast_to(self.periods, len(self.curves.segments))[curves]
+        likely_budgets = map(budgets, _decades(rows), periods.tolist(), scored.tolist())
+        return list(map(depths, _decades(largest))), list(likely_budgets)
 
     def _gains(self, total: Floats) -> Indices:
         """Return the points at which a total is above that of the point before."""
