@@ -49,7 +49,6 @@ TERMS = (
     Term(
         "Immature",
         "Too recent for all the labels to have come. Such rows are left out of what is measured.",
-        ("maturity",),
     ),
     Term(
         "Interval",
@@ -61,6 +60,7 @@ TERMS = (
     Term(
         "Macro AP", "The plain mean of the classes' AP, in which a rare class counts as any other."
     ),
+    Term("Maturity", "How long labels take to come. Younger rows are immature."),
     Term("Mean AP", "The plain mean of the AP of several groups, periods or queries."),
     Term("Micro AP", "The AP of the rows of all classes, pooled into one curve."),
     Term(

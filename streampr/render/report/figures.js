@@ -3,7 +3,7 @@
 // An estimate has three digits, so that it cannot be taken for a count.
 const roughMass = (value) => `about ${value.toLocaleString("en-US", { maximumSignificantDigits: 3 })}`;
 
-// Which figures of a curve are estimates. Down-sampling leaves the positives as they were counted.
+// Which figures of a curve are estimates, as in labelling.py. Down-sampling leaves the positives as they were counted.
 function estimatesOf(curve, data) {
   const positives = Boolean(curve.is_estimated) || data.has_assumed_prevalence;
   const negatives = positives || data.is_down_sampled;

@@ -18,11 +18,14 @@ function intervalFromCounts(hits, misses, level) {
 function intervalOf(curve, at, figure, level) {
   const figures = curve.figures(at);
   if (curve.needs_only_counts) return intervalFromCounts(figures.tp, figure === "precision" ? figures.fp : figures.fn, level);
+  if (!curve.heldLimits) return null;
 
-  const { places, [`${figure}_low`]: lows, [`${figure}_high`]: highs } = curve.heldLimits;
+  const places = curve.heldLimits.places;
+  const lows = curve.heldLimits[`${figure}_low`];
+  const highs = curve.heldLimits[`${figure}_high`];
   const next = countWhile(places.length, (n) => places[n] < at);
   if (places[next] === at) return { low: lows[next] / level.steps, high: highs[next] / level.steps };
-  if (places.length < 2 || next === 0 || next === places.length) return null;
+  if (next === 0 || next === places.length) return null;
 
   // Between two points that have limits, each side takes the wider of their margins.
   const neighbours = [next - 1, next];

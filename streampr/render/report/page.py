@@ -91,6 +91,7 @@ class Page:
         words = _filled_in("explorer.html", miss=miss, comparator=comparator, per_period=per_period)
         empty = _filled_in("matrix.html", caption="", tp="", fp="", fn="", tn="")
         self._sections.append(words.replace("<!-- matrix.html -->", empty))
+        self._add_after_facts(_asset("trend.html"))  # It stays next to the table of its groups.
 
     def add_confusion_matrix(self, title: str, cells: Mapping[str, str], caption: str) -> None:
         """Add the matrix of one threshold, whose cells are named tp, fp, fn and tn."""

@@ -33,8 +33,8 @@ async function unpack({ tables, members, starts, lower_is_positive }) {
     for (const [name, column] of points) curve[name] = column.subarray(firstPoint, firstPoint + curve.points);
     curve.tallied = new Curve({ positives: curve.positives, negatives: curve.negatives, amount: curve.amount });
     for (const [name, column] of tallies) curve.tallied[name] = column.subarray(firstTally, firstTally + curve.tallies);
-    curve.heldLimits = {};
-    for (const [name, column] of limits) curve.heldLimits[name] = column.subarray(firstLimit, firstLimit + curve.limits);
+    const ofThisCurve = ([name, column]) => [name, column.subarray(firstLimit, firstLimit + curve.limits)];
+    curve.heldLimits = curve.limits ? Object.fromEntries(limits.map(ofThisCurve)) : null;
     firstPoint += curve.points;
     firstTally += curve.tallies;
     firstLimit += curve.limits;

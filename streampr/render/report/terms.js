@@ -77,6 +77,7 @@ function showDefinition(term) {
 function connectTerms() {
   const termOf = ({ target }) => target.closest?.(".term") ?? null;
   for (const part of document.querySelectorAll("header, main > section")) markTerms(part);
+  for (const finding of document.querySelectorAll("main > p:not(#shown)")) writeWithTerms(finding, finding.textContent);
   addEventListener("pointerover", (event) => event.pointerType === "mouse" && showDefinition(termOf(event)));
   addEventListener("focusin", (event) => showDefinition(termOf(event)));
   addEventListener("focusout", () => showDefinition(null));
