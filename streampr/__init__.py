@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from streampr.analysis.gate import check
     from streampr.analysis.judgement import CheckResult
     from streampr.analysis.measurement import Measurement
+    from streampr.analysis.mistakes.question import mistakes
+    from streampr.analysis.mistakes.result import Confusion, Mistakes, MistakesOfKind, Pattern
     from streampr.analysis.points import MeasuredPoint, ScoreBand
     from streampr.analysis.prevalence import PrevalenceLimits
     from streampr.analysis.ranked import RankingEvaluation, TopK
@@ -64,6 +66,8 @@ _MODULES = {
     "analysis.gate": ["check"],
     "analysis.judgement": ["CheckResult"],
     "analysis.measurement": ["Measurement"],
+    "analysis.mistakes.question": ["mistakes"],
+    "analysis.mistakes.result": ["Confusion", "Mistakes", "MistakesOfKind", "Pattern"],
     "analysis.points": ["MeasuredPoint", "ScoreBand"],
     "analysis.prevalence": ["PrevalenceLimits"],
     "analysis.ranked": ["RankingEvaluation", "TopK"],
@@ -91,6 +95,7 @@ __all__ = [
     "ComparedModel",
     "Comparison",
     "ConfusedPair",
+    "Confusion",
     "Curve",
     "Diagnosis",
     "Estimate",
@@ -107,10 +112,13 @@ __all__ = [
     "Log",
     "MeasuredPoint",
     "Measurement",
+    "Mistakes",
+    "MistakesOfKind",
     "Monitor",
     "MulticlassPR",
     "MultilabelPR",
     "OperatingPoint",
+    "Pattern",
     "PrevalenceLimits",
     "RankingEvaluation",
     "Recent",
@@ -130,6 +138,7 @@ __all__ = [
     "estimate",
     "evaluate",
     "load",
+    "mistakes",
     "replay",
     "run_monitor",
     "sample",

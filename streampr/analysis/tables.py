@@ -1,12 +1,11 @@
 """Tables as files."""
 
-import json
 import re
 from typing import IO
 
 import pyarrow as pa
 
-from streampr.inputs.keys import key_text
+from streampr.analysis.log_rows import cell_text
 from streampr.options import Destination
 from streampr.sources.fields import python_values
 from streampr.storage import replacing, suffix_of
@@ -36,12 +35,9 @@ def _as_text(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     plain = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
     if any(is_kind(column.type) for is_kind in plain):
         return column
-
-    def text(cell: object) -> str:
-        return json.dumps(cell, default=str) if isinstance(cell, list | dict) else key_text(cell)
-
     cells = python_values(column)
-    return pa.array([None if cell is None else _inert(text(cell)) for cell in cells], pa.string())
+    texts = [None if cell is None else _inert(cell_text(cell)) for cell in cells]
+    return pa.array(texts, pa.string())
 
 
 def _inert(cell: str) -> str:

@@ -15,6 +15,7 @@ EXAMPLES = {
     "threshold": "log.csv --min-precision 0.9",
     "compare": "log.csv --score old --score new --report compare.html",
     "check": "log.csv --min-ap 0.8 --min-positives 100",
+    "mistakes": "log.parquet --threshold 0.5 --rows 20 -o worst.csv",
     "estimate": "log.csv --time time --maturity 30d",
     "diagnose": "log.csv --by country,device --time time",
     "sample": "items.parquet --rows 1500 --seed 1 -o to_label.csv",

@@ -33,7 +33,7 @@ from streampr.engine.reducers import AnyReducer, RowReducer
 from streampr.engine.spark import SparkExecutor
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Verdict
-from streampr.inputs.roles import LABEL, LABEL_TIME, TIME, Role, Roles, by_role
+from streampr.inputs.roles import LABEL, LABEL_TIME, NO_COLUMNS, TIME, Role, Roles, by_role
 from streampr.notes import note, warn
 from streampr.sources.frames import Frames, is_spark
 from streampr.sources.partitions import remark_on_blanks
@@ -176,13 +176,15 @@ class Scan:
         once = [each.name for each in self._partitions if not each.can_be_read_again]
         return f"{once[0].removeprefix('The ')} cannot be read twice" if once else ""
 
-    def peek(self, columns: Roles, *, unsettled: bool = False) -> tuple[Roles, Piece | None]:
+    def peek(
+        self, columns: Roles, *, unsettled: bool = False, also: Roles = NO_COLUMNS
+    ) -> tuple[Roles, Piece | None]:
         """Return the columns with their names settled, and the first piece.
 
-        The next `run` must be for these columns, as it goes on from that piece.
+        The next `run` must be for these columns and those of `also`, as it goes on from that piece.
         """
         partitions = self._executor.sample() if self._executor else self._partitions
-        pieces, findings = self._begin(partitions, columns, unsettled)
+        pieces, findings = self._begin(partitions, {**columns, **also}, unsettled)
         head = next(pieces, None)
         if not self._executor:
             self._begun = chain([head] if head else [], pieces), findings

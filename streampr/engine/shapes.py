@@ -17,7 +17,7 @@ from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label, LabelRule
-from streampr.inputs.roles import ALL_SCORES, Roles
+from streampr.inputs.roles import ALL_SCORES, NO_COLUMNS, Roles
 from streampr.sources.log import given_among
 from streampr.sources.pieces import Piece
 
@@ -92,13 +92,18 @@ def require_settings_of(query: Query, pr: Accumulator) -> None:
             )
 
 
-def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
-    """Return an accumulator like `into`, or one made from `template`, after a look at the log."""
+def shape_of(
+    scan: Scan, into: Accumulator | None, template: Buffered, also: Roles = NO_COLUMNS
+) -> Shape:
+    """Return an accumulator like `into`, or one made from `template`, after a look at the log.
+
+    `also` has any further columns that the next pass reads.
+    """
     query, member = scan.query, None if into is None else into.empty()
     if member is not None and query.grouping:
         member = member.group_template
     if query.class_scores is None:
-        columns, _ = scan.peek(query.columns())
+        columns, _ = scan.peek(query.columns(), also=also)
         return with_groups(query, template if member is None else member, columns)
 
     given, label_columns = query.class_scores, query.label_columns
@@ -107,7 +112,7 @@ def shape_of(scan: Scan, into: Accumulator | None, template: Buffered) -> Shape:
         classes = label_columns or list(given)
     scores, in_one = columns_for(given, classes), is_one_list(given)
     columns, head = scan.peek(
-        query.columns(scores[0], ALL_SCORES) if in_one else query.columns(scores)
+        query.columns(scores[0], ALL_SCORES) if in_one else query.columns(scores), also=also
     )
     if head and in_one:
         scores = [f"{scores[0]}[{index}]" for index in range(lists.width_of(head))]

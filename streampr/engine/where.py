@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import tzinfo
 from functools import partial
 
@@ -61,17 +61,20 @@ _SYNTAX = (
 )
 
 
-def parse_where(texts: Sequence[str], zone: tzinfo) -> Where:
-    """Return the condition that holds where all of some texts do."""
-    translator = _Translator(zone)
+def parse_where(texts: Sequence[str], zone: tzinfo, roles: Mapping[str, Role] = {}) -> Where:
+    """Return the condition that holds where all of some texts do.
+
+    `roles` are those of any columns that are read anyway, by their names.
+    """
+    translator = _Translator(zone, roles)
     condition = AllOf([translator.parsed(text) for text in texts])
     columns = {role: name for name, role in translator.roles.items()}
     return Where(condition, columns, tuple(sorted(translator.terms)))
 
 
 class _Translator:
-    def __init__(self, zone: tzinfo) -> None:
-        self.roles: dict[str, Role] = {}
+    def __init__(self, zone: tzinfo, roles: Mapping[str, Role]) -> None:
+        self.roles = dict(roles)
         self.terms: set[str] = set()
         self._zone = zone
 

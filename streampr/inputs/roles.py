@@ -25,6 +25,8 @@ class ColumnKind(StrEnum):
     """A column that a filter compares."""
     COLUMN = "column"
     """A column that is only passed on, as a sample passes on every column."""
+    FEATURE = "feature"
+    """A column that is searched for what some rows have in common."""
     ARRIVAL = "arrival"
     """When a row's label came, in epoch seconds. The engine adds this column."""
     HAS_SCORE = "has score"
@@ -66,6 +68,7 @@ class Role(NamedTuple):
 
 Roles = Mapping[Role, str | None]
 """The name of the column for each role. None asks for the customary name."""
+NO_COLUMNS: Roles = {}
 
 LABEL = Role(ColumnKind.LABEL)
 SCORE = Role(ColumnKind.SCORE)
@@ -77,6 +80,7 @@ LABEL_TIME = Role(ColumnKind.LABEL_TIME)
 SAMPLING_PROBABILITY = Role(ColumnKind.PROBABILITY)
 ID = Role(ColumnKind.ID)
 GROUP = Role(ColumnKind.GROUP)
+FEATURE = Role(ColumnKind.FEATURE)
 ARRIVAL = Role(ColumnKind.ARRIVAL)
 HAS_SCORE = Role(ColumnKind.HAS_SCORE)
 HAS_LABEL = Role(ColumnKind.HAS_LABEL)

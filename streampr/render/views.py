@@ -13,6 +13,7 @@ _VIEWS = {
     "Comparison": ("comparison", "ComparisonView"),
     "Estimates": ("estimation", "EstimatesView"),
     "Diagnosis": ("diagnosis", "DiagnosisView"),
+    "Mistakes": ("mistakes", "MistakesView"),
 }
 
 

@@ -102,14 +102,14 @@ class Schema:
         return [column._replace(position=lists[column.position].position) for column in whole]
 
     def every_column(self) -> list[Column]:
-        """Return each single value, and each list of them as a whole."""
-        whole = (
-            column._replace(name=name_of(column.path[:-1]), path=column.path[:-1])
-            if column.path[-1] == ANY_INDEX
-            else column
-            for column in self._columns
-        )
-        return [column for column in whole if column.name and ANY_INDEX not in column.path]
+        """Return each single value, and each list as a whole, whatever it holds."""
+        whole = []
+        for column in self._columns:
+            if ANY_INDEX in column.path:
+                path = column.path[: column.path.index(ANY_INDEX)]
+                column = column._replace(name=name_of(path), path=path)
+            whole.append(column)
+        return [column for column in whole if column.name]
 
     def _single_values(self, role: Role, name: str | None) -> list[Column]:
         if name is None:

@@ -9,9 +9,10 @@ from streampr.analysis.diagnosis.slices import Feature, Slices
 from streampr.analysis.diagnosis.tables import add_by_slice
 
 RANGES = np.array([[1.0, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1]])
+SPANS = np.array([[0, 1], [0, 2], [1, 2], [2, 3]])
 COLUMNS = [
     Feature("a", list(range(2))),
-    Feature("x", list(range(4)), np.array([0.5]), RANGES),
+    Feature("x", list(range(4)), np.array([0.5]), SPANS),
     Feature("b", list(range(3))),
     Feature("c", list(range(40))),
     Feature("d", list(range(4))),
@@ -25,7 +26,7 @@ def test_sums_are_those_of_each_slices_own_rows(rows, depth, share):
     # No row has the last code of "d".
     codes = [rng.integers(size, size=rows, dtype=np.uint8) for size in (2, 3, 3, 40, 3)]
     bins, values = rng.integers(2, size=rows, dtype=np.uint8), rng.random(rows)
-    members = [np.eye(len(own.levels)) if own.ranges is None else own.ranges for own in COLUMNS]
+    members = [np.eye(len(own.levels)) if own.cuts is None else RANGES for own in COLUMNS]
     parts = [
         list(zip(table, levels, strict=True))
         for size in range(depth + 1)

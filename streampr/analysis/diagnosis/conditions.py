@@ -1,8 +1,7 @@
 """A slice as a condition for `where=`, with which a user can select its rows."""
 
 import re
-
-import numpy as np
+from datetime import datetime, tzinfo
 
 from streampr.analysis.diagnosis.slices import OTHER, Feature, Slice, Slices
 from streampr.inputs.keys import Key, key_text
@@ -10,29 +9,34 @@ from streampr.inputs.keys import Key, key_text
 
 def condition_of(part: Slice, slices: Slices) -> str:
     """Return the SQL that holds for the rows of a slice. It is empty for all rows."""
-    return " and ".join(_term(slices.columns[index], level) for index, level in part)
+    return " and ".join(term_of(slices.columns[index], level) for index, level in part)
 
 
-def _term(column: Feature, level: int) -> str:
+def term_of(column: Feature, level: int, *, holds_numbers: bool = False) -> str:
+    """Return the SQL for one level. If a column `holds_numbers`, whole ones need no quotes."""
     name = _identifier(column.name)
     value = column.levels[level]
     if value is None:
         return f"{name} is null"
     if column.cuts is not None:
-        codes = np.flatnonzero(column.members(level))
-        cuts = column.cuts.tolist()
-        limits = []
-        if codes[0] > 0:
-            limits.append(f"{name} >= {cuts[codes[0] - 1]:.15g}")
-        if codes[-1] < len(cuts):
-            limits.append(f"{name} < {cuts[codes[-1]]:.15g}")
-        return " and ".join(limits)
+        limits = zip((">=", "<"), column.limits(level), strict=True)
+        return " and ".join(
+            f"{name} {sign} {_cut_text(cut, column.zone)}"
+            for sign, cut in limits
+            if cut is not None
+        )
+    if holds_numbers and isinstance(value, int):
+        return f"{name} = {key_text(value)}"
     if value != OTHER:
         return f"{name} = {_literal(value)}"
 
     named = [_literal(key) for key in column.levels if key not in (None, OTHER)]
     is_unnamed = f"{name} not in ({', '.join(named)})" if named else f"{name} is not null"
     return is_unnamed if None in column.levels else f"({is_unnamed} or {name} is null)"
+
+
+def _cut_text(cut: float, zone: tzinfo | None) -> str:
+    return f"{cut:.15g}" if zone is None else _literal(datetime.fromtimestamp(cut, zone).date())
 
 
 def _identifier(name: str) -> str:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise, repeat
 from typing import NamedTuple
@@ -11,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.columns.keys import keys_in
+from streampr.columns.times import instants, is_missing, unreadable_time
 from streampr.columns.values import numbers
-from streampr.inputs.arrays import Array, Bools, Floats, Indices
+from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
 from streampr.inputs.keys import Key, in_order
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import Role
@@ -46,8 +48,10 @@ class Feature:
     levels: list[Key]
     cuts: Floats | None = None
     """For numbers. The codes are the stretches between them, and last a missing value."""
-    ranges: Floats | None = None
-    """For numbers, a matrix that says which codes each level has."""
+    spans: Indices | None = None
+    """For numbers, each level's first code and the code after its last."""
+    zone: tzinfo | None = None
+    """For times, which are numbers of epoch seconds. Their cuts are midnights in this zone."""
 
     @staticmethod
     def of(name: str, index: int, samples: Sequence[Sample]) -> "Feature":
@@ -61,6 +65,28 @@ class Feature:
         common = max(FEWEST_ROWS / samples[1].stands_for, _COMMON * negatives.total())
         kept = [k for k in positives | negatives if positives[k] >= least or negatives[k] >= common]
         return Feature(name, [*sorted(set(kept) - {OTHER}, key=in_order), OTHER])
+
+    @staticmethod
+    def between(name: str, cuts: Floats) -> "Feature":
+        """Return the feature with a level for each range between two cuts, or beyond one."""
+        texts, size = [f"{cut:.15g}" for cut in cuts], len(cuts) + 1
+        spans = [span for span in combinations(range(size + 1), 2) if span != (0, size)]
+        levels = [
+            f"under {texts[b - 1]}"
+            if a == 0
+            else f"{texts[a - 1]} or more"
+            if b == size
+            else f"{texts[a - 1]} to under {texts[b - 1]}"
+            for a, b in spans
+        ]
+        return Feature(name, [*levels, None], cuts, np.array([*spans, (size, size + 1)]))
+
+    @cached_property
+    def ranges(self) -> Floats | None:
+        """For numbers, a matrix that says which codes each level has."""
+        if self.spans is None:
+            return None
+        return np.array([self.members(level) for level in range(len(self.levels))], float)
 
     @property
     def size(self) -> int:
@@ -78,7 +104,7 @@ class Feature:
     def read(self, piece: Piece, role: Role) -> Array:
         """Return the code of each row."""
         if self.cuts is not None:
-            return self.codes_of([], as_floats(numbers(piece, role), role))
+            return self.codes_of([], figures_in(piece, role, self.zone))
         keys, codes = keys_in(piece, role)
         return self.codes_of(keys, np.empty(0)).take(codes)
 
@@ -86,21 +112,49 @@ class Feature:
         if self.cuts is None:
             codes = np.fromiter(map(self._codes.get, keys, repeat(self.size - 1)), np.intp)
         else:
-            codes = np.where(
-                np.isnan(values), self.size - 1, self.cuts.searchsorted(values, "right")
-            )
+            with np.errstate(over="ignore"):  # As in a filter, a float32 0.7 is not under 0.7.
+                cuts = self.cuts.astype(values.dtype)
+            codes = np.where(np.isnan(values), self.size - 1, cuts.searchsorted(values, "right"))
         return codes.astype(np.min_scalar_type(self.size))
 
     def members(self, level: int) -> Bools:
         """Say which codes a level has."""
-        found: Bools = (
-            np.arange(self.size) == level if self.ranges is None else self.ranges[level] > 0
-        )
-        return found
+        start, end = (level, level + 1) if self.spans is None else self.spans[level]
+        is_member = np.zeros(self.size, bool)
+        is_member[start:end] = True
+        return is_member
+
+    def limits(self, level: int) -> tuple[float | None, float | None]:
+        """Return the cut at which a range starts and the cut before which it ends, if it does."""
+        assert self.cuts is not None
+        assert self.spans is not None
+        start, end = self.spans[level]
+        low = self.cuts.item(start - 1) if start > 0 else None
+        high = self.cuts.item(end - 1) if end <= len(self.cuts) else None
+        return low, high
+
+    def sums_by_level(self, by_code: Floats) -> Floats:
+        """Take sums whose last axis is that of the codes."""
+        if self.spans is None:
+            return by_code
+        running = np.zeros((*by_code.shape[:-1], self.size + 1))
+        np.cumsum(by_code, axis=-1, out=running[..., 1:])
+        return running.take(self.spans[:, 1], axis=-1) - running.take(self.spans[:, 0], axis=-1)
 
     @cached_property
     def _codes(self) -> dict[Key, int]:
         return {key: code for code, key in enumerate(self.levels)}
+
+
+def figures_in(piece: Piece, role: Role, zone: tzinfo | None) -> Floats:
+    """Return a column's numbers or, given a zone, its times. A missing value is NaN."""
+    if zone is None:
+        return as_floats(numbers(piece, role), role)
+    seconds = instants(piece, role, zone)
+    is_unread = np.isnan(seconds)
+    if is_unread.any() and (is_unread := is_unread & ~is_missing(piece.columns[role])).any():
+        raise unreadable_time(piece, role, first(is_unread))
+    return seconds
 
 
 def _cut_at_quantiles(name: str, values: Floats) -> Feature:
@@ -110,18 +164,7 @@ def _cut_at_quantiles(name: str, values: Floats) -> Feature:
         cuts = np.array([float(f"{cut:.{digits}g}") for cut in exact])
         if np.all(np.abs(cuts - exact) <= np.diff(exact).min(initial=np.inf) / 10):
             break
-    texts, size = [f"{cut:.15g}" for cut in cuts], len(cuts) + 1
-    spans = [span for span in combinations(range(size + 1), 2) if span != (0, size)]
-    levels = [
-        f"under {texts[b - 1]}"
-        if a == 0
-        else f"{texts[a - 1]} or more"
-        if b == size
-        else f"{texts[a - 1]} to under {texts[b - 1]}"
-        for a, b in spans
-    ]
-    ranges = [[a <= code < b for code in range(size + 1)] for a, b in [*spans, (size, size + 1)]]
-    return Feature(name, [*levels, None], cuts, np.array(ranges, float))
+    return Feature.between(name, cuts)
 
 
 Table = tuple[int, ...]

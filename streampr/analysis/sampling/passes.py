@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streampr import threads
 from streampr.accumulators.grouped import require_room
+from streampr.analysis.log_rows import columns_of, concatenated
 from streampr.analysis.sampling.plan import Plan
 from streampr.analysis.sampling.ranks import (
     STRATUM_ENTRIES,
@@ -156,8 +157,7 @@ class _Candidates(NamedTuple):
     @staticmethod
     def concatenated(parts: list["_Candidates"]) -> "_Candidates":
         bands, tickets, tables = zip(*parts, strict=True)
-        table = pa.concat_tables(tables, promote_options="permissive")
-        return _Candidates(np.concatenate(bands), np.concatenate(tickets), table)
+        return _Candidates(np.concatenate(bands), np.concatenate(tickets), concatenated(tables))
 
     def places(self) -> Indices:
         """Return the place of each row's ticket in its band, from 0."""
@@ -202,7 +202,7 @@ class Drawing(_Pass):
             self.is_text |= piece.cursor.unit == "line"
             tickets = self._rng.random(len(bands))
             kept = np.flatnonzero(tickets < self._ticket_limits.take(bands))
-            table = _table(piece.take(kept))
+            table = pa.table(columns_of(piece.take(kept)))
             self._candidates.append(_Candidates(bands[kept], tickets[kept], table))
             held += len(kept)
 
@@ -229,12 +229,3 @@ class Drawing(_Pass):
         kept = np.flatnonzero(room > 0)
         self._candidates = [candidates.take(kept)]
         return len(kept)
-
-
-def _table(piece: Piece) -> pa.Table:
-    """Return all the columns that a piece has in its log."""
-    columns = {}
-    for role, column in of_kind(piece.columns, ColumnKind.COLUMN).items():
-        is_encoded = pa.types.is_dictionary(column.type)
-        columns[piece.names[role]] = column.dictionary_decode() if is_encoded else column
-    return pa.table(columns)

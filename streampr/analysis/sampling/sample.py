@@ -1,12 +1,12 @@
 """`sample`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Unpack
 
 import pyarrow as pa
 
 from streampr.accumulators.classes import MultilabelPR
+from streampr.analysis.log_rows import with_column, with_numbers
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.sampling.passes import Drawing, Ranking
 from streampr.analysis.sampling.plan import planned
@@ -19,7 +19,6 @@ from streampr.engine.shapes import with_groups
 from streampr.inputs.errors import InputError
 from streampr.inputs.numbers import as_count
 from streampr.inputs.roles import ColumnKind, of_kind, without_kind
-from streampr.notes import note
 from streampr.options import (
     ColumnName,
     Destination,
@@ -85,32 +84,9 @@ def sample(
         drawing = scan.run(Drawing(reader, ranking.strata, plan, seed))
     table, probabilities = drawing.drawn()
     if drawing.is_text:
-        numbers = set(of_kind(columns, ColumnKind.SCORE).values())
-        table = pa.table(
-            {name: _typed(table[name], name in numbers) for name in table.column_names}
-        )
-    table = _with_column(table, DEFAULT_COLUMN, pa.array(probabilities))
-    table = _with_column(table, "label", pa.nulls(len(table), pa.int64()))
+        table = with_numbers(table, of_kind(columns, ColumnKind.SCORE).values())
+    table = with_column(table, DEFAULT_COLUMN, pa.array(probabilities))
+    table = with_column(table, "label", pa.nulls(len(table), pa.int64()))
     if output is not None:
         write_table(table, output)
     return table
-
-
-def _typed(column: pa.ChunkedArray, is_score: bool) -> pa.ChunkedArray:
-    """Return text as numbers if they are scores, or are written back alike. 007 stays text."""
-    for kind in (pa.int64(), pa.float64()) if pa.types.is_string(column.type) else ():
-        with suppress(pa.ArrowInvalid):
-            if (numbers := column.cast(kind)).cast(pa.string()).equals(column) or is_score:
-                return numbers
-    return column
-
-
-def _with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
-    """Add a column, having renamed any that would be mistaken for it."""
-    names = table.column_names
-    for at, original in enumerate(table.column_names):
-        if original.strip().casefold() == name:
-            while names[at] == original or names.count(names[at]) > 1:
-                names[at] = f"earlier_{names[at]}"
-            note(f"The log's own column {original} is kept as {names[at]}.")
-    return table.rename_columns(names).append_column(name, column)

@@ -173,7 +173,7 @@ def _tidy(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) ->
     for (role, column), sample in zip(columns.items(), samples, strict=True):
         values = (value_at(record, column.path) for record in sample)
         example = next((value for value in values if value not in (None, [])), 0.0)
-        if isinstance(example, list) and role in cursor.list_roles:
+        if isinstance(example, list) and (role in cursor.list_roles or _is_passed_on(role)):
             leaves[column.path] = pa.list_(_TYPES.get(type(example[0]), pa.string()))
         else:
             leaves[column.path] = _TYPES.get(type(example), pa.string())
@@ -228,8 +228,12 @@ def _careful(line: int, block: str, columns: dict[Role, Column], cursor: Cursor)
         row = {}
         for role, column in columns.items():
             value = value_at(record, column.path)
-            if isinstance(value, list | Vector) and role in cursor.list_roles:
+            if isinstance(value, list | Vector) and (
+                role in cursor.list_roles or _is_passed_on(role)
+            ):
                 value = json.dumps([value[at] for at in range(len(value))], ensure_ascii=False)
+            elif isinstance(value, dict) and _is_passed_on(role):
+                value = json.dumps(value, ensure_ascii=False)
             if isinstance(value, dict | list | Vector):
                 cause = f"{column.name} holds a list or an object, not a single value."
                 cursor.refuse(number, cause)
@@ -241,6 +245,11 @@ def _careful(line: int, block: str, columns: dict[Role, Column], cursor: Cursor)
                 cells[role].append(cell)
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
     return cursor.piece(values, numbers)
+
+
+def _is_passed_on(role: Role) -> bool:
+    """Say whether a column is only handed to the user, and so may hold anything."""
+    return role.kind is ColumnKind.COLUMN
 
 
 def _as_cell(value: object) -> bytes | None:

@@ -1,0 +1,108 @@
+"""The last pass, which counts all the rows of each pattern. It reads only the patterns' columns.
+
+A value is counted by the very condition that is printed, so `where=` selects the same rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from datetime import tzinfo
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streampr.analysis.diagnosis.slices import figures_in
+from streampr.analysis.mistakes.outcomes import Outcomes, Sums
+from streampr.analysis.mistakes.search import Finding
+from streampr.columns.rows import RowReader
+from streampr.engine.conditions import Condition
+from streampr.inputs.arrays import Bools
+from streampr.inputs.errors import InputError
+from streampr.inputs.roles import FEATURE, Role
+from streampr.sources.pieces import Piece
+
+
+class _Range(NamedTuple):
+    low: float | None
+    high: float | None
+
+
+class _Column:
+    """The slices of one column, by the number of their findings."""
+
+    def __init__(self, role: Role, name: str) -> None:
+        self.role, self.name = role, name
+        self._values: dict[int, Condition] = {}
+        self._ranges: dict[int, _Range] = {}
+        self._zone: tzinfo | None = None
+
+    def add(self, number: int, finding: Finding, zone: tzinfo) -> None:
+        from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
+
+        feature = finding.coded.feature
+        if feature.cuts is None or feature.levels[finding.level] is None:
+            text = finding.coded.condition(finding.level)
+            self._values[number] = parse_where([text], zone, {self.name: self.role}).condition
+        else:
+            self._ranges[number] = _Range(*feature.limits(finding.level))
+            self._zone = feature.zone
+
+    def members(self, piece: Piece) -> Iterator[tuple[int, Bools]]:
+        if self._ranges:
+            figures = figures_in(piece, self.role, self._zone)
+            for number, (low, high) in self._ranges.items():
+                inside = figures >= (-np.inf if low is None else low)
+                yield number, inside if high is None else inside & (figures < high)
+        if self._values:
+            yield from self._members_by_value(piece)
+
+    def _members_by_value(self, piece: Piece) -> Iterator[tuple[int, Bools]]:
+        """Text is slow to compare, so each distinct text is compared only once."""
+        column, codes = piece.columns[self.role], None
+        if not pa.types.is_primitive(column.type):
+            encoded = pc.dictionary_encode(column, null_encoding="encode")
+            column, codes = encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)
+            piece = replace(piece, columns={self.role: column}, numbers=range(len(column)))
+        for number, condition in self._values.items():
+            holds = condition.holds(piece, np.ones(len(column), bool))
+            yield number, holds if codes is None else holds.take(codes)
+
+
+class PatternCounts:
+    """The reducer. Its `sums` are in the order of the findings."""
+
+    def __init__(
+        self, reader: RowReader, edges: Sequence[float], findings: Sequence[Finding], zone: tzinfo
+    ) -> None:
+        self._reader = deepcopy(reader)
+        self._edges = edges
+        self.sums = [Sums()] * len(findings)
+        self.unreadable: set[str] = set()
+        """The columns with a value that the sample lacked, and that a filter would refuse."""
+        numbers = defaultdict(list)
+        for number, finding in enumerate(findings):
+            numbers[finding.coded.feature.name].append(number)
+        self._columns = [_Column(FEATURE.at(at), name) for at, name in enumerate(numbers)]
+        for column in self._columns:
+            for number in numbers[column.name]:
+                column.add(number, findings[number], zone)
+        self.columns = {**reader.columns, **{column.role: column.name for column in self._columns}}
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            outcomes = Outcomes.of(self._reader.read(piece).batches, self._edges)
+            if outcomes.kept is not None:
+                piece = piece.take(outcomes.kept)
+            for column in self._columns if piece.rows else ():
+                try:
+                    for number, inside in column.members(piece):
+                        self.sums[number] = self.sums[number].plus(outcomes.sums(inside))
+                except InputError:
+                    self.unreadable.add(column.name)
+
+    def merge(self, other: Self) -> None:
+        self.sums = list(map(Sums.plus, self.sums, other.sums))
+        self.unreadable |= other.unreadable
