@@ -126,7 +126,7 @@ def weighted(rng, spread):
 
 
 def clustered(rng, users, declared=True):
-    """A user has one country and one store, and scores that run high or low. Some are far busier."""
+    """A user has one country and one store, and scores that run high or low. Some are busier."""
     activity = rng.lognormal(size=users)
     user = rng.choice(users, 10_000, p=activity / activity.sum())
     log = log_without_patterns(rng, 10_000, 0.1)

@@ -19,7 +19,8 @@ from streampr.cli.main import app
 from tests.samples import model
 
 CALLS = {"eval": streampr.evaluate, "threshold": streampr.choose_threshold} | {
-    name: getattr(streampr, name) for name in ("check", "compare", "estimate", "diagnose")
+    name: getattr(streampr, name)
+    for name in ("check", "compare", "estimate", "diagnose", "mistakes")
 }
 RENAMED = {"unit": "units", "amount": "amounts", "scheduler": "client", "no_header": "header"}
 TIMED = {"time": "t", "every": "1w"}
@@ -35,6 +36,8 @@ QUESTIONS = [
     ("compare", {"scores": ["rest", "score"]}, 2),
     ("compare", {"scores": ["score", "rest"], "lower_is_positive": True, "by": "g"}, 4),
     ("estimate", {"maturity": "7d", "thresholds": "0.5", "by": "g", "time": "t"}, 2),
+    ("mistakes", {"by": "g", "threshold": 0.5, "rows": 3}, 1),
+    ("mistakes", {"class_scores": "0=rest,1=score"}, 2),
     ("diagnose", {"by": "g", "time": "t"}, 1),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:ROC AUC is")
@@ -95,7 +98,7 @@ def test_a_result_has_all_that_its_command_gives(cli, folder, log, command, argu
 def test_every_flag_is_an_argument(command):
     flags = [each.opts[0] for each in app.commands[command].params[1:]]
     names = {flag.strip("-").replace("-", "_") for flag in flags} - {"json", "markdown"}
-    renamed = RENAMED | ({"score": "scores"} if command == "compare" else {})
+    renamed = RENAMED | ({"score": "scores"} if command in ("compare", "mistakes") else {})
     assert {renamed.get(n, n) for n in names} <= inspect.signature(CALLS[command]).parameters.keys()
 
 

@@ -4,7 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streampr import ExactPR, InputError, Log, compare, diagnose, estimate, evaluate, replay, sample
+from streampr import (
+    ExactPR,
+    InputError,
+    Log,
+    compare,
+    diagnose,
+    estimate,
+    evaluate,
+    mistakes,
+    replay,
+    sample,
+)
 from streampr.analysis.question import Refused, asking
 
 _rng = np.random.default_rng(0)
@@ -14,6 +25,7 @@ NEED_ROWS = {
     "compare": lambda source: compare(source, scores=["score", "other"]),
     "estimate": lambda source: estimate(source, reference=LOG),
     "diagnose": lambda source: diagnose(source, by="country"),
+    "mistakes": mistakes,
     "sample": lambda source: sample(source, rows=10),
     "replay": replay,
     "replay into": lambda source: replay(source, into=ExactPR()),
@@ -56,6 +68,8 @@ def test_an_option_that_would_be_lost_is_refused_by_name(question, option, value
     ("question", "option", "value"),
     [
         ("estimate", "append", True),
+        ("mistakes", "append", True),
+        ("mistakes", "amounts", "other"),
         ("diagnose", "append", True),
         ("diagnose", "amounts", "other"),
         ("diagnose", "resolution", 64),

@@ -119,6 +119,7 @@ def test_a_closed_standard_stream_gives_no_traceback(log, words, status):
 UNUSED = {"pandas", "sqlglot", "wcmatch", "matplotlib", "distributed", "pyarrow.dataset"}
 UNUSED |= {"chardet", "rich", "humanfriendly", "streampr.engine.comparisons"}
 UNUSED |= {"streampr.monitoring", "streampr.analysis.diagnosis", "streampr.analysis.sampling"}
+UNUSED |= {"streampr.analysis.mistakes"}
 UNUSED |= {f"streampr.analysis.{name}" for name in ("comparison", "estimation", "gate")}
 
 

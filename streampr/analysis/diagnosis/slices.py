@@ -25,6 +25,8 @@ FEWEST_ROWS = 30
 OTHER = "(other)"
 _MOST_PLAIN_NUMBERS = 40
 _RANGES = 8
+_MOST_CUTS_COMPARED = 100
+"""Comparing the rows with each of so many cuts is faster than a binary search for each row."""
 _FEWEST_SAMPLED = 5
 _COMMON = 0.005
 """A value with this share of the negatives is kept, even if it has no positives."""
@@ -114,7 +116,8 @@ class Feature:
         else:
             with np.errstate(over="ignore"):  # As in a filter, a float32 0.7 is not under 0.7.
                 cuts = self.cuts.astype(values.dtype)
-            codes = np.where(np.isnan(values), self.size - 1, cuts.searchsorted(values, "right"))
+            codes = _cuts_reached(cuts, values)
+            codes[np.isnan(values)] = self.size - 1
         return codes.astype(np.min_scalar_type(self.size))
 
     def members(self, level: int) -> Bools:
@@ -144,6 +147,15 @@ class Feature:
     @cached_property
     def _codes(self) -> dict[Key, int]:
         return {key: code for code, key in enumerate(self.levels)}
+
+
+def _cuts_reached(cuts: Floats, values: Floats) -> Array:
+    if len(cuts) > _MOST_CUTS_COMPARED:
+        return cuts.searchsorted(values, "right")
+    reached = np.zeros(len(values), np.uint8)
+    for cut in cuts:
+        reached += (values >= cut).view(np.uint8)
+    return reached
 
 
 def figures_in(piece: Piece, role: Role, zone: tzinfo | None) -> Floats:

@@ -41,7 +41,7 @@ class ConfusionListing(Listing):
         first, classes = batches[0], len(batches)
         true = np.full(len(first.scores), -1, np.int32)
         for place, batch in enumerate(batches):
-            true[batch.positive] = place
+            true += batch.positive * np.int32(place + 1)  # Far faster than a masked assignment.
         predicted = self._place_of_code.take(first.extras[ROW_CODE])
         # A row that counts as a negative for want of a label has no class to be confused.
         self.class_mass += np.bincount(true + 1, first.weights, classes + 1)[1:]

@@ -4,7 +4,7 @@ A value is counted by the very condition that is printed, so `where=` selects th
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from datetime import tzinfo
@@ -14,12 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streampr import threads
 from streampr.analysis.diagnosis.slices import figures_in
 from streampr.analysis.mistakes.outcomes import Outcomes, Sums
 from streampr.analysis.mistakes.search import Finding
 from streampr.columns.rows import RowReader
 from streampr.engine.conditions import Condition
 from streampr.inputs.arrays import Bools
+from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import FEATURE, Role
 from streampr.sources.pieces import Piece
@@ -64,19 +66,28 @@ class _Column:
         column, codes = piece.columns[self.role], None
         if not pa.types.is_primitive(column.type):
             encoded = pc.dictionary_encode(column, null_encoding="encode")
-            column, codes = encoded.dictionary, encoded.indices.to_numpy().astype(np.intp)
+            column, codes = encoded.dictionary, encoded.indices.to_numpy()
             piece = replace(piece, columns={self.role: column}, numbers=range(len(column)))
         for number, condition in self._values.items():
             holds = condition.holds(piece, np.ones(len(column), bool))
-            yield number, holds if codes is None else holds.take(codes)
+            if codes is not None:
+                passing = np.flatnonzero(holds)
+                holds = codes == passing.item() if len(passing) == 1 else holds.take(codes)
+            yield number, holds
 
 
 class PatternCounts:
     """The reducer. Its `sums` are in the order of the findings."""
 
     def __init__(
-        self, reader: RowReader, edges: Sequence[float], findings: Sequence[Finding], zone: tzinfo
+        self,
+        reader: RowReader,
+        edges: Sequence[float],
+        findings: Sequence[Finding],
+        zone: tzinfo,
+        texts: Collection[str],
     ) -> None:
+        """`texts` are the columns that hold text."""
         self._reader = deepcopy(reader)
         self._edges = edges
         self.sums = [Sums()] * len(findings)
@@ -90,19 +101,36 @@ class PatternCounts:
             for number in numbers[column.name]:
                 column.add(number, findings[number], zone)
         self.columns = {**reader.columns, **{column.role: column.name for column in self._columns}}
+        # How text spells its numbers, times and nulls is settled by the first rows that show it.
+        is_in_order = any(
+            coded.feature.name in texts
+            and (coded.feature.cuts is not None or coded.feature.levels[level] is None)
+            for _, coded, level in findings
+        )
+        self._most_threads = 1 if is_in_order else threads.MAX_THREADS
 
     def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            outcomes = Outcomes.of(self._reader.read(piece).batches, self._edges)
-            if outcomes.kept is not None:
-                piece = piece.take(outcomes.kept)
-            for column in self._columns if piece.rows else ():
-                try:
-                    for number, inside in column.members(piece):
-                        self.sums[number] = self.sums[number].plus(outcomes.sums(inside))
-                except InputError:
-                    self.unreadable.add(column.name)
+        judged = ((piece, self._reader.read(piece).batches) for piece in pieces)
+        for sums, unreadable in threads.ahead(self._counted, judged, self._most_threads):
+            self._add(sums, unreadable)
 
     def merge(self, other: Self) -> None:
-        self.sums = list(map(Sums.plus, self.sums, other.sums))
-        self.unreadable |= other.unreadable
+        self._add(other.sums, other.unreadable)
+
+    def _add(self, sums: Sequence[Sums], unreadable: set[str]) -> None:
+        self.sums = list(map(Sums.plus, self.sums, sums))
+        self.unreadable |= unreadable
+
+    def _counted(self, rows: tuple[Piece, list[Batch]]) -> tuple[list[Sums], set[str]]:
+        piece, batches = rows
+        outcomes = Outcomes.of(batches, self._edges)
+        if outcomes.kept is not None:
+            piece = piece.take(outcomes.kept)
+        sums, unreadable = [Sums()] * len(self.sums), set()
+        for column in self._columns if piece.rows else ():
+            try:
+                for number, inside in column.members(piece):
+                    sums[number] = outcomes.sums(inside)
+            except InputError:
+                unreadable.add(column.name)
+        return sums, unreadable

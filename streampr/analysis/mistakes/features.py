@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from streampr.analysis.diagnosis.conditions import term_of
 from streampr.analysis.diagnosis.slices import OTHER, Feature, figures_in
 from streampr.columns.keys import keys_in
+from streampr.columns.periods import OFFSET_GRAIN
 from streampr.columns.times import is_missing
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.errors import InputError
@@ -31,9 +32,12 @@ FEWEST_ROWS = 5
 """In the sample, for a slice to be tested. A handful of mistakes is better read as rows."""
 _MOST_VALUES = 2000
 """Of one column. The commonest are taken."""
-_QUANTILES = np.concatenate([[0.005, 0.015, 0.03], np.arange(1, 16) / 16, [0.97, 0.985, 0.995]])
-"""Sixteenths, and finer steps at the two ends, where a model has seen the fewest rows."""
-_MOST_PLAIN_NUMBERS = len(_QUANTILES) + 3
+_MOST_MEASUREMENTS = 30
+"""The same, for numbers with fractions. Only a common one, such as a default, means anything."""
+_TAIL = np.array([0.002, 0.008, 0.02])
+_QUANTILES = np.concatenate([_TAIL, np.arange(1, 24) / 24, 1 - _TAIL[::-1]])
+"""A cut lies between each two. They are closer at the ends, where a model has seen few rows."""
+_MOST_PLAIN_NUMBERS = len(_QUANTILES)
 """A column with no more distinct numbers, such as the hours of a day, is cut at each of them."""
 _LONGEST_RUN = 7
 """Every run of up to so many days is a slice. Longer runs start and end at a few days only."""
@@ -77,14 +81,15 @@ class FeatureReader(NamedTuple):
             return
         numbers = self._numbers(column)
         if numbers is None:
-            yield self._values(name, column, holds_numbers=pa.types.is_boolean(column.type))
+            yield self._values(name, column, _MOST_VALUES, holds_numbers=False)
             return
         is_known = ~np.isnan(numbers)
         ascending = np.sort(numbers[is_known])
         has_repeats = (ascending[FEWEST_ROWS - 1 :] == ascending[: 1 - FEWEST_ROWS]).any()
         if has_repeats or not is_known.all():
             tidy = column if is_known.all() else null_where(pa.array(~is_known), column)
-            yield self._values(name, tidy, holds_numbers=True)
+            most = _MOST_VALUES if _are_whole(ascending) else _MOST_MEASUREMENTS
+            yield self._values(name, tidy, most, holds_numbers=True)
         if self.spares_ids and _numbers_the_rows(name, ascending):
             return
         if len(cuts := _cuts(ascending[np.isfinite(ascending)])) > 1:
@@ -115,18 +120,21 @@ class FeatureReader(NamedTuple):
             return figures_in(self._piece(column), FEATURE, zone)
         return None
 
-    def _values(self, name: str, column: pa.Array, *, holds_numbers: bool) -> CodedFeature:
+    def _values(
+        self, name: str, column: pa.Array, most: int, *, holds_numbers: bool
+    ) -> CodedFeature:
         """Only common values become keys, as Python would take long over a column of ids."""
         encoded = pc.dictionary_encode(column, null_encoding="encode")
         spellings = encoded.indices.to_numpy()
         counts = np.bincount(spellings)
         common = np.flatnonzero(counts >= FEWEST_ROWS)
-        common = common[np.argsort(-counts[common], kind="stable")[:_MOST_VALUES]]
+        common = common[np.argsort(-counts[common], kind="stable")[:most]]
         keys, places = keys_in(self._piece(encoded.dictionary.take(common)), FEATURE)
         feature = Feature(name, [*sorted(set(keys) - {OTHER}, key=in_order), OTHER])
         codes = np.full(len(counts), feature.size - 1, np.uint16)
         codes[common] = feature.codes_of(keys, np.empty(0)).take(places)
-        return CodedFeature(feature, codes.take(spellings), holds_numbers)
+        are_truths = all(isinstance(key, bool | None) for key in keys)
+        return CodedFeature(feature, codes.take(spellings), holds_numbers or are_truths)
 
 
 def _head(text: pa.Array) -> pa.Array:
@@ -140,19 +148,19 @@ def _numbers_the_rows(name: str, ascending: Floats) -> bool:
     if _NAME_OF_AN_ID.search(name):
         return True
     are_distinct = not (ascending[1:] == ascending[:-1]).any()
-    return are_distinct and bool((ascending == np.floor(ascending)).all())
+    return are_distinct and _are_whole(ascending)
+
+
+def _are_whole(numbers: Floats) -> bool:
+    return bool((numbers == np.floor(numbers)).all())
 
 
 def _cuts(ascending: Floats) -> Floats:
-    """Return a round number near each quantile, or one between each two of a few numbers."""
-    distinct = ascending[np.append(True, ascending[1:] != ascending[:-1])[: len(ascending)]]
-    if len(distinct) <= _MOST_PLAIN_NUMBERS:
-        return np.unique([_roundest(low, high) for low, high in pairwise(distinct)])
-    # Each cut may move a third of the way to its neighbours.
-    gaps = np.diff(_QUANTILES, prepend=0, append=1) / 3
-    lows = ascending[((_QUANTILES - gaps[:-1]) * len(ascending)).astype(np.intp)]
-    highs = ascending[((_QUANTILES + gaps[1:]) * len(ascending)).astype(np.intp)]
-    return np.unique(list(map(_roundest, lows, highs)))
+    """Return a round number between each two quantiles, or each two of a few numbers."""
+    ends = ascending[np.append(True, ascending[1:] != ascending[:-1])[: len(ascending)]]
+    if len(ends) > _MOST_PLAIN_NUMBERS:
+        ends = ascending[(_QUANTILES * len(ascending)).astype(np.intp)]
+    return np.unique([_roundest(low, high) for low, high in pairwise(ends)])
 
 
 def _roundest(low: np.floating, high: np.floating) -> float:
@@ -173,6 +181,8 @@ def _roundest(low: np.floating, high: np.floating) -> float:
 
 def _days(name: str, seconds: Floats, zone: tzinfo) -> Feature:
     """Return the feature whose levels are runs of the zone's days."""
+    # Only a few times of each day are needed, as clocks differ by whole quarters of an hour.
+    seconds = np.unique(np.floor(seconds / OFFSET_GRAIN)) * OFFSET_GRAIN
     in_utc = np.unique(np.floor(seconds / DAY))
     if len(in_utc) > _MOST_DAYS:
         in_utc = np.quantile(in_utc, np.linspace(0, 1, _LONG_RUN_ENDS), method="lower")

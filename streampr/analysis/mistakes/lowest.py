@@ -39,7 +39,10 @@ class LowestRows:
 
     def offer(self, groups: Array, keys: Array, table_at: Callable[[Indices], pa.Table]) -> None:
         """Take some rows. `table_at` gives the columns of the few that may stay."""
-        rows = np.flatnonzero(keys <= self._limits.take(groups))
+        # Most rows are in the group with the lowest limit, and are ruled out without a look-up.
+        fullest = int(self._limits.argmin()) if len(self._limits) else 0
+        rows = np.flatnonzero((groups != fullest) | (keys <= self._limits.min(initial=np.inf)))
+        rows = rows[keys[rows] <= self._limits.take(groups[rows])]
         rows = rows[self._lowest(groups[rows], keys[rows])]
         if len(rows) or not self._parts:  # Even a table without rows has the log's columns.
             self._parts.append(KeptRows(groups[rows], keys[rows], table_at(rows)))

@@ -15,6 +15,7 @@ from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.roles import TIME
+from streampr.sources.fields import is_text
 
 
 class Patterns(NamedTuple):
@@ -36,7 +37,8 @@ def patterns_in(
     features = _features(sample, scan.query, survey.columns.get(TIME), left_out)
 
     if findings := findings_in(sample, features):
-        counts = scan.run(PatternCounts(reader, edges, findings, scan.query.zone))
+        texts = [name for name, column in sample.columns.items() if is_text(column)]
+        counts = scan.run(PatternCounts(reader, edges, findings, scan.query.zone, texts))
         left_out |= dict.fromkeys(sorted(counts.unreadable), "its values are not all of one kind")
         for finding, inside in zip(findings, counts.sums, strict=True):
             if finding.coded.feature.name not in left_out:

@@ -156,9 +156,10 @@ class _Candidates:
         self._keep_clear_levels()
 
     def _keep_clear_levels(self) -> None:
-        z = self._z_scores(self._left_sums)
-        is_clear = (z > self._least_z) & (self._z_scores(self._all_sums) > self._least_z)
-        self._levels, self._z = self._levels[is_clear], z[is_clear]
+        """A level must stand out among all the rows, and among those that are left."""
+        for sums in (self._all_sums, self._left_sums):
+            z = self._z_scores(sums)
+            self._levels, self._z = self._levels[z > self._least_z], z[z > self._least_z]
 
     def _z_scores(self, by_code: Floats) -> Floats:
         inside = self.coded.feature.sums_by_level(by_code).take(self._levels, axis=-1)

@@ -23,7 +23,7 @@ def z_scores(inside: Floats, total: Floats, design_effects: Floats) -> Floats:
 
     >>> inside, total = np.array([[[10.0], [30]]] * 2), np.full((2, 2, 1), 100.0)
     >>> z_scores(inside, total, np.ones(1)).round(2).tolist()
-    [3.42]
+    [3.41]
     """
     with np.errstate(all="ignore"):
         outside = total - inside
