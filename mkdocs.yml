@@ -45,6 +45,7 @@ nav:
       - replay.md
       - history.md
       - decisions.md
+      - mistakes.md
       - classes.md
       - rankings.md
       - reports.md

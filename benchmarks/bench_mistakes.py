@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from flights import flights
 from measure import in_a_process, print_ratio, print_versions, race
 
 import streampr
@@ -25,6 +24,12 @@ ROW_GROUP = 500_000
 THRESHOLD = 0.7
 TRIALS = 400
 COUNTRIES = pa.array([f"country {number}" for number in range(30)])
+
+
+def flights():
+    from flights import flights  # Here, or its libraries would count in the peak memory.
+
+    return flights()
 
 
 def features(rng, rows, suffix=""):

@@ -15,7 +15,7 @@ _QUESTIONS = {
     "threshold": ("choose_threshold", ("query",)),
     "compare": ("compare", ("score",)),
     "check": ("check", ()),
-    "mistakes": ("mistakes", ("score", "query", "every", "amounts", "append")),
+    "mistakes": ("mistakes", ("score",)),
     "estimate": ("estimate", ("query",)),
     "diagnose": ("diagnose", ("query",)),
 }

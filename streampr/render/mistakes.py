@@ -81,10 +81,10 @@ class MistakesView(View[Mistakes]):
                 figures += f", from {sentences.counted(kind.row_count, 'row')}"
             facts.append((words.several.capitalize(), figures))
         if result.searched:
-            names = ", ".join(result.searched[:_MOST_COLUMNS_NAMED])
-            more = len(result.searched) - _MOST_COLUMNS_NAMED
-            facts.append(("Searched", f"{names} and {more:,} more" if more > 0 else names))
-        facts += [("Not searched", f"{name}, as {why}") for name, why in result.left_out.items()]
+            facts.append(("Searched", _first_names(result.searched)))
+        for cause in dict.fromkeys(result.left_out.values()):
+            names = [name for name, its_cause in result.left_out.items() if its_cause == cause]
+            facts.append(("Not searched", f"{_first_names(names)} ({cause})"))
         return facts
 
     def blocks(self) -> list[Block]:
@@ -138,8 +138,8 @@ class MistakesView(View[Mistakes]):
         first = confusions[0]
         return (
             f"The model picks the wrong class for {sentences.of_every_100(self.result.rate)} rows. "
-            f"Most often it takes {key_text(first.true_class)} for {key_text(first.predicted)}, "
-            f"in {_counted(first.count, 'row')}."
+            f"Most often it takes class {key_text(first.true_class)} for class "
+            f"{key_text(first.predicted)}, in {_counted(first.count, 'row')}."
         )
 
     def _blocks(self, longest_cell: int, most_pairs: int | None) -> list[Block]:
@@ -147,8 +147,8 @@ class MistakesView(View[Mistakes]):
         if confusions := self.result.confusions:
             blocks.append(_pairs_table(confusions))
             for pair in confusions[:most_pairs]:
-                name = f"{key_text(pair.true_class)} taken for {key_text(pair.predicted)}"
-                blocks.append(_rows_table(name, f"Surest rows of {name}", pair.rows, longest_cell))
+                title = f"The most confident rows of {pair.name}"
+                blocks.append(_rows_table(pair.name, title, pair.rows, longest_cell))
         for words, kind in self._kinds:
             if kind.patterns:
                 blocks.append(_patterns_table(words, kind))
@@ -158,6 +158,11 @@ class MistakesView(View[Mistakes]):
                 title = f"The worst {words.several}"
                 blocks.append(_rows_table(words.one.capitalize(), title, kind.rows, longest_cell))
         return blocks
+
+
+def _first_names(names: Sequence[str]) -> str:
+    first, more = ", ".join(names[:_MOST_COLUMNS_NAMED]), len(names) - _MOST_COLUMNS_NAMED
+    return f"{first} and {more:,} more" if more > 0 else first
 
 
 def _counted(count: float, noun: str) -> str:

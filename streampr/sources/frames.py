@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.roles import ColumnKind, Role, without_kind
 from streampr.sources.arrow import pieces_of
 from streampr.sources.fields import paths_in
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Piece, Request
-from streampr.sources.schema import ColumnError
+from streampr.sources.schema import Column, ColumnError
 
 if TYPE_CHECKING:
     import pandas
@@ -28,6 +29,7 @@ SOURCES = (
     "Give a path, a URI, a folder, a glob, a Log, a data frame, a dict of columns, a pyarrow "
     "Dataset or Scanner, an Arrow stream, or an iterable of frames."
 )
+_MAY_BE_TEXT = ColumnKind.COLUMN, ColumnKind.FEATURE, ColumnKind.VALUE
 
 
 @dataclass(frozen=True)
@@ -149,12 +151,29 @@ def _as_column(values: object) -> object:
     return values
 
 
+def _with_mixed_cells_as_text(
+    frame: "pandas.DataFrame", columns: Mapping[Role, Column]
+) -> "pandas.DataFrame":
+    """Return a frame in which a column that is only shown or compared may hold any objects."""
+    counted = {column.position for column in without_kind(columns, *_MAY_BE_TEXT).values()}
+    for position in {column.position for column in columns.values()} - counted:
+        cells = frame.iloc[:, position]
+        try:
+            if cells.dtype == object:
+                pa.array(cells, from_pandas=True)
+        except (pa.ArrowException, TypeError, ValueError, OverflowError):
+            frame = frame.copy(deep=False)
+            frame.isetitem(position, cells.map(str, na_action="ignore"))
+    return frame
+
+
 def _from_pandas(source: "pandas.DataFrame", cursor: Cursor) -> pa.RecordBatchReader:
     # A pandas frame's own export would convert every column, and fail on any of mixed types.
     frame = source.reset_index([n for n in source.index.names if n and n not in source])
     unresolved = None
     try:
         columns = cursor.resolve([(str(name),) for name in frame.columns])
+        frame = _with_mixed_cells_as_text(frame, columns)
         frame = frame.iloc[:, sorted({column.position for column in columns.values()})]
     except ColumnError as error:  # They may yet be nested.
         unresolved = error

@@ -135,7 +135,7 @@ def test_a_column_that_a_filter_would_refuse_gives_no_pattern(monkeypatch):
     assert mistakes(log, threshold=0.5).false_alarms.patterns
     log.loc[log.index[(log.label == 0) & (log.score < 0.5)][-1], "x"] = "unknown"
     result = mistakes(log, threshold=0.5)
-    assert result.left_out == {"x": "its values are not all of one kind"}
+    assert result.left_out == {"x": "values of several kinds"}
     assert not result.false_alarms.patterns
 
 
@@ -162,9 +162,15 @@ def test_columns_that_give_the_answer_away_are_searched_only_if_named():
     result = mistakes(log, threshold=0.5)
     assert not result.false_alarms.patterns
     assert not result.misses.patterns
-    assert list(result.left_out) == ["raw", "prediction", "old"]
+    assert list(result.left_out) == ["raw", "prediction", "old", "row", "order_id", "key"]
     for name in ("raw", "prediction", "old", "row", "order_id"):
         assert mistakes(log, threshold=0.5, by=name).false_alarms.patterns
+
+
+def test_large_whole_numbers_that_differ_by_chance_are_not_taken_for_ids():
+    cents = np.random.default_rng(5).choice(10**9, ROWS, replace=False)
+    result = mistakes(with_mistakes(cents >= 5 * 10**8, x=cents), threshold=0.5)
+    assert conditions(result.false_alarms) == ["x >= 500000000"]
 
 
 def test_a_share_that_makes_the_model_err_is_not_taken_for_a_score():

@@ -174,7 +174,7 @@ def test_two_models_give_the_rows_that_the_second_newly_gets_wrong(log, given):
     for kind, wrong in zip(kinds(result), expected(was_right, thresholds[1]), strict=True):
         assert kind.count == len(wrong)
         assert kind.rows.to_pylist() == wrong[:10].to_dict("records")
-    assert result.searched == ("id", "country")
+    assert result.searched == ("country",)
     assert result.summary.startswith("In rows that old gets right, score raises")
 
 
@@ -249,6 +249,16 @@ def test_a_row_has_all_its_columns_whatever_their_types(cli):
     assert list(pd.read_csv("worst.csv")) == ["mistake", *row]
 
 
+def test_a_frames_column_of_mixed_objects_is_shown_and_searched_as_text(log):
+    log["mixed"] = [7 if country == "DE" else "other" for country in log.country]
+    result = mistakes(log, threshold=0.5, by="mixed")
+    [pattern] = result.false_alarms.patterns
+    [point] = evaluate(log, thresholds=[0.5], where=pattern.where).points
+    assert pattern.count == point.fp == (expected(log, 0.5)[0].country == "DE").sum()
+    assert "7" in result.false_alarms.rows["mixed"].to_pylist()
+    assert 7 in set(log.mixed)
+
+
 def test_json_lines_keep_their_lists(folder):
     rows = [{"label": 0, "score": 0.9, "tags": ["a", "b"]}, {"label": 1, "score": 0.8, "tags": []}]
     (folder / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -266,7 +276,7 @@ def test_files_may_differ_in_their_columns_and_types(folder, log):
     false_alarms, _ = expected(log, 0.5)
     assert result.false_alarms.rows["id"].to_pylist() == false_alarms.id[:10].tolist()
     assert result.false_alarms.patterns[0].count == (false_alarms.country == "DE").sum()
-    assert result.left_out == {"extra": "some of the files lack it"}
+    assert result.left_out == {"extra": "missing from some files", "id": "ids, or no common value"}
 
 
 def test_a_rows_text_stays_text_everywhere(cli, folder):
@@ -286,6 +296,14 @@ def test_a_rows_text_stays_text_everywhere(cli, folder):
     for page in ((folder / "page.html").read_text(), notebook):
         assert "&lt;img src=x&gt;" in page
         assert not any(raw in page for raw in ("<img src=x", "</script>@", "\x1b"))
+
+
+def test_the_command_says_why_it_takes_no_query(cli, log):
+    log.to_csv("log.csv", index=False)
+    status, _, error = cli("mistakes", "log.csv", "--query", "country")
+    assert status == 2
+    assert "a ranking has none" in error
+    assert "Leave out --query" in error
 
 
 def test_metrics_and_the_table_hold_no_rows(log):

@@ -1,6 +1,5 @@
 """The slices that a sample's columns offer: common values, ranges of numbers, and days."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -48,6 +47,8 @@ _FIRST_LOOK = 64
 """Cells of text. If they are not numbers or times, reading the others as such would be slow."""
 _HAS_A_YEAR = r"^\D*(\d{4}[-/]\d|\d\d?[-/.]\d\d?[-/.]\d{4})"
 _NAME_OF_AN_ID = re.compile(r"(^|[\W_])(?i:id|uuid|guid|index|rowid)_*$|[a-z]I[dD]$")
+_SURE_REPEATS = 5
+"""Whole numbers are ids if chance would have made so many of them equal, and none are."""
 _EPOCH = date(1970, 1, 1)
 
 
@@ -90,7 +91,7 @@ class FeatureReader(NamedTuple):
             tidy = column if is_known.all() else null_where(pa.array(~is_known), column)
             most = _MOST_VALUES if _are_whole(ascending) else _MOST_MEASUREMENTS
             yield self._values(name, tidy, most, holds_numbers=True)
-        if self.spares_ids and _numbers_the_rows(name, ascending):
+        if self.spares_ids and _numbers_the_rows(name, numbers[is_known], ascending):
             return
         if len(cuts := _cuts(ascending[np.isfinite(ascending)])) > 1:
             ranges = Feature.between(name, cuts)
@@ -143,12 +144,15 @@ def _head(text: pa.Array) -> pa.Array:
     return text.filter(~is_missing(text))[:_FIRST_LOOK] if is_missing(head).all() else head
 
 
-def _numbers_the_rows(name: str, ascending: Floats) -> bool:
+def _numbers_the_rows(name: str, numbers: Floats, ascending: Floats) -> bool:
     """Say whether numbers are ids, whose order is only that in which the rows were written."""
     if _NAME_OF_AN_ID.search(name):
         return True
-    are_distinct = not (ascending[1:] == ascending[:-1]).any()
-    return are_distinct and _are_whole(ascending)
+    if len(ascending) < 2 or (ascending[1:] == ascending[:-1]).any() or not _are_whole(ascending):
+        return False
+    pairs = len(ascending) ** 2 / 2
+    would_repeat = pairs > _SURE_REPEATS * (ascending.item(-1) - ascending.item(0))
+    return would_repeat or np.array_equal(numbers, ascending)
 
 
 def _are_whole(numbers: Floats) -> bool:
@@ -210,7 +214,4 @@ def _days(name: str, seconds: Floats, zone: tzinfo) -> Feature:
 
 
 def _midnight(day: float, zone: tzinfo) -> float:
-    try:
-        return datetime.combine(_EPOCH + timedelta(day), time(), zone).timestamp()
-    except OverflowError:  # It is past the year 9999, which some logs write for "never".
-        return math.inf
+    return datetime.combine(_EPOCH + timedelta(day), time(), zone).timestamp()

@@ -24,9 +24,9 @@ class Giveaways:
     def reason(self, coded: CodedFeature) -> str | None:
         """Return why a column gives the answer away, if it does."""
         if self._is_made_from_the_score(coded):
-            return "it is made from the score"
+            return "made from the score"
         if self._is_another_score(coded):
-            return "it looks like another model's scores"
+            return "like another model's scores"
         return None
 
     def _is_made_from_the_score(self, coded: CodedFeature) -> bool:

@@ -33,13 +33,13 @@ def patterns_in(
     sample = survey.sample()
     if sample is None:
         return Patterns(by_kind, [], {})
-    left_out = dict.fromkeys(sorted(survey.partial_columns), "some of the files lack it")
+    left_out = dict.fromkeys(sorted(survey.partial_columns), "missing from some files")
     features = _features(sample, scan.query, survey.columns.get(TIME), left_out)
 
     if findings := findings_in(sample, features):
         texts = [name for name, column in sample.columns.items() if is_text(column)]
         counts = scan.run(PatternCounts(reader, edges, findings, scan.query.zone, texts))
-        left_out |= dict.fromkeys(sorted(counts.unreadable), "its values are not all of one kind")
+        left_out |= dict.fromkeys(sorted(counts.unreadable), "values of several kinds")
         for finding, inside in zip(findings, counts.sums, strict=True):
             if finding.coded.feature.name not in left_out:
                 pattern = _pattern(finding, inside, survey.sums, scales[finding.kind])
@@ -57,17 +57,19 @@ def _features(
     features = []
     for name, column in sample.columns.items():
         try:
-            of_column = list(reader.features(name, column))
+            of_column = [coded for coded in reader.features(name, column) if coded.feature.size > 1]
         except RowError as error:
             if are_named:
                 cause = f"The value {shown(error.value)} in column {shown(name)} {error.fault}."
                 raise InputError(cause, error.remedy) from None
-            left_out[name] = f"a value in it {error.fault}"
+            left_out[name] = f"a value {error.fault}"
             continue
         if giveaways and (reason := next(filter(None, map(giveaways.reason, of_column)), None)):
             left_out[name] = reason
+        elif not of_column:
+            left_out[name] = "ids, or no common value"
         else:
-            features += [coded for coded in of_column if coded.feature.size > 1]
+            features += of_column
     return features
 
 

@@ -78,6 +78,11 @@ class Confusion:
     rows: pa.Table = field(repr=False)
     """Those with the highest scores first, with all the log's columns."""
 
+    @property
+    def name(self) -> str:
+        """Such as "cat taken for dog"."""
+        return f"{key_text(self.true_class)} taken for {key_text(self.predicted)}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Mistakes(Result):
@@ -116,10 +121,7 @@ class Mistakes(Result):
         if self.confusions is None:
             parts = [(name, kind.rows) for name, kind in self._kinds().items()]
         else:
-            parts = [
-                (f"{key_text(pair.true_class)} taken for {key_text(pair.predicted)}", pair.rows)
-                for pair in self.confusions
-            ]
+            parts = [(pair.name, pair.rows) for pair in self.confusions]
         names = pa.array([name for name, rows in parts for _ in range(len(rows))], pa.string())
         if not parts or not parts[0][1].num_columns:
             return pa.table({"mistake": names})

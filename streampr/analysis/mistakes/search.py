@@ -27,6 +27,8 @@ MOST_PATTERNS = 10
 """Of each kind. A longer list would not be read."""
 _MOST_OF_A_COLUMN = 5
 """So that a year's stormy days leave room for the other columns."""
+_PRICE_OF_A_SECOND_END = 6
+"""In squared z-scores. A range that gains less from its second end may gain that by chance."""
 
 
 class Finding(NamedTuple):
@@ -124,10 +126,10 @@ class _Candidates:
 
     def best_margin(self) -> float:
         """Return how far the best level's evidence exceeds what this many slices call for."""
-        return float(self._z.max() ** 2 - self._least_z**2)
+        return float(self._evidence().max() - self._least_z**2)
 
     def best_level(self) -> int:
-        return int(self._levels[self._z.argmax()])
+        return int(self._levels[self._evidence().argmax()])
 
     def holds(self, level: int) -> Bools:
         return self.coded.feature.members(level).take(self._codes)
@@ -154,6 +156,14 @@ class _Candidates:
             shared = self._rows_by_level(self._codes[rows])
             self._levels = self._levels[shared[self._levels] == 0]
         self._keep_clear_levels()
+
+    def _evidence(self) -> Floats:
+        feature = self.coded.feature
+        if feature.spans is None:
+            return self._z**2
+        starts, ends = feature.spans[self._levels].T
+        has_two_ends = (starts > 0) & (ends < feature.size - 1)
+        return np.asarray(self._z**2 - _PRICE_OF_A_SECOND_END * has_two_ends)
 
     def _keep_clear_levels(self) -> None:
         """A level must stand out among all the rows, and among those that are left."""
