@@ -69,6 +69,9 @@ def with_numbers(table: pa.Table, scores: Collection[str | None]) -> pa.Table:
 
 def _typed(column: pa.ChunkedArray, is_score: bool) -> pa.ChunkedArray:
     """Return text as numbers if they are scores, or are written back alike. 007 stays text."""
+    if pa.types.is_floating(column.type) and not is_score:
+        with suppress(pa.ArrowInvalid):  # JSON's whole numbers, such as ids, are read as floats.
+            return column.cast(pa.int64())
     if not pa.types.is_string(column.type):
         return column
     cells = column.combine_chunks()

@@ -116,6 +116,7 @@ def test_every_source_gives_the_same_answer(cli, folder, log, monkeypatch, sourc
     monkeypatch.setattr(sys, "stdin", piped)
     answer = cli("mistakes", source, *threshold, "--json").json
     assert answer == mistakes(log, threshold=threshold[1] if threshold else None).to_dict()
+    assert type(answer["misses"]["rows"][0]["id"]) is int
     assert answer["false_alarms"]["patterns"][0]["where"] == "country = 'DE'"
 
 
