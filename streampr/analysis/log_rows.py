@@ -10,18 +10,15 @@ import pyarrow.compute as pc
 from streampr.inputs.keys import key_text
 from streampr.inputs.roles import ColumnKind, of_kind
 from streampr.notes import note
-from streampr.sources.fields import python_values
+from streampr.sources.fields import plain, python_values
 from streampr.sources.nulls import null_where
 from streampr.sources.pieces import Piece
 
 
 def columns_of(piece: Piece) -> dict[str, pa.Array]:
     """Return all the columns that a piece has in its log, by their names."""
-    columns = {}
-    for role, column in of_kind(piece.columns, ColumnKind.COLUMN).items():
-        is_encoded = pa.types.is_dictionary(column.type)
-        columns[piece.names[role]] = column.dictionary_decode() if is_encoded else column
-    return columns
+    columns = of_kind(piece.columns, ColumnKind.COLUMN)
+    return {piece.names[role]: plain(column) for role, column in columns.items()}
 
 
 def concatenated(tables: Sequence[pa.Table]) -> pa.Table:

@@ -46,7 +46,7 @@ def coded(column: pa.Array, role: Role) -> Coded[object]:
 
 
 def is_coded(column: pa.Array) -> bool:
-    """Say whether a column has a dictionary. Only the labels that a join brings keep theirs."""
+    """Say whether a column has a dictionary. Joined labels, and text to pass on, keep theirs."""
     return bool(pa.types.is_dictionary(column.type))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from streampr.inputs.roles import ColumnKind, Role, of_kind
-from streampr.sources.fields import paths_in, pick
+from streampr.sources.fields import is_coded_text, paths_in, pick
 from streampr.sources.pieces import Cursor, Piece
 from streampr.sources.schema import Column
 from streampr.sources.streams import Seekable, Stream
@@ -32,9 +32,22 @@ def pieces_of(
     for batch in batches:
         for start in range(0, len(batch), size):
             part = batch.slice(start, size)
-            values = {role: pick(part, c.path, role.kind in _TIMES) for role, c in columns.items()}
+            values = {role: _values(part, column, role) for role, column in columns.items()}
             yield cursor.piece(values, range(row, row + len(part)))
             row += len(part)
+
+
+def _values(batch: pa.RecordBatch, column: Column, role: Role) -> pa.Array:
+    if may_stay_coded(role, column):
+        values = batch.column(column.path[0])
+        if is_coded_text(values) and not values.dictionary.null_count:
+            return values
+    return pick(batch, column.path, role.kind in _TIMES)
+
+
+def may_stay_coded(role: Role, column: Column) -> bool:
+    """Say whether text may keep its dictionary, as few of its rows will ever be spelt out."""
+    return len(column.path) == 1 and role.kind in (ColumnKind.COLUMN, ColumnKind.FEATURE)
 
 
 def read_ipc_file(source: Seekable, cursor: Cursor) -> Iterator[Piece]:

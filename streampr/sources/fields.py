@@ -172,6 +172,10 @@ def is_text(array: pa.Array) -> bool:
     return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
 
 
+def is_coded_text(array: pa.Array) -> bool:
+    return pa.types.is_dictionary(array.type) and is_text(array.dictionary)
+
+
 def plain(array: pa.Array) -> pa.Array:
     kind, types = array.type, pa.types
     if isinstance(array, pa.ExtensionArray):

@@ -22,6 +22,8 @@ from streampr.sources.streams import Seekable
 _MOST_AHEAD = 1 << 22
 """Rows. A larger row group is decoded piece by piece, when its turn comes."""
 _REQUEST_BYTES = 1 << 25
+_MOST_CODE_BYTES = 3
+"""For each row. Text that is written out takes four for its length alone."""
 _JOINT = b"\0PAR1PAR1"
 """The end of the length of one file's footer, that file's end, and the next one's start."""
 
@@ -62,6 +64,13 @@ def read_parquet(
     int96 = {leaf.path for leaf in stored if leaf.physical_type == "INT96"}
     int96 = set() if b"ARROW:schema" in (metadata.metadata or {}) else int96
     instants = [role for role, c in columns.items() if ".".join(map(str, c.path)) in int96]
+    spelt_out = {c.path[0] for role, c in columns.items() if not arrow.may_stay_coded(role, c)}
+    texts = [
+        at
+        for at in leaves
+        if stored[at].logical_type.type == "STRING"
+        and stored[at].path == stored[at].name not in spelt_out
+    ]
     sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     starts = list(accumulate(sizes, initial=0))
     if starts[-1] != metadata.num_rows:
@@ -83,7 +92,8 @@ def read_parquet(
                 groups.append(group)
 
     def decoded(stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
-        batches = open_file(metadata=metadata).iter_batches(
+        coded = _with_few_values(metadata.row_group(stretch.groups[0]), texts)
+        batches = open_file(metadata=metadata, read_dictionary=coded).iter_batches(
             arrow.piece_rows(cursor), stretch.groups, names, use_threads=False
         )
         ready = list(islice(batches, None if stretch.rows <= _MOST_AHEAD else 1))
@@ -110,6 +120,12 @@ def read_parquet(
             cursor.request.report(row / starts[-1])
         if row != starts[stretch.groups[-1] + 1]:
             raise EOFError(f"the rows after the first {row} are not all there")
+
+
+def _with_few_values(row_group: pq.RowGroupMetaData, leaves: Sequence[int]) -> list[int]:
+    """Return the columns that are stored as little more than codes, and are fastest read so."""
+    most_bytes = _MOST_CODE_BYTES * row_group.num_rows
+    return [at for at in leaves if row_group.column(at).total_uncompressed_size < most_bytes]
 
 
 def joined(name: str) -> InputError:

@@ -278,7 +278,7 @@ class Cursor:
         piece = Piece(self, columns | repeated, self.names, kept)
         for role in self._inside.keys() & piece.columns.keys():
             with piece.locating():
-                values = inside(piece.columns[role], self._inside[role].inside, role)
+                values = inside(plain(piece.columns[role]), self._inside[role].inside, role)
             if is_text(values) and role.kind in (
                 ColumnKind.SCORE,
                 ColumnKind.WEIGHT,

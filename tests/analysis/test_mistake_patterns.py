@@ -92,6 +92,18 @@ def test_a_column_may_have_any_name(name):
     assert_selects_its_rows(log, result)
 
 
+@pytest.mark.parametrize("source", ["frame", "log.parquet"])
+def test_text_may_be_stored_as_codes_that_differ_between_row_groups(folder, source):
+    places = either("b", "a").mask(NUMBERS >= 55)
+    log = with_mistakes(IS_ODD | places.isna(), place=places).sort_values("place")
+    log.to_parquet("log.parquet", row_group_size=1000, index=False)
+    source = log.astype({"place": "category"}) if source == "frame" else source
+    result = mistakes(source, threshold=0.5, rows=ROWS)
+    assert sorted(conditions(result.false_alarms)) == ["place = 'b'", "place is null"]
+    assert set(result.misses.rows["place"].to_pylist()) == {"a", "b", None}
+    assert_selects_its_rows(source, result)
+
+
 def test_numbers_in_text_may_have_decimal_commas_and_words_for_null(folder):
     log = with_mistakes((AMOUNTS >= 200) | IS_ODD, x=AMOUNTS.mask(IS_ODD))
     log.to_csv("log.csv", index=False, sep=";", decimal=",", na_rep="NA")

@@ -24,6 +24,7 @@ from streampr.inputs.arrays import Bools
 from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import FEATURE, Role
+from streampr.sources.fields import plain
 from streampr.sources.pieces import Piece
 
 
@@ -54,7 +55,8 @@ class _Column:
 
     def members(self, piece: Piece) -> Iterator[tuple[int, Bools]]:
         if self._ranges:
-            figures = figures_in(piece, self.role, self._zone)
+            spelt_out = replace(piece, columns={self.role: plain(piece.columns[self.role])})
+            figures = figures_in(spelt_out, self.role, self._zone)
             for number, (low, high) in self._ranges.items():
                 inside = figures >= (-np.inf if low is None else low)
                 yield number, inside if high is None else inside & (figures < high)
@@ -65,8 +67,12 @@ class _Column:
         """Text is slow to compare, so each distinct text is compared only once."""
         column, codes = piece.columns[self.role], None
         if not pa.types.is_primitive(column.type):
-            encoded = pc.dictionary_encode(column, null_encoding="encode")
-            column, codes = encoded.dictionary, encoded.indices.to_numpy()
+            encoded = pc.dictionary_encode(column)
+            distinct, indices = encoded.dictionary, encoded.indices
+            if indices.null_count:
+                indices = indices.cast(pa.int64()).fill_null(len(distinct))
+                distinct = pa.concat_arrays([distinct, pa.nulls(1, distinct.type)])
+            column, codes = distinct, indices.to_numpy()
             piece = replace(piece, columns={self.role: column}, numbers=range(len(column)))
         for number, condition in self._values.items():
             holds = condition.holds(piece, np.ones(len(column), bool))

@@ -17,9 +17,11 @@ from streampr.analysis.mistakes.lowest import LowestRows
 from streampr.analysis.mistakes.outcomes import Outcomes, Sums
 from streampr.columns.ids import id_texts
 from streampr.columns.rows import RowReader
+from streampr.columns.values import is_coded
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.batch import Batch
 from streampr.inputs.roles import FEATURE, ColumnKind, Role, Roles, of_kind
+from streampr.sources.fields import plain
 from streampr.sources.pieces import Piece
 
 UNITS = FEATURE
@@ -152,7 +154,7 @@ class Survey(Listing):
         self._searchable = names
 
     def _sample(self, piece: Piece, columns: Mapping[str, Role], outcomes: Outcomes) -> None:
-        row_bytes = sum(piece.columns[role].nbytes for role in columns.values()) / piece.rows
+        row_bytes = sum(_cell_bytes(piece.columns[role]) for role in columns.values())
         room = self._memory / _COPIES / max(row_bytes, 1)
         self._sampled.capacity = int(min(self._sampled.capacity, max(room, _FEWEST_SAMPLE_ROWS)))
 
@@ -164,16 +166,23 @@ class Survey(Listing):
         self._sampled.offer(groups, tickets, partial(_sampled_table, piece, columns, outcomes))
 
 
+def _cell_bytes(column: pa.Array) -> float:
+    cells = column.dictionary if is_coded(column) else column
+    return float(cells.nbytes / max(len(cells), 1))
+
+
 def _sampled_table(
     piece: Piece, columns: Mapping[str, Role], outcomes: Outcomes, rows: Indices
 ) -> pa.Table:
     places = pa.array(outcomes.in_piece(rows))
-    table = {_SEARCHED + name: piece.columns[role].take(places) for name, role in columns.items()}
+    table = {
+        _SEARCHED + name: plain(piece.columns[role].take(places)) for name, role in columns.items()
+    }
     table["score"] = outcomes.scores[rows].astype(np.float64)
     if outcomes.weights is not None:
         table["weight"] = outcomes.weights[rows]
     if UNITS in piece.columns:
-        table["unit"] = piece.columns[UNITS].take(places)
+        table["unit"] = plain(piece.columns[UNITS].take(places))
     return pa.table(table)
 
 
