@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from streampr.analysis.result import Result
     from streampr.analysis.sampling.sample import sample
     from streampr.analysis.threshold import choose_threshold
+    from streampr.decisions.decision import Decision
     from streampr.engine.replay import replay
     from streampr.monitoring.alarms import Alarm
     from streampr.monitoring.daemon.service import run_monitor
@@ -74,6 +75,7 @@ _MODULES = {
     "analysis.result": ["Result"],
     "analysis.sampling.sample": ["sample"],
     "analysis.threshold": ["choose_threshold"],
+    "decisions.decision": ["Decision"],
     "engine.replay": ["replay"],
     "monitoring.alarms": ["Alarm"],
     "monitoring.daemon.service": ["run_monitor"],
@@ -97,6 +99,7 @@ __all__ = [
     "ConfusedPair",
     "Confusion",
     "Curve",
+    "Decision",
     "Diagnosis",
     "Estimate",
     "Estimated",

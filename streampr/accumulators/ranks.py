@@ -5,14 +5,17 @@ from bisect import bisect_left, bisect_right
 from dataclasses import FrozenInstanceError
 from functools import cached_property
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
-from sortedcontainers import SortedList
 
 from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools
+
+if TYPE_CHECKING:
+    from sortedcontainers import SortedList
 
 Event = tuple[bool, float, float]
 """Whether an event is positive, its score, and 1 if it came or -1 if it went."""

@@ -1,9 +1,8 @@
 """The exact curve of the latest events."""
 
-from typing import SupportsFloat
+from typing import TYPE_CHECKING, SupportsFloat
 
 import numpy as np
-from sortedcontainers import SortedList
 
 from streampr.accumulators.base import Accumulator, Attributes, Binary, Settings
 from streampr.accumulators.prepared import Reduced
@@ -17,6 +16,9 @@ from streampr.inputs.labels import Label, LabelRule
 from streampr.inputs.numbers import among_float32, as_count, as_threshold
 from streampr.state.node import Node, require
 
+if TYPE_CHECKING:
+    from sortedcontainers import SortedList
+
 MAX_WINDOW = 1_000_000_000
 _MOST_CHANGES = 32  # Beyond these, sorting afresh is the quicker way to an AP.
 _FLOAT, _WHOLE = (float, np.float32), (int, np.integer, np.bool_)
@@ -24,6 +26,12 @@ _ONE_EVENT: dict[object, Totals] = {
     0: Totals(negative_rows=1, mass=1, negative_label=0),
     1: Totals(positive_rows=1, mass=1),
 }
+
+
+def _sorted_list(scores: list[float]) -> "SortedList[float]":
+    from sortedcontainers import SortedList  # Here, so that a `Decision` needs only NumPy.
+
+    return SortedList(scores)
 
 
 class RollingPR(Binary, kind="rolling"):
@@ -87,7 +95,7 @@ class RollingPR(Binary, kind="rolling"):
         given = as_threshold(threshold)
         value = among_float32(given, inclusive) if self.totals.has_float32 else given
 
-        def split(scores: SortedList[float]) -> tuple[float, float]:
+        def split(scores: "SortedList[float]") -> tuple[float, float]:
             below = scores.bisect_left(value) if inclusive else scores.bisect_right(value)
             return float(len(scores) - below), float(below)
 
@@ -112,7 +120,7 @@ class RollingPR(Binary, kind="rolling"):
         self._positive: Bools = np.empty(0, bool)
         self._scores: Array = np.empty(0)
         self._arrived = 0
-        self._sorted: list[SortedList[float]] = [SortedList(), SortedList()]
+        self._sorted = [_sorted_list([]), _sorted_list([])]
         self._ranks: Ranks | None = None
         self._changes: list[Event] = []
         """Since the ranks were brought up to date."""
@@ -165,7 +173,7 @@ class RollingPR(Binary, kind="rolling"):
         self._scores = np.append(old_scores, scores[latest])[latest]
         self._arrived = len(self._scores)
         classes = (self._scores[self._positive == side] for side in (False, True))
-        self._sorted = [SortedList(np.sort(scores).tolist()) for scores in classes]
+        self._sorted = [_sorted_list(np.sort(scores).tolist()) for scores in classes]
         self._ranks = None
 
     def _events(self) -> tuple[Bools, Array]:

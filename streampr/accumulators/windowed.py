@@ -4,10 +4,9 @@ import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from sortedcontainers import SortedDict
 
 from streampr.accumulators.base import Accumulator, Attributes, Binary, Settings
 from streampr.accumulators.binned import HistogramPR
@@ -26,10 +25,15 @@ from streampr.inputs.labels import Coded
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.state.node import Node, require
 
+if TYPE_CHECKING:
+    from sortedcontainers import SortedDict
+
 MAX_PANES = 100_000
 
 
 def _in_order(panes: Iterable[tuple[Key, Buffered]]) -> "SortedDict[Key, Buffered]":
+    from sortedcontainers import SortedDict  # Here, so that a `Decision` needs only NumPy.
+
     in_order: SortedDict[Key, Buffered] = SortedDict()
     in_order.update(panes)
     return in_order
@@ -230,7 +234,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         # New panes went into the dict from before, and its order may be half updated.
         before = attributes["_members"]
         assert isinstance(before, dict)
-        self._members = attributes["_members"] = SortedDict(dict.items(before))
+        self._members = attributes["_members"] = _in_order(dict.items(before))
         super()._put_back(attributes)
 
     def prepare(self, chunk: Sequence[Checked]) -> TimedRows:
@@ -251,7 +255,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         return Settings(window=self._window, step=self._step) | super().settings
 
     def _clear(self) -> None:
-        self._members = SortedDict()
+        self._members = _in_order([])
         self._clock = Clock(self._window)
         self._dropped = 0
         self._older = [_MergedPanes([], self.template.empty())]

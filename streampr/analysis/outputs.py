@@ -20,12 +20,13 @@ _SUFFIXES = {
     "table": _TABLES,
     "sample": _TABLES,
     "mistakes": _TABLES,
+    "decision": (".json",),
     "plot": (".png", ".svg"),
     "report": (".html", ".htm"),
 }
 _STATES = ("save", "output")
-_NAMED_BY_OUTPUT = ("sample", "mistakes")
-"""The tables that the argument `output` names."""
+_ARGUMENTS = {"sample": "output", "mistakes": "output", "decision": "save"}
+"""The argument that names each output, where the two are called differently."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def check_outputs(outputs: Mapping[str, Destination | None], inputs: Sequence[Fi
             size = Path(path).stat().st_size if Path(path).is_file() else None
             alike = [file for file in inputs if file.size in (None, size)]  # Spares a look at each.
         file = next((file for file in alike if _identity(file) == identity), None)
-        another = f"Give `{'output' if output in _NAMED_BY_OUTPUT else output}=` another name."
+        another = f"Give `{_ARGUMENTS.get(output, output)}=` another name."
         if file and not (file.is_state and output in _STATES):
             raise InputError(f"Writing {shown} would overwrite an input.", another)
         if output in _SUFFIXES and suffix_of(name) not in _SUFFIXES[output]:

@@ -101,7 +101,11 @@ class Decision:
         return self._reaching(scores, groups, auto=True)
 
     def rules_of(self, key: Key) -> Sequence[Rule]:
-        """Return the rules of a group whose key starts with the values of `by`."""
+        """Return a group's rule or, with several classes, its rule for each class.
+
+        Args:
+            key: That of a group of a result. It starts with the values of `by`.
+        """
         return self.groups.get(parts_of(key)[: len(self.by)], self.common)
 
     def _reaching(self, scores: object, groups: object, *, auto: bool) -> bool | Bools:

@@ -16,8 +16,8 @@ from streampr.inputs.numbers import among_float32
 
 MOST_QUANTILES = 100
 """Percentiles. A larger number is far more likely to have been meant as an edge."""
-_MOST_EDGES = 10_000
-"""More ranges than anyone reads. The limit keeps their keys cheap to make."""
+_MOST_EDGES = 200
+"""More ranges than anyone reads. A search tries every run of them, which grows with the square."""
 _FORMS = 'Give edges, as in `bins="distance=500,1000"`, or quantiles, as in `bins="distance=5"`.'
 _EVERY_NUMBER = "any number"
 _NUMBER = r"-?[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?"
@@ -60,7 +60,7 @@ class Ranges:
         if not self.edges:
             return f"{self.column}={self.quantiles}"
         ending = "," if len(self.edges) == 1 else ""
-        return f"{self.column}={','.join(map(_number_text, self.edges))}{ending}"
+        return f"{self.column}={','.join(map(number_text, self.edges))}{ending}"
 
     def to_json(self) -> dict[str, Any]:
         return {"column": self.column, "edges": list(self.edges or ()), "quantiles": self.quantiles}
@@ -74,10 +74,10 @@ class Ranges:
 def range_text(low: float, high: float) -> str:
     """Return the name of the numbers from `low` on that are under `high`."""
     if low == -math.inf:
-        return _EVERY_NUMBER if high == math.inf else f"under {_number_text(high)}"
+        return _EVERY_NUMBER if high == math.inf else f"under {number_text(high)}"
     if high == math.inf:
-        return f"{_number_text(low)} or more"
-    return f"{_number_text(low)} to under {_number_text(high)}"
+        return f"{number_text(low)} or more"
+    return f"{number_text(low)} to under {number_text(high)}"
 
 
 def start_of_range(text: str) -> float | None:
@@ -147,5 +147,6 @@ def _checked_edges(column: str, given: object) -> tuple[float, ...]:
     return tuple((edges[np.isfinite(edges)] + 0.0).tolist())
 
 
-def _number_text(number: float) -> str:
+def number_text(number: float) -> str:
+    """Write an edge with the fewest digits that read back as the same float."""
     return repr(number).removesuffix(".0")

@@ -26,6 +26,7 @@ from streampr.render.report.page import Page
 from streampr.render.tables import TextTable, groups_table, key_names, keyed_table
 from streampr.render.threshold import (
     budget_columns,
+    flagged_column,
     outcome_columns,
     rule_columns,
     where_chosen,
@@ -278,9 +279,8 @@ def _points_tables(
 
 
 def _totals_at_the_goal(choices: Choices) -> list[Column]:
-    flagged = columns.masses("Flagged", choices.points.flagged)
-    caught = columns.masses("Caught", choices.points.tp)
-    totals = [flagged, caught, *outcome_columns(choices), *budget_columns(choices)]
+    caught = columns.masses_or_estimates("Caught", choices.points.tp, choices.table.is_estimated)
+    totals = [flagged_column(choices), caught, *outcome_columns(choices), *budget_columns(choices)]
     return where_chosen(choices, totals)
 
 

@@ -47,7 +47,7 @@ def _titled_table(table: TextTable) -> list[str]:
     parts = [f"### {_escaped(table.title)}"] if table.title else []
     parts.append(_table(table.header, alignments, zip(*cells, strict=True)))
     if table.rows > _MOST_ROWS:
-        parts.append(f"And {table.rows - _MOST_ROWS:,} more rows, which `--table` gives.")
+        parts.append(f"And {table.rows - _MOST_ROWS:,} more rows, which `--json` gives.")
     return parts + list(map(_escaped, table.notes[:_MOST_ROWS]))
 
 

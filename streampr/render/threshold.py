@@ -16,7 +16,7 @@ from streampr.inputs.labels import Label
 from streampr.render import columns, labelling, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
-from streampr.render.figures import mass, ratio
+from streampr.render.figures import mass, ratio, rough_mass
 from streampr.render.goals import goal_fact
 from streampr.render.short_thresholds import short_thresholds
 from streampr.render.tables import TextTable, key_names, keyed_table
@@ -164,7 +164,7 @@ def _choices_table(
     places: Indices,
     is_shared: bool = False,
 ) -> TextTable:
-    figures = [columns.masses("Flagged", choices.points.flagged)]
+    figures = [flagged_column(choices)]
     if choices.review is not None:
         figures.append(columns.masses("Reviewed", choices.review.rows))
     figures += outcome_columns(choices)
@@ -211,6 +211,10 @@ def _rules(title: str, choices: Choices, points: Points) -> Column:
     return columns.rules(title, thresholds, points.inclusive, choices.table.sign < 0)
 
 
+def flagged_column(choices: Choices) -> Column:
+    return columns.masses_or_estimates("Flagged", choices.points.flagged, choices.table.is_sampled)
+
+
 def outcome_columns(choices: Choices) -> list[Column]:
     """Return the amount caught and the cost, if the rows have amounts and the goal has costs."""
     totals = {"Amount caught": choices.points.amount_caught, "Cost": choices.cost}
@@ -235,22 +239,32 @@ def where_chosen(choices: Choices, figures: list[Column]) -> list[Column]:
 def _point_facts(result: ThresholdChoice) -> Facts:
     if (point := result.point) is None:
         return [("All rows", str(result.reason))]
-    counts = (f"{name.upper()} {mass(getattr(point, name))}" for name in _CELLS)
+    # Down-sampling leaves the positives as they were, and makes estimates of the other counts.
+    of_positives = rough_mass if result.curve.is_reweighted else mass
+    of_negatives = rough_mass if result.curve.table.is_sampled.item() else mass
+    cells = {
+        "TP": of_positives(point.tp),
+        "FP": of_negatives(point.fp),
+        "FN": of_positives(point.fn),
+        "TN": of_negatives(point.tn),
+    }
+    counts = ", ".join(f"{name} {cell}" for name, cell in cells.items())
     facts = [
         ("Flag when", wording.point_rule(point, result.curve)),
         *wording.ratio_facts(point, result.confidence),
         *_rate_facts(result.policy, point),
         ("F1", ratio(point.f1)),
-        ("Flagged", f"{mass(result.flagged or 0)} ({', '.join(counts)})"),
+        ("Flagged", f"{of_negatives(result.flagged or 0)} ({counts})"),
         *_bands(result),
     ]
     if point.amount_recall is not None:
-        caught, missed = mass(point.amount_caught or 0), mass(point.amount_missed or 0)
+        caught = of_positives(point.amount_caught or 0)
+        missed = of_positives(point.amount_missed or 0)
         recall = ratio(point.amount_recall)
         facts += [("Amount", f"{caught} caught and {missed} missed, a recall of {recall}")]
     if result.cost is not None:
-        unflagged = mass(result.cost_without_flags or 0)
-        facts += [("Cost", f"{mass(result.cost)}, against {unflagged} with no flags")]
+        unflagged = of_positives(result.cost_without_flags or 0)
+        facts += [("Cost", f"{of_negatives(result.cost)}, against {unflagged} with no flags")]
     facts += [("Budget", _budget(result.budget))] if result.budget else []
     return facts + _limits(result)
 

@@ -124,3 +124,9 @@ def test_the_cost_of_a_miss_is_said_to_be_by_amount():
     text = str(choose_threshold(LOG, fp_cost=5, fn_cost=1, amounts="amount"))
     assert "1 for each unit of amount missed" in text
     assert "1 a miss" in str(choose_threshold(LOG, fp_cost=5, fn_cost=1))
+
+
+def test_estimates_are_not_written_as_counts():
+    choice = choose_threshold(reviewed(LOG), score="old", unlabelled="estimate", by="shop")
+    assert "(TP about " in str(choice)
+    assert "about" not in str(choose_threshold(LOG, by="shop"))

@@ -12,8 +12,7 @@ import pytest
 from sklearn.metrics import precision_score, recall_score
 
 import streampr
-from streampr import InputError, check, choose_threshold
-from streampr.decisions.decision import Decision
+from streampr import Decision, InputError, check, choose_threshold
 from tests.classes import CLASSES, TAGGED, animals
 from tests.decisions import DAYS, reviewed, three_models
 
@@ -277,6 +276,8 @@ def test_a_decision_does_not_overwrite_its_log():
     with pytest.raises(InputError, match="overwrite an input"):
         choose_threshold("log.json", score="p", save="log.json")
     assert Path("log.json").read_bytes() == before
+    with pytest.raises(InputError, match=r"must end in \.json"):
+        choose_threshold("log.json", score="p", save="history.state")
 
 
 @pytest.mark.parametrize(
@@ -321,8 +322,8 @@ def test_a_service_needs_only_numpy():
     saved(by="shop")
     program = (
         "import sys\n"
-        "sys.modules.update(dict.fromkeys(['pyarrow', 'pandas', 'click', 'dateutil']))\n"
-        "from streampr.decisions.decision import Decision\n"
+        "sys.modules.update(dict.fromkeys(['pyarrow', 'click', 'sortedcontainers']))\n"
+        "from streampr import Decision\n"
         "print(Decision.load('decision.json').flag([-9, 9], groups='a'))"
     )
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -190,3 +190,21 @@ def test_groups_that_were_cut_otherwise_are_not_mixed():
 def test_what_gives_no_ranges_is_refused(bins, words):
     with pytest.raises(InputError, match=words):
         evaluate(LOG, bins=bins)
+
+
+def test_a_search_goes_by_the_edges_that_were_given():
+    log = three_models(20_000).rename(columns={"new": "score"})
+    log.loc[log.amount >= 37, "score"] -= 2.6 * log.label
+    [pattern] = streampr.mistakes(log, threshold=1.5, bins="amount=10,36.5").misses.patterns
+    positives = log[log.label & (log.amount > 36.5)]
+    assert (pattern.where, pattern.count) == ("amount >= 36.5", (positives.score < 1.5).sum())
+    weak, *_ = streampr.diagnose(log, bins="amount=10,36.5").weak
+    assert weak.where == {"amount": "36.5 or more"}
+    for question in (streampr.mistakes, streampr.diagnose):
+        with pytest.raises(InputError, match="is not a number"):
+            question(log, bins="shop=1,2")
+
+
+def test_each_range_gets_an_equal_share_of_a_sample():
+    drawn = streampr.sample(LOG.drop(columns="label"), rows=200, seed=0, bins="amount=100,")
+    assert (drawn["amount"].to_numpy() >= 100).sum() == pytest.approx(100, abs=5)

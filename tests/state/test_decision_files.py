@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from streampr import check
-from streampr.decisions.decision import Decision
+from streampr import Decision, check
 from tests.classes import animals
 from tests.decisions import three_models
 

@@ -16,7 +16,7 @@ from streampr.engine.reducers import AccumulatingReducer
 from streampr.inputs.arrays import Array
 from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.keys import period_of
+from streampr.inputs.keys import Grouping, period_of
 from streampr.inputs.roles import GROUP
 from streampr.sources.pieces import Piece
 
@@ -30,12 +30,14 @@ _NUMERAL = re.compile(r"[-+]?(\.?\d|inf$)")
 
 class Census(AccumulatingReducer):
     def __init__(
-        self, reader: RowReader, empty: Accumulator, by: list[str], depth: int, memory: float
+        self, reader: RowReader, empty: Accumulator, grouping: Grouping, depth: int, memory: float
     ) -> None:
         super().__init__(reader, empty)
         self.periods: set[datetime] = set()
-        self._by, self._depth, self._memory = by, depth, memory
-        self._reservoirs = [_Reservoir(len(by)), _Reservoir(len(by))]
+        self._grouping = grouping
+        self._depth = depth
+        self._memory = memory
+        self._reservoirs = [_Reservoir(len(grouping.by)), _Reservoir(len(grouping.by))]
         self._random = np.random.default_rng(0)
         self._pieces = 0
 
@@ -47,7 +49,12 @@ class Census(AccumulatingReducer):
     def slices(self) -> Slices:
         """Return the slices of the rows so far, or refuse if they are too many even to count."""
         samples = self.samples
-        columns = [Feature.of(name, index, samples) for index, name in enumerate(self._by)]
+        columns = []
+        for index, name in enumerate(self._grouping.by):
+            if ranges := self._grouping.ranges_of(name):
+                columns.append(Feature.in_ranges(name, ranges))
+            else:
+                columns.append(Feature.of(name, index, samples))
         slices = Slices(columns, self._depth)
         if len(self.periods) > MOST_PERIODS:
             cause = f"There are more periods than the {MOST_PERIODS:,} that can be searched."

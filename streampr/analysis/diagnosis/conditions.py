@@ -5,6 +5,7 @@ from datetime import datetime, tzinfo
 
 from streampr.analysis.diagnosis.slices import OTHER, Feature, Slice, Slices
 from streampr.inputs.keys import Key, key_text
+from streampr.inputs.ranges import number_text
 
 
 def condition_of(part: Slice, slices: Slices) -> str:
@@ -36,7 +37,7 @@ def term_of(column: Feature, level: int, *, holds_numbers: bool = False) -> str:
 
 
 def _cut_text(cut: float, zone: tzinfo | None) -> str:
-    return f"{cut:.15g}" if zone is None else _literal(datetime.fromtimestamp(cut, zone).date())
+    return number_text(cut) if zone is None else _literal(datetime.fromtimestamp(cut, zone).date())
 
 
 def _identifier(name: str) -> str:

@@ -33,7 +33,7 @@ from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.arrays import Floats, Indices
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.keys import Key, key_text
+from streampr.inputs.keys import Grouping, Key, key_text
 from streampr.inputs.numbers import as_count, as_number
 from streampr.inputs.roles import UNIT, WEIGHT
 from streampr.notes import warn
@@ -136,12 +136,12 @@ def diagnose(
         elif include_immature and query.log.filter.maturity is None:
             raise InputError("Nothing says which rows are immature.", "Give `maturity=`.")
         suspected_time = _suspected_time(suspected_since, query)
-        by = _columns_to_search(query)
+        grouping = _columns_to_search(query)
         empty = HistogramPR(**query.template(given=template).rule.settings)
         with scanning(query, again=True) as scan:
             columns, _ = scan.peek(query.columns())
             _, reader, _ = with_groups(query.but(by=None), empty, columns)
-            census = scan.run(Census(reader, empty, by, depth, query.bytes))
+            census = scan.run(Census(reader, empty, grouping, depth, query.bytes))
             scan.verify(census.reader)
             pr, curve = census.pr, census.pr.curve()
             if pr.has_labelling:
@@ -178,13 +178,13 @@ def diagnose(
         return question.answered(result, scan.origin(census.reader), scan.counts)
 
 
-def _columns_to_search(query: Query) -> list[str]:
+def _columns_to_search(query: Query) -> Grouping:
     if query.grouping is None:
         cause = "A diagnosis takes one column of scores, and something to search."
         raise InputError(cause, "Give the columns with `by=`, the times with `time=`, or both.")
     if len({name.casefold() for name in query.grouping.by}) < len(query.grouping.by):
         raise InputError("A column to search is named twice.")
-    return list(query.grouping.by)
+    return query.grouping
 
 
 def _suspected_time(given: str | datetime | float | None, query: Query) -> float | None:

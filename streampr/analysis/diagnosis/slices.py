@@ -17,6 +17,7 @@ from streampr.columns.values import numbers
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
 from streampr.inputs.keys import Key, in_order
 from streampr.inputs.numbers import as_floats
+from streampr.inputs.ranges import Ranges, range_text
 from streampr.inputs.roles import Role
 from streampr.sources.pieces import Piece
 
@@ -71,17 +72,16 @@ class Feature:
     @staticmethod
     def between(name: str, cuts: Floats) -> "Feature":
         """Return the feature with a level for each range between two cuts, or beyond one."""
-        texts, size = [f"{cut:.15g}" for cut in cuts], len(cuts) + 1
+        ends = [-math.inf, *cuts.tolist(), math.inf]
+        size = len(cuts) + 1
         spans = [span for span in combinations(range(size + 1), 2) if span != (0, size)]
-        levels = [
-            f"under {texts[b - 1]}"
-            if a == 0
-            else f"{texts[a - 1]} or more"
-            if b == size
-            else f"{texts[a - 1]} to under {texts[b - 1]}"
-            for a, b in spans
-        ]
+        levels = [range_text(ends[start], ends[end]) for start, end in spans]
         return Feature(name, [*levels, None], cuts, np.array([*spans, (size, size + 1)]))
+
+    @staticmethod
+    def in_ranges(name: str, ranges: Ranges) -> "Feature":
+        """Return the feature of a column that the user has cut, with the option `bins`."""
+        return Feature.between(name, np.array(ranges.edges))
 
     @cached_property
     def ranges(self) -> Floats | None:

@@ -19,7 +19,7 @@ from streampr.columns.periods import OFFSET_GRAIN
 from streampr.columns.times import is_missing
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.errors import InputError
-from streampr.inputs.keys import Key, in_order
+from streampr.inputs.keys import Grouping, Key, in_order
 from streampr.inputs.roles import FEATURE
 from streampr.inputs.times import DAY
 from streampr.sources.fields import is_text
@@ -72,9 +72,15 @@ class FeatureReader(NamedTuple):
     """The column that is known to hold times, however it writes them."""
     spares_ids: bool
     """Whether the ranges of a column that numbers the rows are left out."""
+    grouping: Grouping
+    """It has the ranges of any columns that the user has cut."""
 
     def features(self, name: str, column: pa.Array) -> Iterator[CodedFeature]:
         """Yield the ways to slice a column, or raise if its values cannot be compared."""
+        if ranges := self.grouping.ranges_of(name):
+            feature = Feature.in_ranges(name, ranges)
+            yield CodedFeature(feature, feature.read(self._piece(column), FEATURE), True)
+            return
         if (seconds := self._times(name, column)) is not None:
             if not np.isnan(seconds).all():
                 days = _days(name, seconds[~np.isnan(seconds)], self.zone)
@@ -94,8 +100,8 @@ class FeatureReader(NamedTuple):
         if self.spares_ids and _numbers_the_rows(name, numbers[is_known], ascending):
             return
         if len(cuts := _cuts(ascending[np.isfinite(ascending)])) > 1:
-            ranges = Feature.between(name, cuts)
-            yield CodedFeature(ranges, ranges.codes_of([], numbers), True)
+            feature = Feature.between(name, cuts)
+            yield CodedFeature(feature, feature.codes_of([], numbers), True)
 
     def _piece(self, column: pa.Array) -> Piece:
         cursor = Cursor("The sample", Request({}), self.log)
@@ -175,7 +181,7 @@ def _roundest(low: np.floating, high: np.floating) -> float:
     """
     lowest, highest = Decimal(str(low)), Decimal(str(high))
     power = max(abs(lowest), abs(highest)).adjusted() + 1
-    for exponent in range(power, power - 14, -1):  # A condition writes a cut with 15 digits.
+    for exponent in range(power, power - 14, -1):  # A float holds 15 digits for certain.
         for step in (Decimal(10) ** exponent, Decimal(10) ** exponent / 2):
             cut = (highest / step).to_integral_value(ROUND_FLOOR) * step
             if cut > lowest or cut == highest:

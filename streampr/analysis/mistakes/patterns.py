@@ -14,6 +14,7 @@ from streampr.columns.rows import RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
 from streampr.inputs.errors import InputError, RowError, shown
+from streampr.inputs.keys import Grouping
 from streampr.inputs.roles import TIME
 from streampr.sources.fields import is_text
 
@@ -52,7 +53,14 @@ def _features(
 ) -> list[CodedFeature]:
     """Return the features to search, and add the columns that have none to `left_out`."""
     are_named = bool(query.log.groups.by)
-    reader = FeatureReader(query.log, query.zone, sample.decimal_mark, time, not are_named)
+    reader = FeatureReader(
+        log=query.log,
+        zone=query.zone,
+        decimal_mark=sample.decimal_mark,
+        time=time,
+        spares_ids=not are_named,
+        grouping=query.grouping or Grouping(),
+    )
     giveaways = None if are_named else Giveaways(sample)
     features = []
     for name, column in sample.columns.items():

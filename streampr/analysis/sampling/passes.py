@@ -24,7 +24,7 @@ from streampr.curves.gathering import order_by_curve
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
-from streampr.inputs.roles import EVERY_COLUMN, LABEL, ColumnKind, Roles, of_kind
+from streampr.inputs.roles import EVERY_COLUMN, LABEL, Roles
 from streampr.sources.pieces import Piece
 
 _OWN_STREAM = 0x5A4D504C
@@ -95,8 +95,9 @@ class Ranking(_Pass):
 
     def add(self, pieces: Iterable[Piece]) -> None:
         if keys := self._reader.keys:
-            roles = list(of_kind(self.columns, ColumnKind.GROUP))
-            pieces = self._after_a_first_look(refusing_ids(pieces, roles, keys.periods))
+            pieces = self._after_a_first_look(
+                refusing_ids(pieces, keys.roles_of_values, keys.periods)
+            )
         entries = 0
         most_entries = STRATUM_ENTRIES
         for sketches in threads.ahead(_sketched, self._while_strata_fit(pieces)):

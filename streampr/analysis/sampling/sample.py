@@ -1,6 +1,7 @@
 """`sample`."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Unpack
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from streampr.analysis.tables import write_table
 from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.rows import RowReader
 from streampr.engine.query import Query
+from streampr.engine.ranges import with_ranges
 from streampr.engine.scan import scanning
 from streampr.engine.shapes import with_groups
 from streampr.inputs.errors import InputError
@@ -46,7 +48,7 @@ def sample(
     """Choose the rows that are worth labelling, so that few labels give the whole curve.
 
     They come shuffled, with all their columns, their `sampling_probability` and an empty `label`.
-    With `by` or `every`, each group gets an equal share. The log is read twice.
+    With `by`, `bins` or `every`, each group gets an equal share. The log is read twice.
 
     Args:
         source: A `Log`, or anything that one is made of. It needs no labels.
@@ -71,7 +73,9 @@ def sample(
     verdicts = [] if second_opinion is None else [second_opinion]
     query = query.without(options_outside(Scope.SAMPLE))
     query = query.but(score=None, by=[*verdicts, *query.log.groups.by])
-    with scanning(query, again=True, ordered=True) as scan:
+    with ExitStack() as stack:
+        query = with_ranges(query, stack)
+        scan = stack.enter_context(scanning(query, again=True, ordered=True))
         roles = query.columns(score_columns)
         columns, _ = scan.peek(without_kind(roles, ColumnKind.LABEL))
         member = query.template() if len(names) == 1 else MultilabelPR(len(names), query.template())
