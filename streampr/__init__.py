@@ -32,12 +32,15 @@ if TYPE_CHECKING:
     from streampr.analysis.gate import check
     from streampr.analysis.judgement import CheckResult
     from streampr.analysis.measurement import Measurement
+    from streampr.analysis.mistakes.question import mistakes
+    from streampr.analysis.mistakes.result import Confusion, Mistakes, MistakesOfKind, Pattern
     from streampr.analysis.points import MeasuredPoint, ScoreBand
     from streampr.analysis.prevalence import PrevalenceLimits
     from streampr.analysis.ranked import RankingEvaluation, TopK
     from streampr.analysis.result import Result
     from streampr.analysis.sampling.sample import sample
     from streampr.analysis.threshold import choose_threshold
+    from streampr.decisions.decision import Decision
     from streampr.engine.replay import replay
     from streampr.monitoring.alarms import Alarm
     from streampr.monitoring.daemon.service import run_monitor
@@ -64,12 +67,15 @@ _MODULES = {
     "analysis.gate": ["check"],
     "analysis.judgement": ["CheckResult"],
     "analysis.measurement": ["Measurement"],
+    "analysis.mistakes.question": ["mistakes"],
+    "analysis.mistakes.result": ["Confusion", "Mistakes", "MistakesOfKind", "Pattern"],
     "analysis.points": ["MeasuredPoint", "ScoreBand"],
     "analysis.prevalence": ["PrevalenceLimits"],
     "analysis.ranked": ["RankingEvaluation", "TopK"],
     "analysis.result": ["Result"],
     "analysis.sampling.sample": ["sample"],
     "analysis.threshold": ["choose_threshold"],
+    "decisions.decision": ["Decision"],
     "engine.replay": ["replay"],
     "monitoring.alarms": ["Alarm"],
     "monitoring.daemon.service": ["run_monitor"],
@@ -91,7 +97,9 @@ __all__ = [
     "ComparedModel",
     "Comparison",
     "ConfusedPair",
+    "Confusion",
     "Curve",
+    "Decision",
     "Diagnosis",
     "Estimate",
     "Estimated",
@@ -107,10 +115,13 @@ __all__ = [
     "Log",
     "MeasuredPoint",
     "Measurement",
+    "Mistakes",
+    "MistakesOfKind",
     "Monitor",
     "MulticlassPR",
     "MultilabelPR",
     "OperatingPoint",
+    "Pattern",
     "PrevalenceLimits",
     "RankingEvaluation",
     "Recent",
@@ -130,6 +141,7 @@ __all__ = [
     "estimate",
     "evaluate",
     "load",
+    "mistakes",
     "replay",
     "run_monitor",
     "sample",

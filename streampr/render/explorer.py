@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-
-import numpy as np
+from statistics import NormalDist
 
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
+from streampr.curves.intervals import z_score
 from streampr.inputs.keys import Key
 from streampr.render import labelling, sentences, trends, wording
 from streampr.render.breakdown import Breakdown
+from streampr.render.budget_periods import budget_periods
 from streampr.render.charts import with_breaks
 from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
 from streampr.render.members import Members
 from streampr.render.names import told_apart
+from streampr.render.report.limits import STEPS
 from streampr.render.report.page import Page
 from streampr.render.report.points import packed
 from streampr.render.tables import all_printable, key_names
@@ -23,11 +25,11 @@ from streampr.render.view import View
 
 def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> None:
     result = view.result
-    _add_template(page, result)
+    _add_sections(page, result)
 
     rows = Regrouping.for_budgets(result)
     budgeted = breakdown if rows is None else Breakdown.of(rows).in_order_of(breakdown)
-    periods = result.origin.traffic.periods(_periods_with_rows(budgeted))
+    periods = budget_periods(budgeted, result.origin.traffic)
     asked = [point.threshold for point in (*result.points, result.best_f1) if point]
     dates = key_names(breakdown.starts)
     starts, places = _timeline(breakdown.starts, dates, view.period)
@@ -45,8 +47,11 @@ def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> No
         **layout,
         "for_budgets": None if for_budgets is None else {**for_budgets, **layout},
         "refusal_of_minimums": labelling.refusal_of_minimums(result.curve),
-        "periods": periods,
-        "level": wording.level(result.confidence),
+        "level": _level(result.confidence),
+        "what_cells_count": _what_cells_count(result, is_estimate=result.reweighted),
+        "what_cells_count_for_budgets": _what_cells_count(result, is_estimate=True),
+        "is_down_sampled": result.curve.is_down_sampled,
+        "has_assumed_prevalence": result.observed_prevalence is not None,
         "immature": view.immature,
         "most_lines": trends.MOST_LINES,
         "most_coloured": trends.MOST_COLOURED,
@@ -55,27 +60,37 @@ def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> No
     add_listings(page, result, breakdown, dates)
 
 
-def _add_template(page: Page, result: Evaluation) -> None:
+def _add_sections(page: Page, result: Evaluation) -> None:
     every = result.grouping and result.grouping.every
-    page.add_template(
-        "explorer.html",
-        counted=labelling.what_cells_count(result, with_unlabelled=False),
-        estimated=labelling.what_cells_count(result, with_unlabelled=True),
+    page.add_explorer(
         miss="A miss" if result.curve.amounts is None else "Each unit of amount missed",
         comparator=comparator(True, result.curve.lower_is_positive),
         per_period=sentences.per_period(every or "period"),
     )
 
 
-def _periods_with_rows(breakdown: Breakdown) -> int:
-    has_rows = np.zeros(len(breakdown.starts), bool)
-    for members in breakdown.kinds:
-        if members.periods is not None:
-            figures, places = members.periods.curves
-            mass = figures.table.positive_rows.totals + figures.table.negative_rows.totals
-            is_used = (figures.curves.rows > 0) | (mass > 0)
-            has_rows[members.periods.starts[is_used[places]]] = True
-    return sum(breakdown.starts[place] is not None for place in np.flatnonzero(has_rows).tolist())
+def _level(confidence: float) -> dict[str, object]:
+    """Return what intervals.js needs to know of the intervals' level."""
+    return {
+        "name": wording.level(confidence),
+        "z": z_score(confidence),
+        "one_sided_z": NormalDist().inv_cdf(confidence),
+        "steps": STEPS,
+    }
+
+
+def _what_cells_count(result: Evaluation, *, is_estimate: bool) -> str:
+    if result.classes is None:
+        return labelling.what_cells_count(
+            result.curve,
+            result.rows,
+            is_estimate=is_estimate,
+            has_assumed_prevalence=result.observed_prevalence is not None,
+        )
+    rows = sum(of_class.rows for of_class in result.classes.values())
+    counts_rows = result.positives + result.negatives == rows
+    what = "count each row once" if counts_rows else "sum each row's weight once"
+    return f"The cells {what} for every class that is shown."
 
 
 def _timeline(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from streampr.curves.point import OperatingPoint, Points
 from streampr.inputs.arrays import Indices
 from streampr.inputs.keys import Key
 from streampr.inputs.labels import Label
-from streampr.render import columns, sentences, wording
+from streampr.render import columns, labelling, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
 from streampr.render.columns import Column
-from streampr.render.figures import mass, ratio
+from streampr.render.figures import mass, ratio, rough_mass
 from streampr.render.goals import goal_fact
 from streampr.render.short_thresholds import short_thresholds
 from streampr.render.tables import TextTable, key_names, keyed_table
@@ -23,6 +24,10 @@ from streampr.render.view import Block, View
 from streampr.render.wording import Facts
 from streampr.stats.allocation import FEWEST_POSITIVES
 
+if TYPE_CHECKING:
+    from streampr.render.report.page import Page
+
+_CELLS = ("tp", "fp", "fn", "tn")
 _MOST_CLASSES_DRAWN = 9
 _NOTABLE_CHANGE = 0.05
 """A threshold that just meets its goal loses it at any change in prevalence, which is no news."""
@@ -123,6 +128,33 @@ class ThresholdView(View[ThresholdChoice]):
             marks.append(Series("The groups' own thresholds", [totals.recall], [totals.precision]))
         return [chart._replace(series=[*chart.series, *marks])]
 
+    def fill(self, page: "Page") -> None:
+        self.add_charts(page)
+        _add_confusion_matrix(page, self.result)
+        self.add_tables(page)
+
+
+def _add_confusion_matrix(page: "Page", result: ThresholdChoice) -> None:
+    """Add the matrix of what the summary speaks of: the groups' thresholds, or the only one."""
+    groups = result.group_columns
+    if result.together and result.together.measure and groups is not None:
+        where = "the groups' own thresholds"
+        cells = {name: getattr(groups.points, name).sum() for name in _CELLS}
+    elif result.point is not None:
+        where = wording.point_rule(result.point, result.curve)
+        cells = {name: getattr(result.point, name) for name in _CELLS}
+    else:
+        return
+    is_assumed = result.observed_prevalence is not None
+    caption = labelling.what_cells_count(
+        result.curve,
+        result.rows,
+        is_estimate=result.curve.is_reweighted,
+        has_assumed_prevalence=is_assumed,
+    )
+    texts = labelling.written_cells(cells, result.curve, has_assumed_prevalence=is_assumed)
+    page.add_confusion_matrix(f"Confusion matrix at {where}", texts, caption)
+
 
 def _choices_table(
     title: str,
@@ -132,7 +164,7 @@ def _choices_table(
     places: Indices,
     is_shared: bool = False,
 ) -> TextTable:
-    figures = [columns.masses("Flagged", choices.points.flagged)]
+    figures = [flagged_column(choices)]
     if choices.review is not None:
         figures.append(columns.masses("Reviewed", choices.review.rows))
     figures += outcome_columns(choices)
@@ -179,6 +211,10 @@ def _rules(title: str, choices: Choices, points: Points) -> Column:
     return columns.rules(title, thresholds, points.inclusive, choices.table.sign < 0)
 
 
+def flagged_column(choices: Choices) -> Column:
+    return columns.masses_or_estimates("Flagged", choices.points.flagged, choices.table.is_sampled)
+
+
 def outcome_columns(choices: Choices) -> list[Column]:
     """Return the amount caught and the cost, if the rows have amounts and the goal has costs."""
     totals = {"Amount caught": choices.points.amount_caught, "Cost": choices.cost}
@@ -203,22 +239,32 @@ def where_chosen(choices: Choices, figures: list[Column]) -> list[Column]:
 def _point_facts(result: ThresholdChoice) -> Facts:
     if (point := result.point) is None:
         return [("All rows", str(result.reason))]
-    counts = (f"{name.upper()} {mass(getattr(point, name))}" for name in ("tp", "fp", "fn", "tn"))
+    # Down-sampling leaves the positives as they were, and makes estimates of the other counts.
+    of_positives = rough_mass if result.curve.is_reweighted else mass
+    of_negatives = rough_mass if result.curve.table.is_sampled.item() else mass
+    cells = {
+        "TP": of_positives(point.tp),
+        "FP": of_negatives(point.fp),
+        "FN": of_positives(point.fn),
+        "TN": of_negatives(point.tn),
+    }
+    counts = ", ".join(f"{name} {cell}" for name, cell in cells.items())
     facts = [
         ("Flag when", wording.point_rule(point, result.curve)),
         *wording.ratio_facts(point, result.confidence),
         *_rate_facts(result.policy, point),
         ("F1", ratio(point.f1)),
-        ("Flagged", f"{mass(result.flagged or 0)} ({', '.join(counts)})"),
+        ("Flagged", f"{of_negatives(result.flagged or 0)} ({counts})"),
         *_bands(result),
     ]
     if point.amount_recall is not None:
-        caught, missed = mass(point.amount_caught or 0), mass(point.amount_missed or 0)
+        caught = of_positives(point.amount_caught or 0)
+        missed = of_positives(point.amount_missed or 0)
         recall = ratio(point.amount_recall)
         facts += [("Amount", f"{caught} caught and {missed} missed, a recall of {recall}")]
     if result.cost is not None:
-        unflagged = mass(result.cost_without_flags or 0)
-        facts += [("Cost", f"{mass(result.cost)}, against {unflagged} with no flags")]
+        unflagged = of_positives(result.cost_without_flags or 0)
+        facts += [("Cost", f"{of_negatives(result.cost)}, against {unflagged} with no flags")]
     facts += [("Budget", _budget(result.budget))] if result.budget else []
     return facts + _limits(result)
 

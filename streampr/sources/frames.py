@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from streampr.inputs.arrays import is_null
 from streampr.inputs.errors import InputError, shown
+from streampr.inputs.roles import ColumnKind, Role, without_kind
 from streampr.sources.arrow import pieces_of
 from streampr.sources.fields import paths_in
 from streampr.sources.log import Log
 from streampr.sources.pieces import Cursor, Piece, Request
 from streampr.sources.python_rows import PythonColumns
-from streampr.sources.schema import ColumnError
+from streampr.sources.schema import Column, ColumnError
 
 if TYPE_CHECKING:
     import pandas
@@ -29,6 +31,9 @@ SOURCES = (
     "Give a path, a URI, a folder, a glob, a Log, a data frame, a dict of columns, a pyarrow "
     "Dataset or Scanner, an Arrow stream, a database cursor, or an iterable of frames or of dicts."
 )
+_MAY_BE_TEXT = ColumnKind.COLUMN, ColumnKind.FEATURE, ColumnKind.VALUE
+"""A column that is only shown or compared may hold any objects, which then become text."""
+_CONVERSION_ERRORS = pa.ArrowException, TypeError, ValueError, OverflowError
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,7 @@ def _readers(frame: Frame, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
         yield _from_pandas(frame, cursor)
     elif is_a(frame, "dask.dataframe", "DataFrame"):
         with suppress(ColumnError):  # They may yet be nested, or in the index.
-            frame = frame.iloc[:, _wanted_places(frame.columns, cursor)]
+            frame = frame.iloc[:, _places_of(_resolved_by_name(frame.columns, cursor))]
         yield from (_from_pandas(part.compute(), cursor) for part in frame.to_delayed())
     elif is_a(frame, "polars", "DataFrame"):
         yield pa.RecordBatchReader.from_stream(_polars_columns(frame, cursor))
@@ -145,53 +150,63 @@ def _readers(frame: Frame, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
         raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
 
 
-def _wanted_places(names: Iterable[object], cursor: Cursor) -> list[int]:
-    """Return which of some columns are wanted, as far as their names alone can say."""
-    columns = cursor.resolve([(str(name),) for name in names])
+def _resolved_by_name(names: Iterable[object], cursor: Cursor) -> dict[Role, Column]:
+    """Return the wanted columns, as far as the names of a frame's own columns can say."""
+    return cursor.resolve([(str(name),) for name in names])
+
+
+def _places_of(columns: Mapping[Role, Column]) -> list[int]:
     return sorted({column.position for column in columns.values()})
 
 
 def _converted(
-    names: Sequence[object], convert: Callable[[Sequence[int]], pa.Table], cursor: Cursor
+    names: Sequence[object], values_at: Callable[[int], Any], cursor: Cursor
 ) -> pa.RecordBatchReader:
     """Convert only the wanted columns, as any other may hold what Arrow has no type for."""
-    places: Sequence[int] = range(len(names))
     unresolved = None
     try:
-        places = _wanted_places(names, cursor)
+        wanted = _resolved_by_name(names, cursor)
+        places = _places_of(wanted)
+        counted = _places_of(without_kind(wanted, *_MAY_BE_TEXT))
     except ColumnError as error:  # They may yet be nested.
         unresolved = error
+        places = counted = list(range(len(names)))
     try:
-        return convert(places).to_reader()
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        columns = [
+            _as_column(values_at(place), may_be_text=place not in counted) for place in places
+        ]
+        return pa.table(columns, names=[str(names[place]) for place in places]).to_reader()
+    except _CONVERSION_ERRORS as error:
         raise unresolved or InputError(f"{cursor.source} cannot be converted: {error}") from None
 
 
 def _from_pandas(source: "pandas.DataFrame", cursor: Cursor) -> pa.RecordBatchReader:
     frame = source.reset_index([n for n in source.index.names if n and n not in source])
-
-    def convert(places: Sequence[int]) -> pa.Table:
-        wanted = frame.iloc[:, list(places)].rename(columns=str)
-        return pa.Table.from_pandas(wanted, preserve_index=False)
-
-    return _converted(frame.columns, convert, cursor)
+    return _converted(frame.columns, lambda place: frame.iloc[:, place], cursor)
 
 
 def _from_python(frame: PythonColumns, cursor: Cursor) -> pa.RecordBatchReader:
-    def convert(places: Sequence[int]) -> pa.Table:
-        columns = [_as_column(frame.columns[place]) for place in places]
-        return pa.table(columns, names=[frame.names[place] for place in places])
-
-    return _converted(frame.names, convert, cursor)
+    return _converted(frame.names, frame.columns.__getitem__, cursor)
 
 
-def _as_column(values: object) -> object:
+def _as_column(values: Any, *, may_be_text: bool) -> pa.Array | pa.ChunkedArray:
     """A matrix, such as that of `predict_proba`, is a column with a list in each row."""
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1]:
         return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-    if hasattr(values, "dtype") or isinstance(values, pa.Array | pa.ChunkedArray):
+    if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    return pa.array(values, from_pandas=True)  # Rows from pandas have NaN for missing text.
+    try:
+        # Rows that come from pandas have NaN for missing text. An array of floats needs no mask.
+        is_plain = isinstance(values, np.ndarray) and values.dtype != object
+        return pa.array(values, from_pandas=not is_plain)
+    except _CONVERSION_ERRORS:
+        if not may_be_text:
+            raise
+        return pa.array([None if _is_missing(cell) else str(cell) for cell in values], pa.string())
+
+
+def _is_missing(cell: object) -> bool:
+    return not isinstance(cell, Sized) and is_null(cell)
 
 
 def _polars_columns(frame: Frame, cursor: Cursor) -> Frame:

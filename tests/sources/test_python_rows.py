@@ -42,6 +42,11 @@ def test_dicts_are_rows_whatever_their_other_keys_hold(form):
     assert evaluate(form(ROWS)).average_precision == AP
 
 
+def test_a_column_of_mixed_values_is_shown_as_text():
+    misses = streampr.mistakes(ROWS, threshold=9, rows=300).misses.rows
+    assert set(misses["extra"].to_pylist()) == {"1", "a", None}
+
+
 def test_a_list_of_rows_has_a_short_title_and_can_be_read_twice():
     rows = [row | {"other": -row["score"]} for row in ROWS]
     result = streampr.compare(rows, scores=["other", "score"])
