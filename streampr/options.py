@@ -100,6 +100,15 @@ class ColumnOptions(TypedDict, total=False):
             scope=Scope.ORIGIN | Scope.REFERENCE | Scope.SAMPLE,
         ),
     ]
+    predicted: Annotated[
+        ColumnName | None,
+        Option(
+            "The column of predicted classes, if a score is the confidence in that class.",
+            "COLUMN",
+            parse=str,
+            scope=Scope.ORIGIN | Scope.REFERENCE | Scope.SAMPLE,
+        ),
+    ]
     weight: Annotated[
         ColumnName | None,
         Option(

@@ -72,7 +72,7 @@ class DecisionCheck:
         decision = self.decision
         outputs = {"report", "plot", "table"}
         log = Log.of(source, {name: value for name, value in given.items() if name not in outputs})
-        needed = ["class_scores", "multilabel", "weight"]
+        needed = ["class_scores", "multilabel", "predicted", "weight"]
         if "positives" not in log.given:
             needed += _OF_LABELS
         if self.policy.goal.fp_cost is not None:

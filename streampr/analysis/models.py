@@ -9,6 +9,7 @@ from typing import NamedTuple
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.columns.classes import ClassScores, as_class_scores, columns_for, is_one_list
+from streampr.columns.predicted import Predicted
 from streampr.columns.rows import Lists
 from streampr.engine import other_logs
 from streampr.engine.consistency import require_logs
@@ -115,15 +116,16 @@ def models_of(
 
     partitions = [query.partitions, *others]
     label_roles = _labels_to_look_for(query)
+    predicted = Predicted.of(query.log) if classes is None else None
     sources = [
-        LogByIds(name, parts, ids[0], columns, label_roles)
+        LogByIds(name, parts, ids[0], columns, label_roles, predicted)
         for name, parts, columns in zip(names, partitions, by_model, strict=True)
     ]
     has_tags = query.positive_tag is not None or bool(classes and classes.lists)
     paired = _paired(query, sources, ids[1], LogLoader(width, has_tags, query.bytes), has_tags)
     roles = by_role(SCORE, [name for name in names for _ in range(width)])
     files = [part for log in others for part in log if isinstance(part, File)]
-    return Models(names, query.but([paired]), roles, classes, files)
+    return Models(names, query.but([paired], predicted=None), roles, classes, files)
 
 
 def _scores_of_each(

@@ -1,5 +1,6 @@
 """The sources that a scan cannot read, and the options that cannot go together."""
 
+from streampr.columns.predicted import NO_COLUMN
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.label_sources import (
@@ -34,6 +35,17 @@ def require_scannable(query: Query) -> None:
         raise weights_in_a_ranking()
     _require_fate_of_unlabelled(query)
     _require_fit_for_tags(query)
+    if query.log.columns.predicted not in (None, NO_COLUMN):
+        _require_fit_for_confidences(query)
+
+
+def _require_fit_for_confidences(query: Query) -> None:
+    meaning = query.log.meaning
+    if query.class_scores is not None or meaning.lower_is_positive or meaning.min_label is not None:
+        raise InputError(
+            "A predicted class and the confidence in it give one score, for one of two classes.",
+            "Leave out `class_scores=`, `lower_is_positive=True` and `min_label=`.",
+        )
 
 
 def _refuse_uses_of_times(query: Query) -> None:

@@ -11,8 +11,10 @@ from typing import Protocol
 from streampr import threads
 from streampr.accumulators.origin import in_one_currency
 from streampr.columns.lists import with_one_tag
+from streampr.columns.predicted import Predicted, PredictedSeen
 from streampr.engine.filters import Filter
 from streampr.engine.join import JoinCounts, Lookup
+from streampr.engine.label_columns import LabelColumns
 from streampr.engine.labels import OwnLabels
 from streampr.engine.reducers import Reducer
 from streampr.inputs.labels import Verdict
@@ -39,6 +41,7 @@ class Findings:
     notes: dict[str, str] = field(default_factory=dict)
     odd_times: dict[str, Counter[str]] = field(default_factory=dict)
     join: JoinCounts = field(default_factory=JoinCounts)
+    predicted: PredictedSeen = field(default_factory=PredictedSeen)
 
     def merge(self, other: "Findings") -> None:
         self.filled |= other.filled
@@ -50,6 +53,7 @@ class Findings:
         self.immature += other.immature
         self.take_remarks(other)
         self.join.merge(other.join)
+        self.predicted.merge(other.predicted)
 
     def note_later(self, name: str, time: float) -> None:
         self.later[name] = min(time, self.later.get(name, time))
@@ -76,10 +80,18 @@ class Selection:
     """As in a `Request`."""
     tag: object = None
     """If the labels are lists of tags and there is one column of scores, the positive tag."""
+    predicted: Predicted | None = None
+    label_columns: LabelColumns | None = None
 
     def wanted(self, columns: Roles) -> Roles:
         """Return the columns to read for a reducer that needs these."""
-        columns = {**columns, **self.probability}
+        needed = self._needed(columns)
+        return needed if self.label_columns is None else self.label_columns.wanted(needed)
+
+    def _needed(self, columns: Roles) -> Roles:
+        """Return those that the pieces have before they are filtered and joined."""
+        predicted = self.predicted.columns if self.predicted else {}
+        columns = {**columns, **self.probability, **predicted}
         return {**(self.labels.wanted(columns) if self.labels else columns), **self.filter.columns}
 
     def pieces(
@@ -90,7 +102,8 @@ class Selection:
         progress: Progress | None = None,
     ) -> Iterator[Piece]:
         by_position = isinstance(self.labels, Lookup) and not self.labels.id
-        may_match = self.filter.may_match if self.filter and not by_position else None
+        needs_all_rows = by_position or (self.label_columns and not self.label_columns.ids)
+        may_match = self.filter.may_match if self.filter and not needs_all_rows else None
         request = Request(
             self.wanted(columns),
             may_match=may_match,
@@ -99,10 +112,16 @@ class Selection:
             has_tags=self.tag is not None,
         )
         pieces = read_pieces(partitions, request, findings.filled, progress, findings.pruned)
+        if self.label_columns and self.label_columns.borrowed(self._needed(columns)):
+            pieces = self.label_columns.added_to(pieces, self._needed(columns))
         if by_position:
             pieces = findings.join.numbered(pieces)
+        if self.predicted:
+            pieces = map(partial(self.predicted.watched, seen=findings.predicted), pieces)
         if self.filter:
             pieces = self._filtered(pieces, findings)
+        if self.predicted:
+            pieces = map(partial(self.predicted.converted, seen=findings.predicted), pieces)
         if self.tag is not None and LABEL in columns:
             pieces = map(self._with_one_tag, pieces)
         if isinstance(labels := self.labels, Lookup):

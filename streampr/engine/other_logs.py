@@ -14,6 +14,7 @@ import pyarrow as pa
 from streampr import threads
 from streampr.columns import lists
 from streampr.columns.labels import LETTERS, is_no_label, meaning
+from streampr.columns.predicted import Predicted, PredictedSeen
 from streampr.columns.values import coded, numbers
 from streampr.engine.fingerprints import Fingerprints, IdTable
 from streampr.engine.labels import id_at, identified
@@ -53,6 +54,7 @@ class LogByIds(NamedTuple):
     """One column, or one for each class. A log of labels has none."""
     labels: Roles
     """None in place of a name asks for the customary one. The log need not have these."""
+    predicted: Predicted | None = None
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,21 @@ class LogLoader:
         scores: list[list[Array]] = []
         labels: dict[Role, list[Array]] = {role: [] for role in source.labels}
         columns = {**source.scores, **source.labels}
+        predicted = source.predicted
+        seen = PredictedSeen()
+        if predicted is not None:
+            columns |= predicted.columns
         for piece, of_piece in _identified_pieces(source, columns, self._has_tags):
+            if predicted is not None:
+                piece = predicted.converted(predicted.watched(piece, seen), seen)
             prints.append(of_piece)
             with piece.locating():
                 scores.append(self._scores_in(piece))
                 for role, codes in labels.items():
                     codes.append(self._label_codes(piece, role))
             self._take_room(_BYTES_PER_ID * piece.rows + sum(part.nbytes for part in scores[-1]))
+        if predicted is not None:
+            predicted.verify(seen)
         log = HeldLog(
             source=source,
             table=IdTable(Fingerprints(*map(np.concatenate, zip(*prints, strict=True)))),
@@ -119,9 +129,11 @@ class LogLoader:
             return {}
         if head is None:
             return {}
-        score_names = [folded(name) for name in source.scores.values() if name is not None]
+        other_names = [folded(name) for name in source.scores.values() if name is not None]
+        if source.predicted is not None and source.predicted.is_declared:
+            other_names.append(folded(source.predicted.column))
         names = of_kind(head.names, ColumnKind.LABEL)
-        return {role: name for role, name in names.items() if folded(name) not in score_names}
+        return {role: name for role, name in names.items() if folded(name) not in other_names}
 
     def _scores_in(self, piece: Piece) -> list[Array]:
         piece = lists.with_scores_apart(piece, self._scores_per_row)

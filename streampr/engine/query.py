@@ -138,6 +138,14 @@ class Query:
     def files(self) -> list[File]:
         return [part for part in (*self.partitions, *self.labels) if isinstance(part, File)]
 
+    @property
+    def is_joined_to_itself(self) -> bool:
+        """Whether the predictions' own files are the log of labels, as in a log of events."""
+        if self.term_of_predictions is not None:
+            return True
+        of_labels = {part.path for part in self.labels if isinstance(part, File)}
+        return any(isinstance(part, File) and part.path in of_labels for part in self.partitions)
+
     @cached_property
     def title(self) -> str:
         return title_of(self.log)

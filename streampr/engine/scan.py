@@ -17,6 +17,7 @@ from streampr.accumulators.matching import Matching
 from streampr.accumulators.origin import Origin, Traffic
 from streampr.columns.file_rows import rows_by_day
 from streampr.columns.numeric_times import refuse_disguised_dates
+from streampr.columns.predicted import Predicted
 from streampr.columns.rows import RowReader
 from streampr.engine.calendar import Calendar, refuse_future
 from streampr.engine.conditions import Where
@@ -27,13 +28,14 @@ from streampr.engine.filters import Filter, as_seconds, time_text
 from streampr.engine.intakes import intake_of
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
+from streampr.engine.label_columns import label_columns_of
 from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
 from streampr.engine.reducers import AnyReducer, RowReducer
 from streampr.engine.spark import SparkExecutor
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Verdict
-from streampr.inputs.roles import LABEL, LABEL_TIME, NO_COLUMNS, TIME, Role, Roles, by_role
+from streampr.inputs.roles import LABEL, LABEL_TIME, NO_COLUMNS, SCORE, TIME, Role, Roles, by_role
 from streampr.notes import note, warn
 from streampr.sources.frames import Frames
 from streampr.sources.partitions import remark_on_blanks
@@ -110,6 +112,11 @@ class Scan:
         needs_now = not isinstance(query.now, float) and bool(aged or query.waiting or query.now)
         if again or labels or looks_back or needs_now:
             self._partitions = rereadable(self._partitions, stack)
+        looked_at = self._executor.sample() if labels and self._executor else self._partitions
+        self._label_columns = label_columns_of(query, looked_at, labels)
+        if self._label_columns and not self._label_columns.ids:
+            self._executor = None  # One process has to count the rows' positions.
+        self._predicted = Predicted.of(query.log)
         sizes = [each.size for each in self._partitions]
         self._size = None if None in sizes else sum(filter(None, sizes))
         latest = math.inf, math.inf
@@ -222,7 +229,7 @@ class Scan:
 
     def run_without_labels(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the whole filter, and join nothing to them."""
-        return self._run(reducer, Selection(self._filter))[0]
+        return self._run(reducer, Selection(self._filter, label_columns=self._label_columns))[0]
 
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the condition, whatever their times."""
@@ -233,8 +240,8 @@ class Scan:
         return self._run_where(reducer, self.query.where_of_predictions)
 
     def _run_where(self, reducer: AnyReducer, where: Where) -> AnyReducer:
-        selection = Selection(Filter(self.query.zone, where.columns, where.condition))
-        return self._run(reducer, selection)[0]
+        kept = Filter(self.query.zone, where.columns, where.condition)
+        return self._run(reducer, Selection(kept, label_columns=self._label_columns))[0]
 
     def verify(self, reader: RowReader) -> None:
         """After a pass, refuse what only the whole log shows to be a mistake."""
@@ -363,8 +370,24 @@ class Scan:
             probability=probability,
             has_sparse_labels=query.log.filter.unlabelled is not None,
             tag=query.positive_tag,
+            predicted=self._predicted_for(columns),
+            label_columns=self._label_columns,
         )
         return map(selection, labels)
+
+    def _predicted_for(self, columns: Roles) -> Predicted | None:
+        """Return the predicted classes that a pass over these columns reads, or looks out for."""
+        predicted = self._predicted
+        if predicted is not None and not predicted.is_declared:
+            # It is known not to hold the true labels only if those are read from elsewhere.
+            can_tell = LABEL in columns and not self.query.is_joined_to_itself
+            return predicted if can_tell and SCORE in columns else None
+        if predicted is not None and SCORE.at(0) in columns:
+            raise InputError(
+                "One column of predicted classes cannot serve several columns of scores.",
+                "Keep each model in a log of its own, and give those as `against=`.",
+            )
+        return predicted if SCORE in columns else None
 
     def _for_a_cluster(self, columns: Roles, unsettled: bool) -> Selection | None:
         selection = next(self._selections(columns, unsettled))
@@ -376,6 +399,8 @@ class Scan:
 
     def _remark(self, findings: Findings) -> None:
         refuse_disguised_dates(findings.odd_times)
+        if self._predicted is not None:
+            self._predicted.verify(findings.predicted)
         self._findings = findings
         has_new = any(not self.resumption.counted.get(name) for name in findings.filled)
         has_history = self.resumption.earlier.has_nights or self.resumption.earlier.totals.mass > 0

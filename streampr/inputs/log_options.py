@@ -32,6 +32,7 @@ class ColumnNames:
 
     label: str | tuple[str, ...] | None = None
     score: str | None = None
+    predicted: str | None = None
     class_scores: str | Sequence[ColumnName] | Mapping[Label, ColumnName] | None = None
     multilabel: bool = False
     weight: str | None = None

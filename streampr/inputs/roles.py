@@ -12,6 +12,8 @@ class ColumnKind(StrEnum):
 
     LABEL = "label"
     SCORE = "score"
+    PREDICTED = "predicted class"
+    """The class that a score is the confidence in."""
     WEIGHT = "weight"
     AMOUNT = "amount"
     UNIT = "unit"
@@ -72,6 +74,7 @@ NO_COLUMNS: Roles = {}
 
 LABEL = Role(ColumnKind.LABEL)
 SCORE = Role(ColumnKind.SCORE)
+PREDICTED = Role(ColumnKind.PREDICTED)
 WEIGHT = Role(ColumnKind.WEIGHT)
 AMOUNT = Role(ColumnKind.AMOUNT)
 UNIT = Role(ColumnKind.UNIT)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from streampr.sources.nulls import NULLS
-from streampr.sources.schema import FieldPath
+from streampr.sources.schema import CLASS_FIELD, FieldPath
 
 JsonValue: TypeAlias = "bool | int | float | str | list[JsonValue] | JsonObject | None"
 """What a decoder of JSON returns."""
@@ -54,13 +54,22 @@ def value_at(value: object, path: FieldPath) -> object:
     """Return what a path leads to in parsed JSON, or None. An index may be an object's key."""
     for step in path:
         value = as_list(value)
-        if isinstance(value, dict):
+        if isinstance(value, list) and not isinstance(step, int):
+            value = _element_of_class(value, step if isinstance(step, str) else step.name)
+        elif isinstance(value, dict):
             value = value.get(step, value.get(str(step)))
         elif isinstance(value, list | tuple | Vector) and isinstance(step, int):
             value = value[step] if step < len(value) else None
         else:
             return None
     return as_list(value)
+
+
+def _element_of_class(elements: list[object], name: str) -> object:
+    for element in elements:
+        if isinstance(element, dict) and str(element.get(CLASS_FIELD)).lower() == name.lower():
+            return element
+    return None
 
 
 def text_at(cell: str | None, path: FieldPath) -> str | None:

@@ -13,7 +13,7 @@ from streampr.inputs.arrays import Array, Indices
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.roles import Role
 from streampr.sources.cells import text_at
-from streampr.sources.schema import ANY_INDEX, FieldPath
+from streampr.sources.schema import ANY_INDEX, CLASS_FIELD, FieldPath, OfClass, Step
 
 _VECTOR_FIELDS = "type", "size", "indices", "values"
 Route: TypeAlias = tuple[pa.Field | int, ...]
@@ -92,7 +92,9 @@ def _inside_cells(cells: pa.Array, path: FieldPath, role: Role) -> pa.Array:
     return pa.array(texts, pa.string())
 
 
-def _below(array: pa.Array, step: str | int) -> pa.Array:
+def _below(array: pa.Array, step: Step) -> pa.Array:
+    if isinstance(step, OfClass):
+        return _elements_of_class(array, step.name)
     if pa.types.is_map(array.type):
         return pc.map_lookup(array, pa.scalar(str(step)).cast(array.type.key_type), "last")
     if isinstance(step, str):
@@ -104,6 +106,17 @@ def _below(array: pa.Array, step: str | int) -> pa.Array:
         return pa.array(chosen, mask=sizes <= step)
     lengths = _lengths(array)
     return array.flatten().take(pa.array(np.cumsum(lengths) - lengths + step, mask=lengths <= step))
+
+
+def _elements_of_class(lists: pa.Array, name: str) -> pa.Array:
+    """Return each list's element of a class, or null if it has none."""
+    elements = lists.flatten()
+    classes = plain(pc.struct_field(elements, [CLASS_FIELD])).cast(pa.string())
+    matches = pc.indices_nonzero(pc.equal(pc.utf8_lower(classes), name.lower())).to_numpy()
+    owners = np.repeat(np.arange(len(lists)), _lengths(lists))[matches]
+    places = np.full(len(lists), -1)
+    places[owners] = matches
+    return elements.take(pa.array(places, mask=places < 0))
 
 
 def _lengths(lists: pa.Array) -> Array:

@@ -19,6 +19,7 @@ from streampr.inputs.labels import UNLABELLED_CHOICES, Verdict
 from streampr.inputs.roles import (
     EVERY_COLUMN,
     LABEL,
+    PREDICTED,
     SCORE,
     ColumnKind,
     Role,
@@ -260,6 +261,8 @@ class Cursor:
             if role == EVERY_COLUMN:
                 by_name = {column.name: column for column in schema.every_column()}
                 columns |= {role.at(at): column for at, column in enumerate(by_name.values())}
+            elif role == PREDICTED.optional:
+                columns |= _predicted_classes(schema, str(name), columns)
             elif role.is_optional and len(matches := schema.candidates(role, name)) == 1:
                 columns[role.required] = matches[0]
         self.names, self._repeated, to_read = {}, {}, {}
@@ -322,3 +325,20 @@ class Cursor:
     def refuse(self, line: int, cause: str, remedy: str = "") -> None:
         """Raise about a line that could be left out. A monitor does leave it out."""
         raise self.fault(line, cause, remedy)
+
+
+def _predicted_classes(
+    schema: Schema, name: str, used: Mapping[Role, Column]
+) -> dict[Role, Column]:
+    """Return the column of this name beside the scores, as out.label is beside out.score.
+
+    It could hold predicted classes, unless it holds the labels, or the scores are those of a class
+    that is named, as in out[spam].score.
+    """
+    outer, dot, _ = used[SCORE].name.rpartition(".")
+    if re.search(r"\[\D.*\]$", outer):
+        return {}
+    matches = schema.candidates(PREDICTED, f"{outer}{dot}{name}")
+    if len(matches) != 1 or matches[0] in (used.get(LABEL), used[SCORE]):
+        return {}
+    return {PREDICTED: matches[0]}

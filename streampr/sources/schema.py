@@ -6,23 +6,40 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.roles import LABEL, ColumnKind, Role, Roles
 
-FieldPath = tuple[str | int, ...]
+CLASS_FIELD = "label"
+"""In a list of pairs, such as a Hugging Face pipeline writes, the field that names the class."""
+
+
+class OfClass(NamedTuple):
+    """A step to the element of a list that has this `CLASS_FIELD`, whatever its place and case."""
+
+    name: str
+
+
+Step = str | int | OfClass
+FieldPath = tuple[Step, ...]
 """The field names and list indices that lead to a value. In a schema, an index is `ANY_INDEX`."""
 ANY_INDEX = -1
 
 # "pred", "y_pred" and "prediction" are left out on purpose: they often hold hard predictions.
 _CUSTOMARY = {
-    ColumnKind.LABEL: "label labels ytrue y target targets truth groundtruth truelabel actual",
+    ColumnKind.LABEL: "label labels ytrue y target targets truth groundtruth truelabel actual gold",
     ColumnKind.SCORE: "score scores yscore yscores prob probs proba probability yprob yproba "
     "ypredprob ypredproba predprob predproba predscore predictionscore predictedprobability "
     "logit logits",
 }
+_LIKELY = re.compile("label|target|tru(e|th)|gold|actual|score|prob|pred|logit", re.IGNORECASE)
+"""In the name of a column that may well be the label or the score."""
 _INDEX = re.compile(r"\[(\d{1,9})\]")
+_OF_CLASS = re.compile(r"""(?P<list>.{1,200})\[["']?(?P<name>[^]['"]+)["']?\](?P<field>\.[^]]+)""")
+_LISTED_CHARACTERS = 800
+"""Of the columns' names in a message. That is about eight lines of a terminal."""
 _LAST_STEP = re.compile(
     r"(?P<outer>.{1,200})"
     r"""(\[(?P<index>\d{1,9})\]|\[["']?(?P<key>[^]['"]+)["']?\]|\.(?P<field>[^].[]+))"""
@@ -53,8 +70,15 @@ def name_of(path: FieldPath) -> str:
     >>> name_of(("pred", "proba", 1)), name_of(("proba", ANY_INDEX))
     ('pred.proba[1]', 'proba[i]')
     """
-    steps = (f".{s}" if isinstance(s, str) else f"[{'i' if s == ANY_INDEX else s}]" for s in path)
-    return "".join(steps)[1:].strip()
+    return "".join(map(_step_text, path))[1:].strip()
+
+
+def _step_text(step: Step) -> str:
+    if isinstance(step, OfClass):
+        return f"[{step.name}]"
+    if isinstance(step, str):
+        return f".{step}"
+    return "[i]" if step == ANY_INDEX else f"[{step}]"
 
 
 class Schema:
@@ -124,6 +148,8 @@ class Schema:
             matches = [
                 _element(c, indices) for c in lists if c.path.count(ANY_INDEX) == len(indices)
             ]
+        if not matches and (typed := _OF_CLASS.fullmatch(name.strip())):
+            matches = self._of_class(typed["list"], typed["name"], typed["field"])
         if not matches and _bare(name):  # "Anomaly Score" for anomaly_score.
             matches = self._by_bare_name.get(_bare(name), [])
         matches = [column for column in matches if column.name == name.strip()] or matches
@@ -136,6 +162,16 @@ class Schema:
         if not matches and self._opens_cells:
             outer = self._single_values(role, last["outer"])
             matches = [c._replace(name=name.strip(), inside=(*c.inside, step)) for c in outer]
+        return matches
+
+    def _of_class(self, list_name: str, class_name: str, field: str) -> list[Column]:
+        """Return a field of one class's element, if a list has pairs of a class and that field."""
+        if folded(f"{list_name}[i].{CLASS_FIELD}") not in self._by_name:
+            return []
+        matches = []
+        for column in self._by_name.get(folded(f"{list_name}[i]{field}"), []):
+            path = tuple(OfClass(class_name) if step == ANY_INDEX else step for step in column.path)
+            matches.append(Column(name_of(path), path, column.position))
         return matches
 
     def resolve(self, wanted: Roles, source: str) -> dict[Role, Column]:
@@ -157,8 +193,16 @@ class Schema:
 
     @property
     def _offered(self) -> str:
-        names = [column.name for column in self._columns if column.name]
-        return f"Its columns are {listed(names)}." if names else "It has no named columns."
+        """List the columns. If they are too many, those like a label or a score come first."""
+        names = [shown(column.name) for column in self._columns if column.name]
+        if not names:
+            return "It has no named columns."
+        if len(", ".join(names)) <= _LISTED_CHARACTERS:
+            return f"Its columns are {', '.join(names)}."
+        names.sort(key=lambda name: not _LIKELY.search(name))
+        ends = accumulate(len(name) + len(", ") for name in names)
+        count = sum(end <= _LISTED_CHARACTERS for end in ends)
+        return f"Its {len(names):,} columns include {', '.join(names[:count])}."
 
     def _no_single(
         self, role: Role, name: str | None, matches: Sequence[Column], source: str
@@ -194,7 +238,7 @@ def path_of(name: str) -> FieldPath:
     return tuple(int(index) if index else field for index, field in steps)
 
 
-def _bare(step: str | int) -> str:
+def _bare(step: Step) -> str:
     return re.sub(r"[\s_]|(?<=[a-z])[.-](?=[a-z])", "", folded(str(step)))
 
 

@@ -146,3 +146,12 @@ def test_integers_of_128_bits_do_no_harm_in_polars(form):
     )
     assert evaluate(frame).average_precision == AP
     assert set(evaluate(frame, by="^id$").groups) == set(map(str, ids))
+
+
+@pytest.mark.parametrize("features", [40, 4000])
+def test_an_error_shows_the_likely_columns_however_many_come_first(features):
+    row = {f"x{number}": 0.5 for number in range(features)} | {"is_fraud_label": 1, "our_score": 1}
+    with pytest.raises(InputError, match=r"is_fraud_label.*our_score") as raised:
+        evaluate([row])
+    assert len(str(raised.value)) < 1100
+    assert (f'"x{features - 1}"' in str(raised.value)) == (features == 40)

@@ -18,7 +18,15 @@ from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.cells import JsonObject, JsonValue, Vector, as_list, value_at
 from streampr.sources.fields import paths_in, pick
 from streampr.sources.pieces import Cursor, Piece
-from streampr.sources.schema import ANY_INDEX, Column, ColumnError, FieldPath, path_of
+from streampr.sources.schema import (
+    ANY_INDEX,
+    CLASS_FIELD,
+    Column,
+    ColumnError,
+    FieldPath,
+    OfClass,
+    path_of,
+)
 from streampr.sources.text.blocks import Block, first_lines, is_comment, line_ends
 
 _SAMPLE = 200
@@ -177,6 +185,9 @@ def _tidy(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) ->
             leaves[column.path] = pa.list_(_TYPES.get(type(example[0]), pa.string()))
         else:
             leaves[column.path] = _TYPES.get(type(example), pa.string())
+        for at, step in enumerate(column.path):
+            if isinstance(step, OfClass):
+                leaves[(*column.path[: at + 1], CLASS_FIELD)] = pa.string()
     try:
         table = _parse_with_arrow(data, pa.schema(_nested(leaves)), other_fields="ignore")
         table.validate(full=True)
