@@ -1,8 +1,9 @@
 """Rows and columns of Python values: lists of dicts, database cursors, and a pair of arrays."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import itemgetter, methodcaller
 from typing import Any, TypeGuard
 
 from streampr.inputs.errors import InputError
@@ -42,11 +43,12 @@ class DictRows:
 
     def __iter__(self) -> Iterator[PythonColumns]:
         # The first rows of a list may lack a key, as they do while their labels have yet to come.
-        keys = _keys_of(self.rows) if isinstance(self.rows, Sequence) else {}
+        all_keys = _keys_of(self.rows) if isinstance(self.rows, Sequence) else None
+        keys: dict[object, None] = {}
         rest = iter(self.rows)
         while batch := list(islice(rest, _BATCH_ROWS)):
-            keys |= _keys_of(batch)
-            columns = [_Cells(batch, key) for key in keys]
+            keys |= all_keys or _keys_of(batch)
+            columns = [_Cells(batch, methodcaller("get", key)) for key in keys]
             yield PythonColumns(list(map(str, keys)), columns)
 
 
@@ -58,13 +60,13 @@ def _keys_of(rows: Sequence[Any]) -> dict[object, None]:
 
 @dataclass(frozen=True)
 class _Cells:
-    """One column of some mappings. It costs nothing unless it is wanted."""
+    """One column of some rows. It costs nothing unless it is wanted."""
 
-    rows: Sequence[Mapping[object, object]]
-    key: object
+    rows: Sequence[Any]
+    cell_of: Callable[[Any], object]
 
     def __iter__(self) -> Iterator[object]:
-        return iter([row.get(self.key) for row in self.rows])
+        return map(self.cell_of, self.rows)
 
 
 def is_cursor(value: object) -> bool:
@@ -80,4 +82,5 @@ def batches_of_cursor(cursor: Any) -> Iterator[PythonColumns]:
             continue
         is_of_sqlalchemy = not hasattr(cursor, "description")
         names = cursor.keys() if is_of_sqlalchemy else [item[0] for item in cursor.description]
-        yield PythonColumns(list(names), list(zip(*rows, strict=True)))
+        columns = [_Cells(rows, itemgetter(place)) for place in range(len(names))]
+        yield PythonColumns(list(names), columns)
