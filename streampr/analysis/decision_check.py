@@ -133,8 +133,6 @@ class DecisionCheck:
             return []  # Each class is judged, and they have no threshold together.
         if curves.is_all_rows and self.decision.by:
             return self._of_groups_together(parted) if self.shares_budget else []
-        if self.shares_budget:
-            return []
         rules = [self.decision.rules_of(key)[0] for key in curves.keys]
         return self._criteria(curves.table, rules, lambda: _with_all_rows(parted, curves))
 
@@ -184,11 +182,11 @@ class DecisionCheck:
             most = table.with_their_bins(points).false_positive_rate
             rates = Intervals(points.false_positive_rate, most)
             criteria.append(_by_counts("max_fpr", goal.max_fpr, rates))
-        if goal.max_flagged is not None:
+        if goal.max_flagged is not None and not self.shares_budget:
             parts = with_all_rows()
             flagged = _reviewed(parts.curves.table, rules)
             criteria.append(self._within_budget(flagged, parts))
-        if goal.fp_cost is not None:
+        if goal.fp_cost is not None and not self.shares_budget:
             criteria.append(_by_counts("min_cost_saved", 0, self._cost_saved(table, points)))
         has_auto = ~np.isnan(thresholds_of(rules, auto=True))
         if self.policy.auto is not None and has_auto.any():

@@ -221,6 +221,15 @@ def test_a_shared_budget_limits_only_the_sum_of_the_groups():
     assert {group.status for group in result.groups.values()} == {"passed"}
 
 
+def test_a_minimum_beside_a_shared_budget_is_required_of_each_group():
+    _, decision = saved(by="shop", max_flagged="20%", share_budget=True)
+    result = check(LOG, decision=decision, min_precision=0.99)
+    assert result.status == "failed"
+    for shop, rows in LOG.groupby("shop"):
+        precision = precision_score(rows.label, decision.flag(rows.p, groups=shop))
+        assert found(result.groups[shop], "min_precision").value == pytest.approx(precision)
+
+
 def test_a_budget_counts_the_new_rows_that_have_no_label():
     choice, decision = saved(score="old", max_flagged="20%")
     result = check(reviewed(LATER), decision=decision, unlabelled="estimate")
