@@ -94,10 +94,22 @@ class DecisionCheck:
         others = [name for name in log.groups.by if name.casefold() not in named]
         if any(ranges.column.casefold() in named for ranges in log.groups.bins):
             raise InputError("The decision has its own groups.", "Leave those out of `bins=`.")
+        if self._has_budget_for_each_group and (others or log.groups.bins or log.groups.every):
+            raise InputError(
+                f"Each group by {listed(decision.by)} has one budget, which says nothing of how "
+                "many rows a part of that group may flag.",
+                "Leave out `by=`, `bins=` and `every=`.",
+            )
         options["by"] = [*decision.by, *others] or None
         options["bins"] = [*decision.grouping.ranges, *log.groups.bins] or None
         stated = {name: value for name, value in given.items() if name not in options}
         return cast(QuestionOptions, stated | options)
+
+    @property
+    def _has_budget_for_each_group(self) -> bool:
+        """A share does not count: if each part of a group keeps to a share, so does the group."""
+        is_a_number = self.policy.goal.max_flagged is not None and not self.policy.is_share
+        return is_a_number and bool(self.decision.by) and not self.shares_budget
 
     @property
     def cuts(self) -> list[float]:

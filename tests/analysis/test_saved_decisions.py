@@ -230,6 +230,15 @@ def test_a_minimum_beside_a_shared_budget_is_required_of_each_group():
         assert found(result.groups[shop], "min_precision").value == pytest.approx(precision)
 
 
+@pytest.mark.parametrize("further", [{"bins": "amount=4"}, {"time": "time", "every": "1d"}])
+def test_the_parts_of_a_group_do_not_each_get_its_budget(further):
+    _, decision = saved(by="shop", max_flagged=100)
+    with pytest.raises(InputError, match="one budget"):
+        check(HIGHER, decision=decision, **further)
+    _, of_a_share = saved(by="shop", max_flagged="5%")
+    assert check(HIGHER, decision=of_a_share, **further).status == "failed"
+
+
 def test_a_budget_counts_the_new_rows_that_have_no_label():
     choice, decision = saved(score="old", max_flagged="20%")
     result = check(reviewed(LATER), decision=decision, unlabelled="estimate")
