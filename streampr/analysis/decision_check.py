@@ -55,7 +55,10 @@ class DecisionCheck:
             policy = Policy.of(**goal)
         except TypeError:
             raise InputError(f"The decision's goal is not valid: {listed(goal)}.") from None
-        if not goal.keys() - {"beta"}:
+        limits = goal.keys() - {"beta"}
+        if all(rule.auto_threshold is None for rule in _all_rules(decision)):
+            limits.discard("auto_precision")
+        if not limits:
             raise InputError(
                 "The decision was chosen for the best F-score, which sets no limit to check.",
                 "Give `min_precision=` or `min_recall=`, which are then held at its thresholds.",
@@ -114,8 +117,7 @@ class DecisionCheck:
     @property
     def cuts(self) -> list[float]:
         """Every threshold, which a histogram has to keep exact."""
-        rule_sets = [self.decision.common, *self.decision.groups.values()]
-        rules = [rule for rule_set in rule_sets for rule in rule_set]
+        rules = _all_rules(self.decision)
         thresholds = np.append(thresholds_of(rules), thresholds_of(rules, auto=True))
         return list(np.unique(thresholds[~np.isnan(thresholds)]).tolist())
 
@@ -204,7 +206,7 @@ class DecisionCheck:
         if self.policy.auto is not None and has_auto.any():
             limit = self.policy.auto.min_precision or 0.0
             auto = least_precision(limit, table, _points_of(table, rules, auto=True))
-            criteria.append(auto._replace(name="auto_precision"))
+            criteria.append(auto._replace(name="auto_precision", is_exempt=~has_auto))
 
         # A group that could not meet the goal was promised nothing.
         has_rule = ~np.array([rule.misses_goal for rule in rules], bool)
@@ -240,6 +242,11 @@ class DecisionCheck:
             low=goal.achieved_at(points._replace(fp=with_bins.fp)),
             high=goal.achieved_at(with_bins._replace(fp=points.fp)),
         )
+
+
+def _all_rules(decision: Decision) -> list[Rule]:
+    rule_sets = [decision.common, *decision.groups.values()]
+    return [rule for rule_set in rule_sets for rule in rule_set]
 
 
 def _with_all_rows(parted: Parted, curves: KeyedCurves) -> Parts:

@@ -39,6 +39,8 @@ class Criterion(NamedTuple):
     interval_at: Callable[[float], Intervals] | None = None
     """Gives its intervals at a level. Without it, the figure goes by the counts."""
     needs_positives: bool = True
+    is_exempt: Bools | bool = False
+    """Which curves the limit does not apply to. They pass."""
 
     @property
     def is_upper(self) -> bool:
@@ -155,6 +157,7 @@ class Requirements:
             status = np.select(
                 [~can_be_judged, passed, failed], [UNDECIDED, PASSED, FAILED], UNDECIDED
             )
+            status = np.where(criterion.is_exempt, PASSED, status)
             verdicts.append(
                 Verdicts(
                     name=criterion.name,

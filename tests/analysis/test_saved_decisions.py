@@ -239,6 +239,20 @@ def test_the_parts_of_a_group_do_not_each_get_its_budget(further):
     assert check(HIGHER, decision=of_a_share, **further).status == "failed"
 
 
+def test_a_group_that_acts_on_no_row_unseen_is_judged_by_the_rest_of_the_goal():
+    log = LOG.assign(p=LOG.p.mask(LOG.shop == "b", LATER.p))
+    choice, decision = saved(log, by="shop", auto_precision=0.8, min_recall=0.5)
+    assert choice.groups["b"].auto is None
+    assert any(group.auto for group in choice.groups.values())
+    assert check(log, decision=decision).groups["b"].status == "passed"
+
+
+def test_an_upper_threshold_that_was_not_found_is_no_limit_to_check():
+    _, decision = saved(auto_precision=1)
+    with pytest.raises(InputError, match="sets no limit"):
+        check(WORSE, decision=decision)
+
+
 def test_a_budget_counts_the_new_rows_that_have_no_label():
     choice, decision = saved(score="old", max_flagged="20%")
     result = check(reviewed(LATER), decision=decision, unlabelled="estimate")
