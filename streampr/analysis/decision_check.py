@@ -55,7 +55,10 @@ class DecisionCheck:
             policy = Policy.of(**goal)
         except TypeError:
             raise InputError(f"The decision's goal is not valid: {listed(goal)}.") from None
-        if not goal.keys() - {"beta"}:
+        limits = goal.keys() - {"beta"}
+        if all(rule.auto_threshold is None for rule in _all_rules(decision)):
+            limits.discard("auto_precision")
+        if not limits:
             raise InputError(
                 "The decision was chosen for the best F-score, which sets no limit to check.",
                 "Give `min_precision=` or `min_recall=`, which are then held at its thresholds.",
@@ -94,16 +97,27 @@ class DecisionCheck:
         others = [name for name in log.groups.by if name.casefold() not in named]
         if any(ranges.column.casefold() in named for ranges in log.groups.bins):
             raise InputError("The decision has its own groups.", "Leave those out of `bins=`.")
+        if self._has_budget_for_each_group and (others or log.groups.bins or log.groups.every):
+            raise InputError(
+                f"Each group by {listed(decision.by)} has one budget, which says nothing of how "
+                "many rows a part of that group may flag.",
+                "Leave out `by=`, `bins=` and `every=`.",
+            )
         options["by"] = [*decision.by, *others] or None
         options["bins"] = [*decision.grouping.ranges, *log.groups.bins] or None
         stated = {name: value for name, value in given.items() if name not in options}
         return cast(QuestionOptions, stated | options)
 
     @property
+    def _has_budget_for_each_group(self) -> bool:
+        """A share does not count: if each part of a group keeps to a share, so does the group."""
+        is_a_number = self.policy.goal.max_flagged is not None and not self.policy.is_share
+        return is_a_number and bool(self.decision.by) and not self.shares_budget
+
+    @property
     def cuts(self) -> list[float]:
         """Every threshold, which a histogram has to keep exact."""
-        rule_sets = [self.decision.common, *self.decision.groups.values()]
-        rules = [rule for rule_set in rule_sets for rule in rule_set]
+        rules = _all_rules(self.decision)
         thresholds = np.append(thresholds_of(rules), thresholds_of(rules, auto=True))
         return list(np.unique(thresholds[~np.isnan(thresholds)]).tolist())
 
@@ -133,8 +147,6 @@ class DecisionCheck:
             return []  # Each class is judged, and they have no threshold together.
         if curves.is_all_rows and self.decision.by:
             return self._of_groups_together(parted) if self.shares_budget else []
-        if self.shares_budget:
-            return []
         rules = [self.decision.rules_of(key)[0] for key in curves.keys]
         return self._criteria(curves.table, rules, lambda: _with_all_rows(parted, curves))
 
@@ -184,17 +196,17 @@ class DecisionCheck:
             most = table.with_their_bins(points).false_positive_rate
             rates = Intervals(points.false_positive_rate, most)
             criteria.append(_by_counts("max_fpr", goal.max_fpr, rates))
-        if goal.max_flagged is not None:
+        if goal.max_flagged is not None and not self.shares_budget:
             parts = with_all_rows()
             flagged = _reviewed(parts.curves.table, rules)
             criteria.append(self._within_budget(flagged, parts))
-        if goal.fp_cost is not None:
+        if goal.fp_cost is not None and not self.shares_budget:
             criteria.append(_by_counts("min_cost_saved", 0, self._cost_saved(table, points)))
         has_auto = ~np.isnan(thresholds_of(rules, auto=True))
         if self.policy.auto is not None and has_auto.any():
             limit = self.policy.auto.min_precision or 0.0
             auto = least_precision(limit, table, _points_of(table, rules, auto=True))
-            criteria.append(auto._replace(name="auto_precision"))
+            criteria.append(auto._replace(name="auto_precision", is_exempt=~has_auto))
 
         # A group that could not meet the goal was promised nothing.
         has_rule = ~np.array([rule.misses_goal for rule in rules], bool)
@@ -230,6 +242,11 @@ class DecisionCheck:
             low=goal.achieved_at(points._replace(fp=with_bins.fp)),
             high=goal.achieved_at(with_bins._replace(fp=points.fp)),
         )
+
+
+def _all_rules(decision: Decision) -> list[Rule]:
+    rule_sets = [decision.common, *decision.groups.values()]
+    return [rule for rule_set in rule_sets for rule in rule_set]
 
 
 def _with_all_rows(parted: Parted, curves: KeyedCurves) -> Parts:

@@ -221,6 +221,38 @@ def test_a_shared_budget_limits_only_the_sum_of_the_groups():
     assert {group.status for group in result.groups.values()} == {"passed"}
 
 
+def test_a_minimum_beside_a_shared_budget_is_required_of_each_group():
+    _, decision = saved(by="shop", max_flagged="20%", share_budget=True)
+    result = check(LOG, decision=decision, min_precision=0.99)
+    assert result.status == "failed"
+    for shop, rows in LOG.groupby("shop"):
+        precision = precision_score(rows.label, decision.flag(rows.p, groups=shop))
+        assert found(result.groups[shop], "min_precision").value == pytest.approx(precision)
+
+
+@pytest.mark.parametrize("further", [{"bins": "amount=4"}, {"time": "time", "every": "1d"}])
+def test_the_parts_of_a_group_do_not_each_get_its_budget(further):
+    _, decision = saved(by="shop", max_flagged=100)
+    with pytest.raises(InputError, match="one budget"):
+        check(HIGHER, decision=decision, **further)
+    _, of_a_share = saved(by="shop", max_flagged="5%")
+    assert check(HIGHER, decision=of_a_share, **further).status == "failed"
+
+
+def test_a_group_that_acts_on_no_row_unseen_is_judged_by_the_rest_of_the_goal():
+    log = LOG.assign(p=LOG.p.mask(LOG.shop == "b", LATER.p))
+    choice, decision = saved(log, by="shop", auto_precision=0.8, min_recall=0.5)
+    assert choice.groups["b"].auto is None
+    assert any(group.auto for group in choice.groups.values())
+    assert check(log, decision=decision).groups["b"].status == "passed"
+
+
+def test_an_upper_threshold_that_was_not_found_is_no_limit_to_check():
+    _, decision = saved(auto_precision=1)
+    with pytest.raises(InputError, match="sets no limit"):
+        check(WORSE, decision=decision)
+
+
 def test_a_budget_counts_the_new_rows_that_have_no_label():
     choice, decision = saved(score="old", max_flagged="20%")
     result = check(reviewed(LATER), decision=decision, unlabelled="estimate")
