@@ -9,7 +9,11 @@ from itertools import chain
 from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-extras = [project["optional-dependencies"][name] for name in ("plot", "prometheus", "torch")]
+extras = [
+    requirements
+    for name, requirements in project["optional-dependencies"].items()
+    if name not in ("dask", "spark")
+]
 for requirement in chain(project["dependencies"], *extras):
     if ">=" in requirement and not requirement.startswith("torch>"):
         print(requirement.replace(">=", "=="))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from streampr.sources.fields import nested_paths_in
 from streampr.sources.files import File, unwrapped
 from streampr.sources.frames import Frame, is_a
 from streampr.sources.log import Log
@@ -26,15 +27,14 @@ def files_in(dataset: Frame, log: Log) -> list[File]:
     if dataset.format != ParquetFileFormat() or dataset.filesystem is None:
         return []
     files, store = [], dataset.filesystem
+    nested = nested_paths_in(dataset.schema)
     for fragment, info in zip(
         fragments, store.get_file_info([f.path for f in fragments]), strict=True
     ):
         keys = get_partition_keys(fragment.partition_expression).items()
         constants = {key: value if value is None else str(value) for key, value in keys}
-        columns, groups = (
-            Columns(constants, (), dataset.schema.names),
-            partial(_row_groups, fragment),
-        )
+        columns = Columns(constants, optional=dataset.schema.names, nested=nested)
+        groups = partial(_row_groups, fragment)
         whole, path = unwrapped(store, info.path)
         file = File(info.path, path, log, whole, info.size, modified=info.mtime_ns)
         files.append(replace(file, columns=columns, row_groups=groups))

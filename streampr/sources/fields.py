@@ -33,6 +33,11 @@ def paths_in(fields: Iterable[pa.Field]) -> Iterator[FieldPath]:
         yield tuple(step if isinstance(step, int) else step.name for step in steps)
 
 
+def nested_paths_in(fields: Iterable[pa.Field]) -> list[FieldPath]:
+    """Return those of the paths that lead to a field of a struct."""
+    return [path for path in paths_in(fields) if any(isinstance(step, str) for step in path[1:])]
+
+
 def steps_in(fields: Iterable[pa.Field]) -> Iterator[Route]:
     """Yield the same paths, with each field in place of its name."""
     for field in fields:

@@ -5,23 +5,27 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from pyarrow import fs
 
 from streampr.inputs.errors import InputError, listed
-from streampr.notes import note
+from streampr.notes import note, warn
 from streampr.sources.files import STDIN, File, is_remote, unreadable, unwrapped
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
 from streampr.sources.tables import iceberg
-from streampr.sources.tables.formats import FORMATS, ICEBERG, Format, Table
+from streampr.sources.tables.finder import TableFinder, is_version
+from streampr.sources.tables.finder import Tables as Tables
+from streampr.sources.tables.formats import Table
 from streampr.state import stamp
 from streampr.storage import is_uri, locate, shown_name
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_FOLDER_MARKER = "_$folder$"
+"""What ends the name of the empty file that EMR leaves beside each folder."""
 _HIDDEN = re.compile(r"\.|~\$|_[^=]*$")  # Dot files, Office's locks, and _SUCCESS and its kin.
 _LIKE_A_LOG = re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|arrow|feather)\b", re.IGNORECASE)
 _NOT_A_LOG = re.compile(
@@ -29,9 +33,6 @@ _NOT_A_LOG = re.compile(
     r"|.*\.(md|rst|html?|pdf|png|jpe?g|svg|ya?ml|toml|py|sh|ipynb|crc|md5|sha256)",
     re.IGNORECASE,
 )
-
-Tables = dict[tuple[str, str], Table | None]
-"""What each folder has turned out to be, by its path and the name of a format."""
 
 
 def find_files(path: str | os.PathLike[str], log: Log, tables: Tables) -> list[File]:
@@ -62,8 +63,6 @@ class _Search:
         self.name, self.log, self.tables = shown_name(name), log, tables
         self._real_folder = cache(lambda folder: Path(os.path.realpath(folder)).as_posix())
         self._relative_folder = cache(os.path.relpath)
-        self.folders: set[str] | None = None
-        """Of an object store, those from the root down, once it is listed."""
         if log.format.filesystem is not None:
             self.store, path = unwrapped(log.format.filesystem, name)
         elif is_uri(name):
@@ -80,6 +79,7 @@ class _Search:
         self.globs = [pattern, f"{pattern}/**"] if pattern else ["**"]
         self.start = self._real(self.root).rstrip("/") + "/"
         """What the real path of a file below the root starts with."""
+        self.finder = TableFinder(self.store, self.start, self._shown, tables)
         keys_above = tuple(_hive_keys(self.root))
         self._columns_of = cache(lambda folder: Columns(_hive_keys(folder), keys_above))
 
@@ -95,13 +95,22 @@ class _Search:
         files: dict[str, File] = {}
         tables: dict[str, tuple[Table, dict[str, fs.FileInfo]]] = {}
         others = []
-        for below, info in sorted(self._listing().items()):
-            if table := self._table_of(path := self._real(info.path)):
+        listing = self._listing()
+        paths = {below: self._real(listing[below].path) for below in sorted(listing)}
+        owners = self.finder.tables_of(paths.values())
+        for below, path in paths.items():
+            info = listing[below]
+            if table := owners[path]:
                 tables.setdefault(table.root, (table, {}))[1][path] = info
+            elif path.endswith(_FOLDER_MARKER):
+                continue
             elif hidden := [part for part in below.split("/") if self._is_hidden(part)]:
                 others += [name for name in hidden if name[0] == "_" and _LIKE_A_LOG.match(name)]
             elif _NOT_A_LOG.fullmatch(info.base_name) or path in files:  # Such as latest.csv.
                 others.append(info.base_name)
+            elif iceberg.SURE_DATA_FILE.fullmatch(info.base_name):
+                remedy = f"{iceberg.NAME_THE_TABLE} If all are live, name the files one by one."
+                raise InputError(self._without_its_table(path), remedy)
             else:
                 files[path] = self._file(info, self._shown(info.path), None, path)
         logs = [file for file in files.values() if not file.is_state]
@@ -116,20 +125,29 @@ class _Search:
     def _single(self, info: fs.FileInfo) -> list[File]:
         """Return a file that is named, if it is live. Iceberg's metadata stands for its table."""
         path = self._real(info.path)
-        root, _, name = path.rpartition(f"/{iceberg.METADATA}/")
-        if root and iceberg.VERSION.fullmatch(name):
-            version = ICEBERG._replace(read=partial(iceberg.snapshot, named=name))
-            if table := version.open(self.store, root, self._shown(root)):
-                return self._files_of(table, list(table.files), {})
-        table = self._table_of(path)
+        if path.endswith(_FOLDER_MARKER):  # A shell's glob names these too.
+            return []
+        folder, _, name = path.rpartition("/")
+        if is_version(path) and (table := self.finder.table_in(folder, named=name)):
+            return self._files_of(table, list(table.files), {})
+        table = self.finder.table_of(path)
+        if table and path not in table.files:
+            return []
+        if not table and iceberg.SURE_DATA_FILE.fullmatch(name):
+            warn(f"{self._without_its_table(path)} {iceberg.NAME_THE_TABLE}")
+        return [self._file(info, self.name, table, path)]
+
+    def _without_its_table(self, path: str) -> str:
         return (
-            [self._file(info, self.name, table, path)] if not table or path in table.files else []
+            f"The files in {self._shown(path.rpartition('/')[0])} are named as an Iceberg table's "
+            "data is, and without its metadata they may include deleted rows."
         )
 
     def _live(self, table: Table, infos: dict[str, fs.FileInfo]) -> list[File]:
         """Return the live files of a table that the path names, some of which have been listed."""
         root = f"{table.root}/"
-        if root.startswith(self.start) and (not self.pattern or self._named([table.root])):
+        has_root = root.startswith(self.start) and (not self.pattern or self._named([table.root]))
+        if has_root or (not self.pattern and any(map(is_version, infos))):
             return self._files_of(table, list(table.files), infos)
         if not all(path.startswith(root) for path in table.files):
             raise InputError(
@@ -178,7 +196,8 @@ class _Search:
         # One recursive listing, as each request to an object store is slow.
         everything = self.store.get_file_info(fs.FileSelector(self.root, True, recursive=True))
         infos = {info.path.removeprefix(start): info for info in everything if info.is_file}
-        self.folders = {start + str(up) for name in infos for up in PurePosixPath(name).parents}
+        parents = (parent for name in infos for parent in PurePosixPath(name).parents)
+        self.finder.listed_folders = {start + str(parent) for parent in parents}
         return {n: infos[n] for n in self._matches(infos)}
 
     def _matches(self, paths: Iterable[str] | None = None) -> list[str]:
@@ -193,35 +212,6 @@ class _Search:
     def _is_hidden(self, name: str) -> bool:
         """Say whether a name is hidden, and no part of the pattern starts as it does."""
         return bool(_HIDDEN.match(name)) and all(part[:1] != name[0] for part in self.pattern)
-
-    def _table_of(self, path: str) -> Table | None:
-        """Return the table that the file at a real path lies in, if it lies in one."""
-        folder = path
-        while folder := folder.rpartition("/")[0]:
-            is_searched, below = f"{folder}/".startswith(self.start), path[len(folder) + 1 :]
-            for kind in FORMATS:
-                if (is_searched or kind.layout.fullmatch(below)) and (
-                    table := self._table_at(folder, kind, is_searched)
-                ):
-                    return table
-        return None
-
-    def _table_at(self, folder: str, kind: Format, is_searched: bool) -> Table | None:
-        if (folder, kind.name) not in self.tables:
-            exists = self._is_folder(f"{folder}/{kind.record}", is_searched)
-            table = kind.open(self.store, folder, self._shown(folder)) if exists else None
-            self.tables[folder, kind.name] = table
-        return self.tables[folder, kind.name]
-
-    def _is_folder(self, path: str, is_searched: bool) -> bool:
-        if is_searched and self.folders is not None:
-            return path in self.folders
-        try:
-            return bool(self.store.get_file_info(path).type == fs.FileType.Directory)
-        except OSError as error:  # Credentials often reach no higher than the path that is given.
-            if is_searched or not re.search("denied|forbidden", repr(error), re.IGNORECASE):
-                raise
-            return False
 
     def _real(self, path: str) -> str:
         """Return a path without links. A folder is resolved once for all its files."""

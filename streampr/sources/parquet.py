@@ -15,8 +15,8 @@ from streampr.inputs.errors import InputError
 from streampr.inputs.roles import Role
 from streampr.sources import arrow
 from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
-from streampr.sources.pieces import Cursor, Piece
-from streampr.sources.schema import Column
+from streampr.sources.pieces import Columns, Cursor, Piece
+from streampr.sources.schema import Column, FieldPath, folded, name_of
 from streampr.sources.streams import Seekable
 
 _MOST_AHEAD = 1 << 22
@@ -51,7 +51,7 @@ def read_parquet(
     shown = list(map(cursor.columns.shown, steps_in(schema)))
     if cursor.columns.renamed is not None and not any(path[0] for path in shown):
         raise InputError(f"{cursor.source} has no column that its table's mapping of names knows.")
-    columns = cursor.resolve(list(paths_in(schema)), shown)
+    columns = cursor.resolve(list(paths_in(schema)), [*shown, *_gained(cursor.columns, shown)])
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})
@@ -110,6 +110,19 @@ def read_parquet(
             cursor.request.report(row / starts[-1])
         if row != starts[stretch.groups[-1] + 1]:
             raise EOFError(f"the rows after the first {row} are not all there")
+
+
+def _gained(columns: Columns, paths: Sequence[FieldPath]) -> list[FieldPath]:
+    """Return the fields that a table's structs have gained since a file was written."""
+    if not columns.nested:
+        return []
+    in_file = {folded(name_of(path)) for path in paths}
+    added_whole = columns.added_to(paths)
+    return [
+        path
+        for path in columns.nested
+        if folded(name_of(path)) not in in_file and path[0] not in added_whole
+    ]
 
 
 def joined(name: str) -> InputError:

@@ -160,6 +160,8 @@ class Columns:
     """The table's name for each field of the file, if they differ. Any other has been dropped."""
     certain: Collection[str] = ()
     """The constants that are known to hold for every row, before the file is opened."""
+    nested: Collection[FieldPath] = ()
+    """The paths inside a table's structs, which are also null in a file that lacks them."""
 
     def shown(self, steps: Route) -> FieldPath:
         """Return a path of the file's as the table names it."""

@@ -212,3 +212,37 @@ def test_a_table_that_cannot_be_read_whole_is_refused(live, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match="pip install deltalake"):
         replay("lake/t/country=DE/*.parquet")
+
+
+def test_a_deltalake_that_would_count_deleted_rows_is_refused(live, monkeypatch):
+    monkeypatch.setattr(deltalake, "__version__", "1.6.6")
+    with pytest.raises(InputError, match=r"deltalake 1\.6\.6 .*deltalake>=1\.7"):
+        replay("lake/t")
+    monkeypatch.setattr(deltalake, "__version__", "1.10.0rc1")
+    assert replay("lake/t").rows == len(live)
+
+
+@pytest.mark.parametrize("hint", ["", '{"vers', "{}"])
+def test_the_hint_of_the_last_checkpoint_may_be_damaged(live, bucket, folder, hint):
+    (folder / "lake/t/_delta_log/_last_checkpoint").write_text(hint)
+    (folder / f"lake/t/_delta_log/{0:020}.json").unlink()  # So that the checkpoint is needed.
+    bucket.upload(folder / "lake")
+    for source in ("lake/t", bucket.uri("lake/t")):
+        assert_is_sklearn_curve(replay(source).curve(), live.label, live.score)
+
+
+@pytest.mark.parametrize("name", ["request.model", "request.route.model", "top[0].model"])
+def test_a_field_that_a_struct_has_gained_is_null_in_older_files(folder, name):
+    def append(count, **more):
+        request = {"size": 1, **more, "route": {"hops": 2, **more}}
+        row = {"label": 1, "score": 0.5, "request": request, "top": [{"p": 0.5, **more}]}
+        table = pa.Table.from_pylist([row] * count)
+        deltalake.write_deltalake("t", table, mode="append", schema_mode="merge")
+
+    append(3)
+    append(2, model="v2")
+    for source in ("t", deltalake.DeltaTable("t").to_pyarrow_dataset()):
+        assert {key: pr.rows for key, pr in replay(source, by=name).items()} == {"v2": 2, None: 3}
+        assert replay(source, where=f"{name} is null").rows == 3
+    with pytest.raises(InputError, match="has no column"):
+        replay("t", by=f"{name}s")

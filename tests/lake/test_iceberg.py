@@ -1,5 +1,9 @@
+import gzip
+import json
 import shutil
+import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import orc
 
 from streampr import InputError, replay
 from streampr.sources.partitions import find_partitions
@@ -84,15 +89,33 @@ def test_a_partition_a_late_column_and_an_object_store(live, bucket, folder):
     assert replay(bucket.uri("lake/t/data/country=DE/*/*")).rows == german
 
 
-def test_rows_that_a_file_of_positions_deletes_are_left_out(rows, catalog):
+def write_deletion_vector(positions, path):
+    """Write a Puffin file of one vector, as version 3 of Iceberg lays one out."""
+    bitmap = needs("pyroaring").BitMap(positions["pos"].to_pylist()).serialize()
+    vector = b"\xd1\xd3\x39\x64" + struct.pack("<QI", 1, 0) + bitmap
+    blob = struct.pack(">I", len(vector)) + vector + struct.pack(">I", zlib.crc32(vector))
+    entry = {"type": "deletion-vector-v1", "fields": [], "snapshot-id": -1, "sequence-number": -1}
+    entry |= {"offset": 4, "length": len(blob)}
+    entry["properties"] = {"referenced-data-file": positions["file_path"][0].as_py()}
+    footer = json.dumps({"blobs": [entry]}).encode()
+    sizes = struct.pack("<II", len(footer), 0)
+    Path(path).write_bytes(b"PFA1" + blob + b"PFA1" + footer + sizes + b"PFA1")
+
+
+DELETES = {"PARQUET": pq.write_table, "ORC": orc.write_table, "PUFFIN": write_deletion_vector}
+
+
+@pytest.mark.parametrize("kind", DELETES)
+def test_rows_that_a_file_of_positions_deletes_are_left_out(rows, catalog, kind):
     table = catalog.create_table("lake.t", arrow(rows).schema)
     table.append(arrow(rows))
-    [task], path = table.scan().plan_files(), Path("lake/t/data/deletes.parquet").absolute()
-    pq.write_table(pa.table({"file_path": [task.file.file_path] * 3, "pos": [0, 5, 599]}), path)
+    [task], path = table.scan().plan_files(), Path("lake/t/data/deletes").absolute()
+    positions = pa.table({"file_path": [task.file.file_path] * 3, "pos": [0, 5, 599]})
+    DELETES[kind](positions, str(path))
     deletes = manifest.DataFile.from_args(
         content=manifest.DataFileContent.POSITION_DELETES,
         file_path=path.as_uri(),
-        file_format=manifest.FileFormat.PARQUET,
+        file_format=manifest.FileFormat[kind],
         partition=task.file.partition,
         record_count=3,
         file_size_in_bytes=path.stat().st_size,
@@ -134,3 +157,86 @@ def test_without_pyiceberg_a_table_is_refused(live, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyiceberg.catalog.noop", None)
     with pytest.raises(InputError, match=r"Iceberg table lake/t .*pip install pyiceberg"):
         replay("lake/t/data")
+
+
+def overwritten(catalog, rows, **folders):
+    """Return a table whose first rows were replaced by `rows`, and which writes to some folders."""
+    here = Path.cwd().as_uri()
+    paths = {f"write.{kind}.path": f"{here}/{folder}" for kind, folder in folders.items()}
+    table = catalog.create_table("lake.t", arrow(rows).schema, properties=paths)
+    table.append(arrow(rows.assign(score=-rows.score)))
+    table.overwrite(arrow(rows))
+    return table
+
+
+@pytest.mark.parametrize(
+    ("folders", "sources"),
+    [
+        ({"data": "lake/t/a/b"}, ["lake/t/a/b", "lake/t/a/*/*.parquet"]),
+        ({"data": "lake/files"}, ["lake/t"]),
+        ({"metadata": "lake/t/versions"}, ["lake/t", "lake/t/versions"]),
+        ({"metadata": "lake/records/metadata"}, ["lake/records"]),
+        ({"data": "lake/files", "metadata": "lake/versions"}, ["lake/versions"]),
+    ],
+)
+def test_a_table_may_write_to_any_folders(rows, catalog, folders, sources):
+    table = overwritten(catalog, rows, **folders)
+    for source in ["lake", table.metadata_location, *sources]:
+        assert_is_sklearn_curve(replay(source).curve(), rows.label, rows.score)
+
+
+def test_other_folders_inside_a_root_move_with_the_table(rows, catalog, bucket, folder):
+    overwritten(catalog, rows, data="lake/t/files", metadata="lake/t/a/versions")
+    bucket.upload(folder / "lake")
+    for source in (shutil.move("lake/t", "moved"), bucket.uri("lake/t")):
+        assert_is_sklearn_curve(replay(source).curve(), rows.label, rows.score)
+
+
+def test_another_log_in_a_tables_folder_of_data_still_counts(rows, catalog):
+    overwritten(catalog, rows, data="lake")
+    rows[:5].to_parquet("lake/other.parquet")
+    assert replay("lake").rows == len(rows) + 5
+
+
+@pytest.mark.parametrize(
+    ("later", "source"),
+    [("lake/t/versions", "lake/t/data"), ("lake/t/a/b", "lake/t"), ("lake/versions", "lake")],
+)
+def test_metadata_is_followed_to_a_later_folder(rows, catalog, later, source):
+    table = overwritten(catalog, rows)
+    with table.transaction() as change:
+        change.set_properties({"write.metadata.path": Path(later).absolute().as_uri()})
+    table.overwrite(arrow(rows[:7]))
+    assert replay(source).rows == 7
+
+
+def test_data_files_without_their_table_are_not_taken_for_live(rows, catalog):
+    overwritten(catalog, rows, data="files")
+    with pytest.raises(InputError, match=r"in files are named as an Iceberg table's .* one by one"):
+        replay("files")
+    with pytest.warns(UserWarning, match="may include deleted rows"):
+        assert replay(next(Path("files").iterdir())).rows == len(rows)
+
+
+@pytest.mark.parametrize("suffix", [".metadata.json.gz", ".gz.metadata.json"])
+def test_metadata_may_be_gzipped(rows, catalog, suffix):
+    overwritten(catalog, rows)
+    for path in sorted(Path("lake/t/metadata").glob("*.json")):
+        packed = path.with_name(path.name.replace(".metadata.json", suffix))
+        packed.write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    for source in ("lake/t", "lake/t/data", packed):
+        assert_is_sklearn_curve(replay(source).curve(), rows.label, rows.score)
+
+
+def test_a_field_that_a_struct_has_gained_is_null_in_older_files(rows, catalog):
+    old = arrow(rows[:400].assign(request=[{"size": 1, "model": "dropped"}] * 400))
+    table = catalog.create_table("lake.t", old.schema)
+    table.append(old)
+    with table.update_schema() as schema:
+        schema.delete_column("request.model")
+    with table.update_schema() as schema:
+        schema.add_column(("request", "model"), needs("pyiceberg.types").StringType())
+    table.append(arrow(rows[400:].assign(request=[{"size": 1, "model": "v2"}] * 200)))
+    groups = replay("lake/t", by="request.model")
+    assert {key: pr.rows for key, pr in groups.items()} == {"v2": 200, None: 400}

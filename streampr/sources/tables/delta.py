@@ -7,6 +7,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 from urllib.parse import unquote
@@ -18,6 +19,7 @@ from pyarrow import fs
 from streampr import threads
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, reason_of
+from streampr.sources.fields import nested_paths_in
 from streampr.sources.pieces import Columns, FieldKey
 from streampr.sources.tables.live import LiveFile, TableVersion, path_in_store
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 LOG = "_delta_log"
+_OLDEST_DELTALAKE = 1, 7
+"""Earlier releases do not say which files have a deletion vector."""
 
 _Mapping = TypedDict(
     "_Mapping", {"delta.columnMapping.physicalName": str, "delta.columnMapping.id": int}
@@ -47,8 +51,9 @@ class _NestedType(TypedDict, total=False):
 
 
 def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
-    from deltalake import DeltaTable
+    from deltalake import DeltaTable, __version__
 
+    _require_recent(__version__)
     # A copy of the log lets Arrow's file system, with its credentials, serve for both.
     with tempfile.TemporaryDirectory() as copy:
         local = isinstance(store, fs.LocalFileSystem)
@@ -64,6 +69,7 @@ def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
         except Exception as error:
             raise InputError(reason_of(error).replace(copy, root)) from None
         fields = json.loads(table.schema().to_json())["fields"]
+        nested = nested_paths_in(pa.schema(table.schema().to_arrow()))
         mode = table.metadata().configuration.get("delta.columnMapping.mode", "none")
     if {_path_of(action["path"], root) for action in marked} - deleted.keys():
         raise InputError("deltalake does not say which file a deletion vector belongs to")
@@ -73,8 +79,18 @@ def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
     for row, location in enumerate(actions["path"].to_pylist()):
         path, values = _path_of(location, root), actions["partition"][row] if has_keys else {}
         keys = {name: _unescaped(value) for name, value in values.items()}
-        files[path] = LiveFile(Columns(keys, (), optional, renamed, tuple(keys)), deleted.get(path))
+        columns = Columns(keys, (), optional, renamed, tuple(keys), nested)
+        files[path] = LiveFile(columns, deleted.get(path))
     return TableVersion(table.version(), files)
+
+
+def _require_recent(version: str) -> None:
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_DELTALAKE:
+        oldest = ".".join(map(str, _OLDEST_DELTALAKE))
+        raise InputError(
+            f"deltalake {version} does not tell which rows are deleted",
+            f"Upgrade it: pip install 'deltalake>={oldest}'",
+        )
 
 
 def _unescaped(value: pa.Scalar) -> pa.Scalar:
@@ -92,12 +108,13 @@ def _path_of(location: str, root: str) -> str:
 
 
 def _latest_log(store: fs.FileSystem, root: str) -> list[str]:
-    """Return the files of the log from its last checkpoint on."""
+    """Return the files of the log from its last checkpoint on, or all if none is named."""
     paths = _files_below(store, f"{root}/{LOG}")
     start = 0
     if (pointer := f"{root}/{LOG}/_last_checkpoint") in paths:
-        with store.open_input_file(pointer) as file:
-            start = json.loads(file.read())["version"]
+        paths.remove(pointer)  # It is only a hint, which a writer may have left empty or cut short.
+        with store.open_input_file(pointer) as file, suppress(ValueError, LookupError, TypeError):
+            start = int(json.loads(file.read())["version"])
     versions = {path: re.match(r"\d{20}\.", Path(path).name) for path in paths}
     return [
         path for path, version in versions.items() if not version or int(version[0][:-1]) >= start

@@ -21,6 +21,8 @@ class Table:
     name: str
     """Such as "the Delta table lake/t"."""
     files: dict[str, LiveFile]
+    folders: tuple[str, ...]
+    """As in a `TableVersion`."""
 
 
 class Format(NamedTuple):
@@ -33,8 +35,8 @@ class Format(NamedTuple):
     read: Callable[[fs.FileSystem, str], TableVersion | None]
     """Takes a file system and a root. It returns None if the folder is no table after all."""
 
-    def open(self, store: fs.FileSystem, root: str, shown: str) -> Table | None:
-        name = f"the {self.name} {shown}"
+    def open(self, store: fs.FileSystem, root: str, shown: Callable[[str], str]) -> Table | None:
+        """Read a table's record. Messages call a path what `shown` returns for it."""
         try:
             snapshot = self.read(store, root)
         except InputError as error:
@@ -47,9 +49,11 @@ class Format(NamedTuple):
         else:
             if snapshot is None:
                 return None
+            root = snapshot.root or root
+            name = f"the {self.name} {shown(root)}"
             note(f"Reading version {snapshot.version} of {name}.")
-            return Table(root, name, snapshot.files)
-        raise InputError(f"The {self.name} {shown} cannot be read: {cause}.", remedy)
+            return Table(root, name, snapshot.files, snapshot.folders)
+        raise InputError(f"The {self.name} {shown(root)} cannot be read: {cause}.", remedy)
 
 
 def _refuse_hudi(store: fs.FileSystem, root: str) -> None:
@@ -62,7 +66,7 @@ def _refuse_hudi(store: fs.FileSystem, root: str) -> None:
 ICEBERG = Format(
     "Iceberg table",
     iceberg.METADATA,
-    re.compile(rf"data/.+|({_KEY})+[^/]+\.parquet"),
+    re.compile(rf"data/.+|({_KEY})+[^/]+\.parquet|(.+/)?{iceberg.DATA_FILE}"),
     iceberg.snapshot,
 )
 FORMATS = (

@@ -20,6 +20,10 @@ class TableVersion(NamedTuple):
     version: int
     files: dict[str, LiveFile]
     """By path in the table's file system."""
+    root: str | None = None
+    """Where the table is, if its record says so."""
+    folders: tuple[str, ...] = ()
+    """Those that it writes its record and its data to, if they may lie outside its root."""
 
 
 def path_in_store(location: str) -> str:
