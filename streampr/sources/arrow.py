@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.fields import paths_in, pick
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.pieces import Cursor, Piece, Report
+from streampr.sources.range_index import range_index_in
 from streampr.sources.schema import Column
 from streampr.sources.streams import Seekable, Stream
 
@@ -39,17 +40,25 @@ def pieces_of(
 
 def read_ipc_file(source: Seekable, cursor: Cursor) -> Iterator[Piece]:
     schema = pa.ipc.open_file(source).schema
-    columns = cursor.resolve(list(paths_in(schema)))
+    paths, index = list(paths_in(schema)), range_index_in(schema)
+    if index and len(index.values) == sum(map(len, _batches_of(source, [0]))):
+        paths.append((index.name,))
+    columns = cursor.resolve(paths)
     tops = {column.path[0] for column in columns.values()}
-    included = [index for index, name in enumerate(schema.names) if name in tops]
-    file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=included))
+    included = [at for at, name in enumerate(schema.names) if name in tops]
+    batches = _batches_of(source, included, cursor.request.report)
+    if index and index.name in tops:
+        batches = index.added_to(batches, 0)
+    yield from pieces_of(_validated(batches, columns), columns, cursor, 1)
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        for index in range(file.num_record_batches):
-            yield file.get_batch(index)
-            cursor.request.report((index + 1) / file.num_record_batches)
 
-    yield from pieces_of(_validated(batches(), columns), columns, cursor, 1)
+def _batches_of(
+    source: Seekable, fields: list[int], report: Report = bool
+) -> Iterator[pa.RecordBatch]:
+    file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=fields))
+    for at in range(file.num_record_batches):
+        yield file.get_batch(at)
+        report((at + 1) / file.num_record_batches)
 
 
 def read_ipc_stream(stream: Stream, cursor: Cursor) -> Iterator[Piece]:

@@ -16,6 +16,7 @@ from streampr.inputs.roles import Role
 from streampr.sources import arrow
 from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
 from streampr.sources.pieces import Columns, Cursor, Piece
+from streampr.sources.range_index import range_index_in
 from streampr.sources.schema import Column, FieldPath, folded, name_of
 from streampr.sources.streams import Seekable
 
@@ -51,7 +52,12 @@ def read_parquet(
     shown = list(map(cursor.columns.shown, steps_in(schema)))
     if cursor.columns.renamed is not None and not any(path[0] for path in shown):
         raise InputError(f"{cursor.source} has no column that its table's mapping of names knows.")
-    columns = cursor.resolve(list(paths_in(schema)), [*shown, *_gained(cursor.columns, shown)])
+    paths = list(paths_in(schema))
+    index = None if cursor.columns.optional else range_index_in(schema)  # A table has none.
+    if index and len(index.values) == metadata.num_rows:
+        paths.append((index.name,))
+        shown.append((index.name,))
+    columns = cursor.resolve(paths, [*shown, *_gained(cursor.columns, shown)])
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})
@@ -102,6 +108,8 @@ def read_parquet(
     most = threads.MAX_THREADS if native and isinstance(source, pa.NativeFile) else 1
     for stretch, batches in threads.ahead(decoded, _stretches(groups, sizes, size_of), most):
         row = starts[stretch.groups[0]]
+        if index and index.name in names:
+            batches = index.added_to(batches, row)
         for piece in arrow.pieces_of(batches, columns, cursor, row + 1):
             row += piece.rows
             for role in instants:
@@ -167,6 +175,7 @@ class _Statistics:
         self._metadata = file.metadata
         leaves = {file.schema.column(at).path: at for at in range(file.metadata.num_columns)}
         empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
+        self._unordered = {at for at in leaves.values() if _is_rewritten(file.schema.column(at))}
         self._columns = {
             role: (leaves[name], pick(empty, column.path).type)
             for role, column in columns.items()
@@ -182,12 +191,22 @@ class _Statistics:
                 continue
             if known.null_count == row_group.num_rows:
                 ends[role] = pa.nulls(3, kind)
-            elif known.has_min_max:
+            elif known.has_min_max and leaf not in self._unordered:
                 # Statistics leave NaN out. A type that is changed on reading has none to go by.
                 with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
                     gaps = known.null_count or pa.types.is_floating(kind)
                     ends[role] = pa.array([known.min, known.max, None if gaps else known.min], kind)
         return ends
+
+
+def _is_rewritten(leaf: pq.ColumnSchema) -> bool:
+    """Say whether values are read as text or numbers that do not sort as the stored bytes do.
+
+    So are UUIDs, decimals, half floats, and bytes that need not be UTF-8.
+    """
+    holds_bytes = leaf.physical_type in ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
+    kind = leaf.logical_type.type
+    return bool(kind == "DECIMAL" or (holds_bytes and kind != "STRING"))
 
 
 def _are_ordered(ends: dict[Role, pa.Array], columns: dict[Role, Column]) -> bool:
