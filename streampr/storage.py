@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, BinaryIO
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, quote, unquote
 
 from streampr.inputs.errors import CREDENTIALS, InputError, reason_of, redacted
 from streampr.notes import note
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Name = str | os.PathLike[str]
 # A question mark starts the options if a setting follows it. Any other belongs to a glob.
 _URI = re.compile(r"([a-z][a-z0-9+]+://[^/?]*)(.*?)(\?\w[\w.%-]*=.*)?", re.DOTALL)
+_THROUGH_ESCAPES = re.compile(r".*%[0-9a-fA-F]{2}[^/]*")
 
 
 def is_uri(name: Name) -> bool:
@@ -37,7 +38,26 @@ def suffix_of(name: Name) -> str:
 
 
 def locate(uri: Name) -> tuple["FileSystem", str]:
-    """Return the file system that a URI names, and the path in it."""
+    """Return the file system that a URI names, and the path in it.
+
+    A path with escapes such as `%3A` is taken as it is if the part that has them exists.
+    """
+    filesystem, paths = possible_paths(uri)
+    if len(paths) > 1 and (escaped := _THROUGH_ESCAPES.match(paths[0])):
+        from pyarrow.fs import FileType
+
+        with suppress(OSError):
+            if filesystem.get_file_info(escaped[0]).type != FileType.NotFound:
+                return filesystem, paths[0]
+    return filesystem, paths[-1]
+
+
+def possible_paths(uri: Name) -> tuple["FileSystem", list[str]]:
+    """Return a URI's file system, its path as it is written, and that path without its escapes.
+
+    The key of an object may itself hold `%3A`, as those of Spark's partitions do, and a listing
+    shows it so. In a `file:` URI that is always an escape.
+    """
     from pyarrow import ArrowException, fs  # Here, so that `import streampr` loads no pyarrow.
 
     text = CREDENTIALS.sub(lambda m: f"{m[1]}:{quote(m[2], safe='%')}@", os.fspath(uri), count=1)
@@ -45,7 +65,8 @@ def locate(uri: Name) -> tuple["FileSystem", str]:
     if parts is None:
         raise InputError(f"{shown_name(uri)} is not a URI.")
     server, path, query = parts.groups(default="")
-    text = server + quote(path, safe="/%:=") + query
+    query, mark, member = query.partition("#")  # A table's name may also follow the options.
+    text = server + quote(path + mark + member, safe="/:=") + query
     try:
         filesystem, path = fs.FileSystem.from_uri(text)
     except (ArrowException, OSError, ValueError, ImportError) as error:
@@ -53,7 +74,9 @@ def locate(uri: Name) -> tuple["FileSystem", str]:
         for _, value in parse_qsl(query[1:]):  # Arrow quotes one that it cannot use.
             reason = reason.replace(f"'{value}'", "that value")
         raise InputError(f"{shown_name(uri)} cannot be opened: {reason_of(reason)}.") from None
-    return filesystem, path
+    if filesystem.type_name == "local" or unquote(path) == path:
+        return filesystem, [unquote(path)]
+    return filesystem, [path, unquote(path)]
 
 
 def read_bytes(name: Name) -> bytes:

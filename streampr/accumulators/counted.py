@@ -26,6 +26,16 @@ class Stamp(NamedTuple):
     """A digest of the rows that its table has marked as deleted."""
 
 
+def paths_overlap(path: str, other: str) -> bool:
+    """Say whether two stamps' paths are equal, or one is a file and the other a part of it.
+
+    >>> paths_overlap("a.db", "a.db#monday"), paths_overlap("a.db#monday", "a.db#tuesday")
+    (True, False)
+    """
+    shorter, longer = sorted([path, other], key=len)
+    return f"{longer}#".startswith(f"{shorter}#")
+
+
 class Contents:
     """The digest of a file's bytes. It may be put off until it is needed, as when it is saved."""
 
@@ -141,7 +151,7 @@ class CountedFile(NamedTuple):
 
     def may_be_repeated_by(self, other: "CountedFile") -> bool:
         """Say whether the other is this file after a change, with rows of the same times."""
-        is_at_one_path = bool(self.stamps) and self.path == other.path
+        is_at_one_path = bool(self.stamps) and paths_overlap(self.path, other.path)
         return (
             is_at_one_path and self.rows.meets_in_time(other.rows) and not self._is_same_file(other)
         )

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from streampr.accumulators.counted import CountedFile, Stamp
+from streampr.accumulators.counted import CountedFile, Stamp, paths_overlap
 from streampr.inputs.errors import InputError
 from streampr.sources.contents import digest_of
-from streampr.sources.files import File
+from streampr.sources.files import File, modified_at
 from streampr.sources.finding import find_files
 from streampr.sources.log import Log
 
@@ -25,6 +25,7 @@ class Whereabouts:
     def __init__(self, listed: Sequence[File], log: Log) -> None:
         self._log = log
         self._listed_paths = {stamp_of(file).path for file in listed}
+        self._listed_parts = [path for path in self._listed_paths if "#" in path]
         remote = [file.filesystem for file in listed if file.is_remote]
         self._stores: list[fs.FileSystem] = remote[:1]
         self._found: dict[str, dict[Stamp, File]] = {}
@@ -48,16 +49,25 @@ class Whereabouts:
         if record.table is not None or record.contents.digest is None:
             return None
         for stamp in record.stamps:
-            if stamp.path in self._listed_paths:
+            if self._is_listed(stamp.path):
                 continue
             for now, file in self._files_at(stamp.path).items():
-                if now.size == stamp.size and digest_of(file) == record.contents.digest:
-                    return now
+                may_be_equal = now.size == stamp.size or file.member is not None
+                with suppress(InputError):  # A table may have been dropped from its file.
+                    if may_be_equal and digest_of(file) == record.contents.digest:
+                        return now
         return None
+
+    def _is_listed(self, path: str) -> bool:
+        """Say whether a listed file is at a path, is a part of the file there, or its whole."""
+        if path in self._listed_paths:
+            return True
+        others = self._listed_paths if "#" in path else self._listed_parts
+        return any(paths_overlap(path, other) for other in others)
 
     def _has(self, stamp: Stamp, table: str | None) -> bool:
         """Take a stamp that none of the listed files has."""
-        if stamp.path in self._listed_paths:
+        if self._is_listed(stamp.path):
             return False
         stores = self._stores_of(stamp.path)
         if not stores:  # It is in an object store that this run has no way to.
@@ -68,9 +78,10 @@ class Whereabouts:
         for store in stores:
             with suppress(OSError):
                 info = store.get_file_info(path)
-                if info.is_file and (info.size, info.mtime_ns) == (stamp.size, stamp.modified):
+                now = info.size, modified_at(store, info)
+                if info.is_file and now == (stamp.size, stamp.modified):
                     return True
-        return False
+        return stamp in self._files_at(stamp.path)  # As a table of a SQLite file may be.
 
     def _stores_of(self, path: str) -> list[fs.FileSystem]:
         return [*self._stores, fs.LocalFileSystem()] if Path(path).is_absolute() else self._stores

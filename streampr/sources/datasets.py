@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from streampr.sources.fields import nested_paths_in
-from streampr.sources.files import File, unwrapped
+from streampr.sources.files import File, modified_at, unwrapped
 from streampr.sources.frames import Frame, is_a
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
@@ -36,7 +36,7 @@ def files_in(dataset: Frame, log: Log) -> list[File]:
         columns = Columns(constants, optional=dataset.schema.names, nested=nested)
         groups = partial(_row_groups, fragment)
         whole, path = unwrapped(store, info.path)
-        file = File(info.path, path, log, whole, info.size, modified=info.mtime_ns)
+        file = File(info.path, path, log, whole, info.size, modified=modified_at(whole, info))
         files.append(replace(file, columns=columns, row_groups=groups))
     return files
 

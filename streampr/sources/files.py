@@ -22,8 +22,11 @@ from pyarrow import fs
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, reason_of
 from streampr.sources import arrow
+from streampr.sources.archives import read_archive
 from streampr.sources.log import Log
-from streampr.sources.npz import read_npz
+from streampr.sources.members import refuse_member
+from streampr.sources.npy import read_npy
+from streampr.sources.other_formats import explained, not_read, other_format
 from streampr.sources.parquet import joined, read_parquet
 from streampr.sources.pieces import Columns, Cursor, Piece, Request
 from streampr.sources.pruning import Probe, rules_out
@@ -33,6 +36,7 @@ from streampr.sources.text.blocks import Block
 from streampr.sources.text.delimited import DelimitedReader, read_delimited
 from streampr.sources.text.documents import is_document, is_json, read_document
 from streampr.sources.text.jsonlines import read_json_lines
+from streampr.sources.workbooks import read_workbook
 from streampr.state import stamp
 
 STDIN = "-"
@@ -40,14 +44,15 @@ _PARQUET = b"PAR1"
 _IPC_FILE = b"ARROW1"
 _IPC_STREAM = b"\xff\xff\xff\xff"
 _ZIP = b"PK\3\4"
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_NPY = b"\x93NUMPY"
+SQLITE = b"SQLite format 3\0"
+WAL = "-wal"
+"""What ends the name of a SQLite file's write-ahead log, which holds its latest rows."""
+_WITH_MEMBERS = (_ZIP, _OLD_WORKBOOK, SQLITE)
+_NOT_TEXT = (_PARQUET, _IPC_FILE, _IPC_STREAM, _NPY, *_WITH_MEMBERS)
 _REMOTE_BUFFER = 1 << 23
 READING_ERRORS = OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError
-_OTHER_FORMATS = {
-    (b"\xd0\xcf\x11\xe0",): "an Excel workbook",
-    (b"FEA1",): "in version 1 of Feather",
-    (b"\x93NUMPY",): "a single NumPy array",
-}
-_NOT_TEXT = (_PARQUET, _IPC_FILE, _IPC_STREAM, _ZIP, *chain(*_OTHER_FORMATS))
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,11 +71,15 @@ class File:
     row_groups: Callable[[int], Iterable[int]] = range
     """Chooses among so many row groups of a Parquet file."""
     modified: int | None = None
-    """In nanoseconds since 1970, as the listing gave it."""
+    """In nanoseconds since 1970, as `modified_at` gives it."""
     table: str | None = None
     """The root of the table that it belongs to, as a path in its file system."""
     real_path: str = field(default="", compare=False)
     """Its path without links, if the listing has found that."""
+    member: str | None = None
+    """The table or the sheet in it that was named after a `#`."""
+    is_database: bool = False
+    """Whether the listing has found it to be a SQLite file, which may have a write-ahead log."""
     watcher: "hashlib._Hash | None" = field(default=None, compare=False)
     """For a pipe, a hash of `hashlib` that is given its bytes as they are read."""
 
@@ -114,7 +123,12 @@ class File:
 
     @property
     def identity(self) -> str:
-        """What is the same for two names of one file."""
+        """What is the same for two names of one log. Two tables of one file are two logs."""
+        return self.place if self.member is None else f"{self.place}#{self.member}"
+
+    @property
+    def place(self) -> str:
+        """Its path in its file system, without links."""
         local = self.filesystem is not None and not self.is_remote
         return (self.real_path or os.path.realpath(self.path)) if local else self.path
 
@@ -124,6 +138,23 @@ class File:
         if self.deleted is None:
             return None
         return hashlib.sha256(self.deleted.astype("<i8").tobytes()).hexdigest()[:16]
+
+    def wal(self) -> "File | None":
+        """Return the write-ahead log of a SQLite file, if it has one that holds anything."""
+        if not self.is_database or self.filesystem is None:
+            return None
+        info = self.filesystem.get_file_info(self.place + WAL)
+        if not info.is_file or not info.size:
+            return None
+        file = File(self.name, info.path, self.log, self.filesystem, info.size)
+        return replace(file, modified=modified_at(self.filesystem, info))
+
+    def with_time_of_wal(self) -> "File":
+        """Return it as modified when its write-ahead log was, if that is later."""
+        wal = self.wal()
+        if wal is None or wal.modified is None or self.modified is None:
+            return self
+        return replace(self, modified=max(self.modified, wal.modified))
 
     def read(self, request: Request) -> Iterator[Piece]:
         if self.deleted is not None:  # The statistics include those rows.
@@ -149,7 +180,7 @@ class File:
         Return None, and leave the work to `read`, for any other file, for a file with a fault, and
         for a file that its folders may rule out.
         """
-        if self.path.endswith(".parquet") or self.deleted is not None:
+        if self.path.endswith(".parquet") or self.deleted is not None or self.member is not None:
             return None
         cursor = Cursor(self.name, request, self.log, self.columns, self)
         with suppress(InputError, *READING_ERRORS):
@@ -157,7 +188,7 @@ class File:
                 return None
             with self.open() as opened:
                 stream = uncompressed(Stream(opened))
-                if stream.head.startswith(_NOT_TEXT):
+                if stream.head.startswith(_NOT_TEXT) or other_format(stream.head):
                     return None
                 text = list(islice(blocks.blocks(stream, cursor), 2))
             if len(text) == 1 and _text_reader(text[0]) is read_delimited:
@@ -205,6 +236,7 @@ class File:
         with ExitStack() as stack:
             parquet = partial(read_parquet, choose=self.row_groups, remote=self.is_remote)
             if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
+                refuse_member(self.member, cursor)
                 yield from parquet(opened, cursor)
                 return
             raw = Stream(
@@ -212,22 +244,44 @@ class File:
             )
             stream = uncompressed(raw)
             _refuse_other_formats(stream.head, self.name)
-            seeking: dict[bytes, Callable[[Seekable, Cursor], Iterator[Piece]]] = {
+            if not stream.head.startswith(_WITH_MEMBERS):
+                refuse_member(self.member, cursor)
+            is_seekable = self.filesystem is not None and stream is raw
+            if stream.head.startswith(SQLITE):
+                is_on_disk = is_seekable and not self.is_remote
+                yield from self._read_database(None if is_on_disk else stream, cursor)
+                return
+            seeking: dict[bytes, Callable[..., Iterator[Piece]]] = {
                 _PARQUET: parquet,
                 _IPC_FILE: arrow.read_ipc_file,
-                _ZIP: read_npz,
+                _ZIP: partial(read_archive, member=self.member),
+                _OLD_WORKBOOK: partial(read_workbook, member=self.member),
             }
             for magic, read in seeking.items():
                 if stream.head.startswith(magic):
-                    if self.filesystem is None or stream is not raw:  # These formats need to seek.
+                    if not is_seekable:
                         opened = stack.enter_context(tempfile.TemporaryFile())
                         _unpack(stream, opened, magic, self.name)
-                    yield from read(opened, cursor)
+                    yield from read(opened, cursor=cursor)
                     return
-            is_ipc = stream.head.startswith(_IPC_STREAM)
-            for piece in (arrow.read_ipc_stream if is_ipc else _read_text)(stream, cursor):
+            for piece in _forward_reader(stream.head)(stream, cursor):
                 yield piece
                 cursor.request.report(raw.position / (self.size or 1))
+
+    def _read_database(self, to_copy: Stream | None, cursor: Cursor) -> Iterator[Piece]:
+        """Read a SQLite file where it is, or else from a copy, as SQLite needs the local disk."""
+        from streampr.sources.sqlite import read_sqlite  # Python may be built without SQLite.
+
+        if to_copy is None:
+            yield from read_sqlite(Path(self.place), Path(self.place + WAL), self.member, cursor)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path, wal_path = Path(folder, "copy"), Path(folder, f"copy{WAL}")
+            with path.open("wb") as copy:
+                shutil.copyfileobj(to_copy, copy)
+            if wal := self.wal():
+                wal.spooled(wal_path)
+            yield from read_sqlite(path, wal_path, self.member, cursor)
 
 
 def is_remote(filesystem: fs.FileSystem) -> bool:
@@ -236,6 +290,17 @@ def is_remote(filesystem: fs.FileSystem) -> bool:
         return False
     filesystem = getattr(filesystem, "base_fs", filesystem)
     return not re.fullmatch(r"local|py::fsspec\+(file|local|.*'file'.*)", filesystem.type_name)
+
+
+def modified_at(filesystem: fs.FileSystem, info: fs.FileInfo) -> int | None:
+    """Return when a file was written, alike whether it was listed or asked for by its name.
+
+    A store's listing may give milliseconds, as MinIO's does, and HTTP's headers have only seconds.
+    """
+    nanoseconds: int | None = info.mtime_ns
+    if nanoseconds is None or not is_remote(filesystem):
+        return nanoseconds
+    return nanoseconds - nanoseconds % 10**9
 
 
 def unwrapped(given: object, path: str) -> tuple[fs.FileSystem, str]:
@@ -272,11 +337,21 @@ def _unpack(stream: Stream, copy: BinaryIO, magic: bytes, name: str) -> None:
         tail = chunk[-2 * len(magic) :]
 
 
+def _forward_reader(head: bytes) -> Callable[[Stream, Cursor], Iterator[Piece]]:
+    """Return what reads a file that starts with these bytes, and needs no seeking."""
+    if head.startswith(_IPC_STREAM):
+        return arrow.read_ipc_stream
+    return read_npy if head.startswith(_NPY) else _read_text
+
+
 def _read_text(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
     rest = blocks.blocks(stream, cursor)
     first = next(rest, Block(1, "\n"))
     if read := _text_reader(first):
-        yield from read(chain([first], rest), cursor)
+        try:
+            yield from read(chain([first], rest), cursor)
+        except InputError as error:
+            raise explained(error, stream.head, cursor.source) from None
 
 
 def _text_reader(first: Block) -> Callable[[Iterator[Block], Cursor], Iterator[Piece]] | None:
@@ -292,7 +367,5 @@ def _refuse_other_formats(head: bytes, name: str) -> None:
     if stamp.is_state(head):
         remedy = "Open it with streampr.load(), or give its own path to streampr eval."
         raise InputError(f"{name} is a state file, not a log.", remedy)
-    for magics, what in _OTHER_FORMATS.items():
-        if head.startswith(magics):
-            remedy = "Unpack it, or save it as CSV, JSON Lines, Parquet or Arrow."
-            raise InputError(f"{name} is {what}, which streampr does not read.", remedy)
+    if not head.startswith(_NOT_TEXT) and (what := other_format(head)):
+        raise not_read(name, what)

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -13,7 +14,15 @@ from pyarrow import fs
 
 from streampr.inputs.errors import InputError, listed
 from streampr.notes import note, warn
-from streampr.sources.files import STDIN, File, is_remote, unreadable, unwrapped
+from streampr.sources.files import (
+    SQLITE,
+    STDIN,
+    File,
+    is_remote,
+    modified_at,
+    unreadable,
+    unwrapped,
+)
 from streampr.sources.log import Log
 from streampr.sources.pieces import Columns
 from streampr.sources.tables import iceberg
@@ -21,11 +30,13 @@ from streampr.sources.tables.finder import TableFinder, is_version
 from streampr.sources.tables.finder import Tables as Tables
 from streampr.sources.tables.formats import Table
 from streampr.state import stamp
-from streampr.storage import is_uri, locate, shown_name
+from streampr.storage import is_uri, possible_paths, shown_name
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _FOLDER_MARKER = "_$folder$"
 """What ends the name of the empty file that EMR leaves beside each folder."""
+_OF_A_DATABASE = re.compile(r"(.+)-(wal|shm|journal)")
+"""The files that SQLite keeps beside a database."""
 _HIDDEN = re.compile(r"\.|~\$|_[^=]*$")  # Dot files, Office's locks, and _SUCCESS and its kin.
 _LIKE_A_LOG = re.compile(r".*\.(csv|tsv|jsonl|ndjson|parquet|arrow|feather)\b", re.IGNORECASE)
 _NOT_A_LOG = re.compile(
@@ -43,11 +54,40 @@ def find_files(path: str | os.PathLike[str], log: Log, tables: Tables) -> list[F
     if not name:
         raise InputError("The path of a log is empty.")
     try:
-        return _Search(name, log, tables).files()
+        store, paths = _store_and_paths(name, log)
+        errors = []
+        for place, member in chain.from_iterable(map(_with_members, paths)):
+            try:
+                return _Search(name, store, place, member, log, tables).files()
+            except _NotFound as error:
+                errors.append(error)
+        raise InputError(errors[0].cause)
     except InputError:
         raise
     except Exception as error:  # A file system of fsspec raises whatever its client does.
         raise unreadable(shown_name(name), error) from None
+
+
+class _NotFound(InputError):
+    """One reading of a name leads to no file, and another may."""
+
+
+def _store_and_paths(name: str, log: Log) -> tuple[fs.FileSystem, list[str]]:
+    """Return the file system of a name, and the paths in it that could be meant."""
+    if log.format.filesystem is not None:
+        store, path = unwrapped(log.format.filesystem, name)
+        return store, [path]
+    if is_uri(name):
+        return possible_paths(name)
+    path = Path(os.path.expanduser(name)).absolute().as_posix()  # noqa: PTH111 (Path raises)
+    return fs.LocalFileSystem(), [path]
+
+
+def _with_members(path: str) -> Iterator[tuple[str, str | None]]:
+    """Yield a path as it is, since a file's name may hold a `#`, and then as `file#member`."""
+    yield path, None
+    for mark in reversed(list(re.finditer(r"(?<=[^/])#(?=[^/]+$)", path))):
+        yield path[: mark.start()], path[mark.end() :]
 
 
 def _hive_keys(folder: str) -> dict[str, str | None]:
@@ -56,20 +96,30 @@ def _hive_keys(folder: str) -> dict[str, str | None]:
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
+def _is_of_a_database(path: str, earlier: Mapping[str, File]) -> bool:
+    match = _OF_A_DATABASE.fullmatch(path)
+    return bool(match and match[1] in earlier and earlier[match[1]].is_database)
+
+
 class _Search:
     """A path in two parts: a `root` that is taken as it is, and the `pattern` below that."""
 
-    def __init__(self, name: str, log: Log, tables: Tables) -> None:
-        self.name, self.log, self.tables = shown_name(name), log, tables
+    def __init__(
+        self,
+        name: str,
+        store: fs.FileSystem,
+        path: str,
+        member: str | None,
+        log: Log,
+        tables: Tables,
+    ) -> None:
+        self.name = shown_name(name)
+        self.store = store
+        self.member = member
+        self.log = log
+        self.tables = tables
         self._real_folder = cache(lambda folder: Path(os.path.realpath(folder)).as_posix())
         self._relative_folder = cache(os.path.relpath)
-        if log.format.filesystem is not None:
-            self.store, path = unwrapped(log.format.filesystem, name)
-        elif is_uri(name):
-            self.store, path = locate(name)
-        else:
-            self.store = fs.LocalFileSystem()
-            path = Path(os.path.expanduser(name)).absolute().as_posix()  # noqa: PTH111 (Path raises)
         self.is_local = isinstance(self.store, fs.LocalFileSystem)
         parts = path.rstrip("/").split("/")
         fixed = next((n for n in range(len(parts)) if self._is_pattern(parts[: n + 1])), len(parts))
@@ -89,9 +139,9 @@ class _Search:
             if info.type == fs.FileType.File:
                 return self._single(info)
             if info.type == fs.FileType.Unknown:
-                return [File(self.name, self.root, self.log)]
+                return [File(self.name, self.root, self.log, member=self.member)]
             if info.type == fs.FileType.NotFound:
-                raise InputError(f"{self.name} does not exist.")
+                raise _NotFound(f"{self.name} does not exist.")
         files: dict[str, File] = {}
         tables: dict[str, tuple[Table, dict[str, fs.FileInfo]]] = {}
         others = []
@@ -102,7 +152,7 @@ class _Search:
             info = listing[below]
             if table := owners[path]:
                 tables.setdefault(table.root, (table, {}))[1][path] = info
-            elif path.endswith(_FOLDER_MARKER):
+            elif path.endswith(_FOLDER_MARKER) or _is_of_a_database(path, files):
                 continue
             elif hidden := [part for part in below.split("/") if self._is_hidden(part)]:
                 others += [name for name in hidden if name[0] == "_" and _LIKE_A_LOG.match(name)]
@@ -116,7 +166,7 @@ class _Search:
         logs = [file for file in files.values() if not file.is_state]
         logs += [file for table, infos in tables.values() for file in self._live(table, infos)]
         if not files and not tables:
-            raise InputError(f"{self.name} {'matches' if self.pattern else 'holds'} no log files.")
+            raise _NotFound(f"{self.name} {'matches' if self.pattern else 'holds'} no log files.")
         others += [Path(file.path).name for file in files.values() if logs and file.is_state]
         if others:
             note(f"Not read as logs in {self.name}: {listed(dict.fromkeys(others))}.")
@@ -224,27 +274,40 @@ class _Search:
 
     def _file(self, info: fs.FileInfo, name: str, table: Table | None, path: str) -> File:
         """Return a file that has been listed. A table knows it by its real `path`."""
+        suffix = "" if self.member is None else f"#{self.member}"
         file = File(
-            name,
+            name.removesuffix(suffix) + suffix,
             info.path,
             self.log,
             self.store,
             info.size,
             columns=self._columns_of(info.path.rpartition("/")[0]),
-            modified=info.mtime_ns,
+            modified=modified_at(self.store, info),
             real_path=path,
+            member=self.member,
         )
         if table:
             columns, deleted = table.files[path]
             return replace(file, columns=columns or file.columns, deleted=deleted, table=table.root)
+        self._require_one_way(file)
         if is_remote(self.store) and _LIKE_A_LOG.match(info.base_name):  # That spares a request.
             return file
         try:
             with file.open() as opened:
-                is_state = stamp.is_state(opened.read(stamp.HEAD_BYTES))
+                head = opened.read(stamp.HEAD_BYTES)
+            if head.startswith(SQLITE):
+                return replace(file, is_database=True).with_time_of_wal()
         except OSError as error:
             raise unreadable(name, error) from None
-        return replace(file, is_state=True) if is_state else file
+        return replace(file, is_state=True) if stamp.is_state(head) and not suffix else file
+
+    def _require_one_way(self, file: File) -> None:
+        """Refuse a file that is named with and without a `#`, as one table could count twice."""
+        way, other_way = ("whole", "part") if file.member is None else ("part", "whole")
+        self.tables[file.place, way] = None
+        if (file.place, other_way) in self.tables:
+            cause = f"{self._shown(file.path)} is named both with and without a table or a sheet."
+            raise InputError(cause, "Name each after a #.")
 
     def _relative(self, path: str) -> str:
         """Return a path from the working folder. A folder's is worked out once for its files."""

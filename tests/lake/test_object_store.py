@@ -141,3 +141,72 @@ def test_a_history_in_the_store_knows_its_files_and_loses_no_other_jobs_rows(buc
     with pytest.raises(InputError, match="Another job has written"):
         night(bucket.uri("nights"), progress=other_job_saves)
     assert night(bucket.uri("nights")).rows == 1600
+
+
+def put(bucket, path, rows=4):
+    frame = pd.DataFrame({"label": [1] * rows, "score": 0.5})
+    frame.to_parquet(f"{bucket.name}/{path}", filesystem=bucket.store)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "data/a.parquet",
+        "logs/day=1/a.parquet",
+        "logs/day=1/part-0.parquet",
+        "logs/2026/01/31/a.parquet",
+        "logs/hour=10%3A00/a.parquet",
+        "logs/model=a/region=b/year=2026/month=1/day=31/hour=9/part-0.parquet",
+    ],
+)
+def test_one_file_at_any_depth_takes_at_most_twice_pyarrows_requests(bucket, path):
+    put(bucket, path)
+    theirs = bucket.requests_of(
+        lambda: pq.read_table(f"{bucket.name}/{path}", filesystem=bucket.store)
+    )
+    ours = bucket.requests_of(lambda: replay(bucket.uri(path)))
+    assert len(ours) <= 2 * len(theirs), ours
+
+
+def test_a_table_far_above_a_file_is_still_found(bucket):
+    path = "t/year=2026/month=1/day=31/hour=9/a.parquet"
+    put(bucket, path)
+    put(bucket, "t/.hoodie/hoodie.properties")
+    with pytest.raises(InputError, match="Hudi table"):
+        replay(bucket.uri(path))
+
+
+def test_a_file_is_the_same_whether_it_is_listed_or_named(bucket):
+    put(bucket, "logs/a.parquet")
+    put(bucket, "more/b.parquet", 3)
+    logs, file, more = map(bucket.uri, ["logs", "logs/a.parquet", "more"])
+    assert replay([logs, file]).rows == 4
+    streampr.evaluate(logs, save="state")
+    assert streampr.evaluate(["state", file]).rows == 4
+    assert streampr.evaluate(["state", more]).rows == 7  # The first file is still in place.
+
+
+def test_a_key_may_hold_what_looks_like_an_escape(bucket):
+    put(bucket, "spark/hour=10%3A00/a.parquet")
+    put(bucket, "plain/hour=10:00/a.parquet", 3)
+    for path in ("spark/hour=10%3A00", "spark/hour=10%253A00/a.parquet", "s*/hour=1?%3A00"):
+        assert {key: pr.rows for key, pr in replay(bucket.uri(path), by="hour").items()} == {
+            "10:00": 4
+        }
+    assert replay(bucket.uri("plain/hour=10%3A00")).rows == 3
+    state = "spark/hour=10%3A00/a.state"
+    replay(bucket.uri("spark")).save(bucket.uri(state))
+    assert bucket.store.get_file_info(f"{bucket.name}/{state}").is_file
+    assert streampr.load(bucket.uri(state)).rows == 4
+
+
+def test_a_database_is_fetched_with_its_write_ahead_log(bucket, folder):
+    (folder / "runs").mkdir()
+    with closing(sqlite3.connect("runs/a.db", isolation_level=None)) as database:
+        database.executescript(
+            "create table old as select 1 label, 0.5 score; pragma journal_mode = wal;"
+            "create table new as select * from old union all select 0, 0.25"
+        )
+        bucket.upload(folder / "runs")
+    for uri in (bucket.uri("runs/a.db#new"), bucket.uri("runs/a.db") + "#new"):
+        assert replay(uri).rows == 2

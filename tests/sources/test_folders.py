@@ -110,3 +110,19 @@ def test_partitions_are_listed_in_the_order_of_their_numbers(folder):
     for hour in ("10", "08", "00", "9", "other", "8.5"):
         write(f"t/hour={hour}/a.csv")
     assert list(replay("t", by="hour")) == ["00", "08", "8.5", 9, 10, "other"]
+
+
+def test_the_markers_that_emr_leaves_beside_folders_are_passed_over(folder):
+    write("logs/day=1/a.parquet")
+    (folder / "logs/day=1_$folder$").touch()
+    for source in ("logs", "logs/day=*", Path("logs").glob("*")):
+        assert replay(source).rows == 2
+
+
+def test_a_name_that_has_a_hash_sign_is_first_taken_as_it_is(folder):
+    write("a.csv")
+    assert replay(write("a.csv#2", 3)).rows == 3
+    with pytest.raises(InputError, match=r'a\.csv is not a SQLite file .* no part "3"'):
+        replay("a.csv#3")
+    with pytest.raises(InputError, match=r"b\.db#t does not exist"):
+        replay("b.db#t")

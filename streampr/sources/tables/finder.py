@@ -12,7 +12,10 @@ from streampr.sources.tables import iceberg
 from streampr.sources.tables.formats import FORMATS, ICEBERG, Format, Table
 
 Tables = dict[tuple[str, str], Table | None]
-"""What each path has turned out to be, by that path and the name of a format."""
+"""What each path has turned out to be, by that path and the name of a format.
+
+It lasts through the names of one log, and so also records which files were named whole or in part.
+"""
 
 _MOST_LOOKS = 7
 """pyarrow reads a file in 5 requests, and streampr in 3. So many more make twice pyarrow's."""

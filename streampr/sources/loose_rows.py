@@ -1,0 +1,56 @@
+"""Rows in which each value has a type of its own, as in SQLite and Excel, as Arrow's columns."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from types import NoneType
+
+import pyarrow as pa
+
+from streampr.inputs.roles import Role
+from streampr.sources.fields import plain
+from streampr.sources.pieces import Cursor, Piece
+
+PIECE_VALUES = 1 << 17
+"""Until they are converted, values are Python's objects, and so many take about 10 MB."""
+_TYPES = {
+    frozenset({bool}): pa.bool_(),
+    frozenset({int}): pa.int64(),
+    frozenset({float}): pa.float64(),
+    frozenset({int, float}): pa.float64(),
+    frozenset({str}): pa.string(),
+    frozenset({bytes}): pa.binary(),
+}
+
+
+def pieces_of_rows(
+    rows: Iterable[tuple[int, Sequence[object]]], positions: Mapping[Role, int], cursor: Cursor
+) -> Iterator[Piece]:
+    """Yield the values at some positions of rows, each of which comes with its number."""
+    mark = cursor.notation.mark = cursor.log.format.decimal or "."  # A number has no mark to show.
+    rows = iter(rows)
+    for first in rows:
+        size = PIECE_VALUES // (len(first[1]) + 1)
+        numbers, batch = zip(first, *islice(rows, size), strict=True)
+        columns = {
+            role: _column([row[at] for row in batch], mark) for role, at in positions.items()
+        }
+        yield cursor.piece(columns, numbers)
+
+
+def _column(values: list[object], mark: str) -> pa.Array:
+    """Return values in the one type that holds them all exactly, which may be text."""
+    if kind := _TYPES.get(frozenset(map(type, values)) - {NoneType}):
+        with suppress(pa.ArrowInvalid):  # An integer among floats may be too large for one.
+            return plain(pa.array(values, kind))
+    texts = [None if value is None else text_of(value, mark) for value in values]
+    return pa.array(texts, pa.string())
+
+
+def text_of(value: object, mark: str = ".") -> str:
+    """Return a value as a text file with this decimal mark would have it."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, float):
+        return repr(value).replace(".", mark)
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,89 @@
+"""A table or a view of a SQLite file, read a batch of rows at a time. The file is not changed."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from streampr.inputs.errors import InputError, printable, reason_of
+from streampr.sources.loose_rows import pieces_of_rows
+from streampr.sources.members import choose_member
+from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.schema import FieldPath
+
+_MEMBERS = """
+    SELECT name, type, sql FROM sqlite_master
+    WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'
+"""
+_WAL_VERSION = slice(18, 20), b"\2\2"
+"""Where a file's header says that it uses a write-ahead log, and how."""
+
+
+def read_sqlite(path: Path, wal: Path, member: str | None, cursor: Cursor) -> Iterator[Piece]:
+    """Yield the rows of a file on the local disk, with those that its write-ahead log commits."""
+    try:
+        with _connected(path, wal, cursor) as database:
+            yield from _read(database, member, cursor)
+    except sqlite3.Error as error:
+        reason = printable(reason_of(error))
+        raise InputError(f"{cursor.source} cannot be read by SQLite: {reason}.") from None
+
+
+@contextmanager
+def _connected(path: Path, wal: Path, cursor: Cursor) -> Iterator[sqlite3.Connection]:
+    before, has_wal = path.stat(), wal.exists()
+    where, version = _WAL_VERSION
+    with path.open("rb") as file:
+        uses_wal = file.read(where.stop)[where] == version
+    # Even a reader would create the log, which a folder may forbid, and would leave it behind.
+    mode = "immutable=1" if uses_wal and not has_wal else "mode=ro"
+    # Pieces are taken by one thread at a time, though not always by the same.
+    database = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, check_same_thread=False)
+    with closing(database):
+        database.execute("PRAGMA trusted_schema = OFF")
+        encoding = cursor.log.format.encoding or "utf-8"
+        database.text_factory = partial(str, encoding=encoding, errors="replace")
+        yield database
+    after = path.stat()
+    if not has_wal and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise InputError(f"{cursor.source} was written to while it was read.", "Try again.")
+
+
+def _read(database: sqlite3.Connection, member: str | None, cursor: Cursor) -> Iterator[Piece]:
+    has_rowid = {
+        name: kind == "table" and not re.search(r"without\s+rowid", sql, re.IGNORECASE)
+        for name, kind, sql in database.execute(_MEMBERS)
+    }
+
+    def columns_if_readable(name: str) -> list[FieldPath]:
+        try:
+            return _columns_of(database, name)
+        except sqlite3.OperationalError:  # It may need a function or a module of its program's.
+            if len(has_rowid) == 1:
+                raise
+            return []
+
+    table = choose_member(cursor, "table", list(has_rowid), member, columns_if_readable)
+    if table is None:
+        return
+    paths = _columns_of(database, table)
+    positions = {role: column.position for role, column in cursor.resolve(paths).items()}
+    # An index that covers the selected columns would give the rows in its own order, and a join by
+    # position needs the table's. Only a table with a rowid can be told to use no index.
+    query = f"SELECT * FROM {_quoted(table)}"
+    if has_rowid[table] and positions:
+        selected = ", ".join(_quoted(str(paths[at][0])) for at in positions.values())
+        query = f"SELECT {selected} FROM {_quoted(table)} NOT INDEXED"
+        positions = {role: at for at, role in enumerate(positions)}
+    yield from pieces_of_rows(enumerate(database.execute(query), 1), positions, cursor)
+
+
+def _columns_of(database: sqlite3.Connection, table: str) -> list[FieldPath]:
+    empty = database.execute(f"SELECT * FROM {_quoted(table)} LIMIT 0")
+    return [(column[0],) for column in empty.description]
+
+
+def _quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
