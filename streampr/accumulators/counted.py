@@ -5,6 +5,7 @@ contents. Its stamp spares reading those again for as long as nothing has touche
 """
 
 import math
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,14 +27,13 @@ class Stamp(NamedTuple):
     """A digest of the rows that its table has marked as deleted."""
 
 
-def paths_overlap(path: str, other: str) -> bool:
-    """Say whether two stamps' paths are equal, or one is a file and the other a part of it.
+def wholes_of(path: str) -> list[str]:
+    """Return the paths of the files that a stamp's path may name a part of.
 
-    >>> paths_overlap("a.db", "a.db#monday"), paths_overlap("a.db#monday", "a.db#tuesday")
-    (True, False)
+    >>> wholes_of("a.db#monday"), wholes_of("a.db")
+    (['a.db'], [])
     """
-    shorter, longer = sorted([path, other], key=len)
-    return f"{longer}#".startswith(f"{shorter}#")
+    return [path[: mark.start()] for mark in re.finditer("#", path)]
 
 
 class Contents:
@@ -151,7 +151,8 @@ class CountedFile(NamedTuple):
 
     def may_be_repeated_by(self, other: "CountedFile") -> bool:
         """Say whether the other is this file after a change, with rows of the same times."""
-        is_at_one_path = bool(self.stamps) and paths_overlap(self.path, other.path)
+        shorter, longer = sorted([self.path, other.path], key=len)
+        is_at_one_path = bool(self.stamps) and shorter in (longer, *wholes_of(longer))
         return (
             is_at_one_path and self.rows.meets_in_time(other.rows) and not self._is_same_file(other)
         )

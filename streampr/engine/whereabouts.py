@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from streampr.accumulators.counted import CountedFile, Stamp, paths_overlap
+from streampr.accumulators.counted import CountedFile, Stamp, wholes_of
 from streampr.inputs.errors import InputError
 from streampr.sources.contents import digest_of
 from streampr.sources.files import File, modified_at
@@ -25,7 +25,7 @@ class Whereabouts:
     def __init__(self, listed: Sequence[File], log: Log) -> None:
         self._log = log
         self._listed_paths = {stamp_of(file).path for file in listed}
-        self._listed_parts = [path for path in self._listed_paths if "#" in path]
+        self._listed_in_part = {whole for path in self._listed_paths for whole in wholes_of(path)}
         remote = [file.filesystem for file in listed if file.is_remote]
         self._stores: list[fs.FileSystem] = remote[:1]
         self._found: dict[str, dict[Stamp, File]] = {}
@@ -60,10 +60,8 @@ class Whereabouts:
 
     def _is_listed(self, path: str) -> bool:
         """Say whether a listed file is at a path, is a part of the file there, or its whole."""
-        if path in self._listed_paths:
-            return True
-        others = self._listed_paths if "#" in path else self._listed_parts
-        return any(paths_overlap(path, other) for other in others)
+        around = [path, *wholes_of(path)]
+        return path in self._listed_in_part or not self._listed_paths.isdisjoint(around)
 
     def _has(self, stamp: Stamp, table: str | None) -> bool:
         """Take a stamp that none of the listed files has."""

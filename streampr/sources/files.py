@@ -89,15 +89,8 @@ class File:
     def open(self) -> AbstractContextManager[Readable | Seekable]:
         if self.filesystem is None:
             return self._opened_pipe()
-        opened: AbstractContextManager[Seekable]
         try:
-            if self.is_remote and self.size:  # Told the size, Arrow spares a request.
-                from pyarrow.dataset import IpcFileFormat
-
-                form = IpcFileFormat()
-                opened = form.make_fragment(self.path, self.filesystem, file_size=self.size).open()
-            else:
-                opened = self.filesystem.open_input_file(self.path)
+            opened: AbstractContextManager[Seekable] = self.filesystem.open_input_file(self.path)
         except Exception as error:  # A file system of fsspec raises whatever its client does.
             raise unreadable(self.name, error) from None
         return opened

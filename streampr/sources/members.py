@@ -46,7 +46,8 @@ def choose_member(
         rest = f" The file's other {noun}s are {listed(others)}." if others else ""
         raise ColumnError(error.cause + rest, error.remedy) from None
     if len(columns) > 1:
-        cursor.notes[full_name] = f"Reading {full_name}, the only {noun} with the wanted columns."
+        choice = f"Reading the {noun} {shown(likeliest)} of {cursor.source}"
+        cursor.notes[f"the {noun} {likeliest}"] = f"{choice}, as no other has the wanted columns."
     cursor.unit = f"{noun} {shown(likeliest)}, row"
     return likeliest
 

@@ -28,7 +28,8 @@ def server():
 
     def counted(environ, start):
         requests.append(f"{environ['REQUEST_METHOD']} {environ['PATH_INFO']}")
-        return app(environ, start)
+        # MinIO's listings give milliseconds, which no header of HTTP has.
+        return [b"".join(app(environ, start)).replace(b"000Z</LastMod", b"250Z</LastMod")]
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     running = make_server("127.0.0.1", 0, counted, threaded=True)

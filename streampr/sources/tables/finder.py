@@ -17,8 +17,8 @@ Tables = dict[tuple[str, str], Table | None]
 It lasts through the names of one log, and so also records which files were named whole or in part.
 """
 
-_MOST_LOOKS = 7
-"""pyarrow reads a file in 5 requests, and streampr in 3. So many more make twice pyarrow's."""
+_MOST_LOOKS = 6
+"""pyarrow reads a file in 5 requests, and streampr in 4. So many more make twice pyarrow's."""
 
 
 class TableFinder:
