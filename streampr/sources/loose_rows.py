@@ -27,7 +27,9 @@ def pieces_of_rows(
     rows: Iterable[tuple[int, Sequence[object]]], positions: Mapping[Role, int], cursor: Cursor
 ) -> Iterator[Piece]:
     """Yield the values at some positions of rows, each of which comes with its number."""
-    mark = cursor.notation.mark = cursor.log.format.decimal or "."  # A number has no mark to show.
+    # Numbers that are written out beside text must not be read by a mark that the text suggests.
+    mark = cursor.log.format.decimal or "."
+    cursor.notation.mark = mark
     rows = iter(rows)
     for first in rows:
         size = PIECE_VALUES // (len(first[1]) + 1)

@@ -17,8 +17,9 @@ _MEMBERS = """
     SELECT name, type, sql FROM sqlite_master
     WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'
 """
-_WAL_VERSION = slice(18, 20), b"\2\2"
-"""Where a file's header says that it uses a write-ahead log, and how."""
+_VERSIONS_AT = 18
+_VERSIONS_WITH_WAL = b"\2\2"
+"""A file's header has these two bytes at that offset if it uses a write-ahead log."""
 
 
 def read_sqlite(path: Path, wal: Path, member: str | None, cursor: Cursor) -> Iterator[Piece]:
@@ -34,9 +35,9 @@ def read_sqlite(path: Path, wal: Path, member: str | None, cursor: Cursor) -> It
 @contextmanager
 def _connected(path: Path, wal: Path, cursor: Cursor) -> Iterator[sqlite3.Connection]:
     before, has_wal = path.stat(), wal.exists()
-    where, version = _WAL_VERSION
     with path.open("rb") as file:
-        uses_wal = file.read(where.stop)[where] == version
+        file.seek(_VERSIONS_AT)
+        uses_wal = file.read(len(_VERSIONS_WITH_WAL)) == _VERSIONS_WITH_WAL
     # Even a reader would create the log, which a folder may forbid, and would leave it behind.
     mode = "immutable=1" if uses_wal and not has_wal else "mode=ro"
     # Pieces are taken by one thread at a time, though not always by the same.
