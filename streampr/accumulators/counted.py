@@ -5,6 +5,7 @@ contents. Its stamp spares reading those again for as long as nothing has touche
 """
 
 import math
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,6 +25,15 @@ class Stamp(NamedTuple):
     modified: int | None
     deletions: str | None
     """A digest of the rows that its table has marked as deleted."""
+
+
+def wholes_of(path: str) -> list[str]:
+    """Return the paths of the files that a stamp's path may name a part of.
+
+    >>> wholes_of("a.db#monday"), wholes_of("a.db")
+    (['a.db'], [])
+    """
+    return [path[: mark.start()] for mark in re.finditer("#", path)]
 
 
 class Contents:
@@ -141,7 +151,8 @@ class CountedFile(NamedTuple):
 
     def may_be_repeated_by(self, other: "CountedFile") -> bool:
         """Say whether the other is this file after a change, with rows of the same times."""
-        is_at_one_path = bool(self.stamps) and self.path == other.path
+        shorter, longer = sorted([self.path, other.path], key=len)
+        is_at_one_path = bool(self.stamps) and shorter in (longer, *wholes_of(longer))
         return (
             is_at_one_path and self.rows.meets_in_time(other.rows) and not self._is_same_file(other)
         )
