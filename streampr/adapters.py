@@ -56,8 +56,8 @@ def xgboost_metric(
     """Return AP as `eval_metric=` of XGBoost's estimators, or `custom_metric=` of `xgboost.train`.
 
     XGBoost's early stopping minimises a metric unless its name begins like one of its own that are
-    maximised. So this one is reported as "aucpr_exact". Over two classes give their macro mean,
-    and a ranker's queries their mean.
+    maximised. So this one is reported as "aucpr_exact". Two classes give the AP of class 1, more
+    classes their macro mean, and a ranker's queries their mean.
 
     Args:
         first: The labels from an estimator, or the predictions from `xgboost.train`.
@@ -82,8 +82,8 @@ def lightgbm_metric(
 ) -> tuple[str, float, bool]:
     """Return AP as `eval_metric=` of LightGBM's estimators, or `feval=` of `lightgbm.train`.
 
-    It is reported as "ap". Over two classes give their macro mean, after a softmax if the scores
-    are the raw margins of a custom objective. A ranker's queries give their mean.
+    It is reported as "ap". Two classes give the AP of class 1, and more classes their macro mean.
+    The raw margins of a custom objective get a softmax first. A ranker's queries give their mean.
 
     Args:
         first: The labels from an estimator, or the predictions from `lightgbm.train`.
@@ -146,9 +146,8 @@ def _of_xgboost(truth: object, predictions: object, weights: object) -> float:
             "XGBoost has predicted classes, and AP needs scores.",
             'Use the objective "binary:logistic" or "multi:softprob".',
         )
-    if scores.size > labels.size:
-        are_logits = not np.allclose(scores.sum(axis=-1), 1, atol=1e-4)  # Of a custom objective.
-        scores = _from_logits(scores) if are_logits or scores.shape[-1] == 2 else scores
+    if scores.size > labels.size and not np.allclose(scores.sum(axis=-1), 1, atol=1e-4):
+        scores = _from_logits(scores)  # They are the margins of a custom objective.
     if math.isnan(value := _average_precision(_counted(None, labels, scores, weights))):
         # XGBRanker asks for each query alone and averages the answers, so none can be left out.
         warnings.warn("A query or an evaluation set without positives counts as 0.", stacklevel=3)
@@ -180,6 +179,8 @@ def _from_logits(logits: Array) -> Array:
 
 def _counted(pr: _Counter | None, truth: Array, scores: Array, weights: object = None) -> _Counter:
     """Add rows to an accumulator or, given None, to a new one of the kind that suits them."""
+    if scores.size > truth.size and scores.shape[-1] == 2:
+        scores = scores[..., 1]  # Of two classes, class 0 is the negative one, and has no AP.
     if pr is None:
         pr = _empty_for(truth, scores)
     if isinstance(pr, MultilabelPR) and truth.size == scores.size:

@@ -19,7 +19,8 @@ from streampr.curves.curve import Curve
 from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.labels import Label
-from streampr.inputs.numbers import as_number
+from streampr.inputs.numbers import as_floats, as_number
+from streampr.inputs.roles import WEIGHT
 
 __all__ = ["auc", "average_precision_score", "precision_recall_curve", "roc_auc_score", "roc_curve"]
 
@@ -242,15 +243,13 @@ def _averaged(
     average: str | None,
     sample_weight: object,
 ) -> float | Floats:
-    weights = None if sample_weight is None else as_array(sample_weight, "weights")
-    if weights is not None and weights.shape != (len(scores),):
-        raise InputError(f"sample_weight has shape {weights.shape}, for {len(scores)} rows.")
+    weights = None if sample_weight is None else _row_weights(sample_weight, len(scores))
     if average == "micro":
         cells = None if weights is None else weights.repeat(scores.shape[1])
         return figure(indicators.ravel(), scores.ravel(), None, cells)
     if average == "samples":
         rows = zip(indicators, scores, strict=True)
-        return float(np.average([figure(*row, None, None) for row in rows], None, weights))
+        return _mean(np.array([figure(*row, None, None) for row in rows]), weights)
     shares = None
     if average == "weighted":
         shares = indicators.sum(axis=0) if weights is None else weights @ indicators
@@ -258,9 +257,26 @@ def _averaged(
             return 0.0
     columns = zip(indicators.T, scores.T, strict=True)
     values = np.array([figure(*column, None, weights) for column in columns])
-    if shares is not None:
-        values[shares == 0] = 0
-    return values if average is None else float(np.average(values, weights=shares))
+    return values if average is None else _mean(values, shares)
+
+
+def _row_weights(sample_weight: object, rows: int) -> Floats:
+    weights = as_array(sample_weight, "weights")
+    if not _is_column(weights) or weights.size != rows:
+        raise InputError(f"sample_weight has shape {weights.shape}, for {rows} rows.")
+    weights = as_floats(weights.ravel(), WEIGHT)
+    if not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise InputError("Some sample weights are negative, infinite or NaN.")
+    return weights
+
+
+def _mean(values: Floats, weights: Array | None) -> float:
+    """Return the weighted mean, to which a value of weight 0 adds nothing, even if it is NaN."""
+    if weights is None:
+        return float(values.mean())
+    if not weights.any():
+        raise InputError("Every sample weight is zero.")
+    return float(np.average(np.where(weights == 0, 0, values), weights=weights))
 
 
 def _indicators(labels: Array, scores: Array, named: object = None) -> Array:

@@ -133,6 +133,31 @@ def test_only_lightgbms_raw_margins_get_a_softmax(objective):
     assert model.evals_result_["valid_0"]["ap"][-1] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("objective", ["multiclass", "multiclassova", "custom"])
+def test_lightgbm_with_a_column_for_each_of_two_classes_gives_the_ap_of_class_1(objective):
+    def custom(margins, rows):
+        return softmax(margins, 1) - np.eye(2)[rows.get_label().astype(int)], np.ones_like(margins)
+
+    settings = {"objective": {"custom": custom}.get(objective, objective), "num_class": 2}
+    settings |= {"metric": "None", "verbose": -1, "num_threads": 1}
+    held_out, history = lightgbm.Dataset(*VALID, weight=WEIGHTS), {}
+    options = {"feval": lightgbm_metric, "callbacks": [lightgbm.record_evaluation(history)]}
+    model = lightgbm.train(settings, lightgbm.Dataset(*TRAIN), 5, [held_out], **options)
+    scores = model.predict(VALID[0])
+    scores = softmax(scores, 1) if objective == "custom" else scores
+    expected = average_precision_score(VALID[1], scores[:, 1], sample_weight=WEIGHTS)
+    assert history["valid_0"]["ap"][-1] == pytest.approx(expected)
+
+
+def test_xgboost_with_a_column_for_each_of_two_classes_gives_the_ap_of_class_1():
+    settings = {"objective": "multi:softprob", "num_class": 2, "nthread": 1}
+    held_out, history = xgboost.DMatrix(*VALID), {}
+    options = {"custom_metric": xgboost_metric, "evals_result": history, "verbose_eval": False}
+    model = xgboost.train(settings, xgboost.DMatrix(*TRAIN), 5, evals=[(held_out, "v")], **options)
+    expected = average_precision_score(VALID[1], model.predict(held_out)[:, 1])
+    assert history["v"]["aucpr_exact"][-1] == pytest.approx(expected, abs=1e-5)
+
+
 def test_lightgbms_own_interface_with_queries():
     data, history = lightgbm.Dataset(X, RELEVANT, group=SIZES), {}
     options = {"feval": lightgbm_metric, "callbacks": [lightgbm.record_evaluation(history)]}

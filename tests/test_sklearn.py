@@ -164,6 +164,32 @@ def test_roc_auc_score(task, options):
     assert streampr.sklearn.roc_auc_score(*rows, **options) == pytest.approx(expected)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+@pytest.mark.parametrize("average", ["micro", "macro", "weighted", "samples", None])
+@pytest.mark.parametrize("name", ["average_precision_score", "roc_auc_score"])
+def test_rows_of_weight_zero_count_as_in_sklearn_though_they_have_no_value(name, average, shape):
+    labels = np.array([[1, 0, 0], [0, 1, 0], [1, 1, 0], [1, 1, 1], [0, 0, 0]])
+    options = {"average": average, "sample_weight": np.reshape([1, 2, 0.5, 0, 0], shape)}
+    expected = getattr(metrics, name)(labels, MATRIX[:5, :3], **options)
+    assert_allclose(getattr(streampr.sklearn, name)(labels, MATRIX[:5, :3], **options), expected)
+
+
+@pytest.mark.parametrize("name", ["precision_recall_curve", "roc_curve"])
+@pytest.mark.parametrize("drop_intermediate", [False, True])
+def test_a_row_of_weight_zero_adds_no_point_to_a_curve(name, drop_intermediate):
+    options = {"sample_weight": [0, 1, 0, 2, 1, 0], "drop_intermediate": drop_intermediate}
+    assert_same(name, [1, 0, 0, 1, 0, 1], np.linspace(1, 0, 6), **options)
+
+
+@pytest.mark.parametrize("weights", [[0, 0], [2, -1], [1, np.nan]])
+def test_the_mean_over_samples_refuses_weights_that_give_no_mean(weights):
+    with pytest.raises(ValueError, match="weight"):
+        streampr.sklearn.roc_auc_score(
+            np.eye(2), np.eye(2), average="samples", sample_weight=weights
+        )
+
+
 def test_roc_auc_score_of_one_class_or_of_unnamed_several():
     with pytest.warns(UserWarning, match="Only one class"):
         assert np.isnan(streampr.sklearn.roc_auc_score([1, 1], [0.2, 0.4]))
