@@ -21,9 +21,9 @@ def tensors_of(store: Store) -> dict[str, Tensor]:
     """Return the rows of a flushed store, and what it takes to go on counting."""
     tensors = {"state": ranks.to_tensor(to_bytes(store.pr))}
     if store.scale in ("logits", "probabilities"):
-        tensors["softmax"] = torch.tensor(store.scale == "logits")
+        tensors["softmax"] = torch.tensor(store.scale == "logits", device="cpu")
     if store.samples:
-        tensors["samples"] = torch.tensor(store.samples)
+        tensors["samples"] = torch.tensor(store.samples, device="cpu")
     return tensors
 
 
@@ -41,7 +41,7 @@ def rows_in(tensors: Mapping[str, object], store: Store) -> tuple[Counter, Scale
 def resume(store: Store, tensors: Mapping[str, Tensor], place: tuple[int, int]) -> None:
     """Fill an empty store from a checkpoint, on the rank at `place`."""
     pr, scale = rows_in(tensors, store)
-    saved_rank, saved_ranks = tensors.get("rank", torch.tensor([0, 1])).tolist()
+    saved_rank, saved_ranks = tensors["rank"].tolist() if "rank" in tensors else (0, 1)
     # All ranks may load one checkpoint, and it counts once.
     store.merge(pr if saved_rank % place[1] == place[0] else pr.empty(), scale)
     store.samples = int(tensors.get("samples", 0))

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import torch  # noqa: F401  (The example uses it.)
+import torch
 from torch import Tensor
 
 from streampr.torch import points, tasks
@@ -29,7 +29,9 @@ def _function(kind: Callable[..., TaskMetric]) -> Callable[..., Value]:
         weight: Tensor | float | None = None,
         **kwargs: object,
     ) -> Value:
-        metric = kind(*args, **kwargs, sync_on_compute=False).to(getattr(preds, "device", "cpu"))
+        device = preds.device if isinstance(preds, Tensor) else torch.device("cpu")
+        with device:  # A metric begins on the default device, which may be another.
+            metric = kind(*args, **kwargs, sync_on_compute=False).to(device)
         metric.update(preds, target, weight)
         return metric.compute()
 

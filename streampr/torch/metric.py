@@ -356,7 +356,8 @@ class AccumulatingMetric(Metric):
 
     def _exchange(self, gather: Gather | None = None, group: Group = None) -> Exchange:
         gather, group = gather or self.dist_sync_fn, group or self.process_group
-        return partial(ranks.from_every_rank, group=group, gather=gather, device=self.device)
+        device = ranks.device_for(group, self.device, self._store.batch_device)
+        return partial(ranks.from_every_rank, group=group, gather=gather, device=device)
 
     def _flush_if_full(self) -> None:
         if self._store.waiting.is_full:
@@ -386,7 +387,7 @@ class AccumulatingMetric(Metric):
         if self._in_state_dict:
             destination.update({prefix + key: value for key, value in self._tensors().items()})
             if self._place[1] > 1 and self._store.local is None:
-                destination[prefix + "rank"] = torch.tensor(self._place)
+                destination[prefix + "rank"] = torch.tensor(self._place, device="cpu")
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *more: Any) -> None:
         if prefix + "state" in state_dict:

@@ -55,10 +55,10 @@ class PointMetric(TaskMetric):
     def _binned(self, thresholds: int | list[float] | Tensor) -> Buffered:
         if isinstance(thresholds, Integral):
             count = as_count(thresholds, "number of thresholds", 2, 10**6)
-            thresholds = torch.linspace(0, 1, count)
+            thresholds = torch.linspace(0, 1, count, device="cpu")
         grid = as_thresholds(thresholds, "threshold")
         if isinstance(thresholds, list):  # Rounded as scores are, so that 0.7 reaches 0.7.
-            grid = torch.tensor(grid.tolist()).double().numpy()
+            grid = torch.tensor(grid.tolist(), device="cpu").double().numpy()
         self.__dict__["_grid"] = grid
         return GridPR(np.concatenate([grid, logit(grid)]))
 
@@ -70,7 +70,7 @@ class PointMetric(TaskMetric):
 
     def _threshold_tensor(self, values: ArrayLike) -> Tensor:
         """Return a tensor of a type that rounds none of the thresholds."""
-        tensor = torch.tensor(np.array(values, order="C"))
+        tensor = torch.from_numpy(np.array(values, order="C"))
         return tensor.to(self.device, torch.promote_types(self.dtype, tensor.dtype))
 
 

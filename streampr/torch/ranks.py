@@ -1,6 +1,8 @@
 """The processes of a distributed run: their shares of the data, and bytes sent between them."""
 
+import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,9 +25,13 @@ class Shard(NamedTuple):
     padded: int
 
 
+def _is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
 def place(group: Group) -> tuple[int, int]:
     """Return this process's rank, and the number of ranks."""
-    if not (distributed.is_available() and distributed.is_initialized()):
+    if not _is_distributed():
         return 0, 1
     return distributed.get_rank(group), distributed.get_world_size(group)
 
@@ -45,13 +51,13 @@ def from_every_rank(
 ) -> list[bytes]:
     """Return what each rank passed, in order of rank. All of them must call this."""
     gather = gather or gather_all_tensors
-    needs_gpu = distributed.is_initialized() and only_on_cuda(distributed.get_backend_config(group))
-    device = torch.device("cuda") if needs_gpu and device.type != "cuda" else device
 
     def exchanged(tensor: Tensor) -> list[Tensor]:
-        return [each.cpu() for each in gather(tensor.to(device), group=group)]
+        # torchmetrics gathers behind a barrier, which NCCL runs on the current GPU.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            return [part.cpu() for part in gather(tensor.to(device), group=group)]
 
-    sizes = [int(size) for size in exchanged(torch.tensor([len(data)]))]
+    sizes = [int(size) for size in exchanged(torch.tensor([len(data)], device="cpu"))]
     padded = to_tensor(data.ljust(max(sizes), b"\0"))
     rounds = [exchanged(padded[start : start + _CHUNK]) for start in range(0, len(padded), _CHUNK)]
     return [
@@ -60,13 +66,37 @@ def from_every_rank(
     ]
 
 
-def only_on_cuda(backends: str) -> bool:
-    """Say whether a process group has no backend for tensors on the CPU.
+def device_for(
+    group: Group, metric_device: torch.device, batch_device: torch.device | None
+) -> torch.device:
+    """Return the device from which this rank sends: the metric's, if the group can use that."""
+    if not _is_distributed():
+        return metric_device
+    backends = distributed.get_backend_config(group)  # Such as "cpu:gloo,cuda:nccl".
+    device_types = {backend.partition(":")[0] for backend in backends.split(",")}
+    if metric_device.type in device_types:
+        return metric_device
+    if "cpu" in device_types:
+        return torch.device("cpu")
+    if "cuda" in device_types:
+        return _gpu_of_this_rank(group, batch_device)
+    return metric_device
 
-    >>> only_on_cuda("cuda:nccl"), only_on_cuda("cpu:gloo,cuda:nccl")
-    (True, False)
+
+def _gpu_of_this_rank(group: Group, batch_device: torch.device | None) -> torch.device:
+    """Return the GPU that the program, or else its launcher, has given this rank.
+
+    The current GPU alone does not tell, since it is 0 on every rank until a program sets it.
     """
-    return "cuda:" in backends and "cpu:" not in backends
+    bound: torch.device | None = getattr(group or distributed.group.WORLD, "bound_device_id", None)
+    for device in (bound, batch_device):
+        if device is not None and device.type == "cuda":
+            return device
+    index = torch.cuda.current_device()
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    if index == 0 and local_rank < torch.cuda.device_count():
+        index = local_rank
+    return torch.device("cuda", index)
 
 
 def to_tensor(data: bytes) -> Tensor:

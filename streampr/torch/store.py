@@ -8,6 +8,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+import torch
+
 from streampr.accumulators.base import MIXED_WEIGHTS
 from streampr.accumulators.saving import to_bytes
 from streampr.inputs.errors import InputError, in_shape
@@ -63,6 +65,8 @@ class Store:
     """The numbers of the batches that `faults` tells of."""
     local: "Store | None" = None
     """In a store of all ranks' rows, this rank's own."""
+    batch_device: torch.device | None = None
+    """Where the scores of the latest batch were."""
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Store":
         return replace(
@@ -94,6 +98,7 @@ class Store:
             rows = self._without_padding(rows, shard)
         self.waiting.append(self.batches, rows)
         self.batches += 1
+        self.batch_device = rows.scores.device
 
     def flush(self) -> None:
         """Move the good batches into the accumulator, and note what is wrong with the others."""

@@ -42,7 +42,7 @@ def leaves_unit_interval(curve: Curve) -> bool:
 
 
 def logit(probabilities: Floats) -> Floats:
-    return torch.tensor(probabilities).clamp(0, 1).logit().numpy()
+    return torch.tensor(probabilities, device="cpu").clamp(0, 1).logit().numpy()
 
 
 def on_grid(curve: Curve, grid: Floats, sigmoid: bool) -> Points:
@@ -110,7 +110,7 @@ def _after_sigmoid(scores: Array, below: Array) -> tuple[Array, Bools]:
 
 
 def _sigmoid(scores: Array) -> Array:
-    return torch.tensor(scores).sigmoid().numpy()
+    return torch.tensor(scores, device="cpu").sigmoid().numpy()
 
 
 def _narrowed(scores: Array) -> Array:

@@ -139,6 +139,13 @@ def work(rank, folder):
         resumed.load_state_dict(metric.state_dict())
     resumed.update(PREDS[own[20:]], TARGET[own[20:]])
     yield "padded and resumed", resumed.accumulator().rows
+
+    with torch.device("meta"):  # It stands in for a default device that gloo cannot use.
+        metric, resumed = fed(BinaryAveragePrecision()), BinaryAveragePrecision()
+        metric.persistent(True)
+        resumed.load_state_dict(metric.state_dict())
+        average_precision = resumed.curve().average_precision
+    yield "another default device", average_precision
     torch.distributed.destroy_process_group()
 
 
@@ -189,6 +196,10 @@ def test_checkpoints_count_each_row_once_or_the_loss_is_refused(found):
 def test_a_subclasss_states_are_synced_with_the_rows(found):
     assert found["subclass"] == [pytest.approx([AP, 1000, own]) for own in (800, 200, 0)]
     assert found["subclass step"] == [pytest.approx([AP, 1000])] * 3
+
+
+def test_ranks_are_merged_whatever_the_default_device(found):
+    assert found["another default device"] == pytest.approx([AP] * 3)
 
 
 def test_a_function_merges_no_ranks(found):
