@@ -1,5 +1,7 @@
 """The compiled kernels. Where they cannot be built, streampr installs without them."""
 
+import sysconfig
+
 from setuptools import Extension, setup
 
 kernels = Extension(
@@ -10,4 +12,8 @@ kernels = Extension(
     optional=True,
     py_limited_api=True,
 )
-setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    # Free-threaded Python has no stable ABI, and loading the kernels would turn its GIL back on.
+    setup()
+else:
+    setup(ext_modules=[kernels], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -12,6 +12,10 @@
 #include <sys/mman.h>
 #endif
 
+#ifdef _MSC_VER
+#define restrict __restrict
+#endif
+
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 /* Rows are dealt to more places than a CPU follows by itself, so it is told what comes next. */
