@@ -65,10 +65,11 @@ def _monitor(
     paths: tuple[str, ...], form: Form, by: str | None, confidence: float, **given: Any
 ) -> None:
     """Follow a live model: join scores with late labels, and report or serve the result."""
-    from streampr.monitoring.daemon.service import run_monitor
+    from streampr.monitoring.daemon.service import require_posix, run_monitor
     from streampr.render.monitor import as_markdown, as_text
     from streampr.render.terminal import print_text
 
+    require_posix()  # Before the signals, some of which other systems lack too.
     settings = {str(flag.name): given.pop(str(flag.name)) for flag in _OF_THE_MONITOR}
     settings["thresholds"] = as_threshold_list(settings["thresholds"] or None)
     for name in ("pos_label", "ignore_label"):

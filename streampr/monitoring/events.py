@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import NamedTuple, TypedDict, TypeGuard
+from typing import NamedTuple, NotRequired, TypedDict, TypeGuard
 from uuid import UUID
 
 import numpy as np
@@ -80,6 +80,18 @@ class Place(TypedDict):
     inode: int
     written: float
     """When the file had last been changed, in epoch seconds."""
+    log: NotRequired[str]
+    """The path of the log of which the file is a part."""
+    target: NotRequired[str]
+    """The real path at which that log was written then, which differs behind a symlink."""
+    head: NotRequired[str]
+    """A digest of the file's first line."""
+    size: NotRequired[int]
+    """The size of a rotated file on the disk, if nothing in it is left to read."""
+    skipped: NotRequired[bool]
+    """Whether the file is an old copy that no pattern has named, and has not been read."""
+    alone: NotRequired[bool]
+    """Whether the checkpoint lacks the places of the log's earlier copies."""
 
 
 @dataclass(frozen=True)

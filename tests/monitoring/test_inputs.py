@@ -1,10 +1,8 @@
-"""Files that are rotated, and several files at once."""
+"""Packed files, and several files at once."""
 
 import gzip
 import os
-import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -14,60 +12,6 @@ from streampr import Monitor, run_monitor
 from streampr.monitoring.daemon import inputs, rotation
 from tests.monitoring.by_hand import SETTINGS, ByHand, recent_counts
 from tests.monitoring.test_command import FLAGS, FOLLOW, append, lines, predictions, stop, stream
-
-needs_logrotate = pytest.mark.skipif(
-    not shutil.which("logrotate") and not os.environ.get("STREAMPR_REQUIRE_ALL"),
-    reason="logrotate is not installed.",
-)
-
-
-def logrotate(options, day):
-    """Rotate the log, and another worker's whose name starts the same."""
-    rules = ["rotate 9", "create", f"dateformat -202601{day:02}", *options.split()]
-    logs = " ".join(f'"{Path(name).resolve()}"' for name in ("events.jsonl", "events0.jsonl"))
-    Path("rules").write_text(logs + " {\n" + "\n".join(rules) + "\n}\n")
-    Path("rules").chmod(0o644)
-    subprocess.run(["logrotate", "--force", "--state", "status", "rules"], check=True)
-
-
-@needs_logrotate
-@pytest.mark.parametrize("moving", ["", "copytruncate"])
-@pytest.mark.parametrize("packing", ["", "compress", "compress delaycompress"])
-@pytest.mark.parametrize("naming", ["", "dateext"])
-@pytest.mark.parametrize("running", [False, True])
-def test_logrotate_loses_no_line_and_repeats_none(
-    folder, monkeypatch, moving, packing, naming, running
-):
-    monkeypatch.setattr(rotation, "_GRACE", 0.0)
-    written, days = 0, iter(range(1, 9))
-
-    def rotate(times):
-        nonlocal written
-        for _ in range(times):
-            append(predictions(written, written + 30))
-            append(predictions(1000, 1100), "events0.jsonl")
-            time.sleep(0.01)  # Files are told apart by their times, which are coarse.
-            logrotate(f"{moving} {packing} {naming}", next(days))
-            append(predictions(written + 30, written + 40))
-            written += 40
-
-    append("")
-    rounds, deadline = [1, 3, 1], time.monotonic() + 30
-    if running:
-
-        def is_over():
-            assert time.monotonic() < deadline
-            if monitor.bookmark.lines < written:
-                return False
-            return not rounds or rotate(rounds.pop())
-
-        append(predictions(0, written := 10))
-        run_monitor(monitor := Monitor(), "events.jsonl", follow=True, until=is_over)
-    else:
-        for times in [0, *rounds]:
-            rotate(times)
-            run_monitor(monitor := Monitor(), "events.jsonl", state="state")
-    assert (monitor.bookmark.lines, monitor.waiting) == (written, written)
 
 
 def test_a_file_that_is_still_being_packed_is_left_alone(start):

@@ -22,6 +22,8 @@ class Block(NamedTuple):
     data: bytes
     line: int
     """The number of the first."""
+    name: str
+    """What messages call their file."""
     start: Place | None = None
     before: bytes = b""
     """Where they start in a file, and the bytes before that."""
@@ -31,9 +33,8 @@ class Block(NamedTuple):
         """The last may lack its end, as the last of a file may."""
         return self.data.count(b"\n") + (not self.data.endswith(b"\n"))
 
-    def place_after(self, lines: int) -> Place | None:
-        if self.start is None:
-            return None
+    def place_after(self, lines: int) -> Place:
+        assert self.start
         size = len(self.data)
         if lines < self.lines:
             size -= len(self.data.split(b"\n", lines)[-1])
@@ -64,9 +65,12 @@ class Feed:
                 self.ended = not chunk
         text = self._partial + data
         end = len(text) if self.ended else text.rfind(b"\n") + 1
-        block, self._partial = Block(text[:end], self._line), text[end:][:LONGEST]
+        block, self._partial = Block(text[:end], self._line, self.name), text[end:][:LONGEST]
         self._line += block.data.count(b"\n")
         return block if end else None
+
+    def passed(self, block: Block, lines: int) -> None:
+        """Do nothing, as a pipe has no place to go back to."""
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -7,7 +7,6 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
@@ -16,9 +15,12 @@ import numpy as np
 from streampr.accumulators.clock import machine_time
 from streampr.inputs.errors import InputError, listed
 from streampr.monitoring.daemon.feeds import WAIT, Block, Feed
+from streampr.monitoring.daemon.files import ChangedError
 from streampr.monitoring.daemon.lines import LineReader, Parsed
-from streampr.monitoring.daemon.rotation import FileFeed, holds, is_rotated
+from streampr.monitoring.daemon.listing import matches
+from streampr.monitoring.daemon.rotation import FileFeed
 from streampr.monitoring.daemon.source import InputStatus
+from streampr.monitoring.daemon.tracking import Tracker
 from streampr.monitoring.events import Events, Place
 
 _PATIENCE = 5.0
@@ -32,7 +34,7 @@ _notes = logging.getLogger("streampr")
 class _Input:
     """A feed, and those events of its latest block that have yet to be passed on."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed | FileFeed) -> None:
         self.feed = feed
         self.keys = np.empty(0)
         """The times by which those events are merged, ascending."""
@@ -49,7 +51,7 @@ class _Input:
             raise InputError(f"{self.feed.name} is compressed.", "Unpack it into a pipe.")
         self.block, self._lines = block, 0
         self._heard_at = time.time()
-        self._parsed: Parsed = reader.parse(block, self.feed.name)
+        self._parsed: Parsed = reader.parse(block)
         # A wrong time must not hold back the events behind it, so the next time has to bear it out.
         times = self._parsed.events.times
         (timed,) = np.nonzero(times <= machine_time())
@@ -79,8 +81,8 @@ class _Input:
         is_awaited = not self.feed.ended and time.monotonic() < self._awaited_until
         return self._latest if is_awaited else math.inf
 
-    def taken(self, count: int) -> tuple[Events, int, int, Place | None]:
-        """Return so many events, their numbers of lines and of bad lines, and where they end."""
+    def taken(self, count: int) -> tuple[Events, int, int]:
+        """Pass on so many events, with their numbers of lines and of bad lines."""
         assert self.block
         block, (events, numbers, bad) = self.block, self._parsed
         end = int(numbers[count]) - block.line if count < len(numbers) else block.lines
@@ -88,7 +90,8 @@ class _Input:
         self._parsed = Parsed(events.at(slice(count, None)), numbers[count:], bad[~is_passed])
         lines, self._lines, self.keys = end - self._lines, end, self.keys[count:]
         self.block = block if len(self.keys) else None
-        return events.at(slice(count)), lines, int(is_passed.sum()), block.place_after(end)
+        self.feed.passed(block, end)
+        return events.at(slice(count)), lines, int(is_passed.sum())
 
 
 class Health(TypedDict):
@@ -105,27 +108,25 @@ class Inputs:
     def __init__(
         self, patterns: Sequence[str], follow: bool, resumable: bool, places: dict[str, Place]
     ) -> None:
-        self.places = dict(places)
-        """For each file, where the events that have been passed on end."""
-        self._patterns, self._follow, self._resumable = patterns, follow, resumable
-        self.missing: tuple[str, ...] = ()
-        """The paths or patterns that matched no file at the last look."""
+        self._patterns, self._follow = patterns, follow
+        self._tracker = Tracker(patterns, follow, resumable, places)
+        self._is_stale = False
+        """Whether the files have been rotated since they were last listed."""
         self._inputs: dict[str, _Input] = {}
         self._look_at = self._tried_at = self._heard_at = time.monotonic()
         first = Path(patterns[0])
-        self._is_one = len(patterns) == 1 and (first.exists() or not glob.has_magic(patterns[0]))
         if list(patterns) == ["-"]:
             self._inputs["-"] = _Input(Feed(os.dup(sys.stdin.fileno()), "standard input"))
         elif first.is_dir():
             raise InputError(f"{first} is a folder.", f"Give a pattern, as in '{first}/*.jsonl'.")
-        elif self._is_one and first.exists() and not first.is_file():
+        elif len(patterns) == 1 and first.exists() and not first.is_file():
             self._inputs["-"] = _Input(Feed(os.open(first, os.O_RDONLY), str(first)))
         else:
-            for pattern in (pattern for pattern in patterns if not _matches(pattern)):
+            for pattern in (pattern for pattern in patterns if not matches(pattern)):
                 if not follow or not (glob.has_magic(pattern) or Path(pattern).parent.is_dir()):
                     raise InputError(f"{pattern}: No such file.")
             self._look()
-            if not self._inputs:
+            if not (self._inputs or self._is_stale):
                 _notes.info("Waiting for %s to appear.", listed(patterns))
 
     def health(self) -> Health:
@@ -136,6 +137,16 @@ class Inputs:
             "inputs": count,
             "silent_seconds": round(now - self._heard_at, 1),
         }
+
+    @property
+    def places(self) -> dict[str, Place]:
+        """For each file, where the events that have been passed on end."""
+        return self._tracker.places
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        """The paths or patterns that matched no file at the last look."""
+        return self._tracker.missing
 
     @property
     def statuses(self) -> tuple[InputStatus, ...]:
@@ -151,7 +162,7 @@ class Inputs:
 
     @property
     def done(self) -> bool:
-        is_over = not self._follow or "-" in self._inputs
+        is_over = not (self._follow or self._is_stale) or "-" in self._inputs
         return is_over and all(own.feed.ended and not own.block for own in self._inputs.values())
 
     def read(self, reader: LineReader) -> tuple[Events, int, int] | None:
@@ -160,19 +171,23 @@ class Inputs:
         Ties go by the names of the inputs, so the order is the same however they are read.
         """
         self._tried_at = time.monotonic()
-        if self._follow and "-" not in self._inputs and self._tried_at > self._look_at:
-            self._look()
-        for own in self._inputs.values():
-            own.refill(reader)
+        is_due = self._follow and "-" not in self._inputs and self._tried_at > self._look_at
+        try:
+            if is_due or self._is_stale:
+                self._look()
+            for own in self._inputs.values():
+                own.refill(reader)
+        except ChangedError:
+            self._is_stale = True
+        if self._is_stale:  # No input may run ahead of one whose file has to be found again.
+            return None
         marks = ((own.watermark, name) for name, own in self._inputs.items())
         (watermark, slowest), keys, parts = min(marks, default=(0, "")), [], []
         for name, own in sorted(self._inputs.items()):
             count = int(own.keys.searchsorted(watermark, "right" if name <= slowest else "left"))
             if own.block and (count or not len(own.keys)):
                 keys.append(own.keys[:count])
-                *part, place = own.taken(count)
-                parts.append(part)
-                self.places.update({name: place} if place else {})
+                parts.append(own.taken(count))
         if not parts:
             time.sleep(WAIT * ("-" not in self._inputs and not self.done))
             return None
@@ -185,39 +200,8 @@ class Inputs:
             own.feed.close()
 
     def _look(self) -> None:
-        """Open the files that are new, and let go of those that were deleted and have been read."""
+        """Take on the logs that are new, and let go of those that were deleted and are read."""
         self._look_at = time.monotonic() + _LOOK_EVERY
-        for name in [n for n, own in self._inputs.items() if own.feed.ended and not own.block]:
-            self._inputs.pop(name).feed.close()
-            del self.places[name]
-        matches = {pattern: _matches(pattern) for pattern in self._patterns}
-        self.missing = tuple(pattern for pattern, files in matches.items() if not files)
-        paths = {
-            str(path.parent.resolve() / path.name): path
-            for files in matches.values()
-            for path in files
-        }
-        for name in sorted(paths.keys() - self._inputs.keys(), key=len):
-            # The feed of a file reads its rotated copies, which a pattern may match too.
-            if not any(is_rotated(Path(name), Path(live)) for live in self._inputs):
-                with suppress(FileNotFoundError):
-                    place = self.places.get(name) or self._moved(paths[name])
-                    feed = FileFeed(paths[name], self._follow, self._resumable, place)
-                    self._inputs[name], self.places[name] = _Input(feed), feed.place
-
-    def _moved(self, path: Path) -> Place | None:
-        """Return the place in a file that was read under another name, if it was."""
-        with path.open("rb") as file:
-            for name, place in self.places.items():
-                is_only = self._is_one and len(self.places) == 1
-                is_free = name not in self._inputs or not Path(name).exists()
-                if is_only or (is_free and place["offset"] and holds(file.fileno(), place)):
-                    if name in self._inputs:
-                        self._inputs.pop(name).feed.close()
-                    return self.places.pop(name)
-        return None
-
-
-def _matches(pattern: str) -> list[Path]:
-    found = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
-    return [path for path in map(Path, found) if path.is_file()]
+        self._is_stale = not self._tracker.look()
+        feeds = self._tracker.feeds
+        self._inputs = {log: self._inputs.get(log) or _Input(feed) for log, feed in feeds.items()}

@@ -118,7 +118,8 @@ class LineReader:
         """The name of the field for each role."""
         return self._fields
 
-    def parse(self, block: Block, name: str) -> Parsed:
+    def parse(self, block: Block) -> Parsed:
+        name = block.name
         text = block.data.decode(errors="replace").replace("\ufeff", "").removesuffix("\n") + "\n"
         paths = self._find_fields(text)
         cursor = _Lenient(name, Request(self._fields), Log(()))

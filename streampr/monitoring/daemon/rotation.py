@@ -1,198 +1,206 @@
-"""Lines from a file that grows and is rotated, also while the monitor is not running."""
+"""Lines from a log that grows and is rotated. It is read as a row of parts, the oldest first.
 
-import gzip
+A *part* is what was written to a log between two rotations. It is known by its first line and by
+the bytes before the place that has been reached, and not by a name. So it stays the same part when
+its file is renamed, copied or packed. `tracking.py` says which file holds each part.
+"""
+
 import logging
 import os
-import re
-import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-from streampr.monitoring.daemon.feeds import BLOCK, LONGEST, TAIL, Block, Feed, digest
+from streampr.monitoring.daemon.feeds import BLOCK, LONGEST, TAIL, Block, digest
+from streampr.monitoring.daemon.files import (
+    ChangedError,
+    File,
+    bytes_around,
+    head_of,
+    start_of_data,
+)
 from streampr.monitoring.events import Place
 
 _GRACE = 2.0
-"""Seconds that a rotated file must be quiet, as some writers may still have it open."""
+"""Seconds for which a rotated file must be quiet to be closed, as a writer may have it open."""
 _notes = logging.getLogger("streampr")
-_Listing = dict[Path, os.stat_result]
 
 
-class FileFeed(Feed):
-    """A place in a file is known by its offset and the bytes before it, not by the file's name.
+def start_of(file: File) -> Place:
+    """Return the place at which a file begins."""
+    status = file.status
+    return Place(offset=0, tail=digest(b""), line=1, inode=status.st_ino, written=status.st_mtime)
 
-    So it is found again in a file that was renamed, copied or gzipped, and is not mistaken for the
-    same offset in a new one.
-    """
 
-    def __init__(self, path: Path, follow: bool, resumable: bool, place: Place | None) -> None:
-        super().__init__(os.open(path, os.O_RDONLY), str(path))
-        self._path, self._follow, self._resumable = path, follow, resumable
-        self._status = os.fstat(self._descriptor)
-        """That of the file that is being read, which may have been unpacked from another."""
-        self.place: Place = {"written": time.time()} | place if place else self._start
-        """Where the lines returned so far end."""
-        self._is_lost = bool(place) and not self.place["offset"]
-        """No bytes tell a file from its successor at the offset 0."""
+class Part:
+    """One part of a log, and the place up to which its events have been passed on."""
 
-    def read(self) -> Block | None:
-        """Return the whole lines that are there, without waiting."""
-        while True:
-            offset, size = self.place["offset"], min(self.place["offset"], TAIL)
-            # In one read, so that the file cannot be replaced between the check and the lines.
-            chunk = os.pread(self._descriptor, size + BLOCK, offset - size)
-            if len(chunk) == size + BLOCK and chunk.find(b"\n", size) < 0:
-                chunk = os.pread(self._descriptor, size + BLOCK + LONGEST, offset - size)
-            before, data = chunk[:size], chunk[size:]
-            with suppress(FileNotFoundError):  # The files are being rotated right now.
-                if self._is_lost or digest(before) != self.place["tail"]:
-                    self._find_again()
-                    continue
-                if end := data.rfind(b"\n") + 1:
-                    return self._passed(before, data[:end])
-                following = self._successor()
-                self.ended = not (following or self._follow)
-                is_whole = not self._resumable or data.rstrip().endswith(b"}")
-                if data and (following or (self.ended and is_whole) or len(data) > LONGEST):
-                    return self._passed(before, data)
-                if following:
-                    self._switch_to(*following)
-                    self.place = self._start
-                    continue
-                if data and self.ended:
-                    _notes.info("The last line of %s is unfinished, and left for later.", self.name)
-                self.ended |= not (os.fstat(self._descriptor).st_nlink or self._beside())
-            return None
+    def __init__(self, path: Path, place: Place) -> None:
+        self.path = path
+        """Where the part was last seen."""
+        self.name = str(path)
+        """What messages call its file."""
+        self.place = place
+        self.file: File | None = None
+        """The file that holds it, if the latest listing had one."""
+        self.is_live = False
+        """Whether that file is the one to which the log is written."""
+        self.has_block_out = False
+        """Whether lines have been read beyond the place, and have yet to be passed on."""
+        self._descriptor: int | None = None
+        self._is_unpacked = False
 
     @property
-    def _start(self) -> Place:
-        status = self._status
-        return Place(
-            offset=0, tail=digest(b""), line=1, inode=status.st_ino, written=status.st_mtime
-        )
+    def log(self) -> str:
+        return self.place["log"]
 
-    def _passed(self, before: bytes, data: bytes) -> Block:
-        start = self.place | {"written": os.fstat(self._descriptor).st_mtime}
-        block = Block(data, start["line"], start, before)
-        self.place = block.place_after(block.lines) or start
-        return block
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor is not None
 
-    def _successor(self) -> tuple[Path, os.stat_result] | None:
-        """Return the file that the writer went on to: one rotated later, or the one by the name."""
-        with suppress(FileNotFoundError):
-            if os.path.samestat(self._path.stat(), self._status):
+    @property
+    def is_finished(self) -> bool:
+        """Whether nothing is left to read, unless the part's file grows again."""
+        return "size" in self.place
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.place.get("skipped", False)
+
+    def is_in(self, file: File) -> bool:
+        """Say whether a file has the bytes that were read before the place."""
+        if self._is_unchanged(file):
+            return True
+        head = file.head  # Taken first, so that it is the head of the bytes that are compared.
+        offset = self.place["offset"]
+        if offset:
+            return file.tail(offset) == (offset, self.place["tail"])
+        return head is not None and head == self.place.get("head")
+
+    def move_to(self, file: File, *, is_shortened: bool = False) -> None:
+        """Go on in a file that holds the part. A shortened file ends before the place."""
+        was_never_read = self.is_skipped or (self.is_finished and not self.place["offset"])
+        has_changed = not self._is_unchanged(file)
+        if has_changed:
+            self.place.pop("size", None)
+            self.place["head"] = file.head or ""
+        if not self._is_intact() or (has_changed and self._is_unpacked):
+            self.close()
+        self.path, self.file = file.path, file
+        self.place["inode"] = file.status.st_ino
+        if was_never_read or (is_shortened and not self.is_open):
+            self.finish()
+
+    def lose_file(self) -> None:
+        """Note that no listed file holds the part. An open one may still, in another folder."""
+        self.file, self.is_live = None, False
+        if not self._is_intact():
+            self.close()
+
+    def finish(self) -> None:
+        """Close the part, and note how its file stands, so that a change can be told."""
+        self.close()
+        self.place["size"] = self.file.status.st_size if self.file else 0
+        if self.file:
+            self.place["written"] = self.file.status.st_mtime
+
+    def read(self, follow: bool, resumable: bool) -> Block | None:
+        """Return the whole lines that are there. Raise `ChangedError` if the file was replaced."""
+        if self._descriptor is None:
+            if self.is_finished or self.file is None:
                 return None
-        if self._follow and abs(time.time() - os.fstat(self._descriptor).st_mtime) < _GRACE:
-            return None
-        beside = self._beside()
-        later = self._rotated_after(None, beside)
-        live = [self._path] if self._path in beside and beside[self._path].st_size else []
-        if not later and not live:  # Which spares unpacking files while the writer is idle.
-            return None
-        own = next((p for p, s in beside.items() if os.path.samestat(s, self._status)), None)
-        later = self._rotated_after(own or self._holder_among(beside), beside)
-        return next(((path, beside[path]) for path in later + live), None)
-
-    def _rotated_after(self, own: Path | None, beside: _Listing) -> list[Path]:
-        """Return the files that were rotated after `own`, or after one that is gone, in order."""
-        places = {p: _order(self._ending(p), s) for p, s in beside.items() if p != self._path}
-        if own in places:
-            shapes = {path: re.sub(r"\d+", "#", self._ending(path)) for path in places}
-            later = [p for p in places if shapes[p] == shapes[own] and places[p] > places[own]]
-        else:
-            newer = (path for path in places if beside[path].st_mtime > self.place["written"])
-            later = [path for path in newer if is_rotated(path, self._path)]
-        return sorted((path for path in later if beside[path].st_size), key=places.__getitem__)
-
-    def _ending(self, path: Path) -> str:
-        return path.name.removeprefix(self._path.stem).removesuffix(".gz")
-
-    def _beside(self) -> _Listing:
-        """Return the file, and those that may be its copies, as they were at one moment."""
-        own, found = re.compile(rf"{re.escape(self._path.stem)}($|[\W_])"), None
-        while True:
-            paths = [path for path in sorted(self._path.parent.glob("*")) if own.match(path.name)]
-            listing = {p: p.stat() for p in paths if p.is_file() and os.access(p, os.R_OK)}
-            if found == (found := {path: status.st_ino for path, status in listing.items()}):
-                break
-        # A packed file is not whole until its source has been deleted.
-        return {
-            p: s for p, s in listing.items() if p.suffix != ".gz" or p.with_suffix("") not in paths
-        }
-
-    def _holder_among(self, beside: _Listing) -> Path | None:
-        """Return the file that holds what has been read. The newest are tried first."""
-        for path in sorted(beside, key=lambda path: -beside[path].st_mtime):
-            if not self.place["offset"]:
-                if beside[path].st_ino == self.place["inode"] and path != self._path:
-                    return path
-                continue
-            with suppress(gzip.BadGzipFile):
-                descriptor = _opened(path, beside[path])
-                found = holds(descriptor, self.place)
-                os.close(descriptor)
-                if found:
-                    return path
+            self._descriptor = self.file.descriptor()
+            self._is_unpacked = not os.path.samestat(os.fstat(self._descriptor), self.file.status)
+            if self.place["offset"] and not self.is_live:
+                _notes.info("Reading the rest of %s, which was rotated.", self.name)
+        status = os.fstat(self._descriptor)  # Taken first, or a line that comes now is missed.
+        offset, before, data = self._next_bytes(self._descriptor)
+        is_live = self.is_live and not self._is_unpacked
+        is_quiet = abs(time.time() - status.st_mtime) >= _GRACE
+        is_over = not follow or (is_quiet and not is_live)
+        may_go_on = is_live and resumable and not data.rstrip().endswith(b"}")
+        end = data.rfind(b"\n") + 1
+        if not end and (len(data) > LONGEST or (is_over and not may_go_on)):
+            end = len(data)
+        if end:
+            self.place["written"] = status.st_mtime
+            self.has_block_out = True
+            start = self.place | {"offset": offset}
+            return Block(data[:end], self.place["line"], self.name, start, before)
+        if is_over and data:
+            _notes.info("The last line of %s is unfinished, and left for later.", self.name)
+        elif is_over and not is_live and (self.file or not status.st_nlink):
+            self.finish()
         return None
 
-    def _find_again(self) -> None:
-        """Go on in the rotated copy of the file, or failing that from the start of the next."""
-        beside = self._beside()
-        if path := self._holder_among(beside):
-            _notes.info("%s was rotated. Reading the rest of %s first.", self.name, path)
-            self._switch_to(path, beside[path])
-            return
-        missed = self._rotated_after(None, beside) if self.place["written"] else []
-        path, lost = [*missed, self._path][0], self.place["line"] - 1
-        self._switch_to(path, beside.get(path) or path.stat())
-        self.place = self._start
-        if lost:
-            _notes.warning(
-                "Warning: %s was truncated or replaced, and the old one is not beside it. "
-                "Any events in that after line %s are lost.",
-                *(self.name, f"{lost:,}"),
-            )
+    def advance(self, place: Place) -> None:
+        """Note that the events before a place have been passed on."""
+        self.place["offset"] = place["offset"]
+        self.place["tail"] = place["tail"]
+        self.place["line"] = place["line"]
 
-    def _switch_to(self, path: Path, status: os.stat_result) -> None:
-        descriptor = _opened(path, status)
-        self.close()
-        self._descriptor, self._status, self._is_lost = descriptor, status, False
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = None
 
+    def _next_bytes(self, descriptor: int) -> tuple[int, bytes, bytes]:
+        """Return the offset at which to go on, and the bytes before it and after it."""
+        offset = self.place["offset"] or start_of_data(descriptor)
+        before, data = bytes_around(descriptor, offset, BLOCK)
+        if len(data) == BLOCK and b"\n" not in data:
+            before, data = bytes_around(descriptor, offset, BLOCK + LONGEST)
+        if not self._is_at_place(before, data):
+            self.close()
+            self.lose_file()
+            raise ChangedError
+        return offset, before, data
 
-def holds(descriptor: int, place: Place) -> bool:
-    """Say whether a file has the bytes that were read before a place."""
-    size = min(place["offset"], TAIL)
-    return bool(digest(os.pread(descriptor, size, place["offset"] - size)) == place["tail"])
+    def _is_at_place(self, before: bytes, after: bytes) -> bool:
+        if self.place["offset"]:
+            return digest(before) == self.place["tail"]
+        return head_of(after) == self.place["head"]
 
+    def _is_intact(self) -> bool:
+        """Say whether the part is open, in a file that has not been truncated."""
+        if self._descriptor is None:
+            return False
+        offset = self.place["offset"] or start_of_data(self._descriptor)
+        return self._is_at_place(*bytes_around(self._descriptor, offset, TAIL))
 
-def is_rotated(path: Path, live: Path) -> bool:
-    """Say whether a file is named as a rotated copy of another usually is."""
-    name, stem, suffix = map(re.escape, (live.name, live.stem, live.suffix))
-    usual = rf"({name}[-._]\d[-\d_T]*|{stem}[-._]\d{{4}}[-\d_T]{{2,}}{suffix})(\.gz)?"
-    return path.parent == live.parent and bool(re.fullmatch(usual, path.name))
-
-
-def _opened(path: Path, listed: os.stat_result) -> int:
-    """Return a descriptor of the file that was listed, or of an unpacked copy of it."""
-    with path.open("rb") as file:
-        if not os.path.samestat(os.fstat(file.fileno()), listed):
-            raise FileNotFoundError(path)
-        if path.suffix != ".gz":
-            return os.dup(file.fileno())
-        with gzip.open(file) as packed, tempfile.TemporaryFile() as copy:
-            try:
-                while data := packed.read1():
-                    copy.write(data)
-            except EOFError:
-                _notes.warning("Warning: %s is cut short, and its last events are lost.", path)
-            copy.flush()
-            os.utime(copy.fileno(), ns=(listed.st_atime_ns, listed.st_mtime_ns))
-            return os.dup(copy.fileno())
+    def _is_unchanged(self, file: File) -> bool:
+        if self.file is not None:
+            return self.file.version == file.version
+        status = file.status
+        finished_as = self.place["inode"], self.place.get("size"), self.place["written"]
+        return finished_as == (status.st_ino, status.st_size, status.st_mtime)
 
 
-def _order(ending: str, status: os.stat_result) -> tuple[list[int], float, list[int]]:
-    """Return what sorts rotated files: a date in the name, or else the time, or else a number."""
-    numbers = [int(digits) for digits in re.findall(r"\d+", ending)]
-    if re.search(r"\d{4}-?\d\d-?\d\d", ending):
-        return numbers, 0, []
-    return [], status.st_mtime, [-number for number in numbers]
+class FileFeed:
+    """The lines of one log's parts."""
+
+    def __init__(self, name: str, follow: bool, resumable: bool) -> None:
+        self.name = name
+        self.ended = False
+        self.parts: list[Part] = []
+        """The oldest first."""
+        self._follow, self._resumable = follow, resumable
+        self._latest: Part | None = None
+
+    def read(self) -> Block | None:
+        """Return the next whole lines, without waiting. The last block must have been passed on."""
+        for part in self.parts:
+            if block := part.read(self._follow, self._resumable):
+                self._latest = part
+                return block
+        self.ended |= not self._follow
+        return None
+
+    def passed(self, block: Block, lines: int) -> None:
+        """Note that so many lines of the latest block have been passed on."""
+        assert self._latest
+        self._latest.advance(block.place_after(lines))
+        self._latest.has_block_out = lines < block.lines
+
+    def close(self) -> None:
+        for part in self.parts:
+            part.close()

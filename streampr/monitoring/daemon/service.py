@@ -1,6 +1,5 @@
 """A monitor as a process: reading events, moving time on when they stop, and checkpoints."""
 
-import fcntl
 import logging
 import math
 import os
@@ -72,6 +71,7 @@ def run_monitor(
         on_bad_line: Called with the error about a line that is left out, at most once a second
             after the first ten. By default the error is logged.
     """
+    require_posix()
     several = [events] if isinstance(events, str | os.PathLike) else events
     patterns = [os.fspath(each) for each in several] or ["-"]
     for name in filter(is_uri, (*patterns, os.fspath(state or ""))):
@@ -103,6 +103,15 @@ def run_monitor(
             stack.enter_context(_serving(monitor, str(listen), confidence, inputs))
         _run(monitor, inputs, reader, saved, every, until)
     return monitor.snapshot(confidence=confidence)
+
+
+def require_posix() -> None:
+    """Refuse a system on which files cannot be locked and followed, such as Windows."""
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        cause = "Running a monitor needs Linux, macOS or another POSIX system."
+        raise InputError(cause, "On Windows, use WSL, or feed a Monitor from Python.") from None
 
 
 def _run(
@@ -163,6 +172,8 @@ def _save_or_warn(monitor: Monitor, state: Path) -> None:
 @contextmanager
 def _locked(state: Path) -> Iterator[None]:
     """Keep other processes out. The state is replaced at each save, so the lock is beside it."""
+    import fcntl
+
     real = state.resolve()
     with real.with_name(f".{real.name}.lock").open("a") as lock:
         try:

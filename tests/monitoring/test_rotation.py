@@ -1,0 +1,309 @@
+"""Logs that are rotated: no line is lost, and none counts twice."""
+
+import bz2
+import gzip
+import lzma
+import os
+import shutil
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from streampr import Monitor, load, run_monitor
+from streampr.monitoring.daemon import inputs, rotation
+from tests.monitoring.test_command import append, lines, predictions
+
+needs_logrotate = pytest.mark.skipif(
+    not shutil.which("logrotate") and not os.environ.get("STREAMPR_REQUIRE_ALL"),
+    reason="logrotate is not installed.",
+)
+pytestmark = pytest.mark.usefixtures("folder", "impatient")
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(rotation, "_GRACE", 0.0)
+    for name in ("_LOOK_EVERY", "_PATIENCE", "WAIT"):
+        monkeypatch.setattr(inputs, name, 0.0)
+
+
+class Writer:
+    """Writes predictions with new ids to a log, which the real logrotate rotates."""
+
+    def __init__(self, options="", path="events.jsonl"):
+        self.options, self.path = options, Path(path)
+        self.written = self.rotations = 0
+
+    def write(self, count=10):
+        append(predictions(self.written, self.written + count), self.path)
+        self.written += count
+
+    def rotate(self):
+        """Rotate the log, and another worker's whose name starts the same."""
+        other = self.path.with_stem(f"{self.path.stem}0")
+        append(lines([{"id": f"other {self.rotations}", "score": 0.5}]), other)
+        self.rotations += 1
+        rules = ["rotate 20", "create", f"dateformat -202601{self.rotations:02}"]
+        rules += self.options.split(",")
+        logs = f'"{self.path.resolve()}" "{other.resolve()}"'
+        Path("rules").write_text(logs + " {\n" + "\n".join(rules) + "\n}\n")
+        Path("rules").chmod(0o644)
+        subprocess.run(["logrotate", "--force", "--state", "status", "rules"], check=True)
+
+    def go_on(self, rotations, after=10):
+        for _ in range(rotations):
+            self.write(30)
+            self.rotate()
+            self.write(after)
+
+
+def counts(monitor):
+    """Return the lines that were read and the distinct ids, which differ if a line came twice."""
+    return monitor.bookmark.lines, monitor.waiting
+
+
+def restarted(*patterns):
+    run_monitor(monitor := Monitor(), patterns, state="state")
+    return counts(monitor)
+
+
+def followed(patterns, steps):
+    """Follow a log, and take each step after enough reads for all that has been written."""
+    script = iter([action for step in [*steps, None] for action in [*[None] * 12, step]])
+
+    def is_over():
+        step = next(script, "end")
+        if callable(step):
+            step()
+        return step == "end"
+
+    run_monitor(monitor := Monitor(), patterns, follow=True, state="state", until=is_over)
+    return counts(monitor)
+
+
+def assert_each_line_counts_once(writer, patterns, running):
+    rounds = [(1, 10), (3, 0), (2, 10), (1, 0), (0, 0)]  # After some, the new file stays empty.
+    if running:
+        result = followed(patterns, [lambda r=r: writer.go_on(*r) for r in rounds])
+        assert result == (writer.written, writer.written)
+        rounds = [(0, 0), (1, 10)]
+    for rotations, after in [(0, 0), *rounds]:
+        writer.go_on(rotations, after)
+        assert restarted(*patterns) == (writer.written, writer.written)
+
+
+@needs_logrotate
+@pytest.mark.parametrize("moving", ["", "copytruncate"])
+@pytest.mark.parametrize("packing", ["", "compress", "compress,delaycompress"])
+@pytest.mark.parametrize("naming", ["", "dateext", "extension .jsonl", "dateext,extension .jsonl"])
+@pytest.mark.parametrize("pattern", ["events.jsonl", "events[.-]*"])
+@pytest.mark.parametrize("running", [False, True])
+def test_logrotate_loses_no_line_and_repeats_none(
+    caplog, moving, packing, naming, pattern, running
+):
+    writer = Writer(f"{moving},{packing},{naming}")
+    writer.write()
+    writer.go_on(3 if "*" in pattern else 0)  # A backlog, where the pattern names it.
+    assert_each_line_counts_once(writer, [pattern], running)
+    assert "lost" not in caplog.text
+
+
+@needs_logrotate
+@pytest.mark.parametrize("options", ["", "compress", "copytruncate,dateext", "extension .jsonl"])
+@pytest.mark.parametrize("running", [False, True])
+def test_another_folder_of_old_files_is_read_where_a_pattern_names_it(options, running):
+    Path("old").mkdir()
+    writer = Writer(f"olddir old,{options}")
+    writer.go_on(2)
+    assert_each_line_counts_once(writer, ["events.jsonl", "old/events[.-]*"], running)
+
+
+@needs_logrotate
+def test_a_folder_of_old_files_that_is_not_named_is_warned_of(caplog):
+    Path("old").mkdir()
+    writer = Writer("olddir old")
+    writer.write()
+    assert followed(["events.jsonl"], [lambda: writer.go_on(1)]) == (50, 50)
+    assert "lost" not in caplog.text
+    writer.go_on(1)
+    assert restarted("events.jsonl") == (60, 60)
+    assert "after line 10 are lost. If old files are moved to another folder" in caplog.text
+
+
+@needs_logrotate
+@pytest.mark.parametrize("options", ["nocreate", "nocreate,compress", "addextension .old"])
+@pytest.mark.parametrize("running", [False, True])
+def test_a_log_may_be_missing_or_its_copies_named_otherwise(options, running):
+    writer = Writer(options)
+    writer.write()
+    if "nocreate" in options:
+        writer.write = lambda count: count and Writer.write(writer, count)
+    assert_each_line_counts_once(writer, ["events.jsonl*"], running)
+
+
+@needs_logrotate
+@pytest.mark.parametrize("options", ["", "copytruncate,compress", "extension .log,compress"])
+@pytest.mark.parametrize("running", [False, True])
+def test_a_log_behind_a_symlink_is_rotated_beside_its_target(options, running):
+    Path("pod").mkdir()
+    writer = Writer(options, "pod/0.log")
+    writer.write()
+    Path("container.log").symlink_to("pod/0.log")
+    assert_each_line_counts_once(writer, ["container.log"], running)
+
+
+@needs_logrotate
+@pytest.mark.parametrize("options", ["", "compress", "extension .jsonl"])
+def test_old_copies_are_read_only_once_a_pattern_names_them(options):
+    writer = Writer(options)
+    writer.go_on(2)
+    assert restarted("events.jsonl") == (10, 10)
+    writer.go_on(2)
+    assert restarted("events.jsonl") == (90, 90)
+    assert restarted("events[.-]*") == (160, 160)
+
+
+@needs_logrotate
+@pytest.mark.parametrize("options", ["copytruncate", "copytruncate,compress"])
+@pytest.mark.parametrize("running", [False, True])
+def test_a_writer_that_keeps_its_place_after_a_truncation_loses_nothing(options, running):
+    writer = Writer(options)
+    with writer.path.open("w", buffering=1) as file:
+
+        def write(count=10):
+            file.write(predictions(writer.written, writer.written + count))
+            writer.written += count
+
+        writer.write = write
+        write(3000)  # Enough to leave a hole of whole blocks.
+        assert_each_line_counts_once(writer, ["events.jsonl"], running)
+    assert load("state").bookmark.bad_lines == 0
+
+
+@needs_logrotate
+@pytest.mark.parametrize("options", ["", "compress", "dateext,copytruncate"])
+@pytest.mark.parametrize("pattern", ["events.jsonl", "events.jsonl*"])
+@pytest.mark.parametrize("after", [0, 10])
+@pytest.mark.parametrize("rotations", [0, 2])
+def test_a_checkpoint_with_one_place_for_a_log_reads_no_earlier_copy_again(
+    options, pattern, after, rotations
+):
+    writer = Writer(options)
+    writer.go_on(2, after)
+    restarted("events.jsonl*")
+    monitor, log = load("state"), str(writer.path.resolve())
+    released = ("offset", "tail", "line", "inode", "written")
+    place = {key: monitor.bookmark.position[log][key] for key in released}
+    monitor.take(None, replace(monitor.bookmark, position={log: place}))
+    monitor.save("state")
+    time.sleep(0.02)  # An empty file's place has only its time, which is coarse.
+    for named in (pattern, "events.jsonl*"):
+        writer.go_on(rotations)
+        assert restarted(named) == (writer.written, writer.written)
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_the_rotation_of_a_kubelet_loses_nothing(running):
+    Path("pod").mkdir()
+    writer = Writer(path="pod/0.log")
+
+    def rotate():
+        for plain in Path("pod").glob("0.log.*[0-9]"):
+            Path(f"{plain}.tmp").write_bytes(gzip.compress(plain.read_bytes()))
+            Path(f"{plain}.tmp").rename(f"{plain}.gz")
+            plain.unlink()
+        writer.rotations += 1
+        writer.path.rename(f"pod/0.log.20260101-1200{writer.rotations:02}")
+
+    writer.rotate = rotate
+    writer.write()
+    Path("container.log").symlink_to("pod/0.log")
+    assert_each_line_counts_once(writer, ["*.log"], running)
+
+
+def test_a_link_that_is_pointed_at_a_new_file_loses_nothing_of_the_old():
+    Path("pod").mkdir()
+    for number in range(3):
+        append(predictions(20 * number, 20 * number + 10), f"pod/{number}.log")
+        Path("link").unlink(missing_ok=True)
+        Path("link").symlink_to(f"pod/{number}.log")
+        assert restarted("link") == (20 * number + 10, 20 * number + 10)
+        append(predictions(20 * number + 10, 20 * number + 20), "link")
+
+
+def test_a_link_and_its_target_are_one_log():
+    append(predictions(0, 10))
+    Path("link.jsonl").symlink_to("events.jsonl")
+    assert restarted("*.jsonl") == restarted("events.jsonl") == (10, 10)
+
+
+@pytest.mark.parametrize("pattern", ["events.jsonl", "events.jsonl*"])
+def test_lines_that_were_read_between_the_copying_and_the_truncating_repeat_no_others(pattern):
+    append(predictions(0, 10))
+    steps = [
+        lambda: append(predictions(0, 10)[:200], "events.jsonl.1"),
+        lambda: shutil.copy("events.jsonl", "events.jsonl.1"),
+        lambda: append(predictions(10, 12)),
+        lambda: os.truncate("events.jsonl", 0),
+        lambda: append(predictions(12, 40)),
+    ]
+    assert followed([pattern], steps) == restarted(pattern) == (40, 40)
+
+
+def test_a_writer_may_go_on_in_the_rotated_file():
+    append(predictions(0, 10))
+    steps = [
+        lambda: Path("events.jsonl").rename("events.jsonl.1"),
+        lambda: append(predictions(10, 20)),
+        lambda: append(predictions(20, 30), "events.jsonl.1"),
+    ]
+    assert followed(["events.jsonl"], steps) == (30, 30)
+
+
+@pytest.mark.parametrize("name", ["events.jsonl.1", "events.1.jsonl", "events-20260101.jsonl"])
+def test_a_named_file_that_only_looks_like_a_copy_is_followed_too(name):
+    append(predictions(0, 10))
+    append(predictions(10, 20), name)
+    steps = [lambda: append(predictions(20, 30), name), lambda: append(predictions(30, 40))]
+    assert followed(["events*"], steps) == (40, 40)
+
+
+@needs_logrotate
+@pytest.mark.parametrize("options", ["", "compress", "copytruncate"])
+def test_files_that_all_begin_with_the_same_line_are_told_apart(options):
+    writer = Writer(options)
+    for rotations in (0, 1, 3, 2):
+        for _ in range(rotations):
+            writer.write()
+            writer.rotate()
+            append('{"started": true}\n')
+        writer.write()
+        assert restarted("events.jsonl") == (writer.written + writer.rotations, writer.written)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"),
+    [
+        ("gz", gzip.compress),
+        ("bz2", bz2.compress),
+        ("xz", lzma.compress),
+        ("zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+    ],
+)
+def test_a_backlog_is_read_oldest_first_however_it_is_packed(suffix, pack):
+    for day, name in enumerate([f"events.jsonl.10.{suffix}", "events.jsonl.9", "events.jsonl"]):
+        data = lines([{"id": day, "score": 0.5, "time": 1.7e9 + 86400 * day}]).encode()
+        Path(name).write_bytes(pack(data) if day == 0 else data)
+        os.utime(name, (1e9, 1e9))
+    run_monitor(monitor := Monitor(maturity="1d", window="5d"), "events.jsonl*")
+    assert (monitor.recent().predictions, monitor.dropped["late"]) == (3, 0)
+
+
+def test_a_bad_line_is_reported_under_the_name_of_its_copy(cli):
+    append(predictions(0, 2) + "bad\n", "events.jsonl.1")
+    append(predictions(2, 4))
+    assert "events.jsonl.1, line 3" in cli("monitor", "events.jsonl*").err
