@@ -273,6 +273,23 @@ def test_a_named_file_that_only_looks_like_a_copy_is_followed_too(name):
 
 
 @needs_logrotate
+@pytest.mark.parametrize("packing", ["", "compress"])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_numbered_worker_is_not_taken_for_a_dated_copy(packing, is_named):
+    options = f"dateext,extension .jsonl,{packing}"
+    first, second = Writer(options), Writer(options, "events-1.jsonl")
+    second.written = 1000
+    patterns = ["events.jsonl", "events-1.jsonl"] if is_named else ["events.jsonl"]
+    first.write()
+    second.write()
+    for writer in (first, second, first, second):
+        restarted(*patterns)
+        writer.go_on(2)
+    expected = 340 if is_named else 170
+    assert restarted(*patterns) == (expected, expected)
+
+
+@needs_logrotate
 @pytest.mark.parametrize("options", ["", "compress", "copytruncate"])
 def test_files_that_all_begin_with_the_same_line_are_told_apart(options):
     writer = Writer(options)

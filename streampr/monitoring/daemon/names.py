@@ -12,8 +12,9 @@ _PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
 _DATE = re.compile(r"\d{4}-?\d\d-?\d\d")
 _NUMBER = r"[-._]\d[-\d_T]*"
 """The count or the date that a rotation adds to a name."""
-_STAMP = re.compile(r".\d{4}[-\d_T]{2}")
-"""The start of a date, which is at least a year with a month or a week."""
+_COUNT = r"[-._]\d+"
+_STAMP = r"[-._]\d{4}[-\d_T]{2,}"
+"""A date, which is at least a year with a month or a week."""
 
 
 class Relation(NamedTuple):
@@ -28,21 +29,21 @@ class Relation(NamedTuple):
 
     @property
     def shape(self) -> str:
-        """What the copies of one log have in common, such as ".jsonl.#"."""
-        return re.sub(r"\d+", "#", self.ending)
+        """What the copies of one log have in common, such as ".jsonl.#", or "-@.jsonl" if dated."""
+        return re.sub(r"\d+", "#", re.sub(r"\d{4,}", "@", self.ending))
 
     @property
     def is_numbered(self) -> bool:
-        return "#" in self.shape
+        return self.shape != self.ending
 
     @property
     def is_rotated(self) -> bool:
         """Whether the name is a copy's. A plain events.1.jsonl may be another worker's log."""
         suffix = re.escape(self.suffix)
-        if re.fullmatch(suffix + _NUMBER, self.ending):
-            return True
-        keeps_extension = re.fullmatch(_NUMBER + suffix, self.ending)
-        return bool(keeps_extension and (self.is_packed or _STAMP.match(self.ending)))
+        forms = [suffix + _NUMBER, _STAMP + suffix]
+        if self.is_packed:
+            forms.append(_COUNT + suffix)
+        return any(re.fullmatch(form, self.ending) for form in forms)
 
 
 class Homes:
