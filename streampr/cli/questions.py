@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 Answer = TypeVar("Answer")
 _EXIT_STATUSES = {"passed": 0, "failed": 1, "undecided": 3}
-_LOGS = "Parquet, Arrow, CSV or JSON files, folders, globs, states, or - for standard input."
+_LOGS = (
+    "Parquet, Arrow, CSV, JSON, SQLite, Excel or NumPy files, folders, globs, states, "
+    "or - for standard input."
+)
 
 
 def print_result(result: "Result", form: Form, arguments: dict[str, object]) -> None:

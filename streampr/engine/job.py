@@ -82,6 +82,8 @@ class Selection:
     """If the labels are lists of tags and there is one column of scores, the positive tag."""
     predicted: Predicted | None = None
     label_columns: LabelColumns | None = None
+    names_a_class: bool = False
+    """As in a `Request`."""
 
     def wanted(self, columns: Roles) -> Roles:
         """Return the columns to read for a reducer that needs these."""
@@ -110,6 +112,7 @@ class Selection:
             ends_suffice=self.ends_suffice,
             has_sparse_labels=self.has_sparse_labels,
             has_tags=self.tag is not None,
+            names_a_class=self.names_a_class,
         )
         pieces = read_pieces(partitions, request, findings.filled, progress, findings.pruned)
         if self.label_columns and self.label_columns.borrowed(self._needed(columns)):

@@ -372,6 +372,7 @@ class Scan:
             tag=query.positive_tag,
             predicted=self._predicted_for(columns),
             label_columns=self._label_columns,
+            names_a_class=query.log.meaning.pos_label is not None,
         )
         return map(selection, labels)
 

@@ -44,6 +44,11 @@ def read_npy(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
     paths = [path_to(key, array.shape) for key, array in arrays.items()]
     is_unnamed = SCORE in cursor.wanted and cursor.wanted[SCORE] is None
     is_pair = is_unnamed and paths == [(name, ANY_INDEX)] and header.shape[1] == 2
+    if is_pair and cursor.request.names_a_class:
+        raise InputError(
+            f"{cursor.source} has two columns, and does not say which is the positive class's.",
+            'Give `score="score[0]"` if that class sorts first, and `score="score[1]"` if last.',
+        )
     columns = cursor.resolve([(name,)] if is_pair else paths)
     tops = {str(column.path[0]) for column in columns.values()}
     row = 0

@@ -53,6 +53,8 @@ class Request(NamedTuple):
     """The roles whose field may be absent from a whole file."""
     has_tags: bool = False
     """Whether the labels may be lists, although there is only one column of scores."""
+    names_a_class: bool = False
+    """Whether the user has named the positive class, which then need not be the one sorted last."""
 
 
 class Partition(Protocol):

@@ -117,7 +117,7 @@ def test_a_closed_standard_stream_gives_no_traceback(log, words, status):
 
 
 UNUSED = {"pandas", "sqlglot", "wcmatch", "matplotlib", "distributed", "pyarrow.dataset"}
-UNUSED |= {"chardet", "rich", "humanfriendly", "streampr.engine.comparisons"}
+UNUSED |= {"rich", "humanfriendly", "streampr.engine.comparisons"}
 UNUSED |= {"streampr.monitoring", "streampr.analysis.diagnosis", "streampr.analysis.sampling"}
 UNUSED |= {"streampr.analysis.mistakes"}
 UNUSED |= {f"streampr.analysis.{name}" for name in ("comparison", "estimation", "gate")}
@@ -132,6 +132,7 @@ def test_a_plain_eval_imports_nothing_slow_that_it_does_not_use(log, words):
     loaded = set(run.stderr.decode().split())
     assert (run.returncode, "streampr.analysis.evaluation" in loaded) == (0, True)
     assert loaded & UNUSED == set()
+    assert ("chardet" in loaded) == (words[0] == "log.csv")  # It names the encoding of text.
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,14 @@ def test_a_column_is_named_by_its_index_or_each_class_has_one():
         replay(PAIR)
 
 
+def test_a_named_class_needs_its_column_named_too():
+    np.save("scores.npy", PROBA)
+    with pytest.raises(InputError, match="does not say which is the positive class's"):
+        replay(PAIR, pos_label=0)
+    curve = replay(PAIR, pos_label=0, score="score[0]").curve()
+    assert_is_sklearn_curve(curve, np.equal(LABELS, 0), PROBA[:, 0])
+
+
 def test_one_array_may_hold_both_in_fields_or_in_columns():
     np.save("fields.npy", np.rec.fromarrays([LABELS, SCORES], names="label,score"))
     assert_is_sklearn_curve(replay("fields.npy").curve(), LABELS, SCORES)
