@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import hashlib
 import lzma
 import os
 import shutil
@@ -83,6 +84,29 @@ def followed(patterns, steps):
 
     run_monitor(monitor := Monitor(), patterns, follow=True, state="state", until=is_over)
     return counts(monitor)
+
+
+def place_after(count, path):
+    """Return a place as earlier releases saved it, with neither its first line nor its log."""
+    data, status = Path(path).read_bytes(), Path(path).stat()
+    data = gzip.decompress(data) if str(path).endswith(".gz") else data
+    read = b"".join(data.splitlines(keepends=True)[:count])
+    return {
+        "offset": len(read),
+        "tail": hashlib.sha256(read[-1024:]).hexdigest(),
+        "line": count + 1,
+        "inode": status.st_ino,
+        "written": status.st_mtime,
+    }
+
+
+def save_checkpoint(count, places):
+    """Save a monitor that has read the first predictions, with one place for each log."""
+    append(predictions(0, count), "read.txt")
+    run_monitor(monitor := Monitor(), "read.txt")
+    position = {str(Path(log).resolve()): place for log, place in places.items()}
+    monitor.take(None, replace(monitor.bookmark, position=position))
+    monitor.save("state")
 
 
 def assert_each_line_counts_once(writer, patterns, running):
@@ -206,6 +230,24 @@ def test_a_checkpoint_with_one_place_for_a_log_reads_no_earlier_copy_again(
         assert restarted(named) == (writer.written, writer.written)
 
 
+@needs_logrotate
+@pytest.mark.parametrize("options", ["", "compress", "copytruncate"])
+@pytest.mark.parametrize("name", ["events.jsonl", "run-20260101.jsonl"])
+@pytest.mark.parametrize("wildcard", ["", "*"])
+@pytest.mark.parametrize("age", [0, 1, 2])
+@pytest.mark.parametrize("rotations", [0, 2])
+def test_a_checkpoint_with_one_place_goes_on_from_the_middle_of_any_file(
+    options, name, wildcard, age, rotations
+):
+    writer = Writer(options, name)
+    writer.write()
+    writer.go_on(3)  # Each copy has 40 lines.
+    (file,) = Path().glob(f"{name}.{age}*" if age else name)
+    save_checkpoint(40 * (3 - age) + 5, {name: place_after(5, file)})
+    writer.go_on(rotations)
+    assert restarted(name + wildcard) == (writer.written, writer.written)
+
+
 @pytest.mark.parametrize("running", [False, True])
 def test_the_rotation_of_a_kubelet_loses_nothing(running):
     Path("pod").mkdir()
@@ -311,12 +353,13 @@ def test_files_that_all_begin_with_the_same_line_are_told_apart(options):
         ("zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
     ],
 )
-def test_a_backlog_is_read_oldest_first_however_it_is_packed(suffix, pack):
-    for day, name in enumerate([f"events.jsonl.10.{suffix}", "events.jsonl.9", "events.jsonl"]):
-        data = lines([{"id": day, "score": 0.5, "time": 1.7e9 + 86400 * day}]).encode()
-        Path(name).write_bytes(pack(data) if day == 0 else data)
+@pytest.mark.parametrize("log", ["events.jsonl", "run-20260101.jsonl", "3f81726354ab-json.log"])
+def test_a_backlog_is_read_oldest_first_however_it_is_packed_or_named(suffix, pack, log):
+    for age, name in enumerate([log, f"{log}.9", f"{log}.10.{suffix}"]):
+        data = lines([{"id": age, "score": 0.5, "time": 1.7e9 - 86400 * age}]).encode()
+        Path(name).write_bytes(pack(data) if age == 2 else data)
         os.utime(name, (1e9, 1e9))
-    run_monitor(monitor := Monitor(maturity="1d", window="5d"), "events.jsonl*")
+    run_monitor(monitor := Monitor(maturity="1d", window="5d"), f"{log}*")
     assert (monitor.recent().predictions, monitor.dropped["late"]) == (3, 0)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Container, Iterable, Mapping
 
 from streampr.monitoring.daemon.files import File, Version
 from streampr.monitoring.daemon.listing import Listing
-from streampr.monitoring.daemon.names import age_order
 from streampr.monitoring.daemon.rotation import Part, start_of
 from streampr.monitoring.events import Place
 
@@ -18,7 +17,7 @@ def find_holders(
     A part whose first line is not known could be in any file but those that were `tried` before.
     """
     holders: dict[Part, File] = {}
-    free = dict.fromkeys(sorted(listing.files, key=age_order))
+    free = dict.fromkeys(sorted(listing.files, key=listing.age_of))
     furthest_first = sorted(parts, key=lambda part: -part.place["offset"])
 
     def claim(part: Part, files: Iterable[File]) -> bool:

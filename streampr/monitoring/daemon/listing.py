@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from streampr.monitoring.daemon.files import File
-from streampr.monitoring.daemon.names import Homes, Relation
+from streampr.monitoring.daemon.names import Age, Homes, Relation, age_order
 
 
 def matches(pattern: str) -> list[Path]:
@@ -65,6 +65,12 @@ class Listing:
     def relations(self, file: File) -> list[Relation]:
         """Return the logs after which a file is named. A match may lie in another folder."""
         return list(self._homes.relations(file.path, anywhere=self.is_named(file)))
+
+    def age_of(self, file: File, log: str | None = None) -> Age:
+        """Return what sorts a log's copies, oldest first. A date in the log's name is no age."""
+        relations = (relation for relation in self.relations(file) if log in (None, relation.log))
+        ending = next((relation.ending for relation in relations), file.path.name)
+        return age_order(file, ending)
 
     def _files(self) -> list[File]:
         paths = dict.fromkeys(self._homes.logs)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from streampr.monitoring.daemon.files import File
 
+Age = tuple[list[int], float, list[int]]
+
 _PACKED = re.compile(r"\.(gz|bz2|xz|zst)$")
 _DATE = re.compile(r"\d{4}-?\d\d-?\d\d")
 _NUMBER = r"[-._]\d[-\d_T]*"
@@ -77,9 +79,8 @@ class Homes:
                     yield Relation(self.logs[home], home.suffix, ending, name != path.name)
 
 
-def age_order(file: File) -> tuple[list[int], float, list[int]]:
-    """Return what sorts copies, oldest first: a date in the name, or else the time or a number."""
-    name = _PACKED.sub("", file.path.name)
-    if date := _DATE.search(name):
-        return [int(digits) for digits in re.findall(r"\d+", name[date.start() :])], 0, []
-    return [], file.status.st_mtime, [-int(digits) for digits in re.findall(r"\d+", name)]
+def age_order(file: File, ending: str) -> Age:
+    """Return what sorts copies, oldest first: a date in the ending, or the time, or a number."""
+    if date := _DATE.search(ending):
+        return [int(digits) for digits in re.findall(r"\d+", ending[date.start() :])], 0, []
+    return [], file.status.st_mtime, [-int(digits) for digits in re.findall(r"\d+", ending)]

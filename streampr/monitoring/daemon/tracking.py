@@ -14,7 +14,6 @@ from pathlib import Path
 from streampr.monitoring.daemon.files import ChangedError, File, Version
 from streampr.monitoring.daemon.holders import find_holders, find_unknown
 from streampr.monitoring.daemon.listing import Listing, log_at
-from streampr.monitoring.daemon.names import age_order
 from streampr.monitoring.daemon.rotation import FileFeed, Part, start_of
 from streampr.monitoring.events import Place
 
@@ -210,7 +209,8 @@ class Tracker:
         for log, parts in sorted(logs.items()):
             name = listing.given.get(log, log)
             feed = earlier.get(log) or FileFeed(name, self._follow, self._resumable)
-            feed.parts = sorted((part for part in parts if not part.is_finished), key=_part_order)
+            unread = (part for part in parts if not part.is_finished)
+            feed.parts = sorted(unread, key=lambda part: _part_order(part, listing))
             feed.ended = False
             self.feeds[log] = feed
         self._shapes = {(log, shape) for log, shape in self._shapes if log in self.feeds}
@@ -220,14 +220,16 @@ def _first_place(file: File, log: str, listing: Listing) -> Place:
     return start_of(file) | {"log": log, "target": str(listing.targets[log])}
 
 
-def _part_order(part: Part) -> tuple[object, ...]:
+def _part_order(part: Part, listing: Listing) -> tuple[object, ...]:
     """Return what sorts a log's parts: those out of sight, then the copies, then the live one."""
-    return (part.is_live, age_order(part.file) if part.file else ())
+    return (part.is_live, listing.age_of(part.file, part.log) if part.file else ())
 
 
 def _came_before(file: File, place: Place, holder: File | None, listing: Listing) -> bool:
     """Say whether a copy was rotated before the part in which a place lies."""
     if holder is not None:
-        return holder.path == listing.targets[place["log"]] or age_order(file) < age_order(holder)
+        log = place["log"]
+        is_live = holder.path == listing.targets[log]
+        return is_live or listing.age_of(file, log) < listing.age_of(holder, log)
     was_empty = not place["offset"] and place["inode"] == file.status.st_ino
     return file.status.st_mtime <= place["written"] and not was_empty
