@@ -100,9 +100,9 @@ def place_after(count, path):
     }
 
 
-def save_checkpoint(count, places):
-    """Save a monitor that has read the first predictions, with one place for each log."""
-    append(predictions(0, count), "read.txt")
+def save_checkpoint(ids, places):
+    """Save a monitor that has read some predictions, with one place for each log."""
+    append("".join(predictions(row, row + 1) for row in ids), "read.txt")
     run_monitor(monitor := Monitor(), "read.txt")
     position = {str(Path(log).resolve()): place for log, place in places.items()}
     monitor.take(None, replace(monitor.bookmark, position=position))
@@ -243,9 +243,23 @@ def test_a_checkpoint_with_one_place_goes_on_from_the_middle_of_any_file(
     writer.write()
     writer.go_on(3)  # Each copy has 40 lines.
     (file,) = Path().glob(f"{name}.{age}*" if age else name)
-    save_checkpoint(40 * (3 - age) + 5, {name: place_after(5, file)})
+    save_checkpoint(range(40 * (3 - age) + 5), {name: place_after(5, file)})
     writer.go_on(rotations)
     assert restarted(name + wildcard) == (writer.written, writer.written)
+
+
+@needs_logrotate
+def test_a_place_that_was_saved_for_one_copy_says_nothing_of_the_older_copies():
+    writer = Writer("extension .jsonl")
+    writer.write()
+    writer.go_on(3)
+    places = {
+        "events.jsonl": place_after(40, "events.3.jsonl"),
+        "events.2.jsonl": place_after(0, "events.2.jsonl"),
+        "events.1.jsonl": place_after(5, "events.1.jsonl"),
+    }
+    save_checkpoint([*range(40), *range(80, 85)], places)
+    assert restarted("events[.-]*") == (140, 140)
 
 
 @pytest.mark.parametrize("running", [False, True])

@@ -124,6 +124,8 @@ class Tracker:
             part.place = _first_place(file, log, listing) | {"head": part.place["head"]}
         stays = any(relation.log == part.log for relation in listing.relations(file))
         if log and log != part.log and not (stays or part.has_block_out):
+            if part.log in listing.targets:  # Its place says nothing of the other log's copies.
+                part.place.pop("alone", None)
             part.place["log"] = log
             part.place["target"] = str(listing.targets[log])
         part.move_to(file, is_shortened=is_shortened)
