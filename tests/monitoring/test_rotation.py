@@ -262,6 +262,20 @@ def test_a_place_that_was_saved_for_one_copy_says_nothing_of_the_older_copies():
     assert restarted("events[.-]*") == (140, 140)
 
 
+@needs_logrotate
+@pytest.mark.parametrize("options", ["nocreate", "nocreate,compress"])
+def test_a_checkpoint_with_one_place_repeats_no_copy_while_its_log_is_missing(options):
+    writer = Writer(options)
+    writer.go_on(2)
+    save_checkpoint(range(75), {"events.jsonl": place_after(5, "events.jsonl")})
+    for _ in range(2):
+        writer.write()
+        writer.rotate()
+    assert restarted("events.jsonl*") == restarted("events.jsonl*") == (100, 100)
+    writer.write()
+    assert restarted("events.jsonl*") == (110, 110)
+
+
 @pytest.mark.parametrize("running", [False, True])
 def test_the_rotation_of_a_kubelet_loses_nothing(running):
     Path("pod").mkdir()

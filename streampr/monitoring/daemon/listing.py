@@ -22,6 +22,22 @@ def log_at(path: Path) -> str:
     return str(path.parent.resolve() / path.name)
 
 
+def missing_with_copies(logs: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """Return the logs that have no file now, but of which a pattern matches a rotated copy."""
+    homes = Homes()
+    for log in logs:
+        if not Path(log).exists():
+            homes.add(log, Path(log))
+    copied = {
+        relation.log
+        for pattern in patterns
+        for path in matches(pattern)
+        for relation in homes.relations(Path(log_at(path)))
+        if relation.is_rotated
+    }
+    return sorted(copied)
+
+
 class Listing:
     """The files at one moment, each once and under its real path.
 

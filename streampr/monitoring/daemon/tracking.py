@@ -13,7 +13,7 @@ from pathlib import Path
 
 from streampr.monitoring.daemon.files import ChangedError, File, Version
 from streampr.monitoring.daemon.holders import find_holders, find_unknown
-from streampr.monitoring.daemon.listing import Listing, log_at
+from streampr.monitoring.daemon.listing import Listing, log_at, missing_with_copies
 from streampr.monitoring.daemon.rotation import FileFeed, Part, start_of
 from streampr.monitoring.events import Place
 
@@ -97,7 +97,9 @@ class Tracker:
         targets = defaultdict(set)
         for part in self._parts:
             targets[part.log].add(part.place.get("target", part.log))
-        return Listing(self._patterns, self.feeds, targets)
+        # A restart may fall between a log's rotation and the first line of its next file.
+        logs = self.feeds or missing_with_copies([*targets, *self._empty], self._patterns)
+        return Listing(self._patterns, logs, targets)
 
     def _learn_shapes(self, listing: Listing, holders: Mapping[Part, File]) -> None:
         """Note how each log's copies are named, from the files that are known to be copies."""
