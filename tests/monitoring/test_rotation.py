@@ -391,6 +391,22 @@ def test_a_backlog_is_read_oldest_first_however_it_is_packed_or_named(suffix, pa
     assert (monitor.recent().predictions, monitor.dropped["late"]) == (3, 0)
 
 
+@pytest.mark.parametrize("running", [False, True])
+def test_a_packed_log_that_is_still_arriving_loses_no_line(running):
+    packed = gzip.compress(predictions(0, 50).encode(), compresslevel=0)
+    steps = [
+        lambda size=size: Path("events.jsonl.gz").write_bytes(packed[:size])
+        for size in (30, 500, 1000, len(packed))
+    ]
+    if running:
+        followed(["*.gz"], steps)
+    else:
+        for step in steps:
+            step()
+            restarted("*.gz")
+    assert restarted("*.gz") == (50, 50)
+
+
 def test_a_bad_line_is_reported_under_the_name_of_its_copy(cli):
     append(predictions(0, 2) + "bad\n", "events.jsonl.1")
     append(predictions(2, 4))

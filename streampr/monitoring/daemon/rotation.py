@@ -117,7 +117,8 @@ class Part:
         is_live = self.is_live and not self._is_unpacked
         is_quiet = abs(time.time() - status.st_mtime) >= _GRACE
         is_over = not follow or (is_quiet and not is_live)
-        may_go_on = is_live and resumable and not data.rstrip().endswith(b"}")
+        can_grow = self.is_live and (follow or resumable)  # Even a packed log may still arrive.
+        may_go_on = can_grow and not data.rstrip().endswith(b"}")
         end = data.rfind(b"\n") + 1
         if not end and (len(data) > LONGEST or (is_over and not may_go_on)):
             end = len(data)
@@ -126,9 +127,9 @@ class Part:
             self.has_block_out = True
             start = self.place | {"offset": offset}
             return Block(data[:end], self.place["line"], self.name, start, before)
-        if is_over and data:
+        if data and not follow:
             _notes.info("The last line of %s is unfinished, and left for later.", self.name)
-        elif is_over and not is_live and (self.file or not status.st_nlink):
+        elif is_over and not (data or is_live) and (self.file or not status.st_nlink):
             self.finish()
         return None
 
