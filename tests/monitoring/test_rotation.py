@@ -259,7 +259,7 @@ def test_a_place_that_was_saved_for_one_copy_says_nothing_of_the_older_copies():
         "events.1.jsonl": place_after(5, "events.1.jsonl"),
     }
     save_checkpoint([*range(40), *range(80, 85)], places)
-    assert restarted("events[.-]*") == (140, 140)
+    assert restarted("events[.-]*") == (writer.written, writer.written)
 
 
 @needs_logrotate
