@@ -92,8 +92,11 @@ class Part:
 
     def lose_file(self) -> None:
         """Note that no listed file holds the part. An open one may still, in another folder."""
+        has_begun = self.place["offset"] or self.has_block_out
+        # A packed log that had only half a line when it was unpacked has become a new part since.
+        is_outgrown = self.is_live and self._is_unpacked and not has_begun
         self.file, self.is_live = None, False
-        if not self._is_intact():
+        if is_outgrown or not self._is_intact():
             self.close()
 
     def finish(self) -> None:
