@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from streampr.monitoring.daemon.files import File
-from streampr.monitoring.daemon.names import Homes, Relation
+from streampr.monitoring.daemon.names import Age, Homes, Relation, age_order
 
 
 def matches(pattern: str) -> list[Path]:
@@ -20,6 +20,22 @@ def matches(pattern: str) -> list[Path]:
 def log_at(path: Path) -> str:
     """Return what a log is known by: its absolute path, of which only the name may be a symlink."""
     return str(path.parent.resolve() / path.name)
+
+
+def missing_with_copies(logs: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """Return the logs that have no file now, but of which a pattern matches a rotated copy."""
+    homes = Homes()
+    for log in logs:
+        if not Path(log).exists():
+            homes.add(log, Path(log))
+    copied = {
+        relation.log
+        for pattern in patterns
+        for path in matches(pattern)
+        for relation in homes.relations(Path(log_at(path)))
+        if relation.is_rotated
+    }
+    return sorted(copied)
 
 
 class Listing:
@@ -65,6 +81,12 @@ class Listing:
     def relations(self, file: File) -> list[Relation]:
         """Return the logs after which a file is named. A match may lie in another folder."""
         return list(self._homes.relations(file.path, anywhere=self.is_named(file)))
+
+    def age_of(self, file: File, log: str | None = None) -> Age:
+        """Return what sorts a log's copies, oldest first. A date in the log's name is no age."""
+        relations = (relation for relation in self.relations(file) if log in (None, relation.log))
+        ending = next((relation.ending for relation in relations), file.path.name)
+        return age_order(file, ending)
 
     def _files(self) -> list[File]:
         paths = dict.fromkeys(self._homes.logs)

@@ -92,8 +92,11 @@ class Part:
 
     def lose_file(self) -> None:
         """Note that no listed file holds the part. An open one may still, in another folder."""
+        has_begun = self.place["offset"] or self.has_block_out
+        # A packed log that had only half a line when it was unpacked has become a new part since.
+        is_outgrown = self.is_live and self._is_unpacked and not has_begun
         self.file, self.is_live = None, False
-        if not self._is_intact():
+        if is_outgrown or not self._is_intact():
             self.close()
 
     def finish(self) -> None:
@@ -117,7 +120,8 @@ class Part:
         is_live = self.is_live and not self._is_unpacked
         is_quiet = abs(time.time() - status.st_mtime) >= _GRACE
         is_over = not follow or (is_quiet and not is_live)
-        may_go_on = is_live and resumable and not data.rstrip().endswith(b"}")
+        can_grow = self.is_live and (follow or resumable)  # Even a packed log may still arrive.
+        may_go_on = can_grow and not data.rstrip().endswith(b"}")
         end = data.rfind(b"\n") + 1
         if not end and (len(data) > LONGEST or (is_over and not may_go_on)):
             end = len(data)
@@ -126,9 +130,9 @@ class Part:
             self.has_block_out = True
             start = self.place | {"offset": offset}
             return Block(data[:end], self.place["line"], self.name, start, before)
-        if is_over and data:
+        if data and not follow:
             _notes.info("The last line of %s is unfinished, and left for later.", self.name)
-        elif is_over and not is_live and (self.file or not status.st_nlink):
+        elif is_over and not (data or is_live) and (self.file or not status.st_nlink):
             self.finish()
         return None
 
