@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _CELLS = ("tp", "fp", "fn", "tn")
 _MOST_CLASSES_DRAWN = 9
+_NEARLY_ALL = 0.95
 _NOTABLE_CHANGE = 0.05
 """A threshold that just meets its goal loses it at any change in prevalence, which is no news."""
 
@@ -72,9 +74,7 @@ class ThresholdView(View[ThresholdChoice]):
             flags = sentences.counted(budget.mean_flagged, "flag")
             return f"{flags} {sentences.per_period(result.policy.period)}"
         counts_every_row = not result.skipped or result.curve.is_reweighted
-        if counts_every_row and self.dates is not None:
-            first, last = self.dates
-            days = (last - first).days + 1
+        if counts_every_row and (days := self._whole_days()) is not None:
             return f"{sentences.counted(flagged / days, 'flag')} a day"
         rows = result.curve.positives + result.curve.negatives
         if math.isnan(rows):
@@ -83,6 +83,19 @@ class ThresholdView(View[ThresholdChoice]):
         while 0 < scale * flagged < rows:
             scale *= 10
         return f"{sentences.counted(scale * flagged / rows, 'flag')} for every {scale:,} rows"
+
+    def _whole_days(self) -> int | None:
+        """Return the number of dates from the first row to the last, if the rows span about that.
+
+        Rows from noon to noon have two dates and are one day's, and an hour's rows are no day's.
+        """
+        if self.dates is None:
+            return None
+        first, last = self.dates
+        days = (last - first).days + 1
+        times = self.result.origin.times
+        elapsed = timedelta(seconds=times.last - times.first)
+        return days if elapsed >= _NEARLY_ALL * timedelta(days=days) else None
 
     def facts(self) -> Facts:
         result, together = self.result, self.result.together

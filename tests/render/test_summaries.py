@@ -32,6 +32,21 @@ def test_a_threshold_is_told_in_plain_words(options, volume):
     assert choose_threshold(LOG, **options).summary == f"At 0.951, {AT_50} That is {volume}."
 
 
+@pytest.mark.parametrize(
+    ("start", "hours", "volume"),
+    [
+        ("00:00", 1, "5 flags for every 100 rows"),
+        ("12:00", 24, "5 flags for every 100 rows"),
+        ("00:00", 24, "50 flags a day"),
+        ("09:00", 24 * 24 + 8, "2 flags a day"),
+    ],
+)
+def test_part_of_a_day_is_not_taken_for_a_whole_one(start, hours, volume):
+    offsets = pd.to_timedelta(np.linspace(0, hours, len(LOG), endpoint=False), unit="h")
+    log = LOG.assign(time=pd.Timestamp(f"2026-03-01 {start}") + offsets.round("s"))
+    assert choose_threshold(log, max_flagged=50, time="time").summary.endswith(f"That is {volume}.")
+
+
 def test_flags_are_not_counted_by_the_day_where_rows_were_skipped():
     log = LOG.assign(label=LOG.label.mask(LOG.index % 2 == 1))
     result = choose_threshold(log, min_precision=1, time="time", unlabelled="skip")
