@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streampr.inputs.arrays import Array, as_array, first
-from streampr.inputs.errors import InputError, listed
+from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, combined, keys_of, parse_key
 from streampr.inputs.labels import Coded
 from streampr.inputs.numbers import as_floats
@@ -80,11 +80,24 @@ def _names_in(table: object) -> list[object] | None:
 
 def _columns_named(table: object, names: Sequence[str | None]) -> list[object] | None:
     """Return a table's columns of these names in any case, or None unless it has them all."""
-    spellings = {str(name).casefold(): name for name in _names_in(table) or ()}
-    wanted = [name.casefold() for name in names if name is not None]
-    if len(wanted) < len(names) or not all(name in spellings for name in wanted):
+    present = _names_in(table) or []
+    spellings = [None if name is None else _spelling_of(name, present) for name in names]
+    if any(spelling is None for spelling in spellings):
         return None
-    return [table[spellings[name]] for name in wanted]  # type: ignore[index]
+    return [table[spelling] for spelling in spellings]  # type: ignore[index]
+
+
+def _spelling_of(name: str, present: Sequence[object]) -> object | None:
+    """Return the name itself if it is present, or else the one that differs from it in case."""
+    if name in present:
+        return name
+    alike = [other for other in present if str(other).casefold() == name.casefold()]
+    if len(alike) > 1:
+        raise InputError(
+            f"The decision's column {shown(name)} could be any of {listed(map(str, alike))}.",
+            "Give only one of them.",
+        )
+    return alike[0] if alike else None
 
 
 def _in_ranges(column: object, ranges: Ranges, rows: Array) -> Coded[Key]:

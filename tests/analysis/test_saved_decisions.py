@@ -136,6 +136,16 @@ def test_groups_are_known_however_they_are_given():
             decision.flag(log.p, groups=groups)
 
 
+def test_a_column_is_not_taken_for_one_that_differs_only_in_case():
+    log = LOG.assign(Shop="elsewhere")
+    choice, decision = saved(log, by="shop", max_flagged=50)
+    expected = sum(group.flagged for group in choice.groups.values())
+    assert expected != choice.flagged
+    assert decision.flag(log.p, groups=log).sum() == expected
+    with pytest.raises(InputError, match="could be any of"):
+        decision.flag(log.p, groups=log.rename(columns={"shop": "SHOP"}))
+
+
 def test_a_group_that_cannot_meet_the_goal_is_not_flagged_and_not_judged():
     log = LOG.assign(label=LOG.label & (LOG.shop != "d"))
     choice, decision = saved(log, by="shop", min_recall=0.5)
