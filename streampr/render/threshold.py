@@ -58,7 +58,8 @@ class ThresholdView(View[ThresholdChoice]):
             return f"{answer} That is {self._volume(result.flagged or 0, result.budget)}."
         upper = wording.short_threshold(result.auto, result.curve)
         volume = self._volume(result.review.rows, result.budget)
-        return f"{answer} From {upper!r} on they need no review, which leaves {volume} to review."
+        unseen = f"Up to {upper!r}" if point.lower_is_positive else f"From {upper!r} on"
+        return f"{answer} {unseen} they need no review, which leaves {volume} to review."
 
     def _without_a_threshold(self) -> str:
         answer = "No single threshold meets the goal."

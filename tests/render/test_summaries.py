@@ -53,6 +53,13 @@ def test_flags_are_not_counted_by_the_day_where_rows_were_skipped():
     assert result.summary.endswith("That is 4.6 flags for every 100 rows.")
 
 
+def test_the_rows_that_need_no_review_are_on_the_side_of_the_positives():
+    goal = {"auto_precision": 0.9, "max_flagged": 20}
+    assert " From 0.955 on they need" in choose_threshold(LOG, **goal).summary
+    lowest_first = choose_threshold(LOG.assign(score=-LOG.score), lower_is_positive=True, **goal)
+    assert " Up to -0.955 they need" in lowest_first.summary
+
+
 def test_a_history_knows_its_dates_and_a_filter_narrows_them(folder):
     first, second = (rows for _, rows in LOG.groupby(LOG.time.dt.day))
     options = {"time": "time", "every": "1d", "timezone": "Asia/Tokyo"}
