@@ -54,6 +54,9 @@ class ThresholdView(View[ThresholdChoice]):
         threshold = wording.short_threshold(point, result.curve)
         outcome = sentences.catches(point.precision, point.recall, is_estimate=is_estimate)
         answer = f"At {threshold!r}, {outcome}."
+        if result.group_columns is not None:
+            # The groups' own thresholds, which a saved decision flags by, give other figures.
+            answer = f"With one threshold of {threshold!r} for all groups, {outcome}."
         if result.auto is None or result.review is None:
             return f"{answer} That is {self._volume(result.flagged or 0, result.budget)}."
         upper = wording.short_threshold(result.auto, result.curve)

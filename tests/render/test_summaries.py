@@ -60,6 +60,14 @@ def test_the_rows_that_need_no_review_are_on_the_side_of_the_positives():
     assert " Up to -0.955 they need" in lowest_first.summary
 
 
+def test_the_figures_of_the_common_threshold_are_not_passed_off_as_the_groups():
+    result = choose_threshold(LOG.assign(odd=LOG.index % 2), by="odd", max_flagged=50)
+    assert result.together.flagged == 100
+    expected = f"With one threshold of 0.951 for all groups, {AT_50} That is 5 flags for every"
+    assert result.summary.startswith(expected)
+    assert result.to_decision().summary.startswith(expected)
+
+
 def test_a_history_knows_its_dates_and_a_filter_narrows_them(folder):
     first, second = (rows for _, rows in LOG.groupby(LOG.time.dt.day))
     options = {"time": "time", "every": "1d", "timezone": "Asia/Tokyo"}
