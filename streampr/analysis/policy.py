@@ -3,7 +3,6 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from streampr.engine.budget import Budget
 from streampr.engine.query import Query
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.numbers import USUAL_CONFIDENCE, as_number
+from streampr.inputs.numbers import USUAL_CONFIDENCE, as_number, share_of_percentage
 
 
 class Chosen(NamedTuple):
@@ -241,11 +240,11 @@ class _FlagLimit(NamedTuple):
             return _FlagLimit(max_flagged)
         text = max_flagged.strip()
         number, slash, period = text.partition("/")
-        with suppress(ValueError, ArithmeticError):
+        with suppress(ValueError):
             if text.endswith("%"):
-                share = Decimal(text[:-1]) / 100  # In floats, 0.7 / 100 is under 0.007.
+                share = share_of_percentage(text)
                 if 0 <= share <= 1:
-                    return _FlagLimit(float(share), is_share=True)
+                    return _FlagLimit(share, is_share=True)
             elif not slash or period.strip():
                 return _FlagLimit(float(number), period.strip() or None)
         raise InputError(

@@ -1,6 +1,7 @@
 """Commands and flags as Click parses them, and as `--help` shows them."""
 
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, Literal
 import click
 
 from streampr.inputs.errors import InputError
+from streampr.inputs.numbers import share_of_percentage
 
 EXAMPLES = {
     "eval": "log.csv --label is_fraud --score p --by country --report report.html",
@@ -28,6 +30,27 @@ _FORMS = {
     "json": "Print one JSON object in place of the text.",
     "markdown": "Print Markdown, for a pull request or a CI summary.",
 }
+_SHARES = {
+    "--min-precision",
+    "--min-recall",
+    "--min-ap",
+    "--max-fpr",
+    "--auto-precision",
+    "--confidence",
+    "--prevalence",
+    "--negative-rate",
+}
+"""These take a percentage. A --max-drop of 5% could be meant as 0.05, or as a twentieth of AP."""
+
+
+def _as_share(given: str | float) -> float:
+    share = share_of_percentage(str(given))
+    if not math.isnan(share):
+        return share
+    try:
+        return float(given)
+    except ValueError:
+        raise ValueError(f"{given!r} is no share. Give one such as 0.9 or 90%.") from None
 
 
 class Option(click.Option):
@@ -39,6 +62,8 @@ class Option(click.Option):
         names = [name, "-o"] if name == "--output" else [name]
         names += [settings.pop("argument")] if "argument" in settings else []
         settings |= {"is_flag": True} if metavar is None else {}  # False makes a value optional.
+        if name in _SHARES:
+            settings["type"] = _as_share
         super().__init__(names, metavar=metavar, help=help, **settings)
         self.heading = heading
 

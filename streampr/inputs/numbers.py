@@ -136,6 +136,21 @@ def as_number(value: object, name: str, least: float, most: float, ends: str = "
     return number
 
 
+def share_of_percentage(text: str) -> float:
+    """Return the share that a percentage stands for, or NaN if the text is no percentage.
+
+    >>> share_of_percentage("0.7%"), share_of_percentage("0.7")
+    (0.007, nan)
+    """
+    text = text.strip()
+    if not text.endswith("%"):
+        return math.nan
+    try:
+        return float(Decimal(text[:-1]) / 100)  # In floats, 0.7 / 100 is under 0.007.
+    except ArithmeticError:
+        return math.nan
+
+
 def as_k(k: object) -> float:
     """Return the k of a figure in the top k."""
     return as_number(k, "number of top rows", 0, math.inf, "()")
