@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MOST_LISTED = 20_000
 _LONGEST_NAME = 40
+_UNKNOWN = "Some ranges of scores have no labels, so it is not known how good the model is."
 
 
 class EvaluationView(View[Evaluation]):
@@ -36,7 +37,9 @@ class EvaluationView(View[Evaluation]):
     def summary(self) -> str:
         result = self.result
         if result.curve.unknown_scores:
-            return "Some ranges of scores have no labels, so it is not known how good the model is."
+            if len(result.points) == 1 and not math.isnan(result.points[0].precision):
+                return f"{_at_the_only_threshold(result)} {_UNKNOWN}"
+            return _UNKNOWN
         if not result.positives or not result.negatives:
             lacking = "negatives" if result.positives else "positives"
             return f"The rows have no {lacking}, so they cannot show how good the model is."
@@ -129,11 +132,25 @@ def _summary_of_two_classes(result: Evaluation) -> str:
         f"average precision is {'about ' if is_estimate else ''}{figure}, where guessing would "
         f"give {chance} and a perfect model 1."
     )
+    if len(result.points) == 1:
+        return f"{_at_the_only_threshold(result)} Its {overall}"
     if (best := result.best_f1) is None:
         return f"The model's {overall}"
     threshold = wording.short_threshold(best, result.curve)
     outcome = sentences.catches(best.precision, best.recall, is_estimate=is_estimate)
     return f"At its best balance, a threshold of {threshold!r}, {outcome}. Its {overall}"
+
+
+def _at_the_only_threshold(result: Evaluation) -> str:
+    [point] = result.points
+    side = "At"
+    if not point.inclusive:
+        side = "Below" if point.lower_is_positive else "Above"
+    if sentences.flags_nothing(point):
+        return f"{side} {point.threshold!r}, the model flags nothing."
+    is_estimate = bool(result.curve.table.is_sampled[0]) or not point.exact
+    outcome = sentences.catches(point.precision, point.recall, is_estimate=is_estimate)
+    return f"{side} {point.threshold!r}, {outcome}."
 
 
 def _of_classes(result: Evaluation) -> str:

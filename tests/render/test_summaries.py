@@ -106,6 +106,21 @@ def test_rows_of_one_class_are_not_praised(label, lacking):
     assert evaluate(LOG.assign(label=label)).summary.startswith(f"The rows have no {lacking}")
 
 
+def test_an_evaluation_at_one_threshold_says_what_happens_at_it():
+    assert evaluate(LOG, thresholds=[0.9505]).summary.startswith(f"At 0.9505, {AT_50} Its average")
+    above = evaluate(LOG, thresholds=[0.9505], exclusive=True)
+    assert above.summary.startswith(f"Above 0.9505, {AT_50}")
+    assert evaluate(LOG, thresholds=[2]).summary.startswith("At 2.0, the model flags nothing. Its")
+    assert evaluate(LOG, thresholds=[0.3, 0.5]).summary.startswith("At its best balance")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_precision_at_one_threshold_is_told_where_only_flagged_rows_have_labels():
+    log = LOG.assign(label=LOG.label.mask(LOG.index >= 100))
+    summary = evaluate(log, thresholds=[0.9505], unlabelled="estimate").summary
+    assert summary.startswith("At 0.9505, about 92 of every 100 flags are right. Some ranges")
+
+
 @given(
     scores=st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=20, unique=True),
     dtype=st.sampled_from([np.float32, np.float64]),
