@@ -181,6 +181,8 @@ def _what_keys_are(result: Evaluation) -> tuple[str, str]:
 def _mean_of_groups(result: Evaluation) -> Facts:
     if not result.groups or result.mean_average_precision is None:
         return []
+    if math.isnan(result.mean_average_precision):
+        return []
     without = result.groups_without_positives
     words = f" over {sentences.counted(len(result.groups) - without, *_what_keys_are(result))}"
     if without:

@@ -39,8 +39,7 @@ class ThresholdView(View[ThresholdChoice]):
     def summary(self) -> str:
         result = self.result
         if result.classes is not None:
-            met = sum(choice.point is not None for choice in result.classes.values())
-            return f"The goal can be met for {met:,} of the {len(result.classes):,} classes."
+            return _summary_of_classes(list(result.classes.values()))
         is_estimate = bool(result.curve.table.is_sampled[0])
         if (totals := result.together) and totals.measure:
             outcome = sentences.catches(totals.precision, totals.recall, is_estimate=is_estimate)
@@ -149,6 +148,24 @@ class ThresholdView(View[ThresholdChoice]):
         self.add_charts(page)
         _add_confusion_matrix(page, self.result)
         self.add_tables(page)
+
+
+def _summary_of_classes(choices: Sequence[ThresholdChoice]) -> str:
+    """Say what the classes' thresholds come to together, and count them if a class has none."""
+    points = [choice.point for choice in choices if choice.point is not None]
+    if not points:
+        return f"The goal can be met for none of the {len(choices):,} classes."
+    opening = f"With a threshold for each of the {len(choices):,} classes"
+    if len(points) < len(choices):
+        opening = f"The goal can be met for {len(points):,} of the {len(choices):,} classes. There"
+    if all(map(sentences.flags_nothing, points)):
+        return f"{opening}, it is best to flag nothing."
+    tp = sum(point.tp for point in points)
+    flagged = tp + sum(point.fp for point in points)
+    positives = tp + sum(point.fn for point in points)
+    is_estimate = any(choice.curve.table.is_sampled[0] for choice in choices)
+    recall = tp / (positives or math.nan)
+    return f"{opening}, {sentences.catches(tp / flagged, recall, is_estimate=is_estimate)}."
 
 
 def _add_confusion_matrix(page: "Page", result: ThresholdChoice) -> None:

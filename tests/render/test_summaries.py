@@ -121,6 +121,30 @@ def test_the_precision_at_one_threshold_is_told_where_only_flagged_rows_have_lab
     assert summary.startswith("At 0.9505, about 92 of every 100 flags are right. Some ranges")
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_thresholds_of_classes_are_told_by_what_they_catch():
+    # The best F1 of b flags both of its rows, and one of a.
+    log = {"label": list("aabb"), "a": [0.9, 0.8, 0.2, 0.1], "b": [0.9, 0.1, 0.8, 0.7]}
+    assert choose_threshold(log, class_scores="a,b").summary == (
+        "With a threshold for each of the 2 classes, the model catches all positives, "
+        "and 80 of every 100 flags are right."
+    )
+    assert choose_threshold(log, class_scores="a,b", min_precision=0.9).summary == (
+        "The goal can be met for 1 of the 2 classes. "
+        "There, the model catches all positives, and all flags are right."
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_mean_that_is_not_known_is_left_out():
+    log = LOG.assign(odd=LOG.index % 2)
+    assert "Mean AP" in str(evaluate(log, by="odd"))
+    only_flagged = log.assign(label=LOG.label.mask(LOG.index >= 100))
+    result = evaluate(only_flagged, by="odd", unlabelled="estimate")
+    assert np.isnan(result.mean_average_precision)
+    assert "Mean AP" not in str(result)
+
+
 @given(
     scores=st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=20, unique=True),
     dtype=st.sampled_from([np.float32, np.float64]),
