@@ -32,13 +32,12 @@ def short_thresholds(table: CurveTable, points: Points) -> Floats:
 def fewest_places(table: CurveTable, points: Points) -> Floats:
     """Return the decimal places that each threshold needs, or NaN if it keeps every digit.
 
-    An estimated curve does not know all its rows' scores, so its thresholds keep every digit.
+    An estimated curve holds its unlabelled rows too, so no shorter threshold passes one of them.
     """
     thresholds = points.threshold.astype(np.float64)
     with np.errstate(divide="ignore"):
         first_places = -np.floor(np.log10(np.abs(thresholds)))
     can_be_cut = points.inclusive & (np.abs(first_places) + _MOST_DIGITS <= _MOST_PLACES)
-    can_be_cut &= ~points.segments.repeat(table.is_estimated)
 
     # A table rounds thresholds for float32 scores one by one. Here they are rounded all at once.
     has_float32 = points.segments.repeat(table.has_float32)
@@ -54,6 +53,7 @@ def fewest_places(table: CurveTable, points: Points) -> Floats:
         in_float32 = np.where(has_float32[unsettled], nearest_float32(trials), trials)
         trials = np.where(table.sign * in_float32 < table.sign * trials, in_float32, trials)
         tried = literal.points(trials, points.inclusive[unsettled], points.segments.kept(unsettled))
+        # Cells that are unknown equal nothing, so such a threshold keeps every digit.
         flags_the_same = (tried.tp == points.tp[unsettled]) & (tried.fp == points.fp[unsettled])
         flags_the_same &= tried.exact
         fewest[unsettled[flags_the_same]] = places[flags_the_same]

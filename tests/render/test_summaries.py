@@ -145,6 +145,26 @@ def test_a_mean_that_is_not_known_is_left_out():
     assert "Mean AP" not in str(result)
 
 
+@pytest.mark.parametrize("goal", [{}, {"max_flagged": 300}, {"min_recall": 0.5}])
+@pytest.mark.parametrize("options", [{}, {"by": "odd"}, {"resolution": 16}])
+@pytest.mark.parametrize("has_probabilities", [False, True])
+@pytest.mark.filterwarnings("ignore")
+def test_the_short_threshold_of_an_estimate_flags_the_same_unlabelled_rows(
+    goal, options, has_probabilities
+):
+    rng = np.random.default_rng(0)
+    scores = rng.random(4000)
+    chances = np.where(scores > 0.7, 0.3, 0.1)
+    labels = np.where(rng.random(4000) < chances, rng.random(4000) < scores**3, np.nan)
+    log = {"score": scores, "label": labels, "odd": np.arange(4000) % 2}
+    if has_probabilities:
+        log["sampling_probability"] = chances
+    result = choose_threshold(log, unlabelled="estimate", **goal, **options)
+    printed = float(re.search(r"0\.\d+", result.summary)[0])
+    assert np.array_equal(scores >= printed, scores >= result.threshold)
+    assert significant_digits(printed) <= 7
+
+
 @given(
     scores=st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=20, unique=True),
     dtype=st.sampled_from([np.float32, np.float64]),
