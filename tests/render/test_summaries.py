@@ -165,6 +165,14 @@ def test_the_short_threshold_of_an_estimate_flags_the_same_unlabelled_rows(
     assert significant_digits(printed) <= 7
 
 
+@pytest.mark.parametrize(("unlabelled", "rows"), [("skip", 99), ("estimate", 50)])
+@pytest.mark.filterwarnings("ignore")
+def test_a_budget_counts_unlabelled_rows_unless_they_are_skipped(unlabelled, rows):
+    log = LOG.assign(label=LOG.label.mask(LOG.index % 2 == 1))
+    result = choose_threshold(log, max_flagged=50, unlabelled=unlabelled)
+    assert (LOG.score >= result.threshold).sum() == rows
+
+
 @given(
     scores=st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=20, unique=True),
     dtype=st.sampled_from([np.float32, np.float64]),
