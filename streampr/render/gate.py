@@ -102,7 +102,10 @@ class CheckView(View[CheckResult]):
         policy = self.result.policy
         if policy is not None and requirement.name in _COUNTED:
             return _counted_finding(requirement, policy)
+        is_at_limit = abs(requirement.value - requirement.limit) <= ROUNDING
         value, _ = sentences.rounded_apart(requirement.value, requirement.limit)
+        if is_at_limit:
+            value = repr(requirement.limit)
         side = "most" if requirement.name.startswith("max_") else "least"
         finding = f"the {name} is {value}, where at {side} {requirement.limit!r} is required"
         if requirement.status == "undecided":

@@ -173,6 +173,15 @@ def test_a_budget_counts_unlabelled_rows_unless_they_are_skipped(unlabelled, row
     assert (LOG.score >= result.threshold).sum() == rows
 
 
+@pytest.mark.parametrize("limit", [0.75 + 5e-14, 0.625])
+@pytest.mark.filterwarnings("ignore")
+def test_a_figure_that_just_meets_its_limit_is_not_written_below_it(limit):
+    positives = round(8 * limit)
+    log = {"label": [1] * positives + [0] * (8 - positives), "score": [0.5] * 8}
+    summary = check(log, min_ap=limit, min_positives=1).summary
+    assert summary.startswith(f"The check passed: the average precision is {limit}, where")
+
+
 @given(
     scores=st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=20, unique=True),
     dtype=st.sampled_from([np.float32, np.float64]),
