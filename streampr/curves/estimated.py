@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from streampr.curves.band_models import BandModels, CurveCells
+from streampr.curves.bounds import SpanTable
 from streampr.curves.choice import Goal
 from streampr.curves.choosing import Candidates
 from streampr.curves.design import LabelDesign
@@ -144,6 +145,18 @@ class EstimatedTable(CurveTable):
             amount_caught=np.where(lacks_flagged, np.nan, points.amount_caught),
             amount_missed=np.where(lacks_rest, np.nan, points.amount_missed),
         )
+
+    def cut_unlabelled_bins(self, points: Points) -> Bools:
+        return self.edges_of(points).spans_cut(self._unlabelled_spans) >= 0
+
+    @cached_property
+    def _unlabelled_spans(self) -> SpanTable:
+        parts = []
+        end = 0
+        for first, design in sorted(self.designs.items()):
+            parts += [SpanTable.empty(first - end), design.counts.source.unlabelled_spans]
+            end = first + len(design)
+        return SpanTable.concatenated([*parts, SpanTable.empty(len(self) - end)])
 
     def precision_intervals(self, points: Points, confidence: float) -> Intervals:
         intervals = super().precision_intervals(points, confidence)

@@ -317,6 +317,10 @@ class CurveTable:
             amount_missed=missed,
         )
 
+    def cut_unlabelled_bins(self, points: Points) -> Bools:
+        """Say which thresholds lie inside a bin of the unlabelled rows that a curve counts."""
+        return np.zeros(len(points.threshold), bool)
+
     def edges_of(self, points: Points) -> Edges:
         return self._edges(points.threshold, points.inclusive, points.segments)
 

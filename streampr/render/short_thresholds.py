@@ -55,7 +55,7 @@ def fewest_places(table: CurveTable, points: Points) -> Floats:
         tried = literal.points(trials, points.inclusive[unsettled], points.segments.kept(unsettled))
         # Cells that are unknown equal nothing, so such a threshold keeps every digit.
         flags_the_same = (tried.tp == points.tp[unsettled]) & (tried.fp == points.fp[unsettled])
-        flags_the_same &= tried.exact
+        flags_the_same &= tried.exact & ~literal.cut_unlabelled_bins(tried)
         fewest[unsettled[flags_the_same]] = places[flags_the_same]
         unsettled = unsettled[~flags_the_same]
     return fewest

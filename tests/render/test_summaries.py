@@ -162,7 +162,8 @@ def test_the_short_threshold_of_an_estimate_flags_the_same_unlabelled_rows(
     result = choose_threshold(log, unlabelled="estimate", **goal, **options)
     printed = float(re.search(r"0\.\d+", result.summary)[0])
     assert np.array_equal(scores >= printed, scores >= result.threshold)
-    assert significant_digits(printed) <= 7
+    # Inside a bin, no other number is known to flag the same rows.
+    assert significant_digits(printed) <= 7 or not result.point.exact
 
 
 @pytest.mark.parametrize(("unlabelled", "rows"), [("skip", 99), ("estimate", 50)])
@@ -180,6 +181,18 @@ def test_a_figure_that_just_meets_its_limit_is_not_written_below_it(limit):
     log = {"label": [1] * positives + [0] * (8 - positives), "score": [0.5] * 8}
     summary = check(log, min_ap=limit, min_positives=1).summary
     assert summary.startswith(f"The check passed: the average precision is {limit}, where")
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.filterwarnings("ignore")
+def test_a_short_threshold_does_not_reach_into_a_bin_of_unlabelled_rows(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.random(200_000)
+    labels = np.where(rng.random(200_000) < 0.002, rng.random(200_000) < scores**3, np.nan)
+    log = {"score": scores, "label": labels}
+    result = choose_threshold(log, unlabelled="estimate", resolution=256, min_recall=0.5)
+    printed = float(re.search(r"0\.\d+", result.summary)[0])
+    assert np.array_equal(scores >= printed, scores >= result.threshold)
 
 
 @given(
