@@ -39,7 +39,10 @@ def summary(snapshot: Snapshot) -> str:
     if snapshot.alarms:
         verb = "stands" if len(snapshot.alarms) == 1 else "stand"
         answer = f"{sentences.counted(len(snapshot.alarms), 'alarm')} {verb}."
-    figure = snapshot.measured().average_precision
+    settled = snapshot.measured()
+    if not settled.rows and not snapshot.unmeasurable:
+        return f"{answer} There are no settled rows to measure the model on."
+    figure = settled.average_precision
     if snapshot.unmeasurable or math.isnan(figure):
         return f"{answer} The model cannot be measured on the settled rows."
     return f"{answer} The settled rows have an average precision of {sentences.rounded(figure)}."

@@ -195,6 +195,13 @@ def test_a_short_threshold_does_not_reach_into_a_bin_of_unlabelled_rows(seed):
     assert np.array_equal(scores >= printed, scores >= result.threshold)
 
 
+def test_a_monitor_without_settled_rows_says_so(cli):
+    rows = LOG.assign(id=LOG.index, time=LOG.index)
+    rows.to_json("log.jsonl", orient="records", lines=True)
+    text = cli("monitor", "log.jsonl", "--time", "time", "--min-ap", "0.9").out
+    assert text.startswith("No alarm stands. There are no settled rows to measure the model on.")
+
+
 @given(
     scores=st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=20, unique=True),
     dtype=st.sampled_from([np.float32, np.float64]),
