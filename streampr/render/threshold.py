@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _CELLS = ("tp", "fp", "fn", "tn")
 _MOST_CLASSES_DRAWN = 9
+_NEARLY_ALL = 0.95
 _NOTABLE_CHANGE = 0.05
 """A threshold that just meets its goal loses it at any change in prevalence, which is no news."""
 
@@ -37,8 +39,7 @@ class ThresholdView(View[ThresholdChoice]):
     def summary(self) -> str:
         result = self.result
         if result.classes is not None:
-            met = sum(choice.point is not None for choice in result.classes.values())
-            return f"The goal can be met for {met:,} of the {len(result.classes):,} classes."
+            return _summary_of_classes(list(result.classes.values()))
         is_estimate = bool(result.curve.table.is_sampled[0])
         if (totals := result.together) and totals.measure:
             outcome = sentences.catches(totals.precision, totals.recall, is_estimate=is_estimate)
@@ -52,11 +53,15 @@ class ThresholdView(View[ThresholdChoice]):
         threshold = wording.short_threshold(point, result.curve)
         outcome = sentences.catches(point.precision, point.recall, is_estimate=is_estimate)
         answer = f"At {threshold!r}, {outcome}."
+        if result.group_columns is not None:
+            # The groups' own thresholds, which a saved decision flags by, give other figures.
+            answer = f"With one threshold of {threshold!r} for all groups, {outcome}."
         if result.auto is None or result.review is None:
             return f"{answer} That is {self._volume(result.flagged or 0, result.budget)}."
         upper = wording.short_threshold(result.auto, result.curve)
         volume = self._volume(result.review.rows, result.budget)
-        return f"{answer} From {upper!r} on they need no review, which leaves {volume} to review."
+        unseen = f"Up to {upper!r}" if point.lower_is_positive else f"From {upper!r} on"
+        return f"{answer} {unseen} they need no review, which leaves {volume} to review."
 
     def _without_a_threshold(self) -> str:
         answer = "No single threshold meets the goal."
@@ -72,9 +77,7 @@ class ThresholdView(View[ThresholdChoice]):
             flags = sentences.counted(budget.mean_flagged, "flag")
             return f"{flags} {sentences.per_period(result.policy.period)}"
         counts_every_row = not result.skipped or result.curve.is_reweighted
-        if counts_every_row and self.dates is not None:
-            first, last = self.dates
-            days = (last - first).days + 1
+        if counts_every_row and (days := self._whole_days()) is not None:
             return f"{sentences.counted(flagged / days, 'flag')} a day"
         rows = result.curve.positives + result.curve.negatives
         if math.isnan(rows):
@@ -83,6 +86,19 @@ class ThresholdView(View[ThresholdChoice]):
         while 0 < scale * flagged < rows:
             scale *= 10
         return f"{sentences.counted(scale * flagged / rows, 'flag')} for every {scale:,} rows"
+
+    def _whole_days(self) -> int | None:
+        """Return the number of dates from the first row to the last, if the rows span about that.
+
+        Rows from noon to noon have two dates and are one day's, and an hour's rows are no day's.
+        """
+        if self.dates is None:
+            return None
+        first, last = self.dates
+        days = (last - first).days + 1
+        times = self.result.origin.times
+        elapsed = timedelta(seconds=times.last - times.first)
+        return days if elapsed >= _NEARLY_ALL * timedelta(days=days) else None
 
     def facts(self) -> Facts:
         result, together = self.result, self.result.together
@@ -132,6 +148,24 @@ class ThresholdView(View[ThresholdChoice]):
         self.add_charts(page)
         _add_confusion_matrix(page, self.result)
         self.add_tables(page)
+
+
+def _summary_of_classes(choices: Sequence[ThresholdChoice]) -> str:
+    """Say what the classes' thresholds come to together, and count them if a class has none."""
+    points = [choice.point for choice in choices if choice.point is not None]
+    if not points:
+        return f"The goal can be met for none of the {len(choices):,} classes."
+    opening = f"With a threshold for each of the {len(choices):,} classes"
+    if len(points) < len(choices):
+        opening = f"The goal can be met for {len(points):,} of the {len(choices):,} classes. There"
+    if all(map(sentences.flags_nothing, points)):
+        return f"{opening}, it is best to flag nothing."
+    tp = sum(point.tp for point in points)
+    flagged = tp + sum(point.fp for point in points)
+    positives = tp + sum(point.fn for point in points)
+    is_estimate = any(choice.curve.table.is_sampled[0] for choice in choices)
+    recall = tp / (positives or math.nan)
+    return f"{opening}, {sentences.catches(tp / flagged, recall, is_estimate=is_estimate)}."
 
 
 def _add_confusion_matrix(page: "Page", result: ThresholdChoice) -> None:

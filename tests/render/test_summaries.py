@@ -32,10 +32,40 @@ def test_a_threshold_is_told_in_plain_words(options, volume):
     assert choose_threshold(LOG, **options).summary == f"At 0.951, {AT_50} That is {volume}."
 
 
+@pytest.mark.parametrize(
+    ("start", "hours", "volume"),
+    [
+        ("00:00", 1, "5 flags for every 100 rows"),
+        ("12:00", 24, "5 flags for every 100 rows"),
+        ("00:00", 24, "50 flags a day"),
+        ("09:00", 24 * 24 + 8, "2 flags a day"),
+    ],
+)
+def test_part_of_a_day_is_not_taken_for_a_whole_one(start, hours, volume):
+    offsets = pd.to_timedelta(np.linspace(0, hours, len(LOG), endpoint=False), unit="h")
+    log = LOG.assign(time=pd.Timestamp(f"2026-03-01 {start}") + offsets.round("s"))
+    assert choose_threshold(log, max_flagged=50, time="time").summary.endswith(f"That is {volume}.")
+
+
 def test_flags_are_not_counted_by_the_day_where_rows_were_skipped():
     log = LOG.assign(label=LOG.label.mask(LOG.index % 2 == 1))
     result = choose_threshold(log, min_precision=1, time="time", unlabelled="skip")
     assert result.summary.endswith("That is 4.6 flags for every 100 rows.")
+
+
+def test_the_rows_that_need_no_review_are_on_the_side_of_the_positives():
+    goal = {"auto_precision": 0.9, "max_flagged": 20}
+    assert " From 0.955 on they need" in choose_threshold(LOG, **goal).summary
+    lowest_first = choose_threshold(LOG.assign(score=-LOG.score), lower_is_positive=True, **goal)
+    assert " Up to -0.955 they need" in lowest_first.summary
+
+
+def test_the_figures_of_the_common_threshold_are_not_passed_off_as_the_groups():
+    result = choose_threshold(LOG.assign(odd=LOG.index % 2), by="odd", max_flagged=50)
+    assert result.together.flagged == 100
+    expected = f"With one threshold of 0.951 for all groups, {AT_50} That is 5 flags for every"
+    assert result.summary.startswith(expected)
+    assert result.to_decision().summary.startswith(expected)
 
 
 def test_a_history_knows_its_dates_and_a_filter_narrows_them(folder):
@@ -74,6 +104,102 @@ def test_a_check_counts_the_groups_that_fail():
 @pytest.mark.filterwarnings("ignore")
 def test_rows_of_one_class_are_not_praised(label, lacking):
     assert evaluate(LOG.assign(label=label)).summary.startswith(f"The rows have no {lacking}")
+
+
+def test_an_evaluation_at_one_threshold_says_what_happens_at_it():
+    assert evaluate(LOG, thresholds=[0.9505]).summary.startswith(f"At 0.9505, {AT_50} Its average")
+    above = evaluate(LOG, thresholds=[0.9505], exclusive=True)
+    assert above.summary.startswith(f"Above 0.9505, {AT_50}")
+    assert evaluate(LOG, thresholds=[2]).summary.startswith("At 2.0, the model flags nothing. Its")
+    assert evaluate(LOG, thresholds=[0.3, 0.5]).summary.startswith("At its best balance")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_precision_at_one_threshold_is_told_where_only_flagged_rows_have_labels():
+    log = LOG.assign(label=LOG.label.mask(LOG.index >= 100))
+    summary = evaluate(log, thresholds=[0.9505], unlabelled="estimate").summary
+    assert summary.startswith("At 0.9505, about 92 of every 100 flags are right. Some ranges")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_thresholds_of_classes_are_told_by_what_they_catch():
+    # The best F1 of b flags both of its rows, and one of a.
+    log = {"label": list("aabb"), "a": [0.9, 0.8, 0.2, 0.1], "b": [0.9, 0.1, 0.8, 0.7]}
+    assert choose_threshold(log, class_scores="a,b").summary == (
+        "With a threshold for each of the 2 classes, the model catches all positives, "
+        "and 80 of every 100 flags are right."
+    )
+    assert choose_threshold(log, class_scores="a,b", min_precision=0.9).summary == (
+        "The goal can be met for 1 of the 2 classes. "
+        "There, the model catches all positives, and all flags are right."
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_mean_that_is_not_known_is_left_out():
+    log = LOG.assign(odd=LOG.index % 2)
+    assert "Mean AP" in str(evaluate(log, by="odd"))
+    only_flagged = log.assign(label=LOG.label.mask(LOG.index >= 100))
+    result = evaluate(only_flagged, by="odd", unlabelled="estimate")
+    assert np.isnan(result.mean_average_precision)
+    assert "Mean AP" not in str(result)
+
+
+@pytest.mark.parametrize("goal", [{}, {"max_flagged": 300}, {"min_recall": 0.5}])
+@pytest.mark.parametrize("options", [{}, {"by": "odd"}, {"resolution": 16}])
+@pytest.mark.parametrize("has_probabilities", [False, True])
+@pytest.mark.filterwarnings("ignore")
+def test_the_short_threshold_of_an_estimate_flags_the_same_unlabelled_rows(
+    goal, options, has_probabilities
+):
+    rng = np.random.default_rng(0)
+    scores = rng.random(4000)
+    chances = np.where(scores > 0.7, 0.3, 0.1)
+    labels = np.where(rng.random(4000) < chances, rng.random(4000) < scores**3, np.nan)
+    log = {"score": scores, "label": labels, "odd": np.arange(4000) % 2}
+    if has_probabilities:
+        log["sampling_probability"] = chances
+    result = choose_threshold(log, unlabelled="estimate", **goal, **options)
+    printed = float(re.search(r"0\.\d+", result.summary)[0])
+    assert np.array_equal(scores >= printed, scores >= result.threshold)
+    # Inside a bin, no other number is known to flag the same rows.
+    assert significant_digits(printed) <= 7 or not result.point.exact
+
+
+@pytest.mark.parametrize(("unlabelled", "rows"), [("skip", 99), ("estimate", 50)])
+@pytest.mark.filterwarnings("ignore")
+def test_a_budget_counts_unlabelled_rows_unless_they_are_skipped(unlabelled, rows):
+    log = LOG.assign(label=LOG.label.mask(LOG.index % 2 == 1))
+    result = choose_threshold(log, max_flagged=50, unlabelled=unlabelled)
+    assert (LOG.score >= result.threshold).sum() == rows
+
+
+@pytest.mark.parametrize("limit", [0.75 + 5e-14, 0.625])
+@pytest.mark.filterwarnings("ignore")
+def test_a_figure_that_just_meets_its_limit_is_not_written_below_it(limit):
+    positives = round(8 * limit)
+    log = {"label": [1] * positives + [0] * (8 - positives), "score": [0.5] * 8}
+    summary = check(log, min_ap=limit, min_positives=1).summary
+    assert summary.startswith(f"The check passed: the average precision is {limit}, where")
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.filterwarnings("ignore")
+def test_a_short_threshold_does_not_reach_into_a_bin_of_unlabelled_rows(seed):
+    rng = np.random.default_rng(seed)
+    scores = rng.random(200_000)
+    labels = np.where(rng.random(200_000) < 0.002, rng.random(200_000) < scores**3, np.nan)
+    log = {"score": scores, "label": labels}
+    result = choose_threshold(log, unlabelled="estimate", resolution=256, min_recall=0.5)
+    printed = float(re.search(r"0\.\d+", result.summary)[0])
+    assert np.array_equal(scores >= printed, scores >= result.threshold)
+
+
+def test_a_monitor_without_settled_rows_says_so(cli):
+    rows = LOG.assign(id=LOG.index, time=LOG.index)
+    rows.to_json("log.jsonl", orient="records", lines=True)
+    text = cli("monitor", "log.jsonl", "--time", "time", "--min-ap", "0.9").out
+    assert text.startswith("No alarm stands. There are no settled rows to measure the model on.")
 
 
 @given(
