@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from types import NoneType
 
 import pyarrow as pa
@@ -32,11 +32,13 @@ def pieces_of_rows(
     cursor.notation.mark = mark
     rows = iter(rows)
     for first in rows:
-        size = PIECE_VALUES // (len(first[1]) + 1)
-        numbers, batch = zip(first, *islice(rows, size), strict=True)
-        columns = {
-            role: _column([row[at] for row in batch], mark) for role, at in positions.items()
-        }
+        width = len(first[1])
+        numbers = []
+        cells: list[object] = []  # One flat list, as kept rows would busy the garbage collector.
+        for number, row in chain([first], islice(rows, PIECE_VALUES // (width + 1))):
+            numbers.append(number)
+            cells += row
+        columns = {role: _column(cells[place::width], mark) for role, place in positions.items()}
         yield cursor.piece(columns, numbers)
 
 
