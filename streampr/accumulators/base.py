@@ -96,7 +96,7 @@ class Accumulator(Saveable):
                 held only new rows.
         """
         self.require_mergeable(other)
-        if self.origin.intakes and other.origin.intakes:
+        if self.origin.scan_records and other.origin.scan_records:
             self.origin.require_apart(other.origin, append=append)
             self.origin.require_compatible(other.origin)
         self._remark_on_weights(other._weighings)
@@ -105,7 +105,7 @@ class Accumulator(Saveable):
     def curve(self) -> Curve:
         """Return the curve of the rows so far. Later updates do not change it."""
         with self._lock:
-            if self.origin.intakes:  # One group or class of a log is not judged alone.
+            if self.origin.scan_records:  # One group or class of a log is not judged alone.
                 self.require_usable_labels()
             return self._curve()
 
@@ -239,7 +239,7 @@ class Accumulator(Saveable):
         def change() -> None:
             self._append(other)
             self.origin = origin or self.origin
-            if self.origin.intakes:
+            if self.origin.scan_records:
                 self.decide_design()
 
         self._atomically(change)
@@ -381,7 +381,9 @@ class Accumulator(Saveable):
         with self._lock:
             counters = self.totals._asdict() | {"extras": sorted(self.totals.extras)}
             node = Node(self._kind, dict(self.settings), counters)
-            node.counters.update({"origin": self.origin.to_json()} if self.origin.intakes else {})
+            node.counters.update(
+                {"origin": self.origin.to_json()} if self.origin.scan_records else {}
+            )
             self._store(node)
         return node
 
@@ -399,7 +401,7 @@ class Accumulator(Saveable):
         if "origin" in counters:
             accumulator.origin = Origin.from_json(counters["origin"])
         accumulator._restore(node)
-        if accumulator.origin.intakes:
+        if accumulator.origin.scan_records:
             accumulator.decide_design()
         return accumulator
 

@@ -31,7 +31,7 @@ from streampr.inputs.classes import (
 )
 from streampr.inputs.errors import InputError, in_column, in_shape, listed
 from streampr.inputs.keys import Key, as_key, in_order
-from streampr.inputs.labels import Coded, Label, as_label
+from streampr.inputs.labels import Categorical, Label, as_label
 from streampr.inputs.numbers import as_count
 from streampr.inputs.roles import LABEL, SCORE, WEIGHT
 from streampr.inputs.shapes import aligned, per_row
@@ -149,7 +149,7 @@ class PerClass(Container[Buffered]):
                 cells = self._cells(labels, self._matrix(scores))
                 rows = len(cells.scores) + cells.totals.skipped
                 codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
-                return KeyedRows.of([Checked([cells], Coded(self.keys(), codes))])
+                return KeyedRows.of([Checked([cells], Categorical(self.keys(), codes))])
         with in_shape(self._matrix(scores).shape[:-1]):
             return self.batches(labels, scores, weights)
 
@@ -259,17 +259,17 @@ class MulticlassPR(PerClass, kind="multiclass"):
         self._update_rows(labels, scores, weights, units=units, amounts=amounts)
 
     def _cells(self, labels: object, matrix: Array) -> Batch:
-        values, codes = Coded.of(as_array(labels, "labels"), "labels")
-        coded = Coded(values, aligned(codes, "labels", matrix[..., 0]))
+        values, codes = Categorical.of(as_array(labels, "labels"), "labels")
+        coded = Categorical(values, aligned(codes, "labels", matrix[..., 0]))
         return all_against_the_rest(coded, self._classes, self.rule, matrix)
 
     def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
-        values, codes = Coded.of(as_array(labels, "labels"), "labels")
+        values, codes = Categorical.of(as_array(labels, "labels"), "labels")
         rows = matrix[..., 0]
         flat = None if weights is None else per_row(weights, "weights", rows)
         columns = list(matrix.reshape(-1, len(self)).T)
-        coded = Coded(values, aligned(codes, "labels", rows))
+        coded = Categorical(values, aligned(codes, "labels", rows))
         return one_against_the_rest(coded, self._classes, self.rule, columns, flat)
 
 

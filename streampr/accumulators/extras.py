@@ -21,7 +21,7 @@ from streampr.inputs.arrays import Array, Floats, as_array
 from streampr.inputs.batch import Batch
 from streampr.inputs.classes import ROW_CODE
 from streampr.inputs.days import DAYS
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.shapes import per_row
 from streampr.state.node import Node
 
@@ -67,18 +67,20 @@ _COLUMNS = frozenset(["units", "amounts"])
 Summaries = Mapping[str, SideSummary]
 
 
-def with_extras(batches: list[Batch], columns: Mapping[str, Array | Coded[object]]) -> list[Batch]:
+def with_extras(
+    batches: list[Batch], columns: Mapping[str, Array | Categorical[object]]
+) -> list[Batch]:
     """Return checked batches with extra columns, which have a value for each row that was given."""
     for name, values in columns.items():
         batches = [batch.with_extra(name, _checked(name, values, batch)) for batch in batches]
     return batches
 
 
-def _checked(name: str, values: Array | Coded[object], batch: Batch) -> Array:
+def _checked(name: str, values: Array | Categorical[object], batch: Batch) -> Array:
     """Check a value for each row that was given, and return those of a batch's rows."""
     if name == "units":
         return Units.column(values, batch)
-    assert not isinstance(values, Coded)
+    assert not isinstance(values, Categorical)
     return Amounts.column(values, batch)
 
 

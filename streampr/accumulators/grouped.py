@@ -30,7 +30,7 @@ from streampr.inputs.batch import Batch, Checked, Totals, refuse_one_hot
 from streampr.inputs.days import NO_DAY
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key, concatenated, keys_of, parts_of, respelt
-from streampr.inputs.labels import Coded, RuleSettings
+from streampr.inputs.labels import Categorical, RuleSettings
 from streampr.inputs.numbers import as_k
 from streampr.state.node import Node, require
 
@@ -164,7 +164,7 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         assert rows.keys is not None
         if self._grouping.names:
             keys = list(map(self._spelt, rows.keys.values))
-            rows = rows._replace(keys=Coded(keys, rows.keys.codes))
+            rows = rows._replace(keys=Categorical(keys, rows.keys.codes))
         self.fill(GroupedRows(rows.totals, to_share=KeyedRows.of([rows])))
 
     @property

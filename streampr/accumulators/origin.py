@@ -22,7 +22,7 @@ _BY_CHANCE = 6
 
 
 @dataclass(frozen=True)
-class Intake:
+class ScanRecord:
     """The rows that were read with the same columns and the same filter."""
 
     options: dict[str, str]
@@ -44,7 +44,7 @@ class Intake:
     def is_filtered(self) -> bool:
         return bool(self.terms) or self.start > -math.inf or self.end < math.inf
 
-    def continuing(self, earlier: "Intake | None") -> "Intake":
+    def continuing(self, earlier: "ScanRecord | None") -> "ScanRecord":
         """Return this night's intake, with what only the nights before it have recorded."""
         if earlier is None:
             return self
@@ -124,7 +124,7 @@ class Traffic(NamedTuple):
 class Origin:
     """The columns, filters and files that some rows were read from. `update` adds nothing to it."""
 
-    intakes: tuple[Intake, ...] = ()
+    scan_records: tuple[ScanRecord, ...] = ()
     latest: float = -math.inf
     """The latest time in the logs, if it has been needed."""
     traffic: Traffic = field(default=Traffic(), repr=False)
@@ -138,9 +138,9 @@ class Origin:
     def plus(self, other: "Origin") -> "Origin":
         if self is NO_ORIGIN or other is NO_ORIGIN:
             return other if self is NO_ORIGIN else self
-        intakes: dict[object, Intake] = {}
-        for new in (*self.intakes, *other.intakes):
-            if old := intakes.get(new.identity):
+        scan_records: dict[object, ScanRecord] = {}
+        for new in (*self.scan_records, *other.scan_records):
+            if old := scan_records.get(new.identity):
                 new = replace(
                     old,
                     start=min(old.start, new.start),
@@ -149,9 +149,9 @@ class Origin:
                     label_files=old.label_files + new.label_files,
                     is_partial=old.is_partial or new.is_partial,
                 )
-            intakes[new.identity] = new
+            scan_records[new.identity] = new
         return Origin(
-            intakes=tuple(intakes.values()),
+            scan_records=tuple(scan_records.values()),
             latest=max(self.latest, other.latest),
             traffic=self.traffic.plus(other.traffic),
             matching=self.matching.plus(other.matching),
@@ -168,14 +168,14 @@ class Origin:
 
     @property
     def files(self) -> list[CountedFile]:
-        return [file for intake in self.intakes for file in intake.files]
+        return [file for scan_record in self.scan_records for file in scan_record.files]
 
     def values_of(self, option: str) -> list[str]:
-        return list({own.options[option]: 0 for own in self.intakes if option in own.options})
+        return list({own.options[option]: 0 for own in self.scan_records if option in own.options})
 
     @property
     def is_partial(self) -> bool:
-        return any(intake.is_partial for intake in self.intakes)
+        return any(scan_record.is_partial for scan_record in self.scan_records)
 
     @property
     def treatment(self) -> Treatment:
@@ -185,8 +185,10 @@ class Origin:
 
     def with_option(self, name: str, value: str) -> "Origin":
         """Return the origin as if all rows had been read with this option."""
-        intakes = (replace(own, options=own.options | {name: value}) for own in self.intakes)
-        return replace(self, intakes=tuple(intakes))
+        scan_records = (
+            replace(own, options=own.options | {name: value}) for own in self.scan_records
+        )
+        return replace(self, scan_records=tuple(scan_records))
 
     def require_apart(self, other: "Origin", *, append: bool = False) -> None:
         """Raise if the two have counted some of the same rows, or may have.
@@ -195,13 +197,13 @@ class Origin:
         """
         # One file has one path, or else it was copied and has the same counts.
         ours = defaultdict[object, list[tuple[set[str], CountedFile]]](list)
-        for intake in self.intakes:
-            for file in intake.files:
+        for scan_record in self.scan_records:
+            for file in scan_record.files:
                 for clue in _clues(file):
-                    ours[clue].append((set(intake.terms), file))
-        for intake in other.intakes:
-            terms = set(intake.terms)
-            for file in intake.files:
+                    ours[clue].append((set(scan_record.terms), file))
+        for scan_record in other.scan_records:
+            terms = set(scan_record.terms)
+            for file in scan_record.files:
                 for known, earlier in (pair for clue in _clues(file) for pair in ours[clue]):
                     filters_nest = terms <= known or known <= terms
                     if earlier.shares_rows_with(file, filters_nest):
@@ -233,24 +235,32 @@ class Origin:
             warn(f"Scores from the columns {names} are pooled. Are they those of one model?")
 
     def to_json(self) -> Json:
-        intakes = [
-            vars(intake) | {"files": [file.to_json() for file in intake.files]}
-            for intake in self.intakes
+        scan_records = [
+            vars(scan_record) | {"files": [file.to_json() for file in scan_record.files]}
+            for scan_record in self.scan_records
         ]
-        return vars(self) | {"intakes": intakes, "matching": self.matching.to_json()}
+        return {
+            "intakes": scan_records,  # The stored name of the scan records.
+            "latest": self.latest,
+            "traffic": self.traffic,
+            "matching": self.matching.to_json(),
+            "delays": self.delays,
+            "currencies": self.currencies,
+            "times": self.times,
+        }
 
     @staticmethod
     def from_json(saved: Fields) -> "Origin":
-        def intake(fields: Fields) -> Intake:
+        def scan_record(fields: Fields) -> ScanRecord:
             arguments: Fields = {name: _frozen(value) for name, value in fields.items()}
             return replace(
-                Intake(**arguments),
+                ScanRecord(**arguments),
                 files=tuple(map(CountedFile.from_json, fields.get("files", ()))),
                 label_files=tuple(map(Stamp._make, fields.get("label_files", ()))),
             )
 
         return Origin(
-            intakes=tuple(map(intake, saved["intakes"])),
+            scan_records=tuple(map(scan_record, saved["intakes"])),
             latest=saved.get("latest", -math.inf),
             traffic=Traffic(*[tuple(field) for field in saved.get("traffic", ())]),
             matching=Matching.from_json(saved["matching"]) if "matching" in saved else Matching(),

@@ -6,10 +6,10 @@ import numpy as np
 
 from streampr.curves.sorting import dealt
 from streampr.inputs.batch import Batch, Totals
-from streampr.inputs.labels import Coded, Value
+from streampr.inputs.labels import Categorical, Value
 
 
-def split(batch: Batch, keys: Coded[Value]) -> Iterator[tuple[Value, Batch]]:
+def split(batch: Batch, keys: Categorical[Value]) -> Iterator[tuple[Value, Batch]]:
     """Yield each key that occurs with its rows, in their order."""
     count = len(keys.values)
     codes = keys.codes if batch.kept is None else keys.codes[batch.kept]

@@ -17,7 +17,7 @@ from streampr.curves.units import UnitSums, UnitTable
 from streampr.inputs.arrays import Array, Floats
 from streampr.inputs.batch import Batch
 from streampr.inputs.errors import shown
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.numbers import as_count
 from streampr.inputs.units import BUCKETS, HASH, NO_UNIT, buckets_of, spread
 from streampr.state.node import Node, require
@@ -39,7 +39,7 @@ class Units(NamedTuple):
     """Scores, their rows of `mass`, and their weights."""
 
     @staticmethod
-    def column(units: Array | Coded[object], batch: Batch) -> Array:
+    def column(units: Array | Categorical[object], batch: Batch) -> Array:
         """Return each row's bucket. A row without a unit is independent, and goes by its score."""
         buckets = buckets_of(units)[slice(None) if batch.kept is None else batch.kept]
         (alone,) = np.nonzero(buckets == NO_UNIT)

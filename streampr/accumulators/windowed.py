@@ -21,7 +21,7 @@ from streampr.inputs.batch import Batch, Checked, Totals
 from streampr.inputs.days import with_days_for_window
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key, as_key
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.times import as_duration, as_time, as_times
 from streampr.state.node import Node, require
 
@@ -222,7 +222,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
             panes[~(panes > self._newest - self._panes)] = -math.inf
             batch = batch if batch.unlabelled else batch._replace(kept=None)
             distinct, codes = np.unique(panes, return_inverse=True)
-            for pane, part in split(batch, Coded(distinct.tolist(), codes)):
+            for pane, part in split(batch, Categorical(distinct.tolist(), codes)):
                 yield pane, [Checked([part])]
 
     def _trim(self) -> None:

@@ -84,8 +84,8 @@ def require_lasting_groups(grouping: Grouping | None) -> None:
 def _options_of(origin: Origin, labels: LabelRule) -> dict[str, Any]:
     """Return how the rows were read. Of rows that were read in several ways, the latest counts."""
     options: dict[str, Any] = {}
-    for intake in origin.intakes:
-        options |= intake.options
+    for scan_record in origin.scan_records:
+        options |= scan_record.options
     of_labels = {name: value for name, value in labels.settings.items() if value is not None}
     del of_labels["lower_is_positive"]
     return options | of_labels

@@ -12,13 +12,13 @@ from streampr.inputs.roles import ColumnKind, of_kind
 from streampr.notes import note
 from streampr.sources.fields import plain, python_values
 from streampr.sources.nulls import null_where
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 
-def columns_of(piece: Piece) -> dict[str, pa.Array]:
+def columns_of(raw_batch: RawBatch) -> dict[str, pa.Array]:
     """Return all the columns that a piece has in its log, by their names."""
-    columns = of_kind(piece.columns, ColumnKind.COLUMN)
-    return {piece.names[role]: plain(column) for role, column in columns.items()}
+    columns = of_kind(raw_batch.columns, ColumnKind.COLUMN)
+    return {raw_batch.names[role]: plain(column) for role, column in columns.items()}
 
 
 def concatenated(tables: Sequence[pa.Table]) -> pa.Table:

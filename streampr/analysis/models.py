@@ -14,7 +14,6 @@ from streampr.columns.rows import Lists
 from streampr.engine import other_logs
 from streampr.engine.consistency import require_logs
 from streampr.engine.events import joined_to_itself
-from streampr.engine.intakes import as_typed
 from streampr.engine.log_parts import title_of
 from streampr.engine.one_class import about_one_class
 from streampr.engine.other_logs import HeldLog, LogByIds, LogLoader, PairedLogs
@@ -22,6 +21,7 @@ from streampr.engine.queries import with_query_in_id
 from streampr.engine.query import Query
 from streampr.engine.ranges import with_ranges
 from streampr.engine.scan import rereadable, scanning
+from streampr.engine.scan_records import as_typed
 from streampr.engine.shapes import shape_of
 from streampr.inputs.errors import InputError
 from streampr.inputs.label_sources import LabelsById, LabelsInLog
@@ -39,7 +39,7 @@ from streampr.options import ColumnName
 from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.partitions import find_partitions
-from streampr.sources.pieces import Partition
+from streampr.sources.raw_batches import Partition
 
 Scores = ColumnName | ClassScores | None
 """One model's column of scores, or its columns for the classes. None is the customary column."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 import pyarrow as pa
 
-from streampr.accumulators.origin import Intake, Origin
+from streampr.accumulators.origin import Origin, ScanRecord
 from streampr.analysis.flat_form import flattened
 from streampr.analysis.groups import AnswerRow, Groups, Table
 from streampr.analysis.json_form import as_json_object
@@ -52,7 +52,7 @@ class Result(ABC):
         fields = {"summary": self.summary, **self._facts()}
         if (groups := self._groups()) is not None:
             fields |= {"grouped_by": list(groups.key_names), "groups": groups}
-        filters = [_filter_of(intake) for intake in self.origin.intakes]
+        filters = [_filter_of(scan_record) for scan_record in self.origin.scan_records]
         latest = self.counts.latest_time
         of_the_scan = {
             "immature": self.counts.immature,
@@ -132,10 +132,10 @@ class GroupedResult(AnswerRow[Table], Result):
         return None if self.groups is None else self.groups.answers.keyed_table(self.key_names)
 
 
-def _filter_of(intake: Intake) -> Fields:
-    times = {"since": intake.start, "until": intake.end}
+def _filter_of(scan_record: ScanRecord) -> Fields:
+    times = {"since": scan_record.start, "until": scan_record.end}
     return (
-        ({"where": intake.where} if intake.where else {})
+        ({"where": scan_record.where} if scan_record.where else {})
         | {name: time_text(at) for name, at in times.items() if math.isfinite(at)}
-        | {name: intake.options[name] for name in intake.options.keys() & {"maturity"}}
+        | {name: scan_record.options[name] for name in scan_record.options.keys() & {"maturity"}}
     )

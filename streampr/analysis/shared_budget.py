@@ -32,9 +32,9 @@ from streampr.inputs.batch import Checked
 from streampr.inputs.days import DAYS
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Grouping, Key
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import Roles
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 from streampr.stats.allocation import Allocation, allocated, are_small, common_point
 
 _FOLDS = 8
@@ -187,8 +187,8 @@ class _Folds(AccumulatingReducer):
         self._kept_whole = kept_whole
         self._numbers = {key: number for number, key in enumerate(large)}
 
-    def read(self, piece: Piece) -> Checked:
-        rows, others = super().read(piece), len(self._numbers)
+    def read(self, raw_batch: RawBatch) -> Checked:
+        rows, others = super().read(raw_batch), len(self._numbers)
         [batch], keys = rows.batches, rows.keys
         assert keys is not None
         # Seeded by the rows, so that the gain is the same on every run.
@@ -200,7 +200,7 @@ class _Folds(AccumulatingReducer):
             )
         numbers = np.array([self._numbers.get(key, others) for key in keys.values], np.intp)
         codes = numbers[keys.codes] * _FOLDS + folds
-        return rows._replace(keys=Coded(list(range((others + 1) * _FOLDS)), codes))
+        return rows._replace(keys=Categorical(list(range((others + 1) * _FOLDS)), codes))
 
     def merge(self, other: "_Folds") -> None:
         self.pr.absorb(other.pr)

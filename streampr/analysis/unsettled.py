@@ -19,7 +19,7 @@ from streampr.inputs.batch import Checked
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import ARRIVAL, LABEL, SAMPLING_PROBABILITY, TIME, UNIT
 from streampr.inputs.times import DAY
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 from streampr.stats.day_scatter import CohortDays
 from streampr.stats.delays import NO_POSITIVES, Delays, Positives
 from streampr.stats.maturity import LateLabels
@@ -58,21 +58,23 @@ class Unsettled(AccumulatingReducer):
         self._span = span
         self._skips_unlabelled = not query.unlabelled_are_negative
 
-    def read(self, piece: Piece) -> Checked:
+    def read(self, raw_batch: RawBatch) -> Checked:
         # Young rows count whether or not they were drawn for a label.
-        piece.columns.pop(SAMPLING_PROBABILITY, None)
+        raw_batch.columns.pop(SAMPLING_PROBABILITY, None)
         if LABEL not in self.columns:
-            piece = with_labels(piece, np.zeros(piece.rows, np.int32), [Verdict.NEGATIVE])
-        times = instants(piece, TIME, self._zone) if TIME in piece.columns else None
-        ages = self._ages_of(times, piece.rows)
-        has_arrivals = ARRIVAL in piece.columns
+            raw_batch = with_labels(
+                raw_batch, np.zeros(raw_batch.rows, np.int32), [Verdict.NEGATIVE]
+            )
+        times = instants(raw_batch, TIME, self._zone) if TIME in raw_batch.columns else None
+        ages = self._ages_of(times, raw_batch.rows)
+        has_arrivals = ARRIVAL in raw_batch.columns
         if has_arrivals:
-            self._learn_delays(piece.take(np.flatnonzero(ages >= self.maturity)))
-            immature = piece.take(np.flatnonzero(ages < self.maturity))
+            self._learn_delays(raw_batch.take(np.flatnonzero(ages >= self.maturity)))
+            immature = raw_batch.take(np.flatnonzero(ages < self.maturity))
             self._note_young(self._positives(immature))
 
         counted = np.flatnonzero(ages < self._span)
-        rows = super().read(piece.take(counted))
+        rows = super().read(raw_batch.take(counted))
         if times is not None:
             self.first_time = float(np.fmin.reduce(times[counted], initial=self.first_time))
             self.last_time = float(np.fmax.reduce(times[counted], initial=self.last_time))
@@ -106,14 +108,14 @@ class Unsettled(AccumulatingReducer):
             return self._as_of - times
         return np.full(rows, np.inf if self._span == 0 else 0.0)
 
-    def _positives(self, piece: Piece) -> Positives:
-        [batch] = super().read(piece).batches
+    def _positives(self, raw_batch: RawBatch) -> Positives:
+        [batch] = super().read(raw_batch).batches
         places = (
             np.flatnonzero(batch.positive) if batch.kept is None else batch.kept[batch.positive]
         )
         if not len(places):
             return NO_POSITIVES
-        positives = piece.take(places)
+        positives = raw_batch.take(places)
         times = instants(positives, TIME, self._zone)
         arrivals = positives.columns[ARRIVAL].to_numpy(zero_copy_only=False)
         units = np.zeros(len(places))
@@ -132,7 +134,7 @@ class Unsettled(AccumulatingReducer):
         if len(self.young.times) > _MOST_YOUNG:
             self.young = _latest_by_score(self.young, _MOST_YOUNG // 2)
 
-    def _learn_delays(self, settled: Piece) -> None:
+    def _learn_delays(self, settled: RawBatch) -> None:
         positives = self._positives(settled)
         self.delays.add(positives)
         self.late.add_rows(instants(settled, TIME, self._zone))

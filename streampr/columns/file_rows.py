@@ -15,7 +15,7 @@ from streampr.inputs.batch import Batch
 from streampr.inputs.roles import TIME
 from streampr.inputs.times import DAY
 from streampr.kernels.plain_ids import mixed
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 
 @dataclass
@@ -28,20 +28,20 @@ class RowsByFile:
     files: dict[str, FileRows] = field(default_factory=dict)
     """By the name of the partition."""
 
-    def add(self, piece: Piece, batches: Sequence[Batch]) -> None:
-        if not piece.rows:
+    def add(self, raw_batch: RawBatch, batches: Sequence[Batch]) -> None:
+        if not raw_batch.rows:
             return
-        first, last = self._times(piece)
+        first, last = self._times(raw_batch)
         rows = FileRows(
-            total=piece.rows,
+            total=raw_batch.rows,
             first=first,
             last=last,
             labelled=len(batches[0].scores),
             positives=batches[0].totals.positive_rows,
-            checksum=_checksum(piece, batches) if self.notes_labels else None,
-            lines=_roundest(_line_numbers(piece)) if self.notes_lines else (),
+            checksum=_checksum(raw_batch, batches) if self.notes_labels else None,
+            lines=_roundest(_line_numbers(raw_batch)) if self.notes_lines else (),
         )
-        self._count(piece.cursor.source, rows)
+        self._count(raw_batch.context.source, rows)
 
     def merge(self, other: "RowsByFile") -> None:
         for name, rows in other.files.items():
@@ -50,10 +50,10 @@ class RowsByFile:
     def _count(self, name: str, rows: FileRows) -> None:
         self.files[name] = self.files[name].plus(rows) if name in self.files else rows
 
-    def _times(self, piece: Piece) -> tuple[float, float]:
-        if TIME not in piece.columns:
+    def _times(self, raw_batch: RawBatch) -> tuple[float, float]:
+        if TIME not in raw_batch.columns:
             return -math.inf, math.inf
-        times = instants(piece, TIME, self.zone)
+        times = instants(raw_batch, TIME, self.zone)
         first, last = float(np.fmin.reduce(times)), float(np.fmax.reduce(times))
         return (-math.inf, math.inf) if math.isnan(first) else (first, last)
 
@@ -68,14 +68,14 @@ def rows_by_day(files: Sequence[FileRows]) -> Counter[int]:
     return days
 
 
-def _line_numbers(piece: Piece) -> Indices:
-    numbers = piece.numbers
+def _line_numbers(raw_batch: RawBatch) -> Indices:
+    numbers = raw_batch.numbers
     return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
 
 
-def _checksum(piece: Piece, batches: Sequence[Batch]) -> int:
+def _checksum(raw_batch: RawBatch, batches: Sequence[Batch]) -> int:
     """Return a sum over the positives of each class, which is the same in any order."""
-    lines, total = _line_numbers(piece), 0
+    lines, total = _line_numbers(raw_batch), 0
     for index, batch in enumerate(batches):
         counted = lines if batch.kept is None else lines[batch.kept]
         cells = counted[batch.positive] * len(batches) + index

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from streampr.columns.values import as_numpy, coded
 from streampr.inputs.arrays import EXACT_INTEGERS, Array
 from streampr.inputs.ids import WHOLE_FLOAT
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import Role
 from streampr.sources.nulls import NULLS, null_where
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 NO_ID = "is missing, or has lost digits by being written as a float"
 _EXPONENT = r"^-?\d((\.\d+)?[eE]\+|\.\d+E)\d\d?$"
@@ -79,8 +79,8 @@ def _spelt_out(text: str) -> str | None:
     return text if number % 1 else str(int(number))
 
 
-def units_in(piece: Piece, role: Role) -> Array | Coded[object]:
-    column = piece.columns[role]
+def units_in(raw_batch: RawBatch, role: Role) -> Array | Categorical[object]:
+    column = raw_batch.columns[role]
     if pa.types.is_integer(column.type) and not column.null_count:
         return as_numpy(column)
     return coded(column if pa.types.is_nested(column.type) else id_texts(column), role)

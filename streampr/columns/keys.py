@@ -15,11 +15,11 @@ from streampr.inputs.arrays import Bools, first
 from streampr.inputs.batch import MISSING, Batch
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import Grouping, Key, combined, parse_key, parts_of
-from streampr.inputs.labels import Coded, Value
+from streampr.inputs.labels import Categorical, Value
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.ranges import Ranges
 from streampr.inputs.roles import GROUP, TIME, Role
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _FEW_KEYS = 10_000
 _SAMPLED_TIMES = 256
@@ -45,28 +45,28 @@ class KeyReader:
             self.periods = Periods.of(grouping.every, as_zone(grouping.timezone))
         self.traffic = Traffic()
 
-    def read(self, piece: Piece, batch: Batch) -> Coded[Key]:
-        parts = [column.read(piece) for column in self._columns]
+    def read(self, raw_batch: RawBatch, batch: Batch) -> Categorical[Key]:
+        parts = [column.read(raw_batch) for column in self._columns]
         if self._query is not None and (row := _first_without_key(parts[-1], batch)) is not None:
             raise RowError(self._query, row, None, MISSING)
         if self.periods:
-            starts, traffic = periods_of(piece, TIME, self.periods)
+            starts, traffic = periods_of(raw_batch, TIME, self.periods)
             self.traffic = self.traffic.plus(traffic)
             if (row := _first_without_key(starts, batch)) is not None:
-                raise unreadable_time(piece, TIME, row)
-            parts.append(Coded([*starts.values], starts.codes))
+                raise unreadable_time(raw_batch, TIME, row)
+            parts.append(Categorical([*starts.values], starts.codes))
         return combined(parts) if len(parts) > 1 else parts[0]
 
-    def gaps(self, piece: Piece) -> Bools | None:
+    def gaps(self, raw_batch: RawBatch) -> Bools | None:
         """Return which rows lack their time or their query, if a key needs either."""
-        gaps = is_missing(piece.columns[TIME]) if self.periods else None
+        gaps = is_missing(raw_batch.columns[TIME]) if self.periods else None
         if self._query is None:
             return gaps
-        queries = keys_in(piece, self._query)
+        queries = keys_in(raw_batch, self._query)
         lacks_query = np.array([key is None for key in queries.values], bool).take(queries.codes)
         return lacks_query if gaps is None else gaps | lacks_query
 
-    def without_timeless(self, batch: Batch, keys: Coded[Key]) -> Batch:
+    def without_timeless(self, batch: Batch, keys: Categorical[Key]) -> Batch:
         """Return a batch without those of its unlabelled rows that are in no period."""
         rest = batch.unlabelled
         if rest is None or rest.kept is None or not self.periods:
@@ -77,7 +77,7 @@ class KeyReader:
         return batch._replace(unlabelled=rest.take(rows))
 
 
-def _first_without_key(keys: Coded[Value], batch: Batch) -> int | None:
+def _first_without_key(keys: Categorical[Value], batch: Batch) -> int | None:
     """Return the first row that is counted and has None for a key, if there is one."""
     if None not in keys.values:
         return None
@@ -94,9 +94,9 @@ class _RangeColumn:
         self._ranges = ranges
         self._keys: list[Key] = [*ranges.keys]
 
-    def read(self, piece: Piece) -> Coded[Key]:
-        values = as_floats(numbers(piece, self._role), self._role)
-        return Coded(self._keys, self._ranges.places_of(values).astype(np.uint32))
+    def read(self, raw_batch: RawBatch) -> Categorical[Key]:
+        values = as_floats(numbers(raw_batch, self._role), self._role)
+        return Categorical(self._keys, self._ranges.places_of(values).astype(np.uint32))
 
 
 class _KeyColumn:
@@ -105,10 +105,10 @@ class _KeyColumn:
     def __init__(self, role: Role) -> None:
         self._role, self._spellings, self._keys = role, pa.nulls(0), list[Key]()
 
-    def read(self, piece: Piece) -> Coded[Key]:
-        column, known = piece.columns[self._role], len(self._keys)
+    def read(self, raw_batch: RawBatch) -> Categorical[Key]:
+        column, known = raw_batch.columns[self._role], len(self._keys)
         if not known or column.type != self._spellings.type:
-            keys = keys_in(piece, self._role)
+            keys = keys_in(raw_batch, self._role)
             if len(keys.values) <= _FEW_KEYS or is_coded(column):
                 return keys
             self._spellings, self._keys, known = column[:0], [], 0
@@ -118,31 +118,31 @@ class _KeyColumn:
             try:
                 self._keys = self._keys + list(map(parse_key, coded(new, self._role).values))
             except RowError:
-                return keys_in(piece, self._role)  # The same error, with its row.
+                return keys_in(raw_batch, self._role)  # The same error, with its row.
             self._spellings = encoded.dictionary
-        return Coded(self._keys, encoded.indices.to_numpy()[known:].view(np.uint32))
+        return Categorical(self._keys, encoded.indices.to_numpy()[known:].view(np.uint32))
 
 
 def refusing_ids(
-    pieces: Iterable[Piece], roles: Sequence[Role], periods: Periods | None = None
-) -> Iterator[Piece]:
+    raw_batches: Iterable[RawBatch], roles: Sequence[Role], periods: Periods | None = None
+) -> Iterator[RawBatch]:
     """Yield the pieces, or refuse at once if their keys are so many that they must be ids or times.
 
     Pieces are held back while over a quarter of their rows have a key of their own, and only Arrow
     and NumPy look at those: making a million groups in Python, just to refuse them, would take 20
     seconds.
     """
-    held: list[Piece] = []
+    held: list[RawBatch] = []
     keys: list[pa.Table] = []
-    pieces, rows, due = iter(pieces), 0, 0
-    for piece in pieces:
-        if periods and not held and _has_few_periods(piece, periods):
+    raw_batches, rows, due = iter(raw_batches), 0, 0
+    for raw_batch in raw_batches:
+        if periods and not held and _has_few_periods(raw_batch, periods):
             periods = None
-        held.append(piece)
+        held.append(raw_batch)
         if not roles and not periods:
             break
-        keys.append(_key_columns(piece, roles, periods))
-        rows += piece.rows
+        keys.append(_key_columns(raw_batch, roles, periods))
+        rows += raw_batch.rows
         if rows > due:
             distinct = _distinct(keys)
             grouped.require_room(distinct)
@@ -152,23 +152,23 @@ def refusing_ids(
     keys.clear()
     while held:
         yield held.pop(0)
-    yield from pieces
+    yield from raw_batches
 
 
-def _has_few_periods(piece: Piece, periods: Periods) -> bool:
+def _has_few_periods(raw_batch: RawBatch, periods: Periods) -> bool:
     """Say whether a few of a piece's times span so few periods that the rest need no look."""
-    sample = piece.take(np.arange(0, piece.rows, piece.rows // _SAMPLED_TIMES + 1))
+    sample = raw_batch.take(np.arange(0, raw_batch.rows, raw_batch.rows // _SAMPLED_TIMES + 1))
     numbers = period_numbers(sample, TIME, periods)
     numbers = numbers[~np.isnan(numbers)]
     return len(numbers) > 0 and float(np.ptp(numbers)) + 1 < _FEW_KEYS
 
 
-def _key_columns(piece: Piece, roles: Sequence[Role], periods: Periods | None) -> pa.Table:
+def _key_columns(raw_batch: RawBatch, roles: Sequence[Role], periods: Periods | None) -> pa.Table:
     """Return a column for each part of the rows' keys, without the rows of an unknown period."""
-    columns = {str(role): piece.columns[role] for role in roles}
+    columns = {str(role): raw_batch.columns[role] for role in roles}
     if periods is None:
         return pa.table(columns)
-    numbers = period_numbers(piece, TIME, periods)
+    numbers = period_numbers(raw_batch, TIME, periods)
     return pa.table(columns | {str(TIME): numbers}).filter(~np.isnan(numbers))
 
 
@@ -182,13 +182,13 @@ def _distinct(keys: Sequence[pa.Table]) -> int:
         return 0
 
 
-def keys_in(piece: Piece, role: Role) -> Coded[Key]:
-    column = piece.columns[role]
+def keys_in(raw_batch: RawBatch, role: Role) -> Categorical[Key]:
+    column = raw_batch.columns[role]
     if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
         numbers = as_numpy(column)
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < len(numbers) // 100:  # Few small numbers are their own codes.
             codes = np.subtract(numbers, np.int64(low), dtype=np.uint32, casting="unsafe")
-            return Coded(list(range(low, high + 1)), codes)
+            return Categorical(list(range(low, high + 1)), codes)
     values, codes = coded(column, role)
-    return Coded(list(map(parse_key, values)), codes)
+    return Categorical(list(map(parse_key, values)), codes)

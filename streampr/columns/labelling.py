@@ -7,30 +7,32 @@ import numpy as np
 from streampr.columns.values import numbers
 from streampr.inputs.arrays import Array, Bools, Floats, is_null
 from streampr.inputs.batch import PROBABILITY, Batch, Totals, as_probabilities
-from streampr.inputs.labels import Coded, LabelRule, Verdict
+from streampr.inputs.labels import Categorical, LabelRule, Verdict
 from streampr.inputs.roles import SAMPLING_PROBABILITY
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 DEFAULT_COLUMN = "sampling_probability"
 
 
 class Drawn(NamedTuple):
-    labels: Array | Coded[object]
+    labels: Array | Categorical[object]
     """With the unlabelled rows among those to ignore."""
     unlabelled: Bools | None
     probabilities: Floats | None
     """0 for a row that was not drawn."""
 
     @staticmethod
-    def of(piece: Piece, labels: Array | Coded[object], may_lack: bool) -> "Drawn":
+    def of(raw_batch: RawBatch, labels: Array | Categorical[object], may_lack: bool) -> "Drawn":
         """An empty label is left to be refused, unless labels `may_lack` or have probabilities."""
-        probabilities = probabilities_in(piece) if SAMPLING_PROBABILITY in piece.columns else None
+        probabilities = (
+            probabilities_in(raw_batch) if SAMPLING_PROBABILITY in raw_batch.columns else None
+        )
         may_lack = may_lack or probabilities is not None
-        if not isinstance(labels, Coded):
+        if not isinstance(labels, Categorical):
             has_gaps = may_lack and labels.dtype.kind == "f" and np.isnan(labels).any()
             if probabilities is None and not has_gaps:
                 return Drawn(labels, None, None)
-            labels = Coded.of(labels, "labels")
+            labels = Categorical.of(labels, "labels")
         lacking = [
             each is Verdict.IGNORED or (may_lack and is_null(each)) for each in labels.values
         ]
@@ -40,7 +42,9 @@ class Drawn(NamedTuple):
         if probabilities is not None:
             unlabelled |= probabilities == 0
         codes = np.where(unlabelled, len(labels.values), labels.codes)
-        return Drawn(Coded([*labels.values, Verdict.IGNORED], codes), unlabelled, probabilities)
+        return Drawn(
+            Categorical([*labels.values, Verdict.IGNORED], codes), unlabelled, probabilities
+        )
 
     def added_to(
         self, batch: Batch, scores: Array, weights: Array | None, rule: LabelRule
@@ -71,8 +75,8 @@ class Drawn(NamedTuple):
         return batch._replace(extras=extras, unlabelled=rest if len(rows) else None)
 
 
-def probabilities_in(piece: Piece) -> Floats:
-    return as_probabilities(numbers(piece, SAMPLING_PROBABILITY))
+def probabilities_in(raw_batch: RawBatch) -> Floats:
+    return as_probabilities(numbers(raw_batch, SAMPLING_PROBABILITY))
 
 
 def lenient(values: Array) -> Array:

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from streampr.columns.values import as_numpy, coded, is_coded, require_plain
 from streampr.inputs.arrays import Array, is_null
 from streampr.inputs.errors import InputError, listed, shown
-from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
+from streampr.inputs.labels import Categorical, Label, LabelRule, Verdict
 from streampr.inputs.roles import LABEL, Role
 from streampr.notes import note, warn
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.nulls import NULLS
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 from streampr.sources.schema import folded
 
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
@@ -50,7 +50,7 @@ def is_no_label(value: object, log: Log) -> bool:
     return is_null(value) or meaning(value) in nulls
 
 
-def with_labels(piece: Piece, codes: Array, labels: Sequence[str | Verdict]) -> Piece:
+def with_labels(raw_batch: RawBatch, codes: Array, labels: Sequence[str | Verdict]) -> RawBatch:
     """Return the piece with a column of labels, given each row's index into the distinct labels.
 
     A `Verdict` among those is for rows that have no written label, such as one that never came.
@@ -61,15 +61,15 @@ def with_labels(piece: Piece, codes: Array, labels: Sequence[str | Verdict]) -> 
     texts = pa.array([label if isinstance(label, str) else None for label in distinct], pa.string())
     column = pa.DictionaryArray.from_arrays(used.indices, texts)
     implied = {code: label for code, label in enumerate(distinct) if isinstance(label, Verdict)}
-    return replace(piece, columns=piece.columns | {LABEL: column}, implied_labels=implied)
+    return replace(raw_batch, columns=raw_batch.columns | {LABEL: column}, implied_labels=implied)
 
 
-def labels_in(piece: Piece, role: Role = LABEL) -> Coded[object]:
+def labels_in(raw_batch: RawBatch, role: Role = LABEL) -> Categorical[object]:
     """Return a piece's labels as it spells them, with a `Verdict` where it has no written label."""
-    values, codes = coded(piece.columns[role], role)
-    for code, verdict in piece.implied_labels.items():
+    values, codes = coded(raw_batch.columns[role], role)
+    for code, verdict in raw_batch.implied_labels.items():
         values[code] = verdict
-    return Coded(values, codes)
+    return Categorical(values, codes)
 
 
 class LabelReader:
@@ -82,43 +82,43 @@ class LabelReader:
         self._named = {meaning(label): label for label in named if label is not None}
         self.seen: dict[object, object] = {}
 
-    def read(self, piece: Piece, role: Role = LABEL) -> Array | Coded[object]:
-        column = piece.columns[role]
+    def read(self, raw_batch: RawBatch, role: Role = LABEL) -> Array | Categorical[object]:
+        column = raw_batch.columns[role]
         if is_text(column) or is_coded(column) or self._named or column.null_count:
-            return self.coded(piece, role)
+            return self.coded(raw_batch, role)
         require_plain(column, role)
         return as_numpy(column)
 
-    def verdict(self, value: object, piece: Piece) -> Verdict:
+    def verdict(self, value: object, raw_batch: RawBatch) -> Verdict:
         """Return what one label of a piece is under the rule."""
-        return self._rule.verdict(self._label(value, piece))
+        return self._rule.verdict(self._label(value, raw_batch))
 
-    def distinct(self, piece: Piece) -> list[object]:
+    def distinct(self, raw_batch: RawBatch) -> list[object]:
         """Return a piece's labels as it spells them, without missing and ignored ones."""
-        values = pc.unique(piece.columns[LABEL]).to_pylist()
+        values = pc.unique(raw_batch.columns[LABEL]).to_pylist()
         left_out = (None, self._rule.ignore_label)
-        return [v for v in values if self._label(v, piece) not in left_out and not is_null(v)]
+        return [v for v in values if self._label(v, raw_batch) not in left_out and not is_null(v)]
 
-    def coded(self, piece: Piece, role: Role = LABEL) -> Coded[object]:
-        column = piece.columns[role]
+    def coded(self, raw_batch: RawBatch, role: Role = LABEL) -> Categorical[object]:
+        column = raw_batch.columns[role]
         if not is_text(column) and not is_coded(column):
             require_plain(column, role)
-        values, codes = labels_in(piece, role)
-        labels = [self._label(value, piece) for value in values]
-        others = [(text, self._label(text, piece)) for text in piece.label_places]
+        values, codes = labels_in(raw_batch, role)
+        labels = [self._label(value, raw_batch) for value in values]
+        others = [(text, self._label(text, raw_batch)) for text in raw_batch.label_places]
         for value, label in [*zip(values, labels, strict=True), *others]:
             has_room = len(self.seen) < _LABELS_REMEMBERED or label == self._rule.pos_label
             if has_room and label is not None and not isinstance(value, Verdict):
                 self.seen[value.strip() if isinstance(value, str) else value] = label
-        return Coded(labels, codes)
+        return Categorical(labels, codes)
 
-    def _label(self, value: object, piece: Piece) -> object:
+    def _label(self, value: object, raw_batch: RawBatch) -> object:
         if isinstance(value, Verdict):
             return value
         meant = meaning(value)
         if meant in self._named:
             return self._named[meant]
-        if is_no_label(value, piece.cursor.log):
+        if is_no_label(value, raw_batch.context.log):
             return None
         if not isinstance(meant, str):
             return meant

@@ -19,7 +19,7 @@ from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import PREDICTED, SCORE, Roles, without_kind
 from streampr.sources.log import Log
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 NO_COLUMN = "none"
 """The value of `predicted` that declares the scores to be those of the positive class."""
@@ -45,10 +45,10 @@ class PredictedSeen:
         self.classes = other.classes | self.classes
         self.is_ruled_out |= other.is_ruled_out
 
-    def add(self, piece: Piece, values: list[object]) -> None:
-        self.column = piece.names[PREDICTED]
+    def add(self, raw_batch: RawBatch, values: list[object]) -> None:
+        self.column = raw_batch.names[PREDICTED]
         for value in values[: _MOST_CLASSES + 2]:
-            if not is_no_label(value, piece.cursor.log):
+            if not is_no_label(value, raw_batch.context.log):
                 self.classes.setdefault(_class_of(value), value)
         self.is_ruled_out |= len(self.classes) > _MOST_CLASSES
 
@@ -81,44 +81,46 @@ class Predicted:
     def columns(self) -> Roles:
         return {PREDICTED if self.is_declared else PREDICTED.optional: self.column}
 
-    def watched(self, piece: Piece, seen: PredictedSeen) -> Piece:
+    def watched(self, raw_batch: RawBatch, seen: PredictedSeen) -> RawBatch:
         """Note whether some rows look like this form, if it has not been declared.
 
         This is for the rows before any filter, which may well keep only high scores.
         """
-        if self.is_declared or PREDICTED not in piece.columns:
-            return piece
+        if self.is_declared or PREDICTED not in raw_batch.columns:
+            return raw_batch
         if not seen.is_ruled_out:
             seen.is_ruled_out = True
             with suppress(RowError):  # The rows that count are checked later.
-                scores = lenient(numbers(piece, SCORE))
+                scores = lenient(numbers(raw_batch, SCORE))
                 seen.is_ruled_out = bool(_are_no_confidences(scores).any())
                 if not seen.is_ruled_out:
-                    seen.add(piece, coded(piece.columns[PREDICTED], PREDICTED).values)
-        return _without_classes(piece)
+                    seen.add(raw_batch, coded(raw_batch.columns[PREDICTED], PREDICTED).values)
+        return _without_classes(raw_batch)
 
-    def converted(self, piece: Piece, seen: PredictedSeen) -> Piece:
+    def converted(self, raw_batch: RawBatch, seen: PredictedSeen) -> RawBatch:
         """Return some rows with the positive class's score, if this form has been declared."""
-        if not self.is_declared or PREDICTED not in piece.columns:
-            return piece
-        with piece.locating():
-            confidences = as_floats(numbers(piece, SCORE), SCORE)
+        if not self.is_declared or PREDICTED not in raw_batch.columns:
+            return raw_batch
+        with raw_batch.locating():
+            confidences = as_floats(numbers(raw_batch, SCORE), SCORE)
             if (is_wrong := _are_no_confidences(confidences)).any():
                 row = first(is_wrong)
                 fault = "is not from 0.5 to 1, as the confidence in one of two classes is"
                 remedy = "If it is the positive class's score, leave out `predicted=`."
                 raise RowError(SCORE, row, confidences[row], fault, remedy)
-            values, codes = coded(piece.columns[PREDICTED], PREDICTED)
-            is_missing = np.array([is_no_label(value, piece.cursor.log) for value in values], bool)
+            values, codes = coded(raw_batch.columns[PREDICTED], PREDICTED)
+            is_missing = np.array(
+                [is_no_label(value, raw_batch.context.log) for value in values], bool
+            )
             lacks_class = is_missing.take(codes)
-            if lacks_class.any() and not piece.cursor.log.format.skips_missing:
+            if lacks_class.any() and not raw_batch.context.log.format.skips_missing:
                 raise RowError(PREDICTED, first(lacks_class), None, MISSING)
-        seen.add(piece, values)
+        seen.add(raw_batch, values)
         is_positive = np.array([_class_of(value) == _class_of(self.positive) for value in values])
         scores = np.where(is_positive.take(codes), confidences, 1 - confidences)
         scores[lacks_class] = np.nan
-        piece = _without_classes(piece)
-        return replace(piece, columns=piece.columns | {SCORE: pa.array(scores)})
+        raw_batch = _without_classes(raw_batch)
+        return replace(raw_batch, columns=raw_batch.columns | {SCORE: pa.array(scores)})
 
     def verify(self, seen: PredictedSeen) -> None:
         """After a pass, raise unless the scores have been read as the rows call for."""
@@ -160,5 +162,5 @@ def _are_no_confidences(scores: Array) -> Bools:
     return are_outside
 
 
-def _without_classes(piece: Piece) -> Piece:
-    return replace(piece, columns=without_kind(piece.columns, PREDICTED.kind))
+def _without_classes(raw_batch: RawBatch) -> RawBatch:
+    return replace(raw_batch, columns=without_kind(raw_batch.columns, PREDICTED.kind))

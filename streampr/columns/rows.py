@@ -28,7 +28,7 @@ from streampr.inputs.batch import SCORED, Batch, Checked, Totals, check
 from streampr.inputs.classes import NEVER_SCORED, ROW_CODE, one_against_the_rest, with_label_counts
 from streampr.inputs.days import DAYS, NO_DAY
 from streampr.inputs.errors import InputError, RowError, in_column, shown
-from streampr.inputs.labels import Coded, Verdict
+from streampr.inputs.labels import Categorical, Verdict
 from streampr.inputs.roles import (
     AMOUNT,
     ARRIVAL,
@@ -46,7 +46,7 @@ from streampr.inputs.roles import (
 )
 from streampr.inputs.times import UNKNOWN_TIMES, TimeSpan
 from streampr.options import UnlabelledAs
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 from streampr.stats.maturity import LateLabels
 
 Lists = Literal["tags", "flags"] | None
@@ -102,37 +102,37 @@ class RowReader:
         """Count the labels' delays, which show whether this maturity is too short."""
         self.late_labels, self._zone = LateLabels(maturity, as_of), zone
 
-    def read(self, piece: Piece) -> Checked:
-        piece = with_scores_apart(piece, len(self._classes))
-        with piece.locating():
-            batches, keys = self._batches(piece), None
+    def read(self, raw_batch: RawBatch) -> Checked:
+        raw_batch = with_scores_apart(raw_batch, len(self._classes))
+        with raw_batch.locating():
+            batches, keys = self._batches(raw_batch), None
             extras = {
-                name: read(piece, role)
+                name: read(raw_batch, role)
                 for name, (role, read) in _EXTRAS.items()
-                if role in piece.columns
+                if role in raw_batch.columns
             }
             batches = with_extras(batches, extras)
-            if HAS_SCORE in piece.columns:
+            if HAS_SCORE in raw_batch.columns:
                 batches = list(map(_never_scored, batches))
-            if HAS_SCORE.at(0) in piece.columns:
-                batches = _with_retrieved(batches, piece)
+            if HAS_SCORE.at(0) in raw_batch.columns:
+                batches = _with_retrieved(batches, raw_batch)
             if self.keys:
-                keys = self.keys.read(piece, batches[0])
+                keys = self.keys.read(raw_batch, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
             if self._zone_of_days is not None:
-                batches = self._with_days(batches, piece, self._zone_of_days)
-            if self.late_labels and ARRIVAL in piece.columns:
-                self._note_delays(self.late_labels, piece, batches)
-        if not self._totals.negative_rows and LABEL in piece.columns and not self._classes:
-            self._unlabelled += piece.skipped * (LABEL_TIME in piece.columns)
-            if batches[0].kept is not None and not is_coded(piece.columns[LABEL]):
-                self._unlabelled += int(np.count_nonzero(is_missing(piece.columns[LABEL])))
-        if self.rows_by_file is not None and HAS_SCORE not in piece.columns:
-            with piece.locating():
-                self.rows_by_file.add(piece, batches)
-        batches = [batch.skipping(piece.skipped) for batch in batches]
+                batches = self._with_days(batches, raw_batch, self._zone_of_days)
+            if self.late_labels and ARRIVAL in raw_batch.columns:
+                self._note_delays(self.late_labels, raw_batch, batches)
+        if not self._totals.negative_rows and LABEL in raw_batch.columns and not self._classes:
+            self._unlabelled += raw_batch.skipped * (LABEL_TIME in raw_batch.columns)
+            if batches[0].kept is not None and not is_coded(raw_batch.columns[LABEL]):
+                self._unlabelled += int(np.count_nonzero(is_missing(raw_batch.columns[LABEL])))
+        if self.rows_by_file is not None and HAS_SCORE not in raw_batch.columns:
+            with raw_batch.locating():
+                self.rows_by_file.add(raw_batch, batches)
+        batches = [batch.skipping(raw_batch.skipped) for batch in batches]
         self._totals = self._totals.plus(batches[0].totals)
-        if self._only_zeros_and_ones and HAS_SCORE not in piece.columns:
+        if self._only_zeros_and_ones and HAS_SCORE not in raw_batch.columns:
             self._only_zeros_and_ones = bool(np.isin(batches[0].scores, (0, 1)).all())
         return Checked(batches, keys)
 
@@ -179,68 +179,70 @@ class RowReader:
         if not self._is_multiclass:
             verify_pos_label(self._labels.seen, self._rule)
 
-    def _with_days(self, batches: list[Batch], piece: Piece, zone: tzinfo) -> list[Batch]:
+    def _with_days(self, batches: list[Batch], raw_batch: RawBatch, zone: tzinfo) -> list[Batch]:
         """A positive that the model never scored has no time, and so no day."""
         dated: list[Batch] = []
         days = None
         for batch in batches:
-            if TIME not in piece.columns or HAS_SCORE in piece.columns:
+            if TIME not in raw_batch.columns or HAS_SCORE in raw_batch.columns:
                 days = np.full(len(batch.scores), NO_DAY, np.uint8)
             elif days is None or not _keep_the_same_rows(batch, dated[-1]):
-                days, times = days_in(piece, zone, batch.kept)
+                days, times = days_in(raw_batch, zone, batch.kept)
                 self.times = self.times.plus(times)
             dated.append(batch._replace(extras={**batch.extras, DAYS: days}))
         return dated
 
-    def _note_delays(self, late: LateLabels, piece: Piece, batches: list[Batch]) -> None:
+    def _note_delays(self, late: LateLabels, raw_batch: RawBatch, batches: list[Batch]) -> None:
         """Count all rows by their ages, and the positives of any class by their delays."""
-        is_positive = np.zeros(piece.rows, bool)
+        is_positive = np.zeros(raw_batch.rows, bool)
         for batch in batches:
             is_positive[batch.positive if batch.kept is None else batch.kept[batch.positive]] = True
-        times = instants(piece, TIME, self._zone)
-        delays = piece.columns[ARRIVAL].to_numpy(zero_copy_only=False) - times
+        times = instants(raw_batch, TIME, self._zone)
+        delays = raw_batch.columns[ARRIVAL].to_numpy(zero_copy_only=False) - times
         late.add_rows(times)
         late.add_positives(times[is_positive], delays[is_positive])
 
-    def _batches(self, piece: Piece) -> list[Batch]:
-        if SAMPLING_PROBABILITY in piece.columns and (self._is_rolling or self._has_classes):
+    def _batches(self, raw_batch: RawBatch) -> list[Batch]:
+        if SAMPLING_PROBABILITY in raw_batch.columns and (self._is_rolling or self._has_classes):
             raise InputError(
                 "The rows have sampling probabilities, which several classes and a rolling window "
                 "cannot use.",
                 'To count the labelled rows alone, give `unlabelled="skip"`.',
             )
         # Scores come first, as they best show the decimal mark.
-        scores = self._scores(piece)
-        weights = numbers(piece, WEIGHT) if WEIGHT in piece.columns else None
-        if piece.cursor.log.format.skips_missing:
-            scores = _with_shared_gaps(scores, self.keys.gaps(piece) if self.keys else None)
+        scores = self._scores(raw_batch)
+        weights = numbers(raw_batch, WEIGHT) if WEIGHT in raw_batch.columns else None
+        if raw_batch.context.log.format.skips_missing:
+            scores = _with_shared_gaps(scores, self.keys.gaps(raw_batch) if self.keys else None)
         if not self._has_classes:
-            return self._batches_of(piece, scores, weights)
+            return self._batches_of(raw_batch, scores, weights)
         count = len(self._classes)
         models = range(len(scores) // count) if self.only_model is None else [self.only_model]
         batches = []
         for model in models:
             with _in_columns_from(model * count):
-                batches += self._batches_of(piece, scores[model * count :][:count], weights)
+                batches += self._batches_of(raw_batch, scores[model * count :][:count], weights)
         return batches
 
-    def _batches_of(self, piece: Piece, scores: list[Array], weights: Array | None) -> list[Batch]:
+    def _batches_of(
+        self, raw_batch: RawBatch, scores: list[Array], weights: Array | None
+    ) -> list[Batch]:
         """Return a batch for each of one model's classes, or for each of several models."""
         rule = self._rule
-        skip = piece.cursor.log.format.skips_missing
-        piece = self._with_probabilities(piece, scores)
+        skip = raw_batch.context.log.format.skips_missing
+        raw_batch = self._with_probabilities(raw_batch, scores)
         may_lack = skip or self._unlabelled_option is not None
         if self._is_multiclass:
-            drawn = Drawn.of(piece, self._labels.coded(piece), may_lack)
+            drawn = Drawn.of(raw_batch, self._labels.coded(raw_batch), may_lack)
             by_column = [drawn] * len(scores)
             labels, classes = drawn.labels, self._classes
-            assert isinstance(labels, Coded)
+            assert isinstance(labels, Categorical)
             batches = one_against_the_rest(labels, classes, rule, scores, weights, skip)
         else:
-            by_column = [Drawn.of(piece, truth, may_lack) for truth in self._truths(piece)]
+            by_column = [Drawn.of(raw_batch, truth, may_lack) for truth in self._truths(raw_batch)]
             if len(by_column) == 1:  # Several models share their labels.
                 by_column *= len(scores)
-            batches = self._checked(piece, by_column, scores, weights)
+            batches = self._checked(raw_batch, by_column, scores, weights)
             if self._has_classes:
                 batches = with_label_counts(batches)
         if self._unlabelled_option == "skip":
@@ -251,7 +253,7 @@ class RowReader:
         ]
 
     def _checked(
-        self, piece: Piece, labels: list[Drawn], scores: list[Array], weights: Array | None
+        self, raw_batch: RawBatch, labels: list[Drawn], scores: list[Array], weights: Array | None
     ) -> list[Batch]:
         """Return a batch for each column of scores, with that column's labels."""
         checked = partial(
@@ -259,37 +261,44 @@ class RowReader:
             weights=weights,
             rule=self._rule,
             negative_label=self._totals.negative_label,
-            skip_missing=piece.cursor.log.format.skips_missing,
+            skip_missing=raw_batch.context.log.format.skips_missing,
         )
-        several = [role for role in (SCORE, LABEL) if role not in piece.columns]
+        several = [role for role in (SCORE, LABEL) if role not in raw_batch.columns]
         batches = []
         for index, (drawn, column) in enumerate(zip(labels, scores, strict=False)):
             with in_column(index, *several):
                 batches.append(checked(drawn.labels, column))
         return batches
 
-    def _scores(self, piece: Piece) -> list[Array]:
-        if HAS_SCORE in piece.columns:
+    def _scores(self, raw_batch: RawBatch) -> list[Array]:
+        if HAS_SCORE in raw_batch.columns:
             roles = of_kind(self.columns, ColumnKind.SCORE)
             count = sum(len(self._classes) if role.is_many else 1 for role in roles)
-            return [np.full(piece.rows, -np.inf * self._rule.sign)] * count
-        return [numbers(piece, role) for role in sorted(of_kind(piece.names, ColumnKind.SCORE))]
+            return [np.full(raw_batch.rows, -np.inf * self._rule.sign)] * count
+        return [
+            numbers(raw_batch, role) for role in sorted(of_kind(raw_batch.names, ColumnKind.SCORE))
+        ]
 
-    def _with_probabilities(self, piece: Piece, scores: list[Array]) -> Piece:
+    def _with_probabilities(self, raw_batch: RawBatch, scores: list[Array]) -> RawBatch:
         if self.selection is None:
-            return piece
+            return raw_batch
         index, counts = self.selection
         signed = self._rule.sign * np.nan_to_num(lenient(scores[index]))
         shares = counts.labelled_shares[counts.bands.lows.searchsorted(signed, "right") - 1]
-        return replace(piece, columns=piece.columns | {SAMPLING_PROBABILITY: pa.array(shares)})
+        return replace(
+            raw_batch, columns=raw_batch.columns | {SAMPLING_PROBABILITY: pa.array(shares)}
+        )
 
-    def _truths(self, piece: Piece) -> list[Array | Coded[object]]:
+    def _truths(self, raw_batch: RawBatch) -> list[Array | Categorical[object]]:
         """Return the labels for each column of scores, or those that all columns share."""
         if self.lists:
-            return list(indicators(piece, self._classes, self.lists == "flags"))
-        if LABEL in piece.columns:
-            return [self._labels.read(piece)]
-        return [self._labels.read(piece, role) for role in of_kind(piece.names, ColumnKind.LABEL)]
+            return list(indicators(raw_batch, self._classes, self.lists == "flags"))
+        if LABEL in raw_batch.columns:
+            return [self._labels.read(raw_batch)]
+        return [
+            self._labels.read(raw_batch, role)
+            for role in of_kind(raw_batch.names, ColumnKind.LABEL)
+        ]
 
 
 def _never_scored(batch: Batch) -> Batch:
@@ -299,11 +308,11 @@ def _never_scored(batch: Batch) -> Batch:
     return batch._replace(extras=extras)
 
 
-def _with_retrieved(batches: list[Batch], piece: Piece) -> list[Batch]:
+def _with_retrieved(batches: list[Batch], raw_batch: RawBatch) -> list[Batch]:
     """Mark the rows that each model's own log lacks."""
     marked = []
     for model, batch in enumerate(batches):
-        is_retrieved = as_numpy(piece.columns[HAS_SCORE.at(model)]).astype(np.float64)
+        is_retrieved = as_numpy(raw_batch.columns[HAS_SCORE.at(model)]).astype(np.float64)
         if batch.kept is not None:
             is_retrieved = is_retrieved[batch.kept]
         marked.append(batch._replace(extras={**batch.extras, SCORED: is_retrieved}))

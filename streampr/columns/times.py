@@ -18,12 +18,12 @@ from streampr.inputs.batch import MISSING
 from streampr.inputs.days import day_buckets
 from streampr.inputs.errors import InputError, RowError
 from streampr.inputs.keys import time_as_key
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import LABEL_TIME, TIME, Role
 from streampr.inputs.times import DAY_AND_MONTH, LATEST, DateOrder, TimeSpan, parse_time
 from streampr.sources.fields import is_text
 from streampr.sources.nulls import NULLS, null_where
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.raw_batches import RawBatch, ReadContext
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EARLIEST = -3e10
@@ -38,17 +38,17 @@ _COMPACT = r"^(\d{4})(\d\d)(\d\d)(?:t(\d\d)(\d\d)(\d\d)?)"
 
 
 def periods_of(
-    piece: Piece, role: Role, periods: Periods
-) -> tuple[Coded[datetime | None], Traffic]:
+    raw_batch: RawBatch, role: Role, periods: Periods
+) -> tuple[Categorical[datetime | None], Traffic]:
     """Return the start of each row's period, or None for want of a time, and the rows' phases."""
-    seconds, local = _times(piece.columns[role], piece.cursor, role)
+    seconds, local = _times(raw_batch.columns[role], raw_batch.context, role)
     known = (seconds > _EARLIEST) & (seconds < LATEST)
     is_complete = bool(known.all())
     ticks = np.floor((seconds if is_complete else np.where(known, seconds, 0)) / periods.grain)
     distinct, places = _coded_ticks(ticks.astype(np.int64), local, None if is_complete else ~known)
     starts = [None if tick is None else _start_of(tick, periods) for tick in distinct]
-    values, codes = Coded.of_list(starts)
-    keys = Coded(values, codes.take(places))
+    values, codes = Categorical.of_list(starts)
+    keys = Categorical(values, codes.take(places))
     if not is_complete:
         seconds, places = seconds[known], places[known]
     if not len(seconds):
@@ -73,33 +73,35 @@ def _start_of(tick: int, periods: Periods) -> datetime:
     return time_as_key(periods.start(tick // 2 * periods.grain, local=bool(tick % 2)))
 
 
-def period_numbers(piece: Piece, role: Role, periods: Periods) -> Floats:
+def period_numbers(raw_batch: RawBatch, role: Role, periods: Periods) -> Floats:
     """Return `Periods.numbers` for a piece that is yet to be read, and NaN for a bad time."""
-    cursor = copy(piece.cursor)  # What the times show of their format must count only once.
-    cursor.odd_times = defaultdict(Counter)
-    numbers = np.full(piece.rows, np.nan)
+    context = copy(raw_batch.context)  # What the times show of their format must count only once.
+    context.odd_times = defaultdict(Counter)
+    numbers = np.full(raw_batch.rows, np.nan)
     with suppress(InputError):  # Reading the piece will raise it, with its line.
-        seconds, local = _times(piece.columns[role], cursor, role)
+        seconds, local = _times(raw_batch.columns[role], context, role)
         known = (seconds > _EARLIEST) & (seconds < LATEST)
         numbers[known] = periods.numbers(seconds[known], np.broadcast_to(local, len(known))[known])
     return numbers
 
 
-def _coded_ticks(ticks: Array, local: Bools | bool, unknown: Bools | None) -> Coded[int | None]:
+def _coded_ticks(
+    ticks: Array, local: Bools | bool, unknown: Bools | None
+) -> Categorical[int | None]:
     """Return twice each tick, plus 1 for a local time, as distinct values and indices."""
     if unknown is None and isinstance(local, bool) and len(ticks):
         low, high = int(ticks.min()), int(ticks.max())
         if high - low < len(ticks) // 1000:  # Few ticks are their own codes.
-            return Coded([2 * tick + local for tick in range(low, high + 1)], ticks - low)
+            return Categorical([2 * tick + local for tick in range(low, high + 1)], ticks - low)
     encoded = pc.dictionary_encode(
         pa.array(2 * ticks + local, mask=unknown), null_encoding="encode"
     )
-    return Coded(encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
+    return Categorical(encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
 
 
-def instants(piece: Piece, role: Role, zone: tzinfo = UTC) -> Floats:
+def instants(raw_batch: RawBatch, role: Role, zone: tzinfo = UTC) -> Floats:
     """Return epoch seconds, or NaN. A time that names no zone is read on the clock of `zone`."""
-    return _in_epoch_seconds(*_times(piece.columns[role], piece.cursor, role), zone)
+    return _in_epoch_seconds(*_times(raw_batch.columns[role], raw_batch.context, role), zone)
 
 
 def _in_epoch_seconds(seconds: Floats, local: Bools | bool, zone: tzinfo) -> Floats:
@@ -112,21 +114,21 @@ def _in_epoch_seconds(seconds: Floats, local: Bools | bool, zone: tzinfo) -> Flo
     return seconds
 
 
-def days_in(piece: Piece, zone: tzinfo, counted: Array | None) -> tuple[Array, TimeSpan]:
+def days_in(raw_batch: RawBatch, zone: tzinfo, counted: Array | None) -> tuple[Array, TimeSpan]:
     """Return the bucket of the day of each row that is `counted`, and the times that they span.
 
     Days are those of a zone's clock. If `counted` is None, all rows are.
     """
-    column = piece.columns[TIME]
-    seconds, local = _times(column, piece.cursor, TIME)
+    column = raw_batch.columns[TIME]
+    seconds, local = _times(column, raw_batch.context, TIME)
     rows = slice(None) if counted is None else counted
     local = np.broadcast_to(local, len(seconds))[rows]
     seconds = seconds[rows]
     is_known = (seconds > _EARLIEST) & (seconds < LATEST)
     if not is_known.all():
         if (is_unreadable := ~is_known & ~is_missing(column)[rows]).any():
-            row = np.arange(piece.rows)[rows][first(is_unreadable)]
-            raise unreadable_time(piece, TIME, int(row))
+            row = np.arange(raw_batch.rows)[rows][first(is_unreadable)]
+            raise unreadable_time(raw_batch, TIME, int(row))
         seconds = np.where(is_known, seconds, np.nan)
 
     span = TimeSpan()
@@ -139,17 +141,17 @@ def days_in(piece: Piece, zone: tzinfo, counted: Array | None) -> tuple[Array, T
     return day_buckets(seconds), span
 
 
-def label_times(piece: Piece, zone: tzinfo) -> Floats:
+def label_times(raw_batch: RawBatch, zone: tzinfo) -> Floats:
     """Return when each label came, or NaN where the log does not say."""
-    with piece.locating():
-        seconds = instants(piece, LABEL_TIME, zone)
-        if (bad := np.isnan(seconds) & ~is_missing(piece.columns[LABEL_TIME])).any():
-            raise unreadable_time(piece, LABEL_TIME, first(bad))
+    with raw_batch.locating():
+        seconds = instants(raw_batch, LABEL_TIME, zone)
+        if (bad := np.isnan(seconds) & ~is_missing(raw_batch.columns[LABEL_TIME])).any():
+            raise unreadable_time(raw_batch, LABEL_TIME, first(bad))
     return seconds
 
 
-def unreadable_time(piece: Piece, role: Role, row: int) -> RowError:
-    value, order = piece.columns[role][row : row + 1], piece.cursor.date_order
+def unreadable_time(raw_batch: RawBatch, role: Role, row: int) -> RowError:
+    value, order = raw_batch.columns[role][row : row + 1], raw_batch.context.date_order
     if is_missing(value)[0]:
         return RowError(role, row, None, MISSING)
     fault = f"is not a time, with dates read as {order}" if order else "is not a time"
@@ -164,10 +166,10 @@ def is_missing(column: pa.Array) -> Bools:
     return np.asarray(missing.to_numpy(zero_copy_only=False))
 
 
-def _times(column: pa.Array, cursor: Cursor, role: Role) -> Times:
+def _times(column: pa.Array, context: ReadContext, role: Role) -> Times:
     kind = column.type
     if pa.types.is_date(kind):
-        return _times(column.cast(pa.timestamp("s"), safe=False), cursor, role)
+        return _times(column.cast(pa.timestamp("s"), safe=False), context, role)
     if pa.types.is_timestamp(kind):
         ticks, scale = column.cast(pa.int64()).fill_null(0).to_numpy(), _PER_SECOND[kind.unit]
         # Finer than microseconds, float64 might round a time up into the next period.
@@ -175,7 +177,7 @@ def _times(column: pa.Array, cursor: Cursor, role: Role) -> Times:
         seconds = np.where(is_missing(column), np.nan, seconds) if column.null_count else seconds
         return Times(seconds, kind.tz is None)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _from_numbers(column, cursor, role)
+        return _from_numbers(column, context, role)
     if not is_text(column):
         raise RowError(role, 0, column[0], f"is a {kind}, not a timestamp")
     # Older versions of Arrow wrap a year round if nanoseconds cannot reach it.
@@ -187,22 +189,22 @@ def _times(column: pa.Array, cursor: Cursor, role: Role) -> Times:
     for usual in (pa.float64(), pa.timestamp(unit, "UTC"), pa.timestamp(unit)):
         with suppress(pa.ArrowInvalid):
             column[:1].cast(usual)  # A cast that fails costs far more than one that succeeds.
-            return _times(column.cast(usual), cursor, role)
+            return _times(column.cast(usual), context, role)
     text = pc.replace_substring_regex(_tidied(column), _COMPACT, r"\1-\2-\3t\4:\5:\6")
     is_number = pc.match_substring_regex(text, r"^-?\d+([.,]\d+)?$")
     digits = null_where(pc.invert(is_number), text)
-    counted = _from_numbers(pc.replace_substring(digits, ",", "."), cursor, role)
-    written = _from_text(null_where(is_number, text), cursor, role)
+    counted = _from_numbers(pc.replace_substring(digits, ",", "."), context, role)
+    written = _from_text(null_where(is_number, text), context, role)
     use = np.isnan(written.seconds)
     return Times(*(np.where(use, *both) for both in zip(counted, written, strict=True)))
 
 
-def _from_numbers(column: pa.Array, cursor: Cursor, role: Role) -> Times:
-    evidence = cursor.odd_times[cursor.names.get(role) or str(role)]
-    return from_numbers(_floats(column), cursor.log.format.time_format, evidence)
+def _from_numbers(column: pa.Array, context: ReadContext, role: Role) -> Times:
+    evidence = context.odd_times[context.names.get(role) or str(role)]
+    return from_numbers(_floats(column), context.log.format.time_format, evidence)
 
 
-def _from_text(text: pa.Array, cursor: Cursor, role: Role) -> Times:
+def _from_text(text: pa.Array, context: ReadContext, role: Role) -> Times:
     text = text.cast(pa.string())
     parts = pc.extract_regex(text, _CLOCK)
     head, tail = (pc.struct_field(parts, name) for name in ("head", "tail"))
@@ -212,7 +214,7 @@ def _from_text(text: pa.Array, cursor: Cursor, role: Role) -> Times:
     )
     hours = pc.coalesce(pc.binary_join_element_wise(head, tail, ":00"), text)
     encoded = pc.dictionary_encode(hours, null_encoding="encode")
-    order, codes = _date_order(encoded, text, cursor, role), encoded.indices.to_numpy()
+    order, codes = _date_order(encoded, text, context, role), encoded.indices.to_numpy()
     times = [parse_time(each or "", order) for each in encoded.dictionary.to_pylist()]
     starts = [t.replace(tzinfo=t.tzinfo or UTC).timestamp() if t else np.nan for t in times]
     past = seconds_of_day(np.zeros(1), *np.nan_to_num([minute, second])) + np.nan_to_num(part)
@@ -221,26 +223,26 @@ def _from_text(text: pa.Array, cursor: Cursor, role: Role) -> Times:
 
 
 def _date_order(
-    encoded: pa.DictionaryArray, text: pa.Array, cursor: Cursor, role: Role
+    encoded: pa.DictionaryArray, text: pa.Array, context: ReadContext, role: Role
 ) -> DateOrder:
     """Return whether dates in figures start with the day or the month, once the file shows it."""
-    if cursor.date_order:
-        return cursor.date_order
+    if context.date_order:
+        return context.date_order
     dates, codes = encoded.dictionary, encoded.indices.to_numpy()
     fault, remedy = "", "Write the year in full or, if it comes last, give `date_order=`."
     if (doubtful := mask(pc.match_substring_regex(dates, _SHORT_ISO))).any():
         fault = "is ambiguous: it could start with the year"
     else:
-        cursor.date_order, doubtful = _order_shown(dates)
-        if doubtful.any() and not cursor.date_order:
-            later = (_order_shown(column)[0] for column in cursor.look_ahead(role))
-            cursor.date_order = next(filter(None, later), None)
+        context.date_order, doubtful = _order_shown(dates)
+        if doubtful.any() and not context.date_order:
+            later = (_order_shown(column)[0] for column in context.look_ahead(role))
+            context.date_order = next(filter(None, later), None)
             fault = "is ambiguous: it could start with the day or the month"
             remedy = 'Give `date_order="dmy"` or `date_order="mdy"`.'
-    if fault and not cursor.date_order:
+    if fault and not context.date_order:
         row = first(doubtful.take(codes))
         raise RowError(role, row, text[row].as_py(), fault, remedy)
-    return cursor.date_order
+    return context.date_order
 
 
 def _order_shown(dates: pa.Array) -> tuple[DateOrder, Bools]:

@@ -6,20 +6,20 @@ import pyarrow.compute as pc
 
 from streampr.inputs.arrays import Array, Bools
 from streampr.inputs.errors import RowError
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import Role
 from streampr.sources.fields import is_text, python_values
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 
-def numbers(piece: Piece, role: Role) -> Array:
+def numbers(raw_batch: RawBatch, role: Role) -> Array:
     """Return a column of numbers, with NaN or None where one is missing."""
-    column = piece.columns[role]
+    column = raw_batch.columns[role]
     if is_text(column):
-        return piece.cursor.notation.read(column, role)
+        return raw_batch.context.notation.read(column, role)
     require_plain(column, role)
     if column.null_count and pa.types.is_integer(column.type) and column.type.bit_width == 64:
-        return piece.cursor.notation.read(column.cast(pa.string()), role)  # NumPy would round.
+        return raw_batch.context.notation.read(column.cast(pa.string()), role)  # NumPy would round.
     return as_numpy(column)
 
 
@@ -32,12 +32,12 @@ def as_numpy(column: pa.Array) -> Array:
     return np.from_dlpack(column)
 
 
-def coded(column: pa.Array, role: Role) -> Coded[object]:
+def coded(column: pa.Array, role: Role) -> Categorical[object]:
     """Return a column as its distinct values."""
     if pa.types.is_nested(column.type):
         raise RowError(role, 0, column[0], f"is a {column.type}, not a single value")
     encoded = column if is_coded(column) else pc.dictionary_encode(column, null_encoding="encode")
-    return Coded(python_values(encoded.dictionary), encoded.indices.to_numpy())
+    return Categorical(python_values(encoded.dictionary), encoded.indices.to_numpy())
 
 
 def is_coded(column: pa.Array) -> bool:

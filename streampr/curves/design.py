@@ -9,7 +9,7 @@ import numpy as np
 from streampr.curves.band_edges import even_bands
 from streampr.curves.bands import BandCounts, Bands, PartlyLabelled
 from streampr.curves.bounds import SpanTable
-from streampr.curves.stand_ins import StandIns
+from streampr.curves.inverse_probability import InverseProbabilityWeights
 from streampr.curves.table import CurveTable
 from streampr.curves.tallies import RunsTable
 from streampr.curves.unlabelled import Imputed
@@ -42,7 +42,7 @@ class LabelDesign:
     """Which curves have labelled rows that speak for others. The rest are left as they are."""
     by_probabilities: Bools
     """Which curves have labelled rows that stand for others by their probabilities."""
-    stand_ins: StandIns | None = None
+    stand_ins: InverseProbabilityWeights | None = None
     negative_factor: float = 1.0
     """What the negatives have since been multiplied by, against the positives."""
 
@@ -75,7 +75,7 @@ class LabelDesign:
             drawn = source._replace(labelled=source.weighted, unlabelled=unlabelled.counts.pending)
             counts = BandCounts(bands, drawn)
         elif by_probabilities.any():
-            stand_ins = StandIns.of(counts, unknown, unlabelled.counts)
+            stand_ins = InverseProbabilityWeights.of(counts, unknown, unlabelled.counts)
         return LabelDesign(treatment, counts, unknown, is_estimated, by_probabilities, stand_ins)
 
     def __len__(self) -> int:

@@ -67,7 +67,7 @@ class RowWeights(NamedTuple):
         )
 
 
-class UnseenWeights(NamedTuple):
+class UnsampledWeights(NamedTuple):
     """What a row that was not drawn might weigh, for each curve. It may vary by class and score."""
 
     ratio: Floats
@@ -79,11 +79,11 @@ class UnseenWeights(NamedTuple):
     @staticmethod
     def of(
         steps: Steps, positives: RunsTable, negatives: RunsTable, typical: RowWeights
-    ) -> "UnseenWeights":
+    ) -> "UnsampledWeights":
         ratio = typical.positive / typical.negative
         has_positives = steps.segments.sizes > 0
         if not ((positives.is_weighted or negatives.is_weighted) and has_positives.any()):
-            return UnseenWeights(ratio, typical.positive, np.zeros(len(ratio)))
+            return UnsampledWeights(ratio, typical.positive, np.zeros(len(ratio)))
 
         # The bands begin at evenly spaced steps. A step that comes twice leaves an empty band.
         places = np.outer(steps.segments.sizes, np.arange(_BANDS)) // _BANDS
@@ -99,7 +99,7 @@ class UnseenWeights(NamedTuple):
         ratio = np.where(is_usable & has_both.any(axis=1), _medians(ratios), ratio)
         hidden = np.maximum(ratio * typical.negative - typical.positive * (1 + 1e-6), 0.0)
         top = positive[:, -1]
-        return UnseenWeights(
+        return UnsampledWeights(
             ratio=ratio,
             top_positive=np.where(is_usable & (top > 0), top, typical.positive),
             hidden_positive=np.where(is_usable, hidden, 0.0),
@@ -166,7 +166,7 @@ class Influence(NamedTuple):
 
 @np.errstate(all="ignore")
 def average_precision_interval(
-    steps: Steps, fp_squares: Floats, unseen: UnseenWeights, z: float, design_effect: Floats
+    steps: Steps, fp_squares: Floats, unseen: UnsampledWeights, z: float, design_effect: Floats
 ) -> Intervals:
     """Return each curve's interval, given the negatives' squared weights at or above each step.
 

@@ -7,7 +7,7 @@ import math
 
 from streampr.curves.band_edges import even_bands
 from streampr.curves.bands import BandCounts, PartlyLabelled, mass_and_squares
-from streampr.curves.stand_ins import BEYOND_CHANCE, missing_share
+from streampr.curves.inverse_probability import BEYOND_CHANCE, missing_share
 from streampr.curves.table import CurveTable
 from streampr.curves.unlabelled import UnlabelledTable
 

@@ -20,7 +20,7 @@ from streampr.curves.intervals import (
     Intervals,
     RowWeights,
     Sampled,
-    UnseenWeights,
+    UnsampledWeights,
     average_precision_interval,
     for_each_distinct,
     ratio_interval,
@@ -558,8 +558,8 @@ class CurveTable:
         )
 
     @cached_property
-    def _unseen(self) -> UnseenWeights:
-        return UnseenWeights.of(
+    def _unseen(self) -> UnsampledWeights:
+        return UnsampledWeights.of(
             self.steps, self.positive_rows, self.negative_rows, self.row_weights
         )
 

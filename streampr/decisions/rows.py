@@ -7,7 +7,7 @@ import numpy as np
 from streampr.inputs.arrays import Array, as_array, first
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.keys import Grouping, Key, combined, keys_of, parse_key
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.ranges import Ranges
 from streampr.inputs.roles import GROUP, SCORE
@@ -38,7 +38,7 @@ def checked_scores(scores: object, class_columns: Sequence[str | None]) -> Array
     return floats.reshape(array.shape)
 
 
-def keys_of_rows(groups: object, grouping: Grouping, rows: Array) -> Coded[Key]:
+def keys_of_rows(groups: object, grouping: Grouping, rows: Array) -> Categorical[Key]:
     """Return the key of each of some rows, as a tuple of parts that are spelt as in a log."""
     parts = []
     for name, column in zip(grouping.by, _columns_of(groups, grouping.by), strict=True):
@@ -48,7 +48,7 @@ def keys_of_rows(groups: object, grouping: Grouping, rows: Array) -> Coded[Key]:
             keys = keys_of(list(column) if isinstance(column, tuple) else column, rows)
             if any(isinstance(key, tuple) for key in keys.values):
                 raise _other_columns(grouping.by)
-            parts.append(Coded(list(map(parse_key, keys.values)), keys.codes))
+            parts.append(Categorical(list(map(parse_key, keys.values)), keys.codes))
     return combined(parts)
 
 
@@ -100,9 +100,9 @@ def _spelling_of(name: str, present: Sequence[object]) -> object | None:
     return alike[0] if alike else None
 
 
-def _in_ranges(column: object, ranges: Ranges, rows: Array) -> Coded[Key]:
+def _in_ranges(column: object, ranges: Ranges, rows: Array) -> Categorical[Key]:
     values = as_floats(per_row(column, "groups", rows), GROUP)
-    return Coded([*ranges.keys], ranges.places_of(values))
+    return Categorical([*ranges.keys], ranges.places_of(values))
 
 
 def _other_columns(names: Sequence[str]) -> InputError:

@@ -19,10 +19,10 @@ from streampr.engine import reducers
 from streampr.engine.budget import Budget, Overflow
 from streampr.engine.reducers import AccumulatingReducer, RowReducer
 from streampr.engine.scan import Scan
-from streampr.engine.small_pieces import with_small_pieces_joined
+from streampr.engine.small_batches import with_small_raw_batches_joined
 from streampr.inputs.batch import Checked, Totals
 from streampr.notes import note, warn
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 
 def accumulate(
@@ -87,14 +87,16 @@ class _Accumulate(AccumulatingReducer):
         """A rolling window keeps no unlabelled rows, so they are counted beside it."""
         self._budget, self._distributed = budget, distributed
 
-    def add(self, pieces: Iterable[Piece]) -> None:
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
         keys = self.reader.keys
         if self.reader.rows_by_file is None and not self.pr.classes:
-            pieces = with_small_pieces_joined(pieces)
-        super().add(refusing_ids(pieces, keys.roles_of_values, keys.periods) if keys else pieces)
+            raw_batches = with_small_raw_batches_joined(raw_batches)
+        super().add(
+            refusing_ids(raw_batches, keys.roles_of_values, keys.periods) if keys else raw_batches
+        )
 
-    def read(self, piece: Piece) -> Checked:
-        rows = super().read(piece)
+    def read(self, raw_batch: RawBatch) -> Checked:
+        rows = super().read(raw_batch)
         if self.all_rows is not None:
             self.all_rows.fill(rows.batches)
         if not self.positives_only:

@@ -16,7 +16,7 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.roles import TIME, Role, Roles
 from streampr.inputs.times import DAY
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _EPOCH = date(1970, 1, 1)
 _USUAL_GAPS = 4
@@ -38,11 +38,11 @@ class Calendar:
         self.latest = dict.fromkeys(columns, -math.inf)
         self._zone = zone
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            with piece.locating():
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for raw_batch in raw_batches:
+            with raw_batch.locating():
                 for role, days in self._days.items():
-                    times = instants(piece, role, self._zone)
+                    times = instants(raw_batch, role, self._zone)
                     times = times[~np.isnan(times)]
                     self.latest[role] = float(times.max(initial=self.latest[role]))
                     found = np.unique((times // DAY).astype(np.int64), return_counts=True)

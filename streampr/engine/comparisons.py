@@ -26,7 +26,7 @@ from streampr.inputs.keys import key_text, parse_key
 from streampr.inputs.roles import Role
 from streampr.sources.fields import is_text
 from streampr.sources.nulls import null_where
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 Constant = float | str
 """A literal of a filter: a number, a time in epoch seconds, or the text of a key."""
@@ -48,9 +48,9 @@ class OnColumn(ABC):
     role: Role
 
     @abstractmethod
-    def holds(self, piece: Piece, live: Bools) -> Bools: ...
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools: ...
 
-    def may_hold(self, bounds: Piece) -> bool:
+    def may_hold(self, bounds: RawBatch) -> bool:
         ends = bounds.columns.get(self.role)
         try:
             if ends is None or self.holds(bounds, np.ones(3, bool)).any():
@@ -59,7 +59,7 @@ class OnColumn(ABC):
         except RowError:  # Reading the rows will say where.
             return True
 
-    def _may_hold_between(self, bounds: Piece) -> bool:
+    def _may_hold_between(self, bounds: RawBatch) -> bool:
         """Say whether a value between the least and the greatest could pass, when those do not."""
         return True
 
@@ -68,27 +68,27 @@ class OnColumn(ABC):
 class IsNull(OnColumn):
     negated: bool
 
-    def holds(self, piece: Piece, live: Bools) -> Bools:
-        column = piece.columns[self.role]
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
+        column = raw_batch.columns[self.role]
         missing = is_missing(column)
         if is_text(column) and missing.any():
             (rows,) = np.nonzero(missing)
             words = rows[np.not_equal(_texts(column.take(rows), self.role), np.array(None))]
-            if len(words) and not self._has_figures(piece):
+            if len(words) and not self._has_figures(raw_batch):
                 missing = missing.copy()
                 missing[words] = False
         return np.asarray(live & (missing != self.negated))
 
-    def _has_figures(self, piece: Piece) -> bool:
+    def _has_figures(self, raw_batch: RawBatch) -> bool:
         """Say whether "NA" and "none" stand among numbers or dates, and so are not just words."""
-        columns = chain([piece.columns[self.role]], piece.cursor.look_ahead(self.role))
-        known = piece.cursor.has_figures
+        columns = chain([raw_batch.columns[self.role]], raw_batch.context.look_ahead(self.role))
+        known = raw_batch.context.has_figures
         if self.role not in known:
             filled = (column for column in columns if not is_missing(column).all())
             known[self.role] = next(map(_are_figures, filled), False)
         return known[self.role]
 
-    def _may_hold_between(self, bounds: Piece) -> bool:
+    def _may_hold_between(self, bounds: RawBatch) -> bool:
         return self.negated or is_text(bounds.columns[self.role])
 
 
@@ -98,8 +98,8 @@ class Like(OnColumn):
     ignore_case: bool
     negated: bool
 
-    def holds(self, piece: Piece, live: Bools) -> Bools:
-        column = piece.columns[self.role]
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
+        column = raw_batch.columns[self.role]
         texts = pa.array(_texts(column, self.role), pa.string())
         if is_text(column):  # As it is written: the key of the version "2.0" is 2.
             texts = null_where(texts.is_null(), pc.utf8_trim_whitespace(column))
@@ -115,11 +115,11 @@ class LiteralComparison(OnColumn):
     literals: Sequence[Constant]
 
     @abstractmethod
-    def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
+    def values(self, raw_batch: RawBatch, live: Bools) -> tuple[Array, Bools]:
         """Return the column as what the literals are, and which rows are not null."""
 
-    def holds(self, piece: Piece, live: Bools) -> Bools:
-        values, known = self.values(piece, live)
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
+        values, known = self.values(raw_batch, live)
         literals = self.literals
         if values.dtype == np.float32:  # Or its 0.7 would lie below the 0.7 that was typed.
             with np.errstate(over="ignore"):
@@ -131,7 +131,7 @@ class LiteralComparison(OnColumn):
         with np.errstate(invalid="ignore"):
             return np.asarray(live & OPERATORS[self.operator](values, literals[0]), bool)
 
-    def _may_hold_between(self, bounds: Piece) -> bool:
+    def _may_hold_between(self, bounds: RawBatch) -> bool:
         if is_text(bounds.columns[self.role]) or self.operator == "<>":
             return True  # Numbers and times do not sort as their text does.
         (low, high, _), known = self.values(bounds, np.ones(3, bool))
@@ -142,9 +142,9 @@ class LiteralComparison(OnColumn):
 
 @dataclass(frozen=True)
 class NumberComparison(LiteralComparison):
-    def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
-        values = numbers(piece, self.role)
-        known = np.asarray(values == values, bool) & mask(piece.columns[self.role].is_valid())
+    def values(self, raw_batch: RawBatch, live: Bools) -> tuple[Array, Bools]:
+        values = numbers(raw_batch, self.role)
+        known = np.asarray(values == values, bool) & mask(raw_batch.columns[self.role].is_valid())
         if values.dtype != object:
             return values.view(np.uint8) if values.dtype == bool else values, known
         meanings = {value: meaning(value) for value in set(values.tolist()) if type(value) is str}
@@ -152,7 +152,9 @@ class NumberComparison(LiteralComparison):
         words = np.array([type(value) is str for value in values], bool)
         if self.operator not in EQUALITIES and (words & live).any():
             row = first(words & live)
-            raise RowError(self.role, row, piece.columns[self.role][row].as_py(), "is not a number")
+            raise RowError(
+                self.role, row, raw_batch.columns[self.role][row].as_py(), "is not a number"
+            )
         return np.where(words | ~known, np.nan, values), known
 
 
@@ -160,15 +162,15 @@ class NumberComparison(LiteralComparison):
 class TimeComparison(LiteralComparison):
     zone: tzinfo
 
-    def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
-        seconds, known = instants(piece, self.role, self.zone), np.ones(piece.rows, bool)
+    def values(self, raw_batch: RawBatch, live: Bools) -> tuple[Array, Bools]:
+        seconds, known = instants(raw_batch, self.role, self.zone), np.ones(raw_batch.rows, bool)
         if np.isnan(seconds).any():
-            known = ~is_missing(piece.columns[self.role])
+            known = ~is_missing(raw_batch.columns[self.role])
             if self.operator not in EQUALITIES and (bad := np.isnan(seconds) & known & live).any():
-                raise unreadable_time(piece, self.role, first(bad))
+                raise unreadable_time(raw_batch, self.role, first(bad))
         return seconds, known
 
-    def _may_hold_between(self, bounds: Piece) -> bool:
+    def _may_hold_between(self, bounds: RawBatch) -> bool:
         ends = bounds.columns[self.role]
         if pa.types.is_integer(ends.type) or pa.types.is_floating(ends.type):
             low, high, _ = ends.to_pylist()
@@ -181,21 +183,21 @@ class TimeComparison(LiteralComparison):
 class TextComparison(LiteralComparison):
     """Values are compared as the keys that they would be, so "7" matches 7 and 7.0."""
 
-    def values(self, piece: Piece, live: Bools) -> tuple[Array, Bools]:
-        texts = _texts(piece.columns[self.role], self.role)
+    def values(self, raw_batch: RawBatch, live: Bools) -> tuple[Array, Bools]:
+        texts = _texts(raw_batch.columns[self.role], self.role)
         known = np.not_equal(texts, np.array(None))
         return np.where(known, texts, ""), known
 
-    def holds(self, piece: Piece, live: Bools) -> Bools:
-        column = piece.columns[self.role]
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
+        column = raw_batch.columns[self.role]
         if self._seeks_words and is_text(column):  # The usual case needs no Python for each value.
             return live & mask(pc.is_in(pc.utf8_trim_whitespace(column), pa.array(self.literals)))
         values = list(map(typed, self._words))
         if pa.types.is_floating(column.type) and not any(isinstance(v, str) for v in values):
-            return NumberComparison(self.role, self.operator, values).holds(piece, live)
-        return super().holds(piece, live)
+            return NumberComparison(self.role, self.operator, values).holds(raw_batch, live)
+        return super().holds(raw_batch, live)
 
-    def _may_hold_between(self, bounds: Piece) -> bool:
+    def _may_hold_between(self, bounds: RawBatch) -> bool:
         low, high, _ = bounds.columns[self.role].to_pylist()
         if not self._seeks_words or not all(re.match("[!-~]", str(end)) for end in (low, high)):
             return True  # A value may start with a space, which would not be part of its key.
@@ -218,21 +220,26 @@ class ColumnComparison:
     operator: str
     zone: tzinfo
 
-    def holds(self, piece: Piece, live: Bools) -> Bools:
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
         """Compare each row as numbers, or else as times, or else as text.
 
         Each row is judged alone, so that a word in one cannot change how another is compared.
         """
-        columns, compare = [piece.columns[role] for role in self.roles], OPERATORS[self.operator]
+        columns, compare = (
+            [raw_batch.columns[role] for role in self.roles],
+            OPERATORS[self.operator],
+        )
         kinds: list[Callable[..., LiteralComparison]] = []
         if any(map(_are_dates, columns)):
             kinds.append(partial(TimeComparison, zone=self.zone))
         if not kinds or (self.operator in EQUALITIES and all(map(is_text, columns))):
             kinds.insert(0, NumberComparison)
-        passed = np.zeros(piece.rows, bool)
+        passed = np.zeros(raw_batch.rows, bool)
         for kind in [*kinds, TextComparison]:
             if live.any():
-                sides = (kind(role, self.operator, ()).values(piece, live) for role in self.roles)
+                sides = (
+                    kind(role, self.operator, ()).values(raw_batch, live) for role in self.roles
+                )
                 (left, has_left), (right, has_right) = sides
                 live = live & has_left & has_right
                 read = live & np.asarray((left == left) & (right == right), bool)
@@ -240,7 +247,7 @@ class ColumnComparison:
                 live = live & ~read
         return passed
 
-    def may_hold(self, bounds: Piece) -> bool:
+    def may_hold(self, bounds: RawBatch) -> bool:
         return True
 
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from streampr.inputs.arrays import Bools
 from streampr.inputs.roles import Role
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 
 class Condition(Protocol):
-    def holds(self, piece: Piece, live: Bools) -> Bools:
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
         """Return which of the `live` rows pass. A bad value is an error only in those rows."""
 
-    def may_hold(self, bounds: Piece) -> bool:
-        """Say whether a row within `Cursor.bounds` could pass. True is always safe."""
+    def may_hold(self, bounds: RawBatch) -> bool:
+        """Say whether a row within `ReadContext.bounds` could pass. True is always safe."""
 
 
 class Where(NamedTuple):
@@ -36,12 +36,12 @@ class Where(NamedTuple):
 class AllOf:
     parts: Sequence[Condition]
 
-    def holds(self, piece: Piece, live: Bools) -> Bools:
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
         for part in self.parts:
-            live = part.holds(piece, live)
+            live = part.holds(raw_batch, live)
         return live
 
-    def may_hold(self, bounds: Piece) -> bool:
+    def may_hold(self, bounds: RawBatch) -> bool:
         return all(part.may_hold(bounds) for part in self.parts)
 
 
@@ -49,11 +49,11 @@ class AllOf:
 class AnyOf:
     parts: Sequence[Condition]
 
-    def holds(self, piece: Piece, live: Bools) -> Bools:
-        passed = np.zeros(piece.rows, bool)
+    def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
+        passed = np.zeros(raw_batch.rows, bool)
         for part in self.parts:
-            passed |= part.holds(piece, live & ~passed)
+            passed |= part.holds(raw_batch, live & ~passed)
         return passed
 
-    def may_hold(self, bounds: Piece) -> bool:
+    def may_hold(self, bounds: RawBatch) -> bool:
         return any(part.may_hold(bounds) for part in self.parts)

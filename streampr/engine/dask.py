@@ -18,7 +18,7 @@ from streampr.inputs.roles import Roles
 from streampr.notes import note
 from streampr.sources.files import File
 from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Partition
+from streampr.sources.raw_batches import Partition
 
 if TYPE_CHECKING:
     from distributed import Client, Future

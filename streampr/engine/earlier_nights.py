@@ -23,7 +23,7 @@ class EarlierNights:
 
     @property
     def has_nights(self) -> bool:
-        return bool(self.origin.intakes)
+        return bool(self.origin.scan_records)
 
     @property
     def lacks_matching(self) -> bool:
@@ -32,7 +32,7 @@ class EarlierNights:
 
     def cannot_explain(self, tonight: Unmatched) -> bool:
         """Whether more positives are unmatched tonight than the history can have counted."""
-        if any(intake.is_filtered for intake in self.origin.intakes):
+        if any(scan_record.is_filtered for scan_record in self.origin.scan_records):
             return False
         excess = tonight.unmatched[Verdict.POSITIVE] - self.totals.positive_rows
         return bool(excess > MOST_UNMATCHED * tonight.labels[Verdict.POSITIVE])

@@ -10,8 +10,8 @@ from streampr.inputs.roles import ID, LABEL, SCORE, TIME
 from streampr.notes import note
 from streampr.options import LogOptions
 from streampr.sources.files import File
-from streampr.sources.partitions import read_pieces
-from streampr.sources.pieces import Request
+from streampr.sources.partitions import read_raw_batches
+from streampr.sources.raw_batches import ReadRequest
 
 
 def joined_to_itself(query: Query) -> Query:
@@ -33,9 +33,9 @@ def joined_to_itself(query: Query) -> Query:
     label = str(columns.label or "label")
     time = columns.time or "time"
     first_id = source.id[0] if source.id else id
-    request = Request({ID: first_id, SCORE: score, LABEL: label, TIME.optional: time})
+    request = ReadRequest({ID: first_id, SCORE: score, LABEL: label, TIME.optional: time})
     try:
-        head = next(read_pieces([first], request, set())).columns
+        head = next(read_raw_batches([first], request, set())).columns
     except (InputError, StopIteration):  # The scan says what is wrong.
         return query
     has_both = pc.and_(head[SCORE].is_valid(), head[LABEL].is_valid())

@@ -18,7 +18,7 @@ from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.roles import SCORE, TIME, ColumnKind, Role, without_kind
 from streampr.inputs.times import as_duration, parse_duration
 from streampr.sources.log import Log
-from streampr.sources.pieces import Cursor, Piece, Request
+from streampr.sources.raw_batches import RawBatch, ReadContext, ReadRequest
 
 Moment = float | relativedelta
 """Epoch seconds, or how long before the latest time in a log."""
@@ -34,14 +34,16 @@ def as_moment(value: object, name: str, zone: tzinfo, time_format: str | None) -
         return relativedelta(months=span[0], microseconds=round(1e6 * span[1]))
     remedy = "Give a time such as 2026-01-31 or 2026-01-31T09:30:00Z, or a duration such as 7d."
     if isinstance(value, str | date | Real | np.datetime64):
-        piece = Cursor(name, Request({}), Log((), time_format=time_format)).piece(
+        raw_batch = ReadContext(name, ReadRequest({}), Log((), time_format=time_format)).raw_batch(
             {TIME: pa.array([text])}, range(1)
         )
         try:
-            [seconds] = instants(piece, TIME, zone).tolist()
+            [seconds] = instants(raw_batch, TIME, zone).tolist()
         except RowError as error:
             raise InputError(f"The {name} {shown(value)} {error.fault}.", remedy) from None
-        if any(piece.cursor.odd_times.values()) and isinstance(value, str):  # Such as 7, for 7d.
+        if any(raw_batch.context.odd_times.values()) and isinstance(
+            value, str
+        ):  # Such as 7, for 7d.
             raise InputError(f"The {name} {shown(value)} is a number without a unit.", remedy)
         if not math.isnan(seconds):
             return float(seconds)
@@ -74,11 +76,11 @@ class Filter:
     def __bool__(self) -> bool:
         return bool(self.columns)
 
-    def may_match(self, bounds: Piece) -> bool:
+    def may_match(self, bounds: RawBatch) -> bool:
         # Times that may be disguised dates have to be read, for the log to show what they are.
-        return self._may_hold(bounds) or any(bounds.cursor.odd_times.values())
+        return self._may_hold(bounds) or any(bounds.context.odd_times.values())
 
-    def _may_hold(self, bounds: Piece) -> bool:
+    def _may_hold(self, bounds: RawBatch) -> bool:
         from streampr.engine.comparisons import TimeComparison  # Only a filter needs comparisons.
 
         if not self.where.may_hold(bounds):
@@ -91,33 +93,33 @@ class Filter:
         timeless = TIME not in bounds.columns or is_missing(bounds.columns[TIME]).any()
         return bool(timeless) or AllOf(limits).may_hold(bounds)
 
-    def applied(self, piece: Piece) -> tuple[Piece, int, float]:
+    def applied(self, raw_batch: RawBatch) -> tuple[RawBatch, int, float]:
         """Return the rows that pass, the number of immature ones, and the first time after those.
 
         Rows that do not pass are not checked, and are not counted as skipped.
         """
         skipped, immature, later = 0, 0, math.inf
-        with piece.locating():
-            if piece.cursor.notation.mark is None:  # Scores best show the decimal mark.
-                for role in {SCORE, SCORE.at(0)} & piece.columns.keys():
-                    numbers(piece, role)
-            live = self.where.holds(piece, np.ones(piece.rows, bool))
+        with raw_batch.locating():
+            if raw_batch.context.notation.mark is None:  # Scores best show the decimal mark.
+                for role in {SCORE, SCORE.at(0)} & raw_batch.columns.keys():
+                    numbers(raw_batch, role)
+            live = self.where.holds(raw_batch, np.ones(raw_batch.rows, bool))
             if TIME in self.columns:
-                seconds = instants(piece, TIME, self.zone)
+                seconds = instants(raw_batch, TIME, self.zone)
                 if (bad := live & np.isnan(seconds)).any():
-                    if piece.cursor.log.format.skips_missing:
-                        is_first_reading = piece.cursor.source not in self.counted
+                    if raw_batch.context.log.format.skips_missing:
+                        is_first_reading = raw_batch.context.source not in self.counted
                         skipped = int(np.count_nonzero(bad)) if is_first_reading else 0
-                        bad &= ~is_missing(piece.columns[TIME])
+                        bad &= ~is_missing(raw_batch.columns[TIME])
                     if bad.any():
-                        raise unreadable_time(piece, TIME, first(bad))
-                for start, end in self.counted.get(piece.cursor.source, ()):
+                        raise unreadable_time(raw_batch, TIME, first(bad))
+                for start, end in self.counted.get(raw_batch.context.source, ()):
                     live &= (seconds < start) | (seconds >= end)
                 is_later = live & ((seconds >= self.until) | (seconds > self.mature_until))
                 later = float(seconds.min(where=is_later, initial=math.inf))
                 live &= (seconds >= self.since) & (seconds < self.until)
                 immature = int(np.count_nonzero(live & (seconds > self.mature_until)))
                 live &= seconds <= self.mature_until
-        columns = without_kind(piece.columns, ColumnKind.VALUE)
-        kept = replace(piece, columns=columns, skipped=skipped).take(np.flatnonzero(live))
+        columns = without_kind(raw_batch.columns, ColumnKind.VALUE)
+        kept = replace(raw_batch, columns=columns, skipped=skipped).take(np.flatnonzero(live))
         return kept, immature, later

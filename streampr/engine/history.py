@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
-from streampr.accumulators.origin import Intake, Traffic
+from streampr.accumulators.origin import ScanRecord, Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.calendar import refuse_future
 from streampr.engine.filters import time_text
@@ -22,15 +22,17 @@ from streampr.inputs.keys import Grouping, Key, key_of, key_text, parts_of, peri
 from streampr.inputs.ranges import start_of_range
 from streampr.inputs.roles import GROUP, Role, Roles, by_role
 from streampr.sources.log import Log
-from streampr.sources.pieces import Cursor, Request
+from streampr.sources.raw_batches import ReadContext, ReadRequest
 from streampr.sources.schema import ColumnError, Schema
 
 
 def narrowed(state: Accumulator, query: Query) -> Accumulator:
     """Return the groups of a state that pass the query's filter, under the query's keys."""
     asked = query.grouping
-    intakes = list(map(with_meaning, state.origin.intakes))
-    is_filtered = bool(intakes) and all({*query.meaning} <= {*own.terms} for own in intakes)
+    scan_records = list(map(with_meaning, state.origin.scan_records))
+    is_filtered = bool(scan_records) and all(
+        {*query.meaning} <= {*own.terms} for own in scan_records
+    )
     by_keys = bool(query.where.terms) and not is_filtered
     if not (by_keys or query.has_ends or asked):
         return state
@@ -65,10 +67,10 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
 
     result = state.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
     where = query.log.filter.where if by_keys else ()
-    cut = tuple(_within(own, where, query.meaning, start, end) for own in intakes)
+    cut = tuple(_within(own, where, query.meaning, start, end) for own in scan_records)
     result.origin = replace(
         state.origin,
-        intakes=cut,
+        scan_records=cut,
         traffic=_traffic(state, kept, saved, grouping),
         times=state.origin.times.within(start, end),
     )
@@ -128,15 +130,17 @@ def _in_ranges(
 
 def _passing(keys: list[tuple[Key, ...]], saved: Grouping, query: Query) -> list[tuple[Key, ...]]:
     condition, names = query.where.condition, query.where.columns
-    cursor = Cursor("The state", Request(names), Log(()))
-    cursor.names, cursor.unit = names, "group"
+    context = ReadContext("The state", ReadRequest(names), Log(()))
+    context.names, context.unit = names, "group"
     columns = {
         role: pa.array([None if key[at] is None else key_text(key[at]) for key in keys], "string")
         for role, at in _places(saved, names).items()
     }
-    piece = cursor.piece(columns, range(1, len(keys) + 1))
-    with piece.locating():
-        return [keys[at] for at in np.flatnonzero(condition.holds(piece, np.ones(len(keys), bool)))]
+    raw_batch = context.raw_batch(columns, range(1, len(keys) + 1))
+    with raw_batch.locating():
+        return [
+            keys[at] for at in np.flatnonzero(condition.holds(raw_batch, np.ones(len(keys), bool)))
+        ]
 
 
 def _periods(grouping: Grouping) -> Periods:
@@ -219,17 +223,22 @@ def _traffic(
 
 
 def _within(
-    intake: Intake, where: tuple[str, ...], terms: tuple[str, ...], start: float, end: float
-) -> Intake:
+    scan_record: ScanRecord,
+    where: tuple[str, ...],
+    terms: tuple[str, ...],
+    start: float,
+    end: float,
+) -> ScanRecord:
     """Return an intake as if it had also been read with this filter, and between these times."""
     files = tuple(
-        file._replace(start=max(file.start, start), end=min(file.end, end)) for file in intake.files
+        file._replace(start=max(file.start, start), end=min(file.end, end))
+        for file in scan_record.files
     )
     return replace(
-        intake,
-        where=(*intake.where, *where),
-        terms=tuple(sorted({*intake.terms, *terms})),
+        scan_record,
+        where=(*scan_record.where, *where),
+        terms=tuple(sorted({*scan_record.terms, *terms})),
         files=files,
-        start=max(intake.start, start),
-        end=min(intake.end, end),
+        start=max(scan_record.start, start),
+        end=min(scan_record.end, end),
     )

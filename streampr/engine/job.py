@@ -19,8 +19,8 @@ from streampr.engine.labels import OwnLabels
 from streampr.engine.reducers import Reducer
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import LABEL, Roles
-from streampr.sources.partitions import Progress, read_pieces
-from streampr.sources.pieces import Cursor, Partition, Piece, Request
+from streampr.sources.partitions import Progress, read_raw_batches
+from streampr.sources.raw_batches import Partition, RawBatch, ReadContext, ReadRequest
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Findings:
     def note_later(self, name: str, time: float) -> None:
         self.later[name] = min(time, self.later.get(name, time))
 
-    def take_remarks(self, other: "Findings | Cursor") -> None:
+    def take_remarks(self, other: "Findings | ReadContext") -> None:
         self.remarks, self.notes = other.remarks | self.remarks, other.notes | self.notes
         while other.odd_times:
             column, evidence = other.odd_times.popitem()
@@ -74,16 +74,16 @@ class Selection:
     absent: Verdict | None = None
     """What a row counts as if its label is not known, or None to leave the row out."""
     ends_suffice: bool = False
-    """As in a `Request`."""
+    """As in a `ReadRequest`."""
     probability: Roles = field(default_factory=dict)
     has_sparse_labels: bool = False
-    """As in a `Request`."""
+    """As in a `ReadRequest`."""
     tag: object = None
     """If the labels are lists of tags and there is one column of scores, the positive tag."""
     predicted: Predicted | None = None
     label_columns: LabelColumns | None = None
     names_a_class: bool = False
-    """As in a `Request`."""
+    """As in a `ReadRequest`."""
 
     def wanted(self, columns: Roles) -> Roles:
         """Return the columns to read for a reducer that needs these."""
@@ -96,17 +96,17 @@ class Selection:
         columns = {**columns, **self.probability, **predicted}
         return {**(self.labels.wanted(columns) if self.labels else columns), **self.filter.columns}
 
-    def pieces(
+    def raw_batches(
         self,
         partitions: Sequence[Partition],
         columns: Roles,
         findings: Findings,
         progress: Progress | None = None,
-    ) -> Iterator[Piece]:
+    ) -> Iterator[RawBatch]:
         by_position = isinstance(self.labels, Lookup) and not self.labels.id
         needs_all_rows = by_position or (self.label_columns and not self.label_columns.ids)
         may_match = self.filter.may_match if self.filter and not needs_all_rows else None
-        request = Request(
+        request = ReadRequest(
             self.wanted(columns),
             may_match=may_match,
             ends_suffice=self.ends_suffice,
@@ -114,45 +114,49 @@ class Selection:
             has_tags=self.tag is not None,
             names_a_class=self.names_a_class,
         )
-        pieces = read_pieces(partitions, request, findings.filled, progress, findings.pruned)
+        raw_batches = read_raw_batches(
+            partitions, request, findings.filled, progress, findings.pruned
+        )
         if self.label_columns and self.label_columns.borrowed(self._needed(columns)):
-            pieces = self.label_columns.added_to(pieces, self._needed(columns))
+            raw_batches = self.label_columns.added_to(raw_batches, self._needed(columns))
         if by_position:
-            pieces = findings.join.numbered(pieces)
+            raw_batches = findings.join.numbered(raw_batches)
         if self.predicted:
-            pieces = map(partial(self.predicted.watched, seen=findings.predicted), pieces)
+            raw_batches = map(partial(self.predicted.watched, seen=findings.predicted), raw_batches)
         if self.filter:
-            pieces = self._filtered(pieces, findings)
+            raw_batches = self._filtered(raw_batches, findings)
         if self.predicted:
-            pieces = map(partial(self.predicted.converted, seen=findings.predicted), pieces)
+            raw_batches = map(
+                partial(self.predicted.converted, seen=findings.predicted), raw_batches
+            )
         if self.tag is not None and LABEL in columns:
-            pieces = map(self._with_one_tag, pieces)
+            raw_batches = map(self._with_one_tag, raw_batches)
         if isinstance(labels := self.labels, Lookup):
-            pieces = labels.joined(pieces, self.absent, findings.join)
+            raw_batches = labels.joined(raw_batches, self.absent, findings.join)
             if labels.missed:
-                pieces = chain(
-                    pieces, labels.missed.pieces(columns, self.filter, findings.join.met)
+                raw_batches = chain(
+                    raw_batches, labels.missed.raw_batches(columns, self.filter, findings.join.met)
                 )
         elif labels:
-            pieces = map(partial(labels.labelled, absent=self.absent), pieces)
-        for piece in pieces:
-            yield piece
-            findings.take_remarks(piece.cursor)
-            for role, sign in piece.cursor.notation.currencies.items():
+            raw_batches = map(partial(labels.labelled, absent=self.absent), raw_batches)
+        for raw_batch in raw_batches:
+            yield raw_batch
+            findings.take_remarks(raw_batch.context)
+            for role, sign in raw_batch.context.notation.currencies.items():
                 findings.currencies[str(role)] = sign
 
-    def _with_one_tag(self, piece: Piece) -> Piece:
-        with piece.locating():
-            return with_one_tag(piece, self.tag)
+    def _with_one_tag(self, raw_batch: RawBatch) -> RawBatch:
+        with raw_batch.locating():
+            return with_one_tag(raw_batch, self.tag)
 
-    def _filtered(self, pieces: Iterable[Piece], findings: Findings) -> Iterator[Piece]:
-        for piece, immature, later in map(self.filter.applied, pieces):
-            findings.take_remarks(piece.cursor)
-            findings.passed += piece.rows
+    def _filtered(self, raw_batches: Iterable[RawBatch], findings: Findings) -> Iterator[RawBatch]:
+        for raw_batch, immature, later in map(self.filter.applied, raw_batches):
+            findings.take_remarks(raw_batch.context)
+            findings.passed += raw_batch.rows
             findings.immature += immature
-            findings.note_later(piece.cursor.source, later)
-            if piece.rows or piece.skipped:
-                yield piece
+            findings.note_later(raw_batch.context.source, later)
+            if raw_batch.rows or raw_batch.skipped:
+                yield raw_batch
 
 
 class Executor(Protocol):
@@ -169,7 +173,7 @@ def run_task(job: bytes, partitions: Sequence[Partition]) -> bytes:
     """Return the pickle of a reducer and its findings, from that of a reducer and a selection."""
     (reducer, selection), findings = pickle.loads(job), Findings()
     with threads.using(1):  # The worker's own threads run other tasks.
-        reducer.add(selection.pieces(partitions, reducer.columns, findings))
+        reducer.add(selection.raw_batches(partitions, reducer.columns, findings))
         return pickle.dumps((reducer, findings))
 
 

@@ -58,7 +58,7 @@ from streampr.inputs.roles import (
     without_kind,
 )
 from streampr.notes import warn
-from streampr.sources.pieces import Partition, Piece, Place
+from streampr.sources.raw_batches import CellLocation, Partition, RawBatch
 
 _SHARE_OF_MEMORY = 1 / 3
 """For the ids as they are collected. Making a table of them takes up to as much again."""
@@ -86,12 +86,12 @@ class Predictions(Protocol):
 class _Found(NamedTuple):
     """Some predictions of one share, once their ids have been looked up."""
 
-    piece: Piece
+    raw_batch: RawBatch
     """Without the ids, which may be most of its bytes. It counts rows that had none as skipped."""
     examples: list[object]
     places: Indices
     codes: Array
-    repeating: tuple[Indices, Piece, Indices] | None
+    repeating: tuple[Indices, RawBatch, Indices] | None
     """The rows whose ids repeat, those rows with their ids, and their places in `Standing`."""
 
 
@@ -105,11 +105,11 @@ class JoinCounts:
     positions: int = 0
     """In a join by position, the number of predictions before any filter."""
 
-    def numbered(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+    def numbered(self, raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
         self.positions = 0
-        for piece in numbered(pieces):
-            self.positions += piece.rows
-            yield piece
+        for raw_batch in numbered(raw_batches):
+            self.positions += raw_batch.rows
+            yield raw_batch
 
     def merge(self, other: "JoinCounts") -> None:
         self.rows += other.rows
@@ -129,7 +129,7 @@ class Lookup:
     """Those of the columns in the log of labels."""
     distinct: list[str | Verdict]
     """The labels that the codes of `labels` stand for."""
-    places: dict[str, Place]
+    places: dict[str, CellLocation]
     standing: Standing | None
     """None if no id repeats."""
     missed: MissedPositives | None
@@ -156,63 +156,65 @@ class Lookup:
         return {**compared, **wanted, **self.id}
 
     def joined(
-        self, pieces: Iterable[Piece], absent: Verdict | None, counts: JoinCounts
-    ) -> Iterator[Piece]:
+        self, raw_batches: Iterable[RawBatch], absent: Verdict | None, counts: JoinCounts
+    ) -> Iterator[RawBatch]:
         """Yield the predictions with their labels. Of an id's in one group, only one stands."""
         labels = self.labels
         met = np.zeros(len(labels.codes), bool)
         counts.met[labels.share] = met[:-1]
         by_code = self.distinct if absent is None else [*self.distinct, absent]
         has_stood = np.zeros(len(self.standing or ()), bool)
-        for piece, examples, places, codes, repeating in threads.ahead(self._found, pieces):
+        for raw_batch, examples, places, codes, repeating in threads.ahead(
+            self._found, raw_batches
+        ):
             met[places] = True
-            new = np.ones(piece.rows, bool)
+            new = np.ones(raw_batch.rows, bool)
             if self.standing and repeating:
                 rows, with_ids, slots = repeating
                 new[rows] = ~self.standing.are_repeats(with_ids, slots, has_stood)
             known = codes < len(self.distinct)
             matched, distinct = int(np.count_nonzero(new & known)), int(np.count_nonzero(new))
             counts.rows.update(matched=matched, unlabelled=distinct - matched)
-            counts.rows.update(repeated_predictions=piece.rows - distinct)
+            counts.rows.update(repeated_predictions=raw_batch.rows - distinct)
             counts.examples = counts.examples or examples
 
             (kept,) = np.nonzero(new & known if absent is None else new)
             columns = {}
-            for role in labels.figures.keys() - piece.columns.keys():
+            for role in labels.figures.keys() - raw_batch.columns.keys():
                 columns[role] = pa.array(labels.figures[role][places[kept]])
-            if self.missed and SAMPLING_PROBABILITY in piece.columns | columns:
+            if self.missed and SAMPLING_PROBABILITY in raw_batch.columns | columns:
                 raise InputError(
                     "The rows have sampling probabilities, and a positive without a prediction "
                     "cannot be counted beside a sample.",
                     'Give `unmatched="skip"`.',
                 )
-            skipped = piece.skipped + piece.rows - len(kept)
-            piece = with_labels(piece.take(kept), codes[kept], by_code)
+            skipped = raw_batch.skipped + raw_batch.rows - len(kept)
+            raw_batch = with_labels(raw_batch.take(kept), codes[kept], by_code)
             yield replace(
-                piece,
-                columns=piece.columns | columns,
-                names=self.names | piece.names,
+                raw_batch,
+                columns=raw_batch.columns | columns,
+                names=self.names | raw_batch.names,
                 skipped=skipped,
                 label_places=self.places,
             )
 
-    def _found(self, given: Piece) -> _Found:
-        piece, prints = identified(given)
-        share, skipped = self.labels.share, given.skipped + given.rows - piece.rows
+    def _found(self, given: RawBatch) -> _Found:
+        raw_batch, prints = identified(given)
+        share, skipped = self.labels.share, given.skipped + given.rows - raw_batch.rows
         if share.parts > 1:
             (rows,) = np.nonzero(share.holds(prints.high))
-            piece, prints = piece.take(rows), prints.take(rows)
+            raw_batch, prints = raw_batch.take(rows), prints.take(rows)
         # What belongs to no share is counted by the first.
-        piece = replace(piece, skipped=0 if share.remainder else skipped)
+        raw_batch = replace(raw_batch, skipped=0 if share.remainder else skipped)
         repeating = None
         if self.standing:
-            slots = self.standing.table.find(within_groups(piece, prints))
+            slots = self.standing.table.find(within_groups(raw_batch, prints))
             (rows,) = np.nonzero(slots >= 0)
-            repeating = rows, piece.take(rows), slots[rows]
+            repeating = rows, raw_batch.take(rows), slots[rows]
         places = self.labels.table.find(prints)
-        examples = [id_at(piece, row) for row in range(min(piece.rows, EXAMPLES))]
+        examples = [id_at(raw_batch, row) for row in range(min(raw_batch.rows, EXAMPLES))]
         return _Found(
-            without_ids(piece), examples, places, self.labels.codes.take(places), repeating
+            without_ids(raw_batch), examples, places, self.labels.codes.take(places), repeating
         )
 
 

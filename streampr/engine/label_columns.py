@@ -18,8 +18,8 @@ from streampr.engine.query import Query
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.roles import GROUP, ColumnKind, Role, Roles, by_role, of_kind
-from streampr.sources.partitions import has_column, read_pieces
-from streampr.sources.pieces import Partition, Piece, Request
+from streampr.sources.partitions import has_column, read_raw_batches
+from streampr.sources.raw_batches import Partition, RawBatch, ReadRequest
 from streampr.sources.schema import ColumnError
 
 _BYTES_PER_ID = 20
@@ -45,26 +45,28 @@ class LabelColumns:
         others = {role: name for role, name in columns.items() if role not in borrowed}
         return {**others, **self.ids} if borrowed else columns
 
-    def added_to(self, pieces: Iterable[Piece], columns: Roles) -> Iterator[Piece]:
+    def added_to(self, raw_batches: Iterable[RawBatch], columns: Roles) -> Iterator[RawBatch]:
         """Yield the pieces of a whole log, which were read as `wanted` says, with these columns."""
         borrowed = self.borrowed(columns)
 
-        def with_values(piece: Piece) -> Piece:
+        def with_values(raw_batch: RawBatch) -> RawBatch:
             # `identified` drops the rows without an id, which the join may have to refuse.
-            rows = replace(piece, numbers=range(piece.rows))
+            rows = replace(raw_batch, numbers=range(raw_batch.rows))
             with_ids, prints = identified(rows, may_lack=True)
-            places = np.full(piece.rows, -1)
+            places = np.full(raw_batch.rows, -1)
             places[np.asarray(with_ids.numbers, np.intp)] = self.table.find(prints)
             indices = pa.array(places, mask=places < 0)
             values = {
                 role: self.columns[name].take(indices).dictionary_decode()
                 for role, name in borrowed.items()
             }
-            added_ids = of_kind(piece.columns, ColumnKind.ID).keys() - columns.keys()
-            kept = {role: piece.columns[role] for role in piece.columns if role not in added_ids}
-            return replace(piece, columns=kept | values, names=piece.names | borrowed)
+            added_ids = of_kind(raw_batch.columns, ColumnKind.ID).keys() - columns.keys()
+            kept = {
+                role: raw_batch.columns[role] for role in raw_batch.columns if role not in added_ids
+            }
+            return replace(raw_batch, columns=kept | values, names=raw_batch.names | borrowed)
 
-        return threads.ahead(with_values, pieces if self.ids else numbered(pieces))
+        return threads.ahead(with_values, raw_batches if self.ids else numbered(raw_batches))
 
 
 def label_columns_of(
@@ -94,7 +96,7 @@ def label_columns_of(
 def _has_values(partition: Partition, name: str) -> bool:
     """A file without rows, as on a quiet night, is not known to have any column."""
     try:
-        return next(partition.read(Request({GROUP: name})), None) is not None
+        return next(partition.read(ReadRequest({GROUP: name})), None) is not None
     except ColumnError:
         return False
 
@@ -102,15 +104,17 @@ def _has_values(partition: Partition, name: str) -> bool:
 def _loaded(query: Query, labels: Sequence[Partition], names: Sequence[str]) -> LabelColumns:
     in_predictions, in_labels = query.id_columns
     roles = by_role(GROUP, names)
-    pieces = read_pieces(labels, Request({**in_labels, **roles}), set())
+    raw_batches = read_raw_batches(labels, ReadRequest({**in_labels, **roles}), set())
     prints = [Fingerprints(np.empty(0, np.uint64), np.empty(0, np.uint32))]
     parts: dict[str, list[pa.Array]] = {name: [] for name in names}
     room = query.bytes
-    for piece, of_piece in threads.ahead(identified, pieces if in_labels else numbered(pieces)):
-        prints.append(of_piece)
-        room -= _BYTES_PER_ID * piece.rows
+    for raw_batch, of_raw_batch in threads.ahead(
+        identified, raw_batches if in_labels else numbered(raw_batches)
+    ):
+        prints.append(of_raw_batch)
+        room -= _BYTES_PER_ID * raw_batch.rows
         for role, name in zip(roles, names, strict=True):
-            parts[name].append(_encoded(piece.columns[role], name))
+            parts[name].append(_encoded(raw_batch.columns[role], name))
             room -= parts[name][-1].nbytes
         if room < 0:
             cause = f"The labels' ids, with {listed(names)}, do not fit in the memory."

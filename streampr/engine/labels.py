@@ -43,58 +43,60 @@ from streampr.inputs.roles import (
     of_kind,
 )
 from streampr.sources.fields import python_values
-from streampr.sources.partitions import has_column, read_pieces, remark_on_blanks
-from streampr.sources.pieces import Partition, Piece, Place, Request
+from streampr.sources.partitions import has_column, read_raw_batches, remark_on_blanks
+from streampr.sources.raw_batches import CellLocation, Partition, RawBatch, ReadRequest
 
 EXAMPLES = 3
 """So many ids of each log are shown in a message."""
 _LOCATED_LABELS = 30
-_FIGURES: dict[Role, Callable[[Piece], Floats]] = {
-    WEIGHT: lambda piece: as_floats(numbers(piece, WEIGHT), WEIGHT).astype(np.float64),
+_FIGURES: dict[Role, Callable[[RawBatch], Floats]] = {
+    WEIGHT: lambda raw_batch: as_floats(numbers(raw_batch, WEIGHT), WEIGHT).astype(np.float64),
     SAMPLING_PROBABILITY: probabilities_in,
 }
 """The columns that may stand beside the labels, in place of beside the predictions."""
 
 
-def identified(piece: Piece, *, may_lack: bool = False) -> tuple[Piece, Fingerprints]:
+def identified(raw_batch: RawBatch, *, may_lack: bool = False) -> tuple[RawBatch, Fingerprints]:
     """Return the rows that have an id, and their fingerprints. Others must be skippable."""
-    parts = {role: ids_in(column) for role, column in _id_columns(piece).items()}
-    known = np.ones(piece.rows, bool)
+    parts = {role: ids_in(column) for role, column in _id_columns(raw_batch).items()}
+    known = np.ones(raw_batch.rows, bool)
     for role, ids in parts.items():
-        if ids.null_count and not may_lack and not piece.cursor.log.format.skips_missing:
+        if ids.null_count and not may_lack and not raw_batch.context.log.format.skips_missing:
             row = pc.index(ids.is_null(), True).as_py()
             remedy = 'Leave such rows out with `missing="skip"`.'
-            raise piece.located(
-                RowError(role, row, piece.columns[role][row].as_py(), NO_ID, remedy)
+            raise raw_batch.located(
+                RowError(role, row, raw_batch.columns[role][row].as_py(), NO_ID, remedy)
             )
         known &= mask(ids.is_valid()) if ids.null_count else True
     kept = (ids if known.all() else ids.filter(known) for ids in parts.values())
     prints = reduce(Fingerprints.followed_by, map(Fingerprints.of, kept))
-    return piece if known.all() else piece.take(np.flatnonzero(known)), prints
+    return raw_batch if known.all() else raw_batch.take(np.flatnonzero(known)), prints
 
 
-def id_at(piece: Piece, row: int) -> object:
+def id_at(raw_batch: RawBatch, row: int) -> object:
     first, *more = (
-        python_values(column[row : row + 1])[0] for column in _id_columns(piece).values()
+        python_values(column[row : row + 1])[0] for column in _id_columns(raw_batch).values()
     )
     return (first, *more) if more else first
 
 
-def numbered(pieces: Iterable[Piece]) -> Iterator[Piece]:
+def numbered(raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
     """Yield the pieces of a whole log, with each row's position as its id."""
     start = 0
-    for piece in pieces:
-        positions = pa.array(np.arange(start, start := start + piece.rows))
-        yield replace(piece, columns=piece.columns | {ID.at(0): positions})
+    for raw_batch in raw_batches:
+        positions = pa.array(np.arange(start, start := start + raw_batch.rows))
+        yield replace(raw_batch, columns=raw_batch.columns | {ID.at(0): positions})
 
 
-def without_ids(piece: Piece) -> Piece:
-    ids = _id_columns(piece)
-    return replace(piece, columns={r: own for r, own in piece.columns.items() if r not in ids})
+def without_ids(raw_batch: RawBatch) -> RawBatch:
+    ids = _id_columns(raw_batch)
+    return replace(
+        raw_batch, columns={r: own for r, own in raw_batch.columns.items() if r not in ids}
+    )
 
 
-def _id_columns(piece: Piece) -> dict[Role, pa.Array]:
-    return dict(sorted(of_kind(piece.columns, ColumnKind.ID).items()))
+def _id_columns(raw_batch: RawBatch) -> dict[Role, pa.Array]:
+    return dict(sorted(of_kind(raw_batch.columns, ColumnKind.ID).items()))
 
 
 class Labels(NamedTuple):
@@ -108,8 +110,8 @@ class Labels(NamedTuple):
     """And those that the log has of its weight, its probability and the time of its arrival."""
 
 
-class _LabelledPiece(NamedTuple):
-    piece: Piece
+class _LabelledRawBatch(NamedTuple):
+    raw_batch: RawBatch
     prints: Fingerprints
     codes: Array
     times: Floats
@@ -139,7 +141,7 @@ class LabelLog:
         self.columns = columns
         self.distinct: list[str | Verdict] = [] if LABEL in columns else [Verdict.POSITIVE]
         """Each distinct label, as first spelt. A log of positives has no written label."""
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, CellLocation] = {}
         """Where the first few of those first stand."""
         self.example: object = None
         """An id that has a label."""
@@ -158,10 +160,10 @@ class LabelLog:
         """Return the labels of a share, or of as much of it as fits in so many bytes."""
         collector = Collector(share, limit)
         roles, is_begun = list[Role](), False
-        for piece, prints, codes, came, figures in self._rows():
+        for raw_batch, prints, codes, came, figures in self._rows():
             if is_begun and roles != list(figures):
                 raise InputError(
-                    f"Only some of the labels up to {piece.cursor.source} have weights, or "
+                    f"Only some of the labels up to {raw_batch.context.source} have weights, or "
                     "probabilities.",
                     "Give them for all labels, or for none.",
                 )
@@ -199,10 +201,12 @@ class LabelLog:
             figures[ARRIVAL] = times
         return Labels(collector.share, table, codes, figures)
 
-    def identified_pieces(self, columns: Roles) -> Iterator[tuple[Piece, Fingerprints]]:
+    def identified_raw_batches(self, columns: Roles) -> Iterator[tuple[RawBatch, Fingerprints]]:
         """Read the log once more, for its ids and these other columns."""
         ids = of_kind(self.columns, ColumnKind.ID)
-        return map(identified, read_pieces(self._partitions, Request({**ids, **columns}), set()))
+        return map(
+            identified, read_raw_batches(self._partitions, ReadRequest({**ids, **columns}), set())
+        )
 
     def has_column(self, name: str | None) -> bool:
         return has_column(self._partitions[0], name)
@@ -210,9 +214,9 @@ class LabelLog:
     def ids_among(self, prints: Fingerprints) -> list[object]:
         """Return the first few ids that have these fingerprints."""
         table, ids = IdTable(prints), dict[object, None]()
-        for piece, found in self.identified_pieces({}) if len(table) else ():
+        for raw_batch, found in self.identified_raw_batches({}) if len(table) else ():
             for row in np.flatnonzero(table.find(found) >= 0)[:EXAMPLES].tolist():
-                ids[id_at(piece, row)] = None
+                ids[id_at(raw_batch, row)] = None
             if len(ids) >= EXAMPLES:
                 break
         return list(ids)[:EXAMPLES]
@@ -222,38 +226,44 @@ class LabelLog:
         """The smallest type that holds every code so far, and one more for no label."""
         return np.min_scalar_type(len(self.distinct))
 
-    def _rows(self) -> Iterator[_LabelledPiece]:
+    def _rows(self) -> Iterator[_LabelledRawBatch]:
         """Yield the rows that have an id and a label that had come. No time counts as earliest."""
         filled: set[str] = set()
         odd_times: defaultdict[str, Counter[str]] = defaultdict(Counter)
         if not self._was_read and LABEL not in self.columns:
             self._refuse_negatives()
-        request = Request(self.columns)
+        request = ReadRequest(self.columns)
         if self.is_of_events:
             request = request._replace(has_sparse_labels=True, may_lack=[LABEL])
-        pieces, self.rows = read_pieces(self._partitions, request, filled), 0
-        pieces = pieces if ID.at(0) in self.columns else numbered(pieces)
-        for count, piece, prints in threads.ahead(lambda p: (p.rows, *identified(p)), pieces):
+        raw_batches, self.rows = read_raw_batches(self._partitions, request, filled), 0
+        raw_batches = raw_batches if ID.at(0) in self.columns else numbered(raw_batches)
+        for count, raw_batch, prints in threads.ahead(
+            lambda p: (p.rows, *identified(p)), raw_batches
+        ):
             self.rows += count
             self.columns = {
-                role: piece.names.get(role, name) for role, name in self.columns.items()
+                role: raw_batch.names.get(role, name) for role, name in self.columns.items()
             }
-            with piece.locating():
+            with raw_batch.locating():
                 figures = {
-                    role: read(piece) for role, read in _FIGURES.items() if role in piece.columns
+                    role: read(raw_batch)
+                    for role, read in _FIGURES.items()
+                    if role in raw_batch.columns
                 }
             self.has_probabilities |= SAMPLING_PROBABILITY in figures
-            codes, times = np.zeros(piece.rows, np.int32), np.zeros(piece.rows)
+            codes, times = np.zeros(raw_batch.rows, np.int32), np.zeros(raw_batch.rows)
             if LABEL in self.columns:
-                with piece.locating():
-                    values, indices = coded(piece.columns[LABEL], LABEL)
-                known = [self._code(piece, value, indices, at) for at, value in enumerate(values)]
+                with raw_batch.locating():
+                    values, indices = coded(raw_batch.columns[LABEL], LABEL)
+                known = [
+                    self._code(raw_batch, value, indices, at) for at, value in enumerate(values)
+                ]
                 codes = np.array(known, np.int32).take(indices)
             if self._is_timed:
-                times = np.nan_to_num(label_times(piece, self._zone), nan=-np.inf)
+                times = np.nan_to_num(label_times(raw_batch, self._zone), nan=-np.inf)
                 codes[times > self._as_of] = -1
-                for column in list(piece.cursor.odd_times):
-                    odd_times[column] += piece.cursor.odd_times.pop(column)
+                for column in list(raw_batch.context.odd_times):
+                    odd_times[column] += raw_batch.context.odd_times.pop(column)
             if (
                 SAMPLING_PROBABILITY in figures
             ):  # A row that was drawn counts before it is reviewed, too.
@@ -261,12 +271,12 @@ class LabelLog:
                 codes[(codes < 0) & (figures[SAMPLING_PROBABILITY] > 0)] = 0
             if codes.min(initial=0) < 0:
                 (rows,) = np.nonzero(codes >= 0)
-                piece, prints = piece.take(rows), prints.take(rows)
+                raw_batch, prints = raw_batch.take(rows), prints.take(rows)
                 codes, times = codes[rows], times[rows]
                 figures = {role: own[rows] for role, own in figures.items()}
-            if piece.rows and self.example is None:
-                self.example = id_at(piece, 0)
-            yield _LabelledPiece(piece, prints, codes, times, figures)
+            if raw_batch.rows and self.example is None:
+                self.example = id_at(raw_batch, 0)
+            yield _LabelledRawBatch(raw_batch, prints, codes, times, figures)
         if not self._was_read:
             self._was_read = True
             refuse_disguised_dates(odd_times)
@@ -275,31 +285,34 @@ class LabelLog:
     def _refuse_negatives(self) -> None:
         """Raise if what was given as a log of positives starts with labels that say otherwise."""
         try:
-            piece = next(self._partitions[0].read(Request({**self.columns, LABEL: None})), None)
+            raw_batch = next(
+                self._partitions[0].read(ReadRequest({**self.columns, LABEL: None})), None
+            )
         except InputError:  # It has no column of labels, as it should be.
             return
-        if piece and any(
-            meaning(v) in (0, -1) for v in pc.unique(piece.columns[LABEL]).to_pylist()
+        if raw_batch and any(
+            meaning(v) in (0, -1) for v in pc.unique(raw_batch.columns[LABEL]).to_pylist()
         ):
             raise InputError(
-                f"{piece.cursor.source} has negatives in column {shown(piece.names[LABEL])}.",
+                f"{raw_batch.context.source} has negatives "
+                f"in column {shown(raw_batch.names[LABEL])}.",
                 'Give it as `labels=`, with `unlabelled="negative"`.',
             )
 
-    def _code(self, piece: Piece, value: object, indices: Array, index: int) -> int:
-        if is_no_label(value, piece.cursor.log):
+    def _code(self, raw_batch: RawBatch, value: object, indices: Array, index: int) -> int:
+        if is_no_label(value, raw_batch.context.log):
             return -1
         meant = meaning(value)
         code = self._codes.setdefault(LETTERS.get(meant, meant), len(self.distinct))
         if code == len(self.distinct):
             self.distinct.append(str(value))
-            self.verdicts.append(self._verdict(value, piece))
+            self.verdicts.append(self._verdict(value, raw_batch))
             if code < _LOCATED_LABELS:
-                self.places[str(value)] = piece.place(LABEL, first(indices == index))
+                self.places[str(value)] = raw_batch.place(LABEL, first(indices == index))
         return code
 
-    def _verdict(self, value: object, piece: Piece) -> Verdict:
-        verdict = self._reader.verdict(value, piece)
+    def _verdict(self, value: object, raw_batch: RawBatch) -> Verdict:
+        verdict = self._reader.verdict(value, raw_batch)
         if verdict is Verdict.IGNORED:
             return verdict
         is_positive = self.is_of_classes or verdict is Verdict.POSITIVE
@@ -311,7 +324,7 @@ class LabelLog:
         remedy = "Keep one for each id" + ", or for the latest to win, give `label_time=`" * (
             not self._is_timed
         )
-        for piece, prints, codes, times, figures in self._rows():
+        for raw_batch, prints, codes, times, figures in self._rows():
             places = table.find(prints)
             if HAS_LABEL in figures:
                 places[figures[HAS_LABEL] == 0] = -1
@@ -321,10 +334,10 @@ class LabelLog:
                     times[row] == latest[place]
                     and earlier.setdefault(place, codes[row]) != codes[row]
                 ):
-                    id, label = id_at(piece, row), piece.columns[LABEL][row].as_py()
+                    id, label = id_at(raw_batch, row), raw_batch.columns[LABEL][row].as_py()
                     other = shown(self.distinct[earlier[place]])
                     fault = f"conflicts with the label {other} of id {shown(id)}"
-                    raise piece.located(RowError(LABEL, row, label, fault, f"{remedy}."))
+                    raise raw_batch.located(RowError(LABEL, row, label, fault, f"{remedy}."))
 
 
 @dataclass(frozen=True)
@@ -338,20 +351,26 @@ class OwnLabels:
     def wanted(self, columns: Roles) -> Roles:
         return columns if self.column is None else {**columns, LABEL_TIME: self.column}
 
-    def labelled(self, piece: Piece, absent: Verdict | None) -> Piece:
+    def labelled(self, raw_batch: RawBatch, absent: Verdict | None) -> RawBatch:
         """Return the piece without the labels that had not come."""
-        if LABEL not in piece.columns and self.column is None:
-            return piece
+        if LABEL not in raw_batch.columns and self.column is None:
+            return raw_batch
         arrivals = (
-            np.full(piece.rows, np.nan) if self.column is None else label_times(piece, self.zone)
+            np.full(raw_batch.rows, np.nan)
+            if self.column is None
+            else label_times(raw_batch, self.zone)
         )
         if self.column is not None:
-            piece = replace(piece, columns=piece.columns | {ARRIVAL: pa.array(arrivals)})
+            raw_batch = replace(
+                raw_batch, columns=raw_batch.columns | {ARRIVAL: pa.array(arrivals)}
+            )
         if absent is None:
             (known,) = np.nonzero(~(arrivals > self.as_of))
-            return replace(piece, skipped=piece.skipped + piece.rows - len(known)).take(known)
-        with piece.locating():
-            values, codes = coded(piece.columns[LABEL], LABEL)
-        blank = np.array([is_no_label(value, piece.cursor.log) for value in values], bool)
+            return replace(raw_batch, skipped=raw_batch.skipped + raw_batch.rows - len(known)).take(
+                known
+            )
+        with raw_batch.locating():
+            values, codes = coded(raw_batch.columns[LABEL], LABEL)
+        blank = np.array([is_no_label(value, raw_batch.context.log) for value in values], bool)
         codes = np.where(blank.take(codes) | (arrivals > self.as_of), len(values), codes)
-        return with_labels(piece, codes, [*map(str, values), absent])
+        return with_labels(raw_batch, codes, [*map(str, values), absent])

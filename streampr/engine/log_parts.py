@@ -9,8 +9,8 @@ from streampr.inputs.label_sources import LabelsInLog
 from streampr.sources.files import File
 from streampr.sources.log import Log
 from streampr.sources.partitions import find_partitions
-from streampr.sources.pieces import Partition
 from streampr.sources.python_rows import is_list_of_rows
+from streampr.sources.raw_batches import Partition
 from streampr.storage import shown_name
 
 

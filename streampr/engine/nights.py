@@ -7,18 +7,18 @@ from itertools import cycle
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.matching import Ids, Matching
-from streampr.accumulators.origin import Intake, Origin, in_one_currency
+from streampr.accumulators.origin import Origin, ScanRecord, in_one_currency
 from streampr.columns.classes import confirm
 from streampr.columns.file_rows import RowsByFile
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
 from streampr.engine.earlier_nights import EarlierNights
-from streampr.engine.intakes import intake_of
-from streampr.engine.night_options import continued_intake, with_meaning
+from streampr.engine.night_options import continued_scan_record, with_meaning
 from streampr.engine.query import Query
 from streampr.engine.reducers import ReadingOnly
 from streampr.engine.resume import Counted, Resume
 from streampr.engine.scan import Resumption, ScanCounts, scanning
+from streampr.engine.scan_records import scan_record_of
 from streampr.engine.shapes import shape_of
 from streampr.engine.unmatched import IdsAmong
 from streampr.inputs.errors import InputError, listed
@@ -42,30 +42,37 @@ def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
     confirm(guessed, list({label for label, leaf in leaves if leaf.totals.positive_rows}))
     if resume and reader.rows_by_file:
         resume.add(scan, reader.rows_by_file.files)
-        pr.origin = replace(pr.origin, intakes=(_with_files(pr.origin.intakes[0], resume),))
+        pr.origin = replace(
+            pr.origin, scan_records=(_with_files(pr.origin.scan_records[0], resume),)
+        )
     return pr, scan.counts
 
 
 def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts:
     """Add the logs' new rows to a history. If this raises, the history is as it was."""
-    continued = continued_intake(history, query, {})
-    intakes = list(map(with_meaning, history.origin.intakes))
-    counted = [file for intake in intakes if intake.terms == query.meaning for file in intake.files]
+    continued = continued_scan_record(history, query, {})
+    scan_records = list(map(with_meaning, history.origin.scan_records))
+    counted = [
+        file
+        for scan_record in scan_records
+        if scan_record.terms == query.meaning
+        for file in scan_record.files
+    ]
     resume = Resume(query, counted, continued.label_files if continued else (), is_eager=True)
     _require_same_labels(query, history, resume, resume.named)
-    if query.log.label_source.unmatched == "missed" and history.origin.intakes:
+    if query.log.label_source.unmatched == "missed" and history.origin.scan_records:
         _require_own_positives(query, resume)
 
     earlier = history.origin
     night, counts = history.empty(), ScanCounts()
-    night.origin = Origin((intake_of(query),))
+    night.origin = Origin((scan_record_of(query),))
     if resume.partitions:
         find_counted = partial(_counted_ids, query, resume)
         nights = EarlierNights(earlier, history.totals, is_kept=True, find_counted=find_counted)
         resumption = Resumption(resume.counted_times, nights)
         with scanning(query.but(resume.partitions), resumption) as scan:
             empty, reader, _ = shape_of(scan, history, query.template(budget.cuts))
-            continued = continued_intake(history, query, scan.found)
+            continued = continued_scan_record(history, query, scan.found)
             reader.rows_by_file = _rows_by_file(query)
             rows, reader = accumulate(scan, reader, empty, budget)
         if scan.counts.join is None or scan.counts.join["unmatched_labels"]:
@@ -79,8 +86,8 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     else:
         _require_same_labels_elsewhere(query, history, resume)
 
-    tonight = _with_files(night.origin.intakes[0].continuing(continued), resume)
-    night.origin = replace(night.origin, intakes=(tonight,))
+    tonight = _with_files(night.origin.scan_records[0].continuing(continued), resume)
+    night.origin = replace(night.origin, scan_records=(tonight,))
     origin = _joined(earlier, continued, night.origin, query)
     _absorb(history, night, origin, query.log.filter.unlabelled)
     if resume.skipped:
@@ -89,16 +96,20 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
     return counts
 
 
-def _joined(history: Origin, continued: Intake | None, night: Origin, query: Query) -> Origin:
+def _joined(history: Origin, continued: ScanRecord | None, night: Origin, query: Query) -> Origin:
     """Return the origin of both, or raise if they overlap.
 
     The night's intake takes the place of the one that it continues, and already has every file that
     was counted under its filter.
     """
     in_one_currency(history.currencies, night.currencies)
-    others = [intake for intake in map(with_meaning, history.intakes) if intake != continued]
+    others = [
+        scan_record
+        for scan_record in map(with_meaning, history.scan_records)
+        if scan_record != continued
+    ]
     others = [replace(each, files=()) if each.terms == query.meaning else each for each in others]
-    rest = replace(history, intakes=tuple(others))
+    rest = replace(history, scan_records=tuple(others))
     rest.require_apart(night, append=query.log.filter.append)
     return rest.plus(night).without_old_delays(query.waiting)
 
@@ -174,5 +185,5 @@ def _rows_by_file(query: Query) -> RowsByFile:
     return RowsByFile(query.zone, query.labels_may_change, bool(query.where.terms))
 
 
-def _with_files(intake: Intake, resume: Resume) -> Intake:
-    return replace(intake, files=resume.records, label_files=resume.label_files)
+def _with_files(scan_record: ScanRecord, resume: Resume) -> ScanRecord:
+    return replace(scan_record, files=resume.records, label_files=resume.label_files)

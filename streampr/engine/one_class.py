@@ -27,7 +27,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label
 from streampr.inputs.roles import ALL_SCORES, LABEL
 from streampr.notes import note
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _OF_CLASSES = "class_scores", "multilabel", "pos_label"
 
@@ -120,7 +120,7 @@ def _with_all_labels(query: Query, given: ClassScores, wanted: object) -> Query:
     return binary.but(pos_label=classes[place], multilabel=kind == "tags")
 
 
-def _first_rows(query: Query, score_columns: list[str], are_in_one_list: bool) -> Piece | None:
+def _first_rows(query: Query, score_columns: list[str], are_in_one_list: bool) -> RawBatch | None:
     """Return the first labels and scores, unless a look would use them up or there are none."""
     plain = query.without([*_OF_CLASSES, "by", "every"])
     if are_in_one_list:

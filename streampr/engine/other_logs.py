@@ -35,8 +35,8 @@ from streampr.inputs.roles import (
 )
 from streampr.notes import caution
 from streampr.sources.log import Log
-from streampr.sources.partitions import has_column, read_pieces, remark_on_blanks
-from streampr.sources.pieces import Partition, Piece, Request
+from streampr.sources.partitions import has_column, read_raw_batches, remark_on_blanks
+from streampr.sources.raw_batches import Partition, RawBatch, ReadRequest
 from streampr.sources.schema import ColumnError, folded
 
 _NO_LABEL = -1
@@ -69,11 +69,13 @@ class HeldLog:
 
     def refusal(self, place: int, fault: str, remedy: str) -> InputError:
         """Return an error about one row, which the log is read again to find."""
-        for piece, _ in _identified_pieces(self.source, {}):
-            if place < piece.rows:
-                where = piece.place(next(iter(self.source.ids)), place).row
-                return InputError(f"{where}: the id {shown(id_at(piece, place))} {fault}.", remedy)
-            place -= piece.rows
+        for raw_batch, _ in _identified_raw_batches(self.source, {}):
+            if place < raw_batch.rows:
+                where = raw_batch.place(next(iter(self.source.ids)), place).row
+                return InputError(
+                    f"{where}: the id {shown(id_at(raw_batch, place))} {fault}.", remedy
+                )
+            place -= raw_batch.rows
         return InputError(f"{self.source.title} changed while it was read.")
 
 
@@ -96,15 +98,17 @@ class LogLoader:
         seen = PredictedSeen()
         if predicted is not None:
             columns |= predicted.columns
-        for piece, of_piece in _identified_pieces(source, columns, self._has_tags):
+        for raw_batch, of_raw_batch in _identified_raw_batches(source, columns, self._has_tags):
             if predicted is not None:
-                piece = predicted.converted(predicted.watched(piece, seen), seen)
-            prints.append(of_piece)
-            with piece.locating():
-                scores.append(self._scores_in(piece))
+                raw_batch = predicted.converted(predicted.watched(raw_batch, seen), seen)
+            prints.append(of_raw_batch)
+            with raw_batch.locating():
+                scores.append(self._scores_in(raw_batch))
                 for role, codes in labels.items():
-                    codes.append(self._label_codes(piece, role))
-            self._take_room(_BYTES_PER_ID * piece.rows + sum(part.nbytes for part in scores[-1]))
+                    codes.append(self._label_codes(raw_batch, role))
+            self._take_room(
+                _BYTES_PER_ID * raw_batch.rows + sum(part.nbytes for part in scores[-1])
+            )
         if predicted is not None:
             predicted.verify(seen)
         log = HeldLog(
@@ -122,7 +126,7 @@ class LogLoader:
 
     def _labels_in(self, source: LogByIds) -> Roles:
         """Return the names of the log's labels. A submission may call its scores "target"."""
-        request = Request(source.labels, has_tags=self._has_tags)
+        request = ReadRequest(source.labels, has_tags=self._has_tags)
         try:
             head = next(source.partitions[0].read(request), None)
         except ColumnError:
@@ -135,25 +139,26 @@ class LogLoader:
         names = of_kind(head.names, ColumnKind.LABEL)
         return {role: name for role, name in names.items() if folded(name) not in other_names}
 
-    def _scores_in(self, piece: Piece) -> list[Array]:
-        piece = lists.with_scores_apart(piece, self._scores_per_row)
+    def _scores_in(self, raw_batch: RawBatch) -> list[Array]:
+        raw_batch = lists.with_scores_apart(raw_batch, self._scores_per_row)
         columns = []
-        for role in sorted(of_kind(piece.columns, ColumnKind.SCORE)):
-            scores = as_floats(numbers(piece, role), role)
-            if not piece.cursor.log.format.skips_missing and np.isnan(scores).any():
+        for role in sorted(of_kind(raw_batch.columns, ColumnKind.SCORE)):
+            scores = as_floats(numbers(raw_batch, role), role)
+            if not raw_batch.context.log.format.skips_missing and np.isnan(scores).any():
                 error = RowError(role, first(np.isnan(scores)), None, MISSING)
-                with piece.locating():
+                with raw_batch.locating():
                     raise error
             columns.append(scores)
         return columns
 
-    def _label_codes(self, piece: Piece, role: Role) -> Array:
+    def _label_codes(self, raw_batch: RawBatch, role: Role) -> Array:
         if self._has_tags:
-            tags = lists.sets_of_tags(piece)
+            tags = lists.sets_of_tags(raw_batch)
             return np.array([self._code_of(of_row) for of_row in tags], np.int32)
-        values, indices = coded(piece.columns[role], role)
+        values, indices = coded(raw_batch.columns[role], role)
         meanings = [
-            None if is_no_label(value, piece.cursor.log) else meaning(value) for value in values
+            None if is_no_label(value, raw_batch.context.log) else meaning(value)
+            for value in values
         ]
         codes = [self._code_of(LETTERS.get(meant, meant)) for meant in meanings]
         return np.array(codes, np.int32).take(indices)
@@ -168,18 +173,20 @@ class LogLoader:
             raise InputError(cause, "Give more `memory=`, or put all the scores in one log.")
 
 
-def _identified_pieces(
+def _identified_raw_batches(
     source: LogByIds, columns: Roles, has_tags: bool = False
-) -> Iterator[tuple[Piece, Fingerprints]]:
+) -> Iterator[tuple[RawBatch, Fingerprints]]:
     filled: set[str] = set()
-    request = Request({**columns, **source.ids}, has_tags=has_tags)
-    yield from threads.ahead(_counting_skipped, read_pieces(source.partitions, request, filled))
+    request = ReadRequest({**columns, **source.ids}, has_tags=has_tags)
+    yield from threads.ahead(
+        _counting_skipped, read_raw_batches(source.partitions, request, filled)
+    )
     remark_on_blanks(source.partitions, filled)
 
 
-def _counting_skipped(given: Piece) -> tuple[Piece, Fingerprints]:
-    piece, prints = identified(given)
-    return replace(piece, skipped=given.skipped + given.rows - piece.rows), prints
+def _counting_skipped(given: RawBatch) -> tuple[RawBatch, Fingerprints]:
+    raw_batch, prints = identified(given)
+    return replace(raw_batch, skipped=given.skipped + given.rows - raw_batch.rows), prints
 
 
 def require_distinct_ids(log: HeldLog) -> None:
@@ -250,7 +257,7 @@ class PairedLogs:
     def spooled(self, path: Path) -> Partition:
         return self
 
-    def read(self, request: Request) -> Iterator[Piece]:
+    def read(self, request: ReadRequest) -> Iterator[RawBatch]:
         """Yield the rows of the first log, and then those that only a later log has."""
         needs_scores = bool(of_kind(request.wanted, ColumnKind.SCORE))
         for number, log in enumerate(self.logs[: 1 if self.lowest_score is None else None]):
@@ -261,18 +268,20 @@ class PairedLogs:
                     del wanted[role]
                 wanted[of_queries.query] = self.query_column
             unwanted = (log.source.ids.keys() | wanted.keys()) - request.wanted.keys()
-            for piece, prints in self._pieces_of(number, wanted):
-                is_new = np.ones(piece.rows, bool)
+            for raw_batch, prints in self._raw_batches_of(number, wanted):
+                is_new = np.ones(raw_batch.rows, bool)
                 for earlier in self.logs[:number]:
                     is_new &= earlier.table.find(prints) < 0
                 rows = np.flatnonzero(is_new)
-                piece = piece.take(rows)
+                raw_batch = raw_batch.take(rows)
                 if of_queries is not None:
-                    piece = of_queries.added_to(piece)
-                columns = {role: piece.columns[role] for role in piece.columns.keys() - unwanted}
-                names = {role: name for role, name in piece.names.items() if role != GROUP}
-                piece = replace(piece, columns=columns, names=names)
-                yield self._with_scores(piece, prints.take(rows)) if needs_scores else piece
+                    raw_batch = of_queries.added_to(raw_batch)
+                columns = {
+                    role: raw_batch.columns[role] for role in raw_batch.columns.keys() - unwanted
+                }
+                names = {role: name for role, name in raw_batch.names.items() if role != GROUP}
+                raw_batch = replace(raw_batch, columns=columns, names=names)
+                yield self._with_scores(raw_batch, prints.take(rows)) if needs_scores else raw_batch
 
     def _columns_lacking_in(self, log: HeldLog, wanted: Roles) -> QueryColumns | None:
         """Return what the first log's queries have in the columns that a later log lacks."""
@@ -285,10 +294,15 @@ class PairedLogs:
         if not lacking:
             return None
         values = QueryValues(GROUP, self.query_column, lacking, ROW_OF_ANOTHER_RUN)
-        values.add(piece for piece, _ in _identified_pieces(self.logs[0].source, values.columns))
+        values.add(
+            raw_batch
+            for raw_batch, _ in _identified_raw_batches(self.logs[0].source, values.columns)
+        )
         return values.result()
 
-    def _pieces_of(self, number: int, wanted: Roles) -> Iterator[tuple[Piece, Fingerprints]]:
+    def _raw_batches_of(
+        self, number: int, wanted: Roles
+    ) -> Iterator[tuple[RawBatch, Fingerprints]]:
         """Yield a log's rows without their scores. A later log may lack labels."""
         source = self.logs[number].source
         columns = without_kind(wanted, ColumnKind.SCORE)
@@ -297,14 +311,19 @@ class PairedLogs:
         if labels and number:
             columns = without_kind(columns, ColumnKind.LABEL) | dict(source.labels)
             lacking = {role: name for role, name in labels.items() if role not in source.labels}
-        for piece, prints in _identified_pieces(source, columns, self.has_tags):
-            nulls = {role: pa.nulls(piece.rows, pa.string()) for role in lacking}
+        for raw_batch, prints in _identified_raw_batches(source, columns, self.has_tags):
+            nulls = {role: pa.nulls(raw_batch.rows, pa.string()) for role in lacking}
             names = {role: name or str(role) for role, name in lacking.items()}
-            yield replace(piece, columns=piece.columns | nulls, names=piece.names | names), prints
+            yield (
+                replace(
+                    raw_batch, columns=raw_batch.columns | nulls, names=raw_batch.names | names
+                ),
+                prints,
+            )
 
-    def _with_scores(self, piece: Piece, prints: Fingerprints) -> Piece:
-        columns = dict(piece.columns)
-        names = dict(piece.names)
+    def _with_scores(self, raw_batch: RawBatch, prints: Fingerprints) -> RawBatch:
+        columns = dict(raw_batch.columns)
+        names = dict(raw_batch.names)
         for model, log in enumerate(self.logs):
             places = log.table.find(prints)
             for place, scores in enumerate(log.scores):
@@ -314,7 +333,7 @@ class PairedLogs:
             if self.lowest_score is not None:
                 is_retrieved: Bools = places >= 0
                 columns[HAS_SCORE.at(model)] = pa.array(is_retrieved)
-        return replace(piece, columns=columns, names=names)
+        return replace(raw_batch, columns=columns, names=names)
 
     def _scores_at(self, scores: Array, places: Indices) -> Array:
         found = scores.take(places)

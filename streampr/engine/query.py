@@ -52,7 +52,7 @@ from streampr.inputs.times import as_duration
 from streampr.options import ColumnName, LogOptions
 from streampr.sources.files import File
 from streampr.sources.log import Log
-from streampr.sources.pieces import Partition
+from streampr.sources.raw_batches import Partition
 
 _USUAL_RESOLUTION = 2048
 

@@ -16,7 +16,7 @@ from streampr.columns.values import mask
 from streampr.inputs.arrays import Bools, first
 from streampr.inputs.errors import InputError, RowError, listed
 from streampr.inputs.roles import ColumnKind, Role, Roles
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _QUERY = "query"
 
@@ -53,10 +53,10 @@ class QueryValues:
         self._borrower = borrower
         self._tables: list[pa.Table] = []
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            columns = {str(role): piece.columns[role] for role in self._borrowed}
-            columns[_QUERY] = id_texts(piece.columns[self._query])
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for raw_batch in raw_batches:
+            columns = {str(role): raw_batch.columns[role] for role in self._borrowed}
+            columns[_QUERY] = id_texts(raw_batch.columns[self._query])
             self._tables.append(self._distinct([pa.table(columns)]))
 
     def merge(self, other: Self) -> None:
@@ -83,26 +83,30 @@ class QueryColumns:
     table: pa.Table | None
     """The distinct rows of the predictions' queries and those columns, if there are any."""
 
-    def added_to(self, piece: Piece) -> Piece:
+    def added_to(self, raw_batch: RawBatch) -> RawBatch:
         """Return some rows of another log with the columns of their queries."""
         if self.table is None:
-            return piece.take(np.empty(0, np.intp))
+            return raw_batch.take(np.empty(0, np.intp))
         known = self.table[_QUERY].chunk(0)
-        queries = id_texts(piece.columns[self.query])
+        queries = id_texts(raw_batch.columns[self.query])
         counts = pc.value_counts(known)
         with_several = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-        self._refuse(piece, mask(pc.is_in(queries, with_several)), "has predictions that differ in")
+        self._refuse(
+            raw_batch, mask(pc.is_in(queries, with_several)), "has predictions that differ in"
+        )
         places = pc.index_in(queries, known)
         if any(role.kind not in self.borrower.may_be_null for role in self.borrowed):
-            self._refuse(piece, mask(places.is_null()), "has no prediction to tell its")
+            self._refuse(raw_batch, mask(places.is_null()), "has no prediction to tell its")
         columns = {role: self.table[str(role)].chunk(0).take(places) for role in self.borrowed}
         names = {role: name or str(role) for role, name in self.borrowed.items()}
-        return replace(piece, columns=piece.columns | columns, names=piece.names | names)
+        return replace(
+            raw_batch, columns=raw_batch.columns | columns, names=raw_batch.names | names
+        )
 
-    def _refuse(self, piece: Piece, is_in_doubt: Bools, fault: str) -> None:
+    def _refuse(self, raw_batch: RawBatch, is_in_doubt: Bools, fault: str) -> None:
         if is_in_doubt.any():
             row = first(is_in_doubt)
-            query = piece.columns[self.query][row].as_py()
+            query = raw_batch.columns[self.query][row].as_py()
             columns = listed(dict.fromkeys(self.borrowed.values()))
             fault += f" {columns}, which this {self.borrower.noun} needs"
-            raise piece.located(RowError(self.query, row, query, fault, self.borrower.remedy))
+            raise raw_batch.located(RowError(self.query, row, query, fault, self.borrower.remedy))

@@ -17,7 +17,7 @@ from streampr.inputs.keys import Grouping
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import GROUP, Roles, by_role
 from streampr.notes import note
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _SAMPLE_SIZE = 500_000
 """The quantiles of so many random rows are within 0.15% of the rows of where they belong."""
@@ -164,11 +164,11 @@ class _Samples:
         self.columns = columns
         self.samples = [_Sample() for _ in columns]
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for raw_batch in raw_batches:
             for role, sample in zip(self.columns, self.samples, strict=True):
-                with piece.locating():
-                    sample.offer(as_floats(numbers(piece, role), role))
+                with raw_batch.locating():
+                    sample.offer(as_floats(numbers(raw_batch, role), role))
 
     def merge(self, other: "_Samples") -> None:
         for sample, more in zip(self.samples, other.samples, strict=True):

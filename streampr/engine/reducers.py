@@ -12,7 +12,7 @@ from streampr.accumulators.prepared import Prepared
 from streampr.columns.rows import RowReader
 from streampr.inputs.batch import Checked
 from streampr.inputs.roles import Roles
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 CHUNK_SCORES = 1 << 20
 
@@ -23,7 +23,7 @@ class Reducer(Protocol):
     @property
     def columns(self) -> Roles: ...
 
-    def add(self, pieces: Iterable[Piece]) -> None: ...
+    def add(self, raw_batches: Iterable[RawBatch]) -> None: ...
 
     def merge(self, other: Self) -> None:
         """Add the rows of another, which is not used again."""
@@ -49,12 +49,12 @@ class RowReducer(ABC, Generic[Work]):
     def columns(self) -> Roles:
         return self.reader.columns
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for prepared in threads.ahead(self.prepare, self._chunks(pieces), MOST_SORTS):
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for prepared in threads.ahead(self.prepare, self._chunks(raw_batches), MOST_SORTS):
             self.take(prepared)
 
-    def read(self, piece: Piece) -> Checked:
-        return self.reader.read(piece)
+    def read(self, raw_batch: RawBatch) -> Checked:
+        return self.reader.read(raw_batch)
 
     @abstractmethod
     def prepare(self, chunk: list[Checked]) -> Work:
@@ -63,9 +63,9 @@ class RowReducer(ABC, Generic[Work]):
     @abstractmethod
     def take(self, prepared: Work) -> None: ...
 
-    def _chunks(self, pieces: Iterable[Piece]) -> Iterator[list[Checked]]:
+    def _chunks(self, raw_batches: Iterable[RawBatch]) -> Iterator[list[Checked]]:
         chunk, scores = [], 0
-        for rows in map(self.read, pieces):
+        for rows in map(self.read, raw_batches):
             chunk.append(rows)
             scores += sum(len(batch.scores) for batch in rows.batches) + 1
             if scores >= 0.9 * self._chunk_scores:

@@ -25,7 +25,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import combined
 from streampr.inputs.roles import AMOUNT, TIME, WEIGHT, ColumnKind, Roles, of_kind
 from streampr.kernels.plain_ids import mixed
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _NO_TIME = 1e300
 """Later than any time. A row without a score is later still."""
@@ -39,11 +39,11 @@ def groups_beside_id(columns: Roles) -> Roles:
     return {role: name for role, name in groups.items() if name not in in_id}
 
 
-def within_groups(piece: Piece, prints: Fingerprints) -> Fingerprints:
+def within_groups(raw_batch: RawBatch, prints: Fingerprints) -> Fingerprints:
     """Return what tells predictions apart: two models may each have scored an id."""
-    with piece.locating():
-        parts = [keys_in(piece, role) for role in groups_beside_id(piece.names)]
-    if not parts or not piece.rows:
+    with raw_batch.locating():
+        parts = [keys_in(raw_batch, role) for role in groups_beside_id(raw_batch.names)]
+    if not parts or not raw_batch.rows:
         return prints
     keys, codes = combined(parts)
     high, low = Fingerprints.of(pa.array(map(ascii, keys), pa.string())).take(codes)
@@ -58,8 +58,10 @@ class Suspects:
         self.columns = columns
         self.collector = Collector(share, limit)
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for prints in threads.ahead(lambda piece: within_groups(*identified(piece)), pieces):
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for prints in threads.ahead(
+            lambda raw_batch: within_groups(*identified(raw_batch)), raw_batches
+        ):
             self.collector.add(prints.high)
 
     def merge(self, other: Self) -> None:
@@ -95,16 +97,16 @@ class Standing:
     def __len__(self) -> int:
         return len(self.table)
 
-    def are_repeats(self, piece: Piece, places: Indices, met: Bools) -> Bools:
+    def are_repeats(self, raw_batch: RawBatch, places: Indices, met: Bools) -> Bools:
         """Say which rows of these ids do not stand, and note in `met` those that do."""
-        times, digests = _times_and_digests(piece, self.zone)
+        times, digests = _times_and_digests(raw_batch, self.zone)
         is_earliest = times == self.times[places]
         if (differs := is_earliest & (digests != self.digests[places])).any():
-            raise _undecided(piece, first(differs))
+            raise _undecided(raw_batch, first(differs))
         (candidates,) = np.nonzero(is_earliest & ~met[places])
         standing = candidates[np.unique(places[candidates], return_index=True)[1]]
         met[places[standing]] = True
-        repeats = np.ones(piece.rows, bool)
+        repeats = np.ones(raw_batch.rows, bool)
         repeats[standing] = False
         return repeats
 
@@ -120,10 +122,10 @@ class Earliest:
         self._parts = [_Predictions()]
         self._rows_since_thinning = 0
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece, prints in threads.ahead(self._suspect_rows, pieces):
-            self._parts.append(_Predictions(*prints, *_times_and_digests(piece, self._zone)))
-            self._rows_since_thinning += piece.rows
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for raw_batch, prints in threads.ahead(self._suspect_rows, raw_batches):
+            self._parts.append(_Predictions(*prints, *_times_and_digests(raw_batch, self._zone)))
+            self._rows_since_thinning += raw_batch.rows
             if self._rows_since_thinning > max(len(self._parts[0].high), _WORTH_THINNING):
                 self._thin()
 
@@ -137,12 +139,12 @@ class Earliest:
         table = IdTable(Fingerprints(high, low))
         return Standing(table, times, digests, self._compared, self._zone)
 
-    def _suspect_rows(self, given: Piece) -> tuple[Piece, Fingerprints]:
-        piece, prints = identified(given)
-        prints = within_groups(piece, prints)
+    def _suspect_rows(self, given: RawBatch) -> tuple[RawBatch, Fingerprints]:
+        raw_batch, prints = identified(given)
+        prints = within_groups(raw_batch, prints)
         places = self._suspects.find(Fingerprints(prints.high, np.zeros_like(prints.low)))
         (rows,) = np.nonzero(places >= 0)
-        return piece.take(rows), prints.take(rows)
+        return raw_batch.take(rows), prints.take(rows)
 
     def _thin(self) -> None:
         """Keep only the earliest prediction of each id."""
@@ -155,19 +157,19 @@ class Earliest:
         self._rows_since_thinning = 0
 
 
-def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
-    times, digests = np.zeros(piece.rows), np.zeros(piece.rows, np.uint64)
-    if not piece.rows:
+def _times_and_digests(raw_batch: RawBatch, zone: tzinfo) -> tuple[Floats, Array]:
+    times, digests = np.zeros(raw_batch.rows), np.zeros(raw_batch.rows, np.uint64)
+    if not raw_batch.rows:
         return times, digests
-    piece = lists.with_scores_apart(piece, lists.width_of(piece))
-    with piece.locating():
+    raw_batch = lists.with_scores_apart(raw_batch, lists.width_of(raw_batch))
+    with raw_batch.locating():
         roles = sorted(
-            of_kind(piece.columns, ColumnKind.SCORE, ColumnKind.WEIGHT, ColumnKind.AMOUNT)
+            of_kind(raw_batch.columns, ColumnKind.SCORE, ColumnKind.WEIGHT, ColumnKind.AMOUNT)
         )
-        columns = {role: lenient(numbers(piece, role)).astype(np.float64) for role in roles}
-        if TIME in piece.columns:
-            times = np.nan_to_num(instants(piece, TIME, zone), nan=_NO_TIME)
-    lacks_a_score = np.zeros(piece.rows, bool)
+        columns = {role: lenient(numbers(raw_batch, role)).astype(np.float64) for role in roles}
+        if TIME in raw_batch.columns:
+            times = np.nan_to_num(instants(raw_batch, TIME, zone), nan=_NO_TIME)
+    lacks_a_score = np.zeros(raw_batch.rows, bool)
     for role, values in columns.items():
         digests = mixed(digests ^ (np.nan_to_num(values) + 0.0).view(np.uint64), 0)
         if role.kind is ColumnKind.SCORE:
@@ -177,13 +179,13 @@ def _times_and_digests(piece: Piece, zone: tzinfo) -> tuple[Floats, Array]:
     return times, digests
 
 
-def _undecided(piece: Piece, row: int) -> InputError:
-    place = f"{piece.cursor.source}, {piece.cursor.unit} {piece.numbers[row]}"
-    cause = f"{place}: the id {shown(id_at(piece, row))} has different scores"
-    for role in sorted(piece.columns.keys() & {WEIGHT, AMOUNT}):
+def _undecided(raw_batch: RawBatch, row: int) -> InputError:
+    place = f"{raw_batch.context.source}, {raw_batch.context.unit} {raw_batch.numbers[row]}"
+    cause = f"{place}: the id {shown(id_at(raw_batch, row))} has different scores"
+    for role in sorted(raw_batch.columns.keys() & {WEIGHT, AMOUNT}):
         cause += f" or {role}s"
     others = "If several models scored it, name their column with `by=`, or choose with `where=`."
-    if TIME in piece.columns:
+    if TIME in raw_batch.columns:
         return InputError(f"{cause} at one time.", f"Keep one prediction for each id. {others}")
     return InputError(
         f"{cause}, and nothing says which stands.",

@@ -20,7 +20,7 @@ from streampr.engine.whereabouts import Whereabouts, stamp_of
 from streampr.inputs.errors import InputError
 from streampr.sources.contents import digest_if_unchanged, digest_of, digest_of_pipe, watched
 from streampr.sources.files import File
-from streampr.sources.pieces import Partition
+from streampr.sources.raw_batches import Partition
 
 Stretches = dict[str, list[tuple[float, float]]]
 """By the name of a file, some stretches of time."""

@@ -25,13 +25,13 @@ from streampr.engine.consistency import require_scannable
 from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.filters import Filter, as_seconds, time_text
-from streampr.engine.intakes import intake_of
 from streampr.engine.job import Executor, Findings, Selection
 from streampr.engine.join import Join, Lookup
 from streampr.engine.label_columns import label_columns_of
 from streampr.engine.labels import OwnLabels
 from streampr.engine.query import Query
 from streampr.engine.reducers import AnyReducer, RowReducer
+from streampr.engine.scan_records import scan_record_of
 from streampr.engine.spark import SparkExecutor
 from streampr.inputs.errors import InputError
 from streampr.inputs.labels import Verdict
@@ -39,7 +39,7 @@ from streampr.inputs.roles import LABEL, LABEL_TIME, NO_COLUMNS, SCORE, TIME, Ro
 from streampr.notes import note, warn
 from streampr.sources.frames import Frames
 from streampr.sources.partitions import remark_on_blanks
-from streampr.sources.pieces import Partition, Piece
+from streampr.sources.raw_batches import Partition, RawBatch
 from streampr.stats.maturity import DelayCounts, refuse_short_maturity
 
 
@@ -132,16 +132,16 @@ class Scan:
         self._filter = self._settled_filter(self._latest_time)
         limit = math.inf if ordered else query.bytes
         self._join = Join(query, labels, self.as_of, limit, resumption.earlier) if labels else None
-        self._begun: tuple[Iterator[Piece], Findings] | None = None
+        self._begun: tuple[Iterator[RawBatch], Findings] | None = None
         self._has_remarked = resumption.is_quiet
         self._matching = Matching()
 
     def origin(self, reader: RowReader) -> Origin:
         """Return what the rows are that a reader has been given, apart from their files."""
-        intake = intake_of(self.query, self.found)
+        scan_record = scan_record_of(self.query, self.found)
         until = math.inf if self.query.until is None else self._filter.until
         return Origin(
-            intakes=(replace(intake, start=self._filter.since, end=until),),
+            scan_records=(replace(scan_record, start=self._filter.since, end=until),),
             latest=self._latest_row if self._latest_row < math.inf else -math.inf,
             traffic=reader.keys.traffic if reader.keys else Traffic(),
             matching=self._matching,
@@ -185,16 +185,16 @@ class Scan:
 
     def peek(
         self, columns: Roles, *, unsettled: bool = False, also: Roles = NO_COLUMNS
-    ) -> tuple[Roles, Piece | None]:
+    ) -> tuple[Roles, RawBatch | None]:
         """Return the columns with their names settled, and the first piece.
 
         The next `run` must be for these columns and those of `also`, as it goes on from that piece.
         """
         partitions = self._executor.sample() if self._executor else self._partitions
-        pieces, findings = self._begin(partitions, {**columns, **also}, unsettled)
-        head = next(pieces, None)
+        raw_batches, findings = self._begin(partitions, {**columns, **also}, unsettled)
+        head = next(raw_batches, None)
         if not self._executor:
-            self._begun = chain([head] if head else [], pieces), findings
+            self._begun = chain([head] if head else [], raw_batches), findings
         if head:
             self.found = {str(role): head.names[role] for role in columns if columns[role] is None}
             columns = {role: head.names[role] for role in columns}
@@ -211,9 +211,11 @@ class Scan:
         if self._executor and (selection := self._for_a_cluster(reducer.columns, unsettled)):
             reducer, findings = self._run(reducer, selection)
         else:
-            pieces, findings = begun or self._begin(self._partitions, reducer.columns, unsettled)
+            raw_batches, findings = begun or self._begin(
+                self._partitions, reducer.columns, unsettled
+            )
             del begun
-            reducer.add(pieces)
+            reducer.add(raw_batches)
         if not self._has_remarked:
             self._has_remarked = True
             self._remark(findings)
@@ -283,7 +285,7 @@ class Scan:
         def survey(selection: Selection) -> Calendar:
             calendar, findings = Calendar(columns, self.query.zone), Findings()
             if labels:
-                calendar.add(selection.pieces(labels, columns, findings))
+                calendar.add(selection.raw_batches(labels, columns, findings))
             elif columns:
                 calendar, findings = self._run(calendar, selection)
             refuse_disguised_dates(findings.odd_times)
@@ -337,17 +339,19 @@ class Scan:
                 self._executor.run(job, selection.wanted(reducer.columns), progress)
             )
         else:
-            reducer.add(selection.pieces(partitions, reducer.columns, findings, progress))
+            reducer.add(selection.raw_batches(partitions, reducer.columns, findings, progress))
         return reducer, findings
 
     def _begin(
         self, partitions: Sequence[Partition], columns: Roles, unsettled: bool
-    ) -> tuple[Iterator[Piece], Findings]:
+    ) -> tuple[Iterator[RawBatch], Findings]:
         """Start a pass in this process."""
         findings, progress = Findings(), self._report
         selections = self._selections(columns, unsettled)
         # Unlike a generator, `map` lets go of one share's labels before the next are read.
-        parts = map(methodcaller("pieces", partitions, columns, findings, progress), selections)
+        parts = map(
+            methodcaller("raw_batches", partitions, columns, findings, progress), selections
+        )
         return chain.from_iterable(parts), findings
 
     def _selections(self, columns: Roles, unsettled: bool) -> Iterator[Selection]:

@@ -19,7 +19,7 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.labels import Label, LabelRule
 from streampr.inputs.roles import ALL_SCORES, NO_COLUMNS, Roles
 from streampr.sources.log import given_among
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 
 class Shape(NamedTuple):
@@ -43,7 +43,7 @@ def require_fit(query: Query, into: Accumulator) -> None:
     require_settings_of(query, into)
     if (
         into.design.is_down_sampled
-        and into.origin.intakes
+        and into.origin.scan_records
         and query.log.meaning.negative_rate is None
     ):
         raise InputError(
@@ -136,7 +136,7 @@ def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists =
     return Shape(empty, reader)
 
 
-def kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) -> Lists:
+def kind_of_lists(query: Query, member: Accumulator | None, head: RawBatch | None) -> Lists:
     """Say whether the labels are lists of tags, lists of flags, or neither."""
     if query.label_columns or (member is not None and not isinstance(member, MultilabelPR)):
         return None
@@ -148,7 +148,7 @@ def kind_of_lists(query: Query, member: Accumulator | None, head: Piece | None) 
 
 
 def labels_in_head(
-    head: Piece | None, rule: LabelRule, kind: Lists, scores: list[str]
+    head: RawBatch | None, rule: LabelRule, kind: Lists, scores: list[str]
 ) -> Sequence[object]:
     """Return the classes that the first rows have, by which the columns of scores are told."""
     if kind and (rule.names_positives or rule.ignore_label is not None):

@@ -15,7 +15,7 @@ from streampr.inputs.roles import Roles
 from streampr.sources.frames import Frames, spark_columns
 from streampr.sources.log import Log
 from streampr.sources.partitions import Progress
-from streampr.sources.pieces import Cursor, Partition, Request
+from streampr.sources.raw_batches import Partition, ReadContext, ReadRequest
 
 _SAMPLE_ROWS = 10_000
 _MERGING_TASKS = 8
@@ -42,7 +42,7 @@ class SparkExecutor:
         from pyspark.errors import PythonException
 
         [frame], name, log = self.source.frames, self.source.name, self.source.log
-        frame = spark_columns(frame, Cursor(name, Request(wanted), log))
+        frame = spark_columns(frame, ReadContext(name, ReadRequest(wanted), log))
         plain = frame.toDF(*map("c{}".format, range(len(frame.columns))))  # A dot would fail.
         results = plain.mapInArrow(partial(_reduce, job, name, log, frame.columns), _SCHEMA)
         results = results.repartition(_MERGING_TASKS).mapInArrow(_merge, _SCHEMA)

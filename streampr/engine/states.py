@@ -11,13 +11,13 @@ from streampr.accumulators.saving import Saveable, from_bytes
 from streampr.engine.budget import Budget
 from streampr.engine.consistency import NO_ESTIMATE_OF_CLASSES
 from streampr.engine.history import latest_time, narrowed
-from streampr.engine.intakes import recorded_options
 from streampr.engine.log_parts import state_files, without_states
 from streampr.engine.one_class import state_of_one_class
 from streampr.engine.query import Query
 from streampr.engine.ranges import with_saved_ranges
 from streampr.engine.replay import add_logs
 from streampr.engine.scan import ScanCounts
+from streampr.engine.scan_records import recorded_options
 from streampr.engine.shapes import require_settings_of
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping
@@ -158,8 +158,8 @@ def _states_in(query: Query) -> list[NamedState]:
 
 
 def _is_filtered(state: Accumulator) -> bool:
-    intakes = state.origin.intakes
-    return not state.rows or (bool(intakes) and all(own.is_filtered for own in intakes))
+    scan_records = state.origin.scan_records
+    return not state.rows or (bool(scan_records) and all(own.is_filtered for own in scan_records))
 
 
 def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:

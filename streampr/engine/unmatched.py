@@ -26,7 +26,7 @@ from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError, listed
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import HAS_SCORE, TIME, ColumnKind, Roles, of_kind
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 from streampr.sources.schema import ColumnError
 
 MOST_UNMATCHED = 0.02
@@ -54,15 +54,15 @@ class Matches:
         has_groups = bool(of_kind(columns, ColumnKind.GROUP))
         self._groups = np.zeros(len(table) + 1, np.uint32) if has_groups else None
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece, prints in threads.ahead(partial(identified, may_lack=True), pieces):
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for raw_batch, prints in threads.ahead(partial(identified, may_lack=True), raw_batches):
             places = self._table.find(prints)
             if self._groups is not None:
-                self._note_groups(self._groups, places, within_groups(piece, prints).low)
+                self._note_groups(self._groups, places, within_groups(raw_batch, prints).low)
             self.met[places] = True
-            if TIME in piece.columns and piece.rows:
-                with piece.locating():
-                    self.waits[places[instants(piece, TIME, self._zone) >= self._end]] = True
+            if TIME in raw_batch.columns and raw_batch.rows:
+                with raw_batch.locating():
+                    self.waits[places[instants(raw_batch, TIME, self._zone) >= self._end]] = True
 
     def merge(self, other: Self) -> None:
         if self._groups is not None and other._groups is not None:
@@ -90,8 +90,8 @@ class IdsAmong:
         self._sought = sought
         self.found: Ids = frozenset()
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for _, prints in threads.ahead(partial(identified, may_lack=True), pieces):
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for _, prints in threads.ahead(partial(identified, may_lack=True), raw_batches):
             self.found |= among(self._sought, prints)
 
     def merge(self, other: Self) -> None:
@@ -216,7 +216,9 @@ class MissedPositives:
         kinds = (*_NEEDED, ColumnKind.TIME) if self.has_periods else _NEEDED
         return of_kind(columns, *kinds)
 
-    def pieces(self, columns: Roles, kept: Filter, met: Mapping[Share, Bools]) -> Iterator[Piece]:
+    def raw_batches(
+        self, columns: Roles, kept: Filter, met: Mapping[Share, Bools]
+    ) -> Iterator[RawBatch]:
         """Yield them with their own columns, as far as they pass the filter.
 
         `met` has the labels that this pass has matched. It is read only after all predictions.
@@ -230,25 +232,27 @@ class MissedPositives:
         needed = {**self.needed(columns), **kept.columns}
         wanted = {role: name for role, name in needed.items() if role not in borrowed}
         names = {role: name or str(role) for role, name in columns.items()}
-        for piece, prints in self._read(wanted):
+        for raw_batch, prints in self._read(wanted):
             places = self.labels.table.find(prints)
             (rows,) = np.nonzero(waiting[places])
             rows = np.sort(rows[np.unique(places[rows], return_index=True)[1]])
             waiting[places[rows]] = False
-            piece = without_ids(piece.take(rows))
-            piece = with_labels(piece, self.labels.codes[places[rows]], self.log.distinct)
+            raw_batch = without_ids(raw_batch.take(rows))
+            raw_batch = with_labels(raw_batch, self.labels.codes[places[rows]], self.log.distinct)
             added = {HAS_SCORE: pa.array(np.zeros(len(rows)))}
-            piece = replace(piece, columns=piece.columns | added, names=names | piece.names)
+            raw_batch = replace(
+                raw_batch, columns=raw_batch.columns | added, names=names | raw_batch.names
+            )
             if self.of_queries is not None:
-                piece = self.of_queries.added_to(piece)
-            if kept and piece.rows:
-                piece = kept.applied(piece)[0]
-            if piece.rows:
-                yield piece
+                raw_batch = self.of_queries.added_to(raw_batch)
+            if kept and raw_batch.rows:
+                raw_batch = kept.applied(raw_batch)[0]
+            if raw_batch.rows:
+                yield raw_batch
 
-    def _read(self, columns: Roles) -> Iterator[tuple[Piece, Fingerprints]]:
+    def _read(self, columns: Roles) -> Iterator[tuple[RawBatch, Fingerprints]]:
         try:
-            yield from self.log.identified_pieces(columns)
+            yield from self.log.identified_raw_batches(columns)
         except ColumnError as error:
             raise InputError(
                 "A positive without a prediction is grouped and filtered by its own columns. "

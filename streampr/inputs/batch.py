@@ -11,7 +11,7 @@ import numpy as np
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, as_array, first
 from streampr.inputs.errors import InputError, RowError, in_shape, shown
 from streampr.inputs.keys import Key
-from streampr.inputs.labels import Coded, LabelRule, Verdict
+from streampr.inputs.labels import Categorical, LabelRule, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import LABEL, SAMPLING_PROBABILITY, SCORE, WEIGHT, Role
 from streampr.inputs.shapes import TWO_COLUMNS, aligned, per_row
@@ -161,7 +161,7 @@ class Checked(NamedTuple):
 
     batches: list[Batch]
     """One for each class, or for each model. With two classes and one model there is one."""
-    keys: Coded[Key] | None = None
+    keys: Categorical[Key] | None = None
     """The group of each row that was given, whether or not it was kept."""
     times: Floats | None = None
     """In epoch seconds, the time of each row that was kept or, with unlabelled ones, given."""
@@ -201,7 +201,7 @@ def check(
     before = slice(found.row)
     check(
         flat_labels._replace(codes=flat_labels.codes[before])
-        if isinstance(flat_labels, Coded)
+        if isinstance(flat_labels, Categorical)
         else flat_labels[before],
         flat_scores[before],
         None if flat_weights is None else flat_weights[before],
@@ -236,14 +236,14 @@ def refuse_one_hot(batch: Batch, shape: tuple[int, ...], is_first: bool) -> None
 
 def _flattened(
     labels: object, scores: object, weights: object
-) -> tuple[Array | Coded[object], Array, Array | None]:
-    if not isinstance(labels, Coded):
+) -> tuple[Array | Categorical[object], Array, Array | None]:
+    if not isinstance(labels, Categorical):
         labels = as_array(labels, "labels")
         if labels.dtype.kind not in "biuf":
-            labels = Coded.of(labels, "labels")
+            labels = Categorical.of(labels, "labels")
     score_array = as_array(scores, "scores")
-    if isinstance(labels, Coded):
-        labels = Coded(labels.values, aligned(labels.codes, "labels", score_array))
+    if isinstance(labels, Categorical):
+        labels = Categorical(labels.values, aligned(labels.codes, "labels", score_array))
     else:
         labels = aligned(labels, "labels", score_array)
     if weights is None:
@@ -255,7 +255,11 @@ class _Unchecked:
     """Flat columns on their way to a `Batch`, which remember where each row came from."""
 
     def __init__(
-        self, labels: Array | Coded[object], scores: Array, weights: Array | None, rule: LabelRule
+        self,
+        labels: Array | Categorical[object],
+        scores: Array,
+        weights: Array | None,
+        rule: LabelRule,
     ) -> None:
         self.labels = labels
         self.scores = scores
@@ -320,7 +324,11 @@ class _Unchecked:
 
     def _bad_label(self, row: int, verdicts: Array) -> RowError:
         labels, origin = self.labels, self._origin(row)
-        value = labels.values[labels.codes[origin]] if isinstance(labels, Coded) else labels[origin]
+        value = (
+            labels.values[labels.codes[origin]]
+            if isinstance(labels, Categorical)
+            else labels[origin]
+        )
         if verdicts[row] == Verdict.MISSING:
             return RowError(LABEL, row, value, MISSING, _drop(LABEL))
         if self.rule.min_label is not None:
@@ -342,7 +350,9 @@ class _Unchecked:
     def _look_swapped(self) -> bool:
         """Say whether the labels are fractions and the scores are two classes."""
         labels = (
-            self.labels.values if isinstance(self.labels, Coded) else self.labels[:999].tolist()
+            self.labels.values
+            if isinstance(self.labels, Categorical)
+            else self.labels[:999].tolist()
         )
         fractions = any(isinstance(label, float) and label % 1 > 0 for label in labels)
         scores = set(map(str, self.scores[:999].tolist()))

@@ -15,7 +15,7 @@ from streampr.inputs.arrays import Array, Indices, first, is_null
 from streampr.inputs.batch import Batch, check
 from streampr.inputs.errors import RowError, in_column, listed, shown
 from streampr.inputs.keys import in_order
-from streampr.inputs.labels import Coded, Label, LabelRule, Verdict
+from streampr.inputs.labels import Categorical, Label, LabelRule, Verdict
 from streampr.inputs.roles import LABEL, SCORE
 
 MAX_CLASSES = 100_000
@@ -27,7 +27,7 @@ _IGNORED = 2
 
 
 def one_against_the_rest(
-    labels: Coded[object],
+    labels: Categorical[object],
     classes: Sequence[Label],
     rule: LabelRule,
     columns: Sequence[Array],
@@ -45,7 +45,7 @@ def one_against_the_rest(
 
 
 def all_against_the_rest(
-    labels: Coded[object], classes: Sequence[Label], rule: LabelRule, matrix: Array
+    labels: Categorical[object], classes: Sequence[Label], rule: LabelRule, matrix: Array
 ) -> Batch:
     """Return the rows of `one_against_the_rest` as one batch, in the order of the cells."""
     place, otherwise = _places(labels, classes, rule)
@@ -112,7 +112,7 @@ def _highest(batches: Sequence[Batch], classes: Sequence[Label]) -> Array:
 
 
 def _places(
-    labels: Coded[object], classes: Sequence[Label], rule: LabelRule
+    labels: Categorical[object], classes: Sequence[Label], rule: LabelRule
 ) -> tuple[Array, Array]:
     """Return each distinct label's place among the classes, and what it is to the other classes."""
     places = {label: place for place, label in enumerate(classes)}

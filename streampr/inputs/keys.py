@@ -14,7 +14,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, Indices, as_array, is_null
 from streampr.inputs.errors import InputError, shown
-from streampr.inputs.labels import Coded, Value
+from streampr.inputs.labels import Categorical, Value
 from streampr.inputs.ranges import Ranges, start_of_range
 from streampr.inputs.shapes import per_row
 
@@ -95,7 +95,7 @@ def _edges(ranges: Ranges | None) -> tuple[float, ...] | None:
     return None if ranges is None else ranges.edges
 
 
-def keys_of(groups: object, scores: Array) -> Coded[Key]:
+def keys_of(groups: object, scores: Array) -> Categorical[Key]:
     """Return each row's key, from one key, a column of them, or a tuple or table of parts."""
     if isinstance(groups, list) and groups and isinstance(groups[0], tuple):
         groups = np.fromiter(groups, object, len(groups))
@@ -128,31 +128,31 @@ def _column(values: object) -> Array:
     return as_array(values, "groups")
 
 
-def _coded(array: Array, scores: Array) -> Coded[Key]:
-    values, codes = Coded.of(array, "groups")
+def _coded(array: Array, scores: Array) -> Categorical[Key]:
+    values, codes = Categorical.of(array, "groups")
     if codes.ndim == 1 and scores.ndim > 1 and len(codes) == len(scores):  # A key for each query.
         codes = codes[:, None]
     keys = [value if type(value) is int else as_key(value) for value in values]
-    return Coded(keys, per_row(codes, "groups", scores))
+    return Categorical(keys, per_row(codes, "groups", scores))
 
 
-def combined(parts: Sequence[Coded[Key]]) -> Coded[Key]:
+def combined(parts: Sequence[Categorical[Key]]) -> Categorical[Key]:
     """Return keys that are tuples, with an element from each part."""
     keys: list[Key] = [(value,) for value in parts[0].values]
     codes = parts[0].codes
     for values, more in parts[1:]:
         pairs, codes = np.unique(codes.astype(np.int64) * len(values) + more, return_inverse=True)
         keys = [(*keys[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()]
-    return Coded(keys, codes)
+    return Categorical(keys, codes)
 
 
-def concatenated(columns: Sequence[Coded[Value]]) -> Coded[Value]:
+def concatenated(columns: Sequence[Categorical[Value]]) -> Categorical[Value]:
     """Return columns of keys one after another."""
     keys, codes = with_one_list(columns)
-    return Coded(keys, np.concatenate(codes))
+    return Categorical(keys, np.concatenate(codes))
 
 
-def with_one_list(columns: Sequence[Coded[Value]]) -> tuple[list[Value], list[Array]]:
+def with_one_list(columns: Sequence[Categorical[Value]]) -> tuple[list[Value], list[Array]]:
     """Return the distinct keys of several columns, and each column's codes among those."""
     keys, numbers = numbered([column.values for column in columns])
     return keys, [
@@ -180,7 +180,7 @@ def as_key(value: object) -> Key:
     if isinstance(value, tuple):
         return tuple(map(as_key, value))
     if isinstance(value, np.generic):
-        [value] = Coded.of(np.array([value]), "groups").values
+        [value] = Categorical.of(np.array([value]), "groups").values
     if is_null(value):
         return None
     if isinstance(value, bool | str):

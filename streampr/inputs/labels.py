@@ -37,29 +37,31 @@ class Verdict(IntEnum):
     UNKNOWN = 6
 
 
-class Coded(NamedTuple, Generic[Value]):
+class Categorical(NamedTuple, Generic[Value]):
     """A column as its distinct values and, for each row, an index into them."""
 
     values: list[Value]
     codes: Array
 
     @staticmethod
-    def of(column: Array, name: str) -> "Coded[object]":
+    def of(column: Array, name: str) -> "Categorical[object]":
         if column.dtype.kind in "biufM":
             values, codes = np.unique(column, return_inverse=True)
             values = values.astype("M8[us]") if _finer_than_python(values.dtype) else values
-            return Coded(values.tolist(), codes.reshape(column.shape))
+            return Categorical(values.tolist(), codes.reshape(column.shape))
         try:
-            items, codes = Coded.of_list(column.reshape(-1).tolist())
+            items, codes = Categorical.of_list(column.reshape(-1).tolist())
         except TypeError as error:
             raise InputError(f"The {name} must be single values ({error}).") from None
-        return Coded([_plain(item) for item in items], codes.reshape(column.shape))
+        return Categorical([_plain(item) for item in items], codes.reshape(column.shape))
 
     @staticmethod
-    def of_list(items: Sequence[Item]) -> "Coded[Item]":
+    def of_list(items: Sequence[Item]) -> "Categorical[Item]":
         """Code Python values, in the order in which they first come."""
         index = {item: code for code, item in enumerate(dict.fromkeys(items))}
-        return Coded(list(index), np.fromiter(map(index.__getitem__, items), np.intp, len(items)))
+        return Categorical(
+            list(index), np.fromiter(map(index.__getitem__, items), np.intp, len(items))
+        )
 
 
 class RuleSettings(TypedDict, total=False):
@@ -153,9 +155,9 @@ class LabelRule:
             return Verdict.NEGATIVE
         return Verdict.ZERO if label == 0 else Verdict.MINUS_ONE if label == -1 else Verdict.UNKNOWN
 
-    def verdicts(self, labels: Array | Coded[object]) -> Array:
+    def verdicts(self, labels: Array | Categorical[object]) -> Array:
         """Return the verdict on each of a flat column of labels."""
-        if isinstance(labels, Coded):
+        if isinstance(labels, Categorical):
             return np.array(list(map(self.verdict, labels.values)), np.int8).take(labels.codes)
         rest = Verdict.NEGATIVE if self.names_positives else Verdict.UNKNOWN
         verdicts = np.full(len(labels), rest, np.int8)
@@ -169,9 +171,9 @@ class LabelRule:
             verdicts[np.isnan(labels)] = Verdict.MISSING
         return verdicts
 
-    def zeros_and_ones(self, labels: Array | Coded[object]) -> tuple[Bools, int] | None:
+    def zeros_and_ones(self, labels: Array | Categorical[object]) -> tuple[Bools, int] | None:
         """Return which labels are positive, and how many, if they are plain 0s and 1s."""
-        if isinstance(labels, Coded) or self.names_positives or self.ignore_label == 0:
+        if isinstance(labels, Categorical) or self.names_positives or self.ignore_label == 0:
             return None
         kind = labels.dtype.kind
         if kind not in "biuf":

@@ -6,7 +6,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, is_null
 from streampr.inputs.ids import parse_id
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 
 BUCKETS = 32
 HASH = "crc32-splitmix-32"
@@ -14,12 +14,12 @@ HASH = "crc32-splitmix-32"
 NO_UNIT = 255
 
 
-def buckets_of(units: Array | Coded[object]) -> Array:
+def buckets_of(units: Array | Categorical[object]) -> Array:
     """Return each unit's bucket, or `NO_UNIT` where it is missing. 7, 7.0 and "7" are one unit."""
-    if not isinstance(units, Coded):
+    if not isinstance(units, Categorical):
         if units.dtype.kind in "iu" and units.min(initial=0) >= 0:
             return spread(units)
-        units = Coded.of(units, "units")
+        units = Categorical.of(units, "units")
     texts = ["" if is_null(value) else parse_id(str(value)) for value in units.values]
     buckets = spread(np.array(list(map(_number, texts)), np.uint64))
     buckets[[not text for text in texts]] = NO_UNIT

@@ -16,7 +16,7 @@ from streampr.inputs.batch import MISSING, Totals
 from streampr.inputs.errors import RowError
 from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import Key, concatenated, key_text, keys_of, parse_key
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.roles import ID
 
 LONGEST_ID = 128
@@ -33,7 +33,7 @@ class Events(NamedTuple):
     statuses: Array
     times: Floats
     """NaN where an event has none."""
-    groups: Coded[str]
+    groups: Categorical[str]
     """Names, where "" is no group."""
     units: Array
     """Their `unit_codes`, which are 0 where there is no unit."""
@@ -166,11 +166,11 @@ def _as_bytes(value: object, row: int) -> bytes:
     raise RowError(ID, row, value, fault)
 
 
-def group_names(groups: object, rows: Array) -> Coded[str]:
+def group_names(groups: object, rows: Array) -> Categorical[str]:
     if groups is None:
-        return Coded([""], np.zeros(rows.size, np.intp))
+        return Categorical([""], np.zeros(rows.size, np.intp))
     keys, codes = keys_of(groups, rows)
-    return Coded(list(map(group_name, keys)), codes)
+    return Categorical(list(map(group_name, keys)), codes)
 
 
 def group_name(key: Key) -> str:

@@ -13,7 +13,7 @@ from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.batch import PROBABILITY, Batch, Checked, Totals, check
 from streampr.inputs.days import with_days_for_window
-from streampr.inputs.labels import Coded, LabelRule
+from streampr.inputs.labels import Categorical, LabelRule
 from streampr.monitoring.backlog import Backlog, rows_by_code
 from streampr.monitoring.events import group_identity
 from streampr.monitoring.ledger import pooled
@@ -114,7 +114,7 @@ class Groups:
     def has_room_for(self, other: "Groups") -> bool:
         return len(self._by_name.keys() | map(self._spelt, other._by_name)) <= MAX_GROUPS
 
-    def admit(self, names: Coded[str], times: Floats) -> Array:
+    def admit(self, names: Categorical[str], times: Floats) -> Array:
         """Return the code of each prediction's group, or -1 where there is no room for one."""
         latest = np.full(len(names.values), -math.inf)
         np.maximum.at(latest, names.codes, times)

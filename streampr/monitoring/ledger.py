@@ -15,7 +15,7 @@ from streampr.accumulators.saving import from_node_as, to_node
 from streampr.accumulators.windowed import WindowedPR
 from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.batch import Checked, check
-from streampr.inputs.labels import Coded, LabelRule
+from streampr.inputs.labels import Categorical, LabelRule
 from streampr.monitoring.backlog import Backlog, rows_by_code
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node
@@ -224,9 +224,9 @@ class Ledger:
         return self._windows[code]
 
 
-def _coded(column: Array) -> Coded[int]:
+def _coded(column: Array) -> Categorical[int]:
     """Code a column of whole numbers. It usually has one value, which needs no sort."""
     if column.min() == column.max():
-        return Coded([int(column[0])], np.zeros(len(column), np.intp))
+        return Categorical([int(column[0])], np.zeros(len(column), np.intp))
     values, codes = np.unique(column, return_inverse=True)
-    return Coded(list(map(int, values.tolist())), codes)
+    return Categorical(list(map(int, values.tolist())), codes)

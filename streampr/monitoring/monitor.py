@@ -21,7 +21,7 @@ from streampr.inputs.batch import Totals, as_probabilities, check
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import Key, as_key
-from streampr.inputs.labels import Coded, Label, LabelRule, Verdict, as_unlabelled
+from streampr.inputs.labels import Categorical, Label, LabelRule, Verdict, as_unlabelled
 from streampr.inputs.numbers import as_count, as_number, as_thresholds
 from streampr.inputs.shapes import aligned, per_row
 from streampr.inputs.times import as_duration, as_time, as_times
@@ -454,7 +454,7 @@ class Monitor(Saveable, kind=MONITOR):
             self._hold_back(single)
         return True
 
-    def _statuses(self, labels: Array | Coded[object], count: int) -> Array:
+    def _statuses(self, labels: Array | Categorical[object], count: int) -> Array:
         known = self._bookmark.negative_label
         batch = check(labels, np.zeros(count), None, self._rule, negative_label=known)
         spelt = Totals(negative_label=known).plus(batch.totals).negative_label
@@ -515,6 +515,6 @@ def _probabilities(given: object, rows: Array) -> Array:
 def _coded_units(units: object, rows: Array) -> Array:
     if units is None:
         return np.zeros(rows.size, np.int32)
-    values, codes = Coded.of(as_array(units, "units"), "units")
+    values, codes = Categorical.of(as_array(units, "units"), "units")
     texts = ["" if is_null(value) else parse_id(str(value)) for value in values]
     return unit_codes(as_ids(texts)).take(per_row(codes, "units", rows))

@@ -11,14 +11,14 @@ from hashlib import blake2b
 import numpy as np
 
 from streampr.inputs.arrays import Array, Bools
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.monitoring.events import group_identity, name_parts
 
 _BYTES = 7
 """So that an owner is a positive 64-bit integer."""
 
 
-def owners_of(groups: Coded[str], is_prediction: Bools) -> Array:
+def owners_of(groups: Categorical[str], is_prediction: Bools) -> Array:
     """Return the owner that each event names. A label that lacks a part of the name has none."""
     owners = np.array([_owner(name) for name in groups.values], np.int64).take(groups.codes)
     is_partial = np.array([_is_partial(name) for name in groups.values], bool)

@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr.inputs.ids import parse_id
 from streampr.inputs.keys import as_key
-from streampr.inputs.labels import Coded
+from streampr.inputs.labels import Categorical
 from streampr.inputs.times import LATEST
 from streampr.monitoring.events import Events, as_ids, group_name
 from streampr.monitoring.index import unit_codes
@@ -50,7 +50,7 @@ def label(id: object, status: int, time: object, group: object) -> Single | None
 
 def as_events(singles: list[Single]) -> Events:
     ids, scores, statuses, times, names, units = zip(*singles, strict=True)
-    groups = Coded.of_list(names)
+    groups = Categorical.of_list(names)
     return Events(
         as_ids(list(ids)),
         np.array(scores, float),

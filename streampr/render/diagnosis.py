@@ -129,10 +129,10 @@ class DiagnosisView(View[Diagnosis]):
 
     def _ends_of_the_filter(self) -> list[datetime | None]:
         """Return the times that `since=` and `until=` stood for, where they were given."""
-        intake = self.result.origin.intakes[0]
+        scan_record = self.result.origin.scan_records[0]
         return [
             datetime.fromtimestamp(end, self._zone) if math.isfinite(end) else None
-            for end in (intake.start, intake.end)
+            for end in (scan_record.start, scan_record.end)
         ]
 
     def _weak_table(self) -> TextTable:

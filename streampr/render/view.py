@@ -193,13 +193,15 @@ class View(ABC, Generic[Shown]):
     def _filters(self) -> Facts:
         """Return the filters that the rows were read under. A state may have several."""
         facts = []
-        intakes = self.result.origin.intakes
-        for intake in intakes if any(intake.is_filtered for intake in intakes) else ():
-            if intake.where:
-                facts.append(("Where", " and ".join(_bracketed(intake.where))))
-            times = {"Since": intake.start, "Until": intake.end}.items()
+        scan_records = self.result.origin.scan_records
+        for scan_record in (
+            scan_records if any(scan_record.is_filtered for scan_record in scan_records) else ()
+        ):
+            if scan_record.where:
+                facts.append(("Where", " and ".join(_bracketed(scan_record.where))))
+            times = {"Since": scan_record.start, "Until": scan_record.end}.items()
             facts += [(name, time_text(at, self._zone)) for name, at in times if math.isfinite(at)]
-            if not intake.is_filtered:
+            if not scan_record.is_filtered:
                 facts.append(("Where", "some rows were read with no filter"))
         if (latest := self.result.counts.latest_time) is not None:
             facts += [("", f"counted back from the latest time, {time_text(latest, self._zone)}")]

@@ -9,7 +9,7 @@ from streampr.inputs.errors import InputError
 from streampr.inputs.roles import EVERY_COLUMN
 from streampr.sources.files import READING_ERRORS, File, modified_at, unreadable
 from streampr.sources.log import Log
-from streampr.sources.pieces import Columns, Partition, Request
+from streampr.sources.raw_batches import InheritedColumns, Partition, ReadRequest
 from streampr.sources.streams import Stream, uncompressed
 
 _CHUNK_BYTES = 1 << 22
@@ -43,9 +43,9 @@ def _bytes_of(file: File) -> Iterator[bytes]:
 
 def _rows_of(file: File) -> Iterator[bytes]:
     # Without a header, a sheet gives all its cells. Its folders' keys are no part of it.
-    bare = replace(file, log=Log((), header=False), columns=Columns())
-    for piece in bare.read(Request({EVERY_COLUMN: "*"})):
-        rows = zip(*(column.to_pylist() for column in piece.columns.values()), strict=True)
+    bare = replace(file, log=Log((), header=False), columns=InheritedColumns())
+    for raw_batch in bare.read(ReadRequest({EVERY_COLUMN: "*"})):
+        rows = zip(*(column.to_pylist() for column in raw_batch.columns.values()), strict=True)
         yield "".join(map(repr, rows)).encode()
 
 

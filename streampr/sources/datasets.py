@@ -8,7 +8,7 @@ from streampr.sources.fields import nested_paths_in
 from streampr.sources.files import File, modified_at, unwrapped
 from streampr.sources.frames import Frame, is_a
 from streampr.sources.log import Log
-from streampr.sources.pieces import Columns
+from streampr.sources.raw_batches import InheritedColumns
 
 if TYPE_CHECKING:
     from pyarrow.dataset import ParquetFileFragment
@@ -33,7 +33,7 @@ def files_in(dataset: Frame, log: Log) -> list[File]:
     ):
         keys = get_partition_keys(fragment.partition_expression).items()
         constants = {key: value if value is None else str(value) for key, value in keys}
-        columns = Columns(constants, optional=dataset.schema.names, nested=nested)
+        columns = InheritedColumns(constants, optional=dataset.schema.names, nested=nested)
         groups = partial(_row_groups, fragment)
         whole, path = unwrapped(store, info.path)
         file = File(info.path, path, log, whole, info.size, modified=modified_at(whole, info))

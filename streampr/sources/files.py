@@ -28,8 +28,8 @@ from streampr.sources.members import refuse_member
 from streampr.sources.npy import read_npy
 from streampr.sources.other_formats import explained, not_read, other_format
 from streampr.sources.parquet import joined, read_parquet
-from streampr.sources.pieces import Columns, Cursor, Piece, Request
 from streampr.sources.pruning import Probe, rules_out
+from streampr.sources.raw_batches import InheritedColumns, RawBatch, ReadContext, ReadRequest
 from streampr.sources.streams import Readable, Seekable, Stream, Watched, uncompressed
 from streampr.sources.text import blocks
 from streampr.sources.text.blocks import Block
@@ -65,7 +65,7 @@ class File:
     filesystem: fs.FileSystem | None = None
     size: int | None = None
     is_state: bool = False
-    columns: Columns = field(default_factory=Columns)
+    columns: InheritedColumns = field(default_factory=InheritedColumns)
     deleted: Indices | None = field(default=None, compare=False)
     """The rows, counted from 1, that its table has marked as deleted."""
     row_groups: Callable[[int], Iterable[int]] = range
@@ -149,25 +149,27 @@ class File:
             return self
         return replace(self, modified=max(self.modified, wal.modified))
 
-    def read(self, request: Request) -> Iterator[Piece]:
+    def read(self, request: ReadRequest) -> Iterator[RawBatch]:
         if self.deleted is not None:  # The statistics include those rows.
             request = request._replace(ends_suffice=False)
-        cursor = Cursor(self.name, request, self.log, self.columns, self)
+        context = ReadContext(self.name, request, self.log, self.columns, self)
         if self._is_ruled_out(request):
-            yield cursor.nothing()
+            yield context.nothing()
             return
         try:
             with self.open() as opened:
-                for piece in self._read(opened, cursor):
+                for raw_batch in self._read(opened, context):
                     if self.deleted is None:
-                        yield piece
+                        yield raw_batch
                     else:
-                        numbers = np.arange(piece.rows) + (piece.numbers[0] if piece.rows else 0)
-                        yield piece.take(np.flatnonzero(~np.isin(numbers, self.deleted)))
+                        numbers = np.arange(raw_batch.rows) + (
+                            raw_batch.numbers[0] if raw_batch.rows else 0
+                        )
+                        yield raw_batch.take(np.flatnonzero(~np.isin(numbers, self.deleted)))
         except READING_ERRORS as error:
             raise unreadable(self.name, error) from None
 
-    def as_one_block(self, request: Request) -> DelimitedReader | None:
+    def as_one_block(self, request: ReadRequest) -> DelimitedReader | None:
         """Return a reader that has found the header, if the file is one block of delimited text.
 
         Return None, and leave the work to `read`, for any other file, for a file with a fault, and
@@ -175,7 +177,7 @@ class File:
         """
         if self.path.endswith(".parquet") or self.deleted is not None or self.member is not None:
             return None
-        cursor = Cursor(self.name, request, self.log, self.columns, self)
+        context = ReadContext(self.name, request, self.log, self.columns, self)
         with suppress(InputError, *READING_ERRORS):
             if rules_out(request, self.columns, self.columns.constants, self.log):
                 return None
@@ -183,9 +185,9 @@ class File:
                 stream = uncompressed(Stream(opened))
                 if stream.head.startswith(_NOT_TEXT) or other_format(stream.head):
                     return None
-                text = list(islice(blocks.blocks(stream, cursor), 2))
+                text = list(islice(blocks.blocks(stream, context), 2))
             if len(text) == 1 and _text_reader(text[0]) is read_delimited:
-                reader = DelimitedReader(text[0], cursor)
+                reader = DelimitedReader(text[0], context)
                 reader.parser.measure_width(reader.first_rows)
                 return reader
         return None
@@ -208,7 +210,7 @@ class File:
             self, path=str(path), filesystem=fs.LocalFileSystem(), size=size, watcher=None
         )
 
-    def constants_in_use(self, request: Request) -> list[str]:
+    def constants_in_use(self, request: ReadRequest) -> list[str]:
         """Return the constants that it has no column of its own for, from its header or footer."""
         probe = Probe(self.name, request, self.log, self.columns, self)
         # A file that does not parse has no columns, and is an error only if its rows are needed.
@@ -217,7 +219,7 @@ class File:
         added = self.columns.added_to(probe.paths)
         return [key for key in added if key in self.columns.constants]
 
-    def _is_ruled_out(self, request: Request) -> bool:
+    def _is_ruled_out(self, request: ReadRequest) -> bool:
         """Say whether its folders, or its table's partition, show that it has no row to give."""
         columns = self.columns
         return rules_out(request, columns, columns.constants, self.log) and (
@@ -225,12 +227,12 @@ class File:
             or rules_out(request, columns, self.constants_in_use(request), self.log)
         )
 
-    def _read(self, opened: Readable | Seekable, cursor: Cursor) -> Iterator[Piece]:
+    def _read(self, opened: Readable | Seekable, context: ReadContext) -> Iterator[RawBatch]:
         with ExitStack() as stack:
             parquet = partial(read_parquet, choose=self.row_groups, remote=self.is_remote)
             if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
-                refuse_member(self.member, cursor)
-                yield from parquet(opened, cursor)
+                refuse_member(self.member, context)
+                yield from parquet(opened, context)
                 return
             raw = Stream(
                 pa.BufferedInputStream(opened, _REMOTE_BUFFER) if self.is_remote else opened
@@ -238,13 +240,13 @@ class File:
             stream = uncompressed(raw)
             _refuse_other_formats(stream.head, self.name)
             if not stream.head.startswith(_WITH_MEMBERS):
-                refuse_member(self.member, cursor)
+                refuse_member(self.member, context)
             is_seekable = self.filesystem is not None and stream is raw
             if stream.head.startswith(SQLITE):
                 is_on_disk = is_seekable and not self.is_remote
-                yield from self._read_database(None if is_on_disk else stream, cursor)
+                yield from self._read_database(None if is_on_disk else stream, context)
                 return
-            seeking: dict[bytes, Callable[..., Iterator[Piece]]] = {
+            seeking: dict[bytes, Callable[..., Iterator[RawBatch]]] = {
                 _PARQUET: parquet,
                 _IPC_FILE: arrow.read_ipc_file,
                 _ZIP: partial(read_archive, member=self.member),
@@ -255,18 +257,18 @@ class File:
                     if not is_seekable:
                         opened = stack.enter_context(tempfile.TemporaryFile())
                         _unpack(stream, opened, magic, self.name)
-                    yield from read(opened, cursor=cursor)
+                    yield from read(opened, context=context)
                     return
-            for piece in _forward_reader(stream.head)(stream, cursor):
-                yield piece
-                cursor.request.report(raw.position / (self.size or 1))
+            for raw_batch in _forward_reader(stream.head)(stream, context):
+                yield raw_batch
+                context.request.report(raw.position / (self.size or 1))
 
-    def _read_database(self, to_copy: Stream | None, cursor: Cursor) -> Iterator[Piece]:
+    def _read_database(self, to_copy: Stream | None, context: ReadContext) -> Iterator[RawBatch]:
         """Read a SQLite file where it is, or else from a copy, as SQLite needs the local disk."""
         from streampr.sources.sqlite import read_sqlite  # Python may be built without SQLite.
 
         if to_copy is None:
-            yield from read_sqlite(Path(self.place), Path(self.place + WAL), self.member, cursor)
+            yield from read_sqlite(Path(self.place), Path(self.place + WAL), self.member, context)
             return
         with tempfile.TemporaryDirectory() as folder:
             path, wal_path = Path(folder, "copy"), Path(folder, f"copy{WAL}")
@@ -274,7 +276,7 @@ class File:
                 shutil.copyfileobj(to_copy, copy)
             if wal := self.wal():
                 wal.spooled(wal_path)
-            yield from read_sqlite(path, wal_path, self.member, cursor)
+            yield from read_sqlite(path, wal_path, self.member, context)
 
 
 def is_remote(filesystem: fs.FileSystem) -> bool:
@@ -330,24 +332,26 @@ def _unpack(stream: Stream, copy: BinaryIO, magic: bytes, name: str) -> None:
         tail = chunk[-2 * len(magic) :]
 
 
-def _forward_reader(head: bytes) -> Callable[[Stream, Cursor], Iterator[Piece]]:
+def _forward_reader(head: bytes) -> Callable[[Stream, ReadContext], Iterator[RawBatch]]:
     """Return what reads a file that starts with these bytes, and needs no seeking."""
     if head.startswith(_IPC_STREAM):
         return arrow.read_ipc_stream
     return read_npy if head.startswith(_NPY) else _read_text
 
 
-def _read_text(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
-    rest = blocks.blocks(stream, cursor)
+def _read_text(stream: Stream, context: ReadContext) -> Iterator[RawBatch]:
+    rest = blocks.blocks(stream, context)
     first = next(rest, Block(1, "\n"))
     if read := _text_reader(first):
         try:
-            yield from read(chain([first], rest), cursor)
+            yield from read(chain([first], rest), context)
         except InputError as error:
-            raise explained(error, stream.head, cursor.source) from None
+            raise explained(error, stream.head, context.source) from None
 
 
-def _text_reader(first: Block) -> Callable[[Iterator[Block], Cursor], Iterator[Piece]] | None:
+def _text_reader(
+    first: Block,
+) -> Callable[[Iterator[Block], ReadContext], Iterator[RawBatch]] | None:
     """Return what reads a file that starts with this block, or None if the file is blank."""
     if first.text.isspace() and len(first.text) < blocks.BLOCK:
         return None

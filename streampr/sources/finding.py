@@ -24,7 +24,7 @@ from streampr.sources.files import (
     unwrapped,
 )
 from streampr.sources.log import Log
-from streampr.sources.pieces import Columns
+from streampr.sources.raw_batches import InheritedColumns
 from streampr.sources.tables import iceberg
 from streampr.sources.tables.finder import TableFinder, is_version
 from streampr.sources.tables.finder import Tables as Tables
@@ -131,7 +131,7 @@ class _Search:
         """What the real path of a file below the root starts with."""
         self.finder = TableFinder(self.store, self.start, self._shown, tables)
         keys_above = tuple(_hive_keys(self.root))
-        self._columns_of = cache(lambda folder: Columns(_hive_keys(folder), keys_above))
+        self._columns_of = cache(lambda folder: InheritedColumns(_hive_keys(folder), keys_above))
 
     def files(self) -> list[File]:
         if not self.pattern:

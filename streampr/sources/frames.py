@@ -14,11 +14,11 @@ import pyarrow as pa
 from streampr.inputs.arrays import is_null
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.roles import ColumnKind, Role, without_kind
-from streampr.sources.arrow import pieces_of
+from streampr.sources.arrow import raw_batches_of
 from streampr.sources.fields import paths_in
 from streampr.sources.log import Log
-from streampr.sources.pieces import Cursor, Piece, Request
 from streampr.sources.python_rows import PythonColumns
+from streampr.sources.raw_batches import RawBatch, ReadContext, ReadRequest
 from streampr.sources.schema import Column, ColumnError
 
 if TYPE_CHECKING:
@@ -50,14 +50,14 @@ class Frames:
     def is_on_spark(self) -> bool:
         return isinstance(self.frames, list) and all(map(is_spark, self.frames))
 
-    def read(self, request: Request) -> Iterator[Piece]:
-        cursor, row = Cursor(self.name, request, self.log, partition=self), 0
+    def read(self, request: ReadRequest) -> Iterator[RawBatch]:
+        context, row = ReadContext(self.name, request, self.log, partition=self), 0
         try:
-            for reader in (reader for frame in self.frames for reader in _readers(frame, cursor)):
-                columns = cursor.resolve(list(paths_in(reader.schema)))
-                for piece in pieces_of(reader, columns, cursor, row):
-                    row += piece.rows
-                    yield piece
+            for reader in (reader for frame in self.frames for reader in _readers(frame, context)):
+                columns = context.resolve(list(paths_in(reader.schema)))
+                for raw_batch in raw_batches_of(reader, columns, context, row):
+                    row += raw_batch.rows
+                    yield raw_batch
         except pa.ArrowException as error:
             raise InputError(f"{self.name} cannot be read as an Arrow table: {error}") from None
 
@@ -100,9 +100,9 @@ def is_spark(frame: object) -> bool:
     return type(frame).__module__.startswith("pyspark.sql") and hasattr(frame, "mapInArrow")
 
 
-def spark_columns(frame: "pyspark.sql.DataFrame", cursor: Cursor) -> "pyspark.sql.DataFrame":
+def spark_columns(frame: "pyspark.sql.DataFrame", context: ReadContext) -> "pyspark.sql.DataFrame":
     """Return a Spark DataFrame with the wanted columns alone."""
-    names = _top_names(frame.limit(0).toArrow().schema, cursor)
+    names = _top_names(frame.limit(0).toArrow().schema, context)
     return frame.select(*("`{}`".format(name.replace("`", "``")) for name in names))
 
 
@@ -116,43 +116,43 @@ def _is_lazy(frame: object) -> bool:
     return is_spark(frame) or any(is_a(frame, *kind) for kind in kinds)
 
 
-def _top_names(schema: pa.Schema, cursor: Cursor) -> list[str]:
-    columns = cursor.resolve(list(paths_in(schema)))
+def _top_names(schema: pa.Schema, context: ReadContext) -> list[str]:
+    columns = context.resolve(list(paths_in(schema)))
     return list(dict.fromkeys(str(column.path[0]) for column in columns.values()))
 
 
-def _readers(frame: Frame, cursor: Cursor) -> Iterator[pa.RecordBatchReader]:
+def _readers(frame: Frame, context: ReadContext) -> Iterator[pa.RecordBatchReader]:
     """Yield a frame's rows. One that is lazy computes the wanted columns alone."""
     if is_a(frame, "pandas", "DataFrame"):
-        yield _from_pandas(frame, cursor)
+        yield _from_pandas(frame, context)
     elif is_a(frame, "dask.dataframe", "DataFrame"):
         with suppress(ColumnError):  # They may yet be nested, or in the index.
-            frame = frame.iloc[:, _places_of(_resolved_by_name(frame.columns, cursor))]
-        yield from (_from_pandas(part.compute(), cursor) for part in frame.to_delayed())
+            frame = frame.iloc[:, _places_of(_resolved_by_name(frame.columns, context))]
+        yield from (_from_pandas(part.compute(), context) for part in frame.to_delayed())
     elif is_a(frame, "polars", "DataFrame"):
-        yield pa.RecordBatchReader.from_stream(_polars_columns(frame, cursor))
+        yield pa.RecordBatchReader.from_stream(_polars_columns(frame, context))
     elif is_a(frame, "polars", "LazyFrame"):
-        batches = _polars_columns(frame, cursor).collect_batches()
+        batches = _polars_columns(frame, context).collect_batches()
         yield from map(pa.RecordBatchReader.from_stream, batches)
     elif is_a(frame, "pyarrow.dataset", "Dataset"):
-        yield frame.scanner(columns=_top_names(frame.schema, cursor)).to_reader()
+        yield frame.scanner(columns=_top_names(frame.schema, context)).to_reader()
     elif is_a(frame, "pyarrow.dataset", "Scanner"):
         yield frame.to_reader()
     elif is_spark(frame):
-        yield spark_columns(frame, cursor).toArrow().to_reader()
+        yield spark_columns(frame, context).toArrow().to_reader()
     elif hasattr(frame, "__arrow_c_stream__"):
         yield pa.RecordBatchReader.from_stream(frame)
     elif isinstance(frame, Mapping):
-        yield _from_python(PythonColumns(list(map(str, frame)), list(frame.values())), cursor)
+        yield _from_python(PythonColumns(list(map(str, frame)), list(frame.values())), context)
     elif isinstance(frame, PythonColumns):
-        yield _from_python(frame, cursor)
+        yield _from_python(frame, context)
     else:
         raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
 
 
-def _resolved_by_name(names: Iterable[object], cursor: Cursor) -> dict[Role, Column]:
+def _resolved_by_name(names: Iterable[object], context: ReadContext) -> dict[Role, Column]:
     """Return the wanted columns, as far as the names of a frame's own columns can say."""
-    return cursor.resolve([(str(name),) for name in names])
+    return context.resolve([(str(name),) for name in names])
 
 
 def _places_of(columns: Mapping[Role, Column]) -> list[int]:
@@ -160,12 +160,12 @@ def _places_of(columns: Mapping[Role, Column]) -> list[int]:
 
 
 def _converted(
-    names: Sequence[object], values_at: Callable[[int], Any], cursor: Cursor
+    names: Sequence[object], values_at: Callable[[int], Any], context: ReadContext
 ) -> pa.RecordBatchReader:
     """Convert only the wanted columns, as any other may hold what Arrow has no type for."""
     unresolved = None
     try:
-        wanted = _resolved_by_name(names, cursor)
+        wanted = _resolved_by_name(names, context)
         places = _places_of(wanted)
         counted = _places_of(without_kind(wanted, *_MAY_BE_TEXT))
     except ColumnError as error:  # They may yet be nested.
@@ -177,16 +177,16 @@ def _converted(
         ]
         return pa.table(columns, names=[str(names[place]) for place in places]).to_reader()
     except _CONVERSION_ERRORS as error:
-        raise unresolved or InputError(f"{cursor.source} cannot be converted: {error}") from None
+        raise unresolved or InputError(f"{context.source} cannot be converted: {error}") from None
 
 
-def _from_pandas(source: "pandas.DataFrame", cursor: Cursor) -> pa.RecordBatchReader:
+def _from_pandas(source: "pandas.DataFrame", context: ReadContext) -> pa.RecordBatchReader:
     frame = source.reset_index([n for n in source.index.names if n and n not in source])
-    return _converted(frame.columns, lambda place: frame.iloc[:, place], cursor)
+    return _converted(frame.columns, lambda place: frame.iloc[:, place], context)
 
 
-def _from_python(frame: PythonColumns, cursor: Cursor) -> pa.RecordBatchReader:
-    return _converted(frame.names, frame.columns.__getitem__, cursor)
+def _from_python(frame: PythonColumns, context: ReadContext) -> pa.RecordBatchReader:
+    return _converted(frame.names, frame.columns.__getitem__, context)
 
 
 def _as_column(values: Any, *, may_be_text: bool) -> pa.Array | pa.ChunkedArray:
@@ -209,7 +209,7 @@ def _is_missing(cell: object) -> bool:
     return not isinstance(cell, Sized) and is_null(cell)
 
 
-def _polars_columns(frame: Frame, cursor: Cursor) -> Frame:
+def _polars_columns(frame: Frame, context: ReadContext) -> Frame:
     """Return the wanted columns of a Polars frame, lazy or not.
 
     Arrow has no integers of 128 bits. Those become text, and lists or structs of them are left out.
@@ -226,4 +226,4 @@ def _polars_columns(frame: Frame, cursor: Cursor) -> Frame:
             if dtype.is_integer():
                 fields.append(pa.field(name, pa.string()))
                 expressions[name] = column.cast(polars.String)
-    return frame.select(expressions[name] for name in _top_names(pa.schema(fields), cursor))
+    return frame.select(expressions[name] for name in _top_names(pa.schema(fields), context))

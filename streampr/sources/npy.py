@@ -13,8 +13,8 @@ import pyarrow as pa
 from streampr.inputs.arrays import Array, first
 from streampr.inputs.errors import InputError, reason_of, shown
 from streampr.inputs.roles import SCORE, ColumnKind, of_kind
-from streampr.sources.arrow import pieces_of
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.arrow import raw_batches_of
+from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.schema import ANY_INDEX, FieldPath, path_of
 from streampr.sources.streams import Readable, Stream
 
@@ -36,29 +36,29 @@ class Header(NamedTuple):
         return Header(*read(file))
 
 
-def read_npy(stream: Stream, cursor: Cursor) -> Iterator[Piece]:
-    header = _checked_header(stream, cursor.source)
-    name = _name_of_array(cursor)
+def read_npy(stream: Stream, context: ReadContext) -> Iterator[RawBatch]:
+    header = _checked_header(stream, context.source)
+    name = _name_of_array(context)
     no_rows = np.empty((0, *header.shape[1:]), header.dtype)
-    arrays = _by_name(no_rows, name, cursor)
+    arrays = _by_name(no_rows, name, context)
     paths = [path_to(key, array.shape) for key, array in arrays.items()]
-    is_unnamed = SCORE in cursor.wanted and cursor.wanted[SCORE] is None
+    is_unnamed = SCORE in context.wanted and context.wanted[SCORE] is None
     is_pair = is_unnamed and paths == [(name, ANY_INDEX)] and header.shape[1] == 2
-    if is_pair and cursor.request.names_a_class:
+    if is_pair and context.request.names_a_class:
         raise InputError(
-            f"{cursor.source} has two columns, and does not say which is the positive class's.",
+            f"{context.source} has two columns, and does not say which is the positive class's.",
             'Give `score="score[0]"` if that class sorts first, and `score="score[1]"` if last.',
         )
-    columns = cursor.resolve([(name,)] if is_pair else paths)
+    columns = context.resolve([(name,)] if is_pair else paths)
     tops = {str(column.path[0]) for column in columns.values()}
     row = 0
     for rows in _batches(stream, header):
-        arrays = _by_name(_second_class(rows, row, cursor) if is_pair else rows, name, cursor)
+        arrays = _by_name(_second_class(rows, row, context) if is_pair else rows, name, context)
         batch = pa.record_batch({key: column_of(arrays[key]) for key in tops or arrays})
-        yield from pieces_of([batch], columns, cursor, row)
+        yield from raw_batches_of([batch], columns, context, row)
         row += len(rows)
     if not stream.at_end():
-        cause = f"{cursor.source} holds several arrays, one after another."
+        cause = f"{context.source} holds several arrays, one after another."
         raise InputError(cause, "Save each in a file of its own, or all with numpy.savez.")
 
 
@@ -89,10 +89,10 @@ def _checked_header(stream: Stream, source: str) -> Header:
     return header
 
 
-def _name_of_array(cursor: Cursor) -> str:
+def _name_of_array(context: ReadContext) -> str:
     """Return the name under which the scores are wanted, or else the labels."""
-    scores = of_kind(cursor.wanted, ColumnKind.SCORE)
-    labels = of_kind(cursor.wanted, ColumnKind.LABEL)
+    scores = of_kind(context.wanted, ColumnKind.SCORE)
+    labels = of_kind(context.wanted, ColumnKind.LABEL)
     given = next(iter((scores or labels).values()), None)
     steps = path_of(given or "")
     if steps and isinstance(steps[0], str):
@@ -100,34 +100,34 @@ def _name_of_array(cursor: Cursor) -> str:
     return "label" if labels and not scores else "score"
 
 
-def _by_name(rows: Array, name: str, cursor: Cursor) -> dict[str, Array]:
+def _by_name(rows: Array, name: str, context: ReadContext) -> dict[str, Array]:
     """Return the fields of a structured array, its columns by position, or else itself."""
     if rows.dtype.names:
         return {field: rows[field] for field in rows.dtype.names}
-    if not cursor.has_header:
+    if not context.has_header:
         columns = rows.T if rows.ndim == 2 else [rows]
         return {str(position): column for position, column in enumerate(columns, 1)}
-    if of_kind(cursor.wanted, ColumnKind.SCORE) and of_kind(cursor.wanted, ColumnKind.LABEL):
+    if of_kind(context.wanted, ColumnKind.SCORE) and of_kind(context.wanted, ColumnKind.LABEL):
         raise InputError(
-            f"{cursor.source} is a single NumPy array, and both scores and labels are needed.",
+            f"{context.source} is a single NumPy array, and both scores and labels are needed.",
             "Give the file of the labels with `labels=` and `by_position=True`. If they are among "
             "its columns, give `header=False` and name columns by position, from 1.",
         )
     return {name: rows}
 
 
-def _second_class(rows: Array, start: int, cursor: Cursor) -> Array:
+def _second_class(rows: Array, start: int, context: ReadContext) -> Array:
     """Return the second column of `predict_proba`. Two other columns have no such order."""
     sums = rows.sum(axis=1, dtype=float) if rows.dtype.kind in "fiub" else np.zeros(len(rows))
     if (is_other := np.abs(sums - 1) > _SUM_TOLERANCE).any():
         row = first(is_other)
         raise InputError(
-            f"{cursor.source}, row {start + row}: {shown(rows[row].tolist())} are not the "
+            f"{context.source}, row {start + row}: {shown(rows[row].tolist())} are not the "
             "probabilities of two classes.",
             'Name the column of the positive class, from 0, as in `score="score[1]"`.',
         )
-    cursor.notes["two columns"] = (
-        f"The scores are the second column of {cursor.source}, which predict_proba gives to the "
+    context.notes["two columns"] = (
+        f"The scores are the second column of {context.source}, which predict_proba gives to the "
         'class that sorts last. The first column is named "score[0]".'
     )
     return rows[:, 1]

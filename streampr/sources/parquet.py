@@ -15,8 +15,8 @@ from streampr.inputs.errors import InputError
 from streampr.inputs.roles import Role
 from streampr.sources import arrow
 from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
-from streampr.sources.pieces import Columns, Cursor, Piece
 from streampr.sources.range_index import range_index_in
+from streampr.sources.raw_batches import InheritedColumns, RawBatch, ReadContext
 from streampr.sources.schema import Column, FieldPath, folded, name_of
 from streampr.sources.streams import Seekable
 
@@ -37,8 +37,8 @@ class _Stretch(NamedTuple):
 
 
 def read_parquet(
-    source: Seekable, cursor: Cursor, choose: Callable[[int], Iterable[int]], remote: bool
-) -> Iterator[Piece]:
+    source: Seekable, context: ReadContext, choose: Callable[[int], Iterable[int]], remote: bool
+) -> Iterator[RawBatch]:
     # Pre-buffering joins a stretch's reads into few requests, and on a disk only takes memory.
     # With no buffer size, memory would grow with the row groups.
     open_file = partial(
@@ -51,15 +51,15 @@ def read_parquet(
     )
     file = open_file()
     metadata, schema = file.metadata, file.schema_arrow
-    shown = list(map(cursor.columns.shown, steps_in(schema)))
-    if cursor.columns.renamed is not None and not any(path[0] for path in shown):
-        raise InputError(f"{cursor.source} has no column that its table's mapping of names knows.")
+    shown = list(map(context.columns.shown, steps_in(schema)))
+    if context.columns.renamed is not None and not any(path[0] for path in shown):
+        raise InputError(f"{context.source} has no column that its table's mapping of names knows.")
     paths = list(paths_in(schema))
-    index = None if cursor.columns.optional else range_index_in(schema)  # A table has none.
+    index = None if context.columns.optional else range_index_in(schema)  # A table has none.
     if index and len(index.values) == metadata.num_rows:
         paths.append((index.name,))
         shown.append((index.name,))
-    columns = cursor.resolve(paths, [*shown, *_gained(cursor.columns, shown)])
+    columns = context.resolve(paths, [*shown, *_gained(context.columns, shown)])
     # Parquet can select a struct's field, but not a list's element.
     fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
     names = sorted({".".join(map(str, steps)) for steps in fields})
@@ -83,24 +83,24 @@ def read_parquet(
         raise EOFError(f"it should have {metadata.num_rows} rows and has {starts[-1]}")
 
     if not remote and _is_joined(source, metadata):
-        raise joined(cursor.source)
+        raise joined(context.source)
 
     groups = list(choose(len(sizes)))
-    if cursor.request.may_match or cursor.request.ends_suffice:
+    if context.request.may_match or context.request.ends_suffice:
         statistics, every, groups = _Statistics(file, columns), groups, []
         for group in filter(sizes.__getitem__, every):
             ends = statistics.of(group)
-            if cursor.rules_out(ends):
-                yield cursor.nothing()
-            elif cursor.request.ends_suffice and _are_ordered(ends, columns):
-                yield cursor.bounds(ends)
+            if context.rules_out(ends):
+                yield context.nothing()
+            elif context.request.ends_suffice and _are_ordered(ends, columns):
+                yield context.bounds(ends)
             else:
                 groups.append(group)
 
     def decoded(stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
         coded = _with_few_values(metadata.row_group(stretch.groups[0]), texts)
         batches = open_file(metadata=metadata, read_dictionary=coded).iter_batches(
-            arrow.piece_rows(cursor), stretch.groups, names, use_threads=False
+            arrow.raw_batch_rows(context), stretch.groups, names, use_threads=False
         )
         ready = list(islice(batches, None if stretch.rows <= _MOST_AHEAD else 1))
         return stretch, chain(ready, batches)
@@ -108,24 +108,24 @@ def read_parquet(
     def size_of(group: int) -> float:
         """Return the share of a stretch that a row group is."""
         if not remote:
-            return float(sizes[group] / arrow.PIECE_ROWS)
+            return float(sizes[group] / arrow.RAW_BATCH_ROWS)
         chunks = map(metadata.row_group(group).column, leaves)
         return float(sum(chunk.total_compressed_size for chunk in chunks) / _REQUEST_BYTES)
 
     # A Python file has one position, which threads would move under each other.
-    store = getattr(cursor.partition, "filesystem", None)
+    store = getattr(context.partition, "filesystem", None)
     native = not getattr(getattr(store, "base_fs", store), "type_name", "").startswith("py::")
     most = threads.MAX_THREADS if native and isinstance(source, pa.NativeFile) else 1
     for stretch, batches in threads.ahead(decoded, _stretches(groups, sizes, size_of), most):
         row = starts[stretch.groups[0]]
         if index and index.name in names:
             batches = index.added_to(batches, row)
-        for piece in arrow.pieces_of(batches, columns, cursor, row + 1):
-            row += piece.rows
+        for raw_batch in arrow.raw_batches_of(batches, columns, context, row + 1):
+            row += raw_batch.rows
             for role in instants:
-                piece.columns[role] = piece.columns[role].cast(pa.timestamp("us", "UTC"))
-            yield piece
-            cursor.request.report(row / starts[-1])
+                raw_batch.columns[role] = raw_batch.columns[role].cast(pa.timestamp("us", "UTC"))
+            yield raw_batch
+            context.request.report(row / starts[-1])
         if row != starts[stretch.groups[-1] + 1]:
             raise EOFError(f"the rows after the first {row} are not all there")
 
@@ -136,7 +136,7 @@ def _with_few_values(row_group: pq.RowGroupMetaData, leaves: Sequence[int]) -> l
     return [at for at in leaves if row_group.column(at).total_uncompressed_size < most_bytes]
 
 
-def _gained(columns: Columns, paths: Sequence[FieldPath]) -> list[FieldPath]:
+def _gained(columns: InheritedColumns, paths: Sequence[FieldPath]) -> list[FieldPath]:
     """Return the fields that a table's structs have gained since a file was written."""
     if not columns.nested:
         return []
@@ -185,7 +185,7 @@ def _stretches(
 
 
 class _Statistics:
-    """What a file's footer says of the wanted columns, as the columns of `Cursor.bounds`."""
+    """What a file's footer says of the wanted columns, as the columns of `ReadContext.bounds`."""
 
     def __init__(self, file: pq.ParquetFile, columns: dict[Role, Column]) -> None:
         self._metadata = file.metadata

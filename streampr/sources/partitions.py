@@ -15,7 +15,6 @@ from streampr.sources.files import File
 from streampr.sources.finding import Tables, find_files
 from streampr.sources.frames import SOURCES, Frames, holds_its_rows, is_frame
 from streampr.sources.log import Log
-from streampr.sources.pieces import Partition, Piece, Request
 from streampr.sources.pruning import rules_out
 from streampr.sources.python_rows import (
     DictRows,
@@ -24,6 +23,7 @@ from streampr.sources.python_rows import (
     is_list_of_rows,
     is_row,
 )
+from streampr.sources.raw_batches import Partition, RawBatch, ReadRequest
 from streampr.sources.schema import ColumnError
 from streampr.sources.small_files import Bundle, bundled
 
@@ -32,7 +32,7 @@ Progress = Callable[[float, int], object]
 
 _SMALL_FILE = 1 << 24
 """A file of so many bytes has too few pieces to share among threads, so it is read by one."""
-_PIECES_AHEAD = 4
+_RAW_BATCHES_AHEAD = 4
 
 
 def find_partitions(source: object, options: Mapping[str, object] = {}) -> list[Partition]:
@@ -108,13 +108,13 @@ def _expanded(source: object, log: Log, tables: Tables) -> list[Partition]:
     raise InputError(f"Cannot read a log from {shown(source)}.", SOURCES)
 
 
-def read_pieces(
+def read_raw_batches(
     partitions: Sequence[Partition],
-    request: Request,
+    request: ReadRequest,
     filled: set[str],
     progress: Progress | None = None,
     pruned: set[str] | None = None,
-) -> Iterator[Piece]:
+) -> Iterator[RawBatch]:
     """Yield the rows of every partition in order, and put the names of those with rows in `filled`.
 
     A column that was not named is settled by the first piece, and must then be in all partitions.
@@ -123,38 +123,38 @@ def read_pieces(
     rows, bytes_before, currencies = 0, 0, dict[Role, str]()
     partitions = _with_certain_keys(partitions, request) if request.may_match else partitions
 
-    def read(partition: Partition) -> Iterator[Piece]:
+    def read(partition: Partition) -> Iterator[RawBatch]:
         size, tell = partition.size or 0, progress or (lambda *_: None)
         return partition.read(
             request._replace(report=lambda share: tell(bytes_before + share * size, rows))
         )
 
-    def begun(part: Partition | Bundle) -> list[tuple[Partition, Iterator[Piece]]]:
+    def begun(part: Partition | Bundle) -> list[tuple[Partition, Iterator[RawBatch]]]:
         if isinstance(part, Bundle):
             return part.parse()
         if not 0 < (part.size or 0) <= _SMALL_FILE:
             return [(part, read(part))]
-        pieces = part.read(request)
-        return [(part, chain(list(islice(pieces, _PIECES_AHEAD)), pieces))]
+        raw_batches = part.read(request)
+        return [(part, chain(list(islice(raw_batches, _RAW_BATCHES_AHEAD)), raw_batches))]
 
-    def readers() -> Iterator[tuple[Partition, Iterator[Piece]]]:
+    def readers() -> Iterator[tuple[Partition, Iterator[RawBatch]]]:
         rest = iter(partitions)
         while not rows and (partition := next(rest, None)):
             yield partition, read(partition)
         yield from chain.from_iterable(threads.ahead(begun, bundled(rest, request)))
 
-    for partition, pieces in readers():
-        for piece in pieces:
-            if piece.rows or not piece.columns:
+    for partition, raw_batches in readers():
+        for raw_batch in raw_batches:
+            if raw_batch.rows or not raw_batch.columns:
                 filled.add(partition.name)
-            if not piece.columns and pruned is not None:
+            if not raw_batch.columns and pruned is not None:
                 pruned.add(partition.name)
-            if piece.rows and not rows:
-                request = request._replace(wanted=_settled(request.wanted, piece))
-            if piece.rows:
-                rows += piece.rows
-                piece.cursor.notation.currencies = currencies
-                yield piece
+            if raw_batch.rows and not rows:
+                request = request._replace(wanted=_settled(request.wanted, raw_batch))
+            if raw_batch.rows:
+                rows += raw_batch.rows
+                raw_batch.context.notation.currencies = currencies
+                yield raw_batch
         bytes_before += partition.size or 0
         if progress:
             progress(bytes_before, rows)
@@ -163,13 +163,13 @@ def read_pieces(
 def has_column(partition: Partition, name: str | None) -> bool:
     """Say whether a partition that can be read again has a column."""
     try:
-        next(partition.read(Request({GROUP: name})), None)
+        next(partition.read(ReadRequest({GROUP: name})), None)
     except ColumnError:
         return False
     return True
 
 
-def _with_certain_keys(partitions: Sequence[Partition], request: Request) -> list[Partition]:
+def _with_certain_keys(partitions: Sequence[Partition], request: ReadRequest) -> list[Partition]:
     """Settle which keys of their folders the files in an object store have no column for.
 
     A look at each file would cost the request that passing over it is to spare. So among files
@@ -214,8 +214,8 @@ def remark_on_blanks(
         warn(f"There are no rows in {listed(partition.name for partition in blank)}.")
 
 
-def _settled(wanted: Roles, piece: Piece) -> Roles:
-    guessed = {role: piece.names[role] for role, name in wanted.items() if name is None}
+def _settled(wanted: Roles, raw_batch: RawBatch) -> Roles:
+    guessed = {role: raw_batch.names[role] for role, name in wanted.items() if name is None}
     if guessed:
         choices = (f"column {shown(name)} as the {role}" for role, name in guessed.items())
         note(f"Using {' and '.join(choices)}.")

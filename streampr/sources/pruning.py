@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from streampr.sources.log import Log
-from streampr.sources.pieces import Columns, Cursor, Request
+from streampr.sources.raw_batches import InheritedColumns, ReadContext, ReadRequest
 from streampr.sources.schema import FieldPath, Schema
 
 
-def rules_out(request: Request, columns: Columns, keys: Collection[str], log: Log) -> bool:
+def rules_out(
+    request: ReadRequest, columns: InheritedColumns, keys: Collection[str], log: Log
+) -> bool:
     """Say whether no row that has the values of these constants could be needed."""
     if not request.may_match or not keys:
         return False
@@ -24,13 +26,13 @@ def rules_out(request: Request, columns: Columns, keys: Collection[str], log: Lo
         for role, name in request.wanted.items()
         if name and schema.candidates(role, name)
     }
-    cursor = Cursor("", request._replace(wanted=wanted), log, Columns(constants))
-    cursor.resolve([])
-    return cursor.rules_out({})
+    context = ReadContext("", request._replace(wanted=wanted), log, InheritedColumns(constants))
+    context.resolve([])
+    return context.rules_out({})
 
 
 @dataclass
-class Probe(Cursor):
+class Probe(ReadContext):
     """A request that stops a reader as soon as it has found the file's columns."""
 
     class Done(Exception):

@@ -15,7 +15,7 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.roles import ColumnKind, of_kind
 from streampr.sources.fields import is_text
 from streampr.sources.files import File
-from streampr.sources.pieces import Partition, Piece, Request
+from streampr.sources.raw_batches import Partition, RawBatch, ReadRequest
 from streampr.sources.text.block_parser import Arrays, filled_lines
 from streampr.sources.text.blocks import Block
 from streampr.sources.text.delimited import DelimitedReader
@@ -44,10 +44,10 @@ class Bundle:
         self._readers.append(reader)
         self._characters += len(reader.first_rows.text)
 
-    def parse(self) -> list[tuple[Partition, Iterator[Piece]]]:
+    def parse(self) -> list[tuple[Partition, Iterator[RawBatch]]]:
         """Return each file with its rows. A file's faults are raised when its rows are taken."""
-        pieces = map(_only_piece, self._readers, self._columns_by_file())
-        return list(zip(self.files, pieces, strict=True))
+        raw_batches = map(_only_raw_batch, self._readers, self._columns_by_file())
+        return list(zip(self.files, raw_batches, strict=True))
 
     def _columns_by_file(self) -> list[Arrays | None]:
         """Return each file's columns. If some file is not tidy, each has to be parsed alone."""
@@ -60,7 +60,7 @@ class Bundle:
         scores = next(iter(of_kind(columns, ColumnKind.SCORE).values()), None)
         if scores is not None and _show_decimal_points(scores, offsets):
             for reader in self._readers:
-                reader.cursor.notation.note_plain_point()
+                reader.context.notation.note_plain_point()
             columns = parser.with_plain_numbers(columns)
         return [
             {role: column.slice(start, end - start) for role, column in columns.items()}
@@ -68,7 +68,7 @@ class Bundle:
         ]
 
 
-def bundled(partitions: Iterable[Partition], request: Request) -> Iterator[Partition | Bundle]:
+def bundled(partitions: Iterable[Partition], request: ReadRequest) -> Iterator[Partition | Bundle]:
     """Yield the partitions in order, with the small delimited files in bundles.
 
     Those files are opened on the calling thread, since that work is all Python's, and threads would
@@ -94,8 +94,8 @@ def _is_small_and_local(file: File) -> bool:
     return 0 < (file.size or 0) <= _FILE_BYTES and not file.is_remote
 
 
-def _only_piece(reader: DelimitedReader, columns: Arrays | None) -> Iterator[Piece]:
-    yield reader.piece(reader.first_rows, columns, is_last=True)
+def _only_raw_batch(reader: DelimitedReader, columns: Arrays | None) -> Iterator[RawBatch]:
+    yield reader.raw_batch(reader.first_rows, columns, is_last=True)
 
 
 def _count_rows(block: Block) -> int:

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from streampr.inputs.errors import InputError, printable, reason_of
-from streampr.sources.loose_rows import pieces_of_rows
 from streampr.sources.members import choose_member
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.schema import FieldPath
+from streampr.sources.untyped_rows import raw_batches_of_rows
 
 _MEMBERS = """
     SELECT name, type, sql FROM sqlite_master
@@ -22,18 +22,20 @@ _VERSIONS_WITH_WAL = b"\2\2"
 """A file's header has these two bytes at that offset if it uses a write-ahead log."""
 
 
-def read_sqlite(path: Path, wal: Path, member: str | None, cursor: Cursor) -> Iterator[Piece]:
+def read_sqlite(
+    path: Path, wal: Path, member: str | None, context: ReadContext
+) -> Iterator[RawBatch]:
     """Yield the rows of a file on the local disk, with those that its write-ahead log commits."""
     try:
-        with _connected(path, wal, cursor) as database:
-            yield from _read(database, member, cursor)
+        with _connected(path, wal, context) as database:
+            yield from _read(database, member, context)
     except sqlite3.Error as error:
         reason = printable(reason_of(error))
-        raise InputError(f"{cursor.source} cannot be read by SQLite: {reason}.") from None
+        raise InputError(f"{context.source} cannot be read by SQLite: {reason}.") from None
 
 
 @contextmanager
-def _connected(path: Path, wal: Path, cursor: Cursor) -> Iterator[sqlite3.Connection]:
+def _connected(path: Path, wal: Path, context: ReadContext) -> Iterator[sqlite3.Connection]:
     before, has_wal = path.stat(), wal.exists()
     with path.open("rb") as file:
         file.seek(_VERSIONS_AT)
@@ -44,15 +46,17 @@ def _connected(path: Path, wal: Path, cursor: Cursor) -> Iterator[sqlite3.Connec
     database = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, check_same_thread=False)
     with closing(database):
         database.execute("PRAGMA trusted_schema = OFF")
-        encoding = cursor.log.format.encoding or "utf-8"
+        encoding = context.log.format.encoding or "utf-8"
         database.text_factory = partial(str, encoding=encoding, errors="replace")
         yield database
     after = path.stat()
     if not has_wal and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
-        raise InputError(f"{cursor.source} was written to while it was read.", "Try again.")
+        raise InputError(f"{context.source} was written to while it was read.", "Try again.")
 
 
-def _read(database: sqlite3.Connection, member: str | None, cursor: Cursor) -> Iterator[Piece]:
+def _read(
+    database: sqlite3.Connection, member: str | None, context: ReadContext
+) -> Iterator[RawBatch]:
     has_rowid = {
         name: kind == "table" and not re.search(r"without\s+rowid", sql, re.IGNORECASE)
         for name, kind, sql in database.execute(_MEMBERS)
@@ -66,11 +70,11 @@ def _read(database: sqlite3.Connection, member: str | None, cursor: Cursor) -> I
                 raise
             return []
 
-    table = choose_member(cursor, "table", list(has_rowid), member, columns_if_readable)
+    table = choose_member(context, "table", list(has_rowid), member, columns_if_readable)
     if table is None:
         return
     paths = _columns_of(database, table)
-    positions = {role: column.position for role, column in cursor.resolve(paths).items()}
+    positions = {role: column.position for role, column in context.resolve(paths).items()}
     # An index that covers the selected columns would give the rows in its own order, and a join by
     # position needs the table's. Only a table with a rowid can be told to use no index.
     query = f"SELECT * FROM {_quoted(table)}"
@@ -78,7 +82,7 @@ def _read(database: sqlite3.Connection, member: str | None, cursor: Cursor) -> I
         selected = ", ".join(_quoted(str(paths[at][0])) for at in positions.values())
         query = f"SELECT {selected} FROM {_quoted(table)} NOT INDEXED"
         positions = {role: at for at, role in enumerate(positions)}
-    yield from pieces_of_rows(enumerate(database.execute(query), 1), positions, cursor)
+    yield from raw_batches_of_rows(enumerate(database.execute(query), 1), positions, context)
 
 
 def _columns_of(database: sqlite3.Connection, table: str) -> list[FieldPath]:

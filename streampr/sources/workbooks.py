@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.inputs.errors import InputError, printable, reason_of
-from streampr.sources.loose_rows import pieces_of_rows, text_of
 from streampr.sources.members import choose_member, count_wanted
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.schema import FieldPath, folded
 from streampr.sources.streams import Seekable
 from streampr.sources.text.layout import HEADER_LINES
+from streampr.sources.untyped_rows import raw_batches_of_rows, text_of
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -29,11 +29,11 @@ class _Header(NamedTuple):
     paths: list[FieldPath]
 
 
-def read_workbook(source: Seekable, member: str | None, cursor: Cursor) -> Iterator[Piece]:
+def read_workbook(source: Seekable, member: str | None, context: ReadContext) -> Iterator[RawBatch]:
     try:
         import python_calamine as calamine
     except ModuleNotFoundError:
-        cause = f'{cursor.source} is an Excel workbook, which needs the extra "excel".'
+        cause = f'{context.source} is an Excel workbook, which needs the extra "excel".'
         raise InputError(cause, "Install its library: pip install python-calamine") from None
     source.seek(0)
     try:
@@ -42,27 +42,27 @@ def read_workbook(source: Seekable, member: str | None, cursor: Cursor) -> Itera
             names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == worksheet]
             load = lru_cache(1)(partial(workbook.get_sheet_by_name, load_merged_cells=False))
             name = choose_member(
-                cursor, "sheet", names, member, lambda name: _header_of(load(name), cursor).paths
+                context, "sheet", names, member, lambda name: _header_of(load(name), context).paths
             )
             sheet = None if name is None else load(name)
     except calamine.CalamineError as error:
         reason = printable(reason_of(error))
         raise InputError(
-            f"{cursor.source} cannot be read as an Excel workbook: {reason}."
+            f"{context.source} cannot be read as an Excel workbook: {reason}."
         ) from None
     if sheet is not None and sheet.height:
-        yield from _read_sheet(sheet, cursor)
+        yield from _read_sheet(sheet, context)
 
 
-def _read_sheet(sheet: "CalamineSheet", cursor: Cursor) -> Iterator[Piece]:
-    header = _header_of(sheet, cursor)
-    positions = {role: column.position for role, column in cursor.resolve(header.paths).items()}
+def _read_sheet(sheet: "CalamineSheet", context: ReadContext) -> Iterator[RawBatch]:
+    header = _header_of(sheet, context)
+    positions = {role: column.position for role, column in context.resolve(header.paths).items()}
     below_header = (row for row in _filled_rows(sheet) if row[0] > header.number)
     rows = (
         (number, [_value_of(cells[at]) for at in positions.values()])
-        for number, cells in _refusing_totals(below_header, cursor)
+        for number, cells in _refusing_totals(below_header, context)
     )
-    yield from pieces_of_rows(rows, {role: at for at, role in enumerate(positions)}, cursor)
+    yield from raw_batches_of_rows(rows, {role: at for at, role in enumerate(positions)}, context)
 
 
 def _filled_rows(sheet: "CalamineSheet") -> Iterator[Row]:
@@ -73,17 +73,17 @@ def _filled_rows(sheet: "CalamineSheet") -> Iterator[Row]:
             yield number, cells
 
 
-def _header_of(sheet: "CalamineSheet", cursor: Cursor) -> _Header:
+def _header_of(sheet: "CalamineSheet", context: ReadContext) -> _Header:
     """Return the first row that holds the wanted columns, or else the one most like a header."""
-    if sheet.height and not cursor.has_header:
+    if sheet.height and not context.has_header:
         first, last = sheet.start[1], sheet.end[1]
         return _Header(0, [(str(column + 1),) for column in range(first, last + 1)])
     likeliest, most = _Header(0, []), (-1, -1)
     for number, cells in islice(_filled_rows(sheet), HEADER_LINES):
         names = ["" if cell is None else text_of(_value_of(cell)) for cell in cells]
         header = _Header(number, [(name,) for name in names])
-        wanted = count_wanted(cursor, header.paths)
-        if wanted == len(cursor.wanted):
+        wanted = count_wanted(context, header.paths)
+        if wanted == len(context.wanted):
             return header
         words = sum(isinstance(cell, str) for cell in cells)
         if (wanted, words) > most:
@@ -98,7 +98,7 @@ def _value_of(cell: object) -> object:
     return getattr(cell, "value", cell)
 
 
-def _refusing_totals(rows: Iterator[Row], cursor: Cursor) -> Iterator[Row]:
+def _refusing_totals(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
     """Refuse a last row that starts with "Total" when no other does. It could pass for data."""
     totals, number = [], 0
     for number, cells in rows:
@@ -106,5 +106,5 @@ def _refusing_totals(rows: Iterator[Row], cursor: Cursor) -> Iterator[Row]:
         if isinstance(first, str) and folded(first).rstrip(":") in _TOTALS:
             totals.append(number)
         yield number, cells
-    if totals == [number] and cursor.wanted:
-        raise cursor.fault(number, "this looks like a row of totals.", "Remove it.")
+    if totals == [number] and context.wanted:
+        raise context.fault(number, "this looks like a row of totals.", "Remove it.")

@@ -18,7 +18,7 @@ def two_models(rows):
 
 
 def test_the_interval_comes_from_each_rows_effect_on_the_difference(monkeypatch):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 7)
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 7)
     labels, a, b, weights = two_models(130)
 
     def difference(weights):

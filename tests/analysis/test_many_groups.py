@@ -28,8 +28,8 @@ LOG.loc[LOG.q == 7, "label"] = True
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 500)
+def small_raw_batches(monkeypatch):
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 500)
     monkeypatch.setattr(reducers, "CHUNK_SCORES", 300)
     monkeypatch.setattr(keys, "_FEW_KEYS", 20)
 

@@ -133,7 +133,7 @@ def test_a_pattern_from_a_sample_is_counted_in_the_whole_log(monkeypatch, thread
     log = with_mistakes(IS_ODD | (AMOUNTS >= 200), place=either("b", "a"), x=AMOUNTS)
     log = log.sort_values(["place", "x"])
     at_once = mistakes(log, threshold=0.5)
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 70)
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 70)
     result = mistakes(log, threshold=0.5, threads=threads)
     assert sorted(conditions(result.false_alarms)) == ["place = 'b'", "x >= 200"]
     assert result.to_dict() == at_once.to_dict()

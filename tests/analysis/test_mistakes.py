@@ -50,10 +50,12 @@ def best_f1_threshold(labels, scores):
     return thresholds[np.nanargmax((precision * recall / (precision + recall + 1e-300))[:-1])]
 
 
-@pytest.mark.parametrize("piece_rows", [50, 1 << 19])
+@pytest.mark.parametrize("raw_batch_rows", [50, 1 << 19])
 @pytest.mark.parametrize("rows", [1, 25, 5000])
-def test_the_worst_rows_come_first_and_ties_in_the_logs_order(log, monkeypatch, piece_rows, rows):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", piece_rows)
+def test_the_worst_rows_come_first_and_ties_in_the_logs_order(
+    log, monkeypatch, raw_batch_rows, rows
+):
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", raw_batch_rows)
     result = mistakes(log, threshold=0.5, rows=rows)
     for kind, wrong, label in zip(kinds(result), expected(log, 0.5), (0, 1), strict=True):
         assert kind.count == kind.row_count == len(wrong)

@@ -28,7 +28,7 @@ def log_of(rows, groups, decimals=3):
 @pytest.mark.parametrize("scores", [["score"], ["score", "other"]])
 @pytest.mark.parametrize(("groups", "rows"), [(5, 2000), (300, 9000), (4000, 12_000)])
 def test_the_rows_drawn_from_a_group_stand_for_exactly_its_rows(monkeypatch, scores, groups, rows):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 9000)
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 9000)
     log = log_of(100_000, groups)
     drawn = streampr.sample(log, by="shop", rows=rows, scores=scores, seed=0)
     assert len(set(drawn["id"].to_pylist())) == len(drawn) <= rows
@@ -38,7 +38,7 @@ def test_the_rows_drawn_from_a_group_stand_for_exactly_its_rows(monkeypatch, sco
 
 
 def test_each_row_is_drawn_as_often_as_its_chance_says(monkeypatch):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 700)
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 700)
     log, seeds = log_of(2000, 4, decimals=2), 300
     times_drawn, chances = np.zeros(2000), np.full(2000, np.nan)
     for seed in range(seeds):
@@ -102,7 +102,7 @@ def test_ids_are_refused_before_most_of_them_are_read(monkeypatch):
 
 
 def test_too_many_groups_are_refused_with_their_number(monkeypatch):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 1000)
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 1000)
     log = pa.table({"score": np.arange(30_000), "user": np.arange(30_000) // 2})
     with pytest.raises(InputError, match=r"(?s)over 15,000 groups.*rows=30000"):
         streampr.sample(log, by="user")

@@ -102,7 +102,7 @@ def test_each_group_and_each_of_its_periods_has_its_own_baseline(cli, frame):
 
 def test_grouping_by_an_id_is_refused_before_any_group_is_made(cli, folder, monkeypatch):
     monkeypatch.setattr(grouped, "MAX_GROUPS", 25_000)
-    monkeypatch.setattr("streampr.sources.arrow.PIECE_ROWS", 11_000)
+    monkeypatch.setattr("streampr.sources.arrow.RAW_BATCH_ROWS", 11_000)
     monkeypatch.setattr("streampr.columns.keys.parse_key", pytest.fail)
     pd.DataFrame({"id": range(40_000), "label": 1, "score": 0.5}).to_parquet("log")
     assert "more groups than the limit" in cli("eval", "log", "--by", "id").err
@@ -111,7 +111,7 @@ def test_grouping_by_an_id_is_refused_before_any_group_is_made(cli, folder, monk
 @pytest.mark.parametrize("flags", [[], ["--by", "label"], ["--timezone", "Europe/Paris"]])
 def test_too_many_periods_are_refused_before_any_is_made(cli, folder, monkeypatch, flags):
     monkeypatch.setattr(grouped, "MAX_GROUPS", 25_000)
-    monkeypatch.setattr("streampr.sources.arrow.PIECE_ROWS", 11_000)
+    monkeypatch.setattr("streampr.sources.arrow.RAW_BATCH_ROWS", 11_000)
     monkeypatch.setattr("streampr.columns.periods.Periods.start", pytest.fail)
     times = 1_770_000_000 + 60 * np.arange(40_000)
     pd.DataFrame({"time": times, "label": 1, "score": 0.5}).to_parquet("log")

@@ -9,8 +9,8 @@ from tests.samples import model
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 700)
+def small_raw_batches(monkeypatch):
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 700)
     monkeypatch.setattr(parquet, "_MOST_AHEAD", 3000)
     monkeypatch.setattr(text, "BLOCK", 20_000)
     monkeypatch.setattr(reducers, "CHUNK_SCORES", 2000)

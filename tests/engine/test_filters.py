@@ -15,7 +15,7 @@ from streampr import ExactPR, InputError, Log, replay
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import model
 
-pytestmark = pytest.mark.usefixtures("small_pieces")
+pytestmark = pytest.mark.usefixtures("small_raw_batches")
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ JOIN = "eval", "scores.csv", "--labels", "labels.csv", "--id", "id"
 
 
 @pytest.fixture
-def rows(folder, small_pieces):
+def rows(folder, small_raw_batches):
     """3,000 predictions, of which a third have no label; ten repeats; five stray labels."""
     labels, scores = model(3000)
     rows = pd.DataFrame({"id": np.arange(3000) + 10**15, "score": scores, "label": 1 * labels})
@@ -159,7 +159,9 @@ def test_an_id_may_have_several_columns(id, memory):
 
 
 @pytest.mark.parametrize("memory", ["1GB", "200kB"])
-def test_labels_join_by_position_through_filters_and_files(frame, folder, small_pieces, memory):
+def test_labels_join_by_position_through_filters_and_files(
+    frame, folder, small_raw_batches, memory
+):
     rows = frame[frame.label != 9].sort_values("weight")
     rows[["score", "weight"]].to_parquet("scores.parquet", row_group_size=900)
     rows[["label"]][:5000].to_csv("labels-0.csv", index=False)
@@ -204,7 +206,7 @@ def test_ids_that_differ_only_in_their_last_bytes_do_not_meet():
 
 @pytest.mark.parametrize("crowded", [False, True])
 @pytest.mark.filterwarnings("ignore:Predictions without a label")
-def test_a_join_with_many_repeats_equals_that_of_pandas(small_pieces, monkeypatch, crowded):
+def test_a_join_with_many_repeats_equals_that_of_pandas(small_raw_batches, monkeypatch, crowded):
     if crowded:  # Only the low words tell the ids apart.
         of = Fingerprints.of
         few = lambda high, low: Fingerprints(high >> 62 << 62, low)  # noqa: E731
@@ -233,7 +235,7 @@ def test_a_join_with_many_repeats_equals_that_of_pandas(small_pieces, monkeypatc
 
 
 @pytest.mark.parametrize("kinds", [255, 256, 1000])
-def test_a_log_of_labels_may_have_more_kinds_than_a_byte_holds(small_pieces, kinds):
+def test_a_log_of_labels_may_have_more_kinds_than_a_byte_holds(small_raw_batches, kinds):
     ids = np.arange(3000)
     labels = {"id": ids[:-1], "label": [f"kind {n}" for n in ids[:-1] * kinds // 2999]}
     options = {"pos_label": f"kind {kinds - 1}", "unlabelled": "negative"}

@@ -22,7 +22,7 @@ from streampr.engine import accumulate
 from tests.reference import confusion, matrix
 from tests.samples import model
 
-pytestmark = pytest.mark.usefixtures("small_pieces")
+pytestmark = pytest.mark.usefixtures("small_raw_batches")
 
 
 def assert_exact_where_recall_rises(curve, rows, weights=None):

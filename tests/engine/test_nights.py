@@ -193,7 +193,7 @@ def test_options_are_compared_by_their_meaning(first, second):
     write("logs/1.csv", day(2))
     result = night("logs", time="t", **second)
     assert result.rows == evaluate("logs", time="t", **first).rows
-    assert len(result.origin.intakes) == 1
+    assert len(result.origin.scan_records) == 1
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from streampr import HistogramPR, InputError, Log, RollingPR, replay, threads
 from streampr.sources import partitions as reading
 from tests.reference import assert_is_sklearn_curve, bin_lows
 
-pytestmark = pytest.mark.usefixtures("small_pieces")
+pytestmark = pytest.mark.usefixtures("small_raw_batches")
 
 
 @pytest.fixture(params=[1, 2, 7])

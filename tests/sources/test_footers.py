@@ -54,7 +54,7 @@ WRITERS = {
 @pytest.mark.parametrize("kind", WRITERS)
 @pytest.mark.parametrize("ids", [range(100, 110), range(30, 0, -3)])
 def test_an_index_of_consecutive_numbers_is_a_column(folder, monkeypatch, kind, ids):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 3)
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 3)
     frame = pd.DataFrame({"label": 1, "score": list(ids)}, pd.RangeIndex.from_range(ids, "id"))
     table = pa.Table.from_pandas(frame)
     assert "id" not in table.column_names

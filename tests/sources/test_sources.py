@@ -59,8 +59,8 @@ CODECS = {
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(arrow, "PIECE_ROWS", 3)
+def small_raw_batches(monkeypatch):
+    monkeypatch.setattr(arrow, "RAW_BATCH_ROWS", 3)
 
 
 @pytest.mark.parametrize("codec", CODECS)

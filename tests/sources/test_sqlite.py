@@ -11,9 +11,9 @@ import pytest
 import streampr
 from streampr import InputError, replay
 from streampr.inputs.roles import SCORE
-from streampr.sources import loose_rows
+from streampr.sources import untyped_rows
 from streampr.sources.partitions import find_partitions
-from streampr.sources.pieces import Request
+from streampr.sources.raw_batches import ReadRequest
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import AP, LABELS, SCORES
 
@@ -23,7 +23,7 @@ ROWS = list(zip(range(10), map(int, LABELS), map(float, SCORES), strict=True))
 @pytest.fixture
 def database(folder, monkeypatch):
     """An open connection to a.db, whose table `log` is read a few rows at a time."""
-    monkeypatch.setattr(loose_rows, "PIECE_VALUES", 8)
+    monkeypatch.setattr(untyped_rows, "RAW_BATCH_VALUES", 8)
     with closing(sqlite3.connect("a.db", isolation_level=None)) as database:
         database.execute("create table log (id integer primary key autoincrement, label, score)")
         database.executemany("insert into log values (?, ?, ?)", ROWS)
@@ -148,7 +148,7 @@ def test_a_file_that_is_written_to_while_it_has_no_lock_is_refused(database):
     database.execute("pragma journal_mode = wal")
     database.close()
     [file] = find_partitions("a.db")
-    pieces = file.read(Request({SCORE: None}))
+    pieces = file.read(ReadRequest({SCORE: None}))
     next(pieces)
     with closing(sqlite3.connect("a.db", isolation_level=None)) as writer:
         writer.execute("create table other as select zeroblob(10000)")
@@ -163,11 +163,11 @@ def test_a_truncated_file_is_refused(database):
 
 
 def test_memory_does_not_grow_with_the_rows(database, monkeypatch):
-    monkeypatch.setattr(loose_rows, "PIECE_VALUES", 1000)
+    monkeypatch.setattr(untyped_rows, "RAW_BATCH_VALUES", 1000)
     database.execute("create view many as select a.score from log a, log b, log c, log d, log e")
     [file] = find_partitions("a.db#many")
     tracemalloc.start()
-    rows = sum(piece.rows for piece in file.read(Request({SCORE: None})))
+    rows = sum(piece.rows for piece in file.read(ReadRequest({SCORE: None})))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert rows == 10**5

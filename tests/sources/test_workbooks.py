@@ -9,7 +9,7 @@ import pytest
 
 import streampr
 from streampr import InputError, replay
-from streampr.sources import loose_rows
+from streampr.sources import untyped_rows
 from tests.reference import assert_is_sklearn_curve
 from tests.samples import LABELS, SCORES
 
@@ -18,8 +18,8 @@ ROWS = [list(row) for row in zip(range(10), map(int, LABELS), map(float, SCORES)
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(folder, monkeypatch):
-    monkeypatch.setattr(loose_rows, "PIECE_VALUES", 8)
+def small_raw_batches(folder, monkeypatch):
+    monkeypatch.setattr(untyped_rows, "RAW_BATCH_VALUES", 8)
 
 
 def write(**sheets):

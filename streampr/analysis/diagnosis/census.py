@@ -18,7 +18,7 @@ from streampr.inputs.batch import Checked
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.keys import Grouping, period_of
 from streampr.inputs.roles import GROUP
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 MOST_PERIODS = 2000
 _SAMPLE_ROWS = 20_000
@@ -39,7 +39,7 @@ class Census(AccumulatingReducer):
         self._memory = memory
         self._reservoirs = [_Reservoir(len(grouping.by)), _Reservoir(len(grouping.by))]
         self._random = np.random.default_rng(0)
-        self._pieces = 0
+        self._raw_batches = 0
 
     @property
     def samples(self) -> list[Sample]:
@@ -68,21 +68,21 @@ class Census(AccumulatingReducer):
             )
         return slices
 
-    def read(self, piece: Piece) -> Checked:
-        rows = super().read(piece)
+    def read(self, raw_batch: RawBatch) -> Checked:
+        rows = super().read(raw_batch)
         [batch] = rows.batches
-        places = np.arange(piece.rows) if batch.kept is None else batch.kept
+        places = np.arange(raw_batch.rows) if batch.kept is None else batch.kept
         if rows.keys is not None:
             used = np.flatnonzero(np.bincount(rows.keys.codes[places]))
             self.periods.update(period_of(rows.keys.values[code]) for code in used)
-        with piece.locating():
+        with raw_batch.locating():
             for reservoir, own in zip(
                 self._reservoirs, (batch.positive, ~batch.positive), strict=True
             ):
-                reservoir.offer(piece, places[own], self._random)
-        self._pieces += 1
+                reservoir.offer(raw_batch, places[own], self._random)
+        self._raw_batches += 1
         # So that a search that is too large ends soon.
-        if self._pieces in (32, 512) or len(self.periods) > MOST_PERIODS:
+        if self._raw_batches in (32, 512) or len(self.periods) > MOST_PERIODS:
             self.slices()
         return rows
 
@@ -107,12 +107,12 @@ class _Reservoir:
         [(draws, keys, values)] = self._parts
         return Sample(keys, values, max(self._rows, 1) / max(len(draws), 1))
 
-    def offer(self, piece: Piece, rows: Array, random: np.random.Generator) -> None:
+    def offer(self, raw_batch: RawBatch, rows: Array, random: np.random.Generator) -> None:
         self._rows += len(rows)
         draws = random.random(len(rows))
         # No higher draw will be among the lowest: the margin is 14 standard deviations.
         is_low = draws < 1.1 * _SAMPLE_ROWS / max(self._rows, 1)
-        chosen = piece.take(rows[is_low])
+        chosen = raw_batch.take(rows[is_low])
         keys = np.empty((len(self._parts[0][1]), chosen.rows), object)
         values = np.full(keys.shape, np.nan)
         for index in range(len(keys) if chosen.rows else 0):

@@ -20,7 +20,7 @@ from streampr.inputs.batch import Batch, Checked
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.roles import GROUP
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _MOST_IN_MEMORY = 1 << 27
 """Bytes of coded rows. More go to a temporary file."""
@@ -122,11 +122,11 @@ class _Coder(RowReducer[CodedRows], Generic[AnySink]):
             start: number for number, start in enumerate(strata.periods)
         }
 
-    def read(self, piece: Piece) -> Checked:
-        rows, columns = super().read(piece), self._strata.slices.columns
-        with piece.locating():
-            codes = [column.read(piece, GROUP.at(at)) for at, column in enumerate(columns)]
-        starts, periods = rows.keys or ([], np.zeros(piece.rows, np.intp))
+    def read(self, raw_batch: RawBatch) -> Checked:
+        rows, columns = super().read(raw_batch), self._strata.slices.columns
+        with raw_batch.locating():
+            codes = [column.read(raw_batch, GROUP.at(at)) for at, column in enumerate(columns)]
+        starts, periods = rows.keys or ([], np.zeros(raw_batch.rows, np.intp))
         numbers = np.array([self._numbers.get(start, -1) for start in starts] or [0], np.int16)
         codes.append(numbers.take(periods))
         kept = rows.batches[0].kept

@@ -17,7 +17,7 @@ from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.roles import GROUP
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _CHOICES = (
     'Give `unlabelled="negative"` if every positive has a label, or `unlabelled="skip"` to search '
@@ -52,14 +52,14 @@ class _LabelCounts:
         self._reader = deepcopy(reader)
         self._features = features
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            rows = self._reader.read(piece)
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for raw_batch in raw_batches:
+            rows = self._reader.read(raw_batch)
             if rows.keys is not None:
                 self._count("period", rows.keys.values, rows.keys.codes, rows.batches[0])
             for index, feature in enumerate(self._features):
-                with piece.locating():
-                    codes = feature.read(piece, GROUP.at(index))
+                with raw_batch.locating():
+                    codes = feature.read(raw_batch, GROUP.at(index))
                 self._count(f"column {feature.name}", feature.code_names, codes, rows.batches[0])
 
     def merge(self, other: Self) -> None:

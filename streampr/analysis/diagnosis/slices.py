@@ -19,7 +19,7 @@ from streampr.inputs.keys import Key, in_order
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.ranges import Ranges, range_text
 from streampr.inputs.roles import Role
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 FEWEST_ROWS = 30
 """Of each class, for a slice to be tested. With fewer, a mean is too far from normal."""
@@ -103,11 +103,11 @@ class Feature:
         edges = [-np.inf, *self.cuts.tolist(), np.inf]
         return [*(f"{low:.15g} to {high:.15g}" for low, high in pairwise(edges)), None]
 
-    def read(self, piece: Piece, role: Role) -> Array:
+    def read(self, raw_batch: RawBatch, role: Role) -> Array:
         """Return the code of each row."""
         if self.cuts is not None:
-            return self.codes_of([], figures_in(piece, role, self.zone))
-        keys, codes = keys_in(piece, role)
+            return self.codes_of([], figures_in(raw_batch, role, self.zone))
+        keys, codes = keys_in(raw_batch, role)
         return self.codes_of(keys, np.empty(0)).take(codes)
 
     def codes_of(self, keys: Sequence[Key], values: Floats) -> Array:
@@ -158,14 +158,14 @@ def _cuts_reached(cuts: Floats, values: Floats) -> Array:
     return reached
 
 
-def figures_in(piece: Piece, role: Role, zone: tzinfo | None) -> Floats:
+def figures_in(raw_batch: RawBatch, role: Role, zone: tzinfo | None) -> Floats:
     """Return a column's numbers or, given a zone, its times. A missing value is NaN."""
     if zone is None:
-        return as_floats(numbers(piece, role), role)
-    seconds = instants(piece, role, zone)
+        return as_floats(numbers(raw_batch, role), role)
+    seconds = instants(raw_batch, role, zone)
     is_unread = np.isnan(seconds)
-    if is_unread.any() and (is_unread := is_unread & ~is_missing(piece.columns[role])).any():
-        raise unreadable_time(piece, role, first(is_unread))
+    if is_unread.any() and (is_unread := is_unread & ~is_missing(raw_batch.columns[role])).any():
+        raise unreadable_time(raw_batch, role, first(is_unread))
     return seconds
 
 

@@ -15,7 +15,7 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Batch
 from streampr.inputs.classes import ROW_CODE, codes_of_classes
 from streampr.inputs.labels import Label
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 MOST_PAIRS = 100
 """The commonest are listed. A thousand classes have a million pairs."""
@@ -37,7 +37,7 @@ class ConfusionListing(Listing):
         self.class_mass = np.zeros(len(classes))
         self._place_of_code = codes_of_classes(tuple(classes)).argsort()
 
-    def take(self, piece: Piece, batches: Sequence[Batch]) -> None:
+    def take(self, raw_batch: RawBatch, batches: Sequence[Batch]) -> None:
         first, classes = batches[0], len(batches)
         true = np.full(len(first.scores), -1, np.int32)
         for place, batch in enumerate(batches):
@@ -57,8 +57,10 @@ class ConfusionListing(Listing):
         groups = self.pairs.searchsorted(distinct).take(places[is_listed])
         mistakes = mistakes[is_listed]
         confidence = reduce(np.maximum, (batch.scores[mistakes] for batch in batches))
-        in_piece = mistakes if first.kept is None else first.kept[mistakes]
-        self.worst.offer(groups, -confidence, lambda kept: self.table_at(piece, in_piece[kept]))
+        in_raw_batch = mistakes if first.kept is None else first.kept[mistakes]
+        self.worst.offer(
+            groups, -confidence, lambda kept: self.table_at(raw_batch, in_raw_batch[kept])
+        )
 
     def merge(self, other: Self) -> None:
         super().merge(other)

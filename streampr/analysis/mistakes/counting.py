@@ -25,7 +25,7 @@ from streampr.inputs.batch import Batch
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import FEATURE, Role
 from streampr.sources.fields import plain
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 
 class _Range(NamedTuple):
@@ -53,19 +53,19 @@ class _Column:
             self._ranges[number] = _Range(*feature.limits(finding.level))
             self._zone = feature.zone
 
-    def members(self, piece: Piece) -> Iterator[tuple[int, Bools]]:
+    def members(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:
         if self._ranges:
-            spelt_out = replace(piece, columns={self.role: plain(piece.columns[self.role])})
+            spelt_out = replace(raw_batch, columns={self.role: plain(raw_batch.columns[self.role])})
             figures = figures_in(spelt_out, self.role, self._zone)
             for number, (low, high) in self._ranges.items():
                 inside = figures >= (-np.inf if low is None else low)
                 yield number, inside if high is None else inside & (figures < high)
         if self._values:
-            yield from self._members_by_value(piece)
+            yield from self._members_by_value(raw_batch)
 
-    def _members_by_value(self, piece: Piece) -> Iterator[tuple[int, Bools]]:
+    def _members_by_value(self, raw_batch: RawBatch) -> Iterator[tuple[int, Bools]]:
         """Text is slow to compare, so each distinct text is compared only once."""
-        column, codes = piece.columns[self.role], None
+        column, codes = raw_batch.columns[self.role], None
         if not pa.types.is_primitive(column.type):
             encoded = pc.dictionary_encode(column)
             distinct, indices = encoded.dictionary, encoded.indices
@@ -73,9 +73,9 @@ class _Column:
                 indices = indices.cast(pa.int64()).fill_null(len(distinct))
                 distinct = pa.concat_arrays([distinct, pa.nulls(1, distinct.type)])
             column, codes = distinct, indices.to_numpy()
-            piece = replace(piece, columns={self.role: column}, numbers=range(len(column)))
+            raw_batch = replace(raw_batch, columns={self.role: column}, numbers=range(len(column)))
         for number, condition in self._values.items():
-            holds = condition.holds(piece, np.ones(len(column), bool))
+            holds = condition.holds(raw_batch, np.ones(len(column), bool))
             if codes is not None:
                 passing = np.flatnonzero(holds)
                 holds = codes == passing.item() if len(passing) == 1 else holds.take(codes)
@@ -115,8 +115,8 @@ class PatternCounts:
         )
         self._most_threads = 1 if is_in_order else threads.MAX_THREADS
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        judged = ((piece, self._reader.read(piece).batches) for piece in pieces)
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        judged = ((raw_batch, self._reader.read(raw_batch).batches) for raw_batch in raw_batches)
         for sums, unreadable in threads.ahead(self._counted, judged, self._most_threads):
             self._add(sums, unreadable)
 
@@ -127,15 +127,15 @@ class PatternCounts:
         self.sums = list(map(Sums.plus, self.sums, sums))
         self.unreadable |= unreadable
 
-    def _counted(self, rows: tuple[Piece, list[Batch]]) -> tuple[list[Sums], set[str]]:
-        piece, batches = rows
+    def _counted(self, rows: tuple[RawBatch, list[Batch]]) -> tuple[list[Sums], set[str]]:
+        raw_batch, batches = rows
         outcomes = Outcomes.of(batches, self._edges)
         if outcomes.kept is not None:
-            piece = piece.take(outcomes.kept)
+            raw_batch = raw_batch.take(outcomes.kept)
         sums, unreadable = [Sums()] * len(self.sums), set()
-        for column in self._columns if piece.rows else ():
+        for column in self._columns if raw_batch.rows else ():
             try:
-                for number, inside in column.members(piece):
+                for number, inside in column.members(raw_batch):
                     sums[number] = outcomes.sums(inside)
             except InputError:
                 unreadable.add(column.name)

@@ -25,7 +25,7 @@ from streampr.inputs.times import DAY
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.nulls import null_where
-from streampr.sources.pieces import Cursor, Piece, Request
+from streampr.sources.raw_batches import RawBatch, ReadContext, ReadRequest
 
 FEWEST_ROWS = 5
 """In the sample, for a slice to be tested. A handful of mistakes is better read as rows."""
@@ -79,7 +79,7 @@ class FeatureReader(NamedTuple):
         """Yield the ways to slice a column, or raise if its values cannot be compared."""
         if ranges := self.grouping.ranges_of(name):
             feature = Feature.in_ranges(name, ranges)
-            yield CodedFeature(feature, feature.read(self._piece(column), FEATURE), True)
+            yield CodedFeature(feature, feature.read(self._raw_batch(column), FEATURE), True)
             return
         if (seconds := self._times(name, column)) is not None:
             if not np.isnan(seconds).all():
@@ -103,10 +103,10 @@ class FeatureReader(NamedTuple):
             feature = Feature.between(name, cuts)
             yield CodedFeature(feature, feature.codes_of([], numbers), True)
 
-    def _piece(self, column: pa.Array) -> Piece:
-        cursor = Cursor("The sample", Request({}), self.log)
-        cursor.notation.mark = self.decimal_mark
-        return cursor.piece({FEATURE: column}, range(len(column)))
+    def _raw_batch(self, column: pa.Array) -> RawBatch:
+        context = ReadContext("The sample", ReadRequest({}), self.log)
+        context.notation.mark = self.decimal_mark
+        return context.raw_batch({FEATURE: column}, range(len(column)))
 
     def _times(self, name: str, column: pa.Array) -> Floats | None:
         kind = column.type
@@ -123,8 +123,8 @@ class FeatureReader(NamedTuple):
     def _figures(self, column: pa.Array, zone: tzinfo | None) -> Floats | None:
         with suppress(InputError):
             if is_text(column):
-                figures_in(self._piece(_head(column)), FEATURE, zone)
-            return figures_in(self._piece(column), FEATURE, zone)
+                figures_in(self._raw_batch(_head(column)), FEATURE, zone)
+            return figures_in(self._raw_batch(column), FEATURE, zone)
         return None
 
     def _values(
@@ -136,7 +136,7 @@ class FeatureReader(NamedTuple):
         counts = np.bincount(spellings)
         common = np.flatnonzero(counts >= FEWEST_ROWS)
         common = common[np.argsort(-counts[common], kind="stable")[:most]]
-        keys, places = keys_in(self._piece(encoded.dictionary.take(common)), FEATURE)
+        keys, places = keys_in(self._raw_batch(encoded.dictionary.take(common)), FEATURE)
         feature = Feature(name, [*sorted(set(keys) - {OTHER}, key=in_order), OTHER])
         codes = np.full(len(counts), feature.size - 1, np.uint16)
         codes[common] = feature.codes_of(keys, np.empty(0)).take(places)

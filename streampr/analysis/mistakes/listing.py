@@ -14,7 +14,7 @@ from streampr.columns.values import is_coded
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.roles import EVERY_COLUMN, LABEL, ColumnKind, Roles, of_kind
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 ALL_COLUMNS: Roles = {EVERY_COLUMN: "*"}
 
@@ -31,16 +31,16 @@ class Listing(ABC):
         self._is_text = False
         self._joined_labels: set[str] = set()
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        for piece in pieces:
-            batches = self.reader.read(piece).batches
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
+        for raw_batch in raw_batches:
+            batches = self.reader.read(raw_batch).batches
             self.totals = self.totals.plus(batches[0].totals)
             self.has_unlabelled |= batches[0].unlabelled is not None
-            self._is_text |= piece.cursor.unit == "line"
-            self.take(piece, batches)
+            self._is_text |= raw_batch.context.unit == "line"
+            self.take(raw_batch, batches)
 
     @abstractmethod
-    def take(self, piece: Piece, batches: Sequence[Batch]) -> None: ...
+    def take(self, raw_batch: RawBatch, batches: Sequence[Batch]) -> None: ...
 
     def merge(self, other: Self) -> None:
         self.reader.merge(other.reader)
@@ -50,14 +50,14 @@ class Listing(ABC):
         self._is_text |= other._is_text
         self._joined_labels |= other._joined_labels
 
-    def table_at(self, piece: Piece, rows: Indices) -> pa.Table:
+    def table_at(self, raw_batch: RawBatch, rows: Indices) -> pa.Table:
         """Return some rows with the log's columns, and with any label that was joined to them."""
-        taken = piece.take(rows)
+        taken = raw_batch.take(rows)
         columns = columns_of(taken)
         labels = taken.columns[LABEL]
-        if is_coded(labels) and piece.label_places:
-            columns[piece.names[LABEL]] = labels.dictionary_decode()
-            self._joined_labels.add(piece.names[LABEL])
+        if is_coded(labels) and raw_batch.label_places:
+            columns[raw_batch.names[LABEL]] = labels.dictionary_decode()
+            self._joined_labels.add(raw_batch.names[LABEL])
         return pa.table(columns)
 
     def listed(self) -> KeptRows:

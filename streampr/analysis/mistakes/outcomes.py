@@ -41,7 +41,7 @@ class Outcomes(NamedTuple):
         batch = batches[-1]
         return Outcomes(batch.positive, is_mistake, batch.scores, batch.weights, batch.kept)
 
-    def in_piece(self, rows: Indices) -> Indices:
+    def in_raw_batch(self, rows: Indices) -> Indices:
         return rows if self.kept is None else self.kept[rows]
 
     def sums(self, inside: Bools | None = None) -> "Sums":

@@ -22,7 +22,7 @@ from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.batch import Batch
 from streampr.inputs.roles import FEATURE, ColumnKind, Role, Roles, of_kind
 from streampr.sources.fields import plain
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 UNITS = FEATURE
 """The column of units is read as it stands, since the search needs more than their buckets."""
@@ -83,23 +83,23 @@ class Survey(Listing):
         self._searchable: set[str] | None = None
         self._decimal_mark: str | None = None
 
-    def take(self, piece: Piece, batches: Sequence[Batch]) -> None:
+    def take(self, raw_batch: RawBatch, batches: Sequence[Batch]) -> None:
         outcomes = Outcomes.of(batches, self._edges)
         self.sums = self.sums.plus(outcomes.sums())
 
         mistakes = np.flatnonzero(outcomes.is_mistake)
         kinds, scores = outcomes.positive[mistakes], outcomes.scores[mistakes]
-        places = outcomes.in_piece(mistakes)
+        places = outcomes.in_raw_batch(mistakes)
         keys = np.where(kinds, scores, -scores)
         self.worst.offer(
-            kinds.view(np.uint8), keys, lambda rows: self.table_at(piece, places[rows])
+            kinds.view(np.uint8), keys, lambda rows: self.table_at(raw_batch, places[rows])
         )
 
-        columns = self._columns_to_search(piece)
+        columns = self._columns_to_search(raw_batch)
         self._note_columns(set(columns))
-        self._decimal_mark = piece.cursor.notation.mark or self._decimal_mark
+        self._decimal_mark = raw_batch.context.notation.mark or self._decimal_mark
         if columns and len(outcomes.scores):
-            self._sample(piece, columns, outcomes)
+            self._sample(raw_batch, columns, outcomes)
 
     def merge(self, other: Self) -> None:
         super().merge(other)
@@ -137,15 +137,15 @@ class Survey(Listing):
             decimal_mark=self._decimal_mark,
         )
 
-    def _columns_to_search(self, piece: Piece) -> dict[str, Role]:
+    def _columns_to_search(self, raw_batch: RawBatch) -> dict[str, Role]:
         if self._by:
-            return {piece.names[role]: role for role in self._by}
-        used = {*of_kind(piece.names, *_TELL_THE_ANSWER).values(), *self._unsearched}
-        used.add(piece.names.get(UNITS, ""))
+            return {raw_batch.names[role]: role for role in self._by}
+        used = {*of_kind(raw_batch.names, *_TELL_THE_ANSWER).values(), *self._unsearched}
+        used.add(raw_batch.names.get(UNITS, ""))
         return {
-            piece.names[role]: role
-            for role, column in of_kind(piece.columns, ColumnKind.COLUMN).items()
-            if piece.names[role] not in used and not pa.types.is_nested(column.type)
+            raw_batch.names[role]: role
+            for role, column in of_kind(raw_batch.columns, ColumnKind.COLUMN).items()
+            if raw_batch.names[role] not in used and not pa.types.is_nested(column.type)
         }
 
     def _note_columns(self, names: set[str]) -> None:
@@ -153,8 +153,8 @@ class Survey(Listing):
             self.partial_columns |= names ^ self._searchable
         self._searchable = names
 
-    def _sample(self, piece: Piece, columns: Mapping[str, Role], outcomes: Outcomes) -> None:
-        row_bytes = sum(_cell_bytes(piece.columns[role]) for role in columns.values())
+    def _sample(self, raw_batch: RawBatch, columns: Mapping[str, Role], outcomes: Outcomes) -> None:
+        row_bytes = sum(_cell_bytes(raw_batch.columns[role]) for role in columns.values())
         room = self._memory / _COPIES / max(row_bytes, 1)
         self._sampled.capacity = int(min(self._sampled.capacity, max(room, _FEWEST_SAMPLE_ROWS)))
 
@@ -163,7 +163,7 @@ class Survey(Listing):
         tickets += np.uint32((self.totals.rows - rows) % 2**32)
         tickets *= _GOLDEN
         groups = 2 * outcomes.positive.view(np.uint8) + outcomes.is_mistake.view(np.uint8)
-        self._sampled.offer(groups, tickets, partial(_sampled_table, piece, columns, outcomes))
+        self._sampled.offer(groups, tickets, partial(_sampled_table, raw_batch, columns, outcomes))
 
 
 def _cell_bytes(column: pa.Array) -> float:
@@ -172,17 +172,18 @@ def _cell_bytes(column: pa.Array) -> float:
 
 
 def _sampled_table(
-    piece: Piece, columns: Mapping[str, Role], outcomes: Outcomes, rows: Indices
+    raw_batch: RawBatch, columns: Mapping[str, Role], outcomes: Outcomes, rows: Indices
 ) -> pa.Table:
-    places = pa.array(outcomes.in_piece(rows))
+    places = pa.array(outcomes.in_raw_batch(rows))
     table = {
-        _SEARCHED + name: plain(piece.columns[role].take(places)) for name, role in columns.items()
+        _SEARCHED + name: plain(raw_batch.columns[role].take(places))
+        for name, role in columns.items()
     }
     table["score"] = outcomes.scores[rows].astype(np.float64)
     if outcomes.weights is not None:
         table["weight"] = outcomes.weights[rows]
-    if UNITS in piece.columns:
-        table["unit"] = plain(piece.columns[UNITS].take(places))
+    if UNITS in raw_batch.columns:
+        table["unit"] = plain(raw_batch.columns[UNITS].take(places))
     return pa.table(table)
 
 

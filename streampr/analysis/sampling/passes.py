@@ -25,7 +25,7 @@ from streampr.inputs.arrays import Array, Floats, Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.keys import Key
 from streampr.inputs.roles import EVERY_COLUMN, LABEL, Roles
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 
 _OWN_STREAM = 0x5A4D504C
 """Keeps the tickets apart from the numbers of a program that made the log with the same seed."""
@@ -37,7 +37,7 @@ _FIRST_LOOK_ROWS = 1 << 16
 
 
 class _ScoredRows(NamedTuple):
-    piece: Piece
+    raw_batch: RawBatch
     """The rows that have their scores."""
     scores: list[Array]
     codes: Array
@@ -58,17 +58,17 @@ class _Pass:
     def merge(self, other: Self) -> None:
         raise NotImplementedError
 
-    def _scored(self, pieces: Iterable[Piece]) -> Iterator[_ScoredRows]:
-        for piece in pieces:
-            unlabelled = piece.columns | {LABEL: pa.repeat(False, piece.rows)}
-            batches, keys, *_ = self._reader.read(replace(piece, columns=unlabelled))
-            values, codes = keys or ([()], np.zeros(piece.rows, np.uint8))
+    def _scored(self, raw_batches: Iterable[RawBatch]) -> Iterator[_ScoredRows]:
+        for raw_batch in raw_batches:
+            unlabelled = raw_batch.columns | {LABEL: pa.repeat(False, raw_batch.rows)}
+            batches, keys, *_ = self._reader.read(replace(raw_batch, columns=unlabelled))
+            values, codes = keys or ([()], np.zeros(raw_batch.rows, np.uint8))
             if (kept := batches[0].kept) is not None:
-                piece = piece.take(kept)
+                raw_batch = raw_batch.take(kept)
                 codes = codes[kept]
-            if piece.rows:
+            if raw_batch.rows:
                 scores = [batch.scores for batch in batches]
-                yield _ScoredRows(piece, scores, *self._numbered(values, codes))
+                yield _ScoredRows(raw_batch, scores, *self._numbered(values, codes))
 
     def _numbered(self, keys: list[Key], codes: Array) -> tuple[Array, Indices]:
         """Return codes among only those keys that have rows, and the strata of those keys."""
@@ -93,14 +93,14 @@ class Ranking(_Pass):
         self._sketches: list[list[RankSketch]] = []
         """For each piece since the last merge, a sketch of each column of scores."""
 
-    def add(self, pieces: Iterable[Piece]) -> None:
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
         if keys := self._reader.keys:
-            pieces = self._after_a_first_look(
-                refusing_ids(pieces, keys.roles_of_values, keys.periods)
+            raw_batches = self._after_a_first_look(
+                refusing_ids(raw_batches, keys.roles_of_values, keys.periods)
             )
         entries = 0
         most_entries = STRATUM_ENTRIES
-        for sketches in threads.ahead(_sketched, self._while_strata_fit(pieces)):
+        for sketches in threads.ahead(_sketched, self._while_strata_fit(raw_batches)):
             if entries > most_entries:
                 self._sketches = [self.sketches()]
                 entries = len(self._sketches[0][0].rows)
@@ -112,21 +112,21 @@ class Ranking(_Pass):
         """Return the sketch of each column of scores."""
         return list(map(RankSketch.merged, zip(*self._sketches, strict=True)))
 
-    def _after_a_first_look(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+    def _after_a_first_look(self, raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
         """Yield the pieces, unless the first rows already have too many strata.
 
         Making keys of a whole piece of ids, only to refuse them, would take seconds.
         """
-        for piece in pieces:
-            if not self.strata and piece.rows > _FIRST_LOOK_ROWS > self._most_strata:
+        for raw_batch in raw_batches:
+            if not self.strata and raw_batch.rows > _FIRST_LOOK_ROWS > self._most_strata:
                 look = _Pass(self._reader, {})
-                deque(look._scored([piece.take(np.arange(_FIRST_LOOK_ROWS))]), 0)
+                deque(look._scored([raw_batch.take(np.arange(_FIRST_LOOK_ROWS))]), 0)
                 self._refuse_countless(len(look.strata))
-            yield piece
+            yield raw_batch
 
-    def _while_strata_fit(self, pieces: Iterable[Piece]) -> Iterator[_ScoredRows]:
+    def _while_strata_fit(self, raw_batches: Iterable[RawBatch]) -> Iterator[_ScoredRows]:
         """Yield the rows. With too many strata, go on only to count them, and then raise."""
-        for rows in self._scored(pieces):
+        for rows in self._scored(raw_batches):
             self._refuse_countless(len(self.strata))
             if len(self.strata) <= self._most_strata:
                 yield rows
@@ -193,17 +193,17 @@ class Drawing(_Pass):
         self.is_text = False
         """Whether the log is one whose numbers come as text."""
 
-    def add(self, pieces: Iterable[Piece]) -> None:
+    def add(self, raw_batches: Iterable[RawBatch]) -> None:
         held = 0
         most_held = 2 * self._capacities.sum()
-        for piece, bands in threads.ahead(self._banded, self._scored(pieces)):
+        for raw_batch, bands in threads.ahead(self._banded, self._scored(raw_batches)):
             if held > most_held:
                 held = self._trim()
             np.add.at(self._band_sizes, bands, 1)
-            self.is_text |= piece.cursor.unit == "line"
+            self.is_text |= raw_batch.context.unit == "line"
             tickets = self._rng.random(len(bands))
             kept = np.flatnonzero(tickets < self._ticket_limits.take(bands))
-            table = pa.table(columns_of(piece.take(kept)))
+            table = pa.table(columns_of(raw_batch.take(kept)))
             self._candidates.append(_Candidates(bands[kept], tickets[kept], table))
             held += len(kept)
 
@@ -215,11 +215,11 @@ class Drawing(_Pass):
         drawn = candidates.take(self._rng.permutation(chosen))
         return drawn.table, quotas[drawn.bands] / self._band_sizes[drawn.bands]
 
-    def _banded(self, rows: _ScoredRows) -> tuple[Piece, Indices]:
+    def _banded(self, rows: _ScoredRows) -> tuple[RawBatch, Indices]:
         if rows.strata.max() >= len(self._plan.band_counts):
-            cause = f"{rows.piece.cursor.source} gained a group between the two passes."
+            cause = f"{rows.raw_batch.context.source} gained a group between the two passes."
             raise InputError(cause, "Draw from a log that is no longer being written.")
-        return rows.piece, self._plan.bands_of(rows.scores, rows.codes, rows.strata)
+        return rows.raw_batch, self._plan.bands_of(rows.scores, rows.codes, rows.strata)
 
     def _trim(self) -> int:
         """Drop the candidates that their bands have no room for, and return how many are left."""

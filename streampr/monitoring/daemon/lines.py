@@ -22,7 +22,7 @@ from streampr.columns.values import coded, mask, numbers
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import as_key, combined
-from streampr.inputs.labels import Coded, Verdict
+from streampr.inputs.labels import Categorical, Verdict
 from streampr.inputs.numbers import as_floats
 from streampr.inputs.roles import (
     GROUP,
@@ -53,7 +53,7 @@ from streampr.monitoring.table import STATUS_OF
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
 from streampr.sources.nulls import null_where
-from streampr.sources.pieces import Cursor, Piece, Request
+from streampr.sources.raw_batches import RawBatch, ReadContext, ReadRequest
 from streampr.sources.schema import Column, FieldPath, Schema, name_of, path_of
 from streampr.sources.text.jsonlines import paths_in_records, read_block
 
@@ -66,7 +66,7 @@ _LOSSES = {
 
 
 @dataclass
-class _Lenient(Cursor):
+class _Lenient(ReadContext):
     """Notes the lines that do not parse, where a log would be refused."""
 
     def __post_init__(self) -> None:
@@ -122,19 +122,22 @@ class LineReader:
         name = block.name
         text = block.data.decode(errors="replace").replace("\ufeff", "").removesuffix("\n") + "\n"
         paths = self._find_fields(text)
-        cursor = _Lenient(name, Request(self._fields), Log(()))
-        cursor.names = self._fields
-        faults = _Faults(piece := read_block(block.line, text, self._columns, cursor))
-        events = self._events(faults) if piece.rows else Events.none()
+        context = _Lenient(name, ReadRequest(self._fields), Log(()))
+        context.names = self._fields
+        faults = _Faults(raw_batch := read_block(block.line, text, self._columns, context))
+        events = self._events(faults) if raw_batch.rows else Events.none()
         if not np.isnan(events.scores).all():
             for absent in (self._unseen[role] for role in self._required if role in self._unseen):
                 offered = f"Its fields are {listed(name_of(path) for path in paths if path)}."
                 raise InputError(f"{name} has no field {shown(absent)}. {offered}")
             self._required = []
-        self._remarks = cursor.remarks | self._remarks
-        if cursor.faults or faults.first:
-            self._report(faults.first or cursor.faults[min(cursor.faults)])
-        numbers, unread = np.asarray(piece.numbers, np.intp), np.fromiter(cursor.faults, np.intp)
+        self._remarks = context.remarks | self._remarks
+        if context.faults or faults.first:
+            self._report(faults.first or context.faults[min(context.faults)])
+        numbers, unread = (
+            np.asarray(raw_batch.numbers, np.intp),
+            np.fromiter(context.faults, np.intp),
+        )
         return Parsed(events, numbers[~faults.bad], np.append(unread, numbers[faults.bad]))
 
     def take(self, events: Events, lines: int, bad_lines: int, places: dict[str, Place]) -> None:
@@ -188,15 +191,15 @@ class LineReader:
                 yield f"Dropped as {reason}: events that {_LOSSES[reason]}."
 
     def _events(self, faults: "_Faults") -> Events:
-        piece = faults.piece
-        for role, column in piece.columns.items():
+        raw_batch = faults.raw_batch
+        for role, column in raw_batch.columns.items():
             if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
                 faults.note(mask(broken), role, "has bytes that are not UTF-8")
-                piece.columns[role] = null_where(broken, column)
-        ids = id_texts(piece.columns[ID])
+                raw_batch.columns[role] = null_where(broken, column)
+        ids = id_texts(raw_batch.columns[ID])
         faults.note(mask(ids.is_null()), ID, NO_ID)
-        scores, seconds = _floats(faults, SCORE), _seconds(piece)
-        faults.note(np.isnan(seconds) & _given(piece, TIME), TIME, "is not a time")
+        scores, seconds = _floats(faults, SCORE), _seconds(raw_batch)
+        faults.note(np.isnan(seconds) & _given(raw_batch, TIME), TIME, "is not a time")
         statuses = self._statuses(faults, ~np.isnan(scores))
         chances = np.nan_to_num(_floats(faults, SAMPLING_PROBABILITY))
         faults.note((chances < 0) | (chances > 1), SAMPLING_PROBABILITY, "is not between 0 and 1")
@@ -206,17 +209,19 @@ class LineReader:
         timed = np.logical_or.accumulate(np.append(self._timed, ~np.isnan(seconds)))
         # A label alone says nothing of whether the stream has times.
         seconds[~timed[1:] & ~np.isnan(scores)] = time.time()
-        self._timed, (names, codes) = bool(timed[-1]), self._groups(piece)
+        self._timed, (names, codes) = bool(timed[-1]), self._groups(raw_batch)
         units = np.zeros(len(scores), np.int32)
-        if UNIT in piece.columns:
-            units = unit_codes(_padded(id_texts(piece.columns[UNIT]).fill_null("").filter(good)))
-        groups = Coded(names, codes[good])
+        if UNIT in raw_batch.columns:
+            units = unit_codes(
+                _padded(id_texts(raw_batch.columns[UNIT]).fill_null("").filter(good))
+            )
+        groups = Categorical(names, codes[good])
         return Events(
             _padded(ids.filter(good)), scores, statuses, seconds, groups, units, chances[good]
         )
 
     def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
-        verdicts = self._monitor.label_rule.verdicts(self._labels.coded(faults.piece))
+        verdicts = self._monitor.label_rule.verdicts(self._labels.coded(faults.raw_batch))
         remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
         faults.note(verdicts == Verdict.UNKNOWN, LABEL, "is neither 0 nor 1", remedy)
         faults.note((verdicts == Verdict.MISSING) & ~scored, SCORE, "is missing, as is the label")
@@ -227,31 +232,31 @@ class LineReader:
         self._has_zero = bool(zeros[-1])
         return np.array(STATUS_OF, np.int8)[verdicts]
 
-    def _groups(self, piece: Piece) -> Coded[str]:
+    def _groups(self, raw_batch: RawBatch) -> Categorical[str]:
         parts = [
-            coded(piece.columns[role], role) for role in of_kind(self._fields, ColumnKind.GROUP)
+            coded(raw_batch.columns[role], role) for role in of_kind(self._fields, ColumnKind.GROUP)
         ]
         if not parts:
-            return group_names(None, np.empty(piece.rows))
+            return group_names(None, np.empty(raw_batch.rows))
         keys, codes = combined(
-            [Coded(list(map(as_key, part.values)), part.codes) for part in parts]
+            [Categorical(list(map(as_key, part.values)), part.codes) for part in parts]
         )
-        return Coded(list(map(group_name, keys)), codes)
+        return Categorical(list(map(group_name, keys)), codes)
 
 
 class _Faults:
     """The rows of a piece that have a bad value, and the error about one of them."""
 
-    def __init__(self, piece: Piece) -> None:
-        self.piece = piece
-        self.bad = np.zeros(piece.rows, bool)
+    def __init__(self, raw_batch: RawBatch) -> None:
+        self.raw_batch = raw_batch
+        self.bad = np.zeros(raw_batch.rows, bool)
         self.first: InputError | None = None
 
     def note(self, bad: Bools, role: Role, fault: str, remedy: str = "") -> None:
         if self.first is None and bad.any():
             row = int(bad.argmax())
-            value = self.piece.columns[role][row].as_py()
-            self.first = self.piece.located(RowError(role, row, value, fault, remedy))
+            value = self.raw_batch.columns[role][row].as_py()
+            self.first = self.raw_batch.located(RowError(role, row, value, fault, remedy))
         self.bad |= bad
 
 
@@ -264,22 +269,22 @@ def _padded(ids: pa.Array) -> Array:
 
 
 def _floats(faults: _Faults, role: Role) -> Floats:
-    values = numbers(faults.piece, role)
+    values = numbers(faults.raw_batch, role)
     if values.dtype == object:  # Some are text, or integers that float64 may not hold.
         values = np.array([_float_or_nan(value) for value in values])
-    truths = pa.types.is_boolean(faults.piece.columns[role].type)
+    truths = pa.types.is_boolean(faults.raw_batch.columns[role].type)
     scores = np.full(len(values), np.nan) if truths else values.astype(np.float64)
-    faults.note(np.isnan(scores) & _given(faults.piece, role), role, "is not a usable number")
+    faults.note(np.isnan(scores) & _given(faults.raw_batch, role), role, "is not a usable number")
     return scores
 
 
-def _seconds(piece: Piece) -> Floats:
-    column = piece.columns[TIME]
+def _seconds(raw_batch: RawBatch) -> Floats:
+    column = raw_batch.columns[TIME]
     if pa.types.is_boolean(column.type):
-        return blank(piece.rows)
+        return blank(raw_batch.rows)
     if is_text(column):  # Whether the day or the month comes first would depend on other lines.
         column = null_where(pc.match_substring_regex(column, DAY_AND_MONTH), column)
-    return instants(replace(piece, columns={TIME: column}), TIME)
+    return instants(replace(raw_batch, columns={TIME: column}), TIME)
 
 
 def _float_or_nan(value: object) -> float:
@@ -289,5 +294,5 @@ def _float_or_nan(value: object) -> float:
         return np.nan
 
 
-def _given(piece: Piece, role: Role) -> Bools:
-    return mask(piece.columns[role].is_valid())
+def _given(raw_batch: RawBatch, role: Role) -> Bools:
+    return mask(raw_batch.columns[role].is_valid())

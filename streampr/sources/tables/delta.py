@@ -20,7 +20,7 @@ from streampr import threads
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, reason_of
 from streampr.sources.fields import nested_paths_in
-from streampr.sources.pieces import Columns, FieldKey
+from streampr.sources.raw_batches import FieldKey, InheritedColumns
 from streampr.sources.tables.live import LiveFile, TableVersion, path_in_store
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
     for row, location in enumerate(actions["path"].to_pylist()):
         path, values = _path_of(location, root), actions["partition"][row] if has_keys else {}
         keys = {name: _unescaped(value) for name, value in values.items()}
-        columns = Columns(keys, (), optional, renamed, tuple(keys), nested)
+        columns = InheritedColumns(keys, (), optional, renamed, tuple(keys), nested)
         files[path] = LiveFile(columns, deleted.get(path))
     return TableVersion(table.version(), files)
 

@@ -19,7 +19,7 @@ from pyarrow import fs
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, listed
 from streampr.sources.fields import nested_paths_in
-from streampr.sources.pieces import Columns, FieldKey
+from streampr.sources.raw_batches import FieldKey, InheritedColumns
 from streampr.sources.streams import Stream, uncompressed
 from streampr.sources.tables.live import LiveFile, TableVersion, path_in_store
 
@@ -199,7 +199,7 @@ def _latest(infos: list[fs.FileInfo], load: Callable[[str], "TableMetadata"]) ->
     return latest
 
 
-def _columns(metadata: "TableMetadata") -> Callable[["DataFile"], Columns]:
+def _columns(metadata: "TableMetadata") -> Callable[["DataFile"], InheritedColumns]:
     """Return what gives a data file the table's columns, by Iceberg's rules of projection."""
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.schema import index_by_id
@@ -228,13 +228,13 @@ def _columns(metadata: "TableMetadata") -> Callable[["DataFile"], Columns]:
         if field.initial_default is not None
     }
 
-    def columns_of(file: "DataFile") -> Columns:
+    def columns_of(file: "DataFile") -> InheritedColumns:
         keys = {
             names[part.source_id]: scalar(file.partition[at], fields[part.source_id])
             for at, part in enumerate(specs[file.spec_id].fields)
             if str(part.transform) == "identity" and part.source_id in fields
         }
-        return Columns(defaults | keys, (), optional, renamed, tuple(keys), nested)
+        return InheritedColumns(defaults | keys, (), optional, renamed, tuple(keys), nested)
 
     return columns_of
 

@@ -4,11 +4,11 @@ import re
 from typing import NamedTuple
 
 from streampr.inputs.arrays import Indices
-from streampr.sources.pieces import Columns
+from streampr.sources.raw_batches import InheritedColumns
 
 
 class LiveFile(NamedTuple):
-    columns: Columns | None = None
+    columns: InheritedColumns | None = None
     """None where its folders name its keys, as they do outside a table."""
     deleted: Indices | None = None
     """The rows, counted from 1, that the table has marked as deleted."""

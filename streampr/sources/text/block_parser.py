@@ -12,7 +12,7 @@ from pyarrow import csv
 from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import ColumnKind, Role, of_kind
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.text.blocks import Block, count_lines, is_comment, line_ends, lines_of
 from streampr.sources.text.layout import Layout
 
@@ -26,18 +26,18 @@ OPEN_QUOTE = "a quote opens here and swallows the lines after it, or the file is
 
 
 class BlockParser:
-    def __init__(self, layout: Layout, cursor: Cursor) -> None:
+    def __init__(self, layout: Layout, context: ReadContext) -> None:
         self._layout = layout
-        self._cursor = cursor
+        self._context = context
         self._width: int | None = None
         """That of the first row. A separator at the end of lines may set it off the header's."""
         # Joined files repeat their header. Position numbers are no header, and could be data.
         self._header = {
-            at: _bare(layout.names[at]) if cursor.has_header else ""
+            at: _bare(layout.names[at]) if context.has_header else ""
             for at in layout.positions.values()
         }
 
-    def parse(self, block: Block, columns: Arrays | None) -> tuple[Piece, Block]:
+    def parse(self, block: Block, columns: Arrays | None) -> tuple[RawBatch, Block]:
         """Return a block's rows, and a last record whose quote is open, which may be empty."""
         self.measure_width(block)
         if not (columns := columns or self.tidy(block.text)):
@@ -45,7 +45,7 @@ class BlockParser:
         numbers: range | Indices = range(block.line, block.line + count_lines(block.text))
         if len(numbers) > len(next(iter(columns.values()))):  # Arrow passed over empty lines.
             numbers = filled_lines(block)
-        return self._cursor.piece(columns, numbers), Block(0, "")
+        return self._context.raw_batch(columns, numbers), Block(0, "")
 
     def measure_width(self, block: Block) -> None:
         """Take the width of the rows from a block's first line, if no row has been seen yet."""
@@ -61,7 +61,7 @@ class BlockParser:
             self._layout == other._layout
             and self._width == other._width
             and self._header == other._header
-            and self._cursor.notation.mark == other._cursor.notation.mark
+            and self._context.notation.mark == other._context.notation.mark
         )
 
     def tidy(self, block: str) -> Arrays | None:
@@ -77,7 +77,7 @@ class BlockParser:
     def with_plain_numbers(self, columns: Arrays) -> Arrays:
         """Return the columns with scores and weights as floats, where no spelling is in doubt."""
         numbers = of_kind(columns, ColumnKind.SCORE, ColumnKind.WEIGHT)
-        if_plain = self._cursor.notation.if_plain
+        if_plain = self._context.notation.if_plain
         return columns | {role: if_plain(column) for role, column in numbers.items()}
 
     def _tidy(self, data: bytes) -> pa.Table | None:
@@ -123,14 +123,14 @@ class BlockParser:
             table = table.filter(pc.is_in(cells, pa.array(filler)))
         return len(table) > 0
 
-    def _careful(self, line: int, block: str) -> tuple[Piece, Block]:
+    def _careful(self, line: int, block: str) -> tuple[RawBatch, Block]:
         lines, positions = lines_of(block), self._layout.positions
         rows, numbers, whole = [], [], len(lines)
         for start, end, fields in self._layout.dialect.records(lines):
             if end > len(lines):
                 whole = start
             elif end > start + 1 and self._swallows_rows(lines[start:end]):
-                raise self._cursor.fault(line + start, OPEN_QUOTE, QUOTING_REMEDY)
+                raise self._context.fault(line + start, OPEN_QUOTE, QUOTING_REMEDY)
             elif self._is_row(fields, line + start):
                 rows.append([fields[at] for at in positions.values()])
                 numbers.append(line + start)
@@ -138,7 +138,9 @@ class BlockParser:
             role: pa.array([row[index] for row in rows], pa.string())
             for index, role in enumerate(positions)
         }
-        return self._cursor.piece(columns, numbers), Block(line + whole, "".join(lines[whole:]))
+        return self._context.raw_batch(columns, numbers), Block(
+            line + whole, "".join(lines[whole:])
+        )
 
     def _swallows_rows(self, lines: list[str]) -> bool:
         """Say whether a record of several lines may be so many rows that hold stray quotes."""
@@ -175,7 +177,7 @@ class BlockParser:
         else:
             remedy = "A value that holds the delimiter needs quotes, and row names need a header."
         cause = f"expected {expected} fields and found {len(fields)}."
-        return self._cursor.fault(line, cause, remedy)
+        return self._context.fault(line, cause, remedy)
 
 
 def filled_lines(block: Block) -> Indices:

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple, cast
 import numpy as np
 
 from streampr.inputs.arrays import Indices
-from streampr.sources.pieces import Cursor
+from streampr.sources.raw_batches import ReadContext
 from streampr.sources.streams import HEAD_BYTES, Stream
 from streampr.sources.undecoded import MARK_UNDECODED, UNDECODED
 
@@ -27,19 +27,19 @@ class Block(NamedTuple):
     text: str
 
 
-def blocks(stream: Stream, cursor: Cursor) -> Iterator[Block]:
+def blocks(stream: Stream, context: ReadContext) -> Iterator[Block]:
     """Yield the text of a file, whatever its encoding and its line ends."""
-    encoding = cursor.log.format.encoding or _unicode_encoding(stream.head)
+    encoding = context.log.format.encoding or _unicode_encoding(stream.head)
     text = io.TextIOWrapper(cast(BinaryIO, stream), encoding, errors=MARK_UNDECODED)
     line = 1
-    while block := text.read(cursor.block or BLOCK):
+    while block := text.read(context.block or BLOCK):
         rest = text.readline(MAX_LINE)
         if len(rest) == MAX_LINE:
             cause = f"the line is longer than the limit of {MAX_LINE:,} characters."
             remedy = "If it is a JSON document, save it as JSON Lines."
-            raise cursor.fault(line + block.count("\n"), cause, remedy)
+            raise context.fault(line + block.count("\n"), cause, remedy)
         block = (block + rest).replace("\ufeff", "")  # Joined files have a BOM each.
-        cursor.has_undecoded |= UNDECODED in block
+        context.has_undecoded |= UNDECODED in block
         yield Block(line, block if block.endswith("\n") else block + "\n")
         line += count_lines(block)
 

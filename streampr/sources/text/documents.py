@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeGuard
 
 from streampr.inputs.errors import InputError, listed
 from streampr.sources.cells import JsonObject, JsonValue
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.schema import name_of
 from streampr.sources.text.blocks import MAX_LINE, Block, is_comment
 from streampr.sources.text.jsonlines import paths_in_records, read_json_lines
@@ -70,26 +70,26 @@ def _is_one_value(block: str, start: int) -> bool:
         return False
 
 
-def read_document(blocks: Iterable[Block], cursor: Cursor) -> Iterator[Piece]:
-    values = _parsed(blocks, cursor)
-    cursor.unit = "record"
+def read_document(blocks: Iterable[Block], context: ReadContext) -> Iterator[RawBatch]:
+    values = _parsed(blocks, context)
+    context.unit = "record"
     # There are several where `jq` has printed them, or `cat` has joined them.
-    rows = list(_chosen(values[0], cursor)) if values else []
+    rows = list(_chosen(values[0], context)) if values else []
     if len(values) > 1 and rows == values[:1]:
         rows = values
     else:
-        rows += [row for value in values[1:] for row in _chosen(value, cursor)]
+        rows += [row for value in values[1:] for row in _chosen(value, context)]
     lines = "".join(json.dumps(row) + "\n" for row in rows)
-    yield from read_json_lines([Block(1, lines)], cursor)
+    yield from read_json_lines([Block(1, lines)], context)
 
 
-def _parsed(blocks: Iterable[Block], cursor: Cursor) -> list[JsonValue]:
+def _parsed(blocks: Iterable[Block], context: ReadContext) -> list[JsonValue]:
     text, values = "", []
     for _, block in blocks:
         text += block
         if len(text) > MAX_LINE:
             cause = f"a JSON document is longer than the limit of {MAX_LINE:,} characters."
-            raise cursor.fault(1, cause, "Save it as JSON Lines, which may be of any length.")
+            raise context.fault(1, cause, "Save it as JSON Lines, which may be of any length.")
     text = "\n".join("" if is_comment(line) else line for line in text.split("\n"))
     end = 0
     while start := _VALUE.search(text, end):
@@ -97,34 +97,34 @@ def _parsed(blocks: Iterable[Block], cursor: Cursor) -> list[JsonValue]:
             value, end = _DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             cause = f"the document is not valid JSON ({error.msg}), and may be truncated."
-            raise cursor.fault(error.lineno, cause) from None
+            raise context.fault(error.lineno, cause) from None
         except (ValueError, RecursionError):
-            raise cursor.fault(
+            raise context.fault(
                 1, "the JSON is nested too deep, or has too long a number."
             ) from None
         values.append(value)
     return values
 
 
-def _chosen(document: JsonValue, cursor: Cursor) -> Sequence[JsonValue]:
+def _chosen(document: JsonValue, context: ReadContext) -> Sequence[JsonValue]:
     """Return the rows of the one table that has the wanted columns, or else of the most like it."""
 
     def count_wanted(table: _Document) -> int:
-        schema = cursor.schema(paths_in_records(table.rows[:_SAMPLE]))
-        return sum(bool(schema.candidates(role, name)) for role, name in cursor.wanted.items())
+        schema = context.schema(paths_in_records(table.rows[:_SAMPLE]))
+        return sum(bool(schema.candidates(role, name)) for role, name in context.wanted.items())
 
-    tables = list(_tables(document, (), cursor))
+    tables = list(_tables(document, (), context))
     alone = [_Document((), [document])] if isinstance(document, dict) else []
     # A list of scores in one row would also pass for a column.
-    ways = [alone, tables] if cursor.list_roles else [tables, alone]
+    ways = [alone, tables] if context.list_roles else [tables, alone]
     for way in [*ways, [table.qualified() for table in tables if table.keys]]:
-        fitting = [table for table in way if count_wanted(table) == len(cursor.wanted)]
+        fitting = [table for table in way if count_wanted(table) == len(context.wanted)]
         if len(fitting) == 1:
             return fitting[0].rows
         if fitting:
             keys = [name_of(table.keys) for table in fitting]
             raise InputError(
-                f"{cursor.source} has several tables with the wanted columns: {listed(keys)}.",
+                f"{context.source} has several tables with the wanted columns: {listed(keys)}.",
                 "Put the key of one before the name of each column, with a dot between.",
             )
     # With none of the columns, a table's are the more useful to list.
@@ -132,21 +132,21 @@ def _chosen(document: JsonValue, cursor: Cursor) -> Sequence[JsonValue]:
     return max(likeliest, key=count_wanted).rows if likeliest else []
 
 
-def _tables(value: JsonValue, keys: tuple[str, ...], cursor: Cursor) -> Iterator[_Document]:
+def _tables(value: JsonValue, keys: tuple[str, ...], context: ReadContext) -> Iterator[_Document]:
     """Yield every way in which a value, or one inside it, can be read as rows."""
     if isinstance(value, list) and value:
         if isinstance(value[0], dict):
             yield _Document(keys, value)
         elif not keys:  # Under a key, these are a column.
             rows = [row if isinstance(row, list) else [row] for row in value]
-            is_named = cursor.has_header and all(isinstance(name, str) for name in rows[0])
+            is_named = context.has_header and all(isinstance(name, str) for name in rows[0])
             names = rows.pop(0) if is_named else range(1, len(rows[0]) + 1)
-            yield _Document(keys, _named(names, rows, cursor))
+            yield _Document(keys, _named(names, rows, context))
     if not isinstance(value, dict) or len(keys) > _DEEPEST:
         return
     header, data = value.get("columns"), value.get("data")
     if isinstance(header, list) and _is_list_of_lists(data):
-        yield _Document(keys, _indexed(value.get("index"), _named(header, data, cursor)))
+        yield _Document(keys, _indexed(value.get("index"), _named(header, data, context)))
         return
     by_length = defaultdict[int, dict[str, list[JsonValue]]](dict)
     for name, column in value.items():
@@ -156,15 +156,15 @@ def _tables(value: JsonValue, keys: tuple[str, ...], cursor: Cursor) -> Iterator
         # A list of objects is a table by itself.
         if not all(isinstance(column[0], dict) for column in columns.values()):
             yield _Document(
-                keys, _named(columns, list(zip(*columns.values(), strict=True)), cursor)
+                keys, _named(columns, list(zip(*columns.values(), strict=True)), context)
             )
     inner = list(value.values())
     if _have_same_keys(inner):
         rows = [[column[index] for column in inner] for index in inner[0]]
-        yield _Document(keys, _indexed(list(inner[0]), _named(value, rows, cursor)))
+        yield _Document(keys, _indexed(list(inner[0]), _named(value, rows, context)))
         yield _Document(keys, _indexed(list(value), inner))
     for name, member in value.items():
-        yield from _tables(member, (*keys, name), cursor)
+        yield from _tables(member, (*keys, name), context)
 
 
 def _is_list_of_lists(value: JsonValue) -> TypeGuard[list[list[JsonValue]]]:
@@ -179,7 +179,7 @@ def _have_same_keys(values: Sequence[JsonValue]) -> TypeGuard[Sequence[JsonObjec
 
 
 def _named(
-    names: Iterable[JsonValue], rows: Sequence[Sequence[JsonValue]], cursor: Cursor
+    names: Iterable[JsonValue], rows: Sequence[Sequence[JsonValue]], context: ReadContext
 ) -> list[JsonObject]:
     distinct: list[str] = []
     for name in map(str, names):
@@ -188,7 +188,7 @@ def _named(
         distinct.append(name)
     for number, row in enumerate(rows, 1):
         if len(row) != len(distinct):
-            raise cursor.fault(number, f"expected {len(distinct)} values and found {len(row)}.")
+            raise context.fault(number, f"expected {len(distinct)} values and found {len(row)}.")
     return [dict(zip(distinct, row, strict=True)) for row in rows]
 
 

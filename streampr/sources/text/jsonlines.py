@@ -17,7 +17,7 @@ from streampr.inputs.arrays import EXACT_INTEGERS
 from streampr.inputs.roles import ColumnKind, Role, of_kind
 from streampr.sources.cells import JsonObject, JsonValue, Vector, as_list, value_at
 from streampr.sources.fields import paths_in, pick
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.schema import (
     ANY_INDEX,
     CLASS_FIELD,
@@ -41,34 +41,36 @@ _AS_TEXT = json.JSONDecoder(
 )
 
 
-def read_json_lines(blocks: Iterable[Block], cursor: Cursor) -> Iterator[Piece]:
-    cursor.notation.mark = "."  # JSON's numbers know no other.
+def read_json_lines(blocks: Iterable[Block], context: ReadContext) -> Iterator[RawBatch]:
+    context.notation.mark = "."  # JSON's numbers know no other.
     blocks, filled = iter(blocks), set()
     for line, block in blocks:
-        if sample := list(_sample(line, block, cursor)):
-            columns, doubt = _resolve(sample, line, block, cursor)
+        if sample := list(_sample(line, block, context)):
+            columns, doubt = _resolve(sample, line, block, context)
             break
     else:
         return
     # The first block is read alone, as a caller may want no more than a look at the rows.
-    first_piece = read_block(line, block, columns, cursor)
-    later_pieces = threads.ahead(lambda later: read_block(*later, columns, cursor), blocks)
-    for piece in chain([first_piece], later_pieces):
+    first_raw_batch = read_block(line, block, columns, context)
+    later_raw_batches = threads.ahead(lambda later: read_block(*later, columns, context), blocks)
+    for raw_batch in chain([first_raw_batch], later_raw_batches):
         filled |= {
-            role for role, values in piece.columns.items() if values.null_count < len(values)
+            role for role, values in raw_batch.columns.items() if values.null_count < len(values)
         }
-        yield piece
-    if doubt and cursor.wanted.keys() - filled - set(cursor.request.may_lack):
+        yield raw_batch
+    if doubt and context.wanted.keys() - filled - set(context.request.may_lack):
         raise doubt
 
 
-def read_block(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) -> Piece:
+def read_block(
+    line: int, block: str, columns: dict[Role, Column], context: ReadContext
+) -> RawBatch:
     """Return the rows of some whole lines, of which the first has this number."""
-    return _tidy(line, block, columns, cursor) or _careful(line, block, columns, cursor)
+    return _tidy(line, block, columns, context) or _careful(line, block, columns, context)
 
 
-def _sample(line: int, block: str, cursor: Cursor) -> Iterator[JsonObject]:
-    return (record for _, record in islice(_records(line, block, cursor, _TYPED), _SAMPLE))
+def _sample(line: int, block: str, context: ReadContext) -> Iterator[JsonObject]:
+    return (record for _, record in islice(_records(line, block, context, _TYPED), _SAMPLE))
 
 
 def _reason(error: Exception) -> str:
@@ -76,28 +78,28 @@ def _reason(error: Exception) -> str:
 
 
 def _resolve(
-    sample: list[JsonObject], line: int, block: str, cursor: Cursor
+    sample: list[JsonObject], line: int, block: str, context: ReadContext
 ) -> tuple[dict[Role, Column], ColumnError | None]:
     """Return the columns and, if some were taken on trust, the error should they never occur."""
-    cursor.opens_cells = False  # A field that is null so far may turn out to be an object.
+    context.opens_cells = False  # A field that is null so far may turn out to be an object.
     paths = paths_in_records(sample)
     try:
-        return cursor.resolve(paths), None
+        return context.resolve(paths), None
     except ColumnError:
         if not _has_no_other_fields(block, paths):
-            records = (record for _, record in _records(line, block, cursor, _AS_TEXT))
+            records = (record for _, record in _records(line, block, context, _AS_TEXT))
             paths = paths_in_records(records)
     try:
-        return cursor.resolve(paths), None
+        return context.resolve(paths), None
     except ColumnError as error:
         # A field may be absent for a long stretch, as labels are until they arrive.
-        schema, skip = cursor.schema(paths), cursor.log.format.skips_missing
+        schema, skip = context.schema(paths), context.log.format.skips_missing
         sparse = [ColumnKind.VALUE]
-        if cursor.request.has_sparse_labels:
+        if context.request.has_sparse_labels:
             sparse += [ColumnKind.LABEL, ColumnKind.LABEL_TIME]
-        named = (cursor.wanted if skip else of_kind(cursor.wanted, *sparse)).items()
+        named = (context.wanted if skip else of_kind(context.wanted, *sparse)).items()
         late = [path_of(name) for role, name in named if name and not schema.candidates(role, name)]
-        return cursor.resolve([*paths, *filter(None, late)]), error
+        return context.resolve([*paths, *filter(None, late)]), error
 
 
 def _has_no_other_fields(block: str, paths: list[FieldPath]) -> bool:
@@ -128,7 +130,7 @@ def _lines(block: str) -> Iterator[str]:
 
 
 def _records(
-    line: int, block: str, cursor: Cursor, decoder: json.JSONDecoder
+    line: int, block: str, context: ReadContext, decoder: json.JSONDecoder
 ) -> Iterator[tuple[int, JsonObject]]:
     for number, text in enumerate(_lines(block), line):
         text = text.strip()
@@ -143,9 +145,9 @@ def _records(
                 yield number, record
                 continue
             fault = "is not a JSON object"
-        cursor.refuse(
+        context.refuse(
             number,
-            f"the {cursor.unit} {fault}.",
+            f"the {context.unit} {fault}.",
             "JSON Lines has one whole object on each line. Is the file truncated?",
         )
 
@@ -171,17 +173,19 @@ def paths_in_records(records: Iterable[JsonValue]) -> list[FieldPath]:
     return [path for path, nested in kinds.items() if nested != {True}]
 
 
-def _tidy(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) -> Piece | None:
+def _tidy(
+    line: int, block: str, columns: dict[Role, Column], context: ReadContext
+) -> RawBatch | None:
     data = block.encode()
     rows = _count_braced_lines(data)
     if not rows:
         return None
     leaves = {}
-    samples = tee(_sample(line, block, cursor), len(columns))  # Few records are ever parsed.
+    samples = tee(_sample(line, block, context), len(columns))  # Few records are ever parsed.
     for (role, column), sample in zip(columns.items(), samples, strict=True):
         values = (value_at(record, column.path) for record in sample)
         example = next((value for value in values if value not in (None, [])), 0.0)
-        if isinstance(example, list) and (role in cursor.list_roles or _is_passed_on(role)):
+        if isinstance(example, list) and (role in context.list_roles or _is_passed_on(role)):
             leaves[column.path] = pa.list_(_TYPES.get(type(example[0]), pa.string()))
         else:
             leaves[column.path] = _TYPES.get(type(example), pa.string())
@@ -200,7 +204,7 @@ def _tidy(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) ->
     floats = [values for values in picked.values() if values.type == pa.float64()]
     if any(map(_may_be_rounded, floats)):
         return None
-    return cursor.piece(picked, range(line, line + rows))
+    return context.raw_batch(picked, range(line, line + rows))
 
 
 def _count_braced_lines(data: bytes) -> int:
@@ -232,22 +236,22 @@ def _nested(leaves: dict[FieldPath, pa.DataType]) -> pa.DataType:
     return pa.struct([(str(name), _nested(inner)) for name, inner in below.items()])
 
 
-def _careful(line: int, block: str, columns: dict[Role, Column], cursor: Cursor) -> Piece:
+def _careful(line: int, block: str, columns: dict[Role, Column], context: ReadContext) -> RawBatch:
     numbers: list[int] = []
     cells: dict[Role, list[bytes | None]] = {role: [] for role in columns}
-    for number, record in _records(line, block, cursor, _AS_TEXT):
+    for number, record in _records(line, block, context, _AS_TEXT):
         row = {}
         for role, column in columns.items():
             value = value_at(record, column.path)
             if isinstance(value, list | Vector) and (
-                role in cursor.list_roles or _is_passed_on(role)
+                role in context.list_roles or _is_passed_on(role)
             ):
                 value = json.dumps([value[at] for at in range(len(value))], ensure_ascii=False)
             elif isinstance(value, dict) and _is_passed_on(role):
                 value = json.dumps(value, ensure_ascii=False)
             if isinstance(value, dict | list | Vector):
                 cause = f"{column.name} holds a list or an object, not a single value."
-                cursor.refuse(number, cause)
+                context.refuse(number, cause)
                 break
             row[role] = _as_cell(value)
         else:
@@ -255,7 +259,7 @@ def _careful(line: int, block: str, columns: dict[Role, Column], cursor: Cursor)
             for role, cell in row.items():
                 cells[role].append(cell)
     values = {role: pa.array(texts, pa.string()) for role, texts in cells.items()}
-    return cursor.piece(values, numbers)
+    return context.raw_batch(values, numbers)
 
 
 def _is_passed_on(role: Role) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import ColumnKind, Role
-from streampr.sources.pieces import Cursor
+from streampr.sources.raw_batches import ReadContext
 from streampr.sources.schema import ColumnError, FieldPath
 from streampr.sources.text.blocks import is_comment
 from streampr.sources.text.records import Dialect
@@ -63,15 +63,15 @@ class _Candidate(NamedTuple):
         return [(name,) for name in self.names]
 
 
-def find_layout(lines: list[str], cursor: Cursor) -> Layout:
+def find_layout(lines: list[str], context: ReadContext) -> Layout:
     """Return the layout of a table that starts with `lines`."""
-    header, lines, is_aligned = _first_that_fits(lines, cursor)
-    if cursor.has_header and _has_row_names(header, lines):
+    header, lines, is_aligned = _first_that_fits(lines, context)
+    if context.has_header and _has_row_names(header, lines):
         header = header._replace(names=("", *header.names))
     try:
-        columns = cursor.resolve(header.paths)
+        columns = context.resolve(header.paths)
     except ColumnError as error:
-        raise _explained(error, header, cursor) from None
+        raise _explained(error, header, context) from None
     positions = {role: column.position for role, column in columns.items()}
     layout = Layout(header.dialect, header.names, positions, header.end, is_aligned)
 
@@ -79,10 +79,10 @@ def find_layout(lines: list[str], cursor: Cursor) -> Layout:
     above_header = layout.dialect.records(lines[: header.start]) if header.start else ()
     for start, _, fields in above_header:
         if layout.looks_like_a_row(fields):
-            if not cursor.has_header:
+            if not context.has_header:
                 return layout._replace(first_row=start)
             cause = f"this looks like a row of data, above the header on line {header.start + 1}."
-            raise cursor.fault(start + 1, cause, "Move it below the header, or remove it.")
+            raise context.fault(start + 1, cause, "Move it below the header, or remove it.")
     return layout
 
 
@@ -95,25 +95,26 @@ def squeezed(text: str) -> str:
     return text.replace(" \n", "\n").replace("\n ", "\n").removeprefix(" ")
 
 
-def _first_that_fits(lines: list[str], cursor: Cursor) -> tuple[_Candidate, list[str], bool]:
+def _first_that_fits(lines: list[str], context: ReadContext) -> tuple[_Candidate, list[str], bool]:
     """Return the header, the lines as it splits them, and whether they are aligned by spaces.
 
     A delimiter that was given comes first, but it may have been meant for another log. Spaces come
     last, as any title has them.
     """
-    find, tried = _header if cursor.has_header else _numbered, []
-    for delimiters in filter(None, [cursor.log.format.delimiter, _DELIMITERS]):
-        tried.append(header := find(lines, cursor, delimiters))
-        if _count_wanted(header, cursor) < len(cursor.wanted):
+    find, tried = _header if context.has_header else _numbered, []
+    for delimiters in filter(None, [context.log.format.delimiter, _DELIMITERS]):
+        tried.append(header := find(lines, context, delimiters))
+        if _count_wanted(header, context) < len(context.wanted):
             continue
         is_unsplit = delimiters == _DELIMITERS and len(header.names) == 1
-        if not (is_unsplit and not cursor.has_header and _are_numbers_before_words(lines)):
+        if not (is_unsplit and not context.has_header and _are_numbers_before_words(lines)):
             return header, lines, False
     aligned = list(map(squeezed, lines))
-    header = find(aligned, cursor, " ")
+    header = find(aligned, context, " ")
     # If none fits, the error lists the columns of the likeliest.
     is_likelier = (
-        _count_wanted(header, cursor) > _count_wanted(tried[0], cursor) or len(tried[0].names) == 1
+        _count_wanted(header, context) > _count_wanted(tried[0], context)
+        or len(tried[0].names) == 1
     )
     if is_likelier and len(header.names) > 1 and _has_even_rows(header, aligned):
         return header, aligned, True
@@ -160,11 +161,13 @@ def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
     return header.dialect.delimiter != "," or (quoted and "." in "".join(map("".join, rows)))
 
 
-def _splits(lines: list[str], start: int, cursor: Cursor, delimiters: str) -> list[_Candidate]:
+def _splits(
+    lines: list[str], start: int, context: ReadContext, delimiters: str
+) -> list[_Candidate]:
     """Return the record that starts at a line, under each delimiter."""
     # NumPy and others write the header as a comment.
     line = lines[start].removeprefix("#")
-    quoted = cursor.log.format.quoting != "none"
+    quoted = context.log.format.quoting != "none"
     splits = []
     for delimiter in delimiters:
         dialect = Dialect(delimiter, quoted)
@@ -197,19 +200,19 @@ def _filled(lines: list[str]) -> Iterator[int]:
         yield 0
 
 
-def _header(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
+def _header(lines: list[str], context: ReadContext, delimiters: str) -> _Candidate:
     """Return the line that holds the wanted columns, or else the one most like a header."""
     ranked, in_comment = [], None
     for start in _filled(lines):
         commented = is_comment(lines[start])
         splits: dict[tuple[str, ...], _Candidate] = {}
-        for split in _splits(lines, start, cursor, delimiters):
+        for split in _splits(lines, start, context, delimiters):
             splits.setdefault(
                 split.names, split
             )  # The delimiters that a line lacks split it alike.
-        likenesses = [(_likeness(split, cursor), split) for split in splits.values()]
+        likenesses = [(_likeness(split, context), split) for split in splits.values()]
         (wanted_count, *look), best = max(likenesses, key=itemgetter(0))
-        if wanted_count == len(cursor.wanted):
+        if wanted_count == len(context.wanted):
             if not commented:
                 return best
             # It stands unless a header follows, which the comment only described.
@@ -220,14 +223,14 @@ def _header(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
     return in_comment or max(ranked, key=itemgetter(0))[1]
 
 
-def _count_wanted(split: _Candidate, cursor: Cursor) -> int:
-    schema = cursor.schema(split.paths)
-    return sum(bool(schema.candidates(role, name)) for role, name in cursor.wanted.items())
+def _count_wanted(split: _Candidate, context: ReadContext) -> int:
+    schema = context.schema(split.paths)
+    return sum(bool(schema.candidates(role, name)) for role, name in context.wanted.items())
 
 
-def _likeness(split: _Candidate, cursor: Cursor) -> tuple[int, bool, int]:
+def _likeness(split: _Candidate, context: ReadContext) -> tuple[int, bool, int]:
     """Rank a header by the wanted columns in it, by whether it is split, and by its words."""
-    return _count_wanted(split, cursor), len(split.names) > 1, _count_words(split.names)
+    return _count_wanted(split, context), len(split.names) > 1, _count_words(split.names)
 
 
 @lru_cache(maxsize=_REMEMBERED_SPLITS)
@@ -235,27 +238,27 @@ def _count_words(names: tuple[str, ...]) -> int:
     return sum(bool(name.strip()) and not _NUMERIC.fullmatch(name) for name in names)
 
 
-def _numbered(lines: list[str], cursor: Cursor, delimiters: str) -> _Candidate:
+def _numbered(lines: list[str], context: ReadContext, delimiters: str) -> _Candidate:
     """Return columns named by position, under the first delimiter that gives the wanted ones."""
     filled = list(_filled(lines))
     starts = ([start for start in filled if not is_comment(lines[start])] or filled)[:_SAMPLE_LINES]
     ranked = []
     for splits in zip(
-        *(_splits(lines, start, cursor, delimiters) for start in starts), strict=True
+        *(_splits(lines, start, context, delimiters) for start in starts), strict=True
     ):
         [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
         names = tuple(str(position + 1) for position in range(width))
         numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
         ranked.append(
-            ((_count_wanted(numbered, cursor), width > 1, 2 * rows > len(starts)), numbered)
+            ((_count_wanted(numbered, context), width > 1, 2 * rows > len(starts)), numbered)
         )
     return max(ranked, key=itemgetter(0))[1]
 
 
-def _explained(error: ColumnError, header: _Candidate, cursor: Cursor) -> InputError:
+def _explained(error: ColumnError, header: _Candidate, context: ReadContext) -> InputError:
     if any(mark in name for name in header.names for mark in ("\0", UNDECODED)):
         return InputError(
-            f"{cursor.source} is not Parquet, Arrow, CSV or JSON Lines, or it is corrupt.",
+            f"{context.source} is not Parquet, Arrow, CSV or JSON Lines, or it is corrupt.",
             "If it is text that is not Unicode, name its encoding with `encoding=`.",
         )
     remedy = error.remedy
@@ -263,6 +266,6 @@ def _explained(error: ColumnError, header: _Candidate, cursor: Cursor) -> InputE
         remedy = (
             "If its delimiter is not a comma, semicolon, tab, pipe or space, give `delimiter=`."
         )
-    elif cursor.has_header and any(map(_NUMERIC.fullmatch, header.names)):
+    elif context.has_header and any(map(_NUMERIC.fullmatch, header.names)):
         remedy += " If it has no header, give `header=False` and name columns by position, from 1."
     return ColumnError(error.cause, remedy.strip())

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from streampr.inputs.errors import RowError
 from streampr.sources.fields import is_text
 from streampr.sources.log import Log
-from streampr.sources.pieces import Piece
+from streampr.sources.raw_batches import RawBatch
 from streampr.sources.text.blocks import Block
 
 _ESCAPE = re.compile(r'\\(["\\])')
@@ -57,18 +57,18 @@ class Escapes:
         start = '"' * self._is_open
         return Block(line, self._value.sub(self._doubled, start + block)[len(start) :])
 
-    def refuse_doubt(self, piece: Piece, delimiter: str) -> None:
+    def refuse_doubt(self, raw_batch: RawBatch, delimiter: str) -> None:
         r"""Raise at a value such as `"a\\b,c"`, which Spark would write for one backslash."""
-        if self._is_given or not piece.rows or piece.numbers[0] >= self._first_line:
+        if self._is_given or not raw_batch.rows or raw_batch.numbers[0] >= self._first_line:
             return
-        for role, column in piece.columns.items():
+        for role, column in raw_batch.columns.items():
             if is_text(column):
                 paired = pc.match_substring_regex(column, _PAIRED_BACKSLASHES)
                 was_quoted = pc.match_substring_regex(column, f"[\n{re.escape(delimiter)}]")
                 if (row := pc.index(pc.and_(paired, was_quoted), True).as_py()) >= 0:
                     fault = "has backslashes that may or may not be escapes"
                     remedy = 'Give `quoting="backslash"` for Spark\'s files, or `quoting="double"`.'
-                    raise piece.located(RowError(role, row, column[row].as_py(), fault, remedy))
+                    raise raw_batch.located(RowError(role, row, column[row].as_py(), fault, remedy))
 
     def _doubled(self, value: re.Match[str]) -> str:
         self._is_open = not value[2]

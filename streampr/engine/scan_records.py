@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from streampr.accumulators.origin import Intake
+from streampr.accumulators.origin import ScanRecord
 from streampr.engine.query import Query
 from streampr.inputs.label_sources import LabelsById, LabelsByPosition, ListedPositives
 from streampr.options import Scope, options_in
@@ -28,10 +28,10 @@ def described_options(log: Log) -> dict[str, str]:
     return described
 
 
-def intake_of(query: Query, found: Mapping[str, str] = {}) -> Intake:
+def scan_record_of(query: Query, found: Mapping[str, str] = {}) -> ScanRecord:
     """Return how a query's rows are read, given the columns that were found by their names."""
     options = {**found, **described_options(query.log)}
-    return Intake(options, query.log.filter.where, query.meaning, *query.fixed_times)
+    return ScanRecord(options, query.log.filter.where, query.meaning, *query.fixed_times)
 
 
 def as_typed(value: object) -> str:

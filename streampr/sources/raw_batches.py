@@ -38,15 +38,15 @@ Report = Callable[[float], object]
 """Takes the share of a partition that has been read."""
 
 
-class Request(NamedTuple):
+class ReadRequest(NamedTuple):
     """What a scan asks of a partition."""
 
     wanted: Roles
     report: Report = bool
-    may_match: "Callable[[Piece], bool] | None" = None
-    """Says, from `Cursor.bounds`, whether a part may hold a row that is needed."""
+    may_match: "Callable[[RawBatch], bool] | None" = None
+    """Says, from `ReadContext.bounds`, whether a part may hold a row that is needed."""
     ends_suffice: bool = False
-    """Whether the `Cursor.bounds` of a part may be given in place of its rows."""
+    """Whether the `ReadContext.bounds` of a part may be given in place of its rows."""
     has_sparse_labels: bool = False
     """Whether the labels, and their times, may be absent from JSON for a long stretch."""
     may_lack: Collection[Role] = ()
@@ -74,14 +74,14 @@ class Partition(Protocol):
     @property
     def can_be_read_again(self) -> bool: ...
 
-    def read(self, request: Request) -> Iterator["Piece"]:
+    def read(self, request: ReadRequest) -> Iterator["RawBatch"]:
         """Yield its rows. For a part that is skipped, yield a piece with no rows and no columns."""
 
     def spooled(self, path: Path) -> "Partition":
         """Copy the rows to a temporary file, and return a partition that can be read again."""
 
 
-class Place(NamedTuple):
+class CellLocation(NamedTuple):
     """Where a value stands, for a message."""
 
     row: str
@@ -89,17 +89,17 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Piece:
+class RawBatch:
     """Some rows of one partition, in order, with a column for each role that was asked for."""
 
-    cursor: "Cursor"
+    context: "ReadContext"
     columns: dict[Role, pa.Array]
     names: dict[Role, str]
     numbers: range | Indices
     """The line, or the row, of the source that each row is."""
     skipped: int = 0
     """Rows that were left out on the way, and are to be counted as skipped."""
-    label_places: Mapping[str, Place] = field(default_factory=dict)
+    label_places: Mapping[str, CellLocation] = field(default_factory=dict)
     """Where each label first stands in a log of labels, if a join brought it from there."""
     implied_labels: Mapping[int, Verdict] = field(default_factory=dict)
     """What the rows without a written label count as, by their code in the column of labels."""
@@ -108,7 +108,7 @@ class Piece:
     def rows(self) -> int:
         return len(self.numbers)
 
-    def take(self, rows: Indices) -> "Piece":
+    def take(self, rows: Indices) -> "RawBatch":
         """Return some of the rows, given in ascending order."""
         if len(rows) == self.rows:
             return self
@@ -117,9 +117,9 @@ class Piece:
         columns = {role: column.take(rows) for role, column in self.columns.items()}
         return replace(self, columns=columns, numbers=numbers)
 
-    def place(self, role: Role, row: int) -> Place:
-        where = f"{self.cursor.source}, {self.cursor.unit} {self.numbers[row]}"
-        in_source = Place(where, self.names[role])
+    def place(self, role: Role, row: int) -> CellLocation:
+        where = f"{self.context.source}, {self.context.unit} {self.numbers[row]}"
+        in_source = CellLocation(where, self.names[role])
         if role == LABEL and self.label_places:
             return self.label_places.get(self.columns[role][row].as_py(), in_source)
         return in_source
@@ -151,7 +151,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Columns:
+class InheritedColumns:
     """What a file's folders, or the table that it belongs to, say of its columns."""
 
     constants: Mapping[str, str | pa.Scalar | None] = field(default_factory=dict)
@@ -201,13 +201,13 @@ class Columns:
 
 
 @dataclass
-class Cursor:
+class ReadContext:
     """The columns wanted from one partition, and what reading it has shown of its notation."""
 
     source: str
-    request: Request
+    request: ReadRequest
     log: Log
-    columns: Columns = Columns()
+    columns: InheritedColumns = InheritedColumns()
     partition: Partition | None = None
 
     def __post_init__(self) -> None:
@@ -282,13 +282,15 @@ class Cursor:
                 )
         return to_read
 
-    def piece(self, columns: dict[Role, pa.Array], numbers: Sequence[int] | Indices) -> Piece:
+    def raw_batch(
+        self, columns: dict[Role, pa.Array], numbers: Sequence[int] | Indices
+    ) -> RawBatch:
         repeated = {role: pa.repeat(value, len(numbers)) for role, value in self._repeated.items()}
         kept = numbers if isinstance(numbers, range) else np.array(numbers, np.intp)
-        piece = Piece(self, columns | repeated, self.names, kept)
-        for role in self._inside.keys() & piece.columns.keys():
-            with piece.locating():
-                values = inside(plain(piece.columns[role]), self._inside[role].inside, role)
+        raw_batch = RawBatch(self, columns | repeated, self.names, kept)
+        for role in self._inside.keys() & raw_batch.columns.keys():
+            with raw_batch.locating():
+                values = inside(plain(raw_batch.columns[role]), self._inside[role].inside, role)
             if is_text(values) and role.kind in (
                 ColumnKind.SCORE,
                 ColumnKind.WEIGHT,
@@ -296,31 +298,34 @@ class Cursor:
             ):
                 with suppress(pa.ArrowInvalid):  # Its decimal mark need not be the file's.
                     values = values.cast(pa.float64())
-            piece.columns[role] = values
+            raw_batch.columns[role] = values
         if self.has_undecoded:
-            with piece.locating():
-                for role, column in piece.columns.items():
+            with raw_batch.locating():
+                for role, column in raw_batch.columns.items():
                     refuse_undecoded(column, role)
-        return piece
+        return raw_batch
 
-    def bounds(self, columns: dict[Role, pa.Array]) -> Piece:
+    def bounds(self, columns: dict[Role, pa.Array]) -> RawBatch:
         """Return three rows that stand for many, from a file's statistics and its folders' names.
 
         Each column has its least value, its greatest, and a null if one may occur.
         """
         known = {role: ends for role, ends in columns.items() if role not in self._inside}
-        return self.piece(known, range(3))
+        return self.raw_batch(known, range(3))
 
     def rules_out(self, columns: dict[Role, pa.Array]) -> bool:
         return bool(self.request.may_match and not self.request.may_match(self.bounds(columns)))
 
-    def nothing(self) -> Piece:
-        return Piece(self, {}, self.names, range(0))
+    def nothing(self) -> RawBatch:
+        return RawBatch(self, {}, self.names, range(0))
 
     def look_ahead(self, role: Role) -> Iterator[pa.Array]:
         """Yield all of a column of text, if that can be done, for a later row to settle a doubt."""
         if self.partition and self.partition.can_be_read_again:
-            columns = (piece.columns[role] for piece in self.partition.read(Request(self.names)))
+            columns = (
+                raw_batch.columns[role]
+                for raw_batch in self.partition.read(ReadRequest(self.names))
+            )
             yield from filter(is_text, columns)
 
     def fault(self, line: int, cause: str, remedy: str = "") -> InputError:

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from streampr.inputs.roles import Role
 from streampr.sources.fields import plain
-from streampr.sources.pieces import Cursor, Piece
+from streampr.sources.raw_batches import RawBatch, ReadContext
 
-PIECE_VALUES = 1 << 17
+RAW_BATCH_VALUES = 1 << 17
 """Until they are converted, values are Python's objects, and so many take about 10 MB."""
 _TYPES = {
     frozenset({bool}): pa.bool_(),
@@ -23,23 +23,25 @@ _TYPES = {
 }
 
 
-def pieces_of_rows(
-    rows: Iterable[tuple[int, Sequence[object]]], positions: Mapping[Role, int], cursor: Cursor
-) -> Iterator[Piece]:
+def raw_batches_of_rows(
+    rows: Iterable[tuple[int, Sequence[object]]],
+    positions: Mapping[Role, int],
+    context: ReadContext,
+) -> Iterator[RawBatch]:
     """Yield the values at some positions of rows, each of which comes with its number."""
     # Numbers that are written out beside text must not be read by a mark that the text suggests.
-    mark = cursor.log.format.decimal or "."
-    cursor.notation.mark = mark
+    mark = context.log.format.decimal or "."
+    context.notation.mark = mark
     rows = iter(rows)
     for first in rows:
         width = len(first[1])
         numbers = []
         cells: list[object] = []  # One flat list, as kept rows would busy the garbage collector.
-        for number, row in chain([first], islice(rows, PIECE_VALUES // (width + 1))):
+        for number, row in chain([first], islice(rows, RAW_BATCH_VALUES // (width + 1))):
             numbers.append(number)
             cells += row
         columns = {role: _column(cells[place::width], mark) for role, place in positions.items()}
-        yield cursor.piece(columns, numbers)
+        yield context.raw_batch(columns, numbers)
 
 
 def _column(values: list[object], mark: str) -> pa.Array:

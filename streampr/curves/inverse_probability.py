@@ -22,7 +22,7 @@ _POOLED_LABELS = 1.5
 """In effect. Larger pools would hide how well a second model ranks a small holdout."""
 
 
-class StandIns(NamedTuple):
+class InverseProbabilityWeights(NamedTuple):
     pools: BandCounts
     """Runs of bands that have enough stand-ins, which are the weighted rows here."""
     shortfall: Floats
@@ -37,7 +37,7 @@ class StandIns(NamedTuple):
     @staticmethod
     def of(
         counts: BandCounts, unknown: Bools, stood_for: UnlabelledCounts[RunsTable]
-    ) -> "StandIns":
+    ) -> "InverseProbabilityWeights":
         weighted = counts.source.weighted
         rows_with_a_chance = counts.bands.segments.sum(counts.rows * ~unknown)
         shortfall = 1 / (1 - missing_share(counts.source, rows_with_a_chance))
@@ -47,12 +47,12 @@ class StandIns(NamedTuple):
         in_bands = BandCounts(counts.bands, source)
         are_uneven = _are_uneven(in_bands, unknown)
         pools = BandCounts(_pools(in_bands, unknown, are_uneven), source)
-        return StandIns(pools, shortfall, are_uneven)
+        return InverseProbabilityWeights(pools, shortfall, are_uneven)
 
-    def of_curve(self, curve: int) -> "StandIns":
+    def of_curve(self, curve: int) -> "InverseProbabilityWeights":
         pools = BandCounts(self.pools.bands.of_curve(curve), self.pools.source.of_curve(curve))
         part = slice(curve, curve + 1)
-        return StandIns(pools, self.shortfall[part], self.are_uneven[part])
+        return InverseProbabilityWeights(pools, self.shortfall[part], self.are_uneven[part])
 
     def shares(self, counts: BandCounts) -> Floats:
         """Return the share of positives among the unlabelled rows of each band."""

@@ -7,19 +7,19 @@ import pyarrow as pa
 
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import ColumnKind, Role
-from streampr.sources.pieces import Piece, Place
+from streampr.sources.raw_batches import CellLocation, RawBatch
 
 _SMALL_ROWS = 4096
-_MOST_PIECES = 64
+_MOST_RAW_BATCHES = 64
 
 
 @dataclass(frozen=True)
-class _JoinedPiece(Piece):
+class _JoinedRawBatch(RawBatch):
     """The rows of several pieces, numbered from 0. An error still names a row's own file."""
 
-    parts: tuple[Piece, ...] = ()
+    parts: tuple[RawBatch, ...] = ()
 
-    def place(self, role: Role, row: int) -> Place:
+    def place(self, role: Role, row: int) -> CellLocation:
         row = int(self.numbers[row])
         for part in self.parts:
             if row < part.rows:
@@ -28,19 +28,21 @@ class _JoinedPiece(Piece):
         return part.place(role, row)
 
 
-def with_small_pieces_joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
+def with_small_raw_batches_joined(raw_batches: Iterable[RawBatch]) -> Iterator[RawBatch]:
     """Yield the same rows in the same order, for a reducer that need not know their files."""
-    held: list[Piece] = []
+    held: list[RawBatch] = []
     try:
-        for piece in pieces:
-            can_join = _can_join(piece)
-            if held and not (can_join and len(held) < _MOST_PIECES and _are_alike(held[0], piece)):
+        for raw_batch in raw_batches:
+            can_join = _can_join(raw_batch)
+            if held and not (
+                can_join and len(held) < _MOST_RAW_BATCHES and _are_alike(held[0], raw_batch)
+            ):
                 yield _joined(held)
                 held = []
             if can_join:
-                held.append(piece)
+                held.append(raw_batch)
             else:
-                yield piece
+                yield raw_batch
     except InputError:
         if held:  # A fault in these rows comes before that of the later file.
             yield _joined(held)
@@ -49,11 +51,11 @@ def with_small_pieces_joined(pieces: Iterable[Piece]) -> Iterator[Piece]:
         yield _joined(held)
 
 
-def _can_join(piece: Piece) -> bool:
+def _can_join(raw_batch: RawBatch) -> bool:
     """Say whether a piece is small, and nothing in it depends on its file's notation."""
-    if not 0 < piece.rows <= _SMALL_ROWS or piece.skipped or piece.label_places:
+    if not 0 < raw_batch.rows <= _SMALL_ROWS or raw_batch.skipped or raw_batch.label_places:
         return False
-    return all(_is_self_contained(role, column.type) for role, column in piece.columns.items())
+    return all(_is_self_contained(role, column.type) for role, column in raw_batch.columns.items())
 
 
 def _is_self_contained(role: Role, kind: pa.DataType) -> bool:
@@ -63,18 +65,19 @@ def _is_self_contained(role: Role, kind: pa.DataType) -> bool:
     return is_key and kind == pa.string()
 
 
-def _are_alike(first: Piece, piece: Piece) -> bool:
+def _are_alike(first: RawBatch, raw_batch: RawBatch) -> bool:
     return (
-        first.names == piece.names
-        and first.columns.keys() == piece.columns.keys()
-        and first.cursor.log is piece.cursor.log
+        first.names == raw_batch.names
+        and first.columns.keys() == raw_batch.columns.keys()
+        and first.context.log is raw_batch.context.log
     )
 
 
-def _joined(pieces: list[Piece]) -> Piece:
-    first = pieces[0]
+def _joined(raw_batches: list[RawBatch]) -> RawBatch:
+    first = raw_batches[0]
     columns = {
-        role: pa.concat_arrays([piece.columns[role] for piece in pieces]) for role in first.columns
+        role: pa.concat_arrays([raw_batch.columns[role] for raw_batch in raw_batches])
+        for role in first.columns
     }
-    numbers = range(sum(piece.rows for piece in pieces))
-    return _JoinedPiece(first.cursor, columns, first.names, numbers, parts=tuple(pieces))
+    numbers = range(sum(raw_batch.rows for raw_batch in raw_batches))
+    return _JoinedRawBatch(first.context, columns, first.names, numbers, parts=tuple(raw_batches))
