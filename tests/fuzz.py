@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["streampr"]):
     import streampr.state.arrow
     from streampr.accumulators.saving import to_bytes
     from streampr.inputs.roles import ID, LABEL, SCORE, TIME
-    from streampr.monitoring.daemon.feeds import Block
+    from streampr.monitoring.daemon.feeds import LineChunk
     from streampr.monitoring.daemon.lines import LineReader
     from streampr.render.monitor import as_text
     from streampr.state import stamp
@@ -84,7 +84,7 @@ def events(data):
     fields = {role: str(role) for role in (ID, SCORE, LABEL, TIME)}
     reader = LineReader(monitor, fields, ["m.v"], str)
     for block in data.split(b"\n\n"):
-        reader.take(reader.parse(Block(block + b"\n", 1, "events")).events, 1, 0, {})
+        reader.take(reader.parse(LineChunk(block + b"\n", 1, "events")).events, 1, 0, {})
     streampr.load(io.BytesIO(to_bytes(monitor)))
     as_text(monitor.snapshot())
 

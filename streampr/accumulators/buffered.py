@@ -27,7 +27,7 @@ from streampr.accumulators.extras import (
     with_imputed,
 )
 from streampr.accumulators.keyed_rows import KeyedBatch
-from streampr.accumulators.labelling import Labelling
+from streampr.accumulators.labelling import UnlabelledSummary
 from streampr.accumulators.prepared import Reduced
 from streampr.accumulators.row_codes import RowCodes
 from streampr.curves.curve import Curve
@@ -162,7 +162,7 @@ class Buffered(Binary):
     @property
     def has_probabilities(self) -> bool:
         labelling = self._summaries.get(LABELLING)
-        return isinstance(labelling, Labelling) and labelling.rows.has_probabilities
+        return isinstance(labelling, UnlabelledSummary) and labelling.rows.has_probabilities
 
     @property
     def _row_codes(self) -> RowCodes | None:

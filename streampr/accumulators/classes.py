@@ -18,7 +18,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows
-from streampr.accumulators.means import Figure, Figures
+from streampr.accumulators.means import Figure, FigureByKey
 from streampr.accumulators.prepared import Prepared, Reduced
 from streampr.inputs.arrays import Array, as_array
 from streampr.inputs.batch import Batch, Checked, Totals
@@ -93,11 +93,11 @@ class PerClass(Container[Buffered]):
             self._give_members_to_empty_classes()
             return replace(super().keyed_curves(of_all_rows=of_all_rows), listed=self._classes)
 
-    def figures(self, figure: Figure) -> Figures:
+    def figures(self, figure: Figure) -> FigureByKey:
         """Return a figure of each class, in their order."""
         curves = self.keyed_curves()
         values = figure.of_table(curves.table)[curves.order]
-        return Figures(figure, self._classes, values, curves.table.positives[curves.order])
+        return FigureByKey(figure, self._classes, values, curves.table.positives[curves.order])
 
     def of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
         by_class = [self.template.of_each_key([batch]) for batch in batches]

@@ -30,7 +30,7 @@ from streampr.accumulators.binned import HistogramPR
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.keyed_rows import KeyedRows
-from streampr.accumulators.means import AVERAGE_PRECISION, Figure, Figures
+from streampr.accumulators.means import AVERAGE_PRECISION, Figure, FigureByKey
 from streampr.accumulators.saving import Saveable, from_node
 from streampr.accumulators.shared import SharedRows, rows_of_key
 from streampr.curves.curve import Curve
@@ -195,9 +195,11 @@ class Container(Accumulator, Generic[Member]):
             parts.append(KeyedCurves.of_sorted(rows.keys, batches, self.rule.sign))
         return KeyedCurves.concatenated(parts)
 
-    def figures(self, figure: Figure) -> Figures:
+    def figures(self, figure: Figure) -> FigureByKey:
         curves = self.keyed_curves()
-        return Figures(figure, curves.keys, figure.of_table(curves.table), curves.table.positives)
+        return FigureByKey(
+            figure, curves.keys, figure.of_table(curves.table), curves.table.positives
+        )
 
     @property
     def has_own_grids(self) -> bool:
@@ -248,7 +250,7 @@ class Container(Accumulator, Generic[Member]):
             if self._pooled is not None:
                 self._pooled.drop_unlabelled()
 
-    def _figures_to_average(self, average: str) -> Figures:
+    def _figures_to_average(self, average: str) -> FigureByKey:
         if average not in ("macro", "weighted"):
             raise InputError(
                 f'average must be "macro", "micro" or "weighted", not {shown(average)}.'

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.accumulators import bin_rule
-from streampr.accumulators.keyed_rows import KeyedBatch, Rows
+from streampr.accumulators.keyed_rows import KeyedBatch, SegmentedRows
 from streampr.accumulators.units import bucket_table
 from streampr.curves.bounds import Spans
 from streampr.curves.curve import Curve
@@ -34,7 +34,7 @@ _SAMPLED_ROWS = 1 << 14
 """The bins of so many rows hold all but about 2% of the others."""
 
 
-class _Entries(NamedTuple):
+class _DayEntries(NamedTuple):
     """Rows, or sums of rows, in any order."""
 
     scores: Array
@@ -43,17 +43,19 @@ class _Entries(NamedTuple):
     mass: Floats | None
 
     @staticmethod
-    def of(scores: Array, days: Array, positive: Bools | bool, mass: Floats | None) -> "_Entries":
+    def of(
+        scores: Array, days: Array, positive: Bools | bool, mass: Floats | None
+    ) -> "_DayEntries":
         offsets = np.logical_not(positive).astype(np.uint8) * np.uint8(DAY_BUCKETS)
-        return _Entries(scores, days | offsets, mass)
+        return _DayEntries(scores, days | offsets, mass)
 
     @staticmethod
-    def joined(parts: Sequence["_Entries"]) -> "_Entries":
+    def joined(parts: Sequence["_DayEntries"]) -> "_DayEntries":
         """Return the entries that have a day and some mass."""
         entries = parts[0]
         if len(parts) > 1:
             is_weighted = any(part.mass is not None for part in parts)
-            entries = _Entries(
+            entries = _DayEntries(
                 scores=np.concatenate([part.scores for part in parts]),
                 columns=np.concatenate([part.columns for part in parts]),
                 mass=np.concatenate([part.masses() for part in parts]) if is_weighted else None,
@@ -66,22 +68,22 @@ class _Entries(NamedTuple):
     def masses(self) -> Floats:
         return np.ones(len(self.scores)) if self.mass is None else self.mass
 
-    def take(self, places: Array | slice) -> "_Entries":
+    def take(self, places: Array | slice) -> "_DayEntries":
         mass = None if self.mass is None else self.mass[places]
-        return _Entries(self.scores[places], self.columns[places], mass)
+        return _DayEntries(self.scores[places], self.columns[places], mass)
 
-    def summed(self, lows: Floats, bins: Array) -> "_Entries":
+    def summed(self, lows: Floats, bins: Array) -> "_DayEntries":
         """Return one entry for each bin and column. An entry whose bin is past the last is lost."""
         sums = np.bincount(bins * _COLUMNS + self.columns, self.mass)[: len(lows) * _COLUMNS]
         cells = np.flatnonzero(sums)
         columns = (cells % _COLUMNS).astype(np.uint8)
-        return _Entries(lows[cells // _COLUMNS], columns, sums[cells].astype(np.float64))
+        return _DayEntries(lows[cells // _COLUMNS], columns, sums[cells].astype(np.float64))
 
 
 class Days(NamedTuple):
     """Immutable. Rows without a time are left out, and the others' design effect serves for all."""
 
-    parts: tuple[_Entries, ...]
+    parts: tuple[_DayEntries, ...]
     whole_level: int = 0
 
     @staticmethod
@@ -93,14 +95,14 @@ class Days(NamedTuple):
         parts = []
         for batch in filter(Days.is_in, batches):
             mass = None if batch.weights is None else batch.weights.copy()
-            parts.append(_Entries.of(batch.scores + 0, batch.extras[DAYS], batch.positive, mass))
+            parts.append(_DayEntries.of(batch.scores + 0, batch.extras[DAYS], batch.positive, mass))
         return Days(tuple(parts))._tidied()
 
     @staticmethod
     def of_each_key(batch: KeyedBatch) -> list["Days"]:
         by_class = []
         for rows, positive in ((batch.positives, True), (batch.negatives, False)):
-            entries = _Entries.of(rows.scores, rows.columns[DAYS], positive, rows.weights)
+            entries = _DayEntries.of(rows.scores, rows.columns[DAYS], positive, rows.weights)
             by_class.append(map(entries.take, rows.segments.slices()))
         return list(map(Days, zip(*by_class, strict=True)))
 
@@ -121,7 +123,7 @@ class Days(NamedTuple):
         positives = curve.positive_runs.total / (curve.positive_runs.typical_weight or 1)
         if not positives >= FEW_POSITIVES:
             return curve
-        entries = _Entries.joined(self.parts)
+        entries = _DayEntries.joined(self.parts)
         rows_by_day = weighted_counts(entries.columns % DAY_BUCKETS, entries.masses(), DAY_BUCKETS)
         if not can_show_scatter(rows_by_day[None], np.array([positives])).item():
             return curve
@@ -134,7 +136,7 @@ class Days(NamedTuple):
 
     def store(self, node: Node) -> None:
         days = self._folded() if self._size > _WORTH_BINNING else self
-        entries = _Entries.joined(days.parts)
+        entries = _DayEntries.joined(days.parts)
         node.arrays.update(day_scores=entries.scores, day_columns=entries.columns.view(np.int8))
         if entries.mass is not None:
             node.arrays["day_mass"] = entries.mass
@@ -146,13 +148,13 @@ class Days(NamedTuple):
         require(scores.dtype.kind == "f" and not np.isnan(scores).any(), "its days' scores are bad")
         are_valid = columns.dtype == np.int8 and np.all(columns >= 0)
         require(are_valid and len(columns) == len(scores), "its days are not valid")
-        entries = _Entries(scores, columns.view(np.uint8), node.masses("day_mass", len(scores)))
+        entries = _DayEntries(scores, columns.view(np.uint8), node.masses("day_mass", len(scores)))
         level = as_count(node.counters["days"]["whole_level"], "level", 0, bin_rule.LEVELS)
         return Days((entries,), level)
 
     @property
     def lowest_bucket(self) -> int:
-        buckets = _Entries.joined(self.parts).columns % DAY_BUCKETS
+        buckets = _DayEntries.joined(self.parts).columns % DAY_BUCKETS
         return int(buckets.min(initial=NO_DAY))
 
     @property
@@ -166,7 +168,7 @@ class Days(NamedTuple):
 
     def _folded(self) -> "Days":
         """Return the same rows in one part, with one entry for each bin and column."""
-        entries = _Entries.joined(self.parts)
+        entries = _DayEntries.joined(self.parts)
         level = self.whole_level
         if len(entries.scores) > 4 * _SAMPLED_ROWS:
             entries, level = _mostly_summed(entries, level)
@@ -184,7 +186,7 @@ def _bins_of(scores: Array, whole_level: int) -> tuple[Floats, Floats, int]:
     return distinct[np.append(True, parted)], distinct[np.append(parted, True)], whole_level
 
 
-def _mostly_summed(entries: _Entries, whole_level: int) -> tuple[_Entries, int]:
+def _mostly_summed(entries: _DayEntries, whole_level: int) -> tuple[_DayEntries, int]:
     """Sum the entries that lie within the bins of a sample, which spares sorting them."""
     sample = entries.scores[:: len(entries.scores) // _SAMPLED_ROWS]
     lows, highs, whole_level = _bins_of(sample, whole_level)
@@ -195,7 +197,7 @@ def _mostly_summed(entries: _Entries, whole_level: int) -> tuple[_Entries, int]:
     lowest, highest = (ends.astype(sample.dtype).take(bins) for ends in (lows, highs))
     outside = np.flatnonzero((entries.scores < lowest) | (entries.scores > highest))
     bins[outside] = len(lows)
-    return _Entries.joined([entries.summed(lows, bins), entries.take(outside)]), whole_level
+    return _DayEntries.joined([entries.summed(lows, bins), entries.take(outside)]), whole_level
 
 
 def _first_bits(scores: Array) -> Array:
@@ -204,7 +206,7 @@ def _first_bits(scores: Array) -> Array:
     return bits
 
 
-def day_table(positives: Rows, negatives: Rows) -> DayTable | None:
+def day_table(positives: SegmentedRows, negatives: SegmentedRows) -> DayTable | None:
     """Return the sums that `Days` would give each key, given rows that are sorted by key."""
     weights = positives.weights_or_ones()
     with np.errstate(all="ignore"):

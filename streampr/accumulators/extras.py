@@ -10,7 +10,7 @@ from typing import Protocol, Self, TypeVar
 from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.days import Days
 from streampr.accumulators.keyed_rows import KeyedBatch
-from streampr.accumulators.labelling import Labelling
+from streampr.accumulators.labelling import UnlabelledSummary
 from streampr.accumulators.missed import Missed
 from streampr.accumulators.row_codes import RowCodes
 from streampr.accumulators.units import Units
@@ -57,10 +57,10 @@ KINDS: dict[str, type[SideSummary]] = {
     DAYS: Days,
     ROW_CODE: RowCodes,
     "amounts": Amounts,
-    LABELLING: Labelling,
+    LABELLING: UnlabelledSummary,
     "missed": Missed,
 }
-CARRIED_BY_CURVES = Units, Days, Amounts, Labelling, Missed
+CARRIED_BY_CURVES = Units, Days, Amounts, UnlabelledSummary, Missed
 """These have `applied`, which returns a curve with what the summary knows."""
 _COLUMNS = frozenset(["units", "amounts"])
 """The kinds that have an extra column of the same name."""
@@ -92,7 +92,7 @@ def extra_columns(scores: object, **given: object) -> dict[str, Array]:
 
 def summarised(batches: Sequence[Batch]) -> Summaries:
     names = list(batches[0].extras.keys() & _COLUMNS)
-    if any(map(Labelling.is_in, batches)):
+    if any(map(UnlabelledSummary.is_in, batches)):
         names.append(LABELLING)
     if any(map(Days.is_in, batches)):
         names.append(DAYS)
@@ -106,7 +106,7 @@ def summarised(batches: Sequence[Batch]) -> Summaries:
 def with_imputed(summaries: Summaries, imputed: Imputed[Runs] | None) -> Summaries:
     """Return summaries with an estimate for their unlabelled rows, if they have any."""
     labelling = summaries.get(LABELLING)
-    if not isinstance(labelling, Labelling):
+    if not isinstance(labelling, UnlabelledSummary):
         return summaries
     return {**summaries, LABELLING: labelling.with_imputed(imputed)}
 

@@ -17,7 +17,7 @@ from streampr.accumulators.exact import ExactPR
 from streampr.accumulators.extras import extra_columns, with_extras
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.accumulators.keyed_rows import KeyedRows
-from streampr.accumulators.means import Figures, recall_at
+from streampr.accumulators.means import FigureByKey, recall_at
 from streampr.accumulators.prepared import GroupedRows, Prepared
 from streampr.accumulators.shared import SharedRows
 from streampr.accumulators.splitting import split
@@ -147,7 +147,7 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         """
         return self._recall_at_k(k).mean()
 
-    def _recall_at_k(self, k: float) -> Figures:
+    def _recall_at_k(self, k: float) -> FigureByKey:
         self._require_two_classes()
         return self.figures(recall_at(as_k(k)))
 

@@ -9,7 +9,7 @@ import numpy as np
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.buffered import Buffered
 from streampr.accumulators.days import day_table
-from streampr.accumulators.keyed_rows import KeyedBatch, Rows
+from streampr.accumulators.keyed_rows import KeyedBatch, SegmentedRows
 from streampr.accumulators.labelling import unlabelled_table
 from streampr.accumulators.row_codes import RowCodes, RowCodeTable
 from streampr.accumulators.units import unit_table
@@ -172,5 +172,5 @@ def _counts(batch: KeyedBatch, sign: float) -> CurveTable:
     )
 
 
-def _runs_table(rows: Rows, mass: Floats | None) -> RunsTable:
+def _runs_table(rows: SegmentedRows, mass: Floats | None) -> RunsTable:
     return RunsTable((rows.tallies(mass),))

@@ -33,7 +33,7 @@ _OF_POSITIVES = "amounts", ROW_CODE, SCORED
 """The negatives do not keep these columns, and so are sorted much faster."""
 
 
-class Rows(NamedTuple):
+class SegmentedRows(NamedTuple):
     """Rows of one kind, such as the positives. Each key has a segment of them."""
 
     segments: Segments
@@ -42,8 +42,8 @@ class Rows(NamedTuple):
     """Their weights and their extra columns, by name."""
 
     @staticmethod
-    def empty(keys: int) -> "Rows":
-        return Rows(Segments.equal(keys, 0), np.empty(0, np.float32))
+    def empty(keys: int) -> "SegmentedRows":
+        return SegmentedRows(Segments.equal(keys, 0), np.empty(0, np.float32))
 
     @property
     def weights(self) -> Floats | None:
@@ -61,13 +61,13 @@ class Rows(NamedTuple):
         arrays = self.scores, self.segments.edges, *self.columns.values()
         return sum(array.nbytes for array in arrays)
 
-    def between(self, first: int, end: int) -> "Rows":
+    def between(self, first: int, end: int) -> "SegmentedRows":
         """Return a view of the rows of some consecutive keys."""
         part, segments = self.segments.between(first, end)
         columns = {name: column[part] for name, column in self.columns.items()}
-        return Rows(segments, self.scores[part], columns)
+        return SegmentedRows(segments, self.scores[part], columns)
 
-    def sorted(self) -> "Rows":
+    def sorted(self) -> "SegmentedRows":
         """Return the rows with each key's scores ascending. It may reuse their arrays."""
         if not self.columns:
             sort_each(self.scores, self.segments)
@@ -76,21 +76,21 @@ class Rows(NamedTuple):
         columns = {name: column.take(order) for name, column in self.columns.items()}
         scores = self.scores.take(order)
         scores += 0  # -0.0 becomes 0.0.
-        return Rows(self.segments, scores, columns)
+        return SegmentedRows(self.segments, scores, columns)
 
     def tallies(self, mass: Floats | None) -> Tallies:
         """Return sorted rows with these masses, if any. A row without mass is left out."""
         tally = Tally(self.scores, mass, are_rows=mass is not None)
         return Tallies(tally, self.segments).with_mass()
 
-    def where(self, mask: Bools) -> "Rows":
+    def where(self, mask: Bools) -> "SegmentedRows":
         if mask.all():
             return self
         kept = np.flatnonzero(mask)
         columns = {name: column[kept] for name, column in self.columns.items()}
-        return Rows(self.segments.kept(kept), self.scores[kept], columns)
+        return SegmentedRows(self.segments.kept(kept), self.scores[kept], columns)
 
-    def without(self, unwanted: str) -> "Rows":
+    def without(self, unwanted: str) -> "SegmentedRows":
         columns = {name: column for name, column in self.columns.items() if name != unwanted}
         return self._replace(columns=columns)
 
@@ -104,21 +104,23 @@ class Rows(NamedTuple):
         return Batch(np.full(len(scores), positive), scores, weights, Totals(), None, extras)
 
     @staticmethod
-    def gathered(parts: Sequence["Rows"], targets: Sequence[Indices], count: int) -> "Rows":
+    def gathered(
+        parts: Sequence["SegmentedRows"], targets: Sequence[Indices], count: int
+    ) -> "SegmentedRows":
         """Take the new number of each key of each part. One from `count` up is left out."""
         gathering = Gathering.of([part.segments for part in parts], targets, count + 1)
         names = sorted({name for part in parts for name in part.columns})
         columns = {name: gathering.gathered(_columns_or_defaults(parts, name)) for name in names}
         scores = gathering.gathered([part.scores for part in parts])
-        return Rows(gathering.segments, scores, columns).between(0, count)
+        return SegmentedRows(gathering.segments, scores, columns).between(0, count)
 
 
 class KeyedBatch(NamedTuple):
     """What a `Batch` is for one curve: the rows of one class or model, for each key."""
 
-    positives: Rows
-    negatives: Rows
-    unlabelled: Rows
+    positives: SegmentedRows
+    negatives: SegmentedRows
+    unlabelled: SegmentedRows
     skipped: Indices
     """For each key. It includes the unlabelled rows."""
     kinds: Totals
@@ -134,9 +136,9 @@ class KeyedBatch(NamedTuple):
             if batch.kept is not None:
                 skipped += np.bincount(np.delete(of_rows, batch.kept), minlength=count)
         positives, negatives = _dealt(batches, codes, count)
-        negatives = reduce(Rows.without, _OF_POSITIVES, negatives)
+        negatives = reduce(SegmentedRows.without, _OF_POSITIVES, negatives)
 
-        unlabelled = Rows.empty(count)
+        unlabelled = SegmentedRows.empty(count)
         if places := [place for place, batch in enumerate(batches) if batch.unlabelled]:
             lacking = [_as_drawn(batch.unlabelled) for batch in batches if batch.unlabelled]
             _, unlabelled = _dealt(lacking, [codes[place] for place in places], count)
@@ -150,9 +152,9 @@ class KeyedBatch(NamedTuple):
         all_skipped = np.concatenate([part.skipped for part in parts])
         skipped = np.bincount(np.concatenate(targets), all_skipped, count + 1)[:count]
         return KeyedBatch(
-            positives=Rows.gathered([part.positives for part in parts], targets, count),
-            negatives=Rows.gathered([part.negatives for part in parts], targets, count),
-            unlabelled=Rows.gathered([part.unlabelled for part in parts], targets, count),
+            positives=SegmentedRows.gathered([part.positives for part in parts], targets, count),
+            negatives=SegmentedRows.gathered([part.negatives for part in parts], targets, count),
+            unlabelled=SegmentedRows.gathered([part.unlabelled for part in parts], targets, count),
             skipped=skipped.astype(np.intp),
             kinds=reduce(Totals.plus, (part.kinds for part in parts)),
             imputed=_gathered_imputed(parts, targets, count),
@@ -186,7 +188,7 @@ class KeyedBatch(NamedTuple):
         return self._replace(
             positives=self.positives.without(PROBABILITY),
             negatives=self.negatives.without(PROBABILITY),
-            unlabelled=Rows.empty(len(self.skipped)),
+            unlabelled=SegmentedRows.empty(len(self.skipped)),
             imputed=None,
         )
 
@@ -307,7 +309,9 @@ def _gathered_imputed(
     return gathered_imputed(estimates, their_targets, count) if estimates else None
 
 
-def _dealt(batches: Sequence[Batch], codes: Sequence[Array], count: int) -> tuple[Rows, Rows]:
+def _dealt(
+    batches: Sequence[Batch], codes: Sequence[Array], count: int
+) -> tuple[SegmentedRows, SegmentedRows]:
     """Return the positives and the negatives of batches, by key."""
     sizes = np.zeros(2 * count, np.intp)
     cells = []
@@ -325,10 +329,10 @@ def _dealt(batches: Sequence[Batch], codes: Sequence[Array], count: int) -> tupl
             loops.deal(of_rows, places, flat(values, result.dtype), result)
         return result
 
-    parts = [Rows(segments, batch.scores, _columns_of(batch)) for batch in batches]
+    parts = [SegmentedRows(segments, batch.scores, _columns_of(batch)) for batch in batches]
     names = sorted({name for part in parts for name in part.columns})
     columns = {name: in_cells(_columns_or_defaults(parts, name)) for name in names}
-    rows = Rows(segments, in_cells([batch.scores for batch in batches]), columns)
+    rows = SegmentedRows(segments, in_cells([batch.scores for batch in batches]), columns)
     return rows.between(0, count), rows.between(count, 2 * count)
 
 
@@ -336,7 +340,7 @@ def _columns_of(batch: Batch) -> Mapping[str, Array]:
     return batch.extras if batch.weights is None else {**batch.extras, _WEIGHTS: batch.weights}
 
 
-def _columns_or_defaults(parts: Sequence[Rows], name: str) -> list[Array]:
+def _columns_or_defaults(parts: Sequence[SegmentedRows], name: str) -> list[Array]:
     """Fill in a column for the parts that lack it."""
     dtype = next(part.columns[name].dtype for part in parts if name in part.columns)
     default = _DEFAULTS.get(name, 1)

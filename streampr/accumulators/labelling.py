@@ -8,7 +8,7 @@ import numpy as np
 
 from streampr.accumulators import bin_rule
 from streampr.accumulators.bins import Bins
-from streampr.accumulators.keyed_rows import KeyedBatch, Rows
+from streampr.accumulators.keyed_rows import KeyedBatch, SegmentedRows
 from streampr.curves.bounds import Spans, SpanTable
 from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
@@ -32,7 +32,7 @@ _SLACK = 1 << 15
 """Entries beyond the bins, at which a binned accumulator's unlabelled rows are binned again."""
 
 
-class Labelling(NamedTuple):
+class UnlabelledSummary(NamedTuple):
     """Immutable. An exact accumulator keeps every score, and a binned one bins them."""
 
     rows: UnlabelledRows
@@ -43,7 +43,7 @@ class Labelling(NamedTuple):
         return batch.unlabelled is not None or PROBABILITY in batch.extras
 
     @classmethod
-    def of(cls, batches: Sequence[Batch]) -> "Labelling":
+    def of(cls, batches: Sequence[Batch]) -> "UnlabelledSummary":
         counts = NO_COUNTS._asdict()
         pending_rows = 0.0
         for batch in batches:
@@ -58,10 +58,12 @@ class Labelling(NamedTuple):
         )
         return cls(rows)
 
-    def plus(self, other: "Labelling") -> "Labelling":
-        return Labelling(self.rows.plus(other.rows), max(self.whole_level, other.whole_level))
+    def plus(self, other: "UnlabelledSummary") -> "UnlabelledSummary":
+        return UnlabelledSummary(
+            self.rows.plus(other.rows), max(self.whole_level, other.whole_level)
+        )
 
-    def with_imputed(self, imputed: Imputed[Runs] | None) -> "Labelling":
+    def with_imputed(self, imputed: Imputed[Runs] | None) -> "UnlabelledSummary":
         return self._replace(rows=self.rows._replace(imputed=imputed))
 
     def applied(self, curve: Curve) -> Curve:
@@ -71,11 +73,11 @@ class Labelling(NamedTuple):
     def bytes(self) -> int:
         return sum(tally.bytes for runs in self.rows.counts for tally in runs.tallies)
 
-    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> "Labelling":
+    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> "UnlabelledSummary":
         entries = sum(len(tally) for runs in self.rows.counts for tally in runs.tallies)
         return self.binned(spans, cuts) if entries > 2 * bins + _SLACK else self
 
-    def binned(self, spans: Spans, cuts: Floats) -> "Labelling":
+    def binned(self, spans: Spans, cuts: Floats) -> "UnlabelledSummary":
         """Return the unlabelled rows in bins of their own, and the labelled ones in the `spans`."""
         counts = self.rows.counts
         unlabelled_spans = self.rows.spans
@@ -98,7 +100,7 @@ class Labelling(NamedTuple):
             negatives=in_bins(counts.negatives, spans),
             amounts=in_bins(counts.amounts, spans),
         )
-        return Labelling(self.rows._replace(counts=counts, spans=unlabelled_spans), level)
+        return UnlabelledSummary(self.rows._replace(counts=counts, spans=unlabelled_spans), level)
 
     def store(self, node: Node) -> None:
         for name, runs in self.rows.counts._asdict().items():
@@ -115,7 +117,7 @@ class Labelling(NamedTuple):
         } | ({"has_probabilities": True} if self.rows.has_probabilities else {})
 
     @classmethod
-    def stored(cls, node: Node) -> "Labelling":
+    def stored(cls, node: Node) -> "UnlabelledSummary":
         counts = {}
         facts = node.counters["labelling"]
         for name in UnlabelledCounts._fields:
@@ -163,7 +165,7 @@ def _summed(scores: Array, mass: Floats, squares: Floats) -> Tally:
 
 
 def unlabelled_table(batch: KeyedBatch) -> UnlabelledTable:
-    """Return what `Labelling` would keep for each key, given rows that are sorted by key."""
+    """Return what `UnlabelledSummary` would keep for each key, given rows that are sorted by key."""
     count = len(batch.skipped)
     rest = batch.unlabelled
     pending = RunsTable.empty(count)
@@ -185,7 +187,7 @@ def unlabelled_table(batch: KeyedBatch) -> UnlabelledTable:
     )
 
 
-def _stood_for(rows: Rows, worth: Floats | float = 1.0) -> RunsTable:
+def _stood_for(rows: SegmentedRows, worth: Floats | float = 1.0) -> RunsTable:
     if rows.probabilities is None:
         return RunsTable.empty(len(rows.segments))
     mass, squares = stood_for_by_probabilities(rows.weights_or_ones(), rows.probabilities)

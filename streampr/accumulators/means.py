@@ -35,7 +35,7 @@ def _recall_at_k(k: float, table: CurveTable) -> Floats:
     return table.recall_at_k(k)
 
 
-class Figures(NamedTuple):
+class FigureByKey(NamedTuple):
     figure: Figure
     keys: Sequence[Key]
     values: Floats

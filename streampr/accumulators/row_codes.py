@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.accumulators.keyed_rows import KeyedBatch, Rows
+from streampr.accumulators.keyed_rows import KeyedBatch, SegmentedRows
 from streampr.curves.bounds import Spans
 from streampr.curves.segments import Segments, weighted_counts
 from streampr.inputs.arrays import Array, Floats, Indices
@@ -22,7 +22,7 @@ _MOST_UNSUMMED = 256
 """A part of more rows is summed by code at once, so that a summary stays small."""
 
 
-class _Entries(NamedTuple):
+class _CodeEntries(NamedTuple):
     """Rows, or sums of rows, in any order."""
 
     codes: Array
@@ -31,17 +31,17 @@ class _Entries(NamedTuple):
     def masses(self) -> Floats:
         return np.ones(len(self.codes)) if self.mass is None else self.mass
 
-    def summed(self) -> "_Entries":
+    def summed(self) -> "_CodeEntries":
         """Return one entry for each code that has mass."""
         mass = weighted_counts(self.codes.astype(np.intp) - NEVER_SCORED, self.masses(), 0)
         places = np.flatnonzero(mass)
-        return _Entries((places + NEVER_SCORED).astype(np.int32), mass[places])
+        return _CodeEntries((places + NEVER_SCORED).astype(np.int32), mass[places])
 
 
 class RowCodes(NamedTuple):
     """Immutable. Rows that were counted before codes were kept are not in it."""
 
-    parts: tuple[_Entries, ...] = ()
+    parts: tuple[_CodeEntries, ...] = ()
 
     @staticmethod
     def is_in(batch: Batch) -> bool:
@@ -52,7 +52,7 @@ class RowCodes(NamedTuple):
         parts = []
         for batch in filter(RowCodes.is_in, batches):
             mass = None if batch.weights is None else batch.weights[batch.positive]
-            entries = _Entries(batch.extras[ROW_CODE].compress(batch.positive), mass)
+            entries = _CodeEntries(batch.extras[ROW_CODE].compress(batch.positive), mass)
             parts.append(entries.summed() if len(entries.codes) > _MOST_UNSUMMED else entries)
         return RowCodes(tuple(parts))
 
@@ -61,7 +61,7 @@ class RowCodes(NamedTuple):
         codes = batch.positives.columns[ROW_CODE]
         weights = batch.positives.weights
         return [
-            RowCodes((_Entries(codes[rows], None if weights is None else weights[rows]),))
+            RowCodes((_CodeEntries(codes[rows], None if weights is None else weights[rows]),))
             for rows in batch.positives.segments.slices()
         ]
 
@@ -69,10 +69,10 @@ class RowCodes(NamedTuple):
         both = RowCodes(self.parts + other.parts)
         return both if len(both.parts) <= _MOST_PARTS else RowCodes((both.summed(),))
 
-    def summed(self) -> _Entries:
+    def summed(self) -> _CodeEntries:
         codes = [np.empty(0, np.int32), *(part.codes for part in self.parts)]
         masses = [np.empty(0), *(part.masses() for part in self.parts)]
-        return _Entries(np.concatenate(codes), np.concatenate(masses)).summed()
+        return _CodeEntries(np.concatenate(codes), np.concatenate(masses)).summed()
 
     @property
     def bytes(self) -> int:
@@ -93,7 +93,7 @@ class RowCodes(NamedTuple):
         codes = node.arrays["row_codes"]
         is_in_range = np.all((codes >= NEVER_SCORED) & (codes <= MAX_CLASSES))
         require(codes.dtype == np.int32 and is_in_range, "its row codes are not valid")
-        return RowCodes((_Entries(codes, node.masses("row_code_mass", len(codes))),))
+        return RowCodes((_CodeEntries(codes, node.masses("row_code_mass", len(codes))),))
 
 
 class RowCodeTable(NamedTuple):
@@ -115,7 +115,7 @@ class RowCodeTable(NamedTuple):
         )
 
     @staticmethod
-    def of_rows(positives: Rows) -> "RowCodeTable | None":
+    def of_rows(positives: SegmentedRows) -> "RowCodeTable | None":
         if ROW_CODE not in positives.columns:
             return None
         codes = positives.columns[ROW_CODE]

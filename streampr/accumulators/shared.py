@@ -29,7 +29,7 @@ MOST_ROWS = 1 << 26
 _MOST_PARTS = 1 << 14
 
 
-class Census(NamedTuple):
+class KeyCounts(NamedTuple):
     keys: list[Key]
     """Each key once."""
     places: list[Indices]
@@ -72,16 +72,16 @@ class SharedRows:
         return len(self.parts) >= _MOST_PARTS
 
     @cached_property
-    def census(self) -> Census:
+    def census(self) -> KeyCounts:
         if not self.parts:
-            return Census([], [], np.empty(0, np.intp))
+            return KeyCounts([], [], np.empty(0, np.intp))
         if self.is_gathered:
             [part] = self.parts
-            return Census(part.keys, [np.arange(len(part.keys))], part.sizes)
+            return KeyCounts(part.keys, [np.arange(len(part.keys))], part.sizes)
         keys, places = numbered([part.keys for part in self.parts])
         all_sizes = np.concatenate([part.sizes for part in self.parts])
         sizes = np.bincount(np.concatenate(places), all_sizes, len(keys))
-        return Census(keys, places, sizes.astype(np.intp))
+        return KeyCounts(keys, places, sizes.astype(np.intp))
 
     def counted(self) -> "SharedRows":
         """Return the rows with what their census has found."""

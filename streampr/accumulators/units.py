@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from streampr.accumulators import bin_rule
-from streampr.accumulators.keyed_rows import Rows
+from streampr.accumulators.keyed_rows import SegmentedRows
 from streampr.curves.bounds import Spans
 from streampr.curves.buckets import BucketTable
 from streampr.curves.curve import Curve
@@ -119,13 +119,18 @@ class Units(NamedTuple):
         return Units(lows, mass, level)
 
 
-def unit_table(positives: Rows, negatives: Rows) -> UnitTable:
+def unit_table(positives: SegmentedRows, negatives: SegmentedRows) -> UnitTable:
     """Return the sums that `Units` would keep for each key, given rows that are sorted by key."""
     return bucket_table(UnitTable, positives, negatives, column="units", resolution=_RESOLUTION)
 
 
 def bucket_table(
-    kind: type[Table], positives: Rows, negatives: Rows, *, column: str, resolution: int
+    kind: type[Table],
+    positives: SegmentedRows,
+    negatives: SegmentedRows,
+    *,
+    column: str,
+    resolution: int,
 ) -> Table:
     """Sum sorted rows by the buckets in one of their columns, in bins by the histogram's rule."""
     classes = [rows.where(rows.weights_or_ones() > 0) for rows in (positives, negatives)]

@@ -20,7 +20,7 @@ class BudgetUse:
 
     limit: float
     periods: float
-    """How many times the rows get the budget: see `Calendar.periods_between`."""
+    """How many times the rows get the budget: see `BudgetPeriods.periods_between`."""
     mean_flagged: float
     periods_over: int
     worst_period: datetime
@@ -29,7 +29,7 @@ class BudgetUse:
     """By the start of the period. Rows that are acted on unseen are not among them."""
 
 
-class Calendar(NamedTuple):
+class BudgetPeriods(NamedTuple):
     """The periods in which a log has rows."""
 
     starts: Sequence[datetime]
@@ -62,7 +62,7 @@ class BudgetUses:
     def __init__(
         self,
         limit: float,
-        calendar: Calendar,
+        calendar: BudgetPeriods,
         *,
         curves: Indices,
         periods: Indices,

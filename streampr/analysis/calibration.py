@@ -62,14 +62,14 @@ class Calibration:
     """Whether the scores are shown to be off in any band. If not, None while any is unknown."""
 
 
-class _Sums(NamedTuple):
+class _SumBounds(NamedTuple):
     """The least and the most that some sums can be, wherever the scores lie in their bins."""
 
     least: Floats
     most: Floats
 
-    def by_curve(self, segments: Segments) -> "_Sums":
-        return _Sums(segments.sum(self.least), segments.sum(self.most))
+    def by_curve(self, segments: Segments) -> "_SumBounds":
+        return _SumBounds(segments.sum(self.least), segments.sum(self.most))
 
     @property
     def middle(self) -> Floats:
@@ -81,7 +81,7 @@ class _Sums(NamedTuple):
         return np.where(is_certain, self.middle, np.nan)
 
 
-class _Bands(NamedTuple):
+class _BandRows(NamedTuple):
     """The bands of each curve that have rows, from the top down."""
 
     upper: Points
@@ -108,7 +108,7 @@ class Calibrations:
         self.brier_score = self.expected_positives = np.full(len(table), np.nan)
         if not are_probabilities:
             none = table.points_at([])
-            self._bands = _Bands(none, none, np.empty(0))
+            self._bands = _BandRows(none, none, np.empty(0))
             return
 
         # Each curve's points ascend from 0, and end with the one that flags nothing.
@@ -125,7 +125,7 @@ class Calibrations:
         from_the_top = segments.each_reversed()
         used = np.flatnonzero(rows_in_band[from_the_top] != 0)
         lows = from_the_top[used]
-        self._bands = _Bands(
+        self._bands = _BandRows(
             upper=points.take(lows + 1, segments.kept(used)),
             lower=points.take(lows, segments.kept(used)),
             mean_score=scores.if_certain[lows] / rows_in_band[lows],
@@ -246,10 +246,10 @@ def could_be_probabilities(curve: Curve) -> bool:
 
 
 @np.errstate(all="ignore")
-def _sums(table: CurveTable, lows: Floats, segments: Segments) -> tuple[_Sums, _Sums]:
+def _sums(table: CurveTable, lows: Floats, segments: Segments) -> tuple[_SumBounds, _SumBounds]:
     """Sum the scores, and their squared errors, in each curve's bands with these ascending lows."""
-    scores = _Sums(np.zeros(len(lows)), np.zeros(len(lows)))
-    errors = _Sums(np.zeros(len(lows)), np.zeros(len(lows)))
+    scores = _SumBounds(np.zeros(len(lows)), np.zeros(len(lows)))
+    errors = _SumBounds(np.zeros(len(lows)), np.zeros(len(lows)))
     for label, rows in ((1, table.positive_rows), (0, table.negative_rows)):
         for first, entries in rows.entries():
             bands, bands_of_part = segments.between(first, first + len(entries))

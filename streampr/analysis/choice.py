@@ -7,7 +7,7 @@ from functools import cached_property
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.budget_use import BudgetUse, BudgetUses
 from streampr.analysis.deciding import decision_of
-from streampr.analysis.groups import Answers, Groups, curve_alone
+from streampr.analysis.groups import Answers, GroupResults, curve_alone
 from streampr.analysis.macro import ByClass, ClassCurves
 from streampr.analysis.measurement import sampling_columns
 from streampr.analysis.parts import Parted, Parts
@@ -85,7 +85,7 @@ class ThresholdChoice(GroupedResult["Choices"]):
     prevalence_limits: PrevalenceLimits | None = None
     observed_prevalence: float | None = None
     """That of the log, if the figures are those at another."""
-    groups: "Groups[ThresholdChoice] | None" = field(default=None, repr=False)
+    groups: "GroupResults[ThresholdChoice] | None" = field(default=None, repr=False)
     """A mapping from each group's key to its own choice."""
     together: GroupTotals | None = None
     """With groups and a budget."""

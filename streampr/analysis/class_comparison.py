@@ -53,9 +53,9 @@ def compare_classes(
         of_model.only_model = model
         by_model.append(accumulate(scan, of_model, empty, budget)[0])
 
-    levels = [_Level([Measurements.of_all_rows(pr, confidence) for pr in by_model])]
+    levels = [_ModelFigures([Measurements.of_all_rows(pr, confidence) for pr in by_model])]
     if groups := [pr for pr in by_model if isinstance(pr, GroupedPR)]:
-        levels.append(_Level([Measurements.of_groups(pr, confidence) for pr in groups]))
+        levels.append(_ModelFigures([Measurements.of_groups(pr, confidence) for pr in groups]))
     sums = scan.run(_ClassSums(reader, [level.pairing for level in levels])).sums
     comparisons = [
         level.result(models.names, of_level) for level, of_level in zip(levels, sums, strict=True)
@@ -151,7 +151,7 @@ class _ClassSums(RowReducer[list[list[_ModelSums]]]):
         self.take(other.sums)
 
 
-class _Level:
+class _ModelFigures:
     """Every model's figures on all rows, or on the groups, with their curves in one order."""
 
     def __init__(self, measured: Sequence[Measurements]) -> None:

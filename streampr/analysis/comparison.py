@@ -17,7 +17,7 @@ from streampr.analysis.class_comparison import compare_classes
 from streampr.analysis.contest import Contest
 from streampr.analysis.differences import Comparison, Comparisons
 from streampr.analysis.doubts import warn_about, warn_about_means
-from streampr.analysis.groups import Groups
+from streampr.analysis.groups import GroupResults
 from streampr.analysis.models import Models, models_of
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.paired import PairedSums
@@ -144,7 +144,7 @@ def compare(
         result = replace(
             result,
             comparisons=tuple(replace(challenger, band=band) for challenger, band in comparisons),
-            groups=Groups(groups[0]) if groups else None,
+            groups=GroupResults(groups[0]) if groups else None,
             grouping=query.grouping.without_queries if groups and query.grouping else None,
         )
         for model in result.models.values():

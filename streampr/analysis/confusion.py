@@ -28,7 +28,7 @@ class ConfusedPair(NamedTuple):
     """Their number, or their total weight."""
 
 
-class Cells(NamedTuple):
+class ConfusionCells(NamedTuple):
     """The cells of confusion matrices that have rows, by group, true class and predicted class."""
 
     groups: Indices
@@ -49,13 +49,13 @@ class Confusions:
         return np.asarray(self.classes.has_row_codes[self.classes.places].all(axis=1))
 
     @cached_property
-    def cells(self) -> Cells:
+    def cells(self) -> ConfusionCells:
         """A positive that the model never scored is in no cell."""
         count = len(self.classes.labels)
         codes = self.classes.curves.row_codes
         if codes is None:
             no_places = np.empty(0, np.intp)
-            return Cells(no_places, no_places, no_places, np.empty(0))
+            return ConfusionCells(no_places, no_places, no_places, np.empty(0))
         codes = codes.take(self.classes.places.ravel())
         is_counted = (codes.codes != NEVER_SCORED) & (codes.mass > 0)
         class_of_code = codes_of_classes(tuple(self.classes.labels)).argsort()
@@ -64,7 +64,7 @@ class Confusions:
         numbers, places = np.unique(numbers, return_inverse=True)
         mass = weighted_counts(places, codes.mass[is_counted], len(numbers))
         groups, true, predicted = np.unravel_index(numbers, (*self.classes.places.shape, count))
-        return Cells(groups, true, predicted, mass)
+        return ConfusionCells(groups, true, predicted, mass)
 
     @cached_property
     def accuracy(self) -> Floats:
@@ -119,9 +119,9 @@ class Confusions:
         }
         return lists(records(pairs), self._segments)
 
-    def _of_group(self, group: int) -> Cells:
+    def _of_group(self, group: int) -> ConfusionCells:
         rows = self._segments.slice_of(group)
-        return Cells._make(column[rows] for column in self.cells)
+        return ConfusionCells._make(column[rows] for column in self.cells)
 
     @cached_property
     def _segments(self) -> Segments:

@@ -8,12 +8,18 @@ import numpy as np
 
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.choice import Choices
-from streampr.analysis.differences import Comparisons, Estimated, Gains, Leads, level_of_each
+from streampr.analysis.differences import (
+    Comparisons,
+    EstimatedDifferences,
+    Gains,
+    Leads,
+    level_of_each,
+)
 from streampr.analysis.measurement import Measurements
 from streampr.analysis.paired import (
     Disagreement,
     Influences,
-    Request,
+    PairedRequest,
     Summand,
     Sums,
 )
@@ -53,9 +59,9 @@ class Contest:
         self._summands = {model: self._summands_of(model) for model in range(1, len(names))}
 
     @property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[PairedRequest]:
         return [
-            Request(summand, self._curves[0], model)
+            PairedRequest(summand, self._curves[0], model)
             for model, summands in self._summands.items()
             for summand in summands
             if summand is not None
@@ -156,7 +162,7 @@ class Contest:
             self._simulate(simulations, sums[simulations], effects, Intervals(below, above))
         interval = Intervals(gain + below, gain + above)
         return Gains(
-            gain=Estimated(gain, interval, ~np.isnan(interval.low)),
+            gain=EstimatedDifferences(gain, interval, ~np.isnan(interval.low)),
             newly_caught=new.points.tp - both,
             newly_missed=old.points.tp - both,
         )

@@ -11,7 +11,7 @@ import pyarrow as pa
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.band import Band
 from streampr.analysis.choice import Choices, ThresholdChoice
-from streampr.analysis.groups import Answers, Groups, interval_alone
+from streampr.analysis.groups import Answers, GroupResults, interval_alone
 from streampr.analysis.macro import ByClass
 from streampr.analysis.measurement import Measurement, Measurements, sampling_columns
 from streampr.analysis.points import MeasuredPoint
@@ -100,7 +100,7 @@ class Comparison(GroupedResult["Comparisons"]):
 
     It is the incumbent's if that beats all the others, and None if the rows show neither.
     """
-    groups: "Groups[Comparison] | None" = field(default=None, repr=False)
+    groups: "GroupResults[Comparison] | None" = field(default=None, repr=False)
     """A mapping from each group's key to its own comparison, if there are groups."""
     classes: "dict[Label, Comparison] | None" = field(default=None, repr=False)
     """With several classes, each class's own comparison. The other figures are of macro AP."""
@@ -154,7 +154,7 @@ class Comparison(GroupedResult["Comparisons"]):
         return KeyedTable(names, keys, stacked(rows))
 
 
-class Estimated(NamedTuple):
+class EstimatedDifferences(NamedTuple):
     """A difference for each curve, with an interval where one would hold."""
 
     value: Floats
@@ -167,13 +167,13 @@ class Estimated(NamedTuple):
     def interval_column(self) -> pa.Array:
         return null_unless(self.has_interval, self.interval)
 
-    def alone(self, index: int) -> "Estimated":
+    def alone(self, index: int) -> "EstimatedDifferences":
         interval = interval_alone(self.interval, index)
-        return Estimated(self.value[[index]], interval, self.has_interval[[index]])
+        return EstimatedDifferences(self.value[[index]], interval, self.has_interval[[index]])
 
 
 class Gains(NamedTuple):
-    gain: Estimated
+    gain: EstimatedDifferences
     newly_caught: Floats
     newly_missed: Floats
 
@@ -186,7 +186,7 @@ class Leads:
     """`Challenger` for each curve of a table."""
 
     model: int
-    difference: Estimated
+    difference: EstimatedDifferences
     bounds: Intervals
     gains: Gains | None
 
@@ -200,13 +200,13 @@ class Leads:
         new_bounds = second.average_precision_bounds
         return Leads(
             model=model,
-            difference=Estimated(value, Intervals(low, high), ~np.isnan(low)),
+            difference=EstimatedDifferences(value, Intervals(low, high), ~np.isnan(low)),
             bounds=Intervals(new_bounds.low - old_bounds.high, new_bounds.high - old_bounds.low),
             gains=None,
         )
 
     @property
-    def lead(self) -> Estimated:
+    def lead(self) -> EstimatedDifferences:
         """What the verdict is on."""
         return self.difference if self.gains is None else self.gains.gain
 

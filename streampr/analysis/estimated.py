@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.groups import Answers, Groups, curve_alone
+from streampr.analysis.groups import Answers, GroupResults, curve_alone
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.result import GroupedResult
 from streampr.analysis.result_tables import Columns, Fields, KeyedTable, lists, only_where, records
@@ -41,7 +41,7 @@ class Estimates(GroupedResult["Estimations"]):
     """False if the two differ by more than noise, in all rows together or in any group. Otherwise
     it is True if their intervals overlap and the early labels could have shown a difference, and
     else None."""
-    groups: "Groups[Estimates] | None" = None
+    groups: "GroupResults[Estimates] | None" = None
     """A mapping from each group's key to its own result."""
     agree_in_total: bool | None = None
     """What `agree` is for all rows together, whatever their groups show."""

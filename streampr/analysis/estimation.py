@@ -15,7 +15,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.estimated import Estimates, Estimations
-from streampr.analysis.groups import Groups
+from streampr.analysis.groups import GroupResults
 from streampr.analysis.measurement import Measurements, require_two_classes
 from streampr.analysis.outputs import check_outputs
 from streampr.analysis.queries import queries_of
@@ -146,7 +146,9 @@ def estimate(
             groups = _estimate_groups(estimator, young, settled, measured)
             any_disagrees = (groups.estimated.verdicts == DISAGREE).any()
             agree = False if any_disagrees else result.agree
-            result = replace(result, agree=agree, groups=Groups(groups), grouping=query.grouping)
+            result = replace(
+                result, agree=agree, groups=GroupResults(groups), grouping=query.grouping
+            )
         warn_about(curve, settled.rows)
         counts = replace(scan.counts, immature=None)
         return question.answered(result, scan.origin(row_reader), counts)

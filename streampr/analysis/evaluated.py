@@ -13,7 +13,7 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
 from streampr.analysis.calibration import Calibration, Calibrations
 from streampr.analysis.confusion import MOST_IN_A_MATRIX, ConfusedPair, Confusions
-from streampr.analysis.groups import Groups, curve_alone
+from streampr.analysis.groups import GroupResults, curve_alone
 from streampr.analysis.json_form import python_rows
 from streampr.analysis.macro import ByClass, ClassCurves, MacroMean
 from streampr.analysis.means import Mean
@@ -42,7 +42,7 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
     With several classes, `curve` pools them all, and `average_precision` is their plain mean.
     """
 
-    groups: "Groups[Evaluation] | None" = field(default=None, repr=False)
+    groups: "GroupResults[Evaluation] | None" = field(default=None, repr=False)
     """A mapping from each group's key to its own evaluation."""
     classes: "dict[Label, Evaluation] | None" = field(default=None, repr=False)
     calibration: Calibration | None = None
@@ -172,7 +172,7 @@ class Evaluation(Measurement, GroupedResult["Evaluations"]):
         return self._answers.one_row(self._index) if parts is None else parts.keyed_table(names)
 
 
-class Request(NamedTuple):
+class EvaluationRequest(NamedTuple):
     """What is to be measured on each curve."""
 
     confidence: float
@@ -208,7 +208,9 @@ class Request(NamedTuple):
 
 
 class Evaluations(CurveFigures[Evaluation]):
-    def __init__(self, curves: KeyedCurves, request: Request, mean: Mean | None = None) -> None:
+    def __init__(
+        self, curves: KeyedCurves, request: EvaluationRequest, mean: Mean | None = None
+    ) -> None:
         super().__init__(curves, request.confidence, request.thresholds, request.inclusive, mean)
         self.request = request
         self.classes: ByClass[Evaluations] | None = None

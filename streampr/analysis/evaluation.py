@@ -11,8 +11,8 @@ from streampr.accumulators.saving import sole_writer
 from streampr.analysis.arrays import log_of_arrays
 from streampr.analysis.calibration import BAND_EDGES, could_be_probabilities
 from streampr.analysis.doubts import warn_about, warn_about_means
-from streampr.analysis.evaluated import Evaluation, Request
-from streampr.analysis.groups import Groups
+from streampr.analysis.evaluated import Evaluation, EvaluationRequest
+from streampr.analysis.groups import GroupResults
 from streampr.analysis.prevalence import Shift, as_prevalence
 from streampr.analysis.queries import queries_of
 from streampr.analysis.question import asking
@@ -89,7 +89,9 @@ def evaluate(
             cause = "The figures at k are means over queries."
             raise InputError(cause, "Name their column with `query=`.")
         else:
-            request = Request(confidence, cuts, not exclusive, with_calibration=calibration)
+            request = EvaluationRequest(
+                confidence, cuts, not exclusive, with_calibration=calibration
+            )
             result = _evaluate_curves(pr, request, prevalence)
         if not result.positives:
             caution("There are no positives, so AP and recall are undefined.")
@@ -102,7 +104,9 @@ def evaluate(
     return result
 
 
-def _evaluate_curves(pr: Accumulator, request: Request, prevalence: float | None) -> Evaluation:
+def _evaluate_curves(
+    pr: Accumulator, request: EvaluationRequest, prevalence: float | None
+) -> Evaluation:
     """Measure rows that are not ranked within queries."""
     if request.with_calibration and "missed" in pr.origin.values_of("unmatched"):
         cause = "Calibration needs a score for every row, and a missed positive has none."
@@ -114,7 +118,7 @@ def _evaluate_curves(pr: Accumulator, request: Request, prevalence: float | None
         are_probabilities=request.with_calibration and could_be_probabilities(observed),
         shift=Shift.to(prevalence, observed),
     )
-    groups = Groups(request.of_groups(pr)) if isinstance(pr, GroupedPR) else None
+    groups = GroupResults(request.of_groups(pr)) if isinstance(pr, GroupedPR) else None
     whole = request.of_all_rows(pr, observed)
     result = replace(
         whole.row(0),

@@ -9,7 +9,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.baselines import Baselines, require_comparable
 from streampr.analysis.decision_check import DecisionCheck
 from streampr.analysis.doubts import warn_about, warn_about_means
-from streampr.analysis.groups import Groups
+from streampr.analysis.groups import GroupResults
 from streampr.analysis.judgement import STATUSES, CheckResult, Judgements, status_of_parts
 from streampr.analysis.macro import ByClass, MacroMean
 from streampr.analysis.measurement import Measurements
@@ -120,7 +120,7 @@ def check(
             worst = min(status_of_parts(groups.status).item(), of_all_rows.status.item())
             grouping = rows.grouping.without_queries
             result = replace(
-                result, status=STATUSES[worst], groups=Groups(groups), grouping=grouping
+                result, status=STATUSES[worst], groups=GroupResults(groups), grouping=grouping
             )
         if baseline is not None:
             result = replace(result, baseline=saved.title)

@@ -85,7 +85,7 @@ def interval_alone(intervals: Intervals, index: int) -> Intervals:
     return Intervals(intervals.low[[index]], intervals.high[[index]])
 
 
-class Groups(Mapping[Key, Row]):
+class GroupResults(Mapping[Key, Row]):
     """Results in the order of their keys. Each is made only when it is asked for."""
 
     def __init__(self, answers: Answers[Row]) -> None:

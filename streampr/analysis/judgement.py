@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streampr.accumulators.keyed_curves import ALL_ROWS, KeyedCurves
-from streampr.analysis.groups import Answers, Groups, interval_alone
+from streampr.analysis.groups import Answers, GroupResults, interval_alone
 from streampr.analysis.macro import ByClass
 from streampr.analysis.measurement import Measurement, Measurements
 from streampr.analysis.policy import Policy
@@ -52,7 +52,7 @@ class CheckResult(GroupedResult["Judgements"]):
     status: Status
     requirements: tuple[Requirement, ...]
     """Of all rows, pooled."""
-    groups: "Groups[CheckResult] | None" = None
+    groups: "GroupResults[CheckResult] | None" = None
     """A mapping from each group's key to its own result, if they were judged apart."""
     classes: "dict[Label, CheckResult] | None" = field(default=None, kw_only=True, repr=False)
     """With `each_class`, each class's own result."""

@@ -87,7 +87,7 @@ class Summand(Protocol):
     def of(self, rows: PairedRows) -> Sums: ...
 
 
-class Request(NamedTuple):
+class PairedRequest(NamedTuple):
     """What to sum, over the rows of which curves, and for which model beside the first."""
 
     summand: Summand
@@ -97,7 +97,7 @@ class Request(NamedTuple):
 
 class PairedSums(RowReducer[tuple[list[Sums], list[Floats]]]):
     def __init__(
-        self, reader: RowReader, requests: Sequence[Request], buckets: BucketSums | None
+        self, reader: RowReader, requests: Sequence[PairedRequest], buckets: BucketSums | None
     ) -> None:
         super().__init__(reader)
         self._summands = [(request.summand, request.model) for request in requests]

@@ -7,7 +7,7 @@ import numpy as np
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.budget_use import BudgetUses, Calendar
+from streampr.analysis.budget_use import BudgetPeriods, BudgetUses
 from streampr.analysis.groups import curve_alone
 from streampr.analysis.macro import ClassCurves
 from streampr.analysis.prevalence import Shift
@@ -20,7 +20,7 @@ from streampr.inputs.keys import Grouping, Key, key_of, parts_of, period_of
 class ByPeriod(NamedTuple):
     """The rows of some curves in each period. A curve may have several parts in one period."""
 
-    calendar: Calendar
+    calendar: BudgetPeriods
     parts: KeyedCurves
     curves: Indices
     """The curve that each part belongs to, or -1 if the part has no rows."""
@@ -97,7 +97,7 @@ class Parted:
         self._timed = pr if isinstance(pr, GroupedPR) and has_periods else None
         self._group_of: dict[Key, Key] = {}
         """For each key of a group's period that has rows."""
-        self._calendar = Calendar([], np.empty(0))
+        self._calendar = BudgetPeriods([], np.empty(0))
         self._curves_of_column: dict[int, KeyedCurves] = {}
         if self._timed is None:
             return
@@ -107,7 +107,7 @@ class Parted:
             key = parts.keys[place]
             self._group_of[key] = key_of(parts_of(key)[:-1])
         starts = sorted({period_of(key) for key in self._group_of})
-        self._calendar = Calendar(starts, pr.origin.traffic.shares(len(starts)))
+        self._calendar = BudgetPeriods(starts, pr.origin.traffic.shares(len(starts)))
         if grouping:
             self.groups = self._timed.regrouped(grouping, self._group_of)
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.keyed_curves import KeyedCurves
-from streampr.analysis.evaluated import Evaluation, Evaluations, Request
-from streampr.analysis.groups import Groups, curve_alone
+from streampr.analysis.evaluated import Evaluation, EvaluationRequest, Evaluations
+from streampr.analysis.groups import GroupResults, curve_alone
 from streampr.analysis.queries import QueryMean
 from streampr.analysis.result_tables import Columns, Fields, lists, records
 from streampr.curves.intervals import Interval
@@ -131,7 +131,7 @@ class Tops(NamedTuple):
 
 class RankingEvaluations(Evaluations):
     def __init__(
-        self, curves: KeyedCurves, request: Request, queries: QueryMean, tops: Tops
+        self, curves: KeyedCurves, request: EvaluationRequest, queries: QueryMean, tops: Tops
     ) -> None:
         super().__init__(curves, request, queries)
         self.queries = queries
@@ -164,7 +164,7 @@ def evaluate_rankings(pr: GroupedPR, ks: Sequence[int], confidence: float) -> Ra
     tops = Tops.of_queries(queries.table, ks)
 
     def measured(curves: KeyedCurves, mean: QueryMean) -> RankingEvaluations:
-        return RankingEvaluations(curves, Request(confidence), mean, tops.averaged(mean))
+        return RankingEvaluations(curves, EvaluationRequest(confidence), mean, tops.averaged(mean))
 
     pooled = KeyedCurves.of_all_rows(pr, pr.curve())
     result = measured(pooled, QueryMean.of(pr, queries)).row(0)
@@ -173,7 +173,7 @@ def evaluate_rankings(pr: GroupedPR, ks: Sequence[int], confidence: float) -> Ra
         return result
     groups = pr.without_queries().keyed_curves()
     by_group = measured(groups, QueryMean.of(pr, queries, groups))
-    return replace(result, groups=Groups(by_group), grouping=grouping)
+    return replace(result, groups=GroupResults(by_group), grouping=grouping)
 
 
 def as_cutoffs(given: object) -> list[int]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from streampr.accumulators.grouped import GroupedPR
-from streampr.analysis.evaluated import Evaluation, Evaluations, Request
-from streampr.analysis.groups import Groups
+from streampr.analysis.evaluated import Evaluation, EvaluationRequest, Evaluations
+from streampr.analysis.groups import GroupResults
 from streampr.analysis.prevalence import Shift
 from streampr.inputs.keys import Key
 
@@ -19,7 +19,7 @@ class Regrouping:
     def __init__(self, result: Evaluation, *, with_unlabelled: bool = False) -> None:
         self._result = result
         self._pr = pr = result._accumulator
-        self._request = Request(result.confidence, with_unlabelled=with_unlabelled)
+        self._request = EvaluationRequest(result.confidence, with_unlabelled=with_unlabelled)
         if result.observed_prevalence and pr is not None:
             observed = pr.curve_of_all_rows() if with_unlabelled else pr.curve()
             self._request = self._request._replace(shift=Shift.to(result.prevalence, observed))
@@ -42,7 +42,7 @@ class Regrouping:
         whole = self._request.of_all_rows(self._pr).row(0)
         if not isinstance(self._pr, GroupedPR):
             return whole
-        return replace(whole, groups=Groups(self._request.of_groups(self._pr)))
+        return replace(whole, groups=GroupResults(self._request.of_groups(self._pr)))
 
     def merged(self, keys: Mapping[Key, Key]) -> Evaluations | None:
         """Return the groups that have a new key, merged under those keys.

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streampr.accumulators.origin import Origin, ScanRecord
 from streampr.analysis.flat_form import flattened
-from streampr.analysis.groups import AnswerRow, Groups, Table
+from streampr.analysis.groups import AnswerRow, GroupResults, Table
 from streampr.analysis.json_form import as_json_object
 from streampr.analysis.metrics_form import numbers_in
 from streampr.analysis.result_tables import Fields, KeyedTable
@@ -121,7 +121,7 @@ class Result(ABC):
 class GroupedResult(AnswerRow[Table], Result):
     """A result for all rows, which may have a result of the same kind for each group."""
 
-    groups: Groups[Result] | None
+    groups: GroupResults[Result] | None
 
     @property
     def group_columns(self) -> Table | None:

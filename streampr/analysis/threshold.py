@@ -12,7 +12,7 @@ from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.choice import Choices, ClassChoices, ThresholdChoice
 from streampr.analysis.deciding import require_lasting_groups
 from streampr.analysis.doubts import warn_about
-from streampr.analysis.groups import Groups
+from streampr.analysis.groups import GroupResults
 from streampr.analysis.macro import ClassCurves
 from streampr.analysis.parts import Parted
 from streampr.analysis.policy import Policy
@@ -137,7 +137,7 @@ def choose_threshold(
                 together = choices.together()
             result = replace(
                 result,
-                groups=Groups(choices),
+                groups=GroupResults(choices),
                 grouping=parted.groups.grouping,
                 together=together if len(curves) and max_flagged is not None else None,
             )
@@ -191,7 +191,7 @@ def _for_each_class(
         pooled = parted.groups.keyed_curves()
         classes = ClassCurves.of_groups(parted.groups, with_unlabelled=with_unlabelled)
         choices.append(ClassChoices.of_classes(parted, pooled, classes, policy, confidence))
-        result = replace(result, groups=Groups(choices[1]), grouping=parted.groups.grouping)
+        result = replace(result, groups=GroupResults(choices[1]), grouping=parted.groups.grouping)
     if not any(part.classes.answers.chosen.has_point.any() for part in choices):
         label, choice = next(iter(choices[0].classes.rows(0).items()))
         raise InputError(f"No class can meet the goal. For {shown(label)}: {choice.reason}")

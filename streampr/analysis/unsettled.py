@@ -22,7 +22,7 @@ from streampr.inputs.times import DAY
 from streampr.sources.raw_batches import RawBatch
 from streampr.stats.day_scatter import CohortDays
 from streampr.stats.delays import NO_POSITIVES, Delays, Positives
-from streampr.stats.maturity import LateLabels
+from streampr.stats.maturity import DelayCounter
 
 _MOST_YOUNG = 200_000
 
@@ -47,7 +47,7 @@ class Unsettled(AccumulatingReducer):
         self.day_sizes = DaySizes()
         self.maturity = query.waiting or span
         self.delays = Delays()
-        self.late = LateLabels(self.maturity, as_of)
+        self.late = DelayCounter(self.maturity, as_of)
         self.young = NO_POSITIVES
         """The known positives that are not settled, which show when labels came of late."""
         self.first_time = math.inf

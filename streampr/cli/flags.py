@@ -51,12 +51,12 @@ class Flag(NamedTuple):
     panel: str | None = None
 
     @property
-    def parameter(self) -> help.Option:
+    def parameter(self) -> help.HelpOption:
         """A flag that is not given is None, False or an empty tuple."""
         option, plain = self.option, (bool, int, float)
         kind: type = next((each for each in plain if self.kind in (each, each | None)), str)
         metavar = option.metavar or "|".join(choices_of(self.kind)) or ("N" if kind is int else "X")
-        return help.Option(
+        return help.HelpOption(
             options.flag_of(self.name),
             None if kind is bool else metavar,
             option.help,

@@ -53,7 +53,7 @@ def _as_share(given: str | float) -> float:
         raise ValueError(f"{given!r} is no share. Give one such as 0.9 or 90%.") from None
 
 
-class Option(click.Option):
+class HelpOption(click.Option):
     """A flag, which `--help` lists under its `heading`. Without a `metavar` it takes no value."""
 
     def __init__(
@@ -76,14 +76,14 @@ class Command(click.Command):
         name: str,
         callback: Callable[..., None],
         paths: tuple[str, str],
-        flags: Iterable[Option],
+        flags: Iterable[HelpOption],
         summary: str | None = None,
     ) -> None:
         """`paths` are their name in the usage, in brackets if none is needed, and their help."""
         metavar, words = paths
         summary = summary or inspect.getdoc(callback)
         argument = click.Argument(["paths"], metavar=metavar, nargs=-1, required=metavar[0] != "[")
-        forms = [Option(f"--{form}", None, text) for form, text in _FORMS.items()]
+        forms = [HelpOption(f"--{form}", None, text) for form, text in _FORMS.items()]
         super().__init__(
             name,
             callback=partial(_with_form, callback),

@@ -5,7 +5,7 @@ import json
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.saving import sole_writer
 from streampr.analysis.outputs import check_outputs
-from streampr.cli.help import Command, Form, Option
+from streampr.cli.help import Command, Form, HelpOption
 from streampr.engine.query import Query
 from streampr.engine.states import NamedState, merged
 from streampr.inputs.errors import InputError
@@ -46,6 +46,6 @@ def _loaded(file: File) -> NamedState:
         return file.name, load_bytes(data.read(), file.name)
 
 
-_OUTPUT = Option("--output", "STATE", "The file to write.", required=True)
-_APPEND = Option("--append", None, "A file that changed between two states held only new rows.")
+_OUTPUT = HelpOption("--output", "STATE", "The file to write.", required=True)
+_APPEND = HelpOption("--append", None, "A file that changed between two states held only new rows.")
 merge = Command("merge", _merge, ("STATE...", "State files, or globs."), [_OUTPUT, _APPEND])

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from streampr.cli.help import Command, Form, Option
+from streampr.cli.help import Command, Form, HelpOption
 from streampr.cli.messages import warn
 from streampr.columns.labels import typed
 from streampr.inputs.errors import InputError
@@ -22,10 +22,10 @@ from streampr.options import as_flags
 
 _REFRESH = 1.0
 _FILES = "JSON Lines, or patterns such as 'spool/*.jsonl'; standard input by default."
-_field = partial(Option, heading="Fields and labels")
-_time = partial(Option, heading="Windows and waiting")
-_alarm = partial(Option, heading="Alarms")
-_run = partial(Option, heading="Running")
+_field = partial(HelpOption, heading="Fields and labels")
+_time = partial(HelpOption, heading="Windows and waiting")
+_alarm = partial(HelpOption, heading="Alarms")
+_run = partial(HelpOption, heading="Running")
 _OF_THE_RUN = [
     _field("--id", "FIELD", "What joins the two (default id).", default="id"),
     _field("--score", "FIELD", "The score (default score).", default="score"),
@@ -40,10 +40,10 @@ _OF_THE_RUN = [
     _run("--listen", "[HOST:]PORT", "Serve a page and /metrics, on 127.0.0.1 by default."),
     _run("--state", "FILE", "Resume from this, and save to it."),
     _run("--checkpoint-every", "TIME", "How often to save (default 1m).", default="1m"),
-    Option("--confidence", "LEVEL", "That of the intervals (default 0.95).", default=0.95),
+    HelpOption("--confidence", "LEVEL", "That of the intervals (default 0.95).", default=0.95),
 ]
 _OF_THE_MONITOR = [
-    Option("--thresholds", "LIST", "The thresholds in live use."),
+    HelpOption("--thresholds", "LIST", "The thresholds in live use."),
     _field("--pos-label", "VALUE", "The positive label; all others are negative."),
     _field("--ignore-label", "VALUE", "Leave out the rows with this label."),
     _time("--window", "TIME", "Its length (default 24h).", default="24h"),

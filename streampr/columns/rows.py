@@ -47,7 +47,7 @@ from streampr.inputs.roles import (
 from streampr.inputs.times import UNKNOWN_TIMES, TimeSpan
 from streampr.options import UnlabelledAs
 from streampr.sources.raw_batches import RawBatch
-from streampr.stats.maturity import LateLabels
+from streampr.stats.maturity import DelayCounter
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
@@ -78,7 +78,7 @@ class RowReader:
         probabilities whose other scores are to be judged too."""
         self.only_model: int | None = None
         """If the log has the classes' scores of several models, the one to count."""
-        self.late_labels: LateLabels | None = None
+        self.late_labels: DelayCounter | None = None
         self._zone: tzinfo = UTC
         self._rule = empty.rule
         self._classes = empty.classes
@@ -100,7 +100,7 @@ class RowReader:
 
     def watch_delays(self, maturity: float, as_of: float, zone: tzinfo) -> None:
         """Count the labels' delays, which show whether this maturity is too short."""
-        self.late_labels, self._zone = LateLabels(maturity, as_of), zone
+        self.late_labels, self._zone = DelayCounter(maturity, as_of), zone
 
     def read(self, raw_batch: RawBatch) -> Checked:
         raw_batch = with_scores_apart(raw_batch, len(self._classes))
@@ -192,7 +192,7 @@ class RowReader:
             dated.append(batch._replace(extras={**batch.extras, DAYS: days}))
         return dated
 
-    def _note_delays(self, late: LateLabels, raw_batch: RawBatch, batches: list[Batch]) -> None:
+    def _note_delays(self, late: DelayCounter, raw_batch: RawBatch, batches: list[Batch]) -> None:
         """Count all rows by their ages, and the positives of any class by their delays."""
         is_positive = np.zeros(raw_batch.rows, bool)
         for batch in batches:

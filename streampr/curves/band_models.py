@@ -8,7 +8,7 @@ import numpy as np
 
 from streampr.curves.bands import BandCounts
 from streampr.curves.design import LabelDesign, Treatment
-from streampr.curves.resampling import BandFigure, BandModel, Share
+from streampr.curves.resampling import BandFigure, BandModel, BandPortion
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Floats, Indices
 
@@ -17,7 +17,7 @@ class CurveCells(NamedTuple):
     """One curve's bands and cells, from the top down."""
 
     lows: Floats
-    shares: list[Share]
+    shares: list[BandPortion]
     negative_factor: float
     mass: Floats
     squares: Floats
@@ -51,7 +51,7 @@ class BandModels:
         # Without the log that it was drawn from, a sample also estimates the number of rows.
         is_alone = self.design.treatment is Treatment.SAMPLE_ALONE
         is_alone &= self.design.by_probabilities.item(curve)
-        share = Share(
+        share = BandPortion(
             rows=counts.rows[bands],
             pool_of_band=places,
             pool_of_cell=places,
@@ -65,13 +65,13 @@ class BandModels:
         bands = _from_the_top(self._counts, curve)
         pools = _from_the_top(self._pools, curve)
         pool_of_band = np.searchsorted(-self._pools.bands.lows[pools], -cells.lows)
-        labelled = Share(
+        labelled = BandPortion(
             rows=self._counts.labels[bands],
             pool_of_band=np.arange(len(bands)),
             pool_of_cell=np.append(np.arange(len(bands)), np.full(len(pools), -1)),
             fallback=self._fallback[bands],
         )
-        unlabelled = Share(
+        unlabelled = BandPortion(
             rows=self._counts.unlabelled[bands],
             pool_of_band=pool_of_band,
             pool_of_cell=np.append(np.full(len(bands), -1), np.arange(len(pools))),

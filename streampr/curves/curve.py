@@ -13,7 +13,7 @@ from streampr.curves.choice import Goal
 from streampr.curves.days import DayTable
 from streampr.curves.intervals import Interval
 from streampr.curves.point import ONE_POINT, OperatingPoint, Points
-from streampr.curves.resampling import BandFigure, BandModel, Share
+from streampr.curves.resampling import BandFigure, BandModel, BandPortion
 from streampr.curves.runs import Runs
 from streampr.curves.steps import Steps
 from streampr.curves.table import CurveTable
@@ -451,7 +451,9 @@ class Curve:
         others = scores.take(ranks.searchsorted(np.outer(near, _NEARBY_RANKS)), mode="clip")
         lows = np.unique(np.concatenate([others.ravel(), edges, [-np.inf]]))[::-1]
         places, ones = np.arange(len(lows)), np.ones(len(lows))
-        return BandModel(figure, [Share(ones, places, places, 0 * ones, sampled=ones)], 1.0), lows
+        return BandModel(
+            figure, [BandPortion(ones, places, places, 0 * ones, sampled=ones)], 1.0
+        ), lows
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)

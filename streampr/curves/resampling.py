@@ -25,7 +25,7 @@ BandFigure = Callable[..., Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class BandPortion:
     """Some rows of each band, and the cells of labelled rows that say how many are positive."""
 
     rows: Floats
@@ -61,7 +61,7 @@ class BandModel(NamedTuple):
     """How one figure follows from the labelled rows."""
 
     figure: BandFigure
-    shares: list[Share]
+    shares: list[BandPortion]
     negative_factor: float
 
     def on_cells(self, kinds: Array, bands: Array) -> "BandModel":

@@ -46,7 +46,7 @@ class PointIntervals(NamedTuple):
     recall: Intervals
 
 
-class _Confusion(NamedTuple):
+class _ConfusionSample(NamedTuple):
     """The cells of some points, as the sample that their intervals are computed from."""
 
     tp: Sampled
@@ -495,9 +495,9 @@ class CurveTable:
             has_missed=self.has_missed,
         )
 
-    def _confusion(self, points: Points) -> _Confusion:
+    def _confusion(self, points: Points) -> _ConfusionSample:
         if not (self.positive_rows.is_weighted or self.negative_rows.is_weighted):
-            return _Confusion(
+            return _ConfusionSample(
                 tp=Sampled(points.tp, points.tp, 1.0),
                 fn=Sampled(points.fn, points.fn, 1.0),
                 fp=Sampled(points.fp, points.fp, 1.0),
@@ -512,7 +512,9 @@ class CurveTable:
         fp = Sampled(points.fp, fp_squares, negative_weight)
         tn = Sampled(points.tn, tn_squares, negative_weight)
         ratio = points.segments.repeat(self._unseen.ratio)
-        return _Confusion(tp.beside(fp, ratio), fn.beside(tn, ratio), fp.beside(tp, 1 / ratio))
+        return _ConfusionSample(
+            tp.beside(fp, ratio), fn.beside(tn, ratio), fp.beside(tp, 1 / ratio)
+        )
 
     def _effects_on_precision(
         self, lower: Points, upper: Points | None, z: Floats | float

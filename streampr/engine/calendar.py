@@ -29,7 +29,7 @@ _LONG_GAP = 30
 `_THIN` of a usual day's rows, or the gap be longer than so many days and than the log before it."""
 
 
-class Calendar:
+class DayCounter:
     """The reducer that counts rows by day, to find the latest time in each column."""
 
     def __init__(self, columns: Roles, zone: tzinfo) -> None:

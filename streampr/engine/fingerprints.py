@@ -55,7 +55,7 @@ class Fingerprints(NamedTuple):
         return Fingerprints(self.high[rows], self.low[rows])
 
 
-class Share(NamedTuple):
+class IdShard(NamedTuple):
     """The ids whose high word leaves this `remainder` when divided by `parts`, a power of two."""
 
     remainder: int = 0
@@ -64,16 +64,16 @@ class Share(NamedTuple):
     def holds(self, high: Array) -> Bools:
         return np.asarray(high & np.uint64(self.parts - 1) == self.remainder)
 
-    def rest(self, part: "Share") -> list["Share"]:
+    def rest(self, part: "IdShard") -> list["IdShard"]:
         """Return what is left of this share without a part of it, in shares of that size."""
         others = range(self.remainder + self.parts, part.parts, self.parts)
-        return [Share(remainder, part.parts) for remainder in others]
+        return [IdShard(remainder, part.parts) for remainder in others]
 
 
 class Collector:
     """Columns about the ids of a share. When they pass the limit, half of the share is let go."""
 
-    def __init__(self, share: Share, limit: float) -> None:
+    def __init__(self, share: IdShard, limit: float) -> None:
         self.share = share
         self._limit = limit
         self._columns: list[Array] = []

@@ -66,7 +66,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Selection:
+class RowPipeline:
     """What happens to pieces between their partition and a reducer."""
 
     filter: Filter

@@ -18,7 +18,7 @@ from streampr import threads
 from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching, lowest
 from streampr.columns.labels import with_labels
 from streampr.engine.earlier_nights import EarlierNights
-from streampr.engine.fingerprints import Share
+from streampr.engine.fingerprints import IdShard
 from streampr.engine.labels import (
     EXAMPLES,
     LabelLog,
@@ -98,7 +98,7 @@ class _Found(NamedTuple):
 @dataclass
 class JoinCounts:
     rows: Counter[str] = field(default_factory=Counter)
-    met: dict[Share, Bools] = field(default_factory=dict)
+    met: dict[IdShard, Bools] = field(default_factory=dict)
     """For each share, which labels have met a prediction."""
     examples: list[object] = field(default_factory=list)
     """The ids of some predictions."""
@@ -244,8 +244,8 @@ class Join:
         self._query = query
         self._limit = memory * _SHARE_OF_MEMORY
         self._only: Lookup | None = None
-        self._shares: dict[Share, LabelsOfShare] = {}
-        self._met_unfiltered: dict[Share, Bools] = {}
+        self._shares: dict[IdShard, LabelsOfShare] = {}
+        self._met_unfiltered: dict[IdShard, Bools] = {}
         self._waiting: Ids = frozenset()
         """Labels of the rows that are left for a later night."""
         self._awaited = history.origin.matching.waiting
@@ -256,7 +256,7 @@ class Join:
         if self._only:
             yield self._only
             return
-        log, shares = self._log, [Share()]
+        log, shares = self._log, [IdShard()]
         while shares:
             share = shares.pop(0)
             standing, part = self._standing(share, columns, predictions)
@@ -278,8 +278,8 @@ class Join:
             del lookup, labels, missed  # Or two shares would be held at once.
 
     def _standing(
-        self, share: Share, columns: Roles, predictions: Predictions
-    ) -> tuple[Standing | None, Share]:
+        self, share: IdShard, columns: Roles, predictions: Predictions
+    ) -> tuple[Standing | None, IdShard]:
         """Return the predictions that stand, for as much of a share as fits in the memory."""
         if not self._id:
             return None, share

@@ -24,7 +24,7 @@ from streampr.columns.labels import (
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
 from streampr.columns.values import coded, mask, numbers
-from streampr.engine.fingerprints import Collector, Fingerprints, IdTable, Share
+from streampr.engine.fingerprints import Collector, Fingerprints, IdShard, IdTable
 from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.errors import InputError, RowError, shown
 from streampr.inputs.labels import LabelRule, Verdict
@@ -102,7 +102,7 @@ def _id_columns(raw_batch: RawBatch) -> dict[Role, pa.Array]:
 class Labels(NamedTuple):
     """The label of each id in a share. Its columns end in an entry for the ids that have none."""
 
-    share: Share
+    share: IdShard
     table: IdTable
     codes: Array
     """For each place in the table, an index into `LabelLog.distinct`."""
@@ -156,7 +156,7 @@ class LabelLog:
         self._codes: dict[object, int] = {}
         self._was_read = False
 
-    def load(self, share: Share, limit: float) -> Labels:
+    def load(self, share: IdShard, limit: float) -> Labels:
         """Return the labels of a share, or of as much of it as fits in so many bytes."""
         collector = Collector(share, limit)
         roles, is_begun = list[Role](), False

@@ -117,7 +117,7 @@ def _rounded_edge(ordered: Floats, rank: int, slack: float) -> float:
     return exact
 
 
-class _Sample:
+class _ColumnSample:
     """A random sample of a column: the values that drew the lowest random numbers."""
 
     def __init__(self) -> None:
@@ -137,7 +137,7 @@ class _Sample:
         is_kept = draws <= self._highest_draw
         self._take(draws[is_kept], values[is_kept])
 
-    def merge(self, other: "_Sample") -> None:
+    def merge(self, other: "_ColumnSample") -> None:
         self._take(np.concatenate(other._draws), np.concatenate(other._values))
 
     def _take(self, draws: Floats, values: Floats) -> None:
@@ -162,7 +162,7 @@ class _Samples:
 
     def __init__(self, columns: Roles) -> None:
         self.columns = columns
-        self.samples = [_Sample() for _ in columns]
+        self.samples = [_ColumnSample() for _ in columns]
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
         for raw_batch in raw_batches:

@@ -18,7 +18,7 @@ from streampr.columns.keys import keys_in
 from streampr.columns.labelling import lenient
 from streampr.columns.times import instants
 from streampr.columns.values import numbers
-from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdTable, Share
+from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdShard, IdTable
 from streampr.engine.labels import id_at, identified
 from streampr.inputs.arrays import Array, Bools, Floats, Indices, first
 from streampr.inputs.errors import InputError, shown
@@ -54,7 +54,7 @@ def within_groups(raw_batch: RawBatch, prints: Fingerprints) -> Fingerprints:
 class Suspects:
     """The reducer that finds, by their high words alone, the ids that may occur more than once."""
 
-    def __init__(self, columns: Roles, share: Share, limit: float) -> None:
+    def __init__(self, columns: Roles, share: IdShard, limit: float) -> None:
         self.columns = columns
         self.collector = Collector(share, limit)
 
@@ -74,7 +74,7 @@ class Suspects:
         return IdTable(Fingerprints(high, np.zeros(len(high), np.uint32)))
 
 
-class _Predictions(NamedTuple):
+class _PredictionIds(NamedTuple):
     high: Array = np.empty(0, np.uint64)
     low: Array = np.empty(0, np.uint32)
     """The two words of the id's fingerprint."""
@@ -119,12 +119,12 @@ class Earliest:
         self._compared = compared
         self._suspects = suspects
         self._zone = zone
-        self._parts = [_Predictions()]
+        self._parts = [_PredictionIds()]
         self._rows_since_thinning = 0
 
     def add(self, raw_batches: Iterable[RawBatch]) -> None:
         for raw_batch, prints in threads.ahead(self._suspect_rows, raw_batches):
-            self._parts.append(_Predictions(*prints, *_times_and_digests(raw_batch, self._zone)))
+            self._parts.append(_PredictionIds(*prints, *_times_and_digests(raw_batch, self._zone)))
             self._rows_since_thinning += raw_batch.rows
             if self._rows_since_thinning > max(len(self._parts[0].high), _WORTH_THINNING):
                 self._thin()
@@ -148,12 +148,12 @@ class Earliest:
 
     def _thin(self) -> None:
         """Keep only the earliest prediction of each id."""
-        every = _Predictions(*map(np.concatenate, zip(*self._parts, strict=True)))
+        every = _PredictionIds(*map(np.concatenate, zip(*self._parts, strict=True)))
         order = np.lexsort([every.times, every.low, every.high])
         high, low = every.high[order], every.low[order]
         is_first = np.ones(len(order), bool)
         is_first[1:] = (high[1:] != high[:-1]) | (low[1:] != low[:-1])
-        self._parts = [_Predictions(*(column[order[is_first]] for column in every))]
+        self._parts = [_PredictionIds(*(column[order[is_first]] for column in every))]
         self._rows_since_thinning = 0
 
 

@@ -19,13 +19,13 @@ from streampr.columns.file_rows import rows_by_day
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.predicted import Predicted
 from streampr.columns.rows import RowReader
-from streampr.engine.calendar import Calendar, refuse_future
+from streampr.engine.calendar import DayCounter, refuse_future
 from streampr.engine.conditions import Where
 from streampr.engine.consistency import require_scannable
 from streampr.engine.dask import DaskExecutor, connected
 from streampr.engine.earlier_nights import EarlierNights
 from streampr.engine.filters import Filter, as_seconds, time_text
-from streampr.engine.job import Executor, Findings, Selection
+from streampr.engine.job import Executor, Findings, RowPipeline
 from streampr.engine.join import Join, Lookup
 from streampr.engine.label_columns import label_columns_of
 from streampr.engine.labels import OwnLabels
@@ -231,7 +231,7 @@ class Scan:
 
     def run_without_labels(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the whole filter, and join nothing to them."""
-        return self._run(reducer, Selection(self._filter, label_columns=self._label_columns))[0]
+        return self._run(reducer, RowPipeline(self._filter, label_columns=self._label_columns))[0]
 
     def run_filtered(self, reducer: AnyReducer) -> AnyReducer:
         """Pass over the predictions that pass the condition, whatever their times."""
@@ -243,7 +243,7 @@ class Scan:
 
     def _run_where(self, reducer: AnyReducer, where: Where) -> AnyReducer:
         kept = Filter(self.query.zone, where.columns, where.condition)
-        return self._run(reducer, Selection(kept, label_columns=self._label_columns))[0]
+        return self._run(reducer, RowPipeline(kept, label_columns=self._label_columns))[0]
 
     def verify(self, reader: RowReader) -> None:
         """After a pass, refuse what only the whole log shows to be a mistake."""
@@ -282,8 +282,8 @@ class Scan:
         A stray row would make young rows count as settled, so `for_ages` refuses those.
         """
 
-        def survey(selection: Selection) -> Calendar:
-            calendar, findings = Calendar(columns, self.query.zone), Findings()
+        def survey(selection: RowPipeline) -> DayCounter:
+            calendar, findings = DayCounter(columns, self.query.zone), Findings()
             if labels:
                 calendar.add(selection.raw_batches(labels, columns, findings))
             elif columns:
@@ -294,9 +294,9 @@ class Scan:
                 calendar.add_days(TIME, rows_by_day([file.rows for file in files]))
             return calendar
 
-        calendar = survey(Selection(Filter(), ends_suffice=True))
+        calendar = survey(RowPipeline(Filter(), ends_suffice=True))
         if for_ages and calendar.has_gap:
-            survey(Selection(Filter())).refuse_strays()
+            survey(RowPipeline(Filter())).refuse_strays()
         return calendar.latest
 
     def _settled_filter(self, latest: float) -> Filter:
@@ -331,7 +331,7 @@ class Scan:
         if progress := self.query.log.resources.progress:
             progress(done, self._size, rows)
 
-    def _run(self, reducer: AnyReducer, selection: Selection) -> tuple[AnyReducer, Findings]:
+    def _run(self, reducer: AnyReducer, selection: RowPipeline) -> tuple[AnyReducer, Findings]:
         partitions, progress, findings = self._partitions, self._report, Findings()
         if self._executor:
             job = pickle.dumps((reducer, selection))
@@ -354,7 +354,7 @@ class Scan:
         )
         return chain.from_iterable(parts), findings
 
-    def _selections(self, columns: Roles, unsettled: bool) -> Iterator[Selection]:
+    def _selections(self, columns: Roles, unsettled: bool) -> Iterator[RowPipeline]:
         """Yield one selection, or for a join that does not fit in memory, one for each share."""
         query, every_age = self.query, replace(self._filter, mature_until=math.inf)
         labels: Iterable[Lookup | OwnLabels | None] = [None]
@@ -368,7 +368,7 @@ class Scan:
         kept, probability = (every_age, {}) if unsettled else (self._filter, query.probability)
         probability = probability if LABEL in columns else {}
         selection = partial(
-            Selection,
+            RowPipeline,
             kept,
             absent=absent,
             probability=probability,
@@ -394,7 +394,7 @@ class Scan:
             )
         return predicted if SCORE in columns else None
 
-    def _for_a_cluster(self, columns: Roles, unsettled: bool) -> Selection | None:
+    def _for_a_cluster(self, columns: Roles, unsettled: bool) -> RowPipeline | None:
         selection = next(self._selections(columns, unsettled))
         if isinstance(selection.labels, Lookup) and (reason := selection.labels.why_in_order):
             if not self._has_remarked:

@@ -22,7 +22,7 @@ _MERGING_TASKS = 8
 _SCHEMA = "result binary, failed boolean"
 
 
-class _Outcome(TypedDict):
+class _TaskResult(TypedDict):
     """A row of `_SCHEMA`: the pickle of a task's result, or of its error."""
 
     result: bytes
@@ -82,7 +82,7 @@ def _as_batch(work: Callable[[], bytes]) -> pa.RecordBatch:
         return pa.record_batch({"result": [pickle.dumps(error)], "failed": [True]})
 
 
-def _checked(rows: Iterable[_Outcome]) -> Iterator[bytes]:
+def _checked(rows: Iterable[_TaskResult]) -> Iterator[bytes]:
     for row in rows:
         if row["failed"]:
             raise pickle.loads(row["result"])

@@ -18,7 +18,7 @@ from streampr.accumulators.matching import SAMPLE_SIZE, Ids, Matching
 from streampr.columns.labels import with_labels
 from streampr.columns.times import instants
 from streampr.engine.filters import Filter
-from streampr.engine.fingerprints import Fingerprints, IdTable, Share
+from streampr.engine.fingerprints import Fingerprints, IdShard, IdTable
 from streampr.engine.labels import LabelLog, Labels, identified, without_ids
 from streampr.engine.query_columns import QueryColumns
 from streampr.engine.repeats import within_groups
@@ -217,7 +217,7 @@ class MissedPositives:
         return of_kind(columns, *kinds)
 
     def raw_batches(
-        self, columns: Roles, kept: Filter, met: Mapping[Share, Bools]
+        self, columns: Roles, kept: Filter, met: Mapping[IdShard, Bools]
     ) -> Iterator[RawBatch]:
         """Yield them with their own columns, as far as they pass the filter.
 

@@ -16,7 +16,7 @@ from streampr.monitoring.alarms import MAX_DROP, Alarm, AlarmLog, Subject
 from streampr.monitoring.drops import DropTest, suspects
 from streampr.monitoring.events import group_identity
 from streampr.monitoring.observations import Observations
-from streampr.monitoring.periods import Periods
+from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.rankings import (
     PLACEMENTS,
     RankingHistory,
@@ -117,7 +117,7 @@ class RankedGroups:
 class DropWatch:
     """Each group's history of rankings, and its baseline."""
 
-    def __init__(self, periods: Periods, baselines: dict[str, Accumulator]) -> None:
+    def __init__(self, periods: ReviewPeriods, baselines: dict[str, Accumulator]) -> None:
         self._periods = periods
         self._longest = max(_FEWEST_IN_DROP, min(round(_DROP_SPAN / periods.length), _MOST_IN_DROP))
         self._history = RankingHistory()

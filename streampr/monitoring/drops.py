@@ -15,7 +15,7 @@ import numpy as np
 
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.monitoring.rankings import average_precision, separations
-from streampr.stats.scatter import Series
+from streampr.stats.scatter import PeriodSeries
 
 _FEWEST_POSITIVES = 20
 """With fewer, a separation is too far from normal to test."""
@@ -59,7 +59,7 @@ class Drop(NamedTuple):
     """The drop in AP, at the usual prevalence."""
 
 
-class _Level(NamedTuple):
+class _PeriodMean(NamedTuple):
     """The mean of some periods."""
 
     separation: float
@@ -69,7 +69,7 @@ class _Level(NamedTuple):
     positives: float
     periods: int
 
-    def lowered(self, margin: float, lower: "_Level") -> "_Level":
+    def lowered(self, margin: float, lower: "_PeriodMean") -> "_PeriodMean":
         """Return the level, on the way to a lower one, at which AP has lost `margin`."""
         drop = self.average_precision - lower.average_precision
         share = min(margin / drop, 1) if drop > 0 else 0.0
@@ -151,7 +151,7 @@ class DropTest:
         log_sum = -math.inf
         is_under_baseline = False
         for first, count in _thinned(entries[-self._longest :][is_usable[-self._longest :]]):
-            comparison = _Comparison(self, is_usable & (entries < first), is_usable)
+            comparison = _UsualPeriods(self, is_usable & (entries < first), is_usable)
             is_latest = is_usable & (entries >= first)
             latest = comparison.level(is_latest)
             if not comparison.has_enough(latest):
@@ -176,7 +176,7 @@ class DropTest:
 
     def has_recovered(self, is_since: Bools) -> bool:
         """Say whether the latest periods show the end of the drop whose periods are `is_since`."""
-        comparison = _Comparison(self, self._is_usable & ~is_since, self._positives > 0)
+        comparison = _UsualPeriods(self, self._is_usable & ~is_since, self._positives > 0)
         is_since = is_since & (self._positives > 0)
         if not is_since.any() or not (comparison.usual or comparison.baseline):
             return False
@@ -193,7 +193,7 @@ class DropTest:
         return False
 
 
-class _Comparison:
+class _UsualPeriods:
     """A group's usual periods, and its baseline if it has one, to set other periods against."""
 
     def __init__(self, test: DropTest, is_usual: Bools, is_usable: Bools) -> None:
@@ -205,7 +205,7 @@ class _Comparison:
             reference = test._baseline
         self._spread = self._spread_of(reference)
 
-        series = Series(test._separations, self._spread / test._positives)
+        series = PeriodSeries(test._separations, self._spread / test._positives)
         # A burst counts for no more than the periods show. One as large as a period, as where the
         # day is the unit, is left to the scatter.
         self._burst_size = 1.0
@@ -224,22 +224,22 @@ class _Comparison:
         if test._baseline is not None:
             self.baseline = self._level_of(test._baseline, test._baseline.sum(), periods=1)
 
-    def level(self, periods: Bools) -> _Level:
+    def level(self, periods: Bools) -> _PeriodMean:
         """Return the mean of some periods, each weighted by the inverse of its whole variance."""
         positives = self._test._positives[periods]
         weights = self._weights[periods] / self._weights[periods].sum()
         ranking = (weights / positives) @ self._test._rankings[periods]
         return self._level_of(ranking, 1 / (weights**2 / positives).sum(), len(positives))
 
-    def has_enough(self, level: _Level) -> bool:
+    def has_enough(self, level: _PeriodMean) -> bool:
         return level.positives >= max(_FEWEST_POSITIVES, _FEWEST_BURSTS * self._burst_size)
 
-    def drop_in_average_precision(self, level: _Level) -> float:
+    def drop_in_average_precision(self, level: _PeriodMean) -> float:
         """Return how far a level's AP is under both the usual AP and the baseline's."""
         standards = [standard for standard in (self.usual, self.baseline) if standard]
         return min(standard.average_precision for standard in standards) - level.average_precision
 
-    def log_ratio(self, usual: _Level, latest: _Level, is_latest: Bools) -> float:
+    def log_ratio(self, usual: _PeriodMean, latest: _PeriodMean, is_latest: Bools) -> float:
         """Return the log of the likelihood ratio of a loss in the latest periods, over all losses.
 
         A model that has lost a share of its separation has lost that share of its good and bad
@@ -261,10 +261,10 @@ class _Comparison:
         log_ratios = np.minimum(log_ratios, in_tails)
         return float(np.logaddexp.reduce(log_ratios + np.log(_LOSS_WEIGHTS)))
 
-    def is_under(self, baseline: _Level, level: _Level) -> bool:
+    def is_under(self, baseline: _PeriodMean, level: _PeriodMean) -> bool:
         return _z_between(baseline, level, self._scatter_around_baseline) > self._baseline_z
 
-    def is_as_usual(self, level: _Level) -> bool:
+    def is_as_usual(self, level: _PeriodMean) -> bool:
         """Say whether a level shows no drop, from the usual periods or from the baseline."""
         if self.usual:
             scatter = self._scatter / level.periods
@@ -273,7 +273,7 @@ class _Comparison:
                 return False
         return self._z_under_baseline(level) < _AS_THE_BASELINE
 
-    def is_within_limit(self, level: _Level) -> bool:
+    def is_within_limit(self, level: _PeriodMean) -> bool:
         if self.drop_in_average_precision(level) > self._test._limit:
             return False
         if self.baseline is None:
@@ -281,7 +281,7 @@ class _Comparison:
         drop = self.baseline.average_precision - level.average_precision
         return drop <= self._test._limit or self._z_under_baseline(level) < _AS_THE_BASELINE
 
-    def is_clearly_within_limit(self, level: _Level) -> bool:
+    def is_clearly_within_limit(self, level: _PeriodMean) -> bool:
         """Say whether a level is shown to have dropped by less than the limit."""
         usual = self.usual
         if usual is None or not self.is_within_limit(level) or usual.separation <= level.separation:
@@ -291,7 +291,7 @@ class _Comparison:
         margin = self._test._limit - self.drop_in_average_precision(level)
         return margin > _WITHIN_LIMIT * slope * self._error_of(level)
 
-    def shows_recovery(self, faulty: _Level, latest: _Level) -> bool:
+    def shows_recovery(self, faulty: _PeriodMean, latest: _PeriodMean) -> bool:
         """Say whether the latest periods are clearly above the faulty ones, and near the usual."""
         usual = self.usual or self.baseline
         assert usual is not None
@@ -304,11 +304,11 @@ class _Comparison:
         at_limit = depth * self._test._limit / size if size > 0 else math.inf
         return shortfall <= max(_SHORTFALL_LEFT * depth, at_limit - error)
 
-    def _error_of(self, level: _Level) -> float:
+    def _error_of(self, level: _PeriodMean) -> float:
         run_effect = self._usual_series.run_effect(level.periods, self._scatter)
         return math.sqrt(run_effect * self._variance_of(level))
 
-    def _variance_of(self, level: _Level) -> float:
+    def _variance_of(self, level: _PeriodMean) -> float:
         return level.variance + self._scatter / level.periods
 
     @property
@@ -316,7 +316,7 @@ class _Comparison:
         """Stretches of a few lengths are set against the baseline, and share the chance."""
         return -NormalDist().inv_cdf(self._test._chance / _LENGTHS)
 
-    def _z_under_baseline(self, level: _Level) -> float:
+    def _z_under_baseline(self, level: _PeriodMean) -> float:
         """A baseline has no periods, and may differ from their mean as much as one of them does."""
         if self.baseline is None:
             return -math.inf
@@ -330,9 +330,9 @@ class _Comparison:
             for series in (self._usual_series, self._whole_series)
         )
 
-    def _level_of(self, ranking: Floats, positives: float, periods: int) -> _Level:
+    def _level_of(self, ranking: Floats, positives: float, periods: int) -> _PeriodMean:
         spread = max(self._spread, self._spread_of(ranking))
-        return _Level(
+        return _PeriodMean(
             separation=float(ranking @ self._test._scores / ranking.sum()),
             variance=spread * self._burst_size / positives,
             average_precision=average_precision(ranking, self._test._prevalence),
@@ -356,7 +356,7 @@ def _thinned(starts: Indices) -> list[tuple[int, int]]:
     ]
 
 
-def _z_between(higher: _Level, lower: _Level, scatter: float) -> float:
+def _z_between(higher: _PeriodMean, lower: _PeriodMean, scatter: float) -> float:
     error = math.sqrt(higher.variance + lower.variance + scatter)
     return (higher.separation - lower.separation) / error
 

@@ -69,7 +69,7 @@ class Events(NamedTuple):
         )
 
 
-class Place(TypedDict):
+class ReadPosition(TypedDict):
     """What it takes to go on reading a file, even after it has been renamed."""
 
     offset: int
@@ -100,7 +100,7 @@ class Bookmark:
 
     fields: dict[str, str | None] = field(default_factory=dict)
     """The names of the fields that are read. A restart or a merge must have the same ones."""
-    position: dict[str, Place] | None = None
+    position: dict[str, ReadPosition] | None = None
     """The place in each file, by its path."""
     lines: int = 0
     bad_lines: int = 0

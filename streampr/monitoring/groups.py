@@ -32,7 +32,7 @@ class _Group:
     """The time of its latest prediction."""
 
 
-class Groups:
+class GroupCodes:
     """Rows carry a group's code. The name "" holds the rows of no group, and selects all."""
 
     def __init__(self, empty: WindowedPR) -> None:
@@ -70,7 +70,7 @@ class Groups:
         self._file_backlog()
         return {group.code: group.settled for group in self._by_name.values()}
 
-    def copy(self) -> "Groups":
+    def copy(self) -> "GroupCodes":
         self._file_backlog()
         twin = copy(self)
         twin._backlog = Backlog()
@@ -100,7 +100,7 @@ class Groups:
             or name in self.former
         )
 
-    def merge(self, other: "Groups") -> dict[int, int]:
+    def merge(self, other: "GroupCodes") -> dict[int, int]:
         """Add another's groups, and return the code here for each of its codes."""
         other._file_backlog()
         codes = {group.code: self.code_of(name) for name, group in other._by_name.items()}
@@ -111,7 +111,7 @@ class Groups:
         self.former |= other.former
         return codes
 
-    def has_room_for(self, other: "Groups") -> bool:
+    def has_room_for(self, other: "GroupCodes") -> bool:
         return len(self._by_name.keys() | map(self._spelt, other._by_name)) <= MAX_GROUPS
 
     def admit(self, names: Categorical[str], times: Floats) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.inputs.arrays import Array, Floats
-from streampr.monitoring.periods import Periods
+from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.settings import MonitorSettings
 from streampr.stats.delays import Completeness, Delays, Positives
 
@@ -23,7 +23,7 @@ class Slowness(NamedTuple):
     """Their number over the usual number."""
 
 
-class Labelling:
+class LabelArrivals:
     """What the known positives, settled or waiting, say of how labels come."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Labelling:
         arrivals = self._settled.plus(self.positives).arrivals
         return int(np.count_nonzero((arrivals > start) & (arrivals <= end)))
 
-    def slowness(self, periods: Periods, start: float) -> Slowness | None:
+    def slowness(self, periods: ReviewPeriods, start: float) -> Slowness | None:
         """Return the stretch of periods up to now whose labels most clearly came later than usual.
 
         A label is *early* if it came within the median delay, and in the first half of its row's

@@ -11,10 +11,10 @@ from streampr.inputs.arrays import Bools, Indices
 from streampr.monitoring.alarms import MAX_DROP, MIN_AP, Subject
 from streampr.monitoring.drop_watch import RankedGroups
 from streampr.monitoring.observations import Observations
-from streampr.monitoring.periods import Periods
+from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.settings import MonitorSettings
-from streampr.monitoring.stretches import Figures, Stretches
-from streampr.stats.scatter import Series
+from streampr.monitoring.stretches import Stretches, StretchFigures
+from streampr.stats.scatter import PeriodSeries
 
 _PRIOR_SCATTER = 0.1**2
 """Until periods show otherwise, their true figures are taken to have a deviation of 0.1."""
@@ -30,7 +30,7 @@ class _Test(NamedTuple):
     """One way to measure a signal."""
 
     signal: str
-    figures: Figures
+    figures: StretchFigures
     is_bound: bool
     """Whether the figures are the most that they can come to, whichever rows get labels."""
 
@@ -53,7 +53,7 @@ class LimitEvidence:
         names: list[str],
         shares: list[float],
         settings: MonitorSettings,
-        periods: Periods,
+        periods: ReviewPeriods,
     ) -> None:
         """`shares` are the groups' shares of the false alarms."""
         self._observed = observed
@@ -187,12 +187,14 @@ def _tests(
             yield _Test(signal, hopeful.precision_at_best(limit, cells), is_bound=True)
 
 
-def _is_shown(stretches: Figures, periods: Figures, limit: float, critical_z: float) -> bool:
+def _is_shown(
+    stretches: StretchFigures, periods: StretchFigures, limit: float, critical_z: float
+) -> bool:
     """Say whether any stretch up to now is under a prediction limit that allows for the scatter.
 
     Both figures are of one group at one threshold. Stretch i has the latest i + 1 periods.
     """
-    series = Series(periods.values.ravel(), periods.variances.ravel())
+    series = PeriodSeries(periods.values.ravel(), periods.variances.ravel())
     for stretch in np.flatnonzero(stretches.z_below(limit) > critical_z).tolist():
         length = stretch + 1
         # A fall adds to the scatter of all periods, and the earlier ones may be too few.

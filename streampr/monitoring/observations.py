@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.monitoring.labelling import Labelling
+from streampr.monitoring.labelling import LabelArrivals
 from streampr.monitoring.period_counts import PeriodCounts, ScoreCells
-from streampr.monitoring.periods import Periods
+from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.table import LabelStatus
 
 _PENDING_WHEN_COMPLETE = 0.05
@@ -42,8 +42,8 @@ class Observations:
     def of(
         counts: PeriodCounts,
         codes: list[int],
-        periods: Periods,
-        labelling: Labelling,
+        periods: ReviewPeriods,
+        labelling: LabelArrivals,
         now: float,
         *,
         unlabelled_are_negative: bool,
@@ -128,7 +128,11 @@ def _final_shares(rows: Array, positives: Array, negatives: Array) -> Floats:
 
 
 def _put_off_unfinished_load(
-    by_status: Array, counts: PeriodCounts, codes: list[int], periods: Periods, labelling: Labelling
+    by_status: Array,
+    counts: PeriodCounts,
+    codes: list[int],
+    periods: ReviewPeriods,
+    labelling: LabelArrivals,
 ) -> None:
     """Count the positives of a load that may be under way as pending."""
     ahead = labelling.positives.at(labelling.are_ahead)

@@ -13,7 +13,7 @@ import numpy as np
 from streampr.accumulators.windowed import WindowedPR
 from streampr.curves.tally import Tally
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
-from streampr.monitoring.periods import Periods
+from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.table import JoinTable, LabelStatus
 from streampr.state.node import Node, require
 
@@ -71,7 +71,7 @@ def _quantiles(rows: Tally, top_shares: Floats) -> Floats:
     return np.append(scores, np.nextafter(scores[is_tie], np.inf))
 
 
-class _SettledRows(NamedTuple):
+class _SettledCounts(NamedTuple):
     code: int
     period: int
     status: LabelStatus
@@ -81,7 +81,7 @@ class _SettledRows(NamedTuple):
 class PeriodCounts:
     """The rows of the periods that are kept, whether they wait or have settled."""
 
-    def __init__(self, periods: Periods, table: JoinTable, thresholds: Floats) -> None:
+    def __init__(self, periods: ReviewPeriods, table: JoinTable, thresholds: Floats) -> None:
         self._periods = periods
         self._table = table
         self._thresholds = thresholds
@@ -191,7 +191,7 @@ class PeriodCounts:
         """Count only what the table and the settled windows hold."""
         self._count_afresh(waiting, _settled_rows(settled, self._periods, self.oldest))
 
-    def _count_afresh(self, waiting: Indices, settled: list[_SettledRows]) -> None:
+    def _count_afresh(self, waiting: Indices, settled: list[_SettledCounts]) -> None:
         settled = [rows for rows in settled if self.oldest <= rows.period <= self.newest]
         scores = self._table.score[waiting]
         is_newest = self._table.time[waiting] // self._periods.length == self.newest
@@ -272,8 +272,8 @@ class PeriodCounts:
 
 
 def _settled_rows(
-    windows: Mapping[int, WindowedPR], periods: Periods, first_period: int
-) -> list[_SettledRows]:
+    windows: Mapping[int, WindowedPR], periods: ReviewPeriods, first_period: int
+) -> list[_SettledCounts]:
     """Return the rows of each group's settled window, from a period on."""
     found = []
     for code, window in windows.items():
@@ -290,5 +290,5 @@ def _settled_rows(
             if curve.unlabelled is not None:
                 by_status[LabelStatus.NEVER_LABELLED] = curve.unlabelled.counts.unlabelled
             for status, runs in by_status.items():
-                found += [_SettledRows(code, period, status, tally) for tally in runs.tallies]
+                found += [_SettledCounts(code, period, status, tally) for tally in runs.tallies]
     return found

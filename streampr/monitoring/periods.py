@@ -23,7 +23,7 @@ _SPARE = 8
 """Periods that are kept before the settled window, to set that window against."""
 
 
-class Periods(NamedTuple):
+class ReviewPeriods(NamedTuple):
     """They are aligned to the epoch. A period's number is its start divided by its length."""
 
     length: float
@@ -33,7 +33,7 @@ class Periods(NamedTuple):
     kept: int
 
     @staticmethod
-    def of(settings: MonitorSettings) -> "Periods":
+    def of(settings: MonitorSettings) -> "ReviewPeriods":
         step = settings.step
         span = settings.maturity + settings.window
         # Without limits only the labels are reviewed, and once a day is enough for that.
@@ -44,7 +44,9 @@ class Periods(NamedTuple):
         choices = range(most_steps, max(fewest_steps, most_steps // 2 + 1) - 1, -1)
         steps = next((steps for steps in choices if DAY % (steps * step) == 0), most_steps)
         tested = math.ceil(span / (steps * step))
-        return Periods(length=steps * step, tested=tested, kept=max(tested + _SPARE, _FEWEST_KEPT))
+        return ReviewPeriods(
+            length=steps * step, tested=tested, kept=max(tested + _SPARE, _FEWEST_KEPT)
+        )
 
     def number_of(self, time: float) -> int:
         return int(time // self.length)

@@ -12,7 +12,7 @@ from streampr.curves.design import Treatment
 from streampr.curves.imputation import imputed_by_group
 from streampr.curves.unlabelled import imputed_of, total_imputed
 from streampr.curves.views import table_of
-from streampr.monitoring.groups import Groups
+from streampr.monitoring.groups import GroupCodes
 
 Rows = TypeVar("Rows", bound=Accumulator)
 _POSITIVES_ONLY = (
@@ -27,7 +27,7 @@ class SettledRows:
 
     def __init__(
         self,
-        groups: Groups,
+        groups: GroupCodes,
         declared: str | None,
         may_lack_labels: bool,
         why_incomplete: str | None,

@@ -30,7 +30,7 @@ from streampr.stats.estimates import Estimated
 
 if TYPE_CHECKING:
     from streampr.analysis.evaluated import Evaluation
-    from streampr.analysis.groups import Groups
+    from streampr.analysis.groups import GroupResults
 
 
 _LABEL_COUNTS = frozenset(["positives", "negatives", "tp", "fp", "fn", "tn"])
@@ -175,11 +175,11 @@ class Snapshot:
         return {period_of(key): step for key, step in self._evaluated(steps).items()}
 
     @cached_property
-    def measured_groups(self) -> "Groups[Evaluation]":
+    def measured_groups(self) -> "GroupResults[Evaluation]":
         return self._evaluated({name: views.settled for name, views in self.views.items() if name})
 
     @cached_property
-    def _measured_whole(self) -> "Groups[Evaluation]":
+    def _measured_whole(self) -> "GroupResults[Evaluation]":
         return self._evaluated({"": self.views[""].settled})
 
     @cached_property
@@ -187,18 +187,18 @@ class Snapshot:
         whole = self._measured_whole.answers.fields_by_key()
         return whole | self.measured_groups.answers.fields_by_key()
 
-    def _evaluated(self, rows: Mapping[Key, Accumulator]) -> "Groups[Evaluation]":
+    def _evaluated(self, rows: Mapping[Key, Accumulator]) -> "GroupResults[Evaluation]":
         # Here, as these load pyarrow.
-        from streampr.analysis.evaluated import Evaluations, Request
-        from streampr.analysis.groups import Groups
+        from streampr.analysis.evaluated import EvaluationRequest, Evaluations
+        from streampr.analysis.groups import GroupResults
 
         if self.settled_rows.why_incomplete:
             rows = {key: pr.empty() for key, pr in rows.items()}
         curves = [replace(pr.curve(), unit_sums=self.unit_sums) for pr in rows.values()]
         keyed = KeyedCurves.of(list(rows), list(rows.values()), curves)
         thresholds = [point.threshold for point in self.views[""].recent.points]
-        request = Request(self.confidence, thresholds)
-        return Groups(Evaluations(replace(keyed, listed=keyed.keys), request))
+        request = EvaluationRequest(self.confidence, thresholds)
+        return GroupResults(Evaluations(replace(keyed, listed=keyed.keys), request))
 
 
 def _without_counts(figures: Mapping[str, object]) -> dict[str, object]:

@@ -22,7 +22,7 @@ _ERROR_OF_SHARES = 0.25
 """Of the labels that are still to come, this share may differ from one period to the next."""
 
 
-class Figures(NamedTuple):
+class StretchFigures(NamedTuple):
     """By group, stretch and threshold. AP has one entry on that last axis."""
 
     values: Floats
@@ -64,7 +64,7 @@ class Stretches:
         self._weights = self._weights * self._scale
         self._positives = self._known * self._weights
 
-    def figures(self, signal: str, limit: float, cells: Indices) -> Figures:
+    def figures(self, signal: str, limit: float, cells: Indices) -> StretchFigures:
         """Return the figures that a signal watches. `cells` are the lowest that are flagged.
 
         Variances are no less than they would be at the limit, as a test needs them.
@@ -75,19 +75,19 @@ class Stretches:
             return self._recall(limit, cells)
         return self._average_precision(limit)
 
-    def precision_at_best(self, limit: float, cells: Indices) -> Figures:
+    def precision_at_best(self, limit: float, cells: Indices) -> StretchFigures:
         """Return the precision if every flagged row without a label should prove positive."""
         flagged = _flagged(self._rows, cells)
         values = 1 - _flagged(self._summed(self._observed.negatives), cells) / flagged
         spread = np.maximum(limit * (1 - limit), values * (1 - values))
         bursts = flagged / self._observed.burst_size
-        return Figures(values, spread / bursts, limit * bursts >= _FEWEST_HITS)
+        return StretchFigures(values, spread / bursts, limit * bursts >= _FEWEST_HITS)
 
     @property
     def known_positives(self) -> Floats:
         return _total(self._known)
 
-    def _precision(self, limit: float, cells: Indices) -> Figures:
+    def _precision(self, limit: float, cells: Indices) -> StretchFigures:
         flagged = _flagged(self._rows, cells)
         exposure = _flagged(self._exposure, cells)
         values = _flagged(self._positives, cells) / flagged
@@ -97,9 +97,9 @@ class Stretches:
         variances = spread / flagged * self._inflation + self._error_of_count(limit) ** 2
         is_heard = _flagged((self._exposure == 0) * self._rows, cells) == 0
         has_enough = limit * exposure >= _FEWEST_HITS * self._observed.burst_size
-        return Figures(values, variances, is_heard & has_enough & self._has_count)
+        return StretchFigures(values, variances, is_heard & has_enough & self._has_count)
 
-    def _recall(self, limit: float, cells: Indices) -> Figures:
+    def _recall(self, limit: float, cells: Indices) -> StretchFigures:
         total = _total(self._positives)
         values = _flagged(self._positives, cells) / total
         squares = self._positives * self._weights
@@ -108,9 +108,9 @@ class Stretches:
         found = ((1 - values) ** 2 * of_hits + values**2 * of_misses) / total**2
         at_limit = limit * (1 - limit) * _total(squares) / total**2
         variances = np.maximum(found, at_limit) * self._inflation
-        return Figures(values, variances, np.broadcast_to(self._has_enough, values.shape))
+        return StretchFigures(values, variances, np.broadcast_to(self._has_enough, values.shape))
 
-    def _average_precision(self, limit: float) -> Figures:
+    def _average_precision(self, limit: float) -> StretchFigures:
         positives, weights = self._positives, self._weights
         total = _total(positives)
         # A row ranks below all of its ties, and below half of any other cell.
@@ -129,7 +129,7 @@ class Stretches:
         variances = _total(positives * weights * slopes**2) / total**2
         variances *= self._inflation * np.maximum(limit / values, 1)
         variances += _ERROR_OF_CELLS**2 + self._error_of_count(limit) ** 2
-        return Figures(values, variances, self._has_enough & self._has_count)
+        return StretchFigures(values, variances, self._has_enough & self._has_count)
 
     def _error_of_count(self, limit: float) -> Floats | float:
         """Return the error that comes of labels being a little faster or slower than usual."""

@@ -25,8 +25,8 @@ from streampr.inputs.batch import Checked, check
 from streampr.inputs.labels import LabelRule
 from streampr.inputs.times import DAY
 from streampr.monitoring.alarms import AlarmLog
-from streampr.monitoring.groups import Groups
-from streampr.monitoring.labelling import Labelling
+from streampr.monitoring.groups import GroupCodes
+from streampr.monitoring.labelling import LabelArrivals
 from streampr.monitoring.ledger import Ledger
 from streampr.monitoring.recent import Recent, recent_of
 from streampr.monitoring.settings import MonitorSettings
@@ -58,7 +58,7 @@ class Views:
     ) -> None:
         self._settings, self._table, self._clock = settings, table, clock
         window, step, cuts = settings.window, settings.step, settings.thresholds
-        self.groups = Groups(WindowedPR(window, step, settings.template))
+        self.groups = GroupCodes(WindowedPR(window, step, settings.template))
         self.watch = Watch(settings, table, waiting, baselines)
         self.silent_until = -math.inf
         """How far the stream would have come, if it had not fallen silent."""
@@ -385,7 +385,7 @@ class Reading:
             labelling = self._labelling
         else:
             delays = self._views._delays
-            labelling = Labelling(
+            labelling = LabelArrivals(
                 delays, *self._waiting, self._settings, self._now, needs_pace=False
             )
         pace = labelling.pace
@@ -413,8 +413,8 @@ class Reading:
         return max(curves, key=lambda curve: np.nan_to_num(curve.positives))
 
     @cached_property
-    def _labelling(self) -> Labelling:
-        return Labelling(self._views._delays, *self._waiting, self._settings, self._now)
+    def _labelling(self) -> LabelArrivals:
+        return LabelArrivals(self._views._delays, *self._waiting, self._settings, self._now)
 
 
 def _aged(rows: Tally, cohort: int, age: int) -> AgedRows:

@@ -28,12 +28,12 @@ from streampr.monitoring.alarms import (
 )
 from streampr.monitoring.baselines import of_all_rows
 from streampr.monitoring.drop_watch import DropWatch
-from streampr.monitoring.groups import Groups
-from streampr.monitoring.labelling import Labelling, Slowness
+from streampr.monitoring.groups import GroupCodes
+from streampr.monitoring.labelling import LabelArrivals, Slowness
 from streampr.monitoring.limits import LimitEvidence
 from streampr.monitoring.observations import Observations
 from streampr.monitoring.period_counts import PeriodCounts
-from streampr.monitoring.periods import Periods
+from streampr.monitoring.periods import ReviewPeriods
 from streampr.monitoring.settings import MonitorSettings
 from streampr.monitoring.table import JoinTable
 from streampr.monitoring.window_figures import WindowFigures
@@ -60,8 +60,8 @@ class Moment(NamedTuple):
     cutoff: float
     """The time up to which rows have settled."""
     unlabelled_are_negative: bool
-    groups: Groups
-    labelling: Labelling
+    groups: GroupCodes
+    labelling: LabelArrivals
     figures: WindowFigures
     stopped_since: float | None
     """The time of the last label, if labels have stopped."""
@@ -76,7 +76,7 @@ class Watch:
         baselines: dict[str, Accumulator],
     ) -> None:
         """`waiting` returns the slots of the predictions that have been counted."""
-        self.periods = Periods.of(settings)
+        self.periods = ReviewPeriods.of(settings)
         self.baselines = baselines
         self.log = AlarmLog()
         self.awaits_first_review = False
@@ -306,7 +306,9 @@ class Watch:
 
     # Merging and saving.
 
-    def merge(self, other: "Watch", codes: Mapping[int, int], groups: Groups, now: float) -> None:
+    def merge(
+        self, other: "Watch", codes: Mapping[int, int], groups: GroupCodes, now: float
+    ) -> None:
         """Add another's alarms and evidence, once its rows are in the table and the groups."""
         self.log.merge(other.log)
         self._end_unwatched(now, ["", *groups.names()])
@@ -332,7 +334,7 @@ class Watch:
         node.children.extend(replace(to_node(pr), key=name) for name, pr in self.baselines.items())
         return node
 
-    def restore(self, node: Node, groups: Groups, now: float) -> None:
+    def restore(self, node: Node, groups: GroupCodes, now: float) -> None:
         if "alarms" not in node.counters:
             self._restore_earlier(node, groups, now)
             return
@@ -343,7 +345,7 @@ class Watch:
         for child in node.children:
             self._restore_baseline(child)
 
-    def _restore_earlier(self, node: Node, groups: Groups, now: float) -> None:
+    def _restore_earlier(self, node: Node, groups: GroupCodes, now: float) -> None:
         """Take the watch of an earlier release, which kept no alarms and counted in another way."""
         names = {groups.codes(name)[0]: name for name in groups.names()} | {0: ""}
         for child in node.children[1:]:

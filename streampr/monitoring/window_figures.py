@@ -26,7 +26,7 @@ _WIDTHS_AT_BEST = 1.5
 """The interval of a high precision is short above it, so one width would be too few."""
 
 
-class Page(Protocol):
+class ShownFigures(Protocol):
     """The figures that a monitor shows."""
 
     @property
@@ -46,7 +46,7 @@ class Page(Protocol):
 class WindowFigures:
     """The figures of a page that the limits are about. Each is worked out when it is asked for."""
 
-    def __init__(self, page: Page, settings: MonitorSettings) -> None:
+    def __init__(self, page: ShownFigures, settings: MonitorSettings) -> None:
         self._page = page
         self._settings = settings
         self._curves: dict[str, Curve] = {}

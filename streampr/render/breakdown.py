@@ -12,7 +12,7 @@ from streampr.analysis.regrouping import Regrouping
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Indices
 from streampr.inputs.keys import Key, in_order, parts_of
-from streampr.render.members import Members, Periods, Selection
+from streampr.render.members import CurveSelection, MemberPeriods, Members
 
 
 class Breakdown(NamedTuple):
@@ -33,10 +33,10 @@ class Breakdown(NamedTuple):
         if (parts := result.group_columns) is not None and len(parts.curves):
             groups, by_period, starts = _split(rows, parts, labels)
 
-        whole = Members([ALL_ROWS], Selection(result.own_columns, np.array([0])))
+        whole = Members([ALL_ROWS], CurveSelection(result.own_columns, np.array([0])))
         classes = Members()
         if (of_classes := result.class_columns) is not None:
-            overall = Selection(of_classes, of_classes.curves.order)
+            overall = CurveSelection(of_classes, of_classes.curves.order)
             classes = Members([(label,) for label in labels], overall)
         if by_period is not None:
             whole = whole._replace(periods=_every_period(by_period.pooled(), 1))
@@ -75,32 +75,32 @@ def place_of_period(keys: Sequence[Key]) -> int | None:
     return None
 
 
-class _Parts(NamedTuple):
+class _OrderedEvaluations(NamedTuple):
     """Some evaluations in an order. Each may have classes."""
 
     evaluations: Evaluations
     places: Indices
 
-    def pooled(self) -> Selection:
-        return Selection(self.evaluations.pooled, self.places)
+    def pooled(self) -> CurveSelection:
+        return CurveSelection(self.evaluations.pooled, self.places)
 
-    def by_class(self) -> Selection:
+    def by_class(self) -> CurveSelection:
         """Return the first class of each part, then the second, and so on. Two classes are one."""
         classes = self.evaluations.classes
         if classes is None:
             return self.pooled()
-        return Selection(classes.answers, classes.places[self.places].T.ravel())
+        return CurveSelection(classes.answers, classes.places[self.places].T.ravel())
 
 
 def _split(
     rows: Regrouping, parts: Evaluations, labels: Sequence[Key]
-) -> tuple[Members, _Parts | None, list[Key]]:
+) -> tuple[Members, _OrderedEvaluations | None, list[Key]]:
     """Return the groups, all rows in each period if they can be merged, and the periods' starts."""
     keys = list(map(parts_of, parts.curves.keys))
     at = place_of_period(keys)
     if at is None:
         listed = list(map(parts_of, parts.curves.keys_in_order))
-        overall = _Parts(parts, parts.curves.order).by_class()
+        overall = _OrderedEvaluations(parts, parts.curves.order).by_class()
         return Members(_with_labels(listed, labels), overall), None, []
 
     starts, start_codes = _coded([key[at] for key in keys])
@@ -112,8 +112,8 @@ def _split(
     by_group = _merged(rows, parts, group_codes, len(groups))
     order = np.lexsort([start_codes, group_codes])
     copies = max(len(labels), 1)
-    periods = Periods(
-        curves=_Parts(parts, order).by_class(),
+    periods = MemberPeriods(
+        curves=_OrderedEvaluations(parts, order).by_class(),
         starts=np.tile(start_codes[order], copies),
         segments=Segments.of_sizes(np.tile(np.bincount(group_codes), copies)),
     )
@@ -132,12 +132,14 @@ def _coded(keys: Sequence[Key]) -> tuple[list[Key], Indices]:
     return distinct, np.array([places[key] for key in keys], np.intp)
 
 
-def _merged(rows: Regrouping, parts: Evaluations, codes: Indices, count: int) -> _Parts | None:
+def _merged(
+    rows: Regrouping, parts: Evaluations, codes: Indices, count: int
+) -> _OrderedEvaluations | None:
     """Return the parts that have the same code as one, in the order of the codes."""
     if count == len(codes):  # Nothing has to be merged.
-        return _Parts(parts, codes.argsort())
+        return _OrderedEvaluations(parts, codes.argsort())
     merged = rows.merged(dict(zip(parts.curves.keys, codes.tolist(), strict=True)))
-    return None if merged is None else _Parts(merged, merged.curves.order)
+    return None if merged is None else _OrderedEvaluations(merged, merged.curves.order)
 
 
 def _with_labels(keys: Sequence[tuple[Key, ...]], labels: Sequence[Key]) -> list[tuple[Key, ...]]:
@@ -146,7 +148,9 @@ def _with_labels(keys: Sequence[tuple[Key, ...]], labels: Sequence[Key]) -> list
     return [(*key, label) for label in labels for key in keys]
 
 
-def _every_period(curves: Selection, members: int) -> Periods:
+def _every_period(curves: CurveSelection, members: int) -> MemberPeriods:
     """Return the periods of members that each have a curve for every start."""
     starts = len(curves.places) // members
-    return Periods(curves, np.tile(np.arange(starts), members), Segments.equal(members, starts))
+    return MemberPeriods(
+        curves, np.tile(np.arange(starts), members), Segments.equal(members, starts)
+    )

@@ -5,11 +5,11 @@ from itertools import compress
 import numpy as np
 
 from streampr.accumulators.origin import Traffic
-from streampr.analysis.budget_use import Calendar
+from streampr.analysis.budget_use import BudgetPeriods
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.keys import period_of
 from streampr.render.breakdown import Breakdown
-from streampr.render.members import Periods
+from streampr.render.members import MemberPeriods
 
 
 def budget_periods(breakdown: Breakdown, traffic: Traffic) -> list[Floats]:
@@ -21,7 +21,7 @@ def budget_periods(breakdown: Breakdown, traffic: Traffic) -> list[Floats]:
             is_in_calendar[members.periods.starts[_has_rows(members.periods)]] = True
     is_in_calendar &= has_time
     starts = list(map(period_of, compress(breakdown.starts, is_in_calendar)))
-    calendar = Calendar(starts, traffic.shares(len(starts)))
+    calendar = BudgetPeriods(starts, traffic.shares(len(starts)))
     places_in_calendar = is_in_calendar.cumsum() - 1
 
     of_kinds = []
@@ -36,7 +36,7 @@ def budget_periods(breakdown: Breakdown, traffic: Traffic) -> list[Floats]:
     return of_kinds
 
 
-def _has_rows(periods: Periods) -> Bools:
+def _has_rows(periods: MemberPeriods) -> Bools:
     figures, places = periods.curves
     mass = figures.table.positive_rows.totals + figures.table.negative_rows.totals
     has_rows: Bools = (figures.curves.rows > 0) | (mass > 0)

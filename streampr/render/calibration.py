@@ -6,7 +6,7 @@ from streampr.analysis.calibration import Calibration, Calibrations
 from streampr.analysis.evaluated import Evaluation
 from streampr.render import columns, wording
 from streampr.render.charts import Chart, Series
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.figures import mass, ratio
 from streampr.render.tables import TextTable, curves_table
 from streampr.render.wording import Facts
@@ -92,6 +92,6 @@ def _expected(positives: float) -> str:
     return mass(round(positives, 1))
 
 
-def _faults_column(calibrations: Calibrations) -> Column:
+def _faults_column(calibrations: Calibrations) -> DisplayColumn:
     codes = calibrations.has_fault("too high") + 2 * calibrations.has_fault("too low")
     return columns.named("Scores are", codes, ["", "too high", "too low", "too high and too low"])

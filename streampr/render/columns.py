@@ -19,7 +19,7 @@ _WORTH_SORTING = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class DisplayColumn:
     """A title and a value for each row.
 
     >>> recall = ratios("Recall", [0.5, 0.25, 1.0]).only_where(np.array([True, False, True]))
@@ -42,11 +42,11 @@ class Column:
         """Whether the column applies to no row."""
         return self.applies is not None and not self.applies.any()
 
-    def take(self, rows: Indices | slice) -> "Column":
+    def take(self, rows: Indices | slice) -> "DisplayColumn":
         applies = None if self.applies is None else self.applies[rows]
         return replace(self, values=self.values[rows], applies=applies)
 
-    def only_where(self, applies: Bools, otherwise: str = "") -> "Column":
+    def only_where(self, applies: Bools, otherwise: str = "") -> "DisplayColumn":
         return replace(self, applies=applies, otherwise=otherwise)
 
     def cells(self) -> list[str]:
@@ -57,48 +57,50 @@ class Column:
         return list(cells)
 
 
-def texts(title: str, cells: Array | Sequence[str]) -> Column:
-    return Column(title, np.array(cells, object), np.ndarray.tolist)
+def texts(title: str, cells: Array | Sequence[str]) -> DisplayColumn:
+    return DisplayColumn(title, np.array(cells, object), np.ndarray.tolist)
 
 
-def named(title: str, codes: Array, names: Sequence[str]) -> Column:
+def named(title: str, codes: Array, names: Sequence[str]) -> DisplayColumn:
     """Return a column of a few names, given the place of each row's name among them."""
     return texts(title, np.array(names, object)[codes])
 
 
-def numbers(title: str, values: Numbers, write: Callable[[float], str]) -> Column:
-    return Column(title, np.asarray(values, np.float64), partial(_write_distinct, write))
+def numbers(title: str, values: Numbers, write: Callable[[float], str]) -> DisplayColumn:
+    return DisplayColumn(title, np.asarray(values, np.float64), partial(_write_distinct, write))
 
 
-def counts(title: str, values: Numbers) -> Column:
+def counts(title: str, values: Numbers) -> DisplayColumn:
     return numbers(title, values, "{:,.0f}".format)
 
 
-def masses(title: str, values: Numbers) -> Column:
+def masses(title: str, values: Numbers) -> DisplayColumn:
     return numbers(title, values, figures.mass)
 
 
-def masses_or_estimates(title: str, values: Floats, is_estimate: Bools) -> Column:
+def masses_or_estimates(title: str, values: Floats, is_estimate: Bools) -> DisplayColumn:
     if not is_estimate.any():
         return masses(title, values)
-    return Column(title, np.column_stack([values, is_estimate]), _write_masses_or_estimates)
+    return DisplayColumn(title, np.column_stack([values, is_estimate]), _write_masses_or_estimates)
 
 
-def ratios(title: str, values: Numbers) -> Column:
+def ratios(title: str, values: Numbers) -> DisplayColumn:
     return numbers(title, values, figures.ratio)
 
 
-def intervals(title: str, ends: Intervals | Sequence[Interval]) -> Column:
+def intervals(title: str, ends: Intervals | Sequence[Interval]) -> DisplayColumn:
     pairs = np.column_stack(ends) if isinstance(ends, Intervals) else np.reshape(ends, (-1, 2))
-    return Column(title, pairs, _write_intervals)
+    return DisplayColumn(title, pairs, _write_intervals)
 
 
-def rules(title: str, thresholds: Floats, inclusive: Bools, lower_is_positive: bool) -> Column:
+def rules(
+    title: str, thresholds: Floats, inclusive: Bools, lower_is_positive: bool
+) -> DisplayColumn:
     pairs = np.column_stack([thresholds, inclusive])
-    return Column(title, pairs, partial(_write_rules, lower_is_positive))
+    return DisplayColumn(title, pairs, partial(_write_rules, lower_is_positive))
 
 
-def starred(column: Column, is_starred: Bools) -> Column:
+def starred(column: DisplayColumn, is_starred: Bools) -> DisplayColumn:
     """Return a column in which some cells end with the mark of a footnote."""
     if not is_starred.any():
         return column
@@ -107,11 +109,11 @@ def starred(column: Column, is_starred: Bools) -> Column:
     return texts(column.title, cells)
 
 
-def take(table: Sequence[Column], rows: Indices | slice) -> list[Column]:
+def take(table: Sequence[DisplayColumn], rows: Indices | slice) -> list[DisplayColumn]:
     return [column.take(rows) for column in table]
 
 
-def stacked(tables: Sequence[Sequence[Column]]) -> list[Column]:
+def stacked(tables: Sequence[Sequence[DisplayColumn]]) -> list[DisplayColumn]:
     """Return the rows of tables that have the same titles, one table after another."""
     return [
         texts(parts[0].title, [cell for part in parts for cell in part.cells()])

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampr.analysis.band import RECALLS, difference_of
 from streampr.analysis.choice import Choices
-from streampr.analysis.differences import Challenger, Comparison, Comparisons, Estimated
+from streampr.analysis.differences import Challenger, Comparison, Comparisons, EstimatedDifferences
 from streampr.analysis.macro import ByClass
 from streampr.analysis.means import Mean
 from streampr.analysis.measurement import Measurements
@@ -17,7 +17,7 @@ from streampr.curves.intervals import FEW_POSITIVES
 from streampr.inputs.keys import Key
 from streampr.render import columns, labelling, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.figures import mass
 from streampr.render.goals import goal_fact
 from streampr.render.names import shortened, told_apart
@@ -176,7 +176,7 @@ class ComparisonView(View[Comparison]):
         title, others = "Gain" if self.result.measure else "Difference", self.result.scores[1:]
         return [title] if len(others) == 1 else [f"{title} of {name}" for name in others]
 
-    def _figures(self, groups: Comparisons) -> list[Column]:
+    def _figures(self, groups: Comparisons) -> list[DisplayColumn]:
         """Return each model's AP and each lead, for some groups or classes."""
         result = self.result
         figures = [columns.masses("Positives", groups.curves.table.positives)]
@@ -218,12 +218,16 @@ def _is_wholly_unknown(curve: Curve) -> bool:
     return any(math.isinf(low) and math.isinf(high) for low, high in curve.unknown_scores)
 
 
-def _ratio_columns(title: str, interval_title: str, lead: Estimated) -> list[Column]:
+def _ratio_columns(
+    title: str, interval_title: str, lead: EstimatedDifferences
+) -> list[DisplayColumn]:
     ends = columns.intervals(interval_title, lead.interval).only_where(lead.has_interval, "n/a")
     return [columns.ratios(title, lead.value), ends]
 
 
-def _total_columns(title: str, interval_title: str, lead: Estimated) -> list[Column]:
+def _total_columns(
+    title: str, interval_title: str, lead: EstimatedDifferences
+) -> list[DisplayColumn]:
     ends = zip(lead.interval.low.tolist(), lead.interval.high.tolist(), strict=True)
     rows = zip(lead.value.tolist(), ends, lead.has_interval.tolist(), strict=True)
     cells = [
@@ -278,7 +282,7 @@ def _points_tables(
     return tables
 
 
-def _totals_at_the_goal(choices: Choices) -> list[Column]:
+def _totals_at_the_goal(choices: Choices) -> list[DisplayColumn]:
     caught = columns.masses_or_estimates("Caught", choices.points.tp, choices.table.is_estimated)
     totals = [flagged_column(choices), caught, *outcome_columns(choices), *budget_columns(choices)]
     return where_chosen(choices, totals)

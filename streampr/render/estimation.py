@@ -14,7 +14,7 @@ from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.keys import Key
 from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart, over_time
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.figures import mass, ratio
 from streampr.render.names import told_apart
 from streampr.render.report.page import Page
@@ -222,7 +222,7 @@ def agreement_facts(
     return [("", line) for line in (*lines, advice)]
 
 
-def estimate_columns(groups: EstimatedColumns, confidence: float) -> list[Column]:
+def estimate_columns(groups: EstimatedColumns, confidence: float) -> list[DisplayColumn]:
     """Return each group's two estimates of AP with their intervals, and whether they agree."""
     ways = _columns_by_way(groups)
     figures = []

@@ -10,7 +10,7 @@ from streampr.analysis.points import MeasuredPoints
 from streampr.inputs.arrays import Indices
 from streampr.inputs.keys import Key
 from streampr.render import columns, wording
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.figures import comparator
 from streampr.render.tables import TextTable, curves_table, groups_table, keyed_table
 
@@ -40,7 +40,7 @@ def parts_table(title: str, names: Sequence[str], parts: Figures) -> TextTable:
     return curves_table(title, names, parts.curves, figures)
 
 
-def size_columns(parts: Figures, among: Sequence[Figures]) -> list[Column]:
+def size_columns(parts: Figures, among: Sequence[Figures]) -> list[DisplayColumn]:
     """Return the rows and the positives. `among` are all the parts that share the table."""
     sizes = [columns.counts("Rows", parts.curves.rows)]
     if any(listed.curves.skipped.any() for listed in among):
@@ -52,7 +52,7 @@ def size_columns(parts: Figures, among: Sequence[Figures]) -> list[Column]:
     return sizes
 
 
-def bounds_columns(parts: Figures, among: Sequence[Figures]) -> list[Column]:
+def bounds_columns(parts: Figures, among: Sequence[Figures]) -> list[DisplayColumn]:
     """Return the bounds of AP, if binning has cost anything `among` the parts of the table."""
     if all(listed.exact.all() for listed in among):
         return []

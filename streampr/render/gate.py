@@ -23,7 +23,7 @@ from streampr.inputs.arrays import Bools, Indices
 from streampr.inputs.keys import Key
 from streampr.render import columns, sentences, wording
 from streampr.render.charts import Chart, members_chart
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.figures import mass, ratio
 from streampr.render.goals import goal_fact
 from streampr.render.ranking import eleven_points, eleven_points_chart
@@ -144,8 +144,10 @@ class CheckView(View[CheckResult]):
         """Return every requirement for all rows, and those that a group or a class did not pass."""
         result = self.result
         of_all_rows, *others = result.listed()
-        parts = [_Listed.of(of_all_rows, result.policy, with_passed=True)]
-        parts += [_Listed.of(listed, result.policy, with_passed=False) for listed in others]
+        parts = [_RequirementRows.of(of_all_rows, result.policy, with_passed=True)]
+        parts += [
+            _RequirementRows.of(listed, result.policy, with_passed=False) for listed in others
+        ]
         keys = [key for part in parts for key in part.keys]
         figures = columns.stacked([part.figures for part in parts])
         notes = [] if all(part.is_exact for part in parts) else [_BINNED]
@@ -168,15 +170,15 @@ class CheckView(View[CheckResult]):
         return [members_chart(whole, names, lambda at: parts.curves.curve(failed.item(at)), name)]
 
 
-class _Listed(NamedTuple):
+class _RequirementRows(NamedTuple):
     """A row for each requirement that is listed, curve after curve."""
 
     keys: list[Key]
-    figures: list[Column]
+    figures: list[DisplayColumn]
     is_exact: bool
 
     @staticmethod
-    def of(listed: Listed, policy: Policy | None, *, with_passed: bool) -> "_Listed":
+    def of(listed: Listed, policy: Policy | None, *, with_passed: bool) -> "_RequirementRows":
         judgements, curves, keys = listed
         # These have a row for each curve, and a column for each requirement.
         statuses = np.column_stack([verdicts.status[curves] for verdicts in judgements.verdicts])
@@ -197,7 +199,7 @@ class _Listed(NamedTuple):
             columns.texts("Found", values[is_listed]),
         ]
         row_keys = [keys[place] for place in places.tolist()]
-        return _Listed(row_keys, figures, is_exact=bool(exact[is_listed].all()))
+        return _RequirementRows(row_keys, figures, is_exact=bool(exact[is_listed].all()))
 
 
 def _outcome_facts(title: str, names: list[str], statuses: Indices) -> Facts:

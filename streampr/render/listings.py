@@ -9,14 +9,14 @@ from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.points import MeasuredPoints
 from streampr.render import columns, wording
 from streampr.render.breakdown import Breakdown, place_of_period
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.evaluation_tables import (
     bounds_columns,
     points_table,
     size_columns,
     thresholds_table,
 )
-from streampr.render.members import Members, Selection, ViewNumbers
+from streampr.render.members import CurveSelection, Members, ViewNumbers
 from streampr.render.report.page import Page
 from streampr.render.report.tables import NO_VIEW, PeriodRows
 from streampr.render.tables import TextTable, keyed_table
@@ -78,7 +78,7 @@ def _add_listing(
         page.add_rows(table, np.full(table.rows, NO_VIEW), opened)
 
 
-def _figures(curves: Selection, listed: Sequence[Selection]) -> list[Column]:
+def _figures(curves: CurveSelection, listed: Sequence[CurveSelection]) -> list[DisplayColumn]:
     """Return the columns of some curves, which share a table with all that are `listed`."""
     among = [selection.figures for selection in listed]
     figures = [
@@ -89,7 +89,7 @@ def _figures(curves: Selection, listed: Sequence[Selection]) -> list[Column]:
     return columns.take(figures, curves.places)
 
 
-def _weak_periods(members: Members, dates: Sequence[str]) -> list[Column]:
+def _weak_periods(members: Members, dates: Sequence[str]) -> list[DisplayColumn]:
     weakest = members.weak_periods()
     has_weak = weakest >= 0
     if members.periods is None or not has_weak.any():

@@ -13,7 +13,7 @@ from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.keys import Key
 
 
-class Selection(NamedTuple):
+class CurveSelection(NamedTuple):
     """The curves of a table in some order."""
 
     figures: CurveFigures[Measurement]
@@ -29,8 +29,8 @@ class Selection(NamedTuple):
         assert intervals is not None  # Only a mean over classes has none.
         return Intervals(intervals.low[self.places], intervals.high[self.places])
 
-    def take(self, places: Indices) -> "Selection":
-        return Selection(self.figures, self.places[places])
+    def take(self, places: Indices) -> "CurveSelection":
+        return CurveSelection(self.figures, self.places[places])
 
     def curve(self, place: int) -> Curve:
         return self.figures.curves.curve(self.places.item(place))
@@ -58,17 +58,17 @@ class Selection(NamedTuple):
         return np.where(is_known, np.fmax(wilson, self.average_precision_interval.high), np.inf)
 
 
-class Periods(NamedTuple):
+class MemberPeriods(NamedTuple):
     """Each member has a segment of periods, in the order of their starts."""
 
-    curves: Selection
+    curves: CurveSelection
     starts: Indices
     """The place of each period's start among all the starts."""
     segments: Segments
 
-    def of_members(self, members: Indices) -> "Periods":
+    def of_members(self, members: Indices) -> "MemberPeriods":
         places, segments = self.segments.take(members)
-        return Periods(self.curves.take(places), self.starts[places], segments)
+        return MemberPeriods(self.curves.take(places), self.starts[places], segments)
 
     def ceilings(self) -> Floats:
         sizes = self.segments.sizes.astype(np.float64)
@@ -79,9 +79,9 @@ class Members(NamedTuple):
     """Some sets of rows of one kind: all rows as the only member, the classes, or the groups."""
 
     keys: Sequence[tuple[Key, ...]] = ()
-    overall: Selection | None = None
+    overall: CurveSelection | None = None
     """None where the periods cannot be merged."""
-    periods: Periods | None = None
+    periods: MemberPeriods | None = None
 
     def take(self, members: Indices) -> "Members":
         return Members(

@@ -11,14 +11,14 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import printable
 from streampr.inputs.keys import Key, key_text, parts_of
 from streampr.render import columns
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 
 _MIDNIGHT = time()
 
 
 class TextTable(NamedTuple):
     title: str
-    columns: Sequence[Column]
+    columns: Sequence[DisplayColumn]
     text_columns: int = 0
     """How many columns, at the left, are text and not numbers."""
     notes: Sequence[str] = ()
@@ -39,7 +39,7 @@ def keyed_table(
     title: str,
     names: Sequence[str],
     keys: Sequence[Key],
-    figures: Sequence[Column],
+    figures: Sequence[DisplayColumn],
     notes: Sequence[str] = (),
 ) -> TextTable:
     """Return columns of figures behind the parts of the rows' keys, which have these names."""
@@ -58,7 +58,7 @@ def curves_table(
     title: str,
     names: Sequence[str],
     curves: KeyedCurves,
-    figures: Sequence[Column],
+    figures: Sequence[DisplayColumn],
     notes: Sequence[str] = (),
 ) -> TextTable:
     """Return a row for each curve, in the order of a list. The figures are in the table's order."""
@@ -67,7 +67,10 @@ def curves_table(
 
 
 def groups_table(
-    names: Sequence[str], curves: KeyedCurves, figures: Sequence[Column], notes: Sequence[str] = ()
+    names: Sequence[str],
+    curves: KeyedCurves,
+    figures: Sequence[DisplayColumn],
+    notes: Sequence[str] = (),
 ) -> TextTable:
     """Return a row for each group: its key, its number of rows, and its figures."""
     rows = columns.counts("Rows", curves.rows)

@@ -16,7 +16,7 @@ from streampr.inputs.keys import Key
 from streampr.inputs.labels import Label
 from streampr.render import columns, labelling, sentences, wording
 from streampr.render.charts import Chart, Series, curves_chart
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.figures import mass, ratio, rough_mass
 from streampr.render.goals import goal_fact
 from streampr.render.short_thresholds import short_thresholds
@@ -233,35 +233,35 @@ def _classes_chart(classes: Mapping[Label, ThresholdChoice]) -> Chart:
     return chart._replace(series=[*chart.series, marks], level=None, note=note)
 
 
-def rule_columns(choices: Choices) -> list[Column]:
+def rule_columns(choices: Choices) -> list[DisplayColumn]:
     """Return each curve's threshold, with the precision and the recall that it gives."""
     rules = _rules("Flag when", choices, choices.points)
     ratios = wording.ratio_columns(choices.measured)
     return [rules.only_where(choices.chosen.has_point, "none"), *where_chosen(choices, ratios)]
 
 
-def _rules(title: str, choices: Choices, points: Points) -> Column:
+def _rules(title: str, choices: Choices, points: Points) -> DisplayColumn:
     thresholds = short_thresholds(choices.table, points)
     return columns.rules(title, thresholds, points.inclusive, choices.table.sign < 0)
 
 
-def flagged_column(choices: Choices) -> Column:
+def flagged_column(choices: Choices) -> DisplayColumn:
     return columns.masses_or_estimates("Flagged", choices.points.flagged, choices.table.is_sampled)
 
 
-def outcome_columns(choices: Choices) -> list[Column]:
+def outcome_columns(choices: Choices) -> list[DisplayColumn]:
     """Return the amount caught and the cost, if the rows have amounts and the goal has costs."""
     totals = {"Amount caught": choices.points.amount_caught, "Cost": choices.cost}
     return [columns.masses(title, total) for title, total in totals.items() if total is not None]
 
 
-def budget_columns(choices: Choices) -> list[Column]:
+def budget_columns(choices: Choices) -> list[DisplayColumn]:
     if (budget := choices.budget) is None:
         return []
     return [columns.masses("Periods over", budget.periods_over).only_where(budget.has_periods)]
 
 
-def where_chosen(choices: Choices, figures: list[Column]) -> list[Column]:
+def where_chosen(choices: Choices, figures: list[DisplayColumn]) -> list[DisplayColumn]:
     """Return columns that are blank for the curves without a threshold."""
     has_point = choices.chosen.has_point
     return [
@@ -380,7 +380,7 @@ def _together(totals: GroupTotals, result: ThresholdChoice) -> Facts:
     return facts
 
 
-def _auto_columns(choices: Choices) -> list[Column]:
+def _auto_columns(choices: Choices) -> list[DisplayColumn]:
     if choices.auto is None:
         return []
     title = "Act unseen when"
@@ -388,7 +388,7 @@ def _auto_columns(choices: Choices) -> list[Column]:
     return [columns.texts(title, rules.only_where(choices.chosen.has_upper, "never").cells())]
 
 
-def _limit_columns(choices: Choices) -> list[Column]:
+def _limit_columns(choices: Choices) -> list[DisplayColumn]:
     if choices.limits is None:
         return []
     floors = choices.limits.lost_below

@@ -12,7 +12,7 @@ from streampr.inputs.arrays import TINY, Floats, Indices
 from streampr.inputs.keys import Key, key_text, parts_of, period_of
 from streampr.render.breakdown import Breakdown
 from streampr.render.charts import Chart, Series, over_time, shortest_period
-from streampr.render.members import Members, Periods
+from streampr.render.members import MemberPeriods, Members
 
 MOST_LINES = 24
 MOST_COLOURED = 3
@@ -82,7 +82,9 @@ def by_fall(members: Members) -> Indices:
     return np.argsort(-_falls(members.periods), kind="stable")
 
 
-def _series(name: str, periods: Periods, starts: Sequence[Key], period: float | None) -> Series:
+def _series(
+    name: str, periods: MemberPeriods, starts: Sequence[Key], period: float | None
+) -> Series:
     """Return the AP in the periods of one member. Rows without a time are left out."""
     times = [starts[place] for place in periods.starts.tolist()]
     timed = [place for place, time in enumerate(times) if isinstance(time, datetime)]
@@ -93,7 +95,7 @@ def _series(name: str, periods: Periods, starts: Sequence[Key], period: float | 
     return over_time(name, [times[place] for place in timed], values, intervals, period)
 
 
-def _falls(periods: Periods) -> Floats:
+def _falls(periods: MemberPeriods) -> Floats:
     """Return the clearest fall in each member's mean AP at any start, to rank the members by."""
     positives = periods.curves.figures.table.positives[periods.curves.places]
     known = np.flatnonzero(positives > 0)

@@ -9,7 +9,7 @@ from streampr.curves.curve import Curve
 from streampr.curves.intervals import UNDEFINED, Interval
 from streampr.curves.point import Points
 from streampr.render import columns
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.figures import mass, ratio, rule, span
 from streampr.render.short_thresholds import short_thresholds
 
@@ -53,7 +53,7 @@ def average_precision_in_words(measured: CurveFigures[Measurement]) -> str:
     return "average precision" if measured.mean is None else "macro average precision"
 
 
-def average_precision_columns(measured: CurveFigures[Measurement]) -> list[Column]:
+def average_precision_columns(measured: CurveFigures[Measurement]) -> list[DisplayColumn]:
     return [
         columns.ratios(average_precision_name(measured), measured.average_precision),
         columns.intervals(level(measured.confidence), measured.average_precision_interval),
@@ -75,7 +75,7 @@ def ratio_facts(point: MeasuredPoint, confidence: float) -> Facts:
     ]
 
 
-def ratio_columns(measured: MeasuredPoints) -> list[Column]:
+def ratio_columns(measured: MeasuredPoints) -> list[DisplayColumn]:
     return [
         columns.ratios("Precision", measured.points.precision),
         columns.intervals(level(measured.confidence), measured.precision_interval),

@@ -48,7 +48,7 @@ class DictRows:
         rest = iter(self.rows)
         while batch := list(islice(rest, _BATCH_ROWS)):
             keys |= all_keys or _keys_of(batch)
-            columns = [_Cells(batch, methodcaller("get", key)) for key in keys]
+            columns = [_LazyColumn(batch, methodcaller("get", key)) for key in keys]
             yield PythonColumns(list(map(str, keys)), columns)
 
 
@@ -59,7 +59,7 @@ def _keys_of(rows: Sequence[Any]) -> dict[object, None]:
 
 
 @dataclass(frozen=True)
-class _Cells:
+class _LazyColumn:
     """One column of some rows. It costs nothing unless it is wanted."""
 
     rows: Sequence[Any]
@@ -82,5 +82,5 @@ def batches_of_cursor(cursor: Any) -> Iterator[PythonColumns]:
             continue
         is_of_sqlalchemy = not hasattr(cursor, "description")
         names = cursor.keys() if is_of_sqlalchemy else [item[0] for item in cursor.description]
-        columns = [_Cells(rows, itemgetter(place)) for place in range(len(names))]
+        columns = [_LazyColumn(rows, itemgetter(place)) for place in range(len(names))]
         yield PythonColumns(list(names), columns)

@@ -23,7 +23,7 @@ Row = tuple[int, Sequence[object]]
 """A row's number, as Excel shows it, and its cells."""
 
 
-class _Header(NamedTuple):
+class _SheetHeader(NamedTuple):
     number: int
     """That of its row, or 0 if the columns are named by position."""
     paths: list[FieldPath]
@@ -73,15 +73,15 @@ def _filled_rows(sheet: "CalamineSheet") -> Iterator[Row]:
             yield number, cells
 
 
-def _header_of(sheet: "CalamineSheet", context: ReadContext) -> _Header:
+def _header_of(sheet: "CalamineSheet", context: ReadContext) -> _SheetHeader:
     """Return the first row that holds the wanted columns, or else the one most like a header."""
     if sheet.height and not context.has_header:
         first, last = sheet.start[1], sheet.end[1]
-        return _Header(0, [(str(column + 1),) for column in range(first, last + 1)])
-    likeliest, most = _Header(0, []), (-1, -1)
+        return _SheetHeader(0, [(str(column + 1),) for column in range(first, last + 1)])
+    likeliest, most = _SheetHeader(0, []), (-1, -1)
     for number, cells in islice(_filled_rows(sheet), HEADER_LINES):
         names = ["" if cell is None else text_of(_value_of(cell)) for cell in cells]
-        header = _Header(number, [(name,) for name in names])
+        header = _SheetHeader(number, [(name,) for name in names])
         wanted = count_wanted(context, header.paths)
         if wanted == len(context.wanted):
             return header

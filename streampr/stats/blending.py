@@ -12,7 +12,7 @@ from streampr.curves.intervals import z_score
 from streampr.inputs.arrays import TINY, Floats
 from streampr.stats.cohorts import Cohorts
 from streampr.stats.estimates import EstimateColumns
-from streampr.stats.outcomes import Figure, Figures, Outcome, OutcomeReader
+from streampr.stats.outcomes import Outcome, OutcomeFigure, OutcomeFigures, OutcomeReader
 
 _TRUSTED_GAP = 2
 """In standard errors of the extrapolated AP. Noise alone makes a larger gap in 5% of logs."""
@@ -62,7 +62,7 @@ def blended(
     )
 
 
-def _trust(modelled: Figures, extrapolated: Figures) -> Floats:
+def _trust(modelled: OutcomeFigures, extrapolated: OutcomeFigures) -> Floats:
     """Return the model's share in each cohort's blend, by the figure that strays furthest."""
     strays = [
         _gap_in_errors(modelled.average_precision, extrapolated.average_precision) / _TRUSTED_GAP,
@@ -74,7 +74,7 @@ def _trust(modelled: Figures, extrapolated: Figures) -> Floats:
     return trust
 
 
-def _gap_in_errors(modelled: Figure, extrapolated: Figure) -> Floats:
+def _gap_in_errors(modelled: OutcomeFigure, extrapolated: OutcomeFigure) -> Floats:
     gap = np.abs(modelled.value - extrapolated.value.clip(0, 1))
     gap_in_errors: Floats = gap / np.maximum(extrapolated.standard_error, _ROUNDING)
     return gap_in_errors

@@ -22,8 +22,8 @@ from streampr.stats.day_scatter import CohortDays, DayNoise, DayScatter
 from streampr.stats.delays import Completeness
 from streampr.stats.estimates import AGREE, DISAGREE, UNCLEAR, EstimateColumns, EstimatedColumns
 from streampr.stats.from_early_labels import POOLED_LABELS, EarlyLabels, with_enough_labels
-from streampr.stats.from_scores import Calibrations, expected_outcome
-from streampr.stats.outcomes import Figure, OutcomeReader
+from streampr.stats.from_scores import CalibrationMaps, expected_outcome
+from streampr.stats.outcomes import OutcomeFigure, OutcomeReader
 
 OWN_CALIBRATION = 200
 """A group with so many settled positives is calibrated on its own rows."""
@@ -49,7 +49,7 @@ class Estimator:
     reader: OutcomeReader
     settled: CurveTable
     """All settled rows, as one curve."""
-    calibration: Calibrations | None
+    calibration: CalibrationMaps | None
     """That of all settled rows. None if they lack positives or negatives."""
     completeness: Completeness | None
     """The share of the positives that has a label at each age. None if the delays are unknown."""
@@ -63,7 +63,7 @@ class Estimator:
     ) -> "Estimator":
         """Learn what a score means. Only `labelled_share` of the rows get a label in the end."""
         has_both_classes = settled.positives > 0 and settled.negatives > 0
-        calibration = Calibrations.of(settled.table) if has_both_classes else None
+        calibration = CalibrationMaps.of(settled.table) if has_both_classes else None
         if completeness is not None:
             shares = np.minimum(completeness.shares * labelled_share, 1)
             completeness = completeness._replace(shares=shares)
@@ -99,7 +99,7 @@ class Estimator:
 
     def _calibrations(
         self, cohort_count: int, groups: SettledGroups | None
-    ) -> tuple[Calibrations | None, Indices]:
+    ) -> tuple[CalibrationMaps | None, Indices]:
         """Return calibrations, of which the first is that of all rows, and each cohort's place."""
         all_first = np.zeros(cohort_count, np.intp)
         if self.calibration is None or groups is None:
@@ -108,7 +108,7 @@ class Estimator:
         has_enough = table.positives >= OWN_CALIBRATION * table.row_weights.positive
         if not has_enough.any():
             return self.calibration, all_first
-        calibrations = self.calibration.plus(Calibrations.of(table))
+        calibrations = self.calibration.plus(CalibrationMaps.of(table))
         return calibrations, np.where(has_enough[groups.places], 1 + groups.places, 0)
 
     def _day_noise(
@@ -135,7 +135,7 @@ class Estimator:
     def _estimate_block(
         self,
         cohorts: Cohorts,
-        calibrations: Calibrations | None,
+        calibrations: CalibrationMaps | None,
         curves: Indices,
         comparisons: Indices,
         day_noise: DayNoise | None,
@@ -170,7 +170,7 @@ class Estimator:
 
     def _from_early_labels(
         self, cohorts: Cohorts, completeness: Completeness, settled_chances: Floats | None
-    ) -> tuple[EstimateColumns, Figure]:
+    ) -> tuple[EstimateColumns, OutcomeFigure]:
         """Return the estimates, and the AP that the labels give with all ages pooled."""
         labels = EarlyLabels(cohorts, completeness, self.reader.burst_size)
         by_age = labels.extrapolated(POOLED_LABELS)
@@ -185,7 +185,7 @@ class Estimator:
 def agreement(
     from_scores: EstimateColumns,
     early: EstimateColumns,
-    pooled: Figure,
+    pooled: OutcomeFigure,
     prevalence: Floats,
     comparisons: Indices,
 ) -> Indices:
@@ -197,12 +197,12 @@ def agreement(
     early interval must lie within a margin of the estimate from scores.
     """
 
-    def gap_in_errors(figure: Figure) -> Floats:
+    def gap_in_errors(figure: OutcomeFigure) -> Floats:
         noise = np.hypot(from_scores.standard_error, figure.standard_error)
         noise[noise == 0] = math.ulp(1)
         return (figure.value - from_scores.average_precision) / noise
 
-    gap = gap_in_errors(Figure(early.average_precision, early.standard_error))
+    gap = gap_in_errors(OutcomeFigure(early.average_precision, early.standard_error))
     limit = for_each_distinct(z_score, 1 - DISAGREEMENT / comparisons)
     disagree = (np.abs(gap) > limit) | (np.copysign(1, gap) * gap_in_errors(pooled) > limit)
 

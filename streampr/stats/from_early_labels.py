@@ -14,7 +14,7 @@ from streampr.curves.segments import weighted_counts
 from streampr.inputs.arrays import TINY, Floats, Indices
 from streampr.stats.cohorts import Cohorts
 from streampr.stats.delays import Completeness
-from streampr.stats.label_weights import AgeMix, Strata
+from streampr.stats.label_weights import AgeMix, ScoreStrata
 from streampr.stats.modelled_labels import StagedLabels, chances_to_come
 from streampr.stats.outcomes import Outcome
 
@@ -75,7 +75,7 @@ class EarlyLabels:
         # Strata are cut again where bands part. Both rise with the score, and so does their sum.
         counted_strata = cohorts.by_age.edges.searchsorted(cohorts.scores, "right")
         self._by_stratum, strata_of_cohorts = segments.ties(counted_strata + bands)
-        strata = Strata(strata_of_cohorts.owners, cohorts.scores[self._by_stratum.starts])
+        strata = ScoreStrata(strata_of_cohorts.owners, cohorts.scores[self._by_stratum.starts])
         self._age_mix = AgeMix(cohorts.by_age, completeness, strata, cohorts.row_weight)
 
         early = cohorts.early_positives

@@ -15,7 +15,7 @@ from streampr.stats.outcomes import Outcome
 
 
 @dataclass(frozen=True, eq=False)
-class Calibrations:
+class CalibrationMaps:
     """For each of some curves, the chance of a positive as a rising step function of the score."""
 
     segments: Segments
@@ -26,7 +26,7 @@ class Calibrations:
     """The effective number of rows that each chance is based on."""
 
     @staticmethod
-    def of(table: CurveTable) -> "Calibrations":
+    def of(table: CurveTable) -> "CalibrationMaps":
         """Fit each curve by isotonic regression. A curve without positives gets no steps."""
         fits = IsotonicFits.of(table)
         segments = fits.segments
@@ -36,11 +36,11 @@ class Calibrations:
         squares_above += table.negative_rows.squared.mass_above(lows, segments, inclusive=True)
         squares = squares_above - segments.following(squares_above)
         rows = fits.mass[ascending] ** 2 / squares
-        return Calibrations(segments, lows, fits.chances[ascending], rows)
+        return CalibrationMaps(segments, lows, fits.chances[ascending], rows)
 
-    def plus(self, other: "Calibrations") -> "Calibrations":
+    def plus(self, other: "CalibrationMaps") -> "CalibrationMaps":
         """Return these calibrations, followed by the others."""
-        return Calibrations(
+        return CalibrationMaps(
             segments=Segments.concatenated([self.segments, other.segments]),
             lows=np.append(self.lows, other.lows),
             chances=np.append(self.chances, other.chances),
@@ -68,7 +68,7 @@ class Calibrations:
 
 
 def expected_outcome(
-    cohorts: Cohorts, calibrations: Calibrations, curves: Indices, days: DayNoise | None
+    cohorts: Cohorts, calibrations: CalibrationMaps, curves: Indices, days: DayNoise | None
 ) -> Outcome:
     """Count each row as its chance of being positive, by the curve that calibrates its cohort."""
     segments = cohorts.segments

@@ -20,7 +20,7 @@ _POOLED_DELAYS = 3
 """Rows are pooled at least until their share of labels rests on so many settled delays."""
 
 
-class Strata(NamedTuple):
+class ScoreStrata(NamedTuple):
     """Ranges of scores, each of one cohort. Each lies within one band of delays."""
 
     cohorts: Indices
@@ -65,7 +65,7 @@ class AgeMix:
     """
 
     def __init__(
-        self, by_age: AgeTable, completeness: Completeness, strata: Strata, row_weight: Floats
+        self, by_age: AgeTable, completeness: Completeness, strata: ScoreStrata, row_weight: Floats
     ) -> None:
         self._cohorts = strata.cohorts
         by_single_age, self._ages_of_cohorts = by_age.segments.ties(by_age.ages)

@@ -42,7 +42,7 @@ class DelayCounts(NamedTuple):
     """These two are of all settled rows."""
 
 
-class LateLabels:
+class DelayCounter:
     """Counts the settled rows of a scan by their ages, and the positives by their delays too."""
 
     def __init__(self, maturity: float, as_of: float) -> None:
@@ -65,7 +65,7 @@ class LateLabels:
         )
         self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
 
-    def merge(self, other: "LateLabels") -> None:
+    def merge(self, other: "DelayCounter") -> None:
         self._cells.update(other._cells)
         self._rows_by_age += other._rows_by_age
 

@@ -48,7 +48,7 @@ def chances_to_come(
     ranks = _ranks(cohorts)
     # Strata and ranks both rise with the score, so their sum changes wherever either does.
     slices, slices_of_cohorts = cohorts.segments.ties(staged.strata + ranks // _SLICE_WIDTH)
-    grid = _Grid(slices_of_cohorts)
+    grid = _CohortMatrix(slices_of_cohorts)
     mass = slices.sum(cohorts.mass)
     strata = staged.strata[slices.starts]
     rows = mass[:, None] * staged.mix.rows[strata]
@@ -108,7 +108,7 @@ def _positive_weight(cohorts: Cohorts) -> Floats:
     return np.fmin(typical, cohorts.row_weight)
 
 
-class _Grid:
+class _CohortMatrix:
     """Lays the slices of cohorts out as a row for each cohort, which matrix products need."""
 
     def __init__(self, slices_of_cohorts: Segments) -> None:

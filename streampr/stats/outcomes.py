@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     """Returns each cohort's variance of a figure, given its slope in each score's positive mass."""
 
 
-class Figure(NamedTuple):
+class OutcomeFigure(NamedTuple):
     """A figure of each cohort, or of each cohort at each threshold."""
 
     value: Floats
@@ -68,12 +68,12 @@ class _Cuts:
         return above.reshape(shape), below.reshape(shape)
 
 
-class Figures(NamedTuple):
+class OutcomeFigures(NamedTuple):
     """What one outcome comes to."""
 
-    average_precision: Figure
-    precision: Figure
-    recall: Figure
+    average_precision: OutcomeFigure
+    precision: OutcomeFigure
+    recall: OutcomeFigure
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,12 @@ class OutcomeReader:
     def unknown(self, cohorts: Cohorts) -> EstimateColumns:
         """Return estimates that have only what is known without any expectation of positives."""
         cuts = _Cuts(cohorts, self.thresholds)
-        of_curves = Figure(*np.full((2, len(cohorts)), np.nan))
-        of_points = Figure(*np.full((2, *cuts.thresholds.shape), np.nan))
-        figures = Figures(average_precision=of_curves, precision=of_points, recall=of_points)
+        of_curves = OutcomeFigure(*np.full((2, len(cohorts)), np.nan))
+        of_points = OutcomeFigure(*np.full((2, *cuts.thresholds.shape), np.nan))
+        figures = OutcomeFigures(average_precision=of_curves, precision=of_points, recall=of_points)
         return self._columns(cohorts, cuts, np.full(len(cohorts.scores), np.nan), figures, [])
 
-    def figures(self, cohorts: Cohorts, outcome: Outcome) -> Figures:
+    def figures(self, cohorts: Cohorts, outcome: Outcome) -> OutcomeFigures:
         """Read an outcome without intervals. Its figures are not cut off at 0 and 1."""
         return self._figures(cohorts, _Cuts(cohorts, self.thresholds), outcome)
 
@@ -115,7 +115,7 @@ class OutcomeReader:
         """Return the share of each cohort's traffic that so much positive mass makes up."""
         return positives / self._flagged(positives, cohorts.segments.sum(cohorts.mass))
 
-    def average_precision(self, cohorts: Cohorts, outcome: Outcome) -> Figure:
+    def average_precision(self, cohorts: Cohorts, outcome: Outcome) -> OutcomeFigure:
         segments = cohorts.segments
         positives = outcome.positives
         total = _total_if_enough(cohorts, positives)
@@ -138,7 +138,7 @@ class OutcomeReader:
         slopes /= segments.repeat(total)
         return self._with_error(value, outcome.variance(slopes))
 
-    def _figures(self, cohorts: Cohorts, cuts: _Cuts, outcome: Outcome) -> Figures:
+    def _figures(self, cohorts: Cohorts, cuts: _Cuts, outcome: Outcome) -> OutcomeFigures:
         repeat = cohorts.segments.repeat
         total = _total_if_enough(cohorts, outcome.positives)
         tp, fn = cuts.split(outcome.positives)
@@ -157,7 +157,7 @@ class OutcomeReader:
             precision_variance[:, place] = outcome.variance(slopes)
             slopes = (is_flagged - repeat(recall[:, place])) / repeat(total)
             recall_variance[:, place] = outcome.variance(slopes)
-        return Figures(
+        return OutcomeFigures(
             average_precision=self.average_precision(cohorts, outcome),
             precision=self._with_error(precision, precision_variance),
             recall=self._with_error(recall, recall_variance),
@@ -168,8 +168,8 @@ class OutcomeReader:
         cohorts: Cohorts,
         cuts: _Cuts,
         positives: Floats,
-        figures: Figures,
-        at_extremes: Sequence[Figures],
+        figures: OutcomeFigures,
+        at_extremes: Sequence[OutcomeFigures],
     ) -> EstimateColumns:
         positives_above, fn = cuts.split(positives)
         flagged = self._flagged(positives_above, cuts.mass_above)
@@ -197,7 +197,7 @@ class OutcomeReader:
             ),
         )
 
-    def _interval(self, expected: Figure, extremes: Sequence[Figure]) -> Floats:
+    def _interval(self, expected: OutcomeFigure, extremes: Sequence[OutcomeFigure]) -> Floats:
         margin = z_score(self.confidence) * expected.standard_error
         low = expected.value - margin
         high = expected.value + margin
@@ -209,9 +209,9 @@ class OutcomeReader:
         ends: Floats = np.stack([low, high], axis=-1).clip(0, 1)
         return ends
 
-    def _with_error(self, value: Floats, variance: Floats) -> Figure:
+    def _with_error(self, value: Floats, variance: Floats) -> OutcomeFigure:
         standard_error = np.sqrt(self.burst_size * variance)
-        return Figure(value, np.where(np.isnan(value), np.nan, standard_error))
+        return OutcomeFigure(value, np.where(np.isnan(value), np.nan, standard_error))
 
     def _flagged(self, tp: Floats, mass: Floats) -> Floats:
         """Return the mass that is flagged, with the negatives that sampling left out."""

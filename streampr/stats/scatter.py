@@ -22,17 +22,17 @@ _ROUNDS = 3
 """The estimate of the scatter hardly moves after so many."""
 
 
-class Series(NamedTuple):
+class PeriodSeries(NamedTuple):
     """A figure in each of some periods, oldest first."""
 
     values: Floats
     variances: Floats
     """What each value's variance would be if its rows were independent."""
 
-    def at(self, periods: Bools | slice) -> "Series":
-        return Series(self.values[periods], self.variances[periods])
+    def at(self, periods: Bools | slice) -> "PeriodSeries":
+        return PeriodSeries(self.values[periods], self.variances[periods])
 
-    def known(self) -> "Series":
+    def known(self) -> "PeriodSeries":
         """Return the periods that have a value."""
         return self.at(np.isfinite(self.values + self.variances) & (self.variances > 0))
 

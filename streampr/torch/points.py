@@ -25,11 +25,11 @@ from streampr.torch.pointwise import (
     WholeCurve,
     share,
 )
-from streampr.torch.thresholds import Points
+from streampr.torch.thresholds import ThresholdCounts
 
 
 class _PrecisionRecallCurve(WholeCurve):
-    def _columns(self, points: Points, curve: Curve) -> PointArrays:
+    def _columns(self, points: ThresholdCounts, curve: Curve) -> PointArrays:
         thresholds, tp, fp = (column[::-1] for column in points)
         # Without positives, torchmetrics has a recall of 1 in some metrics, and NaN in the others.
         is_one = self._grid is None and not isinstance(self, MulticlassMetric)
@@ -49,7 +49,7 @@ class _PrecisionRecallCurve(WholeCurve):
 class _RecallAtFixedPrecision(BestPoint):
     min_precision: float
 
-    def _rates(self, points: Points, curve: Curve) -> tuple[Floats, Floats, float]:
+    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
         _, tp, fp = points
         return share(tp, curve.positives), share(tp, tp + fp), self.min_precision
 
@@ -57,7 +57,7 @@ class _RecallAtFixedPrecision(BestPoint):
 class _PrecisionAtFixedRecall(BestPoint):
     min_recall: float
 
-    def _rates(self, points: Points, curve: Curve) -> tuple[Floats, Floats, float]:
+    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
         _, tp, fp = points
         return share(tp, tp + fp), share(tp, curve.positives), self.min_recall
 

@@ -24,7 +24,7 @@ from streampr.torch.bases import BinaryMetric, MulticlassMetric, TaskMetric, Thr
 from streampr.torch.counting import Counter
 from streampr.torch.metric import CurveTensors, Plot
 from streampr.torch.thresholds import (
-    Points,
+    ThresholdCounts,
     at_every_score,
     at_positives,
     from_nothing,
@@ -130,7 +130,7 @@ class WholeCurve(PointMetric):
     def _curves_to_give(self, pr: Counter) -> list[Curve]:
         return [pr.curve()] if self.average == "micro" else self._curves(pr)
 
-    def _points(self, curve: Curve, sigmoid: bool) -> Points:
+    def _points(self, curve: Curve, sigmoid: bool) -> ThresholdCounts:
         if self._grid is not None:
             return on_grid(curve, self._grid, sigmoid)
         points = at_every_score(curve, sigmoid)
@@ -139,7 +139,7 @@ class WholeCurve(PointMetric):
         return from_nothing(points, curve, sigmoid) if self._is_roc else points
 
     @abstractmethod
-    def _columns(self, points: Points, curve: Curve) -> PointArrays: ...
+    def _columns(self, points: ThresholdCounts, curve: Curve) -> PointArrays: ...
 
     @abstractmethod
     def _mean_curve(self, each: list[PointArrays], curves: list[Curve]) -> PointArrays:
@@ -206,7 +206,7 @@ class BestPoint(PointMetric):
             points = on_grid(curve, self._grid, sigmoid)
             return self._choose(points.where(np.argsort(-points.thresholds)), curve)[:2]
 
-        def choose(points: Points) -> tuple[float, np.floating, int]:
+        def choose(points: ThresholdCounts) -> tuple[float, np.floating, int]:
             more = from_nothing(points, curve, sigmoid) if self._is_roc else points
             return self._choose(more, curve)
 
@@ -218,7 +218,7 @@ class BestPoint(PointMetric):
         require_little_loss(exact, value)
         return value, threshold
 
-    def _choose(self, points: Points, curve: Curve) -> tuple[float, np.floating, int]:
+    def _choose(self, points: ThresholdCounts, curve: Curve) -> tuple[float, np.floating, int]:
         """Return the best value, its threshold and its place, or -1 for that if there is none.
 
         Ties, and the lack of a point, are settled as torchmetrics settles them.
@@ -232,7 +232,7 @@ class BestPoint(PointMetric):
         return sought[at], points.thresholds[at], at
 
     @abstractmethod
-    def _rates(self, points: Points, curve: Curve) -> tuple[Floats, Floats, float]:
+    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
         """Return each point's rate that is sought, its rate that is limited, and that limit."""
 
 

@@ -24,13 +24,13 @@ from streampr.torch.pointwise import (
     WholeCurve,
     share,
 )
-from streampr.torch.thresholds import Points
+from streampr.torch.thresholds import ThresholdCounts
 
 
 class _ROC(WholeCurve):
     _is_roc = True
 
-    def _columns(self, points: Points, curve: Curve) -> PointArrays:
+    def _columns(self, points: ThresholdCounts, curve: Curve) -> PointArrays:
         thresholds, tp, fp = points
         return share(fp, curve.negatives), share(tp, curve.positives), thresholds
 
@@ -47,7 +47,7 @@ class _SpecificityAtSensitivity(BestPoint):
     _is_roc = True
     min_sensitivity: float
 
-    def _rates(self, points: Points, curve: Curve) -> tuple[Floats, Floats, float]:
+    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
         _, tp, fp = points
         return 1 - share(fp, curve.negatives), share(tp, curve.positives), self.min_sensitivity
 
@@ -56,7 +56,7 @@ class _SensitivityAtSpecificity(BestPoint):
     _is_roc = True
     min_specificity: float
 
-    def _rates(self, points: Points, curve: Curve) -> tuple[Floats, Floats, float]:
+    def _rates(self, points: ThresholdCounts, curve: Curve) -> tuple[Floats, Floats, float]:
         _, tp, fp = points
         return share(tp, curve.positives), 1 - share(fp, curve.negatives), self.min_specificity
 

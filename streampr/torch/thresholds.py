@@ -20,15 +20,15 @@ _SIGMOID_ERROR = 4
 _AS_THEY_ARE = "Give `normalization=None` to have thresholds on the scale of the scores."
 
 
-class Points(NamedTuple):
+class ThresholdCounts(NamedTuple):
     """Thresholds from the strictest on, and the positives and the negatives that each flags."""
 
     thresholds: Array
     tp: Floats
     fp: Floats
 
-    def where(self, index: Array) -> "Points":
-        return Points(*(column[index] for column in self))
+    def where(self, index: Array) -> "ThresholdCounts":
+        return ThresholdCounts(*(column[index] for column in self))
 
     def average_precision(self) -> float:
         gains = np.diff(self.tp, prepend=0) / self.tp[-1]
@@ -45,7 +45,7 @@ def logit(probabilities: Floats) -> Floats:
     return torch.tensor(probabilities, device="cpu").clamp(0, 1).logit().numpy()
 
 
-def on_grid(curve: Curve, grid: Floats, sigmoid: bool) -> Points:
+def on_grid(curve: Curve, grid: Floats, sigmoid: bool) -> ThresholdCounts:
     """Return the points at given thresholds, from the last of those to the first."""
     if sigmoid and (grid.min() < 0 or grid.max() > 1):
         cause = "The scores are taken for logits, and no sigmoid reaches thresholds outside [0, 1]."
@@ -53,19 +53,19 @@ def on_grid(curve: Curve, grid: Floats, sigmoid: bool) -> Points:
     order = grid.argsort()
     cuts, back = (logit(grid) if sigmoid else grid)[order], order.argsort()[::-1]
     tp, fp = (runs.mass_above(cuts, inclusive=True)[back] for runs in curve.runs)
-    return Points(_narrowed(grid)[::-1], tp, fp)
+    return ThresholdCounts(_narrowed(grid)[::-1], tp, fp)
 
 
-def at_every_score(curve: Curve, sigmoid: bool) -> Points:
+def at_every_score(curve: Curve, sigmoid: bool) -> ThresholdCounts:
     """Return every point that a threshold can reach."""
     scores = _narrowed(curve.thresholds)
     if not sigmoid:
-        return Points(scores, curve.tp, curve.fp)
+        return ThresholdCounts(scores, curve.tp, curve.fp)
     thresholds, reachable = _after_sigmoid(scores, np.append(scores, math.nan)[1:])
-    return Points(thresholds, curve.tp, curve.fp).where(reachable)
+    return ThresholdCounts(thresholds, curve.tp, curve.fp).where(reachable)
 
 
-def at_positives(curve: Curve, sigmoid: bool) -> tuple[Points, Bools]:
+def at_positives(curve: Curve, sigmoid: bool) -> tuple[ThresholdCounts, Bools]:
     """Return the points where recall rises, in O(p log n), and which a threshold can reach."""
     steps = curve.steps
     scores = steps.positives.scores
@@ -77,16 +77,18 @@ def at_positives(curve: Curve, sigmoid: bool) -> tuple[Points, Bools]:
         thresholds, reachable = _after_sigmoid(*_narrowed(np.stack([scores, below])))
     else:
         thresholds, reachable = _narrowed(curve.sign * scores), np.ones(len(scores), bool)
-    return Points(thresholds[::-1], steps.tp[::-1], steps.fp[::-1]), reachable[::-1]
+    return ThresholdCounts(thresholds[::-1], steps.tp[::-1], steps.fp[::-1]), reachable[::-1]
 
 
-def from_nothing(points: Points, curve: Curve, sigmoid: bool) -> Points:
+def from_nothing(points: ThresholdCounts, curve: Curve, sigmoid: bool) -> ThresholdCounts:
     """Put first the point that flags nothing. Its threshold is 1, unless a score reaches that."""
     tops = [tally.scores[-1] for runs in curve.runs for tally in runs.tallies]
     top = _narrowed(np.array([max(tops, default=0.0)])).astype(points.thresholds.dtype)
     top = _sigmoid(top) if sigmoid else top
     first = curve.sign * np.maximum(np.nextafter(top, math.inf), 1)
-    return Points(np.append(first, points.thresholds), *(np.append(0.0, n) for n in points[1:]))
+    return ThresholdCounts(
+        np.append(first, points.thresholds), *(np.append(0.0, n) for n in points[1:])
+    )
 
 
 def require_little_loss(exact: float, reachable: float) -> None:

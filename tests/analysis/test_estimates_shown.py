@@ -10,7 +10,7 @@ import pytest
 from streampr import Estimate, Monitor, estimate
 from streampr.stats import estimator
 from streampr.stats.estimates import UNCLEAR, VERDICTS, EstimateColumns
-from streampr.stats.outcomes import Figure
+from streampr.stats.outcomes import OutcomeFigure
 from tests.traffic import DAY, START, in_loads, scored, traffic
 
 END = START + 42 * DAY
@@ -50,7 +50,7 @@ def test_rows_without_times_are_estimated_without_days(rows):
 def test_intervals_that_do_not_overlap_are_never_said_to_agree(groups, verdict):
     low = EstimateColumns.of_rows([Estimate(9, 0.05, (0.02, 0.09), 0.018, ())])
     high = EstimateColumns.of_rows([Estimate(9, 0.34, (0.18, 0.49), 0.08, ())])
-    pooled = Figure(high.average_precision, high.standard_error)
+    pooled = OutcomeFigure(high.average_precision, high.standard_error)
     [code] = estimator.agreement(low, high, pooled, np.array([0.01]), np.array([groups]))
     assert VERDICTS[code] is verdict
 

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, precision_score, recall_sco
 
 from streampr import ExactPR, InputError, estimate, replay
 from streampr.stats import delays
-from streampr.stats.from_scores import Calibrations
+from streampr.stats.from_scores import CalibrationMaps
 from tests.samples import filled, model
 from tests.traffic import DAY, FEEDS, START, in_bursts, in_loads, scored, traffic
 
@@ -36,7 +36,7 @@ def assert_near(found, rows, width):
 def test_the_calibration_is_sklearns_isotonic_regression(weighted):
     labels, scores = model(3000)
     scores, weights = scores.round(3), 1 + 3 * scores if weighted else None
-    fitted = Calibrations.of(filled(ExactPR(), labels, scores, weights=weights).curve().table)
+    fitted = CalibrationMaps.of(filled(ExactPR(), labels, scores, weights=weights).curve().table)
     expected = IsotonicRegression().fit(scores, labels, weights).predict(scores)
     steps = fitted.steps_of(scores, np.zeros(len(scores), int))
     assert fitted.chances[steps] == pytest.approx(expected)

@@ -19,7 +19,7 @@ from streampr import ExactPR, GridPR, HistogramPR, InputError, Monitor, Windowed
 from streampr.accumulators.saving import to_bytes
 from streampr.inputs.roles import ID, LABEL, SCORE, TIME
 from streampr.monitoring import groups, table
-from streampr.monitoring.daemon.feeds import Block
+from streampr.monitoring.daemon.feeds import LineChunk
 from streampr.monitoring.daemon.lines import LineReader
 from streampr.prometheus import MonitorCollector
 from streampr.stats import delays
@@ -74,7 +74,7 @@ def test_lines_in_any_batches_and_across_restarts_count_as_one_by_one(
     for start in range(0, len(events), size):
         block = "".join(json.dumps(event) + "\n" for event in events[start : start + size])
         reader = LineReader(monitor, FIELDS, ["model"], pytest.fail)
-        reader.take(reader.parse(Block(block.encode(), 1, "events")).events, size, 0, {})
+        reader.take(reader.parse(LineChunk(block.encode(), 1, "events")).events, size, 0, {})
         monitor = pickle.loads(pickle.dumps(monitor)) if restarts else monitor
     assert_agree(monitor, ByHand(events, unlabelled))
 

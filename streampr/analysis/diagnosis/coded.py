@@ -84,7 +84,7 @@ def passes_over(scan: Scan, reader: RowReader, strata: Strata) -> Iterator[Passe
         yield _Scans(scan, reader, strata)
         return
     with SpooledTemporaryFile(int(min(scan.query.bytes / 8, _MOST_IN_MEMORY))) as file:
-        yield _Scans(scan, reader, strata).run(_Spool(file))
+        yield _Scans(scan, reader, strata).run(_CodeSpool(file))
 
 
 class _Scans(NamedTuple):
@@ -96,7 +96,7 @@ class _Scans(NamedTuple):
         return self.scan.run(_Coder(self.reader, self.strata, sink)).sink
 
 
-class _Spool:
+class _CodeSpool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._chunks = file, 0
 

@@ -17,7 +17,7 @@ from streampr.analysis.diagnosis.coded import Passes, Strata, passes_over
 from streampr.analysis.diagnosis.immature import first_immature
 from streampr.analysis.diagnosis.labels import require_fair_sample
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, OTHER
-from streampr.analysis.diagnosis.sums import Totals
+from streampr.analysis.diagnosis.sums import LogSums
 from streampr.analysis.diagnosis.weak import WeakSlice, shortfalls, weak_slices
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.measurement import Measurement, Measurements
@@ -249,9 +249,9 @@ def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
 def _worth_searching(passes: Passes, strata: Strata, memory: float) -> tuple[Indices, Floats]:
     """Return the slices that have the rows for a test on both sides, and their `shortfalls`."""
     numbers, first_order = [], []
-    count, room = strata.slices.count, Totals.room(strata, memory, full=False)
+    count, room = strata.slices.count, LogSums.room(strata, memory, full=False)
     for first in range(0, count, room):
-        totals = passes.run(Totals(strata, np.arange(first, min(first + room, count)), full=False))
+        totals = passes.run(LogSums(strata, np.arange(first, min(first + room, count)), full=False))
         kept = np.flatnonzero(totals.rows >= 2 * FEWEST_ROWS)
         is_own = totals.numbers[kept] >= first  # All rows are the first slice of every share.
         numbers.append(totals.numbers[kept][is_own])

@@ -123,7 +123,7 @@ class _SliceSums:
             self._add("buckets", rows, rows.buckets, w, wx)
 
 
-class Totals(_SliceSums):
+class LogSums(_SliceSums):
     """Sums over the whole log, as one period."""
 
     def __init__(self, strata: Strata, numbers: Indices, *, full: bool) -> None:

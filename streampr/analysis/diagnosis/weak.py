@@ -15,7 +15,7 @@ from streampr.analysis.diagnosis.coded import Passes, Strata
 from streampr.analysis.diagnosis.search import FALSE_FINDINGS
 from streampr.analysis.diagnosis.shifts import spread_of
 from streampr.analysis.diagnosis.slices import FEWEST_ROWS, Sample
-from streampr.analysis.diagnosis.sums import Moments, Totals, in_shares
+from streampr.analysis.diagnosis.sums import LogSums, Moments, in_shares
 from streampr.analysis.diagnosis.tables import add_by_slice
 from streampr.curves.units import as_normal, between_buckets
 from streampr.inputs.arrays import Bools, Floats, Indices
@@ -113,8 +113,8 @@ def weak_slices(
 def _in_full(passes: Passes, strata: Strata, numbers: Indices, memory: float) -> Floats:
     """Return the `_values` of some slices, then their rows, and then their `_variance`."""
     figures = []
-    for share in in_shares(numbers, Totals.room(strata, memory, full=True)):
-        totals = passes.run(Totals(strata, share, full=True))
+    for share in in_shares(numbers, LogSums.room(strata, memory, full=True)):
+        totals = passes.run(LogSums(strata, share, full=True))
         scores = totals.scores
         blocks = (scores[at : at + _BLOCK] for at in range(0, len(scores), _BLOCK))
         values = np.hstack(list(threads.ahead(partial(_values, strata, scores[0]), blocks)))

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from streampr.analysis.mistakes.listing import Listing
+from streampr.analysis.mistakes.listing import WorstRows
 from streampr.analysis.mistakes.result import Confusion
 from streampr.columns.rows import RowReader
 from streampr.engine.scan import Scan
@@ -23,7 +23,7 @@ _MOST_CLASSES_IN_ONE_PASS = 32
 """With more, keeping rows for every pair takes too much memory, and the pairs are counted first."""
 
 
-class ConfusionListing(Listing):
+class ConfusionListing(WorstRows):
     """A pair's number is the true class's place times the classes, plus the predicted one's."""
 
     def __init__(

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from streampr import threads
 from streampr.analysis.diagnosis.slices import figures_in
 from streampr.analysis.mistakes.outcomes import Outcomes, Sums
-from streampr.analysis.mistakes.search import Finding
+from streampr.analysis.mistakes.search import CandidatePattern
 from streampr.columns.rows import RowReader
 from streampr.engine.conditions import Condition
 from streampr.inputs.arrays import Bools
@@ -33,7 +33,7 @@ class _Range(NamedTuple):
     high: float | None
 
 
-class _Column:
+class _ColumnSlices:
     """The slices of one column, by the number of their findings."""
 
     def __init__(self, role: Role, name: str) -> None:
@@ -42,7 +42,7 @@ class _Column:
         self._ranges: dict[int, _Range] = {}
         self._zone: tzinfo | None = None
 
-    def add(self, number: int, finding: Finding, zone: tzinfo) -> None:
+    def add(self, number: int, finding: CandidatePattern, zone: tzinfo) -> None:
         from streampr.engine.where import parse_where  # Here, as sqlglot is slow to import.
 
         feature = finding.coded.feature
@@ -89,7 +89,7 @@ class PatternCounts:
         self,
         reader: RowReader,
         edges: Sequence[float],
-        findings: Sequence[Finding],
+        findings: Sequence[CandidatePattern],
         zone: tzinfo,
         texts: Collection[str],
     ) -> None:
@@ -102,7 +102,7 @@ class PatternCounts:
         numbers = defaultdict(list)
         for number, finding in enumerate(findings):
             numbers[finding.coded.feature.name].append(number)
-        self._columns = [_Column(FEATURE.at(at), name) for at, name in enumerate(numbers)]
+        self._columns = [_ColumnSlices(FEATURE.at(at), name) for at, name in enumerate(numbers)]
         for column in self._columns:
             for number in numbers[column.name]:
                 column.add(number, findings[number], zone)

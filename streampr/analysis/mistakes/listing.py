@@ -19,7 +19,7 @@ from streampr.sources.raw_batches import RawBatch
 ALL_COLUMNS: Roles = {EVERY_COLUMN: "*"}
 
 
-class Listing(ABC):
+class WorstRows(ABC):
     """A reducer that keeps the worst rows of each of some groups, with all their columns."""
 
     def __init__(self, reader: RowReader, groups: int, rows: int) -> None:

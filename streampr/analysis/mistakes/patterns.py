@@ -8,7 +8,7 @@ from streampr.analysis.mistakes.features import CodedFeature, FeatureReader
 from streampr.analysis.mistakes.giveaways import Giveaways
 from streampr.analysis.mistakes.outcomes import Kind, Sums
 from streampr.analysis.mistakes.result import Pattern
-from streampr.analysis.mistakes.search import Finding, findings_in
+from streampr.analysis.mistakes.search import CandidatePattern, findings_in
 from streampr.analysis.mistakes.survey import RowSample, Survey
 from streampr.columns.rows import RowReader
 from streampr.engine.query import Query
@@ -81,7 +81,7 @@ def _features(
     return features
 
 
-def _pattern(finding: Finding, inside: Sums, total: Sums, scale: float) -> Pattern | None:
+def _pattern(finding: CandidatePattern, inside: Sums, total: Sums, scale: float) -> Pattern | None:
     """Return a finding with its figures, unless the whole log contradicts the sample."""
     kind = finding.kind
     mistakes, mass = inside.mistake_mass.item(kind), inside.class_mass.item(kind)

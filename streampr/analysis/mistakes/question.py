@@ -10,7 +10,7 @@ import numpy as np
 from streampr.accumulators.classes import MultilabelPR
 from streampr.analysis.doubts import warn_about
 from streampr.analysis.mistakes.confusions import confusions_in
-from streampr.analysis.mistakes.listing import ALL_COLUMNS, Listing
+from streampr.analysis.mistakes.listing import ALL_COLUMNS, WorstRows
 from streampr.analysis.mistakes.outcomes import Kind
 from streampr.analysis.mistakes.patterns import patterns_in
 from streampr.analysis.mistakes.result import Mistakes, MistakesOfKind
@@ -116,7 +116,7 @@ def _require_rows_to_list(query: Query) -> None:
         raise InputError(cause, 'Give `unlabelled="skip"`.')
 
 
-def _warn_of_unlabelled(listing: Listing, query: Query) -> None:
+def _warn_of_unlabelled(listing: WorstRows, query: Query) -> None:
     is_sample = listing.has_unlabelled or PROBABILITY in listing.totals.extras
     if is_sample and query.log.filter.unlabelled != "skip":
         caution(
@@ -136,7 +136,7 @@ def _of_two_classes(
     thresholds: Sequence[float],
     rows: int,
     unsearched: Sequence[str],
-) -> tuple[Mistakes, Listing]:
+) -> tuple[Mistakes, WorstRows]:
     query, plain = scan.query, _plain_query(scan.query)
     template, is_pair = query.template(), len(models) == 2
     if len(thresholds) > (2 if is_pair else 1):
@@ -218,7 +218,7 @@ def _best_threshold(curve: Curve, rows: int) -> float:
 
 def _of_several_classes(
     scan: Scan, thresholds: Sequence[float], rows: int
-) -> tuple[Mistakes, Listing]:
+) -> tuple[Mistakes, WorstRows]:
     query = scan.query
     if thresholds:
         cause = "Of several classes, the one with the highest score is predicted."

@@ -31,7 +31,7 @@ _PRICE_OF_A_SECOND_END = 6
 """In squared z-scores. A range that gains less from its second end may gain that by chance."""
 
 
-class Finding(NamedTuple):
+class CandidatePattern(NamedTuple):
     kind: Kind
     coded: CodedFeature
     level: int
@@ -46,7 +46,7 @@ class _ClassRows(NamedTuple):
     units: Indices | None
 
 
-def findings_in(sample: RowSample, features: Sequence[CodedFeature]) -> list[Finding]:
+def findings_in(sample: RowSample, features: Sequence[CodedFeature]) -> list[CandidatePattern]:
     """Return the patterns of both kinds, each kind's clearest first."""
     findings = []
     for kind in Kind:
@@ -54,8 +54,8 @@ def findings_in(sample: RowSample, features: Sequence[CodedFeature]) -> list[Fin
         if (class_rows := _class_rows(sample, rows)) is None:
             continue
         tests = len(Kind) * len(features)
-        candidates = [_Candidates(coded, rows, class_rows, tests) for coded in features]
-        findings += [Finding(kind, *pick) for pick in _picks(candidates, len(rows))]
+        candidates = [_OpenLevels(coded, rows, class_rows, tests) for coded in features]
+        findings += [CandidatePattern(kind, *pick) for pick in _picks(candidates, len(rows))]
     return findings
 
 
@@ -71,7 +71,7 @@ def _class_rows(sample: RowSample, rows: Indices) -> _ClassRows | None:
     return _ClassRows(is_mistake, weights, None if sample.units is None else sample.units[rows])
 
 
-def _picks(features: list["_Candidates"], rows: int) -> Iterator[tuple[CodedFeature, int]]:
+def _picks(features: list["_OpenLevels"], rows: int) -> Iterator[tuple[CodedFeature, int]]:
     is_left = np.ones(rows, bool)
     picked = Counter[str]()
     while picked.total() < MOST_PATTERNS:
@@ -82,7 +82,7 @@ def _picks(features: list["_Candidates"], rows: int) -> Iterator[tuple[CodedFeat
         ]
         if not features:
             return
-        best = max(features, key=_Candidates.best_margin)
+        best = max(features, key=_OpenLevels.best_margin)
         if best.allow_for_units():
             continue
         level = best.best_level()
@@ -95,7 +95,7 @@ def _picks(features: list["_Candidates"], rows: int) -> Iterator[tuple[CodedFeat
             candidates.leave_out(explained, is_same_column=candidates.name == best.name)
 
 
-class _Candidates:
+class _OpenLevels:
     """The levels of one feature that may yet become patterns of one kind."""
 
     def __init__(

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.analysis.mistakes.listing import Listing
+from streampr.analysis.mistakes.listing import WorstRows
 from streampr.analysis.mistakes.lowest import LowestRows
 from streampr.analysis.mistakes.outcomes import Outcomes, Sums
 from streampr.columns.ids import id_texts
@@ -59,7 +59,7 @@ class RowSample(NamedTuple):
     decimal_mark: str | None
 
 
-class Survey(Listing):
+class Survey(WorstRows):
     def __init__(
         self,
         reader: RowReader,

@@ -148,7 +148,7 @@ def _sketched(rows: _ScoredRows) -> list[RankSketch]:
     return [RankSketch.of(scores, rows.codes, rows.strata) for scores in rows.scores]
 
 
-class _Candidates(NamedTuple):
+class _DrawableRows(NamedTuple):
     """Rows that may yet be drawn. In each band, those with the lowest tickets are."""
 
     bands: Indices
@@ -156,9 +156,9 @@ class _Candidates(NamedTuple):
     table: pa.Table
 
     @staticmethod
-    def concatenated(parts: list["_Candidates"]) -> "_Candidates":
+    def concatenated(parts: list["_DrawableRows"]) -> "_DrawableRows":
         bands, tickets, tables = zip(*parts, strict=True)
-        return _Candidates(np.concatenate(bands), np.concatenate(tickets), concatenated(tables))
+        return _DrawableRows(np.concatenate(bands), np.concatenate(tickets), concatenated(tables))
 
     def places(self) -> Indices:
         """Return the place of each row's ticket in its band, from 0."""
@@ -168,8 +168,8 @@ class _Candidates(NamedTuple):
         places[order] = by_band.places_within()
         return places
 
-    def take(self, rows: Indices) -> "_Candidates":
-        return _Candidates(self.bands[rows], self.tickets[rows], self.table.take(rows))
+    def take(self, rows: Indices) -> "_DrawableRows":
+        return _DrawableRows(self.bands[rows], self.tickets[rows], self.table.take(rows))
 
 
 class Drawing(_Pass):
@@ -189,7 +189,7 @@ class Drawing(_Pass):
         self._band_sizes = np.zeros(len(plan.wanted), np.intp)
         self._ticket_limits = np.ones(len(plan.wanted))
         """A band that is full takes only a row with a lower ticket than this."""
-        self._candidates: list[_Candidates] = []
+        self._candidates: list[_DrawableRows] = []
         self.is_text = False
         """Whether the log is one whose numbers come as text."""
 
@@ -204,12 +204,12 @@ class Drawing(_Pass):
             tickets = self._rng.random(len(bands))
             kept = np.flatnonzero(tickets < self._ticket_limits.take(bands))
             table = pa.table(columns_of(raw_batch.take(kept)))
-            self._candidates.append(_Candidates(bands[kept], tickets[kept], table))
+            self._candidates.append(_DrawableRows(bands[kept], tickets[kept], table))
             held += len(kept)
 
     def drawn(self) -> tuple[pa.Table, Floats]:
         """Return the rows in a random order, and the chance that each had."""
-        candidates = _Candidates.concatenated(self._candidates)
+        candidates = _DrawableRows.concatenated(self._candidates)
         quotas = self._plan.quotas(np.minimum(self._band_sizes, self._capacities))
         chosen = np.flatnonzero(candidates.places() < quotas[candidates.bands])
         drawn = candidates.take(self._rng.permutation(chosen))
@@ -223,7 +223,7 @@ class Drawing(_Pass):
 
     def _trim(self) -> int:
         """Drop the candidates that their bands have no room for, and return how many are left."""
-        candidates = _Candidates.concatenated(self._candidates)
+        candidates = _DrawableRows.concatenated(self._candidates)
         room = self._capacities[candidates.bands] - candidates.places()
         is_last = room == 1
         self._ticket_limits[candidates.bands[is_last]] = candidates.tickets[is_last]

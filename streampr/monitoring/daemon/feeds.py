@@ -6,7 +6,7 @@ import select
 import time
 from typing import NamedTuple
 
-from streampr.monitoring.events import Place
+from streampr.monitoring.events import ReadPosition
 from streampr.sources.text.blocks import MAX_LINE
 
 BLOCK = 1 << 21
@@ -16,7 +16,7 @@ TAIL = 1024
 WAIT = 0.1
 
 
-class Block(NamedTuple):
+class LineChunk(NamedTuple):
     """Whole lines."""
 
     data: bytes
@@ -24,7 +24,7 @@ class Block(NamedTuple):
     """The number of the first."""
     name: str
     """What messages call their file."""
-    start: Place | None = None
+    start: ReadPosition | None = None
     before: bytes = b""
     """Where they start in a file, and the bytes before that."""
 
@@ -33,7 +33,7 @@ class Block(NamedTuple):
         """The last may lack its end, as the last of a file may."""
         return self.data.count(b"\n") + (not self.data.endswith(b"\n"))
 
-    def place_after(self, lines: int) -> Place:
+    def place_after(self, lines: int) -> ReadPosition:
         assert self.start
         size = len(self.data)
         if lines < self.lines:
@@ -56,7 +56,7 @@ class Feed:
         self._descriptor = descriptor
         self._line, self._partial = 1, b""
 
-    def read(self) -> Block | None:
+    def read(self) -> LineChunk | None:
         """Gather for a whole `WAIT`, since a pipe holds too few lines to be worth a batch."""
         data, deadline = bytearray(), time.monotonic() + WAIT
         while len(data) < BLOCK and not self.ended and (left := deadline - time.monotonic()) > 0:
@@ -65,11 +65,11 @@ class Feed:
                 self.ended = not chunk
         text = self._partial + data
         end = len(text) if self.ended else text.rfind(b"\n") + 1
-        block, self._partial = Block(text[:end], self._line, self.name), text[end:][:LONGEST]
+        block, self._partial = LineChunk(text[:end], self._line, self.name), text[end:][:LONGEST]
         self._line += block.data.count(b"\n")
         return block if end else None
 
-    def passed(self, block: Block, lines: int) -> None:
+    def passed(self, block: LineChunk, lines: int) -> None:
         """Do nothing, as a pipe has no place to go back to."""
 
     def close(self) -> None:

@@ -35,7 +35,7 @@ class ChangedError(Exception):
     """The files are being rotated right now, and have to be listed again."""
 
 
-class File:
+class ListedFile:
     """A file as it was listed. Reading it raises `ChangedError` if its path leads elsewhere now."""
 
     def __init__(self, path: Path, status: os.stat_result) -> None:
@@ -91,7 +91,7 @@ class File:
                     break
         return end, digest(before)
 
-    def is_copy_of(self, original: "File") -> bool:
+    def is_copy_of(self, original: "ListedFile") -> bool:
         """Say whether the original begins with all of this file, as it does while it is copied."""
         end, tail = self.tail()
         is_copy = original.tail(end) == (end, tail)

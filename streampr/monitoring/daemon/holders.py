@@ -3,24 +3,24 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 
-from streampr.monitoring.daemon.files import File, Version
-from streampr.monitoring.daemon.listing import Listing
+from streampr.monitoring.daemon.files import ListedFile, Version
+from streampr.monitoring.daemon.listing import FileListing
 from streampr.monitoring.daemon.rotation import Part, start_of
-from streampr.monitoring.events import Place
+from streampr.monitoring.events import ReadPosition
 
 
 def find_holders(
-    parts: Iterable[Part], listing: Listing, tried: Container[Version]
-) -> tuple[dict[Part, File], set[Part]]:
+    parts: Iterable[Part], listing: FileListing, tried: Container[Version]
+) -> tuple[dict[Part, ListedFile], set[Part]]:
     """Return the file of each part that has one, and the parts that were read beyond its end.
 
     A part whose first line is not known could be in any file but those that were `tried` before.
     """
-    holders: dict[Part, File] = {}
+    holders: dict[Part, ListedFile] = {}
     free = dict.fromkeys(sorted(listing.files, key=listing.age_of))
     furthest_first = sorted(parts, key=lambda part: -part.place["offset"])
 
-    def claim(part: Part, files: Iterable[File]) -> bool:
+    def claim(part: Part, files: Iterable[ListedFile]) -> bool:
         file = next((file for file in files if file in free and part.is_in(file)), None)
         if file is not None:
             holders[part] = file
@@ -58,8 +58,8 @@ def find_holders(
 
 
 def find_unknown(
-    listing: Listing, holders: Mapping[Part, File], known_copies: Container[Version]
-) -> tuple[dict[File, Place], set[Version]]:
+    listing: FileListing, holders: Mapping[Part, ListedFile], known_copies: Container[Version]
+) -> tuple[dict[ListedFile, ReadPosition], set[Version]]:
     """Return the files with unknown lines, and the files that only repeat the start of another.
 
     Each unknown file has the place at its end. A packed file never grows, so it needs no offset.
@@ -69,7 +69,7 @@ def find_unknown(
         if not part.is_skipped:
             originals[part.place.get("head") or file.head].append(file)
     held = set(holders.values())
-    unknown: dict[File, Place] = {}
+    unknown: dict[ListedFile, ReadPosition] = {}
     copies: set[Version] = set()
     for file in sorted(listing.files, key=lambda file: len(file.path.name)):  # Originals first.
         if file in held or (head := file.head) is None:

@@ -14,14 +14,14 @@ import numpy as np
 
 from streampr.accumulators.clock import machine_time
 from streampr.inputs.errors import InputError, listed
-from streampr.monitoring.daemon.feeds import WAIT, Block, Feed
+from streampr.monitoring.daemon.feeds import WAIT, Feed, LineChunk
 from streampr.monitoring.daemon.files import ChangedError
 from streampr.monitoring.daemon.lines import LineReader, Parsed
 from streampr.monitoring.daemon.listing import matches
 from streampr.monitoring.daemon.rotation import FileFeed
 from streampr.monitoring.daemon.source import InputStatus
 from streampr.monitoring.daemon.tracking import Tracker
-from streampr.monitoring.events import Events, Place
+from streampr.monitoring.events import Events, ReadPosition
 
 _PATIENCE = 5.0
 """The most seconds that the others wait for an input that has nothing to read."""
@@ -38,7 +38,7 @@ class _Input:
         self.feed = feed
         self.keys = np.empty(0)
         """The times by which those events are merged, ascending."""
-        self.block: Block | None = None
+        self.block: LineChunk | None = None
         self._opened_at = time.time()
         self._heard_at: float | None = None
         self._latest = -math.inf
@@ -106,7 +106,11 @@ class Inputs:
     """Standard input, a named pipe, or the files that match some patterns."""
 
     def __init__(
-        self, patterns: Sequence[str], follow: bool, resumable: bool, places: dict[str, Place]
+        self,
+        patterns: Sequence[str],
+        follow: bool,
+        resumable: bool,
+        places: dict[str, ReadPosition],
     ) -> None:
         self._patterns, self._follow = patterns, follow
         self._tracker = Tracker(patterns, follow, resumable, places)
@@ -139,7 +143,7 @@ class Inputs:
         }
 
     @property
-    def places(self) -> dict[str, Place]:
+    def places(self) -> dict[str, ReadPosition]:
         """For each file, where the events that have been passed on end."""
         return self._tracker.places
 

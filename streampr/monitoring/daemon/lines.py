@@ -37,11 +37,11 @@ from streampr.inputs.roles import (
     of_kind,
 )
 from streampr.inputs.times import DAY_AND_MONTH
-from streampr.monitoring.daemon.feeds import Block
+from streampr.monitoring.daemon.feeds import LineChunk
 from streampr.monitoring.events import (
     LONGEST_ID,
     Events,
-    Place,
+    ReadPosition,
     as_ids,
     blank,
     group_name,
@@ -118,7 +118,7 @@ class LineReader:
         """The name of the field for each role."""
         return self._fields
 
-    def parse(self, block: Block) -> Parsed:
+    def parse(self, block: LineChunk) -> Parsed:
         name = block.name
         text = block.data.decode(errors="replace").replace("\ufeff", "").removesuffix("\n") + "\n"
         paths = self._find_fields(text)
@@ -140,7 +140,9 @@ class LineReader:
         )
         return Parsed(events, numbers[~faults.bad], np.append(unread, numbers[faults.bad]))
 
-    def take(self, events: Events, lines: int, bad_lines: int, places: dict[str, Place]) -> None:
+    def take(
+        self, events: Events, lines: int, bad_lines: int, places: dict[str, ReadPosition]
+    ) -> None:
         """Give the monitor events, with their numbers of lines and the places where they end."""
         mark = self._monitor.bookmark
         mark = replace(

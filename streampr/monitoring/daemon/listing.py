@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from streampr.monitoring.daemon.files import File
+from streampr.monitoring.daemon.files import ListedFile
 from streampr.monitoring.daemon.names import Age, Homes, Relation, age_order
 
 
@@ -38,7 +38,7 @@ def missing_with_copies(logs: Iterable[str], patterns: Sequence[str]) -> list[st
     return sorted(copied)
 
 
-class Listing:
+class FileListing:
     """The files at one moment, each once and under its real path.
 
     `logs` are those that are being read already, and `targets` the files to which logs have led.
@@ -63,50 +63,50 @@ class Listing:
         """The matches that are passed over because they may not be read."""
         self.files = self._files()
 
-    def is_like(self, other: "Listing") -> bool:
+    def is_like(self, other: "FileListing") -> bool:
         """Say whether both have the same files under the same names."""
         ours, theirs = ({f.path: f.identity for f in listing.files} for listing in (self, other))
         return ours == theirs
 
-    def is_named(self, file: File) -> bool:
+    def is_named(self, file: ListedFile) -> bool:
         """Say whether a pattern matches the file."""
         return file.path in self._named
 
-    def name_of(self, file: File) -> str:
+    def name_of(self, file: ListedFile) -> str:
         return self._named.get(file.path, str(file.path))
 
-    def log_written_to(self, file: File) -> str | None:
+    def log_written_to(self, file: ListedFile) -> str | None:
         return self._written.get(file.path)
 
-    def relations(self, file: File) -> list[Relation]:
+    def relations(self, file: ListedFile) -> list[Relation]:
         """Return the logs after which a file is named. A match may lie in another folder."""
         return list(self._homes.relations(file.path, anywhere=self.is_named(file)))
 
-    def age_of(self, file: File, log: str | None = None) -> Age:
+    def age_of(self, file: ListedFile, log: str | None = None) -> Age:
         """Return what sorts a log's copies, oldest first. A date in the log's name is no age."""
         relations = (relation for relation in self.relations(file) if log in (None, relation.log))
         ending = next((relation.ending for relation in relations), file.path.name)
         return age_order(file, ending)
 
-    def _files(self) -> list[File]:
+    def _files(self) -> list[ListedFile]:
         paths = dict.fromkeys(self._homes.logs)
         for folder in {path.parent for path in paths}:
             with suppress(OSError):  # It is gone, or may not be listed.
                 beside = [path for path in folder.iterdir() if any(self._homes.relations(path))]
                 paths.update(dict.fromkeys(sorted(beside)))
-        files: dict[Path, File] = {}
+        files: dict[Path, ListedFile] = {}
         for path in paths:
             with suppress(OSError):
                 status = path.lstat()
                 if stat.S_ISREG(status.st_mode):
-                    files[path] = File(path, status)
-        distinct: dict[tuple[int, int], File] = {}
+                    files[path] = ListedFile(path, status)
+        distinct: dict[tuple[int, int], ListedFile] = {}
         for file in files.values():
             if self._is_usable(file, files):
                 distinct.setdefault(file.identity, file)
         return list(distinct.values())
 
-    def _is_usable(self, file: File, files: Mapping[Path, File]) -> bool:
+    def _is_usable(self, file: ListedFile, files: Mapping[Path, ListedFile]) -> bool:
         if not os.access(file.path, os.R_OK):
             is_copy = any(relation.is_rotated for relation in self.relations(file))
             if not self.is_named(file):

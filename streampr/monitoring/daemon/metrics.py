@@ -64,7 +64,7 @@ _OF_LABELS = LABELS_STOPPED, LABELS_SLOW
 _Labels = dict[str, str]
 
 
-class _View(NamedTuple):
+class _GroupView(NamedTuple):
     """One view of one group, such as its recent rows."""
 
     labels: _Labels
@@ -147,7 +147,9 @@ def _labels(group: str, fields: list[str]) -> _Labels:
 
 
 def _settled(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> Iterator[Metric]:
-    views = [_View(labels, *snapshot._settled_figures(name)) for name, labels in groups.items()]
+    views = [
+        _GroupView(labels, *snapshot._settled_figures(name)) for name, labels in groups.items()
+    ]
     return _figures(prefix, "settled", views)
 
 
@@ -171,11 +173,11 @@ def _estimated(prefix: str, snapshot: Snapshot, groups: dict[str, _Labels]) -> I
     yield from _figures(prefix, "estimated", views)
 
 
-def _view_of(figures: Recent | Estimate, labels: _Labels) -> _View:
-    return _View(labels, vars(figures), [vars(point) for point in figures.points])
+def _view_of(figures: Recent | Estimate, labels: _Labels) -> _GroupView:
+    return _GroupView(labels, vars(figures), [vars(point) for point in figures.points])
 
 
-def _figures(prefix: str, kind: str, views: list[_View]) -> Iterator[Metric]:
+def _figures(prefix: str, kind: str, views: list[_GroupView]) -> Iterator[Metric]:
     """Yield a gauge for each figure that this kind of view has, with a sample for each group."""
     curves = [(view.labels, view.figures) for view in views]
     points = [

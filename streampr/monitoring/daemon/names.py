@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from streampr.monitoring.daemon.files import File
+from streampr.monitoring.daemon.files import ListedFile
 
 Age = tuple[list[int], float, list[int]]
 
@@ -79,7 +79,7 @@ class Homes:
                     yield Relation(self.logs[home], home.suffix, ending, name != path.name)
 
 
-def age_order(file: File, ending: str) -> Age:
+def age_order(file: ListedFile, ending: str) -> Age:
     """Return what sorts copies, oldest first: a date in the ending, or the time, or a number."""
     if date := _DATE.search(ending):
         return [int(digits) for digits in re.findall(r"\d+", ending[date.start() :])], 0, []

@@ -10,37 +10,39 @@ import os
 import time
 from pathlib import Path
 
-from streampr.monitoring.daemon.feeds import BLOCK, LONGEST, TAIL, Block, digest
+from streampr.monitoring.daemon.feeds import BLOCK, LONGEST, TAIL, LineChunk, digest
 from streampr.monitoring.daemon.files import (
     ChangedError,
-    File,
+    ListedFile,
     bytes_around,
     head_of,
     start_of_data,
 )
-from streampr.monitoring.events import Place
+from streampr.monitoring.events import ReadPosition
 
 _GRACE = 2.0
 """Seconds for which a rotated file must be quiet to be closed, as a writer may have it open."""
 _notes = logging.getLogger("streampr")
 
 
-def start_of(file: File) -> Place:
+def start_of(file: ListedFile) -> ReadPosition:
     """Return the place at which a file begins."""
     status = file.status
-    return Place(offset=0, tail=digest(b""), line=1, inode=status.st_ino, written=status.st_mtime)
+    return ReadPosition(
+        offset=0, tail=digest(b""), line=1, inode=status.st_ino, written=status.st_mtime
+    )
 
 
 class Part:
     """One part of a log, and the place up to which its events have been passed on."""
 
-    def __init__(self, path: Path, place: Place) -> None:
+    def __init__(self, path: Path, place: ReadPosition) -> None:
         self.path = path
         """Where the part was last seen."""
         self.name = str(path)
         """What messages call its file."""
         self.place = place
-        self.file: File | None = None
+        self.file: ListedFile | None = None
         """The file that holds it, if the latest listing had one."""
         self.is_live = False
         """Whether that file is the one to which the log is written."""
@@ -66,7 +68,7 @@ class Part:
     def is_skipped(self) -> bool:
         return self.place.get("skipped", False)
 
-    def is_in(self, file: File) -> bool:
+    def is_in(self, file: ListedFile) -> bool:
         """Say whether a file has the bytes that were read before the place."""
         if self._is_unchanged(file):
             return True
@@ -76,7 +78,7 @@ class Part:
             return file.tail(offset) == (offset, self.place["tail"])
         return head is not None and head == self.place.get("head")
 
-    def move_to(self, file: File, *, is_shortened: bool = False) -> None:
+    def move_to(self, file: ListedFile, *, is_shortened: bool = False) -> None:
         """Go on in a file that holds the part. A shortened file ends before the place."""
         was_never_read = self.is_skipped or (self.is_finished and not self.place["offset"])
         has_changed = not self._is_unchanged(file)
@@ -106,7 +108,7 @@ class Part:
         if self.file:
             self.place["written"] = self.file.status.st_mtime
 
-    def read(self, follow: bool, resumable: bool) -> Block | None:
+    def read(self, follow: bool, resumable: bool) -> LineChunk | None:
         """Return the whole lines that are there. Raise `ChangedError` if the file was replaced."""
         if self._descriptor is None:
             if self.is_finished or self.file is None:
@@ -129,14 +131,14 @@ class Part:
             self.place["written"] = status.st_mtime
             self.has_block_out = True
             start = self.place | {"offset": offset}
-            return Block(data[:end], self.place["line"], self.name, start, before)
+            return LineChunk(data[:end], self.place["line"], self.name, start, before)
         if data and not follow:
             _notes.info("The last line of %s is unfinished, and left for later.", self.name)
         elif is_over and not (data or is_live) and (self.file or not status.st_nlink):
             self.finish()
         return None
 
-    def advance(self, place: Place) -> None:
+    def advance(self, place: ReadPosition) -> None:
         """Note that the events before a place have been passed on."""
         self.place["offset"] = place["offset"]
         self.place["tail"] = place["tail"]
@@ -171,7 +173,7 @@ class Part:
         offset = self.place["offset"] or start_of_data(self._descriptor)
         return self._is_at_place(*bytes_around(self._descriptor, offset, TAIL))
 
-    def _is_unchanged(self, file: File) -> bool:
+    def _is_unchanged(self, file: ListedFile) -> bool:
         if self.file is not None:
             return self.file.version == file.version
         status = file.status
@@ -190,7 +192,7 @@ class FileFeed:
         self._follow, self._resumable = follow, resumable
         self._latest: Part | None = None
 
-    def read(self) -> Block | None:
+    def read(self) -> LineChunk | None:
         """Return the next whole lines, without waiting. The last block must have been passed on."""
         for part in self.parts:
             if block := part.read(self._follow, self._resumable):
@@ -199,7 +201,7 @@ class FileFeed:
         self.ended |= not self._follow
         return None
 
-    def passed(self, block: Block, lines: int) -> None:
+    def passed(self, block: LineChunk, lines: int) -> None:
         """Note that so many lines of the latest block have been passed on."""
         assert self._latest
         self._latest.advance(block.place_after(lines))

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from streampr.monitoring.daemon.files import ChangedError, File, Version
+from streampr.monitoring.daemon.files import ChangedError, ListedFile, Version
 from streampr.monitoring.daemon.holders import find_holders, find_unknown
-from streampr.monitoring.daemon.listing import Listing, log_at, missing_with_copies
+from streampr.monitoring.daemon.listing import FileListing, log_at, missing_with_copies
 from streampr.monitoring.daemon.rotation import FileFeed, Part, start_of
-from streampr.monitoring.events import Place
+from streampr.monitoring.events import ReadPosition
 
 _TRIES = 5
 """A rotation is over within a few listings. A folder that is never still is taken as it is."""
@@ -30,14 +30,18 @@ class Tracker:
     """The logs that some patterns name, with a feed for each."""
 
     def __init__(
-        self, patterns: Sequence[str], follow: bool, resumable: bool, places: Mapping[str, Place]
+        self,
+        patterns: Sequence[str],
+        follow: bool,
+        resumable: bool,
+        places: Mapping[str, ReadPosition],
     ) -> None:
         self.feeds: dict[str, FileFeed] = {}
         self.missing: tuple[str, ...] = ()
         """The paths or patterns that matched no file at the last look."""
         self._patterns, self._follow, self._resumable = patterns, follow, resumable
         self._parts: list[Part] = []
-        self._empty: dict[str, Place] = {}
+        self._empty: dict[str, ReadPosition] = {}
         """The logs that have no part in their own file, and the place at which one will begin."""
         self._shapes: set[tuple[str, str]] = set()
         """Each log with each shape of name that its copies are known to take."""
@@ -56,9 +60,9 @@ class Tracker:
                 self._empty[place["log"]] = place
 
     @property
-    def places(self) -> dict[str, Place]:
+    def places(self) -> dict[str, ReadPosition]:
         """Where the events that have been passed on end, by the path of each file."""
-        places: dict[str, Place] = {}
+        places: dict[str, ReadPosition] = {}
         of_parts = [(str(part.path), part.place) for part in self._parts]
         for path, place in [*self._empty.items(), *reversed(of_parts)]:
             while path in places:  # A part that has left sight keeps the path that it had.
@@ -93,15 +97,15 @@ class Tracker:
         self._unreadable = set(listing.unreadable)
         return True
 
-    def _listing(self) -> Listing:
+    def _listing(self) -> FileListing:
         targets = defaultdict(set)
         for part in self._parts:
             targets[part.log].add(part.place.get("target", part.log))
         # A restart may fall between a log's rotation and the first line of its next file.
         logs = self.feeds or missing_with_copies([*targets, *self._empty], self._patterns)
-        return Listing(self._patterns, logs, targets)
+        return FileListing(self._patterns, logs, targets)
 
-    def _learn_shapes(self, listing: Listing, holders: Mapping[Part, File]) -> None:
+    def _learn_shapes(self, listing: FileListing, holders: Mapping[Part, ListedFile]) -> None:
         """Note how each log's copies are named, from the files that are known to be copies."""
         logs = {file: part.log for part, file in holders.items() if not part.is_skipped}
         for file in listing.files:
@@ -112,14 +116,14 @@ class Tracker:
                 if is_copy and file.path != listing.targets[log]:
                     self._shapes.add((log, relation.shape))
 
-    def _log_of(self, file: File, listing: Listing) -> str | None:
+    def _log_of(self, file: ListedFile, listing: FileListing) -> str | None:
         """Return the log of which a file is a copy by its name, or else that is written to it."""
         for relation in listing.relations(file):
             if (relation.log, relation.shape) in self._shapes:
                 return relation.log
         return listing.log_written_to(file)
 
-    def _move(self, part: Part, file: File, listing: Listing, is_shortened: bool) -> None:
+    def _move(self, part: Part, file: ListedFile, listing: FileListing, is_shortened: bool) -> None:
         """Put a part in the file that holds it now, and in another log if that file has moved."""
         log = self._log_of(file, listing)
         if log and part.is_skipped and listing.is_named(file):
@@ -132,7 +136,7 @@ class Tracker:
             part.place["target"] = str(listing.targets[log])
         part.move_to(file, is_shortened=is_shortened)
 
-    def _admit(self, unknown: Mapping[File, Place], listing: Listing) -> None:
+    def _admit(self, unknown: Mapping[ListedFile, ReadPosition], listing: FileListing) -> None:
         """Make parts of the unknown files that belong to a log, whether they are read or not."""
         known = {part.log for part in self._parts} | self._empty.keys()
         held = {part.file.path for part in self._parts if part.file}
@@ -158,7 +162,9 @@ class Tracker:
             elif log and listing.targets[log] not in held:  # The log has been rotated.
                 self._add(file, place)
 
-    def _take_lone_places(self, listing: Listing) -> dict[str, list[tuple[Place, File | None]]]:
+    def _take_lone_places(
+        self, listing: FileListing
+    ) -> dict[str, list[tuple[ReadPosition, ListedFile | None]]]:
         """Return each listed log's places that lack those of its earlier copies, with their files.
 
         That is said only once, since those copies get their places in the same look.
@@ -170,13 +176,13 @@ class Tracker:
                 alone[place["log"]].append((place, file))
         return alone
 
-    def _add(self, file: File, place: Place) -> Part:
+    def _add(self, file: ListedFile, place: ReadPosition) -> Part:
         part = Part(file.path, place)
         part.file = file
         self._parts.append(part)
         return part
 
-    def _let_go(self, lost: Sequence[Part], listing: Listing) -> None:
+    def _let_go(self, lost: Sequence[Part], listing: FileListing) -> None:
         """Forget the parts that are in no file, and warn of those that were not read to the end."""
         present = {part.log for part in self._parts if part.file}
         present.update(filter(None, map(listing.log_written_to, listing.files)))
@@ -193,7 +199,7 @@ class Tracker:
                 lines = f"{part.place['line'] - 1:,}"
                 _notes.warning(_LOST, listing.given.get(part.log, part.log), lines)
 
-    def _arrange(self, listing: Listing) -> None:
+    def _arrange(self, listing: FileListing) -> None:
         """Give each log a feed of its unread parts, in the order in which they were written."""
         logs: dict[str, list[Part]] = defaultdict(list)
         for part in self._parts:
@@ -220,16 +226,18 @@ class Tracker:
         self._shapes = {(log, shape) for log, shape in self._shapes if log in self.feeds}
 
 
-def _first_place(file: File, log: str, listing: Listing) -> Place:
+def _first_place(file: ListedFile, log: str, listing: FileListing) -> ReadPosition:
     return start_of(file) | {"log": log, "target": str(listing.targets[log])}
 
 
-def _part_order(part: Part, listing: Listing) -> tuple[object, ...]:
+def _part_order(part: Part, listing: FileListing) -> tuple[object, ...]:
     """Return what sorts a log's parts: those out of sight, then the copies, then the live one."""
     return (part.is_live, listing.age_of(part.file, part.log) if part.file else ())
 
 
-def _came_before(file: File, place: Place, holder: File | None, listing: Listing) -> bool:
+def _came_before(
+    file: ListedFile, place: ReadPosition, holder: ListedFile | None, listing: FileListing
+) -> bool:
     """Say whether a copy was rotated before the part in which a place lies."""
     if holder is not None:
         log = place["log"]

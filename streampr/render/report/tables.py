@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr.curves.segments import Segments
 from streampr.inputs.arrays import Bools, Floats, Indices
-from streampr.render.columns import Column
+from streampr.render.columns import DisplayColumn
 from streampr.render.names import told_apart
 from streampr.render.report.markup import all_escaped, escaped, tags
 from streampr.render.tables import TextTable
@@ -24,7 +24,7 @@ _LAST_NUMBER = re.compile(r"(-?[\d.]+(e[-+]\d+)?)\]?$")
 class PeriodRows(NamedTuple):
     """The rows that are shown when a row of a table is opened. Each row has a segment of them."""
 
-    columns: Sequence[Column]
+    columns: Sequence[DisplayColumn]
     """The first has the periods' names, however many names the table's own rows have."""
     views: Indices
     segments: Segments
@@ -162,6 +162,6 @@ def _view_attributes(views: Indices) -> list[str]:
     return ["" if view == NO_VIEW else f" data-view={view}" for view in views.tolist()]
 
 
-def _last_numbers(column: Column) -> list[float]:
+def _last_numbers(column: DisplayColumn) -> list[float]:
     matches = (_LAST_NUMBER.search(cell.replace(",", "")) for cell in column.cells())
     return [float(match[1]) if match else math.inf for match in matches]
