@@ -19,17 +19,14 @@ plugins:
             filters:
               - "!^_"
               # The members that serve the package itself.
-              - "!^(absorb|absorbs|add|batches|by|checked|empty|figures|fill|flush|leaves|prepare|\
-                rebuilt|recipe|require_mergeable|routed|rule|settings|settle|spans|totals|\
-                group_template|curve_template|bytes|positive_entries|drop_negatives|on_grids|regrouped|\
+              - "!^(by|checked|empty|figures|rule|settings|spans|totals|bytes|\
                 curve_keys|key_names|of|parts|for_labels|given|of_files|of_rows|template|\
                 amounts|corrected|far_ends|has_float32|negative_runs|positive_runs|\
                 roc_auc_up_to|row_weights|runs|sign|steps|unit_sums|day_sums|scaled|\
                 band_model|curve_of_all_rows|flagging_none|labelled_positives|\
-                has_missed|missed|is_weighted|is_down_sampled|point_at|of_each_key|built_with|panes|note_source|decide_design|design|drop_unlabelled|has_labelling|\
-                shared_bytes|existing_leaves|has_own_grids|keyed_curves|curves_by_class|without_queries|first_days|listed|by_class|label_source|of_table|table|own_columns|own_row|class_columns|\
-                counts|counts_by_column|counts_by_group|has_probabilities|impute|require_usable_labels|treat_unlabelled|unlabelled|\
-                group_columns|measured_groups|rows_flagged|copy_to_read)$"
+                has_missed|missed|is_weighted|is_down_sampled|point_at|note_source|design|\
+                listed|by_class|label_source|of_table|table|own_columns|own_row|class_columns|\
+                counts|has_probabilities|unlabelled|group_columns|measured_groups|rows_flagged)$"
             heading_level: 3
             inherited_members: true
             merge_init_into_class: true

@@ -161,7 +161,7 @@ def _of_queries(
     """Return the mean AP of the queries that have a positive."""
     pr = GroupedPR()
     pr.update(labels, scores, groups=np.arange(len(sizes)).repeat(sizes), weights=row_weights)
-    figures = pr.figures(AVERAGE_PRECISION)
+    figures = pr._figures_by_key(AVERAGE_PRECISION)
     shares = np.ones(len(sizes)) if query_weights is None else query_weights
     shares = shares[np.array(figures.keys, np.intp)] * (figures.positives > 0)
     if not shares.any():

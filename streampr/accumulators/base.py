@@ -70,19 +70,19 @@ class Accumulator(Saveable):
     """
 
     def __init__(self, rule: LabelRule) -> None:
-        self.rule = rule
+        self._rule = rule
         self._lock = threading.RLock()
         self._forget()
 
     @property
     def rows(self) -> int:
         """The number of rows counted, whatever their weights."""
-        return self.totals.rows
+        return self._totals.rows
 
     @property
     def skipped(self) -> int:
         """The number of rows left out, as ignored or as missing a value."""
-        return self.totals.skipped
+        return self._totals.skipped
 
     def merge(self, other: "Accumulator", *, append: bool = False) -> None:
         """Add the rows of another accumulator, which is left unchanged.
@@ -95,18 +95,18 @@ class Accumulator(Saveable):
             append: Declare that a file which both have counted, and which changed in between,
                 held only new rows.
         """
-        self.require_mergeable(other)
+        self._require_mergeable(other)
         if self.origin.scan_records and other.origin.scan_records:
             self.origin.require_apart(other.origin, append=append)
             self.origin.require_compatible(other.origin)
         self._remark_on_weights(other._weighings)
-        self.absorb(other.copy())
+        self._merge_unchecked(other.copy())
 
     def curve(self) -> Curve:
         """Return the curve of the rows so far. Later updates do not change it."""
         with self._lock:
             if self.origin.scan_records:  # One group or class of a log is not judged alone.
-                self.require_usable_labels()
+                self._require_usable_labels()
             return self._curve()
 
     def reset(self) -> None:
@@ -115,7 +115,7 @@ class Accumulator(Saveable):
 
     def copy(self) -> Self:
         """Return an independent accumulator with the same settings and rows."""
-        twin = self.empty()
+        twin = self._empty_copy()
         with self._lock:
             twin._append(self)
         return twin
@@ -129,7 +129,7 @@ class Accumulator(Saveable):
     def __repr__(self) -> str:
         settings = [
             f"{k}={_setting(v)}"
-            for k, v in self.settings.items()
+            for k, v in self._settings.items()
             if v not in (None, []) and v is not False
         ]
         return f"<{' '.join([type(self).__name__, *settings, f'rows={self.rows}'])}>"
@@ -178,10 +178,10 @@ class Accumulator(Saveable):
         self.__dict__ = attributes
 
     def _forget(self) -> None:
-        self.totals = Totals()
+        self._totals = Totals()
         self.origin = NO_ORIGIN
         """The columns, filters and files that the rows were read from, if they are from logs."""
-        self.design = SamplingDesign(self.rule.negative_rate)
+        self._design = SamplingDesign(self._rule.negative_rate)
         """How the rows stand for all rows."""
         self._usable_totals: Totals | None = None
         """The totals when `require_usable_labels` last passed."""
@@ -190,15 +190,15 @@ class Accumulator(Saveable):
         self._clear()
 
     @property
-    def settings(self) -> Settings:
+    def _settings(self) -> Settings:
         """The arguments that build an empty accumulator like this one."""
-        return cast(Settings, self.rule.settings)
+        return cast(Settings, self._rule.settings)
 
-    def empty(self, **changes: Unpack[Settings]) -> Self:
+    def _empty_copy(self, **changes: Unpack[Settings]) -> Self:
         """Return an accumulator without rows that has the same settings, apart from `changes`."""
-        return self.built_with(self.settings | changes)
+        return self._built_with(self._settings | changes)
 
-    def rebuilt(
+    def _rebuilt(
         self, template: "Accumulator | None" = None, **changes: Unpack[RuleSettings]
     ) -> "Accumulator":
         """Return the rows with each curve in a `template` that absorbs it, or other settings."""
@@ -207,156 +207,156 @@ class Accumulator(Saveable):
         return twin
 
     def _built_on(self, template: "Accumulator | None", changes: RuleSettings) -> "Accumulator":
-        return (self if template is None else template).empty(**changes)
+        return (self if template is None else template)._empty_copy(**changes)
 
     @property
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         """The kind and the settings, with those of a template, as plain values."""
         settings = {
-            name: value.recipe if isinstance(value, Accumulator) else value
-            for name, value in self.settings.items()
+            name: value._recipe if isinstance(value, Accumulator) else value
+            for name, value in self._settings.items()
         }
         return self._kind, settings
 
-    def counts(self) -> Curve:
+    def _counted_curve(self) -> Curve:
         """Return the rows as they were counted, before the sampling design is applied."""
         return self.curve()
 
-    def curve_of_all_rows(self) -> Curve:
+    def _curve_of_all_rows(self) -> Curve:
         """Return a curve whose counts include the unlabelled rows, as a budget has to.
 
         `curve` leaves those rows out where the labelled ones are a fair sample.
         """
         return self.curve()
 
-    def add(self, prepared: Prepared) -> None:
+    def _add_prepared(self, prepared: Prepared) -> None:
         """Count what `prepare`, `batches` or `checked` returned, whole or not at all."""
-        self._atomically(self.fill, prepared)
+        self._atomically(self._add_without_rollback, prepared)
 
-    def absorb(self, other: "Accumulator", origin: Origin | None = None) -> None:
+    def _merge_unchecked(self, other: "Accumulator", origin: Origin | None = None) -> None:
         """Merge without a check or a copy. No other thread may be using `other`."""
 
         def change() -> None:
             self._append(other)
             self.origin = origin or self.origin
             if self.origin.scan_records:
-                self.decide_design()
+                self._decide_design()
 
         self._atomically(change)
 
     @property
-    def is_weighted(self) -> bool:
-        return self.totals.mass != self.totals.rows
+    def _is_weighted(self) -> bool:
+        return self._totals.mass != self._totals.rows
 
     @property
-    def has_labelling(self) -> bool:
+    def _has_labelling(self) -> bool:
         """Whether it keeps rows that have no label, or its rows' chances of getting one."""
         return False
 
     @property
-    def has_probabilities(self) -> bool:
+    def _has_probabilities(self) -> bool:
         return False
 
-    def counts_by_column(self) -> list[Curve]:
+    def _counts_by_column(self) -> list[Curve]:
         """Return the counts of all rows, for each class or each model."""
-        return [leaf.counts() for leaf in self.leaves()]
+        return [leaf._counted_curve() for leaf in self._leaves()]
 
-    def counts_by_group(self) -> GroupCounts | None:
+    def _counts_by_group(self) -> GroupCounts | None:
         """Return the counts of each group for the first class or model, if there are groups."""
         return None
 
-    def decide_design(self, declared: Treatment | None = None) -> None:
+    def _decide_design(self, declared: Treatment | None = None) -> None:
         """Decide how the counted rows stand for all rows, by default as the log's origin says."""
-        if not self.has_labelling:
+        if not self._has_labelling:
             return
         treatment = declared or self.origin.treatment
-        if self.has_probabilities:  # They go before whatever was declared.
-            treatment = unlabelled.treatment_by_probabilities(self.counts_by_column())
-        self.treat_unlabelled(treatment)
+        if self._has_probabilities:  # They go before whatever was declared.
+            treatment = unlabelled.treatment_by_probabilities(self._counts_by_column())
+        self._treat_unlabelled(treatment)
         if treatment is Treatment.ESTIMATE:
             self._impute_by_group()
 
-    def treat_unlabelled(self, treatment: Treatment) -> None:
+    def _treat_unlabelled(self, treatment: Treatment) -> None:
         """Record what has been decided for the whole log that these rows are from."""
-        self.design = self.design._replace(treatment=treatment)
+        self._design = self._design._replace(treatment=treatment)
 
     def _impute_by_group(self) -> None:
         """Estimate each group's unlabelled rows. Without groups, a curve has only its own bands."""
-        for leaf in self.leaves():
-            leaf.impute(None)
+        for leaf in self._leaves():
+            leaf._impute(None)
 
-    def require_usable_labels(self) -> None:
+    def _require_usable_labels(self) -> None:
         """Raise if neither probabilities, a declaration nor a fair sample settles those rows."""
-        if self._usable_totals is self.totals or not self.has_labelling:
+        if self._usable_totals is self._totals or not self._has_labelling:
             return
-        if self.grouping is not None and self.grouping.has_queries:
+        if self._grouping is not None and self._grouping.has_queries:
             raise InputError(
                 "Some ranked rows have no label, and the ranks of the others depend on them.",
                 'To count them as not relevant, give `unlabelled="negative"`. To rank only the '
                 'labelled rows, give `unlabelled="skip"`.',
             )
-        if self.has_probabilities:
+        if self._has_probabilities:
             # Earlier releases did not count the rows of a joined sample that awaited review.
             if not self.origin.is_partial:
-                unlabelled.require_drawn_from_these_rows(self.counts_by_column())
+                unlabelled.require_drawn_from_these_rows(self._counts_by_column())
         elif self.origin.treatment is Treatment.FAIR_SAMPLE:
-            unlabelled.require_fair(self.counts_by_column(), self.counts_by_group())
-        self._usable_totals = self.totals
+            unlabelled.require_fair(self._counts_by_column(), self._counts_by_group())
+        self._usable_totals = self._totals
 
-    def drop_unlabelled(self) -> None:
+    def _drop_unlabelled(self) -> None:
         """Keep only the labelled rows, as they would be without their probabilities."""
 
     @property
-    def shared_bytes(self) -> int:
+    def _shared_bytes(self) -> int:
         """The memory of the rows that are in none of the `existing_leaves`."""
         return 0
 
-    def existing_leaves(self) -> Sequence["Binary"]:
+    def _existing_leaves(self) -> Sequence["Binary"]:
         """Return those of the `leaves` that do not have to be made first."""
-        return self.leaves()
+        return self._leaves()
 
-    def settle(self) -> None:
+    def _sort_waiting_rows(self) -> None:
         """Sort the rows that wait, on all threads. Otherwise a curve's first reading does that."""
-        leaves = [leaf for leaf in self.existing_leaves() if leaf.rows > _WORTH_A_THREAD]
-        deque(threads.ahead(methodcaller("flush"), leaves, len(leaves)), 0)
+        leaves = [leaf for leaf in self._existing_leaves() if leaf.rows > _WORTH_A_THREAD]
+        deque(threads.ahead(methodcaller("_flush"), leaves, len(leaves)), 0)
 
     def _check(self, labels: object, scores: object, weights: object) -> Batch:
-        negative = self.totals.negative_label
-        return check(labels, scores, weights, self.rule, negative_label=negative)
+        negative = self._totals.negative_label
+        return check(labels, scores, weights, self._rule, negative_label=negative)
 
     def _rows(self, labels: object, scores: object, weights: object) -> Batch:
         """Return the arguments of `update` as checked rows, where each cell is to be a row."""
         scores = as_array(scores, "scores")
         batch = self._check(labels, scores, weights)
-        refuse_one_hot(batch, scores.shape, is_first=not self.totals.mass)
+        refuse_one_hot(batch, scores.shape, is_first=not self._totals.mass)
         return batch
 
-    def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def _checked_batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         """Return the arguments of `update` as a checked batch for each class."""
         return [self._check(labels, scores, weights)]
 
-    def checked(self, labels: object, scores: object, weights: object) -> Prepared:
+    def _checked_rows(self, labels: object, scores: object, weights: object) -> Prepared:
         """Return the arguments of `update` in whatever form `fill` takes most quickly."""
-        return self.batches(labels, scores, weights)
+        return self._checked_batches(labels, scores, weights)
 
     def _append(self, other: "Accumulator") -> None:
         """Add the rows of a compatible accumulator that no other thread is using."""
         with self._lock:
-            totals = self.totals.plus(other.totals)
+            totals = self._totals.plus(other._totals)
             self._absorb(other)
-            self.totals, self._weighings = totals, self._weighings | other._weighings
+            self._totals, self._weighings = totals, self._weighings | other._weighings
             self.origin = self.origin.plus(other.origin)
-            if other.design.treatment is not Treatment.FAIR_SAMPLE:
-                self.treat_unlabelled(other.design.treatment)
+            if other._design.treatment is not Treatment.FAIR_SAMPLE:
+                self._treat_unlabelled(other._design.treatment)
 
-    def require_mergeable(self, other: object) -> None:
+    def _require_mergeable(self, other: object) -> None:
         ours, theirs = type(self).__name__, type(other).__name__
-        if not isinstance(other, Accumulator) or not self.absorbs(other):
+        if not isinstance(other, Accumulator) or not self._can_merge(other):
             raise InputError(
                 f"Cannot merge {theirs} into {ours}.",
                 "The kinds must match, except that a histogram or a grid absorbs an ExactPR.",
             )
-        rates = [each.rule.negative_rate or 1 for each in (other, self)]
+        rates = [each._rule.negative_rate or 1 for each in (other, self)]
         if rates[0] != rates[1]:
             raise InputError(
                 _RATES_DIFFER.format(*rates),
@@ -372,15 +372,15 @@ class Accumulator(Saveable):
                 )
 
     def _comparable_settings(self) -> dict[str, object]:
-        return {**self.rule.settings, **self.settings}
+        return {**self._rule.settings, **self._settings}
 
-    def absorbs(self, other: "Accumulator") -> bool:
+    def _can_merge(self, other: "Accumulator") -> bool:
         return other._kind == self._kind
 
     def _to_node(self) -> Node:
         with self._lock:
-            counters = self.totals._asdict() | {"extras": sorted(self.totals.extras)}
-            node = Node(self._kind, dict(self.settings), counters)
+            counters = self._totals._asdict() | {"extras": sorted(self._totals.extras)}
+            node = Node(self._kind, dict(self._settings), counters)
             node.counters.update(
                 {"origin": self.origin.to_json()} if self.origin.scan_records else {}
             )
@@ -389,20 +389,20 @@ class Accumulator(Saveable):
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
-        accumulator = cls.built_with(node.settings)
+        accumulator = cls._built_with(node.settings)
         counters: Fields = node.counters | {"extras": frozenset(node.counters["extras"])}
         totals = Totals(**{name: counters[name] for name in Totals._fields})
         counts = totals.positive_rows, totals.negative_rows, totals.skipped
         require(all(type(n) is int and n >= 0 for n in counts), "a count of rows is not valid")
         require(totals.mass >= 0 and totals.negative_label in (None, 0, -1), "a total is not valid")
-        accumulator.totals = Totals().plus(totals)
+        accumulator._totals = Totals().plus(totals)
         if totals.mass != totals.rows:
             accumulator._weighings = frozenset([True])
         if "origin" in counters:
             accumulator.origin = Origin.from_json(counters["origin"])
         accumulator._restore(node)
         if accumulator.origin.scan_records:
-            accumulator.decide_design()
+            accumulator._decide_design()
         return accumulator
 
     @property
@@ -411,21 +411,21 @@ class Accumulator(Saveable):
         return ()
 
     @property
-    def grouping(self) -> Grouping | None:
+    def _grouping(self) -> Grouping | None:
         """If it has groups, what each part of a key stands for. Only a log gives them names."""
         return None
 
     @property
-    def group_template(self) -> "Accumulator":
+    def _group_template(self) -> "Accumulator":
         """An accumulator of the kind that holds one group. Without groups, it is this one."""
         return self
 
     @property
-    def curve_template(self) -> "Accumulator":
+    def _curve_template(self) -> "Accumulator":
         """An accumulator of the kind that holds one curve. With one curve, it is this one."""
         return self
 
-    def of_each_key(self, batches: Sequence[KeyedBatch]) -> Sequence[Self]:
+    def _of_each_key(self, batches: Sequence[KeyedBatch]) -> Sequence[Self]:
         """Return a copy of this template for each key, which has counted that key's sorted rows.
 
         All keys are counted at once. The copies keep views of the same arrays.
@@ -433,15 +433,15 @@ class Accumulator(Saveable):
         raise NotImplementedError(f"{type(self).__name__} is no container's template.")
 
     @abstractmethod
-    def leaves(self) -> Sequence["Binary"]:
+    def _leaves(self) -> Sequence["Binary"]:
         """Return the accumulators, of one curve each, that hold the rows."""
 
     @abstractmethod
-    def prepare(self, chunk: Sequence[Checked]) -> Prepared:
+    def _prepare(self, chunk: Sequence[Checked]) -> Prepared:
         """Do as much of adding rows as changes nothing. This needs no lock."""
 
     @abstractmethod
-    def fill(self, prepared: Prepared) -> None:
+    def _add_without_rollback(self, prepared: Prepared) -> None:
         """As `add`, but quicker, for an accumulator that is thrown away if anything goes wrong."""
 
     @abstractmethod
@@ -466,31 +466,31 @@ class Accumulator(Saveable):
 class Binary(Accumulator):
     """The base of the accumulators that hold one curve, as opposed to containers of them."""
 
-    def leaves(self) -> Sequence["Binary"]:
+    def _leaves(self) -> Sequence["Binary"]:
         return [self]
 
-    def prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
+    def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
         return [Batch.joined([rows.batches[0] for rows in chunk])]
 
-    def spans(self) -> Spans:
+    def _spans(self) -> Spans:
         """Return the ranges inside which a new score may be counted as the lowest one."""
         return NO_SPANS
 
-    def impute(self, imputed: Imputed[Runs] | None) -> None:
+    def _impute(self, imputed: Imputed[Runs] | None) -> None:
         """Keep what its unlabelled rows are taken to be, if it has any."""
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         """Sort any rows that wait in a buffer."""
 
-    def fill(self, prepared: Prepared) -> None:
+    def _add_without_rollback(self, prepared: Prepared) -> None:
         assert isinstance(prepared, Sequence)
         self._count(prepared[0])
 
     def _count(self, batch: Batch | Reduced) -> None:
         with self._lock:
-            totals = self.totals.plus(batch.totals)
+            totals = self._totals.plus(batch.totals)
             self._take(batch)
-            self.totals = totals
+            self._totals = totals
 
     @abstractmethod
     def _take(self, batch: Batch | Reduced) -> None:

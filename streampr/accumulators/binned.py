@@ -51,7 +51,7 @@ class Binned(Buffered):
     @cached_property
     def _edges(self) -> Floats:
         # Minus infinity has a bin of its own, as it may hold positives that were never scored.
-        return with_float32(np.append(self.rule.sign * self._cuts, -np.inf))
+        return with_float32(np.append(self._rule.sign * self._cuts, -np.inf))
 
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if weights is None and len(scores) > _SORT_ROWS and not len(self._bins.low):
@@ -72,8 +72,8 @@ class Binned(Buffered):
         super()._clear()
         self._bins = Bins()
 
-    def absorbs(self, other: Accumulator) -> bool:
-        return super().absorbs(other) or isinstance(other, ExactPR)
+    def _can_merge(self, other: Accumulator) -> bool:
+        return super()._can_merge(other) or isinstance(other, ExactPR)
 
     def _fold(self, positives: Tally, negatives: Tally) -> None:
         classes = ((positives, True), (negatives, False))
@@ -136,17 +136,17 @@ class Binned(Buffered):
     def _add_summaries(self, summaries: Summaries) -> None:
         super()._add_summaries(summaries)
         if summaries:
-            size = self.spans(), len(self._bins.low) + self._buffer.rows, self._edges
+            size = self._spans(), len(self._bins.low) + self._buffer.rows, self._edges
             self._summaries = {name: own.bounded(*size) for name, own in self._summaries.items()}
 
     def _settled(self, summary: Summary) -> Summary:
-        return summary.binned(self.spans(), self._edges)
+        return summary.binned(self._spans(), self._edges)
 
-    def spans(self) -> Spans:
+    def _spans(self) -> Spans:
         return self._bins.spans()
 
     def _table_curve(self) -> Curve:
-        return self._bins.curve(self.rule.sign)
+        return self._bins.curve(self._rule.sign)
 
     def _store(self, node: Node) -> None:
         super()._store(node)
@@ -197,7 +197,7 @@ class HistogramPR(Binned, kind="histogram"):
     ) -> None:
         self._resolution = as_count(resolution, "resolution", 1, MAX_RESOLUTION)
         # So many scores are never binned. The same holds for the rows without a label.
-        self.most_shared_rows = bin_rule.unbinned_scores(
+        self._shareable_rows = bin_rule.unbinned_scores(
             min(self._resolution, UNLABELLED_RESOLUTION)
         )
         values = as_thresholds(cuts, "cut")
@@ -208,8 +208,8 @@ class HistogramPR(Binned, kind="histogram"):
         )
 
     @property
-    def settings(self) -> Settings:
-        return Settings(resolution=self._resolution, cuts=self._cuts.tolist()) | super().settings
+    def _settings(self) -> Settings:
+        return Settings(resolution=self._resolution, cuts=self._cuts.tolist()) | super()._settings
 
     def _clear(self) -> None:
         super()._clear()
@@ -280,8 +280,8 @@ class GridPR(Binned, kind="grid"):
         )
 
     @property
-    def settings(self) -> Settings:
-        return Settings(thresholds=self._cuts.tolist()) | super().settings
+    def _settings(self) -> Settings:
+        return Settings(thresholds=self._cuts.tolist()) | super()._settings
 
     def _parted(self, scores: Floats) -> Bools:
         return bin_rule.parted_by_cuts(scores, self._edges)

@@ -58,7 +58,7 @@ class Buffered(Binary):
     _buffer: Buffer
     _buffer_rows: int
     """How many rows may wait."""
-    most_shared_rows = 0
+    _shareable_rows = 0
     """A container may keep so many rows of a key in shared arrays, which are never binned."""
 
     def update(
@@ -98,12 +98,12 @@ class Buffered(Binary):
             return False
         with self._lock:
             positive, waiting, weights, start, waiting_ones = self._buffer
-            before = self.totals
+            before = self._totals
             if before.negative_label != 0 or before.extras or weights is not None:
                 return False
             if not before.has_float32 and scores.itemsize == 4:
                 return False
-            if False not in self._weighings or not self.rule.is_plain:
+            if False not in self._weighings or not self._rule.is_plain:
                 return False
             if (ones := loops.append(labels, scores, positive, waiting, start)) < 0:
                 return False
@@ -122,7 +122,7 @@ class Buffered(Binary):
                 ),
             )
             # Python cannot be interrupted between two assignments that have no call between them.
-            self._buffer, self.totals = buffer, totals
+            self._buffer, self._totals = buffer, totals
         return True
 
     def _clear(self) -> None:
@@ -130,37 +130,37 @@ class Buffered(Binary):
         self._summaries: Summaries = {}
 
     def _curve(self) -> Curve:
-        return self.design.applied_to_curve(self.counts())
+        return self._design.applied_to_curve(self._counted_curve())
 
-    def curve_of_all_rows(self) -> Curve:
+    def _curve_of_all_rows(self) -> Curve:
         with self._lock:
-            return self.design.applied_to_curve(self.counts(), even_if_fair=True)
+            return self._design.applied_to_curve(self._counted_curve(), even_if_fair=True)
 
-    def counts(self) -> Curve:
+    def _counted_curve(self) -> Curve:
         with self._lock:
-            self.flush()
-            curve = replace(self._table_curve(), has_float32=self.totals.has_float32)
+            self._flush()
+            curve = replace(self._table_curve(), has_float32=self._totals.has_float32)
             for _, summary in sorted(self._summaries.items()):
                 if isinstance(summary, CARRIED_BY_CURVES):
                     curve = self._settled(summary).applied(curve)
         remark_on_runs(*curve.runs)
         return curve
 
-    def impute(self, imputed: Imputed[Runs] | None) -> None:
+    def _impute(self, imputed: Imputed[Runs] | None) -> None:
         with self._lock:
             self._summaries = with_imputed(self._summaries, imputed)
 
-    def drop_unlabelled(self) -> None:
+    def _drop_unlabelled(self) -> None:
         with self._lock:
             summaries = self._summaries.items()
             self._summaries = {name: summary for name, summary in summaries if name != LABELLING}
 
     @property
-    def has_labelling(self) -> bool:
+    def _has_labelling(self) -> bool:
         return LABELLING in self._summaries
 
     @property
-    def has_probabilities(self) -> bool:
+    def _has_probabilities(self) -> bool:
         labelling = self._summaries.get(LABELLING)
         return isinstance(labelling, UnlabelledSummary) and labelling.rows.has_probabilities
 
@@ -179,7 +179,7 @@ class Buffered(Binary):
         return summary
 
     def _store(self, node: Node) -> None:
-        self.flush()
+        self._flush()
         node.counters["summaries"] = sorted(self._summaries)
         for _, summary in sorted(self._summaries.items()):
             self._settled(summary).store(node)
@@ -187,7 +187,7 @@ class Buffered(Binary):
     def _restore(self, node: Node) -> None:
         self._summaries = {
             name: KINDS[name].stored(node)
-            for name in node.counters.get("summaries", self.totals.extras)
+            for name in node.counters.get("summaries", self._totals.extras)
         }
 
     def _take(self, batch: Batch | Reduced) -> None:
@@ -205,7 +205,7 @@ class Buffered(Binary):
     def _take_rows(self, positive: Bools, scores: Array, weights: Floats | None) -> None:
         if len(scores) < self._buffer_rows:
             if self._buffer.rows + len(scores) > self._buffer_rows:
-                self.flush()
+                self._flush()
             self._buffer = self._buffer.plus(positive, scores, weights)
             return
         shares = min(threads.allowed(), MOST_SORTS, len(scores) // _WORTH_A_THREAD)
@@ -222,7 +222,7 @@ class Buffered(Binary):
         """Return how many rows of a large batch to work on, which bounds the memory it takes."""
         return sys.maxsize
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         if self._buffer.rows:
             self._atomically(self._fold_buffer)
 
@@ -230,7 +230,7 @@ class Buffered(Binary):
         self._fold(*self._tallies([self._buffer.columns()]))
         self._buffer = Buffer()
 
-    def prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
+    def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
         batches = [rows.batches[0] for rows in chunk]
         if sum(len(batch.scores) for batch in batches) < self._buffer_rows // 2:
             return [Batch.joined(batches)]
@@ -248,11 +248,11 @@ class Buffered(Binary):
         """Return a tally that counts the same here, in less room."""
         return tally.compacted()
 
-    def of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
+    def _of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
         [batch] = batches
         accumulators = [self._empty_twin() for _ in batch.skipped]
         for key, pr in enumerate(accumulators):
-            pr.totals = batch.totals_of(key, key + 1)
+            pr._totals = batch.totals_of(key, key + 1)
         positives = batch.positives.tallies(batch.positives.weights)
         negatives = batch.negatives.tallies(batch.negatives.weights)
         self._fill_tables(accumulators, positives, negatives)
@@ -303,4 +303,4 @@ def as_template(template: object) -> Buffered:
         raise InputError(
             f"The template must be an empty ExactPR, HistogramPR or GridPR, not {shown(template)}."
         )
-    return template.empty()
+    return template._empty_copy()

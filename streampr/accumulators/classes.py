@@ -88,24 +88,24 @@ class PerClass(Container[Buffered]):
         """Return the classes, in their order."""
         return list(self._classes)
 
-    def keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
+    def _keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
         with self._lock:
             self._give_members_to_empty_classes()
-            return replace(super().keyed_curves(of_all_rows=of_all_rows), listed=self._classes)
+            return replace(super()._keyed_curves(of_all_rows=of_all_rows), listed=self._classes)
 
-    def figures(self, figure: Figure) -> FigureByKey:
+    def _figures_by_key(self, figure: Figure) -> FigureByKey:
         """Return a figure of each class, in their order."""
-        curves = self.keyed_curves()
+        curves = self._keyed_curves()
         values = figure.of_table(curves.table)[curves.order]
         return FigureByKey(figure, self._classes, values, curves.table.positives[curves.order])
 
-    def of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
-        by_class = [self.template.of_each_key([batch]) for batch in batches]
+    def _of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
+        by_class = [self._template._of_each_key([batch]) for batch in batches]
         containers = []
         for members in zip(*by_class, strict=True):
             pr = self._empty_twin()
             pr._members = dict(zip(self._classes, members, strict=True))
-            pr.totals = reduce(Totals.plus, (member.totals for member in members))
+            pr._totals = reduce(Totals.plus, (member._totals for member in members))
             containers.append(pr)
         return containers
 
@@ -127,8 +127,8 @@ class PerClass(Container[Buffered]):
             return counts + [(0, 0)] * (len(self) - len(counts))
 
     @property
-    def settings(self) -> Settings:
-        return Settings(classes=self._classes) | super().settings
+    def _settings(self) -> Settings:
+        return Settings(classes=self._classes) | super()._settings
 
     def _comparable_settings(self) -> dict[str, object]:
         return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
@@ -137,13 +137,13 @@ class PerClass(Container[Buffered]):
         self, labels: object, scores: object, weights: object, **given: object
     ) -> None:
         if all(column is None for column in given.values()):
-            rows = self.checked(labels, scores, weights)
+            rows = self._checked_rows(labels, scores, weights)
         else:
             extras = extra_columns(self._matrix(scores)[..., 0], **given)
-            rows = with_extras(self.batches(labels, scores, weights), extras)
-        self._update(weights, self.fill, rows)
+            rows = with_extras(self._checked_batches(labels, scores, weights), extras)
+        self._update(weights, self._add_without_rollback, rows)
 
-    def checked(self, labels: object, scores: object, weights: object) -> Prepared:
+    def _checked_rows(self, labels: object, scores: object, weights: object) -> Prepared:
         if weights is None and self._has_many_without_members:
             with suppress(InputError):  # A check of each class then says where the fault is.
                 cells = self._cells(labels, self._matrix(scores))
@@ -151,7 +151,7 @@ class PerClass(Container[Buffered]):
                 codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
                 return KeyedRows.of([Checked([cells], Categorical(self.keys(), codes))])
         with in_shape(self._matrix(scores).shape[:-1]):
-            return self.batches(labels, scores, weights)
+            return self._checked_batches(labels, scores, weights)
 
     @property
     def _has_many_without_members(self) -> bool:
@@ -192,27 +192,27 @@ class PerClass(Container[Buffered]):
     def classes(self) -> Sequence[Label]:
         return self._classes
 
-    def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
+    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
         for index, label in enumerate(self._classes):
             yield label, [Checked([rows.batches[index]]) for rows in chunk]
 
-    def prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
+    def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
         return [
-            self._members.get(label, self.template).prepare(rows)[0]
-            for label, rows in self.routed(chunk)
+            self._members.get(label, self._template)._prepare(rows)[0]
+            for label, rows in self._routed(chunk)
         ]
 
-    def fill(self, prepared: Prepared) -> None:
+    def _add_without_rollback(self, prepared: Prepared) -> None:
         with self._lock:
             if isinstance(prepared, KeyedRows):
-                totals = self.totals.plus(prepared.totals)
+                totals = self._totals.plus(prepared.totals)
                 self._share(prepared)
             else:
                 assert isinstance(prepared, Sequence)
-                totals = reduce(Totals.plus, (batch.totals for batch in prepared), self.totals)
+                totals = reduce(Totals.plus, (batch.totals for batch in prepared), self._totals)
                 for label, batch in zip(self._classes, prepared, strict=True):
                     self._member(label)._count(batch)
-            self.totals = totals
+            self._totals = totals
 
 
 class MulticlassPR(PerClass, kind="multiclass"):
@@ -232,9 +232,9 @@ class MulticlassPR(PerClass, kind="multiclass"):
     def __init__(self, classes: int | Iterable[Label], template: Buffered | None = None) -> None:
         super().__init__(classes, template)
         # A template can ignore class 1 only by naming another as positive, which does no harm.
-        if self.rule.pos_label is not None and self.rule.ignore_label != 1:
+        if self._rule.pos_label is not None and self._rule.ignore_label != 1:
             raise InputError("Each class is positive in turn.", "Leave out `pos_label=`.")
-        if self.rule.min_label is not None:
+        if self._rule.min_label is not None:
             raise InputError("The labels are classes, and not grades.", "Leave out `min_label=`.")
 
     def update(
@@ -261,16 +261,16 @@ class MulticlassPR(PerClass, kind="multiclass"):
     def _cells(self, labels: object, matrix: Array) -> Batch:
         values, codes = Categorical.of(as_array(labels, "labels"), "labels")
         coded = Categorical(values, aligned(codes, "labels", matrix[..., 0]))
-        return all_against_the_rest(coded, self._classes, self.rule, matrix)
+        return all_against_the_rest(coded, self._classes, self._rule, matrix)
 
-    def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def _checked_batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         values, codes = Categorical.of(as_array(labels, "labels"), "labels")
         rows = matrix[..., 0]
         flat = None if weights is None else per_row(weights, "weights", rows)
         columns = list(matrix.reshape(-1, len(self)).T)
         coded = Categorical(values, aligned(codes, "labels", rows))
-        return one_against_the_rest(coded, self._classes, self.rule, columns, flat)
+        return one_against_the_rest(coded, self._classes, self._rule, columns, flat)
 
 
 class MultilabelPR(PerClass, kind="multilabel"):
@@ -312,7 +312,7 @@ class MultilabelPR(PerClass, kind="multilabel"):
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix)
         return cells_with_label_counts(self._check(truth, matrix.reshape(-1), None), len(self))
 
-    def batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
+    def _checked_batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
         matrix = self._matrix(scores)
         truth = aligned(self._by_name(labels, "labels"), "labels", matrix).reshape(-1, len(self))
         given = None if weights is None else self._by_name(weights, "weights")

@@ -68,8 +68,8 @@ class Container(Accumulator, Generic[Member]):
     """During a change, each part that it has reached, with its attributes before, if it had any."""
 
     def __init__(self, template: Member) -> None:
-        self.template = template
-        super().__init__(template.rule)
+        self._template = template
+        super().__init__(template._rule)
 
     def __getitem__(self, key: Key) -> Member:
         """Return the accumulator under a key. It goes on to see later updates."""
@@ -112,15 +112,15 @@ class Container(Accumulator, Generic[Member]):
             if pooled_runs:
                 members.append(self._empty_member())
                 for runs in pooled_runs:
-                    members[-1].fill(runs)
+                    members[-1]._add_without_rollback(runs)
             return self._merged(members)
 
     def _current_pooled(self) -> Member | None:
         """Return the total that was counted apart, unless rows have been added since."""
         if self._pooled is None or self._shared.parts:
             return None
-        rows = sum(member.totals.rows for member in self._members.values())
-        return self._pooled if self._pooled.totals.rows == rows else None
+        rows = sum(member._totals.rows for member in self._members.values())
+        return self._pooled if self._pooled._totals.rows == rows else None
 
     def to_arrow(self) -> "pyarrow.Table":
         """Return a table with a row for each member. pandas and Polars also take the container.
@@ -157,29 +157,29 @@ class Container(Accumulator, Generic[Member]):
             if self._pooled is None:
                 return super().copy()
             members = {key: member.copy() for key, member in self.items()}
-            twin = self.on_grids(members, self._pooled)
-            twin.totals = self.totals
+            twin = self._on_grids(members, self._pooled)
+            twin._totals = self._totals
             twin.origin = self.origin
-            twin.design = self.design
+            twin._design = self._design
             return twin
 
-    def on_grids(self, members: dict[Key, Member], pooled: Member) -> Self:
+    def _on_grids(self, members: dict[Key, Member], pooled: Member) -> Self:
         """Return a container like this one, of members that have grids of their own.
 
         Its template is a histogram, for any further members.
         """
-        twin = self._built_on(HistogramPR(**self.rule.settings), {})
-        twin._members, twin._pooled, twin.totals = members, pooled, pooled.totals
+        twin = self._built_on(HistogramPR(**self._rule.settings), {})
+        twin._members, twin._pooled, twin._totals = members, pooled, pooled._totals
         return twin
 
-    def keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
+    def _keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
         """Return each key's curve. Of several classes or models, a `column` picks one by its place.
 
         `of_all_rows` counts the unlabelled rows too, as `curve_of_all_rows` does.
         """
         with self._lock:
             counts = self._keyed_counts(column)
-            design = self.design
+            design = self._design
         return replace(counts, table=design.applied(counts.table, even_if_fair=of_all_rows))
 
     def _keyed_counts(self, column: int | None) -> KeyedCurves:
@@ -187,98 +187,102 @@ class Container(Accumulator, Generic[Member]):
         shared_parts = self._sorted_shared().parts
         members = self._listed_members()
         accumulators = [
-            member if column is None else member.leaves()[column] for member in members.values()
+            member if column is None else member._leaves()[column] for member in members.values()
         ]
-        parts = [KeyedCurves.of(list(members), accumulators, [pr.counts() for pr in accumulators])]
+        parts = [
+            KeyedCurves.of(
+                list(members), accumulators, [pr._counted_curve() for pr in accumulators]
+            )
+        ]
         for rows in shared_parts:
             batches = rows.batches if column is None else [rows.batches[column]]
-            parts.append(KeyedCurves.of_sorted(rows.keys, batches, self.rule.sign))
+            parts.append(KeyedCurves.of_sorted(rows.keys, batches, self._rule.sign))
         return KeyedCurves.concatenated(parts)
 
-    def figures(self, figure: Figure) -> FigureByKey:
-        curves = self.keyed_curves()
+    def _figures_by_key(self, figure: Figure) -> FigureByKey:
+        curves = self._keyed_curves()
         return FigureByKey(
             figure, curves.keys, figure.of_table(curves.table), curves.table.positives
         )
 
     @property
-    def has_own_grids(self) -> bool:
+    def _has_own_grids(self) -> bool:
         """Whether two passes have given each member a grid of its own."""
         return self._pooled is not None
 
     @property
-    def shared_bytes(self) -> int:
+    def _shared_bytes(self) -> int:
         return self._shared.bytes
 
-    def settle(self) -> None:
+    def _sort_waiting_rows(self) -> None:
         with self._lock:
             self._sorted_shared()
-            super().settle()
+            super()._sort_waiting_rows()
 
-    def leaves(self) -> list[Binary]:
-        return [leaf for _, member in self.items() for leaf in member.leaves()]
+    def _leaves(self) -> list[Binary]:
+        return [leaf for _, member in self.items() for leaf in member._leaves()]
 
-    def existing_leaves(self) -> list[Binary]:
+    def _existing_leaves(self) -> list[Binary]:
         with self._lock:
-            return [leaf for member in self._members.values() for leaf in member.existing_leaves()]
+            return [leaf for member in self._members.values() for leaf in member._existing_leaves()]
 
     @property
-    def has_labelling(self) -> bool:
+    def _has_labelling(self) -> bool:
         with self._lock:
             members = self._members.values()
-            return self._shared.has_labelling or any(member.has_labelling for member in members)
+            return self._shared.has_labelling or any(member._has_labelling for member in members)
 
     @property
-    def has_probabilities(self) -> bool:
+    def _has_probabilities(self) -> bool:
         with self._lock:
-            of_members = (member.has_probabilities for member in self._members.values())
+            of_members = (member._has_probabilities for member in self._members.values())
             return self._shared.has_probabilities or any(of_members)
 
-    def treat_unlabelled(self, treatment: Treatment) -> None:
+    def _treat_unlabelled(self, treatment: Treatment) -> None:
         with self._lock:
-            super().treat_unlabelled(treatment)
+            super()._treat_unlabelled(treatment)
             for member in self._members.values():
-                member.treat_unlabelled(treatment)
+                member._treat_unlabelled(treatment)
             if self._pooled is not None:
-                self._pooled.treat_unlabelled(treatment)
+                self._pooled._treat_unlabelled(treatment)
 
-    def drop_unlabelled(self) -> None:
+    def _drop_unlabelled(self) -> None:
         with self._lock:
             self._shared = self._shared.without_labelling()
             for member in self._members.values():
-                member.drop_unlabelled()
+                member._drop_unlabelled()
             if self._pooled is not None:
-                self._pooled.drop_unlabelled()
+                self._pooled._drop_unlabelled()
 
     def _figures_to_average(self, average: str) -> FigureByKey:
         if average not in ("macro", "weighted"):
             raise InputError(
                 f'average must be "macro", "micro" or "weighted", not {shown(average)}.'
             )
-        return self.figures(AVERAGE_PRECISION)
+        return self._figures_by_key(AVERAGE_PRECISION)
 
     def _spelt(self, key: Key) -> Key:
         """Return the spelling under which a key is held, or would be."""
         return key
 
     def _built_on(self, template: Accumulator | None, changes: RuleSettings) -> Self:
-        return self.empty(template=self.template._built_on(template, changes))
+        return self._empty_copy(template=self._template._built_on(template, changes))
 
     @property
     def classes(self) -> Sequence[Label]:
-        return self.template.classes
+        return self._template.classes
 
     @property
-    def curve_template(self) -> Accumulator:
-        return self.template.curve_template
+    def _curve_template(self) -> Accumulator:
+        return self._template._curve_template
 
     @abstractmethod
-    def routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
+    def _routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
         """Yield the key of each member that some of these rows belong to, with those rows."""
 
     def _merged(self, members: Iterable[Member]) -> Member:
         """Merge as a tree, since adding to a histogram takes time for each bin that it has."""
-        total, members = self.template.empty(), list(members)
+        total, members = self._template._empty_copy(), list(members)
         if len(members) == 1:  # A grid of its own is then kept.
             return members[0].copy()
         if len(members) > _FAN:
@@ -292,15 +296,15 @@ class Container(Accumulator, Generic[Member]):
     def _curve(self) -> Curve:
         return self.total().curve()
 
-    def counts(self) -> Curve:
-        return self.total().counts()
+    def _counted_curve(self) -> Curve:
+        return self.total()._counted_curve()
 
-    def curve_of_all_rows(self) -> Curve:
-        return self.total().curve_of_all_rows()
+    def _curve_of_all_rows(self) -> Curve:
+        return self.total()._curve_of_all_rows()
 
     @property
-    def settings(self) -> Settings:
-        return Settings(template=self.template)
+    def _settings(self) -> Settings:
+        return Settings(template=self._template)
 
     def _forget(self) -> None:
         super()._forget()
@@ -330,7 +334,7 @@ class Container(Accumulator, Generic[Member]):
             self._members[key] = member
         elif self._touched is not None:
             member = self._members[key]
-            parts: set[Accumulator] = {member, *member.existing_leaves()}
+            parts: set[Accumulator] = {member, *member._existing_leaves()}
             for part in parts:
                 with part._lock:
                     touched.append((key, part, part._attributes()))
@@ -343,22 +347,22 @@ class Container(Accumulator, Generic[Member]):
             return {}
         members: dict[Key, Member] = {}
         for rows in self._sorted_shared().parts:
-            members.update(zip(rows.keys, self.template.of_each_key(rows.batches), strict=True))
-        if self.design.treatment is not Treatment.FAIR_SAMPLE:
+            members.update(zip(rows.keys, self._template._of_each_key(rows.batches), strict=True))
+        if self._design.treatment is not Treatment.FAIR_SAMPLE:
             for member in members.values():
-                member.treat_unlabelled(self.design.treatment)
+                member._treat_unlabelled(self._design.treatment)
         return members
 
     def _empty_member(self) -> Member:
-        member = self.template.empty()
-        member.treat_unlabelled(self.design.treatment)
+        member = self._template._empty_copy()
+        member._treat_unlabelled(self._design.treatment)
         return member
 
     def _new_member(self, key: Key) -> Member:
         """Return an accumulator of whatever rows a key has in the shared arrays."""
         member = self._empty_member()
         if (place := self._shared_place(key)) is not None:
-            member.fill(rows_of_key(self._shared.parts[0], place))
+            member._add_without_rollback(rows_of_key(self._shared.parts[0], place))
         return member
 
     def _shared_place(self, key: Key) -> int | None:
@@ -373,7 +377,7 @@ class Container(Accumulator, Generic[Member]):
         if self._members:
             for place in np.flatnonzero(rows.sizes).tolist():
                 if (key := rows.keys[place]) in self._members:
-                    self._member(key).fill(rows_of_key(rows, place))
+                    self._member(key)._add_without_rollback(rows_of_key(rows, place))
         self._shared = self._shared.plus(rows)
         if self._shared.is_due_for_a_census:
             self._give_members_to_large_keys()
@@ -400,9 +404,9 @@ class Container(Accumulator, Generic[Member]):
     @property
     def _most_shared_rows(self) -> int:
         """How many rows a key may have in the shared arrays."""
-        template = self.curve_template
+        template = self._curve_template
         assert isinstance(template, Buffered)
-        return template.most_shared_rows
+        return template._shareable_rows
 
     def _attributes(self) -> Attributes:
         return super()._attributes() | {"_members": copy(self._members)}
@@ -428,15 +432,15 @@ class Container(Accumulator, Generic[Member]):
                 part._put_back(before)
         super()._put_back(attributes)
 
-    def absorbs(self, other: Accumulator) -> bool:
+    def _can_merge(self, other: Accumulator) -> bool:
         if not isinstance(other, Container) or other._kind != self._kind:
             return False
-        return self.template.absorbs(other.template)
+        return self._template._can_merge(other._template)
 
-    def require_mergeable(self, other: object) -> None:
+    def _require_mergeable(self, other: object) -> None:
         if isinstance(other, Container) and other._kind == self._kind:
-            self.template.require_mergeable(other.template)
-        super().require_mergeable(other)
+            self._template._require_mergeable(other._template)
+        super()._require_mergeable(other)
 
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, Container)
@@ -454,7 +458,7 @@ class Container(Accumulator, Generic[Member]):
 
     def _store(self, node: Node) -> None:
         del node.settings["template"]
-        node.children.append(self.template._to_node())
+        node.children.append(self._template._to_node())
         for key, member in self._stored():
             node.children.append(replace(member._to_node(), key=key_to_json(key)))
         if self._pooled is not None:
@@ -489,12 +493,12 @@ class Container(Accumulator, Generic[Member]):
         require(len(self._members) == len(children), "a key occurs twice")
 
     def _can_hold(self, member: Saveable, has_grids: bool) -> TypeGuard[Member]:
-        likeness = attrgetter("rule", "classes") if has_grids else attrgetter("recipe")
-        return isinstance(member, Accumulator) and likeness(member) == likeness(self.template)
+        likeness = attrgetter("_rule", "classes") if has_grids else attrgetter("_recipe")
+        return isinstance(member, Accumulator) and likeness(member) == likeness(self._template)
 
 
 def read_only(
     shell: Container[Member], members: dict[Key, Member], pooled: Member
 ) -> Container[Member]:
     """Pickles of format 1 name this function, for a container that was counted in two passes."""
-    return shell.on_grids(members, pooled)
+    return shell._on_grids(members, pooled)

@@ -41,7 +41,7 @@ class ExactPR(Buffered, kind="exact"):
     """
 
     _buffer_rows = 1 << 18
-    most_shared_rows = 1 << 16  # Past that, an accumulator takes less memory, and little more time.
+    _shareable_rows = 1 << 16  # Past that, an accumulator takes less memory, and little more time.
 
     def __init__(
         self,
@@ -84,24 +84,24 @@ class ExactPR(Buffered, kind="exact"):
     def _table_curve(self) -> Curve:
         # Each run is searched for every positive, so merging pays with many, or with many reads.
         longest = (
-            LONGEST if self._was_read else min(max(8 * self.positive_entries(), LONG), LONGEST)
+            LONGEST if self._was_read else min(max(8 * self._positive_entries(), LONG), LONGEST)
         )
         self._was_read = True
         jobs = (self._positive, sys.maxsize), (self._negative, longest)
-        most = 2 if self.positive_entries() > _WORTH_A_THREAD else 1
+        most = 2 if self._positive_entries() > _WORTH_A_THREAD else 1
         self._positive, self._negative = threads.ahead(lambda job: Runs.settled(*job), jobs, most)
-        return Curve(self._positive, self._negative, sign=self.rule.sign)
+        return Curve(self._positive, self._negative, sign=self._rule.sign)
 
-    def positive_entries(self) -> int:
+    def _positive_entries(self) -> int:
         return sum(map(len, self._positive.tallies)) + self._buffer.positives
 
-    def bytes(self) -> int:
+    def _memory_used(self) -> int:
         tallies = self._positive.tallies + self._negative.tallies
         extras = sum(summary.bytes for summary in self._summaries.values())
         return sum(tally.bytes for tally in tallies) + extras + self._buffer.bytes
 
-    def drop_negatives(self) -> None:
-        self.flush()
+    def _drop_negatives(self) -> None:
+        self._flush()
         self._negative, self._summaries = Runs(), {}
 
     def _store(self, node: Node) -> None:

@@ -12,26 +12,26 @@ class Footprint:
 
     @property
     def curves(self) -> int:
-        return len(self._pr.leaves())
+        return len(self._pr._leaves())
 
     def bytes(self) -> int:
-        return self._pr.shared_bytes + sum(leaf.bytes() for leaf in self._leaves())
+        return self._pr._shared_bytes + sum(leaf._memory_used() for leaf in self._leaves())
 
     def positives(self) -> int:
         """Return at least the number of distinct scores of positives, summed over the curves."""
-        if self._pr.shared_bytes:
-            return self._pr.totals.positive_rows
-        return sum(leaf.positive_entries() for leaf in self._leaves())
+        if self._pr._shared_bytes:
+            return self._pr._totals.positive_rows
+        return sum(leaf._positive_entries() for leaf in self._leaves())
 
     def compact(self) -> None:
         """Give each curve an accumulator, which sums its ties and sorts its rows in less room."""
-        self._pr.leaves()
+        self._pr._leaves()
 
     def drop_negatives(self) -> None:
         """Keep only the positives, for the first of two passes."""
         self.compact()
         for leaf in self._leaves():
-            leaf.drop_negatives()
+            leaf._drop_negatives()
 
     def _leaves(self) -> list[ExactPR]:
-        return [leaf for leaf in self._pr.existing_leaves() if isinstance(leaf, ExactPR)]
+        return [leaf for leaf in self._pr._existing_leaves() if isinstance(leaf, ExactPR)]

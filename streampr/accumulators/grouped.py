@@ -55,14 +55,14 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
 
     def __init__(self, template: Buffered | PerClass | None = None) -> None:
         if isinstance(template, PerClass) and not template.rows and not template.skipped:
-            super().__init__(template.empty())
+            super().__init__(template._empty_copy())
         else:
             super().__init__(as_template(ExactPR() if template is None else template))
 
     @property
     def rows(self) -> int:
         """The number of rows counted in all groups."""
-        if not isinstance(self.template, PerClass):
+        if not isinstance(self._template, PerClass):
             return super().rows
         with self._lock:
             self._shared = self._shared.gathered(self._members)
@@ -74,7 +74,7 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
     @property
     def skipped(self) -> int:
         """The number of rows left out, as ignored or as missing a value."""
-        return self.totals.skipped // max(len(self.classes), 1)
+        return self._totals.skipped // max(len(self.classes), 1)
 
     def update(
         self,
@@ -98,14 +98,14 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
             units: The unit of each row, as for `ExactPR.update`.
             amounts: What each row is worth, as for `ExactPR.update`.
         """
-        if isinstance(self.template, PerClass):
-            batches = self.template.batches(labels, scores, weights)
-            keys = keys_of(groups, scores := self.template._matrix(scores)[..., 0])
+        if isinstance(self._template, PerClass):
+            batches = self._template._checked_batches(labels, scores, weights)
+            keys = keys_of(groups, scores := self._template._matrix(scores)[..., 0])
         else:
-            batches = self.batches(labels, scores := as_array(scores, "scores"), weights)
+            batches = self._checked_batches(labels, scores := as_array(scores, "scores"), weights)
             keys = keys_of(groups, scores)
             if len(keys.values) < scores.size // 2:  # Or each pair of scores is a query's items.
-                refuse_one_hot(batches[0], scores.shape, is_first=not self.totals.mass)
+                refuse_one_hot(batches[0], scores.shape, is_first=not self._totals.mass)
         extras = extra_columns(scores, units=units, amounts=amounts)
         rows = Checked(with_extras(batches, extras), keys)
         self._update(weights, self._add_rows, rows)
@@ -149,28 +149,28 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
 
     def _recall_at_k(self, k: float) -> FigureByKey:
         self._require_two_classes()
-        return self.figures(recall_at(as_k(k)))
+        return self._figures_by_key(recall_at(as_k(k)))
 
     def _require_two_classes(self) -> None:
-        if isinstance(self.template, PerClass):
+        if isinstance(self._template, PerClass):
             remedy = "Ask each group, or `total()`, for the mean over its classes."
             raise InputError("Each group has several classes, and so no single curve.", remedy)
 
     def _add_rows(self, rows: Checked) -> None:
         if not self._is_worth_sharing([rows]):
-            parts = [(key, of_key.batches) for key, [of_key] in self.routed([rows])]
-            self.fill(GroupedRows(rows.totals, for_members=parts))
+            parts = [(key, of_key.batches) for key, [of_key] in self._routed([rows])]
+            self._add_without_rollback(GroupedRows(rows.totals, for_members=parts))
             return
         assert rows.keys is not None
-        if self._grouping.names:
+        if self._named_grouping.names:
             keys = list(map(self._spelt, rows.keys.values))
             rows = rows._replace(keys=Categorical(keys, rows.keys.codes))
-        self.fill(GroupedRows(rows.totals, to_share=KeyedRows.of([rows])))
+        self._add_without_rollback(GroupedRows(rows.totals, to_share=KeyedRows.of([rows])))
 
     @property
     def _most_shared_rows(self) -> int:
         """Binned classes share that room, as their rows are also binned all together."""
-        is_exact = isinstance(self.curve_template, ExactPR)
+        is_exact = isinstance(self._curve_template, ExactPR)
         return super()._most_shared_rows // (1 if is_exact else max(len(self.classes), 1))
 
     def _is_worth_sharing(self, chunk: Sequence[Checked]) -> bool:
@@ -184,57 +184,57 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         return not all(key in self._members for of_rows in keys for key in of_rows.values)
 
     @property
-    def grouping(self) -> Grouping:
-        return self._grouping
+    def _grouping(self) -> Grouping:
+        return self._named_grouping
 
     @property
-    def group_template(self) -> Accumulator:
-        return self.template
+    def _group_template(self) -> Accumulator:
+        return self._template
 
-    def curves_by_class(self, *, of_all_rows: bool = False) -> KeyedCurves:
+    def _curves_by_class(self, *, of_all_rows: bool = False) -> KeyedCurves:
         """Return the first class's curve in each group, then the second's, and so on.
 
         The class is the last part of each key.
         """
         with self._lock:
             by_class = [
-                self.keyed_curves(at, of_all_rows=of_all_rows) for at in range(len(self.classes))
+                self._keyed_curves(at, of_all_rows=of_all_rows) for at in range(len(self.classes))
             ]
         groups = by_class[0]
         keys = [(*parts_of(key), label) for label in self.classes for key in groups.keys]
         listed = [(*parts_of(key), label) for key in groups.keys_in_order for label in self.classes]
         return replace(KeyedCurves.concatenated(by_class), keys=keys, listed=listed)
 
-    def counts_by_column(self) -> list[Curve]:
+    def _counts_by_column(self) -> list[Curve]:
         with self._lock:
             whole = self._current_pooled()
-            return (self.total() if whole is None else whole).counts_by_column()
+            return (self.total() if whole is None else whole)._counts_by_column()
 
-    def counts_by_group(self) -> GroupCounts:
+    def _counts_by_group(self) -> GroupCounts:
         with self._lock:
             counts = self._keyed_counts(0)
-        return GroupCounts(self._grouping.names, counts.keys, counts.table)
+        return GroupCounts(self._named_grouping.names, counts.keys, counts.table)
 
     def _impute_by_group(self) -> None:
         with self._lock:
-            for column, whole in enumerate(self.counts_by_column()):
+            for column, whole in enumerate(self._counts_by_column()):
                 groups = self._keyed_counts(column).table
                 imputed = imputed_by_group(groups, whole.table)
                 for place, member in enumerate(self._members.values()):
-                    member.leaves()[column].impute(imputed_of(imputed, place))
+                    member._leaves()[column]._impute(imputed_of(imputed, place))
                 if self._shared.parts:
                     of_shared = imputed_from(imputed, first=len(self._members))
                     self._shared = self._shared.with_imputed(column, of_shared)
                 if self._pooled is not None:
-                    self._pooled.leaves()[column].impute(total_imputed(imputed))
+                    self._pooled._leaves()[column]._impute(total_imputed(imputed))
 
     def _spelt(self, key: Key) -> Key:
-        return respelt(key) if self._grouping.names and key not in self._members else key
+        return respelt(key) if self._named_grouping.names and key not in self._members else key
 
     def _built_on(self, template: Accumulator | None, changes: RuleSettings) -> Self:
-        return self.by(self._grouping, self.template._built_on(template, changes))
+        return self._grouped_by(self._named_grouping, self._template._built_on(template, changes))
 
-    def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:
+    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Key, list[Checked]]]:
         columns = [rows.keys for rows in chunk if rows.keys is not None]
         keys, given = concatenated(columns), [len(column.codes) for column in columns]
         classes = zip(*(rows.batches for rows in chunk), strict=True)
@@ -242,27 +242,28 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
         for parts in zip(*splits, strict=True):
             yield parts[0][0], [Checked([batch for _, batch in parts])]
 
-    def prepare(self, chunk: Sequence[Checked]) -> GroupedRows:
+    def _prepare(self, chunk: Sequence[Checked]) -> GroupedRows:
         totals = reduce(Totals.plus, (rows.totals for rows in chunk))
         if self._is_worth_sharing(chunk):
             return GroupedRows(totals, to_share=KeyedRows.of(chunk))
         members = self._members
         parts = [
-            (key, members.get(key, self.template).prepare(rows)) for key, rows in self.routed(chunk)
+            (key, members.get(key, self._template)._prepare(rows))
+            for key, rows in self._routed(chunk)
         ]
         return GroupedRows(totals, for_members=parts)
 
-    def fill(self, prepared: Prepared) -> None:
+    def _add_without_rollback(self, prepared: Prepared) -> None:
         assert isinstance(prepared, GroupedRows)
         with self._lock:
-            totals = self.totals.plus(prepared.totals)
+            totals = self._totals.plus(prepared.totals)
             self._make_room([key for key, _ in prepared.for_members])
             for key, batches in prepared.for_members:
-                self._member(key).fill(batches)
+                self._member(key)._add_without_rollback(batches)
             if prepared.to_share is not None:
                 self._share(prepared.to_share)
                 self._make_room([])
-            self.totals = totals
+            self._totals = totals
 
     def _make_room(self, keys: Collection[Key]) -> None:
         """Raise if there would be too many groups with these."""
@@ -272,20 +273,20 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
 
     def _clear(self) -> None:
         super()._clear()
-        self._grouping = Grouping()
+        self._named_grouping = Grouping()
         """What each part of a key stands for, where the groups came from a log."""
 
     @classmethod
-    def by(cls, grouping: Grouping, template: Accumulator) -> Self:
+    def _grouped_by(cls, grouping: Grouping, template: Accumulator) -> Self:
         """Return groups without rows, whose keys have these parts."""
         pr = cls(template if isinstance(template, PerClass) else as_template(template))
         pr._group_by(grouping)
         return pr
 
-    def regrouped(self, grouping: Grouping, keys: Mapping[Key, Key]) -> Self:
+    def _regrouped(self, grouping: Grouping, keys: Mapping[Key, Key]) -> Self:
         """Return the groups that have a new key, merged under those keys."""
-        pr = self.by(grouping, self.template)
-        pr.design = self.design
+        pr = self._grouped_by(grouping, self._template)
+        pr._design = self._design
         parts = defaultdict(list)
         with self._lock:
             self._shared = self._shared.gathered(self._members)
@@ -294,26 +295,27 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
                     parts[new].append(self._members[old])
             pr._members = {key: self._merged(members) for key, members in parts.items()}
             regrouped = [rows.regrouped(keys) for rows in self._shared.parts]
-        totals = [part.totals for part in (*pr._members.values(), *regrouped)]
-        pr.totals = reduce(Totals.plus, totals, Totals())
+        totals = [member._totals for member in pr._members.values()]
+        totals += [rows.totals for rows in regrouped]
+        pr._totals = reduce(Totals.plus, totals, Totals())
         for rows in regrouped:
             pr._share(rows)
         return pr
 
-    def without_queries(self) -> Self:
+    def _without_queries(self) -> Self:
         """Return the groups that the queries lie in, each with its queries pooled."""
-        grouping = self._grouping
+        grouping = self._named_grouping
         keys = {key: grouping.key_without_query(key) for key in self._keys()}
-        return self.regrouped(grouping.without_queries, keys)
+        return self._regrouped(grouping.without_queries, keys)
 
-    def first_days(self) -> Indices | None:
+    def _first_days(self) -> Indices | None:
         """Return each group's lowest bucket of days, in the order of `keyed_curves`.
 
         It is None if no row has a day.
         """
         with self._lock:
             shared_parts = self._sorted_shared().parts
-            leaves = [member.leaves()[0] for member in self._members.values()]
+            leaves = [member._leaves()[0] for member in self._members.values()]
         of_members = [leaf._first_day for leaf in leaves if isinstance(leaf, Buffered)]
         of_shared = [rows.batches[0].first_days() for rows in shared_parts]
         days = np.concatenate([np.array(of_members, np.intp), *of_shared])
@@ -321,16 +323,16 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
 
     def _group_by(self, grouping: Grouping) -> None:
         """Name the parts of the keys, unless they are known to be other things."""
-        ours, theirs = (", ".join(each.names) for each in (self._grouping, grouping))
+        ours, theirs = (", ".join(each.names) for each in (self._named_grouping, grouping))
         if ours and theirs and ours.casefold() != theirs.casefold():
             raise InputError(f"Groups by {theirs} cannot be added to groups by {ours}.")
-        grouping.require_ranges_of(self._grouping, "The state")
+        grouping.require_ranges_of(self._named_grouping, "The state")
         if ours or not theirs:
             return
         # From now on "7", "7.0" and 7 are one key, as they are in a log.
         members = self._members
         shared_rows = self._shared.gathered(members)
-        self._grouping = grouping
+        self._named_grouping = grouping
         self._members = {}
         self._shared = SharedRows()
         for key, member in members.items():
@@ -342,13 +344,13 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
     def _absorb(self, other: Accumulator) -> None:
         assert isinstance(other, GroupedPR)
         self._make_room(other._members.keys())
-        self._group_by(other._grouping)
+        self._group_by(other._named_grouping)
         super()._absorb(other)
         self._make_room([])
 
     def _as_own(self, rows: KeyedRows, source: Accumulator) -> KeyedRows:
-        assert source.grouping is not None
-        if self._grouping.names and not source.grouping.names:
+        assert source._grouping is not None
+        if self._named_grouping.names and not source._grouping.names:
             rows = replace(rows, keys=list(map(respelt, rows.keys)))
         if self.classes != source.classes:
             by_class = dict(zip(source.classes, rows.batches, strict=True))
@@ -357,7 +359,7 @@ class GroupedPR(Container[Buffered | PerClass], kind="grouped"):
 
     def _store(self, node: Node) -> None:
         super()._store(node)
-        node.counters["grouping"] = self._grouping.to_json()
+        node.counters["grouping"] = self._named_grouping.to_json()
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)

@@ -51,7 +51,7 @@ class KeyedCurves:
             keys=keys,
             table=views.table_of(curves),
             rows=np.array([pr.rows for pr in accumulators], np.intp),
-            positive_rows=np.array([pr.totals.positive_rows for pr in accumulators], np.intp),
+            positive_rows=np.array([pr._totals.positive_rows for pr in accumulators], np.intp),
             skipped=np.array([pr.skipped for pr in accumulators], np.intp),
             row_codes=RowCodeTable.of(list(map(_row_codes_of, accumulators))),
         )

@@ -165,7 +165,7 @@ def _summed(scores: Array, mass: Floats, squares: Floats) -> Tally:
 
 
 def unlabelled_table(batch: KeyedBatch) -> UnlabelledTable:
-    """Return what `UnlabelledSummary` would keep for each key, given rows that are sorted by key."""
+    """Return each key's `UnlabelledSummary`, given rows that are sorted by key."""
     count = len(batch.skipped)
     rest = batch.unlabelled
     pending = RunsTable.empty(count)

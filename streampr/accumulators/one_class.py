@@ -23,10 +23,10 @@ def _member(pr: Accumulator, label: Label) -> Buffered | PerClass:
 
 
 def _groups_of_class(pr: GroupedPR, label: Label) -> GroupedPR:
-    groups = GroupedPR.by(pr.grouping, pr.curve_template)
+    groups = GroupedPR._grouped_by(pr._grouping, pr._curve_template)
     members = {key: _member(classes, label) for key, classes in pr.items()}
-    if pr.has_own_grids:
-        return groups.on_grids(members, _member(pr.total(), label))
+    if pr._has_own_grids:
+        return groups._on_grids(members, _member(pr.total(), label))
     groups._members = members
-    groups.totals = reduce(Totals.plus, (member.totals for member in members.values()), Totals())
+    groups._totals = reduce(Totals.plus, (member._totals for member in members.values()), Totals())
     return groups

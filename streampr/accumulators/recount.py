@@ -54,11 +54,11 @@ class Grid:
         bits = scores.view(f"u{scores.itemsize}")
         dropped = [np.finfo(scores.dtype).nmant - kept for kept in _SHARED_BITS * to_merge]
         edges = [np.unique(bits >> n << n).view(scores.dtype) + 0.0 for n in dropped]
-        self._typed = typed = with_float32(first_pass.rule.sign * np.array(cuts))
+        self._typed = typed = with_float32(first_pass._rule.sign * np.array(cuts))
         self._grid = np.unique(np.concatenate([scores, *edges, typed, [np.inf]]))
         self._keys = self._grid if len(cuts) else self._grid.astype(scores.dtype)
         """The grid as float32, where that holds it, which is quicker to search."""
-        self.rule = first_pass.rule
+        self.rule = first_pass._rule
         self.totals = Totals()
         self._bins = Bins()
         self._summaries: Summaries = {}
@@ -104,7 +104,7 @@ class Grid:
             columns[index] = columns[index].take(used, axis=-1)
         pr._cuts = 0.0 - self._grid[::-1] if self.rule.lower_is_positive else self._grid
         pr._size = len(self._grid)
-        pr._bins, pr.totals, pr._summaries = Bins(*columns), self.totals, self._summaries
+        pr._bins, pr._totals, pr._summaries = Bins(*columns), self.totals, self._summaries
         return pr
 
     def _table(self, *, weighted: bool) -> Bins:
@@ -128,7 +128,7 @@ class Grids:
         self._total = recount(first_pass.total(), cuts, to_merge)
 
     def prepare(self, chunk: Sequence[Checked]) -> Placed:
-        routed = dict(self._shell.routed(chunk))
+        routed = dict(self._shell._routed(chunk))
         if not routed.keys() <= self._members.keys():
             raise InputError("The log gained a group between the two passes over it.")
         parts = [(self._total, chunk), *((self._members[key], routed[key]) for key in routed)]
@@ -141,7 +141,7 @@ class Grids:
 
     def result(self) -> Accumulator:
         members = {key: member.result() for key, member in self._members.items()}
-        return self._shell.on_grids(members, self._total.result())
+        return self._shell._on_grids(members, self._total.result())
 
 
 def _recounted(
@@ -153,5 +153,5 @@ def _recounted(
     """The first pickles name this function, for a container that was counted in two passes."""
     if grouping:
         assert isinstance(shell, GroupedPR)
-        shell._grouping = Grouping(**legacy.grouping(grouping))
-    return shell.on_grids(members, pooled)
+        shell._named_grouping = Grouping(**legacy.grouping(grouping))
+    return shell._on_grids(members, pooled)

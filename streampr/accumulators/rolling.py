@@ -79,8 +79,8 @@ class RollingPR(Binary, kind="rolling"):
         """
         if weights is None and isinstance(scores, _FLOAT) and isinstance(labels, _WHOLE):
             totals = _ONE_EVENT.get(labels) if self._plain and scores == scores else None
-            is_known = self.totals.has_float32 or isinstance(scores, float)
-            if totals and is_known and self.totals.negative_label != -1:  # It needs no arrays.
+            is_known = self._totals.has_float32 or isinstance(scores, float)
+            if totals and is_known and self._totals.negative_label != -1:  # It needs no arrays.
                 self._atomically(self._count_one, bool(labels), float(scores), totals)
                 return
         self._atomically(self._count, self._rows(labels, scores, weights))
@@ -93,7 +93,7 @@ class RollingPR(Binary, kind="rolling"):
             inclusive: Whether a row whose score equals the threshold is flagged.
         """
         given = as_threshold(threshold)
-        value = among_float32(given, inclusive) if self.totals.has_float32 else given
+        value = among_float32(given, inclusive) if self._totals.has_float32 else given
 
         def split(scores: "SortedList[float]") -> tuple[float, float]:
             below = scores.bisect_left(value) if inclusive else scores.bisect_right(value)
@@ -104,15 +104,15 @@ class RollingPR(Binary, kind="rolling"):
         return operating_point(given, inclusive, positives, negatives)
 
     @property
-    def settings(self) -> Settings:
+    def _settings(self) -> Settings:
         return Settings(
             window=self._window,
-            pos_label=self.rule.pos_label,
-            ignore_label=self.rule.ignore_label,
-            min_label=self.rule.min_label,
+            pos_label=self._rule.pos_label,
+            ignore_label=self._rule.ignore_label,
+            min_label=self._rule.min_label,
         )
 
-    def require_mergeable(self, other: object) -> None:
+    def _require_mergeable(self, other: object) -> None:
         raise InputError("A RollingPR does not merge: two windows have no order between them.")
 
     def _clear(self) -> None:
@@ -130,7 +130,7 @@ class RollingPR(Binary, kind="rolling"):
         self._rebuild(np.empty(0, bool), np.empty(0))
 
     def _count_one(self, label: bool, score: float, totals: Totals) -> None:
-        self.totals = self.totals.plus(totals)
+        self._totals = self._totals.plus(totals)
         self._push_one(label, score)
 
     def _take(self, batch: Batch | Reduced) -> None:
@@ -182,7 +182,7 @@ class RollingPR(Binary, kind="rolling"):
         return self._positive[window], self._scores[window]
 
     def _curve(self) -> Curve:
-        curve = UnsortedCurve(*self._events(), self.totals.has_float32)
+        curve = UnsortedCurve(*self._events(), self._totals.has_float32)
         ranks, self._ranks = self._ranks, None  # So that an interruption leaves none half updated.
         changes, self._changes = self._changes, []
         if ranks is None:

@@ -39,7 +39,7 @@ class Saveable(ABC):
     def _from_node(cls, node: Node) -> Self: ...
 
     @classmethod
-    def built_with(cls, settings: Mapping[str, object]) -> Self:
+    def _built_with(cls, settings: Mapping[str, object]) -> Self:
         """Call the constructor. Each kind has its own keywords, and checks their values itself."""
         constructor: Callable[..., Self] = cls
         return constructor(**settings)

@@ -146,7 +146,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         with self._lock:
             return [(key, self._members[key]) for key in self.keys()]
 
-    def panes(self) -> list[tuple[int, Buffered]]:
+    def _sorted_panes(self) -> list[tuple[int, Buffered]]:
         """Return the `items`, whose keys are all whole numbers."""
         return [(key, pane) for key, pane in self.items() if isinstance(key, int)]
 
@@ -158,8 +158,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     def __len__(self) -> int:
         return len(self.keys())
 
-    def leaves(self) -> list[Binary]:
-        return self.existing_leaves()  # Those ahead of the window too.
+    def _leaves(self) -> list[Binary]:
+        return self._existing_leaves()  # Those ahead of the window too.
 
     def _listed_members(self) -> dict[Key, Buffered]:
         return dict(self.items())
@@ -171,14 +171,14 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         """
         with self._lock:
             panes = self.items()
-            contents = [(key, pane.totals) for key, pane in panes[:-1]]
+            contents = [(key, pane._totals) for key, pane in panes[:-1]]
             [older] = self._older
             if contents != older.contents:
                 older = _MergedPanes(contents, self._merged(pane for _, pane in panes[:-1]))
                 self._older[0] = older
             return self._merged([older.total, *(pane for _, pane in panes[-1:])])
 
-    def copy_to_read(self) -> Self:
+    def _copy_to_read(self) -> Self:
         """Return a copy for another thread to read. It takes no time for the rows."""
         twin = object.__new__(type(self))
         with self._lock:
@@ -203,11 +203,11 @@ class WindowedPR(Container[Buffered], kind="windowed"):
             dropped = self._dropped + sum(pane.rows for pane in self._members.values())
             self._clear()
             self._dropped = dropped
-        self.totals, self._clock = self.totals.plus(batch.totals), copy(self._clock)
+        self._totals, self._clock = self._totals.plus(batch.totals), copy(self._clock)
         refused = self._clock.follow_batch(seconds)
         batch = with_days_for_window(batch, seconds, self._window)
         rows = Checked([batch], times=np.where(refused, np.nan, seconds))
-        self.fill(TimedRows([rows]))
+        self._add_without_rollback(TimedRows([rows]))
         self._trim()
 
     def _advance(self, seconds: float) -> None:
@@ -215,7 +215,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._clock.advance(seconds)
         self._trim()
 
-    def routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
+    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
         """Rows that are too old, or whose time is NaN, come under the key minus infinity."""
         for rows in chunk:
             [batch], panes = rows.batches, np.asarray(rows.times) // self._step
@@ -237,28 +237,28 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         self._members = attributes["_members"] = _in_order(dict.items(before))
         super()._put_back(attributes)
 
-    def prepare(self, chunk: Sequence[Checked]) -> TimedRows:
+    def _prepare(self, chunk: Sequence[Checked]) -> TimedRows:
         return TimedRows(chunk)
 
-    def fill(self, prepared: Prepared) -> None:
+    def _add_without_rollback(self, prepared: Prepared) -> None:
         """Count rows in their panes, and leave the window where it is."""
         assert isinstance(prepared, TimedRows)
         with self._lock:
-            for pane, [rows] in self.routed(prepared.chunk):
+            for pane, [rows] in self._routed(prepared.chunk):
                 if pane == -math.inf:
                     self._dropped += len(rows.batches[0].scores)
                 else:
-                    self._member(int(pane)).fill(rows.batches)
+                    self._member(int(pane))._add_without_rollback(rows.batches)
 
     @property
-    def settings(self) -> Settings:
-        return Settings(window=self._window, step=self._step) | super().settings
+    def _settings(self) -> Settings:
+        return Settings(window=self._window, step=self._step) | super()._settings
 
     def _clear(self) -> None:
         self._members = _in_order([])
         self._clock = Clock(self._window)
         self._dropped = 0
-        self._older = [_MergedPanes([], self.template.empty())]
+        self._older = [_MergedPanes([], self._template._empty_copy())]
         self._read_elsewhere = frozenset()
 
     def _absorb(self, other: Accumulator) -> None:

@@ -37,7 +37,7 @@ class Baselines(NamedTuple):
         if grouping.every and not grouping.by:
             return Baselines.of_all_rows(baseline, len(groups))
         ours = [name.casefold() for name in grouping.by]
-        saved = baseline.grouping or Grouping()
+        saved = baseline._grouping or Grouping()
         theirs = [name.casefold() for name in saved.without_queries.by]
         # Groups that were made in Python have no names, and are taken to be the same.
         lacks_columns = saved.names and grouping.names and not set(ours) <= set(theirs)
@@ -59,7 +59,7 @@ class Baselines(NamedTuple):
             parts = parts_of(key)
             return respelt(tuple(parts[column] for column in columns) if columns else parts[:width])
 
-        regrouped = baseline.regrouped(coarser, {key: rolled_up(key) for key in baseline})
+        regrouped = baseline._regrouped(coarser, {key: rolled_up(key) for key in baseline})
         measured = Measurements.of_groups(regrouped, USUAL_CONFIDENCE)
         known = {parts_of(key): place for key, place in measured.curves.places.items()}
         places = [known.get(parts_of(respelt(parts_of(key)[:width])), -1) for key in groups.keys]
@@ -96,11 +96,11 @@ def require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
         cause = "Only one of the baseline and these rows is ranked within queries."
         raise InputError(cause, "Give `query=` for both, or for neither.")
     remedy = "Save the baseline again with the same `weight=` and `negative_rate=`."
-    rates = [each.rule.negative_rate or 1 for each in (baseline, rows)]
+    rates = [each._rule.negative_rate or 1 for each in (baseline, rows)]
     if rates[0] != rates[1]:
         cause = f"The baseline has the negative rate {rates[0]:g}, and these rows {rates[1]:g}."
         raise InputError(cause, remedy)
-    if baseline.rule.min_label != rows.rule.min_label:
+    if baseline._rule.min_label != rows._rule.min_label:
         cause = "The baseline counts other grades as positive than these rows do."
         raise InputError(cause, "Give both the same `min_label=`.")
     theirs, ours = _weights_of(baseline), _weights_of(rows)
@@ -113,4 +113,4 @@ def require_comparable(baseline: Accumulator, rows: Accumulator) -> None:
 def _weights_of(pr: Accumulator) -> str:
     if columns := sorted({name.casefold() for name in pr.origin.values_of("weight")}):
         return f"the weight {listed(columns)}"
-    return _UNNAMED if pr.is_weighted else _NO_WEIGHT
+    return _UNNAMED if pr._is_weighted else _NO_WEIGHT

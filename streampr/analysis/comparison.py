@@ -176,7 +176,7 @@ def _compare_curves(
     empty, reader, _ = with_groups(scan.query, member, columns)
     pr, _ = accumulate(scan, reader, empty, budget)
     parted = Parted(pr, query.grouping, has_periods=has_periods)
-    curves = [model.curve() for model in parted.whole.leaves()]
+    curves = [model.curve() for model in parted.whole._leaves()]
     unknown = beyond_judging([curve.table for curve in curves])
     if selection := selection_of(curves):
         require_labels_by_score_alone(pr)
@@ -189,7 +189,7 @@ def _compare_curves(
     of_models = [replace(model, skipped=np.array([pr.skipped])) for model in of_models]
     curves = [model.curve(0) for model in of_models]
     estimates = label_designs(curves)
-    with_intervals = 0 in estimates or not _lacks_negatives(pr.design, curves[0])
+    with_intervals = 0 in estimates or not _lacks_negatives(pr._design, curves[0])
 
     def contest_on(rows: Accumulator, of_models: list[KeyedCurves]) -> Contest:
         choices = [] if aim is None else _choices(aim, parted, rows, unknown, confidence)

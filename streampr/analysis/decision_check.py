@@ -131,11 +131,11 @@ class DecisionCheck:
         if bool(pr.classes) != bool(decision.classes):
             kind = "several classes" if decision.classes else "one score for each row"
             raise InputError(f"The decision is for {kind}, and these rows are not.")
-        if pr.rule.lower_is_positive != decision.lower_is_positive:
+        if pr._rule.lower_is_positive != decision.lower_is_positive:
             side = "low" if decision.lower_is_positive else "high"
             raise InputError(f"The decision flags {side} scores, and these rows flag the others.")
         rate = decision.chosen_on.get("options", {}).get("negative_rate", 1)
-        if rate != 1 and pr.rule.negative_rate is None:
+        if rate != 1 and pr._rule.negative_rate is None:
             raise InputError(
                 f"The decision's rows kept {rate:g} of their negatives.",
                 f"Say what these rows kept, as with `negative_rate={rate:g}` or `negative_rate=1`.",
@@ -218,9 +218,9 @@ class DecisionCheck:
     def _of_groups_together(self, parted: Parted) -> list[Criterion]:
         """Return what a shared budget requires of the sum of the groups."""
         assert parted.groups is not None
-        curves = parted.groups.keyed_curves(of_all_rows=True)
+        curves = parted.groups._keyed_curves(of_all_rows=True)
         rules = [self.decision.rules_of(key)[0] for key in curves.keys]
-        whole = KeyedCurves.of_all_rows(parted.whole, parted.whole.curve_of_all_rows())
+        whole = KeyedCurves.of_all_rows(parted.whole, parted.whole._curve_of_all_rows())
         flagged = _summed(_reviewed(curves.table, rules))
         criteria = [self._within_budget(flagged, parted.with_periods(whole))]
         if self.policy.goal.fp_cost is not None:
@@ -251,9 +251,9 @@ def _all_rules(decision: Decision) -> list[Rule]:
 
 def _with_all_rows(parted: Parted, curves: KeyedCurves) -> Parts:
     if curves.is_all_rows or parted.groups is None:
-        whole = parted.whole.curve_of_all_rows()
+        whole = parted.whole._curve_of_all_rows()
         return parted.with_periods(KeyedCurves.of_all_rows(parted.whole, whole))
-    return parted.with_periods(parted.groups.keyed_curves(of_all_rows=True))
+    return parted.with_periods(parted.groups._keyed_curves(of_all_rows=True))
 
 
 def _points_of(table: CurveTable, rules: Sequence[Rule], *, auto: bool = False) -> Points:

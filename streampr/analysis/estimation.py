@@ -89,7 +89,7 @@ def estimate(
     cuts = as_threshold_list(thresholds)
     delays = Delays()
     with asking(source, options, _CANNOT_USE) as question:
-        query = question.query.with_labels_of(question.query.template(given=template).rule)
+        query = question.query.with_labels_of(question.query.template(given=template)._rule)
         query.refuse_missed("An estimate")
         query.refuse_classes("An estimate")
         span = _span(query, reference, recent)
@@ -113,7 +113,7 @@ def estimate(
             if reference is not None:
                 columns, _ = scan.peek({**columns, **_time_column(query)}, unsettled=True)
             # The young rows are counted as they were sampled, and the estimator corrects them.
-            rule = replace(query.rule_over(settled.rule), negative_rate=None)
+            rule = replace(query.rule_over(settled._rule), negative_rate=None)
             empty, *_ = with_groups(query, HistogramPR(cuts=cuts, **rule.settings), columns)
             row_reader = RowReader(columns, empty)
             curve = settled.curve()
@@ -190,7 +190,7 @@ def _read_reference(
     reference: Query, query: Query, template: Buffered | None, cuts: Sequence[float]
 ) -> tuple[Accumulator, Delays]:
     """Return the reference's rows and, if it is a log with the times of its labels, its delays."""
-    rule = query.template(given=template).rule
+    rule = query.template(given=template)._rule
     state = state_in(reference.without(reference.log.of_files), rule.negative_rate)
     if state is not None:
         state = state_of_one_class(state, query)
@@ -198,10 +198,10 @@ def _read_reference(
         if queries_of(state) is not None:
             cause = "The reference holds rankings, and an estimate is of rows that are not ranked."
             raise InputError(cause, "Give the logs that it was made from.")
-        if rule.min_label not in (None, state.rule.min_label):
+        if rule.min_label not in (None, state._rule.min_label):
             cause = "The reference counts other grades as positive than these rows do."
             raise InputError(cause, "Save it with the same `min_label=`.")
-        if rule.lower_is_positive and not state.rule.lower_is_positive:
+        if rule.lower_is_positive and not state._rule.lower_is_positive:
             raise InputError("The reference was not saved with lower scores as the positive ones.")
         return state, Delays()
 
@@ -231,9 +231,9 @@ def _require_long_enough_maturity(young: Unsettled) -> None:
 
 def _negative_rate(query: Query, template: Buffered | None, settled: Accumulator) -> float:
     """Return the share of its negatives that the log has kept."""
-    rate = query.template(given=template).rule.negative_rate
-    if rate is None and settled.design.is_down_sampled:
-        kept = settled.design.negative_rate
+    rate = query.template(given=template)._rule.negative_rate
+    if rate is None and settled._design.is_down_sampled:
+        kept = settled._design.negative_rate
         note(f"The reference kept {kept:g} of its negatives, and the log is taken to have all.")
     return rate or 1.0
 
@@ -298,10 +298,10 @@ def _estimate_groups(
     estimator: Estimator, young: Unsettled, settled: Accumulator, of_all_settled: Measurements
 ) -> Estimations:
     assert isinstance(young.pr, GroupedPR)
-    curves = young.pr.keyed_curves()
+    curves = young.pr._keyed_curves()
     cohorts = Cohorts.of_table(curves.table, curves.rows, *young.ages.of_groups(curves.places))
     days = young.days(young.day_sizes.of_groups(curves.places))
-    matched = settled_groups(settled, curves.keys, young.pr.grouping)
+    matched = settled_groups(settled, curves.keys, young.pr._grouping)
     if matched is None:
         estimated = estimator.estimate(cohorts, comparisons=len(curves), days=days)
         return Estimations(curves, estimated, of_all_settled, np.zeros(len(curves), np.intp))

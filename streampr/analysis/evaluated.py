@@ -188,7 +188,7 @@ class EvaluationRequest(NamedTuple):
     def of_all_rows(self, pr: Accumulator, curve: Curve | None = None) -> "Evaluations":
         """Measure an accumulator as a whole. Its curve may be given, if that is at hand."""
         if curve is None:
-            curve = pr.curve_of_all_rows() if self.with_unlabelled else pr.curve()
+            curve = pr._curve_of_all_rows() if self.with_unlabelled else pr.curve()
         pooled = KeyedCurves.of_all_rows(pr, self.shift.of_curve(curve))
         if not pr.classes:
             return Evaluations(pooled, self)
@@ -200,7 +200,7 @@ class EvaluationRequest(NamedTuple):
         return Measurements(curves, self.confidence, self.thresholds, self.inclusive)
 
     def of_groups(self, pr: GroupedPR) -> "Evaluations":
-        pooled = self.shift.of_curves(pr.keyed_curves(of_all_rows=self.with_unlabelled))
+        pooled = self.shift.of_curves(pr._keyed_curves(of_all_rows=self.with_unlabelled))
         if not pr.classes:
             return Evaluations(pooled, self)
         classes = ClassCurves.of_groups(pr, with_unlabelled=self.with_unlabelled)

@@ -123,7 +123,7 @@ def _evaluate_curves(
     result = replace(
         whole.row(0),
         groups=groups,
-        grouping=pr.grouping,
+        grouping=pr._grouping,
         observed_prevalence=None if prevalence is None else observed.prevalence,
         _accumulator=pr,
     )

@@ -114,11 +114,11 @@ def check(
         baselines = None if earlier is None else Baselines.of_all_rows(earlier)
         of_all_rows = judge.judged(whole, baselines)
         result = of_all_rows.row(0)
-        if by_key is not None and rows.grouping is not None:
-            baselines = _baselines_of_groups(earlier, by_key.curves, rows.grouping)
+        if by_key is not None and rows._grouping is not None:
+            baselines = _baselines_of_groups(earlier, by_key.curves, rows._grouping)
             groups = judge.judged(by_key, baselines)
             worst = min(status_of_parts(groups.status).item(), of_all_rows.status.item())
-            grouping = rows.grouping.without_queries
+            grouping = rows._grouping.without_queries
             result = replace(
                 result, status=STATUSES[worst], groups=GroupResults(groups), grouping=grouping
             )
@@ -180,7 +180,7 @@ def _read(
     pr, counts = rows_of(with_periods, Budget(decided.cuts, to_merge=budget.to_merge))
     decided.require_fit(pr)
     if decided.policy.period is None:
-        return pr, Parted(pr, pr.grouping, has_periods=False), counts
+        return pr, Parted(pr, pr._grouping, has_periods=False), counts
     parted = Parted(pr, query.grouping, has_periods=True)
     rows = parted.whole if parted.groups is None else parted.groups
     rows.origin = pr.origin
@@ -205,9 +205,9 @@ def _require_judgeable(pr: Accumulator, requirements: Requirements, each_class: 
 
 def _with_groups(pr: Accumulator) -> GroupedPR:
     has_only_queries = (
-        pr.grouping is not None
-        and pr.grouping.has_queries
-        and (not pr.grouping.without_queries.names)
+        pr._grouping is not None
+        and pr._grouping.has_queries
+        and (not pr._grouping.without_queries.names)
     )
     if not isinstance(pr, GroupedPR) or has_only_queries:
         raise InputError(f"{shown(pr)} has no groups to judge.")

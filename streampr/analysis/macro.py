@@ -44,16 +44,16 @@ class ClassCurves(NamedTuple):
     def of_all_rows(pr: Accumulator, *, with_unlabelled: bool = False) -> "ClassCurves":
         whole = pr.total() if isinstance(pr, GroupedPR) else pr
         assert isinstance(whole, PerClass)
-        curves = whole.keyed_curves(of_all_rows=with_unlabelled)
+        curves = whole._keyed_curves(of_all_rows=with_unlabelled)
         are_exclusive = isinstance(whole, MulticlassPR)
         return ClassCurves(whole.classes, curves, curves.order[None, :], are_exclusive)
 
     @staticmethod
     def of_groups(pr: GroupedPR, *, with_unlabelled: bool = False) -> "ClassCurves":
         """The groups are in the order of `pr.keyed_curves()`."""
-        curves = pr.curves_by_class(of_all_rows=with_unlabelled)
+        curves = pr._curves_by_class(of_all_rows=with_unlabelled)
         places = np.arange(len(curves)).reshape(len(pr.classes), -1).T
-        return ClassCurves(pr.classes, curves, places, isinstance(pr.template, MulticlassPR))
+        return ClassCurves(pr.classes, curves, places, isinstance(pr._template, MulticlassPR))
 
     def alone(self, group: int) -> "ClassCurves":
         curves = self.curves.take(self.places[group], self.labels)

@@ -189,7 +189,7 @@ class Measurements(CurveFigures[Measurement]):
         pooled = KeyedCurves.of_all_rows(pr, pr.curve())
         mean: Mean | None = None
         if (queries := queries_of(pr)) is not None:
-            mean = QueryMean.of(queries, queries.keyed_curves())
+            mean = QueryMean.of(queries, queries._keyed_curves())
         elif pr.classes:
             mean = MacroMean.of(ClassCurves.of_all_rows(pr))
         return Measurements(pooled, confidence, mean=mean)
@@ -198,10 +198,10 @@ class Measurements(CurveFigures[Measurement]):
     def of_groups(pr: GroupedPR, confidence: float) -> "Measurements":
         """Measure each group in the same way. Queries are no groups, but lie in them."""
         if (queries := queries_of(pr)) is not None:
-            groups = queries.without_queries().keyed_curves()
-            mean = QueryMean.of(queries, queries.keyed_curves(), groups)
+            groups = queries._without_queries()._keyed_curves()
+            mean = QueryMean.of(queries, queries._keyed_curves(), groups)
             return Measurements(groups, confidence, mean=mean)
-        groups = pr.keyed_curves()
+        groups = pr._keyed_curves()
         macro = MacroMean.of(ClassCurves.of_groups(pr)) if pr.classes else None
         return Measurements(groups, confidence, mean=macro)
 

@@ -100,7 +100,7 @@ def models_of(
             given = [model.log.columns.score for model in narrowed]
             query = query.without(["score"])
     query = query if against else joined_to_itself(query)
-    query = with_query_in_id(query.with_labels_of(query.template(given=template).rule))
+    query = with_query_in_id(query.with_labels_of(query.template(given=template)._rule))
     query = with_ranges(query, stack)
 
     classes = None if query.class_scores is None else _classes(query, template)
@@ -246,5 +246,5 @@ def _paired(
         labelled.insert(0, loader.load(LogByIds(title, query.labels, label_ids, {}, labels)))
     for earlier, later in combinations(labelled, 2):
         other_logs.require_same_labels(earlier, later)
-    lowest_score = -query.template().rule.sign * float("inf") if is_ranked else None
+    lowest_score = -query.template()._rule.sign * float("inf") if is_ranked else None
     return PairedLogs(logs, lowest_score, has_tags, query.log.groups.query)

@@ -34,7 +34,7 @@ def selection_of(curves: Sequence[Curve]) -> tuple[int, BandCounts] | None:
 
 def require_labels_by_score_alone(pr: Accumulator) -> None:
     """Raise if the chances of a label differ by group, as a selection has one for each score."""
-    groups = pr.counts_by_group()
+    groups = pr._counts_by_group()
     if groups and (cause := why_groups_are_unlike(groups)):
         raise InputError(
             f"{cause} A comparison can estimate only labels that one model's score has chosen.",
@@ -71,15 +71,15 @@ def curves_of_models(
     """
     if isinstance(pr, GroupedPR):
         models = range(len(pr.classes))
-        of_models = [pr.keyed_curves(model, of_all_rows=of_all_rows) for model in models]
+        of_models = [pr._keyed_curves(model, of_all_rows=of_all_rows) for model in models]
     else:
         of_models = [
             KeyedCurves.of_all_rows(
-                model, model.curve_of_all_rows() if of_all_rows else model.curve()
+                model, model._curve_of_all_rows() if of_all_rows else model.curve()
             )
-            for model in pr.leaves()
+            for model in pr._leaves()
         ]
-    if pr.design.treatment is Treatment.FAIR_SAMPLE:
+    if pr._design.treatment is Treatment.FAIR_SAMPLE:
         return of_models
     are_unknown = unknown | beyond_judging([curves.table for curves in of_models])
     return list(map(_as_unknown, of_models, are_unknown))

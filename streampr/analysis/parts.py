@@ -109,7 +109,7 @@ class Parted:
         starts = sorted({period_of(key) for key in self._group_of})
         self._calendar = BudgetPeriods(starts, pr.origin.traffic.shares(len(starts)))
         if grouping:
-            self.groups = self._timed.regrouped(grouping, self._group_of)
+            self.groups = self._timed._regrouped(grouping, self._group_of)
 
     def with_periods(self, curves: KeyedCurves, column: int = 0) -> Parts:
         """Take the curve of all rows or those of the groups, of one model among any others."""
@@ -132,7 +132,7 @@ class Parted:
             return Parts(classes.curves)
         owners = np.where(by_period.curves >= 0, classes.places[by_period.curves].T, -1)
         of_classes = by_period._replace(
-            parts=self._timed.curves_by_class(of_all_rows=True),
+            parts=self._timed._curves_by_class(of_all_rows=True),
             curves=owners.ravel(),
             periods=np.tile(by_period.periods, len(classes.labels)),
         )
@@ -142,5 +142,5 @@ class Parted:
         """Return one model's curve in each period of each group. They are built only once."""
         assert self._timed is not None
         if column not in self._curves_of_column:
-            self._curves_of_column[column] = self._timed.keyed_curves(column, of_all_rows=True)
+            self._curves_of_column[column] = self._timed._keyed_curves(column, of_all_rows=True)
         return self._curves_of_column[column]

@@ -29,7 +29,7 @@ score alike then give no interval of zero width."""
 
 def queries_of(pr: Accumulator) -> GroupedPR | None:
     """Return the accumulator if its rows are ranked within queries, and otherwise None."""
-    if not (isinstance(pr, GroupedPR) and pr.grouping.has_queries):
+    if not (isinstance(pr, GroupedPR) and pr._grouping.has_queries):
         return None
     if pr.classes:
         cause = "A ranking has one score for each row, and the state has several classes."
@@ -39,7 +39,7 @@ def queries_of(pr: Accumulator) -> GroupedPR | None:
 
 
 def require_unweighted(pr: Accumulator) -> None:
-    if pr.is_weighted or pr.design.is_down_sampled:
+    if pr._is_weighted or pr._design.is_down_sampled:
         raise weights_in_a_ranking()
 
 
@@ -75,7 +75,7 @@ class QueryMean(Mean):
         """Take the curves of an accumulator's queries, and any groups that they are averaged in."""
         owners = np.zeros(len(queries), np.intp)
         if groups is not None:
-            group_keys = map(pr.grouping.key_without_query, queries.keys)
+            group_keys = map(pr._grouping.key_without_query, queries.keys)
             owners = np.fromiter(map(groups.places.__getitem__, group_keys), np.intp, len(queries))
         table = queries.table
         units = None if table.units is None else table.units.commonest_buckets
@@ -84,9 +84,9 @@ class QueryMean(Mean):
             owners=owners,
             values=table.average_precision,
             bounds=table.average_precision_bounds,
-            clusters=Clusters(units, pr.first_days()),
+            clusters=Clusters(units, pr._first_days()),
             precisions=interpolated_precision(table.steps),
-            repeated_queries=_repeats_among(queries, pr.grouping) if groups is None else 0,
+            repeated_queries=_repeats_among(queries, pr._grouping) if groups is None else 0,
         )
 
     def alone(self, owner: int) -> "QueryMean":

@@ -160,7 +160,7 @@ class RankingEvaluations(Evaluations):
 
 def evaluate_rankings(pr: GroupedPR, ks: Sequence[int], confidence: float) -> RankingEvaluation:
     """Measure the queries of an accumulator, all together and in each group."""
-    queries = pr.keyed_curves()
+    queries = pr._keyed_curves()
     tops = Tops.of_queries(queries.table, ks)
 
     def measured(curves: KeyedCurves, mean: QueryMean) -> RankingEvaluations:
@@ -168,10 +168,10 @@ def evaluate_rankings(pr: GroupedPR, ks: Sequence[int], confidence: float) -> Ra
 
     pooled = KeyedCurves.of_all_rows(pr, pr.curve())
     result = measured(pooled, QueryMean.of(pr, queries)).row(0)
-    grouping = pr.grouping.without_queries
+    grouping = pr._grouping.without_queries
     if not grouping.names:
         return result
-    groups = pr.without_queries().keyed_curves()
+    groups = pr._without_queries()._keyed_curves()
     by_group = measured(groups, QueryMean.of(pr, queries, groups))
     return replace(result, groups=GroupResults(by_group), grouping=grouping)
 

@@ -33,16 +33,16 @@ def compare_rankings(
     assert isinstance(pr, GroupedPR)
     require_unweighted(pr)
 
-    queries = [pr.keyed_curves(model) for model in range(count)]
+    queries = [pr._keyed_curves(model) for model in range(count)]
     pooled = [
         replace(KeyedCurves.of_all_rows(leaf, leaf.curve()), skipped=np.array([pr.skipped]))
-        for leaf in pr.total().leaves()
+        for leaf in pr.total()._leaves()
     ]
     means = [QueryMean.of(pr, of_model) for of_model in queries]
     comparisons = [_compared(models.names, pooled, means, confidence)]
-    if pr.grouping.without_queries.names:
-        by_group = pr.without_queries()
-        groups = [by_group.keyed_curves(model) for model in range(count)]
+    if pr._grouping.without_queries.names:
+        by_group = pr._without_queries()
+        groups = [by_group._keyed_curves(model) for model in range(count)]
         means = [QueryMean.of(pr, of_model, groups[0]) for of_model in queries]
         comparisons.append(_compared(models.names, groups, means, confidence))
     return pr, comparisons

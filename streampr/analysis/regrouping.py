@@ -21,7 +21,7 @@ class Regrouping:
         self._pr = pr = result._accumulator
         self._request = EvaluationRequest(result.confidence, with_unlabelled=with_unlabelled)
         if result.observed_prevalence and pr is not None:
-            observed = pr.curve_of_all_rows() if with_unlabelled else pr.curve()
+            observed = pr._curve_of_all_rows() if with_unlabelled else pr.curve()
             self._request = self._request._replace(shift=Shift.to(result.prevalence, observed))
 
     @staticmethod
@@ -33,7 +33,7 @@ class Regrouping:
         )
         if is_whole or result._accumulator is None:
             return None
-        has_unlabelled = result._accumulator.curve_of_all_rows().is_reweighted
+        has_unlabelled = result._accumulator._curve_of_all_rows().is_reweighted
         return Regrouping(result, with_unlabelled=True) if has_unlabelled else None
 
     def whole(self) -> Evaluation:
@@ -50,6 +50,6 @@ class Regrouping:
         There are none if each group has a grid of its own, as merging would join nearly all bins.
         """
         pr = self._pr
-        if not isinstance(pr, GroupedPR) or pr.has_own_grids:
+        if not isinstance(pr, GroupedPR) or pr._has_own_grids:
             return None
-        return self._request.of_groups(pr.regrouped(pr.grouping, keys))
+        return self._request.of_groups(pr._regrouped(pr._grouping, keys))

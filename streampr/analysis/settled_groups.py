@@ -24,10 +24,10 @@ def settled_groups(
     """
     if not (keys and isinstance(settled, GroupedPR)):
         return None
-    grouping.require_ranges_of(settled.grouping, "The reference")
+    grouping.require_ranges_of(settled._grouping, "The reference")
     names = [name.casefold() for name in grouping.by]
     # Groups that were made in Python have no names, and are taken to be the log's.
-    settled_names = [name.casefold() for name in settled.grouping.names or names]
+    settled_names = [name.casefold() for name in settled._grouping.names or names]
     shared_names = [name for name in names if name in settled_names]
     if not shared_names:
         return None
@@ -38,11 +38,11 @@ def settled_groups(
     wanted = set(wanted_keys)
     pairs = zip(settled_keys, narrowed_keys, strict=True)
     new_keys = {key: narrowed for key, narrowed in pairs if narrowed in wanted}
-    curves = settled.regrouped(Grouping(), new_keys).keyed_curves()
+    curves = settled._regrouped(Grouping(), new_keys)._keyed_curves()
 
     places = np.array([curves.places.get(key, len(curves)) for key in wanted_keys], np.intp)
     if len(curves) < len(wanted):
-        empty = settled.template.empty()
+        empty = settled._template._empty_copy()
         no_rows = KeyedCurves.of([_NO_ROWS], [empty], [empty.curve()])
         curves = KeyedCurves.concatenated([curves, no_rows])
     return curves, places

@@ -122,7 +122,7 @@ def _held_out_gain(
     `unspent` is the budget that they use and it cannot, as with ties. That is not charged for.
     """
     scan, query, columns = held_out
-    template = HistogramPR(_RESOLUTION, **query.template().rule.settings)
+    template = HistogramPR(_RESOLUTION, **query.template()._rule.settings)
     reader = with_groups(query, template, columns).reader
     pr = scan.run(_Folds(reader, GroupedPR(template), large, kept_whole)).pr
     assert isinstance(pr, GroupedPR)
@@ -131,13 +131,13 @@ def _held_out_gain(
         """Return the curve of all these folds' rows, and that of each large group and the rest."""
         numbers = [key for key in pr if isinstance(key, int)]  # As all the keys of folds are.
         keys: dict[Key, Key] = {key: key // _FOLDS for key in numbers if key % _FOLDS in folds}
-        merged = pr.regrouped(Grouping(), keys)
+        merged = pr._regrouped(Grouping(), keys)
         own = dict(merged.items())
         parts = [own.get(at, template) for at in range(len(large) + 1)]
-        curves = [shift.of_curve(part.curve_of_all_rows()) for part in parts]
-        return shift.of_curve(merged.curve_of_all_rows()), curves
+        curves = [shift.of_curve(part._curve_of_all_rows()) for part in parts]
+        return shift.of_curve(merged._curve_of_all_rows()), curves
 
-    rows = _mass(shift.of_curve(pr.curve_of_all_rows()))
+    rows = _mass(shift.of_curve(pr._curve_of_all_rows()))
     gains = np.zeros(_FOLDS)
     shares = np.zeros(_FOLDS)
     for fold in range(_FOLDS):
@@ -203,4 +203,4 @@ class _Folds(AccumulatingReducer):
         return rows._replace(keys=Categorical(list(range((others + 1) * _FOLDS)), codes))
 
     def merge(self, other: "_Folds") -> None:
-        self.pr.absorb(other.pr)
+        self.pr._merge_unchecked(other.pr)

@@ -119,7 +119,7 @@ def choose_threshold(
         if pr.classes:
             return _answered(question, _for_each_class(parted, pr, policy, level), pr, counts)
         observed = (
-            parted.whole.curve_of_all_rows() if policy.counts_all_rows else parted.whole.curve()
+            parted.whole._curve_of_all_rows() if policy.counts_all_rows else parted.whole.curve()
         )
         shift = Shift.to(prevalence, observed)
         whole = parted.with_periods(KeyedCurves.of_all_rows(pr, observed)).shifted(shift)
@@ -128,7 +128,7 @@ def choose_threshold(
 
         choices = None
         if parted.groups is not None:
-            curves = parted.groups.keyed_curves(of_all_rows=policy.counts_all_rows)
+            curves = parted.groups._keyed_curves(of_all_rows=policy.counts_all_rows)
             groups = parted.with_periods(curves).shifted(shift)
             if share_budget:
                 choices, together = shared(whole, groups, policy, level, held_out, shift)
@@ -138,7 +138,7 @@ def choose_threshold(
             result = replace(
                 result,
                 groups=GroupResults(choices),
-                grouping=parted.groups.grouping,
+                grouping=parted.groups._grouping,
                 together=together if len(curves) and max_flagged is not None else None,
             )
         if result.point is None and not (choices and choices.chosen.has_point.any()):
@@ -151,8 +151,8 @@ def _answered(
     question: Question, result: ThresholdChoice, pr: Accumulator, counts: ScanCounts
 ) -> ThresholdChoice:
     """Return the finished result, having saved its decision if that was asked for."""
-    labels = question.query.rule_over(pr.rule)
-    if isinstance(pr.group_template, MulticlassPR):
+    labels = question.query.rule_over(pr._rule)
+    if isinstance(pr._group_template, MulticlassPR):
         labels = replace(labels, pos_label=None)  # Each class is positive in turn.
     save = question.outputs["decision"]
     if save is not None:
@@ -188,10 +188,10 @@ def _for_each_class(
     choices = [ClassChoices.of_classes(parted, pooled, classes, policy, confidence)]
     result = choices[0].row(0)
     if parted.groups is not None:
-        pooled = parted.groups.keyed_curves()
+        pooled = parted.groups._keyed_curves()
         classes = ClassCurves.of_groups(parted.groups, with_unlabelled=with_unlabelled)
         choices.append(ClassChoices.of_classes(parted, pooled, classes, policy, confidence))
-        result = replace(result, groups=GroupResults(choices[1]), grouping=parted.groups.grouping)
+        result = replace(result, groups=GroupResults(choices[1]), grouping=parted.groups._grouping)
     if not any(part.classes.answers.chosen.has_point.any() for part in choices):
         label, choice = next(iter(choices[0].classes.rows(0).items()))
         raise InputError(f"No class can meet the goal. For {shown(label)}: {choice.reason}")

@@ -86,7 +86,7 @@ class Unsettled(AccumulatingReducer):
         return rows
 
     def merge(self, other: Self) -> None:
-        self.pr.absorb(other.pr)
+        self.pr._merge_unchecked(other.pr)
         self.ages.merge(other.ages)
         self.day_sizes.merge(other.day_sizes)
         self.delays.merge(other.delays)

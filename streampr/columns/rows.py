@@ -80,18 +80,18 @@ class RowReader:
         """If the log has the classes' scores of several models, the one to count."""
         self.late_labels: DelayCounter | None = None
         self._zone: tzinfo = UTC
-        self._rule = empty.rule
+        self._rule = empty._rule
         self._classes = empty.classes
-        self._is_rolling = isinstance(empty.curve_template, RollingPR)
+        self._is_rolling = isinstance(empty._curve_template, RollingPR)
         self._zone_of_days = zone_of_days if TIME in columns and not self._is_rolling else None
         """Without it, the rows' days are not kept."""
         self.times = UNKNOWN_TIMES if self._zone_of_days is None else TimeSpan()
-        self.keys = KeyReader(empty.grouping) if empty.grouping else None
+        self.keys = KeyReader(empty._grouping) if empty._grouping else None
         self.rows_by_file: RowsByFile | None = None
         """For a state that has to know its files again."""
-        is_multilabel = isinstance(empty.group_template, MultilabelPR)
+        is_multilabel = isinstance(empty._group_template, MultilabelPR)
         self._is_multiclass = bool(empty.classes) and not is_multilabel
-        self._labels = LabelReader(empty.rule, empty.classes if self._is_multiclass else ())
+        self._labels = LabelReader(empty._rule, empty.classes if self._is_multiclass else ())
         self._totals = Totals()
         """Of the first column of scores."""
         self._only_zeros_and_ones = True

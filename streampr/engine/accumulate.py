@@ -42,19 +42,19 @@ def accumulate(
     scan.verify(first.reader)
     read, origin = first.reader, scan.origin(first.reader)
     if not first.positives_only:
-        first.pr.settle()
+        first.pr._sort_waiting_rows()
         if first.all_rows is not None:
-            first.all_rows.require_usable_labels()
+            first.all_rows._require_usable_labels()
         return _as_whole_log(first.pr, origin, scan), read
     note(
         f"An exact state would take over {budget.size} of memory, so the log is read twice. "
         "AP, and every point where recall rises, are still exact."
     )
     second = _Recount(reader, first.pr, budget)
-    counts = _row_counts(first.pr.totals)
+    counts = _row_counts(first.pr._totals)
     del first
     pr: Accumulator = scan.run(second).counter.result()
-    if _row_counts(pr.totals) != counts:
+    if _row_counts(pr._totals) != counts:
         message = "The log changed between the two passes, so AP may be exact only within bounds."
         warn(message)
     return _as_whole_log(pr, origin, scan), read
@@ -68,8 +68,8 @@ def _as_whole_log(pr: Accumulator, origin: Origin, scan: Scan) -> Accumulator:
     """Settle the rows without a label. Those of one night are judged with their history's."""
     pr.origin = origin
     if not scan.resumption.earlier.has_nights:
-        pr.require_usable_labels()
-    pr.decide_design()
+        pr._require_usable_labels()
+    pr._decide_design()
     return pr
 
 
@@ -77,13 +77,13 @@ class _Accumulate(AccumulatingReducer):
     def __init__(
         self, reader: RowReader, empty: Accumulator, budget: Budget, distributed: bool = False
     ) -> None:
-        is_exact = isinstance(empty.curve_template, ExactPR)
-        is_rolling = isinstance(empty.curve_template, RollingPR)
+        is_exact = isinstance(empty._curve_template, ExactPR)
+        is_rolling = isinstance(empty._curve_template, RollingPR)
         # Long chunks make long runs, and fewer visits to each group. They also take memory.
         scores = reducers.CHUNK_SCORES * (4 if is_exact and not empty.classes else 1)
         super().__init__(reader, empty, budget.within(scores))
         self.positives_only = False
-        self.all_rows = HistogramPR(**empty.rule.settings) if is_rolling else None
+        self.all_rows = HistogramPR(**empty._rule.settings) if is_rolling else None
         """A rolling window keeps no unlabelled rows, so they are counted beside it."""
         self._budget, self._distributed = budget, distributed
 
@@ -98,7 +98,7 @@ class _Accumulate(AccumulatingReducer):
     def read(self, raw_batch: RawBatch) -> Checked:
         rows = super().read(raw_batch)
         if self.all_rows is not None:
-            self.all_rows.fill(rows.batches)
+            self.all_rows._add_without_rollback(rows.batches)
         if not self.positives_only:
             return rows
         return rows._replace(batches=[batch.positives() for batch in rows.batches])
@@ -110,16 +110,16 @@ class _Accumulate(AccumulatingReducer):
     def merge(self, other: Self) -> None:
         self.reader.merge(other.reader)
         self.positives_only |= other.positives_only
-        self.pr.absorb(other.pr)
+        self.pr._merge_unchecked(other.pr)
         self._fit()
 
     def _fit(self) -> None:
         """Make the accumulator small enough, or raise `Overflow`."""
         budget = self._budget
-        if budget.limit == math.inf or not isinstance(self.pr.curve_template, ExactPR):
+        if budget.limit == math.inf or not isinstance(self.pr._curve_template, ExactPR):
             return
         footprint = Footprint(self.pr)
-        if self.pr.shared_bytes and not budget.holds_rows(self.pr, footprint):
+        if self.pr._shared_bytes and not budget.holds_rows(self.pr, footprint):
             footprint.compact()
         if not self.positives_only and budget.holds_rows(self.pr, footprint):
             return
@@ -135,7 +135,7 @@ class _Accumulate(AccumulatingReducer):
 class _Recount(RowReducer[Placed]):
     def __init__(self, reader: RowReader, positives: Accumulator, budget: Budget) -> None:
         super().__init__(reader, budget.within(4 * reducers.CHUNK_SCORES))
-        is_container = bool(positives.grouping or positives.classes)
+        is_container = bool(positives._grouping or positives.classes)
         self.counter = recount(positives, budget.cuts, budget.is_kept and is_container)
 
     def prepare(self, chunk: list[Checked]) -> Placed:

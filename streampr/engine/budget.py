@@ -83,14 +83,14 @@ class Budget:
 
     def holds_rows(self, pr: Accumulator, footprint: Footprint) -> bool:
         """Say whether an exact state fits, and so does reading it."""
-        every_point = self.every_point or pr.rule.negative_rate is not None
+        every_point = self.every_point or pr._rule.negative_rate is not None
         reading = footprint.positives() * _READING + every_point * pr.rows * _READING // 2
         return max(footprint.bytes(), reading) <= self.limit
 
     def holds_grids(self, pr: Accumulator, footprint: Footprint) -> bool:
         """Say whether a second pass fits. Groups and classes each need a grid for their total."""
         cuts = footprint.positives() + footprint.curves * len(self.cuts)
-        copies = (2 if pr.classes else 1) * (1 if pr.grouping is None else 2)
+        copies = (2 if pr.classes else 1) * (1 if pr._grouping is None else 2)
         return cuts * copies * BYTES_PER_CUT <= self.limit and cuts < MAX_CUTS
 
     def binned(self, pr: Accumulator, curves: int) -> Accumulator:
@@ -104,5 +104,5 @@ class Budget:
             f"An exact state would take over {self.size} of memory, and {reason}. Going on as a "
             f"histogram of resolution {resolution}: AP has bounds. More memory avoids that."
         )
-        settings = pr.curve_template.rule.settings
-        return pr.rebuilt(HistogramPR(resolution, self.cuts, **settings))
+        settings = pr._curve_template._rule.settings
+        return pr._rebuilt(HistogramPR(resolution, self.cuts, **settings))

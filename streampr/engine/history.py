@@ -39,10 +39,10 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
     if not isinstance(state, GroupedPR):
         cause = "The state was saved without groups, so its rows cannot be filtered or grouped."
         raise InputError(cause, "Replay the logs, or save them with `by=` and `every=`.")
-    saved = state.grouping
+    saved = state._grouping
     if asked and not (saved.names or by_keys or query.has_ends):  # They were made in Python.
-        state.merge(GroupedPR.by(replace(asked, ranges=()), state.group_template))
-    if asked and not (by_keys or query.has_ends) and _is_same(asked, state.grouping):
+        state.merge(GroupedPR._grouped_by(replace(asked, ranges=()), state._group_template))
+    if asked and not (by_keys or query.has_ends) and _is_same(asked, state._grouping):
         return state
 
     keys, grouping = [parts_of(key) for key in state], asked or saved
@@ -65,7 +65,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
             parts.append(None if _is_timeless(key) else periods[period_of(key)])
         return key_of(parts)
 
-    result = state.regrouped(grouping, {key_of(key): new_key(key) for key in kept})
+    result = state._regrouped(grouping, {key_of(key): new_key(key) for key in kept})
     where = query.log.filter.where if by_keys else ()
     cut = tuple(_within(own, where, query.meaning, start, end) for own in scan_records)
     result.origin = replace(
@@ -74,7 +74,7 @@ def narrowed(state: Accumulator, query: Query) -> Accumulator:
         traffic=_traffic(state, kept, saved, grouping),
         times=state.origin.times.within(start, end),
     )
-    result.decide_design()
+    result._decide_design()
     return result
 
 
@@ -154,7 +154,7 @@ def latest_time(state: Accumulator, query: Query) -> float | None:
     """Return what the query's durations count back from: the end of the state's last period."""
     if not (query.counts_back and isinstance(state, GroupedPR) and len(state)):
         return None
-    periods = _periods(state.grouping)
+    periods = _periods(state._grouping)
     last_start = max(_starts(state), default=None)
     if last_start is None:
         return None

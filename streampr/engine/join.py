@@ -237,7 +237,7 @@ class Join:
         self._id, id_in_labels = query.id_columns
         self._unmatched = query.log.label_source.unmatched
         columns = _columns_of_labels(query, id_in_labels)
-        rule, is_of_classes = query.template().rule, query.class_scores is not None
+        rule, is_of_classes = query.template()._rule, query.class_scores is not None
         self._log = LabelLog(labels, columns, as_of, query.zone, rule, is_of_classes)
         self._log.may_be_empty = history.has_nights
         self._log.is_of_events = query.term_of_predictions is not None

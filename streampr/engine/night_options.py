@@ -81,7 +81,7 @@ def _goes_on(
     if name == LABELS_FROM:
         return scan_record.is_partial and earlier is None
     if name == "unlabelled" and later == "negative":
-        return earlier is None and not history.has_labelling
+        return earlier is None and not history._has_labelling
     if name == "unlabelled":  # The state has kept those rows, unless they were skipped.
         return later is not None and earlier in (None, "estimate")
     if earlier is not None:

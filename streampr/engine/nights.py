@@ -38,8 +38,8 @@ def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         empty, reader, guessed = shape_of(scan, None, query.template(budget.cuts))
         reader.rows_by_file = _rows_by_file(query) if resume else None
         pr, reader = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
-    leaves = zip(cycle(pr.classes), pr.leaves() if guessed else ())
-    confirm(guessed, list({label for label, leaf in leaves if leaf.totals.positive_rows}))
+    leaves = zip(cycle(pr.classes), pr._leaves() if guessed else ())
+    confirm(guessed, list({label for label, leaf in leaves if leaf._totals.positive_rows}))
     if resume and reader.rows_by_file:
         resume.add(scan, reader.rows_by_file.files)
         pr.origin = replace(
@@ -64,11 +64,11 @@ def next_night(query: Query, history: Accumulator, budget: Budget) -> ScanCounts
         _require_own_positives(query, resume)
 
     earlier = history.origin
-    night, counts = history.empty(), ScanCounts()
+    night, counts = history._empty_copy(), ScanCounts()
     night.origin = Origin((scan_record_of(query),))
     if resume.partitions:
         find_counted = partial(_counted_ids, query, resume)
-        nights = EarlierNights(earlier, history.totals, is_kept=True, find_counted=find_counted)
+        nights = EarlierNights(earlier, history._totals, is_kept=True, find_counted=find_counted)
         resumption = Resumption(resume.counted_times, nights)
         with scanning(query.but(resume.partitions), resumption) as scan:
             empty, reader, _ = shape_of(scan, history, query.template(budget.cuts))
@@ -120,13 +120,13 @@ def _absorb(
     """Add a night, unless the rows without a label would then be in doubt."""
     if unlabelled in ("skip", "estimate"):
         origin = origin.with_option("unlabelled", unlabelled)
-    if unlabelled != "skip" and (history.has_labelling or night.has_labelling):
+    if unlabelled != "skip" and (history._has_labelling or night._has_labelling):
         trial = history.copy()
-        trial.absorb(night, origin)
-        trial.require_usable_labels()
-    history.absorb(night, origin)
+        trial._merge_unchecked(night, origin)
+        trial._require_usable_labels()
+    history._merge_unchecked(night, origin)
     if unlabelled == "skip":
-        history.drop_unlabelled()
+        history._drop_unlabelled()
 
 
 def _require_same_labels_elsewhere(query: Query, history: Accumulator, resume: Resume) -> None:

@@ -59,8 +59,8 @@ def state_of_one_class(state: Accumulator, query: Query) -> Accumulator:
     wanted = query.chosen_class
     if wanted is None:
         wanted = query.log.meaning.pos_label
-    is_multilabel = isinstance(state.group_template, MultilabelPR)
-    if is_multilabel and meaning(wanted) == meaning(state.rule.pos_label):
+    is_multilabel = isinstance(state._group_template, MultilabelPR)
+    if is_multilabel and meaning(wanted) == meaning(state._rule.pos_label):
         return state  # It is the value that marks a row as having a label.
     if wanted is None or not state.classes:
         return state
@@ -108,7 +108,7 @@ def _with_all_labels(query: Query, given: ClassScores, wanted: object) -> Query:
     if isinstance(given, Mapping):
         classes = list(given)
     else:
-        rule = query.without(["pos_label"]).template().rule
+        rule = query.without(["pos_label"]).template()._rule
         labels = labels_in_head(head, rule, kind, score_columns) or [wanted]
         classes = classes_of(score_columns, labels)
         confirm(score_columns, [] if kind == "flags" else list(map(meaning, labels)))

@@ -171,9 +171,9 @@ class Query:
     def template(self, cuts: Sequence[float] = (), given: Buffered | None = None) -> Buffered:
         """Return an empty accumulator of the kind that the options, or a template, ask for."""
         template = ExactPR() if given is None else as_template(given)
-        settings = self.rule_over(template.rule).settings
+        settings = self.rule_over(template._rule).settings
         if not self.log.resources.is_binned:
-            return template.empty(**settings)
+            return template._empty_copy(**settings)
         resolution = self.log.resources.resolution
         return HistogramPR(
             _USUAL_RESOLUTION if resolution is None else resolution, cuts, **settings

@@ -85,10 +85,10 @@ class AccumulatingReducer(RowReducer[Prepared]):
         self.pr = empty.copy()
 
     def prepare(self, chunk: list[Checked]) -> Prepared:
-        return self.pr.prepare(chunk)
+        return self.pr._prepare(chunk)
 
     def take(self, prepared: Prepared) -> None:
-        self.pr.fill(prepared)
+        self.pr._add_without_rollback(prepared)
 
 
 class ReadingOnly(RowReducer[None]):

@@ -43,7 +43,7 @@ def replay(
     0.8333
     """
     with ExitStack() as stack:
-        saved = into.grouping if isinstance(into, Accumulator) else None
+        saved = into._grouping if isinstance(into, Accumulator) else None
         query = settled(Query(Log(source, **options)), stack, saved)
         return add_logs(query, into, Budget(is_kept=True))[0]
 
@@ -67,11 +67,11 @@ def add_logs(
     if into is None:
         return first_night(query, budget)
     require_fit(query, into)
-    query = query.with_labels_of(into.rule)
-    if not isinstance(into.curve_template, RollingPR):
+    query = query.with_labels_of(into._rule)
+    if not isinstance(into._curve_template, RollingPR):
         return into, next_night(query, into, budget)
-    resumption = Resumption(earlier=EarlierNights(totals=into.totals))
+    resumption = Resumption(earlier=EarlierNights(totals=into._totals))
     with scanning(query, resumption, ordered=True) as scan:
         empty, reader, _ = shape_of(scan, into, query.template())
-        into.absorb(accumulate(scan, reader, empty, budget)[0], NO_ORIGIN)
+        into._merge_unchecked(accumulate(scan, reader, empty, budget)[0], NO_ORIGIN)
     return into, scan.counts

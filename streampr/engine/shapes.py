@@ -36,33 +36,33 @@ def require_fit(query: Query, into: Accumulator) -> None:
             f"These columns cannot be replayed into {shown(into)}.",
             "Groups, and only they, take `by=` or `time=`; several classes take `class_scores=`.",
         )
-    if isinstance(into.curve_template, RollingPR):
+    if isinstance(into._curve_template, RollingPR):
         _require_fit_for_rolling(query)
-    if query.grouping and into.grouping:
-        into.require_mergeable(GroupedPR.by(query.grouping, into.group_template))
+    if query.grouping and into._grouping:
+        into._require_mergeable(GroupedPR._grouped_by(query.grouping, into._group_template))
     require_settings_of(query, into)
     if (
-        into.design.is_down_sampled
+        into._design.is_down_sampled
         and into.origin.scan_records
         and query.log.meaning.negative_rate is None
     ):
         raise InputError(
-            f"The state's rows kept {into.rule.negative_rate:g} of their negatives.",
-            f"If the logs did too, say so with `negative_rate={into.rule.negative_rate:g}`.",
+            f"The state's rows kept {into._rule.negative_rate:g} of their negatives.",
+            f"If the logs did too, say so with `negative_rate={into._rule.negative_rate:g}`.",
         )
 
 
 def _takes_columns_of(query: Query, into: Accumulator) -> bool:
-    if isinstance(into.group_template, WindowedPR):
+    if isinstance(into._group_template, WindowedPR):
         return False
     has_tags = query.log.columns.multilabel or query.label_columns
     if (
         has_tags
         and query.class_scores is not None
-        and not isinstance(into.group_template, MultilabelPR)
+        and not isinstance(into._group_template, MultilabelPR)
     ):
         return False
-    groups_agree = (into.grouping is None) == (query.grouping is None)
+    groups_agree = (into._grouping is None) == (query.grouping is None)
     classes_agree = bool(into.classes) == (query.class_scores is not None)
     return groups_agree and classes_agree
 
@@ -81,7 +81,7 @@ def _require_fit_for_rolling(query: Query) -> None:
 
 def require_settings_of(query: Query, pr: Accumulator) -> None:
     """Raise if the options contradict the settings that an accumulator was built with."""
-    built_with = pr.curve_template.settings | {"negative_rate": pr.rule.negative_rate or 1}
+    built_with = pr._curve_template._settings | {"negative_rate": pr._rule.negative_rate or 1}
     asked = given_among(query.log, [*vars(query.log.meaning), "resolution"])
     for name, given in asked.items():
         value = typed(given) if isinstance(given, str) else given
@@ -99,9 +99,9 @@ def shape_of(
 
     `also` has any further columns that the next pass reads.
     """
-    query, member = scan.query, None if into is None else into.empty()
+    query, member = scan.query, None if into is None else into._empty_copy()
     if member is not None and query.grouping:
-        member = member.group_template
+        member = member._group_template
     if query.class_scores is None:
         columns, _ = scan.peek(query.columns(), also=also)
         return with_groups(query, template if member is None else member, columns)
@@ -124,13 +124,13 @@ def shape_of(
             )
         return with_groups(query, member, columns, kind)
     guessed = () if classes else scores
-    classes = classes or classes_of(scores, labels_in_head(head, template.rule, kind, scores))
+    classes = classes or classes_of(scores, labels_in_head(head, template._rule, kind, scores))
     container = MultilabelPR if kind or label_columns else MulticlassPR
     return with_groups(query, container(classes, template), columns, kind)._replace(guessed=guessed)
 
 
 def with_groups(query: Query, member: Accumulator, columns: Roles, kind: Lists = None) -> Shape:
-    empty = GroupedPR.by(query.grouping, member) if query.grouping else member
+    empty = GroupedPR._grouped_by(query.grouping, member) if query.grouping else member
     has_classes = query.class_scores is not None
     reader = RowReader(columns, empty, kind, query.log.filter.unlabelled, has_classes, query.zone)
     return Shape(empty, reader)

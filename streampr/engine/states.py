@@ -37,8 +37,8 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         return add_logs(query, None, budget)
     state = merged(states, append=query.log.filter.append)
     assert isinstance(state, Accumulator)  # `from_bytes` refuses a monitor's state.
-    if query.log.resources.is_binned and isinstance(state.curve_template, ExactPR):
-        state = state.rebuilt(query.template(budget.cuts).empty(**state.rule.settings))
+    if query.log.resources.is_binned and isinstance(state._curve_template, ExactPR):
+        state = state._rebuilt(query.template(budget.cuts)._empty_copy(**state._rule.settings))
     if not logs:
         of_one_class = state_of_one_class(state, query)
         if of_one_class is not state:
@@ -50,7 +50,7 @@ def rows_of(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         _require_known(query, state)
         query = _with_keys_of(state, query, every=False)
         rows = narrowed(state, query)
-        rows.require_usable_labels()
+        rows._require_usable_labels()
         return rows, ScanCounts(latest_time=latest_time(state, query))
     if state.classes and query.chosen_class is not None:
         raise InputError(
@@ -96,11 +96,11 @@ def require_whole(query: Query, path: Destination) -> None:
 
 def with_negative_rate(state: Accumulator, rate: float | None) -> Accumulator:
     """Return a state that knows its negative rate. One that was saved with a rate keeps that."""
-    if rate is None or state.rule.negative_rate is not None:
+    if rate is None or state._rule.negative_rate is not None:
         return state
-    if state.classes or isinstance(state.curve_template, RollingPR):
+    if state.classes or isinstance(state._curve_template, RollingPR):
         raise InputError(f"A negative rate cannot apply to {shown(state)}.")
-    return state.rebuilt(negative_rate=rate)
+    return state._rebuilt(negative_rate=rate)
 
 
 @runtime_checkable
@@ -128,7 +128,7 @@ def _both(first: Saveable, second: Saveable, append: bool) -> Saveable:
         assert isinstance(first, _Mergeable)
         first.merge(second)
         return first
-    if second.absorbs(first) and not first.absorbs(second):
+    if second._can_merge(first) and not first._can_merge(second):
         first, second = second, first
     first.merge(second, append=append)
     return first
@@ -145,11 +145,11 @@ def _redeclare(state: Accumulator, unlabelled: UnlabelledAs | None) -> None:
     if unlabelled not in ("skip", "estimate") or was_decided:
         return
     if unlabelled == "skip":
-        state.drop_unlabelled()
+        state._drop_unlabelled()
     elif state.classes:
         raise InputError(NO_ESTIMATE_OF_CLASSES, 'Give `unlabelled="skip"`.')
     state.origin = state.origin.with_option("unlabelled", unlabelled)
-    state.decide_design()
+    state._decide_design()
 
 
 def _states_in(query: Query) -> list[NamedState]:
@@ -164,7 +164,7 @@ def _is_filtered(state: Accumulator) -> bool:
 
 def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
     """Return the query with the state's times, ranges and queries, and with `every` its groups."""
-    saved = state.grouping
+    saved = state._grouping
     query = with_saved_ranges(query, saved or Grouping())
     if saved is None:
         return query
@@ -180,7 +180,7 @@ def _with_keys_of(state: Accumulator, query: Query, *, every: bool) -> Query:
 
 def _require_known(query: Query, state: Accumulator) -> None:
     """Refuse an option that needs a log's columns, unless the state was read with it."""
-    grouping = state.grouping
+    grouping = state._grouping
     of_keys = {"time": [str(grouping.time)]} if grouping else {}
     recorded = recorded_options(query.log)
     for name in sorted(given_among(query.log, options_outside(Scope.STATE))):

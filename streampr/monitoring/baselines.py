@@ -27,7 +27,7 @@ def baselines_in(source: Accumulator | Name) -> dict[str, Accumulator]:
     copies = {}
     for name, part in parts.items():
         histogram = HistogramPR(_RESOLUTION)
-        histogram.absorb(part)
+        histogram._merge_unchecked(part)
         copies[name] = of_all_rows(histogram)
     return copies
 
@@ -43,17 +43,17 @@ def _checked_baseline(source: Accumulator | Name) -> Accumulator:
         not isinstance(baseline, Accumulator)
         or isinstance(baseline, RollingPR)
         or baseline.classes
-        or baseline.rule.lower_is_positive
+        or baseline._rule.lower_is_positive
     ):
         raise InputError(f"{shown(baseline)} cannot be the baseline of a monitor.")
-    if baseline.design.is_down_sampled:
+    if baseline._design.is_down_sampled:
         raise InputError("The baseline kept only some of its negatives, and a monitor sees all.")
-    baseline.require_usable_labels()
+    baseline._require_usable_labels()
     return baseline
 
 
 def of_all_rows(baseline: Accumulator) -> Accumulator:
     """Have a baseline's unlabelled rows estimated. It was taken only if that is sound."""
     baseline.origin = NO_ORIGIN
-    baseline.decide_design(Treatment.ESTIMATE)
+    baseline._decide_design(Treatment.ESTIMATE)
     return baseline

@@ -37,7 +37,7 @@ class GroupCodes:
 
     def __init__(self, empty: WindowedPR) -> None:
         self._empty = empty
-        self._step: float = empty.settings["step"]
+        self._step: float = empty._settings["step"]
         self._by_name: dict[str, _Group] = {}
         self._spellings: dict[str, str] = {}
         """The name of each group, by its `group_identity`."""
@@ -75,7 +75,7 @@ class GroupCodes:
         twin = copy(self)
         twin._backlog = Backlog()
         twin._by_name = {
-            name: _Group(own.code, own.settled.copy_to_read(), own.latest)
+            name: _Group(own.code, own.settled._copy_to_read(), own.latest)
             for name, own in self._by_name.items()
         }
         twin._spellings, twin.former = dict(self._spellings), dict(self.former)
@@ -85,7 +85,7 @@ class GroupCodes:
         """Return a group's code, making the group if it is new, or 0 if there is no room."""
         name = self._spelt(name)
         if name not in self._by_name and len(self._by_name) < MAX_GROUPS:
-            group = _Group(max(self.codes(""), default=0) + 1, self._empty.empty())
+            group = _Group(max(self.codes(""), default=0) + 1, self._empty._empty_copy())
             if self.end > -math.inf:
                 group.settled.advance(self.end)
             self._by_name[name], self._spellings[group_identity(name)] = group, name
@@ -106,7 +106,7 @@ class GroupCodes:
         codes = {group.code: self.code_of(name) for name, group in other._by_name.items()}
         for name, group in other._by_name.items():
             own = self._by_name[self._spelt(name)]
-            own.settled.absorb(group.settled)
+            own.settled._merge_unchecked(group.settled)
             own.latest = max(own.latest, group.latest)
         self.former |= other.former
         return codes
@@ -144,13 +144,13 @@ class GroupCodes:
             return
         codes, times, positive, scores, lacking, chances = self._backlog.taken()
         windows = self.windows_by_code()
-        window = self._empty.settings["window"]
+        window = self._empty._settings["window"]
         in_window = np.flatnonzero(times >= self.end - window)
         for code, rows in rows_by_code(codes, in_window):
             used_chances = chances[rows] if self._uses_probabilities else None
             batch = _batch(positive[rows], scores[rows], lacking[rows], used_chances)
             batch = with_days_for_window(batch, times[rows][~lacking[rows]], window)
-            windows[code].add(TimedRows([Checked([batch], times=times[rows])]))
+            windows[code]._add_prepared(TimedRows([Checked([batch], times=times[rows])]))
 
     def move_to(self, end: float) -> None:
         """Let the windows end at a time."""
@@ -184,7 +184,7 @@ class GroupCodes:
             match node.key:
                 case [str(name), int(code), int(latest) | float(latest)]:
                     settled = from_node_as(WindowedPR, node)
-                    self._empty.require_mergeable(settled)
+                    self._empty._require_mergeable(settled)
                     self._by_name[name] = _Group(code, settled, float(latest))
                     self._spellings.setdefault(group_identity(name), name)
                 case _:

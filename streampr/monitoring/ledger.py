@@ -28,7 +28,7 @@ def pooled(parts: list[Buffered], empty: WindowedPR) -> Buffered:
     """Return one accumulator of several, which it takes over. Pairs cost least to merge."""
     while len(parts) > 1:
         for first, second in zip(parts[::2], parts[1::2], strict=False):
-            first.absorb(second)
+            first._merge_unchecked(second)
         parts = parts[::2]
     return parts[0] if parts else empty.total()
 
@@ -104,7 +104,7 @@ class Ledger:
         """Yield the histograms of some groups, each with its pane."""
         self._enter_backlog()
         for code in filter(self._windows.__contains__, codes):
-            yield from (item for item in self._windows[code].panes() if item[0] in panes)
+            yield from (item for item in self._windows[code]._sorted_panes() if item[0] in panes)
 
     def total(self, codes: Iterable[int], panes: range) -> Buffered:
         """Return the histogram of some groups in some panes."""
@@ -119,7 +119,7 @@ class Ledger:
         self._catch_up()
         twin = copy(self)
         twin._to_count, twin._to_enter = Backlog(), Backlog()
-        twin._windows = {code: window.copy_to_read() for code, window in self._windows.items()}
+        twin._windows = {code: window._copy_to_read() for code, window in self._windows.items()}
         twin._counts = defaultdict(dict, {code: dict(own) for code, own in self._counts.items()})
         twin._rows, twin._ticks = self._rows.copy(), self._ticks.copy()
         return twin
@@ -157,7 +157,7 @@ class Ledger:
         else:
             self.count(slots, 1)
         for code in other._windows.keys() & codes:
-            self._window(codes[code]).absorb(other._windows[code])
+            self._window(codes[code])._merge_unchecked(other._windows[code])
         self._rows.update(other._rows)
         self._ticks.update(other._ticks)
 
@@ -185,7 +185,7 @@ class Ledger:
             if not isinstance(child.key, int):
                 raise ValueError("a ledger's window has no group")
             window = from_node_as(WindowedPR, child)
-            self._empty.require_mergeable(window)
+            self._empty._require_mergeable(window)
             self._windows[child.key] = window
 
     def _catch_up(self) -> None:
@@ -210,7 +210,7 @@ class Ledger:
         codes, times, labels, scores = self._to_enter.taken()
         for code, rows in rows_by_code(codes, np.flatnonzero(times // self.step >= self._oldest)):
             batch = check(labels[rows], scores[rows], None, LabelRule())
-            self._window(code).add(TimedRows([Checked([batch], times=times[rows])]))
+            self._window(code)._add_prepared(TimedRows([Checked([batch], times=times[rows])]))
 
     def _add(self, code: int, pane: int, counts: Array) -> None:
         if pane >= self._oldest:
@@ -218,7 +218,7 @@ class Ledger:
 
     def _window(self, code: int) -> WindowedPR:
         if code not in self._windows:
-            self._windows[code] = self._empty.empty()
+            self._windows[code] = self._empty._empty_copy()
             if self._now > -math.inf:
                 self._windows[code].advance(self._now)
         return self._windows[code]

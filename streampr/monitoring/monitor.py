@@ -127,19 +127,19 @@ class Monitor(Saveable, kind=MONITOR):
         if template is None:
             template = HistogramPR(pos_label=pos_label, ignore_label=ignore_label)
         if resolution is not None:
-            template = template.empty(resolution=resolution)
+            template = template._empty_copy(resolution=resolution)
         template = as_template(template)
-        self._rule = template.rule
+        self._rule = template._rule
         if self._rule.lower_is_positive:
             raise InputError("A monitor flags high scores.", "Negate the scores and thresholds.")
         if self._rule.negative_rate is not None:
             raise InputError("A monitor sees all rows, and takes no negative rate.")
-        settings = template.settings
+        settings = template._settings
         # Bins are made exact at the thresholds that are watched.
         if "cuts" in settings:
-            template = template.empty(cuts=[*settings["cuts"], *live])
+            template = template._empty_copy(cuts=[*settings["cuts"], *live])
         if "thresholds" in settings:
-            template = template.empty(thresholds=[*settings["thresholds"], *live])
+            template = template._empty_copy(thresholds=[*settings["thresholds"], *live])
         length = as_duration(window, "window")
         usual = length / 10 if length % 3600 else 3600
         self._settings = MonitorSettings(
@@ -327,7 +327,7 @@ class Monitor(Saveable, kind=MONITOR):
             rows = join.views.settled_rows()
             settled = rows.of(self._name_of(group))
             if rows.why_incomplete:
-                return settled.empty().curve()
+                return settled._empty_copy().curve()
             unit_sums = join.views.unit_sums()
         return replace(settled.curve(), unit_sums=unit_sums)
 
@@ -499,7 +499,7 @@ class Monitor(Saveable, kind=MONITOR):
     def _from_node(cls, node: Node) -> Self:
         node = legacy.monitor(node)
         template = as_template(from_node(node.children[0]))
-        monitor = cls.built_with({**node.settings, "template": template})
+        monitor = cls._built_with({**node.settings, "template": template})
         negative = node.counters["negative_label"]
         monitor._bookmark = Bookmark(**node.counters["source"], negative_label=negative)
         monitor._join.restore(node)

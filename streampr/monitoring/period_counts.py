@@ -277,12 +277,12 @@ def _settled_rows(
     """Return the rows of each group's settled window, from a period on."""
     found = []
     for code, window in windows.items():
-        step = window.settings["step"]
-        for pane, rows in window.panes():
+        step = window._settings["step"]
+        for pane, rows in window._sorted_panes():
             period = periods.number_of((pane + 0.5) * step)
             if period < first_period:
                 continue
-            curve = rows.counts()
+            curve = rows._counted_curve()
             by_status = {
                 LabelStatus.POSITIVE: curve.positive_runs,
                 LabelStatus.NEGATIVE: curve.negative_runs,

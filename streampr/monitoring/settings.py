@@ -41,7 +41,7 @@ class MonitorSettings:
     @property
     def meaning(self) -> dict[str, object]:
         """What two monitors must have in common to merge."""
-        settings = dict(self.template.settings)
+        settings = dict(self.template._settings)
         return {
             "kind": type(self.template).__name__,
             **{name: settings[name] for name in settings if name not in ("cuts", "thresholds")},

@@ -42,7 +42,7 @@ class SettledRows:
         self._has_probabilities = False
         self.lacks_negatives = False
         """Whether some rows have no label, only positives have one, and nothing is declared."""
-        if may_lack_labels and self.of("").has_labelling:
+        if may_lack_labels and self.of("")._has_labelling:
             self._decide()
 
     def of(self, name: str) -> Buffered:
@@ -73,9 +73,9 @@ class SettledRows:
     def treated(self, rows: Rows) -> Rows:
         """Return other rows of this monitor, such as one step's, treated as the window is."""
         if self._declared == "skip":
-            rows.drop_unlabelled()
+            rows._drop_unlabelled()
         else:
-            rows.decide_design(self._treatment)
+            rows._decide_design(self._treatment)
         return rows
 
     @cached_property
@@ -88,19 +88,19 @@ class SettledRows:
     def _decide(self) -> None:
         whole, groups = self.of(""), self._groups.settled_by_name()
         parts = list(groups.values()) if len(groups) > 1 else []
-        self._has_probabilities = whole.has_probabilities
+        self._has_probabilities = whole._has_probabilities
         if not self._has_probabilities:
             by_group = None
             if parts:
-                counts = table_of([part.counts() for part in parts])
+                counts = table_of([part._counted_curve() for part in parts])
                 by_group = GroupCounts(["group"], list(groups), counts)
-            self._why_unfair = unlabelled.why_unfair([whole.counts()], by_group)
+            self._why_unfair = unlabelled.why_unfair([whole._counted_curve()], by_group)
         if self._declared is None and whole.skipped:
-            totals = whole.totals
+            totals = whole._totals
             self.lacks_negatives = totals.positive_rows > 0 and totals.negative_rows == 0
         if self._declared == "skip":
             for rows in (whole, *parts):
-                rows.drop_unlabelled()
+                rows._drop_unlabelled()
         else:
             _decide_together(whole, parts, self._treatment)
         self._rows = groups | {"": whole} if parts else dict.fromkeys([*groups, ""], whole)
@@ -108,13 +108,13 @@ class SettledRows:
 
 def _decide_together(whole: Buffered, groups: Sequence[Buffered], declared: Treatment) -> None:
     """Decide on the design of all rows and of their groups, as a `GroupedPR` of them would."""
-    whole.decide_design(declared)
-    treatment = whole.design.treatment
+    whole._decide_design(declared)
+    treatment = whole._design.treatment
     for group in groups:
-        group.treat_unlabelled(treatment)
+        group._treat_unlabelled(treatment)
     if treatment is Treatment.ESTIMATE and groups:
-        counts = table_of([group.counts() for group in groups])
-        imputed = imputed_by_group(counts, whole.counts().table)
+        counts = table_of([group._counted_curve() for group in groups])
+        imputed = imputed_by_group(counts, whole._counted_curve().table)
         for place, group in enumerate(groups):
-            group.impute(imputed_of(imputed, place))
-        whole.impute(total_imputed(imputed))
+            group._impute(imputed_of(imputed, place))
+        whole._impute(total_imputed(imputed))

@@ -44,8 +44,8 @@ class _Decided(NamedTuple):
 
     @staticmethod
     def of(rows: Buffered) -> "_Decided":
-        unlabelled = rows.counts().unlabelled
-        return _Decided(rows.design.treatment, None if unlabelled is None else unlabelled.imputed)
+        unlabelled = rows._counted_curve().unlabelled
+        return _Decided(rows._design.treatment, None if unlabelled is None else unlabelled.imputed)
 
 
 _Pickled = tuple[dict[str, object], dict[str, _Decided]]
@@ -112,8 +112,8 @@ class Snapshot:
         attributes, decisions = state
         vars(self).update({"past_alarms": []} | attributes)  # An earlier release kept none.
         for name, decided in decisions.items():
-            self.views[name].settled.treat_unlabelled(decided.treatment)
-            self.views[name].settled.impute(decided.imputed)
+            self.views[name].settled._treat_unlabelled(decided.treatment)
+            self.views[name].settled._impute(decided.imputed)
 
     def _keys(self) -> dict[str, object]:
         return {
@@ -166,8 +166,8 @@ class Snapshot:
         """Return the figures of all the settled rows in each step of the window, by its start."""
         panes: defaultdict[float, list[Buffered]] = defaultdict(list)
         for window in self.windows:
-            for pane, own in window.panes():
-                panes[pane * window.settings["step"]].append(own.copy())
+            for pane, own in window._sorted_panes():
+                panes[pane * window._settings["step"]].append(own.copy())
         steps: dict[Key, Accumulator] = {}
         for start, parts in sorted(panes.items()):
             rows = self.settled_rows.treated(pooled(parts, self.windows[0]))
@@ -193,7 +193,7 @@ class Snapshot:
         from streampr.analysis.groups import GroupResults
 
         if self.settled_rows.why_incomplete:
-            rows = {key: pr.empty() for key, pr in rows.items()}
+            rows = {key: pr._empty_copy() for key, pr in rows.items()}
         curves = [replace(pr.curve(), unit_sums=self.unit_sums) for pr in rows.values()]
         keyed = KeyedCurves.of(list(rows), list(rows.values()), curves)
         thresholds = [point.threshold for point in self.views[""].recent.points]

@@ -115,7 +115,7 @@ class Views:
         units, scores = self._table.unit[slots].view(np.uint32), self._table.score[slots]
         units = np.where(units, units, scores.view(np.uint64))  # A row without one stands alone.
         batches = with_extras([check(positive, scores, None, LabelRule())], {"units": units})
-        self._by_unit.add(TimedRows([Checked(batches, times=self._table.time[slots])]))
+        self._by_unit._add_prepared(TimedRows([Checked(batches, times=self._table.time[slots])]))
 
     def move_to(self, now: float) -> None:
         self.groups.move_to(now - self._settings.maturity)
@@ -192,7 +192,7 @@ class Views:
         self.unmatched.merge(other.unmatched)
         self._delays.merge(other._delays)
         self.has_probabilities |= other.has_probabilities
-        self._by_unit.absorb(other._by_unit)
+        self._by_unit._merge_unchecked(other._by_unit)
         self.watch.merge(other.watch, codes, self.groups, self._clock.now)
 
     def _recount_settled(self, other: "Views", codes: dict[int, int], waiting: Indices) -> None:
@@ -221,7 +221,7 @@ class Views:
         twin._clock, twin._delays = copy(self._clock), copy(self._delays)
         twin.stops, twin.unmatched = self.stops.copy(), self.unmatched.copy()
         twin._uncounted_panes = dict(self._uncounted_panes)
-        twin.groups, twin._by_unit = self.groups.copy(), self._by_unit.copy_to_read()
+        twin.groups, twin._by_unit = self.groups.copy(), self._by_unit._copy_to_read()
         twin._ledger, twin.watch = self._ledger.copy(), self.watch.copy()
         return twin
 

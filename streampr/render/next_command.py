@@ -59,7 +59,7 @@ def _field_flags(snapshot: Snapshot) -> list[str]:
 
 def _label_flags(snapshot: Snapshot) -> list[str]:
     settings = snapshot.settings
-    rule = settings.template.rule
+    rule = settings.template._rule
     labels = {"pos-label": rule.pos_label, "ignore-label": rule.ignore_label}
     words = [shell.flag(flag, str(label)) for flag, label in labels.items() if label is not None]
     # A diagnosis estimates no rows, and young rows have too few labels to pass for a fair sample.

@@ -86,7 +86,7 @@ def members_html(pr: Container[Member]) -> str:
 
 def draw_members(pr: Container[Member], ax: "Axes | None", keys: Iterable[Key] | None) -> "Axes":
     if keys is None:
-        curves = pr.keyed_curves()
+        curves = pr._keyed_curves()
         table = curves.table
         ranks = np.where(table.positives == 0, np.inf, table.average_precision)
         places = curves.order[ranks[curves.order].argsort(kind="stable")]
@@ -102,7 +102,9 @@ def draw_members(pr: Container[Member], ax: "Axes | None", keys: Iterable[Key] |
 
 def _member_figures(pr: Container[Member]) -> KeyedTable:
     """Return the AP and the point with the best F1 of each curve of a container."""
-    curves = pr.curves_by_class() if isinstance(pr, GroupedPR) and pr.classes else pr.keyed_curves()
+    curves = (
+        pr._curves_by_class() if isinstance(pr, GroupedPR) and pr.classes else pr._keyed_curves()
+    )
     table = curves.table
     best, refusals = table.choose(Goal())
     has_point = ~np.isin(np.arange(len(table)), list(refusals))
@@ -115,19 +117,22 @@ def _member_figures(pr: Container[Member]) -> KeyedTable:
         figures[name] = null_unless(has_point, getattr(best, name))
     keys = curves.keys_in_order
     if isinstance(pr, WindowedPR):
-        keys = [datetime.fromtimestamp(pane * pr.settings["step"], UTC) for pane, _ in pr.panes()]
+        keys = [
+            datetime.fromtimestamp(pane * pr._settings["step"], UTC)
+            for pane, _ in pr._sorted_panes()
+        ]
     return KeyedTable(_key_names(pr, keys), keys, table_of(figures).take(curves.order))
 
 
 def _key_names(pr: Container[Member], keys: Sequence[Key]) -> list[str]:
     if isinstance(pr, WindowedPR):
         return ["start"]
-    if pr.grouping is None:
+    if pr._grouping is None:
         return ["class"]
     of_classes = ["class"] if pr.classes else []
     width = max((len(parts_of(key)) - len(of_classes) for key in keys), default=1)
     numbered = ["group"] if width == 1 else [f"group {place + 1}" for place in range(width)]
-    return [*(pr.grouping.names or numbered), *of_classes]
+    return [*(pr._grouping.names or numbered), *of_classes]
 
 
 def _sketch(curve: Curve) -> str:

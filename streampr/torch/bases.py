@@ -70,10 +70,10 @@ class TaskMetric(AccumulatingMetric):
             raise InputError("Give either template or thresholds.")
         template = as_template(template)
         if ignore_index is not None:
-            if template.rule.ignore_label not in (None, ignore_index):
+            if template._rule.ignore_label not in (None, ignore_index):
                 raise InputError("ignore_index differs from the template's ignore_label.")
-            template = template.empty(**labels | {"ignore_label": ignore_index})
-        return template, ExactPR(**vars(template.rule))
+            template = template._empty_copy(**labels | {"ignore_label": ignore_index})
+        return template, ExactPR(**vars(template._rule))
 
     def _binned(self, thresholds: int | list[float] | Tensor) -> Buffered:
         if isinstance(thresholds, Integral):

@@ -43,7 +43,7 @@ def resume(store: Store, tensors: Mapping[str, Tensor], place: tuple[int, int]) 
     pr, scale = rows_in(tensors, store)
     saved_rank, saved_ranks = tensors["rank"].tolist() if "rank" in tensors else (0, 1)
     # All ranks may load one checkpoint, and it counts once.
-    store.merge(pr if saved_rank % place[1] == place[0] else pr.empty(), scale)
+    store.merge(pr if saved_rank % place[1] == place[0] else pr._empty_copy(), scale)
     store.samples = int(tensors.get("samples", 0))
     if pr.rows and saved_ranks > 1 and (saved_rank, saved_ranks) != place:
         store.faults.append(

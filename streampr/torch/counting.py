@@ -44,22 +44,22 @@ def count(pr: Counter, rows: Rows, is_first: bool = False) -> None:
         judge, rows = _ignoring_nan(pr, rows)
     scores = rows.scores
     if scores.ndim == 1 and 2 in rows.shape[1:]:
-        batches = judge.batches(rows.labels, scores, rows.weights)
+        batches = judge._checked_batches(rows.labels, scores, rows.weights)
         refuse_one_hot(batches[0], rows.shape, is_first)
-        pr.add(batches)
+        pr._add_prepared(batches)
         return
     on_device = scores.device.type in _REDUCING_DEVICES and len(scores) >= _FEWEST_ROWS
-    on_device = on_device and not pr.rule.lower_is_positive
+    on_device = on_device and not pr._rule.lower_is_positive
     reduced = _reduced(pr, judge, rows) if on_device else None
-    pr.add(reduced or judge.checked(rows.labels, scores, rows.weights))
+    pr._add_prepared(reduced or judge._checked_rows(rows.labels, scores, rows.weights))
 
 
 def _ignoring_nan(pr: Counter, rows: Rows) -> tuple[Counter, Rows]:
     """Return an accumulator that ignores some label, and the rows with that label for NaN."""
-    ignored = pr.rule.ignore_label
+    ignored = pr._rule.ignore_label
     if not isinstance(ignored, int | float):
         ignored = _NO_LABEL
-        template = ExactPR(**vars(replace(pr.rule, ignore_label=ignored)))
+        template = ExactPR(**vars(replace(pr._rule, ignore_label=ignored)))
         container = MultilabelPR if isinstance(pr, MultilabelPR) else MulticlassPR
         pr = container(pr.classes, template) if pr.classes else template
     labels = _widened(rows.labels)
@@ -74,13 +74,15 @@ def _reduced(pr: Counter, judge: Counter, rows: Rows) -> list[Reduced] | None:
     distinct = torch.unique(labels)
     examples = distinct if labels.ndim == 1 else distinct[:, None].expand(-1, labels.shape[1])
     try:
-        verdicts = judge.batches(examples, np.zeros((len(distinct), *scores.shape[1:])), None)
+        verdicts = judge._checked_batches(
+            examples, np.zeros((len(distinct), *scores.shape[1:])), None
+        )
     except InputError:
         return None
 
     tables = []
     for index, (spans, verdict) in enumerate(
-        zip((leaf.spans() for leaf in pr.leaves()), verdicts, strict=True)
+        zip((leaf._spans() for leaf in pr._leaves()), verdicts, strict=True)
     ):
         own_labels, own_scores = (t if t.ndim == 1 else t[:, index] for t in (labels, scores))
         own_weights = weights if weights is None or weights.ndim == 1 else weights[:, index]

@@ -128,7 +128,7 @@ class AccumulatingMetric(Metric):
     def compute(self) -> Value:
         """Return the value over all ranks, which must all call this."""
         total = self._total()
-        totals = total.totals
+        totals = total._totals
         has_rows = totals.positive_rows or totals.negative_rows or totals.skipped
         is_step = self._epoch_store is not None
         if not (is_step or has_rows):
@@ -174,7 +174,7 @@ class AccumulatingMetric(Metric):
     @property
     def ignore_index(self) -> Label | None:
         """The label of the rows that are left out, or None."""
-        return self._exact.rule.ignore_label
+        return self._exact._rule.ignore_label
 
     @ignore_index.setter
     def ignore_index(self, label: Label | None) -> None:
@@ -229,7 +229,7 @@ class AccumulatingMetric(Metric):
             for registry in (self._defaults, self._persistent, self._reductions):
                 registry.pop("_store", None)
                 registry.pop("_fingerprint", None)
-            self.dataset_size, self._empty = None, store.pr.empty()
+            self.dataset_size, self._empty = None, store.pr._empty_copy()
             self._register_store()
             self._store, store.recipe = store, self._recipe
 
@@ -278,7 +278,7 @@ class AccumulatingMetric(Metric):
     def _register_store(self) -> None:
         syncing = self.sync_on_compute, self.dist_sync_on_step, self.dist_sync_fn
         settings = (
-            self._empty.recipe,
+            self._empty._recipe,
             self._first_scale,
             self._is_subclass,
             self.process_group,
@@ -288,7 +288,7 @@ class AccumulatingMetric(Metric):
         self.add_state(_HANDLE, torch.zeros(0, dtype=torch.uint8, device="cpu"))
 
     def _new_store(self) -> Store:
-        return Store(self._empty.empty(), self._recipe, self._first_scale)
+        return Store(self._empty._empty_copy(), self._recipe, self._first_scale)
 
     def _append(self, store: Store, rows: Rows) -> None:
         size = self.dataset_size

@@ -83,7 +83,7 @@ class Store:
         """Return a store that counts one step's batches apart, and passes them on to this one."""
         self._examine()
         return Store(
-            empty.empty(),
+            empty._empty_copy(),
             self.recipe,
             self.scale,
             batches=self.batches,
@@ -134,14 +134,14 @@ class Store:
             cause = f"The ranks have had {samples} samples, so the padding cannot be told apart."
             raise InputError(cause, _WHOLE_BATCHES)
         self.flush()
-        totals = self.pr.totals
+        totals = self.pr._totals
         is_known = self.pooled is not None and self.pooled[0] is totals
         outcomes = _reports(exchange, (is_known, self.take_faults()))
         known, faults = zip(*outcomes, strict=True)
         if any(faults):
             raise InputError(" ".join(f"Rank {at}: {f}" for at, f in enumerate(faults) if f))
         if self.pooled is None or not all(known):
-            total = self.pr.empty()
+            total = self.pr._empty_copy()
             for rank, state in enumerate(exchange(to_bytes(self.pr))):
                 total = _merged(total, counter_from_bytes(state, f"The state of rank {rank}"))
             self.pooled = totals, total
@@ -167,18 +167,18 @@ class Store:
     def _examine(self) -> None:
         """Take the scale from the first waiting batch that shows one."""
         if self.scale is None:
-            ignored = self.pr.rule.ignore_label
+            ignored = self.pr._rule.ignore_label
             scales = (logits.scale_of(rows, ignored) for rows in self.waiting.since(self.examined))
             self.scale, self.examined = next(filter(None, scales), None), self.batches
 
     def _count(self, batches: dict[int, Rows]) -> None:
-        rows, before = Rows.joined(list(batches.values())), self.pr.totals
+        rows, before = Rows.joined(list(batches.values())), self.pr._totals
         if (weighing := "unweighted" if rows.weights is None else "weighted") not in self.remarks:
             self.remarks.add(weighing)
             if self.remarks >= _WEIGHINGS:
                 warnings.warn(MIXED_WEIGHTS, stacklevel=2)
         try:
-            rows = logits.normalized(rows, self.scale, self.pr.rule.ignore_label)
+            rows = logits.normalized(rows, self.scale, self.pr._rule.ignore_label)
             is_first = not before.mass and (self.epoch is None or 0 in batches)
             with in_shape(rows.shape):
                 counting.count(self.pr, rows, is_first)
@@ -189,7 +189,7 @@ class Store:
             for number in list(batches) * (len(batches) > 1):
                 self._count({number: batches.pop(number)})
         finally:  # Even after Ctrl-C, rows that have been counted wait no longer.
-            if (after := self.pr.totals) is not before:
+            if (after := self.pr._totals) is not before:
                 batches.clear()
                 if self.scale is None and (after.positive_rows or after.negative_rows):
                     self.scale = "probabilities"
@@ -217,11 +217,11 @@ def _respelt(error: InputError) -> str:
 
 def _as_coarse_as(pr: Counter, other: Counter) -> Counter:
     """Return `other` at the resolution of `pr`, if its histograms differ only in a higher one."""
-    ours = pr.curve_template.settings
-    theirs = other.curve_template.settings
+    ours = pr._curve_template._settings
+    theirs = other._curve_template._settings
     resolution = ours.get("resolution", math.inf)
     if resolution >= theirs.get("resolution", 0) or ours != theirs | {"resolution": resolution}:
         return other
-    coarse = other.rebuilt(pr.curve_template.empty())
+    coarse = other._rebuilt(pr._curve_template._empty_copy())
     assert isinstance(coarse, Counter)  # Only the kind of each curve's accumulator can change.
     return coarse

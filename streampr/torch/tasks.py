@@ -150,7 +150,7 @@ class _Averaged(PerClassMetric, _OneNumber):
     def _of_classes(self, pr: Counter) -> tuple[Floats, Floats]:
         """Return each class's value, and its positives."""
         if self._figure is not None and isinstance(pr, PerClass):
-            figures = pr.figures(self._figure)
+            figures = pr._figures_by_key(self._figure)
             return figures.values, figures.positives
         curves = self._curves(pr)
         return np.array([*map(self._of_curve, curves)]), np.array([c.positives for c in curves])
@@ -205,7 +205,7 @@ class MulticlassAveragePrecision(_Multiclass, _AveragePrecision):
     """
 
     def _undefined(self) -> float:
-        return math.nan if isinstance(self._empty.curve_template, ExactPR) else 0.0
+        return math.nan if isinstance(self._empty._curve_template, ExactPR) else 0.0
 
 
 class MultilabelAveragePrecision(_Multilabel, _AveragePrecision):

@@ -63,7 +63,7 @@ def small_buffers(monkeypatch):
     for kind in (exact.ExactPR, binned.Binned):
         monkeypatch.setattr(kind, "_buffer_rows", 16)
     monkeypatch.setattr(shared, "MANY_KEYS", 4)
-    monkeypatch.setattr(exact.ExactPR, "most_shared_rows", 8)
+    monkeypatch.setattr(exact.ExactPR, "_shareable_rows", 8)
 
 
 def finishes(call, line):

@@ -29,7 +29,7 @@ def assert_is_scikit_learns(pr, batches):
         else np.nan
         for at in (groups == key for key in range(KEYS))
     ]
-    curves = pr.keyed_curves()
+    curves = pr._keyed_curves()
     assert list(pr) == curves.keys_in_order == list(range(KEYS))
     assert curves.table.average_precision[curves.order] == pytest.approx(expected, nan_ok=True)
     assert curves.rows[curves.order].tolist() == np.bincount(groups).tolist()
@@ -39,7 +39,7 @@ def assert_is_scikit_learns(pr, batches):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_no_row_is_lost_or_counted_twice_whatever_comes_between_updates(monkeypatch, seed):
-    monkeypatch.setattr(ExactPR, "most_shared_rows", 300)
+    monkeypatch.setattr(ExactPR, "_shareable_rows", 300)
     monkeypatch.setattr(shared, "_MOST_PARTS", 3)
     rng = np.random.default_rng(seed)
     pr = GroupedPR()

@@ -245,7 +245,7 @@ def test_a_device_sends_a_histogram_only_a_reduced_table(monkeypatch):
     pr.curve()
     preds, target = binary(100_000, seed=1)
     added = []
-    monkeypatch.setattr(pr, "add", added.append)
+    monkeypatch.setattr(pr, "_add_prepared", added.append)
     counting.count(pr, counting.Rows(target, preds, None))
     [[table]] = added
     assert table.totals.positive_rows == target.sum()

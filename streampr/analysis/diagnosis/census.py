@@ -88,7 +88,7 @@ class Census(AccumulatingReducer):
 
     def merge(self, other: Self) -> None:
         self.reader.merge(other.reader)
-        self.pr.absorb(other.pr)
+        self.pr._merge_unchecked(other.pr)
         self.periods |= other.periods
         for ours, theirs in zip(self._reservoirs, other._reservoirs, strict=True):
             ours.merge(theirs)

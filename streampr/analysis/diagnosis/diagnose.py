@@ -125,7 +125,7 @@ def diagnose(
     depth, z = as_count(depth, "depth", 1, 6), z_score(confidence)
     min_change = as_number(min_change, "least change", 0, 1)
     with asking(source, options, _CANNOT_USE) as question:
-        query = question.query.with_labels_of(question.query.template(given=template).rule)
+        query = question.query.with_labels_of(question.query.template(given=template)._rule)
         query.refuse_missed("A diagnosis")
         query.refuse_classes("A diagnosis")
         if query.log.columns.time is not None:
@@ -137,14 +137,14 @@ def diagnose(
             raise InputError("Nothing says which rows are immature.", "Give `maturity=`.")
         suspected_time = _suspected_time(suspected_since, query)
         grouping = _columns_to_search(query)
-        empty = HistogramPR(**query.template(given=template).rule.settings)
+        empty = HistogramPR(**query.template(given=template)._rule.settings)
         with scanning(query, again=True) as scan:
             columns, _ = scan.peek(query.columns())
             _, reader, _ = with_groups(query.but(by=None), empty, columns)
             census = scan.run(Census(reader, empty, grouping, depth, query.bytes))
             scan.verify(census.reader)
             pr, curve = census.pr, census.pr.curve()
-            if pr.has_labelling:
+            if pr._has_labelling:
                 require_fair_sample(scan, reader, census)
             strata = _strata(census, curve, curve.negative_rate or 1.0)
             immature_from = first_immature(strata.periods, maturity)
@@ -221,7 +221,7 @@ def _is_same_fall(change: Change, suspect: Change) -> bool:
 
 
 def _strata(census: Census, curve: Curve, negative_rate: float) -> Strata:
-    totals = census.pr.totals
+    totals = census.pr._totals
     rows = (
         min(totals.positive_rows, totals.negative_rows)
         if curve.positives and curve.negatives

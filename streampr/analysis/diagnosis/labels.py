@@ -28,9 +28,9 @@ _CHOICES = (
 
 def require_fair_sample(scan: Scan, reader: RowReader, census: Census) -> None:
     """Raise unless the labelled rows can speak for themselves, since a search estimates nothing."""
-    if census.pr.has_probabilities or scan.query.log.filter.unlabelled == "estimate":
+    if census.pr._has_probabilities or scan.query.log.filter.unlabelled == "estimate":
         raise InputError("A diagnosis needs a fair sample, and estimates no rows.", _CHOICES)
-    cause = unlabelled.why_unfair(census.pr.counts_by_column(), census.pr.counts_by_group())
+    cause = unlabelled.why_unfair(census.pr._counts_by_column(), census.pr._counts_by_group())
     if cause is None:
         counts = scan.run(_LabelCounts(reader, census.slices().columns)).counts
         cause = unlabelled.why_shares_differ(

@@ -84,7 +84,7 @@ def mistakes(
         given = question.query
         models = _models(given, scores)
         query = settled(given.but(score=models[-1]) if models else given, stack)
-        query = query.with_labels_of(query.template().rule)
+        query = query.with_labels_of(query.template()._rule)
         _require_rows_to_list(query)
         with scanning(query, again=True) as scan:
             if query.class_scores is None:
@@ -157,16 +157,16 @@ def _of_two_classes(
     curves: list[Curve] = []
     if not thresholds:
         pr, _ = accumulate(scan, reader, empty, Budget(limit=query.bytes))
-        curves = [model.curve() for model in pr.leaves()]
+        curves = [model.curve() for model in pr._leaves()]
         thresholds = [_best_threshold(curve, pr.rows) for curve in curves]
     elif is_pair and len(thresholds) == 1:
         thresholds = [*thresholds, *thresholds]
-    edges = [template.rule.sign * threshold for threshold in thresholds]
+    edges = [template._rule.sign * threshold for threshold in thresholds]
 
     timed_reader = with_groups(plain, empty, {**basic, **times}).reader
     survey = scan.run(Survey(timed_reader, edges, rows, named, unsearched, query.bytes))
     scan.verify(survey.reader)
-    scales = np.array([1 / (template.rule.negative_rate or 1), 1])
+    scales = np.array([1 / (template._rule.negative_rate or 1), 1])
     patterns = patterns_in(scan, survey, reader, edges, scales.tolist())
 
     counts, masses = survey.sums.mistake_mass * scales, survey.sums.class_mass * scales
@@ -192,7 +192,7 @@ def _of_two_classes(
         scores=tuple(name or "score" for name in of_kind(basic, ColumnKind.SCORE).values()),
         thresholds=tuple(thresholds),
         curves=tuple(curves),
-        lower_is_positive=template.rule.lower_is_positive,
+        lower_is_positive=template._rule.lower_is_positive,
         searched=tuple(patterns.searched),
         left_out=patterns.left_out,
     )
@@ -239,6 +239,6 @@ def _of_several_classes(
         count=count,
         rate=count / (listing.class_mass.sum().item() or math.nan),
         confusions=tuple(confusions),
-        lower_is_positive=empty.rule.lower_is_positive,
+        lower_is_positive=empty._rule.lower_is_positive,
     )
     return result, listing
