@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streampr.curves.sorting import dealt
+from streampr.curves.sorting import scatter_by_code
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.labels import Categorical, Value
 
@@ -15,9 +15,13 @@ def split(batch: Batch, keys: Categorical[Value]) -> Iterator[tuple[Value, Batch
     codes = keys.codes if batch.kept is None else keys.codes[batch.kept]
     sizes = np.bincount(codes, minlength=count)
     ends, codes = np.cumsum(sizes), codes.astype(np.uint32, order="C", copy=False)
-    positive, scores = (dealt(each, codes, ends - sizes) for each in (batch.positive, batch.scores))
-    weights = None if batch.weights is None else dealt(batch.weights, codes, ends - sizes)
-    extras = {name: dealt(column, codes, ends - sizes) for name, column in batch.extras.items()}
+    positive, scores = (
+        scatter_by_code(each, codes, ends - sizes) for each in (batch.positive, batch.scores)
+    )
+    weights = None if batch.weights is None else scatter_by_code(batch.weights, codes, ends - sizes)
+    extras = {
+        name: scatter_by_code(column, codes, ends - sizes) for name, column in batch.extras.items()
+    }
     rest = {} if batch.unlabelled is None else dict(split(batch.unlabelled, keys))
     columns = (
         ends,

@@ -9,7 +9,7 @@ import numpy as np
 
 from streampr import threads
 from streampr.curves.segments import Segments
-from streampr.curves.sorting import dealt, flat, sort
+from streampr.curves.sorting import flat, scatter_by_code, sort
 from streampr.inputs.arrays import Array, Indices
 from streampr.kernels import loops
 
@@ -33,7 +33,7 @@ class Gathering:
         sizes = np.concatenate([source.sizes for source in sources])
         codes = np.concatenate(targets).astype(np.uint32)
         by_target = Segments.of_sizes(np.bincount(codes, minlength=count))
-        order = dealt(np.arange(len(codes)), codes, by_target.starts)
+        order = scatter_by_code(np.arange(len(codes)), codes, by_target.starts)
         laid_out = Segments.of_sizes(sizes[order])
         places = np.empty(len(codes), np.intp)
         places[order] = laid_out.starts
@@ -91,7 +91,9 @@ def order_by_curve(scores: Array, curves: Array | None, count: int) -> tuple[Ind
         return order, Segments.single(len(scores))
     # Dealing the rows to their curves keeps the order that they have.
     segments = Segments.of_sizes(np.bincount(curves, minlength=count))
-    return dealt(order, curves.astype(np.uint32, copy=False)[order], segments.starts), segments
+    return scatter_by_code(
+        order, curves.astype(np.uint32, copy=False)[order], segments.starts
+    ), segments
 
 
 def _are_long(segments: Segments) -> bool:

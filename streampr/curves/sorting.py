@@ -57,7 +57,7 @@ def merged(arrays: Sequence[Array]) -> Array:
     return out
 
 
-def dealt(values: Array, codes: Array, starts: Indices) -> Array:
+def scatter_by_code(values: Array, codes: Array, starts: Indices) -> Array:
     """Return values in stable order of their uint32 codes, given where each code's will start."""
     out = np.empty(len(values), values.dtype)
     loops.deal(codes, starts.copy(), flat(values, values.dtype), out)

@@ -86,10 +86,16 @@ def test_spellings_of_one_key_are_one_group_whichever_piece_has_them():
     assert {key: own.rows for key, own in result.groups.items()} == LOG.q.value_counts().to_dict()
 
 
-def test_a_key_that_did_not_decode_is_named_by_its_row():
+def test_a_key_that_did_not_decode_is_named_by_its_line(tmp_path):
+    log = LOG.assign(q=LOG.q.astype(str).mask(LOG.index == 4321, "café"))
+    log.to_csv(tmp_path / "log.csv", index=False, encoding="cp1252")
+    with pytest.raises(InputError, match=r"line 4323: .* did not decode"):
+        evaluate(tmp_path / "log.csv", by="q", encoding="utf-8")
+
+
+def test_the_replacement_character_is_text_in_a_key():
     log = LOG.assign(q=LOG.q.astype(str).mask(LOG.index == 4321, "caf\ufffd"))
-    with pytest.raises(InputError, match="row 4321"):
-        evaluate(log, by="q")
+    assert evaluate(log, by="q").groups["caf\ufffd"].rows == 1
 
 
 @pytest.mark.parametrize("options", [{"memory": "60kB"}, {"weight": "w"}, {"thresholds": [1]}])

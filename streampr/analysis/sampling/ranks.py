@@ -7,7 +7,7 @@ import numpy as np
 
 from streampr.curves.gathering import order_by_curve
 from streampr.curves.segments import Segments
-from streampr.curves.sorting import dealt
+from streampr.curves.sorting import scatter_by_code
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 
 _GROWTH = 1.04
@@ -97,7 +97,7 @@ def _sorted_within(scores: Array, codes: Array, segments: Segments) -> Array:
     if len(scores) < _LONG_STRATUM * len(segments):
         order, _ = order_by_curve(scores, codes, len(segments))
         return scores[order]
-    arranged = dealt(scores, codes.astype(np.uint32, copy=False), segments.starts)
+    arranged = scatter_by_code(scores, codes.astype(np.uint32, copy=False), segments.starts)
     for stratum in segments.slices():
         arranged[stratum].sort()
     return arranged
