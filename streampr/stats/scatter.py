@@ -46,7 +46,7 @@ class PeriodSeries(NamedTuple):
     def scatter(self) -> float:
         """Return the variance of the periods' true values, by DerSimonian and Laird, iterated.
 
-        >>> Series(np.array([1.0, 3.0, 5.0]), np.ones(3)).scatter()
+        >>> PeriodSeries(np.array([1.0, 3.0, 5.0]), np.ones(3)).scatter()
         3.0
         """
         scatter = 0.0

@@ -112,7 +112,7 @@ def test_grouping_by_an_id_is_refused_before_any_group_is_made(cli, folder, monk
 def test_too_many_periods_are_refused_before_any_is_made(cli, folder, monkeypatch, flags):
     monkeypatch.setattr(grouped, "MAX_GROUPS", 25_000)
     monkeypatch.setattr("streampr.sources.arrow.RAW_BATCH_ROWS", 11_000)
-    monkeypatch.setattr("streampr.columns.periods.ReviewPeriods.start", pytest.fail)
+    monkeypatch.setattr("streampr.columns.periods.Periods.start", pytest.fail)
     times = 1_770_000_000 + 60 * np.arange(40_000)
     pd.DataFrame({"time": times, "label": 1, "score": 0.5}).to_parquet("log")
     result = cli("eval", "log", "--time", "time", "--every", "1m", *flags)
