@@ -50,7 +50,8 @@ def _as_share(given: str | float) -> float:
     try:
         return float(given)
     except ValueError:
-        raise ValueError(f"{given!r} is no share. Give one such as 0.9 or 90%.") from None
+        # Some versions of Click would drop the message of a ValueError.
+        raise click.BadParameter(f"{given!r} is no share. Give one such as 0.9 or 90%.") from None
 
 
 class HelpOption(click.Option):
