@@ -34,6 +34,9 @@ _CUSTOMARY = {
     "ypredprob ypredproba predprob predproba predscore predictionscore predictedprobability "
     "logit logits",
 }
+_KINDS_OF_ANY_COLUMN = ColumnKind.VALUE, ColumnKind.GROUP, ColumnKind.COLUMN, ColumnKind.FEATURE
+"""People filter, group and list rows by the label and the score too, so naming a column for one of
+these purposes says nothing about what the column holds."""
 _LIKELY = re.compile("label|target|tru(e|th)|gold|actual|score|prob|pred|logit", re.IGNORECASE)
 """In the name of a column that may well be the label or the score."""
 _INDEX = re.compile(r"\[(\d{1,9})\]")
@@ -177,6 +180,7 @@ class Schema:
     def resolve(self, wanted: Roles, source: str) -> dict[Role, Column]:
         """Return the one column for each role, or raise an error that lists what there is."""
         columns, every = {}, {role: self.candidates(role, name) for role, name in wanted.items()}
+        every = _without_named_columns(every, wanted)
         if unnamed := [role for role, name in wanted.items() if name is None and not every[role]]:
             cause = f"no column with a customary name for the {' or the '.join(map(str, unnamed))}"
             options = " and ".join(f"`{role}=`" for role in unnamed)
@@ -188,7 +192,8 @@ class Schema:
             columns[role] = matches[0]
         for role, column in columns.items():
             if role.kind is ColumnKind.SCORE and column == columns.get(LABEL):
-                raise InputError(f"Column {shown(column.name)} cannot be both label and score.")
+                cause = f"Column {shown(column.name)} cannot be both label and score."
+                raise InputError(cause, "Name another column with `label=` or `score=`.")
         return columns
 
     @property
@@ -226,6 +231,28 @@ class Schema:
 
 shared_schema = lru_cache(maxsize=32)(Schema)
 """Makes a `Schema` from tuples. Files with the same columns share one, and its look-ups."""
+
+
+def _without_named_columns(
+    candidates: dict[Role, Sequence[Column]], wanted: Roles
+) -> dict[Role, Sequence[Column]]:
+    """Remove the columns that the user named from the candidates of the roles without a name.
+
+    A role keeps its candidates if none would be left, as rows may be weighted by their own score.
+    """
+    if None not in wanted.values():
+        return candidates
+    named_columns: list[Column] = []
+    for role, name in wanted.items():
+        if name is not None and role.kind not in _KINDS_OF_ANY_COLUMN:
+            named_columns += candidates[role]
+
+    narrowed = dict(candidates)
+    for role, name in wanted.items():
+        if name is None:
+            unused = [column for column in candidates[role] if column not in named_columns]
+            narrowed[role] = unused or candidates[role]
+    return narrowed
 
 
 def path_of(name: str) -> FieldPath:

@@ -333,6 +333,31 @@ def test_a_folder_above_the_path_given_is_not_guessed_to_be_the_label(folder):
         replay("target=1/other")
 
 
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_column_named_as_a_score_is_not_guessed_to_be_the_label(cli, folder, kind):
+    scores = {"x": [0.8, 0.1, 0.3], "y": [0.1, 0.7, 0.2], "z": [0.1, 0.2, 0.5]}
+    WRITERS[kind](pa.table({"label": ["x", "y", "z"], **scores}), "log")
+    guessed = cli("eval", "log", "--class-scores", "x,y,z")
+    assert 'column "label" as the label' in guessed.err
+    assert guessed.out == cli("eval", "log", "--class-scores", "x,y,z", "--label", "label").out
+    WRITERS[kind](pa.table({"animal": ["x", "y", "z"], **scores}), "log")
+    refused = cli("eval", "log", "--class-scores", "x,y,z")
+    assert "Name another column with --label" in refused.err
+
+
+@pytest.mark.parametrize("name", ["y", "prob"])
+def test_a_column_named_as_the_weight_is_not_guessed_but_a_filtered_column_may_be(name):
+    log = {"label": LABELS, "score": SCORES, name: [1.0] * len(LABELS)}
+    assert replay(log, weight=name).curve().average_precision == pytest.approx(AP)
+    with pytest.raises(InputError, match="several columns that could be the"):
+        replay(log, where=f"{name} > 0")
+
+
+def test_the_only_customary_score_may_also_be_the_weight():
+    log = {"label": [0, 1, 1], "score": [0.5, 0.25, 0.75]}
+    assert replay(log, weight="score").curve().average_precision == pytest.approx(0.75 + 0.25 / 1.5)
+
+
 def test_a_link_is_not_counted_twice_and_a_hidden_log_is_mentioned(logs, caplog):
     caplog.set_level(logging.INFO, "streampr")
     (logs / "latest").symlink_to("day=2")
