@@ -17,8 +17,8 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.roles import Roles
 from streampr.notes import note
 from streampr.sources.files import File
-from streampr.sources.partitions import Progress
 from streampr.sources.raw_batches import Partition
+from streampr.sources.reading import Progress
 
 if TYPE_CHECKING:
     from distributed import Client, Future

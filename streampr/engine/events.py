@@ -10,8 +10,8 @@ from streampr.inputs.roles import ID, LABEL, SCORE, TIME
 from streampr.notes import note
 from streampr.options import LogOptions
 from streampr.sources.files import File
-from streampr.sources.partitions import read_raw_batches
 from streampr.sources.raw_batches import ReadRequest
+from streampr.sources.reading import read_raw_batches
 
 
 def joined_to_itself(query: Query) -> Query:

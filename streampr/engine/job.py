@@ -19,8 +19,8 @@ from streampr.engine.labels import OwnLabels
 from streampr.engine.reducers import Reducer
 from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import LABEL, Roles
-from streampr.sources.partitions import Progress, read_raw_batches
 from streampr.sources.raw_batches import Partition, RawBatch, ReadContext, ReadRequest
+from streampr.sources.reading import Progress, read_raw_batches
 
 
 @dataclass

@@ -18,8 +18,8 @@ from streampr.engine.query import Query
 from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, listed, shown
 from streampr.inputs.roles import GROUP, ColumnKind, Role, Roles, by_role, of_kind
-from streampr.sources.partitions import has_column, read_raw_batches
 from streampr.sources.raw_batches import Partition, RawBatch, ReadRequest
+from streampr.sources.reading import has_column, read_raw_batches
 from streampr.sources.schema import ColumnError
 
 _BYTES_PER_ID = 20

@@ -43,8 +43,8 @@ from streampr.inputs.roles import (
     of_kind,
 )
 from streampr.sources.fields import python_values
-from streampr.sources.partitions import has_column, read_raw_batches, remark_on_blanks
 from streampr.sources.raw_batches import CellLocation, Partition, RawBatch, ReadRequest
+from streampr.sources.reading import has_column, read_raw_batches, remark_on_blanks
 
 EXAMPLES = 3
 """So many ids of each log are shown in a message."""

@@ -35,8 +35,8 @@ from streampr.inputs.roles import (
 )
 from streampr.notes import caution
 from streampr.sources.log import Log
-from streampr.sources.partitions import has_column, read_raw_batches, remark_on_blanks
 from streampr.sources.raw_batches import Partition, RawBatch, ReadRequest
+from streampr.sources.reading import has_column, read_raw_batches, remark_on_blanks
 from streampr.sources.schema import ColumnError, folded
 
 _NO_LABEL = -1

@@ -3,7 +3,7 @@
 from streampr.engine.query import Query
 from streampr.inputs.errors import InputError, shown
 from streampr.notes import note
-from streampr.sources.partitions import has_column
+from streampr.sources.reading import has_column
 from streampr.sources.schema import folded
 
 

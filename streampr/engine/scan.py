@@ -38,8 +38,8 @@ from streampr.inputs.labels import Verdict
 from streampr.inputs.roles import LABEL, LABEL_TIME, NO_COLUMNS, SCORE, TIME, Role, Roles, by_role
 from streampr.notes import note, warn
 from streampr.sources.frames import Frames
-from streampr.sources.partitions import remark_on_blanks
 from streampr.sources.raw_batches import Partition, RawBatch
+from streampr.sources.reading import remark_on_blanks
 from streampr.stats.maturity import DelayCounts, refuse_short_maturity
 
 

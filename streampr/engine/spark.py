@@ -14,8 +14,8 @@ from streampr.inputs.errors import InputError
 from streampr.inputs.roles import Roles
 from streampr.sources.frames import Frames, spark_columns
 from streampr.sources.log import Log
-from streampr.sources.partitions import Progress
 from streampr.sources.raw_batches import Partition, ReadContext, ReadRequest
+from streampr.sources.reading import Progress
 
 _SAMPLE_ROWS = 10_000
 _MERGING_TASKS = 8

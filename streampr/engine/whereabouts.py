@@ -10,7 +10,8 @@ from pyarrow import fs
 from streampr.accumulators.counted import CountedFile, Stamp, wholes_of
 from streampr.inputs.errors import InputError
 from streampr.sources.contents import digest_of
-from streampr.sources.files import File, modified_at
+from streampr.sources.files import File
+from streampr.sources.filesystems import modified_at
 from streampr.sources.finding import find_files
 from streampr.sources.log import Log
 

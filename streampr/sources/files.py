@@ -1,14 +1,16 @@
-"""One file of a log. Its format and its compression are told from its first bytes."""
+"""`File`, the partition for one file or pipe, which picks the reader for the file's format.
+
+The format and the compression are told from the first bytes, and not from the name.
+"""
 
 import hashlib
 import lzma
 import os
-import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -23,14 +25,19 @@ from streampr.inputs.arrays import Indices
 from streampr.inputs.errors import InputError, reason_of
 from streampr.sources import arrow
 from streampr.sources.archives import read_archive
+from streampr.sources.filesystems import is_remote, modified_at
 from streampr.sources.log import Log
 from streampr.sources.members import refuse_member
 from streampr.sources.npy import read_npy
-from streampr.sources.other_formats import explained, not_read, other_format
-from streampr.sources.parquet import joined, read_parquet
+from streampr.sources.other_formats import (
+    blame_libsvm,
+    unsupported_format,
+    unsupported_format_error,
+)
+from streampr.sources.parquet import joined_files_error, read_parquet
 from streampr.sources.pruning import Probe, rules_out
 from streampr.sources.raw_batches import InheritedColumns, RawBatch, ReadContext, ReadRequest
-from streampr.sources.streams import Readable, Seekable, Stream, Watched, uncompressed
+from streampr.sources.streams import Readable, Seekable, Stream, TeeReader, uncompressed
 from streampr.sources.text import blocks
 from streampr.sources.text.blocks import Block
 from streampr.sources.text.delimited import DelimitedReader, read_delimited
@@ -40,6 +47,8 @@ from streampr.sources.workbooks import read_workbook
 from streampr.state import stamp
 
 STDIN = "-"
+
+# The first bytes of each binary format.
 _PARQUET = b"PAR1"
 _IPC_FILE = b"ARROW1"
 _IPC_STREAM = b"\xff\xff\xff\xff"
@@ -47,12 +56,19 @@ _ZIP = b"PK\3\4"
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _NPY = b"\x93NUMPY"
 SQLITE = b"SQLite format 3\0"
+_FORMATS_WITH_MEMBERS = (_ZIP, _OLD_WORKBOOK, SQLITE)
+_BINARY_FORMATS = (_PARQUET, _IPC_FILE, _IPC_STREAM, _NPY, *_FORMATS_WITH_MEMBERS)
+
 WAL = "-wal"
 """What ends the name of a SQLite file's write-ahead log, which holds its latest rows."""
-_WITH_MEMBERS = (_ZIP, _OLD_WORKBOOK, SQLITE)
-_NOT_TEXT = (_PARQUET, _IPC_FILE, _IPC_STREAM, _NPY, *_WITH_MEMBERS)
 _REMOTE_BUFFER = 1 << 23
+"""The bytes to ask an object store for at a time. A request takes as long as megabytes do."""
+_COPY_BYTES = 1 << 20
+"""The bytes to copy to a temporary file at a time: few calls, and little memory."""
+_STORE_ERROR_STARTS = "AWS Error", "When ", "google::", "Azure"
+"""How Arrow's messages begin when the fault is an object store's, and not the file's."""
 READING_ERRORS = OSError, EOFError, UnicodeError, pa.ArrowException, lzma.LZMAError
+"""What the system, a decompressor or Arrow raises about a file that it cannot read."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,16 +76,18 @@ class File:
     """A `Partition`. A pipe has no `filesystem` and no `size`."""
 
     name: str
+    """The name in messages, which holds no secret."""
     path: str
     log: Log
     filesystem: fs.FileSystem | None = None
     size: int | None = None
     is_state: bool = False
+    """Whether the listing has found it to be a saved state, and not a log."""
     columns: InheritedColumns = field(default_factory=InheritedColumns)
     deleted: Indices | None = field(default=None, compare=False)
     """The rows, counted from 1, that its table has marked as deleted."""
     row_groups: Callable[[int], Iterable[int]] = range
-    """Chooses among so many row groups of a Parquet file."""
+    """Takes the number of a Parquet file's row groups, and returns those to read."""
     modified: int | None = None
     """In nanoseconds since 1970, as `modified_at` gives it."""
     table: str | None = None
@@ -87,24 +105,36 @@ class File:
         return f"File({self.name!r})"  # A path may hold a secret.
 
     def open(self) -> AbstractContextManager[Readable | Seekable]:
+        """Open the raw bytes, which may be compressed."""
         if self.filesystem is None:
             return self._opened_pipe()
         try:
             opened: AbstractContextManager[Seekable] = self.filesystem.open_input_file(self.path)
         except Exception as error:  # A file system of fsspec raises whatever its client does.
-            raise unreadable(self.name, error) from None
+            raise unreadable_error(self.name, error) from None
         return opened
 
     @contextmanager
     def _opened_pipe(self) -> Iterator[Readable]:
-        is_input = self.path == STDIN
-        with nullcontext(sys.stdin.buffer) if is_input else Path(self.path).open("rb") as pipe:
-            yield pipe if self.watcher is None else Watched(pipe, self.watcher.update)
+        with ExitStack() as stack:
+            if self.path == STDIN:
+                pipe = sys.stdin.buffer  # It is not ours to close.
+            else:
+                pipe = stack.enter_context(Path(self.path).open("rb"))
+            yield pipe if self.watcher is None else TeeReader(pipe, self.watcher.update)
 
     @property
     def part(self) -> str:
         """What tells some of its row groups from the whole file, or nothing for the whole."""
-        return "" if self.row_groups is range else f"#{[*self.row_groups(0)]}"
+        groups = self.chosen_row_groups
+        return "" if groups is None else f"#{groups}"
+
+    @property
+    def chosen_row_groups(self) -> list[int] | None:
+        """The row groups that a dataset's fragment has chosen, or None for the whole file."""
+        if self.row_groups is range:
+            return None
+        return list(self.row_groups(0))  # A fragment has no use for the number of row groups.
 
     @property
     def is_remote(self) -> bool:
@@ -122,15 +152,17 @@ class File:
     @property
     def place(self) -> str:
         """Its path in its file system, without links."""
-        local = self.filesystem is not None and not self.is_remote
-        return (self.real_path or os.path.realpath(self.path)) if local else self.path
+        if self.filesystem is None or self.is_remote:
+            return self.path
+        return self.real_path or os.path.realpath(self.path)
 
     @property
     def deletions(self) -> str | None:
         """A digest of which rows its table has marked as deleted, if there are any."""
         if self.deleted is None:
             return None
-        return hashlib.sha256(self.deleted.astype("<i8").tobytes()).hexdigest()[:16]
+        digest = hashlib.sha256(self.deleted.astype("<i8").tobytes())
+        return digest.hexdigest()[:16]  # States store it, so its length must stay.
 
     def wal(self) -> "File | None":
         """Return the write-ahead log of a SQLite file, if it has one that holds anything."""
@@ -139,35 +171,36 @@ class File:
         info = self.filesystem.get_file_info(self.place + WAL)
         if not info.is_file or not info.size:
             return None
-        file = File(self.name, info.path, self.log, self.filesystem, info.size)
-        return replace(file, modified=modified_at(self.filesystem, info))
+        modified = modified_at(self.filesystem, info)
+        return File(self.name, info.path, self.log, self.filesystem, info.size, modified=modified)
 
     def with_time_of_wal(self) -> "File":
-        """Return it as modified when its write-ahead log was, if that is later."""
+        """Return the file with its write-ahead log's time of modification, if that is later."""
         wal = self.wal()
         if wal is None or wal.modified is None or self.modified is None:
             return self
         return replace(self, modified=max(self.modified, wal.modified))
 
     def read(self, request: ReadRequest) -> Iterator[RawBatch]:
-        if self.deleted is not None:  # The statistics include those rows.
+        if self.deleted is not None:  # The file's statistics include the deleted rows.
             request = request._replace(ends_suffice=False)
         context = ReadContext(self.name, request, self.log, self.columns, self)
         if self._is_ruled_out(request):
-            yield context.nothing()
+            yield context.skip_marker()
             return
         try:
             with self.open() as opened:
-                for raw_batch in self._read(opened, context):
-                    if self.deleted is None:
-                        yield raw_batch
-                    else:
-                        numbers = np.arange(raw_batch.rows) + (
-                            raw_batch.numbers[0] if raw_batch.rows else 0
-                        )
-                        yield raw_batch.take(np.flatnonzero(~np.isin(numbers, self.deleted)))
+                for raw_batch in self._read_any_format(opened, context):
+                    yield self._without_deleted_rows(raw_batch)
         except READING_ERRORS as error:
-            raise unreadable(self.name, error) from None
+            raise unreadable_error(self.name, error) from None
+
+    def _without_deleted_rows(self, raw_batch: RawBatch) -> RawBatch:
+        if self.deleted is None or not raw_batch.rows:
+            return raw_batch
+        row_numbers = raw_batch.numbers[0] + np.arange(raw_batch.rows)
+        is_deleted = np.isin(row_numbers, self.deleted)
+        return raw_batch.take(np.flatnonzero(~is_deleted))
 
     def as_one_block(self, request: ReadRequest) -> DelimitedReader | None:
         """Return a reader that has found the header, if the file is one block of delimited text.
@@ -183,24 +216,27 @@ class File:
                 return None
             with self.open() as opened:
                 stream = uncompressed(Stream(opened))
-                if stream.head.startswith(_NOT_TEXT) or other_format(stream.head):
+                if stream.head.startswith(_BINARY_FORMATS) or unsupported_format(stream.head):
                     return None
-                text = list(islice(blocks.blocks(stream, context), 2))
-            if len(text) == 1 and _text_reader(text[0]) is read_delimited:
-                reader = DelimitedReader(text[0], context)
+                first_blocks = list(islice(blocks.blocks(stream, context), 2))
+            if len(first_blocks) == 1 and _text_reader(first_blocks[0]) is read_delimited:
+                reader = DelimitedReader(first_blocks[0], context)
                 reader.parser.measure_width(reader.first_rows)
                 return reader
         return None
 
     def split(self, size: float) -> list["File"]:
-        """Return a Parquet file as partitions of about this size, and any other as it is."""
+        """Return a Parquet file as partitions of about this many bytes, and any other as it is."""
         count = int((self.size or 0) // size)
         if count < 2 or self.row_groups is not range:
             return [self]
         with self.open() as file:
-            count = count if file.read(len(_PARQUET)) == _PARQUET else 1
-        shares = (partial(_share, index, count) for index in range(count))
-        return [replace(self, row_groups=share) for share in shares]
+            if file.read(len(_PARQUET)) != _PARQUET:
+                count = 1
+        return [
+            replace(self, row_groups=partial(_share_of_row_groups, index, count))
+            for index in range(count)
+        ]
 
     def spooled(self, path: Path) -> "File":
         with self.open() as pipe, path.open("wb") as copy:
@@ -211,57 +247,66 @@ class File:
         )
 
     def constants_in_use(self, request: ReadRequest) -> list[str]:
-        """Return the constants that it has no column of its own for, from its header or footer."""
+        """Return the constants that the file has no column for. This reads its header or footer."""
         probe = Probe(self.name, request, self.log, self.columns, self)
         # A file that does not parse has no columns, and is an error only if its rows are needed.
         with self.open() as opened, suppress(Probe.Done, InputError, *READING_ERRORS):
-            next(self._read(opened, probe), None)
-        added = self.columns.added_to(probe.paths)
-        return [key for key in added if key in self.columns.constants]
+            next(self._read_any_format(opened, probe), None)
+        absent = self.columns.absent_from(probe.paths)
+        return [name for name in absent if name in self.columns.constants]
 
     def _is_ruled_out(self, request: ReadRequest) -> bool:
         """Say whether its folders, or its table's partition, show that it has no row to give."""
         columns = self.columns
-        return rules_out(request, columns, columns.constants, self.log) and (
-            rules_out(request, columns, columns.certain, self.log)
-            or rules_out(request, columns, self.constants_in_use(request), self.log)
-        )
+        if not rules_out(request, columns, columns.constants, self.log):
+            return False
+        if rules_out(request, columns, columns.certain, self.log):
+            return True
+        # A column of the file's own may override a constant, so the file has to be opened.
+        return rules_out(request, columns, self.constants_in_use(request), self.log)
 
-    def _read(self, opened: Readable | Seekable, context: ReadContext) -> Iterator[RawBatch]:
-        with ExitStack() as stack:
-            parquet = partial(read_parquet, choose=self.row_groups, remote=self.is_remote)
-            if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
-                refuse_member(self.member, context)
-                yield from parquet(opened, context)
-                return
-            raw = Stream(
-                pa.BufferedInputStream(opened, _REMOTE_BUFFER) if self.is_remote else opened
-            )
-            stream = uncompressed(raw)
-            _refuse_other_formats(stream.head, self.name)
-            if not stream.head.startswith(_WITH_MEMBERS):
-                refuse_member(self.member, context)
-            is_seekable = self.filesystem is not None and stream is raw
-            if stream.head.startswith(SQLITE):
-                is_on_disk = is_seekable and not self.is_remote
-                yield from self._read_database(None if is_on_disk else stream, context)
-                return
-            seeking: dict[bytes, Callable[..., Iterator[RawBatch]]] = {
-                _PARQUET: parquet,
-                _IPC_FILE: arrow.read_ipc_file,
-                _ZIP: partial(read_archive, member=self.member),
-                _OLD_WORKBOOK: partial(read_workbook, member=self.member),
-            }
-            for magic, read in seeking.items():
-                if stream.head.startswith(magic):
+    def _read_any_format(
+        self, opened: Readable | Seekable, context: ReadContext
+    ) -> Iterator[RawBatch]:
+        """Hand an open file to the reader of its format."""
+        if self.is_remote and self.path.endswith(".parquet"):  # Its name spares a request.
+            refuse_member(self.member, context)
+            yield from read_parquet(opened, context, self.row_groups, remote=True)
+            return
+
+        source = pa.BufferedInputStream(opened, _REMOTE_BUFFER) if self.is_remote else opened
+        raw = Stream(source)
+        stream = uncompressed(raw)
+        _refuse_other_formats(stream.head, self.name)
+        if not stream.head.startswith(_FORMATS_WITH_MEMBERS):
+            refuse_member(self.member, context)
+
+        is_seekable = self.filesystem is not None and stream is raw
+        if stream.head.startswith(SQLITE):
+            is_on_disk = is_seekable and not self.is_remote
+            yield from self._read_database(None if is_on_disk else stream, context)
+            return
+        for signature, read in self._seeking_readers().items():
+            if stream.head.startswith(signature):
+                with ExitStack() as stack:
                     if not is_seekable:
                         opened = stack.enter_context(tempfile.TemporaryFile())
-                        _unpack(stream, opened, magic, self.name)
+                        _copy_one_file(stream, opened, signature, self.name)
                     yield from read(opened, context=context)
-                    return
-            for raw_batch in _forward_reader(stream.head)(stream, context):
-                yield raw_batch
-                context.request.report(raw.position / (self.size or 1))
+                return
+        read_forwards = _forward_reader(stream.head)
+        for raw_batch in read_forwards(stream, context):
+            yield raw_batch
+            context.request.report(raw.position / (self.size or 1))
+
+    def _seeking_readers(self) -> dict[bytes, Callable[..., Iterator[RawBatch]]]:
+        """Return the reader of each format that needs a seekable file, by its first bytes."""
+        return {
+            _PARQUET: partial(read_parquet, choose=self.row_groups, remote=self.is_remote),
+            _IPC_FILE: arrow.read_ipc_file,
+            _ZIP: partial(read_archive, member=self.member),
+            _OLD_WORKBOOK: partial(read_workbook, member=self.member),
+        }
 
     def _read_database(self, to_copy: Stream | None, context: ReadContext) -> Iterator[RawBatch]:
         """Read a SQLite file where it is, or else from a copy, as SQLite needs the local disk."""
@@ -271,7 +316,8 @@ class File:
             yield from read_sqlite(Path(self.place), Path(self.place + WAL), self.member, context)
             return
         with tempfile.TemporaryDirectory() as folder:
-            path, wal_path = Path(folder, "copy"), Path(folder, f"copy{WAL}")
+            path = Path(folder, "copy")
+            wal_path = Path(folder, f"copy{WAL}")
             with path.open("wb") as copy:
                 shutil.copyfileobj(to_copy, copy)
             if wal := self.wal():
@@ -279,90 +325,70 @@ class File:
             yield from read_sqlite(path, wal_path, self.member, context)
 
 
-def is_remote(filesystem: fs.FileSystem) -> bool:
-    """Say whether each read may be a slow request."""
-    if isinstance(filesystem, fs.LocalFileSystem):
-        return False
-    filesystem = getattr(filesystem, "base_fs", filesystem)
-    return not re.fullmatch(r"local|py::fsspec\+(file|local|.*'file'.*)", filesystem.type_name)
+def _share_of_row_groups(index: int, count: int, group_count: int) -> range:
+    """Return the row groups of one of `count` equal shares of a file."""
+    return range(group_count * index // count, group_count * (index + 1) // count)
 
 
-def modified_at(filesystem: fs.FileSystem, info: fs.FileInfo) -> int | None:
-    """Return when a file was written, alike whether it was listed or asked for by its name.
-
-    A store's listing may give milliseconds, as MinIO's does, and HTTP's headers have only seconds.
-    """
-    nanoseconds: int | None = info.mtime_ns
-    if nanoseconds is None or not is_remote(filesystem):
-        return nanoseconds
-    return nanoseconds - nanoseconds % 10**9
-
-
-def unwrapped(given: object, path: str) -> tuple[fs.FileSystem, str]:
-    """Return a file system of Arrow's or fsspec's as Arrow's, and the path as that lists it."""
-    if isinstance(given, fs.SubTreeFileSystem):  # A table's root may lie above the subtree.
-        return unwrapped(given.base_fs, given.base_path + path.lstrip("/"))
-    store = given if isinstance(given, fs.FileSystem) else fs.PyFileSystem(fs.FSSpecHandler(given))
-    if isinstance(handler := getattr(store, "handler", None), fs.FSSpecHandler):
-        return store, handler.fs._strip_protocol(path)
-    return store, Path(path).absolute().as_posix() if store.type_name == "local" else path
-
-
-def _share(index: int, count: int, groups: int) -> range:
-    return range(groups * index // count, groups * (index + 1) // count)
-
-
-def unreadable(name: str, error: Exception) -> InputError:
+def unreadable_error(name: str, error: Exception) -> InputError:
     """Return the error for a file that the system, a decompressor or a parser gave up on."""
     if isinstance(error, OSError) and error.errno:
         return InputError(f"{name} cannot be read: {os.strerror(error.errno)}.")
     reason = reason_of(error)
-    is_stores = reason.startswith(("AWS Error", "When ", "google::", "Azure"))
-    if is_stores or not isinstance(error, READING_ERRORS):
+    if reason.startswith(_STORE_ERROR_STARTS) or not isinstance(error, READING_ERRORS):
         return InputError(f"{name} cannot be read: {reason}.")
     return InputError(f"{name} cannot be read, and may be truncated or corrupt: {reason}.")
 
 
-def _unpack(stream: Stream, copy: BinaryIO, magic: bytes, name: str) -> None:
+def _copy_one_file(stream: Stream, copy: BinaryIO, signature: bytes, name: str) -> None:
+    """Copy a stream, and raise if it is several files that were joined, as by `cat`."""
+    joint = 2 * signature  # One file's end, and the next file's start.
     tail = b""
-    while chunk := stream.read(1 << 20):
-        if 2 * magic in tail + chunk:  # One file's end and the next one's start, joined by `cat`.
-            raise joined(name)
+    while chunk := stream.read(_COPY_BYTES):
+        if joint in tail + chunk:
+            raise joined_files_error(name)
         copy.write(chunk)
-        tail = chunk[-2 * len(magic) :]
+        tail = chunk[-len(joint) :]
 
 
 def _forward_reader(head: bytes) -> Callable[[Stream, ReadContext], Iterator[RawBatch]]:
     """Return what reads a file that starts with these bytes, and needs no seeking."""
     if head.startswith(_IPC_STREAM):
         return arrow.read_ipc_stream
-    return read_npy if head.startswith(_NPY) else _read_text
+    if head.startswith(_NPY):
+        return read_npy
+    return _read_text
 
 
 def _read_text(stream: Stream, context: ReadContext) -> Iterator[RawBatch]:
-    rest = blocks.blocks(stream, context)
-    first = next(rest, Block(1, "\n"))
-    if read := _text_reader(first):
-        try:
-            yield from read(chain([first], rest), context)
-        except InputError as error:
-            raise explained(error, stream.head, context.source) from None
+    later_blocks = blocks.blocks(stream, context)
+    first_block = next(later_blocks, Block(line=1, text="\n"))
+    read = _text_reader(first_block)
+    if read is None:
+        return
+    try:
+        yield from read(chain([first_block], later_blocks), context)
+    except InputError as error:
+        raise blame_libsvm(error, stream.head, context.source) from None
 
 
 def _text_reader(
-    first: Block,
+    first_block: Block,
 ) -> Callable[[Iterator[Block], ReadContext], Iterator[RawBatch]] | None:
     """Return what reads a file that starts with this block, or None if the file is blank."""
-    if first.text.isspace() and len(first.text) < blocks.BLOCK:
+    text = first_block.text
+    if text.isspace() and len(text) < blocks.BLOCK:
         return None
-    if not is_json(first.text):
+    if not is_json(text):
         return read_delimited
-    return read_document if is_document(first.text) else read_json_lines
+    return read_document if is_document(text) else read_json_lines
 
 
 def _refuse_other_formats(head: bytes, name: str) -> None:
     if stamp.is_state(head):
         remedy = "Open it with streampr.load(), or give its own path to streampr eval."
         raise InputError(f"{name} is a state file, not a log.", remedy)
-    if not head.startswith(_NOT_TEXT) and (what := other_format(head)):
-        raise not_read(name, what)
+    if head.startswith(_BINARY_FORMATS):
+        return
+    if description := unsupported_format(head):
+        raise unsupported_format_error(name, description)

@@ -1,10 +1,14 @@
-"""Tables, streams and lazy queries of other libraries in this process."""
+"""Reads the tables, streams and lazy queries of other libraries: pandas, Polars, Dask and so on.
+
+None of those libraries is imported here. Only the wanted columns are computed and converted.
+"""
 
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -31,6 +35,7 @@ SOURCES = (
     "Give a path, a URI, a folder, a glob, a Log, a data frame, a dict of columns, a pyarrow "
     "Dataset or Scanner, an Arrow stream, a database cursor, or an iterable of frames or of dicts."
 )
+"""The remedy for a source that cannot be read."""
 _MAY_BE_TEXT = ColumnKind.COLUMN, ColumnKind.FEATURE, ColumnKind.VALUE
 """A column that is only shown or compared may hold any objects, which then become text."""
 _CONVERSION_ERRORS = pa.ArrowException, TypeError, ValueError, OverflowError
@@ -51,11 +56,13 @@ class Frames:
         return isinstance(self.frames, list) and all(map(is_spark, self.frames))
 
     def read(self, request: ReadRequest) -> Iterator[RawBatch]:
-        context, row = ReadContext(self.name, request, self.log, partition=self), 0
+        context = ReadContext(self.name, request, self.log, partition=self)
+        readers = chain.from_iterable(_arrow_readers(frame, context) for frame in self.frames)
+        row = 0
         try:
-            for reader in (reader for frame in self.frames for reader in _readers(frame, context)):
+            for reader in readers:
                 columns = context.resolve(list(paths_in(reader.schema)))
-                for raw_batch in raw_batches_of(reader, columns, context, row):
+                for raw_batch in raw_batches_of(reader, columns, context, first_row=row):
                     row += raw_batch.rows
                     yield raw_batch
         except pa.ArrowException as error:
@@ -64,9 +71,11 @@ class Frames:
     def spooled(self, path: Path) -> "Frames":
         with path.open("wb") as file:
             for frame in self.frames:
-                is_stream = hasattr(frame, "__arrow_c_stream__") and not holds_its_rows(frame)
-                for part in pa.RecordBatchReader.from_stream(frame) if is_stream else [frame]:
-                    pickle.dump(part, file)
+                if hasattr(frame, "__arrow_c_stream__") and not holds_its_rows(frame):
+                    for batch in pa.RecordBatchReader.from_stream(frame):
+                        pickle.dump(batch, file)
+                else:
+                    pickle.dump(frame, file)
         return replace(self, frames=_Spool(path), can_be_read_again=True)
 
 
@@ -82,12 +91,14 @@ class _Spool:
                 yield pickle.load(file)
 
 
-def is_a(value: object, module: str, name: str) -> bool:
+def is_instance_of(value: object, module: str, name: str) -> bool:
     """Say whether a value is of another library's class, without importing that library."""
+    # If the library has not been imported, the class is an empty tuple, of which nothing is one.
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_frame(value: object) -> bool:
+    """Say whether a value is a table or a stream of Arrow's kind, a dict of columns, or lazy."""
     return hasattr(value, "__arrow_c_stream__") or isinstance(value, Mapping) or _is_lazy(value)
 
 
@@ -102,95 +113,110 @@ def is_spark(frame: object) -> bool:
 
 def spark_columns(frame: "pyspark.sql.DataFrame", context: ReadContext) -> "pyspark.sql.DataFrame":
     """Return a Spark DataFrame with the wanted columns alone."""
-    names = _top_names(frame.limit(0).toArrow().schema, context)
-    return frame.select(*("`{}`".format(name.replace("`", "``")) for name in names))
+    names = _wanted_top_level_names(frame.limit(0).toArrow().schema, context)
+    quoted_names = ["`" + name.replace("`", "``") + "`" for name in names]
+    return frame.select(*quoted_names)
 
 
 def _is_lazy(frame: object) -> bool:
-    kinds = (
-        ("polars", "LazyFrame"),
-        ("pyarrow.dataset", "Dataset"),
-        ("pyarrow.dataset", "Scanner"),
-        ("dask.dataframe", "DataFrame"),
+    """Say whether a frame is a query, whose rows are computed each time that they are read."""
+    return (
+        is_spark(frame)
+        or is_instance_of(frame, "polars", "LazyFrame")
+        or is_instance_of(frame, "pyarrow.dataset", "Dataset")
+        or is_instance_of(frame, "pyarrow.dataset", "Scanner")
+        or is_instance_of(frame, "dask.dataframe", "DataFrame")
     )
-    return is_spark(frame) or any(is_a(frame, *kind) for kind in kinds)
 
 
-def _top_names(schema: pa.Schema, context: ReadContext) -> list[str]:
+def _wanted_top_level_names(schema: pa.Schema, context: ReadContext) -> list[str]:
     columns = context.resolve(list(paths_in(schema)))
     return list(dict.fromkeys(str(column.path[0]) for column in columns.values()))
 
 
-def _readers(frame: Frame, context: ReadContext) -> Iterator[pa.RecordBatchReader]:
-    """Yield a frame's rows. One that is lazy computes the wanted columns alone."""
-    if is_a(frame, "pandas", "DataFrame"):
+def _arrow_readers(frame: Frame, context: ReadContext) -> Iterator[pa.RecordBatchReader]:
+    """Yield readers of a frame's rows. A lazy frame computes the wanted columns alone."""
+    if is_instance_of(frame, "pandas", "DataFrame"):
         yield _from_pandas(frame, context)
-    elif is_a(frame, "dask.dataframe", "DataFrame"):
-        with suppress(ColumnError):  # They may yet be nested, or in the index.
-            frame = frame.iloc[:, _places_of(_resolved_by_name(frame.columns, context))]
-        yield from (_from_pandas(part.compute(), context) for part in frame.to_delayed())
-    elif is_a(frame, "polars", "DataFrame"):
+    elif is_instance_of(frame, "dask.dataframe", "DataFrame"):
+        with suppress(ColumnError):  # The columns may yet be nested, or in the index.
+            columns = _resolve_by_name(frame.columns, context)
+            frame = frame.iloc[:, _positions_of(columns)]
+        for partition in frame.to_delayed():
+            yield _from_pandas(partition.compute(), context)
+    elif is_instance_of(frame, "polars", "DataFrame"):
         yield pa.RecordBatchReader.from_stream(_polars_columns(frame, context))
-    elif is_a(frame, "polars", "LazyFrame"):
+    elif is_instance_of(frame, "polars", "LazyFrame"):
         batches = _polars_columns(frame, context).collect_batches()
         yield from map(pa.RecordBatchReader.from_stream, batches)
-    elif is_a(frame, "pyarrow.dataset", "Dataset"):
-        yield frame.scanner(columns=_top_names(frame.schema, context)).to_reader()
-    elif is_a(frame, "pyarrow.dataset", "Scanner"):
+    elif is_instance_of(frame, "pyarrow.dataset", "Dataset"):
+        yield frame.scanner(columns=_wanted_top_level_names(frame.schema, context)).to_reader()
+    elif is_instance_of(frame, "pyarrow.dataset", "Scanner"):
         yield frame.to_reader()
     elif is_spark(frame):
         yield spark_columns(frame, context).toArrow().to_reader()
     elif hasattr(frame, "__arrow_c_stream__"):
         yield pa.RecordBatchReader.from_stream(frame)
     elif isinstance(frame, Mapping):
-        yield _from_python(PythonColumns(list(map(str, frame)), list(frame.values())), context)
+        names = [str(name) for name in frame]
+        yield _from_python(PythonColumns(names, list(frame.values())), context)
     elif isinstance(frame, PythonColumns):
         yield _from_python(frame, context)
     else:
         raise InputError(f"Cannot read a log from {shown(frame)}.", SOURCES)
 
 
-def _resolved_by_name(names: Iterable[object], context: ReadContext) -> dict[Role, Column]:
+def _resolve_by_name(names: Iterable[object], context: ReadContext) -> dict[Role, Column]:
     """Return the wanted columns, as far as the names of a frame's own columns can say."""
     return context.resolve([(str(name),) for name in names])
 
 
-def _places_of(columns: Mapping[Role, Column]) -> list[int]:
+def _positions_of(columns: Mapping[Role, Column]) -> list[int]:
     return sorted({column.position for column in columns.values()})
 
 
-def _converted(
+def _convert_wanted_columns(
     names: Sequence[object], values_at: Callable[[int], Any], context: ReadContext
 ) -> pa.RecordBatchReader:
     """Convert only the wanted columns, as any other may hold what Arrow has no type for."""
-    unresolved = None
+    column_error = None
     try:
-        wanted = _resolved_by_name(names, context)
-        places = _places_of(wanted)
-        counted = _places_of(without_kind(wanted, *_MAY_BE_TEXT))
-    except ColumnError as error:  # They may yet be nested.
-        unresolved = error
-        places = counted = list(range(len(names)))
+        wanted = _resolve_by_name(names, context)
+        positions = _positions_of(wanted)
+        strict_positions = _positions_of(without_kind(wanted, *_MAY_BE_TEXT))
+    except ColumnError as error:
+        # The wanted columns may be nested in others, which shows only once all are converted.
+        column_error = error
+        positions = list(range(len(names)))
+        strict_positions = positions
+
     try:
         columns = [
-            _as_column(values_at(place), may_be_text=place not in counted) for place in places
+            _as_arrow_column(values_at(position), may_be_text=position not in strict_positions)
+            for position in positions
         ]
-        return pa.table(columns, names=[str(names[place]) for place in places]).to_reader()
+        column_names = [str(names[position]) for position in positions]
+        return pa.table(columns, names=column_names).to_reader()
     except _CONVERSION_ERRORS as error:
-        raise unresolved or InputError(f"{context.source} cannot be converted: {error}") from None
+        raise column_error or InputError(f"{context.source} cannot be converted: {error}") from None
 
 
 def _from_pandas(source: "pandas.DataFrame", context: ReadContext) -> pa.RecordBatchReader:
-    frame = source.reset_index([n for n in source.index.names if n and n not in source])
-    return _converted(frame.columns, lambda place: frame.iloc[:, place], context)
+    """Convert a frame of pandas, in which each named level of the index counts as a column."""
+    index_levels = [name for name in source.index.names if name and name not in source]
+    frame = source.reset_index(index_levels)
+    return _convert_wanted_columns(frame.columns, lambda position: frame.iloc[:, position], context)
 
 
 def _from_python(frame: PythonColumns, context: ReadContext) -> pa.RecordBatchReader:
-    return _converted(frame.names, frame.columns.__getitem__, context)
+    return _convert_wanted_columns(frame.names, frame.columns.__getitem__, context)
 
 
-def _as_column(values: Any, *, may_be_text: bool) -> pa.Array | pa.ChunkedArray:
-    """A matrix, such as that of `predict_proba`, is a column with a list in each row."""
+def _as_arrow_column(values: Any, *, may_be_text: bool) -> pa.Array | pa.ChunkedArray:
+    """Convert a column. With `may_be_text`, values that Arrow has no type for become text.
+
+    A matrix, such as that of `predict_proba`, is a column with a list in each row.
+    """
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1]:
         return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -220,10 +246,12 @@ def _polars_columns(frame: Frame, context: ReadContext) -> Frame:
     for name, dtype in frame.collect_schema().items():
         column = polars.selectors.by_name(name)
         try:
-            fields.append(pa.table(polars.DataFrame(schema={name: dtype})).schema.field(0))
+            empty_column = pa.table(polars.DataFrame(schema={name: dtype}))
+            fields.append(empty_column.schema.field(0))
             expressions[name] = column
         except pa.ArrowInvalid:
             if dtype.is_integer():
                 fields.append(pa.field(name, pa.string()))
                 expressions[name] = column.cast(polars.String)
-    return frame.select(expressions[name] for name in _top_names(pa.schema(fields), context))
+    names = _wanted_top_level_names(pa.schema(fields), context)
+    return frame.select(expressions[name] for name in names)

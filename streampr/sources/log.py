@@ -1,4 +1,8 @@
-"""Which rows to read, and how."""
+"""`Log`, which says which rows to read, and how.
+
+It only holds options. They are declared in `options.py`, and parsed into typed values when first
+read, as in `log.columns.weight`.
+"""
 
 import difflib
 import io
@@ -28,7 +32,7 @@ from streampr.options import (
 )
 from streampr.storage import shown_name
 
-_OF_FILES = declared(FileOptions).keys()
+_FILE_OPTIONS = declared(FileOptions).keys()
 _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t"}
 
 
@@ -51,29 +55,33 @@ class Log:
     """
 
     def __init__(self, path: object, **options: Unpack[LogOptions]) -> None:
-        self._take(path, options)
+        self._set_options(path, options)
 
     @classmethod
     def of(cls, path: object, options: Mapping[str, object]) -> Self:
         """Return a log whose options are in a mapping, such as those `given` to another log."""
         log = cls.__new__(cls)
-        log._take(path, options)
+        log._set_options(path, options)
         return log
 
-    def _take(self, path: object, options: Mapping[str, object]) -> None:
-        outer = _checked(options)
-        inner = path.given if isinstance(path, Log) else _shared(path)
-        merged = inner | outer
-        if "where" in inner and "where" in outer:
-            merged["where"] = [*parsed(RowFilter, inner).where, *parsed(RowFilter, outer).where]
+    def _set_options(self, path: object, options: Mapping[str, object]) -> None:
+        """Lay the options over those of `path`, if that is a `Log` or a list of them."""
+        new_options = _check_options(options)
+        inherited = path.given if isinstance(path, Log) else _options_shared_by(path)
+        merged = inherited | new_options
+        if "where" in inherited and "where" in new_options:
+            old_conditions = parsed(RowFilter, inherited).where
+            new_conditions = parsed(RowFilter, new_options).where
+            merged["where"] = [*old_conditions, *new_conditions]
         self.path: object = path.path if isinstance(path, Log) else path
         self.given: dict[str, object] = {
             name: value for name, value in merged.items() if not _is_default(name, value)
         }
         """The options that differ from their defaults, as they were given."""
-        self.for_labels: dict[str, object] = _of_files(outer)
+        self.for_labels: dict[str, object] = _file_options_in(new_options)
         """A log of labels is read with the file options that were given beside it."""
-        if isinstance(path, Log) and "labels" not in outer and "positives" not in outer:
+        names_new_labels = "labels" in new_options or "positives" in new_options
+        if isinstance(path, Log) and not names_new_labels:
             self.for_labels = path.for_labels | self.for_labels
 
     @property
@@ -113,12 +121,12 @@ class Log:
     @property
     def of_files(self) -> dict[str, object]:
         """The given options that say how files are written."""
-        return _of_files(self.given)
+        return _file_options_in(self.given)
 
     @property
     def of_rows(self) -> dict[str, object]:
-        """The other given options."""
-        return {name: value for name, value in self.given.items() if name not in _OF_FILES}
+        """The given options that are not about how files are written."""
+        return {name: value for name, value in self.given.items() if name not in _FILE_OPTIONS}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Log) and (self.path, self.given) == (other.path, other.given)
@@ -127,8 +135,10 @@ class Log:
         return hash(self.path)
 
     def __repr__(self) -> str:
-        given = (f"{name}={_without_secrets(value)!r}" for name, value in self.given.items())
-        return redacted(f"Log({', '.join([repr(_without_secrets(self.path)), *given])})")
+        arguments = [repr(_without_secrets(self.path))]
+        for name, value in self.given.items():
+            arguments.append(f"{name}={_without_secrets(value)!r}")
+        return redacted(f"Log({', '.join(arguments)})")
 
 
 def given_among(log: Log, names: Iterable[str]) -> dict[str, object]:
@@ -136,39 +146,43 @@ def given_among(log: Log, names: Iterable[str]) -> dict[str, object]:
     return {name: log.given[name] for name in names if name in log.given}
 
 
-def _of_files(options: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in options.items() if name in _OF_FILES}
+def _file_options_in(options: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in options.items() if name in _FILE_OPTIONS}
 
 
 def _is_default(name: str, value: object) -> bool:
     return isinstance(value, str | bool | None) and value == LOG_OPTIONS[name].default
 
 
-def _shared(paths: object) -> dict[str, object]:
+def _options_shared_by(paths: object) -> dict[str, object]:
     """Return the options, other than those of files, of the Logs in a list."""
-    logs = [log for log in paths if isinstance(log, Log)] if isinstance(paths, list | tuple) else []
-    if len({repr(sorted(log.of_rows.items())) for log in logs}) > 1:
+    if not isinstance(paths, list | tuple):
+        return {}
+    logs = [log for log in paths if isinstance(log, Log)]
+    distinct_options = {repr(sorted(log.of_rows.items())) for log in logs}
+    if len(distinct_options) > 1:
         remedy = "Give the columns and the filter once for all, or replay each Log and merge them."
         raise InputError("The Logs in a list differ in more than how their files look.", remedy)
     return logs[0].of_rows if logs else {}
 
 
-def _checked(options: Mapping[str, object]) -> dict[str, object]:
+def _check_options(options: Mapping[str, object]) -> dict[str, object]:
     """Return the options that have a value, or raise about one that no log could be read with."""
     for name in options.keys() - LOG_OPTIONS.keys():
         near = difflib.get_close_matches(name, LOG_OPTIONS, n=1)
         hint = f" Is it {listed(near)}?" if near else ""
         raise TypeError(f"There is no option {name!r}.{hint}")
     return {
-        name: _checked_value(name, value)
+        name: _check_value(name, value)
         for name, value in options.items()
         if value is not None or LOG_OPTIONS[name].default  # None lifts the limit of memory.
     }
 
 
-def _checked_value(name: str, value: object) -> object:
+def _check_value(name: str, value: object) -> object:
     kind, _ = declared(LogOptions)[name]
-    if (choices := choices_of(kind)) and value not in choices:
+    choices = choices_of(kind)
+    if choices and value not in choices:
         choice = f"one of {listed(choices)}, not {shown(value)}"
         raise InputError(f"The setting {name.replace('_', ' ')} must be {choice}.")
     check = _CHECKS.get(name)
@@ -203,6 +217,7 @@ _CHECKS: dict[str, Callable[[object], object]] = {
     "encoding": _as_encoding,
     "null_labels": _as_null_labels,
 }
+"""For the options that need it, what checks a value and returns it in its usual form."""
 
 
 def _without_secrets(value: object) -> object:

@@ -1,6 +1,7 @@
-"""A file of one NumPy array, which is the scores or the labels, whichever is wanted of it.
+"""Reads a .npy file, which holds one NumPy array.
 
-Its rows are read a batch at a time, and nothing is unpickled.
+A plain array has no column names, so it is offered under the name by which the scores are wanted,
+or in a log of labels the labels. The rows are read a batch at a time, and nothing is unpickled.
 """
 
 import math
@@ -19,89 +20,128 @@ from streampr.sources.schema import ANY_INDEX, FieldPath, path_of
 from streampr.sources.streams import Readable, Stream
 
 _BATCH_BYTES = 1 << 23
+"""How much of an array is read at a time. More spreads the cost of a batch, and takes memory."""
 _SUM_TOLERANCE = 1e-2
 """How far from 1 two probabilities may add up, if they were rounded or kept in half floats."""
 
 
-class Header(NamedTuple):
+class ArrayHeader(NamedTuple):
+    """What the header of a .npy file says about its array."""
+
     shape: tuple[int, ...]
-    is_by_column: bool
+    is_fortran_order: bool
+    """Whether the array is stored column by column."""
     dtype: np.dtype[Any]
 
-    @staticmethod
-    def of(file: Readable) -> "Header":
-        npy = np.lib.format
-        is_first_version = npy.read_magic(file) == (1, 0)
-        read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        return Header(*read(file))
+
+def read_array_header(file: Readable) -> ArrayHeader:
+    """Read the header of a .npy file, and leave the file at the first byte of the array."""
+    version = np.lib.format.read_magic(file)
+    if version == (1, 0):
+        shape, is_fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    else:
+        shape, is_fortran_order, dtype = np.lib.format.read_array_header_2_0(file)
+    return ArrayHeader(shape=shape, is_fortran_order=is_fortran_order, dtype=dtype)
 
 
 def read_npy(stream: Stream, context: ReadContext) -> Iterator[RawBatch]:
-    header = _checked_header(stream, context.source)
-    name = _name_of_array(context)
+    """Yield the rows of a .npy file, numbered from 0.
+
+    If the array has two columns and the user has not named a score, it is taken for the result of
+    `predict_proba`, and its second column is the score.
+    """
+    header = _read_checked_header(stream, context.source)
+    array_name = _name_for_array(context)
     no_rows = np.empty((0, *header.shape[1:]), header.dtype)
-    arrays = _by_name(no_rows, name, context)
-    paths = [path_to(key, array.shape) for key, array in arrays.items()]
-    is_unnamed = SCORE in context.wanted and context.wanted[SCORE] is None
-    is_pair = is_unnamed and paths == [(name, ANY_INDEX)] and header.shape[1] == 2
-    if is_pair and context.request.names_a_class:
+    empty_columns = _split_into_columns(no_rows, array_name, context)
+    paths = [path_of_array(name, array.shape) for name, array in empty_columns.items()]
+
+    must_guess_score = SCORE in context.wanted and context.wanted[SCORE] is None
+    is_matrix = paths == [(array_name, ANY_INDEX)]
+    is_predict_proba = must_guess_score and is_matrix and header.shape[1] == 2
+    if is_predict_proba and context.request.names_a_class:
         raise InputError(
             f"{context.source} has two columns, and does not say which is the positive class's.",
             'Give `score="score[0]"` if that class sorts first, and `score="score[1]"` if last.',
         )
-    columns = context.resolve([(name,)] if is_pair else paths)
-    tops = {str(column.path[0]) for column in columns.values()}
-    row = 0
-    for rows in _batches(stream, header):
-        arrays = _by_name(_second_class(rows, row, context) if is_pair else rows, name, context)
-        batch = pa.record_batch({key: column_of(arrays[key]) for key in tops or arrays})
-        yield from raw_batches_of([batch], columns, context, row)
-        row += len(rows)
+    columns = context.resolve([(array_name,)] if is_predict_proba else paths)
+    top_names = {str(column.path[0]) for column in columns.values()}
+
+    first_row = 0
+    for rows in _read_rows(stream, header):
+        if is_predict_proba:
+            rows = _second_probability(rows, first_row, context)
+        arrays = _split_into_columns(rows, array_name, context)
+        # If only constants are wanted, the batch still needs columns to have a length.
+        names = top_names or arrays.keys()
+        batch = pa.record_batch({name: as_arrow_column(arrays[name]) for name in names})
+        yield from raw_batches_of([batch], columns, context, first_row)
+        first_row += len(rows)
     if not stream.at_end():
         cause = f"{context.source} holds several arrays, one after another."
         raise InputError(cause, "Save each in a file of its own, or all with numpy.savez.")
 
 
-def path_to(name: str, shape: tuple[int, ...]) -> FieldPath:
-    """Return the path to a value of an array. One with two axes is a column of lists."""
-    return (name, ANY_INDEX) if len(shape) == 2 and shape[1] > 1 else (name,)
+def path_of_array(name: str, shape: tuple[int, ...]) -> FieldPath:
+    """Return the path that a schema has for an array: that of a list if it has several columns."""
+    return (name, ANY_INDEX) if _has_several_columns(shape) else (name,)
 
 
-def column_of(array: Array) -> pa.Array:
-    values = pa.array(array.reshape(-1).astype(array.dtype.newbyteorder("="), copy=False))
-    wide = array.ndim == 2 and array.shape[1] > 1
-    return pa.FixedSizeListArray.from_arrays(values, array.shape[1]) if wide else values
+def as_arrow_column(array: Array) -> pa.Array:
+    """Return an array as an Arrow column, with a list in each row if it has several columns."""
+    native_dtype = array.dtype.newbyteorder("=")  # Arrow takes no other byte order.
+    values = pa.array(array.reshape(-1).astype(native_dtype, copy=False))
+    if _has_several_columns(array.shape):
+        return pa.FixedSizeListArray.from_arrays(values, array.shape[1])
+    return values
 
 
-def _checked_header(stream: Stream, source: str) -> Header:
+def _has_several_columns(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and shape[1] > 1
+
+
+def _read_checked_header(stream: Stream, source: str) -> ArrayHeader:
+    """Read the header, and refuse an array that is pickled or whose shape is not a column's."""
     try:
-        header = Header.of(stream)
+        header = read_array_header(stream)
     except Exception as error:  # NumPy lets through whatever Python's parser raises.
         raise InputError(f"{source} cannot be read as a .npy file: {reason_of(error)}.") from None
     if header.dtype.hasobject:
         cause = f"{source} holds Python objects as a pickle, which is not safe to open."
         raise InputError(cause, "Save it as numbers or as text, as with array.astype(str).")
-    shapes = [(*header.shape, *header.dtype[key].shape) for key in header.dtype.names or ()]
-    for shape in shapes or [header.shape]:
-        if len(shape) not in (1, 2) or shape[0] < 0 or min(shape[1:], default=1) < 1:
+
+    shapes = [header.shape]
+    if header.dtype.names:  # Each field of a structured array is a column, and may add axes.
+        shapes = [(*header.shape, *header.dtype[name].shape) for name in header.dtype.names]
+    for shape in shapes:
+        is_vector_or_matrix = len(shape) == 1 or (len(shape) == 2 and shape[1] >= 1)
+        if not is_vector_or_matrix or shape[0] < 0:
             cause = f"{source} has an array of shape {shape}."
             raise InputError(cause, "It must have a value, or a list, for every row.")
     return header
 
 
-def _name_of_array(context: ReadContext) -> str:
-    """Return the name under which the scores are wanted, or else the labels."""
+def _name_for_array(context: ReadContext) -> str:
+    """Return the column name to give a plain array: that of the wanted scores, or else labels.
+
+    For `score="proba[1]"` that is "proba". If the user gave no name, it is "score" or "label".
+    """
     scores = of_kind(context.wanted, ColumnKind.SCORE)
     labels = of_kind(context.wanted, ColumnKind.LABEL)
-    given = next(iter((scores or labels).values()), None)
-    steps = path_of(given or "")
-    if steps and isinstance(steps[0], str):
-        return steps[0]
+    wanted_names = list((scores or labels).values())
+    if wanted_names and wanted_names[0]:
+        path = path_of(wanted_names[0])
+        if path and isinstance(path[0], str):
+            return path[0]
     return "label" if labels and not scores else "score"
 
 
-def _by_name(rows: Array, name: str, context: ReadContext) -> dict[str, Array]:
-    """Return the fields of a structured array, its columns by position, or else itself."""
+def _split_into_columns(rows: Array, array_name: str, context: ReadContext) -> dict[str, Array]:
+    """Return some rows of the array as named columns.
+
+    A structured array has its fields. With `header=False`, the columns are named "1", "2" and so
+    on. Any other array is a single column called `array_name`.
+    """
     if rows.dtype.names:
         return {field: rows[field] for field in rows.dtype.names}
     if not context.has_header:
@@ -113,16 +153,22 @@ def _by_name(rows: Array, name: str, context: ReadContext) -> dict[str, Array]:
             "Give the file of the labels with `labels=` and `by_position=True`. If they are among "
             "its columns, give `header=False` and name columns by position, from 1.",
         )
-    return {name: rows}
+    return {array_name: rows}
 
 
-def _second_class(rows: Array, start: int, context: ReadContext) -> Array:
-    """Return the second column of `predict_proba`. Two other columns have no such order."""
-    sums = rows.sum(axis=1, dtype=float) if rows.dtype.kind in "fiub" else np.zeros(len(rows))
-    if (is_other := np.abs(sums - 1) > _SUM_TOLERANCE).any():
-        row = first(is_other)
+def _second_probability(rows: Array, first_row: int, context: ReadContext) -> Array:
+    """Return the second of two columns, after a check that each row adds up to 1.
+
+    Only the columns of `predict_proba` are known to have the positive class second. `first_row` is
+    the number of the first row in the file.
+    """
+    is_numeric = rows.dtype.kind in "fiub"
+    sums = rows.sum(axis=1, dtype=float) if is_numeric else np.zeros(len(rows))
+    has_wrong_sum = np.abs(sums - 1) > _SUM_TOLERANCE
+    if has_wrong_sum.any():
+        row = first(has_wrong_sum)
         raise InputError(
-            f"{context.source}, row {start + row}: {shown(rows[row].tolist())} are not the "
+            f"{context.source}, row {first_row + row}: {shown(rows[row].tolist())} are not the "
             "probabilities of two classes.",
             'Name the column of the positive class, from 0, as in `score="score[1]"`.',
         )
@@ -133,23 +179,33 @@ def _second_class(rows: Array, start: int, context: ReadContext) -> Array:
     return rows[:, 1]
 
 
-def _batches(stream: Stream, header: Header) -> Iterator[Array]:
-    """Yield the rows. An array that is stored column by column has to be loaded whole."""
-    total, *width = header.shape
-    row_bytes = header.dtype.itemsize * math.prod(width)
-    step = max(total if header.is_by_column else _BATCH_BYTES // max(row_bytes, 1), 1)
-    order: Literal["C", "F"] = "F" if header.is_by_column else "C"
-    for start in range(0, total, step):
-        rows = min(step, total - start)
-        data = _read_exactly(stream, rows * row_bytes)
-        yield np.ndarray((rows, *width), header.dtype, data, order=order)
+def _read_rows(stream: Stream, header: ArrayHeader) -> Iterator[Array]:
+    """Yield the array's rows in batches. An array in Fortran's order has to be loaded whole."""
+    total_rows, *row_shape = header.shape
+    row_bytes = header.dtype.itemsize * math.prod(row_shape)
+    order: Literal["C", "F"]
+    if header.is_fortran_order:
+        order = "F"
+        batch_rows = total_rows
+    else:
+        order = "C"
+        batch_rows = _BATCH_BYTES // max(row_bytes, 1)
+    batch_rows = max(batch_rows, 1)
+    for start in range(0, total_rows, batch_rows):
+        row_count = min(batch_rows, total_rows - start)
+        data = _read_exactly(stream, row_count * row_bytes)
+        yield np.ndarray((row_count, *row_shape), header.dtype, data, order=order)
 
 
 def _read_exactly(stream: Stream, size: int) -> bytearray:
-    """Read in parts, so that a damaged header cannot ask for more memory than the file has."""
+    """Return the next `size` bytes, or raise an `EOFError` if the stream has fewer.
+
+    They are read in chunks, so that a damaged header cannot ask for more memory than the file has.
+    """
     data = bytearray()
     while len(data) < size:
-        if not (part := stream.read(min(size - len(data), _BATCH_BYTES))):
+        chunk = stream.read(min(size - len(data), _BATCH_BYTES))
+        if not chunk:
             raise EOFError("the array has fewer rows than its header says")
-        data += part
+        data += chunk
     return data

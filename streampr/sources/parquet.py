@@ -1,9 +1,10 @@
-"""Reading Parquet, some row groups at a time on each thread, and none that a filter rules out."""
+"""Reads Parquet, some row groups at a time on each thread, and none that a filter rules out.
+
+Parquet stores each field of a struct as a column of its own, which is called a *leaf* here.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice, takewhile
 from typing import NamedTuple
 
@@ -14,19 +15,26 @@ from streampr import threads
 from streampr.inputs.errors import InputError
 from streampr.inputs.roles import Role
 from streampr.sources import arrow
-from streampr.sources.fields import is_text, pandas_type, paths_in, pick, steps_in
+from streampr.sources.fields import is_text, paths_in, routes_in
+from streampr.sources.filesystems import is_written_in_python
+from streampr.sources.parquet_statistics import FooterStatistics, leaf_name
 from streampr.sources.range_index import range_index_in
 from streampr.sources.raw_batches import InheritedColumns, RawBatch, ReadContext
 from streampr.sources.schema import Column, FieldPath, folded, name_of
 from streampr.sources.streams import Seekable
 
 _MOST_AHEAD = 1 << 22
-"""Rows. A larger row group is decoded piece by piece, when its turn comes."""
+"""The most rows that a thread decodes ahead, which bounds the memory. More wait for their turn."""
 _REQUEST_BYTES = 1 << 25
+"""The bytes to fetch from an object store at a time, which makes the wait for a request small."""
+_BUFFER_BYTES = 1 << 20
+"""The bytes to read at a time. Without a buffer size, memory would grow with the row groups."""
 _MOST_CODE_BYTES = 3
-"""For each row. Text that is written out takes four for its length alone."""
+"""Text with fewer bytes for each row must be stored as codes, since a length alone takes four."""
 _JOINT = b"\0PAR1PAR1"
 """The end of the length of one file's footer, that file's end, and the next one's start."""
+_TRAILER_BYTES = 8
+"""A file ends with its footer's length in four bytes, and "PAR1"."""
 
 
 class _Stretch(NamedTuple):
@@ -39,117 +47,210 @@ class _Stretch(NamedTuple):
 def read_parquet(
     source: Seekable, context: ReadContext, choose: Callable[[int], Iterable[int]], remote: bool
 ) -> Iterator[RawBatch]:
-    # Pre-buffering joins a stretch's reads into few requests, and on a disk only takes memory.
-    # With no buffer size, memory would grow with the row groups.
-    open_file = partial(
-        pq.ParquetFile,
-        source,
-        pre_buffer=remote,
-        buffer_size=1 << 20,
-        page_checksum_verification=True,
-        coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 wraps round.
-    )
-    file = open_file()
-    metadata, schema = file.metadata, file.schema_arrow
-    shown = list(map(context.columns.shown, steps_in(schema)))
-    if context.columns.renamed is not None and not any(path[0] for path in shown):
-        raise InputError(f"{context.source} has no column that its table's mapping of names knows.")
-    paths = list(paths_in(schema))
-    index = None if context.columns.optional else range_index_in(schema)  # A table has none.
-    if index and len(index.values) == metadata.num_rows:
-        paths.append((index.name,))
-        shown.append((index.name,))
-    columns = context.resolve(paths, [*shown, *_gained(context.columns, shown)])
-    # Parquet can select a struct's field, but not a list's element.
-    fields = (takewhile(lambda step: isinstance(step, str), c.path) for c in columns.values())
-    names = sorted({".".join(map(str, steps)) for steps in fields})
-    stored = [file.schema.column(at) for at in range(metadata.num_columns)]
-    prefixes = tuple(f"{name}." for name in names)
-    leaves = [at for at, leaf in enumerate(stored) if f"{leaf.path}.".startswith(prefixes)]
-    # Spark and Hive write instants as INT96. Arrow, which may write a clock's, leaves its schema.
-    int96 = {leaf.path for leaf in stored if leaf.physical_type == "INT96"}
-    int96 = set() if b"ARROW:schema" in (metadata.metadata or {}) else int96
-    instants = [role for role, c in columns.items() if ".".join(map(str, c.path)) in int96]
-    spelt_out = {c.path[0] for role, c in columns.items() if not arrow.may_stay_coded(role, c)}
-    texts = [
-        at
-        for at in leaves
-        if stored[at].logical_type.type == "STRING"
-        and stored[at].path == stored[at].name not in spelt_out
-    ]
-    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    starts = list(accumulate(sizes, initial=0))
-    if starts[-1] != metadata.num_rows:
-        raise EOFError(f"it should have {metadata.num_rows} rows and has {starts[-1]}")
+    """Yield the rows of a Parquet file.
 
-    if not remote and _is_joined(source, metadata):
-        raise joined(context.source)
-
-    groups = list(choose(len(sizes)))
+    Args:
+        source: The open file.
+        context: The read.
+        choose: Takes the number of the file's row groups, and returns those to read.
+        remote: Whether each read of `source` may be a slow request.
+    """
+    reader = _ParquetReader(source, context, remote)
+    groups = list(choose(len(reader.group_rows)))
     if context.request.may_match or context.request.ends_suffice:
-        statistics, every, groups = _Statistics(file, columns), groups, []
-        for group in filter(sizes.__getitem__, every):
-            ends = statistics.of(group)
-            if context.rules_out(ends):
-                yield context.nothing()
-            elif context.request.ends_suffice and _are_ordered(ends, columns):
-                yield context.bounds(ends)
-            else:
-                groups.append(group)
+        groups = yield from reader.answer_from_statistics(groups)
+    yield from reader.read_groups(groups)
 
-    def decoded(stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
-        coded = _with_few_values(metadata.row_group(stretch.groups[0]), texts)
-        batches = open_file(metadata=metadata, read_dictionary=coded).iter_batches(
-            arrow.raw_batch_rows(context), stretch.groups, names, use_threads=False
+
+class _ParquetReader:
+    """One read of one file. The constructor reads the footer, and chooses the columns."""
+
+    def __init__(self, source: Seekable, context: ReadContext, remote: bool) -> None:
+        self._source = source
+        self._context = context
+        self._remote = remote
+        self._file = self._open()
+        self._metadata = self._file.metadata
+        # A file of a Delta or Iceberg table has no index of its own.
+        self._index = None if context.columns.optional else range_index_in(self._file.schema_arrow)
+
+        self._columns = self._resolve_columns()
+        self._fields = sorted({_selectable_field(column) for column in self._columns.values()})
+        self._leaves = [
+            self._file.schema.column(number) for number in range(self._metadata.num_columns)
+        ]
+        prefixes = tuple(f"{field}." for field in self._fields)
+        self._wanted_leaves = [
+            number
+            for number, leaf in enumerate(self._leaves)
+            if f"{leaf.path}.".startswith(prefixes)
+        ]
+        self._leaves_that_may_stay_codes = self._find_leaves_that_may_stay_codes()
+
+        groups = range(self._metadata.num_row_groups)
+        self.group_rows = [self._metadata.row_group(group).num_rows for group in groups]
+        self._rows_before = list(accumulate(self.group_rows, initial=0))
+        """The rows before each row group, and at the end the rows of the whole file."""
+        self._require_whole_file()
+
+    def _open(self, **options: object) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self._source,
+            pre_buffer=self._remote,  # It makes for few requests. On a disk it only takes memory.
+            buffer_size=_BUFFER_BYTES,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 wraps round.
+            **options,
         )
-        ready = list(islice(batches, None if stretch.rows <= _MOST_AHEAD else 1))
-        return stretch, chain(ready, batches)
 
-    def size_of(group: int) -> float:
-        """Return the share of a stretch that a row group is."""
-        if not remote:
-            return float(sizes[group] / arrow.RAW_BATCH_ROWS)
-        chunks = map(metadata.row_group(group).column, leaves)
+    def _resolve_columns(self) -> dict[Role, Column]:
+        schema = self._file.schema_arrow
+        inherited = self._context.columns
+        paths = list(paths_in(schema))
+        table_paths = [inherited.path_in_table(route) for route in routes_in(schema)]
+        if inherited.renamed is not None and not any(path[0] for path in table_paths):
+            raise InputError(
+                f"{self._context.source} has no column that its table's mapping of names knows."
+            )
+        if self._index and len(self._index.values) == self._metadata.num_rows:
+            paths.append((self._index.name,))
+            table_paths.append((self._index.name,))
+        return self._context.resolve(paths, table_paths + _gained_fields(inherited, table_paths))
+
+    def _find_leaves_that_may_stay_codes(self) -> list[int]:
+        """Return the wanted top-level columns of text that no role needs written out."""
+        needed_as_text = {
+            column.path[0]
+            for role, column in self._columns.items()
+            if not arrow.may_keep_dictionary(role, column)
+        }
+        numbers = []
+        for number in self._wanted_leaves:
+            leaf = self._leaves[number]
+            is_top_level_text = leaf.logical_type.type == "STRING" and leaf.path == leaf.name
+            if is_top_level_text and leaf.name not in needed_as_text:
+                numbers.append(number)
+        return numbers
+
+    def _require_whole_file(self) -> None:
+        rows = self._rows_before[-1]
+        if rows != self._metadata.num_rows:
+            raise EOFError(f"it should have {self._metadata.num_rows} rows and has {rows}")
+        if not self._remote and _is_joined(self._source, self._metadata):
+            raise joined_files_error(self._context.source)
+
+    def answer_from_statistics(self, groups: list[int]) -> Generator[RawBatch, None, list[int]]:
+        """Yield a batch for each row group that its statistics settle, and return the others."""
+        statistics = FooterStatistics(self._file, self._columns)
+        groups_to_read = []
+        for group in groups:
+            if not self.group_rows[group]:
+                continue
+            bounds = statistics.bounds_of(group)
+            if self._context.rules_out(bounds):
+                yield self._context.skip_marker()
+            elif self._context.request.ends_suffice and self._are_true_ends(bounds):
+                yield self._context.bounds(bounds)
+            else:
+                groups_to_read.append(group)
+        return groups_to_read
+
+    def _are_true_ends(self, bounds: dict[Role, pa.Array]) -> bool:
+        """Say whether every column has bounds. Those of text say nothing of the times in it."""
+        return len(bounds) == len(self._columns) and not any(map(is_text, bounds.values()))
+
+    def read_groups(self, groups: list[int]) -> Iterator[RawBatch]:
+        """Yield the rows of some row groups in order, which threads decode ahead."""
+        instant_roles = self._roles_of_instants()
+        decoded = threads.ahead(self._decode, self._stretches(groups), self._most_threads())
+        for stretch, batches in decoded:
+            row = self._rows_before[stretch.groups[0]]
+            if self._index and self._index.name in self._fields:
+                batches = self._index.append_to(batches, row)
+            for raw_batch in arrow.raw_batches_of(batches, self._columns, self._context, row + 1):
+                row += raw_batch.rows
+                for role in instant_roles:
+                    times = raw_batch.columns[role]
+                    raw_batch.columns[role] = times.cast(pa.timestamp("us", "UTC"))
+                yield raw_batch
+                self._context.request.report(row / self._rows_before[-1])
+            if row != self._rows_before[stretch.groups[-1] + 1]:
+                raise EOFError(f"the rows after the first {row} are not all there")
+
+    def _roles_of_instants(self) -> list[Role]:
+        """Return the roles whose times come without a zone, although they are in UTC.
+
+        Spark and Hive write instants as INT96. Arrow may write a local time so, but it also leaves
+        its schema in the file.
+        """
+        if b"ARROW:schema" in (self._metadata.metadata or {}):
+            return []
+        names = {leaf.path for leaf in self._leaves if leaf.physical_type == "INT96"}
+        return [role for role, column in self._columns.items() if leaf_name(column.path) in names]
+
+    def _most_threads(self) -> int:
+        # A Python file has one position, which threads would move under each other.
+        filesystem = getattr(self._context.partition, "filesystem", None)
+        if is_written_in_python(filesystem) or not isinstance(self._source, pa.NativeFile):
+            return 1
+        return threads.MAX_THREADS
+
+    def _stretches(self, groups: Sequence[int]) -> Iterator[_Stretch]:
+        """Yield runs of consecutive row groups, each of which ends once it is a full load."""
+        run = []
+        load = 0.0
+        for group, next_group in zip(groups, [*groups[1:], None], strict=False):
+            run.append(group)
+            load += self._load_of(group)
+            if load >= 1 or next_group != group + 1:
+                yield _Stretch(run, rows=sum(self.group_rows[member] for member in run))
+                run = []
+                load = 0.0
+
+    def _load_of(self, group: int) -> float:
+        """Return the share of a raw batch that a row group is, or in a store, of a request."""
+        if not self._remote:
+            return float(self.group_rows[group] / arrow.RAW_BATCH_ROWS)
+        chunks = map(self._metadata.row_group(group).column, self._wanted_leaves)
         return float(sum(chunk.total_compressed_size for chunk in chunks) / _REQUEST_BYTES)
 
-    # A Python file has one position, which threads would move under each other.
-    store = getattr(context.partition, "filesystem", None)
-    native = not getattr(getattr(store, "base_fs", store), "type_name", "").startswith("py::")
-    most = threads.MAX_THREADS if native and isinstance(source, pa.NativeFile) else 1
-    for stretch, batches in threads.ahead(decoded, _stretches(groups, sizes, size_of), most):
-        row = starts[stretch.groups[0]]
-        if index and index.name in names:
-            batches = index.added_to(batches, row)
-        for raw_batch in arrow.raw_batches_of(batches, columns, context, row + 1):
-            row += raw_batch.rows
-            for role in instants:
-                raw_batch.columns[role] = raw_batch.columns[role].cast(pa.timestamp("us", "UTC"))
-            yield raw_batch
-            context.request.report(row / starts[-1])
-        if row != starts[stretch.groups[-1] + 1]:
-            raise EOFError(f"the rows after the first {row} are not all there")
+    def _decode(self, stretch: _Stretch) -> tuple[_Stretch, Iterable[pa.RecordBatch]]:
+        """Decode a stretch on this thread, or only its first batch if it is large."""
+        # A column that is stored as little more than codes is fastest read as a dictionary.
+        row_group = self._metadata.row_group(stretch.groups[0])
+        most_bytes = _MOST_CODE_BYTES * row_group.num_rows
+        dictionary_leaves = [
+            number
+            for number in self._leaves_that_may_stay_codes
+            if row_group.column(number).total_uncompressed_size < most_bytes
+        ]
+        file = self._open(metadata=self._metadata, read_dictionary=dictionary_leaves)
+        batch_rows = arrow.raw_batch_rows(self._context)
+        batches = file.iter_batches(batch_rows, stretch.groups, self._fields, use_threads=False)
+        ready = list(batches if stretch.rows <= _MOST_AHEAD else islice(batches, 1))
+        return stretch, chain(ready, batches)
 
 
-def _with_few_values(row_group: pq.RowGroupMetaData, leaves: Sequence[int]) -> list[int]:
-    """Return the columns that are stored as little more than codes, and are fastest read so."""
-    most_bytes = _MOST_CODE_BYTES * row_group.num_rows
-    return [at for at in leaves if row_group.column(at).total_uncompressed_size < most_bytes]
+def _selectable_field(column: Column) -> str:
+    """Return the field to read for a column. Parquet selects within a struct, but not a list."""
+    steps_before_a_list = takewhile(lambda step: isinstance(step, str), column.path)
+    return leaf_name(tuple(steps_before_a_list))
 
 
-def _gained(columns: InheritedColumns, paths: Sequence[FieldPath]) -> list[FieldPath]:
+def _gained_fields(columns: InheritedColumns, paths: Sequence[FieldPath]) -> list[FieldPath]:
     """Return the fields that a table's structs have gained since a file was written."""
     if not columns.nested:
         return []
-    in_file = {folded(name_of(path)) for path in paths}
-    added_whole = columns.added_to(paths)
+    names_in_file = {folded(name_of(path)) for path in paths}
+    absent_columns = columns.absent_from(paths)
     return [
         path
         for path in columns.nested
-        if folded(name_of(path)) not in in_file and path[0] not in added_whole
+        if folded(name_of(path)) not in names_in_file and path[0] not in absent_columns
     ]
 
 
-def joined(name: str) -> InputError:
+def joined_files_error(name: str) -> InputError:
     cause = f"{name} holds several files joined, of which only one could be read."
     return InputError(cause, "Name the files in place of joining them.")
 
@@ -161,70 +262,13 @@ def _is_joined(source: Seekable, metadata: pq.FileMetaData) -> bool:
     """
     if not metadata.num_row_groups or not metadata.num_columns:
         return False
-    last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
-    start = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    last_chunk = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+    chunk_start = last_chunk.dictionary_page_offset or last_chunk.data_page_offset
+    end_of_rows = chunk_start + last_chunk.total_compressed_size
     source.seek(0, os.SEEK_END)
-    for at in range(start, source.tell() - metadata.serialized_size - 8, 1 << 20):
-        source.seek(at)
-        if _JOINT in source.read((1 << 20) + len(_JOINT)):
+    start_of_footer = source.tell() - metadata.serialized_size - _TRAILER_BYTES
+    for offset in range(end_of_rows, start_of_footer, _BUFFER_BYTES):
+        source.seek(offset)
+        if _JOINT in source.read(_BUFFER_BYTES + len(_JOINT)):
             return True
     return False
-
-
-def _stretches(
-    groups: Sequence[int], rows: list[int], size_of: Callable[[int], float]
-) -> Iterator[_Stretch]:
-    """Yield consecutive row groups whose sizes add up to 1 or more."""
-    taken, size = [], 0.0
-    for group, following in zip(groups, [*groups[1:], None], strict=False):
-        taken.append(group)
-        size += size_of(group)
-        if size >= 1 or following != group + 1:
-            yield _Stretch(taken, sum(rows[member] for member in taken))
-            taken, size = [], 0.0
-
-
-class _Statistics:
-    """What a file's footer says of the wanted columns, as the columns of `ReadContext.bounds`."""
-
-    def __init__(self, file: pq.ParquetFile, columns: dict[Role, Column]) -> None:
-        self._metadata = file.metadata
-        leaves = {file.schema.column(at).path: at for at in range(file.metadata.num_columns)}
-        empty = pa.RecordBatch.from_pylist([], file.schema_arrow)
-        self._unordered = {at for at in leaves.values() if _is_rewritten(file.schema.column(at))}
-        self._columns = {
-            role: (leaves[name], pick(empty, column.path).type)
-            for role, column in columns.items()
-            if (name := ".".join(map(str, column.path))) in leaves
-            and not pandas_type(file.schema_arrow.field(column.path[0]))
-        }
-
-    def of(self, group: int) -> dict[Role, pa.Array]:
-        ends, row_group = {}, self._metadata.row_group(group)
-        for role, (leaf, kind) in self._columns.items():
-            known = row_group.column(leaf).statistics
-            if known is None or not known.has_null_count:
-                continue
-            if known.null_count == row_group.num_rows:
-                ends[role] = pa.nulls(3, kind)
-            elif known.has_min_max and leaf not in self._unordered:
-                # Statistics leave NaN out. A type that is changed on reading has none to go by.
-                with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
-                    gaps = known.null_count or pa.types.is_floating(kind)
-                    ends[role] = pa.array([known.min, known.max, None if gaps else known.min], kind)
-        return ends
-
-
-def _is_rewritten(leaf: pq.ColumnSchema) -> bool:
-    """Say whether values are read as text or numbers that do not sort as the stored bytes do.
-
-    So are UUIDs, decimals, half floats, and bytes that need not be UTF-8.
-    """
-    holds_bytes = leaf.physical_type in ("BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
-    kind = leaf.logical_type.type
-    return bool(kind == "DECIMAL" or (holds_bytes and kind != "STRING"))
-
-
-def _are_ordered(ends: dict[Role, pa.Array], columns: dict[Role, Column]) -> bool:
-    """Say whether every column's least and greatest values are known, and mean just that."""
-    return len(ends) == len(columns) and not any(map(is_text, ends.values()))

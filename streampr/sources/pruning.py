@@ -26,6 +26,7 @@ def rules_out(
         for role, name in request.wanted.items()
         if name and schema.candidates(role, name)
     }
+    # This is the read of a file that has those constants, and no columns of its own.
     context = ReadContext("", request._replace(wanted=wanted), log, InheritedColumns(constants))
     context.resolve([])
     return context.rules_out({})
@@ -33,18 +34,18 @@ def rules_out(
 
 @dataclass
 class Probe(ReadContext):
-    """A request that stops a reader as soon as it has found the file's columns."""
+    """A read that stops the reader as soon as that has found the file's columns, its `paths`."""
 
     class Done(Exception):
-        pass
+        """The columns have been found."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.block = 1 << 16
+        self.block = 1 << 16  # A header needs little text.
         self.paths: Sequence[FieldPath] = ()
 
     def resolve(
-        self, paths: Sequence[FieldPath], shown: Sequence[FieldPath] | None = None
+        self, paths: Sequence[FieldPath], table_paths: Sequence[FieldPath] | None = None
     ) -> NoReturn:
-        self.paths = shown or paths
+        self.paths = table_paths or paths
         raise Probe.Done

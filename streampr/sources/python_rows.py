@@ -1,4 +1,4 @@
-"""Rows and columns of Python values: lists of dicts, database cursors, and a pair of arrays."""
+"""Turns rows of Python's values, from a list of dicts or a database cursor, into columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
@@ -28,7 +28,8 @@ def is_row(value: object) -> bool:
 
 
 def _has_items(cell: object) -> bool:
-    return isinstance(cell, Sized | Iterable) and getattr(cell, "ndim", 1) > 0
+    is_scalar_array = getattr(cell, "ndim", 1) == 0
+    return isinstance(cell, Sized | Iterable) and not is_scalar_array
 
 
 def is_list_of_rows(value: object) -> TypeGuard[Sequence[Any]]:
@@ -44,16 +45,18 @@ class DictRows:
     def __iter__(self) -> Iterator[PythonColumns]:
         # The first rows of a list may lack a key, as they do while their labels have yet to come.
         all_keys = _keys_of(self.rows) if isinstance(self.rows, Sequence) else None
-        keys: dict[object, None] = {}
-        rest = iter(self.rows)
-        while batch := list(islice(rest, _BATCH_ROWS)):
+        keys: dict[object, None] = {}  # An ordered set, of the keys so far.
+        remaining = iter(self.rows)
+        while batch := list(islice(remaining, _BATCH_ROWS)):
             keys |= all_keys or _keys_of(batch)
             columns = [_LazyColumn(batch, methodcaller("get", key)) for key in keys]
             yield PythonColumns(list(map(str, keys)), columns)
 
 
 def _keys_of(rows: Sequence[Any]) -> dict[object, None]:
-    if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+    """Return the keys that any of the rows has, in the order of their first use."""
+    row_types = set(map(type, rows))
+    if not all(issubclass(row_type, Mapping) for row_type in row_types):
         raise InputError("Some of the rows are dicts, and others are not.")
     return dict.fromkeys(chain.from_iterable(rows))
 
@@ -80,7 +83,9 @@ def batches_of_cursor(cursor: Any) -> Iterator[PythonColumns]:
         if isinstance(rows[0], Mapping):
             yield from DictRows(rows)
             continue
-        is_of_sqlalchemy = not hasattr(cursor, "description")
-        names = cursor.keys() if is_of_sqlalchemy else [item[0] for item in cursor.description]
-        columns = [_LazyColumn(rows, itemgetter(place)) for place in range(len(names))]
-        yield PythonColumns(list(names), columns)
+        if hasattr(cursor, "description"):
+            names = [column[0] for column in cursor.description]
+        else:  # It is a result of SQLAlchemy.
+            names = list(cursor.keys())
+        columns = [_LazyColumn(rows, itemgetter(position)) for position in range(len(names))]
+        yield PythonColumns(names, columns)

@@ -1,4 +1,8 @@
-"""An index of consecutive numbers, of which pandas saves only the start, the stop and the step."""
+"""Restores a pandas `RangeIndex` as a column, for the readers of Parquet and Feather.
+
+pandas saves such an index only as a start, a stop and a step in the schema's metadata. If the index
+has a name, it may well hold the ids that a join needs.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -10,11 +14,16 @@ import pyarrow as pa
 
 
 class RangeIndex(NamedTuple):
+    """A named index of evenly spaced integers, with one value for each row of the file."""
+
     name: str
     values: range
 
-    def added_to(self, batches: Iterable[pa.RecordBatch], start: int) -> Iterator[pa.RecordBatch]:
-        """Yield consecutive batches with the index as a column. They begin at a row, from 0."""
+    def append_to(self, batches: Iterable[pa.RecordBatch], start: int) -> Iterator[pa.RecordBatch]:
+        """Yield consecutive batches with the index as a further column.
+
+        `start` is the position in the file of the first batch's first row, from 0.
+        """
         for batch in batches:
             values = self.values[start : start + len(batch)]
             column = np.arange(len(values), dtype=np.int64) * values.step + values.start
@@ -23,11 +32,13 @@ class RangeIndex(NamedTuple):
 
 
 def range_index_in(schema: pa.Schema) -> RangeIndex | None:
-    """Return the index that a schema's metadata describes, if it has a name that no column has.
+    """Return the range index in a schema's metadata, if it has a name that no column has.
 
-    Arrow keeps that metadata when rows are dropped, so it holds only if the lengths are equal.
+    Arrow keeps that metadata when rows are dropped, so the caller must check that the index is as
+    long as the file.
     """
-    with suppress(LookupError, TypeError, ValueError, OverflowError):  # Any other kind of index.
+    # These errors mean that pandas did not write the file, or that it has another kind of index.
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
         [index] = json.loads(schema.metadata[b"pandas"])["index_columns"]
         values = range(index["start"], index["stop"], index["step"])
         name = index["name"]

@@ -1,7 +1,7 @@
 """Parsing the rows of many small delimited files in one call of Arrow.
 
 A call costs as much as thousands of rows do. Each file is still decoded by its own encoding, has
-its own header found, and becomes a piece of its own, with its own lines and notation.
+its own header found, and becomes a batch of its own, with its own lines and notation.
 """
 
 from collections.abc import Iterable, Iterator
@@ -25,6 +25,7 @@ _FILE_BYTES = 1 << 16
 """A larger file is worth a call, and a thread, of its own."""
 _BUNDLE_CHARACTERS = 1 << 20
 _BUNDLE_FILES = 128
+"""A bundle of this size makes the cost of its call small, and leaves work for other threads."""
 
 
 class Bundle:
@@ -35,7 +36,8 @@ class Bundle:
         self._readers: list[DelimitedReader] = []
         self._characters = 0
 
-    def takes(self, reader: DelimitedReader) -> bool:
+    def can_take(self, reader: DelimitedReader) -> bool:
+        """Say whether a bundle with some files has room for this one, and is laid out like it."""
         has_room = len(self.files) < _BUNDLE_FILES and self._characters < _BUNDLE_CHARACTERS
         return has_room and reader.parser.parses_like(self._readers[0].parser)
 
@@ -50,15 +52,17 @@ class Bundle:
         return list(zip(self.files, raw_batches, strict=True))
 
     def _columns_by_file(self) -> list[Arrays | None]:
-        """Return each file's columns. If some file is not tidy, each has to be parsed alone."""
+        """Return each file's columns. If Arrow cannot parse some file, return None for each."""
         parser = self._readers[0].parser
         blocks = [reader.first_rows for reader in self._readers]
         columns = parser.tidy("".join(block.text for block in blocks))
         if not columns:
             return [None] * len(blocks)
         offsets = np.cumsum([0, *map(_count_rows, blocks)])
-        scores = next(iter(of_kind(columns, ColumnKind.SCORE).values()), None)
-        if scores is not None and _show_decimal_points(scores, offsets):
+
+        # If every file shows that its decimal mark is a point, all are converted in one call.
+        score_columns = list(of_kind(columns, ColumnKind.SCORE).values())
+        if score_columns and _show_decimal_points(score_columns[0], offsets):
             for reader in self._readers:
                 reader.context.notation.note_plain_point()
             columns = parser.with_plain_numbers(columns)
@@ -79,7 +83,7 @@ def bundled(partitions: Iterable[Partition], request: ReadRequest) -> Iterator[P
         reader = None
         if isinstance(partition, File) and _is_small_and_local(partition):
             reader = partition.as_one_block(request)
-        if bundle.files and not (reader and bundle.takes(reader)):
+        if bundle.files and not (reader and bundle.can_take(reader)):
             yield bundle
             bundle = Bundle()
         if reader and isinstance(partition, File):
@@ -95,6 +99,7 @@ def _is_small_and_local(file: File) -> bool:
 
 
 def _only_raw_batch(reader: DelimitedReader, columns: Arrays | None) -> Iterator[RawBatch]:
+    """Yield a file's one batch. As this is a generator, its faults are raised in their turn."""
     yield reader.raw_batch(reader.first_rows, columns, is_last=True)
 
 
@@ -108,5 +113,6 @@ def _show_decimal_points(scores: pa.Array, offsets: Indices) -> bool:
     if not is_text(scores) or plain_floats(scores) is None:
         return False
     rows_with_points = pc.indices_nonzero(pc.match_substring(scores, ".")).to_numpy()
-    points_in_files = np.diff(rows_with_points.astype(np.intp).searchsorted(offsets))
+    points_before_files = rows_with_points.astype(np.intp).searchsorted(offsets)
+    points_in_files = np.diff(points_before_files)
     return bool(points_in_files.all())

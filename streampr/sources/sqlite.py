@@ -13,7 +13,7 @@ from streampr.sources.raw_batches import RawBatch, ReadContext
 from streampr.sources.schema import FieldPath
 from streampr.sources.untyped_rows import raw_batches_of_rows
 
-_MEMBERS = """
+_TABLES_AND_VIEWS = """
     SELECT name, type, sql FROM sqlite_master
     WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'
 """
@@ -28,7 +28,7 @@ def read_sqlite(
     """Yield the rows of a file on the local disk, with those that its write-ahead log commits."""
     try:
         with _connected(path, wal, context) as database:
-            yield from _read(database, member, context)
+            yield from _read_table(database, member, context)
     except sqlite3.Error as error:
         reason = printable(reason_of(error))
         raise InputError(f"{context.source} cannot be read by SQLite: {reason}.") from None
@@ -36,13 +36,15 @@ def read_sqlite(
 
 @contextmanager
 def _connected(path: Path, wal: Path, context: ReadContext) -> Iterator[sqlite3.Connection]:
-    before, has_wal = path.stat(), wal.exists()
+    """Open a database without writing anything, and raise afterwards if it changed unseen."""
+    before = path.stat()
+    has_wal = wal.exists()
     with path.open("rb") as file:
         file.seek(_VERSIONS_AT)
         uses_wal = file.read(len(_VERSIONS_WITH_WAL)) == _VERSIONS_WITH_WAL
     # Even a reader would create the log, which a folder may forbid, and would leave it behind.
     mode = "immutable=1" if uses_wal and not has_wal else "mode=ro"
-    # Pieces are taken by one thread at a time, though not always by the same.
+    # Batches are taken by one thread at a time, though not always by the same.
     database = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, check_same_thread=False)
     with closing(database):
         database.execute("PRAGMA trusted_schema = OFF")
@@ -50,16 +52,17 @@ def _connected(path: Path, wal: Path, context: ReadContext) -> Iterator[sqlite3.
         database.text_factory = partial(str, encoding=encoding, errors="replace")
         yield database
     after = path.stat()
-    if not has_wal and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+    has_changed = before.st_size != after.st_size or before.st_mtime_ns != after.st_mtime_ns
+    if has_changed and not has_wal:
         raise InputError(f"{context.source} was written to while it was read.", "Try again.")
 
 
-def _read(
+def _read_table(
     database: sqlite3.Connection, member: str | None, context: ReadContext
 ) -> Iterator[RawBatch]:
     has_rowid = {
         name: kind == "table" and not re.search(r"without\s+rowid", sql, re.IGNORECASE)
-        for name, kind, sql in database.execute(_MEMBERS)
+        for name, kind, sql in database.execute(_TABLES_AND_VIEWS)
     }
 
     def columns_if_readable(name: str) -> list[FieldPath]:
@@ -79,10 +82,12 @@ def _read(
     # position needs the table's. Only a table with a rowid can be told to use no index.
     query = f"SELECT * FROM {_quoted(table)}"
     if has_rowid[table] and positions:
-        selected = ", ".join(_quoted(str(paths[at][0])) for at in positions.values())
+        names = [str(paths[position][0]) for position in positions.values()]
+        selected = ", ".join(map(_quoted, names))
         query = f"SELECT {selected} FROM {_quoted(table)} NOT INDEXED"
-        positions = {role: at for at, role in enumerate(positions)}
-    yield from raw_batches_of_rows(enumerate(database.execute(query), 1), positions, context)
+        positions = {role: position for position, role in enumerate(positions)}
+    numbered_rows = enumerate(database.execute(query), start=1)
+    yield from raw_batches_of_rows(numbered_rows, positions, context)
 
 
 def _columns_of(database: sqlite3.Connection, table: str) -> list[FieldPath]:

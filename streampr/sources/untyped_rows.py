@@ -21,6 +21,7 @@ _TYPES = {
     frozenset({str}): pa.string(),
     frozenset({bytes}): pa.binary(),
 }
+"""The type of a column, by the types of its values. Any other mixture becomes text."""
 
 
 def raw_batches_of_rows(
@@ -33,22 +34,27 @@ def raw_batches_of_rows(
     mark = context.log.format.decimal or "."
     context.notation.mark = mark
     rows = iter(rows)
-    for first in rows:
-        width = len(first[1])
+    for first_row in rows:  # Each turn takes a whole batch from `rows`.
+        _, first_cells = first_row
+        width = len(first_cells)
+        further_rows = islice(rows, RAW_BATCH_VALUES // (width + 1))
         numbers = []
         cells: list[object] = []  # One flat list, as kept rows would busy the garbage collector.
-        for number, row in chain([first], islice(rows, RAW_BATCH_VALUES // (width + 1))):
+        for number, row in chain([first_row], further_rows):
             numbers.append(number)
             cells += row
-        columns = {role: _column(cells[place::width], mark) for role, place in positions.items()}
+        columns = {
+            role: _column(cells[position::width], mark) for role, position in positions.items()
+        }
         yield context.raw_batch(columns, numbers)
 
 
 def _column(values: list[object], mark: str) -> pa.Array:
     """Return values in the one type that holds them all exactly, which may be text."""
-    if kind := _TYPES.get(frozenset(map(type, values)) - {NoneType}):
+    value_types = frozenset(map(type, values)) - {NoneType}
+    if value_types in _TYPES:
         with suppress(pa.ArrowInvalid):  # An integer among floats may be too large for one.
-            return plain(pa.array(values, kind))
+            return plain(pa.array(values, _TYPES[value_types]))
     texts = [None if value is None else text_of(value, mark) for value in values]
     return pa.array(texts, pa.string())
 
@@ -59,4 +65,6 @@ def text_of(value: object, mark: str = ".") -> str:
         return value.decode(errors="backslashreplace")
     if isinstance(value, float):
         return repr(value).replace(".", mark)
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)

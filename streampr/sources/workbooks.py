@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,17 +19,19 @@ if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 _TOTALS = {"total", "totals", "grand total"}
+"""The words that Excel, or its user, puts at the start of a row of sums."""
 Row = tuple[int, Sequence[object]]
 """A row's number, as Excel shows it, and its cells."""
 
 
 class _SheetHeader(NamedTuple):
     number: int
-    """That of its row, or 0 if the columns are named by position."""
+    """The number of the header's row, or 0 if the columns are named by position."""
     paths: list[FieldPath]
 
 
 def read_workbook(source: Seekable, member: str | None, context: ReadContext) -> Iterator[RawBatch]:
+    """Yield the rows of the sheet that `member` names, or else of the one that has the columns."""
     try:
         import python_calamine as calamine
     except ModuleNotFoundError:
@@ -40,10 +42,15 @@ def read_workbook(source: Seekable, member: str | None, context: ReadContext) ->
         with calamine.load_workbook(io.BytesIO(source.read())) as workbook:
             worksheet = calamine.SheetTypeEnum.WorkSheet
             names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == worksheet]
-            load = lru_cache(1)(partial(workbook.get_sheet_by_name, load_merged_cells=False))
-            name = choose_member(
-                context, "sheet", names, member, lambda name: _header_of(load(name), context).paths
-            )
+
+            @lru_cache(maxsize=1)  # A single sheet is then loaded once, and not twice.
+            def load(name: str) -> "CalamineSheet":
+                return workbook.get_sheet_by_name(name, load_merged_cells=False)
+
+            def columns_of(name: str) -> list[FieldPath]:
+                return _header_of(load(name), context).paths
+
+            name = choose_member(context, "sheet", names, member, columns_of)
             sheet = None if name is None else load(name)
     except calamine.CalamineError as error:
         reason = printable(reason_of(error))
@@ -57,18 +64,22 @@ def read_workbook(source: Seekable, member: str | None, context: ReadContext) ->
 def _read_sheet(sheet: "CalamineSheet", context: ReadContext) -> Iterator[RawBatch]:
     header = _header_of(sheet, context)
     positions = {role: column.position for role, column in context.resolve(header.paths).items()}
-    below_header = (row for row in _filled_rows(sheet) if row[0] > header.number)
-    rows = (
-        (number, [_value_of(cells[at]) for at in positions.values()])
+    below_header = (
+        (number, cells) for number, cells in _filled_rows(sheet) if number > header.number
+    )
+    wanted_cells = (
+        (number, [_value_of(cells[position]) for position in positions.values()])
         for number, cells in _refusing_totals(below_header, context)
     )
-    yield from raw_batches_of_rows(rows, {role: at for at, role in enumerate(positions)}, context)
+    positions_among_wanted = {role: position for position, role in enumerate(positions)}
+    yield from raw_batches_of_rows(wanted_cells, positions_among_wanted, context)
 
 
 def _filled_rows(sheet: "CalamineSheet") -> Iterator[Row]:
     if not sheet.height:
         return
-    for number, cells in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1):
+    rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
+    for number, cells in enumerate(rows, start=1):
         if cells.count(None) + cells.count("") < len(cells):
             yield number, cells
 
@@ -76,18 +87,22 @@ def _filled_rows(sheet: "CalamineSheet") -> Iterator[Row]:
 def _header_of(sheet: "CalamineSheet", context: ReadContext) -> _SheetHeader:
     """Return the first row that holds the wanted columns, or else the one most like a header."""
     if sheet.height and not context.has_header:
-        first, last = sheet.start[1], sheet.end[1]
-        return _SheetHeader(0, [(str(column + 1),) for column in range(first, last + 1)])
-    likeliest, most = _SheetHeader(0, []), (-1, -1)
+        columns = range(sheet.start[1], sheet.end[1] + 1)
+        return _SheetHeader(number=0, paths=[(str(column + 1),) for column in columns])
+
+    likeliest = _SheetHeader(number=0, paths=[])
+    best_likeness = (-1, -1)
     for number, cells in islice(_filled_rows(sheet), HEADER_LINES):
         names = ["" if cell is None else text_of(_value_of(cell)) for cell in cells]
         header = _SheetHeader(number, [(name,) for name in names])
         wanted = count_wanted(context, header.paths)
         if wanted == len(context.wanted):
             return header
-        words = sum(isinstance(cell, str) for cell in cells)
-        if (wanted, words) > most:
-            likeliest, most = header, (wanted, words)
+        text_cells = sum(1 for cell in cells if isinstance(cell, str))
+        likeness = (wanted, text_cells)  # The wanted columns decide, and the text breaks a tie.
+        if likeness > best_likeness:
+            likeliest = header
+            best_likeness = likeness
     return likeliest
 
 
@@ -100,11 +115,12 @@ def _value_of(cell: object) -> object:
 
 def _refusing_totals(rows: Iterator[Row], context: ReadContext) -> Iterator[Row]:
     """Refuse a last row that starts with "Total" when no other does. It could pass for data."""
-    totals, number = [], 0
+    total_rows = []
+    number = 0
     for number, cells in rows:
         first = next(cell for cell in cells if cell not in (None, ""))
         if isinstance(first, str) and folded(first).rstrip(":") in _TOTALS:
-            totals.append(number)
+            total_rows.append(number)
         yield number, cells
-    if totals == [number] and context.wanted:
+    if total_rows == [number] and context.wanted:
         raise context.fault(number, "this looks like a row of totals.", "Remove it.")

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streampr import HistogramPR, InputError, Log, RollingPR, replay, threads
-from streampr.sources import partitions as reading
+from streampr.sources import reading
 from tests.reference import assert_is_sklearn_curve, bin_lows
 
 pytestmark = pytest.mark.usefixtures("small_raw_batches")

@@ -1,6 +1,9 @@
 """The live rows of a Delta table.
 
-deltalake reads the table's log, and the data files are then read as any other Parquet is.
+The `deltalake` package reads the table's log, and the data files are then read as any other Parquet
+is. In Delta's terms, each live file has an *add action* in the log. A *deletion vector* marks the
+deleted rows of one file. With *column mapping*, files know a column by an id or a physical name
+that stays the same when the table renames the column.
 """
 
 import json
@@ -27,11 +30,14 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
 
 LOG = "_delta_log"
-_OLDEST_DELTALAKE = 1, 7
-"""Earlier releases do not say which files have a deletion vector."""
+"""The folder, in a table's root, that holds its log."""
+_OLDEST_DELTALAKE = (1, 7)
+"""Earlier releases of `deltalake` do not say which files have a deletion vector."""
+_VERSIONED_LOG_FILE = re.compile(r"(?P<version>\d{20})\.")
+"""Matches the start of the name of a commit or a checkpoint."""
 
-_Mapping = TypedDict(
-    "_Mapping", {"delta.columnMapping.physicalName": str, "delta.columnMapping.id": int}
+_ColumnMapping = TypedDict(
+    "_ColumnMapping", {"delta.columnMapping.physicalName": str, "delta.columnMapping.id": int}
 )
 
 
@@ -40,52 +46,50 @@ class _Field(TypedDict):
 
     name: str
     type: "str | _NestedType"
-    metadata: _Mapping
+    metadata: _ColumnMapping
 
 
 class _NestedType(TypedDict, total=False):
-    """A struct has `fields`, and an array has an `elementType`."""
+    """A type in a table's schema. A struct has `fields`, and an array has an `elementType`."""
 
     fields: list[_Field]
     elementType: "str | _NestedType"
 
 
 def snapshot(store: fs.FileSystem, root: str) -> TableVersion:
+    """Return the latest version of the Delta table at `root`."""
     from deltalake import DeltaTable, __version__
 
-    _require_recent(__version__)
-    # A copy of the log lets Arrow's file system, with its credentials, serve for both.
-    with tempfile.TemporaryDirectory() as copy:
-        local = isinstance(store, fs.LocalFileSystem)
-        if not local:
-            _copy(store, root, _latest_log(store, root), copy)
+    _require_recent_deltalake(__version__)
+    is_local = isinstance(store, fs.LocalFileSystem)
+    # deltalake reads a local copy of a remote log, so only Arrow's file system needs credentials.
+    with tempfile.TemporaryDirectory() as local_copy:
+        if not is_local:
+            _download(store, root, _log_since_checkpoint(store, root), local_copy)
         try:
-            table = DeltaTable(root if local else copy)
-            actions = pa.table(table.get_add_actions())
-            marked = [action for action in actions.to_pylist() if action.get("deletion_vector")]
-            if marked and not local:
-                _copy(store, root, _deletion_vectors(store, root), copy)
-            deleted = dict(_deleted_rows(table, root)) if marked else {}
+            table = DeltaTable(root if is_local else local_copy)
+            add_actions = pa.table(table.get_add_actions())
+            paths_with_deletions = {
+                _data_path(action["path"], root)
+                for action in add_actions.to_pylist()
+                if action.get("deletion_vector")
+            }
+            deleted_rows = {}
+            if paths_with_deletions:
+                if not is_local:
+                    _download(store, root, _deletion_vector_files(store, root), local_copy)
+                deleted_rows = _read_deleted_rows(table, root)
         except Exception as error:
-            raise InputError(reason_of(error).replace(copy, root)) from None
-        fields = json.loads(table.schema().to_json())["fields"]
-        nested = nested_paths_in(pa.schema(table.schema().to_arrow()))
-        mode = table.metadata().configuration.get("delta.columnMapping.mode", "none")
-    if {_path_of(action["path"], root) for action in marked} - deleted.keys():
-        raise InputError("deltalake does not say which file a deletion vector belongs to")
-    optional = [field["name"] for field in fields]
-    renamed = None if mode == "none" else dict(_stored_as(fields, mode, ()))
-    has_keys, files = "partition" in actions.column_names, {}
-    for row, location in enumerate(actions["path"].to_pylist()):
-        path, values = _path_of(location, root), actions["partition"][row] if has_keys else {}
-        keys = {name: _unescaped(value) for name, value in values.items()}
-        columns = InheritedColumns(keys, (), optional, renamed, tuple(keys), nested)
-        files[path] = LiveFile(columns, deleted.get(path))
-    return TableVersion(table.version(), files)
+            raise InputError(reason_of(error).replace(local_copy, root)) from None
+        if paths_with_deletions - deleted_rows.keys():
+            raise InputError("deltalake does not say which file a deletion vector belongs to")
+        files = _live_files(table, add_actions, deleted_rows, root)
+    return TableVersion(version=table.version(), files=files)
 
 
-def _require_recent(version: str) -> None:
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_DELTALAKE:
+def _require_recent_deltalake(version: str) -> None:
+    major_and_minor = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+    if major_and_minor < _OLDEST_DELTALAKE:
         oldest = ".".join(map(str, _OLDEST_DELTALAKE))
         raise InputError(
             f"deltalake {version} does not tell which rows are deleted",
@@ -93,72 +97,123 @@ def _require_recent(version: str) -> None:
         )
 
 
-def _unescaped(value: pa.Scalar) -> pa.Scalar:
-    r"""Return a partition's value. deltalake writes each byte of a binary one as `\u0061`."""
-    data = value.as_py() if value.type in (pa.binary(), pa.large_binary()) else None
+def _live_files(
+    table: "DeltaTable", add_actions: pa.Table, deleted_rows: dict[str, Indices], root: str
+) -> dict[str, LiveFile]:
+    """Return each live file by its path, with its partition values and its deleted rows."""
+    fields = json.loads(table.schema().to_json())["fields"]
+    column_names = [field["name"] for field in fields]
+    nested_paths = nested_paths_in(pa.schema(table.schema().to_arrow()))
+    mapping_mode = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+    renamed = None
+    if mapping_mode != "none":
+        renamed = dict(_mapped_names(fields, mapping_mode, parents=()))
+
+    is_partitioned = "partition" in add_actions.column_names
+    files = {}
+    for row, location in enumerate(add_actions["path"].to_pylist()):
+        partition = add_actions["partition"][row] if is_partitioned else {}
+        partition_values = {name: _unescape_binary(value) for name, value in partition.items()}
+        columns = InheritedColumns(
+            constants=partition_values,
+            optional=column_names,
+            renamed=renamed,
+            certain=tuple(partition_values),
+            nested=nested_paths,
+        )
+        path = _data_path(location, root)
+        files[path] = LiveFile(columns, deleted=deleted_rows.get(path))
+    return files
+
+
+def _unescape_binary(value: pa.Scalar) -> pa.Scalar:
+    r"""Return a partition's value. deltalake writes each byte of a binary value as `\u0061`."""
+    if value.type not in (pa.binary(), pa.large_binary()):
+        return value
+    data = value.as_py()
     if data and re.fullmatch(rb"(\\u00[0-9a-fA-F]{2})+", data):
-        return pa.scalar(bytes.fromhex(data.decode().replace("\\u00", "")))
+        hex_digits = data.decode().replace("\\u00", "")
+        return pa.scalar(bytes.fromhex(hex_digits))
     return value
 
 
-def _path_of(location: str, root: str) -> str:
-    """Return the path of a data file. Those of a shallow clone lie outside its root."""
+def _data_path(location: str, root: str) -> str:
+    """Return the path of a data file, given the URL-encoded location that the log has for it."""
     is_absolute = re.match(r"\w+:/|/", location)
-    return unquote(path_in_store(location)) if is_absolute else f"{root}/{unquote(location)}"
+    if is_absolute:  # The files of a shallow clone lie outside its root.
+        return unquote(path_in_store(location))
+    return f"{root}/{unquote(location)}"
 
 
-def _latest_log(store: fs.FileSystem, root: str) -> list[str]:
+def _log_since_checkpoint(store: fs.FileSystem, root: str) -> list[str]:
     """Return the files of the log from its last checkpoint on, or all if none is named."""
     paths = _files_below(store, f"{root}/{LOG}")
-    start = 0
-    if (pointer := f"{root}/{LOG}/_last_checkpoint") in paths:
+    pointer = f"{root}/{LOG}/_last_checkpoint"
+    checkpoint_version = 0
+    if pointer in paths:
         paths.remove(pointer)  # It is only a hint, which a writer may have left empty or cut short.
         with store.open_input_file(pointer) as file, suppress(ValueError, LookupError, TypeError):
-            start = int(json.loads(file.read())["version"])
-    versions = {path: re.match(r"\d{20}\.", Path(path).name) for path in paths}
-    return [
-        path for path, version in versions.items() if not version or int(version[0][:-1]) >= start
-    ]
+            checkpoint_version = int(json.loads(file.read())["version"])
+    needed = []
+    for path in paths:
+        name = _VERSIONED_LOG_FILE.match(Path(path).name)
+        if name is None or int(name["version"]) >= checkpoint_version:
+            needed.append(path)
+    return needed
 
 
-def _deletion_vectors(store: fs.FileSystem, root: str) -> list[str]:
-    return [p for p in _files_below(store, root) if Path(p).name.startswith("deletion_vector_")]
+def _deletion_vector_files(store: fs.FileSystem, root: str) -> list[str]:
+    paths = _files_below(store, root)
+    return [path for path in paths if Path(path).name.startswith("deletion_vector_")]
 
 
 def _files_below(store: fs.FileSystem, folder: str) -> list[str]:
-    return [
-        i.path for i in store.get_file_info(fs.FileSelector(folder, recursive=True)) if i.is_file
-    ]
+    infos = store.get_file_info(fs.FileSelector(folder, recursive=True))
+    return [info.path for info in infos if info.is_file]
 
 
-def _copy(store: fs.FileSystem, root: str, paths: list[str], folder: str) -> None:
-    def copied(path: str) -> None:
-        target = Path(folder, path.removeprefix(f"{root}/"))
-        if ".." not in target.parts:  # An object's name may hold anything.
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with store.open_input_file(path) as file:
-                target.write_bytes(file.read())
+def _download(store: fs.FileSystem, root: str, paths: list[str], local_root: str) -> None:
+    """Copy files from below `root` to the same places below `local_root`, several at a time."""
 
-    list(threads.ahead(copied, paths))
+    def download_file(path: str) -> None:
+        target = Path(local_root, path.removeprefix(f"{root}/"))
+        if ".." in target.parts:  # An object's name may hold anything, and must not lead outside.
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with store.open_input_file(path) as file:
+            target.write_bytes(file.read())
+
+    for _ in threads.ahead(download_file, paths):
+        pass
 
 
-def _deleted_rows(table: "DeltaTable", root: str) -> Iterator[tuple[str, Indices]]:
-    opened_at = table.table_uri.rstrip("/") + "/"
+def _read_deleted_rows(table: "DeltaTable", root: str) -> dict[str, Indices]:
+    """Return the deleted rows, counted from 1, by the path of each file that has some."""
+    opened_at = table.table_uri.rstrip("/") + "/"  # For a remote table, this is the local copy.
+    deleted_rows = {}
     for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
-        for uri, kept in zip(batch["filepath"], batch["selection_vector"], strict=True):
-            flags = kept.values.to_numpy(zero_copy_only=False)
-            yield _path_of(uri.as_py().removeprefix(opened_at), root), np.flatnonzero(~flags) + 1
+        for uri, selection in zip(batch["filepath"], batch["selection_vector"], strict=True):
+            path = _data_path(uri.as_py().removeprefix(opened_at), root)
+            is_live = selection.values.to_numpy(zero_copy_only=False)
+            deleted_rows[path] = np.flatnonzero(~is_live) + 1
+    return deleted_rows
 
 
-def _stored_as(
-    part: list[_Field] | _NestedType | str | None, mode: str, parents: tuple[str, ...]
+def _mapped_names(
+    schema_part: list[_Field] | _NestedType | str | None, mode: str, parents: tuple[str, ...]
 ) -> Iterator[tuple[FieldKey, str]]:
-    """Yield what a data file knows each field of a part of a schema by, and the field's name."""
-    if isinstance(part, list):
-        for field in part:
+    """Yield, for each field in a part of a schema, its key in data files and its name in the table.
+
+    The key is the field's id if the `mode` of column mapping is "id". Otherwise it is the path of
+    physical names, which starts with `parents`.
+    """
+    if isinstance(schema_part, list):
+        for field in schema_part:
             mapping = field["metadata"]
-            path = *parents, mapping["delta.columnMapping.physicalName"]
-            yield mapping["delta.columnMapping.id"] if mode == "id" else path, field["name"]
-            yield from _stored_as(field["type"], mode, path)
-    elif isinstance(part, dict):
-        yield from _stored_as(part.get("fields") or part.get("elementType"), mode, parents)
+            physical_path = (*parents, mapping["delta.columnMapping.physicalName"])
+            key = mapping["delta.columnMapping.id"] if mode == "id" else physical_path
+            yield key, field["name"]
+            yield from _mapped_names(field["type"], mode, physical_path)
+    elif isinstance(schema_part, dict):
+        inner_part = schema_part.get("fields") or schema_part.get("elementType")
+        yield from _mapped_names(inner_part, mode, parents)

@@ -1,4 +1,10 @@
-"""Which table a file lies in, found with few requests to an object store."""
+"""Finding the table that a file lies in, with few requests to an object store.
+
+`sources/finding.py` makes a `TableFinder` for each path or pattern that the user gives. A table's
+root may be a folder that this search has listed anyway, or a folder above it, as when the user
+names one partition of a table. Each look at a folder above costs a request, so the finder looks
+only where a file's path fits a format, and remembers every answer.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -7,124 +13,172 @@ from functools import partial
 from pyarrow import fs
 
 from streampr.inputs.errors import InputError
-from streampr.sources.files import is_remote
+from streampr.sources.filesystems import is_remote
 from streampr.sources.tables import iceberg
 from streampr.sources.tables.formats import FORMATS, ICEBERG, Format, Table
 
 Tables = dict[tuple[str, str], Table | None]
-"""What each path has turned out to be, by that path and the name of a format.
+"""By a path and the name of a format, the table whose root is there, or None if there is none.
 
-It lasts through the names of one log, and so also records which files were named whole or in part.
+All the searches for one log share it, and `sources/finding.py` also records in it which files were
+named whole or in part.
 """
 
-_MOST_LOOKS = 6
-"""pyarrow reads a file in 5 requests, and streampr in 4. So many more make twice pyarrow's."""
+_MAX_SINGLE_LOOKS = 6
+"""The most requests for single record folders, for one file, before folders are listed instead.
+
+pyarrow reads a file in 5 requests, and streampr in 4. With 6 more, streampr makes twice pyarrow's.
+"""
 
 
 class TableFinder:
     """Looks for tables in the folders that one search has listed, and in the folders above."""
 
     def __init__(
-        self, store: fs.FileSystem, start: str, shown: Callable[[str], str], tables: Tables
+        self, store: fs.FileSystem, start: str, show_path: Callable[[str], str], tables: Tables
     ) -> None:
-        """Take what the real paths of the search start with, and how to show one in a message."""
         self._store = store
         self._start = start
-        self._shown = shown
+        """The prefix that all the real paths of the search have."""
+        self._show_path = show_path
+        """Returns a real path as messages should show it."""
         self._tables = tables
         self._is_remote = is_remote(store)
         self.listed_folders: Collection[str] | None = None
-        """Of an object store, those from the start down, once it is listed."""
+        """The folders from the start down, once the search has listed them in an object store."""
 
     def table_of(self, path: str) -> Table | None:
-        """Return the table in whose root the file at a real path lies, if there is one."""
-        roots = self._possible_roots(path)
-        unknown = [
-            (folder, kind)
-            for folder, kind in roots
-            if (folder, kind.name) not in self._tables and not self._is_searched(folder)
-        ]
+        """Return the nearest table in whose root the file at a real path lies, if there is one."""
+        possible_roots = self._possible_roots(path)
+        requests_needed = sum(
+            1
+            for folder, table_format in possible_roots
+            if (folder, table_format.name) not in self._tables and not self._is_searched(folder)
+        )
         # A folder may be long to list, but one listing then answers for every format.
-        lists_folders = self._is_remote and len(unknown) > _MOST_LOOKS
-        for folder, kind in roots:
-            if (folder, kind.name) not in self._tables:
-                self._look_at(folder, kind, lists_folders)
-            if table := self._tables[folder, kind.name]:
+        by_listing = self._is_remote and requests_needed > _MAX_SINGLE_LOOKS
+        for folder, table_format in possible_roots:
+            key = (folder, table_format.name)
+            if key not in self._tables:
+                self._tables[key] = self._open_if_root(folder, table_format, by_listing)
+            if table := self._tables[key]:
                 return table
         return None
 
     def tables_of(self, paths: Collection[str]) -> dict[str, Table | None]:
-        """Return the table that each of the listed files belongs to, if it belongs to one.
+        """Return, for each file that the search has listed, the table that it belongs to or None.
 
         An Iceberg table may write its metadata and its data to any folders, in its root or not.
         """
-        versions = {path.rpartition("/")[0]: path for path in paths if is_version(path)}
-        by_metadata: dict[str, Table] = {}
-        for folder, path in versions.items():
-            around = _owner_of(path, by_metadata.values()) or self.table_of(path)
-            # A table of another format has no `folders`, and may keep Iceberg's record of itself.
-            if around and (folder in around.folders or not around.folders):
-                continue
-            if table := self.table_in(folder):
-                if table.root in by_metadata:
-                    cause = f"Several folders hold metadata of {table.name}."
-                    raise InputError(cause, iceberg.NAME_THE_VERSION)
-                self._tables[table.root, ICEBERG.name] = by_metadata[table.root] = table
-        owners = {path: self.table_of(path) for path in paths}
-        tables = {table.root: table for table in owners.values() if table} | by_metadata
-        scattered = [table for table in tables.values() if table.folders]
-        return {path: table or _owner_of(path, scattered) for path, table in owners.items()}
+        tables_by_metadata = self._open_by_metadata_files(paths)
+        enclosing_tables = {path: self.table_of(path) for path in paths}
+        tables_by_root = {table.root: table for table in enclosing_tables.values() if table}
+        tables_by_root |= tables_by_metadata
+        iceberg_tables = [table for table in tables_by_root.values() if table.folders]
+        return {
+            path: enclosing_table or _find_writer(path, iceberg_tables)
+            for path, enclosing_table in enclosing_tables.items()
+        }
 
     def table_in(self, folder: str, named: str | None = None) -> Table | None:
-        """Return the Iceberg table whose metadata is in a folder, as the `named` file has it."""
-        kind = ICEBERG._replace(read=partial(iceberg.snapshot_in, named=named))
-        return kind.open(self._store, folder, self._shown)
+        """Return the Iceberg table whose metadata files are in a folder, if there are any.
+
+        Its version is that of the metadata file called `named`, or else the latest.
+        """
+        from_metadata_folder = ICEBERG._replace(read=partial(iceberg.snapshot_in, named=named))
+        return from_metadata_folder.open(self._store, folder, self._show_path)
+
+    def _open_by_metadata_files(self, paths: Collection[str]) -> dict[str, Table]:
+        """Return, by root, the Iceberg tables whose metadata is among the files but not in place.
+
+        A table with its metadata in the usual folder is left to `table_of`.
+        """
+        # One metadata file stands for its folder.
+        metadata_files = {path.rpartition("/")[0]: path for path in paths if is_version(path)}
+        tables_by_root: dict[str, Table] = {}
+        for folder, path in metadata_files.items():
+            owner = _find_writer(path, tables_by_root.values()) or self.table_of(path)
+            # A table of another format has no `folders`, and may keep Iceberg's record of itself.
+            if owner and (folder in owner.folders or not owner.folders):
+                continue
+            table = self.table_in(folder)
+            if table is None:
+                continue
+            if table.root in tables_by_root:
+                cause = f"Several folders hold metadata of {table.name}."
+                raise InputError(cause, iceberg.NAME_THE_VERSION)
+            tables_by_root[table.root] = table
+            self._tables[table.root, ICEBERG.name] = table
+        return tables_by_root
 
     def _possible_roots(self, path: str) -> list[tuple[str, Format]]:
-        """Return the folders that could be a table's root, from the nearest, with the format."""
-        roots, folder = [], path
-        while folder := folder.rpartition("/")[0]:
-            is_searched, below = self._is_searched(folder), path[len(folder) + 1 :]
-            roots += [(folder, k) for k in FORMATS if is_searched or k.layout.fullmatch(below)]
+        """Return each folder above a file that could be a root, with a format, nearest first."""
+        roots = []
+        folder = path.rpartition("/")[0]
+        while folder:
+            is_searched = self._is_searched(folder)
+            path_from_root = path[len(folder) + 1 :]
+            for table_format in FORMATS:
+                if is_searched or table_format.data_paths.fullmatch(path_from_root):
+                    roots.append((folder, table_format))
+            folder = folder.rpartition("/")[0]
         return roots
 
     def _is_searched(self, folder: str) -> bool:
+        """Say whether a folder is where the search starts, or lies below that."""
         return f"{folder}/".startswith(self._start)
 
-    def _look_at(self, folder: str, kind: Format, lists_folder: bool) -> None:
-        record, is_searched = f"{folder}/{kind.record}", self._is_searched(folder)
+    def _open_if_root(self, folder: str, table_format: Format, by_listing: bool) -> Table | None:
+        """Return the table of this format whose root is the folder, if there is one."""
         try:
-            if is_searched and self.listed_folders is not None:
-                exists = record in self.listed_folders
-            elif lists_folder:
-                names = {info.base_name for info in self._inside(folder) if not info.is_file}
-                self._tables |= {(folder, k.name): None for k in FORMATS if k.record not in names}
-                exists = kind.record in names
-            elif self._is_remote:  # Asking for a folder's type takes a store several requests.
-                exists = bool(self._inside(record))
-            else:
-                exists = self._store.get_file_info(record).type == fs.FileType.Directory
+            has_record = self._has_record(folder, table_format, by_listing)
         except NotADirectoryError:
-            exists = False
-        except OSError as error:  # Credentials often reach no higher than the path that is given.
-            if is_searched or not re.search("denied|forbidden", repr(error), re.IGNORECASE):
-                raise
-            exists = False
-        table = kind.open(self._store, folder, self._shown) if exists else None
+            return None
+        except OSError as error:
+            # Credentials often reach no higher than the user's path.
+            is_denied = re.search("denied|forbidden", repr(error), re.IGNORECASE)
+            if is_denied and not self._is_searched(folder):
+                return None
+            raise
+        if not has_record:
+            return None
+        table = table_format.open(self._store, folder, self._show_path)
         # A folder that holds only the metadata of a table is not its root.
-        self._tables[folder, kind.name] = table if table and table.root == folder else None
+        return table if table and table.root == folder else None
 
-    def _inside(self, folder: str) -> list[fs.FileInfo]:
+    def _has_record(self, folder: str, table_format: Format, by_listing: bool) -> bool:
+        """Say whether a folder holds a format's record folder.
+
+        With `by_listing`, also remember which other formats the listing rules out.
+        """
+        record = f"{folder}/{table_format.record_folder}"
+        if self._is_searched(folder) and self.listed_folders is not None:
+            return record in self.listed_folders
+        if by_listing:
+            subfolders = {info.base_name for info in self._list_folder(folder) if not info.is_file}
+            for any_format in FORMATS:
+                if any_format.record_folder not in subfolders:
+                    self._tables[folder, any_format.name] = None
+            return table_format.record_folder in subfolders
+        if self._is_remote:  # Asking for a folder's type takes a store several requests.
+            return bool(self._list_folder(record))
+        return bool(self._store.get_file_info(record).type == fs.FileType.Directory)
+
+    def _list_folder(self, folder: str) -> list[fs.FileInfo]:
         return list(self._store.get_file_info(fs.FileSelector(folder, allow_not_found=True)))
 
 
 def is_version(path: str) -> bool:
-    """Say whether a file is named as the metadata of an Iceberg table is."""
-    return iceberg.VERSION.fullmatch(path.rpartition("/")[2]) is not None
+    """Say whether a file is named as the metadata file of a version of an Iceberg table is."""
+    name = path.rpartition("/")[2]
+    return iceberg.VERSION.fullmatch(name) is not None
 
 
-def _owner_of(path: str, tables: Iterable[Table]) -> Table | None:
-    """Return the table that has written a file. Its folders may also hold other logs."""
+def _find_writer(path: str, tables: Iterable[Table]) -> Table | None:
+    """Return the Iceberg table that has written a file, whether or not the file is still live.
+
+    A table's folders may also hold other logs, so the file's name has to be Iceberg's too.
+    """
     for table in tables:
         is_inside = any(path.startswith(f"{folder}/") for folder in table.folders)
         if path in table.files or (is_inside and iceberg.ANY_FILE.fullmatch(path)):

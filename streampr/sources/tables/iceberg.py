@@ -1,7 +1,13 @@
-"""The live rows of an Iceberg table.
+"""The live rows of an Iceberg table, read without its catalog.
 
-PyIceberg's scan says which data files are live, and which files of deletes apply to each. The data
-files are then read as any other Parquet is, in bounded memory and with the numbers of their rows.
+Each version of a table has a *metadata file*. Normally a catalog names the current one. This module
+finds it among the files instead, and refuses to guess where several could be current.
+
+PyIceberg's scan then says which data files are live, and which *delete files* apply to each. The
+data files are read as any other Parquet is, in bounded memory and with the numbers of their rows.
+
+A *location* is a URI as the table has recorded it, and a *path* is where the file is now in the
+file system. They differ by more than their form if the table has been moved or copied.
 """
 
 import io
@@ -31,21 +37,26 @@ if TYPE_CHECKING:
     from pyiceberg.types import NestedField
 
 METADATA = "metadata"
+"""The usual folder of the metadata files, in a table's root."""
 VERSION = re.compile(r"(v\d+|\d{5,}-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?")
-"""The name of the file that holds one version of a table."""
+"""Matches the name of a metadata file. Its first number is the version."""
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 DATA_FILE = rf"(?!part-)[^/]*{_UUID}[^/]*\.parquet"
-"""The name that any engine gives to a data file. Some give such names outside Iceberg too."""
+"""Matches the name that any engine gives to a data file. Some give such names outside Iceberg."""
 SURE_DATA_FILE = re.compile(rf"([01]{{8}}-)?\d{{5,}}-\d+-{_UUID}[\w-]*\.parquet")
-"""The name that Iceberg's own libraries give to one, as in Spark, Flink and Python."""
+"""Matches the name that Iceberg's libraries, as in Spark, Flink and Python, give to a data file."""
 ANY_FILE = re.compile(
     rf".*/({DATA_FILE}|{VERSION.pattern}|[^/]*{_UUID}[^/]*\.(avro|puffin|stats)|version-hint\.text)"
 )
-"""The path of any file that a table writes."""
-_FOLDER_OF_DATA = re.compile(r"data|.+=.*|[01]{4}")
-"""The usual one, a partition's, or a hash of the layout for object stores."""
+"""Matches the path of any file that a table writes."""
+_DATA_FOLDER = re.compile(r"data|.+=.*|[01]{4}")
+"""Matches the usual data folder, a partition's folder, or a hashed folder for object stores."""
+
 NAME_THE_VERSION = "Give the path of the metadata file that its catalog names."
 NAME_THE_TABLE = "Name the table's folder, or the metadata file that its catalog names."
+
+_LoadMetadata = Callable[[str], "TableMetadata"]
+"""Returns the contents of the metadata file at a path, and reads each file only once."""
 
 
 def snapshot(store: fs.FileSystem, root: str) -> TableVersion | None:
@@ -54,73 +65,187 @@ def snapshot(store: fs.FileSystem, root: str) -> TableVersion | None:
 
 
 def snapshot_in(store: fs.FileSystem, folder: str, named: str | None = None) -> TableVersion | None:
-    """Return the version in a folder's metadata file of this name, or else the latest."""
-    infos = [info for info in _versions_in(store, folder) if named in (None, info.base_name)]
-    if not infos:
+    """Return the version in a folder's metadata file called `named`, or else the latest version.
+
+    Return None if the folder has no such file.
+    """
+    metadata_files = _list_metadata_files(store, folder)
+    if named is not None:
+        metadata_files = [info for info in metadata_files if info.base_name == named]
+    if not metadata_files:
         return None
-    load = cache(partial(_metadata_in, store))
-    latest = _latest(infos, load)
-    root = _root_of(load(latest.path), folder, store)
-    if named is None and (others := _versions_beside(store, root, folder)):
-        uuid = load(latest.path).table_uuid
-        for versions in others:
-            if load(versions[0].path).table_uuid == uuid:
-                infos += versions
-        # A copy of a metadata file has its name, and is no rival of it.
-        latest = _latest(list({info.base_name: info for info in infos}.values()), load)
-    metadata = load(latest.path)
-    written_at = _path_of_folder(metadata.location) + "/"
+    load = cache(partial(_read_metadata, store))
+    current_file = _find_current_file(metadata_files, load)
+    root = _find_root(load(current_file.path), folder, store)
 
-    def path_of(location: str) -> str:
-        """Return where a file is now. A table that was moved still records its old root."""
-        path = path_in_store(location)
-        if path.startswith(written_at):
-            return f"{root}/{path.removeprefix(written_at)}"
-        return _real(store, path)
+    # When `write.metadata.path` is changed, nothing in the earlier folder says so.
+    other_folders = _list_other_metadata_folders(store, root, folder) if named is None else []
+    if other_folders:
+        table_uuid = load(current_file.path).table_uuid
+        for other_files in other_folders:
+            if load(other_files[0].path).table_uuid == table_uuid:
+                metadata_files += other_files
+        # A copy of a metadata file has the same name, and is no rival of the original.
+        by_name = {info.base_name: info for info in metadata_files}
+        current_file = _find_current_file(list(by_name.values()), load)
 
-    files = dict(_live_files(metadata, latest.path, store, path_of))
-    folders = {info.path.rpartition("/")[0] for info in infos}
-    data = metadata.properties.get("write.data.path", f"{written_at}data")
-    folders.add(path_of(data.rstrip("/") + "/").rstrip("/"))
-    return TableVersion(_number(latest), files, root, tuple(folders))
+    metadata = load(current_file.path)
+    recorded_root = _folder_path(metadata.location)
+    path_of = partial(_current_path, store, recorded_root, root)
+    files = _live_files(metadata, current_file.path, store, path_of)
+
+    folders = {info.path.rpartition("/")[0] for info in metadata_files}
+    data_location = metadata.properties.get("write.data.path", f"{recorded_root}/data")
+    # With a final slash, a data folder that is the root itself counts as lying in the root.
+    data_folder = path_of(data_location.rstrip("/") + "/")
+    folders.add(data_folder.rstrip("/"))
+    return TableVersion(
+        version=_version_number(current_file), files=files, root=root, folders=tuple(folders)
+    )
+
+
+def _list_metadata_files(store: fs.FileSystem, folder: str) -> list[fs.FileInfo]:
+    infos = store.get_file_info(fs.FileSelector(folder))
+    return [info for info in infos if VERSION.fullmatch(info.base_name)]
+
+
+def _list_other_metadata_folders(
+    store: fs.FileSystem, root: str, known_folder: str
+) -> list[list[fs.FileInfo]]:
+    """Return the metadata files of each folder in the root, but the known one, that has some."""
+    files_by_folder = []
+    for info in store.get_file_info(fs.FileSelector(root, allow_not_found=True)):
+        is_other_folder = info.type == fs.FileType.Directory and info.path != known_folder
+        if is_other_folder and not _DATA_FOLDER.fullmatch(info.base_name):
+            metadata_files = _list_metadata_files(store, info.path)
+            if metadata_files:
+                files_by_folder.append(metadata_files)
+    return files_by_folder
+
+
+def _read_metadata(store: fs.FileSystem, path: str) -> "TableMetadata":
+    from pyiceberg.serializers import FromByteStream
+
+    with store.open_input_file(path) as file:
+        stream = Stream(io.BytesIO(file.read()))
+    # PyIceberg could decompress it too, but knows only one of the two ways to name a gzipped file.
+    text = uncompressed(stream).read()
+    return FromByteStream.table_metadata(io.BytesIO(text))
+
+
+def _version_number(metadata_file: fs.FileInfo) -> int:
+    return int(re.findall(r"\d+", metadata_file.base_name)[0])
+
+
+def _find_current_file(metadata_files: list[fs.FileInfo], load: _LoadMetadata) -> fs.FileInfo:
+    """Return the metadata file of the highest version, or raise if another could be current.
+
+    Only the catalog knows for sure. A commit that lost a race leaves a file with the winner's
+    number, and a table that was dropped and made again counts from 0 beside the old files.
+    """
+    highest = max(metadata_files, key=_version_number)
+    metadata = load(highest.path)
+    ancestors = {entry.metadata_file.rpartition("/")[2] for entry in metadata.metadata_log}
+    unrelated = [
+        info for info in metadata_files if info is not highest and info.base_name not in ancestors
+    ]
+    rivals = [info for info in unrelated if _version_number(info) == _version_number(highest)]
+    if unrelated and not rivals:
+        newest = max(unrelated, key=lambda info: (info.mtime_ns or 0, _version_number(info)))
+        if load(newest.path).last_updated_ms > metadata.last_updated_ms:
+            rivals = [newest]
+    if rivals:
+        names = sorted(info.base_name for info in [highest, *rivals])
+        raise InputError(f"its current version could be any of {listed(names)}", NAME_THE_VERSION)
+    return highest
+
+
+def _find_root(metadata: "TableMetadata", folder: str, store: fs.FileSystem) -> str:
+    """Return the present root of the table whose metadata file was found in `folder`.
+
+    If the table keeps its metadata inside its root, the root has moved along with the metadata.
+    Otherwise it is where the table has recorded it.
+    """
+    recorded_root = _folder_path(metadata.location)
+    usual_folder = f"{recorded_root}/{METADATA}"
+    recorded_folder = _folder_path(metadata.properties.get("write.metadata.path", usual_folder))
+    if recorded_folder.startswith(f"{recorded_root}/"):
+        below_root = recorded_folder.removeprefix(recorded_root)
+        if folder.endswith(below_root):
+            return folder.removesuffix(below_root)
+    return _resolve_links(store, recorded_root)
+
+
+def _current_path(store: fs.FileSystem, recorded_root: str, root: str, location: str) -> str:
+    """Return the path of the file at a location. A table that was moved records its old root."""
+    path = path_in_store(location)
+    if path.startswith(f"{recorded_root}/"):
+        return root + path.removeprefix(recorded_root)
+    return _resolve_links(store, path)
+
+
+def _folder_path(location: str) -> str:
+    return path_in_store(location).rstrip("/")
+
+
+def _resolve_links(store: fs.FileSystem, path: str) -> str:
+    """Return a recorded path without symbolic links, as a listing of the local disk has it."""
+    is_local = isinstance(store, fs.LocalFileSystem) and Path(path).is_absolute()
+    return Path(path).resolve().as_posix() if is_local else path
 
 
 def _live_files(
-    metadata: "TableMetadata", path: str, store: fs.FileSystem, path_of: Callable[[str], str]
-) -> Iterator[tuple[str, LiveFile]]:
+    metadata: "TableMetadata",
+    metadata_path: str,
+    store: fs.FileSystem,
+    path_of: Callable[[str], str],
+) -> dict[str, LiveFile]:
+    """Return each live data file by its path. `path_of` turns a location into a path."""
     from pyiceberg.catalog.noop import NoopCatalog
     from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
     from pyiceberg.table import StaticTable
 
-    files = PyArrowFileIO()  # Every file goes through the store, which has the credentials.
-    files.new_input = lambda location: PyArrowFile(location, path_of(location), store)
-    table = StaticTable(("table",), metadata, path, files, NoopCatalog("none"))
-    deletes_in, columns_of = cache(partial(_deletes_in, files)), _columns(metadata)
+    file_io = PyArrowFileIO()
+    # Every file goes through the store, which has the credentials.
+    file_io.new_input = lambda location: PyArrowFile(location, path_of(location), store)
+    table = StaticTable(("table",), metadata, metadata_path, file_io, NoopCatalog("none"))
+    read_deletes = cache(partial(_read_delete_file, file_io))  # Data files may share a delete file.
+    projection = _Projection(metadata)
+
+    files = {}
     for task in table.scan().plan_files():
-        location = task.file.file_path
         if task.file.file_format != "PARQUET":
             raise InputError(f"it has {task.file.file_format.value} files, and not only Parquet")
-        marked = [deletes_in(deletes).get(location) for deletes in task.delete_files]
-        rows = [positions + 1 for positions in marked if positions is not None]
-        deleted = np.unique(np.concatenate(rows)) if rows else None
-        yield path_of(location), LiveFile(columns_of(task.file), deleted)
+        location = task.file.file_path
+        deleted_parts = []
+        for delete_file in task.delete_files:
+            positions = read_deletes(delete_file).get(location)
+            if positions is not None:
+                deleted_parts.append(positions + 1)  # A `LiveFile` counts rows from 1.
+        deleted = np.unique(np.concatenate(deleted_parts)) if deleted_parts else None
+        files[path_of(location)] = LiveFile(projection.columns_of(task.file), deleted)
+    return files
 
 
-def _deletes_in(files: "FileIO", deletes: "DataFile") -> dict[str, Indices]:
-    """Return the positions, from 0, that a file of deletes marks, by the data file's location."""
+def _read_delete_file(file_io: "FileIO", delete_file: "DataFile") -> dict[str, Indices]:
+    """Return the positions, from 0, that a delete file marks, by the location of each data file."""
     from pyarrow import dataset
     from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
     from pyiceberg.table.puffin import PuffinFile
 
-    with files.new_input(deletes.file_path).open() as file:
+    with file_io.new_input(delete_file.file_path).open() as file:
         data = file.read()
-    if deletes.file_format == "PUFFIN":
+    if delete_file.file_format == "PUFFIN":
         vectors = deletion_vectors_from_puffin_file(PuffinFile(data))
         return {vector.referenced_data_file: vector.to_vector().to_numpy() for vector in vectors}
-    if deletes.file_format not in ("PARQUET", "ORC"):
-        raise InputError(f"it has deletes in {deletes.file_format.value} files")
-    form = dataset.OrcFileFormat if deletes.file_format == "ORC" else dataset.ParquetFileFormat
-    rows = form().make_fragment(pa.py_buffer(data)).to_table(columns=["file_path", "pos"])
+
+    if delete_file.file_format == "PARQUET":
+        file_format = dataset.ParquetFileFormat()
+    elif delete_file.file_format == "ORC":
+        file_format = dataset.OrcFileFormat()
+    else:
+        raise InputError(f"it has deletes in {delete_file.file_format.value} files")
+    rows = file_format.make_fragment(pa.py_buffer(data)).to_table(columns=["file_path", "pos"])
     by_file = rows.group_by("file_path").aggregate([("pos", "list")])
     return {
         location.as_py(): positions.values.to_numpy()
@@ -128,124 +253,80 @@ def _deletes_in(files: "FileIO", deletes: "DataFile") -> dict[str, Indices]:
     }
 
 
-def _metadata_in(store: fs.FileSystem, path: str) -> "TableMetadata":
-    from pyiceberg.serializers import FromByteStream
+class _Projection:
+    """Gives each data file the table's current columns, by Iceberg's rules of column projection.
 
-    with store.open_input_file(path) as file:  # PyIceberg knows only one of gzip's two suffixes.
-        text = uncompressed(Stream(io.BytesIO(file.read()))).read()
-    return FromByteStream.table_metadata(io.BytesIO(text))
-
-
-def _root_of(metadata: "TableMetadata", folder: str, store: fs.FileSystem) -> str:
-    """Return where the table is whose metadata was found in a folder. It may have been moved."""
-    written_at = _path_of_folder(metadata.location)
-    record = metadata.properties.get("write.metadata.path", f"{written_at}/{METADATA}")
-    below = _path_of_folder(record).removeprefix(written_at)
-    if _path_of_folder(record).startswith(f"{written_at}/") and folder.endswith(below):
-        return folder.removesuffix(below)
-    return _real(store, written_at)
-
-
-def _path_of_folder(location: str) -> str:
-    return path_in_store(location).rstrip("/")
-
-
-def _real(store: fs.FileSystem, path: str) -> str:
-    """Return a recorded path without links, as a listing of the local disk has it."""
-    is_local = isinstance(store, fs.LocalFileSystem) and Path(path).is_absolute()
-    return Path(path).resolve().as_posix() if is_local else path
-
-
-def _versions_in(store: fs.FileSystem, folder: str) -> list[fs.FileInfo]:
-    infos = store.get_file_info(fs.FileSelector(folder))
-    return [info for info in infos if VERSION.fullmatch(info.base_name)]
-
-
-def _versions_beside(store: fs.FileSystem, root: str, folder: str) -> list[list[fs.FileInfo]]:
-    """Return the metadata files in each other folder of a root that has some.
-
-    When `write.metadata.path` is changed, nothing in the earlier folder says so.
+    A file's fields are matched by their ids. A column that a file lacks takes the value of the
+    file's partition, or else the column's initial default, or else null.
     """
-    others = [
-        info.path
-        for info in store.get_file_info(fs.FileSelector(root, allow_not_found=True))
-        if info.type == fs.FileType.Directory and info.path != folder
-        if not _FOLDER_OF_DATA.fullmatch(info.base_name)
-    ]
-    return [infos for other in others if (infos := _versions_in(store, other))]
 
+    def __init__(self, metadata: "TableMetadata") -> None:
+        from pyiceberg.io.pyarrow import schema_to_pyarrow
+        from pyiceberg.schema import index_by_id
 
-def _number(info: fs.FileInfo) -> int:
-    return int(re.findall(r"\d+", info.base_name)[0])
-
-
-def _latest(infos: list[fs.FileInfo], load: Callable[[str], "TableMetadata"]) -> fs.FileInfo:
-    """Return the file of the highest version, if no other could be current.
-
-    Only the catalog knows for sure. A commit that lost a race leaves a file with the winner's
-    number, and a table that was dropped and made again counts from 0 beside the old files.
-    """
-    latest = max(infos, key=_number)
-    metadata = load(latest.path)
-    history = {entry.metadata_file.rpartition("/")[2] for entry in metadata.metadata_log}
-    others = [info for info in infos if info is not latest and info.base_name not in history]
-    newest = max(others, key=lambda info: (info.mtime_ns or 0, _number(info)), default=None)
-    rivals = [info for info in others if _number(info) == _number(latest)]
-    if not rivals and newest and load(newest.path).last_updated_ms > metadata.last_updated_ms:
-        rivals = [newest]
-    if rivals:
-        names = listed(sorted(info.base_name for info in [latest, *rivals]))
-        raise InputError(f"its current version could be any of {names}", NAME_THE_VERSION)
-    return latest
-
-
-def _columns(metadata: "TableMetadata") -> Callable[["DataFile"], InheritedColumns]:
-    """Return what gives a data file the table's columns, by Iceberg's rules of projection."""
-    from pyiceberg.io.pyarrow import schema_to_pyarrow
-    from pyiceberg.schema import index_by_id
-
-    schema, specs = metadata.schema(), metadata.specs()
-    names = {id: field.name for id, field in index_by_id(schema).items()}
-    renamed: dict[FieldKey, str] = {**names}
-    for path, id in _mapped(metadata.name_mapping() or [], ()):  # For files that have no ids.
-        renamed[path] = names.get(id, "")
-    fields = {field.field_id: field for field in schema.fields}
-    with_defaults = {f.name for f in index_by_id(schema).values() if f.initial_default is not None}
-    optional = [field.name for field in schema.fields]
-    # A field with a default is not null in older files, so those are refused if it is wanted.
-    nested = [
-        path for path in nested_paths_in(schema_to_pyarrow(schema)) if path[-1] not in with_defaults
-    ]
-
-    def scalar(value: object, field: "NestedField") -> str | pa.Scalar:
-        if isinstance(value, UUID):
-            return str(value)
-        return pa.scalar(value, schema_to_pyarrow(field.field_type))
-
-    defaults = {
-        field.name: scalar(field.initial_default, field)
-        for field in schema.fields
-        if field.initial_default is not None
-    }
-
-    def columns_of(file: "DataFile") -> InheritedColumns:
-        keys = {
-            names[part.source_id]: scalar(file.partition[at], fields[part.source_id])
-            for at, part in enumerate(specs[file.spec_id].fields)
-            if str(part.transform) == "identity" and part.source_id in fields
+        schema = metadata.schema()
+        all_fields = index_by_id(schema)  # It has the nested fields too.
+        self._partition_specs = metadata.specs()
+        self._top_fields = {field.field_id: field for field in schema.fields}
+        self._column_names = [field.name for field in schema.fields]
+        self._defaults = {
+            field.name: _as_scalar(field.initial_default, field)
+            for field in schema.fields
+            if field.initial_default is not None
         }
-        return InheritedColumns(defaults | keys, (), optional, renamed, tuple(keys), nested)
 
-    return columns_of
+        names_by_id = {field_id: field.name for field_id, field in all_fields.items()}
+        self._renamed: dict[FieldKey, str] = {**names_by_id}
+        """The table's name for a field, by its id or, for files without ids, by its path."""
+        for path, field_id in _mapped_ids(metadata.name_mapping() or [], parents=()):
+            self._renamed[path] = names_by_id.get(field_id, "")
+
+        # A nested field with a default is not null in older files, so they are refused if it is
+        # wanted.
+        names_with_defaults = {
+            field.name for field in all_fields.values() if field.initial_default is not None
+        }
+        nested_paths = nested_paths_in(schema_to_pyarrow(schema))
+        self._nullable_paths = [
+            path for path in nested_paths if path[-1] not in names_with_defaults
+        ]
+
+    def columns_of(self, data_file: "DataFile") -> InheritedColumns:
+        """Return what the table says of one file's columns."""
+        partition_values = {}
+        partition_fields = self._partition_specs[data_file.spec_id].fields
+        for position, partition_field in enumerate(partition_fields):
+            field = self._top_fields.get(partition_field.source_id)
+            # Any other transform, such as a bucket, does not give the column's value.
+            if field is not None and str(partition_field.transform) == "identity":
+                partition_values[field.name] = _as_scalar(data_file.partition[position], field)
+        return InheritedColumns(
+            constants=self._defaults | partition_values,
+            optional=self._column_names,
+            renamed=self._renamed,
+            certain=tuple(partition_values),
+            nested=self._nullable_paths,
+        )
 
 
-def _mapped(
+def _as_scalar(value: object, field: "NestedField") -> str | pa.Scalar:
+    """Return a value of PyIceberg's in the Arrow type of its field, or a UUID as text."""
+    from pyiceberg.io.pyarrow import schema_to_pyarrow
+
+    if isinstance(value, UUID):
+        return str(value)
+    return pa.scalar(value, schema_to_pyarrow(field.field_type))
+
+
+def _mapped_ids(
     fields: Iterable["MappedField"], parents: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], int]]:
-    """Yield the id that a name mapping gives to each path of names."""
+    """Yield each path of names in a table's name mapping, with the id of its field."""
     for field in fields:
         for name in field.names:
-            is_element = bool(parents) and name == "element"  # A list's, which paths leave out.
-            if not is_element:
-                yield (*parents, name), field.field_id
-            yield from _mapped(field.fields, parents if is_element else (*parents, name))
+            if parents and name == "element":  # This is a list's element, which paths leave out.
+                path = parents
+            else:
+                path = (*parents, name)
+                yield path, field.field_id
+            yield from _mapped_ids(field.fields, path)

@@ -1,7 +1,10 @@
-"""Finding the header and the delimiter of a text table.
+"""Finding the header and the delimiter of a delimited file, for `delimited.py`.
 
-The header is the first line that, under some delimiter, holds the wanted columns. That passes
-over titles and comments, and never needs to guess from the look of the data.
+The header is the first line that, under some delimiter, holds the wanted columns. That rule passes
+over titles and comments, and never needs to guess from the look of the data. If no line holds
+them, the line that is most like a header is chosen, so that the error can list its columns.
+
+A file without a header has its columns named by position: "1", "2" and so on.
 """
 
 import re
@@ -9,7 +12,6 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
-from operator import itemgetter
 from typing import NamedTuple
 
 from streampr.inputs.errors import InputError
@@ -21,174 +23,275 @@ from streampr.sources.text.records import Dialect
 from streampr.sources.undecoded import UNDECODED
 
 HEADER_LINES = 1000
+"""The header must start within this many lines, which bounds the search in a file that has none."""
 _HEADER_CHARACTERS = 1 << 18
-"""The header must start within this many lines and characters."""
-_DELIMITERS = "\t;|,"  # The comma comes last, as it may also be a decimal mark.
-_SPACES = re.compile(r'((?<![^ \t\n])"[^"\n]*")|[ \t]+')
+"""The header must also start within this many characters, as long lines are slow to split."""
+_USUAL_DELIMITERS = "\t;|,"
+"""In order of preference. The comma comes last, as it may also be a decimal mark."""
 _SAMPLE_LINES = 20
-_REMEMBERED_SPLITS = 16
-"""The files of a log mostly start with the same line, which is then split only once."""
+"""How many lines are split to see the shape of the rows: enough to outvote a title or two."""
+_CACHED_LINES = 16
+"""The size of the caches of split lines. The files of a log mostly start with the same line."""
+
+_QUOTED_VALUE_OR_SPACES = re.compile(r'((?<![^ \t\n])"[^"\n]*")|[ \t]+')
+"""Matches a quoted value, as group 1, or else a run of spaces and tabs."""
 _NUMERIC = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*", re.IGNORECASE)
+"""Matches what looks like a number, with any decimal and thousands marks."""
 _SPACED_NUMBER = re.compile(r"[+-]?(\d{1,3}(\s\d{3})+([.,]\d+)?|[\d.,]+)(\s?[^\w\s])?")
-"""A number with spaces between its thousands, or before its percent or currency sign."""
+"""Matches a number with spaces between its thousands, or before its percent or currency sign."""
 
 
 class Layout(NamedTuple):
+    """Where a delimited file has its rows and its wanted columns."""
+
     dialect: Dialect
     names: tuple[str, ...]
+    """The names of all of the file's columns."""
     positions: dict[Role, int]
-    """The place of each role's column."""
+    """The position of each wanted column, from 0."""
     first_row: int
     """The index of the first line that may hold data."""
     is_aligned: bool = False
-    """Whether runs of spaces and tabs separate the columns, so that lines must be `squeezed`."""
+    """Whether runs of spaces and tabs separate the columns, so that lines need `squeeze_spaces`."""
 
     def looks_like_a_row(self, fields: list[str]) -> bool:
-        """Say whether fields are as many as the columns, with a label and numbers for scores."""
-        return len(fields) == len(self.names) and all(
-            _NUMERIC.fullmatch(fields[at]) if role.kind is ColumnKind.SCORE else fields[at].strip()
-            for role, at in self.positions.items()
-            if role.kind in (ColumnKind.SCORE, ColumnKind.LABEL, ColumnKind.LABEL_TIME)
-        )
+        """Say whether a record has a field for each column, a label, and numbers for scores."""
+        if len(fields) != len(self.names):
+            return False
+        for role, position in self.positions.items():
+            cell = fields[position]
+            if role.kind is ColumnKind.SCORE and not _NUMERIC.fullmatch(cell):
+                return False
+            if role.kind in (ColumnKind.LABEL, ColumnKind.LABEL_TIME) and not cell.strip():
+                return False
+        return True
 
 
-class _Candidate(NamedTuple):
+class _Header(NamedTuple):
+    """A possible header: the names that `lines[start:end]` hold under one dialect."""
+
     dialect: Dialect
     names: tuple[str, ...]
     start: int
     end: int
+    """It equals `start` where the file has no header, and the names are positions."""
 
     @property
     def paths(self) -> list[FieldPath]:
+        """The names in the form that a `Schema` takes."""
         return [(name,) for name in self.names]
 
 
+class _Likeness(NamedTuple):
+    """How much a line is like a header. Lines are compared by these fields, in this order."""
+
+    wanted_columns: int
+    is_uncommented: bool
+    has_several_names: bool
+    words: int
+    """The number of names that are neither blank nor numbers."""
+
+
 def find_layout(lines: list[str], context: ReadContext) -> Layout:
-    """Return the layout of a table that starts with `lines`."""
-    header, lines, is_aligned = _first_that_fits(lines, context)
+    """Return the layout of a file that starts with `lines`, or raise if it lacks some column."""
+    header, is_aligned = _choose_header(lines, context)
+    if is_aligned:
+        lines = [squeeze_spaces(line) for line in lines]
     if context.has_header and _has_row_names(header, lines):
         header = header._replace(names=("", *header.names))
     try:
         columns = context.resolve(header.paths)
     except ColumnError as error:
-        raise _explained(error, header, context) from None
-    positions = {role: column.position for role, column in columns.items()}
-    layout = Layout(header.dialect, header.names, positions, header.end, is_aligned)
+        raise _explain_missing_column(error, header, context) from None
+    layout = Layout(
+        dialect=header.dialect,
+        names=header.names,
+        positions={role: column.position for role, column in columns.items()},
+        first_row=header.end,
+        is_aligned=is_aligned,
+    )
+    if header.start == 0:
+        return layout
 
     # What looks like a row is never passed over, even if it starts as a comment does.
-    above_header = layout.dialect.records(lines[: header.start]) if header.start else ()
-    for start, _, fields in above_header:
-        if layout.looks_like_a_row(fields):
+    for record in layout.dialect.records(lines[: header.start]):
+        if layout.looks_like_a_row(record.fields):
             if not context.has_header:
-                return layout._replace(first_row=start)
+                return layout._replace(first_row=record.start)
             cause = f"this looks like a row of data, above the header on line {header.start + 1}."
-            raise context.fault(start + 1, cause, "Move it below the header, or remove it.")
+            raise context.fault(record.start + 1, cause, "Move it below the header, or remove it.")
     return layout
 
 
-def squeezed(text: str) -> str:
-    """Return lines with one space between their values, and none at their ends."""
+def squeeze_spaces(text: str) -> str:
+    """Return lines with one space between their values, and none at their ends.
+
+    Spaces inside a quoted value are kept.
+    """
     if '"' in text:
-        text = _SPACES.sub(lambda match: match[1] or " ", text)
+        text = _QUOTED_VALUE_OR_SPACES.sub(lambda match: match[1] or " ", text)
     elif "  " in text or "\t" in text:
         text = re.sub(r"[ \t]{2,}|\t", " ", text)
     return text.replace(" \n", "\n").replace("\n ", "\n").removeprefix(" ")
 
 
-def _first_that_fits(lines: list[str], context: ReadContext) -> tuple[_Candidate, list[str], bool]:
-    """Return the header, the lines as it splits them, and whether they are aligned by spaces.
+def _choose_header(lines: list[str], context: ReadContext) -> tuple[_Header, bool]:
+    """Return the header, and whether the columns are aligned by spaces.
 
-    A delimiter that was given comes first, but it may have been meant for another log. Spaces come
-    last, as any title has them.
+    The user's delimiter is tried first, and then the usual delimiters, as the user's may have been
+    meant for another log. Spaces come last, as any title has them.
     """
-    find, tried = _header if context.has_header else _numbered, []
-    for delimiters in filter(None, [context.log.format.delimiter, _DELIMITERS]):
-        tried.append(header := find(lines, context, delimiters))
-        if _count_wanted(header, context) < len(context.wanted):
-            continue
-        is_unsplit = delimiters == _DELIMITERS and len(header.names) == 1
-        if not (is_unsplit and not context.has_header and _are_numbers_before_words(lines)):
-            return header, lines, False
-    aligned = list(map(squeezed, lines))
-    header = find(aligned, context, " ")
-    # If none fits, the error lists the columns of the likeliest.
-    is_likelier = (
-        _count_wanted(header, context) > _count_wanted(tried[0], context)
-        or len(tried[0].names) == 1
-    )
-    if is_likelier and len(header.names) > 1 and _has_even_rows(header, aligned):
-        return header, aligned, True
-    return tried[0], lines, False
+    find_header = _find_named_header if context.has_header else _number_the_columns
+    attempts = [_USUAL_DELIMITERS]
+    if context.log.format.delimiter:
+        attempts.insert(0, context.log.format.delimiter)
+
+    rejected = []
+    for delimiters in attempts:
+        header = find_header(lines, context, delimiters)
+        has_all_wanted = _count_wanted(header, context) >= len(context.wanted)
+        is_unsplit = delimiters == _USUAL_DELIMITERS and len(header.names) == 1
+        may_be_aligned = is_unsplit and not context.has_header
+        if has_all_wanted and not (may_be_aligned and _are_values_between_spaces(lines)):
+            return header, False
+        rejected.append(header)
+
+    # Even if spaces do not give all wanted columns either, the error should list the likeliest.
+    first_choice = rejected[0]
+    squeezed_lines = [squeeze_spaces(line) for line in lines]
+    by_spaces = find_header(squeezed_lines, context, " ")
+    has_more_wanted = _count_wanted(by_spaces, context) > _count_wanted(first_choice, context)
+    is_likelier = has_more_wanted or len(first_choice.names) == 1
+    if is_likelier and len(by_spaces.names) > 1 and _fits_first_row(by_spaces, squeezed_lines):
+        return by_spaces, True
+    return first_choice, False
 
 
-def _are_numbers_before_words(lines: list[str]) -> bool:
-    """Say whether spaces part each line into as many values, of which the first is a number.
+def _are_values_between_spaces(lines: list[str]) -> bool:
+    """Say whether spaces split each line into equally many values, the first of them a number.
 
     Without a header, such lines would otherwise pass for one column. "1 200,50 €" is one number.
     """
     filled = [line.strip() for line in lines if line.strip() and not is_comment(line)]
     sample = filled[:_SAMPLE_LINES]
-    dialect = Dialect(" ", quoted=True)
-    rows = [record.fields for record in dialect.records(list(map(squeezed, sample)))]
-    widths = set(map(len, rows))
-    if len(widths) != 1 or widths == {1} or all(map(_SPACED_NUMBER.fullmatch, sample)):
+    squeezed_sample = [squeeze_spaces(line) for line in sample]
+    rows = [record.fields for record in Dialect(" ", quoted=True).records(squeezed_sample)]
+    widths = {len(fields) for fields in rows}
+    if len(widths) != 1 or widths == {1}:
+        return False
+    if all(_SPACED_NUMBER.fullmatch(line) for line in sample):
         return False
     return all(_NUMERIC.fullmatch(fields[0]) for fields in rows)
 
 
-def _has_even_rows(header: _Candidate, lines: list[str]) -> bool:
-    """Say whether the first row below a header is as wide, or has a row's name as well."""
-    rows = (row.fields for row in header.dialect.records(lines[header.end :]))
-    first = next((fields for fields in rows if fields and not is_comment(fields[0])), header.names)
-    return len(first) - len(header.names) in (0, 1)
+def _fits_first_row(header: _Header, lines: list[str]) -> bool:
+    """Say whether the first row, if any, is as wide as the header, or wider by a row name."""
+    for record in header.dialect.records(lines[header.end :]):
+        if record.fields and not is_comment(record.fields[0]):
+            return len(record.fields) - len(header.names) in (0, 1)
+    return True
 
 
-def _has_row_names(header: _Candidate, lines: list[str]) -> bool:
+def _has_row_names(header: _Header, lines: list[str]) -> bool:
     """Say whether each row starts with a name that has no header, as R writes them."""
-    body = lines[header.end : header.end + _SAMPLE_LINES]
+    sample = lines[header.end : header.end + _SAMPLE_LINES]
     rows = []
-    for _, end, fields in header.dialect.records(body):
-        if end <= len(body) and fields and not is_comment(fields[0]):
-            if len(fields) != len(header.names) + 1:
+    for record in header.dialect.records(sample):
+        is_closed = record.end <= len(sample)
+        if is_closed and record.fields and not is_comment(record.fields[0]):
+            if len(record.fields) != len(header.names) + 1:
                 return False
-            rows.append(fields)
+            rows.append(record.fields)
+
+    # A delimiter at the end of each line adds a field too. This is also true without any rows.
     ends_in_delimiter = not any(fields[-1].strip() for fields in rows)
     repeats_a_name = len({fields[0] for fields in rows}) < len(rows)
     if ends_in_delimiter or repeats_a_name:
         return False
-    # A decimal comma without quotes would add a field too.
-    quoted = lines[header.start][0] == body[0][0] == '"'
-    return header.dialect.delimiter != "," or (quoted and "." in "".join(map("".join, rows)))
+    if header.dialect.delimiter != ",":
+        return True
+
+    # So does a decimal comma without quotes. R quotes its names, and writes a decimal point here.
+    names_are_quoted = lines[header.start].startswith('"') and sample[0].startswith('"')
+    has_point = any("." in field for fields in rows for field in fields)
+    return names_are_quoted and has_point
 
 
-def _splits(
+def _find_named_header(lines: list[str], context: ReadContext, delimiters: str) -> _Header:
+    """Return the line that holds the wanted columns, or else the line most like a header.
+
+    A comment that holds the wanted columns is the header only if the first line after the comments
+    does not hold them too. Otherwise the comment merely described the header.
+    """
+    header_in_comment: _Header | None = None
+    candidates: list[tuple[_Likeness, _Header]] = []
+    for start in _possible_starts(lines):
+        is_commented = is_comment(lines[start])
+        likeness, header = _best_split(lines, start, context, delimiters)
+        if likeness.wanted_columns == len(context.wanted):
+            if not is_commented:
+                return header
+            if header_in_comment is None or header_in_comment.names != header.names:
+                header_in_comment = header
+        elif header_in_comment is not None and not is_commented:
+            break
+        candidates.append((likeness, header))
+    if header_in_comment is not None:
+        return header_in_comment
+    _, likeliest = max(candidates, key=lambda candidate: candidate[0])
+    return likeliest
+
+
+def _best_split(
     lines: list[str], start: int, context: ReadContext, delimiters: str
-) -> list[_Candidate]:
-    """Return the record that starts at a line, under each delimiter."""
-    # NumPy and others write the header as a comment.
-    line = lines[start].removeprefix("#")
-    quoted = context.log.format.quoting != "none"
-    splits = []
+) -> tuple[_Likeness, _Header]:
+    """Split the record at a line by the delimiter that makes it most like a header.
+
+    Return that likeness and the header. Of delimiters that do equally well, the first wins.
+    """
+    is_uncommented = not is_comment(lines[start])
+    candidates = []
+    seen_names = set()
     for delimiter in delimiters:
-        dialect = Dialect(delimiter, quoted)
-        length, names = _split_line(line, dialect)
-        if length > 1:  # A quote is open at the end of the line.
-            record = [line, *lines[start + 1 : start + _SAMPLE_LINES]]
-            _, end, fields = next(dialect.records(record))
-            length, names = min(end, len(record)), tuple(fields)
-        splits.append(_Candidate(dialect, names, start, start + length))
-    return splits
+        header = _split_record(lines, start, context, delimiter)
+        if header.names in seen_names:  # All delimiters that a line lacks give the same names.
+            continue
+        seen_names.add(header.names)
+        likeness = _Likeness(
+            wanted_columns=_count_wanted(header, context),
+            is_uncommented=is_uncommented,
+            has_several_names=len(header.names) > 1,
+            words=_count_words(header.names),
+        )
+        candidates.append((likeness, header))
+    return max(candidates, key=lambda candidate: candidate[0])
 
 
-@lru_cache(maxsize=_REMEMBERED_SPLITS)
-def _split_line(line: str, dialect: Dialect) -> tuple[int, tuple[str, ...]]:
-    """Return how many lines the record that starts on a line takes at least, and its fields."""
-    _, length, fields = next(dialect.records([line]))
-    return length, tuple(fields)
+def _number_the_columns(lines: list[str], context: ReadContext, delimiters: str) -> _Header:
+    """Return columns that are named by position, for a file without a header.
+
+    The best delimiter gives the most wanted columns. Ties go to a delimiter that gives several
+    columns, then to one on whose width most sampled lines agree, and then to the first.
+    """
+    filled = list(_possible_starts(lines))
+    uncommented = [start for start in filled if not is_comment(lines[start])]
+    starts = (uncommented or filled)[:_SAMPLE_LINES]
+    candidates = []
+    for delimiter in delimiters:
+        records = [_split_record(lines, start, context, delimiter) for start in starts]
+        widths = Counter(len(record.names) for record in records)
+        [(width, lines_of_that_width)] = widths.most_common(1)
+        names = tuple(str(position + 1) for position in range(width))
+        header = _Header(records[0].dialect, names, start=starts[0], end=starts[0])
+        most_lines_agree = 2 * lines_of_that_width > len(starts)
+        rank = (_count_wanted(header, context), width > 1, most_lines_agree)
+        candidates.append((rank, header))
+    _, best = max(candidates, key=lambda candidate: candidate[0])
+    return best
 
 
-def _filled(lines: list[str]) -> Iterator[int]:
-    """Yield the lines at which a header could start, or the first if all are blank."""
+def _possible_starts(lines: list[str]) -> Iterator[int]:
+    """Yield the index of each line at which a header could start, or 0 if all lines are blank."""
     characters = 0
     are_all_blank = True
     for index, line in enumerate(islice(lines, HEADER_LINES)):
@@ -200,63 +303,44 @@ def _filled(lines: list[str]) -> Iterator[int]:
         yield 0
 
 
-def _header(lines: list[str], context: ReadContext, delimiters: str) -> _Candidate:
-    """Return the line that holds the wanted columns, or else the one most like a header."""
-    ranked, in_comment = [], None
-    for start in _filled(lines):
-        commented = is_comment(lines[start])
-        splits: dict[tuple[str, ...], _Candidate] = {}
-        for split in _splits(lines, start, context, delimiters):
-            splits.setdefault(
-                split.names, split
-            )  # The delimiters that a line lacks split it alike.
-        likenesses = [(_likeness(split, context), split) for split in splits.values()]
-        (wanted_count, *look), best = max(likenesses, key=itemgetter(0))
-        if wanted_count == len(context.wanted):
-            if not commented:
-                return best
-            # It stands unless a header follows, which the comment only described.
-            in_comment = in_comment if in_comment and in_comment.names == best.names else best
-        elif in_comment and not commented:
-            break
-        ranked.append(((wanted_count, not commented, *look), best))
-    return in_comment or max(ranked, key=itemgetter(0))[1]
+def _split_record(lines: list[str], start: int, context: ReadContext, delimiter: str) -> _Header:
+    """Return the record that starts at `lines[start]`, read as a header with this delimiter."""
+    line = lines[start].removeprefix("#")  # NumPy and others write the header as a comment.
+    dialect = Dialect(delimiter, quoted=context.log.format.quoting != "none")
+    names = _split_single_line(line, dialect)
+    if names is not None:
+        return _Header(dialect, names, start, end=start + 1)
+    sample = [line, *lines[start + 1 : start + _SAMPLE_LINES]]
+    record = next(dialect.records(sample))
+    length = min(record.end, len(sample))
+    return _Header(dialect, tuple(record.fields), start, end=start + length)
 
 
-def _count_wanted(split: _Candidate, context: ReadContext) -> int:
-    schema = context.schema(split.paths)
-    return sum(bool(schema.candidates(role, name)) for role, name in context.wanted.items())
+@lru_cache(maxsize=_CACHED_LINES)
+def _split_single_line(line: str, dialect: Dialect) -> tuple[str, ...] | None:
+    """Return the fields of a line, or None if a quote is still open at its end."""
+    record = next(dialect.records([line]))
+    return None if record.end > 1 else tuple(record.fields)
 
 
-def _likeness(split: _Candidate, context: ReadContext) -> tuple[int, bool, int]:
-    """Rank a header by the wanted columns in it, by whether it is split, and by its words."""
-    return _count_wanted(split, context), len(split.names) > 1, _count_words(split.names)
+def _count_wanted(header: _Header, context: ReadContext) -> int:
+    """Return how many of the wanted columns a header has."""
+    schema = context.schema(header.paths)
+    return sum(1 for role, name in context.wanted.items() if schema.candidates(role, name))
 
 
-@lru_cache(maxsize=_REMEMBERED_SPLITS)
+@lru_cache(maxsize=_CACHED_LINES)
 def _count_words(names: tuple[str, ...]) -> int:
-    return sum(bool(name.strip()) and not _NUMERIC.fullmatch(name) for name in names)
+    """Return how many names are neither blank nor numbers."""
+    return sum(1 for name in names if name.strip() and not _NUMERIC.fullmatch(name))
 
 
-def _numbered(lines: list[str], context: ReadContext, delimiters: str) -> _Candidate:
-    """Return columns named by position, under the first delimiter that gives the wanted ones."""
-    filled = list(_filled(lines))
-    starts = ([start for start in filled if not is_comment(lines[start])] or filled)[:_SAMPLE_LINES]
-    ranked = []
-    for splits in zip(
-        *(_splits(lines, start, context, delimiters) for start in starts), strict=True
-    ):
-        [(width, rows)] = Counter(len(split.names) for split in splits).most_common(1)
-        names = tuple(str(position + 1) for position in range(width))
-        numbered = _Candidate(splits[0].dialect, names, starts[0], starts[0])
-        ranked.append(
-            ((_count_wanted(numbered, context), width > 1, 2 * rows > len(starts)), numbered)
-        )
-    return max(ranked, key=itemgetter(0))[1]
-
-
-def _explained(error: ColumnError, header: _Candidate, context: ReadContext) -> InputError:
-    if any(mark in name for name in header.names for mark in ("\0", UNDECODED)):
+def _explain_missing_column(
+    error: ColumnError, header: _Header, context: ReadContext
+) -> InputError:
+    """Return an error about a column, with the remedy that the look of the header suggests."""
+    is_binary = any("\0" in name or UNDECODED in name for name in header.names)
+    if is_binary:
         return InputError(
             f"{context.source} is not Parquet, Arrow, CSV or JSON Lines, or it is corrupt.",
             "If it is text that is not Unicode, name its encoding with `encoding=`.",
@@ -266,6 +350,6 @@ def _explained(error: ColumnError, header: _Candidate, context: ReadContext) -> 
         remedy = (
             "If its delimiter is not a comma, semicolon, tab, pipe or space, give `delimiter=`."
         )
-    elif context.has_header and any(map(_NUMERIC.fullmatch, header.names)):
+    elif context.has_header and any(_NUMERIC.fullmatch(name) for name in header.names):
         remedy += " If it has no header, give `header=False` and name columns by position, from 1."
     return ColumnError(error.cause, remedy.strip())

@@ -1,12 +1,14 @@
-r"""Quotes that a backslash escapes, as in Spark's CSV, rewritten as the usual doubled ones.
+r"""Rewriting quotes that a backslash escapes, as in Spark's CSV, as the usual doubled quotes.
 
-A record tells which way its file has: `"5\" disk"` is well formed only with an escape, and `"C:\"`
-only without one.
+`delimited.py` passes every block through here, so that the parsers know only doubled quotes. If
+the user gives no `quoting=`, a record shows which style the file has: `"5\" disk"` is well formed
+only if backslashes escape, and `"C:\"` only if they do not.
 """
 
 import math
 import re
 from functools import cache
+from typing import NamedTuple
 
 import pyarrow.compute as pc
 
@@ -17,60 +19,107 @@ from streampr.sources.raw_batches import RawBatch
 from streampr.sources.text.blocks import Block
 
 _ESCAPE = re.compile(r'\\(["\\])')
+"""Matches a backslash with the quote or the backslash that it escapes."""
 _PAIRED_BACKSLASHES = r'^[^"\\]*(\\\\[^"\\]*)+$'
+"""Matches a value without quotes that has backslashes, all of them in pairs."""
+
+
+class _Patterns(NamedTuple):
+    """The regular expressions that depend on the user's delimiter."""
+
+    text_without_escapes: re.Pattern[str]
+    """Matches text up to the first line that is well formed only if backslashes escape."""
+    quoted_value: re.Pattern[str]
+    """Matches a quoted value, in which backslashes escape.
+
+    The group `inside` is the text within the quotes. The group `closing` is the closing quote, or
+    is empty if the text ends before the value does.
+    """
 
 
 @cache
-def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Return what matches text up to a line that only escapes explain, and a quoted value."""
-    edge = rf"[^\t;|,\n{re.escape(delimiter)}]"  # No delimiter, and no line's end.
+def _compile_patterns(delimiter: str) -> _Patterns:
+    """Return the patterns for a file that has this delimiter or any of the usual ones.
+
+    Their quantifiers are possessive (`++`, `*+`), so that a long block causes no backtracking.
+    """
+    within_field = rf"[^\t;|,\n{re.escape(delimiter)}]"
+    opening_quote = rf'(?<!{within_field})"'
+    closing_quote = rf'"(?!{within_field})'
 
     def record(inside_quotes: str) -> str:
-        return rf'(?:[^"\n]++|(?<!{edge})"(?:{inside_quotes})*+"(?!{edge}))*+\n'
+        """Return a pattern for a record of unquoted text and well-formed quoted values."""
+        return rf'(?:[^"\n]++|{opening_quote}(?:{inside_quotes})*+{closing_quote})*+\n'
 
     # A value with doubled quotes may go on over several lines, whatever those lines end in.
-    doubled = record(r'[^"]++|""')
-    escaped = record(r'[^"\\\n]++|\\.')
-    other_line = rf'(?!(?=.*\\"){escaped}).*\n'
-    without_escapes = re.compile(rf"(?:{doubled}|{other_line})*+")
-    value = re.compile(rf'(?<!{edge})"((?:[^"\\]++|\\.)*+)("(?!{edge})|\Z)', re.DOTALL)
-    return without_escapes, value
+    record_with_doubled_quotes = record(r'[^"]++|""')
+    record_with_escapes = record(r'[^"\\\n]++|\\.')
+    line_without_escapes = rf'(?!(?=.*\\"){record_with_escapes}).*\n'
+    quoted_value = rf'{opening_quote}(?P<inside>(?:[^"\\]++|\\.)*+)(?P<closing>{closing_quote}|\Z)'
+    return _Patterns(
+        text_without_escapes=re.compile(
+            rf"(?:{record_with_doubled_quotes}|{line_without_escapes})*+"
+        ),
+        quoted_value=re.compile(quoted_value, re.DOTALL),
+    )
 
 
 class Escapes:
-    """Rewrites a file's blocks, in order, from the first that shows that backslashes escape."""
+    """Rewrites one file's blocks, from the first block that shows that backslashes escape.
+
+    The blocks must be given in order.
+    """
 
     def __init__(self, log: Log) -> None:
-        self._without_escapes, self._value = _patterns(log.format.delimiter or "")
-        self._is_given = log.format.quoting is not None
-        self._first_line = 1 if log.format.quoting == "backslash" else math.inf
-        self._is_open = False
-        """Whether the last value goes on in the next block."""
+        self._patterns = _compile_patterns(log.format.delimiter or "")
+        self._is_declared = log.format.quoting is not None
+        """Whether the user gave `quoting=`, so that nothing is to be detected."""
+        self._first_escaped_line = 1 if log.format.quoting == "backslash" else math.inf
+        """The line from which backslashes escape. It is infinite until the file shows that."""
+        self._is_value_open = False
+        """Whether the last quoted value goes on in the next block."""
 
-    def rewritten(self, numbered: Block) -> Block:
-        line, block = numbered
-        is_unsettled = not self._is_given and line < self._first_line
-        if is_unsettled and '\\"' in block and not self._without_escapes.fullmatch(block):
-            self._first_line = line
-        if line < self._first_line:
-            return numbered
-        start = '"' * self._is_open
-        return Block(line, self._value.sub(self._doubled, start + block)[len(start) :])
+    def rewrite(self, block: Block) -> Block:
+        """Return the next block with doubled quotes in place of any escaped quotes."""
+        is_undecided = not self._is_declared and block.line < self._first_escaped_line
+        if is_undecided and self._shows_escapes(block.text):
+            self._first_escaped_line = block.line
+        if block.line < self._first_escaped_line:
+            return block
+        # A value that began in the previous block borrows an opening quote, so that it matches.
+        borrowed_quote = '"' if self._is_value_open else ""
+        text = self._patterns.quoted_value.sub(self._rewrite_value, borrowed_quote + block.text)
+        return Block(block.line, text[len(borrowed_quote) :])
 
-    def refuse_doubt(self, raw_batch: RawBatch, delimiter: str) -> None:
-        r"""Raise at a value such as `"a\\b,c"`, which Spark would write for one backslash."""
-        if self._is_given or not raw_batch.rows or raw_batch.numbers[0] >= self._first_line:
+    def refuse_ambiguous_backslashes(self, raw_batch: RawBatch, delimiter: str) -> None:
+        r"""Raise at a value such as `"a\\b,c"` if the file's style of quoting is still unknown.
+
+        The value may have two backslashes, or it may be how Spark writes a single backslash.
+        """
+        if self._is_declared or not raw_batch.rows:
+            return
+        if raw_batch.numbers[0] >= self._first_escaped_line:
             return
         for role, column in raw_batch.columns.items():
-            if is_text(column):
-                paired = pc.match_substring_regex(column, _PAIRED_BACKSLASHES)
-                was_quoted = pc.match_substring_regex(column, f"[\n{re.escape(delimiter)}]")
-                if (row := pc.index(pc.and_(paired, was_quoted), True).as_py()) >= 0:
-                    fault = "has backslashes that may or may not be escapes"
-                    remedy = 'Give `quoting="backslash"` for Spark\'s files, or `quoting="double"`.'
-                    raise raw_batch.located(RowError(role, row, column[row].as_py(), fault, remedy))
+            if not is_text(column):
+                continue
+            has_pairs = pc.match_substring_regex(column, _PAIRED_BACKSLASHES)
+            was_quoted = pc.match_substring_regex(column, f"[\n{re.escape(delimiter)}]")
+            row = pc.index(pc.and_(has_pairs, was_quoted), True).as_py()
+            if row >= 0:
+                fault = "has backslashes that may or may not be escapes"
+                remedy = 'Give `quoting="backslash"` for Spark\'s files, or `quoting="double"`.'
+                raise raw_batch.located(RowError(role, row, column[row].as_py(), fault, remedy))
 
-    def _doubled(self, value: re.Match[str]) -> str:
-        self._is_open = not value[2]
-        inside = _ESCAPE.sub(r"\1", value[1]).replace('"', '""') if "\\" in value[1] else value[1]
-        return f'"{inside}{value[2]}'
+    def _shows_escapes(self, text: str) -> bool:
+        """Say whether some line is well formed only if backslashes escape."""
+        return '\\"' in text and not self._patterns.text_without_escapes.fullmatch(text)
+
+    def _rewrite_value(self, value: re.Match[str]) -> str:
+        """Return a match of `quoted_value` with doubled quotes, and note if it is left open."""
+        inside = value["inside"]
+        closing_quote = value["closing"]
+        self._is_value_open = not closing_quote
+        if "\\" in inside:
+            inside = _ESCAPE.sub(r"\1", inside).replace('"', '""')
+        return f'"{inside}{closing_quote}'
