@@ -1,9 +1,14 @@
-"""Which scores share a bin. The answer depends on the set of scores alone, never on their order.
+"""The rule for which scores share a bin. It looks only at the set of scores, never at their order.
 
-docs/guarantees.md states the rule, and what its *cells* and *levels* are. R is the resolution.
+Each score is mapped to the 64-bit integer that sorts the same way. A *cell* of *level* d is a set
+of such integers that agree once their last d bits are dropped. Let R be the resolution. Starting
+from the one cell of level 64, a cell is split in two if it is among the R highest occupied cells of
+its level, or if the next level down has at most 8R occupied cells. The unsplit cells are the bins.
+docs/guarantees.md says what follows from this rule.
 
-The rule gives the same bins when applied to earlier bins' lowest scores in place of their rows,
-provided that the finest *whole* level (the last with at most 8R cells) is carried along.
+The *whole level* is the finest level that has at most 8R occupied cells. The rule gives the same
+bins when it is applied to earlier bins' lowest scores in place of their rows, provided that the
+whole level is carried along.
 """
 
 import numpy as np
@@ -11,8 +16,11 @@ import numpy as np
 from streampr.inputs.arrays import Array, Bools, Floats
 
 NAME = "top-cells-1"
+"""The name under which a state records this rule. A different rule would need a different name."""
 LEVELS = 64
+"""The coarsest level, at which all 64 bits are dropped and all scores share a cell."""
 _WHOLE_LEVEL_CELLS = 8
+"""The 8 of the rule's 8R. More cells would make the low scores' bins finer, and take memory."""
 
 
 def unbinned_scores(resolution: int) -> int:
@@ -21,37 +29,53 @@ def unbinned_scores(resolution: int) -> int:
 
 
 def parted_by_cells(scores: Floats, resolution: int, whole_level: int) -> tuple[Bools, int]:
-    """Return whether each ascending score is in another bin than the next, and the whole level."""
-    levels = _shared_levels(scores)
-    gaps_at = np.bincount(levels, minlength=LEVELS + 1)
-    cells_at = 1 + len(levels) - np.cumsum(gaps_at)
-    whole_level = max(whole_level, int(np.argmax(cells_at <= unbinned_scores(resolution))))
+    """Apply the rule to ascending scores, given the whole level so far.
 
-    parted = levels > whole_level
-    # Going down the levels, the R highest cells only ever lie closer to the top.
-    start = 0
+    Return a mask of the gaps between neighbouring scores that part two bins, and the new whole
+    level.
+    """
+    gap_levels = _first_shared_levels(scores)
+    gaps_by_level = np.bincount(gap_levels, minlength=LEVELS + 1)
+    # A gap parts two cells at every level below its own.
+    cells_by_level = 1 + len(gap_levels) - np.cumsum(gaps_by_level)
+    finest_level_that_fits = int(np.argmax(cells_by_level <= unbinned_scores(resolution)))
+    whole_level = max(whole_level, finest_level_that_fits)
+
+    is_boundary = gap_levels > whole_level
+    # Below the whole level, only the R highest cells of each level are split. They begin at
+    # `top_start`, which only ever moves up as the levels get finer.
+    top_start = 0
     for level in range(whole_level, 0, -1):
-        if gaps_at[level]:
-            between_cells = np.flatnonzero(levels[start:] > level)
-            if len(between_cells) >= resolution:
-                start += int(between_cells[-resolution]) + 1
-            parted[start:] |= levels[start:] == level
-    return parted, whole_level
+        if gaps_by_level[level]:
+            gaps_between_cells = np.flatnonzero(gap_levels[top_start:] > level)
+            if len(gaps_between_cells) >= resolution:
+                top_start += int(gaps_between_cells[-resolution]) + 1
+            is_boundary[top_start:] |= gap_levels[top_start:] == level
+    return is_boundary, whole_level
 
 
 def parted_by_cuts(scores: Floats, cuts: Floats) -> Bools:
-    """Return whether a cut lies on or between each ascending score and a different next one."""
-    begins = np.zeros(len(scores) + 1, bool)
-    begins[scores.searchsorted(cuts, "left")] = True
-    begins[scores.searchsorted(cuts, "right")] = True
-    return begins[1:-1]
+    """Return a mask of the gaps between ascending scores that a cut lies in, or at an end of.
+
+    The gap between two equal scores is never marked.
+    """
+    starts_a_bin = np.zeros(len(scores) + 1, bool)
+    starts_a_bin[scores.searchsorted(cuts, "left")] = True
+    starts_a_bin[scores.searchsorted(cuts, "right")] = True
+    return starts_a_bin[1:-1]
 
 
-def _shared_levels(scores: Floats) -> Array:
-    """Return the lowest level at which each score shares a cell with the next; 0 for a tie."""
+def _first_shared_levels(scores: Floats) -> Array:
+    """Return the lowest level at which each score shares a cell with the next; 0 for a tie.
+
+    That level is the bit length of the XOR of the two scores' integers.
+    """
     bits = scores.view(np.int64)
-    keys = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
-    differing = (keys[1:] ^ keys[:-1]).view(np.uint64)
-    # The exponent is the bit length, once the second bit is cleared so that nothing rounds up.
+    # Flipping all but the sign bit of a negative float gives an integer that sorts as the float.
+    integers = bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+    differing = (integers[1:] ^ integers[:-1]).view(np.uint64)
+    # A float's exponent is the bit length. The bit after the highest is cleared first, so that the
+    # conversion cannot round up to the next power of two.
     differing &= ~(differing >> np.uint64(1))
-    return np.frexp(differing.astype(np.float64))[1].astype(np.int8)
+    _, bit_lengths = np.frexp(differing.astype(np.float64))
+    return bit_lengths.astype(np.int8)

@@ -1,4 +1,4 @@
-"""Rows that wait to be sorted, so that a small batch costs little more than a copy."""
+"""The rows that wait in a `Buffered` accumulator, so that a small batch costs only a copy."""
 
 from typing import NamedTuple
 
@@ -6,46 +6,65 @@ import numpy as np
 
 from streampr.inputs.arrays import Array, Bools, Floats
 
+RowColumns = tuple[Bools, Array, Floats | None]
+"""For some rows: whether each is positive, its score, and its weight if there are weights."""
+
 
 class Buffer(NamedTuple):
-    """Columns that grow from empty, and widen when float64 scores or weights first arrive.
+    """Unsorted rows in arrays with spare room, which double in size when they are full.
 
-    `plus` writes only past `rows`, so an earlier buffer still holds what it held.
+    `plus` writes only past `rows`, so an earlier `Buffer` still holds the rows that it held, even
+    though it shares the arrays. That lets an accumulator roll back.
+
+    `Buffered._try_quick_append` relies on the order of the fields.
     """
 
     positive: Bools = np.empty(0, bool)
     scores: Array = np.empty(0, np.float32)
+    """They are float32 until the first float64 scores arrive."""
     weights: Floats | None = None
+    """None until the first weights arrive."""
     rows: int = 0
+    """How many entries of the arrays are in use."""
     positives: int = 0
+    """How many of the rows are positive."""
 
     @property
     def bytes(self) -> int:
-        return self.rows * (1 + self.scores.itemsize + 8 * (self.weights is not None))
+        """The memory of the rows in use, without the spare room."""
+        bytes_per_row = self.positive.itemsize + self.scores.itemsize
+        if self.weights is not None:
+            bytes_per_row += self.weights.itemsize
+        return self.rows * bytes_per_row
 
     def plus(self, positive: Bools, scores: Array, weights: Floats | None) -> "Buffer":
-        labels, values, masses, start, positives = self
+        """Return a buffer with these rows appended. Rows without weights weigh 1."""
+        all_positive, all_scores, all_weights, start, positives = self
         end = start + len(scores)
-        if end > len(values) or scores.itemsize > values.itemsize:
-            size = 1 << (end - 1).bit_length()
-            labels = _resized(labels[:start], size, labels.dtype)
-            values = _resized(values[:start], size, np.result_type(values, scores))
-            masses = None if masses is None else _resized(masses[:start], size, masses.dtype)
-        if weights is not None and masses is None:
-            masses = np.ones(len(values))
-        labels[start:end] = positive
-        values[start:end] = scores
-        if masses is not None:
-            masses[start:end] = 1.0 if weights is None else weights
-        return Buffer(labels, values, masses, end, positives + int(np.count_nonzero(positive)))
+        if end > len(all_scores) or scores.itemsize > all_scores.itemsize:
+            capacity = 1 << (end - 1).bit_length()  # The first power of two that holds the rows.
+            score_type = np.result_type(all_scores, scores)
+            all_positive = _copy_with_room(all_positive[:start], capacity, all_positive.dtype)
+            all_scores = _copy_with_room(all_scores[:start], capacity, score_type)
+            if all_weights is not None:
+                all_weights = _copy_with_room(all_weights[:start], capacity, all_weights.dtype)
+        if weights is not None and all_weights is None:
+            all_weights = np.ones(len(all_scores))
 
-    def columns(self) -> tuple[Bools, Array, Floats | None]:
+        all_positive[start:end] = positive
+        all_scores[start:end] = scores
+        if all_weights is not None:
+            all_weights[start:end] = 1.0 if weights is None else weights
+        positives += int(np.count_nonzero(positive))
+        return Buffer(all_positive, all_scores, all_weights, end, positives)
+
+    def columns(self) -> RowColumns:
         """Return views of the waiting rows."""
         weights = None if self.weights is None else self.weights[: self.rows]
         return self.positive[: self.rows], self.scores[: self.rows], weights
 
 
-def _resized(column: Array, size: int, dtype: np.dtype) -> Array:
-    resized = np.empty(size, dtype)
-    resized[: len(column)] = column
-    return resized
+def _copy_with_room(column: Array, capacity: int, dtype: np.dtype) -> Array:
+    larger = np.empty(capacity, dtype)
+    larger[: len(column)] = column
+    return larger

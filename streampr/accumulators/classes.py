@@ -1,4 +1,4 @@
-"""An accumulator for each class, one against the rest."""
+"""`MulticlassPR` and `MultilabelPR`, which keep a curve for each class against the rest."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from numbers import Integral
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,13 @@ from streampr.inputs.shapes import aligned, per_row
 from streampr.state.node import Node, require
 
 
+class _RowCounts(NamedTuple):
+    """How many rows one class has counted, and how many it has skipped."""
+
+    rows: int
+    skipped: int
+
+
 class PerClass(Container[Buffered]):
     """What multiclass and multilabel accumulators share. `curve()` pools all classes."""
 
@@ -49,20 +56,26 @@ class PerClass(Container[Buffered]):
         labels = [as_label(label, "A class") for label in classes]
         as_count(len(labels), "number of classes", 1, MAX_CLASSES)
         self._classes = [label for label in labels if label is not None]
-        self._places: dict[Key, int] = {label: place for place, label in enumerate(self._classes)}
-        if len(self._places) < len(labels):
+        self._class_set: frozenset[Key] = frozenset(self._classes)
+        if len(self._class_set) < len(labels):
             raise InputError(f"The classes must differ, and not be null: {listed(labels)}.")
         super().__init__(as_template(ExactPR() if template is None else template))
+
+    # What users call.
+
+    @property
+    def classes(self) -> Sequence[Label]:
+        return self._classes
 
     @property
     def rows(self) -> int:
         """The number of rows counted, for the class that has the most."""
-        return max(rows for rows, _ in self._counts())
+        return max(counts.rows for counts in self._row_counts())
 
     @property
     def skipped(self) -> int:
         """The number of rows left out, for the class that has the fewest."""
-        return min(skipped for _, skipped in self._counts())
+        return min(counts.skipped for counts in self._row_counts())
 
     def mean_average_precision(
         self, average: Literal["macro", "micro", "weighted"] = "macro"
@@ -74,112 +87,60 @@ class PerClass(Container[Buffered]):
                 out with a warning. "weighted" weighs each class by its positives. "micro" is the
                 AP of all the classes' rows pooled.
         """
-        if average == "micro":
-            return self.curve().average_precision
-        return self._figures_to_average(average).mean(weighted=average == "weighted")
+        return self._mean_average_precision(average)
 
     def __len__(self) -> int:
         return len(self._classes)
 
     def __contains__(self, key: Key) -> bool:
-        return as_key(key) in self._places
+        return as_key(key) in self._class_set
 
     def keys(self) -> list[Key]:
         """Return the classes, in their order."""
         return list(self._classes)
 
-    def _keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
-        with self._lock:
-            self._give_members_to_empty_classes()
-            return replace(super()._keyed_curves(of_all_rows=of_all_rows), listed=self._classes)
+    # Checking the arguments of `update`.
 
-    def _figures_by_key(self, figure: Figure) -> FigureByKey:
-        """Return a figure of each class, in their order."""
-        curves = self._keyed_curves()
-        values = figure.of_table(curves.table)[curves.order]
-        return FigureByKey(figure, self._classes, values, curves.table.positives[curves.order])
-
-    def _of_each_key(self, batches: Sequence[KeyedBatch]) -> list[Self]:
-        by_class = [self._template._of_each_key([batch]) for batch in batches]
-        containers = []
-        for members in zip(*by_class, strict=True):
-            pr = self._empty_twin()
-            pr._members = dict(zip(self._classes, members, strict=True))
-            pr._totals = reduce(Totals.plus, (member._totals for member in members))
-            containers.append(pr)
-        return containers
-
-    def _give_members_to_empty_classes(self) -> None:
-        if len(self._members) < len(self) and len(known := set(self._keys())) < len(self):
-            for label in self._classes:
-                if label not in known:
-                    self._member(label)
-
-    def _counts(self) -> list[tuple[int, int]]:
-        """Return the rows that each class has counted, and those that it has skipped."""
-        with self._lock:
-            if len(self._members) < len(self):
-                self._shared = self._shared.gathered(self._members)
-            counts = [(member.rows, member.skipped) for member in self._members.values()]
-            for part in self._shared.parts if len(counts) < len(self) else ():
-                [batch] = part.batches
-                counts += zip(batch.rows.tolist(), batch.skipped.tolist(), strict=True)
-            return counts + [(0, 0)] * (len(self) - len(counts))
-
-    @property
-    def _settings(self) -> Settings:
-        return Settings(classes=self._classes) | super()._settings
-
-    def _comparable_settings(self) -> dict[str, object]:
-        return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
-
-    def _update_rows(
-        self, labels: object, scores: object, weights: object, **given: object
+    def _update_classes(
+        self, labels: object, scores: object, weights: object, units: object, amounts: object
     ) -> None:
-        if all(column is None for column in given.values()):
+        """Do the work of either subclass's `update`."""
+        if units is None and amounts is None:
             rows = self._checked_rows(labels, scores, weights)
         else:
-            extras = extra_columns(self._matrix(scores)[..., 0], **given)
+            row_scores = self._score_matrix(scores)[..., 0]
+            extras = extra_columns(row_scores, units=units, amounts=amounts)
             rows = with_extras(self._checked_batches(labels, scores, weights), extras)
-        self._update(weights, self._add_without_rollback, rows)
+        self._apply_update(weights, self._add_without_rollback, rows)
 
     def _checked_rows(self, labels: object, scores: object, weights: object) -> Prepared:
-        if weights is None and self._has_many_without_members:
+        if weights is None and self._is_worth_sharing:
             with suppress(InputError):  # A check of each class then says where the fault is.
-                cells = self._cells(labels, self._matrix(scores))
-                rows = len(cells.scores) + cells.totals.skipped
-                codes = np.tile(np.arange(len(self), dtype=np.uint32), rows // len(self))
-                return KeyedRows.of([Checked([cells], Categorical(self.keys(), codes))])
-        with in_shape(self._matrix(scores).shape[:-1]):
+                return self._checked_for_sharing(labels, scores)
+        with in_shape(self._score_matrix(scores).shape[:-1]):
             return self._checked_batches(labels, scores, weights)
 
     @property
-    def _has_many_without_members(self) -> bool:
-        without_members = len(self) - len(self._members)
-        return without_members >= shared.MANY_KEYS and self._most_shared_rows > 0
+    def _is_worth_sharing(self) -> bool:
+        classes_without_members = len(self) - len(self._members)
+        return classes_without_members >= shared.MANY_KEYS and self._most_shared_rows > 0
+
+    def _checked_for_sharing(self, labels: object, scores: object) -> KeyedRows:
+        """Check all classes at once, and return the rows for the shared arrays."""
+        cells = self._check_matrix(labels, self._score_matrix(scores))
+        row_count = (len(cells.scores) + cells.totals.skipped) // len(self)
+        class_of_cell = np.tile(np.arange(len(self), dtype=np.uint32), row_count)
+        keys = Categorical(self.keys(), class_of_cell)
+        return KeyedRows.from_chunk([Checked([cells], keys)])
 
     @abstractmethod
-    def _cells(self, labels: object, matrix: Array) -> Batch:
+    def _check_matrix(self, labels: object, matrix: Array) -> Batch:
         """Check all classes at once, as one binary row for each cell of the scores."""
 
-    def _restore(self, node: Node) -> None:
-        super()._restore(node)
-        require(list(self._members) == self._classes, "its members are not its classes")
-
-    def _by_name(self, values: object, name: str) -> Array:
-        """Return an array. Columns that are named for the classes are put in their order."""
-        array = as_array(values, name)
-        columns = list(map(str, getattr(values, "column_names", getattr(values, "columns", ()))))
-        if len(columns) != len(self) or set(columns) != set(map(str, self._classes)):
-            return array
-        # Numbers in their order are what a frame's columns are called when they have no names.
-        places = {column: place for place, column in enumerate(columns)}
-        unnamed = columns == list(map(str, range(len(self))))
-        return array if unnamed else array[..., [places[str(label)] for label in self._classes]]
-
-    def _matrix(self, scores: object) -> Array:
-        matrix = self._by_name(scores, "scores")
-        if matrix.shape == (0,):
+    def _score_matrix(self, scores: object) -> Array:
+        """Return the scores as an array whose last axis has the classes, in their order."""
+        matrix = self._in_class_order(scores, "scores")
+        if matrix.shape == (0,):  # An empty list.
             return matrix.reshape(0, len(self))
         if matrix.shape[-1:] != (len(self),):
             raise InputError(
@@ -188,19 +149,36 @@ class PerClass(Container[Buffered]):
             )
         return matrix
 
-    @property
-    def classes(self) -> Sequence[Label]:
-        return self._classes
+    def _in_class_order(self, values: object, name: str) -> Array:
+        """Return an array. A frame's columns are reordered if they are named for the classes."""
+        array = as_array(values, name)
+        # Arrow's tables have `column_names`, and the frames of pandas and Polars have `columns`.
+        columns = getattr(values, "column_names", getattr(values, "columns", ()))
+        column_names = [str(column) for column in columns]
+        if len(column_names) != len(self):
+            return array
+        class_names = [str(label) for label in self._classes]
+        if set(column_names) != set(class_names):
+            return array
+        # Numbers in their order are what a frame's columns are called when they have no names.
+        if column_names == [str(index) for index in range(len(self))]:
+            return array
+        index_by_name = {column: index for index, column in enumerate(column_names)}
+        return array[..., [index_by_name[class_name] for class_name in class_names]]
 
-    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
+    # Adding rows.
+
+    def _split_by_member(self, chunk: Sequence[Checked]) -> Iterator[tuple[Label, list[Checked]]]:
         for index, label in enumerate(self._classes):
             yield label, [Checked([rows.batches[index]]) for rows in chunk]
 
     def _prepare(self, chunk: Sequence[Checked]) -> list[Batch | Reduced]:
-        return [
-            self._members.get(label, self._template)._prepare(rows)[0]
-            for label, rows in self._routed(chunk)
-        ]
+        rows_by_class = []
+        for label, rows in self._split_by_member(chunk):
+            # A member that exists may know bins, which spare it some sorting.
+            preparer = self._members.get(label, self._template)
+            rows_by_class += preparer._prepare(rows)
+        return rows_by_class
 
     def _add_without_rollback(self, prepared: Prepared) -> None:
         with self._lock:
@@ -211,8 +189,71 @@ class PerClass(Container[Buffered]):
                 assert isinstance(prepared, Sequence)
                 totals = reduce(Totals.plus, (batch.totals for batch in prepared), self._totals)
                 for label, batch in zip(self._classes, prepared, strict=True):
-                    self._member(label)._count(batch)
+                    self._member(label)._add_batch(batch)
             self._totals = totals
+
+    def _copies_for_keys(self, batches: Sequence[KeyedBatch]) -> list[Self]:
+        members_by_class = [self._template._copies_for_keys([batch]) for batch in batches]
+        containers = []
+        for members in zip(*members_by_class, strict=True):
+            pr = self._quick_empty_copy()
+            pr._members = dict(zip(self._classes, members, strict=True))
+            pr._totals = reduce(Totals.plus, (member._totals for member in members))
+            containers.append(pr)
+        return containers
+
+    # Reading.
+
+    def _keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
+        with self._lock:
+            self._give_members_to_empty_classes()
+            curves = super()._keyed_curves(of_all_rows=of_all_rows)
+        return replace(curves, listed=self._classes)
+
+    def _figures_by_key(self, figure: Figure) -> FigureByKey:
+        """Return a figure of each class, in their order."""
+        curves = self._keyed_curves()
+        return FigureByKey(
+            figure=figure,
+            keys=self._classes,
+            values=figure.of_table(curves.table)[curves.order],
+            positives=curves.table.positives[curves.order],
+        )
+
+    def _give_members_to_empty_classes(self) -> None:
+        """See that every class has a curve, although it may have had no row."""
+        if len(self._members) == len(self):
+            return
+        known_classes = set(self._unordered_keys())
+        for label in self._classes:
+            if label not in known_classes:
+                self._member(label)
+
+    def _row_counts(self) -> list[_RowCounts]:
+        """Return the counts of every class, in any order."""
+        with self._lock:
+            counts = [_RowCounts(member.rows, member.skipped) for member in self._members.values()]
+            if len(counts) < len(self):
+                self._gather_shared()
+                for part in self._shared.parts:
+                    [batch] = part.batches
+                    counts += map(_RowCounts, batch.rows.tolist(), batch.skipped.tolist())
+        empty_classes = len(self) - len(counts)
+        return counts + [_RowCounts(rows=0, skipped=0)] * empty_classes
+
+    # Merging and saving.
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(classes=self._classes) | super()._settings
+
+    def _comparable_settings(self) -> dict[str, object]:
+        # The classes merge by name, so their order need not agree.
+        return super()._comparable_settings() | {"classes": sorted(self._classes, key=in_order)}
+
+    def _restore(self, node: Node) -> None:
+        super()._restore(node)
+        require(list(self._members) == self._classes, "its members are not its classes")
 
 
 class MulticlassPR(PerClass, kind="multiclass"):
@@ -256,21 +297,24 @@ class MulticlassPR(PerClass, kind="multiclass"):
             units: The unit of each row, as for `ExactPR.update`.
             amounts: What each row is worth, as for `ExactPR.update`.
         """
-        self._update_rows(labels, scores, weights, units=units, amounts=amounts)
+        self._update_classes(labels, scores, weights, units, amounts)
 
-    def _cells(self, labels: object, matrix: Array) -> Batch:
-        values, codes = Categorical.of(as_array(labels, "labels"), "labels")
-        coded = Categorical(values, aligned(codes, "labels", matrix[..., 0]))
-        return all_against_the_rest(coded, self._classes, self._rule, matrix)
+    def _check_matrix(self, labels: object, matrix: Array) -> Batch:
+        row_labels = _label_of_each_row(labels, matrix)
+        return all_against_the_rest(row_labels, self._classes, self._rule, matrix)
 
     def _checked_batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
-        matrix = self._matrix(scores)
-        values, codes = Categorical.of(as_array(labels, "labels"), "labels")
-        rows = matrix[..., 0]
-        flat = None if weights is None else per_row(weights, "weights", rows)
+        matrix = self._score_matrix(scores)
+        row_labels = _label_of_each_row(labels, matrix)
+        row_weights = None if weights is None else per_row(weights, "weights", matrix[..., 0])
         columns = list(matrix.reshape(-1, len(self)).T)
-        coded = Categorical(values, aligned(codes, "labels", rows))
-        return one_against_the_rest(coded, self._classes, self._rule, columns, flat)
+        return one_against_the_rest(row_labels, self._classes, self._rule, columns, row_weights)
+
+
+def _label_of_each_row(labels: object, matrix: Array) -> Categorical[object]:
+    """Return the labels flat, or raise unless there is one for each row of the scores."""
+    values, codes = Categorical.of(as_array(labels, "labels"), "labels")
+    return Categorical(values, aligned(codes, "labels", matrix[..., 0]))
 
 
 class MultilabelPR(PerClass, kind="multilabel"):
@@ -306,25 +350,38 @@ class MultilabelPR(PerClass, kind="multilabel"):
             units: The unit of each row, as for `ExactPR.update`.
             amounts: What each row is worth, as for `ExactPR.update`.
         """
-        self._update_rows(labels, scores, weights, units=units, amounts=amounts)
+        self._update_classes(labels, scores, weights, units, amounts)
 
-    def _cells(self, labels: object, matrix: Array) -> Batch:
-        truth = aligned(self._by_name(labels, "labels"), "labels", matrix)
-        return cells_with_label_counts(self._check(truth, matrix.reshape(-1), None), len(self))
+    def _check_matrix(self, labels: object, matrix: Array) -> Batch:
+        cell_labels = self._label_of_each_cell(labels, matrix)
+        cells = self._check_batch(cell_labels, matrix.reshape(-1), None)
+        return cells_with_label_counts(cells, len(self))
 
     def _checked_batches(self, labels: object, scores: object, weights: object) -> list[Batch]:
-        matrix = self._matrix(scores)
-        truth = aligned(self._by_name(labels, "labels"), "labels", matrix).reshape(-1, len(self))
-        given = None if weights is None else self._by_name(weights, "weights")
-        columns: Sequence[Array | None] = [None] * len(self)
-        roles = [LABEL, SCORE]
-        if given is not None and given.shape == matrix.shape:
-            columns = list(given.reshape(-1, len(self)).T)
-            roles.append(WEIGHT)
-        elif given is not None:
-            columns = [per_row(given, "weights", matrix[..., 0])] * len(self)
+        matrix = self._score_matrix(scores)
+        label_columns = self._label_of_each_cell(labels, matrix).reshape(-1, len(self)).T
+        score_columns = matrix.reshape(-1, len(self)).T
+
+        # An error names the column only for an argument that has columns.
+        roles_with_columns = [LABEL, SCORE]
+        weight_columns: Sequence[Array | None] = [None] * len(self)
+        if weights is not None:
+            weight_array = self._in_class_order(weights, "weights")
+            if weight_array.shape == matrix.shape:
+                weight_columns = list(weight_array.reshape(-1, len(self)).T)
+                roles_with_columns.append(WEIGHT)
+            else:
+                weight_columns = [per_row(weight_array, "weights", matrix[..., 0])] * len(self)
+
         batches = []
-        for index, column in enumerate(matrix.reshape(-1, len(self)).T):
-            with in_column(index, *roles):
-                batches.append(self._check(truth[:, index], column, columns[index]))
+        for index in range(len(self)):
+            with in_column(index, *roles_with_columns):
+                batch = self._check_batch(
+                    label_columns[index], score_columns[index], weight_columns[index]
+                )
+            batches.append(batch)
         return with_label_counts(batches)
+
+    def _label_of_each_cell(self, labels: object, matrix: Array) -> Array:
+        """Return the labels flat, or raise unless there is one for each score."""
+        return aligned(self._in_class_order(labels, "labels"), "labels", matrix)

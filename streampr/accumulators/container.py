@@ -1,5 +1,11 @@
-"""Several accumulators under keys, each a copy of one template."""
+"""`Container`, the base of the accumulators that hold a curve for each key.
 
+A key is a group, a class or a pane of time. A key has a *member*, which is an accumulator of its
+own, if it has many rows or has been asked for. Members are copies of one empty *template*. The rows
+of all other keys lie side by side in the arrays of `shared.py`.
+"""
+
+import math
 from abc import abstractmethod
 from collections.abc import (
     Callable,
@@ -12,8 +18,7 @@ from collections.abc import (
 )
 from copy import copy
 from dataclasses import replace
-from operator import attrgetter
-from typing import TYPE_CHECKING, Generic, Self, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -46,81 +51,88 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Member = TypeVar("Member", bound=Accumulator)
-_FAN = 4
+_MERGED_AT_ONCE = 4
+"""The branches of the tree in which members are merged. See `Container._merge_members`."""
+
+
+class _Undo(NamedTuple):
+    """How to undo a change to one member, or to one of that member's leaves."""
+
+    key: Key
+    accumulator: Accumulator
+    attributes: Attributes | None
+    """The accumulator's attributes before the change. None if the change created the member."""
 
 
 class Container(Accumulator, Generic[Member]):
-    """The base of the accumulators that are indexed by key. It merges and saves as they do.
-
-    A key has a *member*, an accumulator of its own, if it has many rows or has been asked for. The
-    rows of the other keys lie in shared arrays. Either way, `keyed_curves` has of them all.
-    """
+    """The base of the accumulators that are indexed by key. It merges and saves as they all do."""
 
     _members: MutableMapping[Key, Member]
     _shared: SharedRows = SharedRows()
-    """Whatever it has under a member's key is also in that member, and is passed over."""
+    """Any rows that it has under a member's key are also in that member, and are passed over."""
     _pooled: Member | None = None
     """The total, where it was counted apart because each member has a grid of its own.
 
     A replay in two passes gives such a container. The total serves until rows are added.
     """
-    _touched: list[tuple[Key, Accumulator, Attributes | None]] | None = None
-    """During a change, each part that it has reached, with its attributes before, if it had any."""
+    _undo_log: list[_Undo] | None = None
+    """What the present change has reached so far, or None outside a change."""
 
     def __init__(self, template: Member) -> None:
         self._template = template
         super().__init__(template._rule)
 
+    # What users call.
+
     def __getitem__(self, key: Key) -> Member:
         """Return the accumulator under a key. It goes on to see later updates."""
         with self._lock:
-            key = self._spelt(as_key(key))
+            key = self._stored_key(as_key(key))
             if key not in self:
                 raise KeyError(key)
             return self._member(key)
 
     def __contains__(self, key: Key) -> bool:
         with self._lock:
-            key = self._spelt(as_key(key))
-            return key in self._members or self._shared_place(key) is not None
+            key = self._stored_key(as_key(key))
+            return key in self._members or self._shared_index(key) is not None
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(self._keys())
+        return len(self._unordered_keys())
+
+    @property
+    def classes(self) -> Sequence[Label]:
+        return self._template.classes
 
     def keys(self) -> list[Key]:
         """Return the keys, in the order of `items`."""
-        return sorted(self._keys(), key=in_order)
+        return sorted(self._unordered_keys(), key=in_order)
 
     def items(self) -> list[tuple[Key, Member]]:
         """Return each key with its accumulator."""
         with self._lock:
-            self._members.update(self._members_of_shared())
+            self._members.update(self._members_for_shared_keys())
             items = [(key, self._member(key)) for key in self.keys()]
-            self._shared = SharedRows()
+            self._shared = SharedRows()  # Every key has a member now.
             return items
 
     def total(self) -> Member:
         """Return a new accumulator of all the members' rows. `curve()` gives its curve."""
         with self._lock:
-            if (pooled := self._current_pooled()) is not None:
+            pooled = self._current_pooled()
+            if pooled is not None:
                 return pooled.copy()
-            pooled_runs = self._sorted_shared().pooled
+            shared_runs = self._sorted_shared().pooled_runs  # First, as it may make members.
             members = list(self._members.values())
-            if pooled_runs:
-                members.append(self._empty_member())
-                for runs in pooled_runs:
-                    members[-1]._add_without_rollback(runs)
-            return self._merged(members)
-
-    def _current_pooled(self) -> Member | None:
-        """Return the total that was counted apart, unless rows have been added since."""
-        if self._pooled is None or self._shared.parts:
-            return None
-        rows = sum(member._totals.rows for member in self._members.values())
-        return self._pooled if self._pooled._totals.rows == rows else None
+            if shared_runs:
+                shared_total = self._empty_member()
+                for runs in shared_runs:
+                    shared_total._add_without_rollback(runs)
+                members.append(shared_total)
+            return self._merge_members(members)
 
     def to_arrow(self) -> "pyarrow.Table":
         """Return a table with a row for each member. pandas and Polars also take the container.
@@ -157,25 +169,47 @@ class Container(Accumulator, Generic[Member]):
             if self._pooled is None:
                 return super().copy()
             members = {key: member.copy() for key, member in self.items()}
-            twin = self._on_grids(members, self._pooled)
-            twin._totals = self._totals
-            twin.origin = self.origin
-            twin._design = self._design
-            return twin
+            duplicate = self._with_own_grids(members, self._pooled)
+            duplicate._totals = self._totals
+            duplicate.origin = self.origin
+            duplicate._design = self._design
+            return duplicate
 
-    def _on_grids(self, members: dict[Key, Member], pooled: Member) -> Self:
-        """Return a container like this one, of members that have grids of their own.
+    # What a subclass implements, or may override.
 
-        Its template is a histogram, for any further members.
-        """
-        twin = self._built_on(HistogramPR(**self._rule.settings), {})
-        twin._members, twin._pooled, twin._totals = members, pooled, pooled._totals
-        return twin
+    @abstractmethod
+    def _split_by_member(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
+        """Yield the key of each member that some of these rows belong to, with those rows."""
+
+    def _stored_key(self, key: Key) -> Key:
+        """Return the spelling under which a key is held, or would be."""
+        return key
+
+    def _listed_members(self) -> Mapping[Key, Member]:
+        """Return the members that count. A window leaves out the panes that are ahead of it."""
+        return self._members
+
+    def _adopt_rows(self, rows: KeyedRows, source: Accumulator) -> KeyedRows:
+        """Return another container's shared rows as this container would have kept them."""
+        return rows
+
+    # Reading the curves.
+
+    def _build_curve(self) -> Curve:
+        return self.total().curve()
+
+    def _counted_curve(self) -> Curve:
+        return self.total()._counted_curve()
+
+    def _curve_of_all_rows(self) -> Curve:
+        return self.total()._curve_of_all_rows()
 
     def _keyed_curves(self, column: int | None = None, *, of_all_rows: bool = False) -> KeyedCurves:
-        """Return each key's curve. Of several classes or models, a `column` picks one by its place.
+        """Return each key's curve, with the sampling design applied.
 
-        `of_all_rows` counts the unlabelled rows too, as `curve_of_all_rows` does.
+        Args:
+            column: The index of one class or model, where there are several. None pools them.
+            of_all_rows: Whether to count the unlabelled rows too, as `_curve_of_all_rows` does.
         """
         with self._lock:
             counts = self._keyed_counts(column)
@@ -183,41 +217,57 @@ class Container(Accumulator, Generic[Member]):
         return replace(counts, table=design.applied(counts.table, even_if_fair=of_all_rows))
 
     def _keyed_counts(self, column: int | None) -> KeyedCurves:
-        """Return the counts of the members, and then those of the keys in the shared arrays."""
-        shared_parts = self._sorted_shared().parts
+        """Return the counted curves of the members, and then those of the shared keys."""
+        shared_parts = self._sorted_shared().parts  # First, as it may make members.
         members = self._listed_members()
         accumulators = [
             member if column is None else member._leaves()[column] for member in members.values()
         ]
-        parts = [
-            KeyedCurves.of(
-                list(members), accumulators, [pr._counted_curve() for pr in accumulators]
-            )
-        ]
+        curves = [pr._counted_curve() for pr in accumulators]
+        parts = [KeyedCurves.from_accumulators(list(members), accumulators, curves)]
         for rows in shared_parts:
             batches = rows.batches if column is None else [rows.batches[column]]
-            parts.append(KeyedCurves.of_sorted(rows.keys, batches, self._rule.sign))
-        return KeyedCurves.concatenated(parts)
+            parts.append(KeyedCurves.from_sorted_rows(rows.keys, batches, self._rule.sign))
+        return KeyedCurves.concatenate(parts)
 
     def _figures_by_key(self, figure: Figure) -> FigureByKey:
         curves = self._keyed_curves()
         return FigureByKey(
-            figure, curves.keys, figure.of_table(curves.table), curves.table.positives
+            figure=figure,
+            keys=curves.keys,
+            values=figure.of_table(curves.table),
+            positives=curves.table.positives,
         )
 
-    @property
-    def _has_own_grids(self) -> bool:
-        """Whether two passes have given each member a grid of its own."""
-        return self._pooled is not None
+    def _mean_average_precision(self, average: str) -> float:
+        if average == "micro":
+            return self.curve().average_precision
+        if average not in ("macro", "weighted"):
+            raise InputError(
+                f'average must be "macro", "micro" or "weighted", not {shown(average)}.'
+            )
+        return self._figures_by_key(AVERAGE_PRECISION).mean(weighted=average == "weighted")
+
+    # The members.
 
     @property
-    def _shared_bytes(self) -> int:
-        return self._shared.bytes
+    def _settings(self) -> Settings:
+        return Settings(template=self._template)
 
-    def _sort_waiting_rows(self) -> None:
-        with self._lock:
-            self._sorted_shared()
-            super()._sort_waiting_rows()
+    @property
+    def _curve_template(self) -> Accumulator:
+        return self._template._curve_template
+
+    def _empty_copy_with(self, template: Accumulator | None, changes: RuleSettings) -> Self:
+        return self._empty_copy(template=self._template._empty_copy_with(template, changes))
+
+    def _reset_state(self) -> None:
+        super()._reset_state()
+        self._pooled = None
+
+    def _clear_rows(self) -> None:
+        self._members = {}
+        self._shared = SharedRows()
 
     def _leaves(self) -> list[Binary]:
         return [leaf for _, member in self.items() for leaf in member._leaves()]
@@ -225,6 +275,177 @@ class Container(Accumulator, Generic[Member]):
     def _existing_leaves(self) -> list[Binary]:
         with self._lock:
             return [leaf for member in self._members.values() for leaf in member._existing_leaves()]
+
+    def _unordered_keys(self) -> Collection[Key]:
+        """Return the keys that have a member or some shared rows."""
+        with self._lock:
+            counts = self._shared.key_counts
+            shared_keys = counts.keys
+            if not counts.sizes.all():
+                shared_keys = [counts.keys[key] for key in np.flatnonzero(counts.sizes).tolist()]
+            if not self._members:
+                return shared_keys
+            return {*shared_keys, *self._members}
+
+    def _member(self, key: Key) -> Member:
+        """Return a key's member, which is made now if need be.
+
+        During a change, this also logs how to undo whatever the caller then does to the member.
+        """
+        if key not in self._members:
+            key = self._stored_key(key)
+        if key not in self._members:
+            member = self._new_member(key)
+            if self._undo_log is not None:
+                self._undo_log.append(_Undo(key, member, attributes=None))
+            self._members[key] = member
+            return member
+
+        member = self._members[key]
+        if self._undo_log is not None:
+            # A set, because a member of one curve is its own leaf.
+            accumulators: set[Accumulator] = {member, *member._existing_leaves()}
+            for pr in accumulators:
+                with pr._lock:
+                    self._undo_log.append(_Undo(key, pr, pr._copy_attributes()))
+        return member
+
+    def _empty_member(self) -> Member:
+        member = self._template._empty_copy()
+        member._treat_unlabelled(self._design.treatment)
+        return member
+
+    def _new_member(self, key: Key) -> Member:
+        """Return an accumulator of whatever rows a key has in the shared arrays."""
+        member = self._empty_member()
+        key_index = self._shared_index(key)
+        if key_index is not None:
+            member._add_without_rollback(rows_of_key(self._shared.parts[0], key_index))
+        return member
+
+    def _merge_members(self, members: Iterable[Member]) -> Member:
+        """Return a new accumulator of all the rows of some members.
+
+        They are merged as a tree, since adding to a histogram takes time for each bin that it has.
+        """
+        members = list(members)
+        if len(members) == 1:  # A copy keeps the grid that the member may have of its own.
+            return members[0].copy()
+        if len(members) > _MERGED_AT_ONCE:
+            size = math.ceil(len(members) / _MERGED_AT_ONCE)
+            branches = [members[start : start + size] for start in range(0, len(members), size)]
+            members = [self._merge_members(branch) for branch in branches]
+        total = self._template._empty_copy()
+        for member in members:
+            with member._lock:
+                total._add_state_of(member)
+        return total
+
+    # The shared arrays.
+
+    @property
+    def _shared_bytes(self) -> int:
+        return self._shared.bytes
+
+    @property
+    def _most_shared_rows(self) -> int:
+        """How many rows a key may have in the shared arrays."""
+        template = self._curve_template
+        assert isinstance(template, Buffered)
+        return template._shareable_rows
+
+    def _share(self, rows: KeyedRows) -> None:
+        """Add rows to the shared arrays, and to the members of the keys that have one."""
+        if self._members:
+            for key_index in np.flatnonzero(rows.sizes).tolist():
+                key = rows.keys[key_index]
+                if key in self._members:
+                    self._member(key)._add_without_rollback(rows_of_key(rows, key_index))
+        self._shared = self._shared.plus(rows)
+        if self._shared.is_due_for_counting:
+            self._give_members_to_large_keys()
+            if self._shared.has_many_parts:
+                self._gather_shared()
+            self._shared = self._shared.counted()
+
+    def _gather_shared(self) -> None:
+        """Bring the shared rows into one part, and drop those of the keys that have a member."""
+        self._shared = self._shared.gathered(without=self._members)
+
+    def _sorted_shared(self) -> SharedRows:
+        """Return the shared rows ready to be read: sorted, in one part, and without members'."""
+        self._give_members_to_large_keys()
+        self._shared = self._shared.sorted(without=self._members)
+        return self._shared
+
+    def _sort_waiting_rows(self) -> None:
+        with self._lock:
+            self._sorted_shared()
+            super()._sort_waiting_rows()
+
+    def _shared_index(self, key: Key) -> int | None:
+        """Return a key's index in the gathered shared rows, or None if it has no rows there."""
+        if self._shared.parts and not self._shared.is_gathered:
+            self._gather_shared()
+        if not self._shared.parts:
+            return None
+        return self._shared.parts[0].index_by_key.get(key)
+
+    def _give_members_to_large_keys(self) -> None:
+        """Move the keys that have outgrown the shared arrays out, or all keys if those are full."""
+        counts = self._shared.key_counts
+        most_rows = 0 if self._shared.rows > shared.MOST_ROWS else self._most_shared_rows
+        if counts.sizes.max(initial=0) <= most_rows:
+            return
+        # Keys that will soon be as large go too, since each time takes a copy of all the others.
+        for key_index in np.flatnonzero(counts.sizes > most_rows // 2).tolist():
+            self._member(counts.keys[key_index])
+        self._gather_shared()
+
+    def _members_for_shared_keys(self) -> dict[Key, Member]:
+        """Make an accumulator for each shared key at once, or return none if that cannot be done.
+
+        The caller then makes them one by one.
+        """
+        if not self._shared.parts:
+            return {}
+        if self._shared.has_summed_columns and not self._shared.is_sorted:
+            return {}  # Sorting the rows first would change the last bits of their sums.
+        members: dict[Key, Member] = {}
+        for rows in self._sorted_shared().parts:
+            accumulators = self._template._copies_for_keys(rows.batches)
+            members.update(zip(rows.keys, accumulators, strict=True))
+        if self._design.treatment is not Treatment.FAIR_SAMPLE:
+            for member in members.values():
+                member._treat_unlabelled(self._design.treatment)
+        return members
+
+    # A container that was counted in two passes. See `recount.py`.
+
+    @property
+    def _has_own_grids(self) -> bool:
+        """Whether two passes have given each member a grid of its own."""
+        return self._pooled is not None
+
+    def _with_own_grids(self, members: dict[Key, Member], pooled: Member) -> Self:
+        """Return a container like this one, of members that have grids of their own.
+
+        Its template is a histogram, for any further members.
+        """
+        container = self._empty_copy_with(HistogramPR(**self._rule.settings), {})
+        container._members = members
+        container._pooled = pooled
+        container._totals = pooled._totals
+        return container
+
+    def _current_pooled(self) -> Member | None:
+        """Return the total that was counted apart, unless rows have been added since."""
+        if self._pooled is None or self._shared.parts:
+            return None
+        rows = sum(member._totals.rows for member in self._members.values())
+        return self._pooled if self._pooled._totals.rows == rows else None
+
+    # Rows without a label.
 
     @property
     def _has_labelling(self) -> bool:
@@ -235,8 +456,9 @@ class Container(Accumulator, Generic[Member]):
     @property
     def _has_probabilities(self) -> bool:
         with self._lock:
-            of_members = (member._has_probabilities for member in self._members.values())
-            return self._shared.has_probabilities or any(of_members)
+            if self._shared.has_probabilities:
+                return True
+            return any(member._has_probabilities for member in self._members.values())
 
     def _treat_unlabelled(self, treatment: Treatment) -> None:
         with self._lock:
@@ -254,183 +476,34 @@ class Container(Accumulator, Generic[Member]):
             if self._pooled is not None:
                 self._pooled._drop_unlabelled()
 
-    def _figures_to_average(self, average: str) -> FigureByKey:
-        if average not in ("macro", "weighted"):
-            raise InputError(
-                f'average must be "macro", "micro" or "weighted", not {shown(average)}.'
-            )
-        return self._figures_by_key(AVERAGE_PRECISION)
+    # Rolling back. Copying every member for each change would be slow, so `_member` logs only
+    # the members that the change reaches.
 
-    def _spelt(self, key: Key) -> Key:
-        """Return the spelling under which a key is held, or would be."""
-        return key
-
-    def _built_on(self, template: Accumulator | None, changes: RuleSettings) -> Self:
-        return self._empty_copy(template=self._template._built_on(template, changes))
-
-    @property
-    def classes(self) -> Sequence[Label]:
-        return self._template.classes
-
-    @property
-    def _curve_template(self) -> Accumulator:
-        return self._template._curve_template
-
-    @abstractmethod
-    def _routed(self, chunk: Sequence[Checked]) -> Iterable[tuple[Key, Sequence[Checked]]]:
-        """Yield the key of each member that some of these rows belong to, with those rows."""
-
-    def _merged(self, members: Iterable[Member]) -> Member:
-        """Merge as a tree, since adding to a histogram takes time for each bin that it has."""
-        total, members = self._template._empty_copy(), list(members)
-        if len(members) == 1:  # A grid of its own is then kept.
-            return members[0].copy()
-        if len(members) > _FAN:
-            size = -(-len(members) // _FAN)
-            members = [self._merged(members[at : at + size]) for at in range(0, len(members), size)]
-        for member in members:
-            with member._lock:
-                total._append(member)
-        return total
-
-    def _curve(self) -> Curve:
-        return self.total().curve()
-
-    def _counted_curve(self) -> Curve:
-        return self.total()._counted_curve()
-
-    def _curve_of_all_rows(self) -> Curve:
-        return self.total()._curve_of_all_rows()
-
-    @property
-    def _settings(self) -> Settings:
-        return Settings(template=self._template)
-
-    def _forget(self) -> None:
-        super()._forget()
-        self._pooled = None
-
-    def _clear(self) -> None:
-        self._members = {}
-        self._shared = SharedRows()
-
-    def _keys(self) -> Collection[Key]:
-        with self._lock:
-            keys, _, sizes = self._shared.census
-            if not sizes.all():
-                keys = [keys[place] for place in np.flatnonzero(sizes).tolist()]
-            return {*keys, *self._members} if self._members else keys
-
-    def _listed_members(self) -> Mapping[Key, Member]:
-        """Return the members that count. A window leaves out those that are ahead of it."""
-        return self._members
-
-    def _member(self, key: Key) -> Member:
-        """Return a key's member, perhaps a new one, which may be about to be changed."""
-        touched = [] if self._touched is None else self._touched
-        if key not in self._members and (key := self._spelt(key)) not in self._members:
-            member = self._new_member(key)
-            touched.append((key, self, None))
-            self._members[key] = member
-        elif self._touched is not None:
-            member = self._members[key]
-            parts: set[Accumulator] = {member, *member._existing_leaves()}
-            for part in parts:
-                with part._lock:
-                    touched.append((key, part, part._attributes()))
-        return self._members[key]
-
-    def _members_of_shared(self) -> dict[Key, Member]:
-        """Return an accumulator for each key of the shared arrays, if all can be made at once."""
-        # Sorting rows that have weights or amounts would change the last bits of their sums.
-        if not self._shared.parts or (self._shared.has_columns and not self._shared.is_sorted):
-            return {}
-        members: dict[Key, Member] = {}
-        for rows in self._sorted_shared().parts:
-            members.update(zip(rows.keys, self._template._of_each_key(rows.batches), strict=True))
-        if self._design.treatment is not Treatment.FAIR_SAMPLE:
-            for member in members.values():
-                member._treat_unlabelled(self._design.treatment)
-        return members
-
-    def _empty_member(self) -> Member:
-        member = self._template._empty_copy()
-        member._treat_unlabelled(self._design.treatment)
-        return member
-
-    def _new_member(self, key: Key) -> Member:
-        """Return an accumulator of whatever rows a key has in the shared arrays."""
-        member = self._empty_member()
-        if (place := self._shared_place(key)) is not None:
-            member._add_without_rollback(rows_of_key(self._shared.parts[0], place))
-        return member
-
-    def _shared_place(self, key: Key) -> int | None:
-        if not self._shared.parts:
-            return None
-        if not self._shared.is_gathered:
-            self._shared = self._shared.gathered(self._members)
-        return self._shared.parts[0].places.get(key) if self._shared.parts else None
-
-    def _share(self, rows: KeyedRows) -> None:
-        """Add rows to the shared arrays, and to the members of the keys that have one."""
-        if self._members:
-            for place in np.flatnonzero(rows.sizes).tolist():
-                if (key := rows.keys[place]) in self._members:
-                    self._member(key)._add_without_rollback(rows_of_key(rows, place))
-        self._shared = self._shared.plus(rows)
-        if self._shared.is_due_for_a_census:
-            self._give_members_to_large_keys()
-            if self._shared.has_many_parts:
-                self._shared = self._shared.gathered(self._members)
-            self._shared = self._shared.counted()
-
-    def _give_members_to_large_keys(self) -> None:
-        keys, _, sizes = self._shared.census
-        most_rows = 0 if self._shared.rows > shared.MOST_ROWS else self._most_shared_rows
-        if sizes.max(initial=0) <= most_rows:
-            return
-        # Keys that will soon be as large go too, since each time takes a copy of all the others.
-        for place in np.flatnonzero(sizes > most_rows // 2).tolist():
-            self._member(keys[place])
-        self._shared = self._shared.gathered(self._members)
-
-    def _sorted_shared(self) -> SharedRows:
-        """Return the shared rows ready to be read: in one part, and without those of members."""
-        self._give_members_to_large_keys()
-        self._shared = self._shared.sorted(self._members)
-        return self._shared
-
-    @property
-    def _most_shared_rows(self) -> int:
-        """How many rows a key may have in the shared arrays."""
-        template = self._curve_template
-        assert isinstance(template, Buffered)
-        return template._shareable_rows
-
-    def _attributes(self) -> Attributes:
-        return super()._attributes() | {"_members": copy(self._members)}
+    def _copy_attributes(self) -> Attributes:
+        return super()._copy_attributes() | {"_members": copy(self._members)}
 
     def _atomically(
         self, change: Callable[[*Arguments], Returned], *arguments: *Arguments
     ) -> Returned:
-        def noted() -> Returned:
-            self._touched = []
+        def change_with_undo_log() -> Returned:
+            self._undo_log = []
             return change(*arguments)
 
         with self._lock:
-            self._touched = None
-            result = super()._atomically(noted)
-            self._touched = None
+            self._undo_log = None  # An interruption may have left the log of an earlier change.
+            result = super()._atomically(change_with_undo_log)
+            self._undo_log = None
         return result
 
-    def _put_back(self, attributes: Attributes) -> None:
-        for key, part, before in reversed(self._touched or ()):
-            if before is None:
-                self._members.pop(key, None)
+    def _roll_back(self, attributes: Attributes) -> None:
+        for undo in reversed(self._undo_log or ()):
+            if undo.attributes is None:
+                self._members.pop(undo.key, None)
             else:
-                part._put_back(before)
-        super()._put_back(attributes)
+                undo.accumulator._roll_back(undo.attributes)
+        super()._roll_back(attributes)
+
+    # Merging.
 
     def _can_merge(self, other: Accumulator) -> bool:
         if not isinstance(other, Container) or other._kind != self._kind:
@@ -442,36 +515,34 @@ class Container(Accumulator, Generic[Member]):
             self._template._require_mergeable(other._template)
         super()._require_mergeable(other)
 
-    def _absorb(self, other: Accumulator) -> None:
+    def _add_rows_of(self, other: Accumulator) -> None:
         assert isinstance(other, Container)
         for key, member in other._members.items():
             with member._lock:
-                self._member(key)._append(member)
-        if other._members:
-            other._shared = other._shared.gathered(other._members)
+                self._member(key)._add_state_of(member)
+        if other._members:  # Their rows in the shared arrays would be counted a second time.
+            other._gather_shared()
         for rows in other._shared.parts:
-            self._share(self._as_own(rows, other))
+            self._share(self._adopt_rows(rows, other))
 
-    def _as_own(self, rows: KeyedRows, source: Accumulator) -> KeyedRows:
-        """Return another container's shared rows as this one would have kept them."""
-        return rows
+    # Saving. A node's children are the template, each key's member, and perhaps the pooled total.
 
     def _store(self, node: Node) -> None:
         del node.settings["template"]
         node.children.append(self._template._to_node())
-        for key, member in self._stored():
+        for key, member in self._members_to_store():
             node.children.append(replace(member._to_node(), key=key_to_json(key)))
         if self._pooled is not None:
             node.counters["pooled"] = True
             node.children.append(self._pooled._to_node())
 
-    def _stored(self) -> Iterable[tuple[Key, Member]]:
-        """Return each key's accumulator. One that is made for the purpose is not kept."""
-        members = self._members_of_shared()
+    def _members_to_store(self) -> Iterable[tuple[Key, Member]]:
+        """Yield each key with its accumulator. Those that are made for the purpose are not kept."""
+        members = self._members_for_shared_keys()
         members.update(self._members)
-        return (
-            (key, members[key] if key in members else self._new_member(key)) for key in self.keys()
-        )
+        for key in self.keys():
+            member = members[key] if key in members else self._new_member(key)
+            yield key, member
 
     @classmethod
     def _from_node(cls, node: Node) -> Self:
@@ -480,25 +551,29 @@ class Container(Accumulator, Generic[Member]):
 
     def _restore(self, node: Node) -> None:
         children = node.children[1:]
-        has_grids = "pooled" in node.counters
+        has_own_grids = "pooled" in node.counters
 
-        def member_in(child: Node) -> Member:
+        def read_member(child: Node) -> Member:
             member = from_node(child)
-            if not self._can_hold(member, has_grids):
+            if not self._can_hold(member, has_own_grids):
                 raise ValueError("its members differ")
             return member
 
-        self._pooled = member_in(children.pop()) if has_grids else None
-        self._members = {key_from_json(child.key): member_in(child) for child in children}
+        self._pooled = read_member(children.pop()) if has_own_grids else None
+        self._members = {key_from_json(child.key): read_member(child) for child in children}
         require(len(self._members) == len(children), "a key occurs twice")
 
-    def _can_hold(self, member: Saveable, has_grids: bool) -> TypeGuard[Member]:
-        likeness = attrgetter("_rule", "classes") if has_grids else attrgetter("_recipe")
-        return isinstance(member, Accumulator) and likeness(member) == likeness(self._template)
+    def _can_hold(self, member: Saveable, has_own_grids: bool) -> TypeGuard[Member]:
+        """Say whether a loaded accumulator is enough like the template to be a member."""
+        if not isinstance(member, Accumulator):
+            return False
+        if has_own_grids:
+            return member._rule == self._template._rule and member.classes == self._template.classes
+        return member._recipe == self._template._recipe
 
 
 def read_only(
     shell: Container[Member], members: dict[Key, Member], pooled: Member
 ) -> Container[Member]:
     """Pickles of format 1 name this function, for a container that was counted in two passes."""
-    return shell._on_grids(members, pooled)
+    return shell._with_own_grids(members, pooled)

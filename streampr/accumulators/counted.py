@@ -15,10 +15,11 @@ from streampr.state.node import Json
 _TELLING_ROWS = 12
 """Two files of so many rows do not have the same contents by chance."""
 MOST_LINES = 32
+"""The line numbers kept of each file. They miss an overlap of a fifth in under 1 case in 1,000."""
 
 
 class Stamp(NamedTuple):
-    """What a listing says of a file."""
+    """What the listing of its folder says of a file. A store may not give a size or a time."""
 
     path: str
     size: int | None
@@ -28,7 +29,7 @@ class Stamp(NamedTuple):
 
 
 def wholes_of(path: str) -> list[str]:
-    """Return the paths of the files that a stamp's path may name a part of.
+    """Return the paths of the files that a path may name a table or a sheet of.
 
     >>> wholes_of("a.db#monday"), wholes_of("a.db")
     (['a.db'], [])
@@ -61,11 +62,11 @@ class FileRows(NamedTuple):
     labelled: int = 0
     positives: int = 0
     checksum: int | None = 0
-    """Of which lines are positive, where a later log of labels could change that."""
+    """A checksum of which lines are positive, where a later log of labels could change that."""
     lines: tuple[int, ...] = ()
-    """Under a condition, those of their line numbers that end in the most zeros in binary.
+    """A sample of the line numbers that a filter kept: those that end in the most zeros in binary.
 
-    Two conditions that keep many of the same rows keep one of these.
+    Every filter samples by that rule, so two that keep many of the same rows have one in common.
     """
 
     @property
@@ -76,15 +77,17 @@ class FileRows(NamedTuple):
         return max(self.first, other.first) <= min(self.last, other.last)
 
     def has_the_labels_of(self, other: "FileRows") -> bool:
-        if None not in (self.checksum, other.checksum) and self.checksum != other.checksum:
+        """Say whether two readings of the same rows gave them the same labels."""
+        both_have_checksums = self.checksum is not None and other.checksum is not None
+        if both_have_checksums and self.checksum != other.checksum:
             return False
-        return (self.labelled, self.positives) == (other.labelled, other.positives)
+        return self.labelled == other.labelled and self.positives == other.positives
 
     def plus(self, other: "FileRows") -> "FileRows":
         checksum = None
         if self.checksum is not None and other.checksum is not None:
             checksum = (self.checksum + other.checksum) % 2**64
-        lines = sorted({*self.lines, *other.lines}, key=lambda line: (-(line & -line), line))
+        lines = sorted({*self.lines, *other.lines}, key=_most_trailing_zeros_first)
         return FileRows(
             total=self.total + other.total,
             first=min(self.first, other.first),
@@ -96,13 +99,21 @@ class FileRows(NamedTuple):
         )
 
 
+def _most_trailing_zeros_first(line: int) -> tuple[int, int]:
+    lowest_set_bit = line & -line
+    return -lowest_set_bit, line
+
+
 class CountedFile(NamedTuple):
+    """A file, and which of its rows have been counted. It is stored as a list of its fields."""
+
     stamps: tuple[Stamp, ...]
     """One for each place where it has been seen. A pipe or a data frame has none."""
     contents: Contents
     table: str | None
+    """The Delta or Iceberg table that it belongs to, if any."""
     keys: dict[str, str | None]
-    """The columns that its folders name."""
+    """The columns that its folders name, as in `day=3/`, with their values."""
     start: float
     end: float
     """Its rows from `start` and before `end` are counted. `end` is infinite if none come later."""
@@ -135,8 +146,11 @@ class CountedFile(NamedTuple):
 
     def is_surely_copied_at(self, path: str) -> bool:
         """Say whether equal contents at another path can only be these very rows."""
-        is_beside = path.rpartition("/")[0] == self.path.rpartition("/")[0]
-        return self.rows.has_times or (is_beside and self.rows.total >= _TELLING_ROWS)
+        if self.rows.has_times:
+            return True
+        folder, _, _ = self.path.rpartition("/")
+        other_folder, _, _ = path.rpartition("/")
+        return folder == other_folder and self.rows.total >= _TELLING_ROWS
 
     def shares_rows_with(self, other: "CountedFile", filters_nest: bool) -> bool:
         """Say whether the two are one file, or copies, and have counted some of the same rows.
@@ -147,17 +161,19 @@ class CountedFile(NamedTuple):
             return False
         windows_meet = max(self.start, other.start) < min(self.end, other.end)
         share_a_line = not set(self.rows.lines).isdisjoint(other.rows.lines)
-        return ((filters_nest and windows_meet) or share_a_line) and self._is_same_file(other)
+        have_rows_in_common = share_a_line or (filters_nest and windows_meet)
+        return have_rows_in_common and self._is_same_file(other)
 
     def may_be_repeated_by(self, other: "CountedFile") -> bool:
         """Say whether the other is this file after a change, with rows of the same times."""
         shorter, longer = sorted([self.path, other.path], key=len)
         is_at_one_path = bool(self.stamps) and shorter in (longer, *wholes_of(longer))
-        return (
-            is_at_one_path and self.rows.meets_in_time(other.rows) and not self._is_same_file(other)
-        )
+        if not is_at_one_path or not self.rows.meets_in_time(other.rows):
+            return False
+        return not self._is_same_file(other)
 
     def _is_same_file(self, other: "CountedFile") -> bool:
+        """Say whether the two are one unchanged file, or sure copies. Stamps are tried first."""
         if any(stamp in other.stamps and stamp.modified is not None for stamp in self.stamps):
             return True
         if self.path != other.path and not self.is_surely_copied_at(other.path):
@@ -165,12 +181,21 @@ class CountedFile(NamedTuple):
         return self.contents.digest is not None and self.contents.digest == other.contents.digest
 
     def to_json(self) -> Json:
-        return [self.stamps, self.contents.digest, *self[2:]]
+        stamps, contents, *other_fields = self
+        return [stamps, contents.digest, *other_fields]
 
     @staticmethod
     def from_json(saved: list[Any]) -> "CountedFile":
-        stamps, digest, table, keys, start, end, (*counts, lines), *flags = saved
-        rows = FileRows._make([*counts, tuple(lines)])
+        """Return a stored record. One from an earlier release may lack the last fields."""
+        stamps, digest, table, keys, start, end, saved_rows, *later_fields = saved
+        *counts, lines = saved_rows
         return CountedFile(
-            tuple(map(Stamp._make, stamps)), Contents(digest), table, keys, start, end, rows, *flags
+            tuple(map(Stamp._make, stamps)),
+            Contents(digest),
+            table,
+            keys,
+            start,
+            end,
+            FileRows._make([*counts, tuple(lines)]),
+            *later_fields,
         )

@@ -1,21 +1,28 @@
-"""The exact accumulator: its curve equals scikit-learn's on the same rows."""
+"""The exact accumulator: its curve equals scikit-learn's on the same rows.
+
+Its table is every score of each class, in *runs*: a few immutable sorted tallies, which are merged
+lazily. Curves and copies therefore share the runs, and copy no rows.
+"""
 
 import sys
 from collections.abc import Sequence
 from typing import Self
 
-import numpy as np
-
 from streampr import threads
 from streampr.accumulators.buffered import Buffered
+from streampr.accumulators.stored_runs import read_tally, store_runs
 from streampr.curves.curve import Curve
 from streampr.curves.runs import LONG, LONGEST, Runs
 from streampr.curves.tallies import Tallies
 from streampr.curves.tally import Tally
 from streampr.inputs.labels import Label, LabelRule
-from streampr.state.node import Node, require
+from streampr.state.node import Node
 
 _WORTH_A_THREAD = 1 << 20
+"""With more positive entries than this, the two classes' runs are merged on a thread each."""
+_RUN_ENTRIES_PER_POSITIVE = 8
+"""A first reading merges runs of negatives up to this many entries for each positive. It trades the
+cost of a merge against that of searching one more run for every positive."""
 
 
 class ExactPR(Buffered, kind="exact"):
@@ -56,75 +63,74 @@ class ExactPR(Buffered, kind="exact"):
             LabelRule.of(pos_label, ignore_label, lower_is_positive, negative_rate, min_label)
         )
 
-    def _clear(self) -> None:
-        super()._clear()
-        self._positive = self._negative = Runs()
+    def _clear_rows(self) -> None:
+        super()._clear_rows()
+        self._positive_runs = Runs()
+        self._negative_runs = Runs()
         self._was_read = False
 
-    def _fold(self, positives: Tally, negatives: Tally) -> None:
-        self._extend(Runs.of(positives), Runs.of(negatives))
+    def _add_tallies(self, positives: Tally, negatives: Tally) -> None:
+        self._add_runs(Runs.of(positives), Runs.of(negatives))
 
     def _fill_tables(
         self, accumulators: Sequence[Self], positives: Tallies, negatives: Tallies
     ) -> None:
-        for key, pr in enumerate(accumulators):
-            pr._positive = positives.runs_of(key)
-            pr._negative = negatives.runs_of(key)
+        for key_index, pr in enumerate(accumulators):
+            pr._positive_runs = positives.runs_of(key_index)
+            pr._negative_runs = negatives.runs_of(key_index)
 
-    def _absorb_table(self, other: Buffered) -> None:
+    def _add_table_of(self, other: Buffered) -> None:
         assert isinstance(other, ExactPR)
-        self._extend(other._positive, other._negative)
+        self._add_runs(other._positive_runs, other._negative_runs)
 
-    def _extend(self, positive: Runs, negative: Runs) -> None:
-        self._positive, self._negative = (
-            self._positive.plus(positive),
-            self._negative.plus(negative),
-        )
+    def _add_runs(self, positives: Runs, negatives: Runs) -> None:
+        self._positive_runs = self._positive_runs.plus(positives)
+        self._negative_runs = self._negative_runs.plus(negatives)
 
     def _table_curve(self) -> Curve:
-        # Each run is searched for every positive, so merging pays with many, or with many reads.
-        longest = (
-            LONGEST if self._was_read else min(max(8 * self._positive_entries(), LONG), LONGEST)
-        )
+        self._merge_runs_for_reading()
+        return Curve(self._positive_runs, self._negative_runs, sign=self._rule.sign)
+
+    def _merge_runs_for_reading(self) -> None:
+        """Merge each class's runs into fewer, as far as that makes reading the curve cheaper.
+
+        Each run of negatives is searched for every positive. So long merges pay where there are
+        many positives, or where the accumulator is read repeatedly.
+        """
+        positive_entries = self._positive_entries()
+        if self._was_read:
+            longest_run = LONGEST
+        else:
+            longest_run = min(max(_RUN_ENTRIES_PER_POSITIVE * positive_entries, LONG), LONGEST)
         self._was_read = True
-        jobs = (self._positive, sys.maxsize), (self._negative, longest)
-        most = 2 if self._positive_entries() > _WORTH_A_THREAD else 1
-        self._positive, self._negative = threads.ahead(lambda job: Runs.settled(*job), jobs, most)
-        return Curve(self._positive, self._negative, sign=self._rule.sign)
+
+        jobs = [(self._positive_runs, sys.maxsize), (self._negative_runs, longest_run)]
+        thread_count = 2 if positive_entries > _WORTH_A_THREAD else 1
+        merged = threads.ahead(lambda job: Runs.settled(*job), jobs, thread_count)
+        self._positive_runs, self._negative_runs = merged
 
     def _positive_entries(self) -> int:
-        return sum(map(len, self._positive.tallies)) + self._buffer.positives
+        """Return how many entries the positives take. Ties may or may not share an entry."""
+        return sum(map(len, self._positive_runs.tallies)) + self._buffer.positives
 
     def _memory_used(self) -> int:
-        tallies = self._positive.tallies + self._negative.tallies
-        extras = sum(summary.bytes for summary in self._summaries.values())
-        return sum(tally.bytes for tally in tallies) + extras + self._buffer.bytes
+        """Return the bytes of everything that grows with the rows."""
+        tallies = self._positive_runs.tallies + self._negative_runs.tallies
+        table_bytes = sum(tally.bytes for tally in tallies)
+        summary_bytes = sum(summary.bytes for summary in self._summaries.values())
+        return table_bytes + summary_bytes + self._buffer.bytes
 
     def _drop_negatives(self) -> None:
+        """Keep only the positives' scores, for the first of two passes. The totals stay."""
         self._flush()
-        self._negative, self._summaries = Runs(), {}
+        self._negative_runs = Runs()
+        self._summaries = {}
 
     def _store(self, node: Node) -> None:
         super()._store(node)
-        for name, runs in (("positive", self._positive), ("negative", self._negative)):
-            tally = runs.whole().compacted()
-            squares = tally.squared() if tally.is_weighted else None
-            columns = {"scores": tally.scores, "mass": tally.mass, "squares": squares}
-            node.arrays.update({f"{name}_{k}": v for k, v in columns.items() if v is not None})
+        store_runs(node, "positive", self._positive_runs)
+        store_runs(node, "negative", self._negative_runs)
 
     def _restore(self, node: Node) -> None:
         super()._restore(node)
-        self._fold(_stored_tally(node, "positive"), _stored_tally(node, "negative"))
-
-
-def _stored_tally(node: Node, name: str) -> Tally:
-    scores = node.arrays[f"{name}_scores"]
-    require(scores.dtype.kind == "f" and not np.isnan(scores).any(), "a score is not a number")
-    require(np.all(scores[:-1] <= scores[1:]), "its scores are out of order")
-    mass, squares = (node.masses(f"{name}_{column}", len(scores)) for column in ("mass", "squares"))
-    if mass is None:
-        require(squares is None, "it has squared weights and no weights")
-    else:
-        require(mass.all() and mass.max(initial=0) <= 2 * node.counters["mass"], "a mass is wrong")
-        require(squares is not None or not np.any(mass % 1), "a count is not a whole number")
-    return Tally(scores, mass, squares)
+        self._add_tallies(read_tally(node, "positive"), read_tally(node, "negative"))

@@ -1,11 +1,12 @@
 """What an accumulator keeps of its rows' extra columns, such as their units and amounts.
 
-A batch carries such columns by name, and an accumulator a summary of each under the same name. A
-new one takes a class with this protocol, and a line in `KINDS`.
+A batch carries such columns by name, and an accumulator keeps a *summary* of each under the same
+name. To add a column, write a class with the `Summary` protocol, and list it in `KINDS` and in
+`summarise`.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 from streampr.accumulators.amounts import Amounts
 from streampr.accumulators.days import Days
@@ -26,81 +27,101 @@ from streampr.inputs.shapes import per_row
 from streampr.state.node import Node
 
 
-class SideSummary(Protocol):
-    """Immutable. `spans` are the bins of the accumulator that holds it."""
+class Summary(Protocol):
+    """An immutable summary of one extra column."""
 
     @classmethod
-    def of(cls, batches: Sequence[Batch]) -> Self: ...
+    def from_batches(cls, batches: Sequence[Batch]) -> Self:
+        """Summarise the batches' rows, and keep no reference to their arrays."""
 
     @classmethod
-    def stored(cls, node: Node) -> Self: ...
+    def from_node(cls, node: Node) -> Self:
+        """Return the summary that `store` wrote, or raise a ValueError if it is impossible."""
 
-    def store(self, node: Node) -> None: ...
+    def store(self, node: Node) -> None:
+        """Put the summary into the node of the accumulator that holds it."""
 
-    def plus(self, other: Self) -> Self: ...
+    def plus(self, other: Self) -> Self:
+        """Return the summary of the rows of both summaries."""
 
-    def binned(self, spans: Spans, cuts: Floats) -> Self:
-        """Return it in memory that does not grow with the rows, for a binned accumulator."""
+    def in_bins(self, spans: Spans, cuts: Floats) -> Self:
+        """Return the summary in memory that does not grow with the rows.
 
-    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> Self:
-        """Return it binned if it has grown long beside so many bins, and otherwise as it is."""
+        `spans` and `cuts` are the bins and the cuts of the binned accumulator that holds it.
+        """
+
+    def in_bins_if_large(self, spans: Spans, bins: int, cuts: Floats) -> Self:
+        """Return `in_bins` if the summary has many more entries than `bins`, and else `self`."""
 
     @property
     def bytes(self) -> int:
-        """Those that grow with the rows."""
+        """The memory that grows with the rows. It is 0 for a summary of bounded size."""
 
 
-Summary = TypeVar("Summary", bound=SideSummary)
+Summaries = Mapping[str, Summary]
 LABELLING = "labelling"
-KINDS: dict[str, type[SideSummary]] = {
+_MISSED = "missed"
+KINDS: dict[str, type[Summary]] = {
     "units": Units,
     DAYS: Days,
     ROW_CODE: RowCodes,
     "amounts": Amounts,
     LABELLING: UnlabelledSummary,
-    "missed": Missed,
+    _MISSED: Missed,
 }
+"""The class of each summary, by the name under which it is kept and stored."""
 CARRIED_BY_CURVES = Units, Days, Amounts, UnlabelledSummary, Missed
-"""These have `applied`, which returns a curve with what the summary knows."""
-_COLUMNS = frozenset(["units", "amounts"])
-"""The kinds that have an extra column of the same name."""
-Summaries = Mapping[str, SideSummary]
+"""These summaries have `attach_to`, which returns a curve with what the summary knows."""
+_ARGUMENTS_OF_UPDATE = frozenset(["units", "amounts"])
+"""The extra columns that users give to `update`. Each has a summary of the same name."""
+
+
+def extra_columns(scores: object, **arguments: object) -> dict[str, Array]:
+    """Return those arguments of `update` that are not None, each with a value for every score."""
+    score_array = as_array(scores, "scores")
+    return {
+        name: per_row(values, name, score_array)
+        for name, values in arguments.items()
+        if values is not None
+    }
 
 
 def with_extras(
     batches: list[Batch], columns: Mapping[str, Array | Categorical[object]]
 ) -> list[Batch]:
-    """Return checked batches with extra columns, which have a value for each row that was given."""
+    """Return checked batches with extra columns, which have values for the skipped rows too."""
     for name, values in columns.items():
-        batches = [batch.with_extra(name, _checked(name, values, batch)) for batch in batches]
+        batches = [batch.with_extra(name, _check_column(name, values, batch)) for batch in batches]
     return batches
 
 
-def _checked(name: str, values: Array | Categorical[object], batch: Batch) -> Array:
-    """Check a value for each row that was given, and return those of a batch's rows."""
+def _check_column(name: str, values: Array | Categorical[object], batch: Batch) -> Array:
+    """Check an extra column, and return its values for the rows that the batch kept."""
     if name == "units":
-        return Units.column(values, batch)
+        return Units.check_column(values, batch)
     assert not isinstance(values, Categorical)
-    return Amounts.column(values, batch)
+    return Amounts.check_column(values, batch)
 
 
-def extra_columns(scores: object, **given: object) -> dict[str, Array]:
-    """Return those of these arguments of `update` that were given, with a value for each score."""
-    rows = as_array(scores, "scores")
-    return {name: per_row(each, name, rows) for name, each in given.items() if each is not None}
-
-
-def summarised(batches: Sequence[Batch]) -> Summaries:
-    names = list(batches[0].extras.keys() & _COLUMNS)
-    if any(map(UnlabelledSummary.is_in, batches)):
+def summarise(batches: Sequence[Batch]) -> Summaries:
+    """Return a summary of each extra column that the batches have."""
+    names = list(batches[0].extras.keys() & _ARGUMENTS_OF_UPDATE)
+    if any(map(UnlabelledSummary.is_needed_for, batches)):
         names.append(LABELLING)
-    if any(map(Days.is_in, batches)):
+    if any(map(Days.is_needed_for, batches)):
         names.append(DAYS)
-    if any(map(RowCodes.is_in, batches)):
+    if any(map(RowCodes.is_needed_for, batches)):
         names.append(ROW_CODE)
-    if any(map(Missed.is_in, batches)):
-        names.append("missed")
-    return {name: KINDS[name].of(batches) for name in names}
+    if any(map(Missed.is_needed_for, batches)):
+        names.append(_MISSED)
+    return {name: KINDS[name].from_batches(batches) for name in names}
+
+
+def summaries_of_key(batch: KeyedBatch, key_index: int) -> Summaries:
+    """Return the summaries of one key's rows, with its estimate of unlabelled rows if any."""
+    summaries = summarise([batch.batch_of(key_index)])
+    imputed = None if batch.imputed is None else imputed_of(batch.imputed, key_index)
+    return with_imputed(summaries, imputed)
 
 
 def with_imputed(summaries: Summaries, imputed: Imputed[Runs] | None) -> Summaries:
@@ -111,11 +132,11 @@ def with_imputed(summaries: Summaries, imputed: Imputed[Runs] | None) -> Summari
     return {**summaries, LABELLING: labelling.with_imputed(imputed)}
 
 
-def summaries_of_key(batch: KeyedBatch, key: int) -> Summaries:
-    imputed = None if batch.imputed is None else imputed_of(batch.imputed, key)
-    return with_imputed(summarised([batch.batch_of(key)]), imputed)
-
-
-def joined(first: Summaries, second: Summaries) -> Summaries:
-    both = {name: first[name].plus(second[name]) for name in first.keys() & second.keys()}
-    return {**first, **second, **both} if second else first
+def add_summaries(first: Summaries, second: Summaries) -> Summaries:
+    """Return the summaries of two sets of rows together."""
+    if not second:
+        return first
+    total = dict(first)
+    for name, summary in second.items():
+        total[name] = first[name].plus(summary) if name in first else summary
+    return total

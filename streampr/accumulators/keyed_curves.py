@@ -30,7 +30,10 @@ ALL_ROWS = ()
 
 @dataclass(frozen=True, eq=False)
 class KeyedCurves:
-    """The columns are all in the order of `keys`, which need not be the one they are listed in."""
+    """Many curves, each with its key and its counts of rows.
+
+    All the columns are in the order of `keys`. Results list them in `order`, which may differ.
+    """
 
     keys: Sequence[Key]
     table: CurveTable
@@ -44,26 +47,30 @@ class KeyedCurves:
     """If the curves are those of classes, what their positives are to the other classes."""
 
     @staticmethod
-    def of(
+    def from_accumulators(
         keys: Sequence[Key], accumulators: Sequence[Accumulator], curves: Sequence[Curve]
     ) -> "KeyedCurves":
+        """Return the table of a curve for each key, with the row counts of its accumulator."""
         return KeyedCurves(
             keys=keys,
             table=views.table_of(curves),
             rows=np.array([pr.rows for pr in accumulators], np.intp),
             positive_rows=np.array([pr._totals.positive_rows for pr in accumulators], np.intp),
             skipped=np.array([pr.skipped for pr in accumulators], np.intp),
-            row_codes=RowCodeTable.of(list(map(_row_codes_of, accumulators))),
+            row_codes=RowCodeTable.from_summaries([_row_codes_of(pr) for pr in accumulators]),
         )
 
     @staticmethod
     def of_all_rows(pr: Accumulator, curve: Curve) -> "KeyedCurves":
-        """Take an accumulator's own curve, or another that stands for its rows."""
-        return KeyedCurves.of([ALL_ROWS], [pr], [curve])
+        """Return the table of one curve: an accumulator's own, or another that stands for it."""
+        return KeyedCurves.from_accumulators([ALL_ROWS], [pr], [curve])
 
     @staticmethod
-    def of_one(curve: Curve, rows: int, skipped: int) -> "KeyedCurves":
-        """Take a curve whose accumulator is gone. Its positives stand for its positive rows."""
+    def from_curve(curve: Curve, rows: int, skipped: int) -> "KeyedCurves":
+        """Return the table of one curve whose accumulator is gone.
+
+        The mass of its positives stands in for their number.
+        """
         return KeyedCurves(
             keys=[ALL_ROWS],
             table=curve.table,
@@ -73,84 +80,92 @@ class KeyedCurves:
         )
 
     @staticmethod
-    def of_sorted(keys: Sequence[Key], batches: Sequence[KeyedBatch], sign: float) -> "KeyedCurves":
+    def from_sorted_rows(
+        keys: Sequence[Key], batches: Sequence[KeyedBatch], sign: float
+    ) -> "KeyedCurves":
         """Return the counts of rows whose scores ascend within each key. Classes are pooled."""
         batch = batches[0]
         if len(batches) > 1:
-            places = [np.arange(len(keys))] * len(batches)
-            batch = KeyedBatch.gathered(batches, places, len(keys)).sorted()
+            same_keys = [np.arange(len(keys))] * len(batches)
+            batch = KeyedBatch.gather(batches, same_keys, len(keys)).sorted()
         return KeyedCurves(
             keys=keys,
-            table=_counts(batch, sign),
-            rows=np.max([of_class.rows for of_class in batches], axis=0),
+            table=_curve_table(batch, sign),
+            rows=np.max([class_rows.rows for class_rows in batches], axis=0),
             positive_rows=batch.positives.segments.sizes,
-            skipped=np.min([of_class.skipped for of_class in batches], axis=0),
-            row_codes=RowCodeTable.of_rows(batch.positives),
+            skipped=np.min([class_rows.skipped for class_rows in batches], axis=0),
+            row_codes=RowCodeTable.from_rows(batch.positives),
         )
 
     def __len__(self) -> int:
         return len(self.keys)
 
     @staticmethod
-    def concatenated(parts: Sequence["KeyedCurves"]) -> "KeyedCurves":
+    def concatenate(parts: Sequence["KeyedCurves"]) -> "KeyedCurves":
+        """Return one table of all the parts' curves, to be listed in the order of their keys."""
         return KeyedCurves(
             keys=[key for part in parts for key in part.keys],
             table=views.concatenated([part.table for part in parts]),
             rows=np.concatenate([part.rows for part in parts]),
             positive_rows=np.concatenate([part.positive_rows for part in parts]),
             skipped=np.concatenate([part.skipped for part in parts]),
-            row_codes=RowCodeTable.concatenated(
+            row_codes=RowCodeTable.concatenate(
                 [part.row_codes for part in parts], list(map(len, parts))
             ),
         )
 
     @property
     def is_all_rows(self) -> bool:
+        """Whether this is the one curve of all rows, as opposed to a table of groups."""
         return len(self.keys) == 1 and self.keys[0] == ALL_ROWS
 
-    def take(self, places: Indices, keys: Sequence[Key]) -> "KeyedCurves":
+    def take(self, indices: Indices, keys: Sequence[Key]) -> "KeyedCurves":
         """Return a few of the curves under other keys, to be listed in this order."""
         return KeyedCurves(
             keys=keys,
-            table=views.table_of(list(map(self.curve, places.tolist()))),
-            rows=self.rows[places],
-            positive_rows=self.positive_rows[places],
-            skipped=self.skipped[places],
+            table=views.table_of(list(map(self.curve, indices.tolist()))),
+            rows=self.rows[indices],
+            positive_rows=self.positive_rows[indices],
+            skipped=self.skipped[indices],
             listed=keys,
-            row_codes=None if self.row_codes is None else self.row_codes.take(places),
+            row_codes=None if self.row_codes is None else self.row_codes.take(indices),
         )
 
     def scaled(self, positives: float, negatives: float) -> "KeyedCurves":
+        """Return the curves with each class's mass multiplied by its factor."""
         return replace(self, table=self.table.scaled(positives, negatives))
 
     def curve(self, index: int) -> Curve:
         return views.curve_of(self.table, index)
 
     @cached_property
-    def places(self) -> dict[Key, int]:
-        return {key: place for place, key in enumerate(self.keys)}
+    def index_by_key(self) -> dict[Key, int]:
+        return {key: index for index, key in enumerate(self.keys)}
 
     @cached_property
     def order(self) -> Indices:
-        """The places of the curves, in the order in which they are listed."""
+        """The indices of the curves, in the order in which they are listed."""
         if self.listed is not None:
-            return np.array([self.places[key] for key in self.listed], np.intp)
-        ranks = list(map(in_order, self.keys))
-        return np.array(sorted(range(len(ranks)), key=ranks.__getitem__), np.intp)
+            return np.array([self.index_by_key[key] for key in self.listed], np.intp)
+        sort_keys = [in_order(key) for key in self.keys]
+        indices = sorted(range(len(sort_keys)), key=sort_keys.__getitem__)
+        return np.array(indices, np.intp)
 
     @cached_property
     def keys_in_order(self) -> list[Key]:
-        return [self.keys[place] for place in self.order.tolist()]
+        return [self.keys[index] for index in self.order.tolist()]
 
 
 def _row_codes_of(pr: Accumulator) -> RowCodes | None:
     return pr._row_codes if isinstance(pr, Buffered) else None
 
 
-def _counts(batch: KeyedBatch, sign: float) -> CurveTable:
-    positives, negatives = batch.positives, batch.negatives
+def _curve_table(batch: KeyedBatch, sign: float) -> CurveTable:
+    """Return the curves that an accumulator for each key would count, given sorted rows."""
+    positives = batch.positives
+    negatives = batch.negatives
     remark_on_scores(positives.scores, negatives.scores)
-    count = len(batch.skipped)
+    count = batch.key_count
     has_missed = np.zeros(count, bool)
     if SCORED in positives.columns:
         has_missed = positives.segments.count(positives.columns[SCORED] == 0) > 0
@@ -162,7 +177,7 @@ def _counts(batch: KeyedBatch, sign: float) -> CurveTable:
         positive_rows=_runs_table(positives, positives.weights),
         negative_rows=_runs_table(negatives, negatives.weights),
         spans=SpanTable.empty(count),
-        has_float32=np.full(count, batch.kinds.has_float32),
+        has_float32=np.full(count, batch.source_totals.has_float32),
         has_missed=has_missed,
         sign=sign,
         units=unit_table(positives, negatives) if "units" in positives.columns else None,

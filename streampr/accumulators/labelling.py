@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr.accumulators import bin_rule
-from streampr.accumulators.bins import Bins
+from streampr.accumulators.bins import Bins, sum_in_bins
 from streampr.accumulators.keyed_rows import KeyedBatch, SegmentedRows
+from streampr.accumulators.stored_runs import store_runs
 from streampr.curves.bounds import Spans, SpanTable
 from streampr.curves.curve import Curve
 from streampr.curves.runs import Runs
@@ -28,29 +29,34 @@ from streampr.inputs.numbers import as_count
 from streampr.state.node import Node, require
 
 UNLABELLED_RESOLUTION = 2048
-_SLACK = 1 << 15
-"""Entries beyond the bins, at which a binned accumulator's unlabelled rows are binned again."""
+"""A binned accumulator bins its unlabelled rows as finely as a default `HistogramPR` would."""
+_SPARE_ENTRIES = 1 << 15
+"""A binned accumulator sums the summary into bins once it has this many entries beyond twice its
+bins. Waiting for so many spreads the cost of the sum over many rows."""
 
 
 class UnlabelledSummary(NamedTuple):
-    """Immutable. An exact accumulator keeps every score, and a binned one bins them."""
+    """The summary of the unlabelled rows. See `extras.Summary` for its methods.
+
+    An exact accumulator keeps every score, and a binned accumulator bins them.
+    """
 
     rows: UnlabelledRows
     whole_level: int = 0
+    """The level that the bin rule needs carried along, for the unlabelled rows' own bins."""
 
     @staticmethod
-    def is_in(batch: Batch) -> bool:
+    def is_needed_for(batch: Batch) -> bool:
         return batch.unlabelled is not None or PROBABILITY in batch.extras
 
     @classmethod
-    def of(cls, batches: Sequence[Batch]) -> "UnlabelledSummary":
+    def from_batches(cls, batches: Sequence[Batch]) -> "UnlabelledSummary":
         counts = NO_COUNTS._asdict()
         pending_rows = 0.0
         for batch in batches:
-            for name, tally in _tallies(batch):
+            for name, tally in _tallies_by_name(batch):
                 counts[name] = counts[name].plus(Runs.of(tally))
-            if (rest := batch.unlabelled) and PROBABILITY in rest.extras:
-                pending_rows += float(rest.weights_or_ones()[rest.extras[PROBABILITY] > 0].sum())
+            pending_rows += _pending_rows(batch)
         rows = UnlabelledRows(
             counts=UnlabelledCounts(**counts),
             pending_rows=pending_rows,
@@ -59,67 +65,72 @@ class UnlabelledSummary(NamedTuple):
         return cls(rows)
 
     def plus(self, other: "UnlabelledSummary") -> "UnlabelledSummary":
-        return UnlabelledSummary(
-            self.rows.plus(other.rows), max(self.whole_level, other.whole_level)
-        )
+        whole_level = max(self.whole_level, other.whole_level)
+        return UnlabelledSummary(self.rows.plus(other.rows), whole_level)
 
     def with_imputed(self, imputed: Imputed[Runs] | None) -> "UnlabelledSummary":
+        """Return the summary with this estimate of its unlabelled rows, or with no estimate."""
         return self._replace(rows=self.rows._replace(imputed=imputed))
 
-    def applied(self, curve: Curve) -> Curve:
+    def attach_to(self, curve: Curve) -> Curve:
         return replace(curve, unlabelled=self.rows)
 
     @property
     def bytes(self) -> int:
         return sum(tally.bytes for runs in self.rows.counts for tally in runs.tallies)
 
-    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> "UnlabelledSummary":
+    def in_bins_if_large(self, spans: Spans, bins: int, cuts: Floats) -> "UnlabelledSummary":
         entries = sum(len(tally) for runs in self.rows.counts for tally in runs.tallies)
-        return self.binned(spans, cuts) if entries > 2 * bins + _SLACK else self
+        if entries > 2 * bins + _SPARE_ENTRIES:
+            return self.in_bins(spans, cuts)
+        return self
 
-    def binned(self, spans: Spans, cuts: Floats) -> "UnlabelledSummary":
-        """Return the unlabelled rows in bins of their own, and the labelled ones in the `spans`."""
+    def in_bins(self, spans: Spans, cuts: Floats) -> "UnlabelledSummary":
+        """Return the unlabelled rows in bins of their own, and the labelled rows in the `spans`."""
+        unlabelled_spans, whole_level = self._unlabelled_bins(cuts)
         counts = self.rows.counts
-        unlabelled_spans = self.rows.spans
-        level = self.whole_level
-        if len(rows := unlabelled_spans.lowered(counts.unlabelled.whole()).distinct()):
-            lows = rows.scores.astype(np.float64)
-            highs = lows.copy()
-            highs[lows.searchsorted(unlabelled_spans.low)] = unlabelled_spans.high
-            parted, level = bin_rule.parted_by_cells(lows, UNLABELLED_RESOLUTION, level)
-            parted |= bin_rule.parted_by_cuts(lows, cuts)
-            unlabelled_spans = Bins(lows, highs, np.zeros((1, len(lows)))).joined(parted).spans()
-
-        def in_bins(runs: Runs, bins: Spans) -> Runs:
-            return Runs.of(bins.lowered(runs.whole()).distinct())
-
-        counts = UnlabelledCounts(
-            unlabelled=in_bins(counts.unlabelled, unlabelled_spans),
-            pending=in_bins(counts.pending, unlabelled_spans),
-            positives=in_bins(counts.positives, spans),
-            negatives=in_bins(counts.negatives, spans),
-            amounts=in_bins(counts.amounts, spans),
+        binned_counts = UnlabelledCounts(
+            unlabelled=sum_in_bins(counts.unlabelled, unlabelled_spans),
+            pending=sum_in_bins(counts.pending, unlabelled_spans),
+            positives=sum_in_bins(counts.positives, spans),
+            negatives=sum_in_bins(counts.negatives, spans),
+            amounts=sum_in_bins(counts.amounts, spans),
         )
-        return UnlabelledSummary(self.rows._replace(counts=counts, spans=unlabelled_spans), level)
+        rows = self.rows._replace(counts=binned_counts, spans=unlabelled_spans)
+        return UnlabelledSummary(rows, whole_level)
+
+    def _unlabelled_bins(self, cuts: Floats) -> tuple[Spans, int]:
+        """Apply the bin rule to the unlabelled rows, and return their spans and the whole level."""
+        old_spans = self.rows.spans
+        tally = old_spans.lowered(self.rows.counts.unlabelled.whole()).distinct()
+        if not len(tally):
+            return old_spans, self.whole_level
+
+        # Each entry is an earlier bin, or a single score outside all earlier bins.
+        lows = tally.scores.astype(np.float64)
+        highs = lows.copy()
+        highs[lows.searchsorted(old_spans.low)] = old_spans.high
+        is_boundary, whole_level = bin_rule.parted_by_cells(
+            lows, UNLABELLED_RESOLUTION, self.whole_level
+        )
+        is_boundary |= bin_rule.parted_by_cuts(lows, cuts)
+        bins = Bins(low=lows, high=highs, sums=np.zeros((1, len(lows))))
+        return bins.join_neighbours(is_boundary).spans(), whole_level
 
     def store(self, node: Node) -> None:
         for name, runs in self.rows.counts._asdict().items():
-            tally = runs.whole().compacted()
-            node.arrays[f"labelling_{name}_scores"] = tally.scores
-            if tally.mass is not None:
-                node.arrays[f"labelling_{name}_mass"] = tally.mass
-            if tally.is_weighted:
-                node.arrays[f"labelling_{name}_squares"] = tally.squared()
-        node.arrays["labelling_low"], node.arrays["labelling_high"] = self.rows.spans
-        node.counters["labelling"] = {
-            "whole_level": self.whole_level,
-            "pending_rows": self.rows.pending_rows,
-        } | ({"has_probabilities": True} if self.rows.has_probabilities else {})
+            store_runs(node, f"labelling_{name}", runs)
+        node.arrays["labelling_low"] = self.rows.spans.low
+        node.arrays["labelling_high"] = self.rows.spans.high
+        facts = {"whole_level": self.whole_level, "pending_rows": self.rows.pending_rows}
+        if self.rows.has_probabilities:
+            facts["has_probabilities"] = True
+        node.counters["labelling"] = facts
 
     @classmethod
-    def stored(cls, node: Node) -> "UnlabelledSummary":
-        counts = {}
+    def from_node(cls, node: Node) -> "UnlabelledSummary":
         facts = node.counters["labelling"]
+        counts = {}
         for name in UnlabelledCounts._fields:
             scores = node.arrays[f"labelling_{name}_scores"]
             require(
@@ -137,57 +148,79 @@ class UnlabelledSummary(NamedTuple):
             pending_rows=float(facts["pending_rows"]),
             has_probabilities="has_probabilities" in facts,
         )
-        return cls(rows, as_count(facts["whole_level"], "level", 0, bin_rule.LEVELS))
+        whole_level = as_count(facts["whole_level"], "level", 0, bin_rule.LEVELS)
+        return cls(rows, whole_level)
 
 
-def _tallies(batch: Batch) -> Iterator[tuple[str, Tally]]:
-    """Yield a batch's part of each of the `UnlabelledCounts`, by name."""
-    if (rest := batch.unlabelled) is not None:
-        weights = None if rest.weights is None else rest.weights.copy()
-        yield "unlabelled", Tally.of(rest.scores + 0.0, weights).compacted()
-        if PROBABILITY in rest.extras:
-            drawn = rest.extras[PROBABILITY] > 0
-            weights = rest.weights_or_ones()[drawn] / rest.extras[PROBABILITY][drawn]
-            yield "pending", Tally.of(rest.scores[drawn] + 0.0, weights)
+def _pending_rows(batch: Batch) -> float:
+    """Return the mass of a batch's rows that were drawn for a label, and have none yet."""
+    unlabelled = batch.unlabelled
+    if unlabelled is None or PROBABILITY not in unlabelled.extras:
+        return 0.0
+    was_drawn = unlabelled.extras[PROBABILITY] > 0
+    return float(unlabelled.weights_or_ones()[was_drawn].sum())
+
+
+def _tallies_by_name(batch: Batch) -> Iterator[tuple[str, Tally]]:
+    """Yield a batch's part of each field of `UnlabelledCounts` that it adds to."""
+    unlabelled = batch.unlabelled
+    if unlabelled is not None:
+        # `Tally.of` may sort in place, so it gets copies. Adding 0.0 also turns -0.0 into 0.0.
+        weights = None if unlabelled.weights is None else unlabelled.weights.copy()
+        yield "unlabelled", Tally.of(unlabelled.scores + 0.0, weights).compacted()
+        if PROBABILITY in unlabelled.extras:
+            probabilities = unlabelled.extras[PROBABILITY]
+            was_drawn = probabilities > 0
+            stood_for = unlabelled.weights_or_ones()[was_drawn] / probabilities[was_drawn]
+            yield "pending", Tally.of(unlabelled.scores[was_drawn] + 0.0, stood_for)
+
     if PROBABILITY in batch.extras:
         probabilities = batch.extras[PROBABILITY]
         mass, squares = stood_for_by_probabilities(batch.weights_or_ones(), probabilities)
-        yield "positives", _summed(batch.scores, mass * batch.positive, squares)
-        yield "negatives", _summed(batch.scores, mass * ~batch.positive, squares)
+        yield "positives", _sorted_tally(batch.scores, mass * batch.positive, squares)
+        yield "negatives", _sorted_tally(batch.scores, mass * ~batch.positive, squares)
         if "amounts" in batch.extras:
-            yield "amounts", _summed(batch.scores, mass * batch.extras["amounts"], squares)
+            yield "amounts", _sorted_tally(batch.scores, mass * batch.extras["amounts"], squares)
 
 
-def _summed(scores: Array, mass: Floats, squares: Floats) -> Tally:
-    (rows,) = np.nonzero(mass)
+def _sorted_tally(scores: Array, mass: Floats, squares: Floats) -> Tally:
+    """Return the tally of the rows that have mass."""
+    rows = np.flatnonzero(mass)
     rows = rows[scores[rows].argsort()]
     return Tally(scores[rows] + 0.0, mass[rows], squares[rows])
 
 
 def unlabelled_table(batch: KeyedBatch) -> UnlabelledTable:
-    """Return each key's `UnlabelledSummary`, given rows that are sorted by key."""
-    count = len(batch.skipped)
-    rest = batch.unlabelled
-    pending = RunsTable.empty(count)
-    pending_rows = np.zeros(count)
-    if (probabilities := rest.probabilities) is not None:
-        drawn = rest.weights_or_ones() * (probabilities > 0)
-        pending = RunsTable((rest.tallies(drawn / np.where(drawn > 0, probabilities, 1)),))
-        pending_rows = rest.segments.sum(drawn)
+    """Return what `UnlabelledSummary` would keep for each key, given rows sorted by key."""
+    unlabelled = batch.unlabelled
+    probabilities = unlabelled.probabilities
+    if probabilities is None:
+        pending = RunsTable.empty(batch.key_count)
+        pending_rows = np.zeros(batch.key_count)
+    else:
+        drawn_mass = np.where(probabilities > 0, unlabelled.weights_or_ones(), 0.0)
+        stood_for = drawn_mass / np.where(drawn_mass > 0, probabilities, 1)
+        pending = RunsTable((unlabelled.tallies(stood_for),))
+        pending_rows = unlabelled.segments.sum(drawn_mass)
+
     counts = UnlabelledCounts(
-        unlabelled=RunsTable((rest.tallies(rest.weights),)),
+        unlabelled=RunsTable((unlabelled.tallies(unlabelled.weights),)),
         pending=pending,
-        positives=_stood_for(batch.positives),
-        negatives=_stood_for(batch.negatives),
-        amounts=_stood_for(batch.positives, worth=batch.positives.columns.get("amounts", 0.0)),
+        positives=_mass_stood_for(batch.positives),
+        negatives=_mass_stood_for(batch.negatives),
+        amounts=_mass_stood_for(batch.positives, worth=batch.positives.columns.get("amounts", 0.0)),
     )
-    has_probabilities = np.full(count, batch.has_probabilities)
     return UnlabelledTable(
-        counts, SpanTable.empty(count), pending_rows, has_probabilities, batch.imputed
+        counts=counts,
+        spans=SpanTable.empty(batch.key_count),
+        pending_rows=pending_rows,
+        has_probabilities=np.full(batch.key_count, batch.has_probabilities),
+        imputed=batch.imputed,
     )
 
 
-def _stood_for(rows: SegmentedRows, worth: Floats | float = 1.0) -> RunsTable:
+def _mass_stood_for(rows: SegmentedRows, worth: Floats | float = 1.0) -> RunsTable:
+    """Return the mass that sampled rows stand for by their probabilities, times their `worth`."""
     if rows.probabilities is None:
         return RunsTable.empty(len(rows.segments))
     mass, squares = stood_for_by_probabilities(rows.weights_or_ones(), rows.probabilities)

@@ -17,21 +17,25 @@ from streampr.state.node import Fields, Json
 SAMPLE_SIZE = 2048
 """A share of 2% is then known to within 0.3 points, for 22 kB."""
 Ids = frozenset[int]
-"""The high words of their fingerprints."""
+"""Some ids, each given by the high 64 bits of its fingerprint."""
 
 
 def lowest(ids: Iterable[int]) -> Ids:
+    """Return the sample of some ids."""
     return frozenset(sorted(ids)[:SAMPLE_SIZE])
 
 
 @dataclass(frozen=True)
 class Matching:
+    """The sample of the positive labels, by what became of each. Its fields' names are stored."""
+
     matched: Ids = frozenset()
+    """The positives that have met a prediction."""
     unmatched: Ids = frozenset()
     late: Ids = frozenset()
-    """Those of the unmatched that belong to a counted row, and so came after it was counted."""
+    """The unmatched positives that belong to a counted row, and so came after it was counted."""
     searched: Ids = frozenset()
-    """Those of the unmatched that have been looked for among the counted rows."""
+    """The unmatched positives that have been looked for among the counted rows."""
     waiting: Ids = frozenset()
     """A sample of its own: the labels, of either class, of the rows that are not yet counted."""
     has_unlabelled: bool = False
@@ -42,9 +46,11 @@ class Matching:
         return self.matched | self.unmatched
 
     def share_of(self, ids: Ids) -> float:
+        """Return the share of all positives that some ids of the sample stand for."""
         return len(ids) / max(len(self.positives), 1)
 
     def plus(self, other: "Matching") -> "Matching":
+        """Return the sample of both together. A positive is matched if either has matched it."""
         sample = lowest(self.positives | other.positives)
         matched = (self.matched | other.matched) & sample
         unmatched = sample - matched
@@ -59,7 +65,8 @@ class Matching:
 
     def refuse_missing_twice(self, other: "Matching") -> None:
         """Raise if a positive is in both logs of labels, and either side counts it as missed."""
-        if self.positives & other.positives & (self.unmatched | other.unmatched):
+        in_both = self.positives & other.positives
+        if in_both & (self.unmatched | other.unmatched):
             raise InputError(
                 "The same positives are in two logs of labels, and are unmatched beside at least "
                 "one. As missed positives, they would count twice.",
@@ -82,8 +89,10 @@ class Matching:
 
 
 def _as_text(ids: Ids) -> str:
-    return base64.b64encode(np.array(sorted(ids), "<u8").tobytes()).decode()
+    packed = np.array(sorted(ids), "<u8").tobytes()
+    return base64.b64encode(packed).decode()
 
 
 def _from_text(text: str) -> Ids:
-    return frozenset(np.frombuffer(base64.b64decode(text), "<u8").tolist())
+    packed = base64.b64decode(text)
+    return frozenset(np.frombuffer(packed, "<u8").tolist())

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +18,10 @@ class Figure(NamedTuple):
     """A column of a table of curves. It is NaN for a curve that lacks a class that it needs."""
 
     name: str
+    """What follows "the mean" in a warning."""
     of_table: Callable[[CurveTable], Floats]
     needs: str = "positives"
+    """What a curve lacks if its figure is NaN, in the words of that warning."""
 
 
 AVERAGE_PRECISION = Figure("AP", attrgetter("average_precision"))
@@ -28,14 +29,13 @@ ROC_AUC = Figure("ROC AUC", attrgetter("roc_auc"), "positives or negatives")
 
 
 def recall_at(k: float) -> Figure:
-    return Figure("in the top k", partial(_recall_at_k, k))
-
-
-def _recall_at_k(k: float, table: CurveTable) -> Floats:
-    return table.recall_at_k(k)
+    """Return the figure of the recall among the k highest scores."""
+    return Figure("in the top k", methodcaller("recall_at_k", k))
 
 
 class FigureByKey(NamedTuple):
+    """A figure's value for each key, and the mass of that key's positives."""
+
     figure: Figure
     keys: Sequence[Key]
     values: Floats
@@ -43,12 +43,16 @@ class FigureByKey(NamedTuple):
 
     def mean(self, *, weighted: bool = False) -> float:
         """Return the mean of the values that exist, and warn of a plain mean that lacks some."""
-        if not weighted and (absent := np.flatnonzero(np.isnan(self.values)).tolist()):
-            keys = listed(sorted((self.keys[place] for place in absent), key=in_order))
-            message = f"Left out of the mean {self.figure.name}, for lack of {self.figure.needs}"
-            warn(f"{message}: {keys}.")
-        shares = self.positives if weighted else np.ones(len(self.values))
-        return float(mean_of_known(self.values, shares))
+        if weighted:
+            return float(mean_of_known(self.values, self.positives))
+        without_value = np.flatnonzero(np.isnan(self.values)).tolist()
+        keys_left_out = [self.keys[index] for index in without_value]
+        if keys_left_out:
+            warn(
+                f"Left out of the mean {self.figure.name}, for lack of {self.figure.needs}: "
+                f"{listed(sorted(keys_left_out, key=in_order))}."
+            )
+        return float(mean_of_known(self.values, np.ones(len(self.values))))
 
 
 def mean_of_known(values: Floats, shares: Floats) -> Floats:

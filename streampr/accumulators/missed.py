@@ -12,33 +12,36 @@ from streampr.state.node import Node
 
 
 class Missed(NamedTuple):
-    """The side summary that marks a curve as having such rows, so that no threshold flags them."""
+    """The summary that marks a curve as having unscored positives, so that no threshold flags them.
+
+    It has no fields. See `extras.Summary` for its methods.
+    """
 
     @staticmethod
-    def is_in(batch: Batch) -> bool:
+    def is_needed_for(batch: Batch) -> bool:
         return SCORED in batch.extras and not batch.extras[SCORED].all()
 
     @classmethod
-    def of(cls, batches: Sequence[Batch]) -> "Missed":
+    def from_batches(cls, batches: Sequence[Batch]) -> "Missed":
         return cls()
 
     @classmethod
-    def stored(cls, node: Node) -> "Missed":
+    def from_node(cls, node: Node) -> "Missed":
         return cls()
 
     def store(self, node: Node) -> None:
-        """Its name among the node's summaries says all there is."""
+        """Store nothing, as the node's list of summaries already says that there are such rows."""
 
     def plus(self, other: "Missed") -> "Missed":
         return self
 
-    def binned(self, spans: Spans, cuts: Floats) -> "Missed":
+    def in_bins(self, spans: Spans, cuts: Floats) -> "Missed":
         return self
 
-    def bounded(self, spans: Spans, bins: int, cuts: Floats) -> "Missed":
+    def in_bins_if_large(self, spans: Spans, bins: int, cuts: Floats) -> "Missed":
         return self
 
-    def applied(self, curve: Curve) -> Curve:
+    def attach_to(self, curve: Curve) -> Curve:
         return replace(curve, has_missed=True)
 
     @property

@@ -11,22 +11,26 @@ from streampr.inputs.labels import Label
 
 
 def rows_of_class(pr: Accumulator, label: Label) -> Accumulator:
-    """Return an accumulator of two classes, with the same groups and the same origin."""
-    rows = _groups_of_class(pr, label) if isinstance(pr, GroupedPR) else _member(pr, label)
-    rows.origin = pr.origin
-    return rows
+    """Return one class against the rest, with the same groups and the same origin."""
+    class_rows: Accumulator
+    if isinstance(pr, GroupedPR):
+        class_rows = _groups_of_class(pr, label)
+    else:
+        class_rows = _copy_of_class(pr, label)
+    class_rows.origin = pr.origin
+    return class_rows
 
 
-def _member(pr: Accumulator, label: Label) -> Buffered | PerClass:
+def _copy_of_class(pr: Accumulator, label: Label) -> Buffered | PerClass:
     assert isinstance(pr, PerClass)
     return pr[label].copy()
 
 
 def _groups_of_class(pr: GroupedPR, label: Label) -> GroupedPR:
     groups = GroupedPR._grouped_by(pr._grouping, pr._curve_template)
-    members = {key: _member(classes, label) for key, classes in pr.items()}
+    members = {key: _copy_of_class(classes, label) for key, classes in pr.items()}
     if pr._has_own_grids:
-        return groups._on_grids(members, _member(pr.total(), label))
+        return groups._with_own_grids(members, _copy_of_class(pr.total(), label))
     groups._members = members
     groups._totals = reduce(Totals.plus, (member._totals for member in members.values()), Totals())
     return groups

@@ -1,24 +1,22 @@
-"""What some rows are. A scan makes an origin, a state keeps it, and `merge` checks it."""
+"""Where an accumulator's rows came from: their columns, filters and files.
+
+A scan of a log makes an `Origin`, a state keeps it, and `merge` checks by it that no row is counted
+twice.
+"""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
-from typing import NamedTuple
-
-import numpy as np
 
 from streampr.accumulators.counted import CountedFile, Stamp
 from streampr.accumulators.matching import Matching
+from streampr.accumulators.traffic import Moment, Traffic
 from streampr.curves.design import Treatment
-from streampr.inputs.arrays import Array
 from streampr.inputs.errors import InputError, shown
 from streampr.inputs.times import UNKNOWN_TIMES, TimeSpan
 from streampr.notes import warn
 from streampr.state.node import Fields, Json
 from streampr.stats.maturity import LATEST_MATURITIES, DelayCounts
-
-_BY_CHANCE = 6
 
 
 @dataclass(frozen=True)
@@ -45,79 +43,39 @@ class ScanRecord:
         return bool(self.terms) or self.start > -math.inf or self.end < math.inf
 
     def continuing(self, earlier: "ScanRecord | None") -> "ScanRecord":
-        """Return this night's intake, with what only the nights before it have recorded."""
+        """Return this night's record, with what only the nights before it have recorded."""
         if earlier is None:
             return self
         return replace(self, options=earlier.options | self.options, is_partial=earlier.is_partial)
 
     @property
     def identity(self) -> tuple[object, ...]:
+        """What two records have in common if they are to become one in a merge."""
         return *sorted(self.options.items()), self.terms
 
+    def plus(self, other: "ScanRecord") -> "ScanRecord":
+        """Return one record for the rows of two records that have the same identity."""
+        return replace(
+            self,
+            start=min(self.start, other.start),
+            end=max(self.end, other.end),
+            files=self.files + other.files,
+            label_files=self.label_files + other.label_files,
+            is_partial=self.is_partial or other.is_partial,
+        )
 
-class Traffic(NamedTuple):
-    """How rows are spread within their periods. It shows whether the first and last are whole."""
+    def to_json(self) -> Json:
+        return vars(self) | {"files": [file.to_json() for file in self.files]}
 
-    first: tuple[float, int] = math.inf, 0
-    last: tuple[float, int] = -math.inf, 0
-    """The start of a period in epoch seconds, and a *phase*: which slice of it the row is in."""
-    rows: tuple[int, ...] = ()
-    """By phase."""
-
-    def plus(self, other: "Traffic") -> "Traffic":
-        rows = map(sum, zip_longest(self.rows, other.rows, fillvalue=0))
-        return Traffic(min(self.first, other.first), max(self.last, other.last), tuple(rows))
-
-    def shares(self, count: int) -> Array:
-        """Return how much of a whole period each of so many is. Only the ends are less than 1."""
-        shares = np.ones(count)
-        shortfall = count - self.periods(count)
-        if shortfall > 0:
-            at_start, at_end = self._usual(count) @ np.transpose(self._notably_lacking(count))
-            shares[0] -= shortfall * at_start / (at_start + at_end)
-            shares[-1] -= shortfall * at_end / (at_start + at_end)
-        return shares
-
-    def periods(self, count: int) -> float:
-        """Return how many whole periods the rows are worth, which lie in so many.
-
-        The first and the last count by the share of a usual period's rows that they have time for.
-        """
-        rows = np.array(self.rows)
-        lacking = self._notably_lacking(count)
-        if not np.any(lacking):
-            return count
-        return float(rows.sum() / np.sum(rows / np.maximum(count - np.sum(lacking, axis=0), 1)))
-
-    def among(self, kept: set[float], count: int) -> "Traffic":
-        """Return the traffic of the periods with these starts, which are some of so many."""
-        first = max(self.first, (min(kept), 0))
-        last = min(self.last, (max(kept), len(self.rows) - 1))
-        own = Traffic(first, last, self.rows)
-        rows = self._usual(count) * own._covering(len(kept))
-        return own._replace(rows=tuple(np.rint(rows).astype(int).tolist()))
-
-    @property
-    def _lacking(self) -> list[Array]:
-        """The phases that the first period lacks, and those that the last one does."""
-        phases = np.arange(len(self.rows))
-        return [phases < self.first[1], phases > self.last[1]]
-
-    def _notably_lacking(self, count: int) -> list[Array]:
-        """A log of office hours starts a little after the earliest of its days, by chance alone."""
-        usual = self._usual(count)
-        notable = max(_BY_CHANCE, usual.sum() / 100)
-        return [phases * (usual @ phases > notable) for phases in self._lacking]
-
-    def _usual(self, count: int) -> Array:
-        """Return the rows that a whole period has in each phase, given so many periods."""
-        usual: Array = np.array(self.rows) / self._covering(count)
-        return usual
-
-    def _covering(self, count: int) -> Array:
-        """Return how many of so many periods have each phase, and at least 1."""
-        covering: Array = np.maximum(count - np.sum(self._lacking, axis=0), 1)
-        return covering
+    @staticmethod
+    def from_json(saved: Fields) -> "ScanRecord":
+        fields: Fields = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in saved.items()
+        }
+        fields["files"] = tuple(map(CountedFile.from_json, saved.get("files", ())))
+        fields["label_files"] = tuple(map(Stamp._make, saved.get("label_files", ())))
+        return ScanRecord(**fields)
 
 
 @dataclass(frozen=True)
@@ -128,28 +86,26 @@ class Origin:
     latest: float = -math.inf
     """The latest time in the logs, if it has been needed."""
     traffic: Traffic = field(default=Traffic(), repr=False)
+    """How the rows are spread within their periods, if they are grouped by time."""
     matching: Matching = field(default=Matching(), repr=False)
+    """Which positives of the logs of labels have met a prediction."""
     delays: tuple[DelayCounts, ...] = field(default=(), repr=False)
+    """How late the labels came, for each night of a history."""
     currencies: dict[str, str] = field(default_factory=dict, repr=False)
-    """These three are what the checks of a later night need to know of the earlier ones."""
+    """The currency sign that each role's column had, if any."""
     times: TimeSpan = field(default=TimeSpan(), repr=False)
-    """Those of the first and the last row that were counted."""
+    """The times of the first and the last row that were counted."""
 
     def plus(self, other: "Origin") -> "Origin":
-        if self is NO_ORIGIN or other is NO_ORIGIN:
-            return other if self is NO_ORIGIN else self
+        """Return the origin of the rows of both origins."""
+        if self is NO_ORIGIN:
+            return other
+        if other is NO_ORIGIN:
+            return self
         scan_records: dict[object, ScanRecord] = {}
-        for new in (*self.scan_records, *other.scan_records):
-            if old := scan_records.get(new.identity):
-                new = replace(
-                    old,
-                    start=min(old.start, new.start),
-                    end=max(old.end, new.end),
-                    files=old.files + new.files,
-                    label_files=old.label_files + new.label_files,
-                    is_partial=old.is_partial or new.is_partial,
-                )
-            scan_records[new.identity] = new
+        for record in (*self.scan_records, *other.scan_records):
+            earlier = scan_records.get(record.identity)
+            scan_records[record.identity] = record if earlier is None else earlier.plus(record)
         return Origin(
             scan_records=tuple(scan_records.values()),
             latest=max(self.latest, other.latest),
@@ -164,14 +120,18 @@ class Origin:
         """Keep the delays of those nights whose rows are still among the latest settled ones."""
         newest = max((counts.as_of for counts in self.delays), default=0.0)
         oldest = newest - (LATEST_MATURITIES - 1) * maturity
-        return replace(self, delays=tuple(each for each in self.delays if each.as_of >= oldest))
+        delays = tuple(counts for counts in self.delays if counts.as_of >= oldest)
+        return replace(self, delays=delays)
 
     @property
     def files(self) -> list[CountedFile]:
         return [file for scan_record in self.scan_records for file in scan_record.files]
 
     def values_of(self, option: str) -> list[str]:
-        return list({own.options[option]: 0 for own in self.scan_records if option in own.options})
+        """Return the distinct values that an option has had, in the order of their first use."""
+        records = [record for record in self.scan_records if option in record.options]
+        values = [record.options[option] for record in records]
+        return list(dict.fromkeys(values))
 
     @property
     def is_partial(self) -> bool:
@@ -186,7 +146,7 @@ class Origin:
     def with_option(self, name: str, value: str) -> "Origin":
         """Return the origin as if all rows had been read with this option."""
         scan_records = (
-            replace(own, options=own.options | {name: value}) for own in self.scan_records
+            replace(record, options=record.options | {name: value}) for record in self.scan_records
         )
         return replace(self, scan_records=tuple(scan_records))
 
@@ -195,52 +155,47 @@ class Origin:
 
         With `append`, the user has declared that a file which has changed holds only new rows.
         """
-        # One file has one path, or else it was copied and has the same counts.
-        ours = defaultdict[object, list[tuple[set[str], CountedFile]]](list)
-        for scan_record in self.scan_records:
-            for file in scan_record.files:
+        # Comparing every pair of files would be slow, so only those with a clue in common are.
+        files_by_clue: defaultdict[object, list[tuple[set[str], CountedFile]]] = defaultdict(list)
+        for record in self.scan_records:
+            for file in record.files:
                 for clue in _clues(file):
-                    ours[clue].append((set(scan_record.terms), file))
-        for scan_record in other.scan_records:
-            terms = set(scan_record.terms)
-            for file in scan_record.files:
-                for known, earlier in (pair for clue in _clues(file) for pair in ours[clue]):
-                    filters_nest = terms <= known or known <= terms
-                    if earlier.shares_rows_with(file, filters_nest):
-                        raise InputError(
-                            f"The rows overlap: some of those in {file.path} are already counted.",
-                            "Leave one of the two out, or replay the logs into one new state.",
-                        )
-                    if filters_nest and not append and earlier.may_be_repeated_by(file):
-                        raise InputError(
-                            f"Both have counted {file.path}, which changed in between, and no "
-                            "times tell its rows apart.",
-                            "If it held only new rows, give `append=True`. Otherwise, leave one "
-                            "of the two out.",
-                        )
+                    files_by_clue[clue].append((set(record.terms), file))
+
+        for record in other.scan_records:
+            terms = set(record.terms)
+            for file in record.files:
+                for clue in _clues(file):
+                    for earlier_terms, earlier_file in files_by_clue[clue]:
+                        filters_nest = terms <= earlier_terms or earlier_terms <= terms
+                        _require_files_apart(earlier_file, file, filters_nest, append)
 
     def require_compatible(self, other: "Origin") -> None:
         """Raise if two states cannot be merged, although their rows are apart."""
         in_one_currency(self.currencies, other.currencies)
-        if "missed" in (*self.values_of("unmatched"), *other.values_of("unmatched")):
+
+        if "missed" in self.values_of("unmatched") + other.values_of("unmatched"):
             self.matching.refuse_missing_twice(other.matching)
-        if {"skip", "estimate"} <= {*self.values_of("unlabelled"), *other.values_of("unlabelled")}:
+
+        treatments = self.values_of("unlabelled") + other.values_of("unlabelled")
+        if "skip" in treatments and "estimate" in treatments:
             raise InputError(
                 "One state has skipped its rows without a label, and the other estimates them.",
                 "Save both with the same `unlabelled=`.",
             )
-        old, new = (each.values_of("score") for each in (self, other))
-        if old and new and new[0].casefold() not in map(str.casefold, old):
-            names = f"{shown(new[0])} and {shown(old[0])}"
-            warn(f"Scores from the columns {names} are pooled. Are they those of one model?")
+
+        old_scores = self.values_of("score")
+        new_scores = other.values_of("score")
+        if old_scores and new_scores:
+            known_names = [name.casefold() for name in old_scores]
+            if new_scores[0].casefold() not in known_names:
+                names = f"{shown(new_scores[0])} and {shown(old_scores[0])}"
+                warn(f"Scores from the columns {names} are pooled. Are they those of one model?")
 
     def to_json(self) -> Json:
-        scan_records = [
-            vars(scan_record) | {"files": [file.to_json() for file in scan_record.files]}
-            for scan_record in self.scan_records
-        ]
         return {
-            "intakes": scan_records,  # The stored name of the scan records.
+            # "intakes" is the stored name of the scan records.
+            "intakes": [record.to_json() for record in self.scan_records],
             "latest": self.latest,
             "traffic": self.traffic,
             "matching": self.matching.to_json(),
@@ -251,18 +206,15 @@ class Origin:
 
     @staticmethod
     def from_json(saved: Fields) -> "Origin":
-        def scan_record(fields: Fields) -> ScanRecord:
-            arguments: Fields = {name: _frozen(value) for name, value in fields.items()}
-            return replace(
-                ScanRecord(**arguments),
-                files=tuple(map(CountedFile.from_json, fields.get("files", ()))),
-                label_files=tuple(map(Stamp._make, fields.get("label_files", ()))),
-            )
-
+        """Return a stored origin. One from an earlier release may lack any key but the first."""
+        traffic = Traffic()
+        if "traffic" in saved:
+            first, last, rows = saved["traffic"]
+            traffic = Traffic(Moment(*first), Moment(*last), tuple(rows))
         return Origin(
-            scan_records=tuple(map(scan_record, saved["intakes"])),
+            scan_records=tuple(map(ScanRecord.from_json, saved["intakes"])),
             latest=saved.get("latest", -math.inf),
-            traffic=Traffic(*[tuple(field) for field in saved.get("traffic", ())]),
+            traffic=traffic,
             matching=Matching.from_json(saved["matching"]) if "matching" in saved else Matching(),
             delays=tuple(map(DelayCounts._make, saved.get("delays", ()))),
             currencies=dict(saved.get("currencies", {})),
@@ -271,7 +223,7 @@ class Origin:
 
 
 NO_ORIGIN = Origin()
-"""That of rows which came from no log."""
+"""The origin of rows that came from no log."""
 
 
 def in_one_currency(first: dict[str, str], second: dict[str, str]) -> dict[str, str]:
@@ -286,10 +238,25 @@ def in_one_currency(first: dict[str, str], second: dict[str, str]) -> dict[str, 
 
 
 def _clues(file: CountedFile) -> list[object]:
+    """Return what a second record of the same file would share: its path, or else its counts."""
     if not file.rows.total:
         return []
-    return [file.path, (file.rows.labelled, file.rows.positives, file.rows.first)]
+    counts = file.rows.labelled, file.rows.positives, file.rows.first
+    return [file.path, counts]
 
 
-def _frozen(value: Json) -> Json:
-    return tuple(value) if isinstance(value, list) else value
+def _require_files_apart(
+    earlier: CountedFile, later: CountedFile, filters_nest: bool, append: bool
+) -> None:
+    """Raise if two records of files have counted some of the same rows, or may have."""
+    if earlier.shares_rows_with(later, filters_nest):
+        raise InputError(
+            f"The rows overlap: some of those in {later.path} are already counted.",
+            "Leave one of the two out, or replay the logs into one new state.",
+        )
+    if filters_nest and not append and earlier.may_be_repeated_by(later):
+        raise InputError(
+            f"Both have counted {later.path}, which changed in between, and no times tell its "
+            "rows apart.",
+            "If it held only new rows, give `append=True`. Otherwise, leave one of the two out.",
+        )

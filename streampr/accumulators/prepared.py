@@ -1,4 +1,4 @@
-"""The forms that rows take between an accumulator's `prepare` and its `fill`."""
+"""The forms that rows take between an accumulator's `_prepare` and its `_add_prepared`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from streampr.inputs.keys import Key
 
 
 class Reduced(NamedTuple):
-    """Checked rows that were sorted, and their ties summed, elsewhere. It stands for a `Batch`."""
+    """A `Batch` whose rows have been sorted and whose ties have been summed, often on a thread."""
 
     positives: Tally
     negatives: Tally
@@ -22,7 +22,7 @@ class Reduced(NamedTuple):
 
 @dataclass(frozen=True)
 class GroupedRows:
-    """Rows for a `GroupedPR`: either parted among its members, or ready for its shared arrays."""
+    """Rows for a `GroupedPR`: either split among its members, or ready for its shared arrays."""
 
     totals: Totals
     for_members: Sequence[tuple[Key, "Prepared"]] = ()

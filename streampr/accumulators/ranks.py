@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left, bisect_right
 from dataclasses import FrozenInstanceError
 from functools import cached_property
-from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,63 +16,98 @@ from streampr.inputs.arrays import Array, Bools
 if TYPE_CHECKING:
     from sortedcontainers import SortedList
 
-Event = tuple[bool, float, float]
-"""Whether an event is positive, its score, and 1 if it came or -1 if it went."""
+Change = tuple[bool, float, bool]
+"""Whether an event is positive, its score, and whether it entered the window or left it.
+
+It is a plain tuple, because two are made for every event.
+"""
 
 
 class Ranks:
-    """Each positive's score, ascending, with the positives and all the rows at or above it."""
+    """The counts at each positive's score, from which AP follows without a sort.
+
+    AP is the mean over the positives of the precision at their scores, `tp / flagged`.
+    """
 
     def __init__(self, curve: Curve) -> None:
-        positive, negative = curve.runs
-        scores = positive.whole().scores
+        positives, negatives = curve.runs
+        scores = positives.whole().scores
         self._scores: list[float] = scores.tolist()
-        self._tp = positive.mass_above(scores, inclusive=True)
-        self._flagged = self._tp + negative.mass_above(scores, inclusive=True)
+        """Each positive's score, ascending."""
+        self._tp = positives.mass_above(scores, inclusive=True)
+        """The positives at or above each of those scores."""
+        self._flagged = self._tp + negatives.mass_above(scores, inclusive=True)
+        """All rows at or above each of those scores."""
 
-    def apply(self, changes: list[Event], negatives: "SortedList[float]") -> None:
-        """Catch up with some changes in O(p) each, given the negatives as they are after all."""
-        for positive, score, sign in sorted(changes, key=itemgetter(0)):  # The negatives first.
-            if positive:
-                self._move(score, sign, len(negatives) - negatives.bisect_left(score))
-            elif count := bisect_right(self._scores, score):
-                below = self._flagged[:count]
-                below += sign
+    def apply(self, changes: list[Change], negatives: "SortedList[float]") -> None:
+        """Catch up with some changes, in O(p) each for p positives.
+
+        `negatives` has the window's negatives as they are after all the changes.
+        """
+        # The negatives go first, since a new positive's counts already include them.
+        for positive, score, has_entered in changes:
+            if not positive:
+                positives_at_or_below = bisect_right(self._scores, score)
+                affected = self._flagged[:positives_at_or_below]
+                affected += 1.0 if has_entered else -1.0
+        for positive, score, has_entered in changes:
+            if positive and has_entered:
+                fp = len(negatives) - negatives.bisect_left(score)
+                self._insert_positive(score, fp)
+            elif positive:
+                self._remove_positive(score)
 
     def average_precision(self) -> float:
-        return float(np.add.reduce(self._tp / self._flagged)) / (len(self._scores) or math.nan)
+        if not self._scores:
+            return math.nan
+        precision = self._tp / self._flagged
+        return float(np.add.reduce(precision)) / len(self._scores)
 
-    def _move(self, score: float, sign: float, fp: int) -> None:
-        start, end = bisect_left(self._scores, score), bisect_right(self._scores, score)
-        tp = len(self._scores) - start + 1
-        self._scores[start : start + (sign < 0)] = [score] * (sign > 0)
-        columns = []
-        for column, own in ((self._tp, tp), (self._flagged, tp + fp)):
-            column[:end] += sign
-            rest = ([own], column[start:]) if sign > 0 else (column[start + 1 :],)
-            columns.append(np.concatenate((column[:start], *rest)))
-        self._tp, self._flagged = columns
+    def _insert_positive(self, score: float, fp: int) -> None:
+        """Add a positive, at or above whose score there are `fp` negatives."""
+        index = bisect_left(self._scores, score)
+        tp = len(self._scores) - index + 1
+        self._add_at_or_below(score, 1.0)
+        self._scores.insert(index, score)
+        # `np.insert` and `np.delete` take several times as long as a concatenation.
+        self._tp = np.concatenate((self._tp[:index], [tp], self._tp[index:]))
+        self._flagged = np.concatenate((self._flagged[:index], [tp + fp], self._flagged[index:]))
+
+    def _remove_positive(self, score: float) -> None:
+        index = bisect_left(self._scores, score)
+        self._add_at_or_below(score, -1.0)
+        del self._scores[index]
+        self._tp = np.concatenate((self._tp[:index], self._tp[index + 1 :]))
+        self._flagged = np.concatenate((self._flagged[:index], self._flagged[index + 1 :]))
+
+    def _add_at_or_below(self, score: float, positives: float) -> None:
+        """Count positives at `score` for every threshold that flags them."""
+        end = bisect_right(self._scores, score)
+        self._tp[:end] += positives
+        self._flagged[:end] += positives
 
 
 class UnsortedCurve(Curve):
     """A curve of rows that will not change, which sorts them only when a figure needs that."""
 
-    _rows: tuple[Bools, Array]
+    _positive: Bools
+    _scores: Array
 
     def __init__(self, positive: Bools, scores: Array, has_float32: bool) -> None:
-        self.__dict__.update(_rows=(positive, scores), has_float32=has_float32)
+        self.__dict__.update(_positive=positive, _scores=scores, has_float32=has_float32)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
-    def knowing(self, average_precision: float) -> Curve:
+    def with_known_ap(self, average_precision: float) -> Curve:
+        """Fill in the cached AP, so that reading it sorts nothing, and return this curve."""
         self.__dict__["average_precision"] = average_precision
         return self
 
     @cached_property
     def positive_runs(self) -> Runs:
-        return Runs.of(Tally.of(self._rows[1].compress(self._rows[0])))
+        return Runs.of(Tally.of(self._scores.compress(self._positive)))
 
     @cached_property
     def negative_runs(self) -> Runs:
-        return Runs.of(Tally.of(self._rows[1].compress(~self._rows[0])))
+        return Runs.of(Tally.of(self._scores.compress(~self._positive)))

@@ -32,11 +32,13 @@ class Saveable(ABC):
             _KINDS[kind] = cls
 
     @abstractmethod
-    def _to_node(self) -> Node: ...
+    def _to_node(self) -> Node:
+        """Return the whole state: the settings and the rows."""
 
     @classmethod
     @abstractmethod
-    def _from_node(cls, node: Node) -> Self: ...
+    def _from_node(cls, node: Node) -> Self:
+        """Return what `_to_node` wrote, or raise a ValueError if no state could be so."""
 
     @classmethod
     def _built_with(cls, settings: Mapping[str, object]) -> Self:
@@ -75,7 +77,7 @@ def sole_writer(path: Name) -> Iterator[Callable[[Saveable], None]]:
 
     def save(state: Saveable) -> None:
         data = _encoded(state)
-        if first_bytes(path, stamp.HEAD_BYTES) != before:
+        if first_bytes(path, stamp.HEAD_BYTES) != stamp_at_start:
             raise InputError(
                 f"Another job has written {shown_name(path)} while this one ran, and saving would "
                 "lose that job's rows.",
@@ -85,11 +87,12 @@ def sole_writer(path: Name) -> Iterator[Callable[[Saveable], None]]:
             file.write(data)
 
     with locked(path):
-        before = first_bytes(path, stamp.HEAD_BYTES)
+        stamp_at_start = first_bytes(path, stamp.HEAD_BYTES)
         yield save
 
 
 def to_bytes(state: Saveable) -> bytes:
+    """Return the bytes that `save` would write."""
     return bytes(_encoded(state))
 
 
@@ -126,6 +129,7 @@ def reading_state(data: bytes, name: str) -> Iterator[Node]:
 
 
 def from_node(node: Node) -> Saveable:
+    """Return what a node holds, whatever its kind."""
     return _class_of(node)._from_node(node)
 
 

@@ -1,6 +1,6 @@
 """The rows that a container keeps for the keys which have no accumulator of their own."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampr import threads
-from streampr.accumulators.buffered import MOST_SORTS, tallies_of
-from streampr.accumulators.extras import summaries_of_key, summarised, with_imputed
-from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows
+from streampr.accumulators.buffered import MOST_SORTS, tally_by_class
+from streampr.accumulators.extras import summaries_of_key, summarise, with_imputed
+from streampr.accumulators.keyed_rows import KeyedBatch, KeyedRows, SegmentedRows
 from streampr.accumulators.prepared import Reduced
 from streampr.curves.runs import LONG
 from streampr.curves.tallies import RunsTable
@@ -25,36 +25,43 @@ from streampr.inputs.keys import Key, continues, numbered
 MANY_KEYS = 32
 """Fewer keys are as fast with an accumulator each."""
 MOST_ROWS = 1 << 26
-"""Sorting shared rows holds them twice, and this bounds that."""
+"""Sorting the shared rows holds them twice. This limit bounds the memory that it takes."""
 _MOST_PARTS = 1 << 14
+"""More parts are gathered into one, since each part takes memory for all its keys."""
 
 
 class KeyCounts(NamedTuple):
+    """The keys of all parts of some shared rows."""
+
     keys: list[Key]
     """Each key once."""
-    places: list[Indices]
-    """Where the keys of each part are among those."""
+    indices_by_part: list[Indices]
+    """For each part, the index in `keys` of each of the part's own keys."""
     sizes: Indices
-    """The rows that each key was given."""
+    """The number of rows that each key was given."""
 
 
 @dataclass(frozen=True, eq=False)
 class SharedRows:
-    """Immutable. Adding to it only keeps one more part, and reading it gathers the parts."""
+    """Immutable rows of many keys. Adding only keeps one more part, and reading gathers them."""
 
     parts: tuple[KeyedRows, ...] = ()
     rows: int = 0
     most_keys: int = 0
-    """At least the number of distinct keys."""
+    """An upper bound on the number of distinct keys."""
     rows_when_counted: int = 0
-    """The rows that it had when they were last counted by key."""
+    """The number of rows when they were last counted by key."""
     is_gathered: bool = False
-    """Whether it has one part, in which each key comes once and has rows."""
+    """Whether there is one part, in which each key comes once and has rows."""
     is_sorted: bool = False
+    """Whether the rows are gathered, and each key's scores ascend."""
 
     def plus(self, part: KeyedRows) -> "SharedRows":
-        last = self.parts[-1].keys if self.parts else []
-        new_keys = len(part.keys) - (len(last) if continues(part.keys, last) else 0)
+        """Return the rows with one more part."""
+        new_keys = len(part.keys)
+        last_keys = self.parts[-1].keys if self.parts else []
+        if continues(part.keys, last_keys):
+            new_keys -= len(last_keys)
         return SharedRows(
             parts=(*self.parts, part),
             rows=self.rows + int(part.sizes.sum()),
@@ -63,8 +70,8 @@ class SharedRows:
         )
 
     @property
-    def is_due_for_a_census(self) -> bool:
-        """A census each time that the rows have doubled costs little for each row."""
+    def is_due_for_counting(self) -> bool:
+        """Whether to count the rows by key again. Doing so when they have doubled costs little."""
         return self.rows > min(2 * self.rows_when_counted, MOST_ROWS) or self.has_many_parts
 
     @property
@@ -72,24 +79,24 @@ class SharedRows:
         return len(self.parts) >= _MOST_PARTS
 
     @cached_property
-    def census(self) -> KeyCounts:
+    def key_counts(self) -> KeyCounts:
         if not self.parts:
-            return KeyCounts([], [], np.empty(0, np.intp))
+            return KeyCounts(keys=[], indices_by_part=[], sizes=np.empty(0, np.intp))
         if self.is_gathered:
             [part] = self.parts
             return KeyCounts(part.keys, [np.arange(len(part.keys))], part.sizes)
-        keys, places = numbered([part.keys for part in self.parts])
+        keys, indices_by_part = numbered([part.keys for part in self.parts])
         all_sizes = np.concatenate([part.sizes for part in self.parts])
-        sizes = np.bincount(np.concatenate(places), all_sizes, len(keys))
-        return KeyCounts(keys, places, sizes.astype(np.intp))
+        sizes = np.bincount(np.concatenate(indices_by_part), all_sizes, len(keys))
+        return KeyCounts(keys, indices_by_part, sizes.astype(np.intp))
 
     def counted(self) -> "SharedRows":
-        """Return the rows with what their census has found."""
-        return replace(self, most_keys=len(self.census.keys), rows_when_counted=self.rows)
+        """Return the same rows, with the exact number of their keys in `most_keys`."""
+        return replace(self, most_keys=len(self.key_counts.keys), rows_when_counted=self.rows)
 
     def gathered(self, without: Collection[Key] = ()) -> "SharedRows":
-        """Return the rows in one part, less those of some keys."""
-        keys, places, sizes = self.census
+        """Return the rows in one part, less the rows of the keys in `without`."""
+        keys, targets, sizes = self.key_counts
         is_kept = sizes > 0
         if without:
             is_kept &= np.array([key not in without for key in keys], bool)
@@ -97,13 +104,15 @@ class SharedRows:
             return SharedRows()
         if is_kept.all() and self.is_gathered:
             return self
+
         if not is_kept.all():
-            keys = [keys[place] for place in np.flatnonzero(is_kept).tolist()]
-            new_places = np.where(is_kept, is_kept.cumsum() - 1, len(keys))
-            places = [new_places[of_part] for of_part in places]
+            keys = [keys[index] for index in np.flatnonzero(is_kept).tolist()]
+            dropped = len(keys)
+            new_indices = np.where(is_kept, is_kept.cumsum() - 1, dropped)
+            targets = [new_indices[old_indices] for old_indices in targets]
         rows = int(sizes[is_kept].sum())
         return SharedRows(
-            parts=(KeyedRows.gathered(self.parts, places, keys),),
+            parts=(KeyedRows.gather(self.parts, targets, keys),),
             rows=rows,
             most_keys=len(keys),
             rows_when_counted=rows,
@@ -112,30 +121,35 @@ class SharedRows:
         )
 
     def sorted(self, without: Collection[Key] = ()) -> "SharedRows":
-        """Return the rows gathered, with each key's scores ascending."""
+        """Return the rows as `gathered` does, with each key's scores ascending."""
         if self.is_sorted:
             return self.gathered(without)
         # Sorting is done in place, so it needs a copy that no other container can be reading.
+        # Gathering makes one, unless the rows are marked as gathered already.
         source = replace(self, is_gathered=False) if self.is_gathered else self
-        copy = source.gathered(without)
-        parts = tuple(
-            replace(part, batches=[batch.sorted() for batch in part.batches]) for part in copy.parts
-        )
-        return replace(copy, parts=parts, is_sorted=True)
+        private = source.gathered(without)
+        sorted_parts = []
+        for part in private.parts:
+            batches = [batch.sorted() for batch in part.batches]
+            sorted_parts.append(replace(part, batches=batches))
+        return replace(private, parts=tuple(sorted_parts), is_sorted=True)
+
+    def _batches(self) -> Iterator[KeyedBatch]:
+        for part in self.parts:
+            yield from part.batches
 
     @property
-    def has_columns(self) -> bool:
-        """Whether the rows have weights, or any extra column besides their days and codes."""
-        batches = (batch for part in self.parts for batch in part.batches)
-        return any(batch.positives.columns.keys() - {DAYS, ROW_CODE} for batch in batches)
+    def has_summed_columns(self) -> bool:
+        """Whether the rows have weights, or any extra column besides their days and row codes."""
+        return any(batch.positives.columns.keys() - {DAYS, ROW_CODE} for batch in self._batches())
 
     @property
     def has_labelling(self) -> bool:
-        return any(batch.has_labelling for part in self.parts for batch in part.batches)
+        return any(batch.has_labelling for batch in self._batches())
 
     @property
     def has_probabilities(self) -> bool:
-        return any(batch.has_probabilities for part in self.parts for batch in part.batches)
+        return any(batch.has_probabilities for batch in self._batches())
 
     def without_labelling(self) -> "SharedRows":
         return replace(self, parts=tuple(part.without_labelling() for part in self.parts))
@@ -149,54 +163,64 @@ class SharedRows:
 
     @property
     def bytes(self) -> int:
-        """What the rows take while they are sorted, which holds them twice."""
+        """The memory that the rows take while they are sorted, which holds them twice."""
         return 2 * sum(part.bytes for part in self.parts)
 
     @cached_property
-    def pooled(self) -> list[list[Reduced]]:
-        """The rows of all keys in sorted runs. Each item has a run for each class."""
-        pooled = []
+    def pooled_runs(self) -> list[list[Reduced]]:
+        """The rows of all keys together, in sorted runs. Each item has a run for each class."""
+        pooled_runs = []
         for part in self.parts:
-            count = 1 + int(part.sizes.sum()) // LONG
-            by_class = [_pooled(batch, count) for batch in part.batches]
-            pooled += [list(runs) for runs in zip(*by_class, strict=True)]
-        return pooled
+            run_count = 1 + int(part.sizes.sum()) // LONG
+            runs_by_class = [_pool_keys(batch, run_count) for batch in part.batches]
+            pooled_runs += [list(runs) for runs in zip(*runs_by_class, strict=True)]
+        return pooled_runs
 
 
-def rows_of_key(rows: KeyedRows, key: int) -> list[Batch | Reduced]:
-    """Return the rows of the key that has this number, as its accumulator takes them."""
+def rows_of_key(rows: KeyedRows, key_index: int) -> list[Batch | Reduced]:
+    """Return one key's rows for each class, in the form that its accumulator takes."""
+    rows_by_class: list[Batch | Reduced] = []
+    for keyed_batch in rows.batches:
+        batch = keyed_batch.batch_of(key_index)
+        if keyed_batch.imputed is None:
+            rows_by_class.append(batch)
+        else:  # Only reduced rows can bring the estimate along, in their summaries.
+            positives, negatives = tally_by_class([(batch.positive, batch.scores, batch.weights)])
+            summaries = summaries_of_key(keyed_batch, key_index)
+            rows_by_class.append(Reduced(positives, negatives, batch.totals, summaries))
+    return rows_by_class
 
-    def of_class(batch: KeyedBatch) -> Batch | Reduced:
-        of_key = batch.batch_of(key)
-        if batch.imputed is None:
-            return of_key
-        positives, negatives = tallies_of([(of_key.positive, of_key.scores, of_key.weights)])
-        return Reduced(positives, negatives, of_key.totals, summaries_of_key(batch, key))
 
-    return list(map(of_class, rows.batches))
+def _pool_keys(batch: KeyedBatch, run_count: int) -> list[Reduced]:
+    """Return the rows of all keys in runs of equal length, which are sorted in parallel.
 
+    The first run also has the totals and the unlabelled rows.
+    """
 
-def _pooled(batch: KeyedBatch, count: int) -> list[Reduced]:
-    """Return a batch's rows in so many runs, of which the first has the totals."""
+    def slice_of_run(rows: SegmentedRows, run_index: int) -> slice:
+        length = len(rows.scores)
+        return slice(length * run_index // run_count, length * (run_index + 1) // run_count)
 
-    def run(index: int) -> Reduced:
-        positives = batch.positives.as_batch(_share(batch.positives.scores, index), positive=True)
-        negatives = batch.negatives.as_batch(_share(batch.negatives.scores, index), positive=False)
-        if index == 0 and len(batch.unlabelled.scores):
+    def sort_run(run_index: int) -> Reduced:
+        positive_part = slice_of_run(batch.positives, run_index)
+        negative_part = slice_of_run(batch.negatives, run_index)
+        positives = batch.positives.as_batch(positive_part, positive=True)
+        negatives = batch.negatives.as_batch(negative_part, positive=False)
+
+        is_first = run_index == 0
+        if is_first and len(batch.unlabelled.scores):
             unlabelled = batch.unlabelled.as_batch(slice(None), positive=False)
             negatives = negatives._replace(unlabelled=unlabelled)
-        totals = batch.totals_of(0, len(batch.skipped)) if index == 0 else Totals()
-        summaries = summarised([positives, negatives])
-        if batch.imputed is not None and index == 0:
+        totals = batch.totals_of(0, batch.key_count) if is_first else Totals()
+        summaries = summarise([positives, negatives])
+        if is_first and batch.imputed is not None:
             summaries = with_imputed(summaries, total_imputed(batch.imputed))
-        return Reduced(_tally(positives), _tally(negatives), totals, summaries)
+        return Reduced(_tally_of_copy(positives), _tally_of_copy(negatives), totals, summaries)
 
-    def _share(scores: Collection[float], index: int) -> slice:
-        return slice(len(scores) * index // count, len(scores) * (index + 1) // count)
-
-    return list(threads.ahead(run, range(count), min(count, MOST_SORTS)))
+    return list(threads.ahead(sort_run, range(run_count), min(run_count, MOST_SORTS)))
 
 
-def _tally(batch: Batch) -> Tally:
+def _tally_of_copy(batch: Batch) -> Tally:
+    """Sort a copy of a batch's rows, which leaves the shared arrays as they are."""
     weights = None if batch.weights is None else batch.weights.copy()
     return Tally.of(batch.scores.copy(), weights).compacted()

@@ -27,15 +27,27 @@ from streampr.inputs.labels import UNLABELLED_CHOICES
 
 
 class GroupCounts(NamedTuple):
+    """The counted curve of each group, before any sampling design is applied."""
+
     key_names: Sequence[str]
+    """The columns that the parts of each key came from."""
     keys: Sequence[Key]
     counts: CurveTable
 
 
+LabelsAndRows = Mapping[Key, Sequence[float]]
+"""For each key, two numbers: its labelled rows, and all its rows."""
+
+
 def treatment_by_probabilities(columns: Sequence[Curve]) -> Treatment:
-    """Take the counts of all rows for each class or model, which share their probabilities."""
+    """Return the treatment of rows that have sampling probabilities.
+
+    `columns` has the counts of all rows for each class or model. They share their probabilities.
+    """
     counts = next(counts for counts in columns if counts.unlabelled is not None)
-    return Treatment.SAMPLE_ALONE if is_sample_alone(counts.table) else Treatment.BY_PROBABILITIES
+    if is_sample_alone(counts.table):
+        return Treatment.SAMPLE_ALONE
+    return Treatment.BY_PROBABILITIES
 
 
 def why_unfair(columns: Sequence[Curve], groups: GroupCounts | None) -> str | None:
@@ -43,56 +55,77 @@ def why_unfair(columns: Sequence[Curve], groups: GroupCounts | None) -> str | No
     if groups is not None and (cause := why_groups_are_unlike(groups)):
         return cause
     for counts in columns:
-        labels, rows = map(np.ndarray.item, effective_labels_and_rows(counts.table))
-        if 0 < labels < rows and depends_on_score(counts, FALSE_ALARMS / len(columns)):
-            share = _labelled(labels, rows)
+        labels, rows = (column.item() for column in effective_labels_and_rows(counts.table))
+        significance = FALSE_ALARMS / len(columns)  # Bonferroni's correction.
+        if 0 < labels < rows and depends_on_score(counts, significance):
+            share = _format_share(labels, rows)
             return f"{share} of the rows have a label, and which ones depends on the score."
     return None
 
 
 def why_groups_are_unlike(groups: GroupCounts) -> str | None:
-    """Test the groups. If a key has several parts, also test by each part alone."""
+    """Return how the groups differ in their shares of labelled rows, or None if they do not.
+
+    If the keys have several parts, the rows are also grouped by each part alone. That is tested
+    first, from the last part on, as it makes for the simpler message.
+    """
     labels_and_rows = np.column_stack(effective_labels_and_rows(groups.counts))
-    counts = dict(zip(groups.keys, labels_and_rows.tolist(), strict=True))
-    key_names = groups.key_names
-    partitions = {" and ".join(key_names) or "group": counts}
-    for index, name in enumerate(key_names if len(key_names) > 1 else ()):
-        by_part: defaultdict[Key, Floats] = defaultdict(lambda: np.zeros(2))
-        for key, pair in counts.items():
-            by_part[parts_of(key)[index]] += pair
-        partitions = {name: {part: pair.tolist() for part, pair in by_part.items()}} | partitions
-    return why_shares_differ(partitions)
+    counts_by_key = dict(zip(groups.keys, labels_and_rows.tolist(), strict=True))
+
+    groupings: dict[str, LabelsAndRows] = {}
+    if len(groups.key_names) > 1:
+        for index, name in reversed(list(enumerate(groups.key_names))):
+            groupings[name] = _sum_by_part(counts_by_key, index)
+    groupings[" and ".join(groups.key_names) or "group"] = counts_by_key
+    return why_shares_differ(groupings)
 
 
-def why_shares_differ(partitions: Mapping[str, Mapping[Key, Sequence[float]]]) -> str | None:
-    """Take, for each way of parting the rows, the labelled rows and all rows of each part."""
-    for name, counts in partitions.items():
-        labels, rows = np.reshape(list(counts.values()), (-1, 2)).T
-        index = unlike_group(labels, rows, FALSE_ALARMS / len(partitions))
-        if index is not None:
-            key = ", ".join(map(key_text, parts_of(list(counts)[index])))
-            others = _labelled(labels.sum() - labels[index], rows.sum() - rows[index])
-            return (
-                f"Which rows have a label depends on the {name}: "
-                f"{_labelled(labels[index], rows[index])} of those of {shown(key)} have one, and "
-                f"{others} of the others."
-            )
+def _sum_by_part(counts_by_key: LabelsAndRows, part_index: int) -> LabelsAndRows:
+    """Add up the counts of the keys that agree in one of their parts."""
+    sums: defaultdict[Key, Floats] = defaultdict(lambda: np.zeros(2))
+    for key, counts in counts_by_key.items():
+        sums[parts_of(key)[part_index]] += counts
+    return {part: counts.tolist() for part, counts in sums.items()}
+
+
+def why_shares_differ(groupings: Mapping[str, LabelsAndRows]) -> str | None:
+    """Return a sentence on a group whose share of labelled rows is unlike the others', if any.
+
+    `groupings` has the counts of each way to group the rows, under the name that a user knows.
+    """
+    for name, counts_by_key in groupings.items():
+        labels, rows = np.reshape(list(counts_by_key.values()), (-1, 2)).T
+        significance = FALSE_ALARMS / len(groupings)  # Bonferroni's correction.
+        index = unlike_group(labels, rows, significance)
+        if index is None:
+            continue
+        key = list(counts_by_key)[index]
+        group = ", ".join(map(key_text, parts_of(key)))
+        group_share = _format_share(labels[index], rows[index])
+        other_share = _format_share(labels.sum() - labels[index], rows.sum() - rows[index])
+        return (
+            f"Which rows have a label depends on the {name}: {group_share} of those of "
+            f"{shown(group)} have one, and {other_share} of the others."
+        )
     return None
 
 
 def require_fair(columns: Sequence[Curve], groups: GroupCounts | None) -> None:
+    """Raise unless the labelled rows are a fair sample of all rows."""
     if cause := why_unfair(columns, groups):
         raise unfair(cause)
 
 
 def unfair(cause: str) -> InputError:
+    """Return the error for labels that are no fair sample, which names the user's choices."""
     return InputError(f"{cause} So the labelled rows are no fair sample.", UNLABELLED_CHOICES)
 
 
 def require_drawn_from_these_rows(columns: Sequence[Curve]) -> None:
     """Refuse a sample whose probabilities stand for more rows than were given, or for fewer.
 
-    Rows that one model's scores gave no chance of a label do not count against it.
+    Rows that one model's scores gave no chance of a label do not count against it. So it is enough
+    that the sample fits by the scores of any one model.
     """
     share = 1.0
     for counts in columns:
@@ -108,5 +141,5 @@ def require_drawn_from_these_rows(columns: Sequence[Curve]) -> None:
         )
 
 
-def _labelled(labels: float, rows: float) -> str:
+def _format_share(labels: float, rows: float) -> str:
     return f"{100 * labels / rows:.3g}%" if rows else "none"

@@ -1,4 +1,7 @@
-"""The curve of the latest stretch of event time."""
+"""`WindowedPR`, the curve of the latest stretch of event time.
+
+It is a container whose members are *panes* of time. `clock.py` says how far time has come.
+"""
 
 import math
 import threading
@@ -29,19 +32,24 @@ if TYPE_CHECKING:
     from sortedcontainers import SortedDict
 
 MAX_PANES = 100_000
+"""A day in panes of a second fits. More panes would take long to merge at each reading."""
+_NO_PANE = -math.inf
+"""The key of the rows that are dropped. It is also the newest pane before any row has come."""
 
 
-def _in_order(panes: Iterable[tuple[Key, Buffered]]) -> "SortedDict[Key, Buffered]":
+def _sorted_dict(panes: Iterable[tuple[Key, Buffered]]) -> "SortedDict[Key, Buffered]":
     from sortedcontainers import SortedDict  # Here, so that a `Decision` needs only NumPy.
 
-    in_order: SortedDict[Key, Buffered] = SortedDict()
-    in_order.update(panes)
-    return in_order
+    by_key: SortedDict[Key, Buffered] = SortedDict()
+    by_key.update(panes)
+    return by_key
 
 
 class _MergedPanes(NamedTuple):
+    """Some panes merged into one accumulator, which serves until one of them changes."""
+
     contents: list[tuple[Key, Totals]]
-    """What each pane held when they were merged."""
+    """Each pane's key, and its totals when the panes were merged."""
     total: Buffered
 
 
@@ -75,16 +83,21 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     _dropped: int
     _members: "SortedDict[Key, Buffered]"
     _older: list[_MergedPanes]
-    """The panes before the newest, as last merged. It is one item, which `shared` copies renew."""
+    """The panes before the newest, as last merged.
+
+    It is a list of one item, so that a copy from `_copy_to_read` can renew it for this window too.
+    """
     _read_elsewhere: frozenset[Key]
     """The panes that another window reads too, and that are copied before they are changed."""
 
     def __init__(
         self, window: object = "24h", step: object = "1h", template: Buffered | None = None
     ) -> None:
-        self._window, self._step = as_duration(window, "window"), as_duration(step, "step")
-        self._panes = round(self._window / self._step)
-        if not math.isclose(self._panes * self._step, self._window) or self._panes > MAX_PANES:
+        self._window = as_duration(window, "window")
+        self._step = as_duration(step, "step")
+        self._pane_count = round(self._window / self._step)
+        step_divides_window = math.isclose(self._pane_count * self._step, self._window)
+        if not step_divides_window or self._pane_count > MAX_PANES:
             raise InputError(
                 f"A window of {self._window:.15g} s is {self._window / self._step:.6g} steps.",
                 f"Give a `step=` that divides it, into at most {MAX_PANES:,}.",
@@ -124,9 +137,9 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         """
         scores = as_array(scores, "scores")
         extras = extra_columns(scores, units=units, amounts=amounts)
-        [batch] = with_extras([self._rows(labels, scores, weights)], extras)
+        [batch] = with_extras([self._check_cells(labels, scores, weights)], extras)
         seconds = as_times(times, scores, batch.kept)
-        self._update(weights, self._follow, batch, seconds)
+        self._apply_update(weights, self._add_timed_batch, batch, seconds)
 
     def advance(self, now: object) -> None:
         """Move the window on to a time, as when traffic has stopped. It never moves back.
@@ -139,7 +152,7 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     def keys(self) -> list[Key]:
         """Return the keys of the window's panes that have rows, oldest first."""
         with self._lock:
-            return list(self._members.irange(None, self._newest))
+            return list(self._members.irange(None, self._newest_pane))
 
     def items(self) -> list[tuple[Key, Buffered]]:
         """Return the window's panes that have rows, oldest first."""
@@ -171,71 +184,85 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         """
         with self._lock:
             panes = self.items()
-            contents = [(key, pane._totals) for key, pane in panes[:-1]]
+            older_panes = panes[:-1]
+            contents = [(key, pane._totals) for key, pane in older_panes]
             [older] = self._older
             if contents != older.contents:
-                older = _MergedPanes(contents, self._merged(pane for _, pane in panes[:-1]))
+                older_total = self._merge_members(pane for _, pane in older_panes)
+                older = _MergedPanes(contents, older_total)
                 self._older[0] = older
-            return self._merged([older.total, *(pane for _, pane in panes[-1:])])
+            newest = [pane for _, pane in panes[-1:]]  # It is empty if there are no panes.
+            return self._merge_members([older.total, *newest])
 
     def _copy_to_read(self) -> Self:
-        """Return a copy for another thread to read. It takes no time for the rows."""
-        twin = object.__new__(type(self))
+        """Return a copy for another thread to read. It shares the panes, and so is quick."""
+        duplicate = object.__new__(type(self))
         with self._lock:
             self._read_elsewhere = frozenset(self._members)
-            vars(twin).update(vars(self), _members=self._members.copy(), _lock=threading.RLock())
-        return twin
+            vars(duplicate).update(vars(self))
+            duplicate._members = self._members.copy()
+        duplicate._lock = threading.RLock()
+        return duplicate
 
     def _member(self, key: Key) -> Buffered:
         if key in self._read_elsewhere and key in self._members:
-            self._members[key], self._read_elsewhere = (
-                self._members[key].copy(),
-                self._read_elsewhere - {key},
-            )
+            self._members[key] = self._members[key].copy()
+            self._read_elsewhere -= {key}
         return super()._member(key)
 
     @property
-    def _newest(self) -> float:
-        return self._clock.latest // self._step if self._clock.latest > -math.inf else -math.inf
+    def _newest_pane(self) -> float:
+        if self._clock.latest == -math.inf:
+            return _NO_PANE
+        return self._clock.latest // self._step
 
-    def _follow(self, batch: Batch, seconds: Floats) -> None:
-        if self._clock.is_belied_by(seconds):
+    def _add_timed_batch(self, batch: Batch, seconds: Floats) -> None:
+        """Move the window on by the rows' times, and count the rows that then fall in it."""
+        if self._clock.had_false_start(seconds):
             dropped = self._dropped + sum(pane.rows for pane in self._members.values())
-            self._clear()
+            self._clear_rows()
             self._dropped = dropped
-        self._totals, self._clock = self._totals.plus(batch.totals), copy(self._clock)
-        refused = self._clock.follow_batch(seconds)
+        self._totals = self._totals.plus(batch.totals)
+        self._clock = copy(self._clock)  # The clock changes in place, and a rollback needs the old.
+        is_refused = self._clock.follow_batch(seconds)
+
         batch = with_days_for_window(batch, seconds, self._window)
-        rows = Checked([batch], times=np.where(refused, np.nan, seconds))
+        rows = Checked([batch], times=np.where(is_refused, np.nan, seconds))
         self._add_without_rollback(TimedRows([rows]))
-        self._trim()
+        self._drop_old_panes()
 
     def _advance(self, seconds: float) -> None:
         self._clock = copy(self._clock)
         self._clock.advance(seconds)
-        self._trim()
+        self._drop_old_panes()
 
-    def _routed(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
-        """Rows that are too old, or whose time is NaN, come under the key minus infinity."""
+    def _split_by_member(self, chunk: Sequence[Checked]) -> Iterator[tuple[float, list[Checked]]]:
+        """Yield each pane with its rows. Rows that are too old or have no time get `_NO_PANE`."""
         for rows in chunk:
-            [batch], panes = rows.batches, np.asarray(rows.times) // self._step
-            panes[~(panes > self._newest - self._panes)] = -math.inf
-            batch = batch if batch.unlabelled else batch._replace(kept=None)
-            distinct, codes = np.unique(panes, return_inverse=True)
-            for pane, part in split(batch, Categorical(distinct.tolist(), codes)):
+            panes = np.asarray(rows.times) // self._step
+            is_recent = panes > self._newest_pane - self._pane_count  # False for NaN.
+            panes[~is_recent] = _NO_PANE
+            distinct_panes, codes = np.unique(panes, return_inverse=True)
+
+            [batch] = rows.batches
+            if batch.unlabelled is None:  # Then only the rows that were kept have times.
+                batch = batch._replace(kept=None)
+            for pane, part in split(batch, Categorical(distinct_panes.tolist(), codes)):
                 yield pane, [Checked([part])]
 
-    def _trim(self) -> None:
-        oldest = self._newest - self._panes
-        if too_old := self._members.bisect_right(oldest):
-            self._members = _in_order(self._members.items()[too_old:])
+    def _drop_old_panes(self) -> None:
+        last_expired_pane = self._newest_pane - self._pane_count
+        expired_count = self._members.bisect_right(last_expired_pane)
+        if expired_count:
+            self._members = _sorted_dict(self._members.items()[expired_count:])
 
-    def _put_back(self, attributes: Attributes) -> None:
+    def _roll_back(self, attributes: Attributes) -> None:
         # New panes went into the dict from before, and its order may be half updated.
-        before = attributes["_members"]
-        assert isinstance(before, dict)
-        self._members = attributes["_members"] = _in_order(dict.items(before))
-        super()._put_back(attributes)
+        members = attributes["_members"]
+        assert isinstance(members, dict)
+        self._members = _sorted_dict(dict.items(members))
+        attributes["_members"] = self._members
+        super()._roll_back(attributes)
 
     def _prepare(self, chunk: Sequence[Checked]) -> TimedRows:
         return TimedRows(chunk)
@@ -244,8 +271,8 @@ class WindowedPR(Container[Buffered], kind="windowed"):
         """Count rows in their panes, and leave the window where it is."""
         assert isinstance(prepared, TimedRows)
         with self._lock:
-            for pane, [rows] in self._routed(prepared.chunk):
-                if pane == -math.inf:
+            for pane, [rows] in self._split_by_member(prepared.chunk):
+                if pane == _NO_PANE:
                     self._dropped += len(rows.batches[0].scores)
                 else:
                     self._member(int(pane))._add_without_rollback(rows.batches)
@@ -254,22 +281,22 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     def _settings(self) -> Settings:
         return Settings(window=self._window, step=self._step) | super()._settings
 
-    def _clear(self) -> None:
-        self._members = _in_order([])
+    def _clear_rows(self) -> None:
+        self._members = _sorted_dict([])
         self._clock = Clock(self._window)
         self._dropped = 0
         self._older = [_MergedPanes([], self._template._empty_copy())]
         self._read_elsewhere = frozenset()
 
-    def _absorb(self, other: Accumulator) -> None:
+    def _add_rows_of(self, other: Accumulator) -> None:
         assert isinstance(other, WindowedPR)
-        super()._absorb(other)
+        super()._add_rows_of(other)
         self._clock = copy(self._clock)
         self._clock.merge(other._clock)
         self._dropped += other._dropped
-        self._trim()
+        self._drop_old_panes()
 
-    def _stored(self) -> Iterable[tuple[Key, Buffered]]:
+    def _members_to_store(self) -> Iterable[tuple[Key, Buffered]]:
         return self._members.items()  # Those ahead of the window too.
 
     def _store(self, node: Node) -> None:
@@ -280,6 +307,6 @@ class WindowedPR(Container[Buffered], kind="windowed"):
     def _restore(self, node: Node) -> None:
         super()._restore(node)
         require(all(type(key) is int for key in self._members), "a pane's key is not a number")
-        self._members = _in_order(self._members.items())
+        self._members = _sorted_dict(self._members.items())
         self._clock.restore(node.counters)
         self._dropped = int(node.counters["dropped"])

@@ -61,7 +61,7 @@ class Baselines(NamedTuple):
 
         regrouped = baseline._regrouped(coarser, {key: rolled_up(key) for key in baseline})
         measured = Measurements.of_groups(regrouped, USUAL_CONFIDENCE)
-        known = {parts_of(key): place for key, place in measured.curves.places.items()}
+        known = {parts_of(key): place for key, place in measured.curves.index_by_key.items()}
         places = [known.get(parts_of(respelt(parts_of(key)[:width])), -1) for key in groups.keys]
         return Baselines(measured, np.array(places, np.intp))
 

@@ -175,7 +175,7 @@ class _ModelFigures:
         incumbent, *others = self._by_class
         groups = self._macro[0].curves
         return _Pairing(
-            group_places=None if groups.is_all_rows else groups.places,
+            group_places=None if groups.is_all_rows else groups.index_by_key,
             class_places=self._classes.places,
             class_counts=self._mean.sizes,
             influences=[
@@ -225,5 +225,5 @@ def _in_order_of(curves: KeyedCurves, other: KeyedCurves) -> KeyedCurves:
     """Models have the same keys, but one that had to be binned may hold them in another order."""
     if curves.keys == other.keys:
         return curves
-    places = np.array([curves.places[key] for key in other.keys], np.intp)
+    places = np.array([curves.index_by_key[key] for key in other.keys], np.intp)
     return replace(curves.take(places, other.keys), listed=other.listed)

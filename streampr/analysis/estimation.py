@@ -299,8 +299,10 @@ def _estimate_groups(
 ) -> Estimations:
     assert isinstance(young.pr, GroupedPR)
     curves = young.pr._keyed_curves()
-    cohorts = Cohorts.of_table(curves.table, curves.rows, *young.ages.of_groups(curves.places))
-    days = young.days(young.day_sizes.of_groups(curves.places))
+    cohorts = Cohorts.of_table(
+        curves.table, curves.rows, *young.ages.of_groups(curves.index_by_key)
+    )
+    days = young.days(young.day_sizes.of_groups(curves.index_by_key))
     matched = settled_groups(settled, curves.keys, young.pr._grouping)
     if matched is None:
         estimated = estimator.estimate(cohorts, comparisons=len(curves), days=days)

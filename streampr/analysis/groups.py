@@ -99,7 +99,7 @@ class GroupResults(Mapping[Key, Row]):
         return iter(self.answers.curves.keys_in_order)
 
     def __getitem__(self, key: Key) -> Row:
-        index = self.answers.curves.places[key]
+        index = self.answers.curves.index_by_key[key]
         if index not in self._made:
             self._made[index] = self.answers.row(index)
         return self._made[index]

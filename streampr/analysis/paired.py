@@ -103,7 +103,8 @@ class PairedSums(RowReducer[tuple[list[Sums], list[Floats]]]):
         self._summands = [(request.summand, request.model) for request in requests]
         self._is_by_group = [not request.curves.is_all_rows for request in requests]
         self._places = next(
-            (request.curves.places for request in requests if not request.curves.is_all_rows), {}
+            (request.curves.index_by_key for request in requests if not request.curves.is_all_rows),
+            {},
         )
         self.buckets = buckets
         self.sums: list[Sums] = [{} for _ in requests]

@@ -107,7 +107,7 @@ class Parted:
             key = parts.keys[place]
             self._group_of[key] = key_of(parts_of(key)[:-1])
         starts = sorted({period_of(key) for key in self._group_of})
-        self._calendar = BudgetPeriods(starts, pr.origin.traffic.shares(len(starts)))
+        self._calendar = BudgetPeriods(starts, pr.origin.traffic.period_shares(len(starts)))
         if grouping:
             self.groups = self._timed._regrouped(grouping, self._group_of)
 
@@ -121,7 +121,9 @@ class Parted:
         periods = np.zeros(len(parts), np.intp)
         for place, key in enumerate(parts.keys):
             if key in self._group_of:
-                owners[place] = 0 if curves.is_all_rows else curves.places[self._group_of[key]]
+                owners[place] = (
+                    0 if curves.is_all_rows else curves.index_by_key[self._group_of[key]]
+                )
                 periods[place] = calendar_places[period_of(key)]
         return Parts(curves, ByPeriod(self._calendar, parts, owners, periods))
 

@@ -76,7 +76,9 @@ class QueryMean(Mean):
         owners = np.zeros(len(queries), np.intp)
         if groups is not None:
             group_keys = map(pr._grouping.key_without_query, queries.keys)
-            owners = np.fromiter(map(groups.places.__getitem__, group_keys), np.intp, len(queries))
+            owners = np.fromiter(
+                map(groups.index_by_key.__getitem__, group_keys), np.intp, len(queries)
+            )
         table = queries.table
         units = None if table.units is None else table.units.commonest_buckets
         return QueryMean(

@@ -40,11 +40,11 @@ def settled_groups(
     new_keys = {key: narrowed for key, narrowed in pairs if narrowed in wanted}
     curves = settled._regrouped(Grouping(), new_keys)._keyed_curves()
 
-    places = np.array([curves.places.get(key, len(curves)) for key in wanted_keys], np.intp)
+    places = np.array([curves.index_by_key.get(key, len(curves)) for key in wanted_keys], np.intp)
     if len(curves) < len(wanted):
         empty = settled._template._empty_copy()
-        no_rows = KeyedCurves.of([_NO_ROWS], [empty], [empty.curve()])
-        curves = KeyedCurves.concatenated([curves, no_rows])
+        no_rows = KeyedCurves.from_accumulators([_NO_ROWS], [empty], [empty.curve()])
+        curves = KeyedCurves.concatenate([curves, no_rows])
     return curves, places
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.accumulators import grouped
-from streampr.accumulators.origin import Traffic
+from streampr.accumulators.traffic import Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.columns.times import is_missing, period_numbers, periods_of, unreadable_time
 from streampr.columns.values import as_numpy, coded, is_coded, numbers

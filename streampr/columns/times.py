@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.accumulators.origin import Traffic
+from streampr.accumulators.traffic import Moment, Traffic
 from streampr.columns.numeric_times import Times, from_numbers, seconds_of_day
 from streampr.columns.periods import OFFSET_GRAIN, Periods
 from streampr.columns.values import mask
@@ -59,12 +59,13 @@ def periods_of(
     ]
     phases = periods.phases(seconds - np.take(origins, places))
 
-    def place_of(row: int) -> tuple[float, int]:
+    def moment_of(row: int) -> Moment:
         start = starts[places[row]]
         assert start is not None
-        return start.timestamp(), int(phases[row])
+        return Moment(start.timestamp(), int(phases[row]))
 
-    earliest, latest = place_of(int(seconds.argmin())), place_of(int(seconds.argmax()))
+    earliest = moment_of(int(seconds.argmin()))
+    latest = moment_of(int(seconds.argmax()))
     return keys, Traffic(earliest, latest, tuple(np.bincount(phases).tolist()))
 
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.grouped import GroupedPR
-from streampr.accumulators.origin import ScanRecord, Traffic
+from streampr.accumulators.origin import ScanRecord
+from streampr.accumulators.traffic import Moment, Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.calendar import refuse_future
 from streampr.engine.filters import time_text
@@ -212,13 +213,14 @@ def _traffic(
     if asked.names[-1] == saved.names[-1]:
         whole = state.origin.traffic
         count = len({start.timestamp() for start in _starts(state)})
-        return whole.among({start.timestamp() for start in _starts(kept)}, count)
+        return whole.narrowed_to({start.timestamp() for start in _starts(kept)}, count)
     periods = _periods(asked)
     for key in filterfalse(_is_timeless, kept):  # Each saved period's rows are put at its start.
         at = period_of(key).timestamp()
         start = periods.start(int(at), local=False).timestamp()
-        place = start, int(periods.phases(np.array(at - start)))
-        traffic = traffic.plus(Traffic(place, place, (*[0] * place[1], state[key_of(key)].rows)))
+        moment = Moment(start, phase=int(periods.phases(np.array(at - start))))
+        rows_by_phase = (0,) * moment.phase + (state[key_of(key)].rows,)
+        traffic = traffic.plus(Traffic(first=moment, last=moment, rows=rows_by_phase))
     return traffic
 
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from streampr import threads
 from streampr.accumulators.matching import Matching
-from streampr.accumulators.origin import Origin, Traffic
+from streampr.accumulators.origin import Origin
+from streampr.accumulators.traffic import Traffic
 from streampr.columns.file_rows import rows_by_day
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.predicted import Predicted

@@ -62,7 +62,7 @@ class LiveJoin:
 
     def _time_before(self, events: Events) -> float:
         """Return the clock's time, having started again if the events show that it was wrong."""
-        if self.clock.is_belied_by(events.times):
+        if self.clock.had_false_start(events.times):
             self.dropped["future"] += self.clock.rows
             self._begin(self.views.watch.baselines)
         return self.clock.now

@@ -195,7 +195,7 @@ class Snapshot:
         if self.settled_rows.why_incomplete:
             rows = {key: pr._empty_copy() for key, pr in rows.items()}
         curves = [replace(pr.curve(), unit_sums=self.unit_sums) for pr in rows.values()]
-        keyed = KeyedCurves.of(list(rows), list(rows.values()), curves)
+        keyed = KeyedCurves.from_accumulators(list(rows), list(rows.values()), curves)
         thresholds = [point.threshold for point in self.views[""].recent.points]
         request = EvaluationRequest(self.confidence, thresholds)
         return GroupResults(Evaluations(replace(keyed, listed=keyed.keys), request))

@@ -4,7 +4,7 @@ from itertools import compress
 
 import numpy as np
 
-from streampr.accumulators.origin import Traffic
+from streampr.accumulators.traffic import Traffic
 from streampr.analysis.budget_use import BudgetPeriods
 from streampr.inputs.arrays import Bools, Floats
 from streampr.inputs.keys import period_of
@@ -21,23 +21,25 @@ def budget_periods(breakdown: Breakdown, traffic: Traffic) -> list[Floats]:
             is_in_calendar[members.periods.starts[_has_rows(members.periods)]] = True
     is_in_calendar &= has_time
     starts = list(map(period_of, compress(breakdown.starts, is_in_calendar)))
-    calendar = BudgetPeriods(starts, traffic.shares(len(starts)))
-    places_in_calendar = is_in_calendar.cumsum() - 1
+    calendar = BudgetPeriods(starts, traffic.period_shares(len(starts)))
+    index_in_calendar = is_in_calendar.cumsum() - 1
 
-    of_kinds = []
+    periods_by_kind = []
     for members in breakdown.kinds:
         count = len(members.keys)
-        if (periods := members.periods) is not None:
+        periods = members.periods
+        if periods is not None:
             is_used = _has_rows(periods) & has_time[periods.starts]
-            places = places_in_calendar[periods.starts[is_used]]
-            of_kinds.append(calendar.periods_of(periods.segments.owners[is_used], places, count))
+            indices = index_in_calendar[periods.starts[is_used]]
+            owners = periods.segments.owners[is_used]
+            periods_by_kind.append(calendar.periods_of(owners, indices, count))
         else:  # The periods of all rows are missing if those of the groups cannot be merged.
-            of_kinds.append(np.full(count, calendar.shares.sum()))
-    return of_kinds
+            periods_by_kind.append(np.full(count, calendar.shares.sum()))
+    return periods_by_kind
 
 
 def _has_rows(periods: MemberPeriods) -> Bools:
-    figures, places = periods.curves
+    figures, indices = periods.curves
     mass = figures.table.positive_rows.totals + figures.table.negative_rows.totals
     has_rows: Bools = (figures.curves.rows > 0) | (mass > 0)
-    return has_rows[places]
+    return has_rows[indices]

@@ -72,7 +72,7 @@ class Diagnosis(Result):
     @property
     def measured(self) -> Measurement:
         """The figures of all rows."""
-        curves = KeyedCurves.of_one(self.curve, self.rows, self.skipped)
+        curves = KeyedCurves.from_curve(self.curve, self.rows, self.skipped)
         return Measurements(curves, self.confidence).row(0)
 
     def _facts(self) -> Fields:
