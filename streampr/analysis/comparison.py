@@ -242,7 +242,7 @@ def _choices(
     """Choose each model's thresholds, on all rows or on the groups."""
     of_models = curves_of_models(rows, unknown, of_all_rows=policy.counts_all_rows)
     return [
-        Choices.made(parted.with_periods(curves, model), policy, confidence)
+        Choices.for_policy(parted.with_periods(curves, model), policy, confidence)
         for model, curves in enumerate(of_models)
     ]
 

@@ -10,7 +10,7 @@ import numpy as np
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.keyed_curves import KeyedCurves
 from streampr.analysis.macro import ClassCurves
-from streampr.analysis.parts import Parted, Parts
+from streampr.analysis.parts import CurvesWithPeriods, Parted
 from streampr.analysis.policy import Policy
 from streampr.analysis.queries import queries_of
 from streampr.analysis.requirements import Criterion, least_precision, least_recall
@@ -165,7 +165,7 @@ class DecisionCheck:
             }
         rules = [rules_by_curve[curve] for curve in range(len(classes.curves))]
 
-        def with_all_rows() -> Parts:
+        def with_all_rows() -> CurvesWithPeriods:
             if pooled.is_all_rows or parted.groups is None:
                 of_all_rows = ClassCurves.of_all_rows(parted.whole, with_unlabelled=True)
             else:
@@ -182,7 +182,10 @@ class DecisionCheck:
             raise InputError(cause, f"Its classes are {listed(self.decision.classes)}.") from None
 
     def _criteria(
-        self, table: CurveTable, rules: Sequence[Rule], with_all_rows: Callable[[], Parts]
+        self,
+        table: CurveTable,
+        rules: Sequence[Rule],
+        with_all_rows: Callable[[], CurvesWithPeriods],
     ) -> list[Criterion]:
         """Take each curve's rule. A budget counts the rows without a label too."""
         goal = self.policy.goal
@@ -228,9 +231,9 @@ class DecisionCheck:
             criteria.append(_by_counts("min_cost_saved", 0, _summed(saved)))
         return criteria
 
-    def _within_budget(self, flagged: Intervals, parts: Parts) -> Criterion:
+    def _within_budget(self, flagged: Intervals, parts: CurvesWithPeriods) -> Criterion:
         """The figure has the unit of the limit: rows, rows in a period, or a share of the rows."""
-        times = self.policy.times_budgeted(parts)
+        times = self.policy.budget_multipliers(parts)
         figures = Intervals(share_of(flagged.low, times), share_of(flagged.high, times))
         return _by_counts("max_flagged", self.policy.goal.max_flagged or 0.0, figures)
 
@@ -249,7 +252,7 @@ def _all_rules(decision: Decision) -> list[Rule]:
     return [rule for rule_set in rule_sets for rule in rule_set]
 
 
-def _with_all_rows(parted: Parted, curves: KeyedCurves) -> Parts:
+def _with_all_rows(parted: Parted, curves: KeyedCurves) -> CurvesWithPeriods:
     if curves.is_all_rows or parted.groups is None:
         whole = parted.whole._curve_of_all_rows()
         return parted.with_periods(KeyedCurves.of_all_rows(parted.whole, whole))

@@ -123,7 +123,7 @@ class PairedSums(RowReducer[tuple[list[Sums], list[Floats]]]):
             if self._is_by_group[index]:
                 rows = rows._replace(curves=groups, curve_count=len(self._places))
             sums[index] = summand.of(rows)
-        return sums, self.buckets.of(chunk) if self.buckets else []
+        return sums, self.buckets.sum_chunk(chunk) if self.buckets else []
 
     def take(self, prepared: tuple[list[Sums], list[Floats]]) -> None:
         new_sums, of_buckets = prepared

@@ -1,4 +1,10 @@
-"""What a threshold is chosen for: a goal, its period, and perhaps an upper threshold."""
+"""What a threshold is chosen for, and choosing it on every curve of a table.
+
+A `Goal` holds the limits for one curve, with its budget as a plain number of rows. A `Policy` adds
+what `choose_threshold`, `compare` and `check` need beyond that: a budget that is given for each
+period or as a share of the rows, and the goal of an *upper threshold*. Rows above an upper
+threshold are acted on automatically, so nobody reviews them and they use none of the budget.
+"""
 
 import math
 from contextlib import suppress
@@ -7,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampr.analysis.parts import Parts
+from streampr.analysis.parts import CurvesWithPeriods
 from streampr.curves.choice import Goal
 from streampr.curves.choosing import Refusals
 from streampr.curves.intervals import z_score
@@ -20,32 +26,46 @@ from streampr.inputs.errors import InputError, shown
 from streampr.inputs.numbers import USUAL_CONFIDENCE, as_number, share_of_percentage
 
 
-class Chosen(NamedTuple):
-    """A threshold for each curve, and an upper one. Where one is lacking, it flags nothing."""
+class ChosenPoints(NamedTuple):
+    """The threshold and the upper threshold of each curve of a table."""
 
     points: Points
+    """Each curve's point at its threshold. Where `has_point` is false, the point flags nothing."""
     has_point: Bools
     upper: Points
+    """Each curve's point at its upper threshold. It applies where `has_upper` is true."""
     has_upper: Bools
     reasons: dict[int, str]
-    """Why a curve has no threshold, or else no upper one."""
+    """By the number of a curve, why it has no threshold, or else why it has no upper threshold."""
 
     @staticmethod
-    def at(table: CurveTable, points: Points) -> "Chosen":
-        """Take thresholds that were settled elsewhere."""
-        everywhere = np.ones(len(table), bool)
-        return Chosen(points, everywhere, table.flagging_none(), ~everywhere, {})
+    def fixed(table: CurveTable, points: Points) -> "ChosenPoints":
+        """Wrap a point for each curve that was chosen elsewhere. No curve has an upper point."""
+        return ChosenPoints(
+            points=points,
+            has_point=np.ones(len(table), bool),
+            upper=table.flagging_none(),
+            has_upper=np.zeros(len(table), bool),
+            reasons={},
+        )
 
     @staticmethod
-    def nowhere(table: CurveTable) -> "Chosen":
-        """Stand for curves that are not to have a threshold."""
-        nothing = table.flagging_none()
-        has_none = np.zeros(len(table), bool)
-        return Chosen(nothing, has_none, nothing, has_none, {})
+    def without_thresholds(table: CurveTable) -> "ChosenPoints":
+        """Return the placeholder for curves that are not meant to get a threshold."""
+        flagging_none = table.flagging_none()
+        all_false = np.zeros(len(table), bool)
+        return ChosenPoints(
+            points=flagging_none,
+            has_point=all_false,
+            upper=flagging_none,
+            has_upper=all_false,
+            reasons={},
+        )
 
-    def alone(self, curve: int) -> "Chosen":
+    def alone(self, curve: int) -> "ChosenPoints":
+        """Return only the points of one curve, which becomes curve 0."""
         place = np.array([curve])
-        return Chosen(
+        return ChosenPoints(
             points=self.points.take(place, ONE_POINT),
             has_point=self.has_point[place],
             upper=self.upper.take(place, ONE_POINT),
@@ -56,13 +76,15 @@ class Chosen(NamedTuple):
 
 @dataclass(frozen=True)
 class Policy:
+    """A goal, the unit of its budget, and the goal of any upper threshold."""
+
     goal: Goal
     period: str | None = None
-    """That of the goal's `max_flagged`, which then holds on average."""
+    """The period that the goal's `max_flagged` is for, such as "1d". It then holds on average."""
     auto: Goal | None = None
     """The goal of an upper threshold, above which rows use none of the budget."""
     is_share: bool = False
-    """Whether the goal's `max_flagged` is a share of the rows."""
+    """Whether the goal's `max_flagged` is a share of the rows, and not a number of rows."""
 
     @staticmethod
     def of(
@@ -77,8 +99,8 @@ class Policy:
         auto_precision: float | None = None,
         confidence: float | None = None,
     ) -> "Policy":
-        """Check the arguments of `choose_threshold`."""
-        limit = _FlagLimit.of(max_flagged)
+        """Check the arguments of `choose_threshold`, and return the policy that they describe."""
+        flag_limit = _parse_max_flagged(max_flagged)
         auto = None
         if auto_precision is not None:
             precision = as_number(auto_precision, "precision for automatic action", 0, 1, "[]")
@@ -86,57 +108,69 @@ class Policy:
             level = USUAL_CONFIDENCE if confidence is None else confidence
             auto = Goal(min_precision=precision, confidence=level)
             if min_precision is None and min_recall is None:
-                confidence = None
+                confidence = None  # The main goal has no minimum that the level could apply to.
         goal = Goal(
             min_precision=min_precision,
             min_recall=min_recall,
-            max_flagged=limit.most,
+            max_flagged=flag_limit.limit,
             max_fpr=max_fpr,
             fp_cost=fp_cost,
             fn_cost=fn_cost,
             beta=beta,
             confidence=confidence,
         )
-        return Policy(goal, limit.period, auto, limit.is_share)
+        return Policy(goal=goal, period=flag_limit.period, auto=auto, is_share=flag_limit.is_share)
 
     def for_curves(self, table: CurveTable) -> "Policy":
-        """Return the policy with its minimums held by their intervals, if negatives were dropped.
+        """Return the policy to use on a table, which is stricter if negatives were down-sampled.
 
-        A high threshold then flags few sampled negatives or none, whatever its true precision.
+        A high threshold then flags few sampled negatives or none, whatever its true precision. So
+        a minimum must hold at the lower end of its interval, even if no confidence was given.
         """
         if table.is_down_sampled and self.goal.has_minimum and self.goal.confidence is None:
             return replace(self, goal=replace(self.goal, confidence=USUAL_CONFIDENCE))
         return self
 
     def to_read(self, query: Query, *, is_shared: bool = False) -> tuple[Query, Budget]:
-        """Return the query whose accumulator `Parted` takes, and what that has to allow for."""
+        """Return the query to read the log with, and the memory budget to read it under.
+
+        With a budget of rows for each period, the returned query also groups by that period, which
+        `Parted` undoes. `is_shared` says that the groups are to share one budget of rows.
+        """
         if self.period and query.log.groups.every:
             cause = "A budget for each period has one threshold for all of them."
             raise InputError(cause, "Leave out `every=`.")
         # Groups from two passes have grids of their own, which another's threshold would cut.
-        to_merge = bool(self.period) or is_shared
-        budget = Budget(to_merge=to_merge, every_point=self.goal.fills_budget)
-        return query.but(every=self.period) if self.period else query, budget
+        must_merge = bool(self.period) or is_shared
+        memory_budget = Budget(to_merge=must_merge, every_point=self.goal.fills_budget)
+        if self.period:
+            query = query.but(every=self.period)
+        return query, memory_budget
 
     @property
     def counts_all_rows(self) -> bool:
         """Whether the rows without a label count too, as they do for a budget."""
         return self.goal.max_flagged is not None
 
-    def budgets(self, parts: Parts) -> Floats:
+    def budgets(self, rows: CurvesWithPeriods) -> Floats:
         """Return how many rows each curve may flag in all, which is infinite without a budget."""
         if self.goal.max_flagged is None:
-            return np.full(len(parts.curves), math.inf)
-        return self.goal.max_flagged * self.times_budgeted(parts)
+            return np.full(len(rows.curves), math.inf)
+        return self.goal.max_flagged * self.budget_multipliers(rows)
 
-    def times_budgeted(self, parts: Parts) -> Floats:
-        """Return how often each curve gets `max_flagged`: once, in each period, or for each row."""
-        return parts.curves.table.scored if self.is_share else parts.periods
+    def budget_multipliers(self, rows: CurvesWithPeriods) -> Floats:
+        """Return what `max_flagged` is multiplied by to give each curve's whole budget.
+
+        That is the curve's scored rows for a share, its periods for a budget for each period, and
+        otherwise 1.
+        """
+        return rows.curves.table.scored if self.is_share else rows.periods
 
     @property
     def arguments(self) -> dict[str, float | str]:
-        """Those that give this policy, by their names in `choose_threshold`."""
+        """The keyword arguments of `choose_threshold` that give this policy."""
         arguments = {name: value for name, value in vars(self.goal).items() if value is not None}
+        # Fifteen digits hide rounding errors, such as that of 100 * 0.07.
         if self.is_share:
             arguments["max_flagged"] = f"{100 * arguments['max_flagged']:.15g}%"
         elif self.period:
@@ -147,82 +181,105 @@ class Policy:
         return arguments
 
     def goal_within(self, budget: float) -> Goal:
-        """Return the goal of one curve, given its whole budget."""
+        """Return the goal for one curve, whose `max_flagged` is that curve's entry of `budgets`."""
         return replace(self.goal, max_flagged=None if math.isinf(budget) else budget)
 
-    def choose(self, parts: Parts) -> Chosen:
-        """Choose any upper thresholds, and then the thresholds that meet the goal."""
-        table = parts.curves.table
-        budgets = self.budgets(parts)
+    def choose(self, rows: CurvesWithPeriods) -> ChosenPoints:
+        """Choose each curve's threshold, and its upper threshold if the policy asks for that."""
+        table = rows.curves.table
+        budgets = self.budgets(rows)
         if self.auto is not None:
-            return _with_upper_thresholds(table, self.goal, self.auto, budgets)
+            return _choose_with_upper_thresholds(table, self.goal, self.auto, budgets)
         points, refusals = table.choose(self.goal, budgets)
-        has_point = _not_refused(refusals, len(table))
-        none = np.zeros(len(table), bool)
-        return Chosen(points, has_point, table.flagging_none(), none, _causes(refusals))
+        return ChosenPoints(
+            points=points,
+            has_point=_not_refused(refusals, len(table)),
+            upper=table.flagging_none(),
+            has_upper=np.zeros(len(table), bool),
+            reasons=_reasons_of(refusals),
+        )
 
 
-def _with_upper_thresholds(table: CurveTable, goal: Goal, auto: Goal, budgets: Floats) -> Chosen:
-    """An upper threshold flags no row that the goal would leave. Its rows use no budget."""
+def _choose_with_upper_thresholds(
+    table: CurveTable, goal: Goal, auto: Goal, budgets: Floats
+) -> ChosenPoints:
+    """Choose each curve's upper threshold for `auto`, and its threshold for `goal`.
+
+    The two depend on each other. The rows above the upper threshold use no budget, so they are
+    added to what the goal may flag. But the upper threshold must flag no row that the goal's
+    threshold leaves unflagged. Where it does, it is chosen again within the goal's rows, and then
+    so is the goal's threshold. An upper threshold only ever rises, so this comes to an end.
+    """
     upper_candidates = table.candidates(auto)
-    upper, why_no_upper = table.choose(auto, candidates=upper_candidates)
+    upper, upper_refusals = table.choose(auto, candidates=upper_candidates)
     reasons = {
-        curve: f"{cause} {_labels_needed(table, curve, auto)}"
-        for curve, cause in _causes(why_no_upper).items()
+        curve: f"{reason} {_describe_labels_needed(table, curve, auto)}"
+        for curve, reason in _reasons_of(upper_refusals).items()
     }
     candidates = table.candidates(goal, budgets + upper.flagged)
     upper_budgets = np.full(len(table), math.inf)
     while True:
         points, refusals = table.choose(goal, budgets + upper.flagged, candidates)
         has_point = _not_refused(refusals, len(table))
-        flags_too_few = has_point & (points.flagged < upper.flagged)
-        if not flags_too_few.any():
+        upper_flags_more = has_point & (points.flagged < upper.flagged)
+        if not upper_flags_more.any():
             break
-        if goal == Goal():  # The best F1 is only a default, and gives way.
-            thresholds = np.where(flags_too_few, upper.threshold, points.threshold)
+        if goal == Goal():  # The best F1 is only a default, so it gives way to the upper threshold.
+            thresholds = np.where(upper_flags_more, upper.threshold, points.threshold)
             points = table.points(thresholds, points.inclusive, points.segments)
             break
-        upper_budgets[flags_too_few] = points.flagged[flags_too_few]
-        upper, why_no_upper = table.choose(auto, upper_budgets, upper_candidates)
-        reasons = _causes(why_no_upper) | reasons
-    has_upper = has_point & _not_refused(why_no_upper, len(table))
-    return Chosen(points, has_point, upper, has_upper, reasons | _causes(refusals))
+        upper_budgets[upper_flags_more] = points.flagged[upper_flags_more]
+        upper, upper_refusals = table.choose(auto, upper_budgets, upper_candidates)
+        reasons = _reasons_of(upper_refusals) | reasons  # A curve keeps its first reason.
+    return ChosenPoints(
+        points=points,
+        has_point=has_point,
+        upper=upper,
+        has_upper=has_point & _not_refused(upper_refusals, len(table)),
+        reasons=reasons | _reasons_of(refusals),
+    )
 
 
-def _not_refused(refusals: Refusals, count: int) -> Bools:
-    mask = np.ones(count, bool)
-    mask[list(refusals)] = False
-    return mask
+def _not_refused(refusals: Refusals, curve_count: int) -> Bools:
+    """Return which curves got a threshold, given the errors of the curves that got none."""
+    has_threshold = np.ones(curve_count, bool)
+    has_threshold[list(refusals)] = False
+    return has_threshold
 
 
-def _causes(refusals: Refusals) -> dict[int, str]:
+def _reasons_of(refusals: Refusals) -> dict[int, str]:
+    """Return the sentence that says why each refused curve got no threshold, by its number."""
     return {curve: error.cause for curve, error in refusals.items()}
 
 
-def _labels_needed(table: CurveTable, curve: int, goal: Goal) -> str:
+def _describe_labels_needed(table: CurveTable, curve: int, goal: Goal) -> str:
     """Say how many labels above a threshold would show that it has the goal's precision.
 
-    Wilson's lower limit reaches a precision t once n >= z² t (1 - t) / (p - t)², where p is the
-    share of positives among n labels. The threshold that is nearest to that number is taken.
+    The lower limit of Wilson's interval reaches a precision t once n >= z² t (1 - t) / (p - t)²,
+    where p is the share of positives among n labels. The sentence is about the threshold whose
+    labels would have to grow by the smallest factor. If no threshold has p > t, it takes p = 1.
     """
     target = goal.min_precision or 0.0
     if target == 1:
         return "No number of labels can show a precision of 1."
     steps = table.steps
-    part = steps.segments.slice_of(curve)
-    flagged = steps.tp[part] + steps.fp[part]
-    precisions = steps.tp[part] / flagged
-    (above,) = (precisions > target).nonzero()
-    spread = z_score(goal.confidence) ** 2 * target * (1 - target)
-    if not len(above):
-        needed = math.ceil(spread / (1 - target) ** 2)
-        return f"It would take about {needed:,} labels above a threshold, all of them positive."
-    needs = spread / (precisions[above] - target) ** 2
-    nearest = (needs / flagged[above]).argmin()
-    step = above[nearest]
-    threshold = table.sign * float(steps.positives.scores[part][step])
+    segment = steps.segments.slice_of(curve)
+    flagged = steps.tp[segment] + steps.fp[segment]
+    precisions = steps.tp[segment] / flagged
+    steps_above_target = np.flatnonzero(precisions > target)
+    numerator = z_score(goal.confidence) ** 2 * target * (1 - target)
+    if not len(steps_above_target):
+        labels = math.ceil(numerator / (1 - target) ** 2)
+        return f"It would take about {labels:,} labels above a threshold, all of them positive."
+
+    labels_needed = numerator / (precisions[steps_above_target] - target) ** 2
+    growth_needed = labels_needed / flagged[steps_above_target]
+    nearest = growth_needed.argmin()
+    labels = math.ceil(labels_needed[nearest])
+    step = steps_above_target[nearest]
+    threshold = table.sign * float(steps.positives.scores[segment][step])
     return (
-        f"It would take about {math.ceil(needs[nearest]):,} labels of rows like those that the "
+        f"It would take about {labels:,} labels of rows like those that the "
         f"threshold {threshold:.6g} flags, if {precisions[step]:.1%} of them are still positive."
     )
 
@@ -230,23 +287,26 @@ def _labels_needed(table: CurveTable, curve: int, goal: Goal) -> str:
 class _FlagLimit(NamedTuple):
     """What `max_flagged` says: a number of rows, a number for each period, or a share."""
 
-    most: float | None
+    limit: float | None
+    """A number of rows or, if `is_share`, a share from 0 to 1. None without a budget."""
     period: str | None = None
     is_share: bool = False
 
-    @staticmethod
-    def of(max_flagged: float | str | None) -> "_FlagLimit":
-        if not isinstance(max_flagged, str):
-            return _FlagLimit(max_flagged)
-        text = max_flagged.strip()
-        number, slash, period = text.partition("/")
-        with suppress(ValueError):
-            if text.endswith("%"):
-                share = share_of_percentage(text)
-                if 0 <= share <= 1:
-                    return _FlagLimit(share, is_share=True)
-            elif not slash or period.strip():
-                return _FlagLimit(float(number), period.strip() or None)
-        raise InputError(
-            f"{shown(max_flagged)} is no budget.", "Give one such as 500, 500/1d or 5%."
-        )
+
+def _parse_max_flagged(max_flagged: float | str | None) -> _FlagLimit:
+    """Read a budget such as 500, "500/1d" or "5%". The period's text is checked later."""
+    if not isinstance(max_flagged, str):
+        return _FlagLimit(max_flagged)
+    text = max_flagged.strip()
+    number, slash, period = text.partition("/")
+    period = period.strip()
+    with suppress(ValueError):  # Text that is no number falls through to the error below.
+        if text.endswith("%"):
+            share = share_of_percentage(text)
+            if 0 <= share <= 1:
+                return _FlagLimit(share, is_share=True)
+        elif not slash:
+            return _FlagLimit(float(number))
+        elif period:
+            return _FlagLimit(float(number), period=period)
+    raise InputError(f"{shown(max_flagged)} is no budget.", "Give one such as 500, 500/1d or 5%.")

@@ -1,8 +1,12 @@
-"""Choosing a threshold for a goal, for all rows and for each group."""
+"""`choose_threshold`: choosing a threshold for a goal, for all rows and for each group or class.
+
+This module reads the log, and puts the result together. `policy.py` chooses the thresholds,
+`shared_budget.py` does so for groups that share a budget, and `choice.py` holds their figures.
+"""
 
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -19,8 +23,13 @@ from streampr.analysis.policy import Policy
 from streampr.analysis.prevalence import Shift, as_prevalence
 from streampr.analysis.queries import queries_of
 from streampr.analysis.question import Question, Refused, asking
-from streampr.analysis.shared_budget import HeldOut, require_shareable, shared
+from streampr.analysis.shared_budget import (
+    SecondPass,
+    choose_within_shared_budget,
+    require_shareable,
+)
 from streampr.engine.accumulate import accumulate
+from streampr.engine.query import Query
 from streampr.engine.scan import ScanCounts, scanning
 from streampr.engine.shapes import shape_of
 from streampr.engine.states import has_states, rows_of
@@ -30,6 +39,7 @@ from streampr.notes import caution
 from streampr.options import Destination, QuestionOptions, with_options
 
 _CANNOT_USE = (Refused("query", "A threshold is for rows that are not ranked within queries"),)
+"""The options of a log that `choose_threshold` refuses."""
 
 
 @with_options(QuestionOptions)
@@ -90,23 +100,14 @@ def choose_threshold(
         confidence=confidence,
     )
     prevalence = as_prevalence(prevalence)
+    # With an upper threshold, only its goal is sure to hold the user's confidence.
     level = (policy.auto or policy.goal).confidence or USUAL_CONFIDENCE
     with asking(source, options, _CANNOT_USE, decision=save) as question, ExitStack() as stack:
         query = question.query
         if save is not None:
             require_lasting_groups(query.grouping)
-        with_periods, budget = policy.to_read(query, is_shared=share_budget)
-        held_out = None
-        if share_budget:
-            require_shareable(policy, query)
-        if share_budget and not has_states(query):  # A second pass is to test the gain.
-            scan = stack.enter_context(scanning(with_periods, again=True))
-            empty, reader, _ = shape_of(scan, None, query.template())
-            pr, _ = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
-            counts = scan.counts
-            held_out = HeldOut(scan, query, reader.columns)
-        else:
-            pr, counts = rows_of(with_periods, budget)
+        rows = _read_rows(query, policy, stack, share_budget=share_budget)
+        pr = rows.pr
         if queries_of(pr) is not None:
             cause = "The state holds rankings, and a threshold is for rows that are not ranked."
             raise InputError(cause, "Give the logs that it was made from.")
@@ -117,83 +118,159 @@ def choose_threshold(
 
         parted = Parted(pr, query.grouping, has_periods=policy.period is not None)
         if pr.classes:
-            return _answered(question, _for_each_class(parted, pr, policy, level), pr, counts)
-        observed = (
-            parted.whole._curve_of_all_rows() if policy.counts_all_rows else parted.whole.curve()
-        )
-        shift = Shift.to(prevalence, observed)
-        whole = parted.with_periods(KeyedCurves.of_all_rows(pr, observed)).shifted(shift)
-        result = Choices.made(whole, policy, level, with_limits=True).row(0)
-        result = replace(result, observed_prevalence=prevalence and observed.prevalence)
-
-        choices = None
-        if parted.groups is not None:
-            curves = parted.groups._keyed_curves(of_all_rows=policy.counts_all_rows)
-            groups = parted.with_periods(curves).shifted(shift)
-            if share_budget:
-                choices, together = shared(whole, groups, policy, level, held_out, shift)
-            else:
-                choices = Choices.made(groups, policy, level, with_limits=True)
-                together = choices.together()
-            result = replace(
-                result,
-                groups=GroupResults(choices),
-                grouping=parted.groups._grouping,
-                together=together if len(curves) and max_flagged is not None else None,
+            result = _choose_for_each_class(parted, pr, policy, level)
+        else:
+            result = _choose_for_two_classes(
+                parted, rows, policy, level, prevalence=prevalence, share_budget=share_budget
             )
-        if result.point is None and not (choices and choices.chosen.has_point.any()):
-            raise InputError(str(result.reason))
-        warn_about(result.curve, result.rows, None if choices is None else choices.table)
-        return _answered(question, result, pr, counts)
+        return _finish(question, result, pr, rows.counts)
 
 
-def _answered(
-    question: Question, result: ThresholdChoice, pr: Accumulator, counts: ScanCounts
+class _CountedRows(NamedTuple):
+    """What reading the source has given."""
+
+    pr: Accumulator
+    """The rows. With a budget for each period, they are grouped by those periods too."""
+    counts: ScanCounts
+    second_pass: SecondPass | None
+    """How to read the log again, to test a shared budget's gain. None if that is not to be done."""
+
+
+def _read_rows(
+    query: Query, policy: Policy, stack: ExitStack, *, share_budget: bool
+) -> _CountedRows:
+    """Count the rows that a policy needs. A log to be read again stays open as long as `stack`."""
+    query_with_periods, memory_budget = policy.to_read(query, is_shared=share_budget)
+    if share_budget:
+        require_shareable(policy, query)
+    if not share_budget or has_states(query):  # A saved state cannot give its rows again.
+        pr, counts = rows_of(query_with_periods, memory_budget)
+        return _CountedRows(pr=pr, counts=counts, second_pass=None)
+
+    scan = stack.enter_context(scanning(query_with_periods, again=True))
+    shape = shape_of(scan, None, query.template())
+    pr, _ = accumulate(scan, shape.reader, shape.empty, replace(memory_budget, limit=query.bytes))
+    second_pass = SecondPass(scan=scan, query=query, columns=shape.reader.columns)
+    return _CountedRows(pr=pr, counts=scan.counts, second_pass=second_pass)
+
+
+def _choose_for_two_classes(
+    parted: Parted,
+    rows: _CountedRows,
+    policy: Policy,
+    confidence: float,
+    *,
+    prevalence: float | None,
+    share_budget: bool,
 ) -> ThresholdChoice:
-    """Return the finished result, having saved its decision if that was asked for."""
-    labels = question.query.rule_over(pr._rule)
-    if isinstance(pr._group_template, MulticlassPR):
-        labels = replace(labels, pos_label=None)  # Each class is positive in turn.
-    save = question.outputs["decision"]
-    if save is not None:
-        _warn_of_lacking_thresholds(result)
-    result = question.answered(replace(result, labels=labels), pr.origin, counts)
-    if save is not None:
-        result.to_decision().save(save)
+    """Choose a threshold for all rows and for each group, in a log with one score for each row.
+
+    Raise if neither all rows nor any group can meet the goal.
+    """
+    if policy.counts_all_rows:
+        observed_curve = parted.whole._curve_of_all_rows()
+    else:
+        observed_curve = parted.whole.curve()
+    shift = Shift.to(prevalence, observed_curve)
+    whole = parted.with_periods(KeyedCurves.of_all_rows(rows.pr, observed_curve)).shifted(shift)
+    result = Choices.for_policy(whole, policy, confidence, with_limits=True).row(0)
+    if prevalence is not None:
+        result = replace(result, observed_prevalence=observed_curve.prevalence)
+
+    group_choices = None
+    if parted.groups is not None:
+        group_curves = parted.groups._keyed_curves(of_all_rows=policy.counts_all_rows)
+        groups = parted.with_periods(group_curves).shifted(shift)
+        if share_budget:
+            group_choices, totals = choose_within_shared_budget(
+                whole, groups, policy, confidence, rows.second_pass, shift
+            )
+        else:
+            group_choices = Choices.for_policy(groups, policy, confidence, with_limits=True)
+            totals = group_choices.together()
+        shows_totals = len(group_curves) > 0 and policy.goal.max_flagged is not None
+        result = replace(
+            result,
+            groups=GroupResults(group_choices),
+            grouping=parted.groups._grouping,
+            together=totals if shows_totals else None,
+        )
+
+    any_group_has_point = group_choices is not None and group_choices.chosen.has_point.any()
+    if result.point is None and not any_group_has_point:
+        raise InputError(str(result.reason))
+    warn_about(result.curve, result.rows, None if group_choices is None else group_choices.table)
     return result
 
 
-def _warn_of_lacking_thresholds(result: ThresholdChoice) -> None:
-    def lacking(choices: Choices) -> int:
-        judged = choices.classes.answers if isinstance(choices, ClassChoices) else choices
-        return int(np.count_nonzero(~judged.chosen.has_point))
-
-    kind = "groups" if result.classes is None else "classes in groups"
-    if result.group_columns is not None and (count := lacking(result.group_columns)):
-        caution(
-            f"No threshold meets the goal for {count:,} of the {kind}, so the decision flags none "
-            "of their rows."
-        )
-    if count := lacking(result.own_row[0]):
-        rows = "any row of a new group" if result.classes is None else f"{count:,} of the classes"
-        caution(f"No common threshold meets the goal, so the decision does not flag {rows}.")
-
-
-def _for_each_class(
+def _choose_for_each_class(
     parted: Parted, pr: Accumulator, policy: Policy, confidence: float
 ) -> ThresholdChoice:
+    """Choose a threshold for each of several classes, in all rows and in each group.
+
+    Raise if no class can meet the goal anywhere.
+    """
     with_unlabelled = policy.counts_all_rows
     pooled = KeyedCurves.of_all_rows(pr, parted.whole.curve())
     classes = ClassCurves.of_all_rows(parted.whole, with_unlabelled=with_unlabelled)
-    choices = [ClassChoices.of_classes(parted, pooled, classes, policy, confidence)]
-    result = choices[0].row(0)
+    whole = ClassChoices.for_classes(parted, pooled, classes, policy, confidence)
+    result = whole.row(0)
+    has_any_point = whole.classes.answers.chosen.has_point.any()
+    finest_curves = whole.classes.answers.table
+
     if parted.groups is not None:
         pooled = parted.groups._keyed_curves()
         classes = ClassCurves.of_groups(parted.groups, with_unlabelled=with_unlabelled)
-        choices.append(ClassChoices.of_classes(parted, pooled, classes, policy, confidence))
-        result = replace(result, groups=GroupResults(choices[1]), grouping=parted.groups._grouping)
-    if not any(part.classes.answers.chosen.has_point.any() for part in choices):
-        label, choice = next(iter(choices[0].classes.rows(0).items()))
-        raise InputError(f"No class can meet the goal. For {shown(label)}: {choice.reason}")
-    warn_about(result.curve, result.rows, choices[-1].classes.answers.table)
+        groups = ClassChoices.for_classes(parted, pooled, classes, policy, confidence)
+        result = replace(result, groups=GroupResults(groups), grouping=parted.groups._grouping)
+        has_any_point = has_any_point or groups.classes.answers.chosen.has_point.any()
+        finest_curves = groups.classes.answers.table
+
+    if not has_any_point:
+        first_label = whole.classes.labels[0]
+        reason = whole.classes.rows(0)[first_label].reason
+        raise InputError(f"No class can meet the goal. For {shown(first_label)}: {reason}")
+    warn_about(result.curve, result.rows, finest_curves)
     return result
+
+
+def _finish(
+    question: Question, result: ThresholdChoice, pr: Accumulator, counts: ScanCounts
+) -> ThresholdChoice:
+    """Add the label rule, origin and notes to a result, and write the files that were asked for."""
+    labels = question.query.rule_over(pr._rule)
+    if isinstance(pr._group_template, MulticlassPR):
+        labels = replace(labels, pos_label=None)  # Each class is positive in turn.
+    decision_path = question.outputs["decision"]
+    if decision_path is not None:
+        _warn_of_missing_thresholds(result)  # First, so that the result has these warnings too.
+    result = question.answered(replace(result, labels=labels), pr.origin, counts)
+    if decision_path is not None:
+        result.to_decision().save(decision_path)
+    return result
+
+
+def _warn_of_missing_thresholds(result: ThresholdChoice) -> None:
+    """Warn of the rows that a saved decision will never flag, as no threshold meets their goal."""
+    has_classes = result.classes is not None
+    if result.group_columns is not None:
+        missing = _count_missing_thresholds(result.group_columns)
+        if missing:
+            kind = "classes in groups" if has_classes else "groups"
+            caution(
+                f"No threshold meets the goal for {missing:,} of the {kind}, so the decision flags "
+                "none of their rows."
+            )
+
+    whole, _ = result.own_row
+    missing = _count_missing_thresholds(whole)
+    if missing:
+        rows = f"{missing:,} of the classes" if has_classes else "any row of a new group"
+        caution(f"No common threshold meets the goal, so the decision does not flag {rows}.")
+
+
+def _count_missing_thresholds(choices: Choices) -> int:
+    """Return how many curves got no threshold. With several classes, their curves are counted."""
+    if isinstance(choices, ClassChoices):
+        choices = choices.classes.answers
+    return int(np.count_nonzero(~choices.chosen.has_point))
