@@ -7,6 +7,7 @@ from streampr.options import flag_of
 from streampr.render.figures import ratio
 
 _FIGURES = {MIN_AP: "AP", "min_precision": "Precision", "min_recall": "Recall"}
+"""The figure that each signal sets a limit on."""
 
 
 def sentence(alarm: Alarm) -> str:
@@ -28,7 +29,9 @@ def sentence(alarm: Alarm) -> str:
         return f"{slow} Young rows had {alarm.value:.0%} of their usual number of labels."
 
     verb = "has been" if alarm.until is None else "was"
-    return f"{flag_of(alarm.signal)} {verb} missed in {where} {when}. {_finding(alarm)}".rstrip()
+    missed = f"{flag_of(alarm.signal)} {verb} missed in {where} {when}."
+    finding = _finding(alarm)
+    return f"{missed} {finding}" if finding else missed
 
 
 def is_about_the_model(alarm: Alarm) -> bool:
@@ -37,14 +40,16 @@ def is_about_the_model(alarm: Alarm) -> bool:
 
 
 def moment(seconds: float) -> str:
+    """Write epoch seconds as a date and a time in UTC."""
     return f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC"
 
 
 def _finding(alarm: Alarm) -> str:
+    """Say what the figure was when the alarm was raised, or nothing if that was not recorded."""
     if alarm.limit is None or alarm.value is None:
         return ""
     against = f"when the alarm was raised, against a limit of {alarm.limit!r}."
     if alarm.signal == MAX_DROP:
         return f"AP was {ratio(alarm.value)} lower than usual {against}"
-    at = "" if alarm.threshold is None else f" at score >= {alarm.threshold!r}"
-    return f"{_FIGURES[alarm.signal]}{at} was {ratio(alarm.value)} {against}"
+    at_threshold = "" if alarm.threshold is None else f" at score >= {alarm.threshold!r}"
+    return f"{_FIGURES[alarm.signal]}{at_threshold} was {ratio(alarm.value)} {against}"

@@ -16,45 +16,53 @@ from streampr.render.members import CurveSelection, MemberPeriods, Members
 
 
 class Breakdown(NamedTuple):
+    """The three kinds of `Members` that a report shows. A kind that does not apply has no keys."""
+
     whole: Members
     classes: Members
     groups: Members
-    """With classes, each class of each group."""
+    """With classes, each class of each group is a member."""
     starts: Sequence[Key]
-    """Those of all the periods, in order. Rows without a time are in the period None."""
+    """The starts of all the periods, in order. Rows without a time are in the period None."""
 
     @staticmethod
     def of(rows: Regrouping) -> "Breakdown":
         result = rows.whole()
         labels = list(result.classes or ())
-        groups = Members()
-        by_period = None
-        starts: list[Key] = []
-        if (parts := result.group_columns) is not None and len(parts.curves):
-            groups, by_period, starts = _split(rows, parts, labels)
+        split = _GroupsAndPeriods(groups=Members(), by_period=None, starts=[])
+        if result.group_columns is not None and len(result.group_columns.curves):
+            split = _split_keys(rows, result.group_columns, labels)
 
         whole = Members([ALL_ROWS], CurveSelection(result.own_columns, np.array([0])))
         classes = Members()
-        if (of_classes := result.class_columns) is not None:
-            overall = CurveSelection(of_classes, of_classes.curves.order)
+        if result.class_columns is not None:
+            overall = CurveSelection(result.class_columns, result.class_columns.curves.order)
             classes = Members([(label,) for label in labels], overall)
-        if by_period is not None:
-            whole = whole._replace(periods=_every_period(by_period.pooled(), 1))
+        if split.by_period is not None:
+            whole = whole._replace(periods=_every_period(split.by_period.pooled(), member_count=1))
             if labels:
-                classes = classes._replace(periods=_every_period(by_period.by_class(), len(labels)))
-        return Breakdown(whole, classes, groups, starts)
+                class_periods = _every_period(split.by_period.by_class(), len(labels))
+                classes = classes._replace(periods=class_periods)
+        return Breakdown(whole, classes, split.groups, split.starts)
 
     @property
     def kinds(self) -> list[Members]:
         """The kinds that have members, in the order in which their views are numbered."""
         return [members for members in (self.whole, self.classes, self.groups) if members.keys]
 
+    @property
+    def trend_members(self) -> Members:
+        """The members that get a line each over time: the classes, or else the groups."""
+        return self.classes if self.classes.keys else self.groups
+
     def worst_first(self) -> "Breakdown":
         return self._replace(classes=self.classes.worst_first(), groups=self.groups.worst_first())
 
     def in_order_of(self, other: "Breakdown") -> "Breakdown":
+        """Return the members in the order that they have in another breakdown of the same keys."""
         classes = self.classes.in_order_of(other.classes)
-        return self._replace(classes=classes, groups=self.groups.in_order_of(other.groups))
+        groups = self.groups.in_order_of(other.groups)
+        return self._replace(classes=classes, groups=groups)
 
     def periods_as_members(self) -> Members:
         """Return each period of all rows as a member of its own."""
@@ -63,94 +71,112 @@ class Breakdown(NamedTuple):
         return Members([(start,) for start in self.starts], self.whole.periods.curves)
 
 
-def place_of_period(keys: Sequence[Key]) -> int | None:
-    """Return the last place among the parts of the keys at which there are times, if any has."""
-    parts = list(map(parts_of, keys))
-    widths = set(map(len, parts))
+def position_of_period(keys: Sequence[Key]) -> int | None:
+    """Return which part of the keys is the period: the last that holds times, if any does."""
+    key_parts = [parts_of(key) for key in keys]
+    widths = {len(parts) for parts in key_parts}
     if len(widths) != 1:
         return None
-    for place in reversed(range(widths.pop())):
-        if any(isinstance(key[place], datetime) for key in parts):
-            return place
+    [width] = widths
+    for position in reversed(range(width)):
+        if any(isinstance(parts[position], datetime) for parts in key_parts):
+            return position
     return None
 
 
 class _OrderedEvaluations(NamedTuple):
-    """Some evaluations in an order. Each may have classes."""
+    """Some evaluations, with the indices that put them in order. Each may have classes."""
 
     evaluations: Evaluations
-    places: Indices
+    order: Indices
 
     def pooled(self) -> CurveSelection:
-        return CurveSelection(self.evaluations.pooled, self.places)
+        return CurveSelection(self.evaluations.pooled, self.order)
 
     def by_class(self) -> CurveSelection:
-        """Return the first class of each part, then the second, and so on. Two classes are one."""
+        """Return the first class of each evaluation, then the second, and so on.
+
+        Without several classes, that is the one curve of each evaluation.
+        """
         classes = self.evaluations.classes
         if classes is None:
             return self.pooled()
-        return CurveSelection(classes.answers, classes.places[self.places].T.ravel())
+        return CurveSelection(classes.answers, classes.places[self.order].T.ravel())
 
 
-def _split(
-    rows: Regrouping, parts: Evaluations, labels: Sequence[Key]
-) -> tuple[Members, _OrderedEvaluations | None, list[Key]]:
-    """Return the groups, all rows in each period if they can be merged, and the periods' starts."""
-    keys = list(map(parts_of, parts.curves.keys))
-    at = place_of_period(keys)
-    if at is None:
-        listed = list(map(parts_of, parts.curves.keys_in_order))
-        overall = _OrderedEvaluations(parts, parts.curves.order).by_class()
-        return Members(_with_labels(listed, labels), overall), None, []
+class _GroupsAndPeriods(NamedTuple):
+    """A result's keys, taken apart into their groups and their periods."""
 
-    starts, start_codes = _coded([key[at] for key in keys])
-    by_period = _merged(rows, parts, start_codes, len(starts))
-    if len(keys[0]) == 1:
-        return Members(), by_period, starts
+    groups: Members
+    by_period: _OrderedEvaluations | None
+    """All rows in each period. It is None without periods, or if the groups cannot be merged."""
+    starts: list[Key]
 
-    groups, group_codes = _coded([key[:at] + key[at + 1 :] for key in keys])
-    by_group = _merged(rows, parts, group_codes, len(groups))
-    order = np.lexsort([start_codes, group_codes])
-    copies = max(len(labels), 1)
+
+def _split_keys(rows: Regrouping, keyed: Evaluations, labels: Sequence[Key]) -> _GroupsAndPeriods:
+    """Take apart the evaluations of a result's keys, which may have a group and a period."""
+    keys = [parts_of(key) for key in keyed.curves.keys]
+    position = position_of_period(keys)
+    if position is None:
+        keys_in_order = [parts_of(key) for key in keyed.curves.keys_in_order]
+        overall = _OrderedEvaluations(keyed, keyed.curves.order).by_class()
+        groups = Members(_with_labels(keys_in_order, labels), overall)
+        return _GroupsAndPeriods(groups, by_period=None, starts=[])
+
+    starts, start_codes = _factorise([key[position] for key in keys])
+    by_period = _merge_by_code(rows, keyed, start_codes, len(starts))
+    if len(keys[0]) == 1:  # The period is the whole key.
+        return _GroupsAndPeriods(Members(), by_period, starts)
+
+    group_keys, group_codes = _factorise([key[:position] + key[position + 1 :] for key in keys])
+    by_group = _merge_by_code(rows, keyed, group_codes, len(group_keys))
+    by_group_then_start = np.lexsort([start_codes, group_codes])
+    class_count = max(len(labels), 1)
     periods = MemberPeriods(
-        curves=_OrderedEvaluations(parts, order).by_class(),
-        starts=np.tile(start_codes[order], copies),
-        segments=Segments.of_sizes(np.tile(np.bincount(group_codes), copies)),
+        curves=_OrderedEvaluations(keyed, by_group_then_start).by_class(),
+        starts=np.tile(start_codes[by_group_then_start], class_count),
+        segments=Segments.of_sizes(np.tile(np.bincount(group_codes), class_count)),
     )
-    merged = None if by_group is None else by_group.by_class()
-    return (
-        Members(_with_labels(list(map(parts_of, groups)), labels), merged, periods),
-        by_period,
-        starts,
+    groups = Members(
+        keys=_with_labels([parts_of(key) for key in group_keys], labels),
+        overall=None if by_group is None else by_group.by_class(),
+        periods=periods,
     )
+    return _GroupsAndPeriods(groups, by_period, starts)
 
 
-def _coded(keys: Sequence[Key]) -> tuple[list[Key], Indices]:
-    """Return the distinct keys in order, and the place of each key among them."""
+def _factorise(keys: Sequence[Key]) -> tuple[list[Key], Indices]:
+    """Return the distinct keys in order, and the index of each key among them."""
     distinct = sorted(dict.fromkeys(keys), key=in_order)
-    places = {key: place for place, key in enumerate(distinct)}
-    return distinct, np.array([places[key] for key in keys], np.intp)
+    index_by_key = {key: index for index, key in enumerate(distinct)}
+    return distinct, np.array([index_by_key[key] for key in keys], np.intp)
 
 
-def _merged(
-    rows: Regrouping, parts: Evaluations, codes: Indices, count: int
+def _merge_by_code(
+    rows: Regrouping, keyed: Evaluations, codes: Indices, code_count: int
 ) -> _OrderedEvaluations | None:
-    """Return the parts that have the same code as one, in the order of the codes."""
-    if count == len(codes):  # Nothing has to be merged.
-        return _OrderedEvaluations(parts, codes.argsort())
-    merged = rows.merged(dict(zip(parts.curves.keys, codes.tolist(), strict=True)))
-    return None if merged is None else _OrderedEvaluations(merged, merged.curves.order)
+    """Merge the evaluations that have the same code, or return None if they cannot be merged."""
+    if code_count == len(codes):  # No two have the same code.
+        return _OrderedEvaluations(keyed, codes.argsort())
+    code_by_key = dict(zip(keyed.curves.keys, codes.tolist(), strict=True))
+    merged = rows.merged(code_by_key)
+    if merged is None:
+        return None
+    return _OrderedEvaluations(merged, merged.curves.order)
 
 
 def _with_labels(keys: Sequence[tuple[Key, ...]], labels: Sequence[Key]) -> list[tuple[Key, ...]]:
+    """Return every key with the first class appended, then with the second, and so on."""
     if not labels:
         return list(keys)
     return [(*key, label) for label in labels for key in keys]
 
 
-def _every_period(curves: CurveSelection, members: int) -> MemberPeriods:
+def _every_period(curves: CurveSelection, member_count: int) -> MemberPeriods:
     """Return the periods of members that each have a curve for every start."""
-    starts = len(curves.places) // members
+    start_count = len(curves.places) // member_count
     return MemberPeriods(
-        curves, np.tile(np.arange(starts), members), Segments.equal(members, starts)
+        curves=curves,
+        starts=np.tile(np.arange(start_count), member_count),
+        segments=Segments.equal(member_count, start_count),
     )

@@ -20,66 +20,77 @@ _MOST_IN_TEXT = 12
 _MOST_DRAWN = 60
 """With more classes than these, a matrix is too wide, and the commonest mistakes are listed."""
 _MOST_MISTAKES = 20
+"""About a screen of them."""
 _READING = "Each row is a true class, and each column the class that had the highest score."
 
 
 def confusion_facts(result: Evaluation) -> Facts:
     if result.accuracy is None or result.macro_f1 is None:
         return []
-    if _known(result) is None:
+    if _confusions_of(result) is None:
         return [("Accuracy", "unknown, as the state did not keep each row's highest score")]
     return [("Accuracy", ratio(result.accuracy)), ("Macro F1", ratio(result.macro_f1))]
 
 
 def confusion_tables(result: Evaluation) -> list[TextTable]:
-    if (known := _known(result)) is None:
+    """Return the confusion matrix or, if it is too wide, the commonest confusions."""
+    confusions = _confusions_of(result)
+    if confusions is None:
         return []
-    is_small = len(known.classes.labels) <= _MOST_IN_TEXT
-    return [_matrix_table(known)] if is_small else _mistakes_table(known)
+    if len(confusions.classes.labels) <= _MOST_IN_TEXT:
+        return [_matrix_table(confusions)]
+    return _mistakes_table(confusions)
 
 
 def add_confusion(page: "Page", result: Evaluation) -> None:
     """Draw the matrix, in which a cell is the darker the more of its true class it holds."""
-    if (known := _known(result)) is None:
+    confusions = _confusions_of(result)
+    if confusions is None:
         return
-    count = len(known.classes.labels)
-    if count <= _MOST_DRAWN:
-        matrix = known.matrix(0)
+    class_count = len(confusions.classes.labels)
+    if class_count <= _MOST_DRAWN:
+        matrix = confusions.matrix(0)
         totals = matrix.sum(axis=1, keepdims=True)
-        page.add_matrix(_matrix_table(known), matrix / np.where(totals > 0, totals, 1))
-    for table in _mistakes_table(known) if count > _MOST_IN_TEXT else ():
-        page.add_table(table)
+        shares = matrix / np.where(totals > 0, totals, 1)
+        page.add_matrix(_matrix_table(confusions), shares)
+    if class_count > _MOST_IN_TEXT:
+        for table in _mistakes_table(confusions):
+            page.add_table(table)
 
 
-def _known(result: Evaluation) -> Confusions | None:
-    """Return the result's own matrix, as that of the only group."""
+def _confusions_of(result: Evaluation) -> Confusions | None:
+    """Return the result's own matrix, as that of the only group, or None if it is unknown."""
     measured, index = result.own_row
     assert isinstance(measured, Evaluations)
     if measured.confusions is None or not measured.confusions.is_known[index]:
         return None
-    return measured.confusions if measured.curves.is_all_rows else measured.alone(index).confusions
+    if measured.curves.is_all_rows:
+        return measured.confusions
+    return measured.alone(index).confusions
 
 
 def _matrix_table(confusions: Confusions) -> TextTable:
     names = key_names(confusions.classes.labels)
-    counts = map(columns.masses, names, confusions.matrix(0).T)
-    return TextTable(
-        "Confusion matrix", [columns.texts("True class", names), *counts], 1, [_READING]
-    )
+    figures = [columns.texts("True class", names)]
+    for name, counts in zip(names, confusions.matrix(0).T, strict=True):
+        figures.append(columns.masses(name, counts))
+    return TextTable("Confusion matrix", figures, text_columns=1, notes=[_READING])
 
 
 def _mistakes_table(confusions: Confusions) -> list[TextTable]:
     cells = confusions.cells
     mistakes = np.flatnonzero(cells.true != cells.predicted)
-    commonest = mistakes[np.argsort(-cells.mass[mistakes], kind="stable")[:_MOST_MISTAKES]]
+    commonest_first = np.argsort(-cells.mass[mistakes], kind="stable")
+    commonest = mistakes[commonest_first[:_MOST_MISTAKES]]
     if not len(commonest):
         return []
     names = key_names(confusions.classes.labels)
-    of_true_class = weighted_counts(cells.true, cells.mass, 0)[cells.true[commonest]]
+    mass_by_class = weighted_counts(cells.true, cells.mass, 0)
+    shares = share_of(cells.mass[commonest], mass_by_class[cells.true[commonest]])
     figures = [
-        columns.named("True class", cells.true[commonest], names),
-        columns.named("Taken for", cells.predicted[commonest], names),
+        columns.categories("True class", cells.true[commonest], names),
+        columns.categories("Taken for", cells.predicted[commonest], names),
         columns.masses("Rows", cells.mass[commonest]),
-        columns.ratios("Share of the class", share_of(cells.mass[commonest], of_true_class)),
+        columns.ratios("Share of the class", shares),
     ]
     return [TextTable("The commonest confusions", figures, text_columns=2)]

@@ -17,15 +17,17 @@ from streampr.render.evaluation_tables import means_table, parts_table, threshol
 from streampr.render.figures import ratio, span
 from streampr.render.labelling import advice, prevalence_facts
 from streampr.render.names import shortened
-from streampr.render.tables import key_names
-from streampr.render.view import Block, View
+from streampr.render.tables import Block, key_names
+from streampr.render.view import View
 from streampr.render.wording import Facts
 
 if TYPE_CHECKING:
     from streampr.render.report.page import Page
 
 _MOST_LISTED = 20_000
+"""Nobody reads more groups than this in a terminal, and writing them would take seconds."""
 _LONGEST_NAME = 40
+"""The characters of a class's name in the summary: half a line of a terminal."""
 _UNKNOWN = "Some ranges of scores have no labels, so it is not known how good the model is."
 
 
@@ -43,37 +45,18 @@ class EvaluationView(View[Evaluation]):
         if not result.positives or not result.negatives:
             lacking = "negatives" if result.positives else "positives"
             return f"The rows have no {lacking}, so they cannot show how good the model is."
-        return _summary_of_two_classes(result) if result.classes is None else _of_classes(result)
+        if result.classes is not None:
+            return _summary_of_classes(result)
+        return _summary_of_two_classes(result)
 
     def facts(self) -> Facts:
         result = self.result
-        facts = self.measured_rows(result)
-        more = _mean_of_groups(result)
+        facts = self.row_and_query_facts(result)
+        facts += _two_class_facts(result) if result.classes is None else _class_facts(result)
+        facts += _mean_of_groups(result)
         if result.calibration is not None:
-            more += calibration_facts(result.calibration, result.positives)
-        if result.classes is not None:
-            return [
-                *facts,
-                *wording.average_precision_facts("Macro AP", result),
-                ("Weighted AP", ratio(result.weighted_average_precision)),
-                ("Micro AP", ratio(result.micro_average_precision)),
-                *confusion_facts(result),
-                *more,
-            ]
-        facts += [
-            *prevalence_facts(result),
-            *wording.average_precision_facts("Average precision", result),
-            *advice(result.curve, result.rows, result.confidence),
-        ]
-        if best := result.best_f1:
-            low, high = result.curve.roc_auc_bounds
-            binned = f", binned: within {span(low, high)}" if low < high else ""
-            facts += [
-                ("ROC AUC", ratio(result.roc_auc) + binned),
-                ("Best F1", f"{ratio(best.f1)} at {wording.point_rule(best, result.curve)}"),
-                *wording.indented(wording.ratio_facts(best, result.confidence)),
-            ]
-        return facts + more
+            facts += calibration_facts(result.calibration, result.positives)
+        return facts
 
     def blocks(self) -> list[Block]:
         result = self.result
@@ -96,16 +79,17 @@ class EvaluationView(View[Evaluation]):
     def charts(self) -> list[Chart]:
         breakdown = self._breakdown
         charts = [self._curves_chart()]
-        members = breakdown.classes if breakdown.classes.keys else breakdown.groups
-        if trend := trends.trend_chart(breakdown, members, self.immature, self.period):
+        members = breakdown.trend_members
+        trend = trends.trend_chart(breakdown, members, self.immature_range, self.period_seconds)
+        if trend:
             charts.append(trend)
         return charts + calibration_charts(self.result)
 
-    def fill(self, page: "Page") -> None:
+    def fill_page(self, page: "Page") -> None:
         from streampr.render.explorer import add_explorer  # Only a page needs it.
 
         if self.result.curve.unknown_scores:
-            super().fill(page)  # The explorer needs every cell at every threshold.
+            super().fill_page(page)  # The explorer needs every cell at every threshold.
             return
         add_explorer(page, self, self._breakdown)
         add_confusion(page, self.result)
@@ -115,7 +99,7 @@ class EvaluationView(View[Evaluation]):
             page.add_table(table)
 
     def _curves_chart(self) -> Chart:
-        """The members that are drawn are those whose AP is most clearly low."""
+        """Return the curve of all rows, with those of the members whose AP is most clearly low."""
         breakdown = self._breakdown
         members = breakdown.kinds[-1]
         if members is breakdown.whole:
@@ -125,9 +109,39 @@ class EvaluationView(View[Evaluation]):
         return members_chart(self.result.curve, key_names(members.keys), members.overall.curve)
 
 
+def _two_class_facts(result: Evaluation) -> Facts:
+    facts = [
+        *prevalence_facts(result),
+        *wording.average_precision_facts("Average precision", result),
+        *advice(result.curve, result.rows, result.confidence),
+    ]
+    best = result.best_f1
+    if not best:
+        return facts
+    roc_auc = ratio(result.roc_auc)
+    low, high = result.curve.roc_auc_bounds
+    if low < high:
+        roc_auc += f", binned: within {span(low, high)}"
+    return [
+        *facts,
+        ("ROC AUC", roc_auc),
+        ("Best F1", f"{ratio(best.f1)} at {wording.point_rule(best, result.curve)}"),
+        *wording.as_details(wording.precision_recall_facts(best, result.confidence)),
+    ]
+
+
+def _class_facts(result: Evaluation) -> Facts:
+    return [
+        *wording.average_precision_facts("Macro AP", result),
+        ("Weighted AP", ratio(result.weighted_average_precision)),
+        ("Micro AP", ratio(result.micro_average_precision)),
+        *confusion_facts(result),
+    ]
+
+
 def _summary_of_two_classes(result: Evaluation) -> str:
     is_estimate = bool(result.curve.table.is_sampled[0])
-    figure, chance = sentences.rounded_apart(result.average_precision, result.prevalence)
+    figure, chance = sentences.distinct_figures(result.average_precision, result.prevalence)
     overall = (
         f"average precision is {'about ' if is_estimate else ''}{figure}, where guessing would "
         f"give {chance} and a perfect model 1."
@@ -137,7 +151,7 @@ def _summary_of_two_classes(result: Evaluation) -> str:
     if (best := result.best_f1) is None:
         return f"The model's {overall}"
     threshold = wording.short_threshold(best, result.curve)
-    outcome = sentences.catches(best.precision, best.recall, is_estimate=is_estimate)
+    outcome = sentences.threshold_outcome(best.precision, best.recall, is_estimate=is_estimate)
     return f"At its best balance, a threshold of {threshold!r}, {outcome}. Its {overall}"
 
 
@@ -149,24 +163,27 @@ def _at_the_only_threshold(result: Evaluation) -> str:
     if sentences.flags_nothing(point):
         return f"{side} {point.threshold!r}, the model flags nothing."
     is_estimate = bool(result.curve.table.is_sampled[0]) or not point.exact
-    outcome = sentences.catches(point.precision, point.recall, is_estimate=is_estimate)
+    outcome = sentences.threshold_outcome(point.precision, point.recall, is_estimate=is_estimate)
     return f"{side} {point.threshold!r}, {outcome}."
 
 
-def _of_classes(result: Evaluation) -> str:
+def _summary_of_classes(result: Evaluation) -> str:
     assert result.classes is not None
-    figures = [of_class.average_precision for of_class in result.classes.values()]
+    figures = [evaluation.average_precision for evaluation in result.classes.values()]
     names = key_names(result.classes)
-    worst, best = (
-        f"{sentences.rounded(figures[place])} for {shortened(names[place], _LONGEST_NAME)}"
-        for place in (np.nanargmin(figures), np.nanargmax(figures))
-    )
-    mean = sentences.rounded(result.average_precision)
-    of_ranking = f"The classes' average precision is {mean} out of 1, from {worst} to {best}."
+
+    def describe(index: int) -> str:
+        name = shortened(names[index], _LONGEST_NAME)
+        return f"{sentences.short_figure(figures[index])} for {name}"
+
+    worst = describe(int(np.nanargmin(figures)))
+    best = describe(int(np.nanargmax(figures)))
+    mean = sentences.short_figure(result.average_precision)
+    about_ranking = f"The classes' average precision is {mean} out of 1, from {worst} to {best}."
     if result.accuracy is None or math.isnan(result.accuracy):
-        return of_ranking
+        return about_ranking
     right = sentences.of_every_100(result.accuracy)
-    return f"The model's highest score names the right class for {right} rows. {of_ranking}"
+    return f"The model's highest score names the right class for {right} rows. {about_ranking}"
 
 
 def _what_keys_are(result: Evaluation) -> tuple[str, str]:
@@ -179,13 +196,18 @@ def _what_keys_are(result: Evaluation) -> tuple[str, str]:
 
 
 def _mean_of_groups(result: Evaluation) -> Facts:
+    """Give the plain mean of the groups' AP, and say how many groups it is over."""
     if not result.groups or result.mean_average_precision is None:
         return []
     if math.isnan(result.mean_average_precision):
         return []
-    without = result.groups_without_positives
-    words = f" over {sentences.counted(len(result.groups) - without, *_what_keys_are(result))}"
-    if without:
-        words += f"; {without:,} more have no positives"
-    binned = wording.binning(result.mean_average_precision_bounds or (0, 0))
-    return [("Mean AP", ratio(result.mean_average_precision) + words), *binned]
+    left_out = result.groups_without_positives
+    noun, plural = _what_keys_are(result)
+    groups = sentences.quantity(len(result.groups) - left_out, noun, plural)
+    text = f"{ratio(result.mean_average_precision)} over {groups}"
+    if left_out:
+        text += f"; {left_out:,} more have no positives"
+    facts = [("Mean AP", text)]
+    if result.mean_average_precision_bounds:
+        facts += wording.binning_facts(result.mean_average_precision_bounds)
+    return facts

@@ -32,6 +32,7 @@ def means_table(names: Sequence[str], groups: Evaluations) -> TextTable:
 
 
 def parts_table(title: str, names: Sequence[str], parts: Figures) -> TextTable:
+    """Return the size and the AP of each group or class."""
     figures = [
         *size_columns(parts, among=[parts]),
         *wording.average_precision_columns(parts),
@@ -45,10 +46,9 @@ def size_columns(parts: Figures, among: Sequence[Figures]) -> list[DisplayColumn
     sizes = [columns.counts("Rows", parts.curves.rows)]
     if any(listed.curves.skipped.any() for listed in among):
         sizes.append(columns.counts("Skipped", parts.curves.skipped))
-    sizes.append(
-        columns.masses_or_estimates("Positives", parts.table.positives, parts.table.is_estimated)
-    )
-    sizes.append(columns.ratios("Prevalence", parts.table.prevalence))
+    table = parts.table
+    sizes.append(columns.masses_or_estimates("Positives", table.positives, table.is_estimated))
+    sizes.append(columns.ratios("Prevalence", table.prevalence))
     return sizes
 
 
@@ -62,14 +62,14 @@ def bounds_columns(parts: Figures, among: Sequence[Figures]) -> list[DisplayColu
 def thresholds_table(result: Evaluation) -> TextTable:
     """Return the confusion matrix and its ratios at each threshold, for each group or class."""
     names, parts = result.parts()
-    listed = result.own_columns
+    listed: Figures
     if parts is not None and len(parts.curves):
         listed = parts
     else:
+        listed = result.own_columns
         names = []
     assert listed.points is not None
-    keys = listed.curves.keys_in_order
-    return points_table(names, keys, listed.points, listed.curves.order)
+    return points_table(names, listed.curves.keys_in_order, listed.points, listed.curves.order)
 
 
 def points_table(
@@ -77,24 +77,25 @@ def points_table(
 ) -> TextTable:
     """Return the points of some curves, which have these keys and the same thresholds."""
     points = measured.points
-    sign = comparator(points.inclusive.item(0), measured.table.sign < 0)
+    sign = comparator(points.inclusive.item(0), lower_is_positive=measured.table.sign < 0)
     thresholds = columns.numbers(f"score {sign}", points.threshold, repr)
     is_estimated = points.segments.repeat(measured.table.is_estimated)
     is_sampled = points.segments.repeat(measured.table.is_sampled)
     figures = [
-        columns.starred(thresholds, ~points.exact),
+        columns.with_asterisks(thresholds, ~points.exact),
         columns.masses_or_estimates("TP", points.tp, is_estimated),
         columns.masses_or_estimates("FP", points.fp, is_sampled),
         columns.masses_or_estimates("FN", points.fn, is_estimated),
         columns.masses_or_estimates("TN", points.tn, is_sampled),
-        *wording.ratio_columns(measured),
+        *wording.precision_recall_columns(measured),
         columns.ratios("F1", points.f1),
     ]
     if points.amount_recall is not None:
         figures.append(columns.masses("Amount caught", points.caught))
         figures.append(columns.ratios("Amount recall", points.amount_recall))
 
-    rows = np.arange(len(thresholds)).reshape(len(points.segments), -1)[curves]
+    row_by_curve_and_threshold = np.arange(len(thresholds)).reshape(len(points.segments), -1)
+    rows = row_by_curve_and_threshold[curves]
     row_keys = [key for key in keys for _ in range(rows.shape[1])]
     notes = [] if points.exact[rows].all() else [_INSIDE_A_BIN]
     return keyed_table("Thresholds", names, row_keys, columns.take(figures, rows.ravel()), notes)

@@ -1,8 +1,14 @@
-"""The part of eval's report in which the reader chooses a group and a threshold."""
+"""Builds the explorer: the part of eval's report where the reader picks a group and a threshold.
+
+`EvaluationView` calls `add_explorer`. The page's scripts do the drawing, from the data that is put
+under `page.data["explorer"]` here, so the keys of the dicts in this module are names that the
+scripts in `report/` read. `members.py` explains the word "member".
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
 from statistics import NormalDist
+from typing import NamedTuple
 
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.regrouping import Regrouping
@@ -11,7 +17,7 @@ from streampr.inputs.keys import Key
 from streampr.render import labelling, sentences, trends, wording
 from streampr.render.breakdown import Breakdown
 from streampr.render.budget_periods import budget_periods
-from streampr.render.charts import with_breaks
+from streampr.render.charts import starts_with_breaks
 from streampr.render.figures import comparator
 from streampr.render.listings import add_listings
 from streampr.render.members import Members
@@ -23,63 +29,88 @@ from streampr.render.tables import all_printable, key_names
 from streampr.render.view import View
 
 
+class _Timeline(NamedTuple):
+    """The horizontal axis of the explorer's chart over time."""
+
+    entries: list[tuple[datetime, str] | None]
+    """The start and the name of each period in order of time, and None for each gap."""
+    positions: list[int | None]
+    """The index into `entries` of each of `Breakdown.starts`. Rows without a time have None."""
+
+
 def add_explorer(page: Page, view: View[Evaluation], breakdown: Breakdown) -> None:
+    """Add the explorer's sections, the data that its scripts read, and the tables below it."""
     result = view.result
     _add_sections(page, result)
-
-    rows = Regrouping.for_budgets(result)
-    budgeted = breakdown if rows is None else Breakdown.of(rows).in_order_of(breakdown)
-    periods = budget_periods(budgeted, result.origin.traffic)
-    asked = [point.threshold for point in (*result.points, result.best_f1) if point]
-    dates = key_names(breakdown.starts)
-    starts, places = _timeline(breakdown.starts, dates, view.period)
+    period_names = key_names(breakdown.starts)
+    timeline = _build_timeline(breakdown.starts, period_names, view.period_seconds)
     layout = {
         "lower_is_positive": result.curve.lower_is_positive,
-        "starts": starts,
-        "members": _members(breakdown, places),
+        "starts": timeline.entries,
+        "members": _describe_all_members(breakdown, timeline),
     }
+
+    # A budget of flags also counts the rows without labels. If the result left such rows out, the
+    # page needs a second set of curves that includes them.
+    with_unlabelled = Regrouping.for_budgets(result)
+    budget_breakdown = breakdown
+    if with_unlabelled is not None:
+        budget_breakdown = Breakdown.of(with_unlabelled).in_order_of(breakdown)
+    periods = budget_periods(budget_breakdown, result.origin.traffic)
+
+    # The curves are thinned for the page, but stay exact at the thresholds that the result names.
+    thresholds = [point.threshold for point in result.points]
+    if result.best_f1:
+        thresholds.append(result.best_f1.threshold)
     for_budgets = None
-    if rows is not None:
-        for_budgets = {"tables": packed(budgeted.kinds, asked, periods, has_intervals=False)}
-    drawn = breakdown.classes if breakdown.classes.keys else breakdown.groups
+    if with_unlabelled is not None:
+        budget_tables = packed(budget_breakdown.kinds, thresholds, periods, has_intervals=False)
+        for_budgets = {"tables": budget_tables, **layout}
+
+    # The page counts all rows as member 0, so the classes or groups start at 1.
+    members_by_fall = 1 + trends.order_by_fall(breakdown.trend_members)
     page.data["explorer"] = {
-        "tables": packed(breakdown.kinds, asked, periods, has_intervals=True),
+        "tables": packed(breakdown.kinds, thresholds, periods, has_intervals=True),
         **layout,
-        "for_budgets": None if for_budgets is None else {**for_budgets, **layout},
+        "for_budgets": for_budgets,
         "refusal_of_minimums": labelling.refusal_of_minimums(result.curve),
-        "level": _level(result.confidence),
-        "what_cells_count": _what_cells_count(result, is_estimate=result.reweighted),
-        "what_cells_count_for_budgets": _what_cells_count(result, is_estimate=True),
+        "level": _describe_confidence(result.confidence),
+        "what_cells_count": _matrix_caption(result, is_estimate=result.reweighted),
+        "what_cells_count_for_budgets": _matrix_caption(result, is_estimate=True),
         "is_down_sampled": result.curve.is_down_sampled,
         "has_assumed_prevalence": result.observed_prevalence is not None,
-        "immature": view.immature,
+        "immature": view.immature_range,
         "most_lines": trends.MOST_LINES,
         "most_coloured": trends.MOST_COLOURED,
-        "by_fall": (1 + trends.by_fall(drawn)).tolist(),
+        "by_fall": members_by_fall.tolist(),
     }
-    add_listings(page, result, breakdown, dates)
+    add_listings(page, result, breakdown, period_names)
 
 
 def _add_sections(page: Page, result: Evaluation) -> None:
-    every = result.grouping and result.grouping.every
+    """Add the explorer's empty sections, with the few words in them that depend on the log."""
+    period = "period"
+    if result.grouping and result.grouping.every:
+        period = result.grouping.every
     page.add_explorer(
         miss="A miss" if result.curve.amounts is None else "Each unit of amount missed",
-        comparator=comparator(True, result.curve.lower_is_positive),
-        per_period=sentences.per_period(every or "period"),
+        comparator=comparator(inclusive=True, lower_is_positive=result.curve.lower_is_positive),
+        per_period=sentences.per_period(period),
     )
 
 
-def _level(confidence: float) -> dict[str, object]:
-    """Return what intervals.js needs to know of the intervals' level."""
+def _describe_confidence(confidence: float) -> dict[str, object]:
+    """Return what intervals.js needs to compute and name intervals at a confidence level."""
     return {
-        "name": wording.level(confidence),
+        "name": wording.interval_title(confidence),
         "z": z_score(confidence),
         "one_sided_z": NormalDist().inv_cdf(confidence),
         "steps": STEPS,
     }
 
 
-def _what_cells_count(result: Evaluation, *, is_estimate: bool) -> str:
+def _matrix_caption(result: Evaluation, *, is_estimate: bool) -> str:
+    """Say what the cells of the explorer's confusion matrix hold: rows, weights or estimates."""
     if result.classes is None:
         return labelling.what_cells_count(
             result.curve,
@@ -87,47 +118,52 @@ def _what_cells_count(result: Evaluation, *, is_estimate: bool) -> str:
             is_estimate=is_estimate,
             has_assumed_prevalence=result.observed_prevalence is not None,
         )
-    rows = sum(of_class.rows for of_class in result.classes.values())
-    counts_rows = result.positives + result.negatives == rows
-    what = "count each row once" if counts_rows else "sum each row's weight once"
-    return f"The cells {what} for every class that is shown."
+    rows = sum(evaluation.rows for evaluation in result.classes.values())
+    is_unweighted = result.positives + result.negatives == rows
+    action = "count each row once" if is_unweighted else "sum each row's weight once"
+    return f"The cells {action} for every class that is shown."
 
 
-def _timeline(
-    starts: Sequence[Key], dates: Sequence[str], period: float | None
-) -> tuple[list[tuple[datetime, str] | None], list[int | None]]:
-    """Return each time with its name, and None for each gap. Also return each start's place."""
-    times = {place: start for place, start in enumerate(starts) if isinstance(start, datetime)}
-    timed = sorted(times, key=lambda place: times[place].timestamp())
-    timeline: list[tuple[datetime, str] | None] = []
-    places: list[int | None] = [None] * len(starts)
-    for time, at in with_breaks([times[place] for place in timed], period):
-        if at is None:
-            timeline.append(None)
-        else:
-            places[timed[at]] = len(timeline)
-            timeline.append((time, dates[timed[at]]))
-    return timeline, places
+def _build_timeline(
+    starts: Sequence[Key], period_names: Sequence[str], period_seconds: float | None
+) -> _Timeline:
+    """Put the periods in order of time, and mark where periods are missing."""
+    times = {index: start for index, start in enumerate(starts) if isinstance(start, datetime)}
+    sorted_indices = sorted(times, key=lambda index: times[index].timestamp())
+    sorted_times = [times[index] for index in sorted_indices]
+
+    entries: list[tuple[datetime, str] | None] = []
+    positions: list[int | None] = [None] * len(starts)
+    for time, rank in starts_with_breaks(sorted_times, period_seconds):
+        if rank is None:
+            entries.append(None)
+            continue
+        index = sorted_indices[rank]
+        positions[index] = len(entries)
+        entries.append((time, period_names[index]))
+    return _Timeline(entries=entries, positions=positions)
 
 
-def _members(breakdown: Breakdown, places: Sequence[int | None]) -> list[dict[str, object]]:
-    """Return each member's name, and where its periods are on the timeline."""
-    names = ["All classes, pooled" if breakdown.classes.keys else "All rows"]
-    described = _described(breakdown.whole, names, places)
+def _describe_all_members(breakdown: Breakdown, timeline: _Timeline) -> list[dict[str, object]]:
+    """Describe all rows, then each class, and then each group, for the page's scripts."""
+    whole_name = "All classes, pooled" if breakdown.classes.keys else "All rows"
+    descriptions = _describe_members(breakdown.whole, [whole_name], timeline)
     for members in (breakdown.classes, breakdown.groups):
-        described += _described(members, told_apart(key_names(members.keys)), places)
-    return described
+        names = told_apart(key_names(members.keys))
+        descriptions += _describe_members(members, names, timeline)
+    return descriptions
 
 
-def _described(
-    members: Members, names: Sequence[str], places: Sequence[int | None]
+def _describe_members(
+    members: Members, names: Sequence[str], timeline: _Timeline
 ) -> list[dict[str, object]]:
-    of_members: list[list[int | None]] = [[]] * len(names)
+    """Return each member's name, and the positions of its periods on the timeline."""
+    positions_by_member: list[list[int | None]] = [[]] * len(names)
     if members.periods is not None:
-        of_periods = [places[start] for start in members.periods.starts.tolist()]
-        of_members = [of_periods[member] for member in members.periods.segments.slices()]
+        positions = [timeline.positions[start] for start in members.periods.starts.tolist()]
+        positions_by_member = [positions[segment] for segment in members.periods.segments.slices()]
     has_overall = members.overall is not None
     return [
-        {"name": name, "has_overall": has_overall, "places": of_member}
-        for name, of_member in zip(all_printable(names), of_members, strict=True)
+        {"name": name, "has_overall": has_overall, "places": member_positions}
+        for name, member_positions in zip(all_printable(names), positions_by_member, strict=True)
     ]

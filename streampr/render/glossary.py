@@ -1,12 +1,19 @@
-"""What each term of a report means, for a reader who knows no statistics."""
+"""The glossary of a report, written for a reader who knows no statistics.
+
+`report/page.py` lists the terms on the page, and `report/terms.js` shows a term's definition
+wherever the page uses the term.
+"""
 
 from typing import NamedTuple
 
 
 class Term(NamedTuple):
+    """One entry of the glossary."""
+
     name: str
     definition: str
     other_spellings: tuple[str, ...] = ()
+    """The plurals, abbreviations and other words on a page that also get this definition."""
 
 
 TERMS = (
@@ -14,7 +21,7 @@ TERMS = (
         "Average precision",
         "AP sums up the whole curve in one number: the precision, averaged over all levels of "
         "recall. A perfect model has 1, and guessing gives the prevalence.",
-        ("AP",),
+        other_spellings=("AP",),
     ),
     Term(
         "Chance level",
@@ -32,18 +39,18 @@ TERMS = (
         "F1",
         "One number for the balance of precision and recall, from 0 to 1. It is high only if "
         "precision and recall are both high.",
-        ("best balance",),
+        other_spellings=("best balance",),
     ),
     Term(
         "False alarm",
         "A negative that is flagged. It is also called a false positive, or FP.",
-        ("false alarms", "FP"),
+        other_spellings=("false alarms", "FP"),
     ),
     Term(
         "Flag",
         "To pick a row out as a likely positive, because its score reaches the threshold. A flag "
         "is right if the row truly is a positive.",
-        ("flags", "flagged"),
+        other_spellings=("flags", "flagged"),
     ),
     Term("Flag rate", "The share of all rows that are flagged."),
     Term(
@@ -54,9 +61,11 @@ TERMS = (
         "Interval",
         "The range in which the true figure probably lies, as these rows are only a sample. A 95% "
         "interval holds the true figure 95 times in 100. The wider it is, the less is known.",
-        ("intervals",),
+        other_spellings=("intervals",),
     ),
-    Term("Label", "The true answer for a row: whether it is a positive.", ("labels",)),
+    Term(
+        "Label", "The true answer for a row: whether it is a positive.", other_spellings=("labels",)
+    ),
     Term(
         "Macro AP", "The plain mean of the classes' AP, in which a rare class counts as any other."
     ),
@@ -66,19 +75,19 @@ TERMS = (
     Term(
         "Miss",
         "A positive that is not flagged. It is also called a false negative, or FN.",
-        ("misses", "missed", "FN"),
+        other_spellings=("misses", "missed", "FN"),
     ),
     Term(
         "Negative",
         "A row that is not what the model looks for, such as an honest payment. A negative that is "
         "not flagged is a true negative, or TN.",
-        ("negatives", "TN"),
+        other_spellings=("negatives", "TN"),
     ),
     Term(
         "Positive",
         "A row that truly is what the model looks for, such as a fraud. A positive that is flagged "
         "has been caught, and is a true positive, or TP.",
-        ("positives", "TP"),
+        other_spellings=("positives", "TP"),
     ),
     Term(
         "Precision",
@@ -97,13 +106,13 @@ TERMS = (
     Term(
         "Score",
         "The number that the model gives each row, to say how likely it is to be a positive.",
-        ("scores",),
+        other_spellings=("scores",),
     ),
     Term(
         "Threshold",
         "The score from which a row is flagged. A stricter threshold raises fewer false alarms, "
         "and misses more positives.",
-        ("thresholds",),
+        other_spellings=("thresholds",),
     ),
     Term(
         "Weighted AP", "The mean of the classes' AP, in which each class counts by its positives."

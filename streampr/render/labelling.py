@@ -11,15 +11,18 @@ from streampr.curves.curve import Curve
 from streampr.curves.design import Treatment
 from streampr.curves.reweighted import ReweightedCurve
 from streampr.render.figures import mass, ratio, rough_mass
-from streampr.render.wording import Facts, assumed_prevalence
+from streampr.render.wording import Facts, assumed_prevalence_fact
 
 if TYPE_CHECKING:  # Every view imports this module, and loads only its own question.
     from streampr.analysis.evaluated import Evaluation
 
 _WIDE = 0.1
+"""An interval of AP that is wider than this decides little, so more labels are advised."""
 
 
-def row_facts(curve: Curve | None, rows: int, skipped: int, *, skips_unlabelled: bool) -> Facts:
+def row_count_facts(
+    curve: Curve | None, rows: int, skipped: int, *, skips_unlabelled: bool
+) -> Facts:
     """Say how many rows were counted, and what has become of the rows without labels."""
     if curve is not None and curve.is_reweighted:
         without = f", and {skipped:,} without" if skipped else ""
@@ -34,19 +37,19 @@ def row_facts(curve: Curve | None, rows: int, skipped: int, *, skips_unlabelled:
 
 def reweighting_facts(curve: Curve) -> Facts:
     """Say how a curve was estimated, and which of its scores have no labels."""
-    facts: Facts = []
     if not isinstance(curve, ReweightedCurve):
-        return facts
+        return []
     if curve.design.treatment is Treatment.FAIR_SAMPLE:
-        facts += [("Reweighted", "A budget counts every row, so these are estimates for all rows.")]
+        facts = [("Reweighted", "A budget counts every row, so these are estimates for all rows.")]
     elif curve.design.by_probabilities.item():
-        facts += [("Reweighted", "These are estimates for all rows, by their chances of a label.")]
+        facts = [("Reweighted", "These are estimates for all rows, by their chances of a label.")]
     else:
-        facts += [
+        facts = [
             ("Reweighted", "These are estimates for all rows, as was asked for."),
             ("", "They assume that, at a given score, getting a label is unrelated to the truth."),
         ]
-    if ranges := [_range(*sorted(ends)) for ends in curve.unknown_scores]:
+    ranges = [_describe_range(min(ends), max(ends)) for ends in curve.unknown_scores]
+    if ranges:
         facts += [
             ("Unknown", f"Rows {' or '.join(ranges)} lack labels, so AP and recall are unknown."),
             ("", "Label a random sample of those rows, such as streampr sample draws."),
@@ -59,9 +62,13 @@ def advice(curve: Curve, rows: int, confidence: float) -> Facts:
     if not isinstance(curve, ReweightedCurve):
         return []
     low, high = curve.average_precision_interval(confidence)
-    if not high - low > _WIDE or not (times := curve.labels_to_halve(confidence)):
+    if not high - low > _WIDE:
         return []
-    return [("", f"About {times * rows:,} labels, chosen in the same way, would halve that range.")]
+    factor = curve.labels_to_halve(confidence)
+    if not factor:
+        return []
+    labels = factor * rows
+    return [("", f"About {labels:,} labels, chosen in the same way, would halve that range.")]
 
 
 def positives(curve: Curve) -> str:
@@ -75,10 +82,11 @@ def prevalence_facts(result: "Evaluation") -> Facts:
     """Return the positives and their share, each with what it has been corrected for."""
     count = positives(result.curve)
     if observed := result.observed_prevalence:
-        return [("Positives", count), assumed_prevalence(result.prevalence, observed)]
+        return [("Positives", count), assumed_prevalence_fact(result.prevalence, observed)]
     rate = result.curve.negative_rate
-    sampled = result.positives + result.negatives * (rate or 1)
-    if not result.reweighted and not math.isclose(sampled, result.rows, rel_tol=1e-12):
+    mass_as_counted = result.positives + result.negatives * (rate or 1)
+    has_weights = not math.isclose(mass_as_counted, result.rows, rel_tol=1e-12)
+    if has_weights and not result.reweighted:
         count += " (total weight)"
     prevalence = ratio(result.prevalence)
     if rate:
@@ -124,7 +132,11 @@ def refusal_of_minimums(curve: Curve) -> str | None:
     )
 
 
-def _range(low: float, high: float) -> str:
+def _describe_range(low: float, high: float) -> str:
+    if math.isinf(low) and math.isinf(high):
+        return "at all scores"
     if math.isinf(low):
-        return "at all scores" if math.isinf(high) else f"at scores below {high:.4g}"
-    return f"at scores above {low:.4g}" if math.isinf(high) else f"from {low:.4g} to {high:.4g}"
+        return f"at scores below {high:.4g}"
+    if math.isinf(high):
+        return f"at scores above {low:.4g}"
+    return f"from {low:.4g} to {high:.4g}"

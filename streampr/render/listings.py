@@ -8,7 +8,7 @@ from streampr.accumulators.keyed_curves import ALL_ROWS
 from streampr.analysis.evaluated import Evaluation
 from streampr.analysis.points import MeasuredPoints
 from streampr.render import columns, wording
-from streampr.render.breakdown import Breakdown, place_of_period
+from streampr.render.breakdown import Breakdown, position_of_period
 from streampr.render.columns import DisplayColumn
 from streampr.render.evaluation_tables import (
     bounds_columns,
@@ -35,19 +35,21 @@ def add_listings(
     `dates` has the name of each of the breakdown's starts.
     """
     kinds = [breakdown.whole, breakdown.classes, breakdown.groups]
-    of_whole, of_classes, of_groups = ViewNumbers.of_kinds(kinds)
-    at = place_of_period(list(result.groups or ()))
-    names = [name for place, name in enumerate(result.parts()[0]) if place != at]
+    whole_views, class_views, group_views = ViewNumbers.of_kinds(kinds)
+    period_position = position_of_period(list(result.groups or ()))
+    part_names, _ = result.parts()
+    names = [name for position, name in enumerate(part_names) if position != period_position]
     if breakdown.classes.keys:
-        _add_listing(page, "Classes", ["class"], breakdown.classes, of_classes, dates)
+        _add_listing(page, "Classes", ["class"], breakdown.classes, class_views, dates)
     if breakdown.groups.keys:
-        _add_listing(page, "Groups", names, breakdown.groups, of_groups, dates)
+        _add_listing(page, "Groups", names, breakdown.groups, group_views, dates)
     if breakdown.whole.periods is not None:
         curves = breakdown.whole.periods.curves
-        starts = columns.texts(next(iter(result.key_names[at:]), "key"), dates)
-        table = TextTable("Periods", [starts, *_figures(curves, [curves])], text_columns=1)
+        period_names = result.key_names[period_position:]
+        starts = columns.texts(period_names[0] if period_names else "key", dates)
+        table = TextTable("Periods", [starts, *_figure_columns(curves, [curves])], text_columns=1)
         order = curves.ceilings().argsort(kind="stable")
-        page.add_rows(table.take(order), of_whole.periods[order])
+        page.add_rows(table.take(order), whole_views.periods[order])
     if result.points:
         page.add_table(_thresholds_table(result, names, breakdown.kinds[-1]))
 
@@ -60,25 +62,30 @@ def _add_listing(
     views: ViewNumbers,
     dates: Sequence[str],
 ) -> None:
+    """Add a table of some classes or groups, in which each row opens to show its periods."""
     listed = [] if members.overall is None else [members.overall]
-    opened = None
-    if (periods := members.periods) is not None:
+    period_rows = None
+    periods = members.periods
+    if periods is not None:
         listed.append(periods.curves)
-        starts = columns.named("", periods.starts, dates)
-        figures = _figures(periods.curves, listed)
-        opened = PeriodRows([starts, *figures], views.periods, periods.segments)
+        starts = columns.categories("", periods.starts, dates)
+        figures = _figure_columns(periods.curves, listed)
+        period_rows = PeriodRows([starts, *figures], views.periods, periods.segments)
 
-    figures = _figures(listed[0], listed)
+    figures = _figure_columns(listed[0], listed)
     if members.overall is not None:
-        table = keyed_table(title, names, members.keys, figures + _weak_periods(members, dates))
-        page.add_rows(table, views.overall, opened)
+        figures += _weak_period_columns(members, dates)
+        table = keyed_table(title, names, members.keys, figures)
+        page.add_rows(table, views.overall, period_rows)
     else:
         blanks = [columns.texts(column.title, [""] * len(members.keys)) for column in figures]
         table = keyed_table(title, names, members.keys, blanks, [_NOT_MERGED])
-        page.add_rows(table, np.full(table.rows, NO_VIEW), opened)
+        page.add_rows(table, np.full(table.rows, NO_VIEW), period_rows)
 
 
-def _figures(curves: CurveSelection, listed: Sequence[CurveSelection]) -> list[DisplayColumn]:
+def _figure_columns(
+    curves: CurveSelection, listed: Sequence[CurveSelection]
+) -> list[DisplayColumn]:
     """Return the columns of some curves, which share a table with all that are `listed`."""
     among = [selection.figures for selection in listed]
     figures = [
@@ -89,12 +96,13 @@ def _figures(curves: CurveSelection, listed: Sequence[CurveSelection]) -> list[D
     return columns.take(figures, curves.places)
 
 
-def _weak_periods(members: Members, dates: Sequence[str]) -> list[DisplayColumn]:
+def _weak_period_columns(members: Members, dates: Sequence[str]) -> list[DisplayColumn]:
+    """Name the period in which each member's AP was clearly lower, if any member has one."""
     weakest = members.weak_periods()
     has_weak = weakest >= 0
     if members.periods is None or not has_weak.any():
         return []
-    starts = columns.named("Clearly lower in", members.periods.starts[weakest], dates)
+    starts = columns.categories("Clearly lower in", members.periods.starts[weakest], dates)
     values = columns.ratios("AP then", members.periods.curves.average_precision[weakest])
     return [starts.only_where(has_weak), values.only_where(has_weak)]
 

@@ -1,4 +1,7 @@
-"""Sets of rows that a report lists and draws, with their curves overall and in each period."""
+"""The sets of rows that a report lists and draws, with their curves overall and in each period.
+
+A *member* is one such set: all rows, a class or a group.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,6 +21,7 @@ class CurveSelection(NamedTuple):
 
     figures: CurveFigures[Measurement]
     places: Indices
+    """The index in the table of each selected curve."""
 
     @property
     def average_precision(self) -> Floats:
@@ -39,27 +43,32 @@ class CurveSelection(NamedTuple):
         """Return the most that each curve's AP may well be, by which curves are ranked.
 
         A few positives show little, though AP's own interval may be narrow by chance. So this is at
-        least Wilson's upper limit for a share of so many, at a level that allows for the curve
-        being the lowest `among` several.
+        least the upper limit of Wilson's score interval for a share p = AP of n positives:
+
+            (p + k/2 + sqrt(k * (p * (1 - p) + k/4))) / (1 + k), where k = z**2 / n
+
+        Its level has Bonferroni's correction for the curve being the lowest `among` several.
 
         Positives count by their weights. If one stands for a hundred unlabelled rows, it decides
         the AP almost alone, however many others have labels.
         """
         table = self.figures.table
-        value = self.figures.average_precision_bounds.high[self.places]
-        z = for_each_distinct(z_score, 1 - (1 - self.figures.confidence) / among)
+        p = self.figures.average_precision_bounds.high[self.places]
+        corrected_level = 1 - (1 - self.figures.confidence) / among
+        z = for_each_distinct(z_score, corrected_level)
         with np.errstate(all="ignore"):
-            by_weights = table.positives / table.row_weights.positive
-            positives = np.minimum(table.labelled_positives, by_weights)[self.places]
-            pull = z**2 / positives
-            margin = np.sqrt(pull * (np.maximum(value * (1 - value), 0) + pull / 4))
-            wilson = (value + pull / 2 + margin) / (1 + pull)
-        is_known = (table.positives[self.places] > 0) & (positives > 0)
-        return np.where(is_known, np.fmax(wilson, self.average_precision_interval.high), np.inf)
+            effective_positives = table.positives / table.row_weights.positive
+            n = np.minimum(table.labelled_positives, effective_positives)[self.places]
+            k = z**2 / n
+            row_variance = np.maximum(p * (1 - p), 0)
+            wilson = (p + k / 2 + np.sqrt(k * (row_variance + k / 4))) / (1 + k)
+        ceilings = np.fmax(wilson, self.average_precision_interval.high)
+        is_known = (table.positives[self.places] > 0) & (n > 0)
+        return np.where(is_known, ceilings, np.inf)
 
 
 class MemberPeriods(NamedTuple):
-    """Each member has a segment of periods, in the order of their starts."""
+    """The periods of some members. Each member has a segment, in the order of the starts."""
 
     curves: CurveSelection
     starts: Indices
@@ -71,8 +80,13 @@ class MemberPeriods(NamedTuple):
         return MemberPeriods(self.curves.take(places), self.starts[places], segments)
 
     def ceilings(self) -> Floats:
-        sizes = self.segments.sizes.astype(np.float64)
-        return self.curves.ceilings(among=self.segments.repeat(sizes))
+        """Return each period's ceiling, which allows for the number of its member's periods."""
+        period_counts = self.segments.sizes.astype(np.float64)
+        return self.curves.ceilings(among=self.segments.repeat(period_counts))
+
+    def minimum_by_member(self, values: Floats) -> Floats:
+        """Return the lowest of each member's values, given a value for each period."""
+        return -self.segments.max(-values)
 
 
 class Members(NamedTuple):
@@ -96,12 +110,13 @@ class Members(NamedTuple):
         if self.overall is not None:
             lowest = self.overall.ceilings()
         if self.periods is not None:
-            lowest = np.minimum(lowest, -self.periods.segments.max(-self.periods.ceilings()))
+            lowest_of_periods = self.periods.minimum_by_member(self.periods.ceilings())
+            lowest = np.minimum(lowest, lowest_of_periods)
         return self.take(lowest.argsort(kind="stable"))
 
     def in_order_of(self, other: "Members") -> "Members":
-        places = {key: place for place, key in enumerate(self.keys)}
-        return self.take(np.array([places[key] for key in other.keys], np.intp))
+        index_by_key = {key: index for index, key in enumerate(self.keys)}
+        return self.take(np.array([index_by_key[key] for key in other.keys], np.intp))
 
     def weak_periods(self) -> Indices:
         """Return each member's period whose AP is most clearly below its overall AP, or -1."""
@@ -109,7 +124,7 @@ class Members(NamedTuple):
             return np.full(len(self.keys), -1)
         segments = self.periods.segments
         ceilings = self.periods.ceilings()
-        lowest = -segments.max(-ceilings)
+        lowest = self.periods.minimum_by_member(ceilings)
         weakest = segments.first_where(ceilings == segments.repeat(lowest))
         return np.where(lowest < self.overall.average_precision, weakest, -1)
 
@@ -123,6 +138,7 @@ class ViewNumbers(NamedTuple):
 
     @staticmethod
     def of_kinds(kinds: Sequence[Members]) -> "list[ViewNumbers]":
+        """Number the curves of all kinds consecutively, from 0."""
         numbers = []
         first = 0
         for members in kinds:
@@ -134,6 +150,7 @@ class ViewNumbers(NamedTuple):
 
 
 def _which_views_are_overall(members: Members) -> Bools:
+    """Return, for each curve in the order of its number, whether it covers the whole time."""
     if members.periods is None:
         return np.ones(len(members.keys), bool)
     is_overall = np.zeros(len(members.periods.starts), bool)

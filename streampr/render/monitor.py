@@ -16,7 +16,7 @@ from streampr.monitoring.recent import RecentPoint
 from streampr.monitoring.snapshot import GroupViews, Snapshot
 from streampr.options import as_flags
 from streampr.render import alarms, columns, estimation, sentences, trends, wording
-from streampr.render.charts import Chart, over_time
+from streampr.render.charts import Chart, time_series
 from streampr.render.evaluation import EvaluationView
 from streampr.render.figures import mass, ratio
 from streampr.render.labelling import reweighting_facts
@@ -30,7 +30,11 @@ from streampr.render.wording import Facts
 from streampr.stats.estimates import EstimatedColumns
 
 _REFRESH_SECONDS = 60
+"""The page tells its reader that it reloads every minute."""
 _MOST_PAST_IN_TEXT = 10
+"""More past alarms would push the present figures off the screen."""
+_ALL_ROWS = ""
+"""The name of all rows among a snapshot's `views`."""
 
 
 def summary(snapshot: Snapshot) -> str:
@@ -38,22 +42,26 @@ def summary(snapshot: Snapshot) -> str:
     answer = "No alarm stands." if snapshot.watched else "No limit is set, so no alarm can stand."
     if snapshot.alarms:
         verb = "stands" if len(snapshot.alarms) == 1 else "stand"
-        answer = f"{sentences.counted(len(snapshot.alarms), 'alarm')} {verb}."
+        answer = f"{sentences.quantity(len(snapshot.alarms), 'alarm')} {verb}."
     settled = snapshot.measured()
     if not settled.rows and not snapshot.unmeasurable:
         return f"{answer} There are no settled rows to measure the model on."
     figure = settled.average_precision
     if snapshot.unmeasurable or math.isnan(figure):
         return f"{answer} The model cannot be measured on the settled rows."
-    return f"{answer} The settled rows have an average precision of {sentences.rounded(figure)}."
+    return (
+        f"{answer} The settled rows have an average precision of {sentences.short_figure(figure)}."
+    )
 
 
 def as_text(snapshot: Snapshot) -> str:
-    return text_of(summary(snapshot), *_facts_and_tables(snapshot))
+    facts, tables = _facts_and_tables(snapshot)
+    return text_of(summary(snapshot), facts, tables)
 
 
 def as_markdown(snapshot: Snapshot) -> str:
-    return markdown_of(summary(snapshot), [], *_facts_and_tables(snapshot))
+    facts, tables = _facts_and_tables(snapshot)
+    return markdown_of(summary(snapshot), [], facts, tables)
 
 
 def _facts_and_tables(snapshot: Snapshot) -> tuple[Facts, list[TextTable]]:
@@ -74,21 +82,23 @@ def as_page(snapshot: Snapshot) -> str:
     page.refresh_every(_REFRESH_SECONDS)
 
     command = next_command(snapshot)
-    stands = any(map(alarms.is_about_the_model, snapshot.alarms))
-    if command and stands:
+    has_model_alarm = any(map(alarms.is_about_the_model, snapshot.alarms))
+    if command and has_model_alarm:
         page.lead_with_command(command.purpose, command.line)
     if snapshot.past_alarms:
-        page.add_list("Past alarms", list(map(alarms.sentence, reversed(snapshot.past_alarms))))
-    if command and not stands:
+        latest_first = [alarms.sentence(alarm) for alarm in reversed(snapshot.past_alarms)]
+        page.add_list("Past alarms", latest_first)
+    if command and not has_model_alarm:
         page.add_command(command.purpose, [command.line])
 
     for table in _groups_table(snapshot):
-        page.add_marked_table(table, np.arange(table.rows) < len(_alarms_by_group(snapshot)))
+        has_alarm = np.arange(table.rows) < len(_alarms_by_group(snapshot))  # Those come first.
+        page.add_marked_table(table, has_alarm)
     for table in [*_live_tables(snapshot), *_all_rows_table(snapshot)]:
         page.add_table(table)
     page.end_overview()
     if snapshot.measured().positives and not snapshot.unmeasurable:
-        EvaluationView(_with_groups(snapshot)).fill(page)  # It has the other settled points.
+        EvaluationView(_with_groups(snapshot)).fill_page(page)  # It has the other settled points.
         if steps := snapshot.trend():
             page.add_charts([_trend_chart(steps)], wide=True)
     return page.written(None)
@@ -105,42 +115,65 @@ def _with_groups(snapshot: Snapshot) -> Evaluation:
 def _trend_chart(steps: Mapping[datetime, Evaluation]) -> Chart:
     values = [step.average_precision for step in steps.values()]
     intervals = [step.average_precision_interval or UNDEFINED for step in steps.values()]
-    series = over_time("All rows", list(steps), values, intervals)
+    series = time_series("All rows", list(steps), values, intervals)
     return trends.average_precision_chart("The settled rows over time", [series])
 
 
 def _facts(snapshot: Snapshot) -> Facts:
-    settled = snapshot.measured()
-    _, recent, estimated = snapshot.views[""]
-    names = [name for name in snapshot.views if name]
-    disagrees = np.array([snapshot.views[name].estimated.agree is False for name in names], bool)
+    event_time = "none yet" if math.isnan(snapshot.now) else alarms.moment(snapshot.now)
+    lines = f"{snapshot.lines.get('lines', 0):,}"
+    bad_lines = snapshot.lines.get("bad_lines", 0)
+    if bad_lines:
+        lines += f" ({bad_lines:,} bad)"
     dropped = [f"{count:,} {reason}" for reason, count in snapshot.dropped.items() if count]
-    lines, bad = (snapshot.lines.get(name, 0) for name in ("lines", "bad_lines"))
-    measured = wording.average_precision_facts("  AP", settled)
-    predictions = f"{recent.predictions:,} predictions, {recent.pending:,} pending"
-    absent = "none until rows settle"
-    if snapshot.settled_rows.why_incomplete:
-        absent = "none while positives are missing"
-    rows = snapshot.views[""].settled.rows
-    counted = f"{rows:,} rows"
-    if not snapshot.settled_rows.why_incomplete:
-        counted += f", {mass(settled.positives)} positive"
-    if snapshot.unmeasurable:
-        measured = [("  AP", f"none. {as_flags(snapshot.unmeasurable)}")]
     return [
-        ("Event time", "none yet" if math.isnan(snapshot.now) else alarms.moment(snapshot.now)),
-        ("Lines", f"{lines:,} ({bad:,} bad)" if bad else f"{lines:,}"),
+        ("Event time", event_time),
+        ("Lines", lines),
         *_waiting_facts(snapshot),
         ("Dropped", ", ".join(dropped) or "none"),
+        *_recent_facts(snapshot),
+        *_settled_facts(snapshot),
+    ]
+
+
+def _recent_facts(snapshot: Snapshot) -> Facts:
+    """Give the counts and the estimates of the rows that may still get a label."""
+    recent = snapshot.views[_ALL_ROWS].recent
+    estimated = snapshot.views[_ALL_ROWS].estimated
+    predictions = f"{recent.predictions:,} predictions, {recent.pending:,} pending"
+    why_no_estimate = "none until rows settle"
+    if snapshot.settled_rows.why_incomplete:
+        why_no_estimate = "none while positives are missing"
+    groups = [name for name in snapshot.views if name != _ALL_ROWS]
+    disagrees = np.array([snapshot.views[name].estimated.agree is False for name in groups], bool)
+    return [
         ("Recent", predictions + _stretch(snapshot, snapshot.now)),
         ("  coverage", ratio(recent.coverage)),
-        *estimation.estimate_facts(estimated, snapshot.confidence, absent),
-        *estimation.agreement_facts(estimated, estimated.agree, names, disagrees),
-        ("Settled", counted + _stretch(snapshot, snapshot.now - snapshot.settings.maturity)),
-        *(() if snapshot.unmeasurable else reweighting_facts(settled.curve)),
-        *(measured if rows or snapshot.unmeasurable else [("  AP", "none until rows mature")]),
-        *(wording.ALLOWS_FOR_DAYS if settled.allows_for_days else []),
+        *estimation.estimate_facts(estimated, snapshot.confidence, why_no_estimate),
+        *estimation.agreement_facts(estimated, estimated.agree, groups, disagrees),
     ]
+
+
+def _settled_facts(snapshot: Snapshot) -> Facts:
+    """Give the counts and the AP of the rows whose labels are final."""
+    settled = snapshot.measured()
+    rows = snapshot.views[_ALL_ROWS].settled.rows
+    counts = f"{rows:,} rows"
+    if not snapshot.settled_rows.why_incomplete:
+        counts += f", {mass(settled.positives)} positive"
+    facts = [("Settled", counts + _stretch(snapshot, snapshot.now - snapshot.settings.maturity))]
+
+    if snapshot.unmeasurable:
+        facts.append(("  AP", f"none. {as_flags(snapshot.unmeasurable)}"))
+    else:
+        facts += reweighting_facts(settled.curve)
+        if rows:
+            facts += wording.average_precision_facts("  AP", settled)
+        else:
+            facts.append(("  AP", "none until rows mature"))
+    if settled.allows_for_days:
+        facts.append(wording.ALLOWS_FOR_DAYS)
+    return facts
 
 
 def _waiting_facts(snapshot: Snapshot) -> Facts:
@@ -152,11 +185,12 @@ def _waiting_facts(snapshot: Snapshot) -> Facts:
 
 
 def _stretch(snapshot: Snapshot, end: float) -> str:
-    """Say which times the window has that ends at a time."""
+    """Give the start and the end of the window that ends at a time, if there is a time yet."""
     if math.isnan(end):
         return ""
     step = snapshot.settings.step
-    start = (end // step + 1) * step - snapshot.settings.window
+    end_of_last_step = (end // step + 1) * step
+    start = end_of_last_step - snapshot.settings.window
     return f", from {alarms.moment(start)} to {alarms.moment(end)}"
 
 
@@ -166,7 +200,8 @@ def _alarm_facts(snapshot: Snapshot) -> Facts:
         facts = [("Alarms", "none")]
     latest_first = snapshot.past_alarms[::-1]
     facts += [("Past alarm", alarms.sentence(alarm)) for alarm in latest_first[:_MOST_PAST_IN_TEXT]]
-    if earlier := latest_first[_MOST_PAST_IN_TEXT:]:
+    earlier = latest_first[_MOST_PAST_IN_TEXT:]
+    if earlier:
         facts.append(("", f"--json also lists the {len(earlier):,} before those."))
     if command := next_command(snapshot):
         facts += [("Next", command.purpose), ("", command.line)]
@@ -184,7 +219,8 @@ def _alarms_by_group(snapshot: Snapshot) -> dict[str, str]:
 
 def _groups_table(snapshot: Snapshot) -> list[TextTable]:
     """Return a row for each group. Those that have an alarm come first."""
-    if (settled := _with_groups(snapshot).group_columns) is None:
+    settled = _with_groups(snapshot).group_columns
+    if settled is None:
         return []
     names = settled.curves.keys
     views = [snapshot.views[str(name)] for name in names]
@@ -204,18 +240,19 @@ def _groups_table(snapshot: Snapshot) -> list[TextTable]:
         return [keyed_table("Groups now", ["Group"], names, figures)]
     marks = columns.texts("ALARM", [signals.get(str(name), "") for name in names])
     table = keyed_table("Groups now", ["Group"], names, [marks, *figures])
-    return [table.take(np.argsort(marks.values == "", kind="stable"))]
+    has_no_alarm = marks.values == ""
+    return [table.take(np.argsort(has_no_alarm, kind="stable"))]
 
 
 def _live_tables(snapshot: Snapshot) -> list[TextTable]:
     """Return what is known so far at each threshold, and what is estimated there."""
-    views: dict[Key, GroupViews] = {ALL_ROWS: snapshot.views[""]}
-    views |= {name: view for name, view in snapshot.views.items() if name}
+    views: dict[Key, GroupViews] = {ALL_ROWS: snapshot.views[_ALL_ROWS]}
+    views |= {name: view for name, view in snapshot.views.items() if name != _ALL_ROWS}
     keys = [key for key, view in views.items() for _ in view.recent.points]
     points = [point for view in views.values() for point in view.recent.points]
     is_counted = np.array([point.tp is not None for point in points], bool)
     is_known = np.array(list(map(_has_precision, points)), bool)
-    of_precision = [
+    precision_columns = [
         columns.intervals("Precision will be", [point.precision_range for point in points]),
         columns.ratios("Upper limit", [point.precision_upper_limit for point in points]),
     ]
@@ -225,7 +262,7 @@ def _live_tables(snapshot: Snapshot) -> list[TextTable]:
         columns.counts("TP", [point.tp or 0 for point in points]).only_where(is_counted, "n/a"),
         columns.counts("FP", [point.fp or 0 for point in points]).only_where(is_known, "n/a"),
         columns.counts("Pending", [point.pending for point in points]),
-        *(column.only_where(is_known, "n/a") for column in of_precision),
+        *(column.only_where(is_known, "n/a") for column in precision_columns),
     ]
     notes = []
     if (is_counted & ~is_known).any():
@@ -247,6 +284,7 @@ def _has_precision(point: RecentPoint) -> bool:
 
 
 def _settled_table(snapshot: Snapshot) -> list[TextTable]:
+    """Return the settled precision and recall at each threshold, for all rows and each group."""
     settled = _with_groups(snapshot)
     if snapshot.unmeasurable or not settled.points:
         return []
@@ -256,8 +294,8 @@ def _settled_table(snapshot: Snapshot) -> list[TextTable]:
         assert measured.points is not None
         keys += [key for key in measured.curves.keys for _ in settled.points]
         thresholds = columns.numbers("Settled, score >=", measured.points.points.threshold, repr)
-        parts.append([thresholds, *wording.ratio_columns(measured.points)])
-    return [keyed_table("", _key_names(snapshot), keys, columns.stacked(parts))]
+        parts.append([thresholds, *wording.precision_recall_columns(measured.points)])
+    return [keyed_table("", _key_names(snapshot), keys, columns.concatenate(parts))]
 
 
 def _all_rows_table(snapshot: Snapshot) -> list[TextTable]:

@@ -6,7 +6,8 @@ from streampr.monitoring.snapshot import Snapshot
 from streampr.render.wording import Facts
 
 _MOST_LISTED = 10
-_UNITS = {"day": DAY, "hour": 3600, "minute": 60}
+"""A glob may match thousands of files, which would push the figures off the screen."""
+_SECONDS_BY_UNIT = {"day": DAY, "hour": 3600, "minute": 60}
 
 
 def input_facts(snapshot: Snapshot) -> Facts:
@@ -19,12 +20,13 @@ def input_facts(snapshot: Snapshot) -> Facts:
         lines.append(f"and {len(inputs) - len(listed):,} more files")
     if snapshot.source and not inputs:
         lines.append("nothing")
-    return [("" if place else "Reads", line) for place, line in enumerate(lines)]
+    return [("Reads" if index == 0 else "", line) for index, line in enumerate(lines)]
 
 
 def input_warnings(snapshot: Snapshot) -> list[str]:
     """Return a sentence for each input that is missing, or has been silent for over a step."""
-    if (source := snapshot.source) is None:
+    source = snapshot.source
+    if source is None:
         return []
     warnings = [f"An input is missing: no file matches {path}." for path in source.missing]
     silent = [
@@ -34,7 +36,7 @@ def input_warnings(snapshot: Snapshot) -> list[str]:
         and snapshot.taken_at - _silent_since(status) > snapshot.settings.step
     ]
     for status in silent[:_MOST_LISTED]:
-        silence = _length(snapshot.taken_at - _silent_since(status))
+        silence = _format_duration(snapshot.taken_at - _silent_since(status))
         warnings.append(f"An input is silent: {status.name} has brought no line for {silence}.")
     if len(silent) > _MOST_LISTED:
         warnings.append(f"{len(silent) - _MOST_LISTED:,} more inputs are silent.")
@@ -49,17 +51,18 @@ def _input_line(status: InputStatus, now: float) -> str:
     if status.has_ended:
         return f"{status.name}, to its end"
     if status.heard_at is None:
-        return f"{status.name}, silent since it was opened {_length(now - status.opened_at)} ago"
-    return f"{status.name}, whose last line came {_length(now - status.heard_at)} ago"
+        age = _format_duration(now - status.opened_at)
+        return f"{status.name}, silent since it was opened {age} ago"
+    return f"{status.name}, whose last line came {_format_duration(now - status.heard_at)} ago"
 
 
-def _length(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     """Write a length of time roughly.
 
-    >>> _length(1.2), _length(90), _length(200_000)
+    >>> _format_duration(1.2), _format_duration(90), _format_duration(200_000)
     ('1 second', '90 seconds', '2 days')
     """
-    for unit, length in _UNITS.items():
+    for unit, length in _SECONDS_BY_UNIT.items():
         if seconds >= 2 * length:
             return f"{seconds // length:.0f} {unit}s"
     whole = max(int(seconds), 0)

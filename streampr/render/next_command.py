@@ -10,7 +10,9 @@ from streampr.render import shell
 from streampr.render.alarms import is_about_the_model
 
 _PERIODS = (60, 300, 900, 3600, 6 * 3600, DAY, 7 * DAY)
+"""The round lengths, in seconds, among which the command's `--every` is chosen."""
 _MOST_PERIODS = 500
+"""More periods would make the search slow, and leave few positives in each."""
 _WINDOWS_BEFORE = 8
 """How many windows of rows from before the alarm the search has to compare with."""
 _PLACEHOLDER = "EVENTS.jsonl"
@@ -24,7 +26,9 @@ class NextCommand(NamedTuple):
 def next_command(snapshot: Snapshot) -> NextCommand | None:
     """Return the command for the alarms that stand or, without any, for the last that ended."""
     alarms = list(filter(is_about_the_model, snapshot.alarms))
-    alarms = alarms or list(filter(is_about_the_model, snapshot.past_alarms))[-1:]
+    if not alarms:
+        past_alarms = list(filter(is_about_the_model, snapshot.past_alarms))
+        alarms = past_alarms[-1:]
     source = snapshot.source
     if not alarms or (source is not None and not source.has_times):
         return None
@@ -32,7 +36,7 @@ def next_command(snapshot: Snapshot) -> NextCommand | None:
     paths = source.paths if source else ()
     words = [
         "streampr diagnose",
-        *map(shell.word, paths or [_PLACEHOLDER]),
+        *map(shell.quote, paths or [_PLACEHOLDER]),
         *_field_flags(snapshot),
         *_label_flags(snapshot),
         *_time_flags(snapshot, fault_began=min(alarm.since for alarm in alarms)),
@@ -63,9 +67,8 @@ def _label_flags(snapshot: Snapshot) -> list[str]:
     labels = {"pos-label": rule.pos_label, "ignore-label": rule.ignore_label}
     words = [shell.flag(flag, str(label)) for flag, label in labels.items() if label is not None]
     # A diagnosis estimates no rows, and young rows have too few labels to pass for a fair sample.
-    words.append(
-        shell.flag("unlabelled", "negative" if settings.unlabelled == "negative" else "skip")
-    )
+    treatment = "negative" if settings.unlabelled == "negative" else "skip"
+    words.append(shell.flag("unlabelled", treatment))
     # A log's first labels may be for predictions that are not in it.
     words.append(shell.flag("unmatched", "skip"))
     return words
@@ -74,14 +77,20 @@ def _label_flags(snapshot: Snapshot) -> list[str]:
 def _time_flags(snapshot: Snapshot, fault_began: float) -> list[str]:
     settings = snapshot.settings
     since = fault_began - settings.maturity - _WINDOWS_BEFORE * settings.window
-    by_step = max((period for period in _PERIODS if period <= settings.step), default=_PERIODS[0])
-    shortest = max(by_step, (snapshot.now - since) / _MOST_PERIODS)
-    every = min((period for period in _PERIODS if period >= shortest), default=_PERIODS[-1])
+    every = _choose_period(settings.step, searched_seconds=snapshot.now - since)
     start = datetime.fromtimestamp(max(since, 0) // every * every, UTC)
+    suspected = datetime.fromtimestamp(fault_began, UTC)
     return [
-        shell.flag("every", shell.duration_word(every)),
-        shell.flag("since", shell.time_word(start)),
-        shell.flag("maturity", shell.duration_word(settings.maturity)),
+        shell.flag("every", shell.duration_argument(every)),
+        shell.flag("since", shell.time_argument(start)),
+        shell.flag("maturity", shell.duration_argument(settings.maturity)),
         "--include-immature",
-        shell.flag("suspected-since", shell.time_word(datetime.fromtimestamp(fault_began, UTC))),
+        shell.flag("suspected-since", shell.time_argument(suspected)),
     ]
+
+
+def _choose_period(step: float, searched_seconds: float) -> float:
+    """Return a round period of about the monitor's step, or longer if there would be too many."""
+    rounded_step = max((period for period in _PERIODS if period <= step), default=_PERIODS[0])
+    shortest = max(rounded_step, searched_seconds / _MOST_PERIODS)
+    return min((period for period in _PERIODS if period >= shortest), default=_PERIODS[-1])

@@ -8,17 +8,17 @@ from streampr.analysis.queries import QueryMean
 from streampr.analysis.ranked import RankingEvaluation, RankingEvaluations
 from streampr.curves.ranks import STANDARD_RECALLS
 from streampr.render import columns, sentences, wording
-from streampr.render.charts import Chart, Series
+from streampr.render.charts import MOST_MEMBER_CURVES, Chart, Series
 from streampr.render.figures import ratio
-from streampr.render.tables import TextTable, curves_table, key_names
-from streampr.render.view import Block, View
+from streampr.render.tables import Block, TextTable, curves_table, key_names
+from streampr.render.view import View
 from streampr.render.wording import Facts
 
 if TYPE_CHECKING:
     from streampr.render.report.page import Page
 
-_MOST_IN_A_CHART = 9
 _MOST_CHOOSABLE = 1000
+"""The groups whose charts a page holds. More would make it slow to open."""
 
 
 class RankingView(View[RankingEvaluation]):
@@ -26,8 +26,8 @@ class RankingView(View[RankingEvaluation]):
         result = self.result
         if not result.queries:
             return "Nothing is relevant to any query, so the ranker cannot be judged."
-        queries = sentences.counted(result.queries, "query", "queries")
-        figure = sentences.rounded(result.mean_average_precision)
+        queries = sentences.quantity(result.queries, "query", "queries")
+        figure = sentences.short_figure(result.mean_average_precision)
         overall = f"Over {queries}, the mean average precision is {figure} out of 1."
         if not result.at_k:
             return overall
@@ -38,7 +38,7 @@ class RankingView(View[RankingEvaluation]):
     def facts(self) -> Facts:
         result = self.result
         return [
-            *self.measured_rows(result),
+            *self.row_and_query_facts(result),
             *wording.average_precision_facts("Mean AP", result),
         ]
 
@@ -50,25 +50,25 @@ class RankingView(View[RankingEvaluation]):
         whole, index = self.result.own_row
         assert isinstance(whole, RankingEvaluations)
         series = [eleven_points("All queries", whole.queries, index)]
-        if (groups := self._groups) is not None:
+        groups = self._groups
+        if groups is not None:
             names = key_names(groups.curves.keys)
-            lowest = np.argsort(groups.average_precision, kind="stable")[:_MOST_IN_A_CHART]
-            series += [
-                eleven_points(names[group], groups.queries, group) for group in lowest.tolist()
-            ]
+            lowest_first = np.argsort(groups.average_precision, kind="stable")
+            for group in lowest_first[:MOST_MEMBER_CURVES].tolist():
+                series.append(eleven_points(names[group], groups.queries, group))
             series[0] = series[0]._replace(is_bold=True)
         return [eleven_points_chart(series)]
 
-    def fill(self, page: "Page") -> None:
+    def fill_page(self, page: "Page") -> None:
         views = self.charts()
-        if (groups := self._groups) is not None:
+        groups = self._groups
+        if groups is not None:
             order = groups.curves.order[:_MOST_CHOOSABLE].tolist()
             names = key_names(groups.curves.keys_in_order[:_MOST_CHOOSABLE])
             whole = views[0].series[0]
             for name, group in zip(names, order, strict=True):
-                views.append(
-                    eleven_points_chart([whole, eleven_points(name, groups.queries, group)])
-                )
+                series = eleven_points(name, groups.queries, group)
+                views.append(eleven_points_chart([whole, series]))
         page.add_charts(views)
         for table in self._overall_tables():
             page.add_table(table)
@@ -105,13 +105,14 @@ class RankingView(View[RankingEvaluation]):
             columns.counts("Queries", groups.queries.sizes),
             *wording.average_precision_columns(groups),
         ]
-        for place, k in enumerate(groups.tops.ks):
-            figures.append(columns.ratios(f"Precision at {k}", groups.tops.precision[:, place]))
-            figures.append(columns.ratios(f"Recall at {k}", groups.tops.recall[:, place]))
+        for column, k in enumerate(groups.tops.ks):
+            figures.append(columns.ratios(f"Precision at {k}", groups.tops.precision[:, column]))
+            figures.append(columns.ratios(f"Recall at {k}", groups.tops.recall[:, column]))
         return [curves_table("Groups", self.result.key_names, groups.curves, figures)]
 
 
 def eleven_points(name: str, queries: QueryMean, index: int) -> Series:
+    """Return one group's mean interpolated precision at the recalls 0, 0.1, ... 1."""
     precision = queries.interpolated_precision[index].tolist()
     figure = f"mean AP = {ratio(queries.average_precision.item(index))}"
     return Series(name, STANDARD_RECALLS.tolist(), precision, figure=figure)
