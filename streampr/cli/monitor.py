@@ -14,7 +14,7 @@ import click
 
 from streampr.cli.help import Command, Form, HelpOption
 from streampr.cli.messages import warn
-from streampr.columns.labels import typed
+from streampr.columns.labels import as_number_if_any
 from streampr.inputs.errors import InputError
 from streampr.inputs.thresholds import as_threshold_list
 from streampr.monitoring.monitor import Monitor
@@ -73,7 +73,7 @@ def _monitor(
     settings = {str(flag.name): given.pop(str(flag.name)) for flag in _OF_THE_MONITOR}
     settings["thresholds"] = as_threshold_list(settings["thresholds"] or None)
     for name in ("pos_label", "ignore_label"):
-        settings[name] = None if settings[name] is None else typed(settings[name])
+        settings[name] = None if settings[name] is None else as_number_if_any(settings[name])
     watched = Monitor(**settings)
     with _signals() as stops, _display(watched, confidence, form == "text") as refresh:
         snapshot = run_monitor(

@@ -1,4 +1,4 @@
-"""Noting, as pieces are read, what a state has to remember of each file's rows."""
+"""Noting, as batches are read, what a state has to remember of each file's rows."""
 
 import math
 from collections import Counter
@@ -20,6 +20,8 @@ from streampr.sources.raw_batches import RawBatch
 
 @dataclass
 class RowsByFile:
+    """The counts, the times and a fingerprint of the rows that each file has given so far."""
+
     zone: tzinfo
     notes_labels: bool
     """Whether a later log of labels could change the rows."""
@@ -31,7 +33,7 @@ class RowsByFile:
     def add(self, raw_batch: RawBatch, batches: Sequence[Batch]) -> None:
         if not raw_batch.rows:
             return
-        first, last = self._times(raw_batch)
+        first, last = self._first_and_last_time(raw_batch)
         rows = FileRows(
             total=raw_batch.rows,
             first=first,
@@ -39,7 +41,7 @@ class RowsByFile:
             labelled=len(batches[0].scores),
             positives=batches[0].totals.positive_rows,
             checksum=_checksum(raw_batch, batches) if self.notes_labels else None,
-            lines=_roundest(_line_numbers(raw_batch)) if self.notes_lines else (),
+            lines=_sample_of_lines(_line_numbers(raw_batch)) if self.notes_lines else (),
         )
         self._count(raw_batch.context.source, rows)
 
@@ -50,12 +52,16 @@ class RowsByFile:
     def _count(self, name: str, rows: FileRows) -> None:
         self.files[name] = self.files[name].plus(rows) if name in self.files else rows
 
-    def _times(self, raw_batch: RawBatch) -> tuple[float, float]:
+    def _first_and_last_time(self, raw_batch: RawBatch) -> tuple[float, float]:
+        """Return the range of the rows' times. Rows without times may be of any time."""
         if TIME not in raw_batch.columns:
             return -math.inf, math.inf
         times = instants(raw_batch, TIME, self.zone)
-        first, last = float(np.fmin.reduce(times)), float(np.fmax.reduce(times))
-        return (-math.inf, math.inf) if math.isnan(first) else (first, last)
+        first = float(np.fmin.reduce(times))
+        last = float(np.fmax.reduce(times))
+        if math.isnan(first):
+            return -math.inf, math.inf
+        return first, last
 
 
 def rows_by_day(files: Sequence[FileRows]) -> Counter[int]:
@@ -74,17 +80,21 @@ def _line_numbers(raw_batch: RawBatch) -> Indices:
 
 
 def _checksum(raw_batch: RawBatch, batches: Sequence[Batch]) -> int:
-    """Return a sum over the positives of each class, which is the same in any order."""
-    lines, total = _line_numbers(raw_batch), 0
-    for index, batch in enumerate(batches):
-        counted = lines if batch.kept is None else lines[batch.kept]
-        cells = counted[batch.positive] * len(batches) + index
-        total += int(mixed(cells.astype(np.uint64), 0).sum())
+    """Return the sum of a hash of each positive's line and class. It is the same in any order."""
+    lines = _line_numbers(raw_batch)
+    total = 0
+    for class_index, batch in enumerate(batches):
+        counted_lines = lines if batch.kept is None else lines[batch.kept]
+        cells = counted_lines[batch.positive] * len(batches) + class_index
+        hashes = mixed(cells.astype(np.uint64), 0)
+        total += int(hashes.sum())
     return total % 2**64
 
 
-def _roundest(lines: Indices) -> tuple[int, ...]:
+def _sample_of_lines(lines: Indices) -> tuple[int, ...]:
+    """Return the line numbers that end in the most zeros in binary. See `FileRows.lines`."""
     if len(lines) > MOST_LINES:
-        lowest_bits = lines & -lines
-        lines = lines[lowest_bits.argpartition(-MOST_LINES)[-MOST_LINES:]]
+        lowest_set_bits = lines & -lines
+        roundest = lowest_set_bits.argpartition(-MOST_LINES)[-MOST_LINES:]
+        lines = lines[roundest]
     return tuple(lines.tolist())

@@ -10,7 +10,7 @@ from streampr.accumulators import grouped
 from streampr.accumulators.traffic import Traffic
 from streampr.columns.periods import Periods, as_zone
 from streampr.columns.times import is_missing, period_numbers, periods_of, unreadable_time
-from streampr.columns.values import as_numpy, coded, is_coded, numbers
+from streampr.columns.values import as_categorical, as_numpy, has_dictionary, numbers
 from streampr.inputs.arrays import Bools, first
 from streampr.inputs.batch import MISSING, Batch
 from streampr.inputs.errors import RowError
@@ -22,7 +22,12 @@ from streampr.inputs.roles import GROUP, TIME, Role
 from streampr.sources.raw_batches import RawBatch
 
 _FEW_KEYS = 10_000
+"""Python parses this many keys in a few milliseconds, so they need none of the shortcuts here."""
 _SAMPLED_TIMES = 256
+"""So many of a batch's times show roughly how long a stretch it covers."""
+_ROWS_PER_OWN_CODE = 100
+"""Whole numbers serve as their own codes if there are so many rows for each number in their range.
+The keys that are made for unused numbers then cost little."""
 
 
 class KeyReader:
@@ -46,13 +51,17 @@ class KeyReader:
         self.traffic = Traffic()
 
     def read(self, raw_batch: RawBatch, batch: Batch) -> Categorical[Key]:
+        """Return every row's key. Raise if a row that `batch` counts lacks its query or time."""
         parts = [column.read(raw_batch) for column in self._columns]
-        if self._query is not None and (row := _first_without_key(parts[-1], batch)) is not None:
-            raise RowError(self._query, row, None, MISSING)
+        if self._query is not None:
+            row = _first_without_key(parts[-1], batch)
+            if row is not None:
+                raise RowError(self._query, row, None, MISSING)
         if self.periods:
             starts, traffic = periods_of(raw_batch, TIME, self.periods)
             self.traffic = self.traffic.plus(traffic)
-            if (row := _first_without_key(starts, batch)) is not None:
+            row = _first_without_key(starts, batch)
+            if row is not None:
                 raise unreadable_time(raw_batch, TIME, row)
             parts.append(Categorical([*starts.values], starts.codes))
         return combined(parts) if len(parts) > 1 else parts[0]
@@ -68,13 +77,14 @@ class KeyReader:
 
     def without_timeless(self, batch: Batch, keys: Categorical[Key]) -> Batch:
         """Return a batch without those of its unlabelled rows that are in no period."""
-        rest = batch.unlabelled
-        if rest is None or rest.kept is None or not self.periods:
+        unlabelled = batch.unlabelled
+        if unlabelled is None or unlabelled.kept is None or not self.periods:
             return batch
-        if not any(timeless := [parts_of(key)[-1] is None for key in keys.values]):
+        key_lacks_period = [parts_of(key)[-1] is None for key in keys.values]
+        if not any(key_lacks_period):
             return batch
-        (rows,) = np.nonzero(~np.take(timeless, keys.codes[rest.kept]))
-        return batch._replace(unlabelled=rest.take(rows))
+        row_lacks_period = np.take(key_lacks_period, keys.codes[unlabelled.kept])
+        return batch._replace(unlabelled=unlabelled.take(np.flatnonzero(~row_lacks_period)))
 
 
 def _first_without_key(keys: Categorical[Value], batch: Batch) -> int | None:
@@ -103,61 +113,79 @@ class _KeyColumn:
     """Reads one column. Once it has many keys, Python sees each of their spellings only once."""
 
     def __init__(self, role: Role) -> None:
-        self._role, self._spellings, self._keys = role, pa.nulls(0), list[Key]()
+        self._role = role
+        self._spellings = pa.nulls(0)
+        """The distinct values so far, as the log has them. It stays empty while they are few."""
+        self._keys: list[Key] = []
+        """The key of each of those spellings."""
 
     def read(self, raw_batch: RawBatch) -> Categorical[Key]:
-        column, known = raw_batch.columns[self._role], len(self._keys)
-        if not known or column.type != self._spellings.type:
+        column = raw_batch.columns[self._role]
+        if not self._keys or column.type != self._spellings.type:
             keys = keys_in(raw_batch, self._role)
-            if len(keys.values) <= _FEW_KEYS or is_coded(column):
+            if len(keys.values) <= _FEW_KEYS or has_dictionary(column):
                 return keys
-            self._spellings, self._keys, known = column[:0], [], 0
-        both = pa.concat_arrays([self._spellings, column])
-        encoded = pc.dictionary_encode(both, null_encoding="encode")
-        if len(new := encoded.dictionary[known:]):
+            self._spellings = column[:0]
+            self._keys = []
+
+        # With the known spellings put first, they keep their codes, and new ones follow them.
+        known_count = len(self._keys)
+        known_and_new = pa.concat_arrays([self._spellings, column])
+        encoded = pc.dictionary_encode(known_and_new, null_encoding="encode")
+        new_spellings = encoded.dictionary[known_count:]
+        if len(new_spellings):
             try:
-                self._keys = self._keys + list(map(parse_key, coded(new, self._role).values))
+                new_values = as_categorical(new_spellings, self._role).values
+                new_keys = [parse_key(value) for value in new_values]
             except RowError:
                 return keys_in(raw_batch, self._role)  # The same error, with its row.
+            self._keys = self._keys + new_keys  # A new list, as earlier batches hold the old one.
             self._spellings = encoded.dictionary
-        return Categorical(self._keys, encoded.indices.to_numpy()[known:].view(np.uint32))
+        codes = encoded.indices.to_numpy()[known_count:]
+        return Categorical(self._keys, codes.view(np.uint32))
 
 
 def refusing_ids(
     raw_batches: Iterable[RawBatch], roles: Sequence[Role], periods: Periods | None = None
 ) -> Iterator[RawBatch]:
-    """Yield the pieces, or refuse at once if their keys are so many that they must be ids or times.
+    """Yield the batches, or refuse at once if they have so many keys that those must be ids.
 
-    Pieces are held back while over a quarter of their rows have a key of their own, and only Arrow
+    Batches are held back while over a quarter of their rows have a key of their own, and only Arrow
     and NumPy look at those: making a million groups in Python, just to refuse them, would take 20
     seconds.
     """
-    held: list[RawBatch] = []
-    keys: list[pa.Table] = []
-    raw_batches, rows, due = iter(raw_batches), 0, 0
+    raw_batches = iter(raw_batches)
+    held_back: list[RawBatch] = []
+    key_tables: list[pa.Table] = []
+    rows = 0
+    rows_at_next_count = 0
     for raw_batch in raw_batches:
-        if periods and not held and _has_few_periods(raw_batch, periods):
+        if periods and not held_back and _has_few_periods(raw_batch, periods):
             periods = None
-        held.append(raw_batch)
+        held_back.append(raw_batch)
         if not roles and not periods:
             break
-        keys.append(_key_columns(raw_batch, roles, periods))
+        key_tables.append(_key_columns(raw_batch, roles, periods))
         rows += raw_batch.rows
-        if rows > due:
-            distinct = _distinct(keys)
+        if rows > rows_at_next_count:
+            distinct = _count_distinct(key_tables)
             grouped.require_room(distinct)
             if distinct < max(rows // 4, _FEW_KEYS):
                 break
-            due = rows + grouped.MAX_GROUPS - distinct
-    keys.clear()
-    while held:
-        yield held.pop(0)
+            # The limit cannot be passed sooner, even if every further row has a new key.
+            rows_at_next_count = rows + grouped.MAX_GROUPS - distinct
+
+    # Nothing is kept for longer than it is needed, as this generator lives for the whole scan.
+    key_tables.clear()
+    while held_back:
+        yield held_back.pop(0)
     yield from raw_batches
 
 
 def _has_few_periods(raw_batch: RawBatch, periods: Periods) -> bool:
-    """Say whether a few of a piece's times span so few periods that the rest need no look."""
-    sample = raw_batch.take(np.arange(0, raw_batch.rows, raw_batch.rows // _SAMPLED_TIMES + 1))
+    """Say whether a few of a batch's times span so few periods that the rest need no look."""
+    step = raw_batch.rows // _SAMPLED_TIMES + 1
+    sample = raw_batch.take(np.arange(0, raw_batch.rows, step))
     numbers = period_numbers(sample, TIME, periods)
     numbers = numbers[~np.isnan(numbers)]
     return len(numbers) > 0 and float(np.ptp(numbers)) + 1 < _FEW_KEYS
@@ -172,7 +200,7 @@ def _key_columns(raw_batch: RawBatch, roles: Sequence[Role], periods: Periods | 
     return pa.table(columns | {str(TIME): numbers}).filter(~np.isnan(numbers))
 
 
-def _distinct(keys: Sequence[pa.Table]) -> int:
+def _count_distinct(keys: Sequence[pa.Table]) -> int:
     try:
         table = pa.concat_tables(keys)
         if table.num_columns == 1:  # Several times as fast.
@@ -183,12 +211,14 @@ def _distinct(keys: Sequence[pa.Table]) -> int:
 
 
 def keys_in(raw_batch: RawBatch, role: Role) -> Categorical[Key]:
+    """Return the keys in one column. Some of the distinct keys may belong to no row."""
     column = raw_batch.columns[role]
     if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
         numbers = as_numpy(column)
-        low, high = int(numbers.min()), int(numbers.max())
-        if high - low < len(numbers) // 100:  # Few small numbers are their own codes.
+        low = int(numbers.min())
+        high = int(numbers.max())
+        if high - low < len(numbers) // _ROWS_PER_OWN_CODE:
             codes = np.subtract(numbers, np.int64(low), dtype=np.uint32, casting="unsafe")
             return Categorical(list(range(low, high + 1)), codes)
-    values, codes = coded(column, role)
+    values, codes = as_categorical(column, role)
     return Categorical(list(map(parse_key, values)), codes)

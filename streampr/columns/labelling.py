@@ -1,4 +1,4 @@
-"""Which rows of a piece have a label, and with what probability they got one."""
+"""Which rows of a batch have a label, and with what probability they got one."""
 
 from typing import NamedTuple
 
@@ -12,75 +12,92 @@ from streampr.inputs.roles import SAMPLING_PROBABILITY
 from streampr.sources.raw_batches import RawBatch
 
 DEFAULT_COLUMN = "sampling_probability"
+"""The column that `sample` writes, and that is read without being named."""
 
 
-class Drawn(NamedTuple):
+class SampledLabels(NamedTuple):
+    """A batch's labels, with the rows that lack one set apart."""
+
     labels: Array | Categorical[object]
-    """With the unlabelled rows among those to ignore."""
-    unlabelled: Bools | None
-    probabilities: Floats | None
-    """0 for a row that was not drawn."""
+    """The label of an unlabelled row is `Verdict.IGNORED` here."""
+    unlabelled: Bools | None = None
+    """Which rows have no label. None if all have one, and there are no probabilities."""
+    probabilities: Floats | None = None
+    """Each row's probability of being drawn for a label, or 0 for a row that was not drawn."""
 
     @staticmethod
-    def of(raw_batch: RawBatch, labels: Array | Categorical[object], may_lack: bool) -> "Drawn":
-        """An empty label is left to be refused, unless labels `may_lack` or have probabilities."""
-        probabilities = (
-            probabilities_in(raw_batch) if SAMPLING_PROBABILITY in raw_batch.columns else None
-        )
-        may_lack = may_lack or probabilities is not None
+    def of(
+        raw_batch: RawBatch, labels: Array | Categorical[object], may_lack: bool
+    ) -> "SampledLabels":
+        """Find the unlabelled rows.
+
+        An empty label is left to be refused later, unless labels `may_lack` or have probabilities.
+        """
+        probabilities = None
+        if SAMPLING_PROBABILITY in raw_batch.columns:
+            probabilities = probabilities_in(raw_batch)
+            may_lack = True
         if not isinstance(labels, Categorical):
             has_gaps = may_lack and labels.dtype.kind == "f" and np.isnan(labels).any()
             if probabilities is None and not has_gaps:
-                return Drawn(labels, None, None)
+                return SampledLabels(labels)
             labels = Categorical.of(labels, "labels")
-        lacking = [
-            each is Verdict.IGNORED or (may_lack and is_null(each)) for each in labels.values
+
+        value_is_lacking = [
+            value is Verdict.IGNORED or (may_lack and is_null(value)) for value in labels.values
         ]
-        if probabilities is None and not any(lacking):
-            return Drawn(labels, None, None)
-        unlabelled = np.array(lacking, bool).take(labels.codes)
+        if probabilities is None and not any(value_is_lacking):
+            return SampledLabels(labels)
+        unlabelled = np.array(value_is_lacking, bool).take(labels.codes)
         if probabilities is not None:
             unlabelled |= probabilities == 0
-        codes = np.where(unlabelled, len(labels.values), labels.codes)
-        return Drawn(
-            Categorical([*labels.values, Verdict.IGNORED], codes), unlabelled, probabilities
-        )
+
+        ignored_code = len(labels.values)
+        codes = np.where(unlabelled, ignored_code, labels.codes)
+        with_ignored = Categorical([*labels.values, Verdict.IGNORED], codes)
+        return SampledLabels(with_ignored, unlabelled, probabilities)
 
     def added_to(
         self, batch: Batch, scores: Array, weights: Array | None, rule: LabelRule
     ) -> Batch:
         """Return a batch of the labelled rows with their probabilities, and with the other rows.
 
-        An unlabelled row that lacks its score or its weight is no error, and tells nothing.
+        An unlabelled row that lacks its score or its weight is no error, and is left out.
         """
         if self.unlabelled is None:
             return batch
-        extras, probabilities = dict(batch.extras), self.probabilities
+        probabilities = self.probabilities
+        extras = dict(batch.extras)
         if probabilities is not None:
-            extras[PROBABILITY] = probabilities[slice(None) if batch.kept is None else batch.kept]
-        scores, weights = lenient(scores), None if weights is None else lenient(weights)
-        usable = self.unlabelled & (scores == scores)
+            extras[PROBABILITY] = probabilities if batch.kept is None else probabilities[batch.kept]
+
+        scores = floats_or_nan(scores)
+        is_usable = self.unlabelled & ~np.isnan(scores)
         if weights is not None:
-            usable &= (weights >= 0) & (weights < np.inf)
-        (rows,) = np.nonzero(usable)
-        own = -scores[rows] if rule.lower_is_positive else scores[rows]
-        rest = Batch(
-            np.zeros(len(rows), bool),
-            own,
-            None if weights is None else weights[rows].astype(np.float64),
-            Totals(),
-            rows,
-            {} if probabilities is None else {PROBABILITY: probabilities[rows]},
+            weights = floats_or_nan(weights)
+            is_usable &= (weights >= 0) & (weights < np.inf)
+        rows = np.flatnonzero(is_usable)
+        if not len(rows):
+            return batch._replace(extras=extras, unlabelled=None)
+
+        unlabelled = Batch(
+            positive=np.zeros(len(rows), bool),
+            scores=-scores[rows] if rule.lower_is_positive else scores[rows],
+            weights=None if weights is None else weights[rows].astype(np.float64),
+            totals=Totals(),
+            kept=rows,
+            extras={} if probabilities is None else {PROBABILITY: probabilities[rows]},
         )
-        return batch._replace(extras=extras, unlabelled=rest if len(rows) else None)
+        return batch._replace(extras=extras, unlabelled=unlabelled)
 
 
 def probabilities_in(raw_batch: RawBatch) -> Floats:
     return as_probabilities(numbers(raw_batch, SAMPLING_PROBABILITY))
 
 
-def lenient(values: Array) -> Array:
+def floats_or_nan(values: Array) -> Array:
     """Return floats, with NaN for whatever is no number."""
     if values.dtype == object:
-        return np.array([v if isinstance(v, int | float) else np.nan for v in values], np.float64)
+        floats = [value if isinstance(value, int | float) else np.nan for value in values]
+        return np.array(floats, np.float64)
     return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)

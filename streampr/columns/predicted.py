@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from streampr.columns.labelling import lenient
+from streampr.columns.labelling import floats_or_nan
 from streampr.columns.labels import LETTERS, is_no_label, meaning
-from streampr.columns.values import coded, numbers
+from streampr.columns.values import as_categorical, numbers
 from streampr.inputs.arrays import Array, Bools, first
 from streampr.inputs.batch import MISSING
 from streampr.inputs.errors import InputError, RowError, listed, shown
@@ -47,7 +47,7 @@ class PredictedSeen:
 
     def add(self, raw_batch: RawBatch, values: list[object]) -> None:
         self.column = raw_batch.names[PREDICTED]
-        for value in values[: _MOST_CLASSES + 2]:
+        for value in values[: _MOST_CLASSES + 2]:  # Enough to pass the limit, if one is missing.
             if not is_no_label(value, raw_batch.context.log):
                 self.classes.setdefault(_class_of(value), value)
         self.is_ruled_out |= len(self.classes) > _MOST_CLASSES
@@ -89,35 +89,33 @@ class Predicted:
         if self.is_declared or PREDICTED not in raw_batch.columns:
             return raw_batch
         if not seen.is_ruled_out:
-            seen.is_ruled_out = True
+            seen.is_ruled_out = True  # It stays so if the columns cannot be read.
             with suppress(RowError):  # The rows that count are checked later.
-                scores = lenient(numbers(raw_batch, SCORE))
+                scores = floats_or_nan(numbers(raw_batch, SCORE))
                 seen.is_ruled_out = bool(_are_no_confidences(scores).any())
                 if not seen.is_ruled_out:
-                    seen.add(raw_batch, coded(raw_batch.columns[PREDICTED], PREDICTED).values)
+                    seen.add(
+                        raw_batch, as_categorical(raw_batch.columns[PREDICTED], PREDICTED).values
+                    )
         return _without_classes(raw_batch)
 
     def converted(self, raw_batch: RawBatch, seen: PredictedSeen) -> RawBatch:
         """Return some rows with the positive class's score, if this form has been declared."""
         if not self.is_declared or PREDICTED not in raw_batch.columns:
             return raw_batch
+        log = raw_batch.context.log
         with raw_batch.locating():
-            confidences = as_floats(numbers(raw_batch, SCORE), SCORE)
-            if (is_wrong := _are_no_confidences(confidences)).any():
-                row = first(is_wrong)
-                fault = "is not from 0.5 to 1, as the confidence in one of two classes is"
-                remedy = "If it is the positive class's score, leave out `predicted=`."
-                raise RowError(SCORE, row, confidences[row], fault, remedy)
-            values, codes = coded(raw_batch.columns[PREDICTED], PREDICTED)
-            is_missing = np.array(
-                [is_no_label(value, raw_batch.context.log) for value in values], bool
-            )
-            lacks_class = is_missing.take(codes)
-            if lacks_class.any() and not raw_batch.context.log.format.skips_missing:
+            confidences = _read_confidences(raw_batch)
+            values, codes = as_categorical(raw_batch.columns[PREDICTED], PREDICTED)
+            value_is_missing = np.array([is_no_label(value, log) for value in values], bool)
+            lacks_class = value_is_missing.take(codes)
+            if lacks_class.any() and not log.format.skips_missing:
                 raise RowError(PREDICTED, first(lacks_class), None, MISSING)
         seen.add(raw_batch, values)
-        is_positive = np.array([_class_of(value) == _class_of(self.positive) for value in values])
-        scores = np.where(is_positive.take(codes), confidences, 1 - confidences)
+
+        positive_class = _class_of(self.positive)
+        value_is_positive = np.array([_class_of(value) == positive_class for value in values])
+        scores = np.where(value_is_positive.take(codes), confidences, 1 - confidences)
         scores[lacks_class] = np.nan
         raw_batch = _without_classes(raw_batch)
         return replace(raw_batch, columns=raw_batch.columns | {SCORE: pa.array(scores)})
@@ -144,11 +142,25 @@ class Predicted:
             )
         others = seen.classes.keys() - {_class_of(self.positive)}
         is_known_negative = self.names_positive or (self.positive == 1 and others <= {0, -1})
-        if len(others) == 2 or (len(others) == len(seen.classes) and not is_known_negative):
+        never_positive = len(others) == len(seen.classes)
+        # A model may always predict one class, if that class is sure to be the negative one.
+        if len(others) == 2 or (never_positive and not is_known_negative):
             raise InputError(
                 f"Column {column} has the classes {classes}, and never {shown(self.positive)}.",
                 f'Name the positive one as it is spelt there: `predicted="{seen.column}=CLASS"`.',
             )
+
+
+def _read_confidences(raw_batch: RawBatch) -> Array:
+    """Return the scores, or raise at the first that cannot be a confidence."""
+    confidences = as_floats(numbers(raw_batch, SCORE), SCORE)
+    is_wrong = _are_no_confidences(confidences)
+    if is_wrong.any():
+        row = first(is_wrong)
+        fault = "is not from 0.5 to 1, as the confidence in one of two classes is"
+        remedy = "If it is the positive class's score, leave out `predicted=`."
+        raise RowError(SCORE, row, confidences[row], fault, remedy)
+    return confidences
 
 
 def _class_of(value: object) -> object:
@@ -157,7 +169,7 @@ def _class_of(value: object) -> object:
 
 
 def _are_no_confidences(scores: Array) -> Bools:
-    """A missing score says nothing either way."""
+    """Return which scores are too low or too high. A missing score says nothing either way."""
     are_outside: Bools = (scores < _LEAST_CONFIDENCE) | (scores > 1)
     return are_outside
 

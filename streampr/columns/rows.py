@@ -1,4 +1,8 @@
-"""The one way from a piece of a log to checked rows."""
+"""`RowReader`, the one way from a `RawBatch` to the checked rows that an accumulator takes.
+
+A raw batch may have several columns of scores: one for each class, for each model, or both. It
+becomes one `Batch` for each such column.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,11 +21,11 @@ from streampr.accumulators.rolling import RollingPR
 from streampr.columns.file_rows import RowsByFile
 from streampr.columns.ids import units_in
 from streampr.columns.keys import KeyReader
-from streampr.columns.labelling import Drawn, lenient
+from streampr.columns.labelling import SampledLabels, floats_or_nan
 from streampr.columns.labels import LabelReader, verify_pos_label
 from streampr.columns.lists import indicators, with_scores_apart
 from streampr.columns.times import days_in, instants, is_missing
-from streampr.columns.values import as_numpy, is_coded, numbers
+from streampr.columns.values import as_numpy, has_dictionary, numbers
 from streampr.curves.bands import BandCounts
 from streampr.inputs.arrays import Array, Bools
 from streampr.inputs.batch import SCORED, Batch, Checked, Totals, check
@@ -51,12 +55,10 @@ from streampr.stats.maturity import DelayCounter
 
 Lists = Literal["tags", "flags"] | None
 """What a column of labels holds if it holds lists: the classes, or a 0 or a 1 for each."""
-_EXTRAS = {"units": (UNIT, units_in), "amounts": (AMOUNT, numbers)}
-"""For each extra column of a batch, its role in a log and what reads it."""
 
 
 class RowReader:
-    """Checks pieces for an accumulator like `empty`, and keeps what may call for a remark."""
+    """Checks raw batches in order, and keeps what the checks at the end of a scan need."""
 
     def __init__(
         self,
@@ -67,12 +69,20 @@ class RowReader:
         has_classes: bool = False,
         zone_of_days: tzinfo | None = None,
     ) -> None:
+        """Prepare to read rows.
+
+        Args:
+            columns: The name of the column for each role.
+            empty: An accumulator like the one that the rows are for.
+            lists: What the column of labels holds, if it holds lists.
+            unlabelled: What the user has declared the rows without a label to be.
+            has_classes: Whether several columns of scores are those of classes, and not of models.
+            zone_of_days: The zone whose days the rows are counted by, or None to keep no days.
+        """
         self.columns = columns
         self.lists = lists
         self._unlabelled_option = unlabelled
-        """As the user gave it. It lets a log's own labels be empty."""
         self._has_classes = has_classes
-        """Whether several columns of scores are those of classes, and not of models."""
         self.selection: tuple[int, BandCounts] | None = None
         """The column of scores that chose the rows to label, and its bands, for a log without
         probabilities whose other scores are to be judged too."""
@@ -84,7 +94,6 @@ class RowReader:
         self._classes = empty.classes
         self._is_rolling = isinstance(empty._curve_template, RollingPR)
         self._zone_of_days = zone_of_days if TIME in columns and not self._is_rolling else None
-        """Without it, the rows' days are not kept."""
         self.times = UNKNOWN_TIMES if self._zone_of_days is None else TimeSpan()
         self.keys = KeyReader(empty._grouping) if empty._grouping else None
         self.rows_by_file: RowsByFile | None = None
@@ -93,50 +102,58 @@ class RowReader:
         self._is_multiclass = bool(empty.classes) and not is_multilabel
         self._labels = LabelReader(empty._rule, empty.classes if self._is_multiclass else ())
         self._totals = Totals()
-        """Of the first column of scores."""
+        """The totals so far of the first column of scores."""
         self._only_zeros_and_ones = True
         self._unlabelled = 0
         """The rows skipped for lack of their own label, for as long as none is negative."""
 
     def watch_delays(self, maturity: float, as_of: float, zone: tzinfo) -> None:
         """Count the labels' delays, which show whether this maturity is too short."""
-        self.late_labels, self._zone = DelayCounter(maturity, as_of), zone
+        self.late_labels = DelayCounter(maturity, as_of)
+        self._zone = zone
 
     def read(self, raw_batch: RawBatch) -> Checked:
+        """Check some rows, or raise an error that names the file, the line and the column."""
         raw_batch = with_scores_apart(raw_batch, len(self._classes))
+        # A join adds rows for the positives that no prediction has met. Those are in no file.
+        was_never_scored = HAS_SCORE in raw_batch.columns
         with raw_batch.locating():
-            batches, keys = self._batches(raw_batch), None
-            extras = {
-                name: read(raw_batch, role)
-                for name, (role, read) in _EXTRAS.items()
-                if role in raw_batch.columns
-            }
-            batches = with_extras(batches, extras)
-            if HAS_SCORE in raw_batch.columns:
-                batches = list(map(_never_scored, batches))
+            batches = self._check_all_models(raw_batch)
+            batches = with_extras(batches, _read_extras(raw_batch))
+            if was_never_scored:
+                batches = [_mark_never_scored(batch) for batch in batches]
             if HAS_SCORE.at(0) in raw_batch.columns:
-                batches = _with_retrieved(batches, raw_batch)
+                batches = _mark_retrieved(batches, raw_batch)
+            keys = None
             if self.keys:
                 keys = self.keys.read(raw_batch, batches[0])
                 batches = [self.keys.without_timeless(batch, keys) for batch in batches]
             if self._zone_of_days is not None:
                 batches = self._with_days(batches, raw_batch, self._zone_of_days)
             if self.late_labels and ARRIVAL in raw_batch.columns:
-                self._note_delays(self.late_labels, raw_batch, batches)
-        if not self._totals.negative_rows and LABEL in raw_batch.columns and not self._classes:
-            self._unlabelled += raw_batch.skipped * (LABEL_TIME in raw_batch.columns)
-            if batches[0].kept is not None and not is_coded(raw_batch.columns[LABEL]):
-                self._unlabelled += int(np.count_nonzero(is_missing(raw_batch.columns[LABEL])))
-        if self.rows_by_file is not None and HAS_SCORE not in raw_batch.columns:
-            with raw_batch.locating():
+                self._count_delays(self.late_labels, raw_batch, batches)
+            if self.rows_by_file is not None and not was_never_scored:
                 self.rows_by_file.add(raw_batch, batches)
+
+        self._count_unlabelled(raw_batch, batches[0])
         batches = [batch.skipping(raw_batch.skipped) for batch in batches]
         self._totals = self._totals.plus(batches[0].totals)
-        if self._only_zeros_and_ones and HAS_SCORE not in raw_batch.columns:
+        if self._only_zeros_and_ones and not was_never_scored:
             self._only_zeros_and_ones = bool(np.isin(batches[0].scores, (0, 1)).all())
         return Checked(batches, keys)
 
+    def _count_unlabelled(self, raw_batch: RawBatch, batch: Batch) -> None:
+        """Count the rows that lack a label, for `refuse_only_positives`."""
+        if self._totals.negative_rows or self._classes or LABEL not in raw_batch.columns:
+            return
+        if LABEL_TIME in raw_batch.columns:  # The skipped rows' labels had not come in time.
+            self._unlabelled += raw_batch.skipped
+        labels = raw_batch.columns[LABEL]
+        if batch.kept is not None and not has_dictionary(labels):  # A join counts its own.
+            self._unlabelled += int(np.count_nonzero(is_missing(labels)))
+
     def merge(self, other: "RowReader") -> None:
+        """Add what a reader of other rows of the same log has kept."""
         self._labels.seen |= other._labels.seen
         self._totals = self._totals.plus(other._totals)
         self._unlabelled += other._unlabelled
@@ -180,7 +197,7 @@ class RowReader:
             verify_pos_label(self._labels.seen, self._rule)
 
     def _with_days(self, batches: list[Batch], raw_batch: RawBatch, zone: tzinfo) -> list[Batch]:
-        """A positive that the model never scored has no time, and so no day."""
+        """Add each row's bucket of days. A positive that was never scored has no day."""
         dated: list[Batch] = []
         days = None
         for batch in batches:
@@ -192,17 +209,19 @@ class RowReader:
             dated.append(batch._replace(extras={**batch.extras, DAYS: days}))
         return dated
 
-    def _note_delays(self, late: DelayCounter, raw_batch: RawBatch, batches: list[Batch]) -> None:
+    def _count_delays(self, late: DelayCounter, raw_batch: RawBatch, batches: list[Batch]) -> None:
         """Count all rows by their ages, and the positives of any class by their delays."""
         is_positive = np.zeros(raw_batch.rows, bool)
         for batch in batches:
-            is_positive[batch.positive if batch.kept is None else batch.kept[batch.positive]] = True
+            positive_rows = batch.positive if batch.kept is None else batch.kept[batch.positive]
+            is_positive[positive_rows] = True
         times = instants(raw_batch, TIME, self._zone)
         delays = raw_batch.columns[ARRIVAL].to_numpy(zero_copy_only=False) - times
         late.add_rows(times)
         late.add_positives(times[is_positive], delays[is_positive])
 
-    def _batches(self, raw_batch: RawBatch) -> list[Batch]:
+    def _check_all_models(self, raw_batch: RawBatch) -> list[Batch]:
+        """Return a batch for each column of scores: model by model, and within that by class."""
         if SAMPLING_PROBABILITY in raw_batch.columns and (self._is_rolling or self._has_classes):
             raise InputError(
                 "The rows have sampling probabilities, which several classes and a rolling window "
@@ -210,21 +229,26 @@ class RowReader:
                 'To count the labelled rows alone, give `unlabelled="skip"`.',
             )
         # Scores come first, as they best show the decimal mark.
-        scores = self._scores(raw_batch)
+        scores = self._read_scores(raw_batch)
         weights = numbers(raw_batch, WEIGHT) if WEIGHT in raw_batch.columns else None
         if raw_batch.context.log.format.skips_missing:
-            scores = _with_shared_gaps(scores, self.keys.gaps(raw_batch) if self.keys else None)
+            lacks_key = self.keys.gaps(raw_batch) if self.keys else None
+            scores = _with_shared_gaps(scores, lacks_key)
         if not self._has_classes:
-            return self._batches_of(raw_batch, scores, weights)
-        count = len(self._classes)
-        models = range(len(scores) // count) if self.only_model is None else [self.only_model]
+            return self._check_columns(raw_batch, scores, weights)
+
+        class_count = len(self._classes)
+        model_count = len(scores) // class_count
+        models = range(model_count) if self.only_model is None else [self.only_model]
         batches = []
         for model in models:
-            with _in_columns_from(model * count):
-                batches += self._batches_of(raw_batch, scores[model * count :][:count], weights)
+            start = model * class_count
+            model_scores = scores[start : start + class_count]
+            with _in_columns_from(start):
+                batches += self._check_columns(raw_batch, model_scores, weights)
         return batches
 
-    def _batches_of(
+    def _check_columns(
         self, raw_batch: RawBatch, scores: list[Array], weights: Array | None
     ) -> list[Batch]:
         """Return a batch for each of one model's classes, or for each of several models."""
@@ -233,27 +257,34 @@ class RowReader:
         raw_batch = self._with_probabilities(raw_batch, scores)
         may_lack = skip or self._unlabelled_option is not None
         if self._is_multiclass:
-            drawn = Drawn.of(raw_batch, self._labels.coded(raw_batch), may_lack)
-            by_column = [drawn] * len(scores)
-            labels, classes = drawn.labels, self._classes
+            sampled = SampledLabels.of(raw_batch, self._labels.as_categories(raw_batch), may_lack)
+            labels_by_column = [sampled] * len(scores)
+            labels = sampled.labels
             assert isinstance(labels, Categorical)
-            batches = one_against_the_rest(labels, classes, rule, scores, weights, skip)
+            batches = one_against_the_rest(labels, self._classes, rule, scores, weights, skip)
         else:
-            by_column = [Drawn.of(raw_batch, truth, may_lack) for truth in self._truths(raw_batch)]
-            if len(by_column) == 1:  # Several models share their labels.
-                by_column *= len(scores)
-            batches = self._checked(raw_batch, by_column, scores, weights)
+            labels_by_column = [
+                SampledLabels.of(raw_batch, column, may_lack)
+                for column in self._read_labels(raw_batch)
+            ]
+            if len(labels_by_column) == 1:  # Several models share their labels.
+                labels_by_column *= len(scores)
+            batches = self._check_each_column(raw_batch, labels_by_column, scores, weights)
             if self._has_classes:
                 batches = with_label_counts(batches)
         if self._unlabelled_option == "skip":
             return batches
         return [
-            drawn.added_to(batch, column, weights, rule)
-            for drawn, batch, column in zip(by_column, batches, scores, strict=False)
+            sampled.added_to(batch, column, weights, rule)
+            for sampled, batch, column in zip(labels_by_column, batches, scores, strict=False)
         ]
 
-    def _checked(
-        self, raw_batch: RawBatch, labels: list[Drawn], scores: list[Array], weights: Array | None
+    def _check_each_column(
+        self,
+        raw_batch: RawBatch,
+        labels: list[SampledLabels],
+        scores: list[Array],
+        weights: Array | None,
     ) -> list[Batch]:
         """Return a batch for each column of scores, with that column's labels."""
         checked = partial(
@@ -263,33 +294,34 @@ class RowReader:
             negative_label=self._totals.negative_label,
             skip_missing=raw_batch.context.log.format.skips_missing,
         )
+        # A role that has several columns is known by their numbers, which an error has to give.
         several = [role for role in (SCORE, LABEL) if role not in raw_batch.columns]
         batches = []
-        for index, (drawn, column) in enumerate(zip(labels, scores, strict=False)):
+        for index, (sampled, column) in enumerate(zip(labels, scores, strict=False)):
             with in_column(index, *several):
-                batches.append(checked(drawn.labels, column))
+                batches.append(checked(sampled.labels, column))
         return batches
 
-    def _scores(self, raw_batch: RawBatch) -> list[Array]:
+    def _read_scores(self, raw_batch: RawBatch) -> list[Array]:
+        """Return each column of scores. Rows that were never scored get the least likely score."""
         if HAS_SCORE in raw_batch.columns:
             roles = of_kind(self.columns, ColumnKind.SCORE)
             count = sum(len(self._classes) if role.is_many else 1 for role in roles)
             return [np.full(raw_batch.rows, -np.inf * self._rule.sign)] * count
-        return [
-            numbers(raw_batch, role) for role in sorted(of_kind(raw_batch.names, ColumnKind.SCORE))
-        ]
+        score_roles = sorted(of_kind(raw_batch.names, ColumnKind.SCORE))
+        return [numbers(raw_batch, role) for role in score_roles]
 
     def _with_probabilities(self, raw_batch: RawBatch, scores: list[Array]) -> RawBatch:
+        """Give each row the labelled share of its band as its probability. See `selection`."""
         if self.selection is None:
             return raw_batch
-        index, counts = self.selection
-        signed = self._rule.sign * np.nan_to_num(lenient(scores[index]))
-        shares = counts.labelled_shares[counts.bands.lows.searchsorted(signed, "right") - 1]
-        return replace(
-            raw_batch, columns=raw_batch.columns | {SAMPLING_PROBABILITY: pa.array(shares)}
-        )
+        column, counts = self.selection
+        signed_scores = self._rule.sign * np.nan_to_num(floats_or_nan(scores[column]))
+        bands = counts.bands.lows.searchsorted(signed_scores, "right") - 1
+        probabilities = pa.array(counts.labelled_shares[bands])
+        return replace(raw_batch, columns=raw_batch.columns | {SAMPLING_PROBABILITY: probabilities})
 
-    def _truths(self, raw_batch: RawBatch) -> list[Array | Categorical[object]]:
+    def _read_labels(self, raw_batch: RawBatch) -> list[Array | Categorical[object]]:
         """Return the labels for each column of scores, or those that all columns share."""
         if self.lists:
             return list(indicators(raw_batch, self._classes, self.lists == "flags"))
@@ -301,14 +333,24 @@ class RowReader:
         ]
 
 
-def _never_scored(batch: Batch) -> Batch:
+def _read_extras(raw_batch: RawBatch) -> dict[str, Array | Categorical[object]]:
+    """Return the units and the amounts, if the rows have them, by their names in a batch."""
+    extras: dict[str, Array | Categorical[object]] = {}
+    if UNIT in raw_batch.columns:
+        extras["units"] = units_in(raw_batch, UNIT)
+    if AMOUNT in raw_batch.columns:
+        extras["amounts"] = numbers(raw_batch, AMOUNT)
+    return extras
+
+
+def _mark_never_scored(batch: Batch) -> Batch:
     extras = {**batch.extras, SCORED: np.zeros(len(batch.scores))}
     if ROW_CODE in extras:
         extras[ROW_CODE] = np.full(len(batch.scores), NEVER_SCORED, np.int32)
     return batch._replace(extras=extras)
 
 
-def _with_retrieved(batches: list[Batch], raw_batch: RawBatch) -> list[Batch]:
+def _mark_retrieved(batches: list[Batch], raw_batch: RawBatch) -> list[Batch]:
     """Mark the rows that each model's own log lacks."""
     marked = []
     for model, batch in enumerate(batches):
@@ -340,11 +382,15 @@ def _with_shared_gaps(scores: list[Array], lacks_key: Bools | None) -> list[Arra
     """Return the scores with all of a row's missing if one is, or if it has no period or query."""
     if len(scores) == 1 and lacks_key is None:
         return scores
+    # Only NaN differs from itself. Unlike `np.isnan`, that test also works on objects.
     gaps = np.any([column != column for column in scores], axis=0)
     if lacks_key is not None:
         gaps |= lacks_key
     if not gaps.any():
         return scores
-    # As floats, 64-bit integers might be rounded.
-    exact = (c.astype(object) if c.dtype in (np.int64, np.uint64) else c for c in scores)
-    return [np.where(gaps, np.nan, column) for column in exact]
+    with_gaps = []
+    for column in scores:
+        if column.dtype in (np.int64, np.uint64):  # As floats, they might be rounded.
+            column = column.astype(object)
+        with_gaps.append(np.where(gaps, np.nan, column))
+    return with_gaps

@@ -1,4 +1,4 @@
-"""A piece's columns as numbers, or as their distinct values."""
+"""A batch's columns as numbers, or as their distinct values."""
 
 import numpy as np
 import pyarrow as pa
@@ -32,24 +32,27 @@ def as_numpy(column: pa.Array) -> Array:
     return np.from_dlpack(column)
 
 
-def coded(column: pa.Array, role: Role) -> Categorical[object]:
-    """Return a column as its distinct values."""
+def as_categorical(column: pa.Array, role: Role) -> Categorical[object]:
+    """Return a column as its distinct values, and each row's index among those."""
     if pa.types.is_nested(column.type):
         raise RowError(role, 0, column[0], f"is a {column.type}, not a single value")
-    encoded = column if is_coded(column) else pc.dictionary_encode(column, null_encoding="encode")
-    return Categorical(python_values(encoded.dictionary), encoded.indices.to_numpy())
+    if not has_dictionary(column):
+        column = pc.dictionary_encode(column, null_encoding="encode")
+    return Categorical(python_values(column.dictionary), column.indices.to_numpy())
 
 
-def is_coded(column: pa.Array) -> bool:
+def has_dictionary(column: pa.Array) -> bool:
     """Say whether a column has a dictionary. Joined labels, and text to pass on, keep theirs."""
     return bool(pa.types.is_dictionary(column.type))
 
 
-def mask(flags: pa.Array) -> Bools:
+def as_mask(flags: pa.Array) -> Bools:
+    """Return Arrow's bools as NumPy's, with false for null."""
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
 
 def require_plain(column: pa.Array, role: Role) -> None:
+    """Raise unless a column holds numbers or bools."""
     kind = column.type
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         [value] = python_values(column[:1])

@@ -17,9 +17,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streampr.columns.labels import meaning, typed
+from streampr.columns.labels import as_number_if_any, meaning
 from streampr.columns.times import instants, is_missing, unreadable_time
-from streampr.columns.values import coded, mask, numbers
+from streampr.columns.values import as_categorical, as_mask, numbers
 from streampr.inputs.arrays import Array, Bools, first
 from streampr.inputs.errors import RowError
 from streampr.inputs.keys import key_text, parse_key
@@ -104,7 +104,7 @@ class Like(OnColumn):
         if is_text(column):  # As it is written: the key of the version "2.0" is 2.
             texts = null_where(texts.is_null(), pc.utf8_trim_whitespace(column))
         matches = pc.match_like(texts, self.pattern, ignore_case=self.ignore_case)
-        return live & mask(pc.invert(matches) if self.negated else matches)
+        return live & as_mask(pc.invert(matches) if self.negated else matches)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,9 @@ class LiteralComparison(OnColumn):
 class NumberComparison(LiteralComparison):
     def values(self, raw_batch: RawBatch, live: Bools) -> tuple[Array, Bools]:
         values = numbers(raw_batch, self.role)
-        known = np.asarray(values == values, bool) & mask(raw_batch.columns[self.role].is_valid())
+        known = np.asarray(values == values, bool) & as_mask(
+            raw_batch.columns[self.role].is_valid()
+        )
         if values.dtype != object:
             return values.view(np.uint8) if values.dtype == bool else values, known
         meanings = {value: meaning(value) for value in set(values.tolist()) if type(value) is str}
@@ -191,8 +193,10 @@ class TextComparison(LiteralComparison):
     def holds(self, raw_batch: RawBatch, live: Bools) -> Bools:
         column = raw_batch.columns[self.role]
         if self._seeks_words and is_text(column):  # The usual case needs no Python for each value.
-            return live & mask(pc.is_in(pc.utf8_trim_whitespace(column), pa.array(self.literals)))
-        values = list(map(typed, self._words))
+            return live & as_mask(
+                pc.is_in(pc.utf8_trim_whitespace(column), pa.array(self.literals))
+            )
+        values = list(map(as_number_if_any, self._words))
         if pa.types.is_floating(column.type) and not any(isinstance(v, str) for v in values):
             return NumberComparison(self.role, self.operator, values).holds(raw_batch, live)
         return super().holds(raw_batch, live)
@@ -252,7 +256,7 @@ class ColumnComparison:
 
 
 def _texts(column: pa.Array, role: Role) -> Array:
-    values, codes = coded(column, role)
+    values, codes = as_categorical(column, role)
     keys = map(parse_key, values)
     return np.array([None if key is None else key_text(key) for key in keys], object).take(codes)
 
@@ -270,7 +274,7 @@ def _are_figures(column: pa.Array) -> bool:
     figures = pc.match_substring_regex(
         column, r"^\s*([-+.]?\d[-+\d.,:/%eETZ ]*|[-+]?(?i:inf|infinity)\s*)$"
     )
-    return bool(np.all(mask(figures) | is_missing(column)))
+    return bool(np.all(as_mask(figures) | is_missing(column)))
 
 
 def _are_dates(column: pa.Array) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from streampr.columns.ids import spans
+from streampr.columns.ids import string_buffers
 from streampr.inputs.arrays import Array, Bools, Indices
 from streampr.inputs.errors import InputError
 from streampr.kernels import id_loops
@@ -35,7 +35,7 @@ class Fingerprints(NamedTuple):
         if pa.types.is_integer(ids.type):
             return Fingerprints(mixed(ids.to_numpy().astype(np.uint64), 0), low)
         prints = Fingerprints(np.empty(len(ids), np.uint64), low)
-        id_loops.hash_ids(*spans(ids), *prints)
+        id_loops.hash_ids(*string_buffers(ids), *prints)
         return prints
 
     def followed_by(self, other: "Fingerprints") -> "Fingerprints":

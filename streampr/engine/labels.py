@@ -23,7 +23,7 @@ from streampr.columns.labels import (
 )
 from streampr.columns.numeric_times import refuse_disguised_dates
 from streampr.columns.times import label_times
-from streampr.columns.values import coded, mask, numbers
+from streampr.columns.values import as_categorical, as_mask, numbers
 from streampr.engine.fingerprints import Collector, Fingerprints, IdShard, IdTable
 from streampr.inputs.arrays import Array, Floats, first
 from streampr.inputs.errors import InputError, RowError, shown
@@ -67,7 +67,7 @@ def identified(raw_batch: RawBatch, *, may_lack: bool = False) -> tuple[RawBatch
             raise raw_batch.located(
                 RowError(role, row, raw_batch.columns[role][row].as_py(), NO_ID, remedy)
             )
-        known &= mask(ids.is_valid()) if ids.null_count else True
+        known &= as_mask(ids.is_valid()) if ids.null_count else True
     kept = (ids if known.all() else ids.filter(known) for ids in parts.values())
     prints = reduce(Fingerprints.followed_by, map(Fingerprints.of, kept))
     return raw_batch if known.all() else raw_batch.take(np.flatnonzero(known)), prints
@@ -254,7 +254,7 @@ class LabelLog:
             codes, times = np.zeros(raw_batch.rows, np.int32), np.zeros(raw_batch.rows)
             if LABEL in self.columns:
                 with raw_batch.locating():
-                    values, indices = coded(raw_batch.columns[LABEL], LABEL)
+                    values, indices = as_categorical(raw_batch.columns[LABEL], LABEL)
                 known = [
                     self._code(raw_batch, value, indices, at) for at, value in enumerate(values)
                 ]
@@ -370,7 +370,7 @@ class OwnLabels:
                 known
             )
         with raw_batch.locating():
-            values, codes = coded(raw_batch.columns[LABEL], LABEL)
+            values, codes = as_categorical(raw_batch.columns[LABEL], LABEL)
         blank = np.array([is_no_label(value, raw_batch.context.log) for value in values], bool)
         codes = np.where(blank.take(codes) | (arrivals > self.as_of), len(values), codes)
         return with_labels(raw_batch, codes, [*map(str, values), absent])

@@ -8,7 +8,7 @@ from itertools import cycle
 from streampr.accumulators.base import Accumulator
 from streampr.accumulators.matching import Ids, Matching
 from streampr.accumulators.origin import Origin, ScanRecord, in_one_currency
-from streampr.columns.classes import confirm
+from streampr.columns.classes import require_clear_numbering
 from streampr.columns.file_rows import RowsByFile
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
@@ -39,7 +39,9 @@ def first_night(query: Query, budget: Budget) -> tuple[Accumulator, ScanCounts]:
         reader.rows_by_file = _rows_by_file(query) if resume else None
         pr, reader = accumulate(scan, reader, empty, replace(budget, limit=query.bytes))
     leaves = zip(cycle(pr.classes), pr._leaves() if guessed else ())
-    confirm(guessed, list({label for label, leaf in leaves if leaf._totals.positive_rows}))
+    require_clear_numbering(
+        guessed, list({label for label, leaf in leaves if leaf._totals.positive_rows})
+    )
     if resume and reader.rows_by_file:
         resume.add(scan, reader.rows_by_file.files)
         pr.origin = replace(

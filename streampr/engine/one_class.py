@@ -14,9 +14,9 @@ from streampr.columns.classes import (
     class_named,
     classes_of,
     columns_for,
-    confirm,
     is_one_list,
     label_column_named,
+    require_clear_numbering,
 )
 from streampr.columns.labels import meaning
 from streampr.engine.log_parts import without_states
@@ -101,7 +101,7 @@ def _with_all_labels(query: Query, given: ClassScores, wanted: object) -> Query:
     head = _first_rows(query, score_columns, is_one_list(given))
     kind = kind_of_lists(query, None, head)
     if is_one_list(given):
-        width = lists.width_of(head) if head else _width_to_hold(wanted)
+        width = lists.scores_in_each_list(head) if head else _width_to_hold(wanted)
         score_columns = [f"{score_columns[0]}[{place}]" for place in range(width)]
 
     classes: Sequence[Label]
@@ -111,7 +111,9 @@ def _with_all_labels(query: Query, given: ClassScores, wanted: object) -> Query:
         rule = query.without(["pos_label"]).template()._rule
         labels = labels_in_head(head, rule, kind, score_columns) or [wanted]
         classes = classes_of(score_columns, labels)
-        confirm(score_columns, [] if kind == "flags" else list(map(meaning, labels)))
+        require_clear_numbering(
+            score_columns, [] if kind == "flags" else list(map(meaning, labels))
+        )
     place = class_named(wanted, classes)
 
     binary = query.without(_OF_CLASSES).but(score=score_columns[place])

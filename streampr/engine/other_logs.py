@@ -15,7 +15,7 @@ from streampr import threads
 from streampr.columns import lists
 from streampr.columns.labels import LETTERS, is_no_label, meaning
 from streampr.columns.predicted import Predicted, PredictedSeen
-from streampr.columns.values import coded, numbers
+from streampr.columns.values import as_categorical, numbers
 from streampr.engine.fingerprints import Fingerprints, IdTable
 from streampr.engine.labels import id_at, identified
 from streampr.engine.query_columns import ROW_OF_ANOTHER_RUN, QueryColumns, QueryValues
@@ -155,7 +155,7 @@ class LogLoader:
         if self._has_tags:
             tags = lists.sets_of_tags(raw_batch)
             return np.array([self._code_of(of_row) for of_row in tags], np.int32)
-        values, indices = coded(raw_batch.columns[role], role)
+        values, indices = as_categorical(raw_batch.columns[role], role)
         meanings = [
             None if is_no_label(value, raw_batch.context.log) else meaning(value)
             for value in values

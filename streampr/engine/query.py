@@ -17,7 +17,7 @@ from streampr.accumulators.buffered import Buffered, as_template
 from streampr.accumulators.exact import ExactPR
 from streampr.columns.classes import ClassScores, as_class_scores
 from streampr.columns.labelling import DEFAULT_COLUMN
-from streampr.columns.labels import typed
+from streampr.columns.labels import as_number_if_any
 from streampr.columns.periods import Periods, as_zone
 from streampr.engine.budget import as_bytes
 from streampr.engine.conditions import AllOf, Where
@@ -340,4 +340,4 @@ def _as_maturity(maturity: object) -> float:
 
 def _typed(value: object) -> object:
     """Return the text of a flag as the number that it spells, and any other value as it is."""
-    return typed(value) if isinstance(value, str) else value
+    return as_number_if_any(value) if isinstance(value, str) else value

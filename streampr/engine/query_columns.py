@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streampr.columns.ids import id_texts
-from streampr.columns.values import mask
+from streampr.columns.values import as_mask
 from streampr.inputs.arrays import Bools, first
 from streampr.inputs.errors import InputError, RowError, listed
 from streampr.inputs.roles import ColumnKind, Role, Roles
@@ -92,11 +92,11 @@ class QueryColumns:
         counts = pc.value_counts(known)
         with_several = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         self._refuse(
-            raw_batch, mask(pc.is_in(queries, with_several)), "has predictions that differ in"
+            raw_batch, as_mask(pc.is_in(queries, with_several)), "has predictions that differ in"
         )
         places = pc.index_in(queries, known)
         if any(role.kind not in self.borrower.may_be_null for role in self.borrowed):
-            self._refuse(raw_batch, mask(places.is_null()), "has no prediction to tell its")
+            self._refuse(raw_batch, as_mask(places.is_null()), "has no prediction to tell its")
         columns = {role: self.table[str(role)].chunk(0).take(places) for role in self.borrowed}
         names = {role: name or str(role) for role, name in self.borrowed.items()}
         return replace(

@@ -15,7 +15,7 @@ import pyarrow as pa
 from streampr import threads
 from streampr.columns import lists
 from streampr.columns.keys import keys_in
-from streampr.columns.labelling import lenient
+from streampr.columns.labelling import floats_or_nan
 from streampr.columns.times import instants
 from streampr.columns.values import numbers
 from streampr.engine.fingerprints import MOST_SHARES, Collector, Fingerprints, IdShard, IdTable
@@ -161,12 +161,14 @@ def _times_and_digests(raw_batch: RawBatch, zone: tzinfo) -> tuple[Floats, Array
     times, digests = np.zeros(raw_batch.rows), np.zeros(raw_batch.rows, np.uint64)
     if not raw_batch.rows:
         return times, digests
-    raw_batch = lists.with_scores_apart(raw_batch, lists.width_of(raw_batch))
+    raw_batch = lists.with_scores_apart(raw_batch, lists.scores_in_each_list(raw_batch))
     with raw_batch.locating():
         roles = sorted(
             of_kind(raw_batch.columns, ColumnKind.SCORE, ColumnKind.WEIGHT, ColumnKind.AMOUNT)
         )
-        columns = {role: lenient(numbers(raw_batch, role)).astype(np.float64) for role in roles}
+        columns = {
+            role: floats_or_nan(numbers(raw_batch, role)).astype(np.float64) for role in roles
+        }
         if TIME in raw_batch.columns:
             times = np.nan_to_num(instants(raw_batch, TIME, zone), nan=_NO_TIME)
     lacks_a_score = np.zeros(raw_batch.rows, bool)

@@ -10,8 +10,8 @@ from streampr.accumulators.grouped import GroupedPR
 from streampr.accumulators.rolling import RollingPR
 from streampr.accumulators.windowed import WindowedPR
 from streampr.columns import lists
-from streampr.columns.classes import classes_of, columns_for, is_one_list, scored
-from streampr.columns.labels import LabelReader, meaning, typed
+from streampr.columns.classes import classes_of, columns_for, is_one_list, tags_with_scores
+from streampr.columns.labels import LabelReader, as_number_if_any, meaning
 from streampr.columns.rows import Lists, RowReader
 from streampr.engine.query import Query
 from streampr.engine.scan import Scan
@@ -84,7 +84,7 @@ def require_settings_of(query: Query, pr: Accumulator) -> None:
     built_with = pr._curve_template._settings | {"negative_rate": pr._rule.negative_rate or 1}
     asked = given_among(query.log, [*vars(query.log.meaning), "resolution"])
     for name, given in asked.items():
-        value = typed(given) if isinstance(given, str) else given
+        value = as_number_if_any(given) if isinstance(given, str) else given
         if meaning(value) != meaning(built_with.get(name)):
             raise InputError(
                 f"The state was not built with {name.replace('_', ' ')} {shown(value)}: {pr!r}.",
@@ -115,7 +115,7 @@ def shape_of(
         query.columns(scores[0], ALL_SCORES) if in_one else query.columns(scores), also=also
     )
     if head and in_one:
-        scores = [f"{scores[0]}[{index}]" for index in range(lists.width_of(head))]
+        scores = [f"{scores[0]}[{index}]" for index in range(lists.scores_in_each_list(head))]
     kind = kind_of_lists(query, member, head)
     if member is not None:
         if label_columns and label_columns != list(map(str, classes)):
@@ -156,4 +156,6 @@ def labels_in_head(
         raise InputError("In a list of labels, each class is positive in turn.", remedy)
     if head is None or kind == "flags":
         return []
-    return scored(scores, lists.tags_in(head)) if kind else LabelReader(rule).distinct(head)
+    return (
+        tags_with_scores(scores, lists.tags_in(head)) if kind else LabelReader(rule).distinct(head)
+    )

@@ -9,7 +9,7 @@ from functools import partial
 import sqlglot
 from sqlglot import exp
 
-from streampr.columns.labels import typed
+from streampr.columns.labels import as_number_if_any
 from streampr.engine.comparisons import (
     EQUALITIES,
     ColumnComparison,
@@ -154,7 +154,7 @@ class _Translator:
         if not (node.this if dated else node).is_string:
             raise _unsupported(node)
         text = node.name
-        if not (dated or is_equality) and not isinstance(number := typed(text), str):
+        if not (dated or is_equality) and not isinstance(number := as_number_if_any(text), str):
             return NumberComparison, number
         if dated or _LIKE_A_DATE.search(text) or not is_equality:
             if time := parse_time(text):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streampr.analysis.log_rows import columns_of, with_numbers
 from streampr.analysis.mistakes.lowest import KeptRows, LowestRows
 from streampr.columns.rows import RowReader
-from streampr.columns.values import is_coded
+from streampr.columns.values import has_dictionary
 from streampr.inputs.arrays import Indices
 from streampr.inputs.batch import Batch, Totals
 from streampr.inputs.roles import EVERY_COLUMN, LABEL, ColumnKind, Roles, of_kind
@@ -55,7 +55,7 @@ class WorstRows(ABC):
         taken = raw_batch.take(rows)
         columns = columns_of(taken)
         labels = taken.columns[LABEL]
-        if is_coded(labels) and raw_batch.label_places:
+        if has_dictionary(labels) and raw_batch.label_places:
             columns[raw_batch.names[LABEL]] = labels.dictionary_decode()
             self._joined_labels.add(raw_batch.names[LABEL])
         return pa.table(columns)

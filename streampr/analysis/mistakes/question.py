@@ -17,7 +17,7 @@ from streampr.analysis.mistakes.result import Mistakes, MistakesOfKind
 from streampr.analysis.mistakes.survey import UNITS, Survey
 from streampr.analysis.question import Refused, WithoutEffect, asking
 from streampr.analysis.tables import write_table
-from streampr.columns.classes import columns_for, confirm
+from streampr.columns.classes import columns_for, require_clear_numbering
 from streampr.curves.curve import Curve
 from streampr.engine.accumulate import accumulate
 from streampr.engine.budget import Budget
@@ -231,7 +231,7 @@ def _of_several_classes(
         raise InputError("A row with several labels has no one class to confuse.", f"{_ONE_CLASS}.")
     listing, confusions = confusions_in(scan, reader, empty.classes, rows)
     masses = zip(empty.classes, listing.class_mass, strict=True)
-    confirm(guessed, [label for label, mass in masses if mass] if guessed else [])
+    require_clear_numbering(guessed, [label for label, mass in masses if mass] if guessed else [])
     count = float(listing.pair_mass.total())
     result = Mistakes(
         rows=listing.totals.rows,

@@ -17,7 +17,7 @@ from streampr.analysis.mistakes.lowest import LowestRows
 from streampr.analysis.mistakes.outcomes import Outcomes, Sums
 from streampr.columns.ids import id_texts
 from streampr.columns.rows import RowReader
-from streampr.columns.values import is_coded
+from streampr.columns.values import has_dictionary
 from streampr.inputs.arrays import Bools, Floats, Indices
 from streampr.inputs.batch import Batch
 from streampr.inputs.roles import FEATURE, ColumnKind, Role, Roles, of_kind
@@ -167,7 +167,7 @@ class Survey(WorstRows):
 
 
 def _cell_bytes(column: pa.Array) -> float:
-    cells = column.dictionary if is_coded(column) else column
+    cells = column.dictionary if has_dictionary(column) else column
     return float(cells.nbytes / max(len(cells), 1))
 
 

@@ -18,7 +18,7 @@ from streampr.columns.ids import NO_ID, id_texts
 from streampr.columns.labelling import DEFAULT_COLUMN
 from streampr.columns.labels import LabelReader
 from streampr.columns.times import instants
-from streampr.columns.values import coded, mask, numbers
+from streampr.columns.values import as_categorical, as_mask, numbers
 from streampr.inputs.arrays import Array, Bools, Floats, Indices
 from streampr.inputs.errors import InputError, RowError, listed, shown
 from streampr.inputs.keys import as_key, combined
@@ -196,10 +196,10 @@ class LineReader:
         raw_batch = faults.raw_batch
         for role, column in raw_batch.columns.items():
             if is_text(column) and pc.any(broken := pc.match_substring(column, "\ufffd")).as_py():
-                faults.note(mask(broken), role, "has bytes that are not UTF-8")
+                faults.note(as_mask(broken), role, "has bytes that are not UTF-8")
                 raw_batch.columns[role] = null_where(broken, column)
         ids = id_texts(raw_batch.columns[ID])
-        faults.note(mask(ids.is_null()), ID, NO_ID)
+        faults.note(as_mask(ids.is_null()), ID, NO_ID)
         scores, seconds = _floats(faults, SCORE), _seconds(raw_batch)
         faults.note(np.isnan(seconds) & _given(raw_batch, TIME), TIME, "is not a time")
         statuses = self._statuses(faults, ~np.isnan(scores))
@@ -223,7 +223,7 @@ class LineReader:
         )
 
     def _statuses(self, faults: "_Faults", scored: Bools) -> Array:
-        verdicts = self._monitor.label_rule.verdicts(self._labels.coded(faults.raw_batch))
+        verdicts = self._monitor.label_rule.verdicts(self._labels.as_categories(faults.raw_batch))
         remedy = "Name the positive label with `pos_label=`, or this one with `ignore_label=`."
         faults.note(verdicts == Verdict.UNKNOWN, LABEL, "is neither 0 nor 1", remedy)
         faults.note((verdicts == Verdict.MISSING) & ~scored, SCORE, "is missing, as is the label")
@@ -236,7 +236,8 @@ class LineReader:
 
     def _groups(self, raw_batch: RawBatch) -> Categorical[str]:
         parts = [
-            coded(raw_batch.columns[role], role) for role in of_kind(self._fields, ColumnKind.GROUP)
+            as_categorical(raw_batch.columns[role], role)
+            for role in of_kind(self._fields, ColumnKind.GROUP)
         ]
         if not parts:
             return group_names(None, np.empty(raw_batch.rows))
@@ -297,4 +298,4 @@ def _float_or_nan(value: object) -> float:
 
 
 def _given(raw_batch: RawBatch, role: Role) -> Bools:
-    return mask(raw_batch.columns[role].is_valid())
+    return as_mask(raw_batch.columns[role].is_valid())
