@@ -18,6 +18,7 @@ _PANELS = (
     options.FileOptions,
     options.ResourceOptions,
 )
+"""The options that all questions share. Each class is a heading of `--help`, in this order."""
 _METAVARS = {
     "thresholds": "LIST",
     "at_k": "LIST",
@@ -37,7 +38,11 @@ _METAVARS = {
     "second_opinion": "COLUMN",
     "output": "FILE",
 }
+"""What `--help` shows for the value of a question's own argument."""
 _REPEATED = {"scores", "reference", "against"}
+"""The arguments that take a list, and whose flag may be given several times."""
+_DESCRIBED_ARGUMENT = re.compile(r"^    (\w+): (.*(?:\n     +.*)*)", re.MULTILINE)
+"""Matches an entry under a docstring's "Args:". Its groups are the name and the description."""
 _PYTHON_ONLY = {"template", "by_group"}
 _OF_EACH_MODEL = "A model's scores for each class: A,B or cat=A,dog=B. Give it once for each model."
 
@@ -47,26 +52,44 @@ class Flag(NamedTuple):
 
     name: str
     kind: object
+    """The argument's type annotation."""
     option: Option
     panel: str | None = None
 
     @property
     def parameter(self) -> help.HelpOption:
-        """A flag that is not given is None, False or an empty tuple."""
-        option, plain = self.option, (bool, int, float)
-        kind: type = next((each for each in plain if self.kind in (each, each | None)), str)
-        metavar = option.metavar or "|".join(choices_of(self.kind)) or ("N" if kind is int else "X")
+        """The flag for Click. If it is not given, its value is None, False or an empty tuple."""
         return help.HelpOption(
             options.flag_of(self.name),
-            None if kind is bool else metavar,
-            option.help,
+            self._metavar,
+            self.option.help,
             self.panel,
             argument=self.name,
-            type=str if option.repeated else kind,
-            multiple=bool(option.repeated),
+            type=str if self.option.repeated else self._value_type,
+            multiple=bool(self.option.repeated),
         )
 
+    @property
+    def _value_type(self) -> type:
+        """The type that Click converts the value to. The library parses any other from text."""
+        for value_type in (bool, int, float):
+            if self.kind in (value_type, value_type | None):
+                return value_type
+        return str
+
+    @property
+    def _metavar(self) -> str | None:
+        """What `--help` shows for the value, or None if the flag takes no value."""
+        if self._value_type is bool:
+            return None
+        if self.option.metavar:
+            return self.option.metavar
+        if choices := choices_of(self.kind):
+            return "|".join(choices)
+        return "N" if self._value_type is int else "X"
+
     def argument(self, given: object) -> object:
+        """Return the library's argument, for a flag that was given with this value."""
         if self.kind is bool:
             return not self.option.default
         if self.option.repeated and isinstance(given, tuple):
@@ -81,13 +104,16 @@ def _for_each_model(given: list[str]) -> list[object]:
 
 def flags_of(question: Callable[..., object], without: Collection[str]) -> Iterator[Flag]:
     """Yield a question's own flags, and then those that all questions share."""
-    hints, shared = get_type_hints(question), declared(options.QuestionOptions)
-    described = re.findall(r"^    (\w+): (.*(?:\n     +.*)*)", inspect.getdoc(question) or "", re.M)
-    for name, words in described[1:]:
-        if name in hints and name not in {*shared, *_PYTHON_ONLY, *without}:
+    hints = get_type_hints(question)
+    left_out = {*declared(options.QuestionOptions), *_PYTHON_ONLY, *without}
+    described = _DESCRIBED_ARGUMENT.findall(inspect.getdoc(question) or "")
+    for name, description in described[1:]:  # The first argument is the log.
+        if name in hints and name not in left_out:
+            in_one_line = " ".join(description.split())
             repeated = list if name in _REPEATED else None
-            option = Option(" ".join(words.split()), _METAVARS.get(name, ""), repeated=repeated)
+            option = Option(in_one_line, _METAVARS.get(name, ""), repeated=repeated)
             yield Flag(name, hints[name], option)
+
     for panel in _PANELS:
         for name, (kind, option) in declared(panel).items():
             if name == "class_scores" and "against" in hints:  # Once for each model.

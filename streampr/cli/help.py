@@ -24,6 +24,7 @@ EXAMPLES = {
     "merge": "monday.state tuesday.state -o week.state",
     "monitor": "events.jsonl --maturity 30d --window 14d --step 1d --max-drop 0.05",
 }
+"""An example of each command. These are all the commands, in the order of `--help`."""
 Form = Literal["text", "json", "markdown"]
 """How a command prints its result."""
 _FORMS = {
@@ -61,8 +62,10 @@ class HelpOption(click.Option):
         self, name: str, metavar: str | None, help: str, heading: str | None = None, **settings: Any
     ) -> None:
         names = [name, "-o"] if name == "--output" else [name]
-        names += [settings.pop("argument")] if "argument" in settings else []
-        settings |= {"is_flag": True} if metavar is None else {}  # False makes a value optional.
+        if "argument" in settings:  # The callback's keyword, where that differs from the flag.
+            names.append(settings.pop("argument"))
+        if metavar is None:  # Otherwise it is left unset, as False would make a value optional.
+            settings["is_flag"] = True
         if name in _SHARES:
             settings["type"] = _as_share
         super().__init__(names, metavar=metavar, help=help, **settings)
@@ -81,24 +84,27 @@ class Command(click.Command):
         summary: str | None = None,
     ) -> None:
         """`paths` are their name in the usage, in brackets if none is needed, and their help."""
-        metavar, words = paths
+        metavar, paths_help = paths
         summary = summary or inspect.getdoc(callback)
-        argument = click.Argument(["paths"], metavar=metavar, nargs=-1, required=metavar[0] != "[")
+        is_required = not metavar.startswith("[")
+        argument = click.Argument(["paths"], metavar=metavar, nargs=-1, required=is_required)
         forms = [HelpOption(f"--{form}", None, text) for form, text in _FORMS.items()]
         super().__init__(
             name,
             callback=partial(_with_form, callback),
             params=[argument, *forms, *flags],
-            help=f"{summary}\n\n{metavar.strip('[.]')}: {words}",
+            help=f"{summary}\n\n{metavar.strip('[.]')}: {paths_help}",
             short_help=summary,
             epilog=f"\b\nExample: streampr {name} {EXAMPLES[name]}",
         )
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the flags under their headings."""
         sections = defaultdict(list)
-        for each in self.get_params(ctx):
-            if isinstance(each, click.Option) and (record := each.get_help_record(ctx)):
-                sections[getattr(each, "heading", None) or "Options"].append(record)
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                heading = getattr(parameter, "heading", None) or "Options"
+                sections[heading].append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
@@ -118,7 +124,12 @@ class Command(click.Command):
 
 
 def _with_form(callback: Callable[..., None], json: bool, markdown: bool, **flags: object) -> None:
+    """Call a command with one `form` in place of the flags --json and --markdown."""
     if json and markdown:
         raise InputError("A result is printed in one form.", "Give either --json or --markdown.")
-    form = "json" if json else "markdown" if markdown else "text"
+    form: Form = "text"
+    if json:
+        form = "json"
+    elif markdown:
+        form = "markdown"
     callback(form=form, **flags)

@@ -13,12 +13,12 @@ from pathlib import Path
 import click
 
 from streampr.cli.commands import Program
-from streampr.cli.messages import CheckEnded, relayed, say, say_error
+from streampr.cli.messages import INTERRUPTED, CheckEnded, relayed, say, say_error
 from streampr.inputs.errors import InputError
 from streampr.kernels import IS_COMPILED
 
 BAD_INPUT = 2
-INTERRUPTED = 130
+"""The exit status of any error. The statuses 1 and 3 are kept for the verdicts of a check."""
 
 
 def _print_version(ctx: click.Context, _: object, asked: bool) -> None:
@@ -47,6 +47,7 @@ def app() -> None:
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
+    """Run the command that the arguments name. A usage error becomes an `InputError`."""
     try:
         with app.make_context("streampr", list(arguments)) as ctx:
             app.invoke(ctx)
@@ -87,6 +88,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 class _NoPandas:
+    """An import hook under which pandas seems not to be installed."""
+
     def find_spec(self, fullname: str, path: object, target: object = None) -> None:
         if fullname == "pandas":
             raise ModuleNotFoundError(name=fullname)
@@ -116,6 +119,7 @@ def _start() -> None:
 
 
 def main() -> None:
+    """Run the program in a process of its own, and exit."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # Closed, as a daemon's may be.
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""`streampr merge`."""
+"""The command `streampr merge`, which merges saved states into one file."""
 
 import json
 
@@ -22,19 +22,20 @@ def _merge(paths: tuple[str, ...], output: str, append: bool, form: Form) -> Non
         for file in files:
             if not file.is_state:
                 cause = f"{file.name} is not a state file, or its start is damaged."
-                raise InputError(
-                    cause, "To make one from a log, use streampr eval LOG --save STATE."
-                )
+                remedy = "To make one from a log, use streampr eval LOG --save STATE."
+                raise InputError(cause, remedy)
         check_outputs({"output": output}, files)
         state = merged(list(map(_loaded, files)), append=append)
         replace_with(state)
     if isinstance(state, Monitor):
-        counts, words = {"waiting": state.waiting}, f"in which {state.waiting:,} ids wait"
+        counts = {"waiting": state.waiting}
+        contents = f"in which {state.waiting:,} ids wait"
     else:
         assert isinstance(state, Accumulator)
         counts = {"rows": state.rows, "skipped": state.skipped}
-        words = f"of {state.rows:,} rows in all"
-    summary = f"Merged {len(files):,} state{'s' * (len(files) > 1)}, {words}."
+        contents = f"of {state.rows:,} rows in all"
+    noun = "states" if len(files) > 1 else "state"
+    summary = f"Merged {len(files):,} {noun}, {contents}."
     if form == "json":
         print(json.dumps({"summary": summary, "states": len(files)} | counts))
     else:

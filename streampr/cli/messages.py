@@ -9,6 +9,9 @@ from contextlib import contextmanager, suppress
 from streampr.inputs.errors import InputError, printable, redacted
 from streampr.options import as_flags, as_flags_in_warning
 
+INTERRUPTED = 130
+"""The exit status after Ctrl-C: 128 plus the number of SIGINT, as shells have it."""
+
 
 class CheckEnded(Exception):
     """Ends the program with the status of a check. Nothing else may end it with 1."""
@@ -18,6 +21,7 @@ class CheckEnded(Exception):
 
 
 def say(text: str) -> None:
+    """Print a line to standard error, without secrets or control characters."""
     with suppress(OSError):  # With nowhere to say it, a monitor still has to go on.
         print(printable(redacted(text)), file=sys.stderr)
 
@@ -33,6 +37,8 @@ def say_error(error: InputError) -> None:
 
 
 class _Notes(logging.Handler):
+    """Prints what the library logs."""
+
     def emit(self, record: logging.LogRecord) -> None:
         text = record.getMessage()
         if record.levelno == logging.WARNING and not text.startswith("Warning"):
@@ -44,8 +50,10 @@ class _Notes(logging.Handler):
 @contextmanager
 def relayed() -> Iterator[None]:
     """Print the library's notes and warnings as plain lines, each warning once."""
-    logger, handler = logging.getLogger("streampr"), _Notes()
-    level, said = logger.level, set()
+    logger = logging.getLogger("streampr")
+    handler = _Notes()
+    earlier_level = logger.level
+    said = set()
 
     def show(message: object, *_: object, **__: object) -> None:
         if str(message) not in said:
@@ -61,7 +69,7 @@ def relayed() -> Iterator[None]:
             yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        logger.setLevel(earlier_level)
 
 
 @contextmanager
@@ -75,6 +83,9 @@ def progress_bar() -> Iterator[Callable[[float, int | None, int], None] | None]:
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Reading", total=None)
-        yield lambda done, total, rows: bar.update(
-            task, completed=done, total=total, description=f"{rows:,} rows" if rows else "Reading"
-        )
+
+        def show(bytes_read: float, total_bytes: int | None, rows: int) -> None:
+            description = f"{rows:,} rows" if rows else "Reading"
+            bar.update(task, completed=bytes_read, total=total_bytes, description=description)
+
+        yield show

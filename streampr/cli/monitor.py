@@ -1,4 +1,4 @@
-"""`streampr monitor`."""
+"""The command `streampr monitor`: its flags, its signals and its display on a terminal."""
 
 import json
 import signal
@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from streampr.cli.help import Command, Form, HelpOption
-from streampr.cli.messages import warn
+from streampr.cli.messages import INTERRUPTED, warn
 from streampr.columns.labels import as_number_if_any
 from streampr.inputs.errors import InputError
 from streampr.inputs.thresholds import as_threshold_list
@@ -21,12 +21,15 @@ from streampr.monitoring.monitor import Monitor
 from streampr.options import as_flags
 
 _REFRESH = 1.0
+"""The seconds between two drawings of the summary, which is as often as anyone reads it."""
+_REST_PER_DRAWING = 10
+"""A slow drawing is followed by a pause of so many times its length, to leave time for events."""
 _FILES = "JSON Lines, or patterns such as 'spool/*.jsonl'; standard input by default."
 _field = partial(HelpOption, heading="Fields and labels")
 _time = partial(HelpOption, heading="Windows and waiting")
 _alarm = partial(HelpOption, heading="Alarms")
 _run = partial(HelpOption, heading="Running")
-_OF_THE_RUN = [
+_FLAGS_OF_THE_RUN = [
     _field("--id", "FIELD", "What joins the two (default id).", default="id"),
     _field("--score", "FIELD", "The score (default score).", default="score"),
     _field("--label", "FIELD", "The label (default label).", default="label"),
@@ -42,7 +45,7 @@ _OF_THE_RUN = [
     _run("--checkpoint-every", "TIME", "How often to save (default 1m).", default="1m"),
     HelpOption("--confidence", "LEVEL", "That of the intervals (default 0.95).", default=0.95),
 ]
-_OF_THE_MONITOR = [
+_FLAGS_OF_THE_MONITOR = [
     HelpOption("--thresholds", "LIST", "The thresholds in live use."),
     _field("--pos-label", "VALUE", "The positive label; all others are negative."),
     _field("--ignore-label", "VALUE", "Leave out the rows with this label."),
@@ -70,18 +73,26 @@ def _monitor(
     from streampr.render.terminal import print_text
 
     require_posix()  # Before the signals, some of which other systems lack too.
-    settings = {str(flag.name): given.pop(str(flag.name)) for flag in _OF_THE_MONITOR}
+    settings = {str(flag.name): given.pop(str(flag.name)) for flag in _FLAGS_OF_THE_MONITOR}
     settings["thresholds"] = as_threshold_list(settings["thresholds"] or None)
     for name in ("pos_label", "ignore_label"):
         settings[name] = None if settings[name] is None else as_number_if_any(settings[name])
-    watched = Monitor(**settings)
-    with _signals() as stops, _display(watched, confidence, form == "text") as refresh:
+    model_monitor = Monitor(**settings)
+    with (
+        _catch_stop_signals() as stop_signals,
+        _display(model_monitor, confidence, wanted=form == "text") as refresh,
+    ):
+
+        def should_stop() -> bool:
+            refresh()
+            return bool(stop_signals)
+
         snapshot = run_monitor(
-            watched,
+            model_monitor,
             list(paths) or "-",
             by=[name.strip() for name in by.split(",")] if by else None,
-            until=lambda: refresh() or bool(stops),
-            on_bad_line=_report,
+            until=should_stop,
+            on_bad_line=_report_bad_line,
             confidence=confidence,
             **given,
         )
@@ -89,37 +100,46 @@ def _monitor(
         print(json.dumps(snapshot.to_dict()))
     else:
         print_text(as_markdown(snapshot) if form == "markdown" else as_text(snapshot))
-    if signal.SIGINT in stops:
-        raise click.exceptions.Exit(130)
+    if signal.SIGINT in stop_signals:
+        raise click.exceptions.Exit(INTERRUPTED)
 
 
-monitor = Command("monitor", _monitor, ("[FILES]...", _FILES), [*_OF_THE_RUN, *_OF_THE_MONITOR])
+monitor = Command(
+    "monitor", _monitor, ("[FILES]...", _FILES), [*_FLAGS_OF_THE_RUN, *_FLAGS_OF_THE_MONITOR]
+)
 
 
 @contextmanager
-def _signals() -> Iterator[list[int]]:
-    """Yield the signals to stop that have come. They wait until no event is half counted."""
-    stops: list[int] = []
-    handlers: dict[int, Callable[[int, FrameType | None], None] | signal.Handlers] = dict.fromkeys(
-        (signal.SIGTERM, signal.SIGINT), lambda number, _: stops.append(number)
-    )
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        handlers[signal.SIGHUP] = handlers[signal.SIGTERM]
+def _catch_stop_signals() -> Iterator[list[int]]:
+    """Yield a list that gathers the signals to stop, which wait until no event is half counted."""
+    stop_signals: list[int] = []
+
+    def record(number: int, frame: FrameType | None) -> None:
+        stop_signals.append(number)
+
+    handlers: dict[int, Callable[[int, FrameType | None], None] | signal.Handlers] = {
+        signal.SIGTERM: record,
+        signal.SIGINT: record,
+    }
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is ignored under nohup.
+        handlers[signal.SIGHUP] = record
     handlers[signal.SIGPIPE] = signal.SIG_IGN  # Or a scraper that hangs up would end the program.
     earlier = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
-        yield stops
+        yield stop_signals
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
 
 
-def _report(error: InputError) -> None:
+def _report_bad_line(error: InputError) -> None:
     warn(f"{error.cause} The line is left out. {as_flags(error.remedy)}".rstrip())
 
 
 @contextmanager
-def _display(watched: Monitor, confidence: float, wanted: bool) -> Iterator[Callable[[], None]]:
+def _display(
+    model_monitor: Monitor, confidence: float, wanted: bool
+) -> Iterator[Callable[[], None]]:
     """Yield a function that redraws the summary when that is due, if there is a terminal."""
     if not (wanted and sys.stdout.isatty()):
         yield lambda: None
@@ -133,10 +153,12 @@ def _display(watched: Monitor, confidence: float, wanted: bool) -> Iterator[Call
 
     def refresh() -> None:
         nonlocal due
-        if (start := time.monotonic()) >= due:
-            text = as_text(watched.snapshot(confidence=confidence))
+        start = time.monotonic()
+        if start >= due:
+            text = as_text(model_monitor.snapshot(confidence=confidence))
             live.update(Text.from_ansi(text, no_wrap=True), refresh=True)
-            due = start + max(_REFRESH, 10 * (time.monotonic() - start))  # A tenth of the time.
+            elapsed = time.monotonic() - start
+            due = start + max(_REFRESH, _REST_PER_DRAWING * elapsed)
 
     with Live(auto_refresh=False, transient=True, redirect_stderr=sys.stderr.isatty()) as live:
         yield refresh

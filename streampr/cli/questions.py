@@ -43,9 +43,18 @@ def command_for(
     without: Collection[str],
     show: Callable[[Answer, Form, dict[str, object]], None],
 ) -> Command:
-    flags = {each.name: each for each in flags_of(question, without)}
+    """Return the command that calls a function of the library.
+
+    Args:
+        name: The command's name.
+        question: The function. Its signature and its docstring give the flags and their help.
+        without: The function's arguments that get no flag.
+        show: What prints the result, given also the form and the arguments of the call.
+    """
+    flags = {flag.name: flag for flag in flags_of(question, without)}
 
     def command(paths: tuple[str, ...], form: Form, **given: object) -> None:
+        # A flag that was not given leaves the library's default in place.
         used = {
             key: value
             for key, value in given.items()
@@ -57,5 +66,5 @@ def command_for(
         show(result, form, arguments)
 
     summary = (question.__doc__ or "").partition("\n")[0]
-    parameters = (each.parameter for each in flags.values())
+    parameters = (flag.parameter for flag in flags.values())
     return Command(name, command, ("LOG...", _LOGS), parameters, summary)

@@ -1,4 +1,4 @@
-"""`streampr sample`."""
+"""The command `streampr sample`, which draws the rows to label, and prints or writes them."""
 
 import json
 import sys
